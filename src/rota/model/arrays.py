@@ -1,0 +1,98 @@
+"""Job arrays: sets of indices that stay ranges, however many they hold."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from rota.model.errors import BadInput, TooLarge, quoted
+
+MAX_TASKS = 100_000
+MAX_PARTS = 10_000
+
+_PART = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Indices:
+    """Ascending (first, last, step) spans that do not overlap."""
+
+    spans: tuple[tuple[int, int, int], ...] = ()
+
+    @classmethod
+    def of(cls, indices: Iterable[int]) -> "Indices":
+        spans: list[tuple[int, int, int]] = []
+        for index in sorted(set(indices)):
+            if spans:
+                first, last, step = spans[-1]
+                if first == last or index - last == step:
+                    spans[-1] = (first, index, index - last)
+                    continue
+            spans.append((index, index, 1))
+        return cls(tuple(spans))
+
+    def _ranges(self) -> Iterator[range]:
+        return (range(first, last + 1, step) for first, last, step in self.spans)
+
+    def __iter__(self) -> Iterator[int]:
+        return (index for span in self._ranges() for index in span)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._ranges()))
+
+    def __bool__(self) -> bool:
+        return bool(self.spans)
+
+    def __contains__(self, index: int) -> bool:
+        return any(index in span for span in self._ranges())
+
+    @property
+    def first(self) -> int:
+        return self.spans[0][0]
+
+    @property
+    def last(self) -> int:
+        return self.spans[-1][1]
+
+    def without(self, index: int) -> "Indices":
+        for at, (first, last, step) in enumerate(self.spans):
+            if index in range(first, last + 1, step):
+                halves = ((first, index - step, step), (index + step, last, step))
+                kept = tuple(half for half in halves if half[0] <= half[1])
+                return Indices(self.spans[:at] + kept + self.spans[at + 1 :])
+        return self
+
+    def __str__(self) -> str:
+        return ",".join(map(_format_span, self._ranges()))
+
+
+def _format_span(span: range) -> str:
+    if len(span) == 1 or (len(span) == 2 and span.step > 1):
+        return ",".join(map(str, span))
+    return f"{span[0]}-{span[-1]}" + (f":{span.step}" if span.step > 1 else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    indices: Indices
+    at_once: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Array":
+        bad = BadInput(f"{quoted(text)} is not an array. Write it like 0-9, 1,3,5, 0-99:10 or 0-99%4.")
+        body, capped, cap = text.replace(" ", "").partition("%")
+        if body.count(",") >= MAX_PARTS:
+            raise TooLarge(f"An array may list at most {MAX_PARTS:,} indices or ranges.")
+        if capped and not re.fullmatch(r"[0-9]{1,9}", cap):
+            raise bad
+        ranges = []
+        for part in body.split(","):
+            match = _PART.fullmatch(part)
+            if not match or int(match[2] or match[1]) < int(match[1]) or int(match[3] or 1) == 0:
+                raise bad
+            ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+        if (tasks := sum(map(len, ranges))) > MAX_TASKS:
+            raise TooLarge(f"An array may have at most {MAX_TASKS:,} tasks, and this one has {tasks:,}.")
+        return cls(Indices.of(index for span in ranges for index in span), int(cap or 0) or None)
+
+    def __str__(self) -> str:
+        return f"{self.indices}%{self.at_once}" if self.at_once else str(self.indices)

@@ -1,0 +1,18 @@
+"""One line of `rota doctor`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Health(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    status: Health
+    detail: str
+    mend: str | None = None

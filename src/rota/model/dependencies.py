@@ -1,0 +1,93 @@
+"""How one run names another, and waits for it."""
+
+import re
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from rota.model.errors import BadInput, TooLarge, quoted
+from rota.model.states import State
+
+MAX_CONDITIONS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class RunRef:
+    """`1041`, or `1041_3` for task 3 of array 1041."""
+
+    id: int
+    index: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "RunRef":
+        match = re.fullmatch(r"([0-9]{1,18})(?:_([0-9]{1,18}))?", text.strip())
+        if not match:
+            raise BadInput(f"{quoted(text)} is not a run id. Write it like 1041, or 1041_3 for an array's task.")
+        return cls(int(match[1]), int(match[2]) if match[2] else None)
+
+    def __str__(self) -> str:
+        return str(self.id) if self.index is None else f"{self.id}_{self.index}"
+
+
+class When(StrEnum):
+    STARTED = "after"
+    ENDED = "afterany"
+    COMPLETED = "afterok"
+    NOT_COMPLETED = "afternotok"
+    SAME_TASK_COMPLETED = "aftercorr"
+
+    def verdict(self, state: State, started: bool) -> bool | None:
+        """Whether a run in `state` meets this. None while that is still open."""
+        if self is When.STARTED and started:
+            return True
+        if not state.ended:
+            return None
+        if self in (When.STARTED, When.ENDED):
+            return True
+        return (state is State.COMPLETED) != (self is When.NOT_COMPLETED)
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    when: When
+    run: RunRef
+
+
+@dataclass(frozen=True, slots=True)
+class Dependencies:
+    conditions: tuple[Condition, ...] = ()
+    any_one: bool = False
+    singleton: bool = False  # also wait for the owner's earlier runs of the same name
+
+    @classmethod
+    def parse(cls, text: str) -> "Dependencies":
+        """Slurm's syntax, in which `,` means all and `?` any. A bare id must complete."""
+        if "?" in text and "," in text:
+            raise BadInput("Join dependencies with ',' (all of them) or '?' (any one), not both.")
+        if sum(map(text.count, ",?:")) > 2 * MAX_CONDITIONS:
+            raise TooLarge(f"A run may depend on at most {MAX_CONDITIONS:,} others.")
+        parts = [part.strip() for part in re.split(r"[,?]", text)]
+        conditions = [each for part in parts if part != "singleton" for each in _parse_conditions(part)]
+        return cls(tuple(dict.fromkeys(conditions)), "?" in text, "singleton" in parts)
+
+    def __bool__(self) -> bool:
+        return bool(self.conditions)
+
+    def given(self, run_id: int, state: State, started: bool) -> "Dependencies | None":
+        """What is left to wait for, now that a run is in `state`. None if it can never be met."""
+        left = []
+        for condition in self.conditions:
+            verdict = condition.when.verdict(state, started) if condition.run.id == run_id else None
+            if verdict is None:
+                left.append(condition)
+            elif verdict == self.any_one:
+                return Dependencies() if verdict else None
+        return None if self.any_one and self and not left else replace(self, conditions=tuple(left))
+
+
+def _parse_conditions(part: str) -> list[Condition]:
+    kind, colon, ids = part.partition(":")
+    if not colon:
+        return [Condition(When.COMPLETED, RunRef.parse(part))]
+    if kind.lower() not in list(When):
+        raise BadInput(f"{quoted(kind)} is not a kind of dependency. Use {', '.join(When)} or singleton.")
+    return [Condition(When(kind.lower()), RunRef.parse(each)) for each in ids.split(":")]

@@ -1,0 +1,63 @@
+"""The errors that reach a person. Each kind has one exit status and one HTTP status."""
+
+
+class RotaError(Exception):
+    """Something went wrong, and the message says what in a line or two."""
+
+    code = "error"
+    exit_status = 1
+    http_status = 500
+
+
+class BadInput(RotaError):
+    code = "bad_input"
+    exit_status = 2
+    http_status = 400
+
+
+class TooLarge(BadInput):
+    code = "too_large"
+    http_status = 413
+
+
+class Refused(RotaError):
+    """Well formed, but against a limit, or impossible as things stand."""
+
+    code = "refused"
+    exit_status = 3
+    http_status = 409
+
+
+class NotFound(RotaError):
+    code = "not_found"
+    exit_status = 4
+    http_status = 404
+
+
+class NotAllowed(RotaError):
+    code = "not_allowed"
+    exit_status = 5
+    http_status = 403
+
+
+class Unauthenticated(NotAllowed):
+    code = "unauthenticated"
+    http_status = 401
+
+
+class Unavailable(RotaError):
+    """Something that the call needs is down or full. The same call may work later."""
+
+    code = "unavailable"
+    http_status = 503
+
+
+BY_CODE = {
+    kind.code: kind
+    for kind in (RotaError, BadInput, TooLarge, Refused, NotFound, NotAllowed, Unauthenticated, Unavailable)
+}
+
+
+def quoted(text: str) -> str:
+    """Someone's text, made fit for one line of a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -1,0 +1,88 @@
+"""GPU slots, and requests for them."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+
+from rota.model.errors import BadInput, quoted
+from rota.model.words import counted
+
+ANY_MIG = "mig"
+MAX_GPUS = 100_000
+
+_PROFILE = re.compile(r"(?:([1-9])c\.)?([1-9])g\.[0-9]{1,4}gb(?:[+.-][a-z.]{1,12})?")
+_FOUR_SLICE_CARDS = ("a30", "rtx pro 6000")
+
+
+@dataclass(frozen=True, slots=True)
+class SlotKind:
+    """Slots of one kind are interchangeable."""
+
+    model: str
+    profile: str | None = None
+    gpueq: Fraction = Fraction(1)
+
+    @classmethod
+    def mig(cls, model: str, profile: str, card_slices: int | None = None) -> "SlotKind":
+        match = _PROFILE.fullmatch(profile.lower())
+        if not match:
+            raise BadInput(f"{quoted(profile)} is not a MIG profile. Write it like 3g.40gb.")
+        if card_slices is None:
+            card_slices = 4 if any(_names(card, model) for card in _FOUR_SLICE_CARDS) else 7
+        # 1c.3g.71gb is one of the three compute slices of a 3g instance.
+        return cls(model, match[0], Fraction(int(match[1] or match[2]), card_slices))
+
+    def __str__(self) -> str:
+        return f"{self.model} {self.profile}" if self.profile else self.model
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    uuid: str
+    kind: SlotKind
+    index: int  # the card's place in PCI order
+    simulated: bool = False
+    trouble: str | None = None  # why no new run may have it
+
+
+@dataclass(frozen=True, slots=True)
+class GpuRequest:
+    """With no model, any whole cards. A model is part of a card's name, a MIG profile, or `mig`."""
+
+    count: int = 0
+    model: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "GpuRequest":
+        count, model = r"(?P<count>[0-9]{1,9})", r"(?P<model>[a-z0-9][a-z0-9 ._+-]{0,63}?)"
+        for form in (count, f"{model} *: *{count}", f"{count} *[x*] *{model}", model):
+            if match := re.fullmatch(form, text.strip(), re.IGNORECASE | re.ASCII):
+                number = int(match.groupdict().get("count", 1))
+                if number <= MAX_GPUS:
+                    return cls(number, match.groupdict().get("model") if number else None)
+                break
+        raise BadInput(f"{quoted(text)} is not a GPU request. Write it like 2, A100:2, 2xA100 or 3g.40gb:1.")
+
+    def accepts(self, kind: SlotKind) -> bool:
+        if self.model is None:
+            return kind.profile is None
+        if kind.profile:
+            return self.model.lower() in (kind.profile, ANY_MIG)
+        return _names(self.model, kind.model)
+
+    def __str__(self) -> str:
+        return counted(self.count, f"{self.model} GPU" if self.model else "GPU")
+
+
+@lru_cache(maxsize=1024)
+def _names(wanted: str, model: str) -> bool:
+    """Whether `wanted` is made of whole words of `model`, in order, however they are spaced.
+
+    So `a100-80gb` names "NVIDIA A100-SXM4-80GB" and `rtx4090` names "GeForce RTX 4090",
+    but `A10` names neither an A100 nor an A10G.
+    """
+    rests = {re.sub(r"[^a-z0-9]", "", wanted.lower())}
+    for word in re.findall(r"[a-z0-9]+", model.lower()):
+        rests |= {rest.removeprefix(word) for rest in rests}
+    return "" in rests

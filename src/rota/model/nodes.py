@@ -1,0 +1,105 @@
+"""Machines, what a run needs of them, and what it is given."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+
+from rota.model.gpus import GpuRequest, Slot, SlotKind
+from rota.model.words import format_cpus, format_size
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What a run needs on each of its nodes."""
+
+    millicpus: int
+    memory: int
+    gpus: GpuRequest = field(default_factory=GpuRequest)
+    nodes: int = 1
+
+    def __str__(self) -> str:
+        gpus = f"{self.gpus}, " if self.gpus.count else ""
+        each = f" on each of {self.nodes} nodes" if self.nodes > 1 else ""
+        return f"{gpus}{format_cpus(self.millicpus)} and {format_size(self.memory)} of memory{each}"
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """The part of one node that an attempt holds. An attempt's shares are its instance."""
+
+    node: str
+    millicpus: int
+    memory: int
+    slots: tuple[str, ...] = ()
+    gpueq: Fraction = Fraction(0)
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    millicpus: int
+    memory: int
+    slots: tuple[Slot, ...] = ()
+    trouble: str | None = None  # why it takes no new run
+    gpu_error: str | None = None  # the driver fails, so `slots` is only what was last seen
+    notes: tuple[str, ...] = ()  # about hardware that gives no slot
+
+    @cached_property
+    def usable(self) -> tuple[tuple[SlotKind, tuple[str, ...]], ...]:
+        """The UUIDs of the slots that a new run may have, by kind, smallest kind first."""
+        kinds: dict[SlotKind, list[str]] = {}
+        for slot in sorted(self.slots, key=lambda slot: slot.kind.gpueq):
+            if not slot.trouble:
+                kinds.setdefault(slot.kind, []).append(slot.uuid)
+        return tuple((kind, tuple(uuids)) for kind, uuids in kinds.items())
+
+    @cached_property
+    def kind_number(self) -> Mapping[str, int]:
+        """Where each usable slot's kind stands in `usable`."""
+        return {uuid: number for number, (_, uuids) in enumerate(self.usable) for uuid in uuids}
+
+    def slots_for(self, gpus: GpuRequest) -> list[Slot]:
+        return [slot for slot in self.slots if gpus.accepts(slot.kind)]
+
+    def could_hold(self, shape: Shape) -> bool:
+        """Whether one node's worth of `shape` would fit, were this node empty and healthy."""
+        return (
+            shape.millicpus <= self.millicpus
+            and shape.memory <= self.memory
+            and shape.gpus.count <= len(self.slots_for(shape.gpus))
+        )
+
+    def describe(self) -> str:
+        gpus = f"{describe_slots(self.slots)}, " if self.slots else "no GPUs, "
+        return f"{gpus}{format_cpus(self.millicpus)} and {format_size(self.memory)} of memory"
+
+
+def describe_slots(slots: Iterable[Slot]) -> str:
+    kinds = [slot.kind for slot in slots]
+    return ", ".join(f"{kinds.count(kind)} x {kind}" for kind in dict.fromkeys(kinds))
+
+
+@dataclass(frozen=True, slots=True)
+class GpuProcess:
+    pid: int
+    memory: int | None
+    name: str | None = None
+    user: str | None = None
+    run_id: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """How busy a slot is. None is unknown, which is never the same as zero."""
+
+    utilization: int | None = None
+    memory_used: int | None = None
+    memory_total: int | None = None
+    processes: tuple[GpuProcess, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    nodes: tuple[Node, ...] = ()
+    readings: Mapping[str, Reading] = field(default_factory=dict)

@@ -1,0 +1,74 @@
+"""What someone asks for: one type, whichever door it came through."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from fractions import Fraction
+
+from rota.model.arrays import Array
+from rota.model.dependencies import Dependencies
+from rota.model.gpus import GpuRequest
+from rota.model.nodes import Shape
+
+
+class Kind(StrEnum):
+    JOB = "job"
+    RESERVATION = "reservation"
+    SERVICE = "service"
+
+
+class Attachment(StrEnum):
+    """How a run is tied to the client that asked for it. An attached run ends when its client goes."""
+
+    NONE = "none"
+    PIPES = "pipes"
+    TERMINAL = "terminal"
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    name: str
+    text: str
+    interpreter: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """None leaves the choice to Rota. CPUs, memory and GPUs are for each node."""
+
+    name: str
+    command: tuple[str, ...]  # with a script, its arguments
+    folder: str  # empty for the owner's home
+    script_path: str | None = None  # where the original is
+    kind: Kind = Kind.JOB
+    pool: str | None = None
+    gpus: GpuRequest = field(default_factory=GpuRequest)
+    millicpus: int | None = None
+    memory: int | None = None
+    nodes: int = 1
+    time: int | None = None
+    array: Array | None = None
+    after: Dependencies = field(default_factory=Dependencies)
+    retries: int = 0
+    hold: bool = False
+    attachment: Attachment = Attachment.NONE
+    window: tuple[int, int] = (24, 80)  # a terminal's rows and columns at the start
+    umask: int = 0o022
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    """The bulky and private part of a request, which stays on disk until the run starts."""
+
+    environment: Mapping[str, str] = field(default_factory=dict)
+    script: Script | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """A request with every choice made."""
+
+    pool: str
+    shape: Shape
+    time: int | None
+    gpueq: Fraction  # over all nodes; where slots of several weights would do, the most

@@ -1,0 +1,149 @@
+"""Runs and their attempts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import NamedTuple
+
+from rota.model.arrays import Indices
+from rota.model.dependencies import Dependencies, RunRef
+from rota.model.nodes import Share
+from rota.model.requests import Grant, Request
+from rota.model.states import State
+
+FIRST_ID = 1000  # scripts make port numbers from an id's last four digits
+
+
+class AttemptId(NamedTuple):
+    run: int
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.run}.{self.number}"
+
+
+class Cause(StrEnum):
+    """Why an attempt's processes are gone, as its engine saw it."""
+
+    EXITED = "exited"
+    STOPPED = "stopped"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    LAUNCH_FAILED = "launch_failed"
+    LOST = "lost"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    cause: Cause
+    at: float
+    exit_code: int | None = None  # 128 plus the signal, where one killed it
+    signal: int | None = None
+    detail: str = ""
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """What becomes of a run when its attempt is over. PENDING puts it back in the queue."""
+
+    state: State
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    id: AttemptId
+    admitted_at: float
+    shares: tuple[Share, ...] = ()  # empty while an engine that places work has yet to
+    token: str = ""  # hashed
+    accepted: bool = False  # the engine has reported on it
+    started_at: float | None = None
+    stop: Ending | None = None  # Rota has asked for it to end, and this is why
+    outcome: Outcome | None = None
+    ending: Ending | None = None  # how the attempt itself ended, even where the run went on
+
+
+class Hold(StrEnum):
+    OWNER = "owner"
+    ADMIN = "admin"
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far an array has come. A task becomes a run only when it starts or someone names it."""
+
+    unmade: Indices
+    ended: Mapping[State, int] = field(default_factory=dict)
+    exit_code: int | None = None  # the highest so far
+    started_at: float | None = None
+    cancelled: str | None = None  # the reason, once the rest will never be made
+    cancelled_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    id: int
+    owner: int
+    user: str
+    request: Request
+    grant: Grant
+    submitted_at: float
+    environment: str  # the digests of its payload
+    script: str | None = None
+    key: str | None = None  # makes a retried submit find this run
+    state: State = State.PENDING
+    reason: str = ""  # empty while the planner has the say
+    hold: Hold | None = None
+    awaiting: Dependencies = field(default_factory=Dependencies)
+    attempts: tuple[Attempt, ...] = ()
+    retries_used: int = 0
+    ended_at: float | None = None
+    progress: Progress | None = None  # set on an array, which has tasks in place of attempts
+    task: RunRef | None = None  # set on a task: its array and index
+
+    @property
+    def attempt(self) -> Attempt | None:
+        """The attempt that is not over yet."""
+        return self.attempts[-1] if self.attempts and not self.attempts[-1].outcome else None
+
+    def with_attempt(self, attempt: Attempt) -> "Run":
+        """With a newer version of its latest attempt."""
+        return replace(self, attempts=(*self.attempts[:-1], attempt))
+
+    @property
+    def unadmitted(self) -> int:
+        """How many instances it has yet to be given."""
+        if self.progress:
+            return 0 if self.progress.cancelled else len(self.progress.unmade)
+        return int(self.state is State.PENDING and not self.attempt)
+
+    @property
+    def latest(self) -> Attempt | None:
+        """The attempt that speaks for the run: none while it waits for another."""
+        return self.attempts[-1] if self.attempts and not self.unadmitted else None
+
+    @property
+    def started_at(self) -> float | None:
+        if self.progress:
+            return self.progress.started_at
+        return self.latest.started_at if self.latest else None
+
+    @property
+    def exit_code(self) -> int | None:
+        if not self.state.ended:
+            return None
+        if self.progress:
+            return self.progress.exit_code
+        return self.latest.outcome.exit_code if self.latest and self.latest.outcome else None
+
+    @property
+    def restarts(self) -> int:
+        """How often it went back to the queue after it had started."""
+        earlier = self.attempts[:-1] if self.latest else self.attempts
+        return sum(attempt.started_at is not None for attempt in earlier)
+
+    @property
+    def label(self) -> str:
+        return str(self.task or self.id)

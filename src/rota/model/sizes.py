@@ -1,0 +1,5 @@
+"""Limits on input that the client checks too, before it sends anything."""
+
+MAX_SCRIPT = 4 << 20
+MAX_BODY = 32 << 20
+MAX_BATCH = 1000

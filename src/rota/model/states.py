@@ -1,0 +1,55 @@
+"""The states of a run, and the one table of changes between them."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    STARTING = "starting"
+    RUNNING = "running"
+    PAUSED = "paused"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    FINISHING = "finishing"
+
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    NODE_FAIL = "node_fail"
+    IDLE = "idle"
+    OUT_OF_CREDITS = "out_of_credits"
+
+    @property
+    def ended(self) -> bool:
+        return self in ENDED
+
+
+ENDED = frozenset(
+    {
+        State.COMPLETED,
+        State.FAILED,
+        State.CANCELLED,
+        State.TIMEOUT,
+        State.OUT_OF_MEMORY,
+        State.NODE_FAIL,
+        State.IDLE,
+        State.OUT_OF_CREDITS,
+    }
+)
+
+# An attempt can end at any moment, and its run then ends or goes back to the queue.
+_OVER = ENDED | {State.PENDING}
+
+NEXT = {
+    # A run that waits in its engine's own queue is pending too, so it can go straight to running.
+    State.PENDING: ENDED | {State.STARTING, State.RUNNING, State.STOPPING},
+    State.STARTING: _OVER | {State.RUNNING, State.STOPPING},
+    State.RUNNING: _OVER | {State.PAUSED, State.STOPPING, State.FINISHING},
+    State.PAUSED: _OVER | {State.RUNNING, State.STOPPING},
+    State.STOPPING: _OVER | {State.STOPPED, State.FINISHING},
+    State.STOPPED: _OVER | {State.STARTING},
+    State.FINISHING: _OVER,
+    # An ended run can be requeued, and an array runs again when one of its tasks is.
+} | dict.fromkeys(ENDED, frozenset({State.PENDING, State.RUNNING}))

@@ -1,0 +1,41 @@
+"""Amounts as Rota says them. The command uses these too, so this imports nothing."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from fractions import Fraction
+
+
+def format_duration(seconds: float, units: int = 4) -> str:
+    """In at most `units` units, from its largest."""
+    left, parts = max(round(seconds), 0), list[str]()
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        count, left = divmod(left, length)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:units]) or "0s"
+
+
+def format_size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 5)
+    # Rounded down, so that a size which Rota says it has can be asked for.
+    return f"{size * 10 // 1024**power / 10:g}{'BKMGTP'[power]}"
+
+
+def format_cpus(millicpus: int) -> str:
+    return counted(millicpus / 1000, "CPU")
+
+
+def format_number(number: float | Fraction) -> str:
+    return f"{float(number):,.2f}".rstrip("0").rstrip(".")
+
+
+def counted(number: float | Fraction, noun: str) -> str:
+    return f"{format_number(number)} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    words = [str(item) for item in items]
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")

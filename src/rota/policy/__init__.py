@@ -1,0 +1,1 @@
+"""Pure decisions. The time is always an argument."""

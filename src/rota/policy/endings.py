@@ -1,0 +1,66 @@
+"""What an outcome means for an attempt, and whether its run gets another."""
+
+from dataclasses import replace
+from signal import Signals
+
+from rota.model.requests import Attachment
+from rota.model.runs import Attempt, Cause, Ending, Outcome, Run
+from rota.model.states import State
+from rota.model.words import format_duration, format_size
+
+MAX_LOSSES = 5  # a job that takes its node down must not do so for ever
+
+_CTRL_C = 128 + Signals.SIGINT
+_WORTH_A_RETRY = (State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY)
+
+
+def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
+    """The run, once its attempt has had this outcome."""
+    ending = _judge(run, outcome)
+    stop = attempt.stop
+    # Work that ended by itself just before a cancel keeps its true result. A requeue always wins,
+    # because jobs ask for one and then exit.
+    if stop and (outcome.cause in (Cause.STOPPED, Cause.LOST) or stop.state is State.PENDING):
+        ending = stop
+    run = run.with_attempt(replace(attempt, outcome=outcome, ending=ending))
+    if not stop and ending.state is State.NODE_FAIL and _survives_loss(run):
+        return replace(run, state=State.PENDING, reason="")
+    if not stop and ending.state in _WORTH_A_RETRY and run.retries_used < run.request.retries:
+        return replace(run, state=State.PENDING, reason="", retries_used=run.retries_used + 1)
+    if ending.state is State.PENDING:
+        return replace(run, state=State.PENDING, reason="")
+    return replace(run, state=ending.state, reason=ending.reason, ended_at=outcome.at)
+
+
+def _survives_loss(run: Run) -> bool:
+    losses = sum(bool(each.outcome and each.outcome.cause is Cause.LOST) for each in run.attempts)
+    return run.request.attachment is Attachment.NONE and losses <= MAX_LOSSES
+
+
+def _judge(run: Run, outcome: Outcome) -> Ending:
+    grant = run.grant
+    match outcome.cause:
+        case Cause.EXITED if outcome.exit_code == _CTRL_C and run.request.attachment is Attachment.PIPES:
+            state, reason = State.CANCELLED, "Ended by Ctrl-C."
+        case Cause.EXITED if outcome.signal:
+            state, reason = State.FAILED, f"Killed by {_signal_name(outcome.signal)}."
+        case Cause.EXITED:
+            state = State.FAILED if outcome.exit_code else State.COMPLETED
+            reason = f"Exited with status {outcome.exit_code}."
+        case Cause.TIMEOUT:
+            state = State.TIMEOUT
+            reason = f"Reached its time limit of {format_duration(grant.time or 0)}. Raise it with --time."
+        case Cause.OUT_OF_MEMORY:
+            state = State.OUT_OF_MEMORY
+            reason = f"Used more than its {format_size(grant.shape.memory)} of memory. Raise it with --memory."
+        case Cause.LAUNCH_FAILED:
+            state, reason = State.FAILED, "Could not start."
+        case Cause.LOST:
+            state, reason = State.NODE_FAIL, "Interrupted."
+        case Cause.STOPPED:
+            state, reason = State.CANCELLED, "Stopped from outside Rota."
+    return Ending(state, f"{reason} {outcome.detail}".strip())
+
+
+def _signal_name(number: int) -> str:
+    return Signals(number).name if number in list(Signals) else f"signal {number}"

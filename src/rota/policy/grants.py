@@ -1,0 +1,77 @@
+"""Fills in what a request left open, and refuses one that could never run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from rota.model.errors import Refused, Unavailable
+from rota.model.gpus import ANY_MIG, GpuRequest
+from rota.model.nodes import Node, Shape
+from rota.model.requests import Grant, Request
+from rota.model.units import CORE, GIB, MIB
+from rota.model.words import counted, format_cpus, format_size, listed
+
+_FOR_GPU_RUNS = Fraction(9, 10)  # the rest of a node stays free for work without a GPU
+_PLAIN_MEMORY = 4 * GIB
+
+
+def grant(request: Request, pool: str, nodes: Sequence[Node]) -> Grant:
+    gpus = _choose_gpus(request.gpus, nodes)
+    least = Shape(request.millicpus or 1, request.memory or 1, gpus, request.nodes)
+    suitable = [node for node in nodes if node.could_hold(least)]
+    if len(suitable) < request.nodes:
+        raise _refusal(request, pool, nodes)
+    millicpus, memory = map(min, zip(*(_defaults(node, gpus) for node in suitable), strict=True))
+    shape = replace(least, millicpus=request.millicpus or millicpus, memory=request.memory or memory)
+    gpueq = max(sum(_weights(node, gpus)[::-1][: gpus.count], Fraction(0)) for node in suitable)
+    return Grant(pool, shape, request.time, gpueq * request.nodes)
+
+
+def cautions(granted: Grant) -> list[str]:
+    """What its owner should know about a grant."""
+    shape = granted.shape
+    if shape.gpus.count > 1 and granted.gpueq < shape.gpus.count * shape.nodes:
+        return ["With most drivers one process sees only one MIG instance. Start a process for each."]
+    return []
+
+
+def _choose_gpus(gpus: GpuRequest, nodes: Sequence[Node]) -> GpuRequest:
+    """`--gpus 1` means a whole card, but where every card is split, any instance will do."""
+    if gpus == GpuRequest(1):
+        split = {bool(slot.kind.profile) for node in nodes for slot in node.slots}
+        if split == {True}:
+            return GpuRequest(1, ANY_MIG)
+    return gpus
+
+
+def _weights(node: Node, gpus: GpuRequest) -> list[Fraction]:
+    return sorted(slot.kind.gpueq for slot in node.slots_for(gpus)) if gpus.count else []
+
+
+def _defaults(node: Node, gpus: GpuRequest) -> tuple[int, int]:
+    if not gpus.count:
+        return min(CORE, node.millicpus), min(_PLAIN_MEMORY, node.memory)
+    part = _FOR_GPU_RUNS * sum(_weights(node, gpus)[: gpus.count]) / sum(slot.kind.gpueq for slot in node.slots)
+    millicpus = int(node.millicpus * part)
+    # Whole cores where there are enough. Otherwise runs share cores, so that no GPU idles for want of one.
+    return millicpus // CORE * CORE or max(millicpus, 1), max(int(node.memory * part) // MIB, 1) * MIB
+
+
+def _refusal(request: Request, pool: str, nodes: Sequence[Node]) -> Refused | Unavailable:
+    if request.gpus.count and (broken := next((node for node in nodes if node.gpu_error), None)):
+        return Unavailable(f"The GPU driver on {broken.name} is failing: {broken.gpu_error}. Run `rota doctor`.")
+    asked = [
+        str(request.gpus) if request.gpus.count else "",
+        format_cpus(request.millicpus) if request.millicpus else "",
+        f"{format_size(request.memory)} of memory" if request.memory else "",
+    ]
+    need = " and ".join(filter(None, asked))
+    if request.nodes > 1:
+        need = f"{request.nodes} nodes" + (f" with {need} each" if need else "")
+    kinds = Counter(node.describe() for node in nodes)
+    has = listed((f"{counted(count, 'node')} with {kind}" for kind, count in kinds.items()), 3) or "no nodes"
+    way_out = "Ask for no more than that."
+    if request.gpus.count and not any(node.slots for node in nodes):
+        way_out = "Leave out --gpus, or set simulated_gpus in config.toml to try Rota without a card."
+    return Refused(f"This can never fit: it needs {need or 'a node'}, and pool {pool} has {has}.\n{way_out}")

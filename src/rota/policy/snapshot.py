@@ -1,0 +1,120 @@
+"""What goes into the planner, and what comes out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from fractions import Fraction
+from typing import NamedTuple
+
+from rota.model.nodes import Node, Shape, Share
+from rota.model.pools import Pool
+
+Amount = int | Fraction
+
+
+class Scope(NamedTuple):
+    """A set of runs that is capped together, such as the tasks of one array."""
+
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """Everything about a run that the planner weighs, apart from its place in the queue."""
+
+    pool: str
+    shape: Shape
+    time: int | None
+    user: str
+    gpueq: Fraction = Fraction(0)
+    scopes: tuple[Scope, ...] = ()
+
+    def load(self, key: str) -> Amount:
+        """What it counts for against a cap on `key`."""
+        shape = self.shape
+        loads: dict[str, Amount] = {
+            "runs": 1,
+            "gpueq": self.gpueq,
+            "cpus": shape.millicpus * shape.nodes,
+            "memory": shape.memory * shape.nodes,
+        }
+        return loads[key]
+
+
+class Entry(NamedTuple):
+    """A place in the queue. An array has one entry for all the tasks that it has yet to make."""
+
+    rank: tuple[int, int]  # arrival order
+    run_id: int
+    since: float
+    copies: int = 1
+
+
+class Group(NamedTuple):
+    """Equal requests, in arrival order. Once one cannot start, the rest need no look."""
+
+    ask: Ask
+    entries: Sequence[Entry]
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    run_id: int
+    ask: Ask
+    shares: tuple[Share, ...]
+    since: float
+    until: float | None  # None has no end
+
+
+@dataclass(frozen=True, slots=True)
+class Cap:
+    scope: Scope
+    key: str
+    limit: Amount
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A pool as it is now."""
+
+    pool: Pool
+    nodes: Sequence[Node]
+    places_work: bool = False  # its engine has a queue of its own, so Rota only admits
+    trouble: str | None = None  # why nothing can start there
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    sites: Sequence[Site]
+    holders: Sequence[Holder]
+    queue: Sequence[Group]
+    caps: Mapping[Scope, Sequence[Cap]] = field(default_factory=dict)
+
+
+class Obstacle(Enum):
+    BUSY = auto()  # running work has what it needs
+    PROMISED = auto()  # there is room now, but an earlier run would start later for it
+    CAPPED = auto()
+    UNUSABLE = auto()  # even an empty pool has no room, as its nodes are now
+
+
+class Wait(NamedTuple):
+    obstacle: Obstacle
+    start: float | None = None
+    planned: bool = False  # its start is promised, although behind endless runs it has no time
+    cap: Cap | None = None
+    behind: int | None = None  # the earliest run that is promised what this one needs
+
+
+class Start(NamedTuple):
+    run_id: int
+    ask: Ask
+    shares: tuple[Share, ...]
+
+
+@dataclass(slots=True)
+class Plan:
+    starts: list[Start] = field(default_factory=list)
+    waits: dict[int, Wait] = field(default_factory=dict)  # by run id
+    rest: list[tuple[Ask, Wait]] = field(default_factory=list)  # for a group's runs that `waits` lacks
