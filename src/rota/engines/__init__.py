@@ -1,0 +1,1 @@
+"""What runs a pool's work."""

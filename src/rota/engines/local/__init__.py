@@ -1,0 +1,1 @@
+"""The engine for the machine that the server is on."""

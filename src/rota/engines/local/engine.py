@@ -1,0 +1,206 @@
+"""Runs attempts as processes on this machine, each under a supervisor that outlives the server."""
+
+import asyncio
+import json
+import os
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rota.engines import spooled, zipapp
+from rota.engines.local.hierarchies import cgroup_name
+from rota.engines.local.isolation import Isolation
+from rota.engines.local.launcher import Launcher
+from rota.engines.local.leases import Lease, lease
+from rota.engines.local.machine import Machine
+from rota.engines.local.orphans import sweep
+from rota.engines.local.settings import Settings
+from rota.engines.local.specs import write_spool
+from rota.engines.protocol import Abilities, Chunk, Launch, Message, Report, Unreachable
+from rota.model.checks import Check
+from rota.model.nodes import Inventory
+from rota.model.runs import AttemptId, Cause, Outcome
+from rota.model.units import whole_cores
+from rota.supervisor.cgroups import Cgroup
+from rota.supervisor.spool import Spool, Status, boot_id, load
+
+_KEPT = ("log", "log.stderr", "status")
+_LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 2, 60
+_LOOK_BUDGET = 0.004  # of a core
+
+
+@dataclass
+class _Tracked:
+    lease: Lease
+    status: Status = field(default_factory=Status)
+    heard: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class LocalEngine:
+    abilities = Abilities()
+
+    def __init__(self, home: Path, settings: Settings) -> None:
+        self._home, self._settings = home, settings
+        self._machine = Machine(settings)
+        self._tracked: dict[AttemptId, _Tracked] = {}
+        self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def open(self) -> None:
+        spools = self._home / "spool"
+        spools.mkdir(exist_ok=True)
+        spools.chmod(0o711)
+        (self._home / "logs").mkdir(mode=0o700, exist_ok=True)
+        self._isolation = Isolation(cgroup_name(self._home))
+        self._launcher = Launcher(zipapp.build(self._home), self._isolation.hierarchies)
+        for folder in spools.glob("[0-9]*.[0-9]*"):
+            self._track(AttemptId(*map(int, folder.name.split("."))), _read_lease(folder), adopted=True)
+        # A supervisor that is slow to answer is alive all the same.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(5):
+                await asyncio.gather(*(each.heard.wait() for each in self._tracked.values()))
+        self._tasks.add(asyncio.create_task(self._keep_looking()))
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._launcher.close()
+        if all(each.status.cause for each in self._tracked.values()):
+            await asyncio.sleep(0.02)  # the last supervisor may be on its way out
+            self._isolation.close()
+
+    async def inventory(self) -> Inventory:
+        before = list(self._tracked.items())
+        await self._machine.look()
+        holders, supervisors = defaultdict(set), {}
+        for attempt, tracked in (*before, *self._tracked.items()):
+            supervisors[tracked.status.pid or -1] = attempt.run
+            for uuid in tracked.lease.slots:
+                holders[uuid].add(attempt.run)
+        return self._machine.inventory(holders, supervisors)
+
+    async def attempts(self) -> Sequence[Report]:
+        return [spooled.report_of(attempt, each.status) for attempt, each in self._tracked.items()]
+
+    async def events(self) -> AsyncGenerator[Report | Inventory, None]:
+        while True:
+            yield await self._events.get()
+
+    async def start(self, launch: Launch) -> None:
+        if launch.attempt in self._tracked:
+            return
+        (share,) = launch.shares
+        spool = self._spool(launch.attempt)
+        others = [each.lease for each in self._tracked.values() if not each.status.cause]
+        leased = lease(self._machine.cores, whole_cores(share.millicpus), share.slots, others)
+        try:
+            shutil.rmtree(spool.path, ignore_errors=True)
+            write_spool(spool, launch, leased, self._machine, self._isolation, self._settings.max_processes)
+            self._launcher.launch(spool)
+        except OSError as error:
+            shutil.rmtree(spool.path, ignore_errors=True)
+            raise Unreachable(f"its spool could not be made: {error.strerror}") from error
+        self._track(launch.attempt, leased)
+
+    async def stop(self, attempt: AttemptId) -> None:
+        if attempt in self._tracked:
+            await spooled.ask(self._spool(attempt), op="stop")
+        else:
+            self._events.put_nowait(Report(attempt, outcome=Outcome(Cause.STOPPED, time.time())))
+
+    async def send(self, attempt: AttemptId, message: Message) -> None:
+        await spooled.send(self._spool(attempt), message)
+
+    async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
+        async with aclosing(spooled.output(self._logs(attempt), offset, follow)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def output_size(self, attempt: AttemptId) -> int:
+        try:
+            return os.stat(self._logs(attempt).file("log")).st_size
+        except FileNotFoundError:
+            return 0
+
+    async def release(self, attempt: AttemptId) -> None:
+        if attempt not in self._tracked or not self._tracked[attempt].status.cause:
+            return
+        try:
+            _put_away(Path(self._spool(attempt).path), self._archive(attempt))
+        except OSError as error:
+            raise Unreachable(f"its log could not be put away: {error.strerror}") from error
+        del self._tracked[attempt]
+
+    async def checks(self) -> Sequence[Check]:
+        (node,) = (await self.inventory()).nodes
+        return [*self._machine.checks(node), *self._isolation.checks()]
+
+    def _spool(self, attempt: AttemptId) -> Spool:
+        return Spool(f"{self._home}/spool/{attempt}")
+
+    def _archive(self, attempt: AttemptId) -> Path:
+        return self._home / "logs" / str(attempt.run // 1000) / str(attempt)
+
+    def _logs(self, attempt: AttemptId) -> Spool:
+        return self._spool(attempt) if attempt in self._tracked else Spool(str(self._archive(attempt)))
+
+    def _track(self, attempt: AttemptId, leased: Lease, adopted: bool = False) -> None:
+        self._tracked[attempt] = _Tracked(leased)
+        task = asyncio.create_task(self._watch(attempt, self._tracked[attempt], adopted))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _watch(self, attempt: AttemptId, tracked: _Tracked, adopted: bool) -> None:
+        def hear(status: Status) -> None:
+            tracked.status = status
+            tracked.heard.set()
+            self._events.put_nowait(spooled.report_of(attempt, status))
+
+        spool = self._spool(attempt)
+        async for reply in spooled.replies(spool, op="watch"):
+            hear(load(Status, reply))
+        if tracked.status.cause:
+            return
+        status = spool.status()
+        if adopted and not status.pid:
+            # An earlier server died while it made this spool. Nothing ran, so it can be started afresh.
+            del self._tracked[attempt]
+            shutil.rmtree(spool.path, ignore_errors=True)
+            tracked.heard.set()
+            return
+        if not status.cause:
+            rebooted = status.boot not in (None, boot_id())
+            hear(replace(status, note="Its supervisor is gone, and its processes are being ended."))
+            cgroups = self._isolation.cgroups
+            await sweep(spool, Cgroup(cgroups, str(attempt)), by_mark=not cgroups)
+            note = "Its machine was restarted." if rebooted else "Its supervisor died."
+            status = replace(status, cause=Cause.LOST, ended_at=time.time(), note=note)
+        hear(status)
+
+    async def _keep_looking(self) -> None:
+        while True:
+            await asyncio.sleep(min(max(self._machine.cost / _LOOK_BUDGET, _LOOK_EVERY), _LOOK_AT_LEAST_EVERY))
+            self._events.put_nowait(await self.inventory())
+
+
+def _read_lease(folder: Path) -> Lease:
+    try:
+        return load(Lease, json.loads((folder / "lease").read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return Lease([], 0, [])
+
+
+def _put_away(spool: Path, archive: Path) -> None:
+    for entry in spool.iterdir():
+        if entry.name == "script":
+            shutil.rmtree(entry)
+        elif entry.name not in _KEPT:
+            entry.unlink()
+    archive.parent.mkdir(exist_ok=True)
+    shutil.rmtree(archive, ignore_errors=True)  # left by an earlier database that had the same ids
+    spool.rename(archive)

@@ -1,0 +1,100 @@
+"""Finds where this server may make cgroups, and makes its own there."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rota.supervisor import cgroups, devices
+from rota.supervisor.spool import Hierarchy
+
+_CONTROLLERS = ("memory", "pids", "cpuset", "devices")
+
+
+class Mount(NamedTuple):
+    top: Path
+    own: Path  # the cgroup that this process is in
+    version: int
+    controllers: list[str]
+
+
+def cgroup_name(home: Path) -> str:
+    """Each server on a machine has its own."""
+    return f"rota-{hashlib.sha256(bytes(home)).hexdigest()[:10]}"
+
+
+def claim(name: str) -> list[Hierarchy]:
+    """A cgroup called `name` in each hierarchy that allows it.
+
+    One with no controllers serves only to take supervisors out of the server's service or session.
+    """
+    claimed: list[Hierarchy] = []
+    for mount in sorted(_mounts(), key=lambda mount: mount.version):
+        if parent := _highest_owned(mount):
+            wanted = [each for each in _CONTROLLERS if not any(each in have.controllers for have in claimed)]
+            with suppress(OSError):
+                claimed.append(_claim(mount, parent, name, wanted))
+    return claimed
+
+
+def give_up(hierarchies: list[Hierarchy]) -> None:
+    """The kernel keeps any that still hold a process."""
+    cgroups.Cgroup(hierarchies, "").remove()
+
+
+def _mounts() -> Iterator[Mount]:
+    memberships = [line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
+        if not (match := re.fullmatch(r"(?:\S+ ){3}(\S+) (\S+) .* - cgroup(2?) \S+ (\S+)", line)):
+            continue
+        root, top, unified, options = match.groups()
+        for names, path in memberships:
+            listed = names.split(",") if names else []
+            mine = not listed if unified else bool(listed) and set(listed) <= set(options.split(","))
+            controllers = [each for each in listed if each in _CONTROLLERS]
+            if mine and (unified or controllers or names == "name=systemd") and Path(path).is_relative_to(root):
+                yield Mount(Path(top), Path(top) / Path(path).relative_to(root), 2 if unified else 1, controllers)
+
+
+def _highest_owned(mount: Mount) -> Path | None:
+    """For root that is the top. For anyone else it is what has been delegated to them, if anything."""
+    above = [each for each in (mount.own, *mount.own.parents) if each.is_relative_to(mount.top)]
+    owned = [each for each in above if os.access(each, os.W_OK) and os.access(each / "cgroup.procs", os.W_OK)]
+    return owned[-1] if owned else None
+
+
+def _claim(mount: Mount, parent: Path, name: str, wanted: list[str]) -> Hierarchy:
+    path = str(parent / name)
+    cgroups.Cgroup([Hierarchy(str(parent), mount.version, mount.controllers)], name).create()
+    if mount.version == 1:
+        # Only root may change a device list.
+        usable = [each for each in mount.controllers if each != "devices" or os.geteuid() == 0]
+        return Hierarchy(path, 1, [each for each in usable if each in wanted])
+    return Hierarchy(path, 2, [each for each in wanted if _enable(str(parent), path, each)])
+
+
+def _enable(parent: str, path: str, controller: str) -> bool:
+    try:
+        if controller == "devices":
+            _try_device_filter(path)
+        elif controller in cgroups.read(parent, "cgroup.controllers").split():
+            for each in (parent, path):
+                if controller not in cgroups.read(each, "cgroup.subtree_control").split():
+                    cgroups.write(each, "cgroup.subtree_control", f"+{controller}")
+        else:
+            return False
+    except OSError:
+        return False
+    return True
+
+
+def _try_device_filter(path: str) -> None:
+    probe = Path(path, "probe")
+    probe.mkdir(exist_ok=True)
+    try:
+        devices.deny(str(probe), [])
+    finally:
+        probe.rmdir()

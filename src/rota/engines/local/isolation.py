@@ -1,0 +1,90 @@
+"""The strongest confinement that this machine and user allow, and an honest account of it."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from rota.engines.local import hierarchies
+from rota.engines.local.devices import Device, gpu_files
+from rota.model.checks import Check, Health
+
+# What a sandbox's own /dev lacks and jobs need, beside their GPUs.
+_SHARED_DEVICES = ("nvidia[!0-9-]*", "nvidia-[!c]*", "dri", "kfd", "dxg", "infiniband", "fuse", "pts", "shm")
+_DELEGATE = (
+    "Run the server as root, or in a cgroup of your own: "
+    "`loginctl enable-linger`, then `systemd-run --user --scope rota server start`."
+)
+
+
+class Isolation:
+    def __init__(self, name: str) -> None:
+        self.hierarchies = hierarchies.claim(name)
+        self.cgroups = [each for each in self.hierarchies if each.controllers]
+        self._versions = {name: each.version for each in self.cgroups for name in each.controllers}
+        self._bubblewrap = None if "devices" in self._versions else _working_bubblewrap()
+
+    def close(self) -> None:
+        hierarchies.give_up(self.hierarchies)
+
+    @property
+    def hides_gpus(self) -> bool:
+        return "devices" in self._versions or bool(self._bubblewrap)
+
+    def sandbox(self, allowed: Collection[Device]) -> list[str]:
+        """Only where there is a GPU to hide, since setuid programs do not work in a sandbox."""
+        if not self._bubblewrap or all(device in allowed for device in gpu_files().values()):
+            return []
+        shown = [str(path) for pattern in _SHARED_DEVICES for path in Path("/dev").glob(pattern)]
+        shown += [path for path, device in gpu_files().items() if device in allowed]
+        binds = [word for path in shown for word in ("--dev-bind", path, path)]
+        return [self._bubblewrap, "--dev-bind", "/", "/", "--dev", "/dev", *binds, "--"]
+
+    def checks(self) -> Iterator[Check]:
+        if os.geteuid() == 0:
+            yield Check("Identity", Health.OK, "Each job runs as its owner.")
+        else:
+            yield Check("Identity", Health.OK, "Jobs run as you, and this server serves nobody else.")
+        yield self._check(
+            "Processes",
+            "pids",
+            "Each job's processes are counted, limited and ended together",
+            "A job's process tree is tracked and ended together, but the number of processes has no limit.",
+        )
+        yield self._check(
+            "Memory",
+            "memory",
+            "The kernel holds each job to its memory",
+            "Memory is checked four times a second, so a job can briefly pass its limit.",
+        )
+        yield self._check(
+            "CPUs",
+            "cpuset",
+            "Each job is held to its own cores",
+            "Each job starts on its own cores, but could widen that itself.",
+        )
+        if self._bubblewrap:
+            yield Check("GPU access", Health.OK, "A job sees only its own GPUs' device files (bubblewrap).")
+        else:
+            yield self._check(
+                "GPU access",
+                "devices",
+                "A job can open only its own GPUs",
+                "A job that changes CUDA_VISIBLE_DEVICES can reach any GPU. `rota nodes` names one that does.",
+                "Install bubblewrap and allow user namespaces, or run the server as root.",
+            )
+
+    def _check(self, name: str, controller: str, strong: str, weak: str, mend: str = _DELEGATE) -> Check:
+        if controller in self._versions:
+            return Check(name, Health.OK, f"{strong} (cgroup v{self._versions[controller]}).")
+        if os.geteuid() == 0:
+            mend = "Give the server a writable /sys/fs/cgroup. A container has none unless it is privileged."
+        return Check(name, Health.WARNING, weak, mend)
+
+
+def _working_bubblewrap() -> str | None:
+    if not (program := shutil.which("bwrap")):
+        return None
+    trial = [program, "--dev-bind", "/", "/", "--dev", "/dev", "--", program, "--version"]
+    return program if subprocess.run(trial, capture_output=True, check=False).returncode == 0 else None

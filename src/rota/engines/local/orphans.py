@@ -1,0 +1,30 @@
+"""Ends what a dead supervisor left behind."""
+
+import asyncio
+import signal
+from contextlib import suppress
+
+import psutil
+
+from rota.engines.local.specs import MARK
+from rota.supervisor import tree
+from rota.supervisor.cgroups import Cgroup
+from rota.supervisor.spool import Spool
+
+
+async def sweep(spool: Spool, cgroup: Cgroup, by_mark: bool) -> None:
+    """Returns only when every process is gone, however long that takes."""
+    while pids := cgroup.pids() | (await asyncio.to_thread(_marked, spool.path) if by_mark else set()):
+        cgroup.kill()
+        tree.send(pids, signal.SIGKILL)
+        await asyncio.sleep(0.05)
+    cgroup.remove()
+
+
+def _marked(path: str) -> set[int]:
+    found = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(MARK) == path:
+                found |= {process.pid, *(child.pid for child in process.children(recursive=True))}
+    return found

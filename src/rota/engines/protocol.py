@@ -1,0 +1,117 @@
+"""What an engine must do. tests/engines/test_contract.py holds every engine to it."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from rota.model.checks import Check
+from rota.model.nodes import Inventory, Share
+from rota.model.people import Account
+from rota.model.requests import Grant, Request, Script
+from rota.model.runs import AttemptId, Outcome
+
+
+class Unreachable(Exception):
+    """The engine could not be asked. That says nothing about its work, and the call may be made again."""
+
+
+class Rejected(Exception):
+    """The engine will never start this attempt."""
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    places_work: bool = False  # it has its own queue and chooses nodes; otherwise it takes Rota's placement
+    attaches: bool = True  # it can pass on input and give a terminal
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    attempt: AttemptId
+    account: Account
+    request: Request
+    grant: Grant
+    shares: tuple[Share, ...]  # empty where the engine places work
+    environment: Mapping[str, str]  # all but what depends on the node
+    script: Script | None
+    token: str
+    grace: float
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """How an attempt stands: queued until it has a start, and over once it has an outcome.
+
+    A report is the whole truth and not a change, so one may be repeated or overtaken. An outcome
+    means that every process is gone. An engine that cannot be sure of that gives none.
+    """
+
+    attempt: AttemptId
+    started_at: float | None = None
+    outcome: Outcome | None = None
+    shares: tuple[Share, ...] = ()  # where the engine placed it
+    note: str = ""  # the engine's own words, on why it waits or what is wrong
+    estimated_start: float | None = None
+
+
+class Chunk(NamedTuple):
+    data: bytes
+    stderr: bool = False
+
+
+class Input(NamedTuple):
+    offset: int
+    data: bytes
+    end: bool = False
+
+
+class Resize(NamedTuple):
+    rows: int
+    columns: int
+
+
+class Signal(NamedTuple):
+    number: int
+
+
+Message = Input | Resize | Signal
+
+
+class Engine(Protocol):
+    """Any call may raise Unreachable. Work goes on when the engine is closed or the server dies."""
+
+    @property
+    def abilities(self) -> Abilities: ...
+
+    async def open(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def inventory(self) -> Inventory:
+        """The nodes, as freshly as the engine can afford."""
+
+    async def attempts(self) -> Sequence[Report]:
+        """Every attempt that it has started and not released, under this server or an earlier one."""
+
+    def events(self) -> AsyncGenerator[Report | Inventory, None]:
+        """Every change since the latest call of `attempts`. To resume after a break, call both again."""
+
+    async def start(self, launch: Launch) -> None:
+        """Idempotent on the attempt's id. A report follows, unless it raises Rejected."""
+
+    async def stop(self, attempt: AttemptId) -> None:
+        """TERM, the grace period, then KILL. An outcome follows, even for an attempt that it never had."""
+
+    async def send(self, attempt: AttemptId, message: Message) -> None:
+        """Pass a message to the running work. If there is none, it is dropped."""
+
+    def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
+        """The log from `offset`, also after release. `follow` goes on until the processes are gone."""
+
+    async def output_size(self, attempt: AttemptId) -> int: ...
+
+    async def release(self, attempt: AttemptId) -> None:
+        """Forget an attempt whose outcome is safely stored, all but its log. Any other is left alone."""
+
+    async def checks(self) -> Sequence[Check]:
+        """Which guarantees are in force, and how to get the rest."""

@@ -1,0 +1,131 @@
+"""The server's side of a spool: reading its log and status, and talking to its supervisor."""
+
+import asyncio
+import json
+import os
+from base64 import b64encode
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from rota.engines.protocol import Chunk, Input, Message, Report, Resize, Signal
+from rota.model.runs import AttemptId, Cause, Outcome
+from rota.supervisor.spool import STDERR_RANGE, Spool, Status, encode
+
+_CHUNK = 1 << 18
+
+
+def report_of(attempt: AttemptId, status: Status) -> Report:
+    if not status.cause:
+        return Report(attempt, status.started_at, note=status.note)
+    outcome = Outcome(
+        Cause(status.cause),
+        status.ended_at or 0,
+        status.exit_code,
+        status.signal,
+        status.note,
+        status.cpu_seconds,
+        status.peak_memory,
+    )
+    return Report(attempt, status.started_at, outcome)
+
+
+async def replies(spool: Spool, **request: object) -> AsyncGenerator[Any, None]:
+    """What the supervisor says to a request, until it is gone. Nothing, if it already is."""
+    try:
+        with spool.control_address() as address:
+            reader, writer = await asyncio.open_unix_connection(address)
+    except (FileNotFoundError, ConnectionError):
+        return
+    try:
+        writer.write(encode(request))
+        with suppress(ConnectionError):
+            async for line in reader:
+                if line.endswith(b"\n"):
+                    yield json.loads(line)
+    finally:
+        writer.close()
+
+
+async def ask(spool: Spool, **request: object) -> bool:
+    """False if no supervisor was there to answer."""
+    async with aclosing(replies(spool, **request)) as answers:
+        return await anext(answers, None) is not None
+
+
+async def send(spool: Spool, message: Message) -> None:
+    match message:
+        case Input(offset, data, end):
+            await ask(spool, op="input", offset=offset, data=b64encode(data).decode(), end=end)
+        case Resize(rows, columns):
+            await ask(spool, op="resize", rows=rows, columns=columns)
+        case Signal(number):
+            await ask(spool, op="signal", number=number)
+
+
+async def output(spool: Spool, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
+    try:
+        log = _LogReader(spool, offset)
+    except FileNotFoundError:
+        return
+    try:
+        if follow:
+            async with aclosing(replies(spool, op="follow")) as nudges:
+                async for _ in nudges:
+                    for chunk in log.read():
+                        yield chunk
+                        await asyncio.sleep(0)
+        for chunk in log.read():
+            yield chunk
+            await asyncio.sleep(0)  # a quick reader of a long log must not keep the loop to itself
+    finally:
+        log.close()
+
+
+class _LogReader:
+    """Holds the folder open, since release moves it."""
+
+    def __init__(self, spool: Spool, offset: int) -> None:
+        self._folder = os.open(spool.path, os.O_PATH)
+        self._open = [self._folder]
+        self._log = self._file("log")
+        self._ranges: int | None = None
+        self._offset = offset
+        self._next_range = 0
+
+    def read(self) -> Iterator[Chunk]:
+        """As far as the log went when this was called."""
+        if self._log is None:
+            return
+        size = os.fstat(self._log).st_size
+        while self._offset < size:
+            stderr, end = self._stretch(size)
+            data = os.pread(self._log, min(end - self._offset, _CHUNK), self._offset)
+            if not data:
+                return
+            self._offset += len(data)
+            yield Chunk(data, stderr)
+
+    def _stretch(self, size: int) -> tuple[bool, int]:
+        """Whether the next byte was stderr, and up to where the same holds."""
+        self._ranges = self._ranges or self._file("log.stderr")
+        while self._ranges:
+            record = os.pread(self._ranges, STDERR_RANGE.size, self._next_range)
+            if len(record) < STDERR_RANGE.size:
+                break
+            start, end = STDERR_RANGE.unpack(record)
+            if self._offset < end:
+                return (True, min(end, size)) if start <= self._offset else (False, min(start, size))
+            self._next_range += STDERR_RANGE.size
+        return False, size
+
+    def _file(self, name: str) -> int | None:
+        try:
+            self._open.append(os.open(name, os.O_RDONLY, dir_fd=self._folder))
+        except FileNotFoundError:
+            return None
+        return self._open[-1]
+
+    def close(self) -> None:
+        for fd in self._open:
+            os.close(fd)

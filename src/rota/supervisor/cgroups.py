@@ -1,0 +1,102 @@
+"""One attempt's cgroup, across however many hierarchies the machine has, of either version."""
+
+from __future__ import annotations
+
+import os
+import signal
+from contextlib import suppress
+from typing import Iterator, Sequence
+
+from rota.supervisor import devices, tree
+from rota.supervisor.spool import Hierarchy, Spec
+
+
+class Cgroup:
+    """With no hierarchies, it holds nothing and enforces nothing."""
+
+    def __init__(self, parents: Sequence[Hierarchy], name: str) -> None:
+        self._parts = [Hierarchy(os.path.join(each.path, name), each.version, each.controllers) for each in parents]
+
+    def create(self) -> None:
+        for part in self._parts:
+            os.makedirs(part.path, mode=0o755, exist_ok=True)
+            if part.version == 1 and "cpuset" in part.controllers:
+                # A new version 1 cpuset is empty, and takes no process until it is filled.
+                for name in ("cpuset.cpus", "cpuset.mems"):
+                    write(part.path, name, read(os.path.dirname(part.path), name))
+
+    def limit(self, spec: Spec) -> None:
+        for part in self._with("memory") if spec.memory else ():
+            write(part.path, "memory.max" if part.version == 2 else "memory.limit_in_bytes", spec.memory)
+            # Swap is no way round the limit. Its files exist only where swap is accounted.
+            with suppress(FileNotFoundError, PermissionError):
+                if part.version == 2:
+                    write(part.path, "memory.swap.max", 0)
+                else:
+                    write(part.path, "memory.memsw.limit_in_bytes", spec.memory)
+        for part in self._with("pids") if spec.processes else ():
+            write(part.path, "pids.max", spec.processes)
+        for part in self._with("cpuset") if spec.cores else ():
+            write(part.path, "cpuset.cpus", ",".join(map(str, spec.cores)))
+        for part in self._with("devices") if spec.denied_devices else ():
+            if part.version == 2:
+                devices.deny(part.path, spec.denied_devices)
+            else:
+                for major, minor in spec.denied_devices:
+                    write(part.path, "devices.deny", f"c {major}:{minor} rwm")
+
+    def enter(self) -> None:
+        """Move the caller in. It must have one thread, and moving that spares the kernel a global lock."""
+        for part in self._parts:
+            write(part.path, "cgroup.procs" if part.version == 2 else "tasks", 0)
+
+    def enforces(self, controller: str) -> bool:
+        return any(self._with(controller))
+
+    def pids(self) -> set[int]:
+        folders = (folder for part in self._parts for folder, _, _ in os.walk(part.path))
+        return {int(pid) for folder in folders for pid in read(folder, "cgroup.procs").split()}
+
+    def kill(self) -> None:
+        for part in self._parts:
+            with suppress(OSError):
+                if part.version == 2:
+                    write(part.path, "cgroup.kill", 1)
+                elif "pids" in part.controllers:
+                    write(part.path, "pids.max", 0)  # so that a fork bomb cannot outrun the signals
+        tree.send(self.pids(), signal.SIGKILL)
+
+    def oom_kills(self) -> int:
+        for part in self._with("memory"):
+            words = read(part.path, "memory.events" if part.version == 2 else "memory.oom_control").split()
+            return int(dict(zip(words[::2], words[1::2])).get("oom_kill", 0))
+        return 0
+
+    def remove(self) -> None:
+        for part in self._parts:
+            for folder, _, _ in os.walk(part.path, topdown=False):
+                with suppress(OSError):
+                    os.rmdir(folder)
+
+    def _with(self, controller: str) -> Iterator[Hierarchy]:
+        return (part for part in self._parts if controller in part.controllers)
+
+
+def read(cgroup: str, name: str) -> str:
+    """Empty where the cgroup or its controller is gone."""
+    try:
+        with open(os.path.join(cgroup, name)) as file:
+            return file.read().strip()
+    except OSError:
+        return ""
+
+
+def write(cgroup: str, name: str, value: object) -> None:
+    path = os.path.join(cgroup, name)
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        os.write(fd, str(value).encode())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    finally:
+        os.close(fd)

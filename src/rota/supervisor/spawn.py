@@ -1,0 +1,79 @@
+"""Starts a job's process: confined first, then as its owner, and only then on its owner's terms."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import signal
+import termios
+import warnings  # noqa: F401  execvpe imports it late, when the owner may be unable to read it
+from typing import NamedTuple, NoReturn, Sequence
+
+from rota.supervisor.cgroups import Cgroup
+from rota.supervisor.spool import Spec
+
+# The statuses that a shell gives, and the one that container runtimes give for a fault of their own.
+NOT_FOUND, NOT_RUNNABLE, NOT_PREPARED = 127, 126, 125
+
+
+class Child(NamedTuple):
+    pid: int
+    complaints: int  # a pipe that says why the command did not start, or closes empty when it does
+
+
+def spawn(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> Child:
+    complaints, complain = os.pipe()
+    # Held back until the child has dropped this process's handlers, so that it misses no early stop.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    pid = os.fork()
+    if pid == 0:
+        try:
+            _become(spec, cgroup, stdio, complain)
+        finally:
+            os._exit(NOT_PREPARED)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    os.close(complain)
+    return Child(pid, complaints)
+
+
+def _become(spec: Spec, cgroup: Cgroup, stdio: Sequence[int], complain: int) -> NoReturn:
+    def give_up(message: str, status: int) -> NoReturn:
+        os.write(complain, os.fsencode(message[:500]))
+        os._exit(status)
+
+    try:
+        _confine(spec, cgroup, stdio)
+    except OSError as error:
+        give_up(f"It could not be confined: {error}.", NOT_PREPARED)
+    try:
+        os.chdir(spec.folder)
+    except OSError as error:
+        give_up(f"Its folder {spec.folder!r} cannot be entered: {error.strerror}.", NOT_PREPARED)
+    command = [*spec.sandbox, *spec.command]
+    try:
+        os.execvpe(command[0], command, spec.environment)
+    except OSError as error:
+        if error.errno == errno.ENOENT:
+            give_up(f"The program {command[0]!r} was not found.", NOT_FOUND)
+        give_up(f"The program {command[0]!r} cannot be run: {error.strerror}.", NOT_RUNNABLE)
+
+
+def _confine(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    os.setsid()
+    for target, fd in enumerate(stdio):
+        os.dup2(fd, target)
+    if spec.attachment == "terminal":
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    cgroup.enter()
+    if spec.cores:
+        os.sched_setaffinity(0, spec.cores)
+    if spec.identity:
+        os.setgroups(spec.identity.groups)
+        os.setgid(spec.identity.gid)
+        os.setuid(spec.identity.uid)
+    os.umask(spec.umask)

@@ -1,0 +1,160 @@
+"""The spool: one attempt's folder, which is all that a supervisor and a server share.
+
+    spec        what to run, written by the engine and removed at release
+    status      how it stands, written only by the supervisor
+    log         stdout and stderr, byte for byte
+    log.stderr  which ranges of the log were stderr, for an attached run
+    control     the supervisor's socket, which speaks lines of JSON
+    script/     the copy of the job's script
+    token       the attempt's credential
+
+A job may read its script and token, but cannot write in the folder, so a root server can trust the
+status. Servers adopt the supervisors of earlier releases: fields may be added, with defaults, and
+anything else takes a new VERSION.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import struct
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from typing import Any, Iterator, TypeVar
+
+VERSION = 1
+STDERR_RANGE = struct.Struct("!QQ")
+
+# The status has its room from the start and is overwritten in place, so a full disk cannot lose it.
+_STATUS_SIZE = 4096
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Identity:
+    uid: int
+    gid: int
+    groups: list[int]
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """A cgroup under which Rota may make its own, and the controllers to use there."""
+
+    path: str
+    version: int
+    controllers: list[str]
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    command: list[str]
+    folder: str
+    environment: dict[str, str]
+    version: int = VERSION
+    umask: int = 0o022
+    identity: Identity | None = None  # None stays as the supervisor's own user
+    attachment: str = "none"
+    window: list[int] = field(default_factory=lambda: [24, 80])
+    time: float | None = None
+    grace: float = 10
+    memory: int | None = None
+    processes: int | None = None
+    cores: list[int] = field(default_factory=list)
+    cgroups: list[Hierarchy] = field(default_factory=list)
+    denied_devices: list[list[int]] = field(default_factory=list)  # major and minor
+    sandbox: list[str] = field(default_factory=list)  # a command that runs the job as its only child
+
+
+@dataclass(frozen=True)
+class Status:
+    version: int = VERSION
+    pid: int | None = None  # the supervisor's
+    boot: str | None = None
+    started_at: float | None = None
+    note: str = ""
+    cause: str | None = None  # set once every process is gone
+    ended_at: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+
+
+def load(kind: type[T], data: dict[str, Any]) -> T:
+    """Fields from a later release are ignored."""
+    known = {each.name for each in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in data.items() if name in known})
+
+
+def encode(value: object) -> bytes:
+    return json.dumps(value, default=vars).encode() + b"\n"
+
+
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+class Spool:
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def write(self, name: str, data: bytes, owner: Identity | None = None, mode: int = 0o600) -> None:
+        with open(os.open(self.file(name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            if owner:
+                os.fchown(file.fileno(), owner.uid, owner.gid)
+            file.write(data)
+
+    def prepare(self, spec: Spec) -> None:
+        self.write("spec", encode(spec))
+        self.write("log", b"")
+        self.write("status", encode(Status()).ljust(_STATUS_SIZE))
+
+    def spec(self) -> Spec:
+        with open(self.file("spec")) as file:
+            data = json.load(file)
+        data["identity"] = data["identity"] and load(Identity, data["identity"])
+        data["cgroups"] = [load(Hierarchy, each) for each in data["cgroups"]]
+        return load(Spec, data)
+
+    def status(self) -> Status:
+        """A status with no pid belongs to work that never started."""
+        try:
+            with open(self.file("status")) as file:
+                return load(Status, json.load(file))
+        except (FileNotFoundError, ValueError):
+            return Status()
+
+    def write_status(self, status: Status, *, sync: bool = False) -> None:
+        fd = os.open(self.file("status"), os.O_WRONLY)
+        try:
+            os.write(fd, encode(status).ljust(_STATUS_SIZE))
+            if sync:
+                os.fsync(fd)
+        finally:
+            os.close(fd)
+
+    @contextmanager
+    def control_address(self) -> Iterator[str]:
+        """A short name for the socket, since its own may pass the limit of 107 bytes."""
+        folder = os.open(self.path, os.O_PATH)
+        try:
+            yield f"/proc/self/fd/{folder}/control"
+        finally:
+            os.close(folder)
+
+    def listen(self) -> socket.socket:
+        """Whoever holds this socket is the attempt's supervisor. It refuses callers once that is dead."""
+        listener = socket.socket(socket.AF_UNIX)
+        with self.control_address() as address:
+            listener.bind(address)
+            os.chmod(address, 0o600)
+        listener.listen(128)
+        return listener

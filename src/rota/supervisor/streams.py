@@ -1,0 +1,163 @@
+"""A job's standard streams.
+
+Output reaches the log through pipes. Given the file itself, a job would empty it with its first
+`> /dev/stderr`, and would see errors when the disk fills.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import struct
+import termios
+from contextlib import suppress
+from functools import partial
+
+from rota.supervisor.reactor import Callback, Reactor
+from rota.supervisor.spool import STDERR_RANGE, Spec, Spool
+
+_CHUNK = 1 << 16
+
+
+class Stdio:
+    """Both ends of a job's streams. `outputs` says of each source whether it is stderr."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.input: int | None
+        self.terminal: int | None = None
+        if spec.attachment == "terminal":
+            self.terminal, theirs = os.openpty()
+            self.resize(*spec.window)
+            self.theirs = [theirs] * 3
+            self.input, self.outputs = os.dup(self.terminal), {self.terminal: False}
+        elif spec.attachment == "pipes":
+            (stdin, self.input), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
+            self.theirs = [stdin, stdout, stderr]
+            self.outputs = {out: False, err: True}
+        else:
+            out, stdout = os.pipe()
+            self.theirs = [os.open(os.devnull, os.O_RDWR), stdout, stdout]
+            self.input, self.outputs = None, {out: False}
+        if spec.identity:
+            # Opening /dev/stdout checks who owns the pipe.
+            for fd in self.theirs[self.input is None :]:
+                os.fchown(fd, spec.identity.uid, -1)
+
+    def close_theirs(self) -> None:
+        for fd in set(self.theirs):
+            os.close(fd)
+
+    def resize(self, rows: int, columns: int) -> None:
+        if self.terminal is not None:
+            fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+
+
+class Log:
+    """Copies output to the log. While the disk is full it stops reading, so the job waits and loses nothing."""
+
+    def __init__(self, reactor: Reactor, spool: Spool, sources: dict[int, bool], changed: Callback) -> None:
+        self._reactor, self._sources, self._changed = reactor, dict(sources), changed
+        self._log = os.open(spool.file("log"), os.O_WRONLY | os.O_APPEND)
+        if any(sources.values()):
+            self._ranges = os.open(spool.file("log.stderr"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._size = 0
+        self._unwritten: list[tuple[int, bytes]] = []
+        self.error: str | None = None
+        for fd in sources:
+            os.set_blocking(fd, False)
+        self._listen(True)
+
+    def drain(self) -> bool:
+        """Copy what the pipes still hold. False if the disk will not take it yet."""
+        for fd in list(self._sources):
+            while self._flush() and self._copy(fd):
+                pass
+        return self._flush()
+
+    def _listen(self, listening: bool) -> None:
+        for fd in self._sources:
+            self._reactor.on_readable(fd, partial(self._on_output, fd) if listening else None)
+
+    def _on_output(self, fd: int) -> None:
+        self._copy(fd)
+        if not self._flush():
+            self._listen(False)
+            self._retry()
+
+    def _retry(self) -> None:
+        if self._flush():
+            self._listen(True)
+        else:
+            self._reactor.after(0.5, self._retry)
+
+    def _copy(self, fd: int) -> bool:
+        try:
+            data = os.read(fd, _CHUNK)
+        except BlockingIOError:
+            return False
+        except OSError:  # a terminal's way of saying that nobody has it open
+            data = b""
+        if not data:
+            self._reactor.on_readable(fd, None)
+            del self._sources[fd]
+            return False
+        if self._sources[fd]:
+            # The range goes first, so that a reader never has bytes without it.
+            self._unwritten.append((self._ranges, STDERR_RANGE.pack(self._size, self._size + len(data))))
+        self._unwritten.append((self._log, data))
+        self._size += len(data)
+        return True
+
+    def _flush(self) -> bool:
+        if not self._unwritten:
+            return True
+        try:
+            while self._unwritten:
+                fd, data = self._unwritten[0]
+                rest = data[os.write(fd, data) :]
+                self._unwritten[:1] = [(fd, rest)] if rest else []
+            self.error = None
+        except OSError as error:
+            self.error = error.strerror
+        self._changed()
+        return not self._unwritten
+
+
+class Input:
+    """Feeds a job's stdin. Each piece has its offset, so one that is sent twice is written once."""
+
+    def __init__(self, reactor: Reactor, fd: int | None) -> None:
+        self._reactor, self._fd = reactor, fd
+        self._received = 0
+        self._buffer = b""
+        self._ending = False
+        self._waiting: list[Callback] = []
+        if fd is not None:
+            os.set_blocking(fd, False)
+
+    def feed(self, offset: int, data: bytes, end: bool, taken: Callback) -> None:
+        """`taken` is called once the job has room for more."""
+        self._buffer += data[max(self._received - offset, 0) :]
+        self._received = max(self._received, offset + len(data))
+        if end and not self._ending and self._fd is not None and os.isatty(self._fd):
+            self._buffer += b"\x04"  # a terminal has no end but Ctrl-D
+        self._ending |= end
+        self._waiting.append(taken)
+        self._write()
+
+    def _write(self) -> None:
+        if self._fd is not None:
+            try:
+                with suppress(BlockingIOError):
+                    self._buffer = self._buffer[os.write(self._fd, self._buffer) :]
+            except OSError:  # the job closed its stdin
+                self._buffer, self._ending = b"", True
+            self._reactor.on_writable(self._fd, self._write if self._buffer else None)
+            if self._buffer:
+                return
+            if self._ending:
+                os.close(self._fd)
+                self._fd = None
+        self._buffer = b""
+        while self._waiting:
+            self._waiting.pop()()

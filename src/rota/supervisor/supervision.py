@@ -1,0 +1,176 @@
+"""One attempt, from its first process to its outcome. None of this needs the server."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import time
+from base64 import b64decode
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from rota.supervisor.channel import Caller, serve
+from rota.supervisor.job import Job
+from rota.supervisor.reactor import Reactor
+from rota.supervisor.spawn import NOT_PREPARED
+from rota.supervisor.spool import Spool, Status, boot_id
+from rota.supervisor.streams import Input, Log, Stdio
+
+_MEMORY_CHECK = 0.25
+_KILLS_BEFORE_STUCK = 50
+# At shutdown everything gets SIGTERM, in no set order. A job that dies of it is interrupted, not
+# failed, so its supervisor waits this long for its own.
+_SHUTDOWN_RACE = 0.25
+
+
+class Supervisor:
+    def __init__(self, spool: Spool, listener: socket.socket) -> None:
+        self._spool, self._spec = spool, spool.spec()
+        self._reactor = Reactor()
+        self._job = Job(self._spec)
+        self._stdio = Stdio(self._spec)
+        self._log = Log(self._reactor, spool, self._stdio.outputs, self._on_log)
+        self._input = Input(self._reactor, self._stdio.input)
+        self._status = Status(pid=os.getpid(), boot=boot_id(), started_at=time.time())
+        self._watchers: list[Caller] = []
+        self._followers: list[Caller] = []
+        self._complaints: int | None = None
+        self._cause: str | None = None
+        self._detail = ""  # more about the cause
+        self._terminating = False
+        self._impatient = False  # asked to end, so it will not wait for a full disk
+        serve(self._reactor, listener, self._handle)
+
+    def run(self) -> None:
+        reactor = self._reactor
+        reactor.on_signal(signal.SIGCHLD, self._on_child)
+        reactor.on_signal(signal.SIGTERM, self._on_shutdown)
+        # From here on the work may have run, and nothing starts it again under this attempt.
+        self._spool.write_status(self._status)
+        try:
+            self._complaints = self._job.start(self._stdio)
+        except OSError as error:
+            self._cause, self._job.exit_code = "launch_failed", NOT_PREPARED
+            self._detail = f"It could not be confined: {error}."
+            reactor.after(0, self._finish)
+        if self._spec.time:
+            reactor.after(self._spec.time, lambda: self._stop("timeout"))
+        if self._job.needs_watching:
+            reactor.after(_MEMORY_CHECK, self._watch_memory)
+        reactor.run()
+
+    def _handle(self, caller: Caller, request: dict[str, Any]) -> None:
+        op = request["op"]
+        if op == "watch":  # answered with the status, now and at each change
+            self._watchers.append(caller)
+            caller.send(self._status)
+        elif op == "follow":  # answered now and whenever the log has grown
+            self._followers.append(caller)
+            caller.nudge()
+        elif op == "input":
+            self._input.feed(request["offset"], b64decode(request["data"]), request["end"], caller.nudge)
+        else:
+            self._obey(op, request)
+            caller.send({})
+
+    def _obey(self, op: str, request: dict[str, Any]) -> None:
+        if op == "stop":
+            self._stop("stopped")
+        elif op == "signal":
+            self._job.send(request["number"])
+        elif op == "resize":
+            self._stdio.resize(request["rows"], request["columns"])
+        else:
+            raise ValueError(f"unknown op {op}")
+
+    def _on_child(self) -> None:
+        all_gone = self._job.reap()
+        if self._job.exit_code is None:
+            return
+        terminated = self._job.exit_code == 128 + signal.SIGTERM
+        if not terminated:
+            self._cause = self._cause or "exited"
+        if all_gone:
+            self._reactor.after(0 if self._cause else _SHUTDOWN_RACE, self._finish)
+        else:
+            self._terminate()
+
+    def _on_shutdown(self) -> None:
+        self._stop("lost", "Its machine was shutting down.")
+
+    def _watch_memory(self) -> None:
+        if self._job.over_memory():
+            self._cause = self._cause or "out_of_memory"
+            self._job.kill()
+        self._reactor.after(_MEMORY_CHECK, self._watch_memory)
+
+    def _stop(self, cause: str, detail: str = "") -> None:
+        if not self._cause:
+            self._cause, self._detail = cause, detail
+        self._impatient = True
+        self._terminate()
+
+    def _terminate(self) -> None:
+        if self._terminating:
+            return
+        self._terminating = True
+        self._job.send(signal.SIGTERM)
+        if self._stdio.terminal is not None:
+            self._job.send(signal.SIGHUP)  # an interactive shell ignores SIGTERM
+        self._job.send(signal.SIGCONT)
+        self._reactor.after(self._spec.grace, self._kill)
+
+    def _kill(self, tries: int = 0) -> None:
+        self._job.kill()
+        left = ", ".join(map(str, self._job.pids()[:10]))
+        if left and tries >= _KILLS_BEFORE_STUCK:
+            self._update(note=f"These processes outlive SIGKILL, so it keeps its slots: {left}.")
+        self._reactor.after(0.1, lambda: self._kill(tries + 1))
+
+    def _on_log(self) -> None:
+        self._followers = [each for each in self._followers if not each.closed]
+        for follower in self._followers:
+            follower.nudge()
+        error = self._log.error
+        if error or self._status.note:
+            self._update(note=f"Its log cannot be written, so its output is held up: {error}." if error else "")
+
+    def _finish(self) -> None:
+        note = self._detail
+        if not self._log.drain():
+            if not self._impatient:
+                self._reactor.after(0.5, self._finish)
+                return
+            note = f"The end of its output was lost: {self._log.error}."
+        job, cause = self._job, self._cause or "exited"
+        complaint = os.read(self._complaints, 4096) if self._complaints is not None else b""
+        if complaint:
+            cause, note = "launch_failed", complaint.decode(errors="replace")
+        # Someone at a terminal saw what was killed, and went on to end the session as they chose.
+        if cause == "exited" and job.was_oom_killed() and (self._stdio.terminal is None or job.exit_code):
+            cause = "out_of_memory"
+        job.clean_up()
+        self._update(
+            cause=cause,
+            note=note,
+            ended_at=time.time(),
+            exit_code=job.exit_code,
+            signal=job.signal,
+            cpu_seconds=round(job.cpu_seconds, 3),
+            peak_memory=job.peak_memory,
+        )
+        self._reactor.stop()
+
+    def _update(self, **changes: Any) -> None:
+        status = replace(self._status, **changes)
+        if status == self._status:
+            return
+        self._status = status
+        self._watchers = [each for each in self._watchers if not each.closed]
+        # A server that is listening makes the outcome durable itself, along with others.
+        with suppress(OSError):
+            self._spool.write_status(status, sync=bool(status.cause) and not self._watchers)
+        for watcher in self._watchers:
+            watcher.send(status)

@@ -1,0 +1,74 @@
+"""The processes below this one. A supervisor adopts orphans, so no daemon can leave its tree."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from contextlib import suppress
+from typing import Iterable
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def adopt_orphans() -> None:
+    if libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot adopt orphaned processes")
+
+
+def descendants(root: int) -> list[int]:
+    """Parents come before their children."""
+    # Without CONFIG_PROC_CHILDREN, the only way to find children is to ask every process.
+    everyone = None if os.path.exists(f"/proc/{root}/task/{root}/children") else _children_by_parent()
+    found = [root]
+    for pid in found:
+        found += _children(pid) if everyone is None else everyone.get(pid, [])
+    return found[1:]
+
+
+def _children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(child) for thread in threads for child in _read(pid, f"task/{thread}/children").split()]
+
+
+def _children_by_parent() -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        stat = _read(pid, "stat").rpartition(b")")[2].split()
+        if stat:
+            found.setdefault(int(stat[1]), []).append(pid)
+    return found
+
+
+def send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def resident_memory(pids: Iterable[int]) -> int:
+    """Quick, but counts a page once for each process that shares it."""
+    return _PAGE * sum(int(pages) for pid in pids for pages in _read(pid, "statm").split()[1:2])
+
+
+def private_memory(pids: Iterable[int]) -> int:
+    """What the kernel could not reclaim, with shared pages split between their users."""
+    total = 0
+    for pid in pids:
+        lines = (line.split() for line in _read(pid, "smaps_rollup").splitlines()[1:])
+        kib = {line[0]: int(line[1]) for line in lines}
+        total += 1024 * (kib.get(b"Pss:", 0) - kib.get(b"Pss_File:", 0))
+    return total
+
+
+def _read(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
