@@ -1,0 +1,59 @@
+"""The routes, gathered into one application with one shape of error."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from typing_extensions import TypedDict
+
+import rota
+from rota.api import runs, server, streams
+from rota.api.context import Json
+from rota.api.gate import refusal
+from rota.model.errors import BadInput, NotFound, RotaError
+
+
+class Error(TypedDict):
+    error: str
+    message: str
+
+
+def create_app() -> FastAPI:
+    app = _App(
+        title="Rota",
+        version=rota.__version__,
+        description="On the Unix socket a caller is known by uid. Anywhere else it sends a bearer token.",
+        docs_url=None,
+        redoc_url=None,
+        responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={RotaError: _refused, RequestValidationError: _invalid, HTTPException: _unrouted},
+    )
+    for module in (runs, streams, server):
+        app.include_router(module.router, prefix="/v1")
+    return app
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        spec = super().openapi()
+        spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        spec["security"] = [{"token": []}]
+        return spec
+
+
+async def _refused(_: Request, error: RotaError) -> Json:
+    return refusal(error)
+
+
+async def _invalid(_: Request, error: RequestValidationError) -> Json:
+    first = error.errors()[0]
+    field = ".".join(map(str, first["loc"][1:])) or "The body"
+    return refusal(BadInput(f"{field[:100]}: {first['msg']}."))
+
+
+async def _unrouted(request: Request, error: HTTPException) -> Json:
+    if error.status_code == 404:
+        return refusal(NotFound("The server has no such route. It may be of another release than its client."))
+    return Json({"error": BadInput.code, "message": f"{error.detail}."}, error.status_code, error.headers)

@@ -1,0 +1,46 @@
+"""What every route is given: the use cases, and who is calling."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Path, Request, Response
+
+from rota.control.core import Control
+from rota.model.people import Principal
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    url: str
+    shared: bool
+    stop: Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Context:
+    control: Control
+    server: ServerInfo
+    principal: Principal
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.scope["rota"]  # put there by the gate
+    return context
+
+
+Call = Annotated[Context, Depends(_context)]
+RunName = Annotated[str, Path(description="A run's id, or ARRAY_INDEX for a task.", examples=["1041", "1041_3"])]
+
+
+class Json(Response):
+    """Views are plain typed dicts, so they need no second check on the way out.
+
+    ASCII escapes let a file name that is not UTF-8 through.
+    """
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, default=asdict, separators=(",", ":")).encode()

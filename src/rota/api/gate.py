@@ -1,0 +1,78 @@
+"""Stands before every route: no body is read until the caller is known and the size is acceptable."""
+
+import asyncio
+import logging
+import time
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rota.api.context import Context, Json, ServerInfo
+from rota.control.core import Control
+from rota.model.errors import BadInput, RotaError, TooLarge, Unauthenticated
+from rota.model.people import Principal
+from rota.model.sizes import MAX_BODY
+from rota.model.words import format_size
+
+log = logging.getLogger(__name__)
+
+UNIX_PEER = "unix"  # as a connection's host, it marks the port as the caller's uid
+_OPEN = {"/openapi.json"}
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, control: Control, server: ServerInfo) -> None:
+        self._app, self._control, self._server = app, control, server
+        self._calls = 0
+        self._last_call = time.monotonic()
+
+    def idle_for(self) -> float:
+        return 0 if self._calls else time.monotonic() - self._last_call
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+
+        async def watched_send(message: Message) -> None:
+            nonlocal started
+            started = True
+            await send(message)
+
+        try:
+            await self._admit(scope, receive, watched_send)
+        except asyncio.CancelledError:
+            return  # the server is stopping, and has closed the connection
+        except Exception as error:
+            if not isinstance(error, RotaError):
+                log.exception("%s %s failed", scope["method"], scope["path"])
+                error = RotaError(f"The server failed: {error!r}. Its log has the details.")
+            if not started:
+                await refusal(error)(scope, receive, send)
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        if scope["path"] not in _OPEN:
+            scope["rota"] = Context(self._control, self._server, await self._identify(scope, headers))
+        if "transfer-encoding" in headers:
+            raise BadInput("A request must state its Content-Length.")
+        if int(headers.get("content-length", 0)) > MAX_BODY:
+            raise TooLarge(f"The request is larger than the limit of {format_size(MAX_BODY)}.")
+        self._calls += 1
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self._calls -= 1
+            self._last_call = time.monotonic()
+
+    async def _identify(self, scope: Scope, headers: Headers) -> Principal:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return self._control.people.by_token(token.strip())
+        host, uid = scope["client"] or ("", 0)
+        if host == UNIX_PEER:
+            return self._control.people.by_uid(uid)
+        raise Unauthenticated("This address needs a token. Set ROTA_TOKEN, or run `rota login`.")
+
+
+def refusal(error: RotaError) -> Json:
+    headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthenticated) else None
+    return Json({"error": error.code, "message": str(error)}, error.http_status, headers)

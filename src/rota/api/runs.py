@@ -1,0 +1,139 @@
+"""Routes that submit, list and control runs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query
+from typing_extensions import TypedDict
+
+from rota.api.context import Call, Json, RunName
+from rota.api.views import RunView, run_view
+from rota.control.submissions import Submit
+from rota.formats.submissions import Submission, read_submission
+from rota.model.dependencies import RunRef
+from rota.model.errors import BadInput
+from rota.model.runs import Run
+from rota.model.sizes import MAX_BATCH
+from rota.model.words import format_duration
+from rota.policy.grants import cautions
+
+router = APIRouter(tags=["runs"])
+
+Id = Annotated[int | None, Query(ge=0, lt=1 << 63)]
+User = Annotated[str | None, Query(description="Only this person's runs.")]
+
+
+class Submitted(TypedDict):
+    run: RunView
+    notes: list[str]
+
+
+class Listing(TypedDict):
+    runs: list[RunView]
+    left_out: int
+
+
+@router.post("/runs", status_code=201, response_model=Submitted)
+async def submit(call: Call, submission: Submission) -> Json:
+    """Queue a run. It is on disk by the time this answers."""
+    (run,) = await call.control.submissions.submit(call.principal, [_read(submission)])
+    return Json(Submitted(run=run_view(call, run), notes=_notes(run)), 201)
+
+
+@router.post("/runs/batch", status_code=201, response_model=list[RunView])
+async def submit_batch(call: Call, submissions: Annotated[list[Submission], Body(max_length=MAX_BATCH)]) -> Json:
+    """Queue several runs: all of them, or none."""
+    batch = []
+    for number, submission in enumerate(submissions, 1):
+        try:
+            batch.append(_read(submission))
+        except BadInput as error:
+            raise type(error)(f"Job {number} of the batch: {error}") from None
+    runs = await call.control.submissions.submit(call.principal, batch)
+    return Json([run_view(call, run) for run in runs], 201)
+
+
+@router.get("/runs", response_model=Listing)
+async def list_live(
+    call: Call,
+    user: User = None,
+    waiting: Annotated[int | None, Query(ge=0, description="List at most this many pending runs.")] = None,
+) -> Json:
+    """The runs that have not ended, oldest first."""
+    await call.control.scheduler.settled()
+    runs, left_out = call.control.runs.listed(_owner(call, user), waiting)
+    return Json(Listing(runs=[run_view(call, run) for run in runs], left_out=left_out))
+
+
+@router.get("/history", response_model=list[RunView])
+async def list_ended(
+    call: Call,
+    user: User = None,
+    array: Id = None,
+    before: Id = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> Json:
+    """Ended runs, newest first. For the next page, give the last id as `before`."""
+    runs = await call.control.runs.history(_owner(call, user), array, before, limit)
+    return Json([run_view(call, run) for run in runs])
+
+
+@router.post("/runs/cancel", response_model=list[int])
+async def cancel_own(call: Call) -> Json:
+    """Cancel all the caller's runs, and give their ids."""
+    return Json([run.id for run in await call.control.runs.cancel_own(call.principal)])
+
+
+@router.get("/runs/{name}", response_model=RunView)
+async def show(
+    call: Call,
+    name: RunName,
+    wait: Annotated[float, Query(ge=0, le=300, description="Wait up to this many seconds for it to end.")] = 0,
+) -> Json:
+    """One run, with the reason for its state."""
+    return await _current(call, await call.control.runs.wait(RunRef.parse(name), wait))
+
+
+@router.post("/runs/{name}/cancel", response_model=RunView)
+async def cancel(call: Call, name: RunName, force: bool = False) -> Json:
+    """End a run: TERM, the grace period, then KILL. With `force`, an admin frees its slots at once."""
+    return await _current(call, await call.control.runs.cancel(call.principal, RunRef.parse(name), force))
+
+
+@router.post("/runs/{name}/hold", response_model=RunView)
+async def hold(call: Call, name: RunName) -> Json:
+    """Keep a waiting run from starting."""
+    return await _current(call, await call.control.runs.hold(call.principal, RunRef.parse(name)))
+
+
+@router.post("/runs/{name}/release", response_model=RunView)
+async def release(call: Call, name: RunName) -> Json:
+    """Let a held run start."""
+    return await _current(call, await call.control.runs.release(call.principal, RunRef.parse(name)))
+
+
+@router.post("/runs/{name}/requeue", response_model=RunView)
+async def requeue(call: Call, name: RunName) -> Json:
+    """Give a running or ended run a new attempt under the same id."""
+    return await _current(call, await call.control.runs.requeue(call.principal, RunRef.parse(name)))
+
+
+def _read(submission: Submission) -> Submit:
+    return Submit(*read_submission(submission), submission.key)
+
+
+def _owner(call: Call, user: str | None) -> int | None:
+    return None if user is None else call.control.people.named(user).id
+
+
+async def _current(call: Call, run: Run) -> Json:
+    if run.unadmitted:
+        await call.control.scheduler.settled()
+    return Json(run_view(call, call.control.live[run.id]))
+
+
+def _notes(run: Run) -> list[str]:
+    grant = run.grant
+    who = f"Each task of array {run.id}" if run.progress else f"Run {run.id}"
+    time = f"for up to {format_duration(grant.time)}" if grant.time else "with no time limit"
+    notes = [f"{who} gets {grant.shape} in pool {grant.pool}, {time}.", *cautions(grant)]
+    return [*notes, run.reason] if run.state.ended and not run.attempts else notes

@@ -1,0 +1,108 @@
+"""Routes that carry a run's output, input and signals."""
+
+import json
+import signal
+import struct
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from rota.api.context import Call, RunName
+from rota.api.views import run_view
+from rota.engines.protocol import Chunk, Input, Resize, Signal
+from rota.model.dependencies import RunRef
+from rota.model.errors import TooLarge
+
+router = APIRouter(tags=["streams"])
+
+_FRAME = struct.Struct("!cI")
+_MAX_INPUT = 1 << 20
+_BYTES: dict[str, Any] = {"content": {"application/octet-stream": {}}}
+
+Offset = Annotated[int, Query(ge=0, lt=1 << 62, description="How many bytes came before.")]
+Side = Annotated[int, Query(ge=0, le=65535)]
+
+
+class Bytes(StreamingResponse):
+    """Closes its source as soon as the client goes, which is how a foreground run learns of that."""
+
+    media_type = "application/octet-stream"
+
+    def __init__(self, source: AsyncGenerator[bytes, None], status_code: int = 200) -> None:
+        super().__init__(source, status_code, {"X-Content-Type-Options": "nosniff"})
+        self._source = source
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._source):
+            await super().__call__(scope, receive, send)
+
+
+@router.get("/runs/{name}/logs", response_class=Bytes, responses={200: _BYTES})
+async def logs(
+    call: Call,
+    name: RunName,
+    offset: Offset = 0,
+    follow: bool = False,
+    attempt: Annotated[int | None, Query(ge=1)] = None,
+) -> Bytes:
+    """The run's output, byte for byte: of one attempt, or of all, end to end."""
+    streams = call.control.streams
+    run = streams.readable(call.principal, RunRef.parse(name), attempt)
+
+    async def body() -> AsyncGenerator[bytes, None]:
+        async with aclosing(streams.output(run.id, offset, follow, attempt)) as items:
+            async for item in items:
+                if isinstance(item, Chunk):
+                    yield item.data
+
+    return Bytes(body())
+
+
+@router.get("/runs/{name}/attach", response_class=Bytes, responses={200: _BYTES})
+async def attach(call: Call, name: RunName, offset: Offset = 0) -> Bytes:
+    """Follow a run as its client. A foreground run is cancelled soon after its last client leaves.
+
+    The body is a series of frames: a letter, a 4-byte big-endian length, and that many bytes.
+    `o` is stdout, `e` is stderr, and `r` is the run as JSON. The last frame is the ended run.
+    """
+    streams = call.control.streams
+    run = streams.readable(call.principal, RunRef.parse(name))
+
+    async def body() -> AsyncGenerator[bytes, None]:
+        async with aclosing(streams.attach(run, offset)) as items:
+            async for item in items:
+                if isinstance(item, Chunk):
+                    letter, data = b"e" if item.stderr else b"o", item.data
+                else:
+                    if item.unadmitted:
+                        await call.control.scheduler.settled()
+                        if call.control.live.get(item.id) is not item:
+                            continue
+                    letter, data = b"r", json.dumps(run_view(call, item)).encode()
+                yield _FRAME.pack(letter, len(data)) + data
+
+    return Bytes(body())
+
+
+@router.post("/runs/{name}/input", status_code=204, openapi_extra={"requestBody": _BYTES})
+async def write_input(call: Call, name: RunName, request: Request, offset: Offset, end: bool = False) -> None:
+    """Write to a foreground run's stdin. Bytes that are sent again at the same offset are written once."""
+    if len(data := await request.body()) > _MAX_INPUT:
+        raise TooLarge("Send at most 1M of input at a time.")
+    await call.control.streams.send(call.principal, RunRef.parse(name), Input(offset, data, end))
+
+
+@router.post("/runs/{name}/resize", status_code=204)
+async def resize(call: Call, name: RunName, rows: Side, columns: Side) -> None:
+    """Tell a run's terminal its new size."""
+    await call.control.streams.send(call.principal, RunRef.parse(name), Resize(rows, columns))
+
+
+@router.post("/runs/{name}/signal", status_code=204)
+async def send_signal(call: Call, name: RunName, number: Annotated[int, Query(ge=1, lt=signal.NSIG)]) -> None:
+    """Send a signal, by its Linux number, to every process of a run."""
+    await call.control.streams.send(call.principal, RunRef.parse(name), Signal(number))

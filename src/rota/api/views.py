@@ -1,0 +1,129 @@
+"""Runs as JSON."""
+
+from datetime import UTC, datetime
+from fractions import Fraction
+
+from typing_extensions import TypedDict
+
+from rota.api.context import Context
+from rota.model.requests import Kind
+from rota.model.runs import Attempt, Run
+from rota.model.states import State
+from rota.model.units import CORE
+
+
+class AttemptView(TypedDict):
+    number: int
+    nodes: list[str]
+    started_at: str | None
+    ended_at: str | None
+    exit_code: int | None
+    reason: str | None
+    cpu_seconds: float | None
+    peak_memory: int | None
+
+
+class RunView(TypedDict):
+    id: int
+    name: str
+    kind: Kind
+    user: str
+    team: str | None
+    pool: str
+    state: State
+    reason: str
+    exit_code: int | None
+    restarts: int
+    nodes: list[str]
+    slots: list[str]
+    gpueq: float
+    cost: float
+    submitted_at: str
+    started_at: str | None
+    ended_at: str | None
+    estimated_start: str | None
+    gpus: int
+    gpu_model: str | None
+    cpus: float
+    memory: int
+    time: int | None
+    held: bool
+    array: str | None
+    array_id: int | None
+    array_index: int | None
+    script: str | None
+    command: list[str] | None
+    folder: str | None
+    attempts: list[AttemptView]
+
+
+def run_view(call: Context, run: Run) -> RunView:
+    request, shape, latest = run.request, run.grant.shape, run.latest
+    shares = latest.shares if latest else ()
+    forecast = call.control.explanations.of(run)
+    # Command lines can hold secrets.
+    private = run.owner == call.principal.person.id or call.principal.admin
+    return {
+        "id": run.id,
+        "name": request.name,
+        "kind": request.kind,
+        "user": run.user,
+        "team": None,
+        "pool": run.grant.pool,
+        "state": run.state,
+        "reason": forecast.reason,
+        "exit_code": run.exit_code,
+        "restarts": run.restarts,
+        "nodes": [share.node for share in shares],
+        "slots": [uuid for share in shares for uuid in share.slots],
+        "gpueq": number(sum(share.gpueq for share in shares) if shares else run.grant.gpueq),
+        "cost": 0,
+        "submitted_at": timestamp(run.submitted_at),
+        "started_at": optional_timestamp(run.started_at),
+        "ended_at": optional_timestamp(run.ended_at),
+        "estimated_start": optional_timestamp(forecast.start),
+        "gpus": shape.gpus.count,
+        "gpu_model": shape.gpus.model,
+        "cpus": cores(shape.millicpus),
+        "memory": shape.memory,
+        "time": run.grant.time,
+        "held": bool(run.hold),
+        "array": str(request.array) if request.array else None,
+        "array_id": run.task.id if run.task else None,
+        "array_index": run.task.index if run.task else None,
+        "script": request.script_path if private else None,
+        "command": list(request.command) if private else None,
+        "folder": request.folder if private else None,
+        "attempts": [_attempt_view(attempt) for attempt in run.attempts],
+    }
+
+
+def _attempt_view(attempt: Attempt) -> AttemptView:
+    outcome = attempt.outcome
+    return {
+        "number": attempt.id.number,
+        "nodes": [share.node for share in attempt.shares],
+        "started_at": optional_timestamp(attempt.started_at),
+        "ended_at": timestamp(outcome.at) if outcome else None,
+        "exit_code": outcome.exit_code if outcome else None,
+        "reason": attempt.ending.reason if attempt.ending else None,
+        "cpu_seconds": outcome.cpu_seconds if outcome else None,
+        "peak_memory": outcome.peak_memory if outcome else None,
+    }
+
+
+def timestamp(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="microseconds")
+
+
+def optional_timestamp(time: float | None) -> str | None:
+    return None if time is None else timestamp(time)
+
+
+def number(value: Fraction | int) -> float:
+    """Whole numbers stay integers."""
+    return value.numerator if value.denominator == 1 else float(value)
+
+
+def cores(millicpus: int) -> float:
+    return millicpus / CORE if millicpus % CORE else millicpus // CORE

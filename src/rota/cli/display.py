@@ -1,0 +1,81 @@
+"""Prints data for people and for programs."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+_COLOURS = {
+    "running": 32,
+    "ok": 32,
+    "up": 32,
+    "pending": 33,
+    "warning": 33,
+    "stopping": 33,
+    "closed": 33,
+} | dict.fromkeys(("failed", "timeout", "out_of_memory", "node_fail", "out_of_credits", "error", "unreachable"), 31)
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2 if sys.stdout.isatty() else None))
+
+
+def note(text: str) -> None:
+    """For a person, and never mixed with data."""
+    sys.stdout.flush()
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def plain(value: object) -> str:
+    """Other people's text must not be able to drive this terminal."""
+    text = "-" if value is None else str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], cut: bool = False) -> None:
+    """With `cut`, lines end at the terminal's edge."""
+    cells = [list(header), *([plain(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    terminal = sys.stdout.isatty()
+    colour = terminal and not os.environ.get("NO_COLOR")
+    room = (os.get_terminal_size().columns if terminal and cut else 0) - sum(widths[:-1]) - 2 * len(widths)
+    lines = []
+    for row in cells:
+        if room > 10 and len(row[-1]) > room:
+            row[-1] = row[-1][: room - 3] + "..."
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        if colour:
+            padded = [_paint(cell) if name == "STATE" else cell for cell, name in zip(padded, header, strict=True)]
+        lines.append("  ".join(padded).rstrip())
+    print("\n".join(lines))
+
+
+def _paint(cell: str) -> str:
+    code = _COLOURS.get(cell.strip())
+    return f"\x1b[{code}m{cell}\x1b[0m" if code else cell
+
+
+def print_fields(fields: dict[str, object]) -> None:
+    """Those that have a value."""
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        if value not in (None, "", []):
+            print(f"{name:{width}}  {plain(value)}")
+
+
+def seconds_between(start: str, end: str | None) -> float:
+    """Until now, if there is no end."""
+    from datetime import UTC, datetime
+
+    return ((datetime.fromisoformat(end) if end else datetime.now(UTC)) - datetime.fromisoformat(start)).total_seconds()
+
+
+def local_time(timestamp: str | None) -> str | None:
+    from datetime import datetime
+
+    return timestamp and f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M:%S}"

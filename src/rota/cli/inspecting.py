@@ -1,0 +1,157 @@
+"""`rota ls`, `show`, `why`, `logs` and `wait`."""
+
+from __future__ import annotations
+
+import sys
+
+from rota.cli.display import local_time, note, plain, print_fields, print_json, print_table, seconds_between
+from rota.cli.parsing import Parser, count
+from rota.client import calls
+from rota.client.transport import Transport
+from rota.model.words import format_duration, format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.client.calls import Json
+
+_ROWS = 50
+
+
+def ls(parser: Parser) -> None:
+    parser.flag("--all", "-a", help="ended runs too")
+    parser.add_argument("--user", help="only this person's")
+    parser.add_argument(
+        "--limit",
+        type=count,
+        metavar="N",
+        help=f"at most N waiting and N ended runs; 0 for all (default: {_ROWS}, or all with --json)",
+    )
+    parser.json_flag()
+    args, transport = parser.parse(), Transport()
+    limit = (_ROWS if args.limit is None and not args.json else args.limit) or None
+    live = transport.get("/runs", user=args.user, waiting=limit)
+    ended = list(calls.history(transport, limit and limit + 1, user=args.user)) if args.all else []
+    # A run that ended between the two calls is in both.
+    by_id = {run["id"]: run for run in (*live["runs"], *ended[:limit])}
+    runs = [by_id[run_id] for run_id in sorted(by_id)]
+    if args.json:
+        print_json(runs)
+    elif runs:
+        print_table(("ID", "NAME", "USER", "STATE", "GPUS", "TIME", "REASON"), map(_row, runs), cut=True)
+    else:
+        note("There are no runs." if args.all else "Nothing is running or waiting. --all lists ended runs too.")
+    if live["left_out"]:
+        note(f"{live['left_out']:,} more are waiting. --limit 0 lists them all.")
+    if limit and len(ended) > limit:
+        note("Earlier runs are left out. --limit 0 lists them all.")
+
+
+def show(parser: Parser) -> None:
+    run, as_json = _one_run(parser)
+    if as_json:
+        print_json(run)
+        return
+    import shlex
+
+    attempts = run["attempts"]
+    used = attempts[-1] if attempts and attempts[-1]["cpu_seconds"] is not None else None
+    print_fields(
+        {
+            "Run": f"{run['id']} (task {label(run)})" if run["array_id"] else run["id"],
+            "Name": run["name"],
+            "User": run["user"],
+            "State": run["state"],
+            "Reason": run["reason"],
+            "Exit code": run["exit_code"],
+            "Command": shlex.join([*filter(None, [run["script"]]), *(run["command"] or ())]),
+            "Folder": run["folder"],
+            "Array": run["array"],
+            "Pool": run["pool"],
+            "Nodes": ", ".join(run["nodes"]),
+            "GPUs": _gpus(run) if run["gpus"] else None,
+            "Slots": ", ".join(run["slots"]),
+            "CPUs": run["cpus"],
+            "Memory": format_size(run["memory"]),
+            "Time limit": format_duration(run["time"]) if run["time"] else "none",
+            "Submitted": local_time(run["submitted_at"]),
+            "Expected": local_time(run["estimated_start"]),
+            "Started": local_time(run["started_at"]),
+            "Ended": local_time(run["ended_at"]),
+            "Used": used and _use(used),
+            **{f"Attempt {each['number']}": each["reason"] for each in attempts if run["restarts"]},
+        }
+    )
+
+
+def why(parser: Parser) -> None:
+    run, as_json = _one_run(parser)
+    if as_json:
+        print_json({name: run[name] for name in ("id", "state", "reason", "estimated_start")})
+    else:
+        print(plain(f"Run {label(run)} {'ended as' if run['ended_at'] else 'is'} {run['state']}. {run['reason']}"))
+
+
+def logs(parser: Parser) -> None:
+    parser.add_argument("id", metavar="ID")
+    parser.flag("--follow", "-f", help="go on until the run ends")
+    parser.add_argument("--attempt", type=count, metavar="N", help="only this attempt's (default: all, in order)")
+    args = parser.parse()
+    for data in calls.logs(Transport(), args.id, args.follow, args.attempt):
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+def wait(parser: Parser) -> int:
+    parser.add_argument("ids", metavar="ID", nargs="+")
+    parser.json_flag()
+    args, transport = parser.parse(), Transport()
+    # A wrong id is refused now, not after hours of waiting for the ones before it.
+    known = [transport.get(calls.run_path(each)) for each in args.ids]
+    runs = [run if run["ended_at"] else calls.wait(transport, run["id"]) for run in known]
+    if args.json:
+        print_json(runs)
+    for run in runs:
+        if run["state"] != "completed":
+            note(f"Run {label(run)} ended as {run['state']}. {run['reason']}")
+    return next(filter(None, map(exit_status, runs)), 0)
+
+
+def exit_status(run: Json) -> int:
+    return 0 if run["state"] == "completed" else run["exit_code"] or 1
+
+
+def label(run: Json) -> str:
+    return f"{run['array_id']}_{run['array_index']}" if run["array_id"] else str(run["id"])
+
+
+def _one_run(parser: Parser) -> tuple[Json, bool]:
+    parser.add_argument("id", metavar="ID")
+    parser.json_flag()
+    args = parser.parse()
+    return Transport().get(calls.run_path(args.id)), args.json
+
+
+def _row(run: Json) -> tuple[object, ...]:
+    elapsed = format_duration(seconds_between(run["started_at"], run["ended_at"]), 2) if run["started_at"] else "-"
+    return (
+        f"{run['id']}_[{_short(run['array'], 16)}]" if run["array"] else label(run),
+        _short(run["name"], 24),
+        run["user"],
+        run["state"],
+        _gpus(run) if run["gpus"] else None,
+        f"{elapsed}/{format_duration(run['time'], 2)}" if run["time"] and not run["array"] else elapsed,
+        run["reason"],
+    )
+
+
+def _use(attempt: Json) -> str:
+    cpu, memory = format_duration(attempt["cpu_seconds"]), format_size(attempt["peak_memory"])
+    return f"{cpu} of CPU time; its largest process reached {memory}"
+
+
+def _gpus(run: Json) -> str:
+    return f"{run['gpu_model']}:{run['gpus']}" if run["gpu_model"] else str(run["gpus"])
+
+
+def _short(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."

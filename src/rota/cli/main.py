@@ -1,0 +1,108 @@
+"""Finds the command that was asked for, and loads only that."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import rota
+from rota.model.errors import BadInput, RotaError, quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# Each command is the function of its name, with `_` for a space, in the module that it is listed under.
+COMMANDS = {
+    "submitting": {
+        "run": "Run a command in the foreground",
+        "submit": "Queue a script or a command, and print its id",
+        "shell": "Open a shell on the resources that you ask for",
+    },
+    "inspecting": {
+        "ls": "List runs",
+        "show": "Show one run in full",
+        "why": "Say why a run waits, or why it ended",
+        "logs": "Print a run's output",
+        "wait": "Wait for runs to end, and exit with their status",
+    },
+    "steering": {
+        "cancel": "End runs",
+        "hold": "Keep waiting runs from starting",
+        "release": "Let held runs start",
+        "requeue": "Start runs again under the same id",
+    },
+    "machines": {
+        "nodes": "Show the machines and who holds each GPU",
+        "doctor": "Say which guarantees are in force, and how to get the rest",
+    },
+    "server": {
+        "server start": "Start the server, and return when it is ready",
+        "server stop": "Stop the server; running work goes on",
+        "server status": "Say whether the server is running, and where",
+        "server run": "Run the server in the foreground",
+    },
+}
+
+
+def main() -> None:
+    exit_with(lambda: _dispatch(sys.argv[1:]), "rota")
+
+
+def exit_with(command: Callable[[], int | None], program: str) -> None:
+    try:
+        status = command() or 0
+        sys.stdout.flush()
+    except RotaError as error:
+        print(f"{program}: {error}", file=sys.stderr)
+        status = error.exit_status
+    except KeyboardInterrupt:
+        status = 130
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # whoever was reading has had enough
+            print(f"{program}: {error.strerror or error}.", file=sys.stderr)
+        status = 141 if isinstance(error, BrokenPipeError) else 1
+    if sys.stderr:
+        sys.stderr.flush()
+    os._exit(status)  # tearing the interpreter down would add a tenth to the command's time
+
+
+def _dispatch(arguments: list[str]) -> int | None:
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:], "--help"]
+    if arguments == ["--version"]:
+        print(f"rota {rota.__version__}")
+        return 0
+    for module, commands in COMMANDS.items():
+        for name, summary in commands.items():
+            words = name.split()
+            if arguments[: len(words)] == words and not _has_subcommand(name, arguments):
+                from rota.cli.parsing import Parser
+
+                function = getattr(__import__(f"rota.cli.{module}", fromlist=["_"]), "_".join(words))
+                status: int | None = function(Parser(name, summary, arguments[len(words) :]))
+                return status
+    return _help(arguments)
+
+
+def _has_subcommand(name: str, arguments: list[str]) -> bool:
+    longer = " ".join(arguments[:2])
+    return longer != name and any(longer in commands for commands in COMMANDS.values())
+
+
+def _help(arguments: list[str]) -> int:
+    words = [word for word in arguments if word not in ("-h", "--help")]
+    names = [name for commands in COMMANDS.values() for name in commands]
+    if words and (len(words) > 1 or not any(name.startswith(f"{words[0]} ") for name in names)):
+        from difflib import get_close_matches
+
+        typed = " ".join(words[:2]) if any(name.startswith(f"{words[0]} ") for name in names) else words[0]
+        close = get_close_matches(typed, names, 1)
+        hint = f"Did you mean `rota {close[0]}`?" if close else "See `rota --help`."
+        raise BadInput(f"There is no command {quoted(typed)}. {hint}")
+    print("Rota shares GPUs between people.\n\nusage: rota COMMAND [OPTIONS]")
+    for commands in COMMANDS.values():
+        lines = [f"  {name:18}{summary}" for name, summary in commands.items() if words in ([], name.split()[:1])]
+        print("\n" + "\n".join(lines) + "\n" if lines else "", end="")
+    print("\nEach command takes --help.")
+    return 0

@@ -1,0 +1,45 @@
+"""Argument parsing, with Rota's errors."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from rota.model.errors import BadInput, quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+
+class _Formatter(argparse.HelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=28, width=100)  # finding the width would import shutil
+
+
+class Parser(argparse.ArgumentParser):
+    """Knows its command's name, summary and arguments."""
+
+    def __init__(self, name: str, summary: str, arguments: list[str]) -> None:
+        super().__init__(f"rota {name}", description=f"{summary}.", formatter_class=_Formatter, allow_abbrev=False)
+        self.arguments = arguments
+
+    def flag(self, *names: str, help: str) -> None:  # noqa: A002
+        self.add_argument(*names, action="store_true", help=help)
+
+    def json_flag(self) -> None:
+        self.flag("--json", help="print JSON")
+
+    def parse(self) -> argparse.Namespace:
+        if sys.stdout:
+            sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        return self.parse_args(self.arguments)
+
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message[:1].upper()}{message[1:300]}. See `{self.prog} --help`.")
+
+
+def count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a whole number")
+    return int(text)

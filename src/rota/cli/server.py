@@ -1,0 +1,82 @@
+"""`rota server start`, `stop`, `status` and `run`."""
+
+from __future__ import annotations
+
+import os
+import select
+from contextlib import suppress
+
+from rota.cli.display import note, print_fields, print_json
+from rota.client import sockets
+from rota.client.addresses import Address, in_job_of, local_home
+from rota.client.transport import Interrupted, Transport
+from rota.model.errors import Refused, RotaError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.parsing import Parser
+
+_STOP_PATIENCE = 30
+
+
+def server_start(parser: Parser) -> None:
+    parser.json_flag()
+    args, address = parser.parse(), Address(home=local_home())
+    if in_job_of(address):
+        raise Refused("A server that a job started would end with that job. Start it from a login.")
+    sockets.start(str(address))
+    status = Transport(address, may_start=False).get("/server")
+    if args.json:
+        print_json({"running": True, **status})
+    note(f"The server is running, as process {status['pid']}.")
+
+
+def server_stop(parser: Parser) -> None:
+    parser.parse()
+    transport = Transport(may_start=False)
+    try:
+        pid = transport.get("/server")["pid"]
+    except sockets.NoServer as error:
+        note(str(error))
+        return
+    process = os.pidfd_open(pid) if transport.address.home else None
+    with suppress(Interrupted):
+        transport.post("/server/stop")
+    if process is not None and not select.select([process], [], [], _STOP_PATIENCE)[0]:
+        raise RotaError(f"The server, process {pid}, has not stopped after {_STOP_PATIENCE} seconds.")
+    note("The server has stopped. Running work goes on.")
+
+
+def server_status(parser: Parser) -> int:
+    parser.json_flag()
+    args, transport = parser.parse(), Transport(may_start=False)
+    try:
+        status = transport.get("/server")
+    except sockets.NoServer as error:
+        if args.json:
+            print_json({"running": False, "pid": None, "url": None, "home": transport.address.home})
+        note(str(error))
+        return 1
+    if args.json:
+        print_json({"running": True, **status})
+        return 0
+    print_fields(
+        {
+            "Server": f"{'shared' if status['shared'] else 'personal'}, version {status['version']}",
+            "Process": status["pid"],
+            "Folder": status["home"],
+            "URL": status["url"],
+            "You": f"{status['user']}{' (admin)' if status['admin'] else ''}",
+            "Live runs": status["live_runs"],
+        }
+    )
+    return 0
+
+
+def server_run(parser: Parser) -> None:
+    parser.parse()
+    home = str(Address(home=local_home()))
+    from rota.client.autostart import server_command
+
+    command = server_command(home)
+    os.execv(command[0], command)

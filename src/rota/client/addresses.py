@@ -1,0 +1,72 @@
+"""Which server a client talks to."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from rota.model.errors import BadInput, RotaError
+
+SHARED_HOME = "/var/lib/rota"
+
+
+class Address:
+    """A server's folder on this machine, or else its URL."""
+
+    def __init__(self, *, home: str | None = None, url: str | None = None, token: str | None = None) -> None:
+        self.home = home and os.path.abspath(os.path.expanduser(home))
+        self.url = url and url.strip().rstrip("/")
+        self.token = token and token.strip()
+        if self.token and not (self.token.isascii() and self.token.isprintable()):
+            raise BadInput("The token holds characters that no token has. Copy it again.")
+
+    def __str__(self) -> str:
+        return self.home or self.url or ""
+
+
+def find() -> Address:
+    environment = os.environ
+    token = environment.get("ROTA_TOKEN")
+    if url := environment.get("ROTA_URL"):
+        return Address(url=url, token=token)
+    home = environment.get("ROTA_HOME")
+    if not home and (login := _saved_login()):
+        return Address(url=login["url"], token=token or login["token"])
+    address = Address(home=local_home(), token=token)
+    if not token and in_job_of(address):
+        with open(environment["ROTA_TOKEN_FILE"]) as file:
+            address.token = file.read()
+    return address
+
+
+def local_home() -> str:
+    if sys.platform != "linux":
+        raise RotaError("Rota's server runs only on Linux. Run `rota login` with the address of one.")
+    if home := os.environ.get("ROTA_HOME"):
+        return home
+    if os.path.exists(f"{SHARED_HOME}/config.toml"):
+        return SHARED_HOME
+    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "rota")
+
+
+def in_job_of(address: Address) -> bool:
+    """Whether this process is part of a job that the server at `address` runs."""
+    token_file = os.environ.get("ROTA_TOKEN_FILE", "")
+    return bool(address.home) and token_file.startswith(f"{address.home}/") and os.path.exists(token_file)
+
+
+def login_path() -> str:
+    folder = os.environ.get("XDG_CONFIG_HOME") or os.environ.get("APPDATA") or os.path.expanduser("~/.config")
+    return os.path.join(folder, "rota", "login.json")
+
+
+def _saved_login() -> dict[str, str] | None:
+    try:
+        with open(login_path(), "rb") as file:
+            login = json.load(file)
+        return {"url": str(login["url"]), "token": str(login["token"])}
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+    except (OSError, ValueError, KeyError, TypeError):
+        raise BadInput(f"{login_path()} is damaged. Run `rota login` again, or `rota logout`.") from None

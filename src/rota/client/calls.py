@@ -1,0 +1,124 @@
+"""The calls that take more than one request, shared by the command and the SDK."""
+
+from __future__ import annotations
+
+import binascii
+import json
+import os
+import sys
+import time
+
+from rota.client.sockets import NoServer
+from rota.client.transport import Interrupted, Outage, Transport, escape
+from rota.model.errors import BadInput, TooLarge, quoted
+from rota.model.sizes import MAX_SCRIPT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    Json = dict[str, Any]
+
+_PAGE = 1000
+_LONG_POLL = 60
+
+
+def run_path(run: object, action: str = "") -> str:
+    if not str(run).strip():
+        raise BadInput("The run's id is empty.")
+    return f"/runs/{escape(str(run).replace('/', ' '))}{action}"
+
+
+def context() -> Json:
+    """What a job takes from the process that submits it."""
+    if sys.platform != "linux":
+        return {}  # its paths and variables would mean nothing on the server
+    try:
+        folder = os.getcwd()
+    except OSError:
+        raise BadInput("The current folder no longer exists. Change to one that does.") from None
+    with open("/proc/self/status", "rb") as file:  # os.umask can only read it by changing it
+        umask = int(file.read().partition(b"Umask:")[2][:6].strip() or b"22", 8)
+    environment = {name: value for name, value in os.environ.items() if name != "ROTA_TOKEN"}
+    return {"folder": folder, "environment": environment, "umask": umask}
+
+
+def new_key() -> str:
+    return os.urandom(16).hex()
+
+
+def script_file(path: str) -> Json:
+    """A script as a submission carries it. `-` is standard input."""
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(MAX_SCRIPT + 1)
+    except FileNotFoundError:
+        raise BadInput(f"There is no script {quoted(path)}. To run a command, put -- before it.") from None
+    except OSError as error:
+        raise BadInput(f"The script {quoted(path)} cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_SCRIPT:
+        raise TooLarge(f"The script {quoted(path)} is larger than the limit of {MAX_SCRIPT >> 20}M.")
+    content = binascii.b2a_base64(data, newline=False).decode()
+    return {"path": "stdin" if path == "-" else os.path.abspath(path), "content": content}
+
+
+def history(transport: Transport, most: int | None = None, **filters: object) -> Iterator[Json]:
+    """Ended runs, newest first."""
+    before, left = None, sys.maxsize if most is None else most
+    while left:
+        page = transport.get("/history", before=before, limit=min(left, _PAGE), **filters)
+        yield from page
+        if len(page) < min(left, _PAGE):
+            return
+        before, left = page[-1]["id"], left - len(page)
+
+
+def wait(transport: Transport, run: object, timeout: float | None = None) -> Json:
+    """The run once it has ended, or as it is when the time is up."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while True:
+        seconds = min(max(deadline - time.monotonic(), 0), _LONG_POLL)
+        found: Json = transport.get(run_path(run), wait=f"{seconds:.3f}")
+        if found["ended_at"] or seconds < _LONG_POLL:
+            return found
+
+
+def logs(transport: Transport, run: object, follow: bool, attempt: int | None = None) -> Iterator[bytes]:
+    """Goes on from the same byte if the server restarts."""
+    offset, outage = 0, Outage()
+    while True:
+        query: dict[str, object] = {"offset": offset, "follow": follow, "attempt": attempt}
+        try:
+            for data in transport.stream("GET", run_path(run, "/logs"), None, query):
+                outage.end()
+                offset += len(data)
+                yield data
+        except (Interrupted, NoServer) as error:
+            outage.endure(error)
+        else:
+            return
+
+
+def attach(transport: Transport, run: object) -> Iterator[tuple[bytes, Any]]:
+    """Frames: `o` or `e` with bytes of stdout or stderr, and `r` with the run. It too outlasts a restart."""
+    offset, outage = 0, Outage()
+    while True:
+        try:
+            for letter, data in _frames(transport.stream("GET", run_path(run, "/attach"), None, {"offset": offset})):
+                outage.end()
+                offset += 0 if letter == b"r" else len(data)
+                yield letter, json.loads(data) if letter == b"r" else data
+        except (Interrupted, NoServer) as error:
+            outage.endure(error)
+        else:
+            return
+
+
+def _frames(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    buffer = b""
+    for piece in pieces:
+        buffer += piece
+        while len(buffer) >= (end := 5 + int.from_bytes(buffer[1:5], "big")):
+            yield buffer[:1], buffer[5:end]
+            buffer = buffer[end:]

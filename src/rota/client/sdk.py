@@ -1,0 +1,146 @@
+"""Rota for Python programs."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, Self, TypedDict, Unpack
+
+from rota.client import calls
+from rota.client.addresses import Address
+from rota.client.transport import Transport
+from rota.client.values import Check, Node, Run
+from rota.model.errors import BadInput
+from rota.model.sizes import MAX_BATCH
+
+RunId = Run | int | str
+StrPath = str | os.PathLike[str]
+
+_BATCH = MAX_BATCH // 4  # leaves each job room for a large environment within one request
+
+
+class Options(TypedDict, total=False):
+    """The options of `rota submit`, in the same forms. A bare number is MiB of memory, or minutes of time."""
+
+    script: StrPath
+    name: str
+    pool: str
+    gpus: int | str
+    cpus: float | str
+    memory: int | str
+    nodes: int
+    time: int | str
+    array: str
+    after: RunId | Sequence[RunId]
+    retries: int
+    hold: bool
+    env: Mapping[str, str]
+    folder: StrPath
+    key: str
+
+
+class Job(Options, total=False):
+    command: Sequence[StrPath]
+
+
+class Client:
+    """With no arguments it finds the server as the `rota` command does. Give each thread its own.
+
+    Calls raise the errors of `rota.model.errors`.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, home: StrPath | None = None) -> None:
+        given = Address(home=os.fspath(home) if home else None, url=url, token=token)
+        self._transport = Transport(given if url or home else None)
+        self._transport.address.token = given.token or self._transport.address.token
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def submit(self, command: Sequence[StrPath] = (), **options: Unpack[Options]) -> Run:
+        """Queue a command, or with `script`, a copy of that file with `command` as its arguments."""
+        body = _submission(calls.context(), {"command": command, **options})
+        return Run.from_json(self._transport.post("/runs", body, repeatable=True)["run"])
+
+    def submit_many(self, jobs: Iterable[Job]) -> list[Run]:
+        """Much quicker than one at a time. Jobs go 250 together, and each 250 are all taken or all refused."""
+        context, rest, runs = calls.context(), iter(jobs), []
+        while batch := [_submission(context, job) for job in islice(rest, _BATCH)]:
+            runs += self._transport.post("/runs/batch", batch, repeatable=True)
+        return list(map(Run.from_json, runs))
+
+    def get(self, run: RunId) -> Run:
+        return Run.from_json(self._transport.get(_path(run)))
+
+    def runs(self, *, user: str | None = None) -> list[Run]:
+        """The runs that have not ended, oldest first."""
+        return list(map(Run.from_json, self._transport.get("/runs", user=user)["runs"]))
+
+    def history(self, *, user: str | None = None, array: int | None = None) -> Iterator[Run]:
+        """Ended runs, newest first."""
+        return map(Run.from_json, calls.history(self._transport, user=user, array=array))
+
+    def wait(self, run: RunId, timeout: float | None = None) -> Run:
+        """The run once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
+        found = Run.from_json(calls.wait(self._transport, _id(run), timeout))
+        if not found.state.ended:
+            raise TimeoutError(f"Run {found.id} is still {found.state}. {found.reason}")
+        return found
+
+    def logs(self, run: RunId, *, follow: bool = False, attempt: int | None = None) -> Iterator[bytes]:
+        """Its output, in pieces, on a connection of its own."""
+        transport = Transport(self._transport.address)
+        try:
+            yield from calls.logs(transport, _id(run), follow, attempt)
+        finally:
+            transport.close()
+
+    def cancel(self, run: RunId, *, force: bool = False) -> Run:
+        return Run.from_json(self._transport.post(_path(run, "/cancel"), repeatable=True, force=force))
+
+    def hold(self, run: RunId) -> Run:
+        return Run.from_json(self._transport.post(_path(run, "/hold"), repeatable=True))
+
+    def release(self, run: RunId) -> Run:
+        return Run.from_json(self._transport.post(_path(run, "/release"), repeatable=True))
+
+    def requeue(self, run: RunId) -> Run:
+        return Run.from_json(self._transport.post(_path(run, "/requeue")))
+
+    def signal(self, run: RunId, number: int) -> None:
+        self._transport.post(_path(run, "/signal"), number=int(number))
+
+    def nodes(self) -> list[Node]:
+        return list(map(Node.from_json, self._transport.get("/nodes")))
+
+    def doctor(self) -> list[Check]:
+        return list(map(Check.from_json, self._transport.get("/doctor")))
+
+
+def _id(run: RunId) -> str:
+    return str(run.id if isinstance(run, Run) else run)
+
+
+def _path(run: RunId, action: str = "") -> str:
+    return calls.run_path(_id(run), action)
+
+
+def _submission(context: Mapping[str, Any], job: Job) -> dict[str, Any]:
+    command = job.get("command", ())
+    if isinstance(command, str):
+        raise BadInput('A command is a list of words, as in ["python", "train.py"].')
+    body = {"key": calls.new_key(), **context, **job, "command": [str(word) for word in command]}
+    if script := job.get("script"):
+        body["script"] = calls.script_file(os.fspath(script))
+    if folder := job.get("folder"):
+        body["folder"] = os.path.abspath(folder) if context else os.fspath(folder)
+    if (after := job.get("after")) is not None:
+        body["after"] = ",".join(map(_id, [after] if isinstance(after, RunId) else after)) or None
+    if "env" in job:
+        body["env"] = dict(job["env"])
+    return body

@@ -1,0 +1,163 @@
+"""Just enough HTTP to talk to Rota's server. Importing http.client would double a command's time."""
+
+from __future__ import annotations
+
+import json
+import time
+
+from rota.client import addresses
+from rota.client.sockets import NoServer, connect
+from rota.model.errors import BY_CODE, RotaError, TooLarge, Unavailable
+from rota.model.sizes import MAX_BODY
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+    from collections.abc import Iterator
+    from typing import Any
+
+_PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.")
+_PATIENCE = 60  # how long a call that has been cut off waits for its server to come back
+_STALE_AFTER = 2  # the server closes a connection that is idle for 5 seconds
+
+
+class Interrupted(Unavailable):
+    """The connection broke, and the server may or may not have acted."""
+
+
+def escape(text: object) -> str:
+    """For one part of a path or query."""
+    data = str(text).encode(errors="replace")
+    return "".join(chr(byte) if byte in _PLAIN else f"%{byte:02X}" for byte in data)
+
+
+class Transport:
+    """One connection, kept open between calls. It is not for sharing between threads."""
+
+    def __init__(self, address: addresses.Address | None = None, may_start: bool = True) -> None:
+        self.address = address or addresses.find()
+        self._may_start = may_start
+        self._socket: socket.socket | None = None
+        self._last_used = 0.0
+
+    def get(self, path: str, **query: object) -> Any:
+        return self.call("GET", path, None, query, repeatable=True)
+
+    def post(self, path: str, body: object = None, /, *, repeatable: bool = False, **query: object) -> Any:
+        return self.call("POST", path, body, query, repeatable)
+
+    def call(self, method: str, path: str, body: object, query: dict[str, object], repeatable: bool) -> Any:
+        """The answer's JSON. A repeatable call rides out a restart of the server."""
+        outage = Outage()
+        while True:
+            try:
+                data = b"".join(self.stream(method, path, body, query))
+            except (Interrupted, NoServer) as error:
+                if not repeatable:
+                    raise
+                outage.endure(error)
+            else:
+                return json.loads(data) if data else None
+
+    def stream(self, method: str, path: str, body: object, query: dict[str, object]) -> Iterator[bytes]:
+        """The answer's body, in the pieces in which it was sent."""
+        request, finished = self._encode(method, path, body, query), False
+        try:
+            self._send(request)
+            status, headers = self._head()
+            if status >= 300:
+                raise self._error(status, b"".join(self._body(headers)))
+            yield from self._body(headers)
+            finished = True
+        except (OSError, EOFError, ValueError, IndexError) as error:
+            raise Interrupted(f"The connection to the server at {self.address} broke.") from error
+        finally:
+            self._last_used = time.monotonic()
+            if not finished:
+                self.close()
+
+    def close(self) -> None:
+        if self._socket:
+            self._reader.close()
+            self._socket.close()
+            self._socket = None
+
+    def _encode(self, method: str, path: str, body: object, query: dict[str, object]) -> bytes:
+        if isinstance(body, bytes):
+            data, kind = body, "application/octet-stream"
+        else:
+            data, kind = b"" if body is None else json.dumps(body).encode(), "application/json"
+        if len(data) > MAX_BODY:
+            raise TooLarge(f"The request is larger than the limit of {MAX_BODY >> 20}M.")
+        pairs = "&".join(f"{name}={escape(value)}" for name, value in query.items() if value is not None)
+        lines = [
+            f"{method} /v1{path}{'?' if pairs else ''}{pairs} HTTP/1.1",
+            f"Host: {(self.address.url or '//localhost').partition('//')[2]}",
+            f"Content-Type: {kind}",
+            f"Content-Length: {len(data)}",
+        ]
+        if self.address.token:
+            lines.append(f"Authorization: Bearer {self.address.token}")
+        return "\r\n".join([*lines, "", ""]).encode() + data
+
+    def _send(self, request: bytes) -> None:
+        if self._socket and time.monotonic() - self._last_used < _STALE_AFTER:
+            try:
+                return self._socket.sendall(request)
+            except BrokenPipeError:
+                pass  # its server has gone since the last call, and has seen nothing of this one
+        self.close()
+        self._socket = connect(self.address, self._may_start)
+        self._reader = self._socket.makefile("rb")
+        return self._socket.sendall(request)
+
+    def _head(self) -> tuple[int, dict[bytes, bytes]]:
+        words = self._reader.readline(4096).split()
+        if words and not words[0].startswith(b"HTTP/"):
+            raise RotaError(f"What answers at {self.address} is not a Rota server.")
+        status, headers = int(words[1]), {}
+        while line := self._reader.readline().strip():
+            name, _, value = line.partition(b":")
+            headers[name.lower()] = value.strip()
+        return status, headers
+
+    def _body(self, headers: dict[bytes, bytes]) -> Iterator[bytes]:
+        if b"transfer-encoding" not in headers:
+            yield self._read(int(headers.get(b"content-length", 0)))
+            return
+        while size := int(self._reader.readline(), 16):
+            yield self._read(size)
+            self._read(2)
+        self._read(2)
+
+    def _read(self, size: int) -> bytes:
+        if len(data := self._reader.read(size)) < size:
+            raise EOFError
+        return data
+
+    def _error(self, status: int, body: bytes) -> RotaError:
+        try:
+            error = json.loads(body)
+            return BY_CODE.get(error["error"], RotaError)(error["message"])
+        except (ValueError, KeyError, TypeError):
+            return RotaError(f"What answers at {self.address} gave status {status}, and may not be a Rota server.")
+
+
+class Outage:
+    """Paces the retries after a connection broke. A server that was never there is not waited for."""
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+
+    def endure(self, error: Unavailable) -> None:
+        if self._since is None:
+            if isinstance(error, NoServer):
+                raise error
+            self._since = time.monotonic()
+        elif time.monotonic() - self._since > _PATIENCE:
+            raise error
+        else:
+            time.sleep(0.2)
+
+    def end(self) -> None:
+        self._since = None

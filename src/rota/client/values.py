@@ -1,0 +1,124 @@
+"""What the SDK returns. A field that a later server adds is ignored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, Self
+
+from rota.model.checks import Health
+from rota.model.requests import Kind
+from rota.model.states import State
+
+
+@dataclass(frozen=True)
+class _Value:
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**{each.name: _convert(each.type, data.get(each.name)) for each in fields(cls)})
+
+
+def _convert(kind: Any, value: Any) -> Any:
+    inner = getattr(kind, "__args__", (kind,))[0]  # of a list or an optional
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return [_convert(inner, item) for item in value] if getattr(kind, "__origin__", None) else value
+    if inner is datetime:
+        return datetime.fromisoformat(value)
+    if inner in (State, Kind, Health):
+        return inner(value)
+    return inner.from_json(value) if isinstance(inner, type) and issubclass(inner, _Value) else value
+
+
+@dataclass(frozen=True)
+class Attempt(_Value):
+    number: int
+    nodes: list[str]
+    started_at: datetime | None
+    ended_at: datetime | None
+    exit_code: int | None
+    reason: str | None
+    cpu_seconds: float | None
+    peak_memory: int | None
+
+
+@dataclass(frozen=True)
+class Run(_Value):
+    id: int
+    name: str
+    kind: Kind
+    user: str
+    team: str | None
+    pool: str
+    state: State
+    reason: str
+    exit_code: int | None
+    restarts: int
+    nodes: list[str]
+    slots: list[str]
+    gpueq: float
+    cost: float
+    submitted_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    estimated_start: datetime | None
+    gpus: int
+    gpu_model: str | None
+    cpus: float
+    memory: int
+    time: int | None
+    held: bool
+    array: str | None
+    array_id: int | None
+    array_index: int | None
+    script: str | None
+    command: list[str] | None
+    folder: str | None
+    attempts: list[Attempt]
+
+
+@dataclass(frozen=True)
+class GpuProcess(_Value):
+    pid: int
+    memory: int | None
+    name: str | None
+    user: str | None
+    run_id: int | None
+
+
+@dataclass(frozen=True)
+class Slot(_Value):
+    uuid: str
+    index: int
+    model: str
+    profile: str | None
+    gpueq: float
+    simulated: bool
+    run: int | None
+    user: str | None
+    trouble: str | None
+    utilization: int | None
+    memory_used: int | None
+    memory_total: int | None
+    processes: list[GpuProcess]
+
+
+@dataclass(frozen=True)
+class Node(_Value):
+    name: str
+    pool: str
+    state: str
+    notes: list[str]
+    cpus: float
+    cpus_held: float
+    memory: int
+    memory_held: int
+    slots: list[Slot]
+
+
+@dataclass(frozen=True)
+class Check(_Value):
+    name: str
+    status: Health
+    detail: str
+    mend: str | None

@@ -1,0 +1,141 @@
+"""Reads config.toml."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from rota.engines.local.settings import Settings
+from rota.formats.text import decode
+from rota.model.errors import BadInput, quoted
+from rota.model.gpus import SlotKind
+from rota.model.pools import DEFAULT_POOL, Backfill, Pool
+from rota.model.units import parse_cpus, parse_duration, parse_size
+
+_MAX_FILE = 1 << 20
+
+T = TypeVar("T")
+
+
+def _parsed(parse: Callable[[str], T]) -> BeforeValidator:
+    def validate(value: object) -> T:
+        try:
+            return parse(str(value))
+        except BadInput as error:
+            raise ValueError(str(error)) from None
+
+    return BeforeValidator(validate)
+
+
+def _seconds(text: str) -> int | None:
+    if text.strip().isdigit() and int(text):
+        raise BadInput(f"{quoted(text)} needs a unit, as in {text}s or {text}m.")
+    return parse_duration(text)
+
+
+def _address(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", text.strip())
+    if not match or int(match[3]) > 65535:
+        raise BadInput(f"{quoted(text)} is not an address. Write it like 127.0.0.1:8470.")
+    return match[1] or match[2], int(match[3])
+
+
+def _profile(text: str) -> str:
+    SlotKind.mig("", text.strip())
+    return text.strip()
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+
+class SimulatedCard(_Section):
+    model: str = Field(min_length=1, max_length=64)
+    count: int = Field(1, ge=0, le=1024)
+    mig: list[Annotated[str, _parsed(_profile)]] = Field([], max_length=7)
+
+    def kinds(self) -> tuple[SlotKind, ...]:
+        return tuple(SlotKind.mig(self.model, profile) for profile in self.mig) or (SlotKind(self.model),)
+
+    def model_post_init(self, _: object) -> None:
+        if sum(kind.gpueq for kind in self.kinds()) > 1:
+            raise ValueError(f"{', '.join(self.mig)} do not fit on one {self.model}.")
+
+
+class Local(_Section):
+    cpus: Annotated[int | None, _parsed(parse_cpus)] = None
+    memory: Annotated[int | None, _parsed(parse_size), Field(gt=0)] = None
+    simulated_gpus: list[SimulatedCard] | None = None
+    max_processes: int | None = Field(default=None, ge=16, le=4_194_304)
+    outside_memory: Annotated[int, _parsed(parse_size)] = Settings().outside_memory
+    ignore_processes: list[str] = []
+    backfill: Annotated[Backfill, _parsed(str.lower)] = Backfill.CONSERVATIVE
+    depth: int = Field(default=Pool(DEFAULT_POOL).depth, ge=1, le=10_000)
+
+    def settings(self) -> Settings:
+        simulated = self.simulated_gpus
+        cards = None if simulated is None else tuple(each.kinds() for each in simulated for _ in range(each.count))
+        ignored = tuple(self.ignore_processes)
+        return Settings(self.cpus, self.memory, cards, self.max_processes, self.outside_memory, ignored)
+
+
+class Server(_Section):
+    shared: bool = False
+    listen: Annotated[tuple[str, int] | None, _parsed(_address)] = None
+    grace: Annotated[int | None, _parsed(_seconds)] = 10
+    idle_exit: Annotated[int | None, _parsed(_seconds)] = 1800
+
+
+class Config(_Section):
+    local: Local = Local()
+    server: Server = Server()
+
+
+def read_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_FILE + 1)
+    except FileNotFoundError:
+        return Config()
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > _MAX_FILE:
+        raise BadInput(f"{path} is larger than the limit of 1M.")
+    text = decode(data)
+    try:
+        return Config.model_validate(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = (
+            ' Text needs straight quotes, as in memory = "32G".'
+            if "value" in str(error) or "newline" in str(error)
+            else ""
+        )
+        raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
+    except ValidationError as error:
+        raise BadInput(_describe(path, text, error.errors()[0])) from None
+
+
+def _describe(path: Path, text: str, error: ErrorDetails) -> str:
+    keys = [part for part in error["loc"] if isinstance(part, str)]
+    lines = [number for number, line in enumerate(text.split("\n"), 1) if _sets(line, keys[-1])]
+    where = f"{path}, line {lines[0]}" if lines else str(path)
+    if error["type"] == "extra_forbidden":
+        return f"{where}: there is no setting {quoted('.'.join(keys))}. {_suggest(keys[-1])}"
+    return f"{where}: {'.'.join(keys)}: {error['msg'].removeprefix('Value error, ').rstrip('.')}."
+
+
+def _sets(line: str, key: str) -> bool:
+    return bool(re.search(rf"(?<![\w-]){re.escape(key)}\"? *[=\]]", line.partition("#")[0]))
+
+
+def _suggest(key: str) -> str:
+    sections: dict[str, Any] = {"[local]": Local, "[server]": Server, "simulated_gpus": SimulatedCard}
+    known = {name: f"{name} in {place}" for place, section in sections.items() for name in section.model_fields}
+    known |= {name: f"[{name}]" for name in Config.model_fields}
+    close = difflib.get_close_matches(key.lower(), known, 1)
+    return f"Did you mean {known[close[0]]}?" if close else "See docs/configuration.md."

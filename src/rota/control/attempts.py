@@ -1,0 +1,153 @@
+"""Carries each attempt from admission to its end, by telling its engine what the run's record says.
+
+Every step is on disk before the engine hears of it, and every call to an engine may be repeated.
+So a restarted server needs no recovery of its own: it drives each live attempt from where it stands.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import replace
+
+from rota.control.launches import Launches
+from rota.control.live import LiveRuns
+from rota.control.people import attempt_token, hashed
+from rota.control.pools import Pools
+from rota.control.stopping import stop_attempt
+from rota.engines.protocol import Engine, Rejected, Report, Unreachable
+from rota.model.nodes import Share
+from rota.model.runs import Attempt, AttemptId, Cause, Ending, Outcome, Run
+from rota.model.states import State
+from rota.model.words import format_duration
+from rota.policy.endings import conclude
+from rota.store.journal import Journal
+
+Spawn = Callable[[Coroutine[None, None, None]], None]
+
+
+class Attempts:
+    start_deadline = 300.0
+    stop_deadline = 60.0  # past the grace period
+    retry = 1.0
+
+    def __init__(self, live: LiveRuns, pools: Pools, launches: Launches, journal: Journal, spawn: Spawn) -> None:
+        self._live, self._pools, self._launches, self._journal = live, pools, launches, journal
+        self._spawn = spawn
+        self._tokens: dict[int, str] = {}
+        self._driven: set[AttemptId] = set()
+        self.news: dict[AttemptId, Report] = {}  # the engine's latest words on each live attempt
+        self.overdue: set[AttemptId] = set()  # those that should have stopped by now
+
+    def admit(self, run: Run, shares: tuple[Share, ...]) -> None:
+        token = self._tokens[run.id] = attempt_token(run)
+        attempt = Attempt(AttemptId(run.id, len(run.attempts) + 1), time.time(), shares, hashed(token))
+        self.drive(self._live.update(replace(run, state=State.STARTING, attempts=(*run.attempts, attempt))))
+
+    def drive(self, run: Run) -> None:
+        if run.attempt and run.attempt.id not in self._driven:
+            self._driven.add(run.attempt.id)
+            self._spawn(self._drive(run.attempt.id, self._pools[run.grant.pool].engine))
+
+    def current(self, attempt_id: AttemptId) -> tuple[Run, Attempt] | None:
+        """None once the attempt is over."""
+        run = self._live.get(attempt_id.run)
+        return (run, run.attempt) if run and run.attempt and run.attempt.id == attempt_id else None
+
+    def hear(self, report: Report, engine: Engine) -> None:
+        if not (current := self.current(report.attempt)):
+            if report.attempt not in self._driven:
+                self._spawn(self._disown(report, engine))
+            return
+        run, attempt = current
+        started_at = attempt.started_at or report.started_at
+        attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
+        if report.outcome:
+            self._live.update(conclude(run, attempt, report.outcome))
+            return
+        self._note(report)
+        state = State.STOPPING if attempt.stop else State.RUNNING if started_at else State.PENDING
+        if (state, attempt) != (run.state, run.attempt):
+            self._live.update(replace(run.with_attempt(attempt), state=state))
+
+    def end(self, attempt_id: AttemptId, cause: Cause, detail: str) -> None:
+        """End an attempt on which its engine will give no outcome."""
+        if current := self.current(attempt_id):
+            self._live.update(conclude(*current, Outcome(cause, time.time(), detail=detail)))
+
+    def _note(self, report: Report) -> None:
+        if self.news.get(report.attempt) != report:
+            self.news[report.attempt] = report
+            self._live.nudge(report.attempt.run)
+
+    async def _drive(self, attempt_id: AttemptId, engine: Engine) -> None:
+        await self._start(attempt_id, engine)
+        while (current := self.current(attempt_id)) and not current[1].stop:
+            await self._live.changed(attempt_id.run)
+        await self._stop(attempt_id, engine)
+        self.news.pop(attempt_id, None)
+        self.overdue.discard(attempt_id)
+        await self._journal.commit_eventually()
+        self._driven.discard(attempt_id)
+        await self._insist(lambda: engine.release(attempt_id))
+
+    async def _start(self, attempt_id: AttemptId, engine: Engine) -> None:
+        token = self._tokens.pop(attempt_id.run, None)
+        await self._journal.commit_eventually()
+        error = None
+        try:
+            async with asyncio.timeout(self.start_deadline):
+                while (current := self.current(attempt_id)) and not (current[1].accepted or current[1].stop):
+                    try:
+                        token = token or await self._renew_token(*current)
+                        await engine.start(await self._launches.prepare(current[0], token))
+                    except Unreachable as unreachable:
+                        error = str(unreachable)
+                        self._note(Report(attempt_id, note=f"It cannot start yet: {error}."))
+                    await self._pause(attempt_id, current[0])
+        except Rejected as rejected:
+            self.end(attempt_id, Cause.LAUNCH_FAILED, str(rejected))
+        except TimeoutError:
+            if (current := self.current(attempt_id)) and not (current[1].accepted or current[1].stop):
+                late = f"It did not start within {format_duration(self.start_deadline)}"
+                # An engine that cannot be reached is no fault of the run's.
+                ending = Ending(State.PENDING, f"{late}: {error}.") if error else Ending(State.FAILED, f"{late}.")
+                stop_attempt(self._live, current[0], ending)
+
+    async def _renew_token(self, run: Run, attempt: Attempt) -> str:
+        """Only its hash was stored, by a server that died before the engine had the attempt."""
+        token = attempt_token(run)
+        self._live.update(run.with_attempt(replace(attempt, token=hashed(token))))
+        await self._journal.commit_eventually()
+        return token
+
+    async def _stop(self, attempt_id: AttemptId, engine: Engine) -> None:
+        overdue = time.monotonic() + self._launches.grace + self.stop_deadline
+        while current := self.current(attempt_id):
+            # No wait for the disk: stopping the job that filled it must work.
+            try:
+                await asyncio.wait_for(engine.stop(attempt_id), self.stop_deadline)
+            except (Unreachable, TimeoutError) as error:
+                self._note(Report(attempt_id, note=f"Its engine cannot be reached: {str(error) or 'no answer'}."))
+            if time.monotonic() > overdue:
+                self.overdue.add(attempt_id)
+            await self._pause(attempt_id, current[0])
+
+    async def _pause(self, attempt_id: AttemptId, seen: Run) -> None:
+        """Until the run changes, or it is time to ask again."""
+        if self._live.get(attempt_id.run) is seen:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.retry):
+                    await self._live.changed(attempt_id.run)
+
+    async def _disown(self, report: Report, engine: Engine) -> None:
+        """Work that no run owns: an admin gave up on it, or its server died before releasing it."""
+        await self._journal.commit_eventually()
+        await self._insist(lambda: (engine.release if report.outcome else engine.stop)(report.attempt))
+
+    async def _insist(self, call: Callable[[], Coroutine[None, None, None]]) -> None:
+        while True:
+            try:
+                return await call()
+            except Unreachable:
+                await asyncio.sleep(self.retry)

@@ -1,0 +1,78 @@
+"""Lets runs into the queue as what they wait for happens."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from rota.control.arrays import Arrays
+from rota.control.live import LiveRuns
+from rota.control.stopping import cancel
+from rota.model.dependencies import MAX_CONDITIONS, Condition, Dependencies, RunRef, When
+from rota.model.errors import TooLarge
+from rota.model.requests import Request
+from rota.model.runs import Run
+
+MAX_CORRESPONDING = 10_000
+
+
+class Dependents:
+    def __init__(self, live: LiveRuns, arrays: Arrays) -> None:
+        self._live, self._arrays = live, arrays
+        self._waiting_for: defaultdict[int, set[int]] = defaultdict(set)
+        live.observe(self._on_change)
+
+    def resolve(self, request: Request, owner: int) -> Dependencies:
+        """A request's dependencies with every run named by its own id. Refuses one that does not exist."""
+        after = request.after
+        conditions = [Condition(each.when, RunRef(self._arrays.find(each.run).id)) for each in after.conditions]
+        if request.array and _corresponds(after) and len(request.array.indices) > MAX_CORRESPONDING:
+            raise TooLarge(f"An array with aftercorr may have at most {MAX_CORRESPONDING:,} tasks.")
+        if after.singleton:
+            twins = [run for run in self._live if (run.owner, run.request.name) == (owner, request.name)]
+            conditions += [Condition(When.ENDED, RunRef(run.id)) for run in twins[-MAX_CONDITIONS:]]
+        return Dependencies(tuple(conditions), after.any_one)
+
+    def begin(self, run: Run) -> Run:
+        """Take account of what had happened before a new run was submitted."""
+        if not (run.request.array and _corresponds(run.awaiting)):
+            return self._review(run, {each.run.id for each in run.awaiting.conditions})
+        # Each task waits for something else, so all are made now.
+        for index in run.request.array.indices:
+            task = self._arrays.make_task(self._live[run.id], index)
+            conditions = tuple(self._for_task(each, index) for each in run.awaiting.conditions)
+            self.begin(self._live.update(replace(task, awaiting=replace(run.awaiting, conditions=conditions))))
+        return self._live.update(replace(self._live[run.id], awaiting=Dependencies()))
+
+    def _for_task(self, condition: Condition, index: int) -> Condition:
+        array = self._live[condition.run.id].request.array
+        if condition.when is When.SAME_TASK_COMPLETED and array and index in array.indices:
+            return Condition(When.COMPLETED, RunRef(self._arrays.find(RunRef(condition.run.id, index)).id))
+        return condition
+
+    def _on_change(self, before: Run | None, run: Run) -> None:
+        if not before or before.state.ended or before.awaiting is not run.awaiting:
+            for condition in run.awaiting.conditions:
+                if self._live.get(condition.run.id):
+                    self._waiting_for[condition.run.id].add(run.id)
+        if run.state.ended:
+            dependents = self._waiting_for.pop(run.id, set())
+        elif run.started_at and before and not before.started_at:
+            dependents = self._waiting_for.get(run.id, set())
+        else:
+            return
+        for dependent in sorted(dependents):
+            if waiting := self._live.get(dependent):
+                self._review(waiting, {run.id})
+
+    def _review(self, run: Run, others: set[int]) -> Run:
+        left = run.awaiting
+        for other in map(self._live.__getitem__, others):
+            now_left = left.given(other.id, other.state, other.started_at is not None)
+            if now_left is None:
+                reason = f"Its dependency can never be met: run {other.label} ended as {other.state}."
+                return cancel(self._live, self._arrays, run, reason)
+            left = now_left
+        return run if left == run.awaiting else self._live.update(replace(run, awaiting=left))
+
+
+def _corresponds(after: Dependencies) -> bool:
+    return any(each.when is When.SAME_TASK_COMPLETED for each in after.conditions)

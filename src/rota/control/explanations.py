@@ -1,0 +1,58 @@
+"""Says why a run is as it is."""
+
+from rota.control.attempts import Attempts
+from rota.control.pools import Pools
+from rota.control.scheduler import Scheduler
+from rota.model.dependencies import Dependencies, When
+from rota.model.runs import Attempt, Hold, Run
+from rota.model.states import State
+from rota.model.words import counted, listed
+from rota.policy.reasons import Forecast
+
+_EVENTS = {When.STARTED: "start", When.ENDED: "end", When.NOT_COMPLETED: "fail"}
+
+
+class Explanations:
+    def __init__(self, pools: Pools, scheduler: Scheduler, attempts: Attempts) -> None:
+        self._pools, self._scheduler, self._attempts = pools, scheduler, attempts
+
+    def of(self, run: Run) -> Forecast:
+        if run.state.ended:
+            return Forecast(run.reason)
+        if run.attempt:
+            return self._admitted(run, run.attempt)
+        forecast = self._waiting(run) if run.unadmitted else Forecast("")
+        if run.progress and run.request.array and run.state is not State.PENDING:
+            done = f"{sum(run.progress.ended.values()):,} of its {counted(len(run.request.array.indices), 'task')}"
+            return forecast._replace(reason=f"{done} have ended. {forecast.reason}".strip())
+        return forecast if forecast.reason else Forecast("Its tasks are waiting, each for its own reason.")
+
+    def _waiting(self, run: Run) -> Forecast:
+        if run.hold:
+            who = "its owner" if run.hold is Hold.OWNER else "an admin"
+            return Forecast(f"Held by {who}, until `rota release {run.label}`.")
+        if run.awaiting:
+            return Forecast(_awaiting(run.awaiting))
+        return self._scheduler.forecast(run) or Forecast("Waiting for the planner's next pass.")
+
+    def _admitted(self, run: Run, attempt: Attempt) -> Forecast:
+        news, trouble = self._attempts.news.get(attempt.id), self._pools[run.grant.pool].trouble
+        nodes = listed(share.node for share in attempt.shares)
+        if attempt.stop:
+            sentences = [attempt.stop.reason, "Waiting for its processes to end."]
+        elif run.state is State.PENDING:
+            sentences = [f"Waiting in pool {run.grant.pool}'s own queue."]
+        else:
+            sentences = [f"{run.state.capitalize()} on {nodes or f'pool {run.grant.pool}'}."]
+        if trouble:
+            sentences.append(f"The pool is unreachable: {trouble}")
+        elif news and news.note:
+            sentences.append(news.note)
+        if attempt.id in self._attempts.overdue:
+            sentences.append("It keeps its slots until it is seen gone, or an admin runs `rota cancel --force`.")
+        return Forecast(" ".join(sentences), news.estimated_start if news else None)
+
+
+def _awaiting(after: Dependencies) -> str:
+    events = (f"run {each.run} to {_EVENTS.get(each.when, 'complete')}" for each in after.conditions)
+    return f"Waiting for {'any one of: ' if after.any_one and len(after.conditions) > 1 else ''}{listed(events)}."

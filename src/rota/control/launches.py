@@ -1,0 +1,52 @@
+"""Gathers all that an engine needs to start an attempt."""
+
+import asyncio
+from pathlib import Path
+
+from rota.control.people import People, account_of
+from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.model.people import Account
+from rota.model.requests import Script
+from rota.model.runs import Run
+from rota.model.units import whole_cores
+from rota.storage.workspaces import Workspaces
+from rota.store.store import Store
+
+
+class Launches:
+    def __init__(self, home: Path, store: Store, people: People, grace: float) -> None:
+        self._home, self._store, self._people, self.grace = home, store, people, grace
+        self._workspaces = Workspaces(home)
+
+    async def prepare(self, run: Run, token: str) -> Launch:
+        assert run.attempt
+        try:
+            account = await asyncio.to_thread(account_of, self._people[run.owner].uid)
+            environment = self._environment(run, account)
+        except KeyError:
+            raise Rejected(f"{run.user} has no account on this machine.") from None
+        except OSError as error:
+            raise Unreachable(f"its workspace could not be made: {error.strerror}") from error
+        script = self._store.blob(Script, run.script) if run.script else None
+        attempt = run.attempt
+        return Launch(
+            attempt.id, account, run.request, run.grant, attempt.shares, environment, script, token, self.grace
+        )
+
+    def _environment(self, run: Run, account: Account) -> dict[str, str]:
+        task = {"ROTA_ARRAY_ID": str(run.task.id), "ROTA_ARRAY_INDEX": str(run.task.index)} if run.task else {}
+        return {
+            # For a submitter that sent no environment.
+            "HOME": account.home,
+            "USER": account.name,
+            "LOGNAME": account.name,
+            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            **self._store.blob(dict[str, str], run.environment),
+            **task,
+            "PWD": run.request.folder or account.home,
+            "ROTA_HOME": str(self._home),
+            "ROTA_RUN_ID": str(run.id),
+            "ROTA_RESTARTS": str(run.restarts),
+            "ROTA_CPUS": str(whole_cores(run.grant.shape.millicpus)),
+            "ROTA_WORKSPACE": str(self._workspaces.private(account)),
+        }

@@ -1,0 +1,53 @@
+"""Listens to a pool's engine, and squares the records with it after every break."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+
+from rota.control.attempts import Attempts
+from rota.control.live import LiveRuns
+from rota.control.pools import Pools, PoolState
+from rota.engines.protocol import Report, Unreachable
+from rota.model.runs import Cause
+
+log = logging.getLogger(__name__)
+
+
+class Listener:
+    def __init__(self, state: PoolState, pools: Pools, live: LiveRuns, attempts: Attempts) -> None:
+        self._state, self._pools, self._live, self._attempts = state, pools, live, attempts
+        self.tried = asyncio.Event()
+
+    async def run(self) -> None:
+        state = self._state
+        while True:
+            try:
+                await self._reconcile()
+                self.tried.set()
+                async with aclosing(state.engine.events()) as events:
+                    async for event in events:
+                        if isinstance(event, Report):
+                            self._attempts.hear(event, state.engine)
+                        else:
+                            self._pools.heard(state, event)
+            except Unreachable as error:
+                if state.trouble != f"{error}.":
+                    log.warning("Pool %s is unreachable: %s", state.pool.name, error)
+                self._pools.set_trouble(state, f"{error}.")
+                self.tried.set()
+            await asyncio.sleep(self._attempts.retry)
+
+    async def _reconcile(self) -> None:
+        state = self._state
+        here = [run for run in self._live if run.attempt and run.grant.pool == state.pool.name]
+        # Only what the engine had before it was asked can be called missing.
+        expected = {run.attempt.id for run in here if run.attempt and run.attempt.accepted}
+        for report in await state.engine.attempts():
+            expected.discard(report.attempt)
+            self._attempts.hear(report, state.engine)
+        for attempt_id in expected:
+            self._attempts.end(attempt_id, Cause.LOST, "Its engine no longer knows of it.")
+        for run in here:
+            self._attempts.drive(run)
+        self._pools.heard(state, await state.engine.inventory())
+        self._pools.set_trouble(state, None)

@@ -1,0 +1,91 @@
+"""The runs that have not ended, held in memory, and the one place where any run changes."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from rota.model.runs import FIRST_ID, Run
+from rota.model.states import NEXT
+from rota.store.store import Store
+
+Observer = Callable[[Run | None, Run], None]
+
+
+class LiveRuns:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._runs: dict[int, Run] = {}
+        self._last_id = store.last_run_id() or FIRST_ID - 1
+        self._observers: list[Observer] = []
+        self._untold: deque[tuple[Run | None, Run]] = deque()
+        self._changes: dict[int, asyncio.Event] = {}
+
+    def observe(self, observer: Observer) -> None:
+        """It is told of each change, in order, as the run before and after. It may make changes too."""
+        self._observers.append(observer)
+
+    def restore(self) -> None:
+        """Tell the observers of the runs that an earlier server left, as if they were new."""
+        self._runs = {run.id: run for run in self._store.live_runs()}
+        self._tell([(None, run) for run in self._runs.values()])
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter(self._runs.values())
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def __getitem__(self, run_id: int) -> Run:
+        """The latest version of a run that is known to exist, ended or not."""
+        if run := self.find(run_id):
+            return run
+        raise KeyError(run_id)
+
+    def get(self, run_id: int) -> Run | None:
+        """None once it has ended."""
+        return self._runs.get(run_id)
+
+    def find(self, run_id: int) -> Run | None:
+        return self._runs.get(run_id) or self._store.run(run_id)
+
+    def new_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
+
+    def add(self, run: Run) -> Run:
+        return self._apply(None, run)
+
+    def update(self, run: Run) -> Run:
+        before = self[run.id]
+        if run.state is not before.state and run.state not in NEXT[before.state]:
+            raise ValueError(f"run {run.id} cannot go from {before.state} to {run.state}")
+        return self._apply(before, run)
+
+    async def changed(self, run_id: int) -> None:
+        await self._changes.setdefault(run_id, asyncio.Event()).wait()
+
+    def nudge(self, run_id: int) -> None:
+        """Wake whoever waits for the run to change."""
+        if event := self._changes.pop(run_id, None):
+            event.set()
+
+    def _apply(self, before: Run | None, run: Run) -> Run:
+        if run.state.ended:
+            self._runs.pop(run.id, None)
+        else:
+            self._runs[run.id] = run
+        self._store.journal.put(run)
+        self.nudge(run.id)
+        self._tell([(before, run)])
+        return self[run.id]
+
+    def _tell(self, changes: list[tuple[Run | None, Run]]) -> None:
+        # A queue and not recursion, since one failure can cancel a chain of thousands.
+        already_telling = bool(self._untold)
+        self._untold += changes
+        while self._untold and not already_telling:
+            try:
+                for observer in self._observers:
+                    observer(*self._untold[0])
+            finally:
+                self._untold.popleft()

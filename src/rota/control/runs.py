@@ -1,0 +1,116 @@
+"""What people do to runs once they are submitted."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from rota.control import stopping
+from rota.control.arrays import Arrays
+from rota.control.attempts import Attempts
+from rota.control.live import LiveRuns
+from rota.control.people import require_admin, require_owner
+from rota.model.dependencies import Dependencies, RunRef
+from rota.model.errors import Refused, Unavailable
+from rota.model.people import Principal
+from rota.model.requests import Attachment
+from rota.model.runs import Cause, Ending, Hold, Run
+from rota.model.states import State
+from rota.store.store import Store
+
+
+class Runs:
+    def __init__(self, store: Store, live: LiveRuns, arrays: Arrays, attempts: Attempts) -> None:
+        self._store, self._live, self._arrays, self._attempts = store, live, arrays, attempts
+
+    def find(self, ref: RunRef) -> Run:
+        return self._arrays.find(ref)
+
+    def listed(self, owner: int | None, waiting: int | None) -> tuple[list[Run], int]:
+        """Live runs, of which only the first `waiting` pending ones, and how many that leaves out."""
+        runs = list(self._live) if owner is None else [run for run in self._live if run.owner == owner]
+        pending = [run for run in runs if run.state is State.PENDING]
+        active = [run for run in runs if run.state is not State.PENDING]
+        shown = pending[:waiting]
+        return sorted(active + shown, key=lambda run: run.id), len(pending) - len(shown)
+
+    async def history(self, owner: int | None, array: int | None, before: int | None, limit: int) -> list[Run]:
+        await self._store.journal.commit_if_possible()
+        return await self._store.ended_runs(owner, array, before, limit)
+
+    async def wait(self, ref: RunRef, seconds: float) -> Run:
+        """The run once it has ended, or as it is after `seconds`."""
+        run_id = self.find(ref).id
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._live.get(run_id):
+                    await self._live.changed(run_id)
+        return self._live[run_id]
+
+    async def cancel(self, principal: Principal, ref: RunRef, force: bool = False) -> Run:
+        """`force` frees its slots on an admin's word, without waiting to see its processes gone."""
+        run = self._own(principal, ref, "cancel")
+        if force:
+            require_admin(principal, "free a run's slots by force")
+        run = self._cancel(principal, run)
+        for each in (run, *self._arrays.live_tasks(run)) if force else ():
+            if each.attempt:
+                self._attempts.end(each.attempt.id, Cause.STOPPED, "")
+        return await self._saved(run)
+
+    async def cancel_own(self, principal: Principal) -> list[Run]:
+        runs = [run for run in self._live if run.owner == principal.person.id and not run.task]
+        cancelled = [self._cancel(principal, self._live[run.id]) for run in reversed(runs)]
+        await self._store.journal.commit()
+        return cancelled[::-1]
+
+    async def hold(self, principal: Principal, ref: RunRef) -> Run:
+        run = self._own(principal, ref, "hold")
+        if run.state is not State.PENDING and not (run.progress and not run.state.ended):
+            raise Refused(f"Run {run.label} is {run.state}, and only a waiting run can be held.")
+        hold = Hold.OWNER if run.owner == principal.person.id else Hold.ADMIN
+        for each in (run, *self._arrays.live_tasks(run)):
+            if each.progress or each.state is State.PENDING:
+                each = self._live.update(replace(each, hold=each.hold if hold is Hold.OWNER and each.hold else hold))
+                if each.attempt:  # it waits in its engine's own queue
+                    stopping.stop_attempt(self._live, each, Ending(State.PENDING, "Held."))
+        return await self._saved(run)
+
+    async def release(self, principal: Principal, ref: RunRef) -> Run:
+        run = self._own(principal, ref, "release")
+        if run.state.ended:
+            raise Refused(f"Run {run.label} has ended. `rota requeue {run.label}` runs it again.")
+        held = [each for each in (run, *self._arrays.live_tasks(run)) if each.hold]
+        if any(each.hold is Hold.ADMIN for each in held):
+            require_admin(principal, "release a run that an admin has held")
+        for each in held:
+            self._live.update(replace(each, hold=None))
+        return await self._saved(run)
+
+    async def requeue(self, principal: Principal, ref: RunRef) -> Run:
+        run = self._own(principal, ref, "requeue")
+        if run.progress:
+            raise Refused(f"Run {run.id} is an array. Name the tasks to requeue, as in {run.id}_3.")
+        if run.state.ended and run.request.attachment is not Attachment.NONE:
+            raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
+        if run.state.ended:
+            again = replace(run, state=State.PENDING, reason="", ended_at=None, retries_used=0)
+            self._live.update(replace(again, awaiting=Dependencies()))
+        elif run.attempt and not run.attempt.stop:
+            stopping.stop_attempt(self._live, run, Ending(State.PENDING, f"Requeued by {principal.person.name}."))
+        elif run.attempt and run.attempt.stop and run.attempt.stop.state.ended:
+            raise Refused(f"Run {run.label} is being stopped. Requeue it once it has ended.")
+        return await self._saved(run)
+
+    def _own(self, principal: Principal, ref: RunRef, verb: str) -> Run:
+        require_owner(principal, self.find(RunRef(ref.id)), verb)
+        return self.find(ref)
+
+    def _cancel(self, principal: Principal, run: Run) -> Run:
+        return stopping.cancel(self._live, self._arrays, run, f"Cancelled by {principal.person.name}.")
+
+    async def _saved(self, run: Run) -> Run:
+        try:
+            await self._store.journal.commit()
+        except Unavailable as error:
+            raise Unavailable(f"{error}\nThe change is made, and will be saved as soon as it can be.") from None
+        return self._live[run.id]

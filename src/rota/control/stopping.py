@@ -1,0 +1,30 @@
+"""Ends a run, whatever it is doing."""
+
+import time
+from dataclasses import replace
+
+from rota.control.arrays import Arrays, with_progress
+from rota.control.live import LiveRuns
+from rota.model.runs import Ending, Run
+from rota.model.states import State
+
+
+def stop_attempt(live: LiveRuns, run: Run, ending: Ending) -> Run:
+    """It keeps its instance until its engine says that every process is gone."""
+    assert run.attempt
+    stopping = run.with_attempt(replace(run.attempt, stop=ending))
+    return live.update(replace(stopping, state=State.STOPPING, reason=ending.reason))
+
+
+def cancel(live: LiveRuns, arrays: Arrays, run: Run, reason: str) -> Run:
+    now = time.time()
+    if run.state.ended:
+        return run
+    if run.attempt:
+        return stop_attempt(live, run, Ending(State.CANCELLED, reason))
+    if not run.progress:
+        return live.update(replace(run, state=State.CANCELLED, reason=reason, ended_at=now))
+    live.update(with_progress(run, replace(run.progress, cancelled=reason, cancelled_at=now), now))
+    for task in arrays.live_tasks(run):
+        cancel(live, arrays, live[task.id], reason)
+    return live[run.id]

@@ -1,0 +1,120 @@
+"""Takes requests into the queue."""
+
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from rota.control.arrays import Arrays
+from rota.control.dependencies import Dependents
+from rota.control.live import LiveRuns
+from rota.control.pools import Pools
+from rota.control.stopping import cancel
+from rota.model.dependencies import Dependencies
+from rota.model.errors import BadInput, Refused, RotaError, Unavailable
+from rota.model.people import Principal
+from rota.model.requests import Attachment, Grant, Payload, Request
+from rota.model.runs import Hold, Progress, Run
+from rota.model.units import MIB
+from rota.model.words import format_size
+from rota.policy.grants import grant
+from rota.store.records import Blob
+from rota.store.store import Store
+
+RESERVE = 16 * MIB  # of the server's disk, kept for recording what becomes of the runs that it has
+
+
+class Submit(NamedTuple):
+    request: Request
+    payload: Payload
+    key: str | None = None
+
+
+class Submissions:
+    def __init__(
+        self, home: Path, store: Store, live: LiveRuns, pools: Pools, arrays: Arrays, dependents: Dependents
+    ) -> None:
+        self._home, self._store, self._live, self._pools = home, store, live, pools
+        self._arrays, self._dependents = arrays, dependents
+        self._unsaved_keys: dict[tuple[int, str | None], int] = {}
+
+    async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
+        """All of them or none. When this returns, they are on disk."""
+        owner = principal.person.id
+        earlier = [self._earlier(owner, each.key) for each in batch]
+        if not all(earlier):
+            self._require_room()
+        judged = {at: self._judge(principal, batch, at) for at, run in enumerate(earlier) if not run}
+        added = {at: self._add(principal, batch[at], *verdict) for at, verdict in judged.items()}
+        try:
+            await self._store.journal.commit()
+        except Unavailable as error:
+            for run in added.values():
+                self._withdraw(run)
+            raise Unavailable(f"{error} Nothing was submitted.") from None
+        finally:
+            for run in added.values():
+                self._unsaved_keys.pop((owner, run.key), None)
+        return [self._live[(run or added[at]).id] for at, run in enumerate(earlier)]
+
+    def _earlier(self, owner: int, key: str | None) -> Run | None:
+        if not key:
+            return None
+        if run_id := self._unsaved_keys.get((owner, key)):
+            return self._live[run_id]
+        return self._store.run_with_key(owner, key)
+
+    def _require_room(self) -> None:
+        if (free := shutil.disk_usage(self._home).free) < RESERVE:
+            raise Unavailable(
+                f"The disk that holds {self._home} is full ({format_size(free)} left), so nothing was submitted.\n"
+                "Free some space and submit again. Runs that the server already has are safe."
+            )
+
+    def _judge(self, principal: Principal, batch: Sequence[Submit], at: int) -> tuple[Grant, Dependencies]:
+        request, _, key = batch[at]
+        try:
+            if key and any(key == other.key for other in batch[:at]):
+                raise BadInput("Its key is that of an earlier job in the batch.")
+            state = self._pools[request.pool]
+            if state.trouble and not state.inventory.nodes:
+                raise Unavailable(f"Pool {state.pool.name} is unreachable: {state.trouble}")
+            if request.attachment is not Attachment.NONE and not state.engine.abilities.attaches:
+                raise Refused(f"Pool {state.pool.name} cannot run work in the foreground. Use `rota submit`.")
+            granted = grant(request, state.pool.name, state.inventory.nodes)
+            return granted, self._dependents.resolve(request, principal.person.id)
+        except RotaError as error:
+            if len(batch) == 1:
+                raise
+            raise type(error)(f"Job {at + 1} of the batch: {error}") from None
+
+    def _add(self, principal: Principal, submit: Submit, granted: Grant, awaiting: Dependencies) -> Run:
+        request, payload, key = submit
+        run = Run(
+            id=self._live.new_id(),
+            owner=principal.person.id,
+            user=principal.person.name,
+            request=request,
+            grant=granted,
+            submitted_at=time.time(),
+            environment=self._keep(dict(payload.environment)),
+            script=self._keep(payload.script) if payload.script else None,
+            key=key,
+            hold=Hold.OWNER if request.hold else None,
+            awaiting=awaiting,
+            progress=Progress(request.array.indices) if request.array else None,
+        )
+        self._unsaved_keys[run.owner, key] = run.id
+        return self._dependents.begin(self._live.add(run))
+
+    def _keep(self, value: object) -> str:
+        blob = Blob.of(value)
+        self._store.journal.put(blob)
+        return blob.digest
+
+    def _withdraw(self, run: Run) -> None:
+        """Its submitter was told that it failed, so it must not start once the disk has room."""
+        cancel(self._live, self._arrays, self._live[run.id], "It could not be saved, so it was never accepted.")
+        self._live.update(replace(self._live[run.id], key=None))

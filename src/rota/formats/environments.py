@@ -1,0 +1,57 @@
+"""What a job inherits of its submitter's environment."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from rota.model.errors import BadInput, TooLarge, quoted
+
+MAX_STRING = (128 << 10) - 1  # Linux takes no longer argument or variable
+MAX_TOTAL = 1 << 20
+
+# A submit from inside a job must carry over nothing of that job, nor any submit a credential.
+_NOT_INHERITED = re.compile(
+    r"ROTA_(?:TOKEN.*|URL|HOME|SPOOL|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
+    r"|SLURMD?_(?!CONF).*|PET_.*|TORCHELASTIC_.*|MASTER_(?:ADDR|PORT)"
+    r"|(?:LOCAL_|GROUP_|ROLE_)?(?:RANK|WORLD_SIZE)|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+)
+
+# `conda activate` is a shell function, and a script's shell has none of its submitter's. Bash takes
+# functions from the environment, so each of these loads the real one at first use.
+_SHELL_HOOKS = {
+    "conda": ("CONDA_EXE", 'eval "$(CONDA_AUTO_ACTIVATE_BASE=false "${CONDA_EXE:-conda}" shell.bash hook)"'),
+    "micromamba": ("MAMBA_EXE", 'eval "$("$MAMBA_EXE" shell hook --shell bash)"'),
+    "mamba": ("MAMBA_EXE", 'eval "$("$MAMBA_EXE" shell hook --shell bash)"'),
+}
+
+
+def job_environment(inherited: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    for name in given:
+        if not name or "=" in name:
+            raise BadInput(f"--env: {quoted(name)} is not a variable's name. Write it like --env KEY=VALUE.")
+    kept = {name: value for name, value in inherited.items() if name and "=" not in name}
+    kept = {name: value for name, value in kept.items() if not _NOT_INHERITED.fullmatch(name)}
+    environment = {**_shell_hooks(kept), **kept, "PYTHONUNBUFFERED": "1", **given}
+    check_strings("The environment", [f"{name}={value}" for name, value in environment.items()])
+    return environment
+
+
+def _shell_hooks(environment: Mapping[str, str]) -> dict[str, str]:
+    hooks = {}
+    for name, (variable, load) in _SHELL_HOOKS.items():
+        on_path = name == "conda" and "conda" in environment.get("PATH", "")
+        if on_path or os.path.basename(environment.get(variable, "")) == name:
+            hooks[f"BASH_FUNC_{name}%%"] = f'() {{ unset -f {name}; {load} && {name} "$@"\n}}'
+    return hooks
+
+
+def check_strings(what: str, strings: list[str]) -> None:
+    """Refuse at submit what the kernel would refuse at the start."""
+    try:
+        encoded = [each.encode(errors="surrogateescape") for each in strings]
+    except UnicodeEncodeError:
+        raise BadInput(f"{what} holds something that is neither text nor bytes.") from None
+    if any(b"\0" in each for each in encoded):
+        raise BadInput(f"{what} holds a NUL character, which no program can be given.")
+    if sum(map(len, encoded)) + 8 * len(encoded) > MAX_TOTAL or any(len(each) > MAX_STRING for each in encoded):
+        raise TooLarge(f"{what} is larger than the limit of 1M in all and 128K for each item.")

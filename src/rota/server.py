@@ -1,0 +1,147 @@
+"""The server process: `python -m rota.server HOME [READY_FD]`.
+
+Given a descriptor, it leaves its parent, and writes there, as JSON, `{}` when ready or else the error.
+"""
+
+import asyncio
+import fcntl
+import gc
+import ipaddress
+import json
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rota.api.app import create_app
+from rota.api.context import ServerInfo
+from rota.api.gate import Gate
+from rota.api.serving import HttpServer
+from rota.config import Config, read_config
+from rota.control.core import Control
+from rota.engines.local.engine import LocalEngine
+from rota.model.errors import BadInput, NotAllowed, RotaError
+from rota.model.pools import DEFAULT_POOL, Pool
+from rota.store.database import open_database
+from rota.store.store import Store
+
+log = logging.getLogger("rota.server")
+
+_SHARED_ADDRESS, _PERSONAL_ADDRESS = ("127.0.0.1", 8470), ("127.0.0.1", 0)
+
+
+async def serve(home: Path, ready: Callable[[], object]) -> None:
+    config = read_config(home / "config.toml")
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    with _claim(home, config), _listen_tcp(config) as tcp:
+        store = Store(open_database(home / "rota.db"))
+        pool = Pool(DEFAULT_POOL, backfill=config.local.backfill, depth=config.local.depth)
+        control = Control(home, store, {pool: LocalEngine(home, config.local.settings())}, config.server.grace or 0)
+        host, port = tcp.getsockname()[:2]
+        info = ServerInfo(f"http://{f'[{host}]' if ':' in host else host}:{port}", config.server.shared, stop.set)
+        gate = Gate(create_app(), control, info)
+        async with control.running():
+            with _listen_unix(home, config) as unix:
+                gc.freeze()  # what start-up made is never garbage, and looking it over would stall requests
+                log.info("Serving %s at %s", home, info.url)
+                ready()
+                idle_exit = None if config.server.shared else config.server.idle_exit
+                leaving = asyncio.create_task(_leave_when_idle(idle_exit, gate, control, stop))
+                await HttpServer(gate, stop).serve([unix, tcp])
+                leaving.cancel()
+    log.info("Stopped")
+
+
+@contextmanager
+def _claim(home: Path, config: Config) -> Iterator[None]:
+    if config.server.shared and os.geteuid() != 0:
+        raise NotAllowed(f"A shared server must run as root. Use sudo, or take `shared` out of {home}/config.toml.")
+    if home.stat().st_uid != os.geteuid():
+        raise NotAllowed(f"{home} belongs to someone else, so it cannot be this server's folder.")
+    home.chmod(0o755 if config.server.shared else 0o700)
+    with (home / "server.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise AlreadyRunning(f"A server is already running in {home}, on this machine or another.") from None
+        yield
+
+
+class AlreadyRunning(RotaError):
+    code = "already_running"
+
+
+def _listen_tcp(config: Config) -> socket.socket:
+    host, port = config.server.listen or (_SHARED_ADDRESS if config.server.shared else _PERSONAL_ADDRESS)
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not ipaddress.ip_address(address[0]).is_loopback:
+            raise BadInput(f"config.toml: server.listen: {host} is not loopback, and tokens must not travel bare.")
+        return socket.create_server(address, family=family, backlog=1024)
+    except OSError as error:
+        raise RotaError(f"Cannot listen on {host}:{port}: {error.strerror}. Change listen in config.toml.") from None
+
+
+@contextmanager
+def _listen_unix(home: Path, config: Config) -> Iterator[socket.socket]:
+    path = home / "socket"
+    path.unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        os.chdir(home)  # the full path may be too long for a socket's address
+        listener.bind(path.name)
+        path.chmod(0o666 if config.server.shared else 0o600)
+        listener.listen(1024)
+        try:
+            yield listener
+        finally:
+            path.unlink(missing_ok=True)
+
+
+async def _leave_when_idle(patience: int | None, gate: Gate, control: Control, stop: asyncio.Event) -> None:
+    idle_before = False
+    while patience and not stop.is_set():
+        await asyncio.sleep(patience / 2)
+        idle = not control.live and gate.idle_for() >= patience / 2
+        if idle and idle_before:
+            stop.set()
+        idle_before = idle
+
+
+def main(arguments: list[str]) -> int:
+    home = Path(arguments[0]).resolve()
+    parent = open(int(arguments[1]), "w") if arguments[1:] else None  # noqa: SIM115
+    if parent and os.fork():
+        os._exit(0)
+
+    def tell_parent(**message: str) -> bool:
+        if not parent or parent.closed:
+            return False
+        with suppress(OSError), parent:
+            json.dump(message, parent)
+        return True
+
+    os.umask(0o077)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    sys.setswitchinterval(0.0005)  # the planner's thread must not keep a request waiting
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("rota").setLevel(logging.INFO)
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        asyncio.run(serve(home, tell_parent))
+    except (RotaError, OSError) as error:
+        failure = error if isinstance(error, RotaError) else RotaError(f"The server cannot start: {error}.")
+        if not tell_parent(error=failure.code, message=str(failure)):
+            print(f"rota: {failure}", file=sys.stderr)
+        return failure.exit_status
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,79 @@
+"""Reads records back. A look-up of one record sees what the journal has yet to write."""
+
+import asyncio
+from typing import Any, TypeVar
+
+from sqlalchemy import Engine, Select, bindparam, func, select
+
+from rota.model.dependencies import RunRef
+from rota.model.people import Person
+from rota.model.runs import Run
+from rota.store.journal import Journal
+from rota.store.records import Blob, load
+from rota.store.tables import blobs, people, runs
+
+T = TypeVar("T")
+
+_RUNS = select(runs.c.document)
+_RUN_BY_ID = _RUNS.where(runs.c.id == bindparam("id"))
+_RUN_BY_KEY = _RUNS.where(runs.c.key == bindparam("key"), runs.c.owner == bindparam("owner"))
+_RUN_BY_TASK = _RUNS.where(runs.c.array_id == bindparam("id"), runs.c.array_index == bindparam("index"))
+_BLOB = select(blobs.c.data).where(blobs.c.digest == bindparam("digest"))
+
+
+class Store:
+    """Look-ups by index take a tenth of a millisecond, and are made on the loop: no state changes under them."""
+
+    def __init__(self, database: Engine) -> None:
+        self._database = database
+        self.journal = Journal(database)
+
+    def people(self) -> list[Person]:
+        return self._all(Person, select(people.c.document))
+
+    def live_runs(self) -> list[Run]:
+        return self._all(Run, _RUNS.where(runs.c.live == True).order_by(runs.c.id))  # noqa: E712
+
+    def last_run_id(self) -> int | None:
+        with self._database.connect() as connection:
+            last: int | None = connection.scalar(select(func.max(runs.c.id)))
+        return last
+
+    def run(self, run_id: int) -> Run | None:
+        return self.journal.unsaved(Run, run_id) or self._one(Run, _RUN_BY_ID, id=run_id)
+
+    def run_with_key(self, owner: int, key: str) -> Run | None:
+        """Finds only what has been committed."""
+        found = self._one(Run, _RUN_BY_KEY, owner=owner, key=key)
+        return found and self.run(found.id)
+
+    def task(self, ref: RunRef) -> Run | None:
+        unsaved = next((run for run in self.journal.all_unsaved(Run) if run.task == ref), None)
+        return unsaved or self._one(Run, _RUN_BY_TASK, id=ref.id, index=ref.index)
+
+    def blob(self, kind: type[T], digest: str) -> T:
+        unsaved = self.journal.unsaved(Blob, digest)
+        found = load(kind, unsaved.data) if unsaved else self._one(kind, _BLOB, digest=digest)
+        if found is None:
+            raise LookupError(f"the database has no blob {digest}")
+        return found
+
+    async def ended_runs(self, owner: int | None, array_id: int | None, before: int | None, limit: int) -> list[Run]:
+        """Newest first."""
+        query = _RUNS.where(runs.c.live == False).order_by(runs.c.id.desc()).limit(limit)  # noqa: E712
+        if owner is not None:
+            query = query.where(runs.c.owner == owner)
+        if array_id is not None:
+            query = query.where(runs.c.array_id == array_id)
+        if before is not None:
+            query = query.where(runs.c.id < before)
+        return await asyncio.to_thread(self._all, Run, query)
+
+    def _one(self, kind: type[T], query: Select[Any], **values: object) -> T | None:
+        with self._database.connect() as connection:
+            document = connection.scalar(query, values)
+        return None if document is None else load(kind, document)
+
+    def _all(self, kind: type[T], query: Select[Any]) -> list[T]:
+        with self._database.connect() as connection:
+            return [load(kind, document) for document in connection.scalars(query)]

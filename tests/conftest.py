@@ -1,0 +1,83 @@
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.lab import FOUR_GPUS, Lab
+from tests.support.users import public_install, unix_user
+
+settings.register_profile("rota", deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("rota")
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """A personal server with four simulated GPUs."""
+    for name in ("home", "work"):
+        (tmp_path / name).mkdir()
+    lab = Lab(tmp_path / "home", tmp_path / "work").configure(FOUR_GPUS)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(scope="session")
+def public_root():
+    """A folder that other users can reach, as pytest's own are not."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+    folder = Path(tempfile.mkdtemp(prefix="rota-test-"))
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def public_path(public_root):
+    folder = Path(tempfile.mkdtemp(dir=public_root))
+    folder.chmod(0o755)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def public_bin(public_root):
+    return public_install(public_root / "venv")
+
+
+@pytest.fixture(scope="session")
+def unix_users(public_root):
+    """The pwd entries of three real accounts, by the start of their names."""
+    with ExitStack() as stack:
+        yield {name: stack.enter_context(unix_user(name, public_root)) for name in ("alice", "bob", "carol")}
+
+
+@pytest.fixture
+def rootless(public_path, public_bin, unix_users):
+    """Like `lab`, but an ordinary user's."""
+    user = unix_users["alice"]
+    for name in ("home", "work"):
+        (public_path / name).mkdir()
+        os.chown(public_path / name, user.pw_uid, user.pw_gid)
+    lab = Lab(public_path / "home", public_path / "work", public_bin, user).configure(FOUR_GPUS)
+    yield lab
+    lab.close()
+
+
+def pytest_terminal_summary(terminalreporter):
+    if unexpected := _unexpected_skips(terminalreporter):
+        terminalreporter.write_line(f"ROTA_TEST_NO_SKIP is set, and {len(unexpected)} tests were skipped.", red=True)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and _unexpected_skips(reporter):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _unexpected_skips(reporter):
+    """CI installs all that the tests need, so there only missing public data is a reason to skip."""
+    skipped = reporter.stats.get("skipped", []) if os.environ.get("ROTA_TEST_NO_SKIP") else []
+    return [report for report in skipped if "ROTA_TEST_DATA" not in str(report.longrepr)]
