@@ -81,3 +81,8 @@ def _unexpected_skips(reporter):
     """CI installs all that the tests need, so there only missing public data is a reason to skip."""
     skipped = reporter.stats.get("skipped", []) if os.environ.get("ROTA_TEST_NO_SKIP") else []
     return [report for report in skipped if "ROTA_TEST_DATA" not in str(report.longrepr)]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"

@@ -1,0 +1,155 @@
+"""What control relies on, held against every engine."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from contextlib import AsyncExitStack
+from fractions import Fraction
+
+import pytest
+
+from rota.control.people import account_of
+from rota.engines import zipapp
+from rota.engines.local.engine import LocalEngine
+from rota.engines.local.launcher import Launcher
+from rota.engines.local.settings import Settings
+from rota.engines.protocol import Launch, Report, Signal
+from rota.model.nodes import Shape, Share
+from rota.model.requests import Grant, Request
+from rota.model.runs import AttemptId, Cause
+from rota.supervisor.spool import Spec, Spool
+from tests.support.lab import remove_cgroups, until
+from tests.support.slow_engine import Cluster, SlowEngine
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.anyio
+
+ATTEMPT = AttemptId(1000, 1)
+
+
+class Rig:
+    def __init__(self, make, folder):
+        self._make, self.folder = make, folder
+        self.reports = {}
+
+    async def open(self):
+        self.engine = self._make()
+        await self.engine.open()
+        self.reports = {report.attempt: report for report in await self.engine.attempts()}
+        self._listener = asyncio.create_task(self._listen())
+
+    async def close(self):
+        self._listener.cancel()
+        await self.engine.close()
+
+    async def _listen(self):
+        async for event in self.engine.events():
+            if isinstance(event, Report):
+                self.reports[event.attempt] = event
+
+    async def start(self, script, time=None):
+        shape, node = Shape(1000, 256 << 20), (await self.engine.inventory()).nodes[0]
+        shares = () if self.engine.abilities.places_work else (Share(node.name, shape.millicpus, shape.memory),)
+        request = Request("test", ("sh", "-c", script), str(self.folder))
+        grant, environment = Grant("test", shape, time, Fraction(0)), {"PATH": os.defpath, "GIVEN": "yes"}
+        await self.engine.start(
+            Launch(ATTEMPT, account_of(os.geteuid()), request, grant, shares, environment, None, "t", 1)
+        )
+
+    async def outcome(self):
+        return await eventually(lambda: ATTEMPT in self.reports and self.reports[ATTEMPT].outcome)
+
+    async def log(self, offset=0, follow=False):
+        return b"".join([chunk.data async for chunk in self.engine.output(ATTEMPT, offset, follow)])
+
+    async def ready(self):
+        await eventually(lambda: (self.folder / "ready").exists() and self.reports[ATTEMPT].started_at)
+
+
+@pytest.fixture(params=["local", "slow"])
+async def rig(request, tmp_path):
+    async with AsyncExitStack() as stack:
+        stack.callback(remove_cgroups, tmp_path)
+        if request.param == "local":
+            rig = Rig(lambda: LocalEngine(tmp_path, Settings(simulated_cards=())), tmp_path)
+        else:
+            cluster = await stack.enter_async_context(Cluster(tmp_path / "cluster"))
+            rig = Rig(lambda: SlowEngine(cluster), tmp_path)
+        await rig.open()
+        stack.push_async_callback(rig.close)
+        yield rig
+
+
+async def test_work_runs_with_its_environment_and_reports_its_true_status(rig):
+    await rig.start("echo $GIVEN; cat $ROTA_TOKEN_FILE; exit 255")
+    outcome = await rig.outcome()
+    assert (outcome.cause, outcome.exit_code) == (Cause.EXITED, 255)
+    assert (await rig.log(), await rig.log(offset=2), await rig.engine.output_size(ATTEMPT)) == (b"yes\nt", b"s\nt", 5)
+
+
+async def test_start_is_idempotent_while_it_runs_after_a_restart_and_after_its_end(rig):
+    script = "echo >> starts; touch ready; until [ -e go ]; do sleep 0.05; done"
+    await rig.start(script)
+    await rig.start(script)
+    await rig.ready()
+    await rig.close()
+    await rig.open()
+    assert rig.reports[ATTEMPT].started_at
+    await rig.start(script)
+    (rig.folder / "go").touch()
+    assert (await rig.outcome()).exit_code == 0
+    await rig.start(script)
+    assert [report.outcome.exit_code for report in await rig.engine.attempts()] == [0]
+    assert (rig.folder / "starts").read_text() == "\n"
+
+
+async def test_stop_ends_even_work_that_ignores_it(rig):
+    await rig.start("trap '' TERM; touch ready; exec sleep 600")
+    await rig.ready()
+    await rig.engine.stop(ATTEMPT)
+    outcome = await rig.outcome()
+    assert (outcome.cause, outcome.signal) == (Cause.STOPPED, signal.SIGKILL)
+
+
+async def test_stopping_what_it_never_had_gives_an_outcome(rig):
+    await rig.engine.stop(ATTEMPT)
+    assert (await rig.outcome()).cause is Cause.STOPPED
+
+
+async def test_the_time_limit_is_the_engines_to_keep(rig):
+    await rig.start("exec sleep 600", time=1)
+    assert (await rig.outcome()).cause is Cause.TIMEOUT
+
+
+async def test_a_signal_reaches_the_work_and_a_follower_sees_it_to_the_end(rig):
+    await rig.start("exec 2>/dev/null; trap 'echo caught; exit' USR1; touch ready; while :; do sleep 0.05; done")
+    await rig.ready()
+    follower = asyncio.create_task(rig.log(follow=True))
+    await rig.engine.send(ATTEMPT, Signal(signal.SIGUSR1))
+    assert await follower == b"caught\n"
+
+
+async def test_release_forgets_only_an_ended_attempt_and_keeps_its_log(rig):
+    await rig.start("echo kept; touch ready; until [ -e go ]; do sleep 0.05; done")
+    await rig.ready()
+    await rig.engine.release(ATTEMPT)
+    assert len(await rig.engine.attempts()) == 1
+    (rig.folder / "go").touch()
+    await rig.outcome()
+    for _ in range(2):
+        await rig.engine.release(ATTEMPT)
+    assert (await rig.engine.attempts(), await rig.log()) == ([], b"kept\n")
+
+
+@pytest.mark.skipif("ROTA_TEST_OLD_PYTHON" not in os.environ, reason="needs ROTA_TEST_OLD_PYTHON, a Python 3.8")
+def test_the_supervisor_runs_on_python_3_8(tmp_path):
+    python = os.environ["ROTA_TEST_OLD_PYTHON"]
+    assert subprocess.check_output([python, "-V"], text=True).startswith("Python 3.8")
+    spool = Spool(str(tmp_path))
+    spool.prepare(Spec("old", ["/bin/sh", "-c", "echo hello; exit 3"], "/", {}, memory=1 << 30, attachment="terminal"))
+    launcher = Launcher(zipapp.build(tmp_path), [], python)
+    launcher.launch(spool)
+    launcher.close()
+    until(lambda: spool.status().cause)
+    assert (spool.status().exit_code, (tmp_path / "log").read_bytes()) == (3, b"hello\r\n")
