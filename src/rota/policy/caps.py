@@ -13,6 +13,8 @@ class Tally:
         if caps:
             for holder in holders:
                 self.hold(holder.ask)
+            # A balance has its holds taken off already.
+            self._held = {(scope, key): held for (scope, key), held in self._held.items() if key != "credits"}
 
     def held(self, cap: Cap) -> Amount:
         return self._held.get((cap.scope, cap.key), 0)

@@ -11,6 +11,8 @@ from rota.model.pools import Pool
 
 Amount = int | Fraction
 
+DEFAULT_HALF_LIFE = 7 * 86400.0
+
 
 class Scope(NamedTuple):
     """A set of runs that is capped together, such as the tasks of one array."""
@@ -29,15 +31,22 @@ class Ask:
     user: str
     gpueq: Fraction = Fraction(0)
     scopes: tuple[Scope, ...] = ()
+    team: str | None = None
+    priority: int = 0  # higher goes first, under fair share only
+    preemptible: bool = False
+    credits: int = 0  # the millionths that starting it would hold
+    avoid: frozenset[str] = frozenset()  # node names
+    only: frozenset[str] = frozenset()  # node names; empty allows any
 
     def load(self, key: str) -> Amount:
         """What it counts for against a cap on `key`."""
         shape = self.shape
         loads: dict[str, Amount] = {
             "runs": 1,
-            "gpueq": self.gpueq,
+            "gpueq": 0 if self.preemptible else self.gpueq,  # borrowing is beyond the limit
             "cpus": shape.millicpus * shape.nodes,
             "memory": shape.memory * shape.nodes,
+            "credits": self.credits,
         }
         return loads[key]
 
@@ -65,10 +74,13 @@ class Holder:
     shares: tuple[Share, ...]
     since: float
     until: float | None  # None has no end
+    leaving: bool = False  # it has been told to stop, so its room is coming and it is no victim
 
 
 @dataclass(frozen=True, slots=True)
 class Cap:
+    """The limit of a cap on credits is what is available now, with the holders' part already taken off."""
+
     scope: Scope
     key: str
     limit: Amount
@@ -85,11 +97,23 @@ class Site:
 
 
 @dataclass(frozen=True, slots=True)
+class Standing:
+    """What the orders other than arrival know about people. A weight that is not given is 1."""
+
+    used: Mapping[tuple[str | None, str], float] = field(default_factory=dict)  # by (team, user): ended work, decayed
+    team_weights: Mapping[str, float] = field(default_factory=dict)
+    user_weights: Mapping[str, float] = field(default_factory=dict)
+    half_life: float = DEFAULT_HALF_LIFE
+    recent: Mapping[str, Sequence[float]] = field(default_factory=dict)  # each user's latest run times, newest last
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     sites: Sequence[Site]
     holders: Sequence[Holder]
     queue: Sequence[Group]
     caps: Mapping[Scope, Sequence[Cap]] = field(default_factory=dict)
+    standing: Standing = field(default_factory=Standing)
 
 
 class Obstacle(Enum):
@@ -97,6 +121,7 @@ class Obstacle(Enum):
     PROMISED = auto()  # there is room now, but an earlier run would start later for it
     CAPPED = auto()
     UNUSABLE = auto()  # even an empty pool has no room, as its nodes are now
+    RECLAIMING = auto()  # it starts when the preemptible work that has its room has left
 
 
 class Wait(NamedTuple):
@@ -113,8 +138,14 @@ class Start(NamedTuple):
     shares: tuple[Share, ...]
 
 
+class Preemption(NamedTuple):
+    run_id: int
+    for_run: int
+
+
 @dataclass(slots=True)
 class Plan:
     starts: list[Start] = field(default_factory=list)
+    preemptions: list[Preemption] = field(default_factory=list)
     waits: dict[int, Wait] = field(default_factory=dict)  # by run id
     rest: list[tuple[Ask, Wait]] = field(default_factory=list)  # for a group's runs that `waits` lacks
