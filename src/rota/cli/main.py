@@ -42,6 +42,11 @@ COMMANDS = {
         "server status": "Say whether the server is running, and where",
         "server run": "Run the server in the foreground",
     },
+    "installing": {
+        "server install": "Install a shared server for everyone on this machine",
+        "server upgrade": "Replace the installed release; running work goes on",
+        "server uninstall": "Remove the installed server, and keep users' data",
+    },
 }
 
 
