@@ -1,150 +1,200 @@
-"""Where and when a shape fits on a pool's nodes."""
+"""Where and when an ask fits on a pool's nodes.
+
+A node's timeline holds only entitled work that is staying. Borrowers and runs that have been told to
+stop are left out of it, so entitled work is planned as if they were gone, and they matter only at the
+moment of a start.
+"""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
-from functools import lru_cache
 from heapq import nsmallest
-from itertools import islice
-from operator import itemgetter
-from typing import NamedTuple
+from itertools import filterfalse, islice
 
 from rota.model.nodes import Node, Shape, Share
-from rota.policy.snapshot import Holder
+from rota.policy.snapshot import Ask, Holder
 from rota.policy.timeline import Timeline, one_slot, pack
+from rota.policy.ways import Way, layout_of, ways
 
 # Work with no time limit is planned as if it took this long. That puts whatever waits for it in
 # order, at times which are no estimate.
 ENDLESS = 1e12
+_AFTER_ALL_LIMITS = ENDLESS / 2
 _OVERDUE = 1e-3  # work past its time is expected to end at any moment
-_MAX_WAYS = 64
-
-
-class Way(NamedTuple):
-    """One mix of a node's slot kinds that makes up a shape."""
-
-    need: int
-    counts: tuple[int, ...]
 
 
 class NodeState:
-    __slots__ = ("held", "node", "promised_to", "timeline")
+    __slots__ = ("borrowers", "has_lent", "held", "idle", "layout", "lent", "node", "promised_to", "timeline")
 
-    def __init__(self, node: Node, holdings: Iterable[tuple[Share, float]], now: float) -> None:
-        self.node = node
+    def __init__(self, node: Node, holdings: Iterable[tuple[Holder, Share]], now: float) -> None:
+        self.node, self.layout = node, layout_of(node)
         self.held: set[str] = set()
         self.promised_to: list[tuple[int, Shape]] = []
+        self.borrowers: list[tuple[Holder, int]] = []
+        self.has_lent = False  # to a borrower that is still there, leaving or not
         releases: dict[float, int] = {}
-        for share, until in holdings:
-            self.held.update(share.slots)
-            releases[until] = releases.get(until, 0) + self.amount(share)
-        capacity = pack(node.millicpus, node.memory, [len(uuids) for _, uuids in node.usable])
-        self.timeline = Timeline(capacity, len(node.usable), now, releases)
+        leaving, soon, kinds = 0, now + _OVERDUE, node.kind_number
+        for holder, share in holdings:
+            amount = pack(share.millicpus, share.memory)
+            for uuid in share.slots:
+                self.held.add(uuid)
+                if uuid in kinds:
+                    amount += one_slot(kinds[uuid])
+            if holder.leaving:
+                leaving += amount
+                self.has_lent |= holder.ask.preemptible
+            elif holder.ask.preemptible:
+                self.borrowers.append((holder, amount))
+                self.has_lent = True
+            else:
+                until = holder.since + ENDLESS if holder.until is None else holder.until
+                until = until if until > soon else soon
+                releases[until] = releases.get(until, 0) + amount
+        self.timeline = Timeline(self.layout.capacity, len(node.usable), now, releases)
+        self.lent = sum([amount for _, amount in self.borrowers])
+        self.idle = self.timeline.room[0] - self.lent - leaving  # what nothing at all holds
 
-    def amount(self, share: Share) -> int:
-        amount, kinds = pack(share.millicpus, share.memory), self.node.kind_number
-        for uuid in share.slots:
-            if uuid in kinds:
-                amount += one_slot(kinds[uuid])
-        return amount
+    @property
+    def spare(self) -> int:
+        """What is idle or about to be, and has not been claimed in this pass."""
+        return self.timeline.room[0] - self.lent
 
     def ways(self, shape: Shape) -> tuple[Way, ...]:
-        node, gpus = self.node, shape.gpus
-        if shape.millicpus > node.millicpus or shape.memory > node.memory:
-            return ()
-        stock = tuple(len(uuids) if gpus.accepts(kind) else 0 for kind, uuids in node.usable)
-        return _ways(shape.millicpus, shape.memory, gpus.count, stock)
+        return ways(self.layout, shape.millicpus, shape.memory, shape.gpus.count, shape.gpus.model)
 
-    def share(self, shape: Shape, way: Way) -> Share:
+    def has_now(self, choices: Iterable[Way]) -> bool:
+        fits, room = self.timeline.fits, self.timeline.room[0]
+        for way in choices:  # noqa: SIM110 (a generator would double the cost of the planner's inner loop)
+            if fits(way.need, room):
+                return True
+        return False
+
+    def is_vacant(self, way: Way) -> bool:
+        return self.timeline.fits(way.need, self.idle) and self.timeline.fits(way.need, self.spare)
+
+    def occupy(self, shape: Shape, way: Way) -> Share:
         """Choose the very slots, lowest first."""
         slots: list[str] = []
         gpueq = Fraction(0)
         for (kind, uuids), count in zip(self.node.usable, way.counts, strict=True):
-            slots += islice((uuid for uuid in uuids if uuid not in self.held), count)
-            gpueq += kind.gpueq * count
+            if count:
+                slots += islice(filterfalse(self.held.__contains__, uuids), count)
+                gpueq += kind.gpueq * count
         self.held.update(slots)
+        self.idle -= way.need
         return Share(self.node.name, shape.millicpus, shape.memory, tuple(slots), gpueq)
 
 
-@lru_cache(maxsize=4096)
-def _ways(millicpus: int, memory: int, gpus: int, stock: tuple[int, ...]) -> tuple[Way, ...]:
-    """Slots of one kind come before mixes, since a mix runs at the pace of its slowest card."""
-    pure = [tuple(gpus * (at == kind) for at in range(len(stock))) for kind in range(len(stock))]
-    mixes = [mix for mix in pure if all(map(int.__le__, mix, stock))]
-    mixes += islice(_mixes(gpus, stock), _MAX_WAYS)
-    return tuple(Way(pack(millicpus, memory, mix), mix) for mix in dict.fromkeys(mixes))
-
-
-def _mixes(count: int, stock: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-    if not stock:
-        if not count:
-            yield ()
-        return
-    for first in range(min(count, stock[0]), max(count - sum(stock[1:]), 0) - 1, -1):
-        for rest in _mixes(count - first, stock[1:]):
-            yield (first, *rest)
-
-
-Option = tuple[NodeState, tuple[Way, ...]]
+Option = tuple[NodeState, Sequence[Way]]
 Seat = tuple[NodeState, Way]
 
 
 class Room:
-    """A pool's nodes during one pass. Room only shrinks, so what did not fit need not be tried again."""
+    """A pool's nodes during one pass. Room only shrinks, so what did not fit need not be tried again.
+
+    Nodes are always tried in the same order, smallest first. So the next pass makes the same promises on
+    the same nodes, and a run that started in between cannot have moved them.
+    """
 
     def __init__(self, nodes: Sequence[Node], holders: Iterable[Holder], now: float) -> None:
         self._now = now
-        holdings: dict[str, list[tuple[Share, float]]] = {node.name: [] for node in nodes}
-        soon = now + _OVERDUE
+        holdings: dict[str, list[tuple[Holder, Share]]] = {node.name: [] for node in nodes}
         for holder in holders:
-            until = ENDLESS if holder.until is None else max(holder.until, soon)
             for share in holder.shares:
                 if share.node in holdings:
-                    holdings[share.node].append((share, until))
+                    holdings[share.node].append((holder, share))
         self.nodes = [NodeState(node, holdings[node.name], now) for node in nodes if not node.trouble]
-        self._options: dict[Shape, list[Option]] = {}
-        self._open: dict[Shape, list[Option]] = {}
+        self.nodes.sort(key=lambda node: node.layout.capacity)
+        self.has_guests = any(node.idle != node.timeline.room[0] for node in self.nodes)  # borrowing, or leaving
+        self._layouts = Counter([node.layout for node in self.nodes]).items()
+        self._open: dict[tuple[int, int, str | None], list[NodeState]] = {}
 
-    def options(self, shape: Shape) -> list[Option]:
-        """The nodes that could hold their part of `shape`, once empty."""
-        if (found := self._options.get(shape)) is None:
-            found = self._options[shape] = [(node, ways) for node in self.nodes if (ways := node.ways(shape))]
-        return found
+    def could_hold(self, ask: Ask) -> bool:
+        shape, gpus = ask.shape, ask.shape.gpus
+        if ask.only or ask.avoid:
+            return len(self._options(ask)) >= shape.nodes
+        missing = shape.nodes
+        for layout, count in self._layouts:
+            if ways(layout, shape.millicpus, shape.memory, gpus.count, gpus.model):
+                missing -= count
+        return missing <= 0
 
-    def open_now(self, shape: Shape) -> list[Option]:
+    def open_now(self, ask: Ask) -> Iterator[Option]:
         """The nodes that have room for it at this instant, whatever is promised later."""
-        options = self._open[shape] if shape in self._open else self.options(shape)
-        found = self._open[shape] = [
-            (node, ways) for node, ways in options if any(node.timeline.has_now(way.need) for way in ways)
-        ]
-        return found
+        shape = ask.shape
+        # Memory comes in too many sizes to be worth remembering.
+        millicpus, gpus, model = key = shape.millicpus, shape.gpus.count, shape.gpus.model
+        if (nodes := self._open.get(key)) is None:
+            nodes = self._open[key] = self.nodes.copy()
+        at = 0
+        while at < len(nodes):
+            node = nodes[at]
+            if not node.has_now(ways(node.layout, millicpus, 0, gpus, model)):
+                del nodes[at]
+                continue
+            at += 1
+            if _allowed(ask, node) and node.has_now(choices := node.ways(shape)):
+                yield node, choices
 
-    def seats(self, options: Iterable[Option], count: int, start: float, time: int | None) -> list[Seat]:
-        """The `count` fullest nodes that have room from `start`, which keeps whole nodes free. Or none."""
+    def lasting(self, options: Iterable[Option], start: float, time: int | None) -> Iterator[Option]:
+        """Those of `options` that have room from `start` for the whole time, with the ways that do."""
         end = start + (time or math.inf)
-        found = []
-        for node, ways in options:
-            if way := next((way for way in ways if node.timeline.has(way.need, start, end)), None):
-                found.append((node.timeline.room[0], (node, way)))
-        return [seat for _, seat in nsmallest(count, found, key=itemgetter(0))] if len(found) >= count else []
+        for node, choices in options:
+            if left := [way for way in choices if node.timeline.has(way.need, start, end)]:
+                yield node, left
 
-    def earliest(self, shape: Shape, time: int | None, after: float) -> tuple[float, list[Seat]]:
-        """The first time at which enough nodes have room together. `options` must have enough."""
-        options, length = self.options(shape), time or math.inf
+    def earliest(self, ask: Ask, after: float) -> tuple[float, list[Seat]]:
+        """The first time at which enough nodes have room together. The pool must be able to hold it."""
+        options, length, count = self._options(ask), ask.time or math.inf, ask.shape.nodes
+        firsts = [-math.inf] * len(options)
         while True:
-            starts = [min([node.timeline.earliest(way.need, after, length) for way in ways]) for node, ways in options]
-            start = nsmallest(shape.nodes, starts)[-1]
-            ready = [option for option, first in zip(options, starts, strict=True) if first <= start]
-            if seats := self.seats(ready, shape.nodes, start, time):
+            for at, (node, choices) in enumerate(options):
+                if firsts[at] < after:
+                    firsts[at] = min([node.timeline.earliest(way.need, after, length) for way in choices])
+            start = nsmallest(count, firsts)[-1]
+            ready = (option for option, first in zip(options, firsts, strict=True) if first <= start)
+            seats = [(node, left[0]) for node, left in islice(self.lasting(ready, start, ask.time), count)]
+            if len(seats) == count:
                 return start, seats
             after = start
 
-    def start(self, seats: Sequence[Seat], shape: Shape, time: int | None) -> tuple[Share, ...]:
+    def start(self, seats: Sequence[Seat], ask: Ask) -> tuple[Share, ...]:
         for node, way in seats:
-            node.timeline.take(way.need, self._now, self._now + time if time else ENDLESS)
-        return tuple(node.share(shape, way) for node, way in seats)
+            if ask.preemptible:
+                node.lent += way.need
+            else:
+                node.timeline.take(way.need, self._now, self._now + (ask.time or ENDLESS))
+        return tuple([node.occupy(ask.shape, way) for node, way in seats])
 
-    def promise(self, seats: Sequence[Seat], run_id: int, shape: Shape, start: float, time: int | None) -> None:
+    def promise(self, seats: Sequence[Seat], run_id: int, ask: Ask, start: float) -> None:
         for node, way in seats:
-            node.timeline.take(way.need, start, start + (time or ENDLESS))
-            node.promised_to.append((run_id, shape))
+            node.timeline.take(way.need, start, start + (ask.time or ENDLESS))
+            node.promised_to.append((run_id, ask.shape))
+            if start >= ENDLESS:
+                # Endless runs may end in any order, so it keeps the slots that are free from other endless runs.
+                free = node.timeline.slots_at(_AFTER_ALL_LIMITS)
+                node.timeline.take(pack(0, 0, list(map(min, way.counts, free))), _AFTER_ALL_LIMITS, ENDLESS)
+
+    def _options(self, ask: Ask) -> list[Option]:
+        """The nodes that could hold their part of it, once empty."""
+        shape, gpus = ask.shape, ask.shape.gpus
+        known = {each: ways(each, shape.millicpus, shape.memory, gpus.count, gpus.model) for each, _ in self._layouts}
+        nodes = [node for node in self.nodes if _allowed(ask, node)] if ask.only or ask.avoid else self.nodes
+        return [(node, choices) for node in nodes if (choices := known[node.layout])]
+
+
+def vacant_seats(options: Iterable[Option], count: int) -> list[Seat]:
+    """The first `count` of `options` where nothing has to leave first. Or none."""
+    seats = []
+    for node, choices in options:
+        if way := next(filter(node.is_vacant, choices), None):
+            seats.append((node, way))
+            if len(seats) == count:
+                return seats
+    return []
+
+
+def _allowed(ask: Ask, node: NodeState) -> bool:
+    name = node.node.name
+    return name not in ask.avoid and (not ask.only or name in ask.only)

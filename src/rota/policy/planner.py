@@ -1,73 +1,128 @@
-"""The planner: a snapshot and the time go in; starts, and why the rest wait, come out.
+"""The planner: a snapshot and the time go in; starts, preemptions, and why the rest wait, come out.
 
-It takes each pool's waiting runs in order. A run starts if it has room for its whole time. If not,
-it is promised the earliest start that is left, and later runs must fit around that promise. The
-backfill setting says only who gets a promise.
+It takes each pool's entitled runs in order. A run starts if it has room for its whole time, or takes
+that room back if only borrowers have it. If not, it is promised the earliest start that is left, and
+later runs must fit around that promise. The backfill setting says only who gets a promise. Preemptible
+runs come last, and borrow what is still idle.
 """
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, islice
 
 from rota.model.nodes import Shape, Share
 from rota.model.pools import Backfill
+from rota.policy.borrowing import Reclaimer
 from rota.policy.caps import Tally
-from rota.policy.fit import ENDLESS, Option, Room
+from rota.policy.fit import ENDLESS, Option, Room, Seat, vacant_seats
 from rota.policy.order import Line, ranking_for
 from rota.policy.snapshot import Ask, Entry, Group, Obstacle, Plan, Site, Snapshot, Start, Wait
 
+_BUSY = Wait(Obstacle.BUSY)
 _UNUSABLE = Wait(Obstacle.UNUSABLE)
+
+_Placer = Callable[[Ask, Entry], Wait | None]
 
 
 def plan(snapshot: Snapshot, now: float) -> Plan:
     result = Plan()
     tally = Tally(snapshot.caps, snapshot.holders)
     for site in snapshot.sites:
-        if groups := [group for group in snapshot.queue if group.ask.pool == site.pool.name]:
+        name = site.pool.name
+        if groups := [group for group in snapshot.queue if group.ask.pool == name]:
             _PoolPass(site, snapshot, tally, result, now).run(groups)
+            tally.forget_promises()
     return result
 
 
 class _PoolPass:
     def __init__(self, site: Site, snapshot: Snapshot, tally: Tally, result: Plan, now: float) -> None:
         self._site, self._tally, self._plan, self._now = site, tally, result, now
-        holders = [holder for holder in snapshot.holders if holder.ask.pool == site.pool.name]
-        self._room = Room(site.nodes, holders, now)
+        name = site.pool.name
+        self._room = Room(site.nodes, [holder for holder in snapshot.holders if holder.ask.pool == name], now)
         self._ranking = ranking_for(site, snapshot, now)
+        self._reclaimer: Reclaimer | None = None
         self._promises_left = 0 if site.pool.backfill is Backfill.EASY else site.pool.depth
         self._promised_kinds: set[tuple[bool, str | None]] = set()
         self._not_before = now  # moves only without backfill
         self._first_waiting: int | None = None
+        self._alone = False
 
     def run(self, groups: list[Group]) -> None:
+        self._alone = len(groups) == len(groups[0].entries) == groups[0].entries[0].copies == 1
+        self._serve([group for group in groups if not group.ask.preemptible], self._place)
+        if self._reclaimer:
+            self._plan.preemptions += self._reclaimer.preemptions()
+        if borrowers := [group for group in groups if group.ask.preemptible]:
+            self._serve(borrowers, self._lend)
+
+    def _serve(self, groups: Sequence[Group], place: _Placer) -> None:
         line = Line(groups, self._ranking)
         for ask, entry in line:
-            wait = self._take_turn(ask, entry)
-            if wait and wait.planned:
-                self._plan.waits.setdefault(entry.run_id, wait)
-            elif wait:
+            wait = self._take_turn(ask, entry, place)
+            if wait is None or wait.planned:
+                self._ranking.served(ask)
+                if wait:
+                    self._plan.waits.setdefault(entry.run_id, wait)
+            else:
                 self._plan.rest.append((ask, wait))
                 line.skip_group()
 
-    def _take_turn(self, ask: Ask, entry: Entry) -> Wait | None:
-        shape, room = ask.shape, self._room
+    def _take_turn(self, ask: Ask, entry: Entry, place: _Placer) -> Wait | None:
         if self._site.trouble:
             return _UNUSABLE
-        if cap := self._tally.exceeded(ask):
+        if ask.scopes and (cap := self._tally.exceeded(ask)):
             return Wait(Obstacle.CAPPED, cap=cap)
         if self._site.places_work:
             self._start(ask, entry, ())
             return None
-        if len(room.options(shape)) < shape.nodes:
-            return _UNUSABLE
-        open_now = room.open_now(shape)
-        if len(open_now) < shape.nodes:
-            return self._promise(ask, entry, Wait(Obstacle.BUSY))
-        if self._not_before == self._now and (seats := room.seats(open_now, shape.nodes, self._now, ask.time)):
-            self._start(ask, entry, room.start(seats, shape, ask.time))
-            return None
-        return self._promise(ask, entry, Wait(Obstacle.PROMISED, behind=self._in_the_way(shape, open_now)))
+        return place(ask, entry) if self._room.could_hold(ask) else _UNUSABLE
+
+    def _place(self, ask: Ask, entry: Entry) -> Wait | None:
+        room, now, count = self._room, self._now, ask.shape.nodes
+        open_now = room.open_now(ask)
+        first = list(islice(open_now, count))
+        if len(first) < count:
+            return self._promise(ask, entry, _BUSY)
+        if (rival := self._tally.kept_for(ask)) is not None:
+            return Wait(Obstacle.PROMISED, behind=rival)
+        if self._not_before == now:
+            options = room.lasting(chain(first, open_now), now, ask.time)
+            if seats := vacant_seats(self._preferred(options), count):
+                self._start(ask, entry, room.start(seats, ask))
+                return None
+            if room.has_guests and (wait := self._reclaim(ask, entry)):
+                return wait
+        return self._promise(ask, entry, Wait(Obstacle.PROMISED, behind=self._in_the_way(ask.shape, first)))
+
+    def _lend(self, ask: Ask, entry: Entry) -> Wait | None:
+        """Promises for later do not bind a borrower, which leaves when their time comes."""
+        seats = vacant_seats(self._preferred(self._room.open_now(ask)), ask.shape.nodes)
+        if not seats:
+            return _BUSY
+        if (rival := self._tally.kept_for(ask)) is not None:
+            return Wait(Obstacle.PROMISED, behind=rival)
+        self._start(ask, entry, self._room.start(seats, ask))
+        return None
+
+    def _preferred(self, options: Iterable[Option]) -> Iterable[Option]:
+        """The fullest node keeps others whole, but only a run that waits alone can upset no promise by taking it."""
+        return sorted(options, key=lambda option: option[0].idle) if self._alone else options
 
     def _start(self, ask: Ask, entry: Entry, shares: tuple[Share, ...]) -> None:
         self._plan.starts.append(Start(entry.run_id, ask, shares))
         self._tally.hold(ask)
-        self._ranking.started(ask)
+
+    def _reclaim(self, ask: Ask, entry: Entry) -> Wait | None:
+        """Claim room that only borrowers, or runs on their way out, keep it from."""
+        room, now = self._room, self._now
+        options = list(room.lasting(room.open_now(ask), now, ask.time))
+        if len(options) < ask.shape.nodes:
+            return None
+        self._reclaimer = self._reclaimer or Reclaimer(room.nodes, now)
+        seats = self._reclaimer.clear(options, ask.shape.nodes, entry.run_id)
+        self._record_promise(ask, entry, seats, now)
+        borrowed = any(node.has_lent for node, _ in seats)
+        return Wait(Obstacle.RECLAIMING if borrowed else Obstacle.BUSY, start=now, planned=True)
 
     def _promise(self, ask: Ask, entry: Entry, wait: Wait) -> Wait:
         # The first in line for each kind of GPU always gets one, so that a long queue for one
@@ -79,15 +134,18 @@ class _PoolPass:
         # Promises that a cap would not let their owner take up must keep nobody else out.
         if self._tally.exceeded(ask, with_promises=True):
             return wait
-        start, seats = self._room.earliest(ask.shape, ask.time, self._not_before)
-        self._room.promise(seats, entry.run_id, ask.shape, start, ask.time)
-        self._tally.promise(ask)
+        start, seats = self._room.earliest(ask, self._not_before)
+        self._record_promise(ask, entry, seats, start)
         self._promises_left -= 1
         self._promised_kinds.add(kind)
-        self._first_waiting = self._first_waiting or entry.run_id
         if self._site.pool.backfill is Backfill.NONE:
             self._not_before = start
-        return wait._replace(start=start if start < ENDLESS else None, planned=True)
+        return Wait(wait.obstacle, start if start < ENDLESS else None, planned=True, behind=wait.behind)
+
+    def _record_promise(self, ask: Ask, entry: Entry, seats: Sequence[Seat], start: float) -> None:
+        self._room.promise(seats, entry.run_id, ask, start)
+        self._tally.promise(ask, entry.run_id, dated=start < ENDLESS)
+        self._first_waiting = self._first_waiting or entry.run_id
 
     def _in_the_way(self, shape: Shape, open_now: list[Option]) -> int | None:
         """The run to name as the one that this would delay: one that wants GPUs too, if this does."""

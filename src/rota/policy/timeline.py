@@ -7,21 +7,22 @@ single subtraction and a mask compare all resources at once.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
 
 _FIELD = 64
 
 
-def pack(millicpus: int, memory: int, slots: Iterable[int] = ()) -> int:
+def pack(millicpus: int, memory: int, slots: Sequence[int] = ()) -> int:
     """`slots` has a count for each kind of slot on the node."""
     packed = millicpus + (memory << _FIELD)
-    for kind, count in enumerate(slots):
-        packed += count * one_slot(kind)
+    if slots:
+        packed += sum([count * one_slot(kind) for kind, count in enumerate(slots)])
     return packed
 
 
+@cache
 def one_slot(kind: int) -> int:
     return 1 << _FIELD * (2 + kind)
 
@@ -35,22 +36,27 @@ def _top_bits(kinds: int) -> int:
 class Timeline:
     """A step function: `room[i]` is free from `times[i]` until the next time."""
 
-    __slots__ = ("_top", "room", "times")
+    __slots__ = ("_kinds", "_top", "room", "times")
 
     def __init__(self, capacity: int, kinds: int, now: float, releases: dict[float, int]) -> None:
         """`releases` has what running work gives back, by the time after `now` at which it does."""
-        self._top = _top_bits(kinds)
+        self._kinds, self._top = kinds, _top_bits(kinds)
         ends = sorted(releases)
         free = self._top + capacity - sum(releases.values())
         self.times = [now, *ends]
         self.room = list(accumulate(map(releases.__getitem__, ends), initial=free))
 
-    def has_now(self, need: int) -> bool:
-        return (self.room[0] - need) & self._top == self._top
+    def fits(self, need: int, room: int) -> bool:
+        return (room - need) & self._top == self._top
+
+    def slots_at(self, time: float) -> list[int]:
+        """How many of each kind are free then."""
+        room = self.room[bisect_right(self.times, time) - 1]
+        return [(room // one_slot(kind)) % (1 << _FIELD - 1) for kind in range(self._kinds)]
 
     def has(self, need: int, start: float, end: float) -> bool:
         top, times = self._top, self.times
-        steps: Sequence[int] = self.room[bisect_right(times, start) - 1 : bisect_left(times, end)]
+        steps = self.room[bisect_right(times, start) - 1 : bisect_left(times, end)]
         return all((room - need) & top == top for room in steps)
 
     def earliest(self, need: int, after: float, length: float) -> float:
