@@ -49,7 +49,7 @@ def test_bad_ids_and_commands_are_told_apart_from_unknown_ones(lab):
     for command in ("show", "why", "logs", "wait", "cancel", "hold", "release", "requeue"):
         assert "no run 77" in lab(command, 77, status=4).stderr
     for name in ("abc", "", "../server", "1 OR 1", "9" * 30, "1\r\nHost: x"):
-        assert "run" in lab("show", name, status=2).stderr
+        assert "is not" in lab("show", name, status=2).stderr
     assert "Did you mean `rota submit`?" in lab("sumbit", status=2).stderr
     run = lab.submit("--hold", "--", "true")
     lab("cancel", 77, run, status=4)

@@ -44,7 +44,7 @@ def test_a_short_job_backfills_and_a_long_one_does_not(lab):
 
 
 def test_without_backfill_nothing_passes_a_waiting_job(lab):
-    lab.configure(FOUR_GPUS.replace("[local]", '[local]\nbackfill = "none"'))
+    lab("pool", "set", "local", "backfill=none")
     lab.submit("--gpus", 2, "--time", "1h", *lab.gate().command())
     large = lab.submit("--gpus", 4, "--", "true")
     short = lab.submit("--gpus", 1, "--time", "1m", "--", "true")

@@ -10,12 +10,12 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from rota.control import core as control
 from rota.engines.local.settings import Settings
 from rota.formats.text import decode
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import SlotKind
-from rota.model.pools import DEFAULT_POOL, Backfill, Pool
-from rota.model.units import parse_cpus, parse_duration, parse_size
+from rota.model.units import parse_cpus, parse_size, parse_span
 
 _MAX_FILE = 1 << 20
 
@@ -30,12 +30,6 @@ def _parsed(parse: Callable[[str], T]) -> BeforeValidator:
             raise ValueError(str(error)) from None
 
     return BeforeValidator(validate)
-
-
-def _seconds(text: str) -> int | None:
-    if text.strip().isdigit() and int(text):
-        raise BadInput(f"{quoted(text)} needs a unit, as in {text}s or {text}m.")
-    return parse_duration(text)
 
 
 def _address(text: str) -> tuple[str, int]:
@@ -74,8 +68,6 @@ class Local(_Section):
     max_processes: int | None = Field(default=None, ge=16, le=4_194_304)
     outside_memory: Annotated[int, _parsed(parse_size)] = Settings().outside_memory
     ignore_processes: list[str] = []
-    backfill: Annotated[Backfill, _parsed(str.lower)] = Backfill.CONSERVATIVE
-    depth: int = Field(default=Pool(DEFAULT_POOL).depth, ge=1, le=10_000)
 
     def settings(self) -> Settings:
         simulated = self.simulated_gpus
@@ -87,8 +79,15 @@ class Local(_Section):
 class Server(_Section):
     shared: bool = False
     listen: Annotated[tuple[str, int] | None, _parsed(_address)] = None
-    grace: Annotated[int | None, _parsed(_seconds)] = 10
-    idle_exit: Annotated[int | None, _parsed(_seconds)] = 1800
+    grace: Annotated[int, _parsed(parse_span)] = 10
+    idle_exit: Annotated[int, _parsed(parse_span)] = 1800
+    groups: list[str] = []
+    half_life: Annotated[int, _parsed(parse_span), Field(gt=0)] = 7 * 86400
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+
+    def settings(self) -> control.Settings:
+        return control.Settings(self.shared, self.groups, self.grace, self.half_life)
 
 
 class Config(_Section):

@@ -13,6 +13,7 @@ import os
 import resource
 import signal
 import socket
+import ssl
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -26,7 +27,7 @@ from rota.config import Config, read_config
 from rota.control.core import Control
 from rota.engines.local.engine import LocalEngine
 from rota.model.errors import BadInput, NotAllowed, RotaError
-from rota.model.pools import DEFAULT_POOL, Pool
+from rota.model.pools import DEFAULT_POOL
 from rota.store.database import open_database
 from rota.store.store import Store
 
@@ -37,15 +38,15 @@ _SHARED_ADDRESS, _PERSONAL_ADDRESS = ("127.0.0.1", 8470), ("127.0.0.1", 0)
 
 async def serve(home: Path, ready: Callable[[], object]) -> None:
     config = read_config(home / "config.toml")
-    stop = asyncio.Event()
+    tls, stop = _tls(home, config), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     with _claim(home, config), _listen_tcp(config) as tcp:
         store = Store(open_database(home / "rota.db"))
-        pool = Pool(DEFAULT_POOL, backfill=config.local.backfill, depth=config.local.depth)
-        control = Control(home, store, {pool: LocalEngine(home, config.local.settings())}, config.server.grace or 0)
-        host, port = tcp.getsockname()[:2]
-        info = ServerInfo(f"http://{f'[{host}]' if ':' in host else host}:{port}", config.server.shared, stop.set)
+        control = Control(
+            home, store, {DEFAULT_POOL: LocalEngine(home, config.local.settings())}, config.server.settings()
+        )
+        info = ServerInfo(_url(tcp, bool(tls)), config.server.shared, stop.set)
         gate = Gate(create_app(), control, info)
         async with control.running():
             with _listen_unix(home, config) as unix:
@@ -54,7 +55,7 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
                 ready()
                 idle_exit = None if config.server.shared else config.server.idle_exit
                 leaving = asyncio.create_task(_leave_when_idle(idle_exit, gate, control, stop))
-                await HttpServer(gate, stop).serve([unix, tcp])
+                await asyncio.gather(HttpServer(gate, stop).serve([unix]), HttpServer(gate, stop, tls).serve([tcp]))
                 leaving.cancel()
     log.info("Stopped")
 
@@ -82,11 +83,30 @@ def _listen_tcp(config: Config) -> socket.socket:
     host, port = config.server.listen or (_SHARED_ADDRESS if config.server.shared else _PERSONAL_ADDRESS)
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not ipaddress.ip_address(address[0]).is_loopback:
-            raise BadInput(f"config.toml: server.listen: {host} is not loopback, and tokens must not travel bare.")
+        if not ipaddress.ip_address(address[0]).is_loopback and not config.server.tls_certificate:
+            raise BadInput(f"config.toml: server.listen: {host} is not loopback, so it needs tls_certificate.")
         return socket.create_server(address, family=family, backlog=1024)
     except OSError as error:
         raise RotaError(f"Cannot listen on {host}:{port}: {error.strerror}. Change listen in config.toml.") from None
+
+
+def _tls(home: Path, config: Config) -> ssl.SSLContext | None:
+    certificate, key = config.server.tls_certificate, config.server.tls_key
+    if not certificate:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(home / certificate, home / key if key else None, password="")
+    except OSError as error:
+        raise BadInput(f"config.toml: tls_certificate and tls_key cannot be used: {error.strerror}.") from None
+    return context
+
+
+def _url(listener: socket.socket, tls: bool) -> str:
+    host, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(host).is_unspecified:
+        host = socket.gethostname()
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 @contextmanager

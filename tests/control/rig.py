@@ -3,11 +3,11 @@
 import os
 from contextlib import asynccontextmanager
 
-from rota.control.core import Control
+from rota.control.core import Control, Settings
 from rota.control.submissions import Submit
 from rota.formats.submissions import Submission, read_submission
 from rota.model.dependencies import RunRef
-from rota.model.pools import Pool
+from rota.model.people import Principal
 from rota.store.database import open_database
 from rota.store.store import Store
 from tests.support.waiting import eventually
@@ -16,7 +16,7 @@ from tests.support.waiting import eventually
 class Rig:
     def __init__(self, control):
         self.control = control
-        self.me = control.people.by_uid(os.geteuid())
+        self.me = Principal(control.directory.with_uid(os.geteuid()))
 
     async def submit(self, script="true", **options):
         submission = Submission(command=["sh", "-c", script], folder=str(self.control.home), **options)
@@ -40,7 +40,7 @@ class Rig:
 @asynccontextmanager
 async def serving(home, engine):
     database = open_database(home / "rota.db")
-    control = Control(home, Store(database), {Pool("far"): engine}, grace=1)
+    control = Control(home, Store(database), {"far": engine}, Settings(grace=1))
     control.attempts.retry = 0.02
     async with control.running():
         yield Rig(control)

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import pytest
 
-from rota.control.people import account_of
+from rota.control.accounts import account_of
 from rota.engines import zipapp
 from rota.engines.local.engine import LocalEngine
 from rota.engines.local.launcher import Launcher

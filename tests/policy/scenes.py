@@ -5,11 +5,12 @@ from fractions import Fraction
 from itertools import count
 
 from rota.model.gpus import GpuRequest, Slot, SlotKind
+from rota.model.limits import Scope
 from rota.model.nodes import Node, Shape
 from rota.model.pools import Backfill, Order, Pool
 from rota.model.units import CORE, GIB
 from rota.policy.planner import plan
-from rota.policy.snapshot import Ask, Cap, Entry, Group, Holder, Scope, Site, Snapshot, Standing
+from rota.policy.snapshot import Ask, Cap, Entry, Group, Holder, Site, Snapshot, Standing
 
 A100, H100, SLICE = SlotKind("A100"), SlotKind("H100"), SlotKind.mig("A100", "1g.10gb")
 

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
-from fastapi import Depends, Path, Request, Response
+from fastapi import Depends, Path, Query, Request, Response
 
 from rota.control.core import Control
 from rota.model.people import Principal
@@ -27,10 +27,12 @@ class Context:
 
 async def _context(request: Request) -> Context:
     context: Context = request.scope["rota"]  # put there by the gate
-    return context
+    return replace(context, principal=context.control.callers.current(context.principal))
 
 
 Call = Annotated[Context, Depends(_context)]
+Id = Annotated[int | None, Query(ge=0, lt=1 << 63)]
+PageSize = Annotated[int, Query(ge=1, le=1000)]
 RunName = Annotated[str, Path(description="A run's id, or ARRAY_INDEX for a task.", examples=["1041", "1041_3"])]
 
 

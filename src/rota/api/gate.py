@@ -66,10 +66,10 @@ class Gate:
     async def _identify(self, scope: Scope, headers: Headers) -> Principal:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
-            return self._control.people.by_token(token.strip())
+            return await self._control.callers.by_token(token.strip())
         host, uid = scope["client"] or ("", 0)
         if host == UNIX_PEER:
-            return self._control.people.by_uid(uid)
+            return await self._control.callers.by_uid(uid)
         raise Unauthenticated("This address needs a token. Set ROTA_TOKEN, or run `rota login`.")
 
 

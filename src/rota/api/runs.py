@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query
 from typing_extensions import TypedDict
 
-from rota.api.context import Call, Json, RunName
+from rota.api.context import Call, Id, Json, PageSize, RunName
 from rota.api.views import RunView, run_view
 from rota.control.submissions import Submit
 from rota.formats.submissions import Submission, read_submission
@@ -13,12 +13,12 @@ from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput
 from rota.model.runs import Run
 from rota.model.sizes import MAX_BATCH
-from rota.model.words import format_duration
+from rota.model.words import format_credits, format_duration
+from rota.policy.credits import cost
 from rota.policy.grants import cautions
 
 router = APIRouter(tags=["runs"])
 
-Id = Annotated[int | None, Query(ge=0, lt=1 << 63)]
 User = Annotated[str | None, Query(description="Only this person's runs.")]
 
 
@@ -36,7 +36,7 @@ class Listing(TypedDict):
 async def submit(call: Call, submission: Submission) -> Json:
     """Queue a run. It is on disk by the time this answers."""
     (run,) = await call.control.submissions.submit(call.principal, [_read(submission)])
-    return Json(Submitted(run=run_view(call, run), notes=_notes(run)), 201)
+    return Json(Submitted(run=run_view(call, run), notes=_notes(call, run)), 201)
 
 
 @router.post("/runs/batch", status_code=201, response_model=list[RunView])
@@ -65,13 +65,7 @@ async def list_live(
 
 
 @router.get("/history", response_model=list[RunView])
-async def list_ended(
-    call: Call,
-    user: User = None,
-    array: Id = None,
-    before: Id = None,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-) -> Json:
+async def list_ended(call: Call, user: User = None, array: Id = None, before: Id = None, limit: PageSize = 100) -> Json:
     """Ended runs, newest first. For the next page, give the last id as `before`."""
     runs = await call.control.runs.history(_owner(call, user), array, before, limit)
     return Json([run_view(call, run) for run in runs])
@@ -122,7 +116,7 @@ def _read(submission: Submission) -> Submit:
 
 
 def _owner(call: Call, user: str | None) -> int | None:
-    return None if user is None else call.control.people.named(user).id
+    return None if user is None else call.control.directory.person(user, past=True).id
 
 
 async def _current(call: Call, run: Run) -> Json:
@@ -131,9 +125,12 @@ async def _current(call: Call, run: Run) -> Json:
     return Json(run_view(call, call.control.live[run.id]))
 
 
-def _notes(run: Run) -> list[str]:
+def _notes(call: Call, run: Run) -> list[str]:
     grant = run.grant
     who = f"Each task of array {run.id}" if run.progress else f"Run {run.id}"
     time = f"for up to {format_duration(grant.time)}" if grant.time else "with no time limit"
     notes = [f"{who} gets {grant.shape} in pool {grant.pool}, {time}.", *cautions(grant)]
+    if rate := call.control.terms.highest_rate(grant.pool, grant.shape):
+        most = f", so {format_credits(cost(rate, grant.time))} at most" if grant.time else ""
+        notes.append(f"It costs {grant.payer} {format_credits(rate)} an hour{most}.")
     return [*notes, run.reason] if run.state.ended and not run.attempts else notes

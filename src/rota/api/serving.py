@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ class _Protocol(HttpToolsProtocol):
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: ASGIApp, stop: asyncio.Event) -> None:
+    def __init__(self, app: ASGIApp, stop: asyncio.Event, tls: ssl.SSLContext | None = None) -> None:
         # With proxy headers on, a caller on loopback could name any client, a Unix peer too.
         config = uvicorn.Config(
             app,
@@ -39,6 +40,8 @@ class HttpServer(uvicorn.Server):
             access_log=False,
             server_header=False,
         )
+        config.load()
+        config.ssl = tls
         super().__init__(config)
         self._stop = stop
 

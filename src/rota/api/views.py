@@ -1,15 +1,18 @@
 """Runs as JSON."""
 
+import time
 from datetime import UTC, datetime
 from fractions import Fraction
 
 from typing_extensions import TypedDict
 
 from rota.api.context import Context
+from rota.model.credits import CREDIT
 from rota.model.requests import Kind
 from rota.model.runs import Attempt, Run
 from rota.model.states import State
 from rota.model.units import CORE
+from rota.policy.credits import cost_so_far
 
 
 class AttemptView(TypedDict):
@@ -29,6 +32,7 @@ class RunView(TypedDict):
     kind: Kind
     user: str
     team: str | None
+    project: str | None
     pool: str
     state: State
     reason: str
@@ -48,6 +52,7 @@ class RunView(TypedDict):
     memory: int
     time: int | None
     held: bool
+    preemptible: bool
     array: str | None
     array_id: int | None
     array_index: int | None
@@ -68,7 +73,8 @@ def run_view(call: Context, run: Run) -> RunView:
         "name": request.name,
         "kind": request.kind,
         "user": run.user,
-        "team": None,
+        "team": run.grant.team,
+        "project": run.grant.project,
         "pool": run.grant.pool,
         "state": run.state,
         "reason": forecast.reason,
@@ -77,7 +83,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "nodes": [share.node for share in shares],
         "slots": [uuid for share in shares for uuid in share.slots],
         "gpueq": number(sum(share.gpueq for share in shares) if shares else run.grant.gpueq),
-        "cost": 0,
+        "cost": money(sum(cost_so_far(attempt, time.time()) for attempt in run.attempts)),
         "submitted_at": timestamp(run.submitted_at),
         "started_at": optional_timestamp(run.started_at),
         "ended_at": optional_timestamp(run.ended_at),
@@ -88,6 +94,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "memory": shape.memory,
         "time": run.grant.time,
         "held": bool(run.hold),
+        "preemptible": request.preemptible,
         "array": str(request.array) if request.array else None,
         "array_id": run.task.id if run.task else None,
         "array_index": run.task.index if run.task else None,
@@ -112,17 +119,21 @@ def _attempt_view(attempt: Attempt) -> AttemptView:
     }
 
 
-def timestamp(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec="microseconds")
+def timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="microseconds")
 
 
-def optional_timestamp(time: float | None) -> str | None:
-    return None if time is None else timestamp(time)
+def optional_timestamp(at: float | None) -> str | None:
+    return None if at is None else timestamp(at)
 
 
 def number(value: Fraction | int) -> float:
     """Whole numbers stay integers."""
     return value.numerator if value.denominator == 1 else float(value)
+
+
+def money(millionths: int) -> float:
+    return millionths / CREDIT
 
 
 def cores(millicpus: int) -> float:

@@ -8,7 +8,9 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
+
+    from rota.client.calls import Json
 
 _COLOURS = {
     "running": 32,
@@ -53,6 +55,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], cut: bo
             padded = [_paint(cell) if name == "STATE" else cell for cell, name in zip(padded, header, strict=True)]
         lines.append("  ".join(padded).rstrip())
     print("\n".join(lines))
+
+
+def print_listing(as_json: bool, items: list[Json], header: list[str], row: Callable[[Json], list[object]]) -> None:
+    if as_json:
+        print_json(items)
+    else:
+        print_table(header, map(row, items))
 
 
 def _paint(cell: str) -> str:

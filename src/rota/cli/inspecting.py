@@ -8,7 +8,7 @@ from rota.cli.display import local_time, note, plain, print_fields, print_json, 
 from rota.cli.parsing import Parser, count
 from rota.client import calls
 from rota.client.transport import Transport
-from rota.model.words import format_duration, format_size
+from rota.model.words import format_duration, format_money, format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,6 +60,8 @@ def show(parser: Parser) -> None:
             "Run": f"{run['id']} (task {label(run)})" if run["array_id"] else run["id"],
             "Name": run["name"],
             "User": run["user"],
+            "Team": run["team"],
+            "Project": run["project"],
             "State": run["state"],
             "Reason": run["reason"],
             "Exit code": run["exit_code"],
@@ -77,6 +79,7 @@ def show(parser: Parser) -> None:
             "Expected": local_time(run["estimated_start"]),
             "Started": local_time(run["started_at"]),
             "Ended": local_time(run["ended_at"]),
+            "Cost": f"{format_money(run['cost'])} credits" if run["cost"] else None,
             "Used": used and _use(used),
             **{f"Attempt {each['number']}": each["reason"] for each in attempts if run["restarts"]},
         }

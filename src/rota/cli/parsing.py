@@ -35,6 +35,19 @@ class Parser(argparse.ArgumentParser):
             sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         return self.parse_args(self.arguments)
 
+    def parse_json_flag(self) -> bool:
+        """For a command that takes nothing else."""
+        self.json_flag()
+        return bool(self.parse().json)
+
+    def parse_settings(self) -> tuple[argparse.Namespace, dict[str, str]]:
+        """For a command that ends in KEY=VALUE..."""
+        self.add_argument("settings", metavar="KEY=VALUE", nargs="+")
+        args = self.parse_intermixed_args(self.arguments)
+        if bad := next((text for text in args.settings if not all(text.partition("="))), None):
+            self.error(f"{quoted(bad)} is not a setting. Write it like KEY=VALUE, with no spaces")
+        return args, dict(text.split("=", 1) for text in args.settings)
+
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message[:1].upper()}{message[1:300]}. See `{self.prog} --help`.")
 

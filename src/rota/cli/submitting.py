@@ -23,6 +23,8 @@ _OPTIONS = {
     "time": ("DURATION", "stop it after this long: 90s, 30m, 1d12h; with one, it may start sooner"),
     "nodes": ("N", "how many machines (default: 1)"),
     "pool": ("POOL", "where to run"),
+    "team": ("TEAM", "whose limits and credits to use (default: your first)"),
+    "project": ("PROJECT", "the project that it is for"),
     "array": ("INDICES", "one task for each index: 0-9, 1,3,5, or 0-99%%4 for four at once"),
     "retries": ("N", "run it again up to N times if it fails"),
 }
@@ -32,13 +34,13 @@ def submit(parser: Parser) -> None:
     parser.usage = "rota submit [OPTIONS] (SCRIPT [ARGS] | -- COMMAND [ARGS])"
     parser.flag("--hold", help="do not start it until `rota release`")
     parser.json_flag()
-    args, body = _parse(parser)
+    args, transport, body = _parse(parser)
     words = body["command"]
     if words and "--" not in parser.arguments[: -len(words)]:
         body |= {"script": calls.script_file(words[0]), "command": words[1:]}
         if late := next((word for word in words[1:] if word.partition("=")[0][2:] in _OPTIONS), None):
             note(f"{late} comes after the script, so it is the script's. Rota's own options go before it.")
-    answer = Transport().post("/runs", body | {"hold": args.hold}, repeatable=True)
+    answer = transport.post("/runs", body | {"hold": args.hold}, repeatable=True)
     if args.json:
         print_json(answer["run"])
     else:
@@ -49,35 +51,42 @@ def submit(parser: Parser) -> None:
 
 def run(parser: Parser) -> int:
     parser.usage = "rota run [OPTIONS] -- COMMAND [ARGS]"
-    return _in_foreground(_parse(parser)[1] | {"attachment": "pipes"})
+    _, transport, body = _parse(parser)
+    return _in_foreground(transport, body | {"attachment": "pipes"})
 
 
 def shell(parser: Parser) -> int:
     parser.usage = "rota shell [OPTIONS] [-- COMMAND [ARGS]]"
-    _, body = _parse(parser)
+    _, transport, body = _parse(parser)
     body["name"] = body["name"] or "shell"
     body["command"] = body["command"] or [body.get("environment", {}).get("SHELL") or "bash"]
     if os.isatty(0) and os.isatty(1):
-        return _in_foreground(body | {"attachment": "terminal", "window": os.get_terminal_size()[::-1]})
-    return _in_foreground(body | {"attachment": "pipes"})
+        return _in_foreground(transport, body | {"attachment": "terminal", "window": os.get_terminal_size()[::-1]})
+    return _in_foreground(transport, body | {"attachment": "pipes"})
 
 
-def _parse(parser: Parser) -> tuple[argparse.Namespace, Json]:
+def _parse(parser: Parser) -> tuple[argparse.Namespace, Transport, Json]:
     for name, (metavar, text) in _OPTIONS.items():
         parser.add_argument(f"--{name}", metavar=metavar, help=text)
     parser.add_argument("--after", metavar="ID", action="append", default=[], help="wait for this run to complete")
     parser.add_argument("--env", metavar="KEY=VALUE", action="append", default=[], help="set a variable")
+    parser.flag("--preemptible", help="borrow idle GPUs beyond your limit, and be requeued when they are needed")
     parser.add_argument("--key", help="submitting again with the same key gives the same run")
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    args = parser.parse()
-    return args, {
-        **calls.context(),
-        **{name: getattr(args, name) for name in _OPTIONS},
-        "command": args.words[args.words[:1] == ["--"] :],
-        "after": ",".join(args.after) if args.after else None,
-        "env": dict(map(_variable, args.env)),
-        "key": args.key or calls.new_key(),
-    }
+    args, transport = parser.parse(), Transport()
+    return (
+        args,
+        transport,
+        {
+            **calls.context(transport),
+            "preemptible": args.preemptible,
+            **{name: getattr(args, name) for name in _OPTIONS},
+            "command": args.words[args.words[:1] == ["--"] :],
+            "after": ",".join(args.after) if args.after else None,
+            "env": dict(map(_variable, args.env)),
+            "key": args.key or calls.new_key(),
+        },
+    )
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -87,12 +96,11 @@ def _variable(text: str) -> tuple[str, str]:
     return name, value if equals else os.environ[name]
 
 
-def _in_foreground(body: Json) -> int:
-    transport = Transport()
+def _in_foreground(transport: Transport, body: Json) -> int:
     answer = transport.post("/runs", body, repeatable=True)
     # Loaded while the job starts.
     from rota.cli.foreground import Foreground
 
-    for text in answer["notes"][0 if os.isatty(2) else 1 :]:
+    for text in answer["notes"] if os.isatty(2) else ():  # otherwise stderr is the job's alone
         note(text)
     return Foreground(transport, answer["run"], body["attachment"] == "terminal").follow()

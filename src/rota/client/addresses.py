@@ -21,6 +21,19 @@ class Address:
         if self.token and not (self.token.isascii() and self.token.isprintable()):
             raise BadInput("The token holds characters that no token has. Copy it again.")
 
+    @property
+    def on_this_machine(self) -> bool:
+        if not self.url:
+            return True
+        from ipaddress import ip_address
+        from urllib.parse import urlsplit
+
+        try:
+            host = urlsplit(self.url).hostname
+            return host == "localhost" or ip_address(host or "").is_loopback
+        except ValueError:
+            return False
+
     def __str__(self) -> str:
         return self.home or self.url or ""
 

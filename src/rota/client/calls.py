@@ -9,7 +9,7 @@ import sys
 import time
 
 from rota.client.sockets import NoServer
-from rota.client.transport import Interrupted, Outage, Transport, escape
+from rota.client.transport import Interrupted, Outage, Transport, segment
 from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.sizes import MAX_SCRIPT
 
@@ -25,14 +25,12 @@ _LONG_POLL = 60
 
 
 def run_path(run: object, action: str = "") -> str:
-    if not str(run).strip():
-        raise BadInput("The run's id is empty.")
-    return f"/runs/{escape(str(run).replace('/', ' '))}{action}"
+    return f"/runs/{segment(run)}{action}"
 
 
-def context() -> Json:
+def context(transport: Transport) -> Json:
     """What a job takes from the process that submits it."""
-    if sys.platform != "linux":
+    if sys.platform != "linux" or not transport.address.on_this_machine:
         return {}  # its paths and variables would mean nothing on the server
     try:
         folder = os.getcwd()
@@ -65,9 +63,13 @@ def script_file(path: str) -> Json:
 
 def history(transport: Transport, most: int | None = None, **filters: object) -> Iterator[Json]:
     """Ended runs, newest first."""
+    return pages(transport, "/history", most, **filters)
+
+
+def pages(transport: Transport, path: str, most: int | None, **filters: object) -> Iterator[Json]:
     before, left = None, sys.maxsize if most is None else most
     while left:
-        page = transport.get("/history", before=before, limit=min(left, _PAGE), **filters)
+        page = transport.get(path, before=before, limit=min(left, _PAGE), **filters)
         yield from page
         if len(page) < min(left, _PAGE):
             return

@@ -8,7 +8,7 @@ from typing import Any, Self, TypedDict, Unpack
 from rota.client import calls
 from rota.client.addresses import Address
 from rota.client.transport import Transport
-from rota.client.values import Check, Node, Run
+from rota.client.values import Check, Credits, Limit, Node, Run, Usage
 from rota.model.errors import BadInput
 from rota.model.sizes import MAX_BATCH
 
@@ -24,6 +24,8 @@ class Options(TypedDict, total=False):
     script: StrPath
     name: str
     pool: str
+    team: str
+    project: str
     gpus: int | str
     cpus: float | str
     memory: int | str
@@ -32,6 +34,7 @@ class Options(TypedDict, total=False):
     array: str
     after: RunId | Sequence[RunId]
     retries: int
+    preemptible: bool
     hold: bool
     env: Mapping[str, str]
     folder: StrPath
@@ -64,12 +67,12 @@ class Client:
 
     def submit(self, command: Sequence[StrPath] = (), **options: Unpack[Options]) -> Run:
         """Queue a command, or with `script`, a copy of that file with `command` as its arguments."""
-        body = _submission(calls.context(), {"command": command, **options})
+        body = _submission(calls.context(self._transport), {"command": command, **options})
         return Run.from_json(self._transport.post("/runs", body, repeatable=True)["run"])
 
     def submit_many(self, jobs: Iterable[Job]) -> list[Run]:
         """Much quicker than one at a time. Jobs go 250 together, and each 250 are all taken or all refused."""
-        context, rest, runs = calls.context(), iter(jobs), []
+        context, rest, runs = calls.context(self._transport), iter(jobs), []
         while batch := [_submission(context, job) for job in islice(rest, _BATCH)]:
             runs += self._transport.post("/runs/batch", batch, repeatable=True)
         return list(map(Run.from_json, runs))
@@ -117,6 +120,15 @@ class Client:
 
     def nodes(self) -> list[Node]:
         return list(map(Node.from_json, self._transport.get("/nodes")))
+
+    def limits(self, *, user: str | None = None) -> list[Limit]:
+        return list(map(Limit.from_json, self._transport.get("/limits", user=user)))
+
+    def credits(self, *, user: str | None = None, team: str | None = None, project: str | None = None) -> Credits:
+        return Credits.from_json(self._transport.get("/credits", user=user, team=team, project=project))
+
+    def usage(self, by: Iterable[str] = ("user",), *, month: str | None = None) -> list[Usage]:
+        return list(map(Usage.from_json, self._transport.get("/usage", by=list(by), month=month)))
 
     def doctor(self) -> list[Check]:
         return list(map(Check.from_json, self._transport.get("/doctor")))

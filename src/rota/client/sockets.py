@@ -18,7 +18,7 @@ class NoServer(Unavailable):
 
 def connect(address: Address, may_start: bool) -> socket.socket:
     if not address.home:
-        return _connect_url(str(address.url))
+        return _connect_url(address)
     home = address.home
     if connection := _connect_home(home):
         return connection
@@ -61,9 +61,10 @@ def _connect_home(home: str) -> socket.socket | None:
     return connection
 
 
-def _connect_url(url: str) -> socket.socket:
+def _connect_url(address: Address) -> socket.socket:
     from urllib.parse import urlsplit
 
+    url = str(address)
     try:
         parts = urlsplit(url)
         host, port = parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
@@ -71,7 +72,7 @@ def _connect_url(url: str) -> socket.socket:
             raise ValueError
     except ValueError:
         raise BadInput(f"{quoted(url)} is not a server's address. Write it like https://gpu1:8470.") from None
-    if parts.scheme == "http" and not _is_loopback(host):
+    if parts.scheme == "http" and not address.on_this_machine:
         raise BadInput(f"A token would travel to {host} unencrypted. Use https://, or a tunnel to loopback.")
     try:
         connection = socket.create_connection((host, port), _CONNECT_TIMEOUT)
@@ -85,12 +86,3 @@ def _connect_url(url: str) -> socket.socket:
         raise NoServer(f"Cannot reach {url}: {getattr(error, 'strerror', None) or error}.") from None
     connection.settimeout(None)
     return connection
-
-
-def _is_loopback(host: str) -> bool:
-    from ipaddress import ip_address
-
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -7,7 +7,7 @@ import time
 
 from rota.client import addresses
 from rota.client.sockets import NoServer, connect
-from rota.model.errors import BY_CODE, RotaError, TooLarge, Unavailable
+from rota.model.errors import BY_CODE, BadInput, RotaError, TooLarge, Unavailable, quoted
 from rota.model.sizes import MAX_BODY
 
 TYPE_CHECKING = False
@@ -25,8 +25,14 @@ class Interrupted(Unavailable):
     """The connection broke, and the server may or may not have acted."""
 
 
-def escape(text: object) -> str:
-    """For one part of a path or query."""
+def segment(name: object) -> str:
+    """A name as one part of a path."""
+    if not str(name).strip() or "/" in str(name):
+        raise BadInput(f"{quoted(str(name))} is not the name or id of anything.")
+    return _escape(name)
+
+
+def _escape(text: object) -> str:
     data = str(text).encode(errors="replace")
     return "".join(chr(byte) if byte in _PLAIN else f"%{byte:02X}" for byte in data)
 
@@ -45,6 +51,12 @@ class Transport:
 
     def post(self, path: str, body: object = None, /, *, repeatable: bool = False, **query: object) -> Any:
         return self.call("POST", path, body, query, repeatable)
+
+    def patch(self, path: str, body: object) -> Any:
+        return self.call("PATCH", path, body, {}, repeatable=True)
+
+    def delete(self, path: str, **query: object) -> None:
+        self.call("DELETE", path, None, query, repeatable=False)
 
     def call(self, method: str, path: str, body: object, query: dict[str, object], repeatable: bool) -> Any:
         """The answer's JSON. A repeatable call rides out a restart of the server."""
@@ -89,7 +101,8 @@ class Transport:
             data, kind = b"" if body is None else json.dumps(body).encode(), "application/json"
         if len(data) > MAX_BODY:
             raise TooLarge(f"The request is larger than the limit of {MAX_BODY >> 20}M.")
-        pairs = "&".join(f"{name}={escape(value)}" for name, value in query.items() if value is not None)
+        lists = {name: value if isinstance(value, list) else [value] for name, value in query.items()}
+        pairs = "&".join(f"{name}={_escape(each)}" for name in lists for each in lists[name] if each is not None)
         lines = [
             f"{method} /v1{path}{'?' if pairs else ''}{pairs} HTTP/1.1",
             f"Host: {(self.address.url or '//localhost').partition('//')[2]}",

@@ -49,6 +49,7 @@ class Run(_Value):
     kind: Kind
     user: str
     team: str | None
+    project: str | None
     pool: str
     state: State
     reason: str
@@ -68,6 +69,7 @@ class Run(_Value):
     memory: int
     time: int | None
     held: bool
+    preemptible: bool
     array: str | None
     array_id: int | None
     array_index: int | None
@@ -122,3 +124,38 @@ class Check(_Value):
     status: Health
     detail: str
     mend: str | None
+
+
+@dataclass(frozen=True)
+class Limit(_Value):
+    key: str
+    limit: float | None
+    used: float | None
+    limit_text: str
+    used_text: str | None
+    applies_to: str
+    source: str | None
+    until: datetime | None
+
+
+@dataclass(frozen=True)
+class Credits(_Value):
+    payer: str
+    available: float | None
+    held: float
+    spent: float
+    monthly: float | None
+    grants: float
+
+
+@dataclass(frozen=True)
+class Usage(_Value):
+    user: str | None
+    team: str | None
+    project: str | None
+    month: str | None
+    pool: str | None
+    gpu_hours: float
+    idle_gpu_hours: float | None
+    cpu_hours: float
+    cost: float

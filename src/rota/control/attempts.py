@@ -10,13 +10,15 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 
+from rota.control.idleness import Idleness
 from rota.control.launches import Launches
 from rota.control.live import LiveRuns
-from rota.control.people import attempt_token, hashed
 from rota.control.pools import Pools
 from rota.control.stopping import stop_attempt
-from rota.engines.protocol import Engine, Rejected, Report, Unreachable
-from rota.model.nodes import Share
+from rota.control.tokens import attempt_token, hashed
+from rota.engines.protocol import Engine, Notice, Rejected, Report, Unreachable
+from rota.model.credits import Price
+from rota.model.nodes import Inventory, Share
 from rota.model.runs import Attempt, AttemptId, Cause, Ending, Outcome, Run
 from rota.model.states import State
 from rota.model.words import format_duration
@@ -31,17 +33,20 @@ class Attempts:
     stop_deadline = 60.0  # past the grace period
     retry = 1.0
 
-    def __init__(self, live: LiveRuns, pools: Pools, launches: Launches, journal: Journal, spawn: Spawn) -> None:
+    def __init__(
+        self, live: LiveRuns, pools: Pools, launches: Launches, idleness: Idleness, journal: Journal, spawn: Spawn
+    ) -> None:
         self._live, self._pools, self._launches, self._journal = live, pools, launches, journal
-        self._spawn = spawn
+        self._idleness, self._spawn = idleness, spawn
         self._tokens: dict[int, str] = {}
         self._driven: set[AttemptId] = set()
         self.news: dict[AttemptId, Report] = {}  # the engine's latest words on each live attempt
         self.overdue: set[AttemptId] = set()  # those that should have stopped by now
+        self.warnings: dict[int, str] = {}  # by run: what will soon stop it
 
-    def admit(self, run: Run, shares: tuple[Share, ...]) -> None:
+    def admit(self, run: Run, shares: tuple[Share, ...], price: Price) -> None:
         token = self._tokens[run.id] = attempt_token(run)
-        attempt = Attempt(AttemptId(run.id, len(run.attempts) + 1), time.time(), shares, hashed(token))
+        attempt = Attempt(AttemptId(run.id, len(run.attempts) + 1), time.time(), shares, hashed(token), *price)
         self.drive(self._live.update(replace(run, state=State.STARTING, attempts=(*run.attempts, attempt))))
 
     def drive(self, run: Run) -> None:
@@ -63,7 +68,7 @@ class Attempts:
         started_at = attempt.started_at or report.started_at
         attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
         if report.outcome:
-            self._live.update(conclude(run, attempt, report.outcome))
+            self._live.update(conclude(run, self._idleness.counted(attempt), report.outcome))
             return
         self._note(report)
         state = State.STOPPING if attempt.stop else State.RUNNING if started_at else State.PENDING
@@ -73,7 +78,17 @@ class Attempts:
     def end(self, attempt_id: AttemptId, cause: Cause, detail: str) -> None:
         """End an attempt on which its engine will give no outcome."""
         if current := self.current(attempt_id):
-            self._live.update(conclude(*current, Outcome(cause, time.time(), detail=detail)))
+            outcome = Outcome(cause, time.time(), detail=detail)
+            self._live.update(conclude(current[0], self._idleness.counted(current[1]), outcome))
+
+    def measure(self, pool: str, inventory: Inventory) -> None:
+        here = [found for found in map(self.current, self._driven) if found and found[0].grant.pool == pool]
+        self._idleness.sample([attempt for _, attempt in here], inventory.readings)
+
+    def notify(self, attempt_id: AttemptId, text: str) -> None:
+        """Put a line in its output, where its owner is looking."""
+        engine = self._pools[self._live[attempt_id.run].grant.pool].engine
+        self._spawn(self._insist(lambda: engine.send(attempt_id, Notice(text))))
 
     def _note(self, report: Report) -> None:
         if self.news.get(report.attempt) != report:
@@ -87,6 +102,7 @@ class Attempts:
         await self._stop(attempt_id, engine)
         self.news.pop(attempt_id, None)
         self.overdue.discard(attempt_id)
+        self._idleness.forget(attempt_id)
         await self._journal.commit_eventually()
         self._driven.discard(attempt_id)
         await self._insist(lambda: engine.release(attempt_id))

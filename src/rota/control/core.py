@@ -1,46 +1,85 @@
 """Puts control's parts together, and runs their loops."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
+from rota.control.audit import Audit
+from rota.control.callers import Callers
 from rota.control.dependencies import Dependents
+from rota.control.directory import Directory
 from rota.control.explanations import Explanations
+from rota.control.idleness import Idleness
 from rota.control.launches import Launches
+from rota.control.ledger import Ledger
+from rota.control.limits import Limits
 from rota.control.listening import Listener
 from rota.control.live import LiveRuns
+from rota.control.metering import Metering
 from rota.control.people import People
 from rota.control.pools import Pools
 from rota.control.queue import Queue
+from rota.control.reports import Reports
 from rota.control.runs import Runs
 from rota.control.scheduler import Scheduler
+from rota.control.standing import Standings
 from rota.control.streams import Streams
 from rota.control.submissions import Submissions
+from rota.control.teams import Teams
+from rota.control.terms import Terms
+from rota.control.tokens import Tokens
 from rota.engines.protocol import Engine
-from rota.model.pools import Pool
+from rota.policy.snapshot import DEFAULT_HALF_LIFE
 from rota.store.store import Store
 
 
+@dataclass(frozen=True)
+class Settings:
+    shared: bool = False
+    groups: Sequence[str] = ()  # Unix groups whose members are enrolled at first use
+    grace: float = 10
+    half_life: float = DEFAULT_HALF_LIFE
+
+
 class Control:
-    def __init__(self, home: Path, store: Store, engines: Mapping[Pool, Engine], grace: float) -> None:
+    def __init__(self, home: Path, store: Store, engines: Mapping[str, Engine], settings: Settings) -> None:
         self.home, self.store = home, store
-        self.live = live = LiveRuns(store)
-        self.people = People(store, live)
-        self.pools = Pools(engines, lambda: self.scheduler.rules_changed())
-        self.queue = Queue(live)
-        arrays = Arrays(live, store)
-        launches = Launches(home, store, self.people, grace)
-        self.attempts = Attempts(live, self.pools, launches, store.journal, self._spawn)
-        self.scheduler: Scheduler = Scheduler(live, self.queue, self.pools, arrays, self.attempts)
-        self.submissions = Submissions(home, store, live, self.pools, arrays, Dependents(live, arrays))
-        self.runs = Runs(store, live, arrays, self.attempts)
-        self.streams = Streams(live, arrays, self.pools)
-        self.explanations = Explanations(self.pools, self.scheduler, self.attempts)
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()
+
+        # What is known.
+        self.live = live = LiveRuns(store)
+        self.audit = audit = Audit(store, self._rules_changed)
+        self.directory = directory = Directory(store)
+        self.pools = pools = Pools(store, engines, directory, audit, self._rules_changed)
+        self.limits = limits = Limits(store, directory, audit)
+        self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
+        self.queue = queue = Queue(live)
+        self.terms = terms = Terms(directory, limits, ledger, pools)
+        arrays = Arrays(live, store)
+        self._idleness = Idleness(live)
+
+        # What moves runs along.
+        launches = Launches(home, store, directory, settings.grace)
+        self.attempts = attempts = Attempts(live, pools, launches, self._idleness, store.journal, self._spawn)
+        standings = Standings(store, live, directory, pools, settings.half_life)
+        self.scheduler = Scheduler(live, queue, pools, terms, standings, arrays, attempts)
+        self._metering = Metering(live, ledger, attempts)
+
+        # What people ask for.
+        self.tokens = Tokens(store, directory, live, audit)
+        self.callers = Callers(directory, self.tokens, audit, settings.shared, settings.groups)
+        self.submissions = Submissions(home, store, live, terms, arrays, Dependents(live, arrays))
+        self.runs = Runs(store, live, arrays, attempts, terms, audit)
+        self.streams = Streams(live, arrays, pools)
+        self.explanations = Explanations(pools, self.scheduler, attempts)
+        self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
+        self.teams = Teams(directory, live, pools, limits, audit)
+        self.reports = Reports(store, live, queue, directory, limits, ledger, self._idleness)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -57,9 +96,14 @@ class Control:
             for listener in listeners:
                 self._spawn(listener.run())
             await asyncio.gather(*(listener.tried.wait() for listener in listeners))
-            self._spawn(self.scheduler.run())
+            for loop in (self.scheduler.run, self._metering.run, self.callers.keep_sweeping):
+                self._spawn(loop())
             yield
             await self.store.journal.commit_if_possible()
+
+    def _rules_changed(self) -> None:
+        self.scheduler.rules_changed()
+        self._metering.wake()
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = self._group.create_task(work)

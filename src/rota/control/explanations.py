@@ -33,7 +33,10 @@ class Explanations:
             return Forecast(f"Held by {who}, until `rota release {run.label}`.")
         if run.awaiting:
             return Forecast(_awaiting(run.awaiting))
-        return self._scheduler.forecast(run) or Forecast("Waiting for the planner's next pass.")
+        forecast = self._scheduler.forecast(run) or Forecast("Waiting for the planner's next pass.")
+        if run.attempts and (ending := run.attempts[-1].ending):
+            return forecast._replace(reason=f"{forecast.reason} Its last attempt: {ending.reason}")
+        return forecast
 
     def _admitted(self, run: Run, attempt: Attempt) -> Forecast:
         news, trouble = self._attempts.news.get(attempt.id), self._pools[run.grant.pool].trouble
@@ -48,6 +51,8 @@ class Explanations:
             sentences.append(f"The pool is unreachable: {trouble}")
         elif news and news.note:
             sentences.append(news.note)
+        if warning := self._attempts.warnings.get(run.id):
+            sentences.append(warning)
         if attempt.id in self._attempts.overdue:
             sentences.append("It keeps its slots until it is seen gone, or an admin runs `rota cancel --force`.")
         return Forecast(" ".join(sentences), news.estimated_start if news else None)

@@ -1,10 +1,10 @@
 """Gathers all that an engine needs to start an attempt."""
 
-import asyncio
 from pathlib import Path
 
-from rota.control.people import People, account_of
-from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.control.accounts import own_account
+from rota.control.directory import Directory
+from rota.engines.protocol import Launch, Unreachable
 from rota.model.people import Account
 from rota.model.requests import Script
 from rota.model.runs import Run
@@ -14,17 +14,17 @@ from rota.store.store import Store
 
 
 class Launches:
-    def __init__(self, home: Path, store: Store, people: People, grace: float) -> None:
-        self._home, self._store, self._people, self.grace = home, store, people, grace
+    def __init__(self, home: Path, store: Store, directory: Directory, grace: float) -> None:
+        self._home, self._store, self._directory, self.grace = home, store, directory, grace
         self._workspaces = Workspaces(home)
 
     async def prepare(self, run: Run, token: str) -> Launch:
         assert run.attempt
+        if not (account := await own_account(self._directory.people[run.owner])):
+            # Only a directory that is down would be back by the start's deadline, but the two look alike.
+            raise Unreachable(f"the Unix account of {run.user} cannot be found")
         try:
-            account = await asyncio.to_thread(account_of, self._people[run.owner].uid)
             environment = self._environment(run, account)
-        except KeyError:
-            raise Rejected(f"{run.user} has no account on this machine.") from None
         except OSError as error:
             raise Unreachable(f"its workspace could not be made: {error.strerror}") from error
         script = self._store.blob(Script, run.script) if run.script else None

@@ -30,6 +30,7 @@ class Listener:
                             self._attempts.hear(event, state.engine)
                         else:
                             self._pools.heard(state, event)
+                            self._attempts.measure(state.pool.name, event)
             except Unreachable as error:
                 if state.trouble != f"{error}.":
                     log.warning("Pool %s is unreachable: %s", state.pool.name, error)

@@ -15,7 +15,7 @@ class LiveRuns:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._runs: dict[int, Run] = {}
-        self._last_id = store.last_run_id() or FIRST_ID - 1
+        self._last_id = store.last_id(Run) or FIRST_ID - 1
         self._observers: list[Observer] = []
         self._untold: deque[tuple[Run | None, Run]] = deque()
         self._changes: dict[int, asyncio.Event] = {}

@@ -1,76 +1,105 @@
-"""Works out who is calling."""
+"""What admins do to people."""
 
-import hashlib
-import hmac
 import os
-import pwd
-import secrets
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 
-from rota.control.live import LiveRuns
-from rota.model.errors import NotAllowed, NotFound, Unauthenticated, quoted
-from rota.model.people import Account, Person, Principal
-from rota.model.runs import Run
-from rota.store.store import Store
+from rota.control.accounts import look_up
+from rota.control.audit import Audit
+from rota.control.directory import Directory
+from rota.control.permissions import require_admin
+from rota.control.runs import Runs
+from rota.control.tokens import Tokens
+from rota.model.errors import NotFound, Refused, quoted
+from rota.model.people import Account, Membership, Person, Principal, checked_name
+from rota.model.words import counted
+
+
+@dataclass(frozen=True)
+class PersonChange:
+    """None leaves a field as it is."""
+
+    admin: bool | None = None
+    teams: Sequence[str] | None = None
+    account: str | None = None
+    weight: float | None = None
+    priority: int | None = None
 
 
 class People:
-    def __init__(self, store: Store, live: LiveRuns) -> None:
-        self._live = live
-        self._people = {person.id: person for person in store.people()}
-        if not any(person.uid == os.geteuid() for person in self._people.values()):
-            owner = Person(len(self._people) + 1, account_of(os.geteuid()).name, os.geteuid(), admin=True)
-            self._people[owner.id] = owner
-            store.journal.put(owner)
+    def __init__(self, directory: Directory, tokens: Tokens, runs: Runs, audit: Audit, shared: bool) -> None:
+        self._directory, self._tokens, self._runs, self._audit = directory, tokens, runs, audit
+        self._shared = shared
 
-    def __getitem__(self, person_id: int) -> Person:
-        return self._people[person_id]
+    async def add(self, principal: Principal, name: str, change: PersonChange) -> Person:
+        """With no account named, they get the Unix account of their name, if there is one."""
+        require_admin(principal, "add users")
+        if not self._shared:
+            raise Refused("A personal server serves only its owner. `sudo rota server install` sets up a shared one.")
+        account = await self._account(change.account) or await look_up(checked_name(name))
+        known = self._directory.find(checked_name(name))
+        if known and known.membership is Membership.ADDED:
+            raise Refused(f"{name} is already a user. `rota user set {name}` changes them.")
+        person = replace(known, membership=Membership.ADDED) if known else Person(self._directory.next_id(), name)
+        return await self._save(principal, "user add", person, change, account)
 
-    def named(self, name: str) -> Person:
-        if person := next((each for each in self._people.values() if each.name == name), None):
-            return person
-        raise NotFound(f"There is no user {quoted(name)}.")
+    async def change(self, principal: Principal, name: str, change: PersonChange) -> Person:
+        require_admin(principal, "change users")
+        account = await self._account(change.account)
+        person = self._directory.person(name)
+        if change.admin is False:
+            self._require_another_admin(principal, person)
+        if account and person.uid == os.geteuid():
+            raise Refused(f"{name} runs this server, so their account cannot be changed.")
+        return await self._save(principal, "user set", person, change, account)
 
-    def by_uid(self, uid: int) -> Principal:
-        if uid != os.geteuid():
-            raise NotAllowed("This is someone else's personal server. Unset ROTA_HOME to use your own.")
-        return Principal(next(person for person in self._people.values() if person.uid == uid))
+    async def remove(self, principal: Principal, name: str, force: bool) -> None:
+        """Their history, charges and files stay."""
+        require_admin(principal, "remove users")
+        person = self._directory.person(name, past=True)
+        self._require_another_admin(principal, person)
+        runs, _ = self._runs.listed(person.id, None)
+        if runs and not force:
+            raise Refused(f"{name} has {counted(len(runs), 'live run')}. Add --force to cancel them.")
+        self._runs.cancel_all_of(principal, person)
+        self._tokens.revoke_all(person)
+        self._directory.put(replace(person, membership=Membership.REMOVED, admin=False, teams=()))
+        await self._audit.record(principal, "user remove", name)
 
-    def by_token(self, token: str) -> Principal:
-        kind, _, rest = token.partition("_")
-        run_id = rest.partition("_")[0]
-        run = self._live.get(int(run_id)) if kind == "run" and run_id.isdecimal() and len(run_id) < 19 else None
-        if run and run.attempt and hmac.compare_digest(run.attempt.token, hashed(token)):
-            return Principal(self[run.owner], run.id)
-        raise Unauthenticated("The token is not valid: it is wrong, or has ended.")
+    async def _account(self, name: str | None) -> Account | None:
+        if name is None:
+            return None
+        if account := await look_up(name):
+            return account
+        raise NotFound(f"This machine has no Unix account {quoted(name)}.")
 
+    async def _save(
+        self, principal: Principal, action: str, person: Person, change: PersonChange, account: Account | None
+    ) -> Person:
+        directory = self._directory
+        if account:
+            holder = directory.with_uid(account.uid, account.name)
+            if holder and holder.active and holder.id != person.id:
+                raise Refused(f"The Unix account {account.name} is already {holder.name}'s.")
+            if account.uid == os.geteuid() and person.uid != account.uid:
+                raise Refused(f"The Unix account {account.name} runs this server, so nobody else can have it.")
+            person = replace(person, account=account.name, uid=account.uid)
+        if change.teams is not None:
+            person = replace(person, teams=tuple(directory.team(name).name for name in dict.fromkeys(change.teams)))
+        plain = {name: getattr(change, name) for name in ("admin", "weight", "priority")}
+        person = directory.put(replace(person, **{name: value for name, value in plain.items() if value is not None}))
+        teams = None if change.teams is None else ",".join(change.teams) or "none"
+        await self._audit.record(principal, action, person.name, asdict(change) | {"teams": teams})
+        return person
 
-def attempt_token(run: Run) -> str:
-    return f"run_{run.id}_{secrets.token_urlsafe(32)}"
+    def _require_another_admin(self, principal: Principal, person: Person) -> None:
+        """The check and the change have no `await` between them, so two requests cannot both pass.
 
-
-def hashed(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
-
-
-def account_of(uid: int) -> Account:
-    """May ask a directory server, and so may be slow."""
-    try:
-        entry = pwd.getpwuid(uid)
-    except KeyError:
-        if uid != os.geteuid():
-            raise
-        # A container may run the server under a uid that has no name.
-        return Account(str(uid), uid, os.getegid(), (), os.environ.get("HOME", "/"), "/bin/sh")
-    groups = tuple(os.getgrouplist(entry.pw_name, entry.pw_gid))
-    return Account(entry.pw_name, uid, entry.pw_gid, groups, entry.pw_dir, entry.pw_shell)
-
-
-def require_owner(principal: Principal, run: Run, verb: str) -> None:
-    if run.owner != principal.person.id and not principal.admin:
-        raise NotAllowed(f"Run {run.label} is {run.user}'s. Only they or an admin may {verb} it.")
-
-
-def require_admin(principal: Principal, what: str) -> None:
-    if not principal.admin:
-        why = " A job never acts as one." if principal.run_id else ""
-        raise NotAllowed(f"Only an admin may {what}.{why}")
+        Root does not count as another admin unless root is asking: a lab's admins may not have its password.
+        """
+        owner = os.geteuid()
+        if person.uid == owner:
+            raise Refused(f"{person.name} runs this server, and is always its last admin.")
+        others = [each for each in self._directory.people.values() if each.admin and each.active and each != person]
+        if person.admin and principal.person.uid != owner and all(each.uid == owner for each in others):
+            raise Refused(f"{person.name} is the last admin. First make another: `rota user set NAME --admin`.")

@@ -1,17 +1,29 @@
 """Keeps the planner's view of the runs up to date, so that a snapshot is only a copy."""
 
 from bisect import bisect_left, insort
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
 
 from rota.control.live import LiveRuns
+from rota.model.limits import Scope
 from rota.model.runs import Attempt, Run
-from rota.policy.snapshot import Ask, Cap, Entry, Group, Holder, Scope
+from rota.policy.snapshot import Ask, Cap, Entry, Holder
+
+
+class Claim(NamedTuple):
+    """What equal waiting runs have in common: their ask, and what their limits and price depend on."""
+
+    ask: Ask
+    project: str | None
+    payers: tuple[Scope, ...]
+    stated_time: int | None
 
 
 class Queue:
     def __init__(self, live: LiveRuns) -> None:
-        self._asks: dict[Ask, Ask] = {}
-        self._entries: dict[Ask, list[Entry]] = {}
-        self._places: dict[int, tuple[Ask, Entry]] = {}
+        self._groups: dict[Claim, tuple[Claim, list[Entry]]] = {}
+        self._places: dict[int, tuple[Claim, Entry]] = {}
         self.holders: dict[int, Holder] = {}
         self.array_caps: dict[Scope, list[Cap]] = {}
         live.observe(self._on_change)
@@ -19,10 +31,10 @@ class Queue:
     def __len__(self) -> int:
         return len(self._places)
 
-    def groups(self) -> list[Group]:
-        return [Group(ask, tuple(entries)) for ask, entries in self._entries.items()]
+    def groups(self) -> dict[Claim, tuple[Entry, ...]]:
+        return {claim: tuple(entries) for claim, entries in self._groups.values()}
 
-    def ask_of(self, run_id: int) -> Ask | None:
+    def claim_of(self, run_id: int) -> Claim | None:
         """None for a run that is not in the queue."""
         place = self._places.get(run_id)
         return place[0] if place else None
@@ -36,43 +48,56 @@ class Queue:
         else:
             self.holders.pop(run.id, None)
         if run.request.array and run.request.array.at_once:
-            scope = _array_scope(run.id)
+            scope = Scope("array", str(run.id))
             self.array_caps[scope] = [Cap(scope, "runs", run.request.array.at_once)]
             if run.state.ended:
                 del self.array_caps[scope]
 
     def _join(self, run: Run) -> None:
-        ask = _ask(run)
-        ask = self._asks.setdefault(ask, ask)  # one copy, however many wait
+        claim = Claim(ask_of(run), run.grant.project, run.grant.payers, run.request.time)
+        claim, entries = self._groups.setdefault(claim, (claim, []))  # one copy of it, however many wait
         if run.progress:
             rank = (run.id, run.progress.unmade.first)
         else:
             rank = (run.task.id, run.task.index or 0) if run.task else (run.id, 0)
         entry = Entry(rank, run.id, run.submitted_at, run.unadmitted)
-        insort(self._entries.setdefault(ask, []), entry)
-        self._places[run.id] = ask, entry
+        insort(entries, entry)
+        self._places[run.id] = claim, entry
 
     def _leave(self, run_id: int) -> None:
         if place := self._places.pop(run_id, None):
-            ask, entry = place
-            entries = self._entries[ask]
+            claim, entry = place
+            _, entries = self._groups[claim]
             del entries[bisect_left(entries, entry)]
             if not entries:
-                del self._entries[ask], self._asks[ask]
+                del self._groups[claim]
 
 
-def _array_scope(array_id: int) -> Scope:
-    return Scope("array", str(array_id))
-
-
-def _ask(run: Run) -> Ask:
-    array_id = run.task.id if run.task else run.id if run.progress else None
-    scopes = (_array_scope(array_id),) if array_id else ()
+def ask_of(run: Run) -> Ask:
     grant = run.grant
-    return Ask(grant.pool, grant.shape, grant.time, run.user, grant.gpueq, scopes)
+    scopes = [Scope("user", run.user)]
+    if grant.team:
+        scopes.append(Scope("team", grant.team))
+    if grant.project:
+        scopes += [Scope("project", grant.project), Scope.member(grant.project, run.user)]
+    if run.task or run.progress:
+        scopes.append(Scope("array", str(run.task.id if run.task else run.id)))
+    scopes += [payer.budget for payer in grant.payers]
+    return Ask(
+        grant.pool,
+        grant.shape,
+        grant.time,
+        run.user,
+        grant.gpueq,
+        tuple(scopes),
+        team=grant.team,
+        preemptible=run.request.preemptible,
+    )
 
 
 def _holder(run: Run, attempt: Attempt) -> Holder:
-    since = attempt.started_at or attempt.admitted_at
+    ask, since = ask_of(run), attempt.started_at or attempt.admitted_at
+    if attempt.shares:  # it may have been given lighter slots than it could have been
+        ask = replace(ask, gpueq=sum((share.gpueq for share in attempt.shares), Fraction(0)))
     until = since if attempt.stop else run.grant.time and since + run.grant.time
-    return Holder(run.id, _ask(run), attempt.shares, since, until)
+    return Holder(run.id, ask, attempt.shares, since, until, leaving=bool(attempt.stop))

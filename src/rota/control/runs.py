@@ -1,17 +1,20 @@
 """What people do to runs once they are submitted."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import replace
 
 from rota.control import stopping
 from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
+from rota.control.audit import Audit
 from rota.control.live import LiveRuns
-from rota.control.people import require_admin, require_owner
+from rota.control.permissions import require_admin, require_owner
+from rota.control.terms import Terms
 from rota.model.dependencies import Dependencies, RunRef
-from rota.model.errors import Refused, Unavailable
-from rota.model.people import Principal
+from rota.model.errors import Refused
+from rota.model.people import Person, Principal
 from rota.model.requests import Attachment
 from rota.model.runs import Cause, Ending, Hold, Run
 from rota.model.states import State
@@ -19,7 +22,10 @@ from rota.store.store import Store
 
 
 class Runs:
-    def __init__(self, store: Store, live: LiveRuns, arrays: Arrays, attempts: Attempts) -> None:
+    def __init__(
+        self, store: Store, live: LiveRuns, arrays: Arrays, attempts: Attempts, terms: Terms, audit: Audit
+    ) -> None:
+        self._terms, self._audit = terms, audit
         self._store, self._live, self._arrays, self._attempts = store, live, arrays, attempts
 
     def find(self, ref: RunRef) -> Run:
@@ -55,13 +61,17 @@ class Runs:
         for each in (run, *self._arrays.live_tasks(run)) if force else ():
             if each.attempt:
                 self._attempts.end(each.attempt.id, Cause.STOPPED, "")
-        return await self._saved(run)
+        return await self._saved(principal, "cancel --force" if force else "cancel", run)
 
     async def cancel_own(self, principal: Principal) -> list[Run]:
-        runs = [run for run in self._live if run.owner == principal.person.id and not run.task]
-        cancelled = [self._cancel(principal, self._live[run.id]) for run in reversed(runs)]
-        await self._store.journal.commit()
-        return cancelled[::-1]
+        cancelled = self.cancel_all_of(principal, principal.person)
+        await self._audit.saved()
+        return cancelled
+
+    def cancel_all_of(self, principal: Principal, person: Person) -> list[Run]:
+        """The latest first, so that none ends for want of a dependency."""
+        runs = [run for run in self._live if run.owner == person.id and not run.task]
+        return [self._cancel(principal, self._live[run.id]) for run in reversed(runs)][::-1]
 
     async def hold(self, principal: Principal, ref: RunRef) -> Run:
         run = self._own(principal, ref, "hold")
@@ -73,7 +83,7 @@ class Runs:
                 each = self._live.update(replace(each, hold=each.hold if hold is Hold.OWNER and each.hold else hold))
                 if each.attempt:  # it waits in its engine's own queue
                     stopping.stop_attempt(self._live, each, Ending(State.PENDING, "Held."))
-        return await self._saved(run)
+        return await self._saved(principal, "hold", run)
 
     async def release(self, principal: Principal, ref: RunRef) -> Run:
         run = self._own(principal, ref, "release")
@@ -84,7 +94,7 @@ class Runs:
             require_admin(principal, "release a run that an admin has held")
         for each in held:
             self._live.update(replace(each, hold=None))
-        return await self._saved(run)
+        return await self._saved(principal, "release", run)
 
     async def requeue(self, principal: Principal, ref: RunRef) -> Run:
         run = self._own(principal, ref, "requeue")
@@ -93,13 +103,14 @@ class Runs:
         if run.state.ended and run.request.attachment is not Attachment.NONE:
             raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
         if run.state.ended:
-            again = replace(run, state=State.PENDING, reason="", ended_at=None, retries_used=0)
+            granted = self._terms.grant(self._terms.owner(run), run.request, time.time())  # the rules may have changed
+            again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)
             self._live.update(replace(again, awaiting=Dependencies()))
         elif run.attempt and not run.attempt.stop:
             stopping.stop_attempt(self._live, run, Ending(State.PENDING, f"Requeued by {principal.person.name}."))
         elif run.attempt and run.attempt.stop and run.attempt.stop.state.ended:
             raise Refused(f"Run {run.label} is being stopped. Requeue it once it has ended.")
-        return await self._saved(run)
+        return await self._saved(principal, "requeue", run)
 
     def _own(self, principal: Principal, ref: RunRef, verb: str) -> Run:
         require_owner(principal, self.find(RunRef(ref.id)), verb)
@@ -108,9 +119,8 @@ class Runs:
     def _cancel(self, principal: Principal, run: Run) -> Run:
         return stopping.cancel(self._live, self._arrays, run, f"Cancelled by {principal.person.name}.")
 
-    async def _saved(self, run: Run) -> Run:
-        try:
-            await self._store.journal.commit()
-        except Unavailable as error:
-            raise Unavailable(f"{error}\nThe change is made, and will be saved as soon as it can be.") from None
+    async def _saved(self, principal: Principal, action: str, run: Run) -> Run:
+        if run.owner != principal.person.id:
+            self._audit.note(principal, action, f"run {run.label}", {"owner": run.user})
+        await self._audit.saved()
         return self._live[run.id]

@@ -8,23 +8,37 @@ from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
-from rota.control.queue import Queue
-from rota.model.runs import Run
+from rota.control.queue import Claim, Queue
+from rota.control.standing import Standings
+from rota.control.stopping import stop_attempt
+from rota.control.terms import Terms
+from rota.model.runs import Ending, Run
+from rota.model.states import State
 from rota.policy.planner import plan
 from rota.policy.reasons import Forecast, Forecasts
-from rota.policy.snapshot import Plan, Snapshot
+from rota.policy.snapshot import Ask, Group, Plan, Preemption, Snapshot, Start
 
-_REFRESH = 30  # estimates drift with the clock alone
+_REFRESH = 30  # estimates, standings and balances drift with the clock alone
 _PATIENCE = 0.5
 
 
 class Scheduler:
-    def __init__(self, live: LiveRuns, queue: Queue, pools: Pools, arrays: Arrays, attempts: Attempts) -> None:
-        self._live, self._queue, self._pools = live, queue, pools
-        self._arrays, self._attempts = arrays, attempts
+    def __init__(
+        self,
+        live: LiveRuns,
+        queue: Queue,
+        pools: Pools,
+        terms: Terms,
+        standings: Standings,
+        arrays: Arrays,
+        attempts: Attempts,
+    ) -> None:
+        self._live, self._queue, self._pools, self._terms = live, queue, pools, terms
+        self._standings, self._arrays, self._attempts = standings, arrays, attempts
         self._wake = asyncio.Event()
         self._settled = asyncio.Event()  # set when the pass that covers the latest change is done
         self._rules = 0  # counts changes that could make a plan in progress unsafe
+        self._asks: dict[Claim, Ask] = {}  # as the latest plan weighed them
         self._forecasts = Forecasts(Snapshot((), (), ()), Plan(), 0)
         live.observe(lambda *_: self.wake())
 
@@ -44,35 +58,56 @@ class Scheduler:
                 await self._settled.wait()
 
     def forecast(self, run: Run) -> Forecast | None:
-        ask = self._queue.ask_of(run.id)
+        ask = self._weighed(run.id)
         return self._forecasts.of(run.id, ask) if ask else None
 
     async def run(self) -> None:
         while True:
-            settled = self._settled
+            settled, now = self._settled, time.time()
             self._wake.clear()
             if self._queue:
-                await self._pass()
+                await self._pass(now)
             settled.set()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_REFRESH):
+                async with asyncio.timeout(min(self._terms.next_change(now) - time.time(), _REFRESH)):
                     await self._wake.wait()
 
-    async def _pass(self) -> None:
-        snapshot, rules, now = self._snapshot(), self._rules, time.time()
+    async def _pass(self, now: float) -> None:
+        rules, groups = self._rules, self._queue.groups()
+        asks, caps = self._terms.weigh(groups, now)
+        snapshot = Snapshot(
+            [state.site for state in self._pools],
+            list(self._queue.holders.values()),
+            [Group(asks[claim], entries) for claim, entries in groups.items()],
+            caps | self._queue.array_caps,
+            self._standings.at(now),
+        )
         planned = await asyncio.to_thread(plan, snapshot, now)
         if rules != self._rules:
             return
-        self._forecasts = Forecasts(snapshot, planned, now)
-        # Only this loop takes resources, so what was free is still free. But a run may have left the queue.
+        self._asks, self._forecasts = asks, Forecasts(snapshot, planned, now)
         for start in planned.starts:
-            if self._queue.ask_of(start.run_id) == start.ask:
-                run = self._live[start.run_id]
-                if run.progress:
-                    run = self._arrays.make_task(run, run.progress.unmade.first)
-                self._attempts.admit(run, start.shares)
+            self._start(start)
+        for preemption in planned.preemptions:
+            self._preempt(preemption)
 
-    def _snapshot(self) -> Snapshot:
-        queue = self._queue
-        sites = [state.site for state in self._pools]
-        return Snapshot(sites, list(queue.holders.values()), queue.groups(), dict(queue.array_caps))
+    def _weighed(self, run_id: int) -> Ask | None:
+        claim = self._queue.claim_of(run_id)
+        return self._asks.get(claim) if claim else None
+
+    def _start(self, start: Start) -> None:
+        # Only this loop takes resources, so what was free is still free. But the run may have left
+        # the queue since the snapshot, and running work may have spent its payer's money.
+        if self._weighed(start.run_id) != start.ask:
+            return
+        run = self._live[start.run_id]
+        if price := self._terms.price(run, start.shares, time.time()):
+            if run.progress:
+                run = self._arrays.make_task(run, run.progress.unmade.first)
+            self._attempts.admit(run, start.shares, price)
+
+    def _preempt(self, preemption: Preemption) -> None:
+        victim = self._live.get(preemption.run_id)
+        if victim and victim.attempt and not victim.attempt.stop and self._queue.claim_of(preemption.for_run):
+            reason = f"Preempted, because run {preemption.for_run} needs what it had borrowed."
+            stop_attempt(self._live, victim, Ending(State.PENDING, reason))

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 
 from rota.control.arrays import Arrays
 from rota.control.live import LiveRuns
-from rota.control.people import require_owner
+from rota.control.permissions import require_owner
 from rota.control.pools import Pools, reaching
 from rota.control.stopping import cancel
 from rota.engines.protocol import Chunk, Message

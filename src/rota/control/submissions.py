@@ -10,16 +10,15 @@ from typing import NamedTuple
 from rota.control.arrays import Arrays
 from rota.control.dependencies import Dependents
 from rota.control.live import LiveRuns
-from rota.control.pools import Pools
 from rota.control.stopping import cancel
+from rota.control.terms import Terms
 from rota.model.dependencies import Dependencies
-from rota.model.errors import BadInput, Refused, RotaError, Unavailable
+from rota.model.errors import BadInput, RotaError, Unavailable
 from rota.model.people import Principal
-from rota.model.requests import Attachment, Grant, Payload, Request
+from rota.model.requests import Grant, Payload, Request
 from rota.model.runs import Hold, Progress, Run
 from rota.model.units import MIB
 from rota.model.words import format_size
-from rota.policy.grants import grant
 from rota.store.records import Blob
 from rota.store.store import Store
 
@@ -34,9 +33,9 @@ class Submit(NamedTuple):
 
 class Submissions:
     def __init__(
-        self, home: Path, store: Store, live: LiveRuns, pools: Pools, arrays: Arrays, dependents: Dependents
+        self, home: Path, store: Store, live: LiveRuns, terms: Terms, arrays: Arrays, dependents: Dependents
     ) -> None:
-        self._home, self._store, self._live, self._pools = home, store, live, pools
+        self._home, self._store, self._live, self._terms = home, store, live, terms
         self._arrays, self._dependents = arrays, dependents
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
 
@@ -78,12 +77,7 @@ class Submissions:
         try:
             if key and any(key == other.key for other in batch[:at]):
                 raise BadInput("Its key is that of an earlier job in the batch.")
-            state = self._pools[request.pool]
-            if state.trouble and not state.inventory.nodes:
-                raise Unavailable(f"Pool {state.pool.name} is unreachable: {state.trouble}")
-            if request.attachment is not Attachment.NONE and not state.engine.abilities.attaches:
-                raise Refused(f"Pool {state.pool.name} cannot run work in the foreground. Use `rota submit`.")
-            granted = grant(request, state.pool.name, state.inventory.nodes)
+            granted = self._terms.grant(principal.person, request, time.time())
             return granted, self._dependents.resolve(request, principal.person.id)
         except RotaError as error:
             if len(batch) == 1:

@@ -74,7 +74,13 @@ class Signal(NamedTuple):
     number: int
 
 
-Message = Input | Resize | Signal
+class Notice(NamedTuple):
+    """A line from Rota, to go in the work's stderr."""
+
+    text: str
+
+
+Message = Input | Resize | Signal | Notice
 
 
 class Engine(Protocol):

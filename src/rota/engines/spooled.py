@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from typing import Any
 
-from rota.engines.protocol import Chunk, Input, Message, Report, Resize, Signal
+from rota.engines.protocol import Chunk, Input, Message, Notice, Report, Resize, Signal
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.supervisor.spool import STDERR_RANGE, Spool, Status, encode
 
@@ -61,6 +61,8 @@ async def send(spool: Spool, message: Message) -> None:
             await ask(spool, op="resize", rows=rows, columns=columns)
         case Signal(number):
             await ask(spool, op="signal", number=number)
+        case Notice(text):
+            await ask(spool, op="notice", text=text)
 
 
 async def output(spool: Spool, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:

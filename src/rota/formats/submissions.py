@@ -44,6 +44,8 @@ class Submission(_Strict):
 
     name: str | None = None
     pool: str | None = None
+    team: str | None = None
+    project: str | None = None
     gpus: str | None = Field(None, examples=["2", "A100:2", "3g.40gb:1"])
     cpus: str | None = None
     memory: str | None = Field(None, examples=["32G"])
@@ -52,6 +54,7 @@ class Submission(_Strict):
     array: str | None = Field(None, examples=["0-9%2"])
     after: str | None = Field(None, examples=["1041", "afterany:1041:1042"])
     retries: str | None = None
+    preemptible: bool = False
     hold: bool = False
     attachment: Attachment = Attachment.NONE
     window: tuple[_Side, _Side] = Field((24, 80), description="A terminal's rows and columns.")
@@ -74,6 +77,8 @@ def read_submission(given: Submission) -> tuple[Request, Payload]:
         folder=given.folder,
         script_path=given.script.path if given.script else None,
         pool=given.pool,
+        team=given.team,
+        project=given.project,
         gpus=_option("--gpus", GpuRequest.parse, given.gpus) or GpuRequest(),
         millicpus=_option("--cpus", parse_cpus, given.cpus),
         memory=_option("--memory", _memory, given.memory),
@@ -82,6 +87,7 @@ def read_submission(given: Submission) -> tuple[Request, Payload]:
         array=_option("--array", Array.parse, given.array),
         after=Dependencies() if after is None else after,
         retries=_option("--retries", lambda text: parse_count(text, 0, MAX_RETRIES), given.retries) or 0,
+        preemptible=given.preemptible,
         hold=given.hold,
         attachment=given.attachment,
         window=given.window,

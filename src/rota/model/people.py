@@ -1,6 +1,10 @@
-"""Who is asking, and whom their work runs as."""
+"""Who is asking, whom they work with, and whom their work runs as."""
 
+import re
 from dataclasses import dataclass
+from enum import StrEnum
+
+from rota.model.errors import BadInput, quoted
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,12 +19,31 @@ class Account:
     shell: str
 
 
+class Membership(StrEnum):
+    ADDED = "added"  # by an admin
+    ENROLLED = "enrolled"  # through a Unix group, and only for as long as they are in it
+    LEFT = "left"  # that group; they are enrolled again if they return
+    REMOVED = "removed"  # by an admin, which no group undoes
+
+
 @dataclass(frozen=True, slots=True)
 class Person:
+    """Never deleted, since runs and charges refer to them."""
+
     id: int
     name: str
-    uid: int  # of their account on the server's machine
+    # Their account on the server's machine. Both must match, since either may be given to someone new.
+    account: str | None = None
+    uid: int | None = None
     admin: bool = False
+    teams: tuple[str, ...] = ()  # their runs are the first one's unless they name another
+    weight: float = 1
+    priority: int = 0
+    membership: Membership = Membership.ADDED
+
+    @property
+    def active(self) -> bool:
+        return self.membership in (Membership.ADDED, Membership.ENROLLED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,3 +56,42 @@ class Principal:
     @property
     def admin(self) -> bool:
         return self.person.admin and self.run_id is None
+
+
+@dataclass(frozen=True, slots=True)
+class Team:
+    name: str
+    weight: float = 1
+    priority: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    name: str
+    team: str | None = None  # whose members may use it; with none, anyone may
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: str
+    person: int
+    label: str
+    digest: str
+    created_at: float
+    expires_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class AuditEntry:
+    id: int
+    at: float
+    actor: str
+    action: str
+    target: str
+    detail: str = ""
+
+
+def checked_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.@-]{0,63}", text):
+        raise BadInput(f"{quoted(text)} cannot be a name. Use up to 64 letters, digits and . _ - @, a letter first.")
+    return text

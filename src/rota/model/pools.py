@@ -1,9 +1,20 @@
 """A pool's settings."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import TypeVar
+
+from rota.model.credits import Prices, parse_credits
+from rota.model.errors import BadInput, quoted
+from rota.model.gpus import GpuRequest
+from rota.model.units import parse_count
 
 DEFAULT_POOL = "local"
+
+_KEYS = "order, backfill, depth, teams, budget, price.gpu, price.gpu.MODEL, price.cpu and price.memory"
+
+Choice = TypeVar("Choice", bound=StrEnum)
 
 
 class Order(StrEnum):
@@ -24,3 +35,42 @@ class Pool:
     order: Order = Order.FIFO
     backfill: Backfill = Backfill.CONSERVATIVE
     depth: int = 100  # how many waiting runs conservative backfill promises a start
+    prices: Prices = field(default_factory=Prices)
+    teams: tuple[str, ...] = ()  # that may use it; with none, anyone may
+    budget: int | None = None  # for a month of everyone's work
+    drained: Mapping[str, str] = field(default_factory=dict)  # why, by node
+
+    def with_setting(self, key: str, text: str) -> "Pool":
+        try:
+            return self._with(key, text.strip())
+        except BadInput as error:
+            raise BadInput(f"{key[:60]}: {error}") from None
+
+    def _with(self, key: str, text: str) -> "Pool":
+        lifted = text.lower() == "none"
+        match key.split(".", 2):
+            case ["order"]:
+                return replace(self, order=_choose(Order, text))
+            case ["backfill"]:
+                return replace(self, backfill=_choose(Backfill, text))
+            case ["depth"]:
+                return replace(self, depth=parse_count(text, 1, 10_000))
+            case ["teams"]:
+                return replace(self, teams=() if lifted else tuple(dict.fromkeys(text.replace(",", " ").split())))
+            case ["budget"]:
+                return replace(self, budget=None if lifted else parse_credits(text))
+            case ["price", "gpu" | "cpu" | "memory" as unit]:
+                price = 0 if lifted else parse_credits(text)
+                return replace(self, prices=replace(self.prices, **{unit: price}))  # type: ignore[arg-type]
+            case ["price", "gpu", model]:
+                GpuRequest.parse(f"{model}:1")
+                models = {name: price for name, price in self.prices.models.items() if name.lower() != model.lower()}
+                models |= {} if lifted else {model: parse_credits(text)}
+                return replace(self, prices=replace(self.prices, models=models))
+        raise BadInput(f"a pool has no such key. Its keys are {_KEYS}.")
+
+
+def _choose(choices: type[Choice], text: str) -> Choice:
+    if text.lower() not in list(choices):
+        raise BadInput(f"{quoted(text)} is not one of {', '.join(choices)}.")
+    return choices(text.lower())

@@ -8,6 +8,7 @@ from fractions import Fraction
 from rota.model.arrays import Array
 from rota.model.dependencies import Dependencies
 from rota.model.gpus import GpuRequest
+from rota.model.limits import DEFAULT, Scope
 from rota.model.nodes import Shape
 
 
@@ -42,6 +43,8 @@ class Request:
     script_path: str | None = None  # where the original is
     kind: Kind = Kind.JOB
     pool: str | None = None
+    team: str | None = None
+    project: str | None = None
     gpus: GpuRequest = field(default_factory=GpuRequest)
     millicpus: int | None = None
     memory: int | None = None
@@ -50,6 +53,7 @@ class Request:
     array: Array | None = None
     after: Dependencies = field(default_factory=Dependencies)
     retries: int = 0
+    preemptible: bool = False
     hold: bool = False
     attachment: Attachment = Attachment.NONE
     window: tuple[int, int] = (24, 80)  # a terminal's rows and columns at the start
@@ -72,3 +76,11 @@ class Grant:
     shape: Shape
     time: int | None
     gpueq: Fraction  # over all nodes; where slots of several weights would do, the most
+    team: str | None = None
+    project: str | None = None
+    payer: Scope = DEFAULT
+
+    @property
+    def payers(self) -> tuple[Scope, Scope]:
+        """Its payer, and its pool, whose own budget it draws on too."""
+        return self.payer, Scope("pool", self.pool)

@@ -58,6 +58,9 @@ class Attempt:
     admitted_at: float
     shares: tuple[Share, ...] = ()  # empty while an engine that places work has yet to
     token: str = ""  # hashed
+    rate: int = 0  # millionths of a credit for an hour, fixed when it is admitted
+    held: int = 0  # of its payer's credits
+    idle: float | None = None  # seconds for which its GPUs did nothing; None if they gave no reading
     accepted: bool = False  # the engine has reported on it
     started_at: float | None = None
     stop: Ending | None = None  # Rota has asked for it to end, and this is why

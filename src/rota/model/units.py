@@ -71,3 +71,11 @@ def parse_count(text: str, least: int, most: int) -> int:
 def whole_cores(millicpus: int) -> int:
     """How many cores a run is pinned to."""
     return -(-millicpus // CORE)
+
+
+def parse_span(text: str) -> int:
+    """Seconds, for a setting. There a bare number could be meant in any unit, so it is refused."""
+    typed = text.strip()
+    if re.fullmatch("0*[1-9][0-9]*", typed):
+        raise BadInput(f"{quoted(typed)} needs a unit, as in {typed[:9]}s, {typed[:9]}m or {typed[:9]}h.")
+    return parse_duration(typed) or 0

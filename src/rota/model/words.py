@@ -39,3 +39,12 @@ def counted(number: float | Fraction, noun: str) -> str:
 def listed(items: Iterable[object], most: int = 5) -> str:
     words = [str(item) for item in items]
     return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+
+
+def format_money(credits: float) -> str:  # noqa: A002
+    """To the cent, unless that would hide it."""
+    return f"{credits:,.2f}" if abs(credits) >= 0.1 or not credits else f"{credits:.6f}".rstrip("0").ljust(4, "0")
+
+
+def format_credits(millionths: int) -> str:
+    return f"{format_money(millionths / 1_000_000)} credits"

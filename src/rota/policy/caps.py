@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from rota.policy.snapshot import Amount, Ask, Cap, Holder, Scope
+from rota.model.limits import Scope
+from rota.policy.snapshot import Amount, Ask, Cap, Holder
 
 _Counts = dict[tuple[Scope, str], Amount]
 

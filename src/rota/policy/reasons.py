@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
+from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
+from rota.model.limits import KEYS, TOTAL
 from rota.model.nodes import Node, Shape, Share
 from rota.model.pools import Backfill
-from rota.model.words import counted, format_cpus, format_size, listed
+from rota.model.words import counted, format_cpus, format_credits, format_number, format_size, listed
 from rota.policy.snapshot import Ask, Cap, Holder, Obstacle, Plan, Site, Snapshot, Wait
 
 
@@ -56,8 +58,10 @@ class Forecasts:
             return self._capped(ask, wait.cap)
         if wait.obstacle is Obstacle.UNUSABLE:
             return Forecast(_unusable(site, ask.shape))
+        if wait.obstacle is Obstacle.RECLAIMING:
+            return Forecast("Waiting for preemptible work to save its state and leave.", wait.start)
         why = self._busy(site, ask.shape) if wait.obstacle is Obstacle.BUSY else _promised(site, ask, wait)
-        return Forecast(f"{why} {self._when(site, wait)}", wait.start)
+        return Forecast(f"{why} {self._when(site, ask, wait)}", wait.start)
 
     def _busy(self, site: Site, shape: Shape) -> str:
         nodes = [node for node in site.nodes if node.could_hold(shape) and not node.trouble]
@@ -85,9 +89,11 @@ class Forecasts:
             return f"{format_size(shape.memory)} of memory: {format_size(memory)} free, {held_by}"
         return None
 
-    def _when(self, site: Site, wait: Wait) -> str:
+    def _when(self, site: Site, ask: Ask, wait: Wait) -> str:
         if wait.start is not None:
             return f"It should start by {self._clock(wait.start)}."
+        if ask.preemptible and not wait.planned:
+            return "There is no estimate, because preemptible work takes only what nobody else wants."
         if wait.planned:
             return "There is no estimate, because work ahead of it has no time limit."
         if site.pool.backfill is Backfill.EASY:
@@ -95,7 +101,37 @@ class Forecasts:
         return f"There is no estimate yet: it is behind its owner's other runs, or the first {site.pool.depth}."
 
     def _capped(self, ask: Ask, cap: Cap) -> Forecast:
-        return Forecast(f"Its array may run {counted(cap.limit, 'task')} at once. The next starts when one ends.")
+        scope = cap.scope
+        if scope.kind == "array":
+            return Forecast(f"Its array may run {counted(cap.limit, 'task')} at once. The next starts when one ends.")
+        if cap.key == "credits":
+            return Forecast(self._short_of_credits(ask, cap))
+        holders = [holder for holder in self._holders if scope in holder.ask.scopes and holder.ask.load(cap.key)]
+        name = cap.key if scope.kind in ("user", "member") else TOTAL + cap.key
+        limit = f"{KEYS[cap.key].say(Fraction(cap.limit))} ({name})"
+        if ask.load(cap.key) > cap.limit:
+            return Forecast(f"It needs more than the limit that {scope} now has, {limit}. An admin can raise that.")
+        held = sum(holder.ask.load(cap.key) for holder in holders)
+        amount = format_number(held) if cap.key in ("gpueq", "runs") else KEYS[cap.key].say(Fraction(held))
+        why = f"The limit of {scope} is {limit}, with {amount} in use by {name_runs(each.run_id for each in holders)}."
+        start = self._room_under(cap, ask, holders)
+        when = f", at about {self._clock(start)} if it is next" if start else ""
+        return Forecast(f"{why} This starts when enough of that is free{when}.", start)
+
+    def _room_under(self, cap: Cap, ask: Ask, holders: list[Holder]) -> float | None:
+        """When enough of the holders will have ended."""
+        excess = sum(holder.ask.load(cap.key) for holder in holders) + ask.load(cap.key) - cap.limit
+        for until, load in sorted((each.until, each.ask.load(cap.key)) for each in holders if each.until):
+            if (excess := excess - load) <= 0:
+                return max(until, self._now)
+        return None
+
+    def _short_of_credits(self, ask: Ask, cap: Cap) -> str:
+        left = cap.limit - sum(start.ask.credits for start in self._plan.starts if cap.scope in start.ask.scopes)
+        return (
+            f"It needs {format_credits(ask.credits)} to start, and {cap.scope.name} has {format_credits(int(left))} "
+            "available. It waits for other runs' holds to end, a new month, or a grant."
+        )
 
     def _clock(self, time: float) -> str:
         then = datetime.fromtimestamp(time)

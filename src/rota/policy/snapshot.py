@@ -6,19 +6,13 @@ from enum import Enum, auto
 from fractions import Fraction
 from typing import NamedTuple
 
+from rota.model.limits import Scope
 from rota.model.nodes import Node, Shape, Share
 from rota.model.pools import Pool
 
 Amount = int | Fraction
 
 DEFAULT_HALF_LIFE = 7 * 86400.0
-
-
-class Scope(NamedTuple):
-    """A set of runs that is capped together, such as the tasks of one array."""
-
-    kind: str
-    name: str
 
 
 @dataclass(frozen=True, slots=True)

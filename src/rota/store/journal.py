@@ -6,25 +6,33 @@ commits together. Nothing is acknowledged, started or forgotten until `commit` h
 
 import asyncio
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from sqlalchemy import Engine, Insert
+from sqlalchemy import Engine, Executable, Insert, bindparam, delete
 from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.exc import DBAPIError
 
 from rota.model.errors import Unavailable
-from rota.store.records import LAYOUTS, Record
+from rota.store.records import LAYOUTS, Record, Setting
+from rota.store.tables import settings
 
 log = logging.getLogger(__name__)
 
 _RETRY = 0.5
+_REMOVE = delete(settings).where(settings.c.kind == bindparam("kind"), settings.c.key == bindparam("key"))
 
 R = TypeVar("R", bound=Record)
-Batch = dict[tuple[type, object], Record]
+
+
+class _Removal(NamedTuple):
+    setting: Setting
+
+
+Batch = dict[tuple[type, object], Record | _Removal]
 
 
 class Journal:
@@ -40,6 +48,11 @@ class Journal:
     def put(self, record: Record) -> None:
         kind = type(record)
         self._waiting[kind, LAYOUTS[kind].key(record)] = record
+        self._wake.set()
+
+    def remove(self, setting: Setting) -> None:
+        kind = type(setting)
+        self._waiting[kind, LAYOUTS[kind].key(setting)] = _Removal(setting)
         self._wake.set()
 
     def unsaved(self, kind: type[R], key: object) -> R | None:
@@ -95,13 +108,15 @@ class Journal:
                 else:
                     waiter.set_result(None)
 
-    def _write(self, records: Iterable[Record]) -> None:
-        rows: dict[type, list[dict[str, object]]] = {}
-        for record in records:
-            rows.setdefault(type(record), []).append(dict(LAYOUTS[type(record)].row(record)))
+    def _write(self, changes: Iterable[Record | _Removal]) -> None:
+        rows: dict[Executable, list[Mapping[str, object]]] = {}
+        for change in changes:
+            record = change.setting if isinstance(change, _Removal) else change
+            kind: type = type(record)
+            rows.setdefault(_upsert(kind) if record is change else _REMOVE, []).append(LAYOUTS[kind].row(record))
         with self._database.begin() as connection:
-            for kind, some in rows.items():
-                connection.execute(_upsert(kind), some)
+            for statement, some in rows.items():
+                connection.execute(statement, some)
 
 
 @cache

@@ -3,14 +3,18 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
 from sqlalchemy import Table
 
-from rota.model.people import Person
+from rota.model.credits import LedgerLine
+from rota.model.limits import LimitSet
+from rota.model.people import AuditEntry, Person, Project, Team, Token
+from rota.model.pools import Pool
 from rota.model.runs import Run
 from rota.store import tables
 
@@ -30,14 +34,16 @@ class Blob:
         return cls(hashlib.sha256(data).hexdigest(), data)
 
 
-Record = Run | Person | Blob
+Setting = Person | Team | Project | Token | LimitSet | Pool
+Record = Run | Blob | LedgerLine | AuditEntry | Setting
 
 
 class Layout(NamedTuple):
     table: Table
-    key: Callable[[Any], object]
+    key: Callable[[Any], Any]
     row: Callable[[Any], Mapping[str, object]]
     immutable: bool = False
+    kind: str = ""  # in the table of settings
 
 
 def _run_row(run: Run) -> Mapping[str, object]:
@@ -52,12 +58,29 @@ def _run_row(run: Run) -> Mapping[str, object]:
     }
 
 
-LAYOUTS: Mapping[type, Layout] = {
-    Run: Layout(tables.runs, lambda run: run.id, _run_row),
-    Person: Layout(tables.people, lambda each: each.id, lambda each: {"id": each.id, "document": dump(each)}),
-    Blob: Layout(tables.blobs, lambda blob: blob.digest, lambda blob: {"digest": blob.digest, "data": blob.data}, True),
-}
+def _setting(kind: str, key_field: str) -> Layout:
+    key = attrgetter(key_field)
 
+    def row(record: Setting) -> Mapping[str, object]:
+        return {"kind": kind, "key": json.dumps(key(record)), "document": dump(record)}
+
+    return Layout(tables.settings, key, row, kind=kind)
+
+
+LAYOUTS: Mapping[type, Layout] = {
+    Run: Layout(tables.runs, attrgetter("id"), _run_row),
+    Blob: Layout(tables.blobs, attrgetter("digest"), asdict, immutable=True),
+    LedgerLine: Layout(tables.ledger, attrgetter("id"), asdict, immutable=True),
+    AuditEntry: Layout(
+        tables.audit, attrgetter("id"), lambda entry: {"id": entry.id, "document": dump(entry)}, immutable=True
+    ),
+    Person: _setting("person", "id"),
+    Team: _setting("team", "name"),
+    Project: _setting("project", "name"),
+    Token: _setting("token", "id"),
+    LimitSet: _setting("limits", "scope"),
+    Pool: _setting("pool", "name"),
+}
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 

@@ -1,16 +1,18 @@
 """Reads records back. A look-up of one record sees what the journal has yet to write."""
 
 import asyncio
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import Engine, Select, bindparam, func, select
+from sqlalchemy import Engine, Executable, Select, bindparam, func, select
 
+from rota.model.credits import LedgerLine, Usage
 from rota.model.dependencies import RunRef
-from rota.model.people import Person
+from rota.model.people import AuditEntry
 from rota.model.runs import Run
 from rota.store.journal import Journal
-from rota.store.records import Blob, load
-from rota.store.tables import blobs, people, runs
+from rota.store.records import LAYOUTS, Blob, load
+from rota.store.tables import audit, blobs, ledger, runs, settings
 
 T = TypeVar("T")
 
@@ -28,15 +30,15 @@ class Store:
         self._database = database
         self.journal = Journal(database)
 
-    def people(self) -> list[Person]:
-        return self._all(Person, select(people.c.document))
+    def settings(self, kind: type[T]) -> list[T]:
+        return self._all(kind, select(settings.c.document).where(settings.c.kind == LAYOUTS[kind].kind))
 
     def live_runs(self) -> list[Run]:
         return self._all(Run, _RUNS.where(runs.c.live == True).order_by(runs.c.id))  # noqa: E712
 
-    def last_run_id(self) -> int | None:
+    def last_id(self, kind: type) -> int | None:
         with self._database.connect() as connection:
-            last: int | None = connection.scalar(select(func.max(runs.c.id)))
+            last: int | None = connection.scalar(select(func.max(LAYOUTS[kind].table.c.id)))
         return last
 
     def run(self, run_id: int) -> Run | None:
@@ -68,6 +70,38 @@ class Store:
         if before is not None:
             query = query.where(runs.c.id < before)
         return await asyncio.to_thread(self._all, Run, query)
+
+    async def audit_entries(self, before: int | None, limit: int) -> list[AuditEntry]:
+        """Newest first."""
+        query = select(audit.c.document).order_by(audit.c.id.desc()).limit(limit)
+        return await asyncio.to_thread(
+            self._all, AuditEntry, query if before is None else query.where(audit.c.id < before)
+        )
+
+    def ledger_totals(self) -> Iterator[LedgerLine]:
+        """One line for each payer, pool and month, with the sum of their money."""
+        groups = ledger.c["month", "payer_kind", "payer", "pool"]
+        sums = [func.sum(each).label(each.name) for each in ledger.c["granted", "from_allowance", "from_grants"]]
+        return (LedgerLine(0, 0, **row._mapping) for row in self._rows(select(*groups, *sums).group_by(*groups)))
+
+    def charges_since(self, time: float) -> Iterator[LedgerLine]:
+        query = select(ledger).where(ledger.c.at >= time, ledger.c.run.is_not(None)).order_by(ledger.c.at)
+        return (LedgerLine(*row) for row in self._rows(query))
+
+    async def usage(
+        self, by: Sequence[str], only: Mapping[str, str], last_id: int
+    ) -> dict[tuple[str | None, ...], Usage]:
+        """The charges up to a line, summed by the columns `by`, where columns have the values `only`."""
+        c, groups = ledger.c, [ledger.c[name] for name in by]
+        sums = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus, c.from_allowance + c.from_grants)
+        query = select(*groups, *map(func.sum, sums)).group_by(*groups)
+        query = query.where(c.run.is_not(None), c.id <= last_id, *(c[name] == value for name, value in only.items()))
+        rows = await asyncio.to_thread(list, self._rows(query))
+        return {tuple(row[: len(by)]): Usage(*row[len(by) :]) for row in rows}
+
+    def _rows(self, query: Executable) -> Iterator[Any]:
+        with self._database.connect() as connection:
+            yield from connection.execute(query)
 
     def _one(self, kind: type[T], query: Select[Any], **values: object) -> T | None:
         with self._database.connect() as connection:

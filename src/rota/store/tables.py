@@ -3,7 +3,7 @@
 A record is kept whole as a JSON document. Columns repeat only what queries search by.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
 REVISION = "0001"
 
@@ -12,10 +12,12 @@ metadata = MetaData()
 # SQLite makes only a plain INTEGER key its row id.
 _Id = BigInteger().with_variant(Integer, "sqlite")
 
-people = Table(
-    "people",
+# People, teams, projects, tokens, limits and pools: few enough to be read whole at the start.
+settings = Table(
+    "settings",
     metadata,
-    Column("id", _Id, primary_key=True, autoincrement=False),
+    Column("kind", String, primary_key=True),
+    Column("key", String, primary_key=True),
     Column("document", Text, nullable=False),
 )
 
@@ -37,4 +39,38 @@ runs = Table(
 
 blobs = Table(
     "blobs", metadata, Column("digest", String, primary_key=True), Column("data", LargeBinary, nullable=False)
+)
+
+# Only ever added to. Reports add up its columns, so it has no document.
+ledger = Table(
+    "ledger",
+    metadata,
+    Column("id", _Id, primary_key=True, autoincrement=False),
+    Column("at", Double, nullable=False),
+    Column("month", String, nullable=False),
+    Column("payer_kind", String, nullable=False),
+    Column("payer", String, nullable=False),
+    Column("granted", BigInteger, nullable=False),
+    Column("from_allowance", BigInteger, nullable=False),
+    Column("from_grants", BigInteger, nullable=False),
+    Column("note", Text, nullable=False),
+    Column("run", BigInteger),
+    Column("attempt", Integer),
+    Column("user", String),
+    Column("team", String),
+    Column("project", String),
+    Column("pool", String),
+    Column("seconds", Double, nullable=False),
+    Column("gpueq", Double, nullable=False),
+    Column("cpus", Double, nullable=False),
+    Column("idle_seconds", Double),
+    Index("ledger_once", "run", "attempt", "month", unique=True),
+    Index("ledger_at", "at"),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", _Id, primary_key=True, autoincrement=False),
+    Column("document", Text, nullable=False),
 )

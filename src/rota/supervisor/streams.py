@@ -58,7 +58,8 @@ class Log:
     def __init__(self, reactor: Reactor, spool: Spool, sources: dict[int, bool], changed: Callback) -> None:
         self._reactor, self._sources, self._changed = reactor, dict(sources), changed
         self._log = os.open(spool.file("log"), os.O_WRONLY | os.O_APPEND)
-        if any(sources.values()):
+        self._keeps_apart = any(sources.values())
+        if self._keeps_apart:
             self._ranges = os.open(spool.file("log.stderr"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self._size = 0
         self._unwritten: list[tuple[int, bytes]] = []
@@ -66,6 +67,11 @@ class Log:
         for fd in sources:
             os.set_blocking(fd, False)
         self._listen(True)
+
+    def add(self, data: bytes) -> None:
+        """Rota's own words."""
+        self._append(data, self._keeps_apart)
+        self._flush()
 
     def drain(self) -> bool:
         """Copy what the pipes still hold. False if the disk will not take it yet."""
@@ -101,12 +107,15 @@ class Log:
             self._reactor.on_readable(fd, None)
             del self._sources[fd]
             return False
-        if self._sources[fd]:
+        self._append(data, self._sources[fd])
+        return True
+
+    def _append(self, data: bytes, stderr: bool) -> None:
+        if stderr:
             # The range goes first, so that a reader never has bytes without it.
             self._unwritten.append((self._ranges, STDERR_RANGE.pack(self._size, self._size + len(data))))
         self._unwritten.append((self._log, data))
         self._size += len(data)
-        return True
 
     def _flush(self) -> bool:
         if not self._unwritten:

@@ -80,6 +80,9 @@ class Supervisor:
             self._stop("stopped")
         elif op == "signal":
             self._job.send(request["number"])
+        elif op == "notice":
+            ending = "\n" if self._stdio.terminal is None else "\r\n"
+            self._log.add(f"{ending}rota: {request['text']}{ending}".encode())
         elif op == "resize":
             self._stdio.resize(request["rows"], request["columns"])
         else:

@@ -1,0 +1,183 @@
+"""Routes about users, teams, projects and tokens."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from rota.api.bodies import Body, Line, Name
+from rota.api.context import Call, Json
+from rota.api.views import timestamp
+from rota.control.people import PersonChange
+from rota.model.people import Membership, Person, Project, Team, Token
+from rota.model.units import parse_span
+
+router = APIRouter(tags=["people"])
+
+
+class Standing(Body):
+    weight: Annotated[float | None, Field(ge=0.001, le=1_000_000, description="Its share under fair share.")] = None
+    priority: Annotated[int | None, Field(ge=-1_000_000, le=1_000_000, description="Higher goes first.")] = None
+
+
+class UserChange(Standing):
+    admin: bool | None = None
+    teams: Annotated[list[Name] | None, Field(max_length=100)] = None
+    account: Name | None = None
+
+    def read(self) -> PersonChange:
+        return PersonChange(self.admin, self.teams, self.account, self.weight, self.priority)
+
+
+class NewUser(UserChange):
+    name: Name
+
+
+class NewTeam(Standing):
+    name: Name
+
+
+class NewProject(Body):
+    name: Name
+    team: Name | None = None
+
+
+class NewToken(Body):
+    user: Name | None = None
+    name: Line = ""
+    expires: Line = "90d"
+
+
+class UserView(TypedDict):
+    name: str
+    account: str | None
+    admin: bool
+    teams: list[str]
+    weight: float
+    priority: int
+    membership: Membership
+
+
+class TeamView(TypedDict):
+    name: str
+    members: list[str]
+    weight: float
+    priority: int
+
+
+class TokenView(TypedDict):
+    id: str
+    user: str
+    name: str
+    created_at: str
+    expires_at: str
+
+
+class SecretView(TokenView):
+    token: str
+
+
+@router.get("/users", response_model=list[UserView])
+async def list_users(call: Call) -> Json:
+    people = sorted(call.control.directory.people.values(), key=lambda person: person.name)
+    return Json([_user_view(person) for person in people if person.active])
+
+
+@router.post("/users", status_code=201, response_model=UserView)
+async def add_user(call: Call, user: NewUser) -> Json:
+    return Json(_user_view(await call.control.people.add(call.principal, user.name, user.read())), 201)
+
+
+@router.patch("/users/{name}", response_model=UserView)
+async def change_user(call: Call, name: str, change: UserChange) -> Json:
+    return Json(_user_view(await call.control.people.change(call.principal, name, change.read())))
+
+
+@router.delete("/users/{name}", status_code=204)
+async def remove_user(call: Call, name: str, force: bool = False) -> None:
+    """With `force`, their live runs are cancelled. Their history and files stay."""
+    await call.control.people.remove(call.principal, name, force)
+
+
+@router.get("/teams", response_model=list[TeamView])
+async def list_teams(call: Call) -> Json:
+    return Json([_team_view(call, team) for _, team in sorted(call.control.directory.teams.items())])
+
+
+@router.post("/teams", status_code=201, response_model=TeamView)
+async def add_team(call: Call, team: NewTeam) -> Json:
+    added = await call.control.teams.add(call.principal, team.name, team.weight, team.priority)
+    return Json(_team_view(call, added), 201)
+
+
+@router.patch("/teams/{name}", response_model=TeamView)
+async def change_team(call: Call, name: str, change: Standing) -> Json:
+    return Json(_team_view(call, await call.control.teams.change(call.principal, name, change.weight, change.priority)))
+
+
+@router.delete("/teams/{name}", status_code=204)
+async def remove_team(call: Call, name: str) -> None:
+    await call.control.teams.remove(call.principal, name)
+
+
+@router.get("/projects", response_model=list[Project])
+async def list_projects(call: Call) -> Json:
+    return Json([project for _, project in sorted(call.control.directory.projects.items())])
+
+
+@router.post("/projects", status_code=201, response_model=Project)
+async def add_project(call: Call, project: NewProject) -> Json:
+    return Json(await call.control.teams.add_project(call.principal, project.name, project.team), 201)
+
+
+@router.delete("/projects/{name}", status_code=204)
+async def remove_project(call: Call, name: str) -> None:
+    await call.control.teams.remove_project(call.principal, name)
+
+
+@router.get("/tokens", response_model=list[TokenView])
+async def list_tokens(call: Call) -> Json:
+    """The caller's own, or everyone's for an admin."""
+    return Json([_token_view(call, token) for token in call.control.tokens.listed(call.principal)])
+
+
+@router.post("/tokens", status_code=201, response_model=SecretView)
+async def create_token(call: Call, wanted: NewToken) -> Json:
+    """The answer holds the secret, which is never shown again."""
+    life = parse_span(wanted.expires)
+    token, secret = await call.control.tokens.create(call.principal, wanted.user, wanted.name, life)
+    return Json({**_token_view(call, token), "token": secret}, 201)
+
+
+@router.delete("/tokens/{name}", status_code=204)
+async def revoke_token(call: Call, name: str) -> None:
+    """By its id, or by the name of one of the caller's own."""
+    await call.control.tokens.revoke(call.principal, name)
+
+
+def _user_view(person: Person) -> UserView:
+    return {
+        "name": person.name,
+        "account": person.account,
+        "admin": person.admin,
+        "teams": list(person.teams),
+        "weight": person.weight,
+        "priority": person.priority,
+        "membership": person.membership,
+    }
+
+
+def _team_view(call: Call, team: Team) -> TeamView:
+    members = sorted(person.name for person in call.control.directory.members(team.name))
+    return {"name": team.name, "members": members, "weight": team.weight, "priority": team.priority}
+
+
+def _token_view(call: Call, token: Token) -> TokenView:
+    return {
+        "id": token.id,
+        "user": call.control.directory.people[token.person].name,
+        "name": token.label,
+        "created_at": timestamp(token.created_at),
+        "expires_at": timestamp(token.expires_at),
+    }

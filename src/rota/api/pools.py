@@ -1,0 +1,140 @@
+"""Routes about pools and their nodes."""
+
+from fastapi import APIRouter
+from typing_extensions import TypedDict
+
+from rota.api.bodies import Line, Typed
+from rota.api.context import Call, Json
+from rota.api.views import cores, money, number
+from rota.control.pools import PoolState
+from rota.model.gpus import Slot
+from rota.model.nodes import GpuProcess, Node, Reading, Share
+from rota.model.pools import Backfill, Order
+
+router = APIRouter(tags=["pools"])
+
+
+class PoolView(TypedDict):
+    name: str
+    order: Order
+    backfill: Backfill
+    depth: int
+    teams: list[str]
+    budget: float | None
+    prices: dict[str, float]
+
+
+class SlotView(TypedDict):
+    uuid: str
+    index: int
+    model: str
+    profile: str | None
+    gpueq: float
+    simulated: bool
+    run: int | None
+    user: str | None
+    trouble: str | None
+    utilization: int | None
+    memory_used: int | None
+    memory_total: int | None
+    processes: list[GpuProcess]
+
+
+class NodeView(TypedDict):
+    name: str
+    pool: str
+    state: str
+    notes: list[str]
+    cpus: float
+    cpus_held: float
+    memory: int
+    memory_held: int
+    slots: list[SlotView]
+
+
+@router.get("/pools", response_model=list[PoolView])
+async def list_pools(call: Call) -> Json:
+    return Json([_pool_view(state) for state in call.control.pools])
+
+
+@router.patch("/pools/{name}", response_model=PoolView)
+async def change_pool(call: Call, name: str, settings: Typed) -> Json:
+    return Json(_pool_view(await call.control.pools.change(call.principal, name, settings)))
+
+
+@router.post("/nodes/{name}/drain", status_code=204)
+async def drain_node(call: Call, name: str, reason: Line = "") -> None:
+    """Running work goes on, and nothing new starts there."""
+    await call.control.pools.drain(call.principal, name, reason)
+
+
+@router.post("/nodes/{name}/resume", status_code=204)
+async def resume_node(call: Call, name: str) -> None:
+    await call.control.pools.resume(call.principal, name)
+
+
+@router.get("/nodes", response_model=list[NodeView])
+async def nodes(call: Call) -> Json:
+    """Every node and slot, with its holder and a fresh reading."""
+    await call.control.pools.refresh()
+    held: dict[tuple[str, str], list[tuple[int, str, Share]]] = {}
+    for holder in call.control.queue.holders.values():
+        for share in holder.shares:
+            held.setdefault((holder.ask.pool, share.node), []).append((holder.run_id, holder.ask.user, share))
+    pairs = [(state, node) for state in call.control.pools for node in state.site.nodes]
+    return Json([_node_view(state, node, held.get((state.pool.name, node.name), [])) for state, node in pairs])
+
+
+def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]]) -> NodeView:
+    holders = {uuid: (run_id, user) for run_id, user, share in held for uuid in share.slots}
+    readings = state.inventory.readings
+    notes = [
+        state.trouble and f"The pool is unreachable: {state.trouble}",
+        node.trouble and f"It takes no new run: {node.trouble}.",
+        node.gpu_error and f"The GPU driver is failing: {node.gpu_error}.",
+        *node.notes,
+    ]
+    return {
+        "name": node.name,
+        "pool": state.pool.name,
+        "state": "unreachable" if state.trouble else "closed" if node.trouble else "error" if node.gpu_error else "up",
+        "notes": list(filter(None, notes)),
+        "cpus": cores(node.millicpus),
+        "cpus_held": cores(sum(share.millicpus for _, _, share in held)),
+        "memory": node.memory,
+        "memory_held": sum(share.memory for _, _, share in held),
+        "slots": [_slot_view(slot, holders.get(slot.uuid), readings.get(slot.uuid, Reading())) for slot in node.slots],
+    }
+
+
+def _slot_view(slot: Slot, holder: tuple[int, str] | None, reading: Reading) -> SlotView:
+    return {
+        "uuid": slot.uuid,
+        "index": slot.index,
+        "model": slot.kind.model,
+        "profile": slot.kind.profile,
+        "gpueq": number(slot.kind.gpueq),
+        "simulated": slot.simulated,
+        "run": holder[0] if holder else None,
+        "user": holder[1] if holder else None,
+        "trouble": slot.trouble,
+        "utilization": reading.utilization,
+        "memory_used": reading.memory_used,
+        "memory_total": reading.memory_total,
+        "processes": list(reading.processes),
+    }
+
+
+def _pool_view(state: PoolState) -> PoolView:
+    pool, prices = state.pool, state.pool.prices
+    by_key = {"gpu": prices.gpu, "cpu": prices.cpu, "memory": prices.memory}
+    by_key |= {f"gpu.{model}": price for model, price in prices.models.items()}
+    return {
+        "name": pool.name,
+        "order": pool.order,
+        "backfill": pool.backfill,
+        "depth": pool.depth,
+        "teams": list(pool.teams),
+        "budget": None if pool.budget is None else money(pool.budget),
+        "prices": {key: money(price) for key, price in by_key.items()},
+    }

@@ -1,0 +1,120 @@
+"""`rota user`, `team` and `project`."""
+
+from __future__ import annotations
+
+import argparse
+
+from rota.cli.display import note, print_listing
+from rota.client.transport import Transport, segment
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.parsing import Parser
+    from rota.client.calls import Json
+
+
+def user_add(parser: Parser) -> None:
+    args, change = _parse_user(parser)
+    user = Transport().post("/users", {"name": args.name, **change})
+    if not user["account"]:
+        note(f"This machine has no Unix account {args.name}, so they cannot run jobs until given one with --account.")
+
+
+def user_set(parser: Parser) -> None:
+    args, change = _parse_user(parser)
+    if all(value is None for value in change.values()):
+        parser.error("say what to change")
+    Transport().patch(f"/users/{segment(args.name)}", change)
+
+
+def user_remove(parser: Parser) -> None:
+    parser.flag("--force", help="cancel their live runs")
+    args = _parse_name(parser)
+    Transport().delete(f"/users/{segment(args.name)}", force=args.force)
+
+
+def user_list(parser: Parser) -> None:
+    def row(user: Json) -> list[object]:
+        role = "admin" if user["admin"] else "user"
+        return [user["name"], role, ",".join(user["teams"]) or None, user["account"], *_standing(user)]
+
+    print_listing(
+        parser.parse_json_flag(),
+        Transport().get("/users"),
+        ["NAME", "ROLE", "TEAMS", "ACCOUNT", "WEIGHT", "PRIORITY"],
+        row,
+    )
+
+
+def team_add(parser: Parser) -> None:
+    args, change = _parse_standing(parser)
+    Transport().post("/teams", {"name": args.name, **change})
+
+
+def team_set(parser: Parser) -> None:
+    args, change = _parse_standing(parser)
+    if all(value is None for value in change.values()):
+        parser.error("say what to change")
+    Transport().patch(f"/teams/{segment(args.name)}", change)
+
+
+def team_remove(parser: Parser) -> None:
+    name = _parse_name(parser).name
+    Transport().delete(f"/teams/{segment(name)}")
+
+
+def team_list(parser: Parser) -> None:
+    header = ["NAME", "WEIGHT", "PRIORITY", "MEMBERS"]
+    print_listing(
+        parser.parse_json_flag(),
+        Transport().get("/teams"),
+        header,
+        lambda team: [team["name"], *_standing(team), ", ".join(team["members"]) or None],
+    )
+
+
+def project_add(parser: Parser) -> None:
+    parser.add_argument("--team", help="whose members may use it (default: anyone)")
+    args = _parse_name(parser)
+    Transport().post("/projects", {"name": args.name, "team": args.team})
+
+
+def project_remove(parser: Parser) -> None:
+    name = _parse_name(parser).name
+    Transport().delete(f"/projects/{segment(name)}")
+
+
+def project_list(parser: Parser) -> None:
+    print_listing(
+        parser.parse_json_flag(),
+        Transport().get("/projects"),
+        ["NAME", "TEAM"],
+        lambda project: [project["name"], project["team"]],
+    )
+
+
+def _parse_name(parser: Parser) -> argparse.Namespace:
+    parser.add_argument("name", metavar="NAME")
+    return parser.parse()
+
+
+def _parse_standing(parser: Parser) -> tuple[argparse.Namespace, Json]:
+    parser.add_argument("--weight", help="under fair share, 2 gets twice the share of 1 (default: 1)")
+    parser.add_argument("--priority", help="under fair share, higher goes first (default: 0)")
+    args = _parse_name(parser)
+    return args, {"weight": args.weight, "priority": args.priority}
+
+
+def _parse_user(parser: Parser) -> tuple[argparse.Namespace, Json]:
+    parser.add_argument("--admin", action=argparse.BooleanOptionalAction, help="an admin is as powerful as root")
+    parser.add_argument(
+        "--team", action="append", help="repeat it to give all their teams, the usual one first; or none"
+    )
+    parser.add_argument("--account", help="the Unix account that their jobs run as (default: their name)")
+    args, change = _parse_standing(parser)
+    teams = args.team and [team.strip() for text in args.team for team in text.split(",") if text != "none"]
+    return args, {**change, "admin": args.admin, "teams": teams, "account": args.account}
+
+
+def _standing(who: Json) -> list[object]:
+    return [f"{who['weight']:g}", who["priority"]]

@@ -1,0 +1,52 @@
+"""`rota pool` and `node`."""
+
+from __future__ import annotations
+
+from rota.cli.display import print_listing
+from rota.client.transport import Transport, segment
+from rota.model.words import format_money
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.parsing import Parser
+    from rota.client.calls import Json
+
+
+def pool_list(parser: Parser) -> None:
+    def row(pool: Json) -> list[object]:
+        prices = " ".join(f"{key}={price:g}" for key, price in pool["prices"].items() if price or "." in key)
+        budget = None if pool["budget"] is None else format_money(pool["budget"])
+        return [
+            pool["name"],
+            pool["order"],
+            pool["backfill"],
+            ",".join(pool["teams"]) or "all",
+            budget,
+            prices or "free",
+        ]
+
+    header = ["NAME", "ORDER", "BACKFILL", "TEAMS", "BUDGET", "CREDITS AN HOUR"]
+    print_listing(parser.parse_json_flag(), Transport().get("/pools"), header, row)
+
+
+def pool_set(parser: Parser) -> None:
+    parser.epilog = (
+        "Keys: order (fifo, fairshare, responsive), backfill (conservative, easy, none), depth, teams, budget, "
+        "price.gpu, price.gpu.MODEL, price.cpu, price.memory. `none` lifts teams, a budget or a price."
+    )
+    parser.add_argument("name", metavar="NAME")
+    args, settings = parser.parse_settings()
+    Transport().patch(f"/pools/{segment(args.name)}", settings)
+
+
+def node_drain(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NODE")
+    parser.add_argument("--reason", help="shown to those who wait for it")
+    args = parser.parse()
+    Transport().post(f"/nodes/{segment(args.name)}/drain", reason=args.reason)
+
+
+def node_resume(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NODE")
+    name = parser.parse().name
+    Transport().post(f"/nodes/{segment(name)}/resume")

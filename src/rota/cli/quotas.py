@@ -1,0 +1,138 @@
+"""`rota limits`, `credits` and `usage`."""
+
+from __future__ import annotations
+
+import sys
+
+from rota.cli.display import local_time, note, print_fields, print_json, print_listing
+from rota.client.transport import Transport
+from rota.model.words import format_money
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+    from rota.cli.parsing import Parser
+    from rota.client.calls import Json
+
+_SCOPES = ("user", "team", "project")
+_GROUPINGS = (*_SCOPES, "month", "pool")
+_FIGURES = ("gpu_hours", "idle_gpu_hours", "cpu_hours", "cost")
+
+
+def limits(parser: Parser) -> None:
+    parser.add_argument("--user", help="as an admin, see someone else's")
+    parser.json_flag()
+    args = parser.parse()
+
+    def row(limit: Json) -> list[object]:
+        return [limit["key"], limit["limit_text"], limit["used_text"], limit["source"], local_time(limit["until"])]
+
+    found = Transport().get("/limits", user=args.user)
+    print_listing(args.json, found, ["KEY", "LIMIT", "IN USE", "SET FOR", "UNTIL"], row)
+
+
+def limits_list(parser: Parser) -> None:
+    def row(limit: Json) -> list[object]:
+        return [limit["source"], limit["key"], limit["limit_text"], local_time(limit["until"])]
+
+    print_listing(parser.parse_json_flag(), Transport().get("/limits/all"), ["SET FOR", "KEY", "LIMIT", "UNTIL"], row)
+
+
+def limits_set(parser: Parser) -> None:
+    parser.epilog = (
+        "Keys: gpueq, slots_per_run, runs, cpus, memory, max_runtime, idle_timeout, gpu_hold, monthly_credits. "
+        "Each is for one person; total.KEY caps a team or project together. "
+        "`none` lifts a limit, and `inherit` takes this setting away."
+    )
+    _add_scopes(parser, required=True, default=True)
+    parser.add_argument("--for", dest="lasts", metavar="DURATION", help="go back to the earlier limits after this long")
+    args, settings = parser.parse_settings()
+    Transport().patch("/limits", {**_scope(args), "settings": settings, "lasts": args.lasts})
+
+
+def credits(parser: Parser) -> None:  # noqa: A001
+    _add_scopes(parser, required=False)
+    parser.json_flag()
+    args = parser.parse()
+    found = Transport().get("/credits", **_scope(args))
+    if args.json:
+        print_json(found)
+        return
+    print_fields(
+        {
+            "Paid by": found["payer"],
+            "Available": "no limit" if found["available"] is None else format_money(found["available"]),
+            "Held by live runs": format_money(found["held"]),
+            "Spent this month": format_money(found["spent"]),
+            "Monthly allowance": format_money(found["monthly"]) if found["monthly"] else None,
+            "Grants left" if found["grants"] >= 0 else "Overdrawn": format_money(abs(found["grants"]))
+            if found["grants"]
+            else None,
+        }
+    )
+
+
+def credits_grant(parser: Parser) -> None:
+    _add_scopes(parser, required=True)
+    parser.add_argument("amount", metavar="N", help="credits; a negative number takes some back")
+    parser.add_argument("--note", default="", help="what it is for")
+    parser.json_flag()
+    args = parser.parse()
+    found = Transport().post("/credits/grants", {**_scope(args), "amount": args.amount, "note": args.note})
+    if args.json:
+        print_json(found)
+    available = "no limit" if found["available"] is None else f"{format_money(found['available'])} credits available"
+    note(f"Granted. That leaves {found['payer']} with {available}.")
+
+
+def usage(parser: Parser) -> None:
+    parser.add_argument(
+        "--by", default="user", help=f"one or more of {', '.join(_GROUPINGS)}, with commas (default: user)"
+    )
+    for scope in _SCOPES:
+        parser.add_argument(f"--{scope}", help=f"only this {scope}'s")
+    parser.add_argument("--month", metavar="YYYY-MM", help="only this month, in UTC (default: all)")
+    parser.flag("--csv", help="print CSV")
+    parser.json_flag()
+    args = parser.parse()
+    by = list(dict.fromkeys(args.by.lower().replace(",", " ").split()))
+    if not by or not set(by) <= set(_GROUPINGS):
+        parser.error(f"--by takes {', '.join(_GROUPINGS)}")
+    rows = Transport().get("/usage", by=by, month=args.month, **_scope(args))
+    if args.csv and not args.json:
+        _print_csv([*by, *_FIGURES], rows)
+        return
+
+    def row(found: Json) -> list[object]:
+        hours = [None if found[name] is None else f"{found[name]:,.2f}" for name in _FIGURES[:-1]]
+        return [*(found[name] for name in by), *hours, format_money(found["cost"])]
+
+    print_listing(args.json, rows, [name.upper().replace("_", " ") for name in (*by, *_FIGURES)], row)
+
+
+def _print_csv(columns: list[str], rows: list[Json]) -> None:
+    import csv
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([spreadsheet_cell(row[column]) for column in columns] for row in rows)
+
+
+def spreadsheet_cell(value: str | float | None) -> str:
+    """A spreadsheet would take some text for a formula."""
+    if isinstance(value, str):
+        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1].isspace() else value
+    return "" if value is None else f"{value:.6f}"
+
+
+def _add_scopes(parser: Parser, required: bool, default: bool = False) -> None:
+    group = parser.add_mutually_exclusive_group(required=required)
+    if default:
+        group.add_argument("--default", action="store_true", help="for everyone who has no other")
+    for scope in _SCOPES:
+        group.add_argument(f"--{scope}")
+
+
+def _scope(args: Namespace) -> Json:
+    return {scope: getattr(args, scope) for scope in _SCOPES}

@@ -1,0 +1,39 @@
+"""Who changed what."""
+
+import time
+from collections.abc import Callable, Mapping
+
+from rota.control.permissions import require_admin
+from rota.model.errors import Unavailable
+from rota.model.people import AuditEntry, Principal
+from rota.store.store import Store
+
+
+class Audit:
+    def __init__(self, store: Store, changed: Callable[[], None]) -> None:
+        """Every change of the rules comes through here, so this is where `changed` hears of them."""
+        self._store, self._changed = store, changed
+        self._last_id = store.last_id(AuditEntry) or 0
+
+    def note(self, actor: Principal | None, action: str, target: object, detail: Mapping[str, object] = {}) -> None:
+        """Call it beside the change, with no `await` between, so that both commit together. None is Rota."""
+        self._last_id += 1
+        who = actor.person.name if actor else "(rota)"
+        words = " ".join(f"{key}={value}" for key, value in detail.items() if value is not None)
+        self._store.journal.put(AuditEntry(self._last_id, time.time(), who, action, str(target), words))
+        self._changed()
+
+    async def record(self, actor: Principal, action: str, target: object, detail: Mapping[str, object] = {}) -> None:
+        self.note(actor, action, target, detail)
+        await self.saved()
+
+    async def saved(self) -> None:
+        try:
+            await self._store.journal.commit()
+        except Unavailable as error:
+            raise Unavailable(f"{error}\nThe change is made, and will be saved as soon as it can be.") from None
+
+    async def entries(self, principal: Principal, before: int | None, limit: int) -> list[AuditEntry]:
+        require_admin(principal, "read the audit log")
+        await self._store.journal.commit_if_possible()
+        return await self._store.audit_entries(before, limit)

@@ -1,0 +1,91 @@
+"""Works out who is calling, enrolling the members of an allowed Unix group as they come."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rota.control.accounts import in_any, look_up, own_account
+from rota.control.audit import Audit
+from rota.control.directory import Directory
+from rota.control.tokens import Tokens
+from rota.model.errors import NotAllowed, Unavailable
+from rota.model.people import Account, Membership, Person, Principal
+
+_SWEEP_EVERY = 300
+
+
+class Callers:
+    def __init__(self, directory: Directory, tokens: Tokens, audit: Audit, shared: bool, groups: Sequence[str]) -> None:
+        self._directory, self._tokens, self._audit = directory, tokens, audit
+        self._shared, self._groups = shared, groups
+
+    async def by_uid(self, uid: int) -> Principal:
+        if uid == os.geteuid() and (owner := self._directory.with_uid(uid)):
+            return Principal(owner)
+        self._require_shared()
+        if not (account := await look_up(uid)):
+            raise NotAllowed(f"This machine has no account with uid {uid}, so Rota cannot tell who you are.")
+        person = self._directory.with_uid(uid, account.name)
+        if not person or person.membership is Membership.LEFT:
+            return Principal(await self._enrol(account))
+        return await self._checked(Principal(person))
+
+    async def by_token(self, secret: str) -> Principal:
+        return await self._checked(self._tokens.bearer(secret))
+
+    def current(self, principal: Principal) -> Principal:
+        """As they stand now: a role may have been taken away while their request was on its way."""
+        person = self._directory.people[principal.person.id]
+        if person.membership is Membership.REMOVED:
+            raise NotAllowed(f"{person.name} has been removed from this server. Ask an admin.")
+        if person.membership is Membership.LEFT:
+            raise NotAllowed(f"{person.name} is no longer in a Unix group that may use this server. Ask an admin.")
+        return replace(principal, person=person)
+
+    async def keep_sweeping(self) -> None:
+        """Those who leave lose their tokens even if they never call again."""
+        while True:
+            for person in list(self._directory.people.values()):
+                if person.membership is Membership.ENROLLED:
+                    await self._still_in_group(person)
+            await asyncio.sleep(_SWEEP_EVERY)
+
+    async def _checked(self, principal: Principal) -> Principal:
+        person = principal.person
+        if person.uid != os.geteuid():
+            self._require_shared()
+        if person.membership is Membership.ENROLLED and await self._still_in_group(person) is None:
+            raise Unavailable(f"The account or group of {person.name} cannot be looked up. Is the directory down?")
+        return self.current(principal)
+
+    def _require_shared(self) -> None:
+        if not self._shared:
+            raise NotAllowed("This is someone else's personal server. Unset ROTA_HOME to use your own.")
+
+    async def _still_in_group(self, person: Person) -> bool | None:
+        """None when the system cannot say, which is no reason to take anything away."""
+        account = await own_account(person)
+        member = await asyncio.to_thread(in_any, account, self._groups) if account else None
+        person = self._directory.people[person.id]
+        if member is False and person.membership is Membership.ENROLLED:
+            self._directory.put(replace(person, membership=Membership.LEFT))
+            self._tokens.revoke_all(person)
+            self._audit.note(None, "user left", person.name)
+        return member
+
+    async def _enrol(self, account: Account) -> Person:
+        if not await asyncio.to_thread(in_any, account, self._groups):
+            join = f", or to put you in the Unix group {' or '.join(self._groups)}" if self._groups else ""
+            raise NotAllowed(
+                f"You are not a user of this server. Ask an admin to run `rota user add {account.name}`{join}."
+            )
+        directory = self._directory
+        person = directory.with_uid(account.uid, account.name)
+        if person and person.membership is not Membership.LEFT:
+            return self.current(Principal(person)).person  # another call of theirs came first
+        if not person and directory.find(account.name):
+            raise NotAllowed(f"Another user of this server is called {account.name}. Ask an admin to add you.")
+        person = person or Person(directory.next_id(), account.name, account.name, account.uid)
+        self._audit.note(None, "user enrol", person.name)
+        return directory.put(replace(person, membership=Membership.ENROLLED))

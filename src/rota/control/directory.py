@@ -1,0 +1,72 @@
+"""The people, teams and projects that the server knows."""
+
+import os
+from collections.abc import Mapping
+from typing import TypeVar
+
+from rota.control.accounts import account_of
+from rota.model.errors import NotFound, quoted
+from rota.model.limits import Scope
+from rota.model.people import Person, Project, Team
+from rota.model.words import listed
+from rota.store.collection import Collection
+from rota.store.store import Store
+
+T = TypeVar("T")
+
+
+class Directory:
+    def __init__(self, store: Store) -> None:
+        self.people: Collection[int, Person] = Collection(store, Person)
+        self.teams: Collection[str, Team] = Collection(store, Team)
+        self.projects: Collection[str, Project] = Collection(store, Project)
+        self._ids = {person.name: person.id for person in self.people.values()}
+        if not self.with_uid(os.geteuid()):
+            # Whoever runs the server can rewrite its database, so it would be idle to deny them anything.
+            account = account_of(os.geteuid())
+            assert account
+            known = self.find(account.name)
+            self.put(Person(known.id if known else self.next_id(), account.name, account.name, account.uid, admin=True))
+
+    def next_id(self) -> int:
+        return len(self.people) + 1
+
+    def put(self, person: Person) -> Person:
+        self._ids[person.name] = person.id
+        return self.people.put(person)
+
+    def find(self, name: str) -> Person | None:
+        return self.people.get(self._ids.get(name, 0))
+
+    def with_uid(self, uid: int, account: str | None = None) -> Person | None:
+        """Someone active, where there have been several."""
+        found = [each for each in self.people.values() if each.uid == uid and account in (None, each.account)]
+        return max(found, key=lambda person: person.active, default=None)
+
+    def person(self, name: str, *, past: bool = False) -> Person:
+        """With `past`, also one who has been removed."""
+        if (person := self.find(name)) and (past or person.active):
+            return person
+        raise NotFound(f"There is no user {quoted(name)}. `rota user list` names them all.")
+
+    def team(self, name: str) -> Team:
+        return _named("team", self.teams, name)
+
+    def project(self, name: str) -> Project:
+        return _named("project", self.projects, name)
+
+    def members(self, team: str) -> list[Person]:
+        return [person for person in self.people.values() if person.active and team in person.teams]
+
+    def require(self, scope: Scope) -> Scope:
+        look_ups = {"user": self.person, "team": self.team, "project": self.project}
+        if scope.kind in look_ups:
+            look_ups[scope.kind](scope.name)  # type: ignore[operator]
+        return scope
+
+
+def _named(kind: str, known: Mapping[str, T], name: str) -> T:
+    if name not in known:
+        others = f"The {kind}s are: {listed(sorted(known), 10)}." if known else f"An admin can `rota {kind} add` one."
+        raise NotFound(f"There is no {kind} {quoted(name)}. {others}")
+    return known[name]

@@ -1,0 +1,136 @@
+"""The books: grants, what live attempts hold, and the one charge for each attempt that ends."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rota.control.audit import Audit
+from rota.control.directory import Directory
+from rota.control.limits import Limits
+from rota.control.live import LiveRuns
+from rota.control.permissions import require_admin
+from rota.control.pools import Pools
+from rota.model.credits import LedgerLine
+from rota.model.errors import BadInput, Refused
+from rota.model.limits import Scope
+from rota.model.people import Person, Principal
+from rota.model.runs import Attempt, Run
+from rota.model.units import CORE
+from rota.model.words import format_credits
+from rota.policy.credits import Balance, Books, by_month, month_of
+from rota.policy.limits import Limit
+from rota.store.store import Store
+
+_KEY = "monthly_credits"
+
+
+class Ledger:
+    def __init__(
+        self, store: Store, live: LiveRuns, directory: Directory, limits: Limits, pools: Pools, audit: Audit
+    ) -> None:
+        self._store, self._directory, self._limits, self._pools, self._audit = store, directory, limits, pools, audit
+        self.last_id = store.last_id(LedgerLine) or 0
+        self._books: defaultdict[Scope, Books] = defaultdict(Books)
+        self._holding: defaultdict[Scope, dict[int, Attempt]] = defaultdict(dict)
+        for line in store.ledger_totals():
+            self._add_up(line)
+        live.observe(self._on_change)
+
+    def payer(self, person: Person, team: str | None, project: str | None, now: float) -> Scope:
+        """The first that has a budget, or else the person."""
+        limits = self._limits.rules(now).on_run(person, team, project, _KEY)
+        return next((each.scope for each in limits if self._allowance(each) is not None), Scope("user", person.name))
+
+    def balance(self, scope: Scope, now: float) -> Balance:
+        return self._books[scope].balance(self.allowance(scope, now), self._holding[scope].values(), now)
+
+    def available(self, scope: Scope, now: float) -> int | None:
+        """None where there is no budget, which costs nothing to find."""
+        return None if self.allowance(scope, now) is None else self.balance(scope, now).available
+
+    def grants_left(self, scope: Scope) -> int:
+        return self._books[scope].grants_left
+
+    def allowance(self, scope: Scope, now: float) -> int | None:
+        """For a month. None where the scope has no budget."""
+        rules = self._limits.rules(now)
+        if scope.kind == "pool":
+            return self._pools[scope.name].pool.budget
+        if scope.kind == "user":
+            return self._allowance(rules.personal(self._directory.person(scope.name, past=True), _KEY))
+        return self._allowance(rules.shared(scope, _KEY))
+
+    def _allowance(self, limit: Limit) -> int | None:
+        """A grant alone makes a budget, unless the limit has been lifted in so many words."""
+        if limit.value is not None:
+            return int(limit.value)
+        return 0 if self._books[limit.scope].granted and not limit.source else None
+
+    async def grant(self, principal: Principal, scope: Scope, amount: int, note: str) -> None:
+        """A negative amount takes back what is left of earlier grants."""
+        require_admin(principal, "grant credits")
+        now = time.time()
+        if not amount:
+            raise BadInput("A grant of nothing would change nothing.")
+        spare = min(self.grants_left(self._directory.require(scope)), self.available(scope, now) or 0)
+        if amount < 0 and -amount > spare:
+            raise Refused(f"Only {format_credits(max(spare, 0))} of {scope}'s grants are neither spent nor held.")
+        self._write(LedgerLine(0, now, month_of(now), *scope, granted=amount, note=note))
+        detail = {"amount": format_credits(amount).split()[0], "note": note or None}
+        await self._audit.record(principal, "credits grant", scope, detail)
+
+    def _on_change(self, before: Run | None, run: Run) -> None:
+        for scope in run.grant.payers:
+            if run.attempt and run.attempt.rate:
+                self._holding[scope][run.id] = run.attempt
+            elif run.attempts:
+                self._holding[scope].pop(run.id, None)
+        # An attempt gains its outcome once, and that commits together with these lines.
+        if (attempt := ended_attempt(before, run)) and attempt.outcome:
+            payer = run.grant.payer
+            for line in lines_of(run, attempt, attempt.outcome.at):
+                split = self._books[payer].split(self.allowance(payer, time.time()), line.month, line.charged)
+                self._write(replace(line, from_allowance=split[0], from_grants=split[1]))
+
+    def _write(self, line: LedgerLine) -> None:
+        self.last_id += 1
+        self._store.journal.put(replace(line, id=self.last_id))
+        self._add_up(line)
+
+    def _add_up(self, line: LedgerLine) -> None:
+        books = self._books[Scope(line.payer_kind, line.payer)]
+        books.enter(line.month, line.granted, line.from_allowance, line.from_grants)
+        if line.pool:
+            self._books[Scope("pool", line.pool)].enter(line.month, 0, line.charged, 0)
+
+
+def ended_attempt(before: Run | None, run: Run) -> Attempt | None:
+    """The attempt that this change ended, if it ended one."""
+    attempt = run.attempts[len(before.attempts) - 1] if before and before.attempt else None
+    return attempt if attempt and attempt.outcome else None
+
+
+def lines_of(run: Run, attempt: Attempt, until: float) -> Iterator[LedgerLine]:
+    """What an attempt has used up to `until`, by month. One that never started owes nothing."""
+    if attempt.started_at is None:
+        return
+    grant, whole = run.grant, max(until - attempt.started_at, 1e-9)
+    for part in by_month(attempt.rate, attempt.started_at, until):
+        yield LedgerLine(
+            0,
+            part.end,
+            part.month,
+            *grant.payer,
+            from_allowance=part.cost,
+            run=run.id,
+            attempt=attempt.id.number,
+            user=run.user,
+            team=grant.team,
+            project=grant.project,
+            pool=grant.pool,
+            seconds=part.seconds,
+            gpueq=float(sum(share.gpueq for share in attempt.shares) or grant.gpueq),
+            cpus=grant.shape.millicpus * grant.shape.nodes / CORE,
+            idle_seconds=None if attempt.idle is None else min(attempt.idle / whole, 1) * part.seconds,
+        )

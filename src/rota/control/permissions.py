@@ -1,0 +1,22 @@
+"""Who may do what."""
+
+from rota.model.errors import NotAllowed
+from rota.model.people import Principal
+from rota.model.runs import Run
+
+
+def require_owner(principal: Principal, run: Run, verb: str) -> None:
+    if run.owner != principal.person.id and not principal.admin:
+        raise NotAllowed(f"Run {run.label} is {run.user}'s. Only they or an admin may {verb} it.")
+
+
+def require_admin(principal: Principal, what: str) -> None:
+    if not principal.admin:
+        why = " A job never acts as one." if principal.run_id else ""
+        raise NotAllowed(f"Only an admin may {what}.{why}")
+
+
+def require_self(principal: Principal, name: str | None, what: str) -> None:
+    """No name means the caller."""
+    if name not in (None, principal.person.name):
+        require_admin(principal, what)

@@ -1,0 +1,92 @@
+"""What people ask about their limits, credits and use."""
+
+import time
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from rota.control.directory import Directory
+from rota.control.idleness import Idleness
+from rota.control.ledger import Ledger, lines_of
+from rota.control.limits import Limits
+from rota.control.live import LiveRuns
+from rota.control.permissions import require_admin, require_self
+from rota.control.queue import Queue
+from rota.model.credits import Usage
+from rota.model.limits import HELD_KEYS, TOTAL, Scope
+from rota.model.people import Person, Principal
+from rota.policy.credits import Balance
+from rota.policy.limits import Limit
+from rota.store.store import Store
+
+
+class Statement(NamedTuple):
+    payer: Scope
+    balance: Balance
+    allowance: int | None
+    grants_left: int
+
+
+class Reports:
+    def __init__(
+        self,
+        store: Store,
+        live: LiveRuns,
+        queue: Queue,
+        directory: Directory,
+        limits: Limits,
+        ledger: Ledger,
+        idleness: Idleness,
+    ) -> None:
+        self._store, self._live, self._queue, self._directory = store, live, queue, directory
+        self._limits, self._ledger, self._idleness = limits, ledger, idleness
+
+    def limits(self, principal: Principal, user: str | None) -> list[tuple[Limit, Fraction | None]]:
+        """Each limit on a person, with what is in use against it."""
+        require_self(principal, user, "see someone else's limits")
+        person = self._directory.person(user or principal.person.name)
+        return [(limit, self._in_use(limit)) for limit in self._limits.of(person)]
+
+    def credits(self, principal: Principal, scope: Scope | None) -> Statement:
+        """With no scope, of whoever pays for the caller's runs that name no team or project."""
+        now, person = time.time(), principal.person
+        if scope is None:
+            scope = self._ledger.payer(person, next(iter(person.teams), None), None, now)
+        elif not self._shares_in(person, self._directory.require(scope)):
+            require_admin(principal, f"see the credits of {scope}")
+        ledger = self._ledger
+        return Statement(scope, ledger.balance(scope, now), ledger.allowance(scope, now), ledger.grants_left(scope))
+
+    async def usage(
+        self, principal: Principal, by: Sequence[str], only: dict[str, str]
+    ) -> dict[tuple[str | None, ...], Usage]:
+        """By the named columns of the ledger, with what running work has used so far. A user sees only their own."""
+        require_self(principal, only.get("user"), "see someone else's usage")
+        if not principal.admin:
+            only["user"] = principal.person.name
+        # Both halves are as of this instant, so an attempt that ends meanwhile is counted once.
+        now, last_line = time.time(), self._ledger.last_id
+        runs = [self._live[run_id] for run_id in self._queue.holders]
+        lines = [line for run in runs for line in lines_of(run, self._idleness.counted(run.attempts[-1]), now)]
+        await self._store.journal.commit_if_possible()
+        totals = await self._store.usage(by, only, last_line)
+        for line in lines:
+            if all(getattr(line, column) == value for column, value in only.items()):
+                key = tuple(getattr(line, column) for column in by)
+                totals[key] = totals.get(key, Usage()) + Usage.of(line)
+        return totals
+
+    def _in_use(self, limit: Limit) -> Fraction | None:
+        key = limit.key.removeprefix(TOTAL)
+        if key in HELD_KEYS:
+            asks = (holder.ask for holder in self._queue.holders.values())
+            return Fraction(sum(ask.load(key) for ask in asks if limit.scope in ask.scopes))
+        if key == "monthly_credits":
+            balance = self._ledger.balance(limit.scope, time.time())
+            return Fraction(balance.spent + balance.held)
+        return None
+
+    def _shares_in(self, person: Person, scope: Scope) -> bool:
+        if scope.kind == "project":
+            return self._directory.project(scope.name).team in (None, *person.teams)
+        return scope.kind == "pool" or scope.name in (person.teams if scope.kind == "team" else [person.name])

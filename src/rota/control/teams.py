@@ -1,0 +1,77 @@
+"""What admins do to teams and projects."""
+
+from dataclasses import replace
+
+from rota.control.audit import Audit
+from rota.control.directory import Directory
+from rota.control.limits import Limits
+from rota.control.live import LiveRuns
+from rota.control.permissions import require_admin
+from rota.control.pools import Pools
+from rota.model.errors import Refused
+from rota.model.limits import Scope
+from rota.model.people import Principal, Project, Team, checked_name
+from rota.model.words import listed
+
+
+class Teams:
+    def __init__(self, directory: Directory, live: LiveRuns, pools: Pools, limits: Limits, audit: Audit) -> None:
+        self._directory, self._live, self._pools, self._limits, self._audit = directory, live, pools, limits, audit
+
+    async def add(self, principal: Principal, name: str, weight: float | None, priority: int | None) -> Team:
+        require_admin(principal, "add teams")
+        if checked_name(name) in self._directory.teams:
+            raise Refused(f"There is already a team {name}. `rota team set {name}` changes it.")
+        if name.lower() == "none":
+            raise Refused("A team cannot be called none, which stands for no team.")
+        return await self._save(principal, "team add", Team(name), weight, priority)
+
+    async def change(self, principal: Principal, name: str, weight: float | None, priority: int | None) -> Team:
+        require_admin(principal, "change teams")
+        return await self._save(principal, "team set", self._directory.team(name), weight, priority)
+
+    async def remove(self, principal: Principal, name: str) -> None:
+        require_admin(principal, "remove teams")
+        directory = self._directory
+        directory.team(name)
+        # Taking it off a pool or project unasked could open that to everyone.
+        self._require_unused(
+            Scope("team", name),
+            [f"pool {state.pool.name}" for state in self._pools if name in state.pool.teams]
+            + [f"project {each.name}" for each in directory.projects.values() if each.team == name]
+            + [f"run {run.id}" for run in self._live if run.grant.team == name],
+        )
+        for person in list(directory.people.values()):
+            if name in person.teams:
+                directory.put(replace(person, teams=tuple(team for team in person.teams if team != name)))
+        directory.teams.discard(name)
+        self._limits.forget(Scope("team", name))
+        await self._audit.record(principal, "team remove", name)
+
+    async def add_project(self, principal: Principal, name: str, team: str | None) -> Project:
+        require_admin(principal, "add projects")
+        if checked_name(name) in self._directory.projects:
+            raise Refused(f"There is already a project {name}.")
+        project = self._directory.projects.put(Project(name, None if team is None else self._directory.team(team).name))
+        await self._audit.record(principal, "project add", name, {"team": team})
+        return project
+
+    async def remove_project(self, principal: Principal, name: str) -> None:
+        require_admin(principal, "remove projects")
+        scope = self._directory.require(Scope("project", name))
+        self._require_unused(scope, [f"run {run.id}" for run in self._live if run.grant.project == name])
+        self._directory.projects.discard(name)
+        self._limits.forget(scope)
+        await self._audit.record(principal, "project remove", name)
+
+    async def _save(
+        self, principal: Principal, action: str, team: Team, weight: float | None, priority: int | None
+    ) -> Team:
+        team = Team(team.name, weight or team.weight, team.priority if priority is None else priority)
+        self._directory.teams.put(team)
+        await self._audit.record(principal, action, team.name, {"weight": weight, "priority": priority})
+        return team
+
+    def _require_unused(self, scope: Scope, users: list[str]) -> None:
+        if users:
+            raise Refused(f"The {scope} cannot be removed while it is in use by {listed(users)}.")

@@ -1,0 +1,88 @@
+"""Tokens: people's, and the one that each attempt is given. Only their hashes are kept."""
+
+import hashlib
+import hmac
+import secrets
+import time
+
+from rota.control.audit import Audit
+from rota.control.directory import Directory
+from rota.control.live import LiveRuns
+from rota.control.permissions import require_self
+from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, Unauthenticated, quoted
+from rota.model.people import Person, Principal, Token
+from rota.model.runs import Run
+from rota.store.collection import Collection
+from rota.store.store import Store
+
+MAX_LIFE = 366 * 86400
+MAX_TOKENS = 100  # for each person
+
+
+def attempt_token(run: Run) -> str:
+    return f"run_{run.id}_{secrets.token_urlsafe(32)}"
+
+
+def hashed(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class Tokens:
+    def __init__(self, store: Store, directory: Directory, live: LiveRuns, audit: Audit) -> None:
+        self._tokens: Collection[str, Token] = Collection(store, Token)
+        self._directory, self._live, self._audit = directory, live, audit
+
+    def bearer(self, secret: str) -> Principal:
+        kind, name, *_ = (*secret.split("_", 2), "")
+        people = self._directory.people
+        if kind == "run" and name.isdecimal() and len(name) < 19 and (run := self._live.get(int(name))):
+            if run.attempt and hmac.compare_digest(run.attempt.token, hashed(secret)):
+                return Principal(people[run.owner], run.id)
+        elif (token := self._tokens.get(name)) and hmac.compare_digest(token.digest, hashed(secret)):
+            if token.expires_at > time.time():
+                return Principal(people[token.person])
+            raise Unauthenticated("The token has expired. Make another with `rota token create` on the server.")
+        raise Unauthenticated("The token is not valid: it is wrong, or has been revoked.")
+
+    async def create(self, principal: Principal, user: str | None, label: str, life: int) -> tuple[Token, str]:
+        """The token, and its secret, which is never shown again."""
+        if principal.run_id:
+            raise NotAllowed("A job cannot make a token, since that would outlive it.")
+        require_self(principal, user, "make a token for someone else")
+        person, now = self._directory.person(user or principal.person.name), time.time()
+        if not 0 < life <= MAX_LIFE:
+            raise BadInput("A token must expire, within 366d at most.")
+        for old in self._of(person):
+            if old.expires_at <= now:
+                self._tokens.discard(old.id)
+        if len(self._of(person)) >= MAX_TOKENS:
+            raise Refused(f"{person.name} has the limit of {MAX_TOKENS} tokens. Revoke one with `rota token revoke`.")
+        name = secrets.token_hex(6)
+        secret = f"rota_{name}_{secrets.token_urlsafe(32)}"
+        token = self._tokens.put(Token(name, person.id, label, hashed(secret), now, now + life))
+        await self._audit.record(principal, "token create", person.name, {"id": name, "name": label or None})
+        return token, secret
+
+    def listed(self, principal: Principal) -> list[Token]:
+        """An admin sees everyone's."""
+        tokens = self._tokens.values() if principal.admin else self._of(principal.person)
+        return sorted(tokens, key=lambda token: token.created_at)
+
+    async def revoke(self, principal: Principal, name: str) -> None:
+        """By its id, or by the name of one's own."""
+        mine = [token for token in self._of(principal.person) if token.label == name]
+        if not (tokens := [self._tokens[name]] if name in self._tokens else mine):
+            raise NotFound(f"There is no token {quoted(name[:17])}. `rota token list` gives their ids.")
+        for token in tokens:
+            owner = self._directory.people[token.person].name
+            require_self(principal, owner, "revoke someone else's token")
+            self._tokens.discard(token.id)
+            self._audit.note(principal, "token revoke", owner, {"id": token.id})
+        await self._audit.saved()
+
+    def revoke_all(self, person: Person) -> None:
+        for token in self._of(person):
+            self._tokens.discard(token.id)
+
+    def _of(self, person: Person) -> list[Token]:
+        return [token for token in self._tokens.values() if token.person == person.id]

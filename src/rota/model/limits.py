@@ -1,0 +1,122 @@
+"""Limits: whom they apply to, their keys, and their values as people type them."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from fractions import Fraction
+from typing import NamedTuple
+
+from rota.model.credits import parse_credits
+from rota.model.errors import BadInput, quoted
+from rota.model.units import parse_count, parse_cpus, parse_size, parse_span
+from rota.model.words import counted, format_cpus, format_credits, format_duration, format_size
+
+TOTAL = "total."
+
+
+class Scope(NamedTuple):
+    """A set of runs that is capped, or paid for, together."""
+
+    kind: str  # default, user, team, project, member (one person within a project), pool, array or budget
+    name: str = ""
+
+    @classmethod
+    def member(cls, project: str, user: str) -> "Scope":
+        return cls("member", f"{project}/{user}")
+
+    @property
+    def budget(self) -> "Scope":
+        """The runs that this scope pays for, which need not be all that it caps."""
+        return Scope("budget", str(self))
+
+    def __str__(self) -> str:
+        if self.kind == "member":
+            project, _, user = self.name.partition("/")
+            return f"{user} in project {project}"
+        return self.name if self.kind in ("user", "budget") else f"{self.kind} {self.name}".strip()
+
+
+DEFAULT = Scope("default")
+
+
+def _parse_gpueq(text: str) -> Fraction:
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6}|/[1-9][0-9]{0,2})?|\.[0-9]{1,6}", text):
+        raise BadInput(f"{quoted(text)} is not a number of GPUs. Write it like 2, 0.5 or 3/7.")
+    return Fraction(text)
+
+
+def _parse_number(text: str) -> int:
+    return parse_count(text, 0, 1_000_000)
+
+
+def _parse_runtime(text: str) -> int:
+    if not (seconds := parse_span(text)):
+        raise BadInput("it must be longer than zero. `none` lifts the limit.")
+    return seconds
+
+
+class Key(NamedTuple):
+    parse: Callable[[str], int | Fraction]
+    say: Callable[[Fraction], str]
+    totals: bool = False  # whether it can cap a team or project as a whole
+
+
+def _duration(seconds: Fraction) -> str:
+    return format_duration(int(seconds))
+
+
+KEYS = {
+    "gpueq": Key(_parse_gpueq, lambda value: counted(value, "GPU-equivalent"), totals=True),
+    "slots_per_run": Key(_parse_number, lambda value: counted(value, "GPU")),
+    "runs": Key(_parse_number, lambda value: counted(value, "run"), totals=True),
+    "cpus": Key(parse_cpus, lambda value: format_cpus(int(value)), totals=True),
+    "memory": Key(parse_size, lambda value: format_size(int(value)), totals=True),
+    "max_runtime": Key(_parse_runtime, _duration),
+    "idle_timeout": Key(_parse_runtime, _duration),
+    "gpu_hold": Key(parse_span, _duration),
+    "monthly_credits": Key(parse_credits, lambda value: format_credits(int(value)), totals=True),
+}
+HELD_KEYS = ("gpueq", "runs", "cpus", "memory")  # those that count what is held at once
+
+
+def key_of(name: str) -> Key:
+    return KEYS[name.removeprefix(TOTAL)]
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    value: Fraction | None  # None lifts the limit
+
+
+@dataclass(frozen=True, slots=True)
+class Override:
+    """Stands in for a scope's own setting until it expires."""
+
+    value: Fraction | None
+    until: float
+
+
+@dataclass(frozen=True, slots=True)
+class LimitSet:
+    scope: Scope
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    overrides: Mapping[str, Override] = field(default_factory=dict)
+
+
+def parse_setting(scope: Scope, name: str, text: str) -> Setting | None:
+    """None, for `inherit`, takes the scope's own setting away."""
+    known = [*KEYS, *(TOTAL + key for key in KEYS if KEYS[key].totals)]
+    if name not in known:
+        close = get_close_matches(name, known, 1, 0.5)
+        hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(KEYS)}."
+        raise BadInput(f"There is no limit {quoted(name)}. {hint}")
+    if name.startswith(TOTAL) and scope.kind not in ("team", "project"):
+        raise BadInput(f"{name} caps a team's or project's members together, so it needs --team or --project.")
+    text = text.strip().lower()
+    if text == "inherit":
+        return None
+    try:
+        return Setting(None if text in ("none", "unlimited") else Fraction(key_of(name).parse(text)))
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None

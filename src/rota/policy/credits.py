@@ -1,0 +1,132 @@
+"""What work costs, and what a budget can still pay for."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from fractions import Fraction
+from typing import NamedTuple
+
+from rota.model.credits import Prices
+from rota.model.gpus import GpuRequest, SlotKind
+from rota.model.nodes import Node, Shape, Share
+from rota.model.runs import Attempt
+from rota.model.units import CORE, GIB
+
+HOUR = 3600
+
+
+def rate_of(prices: Prices, shares: Sequence[Share], nodes: Sequence[Node]) -> int:
+    """An instance's price for an hour."""
+    names = {share.node for share in shares}
+    kinds = {slot.uuid: slot.kind for node in nodes if node.name in names for slot in node.slots}
+    gpus = sum(_slot_rate(prices, kinds[uuid]) for share in shares for uuid in share.slots)
+    return round(gpus + sum(_host_rate(prices, share) for share in shares))
+
+
+def highest_rate(prices: Prices, shape: Shape, nodes: Sequence[Node]) -> int:
+    """The most that an instance of this shape could cost, before it is known which slots it gets."""
+    count = shape.gpus.count
+    rates = (sorted(_slot_rate(prices, slot.kind) for slot in node.slots_for(shape.gpus)) for node in nodes)
+    gpus = max((sum(each[-count:]) for each in rates), default=0) if count else 0
+    return round((gpus + _host_rate(prices, shape)) * shape.nodes)
+
+
+def _host_rate(prices: Prices, size: Shape | Share) -> Fraction:
+    return Fraction(prices.cpu * size.millicpus, CORE) + Fraction(prices.memory * size.memory, GIB)
+
+
+def _slot_rate(prices: Prices, kind: SlotKind) -> Fraction:
+    """A MIG profile's price goes before its card's, and a longer name before a shorter."""
+    for named in (kind, SlotKind(kind.model)):
+        if models := [model for model in prices.models if GpuRequest(1, model).accepts(named)]:
+            return prices.models[max(models, key=len)] * kind.gpueq
+    return prices.gpu * kind.gpueq
+
+
+def cost(rate: int, seconds: float) -> int:
+    return round(rate * max(seconds, 0) / HOUR)
+
+
+def needed_to_start(rate: int, stated_time: int | None) -> int:
+    """All of a stated time. Work that states none starts on any balance, and stops when that ends."""
+    return cost(rate, stated_time) if stated_time else min(rate, max(cost(rate, 1), 1))
+
+
+def cost_so_far(attempt: Attempt, now: float) -> int:
+    if attempt.started_at is None:
+        return 0
+    return cost(attempt.rate, (attempt.outcome.at if attempt.outcome else now) - attempt.started_at)
+
+
+class Part(NamedTuple):
+    month: str
+    end: float
+    seconds: float
+    cost: int
+
+
+def month_of(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m}"
+
+
+def next_month(time: float) -> float:
+    day = datetime.fromtimestamp(time, UTC)
+    return datetime(day.year + day.month // 12, day.month % 12 + 1, 1, tzinfo=UTC).timestamp()
+
+
+def by_month(rate: int, start: float, end: float) -> Iterator[Part]:
+    """The parts add up to the whole cost exactly."""
+    since, end = start, max(start, end)
+    while True:
+        until = min(next_month(since), end)
+        yield Part(month_of(since), until, until - since, cost(rate, until - start) - cost(rate, since - start))
+        if until == end:
+            return
+        since = until
+
+
+class Balance(NamedTuple):
+    available: int | None  # None has no limit
+    held: int
+    spent: int  # this month
+
+
+@dataclass
+class Books:
+    """One payer's ledger lines, added up."""
+
+    granted: int = 0
+    grants_left: int = 0  # negative when overdrawn
+    from_allowance: Counter[str] = field(default_factory=Counter)  # by month
+    charged: Counter[str] = field(default_factory=Counter)
+
+    def enter(self, month: str, granted: int, from_allowance: int, from_grants: int) -> None:
+        self.granted += granted
+        self.grants_left += granted - from_grants
+        self.from_allowance[month] += from_allowance
+        self.charged[month] += from_allowance + from_grants
+
+    def allowance_left(self, allowance: int, month: str) -> int:
+        return max(allowance - self.from_allowance[month], 0)
+
+    def split(self, allowance: int | None, month: str, amount: int) -> tuple[int, int]:
+        """How much of a charge the month's allowance pays, and how much grants. It pays an overdraft too."""
+        if allowance is None:
+            return amount, 0
+        from_allowance = min(self.allowance_left(allowance, month), amount - min(self.grants_left, 0))
+        return from_allowance, amount - from_allowance
+
+    def balance(self, allowance: int | None, attempts: Iterable[Attempt], now: float) -> Balance:
+        """What live attempts ran up in earlier months is left to those months' allowances, as far as they go."""
+        month, held = month_of(now), 0
+        earlier: Counter[str] = Counter()
+        for attempt in attempts:
+            held += max(attempt.held, cost_so_far(attempt, now))
+            if attempt.started_at is not None and month_of(attempt.started_at) != month:
+                for part in by_month(attempt.rate, attempt.started_at, now):
+                    earlier[part.month] += part.cost if part.month != month else 0
+        if allowance is None:
+            return Balance(None, held, self.charged[month])
+        held -= sum(min(amount, self.allowance_left(allowance, past)) for past, amount in earlier.items())
+        return Balance(self.allowance_left(allowance, month) + self.grants_left - held, held, self.charged[month])

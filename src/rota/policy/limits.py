@@ -1,0 +1,90 @@
+"""Works out which limits apply to whom, and refuses what could never be within them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from rota.model.errors import Refused
+from rota.model.limits import DEFAULT, TOTAL, LimitSet, Scope, key_of
+from rota.model.people import Person
+from rota.model.requests import Grant, Request
+
+
+class Limit(NamedTuple):
+    key: str  # as it was set, so with `total.` where it caps a group
+    scope: Scope  # whose runs it counts
+    value: Fraction | None = None
+    source: Scope | None = None  # where it was set; None if nowhere
+    until: float | None = None
+
+    def __str__(self) -> str:
+        amount = "none" if self.value is None else key_of(self.key).say(self.value)
+        return f"{amount} ({self.key}, set for {'everyone' if self.source == DEFAULT else self.source})"
+
+
+class Rules:
+    """The limits in force at one moment."""
+
+    def __init__(self, sets: Mapping[Scope, LimitSet], now: float) -> None:
+        self._sets, self._now = sets, now
+
+    def personal(self, person: Person, key: str) -> Limit:
+        """Their own, else the most generous of their teams', else the default."""
+        scope = Scope("user", person.name)
+        teams = [found for team in person.teams if (found := self._set_for(Scope("team", team), key, scope))]
+        most = max(teams, key=lambda limit: (limit.value is None, limit.value or 0), default=None)
+        return self._set_for(scope, key, scope) or most or self._set_for(DEFAULT, key, scope) or Limit(key, scope)
+
+    def shared(self, scope: Scope, key: str) -> Limit:
+        """On a team, a project, or one member of a project."""
+        if scope.kind == "member":
+            return self._set_for(Scope("project", scope.name.partition("/")[0]), key, scope) or Limit(key, scope)
+        return self._set_for(scope, TOTAL + key, scope) or Limit(TOTAL + key, scope)
+
+    def on_run(self, person: Person, team: str | None, project: str | None, key: str) -> Iterator[Limit]:
+        """Every limit of one key that a run is under, in the order in which their scopes pay."""
+        if project:
+            yield self.shared(Scope("project", project), key)
+            yield self.shared(Scope.member(project, person.name), key)
+        if team:
+            yield self.shared(Scope("team", team), key)
+        yield self.personal(person, key)
+
+    def _set_for(self, source: Scope, key: str, scope: Scope) -> Limit | None:
+        if not (limits := self._sets.get(source)):
+            return None
+        if (override := limits.overrides.get(key)) and override.until > self._now:
+            return Limit(key, scope, override.value, source, override.until)
+        setting = limits.settings.get(key)
+        return Limit(key, scope, setting.value, source) if setting else None
+
+
+def within_limits(request: Request, grant: Grant, person: Person, rules: Rules) -> Grant:
+    """What Rota chose is cut to fit. What was asked for, and could never fit, is refused."""
+
+    def tightest(key: str, asked: int | Fraction | None) -> Fraction | None:
+        """Refuses if `asked` is over it."""
+        limits = [each for each in rules.on_run(person, grant.team, grant.project, key) if each.value is not None]
+        limit = min(limits, key=lambda each: each.value or 0, default=None)
+        if limit and limit.value is not None and asked is not None and asked > limit.value:
+            raise _refusal(limit, Fraction(asked))
+        return limit.value if limit else None
+
+    shape, nodes = grant.shape, grant.shape.nodes
+    tightest("runs", 1)
+    tightest("slots_per_run", shape.gpus.count * nodes)
+    tightest("gpueq", None if request.preemptible else grant.gpueq)
+    if cpus := tightest("cpus", (request.millicpus or 1) * nodes):
+        shape = replace(shape, millicpus=min(shape.millicpus, cpus // nodes))
+    if memory := tightest("memory", (request.memory or 1) * nodes):
+        shape = replace(shape, memory=min(shape.memory, memory // nodes))
+    runtime = tightest("max_runtime", request.time)
+    return replace(grant, shape=shape, time=grant.time or (int(runtime) if runtime else None))
+
+
+def _refusal(limit: Limit, asked: Fraction) -> Refused:
+    way_out = "Ask for less, or ask an admin to raise it."
+    if limit.key.endswith("gpueq"):
+        way_out = "Ask for fewer, add --preemptible to borrow idle GPUs, or ask an admin to raise it."
+    return Refused(f"This needs {key_of(limit.key).say(asked)}, and the limit is {limit}.\n{way_out}")
