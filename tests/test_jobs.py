@@ -131,6 +131,7 @@ def test_a_huge_log_does_not_grow_the_server(lab):
     with lab.start("run", "--", "head", "-c", size, "/dev/zero", text=False) as client:
         assert sum(map(len, iter(lambda: client.stdout.read(1 << 20), b""))) == size
     assert server.memory_info().rss - before < 30 << 20
+    lab("server", "stop")  # or it might be moving the log
     for log in lab.home.glob("*/**/log"):
         log.unlink()
 
