@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.lab import FOUR_GPUS, Lab
+from tests.support.shared import Shared
 from tests.support.users import public_install, unix_user
 
 settings.register_profile("rota", deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
@@ -64,6 +65,19 @@ def rootless(public_path, public_bin, unix_users):
     lab = Lab(public_path / "home", public_path / "work", public_bin, user).configure(FOUR_GPUS)
     yield lab
     lab.close()
+
+
+@pytest.fixture
+def shared(public_path, public_bin, unix_users):
+    """A root server with four simulated GPUs. Its users are `.alice`, an admin, `.bob` and `.carol`."""
+    shared = Shared(public_path, public_bin, unix_users)
+    try:
+        shared("user", "add", shared.alice.name, "--admin")
+        shared("user", "add", shared.bob.name)
+        shared("user", "add", shared.carol.name)
+        yield shared
+    finally:
+        shared.close()
 
 
 def pytest_terminal_summary(terminalreporter):

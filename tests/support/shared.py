@@ -1,0 +1,35 @@
+"""A real root server, and the real Unix users who share it."""
+
+import os
+
+from tests.support.lab import FOUR_GPUS, Caller, Lab
+
+# It ends in [server], so a test can add to that section.
+SHARED = FOUR_GPUS + 'shared = true\nlisten = "127.0.0.1:0"\n'
+
+
+class Member(Caller):
+    """A Unix user with a folder that only they can enter. Rota knows them by `name`, which is not plain "bob"."""
+
+    def __init__(self, server, user):
+        folder = server.home.parent / user.pw_name
+        folder.mkdir(mode=0o700)
+        os.chown(folder, user.pw_uid, user.pw_gid)
+        super().__init__(server.home, folder, server.bin_folder, user)
+        self.name = user.pw_name
+
+
+class Shared(Lab):
+    """Called itself, it is root. Only root's commands start the server."""
+
+    def __init__(self, folder, bin_folder, users):
+        for name in ("home", "work"):
+            (folder / name).mkdir()
+        super().__init__(folder / "home", folder / "work", bin_folder)
+        self.bin_folder = bin_folder
+        self.alice, self.bob, self.carol = (Member(self, users[name]) for name in ("alice", "bob", "carol"))
+        self.configure(SHARED)
+
+    def restart(self, config):
+        self("server", "stop")
+        self.configure(config)("server", "start")
