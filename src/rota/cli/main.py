@@ -71,6 +71,7 @@ COMMANDS = {
         "node resume": "Open a drained node again",
     },
     "audit": {"audit": "Show who changed what"},
+    "simulating": {"simulate": "Replay a trace through the planner, to compare policies or machines"},
     "server": {
         "server start": "Start the server, and return when it is ready",
         "server stop": "Stop the server; running work goes on",

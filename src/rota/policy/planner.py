@@ -23,13 +23,14 @@ _UNUSABLE = Wait(Obstacle.UNUSABLE)
 _Placer = Callable[[Ask, Entry], Wait | None]
 
 
-def plan(snapshot: Snapshot, now: float) -> Plan:
+def plan(snapshot: Snapshot, now: float, *, starts_only: bool = False) -> Plan:
+    """With `starts_only` the starts are the same, but runs behind the last of them may get no reason."""
     result = Plan()
     tally = Tally(snapshot.caps, snapshot.holders)
     for site in snapshot.sites:
         name = site.pool.name
         if groups := [group for group in snapshot.queue if group.ask.pool == name]:
-            _PoolPass(site, snapshot, tally, result, now).run(groups)
+            _PoolPass(site, snapshot, tally, result, now).run(groups, starts_only)
             tally.forget_promises()
     return result
 
@@ -47,15 +48,15 @@ class _PoolPass:
         self._first_waiting: int | None = None
         self._alone = False
 
-    def run(self, groups: list[Group]) -> None:
+    def run(self, groups: list[Group], starts_only: bool) -> None:
         self._alone = len(groups) == len(groups[0].entries) == groups[0].entries[0].copies == 1
-        self._serve([group for group in groups if not group.ask.preemptible], self._place)
+        self._serve([group for group in groups if not group.ask.preemptible], self._place, starts_only)
         if self._reclaimer:
             self._plan.preemptions += self._reclaimer.preemptions()
         if borrowers := [group for group in groups if group.ask.preemptible]:
-            self._serve(borrowers, self._lend)
+            self._serve(borrowers, self._lend, starts_only=False)
 
-    def _serve(self, groups: Sequence[Group], place: _Placer) -> None:
+    def _serve(self, groups: Sequence[Group], place: _Placer, starts_only: bool) -> None:
         line = Line(groups, self._ranking)
         for ask, entry in line:
             wait = self._take_turn(ask, entry, place)
@@ -66,6 +67,8 @@ class _PoolPass:
             else:
                 self._plan.rest.append((ask, wait))
                 line.skip_group()
+            if starts_only and self._not_before > self._now:
+                return
 
     def _take_turn(self, ask: Ask, entry: Entry, place: _Placer) -> Wait | None:
         if self._site.trouble:

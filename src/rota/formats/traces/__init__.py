@@ -1,0 +1,1 @@
+"""Records of past work, read into jobs that the simulator can replay."""

@@ -1,0 +1,39 @@
+"""What every kind of trace is read into."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rota.model.errors import TooLarge
+
+MAX_JOBS = 1_000_000
+
+
+class Job(NamedTuple):
+    """Its CPUs and GPUs are the totals over all its nodes."""
+
+    submitted: float
+    duration: float
+    cpus: float = 0
+    gpus: int = 0
+    limit: int | None = None
+    user: str = ""
+    team: str | None = None
+
+
+class Trace(NamedTuple):
+    jobs: list[Job]  # in arrival order
+    skipped: int = 0  # records of work that never ran, or had not ended
+    cpus: int | None = None  # the size of the machine, where the trace says
+    gpus: int | None = None
+
+    @classmethod
+    def of(cls, records: Iterable[Job | None]) -> "Trace":
+        jobs, skipped = [], 0
+        for job in records:
+            if job is None or not (job.cpus or job.gpus):
+                skipped += 1
+            else:
+                jobs.append(job)
+            if len(jobs) > MAX_JOBS:
+                raise TooLarge(f"The trace has more than the limit of {MAX_JOBS:,} jobs. Replay a part of it.")
+        return cls(sorted(jobs, key=lambda job: job.submitted), skipped)

@@ -1,0 +1,1 @@
+"""Replays a trace through the planner that runs the live queue."""

@@ -1,0 +1,111 @@
+"""Plays a trace's jobs through the planner, which runs after every arrival and every end.
+
+The machine is one node, so jobs never wait because free GPUs are scattered. A job's true run time
+only schedules its end: the planner learns it afterwards, from the history, as it does on a server.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from rota.formats.traces.jobs import Job
+from rota.model.gpus import GpuRequest, Slot, SlotKind
+from rota.model.nodes import Node, Shape
+from rota.model.pools import Order, Pool
+from rota.model.units import CORE
+from rota.policy.history import History
+from rota.policy.planner import plan
+from rota.policy.snapshot import Ask, Entry, Group, Holder, Site, Snapshot, Standing
+from rota.simulator.scenarios import Scenario
+
+_POOL = "simulated"
+_PLENTY = 1 << 60
+
+
+class Served(NamedTuple):
+    job: Job
+    start: float
+    end: float
+
+
+def replay(jobs: Sequence[Job], scenario: Scenario) -> Iterator[Served]:
+    """Each job as it starts. The jobs must be in arrival order, and each must fit the empty machine."""
+    machine = _Machine(jobs, scenario)
+    for number, job in enumerate(jobs):
+        yield from machine.run_until(job.submitted)
+        yield from machine.arrive(number)
+    yield from machine.run_until(math.inf)
+
+
+class _Machine:
+    def __init__(self, jobs: Sequence[Job], scenario: Scenario) -> None:
+        kind = SlotKind("GPU")
+        slots = tuple(Slot(str(index), kind, index) for index in range(scenario.gpus))
+        node = Node(_POOL, scenario.cpus * CORE if scenario.cpus else _PLENTY, 0, slots)
+        self._sites = [Site(Pool(_POOL, scenario.order, scenario.backfill), [node])]
+        self._jobs = jobs
+        self._history = None if scenario.order is Order.FIFO else History()
+        self._standing = Standing()
+        self._queue: dict[object, tuple[Group, list[Entry]]] = {}
+        self._holders: dict[int, Holder] = {}
+        self._ends: list[tuple[float, int]] = []
+        self._free_millicpus, self._free_gpus = node.millicpus, scenario.gpus
+
+    def arrive(self, number: int) -> list[Served]:
+        job = self._jobs[number]
+        if (key := _request(job)) not in self._queue:
+            entries: list[Entry] = []
+            self._queue[key] = Group(_ask(job), entries), entries
+        self._queue[key][1].append(Entry((number, 0), number, job.submitted))
+        return self._plan(job.submitted)
+
+    def run_until(self, time: float) -> Iterator[Served]:
+        while self._ends and self._ends[0][0] <= time:
+            now, number = heappop(self._ends)
+            holder = self._holders.pop(number)
+            self._give_back(holder.ask.shape, 1)
+            if self._history:
+                self._history.record(holder.ask, holder.since, now)
+            yield from self._plan(now)
+
+    def _plan(self, now: float) -> list[Served]:
+        groups = [group for group, _ in self._queue.values()]
+        if not any(self._is_free(ask.shape) for ask, _ in groups):
+            return []  # a pass could start nothing
+        standing = self._history.standing(now) if self._history else self._standing
+        snapshot = Snapshot(self._sites, list(self._holders.values()), groups, {}, standing)
+        served = []
+        for number, ask, shares in plan(snapshot, now, starts_only=True).starts:
+            job = self._jobs[number]
+            end = now + min(job.duration, job.limit or math.inf)
+            self._leave_queue(number)
+            self._give_back(ask.shape, -1)
+            self._holders[number] = Holder(number, ask, shares, now, ask.time and now + ask.time)
+            heappush(self._ends, (end, number))
+            served.append(Served(job, now, end))
+        return served
+
+    def _leave_queue(self, number: int) -> None:
+        _, entries = self._queue[key := _request(self._jobs[number])]
+        del entries[bisect_left(entries, number, key=lambda entry: entry.run_id)]
+        if not entries:
+            del self._queue[key]
+
+    def _is_free(self, shape: Shape) -> bool:
+        return shape.millicpus <= self._free_millicpus and shape.gpus.count <= self._free_gpus
+
+    def _give_back(self, shape: Shape, sign: int) -> None:
+        self._free_millicpus += sign * shape.millicpus
+        self._free_gpus += sign * shape.gpus.count
+
+
+def _request(job: Job) -> object:
+    return job.cpus, job.gpus, job.limit, job.user, job.team
+
+
+def _ask(job: Job) -> Ask:
+    shape = Shape(round(job.cpus * CORE), 0, GpuRequest(job.gpus))
+    return Ask(_POOL, shape, job.limit, job.user, Fraction(job.gpus), team=job.team)
