@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 import rota
-from rota.model.errors import BadInput, RotaError, quoted
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from rota.cli.exits import exit_with
+from rota.model.errors import BadInput, quoted
 
 # Each command is the function of its name, with `_` for a space, in the module that it is listed under.
 COMMANDS = {
@@ -90,24 +86,6 @@ def main() -> None:
     exit_with(lambda: _dispatch(sys.argv[1:]), "rota")
 
 
-def exit_with(command: Callable[[], int | None], program: str) -> None:
-    try:
-        status = command() or 0
-        sys.stdout.flush()
-    except RotaError as error:
-        print(f"{program}: {error}", file=sys.stderr)
-        status = error.exit_status
-    except KeyboardInterrupt:
-        status = 130
-    except OSError as error:
-        if not isinstance(error, BrokenPipeError):  # whoever was reading has had enough
-            print(f"{program}: {error.strerror or error}.", file=sys.stderr)
-        status = 141 if isinstance(error, BrokenPipeError) else 1
-    if sys.stderr:
-        sys.stderr.flush()
-    os._exit(status)  # tearing the interpreter down would add a tenth to the command's time
-
-
 def _dispatch(arguments: list[str]) -> int | None:
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:], "--help"]
@@ -123,6 +101,10 @@ def _dispatch(arguments: list[str]) -> int | None:
                 function = getattr(__import__(f"rota.cli.{module}", fromlist=["_"]), "_".join(words))
                 status: int | None = function(Parser(name, summary, arguments[len(words) :]))
                 return status
+    from rota.cli.slurm import main as slurm
+
+    if arguments and arguments[0] in slurm.COMMANDS:
+        slurm.main(arguments[0], arguments[1:])
     return _help(arguments)
 
 

@@ -34,6 +34,35 @@ class Script:
 
 
 @dataclass(frozen=True, slots=True)
+class Tasks:
+    """How `srun` divides the instance unless it is told otherwise. None was not asked for."""
+
+    count: int | None = None
+    per_node: int | None = None
+    cpus: int | None = None  # for each task
+    gpus: int | None = None  # for each task
+
+
+@dataclass(frozen=True, slots=True)
+class Redirects:
+    """Files of the job's own, as Slurm's name patterns. A relative one is in the job's folder."""
+
+    stdout: str
+    stderr: str | None = None  # None shares stdout's file
+    stdin: str | None = None
+    append: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class EarlySignal:
+    """A warning that the time limit is near."""
+
+    number: int
+    seconds: int = 60  # before the limit
+    batch: bool = False  # for the script's own process; otherwise for its steps
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """None leaves the choice to Rota. CPUs, memory and GPUs are for each node."""
 
@@ -58,6 +87,13 @@ class Request:
     attachment: Attachment = Attachment.NONE
     window: tuple[int, int] = (24, 80)  # a terminal's rows and columns at the start
     umask: int = 0o022
+    begin: float | None = None
+    requeue: bool = True  # when its node is lost
+    tasks: Tasks = field(default_factory=Tasks)
+    redirects: Redirects | None = None
+    early_signal: EarlySignal | None = None
+    comment: str | None = None
+    qos: str | None = None  # only a label, for the scripts that read it back
 
 
 @dataclass(frozen=True, slots=True)

@@ -100,6 +100,7 @@ class Run:
     reason: str = ""  # empty while the planner has the say
     hold: Hold | None = None
     awaiting: Dependencies = field(default_factory=Dependencies)
+    not_before: float | None = None  # it joins the queue at this time, which clears it
     attempts: tuple[Attempt, ...] = ()
     retries_used: int = 0
     ended_at: float | None = None

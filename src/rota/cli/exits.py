@@ -1,0 +1,31 @@
+"""How a command ends: with a status and a plain line, never a traceback."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from rota.model.errors import RotaError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import NoReturn
+
+
+def exit_with(command: Callable[[], int | None], program: str) -> NoReturn:
+    try:
+        status = command() or 0
+        sys.stdout.flush()
+    except RotaError as error:
+        print(f"{program}: {error}", file=sys.stderr)
+        status = error.exit_status
+    except KeyboardInterrupt:
+        status = 130
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # whoever was reading has had enough
+            print(f"{program}: {error.strerror or error}.", file=sys.stderr)
+        status = 141 if isinstance(error, BrokenPipeError) else 1
+    if sys.stderr:
+        sys.stderr.flush()
+    os._exit(status)  # tearing the interpreter down would add a tenth to the command's time

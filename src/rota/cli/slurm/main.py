@@ -1,0 +1,37 @@
+"""Runs one Slurm-named command, and reports its errors as Slurm would."""
+
+from __future__ import annotations
+
+import sys
+
+from rota.cli.exits import exit_with
+from rota.dialect.errors import Usage
+from rota.model.errors import RotaError
+
+# Each is the function of its name, in the module of its name.
+COMMANDS = ("sacct", "sacctmgr", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun", "sshare")
+VERSION = "slurm 22.05.8"  # the release whose ways these commands follow; tools read it to choose their options
+
+
+def main(name: str, arguments: list[str] | None = None) -> None:
+    exit_with(lambda: _run(name, sys.argv[1:] if arguments is None else arguments), name)
+
+
+def complain(name: str, message: object, level: str = "error") -> None:
+    for line in str(message).splitlines():
+        print(f"{name}: {level}: {line}", file=sys.stderr)
+
+
+def _run(name: str, arguments: list[str]) -> int | None:
+    if arguments in (["-V"], ["--version"]):
+        print(VERSION)
+        return 0
+    try:
+        status: int | None = getattr(__import__(f"rota.cli.slurm.{name}", fromlist=["_"]), name)(arguments)
+    except RotaError as error:
+        if isinstance(error, Usage) and error.plain:
+            print(f'{name}: {error}\nTry "{name} --help" for more information', file=sys.stderr)
+        else:
+            complain(name, error)
+        return error.status if isinstance(error, Usage) else 1
+    return status

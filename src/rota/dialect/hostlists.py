@@ -1,0 +1,91 @@
+"""Host lists, such as `gpu[01-03,07],login`."""
+
+from __future__ import annotations
+
+from itertools import groupby, product
+
+from rota.model.errors import BadInput, TooLarge, quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+MAX_HOSTS = 100_000
+_DIGITS = "0123456789"
+
+
+def expand(text: str) -> list[str]:
+    """The names in the order given, repeats included."""
+    names: list[str] = []
+    for pieces in _entries(text):
+        room = MAX_HOSTS - len(names)
+        choices = []
+        for at, piece in enumerate(pieces):
+            choices.append(_numbers(piece, room, text) if at % 2 else [piece])
+            room //= len(choices[-1])
+        names += map("".join, product(*choices))
+        if len(names) > MAX_HOSTS:
+            raise _too_many()
+    return names
+
+
+def compress(names: Iterable[str]) -> str:
+    """Neighbours that differ only in a last number are joined. The order is kept, since it is the order of ranks."""
+    parts = []
+    for (stem, numbered), group in groupby(names, lambda name: (name.rstrip(_DIGITS), name[-1:] in _DIGITS)):
+        members = list(group)
+        if numbered and len(members) > 1:
+            parts.append(f"{stem}[{','.join(_ranges(name[len(stem) :] for name in members))}]")
+        else:
+            parts += members
+    return ",".join(parts)
+
+
+def _entries(text: str) -> Iterator[list[str]]:
+    """Each entry as its pieces, of which every second one stood in brackets."""
+    pieces = [""]
+    for char in text + ",":
+        inside = len(pieces) % 2 == 0
+        if char in "[]":
+            if inside != (char == "]"):
+                raise _malformed(text)
+            pieces.append("")
+        elif not inside and (char == "," or char.isspace()):
+            if pieces != [""]:
+                yield pieces
+            pieces = [""]
+        else:
+            pieces[-1] += char
+    if pieces != [""]:
+        raise _malformed(text)
+
+
+def _numbers(ranges: str, room: int, text: str) -> list[str]:
+    numbers: list[str] = []
+    for part in ranges.split(","):
+        first, dash, last = part.strip().partition("-")
+        last = last if dash else first
+        if not all(0 < len(each) < 19 and not each.strip(_DIGITS) for each in (first, last)) or int(first) > int(last):
+            raise _malformed(text)
+        if len(numbers) + int(last) - int(first) >= room:
+            raise _too_many()
+        numbers += (str(number).zfill(len(first)) for number in range(int(first), int(last) + 1))
+    return numbers
+
+
+def _ranges(numbers: Iterable[str]) -> Iterator[str]:
+    spans: list[list[str]] = []
+    for number in numbers:
+        if spans and number == str(int(spans[-1][1]) + 1).zfill(len(spans[-1][0])):
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    return (first if first == last else f"{first}-{last}" for first, last in spans)
+
+
+def _malformed(text: str) -> BadInput:
+    return BadInput(f"{quoted(text)} is not a host list. Write it like gpu[01-03,07],login.")
+
+
+def _too_many() -> TooLarge:
+    return TooLarge(f"A host list may name at most {MAX_HOSTS:,} hosts.")
