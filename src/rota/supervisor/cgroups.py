@@ -55,7 +55,8 @@ class Cgroup:
 
     def pids(self) -> set[int]:
         folders = (folder for part in self._parts for folder, _, _ in os.walk(part.path))
-        return {int(pid) for folder in folders for pid in read(folder, "cgroup.procs").split()}
+        # A process of another pid namespace is listed as 0, which to kill() means the caller's own group.
+        return {int(pid) for folder in folders for pid in read(folder, "cgroup.procs").split()} - {0}
 
     def kill(self) -> None:
         for part in self._parts:

@@ -25,6 +25,7 @@ class Job:
     def start(self, stdio: Stdio) -> int:
         """Returns the pipe on which a failure to start is told."""
         tree.adopt_orphans()
+        self._cgroup.remove()  # one left by an earlier database has its own limits and count of kills
         self._cgroup.create()
         self._cgroup.limit(self._spec)
         self._pid, complaints = spawn(self._spec, self._cgroup, stdio.theirs)

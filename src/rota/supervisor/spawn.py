@@ -50,13 +50,23 @@ def _become(spec: Spec, cgroup: Cgroup, stdio: Sequence[int], complain: int) -> 
         os.chdir(spec.folder)
     except OSError as error:
         give_up(f"Its folder {spec.folder!r} cannot be entered: {error.strerror}.", NOT_PREPARED)
-    command = [*spec.sandbox, *spec.command]
+    program, command = spec.command[0], [*spec.sandbox, *spec.command]
     try:
+        if spec.sandbox:
+            _find(program, spec.environment)
         os.execvpe(command[0], command, spec.environment)
     except OSError as error:
         if error.errno == errno.ENOENT:
-            give_up(f"The program {command[0]!r} was not found.", NOT_FOUND)
-        give_up(f"The program {command[0]!r} cannot be run: {error.strerror}.", NOT_RUNNABLE)
+            give_up(f"The program {program!r} was not found.", NOT_FOUND)
+        give_up(f"The program {program!r} cannot be run: {error.strerror}.", NOT_RUNNABLE)
+
+
+def _find(program: str, environment: dict[str, str]) -> None:
+    """Fails as exec would. A sandbox tells of that with a status of 1, like any failure of the job."""
+    paths = [os.path.join(each, program) for each in ([""] if "/" in program else os.get_exec_path(environment))]
+    if not any(os.path.isfile(each) and os.access(each, os.X_OK) for each in paths):
+        number = errno.EACCES if any(map(os.path.exists, paths)) else errno.ENOENT
+        raise OSError(number, os.strerror(number))
 
 
 def _confine(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:

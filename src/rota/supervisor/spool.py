@@ -1,7 +1,7 @@
 """The spool: one attempt's folder, which is all that a supervisor and a server share.
 
     spec        what to run, written by the engine and removed at release
-    status      how it stands, written only by the supervisor
+    status      how it stands, written only by the supervisor, which also touches it at each heartbeat
     log         stdout and stderr, byte for byte
     log.stderr  which ranges of the log were stderr, for an attached run
     control     the supervisor's socket, which speaks lines of JSON
@@ -61,6 +61,7 @@ class Spec:
     window: list[int] = field(default_factory=lambda: [24, 80])
     time: float | None = None
     grace: float = 10
+    heartbeat: float = 60
     memory: int | None = None
     processes: int | None = None
     cores: list[int] = field(default_factory=list)
@@ -140,6 +141,13 @@ class Spool:
                 os.fsync(fd)
         finally:
             os.close(fd)
+
+    def beat(self) -> None:
+        os.utime(self.file("status"))
+
+    def last_beat(self) -> float:
+        """When the supervisor was last known to be alive."""
+        return os.stat(self.file("status")).st_mtime
 
     @contextmanager
     def control_address(self) -> Iterator[str]:

@@ -59,6 +59,7 @@ class Supervisor:
             reactor.after(self._spec.time, lambda: self._stop("timeout"))
         if self._job.needs_watching:
             reactor.after(_MEMORY_CHECK, self._watch_memory)
+        reactor.after(self._spec.heartbeat, self._beat)
         reactor.run()
 
     def _handle(self, caller: Caller, request: dict[str, Any]) -> None:
@@ -102,6 +103,12 @@ class Supervisor:
 
     def _on_shutdown(self) -> None:
         self._stop("lost", "Its machine was shutting down.")
+
+    def _beat(self) -> None:
+        """A machine that loses power writes no outcome, and the last beat then tells when the work ended."""
+        with suppress(OSError):
+            self._spool.beat()
+        self._reactor.after(self._spec.heartbeat, self._beat)
 
     def _watch_memory(self) -> None:
         if self._job.over_memory():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _CARD_MAJOR = 195
+_MIG_CONTROLS = ("nvidia-cap1", "nvidia-cap2")  # for configuring and monitoring; they open no instance
 
 
 class Device(NamedTuple):
@@ -19,16 +20,15 @@ def card_device(minor: int) -> Device:
     return Device(_CARD_MAJOR, minor)
 
 
-def mig_devices(root: Path, card_minor: int | None, gpu_instance: int, compute_instance: int) -> set[Device]:
-    """The two capability devices that open a MIG instance. Their major is chosen at boot."""
-    instance = f"gpu{card_minor}/gi{gpu_instance}"
+def capabilities(card_minor: int | None) -> dict[str, Device]:
+    """The devices of every MIG instance that a card could have, by names like gi2 and gi2/ci0."""
     try:
-        major = re.search(r"^ *(\d+) nvidia-caps$", (root / "proc/devices").read_text(), re.MULTILINE)
-        table = (root / "proc/driver/nvidia-caps/mig-minors").read_text()
+        major = re.search(r"^ *(\d+) nvidia-caps$", Path("/proc/devices").read_text(), re.MULTILINE)
+        table = Path("/proc/driver/nvidia-caps/mig-minors").read_text()
     except FileNotFoundError:
-        return set()
-    minors = re.findall(rf"^{instance}(?:/ci{compute_instance})?/access (\d+)$", table, re.MULTILINE)
-    return {Device(int(major[1]), int(minor)) for minor in minors} if major else set()
+        return {}
+    minors = re.findall(rf"^gpu{card_minor}/(\S+)/access (\d+)$", table, re.MULTILINE)
+    return {name: Device(int(major[1]), int(minor)) for name, minor in minors} if major else {}
 
 
 def gpu_files() -> dict[str, Device]:
@@ -36,6 +36,6 @@ def gpu_files() -> dict[str, Device]:
     found = {}
     for path in (*Path("/dev").glob("nvidia[0-9]*"), *Path("/dev/nvidia-caps").glob("*")):
         with suppress(OSError):
-            if stat.S_ISCHR((info := path.stat()).st_mode):
+            if path.name not in _MIG_CONTROLS and stat.S_ISCHR((info := path.stat()).st_mode):
                 found[str(path)] = Device(os.major(info.st_rdev), os.minor(info.st_rdev))
     return found

@@ -179,7 +179,9 @@ class LocalEngine:
             cgroups = self._isolation.cgroups
             await sweep(spool, Cgroup(cgroups, str(attempt)), by_mark=not cgroups)
             note = "Its machine was restarted." if rebooted else "Its supervisor died."
-            status = replace(status, cause=Cause.LOST, ended_at=time.time(), note=note)
+            # A file's time comes from a coarser clock, and so can be just before the start.
+            ended_at = max(spool.last_beat(), status.started_at or 0) if rebooted else time.time()
+            status = replace(status, cause=Cause.LOST, ended_at=ended_at, note=note)
         hear(status)
 
     async def _keep_looking(self) -> None:

@@ -80,7 +80,7 @@ def _enable(parent: str, path: str, controller: str) -> bool:
     try:
         if controller == "devices":
             _try_device_filter(path)
-        elif controller in cgroups.read(parent, "cgroup.controllers").split():
+        elif controller in _on_offer(parent):
             for each in (parent, path):
                 if controller not in cgroups.read(each, "cgroup.subtree_control").split():
                     cgroups.write(each, "cgroup.subtree_control", f"+{controller}")
@@ -89,6 +89,15 @@ def _enable(parent: str, path: str, controller: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def _on_offer(parent: str) -> list[str]:
+    """Below the machine's top, a cgroup with processes of its own can pass on no controller.
+
+    The kernel would accept pids and cpuset, and then let no process into the cgroups beneath.
+    """
+    crowded = cgroups.read(parent, "cgroup.type") and cgroups.read(parent, "cgroup.procs")
+    return [] if crowded else cgroups.read(parent, "cgroup.controllers").split()
 
 
 def _try_device_filter(path: str) -> None:

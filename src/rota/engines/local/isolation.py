@@ -4,14 +4,15 @@ import os
 import shutil
 import subprocess
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from rota.engines.local import hierarchies
 from rota.engines.local.devices import Device, gpu_files
 from rota.model.checks import Check, Health
 
-# What a sandbox's own /dev lacks and jobs need, beside their GPUs.
-_SHARED_DEVICES = ("nvidia[!0-9-]*", "nvidia-[!c]*", "dri", "kfd", "dxg", "infiniband", "fuse", "pts", "shm")
+# What a sandbox's own /dev lacks and jobs need, beside their GPUs. With the machine's pts, it could open no terminal.
+_SHARED_DEVICES = ("nvidia[!0-9-]*", "nvidia-[!c]*", "dri", "kfd", "dxg", "infiniband", "fuse", "shm")
 _DELEGATE = (
     "Run the server as root, or in a cgroup of your own: "
     "`loginctl enable-linger`, then `systemd-run --user --scope rota server start`."
@@ -24,6 +25,8 @@ class Isolation:
         self.cgroups = [each for each in self.hierarchies if each.controllers]
         self._versions = {name: each.version for each in self.cgroups for name in each.controllers}
         self._bubblewrap = None if "devices" in self._versions else _working_bubblewrap()
+        if self._bubblewrap:
+            _load_unified_memory()
 
     def close(self) -> None:
         hierarchies.give_up(self.hierarchies)
@@ -81,6 +84,13 @@ class Isolation:
         if os.geteuid() == 0:
             mend = "Give the server a writable /sys/fs/cgroup. A container has none unless it is privileged."
         return Check(name, Health.WARNING, weak, mend)
+
+
+def _load_unified_memory() -> None:
+    """CUDA has this setuid program make /dev/nvidia-uvm at first use, which it cannot do from a sandbox."""
+    if (program := shutil.which("nvidia-modprobe")) and not os.path.exists("/dev/nvidia-uvm"):
+        with suppress(subprocess.TimeoutExpired):
+            subprocess.run([program, "-u", "-c", "0"], capture_output=True, check=False, timeout=10)
 
 
 def _working_bubblewrap() -> str | None:

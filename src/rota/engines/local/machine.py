@@ -17,11 +17,13 @@ from rota.engines.local.nvml import Discovery, DriverError, Gpu, discover
 from rota.engines.local.settings import Settings
 from rota.model.checks import Check, Health
 from rota.model.gpus import Slot
-from rota.model.nodes import GpuProcess, Inventory, Node, describe_slots
+from rota.model.nodes import GpuProcess, Inventory, Node, Reading, describe_slots
 from rota.model.units import CORE, MIB
 from rota.model.words import format_size
 
 _DRIVER_PATIENCE = 20
+_MEND_CARD = "See `nvidia-smi` and the kernel's log."
+_MEND_USE = "If a process belongs there, name it in ignore_processes or raise outside_memory in config.toml."
 
 
 class Machine:
@@ -34,6 +36,11 @@ class Machine:
         self._discovery = Discovery()
         self._error: str | None = None
         self._looking: Future[Discovery] | None = None
+        self._patient_until = 0.0
+
+    @property
+    def cuda_order(self) -> bool:
+        return self._discovery.cuda_order
 
     def _simulated(self) -> Iterator[Gpu]:
         for index, kinds in enumerate(self._settings.simulated_cards or ()):
@@ -53,9 +60,9 @@ class Machine:
             return
         self._error = None
         lost = {
-            key: _troubled(gpu, f"it does not answer ({found.failed[gpu.slot.index]})")
+            key: _troubled(gpu, f"it does not answer ({found.failed.get(gpu.slot.index, 'no longer listed')})")
             for key, gpu in self.gpus.items()
-            if gpu.slot.index in found.failed
+            if gpu.card not in found.cards
         }
         gpus = lost | {gpu.slot.uuid: gpu for gpu in found.gpus}
         self.gpus = dict(sorted(gpus.items(), key=lambda item: item[1].slot.index))
@@ -63,12 +70,13 @@ class Machine:
     async def _ask_driver(self) -> Discovery:
         # A sick driver can block for ever, so it gets one thread, which nothing waits for at exit.
         if self._looking is None or self._looking.done():
-            self._looking = Future()
+            self._looking, self._patient_until = Future(), time.monotonic() + _DRIVER_PATIENCE
+            self._looking.set_running_or_notify_cancel()  # so that a caller who gives up cancels nothing
             threading.Thread(target=self._discover, args=[self._looking], daemon=True).start()
-        try:
-            return await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(self._looking)), _DRIVER_PATIENCE)
-        except TimeoutError:
-            raise DriverError(f"it has not answered for {_DRIVER_PATIENCE} seconds") from None
+        if (patience := self._patient_until - time.monotonic()) > 0:
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(asyncio.wrap_future(self._looking), patience)
+        raise DriverError(f"it has not answered for {_DRIVER_PATIENCE} seconds")
 
     def _discover(self, answer: Future[Discovery]) -> None:
         try:
@@ -124,15 +132,15 @@ class Machine:
             source = f"driver {self._discovery.driver}" if self._discovery.driver else "no NVIDIA driver in use"
         yield Check("GPUs", Health.OK, f"{describe_slots(node.slots) or 'None'} ({source}).")
         for note in node.notes:
-            yield Check("GPUs", Health.WARNING, note, "See `nvidia-smi` and the kernel's log.")
+            yield Check("GPUs", Health.WARNING, note, _MEND_CARD)
         for slot in node.slots:
             if slot.trouble:
-                mend = "If a process belongs there, name it in ignore_processes or raise outside_memory in config.toml."
+                mend = _MEND_CARD if self.gpus[slot.uuid].slot.trouble else _MEND_USE
                 yield Check("GPUs", Health.WARNING, f"GPU {slot.index} is skipped: {slot.trouble}.", mend)
 
 
 def _troubled(gpu: Gpu, trouble: str) -> Gpu:
-    return Gpu(replace(gpu.slot, trouble=trouble), gpu.devices)
+    return replace(gpu, slot=replace(gpu.slot, trouble=trouble), reading=Reading())
 
 
 def _identify(process: GpuProcess, supervisors: Mapping[int, int]) -> GpuProcess:

@@ -28,6 +28,8 @@ def write_spool(
     gpus = [machine.gpus[uuid] for uuid in lease.slots]
     allowed = {device for gpu in gpus for device in gpu.devices}
     known = {device for gpu in machine.gpus.values() for device in gpu.devices}.union(gpu_files().values())
+    known = known.union(*(gpu.neighbours for gpu in gpus))
+    alone = isolation.hides_gpus and all(gpu.separable for gpu in gpus)
     identity = _identity(launch)
 
     _make_folder(spool.path)
@@ -46,7 +48,7 @@ def write_spool(
             environment={
                 **_rendezvous(machine.name, lease.port, len(gpus)),
                 **launch.environment,
-                **_visible(gpus, renumbered=isolation.hides_gpus and bool(allowed)),
+                **_visible(gpus, alone, machine.cuda_order),
                 "ROTA_TOKEN_FILE": spool.file("token"),
                 MARK: spool.path,
             },
@@ -97,16 +99,19 @@ def _rendezvous(node: str, port: int, gpus: int) -> dict[str, str]:
     }
 
 
-def _visible(gpus: Sequence[Gpu], renumbered: bool) -> dict[str, str]:
+def _visible(gpus: Sequence[Gpu], alone: bool, cuda_order: bool) -> dict[str, str]:
     """Integers wherever they are sure, since some programs cannot read a UUID.
 
-    CUDA numbers only the devices that it can open, so an isolated job's start from 0.
+    CUDA numbers only the devices that it can open, so those of a job that is `alone` with its own start from 0.
     """
     slots = sorted((gpu.slot for gpu in gpus), key=lambda slot: slot.index)
-    if any(slot.kind.profile for slot in slots) and not (renumbered and len(slots) == 1):
-        names = [slot.uuid for slot in slots]
+    instances = any(slot.kind.profile for slot in slots)
+    if alone and not (instances and len(slots) > 1):
+        names = [str(place) for place in range(len(slots))]
+    elif cuda_order and not instances:
+        names = [str(slot.index) for slot in slots]
     else:
-        names = [str(place if renumbered else slot.index) for place, slot in enumerate(slots)]
+        names = [slot.uuid for slot in slots]
     real = [slot.uuid for slot in slots if not slot.simulated]
     return {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
