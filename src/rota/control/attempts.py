@@ -67,6 +67,7 @@ class Attempts:
         run, attempt = current
         started_at = attempt.started_at or report.started_at
         attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
+        attempt = replace(attempt, steps=report.steps or attempt.steps)
         if report.outcome:
             self._live.update(conclude(run, self._idleness.counted(attempt), report.outcome))
             return

@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from rota.model.checks import Check
 from rota.model.nodes import Inventory, Share
 from rota.model.people import Account
 from rota.model.requests import Grant, Request, Script
-from rota.model.runs import AttemptId, Outcome
+from rota.model.runs import AttemptId, Outcome, Step
 
 
 class Unreachable(Exception):
@@ -52,6 +52,7 @@ class Report:
     shares: tuple[Share, ...] = ()  # where the engine placed it
     note: str = ""  # the engine's own words, on why it waits or what is wrong
     estimated_start: float | None = None
+    steps: tuple[Step, ...] = ()
 
 
 class Chunk(NamedTuple):
@@ -71,7 +72,16 @@ class Resize(NamedTuple):
 
 
 class Signal(NamedTuple):
+    """`batch` is the work's first process alone, and `steps` is all that srun has started."""
+
     number: int
+    target: Literal["all", "batch", "steps"] = "all"
+
+
+class TimeLimit(NamedTuple):
+    """A new limit, counted from the attempt's start. None lifts it."""
+
+    seconds: float | None
 
 
 class Notice(NamedTuple):
@@ -80,7 +90,7 @@ class Notice(NamedTuple):
     text: str
 
 
-Message = Input | Resize | Signal | Notice
+Message = Input | Resize | Signal | TimeLimit | Notice
 
 
 class Engine(Protocol):

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from typing import Any
 
-from rota.engines.protocol import Chunk, Input, Message, Notice, Report, Resize, Signal
+from rota.engines.protocol import Chunk, Input, Message, Notice, Report, Resize, Signal, TimeLimit
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.supervisor.spool import STDERR_RANGE, Spool, Status, encode
 
@@ -59,8 +59,10 @@ async def send(spool: Spool, message: Message) -> None:
             await ask(spool, op="input", offset=offset, data=b64encode(data).decode(), end=end)
         case Resize(rows, columns):
             await ask(spool, op="resize", rows=rows, columns=columns)
-        case Signal(number):
-            await ask(spool, op="signal", number=number)
+        case Signal(number, target):
+            await ask(spool, op="signal", number=number, target=target)
+        case TimeLimit(seconds):
+            await ask(spool, op="limit", seconds=seconds)
         case Notice(text):
             await ask(spool, op="notice", text=text)
 

@@ -53,6 +53,20 @@ class Ending:
 
 
 @dataclass(frozen=True, slots=True)
+class Step:
+    """The tasks that one srun started. Its exit code is the highest of theirs."""
+
+    id: int
+    name: str
+    tasks: int
+    cpus: int
+    started_at: float
+    ended_at: float | None = None
+    exit_code: int | None = None  # 128 plus the signal, where one killed it
+    signal: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Attempt:
     id: AttemptId
     admitted_at: float
@@ -66,6 +80,7 @@ class Attempt:
     stop: Ending | None = None  # Rota has asked for it to end, and this is why
     outcome: Outcome | None = None
     ending: Ending | None = None  # how the attempt itself ended, even where the run went on
+    steps: tuple[Step, ...] = ()  # the latest, where it had very many
 
 
 class Hold(StrEnum):
