@@ -1,0 +1,208 @@
+"""A real Slurm cluster, in network, mount, pid and host name namespaces of its own. Needs root.
+
+It has only a loopback device. Slurm's programs are seen only inside, and the machine's files and users on both sides.
+"""
+
+import os
+import secrets
+import shlex
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.lab import until
+
+# Slurm's own defaults suit a large site, and make a test wait for minutes.
+PROMPT = """
+KillWait=2
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
+"""
+
+
+class SlurmCluster:
+    """Use it in a `with`. Its nodes are n1, n2 and so on, alike, and in one partition.
+
+    `folder` must be one that the cluster's users can reach. `accounts` gives each account's users, and turns
+    accounting on, even if empty. `settings` is more lines for slurm.conf.
+    """
+
+    def __init__(
+        self, folder, *, nodes=3, cpus=8, memory_mb=32768, gpus=4, gpu_model="fake", partition="main", accounts=None,
+        settings="",
+    ):  # fmt: skip
+        self.unpacked = Path(os.environ.get("ROTA_TEST_SLURM", "/"))
+        if os.geteuid() != 0 or not (self.unpacked / "usr/sbin/slurmctld").exists():
+            pytest.skip("needs root, and Slurm installed or unpacked under ROTA_TEST_SLURM")
+        self.folder, self.nodes = folder, [f"n{number}" for number in range(1, nodes + 1)]
+        self.cpus, self.memory_mb, self.gpus, self.gpu_model = cpus, memory_mb, gpus, gpu_model
+        self.partition, self.accounts, self.settings = partition, accounts, settings
+        self.env = {"PATH": "/usr/sbin:/usr/bin", "SLURM_CONF": str(folder / "slurm.conf")}
+        self._munge = folder / "munge.sock"
+
+    def __enter__(self):
+        self.folder.mkdir(exist_ok=True)
+        for name in ("dev", "log", "pid", "spool", "state"):
+            (self.folder / name).mkdir()
+        # The first process lives as long as its input is open. When it ends, the kernel ends all the others.
+        self._namespaces = subprocess.Popen(
+            ["unshare", "--net", "--pid", "--uts", "--mount-proc", "--kill-child", "sh", "-c", "echo; cat; exit"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        try:
+            assert self._namespaces.stdout.readline(), "no namespaces could be made"
+            (self._init,) = psutil.Process(self._namespaces.pid).children()
+            self._prepare()
+            self._start_munge()
+            self._configure()
+            if self.accounts is not None:
+                self._start_accounting()
+            self._start_slurm()
+        except BaseException as error:
+            error.add_note(self._log_tails())
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._namespaces.communicate()
+
+    def inside(self, *command, cwd="/"):
+        """The command line that runs `command` in the cluster. Slurm's commands need `env` too."""
+        enter = ["nsenter", f"--target={self._init.pid}", "--net", "--mount", "--pid", "--uts", f"--wdns={cwd}"]
+        return [*enter, *map(str, command)]
+
+    def __call__(self, *command, status=0, **options):
+        """Runs a command inside, as root. `status` is what it must exit with, or None for any."""
+        streams = {"capture_output": True, "text": True, "input": ""}
+        result = subprocess.run(self.inside(*command), env=self.env, timeout=120, **(streams | options))
+        assert status in (None, result.returncode), f"{command} exited with {result.returncode}: {result.stderr}"
+        return result
+
+    def start_node(self, node):
+        (self.folder / "spool" / node).mkdir(exist_ok=True)
+        self._start(node, "unshare", "--uts", "sh", "-c", f"hostname {node}; exec slurmd -D -N {node}")
+
+    def _start(self, name, *command):
+        log = shlex.quote(str(self.folder / "log" / f"{name}.out"))
+        self("sh", "-c", f'setsid --fork "$@" </dev/null >>{log} 2>&1', "sh", *command)
+
+    def _until_it_works(self, *command):
+        until(lambda: self(*command, status=None).returncode == 0)
+
+    def _write(self, name, text, mode=0o644):
+        path = self.folder / name
+        path.touch(mode)
+        path.write_text(text)
+        return path
+
+    def _prepare(self):
+        if self.unpacked != Path("/"):
+            self("mount", "-t", "overlay", "-o", f"lowerdir={self.unpacked}/usr:/usr", "overlay", "/usr")
+        self("mount", "-t", "sysfs", "sysfs", "/sys")  # which hides the machine's cgroups
+        self("hostname", "ctl")
+        hosts = self._write("hosts", f"127.0.0.1 localhost ctl {' '.join(self.nodes)}\n")
+        self("mount", "--bind", hosts, "/etc/hosts")
+        self("ip", "link", "set", "lo", "up")
+        # Slurm looks names up with AI_ADDRCONFIG, which finds nothing while 127.0.0.1 is the only address.
+        self("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
+
+    def _start_munge(self):
+        key = self._write("munge.key", secrets.token_hex(64), 0o600)
+        files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("pid", "seed")]
+        self._start(
+            "munged", "munged", "--foreground", "--force", f"--key-file={key}", f"--socket={self._munge}", *files
+        )
+        self._until_it_works("munge", "--no-input", f"--socket={self._munge}")
+
+    @property
+    def _authentication(self):
+        # A requeued job is held until its credential has expired.
+        return f"AuthType=auth/munge\nAuthInfo=socket={self._munge},cred_expire=10\nSlurmUser=root"
+
+    def _configure(self):
+        folder = self.folder
+        devices = [folder / "dev" / f"gpu{index}" for index in range(self.gpus)]
+        for device in devices:
+            os.mknod(device, 0o20666, os.stat(os.devnull).st_rdev)
+        self._write("gres.conf", "".join(f"Name=gpu Type={self.gpu_model} File={device}\n" for device in devices))
+        self._write("cgroup.conf", "CgroupPlugin=cgroup/v1\nCgroupAutomount=no\n")
+        size = f"CPUs={self.cpus} Sockets=1 CoresPerSocket={self.cpus} ThreadsPerCore=1 RealMemory={self.memory_mb}"
+        size += f" Gres=gpu:{self.gpu_model}:{self.gpus}" if self.gpus else ""
+        nodes = [
+            f"NodeName={node} NodeAddr=127.0.0.1 Port={port} {size}" for port, node in enumerate(self.nodes, 17001)
+        ]
+        lines = [
+            "ClusterName=test",
+            "SlurmctldHost=ctl(127.0.0.1)",
+            self._authentication,
+            f"StateSaveLocation={folder}/state",
+            f"SlurmdSpoolDir={folder}/spool/%n",
+            f"SlurmctldPidFile={folder}/pid/slurmctld",
+            f"SlurmdPidFile={folder}/pid/%n",
+            f"SlurmctldLogFile={folder}/log/slurmctld.log",
+            f"SlurmdLogFile={folder}/log/%n.log",
+            "MailProg=/bin/true",
+            "MpiDefault=none",
+            "ProctrackType=proctrack/linuxproc",
+            "TaskPlugin=task/none",
+            "SelectType=select/cons_tres",
+            "SelectTypeParameters=CR_Core_Memory",
+            "DefMemPerCPU=1024",
+            "SlurmdParameters=config_overrides",
+            "ReturnToService=2",
+            "GresTypes=gpu",
+            *nodes,
+            f"PartitionName={self.partition} Nodes=ALL Default=YES MaxTime=INFINITE State=UP",
+        ]
+        if self.accounts is not None:
+            lines += [
+                "AccountingStorageType=accounting_storage/slurmdbd",
+                "AccountingStorageHost=127.0.0.1",
+                f"AccountingStoragePass={self._munge}",
+                "AccountingStorageTRES=gres/gpu",
+                "AccountingStorageEnforce=associations,limits,qos",
+                "AccountingStoreFlags=job_comment",
+            ]
+        self._write("slurm.conf", "\n".join([*lines, PROMPT, self.settings, ""]))
+
+    def _start_accounting(self):
+        folder = self.folder
+        database = ["--no-defaults", "--user=root", f"--datadir={folder}/db", f"--tmpdir={folder}"]
+        database += ["--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync"]
+        self("mariadb-install-db", *database, "--skip-test-db")
+        self._start("mariadbd", "mariadbd", *database, f"--socket={folder}/db.sock", "--bind-address=127.0.0.1")
+        password = secrets.token_hex(12)
+        grant = f"grant all on slurm_acct_db.* to slurm@localhost identified by '{password}'"
+        self._until_it_works("mariadb", "--no-defaults", f"--socket={folder}/db.sock", "--execute", grant)
+        lines = [
+            self._authentication,
+            "DbdHost=localhost",
+            f"PidFile={folder}/pid/slurmdbd",
+            f"LogFile={folder}/log/slurmdbd.log",
+            "StorageType=accounting_storage/mysql",
+            "StorageHost=127.0.0.1",
+            "StorageUser=slurm",
+            f"StoragePass={password}\n",
+        ]
+        self._write("slurmdbd.conf", "\n".join(lines), 0o600)
+        self._start("slurmdbd", "slurmdbd", "-D")
+        self._until_it_works("sacctmgr", "list", "cluster")
+        self("sacctmgr", "--immediate", "add", "cluster", "test")
+        for account, users in self.accounts.items():
+            self("sacctmgr", "--immediate", "add", "account", account)
+            for user in users:
+                self("sacctmgr", "--immediate", "add", "user", user, f"account={account}")
+
+    def _start_slurm(self):
+        self._start("slurmctld", "slurmctld", "-D", "-c")
+        until(lambda: self("ss", "-Hltn", "sport", "=", ":6817").stdout)
+        for node in self.nodes:
+            self.start_node(node)
+        until(lambda: self("sinfo", "-hNo", "%t").stdout.split() == ["idle"] * len(self.nodes))
+
+    def _log_tails(self):
+        tails = (f"{log.name}:\n{log.read_text()[-1000:]}" for log in sorted((self.folder / "log").iterdir()))
+        return "\n".join(tails)
