@@ -10,6 +10,7 @@ from rota.control.pools import PoolState
 from rota.model.gpus import Slot
 from rota.model.nodes import GpuProcess, Node, Reading, Share
 from rota.model.pools import Backfill, Order
+from rota.policy.credits import unused_models
 
 router = APIRouter(tags=["pools"])
 
@@ -22,6 +23,7 @@ class PoolView(TypedDict):
     teams: list[str]
     budget: float | None
     prices: dict[str, float]
+    unused_prices: list[str]  # the models that have a price, and no slot in the pool
 
 
 class SlotView(TypedDict):
@@ -137,4 +139,5 @@ def _pool_view(state: PoolState) -> PoolView:
         "teams": list(pool.teams),
         "budget": None if pool.budget is None else money(pool.budget),
         "prices": {key: money(price) for key, price in by_key.items()},
+        "unused_prices": unused_models(prices, state.inventory.nodes),
     }

@@ -1,5 +1,6 @@
 """Routes about limits, credits and usage."""
 
+import re
 from fractions import Fraction
 from typing import Annotated, Literal
 
@@ -12,8 +13,8 @@ from rota.api.context import Call, Json
 from rota.api.views import money, number, optional_timestamp
 from rota.control.reports import Statement
 from rota.model.credits import CREDIT, parse_credits
-from rota.model.errors import BadInput
-from rota.model.limits import DEFAULT, TOTAL, key_of
+from rota.model.errors import BadInput, quoted
+from rota.model.limits import DEFAULT, TOTAL, Scope, key_of
 from rota.model.units import CORE, parse_span
 from rota.policy.credits import HOUR
 from rota.policy.limits import Limit
@@ -35,9 +36,20 @@ class NewGrant(Whose):
     note: Line = ""
 
 
+class CreditsQuery(Whose):
+    pool: Name | None = None
+
+    def scope(self) -> Scope | None:
+        named = super().scope()
+        if named and self.pool:
+            raise BadInput("A pool's budget is for everyone, so name no user, team or project with it.")
+        return Scope("pool", self.pool) if self.pool else named
+
+
 class UsageQuery(Whose):
+    pool: Name | None = None
     by: list[Literal["user", "team", "project", "month", "pool"]] = ["user"]  # noqa: RUF012
-    month: Annotated[str | None, Field(pattern=r"^[0-9]{4}-(0[1-9]|1[0-2])$")] = None
+    month: Annotated[Line | None, Field(examples=["2026-09"])] = None
 
 
 class LimitView(TypedDict):
@@ -97,7 +109,7 @@ async def set_limits(call: Call, change: LimitChange) -> None:
 
 
 @router.get("/credits", response_model=CreditsView)
-async def show_credits(call: Call, whose: Annotated[Whose, Query()]) -> Json:
+async def show_credits(call: Call, whose: Annotated[CreditsQuery, Query()]) -> Json:
     """By default, of whoever pays for the caller's runs."""
     return Json(_credits_view(call.control.reports.credits(call.principal, whose.scope())))
 
@@ -114,6 +126,8 @@ async def grant_credits(call: Call, grant: NewGrant) -> Json:
 @router.get("/usage", response_model=list[UsageView])
 async def show_usage(call: Call, query: Annotated[UsageQuery, Query()]) -> Json:
     """Use and cost, running work included. Idle hours are null where no GPU gave a reading."""
+    if query.month is not None and not re.fullmatch("[0-9]{4}-(0[1-9]|1[0-2])", query.month):
+        raise BadInput(f"{quoted(query.month)} is not a month. Write it like 2026-09.")
     by = list(dict.fromkeys(query.by))
     totals = await call.control.reports.usage(call.principal, by, query.model_dump(exclude={"by"}, exclude_none=True))
     rows = [

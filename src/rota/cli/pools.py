@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rota.cli.display import print_listing
+from rota.cli.display import note, print_listing
 from rota.client.transport import Transport, segment
 from rota.model.words import format_money
 
@@ -36,7 +36,10 @@ def pool_set(parser: Parser) -> None:
     )
     parser.add_argument("name", metavar="NAME")
     args, settings = parser.parse_settings()
-    Transport().patch(f"/pools/{segment(args.name)}", settings)
+    pool = Transport().patch(f"/pools/{segment(args.name)}", settings)
+    for model in pool["unused_prices"]:
+        if f"price.gpu.{model}" in settings:
+            note(f"No GPU of pool {args.name} takes the price of {model} at present. `rota nodes` shows their models.")
 
 
 def node_drain(parser: Parser) -> None:

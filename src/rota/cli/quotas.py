@@ -10,7 +10,7 @@ from rota.model.words import format_money
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
+    from argparse import Namespace, _MutuallyExclusiveGroup
 
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
@@ -45,20 +45,21 @@ def limits_set(parser: Parser) -> None:
         "Each is for one person; total.KEY caps a team or project together. "
         "`none` lifts a limit, and `inherit` takes this setting away."
     )
-    _add_scopes(parser, required=True, default=True)
+    _add_scopes(parser, required=True).add_argument("--default", action="store_true", help="for everyone else")
     parser.add_argument("--for", dest="lasts", metavar="DURATION", help="go back to the earlier limits after this long")
     args, settings = parser.parse_settings()
     Transport().patch("/limits", {**_scope(args), "settings": settings, "lasts": args.lasts})
 
 
 def credits(parser: Parser) -> None:  # noqa: A001
-    _add_scopes(parser, required=False)
+    _add_scopes(parser, required=False).add_argument("--pool")
     parser.json_flag()
     args = parser.parse()
-    found = Transport().get("/credits", **_scope(args))
+    found = Transport().get("/credits", pool=args.pool, **_scope(args))
     if args.json:
         print_json(found)
         return
+    grants = found["grants"]
     print_fields(
         {
             "Paid by": found["payer"],
@@ -66,9 +67,8 @@ def credits(parser: Parser) -> None:  # noqa: A001
             "Held by live runs": format_money(found["held"]),
             "Spent this month": format_money(found["spent"]),
             "Monthly allowance": format_money(found["monthly"]) if found["monthly"] else None,
-            "Grants left" if found["grants"] >= 0 else "Overdrawn": format_money(abs(found["grants"]))
-            if found["grants"]
-            else None,
+            "Grants left": format_money(grants) if grants > 0 else None,
+            "Overdrawn": format_money(-grants) if grants < 0 else None,
         }
     )
 
@@ -83,14 +83,16 @@ def credits_grant(parser: Parser) -> None:
     if args.json:
         print_json(found)
     available = "no limit" if found["available"] is None else f"{format_money(found['available'])} credits available"
-    note(f"Granted. That leaves {found['payer']} with {available}.")
+    note(
+        f"{'Taken back' if args.amount.startswith('-') else 'Granted'}. That leaves {found['payer']} with {available}."
+    )
 
 
 def usage(parser: Parser) -> None:
     parser.add_argument(
         "--by", default="user", help=f"one or more of {', '.join(_GROUPINGS)}, with commas (default: user)"
     )
-    for scope in _SCOPES:
+    for scope in (*_SCOPES, "pool"):
         parser.add_argument(f"--{scope}", help=f"only this {scope}'s")
     parser.add_argument("--month", metavar="YYYY-MM", help="only this month, in UTC (default: all)")
     parser.flag("--csv", help="print CSV")
@@ -99,7 +101,7 @@ def usage(parser: Parser) -> None:
     by = list(dict.fromkeys(args.by.lower().replace(",", " ").split()))
     if not by or not set(by) <= set(_GROUPINGS):
         parser.error(f"--by takes {', '.join(_GROUPINGS)}")
-    rows = Transport().get("/usage", by=by, month=args.month, **_scope(args))
+    rows = Transport().get("/usage", by=by, month=args.month, pool=args.pool, **_scope(args))
     if args.csv and not args.json:
         _print_csv([*by, *_FIGURES], rows)
         return
@@ -126,12 +128,11 @@ def spreadsheet_cell(value: str | float | None) -> str:
     return "" if value is None else f"{value:.6f}"
 
 
-def _add_scopes(parser: Parser, required: bool, default: bool = False) -> None:
+def _add_scopes(parser: Parser, required: bool) -> _MutuallyExclusiveGroup:
     group = parser.add_mutually_exclusive_group(required=required)
-    if default:
-        group.add_argument("--default", action="store_true", help="for everyone who has no other")
     for scope in _SCOPES:
         group.add_argument(f"--{scope}")
+    return group
 
 
 def _scope(args: Namespace) -> Json:

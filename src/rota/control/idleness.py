@@ -23,7 +23,9 @@ class Idleness:
         for attempt in attempts:
             uses = [readings.get(uuid, Reading()).utilization for share in attempt.shares for uuid in share.slots]
             if attempt.started_at and any(use is not None for use in uses):
-                idle, since = self._counts.get(attempt.id, (attempt.idle or 0, attempt.started_at))
+                # With a saved count, an earlier server has watched its start.
+                first = (0, attempt.started_at) if attempt.idle is None else (attempt.idle, now)
+                idle, since = self._counts.get(attempt.id, first)
                 idle += min(max(now - since, 0), _LONGEST_GAP) * uses.count(0) / len(uses)
                 self._counts[attempt.id] = idle, now
                 if idle - (attempt.idle or 0) > _SAVE_EVERY:

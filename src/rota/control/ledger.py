@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from decimal import Decimal
 
 from rota.control.audit import Audit
 from rota.control.directory import Directory
@@ -11,14 +12,14 @@ from rota.control.limits import Limits
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
 from rota.control.pools import Pools
-from rota.model.credits import LedgerLine
+from rota.model.credits import CREDIT, LedgerLine
 from rota.model.errors import BadInput, Refused
 from rota.model.limits import Scope
 from rota.model.people import Person, Principal
 from rota.model.runs import Attempt, Run
 from rota.model.units import CORE
 from rota.model.words import format_credits
-from rota.policy.credits import Balance, Books, by_month, month_of
+from rota.policy.credits import Balance, Books, by_month, charged_until, month_of
 from rota.policy.limits import Limit
 from rota.store.store import Store
 
@@ -65,7 +66,7 @@ class Ledger:
         """A grant alone makes a budget, unless the limit has been lifted in so many words."""
         if limit.value is not None:
             return int(limit.value)
-        return 0 if self._books[limit.scope].granted and not limit.source else None
+        return 0 if self._books[limit.scope].ever_granted and not limit.source else None
 
     async def grant(self, principal: Principal, scope: Scope, amount: int, note: str) -> None:
         """A negative amount takes back what is left of earlier grants."""
@@ -73,12 +74,20 @@ class Ledger:
         now = time.time()
         if not amount:
             raise BadInput("A grant of nothing would change nothing.")
-        spare = min(self.grants_left(self._directory.require(scope)), self.available(scope, now) or 0)
+        left, available = self.grants_left(self._directory.require(scope)), self.available(scope, now)
+        spare = left if available is None else min(left, available)
         if amount < 0 and -amount > spare:
             raise Refused(f"Only {format_credits(max(spare, 0))} of {scope}'s grants are neither spent nor held.")
         self._write(LedgerLine(0, now, month_of(now), *scope, granted=amount, note=note))
-        detail = {"amount": format_credits(amount).split()[0], "note": note or None}
+        detail = {"amount": Decimal(amount) / CREDIT, "note": note or None}
         await self._audit.record(principal, "credits grant", scope, detail)
+
+    def repay_overdrafts(self, now: float) -> None:
+        """Not left to the next charge: whoever owes more than a month's allowance can start nothing."""
+        month = month_of(now)
+        for scope in [scope for scope, books in self._books.items() if books.grants_left < 0]:
+            if amount := self._books[scope].repayable(self.allowance(scope, now) or 0, month):
+                self._write(LedgerLine(0, now, month, *scope, from_allowance=amount, from_grants=-amount))
 
     def _on_change(self, before: Run | None, run: Run) -> None:
         for scope in run.grant.payers:
@@ -87,10 +96,10 @@ class Ledger:
             elif run.attempts:
                 self._holding[scope].pop(run.id, None)
         # An attempt gains its outcome once, and that commits together with these lines.
-        if (attempt := ended_attempt(before, run)) and attempt.outcome:
-            payer = run.grant.payer
-            for line in lines_of(run, attempt, attempt.outcome.at):
-                split = self._books[payer].split(self.allowance(payer, time.time()), line.month, line.charged)
+        if attempt := ended_attempt(before, run):
+            payer, now = run.grant.payer, time.time()
+            for line in lines_of(run, attempt, now):
+                split = self._books[payer].split(self.allowance(payer, now), line.month, line.charged)
                 self._write(replace(line, from_allowance=split[0], from_grants=split[1]))
 
     def _write(self, line: LedgerLine) -> None:
@@ -111,11 +120,12 @@ def ended_attempt(before: Run | None, run: Run) -> Attempt | None:
     return attempt if attempt and attempt.outcome else None
 
 
-def lines_of(run: Run, attempt: Attempt, until: float) -> Iterator[LedgerLine]:
-    """What an attempt has used up to `until`, by month. One that never started owes nothing."""
+def lines_of(run: Run, attempt: Attempt, now: float) -> Iterator[LedgerLine]:
+    """What an attempt has used so far, by month. One that never started owes nothing."""
     if attempt.started_at is None:
         return
-    grant, whole = run.grant, max(until - attempt.started_at, 1e-9)
+    grant, until = run.grant, charged_until(attempt, now)
+    whole = max(until - attempt.started_at, 1e-9)
     for part in by_month(attempt.rate, attempt.started_at, until):
         yield LedgerLine(
             0,

@@ -1,4 +1,4 @@
-"""Keeps the holds of runs that state no time an hour ahead, and stops them when the money ends."""
+"""What time does to money: rolling holds move ahead, runs stop when it ends, and new months repay overdrafts."""
 
 import asyncio
 import time
@@ -9,10 +9,11 @@ from rota.control.attempts import Attempts
 from rota.control.ledger import Ledger
 from rota.control.live import LiveRuns
 from rota.control.stopping import stop_attempt
-from rota.model.runs import Attempt, AttemptId, Ending, Run
+from rota.model.limits import Scope
+from rota.model.runs import Attempt, Ending, Run
 from rota.model.states import State
 from rota.model.words import format_duration
-from rota.policy.credits import HOUR, cost, cost_so_far
+from rota.policy.credits import HOUR, cost, cost_so_far, more_for, rolling_hold
 
 _TOP_UP_EVERY = 600
 _WARNING = 900  # how long before the money ends its owner is told
@@ -23,7 +24,6 @@ class Metering:
     def __init__(self, live: LiveRuns, ledger: Ledger, attempts: Attempts) -> None:
         self._live, self._ledger, self._attempts = live, ledger, attempts
         self._rolling: set[int] = set()
-        self._warned: set[AttemptId] = set()
         self._wake = asyncio.Event()
         live.observe(self._on_change)
 
@@ -34,6 +34,7 @@ class Metering:
         while True:
             self._wake.clear()
             now = time.time()
+            self._ledger.repay_overdrafts(now)
             lefts = [self._review(self._live[run_id], now) for run_id in sorted(self._rolling)]
             pauses = [left - _WARNING if left > _WARNING else left for left in lefts if left is not None]
             with suppress(TimeoutError):
@@ -48,43 +49,42 @@ class Metering:
                 self.wake()
         elif run.id in self._rolling:
             self._rolling.discard(run.id)
-            self._warned.discard(run.attempts[-1].id)
-            self._attempts.warnings.pop(run.id, None)
+            self._reassure(run.attempts[-1])
 
     def _review(self, run: Run, now: float) -> float | None:
         """For how many more seconds the run is paid. None if money will not stop it."""
-        attempt = run.attempts[-1]
         balances = {scope: self._ledger.available(scope, now) for scope in run.grant.payers}
         budgets = {scope: balance for scope, balance in balances.items() if balance is not None}
-        self._attempts.warnings.pop(run.id, None)
-        if not budgets:
+        attempt = self._top_up(run, min(budgets.values(), default=None), now)
+        if not budgets or (run.grant.time and attempt.held >= cost(attempt.rate, run.grant.time)):
+            self._reassure(attempt)
             return None
         poorest = min(budgets, key=budgets.__getitem__)
-        attempt = self._top_up(run, attempt, budgets[poorest], now)
         left = (attempt.held - cost_so_far(attempt, now)) * HOUR / attempt.rate
         if left <= 0:
-            reason = f"The credits of {poorest} ran out. `rota credits` shows them, and an admin can grant more."
+            reason = f"The credits of {poorest} ran out. Ask an admin for {more_for(poorest)}."
             stop_attempt(self._live, self._live[run.id], Ending(State.OUT_OF_CREDITS, reason))
             return None
-        if left <= _WARNING and not _ends_within(run, attempt, now + left):
-            self._warn(attempt, f"The credits of {poorest} end in {format_duration(left, 1)}, and this run with them.")
+        if left <= _WARNING:
+            self._warn(attempt, poorest, left)
+        else:
+            self._reassure(attempt)
         return left
 
-    def _top_up(self, run: Run, attempt: Attempt, available: int, now: float) -> Attempt:
-        used = cost_so_far(attempt, now)
-        if attempt.held - used > cost(attempt.rate, HOUR - _TOP_UP_EVERY) or available <= 0:
-            return attempt
-        attempt = replace(attempt, held=min(max(attempt.held, used) + available, used + attempt.rate))
-        self._live.update(run.with_attempt(attempt))
+    def _top_up(self, run: Run, available: int | None, now: float) -> Attempt:
+        attempt = run.attempts[-1]
+        used, wanted = cost_so_far(attempt, now), rolling_hold(attempt, run.grant.time, now)
+        held = wanted if available is None else min(wanted, max(attempt.held, used) + available)
+        if held > attempt.held and attempt.held - used <= cost(attempt.rate, HOUR - _TOP_UP_EVERY):
+            attempt = replace(attempt, held=held)
+            self._live.update(run.with_attempt(attempt))
         return attempt
 
-    def _warn(self, attempt: Attempt, warning: str) -> None:
+    def _warn(self, attempt: Attempt, payer: Scope, left: float) -> None:
+        warning = f"The credits of {payer} end in {format_duration(left, 2)}, and this run with them."
+        if attempt.id.run not in self._attempts.warnings:
+            self._attempts.notify(attempt.id, f"{warning} Ask an admin for {more_for(payer)}.")
         self._attempts.warnings[attempt.id.run] = warning
-        if attempt.id not in self._warned:
-            self._warned.add(attempt.id)
-            self._attempts.notify(attempt.id, warning)
 
-
-def _ends_within(run: Run, attempt: Attempt, until: float) -> bool:
-    """Whether max_runtime will end it first."""
-    return bool(run.grant.time and attempt.started_at and attempt.started_at + run.grant.time <= until)
+    def _reassure(self, attempt: Attempt) -> None:
+        self._attempts.warnings.pop(attempt.id.run, None)

@@ -48,13 +48,18 @@ class Reports:
         return [(limit, self._in_use(limit)) for limit in self._limits.of(person)]
 
     def credits(self, principal: Principal, scope: Scope | None) -> Statement:
-        """With no scope, of whoever pays for the caller's runs that name no team or project."""
-        now, person = time.time(), principal.person
+        """With no scope, of whoever pays for the caller's runs that name no team or project.
+
+        Of a project that gives each member an allowance, the caller's own.
+        """
+        now, person, ledger = time.time(), principal.person, self._ledger
         if scope is None:
-            scope = self._ledger.payer(person, next(iter(person.teams), None), None, now)
+            scope = ledger.payer(person, next(iter(person.teams), None), None, now)
         elif not self._shares_in(person, self._directory.require(scope)):
             require_admin(principal, f"see the credits of {scope}")
-        ledger = self._ledger
+        elif scope.kind == "project":
+            payer = ledger.payer(person, None, scope.name, now)
+            scope = payer if payer.kind == "member" else scope
         return Statement(scope, ledger.balance(scope, now), ledger.allowance(scope, now), ledger.grants_left(scope))
 
     async def usage(
@@ -74,6 +79,9 @@ class Reports:
             if all(getattr(line, column) == value for column, value in only.items()):
                 key = tuple(getattr(line, column) for column in by)
                 totals[key] = totals.get(key, Usage()) + Usage.of(line)
+        # A team that has been removed keeps its history, so only a name with none can be a mistake.
+        for column, name in () if totals else only.items():
+            self._directory.require(Scope(column, name))
         return totals
 
     def _in_use(self, limit: Limit) -> Fraction | None:

@@ -34,8 +34,8 @@ class Standings:
         return self._history.standing(now, teams, {each.name: each.weight for each in self._directory.people.values()})
 
     def _on_change(self, before: Run | None, run: Run) -> None:
-        if (attempt := ended_attempt(before, run)) and attempt.outcome:
-            for line in lines_of(run, attempt, attempt.outcome.at):
+        if attempt := ended_attempt(before, run):
+            for line in lines_of(run, attempt, time.time()):
                 self._record(line)
 
     def _record(self, line: LedgerLine) -> None:

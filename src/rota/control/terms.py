@@ -17,7 +17,7 @@ from rota.model.people import Person
 from rota.model.requests import Attachment, Grant, Request
 from rota.model.runs import Run
 from rota.model.words import format_credits, listed
-from rota.policy.credits import HOUR, cost, highest_rate, needed_to_start, next_month, rate_of
+from rota.policy.credits import HOUR, cost, highest_rate, more_for, needed_to_start, next_month, rate_of
 from rota.policy.grants import grant
 from rota.policy.limits import within_limits
 from rota.policy.snapshot import Ask, Cap
@@ -106,12 +106,7 @@ class Terms:
         for payer in granted.payers if needed else ():
             available, held, _ = self._ledger.balance(payer, now)
             if available is not None and needed > available + held:
-                need = f"This costs up to {format_credits(needed)}, and" if request.time else "This is not free, and"
-                less = "Ask for less time or fewer GPUs, or ask" if available + held > 0 else "Ask"
-                more = "a larger budget" if payer.kind == "pool" else "a grant"
-                raise Refused(
-                    f"{need} {payer} has {format_credits(available + held)} left.\n{less} an admin for {more}."
-                )
+                raise _unaffordable(payer, needed, available + held, request.time)
 
     def highest_rate(self, pool: str, shape: Shape) -> int:
         state = self._pools[pool]
@@ -133,3 +128,13 @@ class Terms:
         for cap in dict.fromkeys(found):
             caps.setdefault(cap.scope, []).append(cap)
         return caps
+
+
+def _unaffordable(payer: Scope, needed: int, left: int, stated_time: int | None) -> Refused:
+    need = f"This costs up to {format_credits(needed)}" if stated_time else "This is not free"
+    admin = f"an admin for {more_for(payer)}."
+    if left <= 0:
+        has = f"is overdrawn by {format_credits(-left)}" if left else "has no credits left"
+        return Refused(f"{need}, and {payer} {has}.\nAsk {admin}")
+    has = f"has {format_credits(left)} left: {format_credits(needed - left)} too few"
+    return Refused(f"{need}, and {payer} {has}.\nAsk for less time or fewer GPUs, or ask {admin}")

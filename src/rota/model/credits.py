@@ -10,6 +10,8 @@ from rota.model.errors import BadInput, quoted
 
 CREDIT = 1_000_000
 
+_MAX_PRICE = 1_000_000  # charges must fit the database's 64 bits
+
 
 def parse_credits(text: str) -> int:
     match = re.fullmatch(
@@ -18,6 +20,12 @@ def parse_credits(text: str) -> int:
     if not match:
         raise BadInput(f"{quoted(text)} is not an amount of credits. Write it like 100 or 0.75, to six places at most.")
     return int(Fraction(match[1].replace(",", "")) * CREDIT)
+
+
+def parse_price(text: str) -> int:
+    if (price := parse_credits(text)) > _MAX_PRICE * CREDIT:
+        raise BadInput(f"{quoted(text)} is more than the highest price, {_MAX_PRICE:,} credits an hour.")
+    return price
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +50,7 @@ class Price(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class LedgerLine:
-    """A grant, or the part of an attempt's one charge that falls in one month. Never changed."""
+    """A grant, a repayment, or the part of an attempt's one charge that falls in one month. Never changed."""
 
     id: int
     at: float

@@ -56,6 +56,14 @@ def _parse_runtime(text: str) -> int:
     return seconds
 
 
+def _parse_memory(text: str) -> int:
+    if not (size := parse_size(text)):
+        raise BadInput("it must be more than zero. `none` lifts the limit.")
+    if text[-1].isdigit():
+        raise BadInput(f"{quoted(text)} needs a unit, as in {text}G.")
+    return size
+
+
 class Key(NamedTuple):
     parse: Callable[[str], int | Fraction]
     say: Callable[[Fraction], str]
@@ -66,12 +74,19 @@ def _duration(seconds: Fraction) -> str:
     return format_duration(int(seconds))
 
 
+def _gpueq(value: Fraction) -> str:
+    """Exactly, or a slice of 1/7 would seem to fit a limit of 0.14."""
+    if (value * 100).denominator == 1:
+        return counted(value, "GPU-equivalent")
+    return f"{float(value):g} GPU-equivalents" if 10**6 % value.denominator == 0 else f"{value} GPU-equivalents"
+
+
 KEYS = {
-    "gpueq": Key(_parse_gpueq, lambda value: counted(value, "GPU-equivalent"), totals=True),
+    "gpueq": Key(_parse_gpueq, _gpueq, totals=True),
     "slots_per_run": Key(_parse_number, lambda value: counted(value, "GPU")),
     "runs": Key(_parse_number, lambda value: counted(value, "run"), totals=True),
     "cpus": Key(parse_cpus, lambda value: format_cpus(int(value)), totals=True),
-    "memory": Key(parse_size, lambda value: format_size(int(value)), totals=True),
+    "memory": Key(_parse_memory, lambda value: format_size(int(value)), totals=True),
     "max_runtime": Key(_parse_runtime, _duration),
     "idle_timeout": Key(_parse_runtime, _duration),
     "gpu_hold": Key(parse_span, _duration),
@@ -108,7 +123,9 @@ def parse_setting(scope: Scope, name: str, text: str) -> Setting | None:
     """None, for `inherit`, takes the scope's own setting away."""
     known = [*KEYS, *(TOTAL + key for key in KEYS if KEYS[key].totals)]
     if name not in known:
-        close = get_close_matches(name, known, 1, 0.5)
+        if name.removeprefix(TOTAL) in KEYS:
+            raise BadInput(f"{name.removeprefix(TOTAL)} limits each run, so it has no total.")
+        close = get_close_matches(name.lower(), known, 1, 0.5)
         hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(KEYS)}."
         raise BadInput(f"There is no limit {quoted(name)}. {hint}")
     if name.startswith(TOTAL) and scope.kind not in ("team", "project"):

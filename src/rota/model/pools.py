@@ -1,13 +1,13 @@
 """A pool's settings."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TypeVar
 
-from rota.model.credits import Prices, parse_credits
+from rota.model.credits import Prices, parse_credits, parse_price
 from rota.model.errors import BadInput, quoted
-from rota.model.gpus import GpuRequest
 from rota.model.units import parse_count
 
 DEFAULT_POOL = "local"
@@ -60,12 +60,13 @@ class Pool:
             case ["budget"]:
                 return replace(self, budget=None if lifted else parse_credits(text))
             case ["price", "gpu" | "cpu" | "memory" as unit]:
-                price = 0 if lifted else parse_credits(text)
+                price = 0 if lifted else parse_price(text)
                 return replace(self, prices=replace(self.prices, **{unit: price}))  # type: ignore[arg-type]
             case ["price", "gpu", model]:
-                GpuRequest.parse(f"{model}:1")
+                if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 ._+-]{0,63}", model):
+                    raise BadInput("it must end in a model or a MIG profile, as in price.gpu.A100.")
                 models = {name: price for name, price in self.prices.models.items() if name.lower() != model.lower()}
-                models |= {} if lifted else {model: parse_credits(text)}
+                models |= {} if lifted else {model: parse_price(text)}
                 return replace(self, prices=replace(self.prices, models=models))
         raise BadInput(f"a pool has no such key. Its keys are {_KEYS}.")
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from rota.model.credits import Prices
 from rota.model.gpus import GpuRequest, SlotKind
+from rota.model.limits import Scope
 from rota.model.nodes import Node, Shape, Share
-from rota.model.runs import Attempt
+from rota.model.runs import Attempt, Cause
 from rota.model.units import CORE, GIB
 
 HOUR = 3600
@@ -37,11 +38,22 @@ def _host_rate(prices: Prices, size: Shape | Share) -> Fraction:
 
 
 def _slot_rate(prices: Prices, kind: SlotKind) -> Fraction:
+    model = _priced_as(prices, kind)
+    return (prices.models[model] if model else prices.gpu) * kind.gpueq
+
+
+def _priced_as(prices: Prices, kind: SlotKind) -> str | None:
     """A MIG profile's price goes before its card's, and a longer name before a shorter."""
     for named in (kind, SlotKind(kind.model)):
         if models := [model for model in prices.models if GpuRequest(1, model).accepts(named)]:
-            return prices.models[max(models, key=len)] * kind.gpueq
-    return prices.gpu * kind.gpueq
+            return max(models, key=len)
+    return None
+
+
+def unused_models(prices: Prices, nodes: Sequence[Node]) -> list[str]:
+    """Those whose price no slot has, which may be misspelt."""
+    used = {_priced_as(prices, kind) for kind in {slot.kind for node in nodes for slot in node.slots}}
+    return [model for model in prices.models if model not in used]
 
 
 def cost(rate: int, seconds: float) -> int:
@@ -53,10 +65,28 @@ def needed_to_start(rate: int, stated_time: int | None) -> int:
     return cost(rate, stated_time) if stated_time else min(rate, max(cost(rate, 1), 1))
 
 
+def charged_until(attempt: Attempt, now: float) -> float:
+    """A loss may be found days after a power cut, so a lost attempt pays no more than it held."""
+    if not attempt.outcome:
+        return now
+    if attempt.outcome.cause is Cause.LOST and attempt.rate and attempt.started_at:
+        return min(attempt.outcome.at, attempt.started_at + attempt.held * HOUR / attempt.rate)
+    return attempt.outcome.at
+
+
 def cost_so_far(attempt: Attempt, now: float) -> int:
-    if attempt.started_at is None:
-        return 0
-    return cost(attempt.rate, (attempt.outcome.at if attempt.outcome else now) - attempt.started_at)
+    return 0 if attempt.started_at is None else cost(attempt.rate, charged_until(attempt, now) - attempt.started_at)
+
+
+def rolling_hold(attempt: Attempt, time_limit: int | None, now: float) -> int:
+    """What a run that states no time holds if it can: up to an hour from now, or up to `max_runtime`."""
+    ahead = cost_so_far(attempt, now) + attempt.rate
+    return min(ahead, cost(attempt.rate, time_limit)) if time_limit else ahead
+
+
+def more_for(payer: Scope) -> str:
+    """What an admin can give it."""
+    return {"pool": "a larger budget", "member": "a larger allowance"}.get(payer.kind, "a grant")
 
 
 class Part(NamedTuple):
@@ -96,13 +126,13 @@ class Balance(NamedTuple):
 class Books:
     """One payer's ledger lines, added up."""
 
-    granted: int = 0
+    ever_granted: bool = False
     grants_left: int = 0  # negative when overdrawn
     from_allowance: Counter[str] = field(default_factory=Counter)  # by month
     charged: Counter[str] = field(default_factory=Counter)
 
     def enter(self, month: str, granted: int, from_allowance: int, from_grants: int) -> None:
-        self.granted += granted
+        self.ever_granted |= granted > 0
         self.grants_left += granted - from_grants
         self.from_allowance[month] += from_allowance
         self.charged[month] += from_allowance + from_grants
@@ -111,11 +141,15 @@ class Books:
         return max(allowance - self.from_allowance[month], 0)
 
     def split(self, allowance: int | None, month: str, amount: int) -> tuple[int, int]:
-        """How much of a charge the month's allowance pays, and how much grants. It pays an overdraft too."""
+        """How much of a charge the month's allowance pays, and how much grants."""
         if allowance is None:
             return amount, 0
-        from_allowance = min(self.allowance_left(allowance, month), amount - min(self.grants_left, 0))
+        from_allowance = min(self.allowance_left(allowance, month), amount)
         return from_allowance, amount - from_allowance
+
+    def repayable(self, allowance: int, month: str) -> int:
+        """How much of an overdraft the month's allowance can pay."""
+        return min(self.allowance_left(allowance, month), max(-self.grants_left, 0))
 
     def balance(self, allowance: int | None, attempts: Iterable[Attempt], now: float) -> Balance:
         """What live attempts ran up in earlier months is left to those months' allowances, as far as they go."""

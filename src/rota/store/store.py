@@ -79,10 +79,11 @@ class Store:
         )
 
     def ledger_totals(self) -> Iterator[LedgerLine]:
-        """One line for each payer, pool and month, with the sum of their money."""
+        """One line for each payer, pool and month, with the sum of their money. What was given stands apart."""
         groups = ledger.c["month", "payer_kind", "payer", "pool"]
         sums = [func.sum(each).label(each.name) for each in ledger.c["granted", "from_allowance", "from_grants"]]
-        return (LedgerLine(0, 0, **row._mapping) for row in self._rows(select(*groups, *sums).group_by(*groups)))
+        query = select(*groups, *sums).group_by(*groups, ledger.c.granted > 0)
+        return (LedgerLine(0, 0, **row._mapping) for row in self._rows(query))
 
     def charges_since(self, time: float) -> Iterator[LedgerLine]:
         query = select(ledger).where(ledger.c.at >= time, ledger.c.run.is_not(None)).order_by(ledger.c.at)
