@@ -66,7 +66,7 @@ def needed_to_start(rate: int, stated_time: int | None) -> int:
 
 
 def charged_until(attempt: Attempt, now: float) -> float:
-    """A loss may be found days after a power cut, so a lost attempt pays no more than it held."""
+    """A loss may be found long after it happened, so a lost attempt pays no more than it held."""
     if not attempt.outcome:
         return now
     if attempt.outcome.cause is Cause.LOST and attempt.rate and attempt.started_at:
