@@ -52,6 +52,7 @@ class NewToken(Body):
 class UserView(TypedDict):
     name: str
     account: str | None
+    uid: int | None
     admin: bool
     teams: list[str]
     weight: float
@@ -160,6 +161,7 @@ def _user_view(person: Person) -> UserView:
     return {
         "name": person.name,
         "account": person.account,
+        "uid": person.uid,
         "admin": person.admin,
         "teams": list(person.teams),
         "weight": person.weight,

@@ -46,6 +46,7 @@ class NodeView(TypedDict):
     name: str
     pool: str
     state: str
+    trouble: str | None  # why it takes no new run
     notes: list[str]
     cpus: float
     cpus_held: float
@@ -100,6 +101,7 @@ def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]])
         "name": node.name,
         "pool": state.pool.name,
         "state": "unreachable" if state.trouble else "closed" if node.trouble else "error" if node.gpu_error else "up",
+        "trouble": state.trouble or node.trouble,
         "notes": list(filter(None, notes)),
         "cpus": cores(node.millicpus),
         "cpus_held": cores(sum(share.millicpus for _, _, share in held)),

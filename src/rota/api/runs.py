@@ -3,15 +3,17 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
+from pydantic import AwareDatetime, Field
 from typing_extensions import TypedDict
 
+from rota.api import bodies
 from rota.api.context import Call, Id, Json, PageSize, RunName
 from rota.api.views import RunView, run_view
 from rota.control.submissions import Submit
 from rota.formats.submissions import Submission, read_submission
 from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput
-from rota.model.runs import Run
+from rota.model.runs import Run, Search
 from rota.model.sizes import MAX_BATCH
 from rota.model.words import format_credits, format_duration
 from rota.policy.credits import cost
@@ -20,6 +22,7 @@ from rota.policy.grants import cautions
 router = APIRouter(tags=["runs"])
 
 User = Annotated[str | None, Query(description="Only this person's runs.")]
+Names = Annotated[list[bodies.Name], Field(max_length=MAX_BATCH)]
 
 
 class Submitted(TypedDict):
@@ -30,6 +33,24 @@ class Submitted(TypedDict):
 class Listing(TypedDict):
     runs: list[RunView]
     left_out: int
+
+
+class Refusal(TypedDict):
+    run: str
+    error: str
+    message: str
+
+
+class Wanted(bodies.Body):
+    """A run must meet every part that is given, by any one of its values."""
+
+    runs: Names = Field([], description="Ids. An array brings its tasks, and a task its array.")
+    users: Names = []  # noqa: RUF012
+    names: Names = []  # noqa: RUF012
+    pools: Names = []  # noqa: RUF012
+    teams: Names = []  # noqa: RUF012
+    since: AwareDatetime | None = Field(None, description="It had not ended before this.")
+    until: AwareDatetime | None = Field(None, description="It had been submitted by this.")
 
 
 @router.post("/runs", status_code=201, response_model=Submitted)
@@ -71,6 +92,29 @@ async def list_ended(call: Call, user: User = None, array: Id = None, before: Id
     return Json([run_view(call, run) for run in runs])
 
 
+@router.post("/runs/search", response_model=list[RunView])
+async def search(call: Call, wanted: Wanted, after: Id = None, limit: PageSize = 100) -> Json:
+    """Live and ended runs, oldest first. For the next page, give the last id as `after`."""
+    search = Search(
+        [RunRef.parse(name) for name in wanted.runs],
+        [call.control.directory.person(name, past=True).id for name in wanted.users],
+        wanted.names,
+        wanted.pools,
+        wanted.teams,
+        wanted.since.timestamp() if wanted.since else None,
+        wanted.until.timestamp() if wanted.until else None,
+    )
+    await call.control.scheduler.settled()
+    return Json([run_view(call, run) for run in await call.control.runs.search(search, after or 0, limit)])
+
+
+@router.post("/runs/batch/cancel", response_model=list[Refusal])
+async def cancel_batch(call: Call, names: Annotated[Names, Body()]) -> Json:
+    """Cancel several runs. The answer has those that were refused, which do not keep the rest from ending."""
+    refused = await call.control.runs.cancel_many(call.principal, [RunRef.parse(name) for name in names])
+    return Json([Refusal(run=str(ref), error=error.code, message=str(error)) for ref, error in refused.items()])
+
+
 @router.post("/runs/cancel", response_model=list[int])
 async def cancel_own(call: Call) -> Json:
     """Cancel all the caller's runs, and give their ids."""
@@ -106,9 +150,9 @@ async def release(call: Call, name: RunName) -> Json:
 
 
 @router.post("/runs/{name}/requeue", response_model=RunView)
-async def requeue(call: Call, name: RunName) -> Json:
-    """Give a running or ended run a new attempt under the same id."""
-    return await _current(call, await call.control.runs.requeue(call.principal, RunRef.parse(name)))
+async def requeue(call: Call, name: RunName, hold: bool = False) -> Json:
+    """Give a running or ended run a new attempt under the same id. With `hold`, that waits to be released."""
+    return await _current(call, await call.control.runs.requeue(call.principal, RunRef.parse(name), hold))
 
 
 def _read(submission: Submission) -> Submit:

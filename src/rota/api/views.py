@@ -8,9 +8,9 @@ from typing_extensions import TypedDict
 
 from rota.api.context import Context
 from rota.model.credits import CREDIT
-from rota.model.requests import Kind
-from rota.model.runs import Attempt, Run
-from rota.model.states import State
+from rota.model.requests import Attachment, Kind, Redirects, Tasks
+from rota.model.runs import Attempt, Cause, Run
+from rota.model.states import Awaited, State
 from rota.model.units import CORE
 from rota.policy.credits import cost_so_far
 
@@ -20,10 +20,26 @@ class AttemptView(TypedDict):
     nodes: list[str]
     started_at: str | None
     ended_at: str | None
+    state: State | None  # how it ended; pending where it was stopped to make way for another
+    cause: Cause | None
     exit_code: int | None
+    signal: int | None
     reason: str | None
     cpu_seconds: float | None
     peak_memory: int | None
+
+
+class TasksView(TypedDict):
+    count: int | None
+    per_node: int | None
+    cpus: int | None
+    gpus: int | None
+
+
+class RedirectsView(TypedDict):
+    stdout: str
+    stderr: str | None
+    stdin: str | None
 
 
 class RunView(TypedDict):
@@ -36,6 +52,9 @@ class RunView(TypedDict):
     pool: str
     state: State
     reason: str
+    waiting_for: Awaited | None
+    waiting_for_limit: str | None
+    cancelled_by: str | None
     exit_code: int | None
     restarts: int
     nodes: list[str]
@@ -46,19 +65,30 @@ class RunView(TypedDict):
     started_at: str | None
     ended_at: str | None
     estimated_start: str | None
+    node_count: int
     gpus: int
     gpu_model: str | None
     cpus: float
     memory: int
     time: int | None
+    tasks: TasksView
+    after: str | None  # what it has yet to see happen
+    begin: str | None
     held: bool
+    foreground: bool
+    requeue: bool
+    comment: str | None
+    qos: str | None
     preemptible: bool
     array: str | None
+    array_left: str | None  # the indices of the tasks that are not yet runs of their own
+    array_at_once: int | None
     array_id: int | None
     array_index: int | None
     script: str | None
     command: list[str] | None
     folder: str | None
+    redirects: RedirectsView | None
     attempts: list[AttemptView]
 
 
@@ -78,6 +108,9 @@ def run_view(call: Context, run: Run) -> RunView:
         "pool": run.grant.pool,
         "state": run.state,
         "reason": forecast.reason,
+        "waiting_for": forecast.awaited,
+        "waiting_for_limit": forecast.limit,
+        "cancelled_by": run.cancelled_by if run.state is State.CANCELLED or run.progress else None,
         "exit_code": run.exit_code,
         "restarts": run.restarts,
         "nodes": [share.node for share in shares],
@@ -88,21 +121,40 @@ def run_view(call: Context, run: Run) -> RunView:
         "started_at": optional_timestamp(run.started_at),
         "ended_at": optional_timestamp(run.ended_at),
         "estimated_start": optional_timestamp(forecast.start),
+        "node_count": shape.nodes,
         "gpus": shape.gpus.count,
         "gpu_model": shape.gpus.model,
         "cpus": cores(shape.millicpus),
         "memory": shape.memory,
         "time": run.grant.time,
+        "tasks": _tasks_view(request.tasks),
+        "after": str(run.awaiting) or None,
+        "begin": optional_timestamp(request.begin),
         "held": bool(run.hold),
+        "foreground": request.attachment is not Attachment.NONE,
+        "requeue": request.requeue,
+        "comment": request.comment,
+        "qos": request.qos,
         "preemptible": request.preemptible,
         "array": str(request.array) if request.array else None,
+        "array_left": str(run.progress.unmade) if run.progress else None,
+        "array_at_once": request.array.at_once if request.array else None,
         "array_id": run.task.id if run.task else None,
         "array_index": run.task.index if run.task else None,
         "script": request.script_path if private else None,
         "command": list(request.command) if private else None,
         "folder": request.folder if private else None,
+        "redirects": _redirects_view(request.redirects) if private and request.redirects else None,
         "attempts": [_attempt_view(attempt) for attempt in run.attempts],
     }
+
+
+def _tasks_view(tasks: Tasks) -> TasksView:
+    return {"count": tasks.count, "per_node": tasks.per_node, "cpus": tasks.cpus, "gpus": tasks.gpus}
+
+
+def _redirects_view(files: Redirects) -> RedirectsView:
+    return {"stdout": files.stdout, "stderr": files.stderr, "stdin": files.stdin}
 
 
 def _attempt_view(attempt: Attempt) -> AttemptView:
@@ -112,7 +164,10 @@ def _attempt_view(attempt: Attempt) -> AttemptView:
         "nodes": [share.node for share in attempt.shares],
         "started_at": optional_timestamp(attempt.started_at),
         "ended_at": timestamp(outcome.at) if outcome else None,
+        "state": attempt.ending.state if attempt.ending else None,
+        "cause": outcome.cause if outcome else None,
         "exit_code": outcome.exit_code if outcome else None,
+        "signal": outcome.signal if outcome else None,
         "reason": attempt.ending.reason if attempt.ending else None,
         "cpu_seconds": outcome.cpu_seconds if outcome else None,
         "peak_memory": outcome.peak_memory if outcome else None,

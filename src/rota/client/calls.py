@@ -11,11 +11,11 @@ import time
 from rota.client.sockets import NoServer
 from rota.client.transport import Interrupted, Outage, Transport, segment
 from rota.model.errors import BadInput, TooLarge, quoted
-from rota.model.sizes import MAX_SCRIPT
+from rota.model.sizes import MAX_BATCH, MAX_SCRIPT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
     from typing import Any
 
     Json = dict[str, Any]
@@ -74,6 +74,24 @@ def pages(transport: Transport, path: str, most: int | None, **filters: object) 
         if len(page) < min(left, _PAGE):
             return
         before, left = page[-1]["id"], left - len(page)
+
+
+def search(transport: Transport, runs: Sequence[str] = (), **wanted: object) -> list[Json]:
+    """Live and ended runs, oldest first."""
+    found: dict[int, Json] = {}
+    for some in batches(runs) or [()]:
+        after, body = 0, {"runs": some, **wanted}
+        while True:
+            page = transport.post("/runs/search", body, repeatable=True, after=after, limit=_PAGE)
+            found.update((run["id"], run) for run in page)
+            if len(page) < _PAGE:
+                break
+            after = page[-1]["id"]
+    return [found[run_id] for run_id in sorted(found)]
+
+
+def batches(runs: Sequence[str]) -> list[Sequence[str]]:
+    return [runs[at : at + MAX_BATCH] for at in range(0, len(runs), MAX_BATCH)]
 
 
 def wait(transport: Transport, run: object, timeout: float | None = None) -> Json:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from itertools import islice
 from typing import Any, Self, TypedDict, Unpack
 
@@ -88,6 +89,23 @@ class Client:
         """Ended runs, newest first."""
         return map(Run.from_json, calls.history(self._transport, user=user, array=array))
 
+    def search(
+        self,
+        runs: Iterable[RunId] = (),
+        *,
+        user: str | None = None,
+        name: str | None = None,
+        pool: str | None = None,
+        team: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> list[Run]:
+        """The runs, live or ended, that meet all that is given, oldest first. An array brings its tasks."""
+        values = {"users": user, "names": name, "pools": pool, "teams": team}
+        wanted: dict[str, Any] = {key: [value] for key, value in values.items() if value is not None}
+        wanted |= {key: at.astimezone().isoformat() for key, at in (("since", since), ("until", until)) if at}
+        return list(map(Run.from_json, calls.search(self._transport, list(map(_id, runs)), **wanted)))
+
     def wait(self, run: RunId, timeout: float | None = None) -> Run:
         """The run once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
         found = Run.from_json(calls.wait(self._transport, _id(run), timeout))
@@ -112,8 +130,8 @@ class Client:
     def release(self, run: RunId) -> Run:
         return Run.from_json(self._transport.post(_path(run, "/release"), repeatable=True))
 
-    def requeue(self, run: RunId) -> Run:
-        return Run.from_json(self._transport.post(_path(run, "/requeue")))
+    def requeue(self, run: RunId, *, hold: bool = False) -> Run:
+        return Run.from_json(self._transport.post(_path(run, "/requeue"), hold=hold))
 
     def signal(self, run: RunId, number: int) -> None:
         self._transport.post(_path(run, "/signal"), number=int(number))

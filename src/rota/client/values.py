@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from rota.model.checks import Health
 from rota.model.requests import Kind
-from rota.model.states import State
+from rota.model.runs import Cause
+from rota.model.states import Awaited, State
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ def _convert(kind: Any, value: Any) -> Any:
         return [_convert(inner, item) for item in value] if getattr(kind, "__origin__", None) else value
     if inner is datetime:
         return datetime.fromisoformat(value)
-    if inner in (State, Kind, Health):
+    if inner in (State, Awaited, Cause, Kind, Health):
         return inner(value)
     return inner.from_json(value) if isinstance(inner, type) and issubclass(inner, _Value) else value
 
@@ -36,10 +37,28 @@ class Attempt(_Value):
     nodes: list[str]
     started_at: datetime | None
     ended_at: datetime | None
+    state: State | None
+    cause: Cause | None
     exit_code: int | None
+    signal: int | None
     reason: str | None
     cpu_seconds: float | None
     peak_memory: int | None
+
+
+@dataclass(frozen=True)
+class Tasks(_Value):
+    count: int | None
+    per_node: int | None
+    cpus: int | None
+    gpus: int | None
+
+
+@dataclass(frozen=True)
+class Redirects(_Value):
+    stdout: str
+    stderr: str | None
+    stdin: str | None
 
 
 @dataclass(frozen=True)
@@ -53,6 +72,9 @@ class Run(_Value):
     pool: str
     state: State
     reason: str
+    waiting_for: Awaited | None
+    waiting_for_limit: str | None
+    cancelled_by: str | None
     exit_code: int | None
     restarts: int
     nodes: list[str]
@@ -63,19 +85,30 @@ class Run(_Value):
     started_at: datetime | None
     ended_at: datetime | None
     estimated_start: datetime | None
+    node_count: int
     gpus: int
     gpu_model: str | None
     cpus: float
     memory: int
     time: int | None
+    tasks: Tasks
+    after: str | None
+    begin: datetime | None
     held: bool
+    foreground: bool
+    requeue: bool
+    comment: str | None
+    qos: str | None
     preemptible: bool
     array: str | None
+    array_left: str | None
+    array_at_once: int | None
     array_id: int | None
     array_index: int | None
     script: str | None
     command: list[str] | None
     folder: str | None
+    redirects: Redirects | None
     attempts: list[Attempt]
 
 
@@ -110,6 +143,7 @@ class Node(_Value):
     name: str
     pool: str
     state: str
+    trouble: str | None
     notes: list[str]
     cpus: float
     cpus_held: float

@@ -5,7 +5,7 @@ from rota.control.pools import Pools
 from rota.control.scheduler import Scheduler
 from rota.model.dependencies import Dependencies, When
 from rota.model.runs import Attempt, Hold, Run
-from rota.model.states import State
+from rota.model.states import Awaited, State
 from rota.model.words import counted, listed
 from rota.policy.reasons import Forecast
 
@@ -29,10 +29,10 @@ class Explanations:
 
     def _waiting(self, run: Run) -> Forecast:
         if run.hold:
-            who = "its owner" if run.hold is Hold.OWNER else "an admin"
-            return Forecast(f"Held by {who}, until `rota release {run.label}`.")
+            who, awaited = ("its owner", Awaited.OWNER) if run.hold is Hold.OWNER else ("an admin", Awaited.ADMIN)
+            return Forecast(f"Held by {who}, until `rota release {run.label}`.", awaited=awaited)
         if run.awaiting:
-            return Forecast(_awaiting(run.awaiting))
+            return Forecast(_awaiting(run.awaiting), awaited=Awaited.DEPENDENCY)
         forecast = self._scheduler.forecast(run) or Forecast("Waiting for the planner's next pass.")
         if run.attempts and (ending := run.attempts[-1].ending):
             return forecast._replace(reason=f"{forecast.reason} Its last attempt: {ending.reason}")
@@ -55,7 +55,8 @@ class Explanations:
             sentences.append(warning)
         if attempt.id in self._attempts.overdue:
             sentences.append("It keeps its slots until it is seen gone, or an admin runs `rota cancel --force`.")
-        return Forecast(" ".join(sentences), news.estimated_start if news else None)
+        awaited = Awaited.ENGINE if run.state is State.PENDING else None
+        return Forecast(" ".join(sentences), news.estimated_start if news else None, awaited)
 
 
 def _awaiting(after: Dependencies) -> str:

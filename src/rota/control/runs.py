@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,10 +14,10 @@ from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin, require_owner
 from rota.control.terms import Terms
 from rota.model.dependencies import Dependencies, RunRef
-from rota.model.errors import Refused
+from rota.model.errors import NotAllowed, NotFound, Refused, RotaError
 from rota.model.people import Person, Principal
 from rota.model.requests import Attachment
-from rota.model.runs import Cause, Ending, Hold, Run
+from rota.model.runs import Cause, Ending, Hold, Run, Search
 from rota.model.states import State
 from rota.store.store import Store
 
@@ -43,6 +44,11 @@ class Runs:
         await self._store.journal.commit_if_possible()
         return await self._store.ended_runs(owner, array, before, limit)
 
+    async def search(self, search: Search, after: int, limit: int) -> list[Run]:
+        """Live and ended runs, oldest first."""
+        await self._store.journal.commit_if_possible()
+        return await self._store.search(search, after, limit, self._live.get)
+
     async def wait(self, ref: RunRef, seconds: float) -> Run:
         """The run once it has ended, or as it is after `seconds`."""
         run_id = self.find(ref).id
@@ -63,6 +69,17 @@ class Runs:
                 self._attempts.end(each.attempt.id, Cause.STOPPED, "")
         return await self._saved(principal, "cancel --force" if force else "cancel", run)
 
+    async def cancel_many(self, principal: Principal, refs: Sequence[RunRef]) -> dict[RunRef, RotaError]:
+        """In one step, so that none starts in the room that another leaves. Gives those that were refused."""
+        refused: dict[RunRef, RotaError] = {}
+        for ref in sorted(refs, key=lambda ref: ref.id, reverse=True):
+            try:
+                self._note(principal, "cancel", self._cancel(principal, self._own(principal, ref, "cancel")))
+            except (NotFound, NotAllowed) as error:
+                refused[ref] = error
+        await self._audit.saved()
+        return refused
+
     async def cancel_own(self, principal: Principal) -> list[Run]:
         cancelled = self.cancel_all_of(principal, principal.person)
         await self._audit.saved()
@@ -77,10 +94,9 @@ class Runs:
         run = self._own(principal, ref, "hold")
         if run.state is not State.PENDING and not (run.progress and not run.state.ended):
             raise Refused(f"Run {run.label} is {run.state}, and only a waiting run can be held.")
-        hold = Hold.OWNER if run.owner == principal.person.id else Hold.ADMIN
         for each in (run, *self._arrays.live_tasks(run)):
             if each.progress or each.state is State.PENDING:
-                each = self._live.update(replace(each, hold=each.hold if hold is Hold.OWNER and each.hold else hold))
+                each = self._hold(principal, each)
                 if each.attempt:  # it waits in its engine's own queue
                     stopping.stop_attempt(self._live, each, Ending(State.PENDING, "Held."))
         return await self._saved(principal, "hold", run)
@@ -96,7 +112,7 @@ class Runs:
             self._live.update(replace(each, hold=None))
         return await self._saved(principal, "release", run)
 
-    async def requeue(self, principal: Principal, ref: RunRef) -> Run:
+    async def requeue(self, principal: Principal, ref: RunRef, hold: bool = False) -> Run:
         run = self._own(principal, ref, "requeue")
         if run.progress:
             raise Refused(f"Run {run.id} is an array. Name the tasks to requeue, as in {run.id}_3.")
@@ -105,22 +121,32 @@ class Runs:
         if run.state.ended:
             granted = self._terms.grant(self._terms.owner(run), run.request, time.time())  # the rules may have changed
             again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)
-            self._live.update(replace(again, awaiting=Dependencies()))
+            self._live.update(replace(again, awaiting=Dependencies(), cancelled_by=None))
         elif run.attempt and not run.attempt.stop:
             stopping.stop_attempt(self._live, run, Ending(State.PENDING, f"Requeued by {principal.person.name}."))
         elif run.attempt and run.attempt.stop and run.attempt.stop.state.ended:
             raise Refused(f"Run {run.label} is being stopped. Requeue it once it has ended.")
+        if hold:
+            self._hold(principal, self._live[run.id])
         return await self._saved(principal, "requeue", run)
 
     def _own(self, principal: Principal, ref: RunRef, verb: str) -> Run:
         require_owner(principal, self.find(RunRef(ref.id)), verb)
         return self.find(ref)
 
-    def _cancel(self, principal: Principal, run: Run) -> Run:
-        return stopping.cancel(self._live, self._arrays, run, f"Cancelled by {principal.person.name}.")
+    def _hold(self, principal: Principal, run: Run) -> Run:
+        hold = (run.hold or Hold.OWNER) if run.owner == principal.person.id else Hold.ADMIN
+        return self._live.update(replace(run, hold=hold))
 
-    async def _saved(self, principal: Principal, action: str, run: Run) -> Run:
+    def _cancel(self, principal: Principal, run: Run) -> Run:
+        name = principal.person.name
+        return stopping.cancel(self._live, self._arrays, run, f"Cancelled by {name}.", name)
+
+    def _note(self, principal: Principal, action: str, run: Run) -> None:
         if run.owner != principal.person.id:
             self._audit.note(principal, action, f"run {run.label}", {"owner": run.user})
+
+    async def _saved(self, principal: Principal, action: str, run: Run) -> Run:
+        self._note(principal, action, run)
         await self._audit.saved()
         return self._live[run.id]

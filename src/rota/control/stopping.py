@@ -16,15 +16,16 @@ def stop_attempt(live: LiveRuns, run: Run, ending: Ending) -> Run:
     return live.update(replace(stopping, state=State.STOPPING, reason=ending.reason))
 
 
-def cancel(live: LiveRuns, arrays: Arrays, run: Run, reason: str) -> Run:
+def cancel(live: LiveRuns, arrays: Arrays, run: Run, reason: str, by: str | None = None) -> Run:
     now = time.time()
     if run.state.ended:
         return run
+    run = replace(run, cancelled_by=by)
     if run.attempt:
         return stop_attempt(live, run, Ending(State.CANCELLED, reason))
     if not run.progress:
         return live.update(replace(run, state=State.CANCELLED, reason=reason, ended_at=now))
     live.update(with_progress(run, replace(run.progress, cancelled=reason, cancelled_at=now), now))
     for task in arrays.live_tasks(run):
-        cancel(live, arrays, live[task.id], reason)
+        cancel(live, arrays, live[task.id], reason, by)
     return live[run.id]

@@ -72,6 +72,10 @@ class Dependencies:
     def __bool__(self) -> bool:
         return bool(self.conditions)
 
+    def __str__(self) -> str:
+        parts = [f"{each.when}:{each.run}" for each in self.conditions] + ["singleton"] * self.singleton
+        return ("?" if self.any_one else ",").join(parts)
+
     def given(self, run_id: int, state: State, started: bool) -> "Dependencies | None":
         """What is left to wait for, now that a run is in `state`. None if it can never be met."""
         left = []

@@ -1,6 +1,6 @@
 """Runs and their attempts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -83,6 +83,19 @@ class Attempt:
     steps: tuple[Step, ...] = ()  # the latest, where it had very many
 
 
+@dataclass(frozen=True, slots=True)
+class Search:
+    """A run must meet every part that is given, by any one of its values."""
+
+    runs: Sequence[RunRef] = ()  # an array brings its tasks, and a task its array
+    owners: Sequence[int] = ()
+    names: Sequence[str] = ()
+    pools: Sequence[str] = ()
+    teams: Sequence[str] = ()
+    since: float | None = None  # it had not ended before this
+    until: float | None = None  # it had been submitted by this
+
+
 class Hold(StrEnum):
     OWNER = "owner"
     ADMIN = "admin"
@@ -118,6 +131,7 @@ class Run:
     not_before: float | None = None  # it joins the queue at this time, which clears it
     attempts: tuple[Attempt, ...] = ()
     retries_used: int = 0
+    cancelled_by: str | None = None  # where a person asked for that
     ended_at: float | None = None
     progress: Progress | None = None  # set on an array, which has tasks in place of attempts
     task: RunRef | None = None  # set on a task: its array and index

@@ -26,6 +26,22 @@ class State(StrEnum):
         return self in ENDED
 
 
+class Awaited(StrEnum):
+    """What a waiting run waits for. Its reason says the same to people, with the details."""
+
+    ROOM = "room"  # running work has what it needs
+    TURN = "turn"  # an earlier run is promised what it needs
+    NODES = "nodes"  # those that could hold it are closed or unreachable
+    LIMIT = "limit"
+    CREDITS = "credits"
+    ARRAY = "array"  # as many of its tasks run as it allows
+    DEPENDENCY = "dependency"
+    BEGIN = "begin"
+    OWNER = "owner"  # to release it
+    ADMIN = "admin"
+    ENGINE = "engine"  # it is in the engine's own queue
+
+
 ENDED = frozenset(
     {
         State.COMPLETED,

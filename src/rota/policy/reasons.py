@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rota.model.limits import KEYS, TOTAL
 from rota.model.nodes import Node, Shape, Share
 from rota.model.pools import Backfill
+from rota.model.states import Awaited
 from rota.model.words import counted, format_cpus, format_credits, format_number, format_size, listed
 from rota.policy.snapshot import Ask, Cap, Holder, Obstacle, Plan, Site, Snapshot, Wait
 
@@ -17,6 +18,8 @@ from rota.policy.snapshot import Ask, Cap, Holder, Obstacle, Plan, Site, Snapsho
 class Forecast(NamedTuple):
     reason: str
     start: float | None = None
+    awaited: Awaited | None = None
+    limit: str | None = None  # the key of the one that it waits for
 
 
 class Forecasts:
@@ -31,7 +34,9 @@ class Forecasts:
         if wait is None:
             return None
         if (forecast := self._worded.get((ask, wait))) is None:
-            forecast = self._worded[ask, wait] = self._word(ask, wait)
+            forecast = self._worded[ask, wait] = self._word(ask, wait)._replace(
+                awaited=_awaited(wait), limit=_key(wait.cap) if wait.cap and _awaited(wait) is Awaited.LIMIT else None
+            )
         return forecast
 
     @cached_property
@@ -107,8 +112,7 @@ class Forecasts:
         if cap.key == "credits":
             return Forecast(self._short_of_credits(ask, cap))
         holders = [holder for holder in self._holders if scope in holder.ask.scopes and holder.ask.load(cap.key)]
-        name = cap.key if scope.kind in ("user", "member") else TOTAL + cap.key
-        limit = f"{KEYS[cap.key].say(Fraction(cap.limit))} ({name})"
+        limit = f"{KEYS[cap.key].say(Fraction(cap.limit))} ({_key(cap)})"
         if ask.load(cap.key) > cap.limit:
             return Forecast(f"It needs more than the limit that {scope} now has, {limit}. An admin can raise that.")
         held = sum(holder.ask.load(cap.key) for holder in holders)
@@ -137,6 +141,19 @@ class Forecasts:
         then = datetime.fromtimestamp(time)
         today = then.date() == datetime.fromtimestamp(self._now).date()
         return f"{then:%H:%M}" if today else f"{then:%H:%M} on {then.day} {then:%b}"
+
+
+def _awaited(wait: Wait) -> Awaited:
+    if cap := wait.cap:
+        return (
+            Awaited.ARRAY if cap.scope.kind == "array" else Awaited.CREDITS if cap.key == "credits" else Awaited.LIMIT
+        )
+    return {Obstacle.PROMISED: Awaited.TURN, Obstacle.UNUSABLE: Awaited.NODES}.get(wait.obstacle, Awaited.ROOM)
+
+
+def _key(cap: Cap) -> str:
+    """As it was set."""
+    return cap.key if cap.scope.kind in ("user", "member") else TOTAL + cap.key
 
 
 def _promised(site: Site, ask: Ask, wait: Wait) -> str:

@@ -54,6 +54,11 @@ def _run_row(run: Run) -> Mapping[str, object]:
         "key": run.key,
         "array_id": run.task and run.task.id,
         "array_index": run.task and run.task.index,
+        "name": run.request.name,
+        "pool": run.grant.pool,
+        "team": run.grant.team,
+        "submitted_at": run.submitted_at,
+        "ended_at": run.ended_at,
         "document": dump(run),
     }
 

@@ -1,15 +1,15 @@
 """Reads records back. A look-up of one record sees what the journal has yet to write."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import Engine, Executable, Select, bindparam, func, select
+from sqlalchemy import ColumnElement, Engine, Executable, Select, bindparam, func, or_, select, tuple_, union_all
 
 from rota.model.credits import LedgerLine, Usage
 from rota.model.dependencies import RunRef
 from rota.model.people import AuditEntry
-from rota.model.runs import Run
+from rota.model.runs import Run, Search
 from rota.store.journal import Journal
 from rota.store.records import LAYOUTS, Blob, load
 from rota.store.tables import audit, blobs, ledger, runs, settings
@@ -71,6 +71,12 @@ class Store:
             query = query.where(runs.c.id < before)
         return await asyncio.to_thread(self._all, Run, query)
 
+    async def search(self, search: Search, after: int, limit: int, known: Callable[[int], Run | None]) -> list[Run]:
+        """Among what has been committed, oldest first. A run that is `known` is not read again."""
+        query = select(runs.c.id, runs.c.document).where(runs.c.id > after, *_conditions(search))
+        rows = self._rows(query.order_by(runs.c.id).limit(limit))
+        return await asyncio.to_thread(list, (known(row.id) or load(Run, row.document) for row in rows))
+
     async def audit_entries(self, before: int | None, limit: int) -> list[AuditEntry]:
         """Newest first."""
         query = select(audit.c.document).order_by(audit.c.id.desc()).limit(limit)
@@ -112,3 +118,31 @@ class Store:
     def _all(self, kind: type[T], query: Select[Any]) -> list[T]:
         with self._database.connect() as connection:
             return [load(kind, document) for document in connection.scalars(query)]
+
+
+def _conditions(search: Search) -> Iterator[ColumnElement[bool]]:
+    c = runs.c
+    choices = ((c.owner, search.owners), (c.name, search.names), (c.pool, search.pools), (c.team, search.teams))
+    yield from (column.in_(values) for column, values in choices if values)
+    if search.until is not None:
+        yield c.submitted_at <= search.until
+    recent = [] if search.since is None else [c.ended_at.is_(None), c.ended_at >= search.since]
+    if search.runs:
+        yield _any_of(_named(search.runs))
+        yield from [or_(*recent)] if recent else []
+    elif recent:
+        yield _any_of(recent)
+
+
+def _named(refs: Sequence[RunRef]) -> Iterator[ColumnElement[bool]]:
+    c = runs.c
+    yield c.id.in_([ref.id for ref in refs])
+    if whole := [ref.id for ref in refs if ref.index is None]:
+        yield c.array_id.in_(whole)
+    if tasks := [(ref.id, ref.index) for ref in refs if ref.index is not None]:
+        yield c.array_id.in_({array for array, _ in tasks}) & tuple_(c.array_id, c.array_index).in_(tasks)
+
+
+def _any_of(conditions: Iterable[ColumnElement[bool]]) -> ColumnElement[bool]:
+    """Each goes by its own index. Given OR, SQLite would rather walk all of history in the order of its ids."""
+    return runs.c.id.in_(union_all(*(select(runs.c.id).where(each).correlate(None) for each in conditions)))

@@ -30,11 +30,17 @@ runs = Table(
     Column("key", String),
     Column("array_id", BigInteger),
     Column("array_index", BigInteger),
+    Column("name", String, nullable=False),
+    Column("pool", String, nullable=False),
+    Column("team", String),
+    Column("submitted_at", Double, nullable=False),
+    Column("ended_at", Double),
     Column("document", Text, nullable=False),
     Index("runs_live", "live", "id"),
     Index("runs_owner", "owner", "id"),
     Index("runs_key", "key", "owner"),
     Index("runs_task", "array_id", "array_index"),
+    Index("runs_ended", "ended_at"),
 )
 
 blobs = Table(

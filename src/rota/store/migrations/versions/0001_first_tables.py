@@ -23,12 +23,18 @@ def upgrade() -> None:
         sa.Column("key", sa.String),
         sa.Column("array_id", sa.BigInteger),
         sa.Column("array_index", sa.BigInteger),
+        sa.Column("name", sa.String, nullable=False),
+        sa.Column("pool", sa.String, nullable=False),
+        sa.Column("team", sa.String),
+        sa.Column("submitted_at", sa.Double, nullable=False),
+        sa.Column("ended_at", sa.Double),
         sa.Column("document", sa.Text, nullable=False),
     )
     op.create_index("runs_live", "runs", ["live", "id"])
     op.create_index("runs_owner", "runs", ["owner", "id"])
     op.create_index("runs_key", "runs", ["key", "owner"])
     op.create_index("runs_task", "runs", ["array_id", "array_index"])
+    op.create_index("runs_ended", "runs", ["ended_at"])
     op.create_table(
         "blobs", sa.Column("digest", sa.String, primary_key=True), sa.Column("data", sa.LargeBinary, nullable=False)
     )
