@@ -3,12 +3,14 @@
 import json
 import os
 import sys
+import tempfile
 import time
 import traceback
 from pathlib import Path
 
 from rota.engines import zipapp
 from rota.engines.local import hierarchies
+from rota.engines.local.isolation import Isolation
 from rota.engines.local.launcher import Launcher
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.spool import Identity, Spec, Spool
@@ -23,40 +25,45 @@ JOBS = {
 }
 
 
-def serve(name):
-    home = Path("/tmp", name)
-    home.mkdir()
-    claimed = hierarchies.claim("rota")
-    cgroups = [each for each in claimed if each.controllers]
-    launcher = Launcher(zipapp.build(home), claimed)
-    found = {"controllers": [name for each in cgroups for name in each.controllers]}
+def serve(name, jobs):
+    isolation = Isolation(f"rota-{name}")
+    (own,) = (Path(each.path) for each in isolation.hierarchies)
+    found = run(jobs, isolation) if jobs else {}
+    found["controllers"] = [name for each in isolation.cgroups for name in each.controllers]
+    found["mends"] = {check.name: check.mend for check in isolation.checks() if check.mend}
+    found["above"] = own.with_name("cgroup.subtree_control").read_text().split()
+    found["left"] = [each.name for each in own.iterdir() if each.is_dir()]
+    print("found", name, json.dumps(found), flush=True)
+
+
+def run(jobs, isolation):
+    home, found = Path(tempfile.mkdtemp()), {}
+    launcher = Launcher(zipapp.build(home), isolation.hierarchies)
     limits = {"memory": 32 << 20, "processes": 8, "cores": [1], "denied_devices": [[195, 0], [195, 2]]}
-    identity = None if os.geteuid() else Identity(USER, USER, [])
-    for job, script in JOBS.items():
+    limits |= {"identity": None if os.geteuid() else Identity(USER, USER, []), "cgroups": isolation.cgroups}
+    for job in jobs:
         (home / job).mkdir()
         spool = Spool(str(home / job))
-        spool.prepare(
-            Spec(job, ["sh", "-c", script], "/", {"PATH": "/bin"}, identity=identity, cgroups=cgroups, **limits)
-        )
+        spool.prepare(Spec(job, ["sh", "-c", JOBS[job]], "/", {"PATH": "/bin"}, **limits))
         launcher.launch(spool)
         while not spool.status().cause:
             time.sleep(0.05)
         found[job] = [spool.status().cause, (home / job / "log").read_text() + spool.status().note]
     launcher.close()
-    found["left"] = [each.name for hierarchy in claimed for each in Path(hierarchy.path).iterdir() if each.is_dir()]
-    print("found", name, json.dumps(found), flush=True)
+    return found
 
 
-def serve_as_user(name, leaf):
+def serve_as_user(name, leaf, passed_on, jobs):
     """In a cgroup that is delegated as systemd does it."""
     (TOP / name / leaf).mkdir(parents=True)
+    (TOP / name / "cgroup.subtree_control").write_text(passed_on)
     for path in ("", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads"):
         os.chown(TOP / name / path, USER, USER)
     if os.fork() == 0:
         try:
             Cgroup([hierarchies.Hierarchy(str(TOP / name), 2, [])], leaf).enter()
             os.setuid(USER)
-            serve(name)
+            serve(name, jobs)
         except Exception:
             traceback.print_exc(file=sys.stdout)
         os._exit(0)
@@ -64,6 +71,11 @@ def serve_as_user(name, leaf):
 
 
 if __name__ == "__main__":
-    serve("root")
-    serve_as_user("delegated", "session")
-    serve_as_user("crowded", "")
+    (TOP / "cgroup.subtree_control").write_text("+memory +pids")  # as systemd leaves it
+    serve("stock", [])
+    serve_as_user("partial", "session", "+memory +pids", [])
+    (TOP / "cgroup.subtree_control").write_text("+cpuset")
+    serve("root", JOBS)
+    serve_as_user("delegated", "session", "+memory +pids +cpuset", JOBS)
+    serve_as_user("crowded", "", "", [])
+    serve_as_user("threaded", "", "+pids +cpuset", ["cores"])

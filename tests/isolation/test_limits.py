@@ -1,4 +1,4 @@
-"""Memory, processes and cores under each kind of server: root's, one with a delegated cgroup, and one with neither."""
+"""Memory, processes and cores under each kind of server, from root's down to one that can only watch."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ import pytest
 
 from rota.engines.local.hierarchies import cgroup_name
 from tests.support import machines, needs
+from tests.support.driver import rtx4090s
 from tests.support.lab import FOUR_GPUS, alive, until
 
 pytestmark = [needs.root, machines.needed]
@@ -31,17 +32,36 @@ print(count)
 """
 WIDEN = "import os; os.sched_setaffinity(0, range(os.cpu_count())); print(len(os.sched_getaffinity(0)))"
 DAEMON = "(setsid sh -c 'trap \"\" TERM; echo $$; exec sleep 600' &); sleep 600"
+ONCE = '[ "$ROTA_RESTARTS" = 0 ] || exit'
+
+# For each kind of server, a part of what `doctor` advises for limits and for GPU access. None is all in force.
+ADVICE = {
+    "root": (None, None),
+    "root in a container": ("writable /sys/fs/cgroup", "writable /sys/fs/cgroup"),
+    "delegated": (None, "Install bubblewrap"),
+    "sandboxed": ("systemd-run --user", None),
+    "watched": ("systemd-run --user", "Install bubblewrap"),
+}
 
 
-@pytest.fixture(params=["root", "delegated", "watched"])
+@pytest.fixture(
+    params=[pytest.param(kind, marks=needs.program("bwrap") if kind == "sandboxed" else ()) for kind in ADVICE]
+)
 def server(request):
     changes = [machines.without_bubblewrap()]
-    if request.param == "delegated":
-        changes += [f"echo $$ > {each.path}/session/cgroup.procs" for each in request.getfixturevalue("delegated")]
-    lab = request.getfixturevalue("lab" if request.param == "root" else "rootless")
+    match request.param:
+        case "root":
+            request.getfixturevalue("claimed")
+        case "root in a container":
+            changes.append(machines.without_cgroups())
+        case "delegated":
+            changes.append(request.getfixturevalue("delegation"))
+        case "sandboxed":
+            changes = [machines.own_dev(rtx4090s(1))]  # no slot stands for this card, so every job is kept from it
+    lab = request.getfixturevalue("lab" if request.param.startswith("root") else "rootless")
     lab.configure(FOUR_GPUS.replace("[local]", "[local]\nmax_processes = 20"))
     machines.start_server(lab, *changes)
-    lab.kind = request.param
+    lab.advice, lab.has_cgroups = ADVICE[request.param], request.param in ("root", "delegated")
     return lab
 
 
@@ -51,13 +71,12 @@ def cgroups_of(lab, pattern="[0-9]*"):
 
 
 def test_a_job_is_held_to_what_it_was_given_and_doctor_says_how_firmly(server):
-    by_kernel = server.kind != "watched"
     checks = {check["name"]: check for check in server.json("doctor")}
-    for name in ("Processes", "Memory", "CPUs"):
-        assert checks[name]["status"] == ("ok" if by_kernel else "warning")
-        assert "(cgroup v" in checks[name]["detail"] if by_kernel else "systemd-run --user" in checks[name]["mend"]
-    assert checks["GPU access"]["status"] == ("ok" if server.kind == "root" else "warning")
-    assert server.kind == "root" or "Install bubblewrap" in checks["GPU access"]["mend"]
+    limits, access = server.advice
+    for name, advice in {"Processes": limits, "Memory": limits, "CPUs": limits, "GPU access": access}.items():
+        assert checks[name]["status"] == ("warning" if advice else "ok")
+        assert advice in checks[name]["mend"] if advice else not checks[name]["mend"]
+    assert ("(cgroup v" in checks["Memory"]["detail"]) == server.has_cgroups
 
     hog = server.finish(server.submit("--memory", "128M", "--", "sh", "-c", f'python -c "{HOG}"; true'))
     assert hog["state"] == "out_of_memory"
@@ -67,7 +86,7 @@ def test_a_job_is_held_to_what_it_was_given_and_doctor_says_how_firmly(server):
     assert (killed["state"], killed["exit_code"]) == ("failed", 137)
 
     assert server("run", "--cpus", 1, "--", "nproc").stdout == "1\n"
-    if by_kernel:
+    if server.has_cgroups:
         assert server("run", "--cpus", 1, "--", "python", "-c", WIDEN).stdout == "1\n"
         assert server("run", "--", "python", "-c", FORKS).stdout == "20\n"
 
@@ -79,9 +98,9 @@ def test_a_job_is_held_to_what_it_was_given_and_doctor_says_how_firmly(server):
 
 def test_a_daemon_is_gone_before_its_slots_are_free_even_if_the_supervisor_was_killed(server):
     for end in (lambda run: server("cancel", run), lambda run: os.kill(server.supervisor(run), signal.SIGKILL)):
-        run = server.submit("--gpus", 4, "--", "sh", "-c", f'[ "$ROTA_RESTARTS" = 0 ] || exit; {DAEMON}')
+        run = server.submit("--gpus", 4, "--", "sh", "-c", f"{ONCE}; {DAEMON}")
         daemon = int(until(lambda run=run: server.logs(run)))
-        assert bool(cgroups_of(server)) == (server.kind != "watched")
+        assert bool(cgroups_of(server)) == server.has_cgroups
         successor = server.submit("--gpus", 4, "--", "sh", "-c", f"cat /proc/{daemon}/cmdline 2> /dev/null; true")
         end(run)
         assert server.finish(successor)["state"] == "completed"
@@ -91,3 +110,20 @@ def test_a_daemon_is_gone_before_its_slots_are_free_even_if_the_supervisor_was_k
 
     server("server", "stop")
     assert cgroups_of(server, "") == []
+
+
+def test_watching_counts_the_memory_of_a_daemon_that_hides_its_origin(rootless):
+    script = f'(env -i setsid "$(command -v python)" -c "{HOG}" & echo $!); sleep 600'
+    run = rootless.submit("--memory", "128M", "--", "sh", "-c", script)
+    assert rootless.finish(run)["state"] == "out_of_memory"
+    assert not alive(int(rootless.logs(run)))
+
+
+def test_a_server_that_has_gained_cgroups_sweeps_a_job_that_began_without(delegation, rootless):
+    run, bystander = (rootless.submit("--", "sh", "-c", f"{ONCE}; {DAEMON}") for _ in range(2))
+    daemon, spared = (int(until(lambda each=each: rootless.logs(each))) for each in (run, bystander))
+    rootless("server", "stop")
+    os.kill(rootless.supervisor(run), signal.SIGKILL)
+    machines.start_server(rootless, delegation)
+    assert rootless.finish(run)["attempts"][0]["reason"] == "Interrupted. Its supervisor died."
+    assert (alive(daemon), alive(spared)) == (False, True)

@@ -53,8 +53,8 @@ def test_limits_hold_on_a_machine_with_only_cgroup_v2(tmp_path):
     command = ["qemu-system-x86_64", *machine, *boot]
     console = subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True, errors="replace", timeout=570)
     found = {name: json.loads(text) for name, text in re.findall(r"found (\w+) (\{.*\})", console)}
-    assert list(found) == ["root", "delegated", "crowded"], console
-    root, delegated, crowded = found.values()
+    assert list(found) == ["stock", "partial", "root", "delegated", "crowded", "threaded"], console
+    stock, partial, root, delegated, crowded, threaded = found.values()
 
     assert root["controllers"] == ["memory", "pids", "cpuset", "devices"]
     assert delegated["controllers"] == ["memory", "pids", "cpuset"]
@@ -66,5 +66,16 @@ def test_limits_hold_on_a_machine_with_only_cgroup_v2(tmp_path):
     errors = [line.rpartition(": ")[2] for line in root["devices"][1].splitlines()]
     assert errors == ["Operation not permitted", "No such device or address", "Operation not permitted"]
 
+    # The cgroup above is not Rota's, so a controller that is off there stays off, and `doctor` says how to get it.
+    for server in (stock, partial):
+        assert server["above"] == ["memory", "pids"]
+        assert server["controllers"][:2] == ["memory", "pids"]
+    switch = "Run `echo +cpuset > /sys/fs/cgroup/cgroup.subtree_control`, then restart the server."
+    assert (stock["mends"], root["mends"]) == ({"CPUs": switch}, {})
+    assert "Delegate=cpuset" in partial["mends"]["CPUs"]
+
     # A server that sits in the very cgroup it was given, as in a container, gets no controllers but runs its jobs.
-    assert (crowded["controllers"], crowded["cores"]) == ([], ["exited", "2\n"])
+    for server in (crowded, threaded):
+        assert server["controllers"] == []
+        assert "systemd-run" in server["mends"]["Memory"]
+    assert threaded["cores"] == ["exited", "2\n"]

@@ -50,6 +50,9 @@ class Cgroup:
         for part in self._parts:
             write(part.path, "cgroup.procs" if part.version == 2 else "tasks", 0)
 
+    def exists(self) -> bool:
+        return any(os.path.isdir(part.path) for part in self._parts)
+
     def enforces(self, controller: str) -> bool:
         return any(self._with(controller))
 

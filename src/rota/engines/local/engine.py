@@ -176,8 +176,7 @@ class LocalEngine:
         if not status.cause:
             rebooted = status.boot not in (None, boot_id())
             hear(replace(status, note="Its supervisor is gone, and its processes are being ended."))
-            cgroups = self._isolation.cgroups
-            await sweep(spool, Cgroup(cgroups, str(attempt)), by_mark=not cgroups)
+            await sweep(spool, Cgroup(self._isolation.cgroups, str(attempt)))
             note = "Its machine was restarted." if rebooted else "Its supervisor died."
             # A file's time comes from a coarser clock, and so can be just before the start.
             ended_at = max(spool.last_beat(), status.started_at or 0) if rebooted else time.time()

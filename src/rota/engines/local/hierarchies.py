@@ -1,4 +1,4 @@
-"""Finds where this server may make cgroups, and makes its own there."""
+"""Finds where this server may make cgroups, and makes its own there. It writes to no other."""
 
 import hashlib
 import os
@@ -45,6 +45,16 @@ def give_up(hierarchies: list[Hierarchy]) -> None:
     cgroups.Cgroup(hierarchies, "").remove()
 
 
+def switch_for(hierarchies: list[Hierarchy], controller: str) -> str | None:
+    """The file in which the cgroup above has left this controller off, if it could pass it on."""
+    for parent in (os.path.dirname(each.path) for each in hierarchies if each.version == 2):
+        # Only the machine's top, which has no type, may have processes of its own and pass controllers on.
+        crowded = cgroups.read(parent, "cgroup.type") and cgroups.read(parent, "cgroup.procs")
+        if not crowded and controller in cgroups.read(parent, "cgroup.controllers").split():
+            return f"{parent}/cgroup.subtree_control"
+    return None
+
+
 def _mounts() -> Iterator[Mount]:
     memberships = [line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()]
     for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
@@ -73,17 +83,15 @@ def _claim(mount: Mount, parent: Path, name: str, wanted: list[str]) -> Hierarch
         # Only root may change a device list.
         usable = [each for each in mount.controllers if each != "devices" or os.geteuid() == 0]
         return Hierarchy(path, 1, [each for each in usable if each in wanted])
-    return Hierarchy(path, 2, [each for each in wanted if _enable(str(parent), path, each)])
+    return Hierarchy(path, 2, [each for each in wanted if _enable(path, each)])
 
 
-def _enable(parent: str, path: str, controller: str) -> bool:
+def _enable(path: str, controller: str) -> bool:
     try:
         if controller == "devices":
             _try_device_filter(path)
-        elif controller in _on_offer(parent):
-            for each in (parent, path):
-                if controller not in cgroups.read(each, "cgroup.subtree_control").split():
-                    cgroups.write(each, "cgroup.subtree_control", f"+{controller}")
+        elif controller in _on_offer(path):
+            cgroups.write(path, "cgroup.subtree_control", f"+{controller}")
         else:
             return False
     except OSError:
@@ -91,13 +99,10 @@ def _enable(parent: str, path: str, controller: str) -> bool:
     return True
 
 
-def _on_offer(parent: str) -> list[str]:
-    """Below the machine's top, a cgroup with processes of its own can pass on no controller.
-
-    The kernel would accept pids and cpuset, and then let no process into the cgroups beneath.
-    """
-    crowded = cgroups.read(parent, "cgroup.type") and cgroups.read(parent, "cgroup.procs")
-    return [] if crowded else cgroups.read(parent, "cgroup.controllers").split()
+def _on_offer(path: str) -> list[str]:
+    """Beneath a cgroup that has both processes and controllers to pass on, the kernel lets no process in."""
+    usable = cgroups.read(path, "cgroup.type") != "domain invalid"
+    return cgroups.read(path, "cgroup.controllers").split() if usable else []
 
 
 def _try_device_filter(path: str) -> None:

@@ -13,10 +13,6 @@ from rota.model.checks import Check, Health
 
 # What a sandbox's own /dev lacks and jobs need, beside their GPUs. With the machine's pts, it could open no terminal.
 _SHARED_DEVICES = ("nvidia[!0-9-]*", "nvidia-[!c]*", "dri", "kfd", "dxg", "infiniband", "fuse", "shm")
-_DELEGATE = (
-    "Run the server as root, or in a cgroup of your own: "
-    "`loginctl enable-linger`, then `systemd-run --user --scope rota server start`."
-)
 
 
 class Isolation:
@@ -75,15 +71,28 @@ class Isolation:
                 "devices",
                 "A job can open only its own GPUs",
                 "A job that changes CUDA_VISIBLE_DEVICES can reach any GPU. `rota nodes` names one that does.",
-                "Install bubblewrap and allow user namespaces, or run the server as root.",
+                "Install bubblewrap and allow user namespaces, or run the server as root." if os.geteuid() else None,
             )
 
-    def _check(self, name: str, controller: str, strong: str, weak: str, mend: str = _DELEGATE) -> Check:
+    def _check(self, name: str, controller: str, strong: str, weak: str, mend: str | None = None) -> Check:
         if controller in self._versions:
             return Check(name, Health.OK, f"{strong} (cgroup v{self._versions[controller]}).")
+        return Check(name, Health.WARNING, weak, mend or self._how_to_get(controller))
+
+    def _how_to_get(self, controller: str) -> str:
+        if switch := hierarchies.switch_for(self.hierarchies, controller):
+            return f"Run `echo +{controller} > {switch}`, then restart the server."
         if os.geteuid() == 0:
-            mend = "Give the server a writable /sys/fs/cgroup. A container has none unless it is privileged."
-        return Check(name, Health.WARNING, weak, mend)
+            return "Give the server a writable /sys/fs/cgroup. A container has none unless it is privileged."
+        if self.cgroups:
+            return (
+                f"Your cgroup was not given {controller}. On cgroup v2, an admin can set "
+                "`Delegate=cpuset memory pids` with `systemctl edit user@.service`."
+            )
+        return (
+            "Run the server as root, or in a cgroup of your own: "
+            "`loginctl enable-linger`, then `systemd-run --user --scope -p Delegate=yes rota server start`."
+        )
 
 
 def _load_unified_memory() -> None:

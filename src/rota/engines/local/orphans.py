@@ -12,8 +12,9 @@ from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.spool import Spool
 
 
-async def sweep(spool: Spool, cgroup: Cgroup, by_mark: bool) -> None:
+async def sweep(spool: Spool, cgroup: Cgroup) -> None:
     """Returns only when every process is gone, however long that takes."""
+    by_mark = not cgroup.exists()  # an earlier server, with no cgroups, may have started it
     while pids := cgroup.pids() | (await asyncio.to_thread(_marked, spool.path) if by_mark else set()):
         cgroup.kill()
         tree.send(pids, signal.SIGKILL)
