@@ -12,9 +12,9 @@ from pydantic_core import ErrorDetails
 
 from rota.control import core as control
 from rota.engines.local.settings import Settings
-from rota.formats.text import decode
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import SlotKind
+from rota.model.text import decode
 from rota.model.units import parse_cpus, parse_size, parse_span
 
 _MAX_FILE = 1 << 20

@@ -20,7 +20,9 @@ class Rig:
 
     async def submit(self, script="true", **options):
         submission = Submission(command=["sh", "-c", script], folder=str(self.control.home), **options)
-        (run,) = await self.control.submissions.submit(self.me, [Submit(*read_submission(submission), submission.key)])
+        (run,) = await self.control.submissions.submit(
+            self.me, [Submit(*read_submission(submission)[:2], submission.key)]
+        )
         return RunRef(run.id)
 
     def __getitem__(self, ref):

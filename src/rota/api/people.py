@@ -10,6 +10,7 @@ from rota.api.bodies import Body, Line, Name
 from rota.api.context import Call, Json
 from rota.api.views import timestamp
 from rota.control.people import PersonChange
+from rota.control.teams import TeamChange
 from rota.model.people import Membership, Person, Project, Team, Token
 from rota.model.units import parse_span
 
@@ -34,7 +35,14 @@ class NewUser(UserChange):
     name: Name
 
 
-class NewTeam(Standing):
+class TeamSettings(Standing):
+    aliases: Annotated[str | None, Field(description="The accounts that stand for it in Slurm scripts.")] = None
+
+    def read(self) -> TeamChange:
+        return TeamChange(self.weight, self.priority, self.aliases)
+
+
+class NewTeam(TeamSettings):
     name: Name
 
 
@@ -63,6 +71,7 @@ class UserView(TypedDict):
 class TeamView(TypedDict):
     name: str
     members: list[str]
+    aliases: list[str]
     weight: float
     priority: int
 
@@ -108,13 +117,13 @@ async def list_teams(call: Call) -> Json:
 
 @router.post("/teams", status_code=201, response_model=TeamView)
 async def add_team(call: Call, team: NewTeam) -> Json:
-    added = await call.control.teams.add(call.principal, team.name, team.weight, team.priority)
+    added = await call.control.teams.add(call.principal, team.name, team.read())
     return Json(_team_view(call, added), 201)
 
 
 @router.patch("/teams/{name}", response_model=TeamView)
-async def change_team(call: Call, name: str, change: Standing) -> Json:
-    return Json(_team_view(call, await call.control.teams.change(call.principal, name, change.weight, change.priority)))
+async def change_team(call: Call, name: str, change: TeamSettings) -> Json:
+    return Json(_team_view(call, await call.control.teams.change(call.principal, name, change.read())))
 
 
 @router.delete("/teams/{name}", status_code=204)
@@ -172,7 +181,13 @@ def _user_view(person: Person) -> UserView:
 
 def _team_view(call: Call, team: Team) -> TeamView:
     members = sorted(person.name for person in call.control.directory.members(team.name))
-    return {"name": team.name, "members": members, "weight": team.weight, "priority": team.priority}
+    return {
+        "name": team.name,
+        "members": members,
+        "weight": team.weight,
+        "priority": team.priority,
+        "aliases": list(team.aliases),
+    }
 
 
 def _token_view(call: Call, token: Token) -> TokenView:

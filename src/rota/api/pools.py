@@ -21,6 +21,7 @@ class PoolView(TypedDict):
     backfill: Backfill
     depth: int
     teams: list[str]
+    aliases: list[str]
     budget: float | None
     prices: dict[str, float]
     unused_prices: list[str]  # the models that have a price, and no slot in the pool
@@ -139,6 +140,7 @@ def _pool_view(state: PoolState) -> PoolView:
         "backfill": pool.backfill,
         "depth": pool.depth,
         "teams": list(pool.teams),
+        "aliases": list(pool.aliases),
         "budget": None if pool.budget is None else money(pool.budget),
         "prices": {key: money(price) for key, price in by_key.items()},
         "unused_prices": unused_models(prices, state.inventory.nodes),

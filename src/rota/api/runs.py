@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from rota.api import bodies
 from rota.api.context import Call, Id, Json, PageSize, RunName
-from rota.api.views import RunView, run_view
+from rota.api.views import RunView, cores, optional_timestamp, run_view
 from rota.control.submissions import Submit
 from rota.formats.submissions import Submission, read_submission
 from rota.model.dependencies import RunRef
@@ -28,6 +28,17 @@ Names = Annotated[list[bodies.Name], Field(max_length=MAX_BATCH)]
 class Submitted(TypedDict):
     run: RunView
     notes: list[str]
+    warnings: list[str]  # about options that are not obeyed
+
+
+class Rehearsed(TypedDict):
+    id: int  # that it would have had
+    pool: str
+    nodes: int
+    cpus: float
+    reason: str
+    estimated_start: str | None
+    warnings: list[str]
 
 
 class Listing(TypedDict):
@@ -56,8 +67,28 @@ class Wanted(bodies.Body):
 @router.post("/runs", status_code=201, response_model=Submitted)
 async def submit(call: Call, submission: Submission) -> Json:
     """Queue a run. It is on disk by the time this answers."""
-    (run,) = await call.control.submissions.submit(call.principal, [_read(submission)])
-    return Json(Submitted(run=run_view(call, run), notes=_notes(call, run)), 201)
+    request, payload, warnings = read_submission(submission)
+    (run,) = await call.control.submissions.submit(call.principal, [Submit(request, payload, submission.key)])
+    return Json(Submitted(run=run_view(call, run), notes=_notes(call, run), warnings=warnings), 201)
+
+
+@router.post("/runs/rehearse", response_model=Rehearsed)
+async def rehearse(call: Call, submission: Submission) -> Json:
+    """Say when a run would start, or refuse it as a submit would. Nothing is queued."""
+    request, _, warnings = read_submission(submission)
+    run = call.control.submissions.rehearse(call.principal, request)
+    forecast, shape = await call.control.scheduler.foresee(run), run.grant.shape
+    return Json(
+        Rehearsed(
+            id=run.id,
+            pool=run.grant.pool,
+            nodes=shape.nodes,
+            cpus=cores(shape.millicpus),
+            reason=forecast.reason,
+            estimated_start=optional_timestamp(forecast.start and max(forecast.start, request.begin or 0)),
+            warnings=warnings,
+        )
+    )
 
 
 @router.post("/runs/batch", status_code=201, response_model=list[RunView])
@@ -156,7 +187,8 @@ async def requeue(call: Call, name: RunName, hold: bool = False) -> Json:
 
 
 def _read(submission: Submission) -> Submit:
-    return Submit(*read_submission(submission), submission.key)
+    request, payload, _ = read_submission(submission)
+    return Submit(request, payload, submission.key)
 
 
 def _owner(call: Call, user: str | None) -> int | None:

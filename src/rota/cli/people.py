@@ -47,12 +47,12 @@ def user_list(parser: Parser) -> None:
 
 
 def team_add(parser: Parser) -> None:
-    args, change = _parse_standing(parser)
+    args, change = _parse_team(parser)
     Transport().post("/teams", {"name": args.name, **change})
 
 
 def team_set(parser: Parser) -> None:
-    args, change = _parse_standing(parser)
+    args, change = _parse_team(parser)
     if all(value is None for value in change.values()):
         parser.error("say what to change")
     Transport().patch(f"/teams/{segment(args.name)}", change)
@@ -103,6 +103,12 @@ def _parse_standing(parser: Parser) -> tuple[argparse.Namespace, Json]:
     parser.add_argument("--priority", help="under fair share, higher goes first (default: 0)")
     args = _parse_name(parser)
     return args, {"weight": args.weight, "priority": args.priority}
+
+
+def _parse_team(parser: Parser) -> tuple[argparse.Namespace, Json]:
+    parser.add_argument("--aliases", metavar="A,B", help="accounts that mean this team in Slurm scripts; *, or none")
+    args, change = _parse_standing(parser)
+    return args, change | {"aliases": args.aliases}
 
 
 def _parse_user(parser: Parser) -> tuple[argparse.Namespace, Json]:

@@ -32,6 +32,7 @@ def pool_list(parser: Parser) -> None:
 def pool_set(parser: Parser) -> None:
     parser.epilog = (
         "Keys: order (fifo, fairshare, responsive), backfill (conservative, easy, none), depth, teams, budget, "
+        "aliases (partitions that mean this pool in Slurm scripts, or *), "
         "price.gpu, price.gpu.MODEL, price.cpu, price.memory. `none` lifts teams, a budget or a price."
     )
     parser.add_argument("name", metavar="NAME")

@@ -45,7 +45,7 @@ def submit(parser: Parser) -> None:
         print_json(answer["run"])
     else:
         print(answer["run"]["id"])
-    for text in answer["notes"]:
+    for text in answer["warnings"] + answer["notes"]:
         note(text)
 
 

@@ -64,7 +64,7 @@ class Control:
         self._idleness = Idleness(live)
 
         # What moves runs along.
-        launches = Launches(home, store, directory, settings.grace)
+        launches = Launches(home, store, live, directory, settings.grace)
         self.attempts = attempts = Attempts(live, pools, launches, self._idleness, store.journal, self._spawn)
         standings = Standings(store, live, directory, pools, settings.half_life)
         self.scheduler = Scheduler(live, queue, pools, terms, standings, arrays, attempts)

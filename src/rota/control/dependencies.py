@@ -23,13 +23,13 @@ class Dependents:
     def resolve(self, request: Request, owner: int) -> Dependencies:
         """A request's dependencies with every run named by its own id. Refuses one that does not exist."""
         after = request.after
-        conditions = [Condition(each.when, RunRef(self._arrays.find(each.run).id)) for each in after.conditions]
+        conditions = [replace(each, run=RunRef(self._arrays.find(each.run).id)) for each in after.conditions]
         if request.array and _corresponds(after) and len(request.array.indices) > MAX_CORRESPONDING:
             raise TooLarge(f"An array with aftercorr may have at most {MAX_CORRESPONDING:,} tasks.")
         if after.singleton:
             twins = [run for run in self._live if (run.owner, run.request.name) == (owner, request.name)]
             conditions += [Condition(When.ENDED, RunRef(run.id)) for run in twins[-MAX_CONDITIONS:]]
-        return Dependencies(tuple(conditions), after.any_one)
+        return Dependencies(tuple(conditions), after.any_one, patient=after.patient)
 
     def begin(self, run: Run) -> Run:
         """Take account of what had happened before a new run was submitted."""
@@ -64,14 +64,21 @@ class Dependents:
                 self._review(waiting, {run.id})
 
     def _review(self, run: Run, others: set[int]) -> Run:
-        left = run.awaiting
+        left, not_before = run.awaiting, run.not_before
+        if left.broken_by:
+            return run
         for other in map(self._live.__getitem__, others):
             now_left = left.given(other.id, other.state, other.started_at is not None)
+            if now_left is None and left.patient:
+                return self._live.update(replace(run, awaiting=replace(left, broken_by=other.id)))
             if now_left is None:
                 reason = f"Its dependency can never be met: run {other.label} ended as {other.state}."
                 return cancel(self._live, self._arrays, run, reason)
+            delays = (each.delay for each in left.conditions if each.run.id == other.id)
+            if (delay := max(delays, default=0)) and (since := other.started_at or other.ended_at) and left != now_left:
+                not_before = max(not_before or 0, since + delay)
             left = now_left
-        return run if left == run.awaiting else self._live.update(replace(run, awaiting=left))
+        return run if left == run.awaiting else self._live.update(replace(run, awaiting=left, not_before=not_before))
 
 
 def _corresponds(after: Dependencies) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from rota.control.accounts import account_of
+from rota.model.aliases import ANY_NAME, known_as
 from rota.model.errors import NotFound, quoted
 from rota.model.limits import Scope
 from rota.model.people import Person, Project, Team
@@ -51,6 +52,16 @@ class Directory:
 
     def team(self, name: str) -> Team:
         return _named("team", self.teams, name)
+
+    def team_known_as(self, name: str, person: Person) -> Team:
+        """By its name or an alias. Where several teams have the alias, it is the person's own."""
+        teams = [*map(self.team, person.teams), *self.teams.values()]
+        if team := known_as(name, teams) or known_as(ANY_NAME, teams):
+            return team
+        raise NotFound(
+            f"There is no team {quoted(name)}. The teams are: {listed(sorted(self.teams), 10)}.\n"
+            f"An admin can give one another site's accounts, as in `rota team set {teams[0].name} --aliases def-lab`."
+        )
 
     def project(self, name: str) -> Project:
         return _named("project", self.projects, name)

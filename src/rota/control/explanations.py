@@ -1,12 +1,14 @@
 """Says why a run is as it is."""
 
+import time
+
 from rota.control.attempts import Attempts
 from rota.control.pools import Pools
 from rota.control.scheduler import Scheduler
 from rota.model.dependencies import Dependencies, When
 from rota.model.runs import Attempt, Hold, Run
 from rota.model.states import Awaited, State
-from rota.model.words import counted, listed
+from rota.model.words import counted, format_duration, listed
 from rota.policy.reasons import Forecast
 
 _EVENTS = {When.STARTED: "start", When.ENDED: "end", When.NOT_COMPLETED: "fail"}
@@ -31,6 +33,12 @@ class Explanations:
         if run.hold:
             who, awaited = ("its owner", Awaited.OWNER) if run.hold is Hold.OWNER else ("an admin", Awaited.ADMIN)
             return Forecast(f"Held by {who}, until `rota release {run.label}`.", awaited=awaited)
+        if broken_by := run.awaiting.broken_by:
+            reason = f"Its dependency on run {broken_by} can never be met. End it with `rota cancel {run.label}`."
+            return Forecast(reason, awaited=Awaited.FAILED_DEPENDENCY)
+        if run.not_before and not run.awaiting:
+            left = format_duration(max(run.not_before - time.time(), 1))
+            return Forecast(f"It may not begin for another {left}.", run.not_before, Awaited.BEGIN)
         if run.awaiting:
             return Forecast(_awaiting(run.awaiting), awaited=Awaited.DEPENDENCY)
         forecast = self._scheduler.forecast(run) or Forecast("Waiting for the planner's next pass.")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from rota.control.accounts import own_account
 from rota.control.directory import Directory
+from rota.control.live import LiveRuns
 from rota.engines.protocol import Launch, Unreachable
 from rota.model.people import Account
 from rota.model.requests import Script
@@ -14,8 +15,9 @@ from rota.store.store import Store
 
 
 class Launches:
-    def __init__(self, home: Path, store: Store, directory: Directory, grace: float) -> None:
+    def __init__(self, home: Path, store: Store, live: LiveRuns, directory: Directory, grace: float) -> None:
         self._home, self._store, self._directory, self.grace = home, store, directory, grace
+        self._live = live
         self._workspaces = Workspaces(home)
 
     async def prepare(self, run: Run, token: str) -> Launch:
@@ -28,9 +30,18 @@ class Launches:
         except OSError as error:
             raise Unreachable(f"its workspace could not be made: {error.strerror}") from error
         script = self._store.blob(Script, run.script) if run.script else None
-        attempt = run.attempt
+        attempt, array = run.attempt, self._live[run.task.id].request.array if run.task else None
         return Launch(
-            attempt.id, account, run.request, run.grant, attempt.shares, environment, script, token, self.grace
+            attempt.id,
+            account,
+            run.request,
+            run.grant,
+            attempt.shares,
+            environment,
+            script,
+            token,
+            self.grace,
+            array.indices if array else None,
         )
 
     def _environment(self, run: Run, account: Account) -> dict[str, str]:

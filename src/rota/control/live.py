@@ -48,6 +48,10 @@ class LiveRuns:
     def find(self, run_id: int) -> Run | None:
         return self._runs.get(run_id) or self._store.run(run_id)
 
+    @property
+    def next_id(self) -> int:
+        return self._last_id + 1
+
     def new_id(self) -> int:
         self._last_id += 1
         return self._last_id

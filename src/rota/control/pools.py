@@ -8,6 +8,7 @@ from rota.control.audit import Audit
 from rota.control.directory import Directory
 from rota.control.permissions import require_admin
 from rota.engines.protocol import Engine, Unreachable
+from rota.model.aliases import ANY_NAME, known_as
 from rota.model.errors import NotFound, Unavailable, quoted
 from rota.model.nodes import Inventory
 from rota.model.people import Principal
@@ -57,6 +58,18 @@ class Pools:
         if name not in self._states:
             raise NotFound(f"There is no pool {quoted(name)}. The pools are: {', '.join(self._states)}.")
         return self._states[name]
+
+    def known_as(self, names: str | None) -> PoolState:
+        """The first pool that has one of these names, as its own or as an alias."""
+        if names is None:
+            return self[None]
+        pools = [state.pool for state in self]
+        if pool := next(filter(None, (known_as(name.strip(), pools) for name in [*names.split(","), ANY_NAME])), None):
+            return self[pool.name]
+        raise NotFound(
+            f"There is no pool {quoted(names)}. The pools are: {', '.join(self._states)}.\n"
+            f"An admin can give one another site's names, as in `rota pool set {pools[0].name} aliases=gpu,batch`."
+        )
 
     async def change(self, principal: Principal, name: str, typed: Mapping[str, str]) -> PoolState:
         """All of the settings or none. Attempts that have started keep their price."""

@@ -41,7 +41,7 @@ class Queue:
 
     def _on_change(self, _: Run | None, run: Run) -> None:
         self._leave(run.id)
-        if run.unadmitted and not run.hold and not run.awaiting:
+        if run.unadmitted and not (run.hold or run.awaiting or run.not_before):
             self._join(run)
         if run.attempt:
             self.holders[run.id] = _holder(run, run.attempt)
@@ -54,7 +54,7 @@ class Queue:
                 del self.array_caps[scope]
 
     def _join(self, run: Run) -> None:
-        claim = Claim(ask_of(run), run.grant.project, run.grant.payers, run.request.time)
+        claim = claim_for(run)
         claim, entries = self._groups.setdefault(claim, (claim, []))  # one copy of it, however many wait
         if run.progress:
             rank = (run.id, run.progress.unmade.first)
@@ -71,6 +71,10 @@ class Queue:
             del entries[bisect_left(entries, entry)]
             if not entries:
                 del self._groups[claim]
+
+
+def claim_for(run: Run) -> Claim:
+    return Claim(ask_of(run), run.grant.project, run.grant.payers, run.request.time)
 
 
 def ask_of(run: Run) -> Ask:
@@ -92,6 +96,7 @@ def ask_of(run: Run) -> Ask:
         tuple(scopes),
         team=grant.team,
         preemptible=run.request.preemptible,
+        only=frozenset(grant.nodes),
     )
 
 

@@ -2,13 +2,15 @@
 
 import asyncio
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
+from rota.control.deferrals import Deferrals
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
-from rota.control.queue import Claim, Queue
+from rota.control.queue import Claim, Queue, claim_for
 from rota.control.standing import Standings
 from rota.control.stopping import stop_attempt
 from rota.control.terms import Terms
@@ -16,7 +18,7 @@ from rota.model.runs import Ending, Run
 from rota.model.states import State
 from rota.policy.planner import plan
 from rota.policy.reasons import Forecast, Forecasts
-from rota.policy.snapshot import Ask, Group, Plan, Preemption, Snapshot, Start
+from rota.policy.snapshot import Ask, Entry, Group, Plan, Preemption, Snapshot, Start
 
 _REFRESH = 30  # estimates, standings and balances drift with the clock alone
 _PATIENCE = 0.5
@@ -35,6 +37,7 @@ class Scheduler:
     ) -> None:
         self._live, self._queue, self._pools, self._terms = live, queue, pools, terms
         self._standings, self._arrays, self._attempts = standings, arrays, attempts
+        self._deferrals = Deferrals(live)
         self._wake = asyncio.Event()
         self._settled = asyncio.Event()  # set when the pass that covers the latest change is done
         self._rules = 0  # counts changes that could make a plan in progress unsafe
@@ -63,17 +66,28 @@ class Scheduler:
 
     async def run(self) -> None:
         while True:
-            settled, now = self._settled, time.time()
+            self._deferrals.release(now := time.time())
+            settled = self._settled
             self._wake.clear()
             if self._queue:
                 await self._pass(now)
             settled.set()
+            due = min(self._terms.next_change(now), self._deferrals.next_due)
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(self._terms.next_change(now) - time.time(), _REFRESH)):
+                async with asyncio.timeout(min(due - time.time(), _REFRESH)):
                     await self._wake.wait()
 
-    async def _pass(self, now: float) -> None:
-        rules, groups = self._rules, self._queue.groups()
+    async def foresee(self, run: Run) -> Forecast:
+        """What would become of a run that is not in the queue, were it to join the end."""
+        now, claim, groups = time.time(), claim_for(run), self._queue.groups()
+        groups[claim] = (*groups.get(claim, ()), Entry((run.id, 0), run.id, now))
+        snapshot, asks = self._snapshot(groups, now)
+        planned = await asyncio.to_thread(plan, snapshot, now)
+        if any(start.run_id == run.id for start in planned.starts):
+            return Forecast("There is room for it now.", now)
+        return Forecasts(snapshot, planned, now).of(run.id, asks[claim]) or Forecast("It would wait.")
+
+    def _snapshot(self, groups: Mapping[Claim, Sequence[Entry]], now: float) -> tuple[Snapshot, dict[Claim, Ask]]:
         asks, caps = self._terms.weigh(groups, now)
         snapshot = Snapshot(
             [state.site for state in self._pools],
@@ -82,6 +96,11 @@ class Scheduler:
             caps | self._queue.array_caps,
             self._standings.at(now),
         )
+        return snapshot, asks
+
+    async def _pass(self, now: float) -> None:
+        rules = self._rules
+        snapshot, asks = self._snapshot(self._queue.groups(), now)
         planned = await asyncio.to_thread(plan, snapshot, now)
         if rules != self._rules:
             return

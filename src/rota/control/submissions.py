@@ -58,6 +58,12 @@ class Submissions:
                 self._unsaved_keys.pop((owner, run.key), None)
         return [self._live[(run or added[at]).id] for at, run in enumerate(earlier)]
 
+    def rehearse(self, principal: Principal, request: Request) -> Run:
+        """The run that a request would make, or its refusal. Nothing is queued."""
+        granted, awaiting = self._judge(principal, [Submit(request, Payload())], 0)
+        person = principal.person
+        return Run(self._live.next_id, person.id, person.name, request, granted, time.time(), "", awaiting=awaiting)
+
     def _earlier(self, owner: int, key: str | None) -> Run | None:
         if not key:
             return None
@@ -98,6 +104,7 @@ class Submissions:
             key=key,
             hold=Hold.OWNER if request.hold else None,
             awaiting=awaiting,
+            not_before=request.begin if request.begin and request.begin > time.time() else None,
             progress=Progress(request.array.indices) if request.array else None,
         )
         self._unsaved_keys[run.owner, key] = run.id

@@ -1,6 +1,7 @@
 """What admins do to teams and projects."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from rota.control.audit import Audit
 from rota.control.directory import Directory
@@ -8,27 +9,36 @@ from rota.control.limits import Limits
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
 from rota.control.pools import Pools
+from rota.model.aliases import parse_aliases
 from rota.model.errors import Refused
 from rota.model.limits import Scope
 from rota.model.people import Principal, Project, Team, checked_name
 from rota.model.words import listed
 
 
+class TeamChange(NamedTuple):
+    """None leaves a field as it is."""
+
+    weight: float | None = None
+    priority: int | None = None
+    aliases: str | None = None
+
+
 class Teams:
     def __init__(self, directory: Directory, live: LiveRuns, pools: Pools, limits: Limits, audit: Audit) -> None:
         self._directory, self._live, self._pools, self._limits, self._audit = directory, live, pools, limits, audit
 
-    async def add(self, principal: Principal, name: str, weight: float | None, priority: int | None) -> Team:
+    async def add(self, principal: Principal, name: str, change: TeamChange) -> Team:
         require_admin(principal, "add teams")
         if checked_name(name) in self._directory.teams:
             raise Refused(f"There is already a team {name}. `rota team set {name}` changes it.")
         if name.lower() == "none":
             raise Refused("A team cannot be called none, which stands for no team.")
-        return await self._save(principal, "team add", Team(name), weight, priority)
+        return await self._save(principal, "team add", Team(name), change)
 
-    async def change(self, principal: Principal, name: str, weight: float | None, priority: int | None) -> Team:
+    async def change(self, principal: Principal, name: str, change: TeamChange) -> Team:
         require_admin(principal, "change teams")
-        return await self._save(principal, "team set", self._directory.team(name), weight, priority)
+        return await self._save(principal, "team set", self._directory.team(name), change)
 
     async def remove(self, principal: Principal, name: str) -> None:
         require_admin(principal, "remove teams")
@@ -64,12 +74,16 @@ class Teams:
         self._limits.forget(scope)
         await self._audit.record(principal, "project remove", name)
 
-    async def _save(
-        self, principal: Principal, action: str, team: Team, weight: float | None, priority: int | None
-    ) -> Team:
-        team = Team(team.name, weight or team.weight, team.priority if priority is None else priority)
+    async def _save(self, principal: Principal, action: str, team: Team, change: TeamChange) -> Team:
+        weight, priority, aliases = change
+        team = Team(
+            team.name,
+            weight or team.weight,
+            team.priority if priority is None else priority,
+            team.aliases if aliases is None else parse_aliases(aliases),
+        )
         self._directory.teams.put(team)
-        await self._audit.record(principal, action, team.name, {"weight": weight, "priority": priority})
+        await self._audit.record(principal, action, team.name, change._asdict())
         return team
 
     def _require_unused(self, scope: Scope, users: list[str]) -> None:

@@ -20,6 +20,7 @@ from rota.model.words import format_credits, listed
 from rota.policy.credits import HOUR, cost, highest_rate, more_for, needed_to_start, next_month, rate_of
 from rota.policy.grants import grant
 from rota.policy.limits import within_limits
+from rota.policy.sizing import settle
 from rota.policy.snapshot import Ask, Cap
 
 
@@ -29,7 +30,7 @@ class Terms:
 
     def grant(self, person: Person, request: Request, now: float) -> Grant:
         """Refuses what could never start as things stand."""
-        state = self._pools[request.pool]
+        state = self._pools.known_as(request.pool)
         if state.trouble and not state.inventory.nodes:
             raise Unavailable(f"Pool {state.pool.name} is unreachable: {state.trouble}")
         if request.attachment is not Attachment.NONE and not state.engine.abilities.attaches:
@@ -38,6 +39,7 @@ class Terms:
             raise Refused(f"{person.name} has no Unix account to run as. An admin can `rota user set --account` one.")
         team = self._team(person, request, state)
         payer = self._ledger.payer(person, team, request.project, now)
+        request = settle(request, state.pool.name, state.inventory.nodes)
         granted = replace(grant(request, state.pool.name, state.inventory.nodes), team=team, project=request.project)
         granted = replace(within_limits(request, granted, person, self._limits.rules(now)), payer=payer)
         self._require_credits(request, granted, now)
@@ -89,6 +91,8 @@ class Terms:
         """The team that it names or its project has, or else the first of the person's that may use the pool."""
         open_to = state.pool.teams
         team = None if request.team is None else self._directory.team(request.team).name
+        if request.account and not team and self._directory.teams:
+            team = self._directory.team_known_as(request.account, person).name
         if request.project is not None and (owner := self._directory.project(request.project).team):
             if team not in (None, owner):
                 raise Refused(f"Project {request.project} is team {owner}'s, not team {team}'s. Leave out --team.")

@@ -1,9 +1,9 @@
 """The errors of the Slurm-named commands, whose scripts expect Slurm's exit statuses."""
 
-from rota.model.errors import BadInput
+from rota.model.errors import BadOption
 
 
-class Usage(BadInput):
+class Usage(BadOption):
     """A command that was written wrongly. `plain` leaves `error:` out of its line, as getopt does."""
 
     def __init__(self, message: str, status: int = 255, plain: bool = False) -> None:

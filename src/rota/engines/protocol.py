@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
+from rota.model.arrays import Indices
 from rota.model.checks import Check
 from rota.model.nodes import Inventory, Share
 from rota.model.people import Account
@@ -36,6 +37,7 @@ class Launch:
     script: Script | None
     token: str
     grace: float
+    array: Indices | None = None  # all the indices of the array that it is a task of
 
 
 @dataclass(frozen=True, slots=True)

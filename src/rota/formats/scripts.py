@@ -2,10 +2,10 @@
 
 import re
 
-from rota.formats.text import decode
 from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.requests import Script
 from rota.model.sizes import MAX_SCRIPT
+from rota.model.text import decode
 from rota.model.words import format_size
 
 

@@ -3,22 +3,29 @@
 import os
 from base64 import b64decode
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from dataclasses import replace
+from datetime import timedelta, timezone
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rota.dialect.choices import Choices
 from rota.formats.environments import check_strings, job_environment
+from rota.formats.fields import MAX_NAME, memory_size, one_line
 from rota.formats.scripts import read_script
+from rota.formats.slurm import unheeded
+from rota.formats.slurm.requests import echoed, redirects, with_choices
+from rota.formats.slurm.values import exported
 from rota.model.arrays import Array
 from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
 from rota.model.requests import Attachment, Payload, Request, Script
-from rota.model.units import MIB, parse_count, parse_cpus, parse_duration, parse_size
+from rota.model.units import parse_count, parse_cpus, parse_duration
 
-MAX_NAME = 200
 MAX_RETRIES = 100
-MIN_MEMORY = 8 * MIB
+
+_LOGIN = ("/bin/bash", "-lc", 'exec "$@"', "bash")
 
 T = TypeVar("T")
 _Side = Annotated[int, Field(ge=0, le=65535)]
@@ -33,6 +40,14 @@ class ScriptFile(_Strict):
     content: str = Field(description="The file's bytes, in Base64.")
 
 
+class SlurmOptions(_Strict):
+    command: Literal["sbatch", "srun", "salloc"] = "sbatch"
+    options: list[tuple[str, str | None]] = Field(default=[], max_length=1000, examples=[[["gres", "gpu:2"]]])
+    utc_offset: int | None = Field(
+        default=None, gt=-86400, lt=86400, description="In seconds, of the clock that `begin` means."
+    )
+
+
 class Submission(_Strict):
     command: list[str] = Field([], description="The program and its arguments; with a script, the arguments.")
     script: ScriptFile | None = None
@@ -41,6 +56,8 @@ class Submission(_Strict):
     env: dict[str, str] = Field({}, description="Variables to set on top of that.")
     umask: int = Field(0o022, ge=0, le=0o777)
     key: str | None = Field(None, max_length=128, description="A second submit with this key finds the first.")
+
+    slurm: SlurmOptions | None = Field(None, description="Makes it a job of that command's, with its defaults.")
 
     name: str | None = None
     pool: str | None = None
@@ -60,41 +77,84 @@ class Submission(_Strict):
     window: tuple[_Side, _Side] = Field((24, 80), description="A terminal's rows and columns.")
 
 
-def read_submission(given: Submission) -> tuple[Request, Payload]:
+class Reading(NamedTuple):
+    request: Request
+    payload: Payload
+    warnings: list[str]
+
+
+def read_submission(given: Submission) -> Reading:
+    """Rota's own options win over Slurm's, wherever those came from."""
     script = _script(given.script) if given.script else None
     if not script and not (given.command and given.command[0]):
         raise BadInput("There is nothing to run. Give a script, or a command after --.")
-    check_strings("The command", [given.folder, *given.command])
     if given.folder and not given.folder.startswith("/"):
         raise BadInput(f"The folder {quoted(given.folder)} must be an absolute path on the server's machine.")
-    if given.array is not None and given.attachment is not Attachment.NONE:
-        raise BadInput("An array cannot run in the foreground. Use `rota submit`.")
     program = os.path.basename(given.script.path if given.script else given.command[0])
-    after = _option("--after", Dependencies.parse, given.after)
     request = Request(
-        name=_option("--name", _name, given.name) or _printable(program)[:MAX_NAME] or "job",
+        name=_printable(program)[:MAX_NAME] or "job",
         command=tuple(given.command),
         folder=given.folder,
         script_path=given.script.path if given.script else None,
-        pool=given.pool,
-        team=given.team,
-        project=given.project,
-        gpus=_option("--gpus", GpuRequest.parse, given.gpus) or GpuRequest(),
-        millicpus=_option("--cpus", parse_cpus, given.cpus),
-        memory=_option("--memory", _memory, given.memory),
-        nodes=_option("--nodes", lambda text: parse_count(text, 1, 100_000), given.nodes) or 1,
-        time=_option("--time", parse_duration, given.time),
-        array=_option("--array", Array.parse, given.array),
-        after=Dependencies() if after is None else after,
-        retries=_option("--retries", lambda text: parse_count(text, 0, MAX_RETRIES), given.retries) or 0,
-        preemptible=given.preemptible,
-        hold=given.hold,
+        submitted_in=given.folder,
         attachment=given.attachment,
         window=given.window,
         umask=given.umask,
     )
-    variables = _python_path(given, script) | given.env
-    return request, Payload(job_environment(given.environment, variables), script)
+    slurm = given.slurm or SlurmOptions()
+    variables = given.environment if given.slurm else {}
+    choices = Choices(slurm.command, slurm.options, variables, (_printable(program), script.text if script else ""))
+    warnings = [*choices.warnings, *unheeded.review(choices)]
+    if choices.winners():
+        zone = None if slurm.utc_offset is None else timezone(timedelta(seconds=slurm.utc_offset))
+        request = with_choices(request, choices, zone)
+    request = _with_own_options(request, given)
+    batch = slurm.command == "sbatch"
+    if batch and (given.slurm or any(name in choices for name in ("output", "error", "input"))):
+        request = replace(request, redirects=redirects(choices, request.array is not None))
+    check_strings("The command", [request.folder, request.submitted_in, *request.command])
+    if request.array and request.attachment is not Attachment.NONE:
+        raise BadInput("An array cannot run in the foreground. Use `rota submit`.")
+    return Reading(request, _payload(given, script, choices), warnings)
+
+
+def _with_own_options(request: Request, given: Submission) -> Request:
+    own: dict[str, Any] = {
+        "name": _option("--name", one_line, given.name) or None,
+        "pool": given.pool,
+        "team": given.team,
+        "project": given.project,
+        "gpus": _option("--gpus", GpuRequest.parse, given.gpus),
+        "millicpus": _option("--cpus", parse_cpus, given.cpus),
+        "memory": _option("--memory", memory_size, given.memory),
+        "nodes": _option("--nodes", lambda text: parse_count(text, 1, 100_000), given.nodes),
+        "array": _option("--array", Array.parse, given.array),
+        "after": _option("--after", Dependencies.parse, given.after),
+        "retries": _option("--retries", lambda text: parse_count(text, 0, MAX_RETRIES), given.retries),
+        "preemptible": given.preemptible or None,
+        "hold": given.hold or None,
+    }
+    request = replace(request, **{name: value for name, value in own.items() if value is not None})
+    if given.time is not None:  # `none` lifts a script's limit
+        request = replace(request, time=_option("--time", parse_duration, given.time))
+    if given.gpus is not None:
+        request = replace(request, tasks=replace(request.tasks, gpus=None))
+    if sizing := request.sizing:
+        most_nodes = sizing.most_nodes if given.nodes is None else request.nodes
+        in_all = sizing.gpus_in_all and given.gpus is None
+        request = replace(request, sizing=replace(sizing, most_nodes=most_nodes, gpus_in_all=in_all))
+    return request
+
+
+def _payload(given: Submission, script: Script | None, choices: Choices) -> Payload:
+    export = choices.text("export") if script else None  # srun applies its own to the step
+    inherited, variables = exported(export, given.environment) if export else (given.environment, {})
+    overridden = () if given.gpus is None else ("SLURM_GPUS",)
+    variables |= {name: value for name, value in echoed(choices).items() if not name.startswith(overridden)}
+    environment = job_environment(inherited, variables | _python_path(given, script) | given.env)
+    if script and (export or given.slurm) and "PATH" not in environment:  # Slurm then gives a login's environment
+        script = replace(script, interpreter=(*_LOGIN, *script.interpreter))
+    return Payload(environment, script)
 
 
 def _option(flag: str, parse: Callable[[str], T], text: str | None) -> T | None:
@@ -122,15 +182,3 @@ def _python_path(given: Submission, script: Script | None) -> dict[str, str]:
 
 def _printable(text: str) -> str:
     return "".join(char if char.isprintable() else "?" for char in text)
-
-
-def _name(text: str) -> str:
-    if len(text) > MAX_NAME or not text.isprintable():
-        raise BadInput(f"a name must be one line of at most {MAX_NAME} printable characters.")
-    return text.strip()
-
-
-def _memory(text: str) -> int:
-    if (size := parse_size(text)) < MIN_MEMORY:
-        raise BadInput(f"{quoted(text)} is less than the 8M that any process needs. A bare number is MiB.")
-    return size

@@ -6,9 +6,9 @@ import tomllib
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from rota.formats.text import decode
 from rota.installation import layout
 from rota.model.errors import BadInput, quoted
+from rota.model.text import decode
 
 _FILE = layout.HOME / "config.toml"
 _SET_ASIDE = layout.HOME / "config.toml.uninstalled"

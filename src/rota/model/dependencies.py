@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.states import State
+from rota.model.units import parse_count
 
 MAX_CONDITIONS = 1000
 
@@ -50,6 +51,7 @@ class When(StrEnum):
 class Condition:
     when: When
     run: RunRef
+    delay: int = 0  # seconds to go on waiting once it is met
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,16 +59,18 @@ class Dependencies:
     conditions: tuple[Condition, ...] = ()
     any_one: bool = False
     singleton: bool = False  # also wait for the owner's earlier runs of the same name
+    patient: bool = False  # once it can never be met, its run waits on, as in Slurm, and is not cancelled
+    broken_by: int | None = None  # the run that made it so
 
     @classmethod
-    def parse(cls, text: str) -> "Dependencies":
-        """Slurm's syntax, in which `,` means all and `?` any. A bare id must complete."""
+    def parse(cls, text: str, bare: When = When.COMPLETED) -> "Dependencies":
+        """Slurm's syntax, in which `,` means all and `?` any. `bare` is what an id alone means."""
         if "?" in text and "," in text:
             raise BadInput("Join dependencies with ',' (all of them) or '?' (any one), not both.")
         if sum(map(text.count, ",?:")) > 2 * MAX_CONDITIONS:
             raise TooLarge(f"A run may depend on at most {MAX_CONDITIONS:,} others.")
         parts = [part.strip() for part in re.split(r"[,?]", text)]
-        conditions = [each for part in parts if part != "singleton" for each in _parse_conditions(part)]
+        conditions = [each for part in parts if part != "singleton" for each in _parse_conditions(part, bare)]
         return cls(tuple(dict.fromkeys(conditions)), "?" in text, "singleton" in parts)
 
     def __bool__(self) -> bool:
@@ -88,10 +92,16 @@ class Dependencies:
         return None if self.any_one and self and not left else replace(self, conditions=tuple(left))
 
 
-def _parse_conditions(part: str) -> list[Condition]:
+def _parse_conditions(part: str, bare: When) -> list[Condition]:
     kind, colon, ids = part.partition(":")
     if not colon:
-        return [Condition(When.COMPLETED, RunRef.parse(part))]
+        return [Condition(bare, RunRef.parse(part))]
     if kind.lower() not in list(When):
         raise BadInput(f"{quoted(kind)} is not a kind of dependency. Use {', '.join(When)} or singleton.")
-    return [Condition(When(kind.lower()), RunRef.parse(each)) for each in ids.split(":")]
+    return [_parse_condition(When(kind.lower()), each) for each in ids.split(":")]
+
+
+def _parse_condition(when: When, text: str) -> Condition:
+    """`after:1041+5` is five minutes after the start."""
+    run, plus, minutes = text.partition("+") if when is When.STARTED else (text, "", "")
+    return Condition(when, RunRef.parse(run.removesuffix("_*")), 60 * parse_count(minutes, 0, 10**6) if plus else 0)

@@ -20,6 +20,12 @@ class TooLarge(BadInput):
     http_status = 413
 
 
+class BadOption(BadInput):
+    """Slurm's commands give this an exit status of its own."""
+
+    code = "bad_option"
+
+
 class Refused(RotaError):
     """Well formed, but against a limit, or impossible as things stand."""
 
@@ -54,7 +60,7 @@ class Unavailable(RotaError):
 
 BY_CODE = {
     kind.code: kind
-    for kind in (RotaError, BadInput, TooLarge, Refused, NotFound, NotAllowed, Unauthenticated, Unavailable)
+    for kind in (RotaError, BadInput, TooLarge, BadOption, Refused, NotFound, NotAllowed, Unauthenticated, Unavailable)
 }
 
 

@@ -63,6 +63,7 @@ class Team:
     name: str
     weight: float = 1
     priority: int = 0
+    aliases: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TypeVar
 
+from rota.model.aliases import parse_aliases
 from rota.model.credits import Prices, parse_credits, parse_price
 from rota.model.errors import BadInput, quoted
 from rota.model.units import parse_count
 
 DEFAULT_POOL = "local"
 
-_KEYS = "order, backfill, depth, teams, budget, price.gpu, price.gpu.MODEL, price.cpu and price.memory"
+_KEYS = "order, backfill, depth, teams, aliases, budget, price.gpu, price.gpu.MODEL, price.cpu and price.memory"
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
@@ -38,6 +39,7 @@ class Pool:
     prices: Prices = field(default_factory=Prices)
     teams: tuple[str, ...] = ()  # that may use it; with none, anyone may
     budget: int | None = None  # for a month of everyone's work
+    aliases: tuple[str, ...] = ()
     drained: Mapping[str, str] = field(default_factory=dict)  # why, by node
 
     def with_setting(self, key: str, text: str) -> "Pool":
@@ -57,6 +59,8 @@ class Pool:
                 return replace(self, depth=parse_count(text, 1, 10_000))
             case ["teams"]:
                 return replace(self, teams=() if lifted else tuple(dict.fromkeys(text.replace(",", " ").split())))
+            case ["aliases"]:
+                return replace(self, aliases=parse_aliases(text))
             case ["budget"]:
                 return replace(self, budget=None if lifted else parse_credits(text))
             case ["price", "gpu" | "cpu" | "memory" as unit]:

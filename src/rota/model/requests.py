@@ -44,6 +44,22 @@ class Tasks:
 
 
 @dataclass(frozen=True, slots=True)
+class Sizing:
+    """Slurm's indirect ways of asking, which come to amounts for each node once the pool's nodes are known."""
+
+    most_nodes: int = 1  # it takes the fewest that hold it
+    gpus_in_all: bool = False  # the request's GPUs are for all its nodes together
+    tasks_per_gpu: int | None = None
+    least_millicpus: int = 0
+    cpus_per_gpu: int | None = None
+    overcommit: bool = False  # a node's tasks share the CPUs of one
+    memory_per_cpu: int | None = None
+    memory_per_gpu: int | None = None
+    all_memory: bool = False
+    whole_nodes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Redirects:
     """Files of the job's own, as Slurm's name patterns. A relative one is in the job's folder."""
 
@@ -90,6 +106,11 @@ class Request:
     begin: float | None = None
     requeue: bool = True  # when its node is lost
     tasks: Tasks = field(default_factory=Tasks)
+    sizing: Sizing | None = None
+    only_nodes: tuple[str, ...] = ()  # with none, any
+    avoid_nodes: tuple[str, ...] = ()
+    account: str | None = None  # a team or its alias; on a server with no teams, only a label
+    submitted_in: str = ""  # the folder
     redirects: Redirects | None = None
     early_signal: EarlySignal | None = None
     comment: str | None = None
@@ -115,6 +136,7 @@ class Grant:
     team: str | None = None
     project: str | None = None
     payer: Scope = DEFAULT
+    nodes: tuple[str, ...] = ()  # that it may have; with none, any
 
     @property
     def payers(self) -> tuple[Scope, Scope]:

@@ -36,6 +36,7 @@ class Awaited(StrEnum):
     CREDITS = "credits"
     ARRAY = "array"  # as many of its tasks run as it allows
     DEPENDENCY = "dependency"
+    FAILED_DEPENDENCY = "failed_dependency"  # one that can never be met
     BEGIN = "begin"
     OWNER = "owner"  # to release it
     ADMIN = "admin"

@@ -34,7 +34,7 @@ def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
 
 def _survives_loss(run: Run) -> bool:
     losses = sum(bool(each.outcome and each.outcome.cause is Cause.LOST) for each in run.attempts)
-    return run.request.attachment is Attachment.NONE and losses <= MAX_LOSSES
+    return run.request.requeue and run.request.attachment is Attachment.NONE and losses <= MAX_LOSSES
 
 
 def _judge(run: Run, outcome: Outcome) -> Ending:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from rota.model.errors import Refused, Unavailable
+from rota.model.errors import NotFound, Refused, Unavailable, quoted
 from rota.model.gpus import ANY_MIG, GpuRequest
 from rota.model.nodes import Node, Shape
 from rota.model.requests import Grant, Request
@@ -16,7 +16,20 @@ _FOR_GPU_RUNS = Fraction(9, 10)  # the rest of a node stays free for work withou
 _PLAIN_MEMORY = 4 * GIB
 
 
+def allowed_nodes(request: Request, pool: str, nodes: Sequence[Node]) -> Sequence[Node]:
+    """A name to avoid need not be known, since a script may have been written for another site."""
+    if not (request.only_nodes or request.avoid_nodes):
+        return nodes
+    names = [node.name for node in nodes]
+    if unknown := sorted(set(request.only_nodes).difference(names)):
+        raise NotFound(f"Pool {pool} has no node {quoted(unknown[0])}. Its nodes are: {listed(names)}.")
+    if not (allowed := set(request.only_nodes or names).difference(request.avoid_nodes)):
+        raise Refused(f"This can never fit: it excludes every node that it could have in pool {pool}.")
+    return [node for node in nodes if node.name in allowed]
+
+
 def grant(request: Request, pool: str, nodes: Sequence[Node]) -> Grant:
+    everywhere, nodes = len(nodes), allowed_nodes(request, pool, nodes)
     gpus = _choose_gpus(request.gpus, nodes)
     least = Shape(request.millicpus or 1, request.memory or 1, gpus, request.nodes)
     suitable = [node for node in nodes if node.could_hold(least)]
@@ -25,7 +38,8 @@ def grant(request: Request, pool: str, nodes: Sequence[Node]) -> Grant:
     millicpus, memory = map(min, zip(*(_defaults(node, gpus) for node in suitable), strict=True))
     shape = replace(least, millicpus=request.millicpus or millicpus, memory=request.memory or memory)
     gpueq = max(sum(_weights(node, gpus)[::-1][: gpus.count], Fraction(0)) for node in suitable)
-    return Grant(pool, shape, request.time, gpueq * request.nodes)
+    names = tuple(node.name for node in nodes) if request.only_nodes or len(nodes) < everywhere else ()
+    return Grant(pool, shape, request.time, gpueq * request.nodes, nodes=names)
 
 
 def cautions(granted: Grant) -> list[str]:

@@ -10,6 +10,7 @@ from rota.engines.local.leases import Lease
 from rota.engines.local.machine import Machine
 from rota.engines.local.nvml import Gpu
 from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.engines.variables import slurm_variables
 from rota.model.units import whole_cores
 from rota.supervisor.spool import Identity, Spec, Spool, encode
 
@@ -48,6 +49,7 @@ def write_spool(
             environment={
                 **_rendezvous(machine.name, lease.port, len(gpus)),
                 **launch.environment,
+                **slurm_variables(launch, [machine.name], 0, sorted(gpu.slot.index for gpu in gpus)),
                 **_visible(gpus, alone, machine.cuda_order),
                 "ROTA_TOKEN_FILE": spool.file("token"),
                 MARK: spool.path,

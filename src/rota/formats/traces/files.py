@@ -7,11 +7,11 @@ import zlib
 from collections.abc import Iterator
 from itertools import islice
 
-from rota.formats.text import decode
 from rota.formats.traces import sacct, swf, table
 from rota.formats.traces.fields import Line
 from rota.formats.traces.jobs import Trace
 from rota.model.errors import BadInput, TooLarge, quoted
+from rota.model.text import decode
 
 MAX_TRACE = 128 << 20
 _MAX_LINE = 1 << 16

@@ -1,0 +1,113 @@
+"""`sbatch`. The server reads the options; here they decide only what is sent, and what is printed."""
+
+from __future__ import annotations
+
+import binascii
+import os
+import sys
+import time
+
+from rota.cli.slurm.main import complain
+from rota.client import calls
+from rota.client.transport import Transport
+from rota.dialect import options
+from rota.dialect.choices import Choices
+from rota.dialect.errors import Usage
+from rota.model.errors import BadInput, BadOption, RotaError, quoted
+from rota.model.text import decode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.client.calls import Json
+
+_HELP = """usage: sbatch [OPTIONS] [SCRIPT [ARGS]]
+
+Queue a script with Rota. With no script, it is read from standard input.
+The script may give the same options on #SBATCH lines, above its first command.
+
+  -J, --job-name=NAME        -p, --partition=POOL       -A, --account=TEAM
+  -t, --time=LIMIT           -N, --nodes=N              -n, --ntasks=N
+  -c, --cpus-per-task=N          --ntasks-per-node=N        --exclusive
+      --gres=gpu[:MODEL]:N   -G, --gpus=[MODEL:]N           --gpus-per-task=N
+      --mem=SIZE                 --mem-per-cpu=SIZE         --mem-per-gpu=SIZE
+  -o, --output=PATTERN       -e, --error=PATTERN        -D, --chdir=FOLDER
+  -a, --array=INDICES        -d, --dependency=LIST      -b, --begin=TIME
+      --export=LIST              --signal=[B:]SIG[@SECS]    --no-requeue
+  -H, --hold                 -W, --wait                     --wrap=COMMAND
+      --parsable                 --test-only            -Q, --quiet
+
+docs/slurm.md says what becomes of Slurm's other options."""
+
+
+def sbatch(arguments: list[str]) -> int:
+    typed, words = options.parse("sbatch", arguments)
+    given = dict(typed)
+    if "help" in given or "usage" in given:
+        print(_HELP)
+        return 0
+    script = _script(given.get("wrap"), words)
+    text = decode(binascii.a2b_base64(script["content"]))
+    choices = Choices("sbatch", typed, os.environ, (os.path.basename(script["path"]), text))
+    transport = Transport()
+    body = {
+        "environment": {name: value for name, value in os.environ.items() if name.startswith("SBATCH_")},
+        **calls.context(transport),
+        "script": script,
+        "command": words[1:],
+        "slurm": {"command": "sbatch", "options": typed, "utc_offset": time.localtime().tm_gmtoff},
+        "key": calls.new_key(),
+    }
+    # Checked here, as its owner: the server may not be able to see the folder, or may see more than they can.
+    if (folder := choices.text("chdir")) and "folder" in body and not os.path.isdir(folder):
+        raise BadInput(f"--chdir: there is no folder {quoted(folder)}.")
+    if "test-only" in choices:
+        return _foretell(_post(transport, "/runs/rehearse", body, choices))
+    run = _post(transport, "/runs", body, choices)["run"]
+    if "parsable" in choices:
+        print(run["id"], flush=True)
+    elif "quiet" not in choices:
+        print(f"Submitted batch job {run['id']}", flush=True)
+    return _status(calls.wait(transport, run["id"])) if "wait" in choices else 0
+
+
+def _script(wrap: str | None, words: list[str]) -> Json:
+    if wrap is not None:
+        if words:
+            raise BadInput("Script arguments not permitted with --wrap option")
+        content = binascii.b2a_base64(os.fsencode(f"#!/bin/sh\n{wrap}\n"), newline=False)
+        return {"path": "wrap", "content": content.decode()}
+    if not words or words[0] == "-":
+        return {**calls.script_file("-"), "path": "sbatch"}
+    on_path = (os.path.join(folder, words[0]) for folder in os.get_exec_path() if "/" not in words[0])
+    path = words[0] if os.path.exists(words[0]) else next(filter(os.path.isfile, on_path), None)
+    if not path:
+        raise BadInput(f"Unable to open file {words[0]}")
+    return calls.script_file(path)
+
+
+def _post(transport: Transport, path: str, body: Json, choices: Choices) -> Json:
+    try:
+        answer: Json = transport.post(path, body, repeatable=True)
+    except BadOption as error:
+        raise Usage(str(error)) from None
+    except RotaError as error:
+        raise RotaError(f"Batch job submission failed: {error}") from None
+    for warning in () if "quiet" in choices else answer["warnings"]:
+        complain("sbatch", warning, "warning")
+    for note in answer.get("notes", ()) if "verbose" in choices else ():
+        print(f"sbatch: {note}", file=sys.stderr)
+    return answer
+
+
+def _foretell(run: Json) -> int:
+    from datetime import datetime
+
+    start = run["estimated_start"]
+    when = f"{datetime.fromisoformat(start).astimezone():%Y-%m-%dT%H:%M:%S}" if start else "an unknown time"
+    using = f"{-int(-run['cpus'] // 1) * run['nodes']} processors"
+    print(f"sbatch: Job {run['id']} to start at {when} using {using} in partition {run['pool']}", file=sys.stderr)
+    return 0
+
+
+def _status(run: Json) -> int:
+    return 0 if run["state"] == "completed" else (run["state"] == "failed" and run["exit_code"]) or 1

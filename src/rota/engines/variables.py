@@ -1,0 +1,80 @@
+"""The SLURM_* variables that a job's first process sees, on every engine that is not Slurm."""
+
+import socket
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from rota.dialect import hostlists
+from rota.engines.protocol import Launch
+from rota.model.units import MIB, whole_cores
+
+CLUSTER = "rota"
+
+
+def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers: Sequence[int]) -> dict[str, str]:
+    """For the node at `rank`. Old and new spellings are both set, and what was not asked for is not."""
+    request, grant, account = launch.request, launch.grant, launch.account
+    tasks, cpus, count = request.tasks, whole_cores(grant.shape.millicpus), _task_count(launch)
+    per_cpu, per_gpu = (request.sizing.memory_per_cpu, request.sizing.memory_per_gpu) if request.sizing else (0, 0)
+    each, extra = divmod(count or len(nodes), len(nodes))
+    variables = {
+        ("JOB_ID", "JOBID"): launch.attempt.run,
+        ("JOB_NODELIST", "NODELIST"): hostlists.compress(nodes),
+        ("JOB_NUM_NODES", "NNODES"): len(nodes),
+        # Lightning starts no workers of its own once it sees this.
+        ("NTASKS", "NPROCS"): count,
+        ("GTIDS", "LOCALID", "PROCID"): 0,
+    }
+    singles = {
+        "CLUSTER_NAME": CLUSTER,
+        "CPUS_ON_NODE": cpus,
+        "CPUS_PER_TASK": tasks.cpus,
+        "GPUS_ON_NODE": len(gpu_numbers) or None,
+        "JOB_ACCOUNT": grant.team or request.account,
+        "JOB_CPUS_PER_NODE": _repeats([cpus] * len(nodes)),
+        "JOB_GID": account.gid,
+        "JOB_GPUS": ",".join(map(str, gpu_numbers)) or None,
+        "JOB_NAME": request.name,
+        "JOB_PARTITION": grant.pool,
+        "JOB_QOS": request.qos or "normal",
+        "JOB_UID": account.uid,
+        "JOB_USER": account.name,
+        "MEM_PER_CPU": per_cpu // MIB if per_cpu else None,
+        "MEM_PER_GPU": per_gpu // MIB if per_gpu else None,
+        "MEM_PER_NODE": None if per_cpu or per_gpu else grant.shape.memory // MIB,
+        "NODEID": rank,
+        "NTASKS_PER_NODE": tasks.per_node,
+        "RESTART_COUNT": int(launch.environment.get("ROTA_RESTARTS", 0)) or None,
+        "SUBMIT_DIR": request.submitted_in or request.folder or account.home,
+        "SUBMIT_HOST": socket.gethostname(),
+        "TASKS_PER_NODE": _repeats(each + (at < extra) for at in range(len(nodes))),
+        **_array(launch),
+    }
+    named = singles | {name: value for names, value in variables.items() for name in names}
+    found = {f"SLURM_{name}": str(value) for name, value in named.items() if value is not None}
+    return found | {"SLURMD_NODENAME": nodes[rank]}
+
+
+def _task_count(launch: Launch) -> int | None:
+    tasks, sizing, shape = launch.request.tasks, launch.request.sizing, launch.grant.shape
+    per_node = tasks.per_node or (sizing.tasks_per_gpu or 0 if sizing else 0) * shape.gpus.count
+    return tasks.count or per_node * shape.nodes or None
+
+
+def _array(launch: Launch) -> dict[str, object]:
+    if not (indices := launch.array):
+        return {}
+    return {
+        "ARRAY_JOB_ID": launch.environment["ROTA_ARRAY_ID"],
+        "ARRAY_TASK_ID": launch.environment["ROTA_ARRAY_INDEX"],
+        "ARRAY_TASK_COUNT": len(indices),
+        "ARRAY_TASK_MIN": indices.first,
+        "ARRAY_TASK_MAX": indices.last,
+        "ARRAY_TASK_STEP": indices.spans[0][2] if len(indices.spans) == 1 else 1,
+    }
+
+
+def _repeats(numbers: Iterable[int]) -> str:
+    """`2(x3),1`"""
+    runs = ((number, len(list(same))) for number, same in groupby(numbers))
+    return ",".join(f"{number}(x{times})" if times > 1 else str(number) for number, times in runs)

@@ -1,0 +1,1 @@
+"""Reads the options of sbatch, srun and salloc into a request."""

@@ -1,0 +1,82 @@
+"""The options that say how much a job needs."""
+
+from dataclasses import replace
+
+from rota.dialect import hostlists
+from rota.dialect.choices import Choices
+from rota.formats.fields import memory_size
+from rota.formats.slurm import values
+from rota.model.errors import BadInput, BadOption
+from rota.model.gpus import GpuRequest
+from rota.model.requests import Request, Sizing, Tasks
+from rota.model.units import CORE, MIB, parse_size
+
+
+def with_resources(request: Request, choices: Choices) -> Request:
+    def count(name: str) -> int | None:
+        return choices.read(name, values.count, BadOption)
+
+    gpus, gpus_for = _gpus(choices)
+    tasks = Tasks(count("ntasks"), count("ntasks-per-node"), count("cpus-per-task"))
+    if gpus_for == "task":
+        tasks = replace(tasks, gpus=gpus.count)
+    only = tuple(dict.fromkeys(choices.read("nodelist", hostlists.expand) or ()))
+    fewest, most = _nodes(choices, tasks, len(only))
+    memory_option = choices.only_one("mem", "mem-per-cpu", "mem-per-gpu")
+    memory = choices.read(memory_option, _memory, BadOption) if memory_option else None
+    return replace(
+        request,
+        gpus=gpus,
+        nodes=fewest,
+        tasks=tasks,
+        memory=memory or None if memory_option == "mem" else None,
+        only_nodes=only,
+        avoid_nodes=tuple(choices.read("exclude", hostlists.expand) or ()),
+        sizing=Sizing(
+            most_nodes=most,
+            gpus_in_all=gpus_for == "job",
+            tasks_per_gpu=count("ntasks-per-gpu"),
+            least_millicpus=(count("mincpus") or 0) * CORE,
+            cpus_per_gpu=count("cpus-per-gpu")
+            if choices.only_one("cpus-per-task", "cpus-per-gpu") == "cpus-per-gpu"
+            else None,
+            overcommit="overcommit" in choices,
+            memory_per_cpu=memory if memory_option == "mem-per-cpu" else None,
+            memory_per_gpu=memory if memory_option == "mem-per-gpu" else None,
+            all_memory=memory == 0,
+            # With `user` or `mcs` it asks to keep other people off, which a job's own isolation stands in for.
+            whole_nodes=choices.text("exclusive") not in (None, "user", "mcs"),
+        ),
+    )
+
+
+def _gpus(choices: Choices) -> tuple[GpuRequest, str]:
+    """With what it is for: each node, each task or the job. Sites' scripts often say the same thing in two ways."""
+    per_task = choices.read("gpus-per-task", GpuRequest.parse)
+    in_all = choices.read("gpus", GpuRequest.parse)
+    per_node = None
+    if choice := choices.last("gres", "gpus-per-node"):
+        per_node = choices.read(choice.name, values.gres if choice.name == "gres" else GpuRequest.parse)
+    model = next((each.model for each in (per_task, in_all, per_node) if each and each.model), None)
+    for gpus, unit in ((per_task, "task"), (per_node, "node"), (in_all, "job")):
+        if gpus and gpus.count:
+            return GpuRequest(gpus.count, model), unit
+    return GpuRequest(), "node"
+
+
+def _nodes(choices: Choices, tasks: Tasks, listed: int) -> tuple[int, int]:
+    """The fewest and the most."""
+    asked = choices.read("nodes", values.node_range, BadOption)
+    filled = -(-tasks.count // tasks.per_node) if tasks.count and tasks.per_node else 1
+    fewest, most = asked or (max(listed, 1), listed or (filled if tasks.per_node else values.MAX_COUNT))
+    if filled > most:
+        raise BadInput(f"{tasks.count} tasks at {tasks.per_node} a node need {filled} nodes, and it may have {most}.")
+    if 0 < listed < fewest:
+        raise BadInput(f"--nodelist names {listed} of the job's {fewest} nodes. Name them all, or none.")
+    most = min(most, tasks.count or most)  # no node is left without a task
+    return min(max(fewest, filled), most), most
+
+
+def _memory(text: str) -> int:
+    """Zero is all that the node has."""
+    return parse_size(text) and memory_size(f"{-(-parse_size(text) // MIB)}M")
