@@ -54,9 +54,10 @@ def test_the_server_works_in_a_folder_too_deep_for_a_sockets_address(tmp_path):
         lab.close()
 
 
-def test_the_port_serves_only_the_spec_without_a_token(lab):
+def test_the_port_serves_nothing_without_a_token(lab):
     url = lab.json("server", "start")["url"]
-    assert "/v1/runs" in json.load(urlopen(f"{url}/openapi.json"))["paths"]
+    token = {"Authorization": f"Bearer {lab.json('token', 'create')['token']}"}
+    assert "/v1/runs" in json.load(urlopen(Request(f"{url}/openapi.json", headers=token)))["paths"]
     for headers in ({}, {"X-Forwarded-For": "unix"}, {"Authorization": "Bearer run_1000_wrong"}):
         with pytest.raises(HTTPError) as refused:
             urlopen(Request(f"{url}/v1/runs", headers=headers))

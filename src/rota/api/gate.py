@@ -17,7 +17,7 @@ from rota.model.words import format_size
 log = logging.getLogger(__name__)
 
 UNIX_PEER = "unix"  # as a connection's host, it marks the port as the caller's uid
-_OPEN = {"/openapi.json"}
+_OPEN = {"/openapi.json"}  # on a shared server; a personal one shows strangers nothing
 
 
 class Gate:
@@ -50,7 +50,7 @@ class Gate:
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        if scope["path"] not in _OPEN:
+        if not (self._server.shared and scope["path"] in _OPEN):
             scope["rota"] = Context(self._control, self._server, await self._identify(scope, headers))
         if "transfer-encoding" in headers:
             raise BadInput("A request must state its Content-Length.")
