@@ -1,6 +1,7 @@
 """Routes about the server itself."""
 
 import os
+import socket
 from dataclasses import asdict
 
 from fastapi import APIRouter
@@ -17,6 +18,7 @@ router = APIRouter(tags=["server"])
 
 
 class ServerView(TypedDict):
+    host: str
     pid: int
     url: str
     home: str
@@ -40,6 +42,7 @@ class AuditView(TypedDict):
 async def status(call: Call) -> Json:
     """The server, and who it takes the caller for."""
     view = ServerView(
+        host=socket.gethostname(),
         pid=os.getpid(),
         url=call.server.url,
         home=str(call.control.home),
@@ -56,6 +59,7 @@ async def status(call: Call) -> Json:
 async def stop(call: Call) -> None:
     """Stop the server. Running work goes on."""
     require_admin(call.principal, "stop the server")
+    call.control.audit.note(call.principal, "server stop", call.control.home)  # saved as it stops, if it can be
     call.server.stop()
 
 

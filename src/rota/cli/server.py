@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from rota.cli.display import note, print_fields, print_json
 from rota.client import sockets
-from rota.client.addresses import Address, in_job_of, local_home
+from rota.client.addresses import SHARED_HOME, Address, in_job_of, local_home
 from rota.client.transport import Interrupted, Transport
-from rota.model.errors import Refused, RotaError
+from rota.model.errors import NotAllowed, Refused, RotaError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,11 +24,29 @@ def server_start(parser: Parser) -> None:
     args, address = parser.parse(), Address(home=local_home())
     if in_job_of(address):
         raise Refused("A server that a job started would end with that job. Start it from a login.")
-    sockets.start(str(address))
+    if not _answers(address):
+        _start(str(address))
     status = Transport(address, may_start=False).get("/server")
     if args.json:
         print_json({"running": True, **status})
     note(f"The server is running, as process {status['pid']}.")
+
+
+def _answers(address: Address) -> bool:
+    with suppress(sockets.NoServer), sockets.connect(address, may_start=False):
+        return True
+    return False
+
+
+def _start(home: str) -> None:
+    if os.geteuid() != 0 and os.path.exists(home) and os.stat(home).st_uid == 0:
+        raise NotAllowed(f"The server in {home} is root's. Run `sudo rota server start`.")
+    from rota.installation import releases, service
+
+    if home == SHARED_HOME and releases.Release.current():
+        service.start(service.find())  # the installed release, and under systemd where that runs
+    else:
+        sockets.start(home)
 
 
 def server_stop(parser: Parser) -> None:

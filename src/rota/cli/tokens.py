@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from contextlib import suppress
 
 from rota.cli.display import local_time, note, print_json, print_listing
 from rota.client.addresses import Address, login_path
-from rota.client.transport import Transport, segment
-from rota.model.errors import BadInput
+from rota.client.transport import Interrupted, Transport, segment
+from rota.model.errors import BadInput, RotaError, quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
+
+_MAX_CERTIFICATES = 1 << 20
 
 
 def token_create(parser: Parser) -> None:
@@ -43,19 +46,22 @@ def token_revoke(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID", help="its id, or the name of one of your own")
     name = parser.parse().id
     # Someone who pastes the whole token must not have it put in a URL.
-    Transport().delete(f"/tokens/{segment(name.split('_')[1] if name.startswith('rota_') else name)}")
+    whole = re.match(r"\s*rota_([0-9a-f]{12})_", name)
+    Transport().delete(f"/tokens/{segment(whole[1] if whole else name)}")
 
 
 def login(parser: Parser) -> None:
     parser.epilog = "The token comes from ROTA_TOKEN, a prompt or stdin. Make one on the server: `rota token create`."
     parser.add_argument("url", metavar="URL", help="as in https://gpu1:8470")
-    address = Address(url=parser.parse().url)
-    address = Address(url=address.url, token=os.environ.get("ROTA_TOKEN") or _ask_for_token())
-    status, path = Transport(address).get("/server"), login_path()
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        json.dump({"url": address.url, "token": address.token}, file)
-    os.replace(f"{path}.new", path)
+    parser.add_argument("--certificate", metavar="FILE", help="the server's or its issuer's, to trust for this login")
+    args = parser.parse()
+    certificate = _read_certificate(args.certificate) if args.certificate else ""
+    address = Address(url=args.url, token=os.environ.get("ROTA_TOKEN") or _ask_for_token(), certificate=certificate)
+    try:
+        status = Transport(address).call("GET", "/server", None, {}, repeatable=False)
+    except Interrupted as error:
+        raise RotaError(f"{error} A server that has a certificate answers only to https://.") from None
+    _save({"url": address.url, "token": address.token, "certificate": certificate})
     note(f"Logged in to {address} as {status['user']}.")
     if other := next((name for name in ("ROTA_URL", "ROTA_HOME") if os.environ.get(name)), None):
         note(f"{other} is set, and takes its place until you unset it.")
@@ -66,6 +72,34 @@ def logout(parser: Parser) -> None:
     with suppress(FileNotFoundError):
         os.remove(login_path())
     note("Logged out. The token works until it expires or is revoked.")
+
+
+def _read_certificate(path: str) -> str:
+    import ssl
+
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            text = file.read(_MAX_CERTIFICATES)
+    except OSError as error:
+        raise BadInput(f"--certificate: {quoted(path)} cannot be read: {error.strerror}.") from None
+    # Nothing else is kept, since such a file may hold the private key too.
+    found = "\n".join(re.findall(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", text))
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=found)
+    except (ssl.SSLError, ValueError, TypeError):
+        raise BadInput(f"--certificate: {quoted(path)} holds no certificate in PEM form.") from None
+    return found
+
+
+def _save(login: Json) -> None:
+    path = login_path()
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            json.dump(login, file)
+        os.replace(f"{path}.new", path)
+    except OSError as error:
+        raise RotaError(f"The login cannot be saved in {path}: {error.strerror}.") from None
 
 
 def _ask_for_token() -> str:

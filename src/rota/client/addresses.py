@@ -14,15 +14,25 @@ SHARED_HOME = "/var/lib/rota"
 class Address:
     """A server's folder on this machine, or else its URL."""
 
-    def __init__(self, *, home: str | None = None, url: str | None = None, token: str | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        home: str | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        certificate: str | None = None,
+    ) -> None:
+        """`certificate` is PEM text, trusted in place of the system's authorities."""
+        self.certificate = certificate
         self.home = home and os.path.abspath(os.path.expanduser(home))
         self.url = url and url.strip().rstrip("/")
-        self.token = token and token.strip()
+        self.token = token and token.lstrip("\ufeff").strip()
         if self.token and not (self.token.isascii() and self.token.isprintable()):
             raise BadInput("The token holds characters that no token has. Copy it again.")
 
     @property
-    def on_this_machine(self) -> bool:
+    def is_local(self) -> bool:
+        """A folder or loopback. The latter may still be a tunnel to another machine."""
         if not self.url:
             return True
         from ipaddress import ip_address
@@ -45,7 +55,7 @@ def find() -> Address:
         return Address(url=url, token=token)
     home = environment.get("ROTA_HOME")
     if not home and (login := _saved_login()):
-        return Address(url=login["url"], token=token or login["token"])
+        return Address(url=login["url"], token=token or login["token"], certificate=login["certificate"])
     address = Address(home=local_home(), token=token)
     if not token and in_job_of(address):
         with open(environment["ROTA_TOKEN_FILE"]) as file:
@@ -78,7 +88,7 @@ def _saved_login() -> dict[str, str] | None:
     try:
         with open(login_path(), "rb") as file:
             login = json.load(file)
-        return {"url": str(login["url"]), "token": str(login["token"])}
+        return {field: str(login[field]) for field in ("url", "token", "certificate")}
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
     except (OSError, ValueError, KeyError, TypeError):

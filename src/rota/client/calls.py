@@ -30,7 +30,7 @@ def run_path(run: object, action: str = "") -> str:
 
 def context(transport: Transport) -> Json:
     """What a job takes from the process that submits it."""
-    if sys.platform != "linux" or not transport.address.on_this_machine:
+    if sys.platform != "linux" or not _on_this_machine(transport):
         return {}  # its paths and variables would mean nothing on the server
     try:
         folder = os.getcwd()
@@ -40,6 +40,11 @@ def context(transport: Transport) -> Json:
         umask = int(file.read().partition(b"Umask:")[2][:6].strip() or b"22", 8)
     environment = {name: value for name, value in os.environ.items() if name != "ROTA_TOKEN"}
     return {"folder": folder, "environment": environment, "umask": umask}
+
+
+def _on_this_machine(transport: Transport) -> bool:
+    address = transport.address
+    return address.is_local and (not address.url or transport.get("/server")["host"] == os.uname().nodename)
 
 
 def new_key() -> str:

@@ -27,7 +27,7 @@ def connect(address: Address, may_start: bool) -> socket.socket:
     # One started from inside a job would be confined to that job, and end with it.
     theirs = os.path.exists(home) and os.stat(home).st_uid != os.geteuid()
     if home == SHARED_HOME or theirs or in_job_of(address):
-        raise NoServer(f"The server in {home} is not running. Its admin can run `rota server start`.")
+        raise NoServer(f"The server in {home} is not running. An admin can run `sudo rota server start`.")
     start(home)
     return connect(address, may_start=False)
 
@@ -72,17 +72,28 @@ def _connect_url(address: Address) -> socket.socket:
             raise ValueError
     except ValueError:
         raise BadInput(f"{quoted(url)} is not a server's address. Write it like https://gpu1:8470.") from None
-    if parts.scheme == "http" and not address.on_this_machine:
+    if parts.scheme == "http" and not address.is_local:
         raise BadInput(f"A token would travel to {host} unencrypted. Use https://, or a tunnel to loopback.")
     try:
         connection = socket.create_connection((host, port), _CONNECT_TIMEOUT)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         if parts.scheme == "https":
-            import ssl
-
-            connection = ssl.create_default_context().wrap_socket(connection, server_hostname=host)
+            connection = _secured(connection, host, address)
     except (OSError, UnicodeError) as error:
         raise NoServer(f"Cannot reach {url}: {getattr(error, 'strerror', None) or error}.") from None
     connection.settimeout(None)
     return connection
+
+
+def _secured(connection: socket.socket, host: str, address: Address) -> socket.socket:
+    import ssl
+
+    try:
+        context = ssl.create_default_context(cadata=address.certificate or None)
+        return context.wrap_socket(connection, server_hostname=host)
+    except ssl.SSLCertVerificationError as error:
+        raise NoServer(
+            f"The certificate of {address} is not trusted: {error.verify_message.rstrip('.')}.\n"
+            f"If the server signs its own, get a copy from its admin: `rota login {address} --certificate FILE`."
+        ) from None
