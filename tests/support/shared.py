@@ -2,7 +2,7 @@
 
 import os
 
-from tests.support.lab import FOUR_GPUS, Caller, Lab
+from tests.support.lab import FOUR_GPUS, Caller, Lab, until
 
 # It ends in [server], so a test can add to that section.
 SHARED = FOUR_GPUS + 'shared = true\nlisten = "127.0.0.1:0"\n'
@@ -18,6 +18,14 @@ class Member(Caller):
         super().__init__(server.home, folder, server.bin_folder, user)
         self.name = user.pw_name
 
+    def token(self, *options):
+        return self("token", "create", *options).stdout.strip()
+
+    def job_token(self):
+        """A new job of theirs, which runs until it is ended, and that job's token."""
+        run = self.submit("--", "sh", "-c", "cat $ROTA_TOKEN_FILE; exec sleep 1000")
+        return run, until(lambda: self.logs(run))
+
 
 class Shared(Lab):
     """Called itself, it is root. Only root's commands start the server."""
@@ -29,6 +37,10 @@ class Shared(Lab):
         self.bin_folder = bin_folder
         self.alice, self.bob, self.carol = (Member(self, users[name]) for name in ("alice", "bob", "carol"))
         self.configure(SHARED)
+
+    @property
+    def url(self):
+        return self.json("server", "status")["url"]
 
     def restart(self, config):
         self("server", "stop")

@@ -69,7 +69,7 @@ class Callers:
         member = await asyncio.to_thread(in_any, account, self._groups) if account else None
         person = self._directory.people[person.id]
         if member is False and person.membership is Membership.ENROLLED:
-            self._directory.put(replace(person, membership=Membership.LEFT))
+            self._directory.put(replace(person, membership=Membership.LEFT, admin=False))
             self._tokens.revoke_all(person)
             self._audit.note(None, "user left", person.name)
         return member

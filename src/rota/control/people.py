@@ -36,10 +36,16 @@ class People:
         require_admin(principal, "add users")
         if not self._shared:
             raise Refused("A personal server serves only its owner. `sudo rota server install` sets up a shared one.")
-        account = await self._account(change.account) or await look_up(checked_name(name))
-        known = self._directory.find(checked_name(name))
+        checked_name(name)
+        account = await self._account(change.account) or await look_up(name)
+        known = self._directory.find(name)
         if known and known.membership is Membership.ADDED:
             raise Refused(f"{name} is already a user. `rota user set {name}` changes them.")
+        if known and account and not change.account and known.uid not in (None, account.uid):
+            raise Refused(
+                f"An earlier user was called {name}, with another uid, and the name carries their logs and charges.\n"
+                f"If this is the same person, add --account {name}. If not: `rota user add NEW-NAME --account {name}`."
+            )
         person = replace(known, membership=Membership.ADDED) if known else Person(self._directory.next_id(), name)
         return await self._save(principal, "user add", person, change, account)
 

@@ -94,5 +94,5 @@ class AuditEntry:
 
 def checked_name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.@-]{0,63}", text):
-        raise BadInput(f"{quoted(text)} cannot be a name. Use up to 64 letters, digits and . _ - @, a letter first.")
+        raise BadInput(f"{quoted(text)} cannot be a name. Use up to 64 letters, digits and _, with . - @ inside.")
     return text

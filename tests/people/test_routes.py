@@ -1,0 +1,108 @@
+"""Who may call each route. A route that is added to the app must be added here."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from fastapi.routing import iter_route_contexts
+
+from rota.api.app import create_app
+from tests.support.http import status_of
+
+
+class Needs(IntEnum):
+    NOTHING = 0
+    USER = 1
+    OWNER = 2  # of the thing named, or else an admin
+    ADMIN = 3
+
+
+class Call(NamedTuple):
+    """A request that works for whoever is allowed it. The test fills in the names in braces."""
+
+    needs: Needs
+    name: str = ""
+    query: str = ""
+    body: object = None
+
+
+JOB = {"command": ["true"], "hold": True}
+
+# They are called in this order.
+ROUTES = {
+    "GET /openapi.json": Call(Needs.NOTHING),
+    "GET /v1/server": Call(Needs.USER),
+    "GET /v1/doctor": Call(Needs.USER),
+    "GET /v1/audit": Call(Needs.ADMIN),
+    "POST /v1/runs": Call(Needs.USER, body=JOB),
+    "POST /v1/runs/batch": Call(Needs.USER, body=[JOB]),
+    "GET /v1/runs": Call(Needs.USER),
+    "GET /v1/history": Call(Needs.USER),
+    "GET /v1/runs/{name}": Call(Needs.USER, "{running}"),
+    "GET /v1/runs/{name}/logs": Call(Needs.OWNER, "{running}"),
+    "GET /v1/runs/{name}/attach": Call(Needs.OWNER, "{running}"),
+    "POST /v1/runs/{name}/input": Call(Needs.OWNER, "{running}", "offset=0"),
+    "POST /v1/runs/{name}/resize": Call(Needs.OWNER, "{running}", "rows=24&columns=80"),
+    "POST /v1/runs/{name}/signal": Call(Needs.OWNER, "{running}", "number=18"),
+    "POST /v1/runs/{name}/hold": Call(Needs.OWNER, "{waiting}"),
+    "POST /v1/runs/{name}/requeue": Call(Needs.OWNER, "{waiting}"),
+    "POST /v1/runs/{name}/release": Call(Needs.OWNER, "{running}"),
+    "POST /v1/runs/{name}/cancel": Call(Needs.OWNER, "{waiting}"),
+    "GET /v1/pools": Call(Needs.USER),
+    "PATCH /v1/pools/{name}": Call(Needs.ADMIN, "local", body={"order": "fairshare"}),
+    "GET /v1/nodes": Call(Needs.USER),
+    "POST /v1/nodes/{name}/drain": Call(Needs.ADMIN, "{node}"),
+    "POST /v1/nodes/{name}/resume": Call(Needs.ADMIN, "{node}"),
+    "GET /v1/users": Call(Needs.USER),
+    "POST /v1/users": Call(Needs.ADMIN, body={"name": "guest"}),
+    "PATCH /v1/users/{name}": Call(Needs.ADMIN, "{bob}", body={"weight": 2}),
+    "GET /v1/teams": Call(Needs.USER),
+    "POST /v1/teams": Call(Needs.ADMIN, body={"name": "vision"}),
+    "PATCH /v1/teams/{name}": Call(Needs.ADMIN, "vision", body={"weight": 2}),
+    "GET /v1/projects": Call(Needs.USER),
+    "POST /v1/projects": Call(Needs.ADMIN, body={"name": "atlas"}),
+    "GET /v1/tokens": Call(Needs.USER),
+    "GET /v1/limits": Call(Needs.OWNER, query="user={bob}"),
+    "GET /v1/limits/all": Call(Needs.ADMIN),
+    "PATCH /v1/limits": Call(Needs.ADMIN, body={"settings": {"gpueq": "2"}}),
+    "GET /v1/credits": Call(Needs.OWNER, query="user={bob}"),
+    "POST /v1/credits/grants": Call(Needs.ADMIN, body={"team": "vision", "amount": "5"}),
+    "GET /v1/usage": Call(Needs.OWNER, query="user={bob}"),
+    "DELETE /v1/tokens/{name}": Call(Needs.OWNER, "{token}"),
+    "DELETE /v1/projects/{name}": Call(Needs.ADMIN, "atlas"),
+    "DELETE /v1/teams/{name}": Call(Needs.ADMIN, "vision"),
+    "DELETE /v1/users/{name}": Call(Needs.ADMIN, "guest"),
+    "POST /v1/runs/cancel": Call(Needs.USER),
+    "POST /v1/tokens": Call(Needs.USER, body={}),
+    "POST /v1/server/stop": Call(Needs.ADMIN),
+}
+
+
+def test_every_route_is_listed_here():
+    routes = iter_route_contexts(create_app().routes)
+    assert {f"{method} {route.path}" for route in routes for method in route.methods - {"HEAD"}} == set(ROUTES)
+
+
+def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
+    alice, bob, url = shared.alice, shared.bob, shared.url
+    names = {"bob": bob.name, "node": bob.json("nodes")[0]["name"], "running": bob.job_token()[0]}
+    names["waiting"] = bob.submit("--hold", "--", "true")
+    # Each with the most that it may do, and the status that it gets for asking more.
+    callers = {
+        "no token": (None, Needs.NOTHING, 401),
+        "a wrong token": (alice.token()[:-4], Needs.NOTHING, 401),
+        "an admin's job": (alice.job_token()[1], Needs.USER, 403),
+        "another user": (shared.carol.token(), Needs.USER, 403),
+        "the owner": (bob.token(), Needs.OWNER, 403),
+        "an admin": (alice.token(), Needs.ADMIN, None),
+    }
+    wrong = []
+    for route, call in ROUTES.items():
+        for who, (token, may, refusal) in callers.items():
+            if "{token}" in call.name:
+                names["token"] = bob.json("token", "create")["id"]
+            status = status_of(url, f"{route.format(name=call.name)}?{call.query}".format(**names), token, call.body)
+            if not (status < 300 if may >= call.needs else status == refusal):
+                wrong.append(f"{route} gave {who} {status}")
+        if route == "POST /v1/runs/cancel":
+            del callers["an admin's job"]  # it has just cancelled itself
+    assert not wrong
