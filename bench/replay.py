@@ -1,40 +1,69 @@
 """Replays the public traces under each policy. Prints a Markdown table.
 
-ROTA_TEST_DATA=FOLDER .venv/bin/python bench/replay.py [kth] [philly]
+    ROTA_TEST_DATA=FOLDER .venv/bin/python bench/replay.py [--constants] [kth] [philly]
+
+`--constants` replays the responsive order with each of its constants changed instead. The script exits
+with 1 if a replay of KTH-SP2 takes more than 15 seconds of CPU.
 """
 
 import os
 import sys
 import time
+from collections.abc import Sequence
+from unittest.mock import patch
 
 from rota.formats.traces.files import read_trace
+from rota.formats.traces.jobs import Job
 from rota.model.pools import Backfill, Order
+from rota.policy import history, order
 from rota.simulator.figures import measure
 from rota.simulator.replay import replay
 from rota.simulator.scenarios import Scenario
 
-EACH_ORDER = [(order, Backfill.EASY) for order in Order]
+DAY = 86400
+MOST_SECONDS = 15
+EACH_ORDER = [(each, Backfill.EASY) for each in Order]
 OTHER_BACKFILLS = [(Order.FIFO, Backfill.CONSERVATIVE), (Order.FIFO, Backfill.NONE)]
 TRACES = {
-    "kth": ("KTH-SP2.swf", [Scenario(100, 0, *policy) for policy in EACH_ORDER + OTHER_BACKFILLS]),
-    "philly": ("philly.csv", [Scenario(None, 640, *policy) for policy in EACH_ORDER]),
+    "kth": ("KTH-SP2.swf", Scenario(100, 0), EACH_ORDER + OTHER_BACKFILLS),
+    "philly": ("philly.csv", Scenario(None, 640), EACH_ORDER),
 }
+CONSTANTS = [
+    (order, "PATIENCE", DAY),
+    (order, "PATIENCE", 4 * DAY),
+    (history, "REMEMBERED_RUNS", 1),
+    (history, "REMEMBERED_RUNS", 8),
+]
 
 
-def main() -> None:
+def report(label: str, jobs: Sequence[Job], scenario: Scenario) -> float:
+    """Prints a row, and gives the CPU time."""
+    before = time.process_time()
+    _, slowdown, mean, longest, _ = measure(replay(jobs, scenario), scenario)
+    took = time.process_time() - before
+    print(f"| {label} | {slowdown:,.2f} | {mean:,.0f} s | {longest:,.0f} s | {took:.0f} s |", flush=True)
+    return took
+
+
+def main() -> int:
     if not (folder := os.environ.get("ROTA_TEST_DATA")):
-        sys.exit("Skipped: ROTA_TEST_DATA does not name the folder that holds traces/.")
-    print("| Trace | Order | Backfill | Mean bounded slowdown | Mean wait | Longest wait | CPU time |")
-    print("|---" * 7 + "|")
-    for name, scenarios in (TRACES[each] for each in sys.argv[1:] or TRACES):
+        sys.exit("Set ROTA_TEST_DATA to the folder that holds traces/.")
+    print("| Trace | Policy | Mean bounded slowdown | Mean wait | Longest wait | CPU time |\n" + "|---" * 6 + "|")
+    missed = False
+    for key in [word for word in sys.argv[1:] if word != "--constants"] or TRACES:
+        name, machine, policies = TRACES[key]
         jobs = read_trace(os.path.join(folder, "traces", name)).jobs
-        for scenario in scenarios:
-            before = time.process_time()
-            _, slowdown, mean, longest, _ = measure(replay(jobs, scenario), scenario)
-            took = time.process_time() - before
-            cells = f"{slowdown:,.2f} | {mean:,.0f} s | {longest:,.0f} s | {took:.0f} s"
-            print(f"| {name} | `{scenario.order}` | `{scenario.backfill}` | {cells} |", flush=True)
+        if "--constants" in sys.argv:
+            responsive = machine._replace(order=Order.RESPONSIVE, backfill=Backfill.EASY)
+            for module, constant, value in CONSTANTS:
+                with patch.object(module, constant, value):
+                    report(f"{name} | {constant} = {value}", jobs, responsive)
+        else:
+            for each, backfill in policies:
+                took = report(f"{name} | `{each}`, `{backfill}`", jobs, machine._replace(order=each, backfill=backfill))
+                missed |= key == "kth" and took > MOST_SECONDS
+    return int(missed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -57,13 +57,13 @@ class Scene:
         self.now += 1
         return run_id
 
-    def plan(self):
+    def plan(self, **options):
         groups = {}
         for wanted, entry in self.waiting.values():
             groups.setdefault(wanted, []).append(entry)
         queue = [Group(*group) for group in groups.items()]
         sites = [Site(self.pool, self.nodes)]
-        return plan(Snapshot(sites, list(self.holders.values()), queue, self.caps, self.standing), self.now)
+        return plan(Snapshot(sites, list(self.holders.values()), queue, self.caps, self.standing), self.now, **options)
 
     def starts(self):
         return [start.run_id for start in self.plan().starts]

@@ -66,7 +66,9 @@ def test_use_halves_with_each_half_life_in_whatever_order_it_is_recorded():
     for span, other in zip(spans, reversed(spans), strict=True):
         forward.record(ask(2, cpus=50), *span), backward.record(ask(2, cpus=50), *other)
     for history in (forward, backward):
-        assert history.standing(2 * DAY + 10).used == {(None, "ann"): pytest.approx(30 / 4 + 30 / 2, rel=1e-3)}
+        for days, left in [(1, 30 / 2 + 30), (1.5, (30 / 2 + 30) / 2**0.5), (2, 30 / 4 + 30 / 2), (9999, 0)]:
+            standing = history.standing(days * DAY + 10)
+            assert standing.used[None, "ann"] / standing.scale == pytest.approx(left, rel=1e-3)
 
 
 def test_a_standing_is_not_changed_by_later_records():

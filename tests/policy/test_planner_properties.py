@@ -210,3 +210,11 @@ def test_a_node_whose_victims_are_leaving_gets_no_more(scene, arriving):
         after = fork(scene)
         after.step()
         assert after.victims() == set()
+
+
+@thorough
+@given(scenes(orders=tuple(Order), depths=(1, 100)), arrivals(preemptible=(False, False, False, True)))
+def test_planning_only_for_starts_changes_no_decision(scene, arriving):
+    for _ in passes(scene, arriving):
+        full, hasty = scene.plan(), scene.plan(starts_only=True)
+        assert (hasty.starts, hasty.preemptions) == (full.starts, full.preemptions)

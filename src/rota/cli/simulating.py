@@ -11,8 +11,8 @@ from rota.client.transport import Transport
 from rota.formats.traces.files import read_trace
 from rota.formats.traces.jobs import Job, Trace
 from rota.formats.traces.runs import read_runs
-from rota.model.errors import BadInput, Refused, quoted
-from rota.model.pools import DEFAULT_POOL, Backfill, Order
+from rota.model.errors import BadInput, NotFound, Refused, quoted
+from rota.model.pools import DEFAULT_POOL, Backfill, Order, Pool
 from rota.model.words import counted, format_duration
 from rota.simulator.charts import svg_chart, text_chart
 from rota.simulator.figures import Figures, measure
@@ -27,8 +27,8 @@ def simulate(parser: Parser) -> int:
     parser.add_argument("trace", metavar="TRACE", help="an SWF, CSV or `sacct -P` file; or `history`, for this server")
     parser.add_argument("--cpus", metavar="N", help="the machine's CPUs; +N is that many more")
     parser.add_argument("--gpus", metavar="N", help="the machine's GPUs; +N is that many more")
-    parser.add_argument("--order", default=Order.FIFO, help=f"{', '.join(Order)} or all")
-    parser.add_argument("--backfill", default=Backfill.CONSERVATIVE, help=f"{', '.join(Backfill)} or all")
+    parser.add_argument("--order", help=f"{', '.join(Order)} or all (default: fifo, or the pool's own)")
+    parser.add_argument("--backfill", help=f"{', '.join(Backfill)} or all (default: conservative, or the pool's own)")
     parser.add_argument("--pool", default=DEFAULT_POOL, help="the pool whose history is replayed")
     parser.add_argument("--chart", metavar="FILE.svg", type=Path, help="also write the chart to a file")
     parser.json_flag()
@@ -36,10 +36,13 @@ def simulate(parser: Parser) -> int:
     if args.chart and (args.chart.suffix.lower() != ".svg" or not args.chart.parent.is_dir()):
         raise BadInput(f"--chart takes a name that ends in .svg, in a folder that exists: {quoted(str(args.chart))}.")
 
-    trace = _history(args.pool) if args.trace == "history" else read_trace(args.trace)
+    trace, pool = _history(args.pool) if args.trace == "history" else (read_trace(args.trace), Pool(args.pool))
     if not trace.jobs:
         raise BadInput(f"There is no job in {quoted(args.trace)} that ran and ended.")
-    chosen = scenarios(trace, args.cpus, args.gpus, args.order, args.backfill)
+    chosen = scenarios(trace, args.cpus, args.gpus, args.order or pool.order, args.backfill or pool.backfill)
+    flag, typed, stated = ("--gpus", args.gpus, trace.gpus) if trace.uses_gpus else ("--cpus", args.cpus, trace.cpus)
+    if not stated and (typed or "+").lstrip().startswith("+"):
+        note(f"The trace does not say what it ran on, so the machine's size is a guess from its load. Give {flag}.")
     jobs = _fitting(trace, chosen)
     results = {
         each: measure(_with_progress(replay(jobs, each), len(jobs), _label(each, chosen)), each) for each in chosen
@@ -59,13 +62,16 @@ def simulate(parser: Parser) -> int:
     return 0
 
 
-def _history(pool: str) -> Trace:
+def _history(pool: str) -> tuple[Trace, Pool]:
     transport = Transport()
+    settings = next((each for each in transport.get("/pools") if each["name"] == pool), None)
+    if not settings:
+        raise NotFound(f"There is no pool {quoted(pool)}. See `rota pool list`.")
     nodes = [node for node in transport.get("/nodes") if node["pool"] == pool]
     trace = read_runs((run for run in calls.history(transport) if run["pool"] == pool), nodes)
     if not trace.jobs:
         raise BadInput(f"No run in pool {quoted(pool)} has run and ended yet, so there is nothing to replay.")
-    return trace
+    return trace, Pool(pool, Order(settings["order"]), Backfill(settings["backfill"]))
 
 
 def _fitting(trace: Trace, chosen: Sequence[Scenario]) -> list[Job]:

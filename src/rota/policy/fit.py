@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from heapq import nsmallest
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, islice
 
 from rota.model.nodes import Node, Shape, Share
 from rota.policy.snapshot import Ask, Holder
@@ -27,20 +27,22 @@ _OVERDUE = 1e-3  # work past its time is expected to end at any moment
 class NodeState:
     __slots__ = ("borrowers", "has_lent", "held", "idle", "layout", "lent", "node", "promised_to", "timeline")
 
-    def __init__(self, node: Node, holdings: Iterable[tuple[Holder, Share]], now: float) -> None:
+    def __init__(self, node: Node, holdings: Sequence[tuple[Holder, Share]], now: float) -> None:
         self.node, self.layout = node, layout_of(node)
-        self.held: set[str] = set()
+        self.held = set(chain.from_iterable([share.slots for _, share in holdings]))
         self.promised_to: list[tuple[int, Shape]] = []
         self.borrowers: list[tuple[Holder, int]] = []
         self.has_lent = False  # to a borrower that is still there, leaving or not
         releases: dict[float, int] = {}
         leaving, soon, kinds = 0, now + _OVERDUE, node.kind_number
+        alike = len(node.usable) <= 1 and kinds.keys() >= self.held  # as on most nodes, so slots need only be counted
+        first_kind = one_slot(0)
         for holder, share in holdings:
             amount = pack(share.millicpus, share.memory)
-            for uuid in share.slots:
-                self.held.add(uuid)
-                if uuid in kinds:
-                    amount += one_slot(kinds[uuid])
+            if alike:
+                amount += len(share.slots) * first_kind
+            else:
+                amount += sum([one_slot(kinds[uuid]) for uuid in share.slots if uuid in kinds])
             if holder.leaving:
                 leaving += amount
                 self.has_lent |= holder.ask.preemptible
@@ -119,6 +121,10 @@ class Room:
             if ways(layout, shape.millicpus, shape.memory, gpus.count, gpus.model):
                 missing -= count
         return missing <= 0
+
+    def could_start(self, ask: Ask) -> bool:
+        """Now, and for its whole time, once borrowers are gone."""
+        return any(islice(self.lasting(self.open_now(ask), self._now, ask.time), ask.shape.nodes - 1, None))
 
     def open_now(self, ask: Ask) -> Iterator[Option]:
         """The nodes that have room for it at this instant, whatever is promised later."""

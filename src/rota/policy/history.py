@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from rota.policy.snapshot import DEFAULT_HALF_LIFE, Ask, Standing
 
 CORES_PER_GPUEQ = 50  # CPUs count for a little, so that a pool without GPUs is shared fairly too
-_REMEMBERED_RUNS = 2
+REMEMBERED_RUNS = 2
 
 
 def rate(ask: Ask) -> float:
@@ -21,25 +21,30 @@ def decayed(seconds: float, half_life: float) -> float:
 
 
 class History:
+    """Use is kept as of one moment, which moves up once in a half-life. So time can pass at no cost."""
+
     def __init__(self, half_life: float = DEFAULT_HALF_LIFE) -> None:
         self._half_life = half_life
-        self._used: dict[tuple[str | None, str], tuple[float, float]] = {}  # an amount, and when it was that
+        self._as_of = -math.inf
+        self._used: dict[tuple[str | None, str], float] = {}
         self._recent: dict[str, tuple[float, ...]] = {}
 
     def record(self, ask: Ask, started: float, ended: float) -> None:
-        seconds = max(ended - started, 0)
-        before, as_of = self._used.get((ask.team, ask.user), (0.0, ended))
-        added, latest = rate(ask) * decayed(seconds, self._half_life), max(as_of, ended)
-        total = before * self._left_after(latest - as_of) + added * self._left_after(latest - ended)
-        self._used[ask.team, ask.user] = total, latest
-        self._recent[ask.user] = (*self._recent.get(ask.user, ()), seconds)[-_REMEMBERED_RUNS:]
+        seconds, who = max(ended - started, 0), (ask.team, ask.user)
+        added = rate(ask) * decayed(seconds, self._half_life) * self._scale_at(ended)
+        self._used[who] = self._used.get(who, 0) + added
+        self._recent[ask.user] = (*self._recent.get(ask.user, ()), seconds)[-REMEMBERED_RUNS:]
 
     def standing(
         self, now: float, team_weights: Mapping[str, float] = {}, user_weights: Mapping[str, float] = {}
     ) -> Standing:
         """A copy, which later records leave as it is."""
-        used = {who: amount * self._left_after(now - as_of) for who, (amount, as_of) in self._used.items()}
-        return Standing(used, team_weights, user_weights, self._half_life, dict(self._recent))
+        scale = self._scale_at(now)
+        return Standing(self._used.copy(), team_weights, user_weights, self._half_life, self._recent.copy(), scale)
 
-    def _left_after(self, seconds: float) -> float:
-        return math.exp2(-max(seconds, 0) / self._half_life)
+    def _scale_at(self, time: float) -> float:
+        if (half_lives := (time - self._as_of) / self._half_life) <= 1:
+            return math.exp2(half_lives)
+        self._used = {who: amount * math.exp2(-half_lives) for who, amount in self._used.items()}
+        self._as_of = time
+        return 1

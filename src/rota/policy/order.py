@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from typing import Protocol
 
@@ -44,9 +44,10 @@ class FairShare:
     def __init__(self, standing: Standing, holders: Iterable[Holder], now: float) -> None:
         self._standing = standing
         self._by_user = defaultdict(float, standing.used)
+        # Shares only compare, so new use can be scaled up rather than everyone's old use down.
         for holder in holders:
             seconds = decayed(now - holder.since, standing.half_life) + _ADVANCE
-            self._by_user[holder.ask.team, holder.ask.user] += rate(holder.ask) * seconds
+            self._by_user[holder.ask.team, holder.ask.user] += rate(holder.ask) * seconds * standing.scale
         self._by_team: dict[str | None, float] = defaultdict(float)
         for (team, _), used in self._by_user.items():
             self._by_team[team] += used
@@ -59,7 +60,7 @@ class FairShare:
         return -ask.priority, shared, own, *entry.rank
 
     def served(self, ask: Ask) -> None:
-        use = rate(ask) * _ADVANCE
+        use = rate(ask) * _ADVANCE * self._standing.scale
         self._by_user[ask.team, ask.user] += use
         self._by_team[ask.team] += use
 
@@ -98,6 +99,7 @@ class Line:
         self._groups = groups
         self._ranking = ranking
         self._skipped = False
+        self._hopeful = dict(enumerate(groups))
 
     def __iter__(self) -> Iterator[tuple[Ask, Entry]]:
         key = self._ranking.key
@@ -111,8 +113,15 @@ class Line:
                 yield ask, entries[at]
                 at, copy = (at, copy + 1) if copy + 1 < entries[at].copies else (at + 1, 0)
                 if self._skipped or at == len(entries):
+                    self._hopeful.pop(group, None)
                     continue
             heappush(heap, (key(ask, entries[at]), group, at, copy))
+
+    def has_hope(self, could_start: Callable[[Ask], bool]) -> bool:
+        """Whether any that is still in line could start. One that could not is never asked about again."""
+        while self._hopeful and not could_start(next(reversed(self._hopeful.values())).ask):
+            self._hopeful.popitem()
+        return bool(self._hopeful)
 
     def skip_group(self) -> None:
         """Leave out the rest of the latest entry's group."""

@@ -24,7 +24,7 @@ _Placer = Callable[[Ask, Entry], Wait | None]
 
 
 def plan(snapshot: Snapshot, now: float, *, starts_only: bool = False) -> Plan:
-    """With `starts_only` the starts are the same, but runs behind the last of them may get no reason."""
+    """With `starts_only` the starts and preemptions are the same, but a waiting run may get no reason."""
     result = Plan()
     tally = Tally(snapshot.caps, snapshot.holders)
     for site in snapshot.sites:
@@ -50,15 +50,21 @@ class _PoolPass:
 
     def run(self, groups: list[Group], starts_only: bool) -> None:
         self._alone = len(groups) == len(groups[0].entries) == groups[0].entries[0].copies == 1
-        self._serve([group for group in groups if not group.ask.preemptible], self._place, starts_only)
+        entitled = [group for group in groups if not group.ask.preemptible]
+        borrowers = [group for group in groups if group.ask.preemptible]
+        # Promises are most of a pass's cost, and matter only to those who could start after them.
+        hasty = starts_only and self._promises_left > 0 and not (borrowers or self._site.places_work)
+        self._serve(entitled, self._place, hasty)
         if self._reclaimer:
             self._plan.preemptions += self._reclaimer.preemptions()
-        if borrowers := [group for group in groups if group.ask.preemptible]:
-            self._serve(borrowers, self._lend, starts_only=False)
+        if borrowers:
+            self._serve(borrowers, self._lend, hasty=False)
 
-    def _serve(self, groups: Sequence[Group], place: _Placer, starts_only: bool) -> None:
+    def _serve(self, groups: Sequence[Group], place: _Placer, hasty: bool) -> None:
         line = Line(groups, self._ranking)
         for ask, entry in line:
+            if hasty and not (self._not_before == self._now and line.has_hope(self._room.could_start)):
+                return
             wait = self._take_turn(ask, entry, place)
             if wait is None or wait.planned:
                 self._ranking.served(ask)
@@ -67,8 +73,6 @@ class _PoolPass:
             else:
                 self._plan.rest.append((ask, wait))
                 line.skip_group()
-            if starts_only and self._not_before > self._now:
-                return
 
     def _take_turn(self, ask: Ask, entry: Entry, place: _Placer) -> Wait | None:
         if self._site.trouble:

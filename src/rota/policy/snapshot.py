@@ -99,6 +99,7 @@ class Standing:
     user_weights: Mapping[str, float] = field(default_factory=dict)
     half_life: float = DEFAULT_HALF_LIFE
     recent: Mapping[str, Sequence[float]] = field(default_factory=dict)  # each user's latest run times, newest last
+    scale: float = 1  # what a gpueq-second that is used now counts for in `used`
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,7 +56,7 @@ class _Machine:
 
     def arrive(self, number: int) -> list[Served]:
         job = self._jobs[number]
-        if (key := _request(job)) not in self._queue:
+        if (key := self._request(job)) not in self._queue:
             entries: list[Entry] = []
             self._queue[key] = Group(_ask(job), entries), entries
         self._queue[key][1].append(Entry((number, 0), number, job.submitted))
@@ -89,7 +89,7 @@ class _Machine:
         return served
 
     def _leave_queue(self, number: int) -> None:
-        _, entries = self._queue[key := _request(self._jobs[number])]
+        _, entries = self._queue[key := self._request(self._jobs[number])]
         del entries[bisect_left(entries, number, key=lambda entry: entry.run_id)]
         if not entries:
             del self._queue[key]
@@ -101,9 +101,9 @@ class _Machine:
         self._free_millicpus += sign * shape.millicpus
         self._free_gpus += sign * shape.gpus.count
 
-
-def _request(job: Job) -> object:
-    return job.cpus, job.gpus, job.limit, job.user, job.team
+    def _request(self, job: Job) -> object:
+        """What makes jobs equal. Arrival order takes no notice of whose they are."""
+        return job.cpus, job.gpus, job.limit, self._history and (job.user, job.team)
 
 
 def _ask(job: Job) -> Ask:

@@ -32,7 +32,7 @@ class Scenario(NamedTuple):
 def scenarios(trace: Trace, cpus: str | None, gpus: str | None, orders: str, backfills: str) -> list[Scenario]:
     """Every combination of the comma-separated choices."""
     jobs = trace.jobs
-    if any(job.gpus for job in jobs):
+    if trace.uses_gpus:
         own_cpus, own_gpus = trace.cpus, trace.gpus or min(_enough(jobs, lambda job: job.gpus), MAX_GPUS)
     elif gpus and not (cpus or trace.gpus):
         raise BadInput("No job in this trace asks for a GPU. Give the machine's size with --cpus.")

@@ -9,16 +9,17 @@ from typing import TypeVar
 from rota.model.errors import BadInput, quoted
 
 Line = tuple[int, str]  # its number, and its text
+_Raw = TypeVar("_Raw")
 _Record = TypeVar("_Record")
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _LARGEST = 1e10  # beyond any real count or duration; as a Unix time, the year 2286
 
 
-def each_line(lines: Iterable[Line], read: Callable[[str], _Record]) -> Iterator[_Record]:
-    for number, text in lines:
+def each_line(lines: Iterable[tuple[int, _Raw]], read: Callable[[_Raw], _Record]) -> Iterator[_Record]:
+    for number, raw in lines:
         try:
-            yield read(text)
+            yield read(raw)
         except BadInput as error:
             raise BadInput(f"line {number}: {error}") from None
 

@@ -3,10 +3,6 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rota.model.errors import TooLarge
-
-MAX_JOBS = 1_000_000
-
 
 class Job(NamedTuple):
     """Its CPUs and GPUs are the totals over all its nodes."""
@@ -26,6 +22,10 @@ class Trace(NamedTuple):
     cpus: int | None = None  # the size of the machine, where the trace says
     gpus: int | None = None
 
+    @property
+    def uses_gpus(self) -> bool:
+        return any(job.gpus for job in self.jobs)
+
     @classmethod
     def of(cls, records: Iterable[Job | None]) -> "Trace":
         jobs, skipped = [], 0
@@ -34,6 +34,4 @@ class Trace(NamedTuple):
                 skipped += 1
             else:
                 jobs.append(job)
-            if len(jobs) > MAX_JOBS:
-                raise TooLarge(f"The trace has more than the limit of {MAX_JOBS:,} jobs. Replay a part of it.")
         return cls(sorted(jobs, key=lambda job: job.submitted), skipped)

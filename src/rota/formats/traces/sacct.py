@@ -1,10 +1,10 @@
 """The output of `sacct --parsable2`, with a header, or without one in the columns that Sonar asks for."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rota.formats.traces.fields import Line, amount, each_line, moment, whole
 from rota.formats.traces.jobs import Job, Trace
+from rota.formats.traces.rows import Header, by_name, possible_headers, rows, unambiguous
 from rota.model.errors import BadInput
 from rota.model.units import parse_duration
 
@@ -21,42 +21,41 @@ _NEEDED = (
     ("ElapsedRaw", "Elapsed", "Start"),
     ("AllocTRES", "ReqTRES", "AllocCPUS", "NCPUS", "ReqCPUS"),
 )
+_OWN_COLUMNS = {"jobid", "jobidraw", "alloctres"}
 _NO_TIME = ("unknown", "none", "")
 _NO_LIMIT = ("", "partition_limit", "invalid")
 
 
 def recognises(head: Sequence[Line]) -> bool:
-    return any(_is_header(text) or text.count("|") >= _SONAR.count("|") for _, text in head)
+    return any(_headers(head)) or any(text.count("|") >= _SONAR.count("|") for _, text in head)
 
 
 def read(head: Sequence[Line], lines: Iterable[Line]) -> Trace:
-    start, header = next((line for line in head if _is_header(line[1])), (0, _SONAR))
-    columns = [name.strip() for name in header.lower().split("|")]
+    header = next(_headers(head), Header(0, "|", _SONAR.split("|"), quoting=False))
     for names in _NEEDED:
-        if not any(name.lower() in columns for name in names):
-            raise BadInput(f"line {start}: there is no {names[0]} column. Use `{COMMAND}`.")
+        if not any(name.lower() in header.names for name in names):
+            raise BadInput(f"line {header.line}: there is no {names[0]} column. Use `{COMMAND}`.")
 
-    def record(text: str) -> list[Job | None]:
-        row = _row(columns, text)
+    def record(cells: list[str]) -> list[Job | None]:
+        row = _row(header.names, cells)
         is_step = "." in row.get("jobid", row.get("jobidraw", ""))
         return [] if is_step else [_job(row)]
 
-    rows = (line for line in lines if line[0] > start and line[1] != header and not line[1].startswith("#"))
-    return Trace.of(job for jobs in each_line(rows, record) for job in jobs)
+    return unambiguous(Trace.of(job for jobs in each_line(rows(header, lines), record) for job in jobs))
 
 
-def _is_header(text: str) -> bool:
-    return "|" in text and bool(re.search(r"(^|\|) *(jobid|jobidraw|alloctres) *(\||$)", text, re.IGNORECASE))
+def _headers(head: Sequence[Line]) -> Iterator[Header]:
+    """Other tables have a job id too, but with a column of seconds that sacct does not have."""
+    for header in possible_headers(head):
+        if _OWN_COLUMNS.intersection(header.names) and not {"duration", "runtime"}.intersection(header.names):
+            yield header
 
 
-def _row(columns: Sequence[str], text: str) -> dict[str, str]:
-    values = [value.strip() for value in text.split("|")]
-    if (extra := len(values) - len(columns)) > 0 and "jobname" in columns:
-        at = columns.index("jobname")  # sacct does not escape the bars in a name
-        del values[at : at + extra]
-    if len(values) != len(columns):
-        raise BadInput(f"it has {len(values)} fields, where {len(columns)} were expected.")
-    return dict(zip(columns, values, strict=True))
+def _row(names: Sequence[str], cells: list[str]) -> dict[str, str]:
+    if (extra := len(cells) - len(names)) > 0 and "jobname" in names:
+        at = names.index("jobname")  # sacct does not escape the bars in a name
+        del cells[at : at + extra]
+    return by_name(names, cells)
 
 
 def _job(row: Mapping[str, str]) -> Job | None:

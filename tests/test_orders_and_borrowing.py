@@ -1,0 +1,55 @@
+"""A pool's order and preemptible work, on a real server."""
+
+from tests.support.lab import until
+
+
+def start_order(lab, *requests):
+    """Queues them behind a run that has every GPU, and gives their places in `requests` as they started."""
+    gate = lab.gate()
+    lab.reach(lab.submit("--gpus", "4", *gate.command()), "running")
+    runs = [lab.submit("--gpus", "4", *options, "--", "true") for options in requests]
+    gate.open()
+    started = {run["id"]: run["started_at"] for run in lab.json("wait", *runs)}
+    return sorted(range(len(runs)), key=lambda place: started[runs[place]])
+
+
+def two_teams(lab):
+    lab("team", "add", "busy"), lab("team", "add", "quiet")
+    lab("user", "set", lab.json("user", "list")[0]["name"], "--team", "busy", "--team", "quiet")
+    lab("pool", "set", "local", "order=fairshare")
+
+
+def test_fair_share_puts_the_team_that_has_used_least_first(lab):
+    two_teams(lab)
+    assert start_order(lab, ["--team", "busy"], ["--team", "quiet"]) == [1, 0]
+
+
+def test_priority_outranks_past_use(lab):
+    two_teams(lab)
+    lab("team", "set", "busy", "--priority", "1")
+    assert start_order(lab, ["--team", "quiet"], ["--team", "busy"]) == [1, 0]
+
+
+def test_responsive_puts_small_work_first(lab):
+    lab("pool", "set", "local", "order=responsive")
+    assert start_order(lab, ["--cpus", "8"], ["--cpus", "1"]) == [1, 0]
+
+
+def test_a_borrower_is_warned_and_requeued_and_no_other_is_touched(lab):
+    lab("limits", "set", "--default", "gpueq=2")
+    script = 'trap "echo saved; exit" TERM; echo try $ROTA_RESTARTS; while :; do sleep 0.05; done'
+    large = lab.submit("--preemptible", "--gpus", "3", "--", "sh", "-c", script)
+    small = lab.submit("--preemptible", "--gpus", "1", *lab.gate("small").command())
+    lab.reach(small, "running")
+    until(lambda: "try 0" in lab.logs(large))
+
+    gate = lab.gate()
+    lab.reach(lab.submit("--gpus", "2", *gate.command()), "running")
+    victim = lab.show(large)
+    assert victim["state"] == "pending"
+    assert victim["attempts"][0]["reason"].startswith("Preempted, because run")
+    assert "saved" in lab.logs(large)
+
+    gate.open()
+    until(lambda: "try 1" in lab.logs(large))
+    assert (lab.show(small)["state"], lab.show(small)["restarts"]) == ("running", 0)
