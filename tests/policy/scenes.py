@@ -20,11 +20,12 @@ def node(kinds=(A100,) * 4, name="a", cpus=16, memory=64):
     return Node(name, cpus * CORE, memory * GIB, slots)
 
 
-def ask(gpus=1, time=None, cpus=1, memory=1, nodes=1, user="ann", **more):
+def ask(gpus=1, time=None, cpus=1, memory=1, nodes=1, user="ann", team=None, **more):
     request = GpuRequest.parse(str(gpus))
     gpueq = (SLICE.gpueq if request.accepts(SLICE) else Fraction(1)) * request.count * nodes
     shape = Shape(cpus * CORE, memory * GIB, request, nodes)
-    return Ask("local", shape, time, user, gpueq, (Scope("user", user),), **more)
+    scopes = (Scope("user", user), Scope("team", team)) if team else (Scope("user", user),)
+    return Ask("local", shape, time, user, gpueq, scopes, team, **more)
 
 
 class Scene:
@@ -37,8 +38,8 @@ class Scene:
         self.now, self.holders, self.waiting, self.caps = 0, {}, {}, {}
         self._ids = count(1)
 
-    def cap(self, user="ann", **limits):
-        scope = Scope("user", user)
+    def cap(self, name="ann", kind="user", **limits):
+        scope = Scope(kind, name)
         self.caps[scope] = [Cap(scope, key, limit) for key, limit in limits.items()]
         return self
 

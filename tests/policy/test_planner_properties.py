@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rota.model.pools import Backfill, Order
+from rota.model.units import CORE
+from rota.policy.order import PATIENCE
 from rota.policy.snapshot import Obstacle
 from tests.policy.scenes import A100, H100, SLICE, Scene, ask, node
 
@@ -26,7 +28,10 @@ def asks(preemptible=(False,), nodes=(1, 1, 1, 2)):
         cpus=st.sampled_from([1, 1, 2, 5]),
         memory=st.sampled_from([1, 1, 5]),
         nodes=st.sampled_from(nodes),
-        user=st.sampled_from(["ann", "bob"]),
+        user=st.sampled_from(["ann", "bob", "cy"]),
+        team=st.sampled_from([None, None, "x", "y"]),
+        priority=st.sampled_from([0, 0, 0, 1]),
+        credits=st.sampled_from([0, 0, 2, 3]),
         preemptible=st.sampled_from(preemptible),
         avoid=st.sampled_from([frozenset()] * 5 + [frozenset("a")]),
     )
@@ -40,8 +45,14 @@ def scenes(draw, orders=("fifo",), backfills=tuple(Backfill), depths=(100,), cap
         order=draw(st.sampled_from(orders)),
         backfill=draw(st.sampled_from(backfills)),
         depth=draw(st.sampled_from(depths)),
+        used={("x", "ann"): draw(st.sampled_from([0, 5000]))},
+        team_weights={"y": 2},
+        recent={"bob": [draw(st.sampled_from([1, 30]))]},
     )
-    return scene.cap(gpueq=draw(st.integers(1, 5)), runs=3) if caps and draw(st.booleans()) else scene
+    if caps and draw(st.booleans()):
+        scene.cap(gpueq=draw(st.integers(1, 5)), runs=3)
+        scene.cap("x", "team", gpueq=draw(st.integers(2, 6)), cpus=10 * CORE).cap("y", "team", credits=5)
+    return scene
 
 
 def arrivals(**options):
@@ -95,7 +106,8 @@ def test_nothing_is_over_capacity_or_a_cap_and_no_slot_is_held_twice(scene, arri
             assert sum(share.memory for share in shares if share.node == each.name) <= each.memory
         for scope, caps in scene.caps.items():
             for cap in caps:
-                assert sum(holder.ask.load(cap.key) for holder in holders if scope in holder.ask.scopes) <= cap.limit
+                counted = after.latest.starts if cap.key == "credits" else holders  # a balance is what is left
+                assert sum(each.ask.load(cap.key) for each in counted if scope in each.ask.scopes) <= cap.limit
 
 
 @thorough
@@ -128,6 +140,66 @@ def test_a_start_moves_no_earlier_promise(scene, arriving):
         assert not again.starts or scene.caps
         for run_id, start in promises(after.latest).items():
             assert again.waits[run_id].start <= start
+
+
+@thorough
+@given(scenes(orders=tuple(Order), depths=(1, 3, 100)), arrivals(preemptible=(False, False, False, True)))
+def test_under_every_order_what_is_promised_can_still_be_kept_after_the_starts(scene, arriving):
+    for _ in passes(scene, arriving):
+        after = fork(scene)
+        after.step()
+        # Fair share moves with every start, so the promised runs are queued again as this pass ranked them.
+        after.pool = replace(scene.pool, order=Order.FIFO, backfill=Backfill.CONSERVATIVE, depth=100)
+        after.waiting = {
+            run_id: (scene.waiting[run_id][0], scene.waiting[run_id][1]._replace(rank=(place, 0)))
+            for place, run_id in enumerate(after.latest.waits)
+        }
+        again = after.plan()
+        kept = promises(again) | {start.run_id: scene.now for start in again.starts}
+        for run_id, start in promises(after.latest).items():
+            assert kept[run_id] <= start
+
+
+@thorough
+@given(scenes(orders=tuple(Order), depths=(1, 100)), arrivals(preemptible=(False, False, True)))
+def test_under_every_order_only_borrowers_are_victims_and_only_for_work_within_its_limits(scene, arriving):
+    for _ in passes(scene, arriving):
+        for victim, for_run in scene.plan().preemptions:
+            wanted, _ = scene.waiting[for_run]
+            assert scene.holders[victim].ask.preemptible
+            assert not wanted.preemptible
+            for cap in (cap for scope in wanted.scopes for cap in scene.caps.get(scope, ()) if cap.key != "credits"):
+                held = sum(each.ask.load(cap.key) for each in scene.holders.values() if cap.scope in each.ask.scopes)
+                assert held + wanted.load(cap.key) <= cap.limit
+
+
+@thorough
+@given(scenes(orders=tuple(Order), depths=(1, 100)), arrivals(preemptible=(False, False, True)))
+def test_under_every_order_a_run_that_is_over_a_limit_holds_nobody_up(scene, arriving):
+    for _ in passes(scene, arriving):
+        plan, without = scene.plan(), fork(scene)
+        for run_id, (wanted, _) in scene.waiting.items():
+            alone = fork(scene)
+            alone.waiting = {run_id: scene.waiting[run_id]}
+            if any(wait.cap for _, wait in alone.plan().rest):
+                assert wanted not in [start.ask for start in plan.starts]
+                del without.waiting[run_id]
+        if len(without.waiting) > 1:  # a run that waits alone may choose another node
+            assert without.plan().starts == plan.starts
+
+
+@thorough
+@given(scenes(orders=("responsive",), depths=(1, 100)), arrivals())
+def test_once_their_patience_is_out_responsive_runs_go_in_arrival_order(scene, arriving):
+    for _ in passes(scene, arriving):
+        late = fork(scene)
+        late.waiting = {
+            run_id: (wanted, entry._replace(since=entry.since - PATIENCE))
+            for run_id, (wanted, entry) in scene.waiting.items()
+        }
+        fifo = fork(late)
+        fifo.pool = replace(scene.pool, order=Order.FIFO)
+        assert late.plan() == fifo.plan()
 
 
 @thorough
@@ -184,7 +256,11 @@ def test_borrowers_never_keep_the_first_entitled_run_waiting_and_only_they_are_v
 
 
 @thorough
-@given(scenes(caps=False), st.lists(asks(preemptible=(True,)), min_size=8, max_size=12), asks(nodes=(1,)))
+@given(
+    scenes(orders=tuple(Order), caps=False),
+    st.lists(asks(preemptible=(True,)), min_size=8, max_size=12),
+    asks(nodes=(1,)),
+)
 def test_victims_are_as_few_as_possible_and_are_chosen_once(scene, borrowing, entitled):
     for wanted in borrowing:
         scene.add(wanted)
