@@ -1,6 +1,7 @@
 """Install, upgrade and uninstall. Each step of the first two names its undoing, so a failure changes nothing."""
 
 import fcntl
+import json
 import os
 import shutil
 import signal
@@ -66,7 +67,7 @@ def install(plan: Plan, say: Say) -> None:
         undo.pop_all()
     say(f"Rota {version} is running, and everyone has it as {layout.COMMAND}.")
     if isinstance(server, service.Direct):
-        say("systemd is not running here, so the server was started directly. After a boot, run `rota server start`.")
+        say("systemd is not running here, so the server was started directly. After a boot: `sudo rota server start`.")
 
 
 def upgrade(python: Path, origin: str, say: Say) -> None:
@@ -139,7 +140,9 @@ def _switch(server: service.Service, old: Release, new: Release) -> Path:
 
 
 def _make_admin(release: Release, name: str) -> None:
-    _rota(release, "user", "add", name, "--admin")
+    """The database of an earlier install may know them already."""
+    known = any(user["name"] == name for user in json.loads(_rota(release, "user", "list", "--json")))
+    _rota(release, "user", "set" if known else "add", name, "--admin")
 
 
 def _rota(release: Release, *arguments: str) -> str:
