@@ -34,9 +34,10 @@ def test_a_user_sees_that_anothers_job_runs_but_cannot_read_or_steer_it(shared):
     for command in ("logs", "cancel", "hold", "release", "requeue"):
         assert f"is {bob.name}'s" in carol(command, run, status=5).stderr
     assert status_of(shared.url, f"POST /v1/runs/{run}/signal?number=9", carol.token()) == 403
+    assert status_of(shared.url, "POST /v1/runs/batch/cancel", carol.token(), [str(run)]) == 200
     carol("run", "--", "sh", "-c", f"kill -9 {pid} || cat /proc/{pid}/environ", status=1)
     bob("run", "--", "sh", "-c", f"kill -9 {shared.supervisor(run)}", status=1)
-    assert alive(pid)
+    assert (alive(pid), bob.show(run)["state"]) == (True, "running")
 
     assert "hush" in shared.alice.logs(run)
     shared.alice("cancel", run)

@@ -35,6 +35,9 @@ ROUTES = {
     "GET /v1/audit": Call(Needs.ADMIN),
     "POST /v1/runs": Call(Needs.USER, body=JOB),
     "POST /v1/runs/batch": Call(Needs.USER, body=[JOB]),
+    "POST /v1/runs/rehearse": Call(Needs.USER, body=JOB),
+    "POST /v1/runs/search": Call(Needs.USER, body={}),
+    "POST /v1/runs/batch/cancel": Call(Needs.USER, body=["1"]),  # it answers for each run; see test_boundaries.py
     "GET /v1/runs": Call(Needs.USER),
     "GET /v1/history": Call(Needs.USER),
     "GET /v1/runs/{name}": Call(Needs.USER, "{running}"),
