@@ -49,7 +49,8 @@ def _judge(run: Run, outcome: Outcome) -> Ending:
             reason = f"Exited with status {outcome.exit_code}."
         case Cause.TIMEOUT:
             state = State.TIMEOUT
-            reason = f"Reached its time limit of {format_duration(grant.time or 0)}. Raise it with --time."
+            way_out = "Raise it with --time." if run.request.time else "That is max_runtime, which an admin can raise."
+            reason = f"Reached its time limit of {format_duration(grant.time or 0)}. {way_out}"
         case Cause.OUT_OF_MEMORY:
             state = State.OUT_OF_MEMORY
             reason = f"Used more than its {format_size(grant.shape.memory)} of memory. Raise it with --memory."
