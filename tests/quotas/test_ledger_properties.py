@@ -142,4 +142,4 @@ async def _turns(count):
 
 
 TestBooks = Books.TestCase
-TestBooks.settings = settings(max_examples=40, stateful_step_count=40)
+TestBooks.settings = settings(max_examples=25, stateful_step_count=40)

@@ -74,6 +74,7 @@ class CreditsView(TypedDict):
     spent: float
     monthly: float | None
     grants: float
+    instead: str | None  # for a user, the team that pays for their runs in their place
 
 
 class UsageView(TypedDict, total=False):
@@ -166,4 +167,5 @@ def _credits_view(statement: Statement) -> CreditsView:
         "spent": money(spent),
         "monthly": None if statement.allowance is None else money(statement.allowance),
         "grants": money(statement.grants_left),
+        "instead": str(statement.instead) if statement.instead else None,
     }

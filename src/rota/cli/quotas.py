@@ -21,6 +21,7 @@ _FIGURES = ("gpu_hours", "idle_gpu_hours", "cpu_hours", "cost")
 
 
 def limits(parser: Parser) -> None:
+    parser.epilog = "Admins also have `rota limits set` and `rota limits list`."
     parser.add_argument("--user", help="as an admin, see someone else's")
     parser.json_flag()
     args = parser.parse()
@@ -52,6 +53,7 @@ def limits_set(parser: Parser) -> None:
 
 
 def credits(parser: Parser) -> None:  # noqa: A001
+    parser.epilog = "Admins also have `rota credits grant`."
     _add_scopes(parser, required=False).add_argument("--pool")
     parser.json_flag()
     args = parser.parse()
@@ -62,7 +64,7 @@ def credits(parser: Parser) -> None:  # noqa: A001
     grants = found["grants"]
     print_fields(
         {
-            "Paid by": found["payer"],
+            "Credits of": found["payer"],
             "Available": "no limit" if found["available"] is None else format_money(found["available"]),
             "Held by live runs": format_money(found["held"]),
             "Spent this month": format_money(found["spent"]),
@@ -71,6 +73,7 @@ def credits(parser: Parser) -> None:  # noqa: A001
             "Overdrawn": format_money(-grants) if grants < 0 else None,
         }
     )
+    _note_other_payer(found)
 
 
 def credits_grant(parser: Parser) -> None:
@@ -83,9 +86,14 @@ def credits_grant(parser: Parser) -> None:
     if args.json:
         print_json(found)
     available = "no limit" if found["available"] is None else f"{format_money(found['available'])} credits available"
-    note(
-        f"{'Taken back' if args.amount.startswith('-') else 'Granted'}. That leaves {found['payer']} with {available}."
-    )
+    done = "Taken back" if args.amount.startswith("-") else "Granted"
+    note(f"{done}. That leaves {found['payer']} with {available}.")
+    _note_other_payer(found)
+
+
+def _note_other_payer(found: Json) -> None:
+    if found["instead"]:
+        note(f"The runs of {found['payer']} are paid by {found['instead']}, which has a budget and so comes first.")
 
 
 def usage(parser: Parser) -> None:

@@ -79,7 +79,7 @@ class Control:
         self.explanations = Explanations(pools, self.scheduler, attempts)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
         self.teams = Teams(directory, live, pools, limits, audit)
-        self.reports = Reports(store, live, queue, directory, limits, ledger, self._idleness)
+        self.reports = Reports(store, live, queue, directory, pools, limits, ledger, self._idleness)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -11,6 +11,7 @@ from rota.control.ledger import Ledger, lines_of
 from rota.control.limits import Limits
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin, require_self
+from rota.control.pools import Pools
 from rota.control.queue import Queue
 from rota.model.credits import Usage
 from rota.model.limits import HELD_KEYS, TOTAL, Scope
@@ -25,6 +26,7 @@ class Statement(NamedTuple):
     balance: Balance
     allowance: int | None
     grants_left: int
+    instead: Scope | None  # for a user, the team that pays for their runs in their place
 
 
 class Reports:
@@ -34,12 +36,13 @@ class Reports:
         live: LiveRuns,
         queue: Queue,
         directory: Directory,
+        pools: Pools,
         limits: Limits,
         ledger: Ledger,
         idleness: Idleness,
     ) -> None:
         self._store, self._live, self._queue, self._directory = store, live, queue, directory
-        self._limits, self._ledger, self._idleness = limits, ledger, idleness
+        self._pools, self._limits, self._ledger, self._idleness = pools, limits, ledger, idleness
 
     def limits(self, principal: Principal, user: str | None) -> list[tuple[Limit, Fraction | None]]:
         """Each limit on a person, with what is in use against it."""
@@ -54,13 +57,15 @@ class Reports:
         """
         now, person, ledger = time.time(), principal.person, self._ledger
         if scope is None:
-            scope = ledger.payer(person, next(iter(person.teams), None), None, now)
+            scope = self._usual_payer(person, now)
         elif not self._shares_in(person, self._directory.require(scope)):
             require_admin(principal, f"see the credits of {scope}")
         elif scope.kind == "project":
             payer = ledger.payer(person, None, scope.name, now)
             scope = payer if payer.kind == "member" else scope
-        return Statement(scope, ledger.balance(scope, now), ledger.allowance(scope, now), ledger.grants_left(scope))
+        usual = self._usual_payer(self._directory.person(scope.name), now) if scope.kind == "user" else scope
+        balance, allowance = ledger.balance(scope, now), ledger.allowance(scope, now)
+        return Statement(scope, balance, allowance, ledger.grants_left(scope), None if usual == scope else usual)
 
     async def usage(
         self, principal: Principal, by: Sequence[str], only: dict[str, str]
@@ -81,8 +86,16 @@ class Reports:
                 totals[key] = totals.get(key, Usage()) + Usage.of(line)
         # A team that has been removed keeps its history, so only a name with none can be a mistake.
         for column, name in () if totals else only.items():
-            self._directory.require(Scope(column, name))
+            self._require_known(Scope(column, name))
         return totals
+
+    def _require_known(self, scope: Scope) -> None:
+        if scope.kind == "pool":
+            _ = self._pools[scope.name]
+        self._directory.require(scope)
+
+    def _usual_payer(self, person: Person, now: float) -> Scope:
+        return self._ledger.payer(person, next(iter(person.teams), None), None, now)
 
     def _in_use(self, limit: Limit) -> Fraction | None:
         key = limit.key.removeprefix(TOTAL)

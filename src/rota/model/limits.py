@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -121,19 +120,17 @@ class LimitSet:
 
 def parse_setting(scope: Scope, name: str, text: str) -> Setting | None:
     """None, for `inherit`, takes the scope's own setting away."""
-    known = [*KEYS, *(TOTAL + key for key in KEYS if KEYS[key].totals)]
-    if name not in known:
-        if name.removeprefix(TOTAL) in KEYS:
-            raise BadInput(f"{name.removeprefix(TOTAL)} limits each run, so it has no total.")
-        close = get_close_matches(name.lower(), known, 1, 0.5)
-        hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(KEYS)}."
-        raise BadInput(f"There is no limit {quoted(name)}. {hint}")
-    if name.startswith(TOTAL) and scope.kind not in ("team", "project"):
+    key = name.removeprefix(TOTAL)
+    if key not in KEYS:
+        raise BadInput(f"There is no limit {quoted(name)}. The keys are {', '.join(KEYS)}.")
+    if name != key and not KEYS[key].totals:
+        raise BadInput(f"{key} limits each run, so it has no total.")
+    if name != key and scope.kind not in ("team", "project"):
         raise BadInput(f"{name} caps a team's or project's members together, so it needs --team or --project.")
     text = text.strip().lower()
     if text == "inherit":
         return None
     try:
-        return Setting(None if text in ("none", "unlimited") else Fraction(key_of(name).parse(text)))
+        return Setting(None if text in ("none", "unlimited") else Fraction(KEYS[key].parse(text)))
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None
