@@ -17,6 +17,7 @@ import ssl
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from rota.api.app import create_app
@@ -25,6 +26,7 @@ from rota.api.gate import Gate
 from rota.api.serving import HttpServer
 from rota.config import Config, read_config
 from rota.control.core import Control
+from rota.engines.kinds import make_engine
 from rota.engines.local.engine import LocalEngine
 from rota.model.errors import BadInput, NotAllowed, RotaError
 from rota.model.pools import DEFAULT_POOL
@@ -43,9 +45,8 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     with _claim(home, config), _listen_tcp(config) as tcp:
         store = Store(open_database(home / "rota.db"))
-        control = Control(
-            home, store, {DEFAULT_POOL: LocalEngine(home, config.local.settings())}, config.server.settings()
-        )
+        built_in = {DEFAULT_POOL: LocalEngine(home, config.local.settings())}
+        control = Control(home, store, built_in, config.server.settings(), partial(make_engine, home))
         info = ServerInfo(_url(tcp, bool(tls)), config.server.shared, stop.set)
         gate = Gate(create_app(), control, info)
         async with control.running():

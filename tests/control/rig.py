@@ -40,9 +40,9 @@ class Rig:
 
 
 @asynccontextmanager
-async def serving(home, engine):
+async def serving(home, engine, make_engine=None):
     database = open_database(home / "rota.db")
-    control = Control(home, Store(database), {"far": engine}, Settings(grace=1))
+    control = Control(home, Store(database), {"far": engine}, Settings(grace=1), make_engine)
     control.attempts.retry = 0.02
     async with control.running():
         yield Rig(control)

@@ -23,6 +23,7 @@ class Call(NamedTuple):
     name: str = ""
     query: str = ""
     body: object = None
+    refused: bool = False  # once its caller has been let in, since it would need a cluster
 
 
 JOB = {"command": ["true"], "hold": True}
@@ -52,6 +53,8 @@ ROUTES = {
     "POST /v1/runs/{name}/cancel": Call(Needs.OWNER, "{waiting}"),
     "GET /v1/pools": Call(Needs.USER),
     "PATCH /v1/pools/{name}": Call(Needs.ADMIN, "local", body={"order": "fairshare"}),
+    "POST /v1/pools": Call(Needs.ADMIN, body={"name": "local", "engine": "slurm"}, refused=True),
+    "DELETE /v1/pools/{name}": Call(Needs.ADMIN, "local", refused=True),
     "GET /v1/nodes": Call(Needs.USER),
     "POST /v1/nodes/{name}/drain": Call(Needs.ADMIN, "{node}"),
     "POST /v1/nodes/{name}/resume": Call(Needs.ADMIN, "{node}"),
@@ -104,7 +107,8 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
             if "{token}" in call.name:
                 names["token"] = bob.json("token", "create")["id"]
             status = status_of(url, f"{route.format(name=call.name)}?{call.query}".format(**names), token, call.body)
-            if not (status < 300 if may >= call.needs else status == refusal):
+            served = status == 409 if call.refused else status < 300
+            if not (served if may >= call.needs else status == refusal):
                 wrong.append(f"{route} gave {who} {status}")
         if route == "POST /v1/runs/cancel":
             del callers["an admin's job"]  # it has just cancelled itself

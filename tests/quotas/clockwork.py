@@ -167,7 +167,7 @@ class Clockwork:
         self.wait(0)
 
     def set_pool(self, **settings):
-        self.do(self.control.pools.change(self.admin, POOL, _typed(settings)))
+        self.do(self.control.sites.change(self.admin, POOL, _typed(settings)))
 
     def set_limits(self, scope, lasts=None, **settings):
         self.do(self.control.limits.change(self.admin, scope, _typed(settings), lasts))

@@ -72,6 +72,12 @@ def test_other_schedulers_directives_count_where_they_mean_the_same():
     assert read.warnings == ["job, line 2: this #PBS line is ignored. Write it as an #SBATCH line."]
 
 
+def test_an_unknown_option_is_set_aside_without_hiding_its_neighbours():
+    read = Directives("job", "#SBATCH --site-tmp 5G --gres=gpu:8 --x11 -J a --spank=b")
+    assert [option for _, option in read.options] == [("gres", "gpu:8"), ("job-name", "a")]
+    assert [option for _, option in read.unknown] == [("site-tmp", "5G"), ("x11", None), ("spank", "b")]
+
+
 def test_log_names():
     job = {"SLURM_JOB_ID": "106", "SLURM_JOB_NAME": "50%j"}
     assert patterns.expand("%6j-%A-%a-%s-%x-%q-%%", job) == "000106-106-4294967294-batch-50%j-%q-%"

@@ -23,6 +23,7 @@ class Cluster:
         self.accepting = self.reachable = True
         self.lose_replies = 0
         self.refusal = None
+        self.foreign = ()
 
     async def __aenter__(self):
         await self.local.open()
@@ -72,9 +73,14 @@ class SlowEngine:
     async def close(self):
         pass
 
+    async def vet(self):
+        await self._reach()
+        if self._cluster.refusal:
+            raise Rejected(self._cluster.refusal)
+
     async def inventory(self):
         await self._reach()
-        return Inventory(NODES)
+        return Inventory(NODES, foreign=self._cluster.foreign, partitions=("long",))
 
     async def attempts(self):
         await self._reach()

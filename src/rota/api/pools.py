@@ -1,9 +1,10 @@
 """Routes about pools and their nodes."""
 
 from fastapi import APIRouter
+from pydantic import Field
 from typing_extensions import TypedDict
 
-from rota.api.bodies import Line, Typed
+from rota.api.bodies import Body, Line, Name, Typed
 from rota.api.context import Call, Json
 from rota.api.views import cores, money, number
 from rota.control.pools import PoolState
@@ -15,8 +16,18 @@ from rota.policy.credits import unused_models
 router = APIRouter(tags=["pools"])
 
 
+class NewPool(Body):
+    name: Name
+    engine: Name
+    settings: dict[str, str] = Field({}, max_length=100, description="As `rota pool set` takes them.")
+
+
 class PoolView(TypedDict):
     name: str
+    engine: str
+    trouble: str | None  # why it cannot be reached
+    image: str | None
+    settings: dict[str, str] | None  # `setup` and the engine's own keys; only admins see them
     order: Order
     backfill: Backfill
     depth: int
@@ -58,23 +69,36 @@ class NodeView(TypedDict):
 
 @router.get("/pools", response_model=list[PoolView])
 async def list_pools(call: Call) -> Json:
-    return Json([_pool_view(state) for state in call.control.pools])
+    return Json([_pool_view(call, state) for state in call.control.pools])
+
+
+@router.post("/pools", status_code=201, response_model=PoolView)
+async def add_pool(call: Call, pool: NewPool) -> Json:
+    """It is tried first, and refused in its engine's own words."""
+    return Json(
+        _pool_view(call, await call.control.sites.add(call.principal, pool.name, pool.engine, pool.settings)), 201
+    )
+
+
+@router.delete("/pools/{name}", status_code=204)
+async def remove_pool(call: Call, name: str) -> None:
+    await call.control.sites.remove(call.principal, name)
 
 
 @router.patch("/pools/{name}", response_model=PoolView)
 async def change_pool(call: Call, name: str, settings: Typed) -> Json:
-    return Json(_pool_view(await call.control.pools.change(call.principal, name, settings)))
+    return Json(_pool_view(call, await call.control.sites.change(call.principal, name, settings)))
 
 
 @router.post("/nodes/{name}/drain", status_code=204)
 async def drain_node(call: Call, name: str, reason: Line = "") -> None:
     """Running work goes on, and nothing new starts there."""
-    await call.control.pools.drain(call.principal, name, reason)
+    await call.control.sites.drain(call.principal, name, reason)
 
 
 @router.post("/nodes/{name}/resume", status_code=204)
 async def resume_node(call: Call, name: str) -> None:
-    await call.control.pools.resume(call.principal, name)
+    await call.control.sites.resume(call.principal, name)
 
 
 @router.get("/nodes", response_model=list[NodeView])
@@ -130,12 +154,16 @@ def _slot_view(slot: Slot, holder: tuple[int, str] | None, reading: Reading) -> 
     }
 
 
-def _pool_view(state: PoolState) -> PoolView:
+def _pool_view(call: Call, state: PoolState) -> PoolView:
     pool, prices = state.pool, state.pool.prices
     by_key = {"gpu": prices.gpu, "cpu": prices.cpu, "memory": prices.memory}
     by_key |= {f"gpu.{model}": price for model, price in prices.models.items()}
     return {
         "name": pool.name,
+        "engine": pool.engine,
+        "trouble": state.trouble,
+        "image": pool.image,
+        "settings": {**pool.options, **({"setup": pool.setup} if pool.setup else {})} if call.principal.admin else None,
         "order": pool.order,
         "backfill": pool.backfill,
         "depth": pool.depth,

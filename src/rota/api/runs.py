@@ -67,16 +67,18 @@ class Wanted(bodies.Body):
 @router.post("/runs", status_code=201, response_model=Submitted)
 async def submit(call: Call, submission: Submission) -> Json:
     """Queue a run. It is on disk by the time this answers."""
-    request, payload, warnings = read_submission(submission)
-    (run,) = await call.control.submissions.submit(call.principal, [Submit(request, payload, submission.key)])
+    wanted, warnings = _read(submission)
+    (run,) = await call.control.submissions.submit(call.principal, [wanted])
+    warnings += _unheeded(call, run, wanted)
     return Json(Submitted(run=run_view(call, run), notes=_notes(call, run), warnings=warnings), 201)
 
 
 @router.post("/runs/rehearse", response_model=Rehearsed)
 async def rehearse(call: Call, submission: Submission) -> Json:
     """Say when a run would start, or refuse it as a submit would. Nothing is queued."""
-    request, _, warnings = read_submission(submission)
-    run = call.control.submissions.rehearse(call.principal, request)
+    wanted, warnings = _read(submission)
+    run = call.control.submissions.rehearse(call.principal, wanted)
+    warnings += _unheeded(call, run, wanted)
     forecast, shape = await call.control.scheduler.foresee(run), run.grant.shape
     return Json(
         Rehearsed(
@@ -85,7 +87,7 @@ async def rehearse(call: Call, submission: Submission) -> Json:
             nodes=shape.nodes,
             cpus=cores(shape.millicpus),
             reason=forecast.reason,
-            estimated_start=optional_timestamp(forecast.start and max(forecast.start, request.begin or 0)),
+            estimated_start=optional_timestamp(forecast.start and max(forecast.start, run.request.begin or 0)),
             warnings=warnings,
         )
     )
@@ -97,7 +99,7 @@ async def submit_batch(call: Call, submissions: Annotated[list[Submission], Body
     batch = []
     for number, submission in enumerate(submissions, 1):
         try:
-            batch.append(_read(submission))
+            batch.append(_read(submission)[0])
         except BadInput as error:
             raise type(error)(f"Job {number} of the batch: {error}") from None
     runs = await call.control.submissions.submit(call.principal, batch)
@@ -186,9 +188,16 @@ async def requeue(call: Call, name: RunName, hold: bool = False) -> Json:
     return await _current(call, await call.control.runs.requeue(call.principal, RunRef.parse(name), hold))
 
 
-def _read(submission: Submission) -> Submit:
-    request, payload, _ = read_submission(submission)
-    return Submit(request, payload, submission.key)
+def _read(submission: Submission) -> tuple[Submit, list[str]]:
+    request, payload, warnings, unheeded = read_submission(submission)
+    return Submit(request, payload, submission.key, unheeded), warnings
+
+
+def _unheeded(call: Call, run: Run, wanted: Submit) -> tuple[str, ...]:
+    pools = call.control.pools
+    return (
+        () if run.grant.pool in pools and pools[run.grant.pool].engine.abilities.is_slurm else wanted.unheeded.warnings
+    )
 
 
 def _owner(call: Call, user: str | None) -> int | None:

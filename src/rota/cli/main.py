@@ -61,6 +61,8 @@ COMMANDS = {
         "logout": "Go back to the server on this machine",
     },
     "pools": {
+        "pool add": "Add a pool on a cluster",
+        "pool remove": "Remove a pool; its history and logs stay",
         "pool list": "List the pools and their prices",
         "pool set": "Change a pool's order, prices or teams",
         "node drain": "Start nothing new on a node",

@@ -40,9 +40,9 @@ class Parser(argparse.ArgumentParser):
         self.json_flag()
         return bool(self.parse().json)
 
-    def parse_settings(self) -> tuple[argparse.Namespace, dict[str, str]]:
+    def parse_settings(self, optional: bool = False) -> tuple[argparse.Namespace, dict[str, str]]:
         """For a command that ends in KEY=VALUE..."""
-        self.add_argument("settings", metavar="KEY=VALUE", nargs="+")
+        self.add_argument("settings", metavar="KEY=VALUE", nargs="*" if optional else "+", default=[])
         args = self.parse_intermixed_args(self.arguments)
         if bad := next((text for text in args.settings if not all(text.partition("="))), None):
             self.error(f"{quoted(bad)} is not a setting. Write it like KEY=VALUE, with no spaces")

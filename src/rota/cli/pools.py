@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
 
+# The keys that `pool add` also takes as flags.
+_ENGINE_KEYS = {"image": "for runs that name none", "setup": "shell commands to run before each job"}
+
 
 def pool_list(parser: Parser) -> None:
     def row(pool: Json) -> list[object]:
@@ -18,6 +21,8 @@ def pool_list(parser: Parser) -> None:
         budget = None if pool["budget"] is None else format_money(pool["budget"])
         return [
             pool["name"],
+            pool["engine"],
+            "unreachable" if pool["trouble"] else "up",
             pool["order"],
             pool["backfill"],
             ",".join(pool["teams"]) or "all",
@@ -25,8 +30,25 @@ def pool_list(parser: Parser) -> None:
             prices or "free",
         ]
 
-    header = ["NAME", "ORDER", "BACKFILL", "TEAMS", "BUDGET", "CREDITS AN HOUR"]
+    header = ["NAME", "ENGINE", "STATE", "ORDER", "BACKFILL", "TEAMS", "BUDGET", "CREDITS AN HOUR"]
     print_listing(parser.parse_json_flag(), Transport().get("/pools"), header, row)
+
+
+def pool_add(parser: Parser) -> None:
+    parser.epilog = "It takes every key of `rota pool set` too, as KEY=VALUE."
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--engine", required=True, help="slurm")
+    for key, text in _ENGINE_KEYS.items():
+        parser.add_argument(f"--{key}", help=text)
+    args, settings = parser.parse_settings(optional=True)
+    settings |= {key: value for key in _ENGINE_KEYS if (value := getattr(args, key.replace("-", "_"))) is not None}
+    pool = Transport().post("/pools", {"name": args.name, "engine": args.engine, "settings": settings})
+    note(f"Pool {args.name} is added, but {pool['trouble']}" if pool["trouble"] else f"Pool {args.name} is ready.")
+
+
+def pool_remove(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME")
+    Transport().delete(f"/pools/{segment(parser.parse().name)}")
 
 
 def pool_set(parser: Parser) -> None:

@@ -25,7 +25,7 @@ from rota.model.words import format_duration
 from rota.policy.endings import conclude
 from rota.store.journal import Journal
 
-Spawn = Callable[[Coroutine[None, None, None]], None]
+Spawn = Callable[[Coroutine[None, None, None]], asyncio.Task[None]]
 
 
 class Attempts:
@@ -117,7 +117,8 @@ class Attempts:
                 while (current := self.current(attempt_id)) and not (current[1].accepted or current[1].stop):
                     try:
                         token = token or await self._renew_token(*current)
-                        await engine.start(await self._launches.prepare(current[0], token))
+                        setup = self._pools[current[0].grant.pool].pool.setup
+                        await engine.start(await self._launches.prepare(current[0], token, setup))
                     except Unreachable as unreachable:
                         error = str(unreachable)
                         self._note(Report(attempt_id, note=f"It cannot start yet: {error}."))

@@ -17,15 +17,17 @@ from rota.control.idleness import Idleness
 from rota.control.launches import Launches
 from rota.control.ledger import Ledger
 from rota.control.limits import Limits
-from rota.control.listening import Listener
+from rota.control.listening import Listeners
 from rota.control.live import LiveRuns
 from rota.control.metering import Metering
 from rota.control.people import People
-from rota.control.pools import Pools
+from rota.control.pools import MakeEngine, Pools
 from rota.control.queue import Queue
 from rota.control.reports import Reports
+from rota.control.routing import Router
 from rota.control.runs import Runs
 from rota.control.scheduler import Scheduler
+from rota.control.sites import Sites
 from rota.control.standing import Standings
 from rota.control.streams import Streams
 from rota.control.submissions import Submissions
@@ -46,7 +48,10 @@ class Settings:
 
 
 class Control:
-    def __init__(self, home: Path, store: Store, engines: Mapping[str, Engine], settings: Settings) -> None:
+    def __init__(
+        self, home: Path, store: Store, engines: Mapping[str, Engine], settings: Settings, make_engine: MakeEngine
+    ) -> None:
+        """`engines` are those of the built-in pools, and `make_engine` gives that of a pool that was added."""
         self.home, self.store = home, store
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -55,7 +60,7 @@ class Control:
         self.live = live = LiveRuns(store)
         self.audit = audit = Audit(store, self._rules_changed)
         self.directory = directory = Directory(store)
-        self.pools = pools = Pools(store, engines, directory, audit, self._rules_changed)
+        self.pools = pools = Pools(store, engines, make_engine, self._rules_changed)
         self.limits = limits = Limits(store, directory, audit)
         self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
         self.queue = queue = Queue(live)
@@ -67,17 +72,20 @@ class Control:
         launches = Launches(home, store, live, directory, settings.grace)
         self.attempts = attempts = Attempts(live, pools, launches, self._idleness, store.journal, self._spawn)
         standings = Standings(store, live, directory, pools, settings.half_life)
-        self.scheduler = Scheduler(live, queue, pools, terms, standings, arrays, attempts)
+        router = Router(live, queue, pools, terms, arrays)
+        self.scheduler = Scheduler(live, queue, pools, terms, standings, arrays, attempts, router)
+        self._listeners = Listeners(pools, live, attempts, self._spawn)
         self._metering = Metering(live, ledger, attempts)
 
         # What people ask for.
         self.tokens = Tokens(store, directory, live, audit)
         self.callers = Callers(directory, self.tokens, audit, settings.shared, settings.groups)
-        self.submissions = Submissions(home, store, live, terms, arrays, Dependents(live, arrays))
+        self.submissions = Submissions(home, store, live, pools, terms, arrays, Dependents(live, arrays))
         self.runs = Runs(store, live, arrays, attempts, terms, audit)
         self.streams = Streams(live, arrays, pools)
         self.explanations = Explanations(pools, self.scheduler, attempts)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
+        self.sites = Sites(pools, self._listeners, make_engine, live, directory, audit)
         self.teams = Teams(directory, live, pools, limits, audit)
         self.reports = Reports(store, live, queue, directory, pools, limits, ledger, self._idleness)
 
@@ -87,15 +95,12 @@ class Control:
         async with AsyncExitStack() as stack:
             for state in self.pools:
                 await state.engine.open()
-                stack.push_async_callback(state.engine.close)
+            stack.push_async_callback(self._listeners.stop_all)
             await stack.enter_async_context(self._group)
             stack.callback(self._cancel_tasks)
             self._spawn(self.store.journal.run())
             self.live.restore()
-            listeners = [Listener(state, self.pools, self.live, self.attempts) for state in self.pools]
-            for listener in listeners:
-                self._spawn(listener.run())
-            await asyncio.gather(*(listener.tried.wait() for listener in listeners))
+            await self._listeners.start_all()
             for loop in (self.scheduler.run, self._metering.run, self.callers.keep_sweeping):
                 self._spawn(loop())
             yield
@@ -105,10 +110,11 @@ class Control:
         self.scheduler.rules_changed()
         self._metering.wake()
 
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = self._group.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     def _cancel_tasks(self) -> None:
         for task in self._tasks:

@@ -20,7 +20,7 @@ class Launches:
         self._live = live
         self._workspaces = Workspaces(home)
 
-    async def prepare(self, run: Run, token: str) -> Launch:
+    async def prepare(self, run: Run, token: str, setup: str | None) -> Launch:
         assert run.attempt
         if not (account := await own_account(self._directory.people[run.owner])):
             # Only a directory that is down would be back by the start's deadline, but the two look alike.
@@ -42,6 +42,7 @@ class Launches:
             token,
             self.grace,
             array.indices if array else None,
+            setup,
         )
 
     def _environment(self, run: Run, account: Account) -> dict[str, str]:

@@ -57,7 +57,7 @@ class Ledger:
         """For a month. None where the scope has no budget."""
         rules = self._limits.rules(now)
         if scope.kind == "pool":
-            return self._pools[scope.name].pool.budget
+            return self._pools[scope.name].pool.budget if scope.name in self._pools else None
         if scope.kind == "user":
             return self._allowance(rules.personal(self._directory.person(scope.name, past=True), _KEY))
         return self._allowance(rules.shared(scope, _KEY))

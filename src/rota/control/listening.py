@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
-from rota.control.attempts import Attempts
+from rota.control.attempts import Attempts, Spawn
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools, PoolState
 from rota.engines.protocol import Report, Unreachable
@@ -12,8 +12,39 @@ from rota.model.runs import Cause
 
 log = logging.getLogger(__name__)
 
+_PATIENCE = 2
 
-class Listener:
+
+class Listeners:
+    """One for each pool. Each takes an open engine, and closes it when it stops."""
+
+    def __init__(self, pools: Pools, live: LiveRuns, attempts: Attempts, spawn: Spawn) -> None:
+        self._pools, self._live, self._attempts, self._spawn = pools, live, attempts, spawn
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    async def start_all(self) -> None:
+        """Returns when every pool has answered or failed, but a slow one does not keep the others waiting."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE):
+                await asyncio.gather(*[self.start(state).wait() for state in self._pools])
+
+    def start(self, state: PoolState) -> asyncio.Event:
+        """The event is set once it has tried its engine."""
+        listener = _Listener(state, self._pools, self._live, self._attempts)
+        self._tasks[state.pool.name] = self._spawn(listener.run())
+        return listener.tried
+
+    async def stop(self, state: PoolState) -> None:
+        if task := self._tasks.pop(state.pool.name, None):
+            task.cancel()
+            await asyncio.wait([task])
+        await state.engine.close()
+
+    async def stop_all(self) -> None:
+        await asyncio.gather(*map(self.stop, self._pools))
+
+
+class _Listener:
     def __init__(self, state: PoolState, pools: Pools, live: LiveRuns, attempts: Attempts) -> None:
         self._state, self._pools, self._live, self._attempts = state, pools, live, attempts
         self.tried = asyncio.Event()

@@ -1,22 +1,21 @@
 """The pools: their settings, their engines, and what those last said of their nodes."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from rota.control.audit import Audit
-from rota.control.directory import Directory
-from rota.control.permissions import require_admin
 from rota.engines.protocol import Engine, Unreachable
 from rota.model.aliases import ANY_NAME, known_as
 from rota.model.errors import NotFound, Unavailable, quoted
 from rota.model.nodes import Inventory
-from rota.model.people import Principal
 from rota.model.pools import Pool
 from rota.model.words import listed
 from rota.policy.snapshot import Site
 from rota.store.collection import Collection
 from rota.store.store import Store
+
+MakeEngine = Callable[[Pool], Engine]
 
 
 @dataclass
@@ -37,16 +36,13 @@ class PoolState:
 
 class Pools:
     def __init__(
-        self,
-        store: Store,
-        engines: Mapping[str, Engine],
-        directory: Directory,
-        audit: Audit,
-        changed: Callable[[], None],
+        self, store: Store, built_in: Mapping[str, Engine], make_engine: MakeEngine, changed: Callable[[], None]
     ) -> None:
         self._saved: Collection[str, Pool] = Collection(store, Pool)
-        self._states = {name: PoolState(self._saved.get(name, Pool(name)), engine) for name, engine in engines.items()}
-        self._directory, self._audit, self._changed = directory, audit, changed
+        self._states = {name: PoolState(self._saved.get(name, Pool(name)), engine) for name, engine in built_in.items()}
+        added = [pool for pool in self._saved.values() if pool.name not in built_in]
+        self._states |= {pool.name: PoolState(pool, make_engine(pool)) for pool in added}
+        self._changed = changed
 
     def __iter__(self) -> Iterator[PoolState]:
         return iter(self._states.values())
@@ -64,43 +60,32 @@ class Pools:
         if names is None:
             return self[None]
         pools = [state.pool for state in self]
-        if pool := next(filter(None, (known_as(name.strip(), pools) for name in [*names.split(","), ANY_NAME])), None):
-            return self[pool.name]
+        for name in (*map(str.strip, names.split(",")), ANY_NAME):
+            having = (state.pool for state in self if name in state.inventory.partitions)
+            if pool := known_as(name, pools) or next(having, None):
+                return self[pool.name]
         raise NotFound(
             f"There is no pool {quoted(names)}. The pools are: {', '.join(self._states)}.\n"
             f"An admin can give one another site's names, as in `rota pool set {pools[0].name} aliases=gpu,batch`."
         )
 
-    async def change(self, principal: Principal, name: str, typed: Mapping[str, str]) -> PoolState:
-        """All of the settings or none. Attempts that have started keep their price."""
-        require_admin(principal, "change pools")
-        state = self[name]
-        pool = state.pool
-        for key, text in typed.items():
-            pool = pool.with_setting(key, text)
-        for team in pool.teams:
-            self._directory.team(team)
-        state.pool = self._saved.put(pool)
-        await self._audit.record(principal, "pool set", name, typed)
-        return state
+    def __contains__(self, name: str) -> bool:
+        return name in self._states
 
-    async def drain(self, principal: Principal, node: str, reason: str) -> None:
-        """Running work goes on, and nothing new starts there."""
-        require_admin(principal, "drain nodes")
-        why = f"drained by {principal.person.name}" + (f" ({reason})" if reason else "")
-        for state in self._with_node(node):
-            state.pool = self._saved.put(replace(state.pool, drained={**state.pool.drained, node: why}))
-        await self._audit.record(principal, "node drain", node, {"reason": reason or None})
+    def keeping_logs_of(self, name: str) -> Engine:
+        """Engines put ended attempts' logs in one place, so those of a pool that was removed are still there."""
+        return self[name if name in self else None].engine
 
-    async def resume(self, principal: Principal, node: str) -> None:
-        require_admin(principal, "resume nodes")
-        for state in self._with_node(node):
-            drained = {name: why for name, why in state.pool.drained.items() if name != node}
-            state.pool = self._saved.put(replace(state.pool, drained=drained))
-        await self._audit.record(principal, "node resume", node)
+    def put(self, state: PoolState) -> None:
+        self._states[state.pool.name] = state
+        self._saved.put(state.pool)
+
+    def discard(self, name: str) -> None:
+        del self._states[name]
+        self._saved.discard(name)
 
     def heard(self, state: PoolState, inventory: Inventory) -> None:
-        if inventory.nodes != state.inventory.nodes:
+        if (inventory.nodes, inventory.foreign) != (state.inventory.nodes, state.inventory.foreign):
             self._changed()
         state.inventory = inventory
 
@@ -111,16 +96,19 @@ class Pools:
 
     async def refresh(self) -> None:
         """An unreachable pool keeps the nodes that it last had."""
-        for state in self:
-            try:
-                self.heard(state, await state.engine.inventory())
-            except Unreachable:
-                continue
+        await asyncio.gather(*(self._refresh(state) for state in self if not state.trouble))
 
-    def _with_node(self, name: str) -> list[PoolState]:
-        if found := [state for state in self if any(node.name == name for node in state.inventory.nodes)]:
+    async def _refresh(self, state: PoolState) -> None:
+        with suppress(Unreachable):
+            self.heard(state, await state.engine.inventory())
+
+    def with_node(self, name: str) -> list[PoolState]:
+        """`POOL/NODE` chooses between nodes of one name."""
+        pool, _, name = name.rpartition("/")
+        among = [self[pool]] if pool else list(self)
+        if found := [state for state in among if any(node.name == name for node in state.inventory.nodes)]:
             return found
-        names = listed(node.name for state in self for node in state.inventory.nodes)
+        names = listed(node.name for state in among for node in state.inventory.nodes)
         raise NotFound(f"There is no node {quoted(name)}. The nodes are: {names}.")
 
 

@@ -18,6 +18,7 @@ class Claim(NamedTuple):
     project: str | None
     payers: tuple[Scope, ...]
     stated_time: int | None
+    movable: bool = False
 
 
 class Queue:
@@ -74,7 +75,9 @@ class Queue:
 
 
 def claim_for(run: Run) -> Claim:
-    return Claim(ask_of(run), run.grant.project, run.grant.payers, run.request.time)
+    # Once it has run, its logs and checkpoints are in that pool.
+    movable = run.request.movable and not run.attempts
+    return Claim(ask_of(run), run.grant.project, run.grant.payers, run.request.time, movable)
 
 
 def ask_of(run: Run) -> Ask:

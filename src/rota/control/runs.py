@@ -119,7 +119,7 @@ class Runs:
         if run.state.ended and run.request.attachment is not Attachment.NONE:
             raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
         if run.state.ended:
-            granted = self._terms.grant(self._terms.owner(run), run.request, time.time())  # the rules may have changed
+            granted = self._terms.regrant(run, run.request, time.time())  # the rules may have changed
             again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)
             self._live.update(replace(again, awaiting=Dependencies(), cancelled_by=None))
         elif run.attempt and not run.attempt.stop:

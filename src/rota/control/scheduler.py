@@ -11,11 +11,12 @@ from rota.control.deferrals import Deferrals
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
 from rota.control.queue import Claim, Queue, claim_for
+from rota.control.routing import Router
 from rota.control.standing import Standings
 from rota.control.stopping import stop_attempt
 from rota.control.terms import Terms
 from rota.model.runs import Ending, Run
-from rota.model.states import State
+from rota.model.states import Awaited, State
 from rota.policy.planner import plan
 from rota.policy.reasons import Forecast, Forecasts
 from rota.policy.snapshot import Ask, Entry, Group, Plan, Preemption, Snapshot, Start
@@ -34,10 +35,11 @@ class Scheduler:
         standings: Standings,
         arrays: Arrays,
         attempts: Attempts,
+        router: Router,
     ) -> None:
         self._live, self._queue, self._pools, self._terms = live, queue, pools, terms
         self._standings, self._arrays, self._attempts = standings, arrays, attempts
-        self._deferrals = Deferrals(live)
+        self._deferrals, self._router = Deferrals(live), router
         self._wake = asyncio.Event()
         self._settled = asyncio.Event()  # set when the pass that covers the latest change is done
         self._rules = 0  # counts changes that could make a plan in progress unsafe
@@ -109,6 +111,11 @@ class Scheduler:
             self._start(start)
         for preemption in planned.preemptions:
             self._preempt(preemption)
+        self._router.reroute(self._awaited, now)
+
+    def _awaited(self, run_id: int) -> Awaited | None:
+        forecast = self.forecast(self._live[run_id])
+        return forecast.awaited if forecast else None
 
     def _weighed(self, run_id: int) -> Ask | None:
         claim = self._queue.claim_of(run_id)

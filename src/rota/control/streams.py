@@ -52,7 +52,7 @@ class Streams:
             if attempt and (attempt.started_at or attempt.outcome):
                 if follow and not attempt.outcome:
                     yield run
-                engine = self._pools[run.grant.pool].engine
+                engine = self._pools.keeping_logs_of(run.grant.pool)
                 with reaching(run.grant.pool):
                     async with aclosing(engine.output(attempt.id, offset, follow)) as chunks:
                         async for chunk in chunks:

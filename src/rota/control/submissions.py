@@ -10,12 +10,13 @@ from typing import NamedTuple
 from rota.control.arrays import Arrays
 from rota.control.dependencies import Dependents
 from rota.control.live import LiveRuns
+from rota.control.pools import Pools
 from rota.control.stopping import cancel
 from rota.control.terms import Terms
 from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, RotaError, Unavailable
 from rota.model.people import Principal
-from rota.model.requests import Grant, Payload, Request
+from rota.model.requests import Grant, Payload, Request, Unheeded
 from rota.model.runs import Hold, Progress, Run
 from rota.model.units import MIB
 from rota.model.words import format_size
@@ -29,14 +30,22 @@ class Submit(NamedTuple):
     request: Request
     payload: Payload
     key: str | None = None
+    unheeded: Unheeded = Unheeded()
 
 
 class Submissions:
     def __init__(
-        self, home: Path, store: Store, live: LiveRuns, terms: Terms, arrays: Arrays, dependents: Dependents
+        self,
+        home: Path,
+        store: Store,
+        live: LiveRuns,
+        pools: Pools,
+        terms: Terms,
+        arrays: Arrays,
+        dependents: Dependents,
     ) -> None:
         self._home, self._store, self._live, self._terms = home, store, live, terms
-        self._arrays, self._dependents = arrays, dependents
+        self._pools, self._arrays, self._dependents = pools, arrays, dependents
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
 
     async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
@@ -58,10 +67,10 @@ class Submissions:
                 self._unsaved_keys.pop((owner, run.key), None)
         return [self._live[(run or added[at]).id] for at, run in enumerate(earlier)]
 
-    def rehearse(self, principal: Principal, request: Request) -> Run:
+    def rehearse(self, principal: Principal, submit: Submit) -> Run:
         """The run that a request would make, or its refusal. Nothing is queued."""
-        granted, awaiting = self._judge(principal, [Submit(request, Payload())], 0)
-        person = principal.person
+        granted, awaiting = self._judge(principal, [submit], 0)
+        person, request = principal.person, submit.request
         return Run(self._live.next_id, person.id, person.name, request, granted, time.time(), "", awaiting=awaiting)
 
     def _earlier(self, owner: int, key: str | None) -> Run | None:
@@ -79,11 +88,13 @@ class Submissions:
             )
 
     def _judge(self, principal: Principal, batch: Sequence[Submit], at: int) -> tuple[Grant, Dependencies]:
-        request, _, key = batch[at]
+        request, _, key, unheeded = batch[at]
         try:
             if key and any(key == other.key for other in batch[:at]):
                 raise BadInput("Its key is that of an earlier job in the batch.")
             granted = self._terms.grant(principal.person, request, time.time())
+            if unheeded.refusal and not self._pools[granted.pool].engine.abilities.is_slurm:
+                raise unheeded.refusal
             return granted, self._dependents.resolve(request, principal.person.id)
         except RotaError as error:
             if len(batch) == 1:
@@ -91,7 +102,7 @@ class Submissions:
             raise type(error)(f"Job {at + 1} of the batch: {error}") from None
 
     def _add(self, principal: Principal, submit: Submit, granted: Grant, awaiting: Dependencies) -> Run:
-        request, payload, key = submit
+        request, payload, key, _ = submit
         run = Run(
             id=self._live.new_id(),
             owner=principal.person.id,

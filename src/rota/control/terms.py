@@ -1,7 +1,8 @@
 """The terms on which work is taken and started: who may use what, within which limits, paid by whom."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from rota.control.directory import Directory
@@ -10,7 +11,7 @@ from rota.control.limits import Limits
 from rota.control.pools import Pools, PoolState
 from rota.control.queue import Claim
 from rota.model.credits import Price
-from rota.model.errors import NotAllowed, Refused, Unavailable
+from rota.model.errors import NotAllowed, NotFound, Refused, Unavailable
 from rota.model.limits import HELD_KEYS, Scope
 from rota.model.nodes import Shape, Share
 from rota.model.people import Person
@@ -30,7 +31,33 @@ class Terms:
 
     def grant(self, person: Person, request: Request, now: float) -> Grant:
         """Refuses what could never start as things stand."""
-        state = self._pools.known_as(request.pool)
+        try:
+            return self._grant_in(self._pools.known_as(request.pool), person, request, now)
+        except (Refused, NotAllowed, Unavailable):
+            if request.movable and (other := next(self.alternatives(person, request, now), None)):
+                return other
+            raise
+
+    def regrant(self, run: Run, request: Request, now: float) -> Grant:
+        """In the pool that it has, under today's rules."""
+        return self._grant_in(self._pools[run.grant.pool], self.owner(run), request, now)
+
+    def alternatives(self, person: Person, request: Request, now: float) -> Iterator[Grant]:
+        """In each pool that would take it, sees its folder, and costs no more than the default one."""
+        default = self._pools[None].pool
+        for state in self._pools:
+            if request.folder and not state.engine.abilities.sees(request.folder):
+                continue
+            with suppress(Refused, NotAllowed, Unavailable):
+                granted = self._grant_in(state, person, request, now)
+                at_default_prices = highest_rate(default.prices, granted.shape, state.inventory.nodes)
+                if self.highest_rate(granted.pool, granted.shape) <= at_default_prices:
+                    yield granted
+
+    def _grant_in(self, state: PoolState, person: Person, request: Request, now: float) -> Grant:
+        image = request.image or state.pool.image
+        if image and not state.engine.abilities.images:
+            raise Refused(f"Pool {state.pool.name} cannot run images. Leave out --image, or choose another --pool.")
         if state.trouble and not state.inventory.nodes:
             raise Unavailable(f"Pool {state.pool.name} is unreachable: {state.trouble}")
         if request.attachment is not Attachment.NONE and not state.engine.abilities.attaches:
@@ -41,7 +68,7 @@ class Terms:
         payer = self._ledger.payer(person, team, request.project, now)
         request = settle(request, state.pool.name, state.inventory.nodes)
         granted = replace(grant(request, state.pool.name, state.inventory.nodes), team=team, project=request.project)
-        granted = replace(within_limits(request, granted, person, self._limits.rules(now)), payer=payer)
+        granted = replace(within_limits(request, granted, person, self._limits.rules(now)), payer=payer, image=image)
         self._require_credits(request, granted, now)
         return granted
 
@@ -92,7 +119,9 @@ class Terms:
         open_to = state.pool.teams
         team = None if request.team is None else self._directory.team(request.team).name
         if request.account and not team and self._directory.teams:
-            team = self._directory.team_known_as(request.account, person).name
+            # A real Slurm has accounts of its own.
+            with suppress(*[NotFound] if state.engine.abilities.is_slurm else []):
+                team = self._directory.team_known_as(request.account, person).name
         if request.project is not None and (owner := self._directory.project(request.project).team):
             if team not in (None, owner):
                 raise Refused(f"Project {request.project} is team {owner}'s, not team {team}'s. Leave out --team.")

@@ -46,7 +46,8 @@ class Choices:
         if unknown := next((choice.name for choice in typed if choice.name not in table), None):
             raise BadInput(f"{command} has no option {quoted(unknown)}.")
         directives = Directives(*script, foreign=all(each.name != "ignore-pbs" for each in typed))
-        self.warnings = directives.warnings
+        self.command, self.warnings = command, directives.warnings
+        self.unknown = [Choice(option, _SCRIPT, directives.place(number)) for number, option in directives.unknown]
         self._all = [
             *(Choice(option, _SCRIPT, directives.place(number)) for number, option in directives.options),
             *(choice for choice in _from_variables(command, variables) if choice.name in table),

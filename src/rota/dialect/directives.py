@@ -24,10 +24,14 @@ _QUOTES = {"'": "'", '"': '"', "\u201c": "\u201d", "\u2018": "\u2019"}  # a word
 
 
 class Directives:
-    """`options` holds each with its line's number. `warnings` names lines that look as if they count, and do not."""
+    """`options` holds each with its line's number, and `unknown` the long ones that only some other Slurm may have.
+
+    `warnings` names the lines that look as if they count, and do not.
+    """
 
     def __init__(self, name: str, text: str, foreign: bool = True) -> None:
         self.options: list[tuple[int, Option]] = []
+        self.unknown: list[tuple[int, Option]] = []
         self.warnings: list[str] = []
         self._name, self._table, self._size = name, options_of("sbatch"), 0
         lines = enumerate(text.split("\n"), 1)
@@ -46,7 +50,8 @@ class Directives:
 
     def _read(self, number: int, line: str, foreign: bool) -> list[Option]:
         if line.startswith(_MARKS):
-            options, stray = self._table.parse(self._words(line[7 if line.startswith("#SBATCH") else 6 :]))
+            words = self._words(line[7 if line.startswith("#SBATCH") else 6 :])
+            options, stray = self._table.parse(self._known(number, words))
             if stray:
                 raise Usage(f"Invalid directive found in batch script: {quoted(stray[0])}. {_hint(stray[0])}")
             return options
@@ -58,6 +63,19 @@ class Directives:
                 return [(_FOREIGN[mark][rest[0]], rest[1].strip())]
             self._warn(number, f"this {mark} line is ignored. Write it as an #SBATCH line.")
         return []
+
+    def _known(self, number: int, words: list[str]) -> Iterator[str]:
+        """Sets unknown options aside, each with the next word if that could be its value."""
+        words = words[::-1]
+        while words:
+            word = words.pop()
+            if not word.startswith("--") or self._table.knows(word):
+                yield word
+                continue
+            name, equals, value = word[2:].partition("=")
+            if not equals and words and not words[-1].startswith("-"):
+                value = words.pop()
+            self.unknown.append((number, (name, value or None)))
 
     def _words(self, text: str) -> list[str]:
         self._size += len(text)

@@ -30,6 +30,10 @@ class Options:
     def __contains__(self, name: str) -> bool:
         return name in self._long
 
+    def knows(self, word: str) -> bool:
+        """Whether a long option, as typed, is one of these or the start of one."""
+        return any(name.startswith(word[2:].partition("=")[0]) for name in self._long)
+
     def parse(self, words: Iterable[str], mixed: bool = False) -> tuple[list[Option], list[str]]:
         """The options in order, and the other words. Unless `mixed`, the first of those ends the options."""
         options: list[Option] = []

@@ -19,7 +19,7 @@ _ALL = """
     no-kill|k? nodefile|F= nodelist|w= nodes|N= ntasks|n= ntasks-per-core= ntasks-per-gpu=
     ntasks-per-node|tasks-per-node= ntasks-per-socket= overcommit|O oversubscribe|s partition|p= power= prefer=
     priority= profile= qos|q= quiet|Q reboot reservation= signal= sockets-per-node= spread-job switches= thread-spec=
-    threads-per-core= time|t= time-min= tmp= uid= usage use-min-nodes verbose|v version|V wckey=
+    threads-per-core= time|t= time-min= tmp= tres-per-task= uid= usage use-min-nodes verbose|v version|V wckey=
 """
 # Added by the plug-ins of well-known sites.
 _PLUG_INS = """

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Literal, NamedTuple, Protocol
 
 from rota.model.arrays import Indices
@@ -16,14 +17,24 @@ class Unreachable(Exception):
     """The engine could not be asked. That says nothing about its work, and the call may be made again."""
 
 
+class LoginNeeded(Unreachable):
+    """Someone must answer a prompt first. The engine tries no login by itself."""
+
+
 class Rejected(Exception):
-    """The engine will never start this attempt."""
+    """The engine will never do this. It says why in whole sentences."""
 
 
 @dataclass(frozen=True, slots=True)
 class Abilities:
     places_work: bool = False  # it has its own queue and chooses nodes; otherwise it takes Rota's placement
     attaches: bool = True  # it can pass on input and give a terminal
+    images: bool = False
+    is_slurm: bool = False  # it takes sbatch's options, accounts included, and has Slurm's own commands and variables
+    shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
+
+    def sees(self, folder: str) -> bool:
+        return any(PurePosixPath(folder).is_relative_to(path) for path in self.shared_paths)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +49,7 @@ class Launch:
     token: str
     grace: float
     array: Indices | None = None  # all the indices of the array that it is a task of
+    setup: str | None = None  # the pool's
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +116,12 @@ class Engine(Protocol):
     async def open(self) -> None: ...
 
     async def close(self) -> None: ...
+
+    async def vet(self) -> None:
+        """Raises Rejected, with the mend, if no work could run as the pool is set up."""
+
+    async def drain(self, node: str, reason: str | None) -> None:
+        """Close a node to new work, or with no reason open it. Only an engine that places work is asked."""
 
     async def inventory(self) -> Inventory:
         """The nodes, as freshly as the engine can afford."""

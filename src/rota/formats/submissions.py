@@ -1,6 +1,7 @@
 """Reads a submission, whose options are still as someone typed them, into a request."""
 
 import os
+import re
 from base64 import b64decode
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,14 +14,14 @@ from rota.dialect.choices import Choices
 from rota.formats.environments import check_strings, job_environment
 from rota.formats.fields import MAX_NAME, memory_size, one_line
 from rota.formats.scripts import read_script
-from rota.formats.slurm import unheeded
 from rota.formats.slurm.requests import echoed, redirects, with_choices
+from rota.formats.slurm.unheeded import review
 from rota.formats.slurm.values import exported
 from rota.model.arrays import Array
 from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
-from rota.model.requests import Attachment, Payload, Request, Script
+from rota.model.requests import Attachment, Payload, Request, Script, Unheeded
 from rota.model.units import parse_count, parse_cpus, parse_duration
 
 MAX_RETRIES = 100
@@ -61,6 +62,7 @@ class Submission(_Strict):
 
     name: str | None = None
     pool: str | None = None
+    image: str | None = None
     team: str | None = None
     project: str | None = None
     gpus: str | None = Field(None, examples=["2", "A100:2", "3g.40gb:1"])
@@ -81,6 +83,7 @@ class Reading(NamedTuple):
     request: Request
     payload: Payload
     warnings: list[str]
+    unheeded: Unheeded  # where its pool is not a real Slurm
 
 
 def read_submission(given: Submission) -> Reading:
@@ -104,24 +107,24 @@ def read_submission(given: Submission) -> Reading:
     slurm = given.slurm or SlurmOptions()
     variables = given.environment if given.slurm else {}
     choices = Choices(slurm.command, slurm.options, variables, (_printable(program), script.text if script else ""))
-    warnings = [*choices.warnings, *unheeded.review(choices)]
-    if choices.winners():
+    if choices.winners() or choices.unknown:
         zone = None if slurm.utc_offset is None else timezone(timedelta(seconds=slurm.utc_offset))
         request = with_choices(request, choices, zone)
     request = _with_own_options(request, given)
     batch = slurm.command == "sbatch"
     if batch and (given.slurm or any(name in choices for name in ("output", "error", "input"))):
         request = replace(request, redirects=redirects(choices, request.array is not None))
-    check_strings("The command", [request.folder, request.submitted_in, *request.command])
+    check_strings("The command", [request.folder, request.submitted_in, *request.command, *request.passed_on])
     if request.array and request.attachment is not Attachment.NONE:
         raise BadInput("An array cannot run in the foreground. Use `rota submit`.")
-    return Reading(request, _payload(given, script, choices), warnings)
+    return Reading(request, _payload(given, script, choices), choices.warnings, review(choices))
 
 
 def _with_own_options(request: Request, given: Submission) -> Request:
     own: dict[str, Any] = {
         "name": _option("--name", one_line, given.name) or None,
         "pool": given.pool,
+        "image": _option("--image", _image, given.image),
         "team": given.team,
         "project": given.project,
         "gpus": _option("--gpus", GpuRequest.parse, given.gpus),
@@ -178,6 +181,12 @@ def _python_path(given: Submission, script: Script | None) -> dict[str, str]:
         return {}
     folders = (os.path.dirname(given.script.path), given.environment.get("PYTHONPATH"))
     return {"PYTHONPATH": ":".join(filter(None, folders))}
+
+
+def _image(text: str) -> str:
+    if not re.fullmatch(r"[\w/][^\s\0]{0,1000}", text.strip()):
+        raise BadInput(f"{quoted(text)} is not an image. Write it like python:3.12, or as an absolute path.")
+    return text.strip()
 
 
 def _printable(text: str) -> str:

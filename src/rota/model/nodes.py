@@ -103,3 +103,5 @@ class Reading:
 class Inventory:
     nodes: tuple[Node, ...] = ()
     readings: Mapping[str, Reading] = field(default_factory=dict)
+    foreign: tuple[Share, ...] = ()  # held by work that is not Rota's, where the engine places work
+    partitions: tuple[str, ...] = ()  # the engine's own names for parts of the pool, by which a run may ask for it

@@ -13,7 +13,8 @@ from rota.model.units import parse_count
 
 DEFAULT_POOL = "local"
 
-_KEYS = "order, backfill, depth, teams, aliases, budget, price.gpu, price.gpu.MODEL, price.cpu and price.memory"
+KEYS = "order, backfill, depth, teams, aliases, budget, price.gpu, price.gpu.MODEL, price.cpu, price.memory"
+MAX_SETTING = 64 << 10
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
@@ -41,6 +42,10 @@ class Pool:
     budget: int | None = None  # for a month of everyone's work
     aliases: tuple[str, ...] = ()
     drained: Mapping[str, str] = field(default_factory=dict)  # why, by node
+    engine: str = DEFAULT_POOL
+    options: Mapping[str, str] = field(default_factory=dict)  # the engine's own keys, which it checks
+    image: str | None = None  # for runs that name none
+    setup: str | None = None  # shell commands that come before each job, in its environment
 
     def with_setting(self, key: str, text: str) -> "Pool":
         try:
@@ -72,7 +77,18 @@ class Pool:
                 models = {name: price for name, price in self.prices.models.items() if name.lower() != model.lower()}
                 models |= {} if lifted else {model: parse_price(text)}
                 return replace(self, prices=replace(self.prices, models=models))
-        raise BadInput(f"a pool has no such key. Its keys are {_KEYS}.")
+            case _:
+                return self._with_engine_setting(key, None if lifted else text)
+
+    def _with_engine_setting(self, key: str, text: str | None) -> "Pool":
+        if self.engine == DEFAULT_POOL:
+            raise BadInput(f"pool {self.name} has no such key. Its keys are {KEYS}.")
+        if text and (len(text) > MAX_SETTING or "\0" in text):
+            raise BadInput("it must be text of at most 64K.")
+        if key in ("image", "setup"):
+            return replace(self, **{key: text})  # type: ignore[arg-type]
+        options = {**self.options, key: text}
+        return replace(self, options={name: value for name, value in options.items() if value is not None})
 
 
 def _choose(choices: type[Choice], text: str) -> Choice:

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from rota.model.arrays import Array
 from rota.model.dependencies import Dependencies
+from rota.model.errors import RotaError
 from rota.model.gpus import GpuRequest
 from rota.model.limits import DEFAULT, Scope
 from rota.model.nodes import Shape
@@ -109,12 +110,19 @@ class Request:
     sizing: Sizing | None = None
     only_nodes: tuple[str, ...] = ()  # with none, any
     avoid_nodes: tuple[str, ...] = ()
+    image: str | None = None
+    passed_on: tuple[str, ...] = ()  # sbatch's options that only a real Slurm can obey, each as one word
     account: str | None = None  # a team or its alias; on a server with no teams, only a label
     submitted_in: str = ""  # the folder
     redirects: Redirects | None = None
     early_signal: EarlySignal | None = None
     comment: str | None = None
-    qos: str | None = None  # only a label, for the scripts that read it back
+    qos: str | None = None  # only a label, unless the engine is Slurm
+
+    @property
+    def movable(self) -> bool:
+        """Whether Rota may choose its pool: it names none, and nothing that belongs to one."""
+        return not (self.pool or self.only_nodes or self.passed_on or self.qos or self.account)
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +131,14 @@ class Payload:
 
     environment: Mapping[str, str] = field(default_factory=dict)
     script: Script | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unheeded:
+    """What to say of the options that only a real Slurm could obey."""
+
+    warnings: tuple[str, ...] = ()
+    refusal: RotaError | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +153,7 @@ class Grant:
     project: str | None = None
     payer: Scope = DEFAULT
     nodes: tuple[str, ...] = ()  # that it may have; with none, any
+    image: str | None = None
 
     @property
     def payers(self) -> tuple[Scope, Scope]:

@@ -74,6 +74,12 @@ class LocalEngine:
             await asyncio.sleep(0.02)  # the last supervisor may be on its way out
             self._isolation.close()
 
+    async def vet(self) -> None:
+        """This machine is always there. `checks` says what it lacks."""
+
+    async def drain(self, node: str, reason: str | None) -> None:
+        """The planner places this engine's work, so it keeps away from a drained node by itself."""
+
     async def inventory(self) -> Inventory:
         before = list(self._tracked.items())
         await self._machine.look()

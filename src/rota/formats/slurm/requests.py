@@ -10,6 +10,7 @@ from rota.formats.environments import check_strings
 from rota.formats.fields import MAX_COMMENT, one_line
 from rota.formats.slurm import values
 from rota.formats.slurm.resources import with_resources
+from rota.formats.slurm.unheeded import passed_on
 from rota.model.arrays import Array
 from rota.model.dependencies import Dependencies, When
 from rota.model.errors import BadInput, BadOption
@@ -34,6 +35,7 @@ def with_choices(request: Request, choices: Choices, zone: tzinfo | None) -> Req
         begin=choices.read("begin", lambda text: parse_moment(text, time.time(), zone), BadOption),
         array=choices.read("array", Array.parse),
         after=_dependencies(choices),
+        passed_on=passed_on(choices) if choices.command == "sbatch" else (),
         hold="hold" in choices,
         requeue=not requeue or requeue.name == "requeue",
         early_signal=choices.read("signal", values.early_signal, BadOption),

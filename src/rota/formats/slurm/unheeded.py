@@ -1,13 +1,22 @@
-"""The options that Rota cannot obey, and whose loss would matter. Any other that it has no use for is let pass."""
+"""The options that Rota does not obey itself. A real Slurm is given them. Elsewhere most mean nothing."""
 
 from rota.dialect.choices import Choices
-from rota.model.errors import Refused
+from rota.model.errors import BadOption, Refused, quoted
+from rota.model.requests import Unheeded
 
+# Those that become part of the request, or are for the client. Handing them on would say them twice.
+_OBEYED = """
+    account array begin chdir clusters comment cpus-per-gpu cpus-per-task dependency error exclude exclusive export
+    get-user-env gpus gpus-per-node gpus-per-task gres hold ignore-pbs input job-name kill-on-invalid-dep mem
+    mem-per-cpu mem-per-gpu mincpus no-requeue nodelist nodes ntasks ntasks-per-gpu ntasks-per-node open-mode output
+    overcommit parsable partition qos quiet requeue signal test-only time verbose wait wrap
+""".split()  # noqa: SIM905
 _NO_CONTAINERS = "this job would run outside the container that it expects"
-_REFUSED = {
-    "container": _NO_CONTAINERS,
-    "container-image": _NO_CONTAINERS,
-    "image": _NO_CONTAINERS,
+_CONTAINERS = ("container", "container-image", "image")
+# These would get round Rota's own count of what a run holds, or of whose it is.
+_NOWHERE = {
+    "tres-per-task": "use --gpus-per-task and --cpus-per-task",
+    "gpus-per-socket": "use --gpus-per-node",
     "export-file": "use --export",
     "nodefile": "use --nodelist",
     "gid": "a job runs as whoever submits it",
@@ -18,7 +27,6 @@ _WARNED = {
     "bbf": "there are no burst buffers",
     "constraint": "nodes have no features; name a GPU model as in --gres=gpu:a100:1",
     "deadline": "the job stays in the queue however late it is",
-    "gpus-per-socket": "use --gpus-per-node",
     "licenses": "Rota does not count licences",
     "mail-type": "Rota sends no mail",
     "module": "load modules in the script",
@@ -29,12 +37,26 @@ _WARNED = {
 }
 
 
-def review(choices: Choices) -> list[str]:
-    """Returns warnings."""
-    warnings = []
-    for choice in choices.winners():
-        if choice.name in _REFUSED:
-            raise Refused(choice.say(f"Rota cannot obey --{choice.name}: {_REFUSED[choice.name]}."))
-        if choice.name in _WARNED and choice.value.lower() != "none":
-            warnings.append(choice.say(f"--{choice.name} is ignored: {_WARNED[choice.name]}."))
-    return warnings
+def passed_on(choices: Choices) -> tuple[str, ...]:
+    known = (choice for choice in choices.winners() if choice.name not in _OBEYED)
+    return tuple(
+        f"--{each.name}={each.value}" if each.value else f"--{each.name}" for each in (*known, *choices.unknown)
+    )
+
+
+def review(choices: Choices) -> Unheeded:
+    chosen = choices.winners()
+    for choice in chosen:
+        if choice.name in _NOWHERE:
+            raise Refused(choice.say(f"Rota cannot obey --{choice.name}: {_NOWHERE[choice.name]}."))
+    refusals = [
+        *(BadOption(each.say(f"unrecognized option {quoted(f'--{each.name}')}")) for each in choices.unknown),
+        *(
+            Refused(each.say(f"Rota cannot obey --{each.name}: {_NO_CONTAINERS}."))
+            for each in chosen
+            if each.name in _CONTAINERS
+        ),
+    ]
+    warned = [each for each in chosen if each.name in _WARNED and each.value.lower() != "none"]
+    warnings = tuple(each.say(f"--{each.name} is ignored: {_WARNED[each.name]}.") for each in warned)
+    return Unheeded(warnings, next(iter(refusals), None))

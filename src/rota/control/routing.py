@@ -1,0 +1,58 @@
+"""Moves waiting runs that named no pool to another that has room for them now.
+
+Choosing late, and not at submit, needs no guess about another site's queue.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from rota.control.arrays import Arrays
+from rota.control.live import LiveRuns
+from rota.control.pools import Pools, PoolState
+from rota.control.queue import Queue
+from rota.control.terms import Terms
+from rota.model.errors import RotaError
+from rota.model.runs import Run
+from rota.model.states import Awaited
+from rota.policy.routing import Vacancy
+
+_FOR_WANT_OF_ROOM = (Awaited.ROOM, Awaited.TURN, Awaited.NODES)
+
+
+class Router:
+    def __init__(self, live: LiveRuns, queue: Queue, pools: Pools, terms: Terms, arrays: Arrays) -> None:
+        self._live, self._queue, self._pools, self._terms, self._arrays = live, queue, pools, terms, arrays
+
+    def reroute(self, awaited: Callable[[int], Awaited | None], now: float) -> None:
+        """`awaited` says what a run waits for, by the latest plan."""
+        if len(list(self._pools)) == 1:
+            return
+        groups = sorted(self._queue.groups().items(), key=lambda group: group[1][0])
+        crowded = [(claim, entries) for claim, entries in groups if awaited(entries[-1].run_id) in _FOR_WANT_OF_ROOM]
+        # A newcomer must not pass those who wait there already.
+        full = {claim.ask.pool for claim, _ in crowded}
+        vacancies = {each.pool.name: self._vacancy(each) for each in self._pools if each.pool.name not in full}
+        for claim, entries in crowded if vacancies else ():
+            turns = (entry.run_id for entry in entries for _ in range(entry.copies))
+            for run_id in turns if claim.movable else ():
+                if not self._move(self._live[run_id], vacancies, now):
+                    break
+
+    def _vacancy(self, state: PoolState) -> Vacancy:
+        holders = [each for each in self._queue.holders.values() if each.ask.pool == state.pool.name]
+        held = [*state.inventory.foreign, *(share for holder in holders for share in holder.shares)]
+        vacancy = Vacancy(() if state.trouble else state.site.nodes, held)
+        for holder in holders:
+            if not holder.shares and not vacancy.claim(holder.ask.shape):
+                return Vacancy((), ())  # Rota's own work is waiting in the engine's queue
+        return vacancy
+
+    def _move(self, run: Run, vacancies: dict[str, Vacancy], now: float) -> bool:
+        with suppress(RotaError):  # its owner may have been removed
+            for granted in self._terms.alternatives(self._terms.owner(run), run.request, now):
+                if granted.pool in vacancies and vacancies[granted.pool].claim(granted.shape):
+                    moving = self._arrays.make_task(run, run.progress.unmade.first) if run.progress else run
+                    self._live.update(replace(moving, grant=granted))
+                    return True
+        return False

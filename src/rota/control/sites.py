@@ -1,0 +1,141 @@
+"""What admins do to pools and nodes."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rota.control.audit import Audit
+from rota.control.directory import Directory
+from rota.control.listening import Listeners
+from rota.control.live import LiveRuns
+from rota.control.permissions import require_admin
+from rota.control.pools import MakeEngine, Pools, PoolState, reaching
+from rota.engines.protocol import LoginNeeded, Rejected
+from rota.model.errors import NotAllowed, Refused
+from rota.model.people import Principal, checked_name
+from rota.model.pools import DEFAULT_POOL, Pool
+from rota.model.words import listed
+
+
+class Sites:
+    def __init__(
+        self,
+        pools: Pools,
+        listeners: Listeners,
+        make_engine: MakeEngine,
+        live: LiveRuns,
+        directory: Directory,
+        audit: Audit,
+    ) -> None:
+        self._pools, self._listeners, self._make_engine = pools, listeners, make_engine
+        self._live, self._directory, self._audit = live, directory, audit
+        self._one_at_a_time = asyncio.Lock()
+
+    async def add(self, principal: Principal, name: str, engine: str, typed: Mapping[str, str]) -> PoolState:
+        """Only one that answers is added, or one that needs a login first."""
+        require_admin(principal, "add pools")
+        async with self._one_at_a_time:
+            if checked_name(name) in self._pools:
+                raise Refused(f"There is already a pool {name}. `rota pool set {name}` changes it.")
+            state = await self._connect(self._with(Pool(name, engine=engine), typed))
+            self._pools.put(state)
+            self._listeners.start(state)
+        await self._audit.record(principal, "pool add", name, {"engine": engine, **typed})
+        return state
+
+    async def change(self, principal: Principal, name: str, typed: Mapping[str, str]) -> PoolState:
+        """All of the settings or none. Attempts that have started keep their price."""
+        require_admin(principal, "change pools")
+        async with self._one_at_a_time:
+            state = self._pools[name]
+            pool = self._with(state.pool, typed)
+            if pool.options == state.pool.options:
+                state.pool = pool
+                self._pools.put(state)
+            else:
+                state = await self._reconnect(state, pool)
+        await self._audit.record(principal, "pool set", name, typed)
+        return state
+
+    async def remove(self, principal: Principal, name: str) -> None:
+        """Its runs' history, logs and charges stay."""
+        require_admin(principal, "remove pools")
+        async with self._one_at_a_time:
+            state = self._pools[name]
+            if state.pool.engine == DEFAULT_POOL:
+                raise Refused(f"Pool {name} is built in. To run nothing there, `rota node drain` its node.")
+            if runs := [str(run.id) for run in self._live if run.grant.pool == name]:
+                raise Refused(f"Pool {name} has runs that have not ended: {listed(runs)}. Cancel them, or wait.")
+            self._pools.discard(name)
+            await self._listeners.stop(state)
+        await self._audit.record(principal, "pool remove", name)
+
+    async def drain(self, principal: Principal, node: str, reason: str) -> None:
+        """Running work goes on, and nothing new starts there."""
+        require_admin(principal, "drain nodes")
+        await self._close(node, f"drained by {principal.person.name}" + (f" ({reason})" if reason else ""))
+        await self._audit.record(principal, "node drain", node, {"reason": reason or None})
+
+    async def resume(self, principal: Principal, node: str) -> None:
+        require_admin(principal, "resume nodes")
+        await self._close(node, None)
+        await self._audit.record(principal, "node resume", node)
+
+    async def _close(self, named: str, why: str | None) -> None:
+        """With no reason, it opens the node. Whoever places the work must be the one to keep it away."""
+        node = named.rpartition("/")[2]
+        for state in self._pools.with_node(named):
+            if state.engine.abilities.places_work:
+                try:
+                    with reaching(state.pool.name):
+                        await state.engine.drain(node, why)
+                        self._pools.heard(state, await state.engine.inventory())
+                except Rejected as refusal:
+                    raise NotAllowed(str(refusal)) from None
+            else:
+                drained = {name: text for name, text in {**state.pool.drained, node: why}.items() if text}
+                state.pool = replace(state.pool, drained=drained)
+                self._pools.put(state)
+
+    def _with(self, pool: Pool, typed: Mapping[str, str]) -> Pool:
+        for key, text in typed.items():
+            pool = pool.with_setting(key, text)
+        for team in pool.teams:
+            self._directory.team(team)
+        return pool
+
+    async def _connect(self, pool: Pool) -> PoolState:
+        state = PoolState(pool, self._make_engine(pool))
+        await state.engine.open()
+        try:
+            with reaching(pool.name):
+                try:
+                    await state.engine.vet()
+                    state.inventory, state.trouble = await state.engine.inventory(), None
+                except LoginNeeded as error:
+                    state.trouble = f"{error}."
+                except Rejected as refusal:
+                    raise Refused(str(refusal)) from None
+        except BaseException:
+            await state.engine.close()
+            raise
+        return state
+
+    async def _reconnect(self, state: PoolState, pool: Pool) -> PoolState:
+        """An engine with other options might not find the attempts that this one has."""
+        name = pool.name
+        self._make_engine(pool)  # bad options are refused before anything is disturbed
+        if runs := [str(run.id) for run in self._live if run.attempt and run.grant.pool == name]:
+            raise Refused(f"How pool {name} is reached cannot change while it has work: {listed(runs)}.")
+        self._pools.set_trouble(state, "its settings are being changed.")
+        await self._listeners.stop(state)
+        try:
+            state = await self._connect(pool)
+        except BaseException:
+            state = PoolState(state.pool, self._make_engine(state.pool), state.inventory)
+            await state.engine.open()
+            raise
+        finally:
+            self._pools.put(state)
+            self._listeners.start(state)
+        return state
