@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from rota.control.people import PersonChange
+from rota.control.teams import TeamChange
 from rota.model.credits import CREDIT
 from rota.model.errors import Refused
 from rota.model.limits import Scope
@@ -33,7 +34,7 @@ class Books(RuleBasedStateMachine):
         home = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
         self.world = world = self._stack.enter_context(clockwork(home))
         self.runs, self.granted, self.outage = [], Counter(), False
-        world.do(world.control.teams.add(world.admin, TEAM.name, None, None))
+        world.do(world.control.teams.add(world.admin, TEAM.name, TeamChange()))
         world.do(world.control.people.change(world.admin, "cyd", PersonChange(teams=[TEAM.name])))
         world.set_limits(ANN, monthly_credits=ALLOWANCES[ANN])
         world.set_limits(TEAM, **{"total.monthly_credits": ALLOWANCES[TEAM]})
