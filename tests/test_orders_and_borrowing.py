@@ -13,19 +13,28 @@ def start_order(lab, *requests):
     return sorted(range(len(runs)), key=lambda place: started[runs[place]])
 
 
-def two_teams(lab):
-    lab("team", "add", "busy"), lab("team", "add", "quiet")
-    lab("user", "set", lab.json("user", "list")[0]["name"], "--team", "busy", "--team", "quiet")
+def share_between(lab, *teams):
+    """The first is the usual one."""
+    for team in teams:
+        lab("team", "add", team)
+    lab("user", "set", lab.json("user", "list")[0]["name"], *(f"--team={team}" for team in teams))
     lab("pool", "set", "local", "order=fairshare")
 
 
 def test_fair_share_puts_the_team_that_has_used_least_first(lab):
-    two_teams(lab)
+    share_between(lab, "busy", "quiet")
+    assert start_order(lab, ["--team", "busy"], ["--team", "quiet"]) == [1, 0]
+
+
+def test_past_use_outlives_the_server(lab):
+    share_between(lab, "other", "busy", "quiet")
+    lab("run", "--team", "busy", "--gpus", "4", "--", "true")
+    lab("server", "stop")
     assert start_order(lab, ["--team", "busy"], ["--team", "quiet"]) == [1, 0]
 
 
 def test_priority_outranks_past_use(lab):
-    two_teams(lab)
+    share_between(lab, "busy", "quiet")
     lab("team", "set", "busy", "--priority", "1")
     assert start_order(lab, ["--team", "quiet"], ["--team", "busy"]) == [1, 0]
 
