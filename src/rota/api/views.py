@@ -9,10 +9,21 @@ from typing_extensions import TypedDict
 from rota.api.context import Context
 from rota.model.credits import CREDIT
 from rota.model.requests import Attachment, Kind, Redirects, Tasks
-from rota.model.runs import Attempt, Cause, Run
+from rota.model.runs import Attempt, Cause, Run, Step
 from rota.model.states import Awaited, State
 from rota.model.units import CORE
 from rota.policy.credits import cost_so_far
+
+
+class StepView(TypedDict):
+    id: int
+    name: str
+    tasks: int
+    cpus: int
+    started_at: str
+    ended_at: str | None
+    exit_code: int | None
+    signal: int | None
 
 
 class AttemptView(TypedDict):
@@ -27,6 +38,7 @@ class AttemptView(TypedDict):
     reason: str | None
     cpu_seconds: float | None
     peak_memory: int | None
+    steps: list[StepView]
 
 
 class TasksView(TypedDict):
@@ -171,6 +183,20 @@ def _attempt_view(attempt: Attempt) -> AttemptView:
         "reason": attempt.ending.reason if attempt.ending else None,
         "cpu_seconds": outcome.cpu_seconds if outcome else None,
         "peak_memory": outcome.peak_memory if outcome else None,
+        "steps": [_step_view(step) for step in attempt.steps],
+    }
+
+
+def _step_view(step: Step) -> StepView:
+    return {
+        "id": step.id,
+        "name": step.name,
+        "tasks": step.tasks,
+        "cpus": step.cpus,
+        "started_at": timestamp(step.started_at),
+        "ended_at": optional_timestamp(step.ended_at),
+        "exit_code": step.exit_code,
+        "signal": step.signal,
     }
 
 

@@ -13,14 +13,10 @@ if TYPE_CHECKING:
     from rota.client.calls import Json
 
 _COLOURS = {
-    "running": 32,
-    "ok": 32,
-    "up": 32,
-    "pending": 33,
-    "warning": 33,
-    "stopping": 33,
-    "closed": 33,
-} | dict.fromkeys(("failed", "timeout", "out_of_memory", "node_fail", "out_of_credits", "error", "unreachable"), 31)
+    **dict.fromkeys(("running", "ok", "up"), 32),
+    **dict.fromkeys(("pending", "warning", "stopping", "closed"), 33),
+    **dict.fromkeys(("failed", "timeout", "out_of_memory", "node_fail", "out_of_credits", "error", "unreachable"), 31),
+}
 
 
 def print_json(data: object) -> None:

@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import NoReturn
 
+    from rota.client.calls import Json
+
+
+def exit_status(run: Json) -> int:
+    return 0 if run["state"] == "completed" else run["exit_code"] or 1
+
 
 def exit_with(command: Callable[[], int | None], program: str) -> NoReturn:
     try:

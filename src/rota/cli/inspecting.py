@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from rota.cli.display import local_time, note, plain, print_fields, print_json, print_table, seconds_between
+from rota.cli.exits import exit_status
 from rota.cli.parsing import Parser, count
 from rota.client import calls
 from rota.client.transport import Transport
@@ -117,10 +118,6 @@ def wait(parser: Parser) -> int:
         if run["state"] != "completed":
             note(f"Run {label(run)} ended as {run['state']}. {run['reason']}")
     return next(filter(None, map(exit_status, runs)), 0)
-
-
-def exit_status(run: Json) -> int:
-    return 0 if run["state"] == "completed" else run["exit_code"] or 1
 
 
 def label(run: Json) -> str:

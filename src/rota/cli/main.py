@@ -68,6 +68,7 @@ COMMANDS = {
         "node drain": "Start nothing new on a node",
         "node resume": "Open a drained node again",
     },
+    "shims": {"shims install": "Write sbatch, srun, squeue and Slurm's other commands in a folder"},
     "audit": {"audit": "Show who changed what"},
     "simulating": {"simulate": "Replay a trace through the planner, to compare policies or machines"},
     "server": {
@@ -104,8 +105,9 @@ def _dispatch(arguments: list[str]) -> int | None:
                 status: int | None = function(Parser(name, summary, arguments[len(words) :]))
                 return status
     from rota.cli.slurm import main as slurm
+    from rota.dialect import shims
 
-    if arguments and arguments[0] in slurm.COMMANDS:
+    if arguments and arguments[0] in shims.COMMANDS:
         slurm.main(arguments[0], arguments[1:])
     return _help(arguments)
 

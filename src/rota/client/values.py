@@ -32,6 +32,18 @@ def _convert(kind: Any, value: Any) -> Any:
 
 
 @dataclass(frozen=True)
+class Step(_Value):
+    id: int
+    name: str
+    tasks: int
+    cpus: int
+    started_at: datetime
+    ended_at: datetime | None
+    exit_code: int | None
+    signal: int | None
+
+
+@dataclass(frozen=True)
 class Attempt(_Value):
     number: int
     nodes: list[str]
@@ -44,6 +56,7 @@ class Attempt(_Value):
     reason: str | None
     cpu_seconds: float | None
     peak_memory: int | None
+    steps: list[Step]
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,12 @@ def compress(names: Iterable[str]) -> str:
     return ",".join(parts)
 
 
+def repeats(numbers: Iterable[int]) -> str:
+    """A count for each host, as in `2(x3),1`."""
+    runs = ((number, len(list(same))) for number, same in groupby(numbers))
+    return ",".join(f"{number}(x{times})" if times > 1 else str(number) for number, times in runs)
+
+
 def _entries(text: str) -> Iterator[list[str]]:
     """Each entry as its pieces, of which every second one stood in brackets."""
     pieces = [""]

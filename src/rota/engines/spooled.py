@@ -9,15 +9,18 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from rota.engines.protocol import Chunk, Input, Message, Notice, Report, Resize, Signal, TimeLimit
-from rota.model.runs import AttemptId, Cause, Outcome
-from rota.supervisor.spool import STDERR_RANGE, Spool, Status, encode
+from rota.model.runs import AttemptId, Cause, Outcome, Step
+from rota.supervisor.channel import encode
+from rota.supervisor.spool import STDERR_RANGE, Spool, Status
 
 _CHUNK = 1 << 18
+_LONGEST_REPLY = 1 << 20
 
 
 def report_of(attempt: AttemptId, status: Status) -> Report:
+    steps = tuple(Step(**vars(step)) for step in status.steps)
     if not status.cause:
-        return Report(attempt, status.started_at, note=status.note)
+        return Report(attempt, status.started_at, note=status.note, steps=steps)
     outcome = Outcome(
         Cause(status.cause),
         status.ended_at or 0,
@@ -27,14 +30,14 @@ def report_of(attempt: AttemptId, status: Status) -> Report:
         status.cpu_seconds,
         status.peak_memory,
     )
-    return Report(attempt, status.started_at, outcome)
+    return Report(attempt, status.started_at, outcome, steps=steps)
 
 
 async def replies(spool: Spool, **request: object) -> AsyncGenerator[Any, None]:
     """What the supervisor says to a request, until it is gone. Nothing, if it already is."""
     try:
-        with spool.control_address() as address:
-            reader, writer = await asyncio.open_unix_connection(address)
+        with spool.address() as address:
+            reader, writer = await asyncio.open_unix_connection(address, limit=_LONGEST_REPLY)
     except (FileNotFoundError, ConnectionError):
         return
     try:

@@ -1,8 +1,7 @@
 """The SLURM_* variables that a job's first process sees, on every engine that is not Slurm."""
 
 import socket
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 
 from rota.dialect import hostlists
 from rota.engines.protocol import Launch
@@ -31,7 +30,7 @@ def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers
         "CPUS_PER_TASK": tasks.cpus,
         "GPUS_ON_NODE": len(gpu_numbers) or None,
         "JOB_ACCOUNT": grant.team or request.account,
-        "JOB_CPUS_PER_NODE": _repeats([cpus] * len(nodes)),
+        "JOB_CPUS_PER_NODE": hostlists.repeats([cpus] * len(nodes)),
         "JOB_GID": account.gid,
         "JOB_GPUS": ",".join(map(str, gpu_numbers)) or None,
         "JOB_NAME": request.name,
@@ -47,7 +46,7 @@ def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers
         "RESTART_COUNT": int(launch.environment.get("ROTA_RESTARTS", 0)) or None,
         "SUBMIT_DIR": request.submitted_in or request.folder or account.home,
         "SUBMIT_HOST": socket.gethostname(),
-        "TASKS_PER_NODE": _repeats(each + (at < extra) for at in range(len(nodes))),
+        "TASKS_PER_NODE": hostlists.repeats(each + (at < extra) for at in range(len(nodes))),
         **_array(launch),
     }
     named = singles | {name: value for names, value in variables.items() for name in names}
@@ -72,9 +71,3 @@ def _array(launch: Launch) -> dict[str, object]:
         "ARRAY_TASK_MAX": indices.last,
         "ARRAY_TASK_STEP": indices.spans[0][2] if len(indices.spans) == 1 else 1,
     }
-
-
-def _repeats(numbers: Iterable[int]) -> str:
-    """`2(x3),1`"""
-    runs = ((number, len(list(same))) for number, same in groupby(numbers))
-    return ",".join(f"{number}(x{times})" if times > 1 else str(number) for number, times in runs)

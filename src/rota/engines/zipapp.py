@@ -1,25 +1,74 @@
-"""Packs the supervisor as one file that any Python 3.8 can run."""
+"""Packs the supervisor and the Slurm-named commands as one file that any Python 3.8 can run."""
 
 import hashlib
+import marshal
+import shlex
+import shutil
+import sys
 import zipfile
+from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
-import rota.supervisor
+import rota
+from rota.dialect.shims import COMMANDS, shim
 
 _MAIN = "import sys\nfrom rota.supervisor.launcher import main\nmain(sys.argv[1:])\n"
+_PACKAGES = ("cli", "client", "dialect", "model", "supervisor")
+_UNCHECKED = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # bytecode that is not compared with its source
+_PROFILE = ".rota-bash-env"
 
 
 def build(folder: Path) -> Path:
-    """Named for its contents, so that an upgrade changes nothing under running supervisors."""
-    files = {"__main__.py": _MAIN, "rota/__init__.py": ""}
-    for source in sorted(Path(rota.supervisor.__file__).parent.glob("*.py")):
-        files[f"rota/supervisor/{source.name}"] = source.read_text()
-    path = folder / f"supervisor-{hashlib.sha256(repr(files).encode()).hexdigest()[:12]}.pyz"
-    if not zipfile.is_zipfile(path):
-        draft = path.with_suffix(".new")
+    """Named for its contents, so that an upgrade changes nothing under running jobs."""
+    top = Path(rota.__file__).parent
+    paths = [top / "__init__.py", *sorted(path for name in _PACKAGES for path in (top / name).rglob("*.py"))]
+    sources = {path: path.read_bytes() for path in paths}
+    digest = hashlib.sha256(repr([sys.executable, MAGIC_NUMBER, str(folder), sources]).encode()).hexdigest()
+    zipapp = folder / f"supervisor-{digest[:12]}.pyz"
+    if not zipfile.is_zipfile(zipapp):
+        _write_commands(zipapp)
+        draft = zipapp.with_suffix(".new")
         with zipfile.ZipFile(draft, "w") as archive:
-            for name, text in files.items():
-                archive.writestr(name, text)
+            archive.writestr("__main__.py", _MAIN)
+            for path, source in sources.items():
+                name = path.relative_to(top.parent).as_posix()
+                archive.writestr(name, source)
+                # Nothing is cached for a zip. Another version of Python passes over this, and reads the source.
+                archive.writestr(f"{name}c", _UNCHECKED + marshal.dumps(SourceFileLoader("_", str(path)).get_code("_")))
         draft.chmod(0o644)
-        draft.replace(path)
-    return path
+        draft.replace(zipapp)
+    return zipapp
+
+
+def with_commands(zipapp: Path, environment: Mapping[str, str], login: bool) -> dict[str, str]:
+    """The variables that put the commands on a job's PATH. A `login` shell resets that, and then reads BASH_ENV."""
+    folder = _commands(zipapp)
+    others = [each for each in environment.get("PATH", "").split(":") if each != str(folder)]
+    variables = {"PATH": ":".join([str(folder), *others])}
+    if login:
+        variables["BASH_ENV"] = str(folder / _PROFILE)
+        if (theirs := environment.get("BASH_ENV")) and not theirs.endswith(_PROFILE):
+            variables["ROTA_BASH_ENV"] = theirs
+    return variables
+
+
+def _commands(zipapp: Path) -> Path:
+    return zipapp.with_suffix(".bin")
+
+
+def _write_commands(zipapp: Path) -> None:
+    folder = _commands(zipapp)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    folder.chmod(0o755)
+    quoted = shlex.quote(str(folder))
+    profile = (
+        f'case ":$PATH:" in *:{quoted}:*) ;; *) PATH={quoted}:$PATH ;; esac\n'
+        'if [ -r "${ROTA_BASH_ENV-}" ]; then . "$ROTA_BASH_ENV"; fi\n'
+    )
+    files = {name: shim(name, sys.executable, str(zipapp)) for name in COMMANDS}
+    for name, text in (files | {_PROFILE: profile.encode(errors="surrogateescape")}).items():
+        (folder / name).write_bytes(text)
+        (folder / name).chmod(0o755)

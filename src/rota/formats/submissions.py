@@ -11,12 +11,12 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from rota.dialect.choices import Choices
+from rota.dialect.exports import exported
 from rota.formats.environments import check_strings, job_environment
 from rota.formats.fields import MAX_NAME, memory_size, one_line
 from rota.formats.scripts import read_script
 from rota.formats.slurm.requests import echoed, redirects, with_choices
 from rota.formats.slurm.unheeded import review
-from rota.formats.slurm.values import exported
 from rota.model.arrays import Array
 from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, quoted

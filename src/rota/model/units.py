@@ -1,5 +1,7 @@
 """Durations, sizes and CPU counts, as people type them."""
 
+from __future__ import annotations
+
 import math
 import re
 from fractions import Fraction
@@ -39,7 +41,7 @@ def parse_duration(text: str) -> int | None:
 
 def _clock_seconds(days: str | None, parts: list[int]) -> int:
     units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
-    return int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+    return int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units))
 
 
 def parse_size(text: str) -> int:

@@ -1,23 +1,44 @@
-"""The supervisor's end of its control socket: lines of JSON, each request naming its `op`."""
+"""How supervisors are spoken to: lines of JSON over a socket, each request naming its `op`.
+
+srun uses this and the reactor too, so neither imports anything slow.
+"""
 
 from __future__ import annotations
 
 import json
 import socket
 from contextlib import suppress
-from typing import Any, Callable
 
-from rota.supervisor.reactor import Reactor
-from rota.supervisor.spool import encode
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from rota.supervisor.reactor import Callback, Reactor
+
+    Handler = Callable[["Caller", Any], None]
+
+
+def encode(value: object) -> bytes:
+    return json.dumps(value, default=vars).encode() + b"\n"
+
+
+def proof(secret: str, challenge: str) -> str:
+    """Shows that a caller knows the secret, without giving it to whoever else may hold the port."""
+    import hmac
+
+    return hmac.new(secret.encode(), challenge.encode(), "sha256").hexdigest()
 
 
 class Caller:
     """One connection. Sending never blocks, so a stuck caller cannot hold up the job."""
 
     def __init__(self, reactor: Reactor, connection: socket.socket, handle: Handler) -> None:
-        self._reactor, self._socket, self._handle = reactor, connection, handle
+        self._reactor, self.socket, self._handle = reactor, connection, handle
         self._received = self._unsent = b""
+        self._when_sent: list[Callback] = []
         self.closed = False
+        self.on_close: Callback | None = None
+        self.patience: int | None = None  # how many bytes may pile up either way before it is hung up on
         connection.setblocking(False)
         reactor.on_readable(connection.fileno(), self._receive)
 
@@ -25,22 +46,35 @@ class Caller:
         if not self.closed:
             self._unsent += encode(message)
             self._flush()
+            self._check(self._unsent)
 
     def nudge(self) -> None:
         """An empty message, unless the caller has yet to take an earlier one."""
         if not self._unsent:
             self.send({})
 
+    @property
+    def behind(self) -> bool:
+        return bool(self._unsent)
+
+    def when_sent(self, callback: Callback) -> None:
+        """Called once nothing is left to send, or nobody to send it to."""
+        self._when_sent.append(callback)
+        self._settle()
+
     def close(self) -> None:
         if not self.closed:
-            self.closed = True
-            self._reactor.on_readable(self._socket.fileno(), None)
-            self._reactor.on_writable(self._socket.fileno(), None)
-            self._socket.close()
+            self.closed, self._unsent = True, b""
+            self._reactor.on_readable(self.socket.fileno(), None)
+            self._reactor.on_writable(self.socket.fileno(), None)
+            self.socket.close()
+            self._settle()
+            if self.on_close:
+                self._reactor.after(0, self.on_close)
 
     def _receive(self) -> None:
         try:
-            data = self._socket.recv(1 << 18)
+            data = self.socket.recv(1 << 18)
         except BlockingIOError:
             return
         except OSError:
@@ -48,29 +82,47 @@ class Caller:
         *lines, self._received = (self._received + data).split(b"\n")
         for line in lines:
             try:
-                self._handle(self, json.loads(line))
-            except (KeyError, TypeError, ValueError) as error:
-                self.send({"error": f"bad request: {error!r}"})
+                message = json.loads(line)
+            except (ValueError, RecursionError):
+                self.send({"error": "bad request: it is not JSON"})
+            else:
+                self._handle(self, message)
+        self._check(self._received)
         if not data:
             self.close()
 
     def _flush(self) -> None:
         try:
             with suppress(BlockingIOError):
-                self._unsent = self._unsent[self._socket.send(self._unsent) :]
-        except OSError:
+                self._unsent = self._unsent[self.socket.send(self._unsent) :]
+        except OSError:  # what it said before it went is still to be read, and its end closes this
+            self._unsent = b""
+        self._reactor.on_writable(self.socket.fileno(), self._flush if self._unsent else None)
+        self._settle()
+
+    def _settle(self) -> None:
+        while self._when_sent and not self._unsent:
+            self._when_sent.pop()()
+
+    def _check(self, pile: bytes) -> None:
+        if self.patience and len(pile) > self.patience:
             self.close()
-        else:
-            self._reactor.on_writable(self._socket.fileno(), self._flush if self._unsent else None)
 
 
-Handler = Callable[[Caller, Any], None]
+def serve(
+    reactor: Reactor, listener: socket.socket, handle: Handler, greet: Callable[[Caller], None] | None = None
+) -> None:
+    def answer(caller: Caller, request: Any) -> None:
+        try:
+            handle(caller, request)
+        except Exception as error:  # no request may take the supervisor down, and the job with it
+            caller.send({"error": f"bad request: {error!r:.200}"})
 
-
-def serve(reactor: Reactor, listener: socket.socket, handle: Handler) -> None:
     def accept() -> None:
-        with suppress(BlockingIOError, ConnectionError):
-            Caller(reactor, listener.accept()[0], handle)
+        with suppress(OSError):
+            caller = Caller(reactor, listener.accept()[0], answer)
+            if greet:
+                greet(caller)
 
     listener.setblocking(False)
     reactor.on_readable(listener.fileno(), accept)

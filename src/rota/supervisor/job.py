@@ -4,31 +4,38 @@ from __future__ import annotations
 
 import os
 import signal
+import socket
+from typing import Collection
 
 from rota.supervisor import tree
 from rota.supervisor.cgroups import Cgroup
-from rota.supervisor.spawn import spawn
+from rota.supervisor.spawn import Exit, spawn
 from rota.supervisor.spool import Spec
 from rota.supervisor.streams import Stdio
 
 
 class Job:
+    """On all but its first node it has no command, and only steps."""
+
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._cgroup = Cgroup(spec.cgroups, spec.name)
+        self.cgroup = Cgroup(spec.cgroups, spec.name)
         self._pid: int | None = None
+        self.keepers: set[int] = set()  # each is the parent of one step's tasks
         self.exit_code: int | None = None  # of the first process
         self.signal: int | None = None
         self.cpu_seconds = 0.0
         self.peak_memory = 0
 
-    def start(self, stdio: Stdio) -> int:
+    def start(self, stdio: Stdio, handover: socket.socket | None) -> int | None:
         """Returns the pipe on which a failure to start is told."""
         tree.adopt_orphans()
-        self._cgroup.remove()  # one left by an earlier database has its own limits and count of kills
-        self._cgroup.create()
-        self._cgroup.limit(self._spec)
-        self._pid, complaints = spawn(self._spec, self._cgroup, stdio.theirs)
+        self.cgroup.remove()  # one left by an earlier database has its own limits and count of kills
+        self.cgroup.create()
+        self.cgroup.limit(self._spec)
+        complaints = None
+        if self._spec.command:
+            self._pid, complaints = spawn(self._spec, self.cgroup, stdio.theirs, handover)
         stdio.close_theirs()
         return complaints
 
@@ -36,11 +43,17 @@ class Job:
         """A sandbox passes on no signals and ends with its child, so it is left out."""
         return [pid for pid in tree.descendants(os.getpid()) if not (self._spec.sandbox and pid == self._pid)]
 
-    def send(self, number: int) -> None:
-        tree.send(self.pids(), number)
+    def send(self, number: int, but: Collection[int]) -> None:
+        """To all that is not part of a step."""
+        spared = {*but, *self.keepers, *(pid for keeper in self.keepers for pid in tree.descendants(keeper))}
+        tree.send((pid for pid in self.pids() if pid not in spared), number)
+
+    def send_first(self, number: int) -> None:
+        if self._pid and self.exit_code is None:
+            tree.send(tree.descendants(self._pid)[:1] if self._spec.sandbox else [self._pid], number)
 
     def kill(self) -> None:
-        self._cgroup.kill()
+        self.cgroup.kill()
         tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
 
     def reap(self) -> bool:
@@ -54,20 +67,20 @@ class Job:
                 return False
             self.cpu_seconds += usage.ru_utime + usage.ru_stime
             self.peak_memory = max(self.peak_memory, usage.ru_maxrss * 1024)
-            if pid == self._pid:
-                self.signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
-                self.exit_code = 128 + self.signal if self.signal else os.WEXITSTATUS(status)
+            self.keepers.discard(pid)
+            if pid == self._pid and self.exit_code is None:
+                self.exit_code, self.signal = Exit.of(status)
 
     @property
     def needs_watching(self) -> bool:
-        return bool(self._spec.memory) and not self._cgroup.enforces("memory")
+        return bool(self._spec.memory) and not self.cgroup.enforces("memory")
 
     def over_memory(self) -> bool:
         pids, limit = self.pids(), self._spec.memory or 0
         return tree.resident_memory(pids) > limit and tree.private_memory(pids) > limit
 
     def was_oom_killed(self) -> bool:
-        return self._cgroup.oom_kills() > 0
+        return self.cgroup.oom_kills() > 0
 
     def clean_up(self) -> None:
-        self._cgroup.remove()
+        self.cgroup.remove()

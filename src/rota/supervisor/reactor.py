@@ -8,9 +8,12 @@ import os
 import select
 import signal
 import time
-from typing import Callable
 
-Callback = Callable[[], None]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
+    Callback = Callable[[], None]
 
 _LONGEST_WAIT = 3600  # poll takes its timeout as a C int of milliseconds
 
@@ -43,8 +46,8 @@ class Reactor:
     def stop(self) -> None:
         self._stopped = True
 
-    def run(self) -> None:
-        while not self._stopped:
+    def run(self, until: Callable[[], object] = lambda: False) -> None:
+        while not (self._stopped or until()):
             if self._timers and self._timers[0][0] <= time.monotonic():
                 heapq.heappop(self._timers)[2]()
             else:

@@ -5,12 +5,16 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import resource
 import signal
+import socket
 import termios
 import warnings  # noqa: F401  execvpe imports it late, when the owner may be unable to read it
-from typing import NamedTuple, NoReturn, Sequence
+from contextlib import suppress
+from typing import Callable, NamedTuple, NoReturn, Sequence
 
 from rota.supervisor.cgroups import Cgroup
+from rota.supervisor.files import redirect
 from rota.supervisor.spool import Spec
 
 # The statuses that a shell gives, and the one that container runtimes give for a fault of their own.
@@ -22,34 +26,64 @@ class Child(NamedTuple):
     complaints: int  # a pipe that says why the command did not start, or closes empty when it does
 
 
-def spawn(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> Child:
+class Exit(NamedTuple):
+    code: int  # 128 plus the signal, where one killed it
+    signal: int | None
+
+    @classmethod
+    def of(cls, status: int) -> Exit:
+        if os.WIFSIGNALED(status):
+            return cls(128 + os.WTERMSIG(status), os.WTERMSIG(status))
+        return cls(os.WEXITSTATUS(status), None)
+
+
+def spawn(spec: Spec, cgroup: Cgroup, stdio: Sequence[int], handover: socket.socket | None = None) -> Child:
+    """`handover` is sent the log files that it opens."""
     complaints, complain = os.pipe()
-    # Held back until the child has dropped this process's handlers, so that it misses no early stop.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    pid = os.fork()
-    if pid == 0:
-        try:
-            _become(spec, cgroup, stdio, complain)
-        finally:
-            os._exit(NOT_PREPARED)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    pid = fork(lambda: _become(spec, cgroup, stdio, complain, handover))
     os.close(complain)
     return Child(pid, complaints)
 
 
-def _become(spec: Spec, cgroup: Cgroup, stdio: Sequence[int], complain: int) -> NoReturn:
+def fork(child: Callable[[], None]) -> int:
+    """`child` must call `confine` first."""
+    # Held back until the child has dropped this process's handlers, so that it misses no early stop.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        pid = os.fork()
+        if pid == 0:
+            try:
+                child()
+            finally:
+                os._exit(NOT_PREPARED)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return pid
+
+
+def _become(
+    spec: Spec, cgroup: Cgroup, stdio: Sequence[int], complain: int, handover: socket.socket | None
+) -> NoReturn:
     def give_up(message: str, status: int) -> NoReturn:
         os.write(complain, os.fsencode(message[:500]))
         os._exit(status)
 
     try:
-        _confine(spec, cgroup, stdio)
+        confine(spec, cgroup, stdio)
     except OSError as error:
         give_up(f"It could not be confined: {error}.", NOT_PREPARED)
     try:
         os.chdir(spec.folder)
     except OSError as error:
         give_up(f"Its folder {spec.folder!r} cannot be entered: {error.strerror}.", NOT_PREPARED)
+    try:
+        if spec.files:
+            redirect(spec.files, handover)
+    except OSError as error:
+        give_up(f"Its input or output cannot be opened at {error.filename!r}: {error.strerror}.", NOT_PREPARED)
+    _limit(spec.limits)
+    if "SLURM_JOB_ID" in spec.environment:
+        spec.environment["SLURM_TASK_PID"] = str(os.getpid())
     program, command = spec.command[0], [*spec.sandbox, *spec.command]
     try:
         if spec.sandbox:
@@ -61,6 +95,13 @@ def _become(spec: Spec, cgroup: Cgroup, stdio: Sequence[int], complain: int) -> 
         give_up(f"The program {program!r} cannot be run: {error.strerror}.", NOT_RUNNABLE)
 
 
+def _limit(limits: list[list[int]]) -> None:
+    """As far as this machine's hard limits allow."""
+    for kind, soft in limits:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(kind, (soft, resource.getrlimit(kind)[1]))
+
+
 def _find(program: str, environment: dict[str, str]) -> None:
     """Fails as exec would. A sandbox tells of that with a status of 1, like any failure of the job."""
     paths = [os.path.join(each, program) for each in ([""] if "/" in program else os.get_exec_path(environment))]
@@ -69,7 +110,7 @@ def _find(program: str, environment: dict[str, str]) -> None:
         raise OSError(number, os.strerror(number))
 
 
-def _confine(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
+def confine(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)

@@ -5,6 +5,8 @@
     log         stdout and stderr, byte for byte
     log.stderr  which ranges of the log were stderr, for an attached run
     control     the supervisor's socket, which speaks lines of JSON
+    steps       its socket for srun, the only one that the job's owner can reach
+    steps.json  the latest steps, which are part of the status but have no room set aside
     script/     the copy of the job's script
     token       the attempt's credential
 
@@ -19,9 +21,11 @@ import json
 import os
 import socket
 import struct
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Iterator, TypeVar
+
+from rota.supervisor.channel import encode
 
 VERSION = 1
 STDERR_RANGE = struct.Struct("!QQ")
@@ -49,9 +53,36 @@ class Hierarchy:
 
 
 @dataclass(frozen=True)
+class Files:
+    """Paths that take the place of the standard streams. With no stderr, it shares stdout's."""
+
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    append: bool = False
+
+
+@dataclass(frozen=True)
+class EarlySignal:
+    number: int
+    seconds: float  # before the time limit
+    target: str
+
+
+@dataclass(frozen=True)
+class Node:
+    """The attempt's share of a node, for steps to divide."""
+
+    name: str
+    cpus: int
+    gpus: list[int]  # as the node numbers them
+    address: tuple[str, int] | None = None  # where its supervisor listens for the others' sruns
+
+
+@dataclass(frozen=True)
 class Spec:
     name: str
-    command: list[str]
+    command: list[str]  # empty on a node that only runs steps
     folder: str
     environment: dict[str, str]
     version: int = VERSION
@@ -68,6 +99,24 @@ class Spec:
     cgroups: list[Hierarchy] = field(default_factory=list)
     denied_devices: list[list[int]] = field(default_factory=list)  # major and minor
     sandbox: list[str] = field(default_factory=list)  # a command that runs the job as its only child
+    limits: list[list[int]] = field(default_factory=list)  # a resource, and its soft limit
+    files: Files | None = None
+    early_signal: EarlySignal | None = None
+    nodes: list[Node] = field(default_factory=list)
+    rank: int = 0  # of this one
+    secret: str = ""  # the same on each
+
+
+@dataclass(frozen=True)
+class Step:
+    id: int
+    name: str
+    tasks: int
+    cpus: int
+    started_at: float
+    ended_at: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +132,7 @@ class Status:
     signal: int | None = None
     cpu_seconds: float | None = None
     peak_memory: int | None = None
+    steps: list[Step] = field(default_factory=list)
 
 
 def load(kind: type[T], data: dict[str, Any]) -> T:
@@ -91,8 +141,8 @@ def load(kind: type[T], data: dict[str, Any]) -> T:
     return kind(**{name: value for name, value in data.items() if name in known})
 
 
-def encode(value: object) -> bytes:
-    return json.dumps(value, default=vars).encode() + b"\n"
+def load_status(data: dict[str, Any]) -> Status:
+    return load(Status, {**data, "steps": [load(Step, each) for each in data.get("steps", ())]})
 
 
 def boot_id() -> str:
@@ -121,22 +171,30 @@ class Spool:
     def spec(self) -> Spec:
         with open(self.file("spec")) as file:
             data = json.load(file)
-        data["identity"] = data["identity"] and load(Identity, data["identity"])
+        for name, kind in (("identity", Identity), ("files", Files), ("early_signal", EarlySignal)):
+            data[name] = data.get(name) and load(kind, data[name])
         data["cgroups"] = [load(Hierarchy, each) for each in data["cgroups"]]
+        data["nodes"] = [load(Node, each) for each in data.get("nodes", ())]
         return load(Spec, data)
 
     def status(self) -> Status:
         """A status with no pid belongs to work that never started."""
+        return load_status({**self._read("status", {}), "steps": self._read("steps.json", [])})
+
+    def _read(self, name: str, otherwise: object) -> Any:
         try:
-            with open(self.file("status")) as file:
-                return load(Status, json.load(file))
+            with open(self.file(name)) as file:
+                return json.load(file)
         except (FileNotFoundError, ValueError):
-            return Status()
+            return otherwise
 
     def write_status(self, status: Status, *, sync: bool = False) -> None:
+        if status.steps:
+            with suppress(OSError):
+                self.write("steps.json", encode(status.steps))
         fd = os.open(self.file("status"), os.O_WRONLY)
         try:
-            os.write(fd, encode(status).ljust(_STATUS_SIZE))
+            os.write(fd, encode(replace(status, steps=[])).ljust(_STATUS_SIZE))
             if sync:
                 os.fsync(fd)
         finally:
@@ -150,19 +208,21 @@ class Spool:
         return os.stat(self.file("status")).st_mtime
 
     @contextmanager
-    def control_address(self) -> Iterator[str]:
-        """A short name for the socket, since its own may pass the limit of 107 bytes."""
+    def address(self, name: str = "control") -> Iterator[str]:
+        """A short name for a socket, since its own may pass the limit of 107 bytes."""
         folder = os.open(self.path, os.O_PATH)
         try:
-            yield f"/proc/self/fd/{folder}/control"
+            yield f"/proc/self/fd/{folder}/{name}"
         finally:
             os.close(folder)
 
-    def listen(self) -> socket.socket:
-        """Whoever holds this socket is the attempt's supervisor. It refuses callers once that is dead."""
+    def listen(self, name: str = "control", owner: Identity | None = None) -> socket.socket:
+        """Whoever holds the control socket is the attempt's supervisor. It refuses callers once that is dead."""
         listener = socket.socket(socket.AF_UNIX)
-        with self.control_address() as address:
+        with self.address(name) as address:
             listener.bind(address)
             os.chmod(address, 0o600)
+            if owner:
+                os.chown(address, owner.uid, owner.gid)
         listener.listen(128)
         return listener

@@ -12,11 +12,29 @@ import struct
 import termios
 from contextlib import suppress
 from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING
 
-from rota.supervisor.reactor import Callback, Reactor
+from rota.supervisor.files import Mirror
+from rota.supervisor.reactor import Reactor
 from rota.supervisor.spool import STDERR_RANGE, Spec, Spool
 
+if TYPE_CHECKING:
+    from rota.supervisor.reactor import Callback
+
 _CHUNK = 1 << 16
+_MIRROR_EVERY = 0.25  # the files may be on a network, where nothing tells of a change
+_MIRROR_CHUNKS = 16  # at a time, so that a flood holds up nothing else
+
+
+def read(fd: int) -> bytes | None:
+    """Empty at the end, and None while there is nothing."""
+    try:
+        return os.read(fd, _CHUNK)
+    except BlockingIOError:
+        return None
+    except OSError:  # a terminal's way of saying that nobody has it open
+        return b""
 
 
 class Stdio:
@@ -55,7 +73,10 @@ class Stdio:
 class Log:
     """Copies output to the log. While the disk is full it stops reading, so the job waits and loses nothing."""
 
-    def __init__(self, reactor: Reactor, spool: Spool, sources: dict[int, bool], changed: Callback) -> None:
+    def __init__(
+        self, reactor: Reactor, spool: Spool, sources: dict[int, bool], mirror: Mirror | None, changed: Callback
+    ) -> None:
+        self._mirror = mirror
         self._reactor, self._sources, self._changed = reactor, dict(sources), changed
         self._log = os.open(spool.file("log"), os.O_WRONLY | os.O_APPEND)
         self._keeps_apart = any(sources.values())
@@ -67,18 +88,35 @@ class Log:
         for fd in sources:
             os.set_blocking(fd, False)
         self._listen(True)
+        if mirror:
+            reactor.after(_MIRROR_EVERY, self._keep_mirroring)
 
     def add(self, data: bytes) -> None:
         """Rota's own words."""
-        self._append(data, self._keeps_apart)
-        self._flush()
+        if not (self._mirror and self._mirror.add(data)):
+            self._append(data, self._keeps_apart)
+            self._flush()
 
     def drain(self) -> bool:
         """Copy what the pipes still hold. False if the disk will not take it yet."""
         for fd in list(self._sources):
             while self._flush() and self._copy(fd):
                 pass
+        while self._copy_files():
+            pass
         return self._flush()
+
+    def _keep_mirroring(self) -> None:
+        self._reactor.after(0.001 if self._copy_files() else _MIRROR_EVERY, self._keep_mirroring)
+
+    def _copy_files(self) -> bool:
+        """True if there may be more."""
+        if not (self._mirror and self._flush()):
+            return False
+        chunks = list(islice(self._mirror.news(), _MIRROR_CHUNKS))
+        for data in chunks:
+            self._append(data, False)
+        return self._flush() and len(chunks) == _MIRROR_CHUNKS
 
     def _listen(self, listening: bool) -> None:
         for fd in self._sources:
@@ -97,12 +135,8 @@ class Log:
             self._reactor.after(0.5, self._retry)
 
     def _copy(self, fd: int) -> bool:
-        try:
-            data = os.read(fd, _CHUNK)
-        except BlockingIOError:
+        if (data := read(fd)) is None:
             return False
-        except OSError:  # a terminal's way of saying that nobody has it open
-            data = b""
         if not data:
             self._reactor.on_readable(fd, None)
             del self._sources[fd]
@@ -152,6 +186,11 @@ class Input:
             self._buffer += b"\x04"  # a terminal has no end but Ctrl-D
         self._ending |= end
         self._waiting.append(taken)
+        self._write()
+
+    def close(self) -> None:
+        """Drop what has not been taken."""
+        self._buffer, self._ending = b"", True
         self._write()
 
     def _write(self) -> None:

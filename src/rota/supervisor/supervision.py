@@ -11,11 +11,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from rota.dialect.logs import cancelled
 from rota.supervisor.channel import Caller, serve
+from rota.supervisor.deadline import Deadline
+from rota.supervisor.files import Mirror
 from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spawn import NOT_PREPARED
 from rota.supervisor.spool import Spool, Status, boot_id
+from rota.supervisor.steps.door import Door
 from rota.supervisor.streams import Input, Log, Stdio
 
 _MEMORY_CHECK = 0.25
@@ -31,7 +35,10 @@ class Supervisor:
         self._reactor = Reactor()
         self._job = Job(self._spec)
         self._stdio = Stdio(self._spec)
-        self._log = Log(self._reactor, spool, self._stdio.outputs, self._on_log)
+        self._mirror = Mirror() if self._spec.files else None
+        self._log = Log(self._reactor, spool, self._stdio.outputs, self._mirror, self._on_log)
+        self._door = Door(self._reactor, self._spec, self._job, lambda steps: self._update(steps=steps))
+        self._deadline = Deadline(self._reactor, self._spec.early_signal, self._signal, lambda: self._stop("timeout"))
         self._input = Input(self._reactor, self._stdio.input)
         self._status = Status(pid=os.getpid(), boot=boot_id(), started_at=time.time())
         self._watchers: list[Caller] = []
@@ -50,13 +57,13 @@ class Supervisor:
         # From here on the work may have run, and nothing starts it again under this attempt.
         self._spool.write_status(self._status)
         try:
-            self._complaints = self._job.start(self._stdio)
+            self._door.open(self._spool)
+            self._complaints = self._job.start(self._stdio, self._mirror.theirs if self._mirror else None)
         except OSError as error:
             self._cause, self._job.exit_code = "launch_failed", NOT_PREPARED
             self._detail = f"It could not be confined: {error}."
             reactor.after(0, self._finish)
-        if self._spec.time:
-            reactor.after(self._spec.time, lambda: self._stop("timeout"))
+        self._deadline.set(self._spec.time)
         if self._job.needs_watching:
             reactor.after(_MEMORY_CHECK, self._watch_memory)
         reactor.after(self._spec.heartbeat, self._beat)
@@ -80,7 +87,9 @@ class Supervisor:
         if op == "stop":
             self._stop("stopped")
         elif op == "signal":
-            self._job.send(request["number"])
+            self._signal(request["number"], request.get("target", "all"))
+        elif op == "limit":
+            self._deadline.set(request["seconds"])
         elif op == "notice":
             ending = "\n" if self._stdio.terminal is None else "\r\n"
             self._log.add(f"{ending}rota: {request['text']}{ending}".encode())
@@ -89,9 +98,17 @@ class Supervisor:
         else:
             raise ValueError(f"unknown op {op}")
 
+    def _signal(self, number: int, target: str = "all") -> None:
+        if target == "batch":
+            self._job.send_first(number)
+            return
+        self._door.signal(number)
+        if target == "all":
+            self._job.send(number, but=self._door.srun_pids)  # which would pass it on a second time
+
     def _on_child(self) -> None:
         all_gone = self._job.reap()
-        if self._job.exit_code is None:
+        if self._job.exit_code is None and (self._spec.command or not self._terminating):
             return
         terminated = self._job.exit_code == 128 + signal.SIGTERM
         if not terminated:
@@ -119,17 +136,23 @@ class Supervisor:
     def _stop(self, cause: str, detail: str = "") -> None:
         if not self._cause:
             self._cause, self._detail = cause, detail
+            if self._spec.files:
+                job = self._spec.environment.get("SLURM_JOB_ID", self._spec.name)
+                self._log.add(cancelled(f"JOB {job}", self._spec.nodes[0].name, cause == "timeout"))
         self._impatient = True
         self._terminate()
+        if not self._spec.command:
+            self._on_child()
 
     def _terminate(self) -> None:
         if self._terminating:
             return
         self._terminating = True
-        self._job.send(signal.SIGTERM)
+        self._door.shut()
+        self._signal(signal.SIGTERM)
         if self._stdio.terminal is not None:
-            self._job.send(signal.SIGHUP)  # an interactive shell ignores SIGTERM
-        self._job.send(signal.SIGCONT)
+            self._signal(signal.SIGHUP)  # an interactive shell ignores SIGTERM
+        self._signal(signal.SIGCONT)
         self._reactor.after(self._spec.grace, self._kill)
 
     def _kill(self, tries: int = 0) -> None:
@@ -162,6 +185,7 @@ class Supervisor:
         if cause == "exited" and job.was_oom_killed() and (self._stdio.terminal is None or job.exit_code):
             cause = "out_of_memory"
         job.clean_up()
+        self._door.close()
         self._update(
             cause=cause,
             note=note,

@@ -8,12 +8,11 @@ from rota.cli.exits import exit_with
 from rota.dialect.errors import Usage
 from rota.model.errors import RotaError
 
-# Each is the function of its name, in the module of its name.
-COMMANDS = ("sacct", "sacctmgr", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun", "sshare")
 VERSION = "slurm 22.05.8"  # the release whose ways these commands follow; tools read it to choose their options
 
 
 def main(name: str, arguments: list[str] | None = None) -> None:
+    """Each command is the function of its name, in the module of its name."""
     exit_with(lambda: _run(name, sys.argv[1:] if arguments is None else arguments), name)
 
 

@@ -5,15 +5,12 @@ from __future__ import annotations
 import binascii
 import os
 import sys
-import time
 
-from rota.cli.slurm.main import complain
+from rota.cli.slurm.submitting import Submission
 from rota.client import calls
-from rota.client.transport import Transport
 from rota.dialect import options
 from rota.dialect.choices import Choices
-from rota.dialect.errors import Usage
-from rota.model.errors import BadInput, BadOption, RotaError, quoted
+from rota.model.errors import BadInput
 from rota.model.text import decode
 
 TYPE_CHECKING = False
@@ -48,26 +45,15 @@ def sbatch(arguments: list[str]) -> int:
     script = _script(given.get("wrap"), words)
     text = decode(binascii.a2b_base64(script["content"]))
     choices = Choices("sbatch", typed, os.environ, (os.path.basename(script["path"]), text))
-    transport = Transport()
-    body = {
-        "environment": {name: value for name, value in os.environ.items() if name.startswith("SBATCH_")},
-        **calls.context(transport),
-        "script": script,
-        "command": words[1:],
-        "slurm": {"command": "sbatch", "options": typed, "utc_offset": time.localtime().tm_gmtoff},
-        "key": calls.new_key(),
-    }
-    # Checked here, as its owner: the server may not be able to see the folder, or may see more than they can.
-    if (folder := choices.text("chdir")) and "folder" in body and not os.path.isdir(folder):
-        raise BadInput(f"--chdir: there is no folder {quoted(folder)}.")
+    submission = Submission("sbatch", typed, choices)
     if "test-only" in choices:
-        return _foretell(_post(transport, "/runs/rehearse", body, choices))
-    run = _post(transport, "/runs", body, choices)["run"]
+        return _foretell(submission.post("/runs/rehearse", script=script, command=words[1:]))
+    run = submission.post("/runs", script=script, command=words[1:])["run"]
     if "parsable" in choices:
         print(run["id"], flush=True)
     elif "quiet" not in choices:
         print(f"Submitted batch job {run['id']}", flush=True)
-    return _status(calls.wait(transport, run["id"])) if "wait" in choices else 0
+    return _status(calls.wait(submission.transport, run["id"])) if "wait" in choices else 0
 
 
 def _script(wrap: str | None, words: list[str]) -> Json:
@@ -83,20 +69,6 @@ def _script(wrap: str | None, words: list[str]) -> Json:
     if not path:
         raise BadInput(f"Unable to open file {words[0]}")
     return calls.script_file(path)
-
-
-def _post(transport: Transport, path: str, body: Json, choices: Choices) -> Json:
-    try:
-        answer: Json = transport.post(path, body, repeatable=True)
-    except BadOption as error:
-        raise Usage(str(error)) from None
-    except RotaError as error:
-        raise RotaError(f"Batch job submission failed: {error}") from None
-    for warning in () if "quiet" in choices else answer["warnings"]:
-        complain("sbatch", warning, "warning")
-    for note in answer.get("notes", ()) if "verbose" in choices else ():
-        print(f"sbatch: {note}", file=sys.stderr)
-    return answer
 
 
 def _foretell(run: Json) -> int:

@@ -26,7 +26,7 @@ from rota.model.nodes import Inventory
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.units import whole_cores
 from rota.supervisor.cgroups import Cgroup
-from rota.supervisor.spool import Spool, Status, boot_id, load
+from rota.supervisor.spool import Spool, Status, boot_id, load, load_status
 
 _KEPT = ("log", "log.stderr", "status")
 _LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 2, 60
@@ -56,7 +56,8 @@ class LocalEngine:
         spools.chmod(0o711)
         (self._home / "logs").mkdir(mode=0o700, exist_ok=True)
         self._isolation = Isolation(cgroup_name(self._home))
-        self._launcher = Launcher(zipapp.build(self._home), self._isolation.hierarchies)
+        self._zipapp = zipapp.build(self._home)
+        self._launcher = Launcher(self._zipapp, self._isolation.hierarchies)
         for folder in spools.glob("[0-9]*.[0-9]*"):
             self._track(AttemptId(*map(int, folder.name.split("."))), _read_lease(folder), adopted=True)
         # A supervisor that is slow to answer is alive all the same.
@@ -106,7 +107,9 @@ class LocalEngine:
         leased = lease(self._machine.cores, whole_cores(share.millicpus), share.slots, others)
         try:
             shutil.rmtree(spool.path, ignore_errors=True)
-            write_spool(spool, launch, leased, self._machine, self._isolation, self._settings.max_processes)
+            write_spool(
+                spool, launch, leased, self._machine, self._isolation, self._settings.max_processes, self._zipapp
+            )
             self._launcher.launch(spool)
         except OSError as error:
             shutil.rmtree(spool.path, ignore_errors=True)
@@ -169,7 +172,7 @@ class LocalEngine:
 
         spool = self._spool(attempt)
         async for reply in spooled.replies(spool, op="watch"):
-            hear(load(Status, reply))
+            hear(load_status(reply))
         if tracked.status.cause:
             return
         status = spool.status()

@@ -6,7 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rota.supervisor.spool import Hierarchy, Spool, encode
+from rota.supervisor.channel import encode
+from rota.supervisor.spool import Hierarchy, Spool
 
 
 class Launcher:

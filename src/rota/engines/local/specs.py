@@ -1,9 +1,11 @@
 """Turns a launch into a supervisor's spool."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rota.dialect import patterns
 from rota.engines.local.devices import gpu_files
 from rota.engines.local.isolation import Isolation
 from rota.engines.local.leases import Lease
@@ -11,8 +13,10 @@ from rota.engines.local.machine import Machine
 from rota.engines.local.nvml import Gpu
 from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.engines.variables import slurm_variables
+from rota.engines.zipapp import with_commands
 from rota.model.units import whole_cores
-from rota.supervisor.spool import Identity, Spec, Spool, encode
+from rota.supervisor.channel import encode
+from rota.supervisor.spool import EarlySignal, Files, Identity, Node, Spec, Spool
 
 # Marks a job's processes, so that they can be found should their supervisor die where there are no cgroups.
 MARK = "ROTA_SPOOL"
@@ -21,7 +25,13 @@ _PROCESSES_PER_CORE, _LEAST_PROCESSES = 1024, 4096
 
 
 def write_spool(
-    spool: Spool, launch: Launch, lease: Lease, machine: Machine, isolation: Isolation, processes: int | None
+    spool: Spool,
+    launch: Launch,
+    lease: Lease,
+    machine: Machine,
+    isolation: Isolation,
+    processes: int | None,
+    zipapp: Path,
 ) -> None:
     request, shape = launch.request, launch.grant.shape
     if missing := [uuid for uuid in lease.slots if uuid not in machine.gpus]:
@@ -41,19 +51,22 @@ def write_spool(
         _make_folder(spool.file("script"))
         spool.write(f"script/{script.name}", os.fsencode(script.text), identity, 0o700)
         command = [*script.interpreter, spool.file(f"script/{script.name}"), *command]
+    numbers = sorted(gpu.slot.index for gpu in gpus)
+    environment = {
+        **_rendezvous(machine.name, lease.port, len(gpus)),
+        **launch.environment,
+        **slurm_variables(launch, [machine.name], 0, numbers),
+        **_visible(gpus, alone, machine.cuda_order),
+        "ROTA_TOKEN_FILE": spool.file("token"),
+        MARK: spool.path,
+    }
+    early = request.early_signal
     spool.prepare(
         Spec(
             name=str(launch.attempt),
             command=command,
             folder=request.folder or launch.account.home,
-            environment={
-                **_rendezvous(machine.name, lease.port, len(gpus)),
-                **launch.environment,
-                **slurm_variables(launch, [machine.name], 0, sorted(gpu.slot.index for gpu in gpus)),
-                **_visible(gpus, alone, machine.cuda_order),
-                "ROTA_TOKEN_FILE": spool.file("token"),
-                MARK: spool.path,
-            },
+            environment=environment | with_commands(zipapp, environment, _logs_in(command)),
             umask=request.umask,
             identity=identity,
             attachment=request.attachment,
@@ -66,8 +79,26 @@ def write_spool(
             cgroups=isolation.cgroups,
             denied_devices=[list(device) for device in sorted(known - allowed)],
             sandbox=isolation.sandbox(allowed),
+            files=_files(launch, environment),
+            early_signal=EarlySignal(early.number, early.seconds, "batch" if early.batch else "steps")
+            if early
+            else None,
+            nodes=[Node(machine.name, whole_cores(shape.millicpus), numbers)],
         )
     )
+
+
+def _logs_in(command: Sequence[str]) -> bool:
+    """Whether it looks like `bash -l`. A wrong guess of yes does no harm."""
+    return any(re.search(r"(?:^| )(?:--login|-[a-z]*l[a-z]*)(?: |$)", word) for word in command[1:4])
+
+
+def _files(launch: Launch, environment: Mapping[str, str]) -> Files | None:
+    if not (redirects := launch.request.redirects):
+        return None
+    names = (redirects.stdin, redirects.stdout, redirects.stderr)
+    stdin, stdout, stderr = (name and patterns.expand(name, environment) for name in names)
+    return Files(stdin, stdout, stderr, redirects.append or launch.attempt.number > 1)
 
 
 def _make_folder(path: str) -> None:

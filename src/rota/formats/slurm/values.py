@@ -1,7 +1,6 @@
 """The values that only Slurm's options have."""
 
 import re
-from collections.abc import Mapping
 from signal import Signals
 
 from rota.model.errors import BadInput, quoted
@@ -51,18 +50,3 @@ def yes_or_no(text: str) -> bool:
     if text.lower() not in ("yes", "no"):
         raise BadInput(f"{quoted(text)} is neither yes nor no.")
     return text.lower() == "yes"
-
-
-def exported(text: str, environment: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables that a job inherits, and those that are set on top."""
-    inherited: dict[str, str] = {}
-    given = {}
-    for item in re.findall(r"""(?:[^,"']|"[^"]*"|'[^']*'|["'])+""", text):
-        name, equals, value = item.partition("=")
-        if equals:
-            given[name.strip()] = value[1:-1] if len(value) > 1 and value[0] == value[-1] in "\"'" else value
-        elif name.upper() == "ALL":
-            inherited |= environment
-        elif name in environment:
-            given[name] = environment[name]
-    return inherited, given

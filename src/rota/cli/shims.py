@@ -1,0 +1,56 @@
+"""`rota shims install`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import rota
+from rota.cli.display import note
+from rota.cli.parsing import Parser
+from rota.dialect.shims import COMMANDS, MARK, shim
+from rota.model.errors import BadInput, Refused
+
+
+def shims_install(parser: Parser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="where to write sbatch, srun and the others")
+    parser.flag("--force", help="even if they replace or hide other programs of those names")
+    args = parser.parse()
+    folder = args.folder.expanduser().absolute()
+    if not args.force:
+        _refuse_to_hide(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in COMMANDS:
+            # Renamed into place, so that a link is replaced and what it points to is left alone.
+            draft = folder / f".{name}.{os.getpid()}"
+            draft.write_bytes(shim(name, sys.executable, str(Path(rota.__file__).parents[1])))
+            draft.chmod(0o755)
+            draft.replace(folder / name)
+    except OSError as error:
+        raise BadInput(f"The commands cannot be written in {folder}: {error.strerror}.") from None
+    on_path = any(os.path.realpath(each) == os.path.realpath(folder) for each in os.get_exec_path())
+    note(f"Wrote {', '.join(COMMANDS)} in {folder}.{'' if on_path else ' Add it to your PATH.'}")
+
+
+def _refuse_to_hide(folder: Path) -> None:
+    for name in COMMANDS:
+        if os.path.lexists(folder / name) and not _is_shim(folder / name):
+            raise Refused(f"{folder / name} is not Rota's. Choose another folder, or replace it with --force.")
+    for name in COMMANDS:
+        for each in os.get_exec_path():
+            if (found := shutil.which(name, path=each)) and not _is_shim(Path(found)):
+                raise Refused(
+                    f"This machine already has {found}, which Rota's would hide. "
+                    f"Use `rota {name}` instead, or install them anyway with --force."
+                )
+
+
+def _is_shim(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return f"\n{MARK}\n".encode() in file.read(8192)
+    except OSError:
+        return False

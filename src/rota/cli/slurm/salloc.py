@@ -1,0 +1,28 @@
+"""`salloc`. Unlike Slurm's, its command runs on the resources that it was given."""
+
+from __future__ import annotations
+
+import os
+
+from rota.cli.slurm.allocating import Allocating
+from rota.dialect import options
+from rota.model.errors import Refused
+
+_HELP = """usage: salloc [OPTIONS] [COMMAND [ARGS]]
+
+Wait for resources, and run a command or a shell with them. They are given back when it ends.
+The options are those of sbatch.
+
+docs/slurm.md says what becomes of each."""
+
+
+def salloc(arguments: list[str]) -> int:
+    typed, command = options.parse("salloc", arguments)
+    given = dict(typed)
+    if "help" in given or "usage" in given:
+        print(_HELP)
+        return 0
+    if "no-shell" in given:
+        raise Refused("Rota cannot obey --no-shell: use sbatch --wrap 'sleep infinity', and then srun --jobid.")
+    name = os.path.basename(command[0]) if command else "interactive"
+    return Allocating("salloc", typed, name, command or [os.environ.get("SHELL") or "bash"], terminal=True).follow()

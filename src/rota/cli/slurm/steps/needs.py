@@ -1,0 +1,139 @@
+"""What a step asks for: srun's options, and where they are silent, what the job was given."""
+
+from __future__ import annotations
+
+import os
+
+from rota.cli.slurm.main import complain
+from rota.dialect import hostlists
+from rota.dialect.errors import Usage
+from rota.model.errors import RotaError, quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from rota.client.calls import Json
+
+    Given = Mapping[str, str | None]
+
+_NO_CONTAINERS = "its tasks would run outside the container that they expect"
+_NO_HOOKS = "run it from the command itself"
+_REFUSED = {
+    **dict.fromkeys(("container", "container-image", "container-name", "image"), _NO_CONTAINERS),
+    **dict.fromkeys(("epilog", "prolog", "task-epilog", "task-prolog"), _NO_HOOKS),
+    **dict.fromkeys(("gid", "uid"), "a step runs as the job's owner"),
+    "het-group": "a job has only one part",
+    "multi-prog": "choose the program in a script, by $SLURM_PROCID",
+    "no-allocate": "a step runs only inside a job",
+    "nodefile": "use --nodelist",
+    "test-only": "use sbatch --test-only",
+}
+# With the values that ask for nothing more than Rota does anyway.
+_WARNED = {
+    "bcast": ("the program is not copied to other nodes", ()),
+    "distribution": ("tasks are numbered in blocks", ("block", "cyclic", "*")),
+    "gpu-bind": ("use --gpus-per-task", ("none", "closest", "verbose")),
+    "mpi": ("tasks get no PMI, so start an MPI program with mpirun", ("none",)),
+    "x11": ("displays are not forwarded", ()),
+}
+
+
+def review(given: Given) -> None:
+    """Of the options that Rota cannot obey, those whose loss would change the result."""
+    for name, value in given.items():
+        if name in _REFUSED:
+            raise RotaError(f"Rota cannot obey --{name}: {_REFUSED[name]}.")
+        if name in _WARNED and "quiet" not in given and (value or "").partition(":")[0] not in _WARNED[name][1]:
+            complain("srun", f"--{name} is ignored: {_WARNED[name][0]}.", "warning")
+
+
+def number(name: str, text: str | None, least: int = 1) -> int | None:
+    if text is None:
+        return None
+    if not (text.isascii() and text.strip().isdigit() and len(text) < 10 and int(text) >= least):
+        raise Usage(f"Invalid numeric value {quoted(text)} for --{name}.")
+    return int(text)
+
+
+def need(given: Given, variables: Mapping[str, str], nodes: list[Json], command: list[str]) -> Json:
+    """As the roster takes it."""
+
+    def typed(name: str) -> int | None:
+        return number(name, given.get(name))
+
+    def inherited(name: str, prefix: str = "SLURM_") -> int | None:
+        return number(name, variables.get(prefix + name.upper().replace("-", "_")) or None)
+
+    usable, required = _nodes(given, [node["name"] for node in nodes])
+    count = _node_count(given, len(usable), required)
+    per_node = typed("ntasks-per-node") or (None if "ntasks" in given else inherited("ntasks-per-node"))
+    tasks = typed("ntasks")
+    if not tasks and "ntasks-per-gpu" in given:
+        tasks = (typed("ntasks-per-gpu") or 1) * sum(len(nodes[node]["gpus"]) for node in usable[:count])
+    if not tasks and per_node and ("ntasks-per-node" in given or count):
+        tasks = per_node * (count or len(usable))
+    tasks = tasks or inherited("ntasks") or (per_node or 1) * (count or len(usable))
+    if count and tasks < count:
+        complain("srun", f"can't run {tasks} processes on {count} nodes, setting nnodes to {tasks}", "warning")
+    count = min(count or len(usable), tasks)
+    gpus = _gpus(given, variables, count)
+    cpus = typed("cpus-per-task") or inherited("cpus-per-task", "SRUN_") or inherited("cpus-per-task") or 1
+    exact = "overlap" not in given and any(name in given for name in ("exact", "exclusive", "cpus-per-task"))
+    names_gpus = any(name in given for name in ("gres", "gpus", "gpus-per-node", "gpus-per-task"))
+    return {
+        "name": given.get("job-name") or os.path.basename(command[0]),
+        "tasks": tasks,
+        "nodes": usable,
+        "node_count": count,
+        "required": min(required, count),
+        "tasks_per_node": per_node,
+        "cpus_per_task": cpus,
+        **gpus,
+        "owns_cpus": exact,
+        "owns_gpus": exact or (names_gpus and "overlap" not in given),
+        "overcommit": "overcommit" in given or bool(variables.get("SLURM_OVERCOMMIT")),
+    }
+
+
+def _nodes(given: Given, names: list[str]) -> tuple[list[int], int]:
+    """Those that it may use, and how many at the start of that list it must."""
+    wanted = list(dict.fromkeys(hostlists.expand(given.get("nodelist") or "")))
+    first = number("relative", given.get("relative"), 0) or 0
+    unwanted = {*hostlists.expand(given.get("exclude") or ""), *names[:first]}
+    usable = [name for name in dict.fromkeys([*wanted, *names]) if name not in unwanted]
+    if not usable or any(name not in names or name in unwanted for name in wanted):
+        raise RotaError("Requested node configuration is not available")
+    return [names.index(name) for name in usable], len(wanted)
+
+
+def _node_count(given: Given, usable: int, required: int) -> int | None:
+    if (text := given.get("nodes")) is None:
+        return required or None
+    least, _, most = text.partition("-")
+    fewest = number("nodes", least) or 1
+    if fewest > usable:
+        raise RotaError(f"Only allocated {usable} nodes asked for {fewest}")
+    return min(number("nodes", most or least, fewest) or fewest, usable)
+
+
+def _gpus(given: Given, variables: Mapping[str, str], nodes: int) -> Json:
+    """A job's GPUs are all of the kind that it asked for, so a model's name is passed over."""
+
+    def count(name: str, text: str | None) -> int:
+        return number(name, (text or "").rpartition(":")[2], 0) or 0
+
+    if "gpus-per-task" in given:
+        return {"gpus_per_task": count("gpus-per-task", given["gpus-per-task"])}
+    if "gpus-per-node" in given:
+        return {"gpus_per_node": count("gpus-per-node", given["gpus-per-node"])}
+    if "gres" in given:
+        words = (given["gres"] or "").lower().replace("gres/", "").replace("gres:", "").split(":")
+        if words[0] not in ("gpu", "none") or "," in "".join(words):
+            raise RotaError("Invalid generic resource (gres) specification")
+        return {"gpus_per_node": count("gres", words[-1]) if words[-1].isdigit() else int(words[0] == "gpu")}
+    if "gpus" in given:
+        return {"gpus_per_node": -(-count("gpus", given["gpus"]) // nodes)}
+    if text := variables.get("SLURM_GPUS_PER_TASK"):
+        return {"gpus_per_task": count("gpus-per-task", text)}
+    return {}

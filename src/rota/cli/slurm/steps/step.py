@@ -1,0 +1,170 @@
+"""One step, from its reservation to its status."""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+from contextlib import ExitStack, suppress
+
+from rota.cli.slurm.steps import needs
+from rota.cli.slurm.steps.lines import Allocation, Line
+from rota.cli.slurm.steps.output import Output
+from rota.cli.slurm.steps.relay import Relay
+from rota.cli.slurm.steps.tasks import step_environment, tasks_by_node
+from rota.cli.terminals import make_raw, window
+from rota.dialect import patterns
+from rota.dialect.errors import Usage
+from rota.dialect.exports import exported
+from rota.model.errors import BadInput, RotaError, quoted
+from rota.supervisor.reactor import Reactor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.slurm.steps.needs import Given
+    from rota.client.calls import Json
+
+# Kept whatever --export says, so that a task finds its job and its programs.
+_ALWAYS_EXPORTED = ("SLURM", "ROTA_", "MASTER_", "PET_")
+_LIMITS = "AS CORE CPU DATA FSIZE MEMLOCK NOFILE NPROC STACK"
+
+
+def run_step(job_id: str, spool: str, given: Given, command: list[str]) -> int:
+    try:
+        step = _Step(job_id, Allocation(Reactor(), spool), given, command)
+        placed = step.reserve()
+    except Usage:
+        raise
+    except RotaError as error:
+        raise RotaError(f"Unable to create step for job {job_id}: {error}") from None
+    return step.run(placed)
+
+
+class _Step:
+    def __init__(self, job_id: str, job: Allocation, given: Given, command: list[str]) -> None:
+        self._id, self._job, self._given, self._command = job_id, job, given, command
+        self._environment = dict(os.environ)
+        if os.environ.get("ROTA_SPOOL") != job.variables.get("ROTA_SPOOL"):  # it has come from outside, by --jobid
+            others = {name: value for name, value in os.environ.items() if not name.startswith("SLURM")}
+            self._environment = {**others, **job.variables}
+        self._need = needs.need(given, self._environment, job.nodes, command)
+        self._folder = _folder(given)
+        self._time = _time_limit(given)
+        self._wait = needs.number("wait", given.get("wait"), 0) or 0
+        self._kill_on_bad_exit = bool(needs.number("kill-on-bad-exit", given.get("kill-on-bad-exit", "0") or "1", 0))
+        self._roster = job.line(0)
+        self._waiting = False
+
+    def reserve(self) -> Json:
+        self._roster.send({"op": "reserve", "need": self._need})
+        if "waiting" not in (answer := self._roster.receive()):
+            return answer
+        if "immediate" in self._given:
+            self._job.reactor.after(needs.number("immediate", self._given["immediate"], 0) or 0, self._give_up)
+        self._say(f"Job {self._id} step creation temporarily disabled, retrying (Requested nodes are busy)")
+        self._waiting = True
+        answer = self._roster.receive()
+        self._waiting = False
+        self._say(f"Step created for StepId={self._id}.{answer['step']}")
+        return answer
+
+    def run(self, placed: Json) -> int:
+        code, number = 1, None
+        try:
+            with ExitStack() as restore:
+                code, number = self._launch(placed, restore).run()
+        finally:
+            self._finish(code, number)
+        return code
+
+    def _launch(self, placed: Json, restore: ExitStack) -> Relay:
+        job, given = self._job, self._given
+        environment = step_environment(self._exported(), given, self._need, placed, job)
+        by_node = dict(tasks_by_node(given, self._need, placed, job))
+        tasks = [task for each in by_node.values() for task in each]
+        variables = {task["rank"]: {**environment, **task["variables"]} for task in tasks}
+        for task in tasks:
+            task.update(self._streams(task["rank"], variables[task["rank"]]))
+        nodes = {rank: each["SLURMD_NODENAME"] for rank, each in variables.items()}
+        start = {"op": "start", "command": self._command, "folder": self._folder, "environment": environment}
+        start.update(_inheritance())
+        relay = Relay(job.reactor, f"{self._id}.{placed['step']}", nodes, Output(given, job, self._folder, variables))
+        relay.kill_on_bad_exit, relay.wait = self._kill_on_bad_exit, self._wait
+        # Every node is reached before any task starts.
+        keepers = {node: self._keeper(node) for node in by_node}
+        relay.catch_signals()
+        if "pty" in given and os.isatty(0):
+            make_raw(restore)
+        for node, keeper in keepers.items():
+            keeper.send({**start, "tasks": by_node[node]})
+            relay.add(keeper, by_node[node])
+        self._roster.listen(lambda message: relay.signal(message["signal"]) if "signal" in message else None)
+        if self._time:
+            job.reactor.after(self._time, relay.time_out)
+        return relay
+
+    def _keeper(self, node: int) -> Line:
+        line = self._job.line(node)
+        line.send({"op": "launch"})
+        line.receive()
+        return line
+
+    def _streams(self, rank: int, variables: dict[str, str]) -> Json:
+        """`--input` is all, none, the one task that reads srun's own, or a file that each opens."""
+        if "pty" in self._given:
+            return {"attachment": "pipes" if rank else "terminal", "fed": not rank, "stdin": None}
+        source = self._given.get("input") or "all"
+        is_file = source.lower() not in ("all", "none") and not source.isdigit()
+        return {
+            "attachment": "pipes",
+            "fed": bool(sys.stdin) and source.lower() in ("all", str(rank)),
+            "stdin": patterns.expand(source, variables) if is_file else None,
+        }
+
+    def _exported(self) -> dict[str, str]:
+        inherited, chosen = exported(self._given.get("export") or "ALL", self._environment)
+        kept = {name: value for name, value in self._environment.items() if name.startswith(_ALWAYS_EXPORTED)}
+        return {**kept, "PATH": self._environment.get("PATH", os.defpath), **inherited, **chosen, "PWD": self._folder}
+
+    def _finish(self, code: int, number: int | None) -> None:
+        """Waits to be heard, so that the next step finds this one's CPUs free."""
+        heard: list[Json] = []
+        self._roster.listen(heard.append)
+        self._roster.send({"op": "finish", "exit_code": code, "signal": number})
+        self._job.reactor.run(until=lambda: {} in heard or self._roster.caller.closed)
+
+    def _give_up(self) -> None:
+        if self._waiting:
+            raise RotaError("Requested nodes are busy")
+
+    def _say(self, text: str) -> None:
+        if "quiet" not in self._given:
+            print(f"srun: {text}", file=sys.stderr)
+
+
+def _folder(given: Given) -> str:
+    folder = given.get("chdir") or "."
+    if not os.path.isdir(folder):
+        raise BadInput(f"--chdir: there is no folder {quoted(folder)}.")
+    return os.path.abspath(folder)
+
+
+def _time_limit(given: Given) -> int | None:
+    if not (text := given.get("time")):
+        return None
+    from rota.model.units import parse_duration
+
+    try:
+        return parse_duration(text)
+    except BadInput as error:
+        raise Usage(f"Invalid --time specification: {error}") from None
+
+
+def _inheritance() -> Json:
+    """What the tasks would have had from srun, were they its children. srun then takes all the descriptors it may."""
+    kinds = [getattr(resource, f"RLIMIT_{name}") for name in _LIMITS.split()]
+    limits, umask = [(kind, resource.getrlimit(kind)[0]) for kind in kinds], os.umask(0)
+    os.umask(umask)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    return {"limits": limits, "umask": umask, "window": window()}

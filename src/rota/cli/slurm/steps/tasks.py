@@ -1,0 +1,85 @@
+"""A placed step's tasks: the rank, CPUs, GPUs and variables of each."""
+
+from __future__ import annotations
+
+from rota.dialect import hostlists
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
+    from rota.cli.slurm.steps.lines import Allocation
+    from rota.cli.slurm.steps.needs import Given
+    from rota.client.calls import Json
+
+# What a step sets only sometimes, and so must not inherit from another.
+_OCCASIONAL = ("SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
+
+
+def step_environment(inherited: Mapping[str, str], given: Given, need: Json, placed: Json, job: Allocation) -> Json:
+    parts = placed["parts"]
+    per_node = hostlists.repeats(part["tasks"] for part in parts)
+    address = (job.nodes[job.rank]["address"] or ["127.0.0.1"])[0]
+    variables = {
+        "DISTRIBUTION": "cyclic" if _is_cyclic(given) else "block",
+        "LAUNCH_NODE_IPADDR": address,
+        "SRUN_COMM_HOST": address,
+        "STEPID": placed["step"],
+        "STEP_ID": placed["step"],
+        "STEP_NODELIST": hostlists.compress(job.nodes[part["node"]]["name"] for part in parts),
+        "STEP_NUM_NODES": len(parts),
+        "STEP_NUM_TASKS": need["tasks"],
+        "STEP_TASKS_PER_NODE": per_node,
+    }
+    if "preserve-env" not in given:
+        variables.update(NTASKS=need["tasks"], NPROCS=need["tasks"], NNODES=len(parts), TASKS_PER_NODE=per_node)
+    for name in ("cpus-per-task", "gpus-per-task", "ntasks-per-node"):
+        if name in given:
+            variables[name.upper().replace("-", "_")] = given[name]
+    kept = {name: value for name, value in inherited.items() if name not in _OCCASIONAL}
+    return {**kept, **_named(variables)}
+
+
+def tasks_by_node(given: Given, need: Json, placed: Json, job: Allocation) -> Iterator[tuple[int, list[Json]]]:
+    parts = placed["parts"]
+    seats = [(place, local) for place, part in enumerate(parts) for local in range(part["tasks"])]
+    if _is_cyclic(given):
+        seats.sort(key=lambda seat: seat[::-1])
+    for place, part in enumerate(parts):
+        node, ranks = job.nodes[part["node"]], [rank for rank, seat in enumerate(seats) if seat[0] == place]
+        gpus = range(len(node["gpus"])) if part["gpus"] is None else part["gpus"]
+        shared = {
+            "CPUS_ON_NODE": len(part["cpus"]) or node["cpus"],
+            "GPUS_ON_NODE": len(gpus) or None,
+            "GTIDS": ",".join(map(str, ranks)),
+            "NODEID": place,
+            "STEP_GPUS": ",".join(str(node["gpus"][gpu]) for gpu in gpus) or None,
+        }
+        cpus_each = None if _is_off(given, "cpu-bind") else need["cpus_per_task"]
+        gpus_each = None if _is_off(given, "gpu-bind") else need.get("gpus_per_task")
+        tasks = [
+            {
+                "rank": rank,
+                "cpus": _share(part["cpus"], local, cpus_each),
+                "gpus": _share(part["gpus"], local, gpus_each),
+                "variables": {**_named({**shared, "LOCALID": local, "PROCID": rank}), "SLURMD_NODENAME": node["name"]},
+            }
+            for local, rank in enumerate(ranks)
+        ]
+        yield part["node"], tasks
+
+
+def _share(whole: list[int] | None, local: int, each: int | None) -> list[int] | None:
+    return whole[local * each : (local + 1) * each] if whole and each else whole
+
+
+def _named(variables: Mapping[str, object]) -> dict[str, str]:
+    return {f"SLURM_{name}": str(value) for name, value in variables.items() if value is not None}
+
+
+def _is_cyclic(given: Given) -> bool:
+    return (given.get("distribution") or "").startswith("cyclic")
+
+
+def _is_off(given: Given, option: str) -> bool:
+    return (given.get(option) or "").rpartition(",")[2] in ("no", "none")

@@ -1,0 +1,53 @@
+"""How sbatch, srun and salloc ask for a job."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from rota.cli.slurm.main import complain
+from rota.client import calls
+from rota.client.transport import Transport
+from rota.dialect.errors import Usage
+from rota.model.errors import BadInput, BadOption, RotaError, quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.client.calls import Json
+    from rota.dialect.choices import Choices
+    from rota.dialect.getopt import Option
+
+FAILURES = {
+    "sbatch": "Batch job submission failed",
+    "srun": "Unable to allocate resources",
+    "salloc": "Job submit/allocate failed",
+}
+
+
+class Submission:
+    def __init__(self, program: str, typed: list[Option], choices: Choices) -> None:
+        self._program, self._choices, self.transport = program, choices, Transport()
+        prefix = "SLURM_" if program == "srun" else f"{program.upper()}_"
+        self._body = {
+            "environment": {name: value for name, value in os.environ.items() if name.startswith(prefix)},
+            **calls.context(self.transport),
+            "slurm": {"command": program, "options": typed, "utc_offset": time.localtime().tm_gmtoff},
+            "key": calls.new_key(),
+        }
+        # Checked here, as its owner: the server may not be able to see the folder, or may see more than they can.
+        if (folder := choices.text("chdir")) and "folder" in self._body and not os.path.isdir(folder):
+            raise BadInput(f"--chdir: there is no folder {quoted(folder)}.")
+
+    def post(self, path: str, **fields: object) -> Json:
+        try:
+            answer: Json = self.transport.post(path, {**self._body, **fields}, repeatable=True)
+        except BadOption as error:
+            raise Usage(str(error)) from None
+        except RotaError as error:
+            raise RotaError(f"{FAILURES[self._program]}: {error}") from None
+        for warning in () if "quiet" in self._choices else answer["warnings"]:
+            complain(self._program, warning, "warning")
+        for note in answer.get("notes", ()) if "verbose" in self._choices else ():
+            print(f"{self._program}: {note}", file=sys.stderr)
+        return answer

@@ -1,0 +1,22 @@
+"""How Slurm opens a log file, and the line that it leaves in one."""
+
+from __future__ import annotations
+
+import os
+import time
+
+
+def open_log(path: str, append: bool) -> int:
+    """Every write goes to the end, even in a file that is emptied first, so several writers can share it."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
+    try:
+        return os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        return os.open(path, flags, 0o666)
+
+
+def cancelled(what: str, node: str, timeout: bool) -> bytes:
+    """`what` is like `JOB 1000` or `STEP 1000.0`."""
+    when, why = time.strftime("%Y-%m-%dT%H:%M:%S"), " DUE TO TIME LIMIT" if timeout else ""
+    return f"slurmstepd: error: *** {what} ON {node} CANCELLED AT {when}{why} ***\n".encode()

@@ -1,0 +1,136 @@
+"""The way in for srun. All that it allows is to run steps in this attempt, as its owner.
+
+A socket in the spool serves the owner. Where there are several nodes, a port serves whoever knows the
+attempt's secret.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+from functools import partial
+from typing import Any, Callable
+
+from rota.supervisor.channel import Caller, proof, serve
+from rota.supervisor.job import Job
+from rota.supervisor.reactor import Reactor
+from rota.supervisor.spool import Spec, Spool, Step
+from rota.supervisor.steps import keeper
+from rota.supervisor.steps.roster import MAX_STEPS, Roster
+
+_LONGEST_REQUEST = 1 << 18
+_MAX_CALLERS = 2 * MAX_STEPS
+_MAX_STRANGERS = 64
+_CREDENTIALS = struct.Struct("3i")
+_ENDING = "Job/step already completing or completed"
+_JOB_VARIABLES = ("SLURM", "ROTA_", "MASTER_", "PET_")
+
+
+class Door:
+    def __init__(self, reactor: Reactor, spec: Spec, job: Job, changed: Callable[[list[Step]], None]) -> None:
+        self._reactor, self._spec, self._job = reactor, spec, job
+        self._roster = Roster(spec.nodes, changed)
+        self._pids: dict[Caller, int | None] = {}  # of those who are let in
+        self._challenges: dict[Caller, str] = {}
+        self._shut = False
+
+    def open(self, spool: Spool) -> None:
+        if not self._spec.nodes:
+            return
+        serve(self._reactor, spool.listen("steps", self._spec.identity), self._handle, self._greet_owner)
+        if address := self._spec.nodes[self._spec.rank].address:
+            family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+            serve(self._reactor, socket.create_server(tuple(address), family=family), self._handle, self._challenge)
+
+    def shut(self) -> None:
+        """No more steps start. Those that run are left to end."""
+        self._shut = True
+        self._roster.turn_away(_ENDING)
+
+    def close(self) -> None:
+        for srun in self._roster.sruns:
+            self._roster.finish(srun)
+
+    @property
+    def srun_pids(self) -> set[int]:
+        return {pid for pid in map(self._pids.get, self._roster.sruns) if pid}
+
+    def signal(self, number: int) -> None:
+        """By way of each srun, which reaches every node and knows whether its tasks are there yet."""
+        for srun in self._roster.sruns:
+            srun.send({"signal": number})
+
+    def _greet_owner(self, caller: Caller) -> None:
+        credentials = caller.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        self._let_in(caller, _CREDENTIALS.unpack(credentials)[0])
+
+    def _challenge(self, caller: Caller) -> None:
+        if len(self._challenges) >= _MAX_STRANGERS:
+            oldest = next(iter(self._challenges))
+            del self._challenges[oldest]
+            oldest.close()
+        caller.patience, self._challenges[caller] = 1024, os.urandom(16).hex()
+        caller.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        caller.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        caller.send({"challenge": self._challenges[caller]})
+
+    def _check_proof(self, caller: Caller, request: Any) -> None:
+        # Each challenge has one try, so the time that this takes tells nothing.
+        if request == {"proof": proof(self._spec.secret, self._challenges.pop(caller))} and self._spec.secret:
+            self._let_in(caller, None)
+        else:
+            _refuse(caller, "That is not this job's secret")
+
+    def _let_in(self, caller: Caller, pid: int | None) -> None:
+        if len(self._pids) >= _MAX_CALLERS:
+            _refuse(caller, "Too many steps are starting at once")
+            return
+        self._pids[caller] = pid
+        caller.patience, caller.on_close = _LONGEST_REQUEST, partial(self._on_leave, caller)
+        caller.send(self._description())
+
+    def _on_leave(self, caller: Caller) -> None:
+        del self._pids[caller]
+        self._roster.finish(caller)
+
+    def _description(self) -> dict[str, Any]:
+        spec, files = self._spec, self._spec.files
+        return {
+            "nodes": spec.nodes,
+            "rank": spec.rank,
+            "secret": spec.secret,
+            "variables": {name: value for name, value in spec.environment.items() if name.startswith(_JOB_VARIABLES)},
+            "logs": [os.path.join(spec.folder, each) for each in (files.stdout, files.stderr) if each] if files else [],
+            "append": bool(files and files.append),
+        }
+
+    def _handle(self, caller: Caller, request: Any) -> None:
+        if caller.closed:
+            return
+        if caller in self._challenges:
+            self._check_proof(caller, request)
+        elif request["op"] == "finish":
+            self._roster.finish(caller, request["exit_code"], request["signal"])
+            caller.send({})
+        elif self._shut:
+            caller.send({"error": _ENDING})
+        elif request["op"] == "reserve":
+            self._roster.reserve(caller, request["need"])
+        elif request["op"] == "launch":
+            self._launch(caller)
+        else:
+            raise ValueError("unknown op")
+
+    def _launch(self, caller: Caller) -> None:
+        """From here on the connection is the keeper's, so nothing that describes a task is read as root."""
+        if len(self._job.keepers) >= MAX_STEPS:
+            _refuse(caller, f"A node runs at most {MAX_STEPS} steps at once")
+            return
+        self._job.keepers.add(keeper.start(self._spec, self._job.cgroup, caller.socket))
+        caller.close()
+
+
+def _refuse(caller: Caller, reason: str) -> None:
+    caller.send({"error": reason})
+    caller.close()

@@ -1,0 +1,103 @@
+"""An attempt's steps, as its first node knows them: which run, which wait, and how the others ended."""
+
+from __future__ import annotations
+
+import signal
+import time
+from dataclasses import replace
+from typing import Any, Callable, Sequence
+
+from rota.supervisor.channel import Caller
+from rota.supervisor.spool import Node, Step, load
+from rota.supervisor.steps.layout import Need, Part, place
+
+MAX_STEPS = 400  # running or waiting. Each takes a descriptor, of which a supervisor may have only 1,024.
+MAX_TASKS = 512  # on each node
+_REMEMBERED = 100  # ended steps
+
+
+class Roster:
+    """Each step is known by the connection of its srun."""
+
+    def __init__(self, nodes: Sequence[Node], changed: Callable[[list[Step]], None]) -> None:
+        self._nodes, self._changed = nodes, changed
+        self._waiting: dict[Caller, Need] = {}
+        self._placed: dict[Caller, tuple[Need, list[Part]]] = {}
+        self._running: dict[Caller, Step] = {}
+        self._ended: list[Step] = []
+        self._next_id = 0
+
+    @property
+    def sruns(self) -> list[Caller]:
+        return list(self._running)
+
+    def reserve(self, srun: Caller, asked: dict[str, Any]) -> None:
+        need = self._checked(asked)
+        if srun in self._waiting or srun in self._running:
+            raise ValueError("one connection has one step")
+        if refusal := self._refusal(need):
+            srun.send({"error": refusal})
+        elif not self._admit(srun, need):
+            self._waiting[srun] = need
+            srun.send({"waiting": True})
+
+    def finish(self, srun: Caller, exit_code: int = 128 + signal.SIGKILL, number: int | None = signal.SIGKILL) -> None:
+        """With no status, its srun has died, and its keepers kill the tasks."""
+        if not (_within(exit_code, 0, 255) and (number is None or _within(number, 1, 64))):
+            raise ValueError("that is not an exit status")
+        self._waiting.pop(srun, None)
+        if step := self._running.pop(srun, None):
+            del self._placed[srun]
+            ended = replace(step, ended_at=time.time(), exit_code=exit_code, signal=number)
+            self._ended = [*self._ended, ended][-_REMEMBERED:]
+            self._publish()
+            self._waiting = {other: need for other, need in self._waiting.items() if not self._admit(other, need)}
+
+    def turn_away(self, reason: str) -> None:
+        while self._waiting:
+            self._waiting.popitem()[0].send({"error": reason})
+
+    def _admit(self, srun: Caller, need: Need) -> bool:
+        if not (parts := place(need, self._nodes, self._placed.values())):
+            return False
+        cpus = sum(len(part.cpus) or self._nodes[part.node].cpus for part in parts)
+        self._placed[srun] = need, parts
+        self._running[srun] = Step(self._next_id, need.name, need.tasks, cpus, time.time())
+        srun.send({"step": self._next_id, "parts": parts})
+        self._next_id += 1
+        self._publish()
+        return True
+
+    def _publish(self) -> None:
+        self._changed(sorted([*self._ended, *self._running.values()], key=lambda step: step.id))
+
+    def _refusal(self, need: Need) -> str | None:
+        if len(self._waiting) + len(self._running) >= MAX_STEPS:
+            return f"A job may have at most {MAX_STEPS} steps running or waiting"
+        if need.tasks > MAX_TASKS * need.node_count:
+            return f"A step may have at most {MAX_TASKS} tasks on each node"
+        if not place(replace(need, gpus_per_task=None, gpus_per_node=None), self._nodes, ()):
+            return "More processors requested than permitted"
+        if not place(need, self._nodes, ()):
+            return "Invalid generic resource (gres) specification"
+        return None
+
+    def _checked(self, asked: dict[str, Any]) -> Need:
+        """It comes from the job, which is not trusted."""
+        need, count, most = load(Need, asked), len(self._nodes), 1 << 30
+        optional = (need.tasks_per_node, need.gpus_per_task, need.gpus_per_node)
+        if not (
+            all(_within(node, 0, count - 1) for node in need.nodes)
+            and _within(need.node_count, 1, len(need.nodes))
+            and len(set(need.nodes)) == len(need.nodes)
+            and _within(need.required, 0, need.node_count)
+            and _within(need.tasks, need.node_count, most)
+            and _within(need.cpus_per_task, 1, most)
+            and all(each is None or _within(each, 0, most) for each in optional)
+        ):
+            raise ValueError("a number is out of range")
+        return replace(need, name="".join(char if char.isprintable() else "?" for char in str(need.name)[:64]))
+
+
+def _within(value: object, least: int, most: int) -> bool:
+    return isinstance(value, int) and least <= value <= most
