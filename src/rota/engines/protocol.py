@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple, Protocol
 
 from rota.model.arrays import Indices
@@ -50,6 +50,7 @@ class Launch:
     grace: float
     array: Indices | None = None  # all the indices of the array that it is a task of
     setup: str | None = None  # the pool's
+    parcel: Path | None = None  # to go in the spool. The engine then picks the job's folder, the same for each attempt.
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ import rota
 from rota.dialect.shims import COMMANDS, shim
 
 _MAIN = "import sys\nfrom rota.supervisor.launcher import main\nmain(sys.argv[1:])\n"
-_PACKAGES = ("cli", "client", "dialect", "model", "supervisor")
+_PACKAGES = ("cli", "client", "dialect", "model", "parcels", "supervisor")
 _UNCHECKED = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # bytecode that is not compared with its source
 _PROFILE = ".rota-bash-env"
 

@@ -42,6 +42,7 @@ class Outcome:
     detail: str = ""
     cpu_seconds: float | None = None
     peak_memory: int | None = None
+    remark: str = ""  # on its outputs, however it ended
 
 
 @dataclass(frozen=True, slots=True)

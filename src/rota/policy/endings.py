@@ -22,6 +22,7 @@ def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
     # because jobs ask for one and then exit.
     if stop and (outcome.cause in (Cause.STOPPED, Cause.LOST) or stop.state is State.PENDING):
         ending = stop
+    ending = replace(ending, reason=f"{ending.reason} {outcome.remark}".strip())
     run = run.with_attempt(replace(attempt, outcome=outcome, ending=ending))
     if not stop and ending.state is State.NODE_FAIL and _survives_loss(run):
         return replace(run, state=State.PENDING, reason="")

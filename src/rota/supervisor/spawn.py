@@ -123,6 +123,10 @@ def confine(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
     cgroup.enter()
     if spec.cores:
         os.sched_setaffinity(0, spec.cores)
+    assume_identity(spec)
+
+
+def assume_identity(spec: Spec) -> None:
     if spec.identity:
         os.setgroups(spec.identity.groups)
         os.setgid(spec.identity.gid)

@@ -9,6 +9,7 @@
     steps.json  the latest steps, which are part of the status but have no room set aside
     script/     the copy of the job's script
     token       the attempt's credential
+    *.tar.gz    a shipped job's folder, and its outputs; see parcels.py
 
 A job may read its script and token, but cannot write in the folder, so a root server can trust the
 status. Servers adopt the supervisors of earlier releases: fields may be added, with defaults, and

@@ -16,6 +16,7 @@ from rota.supervisor.channel import Caller, serve
 from rota.supervisor.deadline import Deadline
 from rota.supervisor.files import Mirror
 from rota.supervisor.job import Job
+from rota.supervisor.parcels import Shipped
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spawn import NOT_PREPARED
 from rota.supervisor.spool import Spool, Status, boot_id
@@ -34,6 +35,7 @@ class Supervisor:
         self._spool, self._spec = spool, spool.spec()
         self._reactor = Reactor()
         self._job = Job(self._spec)
+        self._shipped = Shipped(spool, self._spec)
         self._stdio = Stdio(self._spec)
         self._mirror = Mirror() if self._spec.files else None
         self._log = Log(self._reactor, spool, self._stdio.outputs, self._mirror, self._on_log)
@@ -56,18 +58,23 @@ class Supervisor:
         reactor.on_signal(signal.SIGTERM, self._on_shutdown)
         # From here on the work may have run, and nothing starts it again under this attempt.
         self._spool.write_status(self._status)
-        try:
-            self._door.open(self._spool)
-            self._complaints = self._job.start(self._stdio, self._mirror.theirs if self._mirror else None)
-        except OSError as error:
-            self._cause, self._job.exit_code = "launch_failed", NOT_PREPARED
-            self._detail = f"It could not be confined: {error}."
+        if failure := self._shipped.unpack() or self._start():
+            self._cause, self._detail, self._job.exit_code = "launch_failed", failure, NOT_PREPARED
             reactor.after(0, self._finish)
         self._deadline.set(self._spec.time)
         if self._job.needs_watching:
             reactor.after(_MEMORY_CHECK, self._watch_memory)
         reactor.after(self._spec.heartbeat, self._beat)
         reactor.run()
+
+    def _start(self) -> str:
+        """Says why, if it cannot."""
+        try:
+            self._door.open(self._spool)
+            self._complaints = self._job.start(self._stdio, self._mirror.theirs if self._mirror else None)
+        except OSError as error:
+            return f"It could not be confined: {error}."
+        return ""
 
     def _handle(self, caller: Caller, request: dict[str, Any]) -> None:
         op = request["op"]
@@ -186,10 +193,12 @@ class Supervisor:
             cause = "out_of_memory"
         job.clean_up()
         self._door.close()
+        ended_at = time.time()  # packing is not charged for
+        note = f"{note} {self._shipped.pack()}".strip()
         self._update(
             cause=cause,
             note=note,
-            ended_at=time.time(),
+            ended_at=ended_at,
             exit_code=job.exit_code,
             signal=job.signal,
             cpu_seconds=round(job.cpu_seconds, 3),

@@ -1,0 +1,101 @@
+"""Where shipped files lie on the server's disk, and how a job's outputs get back to its submitter.
+
+parcels/OWNER/DIGEST   a submit folder as its client packed it
+outputs/RUN/address    where the run's outputs go
+outputs/RUN/archive    the latest of them, unless they have gone there
+shipped/RUN/           the folder of a shipped job that runs on this machine
+"""
+
+import asyncio
+import errno
+import json
+import os
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rota.model.people import Account
+from rota.model.runs import AttemptId, Cause, Outcome
+
+_DELIVERY_DEADLINE = 3600
+
+
+class Depot:
+    def __init__(self, home: Path) -> None:
+        self.parcels, self.outputs, self.shipped = home / "parcels", home / "outputs", home / "shipped"
+
+    def parcel(self, owner: int, digest: str) -> Path:
+        return self.parcels / str(owner) / digest
+
+    def kept(self, run: int) -> Path:
+        return self.outputs / str(run) / "archive"
+
+    def address(self, run: int) -> Path:
+        return self.outputs / str(run) / "address"
+
+    def expect(self, attempt: AttemptId, account: Account, folder: str) -> None:
+        """Note where its outputs go, for whichever server sees it end. With no folder, they wait to be fetched."""
+        if attempt.number == 1:  # an earlier database may have had the same ids
+            self.kept(attempt.run).unlink(missing_ok=True)
+        identity = [account.uid, account.gid, *account.groups] if os.geteuid() == 0 else []
+        self.address(attempt.run).parent.mkdir(parents=True, exist_ok=True)
+        self.address(attempt.run).write_text(json.dumps([folder, identity]))
+
+
+async def deliver(home: Path, attempt: AttemptId, archive: Path, outcome: Outcome, where: str) -> Outcome:
+    """The outcome, with what its owner should know of its outputs. Safe to repeat, and for a run that was not shipped.
+
+    `archive` is on the server's disk, and stays the caller's. It need not exist. `where` names the
+    job's folder on the pool, for an owner who must go and get the files.
+    """
+    depot = Depot(home)
+    if outcome.cause is Cause.LAUNCH_FAILED or not depot.address(attempt.run).exists():
+        return outcome
+    if not await asyncio.to_thread(archive.exists):
+        return replace(outcome, remark=f"No outputs came back. Whatever it wrote is in {where}.")
+    try:
+        return replace(outcome, remark=await _deliver(depot, attempt.run, archive))
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        return replace(outcome, remark=f"Its outputs could not be brought back: {cause}. They are in {where}.")
+
+
+async def _deliver(depot: Depot, run: int, archive: Path) -> str:
+    folder, identity = json.loads(depot.address(run).read_text())
+    await asyncio.to_thread(link_or_copy, archive, depot.kept(run))
+    if not folder:
+        return f"`rota fetch {run}` brings its outputs."
+    done, remark = await _unpack(depot.kept(run), folder, run, *identity)
+    if not done:
+        return f"Its outputs could not all be put in its folder: {remark} `rota fetch {run}` brings them."
+    depot.kept(run).unlink()
+    return remark
+
+
+async def _unpack(archive: Path, *arguments: object) -> tuple[bool, str]:
+    command = [sys.executable, "-P", "-X", "utf8", "-m", "rota.parcels", *map(str, arguments)]
+    with archive.open("rb") as file:
+        process = await asyncio.create_subprocess_exec(*command, stdin=file, stdout=asyncio.subprocess.PIPE)
+    try:
+        said, _ = await asyncio.wait_for(process.communicate(), _DELIVERY_DEADLINE)
+    except TimeoutError:
+        return False, "It took more than an hour."
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+    return process.returncode == 0, said.decode(errors="replace").strip()
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    draft = target.with_suffix(".part")
+    draft.unlink(missing_ok=True)
+    try:
+        os.link(source, draft)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP):
+            raise
+        shutil.copyfile(source, draft)
+    draft.replace(target)
+    draft.unlink(missing_ok=True)  # a rename leaves both names of one file
