@@ -47,6 +47,7 @@ ROUTES = {
     "POST /v1/runs/{name}/input": Call(Needs.OWNER, "{running}", "offset=0"),
     "POST /v1/runs/{name}/resize": Call(Needs.OWNER, "{running}", "rows=24&columns=80"),
     "POST /v1/runs/{name}/signal": Call(Needs.OWNER, "{running}", "number=18"),
+    "PATCH /v1/runs/{name}": Call(Needs.OWNER, "{waiting}", body={"comment": "new"}),
     "POST /v1/runs/{name}/hold": Call(Needs.OWNER, "{waiting}"),
     "POST /v1/runs/{name}/requeue": Call(Needs.OWNER, "{waiting}"),
     "POST /v1/runs/{name}/release": Call(Needs.OWNER, "{running}"),

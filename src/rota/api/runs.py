@@ -3,17 +3,16 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
-from pydantic import AwareDatetime, Field
 from typing_extensions import TypedDict
 
-from rota.api import bodies
 from rota.api.context import Call, Id, Json, PageSize, RunName
 from rota.api.views import RunView, cores, optional_timestamp, run_view
 from rota.control.submissions import Submit
+from rota.formats.queries import Names, TypedChange, TypedSearch
 from rota.formats.submissions import Submission, read_submission
 from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput
-from rota.model.runs import Run, Search
+from rota.model.runs import Run
 from rota.model.sizes import MAX_BATCH
 from rota.model.words import format_credits, format_duration
 from rota.policy.credits import cost
@@ -22,7 +21,6 @@ from rota.policy.grants import cautions
 router = APIRouter(tags=["runs"])
 
 User = Annotated[str | None, Query(description="Only this person's runs.")]
-Names = Annotated[list[bodies.Name], Field(max_length=MAX_BATCH)]
 
 
 class Submitted(TypedDict):
@@ -50,18 +48,6 @@ class Refusal(TypedDict):
     run: str
     error: str
     message: str
-
-
-class Wanted(bodies.Body):
-    """A run must meet every part that is given, by any one of its values."""
-
-    runs: Names = Field([], description="Ids. An array brings its tasks, and a task its array.")
-    users: Names = []  # noqa: RUF012
-    names: Names = []  # noqa: RUF012
-    pools: Names = []  # noqa: RUF012
-    teams: Names = []  # noqa: RUF012
-    since: AwareDatetime | None = Field(None, description="It had not ended before this.")
-    until: AwareDatetime | None = Field(None, description="It had been submitted by this.")
 
 
 @router.post("/runs", status_code=201, response_model=Submitted)
@@ -126,19 +112,11 @@ async def list_ended(call: Call, user: User = None, array: Id = None, before: Id
 
 
 @router.post("/runs/search", response_model=list[RunView])
-async def search(call: Call, wanted: Wanted, after: Id = None, limit: PageSize = 100) -> Json:
+async def search(call: Call, wanted: TypedSearch, after: Id = None, limit: PageSize = 100) -> Json:
     """Live and ended runs, oldest first. For the next page, give the last id as `after`."""
-    search = Search(
-        [RunRef.parse(name) for name in wanted.runs],
-        [call.control.directory.person(name, past=True).id for name in wanted.users],
-        wanted.names,
-        wanted.pools,
-        wanted.teams,
-        wanted.since.timestamp() if wanted.since else None,
-        wanted.until.timestamp() if wanted.until else None,
-    )
+    search = wanted.read()
     await call.control.scheduler.settled()
-    return Json([run_view(call, run) for run in await call.control.runs.search(search, after or 0, limit)])
+    return Json([run_view(call, run) for run in await call.control.searches.page(search, after or 0, limit)])
 
 
 @router.post("/runs/batch/cancel", response_model=list[Refusal])
@@ -162,6 +140,12 @@ async def show(
 ) -> Json:
     """One run, with the reason for its state."""
     return await _current(call, await call.control.runs.wait(RunRef.parse(name), wait))
+
+
+@router.patch("/runs/{name}", response_model=RunView)
+async def change_run(call: Call, name: RunName, change: TypedChange) -> Json:
+    """Change a run that has not ended. A new time limit must be within its owner's limits and credits."""
+    return await _current(call, await call.control.changes.apply(call.principal, RunRef.parse(name), change.read()))
 
 
 @router.post("/runs/{name}/cancel", response_model=RunView)

@@ -5,7 +5,7 @@ import signal
 import struct
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
@@ -103,6 +103,11 @@ async def resize(call: Call, name: RunName, rows: Side, columns: Side) -> None:
 
 
 @router.post("/runs/{name}/signal", status_code=204)
-async def send_signal(call: Call, name: RunName, number: Annotated[int, Query(ge=1, lt=signal.NSIG)]) -> None:
-    """Send a signal, by its Linux number, to every process of a run."""
-    await call.control.streams.send(call.principal, RunRef.parse(name), Signal(number))
+async def send_signal(
+    call: Call,
+    name: RunName,
+    number: Annotated[int, Query(ge=1, lt=signal.NSIG)],
+    target: Literal["all", "batch", "steps"] = "all",
+) -> None:
+    """Send a signal, by its Linux number, to every process of a run, to its first alone, or to its steps."""
+    await call.control.streams.send(call.principal, RunRef.parse(name), Signal(number, target))

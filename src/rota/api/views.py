@@ -91,6 +91,9 @@ class RunView(TypedDict):
     requeue: bool
     comment: str | None
     qos: str | None
+    account: str | None  # as a script named it: a team's alias, or only a label
+    only_nodes: list[str]
+    avoid_nodes: list[str]
     preemptible: bool
     array: str | None
     array_left: str | None  # the indices of the tasks that are not yet runs of their own
@@ -147,6 +150,9 @@ def run_view(call: Context, run: Run) -> RunView:
         "requeue": request.requeue,
         "comment": request.comment,
         "qos": request.qos,
+        "account": request.account,
+        "only_nodes": list(request.only_nodes),
+        "avoid_nodes": list(request.avoid_nodes),
         "preemptible": request.preemptible,
         "array": str(request.array) if request.array else None,
         "array_left": str(run.progress.unmade) if run.progress else None,

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 from rota.client import calls
 from rota.client.addresses import Address
@@ -104,8 +104,8 @@ class Client:
         """The runs, live or ended, that meet all that is given, oldest first. An array brings its tasks."""
         values = {"users": user, "names": name, "pools": pool, "teams": team}
         wanted: dict[str, Any] = {key: [value] for key, value in values.items() if value is not None}
-        wanted |= {key: at.astimezone().isoformat() for key, at in (("since", since), ("until", until)) if at}
-        return list(map(Run.from_json, calls.search(self._transport, list(map(_id, runs)), **wanted)))
+        wanted |= {key: _moment(at) for key, at in (("since", since), ("until", until)) if at}
+        return list(map(Run.from_json, calls.search(self._transport, list(map(_id, runs)), utc_offset=0, **wanted)))
 
     def wait(self, run: RunId, timeout: float | None = None) -> Run:
         """The run once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
@@ -125,6 +125,22 @@ class Client:
     def cancel(self, run: RunId, *, force: bool = False) -> Run:
         return Run.from_json(self._transport.post(_path(run, "/cancel"), repeatable=True, force=force))
 
+    def change(
+        self,
+        run: RunId,
+        *,
+        name: str | None = None,
+        comment: str | None = None,
+        time: int | str | None = None,
+        at_once: int | None = None,
+        after: str | None = None,
+        begin: datetime | None = None,
+    ) -> Run:
+        """`time` may be relative, as in `+30m`. `at_once` caps an array, unless it is 0. An empty `after` is none."""
+        body = {"name": name, "comment": comment, "time": time, "at_once": at_once, "after": after, "utc_offset": 0}
+        body["begin"] = _moment(begin) if begin else None
+        return Run.from_json(self._transport.call("PATCH", _path(run), body, {}, repeatable=False))
+
     def hold(self, run: RunId) -> Run:
         return Run.from_json(self._transport.post(_path(run, "/hold"), repeatable=True))
 
@@ -134,8 +150,9 @@ class Client:
     def requeue(self, run: RunId, *, hold: bool = False) -> Run:
         return Run.from_json(self._transport.post(_path(run, "/requeue"), hold=hold))
 
-    def signal(self, run: RunId, number: int) -> None:
-        self._transport.post(_path(run, "/signal"), number=int(number))
+    def signal(self, run: RunId, number: int, target: Literal["all", "batch", "steps"] = "all") -> None:
+        """`batch` is its first process alone, and `steps` is all that srun has started."""
+        self._transport.post(_path(run, "/signal"), number=int(number), target=target)
 
     def nodes(self) -> list[Node]:
         return list(map(Node.from_json, self._transport.get("/nodes")))
@@ -159,6 +176,10 @@ def _id(run: RunId) -> str:
 
 def _path(run: RunId, action: str = "") -> str:
     return calls.run_path(_id(run), action)
+
+
+def _moment(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%dT%H:%M:%S}"
 
 
 def _submission(context: Mapping[str, Any], job: Job) -> dict[str, Any]:

@@ -112,6 +112,9 @@ class Run(_Value):
     requeue: bool
     comment: str | None
     qos: str | None
+    account: str | None
+    only_nodes: list[str]
+    avoid_nodes: list[str]
     preemptible: bool
     array: str | None
     array_left: str | None

@@ -16,8 +16,9 @@ from rota.control.live import LiveRuns
 from rota.control.pools import Pools
 from rota.control.stopping import stop_attempt
 from rota.control.tokens import attempt_token, hashed
-from rota.engines.protocol import Engine, Notice, Rejected, Report, Unreachable
+from rota.engines.protocol import Engine, Notice, Rejected, Report, TimeLimit, Unreachable
 from rota.model.credits import Price
+from rota.model.errors import Unavailable
 from rota.model.nodes import Inventory, Share
 from rota.model.runs import Attempt, AttemptId, Cause, Ending, Outcome, Run
 from rota.model.states import State
@@ -98,8 +99,7 @@ class Attempts:
 
     async def _drive(self, attempt_id: AttemptId, engine: Engine) -> None:
         await self._start(attempt_id, engine)
-        while (current := self.current(attempt_id)) and not current[1].stop:
-            await self._live.changed(attempt_id.run)
+        await self._follow(attempt_id, engine)
         await self._stop(attempt_id, engine)
         self.news.pop(attempt_id, None)
         self.overdue.discard(attempt_id)
@@ -131,6 +131,21 @@ class Attempts:
                 # An engine that cannot be reached is no fault of the run's.
                 ending = Ending(State.PENDING, f"{late}: {error}.") if error else Ending(State.FAILED, f"{late}.")
                 stop_attempt(self._live, current[0], ending)
+
+    async def _follow(self, attempt_id: AttemptId, engine: Engine) -> None:
+        """Until it is over or is to be stopped."""
+        told = None
+        while (current := self.current(attempt_id)) and not current[1].stop:
+            run, attempt = current
+            if not (attempt.retimed and attempt.started_at and told != (limit := TimeLimit(run.grant.time))):
+                await self._live.changed(attempt_id.run)
+                continue
+            try:
+                await self._journal.commit()
+                await engine.send(attempt_id, limit)
+                told = limit
+            except (Unavailable, Unreachable):
+                await self._pause(attempt_id, run)
 
     async def _renew_token(self, run: Run, attempt: Attempt) -> str:
         """Only its hash was stored, by a server that died before the engine had the attempt."""

@@ -10,6 +10,7 @@ from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
 from rota.control.audit import Audit
 from rota.control.callers import Callers
+from rota.control.changes import Changes
 from rota.control.dependencies import Dependents
 from rota.control.directory import Directory
 from rota.control.explanations import Explanations
@@ -27,6 +28,7 @@ from rota.control.reports import Reports
 from rota.control.routing import Router
 from rota.control.runs import Runs
 from rota.control.scheduler import Scheduler
+from rota.control.searches import Searches
 from rota.control.sites import Sites
 from rota.control.standing import Standings
 from rota.control.streams import Streams
@@ -80,8 +82,11 @@ class Control:
         # What people ask for.
         self.tokens = Tokens(store, directory, live, audit)
         self.callers = Callers(directory, self.tokens, audit, settings.shared, settings.groups)
-        self.submissions = Submissions(home, store, live, pools, terms, arrays, Dependents(live, arrays))
+        dependents = Dependents(live, arrays)
+        self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents)
+        self.changes = Changes(live, arrays, dependents, terms, audit)
         self.runs = Runs(store, live, arrays, attempts, terms, audit)
+        self.searches = Searches(store, live, directory, pools)
         self.streams = Streams(live, arrays, pools)
         self.explanations = Explanations(pools, self.scheduler, attempts)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)

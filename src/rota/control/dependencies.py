@@ -7,7 +7,7 @@ from rota.control.arrays import Arrays
 from rota.control.live import LiveRuns
 from rota.control.stopping import cancel
 from rota.model.dependencies import MAX_CONDITIONS, Condition, Dependencies, RunRef, When
-from rota.model.errors import TooLarge
+from rota.model.errors import Refused, TooLarge
 from rota.model.requests import Request
 from rota.model.runs import Run
 
@@ -30,6 +30,32 @@ class Dependents:
             twins = [run for run in self._live if (run.owner, run.request.name) == (owner, request.name)]
             conditions += [Condition(When.ENDED, RunRef(run.id)) for run in twins[-MAX_CONDITIONS:]]
         return Dependencies(tuple(conditions), after.any_one, patient=after.patient)
+
+    def resolve_anew(self, run: Run, after: Dependencies) -> Dependencies:
+        """In place of a waiting run's. If they can never be met it waits on, so that a slip can be put right."""
+        if run.progress and _corresponds(after):
+            raise Refused("An array can be given aftercorr only when it is submitted.")
+        named = self.resolve(replace(run.request, after=replace(after, singleton=False)), run.owner)
+        twins = self.resolve(replace(run.request, after=Dependencies(singleton=after.singleton)), run.owner)
+        conditions = named.conditions + tuple(each for each in twins.conditions if each.run.id < _array_or_own_id(run))
+        if self._needs([each.run.id for each in conditions], run):
+            raise Refused(f"Run {run.label} would then be waiting for itself.")
+        return Dependencies(conditions, after.any_one, patient=True)
+
+    def _needs(self, run_ids: list[int], needed: Run) -> bool:
+        """Whether any of these runs is `needed` or one of its tasks, or waits for it by way of others."""
+        seen = set(run_ids)
+        while run_ids:
+            if not (run := self._live.get(run_ids.pop())):
+                continue
+            if needed.id in (run.id, _array_or_own_id(run)):
+                return True
+            others = {each.run.id for each in run.awaiting.conditions} | {
+                task.id for task in self._arrays.live_tasks(run)
+            }
+            run_ids += others - seen
+            seen |= others
+        return False
 
     def begin(self, run: Run) -> Run:
         """Take account of what had happened before a new run was submitted."""
@@ -79,6 +105,10 @@ class Dependents:
                 not_before = max(not_before or 0, since + delay)
             left = now_left
         return run if left == run.awaiting else self._live.update(replace(run, awaiting=left, not_before=not_before))
+
+
+def _array_or_own_id(run: Run) -> int:
+    return run.task.id if run.task else run.id
 
 
 def _corresponds(after: Dependencies) -> bool:

@@ -48,11 +48,11 @@ class Queue:
             self.holders[run.id] = _holder(run, run.attempt)
         else:
             self.holders.pop(run.id, None)
-        if run.request.array and run.request.array.at_once:
+        if run.request.array:
             scope = Scope("array", str(run.id))
-            self.array_caps[scope] = [Cap(scope, "runs", run.request.array.at_once)]
-            if run.state.ended:
-                del self.array_caps[scope]
+            self.array_caps.pop(scope, None)
+            if run.request.array.at_once and not run.state.ended:
+                self.array_caps[scope] = [Cap(scope, "runs", run.request.array.at_once)]
 
     def _join(self, run: Run) -> None:
         claim = claim_for(run)

@@ -17,7 +17,7 @@ from rota.model.dependencies import Dependencies, RunRef
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError
 from rota.model.people import Person, Principal
 from rota.model.requests import Attachment
-from rota.model.runs import Cause, Ending, Hold, Run, Search
+from rota.model.runs import Cause, Ending, Hold, Run
 from rota.model.states import State
 from rota.store.store import Store
 
@@ -43,11 +43,6 @@ class Runs:
     async def history(self, owner: int | None, array: int | None, before: int | None, limit: int) -> list[Run]:
         await self._store.journal.commit_if_possible()
         return await self._store.ended_runs(owner, array, before, limit)
-
-    async def search(self, search: Search, after: int, limit: int) -> list[Run]:
-        """Live and ended runs, oldest first."""
-        await self._store.journal.commit_if_possible()
-        return await self._store.search(search, after, limit, self._live.get)
 
     async def wait(self, ref: RunRef, seconds: float) -> Run:
         """The run once it has ended, or as it is after `seconds`."""

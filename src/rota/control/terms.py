@@ -18,7 +18,7 @@ from rota.model.people import Person
 from rota.model.requests import Attachment, Grant, Request
 from rota.model.runs import Run
 from rota.model.words import format_credits, listed
-from rota.policy.credits import HOUR, cost, highest_rate, more_for, needed_to_start, next_month, rate_of
+from rota.policy.credits import HOUR, cost, cost_so_far, highest_rate, more_for, needed_to_start, next_month, rate_of
 from rota.policy.grants import grant
 from rota.policy.limits import within_limits
 from rota.policy.sizing import settle
@@ -71,6 +71,31 @@ class Terms:
         granted = replace(within_limits(request, granted, person, self._limits.rules(now)), payer=payer, image=image)
         self._require_credits(request, granted, now)
         return granted
+
+    def retimed(self, limits: Sequence[tuple[Run, int | None]], now: float) -> list[Run]:
+        """Each of one payer's runs with its new time limit, and the hold for that. Refuses all if one is too long.
+
+        As with `price`, whoever calls this takes the holds before any `await`.
+        """
+        runs, more, rules = [], 0, self._limits.rules(now)
+        for run, seconds in limits:
+            request = replace(run.request, time=seconds)
+            allowed = within_limits(request, replace(run.grant, time=seconds), self.owner(run), rules).time
+            run = replace(run, request=request, grant=replace(run.grant, time=allowed))
+            if attempt := run.attempt:
+                held = cost(attempt.rate, seconds) if seconds else attempt.held
+                more += max(held - max(attempt.held, cost_so_far(attempt, now)), 0)
+                run = run.with_attempt(replace(attempt, held=held, retimed=True))
+            else:
+                self._require_credits(request, run.grant, now)
+            runs.append(run)
+        for payer in runs[0].grant.payers if more else ():
+            if (left := self._ledger.available(payer, now)) is not None and more > left:
+                raise Refused(
+                    f"That costs up to {format_credits(more)} more, and {payer} has {format_credits(max(left, 0))} "
+                    f"available.\nAsk for less time, or ask an admin for {more_for(payer)}."
+                )
+        return runs
 
     def owner(self, run: Run) -> Person:
         """Refuses if they are no longer a user."""

@@ -3,11 +3,9 @@
 import socket
 from collections.abc import Sequence
 
-from rota.dialect import hostlists
+from rota.dialect import CLUSTER, hostlists
 from rota.engines.protocol import Launch
 from rota.model.units import MIB, whole_cores
-
-CLUSTER = "rota"
 
 
 def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers: Sequence[int]) -> dict[str, str]:

@@ -1,11 +1,24 @@
 """Fields of a request that every door reads alike."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from rota.model.errors import BadInput, quoted
 from rota.model.units import MIB, parse_size
 
 MAX_NAME = 200
 MAX_COMMENT = 1024
 MIN_MEMORY = 8 * MIB
+
+T = TypeVar("T")
+
+
+def read_field(label: str, parse: Callable[[str], T], text: str | None) -> T | None:
+    """An error starts with the label."""
+    try:
+        return None if text is None else parse(text)
+    except BadInput as error:
+        raise type(error)(f"{label}: {error}") from None
 
 
 def one_line(text: str, most: int = MAX_NAME) -> str:

@@ -3,17 +3,16 @@
 import os
 import re
 from base64 import b64decode
-from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta, timezone
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from rota.dialect.choices import Choices
 from rota.dialect.exports import exported
 from rota.formats.environments import check_strings, job_environment
-from rota.formats.fields import MAX_NAME, memory_size, one_line
+from rota.formats.fields import MAX_NAME, memory_size, one_line, read_field
 from rota.formats.scripts import read_script
 from rota.formats.slurm.requests import echoed, redirects, with_choices
 from rota.formats.slurm.unheeded import review
@@ -28,7 +27,6 @@ MAX_RETRIES = 100
 
 _LOGIN = ("/bin/bash", "-lc", 'exec "$@"', "bash")
 
-T = TypeVar("T")
 _Side = Annotated[int, Field(ge=0, le=65535)]
 
 
@@ -122,24 +120,24 @@ def read_submission(given: Submission) -> Reading:
 
 def _with_own_options(request: Request, given: Submission) -> Request:
     own: dict[str, Any] = {
-        "name": _option("--name", one_line, given.name) or None,
+        "name": read_field("--name", one_line, given.name) or None,
         "pool": given.pool,
-        "image": _option("--image", _image, given.image),
+        "image": read_field("--image", _image, given.image),
         "team": given.team,
         "project": given.project,
-        "gpus": _option("--gpus", GpuRequest.parse, given.gpus),
-        "millicpus": _option("--cpus", parse_cpus, given.cpus),
-        "memory": _option("--memory", memory_size, given.memory),
-        "nodes": _option("--nodes", lambda text: parse_count(text, 1, 100_000), given.nodes),
-        "array": _option("--array", Array.parse, given.array),
-        "after": _option("--after", Dependencies.parse, given.after),
-        "retries": _option("--retries", lambda text: parse_count(text, 0, MAX_RETRIES), given.retries),
+        "gpus": read_field("--gpus", GpuRequest.parse, given.gpus),
+        "millicpus": read_field("--cpus", parse_cpus, given.cpus),
+        "memory": read_field("--memory", memory_size, given.memory),
+        "nodes": read_field("--nodes", lambda text: parse_count(text, 1, 100_000), given.nodes),
+        "array": read_field("--array", Array.parse, given.array),
+        "after": read_field("--after", Dependencies.parse, given.after),
+        "retries": read_field("--retries", lambda text: parse_count(text, 0, MAX_RETRIES), given.retries),
         "preemptible": given.preemptible or None,
         "hold": given.hold or None,
     }
     request = replace(request, **{name: value for name, value in own.items() if value is not None})
     if given.time is not None:  # `none` lifts a script's limit
-        request = replace(request, time=_option("--time", parse_duration, given.time))
+        request = replace(request, time=read_field("--time", parse_duration, given.time))
     if given.gpus is not None:
         request = replace(request, tasks=replace(request.tasks, gpus=None))
     if sizing := request.sizing:
@@ -158,13 +156,6 @@ def _payload(given: Submission, script: Script | None, choices: Choices) -> Payl
     if script and (export or given.slurm) and "PATH" not in environment:  # Slurm then gives a login's environment
         script = replace(script, interpreter=(*_LOGIN, *script.interpreter))
     return Payload(environment, script)
-
-
-def _option(flag: str, parse: Callable[[str], T], text: str | None) -> T | None:
-    try:
-        return None if text is None else parse(text)
-    except BadInput as error:
-        raise type(error)(f"{flag}: {error}") from None
 
 
 def _script(file: ScriptFile) -> Script:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from rota.model.errors import BadInput, TooLarge, quoted
+from rota.model.sizes import MAX_TASKS
 
-MAX_TASKS = 100_000
 MAX_PARTS = 10_000
 
 _PART = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")

@@ -53,6 +53,9 @@ class Condition:
     run: RunRef
     delay: int = 0  # seconds to go on waiting once it is met
 
+    def __str__(self) -> str:
+        return f"{self.when}:{self.run}" + (f"+{self.delay // 60}" if self.delay else "")
+
 
 @dataclass(frozen=True, slots=True)
 class Dependencies:
@@ -77,7 +80,7 @@ class Dependencies:
         return bool(self.conditions)
 
     def __str__(self) -> str:
-        parts = [f"{each.when}:{each.run}" for each in self.conditions] + ["singleton"] * self.singleton
+        parts = [str(each) for each in self.conditions] + ["singleton"] * self.singleton
         return ("?" if self.any_one else ",").join(parts)
 
     def given(self, run_id: int, state: State, started: bool) -> "Dependencies | None":

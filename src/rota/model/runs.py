@@ -81,6 +81,7 @@ class Attempt:
     stop: Ending | None = None  # Rota has asked for it to end, and this is why
     outcome: Outcome | None = None
     ending: Ending | None = None  # how the attempt itself ended, even where the run went on
+    retimed: bool = False  # its run's time limit has changed since it was admitted
     steps: tuple[Step, ...] = ()  # the latest, where it had very many
 
 
@@ -89,7 +90,7 @@ class Search:
     """A run must meet every part that is given, by any one of its values."""
 
     runs: Sequence[RunRef] = ()  # an array brings its tasks, and a task its array
-    owners: Sequence[int] = ()
+    users: Sequence[str] = ()
     names: Sequence[str] = ()
     pools: Sequence[str] = ()
     teams: Sequence[str] = ()

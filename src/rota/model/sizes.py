@@ -3,3 +3,4 @@
 MAX_SCRIPT = 4 << 20
 MAX_BODY = 32 << 20
 MAX_BATCH = 1000
+MAX_TASKS = 100_000  # in an array

@@ -56,7 +56,7 @@ def _run_row(run: Run) -> Mapping[str, object]:
         "array_index": run.task and run.task.index,
         "name": run.request.name,
         "pool": run.grant.pool,
-        "team": run.grant.team,
+        "team": run.grant.team or run.request.account,
         "submitted_at": run.submitted_at,
         "ended_at": run.ended_at,
         "document": dump(run),

@@ -71,9 +71,14 @@ class Store:
             query = query.where(runs.c.id < before)
         return await asyncio.to_thread(self._all, Run, query)
 
-    async def search(self, search: Search, after: int, limit: int, known: Callable[[int], Run | None]) -> list[Run]:
-        """Among what has been committed, oldest first. A run that is `known` is not read again."""
-        query = select(runs.c.id, runs.c.document).where(runs.c.id > after, *_conditions(search))
+    async def search(
+        self, search: Search, owners: Sequence[int], after: int, limit: int, known: Callable[[int], Run | None]
+    ) -> list[Run]:
+        """Among what has been committed, oldest first. A run that is `known` is not read again.
+
+        `owners` are the ids of the search's users.
+        """
+        query = select(runs.c.id, runs.c.document).where(runs.c.id > after, *_conditions(search, owners))
         rows = self._rows(query.order_by(runs.c.id).limit(limit))
         return await asyncio.to_thread(list, (known(row.id) or load(Run, row.document) for row in rows))
 
@@ -120,9 +125,9 @@ class Store:
             return [load(kind, document) for document in connection.scalars(query)]
 
 
-def _conditions(search: Search) -> Iterator[ColumnElement[bool]]:
+def _conditions(search: Search, owners: Sequence[int]) -> Iterator[ColumnElement[bool]]:
     c = runs.c
-    choices = ((c.owner, search.owners), (c.name, search.names), (c.pool, search.pools), (c.team, search.teams))
+    choices = ((c.owner, owners), (c.name, search.names), (c.pool, search.pools), (c.team, search.teams))
     yield from (column.in_(values) for column, values in choices if values)
     if search.until is not None:
         yield c.submitted_at <= search.until

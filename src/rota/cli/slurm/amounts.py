@@ -1,0 +1,73 @@
+"""Times, sizes and resources, as Slurm prints them."""
+
+from __future__ import annotations
+
+import os
+import time
+from datetime import datetime
+from itertools import groupby
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+NULL = "(null)"
+MIB = 1 << 20
+
+
+def seconds_of(timestamp: str | None) -> int | None:
+    """Whole seconds, so that an elapsed time is the difference of the two times beside it."""
+    return int(datetime.fromisoformat(timestamp).timestamp()) if timestamp else None
+
+
+def moment(at: float | None, missing: str = "Unknown") -> str:
+    form = os.environ.get("SLURM_TIME_FORMAT", "")
+    return missing if at is None else time.strftime(form if "%" in form else "%Y-%m-%dT%H:%M:%S", time.localtime(at))
+
+
+def duration(seconds: int | None) -> str:
+    """`00:10:00`, or `1-02:00:00`."""
+    if seconds is None:
+        return "UNLIMITED"
+    days = f"{seconds // 86400}-" if seconds >= 86400 else ""
+    return f"{days}{seconds // 3600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+def short_duration(seconds: int | None) -> str:
+    """`0:05`, `10:00` or `2:00:00`."""
+    if seconds is None or seconds >= 86400:
+        return duration(seconds)
+    hours, minutes = divmod(seconds // 60, 60)
+    return f"{hours}:{minutes:02}:{seconds % 60:02}" if hours else f"{minutes}:{seconds % 60:02}"
+
+
+def cpu_time(seconds: float | None) -> str:
+    """Under an hour it has milliseconds: `01:02.345`."""
+    if not seconds or seconds >= 3600:
+        return duration(int(seconds or 0))
+    return f"{duration(int(seconds))[3:]}.{int(seconds * 1000) % 1000:03}"
+
+
+def size(amount: int) -> str:
+    """In the largest unit, from M up, of which it is a whole number."""
+    count, units = amount // MIB, "MGTP"
+    while count and not count % 1024 and len(units) > 1:
+        count, units = count // 1024, units[1:]
+    return f"{count}{units[0]}"
+
+
+def whole(cpus: float) -> int:
+    """Slurm has no parts of a CPU."""
+    return -int(-cpus // 1)
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """`0-3,8`, of ascending numbers."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def resources(cpus: int, memory: int, gpus: int, nodes: int = 0, billed: bool = True) -> list[str]:
+    """What Slurm calls TRES."""
+    amounts = {"cpu": cpus, "mem": memory and size(memory), "node": nodes, "billing": billed and cpus, "gres/gpu": gpus}
+    return [f"{name}={amount}" for name, amount in amounts.items() if amount]

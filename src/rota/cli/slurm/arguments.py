@@ -1,0 +1,63 @@
+"""The command line of a command that only asks or steers."""
+
+from __future__ import annotations
+
+from rota.dialect.errors import Usage
+from rota.dialect.getopt import Options
+from rota.model.errors import quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+
+class Arguments:
+    """Options may stand anywhere among the other words, and may be repeated."""
+
+    def __init__(self, table: str, words: list[str]) -> None:
+        self._table = table
+        self.options, self.words = Options(f"{table} help usage").parse(words, mixed=True)
+
+    def __contains__(self, name: str) -> bool:
+        return any(name == given for given, _ in self.options)
+
+    def last(self, name: str) -> str | None:
+        return next((value for given, value in reversed(self.options) if given == name), None)
+
+    def joined(self, name: str) -> str:
+        return ",".join(value for given, value in self.options if given == name and value)
+
+    def listed(self, name: str) -> list[str]:
+        return split(self.joined(name))
+
+    def refuse_words(self) -> None:
+        if self.words:
+            raise Usage(f"Unrecognized option: {quoted(self.words[0])}", 1)
+
+    def helped(self, usage: str, fields: Iterable[str] = ()) -> bool:
+        """Whether help was asked for, which has then been printed."""
+        if not any(name in self for name in ("help", "usage", "helpformat")):
+            return False
+        import textwrap
+
+        if "helpformat" not in self:
+            print(f"Usage: {usage}\n", *map(_spelled_out, self._table.split()), sep="\n")
+            print("\nFields:\n" if fields else "", end="")
+        print(*(f"  {line}\n" for line in textwrap.wrap(" ".join(fields), 100, break_on_hyphens=False)), sep="", end="")
+        return True
+
+
+def split(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def completed(typed: str, names: Iterable[str]) -> str | None:
+    """The name that was typed in any letter case, or else the first that begins so."""
+    starting = [name for name in names if typed and name.lower().startswith(typed.lower())]
+    return next((name for name in starting if len(name) == len(typed)), next(iter(starting), None))
+
+
+def _spelled_out(entry: str) -> str:
+    names = sorted(entry.rstrip("=?").split("|"), key=lambda name: len(name) > 1)
+    value = {"=": "=VALUE", "?": "[=VALUE]"}.get(entry[-1], "")
+    return "  " + ", ".join(f"--{name}" if len(name) > 1 else f"-{name}" for name in names) + value

@@ -1,0 +1,158 @@
+"""What `scontrol show` says of a job, a node, a partition and the configuration, as lines of KEY=VALUE."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from rota.cli.display import plain
+from rota.cli.slurm.amounts import MIB, NULL, duration, moment, resources, size, whole
+from rota.cli.slurm.cluster import MIN_JOB_AGE, RECENTLY, Cluster
+from rota.cli.slurm.hosts import Host, hosts_of
+from rota.cli.slurm.ids import JobIds
+from rota.cli.slurm.main import VERSION
+from rota.dialect import CLUSTER, hostlists
+from rota.model.sizes import MAX_TASKS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.slurm.jobs import Job
+
+
+def show(entity: str, names: str, one_line: bool) -> int:
+    cluster = Cluster()
+    if entity == "configuration":
+        print(f"Configuration data as of {moment(time.time())}")
+        print(*(f"{key:<23} = {value}" for key, value in _settings(cluster).items()), sep="\n")
+        return 0
+    if entity.startswith("job"):
+        jobs = cluster.jobs(JobIds(names), since=None if names else RECENTLY)
+        if names and not jobs:
+            print("slurm_load_jobs error: Invalid job id specified", file=sys.stderr)
+            return 1
+        records = [_job_lines(cluster, job) for job in sorted(jobs, key=lambda job: job.order)]
+    elif entity == "reservations":
+        records = []
+    else:
+        kind, known = ("Node", _nodes(cluster)) if entity.startswith("node") else ("Partition", _partitions(cluster))
+        wanted = [name if kind == "Node" else cluster.pool_named(name) for name in hostlists.expand(names)]
+        if missing := [name for name in wanted if name not in known]:
+            print(f"{kind} {plain(missing[0])} not found")
+            return 1
+        records = [known[name] for name in wanted or known]
+    for lines in records:
+        print(" ".join(map(plain, lines)) if one_line else "\n   ".join(map(plain, lines)) + "\n")
+    if not records:
+        print(f"No {'jobs' if entity.startswith('job') else entity} in the system")
+    return 0
+
+
+def _nodes(cluster: Cluster) -> dict[str, list[str]]:
+    return {host.name: _node_lines(host) for host in hosts_of(cluster)}
+
+
+def _partitions(cluster: Cluster) -> dict[str, list[str]]:
+    hosts = hosts_of(cluster)
+    return {
+        pool: _partition_lines(cluster, pool, [host for host in hosts if host.pool == pool]) for pool in cluster.pools
+    }
+
+
+def _job_lines(cluster: Cluster, job: Job) -> list[str]:
+    run, (group, gid) = job.run, cluster.group(job.run["user"])
+    array = f"ArrayJobId={job.array_id} ArrayTaskId={job.task_id} " if job.array_id else ""
+    throttle = f"ArrayTaskThrottle={run['array_at_once']} " if run["array_at_once"] else ""
+    only, avoid = (hostlists.compress(run[key]) or NULL for key in ("only_nodes", "avoid_nodes"))
+    per_task, batch = run["tasks"]["cpus"], not run["foreground"]
+    lines = [
+        f"JobId={run['id']} {array}{throttle}JobName={job.name}",
+        f"UserId={run['user']}({cluster.uid(run['user'])}) GroupId={group}({gid}) MCS_label=N/A",
+        f"Priority={job.priority} Nice=0 Account={job.account or NULL} QOS={job.qos}",
+        f"JobState={job.state} Reason={job.reason} Dependency={job.dependency}",
+        f"Requeue={run['requeue']:d} Restarts={run['restarts']} BatchFlag={batch:d} Reboot=0 ExitCode={job.exit_code}",
+        f"RunTime={duration(job.elapsed)} TimeLimit={duration(run['time'])} TimeMin=N/A",
+        f"SubmitTime={moment(job.submitted)} EligibleTime={moment(job.eligible)}",
+        f"AccrueTime={moment(job.eligible)}",
+        f"StartTime={moment(job.expected_start)} EndTime={moment(job.expected_end)} Deadline=N/A",
+        f"SuspendTime=None SecsPreSuspend=0 LastSchedEval={moment(job.start or job.end or time.time())} Scheduler=Main",
+        f"Partition={run['pool']} AllocNode:Sid=localhost:0",
+        f"ReqNodeList={only} ExcNodeList={avoid}",
+        f"NodeList={job.node_list}",
+        f"BatchHost={job.nodes[0]}" if job.nodes else None,
+        f"NumNodes={job.node_count} NumCPUs={job.cpus} NumTasks={job.tasks} CPUs/Task={per_task or 1} "
+        "ReqB:S:C:T=0:0:*:*",
+        f"TRES={','.join(job.resources)}",
+        f"Socks/Node=* NtasksPerN:B:S:C={run['tasks']['per_node'] or 0}:0:*:* CoreSpec=*",
+        f"MinCPUsNode={per_task or whole(run['cpus'])} MinMemoryNode={size(run['memory'])} MinTmpDiskNode=0",
+        f"Features={NULL} DelayBoot=00:00:00",
+        f"OverSubscribe=OK Contiguous=0 Licenses={NULL} Network={NULL}",
+        f"Command={job.command or NULL}",
+        f"WorkDir={run['folder'] or NULL}",
+        run["comment"] and f"Comment={run['comment']} ",
+        *(f"{key}={job.file(key.lower())}" for key in ("StdErr", "StdIn", "StdOut") if run["redirects"]),
+        "Power=",
+        job.gres and f"TresPerNode={job.gres}",
+    ]
+    return [*filter(None, lines), ""]
+
+
+def _node_lines(host: Host) -> list[str]:
+    node, held = host.node, sum(bool(slot["run"]) for slot in host.node["slots"])
+    state = "DOWN+NOT_RESPONDING" if host.state == "down*" else host.use.upper() + "+DRAIN" * host.closed
+    return [
+        f"NodeName={host.name} CoresPerSocket={host.cpus} ",
+        f"CPUAlloc={host.cpus_held} CPUEfctv={host.cpus} CPUTot={host.cpus} CPULoad=N/A",
+        f"AvailableFeatures={NULL}",
+        f"ActiveFeatures={NULL}",
+        f"Gres={host.gres}",
+        f"GresUsed={host.gres_used}",
+        f"NodeAddr={host.name} NodeHostName={host.name} Version={VERSION.split()[1]}",
+        f"RealMemory={node['memory'] // MIB} AllocMem={node['memory_held'] // MIB} FreeMem={host.memory_free // MIB} "
+        "Sockets=1 Boards=1",
+        f"State={state} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
+        f"Partitions={host.pool} ",
+        f"CfgTRES={','.join(resources(host.cpus, node['memory'], len(node['slots'])))}",
+        f"AllocTRES={','.join(resources(host.cpus_held, node['memory_held'], held, billed=False))}",
+        *([f"Reason={node['trouble']}"] if node["trouble"] else []),
+    ]
+
+
+def _partition_lines(cluster: Cluster, name: str, hosts: list[Host]) -> list[str]:
+    cpus, memory = sum(host.cpus for host in hosts), sum(host.node["memory"] for host in hosts)
+    gpus, longest = sum(len(host.node["slots"]) for host in hosts), cluster.max_runtime
+    state = "DOWN" if all(host.state == "down*" for host in hosts) else "UP"
+    return [
+        f"PartitionName={name}",
+        f"AllowGroups=ALL AllowAccounts={','.join(cluster.pools[name]['teams']) or 'ALL'} AllowQos=ALL",
+        f"AllocNodes=ALL Default={'YES' if name == next(iter(cluster.pools)) else 'NO'} QoS=N/A",
+        f"DefaultTime={duration(longest) if longest else 'NONE'} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 "
+        "Hidden=NO",
+        f"MaxNodes=UNLIMITED MaxTime={duration(longest)} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
+        f"Nodes={hostlists.compress(host.name for host in hosts) or NULL}",
+        "PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO",
+        "OverTimeLimit=NONE PreemptMode=OFF",
+        f"State={state} TotalCPUs={cpus} TotalNodes={len(hosts)} SelectTypeParameters=NONE",
+        f"JobDefaults={NULL}",
+        "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED",
+        f"TRES={','.join(resources(cpus, memory, gpus, len(hosts)))}",
+    ]
+
+
+def _settings(cluster: Cluster) -> dict[str, object]:
+    """Those that tools read, each as the Slurm setting that would behave as Rota does."""
+    pool = next(iter(cluster.pools.values()))
+    return {
+        "AccountingStorageTRES": "cpu,mem,node,billing,gres/gpu",
+        "AccountingStorageType": "accounting_storage/slurmdbd",
+        "ClusterName": CLUSTER,
+        "GresTypes": "gpu",
+        "JobRequeue": 1,
+        "MaxArraySize": MAX_TASKS,
+        "MinJobAge": f"{MIN_JOB_AGE} sec",
+        "MpiDefault": "none",
+        "PriorityType": "priority/basic" if pool["order"] == "fifo" else "priority/multifactor",
+        "SchedulerType": "sched/builtin" if pool["backfill"] == "none" else "sched/backfill",
+        "SelectType": "select/cons_tres",
+        "SelectTypeParameters": "CR_CORE_MEMORY",
+        "SLURM_VERSION": VERSION.split()[1],
+    }

@@ -1,0 +1,53 @@
+"""Nodes, as Slurm would tell of them."""
+
+from __future__ import annotations
+
+import re
+
+from rota.cli.slurm import amounts
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.slurm.cluster import Cluster
+    from rota.client.calls import Json
+
+SHORT_STATES = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "draining": "drng"}
+
+
+class Host:
+    def __init__(self, node: Json) -> None:
+        self.node = node
+        self.name: str = node["name"]
+        self.pool: str = node["pool"]
+        self.cpus = amounts.whole(node["cpus"])
+        self.cpus_held = min(amounts.whole(node["cpus_held"]), self.cpus)
+        self.memory_free: int = max(node["memory"] - node["memory_held"], 0)
+        self.closed = node["state"] in ("closed", "unreachable")
+        self.use = "idle" if not self.cpus_held else "allocated" if node["cpus_held"] >= node["cpus"] else "mixed"
+
+    @property
+    def state(self) -> str:
+        if self.node["state"] == "unreachable":
+            return "down*"
+        return self.use if not self.closed else "draining" if self.cpus_held else "drained"
+
+    @property
+    def gres(self) -> str:
+        return ",".join(f"gpu:{kind}:{len(slots)}" for kind, slots in self._kinds().items()) or amounts.NULL
+
+    @property
+    def gres_used(self) -> str:
+        held = {kind: [at for at, slot in slots if slot["run"]] for kind, slots in self._kinds().items()}
+        parts = (f"gpu:{kind}:{len(used)}(IDX:{amounts.ranges(used) or 'N/A'})" for kind, used in held.items())
+        return ",".join(parts) or amounts.NULL
+
+    def _kinds(self) -> dict[str, list[tuple[int, Json]]]:
+        """Its numbered slots, by the type that `--gres=gpu:TYPE:1` would name."""
+        kinds: dict[str, list[tuple[int, Json]]] = {}
+        for at, slot in enumerate(self.node["slots"]):
+            kinds.setdefault(re.sub(r"\s+", "_", slot["profile"] or slot["model"]).lower(), []).append((at, slot))
+        return kinds
+
+
+def hosts_of(cluster: Cluster) -> list[Host]:
+    return [Host(node) for node in cluster.transport.get("/nodes")]

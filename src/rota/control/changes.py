@@ -1,0 +1,63 @@
+"""Changes a run after it was submitted: all that was asked, or nothing."""
+
+import time
+from dataclasses import replace
+
+from rota.control.arrays import Arrays
+from rota.control.audit import Audit
+from rota.control.dependencies import Dependents
+from rota.control.live import LiveRuns
+from rota.control.permissions import require_owner
+from rota.control.terms import Terms
+from rota.model.changes import Change
+from rota.model.dependencies import RunRef
+from rota.model.errors import Refused
+from rota.model.people import Principal
+from rota.model.runs import Run
+
+
+class Changes:
+    def __init__(self, live: LiveRuns, arrays: Arrays, dependents: Dependents, terms: Terms, audit: Audit) -> None:
+        self._live, self._arrays, self._dependents, self._terms, self._audit = live, arrays, dependents, terms, audit
+
+    async def apply(self, principal: Principal, ref: RunRef, change: Change) -> Run:
+        """What is changed in an array is changed in its live tasks too."""
+        require_owner(principal, self._arrays.find(RunRef(ref.id)), "change")
+        run, now = self._arrays.find(ref), time.time()
+        _require_changeable(run, change)
+        awaiting = None if change.after is None else self._dependents.resolve_anew(run, change.after)
+        changed = [_reworded(each, change, now) for each in (run, *self._arrays.live_tasks(run))]
+        if new_time := change.time:
+            changed = self._terms.retimed([(each, new_time.given(each.grant.time)) for each in changed], now)
+        for each in changed:
+            if awaiting is not None and each.unadmitted:
+                self._dependents.begin(self._live.update(replace(each, awaiting=awaiting)))
+            else:
+                self._live.update(each)
+        if run.owner != principal.person.id:
+            fields = ",".join(name for name in Change.__slots__ if getattr(change, name) is not None)
+            self._audit.note(principal, "change", f"run {run.label}", {"owner": run.user, "fields": fields})
+        await self._audit.saved()
+        return self._live[run.id]
+
+
+def _require_changeable(run: Run, change: Change) -> None:
+    if run.state.ended:
+        raise Refused(f"Run {run.label} has ended.")
+    if change.at_once is not None and not run.progress:
+        raise Refused(f"Run {run.label} is not an array, so it has no tasks to cap.")
+    if (change.after is not None or change.begin) and run.attempt:
+        raise Refused(f"Run {run.label} is {run.state}, and only a waiting run can be made to wait longer.")
+
+
+def _reworded(run: Run, change: Change, now: float) -> Run:
+    """With the changes that need nobody's leave."""
+    request = replace(run.request, name=change.name or run.request.name)
+    if change.comment is not None:
+        request = replace(request, comment=change.comment or None)
+    if change.at_once is not None and request.array:
+        request = replace(request, array=replace(request.array, at_once=change.at_once or None))
+    if change.begin and run.unadmitted:
+        request = replace(request, begin=change.begin)
+        run = replace(run, not_before=change.begin if change.begin > now else None)
+    return replace(run, request=request)
