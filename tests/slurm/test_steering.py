@@ -185,3 +185,18 @@ def test_accounts_are_teams_and_their_aliases(shared):
         "vision||1|",
         f"vision|{bob.name}|1|0",
     ]
+
+
+def test_a_job_asks_about_itself_and_sacct_has_its_steps(lab):
+    script = (
+        "srun true; srun sh -c 'exit 2'; squeue -h -j $SLURM_JOB_ID -o '%T %B' > seen; scontrol show hostnames >> seen"
+    )
+    job = sbatch(lab, "-n2", "--mem=512M", script=script)
+    (node,) = lab.finish(job)["nodes"]
+    assert (lab.folder / "seen").read_text() == f"RUNNING {node}\n{node}\n"
+    assert accounted(lab, "JobID,JobName,State,ExitCode,DerivedExitCode,NTasks", "-j", job) == [
+        f"{job}|wrap|COMPLETED|0:0|2:0|",
+        f"{job}.batch|batch|COMPLETED|0:0||1",
+        f"{job}.0|true|COMPLETED|0:0||2",
+        f"{job}.1|sh|FAILED|2:0||2",
+    ]
