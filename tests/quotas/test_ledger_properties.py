@@ -119,10 +119,14 @@ class Books(RuleBasedStateMachine):
             assert 0 <= spent <= ALLOWANCES[kind, name] * CREDIT
 
     @invariant()
-    def only_live_attempts_hold_anything(self):
-        control = self.world.control
-        holding = {payer for run in control.live if run.attempt and run.attempt.rate for payer in run.grant.payers}
-        assert all(control.ledger.balance(payer, time.time()).held == 0 for payer in ALLOWANCES.keys() - holding)
+    def live_attempts_hold_what_they_may_yet_cost_and_nothing_else_holds(self):
+        control, now = self.world.control, time.time()
+        for payer in ALLOWANCES:
+            runs = [run for run in control.live if run.attempt and run.attempt.rate and payer in run.grant.payers]
+            stated = [(run.attempt, run.request.time) for run in runs if run.request.time]
+            ahead = sum(attempt.rate * (attempt.started_at + limit - now) / HOUR for attempt, limit in stated)
+            held = control.ledger.balance(payer, now).held
+            assert held >= ahead - len(runs) if runs else held == 0
 
     @invariant()
     def only_an_outage_overdraws(self):
