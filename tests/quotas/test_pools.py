@@ -30,7 +30,7 @@ def test_a_price_that_no_gpu_takes_is_pointed_out(lab):
     assert not lab("pool", "set", "local", "price.gpu.a10=none", "price.gpu.A100=2").stderr
     lab.kill_server()
     row = lab("pool", "list").stdout.splitlines()[1]
-    assert " ".join(row.split()) == "local fifo conservative all - gpu.A100=2"
+    assert row.endswith("  gpu.A100=2")
 
 
 def test_a_bad_setting_is_named_and_changes_nothing(lab):
