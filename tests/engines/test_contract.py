@@ -9,8 +9,8 @@ from fractions import Fraction
 
 import pytest
 
-from rota.control.accounts import account_of
 from rota.engines import zipapp
+from rota.engines.accounts import account_of
 from rota.engines.local.engine import LocalEngine
 from rota.engines.local.launcher import Launcher
 from rota.engines.local.settings import Settings
@@ -64,7 +64,8 @@ class Rig:
         return b"".join([chunk.data async for chunk in self.engine.output(ATTEMPT, offset, follow)])
 
     async def ready(self):
-        await eventually(lambda: (self.folder / "ready").exists() and self.reports[ATTEMPT].started_at)
+        await eventually((self.folder / "ready").exists)
+        await eventually(lambda: ATTEMPT in self.reports and self.reports[ATTEMPT].started_at)
 
 
 @pytest.fixture(params=["local", "slow"])

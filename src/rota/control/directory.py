@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TypeVar
 
-from rota.control.accounts import account_of
+from rota.engines.accounts import account_of
 from rota.model.aliases import ANY_NAME, known_as
 from rota.model.errors import NotFound, quoted
 from rota.model.limits import Scope

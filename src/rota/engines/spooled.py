@@ -3,9 +3,11 @@
 import asyncio
 import json
 import os
+import shutil
 from base64 import b64encode
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
+from pathlib import Path
 from typing import Any
 
 from rota.engines.protocol import Chunk, Input, Message, Notice, Report, Resize, Signal, TimeLimit
@@ -13,6 +15,7 @@ from rota.model.runs import AttemptId, Cause, Outcome, Step
 from rota.supervisor.channel import encode
 from rota.supervisor.spool import STDERR_RANGE, Spool, Status
 
+_KEPT = ("log", "log.stderr", "status")
 _CHUNK = 1 << 18
 _LONGEST_REPLY = 1 << 20
 
@@ -87,6 +90,29 @@ async def output(spool: Spool, offset: int, follow: bool) -> AsyncGenerator[Chun
             await asyncio.sleep(0)  # a quick reader of a long log must not keep the loop to itself
     finally:
         log.close()
+
+
+def output_size(spool: Spool) -> int:
+    try:
+        return os.stat(spool.file("log")).st_size
+    except FileNotFoundError:
+        return 0
+
+
+def archived(home: Path, attempt: AttemptId) -> Spool:
+    """Where a released attempt's log is, whichever engine ran it."""
+    return Spool(f"{home}/logs/{attempt.run // 1000}/{attempt}")
+
+
+def put_away(spool: Spool, archive: Spool) -> None:
+    for entry in Path(spool.path).iterdir():
+        if entry.name == "script":
+            shutil.rmtree(entry)
+        elif entry.name not in _KEPT:
+            entry.unlink()
+    Path(archive.path).parent.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(archive.path, ignore_errors=True)  # left by an earlier database that had the same ids
+    os.rename(spool.path, archive.path)
 
 
 class _LogReader:

@@ -1,7 +1,7 @@
 """The SLURM_* variables that a job's first process sees, on every engine that is not Slurm."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rota.dialect import CLUSTER, hostlists
 from rota.engines.protocol import Launch
@@ -41,15 +41,21 @@ def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers
         "MEM_PER_NODE": None if per_cpu or per_gpu else grant.shape.memory // MIB,
         "NODEID": rank,
         "NTASKS_PER_NODE": tasks.per_node,
-        "RESTART_COUNT": int(launch.environment.get("ROTA_RESTARTS", 0)) or None,
         "SUBMIT_DIR": request.submitted_in or request.folder or account.home,
         "SUBMIT_HOST": socket.gethostname(),
         "TASKS_PER_NODE": hostlists.repeats(each + (at < extra) for at in range(len(nodes))),
-        **_array(launch),
     }
     named = singles | {name: value for names, value in variables.items() for name in names}
-    found = {f"SLURM_{name}": str(value) for name, value in named.items() if value is not None}
-    return found | {"SLURMD_NODENAME": nodes[rank]}
+    return _spelled(named) | run_variables(launch) | {"SLURMD_NODENAME": nodes[rank]}
+
+
+def run_variables(launch: Launch) -> dict[str, str]:
+    """Those that even a real Slurm cannot know, since it is given each attempt as a job of its own."""
+    return _spelled({"RESTART_COUNT": int(launch.environment.get("ROTA_RESTARTS", 0)) or None, **_array(launch)})
+
+
+def _spelled(named: Mapping[str, object]) -> dict[str, str]:
+    return {f"SLURM_{name}": str(value) for name, value in named.items() if value is not None}
 
 
 def _task_count(launch: Launch) -> int | None:

@@ -17,7 +17,7 @@ from rota.dialect.shims import COMMANDS, shim
 _MAIN = "import sys\nfrom rota.supervisor.launcher import main\nmain(sys.argv[1:])\n"
 _PACKAGES = ("cli", "client", "dialect", "model", "parcels", "supervisor")
 _UNCHECKED = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # bytecode that is not compared with its source
-_PROFILE = ".rota-bash-env"
+PROFILE = ".rota-bash-env"
 
 
 def build(folder: Path) -> Path:
@@ -44,31 +44,35 @@ def build(folder: Path) -> Path:
 
 def with_commands(zipapp: Path, environment: Mapping[str, str], login: bool) -> dict[str, str]:
     """The variables that put the commands on a job's PATH. A `login` shell resets that, and then reads BASH_ENV."""
-    folder = _commands(zipapp)
+    folder = commands_folder(zipapp)
     others = [each for each in environment.get("PATH", "").split(":") if each != str(folder)]
     variables = {"PATH": ":".join([str(folder), *others])}
     if login:
-        variables["BASH_ENV"] = str(folder / _PROFILE)
-        if (theirs := environment.get("BASH_ENV")) and not theirs.endswith(_PROFILE):
+        variables["BASH_ENV"] = str(folder / PROFILE)
+        if (theirs := environment.get("BASH_ENV")) and not theirs.endswith(PROFILE):
             variables["ROTA_BASH_ENV"] = theirs
     return variables
 
 
-def _commands(zipapp: Path) -> Path:
+def commands_folder(zipapp: Path) -> Path:
     return zipapp.with_suffix(".bin")
 
 
-def _write_commands(zipapp: Path) -> None:
-    folder = _commands(zipapp)
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    folder.chmod(0o755)
+def login_profile(folder: Path) -> bytes:
     quoted = shlex.quote(str(folder))
     profile = (
         f'case ":$PATH:" in *:{quoted}:*) ;; *) PATH={quoted}:$PATH ;; esac\n'
         'if [ -r "${ROTA_BASH_ENV-}" ]; then . "$ROTA_BASH_ENV"; fi\n'
     )
+    return profile.encode(errors="surrogateescape")
+
+
+def _write_commands(zipapp: Path) -> None:
+    folder = commands_folder(zipapp)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    folder.chmod(0o755)
     files = {name: shim(name, sys.executable, str(zipapp)) for name in COMMANDS}
-    for name, text in (files | {_PROFILE: profile.encode(errors="surrogateescape")}).items():
+    for name, text in (files | {PROFILE: login_profile(folder)}).items():
         (folder / name).write_bytes(text)
         (folder / name).chmod(0o755)

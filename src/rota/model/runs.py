@@ -31,6 +31,7 @@ class Cause(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"
     LAUNCH_FAILED = "launch_failed"
     LOST = "lost"
+    REQUEUED = "requeued"  # by the job itself, or by an engine that cannot go on with this attempt
 
 
 @dataclass(frozen=True, slots=True)

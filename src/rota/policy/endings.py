@@ -20,7 +20,7 @@ def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
     stop = attempt.stop
     # Work that ended by itself just before a cancel keeps its true result. A requeue always wins,
     # because jobs ask for one and then exit.
-    if stop and (outcome.cause in (Cause.STOPPED, Cause.LOST) or stop.state is State.PENDING):
+    if stop and (outcome.cause in (Cause.STOPPED, Cause.LOST, Cause.REQUEUED) or stop.state is State.PENDING):
         ending = stop
     ending = replace(ending, reason=f"{ending.reason} {outcome.remark}".strip())
     run = run.with_attempt(replace(attempt, outcome=outcome, ending=ending))
@@ -49,9 +49,7 @@ def _judge(run: Run, outcome: Outcome) -> Ending:
             state = State.FAILED if outcome.exit_code else State.COMPLETED
             reason = f"Exited with status {outcome.exit_code}."
         case Cause.TIMEOUT:
-            state = State.TIMEOUT
-            way_out = "Raise it with --time." if run.request.time else "That is max_runtime, which an admin can raise."
-            reason = f"Reached its time limit of {format_duration(grant.time or 0)}. {way_out}"
+            state, reason = State.TIMEOUT, _timeout(run)
         case Cause.OUT_OF_MEMORY:
             state = State.OUT_OF_MEMORY
             reason = f"Used more than its {format_size(grant.shape.memory)} of memory. Raise it with --memory."
@@ -59,9 +57,18 @@ def _judge(run: Run, outcome: Outcome) -> Ending:
             state, reason = State.FAILED, "Could not start."
         case Cause.LOST:
             state, reason = State.NODE_FAIL, "Interrupted."
+        case Cause.REQUEUED:
+            state, reason = State.PENDING, "Requeued."
         case Cause.STOPPED:
             state, reason = State.CANCELLED, "Stopped from outside Rota."
     return Ending(state, f"{reason} {outcome.detail}".strip())
+
+
+def _timeout(run: Run) -> str:
+    if not run.grant.time:
+        return "Reached the time limit that its cluster sets. Ask for more with --time."
+    way_out = "Raise it with --time." if run.request.time else "That is max_runtime, which an admin can raise."
+    return f"Reached its time limit of {format_duration(run.grant.time)}. {way_out}"
 
 
 def _signal_name(number: int) -> str:

@@ -26,6 +26,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Iterator, TypeVar
 
+from rota.dialect import patterns
 from rota.supervisor.channel import encode
 
 VERSION = 1
@@ -61,6 +62,12 @@ class Files:
     stdout: str | None = None
     stderr: str | None = None
     append: bool = False
+
+    def expanded(self, variables: dict[str, str]) -> Files:
+        """With the fields in their names, such as %j, filled in."""
+        names = (self.stdin, self.stdout, self.stderr)
+        stdin, stdout, stderr = (name and patterns.expand(name, variables) for name in names)
+        return Files(stdin, stdout, stderr, self.append)
 
 
 @dataclass(frozen=True)
@@ -134,6 +141,8 @@ class Status:
     cpu_seconds: float | None = None
     peak_memory: int | None = None
     steps: list[Step] = field(default_factory=list)
+    job: int | None = None  # where Slurm started it: its id there
+    nodes: str = ""  # and the host list that it was given
 
 
 def load(kind: type[T], data: dict[str, Any]) -> T:

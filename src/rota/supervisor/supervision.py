@@ -31,7 +31,7 @@ _SHUTDOWN_RACE = 0.25
 
 
 class Supervisor:
-    def __init__(self, spool: Spool, listener: socket.socket) -> None:
+    def __init__(self, spool: Spool, listener: socket.socket | None) -> None:
         self._spool, self._spec = spool, spool.spec()
         self._reactor = Reactor()
         self._job = Job(self._spec)
@@ -50,7 +50,8 @@ class Supervisor:
         self._detail = ""  # more about the cause
         self._terminating = False
         self._impatient = False  # asked to end, so it will not wait for a full disk
-        serve(self._reactor, listener, self._handle)
+        if listener:
+            serve(self._reactor, listener, self._handle)
 
     def run(self) -> None:
         reactor = self._reactor
@@ -144,8 +145,8 @@ class Supervisor:
         if not self._cause:
             self._cause, self._detail = cause, detail
             if self._spec.files:
-                job = self._spec.environment.get("SLURM_JOB_ID", self._spec.name)
-                self._log.add(cancelled(f"JOB {job}", self._spec.nodes[0].name, cause == "timeout"))
+                job, node = (self._spec.environment.get(name, "") for name in ("SLURM_JOB_ID", "SLURMD_NODENAME"))
+                self._log.add(cancelled(f"JOB {job}", node, cause == "timeout"))
         self._impatient = True
         self._terminate()
         if not self._spec.command:

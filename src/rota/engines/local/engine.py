@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import shutil
 import time
 from collections import defaultdict
@@ -28,7 +27,6 @@ from rota.model.units import whole_cores
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.spool import Spool, Status, boot_id, load, load_status
 
-_KEPT = ("log", "log.stderr", "status")
 _LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 2, 60
 _LOOK_BUDGET = 0.004  # of a core
 
@@ -131,16 +129,13 @@ class LocalEngine:
                 yield chunk
 
     async def output_size(self, attempt: AttemptId) -> int:
-        try:
-            return os.stat(self._logs(attempt).file("log")).st_size
-        except FileNotFoundError:
-            return 0
+        return spooled.output_size(self._logs(attempt))
 
     async def release(self, attempt: AttemptId) -> None:
         if attempt not in self._tracked or not self._tracked[attempt].status.cause:
             return
         try:
-            _put_away(Path(self._spool(attempt).path), self._archive(attempt))
+            spooled.put_away(self._spool(attempt), spooled.archived(self._home, attempt))
         except OSError as error:
             raise Unreachable(f"its log could not be put away: {error.strerror}") from error
         del self._tracked[attempt]
@@ -152,11 +147,8 @@ class LocalEngine:
     def _spool(self, attempt: AttemptId) -> Spool:
         return Spool(f"{self._home}/spool/{attempt}")
 
-    def _archive(self, attempt: AttemptId) -> Path:
-        return self._home / "logs" / str(attempt.run // 1000) / str(attempt)
-
     def _logs(self, attempt: AttemptId) -> Spool:
-        return self._spool(attempt) if attempt in self._tracked else Spool(str(self._archive(attempt)))
+        return self._spool(attempt) if attempt in self._tracked else spooled.archived(self._home, attempt)
 
     def _track(self, attempt: AttemptId, leased: Lease, adopted: bool = False) -> None:
         self._tracked[attempt] = _Tracked(leased)
@@ -203,14 +195,3 @@ def _read_lease(folder: Path) -> Lease:
         return load(Lease, json.loads((folder / "lease").read_bytes()))
     except (FileNotFoundError, ValueError):
         return Lease([], 0, [])
-
-
-def _put_away(spool: Path, archive: Path) -> None:
-    for entry in spool.iterdir():
-        if entry.name == "script":
-            shutil.rmtree(entry)
-        elif entry.name not in _KEPT:
-            entry.unlink()
-    archive.parent.mkdir(exist_ok=True)
-    shutil.rmtree(archive, ignore_errors=True)  # left by an earlier database that had the same ids
-    spool.rename(archive)

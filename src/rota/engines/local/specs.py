@@ -1,22 +1,22 @@
 """Turns a launch into a supervisor's spool."""
 
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from rota.dialect import patterns
 from rota.engines.local.devices import gpu_files
 from rota.engines.local.isolation import Isolation
 from rota.engines.local.leases import Lease
 from rota.engines.local.machine import Machine
 from rota.engines.local.nvml import Gpu
 from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.engines.specs import early_signal_of, files_of, logs_in
 from rota.engines.variables import slurm_variables
 from rota.engines.zipapp import with_commands
 from rota.model.units import whole_cores
 from rota.supervisor.channel import encode
-from rota.supervisor.spool import EarlySignal, Files, Identity, Node, Spec, Spool
+from rota.supervisor.rendezvous import rendezvous
+from rota.supervisor.spool import Identity, Node, Spec, Spool
 
 # Marks a job's processes, so that they can be found should their supervisor die where there are no cgroups.
 MARK = "ROTA_SPOOL"
@@ -53,20 +53,20 @@ def write_spool(
         command = [*script.interpreter, spool.file(f"script/{script.name}"), *command]
     numbers = sorted(gpu.slot.index for gpu in gpus)
     environment = {
-        **_rendezvous(machine.name, lease.port, len(gpus)),
+        **rendezvous([machine.name], lease.port, len(gpus)),
         **launch.environment,
         **slurm_variables(launch, [machine.name], 0, numbers),
         **_visible(gpus, alone, machine.cuda_order),
         "ROTA_TOKEN_FILE": spool.file("token"),
         MARK: spool.path,
     }
-    early = request.early_signal
+    files = files_of(launch)
     spool.prepare(
         Spec(
             name=str(launch.attempt),
             command=command,
             folder=request.folder or launch.account.home,
-            environment=environment | with_commands(zipapp, environment, _logs_in(command)),
+            environment=environment | with_commands(zipapp, environment, logs_in(command)),
             umask=request.umask,
             identity=identity,
             attachment=request.attachment,
@@ -79,26 +79,11 @@ def write_spool(
             cgroups=isolation.cgroups,
             denied_devices=[list(device) for device in sorted(known - allowed)],
             sandbox=isolation.sandbox(allowed),
-            files=_files(launch, environment),
-            early_signal=EarlySignal(early.number, early.seconds, "batch" if early.batch else "steps")
-            if early
-            else None,
+            files=files and files.expanded(environment),
+            early_signal=early_signal_of(launch),
             nodes=[Node(machine.name, whole_cores(shape.millicpus), numbers)],
         )
     )
-
-
-def _logs_in(command: Sequence[str]) -> bool:
-    """Whether it looks like `bash -l`. A wrong guess of yes does no harm."""
-    return any(re.search(r"(?:^| )(?:--login|-[a-z]*l[a-z]*)(?: |$)", word) for word in command[1:4])
-
-
-def _files(launch: Launch, environment: Mapping[str, str]) -> Files | None:
-    if not (redirects := launch.request.redirects):
-        return None
-    names = (redirects.stdin, redirects.stdout, redirects.stderr)
-    stdin, stdout, stderr = (name and patterns.expand(name, environment) for name in names)
-    return Files(stdin, stdout, stderr, redirects.append or launch.attempt.number > 1)
 
 
 def _make_folder(path: str) -> None:
@@ -114,22 +99,6 @@ def _identity(launch: Launch) -> Identity | None:
     if account.uid != os.geteuid():
         raise Rejected(f"Only a root server can run a job as {account.name}.")
     return None
-
-
-def _rendezvous(node: str, port: int, gpus: int) -> dict[str, str]:
-    # A machine's own name often does not resolve, and one node needs no more than loopback.
-    address = "127.0.0.1"
-    return {
-        "ROTA_NODES": node,
-        "ROTA_NODE_RANK": "0",
-        "MASTER_ADDR": address,
-        "MASTER_PORT": str(port),
-        "PET_NNODES": "1",
-        "PET_NODE_RANK": "0",
-        "PET_MASTER_ADDR": address,
-        "PET_MASTER_PORT": str(port),
-        "PET_NPROC_PER_NODE": str(gpus or 1),
-    }
 
 
 def _visible(gpus: Sequence[Gpu], alone: bool, cuda_order: bool) -> dict[str, str]:

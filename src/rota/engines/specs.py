@@ -1,0 +1,24 @@
+"""The parts of a supervisor's spec that are the same on every engine."""
+
+import re
+from collections.abc import Sequence
+
+from rota.engines.protocol import Launch
+from rota.supervisor.spool import EarlySignal, Files
+
+
+def files_of(launch: Launch) -> Files | None:
+    """Their names are still patterns."""
+    if not (redirects := launch.request.redirects):
+        return None
+    return Files(redirects.stdin, redirects.stdout, redirects.stderr, redirects.append or launch.attempt.number > 1)
+
+
+def early_signal_of(launch: Launch) -> EarlySignal | None:
+    early = launch.request.early_signal
+    return EarlySignal(early.number, early.seconds, "batch" if early.batch else "steps") if early else None
+
+
+def logs_in(command: Sequence[str]) -> bool:
+    """Whether it looks like `bash -l`. A wrong guess of yes does no harm."""
+    return any(re.search(r"(?:^| )(?:--login|-[a-z]*l[a-z]*)(?: |$)", word) for word in command[1:4])
