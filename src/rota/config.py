@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from rota.control import core as control
 from rota.engines.local.settings import Settings
+from rota.model.computes import Taint
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import SlotKind
 from rota.model.text import decode
@@ -68,12 +69,15 @@ class Local(_Section):
     max_processes: int | None = Field(default=None, ge=16, le=4_194_304)
     outside_memory: Annotated[int, _parsed(parse_size)] = Settings().outside_memory
     ignore_processes: list[str] = []
+    labels: dict[str, Annotated[str, _parsed(str)]] = {}
+    taints: list[Annotated[Taint, _parsed(Taint.parse)]] = []
 
     def settings(self) -> Settings:
         simulated = self.simulated_gpus
         cards = None if simulated is None else tuple(each.kinds() for each in simulated for _ in range(each.count))
         ignored = tuple(self.ignore_processes)
-        return Settings(self.cpus, self.memory, cards, self.max_processes, self.outside_memory, ignored)
+        marks = tuple(self.labels.items()), tuple(self.taints)
+        return Settings(self.cpus, self.memory, cards, self.max_processes, self.outside_memory, ignored, *marks)
 
 
 class Server(_Section):

@@ -1,5 +1,6 @@
 """Who may call each route. A route that is added to the app must be added here."""
 
+from base64 import b64encode
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -24,6 +25,11 @@ class Call(NamedTuple):
     query: str = ""
     body: object = None
     refused: bool = False  # once its caller has been let in, since it would need a cluster
+
+
+def manifests(*teams):
+    texts = {name: f"{{name: {name}, version: v1, type: team, team: }}" for name in teams}
+    return [{"name": name, "content": b64encode(text.encode()).decode()} for name, text in texts.items()]
 
 
 JOB = {"command": ["true"], "hold": True}
@@ -56,6 +62,10 @@ ROUTES = {
     "PATCH /v1/pools/{name}": Call(Needs.ADMIN, "local", body={"order": "fairshare"}),
     "POST /v1/pools": Call(Needs.ADMIN, body={"name": "local", "engine": "slurm"}, refused=True),
     "DELETE /v1/pools/{name}": Call(Needs.ADMIN, "local", refused=True),
+    "GET /v1/resources": Call(Needs.ADMIN, query="type=pool"),
+    "POST /v1/resources/apply": Call(Needs.ADMIN, body=manifests("a", "b")),
+    "POST /v1/resources/delete": Call(Needs.ADMIN, body=manifests("a")),
+    "DELETE /v1/resources/{name}": Call(Needs.ADMIN, "b", "type=team"),
     "GET /v1/nodes": Call(Needs.USER),
     "POST /v1/nodes/{name}/drain": Call(Needs.ADMIN, "{node}"),
     "POST /v1/nodes/{name}/resume": Call(Needs.ADMIN, "{node}"),

@@ -1,13 +1,16 @@
 """Routes about pools and their nodes."""
 
+from typing import Annotated
+
 from fastapi import APIRouter
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from rota.api.bodies import Body, Line, Name, Typed
+from rota.api.bodies import Body, Line, Name
 from rota.api.context import Call, Json
 from rota.api.views import cores, money, number
 from rota.control.pools import PoolState
+from rota.model.computes import ANY_KEY
 from rota.model.gpus import Slot
 from rota.model.nodes import GpuProcess, Node, Reading, Share
 from rota.model.pools import Backfill, Order
@@ -15,11 +18,13 @@ from rota.policy.credits import unused_models
 
 router = APIRouter(tags=["pools"])
 
+Settings = Annotated[dict[Line, str], Field(max_length=100, description="As `rota pool set` takes them.")]
+
 
 class NewPool(Body):
     name: Name
     engine: Name
-    settings: dict[str, str] = Field({}, max_length=100, description="As `rota pool set` takes them.")
+    settings: Settings = {}  # noqa: RUF012
 
 
 class PoolView(TypedDict):
@@ -60,6 +65,8 @@ class NodeView(TypedDict):
     state: str
     trouble: str | None  # why it takes no new run
     notes: list[str]
+    labels: dict[str, str]
+    taints: list[str]
     cpus: float
     cpus_held: float
     memory: int
@@ -86,7 +93,7 @@ async def remove_pool(call: Call, name: str) -> None:
 
 
 @router.patch("/pools/{name}", response_model=PoolView)
-async def change_pool(call: Call, name: str, settings: Typed) -> Json:
+async def change_pool(call: Call, name: str, settings: Settings) -> Json:
     return Json(_pool_view(call, await call.control.sites.change(call.principal, name, settings)))
 
 
@@ -128,6 +135,8 @@ def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]])
         "state": "unreachable" if state.trouble else "closed" if node.trouble else "error" if node.gpu_error else "up",
         "trouble": state.trouble or node.trouble,
         "notes": list(filter(None, notes)),
+        "labels": {value if key == ANY_KEY else key: value for key, value in node.labels},
+        "taints": list(map(str, node.taints)),
         "cpus": cores(node.millicpus),
         "cpus_held": cores(sum(share.millicpus for _, _, share in held)),
         "memory": node.memory,

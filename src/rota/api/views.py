@@ -61,6 +61,8 @@ class RunView(TypedDict):
     user: str
     team: str | None
     project: str | None
+    compute: str | None
+    image: str | None
     pool: str
     state: State
     reason: str
@@ -120,6 +122,8 @@ def run_view(call: Context, run: Run) -> RunView:
         "user": run.user,
         "team": run.grant.team,
         "project": run.grant.project,
+        "compute": run.grant.compute,
+        "image": run.grant.image,
         "pool": run.grant.pool,
         "state": run.state,
         "reason": forecast.reason,

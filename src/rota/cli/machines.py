@@ -25,6 +25,8 @@ def nodes(parser: Parser) -> int:
         print()
         print_table(("NODE", "GPU", "MODEL", "BUSY", "MEMORY", "HOLDER"), slots)
     for node in found:
+        if node["taints"]:
+            print(plain(f"{node['name']}: It takes only work that tolerates {', '.join(node['taints'])}."))
         for text in node["notes"]:
             print(plain(f"{node['name']}: {text}"))
     return 0

@@ -69,6 +69,12 @@ COMMANDS = {
         "node resume": "Open a drained node again",
     },
     "shims": {"shims install": "Write sbatch, srun, squeue and Slurm's other commands in a folder"},
+    "resources": {
+        "apply": "Make computes, pools, teams and limits as a manifest says",
+        "get": "List them, or print them as manifests",
+        "delete": "Delete them",
+        "template": "Print an example of a manifest",
+    },
     "audit": {"audit": "Show who changed what"},
     "simulating": {"simulate": "Replay a trace through the planner, to compare policies or machines"},
     "server": {

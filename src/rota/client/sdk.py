@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     script: StrPath
     name: str
     pool: str
+    compute: str
     image: str
     team: str
     project: str

@@ -5,16 +5,19 @@ from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
 from rota.control.audit import Audit
 from rota.control.callers import Callers
 from rota.control.changes import Changes
+from rota.control.computes import Computes
 from rota.control.dependencies import Dependents
 from rota.control.directory import Directory
 from rota.control.explanations import Explanations
 from rota.control.idleness import Idleness
+from rota.control.kinds import ComputeKind, Kind, LimitsKind, PoolKind, TeamKind
 from rota.control.launches import Launches
 from rota.control.ledger import Ledger
 from rota.control.limits import Limits
@@ -25,6 +28,7 @@ from rota.control.people import People
 from rota.control.pools import MakeEngine, Pools
 from rota.control.queue import Queue
 from rota.control.reports import Reports
+from rota.control.resources import Resources
 from rota.control.routing import Router
 from rota.control.runs import Runs
 from rota.control.scheduler import Scheduler
@@ -37,6 +41,7 @@ from rota.control.teams import Teams
 from rota.control.terms import Terms
 from rota.control.tokens import Tokens
 from rota.engines.protocol import Engine
+from rota.model.manifests import Type
 from rota.policy.snapshot import DEFAULT_HALF_LIFE
 from rota.store.store import Store
 
@@ -66,7 +71,8 @@ class Control:
         self.limits = limits = Limits(store, directory, audit)
         self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
         self.queue = queue = Queue(live)
-        self.terms = terms = Terms(directory, limits, ledger, pools)
+        computes = Computes(store, live, audit, pools[None].pool.name)
+        self.terms = terms = Terms(directory, limits, ledger, pools, computes)
         arrays = Arrays(live, store)
         self._idleness = Idleness(live)
 
@@ -90,8 +96,15 @@ class Control:
         self.streams = Streams(live, arrays, pools)
         self.explanations = Explanations(pools, self.scheduler, attempts)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
-        self.sites = Sites(pools, self._listeners, make_engine, live, directory, audit)
+        self.sites = Sites(pools, self._listeners, make_engine, computes, live, directory, audit)
         self.teams = Teams(directory, live, pools, limits, audit)
+        kinds: dict[Type, Kind[Any]] = {
+            Type.TEAM: TeamKind(directory, self.teams, self.people),
+            Type.POOL: PoolKind(pools, self.sites, directory),
+            Type.COMPUTE: ComputeKind(computes, pools),
+            Type.LIMITS: LimitsKind(limits, directory),
+        }
+        self.resources = Resources(store, kinds, audit)
         self.reports = Reports(store, live, queue, directory, pools, limits, ledger, self._idleness)
 
     @asynccontextmanager

@@ -21,6 +21,9 @@ class Limits:
         self._sets: Collection[Scope, LimitSet] = Collection(store, LimitSet)
         self._directory, self._audit = directory, audit
 
+    def __iter__(self) -> Iterator[LimitSet]:
+        return iter(self._sets.values())
+
     def rules(self, now: float) -> Rules:
         return Rules(self._sets, now)
 

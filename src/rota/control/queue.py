@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from rota.control.live import LiveRuns
+from rota.model.computes import NodeChoice
 from rota.model.limits import Scope
 from rota.model.runs import Attempt, Run
 from rota.policy.snapshot import Ask, Cap, Entry, Holder
@@ -19,6 +20,7 @@ class Claim(NamedTuple):
     payers: tuple[Scope, ...]
     stated_time: int | None
     movable: bool = False
+    choice: NodeChoice = NodeChoice()
 
 
 class Queue:
@@ -77,7 +79,7 @@ class Queue:
 def claim_for(run: Run) -> Claim:
     # Once it has run, its logs and checkpoints are in that pool.
     movable = run.request.movable and not run.attempts
-    return Claim(ask_of(run), run.grant.project, run.grant.payers, run.request.time, movable)
+    return Claim(ask_of(run), run.grant.project, run.grant.payers, run.request.time, movable, run.grant.choice)
 
 
 def ask_of(run: Run) -> Ask:

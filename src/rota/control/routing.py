@@ -15,6 +15,7 @@ from rota.control.terms import Terms
 from rota.model.errors import RotaError
 from rota.model.runs import Run
 from rota.model.states import Awaited
+from rota.policy.choices import barred_nodes
 from rota.policy.routing import Vacancy
 
 _FOR_WANT_OF_ROOM = (Awaited.ROOM, Awaited.TURN, Awaited.NODES)
@@ -51,7 +52,8 @@ class Router:
     def _move(self, run: Run, vacancies: dict[str, Vacancy], now: float) -> bool:
         with suppress(RotaError):  # its owner may have been removed
             for granted in self._terms.alternatives(self._terms.owner(run), run.request, now):
-                if granted.pool in vacancies and vacancies[granted.pool].claim(granted.shape):
+                barred = barred_nodes(granted.choice, self._pools[granted.pool].inventory.nodes)
+                if granted.pool in vacancies and vacancies[granted.pool].claim(granted.shape, barred):
                     moving = self._arrays.make_task(run, run.progress.unmade.first) if run.progress else run
                     self._live.update(replace(moving, grant=granted))
                     return True

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from rota.control.audit import Audit
+from rota.control.computes import Computes
 from rota.control.directory import Directory
 from rota.control.listening import Listeners
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
 from rota.control.pools import MakeEngine, Pools, PoolState, reaching
 from rota.engines.protocol import LoginNeeded, Rejected
+from rota.model.computes import HUB
 from rota.model.errors import NotAllowed, Refused
 from rota.model.people import Principal, checked_name
 from rota.model.pools import DEFAULT_POOL, Pool
@@ -23,18 +25,21 @@ class Sites:
         pools: Pools,
         listeners: Listeners,
         make_engine: MakeEngine,
+        computes: Computes,
         live: LiveRuns,
         directory: Directory,
         audit: Audit,
     ) -> None:
         self._pools, self._listeners, self._make_engine = pools, listeners, make_engine
-        self._live, self._directory, self._audit = live, directory, audit
+        self._computes, self._live, self._directory, self._audit = computes, live, directory, audit
         self._one_at_a_time = asyncio.Lock()
 
     async def add(self, principal: Principal, name: str, engine: str, typed: Mapping[str, str]) -> PoolState:
         """Only one that answers is added, or one that needs a login first."""
         require_admin(principal, "add pools")
         async with self._one_at_a_time:
+            if name == HUB:
+                raise Refused(f"A pool cannot be called {HUB}, which in a compute stands for the default pool.")
             if checked_name(name) in self._pools:
                 raise Refused(f"There is already a pool {name}. `rota pool set {name}` changes it.")
             state = await self._connect(self._with(Pool(name, engine=engine), typed))
@@ -57,6 +62,16 @@ class Sites:
         await self._audit.record(principal, "pool set", name, typed)
         return state
 
+    async def rehearse(self, pool: Pool, connect: bool) -> None:
+        """Refuses what `add` or `change` would, but changes nothing. Only a new pool is connected to."""
+        if pool.name in self._pools:
+            if pool.options != self._pools[pool.name].pool.options:
+                self._require_reconnectable(pool)
+        elif connect:
+            await (await self._connect(pool)).engine.close()
+        else:
+            self._make_engine(pool)
+
     async def remove(self, principal: Principal, name: str) -> None:
         """Its runs' history, logs and charges stay."""
         require_admin(principal, "remove pools")
@@ -66,6 +81,8 @@ class Sites:
                 raise Refused(f"Pool {name} is built in. To run nothing there, `rota node drain` its node.")
             if runs := [str(run.id) for run in self._live if run.grant.pool == name]:
                 raise Refused(f"Pool {name} has runs that have not ended: {listed(runs)}. Cancel them, or wait.")
+            if computes := [each.name for each in self._computes if each.pool == name]:
+                raise Refused(f"Pool {name} has computes: {listed(computes)}. First `rota delete` them.")
             self._pools.discard(name)
             await self._listeners.stop(state)
         await self._audit.record(principal, "pool remove", name)
@@ -121,12 +138,14 @@ class Sites:
             raise
         return state
 
-    async def _reconnect(self, state: PoolState, pool: Pool) -> PoolState:
+    def _require_reconnectable(self, pool: Pool) -> None:
         """An engine with other options might not find the attempts that this one has."""
-        name = pool.name
         self._make_engine(pool)  # bad options are refused before anything is disturbed
-        if runs := [str(run.id) for run in self._live if run.attempt and run.grant.pool == name]:
-            raise Refused(f"How pool {name} is reached cannot change while it has work: {listed(runs)}.")
+        if runs := [str(run.id) for run in self._live if run.attempt and run.grant.pool == pool.name]:
+            raise Refused(f"How pool {pool.name} is reached cannot change while it has work: {listed(runs)}.")
+
+    async def _reconnect(self, state: PoolState, pool: Pool) -> PoolState:
+        self._require_reconnectable(pool)
         self._pools.set_trouble(state, "its settings are being changed.")
         await self._listeners.stop(state)
         try:

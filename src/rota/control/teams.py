@@ -30,11 +30,14 @@ class Teams:
 
     async def add(self, principal: Principal, name: str, change: TeamChange) -> Team:
         require_admin(principal, "add teams")
-        if checked_name(name) in self._directory.teams:
+        self.check_name(name)
+        if name in self._directory.teams:
             raise Refused(f"There is already a team {name}. `rota team set {name}` changes it.")
-        if name.lower() == "none":
-            raise Refused("A team cannot be called none, which stands for no team.")
         return await self._save(principal, "team add", Team(name), change)
+
+    def check_name(self, name: str) -> None:
+        if checked_name(name).lower() == "none":
+            raise Refused("A team cannot be called none, which stands for no team.")
 
     async def change(self, principal: Principal, name: str, change: TeamChange) -> Team:
         require_admin(principal, "change teams")

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from rota.control.computes import Computes
 from rota.control.directory import Directory
 from rota.control.ledger import Ledger
 from rota.control.limits import Limits
 from rota.control.pools import Pools, PoolState
 from rota.control.queue import Claim
+from rota.model.computes import NodeChoice
 from rota.model.credits import Price
 from rota.model.errors import NotAllowed, NotFound, Refused, Unavailable
 from rota.model.limits import HELD_KEYS, Scope
@@ -18,21 +20,24 @@ from rota.model.people import Person
 from rota.model.requests import Attachment, Grant, Request
 from rota.model.runs import Run
 from rota.model.words import format_credits, listed
+from rota.policy.choices import barred_nodes, grant_on
 from rota.policy.credits import HOUR, cost, cost_so_far, highest_rate, more_for, needed_to_start, next_month, rate_of
-from rota.policy.grants import grant
 from rota.policy.limits import within_limits
-from rota.policy.sizing import settle
 from rota.policy.snapshot import Ask, Cap
 
 
 class Terms:
-    def __init__(self, directory: Directory, limits: Limits, ledger: Ledger, pools: Pools) -> None:
+    def __init__(self, directory: Directory, limits: Limits, ledger: Ledger, pools: Pools, computes: Computes) -> None:
+        self._computes = computes
         self._directory, self._limits, self._ledger, self._pools = directory, limits, ledger, pools
 
     def grant(self, person: Person, request: Request, now: float) -> Grant:
         """Refuses what could never start as things stand."""
+        pool = request.pool
+        if pool is None and request.compute is not None:
+            pool = self._computes.pool_of(self._computes[request.compute])
         try:
-            return self._grant_in(self._pools.known_as(request.pool), person, request, now)
+            return self._grant_in(self._pools.known_as(pool), person, request, now)
         except (Refused, NotAllowed, Unavailable):
             if request.movable and (other := next(self.alternatives(person, request, now), None)):
                 return other
@@ -66,8 +71,9 @@ class Terms:
             raise Refused(f"{person.name} has no Unix account to run as. An admin can `rota user set --account` one.")
         team = self._team(person, request, state)
         payer = self._ledger.payer(person, team, request.project, now)
-        request = settle(request, state.pool.name, state.inventory.nodes)
-        granted = replace(grant(request, state.pool.name, state.inventory.nodes), team=team, project=request.project)
+        compute = self._computes.for_job(request, state.pool.name)
+        request, granted = grant_on(compute, request, state.pool.name, state.inventory.nodes)
+        granted = replace(granted, team=team, project=request.project)
         granted = replace(within_limits(request, granted, person, self._limits.rules(now)), payer=payer, image=image)
         self._require_credits(request, granted, now)
         return granted
@@ -108,12 +114,17 @@ class Terms:
     def weigh(self, claims: Iterable[Claim], now: float) -> tuple[dict[Claim, Ask], dict[Scope, list[Cap]]]:
         """For the planner: each claim with what can change while it waits, and the caps that they are under."""
         asks, rates = {}, dict[tuple[str, Shape], int]()
+        barred: dict[tuple[str, NodeChoice], frozenset[str]] = {}
         for claim in claims:
             ask = claim.ask
             if (ask.pool, ask.shape) not in rates:
                 rates[ask.pool, ask.shape] = self.highest_rate(ask.pool, ask.shape)
             needed, priority = needed_to_start(rates[ask.pool, ask.shape], claim.stated_time), self._priority(ask)
-            asks[claim] = replace(ask, credits=needed, priority=priority) if needed or priority else ask
+            if (ask.pool, claim.choice) not in barred:
+                barred[ask.pool, claim.choice] = barred_nodes(claim.choice, self._pools[ask.pool].inventory.nodes)
+            avoid = barred[ask.pool, claim.choice]
+            plain = not (needed or priority or avoid)
+            asks[claim] = ask if plain else replace(ask, credits=needed, priority=priority, avoid=avoid)
         caps = self._held_caps({(claim.ask.user, claim.ask.team, claim.project) for claim in asks}, now)
         for payer in {payer for claim, ask in asks.items() if ask.credits for payer in claim.payers}:
             if (available := self._ledger.available(payer, now)) is not None:

@@ -60,6 +60,7 @@ class Submission(_Strict):
 
     name: str | None = None
     pool: str | None = None
+    compute: str | None = None
     image: str | None = None
     team: str | None = None
     project: str | None = None
@@ -123,6 +124,7 @@ def _with_own_options(request: Request, given: Submission) -> Request:
         "name": read_field("--name", one_line, given.name) or None,
         "pool": given.pool,
         "image": read_field("--image", _image, given.image),
+        "compute": given.compute,
         "team": given.team,
         "project": given.project,
         "gpus": read_field("--gpus", GpuRequest.parse, given.gpus),

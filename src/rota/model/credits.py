@@ -22,6 +22,11 @@ def parse_credits(text: str) -> int:
     return int(Fraction(match[1].replace(",", "")) * CREDIT)
 
 
+def write_credits(millionths: int) -> str:
+    """Exactly, as `parse_credits` reads it."""
+    return f"{millionths // CREDIT}.{millionths % CREDIT:06}".rstrip("0").rstrip(".")
+
+
 def parse_price(text: str) -> int:
     if (price := parse_credits(text)) > _MAX_PRICE * CREDIT:
         raise BadInput(f"{quoted(text)} is more than the highest price, {_MAX_PRICE:,} credits an hour.")

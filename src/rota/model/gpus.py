@@ -48,7 +48,10 @@ class Slot:
 
 @dataclass(frozen=True, slots=True)
 class GpuRequest:
-    """With no model, any whole cards. A model is part of a card's name, a MIG profile, or `mig`."""
+    """With no model, any whole cards. A model is part of a card's name, a MIG profile, or `mig`.
+
+    An accelerator that is not NVIDIA's has its resource's name as its model, as in google.com/tpu.
+    """
 
     count: int = 0
     model: str | None = None
@@ -66,7 +69,7 @@ class GpuRequest:
 
     def accepts(self, kind: SlotKind) -> bool:
         if self.model is None:
-            return kind.profile is None
+            return kind.profile is None and "/" not in kind.model
         if kind.profile:
             return self.model.lower() in (kind.profile, ANY_MIG)
         return _names(self.model, kind.model)

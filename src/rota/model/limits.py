@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from rota.model.credits import parse_credits
+from rota.model.credits import CREDIT, parse_credits, write_credits
 from rota.model.errors import BadInput, quoted
-from rota.model.units import parse_count, parse_cpus, parse_size, parse_span
+from rota.model.units import CORE, parse_count, parse_cpus, parse_size, parse_span
 from rota.model.words import counted, format_cpus, format_credits, format_duration, format_size
 
 TOTAL = "total."
@@ -67,6 +67,7 @@ class Key(NamedTuple):
     parse: Callable[[str], int | Fraction]
     say: Callable[[Fraction], str]
     totals: bool = False  # whether it can cap a team or project as a whole
+    write: Callable[[Fraction], str] = str  # exactly, as `parse` reads it
 
 
 def _duration(seconds: Fraction) -> str:
@@ -80,16 +81,27 @@ def _gpueq(value: Fraction) -> str:
     return f"{float(value):g} GPU-equivalents" if 10**6 % value.denominator == 0 else f"{value} GPU-equivalents"
 
 
+def _decimal(value: Fraction) -> str:
+    millionths = value * 10**6
+    return write_credits(int(millionths)) if millionths.denominator == 1 else str(value)
+
+
+def _size(size: Fraction) -> str:
+    return next(f"{size / 1024**power}{'BKMGT'[power]}" for power in range(4, -1, -1) if not size % 1024**power)
+
+
 KEYS = {
-    "gpueq": Key(_parse_gpueq, _gpueq, totals=True),
+    "gpueq": Key(_parse_gpueq, _gpueq, True, _decimal),
     "slots_per_run": Key(_parse_number, lambda value: counted(value, "GPU")),
     "runs": Key(_parse_number, lambda value: counted(value, "run"), totals=True),
-    "cpus": Key(parse_cpus, lambda value: format_cpus(int(value)), totals=True),
-    "memory": Key(_parse_memory, lambda value: format_size(int(value)), totals=True),
-    "max_runtime": Key(_parse_runtime, _duration),
-    "idle_timeout": Key(_parse_runtime, _duration),
-    "gpu_hold": Key(parse_span, _duration),
-    "monthly_credits": Key(parse_credits, lambda value: format_credits(int(value)), totals=True),
+    "cpus": Key(parse_cpus, lambda value: format_cpus(int(value)), True, lambda value: _decimal(value / CORE)),
+    "memory": Key(_parse_memory, lambda value: format_size(int(value)), True, _size),
+    "max_runtime": Key(_parse_runtime, _duration, write=_duration),
+    "idle_timeout": Key(_parse_runtime, _duration, write=_duration),
+    "gpu_hold": Key(parse_span, _duration, write=_duration),
+    "monthly_credits": Key(
+        parse_credits, lambda value: format_credits(int(value)), True, lambda value: _decimal(value / CREDIT)
+    ),
 }
 HELD_KEYS = ("gpueq", "runs", "cpus", "memory")  # those that count what is held at once
 
@@ -116,6 +128,11 @@ class LimitSet:
     scope: Scope
     settings: Mapping[str, Setting] = field(default_factory=dict)
     overrides: Mapping[str, Override] = field(default_factory=dict)
+
+    def typed(self) -> dict[str, str]:
+        """Its settings, as they would be typed."""
+        values = {key: setting.value for key, setting in sorted(self.settings.items())}
+        return {key: "none" if value is None else key_of(key).write(value) for key, value in values.items()}
 
 
 def parse_setting(scope: Scope, name: str, text: str) -> Setting | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 
+from rota.model.computes import Labels, Taint
 from rota.model.gpus import GpuRequest, Slot, SlotKind
 from rota.model.words import format_cpus, format_size
 
@@ -44,6 +45,8 @@ class Node:
     trouble: str | None = None  # why it takes no new run
     gpu_error: str | None = None  # the driver fails, so `slots` is only what was last seen
     notes: tuple[str, ...] = ()  # about hardware that gives no slot
+    labels: Labels = ()
+    taints: tuple[Taint, ...] = ()
 
     @cached_property
     def usable(self) -> tuple[tuple[SlotKind, tuple[str, ...]], ...]:

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from rota.model.aliases import parse_aliases
-from rota.model.credits import Prices, parse_credits, parse_price
+from rota.model.credits import Prices, parse_credits, parse_price, write_credits
 from rota.model.errors import BadInput, quoted
 from rota.model.units import parse_count
 
@@ -46,6 +46,30 @@ class Pool:
     options: Mapping[str, str] = field(default_factory=dict)  # the engine's own keys, which it checks
     image: str | None = None  # for runs that name none
     setup: str | None = None  # shell commands that come before each job, in its environment
+
+    def settings(self) -> dict[str, str]:
+        """Each key that is not at its default, as it would be typed."""
+        prices = {"gpu": self.prices.gpu, "cpu": self.prices.cpu, "memory": self.prices.memory}
+        typed = {
+            "order": str(self.order),
+            "backfill": str(self.backfill),
+            "depth": str(self.depth),
+            "teams": ",".join(self.teams),
+            "aliases": ",".join(self.aliases),
+            "budget": None if self.budget is None else write_credits(self.budget),
+            **{f"price.{unit}": write_credits(price) for unit, price in prices.items() if price},
+            **{f"price.gpu.{model}": write_credits(price) for model, price in sorted(self.prices.models.items())},
+            "image": self.image,
+            "setup": self.setup,
+            **dict(sorted(self.options.items())),
+        }
+        return {key: text for key, text in typed.items() if text and text != _DEFAULTS.get(key)}
+
+    def settings_towards(self, other: "Pool") -> dict[str, str]:
+        """What to set, in order, to make it like the other."""
+        now, wanted = self.settings(), other.settings()
+        undone = {key: _DEFAULTS.get(key, "none") for key in now if key not in wanted}
+        return undone | {key: text for key, text in wanted.items() if now.get(key) != text}
 
     def with_setting(self, key: str, text: str) -> "Pool":
         try:
@@ -89,6 +113,9 @@ class Pool:
             return replace(self, **{key: text})  # type: ignore[arg-type]
         options = {**self.options, key: text}
         return replace(self, options={name: value for name, value in options.items() if value is not None})
+
+
+_DEFAULTS = {key: str(getattr(Pool(""), key)) for key in ("order", "backfill", "depth")}
 
 
 def _choose(choices: type[Choice], text: str) -> Choice:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from fractions import Fraction
 
 from rota.model.arrays import Array
+from rota.model.computes import NodeChoice
 from rota.model.dependencies import Dependencies
 from rota.model.errors import RotaError
 from rota.model.gpus import GpuRequest
@@ -110,6 +111,7 @@ class Request:
     sizing: Sizing | None = None
     only_nodes: tuple[str, ...] = ()  # with none, any
     avoid_nodes: tuple[str, ...] = ()
+    compute: str | None = None
     image: str | None = None
     passed_on: tuple[str, ...] = ()  # sbatch's options that only a real Slurm can obey, each as one word
     account: str | None = None  # a team or its alias; on a server with no teams, only a label
@@ -122,7 +124,7 @@ class Request:
     @property
     def movable(self) -> bool:
         """Whether Rota may choose its pool: it names none, and nothing that belongs to one."""
-        return not (self.pool or self.only_nodes or self.passed_on or self.qos or self.account)
+        return not (self.pool or self.compute or self.only_nodes or self.passed_on or self.qos or self.account)
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +156,8 @@ class Grant:
     payer: Scope = DEFAULT
     nodes: tuple[str, ...] = ()  # that it may have; with none, any
     image: str | None = None
+    compute: str | None = None
+    choice: NodeChoice = field(default_factory=NodeChoice)  # the compute's, as it was at submit
 
     @property
     def payers(self) -> tuple[Scope, Scope]:

@@ -12,6 +12,7 @@ from fractions import Fraction
 from heapq import nsmallest
 from itertools import chain, filterfalse, islice
 
+from rota.model.computes import Effect
 from rota.model.nodes import Node, Shape, Share
 from rota.policy.snapshot import Ask, Holder
 from rota.policy.timeline import Timeline, one_slot, pack
@@ -56,6 +57,10 @@ class NodeState:
         self.timeline = Timeline(self.layout.capacity, len(node.usable), now, releases)
         self.lent = sum([amount for _, amount in self.borrowers])
         self.idle = self.timeline.room[0] - self.lent - leaving  # what nothing at all holds
+
+    @property
+    def shunned(self) -> bool:
+        return bool(taints := self.node.taints) and any(each.effect is Effect.PREFER_NO_SCHEDULE for each in taints)
 
     @property
     def spare(self) -> int:
@@ -107,7 +112,7 @@ class Room:
                 if share.node in holdings:
                     holdings[share.node].append((holder, share))
         self.nodes = [NodeState(node, holdings[node.name], now) for node in nodes if not node.trouble]
-        self.nodes.sort(key=lambda node: node.layout.capacity)
+        self.nodes.sort(key=lambda node: (node.shunned, node.layout.capacity))
         self.has_guests = any(node.idle != node.timeline.room[0] for node in self.nodes)  # borrowing, or leaving
         self._layouts = Counter([node.layout for node in self.nodes]).items()
         self._open: dict[tuple[int, int, str | None], list[NodeState]] = {}

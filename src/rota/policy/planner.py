@@ -113,7 +113,7 @@ class _PoolPass:
 
     def _preferred(self, options: Iterable[Option]) -> Iterable[Option]:
         """The fullest node keeps others whole, but only a run that waits alone can upset no promise by taking it."""
-        return sorted(options, key=lambda option: option[0].idle) if self._alone else options
+        return sorted(options, key=lambda option: (option[0].shunned, option[0].idle)) if self._alone else options
 
     def _start(self, ask: Ask, entry: Entry, shares: tuple[Share, ...]) -> None:
         self._plan.starts.append(Start(entry.run_id, ask, shares))

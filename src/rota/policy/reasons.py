@@ -62,7 +62,7 @@ class Forecasts:
         if wait.cap:
             return self._capped(ask, wait.cap)
         if wait.obstacle is Obstacle.UNUSABLE:
-            return Forecast(_unusable(site, ask.shape))
+            return Forecast(_unusable(site, ask))
         if wait.obstacle is Obstacle.RECLAIMING:
             return Forecast("Waiting for preemptible work to save its state and leave.", wait.start)
         why = self._busy(site, ask.shape) if wait.obstacle is Obstacle.BUSY else _promised(site, ask, wait)
@@ -163,10 +163,13 @@ def _promised(site: Site, ask: Ask, wait: Wait) -> str:
     return f"There is room now, but it would delay run {wait.behind}, which is ahead. {hint} may let it go first."
 
 
-def _unusable(site: Site, shape: Shape) -> str:
+def _unusable(site: Site, ask: Ask) -> str:
+    shape = ask.shape
     if site.trouble:
         return f"Pool {site.pool.name} is unreachable: {site.trouble}"
     closed = [f"Node {node.name} is closed: {node.trouble}." for node in site.nodes if node.trouble]
+    if ask.avoid:
+        closed.insert(0, f"Labels or taints keep it off {listed(sorted(ask.avoid), 3)}.")
     causes = closed[:3] + _skipped(site.nodes, shape) or ["Its nodes have changed: see `rota nodes`."]
     return " ".join([f"Pool {site.pool.name} cannot give {shape} at present.", *causes])
 

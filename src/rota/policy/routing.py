@@ -1,6 +1,6 @@
 """Whether a pool has room for one more run at this moment, as far as can be seen from outside it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from rota.model.nodes import Node, Shape, Share
@@ -13,9 +13,9 @@ class Vacancy:
         for share in held:
             self._take(share)
 
-    def claim(self, shape: Shape) -> bool:
+    def claim(self, shape: Shape, barred: Collection[str] = ()) -> bool:
         """Takes room for it, if there is any."""
-        found = [node for node in self._left.values() if node.could_hold(shape)]
+        found = [node for node in self._left.values() if node.could_hold(shape) and node.name not in barred]
         if len(found) < shape.nodes:
             return False
         for node in found[: shape.nodes]:

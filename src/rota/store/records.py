@@ -11,8 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import TypeAdapter
 from sqlalchemy import Table
 
+from rota.model.computes import Compute
 from rota.model.credits import LedgerLine
 from rota.model.limits import LimitSet
+from rota.model.manifests import Header
 from rota.model.people import AuditEntry, Person, Project, Team, Token
 from rota.model.pools import Pool
 from rota.model.runs import Run
@@ -34,7 +36,7 @@ class Blob:
         return cls(hashlib.sha256(data).hexdigest(), data)
 
 
-Setting = Person | Team | Project | Token | LimitSet | Pool
+Setting = Person | Team | Project | Token | LimitSet | Pool | Compute | Header
 Record = Run | Blob | LedgerLine | AuditEntry | Setting
 
 
@@ -85,6 +87,8 @@ LAYOUTS: Mapping[type, Layout] = {
     Token: _setting("token", "id"),
     LimitSet: _setting("limits", "scope"),
     Pool: _setting("pool", "name"),
+    Compute: _setting("compute", "name"),
+    Header: _setting("header", "key"),
 }
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)

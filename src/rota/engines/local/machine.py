@@ -102,6 +102,8 @@ class Machine:
             tuple(slots),
             gpu_error=self._error,
             notes=tuple(self._notes()),
+            labels=self._settings.labels,
+            taints=self._settings.taints,
         )
         return Inventory((node,), readings)
 

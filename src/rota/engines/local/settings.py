@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rota.model.computes import Labels, Taint
 from rota.model.gpus import SlotKind
 from rota.model.units import MIB
 
@@ -14,3 +15,5 @@ class Settings:
     max_processes: int | None = None
     outside_memory: int = 64 * MIB  # an outside process that holds less does not keep a GPU from runs
     ignore_processes: tuple[str, ...] = ()
+    labels: Labels = ()
+    taints: tuple[Taint, ...] = ()

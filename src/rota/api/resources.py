@@ -1,0 +1,93 @@
+"""Routes that apply, list and delete manifests."""
+
+import asyncio
+import difflib
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter
+from pydantic import Base64Bytes, Field
+from typing_extensions import TypedDict
+
+from rota.api.bodies import Body, Name
+from rota.api.context import Call, Json
+from rota.control.resources import Change
+from rota.formats.manifests.documents import write_documents
+from rota.formats.manifests.files import as_document, parse_type, read_manifests
+from rota.model.manifests import Manifest, Type
+from rota.model.sizes import MAX_MANIFESTS
+
+router = APIRouter(tags=["resources"])
+
+
+class File(Body):
+    name: Annotated[str, Field(max_length=4096, description="What errors call it.")]
+    content: Base64Bytes
+
+
+Files = Annotated[list[File], Field(max_length=MAX_MANIFESTS)]
+
+
+class Applied(TypedDict):
+    type: Type
+    name: str
+    change: Literal["created", "changed", "unchanged"]
+    diff: str
+
+
+class Deleted(TypedDict):
+    type: Type
+    name: str
+
+
+class ResourceView(TypedDict):
+    manifest: dict[str, Any]
+    yaml: str
+
+
+@router.get("/resources", response_model=list[ResourceView])
+async def list_resources(call: Call, type: Name | None = None, name: Name | None = None) -> Json:  # noqa: A002
+    """Each as a manifest that `apply` takes."""
+    found = call.control.resources.get(call.principal, parse_type(type) if type else None, name)
+    return Json([ResourceView(manifest=as_document(each), yaml=_text(each)) for each in found])
+
+
+@router.post("/resources/apply", response_model=list[Applied])
+async def apply(call: Call, files: Files, lint: bool = False) -> Json:
+    """Make things as the files say. If any of it is bad, nothing is applied. `lint` only checks and compares."""
+    return Json(list(map(_applied, await call.control.resources.apply(call.principal, await _read(files), lint))))
+
+
+@router.post("/resources/delete", response_model=list[Deleted])
+async def delete_described(call: Call, files: Files) -> Json:
+    """Delete what the files describe."""
+    return await _delete(call, [manifest.header.key for manifest in await _read(files)])
+
+
+@router.delete("/resources/{name}", response_model=list[Deleted])
+async def delete_named(call: Call, name: Name, type: Name) -> Json:  # noqa: A002
+    return await _delete(call, [(parse_type(type), name)])
+
+
+async def _read(files: list[File]) -> list[Manifest]:
+    return await asyncio.to_thread(read_manifests, [(file.name, file.content) for file in files])
+
+
+async def _delete(call: Call, keys: list[tuple[Type, str]]) -> Json:
+    return Json(
+        [Deleted(type=kind, name=name) for kind, name in await call.control.resources.delete(call.principal, keys)]
+    )
+
+
+def _text(manifest: Manifest) -> str:
+    return write_documents([as_document(manifest)])
+
+
+def _applied(change: Change) -> Applied:
+    before, after = change
+    lines = difflib.unified_diff(_text(before).splitlines() if before else [], _text(after).splitlines(), lineterm="")
+    return Applied(
+        type=after.header.type,
+        name=after.header.name,
+        change="created" if not before else "unchanged" if before == after else "changed",
+        diff="".join(f"{line}\n" for line in list(lines)[2:] if not line.startswith("@@")),
+    )

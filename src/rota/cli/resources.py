@@ -1,0 +1,130 @@
+"""`rota apply`, `get`, `delete` and `template`."""
+
+from __future__ import annotations
+
+import binascii
+import os
+from pathlib import Path
+
+from rota.cli.display import note, plain, print_json, print_table
+from rota.client.transport import Transport, segment
+from rota.model.errors import BadInput, TooLarge, quoted
+from rota.model.sizes import MAX_MANIFEST, MAX_MANIFESTS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.parsing import Parser
+    from rota.client.calls import Json
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_OTHER_NAMES = {"compute": "etl", "machine-learning": "ml"}
+
+
+def apply(parser: Parser) -> None:
+    _file_option(parser, required=True)
+    parser.flag("--lint", help="check it and show what would change, but change nothing")
+    parser.json_flag()
+    args = parser.parse()
+    changes = Transport().post("/resources/apply", _files(args.file), lint=args.lint)
+    if args.json:
+        return print_json(changes)
+    for each in changes:
+        would = "would be " if args.lint and each["change"] != "unchanged" else ""
+        print(f"{each['type']} {each['name']}: {would}{each['change']}")
+        for line in each["diff"].splitlines() if each["change"] == "changed" else ():
+            print(f"  {plain(line)}")
+    return None
+
+
+def get(parser: Parser) -> None:
+    _name_options(parser)
+    parser.flag("--yaml", help="print manifests that `rota apply` takes (the default with --name)")
+    parser.json_flag()
+    args = parser.parse()
+    found = Transport().get("/resources", type=args.type, name=args.name)
+    if args.json:
+        print_json([each["manifest"] for each in found])
+    elif args.yaml or args.name:
+        print("---\n".join(each["yaml"] for each in found), end="")
+    else:
+        manifests = [each["manifest"] for each in found]
+        rows = ([each["type"], each["name"], _summary(each), each.get("description")] for each in manifests)
+        print_table(["TYPE", "NAME", "SUMMARY", "DESCRIPTION"], rows, cut=True)
+
+
+def delete(parser: Parser) -> None:
+    parser.usage = "rota delete (-f PATH | -t TYPE -n NAME)"
+    _file_option(parser, required=False)
+    _name_options(parser)
+    parser.json_flag()
+    args = parser.parse()
+    if args.file and not (args.type or args.name):
+        deleted = Transport().post("/resources/delete", _files(args.file))
+    elif args.type and args.name and not args.file:
+        deleted = Transport().call("DELETE", f"/resources/{segment(args.name)}", None, {"type": args.type}, False)
+    else:
+        parser.error("give either -f, or both -t and -n")
+    if args.json:
+        print_json(deleted)
+    for each in () if args.json else deleted:
+        note(f"{each['type']} {each['name']}: deleted")
+
+
+def template(parser: Parser) -> None:
+    known = {path.stem: path.read_text() for path in sorted(_TEMPLATES.glob("*.yaml"))}
+    parser.add_argument("name", metavar="NAME", nargs="?", help=f"{', '.join(known)} (default: all of them)")
+    name = parser.parse().name
+    name = _OTHER_NAMES.get(name, name)
+    if name and name not in known:
+        raise BadInput(f"There is no template {quoted(name)}. The templates are: {', '.join(known)}.")
+    print(known[name] if name else "---\n".join(known.values()), end="")
+
+
+def _file_option(parser: Parser, required: bool) -> None:
+    text = "a YAML file, a folder of them, or - for standard input; repeat it for more"
+    parser.add_argument("-f", "--file", metavar="PATH", action="append", required=required, help=text)
+
+
+def _name_options(parser: Parser) -> None:
+    parser.add_argument("-t", "--type", help="compute, pool, team or limits")
+    parser.add_argument("-n", "--name")
+
+
+def _files(paths: list[str]) -> list[Json]:
+    found: list[str] = []
+    for path in paths:
+        found += [] if os.path.isdir(path) else [path]
+        for folder, folders, names in os.walk(path):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            found += sorted(os.path.join(folder, name) for name in names if _is_manifest(name))
+            if len(found) > MAX_MANIFESTS:
+                raise TooLarge(f"There are more than the limit of {MAX_MANIFESTS} files in {quoted(path)}.")
+    return list(map(_file, dict.fromkeys(found)))
+
+
+def _is_manifest(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml")) and not name.startswith(".")
+
+
+def _file(path: str) -> Json:
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(MAX_MANIFEST + 1)
+    except OSError as error:
+        raise BadInput(f"The file {quoted(path)} cannot be read: {error.strerror}.") from None
+    return {
+        "name": "stdin" if path == "-" else plain(path),
+        "content": binascii.b2a_base64(data, newline=False).decode(),
+    }
+
+
+def _summary(manifest: Json) -> str:
+    body = manifest[manifest["type"]]
+    if manifest["type"] == "compute":
+        body = {
+            "pool": body["dataplane"],
+            "purpose": body["purpose"],
+            **body.get("nodePool", {}).get("nodeSelector", {}),
+        }
+    text = " ".join(f"{key}={','.join(value) if isinstance(value, list) else value}" for key, value in body.items())
+    return text if len(text) <= 70 else f"{text[:67]}..."

@@ -1,0 +1,1 @@
+"""Manifests: YAML files that say what should exist."""

@@ -1,0 +1,110 @@
+"""Whole manifests, read from files and written back."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
+
+from rota.formats.manifests import computes, settings
+from rota.formats.manifests.documents import Document, read_documents
+from rota.formats.manifests.schemas import Schema, Some, Text, check, suggestion
+from rota.model.errors import BadInput, quoted
+from rota.model.limits import LimitSet
+from rota.model.manifests import Body, Header, Manifest, Type
+from rota.model.people import checked_name
+
+
+class _Format(NamedTuple):
+    read: Callable[[str, Any, Document], Body]
+    write: Callable[[Any], Any]
+    named_by_command: bool = True  # then any name that its command takes must do here too
+
+
+_FORMATS = {
+    Type.COMPUTE: _Format(computes.read, computes.write, named_by_command=False),
+    Type.POOL: _Format(settings.read_pool, settings.write_pool),
+    Type.TEAM: _Format(settings.read_team, settings.write_team),
+    Type.LIMITS: _Format(settings.read_limits, LimitSet.typed),
+}
+
+
+class _Header(Schema):
+    name: Text
+    version: Literal["v1", "v1beta", "v1beta1", "v1alpha"]
+    type: Text
+    tags: Some[Text] = []  # noqa: RUF012
+    description: Text | None = None
+    owner: Text | None = None
+    layer: Text | None = None
+
+
+def read_manifests(files: Iterable[tuple[str, bytes]]) -> list[Manifest]:
+    found: dict[tuple[Type, str], Manifest] = {}
+    for file, data in files:
+        for manifest in map(_read, read_documents(file, data)):
+            if (first := found.setdefault(manifest.header.key, manifest)) is not manifest:
+                raise BadInput(f"{manifest.place()}: {manifest.header} is also at {first.place()}. Keep one.")
+    if not found:
+        raise BadInput("There is no manifest in what was given. `rota template` prints an example.")
+    return list(found.values())
+
+
+def as_document(manifest: Manifest) -> dict[str, Any]:
+    header = manifest.header
+    notes = {"description": header.description, "tags": list(header.tags), "owner": header.owner, "layer": header.layer}
+    return {
+        "name": header.name,
+        "version": header.version,
+        "type": str(header.type),
+        **{key: value for key, value in notes.items() if value},
+        str(header.type): _FORMATS[header.type].write(manifest.body),
+    }
+
+
+def parse_type(text: str) -> Type:
+    """In the singular or the plural."""
+    for kind in Type:
+        if text.lower().removesuffix("s") == kind.removesuffix("s"):
+            return kind
+    raise BadInput(f"There is no type {quoted(text)}. {suggestion(text, list(map(str, Type)))}")
+
+
+def _read(document: Document) -> Manifest:
+    if not isinstance(document.value, dict):
+        raise document.error((), "a manifest must hold keys and values, starting with name, version and type.")
+    kind = _type(document)
+    given = check(_Header, {key: each for key, each in document.value.items() if key != kind}, document, ())
+    if kind not in document.value:
+        raise document.error((), f"there is no {kind}: below the header. `rota template {kind}` prints an example.")
+    _check_name(document, given.name, _FORMATS[kind])
+    header = Header(kind, given.name, given.version, given.description, tuple(given.tags), given.owner, given.layer)
+    body = _FORMATS[kind].read(given.name, document.value[kind] or {}, document)
+    keys = (path[1] for path in document.lines if len(path) == 2 and path[0] == kind)
+    return Manifest(header, body, {"": document.place(), **{str(key): document.place(kind, key) for key in keys}})
+
+
+def _type(document: Document) -> Type:
+    typed, bodies = document.value.get("type"), [kind for kind in Type if kind in document.value]
+    if not isinstance(typed, str):
+        raise document.error(("type",), f"type is missing. Add `type: {bodies[0] if bodies else Type.COMPUTE}`.")
+    if bodies and typed.strip() not in bodies:
+        text = f"the type is {quoted(typed)}, but the body is under {bodies[0]}:. Write `type: {bodies[0]}`."
+        raise document.error(("type",), text)
+    try:
+        kind = parse_type(typed.strip())
+    except BadInput as error:
+        raise document.error(("type",), str(error)) from None
+    for key in () if bodies else document.value.keys() - _Header.model_fields.keys():
+        raise document.error((key,), f"there is no key {quoted(key)} here. Put the body under {kind}:.")
+    return kind
+
+
+def _check_name(document: Document, name: str, form: _Format) -> None:
+    try:
+        if form.named_by_command:
+            checked_name(name)
+        elif len(name) > 48 or not re.fullmatch(r"[a-z0-9]+(-+[a-z0-9]+)*", name):
+            raise BadInput(
+                f"{quoted(name)} cannot be a name. Use up to 48 lower-case letters, digits and inner hyphens."
+            )
+    except BadInput as error:
+        raise document.error(("name",), str(error)) from None

@@ -1,0 +1,91 @@
+"""What the schemas of all types have in common, and how their errors are worded."""
+
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+
+from rota.formats.manifests.documents import Document, Path
+from rota.model.errors import BadInput, quoted
+
+S = TypeVar("S", bound="Schema")
+T = TypeVar("T")
+
+Text = Annotated[str, Field(max_length=1024)]
+# One item may stand for a list of one.
+Some = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+_SHAPES = {
+    "string_type": "must be a single value",
+    "model_type": "must hold keys and values, indented below it, with a space after each colon",
+    "dict_type": "must hold keys and values, indented below it, with a space after each colon",
+}
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, str_strip_whitespace=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_empty(cls, value: Any) -> Any:
+        known = {each.alias for each in cls.model_fields.values()}
+        if not isinstance(value, dict):
+            return value
+        return {key: each for key, each in value.items() if each is not None or key not in known}
+
+
+def check(schema: type[S], value: Any, document: Document, path: Path) -> S:
+    try:
+        return schema.model_validate(value)
+    except ValidationError as failure:
+        # A misspelt key is a missing one too, and the spelling is the better thing to say.
+        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    here = (*path, *error["loc"])
+    key = next((part for part in reversed(here) if isinstance(part, str) and part != "[key]"), "a manifest")
+    if error["type"] == "extra_forbidden":
+        text = f"there is no key {quoted(key)} here. {suggestion(key, _keys_at(schema, error['loc'][:-1]))}"
+    elif error["type"] == "missing":
+        text = f"{key} is missing. `rota template` prints an example."
+    elif error["type"] in _SHAPES:
+        text = f"{key[:60]} {_SHAPES[error['type']]}."
+    else:
+        complaint = (
+            error["msg"].removeprefix("Value error, ").replace("Input should", f"{quoted(str(error['input']))} should")
+        )
+        text = f"{key[:60]}: {complaint.rstrip('.')}."
+    raise document.error(_as_written(document, here), text)
+
+
+def parsed(parse: Any) -> BeforeValidator:
+    """For a field that one of the model's parsers reads."""
+
+    def validate(value: object) -> object:
+        try:
+            return parse(value) if isinstance(value, str) else value
+        except BadInput as error:
+            raise ValueError(str(error)) from None
+
+    return BeforeValidator(validate)
+
+
+def suggestion(typed: str, choices: list[str]) -> str:
+    by_letters = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(typed.lower()[:100], by_letters, 1)
+    return f"Did you mean {by_letters[close[0]]}?" if close else f"Use {', '.join(choices)}."
+
+
+def _keys_at(schema: Any, path: Path) -> list[str]:
+    for key in path:
+        if held := next((each.annotation for each in schema.model_fields.values() if each.alias == key), None):
+            schema = next(kind for kind in (*get_args(held), held) if hasattr(kind, "model_fields"))
+    return [each.alias for each in schema.model_fields.values()]
+
+
+def _as_written(document: Document, path: Path) -> Path:
+    """Without the index that a list of one was given."""
+    written: Path = ()
+    for part in path:
+        if (*written, part) in document.lines:
+            written = (*written, part)
+    return written

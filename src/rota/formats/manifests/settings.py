@@ -1,0 +1,84 @@
+"""The bodies of pools, teams and limits, whose keys are those of their commands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from rota.formats.manifests.documents import Document, Path
+from rota.formats.manifests.schemas import Schema, Some, Text, check
+from rota.model.aliases import parse_aliases
+from rota.model.errors import BadInput
+from rota.model.limits import LimitSet, parse_setting
+from rota.model.manifests import Roster, scope_named
+from rota.model.people import Team
+from rota.model.pools import DEFAULT_POOL, Pool
+
+
+class _Team(Schema):
+    weight: Annotated[float, Field(ge=0.001, le=1_000_000)] = 1
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0
+    aliases: Some[Text] = []  # noqa: RUF012
+    members: Some[Text] | None = None
+
+
+def read_team(name: str, body: Any, document: Document) -> Roster:
+    given = check(_Team, body, document, ("team",))
+    with _at(document, ("team", "aliases")):
+        aliases = parse_aliases(",".join(given.aliases))
+    members = None if given.members is None else tuple(sorted(set(",".join(given.members).replace(",", " ").split())))
+    return Roster(Team(name, given.weight, given.priority, aliases), members)
+
+
+def write_team(roster: Roster) -> dict[str, Any]:
+    team = roster.team
+    body: dict[str, Any] = {"weight": f"{team.weight:.15g}", "priority": str(team.priority)}
+    body |= {"aliases": list(team.aliases)} if team.aliases else {}
+    return body if roster.members is None else body | {"members": list(roster.members)}
+
+
+def read_pool(name: str, body: Any, document: Document) -> Pool:
+    settings = {key: (path, text) for key, path, text in _flatten(body, document, ("pool",))}
+    if "engine" not in settings and name != DEFAULT_POOL:
+        raise document.error(("pool",), "engine is missing. `rota template pool` prints an example.")
+    pool = Pool(name, engine=settings.pop("engine", ((), DEFAULT_POOL))[1])
+    for key, (path, text) in settings.items():
+        with _at(document, path):
+            pool = pool.with_setting(key, text)
+    return pool
+
+
+def write_pool(pool: Pool) -> dict[str, Any]:
+    return {"engine": pool.engine, **pool.settings()}
+
+
+def read_limits(name: str, body: Any, document: Document) -> LimitSet:
+    with _at(document, ("name",)):
+        scope = scope_named(name)
+    settings = {}
+    for key, path, text in _flatten(body, document, ("limits",)):
+        with _at(document, path):
+            settings[key] = parse_setting(scope, key, text)
+    return LimitSet(scope, {key: setting for key, setting in settings.items() if setting})
+
+
+def _flatten(value: Any, document: Document, path: Path) -> Iterator[tuple[str, Path, str]]:
+    """`price: {gpu: 2}` is `price.gpu: 2`, and a list is its items with commas between."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _flatten(each, document, (*path, key))
+        return
+    items = value if isinstance(value, list) else [value]
+    if len(path) == 1 or not all(isinstance(item, str) for item in items):
+        need = "a value" if len(path) > 1 else "keys and values, indented below it, with a space after each colon"
+        raise document.error(path, f"{str(path[-1])[:60]} needs {need}.")
+    yield ".".join(map(str, path[1:])), path, ",".join(items) or "none"
+
+
+@contextmanager
+def _at(document: Document, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise document.error(path, str(error)) from None

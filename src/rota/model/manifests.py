@@ -1,0 +1,70 @@
+"""What `rota apply` takes: things that should exist, each as it should be."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from rota.model.computes import Compute
+from rota.model.errors import BadInput, quoted
+from rota.model.limits import DEFAULT, LimitSet, Scope
+from rota.model.people import Team
+from rota.model.pools import Pool
+
+
+class Type(StrEnum):
+    """In the order in which they are applied: each may refer to those above it."""
+
+    TEAM = "team"
+    POOL = "pool"
+    COMPUTE = "compute"
+    LIMITS = "limits"
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    type: Type
+    name: str
+    version: str = "v1"
+    description: str | None = None
+    tags: tuple[str, ...] = ()
+    owner: str | None = None  # a note on whom to ask; it grants nothing
+    layer: str | None = None
+
+    @property
+    def key(self) -> tuple[Type, str]:
+        return self.type, self.name
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Roster:
+    team: Team
+    members: tuple[str, ...] | None = None  # None leaves them to `rota user set`
+
+
+Body = Compute | Pool | Roster | LimitSet
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    header: Header
+    body: Body
+    # Where the whole ("") and each key of the body were written, as "site.yaml, line 3".
+    places: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    def place(self, key: str = "") -> str:
+        return self.places.get(key) or self.places.get("", str(self.header))
+
+
+def scope_named(name: str) -> Scope:
+    """Limits are named for whom they apply to."""
+    kind, _, whose = name.partition("-")
+    if name != DEFAULT.kind and not (whose and kind in ("user", "team", "project")):
+        raise BadInput(f"{quoted(name)} names nobody. Name limits default, user-NAME, team-NAME or project-NAME.")
+    return Scope(kind, whose)
+
+
+def name_of(scope: Scope) -> str:
+    return f"{scope.kind}-{scope.name}" if scope.name else scope.kind
