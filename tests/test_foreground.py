@@ -1,36 +1,13 @@
 """`rota run` and `rota shell`."""
 
-import fcntl
 import os
 import signal
-import struct
 import subprocess
 import sys
 import termios
 
 from tests.support.lab import alive, until
-
-
-class Terminal:
-    """A command on a real terminal."""
-
-    def __init__(self, lab, *arguments):
-        self.fd, self.theirs = os.openpty()
-        self.resize(30, 100)
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.theirs)
-        self.process = lab.popen("setsid", "--ctty", lab.program, *arguments, env={"SHELL": "/bin/sh"}, **streams)
-        self.seen = b""
-
-    def resize(self, rows, columns):
-        fcntl.ioctl(self.fd, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
-
-    def type(self, text):
-        os.write(self.fd, text.encode())
-
-    def expect(self, text):
-        while text.encode() not in self.seen:
-            self.seen += os.read(self.fd, 4096)
-        self.seen = self.seen.partition(text.encode())[2]
+from tests.support.terminal import Terminal
 
 
 def test_run_keeps_the_streams_apart_and_exits_with_the_jobs_status(lab):

@@ -23,6 +23,11 @@ def test_tasks_are_ranked_and_labelled_and_inherit_the_jobs_counts(lab):
     assert lines == ["0: 0 0 0 2 0 0,1 2 2 0", "1: 1 1 0 2 0 0,1 2 2 0", "0 0 0 1 1 0 1 2 0"]
 
 
+def test_more_tasks_than_the_job_asked_for_share_its_cpus(lab):
+    assert batch.run(lab, "srun -n2 printenv SLURM_CPUS_PER_TASK", "-c4") == ["2", "2"]
+    assert batch.run(lab, "srun echo x", "-n3", "--overcommit") == ["x"] * 3
+
+
 def test_the_status_is_the_highest_and_each_failure_is_named(lab):
     body = """
         srun sh -c 'exit $((SLURM_PROCID * 3))'; echo $?
@@ -163,14 +168,14 @@ def test_a_cancel_reaches_each_task_once_and_its_last_words_are_kept(lab):
 
 
 def test_killing_the_server_in_mid_step_changes_nothing(lab):
-    body = f"srun {waiter('a', 'echo done')}; srun -n1 echo next; touch over"
+    body = f"srun {waiter('a', 'echo done')}; scontrol show hostnames 'n[1-2]'; srun -n1 echo next"
     run = batch.start(lab, body, "-n2")
     await_files(lab, "a.0", "a.1")
     supervisor = lab.supervisor(run)
     lab.kill_server()
     (lab.folder / "go").touch()
     until(lambda: not alive(supervisor))
-    assert batch.log(lab, run).split() == ["done", "done", "next"]
+    assert batch.log(lab, run).split() == ["done", "done", "n1", "n2", "next"]
     assert lab.finish(run)["state"] == "completed"
     assert [step["exit_code"] for step in steps(lab, run)] == [0, 0]
 
@@ -182,3 +187,12 @@ def test_jobid_runs_a_step_from_outside_for_the_owner_alone(shared):
     lines = shared.bob("srun", f"--jobid={run}", "--overlap", *task).stdout.splitlines()
     assert lines == [shared.bob.name, "bobs 1", "0", "1", "2"]
     assert "permission denied" in shared.carol("srun", f"--jobid={run}", "true", status=1).stderr
+
+
+def test_a_step_ends_when_nobody_reads_its_output(lab):
+    assert batch.run(lab, "srun --exact yes | head -1; srun --exact echo next") == ["y", "next"]
+
+
+def test_the_signal_before_the_time_limit_goes_to_the_script_if_asked(lab):
+    body = "trap 'echo warned; exit' USR1; sleep 600 & wait"
+    assert batch.run(lab, body, "--time=1", "--signal=B:USR1@57") == ["warned"]

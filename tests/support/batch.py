@@ -2,10 +2,12 @@
 
 from tests.support.lab import until
 
+AWAIT = 'await() { until [ -e "$1" ]; do sleep 0.05; done; }'
+
 
 def start(caller, body, *options, shebang="#!/bin/bash"):
     """Its id. The script is given `await FILE`, which returns once that exists."""
-    script = f'{shebang}\nawait() {{ until [ -e "$1" ]; do sleep 0.05; done; }}\n{body}\n'
+    script = f"{shebang}\n{AWAIT}\n{body}\n"
     return int(caller("sbatch", "--parsable", *options, stdin=script).stdout)
 
 

@@ -1,5 +1,6 @@
 """How supervisors are spoken to: lines of JSON over a socket, each request naming its `op`.
 
+A line that has a `size` is followed by that many bytes, which its receiver gets as `data`.
 srun uses this and the reactor too, so neither imports anything slow.
 """
 
@@ -42,9 +43,9 @@ class Caller:
         connection.setblocking(False)
         reactor.on_readable(connection.fileno(), self._receive)
 
-    def send(self, message: object) -> None:
+    def send(self, message: Any, data: bytes | None = None) -> None:
         if not self.closed:
-            self._unsent += encode(message)
+            self._unsent += encode(message) if data is None else encode({**message, "size": len(data)}) + data
             self._flush()
             self._check(self._unsent)
 
@@ -79,14 +80,13 @@ class Caller:
             return
         except OSError:
             data = b""
-        *lines, self._received = (self._received + data).split(b"\n")
-        for line in lines:
-            try:
-                message = json.loads(line)
-            except (ValueError, RecursionError):
-                self.send({"error": "bad request: it is not JSON"})
-            else:
-                self._handle(self, message)
+        try:
+            messages, self._received = _split(self._received + data)
+        except (ValueError, RecursionError):
+            self.send({"error": "bad request: it is not a line of JSON"})
+            messages, data = [], b""
+        for message in messages:
+            self._handle(self, message)
         self._check(self._received)
         if not data:
             self.close()
@@ -107,6 +107,22 @@ class Caller:
     def _check(self, pile: bytes) -> None:
         if self.patience and len(pile) > self.patience:
             self.close()
+
+
+def _split(received: bytes) -> tuple[list[Any], bytes]:
+    """The whole messages, and the rest."""
+    messages, start = [], 0
+    while end := received.find(b"\n", start) + 1:
+        message = json.loads(received[start:end])
+        if isinstance(message, dict) and "size" in message:
+            if not isinstance(size := message.pop("size"), int) or size < 0:
+                raise ValueError("that is not a size")
+            if end + size > len(received):
+                break
+            message["data"], end = received[end : end + size], end + size
+        messages.append(message)
+        start = end
+    return messages, received[start:]
 
 
 def serve(

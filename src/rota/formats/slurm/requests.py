@@ -56,6 +56,7 @@ def echoed(choices: Choices) -> dict[str, str]:
     """The variables that repeat an option as it was typed."""
     found = {f"SLURM_{name.upper().replace('-', '_')}": choices.text(name) for name in _ECHOED}
     found |= {"SLURM_EXPORT_ENV": choices.text("export"), "SLURM_JOB_DEPENDENCY": choices.text("dependency")}
+    found["SLURM_OVERCOMMIT"] = "1" if "overcommit" in choices else None
     return {name: value for name, value in found.items() if value}
 
 

@@ -7,7 +7,6 @@ import os
 import resource
 import signal
 import socket
-from base64 import b64decode, b64encode
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -83,7 +82,7 @@ class _Keeper:
                 self._start(request, task)
             self._listen(True)
         elif op == "input":
-            self._feed(b64decode(request["data"]))
+            self._feed(request["data"])
         elif op == "signal":
             self._send(request["number"])
         elif op == "stop":
@@ -154,7 +153,7 @@ class _Keeper:
         data = read(fd)
         if data:
             rank, stderr = self._outputs[fd]
-            self._srun.send({"rank": rank, "stderr": stderr, "data": b64encode(data).decode()})
+            self._srun.send({"rank": rank, "stderr": stderr}, data)
         elif data is not None:
             self._reactor.on_readable(fd, None)
             del self._outputs[fd]

@@ -78,7 +78,9 @@ def need(given: Given, variables: Mapping[str, str], nodes: list[Json], command:
         complain("srun", f"can't run {tasks} processes on {count} nodes, setting nnodes to {tasks}", "warning")
     count = min(count or len(usable), tasks)
     gpus = _gpus(given, variables, count)
-    cpus = typed("cpus-per-task") or inherited("cpus-per-task", "SRUN_") or inherited("cpus-per-task") or 1
+    # What it inherits gives way, for the scripts that were written when srun inherited nothing.
+    most = max(sum(nodes[node]["cpus"] for node in usable[:count]) // tasks, 1)
+    cpus = typed("cpus-per-task") or inherited("cpus-per-task", "SRUN_") or min(inherited("cpus-per-task") or 1, most)
     exact = "overlap" not in given and any(name in given for name in ("exact", "exclusive", "cpus-per-task"))
     names_gpus = any(name in given for name in ("gres", "gpus", "gpus-per-node", "gpus-per-task"))
     return {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import binascii
 import signal
 import sys
 from functools import partial
@@ -78,7 +77,7 @@ class Relay:
 
     def _hear(self, keeper: Line, message: Json) -> None:
         if "data" in message:
-            self._output.write(message["rank"], message["stderr"], binascii.a2b_base64(message["data"]))
+            self._output.write(message["rank"], message["stderr"], message["data"])
         elif "exit_code" in message:
             self._keepers[keeper].remove(message["rank"])
             self._on_exit(**message)
@@ -131,7 +130,7 @@ class Relay:
         data = read_input()
         self._eating = set(self._hungry)
         for keeper in self._hungry:
-            keeper.send({"op": "input", "data": binascii.b2a_base64(data).decode()})
+            keeper.send({"op": "input"}, data)
         if not data:
             self._hungry = set()
         self._want_input()

@@ -45,7 +45,7 @@ class _Step:
         self._id, self._job, self._given, self._command = job_id, job, given, command
         self._environment = dict(os.environ)
         if os.environ.get("ROTA_SPOOL") != job.variables.get("ROTA_SPOOL"):  # it has come from outside, by --jobid
-            others = {name: value for name, value in os.environ.items() if not name.startswith("SLURM")}
+            others = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM", "ROTA_"))}
             self._environment = {**others, **job.variables}
         self._need = needs.need(given, self._environment, job.nodes, command)
         self._folder = _folder(given)

@@ -33,7 +33,9 @@ def step_environment(inherited: Mapping[str, str], given: Given, need: Json, pla
     }
     if "preserve-env" not in given:
         variables.update(NTASKS=need["tasks"], NPROCS=need["tasks"], NNODES=len(parts), TASKS_PER_NODE=per_node)
-    for name in ("cpus-per-task", "gpus-per-task", "ntasks-per-node"):
+    if "cpus-per-task" in given or "SLURM_CPUS_PER_TASK" in inherited:
+        variables["CPUS_PER_TASK"] = need["cpus_per_task"]
+    for name in ("gpus-per-task", "ntasks-per-node"):
         if name in given:
             variables[name.upper().replace("-", "_")] = given[name]
     kept = {name: value for name, value in inherited.items() if name not in _OCCASIONAL}
