@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from rota import Client
+from rota.engines import zipapp
 from rota.model.states import Awaited
 from tests.slurm.asking import accounted, described, lines, queued, sbatch
 from tests.support.lab import FOUR_GPUS, Lab, until
@@ -131,6 +132,25 @@ def test_every_field_that_help_lists_can_be_asked_for(scene):
         names = re.sub(r"\(%.\)", "", scene(command, "--helpformat").stdout).split()
         for row in lines(scene, command, "-O", ",".join(f"{name}:|" for name in names)):
             assert row.count("|") == len(names) > 30
+
+
+@pytest.mark.skipif("ROTA_TEST_OLD_PYTHON" not in os.environ, reason="needs ROTA_TEST_OLD_PYTHON, a Python 3.8")
+def test_the_commands_say_the_same_on_python_3_8(scene, tmp_path):
+    program = "import sys; from rota.cli.slurm.main import main; main(sys.argv[1], sys.argv[2:])"
+    old, variables = os.environ["ROTA_TEST_OLD_PYTHON"], {"PYTHONPATH": zipapp.build(tmp_path)}
+    for command in (
+        f"squeue -t all -o %all -j {DONE},{HELD}",
+        f"sacct -o all -j {CANCELLED}",
+        f"scontrol show job {FAILED}",
+        f"scontrol hold {HELD}",
+        "scontrol show node",
+        "sinfo -o %all",
+        "scancel 99",
+        "sshare -o user",
+        "sacctmgr list user",
+    ):
+        said = scene.execute(old, "-c", program, *command.split(), env=variables).stdout
+        assert said == scene(*command.split()).stdout
 
 
 def test_asking_about_a_task_does_not_make_a_run_of_it(scene):
@@ -280,6 +300,7 @@ def test_the_sdk_searches_and_says_what_a_run_waits_for(scene):
         ("scancel", "scancel: error: No job identification provided"),
         ("scancel 1006 abc", "scancel: error: Invalid job id abc"),
         ("scancel --name=", "scancel: error: --name has no value."),
+        ("scancel --me ,", "scancel: error: A job id has no value."),
         ("scancel -s BOGUS 1006", "scancel: error: Unknown job signal: BOGUS"),
         ("scancel 1004.0", "scancel: error: One step cannot be cancelled"),
         ("sacctmgr add account x", "sacctmgr: error: Only list and show work here."),

@@ -78,6 +78,7 @@ def test_requeueing_an_array_runs_its_tasks_again(lab):
     lab("scontrol", "requeue", array)
     lab.finish(array)
     assert accounted(lab, "JobID,Restarts", "-Xj", array) == [f"{array}_0|1", f"{array}_1|1"]
+    assert accounted(lab, "JobIDRaw", "-Xj", array) == [str(array + 1), str(array)]
 
 
 def test_an_update_is_made_whole_or_not_at_all(lab):
@@ -87,6 +88,7 @@ def test_an_update_is_made_whole_or_not_at_all(lab):
     assert "above zero" in update(lab, job, "JobName=lost", "TimeLimit-=1-0", status=1)
     assert "not a duration" in update(lab, job, "JobName=lost", "TimeLimit=soon", status=1)
     assert "not an array" in update(lab, job, "JobName=lost", "ArrayTaskThrottle=2", status=1)
+    assert "cannot be empty" in update(lab, job, "JobName= ", status=1)
     update(lab, job, "TimeLimit=UNLIMITED", "Comment=")
     assert queued(lab, "%j|%k|%l") == ["new|(null)|UNLIMITED"]
     with Client(home=lab.home) as client:
@@ -100,6 +102,17 @@ def test_a_running_job_ends_at_its_new_limit(lab):
     assert lab.finish(job)["state"] == "timeout"
     assert accounted(lab, "State,ExitCode,Reason", "-j", job) == ["TIMEOUT|0:0|TimeLimit", "CANCELLED|0:15|"]
     assert "has ended" in update(lab, job, "TimeLimit=10", status=1)
+
+
+def test_a_new_limit_outlasts_the_server(lab):
+    gate = lab.gate()
+    job = sbatch(lab, "-t", "60", script=gate.command()[-1])
+    lab.reach(job, "running")
+    update(lab, job, "TimeLimit=120")
+    lab.kill_server()
+    assert queued(lab, "%T %l") == ["RUNNING 2:00:00"]
+    gate.open()
+    assert lab.finish(job)["state"] == "completed"
 
 
 def test_more_time_must_be_within_limits_and_credits_and_is_held(lab):

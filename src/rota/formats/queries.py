@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from rota.formats.fields import MAX_COMMENT, one_line, read_field
 from rota.model.changes import Change, NewTime
 from rota.model.dependencies import Dependencies, RunRef
+from rota.model.errors import BadInput
 from rota.model.runs import Search
 from rota.model.sizes import MAX_BATCH, MAX_TASKS
 from rota.model.times import parse_moment
@@ -48,7 +49,7 @@ class TypedSearch(_Timed):
 class TypedChange(_Timed):
     """What is left out stays as it is."""
 
-    name: str | None = Field(None, pattern=r"\S")
+    name: str | None = None
     comment: str | None = None
     time: str | None = Field(None, examples=["2h", "+30m", "none"], description="Counted from its start.")
     at_once: str | None = Field(None, description="How many of an array's tasks may run at once; 0 for any number.")
@@ -57,10 +58,16 @@ class TypedChange(_Timed):
 
     def read(self) -> Change:
         return Change(
-            name=read_field("The name", one_line, self.name),
+            name=read_field("The name", _name, self.name),
             comment=read_field("The comment", lambda text: one_line(text, MAX_COMMENT), self.comment),
             time=read_field("The time limit", NewTime.parse, self.time),
             at_once=read_field("The cap on tasks", lambda text: parse_count(text, 0, MAX_TASKS), self.at_once),
             after=Dependencies() if self.after == "" else read_field("The dependency", Dependencies.parse, self.after),
             begin=self.moment(self.begin, past=False),
         )
+
+
+def _name(text: str) -> str:
+    if not (name := one_line(text)):
+        raise BadInput("it cannot be empty.")
+    return name

@@ -27,7 +27,7 @@ class JobIds:
         except TooLarge:
             raise Usage(f"At most {hostlists.MAX_HOSTS:,} jobs can be named at once.", 1) from None
         except BadInput:
-            words = [text]
+            words = [text.strip(",")]
         for word in words:
             match = re.fullmatch(r"0*([0-9]{1,18})(?:_\*|_0*([0-9]{1,18}))?(?:\.([0-9]{1,9}|batch|extern))?", word)
             if not match:
@@ -37,9 +37,12 @@ class JobIds:
 
     def jobs(self, runs: list[Json]) -> Iterator[Job]:
         """An array is no job to Slurm. It stands for those of its tasks that are not yet runs."""
+        last_tasks = {(run["id"], _indices(run["array"].partition("%")[0])[-1]) for run in runs if run["array"]}
         for run in runs:
             if not run["array"]:
-                yield Job(run)
+                job = Job(run)
+                job.last_task = (run["array_id"], run["array_index"]) in last_tasks
+                yield job
                 continue
             indices = _indices(run["array_left"])
             if self.refs and str(run["id"]) not in self.steps:

@@ -82,6 +82,7 @@ class Job:
     """One row. `indices` makes it some of an array's tasks that have not started; `attempt`, an earlier attempt."""
 
     step: str | None = None
+    last_task = False  # of its array
 
     def __init__(self, run: Json, indices: list[int] | None = None, attempt: Json | None = None) -> None:
         self.run, self.indices = run, indices
@@ -122,6 +123,11 @@ class Job:
     @property
     def raw_id(self) -> str:
         return self._with_step(self.run["id"])
+
+    @property
+    def accounted_id(self) -> str:
+        """In Slurm an array's last task keeps the array's id, and Snakemake looks in sacct for that id alone."""
+        return self._with_step(self.array_id) if self.last_task else self.raw_id
 
     @property
     def order(self) -> tuple[int, int]:

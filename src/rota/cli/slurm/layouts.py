@@ -103,7 +103,10 @@ class Layout:
 
     def _named(self, typed: str, purpose: str) -> str:
         if (name := self._by_letter.get(typed, typed.lower())) not in self._fields:
-            raise Usage(f"Invalid {self._subject} {purpose} specification: {typed[:60]}\n--help lists the fields.", 1)
+            raise Usage(
+                f"Invalid {self._subject} {purpose} specification: {typed[:60] or '(empty)'}\n--help lists the fields.",
+                1,
+            )
         return name
 
 

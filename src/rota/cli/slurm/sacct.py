@@ -128,7 +128,7 @@ def _fields(cluster: Cluster, unit: str | None) -> tables.Fields:
         "GID": (6, of_job(lambda job: cluster.group(job.run["user"])[1])),
         "Group": (9, of_job(lambda job: cluster.group(job.run["user"])[0])),
         "JobID": (-12, lambda row: row.id),
-        "JobIDRaw": (-12, lambda row: row.raw_id),
+        "JobIDRaw": (-12, lambda row: row.accounted_id),
         "JobName": (10, lambda row: row.name),
         "MaxRSS": (10, peak),
         "NCPUS": (10, lambda row: row.cpus),

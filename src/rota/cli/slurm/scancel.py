@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from rota.cli.slurm.arguments import Arguments
+from rota.cli.slurm.arguments import Arguments, split
 from rota.cli.slurm.cluster import Cluster
 from rota.cli.slurm.ids import JobIds
 from rota.cli.slurm.jobs import states_named
@@ -36,6 +36,7 @@ def scancel(arguments: list[str]) -> int:
     given, cluster = Arguments(_OPTIONS, arguments), Cluster()
     if given.helped("scancel [OPTIONS] [JOB[_TASK]]..."):
         return 0
+    _refuse_blanks(given)
     number, ids = _signal_number(given.last("signal") or "KILL"), JobIds(",".join(given.words), "Invalid job id {}")
     steps = {step for named in ids.steps.values() for step in named} - {None}
     if steps - {"batch"}:
@@ -61,6 +62,14 @@ def scancel(arguments: list[str]) -> int:
     return status
 
 
+def _refuse_blanks(given: Arguments) -> None:
+    """A variable that a script forgot to set must not widen the choice to every job."""
+    values = [(f"--{name}", value) for name, value in given.options] + [("A job id", word) for word in given.words]
+    for name, value in values:
+        if value is not None and not split(value):
+            raise Usage(f"{name} has no value.", 1)
+
+
 def _signal_number(typed: str) -> int:
     numbers = {prefix + name: at for at, name in enumerate(_SIGNALS.split(), 1) for prefix in ("", "SIG")}
     numbers.update((str(number), number) for number in range(1, _LAST_SIGNAL + 1))
@@ -71,10 +80,6 @@ def _signal_number(typed: str) -> int:
 
 def _filter(cluster: Cluster, given: Arguments, ids: JobIds, waiting_too: bool) -> list[str]:
     """Unless it names them, a filter leaves out the jobs that the caller may not touch."""
-    # A variable that a script forgot to set must not widen the filter to every job.
-    for name, value in given.options:
-        if value is not None and not value.replace(",", "").strip():
-            raise Usage(f"--{name} has no value.", 1)
     me, states = cluster.server["user"], states_named(given.listed("state"))
     users = [me] if "me" in given else given.listed("user") or ([] if ids.refs or cluster.server["admin"] else [me])
     wanted = {"names": given.listed("name"), "pools": given.listed("partition"), "teams": given.listed("account")}

@@ -9,6 +9,8 @@ from rota.cli.slurm.arguments import Arguments, completed
 from rota.cli.slurm.main import VERSION
 from rota.dialect import hostlists
 from rota.dialect.errors import Usage
+from rota.model.errors import quoted
+from rota.model.text import decode
 
 _OPTIONS = "all|a clusters|cluster|M= details|d help|h hide local oneliner|o quiet|Q verbose|v"
 _USAGE = """scontrol [OPTIONS] COMMAND
@@ -68,16 +70,24 @@ def _show_hosts(entity: str, text: str) -> int:
     if entity == "hostnames":
         text = text or os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", "")
     elif text.startswith("/"):
-        with open(text, encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(_MAX_FILE + 1)
-        if len(text) > _MAX_FILE:
-            raise Usage(f"A file of host names may hold at most {_MAX_FILE >> 20}M.", 1)
+        text = _read(text)
     if not (names := hostlists.expand(text)):
         raise Usage("host list is empty", 1)
     if entity == "hostlistsorted":
         names = sorted(set(names), key=lambda name: (name.rstrip("0123456789"), len(name), name))
     print("\n".join(names) if entity == "hostnames" else hostlists.compress(names))
     return 0
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MAX_FILE + 1)
+    except OSError as error:
+        raise Usage(f"{quoted(path)} cannot be read: {error.strerror}.", 1) from None
+    if len(data) > _MAX_FILE:
+        raise Usage(f"A file of host names may hold at most {_MAX_FILE >> 20}M.", 1)
+    return decode(data)
 
 
 def _failed(message: str) -> int:

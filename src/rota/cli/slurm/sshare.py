@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rota.client.calls import Json
 
 _OPTIONS = f"""
-    {tables.OPTIONS} accounts|A= all|a clusters|cluster|M= format|o= helpformat|e long|l noheader|h users|u= Users|U
+    {tables.OPTIONS} accounts|A= all|a clusters|cluster|M= format|o= helpformat|e long|l users|u= Users|U
     verbose|v
 """
 _DEFAULT = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare"

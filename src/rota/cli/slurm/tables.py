@@ -25,7 +25,7 @@ _WIDEST = 10_000
 class Table:
     def __init__(self, fields: Fields, names: str) -> None:
         self._fields = fields
-        self._columns = [column for typed in split(names) for column in self._read(typed)]
+        self._columns = [column for typed in split(names) or [names] for column in self._read(typed)]
 
     def show(self, rows: Iterable[object], given: Arguments) -> None:
         values = [self._fields[heading][1] for heading, _ in self._columns]
