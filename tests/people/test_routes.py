@@ -2,12 +2,14 @@
 
 from base64 import b64encode
 from enum import IntEnum
+from hashlib import sha256
 from typing import NamedTuple
 
 from fastapi.routing import iter_route_contexts
 
 from rota.api.app import create_app
 from tests.support.http import status_of
+from tests.support.laptops import laptop_of
 
 
 class Needs(IntEnum):
@@ -45,10 +47,12 @@ ROUTES = {
     "POST /v1/runs/rehearse": Call(Needs.USER, body=JOB),
     "POST /v1/runs/search": Call(Needs.USER, body={}),
     "POST /v1/runs/batch/cancel": Call(Needs.USER, body=["1"]),  # it answers for each run; see test_boundaries.py
+    "PUT /v1/parcels/{name}": Call(Needs.USER, sha256(b"{}").hexdigest(), body={}),
     "GET /v1/runs": Call(Needs.USER),
     "GET /v1/history": Call(Needs.USER),
     "GET /v1/runs/{name}": Call(Needs.USER, "{running}"),
     "GET /v1/runs/{name}/logs": Call(Needs.OWNER, "{running}"),
+    "GET /v1/runs/{name}/outputs": Call(Needs.OWNER, "{shipped}"),
     "GET /v1/runs/{name}/attach": Call(Needs.OWNER, "{running}"),
     "POST /v1/runs/{name}/input": Call(Needs.OWNER, "{running}", "offset=0"),
     "POST /v1/runs/{name}/resize": Call(Needs.OWNER, "{running}", "rows=24&columns=80"),
@@ -103,6 +107,7 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
     alice, bob, url = shared.alice, shared.bob, shared.url
     names = {"bob": bob.name, "node": bob.json("nodes")[0]["name"], "running": bob.job_token()[0]}
     names["waiting"] = bob.submit("--hold", "--", "true")
+    names["shipped"] = bob.finish(laptop_of(bob).submit("--", "true"))["id"]
     # Each with the most that it may do, and the status that it gets for asking more.
     callers = {
         "no token": (None, Needs.NOTHING, 401),

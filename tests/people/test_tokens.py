@@ -81,10 +81,10 @@ def test_login_over_tls_trusts_only_a_known_certificate_and_lasts_until_logout(s
 
 
 @needs.program("unshare", "hostname")
-def test_a_client_on_another_machine_sends_no_folder_or_environment_even_through_a_tunnel(shared):
+def test_a_client_on_another_machine_sends_no_environment_even_through_a_tunnel(shared):
     bob = shared.bob
     remote = {"ROTA_URL": shared.url, "ROTA_TOKEN": bob.token(), "MINE": "inherited"}
-    job = ["run", "--env", "GIVEN=given", "--", "sh", "-c", "echo $PWD $MINE $GIVEN"]
+    job = ["run", "--no-ship", "--env", "GIVEN=given", "--", "sh", "-c", "echo $PWD $MINE $GIVEN"]
     laptop = ["unshare", "--uts", "sh", "-c", 'hostname laptop && exec "$@"', "sh"]
     assert shared.execute(*laptop, shared.program, *job, env=remote).stdout == f"{bob.user.pw_dir} given\n"
     assert bob(*job, env=remote).stdout == f"{bob.folder} inherited given\n"

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
 import rota
-from rota.api import people, pools, quotas, resources, runs, server, streams
+from rota.api import parcels, people, pools, quotas, resources, runs, server, streams
 from rota.api.context import Json
 from rota.api.gate import refusal
 from rota.model.errors import BadInput, NotFound, RotaError
@@ -30,7 +30,7 @@ def create_app() -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={RotaError: _refused, RequestValidationError: _invalid, HTTPException: _unrouted},
     )
-    for module in (runs, streams, pools, people, quotas, resources, server):
+    for module in (runs, streams, parcels, pools, people, quotas, resources, server):
         app.include_router(module.router, prefix="/v1")
     return app
 

@@ -11,12 +11,13 @@ from rota.api.context import Context, Json, ServerInfo
 from rota.control.core import Control
 from rota.model.errors import BadInput, RotaError, TooLarge, Unauthenticated
 from rota.model.people import Principal
-from rota.model.sizes import MAX_BODY
+from rota.model.sizes import MAX_BODY, MAX_PARCEL
 from rota.model.words import format_size
 
 log = logging.getLogger(__name__)
 
 UNIX_PEER = "unix"  # as a connection's host, it marks the port as the caller's uid
+_STREAMED = "/v1/parcels/"  # to disk
 _OPEN = {"/openapi.json"}  # on a shared server; a personal one shows strangers nothing
 
 
@@ -54,8 +55,9 @@ class Gate:
             scope["rota"] = Context(self._control, self._server, await self._identify(scope, headers))
         if "transfer-encoding" in headers:
             raise BadInput("A request must state its Content-Length.")
-        if int(headers.get("content-length", 0)) > MAX_BODY:
-            raise TooLarge(f"The request is larger than the limit of {format_size(MAX_BODY)}.")
+        limit = MAX_PARCEL if scope["path"].startswith(_STREAMED) else MAX_BODY
+        if int(headers.get("content-length", 0)) > limit:
+            raise TooLarge(f"The request is larger than the limit of {format_size(limit)}.")
         self._calls += 1
         try:
             await self._app(scope, receive, send)
@@ -75,4 +77,4 @@ class Gate:
 
 def refusal(error: RotaError) -> Json:
     headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthenticated) else None
-    return Json({"error": error.code, "message": str(error)}, error.http_status, headers)
+    return Json({"error": error.code, "message": str(error), **error.facts}, error.http_status, headers)

@@ -21,7 +21,7 @@ router = APIRouter(tags=["streams"])
 
 _FRAME = struct.Struct("!cI")
 _MAX_INPUT = 1 << 20
-_BYTES: dict[str, Any] = {"content": {"application/octet-stream": {}}}
+BYTES: dict[str, Any] = {"content": {"application/octet-stream": {}}}
 
 Offset = Annotated[int, Query(ge=0, lt=1 << 62, description="How many bytes came before.")]
 Side = Annotated[int, Query(ge=0, le=65535)]
@@ -41,7 +41,7 @@ class Bytes(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-@router.get("/runs/{name}/logs", response_class=Bytes, responses={200: _BYTES})
+@router.get("/runs/{name}/logs", response_class=Bytes, responses={200: BYTES})
 async def logs(
     call: Call,
     name: RunName,
@@ -62,7 +62,7 @@ async def logs(
     return Bytes(body())
 
 
-@router.get("/runs/{name}/attach", response_class=Bytes, responses={200: _BYTES})
+@router.get("/runs/{name}/attach", response_class=Bytes, responses={200: BYTES})
 async def attach(call: Call, name: RunName, offset: Offset = 0) -> Bytes:
     """Follow a run as its client. A foreground run is cancelled soon after its last client leaves.
 
@@ -88,7 +88,7 @@ async def attach(call: Call, name: RunName, offset: Offset = 0) -> Bytes:
     return Bytes(body())
 
 
-@router.post("/runs/{name}/input", status_code=204, openapi_extra={"requestBody": _BYTES})
+@router.post("/runs/{name}/input", status_code=204, openapi_extra={"requestBody": BYTES})
 async def write_input(call: Call, name: RunName, request: Request, offset: Offset, end: bool = False) -> None:
     """Write to a foreground run's stdin. Bytes that are sent again at the same offset are written once."""
     if len(data := await request.body()) > _MAX_INPUT:

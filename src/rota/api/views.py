@@ -54,6 +54,13 @@ class RedirectsView(TypedDict):
     stdin: str | None
 
 
+class ShipmentView(TypedDict):
+    folder: str
+    host: str | None  # null for the server's
+    kept: bool  # the server has outputs to be fetched
+    remark: str  # what the reason says of them
+
+
 class RunView(TypedDict):
     id: int
     name: str
@@ -105,6 +112,7 @@ class RunView(TypedDict):
     script: str | None
     command: list[str] | None
     folder: str | None
+    shipment: ShipmentView | None
     redirects: RedirectsView | None
     attempts: list[AttemptView]
 
@@ -166,9 +174,17 @@ def run_view(call: Context, run: Run) -> RunView:
         "script": request.script_path if private else None,
         "command": list(request.command) if private else None,
         "folder": request.folder if private else None,
+        "shipment": _shipment_view(call, run) if private else None,
         "redirects": _redirects_view(request.redirects) if private and request.redirects else None,
         "attempts": [_attempt_view(attempt) for attempt in run.attempts],
     }
+
+
+def _shipment_view(call: Context, run: Run) -> ShipmentView | None:
+    if not (shipment := run.request.shipment):
+        return None
+    kept = call.control.shipments.keeps_outputs(run)
+    return {"folder": shipment.folder, "host": shipment.host, "kept": kept, "remark": run.remark}
 
 
 def _tasks_view(tasks: Tasks) -> TasksView:

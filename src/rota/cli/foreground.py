@@ -50,6 +50,11 @@ class Foreground:
             self.ask("/cancel")
             raise
         status = self.on_end(self._run)
+        if self._run["shipment"]:
+            from rota.cli.fetching import bring_back
+
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            status = status if bring_back(self._transport, self._run) else status or 1
         return 130 if self._interrupts and self._run["state"] == "cancelled" else status
 
     def on_waiting(self, run: Json) -> None:

@@ -68,6 +68,7 @@ def show(parser: Parser) -> None:
             "Exit code": run["exit_code"],
             "Command": shlex.join([*filter(None, [run["script"]]), *(run["command"] or ())]),
             "Folder": run["folder"],
+            "Shipped": run["shipment"] and ":".join(filter(None, (run["shipment"]["host"], run["shipment"]["folder"]))),
             "Array": run["array"],
             "Pool": run["pool"],
             "Nodes": ", ".join(run["nodes"]),

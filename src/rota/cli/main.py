@@ -22,6 +22,7 @@ COMMANDS = {
         "logs": "Print a run's output",
         "wait": "Wait for runs to end, and exit with their status",
     },
+    "fetching": {"fetch": "Bring the outputs of a run that was shipped from this machine"},
     "steering": {
         "cancel": "End runs",
         "hold": "Keep waiting runs from starting",

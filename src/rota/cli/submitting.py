@@ -42,7 +42,7 @@ def submit(parser: Parser) -> None:
         body |= {"script": calls.script_file(words[0]), "command": words[1:]}
         if late := next((word for word in words[1:] if word.partition("=")[0][2:] in _OPTIONS), None):
             note(f"{late} comes after the script, so it is the script's. Rota's own options go before it.")
-    answer = transport.post("/runs", body | {"hold": args.hold}, repeatable=True)
+    answer = calls.submit(transport, "/runs", body | {"hold": args.hold})
     if args.json:
         print_json(answer["run"])
     else:
@@ -61,6 +61,7 @@ def shell(parser: Parser) -> int:
     parser.usage = "rota shell [OPTIONS] [-- COMMAND [ARGS]]"
     _, transport, body = _parse(parser)
     body["name"] = body["name"] or "shell"
+    body["ship"] = bool(body["ship"])
     body["command"] = body["command"] or [body.get("environment", {}).get("SHELL") or "bash"]
     if os.isatty(0) and os.isatty(1):
         return _in_foreground(transport, body | {"attachment": "terminal", "window": os.get_terminal_size()[::-1]})
@@ -73,6 +74,8 @@ def _parse(parser: Parser) -> tuple[argparse.Namespace, Transport, Json]:
     parser.add_argument("--after", metavar="ID", action="append", default=[], help="wait for this run to complete")
     parser.add_argument("--env", metavar="KEY=VALUE", action="append", default=[], help="set a variable")
     parser.flag("--preemptible", help="borrow idle GPUs beyond your limit, and be requeued when they are needed")
+    ship_help = "run in a copy of this folder, or never (default: where the pool cannot see it)"
+    parser.add_argument("--ship", action=argparse.BooleanOptionalAction, help=ship_help)
     parser.add_argument("--key", help="submitting again with the same key gives the same run")
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     args, transport = parser.parse(), Transport()
@@ -81,6 +84,7 @@ def _parse(parser: Parser) -> tuple[argparse.Namespace, Transport, Json]:
         transport,
         {
             **calls.context(transport),
+            "ship": args.ship,
             "preemptible": args.preemptible,
             **{name: getattr(args, name) for name in _OPTIONS},
             "command": args.words[args.words[:1] == ["--"] :],
@@ -99,7 +103,7 @@ def _variable(text: str) -> tuple[str, str]:
 
 
 def _in_foreground(transport: Transport, body: Json) -> int:
-    answer = transport.post("/runs", body, repeatable=True)
+    answer = calls.submit(transport, "/runs", body)
     # Loaded while the job starts.
     from rota.cli.foreground import Foreground
 

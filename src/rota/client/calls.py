@@ -5,12 +5,13 @@ from __future__ import annotations
 import binascii
 import json
 import os
+import socket
 import sys
 import time
 
 from rota.client.sockets import NoServer
 from rota.client.transport import Interrupted, Outage, Transport, segment
-from rota.model.errors import BadInput, TooLarge, quoted
+from rota.model.errors import BadInput, NeedsFolder, TooLarge, quoted
 from rota.model.sizes import MAX_BATCH, MAX_SCRIPT
 
 TYPE_CHECKING = False
@@ -30,12 +31,12 @@ def run_path(run: object, action: str = "") -> str:
 
 def context(transport: Transport) -> Json:
     """What a job takes from the process that submits it."""
-    if sys.platform != "linux" or not _on_this_machine(transport):
-        return {}  # its paths and variables would mean nothing on the server
     try:
         folder = os.getcwd()
     except OSError:
         raise BadInput("The current folder no longer exists. Change to one that does.") from None
+    if sys.platform != "linux" or not _on_this_machine(transport):  # its variables would mean nothing on the server
+        return {"shipment": {"folder": folder, "host": socket.gethostname() or "unnamed"}}
     with open("/proc/self/status", "rb") as file:  # os.umask can only read it by changing it
         umask = int(file.read().partition(b"Umask:")[2][:6].strip() or b"22", 8)
     environment = {name: value for name, value in os.environ.items() if name != "ROTA_TOKEN"}
@@ -45,6 +46,29 @@ def context(transport: Transport) -> Json:
 def _on_this_machine(transport: Transport) -> bool:
     address = transport.address
     return address.is_local and (not address.url or transport.get("/server")["host"] == os.uname().nodename)
+
+
+def submit(transport: Transport, path: str, body: Json | list[Json]) -> Any:
+    """Posts a submission or a batch, and ships the folders that the server asks for.
+
+    A submission's `ship` is for this function: True offers its folder unasked, and False withholds it.
+    """
+    jobs = body if isinstance(body, list) else [body]
+
+    def post() -> Any:
+        sent = [{name: value for name, value in job.items() if name != "ship"} for job in jobs]
+        return transport.post(path, sent if isinstance(body, list) else sent[0], repeatable=True)
+
+    for job in jobs:
+        if job.get("ship") and "shipment" not in job:
+            job["shipment"] = {"folder": job["folder"]}
+    try:
+        return post()
+    except NeedsFolder as needs:
+        places: Any = needs.facts["jobs"]
+    from rota.client.shipping import submit_with_folders
+
+    return submit_with_folders(transport, [jobs[at] for at in places], post)
 
 
 def new_key() -> str:

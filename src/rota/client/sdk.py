@@ -41,6 +41,7 @@ class Options(TypedDict, total=False):
     hold: bool
     env: Mapping[str, str]
     folder: StrPath
+    ship: bool
     key: str
 
 
@@ -71,13 +72,13 @@ class Client:
     def submit(self, command: Sequence[StrPath] = (), **options: Unpack[Options]) -> Run:
         """Queue a command, or with `script`, a copy of that file with `command` as its arguments."""
         body = _submission(calls.context(self._transport), {"command": command, **options})
-        return Run.from_json(self._transport.post("/runs", body, repeatable=True)["run"])
+        return Run.from_json(calls.submit(self._transport, "/runs", body)["run"])
 
     def submit_many(self, jobs: Iterable[Job]) -> list[Run]:
         """Much quicker than one at a time. Jobs go 250 together, and each 250 are all taken or all refused."""
         context, rest, runs = calls.context(self._transport), iter(jobs), []
         while batch := [_submission(context, job) for job in islice(rest, _BATCH)]:
-            runs += self._transport.post("/runs/batch", batch, repeatable=True)
+            runs += calls.submit(self._transport, "/runs/batch", batch)
         return list(map(Run.from_json, runs))
 
     def get(self, run: RunId) -> Run:
@@ -122,6 +123,12 @@ class Client:
             yield from calls.logs(transport, _id(run), follow, attempt)
         finally:
             transport.close()
+
+    def fetch(self, run: RunId, to: StrPath | None = None) -> list[str]:
+        """Bring a shipped run's outputs, as `rota fetch` does for one run or task. Returns their names."""
+        from rota.client import shipping
+
+        return shipping.fetch(self._transport, self._transport.get(_path(run)), os.fspath(to) if to else None).files
 
     def cancel(self, run: RunId, *, force: bool = False) -> Run:
         return Run.from_json(self._transport.post(_path(run, "/cancel"), repeatable=True, force=force))
@@ -191,7 +198,7 @@ def _submission(context: Mapping[str, Any], job: Job) -> dict[str, Any]:
     if script := job.get("script"):
         body["script"] = calls.script_file(os.fspath(script))
     if folder := job.get("folder"):
-        body["folder"] = os.path.abspath(folder) if context else os.fspath(folder)
+        body["folder"] = os.path.abspath(folder) if "folder" in context else os.fspath(folder)
     if (after := job.get("after")) is not None:
         body["after"] = ",".join(map(_id, [after] if isinstance(after, RunId) else after)) or None
     if "env" in job:

@@ -13,8 +13,8 @@ from rota.model.sizes import MAX_BODY
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import socket
-    from collections.abc import Iterator
-    from typing import Any
+    from collections.abc import Callable, Iterator
+    from typing import IO, Any
 
 _PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.")
 _PATIENCE = 60  # how long a call that has been cut off waits for its server to come back
@@ -23,6 +23,19 @@ _STALE_AFTER = 2  # the server closes a connection that is idle for 5 seconds
 
 class Interrupted(Unavailable):
     """The connection broke, and the server may or may not have acted."""
+
+
+class Upload:
+    """A body that is read from a file as it is sent. `progress` is given bytes sent, and in all."""
+
+    def __init__(self, file: IO[bytes], progress: Callable[[int, int], None]) -> None:
+        self._file, self._progress, self.size = file, progress, file.seek(0, 2)
+
+    def send(self, connection: socket.socket) -> None:
+        self._file.seek(0)
+        while data := self._file.read(1 << 18):
+            connection.sendall(data)
+            self._progress(self._file.tell(), self.size)
 
 
 def segment(name: object) -> str:
@@ -76,6 +89,8 @@ class Transport:
         request, finished = self._encode(method, path, body, query), False
         try:
             self._send(request)
+            if isinstance(body, Upload) and self._socket:
+                body.send(self._socket)
             status, headers = self._head()
             if status >= 300:
                 raise self._error(status, b"".join(self._body(headers)))
@@ -95,8 +110,8 @@ class Transport:
             self._socket = None
 
     def _encode(self, method: str, path: str, body: object, query: dict[str, object]) -> bytes:
-        if isinstance(body, bytes):
-            data, kind = body, "application/octet-stream"
+        if isinstance(body, (bytes, Upload)):
+            data, kind = body if isinstance(body, bytes) else b"", "application/octet-stream"
         else:
             data, kind = b"" if body is None else json.dumps(body).encode(), "application/json"
         if len(data) > MAX_BODY:
@@ -107,7 +122,7 @@ class Transport:
             f"{method} /v1{path}{'?' if pairs else ''}{pairs} HTTP/1.1",
             f"Host: {(self.address.url or '//localhost').partition('//')[2]}",
             f"Content-Type: {kind}",
-            f"Content-Length: {len(data)}",
+            f"Content-Length: {body.size if isinstance(body, Upload) else len(data)}",
         ]
         if self.address.token:
             lines.append(f"Authorization: Bearer {self.address.token}")
@@ -151,8 +166,8 @@ class Transport:
     def _error(self, status: int, body: bytes) -> RotaError:
         try:
             error = json.loads(body)
-            return BY_CODE.get(error["error"], RotaError)(error["message"])
-        except (ValueError, KeyError, TypeError):
+            return BY_CODE.get(error.pop("error"), RotaError)(**error)
+        except (ValueError, KeyError, TypeError, AttributeError):
             return RotaError(f"What answers at {self.address} gave status {status}, and may not be a Rota server.")
 
 

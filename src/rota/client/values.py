@@ -75,6 +75,14 @@ class Redirects(_Value):
 
 
 @dataclass(frozen=True)
+class Shipment(_Value):
+    folder: str
+    host: str | None
+    kept: bool
+    remark: str
+
+
+@dataclass(frozen=True)
 class Run(_Value):
     id: int
     name: str
@@ -124,6 +132,7 @@ class Run(_Value):
     script: str | None
     command: list[str] | None
     folder: str | None
+    shipment: Shipment | None
     redirects: Redirects | None
     attempts: list[Attempt]
 

@@ -33,6 +33,7 @@ from rota.control.routing import Router
 from rota.control.runs import Runs
 from rota.control.scheduler import Scheduler
 from rota.control.searches import Searches
+from rota.control.shipments import Shipments
 from rota.control.sites import Sites
 from rota.control.standing import Standings
 from rota.control.streams import Streams
@@ -73,6 +74,7 @@ class Control:
         self.queue = queue = Queue(live)
         computes = Computes(store, live, audit, pools[None].pool.name)
         self.terms = terms = Terms(directory, limits, ledger, pools, computes)
+        self.shipments = shipments = Shipments(home, live)
         arrays = Arrays(live, store)
         self._idleness = Idleness(live)
 
@@ -89,9 +91,9 @@ class Control:
         self.tokens = Tokens(store, directory, live, audit)
         self.callers = Callers(directory, self.tokens, audit, settings.shared, settings.groups)
         dependents = Dependents(live, arrays)
-        self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents)
+        self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
         self.changes = Changes(live, arrays, dependents, terms, audit)
-        self.runs = Runs(store, live, arrays, attempts, terms, audit)
+        self.runs = Runs(store, live, arrays, attempts, terms, audit, shipments)
         self.searches = Searches(store, live, directory, pools)
         self.streams = Streams(live, arrays, pools)
         self.explanations = Explanations(pools, self.scheduler, attempts)
@@ -119,7 +121,12 @@ class Control:
             self._spawn(self.store.journal.run())
             self.live.restore()
             await self._listeners.start_all()
-            for loop in (self.scheduler.run, self._metering.run, self.callers.keep_sweeping):
+            for loop in (
+                self.scheduler.run,
+                self._metering.run,
+                self.callers.keep_sweeping,
+                self.shipments.keep_sweeping,
+            ):
                 self._spawn(loop())
             yield
             await self.store.journal.commit_if_possible()

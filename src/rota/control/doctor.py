@@ -6,9 +6,9 @@ from pathlib import Path
 import psutil
 
 from rota.control.pools import Pools
-from rota.control.submissions import RESERVE
 from rota.engines.protocol import Unreachable
 from rota.model.checks import Check, Health
+from rota.model.sizes import RESERVE
 from rota.model.units import GIB
 from rota.model.words import format_size
 from rota.store.journal import Journal

@@ -5,7 +5,8 @@ from pathlib import Path
 from rota.control.accounts import own_account
 from rota.control.directory import Directory
 from rota.control.live import LiveRuns
-from rota.engines.protocol import Launch, Unreachable
+from rota.engines.parcels import Depot
+from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.model.people import Account
 from rota.model.requests import Script
 from rota.model.runs import Run
@@ -18,7 +19,7 @@ class Launches:
     def __init__(self, home: Path, store: Store, live: LiveRuns, directory: Directory, grace: float) -> None:
         self._home, self._store, self._directory, self.grace = home, store, directory, grace
         self._live = live
-        self._workspaces = Workspaces(home)
+        self._workspaces, self._depot = Workspaces(home), Depot(home)
 
     async def prepare(self, run: Run, token: str, setup: str | None) -> Launch:
         assert run.attempt
@@ -43,7 +44,19 @@ class Launches:
             self.grace,
             array.indices if array else None,
             setup,
+            self._parcel(run, account),
         )
+
+    def _parcel(self, run: Run, account: Account) -> Path | None:
+        if not (run.attempt and (shipment := run.request.shipment) and shipment.parcel):
+            return None
+        if not (parcel := self._depot.parcel(run.owner, shipment.parcel)).exists():
+            raise Rejected("The server no longer has the folder that was shipped for it. Submit it anew.")
+        try:
+            self._depot.expect(run.attempt.id, account, run.request.folder)
+        except OSError as error:
+            raise Unreachable(f"no place could be made for its outputs: {error.strerror}") from error
+        return parcel
 
     def _environment(self, run: Run, account: Account) -> dict[str, str]:
         task = {"ROTA_ARRAY_ID": str(run.task.id), "ROTA_ARRAY_INDEX": str(run.task.index)} if run.task else {}

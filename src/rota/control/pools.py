@@ -25,6 +25,10 @@ class PoolState:
     inventory: Inventory = field(default_factory=Inventory)
     trouble: str | None = "it has not answered yet."
 
+    def reaches(self, folder: str) -> bool:
+        """Whether a job can start there. No folder is its owner's home on the pool."""
+        return not folder or self.engine.abilities.sees(folder)
+
     @property
     def site(self) -> Site:
         drained = self.pool.drained

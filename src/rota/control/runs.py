@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import BinaryIO
 
 from rota.control import stopping
 from rota.control.arrays import Arrays
@@ -12,6 +13,7 @@ from rota.control.attempts import Attempts
 from rota.control.audit import Audit
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin, require_owner
+from rota.control.shipments import Shipments
 from rota.control.terms import Terms
 from rota.model.dependencies import Dependencies, RunRef
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError
@@ -24,9 +26,16 @@ from rota.store.store import Store
 
 class Runs:
     def __init__(
-        self, store: Store, live: LiveRuns, arrays: Arrays, attempts: Attempts, terms: Terms, audit: Audit
+        self,
+        store: Store,
+        live: LiveRuns,
+        arrays: Arrays,
+        attempts: Attempts,
+        terms: Terms,
+        audit: Audit,
+        shipments: Shipments,
     ) -> None:
-        self._terms, self._audit = terms, audit
+        self._terms, self._audit, self._shipments = terms, audit, shipments
         self._store, self._live, self._arrays, self._attempts = store, live, arrays, attempts
 
     def find(self, ref: RunRef) -> Run:
@@ -114,6 +123,7 @@ class Runs:
         if run.state.ended and run.request.attachment is not Attachment.NONE:
             raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
         if run.state.ended:
+            self._shipments.require_parcel(run)
             granted = self._terms.regrant(run, run.request, time.time())  # the rules may have changed
             again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)
             self._live.update(replace(again, awaiting=Dependencies(), cancelled_by=None))
@@ -124,6 +134,9 @@ class Runs:
         if hold:
             self._hold(principal, self._live[run.id])
         return await self._saved(principal, "requeue", run)
+
+    def outputs(self, principal: Principal, ref: RunRef) -> BinaryIO:
+        return self._shipments.outputs(self._own(principal, ref, "fetch"))
 
     def _own(self, principal: Principal, ref: RunRef, verb: str) -> Run:
         require_owner(principal, self.find(RunRef(ref.id)), verb)

@@ -11,19 +11,18 @@ from rota.control.arrays import Arrays
 from rota.control.dependencies import Dependents
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
+from rota.control.shipments import Shipments
 from rota.control.stopping import cancel
 from rota.control.terms import Terms
 from rota.model.dependencies import Dependencies
-from rota.model.errors import BadInput, RotaError, Unavailable
+from rota.model.errors import BadInput, NeedsFolder, Refused, RotaError, Unavailable, quoted
 from rota.model.people import Principal
 from rota.model.requests import Grant, Payload, Request, Unheeded
 from rota.model.runs import Hold, Progress, Run
-from rota.model.units import MIB
+from rota.model.sizes import RESERVE
 from rota.model.words import format_size
 from rota.store.records import Blob
 from rota.store.store import Store
-
-RESERVE = 16 * MIB  # of the server's disk, kept for recording what becomes of the runs that it has
 
 
 class Submit(NamedTuple):
@@ -43,9 +42,11 @@ class Submissions:
         terms: Terms,
         arrays: Arrays,
         dependents: Dependents,
+        shipments: Shipments,
     ) -> None:
         self._home, self._store, self._live, self._terms = home, store, live, terms
         self._pools, self._arrays, self._dependents = pools, arrays, dependents
+        self._shipments = shipments
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
 
     async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
@@ -55,6 +56,12 @@ class Submissions:
         if not all(earlier):
             self._require_room()
         judged = {at: self._judge(principal, batch, at) for at, run in enumerate(earlier) if not run}
+        if wanted := [
+            at for at, (granted, _) in judged.items() if self._lacks_folder(owner, batch[at].request, granted)
+        ]:
+            raise NeedsFolder(
+                "The folder must be shipped. Send it as a parcel, and name that in `shipment`.", jobs=wanted
+            )
         added = {at: self._add(principal, batch[at], *verdict) for at, verdict in judged.items()}
         try:
             await self._store.journal.commit()
@@ -79,6 +86,18 @@ class Submissions:
         if run_id := self._unsaved_keys.get((owner, key)):
             return self._live[run_id]
         return self._store.run_with_key(owner, key)
+
+    def _lacks_folder(self, owner: int, request: Request, granted: Grant) -> bool:
+        if request.shipment:
+            return not self._shipments.has(owner, request.shipment.parcel)
+        if self._pools[granted.pool].reaches(request.folder):
+            return False
+        if request.folder != request.submitted_in:
+            raise Refused(
+                f"Pool {granted.pool} cannot see {quoted(request.folder)}, and only the folder that a job is "
+                "submitted from is shipped. Leave out --chdir, and submit from there."
+            )
+        return True
 
     def _require_room(self) -> None:
         if (free := shutil.disk_usage(self._home).free) < RESERVE:

@@ -51,7 +51,7 @@ class Terms:
         """In each pool that would take it, sees its folder, and costs no more than the default one."""
         default = self._pools[None].pool
         for state in self._pools:
-            if request.folder and not state.engine.abilities.sees(request.folder):
+            if not (request.shipment or state.reaches(request.folder)):
                 continue
             with suppress(Refused, NotAllowed, Unavailable):
                 granted = self._grant_in(state, person, request, now)

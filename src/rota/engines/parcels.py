@@ -35,6 +35,20 @@ class Depot:
     def address(self, run: int) -> Path:
         return self.outputs / str(run) / "address"
 
+    def make_room(self, attempt: AttemptId, account: Account) -> None:
+        """For a job on this machine: the parent of its folder, which only its owner can enter."""
+        room = self.folder(attempt.run).parent
+        self.shipped.mkdir(exist_ok=True)
+        self.shipped.chmod(0o711)
+        if attempt.number == 1:  # an earlier database may have had the same ids
+            remove_tree(room)
+        room.mkdir(0o700, exist_ok=True)
+        if os.geteuid() == 0:
+            os.chown(room, account.uid, account.gid)
+
+    def folder(self, run: int) -> Path:
+        return self.shipped / str(run) / "folder"
+
     def expect(self, attempt: AttemptId, account: Account, folder: str) -> None:
         """Note where its outputs go, for whichever server sees it end. With no folder, they wait to be fetched."""
         if attempt.number == 1:  # an earlier database may have had the same ids
@@ -56,7 +70,7 @@ async def deliver(home: Path, attempt: AttemptId, archive: Path, outcome: Outcom
     if not await asyncio.to_thread(archive.exists):
         return replace(outcome, remark=f"No outputs came back. Whatever it wrote is in {where}.")
     try:
-        return replace(outcome, remark=await _deliver(depot, attempt.run, archive))
+        return replace(outcome, remark=await _deliver(depot, attempt.run, archive), outputs_safe=True)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         return replace(outcome, remark=f"Its outputs could not be brought back: {cause}. They are in {where}.")
@@ -99,3 +113,13 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, draft)
     draft.replace(target)
     draft.unlink(missing_ok=True)  # a rename leaves both names of one file
+
+
+def remove_tree(top: Path) -> None:
+    """A job's folder, as far as it can be. No link in it is followed."""
+    for folder, inner, _ in os.walk(top) if os.geteuid() != 0 else ():
+        for path in (Path(folder, name) for name in inner):
+            if not path.is_symlink():
+                with suppress(OSError):
+                    path.chmod(0o700)  # only root can empty a read-only folder
+    shutil.rmtree(top, ignore_errors=True)

@@ -1,7 +1,7 @@
 """What an engine must do. tests/engines/test_contract.py holds every engine to it."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple, Protocol
 
@@ -51,6 +51,11 @@ class Launch:
     array: Indices | None = None  # all the indices of the array that it is a task of
     setup: str | None = None  # the pool's
     parcel: Path | None = None  # to go in the spool. The engine then picks the job's folder, the same for each attempt.
+
+    def moved_to(self, folder: str) -> "Launch":
+        """As if it had been submitted from there."""
+        request = replace(self.request, folder=folder, submitted_in=folder)
+        return replace(self, request=request, environment={**self.environment, "PWD": folder})
 
 
 @dataclass(frozen=True, slots=True)

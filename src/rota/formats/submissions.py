@@ -14,6 +14,7 @@ from rota.dialect.exports import exported
 from rota.formats.environments import check_strings, job_environment
 from rota.formats.fields import MAX_NAME, memory_size, one_line, read_field
 from rota.formats.scripts import read_script
+from rota.formats.shipments import Shipping, inside, with_shipment
 from rota.formats.slurm.requests import echoed, redirects, with_choices
 from rota.formats.slurm.unheeded import review
 from rota.model.arrays import Array
@@ -51,6 +52,7 @@ class Submission(_Strict):
     command: list[str] = Field([], description="The program and its arguments; with a script, the arguments.")
     script: ScriptFile | None = None
     folder: str = Field("", description="The absolute path that the job starts in. By default, the owner's home.")
+    shipment: Shipping | None = None
     environment: dict[str, str] = Field({}, description="The submitter's environment.")
     env: dict[str, str] = Field({}, description="Variables to set on top of that.")
     umask: int = Field(0o022, ge=0, le=0o777)
@@ -113,6 +115,8 @@ def read_submission(given: Submission) -> Reading:
     batch = slurm.command == "sbatch"
     if batch and (given.slurm or any(name in choices for name in ("output", "error", "input"))):
         request = replace(request, redirects=redirects(choices, request.array is not None))
+    if given.shipment:
+        request = with_shipment(request, given.shipment)
     check_strings("The command", [request.folder, request.submitted_in, *request.command, *request.passed_on])
     if request.array and request.attachment is not Attachment.NONE:
         raise BadInput("An array cannot run in the foreground. Use `rota submit`.")
@@ -154,7 +158,9 @@ def _payload(given: Submission, script: Script | None, choices: Choices) -> Payl
     inherited, variables = exported(export, given.environment) if export else (given.environment, {})
     overridden = () if given.gpus is None else ("SLURM_GPUS",)
     variables |= {name: value for name, value in echoed(choices).items() if not name.startswith(overridden)}
-    environment = job_environment(inherited, variables | _python_path(given, script) | given.env)
+    environment = job_environment(
+        {} if given.shipment else inherited, variables | _python_path(given, script) | given.env
+    )
     if script and (export or given.slurm) and "PATH" not in environment:  # Slurm then gives a login's environment
         script = replace(script, interpreter=(*_LOGIN, *script.interpreter))
     return Payload(environment, script)
@@ -172,6 +178,9 @@ def _python_path(given: Submission, script: Script | None) -> dict[str, str]:
     """Python looks for modules beside a script, and the copy has none beside it."""
     if not (given.script and script and "python" in " ".join(script.interpreter)):
         return {}
+    if given.shipment:
+        beside = os.path.dirname(inside(given.shipment.folder, given.script.path))
+        return {"PYTHONPATH": beside} if beside.startswith(".") else {}
     folders = (os.path.dirname(given.script.path), given.environment.get("PYTHONPATH"))
     return {"PYTHONPATH": ":".join(filter(None, folders))}
 

@@ -8,6 +8,11 @@ class RotaError(Exception):
     exit_status = 1
     http_status = 500
 
+    def __init__(self, message: str, **facts: object) -> None:
+        """`facts` are for programs, and travel beside the message."""
+        super().__init__(message)
+        self.facts = facts
+
 
 class BadInput(RotaError):
     code = "bad_input"
@@ -34,6 +39,12 @@ class Refused(RotaError):
     http_status = 409
 
 
+class NeedsFolder(Refused):
+    """The server asks for a submit folder to be shipped. Its fact `jobs` has the places in the batch of those."""
+
+    code = "needs_folder"
+
+
 class NotFound(RotaError):
     code = "not_found"
     exit_status = 4
@@ -58,10 +69,8 @@ class Unavailable(RotaError):
     http_status = 503
 
 
-BY_CODE = {
-    kind.code: kind
-    for kind in (RotaError, BadInput, TooLarge, BadOption, Refused, NotFound, NotAllowed, Unauthenticated, Unavailable)
-}
+_GENERAL = (RotaError, BadInput, Refused, NotFound, NotAllowed, Unavailable)
+BY_CODE = {kind.code: kind for kind in (*_GENERAL, TooLarge, BadOption, NeedsFolder, Unauthenticated)}
 
 
 def quoted(text: str) -> str:

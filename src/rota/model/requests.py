@@ -81,6 +81,15 @@ class EarlySignal:
 
 
 @dataclass(frozen=True, slots=True)
+class Shipment:
+    """The job runs in a copy of its submit folder."""
+
+    folder: str  # as its own machine names it
+    host: str | None  # None is the server's
+    parcel: str | None  # the copy's digest; None until its client has packed it
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """None leaves the choice to Rota. CPUs, memory and GPUs are for each node."""
 
@@ -116,6 +125,7 @@ class Request:
     passed_on: tuple[str, ...] = ()  # sbatch's options that only a real Slurm can obey, each as one word
     account: str | None = None  # a team or its alias; on a server with no teams, only a label
     submitted_in: str = ""  # the folder
+    shipment: Shipment | None = None
     redirects: Redirects | None = None
     early_signal: EarlySignal | None = None
     comment: str | None = None

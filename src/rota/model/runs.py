@@ -44,6 +44,7 @@ class Outcome:
     cpu_seconds: float | None = None
     peak_memory: int | None = None
     remark: str = ""  # on its outputs, however it ended
+    outputs_safe: bool = False  # they have left a shipped job's folder
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,6 +174,10 @@ class Run:
         if self.progress:
             return self.progress.exit_code
         return self.latest.outcome.exit_code if self.latest and self.latest.outcome else None
+
+    @property
+    def remark(self) -> str:
+        return self.latest.outcome.remark if self.latest and self.latest.outcome else ""
 
     @property
     def restarts(self) -> int:

@@ -1,4 +1,4 @@
-"""Limits on input that the client checks too, before it sends anything."""
+"""Limits on input. The client checks what it can, before it sends anything."""
 
 MAX_SCRIPT = 4 << 20
 MAX_BODY = 32 << 20
@@ -6,3 +6,7 @@ MAX_MANIFEST = 1 << 20
 MAX_MANIFESTS = 200  # files, in one apply
 MAX_BATCH = 1000
 MAX_TASKS = 100_000  # in an array
+MAX_FOLDER, MAX_FOLDER_ENTRIES = 1 << 30, 100_000
+MAX_PARCEL = MAX_FOLDER + 2560 * MAX_FOLDER_ENTRIES  # with each entry's headers
+
+RESERVE = 16 << 20  # of the server's disk, kept for recording what becomes of the runs that it has

@@ -10,6 +10,7 @@ from rota.cli.slurm.main import complain
 from rota.client import calls
 from rota.client.transport import Transport
 from rota.dialect.errors import Usage
+from rota.dialect.exports import exported
 from rota.model.errors import BadInput, BadOption, RotaError, quoted
 
 TYPE_CHECKING = False
@@ -29,8 +30,11 @@ class Submission:
     def __init__(self, program: str, typed: list[Option], choices: Choices) -> None:
         self._program, self._choices, self.transport = program, choices, Transport()
         prefix = "SLURM_" if program == "srun" else f"{program.upper()}_"
+        named = exported(choices.text("export") or "", os.environ)[1]
         self._body = {
-            "environment": {name: value for name, value in os.environ.items() if name.startswith(prefix)},
+            "environment": {
+                name: value for name, value in os.environ.items() if name.startswith(prefix) or name in named
+            },
             **calls.context(self.transport),
             "slurm": {"command": program, "options": typed, "utc_offset": time.localtime().tm_gmtoff},
             "key": calls.new_key(),
@@ -41,7 +45,7 @@ class Submission:
 
     def post(self, path: str, **fields: object) -> Json:
         try:
-            answer: Json = self.transport.post(path, {**self._body, **fields}, repeatable=True)
+            answer: Json = calls.submit(self.transport, path, {**self._body, **fields})
         except BadOption as error:
             raise Usage(str(error)) from None
         except RotaError as error:

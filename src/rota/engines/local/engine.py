@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 import time
 from collections import defaultdict
@@ -19,12 +20,14 @@ from rota.engines.local.machine import Machine
 from rota.engines.local.orphans import sweep
 from rota.engines.local.settings import Settings
 from rota.engines.local.specs import write_spool
+from rota.engines.parcels import Depot, deliver, link_or_copy
 from rota.engines.protocol import Abilities, Chunk, Launch, Message, Report, Unreachable
 from rota.model.checks import Check
 from rota.model.nodes import Inventory
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.units import whole_cores
 from rota.supervisor.cgroups import Cgroup
+from rota.supervisor.parcels import OUTPUTS, PARCEL
 from rota.supervisor.spool import Spool, Status, boot_id, load, load_status
 
 _LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 2, 60
@@ -36,6 +39,11 @@ class _Tracked:
     lease: Lease
     status: Status = field(default_factory=Status)
     heard: asyncio.Event = field(default_factory=asyncio.Event)
+    delivered: Outcome | None = None  # a shipped job's outcome, with what became of its outputs
+
+    def report(self, attempt: AttemptId) -> Report:
+        report = spooled.report_of(attempt, self.status)
+        return replace(report, outcome=self.delivered) if self.delivered else report
 
 
 class LocalEngine:
@@ -43,7 +51,7 @@ class LocalEngine:
 
     def __init__(self, home: Path, settings: Settings) -> None:
         self._home, self._settings = home, settings
-        self._machine = Machine(settings)
+        self._machine, self._depot = Machine(settings), Depot(home)
         self._tracked: dict[AttemptId, _Tracked] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -90,7 +98,7 @@ class LocalEngine:
         return self._machine.inventory(holders, supervisors)
 
     async def attempts(self) -> Sequence[Report]:
-        return [spooled.report_of(attempt, each.status) for attempt, each in self._tracked.items()]
+        return [each.report(attempt) for attempt, each in self._tracked.items()]
 
     async def events(self) -> AsyncGenerator[Report | Inventory, None]:
         while True:
@@ -105,9 +113,14 @@ class LocalEngine:
         leased = lease(self._machine.cores, whole_cores(share.millicpus), share.slots, others)
         try:
             shutil.rmtree(spool.path, ignore_errors=True)
+            if launch.parcel:
+                self._depot.make_room(launch.attempt, launch.account)
+                launch = launch.moved_to(str(self._depot.folder(launch.attempt.run)))
             write_spool(
                 spool, launch, leased, self._machine, self._isolation, self._settings.max_processes, self._zipapp
             )
+            if launch.parcel:
+                link_or_copy(launch.parcel, Path(spool.file(PARCEL)))
             self._launcher.launch(spool)
         except OSError as error:
             shutil.rmtree(spool.path, ignore_errors=True)
@@ -157,14 +170,18 @@ class LocalEngine:
         task.add_done_callback(self._tasks.discard)
 
     async def _watch(self, attempt: AttemptId, tracked: _Tracked, adopted: bool) -> None:
-        def hear(status: Status) -> None:
+        async def hear(status: Status) -> None:
+            if (outcome := spooled.report_of(attempt, status).outcome) and os.access(spool.file(PARCEL), os.F_OK):
+                await hear(replace(status, cause=None, note="Its outputs are being brought back."))
+                outputs, where = Path(spool.file(OUTPUTS)), str(self._depot.folder(attempt.run))
+                tracked.delivered = await deliver(self._home, attempt, outputs, outcome, where)
             tracked.status = status
             tracked.heard.set()
-            self._events.put_nowait(spooled.report_of(attempt, status))
+            self._events.put_nowait(tracked.report(attempt))
 
         spool = self._spool(attempt)
         async for reply in spooled.replies(spool, op="watch"):
-            hear(load_status(reply))
+            await hear(load_status(reply))
         if tracked.status.cause:
             return
         status = spool.status()
@@ -176,13 +193,13 @@ class LocalEngine:
             return
         if not status.cause:
             rebooted = status.boot not in (None, boot_id())
-            hear(replace(status, note="Its supervisor is gone, and its processes are being ended."))
+            await hear(replace(status, note="Its supervisor is gone, and its processes are being ended."))
             await sweep(spool, Cgroup(self._isolation.cgroups, str(attempt)))
             note = "Its machine was restarted." if rebooted else "Its supervisor died."
             # A file's time comes from a coarser clock, and so can be just before the start.
             ended_at = max(spool.last_beat(), status.started_at or 0) if rebooted else time.time()
             status = replace(status, cause=Cause.LOST, ended_at=ended_at, note=note)
-        hear(status)
+        await hear(status)
 
     async def _keep_looking(self) -> None:
         while True:

@@ -1,0 +1,106 @@
+"""Which entries of a folder its .gitignore files leave out, by git's rules and without git."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple, Pattern
+
+from rota.model.text import decode
+from rota.parcels.entries import Entry
+
+_FILES = (".gitignore", ".rotaignore")  # the later has the last word
+_PIECES = re.compile(r"(?<![^/])\*{2,}(?:/|$)|\*|\\.|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]\\])*\]|.", re.S)
+_CLASSES = {
+    "alnum": "a-zA-Z0-9",
+    "alpha": "a-zA-Z",
+    "digit": "0-9",
+    "lower": "a-z",
+    "space": r"\s",
+    "upper": "A-Z",
+    "xdigit": "0-9a-fA-F",
+}
+
+
+class _Rule(NamedTuple):
+    pattern: Pattern[str]  # for the whole path from the top of the checkout
+    ignores: bool
+    folders_only: bool
+
+
+class Ignores:
+    def __init__(self, folder: str) -> None:
+        """Inside a checkout, the files above `folder` count too, unless they leave the folder itself out."""
+        self._prefix = ""
+        top = _checkout(folder) or folder
+        rules = _read(os.path.join(top, ".git", "info", "exclude"), "")
+        for name in os.path.relpath(folder, top).split(os.sep) if top != folder else ():
+            rules += _rules_in(os.path.join(top, self._prefix), self._prefix)
+            if _ignored(rules, self._prefix + name, is_folder=True):
+                rules = []
+            self._prefix += f"{name}/"
+        self._rules = {"": rules + _rules_in(folder, self._prefix)}
+
+    def keep(self, entry: Entry) -> bool:
+        """A folder must be asked about before its contents."""
+        rules, name = self._rules[entry.name.rpartition("/")[0]], self._prefix + entry.name
+        if _ignored(rules, name, entry.is_folder):
+            return False
+        if entry.is_folder:
+            own = _rules_in(entry.path, f"{name}/")
+            self._rules[entry.name] = rules + own if own else rules
+        return True
+
+
+def _checkout(folder: str) -> str | None:
+    while not os.path.lexists(os.path.join(folder, ".git")):
+        if folder == os.path.dirname(folder):
+            return None
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _ignored(rules: list[_Rule], name: str, is_folder: bool) -> bool:
+    matches = (
+        rule for rule in reversed(rules) if (is_folder or not rule.folders_only) and rule.pattern.fullmatch(name)
+    )
+    return next((rule.ignores for rule in matches), False)
+
+
+def _rules_in(folder: str, prefix: str) -> list[_Rule]:
+    return [rule for name in _FILES for rule in _read(os.path.join(folder, name), prefix)]
+
+
+def _read(path: str, prefix: str) -> list[_Rule]:
+    if not os.path.isfile(path):
+        return []
+    with open(path, "rb") as file:
+        return [rule for line in decode(file.read()).split("\n") if (rule := _rule(line, prefix))]
+
+
+def _rule(line: str, prefix: str) -> _Rule | None:
+    text = re.sub(r"(?<!\\) +$", "", line)
+    ignores, folders_only = not text.startswith("!"), text.endswith("/")
+    text = text[not ignores : len(text) - folders_only]
+    if not text or line.startswith("#"):
+        return None
+    anywhere = "" if "/" in text else "(?:.*/)?"
+    glob = "".join(map(_translate, _PIECES.findall(text[text.startswith("/") :])))
+    try:
+        return _Rule(re.compile(re.escape(prefix) + anywhere + glob, re.S), ignores, folders_only)
+    except re.error:  # such as [z-a], which matches nothing
+        return None
+
+
+def _translate(piece: str) -> str:
+    if piece.startswith("*"):
+        return "[^/]*" if piece == "*" else "(?:.*/)?" if piece.endswith("/") else ".*"
+    if piece.startswith("[") and len(piece) > 1:
+        negated = piece[1] in "!^"
+        members = re.sub(r"\[:([a-z]+):\]|\\?([^-])|\\(-)", _member, piece[1 + negated : -1])
+        return f"(?!/)[{'^' * negated}{members}]"
+    return "[^/]" if piece == "?" else re.escape(piece[-1])
+
+
+def _member(match: re.Match[str]) -> str:
+    return _CLASSES.get(match[1], "") if match[1] else re.escape(match[2] or match[3])
