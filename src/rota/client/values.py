@@ -90,6 +90,8 @@ class Run(_Value):
     user: str
     team: str | None
     project: str | None
+    compute: str | None
+    image: str | None
     pool: str
     state: State
     reason: str
