@@ -96,6 +96,5 @@ def with_progress(array: Run, progress: Progress, now: float | None) -> Run:
     if ended[State.COMPLETED] == total:
         state, progress = State.COMPLETED, replace(progress, exit_code=0)
     else:
-        only_cancelled = ended[State.COMPLETED] + ended[State.CANCELLED] == total
-        state = State.CANCELLED if progress.cancelled or only_cancelled else State.FAILED
+        state = State.CANCELLED if progress.cancelled or ended[State.CANCELLED] == total else State.FAILED
     return replace(array, progress=progress, state=state, reason=reason, ended_at=array.ended_at or now)
