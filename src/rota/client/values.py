@@ -172,6 +172,8 @@ class Node(_Value):
     state: str
     trouble: str | None
     notes: list[str]
+    labels: dict[str, str]
+    taints: list[str]
     cpus: float
     cpus_held: float
     memory: int
