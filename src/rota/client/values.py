@@ -209,6 +209,7 @@ class Credits(_Value):
     spent: float
     monthly: float | None
     grants: float
+    instead: str | None
 
 
 @dataclass(frozen=True)
