@@ -7,7 +7,7 @@ import pytest
 
 from rota.engines.local.engine import LocalEngine
 from rota.engines.local.settings import Settings
-from rota.model.errors import BadInput, NotFound, Refused, Unavailable
+from rota.model.errors import BadInput, NeedsFolder, NotFound, Refused, Unavailable
 from rota.model.nodes import Share
 from tests.control.rig import serving
 from tests.support.lab import remove_cgroups
@@ -117,3 +117,14 @@ async def test_an_array_spreads_as_other_peoples_work_leaves_room(serve, cluster
         await rig.control.scheduler.settled()
         assert len(rig[array].progress.unmade) == 6
         await finish(rig, array)
+
+
+async def test_a_pool_that_cannot_see_the_folder_asks_for_it_and_takes_a_job_that_wants_none(serve):
+    async with serve() as rig:
+        await add(rig, paths="/data")
+        with pytest.raises(NeedsFolder):
+            await rig.submit(pool="uni")
+        with pytest.raises(Refused, match="cannot see '/usr'"):
+            await rig.submit(pool="uni", slurm={"options": [("chdir", "/usr")]})
+        assert not list(rig.control.live)
+        assert await finish(rig, await rig.submit(pool="uni", shipment={"folder": ""})) == ["uni"]

@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 from rota.model.errors import RotaError
 from rota.parcels.entries import walk
 from rota.parcels.ignores import Ignores
-from rota.parcels.packing import pack
 from rota.parcels.unpacking import unpack
-from tests.files.test_shipping import texts, write
 from tests.support import needs
+from tests.support.folders import packed, texts, write
 
 NAMES = ["a.py", "b", "#c", "d e ", "]", "x/a.py", "x/b/a.py", "x/b/c", "x/y/b", "x/y/x/Z9", "y/a-b", "y/x/b"]
 WORDS = ["a.py", "b", "x", "y", "*", "**", "*.py", "?", "[a-c]*", "[!x]", "[]]", "[[:upper:]]9", r"\#c", "#c", "d e\\ "]
@@ -63,12 +62,6 @@ def test_ignore_files_are_read_as_editors_save_them_and_rotas_own_has_the_last_w
 def test_a_folder_that_its_checkout_ignores_is_shipped_whole(tmp_path):
     write(tmp_path, {".git/HEAD": "", ".gitignore": "*", "project/a.py": ""})
     assert shipped(tmp_path / "project") == {"a.py"}
-
-
-def packed(folder):
-    archive = io.BytesIO()
-    pack(list(walk(str(folder))), archive)
-    return archive.getvalue()
 
 
 def test_modes_times_links_and_long_names_survive_and_a_pipe_is_passed_over(tmp_path):

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from rota import Client
+from tests.support.folders import texts, write
 from tests.support.http import connect
 from tests.support.lab import until
 from tests.support.laptops import laptop_of
@@ -20,16 +21,6 @@ ODD = os.fsdecode(b"-odd \n\xff$(name)")
 @pytest.fixture
 def laptop(lab):
     return laptop_of(lab)
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-
-
-def texts(folder):
-    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
 
 
 def parcels(lab):
