@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.lab import FOUR_GPUS, Lab
 from tests.support.shared import Shared
+from tests.support.slurm_cluster import SlurmCluster
+from tests.support.ssh_gateway import SshGateway
 from tests.support.users import public_install, unix_user
 
 settings.register_profile("rota", deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
@@ -78,6 +80,16 @@ def shared(public_path, public_bin, unix_users):
         yield shared
     finally:
         shared.close()
+
+
+@pytest.fixture(scope="session")
+def site(public_root, unix_users):
+    """A real Slurm without accounting, and `.ssh` in front of it. Only carol is asked for a second factor."""
+    with (
+        SlurmCluster(public_root / "site") as slurm,
+        SshGateway(slurm, list(unix_users.values()), unix_users["carol"]) as slurm.ssh,
+    ):
+        yield slurm
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -11,11 +11,13 @@ import pytest
 
 from rota.engines import zipapp
 from rota.engines.accounts import account_of
+from rota.engines.kinds import make_engine
 from rota.engines.local.engine import LocalEngine
 from rota.engines.local.launcher import Launcher
 from rota.engines.local.settings import Settings
 from rota.engines.protocol import Launch, Report, Signal
 from rota.model.nodes import Shape, Share
+from rota.model.pools import Pool
 from rota.model.requests import Grant, Request
 from rota.model.runs import AttemptId, Cause
 from rota.supervisor.spool import Spec, Spool
@@ -29,8 +31,8 @@ ATTEMPT = AttemptId(1000, 1)
 
 
 class Rig:
-    def __init__(self, make, folder):
-        self._make, self.folder = make, folder
+    def __init__(self, make, folder, uid=None):
+        self._make, self.folder, self._account = make, folder, account_of(uid or os.geteuid())
         self.reports = {}
 
     async def open(self):
@@ -53,9 +55,7 @@ class Rig:
         shares = () if self.engine.abilities.places_work else (Share(node.name, shape.millicpus, shape.memory),)
         request = Request("test", ("sh", "-c", script), str(self.folder))
         grant, environment = Grant("test", shape, time, Fraction(0)), {"PATH": os.defpath, "GIVEN": "yes"}
-        await self.engine.start(
-            Launch(ATTEMPT, account_of(os.geteuid()), request, grant, shares, environment, None, "t", 1)
-        )
+        await self.engine.start(Launch(ATTEMPT, self._account, request, grant, shares, environment, None, "t", 1))
 
     async def outcome(self):
         return await eventually(lambda: ATTEMPT in self.reports and self.reports[ATTEMPT].outcome)
@@ -68,15 +68,29 @@ class Rig:
         await eventually(lambda: ATTEMPT in self.reports and self.reports[ATTEMPT].started_at)
 
 
-@pytest.fixture(params=["local", "slow"])
-async def rig(request, tmp_path):
+def slurm_rig(request, monkeypatch, over_ssh):
+    site, folder = request.getfixturevalue("site"), request.getfixturevalue("public_path")
+    uid = request.getfixturevalue("unix_users")["alice"].pw_uid if over_ssh else os.geteuid()
+    options = {"poll": "3s", "folder": str(folder / "work/rota"), **({"host": "cluster"} if over_ssh else {})}
+    monkeypatch.setenv("SLURM_CONF", site.env["SLURM_CONF"])
+    monkeypatch.setenv("PATH", f"{site.commands_from_outside()}:{os.environ['PATH']}")
+    (folder / "work").mkdir()
+    os.chown(folder / "work", uid, -1)
+    pool = Pool("test", engine="slurm", options=options, added_by=uid)
+    return Rig(lambda: make_engine(folder, pool), folder / "work", uid)
+
+
+@pytest.fixture(params=["local", "slow", "slurm", "slurm-over-ssh"])
+async def rig(request, tmp_path, monkeypatch):
     async with AsyncExitStack() as stack:
         stack.callback(remove_cgroups, tmp_path)
         if request.param == "local":
             rig = Rig(lambda: LocalEngine(tmp_path, Settings(simulated_cards=())), tmp_path)
-        else:
+        elif request.param == "slow":
             cluster = await stack.enter_async_context(Cluster(tmp_path / "cluster"))
             rig = Rig(lambda: SlowEngine(cluster), tmp_path)
+        else:
+            rig = slurm_rig(request, monkeypatch, over_ssh=request.param != "slurm")
         await rig.open()
         stack.push_async_callback(rig.close)
         yield rig

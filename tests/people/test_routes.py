@@ -70,6 +70,7 @@ ROUTES = {
     "POST /v1/resources/apply": Call(Needs.ADMIN, body=manifests("a", "b")),
     "POST /v1/resources/delete": Call(Needs.ADMIN, body=manifests("a")),
     "DELETE /v1/resources/{name}": Call(Needs.ADMIN, "b", "type=team"),
+    "POST /v1/pools/{name}/login": Call(Needs.USER, "local"),
     "GET /v1/nodes": Call(Needs.USER),
     "POST /v1/nodes/{name}/drain": Call(Needs.ADMIN, "{node}"),
     "POST /v1/nodes/{name}/resume": Call(Needs.ADMIN, "{node}"),

@@ -81,6 +81,19 @@ class SlurmCluster:
         assert status in (None, result.returncode), f"{command} exited with {result.returncode}: {result.stderr}"
         return result
 
+    def commands_from_outside(self):
+        """A folder of Slurm's commands that work for root on either side, given SLURM_CONF."""
+        folder = self.folder / "outside"
+        folder.mkdir(exist_ok=True)
+        for name in ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"):
+            enter = f'[ "$(readlink /proc/self/ns/net)" = "{self._network}" ] || enter="{" ".join(self.inside())}"'
+            self._write(f"outside/{name}", f'#!/bin/sh\n{enter}\nexec $enter /usr/bin/{name} "$@"\n', 0o755)
+        return folder
+
+    @property
+    def _network(self):
+        return os.readlink(f"/proc/{self._init.pid}/ns/net")
+
     def start_node(self, node):
         (self.folder / "spool" / node).mkdir(exist_ok=True)
         self._start(node, "unshare", "--uts", "sh", "-c", f"hostname {node}; exec slurmd -D -N {node}")

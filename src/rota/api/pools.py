@@ -97,6 +97,12 @@ async def change_pool(call: Call, name: str, settings: Settings) -> Json:
     return Json(_pool_view(call, await call.control.sites.change(call.principal, name, settings)))
 
 
+@router.post("/pools/{name}/login", response_model=list[str])
+async def log_in(call: Call, name: str) -> Json:
+    """Tries the caller's login once. If it needs prompts, gives the command to run on the server's machine."""
+    return Json(list(await call.control.sites.login(call.principal, name)))
+
+
 @router.post("/nodes/{name}/drain", status_code=204)
 async def drain_node(call: Call, name: str, reason: Line = "") -> None:
     """Running work goes on, and nothing new starts there."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rota.cli.display import note, print_listing
 from rota.client.transport import Transport, segment
+from rota.model.errors import NotAllowed, Refused
 from rota.model.words import format_money
 
 TYPE_CHECKING = False
@@ -12,7 +13,21 @@ if TYPE_CHECKING:
     from rota.client.calls import Json
 
 # The keys that `pool add` also takes as flags.
-_ENGINE_KEYS = {"image": "for runs that name none", "setup": "shell commands to run before each job"}
+_ENGINE_KEYS = {
+    "host": "the login node, as ssh takes it; without it, this machine",
+    "partition": "the partitions to use; without it, all",
+    "account": "Slurm's account for runs that name none",
+    "qos": "for runs that name none",
+    "shared": "the folders that the cluster sees as this machine does",
+    "folder": "where Rota keeps its files on the cluster",
+    "user": "the one account on this machine whose login runs everyone's jobs",
+    "contact": "the account on this machine whose login watches the nodes",
+    "python": "Python 3.8 or later on the cluster",
+    "containers": "apptainer, singularity or pyxis",
+    "poll": "how often Slurm is asked about jobs and nodes",
+    "image": "for runs that name none",
+    "setup": "shell commands to run before each job",
+}
 
 
 def pool_list(parser: Parser) -> None:
@@ -44,6 +59,28 @@ def pool_add(parser: Parser) -> None:
     settings |= {key: value for key in _ENGINE_KEYS if (value := getattr(args, key.replace("-", "_"))) is not None}
     pool = Transport().post("/pools", {"name": args.name, "engine": args.engine, "settings": settings})
     note(f"Pool {args.name} is added, but {pool['trouble']}" if pool["trouble"] else f"Pool {args.name} is ready.")
+
+
+def pool_login(parser: Parser) -> None:
+    import os
+    import subprocess
+    from tempfile import TemporaryFile
+
+    parser.add_argument("name", metavar="NAME")
+    name, transport = parser.parse().name, Transport()
+    path = f"/pools/{segment(name)}/login"
+    if command := transport.post(path):
+        if not transport.address.home:
+            raise Refused("The connection must be opened on the server's machine. Run this there, without ROTA_URL.")
+        os.makedirs(os.path.expanduser("~/.ssh"), 0o700, exist_ok=True)
+        # ssh prompts on the terminal. What stays behind must not hold this command's pipes open.
+        with TemporaryFile() as said:
+            status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=said, stderr=said)
+            said.seek(0)
+            words = said.read().decode(errors="replace").strip()
+        if status or transport.post(path):
+            raise NotAllowed(f"The login to pool {name} failed. {words}".strip())
+    note(f"You are logged in to pool {name}.")
 
 
 def pool_remove(parser: Parser) -> None:

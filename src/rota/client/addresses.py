@@ -56,6 +56,11 @@ def find() -> Address:
     home = environment.get("ROTA_HOME")
     if not home and (login := _saved_login()):
         return Address(url=login["url"], token=token or login["token"], certificate=login["certificate"])
+    if not home and "ROTA_SLURM_JOB" in environment:  # or it would start a server of its own on the node
+        raise RotaError(
+            "A job on a Slurm cluster cannot reach Rota's server by itself.\n"
+            "Use Slurm's own commands, or set ROTA_URL, and ROTA_TOKEN to what $ROTA_TOKEN_FILE holds."
+        )
     address = Address(home=local_home(), token=token)
     if not token and in_job_of(address):
         with open(environment["ROTA_TOKEN_FILE"]) as file:

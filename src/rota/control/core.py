@@ -98,7 +98,7 @@ class Control:
         self.streams = Streams(live, arrays, pools)
         self.explanations = Explanations(pools, self.scheduler, attempts)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
-        self.sites = Sites(pools, self._listeners, make_engine, computes, live, directory, audit)
+        self.sites = Sites(pools, self._listeners, make_engine, computes, live, directory, audit, settings.shared)
         self.teams = Teams(directory, live, pools, limits, audit)
         kinds: dict[Type, Kind[Any]] = {
             Type.TEAM: TeamKind(directory, self.teams, self.people),

@@ -6,7 +6,7 @@ from rota.control.accounts import own_account
 from rota.control.directory import Directory
 from rota.control.live import LiveRuns
 from rota.engines.parcels import Depot
-from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.engines.protocol import DEFAULT_PATH, Launch, Rejected, Unreachable
 from rota.model.people import Account
 from rota.model.requests import Script
 from rota.model.runs import Run
@@ -65,7 +65,7 @@ class Launches:
             "HOME": account.home,
             "USER": account.name,
             "LOGNAME": account.name,
-            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "PATH": DEFAULT_PATH,
             **self._store.blob(dict[str, str], run.environment),
             **task,
             "PWD": run.request.folder or account.home,

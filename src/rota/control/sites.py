@@ -1,9 +1,11 @@
 """What admins do to pools and nodes."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from rota.control.accounts import own_account
 from rota.control.audit import Audit
 from rota.control.computes import Computes
 from rota.control.directory import Directory
@@ -11,7 +13,7 @@ from rota.control.listening import Listeners
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
 from rota.control.pools import MakeEngine, Pools, PoolState, reaching
-from rota.engines.protocol import LoginNeeded, Rejected
+from rota.engines.protocol import LoginNeeded, Rejected, Unreachable
 from rota.model.computes import HUB
 from rota.model.errors import NotAllowed, Refused
 from rota.model.people import Principal, checked_name
@@ -29,9 +31,11 @@ class Sites:
         live: LiveRuns,
         directory: Directory,
         audit: Audit,
+        shared: bool,
     ) -> None:
         self._pools, self._listeners, self._make_engine = pools, listeners, make_engine
         self._computes, self._live, self._directory, self._audit = computes, live, directory, audit
+        self._shared = shared
         self._one_at_a_time = asyncio.Lock()
 
     async def add(self, principal: Principal, name: str, engine: str, typed: Mapping[str, str]) -> PoolState:
@@ -42,7 +46,8 @@ class Sites:
                 raise Refused(f"A pool cannot be called {HUB}, which in a compute stands for the default pool.")
             if checked_name(name) in self._pools:
                 raise Refused(f"There is already a pool {name}. `rota pool set {name}` changes it.")
-            state = await self._connect(self._with(Pool(name, engine=engine), typed))
+            uid = None if self._shared and principal.person.uid == 0 else principal.person.uid
+            state = await self._connect(self._with(Pool(name, engine=engine, added_by=uid), typed))
             self._pools.put(state)
             self._listeners.start(state)
         await self._audit.record(principal, "pool add", name, {"engine": engine, **typed})
@@ -86,6 +91,21 @@ class Sites:
             self._pools.discard(name)
             await self._listeners.stop(state)
         await self._audit.record(principal, "pool remove", name)
+
+    async def login(self, principal: Principal, name: str) -> Sequence[str]:
+        """Anyone may, for their own account. Gives the command that they must run, or none if they are in."""
+        state = self._pools[name]
+        if not (account := await own_account(principal.person)):
+            raise Refused(f"{principal.person.name} has no Unix account to log in from.")
+        try:
+            with reaching(name):
+                command = await state.engine.login(account)
+        except Rejected as refusal:
+            raise Refused(str(refusal)) from None
+        with suppress(Unreachable):  # so that a submit may follow at once
+            self._pools.heard(state, await state.engine.inventory())
+            self._pools.set_trouble(state, None)
+        return command
 
     async def drain(self, principal: Principal, node: str, reason: str) -> None:
         """Running work goes on, and nothing new starts there."""

@@ -12,6 +12,8 @@ from rota.model.people import Account
 from rota.model.requests import Grant, Request, Script
 from rota.model.runs import AttemptId, Outcome, Step
 
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # for a submitter that sent none
+
 
 class Unreachable(Exception):
     """The engine could not be asked. That says nothing about its work, and the call may be made again."""
@@ -125,6 +127,9 @@ class Engine(Protocol):
 
     async def vet(self) -> None:
         """Raises Rejected, with the mend, if no work could run as the pool is set up."""
+
+    async def login(self, account: Account) -> Sequence[str]:
+        """Try once more to get in for them. Gives the command that asks them its prompts, or none if they are in."""
 
     async def drain(self, node: str, reason: str | None) -> None:
         """Close a node to new work, or with no reason open it. Only an engine that places work is asked."""

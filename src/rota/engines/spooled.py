@@ -59,18 +59,22 @@ async def ask(spool: Spool, **request: object) -> bool:
         return await anext(answers, None) is not None
 
 
-async def send(spool: Spool, message: Message) -> None:
+def request_for(message: Message) -> dict[str, object]:
     match message:
         case Input(offset, data, end):
-            await ask(spool, op="input", offset=offset, data=b64encode(data).decode(), end=end)
+            return {"op": "input", "offset": offset, "data": b64encode(data).decode(), "end": end}
         case Resize(rows, columns):
-            await ask(spool, op="resize", rows=rows, columns=columns)
+            return {"op": "resize", "rows": rows, "columns": columns}
         case Signal(number, target):
-            await ask(spool, op="signal", number=number, target=target)
+            return {"op": "signal", "number": number, "target": target}
         case TimeLimit(seconds):
-            await ask(spool, op="limit", seconds=seconds)
+            return {"op": "limit", "seconds": seconds}
         case Notice(text):
-            await ask(spool, op="notice", text=text)
+            return {"op": "notice", "text": text}
+
+
+async def send(spool: Spool, message: Message) -> None:
+    await ask(spool, **request_for(message))
 
 
 async def output(spool: Spool, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:

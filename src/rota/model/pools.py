@@ -44,6 +44,7 @@ class Pool:
     drained: Mapping[str, str] = field(default_factory=dict)  # why, by node
     engine: str = DEFAULT_POOL
     options: Mapping[str, str] = field(default_factory=dict)  # the engine's own keys, which it checks
+    added_by: int | None = None  # the uid of that admin; never root's on a shared server
     image: str | None = None  # for runs that name none
     setup: str | None = None  # shell commands that come before each job, in its environment
 

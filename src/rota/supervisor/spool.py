@@ -155,6 +155,10 @@ def load_status(data: dict[str, Any]) -> Status:
     return load(Status, {**data, "steps": [load(Step, each) for each in data.get("steps", ())]})
 
 
+def encode_status(status: Status) -> bytes:
+    return encode(replace(status, steps=[])).ljust(_STATUS_SIZE)
+
+
 def boot_id() -> str:
     with open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()
@@ -176,7 +180,7 @@ class Spool:
     def prepare(self, spec: Spec) -> None:
         self.write("spec", encode(spec))
         self.write("log", b"")
-        self.write("status", encode(Status()).ljust(_STATUS_SIZE))
+        self.write("status", encode_status(Status()))
 
     def spec(self) -> Spec:
         with open(self.file("spec")) as file:
@@ -204,7 +208,7 @@ class Spool:
                 self.write("steps.json", encode(status.steps))
         fd = os.open(self.file("status"), os.O_WRONLY)
         try:
-            os.write(fd, encode(replace(status, steps=[])).ljust(_STATUS_SIZE))
+            os.write(fd, encode_status(status))
             if sync:
                 os.fsync(fd)
         finally:

@@ -45,6 +45,10 @@ def _children_by_parent() -> dict[int, list[int]]:
     return found
 
 
+def command(pid: int) -> str:
+    return _read(pid, "comm").decode(errors="replace").strip()
+
+
 def send(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):

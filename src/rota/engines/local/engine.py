@@ -24,6 +24,7 @@ from rota.engines.parcels import Depot, deliver, link_or_copy
 from rota.engines.protocol import Abilities, Chunk, Launch, Message, Report, Unreachable
 from rota.model.checks import Check
 from rota.model.nodes import Inventory
+from rota.model.people import Account
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.units import whole_cores
 from rota.supervisor.cgroups import Cgroup
@@ -83,6 +84,9 @@ class LocalEngine:
 
     async def vet(self) -> None:
         """This machine is always there. `checks` says what it lacks."""
+
+    async def login(self, account: Account) -> Sequence[str]:
+        return ()
 
     async def drain(self, node: str, reason: str | None) -> None:
         """The planner places this engine's work, so it keeps away from a drained node by itself."""

@@ -1,0 +1,74 @@
+"""A spool on another machine, and the server's copy of its log. The copy only ever grows, so a break loses nothing."""
+
+import asyncio
+import json
+import os
+import time
+from pathlib import Path
+
+from rota.engines.links import CHUNK, Link, checked
+from rota.model.runs import Cause
+from rota.supervisor.channel import encode
+from rota.supervisor.inbox import INBOX
+from rota.supervisor.spool import Spool, Status
+
+
+class Mirror:
+    """Its calls raise OSError when the server's own disk fails them."""
+
+    def __init__(self, copy: Spool, attached: bool) -> None:
+        self.copy, self._attached = copy, attached
+        self._pulling = asyncio.Lock()
+
+    async def pull_log(self, link: Link, spool: Spool) -> None:
+        """As far as it went when this was called."""
+        async with self._pulling:
+            end = None
+            with open(self.copy.file("log"), "ab", buffering=0) as log:  # noqa: ASYNC230
+                while (piece := await link.read(spool.file("log"), log.tell())) and piece.data:
+                    if self._attached:  # a reader must never have bytes without their ranges
+                        await self._pull(link, spool, "log.stderr")
+                    log.write(piece.data)
+                    if log.tell() >= (end := end or piece.size):
+                        return
+
+    async def fetch(self, link: Link, spool: Spool, name: str) -> Path:
+        """A file that no longer changes. It goes on from where an earlier call broke off."""
+        await self._pull(link, spool, name)
+        return Path(self.copy.file(name))
+
+    async def _pull(self, link: Link, spool: Spool, name: str) -> None:
+        path = self.copy.file(name)
+        while piece := await link.read(spool.file(name), _size(path)):
+            with open(path, "ab") as file:  # noqa: ASYNC230
+                file.write(piece.data)
+            if len(piece.data) < CHUNK:
+                return
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
+
+
+async def read_status(link: Link, spool: Spool) -> tuple[Status, float] | None:
+    """With the time of its supervisor's last beat. None unless there is a whole one, of work that has started."""
+    if not (piece := await link.read(spool.file("status"))):
+        return None
+    try:
+        status = checked(Status, json.loads(piece.data))
+        Cause(status.cause or Cause.LOST)
+    except (ValueError, RecursionError):
+        return None
+    return (status, piece.changed_at) if status.started_at else None
+
+
+async def post(link: Link, spool: Spool, request: object) -> str:
+    """Gives the path of the request's file."""
+    path = spool.file(f"{INBOX}/{time.time_ns()}")
+    await link.put({path: encode(request)}, [spool.file(INBOX)])
+    return path
+
+
+async def is_taken(link: Link, path: str, seconds: float) -> bool:
+    """Whether a supervisor carries out a posted request within that time."""
+    return await link.call_unqueued(bool, "vanishes", path=path, seconds=seconds)

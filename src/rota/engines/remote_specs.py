@@ -1,0 +1,64 @@
+"""Turns a launch into a spool for a node that is not the server's machine."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from rota.engines.protocol import DEFAULT_PATH, Launch
+from rota.engines.specs import early_signal_of, files_of
+from rota.supervisor.channel import encode
+from rota.supervisor.spool import Spec, Spool, Status, encode_status
+
+# True only of the server's machine.
+_LEFT_BEHIND = ("HOME", "USER", "LOGNAME", "HOSTNAME", "ROTA_HOME", "CUDA_VISIBLE_DEVICES")
+
+# `source activate` would take the job's words for its own arguments.
+_AFTER_SETUP = (
+    'rota_job=("$@"); set --; . "$0" || { rota_status=$?; echo "rota: The setup of its pool failed." >&2; '
+    'exit $rota_status; }; exec "${rota_job[@]}"'
+)
+
+
+class RemoteSpool:
+    """Gathers the files, by their paths on the node."""
+
+    def __init__(self, launch: Launch, spool: Spool) -> None:
+        self._launch, self._spool = launch, spool
+        self.files: dict[str, bytes] = {}
+
+    def add(self, name: str, text: str) -> str:
+        self.files[self._spool.file(name)] = os.fsencode(text)
+        return self._spool.file(name)
+
+    def command(self) -> list[str]:
+        script, words = self._launch.script, self._launch.request.command
+        return [*script.interpreter, self.add(f"script/{script.name}", script.text), *words] if script else list(words)
+
+    def after_setup(self, command: Sequence[str]) -> list[str]:
+        setup = self._launch.setup
+        return ["bash", "-c", _AFTER_SETUP, self.add("setup", f"{setup}\n"), *command] if setup else list(command)
+
+    def environment(self) -> dict[str, str]:
+        """What goes on top of the node's own."""
+        given = self._launch.environment.items()
+        kept = {name: value for name, value in given if name not in _LEFT_BEHIND}
+        if kept.get("PATH") == DEFAULT_PATH:
+            del kept["PATH"]
+        return kept | {"ROTA_SPOOL": self._spool.path}
+
+    def finish(self, command: list[str], environment: Mapping[str, str]) -> dict[str, bytes]:
+        launch, request = self._launch, self._launch.request
+        spec = Spec(
+            name=str(launch.attempt),
+            command=command,
+            folder=request.folder,
+            environment=dict(environment),
+            umask=request.umask,
+            attachment=request.attachment,
+            window=list(request.window),
+            time=launch.grant.time,
+            grace=launch.grace,
+            files=files_of(launch),
+            early_signal=early_signal_of(launch),
+        )
+        own = {"spec": encode(spec), "log": b"", "status": encode_status(Status())}
+        return self.files | {self._spool.file(name): data for name, data in own.items()}

@@ -1,0 +1,250 @@
+"""The engine: a clerk for each account that has work, and one watch on the nodes."""
+
+import asyncio
+import os
+import shutil
+import time
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+from rota.engines import spooled, zipapp
+from rota.engines.accounts import account_of
+from rota.engines.logins import Login
+from rota.engines.protocol import Abilities, Chunk, Launch, LoginNeeded, Message, Rejected, Report, Unreachable
+from rota.engines.slurm import records
+from rota.engines.slurm.clerk import Clerk
+from rota.engines.slurm.job import Job
+from rota.engines.slurm.nodes import Nodes
+from rota.engines.slurm.options import options_for, site_options
+from rota.engines.slurm.settings import read_settings
+from rota.model.checks import Check, Health
+from rota.model.nodes import Inventory, Shape, Share
+from rota.model.people import Account
+from rota.model.pools import Pool
+from rota.model.requests import Attachment
+from rota.model.runs import AttemptId, Cause, Outcome
+from rota.model.words import counted
+from rota.supervisor.spool import Spool
+
+_FOLLOW_EVERY, _FOLLOW_EVERY_ATTACHED = 0.5, 0.05
+
+
+class SlurmEngine:
+    def __init__(self, home: Path, pool: Pool) -> None:
+        self.home, self.settings, self._name = home, read_settings(pool), pool.name
+        self._folder = home / "pools" / pool.name
+        self._clerks: dict[int, Clerk] = {}
+        self._contact: Clerk | None = None
+        self._jobs: dict[AttemptId, Job] = {}
+        self._events: asyncio.Queue[Report | Inventory | Unreachable] = asyncio.Queue()
+        self._nodes: Nodes | None = None
+        self._seen: Inventory | Unreachable = Inventory()
+        self._seen_at, self._looking = -self.settings.poll, asyncio.Lock()
+        self._images = True  # until the cluster has been seen
+
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(places_work=True, images=self._images, is_slurm=True, shared_paths=self.settings.shared)
+
+    async def open(self) -> None:
+        (self._folder / "attempts").mkdir(0o700, parents=True, exist_ok=True)
+        identity = self._folder / "identity"
+        if not (identity.exists() and identity.read_text()):
+            identity.write_text(f"{self._name}-{os.urandom(4).hex()}")
+        self.own_folder, self.zipapp = identity.read_text(), zipapp.build(self.home)
+        copies = [Spool(str(folder)) for folder in (self._folder / "attempts").iterdir()]
+        found = [(record, copy) for copy in copies if (record := records.load(copy))]
+        for record, copy in sorted(found, key=lambda pair: pair[0].made_at):
+            self._track(record, copy).begin()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(clerk.close() for clerk in self._clerks.values()))
+
+    async def vet(self) -> None:
+        await self._vet(await self._contact_clerk())
+
+    async def login(self, account: Account) -> Sequence[str]:
+        clerk = await self._clerk_for(account)
+        try:
+            await self._vet(clerk)
+        except LoginNeeded:
+            if clerk.login.account.uid != account.uid:
+                raise Rejected(f"Pool {self._name} logs in as {self.settings.user}, who must run this.") from None
+            return clerk.login.command
+        self._seen_at = -self.settings.poll
+        return ()
+
+    async def drain(self, node: str, reason: str | None) -> None:
+        await (await (await self._contact_clerk()).cluster()).drain(node, reason)
+        self._seen_at = -self.settings.poll
+
+    async def inventory(self) -> Inventory:
+        async with self._looking:
+            if time.monotonic() - self._seen_at >= self.settings.hurried:
+                try:
+                    self._seen = await self._look()
+                except (Unreachable, Rejected) as error:
+                    self._seen = error if isinstance(error, Unreachable) else Unreachable(str(error).rstrip("."))
+                self._seen_at = time.monotonic()
+        if isinstance(self._seen, Unreachable):
+            raise self._seen.with_traceback(None)
+        return self._seen
+
+    async def attempts(self) -> Sequence[Report]:
+        while not self._events.empty():
+            self._events.get_nowait()
+        return [job.record.report for job in self._jobs.values()]
+
+    async def events(self) -> AsyncGenerator[Report | Inventory, None]:
+        watching = asyncio.create_task(self._watch_nodes())
+        try:
+            while True:
+                event = await self._events.get()
+                if isinstance(event, Unreachable):
+                    raise event
+                yield event
+        finally:
+            watching.cancel()
+
+    async def start(self, launch: Launch) -> None:
+        """It is handed to Slurm afterwards, in its turn, however long a login or a site's limit makes that."""
+        clerk = await self._clerk_for(launch.account)
+        if not self._nodes:
+            await self.inventory()
+        if launch.attempt in self._jobs:
+            return
+        assert self._nodes
+        request, copy = launch.request, Spool(f"{self._folder}/attempts/{launch.attempt}")
+        record = records.Record(
+            Report(launch.attempt),
+            clerk.login.account,
+            launch.grant.shape,
+            time.time(),
+            launch.grace,
+            attached=request.attachment is not Attachment.NONE,
+            shipped=bool(launch.parcel),
+            requeue=request.requeue and request.attachment is Attachment.NONE,
+        )
+        try:
+            shutil.rmtree(copy.path, ignore_errors=True)
+            os.mkdir(copy.path)
+            records.save(copy, record.encode(), sync=False)
+        except OSError as error:
+            raise Unreachable(f"its record could not be saved: {error.strerror}") from error
+        job = self._track(record, copy)
+        job.begin(launch, options_for(launch, self.settings, self._nodes))
+        job.report()
+
+    async def stop(self, attempt: AttemptId) -> None:
+        if job := self._jobs.get(attempt):
+            job.stop()
+        else:
+            self.tell(Report(attempt, outcome=Outcome(Cause.STOPPED, time.time())))
+
+    async def send(self, attempt: AttemptId, message: Message) -> None:
+        if (job := self._jobs.get(attempt)) and job.record.report.started_at and not job.outcome:
+            await job.send(message)
+
+    async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
+        """A log is fetched only when someone reads it, and at its attempt's end."""
+        while True:
+            job = self._jobs.get(attempt)
+            last = not (follow and job and not job.outcome)
+            if job:
+                with suppress(*[Unreachable] if follow else []):
+                    await job.pull_log()
+            if spooled.output_size(self._logs(attempt)) > offset:
+                async with aclosing(spooled.output(self._logs(attempt), offset, follow=False)) as chunks:
+                    async for chunk in chunks:
+                        offset += len(chunk.data)
+                        yield chunk
+            if last or not job:
+                return
+            await asyncio.wait([job.task], timeout=_FOLLOW_EVERY_ATTACHED if job.record.attached else _FOLLOW_EVERY)
+
+    async def output_size(self, attempt: AttemptId) -> int:
+        return spooled.output_size(self._logs(attempt))
+
+    async def release(self, attempt: AttemptId) -> None:
+        if not ((job := self._jobs.get(attempt)) and job.outcome):
+            return
+        try:
+            spooled.put_away(job.mirror.copy, spooled.archived(self.home, attempt))
+        except OSError as error:
+            raise Unreachable(f"its log could not be put away: {error.strerror}") from error
+        self._clerks[job.record.account.uid].drop(self._jobs.pop(attempt))
+
+    async def checks(self) -> Sequence[Check]:
+        nodes, where = counted(len((await self.inventory()).nodes), "node"), self.settings.host or "this machine"
+        checks = [Check(f"Pool {self._name}", Health.OK, f"Slurm answers on {where}, with {nodes}.")]
+        for clerk in self._clerks.values():
+            if clerk.trouble:
+                name = f"Pool {self._name}, for {clerk.login.account.name}"
+                checks.append(Check(name, Health.WARNING, f"It is unreachable: {clerk.trouble}."))
+        return checks
+
+    def tell(self, report: Report) -> None:
+        self._events.put_nowait(report)
+
+    def place(self, nodes: Sequence[str], shape: Shape) -> tuple[Share, ...]:
+        taken = {uuid for share in self._held() for uuid in share.slots}
+        return (self._nodes or Nodes(self._name, "")).shares(nodes, shape, taken)
+
+    def _held(self) -> Iterator[Share]:
+        return (share for job in self._jobs.values() if not job.outcome for share in job.record.report.shares)
+
+    def _logs(self, attempt: AttemptId) -> Spool:
+        return self._jobs[attempt].mirror.copy if attempt in self._jobs else spooled.archived(self.home, attempt)
+
+    def _track(self, record: records.Record, copy: Spool) -> Job:
+        clerk = self._clerk(record.account)
+        job = self._jobs[record.report.attempt] = Job(clerk, record, copy)
+        clerk.add(job)
+        return job
+
+    def _clerk(self, account: Account) -> Clerk:
+        if account.uid not in self._clerks:
+            login = Login(self.home, self._name, account, self.settings.host, self.settings.python)
+            self._clerks[account.uid] = Clerk(self, login)
+        return self._clerks[account.uid]
+
+    async def _clerk_for(self, owner: Account) -> Clerk:
+        return await self._contact_clerk() if self.settings.user else self._clerk(owner)
+
+    async def _contact_clerk(self) -> Clerk:
+        if not self._contact:
+            if not (account := await asyncio.to_thread(account_of, self.settings.contact)):
+                raise Rejected(f"This machine has no account {self.settings.contact} for the pool to log in with.")
+            self._contact = self._clerk(account)
+        return self._contact
+
+    async def _vet(self, clerk: Clerk) -> None:
+        await (await clerk.cluster(attended=True)).rehearse(site_options(self.settings))
+
+    async def _look(self) -> Inventory:
+        try:
+            cluster = await (await self._contact_clerk()).cluster()
+        except LoginNeeded:
+            # Those who are logged in need not wait for the contact.
+            if self._nodes and any(clerk.login.connected for clerk in self._clerks.values()):
+                return self._nodes.inventory(self._held())
+            raise
+        self._nodes, self._images = (
+            Nodes(self._name, await cluster.nodes(self.settings.partitions)),
+            bool(cluster.runtime),
+        )
+        return self._nodes.inventory(self._held())
+
+    async def _watch_nodes(self) -> None:
+        while True:
+            wait = self._contact.login.until_lost if self._contact else asyncio.sleep
+            await wait(self.settings.poll)
+            self._seen_at = -self.settings.poll
+            try:
+                self._events.put_nowait(await self.inventory())
+            except Unreachable as error:
+                self._events.put_nowait(error)
+
+
+make = SlurmEngine

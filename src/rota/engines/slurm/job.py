@@ -1,0 +1,267 @@
+"""One attempt as one Slurm job: offered, watched, stopped or fenced, and brought home."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
+
+from rota.dialect import hostlists
+from rota.engines import mirrors, spooled
+from rota.engines.parcels import deliver
+from rota.engines.protocol import Input, Launch, Message, Rejected, Unreachable
+from rota.engines.slurm import records
+from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
+from rota.engines.slurm.spools import shipped_folder, write_spool
+from rota.engines.slurm.verdicts import is_plain, verdict
+from rota.model.errors import BadInput
+from rota.model.runs import Cause, Outcome
+from rota.supervisor.batch import CLAIM
+from rota.supervisor.inbox import FENCE
+from rota.supervisor.parcels import OUTPUTS
+from rota.supervisor.spool import Spool, Status
+
+if TYPE_CHECKING:
+    from rota.engines.slurm.clerk import Clerk
+
+T = TypeVar("T")
+
+_FORGOTTEN = Listing(0, "")
+_TO_TAKE_A_REQUEST = 10  # a supervisor looks every second
+_TO_OBEY_A_FENCE = 60  # past the grace period
+# How many hurried surveys a new job gets for its reason to show, and a failed one for Slurm to say why.
+_FOR_A_REASON, _FOR_A_VERDICT = 2, 10
+
+
+class Job:
+    def __init__(self, clerk: "Clerk", record: records.Record, copy: Spool) -> None:
+        self._clerk, self.record, self.attempt = clerk, record, record.report.attempt
+        self.mirror = mirrors.Mirror(copy, record.attached)
+        self._status, self._last_beat = Status(), 0.0
+        self._listing: Listing | None = None
+        self._changed = asyncio.Event()
+        self._surveys = 0  # that it still wants hurried
+        self._trouble = ""
+        self._stopping = self._spooled = False
+        self.unwanted = False  # its Slurm job is to be cancelled
+
+    def begin(self, launch: Launch | None = None, options: Sequence[str] = ()) -> None:
+        """There is no launch for one that an earlier server began."""
+        self._launch, self._options = launch, options
+        self.task = asyncio.create_task(self._carry())
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.record.report.outcome
+
+    def stop(self) -> None:
+        if not (self.record.offered or self.outcome):
+            self.task.cancel()
+            self.report(outcome=Outcome(Cause.STOPPED, time.time()))
+        elif not self._stopping:
+            self._stopping = True
+            self.nudge()
+
+    def nudge(self) -> None:
+        """Its spool is worth a look."""
+        self._changed.set()
+
+    def listed(self, listing: Listing | None) -> None:
+        """By a survey that began after it was submitted."""
+        self._listing, self._surveys = listing or _FORGOTTEN, max(self._surveys - 1, 0)
+        if self._surveys:
+            self._clerk.hurry()
+        if not listing or listing.state != "PENDING":
+            self.nudge()
+        self.report()
+
+    def report(self, **changes: object) -> None:
+        if self.outcome:
+            return
+        listing, started = self._listing, self.record.report.started_at
+        estimate = listing.start if listing and listing.state == "PENDING" and not started else None
+        report = replace(self.record.report, note=self._note(), estimated_start=estimate)
+        report = replace(report, **changes)  # type: ignore[arg-type]
+        if report != self.record.report:
+            self.record.report = report
+            if changes:
+                self._save()
+            self._clerk.tell(report)
+
+    async def send(self, message: Message) -> None:
+        cluster = await self._clerk.cluster()
+        posted = await mirrors.post(cluster.link, cluster.spool(self.attempt), spooled.request_for(message))
+        # Its sender must wait until the work has room for more.
+        while isinstance(message, Input) and not self.outcome and not await mirrors.is_taken(cluster.link, posted, 1):
+            pass
+
+    async def pull_log(self) -> None:
+        if self.record.report.started_at and not self.outcome:
+            cluster = await self._clerk.cluster()
+            try:
+                await self.mirror.pull_log(cluster.link, cluster.spool(self.attempt))
+            except OSError as error:
+                raise Unreachable(f"its log could not be saved on the server: {error.strerror}") from error
+
+    async def _carry(self) -> None:
+        if self.outcome:
+            return
+        try:
+            if not self.record.job:
+                async with self._clerk.turn_to_submit:
+                    await self._insist(self._submit)
+            outcome = await self._insist(self._see_out)
+        except Rejected as refusal:
+            outcome = Outcome(Cause.LAUNCH_FAILED, time.time(), detail=str(refusal))
+        if self.record.report.started_at:
+            outcome = await self._insist(lambda cluster: self._bring_home(cluster, outcome))
+        self.report(outcome=outcome, note="")
+
+    async def _insist(self, step: Callable[[Cluster], Awaitable[T]]) -> T:
+        while True:
+            try:
+                done = await step(await self._clerk.cluster())
+                self._set_trouble("")
+                return done
+            except (Unreachable, OSError) as error:
+                self._set_trouble(str(error))
+                await asyncio.sleep(1)
+
+    def _set_trouble(self, trouble: str) -> None:
+        self._trouble = trouble
+        self.report()
+
+    async def _submit(self, cluster: Cluster) -> None:
+        record = self.record
+        if record.offered:
+            # Slurm may have it. Should that show only after this look, the claim still lets just one job run.
+            await asyncio.sleep(self._clerk.settings.poll / 3)
+            await self._clerk.survey()
+            await self._read_status(cluster)
+        if record.job or self._stopping or not self._launch:
+            return
+        if not self._spooled:
+            await write_spool(cluster, self._launch, self._clerk.settings)
+        record.offered = self._spooled = True
+        await asyncio.to_thread(records.save, self.mirror.copy, record.encode(), sync=True)
+        self.adopt(await cluster.submit(cluster.spool(self.attempt), self._options))
+        self._launch, self._surveys = None, _FOR_A_REASON
+        self._clerk.hurry(after=self._clerk.settings.hurried)
+
+    def adopt(self, job: int) -> None:
+        if job != self.record.job:
+            self.record.job, self._listing = job, None
+            self._save()
+            self.report()
+
+    @property
+    def _over(self) -> bool:
+        """As far as Slurm knows."""
+        return not self.record.job or self._listing is _FORGOTTEN or bool(self._listing and self._listing.ended)
+
+    async def _see_out(self, cluster: Cluster) -> Outcome:
+        told = waiting = False
+        if not (self._over or self._stopping or self.record.report.started_at):
+            await self._changed.wait()
+        while True:
+            over = self._over  # before the status is read, so that none is missed
+            self._changed.clear()
+            await self._read_status(cluster)
+            self._set_trouble("")
+            if is_plain(self._status) or (waiting and not self._surveys) or (over and self._over):
+                break
+            if self._status.cause and not waiting:
+                waiting, self._surveys = True, _FOR_A_VERDICT
+                self._clerk.hurry()
+            elif self._stopping and not (told or self._status.cause):
+                told = True
+                if not await self._tell(cluster, {"op": "stop"}):
+                    self.unwanted, self._surveys = True, _FOR_A_VERDICT
+                    self._clerk.hurry()
+            await self._changed.wait()
+        if not self._status.cause:
+            await self._fence(cluster)
+        return await self._judge(cluster)
+
+    async def _tell(self, cluster: Cluster, request: object) -> bool:
+        """False if no supervisor took it. If none has started, none now will."""
+        spool, link = cluster.spool(self.attempt), cluster.link
+        if not self.record.report.started_at and await link.call(bool, "claim", path=spool.file(CLAIM)):
+            return False
+        return await mirrors.is_taken(link, await mirrors.post(link, spool, request), _TO_TAKE_A_REQUEST)
+
+    async def _fence(self, cluster: Cluster) -> None:
+        """A node that Slurm has lost may be running on. One that is cut off finds the fence when it is back."""
+        if (self.unwanted and not self.record.report.started_at) or not await self._tell(cluster, FENCE):
+            return
+        deadline = time.monotonic() + self.record.grace + _TO_OBEY_A_FENCE
+        while not self._status.cause and time.monotonic() < deadline:
+            await asyncio.sleep(0.25)
+            await self._read_status(cluster)
+
+    async def _judge(self, cluster: Cluster) -> Outcome:
+        record, listing = self.record, self._listing if self._listing and self._listing.ended else None
+        own = spooled.report_of(self.attempt, self._status).outcome
+        if own and is_plain(self._status):
+            outcome = own
+        elif not record.job:
+            detail = "" if self._stopping else "The server restarted before Slurm had it."
+            outcome = Outcome(Cause.STOPPED if self._stopping else Cause.REQUEUED, time.time(), detail=detail)
+        else:
+            said = await cluster.link.read(cluster.spool(self.attempt).file(SLURM_OUTPUT), -4096, 4096)
+            output, started = said.data.decode(errors="replace") if said else "", bool(record.report.started_at)
+            at = (listing and listing.end) or self._last_beat or time.time()
+            outcome = verdict(own, started, listing.state if listing else None, output, at, record.requeue)
+        return replace(outcome, at=_between(record.report.started_at or record.made_at, outcome.at))
+
+    async def _bring_home(self, cluster: Cluster, outcome: Outcome) -> Outcome:
+        link, spool, run = cluster.link, cluster.spool(self.attempt), self.attempt.run
+        await self.mirror.pull_log(link, spool)
+        if not self.record.shipped:
+            return outcome
+        archive, where = await self.mirror.fetch(link, spool, OUTPUTS), f"{shipped_folder(cluster, run)} on the cluster"
+        outcome = await deliver(self._clerk.home, self.attempt, archive, outcome, where)
+        if outcome.outputs_safe and (outcome.cause, outcome.exit_code, self._stopping) == (Cause.EXITED, 0, False):
+            await cluster.remove([cluster.room(run)])  # no attempt will follow
+        return outcome
+
+    async def _read_status(self, cluster: Cluster) -> None:
+        if self._status.cause or not (found := await mirrors.read_status(cluster.link, cluster.spool(self.attempt))):
+            return
+        (self._status, self._last_beat), report = found, self.record.report
+        if self._status.job:
+            self.adopt(self._status.job)
+        started_at = report.started_at or _between(self.record.made_at, self._status.started_at or 0)
+        shares = report.shares or self._clerk.place(self._nodes(), self.record.shape)
+        if (started_at, shares) != (report.started_at, report.shares):
+            self._surveys = 0
+            self.report(started_at=started_at, shares=shares, estimated_start=None)
+
+    def _nodes(self) -> list[str]:
+        with suppress(BadInput):
+            if len(nodes := hostlists.expand(self._status.nodes)) == self.record.shape.nodes:
+                return nodes
+        return []
+
+    def _note(self) -> str:
+        job, listing = self.record.job, self._listing
+        if trouble := self._clerk.trouble or self._trouble:
+            return f"{'Slurm cannot be asked about it' if job else 'Slurm does not have it yet'}: {trouble}."
+        if not job:
+            return "It is being handed to Slurm."
+        if listing and listing.state == "PENDING" and listing.reason not in ("", "None") and not self._status.pid:
+            return f"Slurm's reason for its job {job} is {listing.reason}."
+        if listing and listing.state == "SUSPENDED":
+            return f"Slurm has suspended its job {job}."
+        return f"It is Slurm's job {job}. {self._status.note}".strip()
+
+    def _save(self) -> None:
+        """All but `offered` can be learnt again from the cluster, so a full disk need not stop the news."""
+        with suppress(OSError):
+            records.save(self.mirror.copy, self.record.encode(), sync=False)
+
+
+def _between(earliest: float, moment: float) -> float:
+    """A node's clock may be wrong."""
+    return max(earliest, min(moment, time.time()))

@@ -1,0 +1,71 @@
+"""The options that ask Slurm for what Rota has granted."""
+
+from rota.dialect import hostlists
+from rota.engines.protocol import Launch
+from rota.engines.slurm.containers import is_pyxis_option
+from rota.engines.slurm.nodes import Nodes
+from rota.engines.slurm.settings import Settings
+from rota.model.requests import Request, Sizing
+from rota.model.units import MIB, whole_cores
+
+
+def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
+    """The last of a kind wins, so nothing that is passed on can undo the rest."""
+    request, grant = launch.request, launch.grant
+    named = [name for name in map(str.strip, (request.pool or "").split(",")) if name in nodes.partitions]
+    partitions = settings.partitions if request.pool == grant.pool and settings.partitions else named
+    partitions = partitions or settings.partitions
+    own = {
+        "job-name": request.name,
+        "comment": request.comment,
+        "partition": ",".join(partitions),
+        "account": request.account or settings.account,
+        "qos": request.qos or settings.qos,
+        "time": grant.time and -(-grant.time // 60),
+        "nodes": grant.shape.nodes,
+        "exclude": hostlists.compress(_excluded(launch, nodes)),
+        **_tasks(request, whole_cores(grant.shape.millicpus), grant.shape.nodes),
+        **_gpus(launch, nodes.gpu_type(grant.shape.gpus, partitions)),
+    }
+    return [
+        *(word for word in request.passed_on if not is_pyxis_option(word)),
+        *(f"--{name}={value}" for name, value in own.items() if value),
+        *_memory_and_sharing(request.sizing or Sizing(), grant.shape.memory),
+    ]
+
+
+def site_options(settings: Settings) -> list[str]:
+    named = {"partition": ",".join(settings.partitions), "account": settings.account, "qos": settings.qos}
+    return [f"--{name}={value}" for name, value in named.items() if value]
+
+
+def _excluded(launch: Launch, nodes: Nodes) -> list[str]:
+    """A grant lists the nodes that would do, while --nodelist would ask for every one of them."""
+    allowed = set(launch.grant.nodes)
+    return [name for name in nodes.names if name not in allowed] if allowed else []
+
+
+def _tasks(request: Request, cores: int, nodes: int) -> dict[str, int | None]:
+    """No count is made up, since SLURM_NTASKS changes what programs do. --mincpus would not allocate."""
+    tasks, per_gpu = request.tasks, request.sizing.tasks_per_gpu if request.sizing else None
+    per_node = tasks.per_node or (per_gpu * request.gpus.count if per_gpu and not tasks.count else None)
+    on_each = -(-tasks.count // nodes) if tasks.count else per_node or 1
+    cpus = max(cores // on_each, 1)
+    return {
+        "ntasks": tasks.count,
+        "ntasks-per-node": per_node,
+        "cpus-per-task": min(tasks.cpus or cpus, cpus) if tasks.cpus or cpus > 1 else None,
+    }
+
+
+def _gpus(launch: Launch, kind: str | None) -> dict[str, str]:
+    tasks, count, prefix = launch.request.tasks, launch.grant.shape.gpus.count, f"{kind}:" if kind else ""
+    if tasks.gpus and (tasks.count or tasks.per_node):
+        return {"gpus-per-task": f"{prefix}{tasks.gpus}"}
+    return {"gres": f"gpu:{prefix}{count}"} if count else {}
+
+
+def _memory_and_sharing(sizing: Sizing, memory: int) -> list[str]:
+    # Steps that run side by side divide the memory only if it was asked for by the CPU.
+    size = f"--mem-per-cpu={sizing.memory_per_cpu // MIB}" if sizing.memory_per_cpu else f"--mem={-(-memory // MIB)}"
+    return [f"{size}M", *["--exclusive"] * sizing.whole_nodes, *["--overcommit"] * sizing.overcommit]

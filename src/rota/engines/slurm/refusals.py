@@ -1,0 +1,31 @@
+"""Reads sbatch's errors: whether a job may yet be taken, and if not, what to change."""
+
+import re
+
+from rota.engines.links import Ran, last_words
+
+# After some of these the job is in the queue all the same.
+_PASSING = re.compile(
+    r"timed out|unable to contact|temporar|zero bytes|transport endpoint|connection (?:refused|reset)|standby|"
+    r"unexpected message|communication|maxsubmit|grpsubmit|i/o error",
+    re.IGNORECASE,
+)
+_MENDS = {
+    "invalid partition name": "`sinfo` there lists the partitions. Name one with partition=NAME or --partition.",
+    "invalid account": "`sshare -U` there lists your accounts. Name one with account=NAME or --account.",
+    "invalid qos": "`sacctmgr show qos` there lists them. Name one with qos=NAME or --qos.",
+    "not permitted to use this partition": "Name another with partition=NAME or --partition, or ask the site.",
+}
+
+
+def may_pass(ran: Ran) -> bool:
+    return ran.status <= 0 or bool(_PASSING.search(ran.stderr))
+
+
+def mend_for(ran: Ran) -> str | None:
+    return next((mend for words, mend in _MENDS.items() if words in ran.stderr.lower()), None)
+
+
+def refusal(ran: Ran) -> str:
+    words = last_words(re.sub(r"(?m)^sbatch: (?:error: )?|^Try .*", "", ran.stderr), 4)
+    return f"Slurm refused it: {words or f'sbatch exited with status {ran.status}'}. {mend_for(ran) or ''}".strip()

@@ -1,0 +1,75 @@
+"""Puts all that an attempt needs on the cluster."""
+
+import os
+import shlex
+from dataclasses import replace
+
+from rota.engines.protocol import Abilities, Launch, Rejected
+from rota.engines.remote_specs import RemoteSpool
+from rota.engines.slurm.cluster import Cluster
+from rota.engines.slurm.containers import in_apptainer, pyxis_options
+from rota.engines.slurm.settings import Settings
+from rota.engines.slurm.wrappers import TASK_PROLOG
+from rota.engines.specs import logs_in
+from rota.engines.variables import run_variables
+from rota.engines.zipapp import commands_folder, with_commands
+from rota.model.units import whole_cores
+from rota.supervisor.inbox import INBOX
+from rota.supervisor.parcels import PARCEL
+
+_SLURMS_OWN = ("SLURM_CONF", "SLURM_GPUS", "SLURM_CPUS", "SLURM_NTASKS", "SLURM_JOB_")
+
+
+def shipped_folder(cluster: Cluster, run: int) -> str:
+    return f"{cluster.room(run)}/folder"
+
+
+async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> None:
+    spool, run = cluster.spool(launch.attempt), launch.attempt.run
+    if launch.parcel or not launch.request.folder:
+        launch = launch.moved_to(shipped_folder(cluster, run) if launch.parcel else cluster.around.home)
+    remote, (workspace, exists) = RemoteSpool(launch, spool), _workspace(cluster, launch, settings)
+    command = remote.command()
+    environment = {name: value for name, value in remote.environment().items() if not name.startswith(_SLURMS_OWN)}
+    environment |= with_commands(cluster.zipapp, {"PATH": cluster.around.path} | environment, logs_in(command))
+    environment |= run_variables(launch)
+    environment |= {
+        "ROTA_WORKSPACE": workspace,
+        "SLURM_SUBMIT_DIR": launch.request.submitted_in or launch.request.folder,
+    }
+    if launch.grant.shape.nodes > 1:
+        environment.setdefault("SLURM_TASK_PROLOG", f"{commands_folder(cluster.zipapp)}/{TASK_PROLOG}")
+    if not settings.user:  # in an account that all share, anyone could read it
+        environment["ROTA_TOKEN_FILE"] = remote.add("token", launch.token)
+    command = _placed(cluster, launch, remote, [launch.request.folder, workspace, spool.path], command)
+    files = remote.finish(remote.after_setup(command), environment)
+    folders = {*map(os.path.dirname, files), spool.file(INBOX), *([] if exists else [workspace])}
+    await cluster.link.put(files, sorted(folders), 0o700)
+    if launch.parcel:
+        await cluster.link.upload(launch.parcel, spool.file(PARCEL))
+
+
+def _workspace(cluster: Cluster, launch: Launch, settings: Settings) -> tuple[str, bool]:
+    """With whether it is the server's own. A login node that shares `/` seldom shares the server's folder."""
+    here = launch.environment.get("ROTA_WORKSPACE", "")
+    named = replace(Abilities(), shared_paths=tuple(path for path in settings.shared if path != "/"))
+    if named.sees(here) and not settings.user:
+        return here, True
+    return f"{cluster.around.folder}/workspaces/{launch.account.name}", False
+
+
+def _placed(cluster: Cluster, launch: Launch, remote: RemoteSpool, folders: list[str], command: list[str]) -> list[str]:
+    """In its image, and on every node unless it is a Slurm script, which starts its own steps."""
+    runtime, shape = cluster.runtime, launch.grant.shape
+    pyxis = pyxis_options(launch, folders, with_image=runtime == "pyxis")
+    if launch.grant.image and not pyxis:
+        if not runtime:
+            raise Rejected("Its cluster has neither Apptainer nor Pyxis. Leave out --image, or set containers=NAME.")
+        command = in_apptainer(cluster.programs.get(runtime, runtime), launch, folders, command)
+    nodes = 1 if launch.request.sizing else shape.nodes
+    if nodes == 1 and not pyxis:
+        return command
+    task = remote.add("task", f"exec {shlex.join(command)}\n")  # srun would take a lone colon for its own
+    layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--kill-on-bad-exit", "--export=ALL"]
+    cpus = [] if launch.request.tasks.count else [f"--cpus-per-task={whole_cores(shape.millicpus)}"]
+    return [cluster.programs["srun"], *layout, *cpus, *pyxis, "/bin/sh", task]

@@ -1,0 +1,53 @@
+"""How an attempt ended, from what its supervisor wrote and what Slurm says. It needs no accounting."""
+
+import re
+from dataclasses import replace
+
+from rota.engines.links import last_words
+from rota.model.runs import Cause, Outcome
+from rota.supervisor.spool import Status
+
+_BY_STATE = {
+    "TIMEOUT": (Cause.TIMEOUT, ""),
+    "DEADLINE": (Cause.STOPPED, "Slurm could not meet its --deadline."),
+    "OUT_OF_MEMORY": (Cause.OUT_OF_MEMORY, ""),
+    "CANCELLED": (Cause.STOPPED, "Its Slurm job was cancelled."),
+    "PREEMPTED": (Cause.REQUEUED, "Slurm preempted it."),
+    "NODE_FAIL": (Cause.LOST, "Slurm lost one of its nodes."),
+    "BOOT_FAIL": (Cause.LOST, "Slurm could not boot one of its nodes."),
+}
+# Slurm forgets a job minutes after its end, but has left a line in its output.
+_BY_WORDS = {
+    "DUE TO TIME LIMIT": "TIMEOUT",
+    "DUE TO PREEMPTION": "PREEMPTED",
+    "DUE TO NODE FAILURE": "NODE_FAIL",
+    "Detected [0-9]+ oom.kill": "OUT_OF_MEMORY",
+    r"\*\*\* JOB .* CANCELLED AT": "CANCELLED",
+}
+
+
+def is_plain(status: Status) -> bool:
+    """Whether Slurm could add nothing. A job that fails may have done so of a lost node, or of too little memory."""
+    return bool(status.cause and status.cause != Cause.LOST and not (status.cause == Cause.EXITED and status.exit_code))
+
+
+def verdict(own: Outcome | None, started: bool, state: str | None, output: str, at: float, requeue: bool) -> Outcome:
+    """`own` is the supervisor's, and `state` is Slurm's, if it has one for an ended job."""
+    state = state or next((state for words, state in _BY_WORDS.items() if re.search(words, output)), None)
+    if state in _BY_STATE:
+        cause, detail = _BY_STATE[state]
+        cause = Cause.LOST if cause is Cause.REQUEUED and not requeue else cause
+        return (
+            replace(own, cause=cause, detail=f"{detail} {own.detail}".strip())
+            if own
+            else Outcome(cause, at, detail=detail)
+        )
+    if own:
+        return own
+    said = f" Slurm's output for it ends: {last_words(output)}." if output.strip() else ""
+    if started:
+        return Outcome(Cause.LOST, at, detail=f"Its supervisor died.{said}")
+    if not (state or said):
+        return Outcome(Cause.STOPPED, at, detail="Slurm no longer knows of its job.")
+    mend = "The pool's folder and python must be the same on every node."
+    return Outcome(Cause.LAUNCH_FAILED, at, detail=f"Its Slurm job ended before the supervisor started.{said} {mend}")

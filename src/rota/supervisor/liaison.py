@@ -1,0 +1,160 @@
+"""A server's hands on another machine: runs programs, and reads and writes files, as whoever logged in.
+
+Its source is sent at each connection, so it imports nothing of Rota's and is never of another release
+than its server. It takes requests as lines of JSON, answers each when it is done, and leaves with its input.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from typing import Any, Callable
+
+GREETING = b"rota-liaison\n"
+
+_answering = threading.Lock()
+_programs: set[subprocess.Popen[bytes]] = set()
+
+
+def surroundings(folder: str) -> dict[str, str]:
+    folder = os.path.normpath(os.path.join(os.path.expanduser("~"), os.path.expanduser(os.path.expandvars(folder))))
+    return {"folder": folder, "home": os.path.expanduser("~"), "path": os.environ["PATH"], "python": sys.executable}
+
+
+def find(names: list[str], unless: str) -> dict[str, str]:
+    """Programs on PATH, passing over any that has `unless` near its start."""
+
+    def genuine(path: str) -> bool:
+        with suppress(OSError), open(path, "rb") as file:
+            return unless.encode() not in file.read(1024)
+        return True
+
+    folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+    found = ((name, shutil.which(name, path=folder)) for folder in reversed(folders) for name in names)
+    return {name: path for name, path in found if path and genuine(path)}
+
+
+def run(command: list[str], stdin: str, unset: str, variables: dict[str, str], seconds: float) -> list[object]:
+    """Its status, stdout and stderr. `unset` is a pattern for the variables that it must not inherit."""
+    environment = {name: value for name, value in os.environ.items() if not re.fullmatch(unset, name)}
+    pipe = subprocess.PIPE
+    program = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env={**environment, **variables})
+    _programs.add(program)
+    try:
+        said = program.communicate(os.fsencode(stdin), seconds)
+    except subprocess.TimeoutExpired:
+        program.kill()
+        said = b"", f"{os.path.basename(command[0])} timed out".encode()
+    _programs.discard(program)
+    return [program.wait(), *(text.decode(errors="replace") for text in said)]
+
+
+def put(folders: list[str], files: dict[str, str], mode: int) -> None:
+    """No reader sees part of a file."""
+    for folder in folders:
+        os.makedirs(folder, exist_ok=True)
+    for path, content in files.items():
+        draft = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}")
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            file.write(b64decode(content))
+        os.replace(draft, path)
+
+
+def write(path: str, offset: int, content: str) -> None:
+    with open(path, "r+b" if offset else "wb") as file:
+        file.seek(offset)
+        file.write(b64decode(content))
+
+
+def read(path: str, offset: int, most: int) -> dict[str, object] | None:
+    """An offset below zero counts from the end."""
+    try:
+        with open(path, "rb") as file:
+            found = os.fstat(file.fileno())
+            file.seek(offset if offset >= 0 else max(found.st_size + offset, 0))
+            return {"data": b64encode(file.read(most)).decode(), "size": found.st_size, "changed_at": found.st_mtime}
+    except FileNotFoundError:
+        return None
+
+
+def claim(path: str) -> bool:
+    """True for the first to ask, on whichever machine."""
+    try:
+        os.makedirs(path)
+    except FileExistsError:
+        return False
+    return True
+
+
+def names(folder: str) -> list[str]:
+    with suppress(FileNotFoundError):
+        return os.listdir(folder)
+    return []
+
+
+def take(folder: str, seconds: float) -> list[str]:
+    """Removes a folder's files and gives their names, as soon as it has any."""
+    found: list[str] = _wait(lambda: names(folder), seconds)
+    for name in found:
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(folder, name))
+    return found
+
+
+def vanishes(path: str, seconds: float) -> bool:
+    # NFS asks its server when a folder is opened, but may answer a stat from memory for a minute.
+    folder, name = os.path.split(path)
+    return bool(_wait(lambda: name not in names(folder), seconds))
+
+
+def remove(folders: list[str]) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _wait(condition: Callable[[], Any], seconds: float) -> Any:
+    deadline, pause = time.monotonic() + seconds, 0.02
+    while not (value := condition()) and time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.25)
+    return value
+
+
+_OPS: list[Callable[..., object]] = [surroundings, find, run, put, write, read, claim, names, take, vanishes, remove]
+
+
+def _answer(number: int, op: str, arguments: dict[str, Any]) -> None:
+    try:
+        answer = [number, next(each for each in _OPS if each.__name__ == op)(**arguments), None]
+    except (OSError, ValueError) as error:
+        answer = [number, None, str(error)]
+    _say(json.dumps(answer).encode() + b"\n")
+
+
+def _say(line: bytes) -> None:
+    with _answering, suppress(OSError):
+        sys.stdout.buffer.write(line)
+        sys.stdout.buffer.flush()
+
+
+def main() -> None:
+    os.umask(0o077)
+    _say(b"\n" + GREETING)  # a profile may have printed half a line
+    for line in sys.stdin.buffer:
+        if line.endswith(b"\n"):
+            threading.Thread(target=_answer, args=json.loads(line), daemon=True).start()
+    for program in list(_programs):
+        program.kill()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
