@@ -1,13 +1,14 @@
 """Reads config.toml."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
 from rota.control import core as control
@@ -89,6 +90,7 @@ class Server(_Section):
     half_life: Annotated[int, _parsed(parse_span), Field(gt=0)] = 7 * 86400
     tls_certificate: str | None = None
     tls_key: str | None = None
+    database: SecretStr | None = None
 
     def settings(self) -> control.Settings:
         return control.Settings(self.shared, self.groups, self.grace, self.half_life)
@@ -121,6 +123,18 @@ def read_config(path: Path) -> Config:
         raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
     except ValidationError as error:
         raise BadInput(_describe(path, text, error.errors()[0])) from None
+
+
+def database_url(path: Path, config: Config) -> str | None:
+    """Takes the variable out of the environment, so that no program that the server starts has the password."""
+    if url := os.environ.pop("ROTA_DATABASE_URL", "").strip():
+        return url
+    if not config.server.database:
+        return None
+    url = config.server.database.get_secret_value().strip()
+    if config.server.shared and re.search("://[^/@]*:.*@|password=", url) and path.stat().st_mode & 0o004:
+        raise BadInput(f"{path} holds the database's password, and everyone can read it. Run `chmod 600 {path}`.")
+    return url
 
 
 def _describe(path: Path, text: str, error: ErrorDetails) -> str:

@@ -24,13 +24,14 @@ from rota.api.app import create_app
 from rota.api.context import ServerInfo
 from rota.api.gate import Gate
 from rota.api.serving import HttpServer
-from rota.config import Config, read_config
+from rota.config import Config, database_url, read_config
 from rota.control.core import Control
 from rota.engines.kinds import make_engine
 from rota.engines.local.engine import LocalEngine
 from rota.model.errors import BadInput, NotAllowed, RotaError
 from rota.model.pools import DEFAULT_POOL
-from rota.store.database import open_database
+from rota.store.database import Superseded
+from rota.store.opening import open_database
 from rota.store.store import Store
 
 log = logging.getLogger("rota.server")
@@ -44,7 +45,7 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     with _claim(home, config), _listen_tcp(config) as tcp:
-        store = Store(open_database(home / "rota.db"))
+        store = Store(open_database(home, database_url(home / "config.toml", config)))
         built_in = {DEFAULT_POOL: LocalEngine(home, config.local.settings())}
         control = Control(home, store, built_in, config.server.settings(), partial(make_engine, home))
         info = ServerInfo(_url(tcp, bool(tls)), config.server.shared, stop.set)
@@ -155,7 +156,10 @@ def main(arguments: list[str]) -> int:
     logging.getLogger("rota").setLevel(logging.INFO)
     try:
         home.mkdir(parents=True, exist_ok=True)
-        asyncio.run(serve(home, tell_parent))
+        try:
+            asyncio.run(serve(home, tell_parent))
+        except* Superseded as group:
+            raise Superseded(str(group.exceptions[0])) from None
     except (RotaError, OSError) as error:
         failure = error if isinstance(error, RotaError) else RotaError(f"The server cannot start: {error}.")
         if not tell_parent(error=failure.code, message=str(failure)):

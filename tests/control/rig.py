@@ -8,7 +8,7 @@ from rota.control.submissions import Submit
 from rota.formats.submissions import Submission, read_submission
 from rota.model.dependencies import RunRef
 from rota.model.people import Principal
-from rota.store.database import open_database
+from rota.store.opening import open_database
 from rota.store.store import Store
 from tests.support.waiting import eventually
 
@@ -41,7 +41,7 @@ class Rig:
 
 @asynccontextmanager
 async def serving(home, engine, make_engine=None):
-    database = open_database(home / "rota.db")
+    database = open_database(home)
     control = Control(home, Store(database), {"far": engine}, Settings(grace=1), make_engine)
     control.attempts.retry = 0.02
     async with control.running():

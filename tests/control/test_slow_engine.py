@@ -167,7 +167,7 @@ async def test_a_submit_that_cannot_be_saved_never_runs_and_can_be_made_again(se
         connection.exec_driver_sql("INSERT INTO a_disk_that_is_full VALUES (1)")
 
     async with serve() as rig:
-        database = rig.control.store._database
+        database = rig.control.store.database._engine
         await rig.control.store.journal.commit()
         event.listen(database, "commit", fail)
         with pytest.raises(Unavailable, match="Nothing was submitted"):

@@ -67,7 +67,7 @@ async def stop(call: Call) -> None:
 async def doctor(call: Call) -> Json:
     """Which guarantees are in force, and how to get the rest."""
     control = call.control
-    return Json(await examine(control.home, control.store.journal, control.pools))
+    return Json(await examine(control.home, control.store, control.pools))
 
 
 @router.get("/audit", response_model=list[AuditView])

@@ -36,6 +36,10 @@ def start_server(home: str, answers: Callable[[], bool]) -> None:
         os.close(lock)
 
 
+def _is_for_the_server(variable: str) -> bool:
+    return variable == "ROTA_DATABASE_URL" or not variable.startswith("ROTA_")
+
+
 def _spawn(home: str) -> dict[str, str]:
     """Empty once the server is ready."""
     log_path = os.path.join(home, "server.log")
@@ -49,7 +53,7 @@ def _spawn(home: str) -> dict[str, str]:
                 stdout=log,
                 stderr=log,
                 pass_fds=[writer],
-                env={name: value for name, value in os.environ.items() if not name.startswith("ROTA_")},
+                env={name: value for name, value in os.environ.items() if _is_for_the_server(name)},
                 start_new_session=True,
                 check=False,
             )

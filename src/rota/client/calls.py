@@ -39,7 +39,7 @@ def context(transport: Transport) -> Json:
         return {"shipment": {"folder": folder, "host": socket.gethostname() or "unnamed"}}
     with open("/proc/self/status", "rb") as file:  # os.umask can only read it by changing it
         umask = int(file.read().partition(b"Umask:")[2][:6].strip() or b"22", 8)
-    environment = {name: value for name, value in os.environ.items() if name != "ROTA_TOKEN"}
+    environment = {name: value for name, value in os.environ.items() if name not in ("ROTA_TOKEN", "ROTA_DATABASE_URL")}
     return {"folder": folder, "environment": environment, "umask": umask}
 
 

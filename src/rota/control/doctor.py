@@ -10,14 +10,14 @@ from rota.engines.protocol import Unreachable
 from rota.model.checks import Check, Health
 from rota.model.sizes import RESERVE
 from rota.model.units import GIB
-from rota.model.words import format_size
-from rota.store.journal import Journal
+from rota.model.words import counted, format_size
+from rota.store.store import Store
 
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.sshfs")
 
 
-async def examine(home: Path, journal: Journal, pools: Pools) -> list[Check]:
-    checks = [_store(home, journal)]
+async def examine(home: Path, store: Store, pools: Pools) -> list[Check]:
+    checks = [_store(home, store)]
     for state in pools:
         try:
             checks += await state.engine.checks()
@@ -26,12 +26,20 @@ async def examine(home: Path, journal: Journal, pools: Pools) -> list[Check]:
     return checks
 
 
-def _store(home: Path, journal: Journal) -> Check:
+def _store(home: Path, store: Store) -> Check:
+    journal, database = store.journal, store.database
+    if journal.refused:
+        detail = f"The database refused {counted(len(journal.refused), 'record')}, which a restart would lose."
+        return Check("Store", Health.ERROR, detail, "This is a fault in Rota. The server's log names them.")
+    if journal.error and database.remote:
+        return Check("Store", Health.ERROR, journal.error, "See to PostgreSQL. The server keeps trying.")
     free = shutil.disk_usage(home).free
     where = f"{home} has {format_size(free)} free."
     if journal.error or free < GIB:
         health = Health.ERROR if journal.error or free < RESERVE else Health.WARNING
         return Check("Store", health, journal.error or where, f"Free some space. Old logs are in {home / 'logs'}.")
+    if database.remote:
+        return Check("Store", Health.OK, f"The database is {database.name}. {where}")
     mounts = [each for each in psutil.disk_partitions(all=True) if home.is_relative_to(each.mountpoint)]
     kind = max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype if mounts else ""
     if kind.startswith((*_NETWORK_FILESYSTEMS, "tmpfs")):

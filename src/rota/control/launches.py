@@ -7,6 +7,7 @@ from rota.control.directory import Directory
 from rota.control.live import LiveRuns
 from rota.engines.parcels import Depot
 from rota.engines.protocol import DEFAULT_PATH, Launch, Rejected, Unreachable
+from rota.model.errors import Unavailable
 from rota.model.people import Account
 from rota.model.requests import Script
 from rota.model.runs import Run
@@ -28,9 +29,11 @@ class Launches:
             raise Unreachable(f"the Unix account of {run.user} cannot be found")
         try:
             environment = self._environment(run, account)
+            script = self._store.blob(Script, run.script) if run.script else None
+        except Unavailable as error:
+            raise Unreachable("the server cannot read its database") from error
         except OSError as error:
             raise Unreachable(f"its workspace could not be made: {error.strerror}") from error
-        script = self._store.blob(Script, run.script) if run.script else None
         attempt, array = run.attempt, self._live[run.task.id].request.array if run.task else None
         return Launch(
             attempt.id,

@@ -52,7 +52,10 @@ class Submissions:
     async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
         """All of them or none. When this returns, they are on disk."""
         owner = principal.person.id
-        earlier = [self._earlier(owner, each.key) for each in batch]
+        try:
+            earlier = [self._earlier(owner, each.key) for each in batch]
+        except Unavailable as error:
+            raise Unavailable(f"{error} Nothing was submitted.") from None
         if not all(earlier):
             self._require_room()
         judged = {at: self._judge(principal, batch, at) for at, run in enumerate(earlier) if not run}
@@ -62,8 +65,12 @@ class Submissions:
             raise NeedsFolder(
                 "The folder must be shipped. Send it as a parcel, and name that in `shipment`.", jobs=wanted
             )
-        added = {at: self._add(principal, batch[at], *verdict) for at, verdict in judged.items()}
+
+        added: dict[int, Run] = {}
         try:
+            for at, verdict in judged.items():
+                added[at] = self._add(principal, batch[at], *verdict)
+                self._dependents.begin(added[at])  # it may need the database
             await self._store.journal.commit()
         except Unavailable as error:
             for run in added.values():
@@ -72,7 +79,7 @@ class Submissions:
         finally:
             for run in added.values():
                 self._unsaved_keys.pop((owner, run.key), None)
-        return [self._live[(run or added[at]).id] for at, run in enumerate(earlier)]
+        return [self._latest(run or added[at]) for at, run in enumerate(earlier)]
 
     def rehearse(self, principal: Principal, submit: Submit) -> Run:
         """The run that a request would make, or its refusal. Nothing is queued."""
@@ -98,6 +105,13 @@ class Submissions:
                 "submitted from is shipped. Leave out --chdir, and submit from there."
             )
         return True
+
+    def _latest(self, run: Run) -> Run:
+        """It was accepted, so the answer must not fail."""
+        try:
+            return self._live[run.id]
+        except Unavailable:
+            return run
 
     def _require_room(self) -> None:
         if (free := shutil.disk_usage(self._home).free) < RESERVE:
@@ -138,7 +152,7 @@ class Submissions:
             progress=Progress(request.array.indices) if request.array else None,
         )
         self._unsaved_keys[run.owner, key] = run.id
-        return self._dependents.begin(self._live.add(run))
+        return self._live.add(run)
 
     def _keep(self, value: object) -> str:
         blob = Blob.of(value)

@@ -12,7 +12,7 @@ MAX_TOTAL = 1 << 20
 # A submit from inside a job must carry over nothing of that job, nor any submit a credential.
 _NOT_INHERITED = re.compile(
     r"ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
-    r"|SLURMD?_(?!CONF).*|PET_.*|TORCHELASTIC_.*|MASTER_(?:ADDR|PORT)"
+    r"|ROTA_DATABASE_URL|SLURMD?_(?!CONF).*|PET_.*|TORCHELASTIC_.*|MASTER_(?:ADDR|PORT)"
     r"|(?:LOCAL_|GROUP_|ROLE_)?(?:RANK|WORLD_SIZE)|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
 

@@ -5,13 +5,16 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from rota.installation import layout
+from rota.installation import layout, settings
 from rota.model.errors import RotaError
 
 _DATABASE = layout.HOME / "rota.db"
 
 
-def back_up() -> Path:
+def back_up() -> Path | None:
+    """None for PostgreSQL, whose backups are its operator's."""
+    if not _DATABASE.exists() and settings.uses_postgres():
+        return None
     backup = layout.HOME / "backups" / time.strftime("before-upgrade-%Y%m%dT%H%M%SZ.db", time.gmtime())
     backup.parent.mkdir(mode=0o700, exist_ok=True)
     backup.touch(mode=0o600, exist_ok=False)
@@ -23,9 +26,9 @@ def back_up() -> Path:
     return backup
 
 
-def undo_migration(backup: Path) -> None:
+def undo_migration(backup: Path | None) -> None:
     """A database whose schema did not change stays, with whatever the failed server recorded in it."""
-    if _revision(_DATABASE) != _revision(backup):
+    if backup and _revision(_DATABASE) != _revision(backup):
         _copy(backup, _DATABASE)
 
 

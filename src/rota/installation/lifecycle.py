@@ -83,7 +83,10 @@ def upgrade(python: Path, origin: str, say: Say) -> None:
             raise RotaError(f"{error} The earlier release {state}.") from None
         undo.pop_all()
         releases.keep_only(old, new)  # commands that began before the switch still import from the old one
-    say(f"Rota {version} is running. The database as it was before is {backup}.")
+    copy = (
+        f"The database as it was before is {backup}." if backup else "The database is PostgreSQL, and was not copied."
+    )
+    say(f"Rota {version} is running. {copy}")
 
 
 def uninstall(force: bool, say: Say) -> None:
@@ -121,11 +124,11 @@ def _build(python: Path, origin: str, undo: ExitStack, say: Say) -> Release:
     release = Release.next()
     say(f"Installing into {release.folder}, on {python}.")
     undo.callback(release.remove)
-    release.build(python, origin)
+    release.build(python, origin, "rota[postgres]" if settings.uses_postgres() else "rota")
     return release
 
 
-def _switch(server: service.Service, old: Release, new: Release) -> Path:
+def _switch(server: service.Service, old: Release, new: Release) -> Path | None:
     with ExitStack() as undo:
         service.stop(server)
         undo.callback(service.start, server)

@@ -33,9 +33,9 @@ class Release:
     def command(self) -> Path:
         return self.folder / "bin" / "rota"
 
-    def build(self, python: Path, origin: str) -> None:
+    def build(self, python: Path, origin: str, package: str = "rota") -> None:
         programs.output(python, "-I", "-m", "venv", self.folder, failure=f"{self.folder} cannot be made")
-        install = ("install", "--quiet", "--no-input", "--no-user", "--compile", f"rota @ {origin}")
+        install = ("install", "--quiet", "--no-input", "--no-user", "--compile", f"{package} @ {origin}")
         programs.output(self.python, "-I", "-m", "pip", *install, failure="pip could not install Rota")
         self.command.write_text(_COMMAND.format(python=self.python))
 

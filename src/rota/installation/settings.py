@@ -2,6 +2,7 @@
 
 import grp
 import json
+import re
 import tomllib
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -47,6 +48,14 @@ def put_in_place(section: ServerSection, undo: ExitStack) -> None:
     else:
         undo.callback(_FILE.unlink, missing_ok=True)
         _FILE.write_text("\n".join(["[server]", *_lines(section), ""]), encoding="utf-8")
+
+
+def uses_postgres() -> bool:
+    """Before the server's first start only the settings say so, and after it the variable may have."""
+    texts = (decode(path.read_bytes()) for path in (_FILE, _SET_ASIDE) if path.exists())
+    return (layout.HOME / "postgres.id").exists() or any(
+        re.search(r"^[^#\n]*postgres(ql)?://", each, re.M) for each in texts
+    )
 
 
 def set_aside() -> None:

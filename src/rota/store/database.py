@@ -1,47 +1,81 @@
-"""Opens the database, and brings its schema up to date."""
+"""What the store needs of a database, and the migration that every kind shares."""
 
-import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy import Connection, Engine, Table, inspect, text
 from sqlalchemy.exc import DBAPIError
 
-from rota.model.errors import RotaError
+from rota.model.errors import RotaError, Unavailable
 from rota.store.tables import REVISION
 
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
 
-def open_database(path: Path) -> Engine:
-    path.touch(mode=0o600)  # it holds people's environments; SQLite's side files take the same mode
-    engine = create_engine(URL.create("sqlite", database=str(path)))
-    event.listen(engine, "connect", _configure)
+
+class Superseded(RotaError):
+    """The database is no longer as this server left it, so what the server has in memory is void."""
+
+
+class Database(ABC):
+    name: str  # fit for any message
+    remote = False
+    heartbeat: float | None = None  # how often it needs a write, if only an empty one
+
+    @abstractmethod
+    def writing(self) -> AbstractContextManager[Connection]:
+        """A transaction. Only one thread may write."""
+
+    @abstractmethod
+    def reading(self, *, quick: bool = False) -> AbstractContextManager[Connection]:
+        """Raises Unavailable. A `quick` read holds up the event loop, and is soon given up."""
+
+    @abstractmethod
+    def insert(self, table: Table) -> "sqlite.Insert | postgresql.Insert":
+        """The dialect's own, which knows ON CONFLICT."""
+
+    @abstractmethod
+    def blames_row(self, error: DBAPIError) -> bool:
+        """Whether the same values would fail again, however well the database is."""
+
+    @abstractmethod
+    def dispose(self) -> None: ...
+
+
+def cause(error: BaseException) -> str:
+    """The driver's first line. The rest, and SQLAlchemy's own words, may quote people's values."""
+    return str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
+
+
+def unreadable(why: str) -> Unavailable:
+    return Unavailable(f"The server cannot read its database: {why}.")
+
+
+@contextmanager
+def connected(engine: Engine) -> Iterator[Connection]:
     try:
-        with engine.begin() as connection:
-            if _revision(connection) != REVISION:
-                _migrate(connection, path)
+        with engine.connect() as connection:
+            yield connection
     except DBAPIError as error:
-        raise RotaError(f"The database {path} cannot be opened: {error.orig}.") from error
-    return engine
+        raise unreadable(cause(error)) from None
 
 
-def _configure(connection: sqlite3.Connection, _: object) -> None:
-    connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA synchronous = FULL")
-
-
-def _revision(connection: Connection) -> str | None:
+def is_current(connection: Connection) -> bool:
     if not inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.scalar(text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
+        return False
+    return bool(connection.scalar(text("SELECT version_num FROM alembic_version")) == REVISION)
 
 
-def _migrate(connection: Connection, path: Path) -> None:
+def migrate(connection: Connection, name: str) -> None:
     # Imported here, because most starts have nothing to migrate and Alembic takes 10 MB.
     from alembic import command, config, util
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    connection.exec_driver_sql("BEGIN IMMEDIATE")  # sqlite3 would commit each change of schema by itself
     try:
         command.upgrade(settings, "head")
     except util.CommandError as error:
-        raise RotaError(f"The database {path} was written by a later release of Rota. Upgrade Rota.") from error
+        raise RotaError(f"The database {name} was written by a later release of Rota. Upgrade Rota.") from error

@@ -6,44 +6,35 @@ commits together. Nothing is acknowledged, started or forgotten until `commit` h
 
 import asyncio
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from sqlalchemy import Engine, Executable, Insert, bindparam, delete
-from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.exc import DBAPIError
 
 from rota.model.errors import Unavailable
+from rota.store.batches import Batch, Key, Removal, Writer
+from rota.store.database import Database, cause
 from rota.store.records import LAYOUTS, Record, Setting
-from rota.store.tables import settings
 
 log = logging.getLogger(__name__)
 
 _RETRY = 0.5
-_REMOVE = delete(settings).where(settings.c.kind == bindparam("kind"), settings.c.key == bindparam("key"))
 
 R = TypeVar("R", bound=Record)
 
 
-class _Removal(NamedTuple):
-    setting: Setting
-
-
-Batch = dict[tuple[type, object], Record | _Removal]
-
-
 class Journal:
-    def __init__(self, database: Engine) -> None:
-        self._database = database
+    def __init__(self, database: Database) -> None:
+        self._database, self._writer = database, Writer(database)
         self._waiting: Batch = {}
         self._writing: Batch = {}
         self._waiters: list[asyncio.Future[None]] = []
         self._wake = asyncio.Event()
         self._thread = ThreadPoolExecutor(1, "journal")
         self.error: str | None = None  # why the latest write failed
+        self.refused: Batch = {}  # what the database will never take
 
     def put(self, record: Record) -> None:
         kind = type(record)
@@ -52,11 +43,11 @@ class Journal:
 
     def remove(self, setting: Setting) -> None:
         kind = type(setting)
-        self._waiting[kind, LAYOUTS[kind].key(setting)] = _Removal(setting)
+        self._waiting[kind, LAYOUTS[kind].key(setting)] = Removal(setting)
         self._wake.set()
 
     def unsaved(self, kind: type[R], key: object) -> R | None:
-        record = self._waiting.get((kind, key)) or self._writing.get((kind, key))
+        record = self._waiting.get((kind, key)) or self._writing.get((kind, key)) or self.refused.get((kind, key))
         return record if isinstance(record, kind) else None
 
     def all_unsaved(self, kind: type[R]) -> Iterator[R]:
@@ -70,7 +61,7 @@ class Journal:
             await waiter
 
     async def commit_if_possible(self) -> None:
-        """For readers, who should still be answered when the disk is full."""
+        """For readers, who should still be answered when the database is full or away."""
         if not self.error:
             with suppress(Unavailable):
                 await self.commit()
@@ -83,47 +74,40 @@ class Journal:
                 await asyncio.sleep(_RETRY)
 
     async def run(self) -> None:
+        """Raises Superseded if the database is no longer this server's."""
         loop = asyncio.get_running_loop()
         while True:
-            await self._wake.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RETRY if self.error else self._database.heartbeat):
+                    await self._wake.wait()
             self._wake.clear()
             self._writing, self._waiting = self._waiting, {}
             waiters, self._waiters = self._waiters, []
+            failure = None
             try:
-                if self._writing:
-                    await loop.run_in_executor(self._thread, self._write, self._writing.values())
-                self.error = None
+                if self._writing or self._database.heartbeat:
+                    failure = self._settle(await loop.run_in_executor(self._thread, self._writer.write, self._writing))
             except DBAPIError as error:
                 if not self.error:
-                    log.error("The database cannot be written: %s", error.orig)
-                self.error = f"The server cannot write to its database: {error.orig}."
+                    log.error("The database cannot be written: %s", cause(error))
+                failure = self.error = f"The server cannot write to its database: {cause(error)}."
                 self._waiting = self._writing | self._waiting
-                loop.call_later(_RETRY, self._wake.set)
             self._writing = {}
             for waiter in waiters:
                 if waiter.done():
                     continue
-                if self.error:
-                    waiter.set_exception(Unavailable(self.error))
+                if failure:
+                    waiter.set_exception(Unavailable(failure))
                 else:
                     waiter.set_result(None)
 
-    def _write(self, changes: Iterable[Record | _Removal]) -> None:
-        rows: dict[Executable, list[Mapping[str, object]]] = {}
-        for change in changes:
-            record = change.setting if isinstance(change, _Removal) else change
-            kind: type = type(record)
-            rows.setdefault(_upsert(kind) if record is change else _REMOVE, []).append(LAYOUTS[kind].row(record))
-        with self._database.begin() as connection:
-            for statement, some in rows.items():
-                connection.execute(statement, some)
-
-
-@cache
-def _upsert(kind: type) -> Insert:
-    layout = LAYOUTS[kind]
-    statement = insert(layout.table)
-    if layout.immutable:
-        return statement.on_conflict_do_nothing()
-    values = {column.name: column for column in statement.excluded if not column.primary_key}
-    return statement.on_conflict_do_update(index_elements=layout.table.primary_key, set_=values)
+    def _settle(self, refusals: Mapping[Key, str]) -> str | None:
+        """After a commit. What to tell those who waited for it, if it left something out."""
+        if self.error:
+            log.info("The database can be written again")
+        self.error = None
+        self.refused = {key: change for key, change in self.refused.items() if key not in self._writing}
+        for key, why in refusals.items():
+            log.error("The database refuses %s %r, which is kept only in memory: %s", key[0].__name__, key[1], why)
+            self.refused[key] = self._writing[key]
+        return next((f"The server's database refused a record: {why}." for why in refusals.values()), None)

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Engine, Executable, Select, bindparam, func, or_, select, tuple_, union_all
+from sqlalchemy import BigInteger, ColumnElement, Executable, Select, bindparam, func, or_, select, tuple_, union_all
 
 from rota.model.credits import LedgerLine, Usage
 from rota.model.dependencies import RunRef
 from rota.model.people import AuditEntry
 from rota.model.runs import Run, Search
+from rota.store.database import Database
 from rota.store.journal import Journal
 from rota.store.records import LAYOUTS, Blob, load
 from rota.store.tables import audit, blobs, ledger, runs, settings
@@ -24,20 +25,25 @@ _BLOB = select(blobs.c.data).where(blobs.c.digest == bindparam("digest"))
 
 
 class Store:
-    """Look-ups by index take a tenth of a millisecond, and are made on the loop: no state changes under them."""
+    """Look-ups by index are quick, and are made on the loop: no state changes under them.
 
-    def __init__(self, database: Engine) -> None:
-        self._database = database
+    Any read may raise Unavailable.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
         self.journal = Journal(database)
 
     def settings(self, kind: type[T]) -> list[T]:
-        return self._all(kind, select(settings.c.document).where(settings.c.kind == LAYOUTS[kind].kind))
+        return self._all(
+            kind, select(settings.c.document).where(settings.c.kind == LAYOUTS[kind].kind).order_by(settings.c.key)
+        )
 
     def live_runs(self) -> list[Run]:
         return self._all(Run, _RUNS.where(runs.c.live == True).order_by(runs.c.id))  # noqa: E712
 
     def last_id(self, kind: type) -> int | None:
-        with self._database.connect() as connection:
+        with self.database.reading() as connection:
             last: int | None = connection.scalar(select(func.max(LAYOUTS[kind].table.c.id)))
         return last
 
@@ -92,7 +98,7 @@ class Store:
     def ledger_totals(self) -> Iterator[LedgerLine]:
         """One line for each payer, pool and month, with the sum of their money. What was given stands apart."""
         groups = ledger.c["month", "payer_kind", "payer", "pool"]
-        sums = [func.sum(each).label(each.name) for each in ledger.c["granted", "from_allowance", "from_grants"]]
+        sums = [_total(each).label(each.name) for each in ledger.c["granted", "from_allowance", "from_grants"]]
         query = select(*groups, *sums).group_by(*groups, ledger.c.granted > 0)
         return (LedgerLine(0, 0, **row._mapping) for row in self._rows(query))
 
@@ -105,24 +111,28 @@ class Store:
     ) -> dict[tuple[str | None, ...], Usage]:
         """The charges up to a line, summed by the columns `by`, where columns have the values `only`."""
         c, groups = ledger.c, [ledger.c[name] for name in by]
-        sums = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus, c.from_allowance + c.from_grants)
-        query = select(*groups, *map(func.sum, sums)).group_by(*groups)
+        times = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus)
+        query = select(*groups, *map(func.sum, times), _total(c.from_allowance + c.from_grants)).group_by(*groups)
         query = query.where(c.run.is_not(None), c.id <= last_id, *(c[name] == value for name, value in only.items()))
         rows = await asyncio.to_thread(list, self._rows(query))
         return {tuple(row[: len(by)]): Usage(*row[len(by) :]) for row in rows}
 
     def _rows(self, query: Executable) -> Iterator[Any]:
-        with self._database.connect() as connection:
+        with self.database.reading() as connection:
             yield from connection.execute(query)
 
     def _one(self, kind: type[T], query: Select[Any], **values: object) -> T | None:
-        with self._database.connect() as connection:
+        with self.database.reading(quick=True) as connection:
             document = connection.scalar(query, values)
         return None if document is None else load(kind, document)
 
     def _all(self, kind: type[T], query: Select[Any]) -> list[T]:
-        with self._database.connect() as connection:
+        with self.database.reading() as connection:
             return [load(kind, document) for document in connection.scalars(query)]
+
+
+def _total(money: ColumnElement[int]) -> ColumnElement[int]:
+    return func.sum(money).cast(BigInteger)  # PostgreSQL's own sum is a Decimal
 
 
 def _conditions(search: Search, owners: Sequence[int]) -> Iterator[ColumnElement[bool]]:

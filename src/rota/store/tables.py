@@ -3,11 +3,36 @@
 A record is kept whole as a JSON document. Columns repeat only what queries search by.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+    TypeDecorator,
+)
 
 REVISION = "0001"
 
 metadata = MetaData()
+
+
+class _Words(TypeDecorator[str]):
+    """People's text. NUL and lone surrogates, which a database refuses, are written and searched for as escapes."""
+
+    impl = String
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.encode(errors="backslashreplace").decode().replace("\0", r"\x00")
+
 
 # SQLite makes only a plain INTEGER key its row id.
 _Id = BigInteger().with_variant(Integer, "sqlite")
@@ -27,12 +52,12 @@ runs = Table(
     Column("id", _Id, primary_key=True, autoincrement=False),
     Column("owner", BigInteger, nullable=False),
     Column("live", Boolean, nullable=False),
-    Column("key", String),
+    Column("key", _Words),
     Column("array_id", BigInteger),
     Column("array_index", BigInteger),
-    Column("name", String, nullable=False),
-    Column("pool", String, nullable=False),
-    Column("team", String),
+    Column("name", _Words, nullable=False),
+    Column("pool", _Words, nullable=False),
+    Column("team", _Words),
     Column("submitted_at", Double, nullable=False),
     Column("ended_at", Double),
     Column("document", Text, nullable=False),
@@ -53,19 +78,19 @@ ledger = Table(
     metadata,
     Column("id", _Id, primary_key=True, autoincrement=False),
     Column("at", Double, nullable=False),
-    Column("month", String, nullable=False),
+    Column("month", _Words, nullable=False),
     Column("payer_kind", String, nullable=False),
-    Column("payer", String, nullable=False),
+    Column("payer", _Words, nullable=False),
     Column("granted", BigInteger, nullable=False),
     Column("from_allowance", BigInteger, nullable=False),
     Column("from_grants", BigInteger, nullable=False),
-    Column("note", Text, nullable=False),
+    Column("note", _Words, nullable=False),
     Column("run", BigInteger),
-    Column("attempt", Integer),
-    Column("user", String),
-    Column("team", String),
-    Column("project", String),
-    Column("pool", String),
+    Column("attempt", BigInteger),
+    Column("user", _Words),
+    Column("team", _Words),
+    Column("project", _Words),
+    Column("pool", _Words),
     Column("seconds", Double, nullable=False),
     Column("gpueq", Double, nullable=False),
     Column("cpus", Double, nullable=False),
@@ -79,4 +104,13 @@ audit = Table(
     metadata,
     Column("id", _Id, primary_key=True, autoincrement=False),
     Column("document", Text, nullable=False),
+)
+
+# One row, and only in PostgreSQL: which database this is, the server that last started on it, and that one's commits.
+tenure = Table(
+    "tenure",
+    metadata,
+    Column("site", String, primary_key=True),
+    Column("server", String, nullable=False),
+    Column("commits", BigInteger, nullable=False),
 )

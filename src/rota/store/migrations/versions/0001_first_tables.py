@@ -1,4 +1,4 @@
-"""Settings, runs with their scripts and environments, the ledger and the audit log."""
+"""Settings, runs with their scripts and environments, the ledger, the audit log and the tenure."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -48,9 +48,9 @@ def upgrade() -> None:
         sa.Column("granted", sa.BigInteger, nullable=False),
         sa.Column("from_allowance", sa.BigInteger, nullable=False),
         sa.Column("from_grants", sa.BigInteger, nullable=False),
-        sa.Column("note", sa.Text, nullable=False),
+        sa.Column("note", sa.String, nullable=False),
         sa.Column("run", sa.BigInteger),
-        sa.Column("attempt", sa.Integer),
+        sa.Column("attempt", sa.BigInteger),
         sa.Column("user", sa.String),
         sa.Column("team", sa.String),
         sa.Column("project", sa.String),
@@ -66,4 +66,10 @@ def upgrade() -> None:
         "audit",
         sa.Column("id", row_id, primary_key=True, autoincrement=False),
         sa.Column("document", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "tenure",
+        sa.Column("site", sa.String, primary_key=True),
+        sa.Column("server", sa.String, nullable=False),
+        sa.Column("commits", sa.BigInteger, nullable=False),
     )

@@ -1,0 +1,59 @@
+"""A real server on each database."""
+
+import psutil
+
+from tests.store.test_postgres import END_SESSIONS
+from tests.support.lab import FOUR_GPUS, Lab, alive, until
+from tests.support.postgres import PASSWORD
+
+
+def test_a_killed_server_loses_and_repeats_nothing(url, lab):
+    lab.configure(FOUR_GPUS + (f'database = "{url}"' if url else ""))
+    gate = lab.gate()
+    first = lab.submit("--gpus", 4, "--key", "once", *gate.command("echo done"))
+    second = lab.submit("--after", first, "--", "true")
+    until(lambda: gate.starts)
+    lab.kill_server()
+    gate.open()
+    assert lab.submit("--key", "once", "--", "true") == first
+    lab("wait", first, second)
+    assert (lab.logs(first), gate.starts, lab.submit("--", "true")) == ("done\n", 1, second + 1)
+    assert (lab.home / "rota.db").exists() == (url is None)
+
+
+def test_work_goes_on_while_the_database_is_down_and_is_charged_once(postgres, lab):
+    url = lab.env["ROTA_DATABASE_URL"] = postgres.new_database()
+    gate = lab.gate()
+    first = lab.submit("--gpus", 4, *gate.command("env"))
+    second = lab.submit("--gpus", 4, "--", "true")
+    until(lambda: gate.starts)
+    server = psutil.Process(lab.pid)
+    assert not any(PASSWORD in str((each.cmdline(), each.environ())) for each in server.children(recursive=True))
+
+    postgres.crash()
+    refusal = lab("submit", "--", "true", status=1).stderr
+    assert "database" in refusal
+    assert "Nothing was submitted" in refusal
+    gate.open()
+    assert lab.finish(first)["state"] == "completed"
+    assert [(run["id"], run["state"]) for run in lab.json("ls")] == [(second, "starting")]
+    report = lab("doctor", status=None).stdout
+    assert "See to PostgreSQL" in report
+
+    postgres.start()
+    lab("wait", second)
+    assert lab.submit("--hold", "--", "true") == second + 1
+    assert postgres.execute(url, "SELECT run FROM ledger ORDER BY id") == [(first,), (second,)]
+    assert (lab.pid, gate.starts) == (server.pid, 1)
+    assert PASSWORD not in refusal + report + lab.logs(first) + (lab.home / "server.log").read_text()
+
+
+def test_a_second_server_is_refused_and_one_that_was_replaced_stops(postgres, lab, tmp_path):
+    url = lab.env["ROTA_DATABASE_URL"] = postgres.new_database()
+    lab("ls")
+    pid, other = lab.pid, Lab(tmp_path / "other", lab.folder)
+    refusal = other("ls", status=3, env={"ROTA_DATABASE_URL": url}).stderr
+    assert "Another server is using the database" in refusal
+    postgres.execute(url, f"UPDATE tenure SET server = 'another'; {END_SESSIONS}")
+    until(lambda: not alive(pid))
+    assert "taken by another server" in (lab.home / "server.log").read_text()
