@@ -64,6 +64,7 @@ class SimulatedCard(_Section):
 
 
 class Local(_Section):
+    enabled: bool = True
     cpus: Annotated[int | None, _parsed(parse_cpus)] = None
     memory: Annotated[int | None, _parsed(parse_size), Field(gt=0)] = None
     simulated_gpus: list[SimulatedCard] | None = None
@@ -78,7 +79,9 @@ class Local(_Section):
         cards = None if simulated is None else tuple(each.kinds() for each in simulated for _ in range(each.count))
         ignored = tuple(self.ignore_processes)
         marks = tuple(self.labels.items()), tuple(self.taints)
-        return Settings(self.cpus, self.memory, cards, self.max_processes, self.outside_memory, ignored, *marks)
+        return Settings(
+            self.cpus, self.memory, cards, self.max_processes, self.outside_memory, ignored, *marks, self.enabled
+        )
 
 
 class Server(_Section):
@@ -90,10 +93,11 @@ class Server(_Section):
     half_life: Annotated[int, _parsed(parse_span), Field(gt=0)] = 7 * 86400
     tls_certificate: str | None = None
     tls_key: str | None = None
+    default_pool: str | None = None
     database: SecretStr | None = None
 
     def settings(self) -> control.Settings:
-        return control.Settings(self.shared, self.groups, self.grace, self.half_life)
+        return control.Settings(self.shared, self.groups, self.grace, self.half_life, self.default_pool)
 
 
 class Config(_Section):

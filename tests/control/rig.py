@@ -40,9 +40,9 @@ class Rig:
 
 
 @asynccontextmanager
-async def serving(home, engine, make_engine=None):
+async def serving(home, engine, make_engine=None, **settings):
     database = open_database(home)
-    control = Control(home, Store(database), {"far": engine}, Settings(grace=1), make_engine)
+    control = Control(home, Store(database), {"far": engine}, Settings(grace=1, **settings), make_engine)
     control.attempts.retry = 0.02
     async with control.running():
         yield Rig(control)

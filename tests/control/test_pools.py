@@ -38,7 +38,9 @@ def serve(tmp_path, cluster):
         engine.abilities = replace(engine.abilities, is_slurm=True, shared_paths=(pool.options.get("paths", "/"),))
         return engine
 
-    return lambda: serving(tmp_path, LocalEngine(tmp_path, Settings(1000, simulated_cards=())), make_engine)
+    return lambda **settings: serving(
+        tmp_path, LocalEngine(tmp_path, Settings(1000, simulated_cards=())), make_engine, **settings
+    )
 
 
 async def add(rig, **settings):
@@ -128,3 +130,10 @@ async def test_a_pool_that_cannot_see_the_folder_asks_for_it_and_takes_a_job_tha
             await rig.submit(pool="uni", slurm={"options": [("chdir", "/usr")]})
         assert not list(rig.control.live)
         assert await finish(rig, await rig.submit(pool="uni", shipment={"folder": ""})) == ["uni"]
+
+
+async def test_the_default_pool_may_be_one_that_was_added(serve):
+    async with serve(default_pool="uni") as rig:
+        before = await rig.submit()
+        await add(rig)
+        assert await finish(rig, before, await rig.submit()) == ["far", "uni"]

@@ -16,6 +16,8 @@ from rota.model.units import parse_span
 
 router = APIRouter(tags=["people"])
 
+UnixId = Annotated[int | None, Field(ge=1, lt=1 << 31, description="For someone with no account on the server.")]
+
 
 class Standing(Body):
     weight: Annotated[float | None, Field(ge=0.001, le=1_000_000, description="Its share under fair share.")] = None
@@ -26,9 +28,11 @@ class UserChange(Standing):
     admin: bool | None = None
     teams: Annotated[list[Name] | None, Field(max_length=100)] = None
     account: Name | None = None
+    uid: UnixId = None
+    gid: UnixId = None
 
     def read(self) -> PersonChange:
-        return PersonChange(self.admin, self.teams, self.account, self.weight, self.priority)
+        return PersonChange(self.admin, self.teams, self.account, self.weight, self.priority, self.uid, self.gid)
 
 
 class NewUser(UserChange):

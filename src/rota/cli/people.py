@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 def user_add(parser: Parser) -> None:
     args, change = _parse_user(parser)
     user = Transport().post("/users", {"name": args.name, **change})
-    if not user["account"]:
-        note(f"This machine has no Unix account {args.name}, so they cannot run jobs until given one with --account.")
+    if user["uid"] is None:
+        note(f"This machine has no Unix account {args.name}, so they cannot run jobs until given --account or --uid.")
 
 
 def user_set(parser: Parser) -> None:
@@ -36,7 +36,8 @@ def user_remove(parser: Parser) -> None:
 def user_list(parser: Parser) -> None:
     def row(user: Json) -> list[object]:
         role = "admin" if user["admin"] else "user"
-        return [user["name"], role, ",".join(user["teams"]) or None, user["account"], *_standing(user)]
+        account = user["account"] or (user["uid"] and f"uid {user['uid']}")
+        return [user["name"], role, ",".join(user["teams"]) or None, account, *_standing(user)]
 
     print_listing(
         parser.parse_json_flag(),
@@ -117,9 +118,18 @@ def _parse_user(parser: Parser) -> tuple[argparse.Namespace, Json]:
         "--team", action="append", help="repeat it to give all their teams, the usual one first; or none"
     )
     parser.add_argument("--account", help="the Unix account that their jobs run as (default: their name)")
+    parser.add_argument("--uid", help="that their jobs run as, where this machine has no account for them")
+    parser.add_argument("--gid", help="with --uid (default: the same number)")
     args, change = _parse_standing(parser)
     teams = args.team and [team.strip() for text in args.team for team in text.split(",") if text != "none"]
-    return args, {**change, "admin": args.admin, "teams": teams, "account": args.account}
+    return args, {
+        **change,
+        "admin": args.admin,
+        "teams": teams,
+        "account": args.account,
+        "uid": args.uid,
+        "gid": args.gid,
+    }
 
 
 def _standing(who: Json) -> list[object]:

@@ -15,6 +15,8 @@ async def look_up(who: int | str) -> Account | None:
 
 async def own_account(person: Person) -> Account | None:
     """None too if their uid has since been given to someone else."""
+    if person.uid is not None and person.gid is not None:
+        return Account(person.name, person.uid, person.gid, (person.gid,), "/tmp", "/bin/sh")  # any image has these
     account = None if person.uid is None else await look_up(person.uid)
     return account if account and (account.name == person.account or account.uid == os.geteuid()) else None
 

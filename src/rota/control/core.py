@@ -53,6 +53,7 @@ class Settings:
     groups: Sequence[str] = ()  # Unix groups whose members are enrolled at first use
     grace: float = 10
     half_life: float = DEFAULT_HALF_LIFE
+    default_pool: str | None = None  # until there is one of this name, the first built-in one
 
 
 class Control:
@@ -68,11 +69,11 @@ class Control:
         self.live = live = LiveRuns(store)
         self.audit = audit = Audit(store, self._rules_changed)
         self.directory = directory = Directory(store)
-        self.pools = pools = Pools(store, engines, make_engine, self._rules_changed)
+        self.pools = pools = Pools(store, engines, make_engine, self._rules_changed, settings.default_pool)
         self.limits = limits = Limits(store, directory, audit)
         self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
         self.queue = queue = Queue(live)
-        computes = Computes(store, live, audit, pools[None].pool.name)
+        computes = Computes(store, live, audit, settings.default_pool or pools[None].pool.name)
         self.terms = terms = Terms(directory, limits, ledger, pools, computes)
         self.shipments = shipments = Shipments(home, live)
         arrays = Arrays(live, store)

@@ -10,7 +10,7 @@ from rota.control.directory import Directory
 from rota.control.permissions import require_admin
 from rota.control.runs import Runs
 from rota.control.tokens import Tokens
-from rota.model.errors import NotFound, Refused, quoted
+from rota.model.errors import BadInput, NotFound, Refused, quoted
 from rota.model.people import Account, Membership, Person, Principal, checked_name
 from rota.model.words import counted
 
@@ -24,6 +24,8 @@ class PersonChange:
     account: str | None = None
     weight: float | None = None
     priority: int | None = None
+    uid: int | None = None  # in place of an account
+    gid: int | None = None  # by default the uid
 
 
 class People:
@@ -37,7 +39,7 @@ class People:
         if not self._shared:
             raise Refused("A personal server serves only its owner. `sudo rota server install` sets up a shared one.")
         checked_name(name)
-        account = await self._account(change.account) or await look_up(name)
+        account = await self._account(change) or (None if change.uid else await look_up(name))
         known = self._directory.find(name)
         if known and known.membership is Membership.ADDED:
             raise Refused(f"{name} is already a user. `rota user set {name}` changes them.")
@@ -51,11 +53,11 @@ class People:
 
     async def change(self, principal: Principal, name: str, change: PersonChange) -> Person:
         require_admin(principal, "change users")
-        account = await self._account(change.account)
+        account = await self._account(change)
         person = self._directory.person(name)
         if change.admin is False:
             self._require_another_admin(principal, person)
-        if account and person.uid == os.geteuid():
+        if (account or change.uid) and person.uid == os.geteuid():
             raise Refused(f"{name} runs this server, so their account cannot be changed.")
         return await self._save(principal, "user set", person, change, account)
 
@@ -72,8 +74,10 @@ class People:
         self._directory.put(replace(person, membership=Membership.REMOVED, admin=False, teams=()))
         await self._audit.record(principal, "user remove", name)
 
-    async def _account(self, name: str | None) -> Account | None:
-        if name is None:
+    async def _account(self, change: PersonChange) -> Account | None:
+        if (change.uid and change.account) or (change.gid and not change.uid):
+            raise BadInput("Give either --account, or --uid with or without --gid.")
+        if (name := change.account) is None:
             return None
         if account := await look_up(name):
             return account
@@ -84,12 +88,15 @@ class People:
     ) -> Person:
         directory = self._directory
         if account:
-            holder = directory.with_uid(account.uid, account.name)
-            if holder and holder.active and holder.id != person.id:
+            if holder := self._other_holder(person, account.uid, account.name):
                 raise Refused(f"The Unix account {account.name} is already {holder.name}'s.")
             if account.uid == os.geteuid() and person.uid != account.uid:
                 raise Refused(f"The Unix account {account.name} runs this server, so nobody else can have it.")
-            person = replace(person, account=account.name, uid=account.uid)
+            person = replace(person, account=account.name, uid=account.uid, gid=None)
+        elif change.uid:
+            if holder := self._other_holder(person, change.uid, None):
+                raise Refused(f"The uid {change.uid} is already {holder.name}'s.")
+            person = replace(person, account=None, uid=change.uid, gid=change.gid or change.uid)
         if change.teams is not None:
             person = replace(person, teams=tuple(directory.team(name).name for name in dict.fromkeys(change.teams)))
         plain = {name: getattr(change, name) for name in ("admin", "weight", "priority")}
@@ -97,6 +104,13 @@ class People:
         teams = None if change.teams is None else ",".join(change.teams) or "none"
         await self._audit.record(principal, action, person.name, asdict(change) | {"teams": teams})
         return person
+
+    def _other_holder(self, person: Person, uid: int, account: str | None) -> Person | None:
+        """The system may give a uid to a new account. One that an admin gave is held whatever its name."""
+        others = (each for each in self._directory.people.values() if each.active and each.id != person.id)
+        return next(
+            (each for each in others if each.uid == uid and (not account or each.account in (None, account))), None
+        )
 
     def _require_another_admin(self, principal: Principal, person: Person) -> None:
         """The check and the change have no `await` between them, so two requests cannot both pass.

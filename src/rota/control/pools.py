@@ -40,13 +40,18 @@ class PoolState:
 
 class Pools:
     def __init__(
-        self, store: Store, built_in: Mapping[str, Engine], make_engine: MakeEngine, changed: Callable[[], None]
+        self,
+        store: Store,
+        built_in: Mapping[str, Engine],
+        make_engine: MakeEngine,
+        changed: Callable[[], None],
+        default: str | None = None,
     ) -> None:
         self._saved: Collection[str, Pool] = Collection(store, Pool)
         self._states = {name: PoolState(self._saved.get(name, Pool(name)), engine) for name, engine in built_in.items()}
         added = [pool for pool in self._saved.values() if pool.name not in built_in]
         self._states |= {pool.name: PoolState(pool, make_engine(pool)) for pool in added}
-        self._changed = changed
+        self._changed, self._default = changed, default
 
     def __iter__(self) -> Iterator[PoolState]:
         return iter(self._states.values())
@@ -54,7 +59,7 @@ class Pools:
     def __getitem__(self, name: str | None) -> PoolState:
         """None is the default pool."""
         if name is None:
-            return next(iter(self))
+            return self._states.get(self._default or "") or next(iter(self))
         if name not in self._states:
             raise NotFound(f"There is no pool {quoted(name)}. The pools are: {', '.join(self._states)}.")
         return self._states[name]

@@ -68,7 +68,9 @@ class Terms:
         if request.attachment is not Attachment.NONE and not state.engine.abilities.attaches:
             raise Refused(f"Pool {state.pool.name} cannot run work in the foreground. Use `rota submit`.")
         if person.uid is None:
-            raise Refused(f"{person.name} has no Unix account to run as. An admin can `rota user set --account` one.")
+            raise Refused(
+                f"{person.name} has no Unix account to run as. An admin can `rota user set` --account or --uid."
+            )
         team = self._team(person, request, state)
         payer = self._ledger.payer(person, team, request.project, now)
         compute = self._computes.for_job(request, state.pool.name)

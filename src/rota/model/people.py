@@ -40,6 +40,7 @@ class Person:
     weight: float = 1
     priority: int = 0
     membership: Membership = Membership.ADDED
+    gid: int | None = None  # set where an admin gave the ids, in place of an account
 
     @property
     def active(self) -> bool:

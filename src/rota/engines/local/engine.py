@@ -92,6 +92,8 @@ class LocalEngine:
         """The planner places this engine's work, so it keeps away from a drained node by itself."""
 
     async def inventory(self) -> Inventory:
+        if not self._settings.enabled:
+            return Inventory(())
         before = list(self._tracked.items())
         await self._machine.look()
         holders, supervisors = defaultdict(set), {}
@@ -158,6 +160,8 @@ class LocalEngine:
         del self._tracked[attempt]
 
     async def checks(self) -> Sequence[Check]:
+        if not self._settings.enabled:
+            return []
         (node,) = (await self.inventory()).nodes
         return [*self._machine.checks(node), *self._isolation.checks()]
 

@@ -17,3 +17,4 @@ class Settings:
     ignore_processes: tuple[str, ...] = ()
     labels: Labels = ()
     taints: tuple[Taint, ...] = ()
+    enabled: bool = True  # otherwise the pool has no node
