@@ -17,24 +17,26 @@ from rota.dialect.logs import open_log
 from rota.supervisor.spool import Files
 
 _CHUNK = 1 << 18
-_FD, _OFFSET = struct.Struct("i"), struct.Struct("q")
+_FD = struct.Struct("i")
+_ABOUT = struct.Struct("q?")  # a file's size, and whether it has stderr
 
 
 def redirect(files: Files, handover: socket.socket | None) -> None:
     """Make them this process's standard streams. It must already be the job's owner, in the job's folder."""
     if files.stdin:
         os.dup2(os.open(files.stdin, os.O_RDONLY), 0)
-    opened: list[os.stat_result] = []
-    for target, path in ((1, files.stdout), (2, files.stderr or files.stdout)):
-        if not path:
-            continue
+    paths = {target: path for target, path in ((1, files.stdout), (2, files.stderr or files.stdout)) if path}
+    for target, path in paths.items():
         os.dup2(open_log(path, files.append), target)
+    opened: list[os.stat_result] = []
+    for target in paths:
         found = os.fstat(target)
         if handover and stat.S_ISREG(found.st_mode) and not any(os.path.samestat(found, each) for each in opened):
             opened.append(found)
             with suppress(OSError):  # a file that its owner may not read is only left out of the copy
                 fd = os.open(f"/proc/self/fd/{target}", os.O_RDWR | os.O_APPEND)
-                handover.sendmsg([_OFFSET.pack(found.st_size)], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _FD.pack(fd))])
+                about = _ABOUT.pack(found.st_size, os.path.samestat(found, os.fstat(2)))
+                handover.sendmsg([about], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _FD.pack(fd))])
 
 
 class Mirror:
@@ -44,6 +46,7 @@ class Mirror:
         self._ours, self.theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._ours.setblocking(False)
         self._offsets: dict[int, int] = {}
+        self._stderr: int | None = None
 
     def news(self) -> Iterator[bytes]:
         """What they have gained, as far as they go now."""
@@ -57,17 +60,20 @@ class Mirror:
                     yield data
 
     def add(self, data: bytes) -> bool:
-        """Put Rota's own words in the last of them, which has stderr. False if that cannot be done."""
+        """Put Rota's own words in the one that has stderr. False if that cannot be done."""
         try:
-            return os.write(self._files()[-1], data) == len(data)
+            return self._files()[-1] == self._stderr and os.write(self._stderr, data) == len(data)
         except (IndexError, OSError):
             return False
 
     def _files(self) -> list[int]:
         with suppress(BlockingIOError):
             while len(self._offsets) < 2:
-                offset, attached, _, _ = self._ours.recvmsg(64, socket.CMSG_SPACE(_FD.size), socket.MSG_CMSG_CLOEXEC)
+                about, attached, _, _ = self._ours.recvmsg(64, socket.CMSG_SPACE(_FD.size), socket.MSG_CMSG_CLOEXEC)
                 if not attached:
                     break
-                self._offsets[_FD.unpack(attached[0][2])[0]] = _OFFSET.unpack(offset)[0]
+                (fd,) = _FD.unpack(attached[0][2])
+                self._offsets[fd], has_stderr = _ABOUT.unpack(about)
+                if has_stderr:
+                    self._stderr = fd
         return list(self._offsets)
