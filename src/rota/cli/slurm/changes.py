@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 
 from rota.cli.slurm.arguments import completed
 from rota.cli.slurm.cluster import Cluster
@@ -33,6 +34,8 @@ _NODE_STATES = {"DRAIN": "drain", "DOWN": "drain", "RESUME": "resume", "UNDRAIN"
 def steer(command: str, words: list[str]) -> Iterator[str]:
     """Holds, releases or requeues, and yields the complaints."""
     cluster, requeue = Cluster(), command.startswith("requeue")
+    if requeue:  # a job that requeues itself is sent TERM before the answer comes, and submitit checks the status
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     refs = [ref for word in words for ref in _refs(cluster, word, requeue)]
     action = {"uhold": "hold", "requeuehold": "requeue"}.get(command, command)
     query: dict[str, object] = {"hold": True} if command == "requeuehold" else {}
