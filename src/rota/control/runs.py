@@ -120,6 +120,8 @@ class Runs:
         run = self._own(principal, ref, "requeue")
         if run.progress:
             raise Refused(f"Run {run.id} is an array. Name the tasks to requeue, as in {run.id}_3.")
+        if not run.request.requeue:
+            raise Refused(f"Run {run.label} was submitted with --no-requeue. Submit it anew.")
         if run.state.ended and run.request.attachment is not Attachment.NONE:
             raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
         if run.state.ended:
