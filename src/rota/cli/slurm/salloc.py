@@ -24,5 +24,6 @@ def salloc(arguments: list[str]) -> int:
         return 0
     if "no-shell" in given:
         raise Refused("Rota cannot obey --no-shell: use sbatch --wrap 'sleep infinity', and then srun --jobid.")
-    name = os.path.basename(command[0]) if command else "interactive"
-    return Allocating("salloc", typed, name, command or [os.environ.get("SHELL") or "bash"], terminal=True).follow()
+    command = command or [os.environ.get("SHELL") or "bash"]
+    # Lightning knows by this name that nobody has started its workers for it.
+    return Allocating("salloc", typed, "interactive", command, terminal=True).follow()
