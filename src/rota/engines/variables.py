@@ -46,7 +46,7 @@ def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers
         "TASKS_PER_NODE": hostlists.repeats(each + (at < extra) for at in range(len(nodes))),
     }
     named = singles | {name: value for names, value in variables.items() for name in names}
-    return _spelled(named) | run_variables(launch) | {"SLURMD_NODENAME": nodes[rank]}
+    return _spelled(named) | run_variables(launch) | {"SLURMD_NODENAME": nodes[rank], "HOSTNAME": nodes[rank]}
 
 
 def run_variables(launch: Launch) -> dict[str, str]:

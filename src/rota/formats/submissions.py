@@ -158,9 +158,11 @@ def _payload(given: Submission, script: Script | None, choices: Choices) -> Payl
     inherited, variables = exported(export, given.environment) if export else (given.environment, {})
     overridden = () if given.gpus is None else ("SLURM_GPUS",)
     variables |= {name: value for name, value in echoed(choices).items() if not name.startswith(overridden)}
-    environment = job_environment(
-        {} if given.shipment else inherited, variables | _python_path(given, script) | given.env
-    )
+    inherited = {} if given.shipment else inherited
+    if given.slurm or choices.winners():  # Slurm always sets it, so scripts write `cp data $TMPDIR/`
+        inherited = {"TMPDIR": "/tmp", **inherited}
+        variables = {"ENVIRONMENT": "BATCH", **variables} if script else variables
+    environment = job_environment(inherited, variables | _python_path(given, script) | given.env)
     if script and (export or given.slurm) and "PATH" not in environment:  # Slurm then gives a login's environment
         script = replace(script, interpreter=(*_LOGIN, *script.interpreter))
     return Payload(environment, script)
