@@ -29,15 +29,15 @@ class SlurmCluster:
     """
 
     def __init__(
-        self, folder, *, nodes=3, cpus=8, memory_mb=32768, gpus=4, gpu_model="fake", partition="main", accounts=None,
-        settings="",
+        self, folder, *, nodes=3, cpus=8, memory_mb=32768, gpus=4, gpu_model="fake", name="test",
+        partition="main", accounts=None, settings="",
     ):  # fmt: skip
         self.unpacked = Path(os.environ.get("ROTA_TEST_SLURM", "/"))
         if os.geteuid() != 0 or not (self.unpacked / "usr/sbin/slurmctld").exists():
             pytest.skip("needs root, and Slurm installed or unpacked under ROTA_TEST_SLURM")
         self.folder, self.nodes = folder, [f"n{number}" for number in range(1, nodes + 1)]
         self.cpus, self.memory_mb, self.gpus, self.gpu_model = cpus, memory_mb, gpus, gpu_model
-        self.partition, self.accounts, self.settings = partition, accounts, settings
+        self.name, self.partition, self.accounts, self.settings = name, partition, accounts, settings
         self.env = {"PATH": "/usr/sbin:/usr/bin", "SLURM_CONF": str(folder / "slurm.conf")}
         self._munge = folder / "munge.sock"
 
@@ -148,7 +148,7 @@ class SlurmCluster:
             f"NodeName={node} NodeAddr=127.0.0.1 Port={port} {size}" for port, node in enumerate(self.nodes, 17001)
         ]
         lines = [
-            "ClusterName=test",
+            f"ClusterName={self.name}",
             "SlurmctldHost=ctl(127.0.0.1)",
             self._authentication,
             f"StateSaveLocation={folder}/state",
@@ -203,7 +203,7 @@ class SlurmCluster:
         self._write("slurmdbd.conf", "\n".join(lines), 0o600)
         self._start("slurmdbd", "slurmdbd", "-D")
         self._until_it_works("sacctmgr", "list", "cluster")
-        self("sacctmgr", "--immediate", "add", "cluster", "test")
+        self("sacctmgr", "--immediate", "add", "cluster", self.name)
         for account, users in self.accounts.items():
             self("sacctmgr", "--immediate", "add", "account", account)
             for user in users:
