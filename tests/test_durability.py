@@ -170,3 +170,12 @@ def test_a_full_disk_refuses_new_work_clearly_and_loses_nothing(small_disk):
     lab("wait", talker, waiting)
     assert len(lab.logs(talker)) == 1_000_000
     assert [run["exit_code"] for run in lab.json("ls", "--all")] == [0, 5, 0]
+
+
+@needs.root
+def test_a_flood_of_output_leaves_the_server_room_to_start_other_work(small_disk):
+    lab = small_disk
+    other, flood = lab.submit("--hold", "--", "echo", "fine"), lab.submit("--", "cat", "/dev/zero")
+    until(lambda: "No space left" in lab.show(flood)["reason"])
+    lab("release", other)
+    assert (lab.finish(other)["state"], lab.logs(other)) == ("completed", "fine\n")

@@ -17,7 +17,7 @@ from rota.model.computes import Taint
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import SlotKind
 from rota.model.text import decode
-from rota.model.units import parse_cpus, parse_size, parse_span
+from rota.model.units import parse_cpus, parse_size, parse_sized, parse_span
 
 _MAX_FILE = 1 << 20
 
@@ -66,7 +66,7 @@ class SimulatedCard(_Section):
 class Local(_Section):
     enabled: bool = True
     cpus: Annotated[int | None, _parsed(parse_cpus)] = None
-    memory: Annotated[int | None, _parsed(parse_size), Field(gt=0)] = None
+    memory: Annotated[int | None, _parsed(parse_sized), Field(gt=0)] = None
     simulated_gpus: list[SimulatedCard] | None = None
     max_processes: int | None = Field(default=None, ge=16, le=4_194_304)
     outside_memory: Annotated[int, _parsed(parse_size)] = Settings().outside_memory
@@ -120,7 +120,9 @@ def read_config(path: Path) -> Config:
         return Config.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = (
-            ' Text needs straight quotes, as in memory = "32G".'
+            " It has a no-break space, as pasted text can. Type that line again."
+            if "\xa0" in text
+            else ' Text needs straight quotes, as in memory = "32G".'
             if "value" in str(error) or "newline" in str(error)
             else ""
         )
@@ -139,6 +141,13 @@ def database_url(path: Path, config: Config) -> str | None:
     if config.server.shared and re.search("://[^/@]*:.*@|password=", url) and path.stat().st_mode & 0o004:
         raise BadInput(f"{path} holds the database's password, and everyone can read it. Run `chmod 600 {path}`.")
     return url
+
+
+def has_changed(path: Path, config: Config) -> bool:
+    try:
+        return read_config(path) != config
+    except BadInput:
+        return True
 
 
 def _describe(path: Path, text: str, error: ErrorDetails) -> str:

@@ -1,5 +1,8 @@
 """Control against an engine that queues for itself, answers late, and is sometimes not there."""
 
+import asyncio
+from contextlib import suppress
+
 import pytest
 from sqlalchemy import event
 
@@ -176,3 +179,17 @@ async def test_a_submit_that_cannot_be_saved_never_runs_and_can_be_made_again(se
         again = await rig.submit(key="mine")
         await rig.reach(again, "completed")
     assert cluster.submits == [AttemptId(again.id, 1)]
+
+
+async def test_a_change_that_only_some_observers_heard_of_is_never_saved(serve):
+    async def break_an_observer():
+        async with serve() as rig:
+            rig.control.live.observe(lambda *_: 1 / 0)
+            with suppress(ZeroDivisionError):
+                await rig.submit()
+            await asyncio.Event().wait()
+
+    with pytest.raises(ExceptionGroup):
+        await break_an_observer()
+    async with serve() as rig:
+        assert rig.control.live.find(1000) is None

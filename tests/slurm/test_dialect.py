@@ -106,7 +106,10 @@ def test_begin_times(text, expected):
     assert parse_moment(text, now, UTC) == datetime.fromisoformat(expected + "Z").timestamp()
 
 
-@pytest.mark.parametrize("text", ["", "soon", "25:00", "2030-02-30", "now+", "now+1fortnight", "9" * 10_000])
+@pytest.mark.parametrize(
+    "text",
+    ["", "soon", "25:00", "2030-02-30", "now+", "9999-12-31T23:00", "0001-01-01", "now+1fortnight", "9" * 10_000],
+)
 def test_a_bad_begin_time_is_refused(text):
     with pytest.raises(BadInput):
         parse_moment(text, 0, UTC)

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 import rota
 from rota.api import parcels, people, pools, quotas, resources, runs, server, streams
 from rota.api.context import Json
-from rota.api.gate import refusal
+from rota.api.gate import failure, refusal
 from rota.model.errors import BadInput, NotFound, RotaError
 
 
@@ -28,7 +28,12 @@ def create_app() -> FastAPI:
         redoc_url=None,
         responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={RotaError: _refused, RequestValidationError: _invalid, HTTPException: _unrouted},
+        exception_handlers={
+            RotaError: _refused,
+            RequestValidationError: _invalid,
+            HTTPException: _unrouted,
+            Exception: _failed,
+        },
     )
     for module in (runs, streams, parcels, pools, people, quotas, resources, server):
         app.include_router(module.router, prefix="/v1")
@@ -47,8 +52,15 @@ async def _refused(_: Request, error: RotaError) -> Json:
     return refusal(error)
 
 
+async def _failed(_: Request, error: Exception) -> Json:
+    """The error goes on to the gate, which logs it."""
+    return failure(error)
+
+
 async def _invalid(_: Request, error: RequestValidationError) -> Json:
     first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return refusal(BadInput(f"The body is not valid JSON, at character {first['loc'][-1]}."))
     field = ".".join(map(str, first["loc"][1:])) or "The body"
     return refusal(BadInput(f"{field[:100]}: {first['msg']}."))
 

@@ -16,6 +16,7 @@ class ServerInfo:
     url: str
     shared: bool
     stop: Callable[[], None]
+    config_changed: Callable[[], bool]  # since the server read it
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,8 @@ class Gate:
         except Exception as error:
             if not isinstance(error, RotaError):
                 log.exception("%s %s failed", scope["method"], scope["path"])
-                error = RotaError(f"The server failed: {error!r}. Its log has the details.")
             if not started:
-                await refusal(error)(scope, receive, send)
+                await (refusal(error) if isinstance(error, RotaError) else failure(error))(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -73,6 +72,10 @@ class Gate:
         if host == UNIX_PEER:
             return await self._control.callers.by_uid(uid)
         raise Unauthenticated("This address needs a token. Set ROTA_TOKEN, or run `rota login`.")
+
+
+def failure(error: Exception) -> Json:
+    return refusal(RotaError(f"The server failed with {type(error).__name__}. Its log has the details."))
 
 
 def refusal(error: RotaError) -> Json:

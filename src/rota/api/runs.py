@@ -56,6 +56,8 @@ async def submit(call: Call, submission: Submission) -> Json:
     wanted, warnings = _read(submission)
     (run,) = await call.control.submissions.submit(call.principal, [wanted])
     warnings += _unheeded(call, run, wanted)
+    if (run.request.command, run.request.script_path) != (wanted.request.command, wanted.request.script_path):
+        warnings.append(f"Nothing new was submitted: run {run.id} already has this key, with another command.")
     return Json(Submitted(run=run_view(call, run), notes=_notes(call, run), warnings=warnings), 201)
 
 
@@ -199,7 +201,7 @@ def _notes(call: Call, run: Run) -> list[str]:
     who = f"Each task of array {run.id}" if run.progress else f"Run {run.id}"
     time = f"for up to {format_duration(grant.time)}" if grant.time else "with no time limit"
     notes = [f"{who} gets {grant.shape} in pool {grant.pool}, {time}.", *cautions(grant)]
-    if rate := call.control.terms.highest_rate(grant.pool, grant.shape):
+    if rate := call.control.pricing.highest_rate(grant.pool, grant.shape):
         most = f", so {format_credits(cost(rate, grant.time))} at most" if grant.time else ""
         notes.append(f"It costs {grant.payer} {format_credits(rate)} an hour{most}.")
-    return [*notes, run.reason] if run.state.ended and not run.attempts else notes
+    return [f"Run {run.id} has ended. {run.reason}"] if run.state.ended and not run.attempts else notes

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 import rota
 from rota.api.context import Call, Id, Json, PageSize
 from rota.api.views import timestamp
-from rota.control.doctor import examine
+from rota.control.doctor import config_check, examine
 from rota.control.permissions import require_admin
 from rota.model.checks import Check
 
@@ -27,6 +27,7 @@ class ServerView(TypedDict):
     user: str
     admin: bool
     live_runs: int
+    config_changed: bool  # since the server read it
 
 
 class AuditView(TypedDict):
@@ -51,6 +52,7 @@ async def status(call: Call) -> Json:
         user=call.principal.person.name,
         admin=call.principal.admin,
         live_runs=len(call.control.live),
+        config_changed=call.server.config_changed(),
     )
     return Json(view)
 
@@ -67,7 +69,8 @@ async def stop(call: Call) -> None:
 async def doctor(call: Call) -> Json:
     """Which guarantees are in force, and how to get the rest."""
     control = call.control
-    return Json(await examine(control.home, control.store, control.pools))
+    config = config_check(control.home, call.server.config_changed())
+    return Json([config, *await examine(control.home, control.store, control.pools)])
 
 
 @router.get("/audit", response_model=list[AuditView])

@@ -134,7 +134,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "image": run.grant.image,
         "pool": run.grant.pool,
         "state": run.state,
-        "reason": forecast.reason,
+        "reason": forecast.reason if private else _public(forecast.reason, run, forecast.awaited),
         "waiting_for": forecast.awaited,
         "waiting_for_limit": forecast.limit,
         "cancelled_by": run.cancelled_by if run.state is State.CANCELLED or run.progress else None,
@@ -176,7 +176,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "folder": request.folder if private else None,
         "shipment": _shipment_view(call, run) if private else None,
         "redirects": _redirects_view(request.redirects) if private and request.redirects else None,
-        "attempts": [_attempt_view(attempt) for attempt in run.attempts],
+        "attempts": [_attempt_view(attempt, run, private) for attempt in run.attempts],
     }
 
 
@@ -187,6 +187,16 @@ def _shipment_view(call: Context, run: Run) -> ShipmentView | None:
     return {"folder": shipment.folder, "host": shipment.host, "kept": kept, "remark": run.remark}
 
 
+def _public(reason: str, run: Run, awaited: Awaited | None = None) -> str:
+    """Without its payer's balance, or an engine's own words, which can name its paths and programs."""
+    if awaited is Awaited.CREDITS:
+        return "Waiting for credits."
+    for outcome in filter(None, (attempt.outcome for attempt in run.attempts)):
+        for words in filter(None, (outcome.detail, outcome.remark)):
+            reason = reason.replace(f" {words.strip()}", "")
+    return reason
+
+
 def _tasks_view(tasks: Tasks) -> TasksView:
     return {"count": tasks.count, "per_node": tasks.per_node, "cpus": tasks.cpus, "gpus": tasks.gpus}
 
@@ -195,8 +205,8 @@ def _redirects_view(files: Redirects) -> RedirectsView:
     return {"stdout": files.stdout, "stderr": files.stderr, "stdin": files.stdin}
 
 
-def _attempt_view(attempt: Attempt) -> AttemptView:
-    outcome = attempt.outcome
+def _attempt_view(attempt: Attempt, run: Run, private: bool) -> AttemptView:
+    outcome, reason = attempt.outcome, attempt.ending.reason if attempt.ending else None
     return {
         "number": attempt.id.number,
         "nodes": [share.node for share in attempt.shares],
@@ -206,7 +216,7 @@ def _attempt_view(attempt: Attempt) -> AttemptView:
         "cause": outcome.cause if outcome else None,
         "exit_code": outcome.exit_code if outcome else None,
         "signal": outcome.signal if outcome else None,
-        "reason": attempt.ending.reason if attempt.ending else None,
+        "reason": reason if private else reason and _public(reason, run),
         "cpu_seconds": outcome.cpu_seconds if outcome else None,
         "peak_memory": outcome.peak_memory if outcome else None,
         "steps": [_step_view(step) for step in attempt.steps],

@@ -20,6 +20,8 @@ def exit_status(run: Json) -> int:
 
 
 def exit_with(command: Callable[[], int | None], program: str) -> NoReturn:
+    if sys.stdout is None:  # it was closed, and the next file to be opened would take its place
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     try:
         status = command() or 0
         sys.stdout.flush()

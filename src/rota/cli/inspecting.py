@@ -9,7 +9,7 @@ from rota.cli.exits import exit_status
 from rota.cli.parsing import Parser, count
 from rota.client import calls
 from rota.client.transport import Transport
-from rota.model.words import format_duration, format_money, format_size
+from rota.model.words import format_duration, format_money, format_size, listed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,6 +70,10 @@ def show(parser: Parser) -> None:
             "Folder": run["folder"],
             "Shipped": run["shipment"] and ":".join(filter(None, (run["shipment"]["host"], run["shipment"]["folder"]))),
             "Array": run["array"],
+            "Failed tasks": _failed_tasks(run) if run["array"] and run["state"] != "completed" else None,
+            "Waits for": run["after"],
+            "Compute": run["compute"] if run["compute"] != "runnable-default" else None,
+            "Image": run["image"],
             "Pool": run["pool"],
             "Nodes": ", ".join(run["nodes"]),
             "GPUs": _gpus(run) if run["gpus"] else None,
@@ -143,6 +147,12 @@ def _row(run: Json) -> tuple[object, ...]:
         f"{elapsed}/{format_duration(run['time'], 2)}" if run["time"] and not run["array"] else elapsed,
         run["reason"],
     )
+
+
+def _failed_tasks(array: Json) -> str:
+    """Among the latest thousand to end."""
+    tasks = calls.history(Transport(), 1000, array=array["id"])
+    return listed(sorted(task["array_index"] for task in tasks if task["state"] != "completed"), 20)
 
 
 def _use(attempt: Json) -> str:

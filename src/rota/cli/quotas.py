@@ -50,6 +50,8 @@ def limits_set(parser: Parser) -> None:
     parser.add_argument("--for", dest="lasts", metavar="DURATION", help="go back to the earlier limits after this long")
     args, settings = parser.parse_settings()
     Transport().patch("/limits", {**_scope(args), "settings": settings, "lasts": args.lasts})
+    for key in sorted({"idle_timeout", "gpu_hold"} & set(settings)):
+        note(f"{key} is saved, but it applies to no job.")
 
 
 def credits(parser: Parser) -> None:  # noqa: A001

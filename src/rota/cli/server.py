@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import select
 from contextlib import suppress
 
 from rota.cli.display import note, print_fields, print_json
 from rota.client import sockets
 from rota.client.addresses import SHARED_HOME, Address, in_job_of, local_home
+from rota.client.processes import ends_within
 from rota.client.transport import Interrupted, Transport
 from rota.model.errors import NotAllowed, Refused, RotaError
 
@@ -30,6 +30,8 @@ def server_start(parser: Parser) -> None:
     if args.json:
         print_json({"running": True, **status})
     note(f"The server is running, as process {status['pid']}.")
+    if status["config_changed"]:
+        note("Its config.toml has changed since it started. Run `rota server stop` first; running work goes on.")
 
 
 def _answers(address: Address) -> bool:
@@ -57,10 +59,9 @@ def server_stop(parser: Parser) -> None:
     except sockets.NoServer as error:
         note(str(error))
         return
-    process = os.pidfd_open(pid) if transport.address.home else None
     with suppress(Interrupted):
         transport.post("/server/stop")
-    if process is not None and not select.select([process], [], [], _STOP_PATIENCE)[0]:
+    if transport.address.home and not ends_within(pid, _STOP_PATIENCE):
         raise RotaError(f"The server, process {pid}, has not stopped after {_STOP_PATIENCE} seconds.")
     note("The server has stopped. Running work goes on.")
 

@@ -62,6 +62,8 @@ def _apply(action: str, args: Namespace, **query: object) -> int:
         runs.append(run)
         if action == "cancel" and run["ended_at"] and run["state"] != "cancelled":
             note(f"Run {label(run)} had already ended, as {run['state']}.")
+        if action == "requeue" and run["held"]:
+            note(f"Run {label(run)} is held. `rota release {label(run)}` lets it start.")
     if args.json:
         print_json(runs)
     return status

@@ -40,8 +40,7 @@ def submit(parser: Parser) -> None:
     words = body["command"]
     if words and "--" not in parser.arguments[: -len(words)]:
         body |= {"script": calls.script_file(words[0]), "command": words[1:]}
-        if late := next((word for word in words[1:] if word.partition("=")[0][2:] in _OPTIONS), None):
-            note(f"{late} comes after the script, so it is the script's. Rota's own options go before it.")
+        _warn_of_late_options(words)
     answer = calls.submit(transport, "/runs", body | {"hold": args.hold})
     if args.json:
         print_json(answer["run"])
@@ -52,8 +51,13 @@ def submit(parser: Parser) -> None:
 
 
 def run(parser: Parser) -> int:
-    parser.usage = "rota run [OPTIONS] -- COMMAND [ARGS]"
+    parser.usage = "rota run [OPTIONS] (SCRIPT [ARGS] | -- COMMAND [ARGS])"
     _, transport, body = _parse(parser)
+    words = body["command"]
+    if words and "--" not in parser.arguments[: -len(words)]:
+        _warn_of_late_options(words)
+        if _is_only_a_script(words[0]):
+            body |= {"script": calls.script_file(words[0]), "command": words[1:]}
     return _in_foreground(transport, body | {"attachment": "pipes"})
 
 
@@ -95,6 +99,19 @@ def _parse(parser: Parser) -> tuple[argparse.Namespace, Transport, Json]:
     )
 
 
+def _warn_of_late_options(words: list[str]) -> None:
+    if late := next(
+        (word for word in words[1:] if word.startswith("--") and word[2:].partition("=")[0] in _OPTIONS), None
+    ):
+        note(f"{late} comes after {words[0]}, so it is the script's. Rota's own options go before it.")
+
+
+def _is_only_a_script(name: str) -> bool:
+    """A file that a shell could not run by that name."""
+    places = [""] if "/" in name else os.get_exec_path()
+    return os.path.isfile(name) and not any(os.access(os.path.join(place, name), os.X_OK) for place in places)
+
+
 def _variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals and name not in os.environ:
@@ -107,6 +124,6 @@ def _in_foreground(transport: Transport, body: Json) -> int:
     # Loaded while the job starts.
     from rota.cli.foreground import Foreground
 
-    for text in answer["notes"] if os.isatty(2) else ():  # otherwise stderr is the job's alone
+    for text in answer["warnings"] + (answer["notes"] if os.isatty(2) else []):  # else stderr is the job's alone
         note(text)
     return Foreground(transport, answer["run"], body["attachment"] == "terminal").follow()

@@ -45,6 +45,10 @@ def segment(name: object) -> str:
     return _escape(name)
 
 
+def _unsendable(value: object) -> None:
+    raise BadInput(f"{quoted(repr(value))} cannot be sent. Give text or a number, as the command would take it.")
+
+
 def _escape(text: object) -> str:
     data = str(text).encode(errors="replace")
     return "".join(chr(byte) if byte in _PLAIN else f"%{byte:02X}" for byte in data)
@@ -113,7 +117,7 @@ class Transport:
         if isinstance(body, (bytes, Upload)):
             data, kind = body if isinstance(body, bytes) else b"", "application/octet-stream"
         else:
-            data, kind = b"" if body is None else json.dumps(body).encode(), "application/json"
+            data, kind = b"" if body is None else json.dumps(body, default=_unsendable).encode(), "application/json"
         if len(data) > MAX_BODY:
             raise TooLarge(f"The request is larger than the limit of {MAX_BODY >> 20}M.")
         lists = {name: value if isinstance(value, list) else [value] for name, value in query.items()}

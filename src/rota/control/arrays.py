@@ -90,7 +90,7 @@ def with_progress(array: Run, progress: Progress, now: float | None) -> Run:
         ended += Counter({State.CANCELLED: len(progress.unmade)})
     if ended.total() < total:
         state = State.RUNNING if progress.started_at else State.PENDING
-        return replace(array, progress=progress, state=state, reason="", ended_at=None)
+        return replace(array, progress=progress, state=state, reason=array.reason if array.hold else "", ended_at=None)
     tally = ", ".join(f"{count:,} {state}" for state, count in ended.most_common())
     reason = f"{progress.cancelled or ''} Of its {counted(total, 'task')}: {tally}.".strip()
     if ended[State.COMPLETED] == total:

@@ -70,7 +70,7 @@ class Attempts:
         attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
         attempt = replace(attempt, steps=report.steps or attempt.steps)
         if report.outcome:
-            self._live.update(conclude(run, self._idleness.counted(attempt), report.outcome))
+            self._conclude(run, attempt, report.outcome)
             return
         self._note(report)
         state = State.STOPPING if attempt.stop else State.RUNNING if started_at else State.PENDING
@@ -80,8 +80,7 @@ class Attempts:
     def end(self, attempt_id: AttemptId, cause: Cause, detail: str) -> None:
         """End an attempt on which its engine will give no outcome."""
         if current := self.current(attempt_id):
-            outcome = Outcome(cause, time.time(), detail=detail)
-            self._live.update(conclude(current[0], self._idleness.counted(current[1]), outcome))
+            self._conclude(*current, Outcome(cause, time.time(), detail=detail))
 
     def measure(self, pool: str, inventory: Inventory) -> None:
         here = [found for found in map(self.current, self._driven) if found and found[0].grant.pool == pool]
@@ -91,6 +90,11 @@ class Attempts:
         """Put a line in its output, where its owner is looking."""
         engine = self._pools[self._live[attempt_id.run].grant.pool].engine
         self._spawn(self._insist(lambda: engine.send(attempt_id, Notice(text))))
+
+    def _conclude(self, run: Run, attempt: Attempt, outcome: Outcome) -> None:
+        after = conclude(run, self._idleness.counted(attempt), outcome)
+        by_choice = after.retries_used > run.retries_used or outcome.cause is Cause.REQUEUED
+        self._live.update(self._live.at_the_back(after) if by_choice else after)
 
     def _note(self, report: Report) -> None:
         if self.news.get(report.attempt) != report:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rota.control.admissions import Admissions
 from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
 from rota.control.audit import Audit
@@ -26,6 +27,7 @@ from rota.control.live import LiveRuns
 from rota.control.metering import Metering
 from rota.control.people import People
 from rota.control.pools import MakeEngine, Pools
+from rota.control.pricing import Pricing
 from rota.control.queue import Queue
 from rota.control.reports import Reports
 from rota.control.resources import Resources
@@ -41,6 +43,7 @@ from rota.control.submissions import Submissions
 from rota.control.teams import Teams
 from rota.control.terms import Terms
 from rota.control.tokens import Tokens
+from rota.control.weighing import Weighing
 from rota.engines.protocol import Engine
 from rota.model.manifests import Type
 from rota.policy.snapshot import DEFAULT_HALF_LIFE
@@ -74,7 +77,8 @@ class Control:
         self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
         self.queue = queue = Queue(live)
         computes = Computes(store, live, audit, settings.default_pool or pools[None].pool.name)
-        self.terms = terms = Terms(directory, limits, ledger, pools, computes)
+        self.pricing = pricing = Pricing(ledger, pools)
+        self.terms = terms = Terms(directory, limits, ledger, pools, computes, pricing)
         self.shipments = shipments = Shipments(home, live)
         arrays = Arrays(live, store)
         self._idleness = Idleness(live)
@@ -84,7 +88,9 @@ class Control:
         self.attempts = attempts = Attempts(live, pools, launches, self._idleness, store.journal, self._spawn)
         standings = Standings(store, live, directory, pools, settings.half_life)
         router = Router(live, queue, pools, terms, arrays)
-        self.scheduler = Scheduler(live, queue, pools, terms, standings, arrays, attempts, router)
+        weighing = Weighing(directory, limits, ledger, pools, pricing)
+        admissions = Admissions(live, terms, pricing, arrays, attempts)
+        self.scheduler = Scheduler(live, queue, pools, weighing, standings, admissions, router)
         self._listeners = Listeners(pools, live, attempts, self._spawn)
         self._metering = Metering(live, ledger, attempts)
 
@@ -94,7 +100,7 @@ class Control:
         dependents = Dependents(live, arrays)
         self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
         self.changes = Changes(live, arrays, dependents, terms, audit)
-        self.runs = Runs(store, live, arrays, attempts, terms, audit, shipments)
+        self.runs = Runs(store, live, arrays, dependents, attempts, terms, audit, shipments)
         self.searches = Searches(store, live, directory, pools)
         self.streams = Streams(live, arrays, pools)
         self.explanations = Explanations(pools, self.scheduler, attempts)

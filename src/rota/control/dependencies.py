@@ -11,7 +11,7 @@ from rota.model.errors import Refused, TooLarge
 from rota.model.requests import Request
 from rota.model.runs import Run
 
-MAX_CORRESPONDING = 10_000
+MAX_CORRESPONDING = 2000
 
 
 class Dependents:
@@ -24,8 +24,10 @@ class Dependents:
         """A request's dependencies with every run named by its own id. Refuses one that does not exist."""
         after = request.after
         conditions = [replace(each, run=RunRef(self._arrays.find(each.run).id)) for each in after.conditions]
-        if request.array and _corresponds(after) and len(request.array.indices) > MAX_CORRESPONDING:
-            raise TooLarge(f"An array with aftercorr may have at most {MAX_CORRESPONDING:,} tasks.")
+        if request.array and _corresponds(after) and len(request.array.indices) * len(conditions) > MAX_CORRESPONDING:
+            raise TooLarge(
+                f"With aftercorr, an array's tasks times its conditions may be {MAX_CORRESPONDING:,} at most."
+            )
         if after.singleton:
             twins = [run for run in self._live if (run.owner, run.request.name) == (owner, request.name)]
             conditions += [Condition(When.ENDED, RunRef(run.id)) for run in twins[-MAX_CONDITIONS:]]
@@ -41,6 +43,24 @@ class Dependents:
         if self._needs([each.run.id for each in conditions], run):
             raise Refused(f"Run {run.label} would then be waiting for itself.")
         return Dependencies(conditions, after.any_one, patient=True)
+
+    def resolve_again(self, run: Run) -> Dependencies:
+        """For an ended run that is requeued. If it had started, it waits only for what is itself running again."""
+        after = (self._live[run.task.id] if run.task else run).request.after
+        conditions = [replace(each, run=RunRef(self._arrays.find(each.run).id)) for each in after.conditions]
+        if run.task and run.task.index is not None:
+            conditions = [self._for_task(each, run.task.index) for each in conditions]
+        if run.attempts:
+            conditions = [each for each in conditions if self._live.get(each.run.id)]
+        whole = Dependencies(tuple(conditions), after.any_one, patient=after.patient)
+        left: Dependencies | None = whole
+        for other in (self._live[each.run.id] for each in conditions):
+            left = left.given(other.id, other.state, other.started_at is not None) if left else left
+            if left is None:
+                raise Refused(
+                    f"Run {run.label} needs run {other.label}, which ended as {other.state}. Requeue that first."
+                )
+        return whole
 
     def _needs(self, run_ids: list[int], needed: Run) -> bool:
         """Whether any of these runs is `needed` or one of its tasks, or waits for it by way of others."""

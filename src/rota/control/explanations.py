@@ -30,6 +30,11 @@ class Explanations:
         return forecast if forecast.reason else Forecast("Its tasks are waiting, each for its own reason.")
 
     def _waiting(self, run: Run) -> Forecast:
+        if run.hold is Hold.RULES:
+            reason = (
+                f"Held, because the rules changed while it waited. {run.reason} `rota release {run.label}` tries again."
+            )
+            return Forecast(reason, awaited=Awaited.OWNER)
         if run.hold:
             who, awaited = ("its owner", Awaited.OWNER) if run.hold is Hold.OWNER else ("an admin", Awaited.ADMIN)
             return Forecast(f"Held by {who}, until `rota release {run.label}`.", awaited=awaited)

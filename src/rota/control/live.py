@@ -1,10 +1,12 @@
 """The runs that have not ended, held in memory, and the one place where any run changes."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from rota.model.runs import FIRST_ID, Run
+from rota.model.runs import FIRST_ID, Rejoining, Run
 from rota.model.states import NEXT
 from rota.store.store import Store
 
@@ -52,6 +54,9 @@ class LiveRuns:
     def next_id(self) -> int:
         return self._last_id + 1
 
+    def at_the_back(self, run: Run) -> Run:
+        return replace(run, rejoined=Rejoining(self._last_id, time.time()))
+
     def new_id(self) -> int:
         self._last_id += 1
         return self._last_id
@@ -91,5 +96,9 @@ class LiveRuns:
             try:
                 for observer in self._observers:
                     observer(*self._untold[0])
+            except Exception as fault:
+                # Some have heard of it and some have not, such as the ledger. The disk still agrees with itself.
+                self._store.journal.abandon(fault)
+                raise
             finally:
                 self._untold.popleft()

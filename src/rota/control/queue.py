@@ -11,6 +11,8 @@ from rota.model.limits import Scope
 from rota.model.runs import Attempt, Run
 from rota.policy.snapshot import Ask, Cap, Entry, Holder
 
+_AFTER_ALL_TASKS = 10**18
+
 
 class Claim(NamedTuple):
     """What equal waiting runs have in common: their ask, and what their limits and price depend on."""
@@ -63,7 +65,11 @@ class Queue:
             rank = (run.id, run.progress.unmade.first)
         else:
             rank = (run.task.id, run.task.index or 0) if run.task else (run.id, 0)
-        entry = Entry(rank, run.id, run.submitted_at, run.unadmitted)
+        since = run.submitted_at
+        if run.rejoined:
+            since = run.rejoined.at
+            rank = (run.rejoined.behind, _AFTER_ALL_TASKS + int(since * 1e6))
+        entry = Entry(rank, run.id, since, run.unadmitted)
         insort(entries, entry)
         self._places[run.id] = claim, entry
 

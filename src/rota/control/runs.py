@@ -11,17 +11,20 @@ from rota.control import stopping
 from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
 from rota.control.audit import Audit
+from rota.control.dependencies import Dependents
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin, require_owner
 from rota.control.shipments import Shipments
 from rota.control.terms import Terms
-from rota.model.dependencies import Dependencies, RunRef
+from rota.model.dependencies import RunRef
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError
 from rota.model.people import Person, Principal
 from rota.model.requests import Attachment
 from rota.model.runs import Cause, Ending, Hold, Run
 from rota.model.states import State
 from rota.store.store import Store
+
+_PAGE = 200
 
 
 class Runs:
@@ -30,12 +33,13 @@ class Runs:
         store: Store,
         live: LiveRuns,
         arrays: Arrays,
+        dependents: Dependents,
         attempts: Attempts,
         terms: Terms,
         audit: Audit,
         shipments: Shipments,
     ) -> None:
-        self._terms, self._audit, self._shipments = terms, audit, shipments
+        self._dependents, self._terms, self._audit, self._shipments = dependents, terms, audit, shipments
         self._store, self._live, self._arrays, self._attempts = store, live, arrays, attempts
 
     def find(self, ref: RunRef) -> Run:
@@ -113,29 +117,48 @@ class Runs:
         if any(each.hold is Hold.ADMIN for each in held):
             require_admin(principal, "release a run that an admin has held")
         for each in held:
-            self._live.update(replace(each, hold=None))
+            self._live.update(replace(each, hold=None, reason=""))
         return await self._saved(principal, "release", run)
 
     async def requeue(self, principal: Principal, ref: RunRef, hold: bool = False) -> Run:
         run = self._own(principal, ref, "requeue")
         if run.progress:
-            raise Refused(f"Run {run.id} is an array. Name the tasks to requeue, as in {run.id}_3.")
+            await self._requeue_tasks(principal, run, hold)
+        else:
+            self._requeue(principal, run, hold)
+        return await self._saved(principal, "requeue", run)
+
+    def _requeue(self, principal: Principal, run: Run, hold: bool) -> None:
         if not run.request.requeue:
             raise Refused(f"Run {run.label} was submitted with --no-requeue. Submit it anew.")
-        if run.state.ended and run.request.attachment is not Attachment.NONE:
-            raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
         if run.state.ended:
+            if run.request.attachment is not Attachment.NONE:
+                raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
             self._shipments.require_parcel(run)
             granted = self._terms.regrant(run, run.request, time.time())  # the rules may have changed
             again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)
-            self._live.update(replace(again, awaiting=Dependencies(), cancelled_by=None))
+            again = replace(again, awaiting=self._dependents.resolve_again(run), cancelled_by=None)
+            self._dependents.begin(self._live.update(self._live.at_the_back(again)))
         elif run.attempt and not run.attempt.stop:
-            stopping.stop_attempt(self._live, run, Ending(State.PENDING, f"Requeued by {principal.person.name}."))
+            ending = Ending(State.PENDING, f"Requeued by {principal.person.name}.")
+            stopping.stop_attempt(self._live, self._live.at_the_back(run), ending)
         elif run.attempt and run.attempt.stop and run.attempt.stop.state.ended:
             raise Refused(f"Run {run.label} is being stopped. Requeue it once it has ended.")
         if hold:
             self._hold(principal, self._live[run.id])
-        return await self._saved(principal, "requeue", run)
+
+    async def _requeue_tasks(self, principal: Principal, array: Run, hold: bool) -> None:
+        """Those that ended without completing, a page at a time."""
+        assert array.progress
+        if array.progress.cancelled or not set(array.progress.ended) - {State.COMPLETED}:
+            state = "was cancelled" if array.progress.cancelled else "has no failed task"
+            raise Refused(f"Array {array.id} {state}. Name the tasks to requeue, as in {array.id}_3.")
+        before = None
+        while page := await self.history(None, array.id, before, _PAGE):
+            for task in (self._live[each.id] for each in reversed(page)):
+                if task.state.ended and task.state is not State.COMPLETED:
+                    self._requeue(principal, task, hold)
+            before = page[-1].id
 
     def outputs(self, principal: Principal, ref: RunRef) -> BinaryIO:
         return self._shipments.outputs(self._own(principal, ref, "fetch"))
@@ -145,7 +168,7 @@ class Runs:
         return self.find(ref)
 
     def _hold(self, principal: Principal, run: Run) -> Run:
-        hold = (run.hold or Hold.OWNER) if run.owner == principal.person.id else Hold.ADMIN
+        hold = Hold.OWNER if run.owner == principal.person.id and run.hold is not Hold.ADMIN else Hold.ADMIN
         return self._live.update(replace(run, hold=hold))
 
     def _cancel(self, principal: Principal, run: Run) -> Run:

@@ -3,23 +3,22 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from rota.control.arrays import Arrays
-from rota.control.attempts import Attempts
+from rota.control.admissions import Admissions
 from rota.control.deferrals import Deferrals
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
 from rota.control.queue import Claim, Queue, claim_for
 from rota.control.routing import Router
 from rota.control.standing import Standings
-from rota.control.stopping import stop_attempt
-from rota.control.terms import Terms
-from rota.model.runs import Ending, Run
-from rota.model.states import Awaited, State
+from rota.control.weighing import Weighing
+from rota.model.runs import Run
+from rota.model.states import Awaited
 from rota.policy.planner import plan
 from rota.policy.reasons import Forecast, Forecasts
-from rota.policy.snapshot import Ask, Entry, Group, Plan, Preemption, Snapshot, Start
+from rota.policy.snapshot import Ask, Entry, Group, Plan, Snapshot
 
 _REFRESH = 30  # estimates, standings and balances drift with the clock alone
 _PATIENCE = 0.5
@@ -31,14 +30,14 @@ class Scheduler:
         live: LiveRuns,
         queue: Queue,
         pools: Pools,
-        terms: Terms,
+        weighing: Weighing,
         standings: Standings,
-        arrays: Arrays,
-        attempts: Attempts,
+        admissions: Admissions,
         router: Router,
     ) -> None:
-        self._live, self._queue, self._pools, self._terms = live, queue, pools, terms
-        self._standings, self._arrays, self._attempts = standings, arrays, attempts
+        self._live, self._queue, self._pools, self._weighing = live, queue, pools, weighing
+        self._standings, self._admissions = standings, admissions
+        self._thread = ThreadPoolExecutor(1, "planner")  # its own, so that no hung look-up can stop scheduling
         self._deferrals, self._router = Deferrals(live), router
         self._wake = asyncio.Event()
         self._settled = asyncio.Event()  # set when the pass that covers the latest change is done
@@ -74,7 +73,7 @@ class Scheduler:
             if self._queue:
                 await self._pass(now)
             settled.set()
-            due = min(self._terms.next_change(now), self._deferrals.next_due)
+            due = min(self._weighing.next_change(now), self._deferrals.next_due)
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(due - time.time(), _REFRESH)):
                     await self._wake.wait()
@@ -90,7 +89,7 @@ class Scheduler:
         return Forecasts(snapshot, planned, now).of(run.id, asks[claim]) or Forecast("It would wait.")
 
     def _snapshot(self, groups: Mapping[Claim, Sequence[Entry]], now: float) -> tuple[Snapshot, dict[Claim, Ask]]:
-        asks, caps = self._terms.weigh(groups, now)
+        asks, caps = self._weighing.weigh(groups, now)
         snapshot = Snapshot(
             [state.site for state in self._pools],
             list(self._queue.holders.values()),
@@ -103,14 +102,16 @@ class Scheduler:
     async def _pass(self, now: float) -> None:
         rules = self._rules
         snapshot, asks = self._snapshot(self._queue.groups(), now)
-        planned = await asyncio.to_thread(plan, snapshot, now)
+        planned = await asyncio.get_running_loop().run_in_executor(self._thread, plan, snapshot, now)
         if rules != self._rules:
             return
         self._asks, self._forecasts = asks, Forecasts(snapshot, planned, now)
         for start in planned.starts:
-            self._start(start)
+            if self._weighed(start.run_id) == start.ask:  # or it has left the queue since the snapshot
+                self._admissions.start(start)
         for preemption in planned.preemptions:
-            self._preempt(preemption)
+            if self._queue.claim_of(preemption.for_run):
+                self._admissions.preempt(preemption)
         self._router.reroute(self._awaited, now)
 
     def _awaited(self, run_id: int) -> Awaited | None:
@@ -120,20 +121,3 @@ class Scheduler:
     def _weighed(self, run_id: int) -> Ask | None:
         claim = self._queue.claim_of(run_id)
         return self._asks.get(claim) if claim else None
-
-    def _start(self, start: Start) -> None:
-        # Only this loop takes resources, so what was free is still free. But the run may have left
-        # the queue since the snapshot, and running work may have spent its payer's money.
-        if self._weighed(start.run_id) != start.ask:
-            return
-        run = self._live[start.run_id]
-        if price := self._terms.price(run, start.shares, time.time()):
-            if run.progress:
-                run = self._arrays.make_task(run, run.progress.unmade.first)
-            self._attempts.admit(run, start.shares, price)
-
-    def _preempt(self, preemption: Preemption) -> None:
-        victim = self._live.get(preemption.run_id)
-        if victim and victim.attempt and not victim.attempt.stop and self._queue.claim_of(preemption.for_run):
-            reason = f"Preempted, because run {preemption.for_run} needs what it had borrowed."
-            stop_attempt(self._live, victim, Ending(State.PENDING, reason))

@@ -136,6 +136,8 @@ class Submissions:
 
     def _add(self, principal: Principal, submit: Submit, granted: Grant, awaiting: Dependencies) -> Run:
         request, payload, key, _ = submit
+        if request.after.singleton:  # its twins may be earlier in the same batch
+            awaiting = self._dependents.resolve(request, principal.person.id)
         run = Run(
             id=self._live.new_id(),
             owner=principal.person.id,

@@ -1,7 +1,6 @@
-"""The terms on which work is taken and started: who may use what, within which limits, paid by whom."""
+"""The terms on which work is taken: who may use what, within which limits, paid by whom."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,25 +9,22 @@ from rota.control.directory import Directory
 from rota.control.ledger import Ledger
 from rota.control.limits import Limits
 from rota.control.pools import Pools, PoolState
-from rota.control.queue import Claim
-from rota.model.computes import NodeChoice
-from rota.model.credits import Price
+from rota.control.pricing import Pricing
 from rota.model.errors import NotAllowed, NotFound, Refused, Unavailable
-from rota.model.limits import HELD_KEYS, Scope
-from rota.model.nodes import Shape, Share
 from rota.model.people import Person
 from rota.model.requests import Attachment, Grant, Request
 from rota.model.runs import Run
 from rota.model.words import format_credits, listed
-from rota.policy.choices import barred_nodes, grant_on
-from rota.policy.credits import HOUR, cost, cost_so_far, highest_rate, more_for, needed_to_start, next_month, rate_of
+from rota.policy.choices import grant_on
+from rota.policy.credits import cost, cost_so_far, highest_rate, more_for
 from rota.policy.limits import within_limits
-from rota.policy.snapshot import Ask, Cap
 
 
 class Terms:
-    def __init__(self, directory: Directory, limits: Limits, ledger: Ledger, pools: Pools, computes: Computes) -> None:
-        self._computes = computes
+    def __init__(
+        self, directory: Directory, limits: Limits, ledger: Ledger, pools: Pools, computes: Computes, pricing: Pricing
+    ) -> None:
+        self._computes, self._pricing = computes, pricing
         self._directory, self._limits, self._ledger, self._pools = directory, limits, ledger, pools
 
     def grant(self, person: Person, request: Request, now: float) -> Grant:
@@ -47,6 +43,13 @@ class Terms:
         """In the pool that it has, under today's rules."""
         return self._grant_in(self._pools[run.grant.pool], self.owner(run), request, now)
 
+    def recheck(self, run: Run, now: float) -> Grant:
+        """As a waiting run is about to start: its owner, their teams or their limits may have changed since."""
+        person, grant = self.owner(run), run.grant
+        self._team(person, replace(run.request, team=grant.team), self._pools[grant.pool])
+        within = within_limits(run.request, replace(grant, time=run.request.time), person, self._limits.rules(now))
+        return replace(grant, time=within.time)
+
     def alternatives(self, person: Person, request: Request, now: float) -> Iterator[Grant]:
         """In each pool that would take it, sees its folder, and costs no more than the default one."""
         default = self._pools[None].pool
@@ -56,7 +59,7 @@ class Terms:
             with suppress(Refused, NotAllowed, Unavailable):
                 granted = self._grant_in(state, person, request, now)
                 at_default_prices = highest_rate(default.prices, granted.shape, state.inventory.nodes)
-                if self.highest_rate(granted.pool, granted.shape) <= at_default_prices:
+                if self._pricing.highest_rate(granted.pool, granted.shape) <= at_default_prices:
                     yield granted
 
     def _grant_in(self, state: PoolState, person: Person, request: Request, now: float) -> Grant:
@@ -77,13 +80,13 @@ class Terms:
         request, granted = grant_on(compute, request, state.pool.name, state.inventory.nodes)
         granted = replace(granted, team=team, project=request.project)
         granted = replace(within_limits(request, granted, person, self._limits.rules(now)), payer=payer, image=image)
-        self._require_credits(request, granted, now)
+        self._pricing.require_credits(request, granted, now)
         return granted
 
     def retimed(self, limits: Sequence[tuple[Run, int | None]], now: float) -> list[Run]:
         """Each of one payer's runs with its new time limit, and the hold for that. Refuses all if one is too long.
 
-        As with `price`, whoever calls this takes the holds before any `await`.
+        As with a price, whoever calls this takes the holds before any `await`.
         """
         runs, more, rules = [], 0, self._limits.rules(now)
         for run, seconds in limits:
@@ -95,7 +98,7 @@ class Terms:
                 more += max(held - max(attempt.held, cost_so_far(attempt, now)), 0)
                 run = run.with_attempt(replace(attempt, held=held, retimed=True))
             else:
-                self._require_credits(request, run.grant, now)
+                self._pricing.require_credits(request, run.grant, now)
             runs.append(run)
         for payer in runs[0].grant.payers if more else ():
             if (left := self._ledger.available(payer, now)) is not None and more > left:
@@ -108,49 +111,6 @@ class Terms:
     def owner(self, run: Run) -> Person:
         """Refuses if they are no longer a user."""
         return self._directory.person(run.user)
-
-    def next_change(self, now: float) -> float:
-        """When limits or balances next change by the clock alone."""
-        return min(self._limits.next_expiry(now) or math.inf, next_month(now))
-
-    def weigh(self, claims: Iterable[Claim], now: float) -> tuple[dict[Claim, Ask], dict[Scope, list[Cap]]]:
-        """For the planner: each claim with what can change while it waits, and the caps that they are under."""
-        asks, rates = {}, dict[tuple[str, Shape], int]()
-        barred: dict[tuple[str, NodeChoice], frozenset[str]] = {}
-        for claim in claims:
-            ask = claim.ask
-            if (ask.pool, ask.shape) not in rates:
-                rates[ask.pool, ask.shape] = self.highest_rate(ask.pool, ask.shape)
-            needed, priority = needed_to_start(rates[ask.pool, ask.shape], claim.stated_time), self._priority(ask)
-            if (ask.pool, claim.choice) not in barred:
-                barred[ask.pool, claim.choice] = barred_nodes(claim.choice, self._pools[ask.pool].inventory.nodes)
-            avoid = barred[ask.pool, claim.choice]
-            plain = not (needed or priority or avoid)
-            asks[claim] = ask if plain else replace(ask, credits=needed, priority=priority, avoid=avoid)
-        caps = self._held_caps({(claim.ask.user, claim.ask.team, claim.project) for claim in asks}, now)
-        for payer in {payer for claim, ask in asks.items() if ask.credits for payer in claim.payers}:
-            if (available := self._ledger.available(payer, now)) is not None:
-                caps[payer.budget] = [Cap(payer.budget, "credits", available)]
-        return asks, caps
-
-    def price(self, run: Run, shares: Sequence[Share], now: float) -> Price | None:
-        """What an attempt would pay and hold. None if there is not the money.
-
-        Whoever calls this takes the hold before any `await`, which makes the check and the taking one step.
-        """
-        state, stated = self._pools[run.grant.pool], run.request.time
-        if shares and state.pool.prices:
-            rate = rate_of(state.pool.prices, shares, state.inventory.nodes)
-        else:
-            rate = self.highest_rate(run.grant.pool, run.grant.shape)
-        if not rate:
-            return Price(0, 0)
-        lefts = [left for payer in run.grant.payers if (left := self._ledger.available(payer, now)) is not None]
-        if any(left < needed_to_start(rate, stated) for left in lefts):
-            return None
-        return Price(
-            rate, cost(rate, stated) if stated else min([cost(rate, min(run.grant.time or HOUR, HOUR)), *lefts])
-        )
 
     def _team(self, person: Person, request: Request, state: PoolState) -> str | None:
         """The team that it names or its project has, or else the first of the person's that may use the pool."""
@@ -170,42 +130,3 @@ class Terms:
         if open_to and team not in open_to:
             raise NotAllowed(f"Pool {state.pool.name} is open only to these teams: {listed(open_to)}. Ask an admin.")
         return team
-
-    def _require_credits(self, request: Request, granted: Grant, now: float) -> None:
-        """What other runs hold may come back, so a run that needs that waits for it and is not refused."""
-        needed = needed_to_start(self.highest_rate(granted.pool, granted.shape), request.time)
-        for payer in granted.payers if needed else ():
-            available, held, _ = self._ledger.balance(payer, now)
-            if available is not None and needed > available + held:
-                raise _unaffordable(payer, needed, available + held, request.time)
-
-    def highest_rate(self, pool: str, shape: Shape) -> int:
-        state = self._pools[pool]
-        return highest_rate(state.pool.prices, shape, state.inventory.nodes) if state.pool.prices else 0
-
-    def _priority(self, ask: Ask) -> int:
-        team = self._directory.teams.get(ask.team) if ask.team else None
-        return self._directory.person(ask.user, past=True).priority + (team.priority if team else 0)
-
-    def _held_caps(self, owners: Iterable[tuple[str, str | None, str | None]], now: float) -> dict[Scope, list[Cap]]:
-        rules, caps = self._limits.rules(now), dict[Scope, list[Cap]]()
-        found = (
-            Cap(limit.scope, key, limit.value)
-            for user, team, project in owners
-            for key in HELD_KEYS
-            for limit in rules.on_run(self._directory.person(user, past=True), team, project, key)
-            if limit.value is not None
-        )
-        for cap in dict.fromkeys(found):
-            caps.setdefault(cap.scope, []).append(cap)
-        return caps
-
-
-def _unaffordable(payer: Scope, needed: int, left: int, stated_time: int | None) -> Refused:
-    need = f"This costs up to {format_credits(needed)}" if stated_time else "This is not free"
-    admin = f"an admin for {more_for(payer)}."
-    if left <= 0:
-        has = f"is overdrawn by {format_credits(-left)}" if left else "has no credits left"
-        return Refused(f"{need}, and {payer} {has}.\nAsk {admin}")
-    has = f"has {format_credits(left)} left: {format_credits(needed - left)} too few"
-    return Refused(f"{need}, and {payer} {has}.\nAsk for less time or fewer GPUs, or ask {admin}")

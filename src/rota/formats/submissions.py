@@ -120,7 +120,14 @@ def read_submission(given: Submission) -> Reading:
     check_strings("The command", [request.folder, request.submitted_in, *request.command, *request.passed_on])
     if request.array and request.attachment is not Attachment.NONE:
         raise BadInput("An array cannot run in the foreground. Use `rota submit`.")
-    return Reading(request, _payload(given, script, choices), choices.warnings, review(choices))
+    overruled = (
+        name for name in given.env if name.endswith("_VISIBLE_DEVICES") and name.startswith(("CUDA", "NVIDIA"))
+    )
+    warnings = [
+        *choices.warnings,
+        *(f"--env {name} is ignored: it names the GPUs that --gpus gives." for name in overruled),
+    ]
+    return Reading(request, _payload(given, script, choices), warnings, review(choices))
 
 
 def _with_own_options(request: Request, given: Submission) -> Request:
@@ -162,7 +169,7 @@ def _payload(given: Submission, script: Script | None, choices: Choices) -> Payl
     if given.slurm or choices.winners():  # Slurm always sets it, so scripts write `cp data $TMPDIR/`
         inherited = {"TMPDIR": "/tmp", **inherited}
         variables = {"ENVIRONMENT": "BATCH", **variables} if script else variables
-    environment = job_environment(inherited, variables | _python_path(given, script) | given.env)
+    environment = job_environment(inherited, variables | _script_folder(given, script) | given.env)
     if script and (export or given.slurm) and "PATH" not in environment:  # Slurm then gives a login's environment
         script = replace(script, interpreter=(*_LOGIN, *script.interpreter))
     return Payload(environment, script)
@@ -176,15 +183,19 @@ def _script(file: ScriptFile) -> Script:
     return read_script(os.path.basename(file.path), data)
 
 
-def _python_path(given: Submission, script: Script | None) -> dict[str, str]:
+def _script_folder(given: Submission, script: Script | None) -> dict[str, str]:
     """Python looks for modules beside a script, and the copy has none beside it."""
-    if not (given.script and script and "python" in " ".join(script.interpreter)):
+    if not (given.script and script and (folder := os.path.dirname(given.script.path))):
         return {}
+    others = given.environment.get("PYTHONPATH")
     if given.shipment:
-        beside = os.path.dirname(inside(given.shipment.folder, given.script.path))
-        return {"PYTHONPATH": beside} if beside.startswith(".") else {}
-    folders = (os.path.dirname(given.script.path), given.environment.get("PYTHONPATH"))
-    return {"PYTHONPATH": ":".join(filter(None, folders))}
+        folder, others = os.path.dirname(inside(given.shipment.folder, given.script.path)), None
+        if not folder.startswith("."):  # it is not among what is shipped
+            return {}
+    found = {"ROTA_SCRIPT_DIR": folder}
+    if "python" in " ".join(script.interpreter):
+        found["PYTHONPATH"] = ":".join(filter(None, (folder, others)))
+    return found
 
 
 def _image(text: str) -> str:

@@ -1,7 +1,6 @@
 """Starts and stops the installed server: through systemd where that runs, and else directly."""
 
 import os
-import select
 import shutil
 import signal
 import socket
@@ -14,6 +13,7 @@ from typing import Protocol
 
 from rota.client import sockets
 from rota.client.addresses import Address
+from rota.client.processes import ends_within
 from rota.client.transport import Transport
 from rota.installation import layout, programs
 from rota.model.errors import RotaError, Unavailable
@@ -145,9 +145,9 @@ def _systemctl(*arguments: str) -> str:
 
 def _end(pid: int) -> None:
     """A server loses nothing by being killed."""
-    with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb", buffering=0) as process:
+    with suppress(ProcessLookupError):
         for number in (signal.SIGTERM, signal.SIGKILL):
-            signal.pidfd_send_signal(process.fileno(), number)
-            if select.select([process], [], [], _STOP_PATIENCE)[0]:
+            os.kill(pid, number)
+            if ends_within(pid, _STOP_PATIENCE):
                 return
         raise RotaError(f"The server, process {pid}, cannot be ended.")

@@ -62,7 +62,7 @@ class GpuRequest:
         for form in (count, f"{model} *: *{count}", f"{count} *[x*] *{model}", model):
             if match := re.fullmatch(form, text.strip(), re.IGNORECASE | re.ASCII):
                 number = int(match.groupdict().get("count", 1))
-                if number <= MAX_GPUS:
+                if number <= MAX_GPUS and not re.fullmatch(r"[0-9]*\.[0-9]*", match.groupdict().get("model") or ""):
                     return cls(number, match.groupdict().get("model") if number else None)
                 break
         raise BadInput(f"{quoted(text)} is not a GPU request. Write it like 2, A100:2, 2xA100 or 3g.40gb:1.")

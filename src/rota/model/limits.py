@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rota.model.credits import CREDIT, parse_credits, write_credits
 from rota.model.errors import BadInput, quoted
-from rota.model.units import CORE, parse_count, parse_cpus, parse_size, parse_span
+from rota.model.units import CORE, parse_count, parse_cpus, parse_sized, parse_span
 from rota.model.words import counted, format_cpus, format_credits, format_duration, format_size
 
 TOTAL = "total."
@@ -56,10 +56,8 @@ def _parse_runtime(text: str) -> int:
 
 
 def _parse_memory(text: str) -> int:
-    if not (size := parse_size(text)):
+    if not (size := parse_sized(text)):
         raise BadInput("it must be more than zero. `none` lifts the limit.")
-    if text[-1].isdigit():
-        raise BadInput(f"{quoted(text)} needs a unit, as in {text}G.")
     return size
 
 

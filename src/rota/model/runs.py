@@ -103,6 +103,7 @@ class Search:
 class Hold(StrEnum):
     OWNER = "owner"
     ADMIN = "admin"
+    RULES = "rules"  # they no longer allow it, and its reason says why
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +116,13 @@ class Progress:
     started_at: float | None = None
     cancelled: str | None = None  # the reason, once the rest will never be made
     cancelled_at: float | None = None
+
+
+class Rejoining(NamedTuple):
+    """A run that asks for another attempt goes to the back of the queue. One that lost its attempt keeps its place."""
+
+    behind: int  # the newest run's id
+    at: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +143,7 @@ class Run:
     not_before: float | None = None  # it joins the queue at this time, which clears it
     attempts: tuple[Attempt, ...] = ()
     retries_used: int = 0
+    rejoined: Rejoining | None = None
     cancelled_by: str | None = None  # where a person asked for that
     ended_at: float | None = None
     progress: Progress | None = None  # set on an array, which has tasks in place of attempts

@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta, tzinfo
 
 from rota.model.errors import BadInput, quoted
-from rota.model.units import parse_duration
+from rota.model.units import MAX_DURATION, parse_duration
 
 _NAMED = {"midnight": "0:00", "elevenses": "11:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
 _DAYS_AHEAD = {"today": 0, "tomorrow": 1, "yesterday": -1}
@@ -22,9 +22,12 @@ def parse_moment(text: str, now: float, zone: tzinfo | None = None, past: bool =
         seconds = parse_duration((relative[2] or "0") + (relative[3] or "s")) or 0
         return now - seconds if relative[1] == "-" else now + seconds
     try:
-        return _absolute(_NAMED.get(typed, typed), datetime.fromtimestamp(now, zone), past).timestamp()
+        moment = _absolute(_NAMED.get(typed, typed), datetime.fromtimestamp(now, zone), past).timestamp()
     except (ValueError, OverflowError):
         raise BadInput(f"{quoted(text)} is not a time. Write it like now+1hour, 16:00 or 2030-01-20T12:34.") from None
+    if not 0 <= moment <= now + MAX_DURATION:
+        raise BadInput(f"{quoted(text)} is not between 1970 and ten years from now.")
+    return moment
 
 
 def _absolute(typed: str, now: datetime, past: bool) -> datetime:

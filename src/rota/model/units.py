@@ -81,3 +81,11 @@ def parse_span(text: str) -> int:
     if re.fullmatch("0*[1-9][0-9]*", typed):
         raise BadInput(f"{quoted(typed)} needs a unit, as in {typed[:9]}s, {typed[:9]}m or {typed[:9]}h.")
     return parse_duration(typed) or 0
+
+
+def parse_sized(text: str) -> int:
+    """Bytes, for a setting. There a bare number is more often meant as GiB, so it is refused."""
+    typed = text.strip()
+    if (size := parse_size(typed)) and typed[-1].isdigit():
+        raise BadInput(f"{quoted(typed)} needs a unit, as in {typed}G.")
+    return size

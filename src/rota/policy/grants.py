@@ -87,5 +87,5 @@ def _refusal(request: Request, pool: str, nodes: Sequence[Node]) -> Refused | Un
     has = listed((f"{counted(count, 'node')} with {kind}" for kind, count in kinds.items()), 3) or "no nodes"
     way_out = "Ask for no more than that."
     if request.gpus.count and not any(node.slots for node in nodes):
-        way_out = "Leave out --gpus, or set simulated_gpus in config.toml to try Rota without a card."
+        way_out = "Leave out --gpus, or set simulated_gpus in the config.toml that `rota doctor` names, and restart."
     return Refused(f"This can never fit: it needs {need or 'a node'}, and pool {pool} has {has}.\n{way_out}")

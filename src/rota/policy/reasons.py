@@ -96,7 +96,10 @@ class Forecasts:
 
     def _when(self, site: Site, ask: Ask, wait: Wait) -> str:
         if wait.start is not None:
-            return f"It should start by {self._clock(wait.start)}."
+            queued = wait.obstacle is Obstacle.BUSY and wait is not next(iter(self._plan.waits.values()), wait)
+            return (
+                f"It should start by {self._clock(wait.start)}{', allowing for runs that are ahead' if queued else ''}."
+            )
         if ask.preemptible and not wait.planned:
             return "There is no estimate, because preemptible work takes only what nobody else wants."
         if wait.planned:

@@ -33,6 +33,7 @@ class Journal:
         self._waiters: list[asyncio.Future[None]] = []
         self._wake = asyncio.Event()
         self._thread = ThreadPoolExecutor(1, "journal")
+        self._fault: Exception | None = None
         self.error: str | None = None  # why the latest write failed
         self.refused: Batch = {}  # what the database will never take
 
@@ -44,6 +45,11 @@ class Journal:
     def remove(self, setting: Setting) -> None:
         kind = type(setting)
         self._waiting[kind, LAYOUTS[kind].key(setting)] = Removal(setting)
+        self._wake.set()
+
+    def abandon(self, fault: Exception) -> None:
+        """What is in memory cannot be trusted. Nothing more is written, and `run` raises."""
+        self._fault = fault
         self._wake.set()
 
     def unsaved(self, kind: type[R], key: object) -> R | None:
@@ -81,6 +87,8 @@ class Journal:
                 async with asyncio.timeout(_RETRY if self.error else self._database.heartbeat):
                     await self._wake.wait()
             self._wake.clear()
+            if self._fault:
+                raise self._fault
             self._writing, self._waiting = self._waiting, {}
             waiters, self._waiters = self._waiters, []
             failure = None

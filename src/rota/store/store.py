@@ -56,8 +56,9 @@ class Store:
         return found and self.run(found.id)
 
     def task(self, ref: RunRef) -> Run | None:
-        unsaved = next((run for run in self.journal.all_unsaved(Run) if run.task == ref), None)
-        return unsaved or self._one(Run, _RUN_BY_TASK, id=ref.id, index=ref.index)
+        if saved := self._one(Run, _RUN_BY_TASK, id=ref.id, index=ref.index):
+            return self.journal.unsaved(Run, saved.id) or saved
+        return next((run for run in self.journal.all_unsaved(Run) if run.task == ref), None)
 
     def blob(self, kind: type[T], digest: str) -> T:
         unsaved = self.journal.unsaved(Blob, digest)

@@ -6,6 +6,7 @@ Output reaches the log through pipes. Given the file itself, a job would empty i
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import struct
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from rota.supervisor.reactor import Callback
 
 _CHUNK = 1 << 16
+_RESERVE, _LOOK_EVERY = 8 << 20, 1 << 20
 _MIRROR_EVERY = 0.25  # the files may be on a network, where nothing tells of a change
 _MIRROR_CHUNKS = 16  # at a time, so that a flood holds up nothing else
 
@@ -82,7 +84,7 @@ class Log:
         self._keeps_apart = any(sources.values())
         if self._keeps_apart:
             self._ranges = os.open(spool.file("log.stderr"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._size = 0
+        self._size, self._next_look = 0, _LOOK_EVERY
         self._unwritten: list[tuple[int, bytes]] = []
         self.error: str | None = None
         for fd in sources:
@@ -155,6 +157,7 @@ class Log:
         if not self._unwritten:
             return True
         try:
+            self._spare_the_reserve()
             while self._unwritten:
                 fd, data = self._unwritten[0]
                 rest = data[os.write(fd, data) :]
@@ -164,6 +167,14 @@ class Log:
             self.error = error.strerror
         self._changed()
         return not self._unwritten
+
+    def _spare_the_reserve(self) -> None:
+        """The server's database may be on this disk, and one job's flood must not stop everyone's work."""
+        if self._size >= self._next_look:
+            disk = os.fstatvfs(self._log)
+            if disk.f_blocks and disk.f_bavail * disk.f_frsize < _RESERVE:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            self._next_look = self._size + _LOOK_EVERY
 
 
 class Input:

@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import logging
 import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from rota.engines import spooled, zipapp
@@ -30,6 +32,8 @@ from rota.model.units import whole_cores
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.parcels import OUTPUTS, PARCEL
 from rota.supervisor.spool import Spool, Status, boot_id, load, load_status
+
+log = logging.getLogger(__name__)
 
 _LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 2, 60
 _LOOK_BUDGET = 0.004  # of a core
@@ -71,7 +75,7 @@ class LocalEngine:
         with suppress(TimeoutError):
             async with asyncio.timeout(5):
                 await asyncio.gather(*(each.heard.wait() for each in self._tracked.values()))
-        self._tasks.add(asyncio.create_task(self._keep_looking()))
+        self._tasks.add(asyncio.create_task(_persist(self._keep_looking)))
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -173,7 +177,7 @@ class LocalEngine:
 
     def _track(self, attempt: AttemptId, leased: Lease, adopted: bool = False) -> None:
         self._tracked[attempt] = _Tracked(leased)
-        task = asyncio.create_task(self._watch(attempt, self._tracked[attempt], adopted))
+        task = asyncio.create_task(_persist(partial(self._watch, attempt, self._tracked[attempt], adopted)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -213,6 +217,16 @@ class LocalEngine:
         while True:
             await asyncio.sleep(min(max(self._machine.cost / _LOOK_BUDGET, _LOOK_EVERY), _LOOK_AT_LEAST_EVERY))
             self._events.put_nowait(await self.inventory())
+
+
+async def _persist(work: Callable[[], Awaitable[None]]) -> None:
+    """A passing fault, such as a want of descriptors, must not leave a job unwatched for good."""
+    while True:
+        try:
+            return await work()
+        except Exception:
+            log.exception("The local engine failed, and will try again")
+            await asyncio.sleep(_LOOK_EVERY)
 
 
 def _read_lease(folder: Path) -> Lease:

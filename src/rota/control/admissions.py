@@ -1,0 +1,41 @@
+"""Carries out a plan's starts and preemptions, against the runs as they are by now."""
+
+import time
+from dataclasses import replace
+
+from rota.control.arrays import Arrays
+from rota.control.attempts import Attempts
+from rota.control.live import LiveRuns
+from rota.control.pricing import Pricing
+from rota.control.stopping import stop_attempt
+from rota.control.terms import Terms
+from rota.model.errors import RotaError
+from rota.model.runs import Ending, Hold
+from rota.model.states import State
+from rota.policy.snapshot import Preemption, Start
+
+
+class Admissions:
+    def __init__(self, live: LiveRuns, terms: Terms, pricing: Pricing, arrays: Arrays, attempts: Attempts) -> None:
+        self._live, self._terms, self._pricing, self._arrays, self._attempts = live, terms, pricing, arrays, attempts
+
+    def start(self, start: Start) -> None:
+        """Only the scheduler takes resources, so what was free is still free. Money may have been spent."""
+        run, now = self._live[start.run_id], time.time()
+        try:
+            granted = self._terms.recheck(run, now)
+        except RotaError as refusal:
+            self._live.update(replace(run, hold=Hold.RULES, reason=str(refusal).splitlines()[0]))
+            return
+        if granted != run.grant:  # it was planned for another length of time
+            self._live.update(replace(run, grant=granted))
+        elif price := self._pricing.price(run, start.shares, now):
+            if run.progress:
+                run = self._arrays.make_task(run, run.progress.unmade.first)
+            self._attempts.admit(run, start.shares, price)
+
+    def preempt(self, preemption: Preemption) -> None:
+        victim = self._live.get(preemption.run_id)
+        if victim and victim.attempt and not victim.attempt.stop:
+            reason = f"Preempted, because run {preemption.for_run} needs what it had borrowed."
+            stop_attempt(self._live, victim, Ending(State.PENDING, reason))

@@ -1,0 +1,65 @@
+"""Gives the planner what can change while a run waits: its price, its priority, its nodes and its caps."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from rota.control.directory import Directory
+from rota.control.ledger import Ledger
+from rota.control.limits import Limits
+from rota.control.pools import Pools
+from rota.control.pricing import Pricing
+from rota.control.queue import Claim
+from rota.model.computes import NodeChoice
+from rota.model.limits import HELD_KEYS, Scope
+from rota.model.nodes import Shape
+from rota.policy.choices import barred_nodes
+from rota.policy.credits import needed_to_start, next_month
+from rota.policy.snapshot import Ask, Cap
+
+
+class Weighing:
+    def __init__(self, directory: Directory, limits: Limits, ledger: Ledger, pools: Pools, pricing: Pricing) -> None:
+        self._directory, self._limits, self._ledger = directory, limits, ledger
+        self._pools, self._pricing = pools, pricing
+
+    def next_change(self, now: float) -> float:
+        """When limits or balances next change by the clock alone."""
+        return min(self._limits.next_expiry(now) or math.inf, next_month(now))
+
+    def weigh(self, claims: Iterable[Claim], now: float) -> tuple[dict[Claim, Ask], dict[Scope, list[Cap]]]:
+        """Each claim as it stands now, and the caps that they are under."""
+        asks, rates = {}, dict[tuple[str, Shape], int]()
+        barred: dict[tuple[str, NodeChoice], frozenset[str]] = {}
+        for claim in claims:
+            ask = claim.ask
+            if (ask.pool, ask.shape) not in rates:
+                rates[ask.pool, ask.shape] = self._pricing.highest_rate(ask.pool, ask.shape)
+            needed, priority = needed_to_start(rates[ask.pool, ask.shape], claim.stated_time), self._priority(ask)
+            if (ask.pool, claim.choice) not in barred:
+                barred[ask.pool, claim.choice] = barred_nodes(claim.choice, self._pools[ask.pool].inventory.nodes)
+            avoid = barred[ask.pool, claim.choice]
+            plain = not (needed or priority or avoid)
+            asks[claim] = ask if plain else replace(ask, credits=needed, priority=priority, avoid=avoid)
+        caps = self._held_caps({(claim.ask.user, claim.ask.team, claim.project) for claim in asks}, now)
+        for payer in {payer for claim, ask in asks.items() if ask.credits for payer in claim.payers}:
+            if (available := self._ledger.available(payer, now)) is not None:
+                caps[payer.budget] = [Cap(payer.budget, "credits", available)]
+        return asks, caps
+
+    def _priority(self, ask: Ask) -> int:
+        team = self._directory.teams.get(ask.team) if ask.team else None
+        return self._directory.person(ask.user, past=True).priority + (team.priority if team else 0)
+
+    def _held_caps(self, owners: Iterable[tuple[str, str | None, str | None]], now: float) -> dict[Scope, list[Cap]]:
+        rules, caps = self._limits.rules(now), dict[Scope, list[Cap]]()
+        found = (
+            Cap(limit.scope, key, limit.value)
+            for user, team, project in owners
+            for key in HELD_KEYS
+            for limit in rules.on_run(self._directory.person(user, past=True), team, project, key)
+            if limit.value is not None
+        )
+        for cap in dict.fromkeys(found):
+            caps.setdefault(cap.scope, []).append(cap)
+        return caps
