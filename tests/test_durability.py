@@ -179,3 +179,5 @@ def test_a_flood_of_output_leaves_the_server_room_to_start_other_work(small_disk
     until(lambda: "No space left" in lab.show(flood)["reason"])
     lab("release", other)
     assert (lab.finish(other)["state"], lab.logs(other)) == ("completed", "fine\n")
+    lab("cancel", flood)
+    assert lab.finish(flood)["state"] == "cancelled"

@@ -54,3 +54,13 @@ def test_a_waiting_run_starts_under_the_rules_of_that_moment(lab):
     lab("pool", "set", "local", "teams=none")
     lab("release", long)
     lab("wait", long)
+
+
+def test_a_running_job_gets_more_time_only_while_nobody_else_waits(shared):
+    bob = shared.bob
+    bob.reach(run := bob.submit("--gpus", 4, "--time", 5, "--", "sleep", 600), "running")
+    bob("scontrol", "update", f"JobId={run}", "TimeLimit=10")
+    shared.carol.submit("--gpus", 1, "--", "true")
+    assert "only an admin" in bob("scontrol", "update", f"JobId={run}", "TimeLimit=20", status=1).stderr
+    shared.alice("scontrol", "update", f"JobId={run}", "TimeLimit=20")
+    assert bob.show(run)["time"] == 1200

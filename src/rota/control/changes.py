@@ -1,5 +1,6 @@
 """Changes a run after it was submitted: all that was asked, or nothing."""
 
+import math
 import time
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from rota.control.audit import Audit
 from rota.control.dependencies import Dependents
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_owner
+from rota.control.queue import Queue
 from rota.control.terms import Terms
 from rota.model.changes import Change
 from rota.model.dependencies import RunRef
@@ -17,8 +19,11 @@ from rota.model.runs import Run
 
 
 class Changes:
-    def __init__(self, live: LiveRuns, arrays: Arrays, dependents: Dependents, terms: Terms, audit: Audit) -> None:
+    def __init__(
+        self, live: LiveRuns, queue: Queue, arrays: Arrays, dependents: Dependents, terms: Terms, audit: Audit
+    ) -> None:
         self._live, self._arrays, self._dependents, self._terms, self._audit = live, arrays, dependents, terms, audit
+        self._queue = queue
 
     async def apply(self, principal: Principal, ref: RunRef, change: Change) -> Run:
         """What is changed in an array is changed in its live tasks too."""
@@ -29,6 +34,8 @@ class Changes:
         changed = [_reworded(each, change, now) for each in (run, *self._arrays.live_tasks(run))]
         if new_time := change.time:
             changed = self._terms.retimed([(each, new_time.given(each.grant.time)) for each in changed], now)
+            for each in () if principal.admin else changed:
+                self._require_nobody_delayed(each)
         for each in changed:
             if awaiting is not None and each.unadmitted:
                 self._dependents.begin(self._live.update(replace(each, awaiting=awaiting)))
@@ -39,6 +46,16 @@ class Changes:
             self._audit.note(principal, "change", f"run {run.label}", {"owner": run.user, "fields": fields})
         await self._audit.saved()
         return self._live[run.id]
+
+    def _require_nobody_delayed(self, run: Run) -> None:
+        """It may have been let in ahead of others only because it was short."""
+        was = self._live[run.id].grant.time
+        longer = run.attempt and was and (run.grant.time or math.inf) > was
+        others = (claim for claim in self._queue.groups() if claim.ask.user != run.user)
+        if longer and any(claim.ask.pool == run.grant.pool for claim in others):
+            raise Refused(
+                f"Others are waiting in pool {run.grant.pool}, so only an admin can give a running job more time."
+            )
 
 
 def _require_changeable(run: Run, change: Change) -> None:

@@ -99,7 +99,7 @@ class Control:
         self.callers = Callers(directory, self.tokens, audit, settings.shared, settings.groups)
         dependents = Dependents(live, arrays)
         self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
-        self.changes = Changes(live, arrays, dependents, terms, audit)
+        self.changes = Changes(live, queue, arrays, dependents, terms, audit)
         self.runs = Runs(store, live, arrays, dependents, attempts, terms, audit, shipments)
         self.searches = Searches(store, live, directory, pools)
         self.streams = Streams(live, arrays, pools)
