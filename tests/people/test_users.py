@@ -157,3 +157,11 @@ def test_the_audit_log_says_who_changed_what_and_outlasts_a_crash(shared):
     ]
     assert "team add" in alice("audit").stdout
     assert by_name(bob, "user")[bob.name]["teams"] == ["vision"]
+
+
+def test_a_class_is_added_at_once(shared):
+    shared.alice("team", "add", "class")
+    assert (
+        "already a user" in shared.alice("user", "add", "s1", shared.bob.name, "s2", "--team", "class", status=3).stderr
+    )
+    assert shared.alice.json("team", "list")[0]["members"] == ["s1", "s2"]

@@ -84,9 +84,27 @@ def test_a_run_waits_while_its_node_has_a_new_taint(lab):
 def test_delete_is_refused_while_in_use_and_for_what_is_built_in(lab):
     apply(lab.configure(MARKED), ml := lab("template", "ml").stdout)
     run = lab.submit("--compute", "ml", "--hold", "--", "true")
-    assert f"in use by run {run}" in lab("delete", "-f", "-", stdin=ml, status=3).stderr
+    apply(lab, both := f"{lab('template', 'etl').stdout}---\n{ml}")
+    assert f"in use by run {run}" in lab("delete", "-f", "-", stdin=both, status=3).stderr
+    assert "etl" in names(lab)
+    assert "purpose=gpu nodes=purpose:ml" in lab("get").stdout
     assert "built in" in lab("delete", "-t", "compute", "-n", "runnable-default", status=3).stderr
     lab("cancel", run)
     lab("delete", "-f", "-", stdin=ml)
     lab("get", "-n", "ml", status=4)
     lab("delete", "-t", "compute", "-n", "ml", status=4)
+
+
+def test_a_team_with_members_or_money_is_not_deleted(lab):
+    me = lab.json("user", "list")[0]["name"]
+    apply(lab, f"{{name: speech, version: v1, type: team, team: {{members: {me}}}}}")
+    assert f"in use by user {me}" in lab("delete", "-t", "team", "-n", "speech", status=3).stderr
+    assert "own monthly_credits do not limit" in lab("credits", "grant", "--team", "speech", "2.5").stderr
+    assert "paid by team speech" in lab("limits", "set", "--user", me, "monthly_credits=0").stderr
+    assert "paid by team speech" in lab("limits").stderr
+    lab("pool", "set", "local", "price.cpu=5")
+    assert "after about 30m" in lab("submit", "--hold", "--", "true").stderr
+    lab("cancel", "--all")
+    take_back = lab("team", "remove", "speech", status=3).stderr.split("`")[1]
+    lab(*take_back.split()[1:])
+    lab("team", "remove", "speech")

@@ -5,6 +5,7 @@ import logging
 import time
 
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rota.api.context import Context, Json, ServerInfo
@@ -40,8 +41,8 @@ class Gate:
 
         try:
             await self._admit(scope, receive, watched_send)
-        except asyncio.CancelledError:
-            return  # the server is stopping, and has closed the connection
+        except (asyncio.CancelledError, ClientDisconnect):
+            return  # the connection is closed, by a server that is stopping or by the caller
         except Exception as error:
             if not isinstance(error, RotaError):
                 log.exception("%s %s failed", scope["method"], scope["path"])

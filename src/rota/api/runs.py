@@ -15,10 +15,12 @@ from rota.model.errors import BadInput
 from rota.model.runs import Run
 from rota.model.sizes import MAX_BATCH
 from rota.model.words import format_credits, format_duration
-from rota.policy.credits import cost
+from rota.policy.credits import HOUR, cost
 from rota.policy.grants import cautions
 
 router = APIRouter(tags=["runs"])
+
+_LONG_RUN = 7 * 86400
 
 User = Annotated[str | None, Query(description="Only this person's runs.")]
 
@@ -204,4 +206,8 @@ def _notes(call: Call, run: Run) -> list[str]:
     if rate := call.control.pricing.highest_rate(grant.pool, grant.shape):
         most = f", so {format_credits(cost(rate, grant.time))} at most" if grant.time else ""
         notes.append(f"It costs {grant.payer} {format_credits(rate)} an hour{most}.")
+        left = None if run.request.time else call.control.ledger.available(grant.payer, run.submitted_at)
+        if left is not None and left < cost(rate, grant.time or _LONG_RUN):
+            lasts = format_duration(max(left, 0) * HOUR / rate, 2)
+            notes.append(f"With no --time it is stopped when the credits end, which at present is after about {lasts}.")
     return [f"Run {run.id} has ended. {run.reason}"] if run.state.ended and not run.attempts else notes

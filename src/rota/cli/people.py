@@ -6,6 +6,7 @@ import argparse
 
 from rota.cli.display import note, print_listing
 from rota.client.transport import Transport, segment
+from rota.model.errors import BadInput, Refused
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,11 +14,22 @@ if TYPE_CHECKING:
     from rota.client.calls import Json
 
 
-def user_add(parser: Parser) -> None:
-    args, change = _parse_user(parser)
-    user = Transport().post("/users", {"name": args.name, **change})
-    if user["uid"] is None:
-        note(f"This machine has no Unix account {args.name}, so they cannot run jobs until given --account or --uid.")
+def user_add(parser: Parser) -> int:
+    """One name that is refused does not keep the rest from being added."""
+    args, change = _parse_user(parser, several=True)
+    if args.others and (args.account or args.uid):
+        parser.error("--account and --uid are for one user at a time")
+    transport, status = Transport(), 0
+    for name in (args.name, *args.others):
+        try:
+            if transport.post("/users", {"name": name, **change})["uid"] is None:
+                note(
+                    f"This machine has no Unix account {name}, so they cannot run jobs until given --account or --uid."
+                )
+        except (BadInput, Refused) as error:
+            note(f"rota: {' '.join(str(error).splitlines())}")
+            status = status or error.exit_status
+    return status
 
 
 def user_set(parser: Parser) -> None:
@@ -94,15 +106,17 @@ def project_list(parser: Parser) -> None:
     )
 
 
-def _parse_name(parser: Parser) -> argparse.Namespace:
+def _parse_name(parser: Parser, several: bool = False) -> argparse.Namespace:
     parser.add_argument("name", metavar="NAME")
+    if several:
+        parser.add_argument("others", metavar="NAME", nargs="*", default=[], help="more of them")
     return parser.parse()
 
 
-def _parse_standing(parser: Parser) -> tuple[argparse.Namespace, Json]:
+def _parse_standing(parser: Parser, several: bool = False) -> tuple[argparse.Namespace, Json]:
     parser.add_argument("--weight", help="under fair share, 2 gets twice the share of 1 (default: 1)")
     parser.add_argument("--priority", help="under fair share, higher goes first (default: 0)")
-    args = _parse_name(parser)
+    args = _parse_name(parser, several)
     return args, {"weight": args.weight, "priority": args.priority}
 
 
@@ -112,7 +126,7 @@ def _parse_team(parser: Parser) -> tuple[argparse.Namespace, Json]:
     return args, change | {"aliases": args.aliases}
 
 
-def _parse_user(parser: Parser) -> tuple[argparse.Namespace, Json]:
+def _parse_user(parser: Parser, several: bool = False) -> tuple[argparse.Namespace, Json]:
     parser.add_argument("--admin", action=argparse.BooleanOptionalAction, help="an admin is as powerful as root")
     parser.add_argument(
         "--team", action="append", help="repeat it to give all their teams, the usual one first; or none"
@@ -120,7 +134,7 @@ def _parse_user(parser: Parser) -> tuple[argparse.Namespace, Json]:
     parser.add_argument("--account", help="the Unix account that their jobs run as (default: their name)")
     parser.add_argument("--uid", help="that their jobs run as, where this machine has no account for them")
     parser.add_argument("--gid", help="with --uid (default: the same number)")
-    args, change = _parse_standing(parser)
+    args, change = _parse_standing(parser, several)
     teams = args.team and [team.strip() for text in args.team for team in text.split(",") if text != "none"]
     return args, {
         **change,

@@ -40,7 +40,7 @@ def pool_list(parser: Parser) -> None:
             "unreachable" if pool["trouble"] else "up",
             pool["order"],
             pool["backfill"],
-            ",".join(pool["teams"]) or "all",
+            ",".join(pool["teams"]) or "(all)",
             budget,
             prices or "free",
         ]

@@ -29,8 +29,12 @@ def limits(parser: Parser) -> None:
     def row(limit: Json) -> list[object]:
         return [limit["key"], limit["limit_text"], limit["used_text"], limit["source"], local_time(limit["until"])]
 
-    found = Transport().get("/limits", user=args.user)
+    transport = Transport()
+    found = transport.get("/limits", user=args.user)
     print_listing(args.json, found, ["KEY", "LIMIT", "IN USE", "SET FOR", "UNTIL"], row)
+    own = next(limit for limit in found if limit["key"] == "monthly_credits")
+    if own["limit"] is not None:
+        _note_other_payer(transport.get("/credits", user=own["applies_to"]))
 
 
 def limits_list(parser: Parser) -> None:
@@ -52,6 +56,10 @@ def limits_set(parser: Parser) -> None:
     Transport().patch("/limits", {**_scope(args), "settings": settings, "lasts": args.lasts})
     for key in sorted({"idle_timeout", "gpu_hold"} & set(settings)):
         note(f"{key} is saved, but it applies to no job.")
+    if args.user and "monthly_credits" in settings:
+        _note_other_payer(Transport().get("/credits", user=args.user))
+    if args.team and settings.get("total.monthly_credits", "none").lower() not in ("none", "inherit"):
+        _note_team_pays(args.team)
 
 
 def credits(parser: Parser) -> None:  # noqa: A001
@@ -91,6 +99,16 @@ def credits_grant(parser: Parser) -> None:
     done = "Taken back" if args.amount.startswith("-") else "Granted"
     note(f"{done}. That leaves {found['payer']} with {available}.")
     _note_other_payer(found)
+    if found["available"] is not None and not found["monthly"]:
+        note("With no monthly allowance, priced work stops when that is spent.")
+    if args.team and found["available"] is not None:
+        _note_team_pays(args.team)
+    if args.project and not next(each for each in Transport().get("/projects") if each["name"] == args.project)["team"]:
+        note(f"Project {args.project} belongs to no team, so every user can spend this.")
+
+
+def _note_team_pays(team: str) -> None:
+    note(f"Team {team} now pays for its members' runs, so their own monthly_credits do not limit those.")
 
 
 def _note_other_payer(found: Json) -> None:

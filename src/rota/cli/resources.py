@@ -124,7 +124,7 @@ def _summary(manifest: Json) -> str:
         body = {
             "pool": body["dataplane"],
             "purpose": body["purpose"],
-            **body.get("nodePool", {}).get("nodeSelector", {}),
+            "nodes": [":".join(pair) for pair in body.get("nodePool", {}).get("nodeSelector", {}).items()] or "any",
         }
     text = " ".join(f"{key}={','.join(value) if isinstance(value, list) else value}" for key, value in body.items())
     return text if len(text) <= 70 else f"{text[:67]}..."

@@ -57,14 +57,15 @@ class Computes:
         self._saved.put(compute)
         await self._audit.record(principal, "compute set", compute.name, {"pool": compute.pool})
 
-    def require_unused(self, name: str) -> None:
+    def users_of(self, name: str) -> list[str]:
+        """What keeps a compute from being deleted. Refuses one that never can be."""
         if name in _DEFAULTS:
             raise Refused(f"Compute {name} is built in. It can be changed with `rota apply`, but not deleted.")
-        if runs := [f"run {run.id}" for run in self._live if run.grant.compute == name and not run.task]:
-            raise Refused(f"Compute {name} is in use by {listed(runs)}. Cancel them, or wait.")
+        return [f"run {run.id}" for run in self._live if run.grant.compute == name and not run.task]
 
     async def remove(self, principal: Principal, name: str) -> None:
         require_admin(principal, "delete computes")
-        self.require_unused(self[name].name)
+        if users := self.users_of(self[name].name):
+            raise Refused(f"Compute {name} cannot be deleted while it is in use by {listed(users)}.")
         self._saved.discard(name)
         await self._audit.record(principal, "compute remove", name)

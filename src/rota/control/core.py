@@ -106,7 +106,7 @@ class Control:
         self.explanations = Explanations(pools, self.scheduler, attempts)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
         self.sites = Sites(pools, self._listeners, make_engine, computes, live, directory, audit, settings.shared)
-        self.teams = Teams(directory, live, pools, limits, audit)
+        self.teams = Teams(directory, live, pools, limits, ledger, audit)
         kinds: dict[Type, Kind[Any]] = {
             Type.TEAM: TeamKind(directory, self.teams, self.people),
             Type.POOL: PoolKind(pools, self.sites, directory),

@@ -14,7 +14,7 @@ from rota.control.sites import Sites
 from rota.control.teams import TeamChange, Teams
 from rota.model.computes import Compute
 from rota.model.errors import Refused, RotaError
-from rota.model.limits import LimitSet
+from rota.model.limits import LimitSet, Scope
 from rota.model.manifests import Roster, Type, name_of, scope_named
 from rota.model.people import Principal
 from rota.model.pools import Pool
@@ -49,6 +49,9 @@ class Kind(Protocol[B]):
 
     async def apply(self, principal: Principal, body: B) -> None: ...
 
+    def users_of(self, name: str) -> list[str]:
+        """What keeps it from being deleted, such as `pool uni`. Refuses if something else does."""
+
     async def delete(self, principal: Principal, name: str) -> None: ...
 
 
@@ -76,6 +79,10 @@ class TeamKind:
             had = self._directory.person(name).teams
             teams = [each for each in had if each != team.name] if team.name in had else [*had, team.name]
             await self._people.change(principal, name, PersonChange(teams=teams))
+
+    def users_of(self, name: str) -> list[str]:
+        self._teams.require_spent(Scope("team", name))
+        return [*self._teams.users_of(name), *(f"user {member}" for member in self._members(name))]
 
     async def delete(self, principal: Principal, name: str) -> None:
         await self._teams.remove(principal, name)
@@ -109,6 +116,9 @@ class PoolKind:
         else:
             await self._sites.add(principal, body.name, body.engine, body.settings())
 
+    def users_of(self, name: str) -> list[str]:
+        return self._sites.users_of(name)
+
     async def delete(self, principal: Principal, name: str) -> None:
         await self._sites.remove(principal, name)
 
@@ -132,6 +142,9 @@ class ComputeKind:
 
     async def apply(self, principal: Principal, body: Compute) -> None:
         await self._computes.put(principal, body)
+
+    def users_of(self, name: str) -> list[str]:
+        return self._computes.users_of(name)
 
     async def delete(self, principal: Principal, name: str) -> None:
         await self._computes.remove(principal, name)
@@ -157,6 +170,9 @@ class LimitsKind:
         now, wanted = self.existing().get(name_of(body.scope), LimitSet(body.scope)).typed(), body.typed()
         typed = {key: wanted.get(key, "inherit") for key in now | wanted if now.get(key) != wanted.get(key)}
         await self._limits.change(principal, body.scope, typed, None)
+
+    def users_of(self, name: str) -> list[str]:
+        return []
 
     async def delete(self, principal: Principal, name: str) -> None:
         await self.apply(principal, LimitSet(scope_named(name)))

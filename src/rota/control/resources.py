@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rota.control.audit import Audit
 from rota.control.kinds import AtKey, Coming, Kind
 from rota.control.permissions import require_admin
-from rota.model.errors import BadInput, NotFound, RotaError, quoted
+from rota.model.errors import BadInput, NotFound, Refused, RotaError, quoted
 from rota.model.manifests import Header, Manifest, Type
 from rota.model.people import Principal
 from rota.model.words import listed
@@ -58,13 +58,17 @@ class Resources:
         return changes
 
     async def delete(self, principal: Principal, keys: Sequence[tuple[Type, str]]) -> list[tuple[Type, str]]:
-        """Those that refer to others go first. Of several, any that are gone already are passed over."""
+        """All are checked first, and those that refer to others go first. Any that are gone are passed over."""
         require_admin(principal, "delete resources")
         async with self._one_at_a_time:
             present = [key for key in dict.fromkeys(keys) if key[1] in self._kinds[key[0]].existing()]
             if keys and not present:
                 raise _missing(*keys[0])
             present.sort(key=lambda key: -list(Type).index(key[0]))
+            going = set(map(" ".join, present))
+            for kind, name in present:
+                if users := [user for user in self._kinds[kind].users_of(name) if user not in going]:
+                    raise Refused(f"Nothing was deleted, because {kind} {name} is in use by {listed(users)}.")
             for at, (kind, name) in enumerate(present):
                 try:
                     await self._kinds[kind].delete(principal, name)

@@ -82,12 +82,8 @@ class Sites:
         require_admin(principal, "remove pools")
         async with self._one_at_a_time:
             state = self._pools[name]
-            if state.pool.engine == DEFAULT_POOL:
-                raise Refused(f"Pool {name} is built in. To run nothing there, `rota node drain` its node.")
-            if runs := [str(run.id) for run in self._live if run.grant.pool == name]:
-                raise Refused(f"Pool {name} has runs that have not ended: {listed(runs)}. Cancel them, or wait.")
-            if computes := [each.name for each in self._computes if each.pool == name]:
-                raise Refused(f"Pool {name} has computes: {listed(computes)}. First `rota delete` them.")
+            if users := self.users_of(name):
+                raise Refused(f"Pool {name} cannot be removed while it is in use by {listed(users)}.")
             self._pools.discard(name)
             await self._listeners.stop(state)
         await self._audit.record(principal, "pool remove", name)
@@ -106,6 +102,13 @@ class Sites:
             self._pools.heard(state, await state.engine.inventory())
             self._pools.set_trouble(state, None)
         return command
+
+    def users_of(self, name: str) -> list[str]:
+        """What keeps a pool from being removed. Refuses one that never can be."""
+        if self._pools[name].pool.engine == DEFAULT_POOL:
+            raise Refused(f"Pool {name} is built in. To run nothing there, `rota node drain` its node.")
+        computes = [f"compute {each.name}" for each in self._computes if each.pool == name]
+        return computes + [f"run {run.id}" for run in self._live if run.grant.pool == name]
 
     async def drain(self, principal: Principal, node: str, reason: str) -> None:
         """Running work goes on, and nothing new starts there."""

@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 from rota.control.audit import Audit
 from rota.control.directory import Directory
+from rota.control.ledger import Ledger
 from rota.control.limits import Limits
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
 from rota.control.pools import Pools
 from rota.model.aliases import parse_aliases
+from rota.model.credits import write_credits
 from rota.model.errors import Refused
 from rota.model.limits import Scope
 from rota.model.people import Principal, Project, Team, checked_name
-from rota.model.words import listed
+from rota.model.words import format_credits, listed
 
 
 class TeamChange(NamedTuple):
@@ -25,8 +27,11 @@ class TeamChange(NamedTuple):
 
 
 class Teams:
-    def __init__(self, directory: Directory, live: LiveRuns, pools: Pools, limits: Limits, audit: Audit) -> None:
+    def __init__(
+        self, directory: Directory, live: LiveRuns, pools: Pools, limits: Limits, ledger: Ledger, audit: Audit
+    ) -> None:
         self._directory, self._live, self._pools, self._limits, self._audit = directory, live, pools, limits, audit
+        self._ledger = ledger
 
     async def add(self, principal: Principal, name: str, change: TeamChange) -> Team:
         require_admin(principal, "add teams")
@@ -38,6 +43,8 @@ class Teams:
     def check_name(self, name: str) -> None:
         if checked_name(name).lower() == "none":
             raise Refused("A team cannot be called none, which stands for no team.")
+        if twins := [other for other in self._directory.teams if other != name and other.lower() == name.lower()]:
+            raise Refused(f"There is already a team {twins[0]}, and the two would be mistaken for each other.")
 
     async def change(self, principal: Principal, name: str, change: TeamChange) -> Team:
         require_admin(principal, "change teams")
@@ -46,20 +53,29 @@ class Teams:
     async def remove(self, principal: Principal, name: str) -> None:
         require_admin(principal, "remove teams")
         directory = self._directory
-        directory.team(name)
-        # Taking it off a pool or project unasked could open that to everyone.
-        self._require_unused(
-            Scope("team", name),
-            [f"pool {state.pool.name}" for state in self._pools if name in state.pool.teams]
-            + [f"project {each.name}" for each in directory.projects.values() if each.team == name]
-            + [f"run {run.id}" for run in self._live if run.grant.team == name],
-        )
+        self._require_unused(Scope("team", directory.team(name).name), self.users_of(name))
         for person in list(directory.people.values()):
             if name in person.teams:
                 directory.put(replace(person, teams=tuple(team for team in person.teams if team != name)))
         directory.teams.discard(name)
         self._limits.forget(Scope("team", name))
         await self._audit.record(principal, "team remove", name)
+
+    def users_of(self, name: str) -> list[str]:
+        """What keeps a team from being removed. Taking it off a pool or project unasked could open that to everyone."""
+        return (
+            [f"pool {state.pool.name}" for state in self._pools if name in state.pool.teams]
+            + [f"project {each.name}" for each in self._directory.projects.values() if each.team == name]
+            + [f"run {run.id}" for run in self._live if run.grant.team == name]
+        )
+
+    def require_spent(self, scope: Scope) -> None:
+        """Its grants stay with its name, and would fall to whatever is given that name next."""
+        if (left := self._ledger.grants_left(scope)) > 0:
+            raise Refused(
+                f"The {scope} has {format_credits(left)} of grants left.\n"
+                f"Take them back first: `rota credits grant --{scope.kind} {scope.name} -{write_credits(left)}`."
+            )
 
     async def add_project(self, principal: Principal, name: str, team: str | None) -> Project:
         require_admin(principal, "add projects")
@@ -92,3 +108,4 @@ class Teams:
     def _require_unused(self, scope: Scope, users: list[str]) -> None:
         if users:
             raise Refused(f"The {scope} cannot be removed while it is in use by {listed(users)}.")
+        self.require_spent(scope)

@@ -32,7 +32,8 @@ def grant_on(compute: Compute | None, request: Request, pool: str, nodes: Sequen
         if not (others := [f"{name} {why}" for name, why in objections.items() if why]):
             raise
         who = f"Compute {compute.name}" if compute and request.compute else "A run with no --compute"
+        first = str(refusal).splitlines()[0] if chosen else f"No node of pool {pool} can take this."
         raise Refused(
-            f"{str(refusal).splitlines()[0]}\n{who} is kept off {counted(len(others), 'node')}: {listed(others, 3)}. "
+            f"{first}\n{who} is kept off {counted(len(others), 'node')}: {listed(others, 3)}. "
             "`rota get -t compute` lists the computes."
         ) from None

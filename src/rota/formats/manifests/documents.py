@@ -155,6 +155,8 @@ def _malformed(file: str, text: str, error: yaml.MarkedYAMLError) -> BadInput:
     at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     if "\t" in lines[at][: len(lines[at]) - len(lines[at].lstrip())]:
         problem = "it is indented with a tab. Use spaces."
+    elif lines[at].startswith("```"):
+        problem = "it has a Markdown fence. Take out the lines of backticks."
     elif "quoted scalar" in (error.context or "") and error.context_mark:
         at, problem = error.context_mark.line, f"{error.problem} inside quotes. Is one left open?"
     else:

@@ -84,8 +84,10 @@ def _read(document: Document) -> Manifest:
 
 def _type(document: Document) -> Type:
     typed, bodies = document.value.get("type"), [kind for kind in Type if kind in document.value]
+    if not isinstance(typed, str) and not bodies:
+        raise document.error(("type",), f"type is missing. A manifest is one of: {', '.join(Type)}.")
     if not isinstance(typed, str):
-        raise document.error(("type",), f"type is missing. Add `type: {bodies[0] if bodies else Type.COMPUTE}`.")
+        raise document.error(("type",), f"type is missing. Add `type: {bodies[0]}`.")
     if bodies and typed.strip() not in bodies:
         text = f"the type is {quoted(typed)}, but the body is under {bodies[0]}:. Write `type: {bodies[0]}`."
         raise document.error(("type",), text)
