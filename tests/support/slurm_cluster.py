@@ -98,6 +98,10 @@ class SlurmCluster:
         (self.folder / "spool" / node).mkdir(exist_ok=True)
         self._start(node, "unshare", "--uts", "sh", "-c", f"hostname {node}; exec slurmd -D -N {node}")
 
+    def daemon(self, node):
+        """The pid of a node's slurmd, as this machine knows it."""
+        return next(each.pid for each in self._init.children() if each.cmdline() == ["slurmd", "-D", "-N", node])
+
     def _start(self, name, *command):
         log = shlex.quote(str(self.folder / "log" / f"{name}.out"))
         self("sh", "-c", f'setsid --fork "$@" </dev/null >>{log} 2>&1', "sh", *command)

@@ -105,25 +105,26 @@ class SshGateway:
 
     def _configure(self):
         folder = self._folder
-        for each in (folder, self.bin, folder / "profile.d"):
-            each.mkdir()
+        for each in (self.bin, folder / "etc/profile.d", folder / "etc/pam.d"):
+            each.mkdir(parents=True)
         _make_key(folder / "host_key")
         conf = self._slurm.env["SLURM_CONF"]
         (folder / "sshd_config").write_text(_SSHD.format(folder=folder, conf=conf, two_factor=self._two_factor.pw_name))
-        (folder / "profile.d/site.sh").write_text(f"printf 'Welcome to the cluster'; PATH={self.bin}:$PATH\n")
+        (folder / "etc/profile.d/site.sh").write_text(f"printf 'Welcome to the cluster'; PATH={self.bin}:$PATH\n")
         (folder / "answers").touch()
         check = f'code=$(tr -d "\\0"); echo "$code" >> {folder}/answers; [ "$code" = {CODE} ]'
         (folder / "check").write_text(check)
-        shutil.copytree("/etc/pam.d", folder / "pam.d")
-        (folder / "pam.d/sshd").write_text(
+        (folder / "etc/pam.d/sshd").write_text(
             f"auth requisite pam_exec.so quiet expose_authtok /bin/sh {folder}/check\n"
             + "".join(f"{kind} required pam_permit.so\n" for kind in ("auth", "account", "session"))
         )
-        (folder / "passwd").write_text(Path("/etc/passwd").read_text() + "sshd:x:65533:65533::/run/sshd:/bin/false\n")
+        unprivileged = "sshd:x:65533:65533::/run/sshd:/bin/false\n"
+        (folder / "etc/passwd").write_text(Path("/etc/passwd").read_text() + unprivileged)
+        shutil.copy(self._slurm.folder / "hosts", folder / "etc")
 
     def _mount(self):
-        for name in ("pam.d", "passwd", "profile.d"):
-            self._slurm("mount", "--bind", self._folder / name, f"/etc/{name}")
+        # A bind mount on /etc/passwd would fall off as soon as any test added a user.
+        self._slurm("mount", "-t", "overlay", "-o", f"lowerdir={self._folder}/etc:/etc", "overlay", "/etc")
         self._slurm("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
         self._slurm("mkdir", "/run/sshd")
 
