@@ -21,6 +21,7 @@ from rota.model.pools import Pool
 from rota.model.requests import Grant, Request
 from rota.model.runs import AttemptId, Cause
 from rota.supervisor.spool import Spec, Spool
+from tests.support.kubernetes_cluster import PYTHON
 from tests.support.lab import remove_cgroups, until
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually
@@ -31,9 +32,9 @@ ATTEMPT = AttemptId(1000, 1)
 
 
 class Rig:
-    def __init__(self, make, folder, uid=None):
+    def __init__(self, make, folder, uid=None, image=None):
         self._make, self.folder, self._account = make, folder, account_of(uid or os.geteuid())
-        self.reports = {}
+        self.reports, self._image = {}, image
 
     async def open(self):
         self.engine = self._make()
@@ -54,7 +55,10 @@ class Rig:
         shape, node = Shape(1000, 256 << 20), (await self.engine.inventory()).nodes[0]
         shares = () if self.engine.abilities.places_work else (Share(node.name, shape.millicpus, shape.memory),)
         request = Request("test", ("sh", "-c", script), str(self.folder))
-        grant, environment = Grant("test", shape, time, Fraction(0)), {"PATH": os.defpath, "GIVEN": "yes"}
+        grant, environment = (
+            Grant("test", shape, time, Fraction(0), image=self._image),
+            {"PATH": os.defpath, "GIVEN": "yes"},
+        )
         await self.engine.start(Launch(ATTEMPT, self._account, request, grant, shares, environment, None, "t", 1))
 
     async def outcome(self):
@@ -80,7 +84,12 @@ def slurm_rig(request, monkeypatch, over_ssh):
     return Rig(lambda: make_engine(folder, pool), folder / "work", uid)
 
 
-@pytest.fixture(params=["local", "slow", "slurm", "slurm-over-ssh"])
+def kubernetes_rig(request, folder):
+    options = {"kubeconfig": str(request.getfixturevalue("kubernetes").kubeconfig), "shared": str(folder)}
+    return Rig(lambda: make_engine(folder, Pool("test", engine="kubernetes", options=options)), folder, image=PYTHON)
+
+
+@pytest.fixture(params=["local", "slow", "slurm", "slurm-over-ssh", "kubernetes"])
 async def rig(request, tmp_path, monkeypatch):
     async with AsyncExitStack() as stack:
         stack.callback(remove_cgroups, tmp_path)
@@ -89,6 +98,8 @@ async def rig(request, tmp_path, monkeypatch):
         elif request.param == "slow":
             cluster = await stack.enter_async_context(Cluster(tmp_path / "cluster"))
             rig = Rig(lambda: SlowEngine(cluster), tmp_path)
+        elif request.param == "kubernetes":
+            rig = kubernetes_rig(request, tmp_path)
         else:
             rig = slurm_rig(request, monkeypatch, over_ssh=request.param != "slurm")
         await rig.open()

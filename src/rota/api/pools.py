@@ -133,6 +133,7 @@ def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]])
         state.trouble and f"The pool is unreachable: {state.trouble}",
         node.trouble and f"It takes no new run: {node.trouble}.",
         node.gpu_error and f"The GPU driver is failing: {node.gpu_error}.",
+        node.taken and f"Other tenants hold a further {node.taken}.",
         *node.notes,
     ]
     return {

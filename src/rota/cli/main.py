@@ -64,6 +64,7 @@ COMMANDS = {
     "pools": {
         "pool add": "Add a pool on a cluster",
         "pool login": "Answer a cluster's prompts, and keep the connection open",
+        "pool role": "Print the Kubernetes role that a pool needs",
         "pool remove": "Remove a pool; its history and logs stay",
         "pool list": "List the pools and their prices",
         "pool set": "Change a pool's order, prices or teams",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rota.cli.display import note, print_listing
 from rota.client.transport import Transport, segment
-from rota.model.errors import NotAllowed, Refused
+from rota.model.errors import NotAllowed, Refused, quoted
 from rota.model.words import format_money
 
 TYPE_CHECKING = False
@@ -25,6 +25,12 @@ _ENGINE_KEYS = {
     "python": "Python 3.8 or later on the cluster",
     "containers": "apptainer, singularity or pyxis",
     "poll": "how often Slurm is asked about jobs and nodes",
+    "kubeconfig": "a file on the server's machine; without it, the server's own credentials",
+    "context": "the kubeconfig's context",
+    "namespace": "where the pods go (default: rota)",
+    "scratch": "a claim that keeps shipped folders and workspaces",
+    "pull-secret": "the secret with which images are pulled",
+    "python-image": "lends its Python to images that have none",
     "image": "for runs that name none",
     "setup": "shell commands to run before each job",
 }
@@ -52,7 +58,7 @@ def pool_list(parser: Parser) -> None:
 def pool_add(parser: Parser) -> None:
     parser.epilog = "It takes every key of `rota pool set` too, as KEY=VALUE."
     parser.add_argument("name", metavar="NAME")
-    parser.add_argument("--engine", required=True, help="slurm")
+    parser.add_argument("--engine", required=True, help="slurm or kubernetes")
     for key, text in _ENGINE_KEYS.items():
         parser.add_argument(f"--{key}", help=text)
     args, settings = parser.parse_settings(optional=True)
@@ -81,6 +87,20 @@ def pool_login(parser: Parser) -> None:
         if status or transport.post(path):
             raise NotAllowed(f"The login to pool {name} failed. {words}".strip())
     note(f"You are logged in to pool {name}.")
+
+
+def pool_role(parser: Parser) -> None:
+    import re
+    from pathlib import Path
+    from string import Template
+
+    parser.epilog = "For example: rota pool role | kubectl apply -f -"
+    parser.add_argument("--namespace", default="rota", help="where the pool's pods will be (default: rota)")
+    if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace := parser.parse().namespace):
+        parser.error(f"{quoted(namespace)} is not a namespace's name. Use lower-case letters, digits and hyphens")
+    print(
+        Template(Path(__file__).with_name("kubernetes-role.yaml").read_text()).substitute(namespace=namespace), end=""
+    )
 
 
 def pool_remove(parser: Parser) -> None:

@@ -73,7 +73,8 @@ class Attempts:
             self._conclude(run, attempt, report.outcome)
             return
         self._note(report)
-        state = State.STOPPING if attempt.stop else State.RUNNING if started_at else State.PENDING
+        waiting = State.PENDING if engine.abilities.places_work else State.STARTING
+        state = State.STOPPING if attempt.stop else State.RUNNING if started_at else waiting
         if (state, attempt) != (run.state, run.attempt):
             self._live.update(replace(run.with_attempt(attempt), state=state))
 

@@ -35,6 +35,9 @@ class PoolState:
         nodes = [
             replace(node, trouble=drained[node.name]) if node.name in drained else node for node in self.inventory.nodes
         ]
+        if self.inventory.foreign and not self.engine.abilities.places_work:
+            held = {share.node: share for share in self.inventory.foreign}
+            nodes = [node.without(held[node.name]) if node.name in held else node for node in nodes]
         return Site(self.pool, nodes, self.engine.abilities.places_work, self.trouble)
 
 

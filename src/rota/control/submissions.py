@@ -145,7 +145,7 @@ class Submissions:
             request=request,
             grant=granted,
             submitted_at=time.time(),
-            environment=self._keep(dict(payload.environment)),
+            environment=self._keep(dict(payload.named if granted.image else payload.environment)),
             script=self._keep(payload.script) if payload.script else None,
             key=key,
             hold=Hold.OWNER if request.hold else None,

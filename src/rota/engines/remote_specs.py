@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from rota.engines.protocol import DEFAULT_PATH, Launch
 from rota.engines.specs import early_signal_of, files_of
@@ -45,7 +47,8 @@ class RemoteSpool:
             del kept["PATH"]
         return kept | {"ROTA_SPOOL": self._spool.path}
 
-    def finish(self, command: list[str], environment: Mapping[str, str]) -> dict[str, bytes]:
+    def finish(self, command: list[str], environment: Mapping[str, str], **differences: Any) -> dict[str, bytes]:
+        """`differences` are fields of the spec."""
         launch, request = self._launch, self._launch.request
         spec = Spec(
             name=str(launch.attempt),
@@ -60,5 +63,5 @@ class RemoteSpool:
             files=files_of(launch),
             early_signal=early_signal_of(launch),
         )
-        own = {"spec": encode(spec), "log": b"", "status": encode_status(Status())}
+        own = {"spec": encode(replace(spec, **differences)), "log": b"", "status": encode_status(Status())}
         return self.files | {self._spool.file(name): data for name, data in own.items()}

@@ -77,14 +77,19 @@ async def send(spool: Spool, message: Message) -> None:
     await ask(spool, **request_for(message))
 
 
-async def output(spool: Spool, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
+def output(spool: Spool, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
+    return read_log(spool, offset, replies(spool, op="follow") if follow else None)
+
+
+async def read_log(spool: Spool, offset: int, nudges: AsyncGenerator[Any, None] | None) -> AsyncGenerator[Chunk, None]:
+    """It reads on at each of the nudges, and once more when they end."""
     try:
         log = _LogReader(spool, offset)
     except FileNotFoundError:
         return
     try:
-        if follow:
-            async with aclosing(replies(spool, op="follow")) as nudges:
+        if nudges:
+            async with aclosing(nudges):
                 async for _ in nudges:
                     for chunk in log.read():
                         yield chunk

@@ -21,12 +21,11 @@ from rota.model.arrays import Array
 from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
-from rota.model.requests import Attachment, Payload, Request, Script, Unheeded
+from rota.model.requests import LOGIN, Attachment, Payload, Request, Script, Unheeded
 from rota.model.units import parse_count, parse_cpus, parse_duration
 
 MAX_RETRIES = 100
 
-_LOGIN = ("/bin/bash", "-lc", 'exec "$@"', "bash")
 
 _Side = Annotated[int, Field(ge=0, le=65535)]
 
@@ -165,14 +164,16 @@ def _payload(given: Submission, script: Script | None, choices: Choices) -> Payl
     inherited, variables = exported(export, given.environment) if export else (given.environment, {})
     overridden = () if given.gpus is None else ("SLURM_GPUS",)
     variables |= {name: value for name, value in echoed(choices).items() if not name.startswith(overridden)}
-    inherited = {} if given.shipment else inherited
+    defaults = {}
     if given.slurm or choices.winners():  # Slurm always sets it, so scripts write `cp data $TMPDIR/`
-        inherited = {"TMPDIR": "/tmp", **inherited}
+        defaults = {"TMPDIR": "/tmp"}
         variables = {"ENVIRONMENT": "BATCH", **variables} if script else variables
-    environment = job_environment(inherited, variables | _script_folder(given, script) | given.env)
+    variables |= _script_folder(given, script) | given.env
+    named = job_environment(defaults, variables)
+    environment = named if given.shipment else job_environment(defaults | inherited, variables)
     if script and (export or given.slurm) and "PATH" not in environment:  # Slurm then gives a login's environment
-        script = replace(script, interpreter=(*_LOGIN, *script.interpreter))
-    return Payload(environment, script)
+        script = replace(script, interpreter=(*LOGIN, *script.interpreter))
+    return Payload(environment, script, named)
 
 
 def _script(file: ScriptFile) -> Script:

@@ -124,7 +124,9 @@ def _build(python: Path, origin: str, undo: ExitStack, say: Say) -> Release:
     release = Release.next()
     say(f"Installing into {release.folder}, on {python}.")
     undo.callback(release.remove)
-    release.build(python, origin, "rota[postgres]" if settings.uses_postgres() else "rota")
+    needed = {"kubernetes": (layout.HOME / "pods").exists(), "postgres": settings.uses_postgres()}
+    extras = ",".join(filter(needed.get, needed))
+    release.build(python, origin, f"rota[{extras}]" if extras else "rota")
     return release
 
 

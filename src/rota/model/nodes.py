@@ -1,7 +1,7 @@
 """Machines, what a run needs of them, and what it is given."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -47,6 +47,7 @@ class Node:
     notes: tuple[str, ...] = ()  # about hardware that gives no slot
     labels: Labels = ()
     taints: tuple[Taint, ...] = ()
+    taken: str | None = None  # by other tenants, and left out of the amounts
 
     @cached_property
     def usable(self) -> tuple[tuple[SlotKind, tuple[str, ...]], ...]:
@@ -71,6 +72,15 @@ class Node:
             shape.millicpus <= self.millicpus
             and shape.memory <= self.memory
             and shape.gpus.count <= len(self.slots_for(shape.gpus))
+        )
+
+    def without(self, foreign: Share) -> "Node":
+        """What other tenants leave for the planner. A request is judged against the whole node, since they may go."""
+        return replace(
+            self,
+            millicpus=max(self.millicpus - foreign.millicpus, 0),
+            memory=max(self.memory - foreign.memory, 0),
+            taken=f"{format_cpus(foreign.millicpus)} and {format_size(foreign.memory)} of memory",
         )
 
     def describe(self) -> str:
@@ -106,5 +116,5 @@ class Reading:
 class Inventory:
     nodes: tuple[Node, ...] = ()
     readings: Mapping[str, Reading] = field(default_factory=dict)
-    foreign: tuple[Share, ...] = ()  # held by work that is not Rota's, where the engine places work
+    foreign: tuple[Share, ...] = ()  # held by work that is not Rota's; where Rota places work, one for each node
     partitions: tuple[str, ...] = ()  # the engine's own names for parts of the pool, by which a run may ask for it

@@ -13,6 +13,8 @@ from rota.model.gpus import GpuRequest
 from rota.model.limits import DEFAULT, Scope
 from rota.model.nodes import Shape
 
+LOGIN = ("/bin/bash", "-lc", 'exec "$@"', "bash")  # before a script's interpreter, gives it a login's environment
+
 
 class Kind(StrEnum):
     JOB = "job"
@@ -143,6 +145,7 @@ class Payload:
 
     environment: Mapping[str, str] = field(default_factory=dict)
     script: Script | None = None
+    named: Mapping[str, str] = field(default_factory=dict)  # the part of the environment that was not just inherited
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,7 +66,9 @@ def _weights(node: Node, gpus: GpuRequest) -> list[Fraction]:
 def _defaults(node: Node, gpus: GpuRequest) -> tuple[int, int]:
     if not gpus.count:
         return min(CORE, node.millicpus), min(_PLAIN_MEMORY, node.memory)
-    part = _FOR_GPU_RUNS * sum(_weights(node, gpus)[: gpus.count]) / sum(slot.kind.gpueq for slot in node.slots)
+    # A node's other extended resources may be no accelerators at all.
+    rivals = [slot for slot in node.slots if "/" not in slot.kind.model or gpus.accepts(slot.kind)]
+    part = _FOR_GPU_RUNS * sum(_weights(node, gpus)[: gpus.count]) / sum(slot.kind.gpueq for slot in rivals)
     millicpus = int(node.millicpus * part)
     # Whole cores where there are enough. Otherwise runs share cores, so that no GPU idles for want of one.
     return millicpus // CORE * CORE or max(millicpus, 1), max(int(node.memory * part) // MIB, 1) * MIB

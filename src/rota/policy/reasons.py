@@ -173,6 +173,8 @@ def _unusable(site: Site, ask: Ask) -> str:
     closed = [f"Node {node.name} is closed: {node.trouble}." for node in site.nodes if node.trouble]
     if ask.avoid:
         closed.insert(0, f"Labels or taints keep it off {listed(sorted(ask.avoid), 3)}.")
+    crowded = [node for node in site.nodes if node.taken and not node.could_hold(shape)]
+    closed += (f"Other tenants hold {node.taken} on {node.name}." for node in crowded)
     causes = closed[:3] + _skipped(site.nodes, shape) or ["Its nodes have changed: see `rota nodes`."]
     return " ".join([f"Pool {site.pool.name} cannot give {shape} at present.", *causes])
 

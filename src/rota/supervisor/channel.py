@@ -81,7 +81,7 @@ class Caller:
         except OSError:
             data = b""
         try:
-            messages, self._received = _split(self._received + data)
+            messages, self._received = split(self._received + data)
         except (ValueError, RecursionError):
             self.send({"error": "bad request: it is not a line of JSON"})
             messages, data = [], b""
@@ -109,7 +109,7 @@ class Caller:
             self.close()
 
 
-def _split(received: bytes) -> tuple[list[Any], bytes]:
+def split(received: bytes) -> tuple[list[Any], bytes]:
     """The whole messages, and the rest."""
     messages, start = [], 0
     while end := received.find(b"\n", start) + 1:

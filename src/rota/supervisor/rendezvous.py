@@ -23,17 +23,17 @@ def free_port(leased: Collection[int] = ()) -> int | None:
     return None
 
 
-def rendezvous(nodes: Sequence[str], port: int, gpus: int) -> dict[str, str]:
-    """The variables of the first node, which this must be."""
+def rendezvous(nodes: Sequence[str], port: int, gpus: int, rank: int = 0, master: str = "") -> dict[str, str]:
+    """The variables of the node at `rank`. Without `master`, the first node's address, this must be that node."""
     # A lone machine's name often does not resolve, and one node needs no more than loopback.
-    address = socket.gethostname() if len(nodes) > 1 else "127.0.0.1"
+    address = (master or socket.gethostname()) if len(nodes) > 1 else "127.0.0.1"
     return {
         "ROTA_NODES": ",".join(nodes),
-        "ROTA_NODE_RANK": "0",
+        "ROTA_NODE_RANK": str(rank),
         "MASTER_ADDR": address,
         "MASTER_PORT": str(port),
         "PET_NNODES": str(len(nodes)),
-        "PET_NODE_RANK": "0",
+        "PET_NODE_RANK": str(rank),
         "PET_MASTER_ADDR": address,
         "PET_MASTER_PORT": str(port),
         "PET_NPROC_PER_NODE": str(gpus or 1),

@@ -1,0 +1,101 @@
+"""What a cluster's nodes offer, and how much of it other tenants hold.
+
+Kubernetes counts a node's devices and does not name them, so each slot is called NODE/RESOURCE/NUMBER.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from rota.engines.kubernetes.objects import Amounts, Machine, Pod
+from rota.engines.kubernetes.settings import MOST_SLOTS, NodeShape
+from rota.model.errors import BadInput
+from rota.model.gpus import Slot, SlotKind
+from rota.model.nodes import Inventory, Node, Share
+from rota.model.words import listed
+
+GPU = "nvidia.com/gpu"
+
+_MIG = "nvidia.com/mig-"
+_MODEL_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "karpenter.k8s.aws/instance-gpu-name")
+_NOT_ACCELERATORS = re.compile(r"kubernetes\.io/|kubevirt\.io/|^vpc\.amazonaws\.com/|networking\.gke\.io|rdma|sriov")
+
+
+def inventory(
+    machines: Iterable[Machine], shapes: Sequence[NodeShape], others: Iterable[Pod], ours: Collection[str]
+) -> Inventory:
+    """`others` are the pods that are not this pool's, and `ours` are the slots that its attempts hold."""
+    on: defaultdict[str | None, list[Pod]] = defaultdict(list)
+    for pod in others:
+        if pod.requests:
+            on[pod.node].append(pod)
+    stand_ins = {shape.name: [_stand_in(shape, name) for name in shape.nodes] for shape in shapes}
+    found: list[tuple[Node, list[Pod]]] = []
+    for machine in sorted(machines, key=lambda machine: machine.name):
+        standing = sum((pod.requests for pod in on[machine.name] if pod.standing), Amounts())
+        tenants = [pod for pod in on[machine.name] if not pod.standing]
+        if not (shape := next((each for each in shapes if set(each.labels) <= set(machine.labels)), None)):
+            found.append((_node(replace(machine, allocatable=machine.allocatable - standing)), tenants))
+        elif tenants and stand_ins[shape.name]:
+            found.append((stand_ins[shape.name].pop(), tenants))
+    found += [(node, []) for nodes in stand_ins.values() for node in nodes]
+    held = [_occupied(node, tenants, ours) for node, tenants in sorted(found, key=lambda pair: pair[0].name)]
+    return Inventory(tuple(node for node, _ in held), foreign=tuple(share for _, share in held if share))
+
+
+def devices(share: Share) -> Amounts:
+    return Amounts(map(_resource, share.slots))
+
+
+def _resource(slot: str) -> str:
+    return slot.partition("/")[2].rpartition("/")[0]
+
+
+def _occupied(node: Node, tenants: Sequence[Pod], ours: Collection[str]) -> tuple[Node, Share | None]:
+    if not tenants:
+        return node, None
+    used, slots = sum((pod.requests for pod in tenants), Amounts()), []
+    for slot in reversed(node.slots):
+        if slot.uuid not in ours and used[resource := _resource(slot.uuid)] > 0:
+            used[resource] -= 1
+            holders = sorted({pod.namespace for pod in tenants if pod.requests[resource]})
+            slot = replace(slot, trouble=f"it is held by other pods, in {listed(holders, 3)}")
+        slots.append(slot)
+    return replace(node, slots=tuple(slots[::-1])), Share(node.name, used["cpu"], used["memory"])
+
+
+def _node(machine: Machine) -> Node:
+    labels, has = dict(machine.labels), machine.allocatable
+    model = next(filter(None, map(labels.get, _MODEL_LABELS)), "GPU")
+    slots = [Slot(uuid, kind, index) for index, (uuid, kind) in enumerate(_slots(machine.name, has, model))]
+    return Node(
+        machine.name, has["cpu"], has["memory"], tuple(slots), machine.trouble, None, (), machine.labels, machine.taints
+    )
+
+
+def _slots(node: str, has: Amounts, model: str) -> Iterator[tuple[str, SlotKind]]:
+    for resource, count in sorted(has.items()):
+        if "/" in resource and count <= MOST_SLOTS and not _NOT_ACCELERATORS.search(resource):
+            kind = _kind(resource, model)
+            yield from ((f"{node}/{resource}/{number}", kind) for number in range(count))
+
+
+def _kind(resource: str, product: str) -> SlotKind:
+    """Where all of a node's cards are split alike, its instances are counted as GPUs, and its label has the profile."""
+    model, _, profile = product.partition("-MIG-")
+    if resource.startswith(_MIG):
+        profile = resource.removeprefix(_MIG)
+    elif resource != GPU:
+        return SlotKind(resource)
+    with suppress(BadInput):
+        return SlotKind.mig(model, profile) if profile else SlotKind(model)
+    return SlotKind(f"{resource} {profile}")
+
+
+def _stand_in(shape: NodeShape, name: str) -> Node:
+    has = Amounts({"cpu": shape.millicpus, "memory": shape.memory, shape.resource or GPU: shape.gpus.count})
+    labels = ((_MODEL_LABELS[0], shape.gpus.model or ""), *shape.labels)
+    node = _node(Machine(name, has, labels, shape.taints, None, silent=False))
+    return replace(node, labels=shape.labels, notes=("It stands for a node that the autoscaler makes on demand.",))

@@ -1,0 +1,72 @@
+"""A pool's connection to its cluster, and all that it has seen there."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+
+from rota.engines.kubernetes.api import Api, Declined
+from rota.engines.kubernetes.objects import Amounts, Machine, Pod, read_node, read_pod
+from rota.engines.kubernetes.settings import Settings
+from rota.engines.kubernetes.watching import Watched
+from rota.engines.protocol import Rejected
+
+# As `rota pool role` grants them: a verb, a resource, and whether only in the pool's namespace.
+_RIGHTS = (
+    *((verb, "pods", True) for verb in ("create", "delete")),
+    *((verb, "pods/portforward", True) for verb in ("create", "get")),
+    *((verb, resource, False) for resource in ("nodes", "pods") for verb in ("list", "watch")),
+)
+
+
+class Cluster:
+    def __init__(
+        self, settings: Settings, owner: str, zipapp: bytes, changed: Callable[[Machine | Pod | None], None]
+    ) -> None:
+        """`owner` marks this pool's pods, and `zipapp` is what they are sent."""
+        self.settings, self.owner, self.zipapp = settings, owner, zipapp
+        self.api = Api(settings)
+        self.nodes = Watched[Machine](self.api, "/api/v1/nodes", read_node, changed)
+        self.pods = Watched[Pod](self.api, "/api/v1/pods", read_pod, changed)
+
+    @property
+    def trouble(self) -> str | None:
+        return self.nodes.trouble or self.pods.trouble
+
+    def node(self, name: str | None) -> Machine | None:
+        return self.nodes.items.get(("", name or ""))
+
+    def pod(self, name: str) -> Pod | None:
+        return self.pods.items.get((self.settings.namespace, name))
+
+    def owns(self, pod: Pod) -> bool:
+        return (pod.namespace, pod.owner) == (self.settings.namespace, self.owner)
+
+    def is_crowded(self, name: str, wanted: Amounts) -> bool:
+        """Whether a node has closed, or other tenants have left too little of it. The planner will know that too."""
+        if not (node := self.node(name)) or node.trouble:
+            return True
+        staying = [pod for pod in self.pods.items.values() if pod.node == name and not (self.owns(pod) and pod.deleted)]
+        used = sum((pod.requests for pod in staying), wanted)
+        return any(not (self.owns(pod) or pod.standing) for pod in staying) and any(
+            used[key] > node.allocatable[key] for key in wanted
+        )
+
+    async def vet(self) -> None:
+        namespace = self.settings.namespace
+        mend = f"Have the cluster's admin run `rota pool role --namespace {namespace} | kubectl apply -f -`."
+        if lacking := [f"{right[0]} {right[1]}" for right in _RIGHTS if not await self._may(*right)]:
+            raise Rejected(
+                f"With these credentials and namespace {namespace}, Rota may not {', '.join(lacking)}.\n{mend}"
+            )
+        try:
+            await self.api.call("POST", self.api.pods, {"metadata": {"name": "rota"}}, dryRun="All")
+        except Declined as refusal:  # as such a pod always is
+            if refusal.status == HTTPStatus.NOT_FOUND:
+                raise Rejected(f"The cluster has no namespace {namespace}.\n{mend}") from None
+
+    async def _may(self, verb: str, path: str, in_namespace: bool) -> bool:
+        resource, _, part = path.partition("/")
+        namespace = self.settings.namespace if in_namespace else ""
+        attributes = {"verb": verb, "resource": resource, "subresource": part, "namespace": namespace}
+        reviews = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        review = await self.api.call("POST", reviews, {"spec": {"resourceAttributes": attributes}})
+        return bool(review["status"]["allowed"])

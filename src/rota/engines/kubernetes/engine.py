@@ -1,0 +1,236 @@
+"""Runs each attempt as a gang of pods, and keeps a copy of its log on the server.
+
+pods/POOL/owner     marks the pool's pods, so that several pools and servers can share a namespace
+pods/POOL/ATTEMPT/  the attempt's record and log
+"""
+
+import asyncio
+import secrets
+import shutil
+import time
+import zlib
+from collections.abc import AsyncGenerator, Coroutine, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rota.engines import spooled, zipapp
+from rota.engines.kubernetes import capacity
+from rota.engines.kubernetes.cluster import Cluster
+from rota.engines.kubernetes.gangs import Gang, Record
+from rota.engines.kubernetes.objects import Machine, Pod
+from rota.engines.kubernetes.settings import read_settings
+from rota.engines.kubernetes.spools import abilities_of
+from rota.engines.kubernetes.symptoms import WITHOUT_PYTHON
+from rota.engines.protocol import Chunk, Launch, Message, Rejected, Report, Unreachable
+from rota.model.checks import Check, Health
+from rota.model.nodes import Inventory
+from rota.model.people import Account
+from rota.model.pools import Pool
+from rota.model.runs import AttemptId, Cause, Outcome
+from rota.supervisor.spool import Spool
+
+_SETTLE = 0.1  # a busy cluster's changes are taken together
+_RETRY = 2
+
+
+def make(home: Path, pool: Pool) -> "KubernetesEngine":
+    return KubernetesEngine(home, pool)
+
+
+class KubernetesEngine:
+    def __init__(self, home: Path, pool: Pool) -> None:
+        self._home, self._name, self._settings = home, pool.name, read_settings(pool)
+        self._folder = home / "pods" / pool.name
+        self.abilities = abilities_of(self._settings)
+        self._gangs: dict[str, Gang] = {}  # by attempt, as its pods' label has it
+        self._without_python: set[str] = set()  # images
+        self._doomed: set[str] = set()  # the pods that are being deleted
+        self._events: asyncio.Queue[Report | None] = asyncio.Queue()  # None asks for a look at the cluster
+        self._look: asyncio.TimerHandle | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def open(self) -> None:
+        for folder in (self._home / "logs", self._folder.parent, self._folder):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        if not (owner := self._folder / "owner").exists():
+            owner.write_text(secrets.token_hex(4))
+        program = await asyncio.to_thread(zlib.compress, zipapp.build(self._home).read_bytes())
+        self._cluster = Cluster(self._settings, owner.read_text(), program, self._on_change)
+        for folder in self._folder.glob("[0-9]*.[0-9]*"):
+            try:
+                record = Record.read(Spool(str(folder)))
+            except (OSError, ValueError):  # an earlier server died while it made this, and before any pod
+                shutil.rmtree(folder, ignore_errors=True)
+            else:
+                self._track(AttemptId(*map(int, folder.name.split("."))), record)
+        self._spawn(self._cluster.nodes.keep())
+        self._spawn(self._cluster.pods.keep())
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._cluster.api.close()
+
+    async def vet(self) -> None:
+        await self._cluster.vet()
+
+    async def login(self, account: Account) -> Sequence[str]:
+        """Everyone's work goes in under the pool's own credentials."""
+        return ()
+
+    async def drain(self, node: str, reason: str | None) -> None:
+        """The planner places this engine's work, so it keeps away from a drained node by itself."""
+
+    async def inventory(self) -> Inventory:
+        cluster = await self._seen()
+        others = (pod for pod in cluster.pods.items.values() if not cluster.owns(pod))
+        held = {slot for gang in self._gangs.values() if not gang.record.outcome for slot in gang.record.slots}
+        return capacity.inventory(cluster.nodes.items.values(), self._settings.shapes, others, held)
+
+    async def attempts(self) -> Sequence[Report]:
+        await self._seen()
+        while not self._events.empty():  # what has piled up during a break is older than these
+            self._events.get_nowait()
+        return [gang.report() for gang in self._gangs.values()]
+
+    async def events(self) -> AsyncGenerator[Report | Inventory, None]:
+        while True:
+            yield await self._events.get() or await self.inventory()
+
+    async def start(self, launch: Launch) -> None:
+        if str(launch.attempt) in self._gangs:
+            return
+        if not launch.grant.image:
+            raise Rejected(
+                f"It has no image. Give one with --image, or set one by `rota pool set {self._name} image=`."
+            )
+        record = Record.of(launch, self._cluster)
+        try:
+            record.make_folder(self._copy(launch.attempt))
+        except OSError as error:
+            raise Unreachable(f"no place could be made for its log: {error.strerror}") from error
+        self._track(launch.attempt, record, launch)
+
+    async def stop(self, attempt: AttemptId) -> None:
+        if gang := self._gangs.get(str(attempt)):
+            gang.stop()
+        else:
+            self._tell(Report(attempt, outcome=Outcome(Cause.STOPPED, time.time())))
+
+    async def send(self, attempt: AttemptId, message: Message) -> None:
+        if (gang := self._gangs.get(str(attempt))) and gang.begun and not gang.record.outcome:
+            await gang.members[0].ask(spooled.request_for(message))
+
+    async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
+        gang = self._gangs.get(str(attempt)) if follow else None
+        async with aclosing(spooled.read_log(self._logs(attempt), offset, gang.changes() if gang else None)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def output_size(self, attempt: AttemptId) -> int:
+        return spooled.output_size(self._logs(attempt))
+
+    async def release(self, attempt: AttemptId) -> None:
+        if not ((gang := self._gangs.get(str(attempt))) and gang.record.outcome):
+            return
+        try:
+            spooled.put_away(gang.copy, spooled.archived(self._home, attempt))
+        except OSError as error:
+            raise Unreachable(f"its log could not be put away: {error.strerror}") from error
+        del self._gangs[str(attempt)]
+
+    async def checks(self) -> Sequence[Check]:
+        name, settings = self._name, self._settings
+        try:
+            await self.vet()
+            checks = [Check(f"pool {name}", Health.OK, f"Rota may run pods in namespace {settings.namespace}.")]
+        except Rejected as refusal:
+            checks = [Check(f"pool {name}", Health.ERROR, *str(refusal).splitlines())]
+        if not (settings.scratch or settings.shared):
+            detail = "No folder outlasts a pod, so a job that is requeued starts afresh."
+            checks.append(Check(f"pool {name} storage", Health.WARNING, detail, f"rota pool set {name} scratch=CLAIM"))
+        return checks
+
+    async def _seen(self) -> Cluster:
+        await self._cluster.nodes.tried.wait()
+        await self._cluster.pods.tried.wait()
+        if trouble := self._cluster.trouble:
+            raise Unreachable(trouble)
+        return self._cluster
+
+    def _copy(self, attempt: AttemptId) -> Spool:
+        return Spool(str(self._folder / str(attempt)))
+
+    def _logs(self, attempt: AttemptId) -> Spool:
+        return self._copy(attempt) if str(attempt) in self._gangs else spooled.archived(self._home, attempt)
+
+    def _tell(self, event: Report | None) -> None:
+        self._events.put_nowait(event)
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    def _track(self, attempt: AttemptId, record: Record, launch: Launch | None = None) -> None:
+        gang = self._gangs[str(attempt)] = Gang(self._cluster, attempt, self._copy(attempt), record, self._tell)
+        image = launch.grant.image if launch else None
+        lent = image in self._without_python
+        gang.gather(launch, self._settings.python_image if lent else None)
+        if not record.outcome:
+            self._spawn(self._see_through(gang, image, lent))
+
+    async def _see_through(self, gang: Gang, image: str | None, lent: bool) -> None:
+        gang.changed()
+        outcome = await gang.run(self._home)
+        gang.conclude(self._lend_python(outcome, image, lent) if outcome.detail == WITHOUT_PYTHON else outcome)
+        for member in gang.members:
+            self._sweep(self._cluster.pod(member.seat.pod))
+
+    def _lend_python(self, outcome: Outcome, image: str | None, lent: bool) -> Outcome:
+        """An init container slows a start, so one lends a Python only to an image that has been seen to need it."""
+        if lent:
+            return replace(outcome, detail=f"{outcome.detail} That of its pool's python-image does not run in it.")
+        if not self._settings.python_image:
+            mend = (
+                f"Use one that has, or have an admin run `rota pool set {self._name} python-image=IMAGE` to lend one."
+            )
+            return replace(outcome, detail=f"{outcome.detail} {mend}")
+        self._without_python.update([image] if image else [])
+        return replace(outcome, cause=Cause.REQUEUED, detail=f"{outcome.detail} It will be lent one.")
+
+    def _on_change(self, what: Machine | Pod | None) -> None:
+        if isinstance(what, Pod) and self._cluster.owns(what):
+            gangs = [gang] if (gang := self._gangs.get(what.attempt)) else []
+            if pod := self._cluster.pod(what.name):
+                self._sweep(pod)
+            else:
+                self._doomed.discard(what.name)
+        else:
+            gangs = [] if isinstance(what, Pod) else list(self._gangs.values())
+            self._look = self._look or asyncio.get_running_loop().call_later(_SETTLE, self._ask_for_look)
+        for pod in self._cluster.pods.items.values() if what is None else ():
+            self._sweep(pod)
+        for member in (member for gang in gangs for member in gang.members):
+            member.nudge()
+
+    def _ask_for_look(self) -> None:
+        self._look = None
+        self._tell(None)
+
+    def _sweep(self, pod: Pod | None) -> None:
+        """Deletes a pod of this pool's whose attempt is over. One on a lost node stays until its kubelet is back."""
+        if not (pod and self._cluster.owns(pod)) or pod.name in self._doomed:
+            return
+        if not ((gang := self._gangs.get(pod.attempt)) and not gang.record.outcome):
+            self._doomed.add(pod.name)
+            self._spawn(self._delete(pod.name))
+
+    async def _delete(self, name: str) -> None:
+        api = self._cluster.api
+        while self._cluster.pod(name):
+            with suppress(Unreachable):
+                await api.call("DELETE", f"{api.pods}/{name}", gracePeriodSeconds=1)
+                return
+            await asyncio.sleep(_RETRY)

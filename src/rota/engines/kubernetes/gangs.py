@@ -1,0 +1,194 @@
+"""An attempt's pods. No work starts until all of them run, and the first to end takes the rest with it."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import time
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from rota.engines import spooled
+from rota.engines.kubernetes.cluster import Cluster
+from rota.engines.kubernetes.lines import Garbled, Line
+from rota.engines.kubernetes.manifests import ADDRESS, ROOM, pod_for, pod_name, room_on_claim
+from rota.engines.kubernetes.members import Member, Seat
+from rota.engines.kubernetes.spools import files_for
+from rota.engines.parcels import deliver
+from rota.engines.protocol import Launch, Report
+from rota.model.runs import AttemptId, Cause, Outcome
+from rota.supervisor.parcels import OUTPUTS, PARCEL
+from rota.supervisor.pods import SPOOL
+from rota.supervisor.spool import Spool
+
+_RECORD = "record"
+_CONTAGIOUS = (Cause.LOST, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """All that a later server needs to take an attempt over. It lies beside the copy of the log."""
+
+    nodes: tuple[str, ...]
+    slots: tuple[str, ...]
+    made_at: float
+    shipped_to: str | None  # in words
+    begun: bool = False  # the job may have been started
+    started_at: float | None = None
+    outcome: Outcome | None = None
+
+    @classmethod
+    def of(cls, launch: Launch, cluster: Cluster) -> "Record":
+        claim = cluster.settings.scratch
+        where = f"{room_on_claim(cluster.owner, launch)} on claim {claim}" if claim else "its pod, which is gone"
+        nodes = tuple(share.node for share in launch.shares)
+        slots = tuple(slot for share in launch.shares for slot in share.slots)
+        return cls(nodes, slots, time.time(), where if launch.parcel else None)
+
+    @classmethod
+    def read(cls, copy: Spool) -> "Record":
+        """Raises OSError or ValueError."""
+        return _RECORDS.validate_json(Path(copy.file(_RECORD)).read_bytes())
+
+    def make_folder(self, copy: Spool) -> None:
+        shutil.rmtree(copy.path, ignore_errors=True)
+        os.mkdir(copy.path)
+        copy.write("log", b"")
+        self.write(copy)
+
+    def write(self, copy: Spool) -> None:
+        copy.write(f"{_RECORD}.new", _RECORDS.dump_json(self))
+        os.replace(copy.file(f"{_RECORD}.new"), copy.file(_RECORD))
+
+
+_RECORDS = TypeAdapter(Record)
+
+
+class Gang:
+    def __init__(
+        self, cluster: Cluster, attempt: AttemptId, copy: Spool, record: Record, tell: Callable[[Report], None]
+    ) -> None:
+        self._cluster, self.attempt, self.copy, self.record, self._tell = cluster, attempt, copy, record, tell
+        self.members: list[Member] = []
+        self._launch: Launch | None = None
+        self._secret = secrets.token_hex(16)
+        self._stopping = asyncio.Event()
+        self._changed = asyncio.Event()  # replaced at each change
+        self._told: Report | None = None
+
+    def gather(self, launch: Launch | None = None, python_from: str | None = None) -> None:
+        """With no launch, it takes over the pods of an earlier server."""
+        cluster, self._launch = self._cluster, launch
+        deadline = self.record.made_at + cluster.settings.start_within
+        for rank, node in enumerate(self.record.nodes):
+            name = pod_name(cluster.owner, self.attempt, rank)
+            seat = Seat(self.attempt, rank, name, node, None if rank else self.copy, deadline)
+            manifest = pod_for(launch, rank, cluster.settings, cluster.owner, python_from) if launch else None
+            self.members.append(Member(cluster, self, seat, manifest))
+
+    @property
+    def begun(self) -> bool:
+        return self.record.begun
+
+    def report(self) -> Report:
+        first = self.members[0].status
+        note = next(filter(None, (member.note for member in self.members)), "" if first.cause else first.note[:1000])
+        steps = spooled.report_of(self.attempt, first).steps
+        return Report(self.attempt, self.record.started_at, self.record.outcome, note=note, steps=steps)
+
+    def changed(self) -> None:
+        if not self.record.started_at and self.members[0].started.is_set():
+            claimed = self.members[0].status.started_at or 0
+            self._save(started_at=min(max(claimed, self.record.made_at), time.time()))
+        self._changed.set()
+        self._changed = asyncio.Event()
+        if self._told != (report := self.report()):
+            self._told = report
+            self._tell(report)
+
+    async def changes(self) -> AsyncGenerator[None, None]:
+        """Now, and whenever its log may have grown, until it is over."""
+        while not self.record.outcome:
+            changed = self._changed
+            yield
+            await changed.wait()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def run(self, home: Path) -> Outcome:
+        """When this returns, all that its pods had is on the server's disk."""
+        outcome = await self._until_over()
+        self.changed()
+        outcome = replace(outcome, at=max(outcome.at, self.record.started_at or 0))
+        if not (self.record.started_at and self.record.shipped_to):
+            return outcome
+        outputs = Path(self.copy.file(OUTPUTS))
+        if not self.members[0].status.cause:
+            await asyncio.to_thread(outputs.unlink, missing_ok=True)  # it is not whole
+        outcome = await deliver(home, self.attempt, outputs, outcome, self.record.shipped_to)
+        if self._cluster.settings.scratch:
+            # Any other run may be requeued, to go on from its checkpoints.
+            if (outcome.cause, outcome.exit_code, outcome.outputs_safe) == (Cause.EXITED, 0, True):
+                await self.members[0].clear(ROOM)
+        elif len(self.members) > 1:
+            remark = "Only its first node's files came back, since the pool has no scratch claim."
+            return replace(outcome, remark=f"{outcome.remark} {remark}".strip())
+        return outcome
+
+    def conclude(self, outcome: Outcome) -> None:
+        self._save(outcome=outcome)
+        self.changed()
+
+    async def furnish(self, member: Member, line: Line) -> Outcome | None:
+        """Sends a pod its spool, and starts its supervisor. The first goes last, since it starts the job."""
+        if not (launch := self._launch):
+            return Outcome(Cause.REQUEUED, time.time(), detail="The server was restarted while its pods were starting.")
+        if ADDRESS not in member.environment:
+            raise Garbled("it did not give its address")
+        for each in self.members:
+            await each.arrived.wait()
+        rank, settings = member.seat.rank, self._cluster.settings
+        found = [each.environment for each in self.members]
+        for path, data in files_for(launch, rank, settings, found, self._secret).items():
+            await line.send("put", data, path=path, offset=0)
+        if launch.parcel and not (rank and settings.scratch):
+            await line.upload(launch.parcel, f"{SPOOL}/{PARCEL}")
+        if rank == 0:
+            for each in self.members[1:]:
+                await each.started.wait()
+            self._save(begun=True)
+        await line.send("begin")
+        return None
+
+    async def _until_over(self) -> Outcome:
+        members = [asyncio.create_task(member.run()) for member in self.members]
+        tasks: list[asyncio.Task[object]] = [*members, asyncio.create_task(self._stopping.wait())]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if not self.begun:
+                return next((task.result() for task in members if task.done()), Outcome(Cause.STOPPED, time.time()))
+            await asyncio.gather(*(member.stop() for member in self.members))
+            return _verdict(await asyncio.gather(*members))
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def _save(self, **changes: object) -> None:
+        self.record = replace(self.record, **changes)  # type: ignore[arg-type]
+        with suppress(OSError):  # a full disk must not keep work from ending
+            self.record.write(self.copy)
+
+
+def _verdict(outcomes: Sequence[Outcome]) -> Outcome:
+    """The first node's, unless that only suffered from what befell another."""
+    first, *others = outcomes
+    suffered = first.cause is Cause.STOPPED or (first.cause is Cause.EXITED and first.exit_code)
+    if suffered and (other := next((each for each in others if each.cause in _CONTAGIOUS), None)):
+        return replace(first, cause=other.cause, detail=other.detail)
+    return first

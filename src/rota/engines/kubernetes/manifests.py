@@ -1,0 +1,161 @@
+"""The pod for one node of an attempt. It holds nothing of the job's own: that goes through the porter."""
+
+import inspect
+import math
+from functools import cache
+from types import ModuleType
+
+from rota.engines.kubernetes.api import Json
+from rota.engines.kubernetes.capacity import devices
+from rota.engines.kubernetes.objects import ATTEMPT, JOB, LENDER, OWNER
+from rota.engines.kubernetes.settings import Settings
+from rota.engines.protocol import Launch
+from rota.model.computes import Toleration
+from rota.model.nodes import Share
+from rota.model.runs import AttemptId
+from rota.model.units import MIB, whole_cores
+from rota.supervisor.pods import HOSTS, PORTER_PORT, PROBE_PORT, PYTHON, TOP, ZIPAPP, boot, lending
+
+NO_PYTHON = 86  # an exit status
+ADDRESS = "ROTA_POD_IP"
+ROOM, WORKSPACE = f"{TOP}/run", "/workspace"  # a shipped folder is in the room
+
+_FOR_ROTA = 96 * MIB  # beyond the job's memory, so that the supervisor sees a job pass that before the kernel acts
+_TO_SEND_THE_REST = 30  # beyond the job's grace period, when its pod is evicted
+_WITH_PYTHON = (
+    f"for python in {PYTHON} python3 python; do "
+    "$python -ISc 'import sys, _ctypes, json, zlib; sys.exit(sys.version_info < (3, 8))' 2>/dev/null && "
+    f'exec $python -ISc "$@"; done; exit {NO_PYTHON}'
+)
+_NOT_EVICTED = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+_OWN_VOLUME = {"name": "rota", "mountPath": TOP}
+
+
+def pod_name(owner: str, attempt: AttemptId, rank: int) -> str:
+    return f"rota-{attempt.run}-{attempt.number}-{rank}-{owner}"
+
+
+def host_name(node: str) -> str:
+    return node.partition(".")[0][:63].rstrip("-")
+
+
+def room_on_claim(owner: str, launch: Launch) -> str:
+    """An earlier database may have had the same ids."""
+    return f"{owner}/runs/{launch.attempt.run}-{launch.account.uid}-{launch.parcel.name[:8] if launch.parcel else ''}"
+
+
+def pod_for(launch: Launch, rank: int, settings: Settings, owner: str, python_from: str | None) -> Json:
+    """`python_from` is the image that lends its Python, where the job's has none."""
+    share, account = launch.shares[rank], launch.account
+    volumes, mounts = _storage(launch, settings, owner)
+    first = [_running(lending, PYTHON) | _container(LENDER, python_from, share)] if python_from else []
+    if len(launch.shares) > 1:
+        # The peers' addresses are known only later, and the kubelet's own hosts file is root's.
+        command = ["/bin/sh", "-c", f": >{HOSTS}"]
+        first.append(_container("hosts", launch.grant.image, share) | {"command": command})
+        mounts.append({"name": "rota", "mountPath": "/etc/hosts", "subPath": HOSTS.removeprefix(f"{TOP}/")})
+    job = _running(boot, PORTER_PORT, ZIPAPP, PYTHON, settings.lost_after) | _container(JOB, launch.grant.image, share)
+    job["volumeMounts"] += mounts
+    job["env"] = [{"name": ADDRESS, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]
+    if not any(name.startswith("nvidia.com/") for name in devices(share)):
+        job["env"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})  # CUDA's images ask for all
+    job["readinessProbe"] = {"tcpSocket": {"port": PROBE_PORT}, "periodSeconds": max(settings.lost_after // 12, 1)}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": pod_name(owner, launch.attempt, rank),
+            "labels": {"app.kubernetes.io/managed-by": "rota", OWNER: owner, ATTEMPT: str(launch.attempt)},
+            "annotations": {**_NOT_EVICTED, "rota/user": account.name},
+        },
+        "spec": {
+            **_placement(launch, share, settings),
+            "initContainers": first,
+            "containers": [job],
+            "volumes": volumes,
+            "hostname": host_name(share.node),
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": math.ceil(launch.grace) + _TO_SEND_THE_REST,
+            "securityContext": {
+                "runAsUser": account.uid,
+                "runAsGroup": account.gid,
+                "runAsNonRoot": account.uid != 0,
+                "supplementalGroups": list(account.groups),
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "serviceAccountName": settings.service_account,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "runtimeClassName": settings.runtime_class,
+            "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
+        },
+    }
+
+
+def _running(module: ModuleType, *arguments: object) -> Json:
+    return {"command": ["/bin/sh", "-c", _WITH_PYTHON, "rota", _source(module), *map(str, arguments)]}
+
+
+@cache
+def _source(module: ModuleType) -> str:
+    return inspect.getsource(module)
+
+
+def _container(name: str, image: str | None, share: Share) -> Json:
+    """Init containers run before the job's, so what they ask for adds nothing to the pod's needs."""
+    limits = {"cpu": whole_cores(share.millicpus), "memory": share.memory + _FOR_ROTA}
+    return {
+        "name": name,
+        "image": image,
+        "resources": {
+            "requests": {"cpu": f"{share.millicpus}m", "memory": share.memory},
+            "limits": {**limits, **(devices(share) if name == JOB else {})},
+        },
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [_OWN_VOLUME],
+    }
+
+
+def _storage(launch: Launch, settings: Settings, owner: str) -> tuple[list[Json], list[Json]]:
+    """Volumes, and the job's mounts."""
+    shm = {"medium": "Memory", "sizeLimit": launch.grant.shape.memory}
+    volumes: list[Json] = [{"name": "rota", "emptyDir": {}}, {"name": "shm", "emptyDir": shm}]
+    mounts: list[Json] = [{"name": "shm", "mountPath": "/dev/shm"}]
+    claims = dict.fromkeys(filter(None, (settings.scratch, *(folder.claim for folder in settings.shared))))
+    names = {claim: f"claim-{number}" for number, claim in enumerate(claims)}
+    volumes += [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in names.items()]
+    for number, (path, claim) in enumerate(settings.shared):
+        if not claim:
+            volumes.append({"name": f"node-{number}", "hostPath": {"path": path, "type": "Directory"}})
+        mounts.append({"name": names[claim] if claim else f"node-{number}", "mountPath": path})
+    if settings.scratch:
+        parts = {ROOM: room_on_claim(owner, launch)} if launch.parcel else {}
+        if not any(folder.path == WORKSPACE for folder in settings.shared):
+            parts[WORKSPACE] = f"workspaces/{launch.account.uid}"
+        mounts += [{"name": names[settings.scratch], "mountPath": path, "subPath": parts[path]} for path in parts]
+    return volumes, mounts
+
+
+def _placement(launch: Launch, share: Share, settings: Settings) -> Json:
+    """A pod given its `nodeName` would pass the scheduler by, and could take what that has promised to another."""
+    choice, shape = launch.grant.choice, settings.shape_of(share.node)
+    placement: Json = {
+        "nodeSelector": dict((*choice.selector, *(shape.labels if shape else ()))),
+        "tolerations": list(map(_toleration, choice.tolerations)),
+    }
+    if not shape:
+        terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [share.node]}]}]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        placement["affinity"] = {"nodeAffinity": required}
+    return placement
+
+
+def _toleration(toleration: Toleration) -> Json:
+    return {
+        "key": toleration.key,
+        "operator": "Exists" if toleration.value is None else "Equal",
+        "value": toleration.value,
+        "effect": toleration.effect,
+        "tolerationSeconds": toleration.seconds,
+    }

@@ -1,0 +1,257 @@
+"""One pod of a gang, from its making to its outcome."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from http import HTTPStatus
+from typing import NamedTuple, Protocol, TypeVar
+
+from rota.engines import spooled
+from rota.engines.kubernetes import symptoms
+from rota.engines.kubernetes.api import Declined, Json
+from rota.engines.kubernetes.cluster import Cluster
+from rota.engines.kubernetes.lines import Garbled, Greeting, Line
+from rota.engines.kubernetes.symptoms import Symptom
+from rota.engines.links import checked
+from rota.engines.protocol import Unreachable
+from rota.model.runs import AttemptId, Cause, Outcome
+from rota.supervisor.pods import PORTER_PORT
+from rota.supervisor.pods.porter import SENT
+from rota.supervisor.spool import Spool, Status
+
+T = TypeVar("T")
+
+# The kubelet tells of a running container a second or so late. So a pod is called at once, for a little while.
+_EAGER_FROM, _EAGER_UNTIL, _EAGER_EVERY = 0.3, 2, 0.07
+_RETRY = 1
+_RECONNECTING = 10
+
+
+class Seat(NamedTuple):
+    attempt: AttemptId
+    rank: int
+    pod: str
+    node: str  # as planned
+    copy: Spool | None  # where the first keeps what its porter sends
+    deadline: float  # for its start
+
+
+class Leader(Protocol):
+    """What a member needs of its gang."""
+
+    @property
+    def begun(self) -> bool: ...
+
+    async def furnish(self, member: "Member", line: Line) -> Outcome | None: ...
+
+    def changed(self) -> None: ...
+
+
+class Member:
+    def __init__(self, cluster: Cluster, gang: Leader, seat: Seat, manifest: Json | None) -> None:
+        """With no manifest, an earlier server made the pod."""
+        self._cluster, self._gang, self.seat, self._manifest = cluster, gang, seat, manifest
+        self.environment: dict[str, str] = {}  # that its container started with
+        self.arrived, self.started = asyncio.Event(), asyncio.Event()
+        self.status, self.note = Status(), ""
+        self._line: Line | None = None
+        self._following = asyncio.Event()
+        self._news = (asyncio.Event(), asyncio.Event())  # for each of its two tasks
+        self._seen = manifest is None
+        self._node: str | None = None
+        self._trouble = ""  # with the latest call
+        self._stopping = self._seen_live = self._over = False
+
+    async def run(self) -> Outcome:
+        tasks = [asyncio.create_task(each) for each in (self._attend(), self._examine())]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            return next(task for task in tasks if task.done()).result()
+        finally:
+            self._over = True
+            self._following.set()
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def nudge(self) -> None:
+        """Its pod or a node has changed."""
+        for event in self._news:
+            event.set()
+
+    async def stop(self) -> None:
+        """If it cannot be told now, it is when it is next reached."""
+        self._stopping = True
+        if self._line and self._following.is_set():
+            with suppress(Unreachable):
+                await self._line.send("ask", number=-1, request={"op": "stop"})
+
+    async def ask(self, request: object) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._following.wait(), _RECONNECTING)
+        if self._line and self._following.is_set():
+            await self._line.ask("ask", request=request)
+        elif not self._over:
+            raise Unreachable(self._trouble or "its pod cannot be reached")
+
+    async def clear(self, folder: str) -> None:
+        with suppress(Unreachable, Garbled, TimeoutError):
+            async with asyncio.timeout(_RECONNECTING), self._connection() as (line, _):
+                await line.send("clear", folder=folder)
+                await line.receive()
+
+    async def _attend(self) -> Outcome:
+        if refusal := await self._create():
+            return refusal
+        eager_until = await self._until_bound()
+        while True:
+            eager = time.monotonic() < eager_until
+            if not (eager or self._is_running()):
+                await self._wait(0, None)
+                continue
+            try:
+                async with self._connection() as (line, greeting):
+                    self.environment = greeting.environment
+                    self.arrived.set()
+                    return (None if greeting.begun else await self._gang.furnish(self, line)) or await self._follow(
+                        line
+                    )
+            except Garbled as error:
+                cause = Cause.LOST if self.started.is_set() else Cause.LAUNCH_FAILED
+                return Outcome(cause, time.time(), detail=f"Rota's program in its pod failed: {error}.")
+            except (Unreachable, OSError) as error:
+                self._trouble = str(error)
+            await asyncio.sleep(_EAGER_EVERY if eager else _RETRY)
+
+    async def _create(self) -> Outcome | None:
+        while self._manifest:
+            try:
+                await self._cluster.api.call("POST", self._cluster.api.pods, self._manifest)
+                break
+            except Declined as refusal:
+                if refusal.status == HTTPStatus.CONFLICT and "already exists" in str(refusal):
+                    break  # the answer to an earlier try was lost
+                if refusal.status != HTTPStatus.CONFLICT and "exceeded quota" not in str(refusal):
+                    return Outcome(Cause.LAUNCH_FAILED, time.time(), detail=f"Kubernetes refused its pod: {refusal}.")
+                self._trouble = str(refusal)
+            except Unreachable as error:
+                self._trouble = str(error)
+            await asyncio.sleep(5 * _RETRY)
+        self._trouble = ""
+        return None
+
+    async def _until_bound(self) -> float:
+        """Returns the time until which it is worth calling unasked."""
+        while not ((pod := self._cluster.pod(self.seat.pod)) and pod.node):
+            await self._wait(0, None)
+        if not self._manifest or self._manifest["spec"]["initContainers"]:
+            return 0
+        await asyncio.sleep(_EAGER_FROM)
+        return time.monotonic() + _EAGER_UNTIL
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[tuple[Line, Greeting]]:
+        line = Line(await self._cluster.api.forward(self.seat.pod, PORTER_PORT))
+        try:
+            greeting = _checked(Greeting, await line.greeting(self._cluster.zipapp))
+            self._line, self._trouble = line, ""
+            yield line, greeting
+        finally:
+            self._line = None
+            if not self._over:
+                self._following.clear()
+            self._news[1].set()
+            await line.close()
+
+    async def _follow(self, line: Line) -> Outcome:
+        copy = self.seat.copy
+        await line.send("follow", offsets={name: _size(copy.file(name)) for name in SENT} if copy else {})
+        self._following.set()
+        if self._stopping:
+            await self.stop()
+        self._seen_live = False
+        while True:
+            message = await line.receive()
+            if copy and message.get("file") in SENT:
+                _append(copy.file(message["file"]), _checked(bytes, message.get("data")))
+            elif outcome := self._hear(_checked(Status, message.get("status"))):
+                return outcome
+            self._gang.changed()
+
+    def _hear(self, status: Status) -> Outcome | None:
+        if status.cause and status.cause not in list(Cause):
+            raise Garbled("it gave an unknown cause")
+        self.status = status
+        self.started.set()
+        if not (outcome := spooled.report_of(self.seat.attempt, status).outcome):
+            self._seen_live = True
+            return None
+        # The pod's clock is its owner's to set, so it counts only where the server did not see the end.
+        at = time.time() if self._seen_live or not outcome.at else min(outcome.at, time.time())
+        return replace(outcome, at=at, detail=outcome.detail[:1000])
+
+    async def _examine(self) -> Outcome:
+        """Until something is wrong with its pod, and has been for long enough."""
+        kind, since = None, 0.0
+        while True:
+            symptom = None if self._cluster.trouble else self._symptom()
+            if kind != (symptom and symptom.kind):
+                kind, since = symptom and symptom.kind, time.monotonic()
+            if symptom and self._is_fatal(symptom, time.monotonic() - since):
+                return Outcome(symptom.cause, time.time(), detail=symptom.words)
+            if self.note != (note := symptom.words if symptom else ""):
+                self.note = note
+                self._gang.changed()
+            await self._wait(1, _RETRY if symptom else None)
+
+    def _is_fatal(self, symptom: Symptom, lasted: float) -> bool:
+        late = not self._gang.begun and time.time() > self.seat.deadline
+        return late or (symptom.patience is not None and lasted >= symptom.patience)
+
+    def _symptom(self) -> Symptom | None:
+        cluster, begun = self._cluster, self._gang.begun
+        if self._line and self.started.is_set():
+            return None  # whatever Kubernetes says, there may be more to read
+        if pod := cluster.pod(self.seat.pod):
+            self._seen, self._node = True, pod.node
+        if (node := cluster.node(self._node)) and node.silent:
+            return symptoms.of_silent_node(node.name, cluster.settings.lost_after, begun)
+        if not self._seen:
+            return Symptom(Cause.LAUNCH_FAILED, f"Its pod has yet to be made{_because(self._trouble)}.", None)
+        on_demand = bool(cluster.settings.shape_of(self.seat.node))
+        crowded = bool(pod and pod.unschedulable and not on_demand and cluster.is_crowded(self.seat.node, pod.requests))
+        if (symptom := symptoms.of_pod(pod, begun, on_demand, crowded)) or self._line:
+            return symptom
+        return Symptom(Cause.LAUNCH_FAILED, f"Its pod has not answered{_because(self._trouble)}.", None)
+
+    def _is_running(self) -> bool:
+        return bool((pod := self._cluster.pod(self.seat.pod)) and pod.runs)
+
+    async def _wait(self, task: int, seconds: float | None) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._news[task].wait()
+        self._news[task].clear()
+
+
+def _because(cause: str) -> str:
+    return f": {cause}" if cause else ""
+
+
+def _checked(kind: type[T], value: object) -> T:
+    try:
+        return checked(kind, value)
+    except ValueError:
+        raise Garbled("it sent a message of the wrong form") from None
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
+
+
+def _append(path: str, data: bytes) -> None:
+    with open(path, "ab") as file:
+        file.write(data)

@@ -1,0 +1,109 @@
+"""All that the porter of one pod is sent before its supervisor starts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rota.dialect.shims import COMMANDS, shim
+from rota.engines.kubernetes.capacity import GPU, devices
+from rota.engines.kubernetes.manifests import ADDRESS, ROOM, WORKSPACE, host_name
+from rota.engines.kubernetes.settings import Settings
+from rota.engines.protocol import Abilities, Launch
+from rota.engines.remote_specs import RemoteSpool
+from rota.engines.specs import files_of, logs_in
+from rota.engines.variables import slurm_variables
+from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
+from rota.model.requests import LOGIN
+from rota.model.units import whole_cores
+from rota.supervisor.pods import HOSTS, MASTER_PORT, PYTHON, SPOOL, STEPS_PORT, TOP, ZIPAPP
+from rota.supervisor.rendezvous import rendezvous
+from rota.supervisor.spool import Node, Spool
+
+_HOME = f"{TOP}/home"
+_COMMANDS = commands_folder(Path(ZIPAPP))
+
+
+def abilities_of(settings: Settings) -> Abilities:
+    return Abilities(images=True, shared_paths=tuple(folder.path for folder in settings.shared))
+
+
+def files_for(
+    launch: Launch, rank: int, settings: Settings, found: Sequence[Mapping[str, str]], secret: str
+) -> dict[str, bytes]:
+    """By their paths in the pod. `found` is the environment that each pod of the gang started with."""
+    abilities, shares = abilities_of(settings), launch.shares
+    home = launch.account.home if abilities.sees(launch.account.home) else _HOME
+    if launch.parcel or not launch.request.folder:
+        launch = launch.moved_to(f"{ROOM}/folder" if launch.parcel else home)
+    addresses = [each[ADDRESS] for each in found]
+    remote = RemoteSpool(_without_login(launch), Spool(SPOOL))
+    command = _on_each_node(launch, remote.after_setup(remote.command()))
+    environment = {
+        **found[rank],
+        **_of_the_gang(launch, rank, addresses[0]),
+        **remote.environment(),
+        **slurm_variables(launch, [share.node for share in shares], rank, range(len(shares[rank].slots))),
+        "HOME": home,
+        "USER": launch.account.name,
+        "LOGNAME": launch.account.name,
+        "ROTA_TOKEN_FILE": remote.add("token", launch.token),
+    }
+    if not abilities.sees(workspace := environment.pop("ROTA_WORKSPACE", "")):
+        workspace = WORKSPACE if settings.scratch else ""  # one that ended with its pod would lose work unseen
+    environment |= {"ROTA_WORKSPACE": workspace} if workspace else {}
+    environment |= with_commands(Path(ZIPAPP), environment, logs_in(remote.command()))
+    logs = files_of(launch)
+    files = remote.finish(
+        command if rank == 0 else [],
+        environment,
+        memory=launch.grant.shape.memory,
+        files=logs.expanded(environment) if logs and rank == 0 else None,
+        nodes=_nodes(launch, addresses),
+        rank=rank,
+        secret=secret,
+        **({"time": None, "early_signal": None, "attachment": "none"} if rank else {}),
+    )
+    files |= {f"{_COMMANDS}/{name}": shim(name, PYTHON, ZIPAPP) for name in COMMANDS}
+    files |= {f"{_COMMANDS}/{PROFILE}": login_profile(_COMMANDS), f"{_HOME}/.hushlogin": b""}
+    return files | {HOSTS: _hosts(launch, addresses)}
+
+
+def _without_login(launch: Launch) -> Launch:
+    """An image has its own environment. A login would undo that, and it may have no bash."""
+    if not ((script := launch.script) and script.interpreter[: len(LOGIN)] == LOGIN):
+        return launch
+    return replace(launch, script=replace(script, interpreter=script.interpreter[len(LOGIN) :]))
+
+
+def _on_each_node(launch: Launch, command: list[str]) -> list[str]:
+    """A Slurm script starts its own steps."""
+    if (count := len(launch.shares)) == 1 or launch.request.sizing:
+        return command
+    return ["srun", f"--nodes={count}", f"--ntasks={count}", "--overlap", "--kill-on-bad-exit", "--", *command]
+
+
+def _of_the_gang(launch: Launch, rank: int, master: str) -> dict[str, str]:
+    share = launch.shares[rank]
+    variables = rendezvous([each.node for each in launch.shares], MASTER_PORT, len(share.slots), rank, master)
+    if cards := devices(share)[GPU]:  # a container has only its own, and srun divides them by this
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(cards)))
+    return variables | {"ROTA_SLOTS": ",".join(share.slots)}
+
+
+def _nodes(launch: Launch, addresses: Sequence[str]) -> list[Node]:
+    return [
+        Node(
+            share.node,
+            whole_cores(share.millicpus),
+            list(range(len(share.slots))),
+            (address, STEPS_PORT) if len(addresses) > 1 else None,
+        )
+        for share, address in zip(launch.shares, addresses, strict=True)
+    ]
+
+
+def _hosts(launch: Launch, addresses: Sequence[str]) -> bytes:
+    """In a gang's pods, a node's name means the pod that the gang has there."""
+    pairs = zip(addresses, launch.shares, strict=True)
+    lines = [f"{address} {share.node} {host_name(share.node)}" for address, share in pairs]
+    return "\n".join(["127.0.0.1 localhost", "::1 localhost", *lines, ""]).encode()

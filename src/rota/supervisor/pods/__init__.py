@@ -1,0 +1,12 @@
+"""The supervisor in a Kubernetes pod, whose image has nothing of Rota's.
+
+The pod starts with the text of boot.py. That takes the zipapp from the server, through a forwarded
+port, and becomes the porter, which fills the spool, starts the supervisor, and sends back what it writes.
+"""
+
+# On a volume of the pod's own.
+TOP = "/rota"
+PYTHON, ZIPAPP, SPOOL, HOSTS = (f"{TOP}/{name}" for name in ("python", "supervisor.pyz", "spool", "hosts"))
+
+# A pod has a network of its own, so these never clash. The porter's is open only on loopback.
+PORTER_PORT, PROBE_PORT, STEPS_PORT, MASTER_PORT = range(19470, 19474)
