@@ -55,7 +55,7 @@ def later_wheel(folder, version, broken=False):
     edit(package / "store" / "tables.py", r"REVISION = .*", 'REVISION = "later"')
     (package / "store" / "migrations" / "versions" / "later.py").write_text(MIGRATION)
     if broken:
-        edit(package / "store" / "database.py", r"\n    return engine\n", '\n    raise RotaError("It is broken.")\n')
+        edit(package / "store" / "opening.py", r"return (Sqlite.*)", r'\1; raise RotaError("It is broken.")')
     return build_wheel(folder / version)
 
 
