@@ -35,7 +35,7 @@ def step_environment(inherited: Mapping[str, str], given: Given, need: Json, pla
         variables.update(NTASKS=need["tasks"], NPROCS=need["tasks"], NNODES=len(parts), TASKS_PER_NODE=per_node)
     if "cpus-per-task" in given or "SLURM_CPUS_PER_TASK" in inherited:
         variables["CPUS_PER_TASK"] = need["cpus_per_task"]
-    for name in ("gpus-per-task", "ntasks-per-node"):
+    for name in ("gpus-per-task", "job-name", "ntasks-per-node"):
         if name in given:
             variables[name.upper().replace("-", "_")] = given[name]
     kept = {name: value for name, value in inherited.items() if name not in _OCCASIONAL}
@@ -55,19 +55,17 @@ def tasks_by_node(given: Given, need: Json, placed: Json, job: Allocation) -> It
             "GPUS_ON_NODE": len(gpus) or None,
             "GTIDS": ",".join(map(str, ranks)),
             "NODEID": place,
-            "STEP_GPUS": ",".join(str(node["gpus"][gpu]) for gpu in gpus) or None,
         }
         cpus_each = None if _is_off(given, "cpu-bind") else need["cpus_per_task"]
         gpus_each = None if _is_off(given, "gpu-bind") else need.get("gpus_per_task")
-        tasks = [
-            {
-                "rank": rank,
-                "cpus": _share(part["cpus"], local, cpus_each),
-                "gpus": _share(part["gpus"], local, gpus_each),
-                "variables": {**_named({**shared, "LOCALID": local, "PROCID": rank}), "SLURMD_NODENAME": node["name"]},
-            }
-            for local, rank in enumerate(ranks)
-        ]
+        tasks = []
+        for local, rank in enumerate(ranks):
+            own_gpus = _share(part["gpus"], local, gpus_each)
+            numbers = ",".join(str(node["gpus"][gpu]) for gpu in own_gpus or gpus)
+            variables = _named({**shared, "LOCALID": local, "PROCID": rank, "STEP_GPUS": numbers or None})
+            variables["SLURMD_NODENAME"] = node["name"]
+            cpus = _share(part["cpus"], local, cpus_each)
+            tasks.append({"rank": rank, "cpus": cpus, "gpus": own_gpus, "variables": variables})
         yield part["node"], tasks
 
 
