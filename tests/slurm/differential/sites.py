@@ -17,6 +17,10 @@ _AT_ONCE = 16
 class Transcript(NamedTuple):
     lines: list[str]
     errors: str  # compared only where a case sends them to the terminal
+    finished: bool
+
+    def summary(self, site):
+        return f"On {site} it {'finished' if self.finished else 'hung'}, and its stderr was: {self.errors}"
 
 
 class Job(NamedTuple):
@@ -77,7 +81,7 @@ class Site:
             list(threads.map(lambda pair: pair[0].topic == "whole_node" or self._type(*pair), order))
 
     def _type(self, case, folder):
-        session = f"exec >.terminal 2>.errors; trap 'echo \"(status $?)\"' ERR\n{case.typed}"
+        session = f"exec >.terminal 2>.errors; trap 'echo \"(status $?)\"' ERR\n{case.typed}\ntouch .typed"
         self._bash(session, folder)
 
     def _bash(self, text, folder):
@@ -120,7 +124,8 @@ class Site:
         files = (path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".sh")
         for name, text in sorted((rename(str(path.relative_to(folder))), rename(path.read_text())) for path in files):
             lines += [f"{name}: {line}" for line in text.splitlines()] or [f"{name} is empty"]
-        return Transcript(lines, (folder / ".errors").read_text())
+        finished = any(folder.rglob(".typed")) and all(job.recorded for job in jobs)
+        return Transcript(lines, (folder / ".errors").read_text(), finished)
 
     def _renamer(self, folder, jobs):
         """Replaces what cannot be the same at two sites. A case's jobs become <1>, <2> and so on."""

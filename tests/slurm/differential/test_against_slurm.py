@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.slurm.differential.cases import read_cases
+from tests.slurm.differential.case_files import read_cases
 from tests.slurm.differential.sites import FIRST_ID, PATIENCE, Site
 from tests.support.packages import CHECKOUT
 from tests.support.shared import SHARED
@@ -73,9 +73,9 @@ def test_rota_does_what_slurm_does(slurm, rota, subtests):
             expected = [line for line in theirs.lines if not re.search(rf": ({never_set})=", line)]
             changes = list(difflib.Differ().compare(expected, ours.lines))
             only = [[line[2:] for line in changes if line.startswith(sign)] for sign in "-+"]
-            if only != [case.only_slurm, case.only_rota] or not expected:
+            if only != [case.only_slurm, case.only_rota] or not (expected and theirs.finished and ours.finished):
                 shown = [line for line in changes if not line.startswith("?")]
-                errors = [f"Slurm's stderr: {theirs.errors}", f"Rota's stderr: {ours.errors}"]
+                errors = [theirs.summary("Slurm"), ours.summary("Rota")]
                 pytest.fail("\n".join(["(- Slurm, + Rota)", *shown, *errors]), pytrace=False)
 
 
