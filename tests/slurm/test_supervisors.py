@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import time
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import pytest
@@ -58,6 +59,21 @@ class Pair:
 
     def send(self, message):
         asyncio.run(spooled.send(self.spools[0], message))
+
+    @contextmanager
+    def door(self):
+        """A function that asks as srun does, on one connection. The answer is None once that has closed."""
+
+        def ask(**request):
+            with suppress(ConnectionError):
+                connection.sendall(encode(request))
+                return json.loads(replies.readline() or "null")
+
+        with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as replies:
+            with self.spools[0].address("steps") as address:
+                connection.connect(address)
+            replies.readline()
+            yield ask
 
     def pid(self, name):
         until((self.folder / name).exists)
@@ -176,3 +192,13 @@ def test_a_lifted_limit_no_longer_ends_the_job(pair):
     until(lambda: time.time() > pair.spools[0].status().started_at + limit + 0.2)
     (pair.folder / "go").touch()
     assert pair.outcome().cause == "exited"
+
+
+def test_no_step_starts_once_the_script_has_exited(pair):
+    pair.start(f"exec {waiter('a')}")
+    script = pair.pid("a.")
+    with pair.door() as ask:
+        os.kill(script, signal.SIGTERM)  # after which its supervisor lingers, in case this is a shutdown
+        until(lambda: not os.path.exists(f"/proc/{script}"))
+        assert ask(op="launch") in (None, {"error": "Job/step already completing or completed"})
+    assert pair.outcome().exit_code == 143

@@ -61,6 +61,7 @@ class Supervisor:
         self._spool.write_status(self._status)
         if failure := self._shipped.unpack() or self._start():
             self._cause, self._detail, self._job.exit_code = "launch_failed", failure, NOT_PREPARED
+            self._door.shut()
             reactor.after(0, self._finish)
         self._deadline.set(self._spec.time)
         if self._job.needs_watching:
@@ -118,6 +119,7 @@ class Supervisor:
         all_gone = self._job.reap()
         if self._job.exit_code is None and (self._spec.command or not self._terminating):
             return
+        self._door.shut()  # a step that began after the last process was counted would outlive the outcome
         terminated = self._job.exit_code == 128 + signal.SIGTERM
         if not terminated:
             self._cause = self._cause or "exited"
