@@ -1,7 +1,12 @@
 """A batch job's own files."""
 
+import os
 import re
+import socket
+import struct
+import threading
 
+from rota.supervisor.files import MOST_COPIED, Mirror
 from tests.support import batch
 from tests.support.batch import await_files
 from tests.support.lab import until
@@ -22,9 +27,30 @@ def test_output_goes_to_the_named_files_and_to_rota_logs(lab):
 
 def test_rota_logs_has_all_of_a_long_file_and_nothing_that_was_there_before(lab):
     (lab.folder / "out").write_text("old\n")
-    lab.finish(run := batch.start(lab, "seq 1500000", "-o", "out", "-e", "./out", "--open-mode=append"))
+    lab.finish(run := batch.start(lab, "seq 500000", "-o", "out", "-e", "./out", "--open-mode=append"))
     logs = lab.logs(run)
-    assert (logs.count("\n"), (lab.folder / "out").read_text() == "old\n" + logs) == (1500000, True)
+    assert (logs.count("\n"), (lab.folder / "out").read_text() == "old\n" + logs) == (500000, True)
+
+
+def test_the_copy_of_a_huge_file_stops_and_names_it(lab):
+    run = batch.start(lab, "echo first; truncate -s 300M out; await go", "-o", "out")
+    ending = f"\nrota: This copy ends here. The whole log is in {lab.folder / 'out'}.\n"
+    until(lambda: lab.logs(run).endswith(ending))
+    lab("cancel", run)
+    lab.finish(run)
+    copy, _, after = lab.logs(run).partition(ending)
+    assert (copy[:6], len(copy), after.count("CANCELLED AT")) == ("first\n", MOST_COPIED, 1)
+
+
+def test_a_stalled_filesystem_is_not_waited_for(tmp_path, monkeypatch):
+    mirror, recovered = Mirror(), threading.Event()
+    monkeypatch.setattr(os, "pread", lambda *_: recovered.wait() and b"")
+    (tmp_path / "out").write_text("unread")
+    with (tmp_path / "out").open("a+") as file:
+        socket.send_fds(mirror.theirs, [struct.pack("q?", 0, True)], [file.fileno()])
+    assert (mirror.news(), mirror.add(b"cancelled")) == (b"", False)
+    assert f"The whole log is in {tmp_path / 'out'}." in mirror.news(last=True).decode()
+    recovered.set()
 
 
 def test_tasks_and_the_script_share_one_file_in_order(lab):

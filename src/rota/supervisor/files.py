@@ -1,7 +1,7 @@
 """Log files of a job's own, as Slurm gives them.
 
 The job opens them, as its owner, and writes to them directly. It hands the supervisor a second
-descriptor of each, from which all that they gain is copied to the spool's log.
+descriptor of each, from which the start of what they gain is copied to the spool's log.
 """
 
 from __future__ import annotations
@@ -10,13 +10,18 @@ import os
 import socket
 import stat
 import struct
+import threading
+from collections import deque
 from contextlib import suppress
-from typing import Iterator
+from typing import Callable
 
 from rota.dialect.logs import open_log
 from rota.supervisor.spool import Files
 
-_CHUNK = 1 << 18
+MOST_COPIED = 4 << 20  # for each attempt. The spool is on the server's disk, outside its owner's quota.
+
+# How long the files are waited for, in seconds.
+_TO_GLANCE, _TO_ADD, _TO_FINISH = 0.02, 0.5, 2
 _FD = struct.Struct("i")
 _ABOUT = struct.Struct("q?")  # a file's size, and whether it has stderr
 
@@ -40,31 +45,71 @@ def redirect(files: Files, handover: socket.socket | None) -> None:
 
 
 class Mirror:
-    """The supervisor's view of those files."""
+    """The supervisor's view of those files. Their filesystem may stall, so only a thread ever touches them."""
 
     def __init__(self) -> None:
         self._ours, self.theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._ours.setblocking(False)
         self._offsets: dict[int, int] = {}
         self._stderr: int | None = None
+        self._thread: threading.Thread | None = None
+        self._unclaimed: deque[bytes] = deque()
+        self._room = MOST_COPIED
+        self._ended = False
 
-    def news(self) -> Iterator[bytes]:
-        """What they have gained, as far as they go now."""
+    def news(self, last: bool = False) -> bytes:
+        """What they have gained. A copy that stops short ends by saying where the rest is."""
+        if self._ended:
+            return b""
+        in_time = self._attend(self._read, _TO_FINISH if last else _TO_GLANCE)
+        too_long = in_time and self._room < 0
+        data = b"".join(self._unclaimed.popleft() for _ in range(len(self._unclaimed)))
+        self._ended = too_long or last
+        if too_long or (last and not in_time):
+            paths = " and ".join(os.readlink(f"/proc/self/fd/{fd}") for fd in list(self._offsets))
+            data += os.fsencode(f"\nrota: This copy ends here. The whole log is in {paths}.\n")
+        return data
+
+    def add(self, data: bytes) -> bool:
+        """Put Rota's own words in the one that has stderr. False unless they will come back as news."""
+        written = []
+
+        def write() -> None:
+            with suppress(OSError):
+                if self._files() and self._stderr is not None:
+                    written.append(os.write(self._stderr, data))
+
+        return self._attend(write, _TO_ADD) and written == [len(data)] and not self._ended
+
+    def _attend(self, work: Callable[[], None], seconds: float) -> bool:
+        """Whether it was done in time. It is not begun while earlier work is stuck."""
+        if not self._is_idle(seconds):
+            return False
+        thread = threading.Thread(target=work, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # the job has used up its owner's processes
+            return False
+        self._thread = thread
+        return self._is_idle(seconds)
+
+    def _is_idle(self, seconds: float) -> bool:
+        if self._thread:
+            self._thread.join(seconds)
+        return not (self._thread and self._thread.is_alive())
+
+    def _read(self) -> None:
+        """The room goes below zero once something has been left out."""
         for fd in self._files():
             with suppress(OSError):
                 size = os.fstat(fd).st_size
                 if size < self._offsets[fd]:  # the job has emptied it
                     self._offsets[fd] = 0
-                while data := os.pread(fd, min(size - self._offsets[fd], _CHUNK), self._offsets[fd]):
+                if self._room >= 0 and size > self._offsets[fd]:
+                    data = os.pread(fd, min(size - self._offsets[fd], self._room + 1), self._offsets[fd])
+                    self._unclaimed.append(data[: self._room])
                     self._offsets[fd] += len(data)
-                    yield data
-
-    def add(self, data: bytes) -> bool:
-        """Put Rota's own words in the one that has stderr. False if that cannot be done."""
-        try:
-            return self._files()[-1] == self._stderr and os.write(self._stderr, data) == len(data)
-        except (IndexError, OSError):
-            return False
+                    self._room -= len(data)
 
     def _files(self) -> list[int]:
         with suppress(BlockingIOError):

@@ -13,7 +13,6 @@ import struct
 import termios
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from rota.supervisor.files import Mirror
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 _CHUNK = 1 << 16
 _RESERVE, _LOOK_EVERY = 8 << 20, 1 << 20
 _MIRROR_EVERY = 0.25  # the files may be on a network, where nothing tells of a change
-_MIRROR_CHUNKS = 16  # at a time, so that a flood holds up nothing else
 
 
 def read(fd: int) -> bytes | None:
@@ -104,21 +102,17 @@ class Log:
         for fd in list(self._sources):
             while self._flush() and self._copy(fd):
                 pass
-        while self._copy_files():
-            pass
+        self._copy_files(last=True)
         return self._flush()
 
     def _keep_mirroring(self) -> None:
-        self._reactor.after(0.001 if self._copy_files() else _MIRROR_EVERY, self._keep_mirroring)
+        self._copy_files()
+        self._reactor.after(_MIRROR_EVERY, self._keep_mirroring)
 
-    def _copy_files(self) -> bool:
-        """True if there may be more."""
-        if not (self._mirror and self._flush()):
-            return False
-        chunks = list(islice(self._mirror.news(), _MIRROR_CHUNKS))
-        for data in chunks:
+    def _copy_files(self, last: bool = False) -> None:
+        if self._mirror and (data := self._mirror.news(last)):
             self._append(data, False)
-        return self._flush() and len(chunks) == _MIRROR_CHUNKS
+            self._flush()
 
     def _listen(self, listening: bool) -> None:
         for fd in self._sources:
