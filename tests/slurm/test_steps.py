@@ -196,3 +196,17 @@ def test_a_step_ends_when_nobody_reads_its_output(lab):
 def test_the_signal_before_the_time_limit_goes_to_the_script_if_asked(lab):
     body = "trap 'echo warned; exit' USR1; sleep 600 & wait"
     assert batch.run(lab, body, "--time=1", "--signal=B:USR1@57") == ["warned"]
+
+
+def test_a_signal_spares_a_tasks_workers_and_a_cancel_does_not(lab):
+    (lab.folder / "worker").write_text("trap 'touch stopped; exit' TERM; touch ready; while :; do sleep 0.05; done")
+    task = "trap 'touch usr1' USR1; trap 'touch term' TERM; sh worker & echo $! > pid; until wait; do :; done"
+    (lab.folder / "task").write_text(task)
+    run = batch.start(lab, "srun bash task")
+    await_files(lab, "ready")
+    for name in ("usr1", "term"):
+        lab("scancel", "-s", name.upper(), run)
+        await_files(lab, name)
+    assert (alive(pid_in(lab, "pid")), (lab.folder / "stopped").exists()) == (True, False)
+    lab("cancel", run)
+    await_files(lab, "stopped")

@@ -9,7 +9,7 @@ from typing import Collection
 
 from rota.supervisor import tree
 from rota.supervisor.cgroups import Cgroup
-from rota.supervisor.spawn import Exit, spawn
+from rota.supervisor.spawn import Exit, command_of, spawn
 from rota.supervisor.spool import Spec
 from rota.supervisor.streams import Stdio
 
@@ -50,7 +50,7 @@ class Job:
 
     def send_first(self, number: int) -> None:
         if self._pid and self.exit_code is None:
-            tree.send(tree.descendants(self._pid)[:1] if self._spec.sandbox else [self._pid], number)
+            tree.send(command_of(self._spec, self._pid), number)
 
     def kill(self) -> None:
         self.cgroup.kill()

@@ -13,6 +13,7 @@ import warnings  # noqa: F401  execvpe imports it late, when the owner may be un
 from contextlib import suppress
 from typing import Callable, NamedTuple, NoReturn, Sequence
 
+from rota.supervisor import tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.files import redirect
 from rota.supervisor.spool import Spec
@@ -43,6 +44,11 @@ def spawn(spec: Spec, cgroup: Cgroup, stdio: Sequence[int], handover: socket.soc
     pid = fork(lambda: _become(spec, cgroup, stdio, complain, handover))
     os.close(complain)
     return Child(pid, complaints)
+
+
+def command_of(spec: Spec, pid: int) -> list[int]:
+    """The process that runs a spawned command, once there is one. A sandbox passes on no signals."""
+    return tree.descendants(pid)[:1] if spec.sandbox else [pid]
 
 
 def fork(child: Callable[[], None]) -> int:

@@ -111,7 +111,7 @@ class Supervisor:
         if target == "batch":
             self._job.send_first(number)
             return
-        self._door.signal(number)
+        self._door.signal(number, everyone=self._terminating)
         if target == "all":
             self._job.send(number, but=self._door.srun_pids)  # which would pass it on a second time
 

@@ -56,10 +56,10 @@ class Door:
     def srun_pids(self) -> set[int]:
         return {pid for pid in map(self._pids.get, self._roster.sruns) if pid}
 
-    def signal(self, number: int) -> None:
+    def signal(self, number: int, everyone: bool) -> None:
         """By way of each srun, which reaches every node and knows whether its tasks are there yet."""
         for srun in self._roster.sruns:
-            srun.send({"signal": number})
+            srun.send({"signal": number, "everyone": everyone})
 
     def _greet_owner(self, caller: Caller) -> None:
         credentials = caller.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)

@@ -16,7 +16,7 @@ from rota.supervisor import tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.channel import Caller, encode
 from rota.supervisor.reactor import Reactor
-from rota.supervisor.spawn import NOT_FOUND, NOT_RUNNABLE, Exit, confine, fork, spawn
+from rota.supervisor.spawn import NOT_FOUND, NOT_RUNNABLE, Exit, command_of, confine, fork, spawn
 from rota.supervisor.spool import Files, Spec
 from rota.supervisor.streams import Input, Stdio, read
 
@@ -25,6 +25,7 @@ _OF_THE_NODE = ("ROTA_SPOOL", "ROTA_TOKEN_FILE", "ROTA_NODE_RANK", "PET_NODE_RAN
 # Each has an entry for each of the attempt's GPUs here, of which a task keeps its own.
 _GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "ROTA_SLOTS")
 _SLURM_STATUS = {NOT_FOUND: errno.ENOENT, NOT_RUNNABLE: errno.EACCES}  # of a task that could not start
+_FOR_EVERYONE = (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT)
 _READS_TO_DRAIN = 64  # bounded, since something that the task left behind may go on writing
 
 
@@ -84,7 +85,7 @@ class _Keeper:
         elif op == "input":
             self._feed(request["data"])
         elif op == "signal":
-            self._send(request["number"])
+            self._signal(request["number"], request["everyone"])
         elif op == "stop":
             self._send(signal.SIGTERM)
             self._send(signal.SIGCONT)
@@ -191,6 +192,13 @@ class _Keeper:
         complaint = os.read(task.complaints, 4096).decode(errors="replace")
         code = _SLURM_STATUS.get(status.code, 1) if complaint else status.code
         self._srun.send({"rank": task.rank, "exit_code": code, "signal": status.signal, "complaint": complaint})
+
+    def _signal(self, number: int, everyone: bool) -> None:
+        """A warning is for the tasks alone. It would kill their workers, which have no handler."""
+        if everyone or number in _FOR_EVERYONE:
+            self._send(number)
+        else:
+            tree.send((pid for task in self._tasks for pid in command_of(self._spec, task)), number)
 
     def _send(self, number: int) -> None:
         """A sandbox ends with its child, and would hide what that made of the signal."""

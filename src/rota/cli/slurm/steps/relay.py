@@ -57,8 +57,9 @@ class Relay:
         self._reactor.on_readable(0, None)
         return max(self._statuses, key=lambda status: status[0])
 
-    def signal(self, number: int) -> None:
-        self._tell(op="signal", number=number)
+    def signal(self, number: int, everyone: bool = False) -> None:
+        """To the tasks, or to `everyone` that they have started too."""
+        self._tell(op="signal", number=number, everyone=everyone)
 
     def time_out(self) -> None:
         self._output.write(0, True, cancelled(f"STEP {self._step}", self._nodes[0], timeout=True))
@@ -68,7 +69,7 @@ class Relay:
         self._tell(op="stop")
 
     def _interrupt(self) -> None:
-        self.signal(signal.SIGKILL if self._interrupted else signal.SIGINT)
+        self.signal(signal.SIGKILL if self._interrupted else signal.SIGINT, everyone=True)  # as a terminal does
         self._interrupted = True
 
     def _tell(self, **message: object) -> None:

@@ -98,7 +98,9 @@ class _Step:
         for node, keeper in keepers.items():
             keeper.send({**start, "tasks": by_node[node]})
             relay.add(keeper, by_node[node])
-        self._roster.listen(lambda message: relay.signal(message["signal"]) if "signal" in message else None)
+        self._roster.listen(
+            lambda message: relay.signal(message["signal"], message["everyone"]) if "signal" in message else None
+        )
         if self._time:
             job.reactor.after(self._time, relay.time_out)
         return relay
