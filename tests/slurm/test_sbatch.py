@@ -156,3 +156,8 @@ def test_lines_that_look_like_directives_and_are_not_get_a_warning(lab):
     assert "line 2: this #SBATCH is ignored" in told
     assert "line 4: this #SBATCH and any below" in told
     assert sbatch(lab, body="cat <<END\n#SBATCH -J child\nEND").stderr == ""
+
+
+def test_many_cpus_with_the_default_memory_get_a_warning(lab):
+    assert "6 CPUs share the default 4G of memory" in sbatch(lab, "-H", "-c6").stderr
+    assert sbatch(lab, "-H", "-c6", "--mem=4G").stderr == ""

@@ -17,6 +17,7 @@ from rota.model.sizes import MAX_BATCH
 from rota.model.words import format_credits, format_duration
 from rota.policy.credits import HOUR, cost
 from rota.policy.grants import cautions
+from rota.policy.sizing import memory_warnings
 
 router = APIRouter(tags=["runs"])
 
@@ -28,7 +29,7 @@ User = Annotated[str | None, Query(description="Only this person's runs.")]
 class Submitted(TypedDict):
     run: RunView
     notes: list[str]
-    warnings: list[str]  # about options that are not obeyed
+    warnings: list[str]  # about options that are not obeyed, or not given
 
 
 class Rehearsed(TypedDict):
@@ -58,6 +59,7 @@ async def submit(call: Call, submission: Submission) -> Json:
     wanted, warnings = _read(submission)
     (run,) = await call.control.submissions.submit(call.principal, [wanted])
     warnings += _unheeded(call, run, wanted)
+    warnings += memory_warnings(wanted.request, run.grant.shape) if submission.slurm else []
     if (run.request.command, run.request.script_path) != (wanted.request.command, wanted.request.script_path):
         warnings.append(f"Nothing new was submitted: run {run.id} already has this key, with another command.")
     return Json(Submitted(run=run_view(call, run), notes=_notes(call, run), warnings=warnings), 201)
@@ -69,6 +71,7 @@ async def rehearse(call: Call, submission: Submission) -> Json:
     wanted, warnings = _read(submission)
     run = call.control.submissions.rehearse(call.principal, wanted)
     warnings += _unheeded(call, run, wanted)
+    warnings += memory_warnings(wanted.request, run.grant.shape) if submission.slurm else []
     forecast, shape = await call.control.scheduler.foresee(run), run.grant.shape
     return Json(
         Rehearsed(

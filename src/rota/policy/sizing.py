@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from rota.model.errors import Refused
 from rota.model.gpus import GpuRequest
-from rota.model.nodes import Node
+from rota.model.nodes import Node, Shape
 from rota.model.requests import Request, Sizing
-from rota.model.units import CORE, whole_cores
+from rota.model.units import CORE, GIB, whole_cores
+from rota.model.words import format_cpus, format_size
 from rota.policy.grants import allowed_nodes, grant
 
 
@@ -24,31 +25,46 @@ def settle(request: Request, pool: str, nodes: Sequence[Node]) -> Request:
     return _on(replace(request, nodes=most), sizing, pool, nodes)
 
 
+def memory_warnings(asked: Request, shape: Shape) -> list[str]:
+    """At most sites the default memory grows with the CPUs, so scripts leave it out. Rota's does not."""
+    sizing = asked.sizing or Sizing()
+    chosen = asked.memory or sizing.memory_per_cpu or sizing.memory_per_gpu or sizing.all_memory or sizing.whole_nodes
+    if chosen or shape.gpus.count or shape.memory >= whole_cores(shape.millicpus) * GIB:
+        return []
+    has = f"{format_cpus(shape.millicpus)} share the default {format_size(shape.memory)} of memory"
+    return [f"{has}. Ask for more with --mem or --mem-per-cpu."]
+
+
 def _on(request: Request, sizing: Sizing, pool: str, nodes: Sequence[Node]) -> Request:
     tasks, gpus = _for_each_node(request, sizing)
     cpus = (1 if sizing.overcommit else tasks) * (request.tasks.cpus or 1)
-    stated = max(gpus.count * sizing.cpus_per_gpu, 1) if sizing.cpus_per_gpu else request.tasks.cpus and cpus
-    sized = replace(request, gpus=gpus, millicpus=request.millicpus or (stated and stated * CORE))
-    shape = grant(sized, pool, nodes).shape
+    if sizing.cpus_per_gpu:
+        stated = max(gpus.count * sizing.cpus_per_gpu, 1)
+    else:  # whoever asks for memory by the CPU counts on Slurm's one for each task
+        stated = cpus if request.tasks.cpus or sizing.memory_per_cpu else 0
     least = max(sizing.least_millicpus, cpus * CORE if cpus > 1 and not stated else 0)
-    if not request.millicpus and shape.millicpus < least:
-        sized = replace(sized, millicpus=least)
-    per_cpu, per_gpu = sizing.memory_per_cpu or 0, sizing.memory_per_gpu or 0
-    memory = per_cpu * whole_cores(sized.millicpus or shape.millicpus) + per_gpu * gpus.count
-    sized = replace(sized, memory=request.memory or memory or None)
+    sized = replace(request, gpus=gpus, millicpus=request.millicpus or stated * CORE or None)
+    millicpus = grant(sized, pool, nodes).shape.millicpus
+    if not request.millicpus and millicpus < least:
+        sized, millicpus = replace(sized, millicpus=least), least
+    sized = replace(sized, memory=request.memory or _memory(sizing, millicpus, gpus) or None)
     shape = grant(sized, pool, nodes).shape
     if not (sizing.whole_nodes or sizing.all_memory):
         return sized
 
     suitable = [node for node in allowed_nodes(request, pool, nodes) if node.could_hold(shape)]
     smallest = min(suitable, key=lambda node: (len(node.slots), node.millicpus, node.memory))
-    sized = replace(sized, memory=sized.memory or smallest.memory)
     if not sizing.whole_nodes:
-        return sized
+        return replace(sized, memory=sized.memory or smallest.memory)
     # Every run needs some CPU, so one that has them all is alone. It keeps others off the GPUs, so it has those too.
-    all_gpus = GpuRequest(len(smallest.slots_for(gpus)), gpus.model)
+    millicpus, gpus = request.millicpus or smallest.millicpus, GpuRequest(len(smallest.slots_for(gpus)), gpus.model)
+    memory = request.memory or min(_memory(sizing, millicpus, gpus) or smallest.memory, smallest.memory)
     alike = tuple(node.name for node in suitable if node.millicpus == smallest.millicpus)
-    return replace(sized, millicpus=request.millicpus or smallest.millicpus, gpus=all_gpus, only_nodes=alike)
+    return replace(sized, millicpus=millicpus, memory=memory, gpus=gpus, only_nodes=alike)
+
+
+def _memory(sizing: Sizing, millicpus: int, gpus: GpuRequest) -> int:
+    return (sizing.memory_per_cpu or 0) * whole_cores(millicpus) + (sizing.memory_per_gpu or 0) * gpus.count
 
 
 def _for_each_node(request: Request, sizing: Sizing) -> tuple[int, GpuRequest]:
@@ -59,10 +75,7 @@ def _for_each_node(request: Request, sizing: Sizing) -> tuple[int, GpuRequest]:
 
     asked, gpus = request.tasks, request.gpus.count
     tasks = share(asked.count) if asked.count else asked.per_node
-    if asked.gpus:
-        gpus = asked.gpus * (tasks or 1)
-    elif sizing.gpus_in_all:
-        gpus = share(gpus)
+    gpus = max(share(gpus) if sizing.gpus_in_all else gpus, (asked.gpus or 0) * (tasks or 1))
     if sizing.tasks_per_gpu:
         gpus = gpus or share(tasks or 1, sizing.tasks_per_gpu)
         tasks = tasks or gpus * sizing.tasks_per_gpu

@@ -60,7 +60,8 @@ def _tasks(request: Request, cores: int, nodes: int) -> dict[str, int | None]:
 
 def _gpus(launch: Launch, kind: str | None) -> dict[str, str]:
     tasks, count, prefix = launch.request.tasks, launch.grant.shape.gpus.count, f"{kind}:" if kind else ""
-    if tasks.gpus and (tasks.count or tasks.per_node):
+    on_each = -(-tasks.count // launch.grant.shape.nodes) if tasks.count else tasks.per_node
+    if tasks.gpus and on_each and tasks.gpus * on_each >= count:
         return {"gpus-per-task": f"{prefix}{tasks.gpus}"}
     return {"gres": f"gpu:{prefix}{count}"} if count else {}
 

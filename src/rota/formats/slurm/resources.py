@@ -16,17 +16,19 @@ def with_resources(request: Request, choices: Choices) -> Request:
     def count(name: str) -> int | None:
         return choices.read(name, values.count, BadOption)
 
-    gpus, gpus_for = _gpus(choices)
-    tasks = Tasks(count("ntasks"), count("ntasks-per-node"), count("cpus-per-task"))
-    if gpus_for == "task":
-        tasks = replace(tasks, gpus=gpus.count)
+    per_task, per_node, in_all, model = _gpus(choices)
+    tasks = Tasks(count("ntasks"), count("ntasks-per-node"), count("cpus-per-task"), per_task or None)
+    if per_task and not (tasks.count or tasks.per_node):  # as many as the GPUs allow
+        tasks = replace(tasks, count=in_all // per_task or None, per_node=per_node // per_task or None)
     only = tuple(dict.fromkeys(choices.read("nodelist", hostlists.expand) or ()))
     fewest, most = _nodes(choices, tasks, len(only))
+    gpus_in_all = in_all > per_node * fewest  # scripts often say it in two ways, and the larger counts
+    gpus = in_all if gpus_in_all else per_node or per_task
     memory_option = choices.only_one("mem", "mem-per-cpu", "mem-per-gpu")
     memory = choices.read(memory_option, _memory, BadOption) if memory_option else None
     return replace(
         request,
-        gpus=gpus,
+        gpus=GpuRequest(gpus, model),
         nodes=fewest,
         tasks=tasks,
         memory=memory or None if memory_option == "mem" else None,
@@ -34,7 +36,7 @@ def with_resources(request: Request, choices: Choices) -> Request:
         avoid_nodes=tuple(choices.read("exclude", hostlists.expand) or ()),
         sizing=Sizing(
             most_nodes=most,
-            gpus_in_all=gpus_for == "job",
+            gpus_in_all=gpus_in_all,
             tasks_per_gpu=count("ntasks-per-gpu"),
             least_millicpus=(count("mincpus") or 0) * CORE,
             cpus_per_gpu=count("cpus-per-gpu")
@@ -50,18 +52,16 @@ def with_resources(request: Request, choices: Choices) -> Request:
     )
 
 
-def _gpus(choices: Choices) -> tuple[GpuRequest, str]:
-    """With what it is for: each node, each task or the job. Sites' scripts often say the same thing in two ways."""
+def _gpus(choices: Choices) -> tuple[int, int, int, str | None]:
+    """For each task, for each node and for the job, and their model."""
     per_task = choices.read("gpus-per-task", GpuRequest.parse)
     in_all = choices.read("gpus", GpuRequest.parse)
     per_node = None
     if choice := choices.last("gres", "gpus-per-node"):
         per_node = choices.read(choice.name, values.gres if choice.name == "gres" else GpuRequest.parse)
     model = next((each.model for each in (per_task, in_all, per_node) if each and each.model), None)
-    for gpus, unit in ((per_task, "task"), (per_node, "node"), (in_all, "job")):
-        if gpus and gpus.count:
-            return GpuRequest(gpus.count, model), unit
-    return GpuRequest(), "node"
+    task, node, job = (each.count if each else 0 for each in (per_task, per_node, in_all))
+    return task, node, job, model
 
 
 def _nodes(choices: Choices, tasks: Tasks, listed: int) -> tuple[int, int]:
