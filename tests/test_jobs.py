@@ -36,7 +36,7 @@ def test_a_job_gets_the_submitters_folder_umask_and_environment(lab):
     folder.mkdir()
     assert lab("run", "--", "sh", "-c", "pwd; umask", cwd=folder, umask=0o027).stdout == f"{folder}\n0027\n"
 
-    inherited = {"MINE": "a b\nc", "RAW": "\udcff", "SLURM_NTASKS": 4, "CUDA_VISIBLE_DEVICES": 3, "MASTER_PORT": 1}
+    inherited = {"MINE": "a b\nc", "RAW": "\udcff", "SLURM_NTASKS": 4, "CUDA_VISIBLE_DEVICES": 3}
     found = environment_of(lab, "--env", "GIVEN=x=y", env=inherited)
     assert (found["MINE"], found["RAW"], found["GIVEN"]) == ("a b\nc", "\udcff", "x=y")
     assert "SLURM_NTASKS" not in found

@@ -161,3 +161,12 @@ def test_lines_that_look_like_directives_and_are_not_get_a_warning(lab):
 def test_many_cpus_with_the_default_memory_get_a_warning(lab):
     assert "6 CPUs share the default 4G of memory" in sbatch(lab, "-H", "-c6").stderr
     assert sbatch(lab, "-H", "-c6", "--mem=4G").stderr == ""
+
+
+def test_a_rendezvous_is_inherited_from_a_plain_shell_and_not_from_a_job(lab):
+    show = "echo $RANK-$WORLD_SIZE-$MASTER_PORT"
+    env = {"RANK": 16, "WORLD_SIZE": 4, "MASTER_PORT": 6001}
+    lab.finish(outer := submit(lab, env=env, body=f"{show}; sbatch --parsable --wrap '{show}' > inner"))
+    lab.finish(inner := int((lab.folder / "inner").read_text()))
+    assert lab.logs(outer) == "16-4-6001\n"
+    assert 20000 <= int(lab.logs(inner).removeprefix("--")) < 29500

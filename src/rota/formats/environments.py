@@ -9,12 +9,13 @@ from rota.model.errors import BadInput, TooLarge, quoted
 MAX_STRING = (128 << 10) - 1  # Linux takes no longer argument or variable
 MAX_TOTAL = 1 << 20
 
-# A submit from inside a job must carry over nothing of that job, nor any submit a credential.
+# What describes the submitter's place rather than the new job's, and credentials.
 _NOT_INHERITED = re.compile(
-    r"ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS|SCRIPT_DIR)"
-    r"|ROTA_DATABASE_URL|SLURMD?_(?!CONF).*|PET_.*|TORCHELASTIC_.*|MASTER_(?:ADDR|PORT)"
-    r"|(?:LOCAL_|GROUP_|ROLE_)?(?:RANK|WORLD_SIZE)|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+    r"ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
+    r"|ROTA_DATABASE_URL|SLURMD?_(?!CONF).*|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
+# Inside a job these are that job's rendezvous. In a plain shell, someone has set them on purpose.
+_OF_A_JOB = re.compile(r"PET_.*|TORCHELASTIC_.*|MASTER_(?:ADDR|PORT)|(?:LOCAL_|GROUP_|ROLE_)?(?:RANK|WORLD_SIZE)")
 
 # `conda activate` is a shell function, and a script's shell has none of its submitter's. Bash takes
 # functions from the environment, so each of these loads the real one at first use.
@@ -31,6 +32,8 @@ def job_environment(inherited: Mapping[str, str], given: Mapping[str, str]) -> d
             raise BadInput(f"--env: {quoted(name)} is not a variable's name. Write it like --env KEY=VALUE.")
     kept = {name: value for name, value in inherited.items() if name and "=" not in name}
     kept = {name: value for name, value in kept.items() if not _NOT_INHERITED.fullmatch(name)}
+    if "ROTA_RUN_ID" in inherited or "SLURM_JOB_ID" in inherited:
+        kept = {name: value for name, value in kept.items() if not _OF_A_JOB.fullmatch(name)}
     environment = {**_shell_hooks(kept), **kept, "PYTHONUNBUFFERED": "1", **given}
     check_strings("The environment", [f"{name}={value}" for name, value in environment.items()])
     return environment
