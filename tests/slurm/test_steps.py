@@ -210,3 +210,13 @@ def test_a_signal_spares_a_tasks_workers_and_a_cancel_does_not(lab):
     assert (alive(pid_in(lab, "pid")), (lab.folder / "stopped").exists()) == (True, False)
     lab("cancel", run)
     await_files(lab, "stopped")
+
+
+def test_srun_lays_out_tasks_as_the_job_asked_unless_told_otherwise(lab):
+    show = "printenv CUDA_VISIBLE_DEVICES | sort | xargs"
+    body = f"srun {show}; srun --gpu-bind=closest {show}; srun -n1 printenv SLURM_DISTRIBUTION"
+    unbound = batch.run(lab, body, "-n2", "--gpus-per-task=1", "--gpu-bind=none", "-m", "cyclic")
+    assert unbound == ["0,1 0,1", "0 1", "cyclic"]
+    body = f"srun {show}; srun -n2 --gpu-bind=none {show}"
+    assert batch.run(lab, body, "--gpus=2", "--ntasks-per-gpu=2") == ["0 0 1 1", "0,1 0,1"]
+    assert "--gpu-bind is ignored" in lab("sbatch", "-H", "--gpu-bind=map_gpu:0,1", "--wrap=true").stderr

@@ -8,6 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+JOB_PREFIXES = ("SLURM", "ROTA_", "MASTER_", "PET_")  # of the variables that describe a job
+
 
 def exported(text: str, environment: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     """The variables that a job inherits, and those that are set on top."""

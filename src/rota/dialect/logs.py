@@ -5,6 +5,14 @@ from __future__ import annotations
 import os
 import time
 
+from rota.model.errors import BadInput, quoted
+
+
+def appends(open_mode: str) -> bool:
+    if open_mode[:1].lower() not in ("a", "t"):
+        raise BadInput(f"{quoted(open_mode)} is neither append nor truncate.")
+    return open_mode[0].lower() == "a"
+
 
 def open_log(path: str, append: bool) -> int:
     """Every write goes to the end, even in a file that is emptied first, so several writers can share it."""

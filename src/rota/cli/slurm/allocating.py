@@ -9,7 +9,7 @@ import threading
 from rota.cli.exits import exit_status
 from rota.cli.foreground import Foreground
 from rota.cli.slurm.main import complain
-from rota.cli.slurm.steps.needs import number
+from rota.cli.slurm.steps.given import number
 from rota.cli.slurm.submitting import FAILURES, Submission
 from rota.cli.terminals import window
 from rota.dialect.choices import Choices

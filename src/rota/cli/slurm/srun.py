@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from rota.cli.slurm.steps import needs
+from rota.cli.slurm.steps.given import review
 from rota.dialect import options
 from rota.model.errors import NotFound, RotaError
 
@@ -41,7 +41,7 @@ def srun(arguments: list[str]) -> int:
         return 0
     if not command:
         raise RotaError("No command given to execute.")
-    needs.review(given)
+    review(given)
     current, spool = os.environ.get("SLURM_JOB_ID"), os.environ.get("ROTA_SPOOL")
     job = given.get("jobid") or current
     if not job or not (spool or "jobid" in given):

@@ -6,6 +6,8 @@ from dataclasses import replace
 from datetime import tzinfo
 
 from rota.dialect.choices import Choices
+from rota.dialect.logs import appends
+from rota.dialect.unheeded import LAYOUT_OPTIONS
 from rota.formats.environments import check_strings
 from rota.formats.fields import MAX_COMMENT, one_line
 from rota.formats.slurm import values
@@ -48,13 +50,13 @@ def redirects(choices: Choices, array: bool) -> Redirects:
         for path in map(choices.text, ("output", "error", "input"))
     )
     check_strings("A log's name", [path for path in (stdout, stderr, stdin) if path])
-    append = choices.read("open-mode", values.open_mode, BadOption) or False
+    append = choices.read("open-mode", appends, BadOption) or False
     return Redirects(stdout or ("slurm-%A_%a.out" if array else "slurm-%j.out"), stderr, stdin, append)
 
 
 def echoed(choices: Choices) -> dict[str, str]:
     """The variables that repeat an option as it was typed."""
-    found = {f"SLURM_{name.upper().replace('-', '_')}": choices.text(name) for name in _ECHOED}
+    found = {f"SLURM_{name.upper().replace('-', '_')}": choices.text(name) for name in (*_ECHOED, *LAYOUT_OPTIONS)}
     found |= {"SLURM_EXPORT_ENV": choices.text("export"), "SLURM_JOB_DEPENDENCY": choices.text("dependency")}
     found["SLURM_OVERCOMMIT"] = "1" if "overcommit" in choices else None
     return {name: value for name, value in found.items() if value}

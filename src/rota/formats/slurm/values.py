@@ -3,6 +3,7 @@
 import re
 from signal import Signals
 
+from rota.dialect.gres import gpus_in
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
 from rota.model.requests import EarlySignal
@@ -22,13 +23,7 @@ def node_range(text: str) -> tuple[int, int]:
 
 
 def gres(text: str) -> GpuRequest:
-    """`gpu`, `gpu:2` or `gpu:a100:2`."""
-    if text.strip().lower() == "none":
-        return GpuRequest()
-    name, _, gpus = text.strip().removeprefix("gres:").removeprefix("gres/").partition(":")
-    if name.lower() != "gpu" or "," in text:
-        raise BadInput(f"{quoted(text)} is not one kind of GPU, the only generic resource here. Write it like gpu:2.")
-    return GpuRequest.parse(gpus or "1")
+    return GpuRequest.parse(gpus_in(text))
 
 
 def early_signal(text: str) -> EarlySignal:
@@ -37,13 +32,6 @@ def early_signal(text: str) -> EarlySignal:
     if not match or match[2] not in numbers:
         raise BadInput(f"{quoted(text)} is not a signal and a number of seconds. Write it like USR1@90 or B:TERM@300.")
     return EarlySignal(numbers[match[2]], int(match[3] or 60), "B" in (match[1] or ""))
-
-
-def open_mode(text: str) -> bool:
-    """Whether to append."""
-    if text[:1].lower() not in ("a", "t"):
-        raise BadInput(f"{quoted(text)} is neither append nor truncate.")
-    return text[0].lower() == "a"
 
 
 def yes_or_no(text: str) -> bool:

@@ -12,6 +12,7 @@ import struct
 from functools import partial
 from typing import Any, Callable
 
+from rota.dialect.exports import JOB_PREFIXES
 from rota.supervisor.channel import Caller, proof, serve
 from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
@@ -24,7 +25,6 @@ _MAX_CALLERS = 2 * MAX_STEPS
 _MAX_STRANGERS = 64
 _CREDENTIALS = struct.Struct("3i")
 _ENDING = "Job/step already completing or completed"
-_JOB_VARIABLES = ("SLURM", "ROTA_", "MASTER_", "PET_")
 
 
 class Door:
@@ -100,7 +100,7 @@ class Door:
             "nodes": spec.nodes,
             "rank": spec.rank,
             "secret": spec.secret,
-            "variables": {name: value for name, value in spec.environment.items() if name.startswith(_JOB_VARIABLES)},
+            "variables": {name: value for name, value in spec.environment.items() if name.startswith(JOB_PREFIXES)},
             "logs": [os.path.join(spec.folder, each) for each in (files.stdout, files.stderr) if each] if files else [],
             "append": bool(files and files.append),
         }

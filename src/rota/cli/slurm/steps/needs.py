@@ -5,55 +5,17 @@ from __future__ import annotations
 import os
 
 from rota.cli.slurm.main import complain
+from rota.cli.slurm.steps.given import number, variable
 from rota.dialect import hostlists
-from rota.dialect.errors import Usage
-from rota.model.errors import RotaError, quoted
+from rota.dialect.gres import gpus_in
+from rota.model.errors import RotaError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from rota.cli.slurm.steps.given import Given
     from rota.client.calls import Json
-
-    Given = Mapping[str, str | None]
-
-_NO_CONTAINERS = "its tasks would run outside the container that they expect"
-_NO_HOOKS = "run it from the command itself"
-_REFUSED = {
-    **dict.fromkeys(("container", "container-image", "container-name", "image"), _NO_CONTAINERS),
-    **dict.fromkeys(("epilog", "prolog", "task-epilog", "task-prolog"), _NO_HOOKS),
-    **dict.fromkeys(("gid", "uid"), "a step runs as the job's owner"),
-    "het-group": "a job has only one part",
-    "multi-prog": "choose the program in a script, by $SLURM_PROCID",
-    "no-allocate": "a step runs only inside a job",
-    "nodefile": "use --nodelist",
-    "test-only": "use sbatch --test-only",
-}
-# With the values that ask for nothing more than Rota does anyway.
-_WARNED = {
-    "bcast": ("the program is not copied to other nodes", ()),
-    "distribution": ("tasks are numbered in blocks", ("block", "cyclic", "*")),
-    "gpu-bind": ("use --gpus-per-task", ("none", "closest", "verbose")),
-    "mpi": ("tasks get no PMI, so start an MPI program with mpirun", ("none",)),
-    "x11": ("displays are not forwarded", ()),
-}
-
-
-def review(given: Given) -> None:
-    """Of the options that Rota cannot obey, those whose loss would change the result."""
-    for name, value in given.items():
-        if name in _REFUSED:
-            raise RotaError(f"Rota cannot obey --{name}: {_REFUSED[name]}.")
-        if name in _WARNED and "quiet" not in given and (value or "").partition(":")[0] not in _WARNED[name][1]:
-            complain("srun", f"--{name} is ignored: {_WARNED[name][0]}.", "warning")
-
-
-def number(name: str, text: str | None, least: int = 1) -> int | None:
-    if text is None:
-        return None
-    if not (text.isascii() and text.strip().isdigit() and len(text) < 10 and int(text) >= least):
-        raise Usage(f"Invalid numeric value {quoted(text)} for --{name}.")
-    return int(text)
 
 
 def need(given: Given, variables: Mapping[str, str], nodes: list[Json], command: list[str]) -> Json:
@@ -63,7 +25,7 @@ def need(given: Given, variables: Mapping[str, str], nodes: list[Json], command:
         return number(name, given.get(name))
 
     def inherited(name: str, prefix: str = "SLURM_") -> int | None:
-        return number(name, variables.get(prefix + name.upper().replace("-", "_")) or None)
+        return number(name, variables.get(variable(name, prefix)) or None)
 
     usable, required = _nodes(given, [node["name"] for node in nodes])
     count = _node_count(given, len(usable), required)
@@ -123,17 +85,15 @@ def _gpus(given: Given, variables: Mapping[str, str], nodes: int) -> Json:
     """A job's GPUs are all of the kind that it asked for, so a model's name is passed over."""
 
     def count(name: str, text: str | None) -> int:
-        return number(name, (text or "").rpartition(":")[2], 0) or 0
+        last = (text or "").rpartition(":")[2]
+        return 1 if last[:1].isalpha() else number(name, last, 0) or 0  # a model alone is one of them
 
     if "gpus-per-task" in given:
         return {"gpus_per_task": count("gpus-per-task", given["gpus-per-task"])}
     if "gpus-per-node" in given:
         return {"gpus_per_node": count("gpus-per-node", given["gpus-per-node"])}
     if "gres" in given:
-        words = (given["gres"] or "").lower().replace("gres/", "").replace("gres:", "").split(":")
-        if words[0] not in ("gpu", "none") or "," in "".join(words):
-            raise RotaError("Invalid generic resource (gres) specification")
-        return {"gpus_per_node": count("gres", words[-1]) if words[-1].isdigit() else int(words[0] == "gpu")}
+        return {"gpus_per_node": count("gres", gpus_in(given["gres"] or ""))}
     if "gpus" in given:
         return {"gpus_per_node": -(-count("gpus", given["gpus"]) // nodes)}
     if text := variables.get("SLURM_GPUS_PER_TASK"):

@@ -8,15 +8,15 @@ from collections import Counter
 
 from rota.dialect import patterns
 from rota.dialect.errors import Usage
-from rota.dialect.logs import open_log
-from rota.model.errors import RotaError
+from rota.dialect.logs import appends, open_log
+from rota.model.errors import BadInput, RotaError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from rota.cli.slurm.steps.given import Given
     from rota.cli.slurm.steps.lines import Allocation
-    from rota.cli.slurm.steps.needs import Given
 
 _LONGEST_LINE = 1 << 16
 
@@ -73,9 +73,10 @@ class Output:
 def _appends(given: Given, job: Allocation) -> bool:
     if "open-mode" not in given:
         return job.append
-    if (letter := (given["open-mode"] or "")[:1].lower()) not in ("a", "t"):
-        raise Usage("Invalid --open-mode specification")
-    return letter == "a"
+    try:
+        return appends(given["open-mode"] or "")
+    except BadInput as error:
+        raise Usage(f"Invalid --open-mode specification: {error}") from None
 
 
 class _Stream:

@@ -8,6 +8,7 @@ import sys
 from contextlib import ExitStack, suppress
 
 from rota.cli.slurm.steps import needs
+from rota.cli.slurm.steps.given import number, with_jobs_layout
 from rota.cli.slurm.steps.lines import Allocation, Line
 from rota.cli.slurm.steps.output import Output
 from rota.cli.slurm.steps.relay import Relay
@@ -15,17 +16,15 @@ from rota.cli.slurm.steps.tasks import step_environment, tasks_by_node
 from rota.cli.terminals import make_raw, window
 from rota.dialect import patterns
 from rota.dialect.errors import Usage
-from rota.dialect.exports import exported
+from rota.dialect.exports import JOB_PREFIXES, exported
 from rota.model.errors import BadInput, RotaError, quoted
 from rota.supervisor.reactor import Reactor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.cli.slurm.steps.needs import Given
+    from rota.cli.slurm.steps.given import Given
     from rota.client.calls import Json
 
-# Kept whatever --export says, so that a task finds its job and its programs.
-_ALWAYS_EXPORTED = ("SLURM", "ROTA_", "MASTER_", "PET_")
 _LIMITS = "AS CORE CPU DATA FSIZE MEMLOCK NOFILE NPROC STACK"
 
 
@@ -42,16 +41,17 @@ def run_step(job_id: str, spool: str, given: Given, command: list[str]) -> int:
 
 class _Step:
     def __init__(self, job_id: str, job: Allocation, given: Given, command: list[str]) -> None:
-        self._id, self._job, self._given, self._command = job_id, job, given, command
+        self._id, self._job, self._command = job_id, job, command
         self._environment = dict(os.environ)
         if os.environ.get("ROTA_SPOOL") != job.variables.get("ROTA_SPOOL"):  # it has come from outside, by --jobid
             others = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM", "ROTA_"))}
             self._environment = {**others, **job.variables}
+        self._given = with_jobs_layout(given, self._environment)
         self._need = needs.need(given, self._environment, job.nodes, command)
         self._folder = _folder(given)
         self._time = _time_limit(given)
-        self._wait = needs.number("wait", given.get("wait"), 0) or 0
-        self._kill_on_bad_exit = bool(needs.number("kill-on-bad-exit", given.get("kill-on-bad-exit", "0") or "1", 0))
+        self._wait = number("wait", given.get("wait"), 0) or 0
+        self._kill_on_bad_exit = bool(number("kill-on-bad-exit", given.get("kill-on-bad-exit", "0") or "1", 0))
         self._roster = job.line(0)
         self._waiting = False
 
@@ -60,7 +60,7 @@ class _Step:
         if "waiting" not in (answer := self._roster.receive()):
             return answer
         if "immediate" in self._given:
-            self._job.reactor.after(needs.number("immediate", self._given["immediate"], 0) or 0, self._give_up)
+            self._job.reactor.after(number("immediate", self._given["immediate"], 0) or 0, self._give_up)
         self._say(f"Job {self._id} step creation temporarily disabled, retrying (Requested nodes are busy)")
         self._waiting = True
         answer = self._roster.receive()
@@ -69,12 +69,12 @@ class _Step:
         return answer
 
     def run(self, placed: Json) -> int:
-        code, number = 1, None
+        code, killed_by = 1, None
         try:
             with ExitStack() as restore:
-                code, number = self._launch(placed, restore).run()
+                code, killed_by = self._launch(placed, restore).run()
         finally:
-            self._finish(code, number)
+            self._finish(code, killed_by)
         return code
 
     def _launch(self, placed: Json, restore: ExitStack) -> Relay:
@@ -124,15 +124,16 @@ class _Step:
         }
 
     def _exported(self) -> dict[str, str]:
+        """Whatever --export says, a task must find its job and its programs."""
         inherited, chosen = exported(self._given.get("export") or "ALL", self._environment)
-        kept = {name: value for name, value in self._environment.items() if name.startswith(_ALWAYS_EXPORTED)}
+        kept = {name: value for name, value in self._environment.items() if name.startswith(JOB_PREFIXES)}
         return {**kept, "PATH": self._environment.get("PATH", os.defpath), **inherited, **chosen, "PWD": self._folder}
 
-    def _finish(self, code: int, number: int | None) -> None:
+    def _finish(self, code: int, killed_by: int | None) -> None:
         """Waits to be heard, so that the next step finds this one's CPUs free."""
         heard: list[Json] = []
         self._roster.listen(heard.append)
-        self._roster.send({"op": "finish", "exit_code": code, "signal": number})
+        self._roster.send({"op": "finish", "exit_code": code, "signal": killed_by})
         self._job.reactor.run(until=lambda: {} in heard or self._roster.caller.closed)
 
     def _give_up(self) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from rota.dialect import hostlists
+from rota.dialect.unheeded import layout_fault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
+    from rota.cli.slurm.steps.given import Given
     from rota.cli.slurm.steps.lines import Allocation
-    from rota.cli.slurm.steps.needs import Given
     from rota.client.calls import Json
 
 # What a step sets only sometimes, and so must not inherit from another.
@@ -57,16 +58,27 @@ def tasks_by_node(given: Given, need: Json, placed: Json, job: Allocation) -> It
             "NODEID": place,
         }
         cpus_each = None if _is_off(given, "cpu-bind") else need["cpus_per_task"]
-        gpus_each = None if _is_off(given, "gpu-bind") else need.get("gpus_per_task")
         tasks = []
         for local, rank in enumerate(ranks):
-            own_gpus = _share(part["gpus"], local, gpus_each)
+            own_gpus = _bound_gpus(given, need, list(gpus), local) or part["gpus"]
             numbers = ",".join(str(node["gpus"][gpu]) for gpu in own_gpus or gpus)
             variables = _named({**shared, "LOCALID": local, "PROCID": rank, "STEP_GPUS": numbers or None})
             variables["SLURMD_NODENAME"] = node["name"]
             cpus = _share(part["cpus"], local, cpus_each)
             tasks.append({"rank": rank, "cpus": cpus, "gpus": own_gpus, "variables": variables})
         yield part["node"], tasks
+
+
+def _bound_gpus(given: Given, need: Json, gpus: list[int], local: int) -> list[int] | None:
+    """With none, the task sees all of its step's."""
+    if not gpus or _is_off(given, "gpu-bind"):
+        return None
+    if each := need.get("gpus_per_task"):
+        return _share(gpus, local, each)
+    binding = given.get("gpu-bind") or ""
+    if "single:" in binding and not layout_fault("gpu-bind", binding):
+        return [gpus[local // int(binding.rpartition(":")[2]) % len(gpus)]]
+    return None
 
 
 def _share(whole: list[int] | None, local: int, each: int | None) -> list[int] | None:
