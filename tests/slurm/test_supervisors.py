@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 import pytest
@@ -16,6 +16,7 @@ from rota.engines.local.launcher import Launcher
 from rota.engines.protocol import Signal, TimeLimit
 from rota.supervisor.channel import encode, proof
 from rota.supervisor.spool import EarlySignal, Node, Spec, Spool
+from rota.supervisor.steps.roster import MAX_STEPS
 from tests.support.batch import AWAIT, waiter
 from tests.support.lab import alive, until
 
@@ -202,3 +203,14 @@ def test_no_step_starts_once_the_script_has_exited(pair):
         until(lambda: not os.path.exists(f"/proc/{script}"))
         assert ask(op="launch") in (None, {"error": "Job/step already completing or completed"})
     assert pair.outcome().exit_code == 143
+
+
+def test_a_step_beyond_the_most_that_a_job_may_have_waits_its_turn(pair):
+    pair.start("await go; srun -N1 echo ran")
+    need = {"name": "x", "tasks": 1, "nodes": [0], "node_count": 1, "owns_cpus": True}
+    with ExitStack() as others:
+        for _ in range(MAX_STEPS):
+            others.enter_context(pair.door())(op="reserve", need=need)
+        (pair.folder / "go").touch()
+        assert "temporarily disabled, retrying" in until(pair.lines)[0]
+    assert (pair.outcome().exit_code, pair.lines()[-1]) == (0, "ran")

@@ -53,6 +53,11 @@ class Reactor:
             else:
                 self._poll(self._timers[0][0] - time.monotonic() if self._timers else _LONGEST_WAIT)
 
+    def run_for(self, seconds: float) -> None:
+        over: list[bool] = []
+        self.after(seconds, lambda: over.append(True))
+        self.run(until=lambda: over)
+
     def _poll(self, seconds: float) -> None:
         poll = select.poll()
         for fd in self._readers.keys() | self._writers.keys():

@@ -18,7 +18,7 @@ from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spool import Spec, Spool, Step
 from rota.supervisor.steps import keeper
-from rota.supervisor.steps.roster import MAX_STEPS, Roster
+from rota.supervisor.steps.roster import MAX_STEPS, Roster, put_off
 
 _LONGEST_REQUEST = 1 << 18
 _MAX_CALLERS = 2 * MAX_STEPS
@@ -69,7 +69,7 @@ class Door:
         if len(self._challenges) >= _MAX_STRANGERS:
             oldest = next(iter(self._challenges))
             del self._challenges[oldest]
-            oldest.close()
+            put_off(oldest)
         caller.patience, self._challenges[caller] = 1024, os.urandom(16).hex()
         caller.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         caller.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -80,11 +80,12 @@ class Door:
         if request == {"proof": proof(self._spec.secret, self._challenges.pop(caller))} and self._spec.secret:
             self._let_in(caller, None)
         else:
-            _refuse(caller, "That is not this job's secret")
+            caller.send({"error": "That is not this job's secret"})
+            caller.close()
 
     def _let_in(self, caller: Caller, pid: int | None) -> None:
         if len(self._pids) >= _MAX_CALLERS:
-            _refuse(caller, "Too many steps are starting at once")
+            put_off(caller)
             return
         self._pids[caller] = pid
         caller.patience, caller.on_close = _LONGEST_REQUEST, partial(self._on_leave, caller)
@@ -125,12 +126,7 @@ class Door:
     def _launch(self, caller: Caller) -> None:
         """From here on the connection is the keeper's, so nothing that describes a task is read as root."""
         if len(self._job.keepers) >= MAX_STEPS:
-            _refuse(caller, f"A node runs at most {MAX_STEPS} steps at once")
+            put_off(caller)
             return
         self._job.keepers.add(keeper.start(self._spec, self._job.cgroup, caller.socket))
         caller.close()
-
-
-def _refuse(caller: Caller, reason: str) -> None:
-    caller.send({"error": reason})
-    caller.close()

@@ -37,6 +37,8 @@ class Roster:
             raise ValueError("one connection has one step")
         if refusal := self._refusal(need):
             srun.send({"error": refusal})
+        elif len(self._waiting) + len(self._running) >= MAX_STEPS:
+            put_off(srun)
         elif not self._admit(srun, need):
             self._waiting[srun] = need
             srun.send({"waiting": True})
@@ -72,8 +74,6 @@ class Roster:
         self._changed(sorted([*self._ended, *self._running.values()], key=lambda step: step.id))
 
     def _refusal(self, need: Need) -> str | None:
-        if len(self._waiting) + len(self._running) >= MAX_STEPS:
-            return f"A job may have at most {MAX_STEPS} steps running or waiting"
         if need.tasks > MAX_TASKS * need.node_count:
             return f"A step may have at most {MAX_TASKS} tasks on each node"
         if not place(replace(need, gpus_per_task=None, gpus_per_node=None), self._nodes, ()):
@@ -97,6 +97,12 @@ class Roster:
         ):
             raise ValueError("a number is out of range")
         return replace(need, name="".join(char if char.isprintable() else "?" for char in str(need.name)[:64]))
+
+
+def put_off(srun: Caller) -> None:
+    """It asks again later, and holds no descriptor meanwhile."""
+    srun.send({"busy": True})
+    srun.close()
 
 
 def _within(value: object, least: int, most: int) -> bool:

@@ -13,9 +13,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from rota.client.calls import Json
-    from rota.supervisor.reactor import Reactor
+    from rota.supervisor.reactor import Callback, Reactor
 
 _CONNECT_TIMEOUT = 10
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8
+
+
+class _Busy(Exception):
+    """The supervisor has all the steps that it can hold."""
 
 
 class Line:
@@ -31,6 +36,9 @@ class Line:
     def receive(self) -> Json:
         self._reactor.run(until=lambda: self._inbox or self.caller.closed)
         message = self._inbox.pop(0) if self._inbox else {"error": "Job/step already completing or completed"}
+        if "busy" in message:
+            self.caller.close()
+            raise _Busy
         if "error" in message:
             raise RotaError(message["error"])
         return message
@@ -46,8 +54,8 @@ class Allocation:
 
     def __init__(self, reactor: Reactor, spool: str) -> None:
         self.reactor, self._spool = reactor, spool
-        self._spare: Line | None = self._connect_here()
-        description = self._spare.receive()
+        line, description = self._patiently(lambda: self._open(None), lambda: None)
+        line.caller.close()
         self.nodes: list[Json] = description["nodes"]
         self.variables: dict[str, str] = description["variables"]
         self.logs: list[str] = description["logs"]
@@ -55,14 +63,29 @@ class Allocation:
         self.rank: int = description["rank"]
         self._secret: str = description["secret"]
 
-    def line(self, rank: int) -> Line:
-        """A new connection to the supervisor of that node."""
-        if rank == self.rank and self._spare:
-            line, self._spare = self._spare, None
-            return line
-        line = self._connect_here() if rank == self.rank else self._connect_peer(self.nodes[rank])
-        line.receive()
-        return line
+    def ask(self, rank: int, request: Json, on_delay: Callback = lambda: None) -> tuple[Line, Json]:
+        """A new connection to the supervisor of that node, and its answer."""
+
+        def attempt() -> tuple[Line, Json]:
+            line, _ = self._open(None if rank == self.rank else self.nodes[rank])
+            line.send(request)
+            return line, line.receive()
+
+        return self._patiently(attempt, on_delay)
+
+    def _patiently(self, attempt: Callable[[], tuple[Line, Json]], on_delay: Callback) -> tuple[Line, Json]:
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                return attempt()
+            except _Busy:
+                on_delay()
+                self.reactor.run_for(pause * (1 + os.urandom(1)[0] / 256))  # so that a crowd does not return as one
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _open(self, peer: Json | None) -> tuple[Line, Json]:
+        line = self._connect_peer(peer) if peer else self._connect_here()
+        return line, line.receive()
 
     def _connect_here(self) -> Line:
         connection = socket.socket(socket.AF_UNIX)

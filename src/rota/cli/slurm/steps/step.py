@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 from rota.cli.slurm.steps import needs
 from rota.cli.slurm.steps.given import number, with_jobs_layout
-from rota.cli.slurm.steps.lines import Allocation, Line
+from rota.cli.slurm.steps.lines import Allocation
 from rota.cli.slurm.steps.output import Output
 from rota.cli.slurm.steps.relay import Relay
 from rota.cli.slurm.steps.tasks import step_environment, tasks_by_node
@@ -52,21 +52,25 @@ class _Step:
         self._time = _time_limit(given)
         self._wait = number("wait", given.get("wait"), 0) or 0
         self._kill_on_bad_exit = bool(number("kill-on-bad-exit", given.get("kill-on-bad-exit", "0") or "1", 0))
-        self._roster = job.line(0)
         self._waiting = False
 
     def reserve(self) -> Json:
-        self._roster.send({"op": "reserve", "need": self._need})
-        if "waiting" not in (answer := self._roster.receive()):
-            return answer
+        self._roster, answer = self._job.ask(0, {"op": "reserve", "need": self._need}, self._start_waiting)
+        if "waiting" in answer:
+            self._start_waiting()
+            answer = self._roster.receive()
+        if self._waiting:
+            self._waiting = False
+            self._say(f"Step created for StepId={self._id}.{answer['step']}")
+        return answer
+
+    def _start_waiting(self) -> None:
+        if self._waiting:
+            return
+        self._waiting = True
         if "immediate" in self._given:
             self._job.reactor.after(number("immediate", self._given["immediate"], 0) or 0, self._give_up)
         self._say(f"Job {self._id} step creation temporarily disabled, retrying (Requested nodes are busy)")
-        self._waiting = True
-        answer = self._roster.receive()
-        self._waiting = False
-        self._say(f"Step created for StepId={self._id}.{answer['step']}")
-        return answer
 
     def run(self, placed: Json) -> int:
         code, killed_by = 1, None
@@ -91,7 +95,7 @@ class _Step:
         relay = Relay(job.reactor, f"{self._id}.{placed['step']}", nodes, Output(given, job, self._folder, variables))
         relay.kill_on_bad_exit, relay.wait = self._kill_on_bad_exit, self._wait
         # Every node is reached before any task starts.
-        keepers = {node: self._keeper(node) for node in by_node}
+        keepers = {node: job.ask(node, {"op": "launch"})[0] for node in by_node}
         relay.catch_signals()
         if "pty" in given and os.isatty(0):
             make_raw(restore)
@@ -104,12 +108,6 @@ class _Step:
         if self._time:
             job.reactor.after(self._time, relay.time_out)
         return relay
-
-    def _keeper(self, node: int) -> Line:
-        line = self._job.line(node)
-        line.send({"op": "launch"})
-        line.receive()
-        return line
 
     def _streams(self, rank: int, variables: dict[str, str]) -> Json:
         """`--input` is all, none, the one task that reads srun's own, or a file that each opens."""
