@@ -214,3 +214,12 @@ def test_a_step_beyond_the_most_that_a_job_may_have_waits_its_turn(pair):
         (pair.folder / "go").touch()
         assert "temporarily disabled, retrying" in until(pair.lines)[0]
     assert (pair.outcome().exit_code, pair.lines()[-1]) == (0, "ran")
+
+
+def test_a_killed_keeper_takes_its_steps_processes_with_it(pair):
+    task = waiter("a", first="setsid sleep 600 & echo $! > worker; echo $PPID > keeper")
+    pair.start(f"srun -N1 {task}; echo $$ > ended; await go")
+    processes = pair.pid("a.0"), pair.pid("worker")
+    os.kill(pair.pid("keeper"), signal.SIGKILL)
+    until((pair.folder / "ended").exists)
+    assert not any(map(alive, processes))

@@ -21,7 +21,7 @@ class Job:
         self._spec = spec
         self.cgroup = Cgroup(spec.cgroups, spec.name)
         self._pid: int | None = None
-        self.keepers: set[int] = set()  # each is the parent of one step's tasks
+        self.keepers: set[int] = set()  # each has one step's processes below it
         self.exit_code: int | None = None  # of the first process
         self.signal: int | None = None
         self.cpu_seconds = 0.0

@@ -38,10 +38,18 @@ class Exit(NamedTuple):
         return cls(os.WEXITSTATUS(status), None)
 
 
-def spawn(spec: Spec, cgroup: Cgroup, stdio: Sequence[int], handover: socket.socket | None = None) -> Child:
-    """`handover` is sent the log files that it opens."""
-    complaints, complain = os.pipe()
-    pid = fork(lambda: _become(spec, cgroup, stdio, complain, handover))
+def spawn(
+    spec: Spec, cgroup: Cgroup, stdio: Sequence[int], handover: socket.socket | None = None, *, tied: bool = False
+) -> Child:
+    """`handover` is sent the log files that it opens. If `tied`, it dies with this process."""
+    parent, (complaints, complain) = os.getpid(), os.pipe()
+
+    def child() -> None:
+        if tied:
+            tree.die_with(parent)
+        _become(spec, cgroup, stdio, complain, handover)
+
+    pid = fork(child)
     os.close(complain)
     return Child(pid, complaints)
 

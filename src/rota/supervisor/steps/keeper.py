@@ -40,9 +40,23 @@ def start(spec: Spec, cgroup: Cgroup, connection: socket.socket) -> int:
         for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, connection.fileno()}:
             with suppress(OSError):
                 os.close(fd)
-        _Keeper(replace(spec, identity=None), connection).run()
+        for number in (signal.SIGPIPE, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, signal.SIG_IGN)
+        tree.adopt_orphans()
+        if pid := os.fork():
+            _clear_up_after(pid)
+        else:
+            _Keeper(replace(spec, identity=None), connection).run()
 
     return fork(keep)
+
+
+def _clear_up_after(keeper: int) -> None:
+    """A killed keeper's processes come here. The connection stays open, and so the step's GPUs held, until they die."""
+    os.waitpid(keeper, 0)
+    while left := tree.descendants(os.getpid()):
+        tree.send(left, signal.SIGKILL)
+        os.wait()
 
 
 @dataclass
@@ -66,8 +80,6 @@ class _Keeper:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._reactor.on_signal(signal.SIGCHLD, self._reap)
-        for number in (signal.SIGPIPE, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            signal.signal(number, signal.SIG_IGN)
         self._srun.on_close = self._kill
         self._srun.send({})
         try:
@@ -109,7 +121,7 @@ class _Keeper:
             cores=[cores[cpu % len(cores)] for cpu in task["cpus"]] if cores else [],
         )
         stdio = Stdio(spec)
-        pid, complaints = spawn(spec, Cgroup([], ""), stdio.theirs)
+        pid, complaints = spawn(spec, Cgroup([], ""), stdio.theirs, tied=True)
         stdio.close_theirs()
         self._tasks[pid] = _Task(task["rank"], stdio, Input(self._reactor, stdio.input), complaints)
         if not task["fed"] and stdio.terminal is None:
