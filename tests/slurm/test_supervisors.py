@@ -223,3 +223,16 @@ def test_a_killed_keeper_takes_its_steps_processes_with_it(pair):
     os.kill(pair.pid("keeper"), signal.SIGKILL)
     until((pair.folder / "ended").exists)
     assert not any(map(alive, processes))
+
+
+@pytest.mark.parametrize("options", ["", "-t 0:01"], ids=["signal", "limit"])
+def test_a_step_can_be_ended_while_nobody_takes_its_output(pair, options):
+    task = waiter("a", first="head -c 100000 /dev/zero; (yes &)")
+    pair.start(f"srun -N1 {options} {task} | {{ await go; wc -c; }}")
+    task = pair.pid("a.0")
+    if not options:
+        pair.send(Signal(signal.SIGUSR1, "steps"))
+    until(lambda: not os.path.exists(f"/proc/{task}"))
+    (pair.folder / "go").touch()
+    pair.outcome()
+    assert 65536 < int(pair.lines()[-1]) < 20 << 20

@@ -41,7 +41,11 @@ class Caller:
         self.on_close: Callback | None = None
         self.patience: int | None = None  # how many bytes may pile up either way before it is hung up on
         connection.setblocking(False)
-        reactor.on_readable(connection.fileno(), self._receive)
+        self.listen(True)
+
+    def listen(self, listening: bool) -> None:
+        if not self.closed:
+            self._reactor.on_readable(self.socket.fileno(), self._receive if listening else None)
 
     def send(self, message: Any, data: bytes | None = None) -> None:
         if not self.closed:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-import select
 from collections import Counter
+from functools import partial
 
+from rota.cli.slurm.steps.outbox import Outbox
 from rota.dialect import patterns
 from rota.dialect.errors import Usage
 from rota.dialect.logs import appends, open_log
@@ -13,7 +14,7 @@ from rota.model.errors import BadInput, RotaError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
 
     from rota.cli.slurm.steps.given import Given
     from rota.cli.slurm.steps.lines import Allocation
@@ -26,6 +27,7 @@ class Output:
 
     def __init__(self, given: Given, job: Allocation, folder: str, variables: Mapping[int, Mapping[str, str]]) -> None:
         self._job, self._folder, self._append = job, folder, _appends(given, job)
+        self.outbox = Outbox(job.reactor)
         self._files: dict[str, int] = {}
         names = {False: given.get("output"), True: given.get("error") or given.get("output")}
         fds = {
@@ -37,7 +39,7 @@ class Output:
         width = len(str(len(variables) - 1))
         self._streams = {
             (rank, stderr): _Stream(
-                fd,
+                partial(self.outbox.put, fd),
                 label=f"{rank:{width}}: ".encode() if "label" in given else b"",
                 by_line=writers[fd] > 1 and "unbuffered" not in given and "pty" not in given,
             )
@@ -46,6 +48,10 @@ class Output:
 
     def write(self, rank: int, stderr: bool, data: bytes) -> None:
         self._streams[rank, stderr].write(data)
+
+    def say(self, text: str) -> None:
+        """srun's own words."""
+        self.outbox.put(2, os.fsencode(f"srun: {text}\n"))
 
     def finish(self, rank: int) -> None:
         for stderr in (False, True):
@@ -80,8 +86,8 @@ def _appends(given: Given, job: Allocation) -> bool:
 
 
 class _Stream:
-    def __init__(self, fd: int, label: bytes, by_line: bool) -> None:
-        self._fd, self._label, self._by_line = fd, label, by_line
+    def __init__(self, put: Callable[[bytes], None], label: bytes, by_line: bool) -> None:
+        self._put, self._label, self._by_line = put, label, by_line
         self._held = b""
         self._mid_line = False
 
@@ -102,8 +108,4 @@ class _Stream:
             start = b"" if self._mid_line else self._label
             self._mid_line = not data.endswith(b"\n")
             data = start + data[:-1].replace(b"\n", b"\n" + self._label) + data[-1:]
-        while data:
-            try:
-                data = data[os.write(self._fd, data) :]
-            except BlockingIOError:  # whoever shares the descriptor has made it so
-                select.select([], [self._fd], [])
+        self._put(data)

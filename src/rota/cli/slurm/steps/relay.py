@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import signal
-import sys
 from functools import partial
 
-from rota.cli.slurm.main import complain
 from rota.cli.terminals import read_input, window
 from rota.dialect.logs import cancelled
 
@@ -33,6 +31,7 @@ class Relay:
         self._interrupted = self._aborted = False
         self.kill_on_bad_exit = False
         self.wait = 0  # how long the other tasks may outlast the first, where that is limited
+        output.outbox.on_change = self._keep_pace
 
     def catch_signals(self) -> None:
         """One that this process was told to ignore, as by nohup, stays so."""
@@ -53,7 +52,7 @@ class Relay:
     def run(self) -> tuple[int, int | None]:
         """The highest exit code, with its signal."""
         self._want_input()
-        self._reactor.run(until=lambda: not self._keepers)
+        self._reactor.run(until=lambda: not (self._keepers or self._output.outbox.behind))
         self._reactor.on_readable(0, None)
         return max(self._statuses, key=lambda status: status[0])
 
@@ -76,6 +75,11 @@ class Relay:
         for keeper in self._keepers:
             keeper.send(message)
 
+    def _keep_pace(self) -> None:
+        """While nobody takes the output, the keepers hold it, and then the tasks wait."""
+        for keeper in self._keepers:
+            keeper.caller.listen(not self._output.outbox.behind)
+
     def _hear(self, keeper: Line, message: Json) -> None:
         if "data" in message:
             self._output.write(message["rank"], message["stderr"], message["data"])
@@ -88,7 +92,7 @@ class Relay:
         elif "done" in message:
             keeper.caller.close()
         elif "error" in message:
-            complain("srun", message["error"])
+            self._output.say(f"error: {message['error']}")
 
     def _on_exit(self, rank: int, exit_code: int, signal: int | None, complaint: str) -> None:
         if complaint:
@@ -96,19 +100,20 @@ class Relay:
         self._output.finish(rank)
         if exit_code:
             how = _describe(signal) if signal else f"Exited with exit code {exit_code}"
-            complain("srun", f"{self._nodes[rank]}: task {rank}: {how}")
+            self._output.say(f"error: {self._nodes[rank]}: task {rank}: {how}")
         if self.wait and not self._statuses:
             self._reactor.after(self.wait, self._give_up_waiting)
         if not self._aborted:  # the task that failed first has the status worth knowing
             self._statuses.append((exit_code, signal))
         if exit_code and self.kill_on_bad_exit and not self._aborted and any(self._keepers.values()):
             self._aborted = True
-            print(f"srun: Terminating StepId={self._step}", file=sys.stderr)
+            self._output.say(f"Terminating StepId={self._step}")
             self._stop()
 
     def _give_up_waiting(self) -> None:
         if any(self._keepers.values()):
-            print(f"srun: First task exited {self.wait}s ago\nsrun: Terminating StepId={self._step}", file=sys.stderr)
+            self._output.say(f"First task exited {self.wait}s ago")
+            self._output.say(f"Terminating StepId={self._step}")
             self.signal(signal.SIGKILL)
 
     def _on_lost(self, keeper: Line) -> None:
@@ -117,7 +122,9 @@ class Relay:
             if not any(rank in others for others in self._keepers.values()):
                 self._output.finish(rank)
         if ranks:
-            complain("srun", f"{self._nodes[min(ranks)]}: lost touch with its tasks, so StepId={self._step} ends")
+            self._output.say(
+                f"error: {self._nodes[min(ranks)]}: lost touch with its tasks, so StepId={self._step} ends"
+            )
             self._statuses.append(_KILLED)
             self._stop()
         self._hungry.discard(keeper)
