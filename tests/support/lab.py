@@ -82,11 +82,11 @@ class Caller:
         words = [word if isinstance(word, bytes) else str(word) for word in command]
         return subprocess.Popen(words, env=variables, **self._identity, **({"cwd": self.folder} | pipes | options))
 
-    def execute(self, *command, status=0, stdin=None, **options):
+    def execute(self, *command, status=0, stdin=None, timeout=120, **options):
         """`status` is what it must exit with, or None for any."""
         with self.popen(*command, stdin=subprocess.PIPE, **options) as process:
             try:
-                out, err = process.communicate(stdin, timeout=120)
+                out, err = process.communicate(stdin, timeout=timeout)
             finally:
                 process.kill()
         assert status in (None, process.returncode), f"{command} exited with {process.returncode}: {err}"

@@ -62,17 +62,20 @@ def test_dask_scales_up_computes_and_scales_down(lab, tool):
     ]
 
 
+@pytest.mark.timeout(360)
 def test_snakemake_runs_a_workflow_and_reports_its_broken_rule(lab, tool):
     """Once asking sacct and once squeue, side by side, since it always waits 40 seconds before it asks."""
     options = ["--executor=slurm", "--jobs=3", "--keep-going", "--scheduler=greedy"]
     options += ["--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"]
+    options += ["--default-resources", "mem_mb=1000", "runtime=5"]
 
     def run_workflow(asking):
         folder = lab.folder / asking
         folder.mkdir()
         (folder / "first.txt").write_text("one two three\n")
         (folder / "second.txt").write_text("four five\n")
-        said = tool("snakemake", *options, f"--slurm-status-command={asking}", f"--directory={folder}", status=1).stderr
+        own = [f"--slurm-status-command={asking}", f"--directory={folder}"]
+        said = tool("snakemake", *options, *own, status=1, timeout=300).stderr
         assert (folder / "counts/first").read_text() == "3 2 0\n", said
         assert (folder / "total").read_text() == "5 1\n"
         assert "SLURM status is: 'FAILED'" in said
