@@ -5,10 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+from rota.control.routing import Router
 from rota.engines.local.engine import LocalEngine
 from rota.engines.local.settings import Settings
+from rota.model.credits import Prices
 from rota.model.errors import BadInput, NeedsFolder, NotFound, Refused, Unavailable
-from rota.model.nodes import Share
+from rota.model.gpus import GpuRequest, Slot, SlotKind
+from rota.model.nodes import Node, Shape, Share
+from rota.policy.credits import placed_rate
 from tests.control.rig import serving
 from tests.support.lab import remove_cgroups
 from tests.support.slow_engine import NODES, Cluster, SlowEngine
@@ -137,3 +141,21 @@ async def test_the_default_pool_may_be_one_that_was_added(serve):
         before = await rig.submit()
         await add(rig)
         assert await finish(rig, before, await rig.submit()) == ["far", "uni"]
+
+
+async def test_a_run_that_waits_in_the_other_queue_after_all_comes_back(serve, cluster, monkeypatch):
+    monkeypatch.setattr(Router, "patience", 0)
+    async with serve() as rig:
+        cluster.accepting = False
+        await add(rig)
+        first, second = await rig.submit(UNTIL_TOLD), await rig.submit()
+        await rig.says(second, "own queue")
+        assert await finish(rig, first, second) == ["far", "far"]
+        assert (cluster.queue, rig[second].restarts) == ({}, 0)
+
+
+def test_an_attempt_pays_for_the_card_that_its_engine_gave_it():
+    nodes = [Node(model, 0, 0, (Slot(model, SlotKind(model), 0),)) for model in ("T4", "H100")]
+    prices, shape = Prices(models={"T4": 30, "H100": 400}), Shape(0, 0, GpuRequest(1))
+    rates = [placed_rate(prices, shape, [Share("T4", 0, 0, slots)], nodes, 400) for slots in (("T4",), (), ("gone",))]
+    assert rates == [30, 400, 400]

@@ -64,6 +64,12 @@ def test_a_request_comes_to(line, nodes_cpus_gpus_gib):
     assert (shape.nodes, shape.millicpus / CORE, shape.gpus.count, shape.memory / GIB) == nodes_cpus_gpus_gib
 
 
+def test_options_for_a_real_slurm_are_kept_as_one_word_each():
+    slurm = {"options": options.parse("sbatch", ["-C", "", "--contiguous", "-L", "a b", "-n2"])[0]}
+    request = read_submission(Submission(command=["true"], slurm=slurm)).request
+    assert request.passed_on == ("--constraint=", "--contiguous", "--licenses=a b")
+
+
 def test_excluded_nodes_are_left_out_and_unknown_ones_do_no_harm():
     assert granted("-x n1,theirs[1-9]").nodes == ("n0", "n2")
 

@@ -23,6 +23,7 @@ from rota.model.nodes import Inventory, Share
 from rota.model.runs import Attempt, AttemptId, Cause, Ending, Outcome, Run
 from rota.model.states import State
 from rota.model.words import format_duration
+from rota.policy.credits import placed_rate
 from rota.policy.endings import conclude
 from rota.store.journal import Journal
 
@@ -66,6 +67,10 @@ class Attempts:
                 self._spawn(self._disown(report, engine))
             return
         run, attempt = current
+        if attempt.rate and report.shares and not attempt.shares:
+            site = self._pools[run.grant.pool]
+            rate = placed_rate(site.pool.prices, run.grant.shape, report.shares, site.inventory.nodes, attempt.rate)
+            attempt = replace(attempt, rate=rate, held=-(-attempt.held * rate // attempt.rate))
         started_at = attempt.started_at or report.started_at
         attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
         attempt = replace(attempt, steps=report.steps or attempt.steps)

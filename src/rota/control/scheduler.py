@@ -72,6 +72,7 @@ class Scheduler:
             self._wake.clear()
             if self._queue:
                 await self._pass(now)
+            self._router.recall(now)
             settled.set()
             due = min(self._weighing.next_change(now), self._deferrals.next_due)
             with suppress(TimeoutError):

@@ -30,6 +30,8 @@ class Choice:
     def __init__(self, option: Option, layer: int, place: str = "") -> None:
         self.name, self.value = option[0], option[1] or ""
         self.layer, self.place = layer, place
+        # An empty value keeps its =, or the option would take the next word for one.
+        self.word = f"--{self.name}" if option[1] is None else f"--{self.name}={self.value}"
 
     def say(self, text: str) -> str:
         return f"{self.place}: {text}" if self.place else text

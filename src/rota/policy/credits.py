@@ -25,6 +25,14 @@ def rate_of(prices: Prices, shares: Sequence[Share], nodes: Sequence[Node]) -> i
     return round(gpus + sum(_host_rate(prices, share) for share in shares))
 
 
+def placed_rate(prices: Prices, shape: Shape, shares: Sequence[Share], nodes: Sequence[Node], most: int) -> int:
+    """For an attempt that was admitted at `most`, once its engine has said where it runs."""
+    known = {slot.uuid for node in nodes for slot in node.slots}
+    if all(len(known.intersection(share.slots)) == shape.gpus.count for share in shares):
+        return min(most, rate_of(prices, shares, nodes))
+    return most
+
+
 def highest_rate(prices: Prices, shape: Shape, nodes: Sequence[Node]) -> int:
     """The most that an instance of this shape could cost, before it is known which slots it gets."""
     count = shape.gpus.count

@@ -37,9 +37,7 @@ _WARNED = {
 
 def passed_on(choices: Choices) -> tuple[str, ...]:
     known = (choice for choice in choices.winners() if choice.name not in _NOT_PASSED_ON)
-    return tuple(
-        f"--{each.name}={each.value}" if each.value else f"--{each.name}" for each in (*known, *choices.unknown)
-    )
+    return tuple(choice.word for choice in (*known, *choices.unknown))
 
 
 def review(choices: Choices) -> Unheeded:
