@@ -12,6 +12,8 @@ from typing import NamedTuple
 PATIENCE = 200  # seconds for all the cases; Slurm takes up to 90 to enforce its shortest time limit
 FIRST_ID = 1000
 _AT_ONCE = 16
+# Slurm follows a signal with CONT, and says this when the first has already ended the job.
+_TOO_LATE = re.compile(r"slurmstepd\S*: error: _handle_signal_container: failed signal .* No such process\n")
 
 
 class Transcript(NamedTuple):
@@ -135,7 +137,7 @@ class Site:
         words["slurmstepd-<node>"] = "slurmstepd"  # only some builds of Slurm name the node
 
         def rename(text):
-            text = text.replace(str(folder), "<folder>")
+            text = _TOO_LATE.sub("", text).replace(str(folder), "<folder>")
             text = re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", "<time>", text)
             for word, name in words.items():
                 text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])", name, text)
