@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+
 from rota.cli.display import note, print_listing
 from rota.client.transport import Transport, segment
 from rota.model.errors import NotAllowed, Refused, quoted
@@ -68,25 +74,26 @@ def pool_add(parser: Parser) -> None:
 
 
 def pool_login(parser: Parser) -> None:
-    import os
-    import subprocess
-    from tempfile import TemporaryFile
-
     parser.add_argument("name", metavar="NAME")
     name, transport = parser.parse().name, Transport()
     path = f"/pools/{segment(name)}/login"
     if command := transport.post(path):
         if not transport.address.home:
             raise Refused("The connection must be opened on the server's machine. Run this there, without ROTA_URL.")
-        os.makedirs(os.path.expanduser("~/.ssh"), 0o700, exist_ok=True)
-        # ssh prompts on the terminal. What stays behind must not hold this command's pipes open.
-        with TemporaryFile() as said:
-            status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=said, stderr=said)
-            said.seek(0)
-            words = said.read().decode(errors="replace").strip()
-        if status or transport.post(path):
-            raise NotAllowed(f"The login to pool {name} failed. {words}".strip())
+        if not _connect(command) or transport.post(path):
+            raise NotAllowed(f"The login to pool {name} failed.")
     note(f"You are logged in to pool {name}.")
+
+
+def _connect(command: list[str]) -> bool:
+    """ssh prompts on the terminal. What it leaves running must outlive that, and hold no pipe of this command's."""
+    os.makedirs(os.path.expanduser("~/.ssh"), 0o700, exist_ok=True)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with tempfile.TemporaryFile("w+", errors="replace") as said:
+        status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=said, stderr=None if os.isatty(2) else said)
+        said.seek(0)
+        sys.stderr.write(said.read())
+    return not status
 
 
 def pool_role(parser: Parser) -> None:

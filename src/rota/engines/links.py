@@ -5,10 +5,11 @@ import inspect
 import itertools
 import json
 import shlex
+import socket
 from asyncio.subprocess import Process
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,12 +22,13 @@ from rota.supervisor import liaison
 from rota.supervisor.channel import encode
 
 T = TypeVar("T")
+_Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 CHUNK = 1 << 20
-LONGEST_LINE = 32 << 20
 # Every shell reads this alike, whichever one ssh hands it to. A login's profile is what puts Slurm on PATH.
 SHELL = ("bash", "-ls")
 
+_LONGEST_LINE = 32 << 20
 _PATIENCE = 120
 _AT_ONCE = 16
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)))
@@ -63,17 +65,32 @@ def last_words(text: str, lines: int = 2) -> str:
 
 
 class Link:
-    """Takes a process that is, or leads to, SHELL. Calls may overlap, and any may raise Unreachable."""
+    """Calls may overlap, and any may raise Unreachable."""
 
-    def __init__(self, process: Process) -> None:
-        assert process.stdin
-        self.process, self._stdin = process, process.stdin
+    def __init__(self, process: Process, talk: _Stream, errors: _Stream) -> None:
+        self.process, (self._stdout, self._stdin), self._errors = process, talk, errors
         self._numbers = itertools.count(1)
         self._answers: dict[int, asyncio.Future[tuple[object, str | None]]] = {}
         self._room = asyncio.Semaphore(_AT_ONCE)
         self._greeted = asyncio.Event()
         self.stderr = ""
         self.ended = asyncio.create_task(self._listen())
+
+    @classmethod
+    async def start(cls, spawn: Callable[..., Awaitable[Process]]) -> "Link":
+        """`spawn` takes the standard streams of a process that is, or leads to, SHELL.
+
+        They are sockets of the link's own, since ssh may hand them to a kept-open connection that outlives the process.
+        """
+        (talk, their_talk), (errors, their_errors) = socket.socketpair(), socket.socketpair()
+        with their_talk, their_errors, ExitStack() as on_failure:
+            streams = []
+            for each in (talk, errors):
+                streams.append(await asyncio.open_connection(sock=each, limit=_LONGEST_LINE))
+                on_failure.callback(streams[-1][1].close)
+            process = await spawn(stdin=their_talk, stdout=their_talk, stderr=their_errors)
+            on_failure.pop_all()
+        return cls(process, *streams)
 
     async def open(self, python: str | None, more_path: str) -> bool:
         """False if it ended first, and `stderr` then says why."""
@@ -88,10 +105,12 @@ class Link:
                 await self.close()
         return self._greeted.is_set()
 
+    @property
+    def lost(self) -> bool:
+        return self._stdin.is_closing()
+
     async def close(self) -> None:
-        self._stdin.close()
-        with suppress(ProcessLookupError):
-            self.process.kill()
+        self._stdin.transport.abort()
         await asyncio.wait([self.ended])
 
     async def call(self, kind: type[T] | Any, op: str, **arguments: object) -> T:
@@ -101,7 +120,7 @@ class Link:
 
     async def call_unqueued(self, kind: type[T] | Any, op: str, **arguments: object) -> T:
         """For those that do nothing but wait."""
-        if self.ended.done():
+        if self.lost:
             raise Unreachable("the connection was lost")
         number = next(self._numbers)
         answer = self._answers[number] = asyncio.get_running_loop().create_future()
@@ -133,24 +152,24 @@ class Link:
                     return
 
     async def _listen(self) -> None:
-        reading = [asyncio.create_task(each) for each in (self._read_answers(), self._read_stderr())]
+        last = [asyncio.create_task(self._read_stderr()), asyncio.create_task(self.process.wait())]
         try:
-            await asyncio.wait(reading[:1])
+            await self._read_answers()
+            self._stdin.transport.abort()
             # ssh's last words come just after its output ends. Something that a profile started may hold stderr open.
-            await asyncio.wait([reading[1], asyncio.create_task(self.process.wait())], timeout=1)
+            await asyncio.wait(last, timeout=1)
         finally:
-            for task in reading:
-                task.cancel()
+            self._errors[1].close()
             with suppress(ProcessLookupError):
                 self.process.kill()
             for answer in self._answers.values():
                 if not answer.done():
                     answer.set_result((None, "the connection was lost"))
+        await asyncio.wait(last)
 
     async def _read_answers(self) -> None:
-        assert self.process.stdout
         with suppress(OSError, ValueError, RecursionError):
-            async for line in self.process.stdout:
+            async for line in self._stdout:
                 if not self._greeted.is_set():
                     if line == liaison.GREETING:
                         self._greeted.set()
@@ -160,8 +179,7 @@ class Link:
                     answer.set_result((value, error))
 
     async def _read_stderr(self) -> None:
-        assert self.process.stderr
-        while data := await self.process.stderr.read(4096):
+        while data := await self._errors[0].read(4096):
             self.stderr = (self.stderr + data.decode(errors="replace"))[-4096:]
 
 

@@ -10,11 +10,12 @@ import os
 import re
 import socket
 import time
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import DEVNULL, Process
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rota.engines.links import LONGEST_LINE, SHELL, Link, last_words
+from rota.engines.links import SHELL, Link, last_words
 from rota.engines.protocol import LoginNeeded, Rejected, Unreachable
 from rota.model.people import Account
 
@@ -50,12 +51,13 @@ class Login:
 
     @property
     def connected(self) -> bool:
-        return bool(self._link and not self._link.ended.done())
+        return bool(self._link and not self._link.lost)
 
     @property
     def command(self) -> list[str]:
         """Asks a person the prompts, and leaves a connection open."""
-        options = ["ControlMaster=yes", "ControlPersist=yes", "ServerAliveInterval=15", "ClearAllForwardings=yes"]
+        # `auto` clears away a stale socket. ControlPersist would hide what a jump host says.
+        options = ["ControlMaster=auto", "ControlPersist=no", "ServerAliveInterval=15", "ClearAllForwardings=yes"]
         return ["ssh", "-fNS", self._master, *(f"-o{option}" for option in options), "--", self._host or ""]
 
     async def link(self, attended: bool = False) -> Link:
@@ -103,7 +105,7 @@ class Login:
         return link
 
     async def _open(self, *command: str) -> Link:
-        link = Link(await self._start(*command))
+        link = await Link.start(partial(self._start, *command))
         if await link.open(self._python, "" if self._host else os.environ.get("PATH", "")):
             return link
         words, name = last_words(link.stderr) or "no answer came", self.account.name
@@ -124,14 +126,14 @@ class Login:
             path.chmod(0o644)
 
     async def _succeeds(self, *command: str) -> bool:
-        process = await self._start(*command)
+        process = await self._start(*command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
         try:
-            await asyncio.wait_for(process.communicate(b""), 30)
+            await asyncio.wait_for(process.wait(), 30)
         except TimeoutError:
             process.kill()
         return process.returncode == 0
 
-    async def _start(self, *command: str) -> Process:
+    async def _start(self, *command: str, **streams: Any) -> Process:
         account, inherited = self.account, ["PATH", "SLURM_CONF"]
         identity: dict[str, Any] = {}
         if account.uid == os.geteuid():
@@ -143,13 +145,5 @@ class Login:
         environment = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
         environment |= {name: os.environ[name] for name in inherited if name in os.environ}
         return await asyncio.create_subprocess_exec(
-            *command,
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            limit=LONGEST_LINE,
-            cwd=self._home,
-            env=environment,
-            start_new_session=True,
-            **identity,
+            *command, cwd=self._home, env=environment, start_new_session=True, **identity, **streams
         )

@@ -116,10 +116,11 @@ class Clerk:
                 listings[number] = Listing(number, "CANCELLED")
 
     async def _clear_litter(self, cluster: Cluster, in_use: set[str]) -> None:
-        names = await cluster.spools()
-        self._litter, left = True, [name for name in names if name not in self._jobs]
-        await cluster.remove(cluster.spool(name).path for name in left if name not in in_use)
-        self._litter = any(name in in_use for name in left)
+        self._litter = False
+        left = {name for name in await cluster.spools() if name not in self._jobs}
+        await cluster.remove(cluster.spool(name).path for name in left - in_use)
+        if left & in_use:
+            self._litter = True
 
     async def _repeat(self, step: _Step) -> None:
         while True:

@@ -1,5 +1,6 @@
 """Slurm's commands and Rota's folder on a cluster, as one account has them over one connection."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -120,6 +121,12 @@ class Cluster:
     async def cancel(self, jobs: Sequence[int]) -> None:
         for at in range(0, len(jobs), 1000):
             await self._output("scancel", "--quiet", *map(str, jobs[at : at + 1000]))
+
+    async def retime(self, job: int, seconds: float | None) -> str | None:
+        """Gives Slurm's words if it will not. Most sites let only their operators raise a limit."""
+        limit = math.ceil(seconds / 60) if seconds else "UNLIMITED"
+        ran = await self._run("scontrol", "update", f"JobId={job}", f"TimeLimit={limit}")
+        return last_words(ran.stderr) if ran.status else None
 
     async def nodes(self, partitions: Sequence[str]) -> str:
         only = [f"--partition={','.join(partitions)}"] if partitions else []

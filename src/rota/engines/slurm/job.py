@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from rota.dialect import hostlists
 from rota.engines import mirrors, spooled
 from rota.engines.parcels import deliver
-from rota.engines.protocol import Input, Launch, Message, Rejected, Unreachable
+from rota.engines.protocol import Input, Launch, Message, Notice, Rejected, TimeLimit, Unreachable
 from rota.engines.slurm import records
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
 from rota.engines.slurm.spools import shipped_folder, write_spool
@@ -92,6 +92,8 @@ class Job:
     async def send(self, message: Message) -> None:
         cluster = await self._clerk.cluster()
         posted = await mirrors.post(cluster.link, cluster.spool(self.attempt), spooled.request_for(message))
+        if isinstance(message, TimeLimit) and (words := await cluster.retime(self.record.job or 0, message.seconds)):
+            await self.send(Notice(f"Slurm keeps the time limit that it had: {words}."))
         # Its sender must wait until the work has room for more.
         while isinstance(message, Input) and not self.outcome and not await mirrors.is_taken(cluster.link, posted, 1):
             pass
@@ -111,6 +113,8 @@ class Job:
             if not self.record.job:
                 async with self._clerk.turn_to_submit:
                     await self._insist(self._submit)
+            if not (self._over or self.record.report.started_at):
+                await self._changed.wait()  # so a waiting job costs the cluster nothing
             outcome = await self._insist(self._see_out)
         except Rejected as refusal:
             outcome = Outcome(Cause.LAUNCH_FAILED, time.time(), detail=str(refusal))
@@ -162,8 +166,6 @@ class Job:
 
     async def _see_out(self, cluster: Cluster) -> Outcome:
         told = waiting = False
-        if not (self._over or self._stopping or self.record.report.started_at):
-            await self._changed.wait()
         while True:
             over = self._over  # before the status is read, so that none is missed
             self._changed.clear()
@@ -180,6 +182,7 @@ class Job:
                     self.unwanted, self._surveys = True, _FOR_A_VERDICT
                     self._clerk.hurry()
             await self._changed.wait()
+            cluster = await self._clerk.cluster()
         if not self._status.cause:
             await self._fence(cluster)
         return await self._judge(cluster)

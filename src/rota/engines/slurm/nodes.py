@@ -13,7 +13,8 @@ from rota.model.units import CORE, MIB, whole_cores
 SINFO_FORMAT = "NodeList:|,Partition:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,Gres:|,GresUsed:|,Reason:"
 
 _ROW = re.compile(
-    r"(?P<name>[^|]+)\|(?P<partition>[^|]+?)\*?\|(?P<state>[^|]+)\|(?P<cpus_used>\d+)/\d+/\d+/(?P<cpus>\d+)\|"
+    r"(?P<name>[^|]+)\|(?P<partition>[^|]+?)(?P<default>\*)?\|"
+    r"(?P<state>[^|]+)\|(?P<cpus_used>\d+)/\d+/\d+/(?P<cpus>\d+)\|"
     r"(?P<memory>\d+)\+?\|(?P<memory_used>\d+)\|(?P<gres>[^|]*)\|(?P<gres_used>[^|]*)\|(?P<reason>.*)"
 )
 _GPUS = re.compile(r"(?:^|,)gpu:(?:([^:,]+):)?(\d{1,4})(?=[(,]|$)")  # gpu:a100:4(S:0-1), gpu:4, gpu:(null):2(IDX:0,2)
@@ -31,10 +32,13 @@ class Nodes:
         self._nodes: dict[str, Node] = {}
         self._in_use: dict[str, tuple[int, int, Counter[SlotKind]]] = {}
         self._members: dict[str, list[Node]] = {}
+        self._default: str | None = None
         for row in filter(None, map(_ROW.fullmatch, map(str.strip, sinfo.splitlines()))):
             if row["name"] not in self._nodes:  # it has a row for each of its partitions
                 self._add(row)
             self._members.setdefault(row["partition"], []).append(self._nodes[row["name"]])
+            if row["default"]:
+                self._default = row["partition"]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -50,6 +54,12 @@ class Nodes:
             held.setdefault(share.node, []).append(share)
         foreign = (self._foreign(node, held.get(name, [])) for name, node in self._nodes.items())
         return Inventory(tuple(self._nodes.values()), foreign=tuple(filter(None, foreign)), partitions=self.partitions)
+
+    def partition_for(self, shape: Shape) -> str | None:
+        """None leaves it to Slurm. Its default partition often has no GPUs, and it would try no other."""
+        members = self._members.items()
+        able = [name for name, nodes in members if sum(node.could_hold(shape) for node in nodes) >= shape.nodes]
+        return None if self._default in able else next(iter(able), None)
 
     def gpu_type(self, gpus: GpuRequest, partitions: Sequence[str]) -> str | None:
         """Slurm takes one type, so of several that would do, this is the commonest."""

@@ -1,5 +1,7 @@
 """The options that ask Slurm for what Rota has granted."""
 
+from collections.abc import Sequence
+
 from rota.dialect import hostlists
 from rota.engines.protocol import Launch
 from rota.engines.slurm.containers import is_pyxis_option
@@ -12,9 +14,7 @@ from rota.model.units import MIB, whole_cores
 def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
     """The last of a kind wins, so nothing that is passed on can undo the rest."""
     request, grant = launch.request, launch.grant
-    named = [name for name in map(str.strip, (request.pool or "").split(",")) if name in nodes.partitions]
-    partitions = settings.partitions if request.pool == grant.pool and settings.partitions else named
-    partitions = partitions or settings.partitions
+    partitions = _partitions(launch, settings, nodes)
     own = {
         "job-name": request.name,
         "comment": request.comment,
@@ -37,6 +37,15 @@ def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
 def site_options(settings: Settings) -> list[str]:
     named = {"partition": ",".join(settings.partitions), "account": settings.account, "qos": settings.qos}
     return [f"--{name}={value}" for name, value in named.items() if value]
+
+
+def _partitions(launch: Launch, settings: Settings, nodes: Nodes) -> Sequence[str]:
+    """A run names a pool, a partition of one, or several."""
+    typed = launch.request.pool or ""
+    named = [name for name in map(str.strip, typed.split(",")) if name in nodes.partitions]
+    if settings.partitions and (typed == launch.grant.pool or not named):
+        return settings.partitions
+    return named or list(filter(None, [nodes.partition_for(launch.grant.shape)]))
 
 
 def _excluded(launch: Launch, nodes: Nodes) -> list[str]:

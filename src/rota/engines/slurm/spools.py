@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from dataclasses import replace
 
 from rota.engines.protocol import Abilities, Launch, Rejected
 from rota.engines.remote_specs import RemoteSpool
@@ -52,7 +51,7 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
 def _workspace(cluster: Cluster, launch: Launch, settings: Settings) -> tuple[str, bool]:
     """With whether it is the server's own. A login node that shares `/` seldom shares the server's folder."""
     here = launch.environment.get("ROTA_WORKSPACE", "")
-    named = replace(Abilities(), shared_paths=tuple(path for path in settings.shared if path != "/"))
+    named = Abilities(shared_paths=tuple(path for path in settings.shared if path != "/"))
     if named.sees(here) and not settings.user:
         return here, True
     return f"{cluster.around.folder}/workspaces/{launch.account.name}", False

@@ -1,0 +1,63 @@
+"""Connections that drop, servers that die, and replies that are lost."""
+
+from tests.clusters.jobs import add_pool, intercept, reason_has, slurm_jobs
+from tests.support.batch import AWAIT
+from tests.support.lab import until
+
+
+def test_neither_a_cut_connection_nor_a_killed_server_loses_anything(alice, site):
+    script = f"{AWAIT}; echo one; echo >> starts; await go; echo two; await end; echo three; exit 3"
+    run = alice.submit("--pool", "hpc", "--name", "steady", "--", "sh", "-c", script)
+    with alice.start("logs", "--follow", run) as follower:
+        assert follower.stdout.readline() == "one\n"
+        site.ssh.open = False
+        site.ssh.cut()
+        assert reason_has(alice, run, "unreachable")["state"] == "running"
+        assert [node["state"] for node in alice.json("nodes") if node["pool"] == "hpc"] == ["unreachable"] * 3
+        late = alice.submit("--pool", "hpc", "--", "true")
+        (alice.folder / "go").touch()
+        site.ssh.open = True
+        assert follower.stdout.readline() == "two\n"
+        assert alice.finish(late)["state"] == "completed"
+        follower.kill()
+
+    alice.kill_server()
+    (alice.folder / "end").touch()
+    until(lambda: slurm_jobs(site, "steady", "%T") == ["FAILED"])
+    shown = alice.finish(run)
+    assert (shown["exit_code"], shown["restarts"], alice.logs(run)) == (3, 0, "one\ntwo\nthree\n")
+    assert (alice.folder / "starts").read_text() == "\n"
+
+
+def test_a_submit_whose_reply_is_lost_makes_no_second_job(site, rootless):
+    script = f"""
+        case "$*" in
+        *=timed-out*) real "$@" >/dev/null; echo "sbatch: error: Socket timed out on send/recv operation" >&2; exit 1 ;;
+        *=dropped*) real "$@" >/dev/null; kill $PPID ;;
+        *=orphaned*) real "$@" >/dev/null; exec sleep 600 ;;
+        *=limited*) mkdir {rootless.folder}/room || exec /usr/bin/sbatch "$@"
+            echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1 ;;
+        *) real "$@" ;;
+        esac
+    """
+    intercept(site, "sbatch", script)
+    add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
+    for name in ("timed-out", "dropped", "limited", "orphaned"):
+        run = rootless.submit("--pool", "hpc", "--name", name, "--", "sh", "-c", f"echo >> {name}")
+        if name == "orphaned":
+            until(lambda: slurm_jobs(site, "orphaned"))
+            rootless.kill_server()
+        shown = rootless.finish(run)
+        assert (shown["state"], shown["restarts"]) == ("completed", 0)
+        assert (len(slurm_jobs(site, name)), (rootless.folder / name).read_text()) == (1, "\n")
+
+
+def test_an_end_is_understood_after_slurm_has_forgotten_the_job(site, rootless):
+    intercept(site, "squeue", 'real "$@" | grep -v -e COMPLET -e CANCELLED -e FAILED; true')
+    add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
+    failing = rootless.submit("--pool", "hpc", "--", "sh", "-c", "exit 137")
+    cancelled = rootless.submit("--pool", "hpc", "--name", "forgotten", "--", "sleep", "600")
+    rootless.reach(cancelled, "running")
+    site("scancel", "--name=forgotten")
+    assert rootless.finish(failing)["exit_code"] == 137
+    assert rootless.finish(cancelled)["state"] == "cancelled"

@@ -1,0 +1,113 @@
+"""What Slurm 22.05 on this machine does not show: other sites' nodes, Pyxis, and rarer endings."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import pytest
+
+from rota.engines.protocol import Launch, Rejected
+from rota.engines.slurm.containers import pyxis_options
+from rota.engines.slurm.nodes import Nodes
+from rota.engines.slurm.options import options_for
+from rota.engines.slurm.settings import read_settings
+from rota.engines.slurm.verdicts import verdict
+from rota.model.gpus import GpuRequest
+from rota.model.nodes import Shape, describe_slots
+from rota.model.pools import Pool
+from rota.model.requests import Grant, Request, Sizing, Tasks
+from rota.model.runs import AttemptId, Cause, Outcome
+from rota.model.units import GIB
+
+NODES = Nodes(
+    "hpc",
+    """\
+a banner that a wrapper printed
+c1|cpu*|idle~|0/64/0/64|256000|0|(null)|gpu:0|none
+g1|gpu|mixed-|8/56/0/64|512000|64000|gpu:a100_80gb:4(S:0-1),shard:16|gpu:a100_80gb:3(IDX:0,2-3),shard:0|none
+g1|long|mixed-|8/56/0/64|512000|64000|gpu:a100_80gb:4(S:0-1),shard:16|gpu:a100_80gb:3(IDX:0,2-3),shard:0|none
+g2|gpu|allocated*|64/0/0/64|512000|0|gpu:2|gpu:(null):2(IDX:0-1)|Not responding
+m1|gpu|draining@|0/0/64/64|512000|0|gpu:nvidia_a100_3g.39gb:2(S:0),gpu:1g.10gb:1(S:0)|gpu:1g.10gb:0(IDX:N/A)|a|b
+""",
+)
+
+
+def launch(gpus="0", cores=8, nodes=1, image=None, **asked):
+    request = Request("job", ("true",), "/work", gpus=GpuRequest.parse(gpus), **asked)
+    grant = Grant("hpc", Shape(cores * 1000, GIB, request.gpus, nodes), 90, Fraction(0), image=image)
+    return Launch(AttemptId(1000, 1), None, request, grant, (), {}, None, "", 1)
+
+
+def test_sinfo_is_read_into_nodes_and_into_what_others_hold():
+    ours = NODES.shares(["g1"], Shape(2000, GIB, GpuRequest(1)), ())
+    inventory = NODES.inventory(ours)
+    assert inventory.partitions == ("cpu", "gpu", "long")
+    assert [(node.name, describe_slots(node.slots), node.trouble) for node in inventory.nodes] == [
+        ("c1", "", None),
+        ("g1", "4 x a100_80gb", None),
+        ("g2", "2 x GPU", "Slurm has it as allocated* (Not responding)"),
+        ("m1", "2 x nvidia_a100 3g.39gb, 1 x GPU 1g.10gb", "Slurm has it as draining@ (a|b)"),
+    ]
+    foreign = [(share.node, share.millicpus, share.gpueq) for share in inventory.foreign]
+    assert foreign == [("g1", 6000, 2), ("g2", 64000, 2)]
+    assert not set(ours[0].slots) & set(inventory.foreign[0].slots)
+
+
+@pytest.mark.parametrize(
+    ("asked", "options"),
+    [
+        (launch(), "--nodes=1 --cpus-per-task=8 --mem=1024M"),
+        (launch("A100:2"), "--partition=gpu --nodes=1 --cpus-per-task=8 --gres=gpu:a100_80gb:2 --mem=1024M"),
+        (launch("3g.39gb", 1), "--partition=gpu --nodes=1 --gres=gpu:nvidia_a100_3g.39gb:1 --mem=1024M"),
+        (launch("1", 1, pool="long,other"), "--partition=long --nodes=1 --gres=gpu:1 --mem=1024M"),
+        (
+            launch(
+                "2", nodes=2, tasks=Tasks(count=4, gpus=1), sizing=Sizing(memory_per_cpu=GIB // 8, whole_nodes=True)
+            ),
+            "--partition=gpu --nodes=2 --ntasks=4 --cpus-per-task=4 --gpus-per-task=1 --mem-per-cpu=128M --exclusive",
+        ),
+    ],
+)
+def test_slurm_is_asked_for_what_was_granted(asked, options):
+    asked = replace(asked, request=replace(asked.request, passed_on=("--constraint=ib", "--container-image=x")))
+    given = options_for(asked, read_settings(Pool("hpc", added_by=1)), NODES)
+    given.remove("--time=2")
+    assert given == ["--constraint=ib", "--job-name=job", *options.split()]
+
+
+def test_pyxis_is_given_the_image_the_jobs_folders_and_the_scripts_own_options():
+    asked = launch(image="nvcr.io/nvidia/pytorch:24.05-py3", passed_on=("--container-mounts=/d:/d", "--nice=1"))
+    assert pyxis_options(asked, ["/work", "/spool"], with_image=True) == [
+        "--container-image=nvcr.io#nvidia/pytorch:24.05-py3",
+        "--container-workdir=/work",
+        "--container-mounts=/d:/d,/work:/work,/spool:/spool",
+    ]
+    assert pyxis_options(launch(), ["/work"], with_image=True) == []
+    with pytest.raises(Rejected, match="comma or a colon"):
+        pyxis_options(asked, ["/work,/etc:/etc"], with_image=True)
+
+
+@pytest.mark.parametrize(
+    ("state", "output", "cause"),
+    [
+        ("FAILED", "", Cause.EXITED),
+        ("OUT_OF_MEMORY", "", Cause.OUT_OF_MEMORY),
+        ("PREEMPTED", "", Cause.REQUEUED),
+        ("NODE_FAIL", "", Cause.LOST),
+        (
+            None,
+            "slurmstepd: error: *** JOB 2 ON n1 CANCELLED AT 2025-01-01T10:00:00 DUE TO TIME LIMIT ***",
+            Cause.TIMEOUT,
+        ),
+        (None, "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=2.batch.", Cause.OUT_OF_MEMORY),
+        (None, "slurmstepd: error: Detected 2 oom_kill events in StepId=2.batch.", Cause.OUT_OF_MEMORY),
+    ],
+)
+def test_slurm_has_the_last_word_on_why_a_job_failed(state, output, cause):
+    outcome = verdict(Outcome(Cause.EXITED, 5, 137), True, state, output, 9, requeue=True)
+    assert (outcome.cause, outcome.exit_code, outcome.at) == (cause, 137, 5)
+
+
+def test_a_job_whose_supervisor_never_started_fails_in_slurms_words():
+    outcome = verdict(None, False, "FAILED", "line 2: /opt/python3: No such file or directory\n", 9, requeue=True)
+    assert outcome.cause is Cause.LAUNCH_FAILED
+    assert "/opt/python3: No such file or directory." in outcome.detail
