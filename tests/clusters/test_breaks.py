@@ -1,6 +1,7 @@
 """Connections that drop, servers that die, and replies that are lost."""
 
 from tests.clusters.jobs import add_pool, intercept, reason_has, slurm_jobs
+from tests.support import batch
 from tests.support.batch import AWAIT
 from tests.support.lab import until
 
@@ -61,3 +62,30 @@ def test_an_end_is_understood_after_slurm_has_forgotten_the_job(site, rootless):
     site("scancel", "--name=forgotten")
     assert rootless.finish(failing)["exit_code"] == 137
     assert rootless.finish(cancelled)["state"] == "cancelled"
+
+
+def test_a_controller_that_does_not_answer_fails_no_job_and_holds_up_no_success(site, rootless):
+    down = rootless.folder / "down"
+    for name in ("squeue", "sinfo"):
+        intercept(site, name, f'[ -e {down} ] && echo "Unable to contact slurm controller" >&2 && exit 1; real "$@"')
+    add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
+    gate = rootless.gate()
+    good, bad = (rootless.submit("--pool", "hpc", *gate.command(f"exit {status}")) for status in (0, 9))
+    until(lambda: gate.starts == 2)
+    down.touch()
+    assert reason_has(rootless, bad, "unreachable: Unable to contact slurm controller")["state"] == "running"
+    gate.open()
+    assert rootless.finish(good)["state"] == "completed"
+    down.unlink()
+    assert rootless.finish(bad)["exit_code"] == 9
+
+
+def test_a_spoiled_spool_ends_its_own_run_and_harms_no_other(alice):
+    nonsense = '{"started_at": NaN, "cause": "bliss", "nodes": "n[", "job": []}'
+    script = f"await go; echo '{nonsense}' > $ROTA_SPOOL/status; kill -9 $PPID"
+    run = batch.start(alice, script, "--partition=hpc", "--no-requeue")
+    alice.reach(run, "running")
+    (alice.folder / "go").touch()
+    shown = alice.finish(run)
+    assert (shown["state"], "Its supervisor died." in shown["reason"]) == ("node_fail", True)
+    assert alice.finish(alice.submit("--pool", "hpc", "--", "true"))["state"] == "completed"

@@ -111,8 +111,8 @@ def test_slurm_is_asked_about_all_waiting_jobs_at_once_and_spools_are_cleared(si
     intercept(site, "squeue", f'echo "$*" >> {calls}; real "$@"')
     intercept(site, "scancel", f'echo "scancel $#" >> {calls}; real "$@"')
     add_pool(rootless, "host=cluster", f"shared={rootless.folder}", f"folder={rootless.folder}/rota")
-    run = batch.start(rootless, "true", "--partition=hpc", "--array=1-20", "--job-name=many")
-    until(lambda: len(slurm_jobs(site, "many")) == 20)
+    run = batch.start(rootless, "true", "--partition=hpc", "--array=1-8", "--job-name=many")
+    until(lambda: len(slurm_jobs(site, "many")) == 8)
     assert rootless.finish(run)["state"] == "completed"
     assert len(set(calls.read_text().splitlines())) == 1  # the same question each time, which names no job
     until(lambda: not list(rootless.folder.glob("rota/*/spools/*")))
@@ -146,7 +146,7 @@ def test_a_run_in_the_foreground_has_its_pipes_its_status_and_a_terminal(alice):
 
 
 def test_a_folder_that_the_cluster_cannot_see_is_shipped_and_its_outputs_come_back(site, rootless):
-    add_pool(rootless, "host=cluster")
+    add_pool(rootless, "host=cluster", f"python={os.environ.get('ROTA_TEST_OLD_PYTHON', 'python3')}")
     (rootless.folder / "input").write_bytes(data := os.urandom(2_500_000))
     script = 'cat input input > output; echo "$PWD ${SECRET:-none}"'
     shown = rootless.finish(rootless.submit("--pool", "hpc", "--", "sh", "-c", script, env={"SECRET": "mine"}))

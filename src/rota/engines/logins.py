@@ -133,7 +133,7 @@ class Login:
             process.kill()
         return process.returncode == 0
 
-    async def _start(self, *command: str, **streams: Any) -> Process:
+    async def _start(self, program: str, *arguments: str, **streams: Any) -> Process:
         account, inherited = self.account, ["PATH", "SLURM_CONF"]
         identity: dict[str, Any] = {}
         if account.uid == os.geteuid():
@@ -145,5 +145,5 @@ class Login:
         environment = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
         environment |= {name: os.environ[name] for name in inherited if name in os.environ}
         return await asyncio.create_subprocess_exec(
-            *command, cwd=self._home, env=environment, start_new_session=True, **identity, **streams
+            program, *arguments, cwd=self._home, env=environment, start_new_session=True, **identity, **streams
         )

@@ -19,7 +19,7 @@ _ROW = re.compile(
 )
 _GPUS = re.compile(r"(?:^|,)gpu:(?:([^:,]+):)?(\d{1,4})(?=[(,]|$)")  # gpu:a100:4(S:0-1), gpu:4, gpu:(null):2(IDX:0,2)
 _MIG = re.compile(r"(?:(.+)[_-])?([1-9]g\.\d{1,4}gb)")
-_CLOSED = re.compile(r"down|drain|fail|future|inval|maint|reboot|unk|no_respond|\*$")
+_CLOSED = re.compile(r"^(?:down|drain|fail|future|inval|maint|reboot|unk)|\*$")
 _UNTYPED = "GPU"
 
 
