@@ -59,12 +59,12 @@ def test_nodes_are_drained_and_resumed_where_the_account_may(alice, slurm):
 def test_a_job_whose_slurmd_is_killed_is_fenced_and_resumes_from_its_checkpoint(alice, slurm):
     add_pool(alice, "price.cpu=3600")
     body = """
-        exec 9> lock; flock --nonblock 9 || { echo "two at once"; exit 1; }
+        exec 9> lock; flock --nonblock 9 && flock --nonblock step-lock true || { echo "two at once"; exit 1; }
         if [ -e checkpoint ]; then echo "resumed from $(cat checkpoint)"; exit; fi
-        echo 41 > .checkpoint; mv .checkpoint checkpoint; echo started
-        exec sleep 600
+        echo started
+        srun --ntasks=2 flock --shared step-lock sh -c 'echo 41 > .$$; mv .$$ checkpoint; exec sleep 600'
     """
-    run = batch.start(alice, body, "--partition=hpc", "--job-name=sturdy")
+    run = batch.start(alice, body, "--partition=hpc", "--job-name=sturdy", "--ntasks=2")
     batch.await_files(alice, "checkpoint")
     (node,) = alice.reach(run, "running")["nodes"]
     daemon = slurm.daemon(node)

@@ -84,6 +84,8 @@ class _BatchSupervisor(Supervisor):
 
     def _look(self) -> None:
         self._inbox.read()
+        if not self._status.stepped and "srun" in map(tree.command, self._job.pids()):
+            self._update(stepped=True)
         if self._log_grew:
             self._log_grew = False
             self._publish_log()

@@ -143,6 +143,7 @@ class Status:
     steps: list[Step] = field(default_factory=list)
     job: int | None = None  # where Slurm started it: its id there
     nodes: str = ""  # and the host list that it was given
+    stepped: bool = False  # and whether Slurm's srun has been seen in it
 
 
 def load(kind: type[T], data: dict[str, Any]) -> T:

@@ -15,10 +15,11 @@ from rota.engines.slurm import records
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
 from rota.engines.slurm.spools import shipped_folder, write_spool
 from rota.engines.slurm.verdicts import is_plain, verdict
+from rota.engines.slurm.wrappers import WATCH_EVERY
 from rota.model.errors import BadInput
 from rota.model.runs import Cause, Outcome
 from rota.supervisor.batch import CLAIM
-from rota.supervisor.inbox import FENCE
+from rota.supervisor.inbox import FENCE, INBOX
 from rota.supervisor.parcels import OUTPUTS
 from rota.supervisor.spool import Spool, Status
 
@@ -185,7 +186,11 @@ class Job:
             cluster = await self._clerk.cluster()
         if not self._status.cause:
             await self._fence(cluster)
-        return await self._judge(cluster)
+        outcome = await self._judge(cluster)
+        if outcome.cause is Cause.LOST and self.record.report.started_at:
+            await cluster.remove([cluster.spool(self.attempt).file(INBOX)])  # which ends any step that is left
+            await asyncio.sleep(WATCH_EVERY + 1)
+        return outcome
 
     async def _tell(self, cluster: Cluster, request: object) -> bool:
         """False if no supervisor took it. If none has started, none now will."""

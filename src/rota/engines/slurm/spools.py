@@ -8,7 +8,7 @@ from rota.engines.remote_specs import RemoteSpool
 from rota.engines.slurm.cluster import Cluster
 from rota.engines.slurm.containers import in_apptainer, pyxis_options
 from rota.engines.slurm.settings import Settings
-from rota.engines.slurm.wrappers import TASK_PROLOG
+from rota.engines.slurm.wrappers import RANKS, TASK_PROLOG
 from rota.engines.specs import logs_in
 from rota.engines.variables import run_variables
 from rota.engines.zipapp import commands_folder, with_commands
@@ -36,7 +36,7 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
         "ROTA_WORKSPACE": workspace,
         "SLURM_SUBMIT_DIR": launch.request.submitted_in or launch.request.folder,
     }
-    if launch.grant.shape.nodes > 1:
+    if cluster.runtime != "pyxis":  # which would look for it inside each step's container
         environment.setdefault("SLURM_TASK_PROLOG", f"{commands_folder(cluster.zipapp)}/{TASK_PROLOG}")
     if not settings.user:  # in an account that all share, anyone could read it
         environment["ROTA_TOKEN_FILE"] = remote.add("token", launch.token)
@@ -68,7 +68,8 @@ def _placed(cluster: Cluster, launch: Launch, remote: RemoteSpool, folders: list
     nodes = 1 if launch.request.sizing else shape.nodes
     if nodes == 1 and not pyxis:
         return command
-    task = remote.add("task", f"exec {shlex.join(command)}\n")  # srun would take a lone colon for its own
+    ranks = " ".join(f"{name}=$SLURM_NODEID" for name in RANKS)
+    task = remote.add("task", f"export {ranks}\nexec {shlex.join(command)}\n")  # srun would take a lone colon itself
     layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--kill-on-bad-exit", "--export=ALL"]
     cpus = [] if launch.request.tasks.count else [f"--cpus-per-task={whole_cores(shape.millicpus)}"]
     return [cluster.programs["srun"], *layout, *cpus, *pyxis, "/bin/sh", task]

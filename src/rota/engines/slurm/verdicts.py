@@ -27,14 +27,22 @@ _BY_WORDS = {
 
 
 def is_plain(status: Status) -> bool:
-    """Whether Slurm could add nothing. A job that fails may have done so of a lost node, or of too little memory."""
-    return bool(status.cause and status.cause != Cause.LOST and not (status.cause == Cause.EXITED and status.exit_code))
+    """Whether Slurm could add nothing.
+
+    A job may have failed of a lost node or of too little memory, and srun can exit with 0 when its nodes are lost.
+    """
+    if status.cause == Cause.EXITED:
+        return not (status.exit_code or status.stepped)
+    return status.cause not in (None, Cause.LOST)
 
 
 def verdict(own: Outcome | None, started: bool, state: str | None, output: str, at: float, requeue: bool) -> Outcome:
     """`own` is the supervisor's, and `state` is Slurm's, if it has one for an ended job."""
     state = state or next((state for words, state in _BY_WORDS.items() if re.search(words, output)), None)
-    if state in _BY_STATE:
+    succeeded = own and (own.cause, own.exit_code) == (Cause.EXITED, 0)
+    if state in _BY_STATE and not (
+        succeeded and state == "OUT_OF_MEMORY"
+    ):  # it may have outlived a child that was killed
         cause, detail = _BY_STATE[state]
         cause = Cause.LOST if cause is Cause.REQUEUED and not requeue else cause
         return (

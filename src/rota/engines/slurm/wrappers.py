@@ -22,7 +22,24 @@ if [ "$#" = 2 ] && [ "$1" = requeue ] && [ "$SLURM_JOB_ID" = "$ROTA_SLURM_JOB" ]
     esac
 fi
 """
-_RANKS = 'echo "export ROTA_NODE_RANK=$SLURM_NODEID"\necho "export PET_NODE_RANK=$SLURM_NODEID"\n'
+RANKS = ("ROTA_NODE_RANK", "PET_NODE_RANK")
+WATCH_EVERY = 2
+# Nothing can signal the tasks on a node whose slurmd has died. So beside each step there is a watch, which ends
+# them, as the process group of the first, once their attempt's inbox is gone. The glob makes NFS look afresh.
+_WATCH = f"""\
+trap "" HUP INT QUIT TERM USR1 USR2
+while sleep {WATCH_EVERY}; kill -s 0 -- "-$SLURM_TASK_PID"; do
+    : "$ROTA_SPOOL/{INBOX}"/*
+    [ -d "$ROTA_SPOOL/{INBOX}" ] || kill -s KILL -- "-$SLURM_TASK_PID"
+done &
+"""
+_TASK_PROLOG = f"""\
+#!/bin/sh
+[ "$SLURM_JOB_ID" = "$ROTA_SLURM_JOB" ] || exit 0
+for name in {" ".join(RANKS)}; do echo "export $name=$SLURM_NODEID"; done
+[ "$SLURM_LOCALID" != 0 ] || setsid sh -c '{_WATCH}' </dev/null >/dev/null 2>&1
+exit 0
+"""
 
 
 def commands(folder: Path, programs: Mapping[str, str]) -> dict[str, bytes]:
@@ -33,7 +50,7 @@ def commands(folder: Path, programs: Mapping[str, str]) -> dict[str, bytes]:
         for name in COMMANDS
         if name in programs
     }
-    scripts[TASK_PROLOG] = f"#!/bin/sh\n{_RANKS}"
+    scripts[TASK_PROLOG] = _TASK_PROLOG
     return {name: os.fsencode(text) for name, text in scripts.items()} | {PROFILE: login_profile(folder)}
 
 
