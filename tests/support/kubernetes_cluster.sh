@@ -181,13 +181,13 @@ END
     await test -S /run/containerd/containerd.sock
     for image in "$top"/images/*.tar; do ctr --namespace k8s.io images import "$image"; done
     await test -e "$top/api.ready"
-    while :; do # a test kills the kubelet by writing to `switch`, and starts it again the same way
+    mkfifo "$own/switch"
+    while :; do # one line to the switch kills the kubelet, and the next starts it again
         daemon "n$i.kubelet" kubelet --config="$own/kubelet.yaml" --kubeconfig="$top/n$i.conf" --node-ip="10.77.0.1$i"
-        [ -p "$own/switch" ] || mkfifo "$own/switch"
-        read -r <"$own/switch"
+        read -r
         kill -KILL $!
-        until [ "$REPLY" = on ]; do read -r <"$own/switch" || :; done
-    done
+        read -r
+    done <>"$own/switch"
 }
 
 if [ "$stage" = control ]; then

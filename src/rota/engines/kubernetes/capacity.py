@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from rota.engines.kubernetes.objects import Amounts, Machine, Pod
 from rota.engines.kubernetes.settings import MOST_SLOTS, NodeShape
+from rota.model.computes import Effect, Taint
 from rota.model.errors import BadInput
 from rota.model.gpus import Slot, SlotKind
 from rota.model.nodes import Inventory, Node, Share
@@ -19,6 +20,7 @@ from rota.model.words import listed
 GPU = "nvidia.com/gpu"
 
 _MIG = "nvidia.com/mig-"
+_ON_DEMAND = Taint("rota/on-demand", "", Effect.PREFER_NO_SCHEDULE)  # so the nodes that are always there fill first
 _MODEL_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "karpenter.k8s.aws/instance-gpu-name")
 _NOT_ACCELERATORS = re.compile(r"kubernetes\.io/|kubevirt\.io/|^vpc\.amazonaws\.com/|networking\.gke\.io|rdma|sriov")
 
@@ -97,5 +99,5 @@ def _kind(resource: str, product: str) -> SlotKind:
 def _stand_in(shape: NodeShape, name: str) -> Node:
     has = Amounts({"cpu": shape.millicpus, "memory": shape.memory, shape.resource or GPU: shape.gpus.count})
     labels = ((_MODEL_LABELS[0], shape.gpus.model or ""), *shape.labels)
-    node = _node(Machine(name, has, labels, shape.taints, None, silent=False))
+    node = _node(Machine(name, has, labels, (*shape.taints, _ON_DEMAND), None, silent=False))
     return replace(node, labels=shape.labels, notes=("It stands for a node that the autoscaler makes on demand.",))

@@ -49,6 +49,8 @@ class Leader(Protocol):
 
     def changed(self) -> None: ...
 
+    def stop(self) -> None: ...
+
 
 class Member:
     def __init__(self, cluster: Cluster, gang: Leader, seat: Seat, manifest: Json | None) -> None:
@@ -63,13 +65,17 @@ class Member:
         self._seen = manifest is None
         self._node: str | None = None
         self._trouble = ""  # with the latest call
+        self._eviction = ""
         self._stopping = self._seen_live = self._over = False
 
     async def run(self) -> Outcome:
         tasks = [asyncio.create_task(each) for each in (self._attend(), self._examine())]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            return next(task for task in tasks if task.done()).result()
+            outcome = next(task for task in tasks if task.done()).result()
+            if self._eviction and outcome.cause in (Cause.STOPPED, Cause.LOST):
+                return replace(outcome, cause=Cause.LOST, detail=self._eviction)
+            return outcome
         finally:
             self._over = True
             self._following.set()
@@ -81,6 +87,10 @@ class Member:
         """Its pod or a node has changed."""
         for event in self._news:
             event.set()
+        if self._line and self.started.is_set() and (pod := self._cluster.pod(self.seat.pod)) and pod.deleted:
+            # Only the first node can tell every task, and all must have their grace period to save in.
+            self._eviction = symptoms.of_deletion(pod).words
+            self._gang.stop()
 
     async def stop(self) -> None:
         """If it cannot be told now, it is when it is next reached."""

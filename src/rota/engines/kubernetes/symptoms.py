@@ -32,10 +32,14 @@ def of_silent_node(node: str, lost_after: int, begun: bool) -> Symptom:
     return Symptom(Cause.LOST, words, lost_after + 1 if begun else 0, "silence")
 
 
+def of_deletion(pod: Pod | None) -> Symptom:
+    return Symptom(Cause.LOST, _sentence("Its pod was deleted", pod.disruption if pod else None))
+
+
 def of_pod(pod: Pod | None, begun: bool, on_demand: bool, crowded_out: bool) -> Symptom | None:
     """None while its job's container runs. `crowded_out` is whether others have taken the room that was planned."""
     if pod is None or (pod.deleted and not pod.runs):
-        return Symptom(Cause.LOST, _sentence("Its pod was deleted", pod.disruption if pod else None))
+        return of_deletion(pod)
     if pod.failure:
         return Symptom(Cause.LOST, _sentence(f"Node {pod.node} gave up its pod", pod.failure))
     if pod.unschedulable is not None:
