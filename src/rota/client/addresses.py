@@ -61,6 +61,11 @@ def find() -> Address:
             "A job on a Slurm cluster cannot reach Rota's server by itself.\n"
             "Use Slurm's own commands, or set ROTA_URL, and ROTA_TOKEN to what $ROTA_TOKEN_FILE holds."
         )
+    if not home and "ROTA_POD_IP" in environment:
+        raise RotaError(
+            "A job in a pod cannot reach Rota's server by itself.\n"
+            "Set ROTA_URL, and ROTA_TOKEN to what $ROTA_TOKEN_FILE holds."
+        )
     address = Address(home=local_home(), token=token)
     if not token and in_job_of(address):
         with open(environment["ROTA_TOKEN_FILE"]) as file:

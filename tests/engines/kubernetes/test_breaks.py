@@ -18,7 +18,7 @@ def test_killing_a_kubelet_leads_to_a_requeue_that_resumes_with_the_first_attemp
     add_pool(lab, kubernetes, f"scratch={make_claim(kubernetes, tmp_path / 'claim')}", "lost-after=8s")
     run = lab.submit(*SMALL, "--gpus", 1, "--", "sh", "-c", COUNTING)
     (lost,) = lab.reach(run, "running")["nodes"]
-    until(lambda: list(tmp_path.glob("claim/*/runs/*/folder/trace")))
+    until(lambda: lab.logs(run) and list(tmp_path.glob("claim/*/runs/*/folder/trace")))
     with kubernetes.without_kubelet(lost):
         assert await_reason(lab, run, f"Node {lost} has stopped reporting")["state"] == "running"
         shown = lab.finish(run)

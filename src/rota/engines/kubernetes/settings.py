@@ -66,8 +66,8 @@ class Settings:
     shapes: tuple[NodeShape, ...]
 
     def shape_of(self, node: str) -> NodeShape | None:
-        name, _, number = node.rpartition("-")
-        return next((shape for shape in self.shapes if shape.name == name and number.isdecimal()), None)
+        name = node.rpartition("-")[0]
+        return next((shape for shape in self.shapes if shape.name == name and node in shape.nodes), None)
 
 
 def read_settings(pool: Pool) -> Settings:
