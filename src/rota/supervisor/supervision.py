@@ -16,12 +16,13 @@ from rota.supervisor.channel import Caller, serve
 from rota.supervisor.deadline import Deadline
 from rota.supervisor.files import Mirror
 from rota.supervisor.job import Job
+from rota.supervisor.log import Log
 from rota.supervisor.parcels import Shipped
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spawn import NOT_PREPARED
 from rota.supervisor.spool import Spool, Status, boot_id
 from rota.supervisor.steps.door import Door
-from rota.supervisor.streams import Input, Log, Stdio
+from rota.supervisor.streams import Input, Stdio
 
 _MEMORY_CHECK = 0.25
 _KILLS_BEFORE_STUCK = 50
