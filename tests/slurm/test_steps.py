@@ -100,7 +100,7 @@ def test_steps_run_side_by_side_unless_they_need_the_same_cpus_to_themselves(lab
         srun -n1 --overlap -c1 echo overlapping
         srun -n1 --exact --immediate true 2> immediate
         srun -n1 --exact test -e go 2> third & third=$!
-        until grep -q 'temporarily disabled' third; do sleep 0.05; done
+        until grep -qs 'temporarily disabled' third; do sleep 0.05; done
         touch go; wait $third; echo $?
     """
     assert batch.run(lab, body + "wait", "-n2") == ["overlapping", "0"]
