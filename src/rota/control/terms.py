@@ -64,6 +64,11 @@ class Terms:
 
     def _grant_in(self, state: PoolState, person: Person, request: Request, now: float) -> Grant:
         image = request.image or state.pool.image
+        if not image and state.engine.abilities.needs_image:
+            raise Refused(
+                f"Pool {state.pool.name} runs only images. Give one with --image.\n"
+                f"An admin can set its default with `rota pool set {state.pool.name} image=IMAGE`."
+            )
         if image and not state.engine.abilities.images:
             raise Refused(f"Pool {state.pool.name} cannot run images. Leave out --image, or choose another --pool.")
         if state.trouble and not state.inventory.nodes:

@@ -32,6 +32,7 @@ class Abilities:
     places_work: bool = False  # it has its own queue and chooses nodes; otherwise it takes Rota's placement
     attaches: bool = True  # it can pass on input and give a terminal
     images: bool = False
+    needs_image: bool = False
     is_slurm: bool = False  # it takes sbatch's options, accounts included, and has Slurm's own commands and variables
     shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
 

@@ -104,6 +104,8 @@ def test_what_cannot_start_ends_with_its_cause_and_leaves_no_pod(kubernetes, lab
         shown = lab.finish(run)
         assert (shown["state"], cause in shown["reason"]) == ("failed", True), shown["reason"]
     until(lambda: not kubernetes.get("pods"))
+    lab("pool", "set", "k8s", "image=none")
+    assert "runs only images" in lab("submit", *small, status=3).stderr
 
 
 def test_a_job_that_takes_too_much_memory_is_told_so(kubernetes, lab):

@@ -1,14 +1,17 @@
 """A pool's connection to its cluster, and all that it has seen there."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 
 from rota.engines.kubernetes.api import Api, Declined
 from rota.engines.kubernetes.objects import Amounts, Machine, Pod, read_node, read_pod
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.kubernetes.watching import Watched
-from rota.engines.protocol import Rejected
+from rota.engines.protocol import Rejected, Unreachable
 
+_RETRY = 2
 # As `rota pool role` grants them: a verb, a resource, and whether only in the pool's namespace.
 _RIGHTS = (
     *((verb, "pods", True) for verb in ("create", "delete")),
@@ -49,6 +52,14 @@ class Cluster:
         return any(not (self.owns(pod) or pod.standing) for pod in staying) and any(
             used[key] > node.allocatable[key] for key in wanted
         )
+
+    async def delete(self, name: str) -> None:
+        """It insists. The kubelet then kills all that is in the pod."""
+        while self.pod(name):
+            with suppress(Unreachable):
+                await self.api.call("DELETE", f"{self.api.pods}/{name}", gracePeriodSeconds=1)
+                return
+            await asyncio.sleep(_RETRY)
 
     async def vet(self) -> None:
         namespace = self.settings.namespace

@@ -5,12 +5,13 @@ pods/POOL/ATTEMPT/  the attempt's record and log
 """
 
 import asyncio
+import logging
 import secrets
 import shutil
 import time
 import zlib
 from collections.abc import AsyncGenerator, Coroutine, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from rota.engines.kubernetes.objects import Machine, Pod
 from rota.engines.kubernetes.settings import read_settings
 from rota.engines.kubernetes.spools import abilities_of
 from rota.engines.kubernetes.symptoms import WITHOUT_PYTHON
-from rota.engines.protocol import Chunk, Launch, Message, Rejected, Report, Unreachable
+from rota.engines.protocol import Chunk, Launch, Message, Rejected, Report, TimeLimit, Unreachable
 from rota.model.checks import Check, Health
 from rota.model.nodes import Inventory
 from rota.model.people import Account
@@ -30,8 +31,9 @@ from rota.model.pools import Pool
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.supervisor.spool import Spool
 
+log = logging.getLogger(__name__)
+
 _SETTLE = 0.1  # a busy cluster's changes are taken together
-_RETRY = 2
 
 
 def make(home: Path, pool: Pool) -> "KubernetesEngine":
@@ -102,10 +104,6 @@ class KubernetesEngine:
     async def start(self, launch: Launch) -> None:
         if str(launch.attempt) in self._gangs:
             return
-        if not launch.grant.image:
-            raise Rejected(
-                f"It has no image. Give one with --image, or set one by `rota pool set {self._name} image=`."
-            )
         record = Record.of(launch, self._cluster)
         try:
             record.make_folder(self._copy(launch.attempt))
@@ -121,6 +119,8 @@ class KubernetesEngine:
 
     async def send(self, attempt: AttemptId, message: Message) -> None:
         if (gang := self._gangs.get(str(attempt))) and gang.begun and not gang.record.outcome:
+            if isinstance(message, TimeLimit):
+                gang.retime(message.seconds)
             await gang.members[0].ask(spooled.request_for(message))
 
     async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
@@ -183,7 +183,11 @@ class KubernetesEngine:
 
     async def _see_through(self, gang: Gang, image: str | None, lent: bool) -> None:
         gang.changed()
-        outcome = await gang.run(self._home)
+        try:
+            outcome = await gang.run(self._home)
+        except Exception as error:  # or it would hold its slots for ever
+            log.exception("Attempt %s could not be seen through", gang.attempt)
+            outcome = Outcome(Cause.LOST, time.time(), detail=f"Rota met a fault of its own: {error!r:.200}.")
         gang.conclude(self._lend_python(outcome, image, lent) if outcome.detail == WITHOUT_PYTHON else outcome)
         for member in gang.members:
             self._sweep(self._cluster.pod(member.seat.pod))
@@ -225,12 +229,4 @@ class KubernetesEngine:
             return
         if not ((gang := self._gangs.get(pod.attempt)) and not gang.record.outcome):
             self._doomed.add(pod.name)
-            self._spawn(self._delete(pod.name))
-
-    async def _delete(self, name: str) -> None:
-        api = self._cluster.api
-        while self._cluster.pod(name):
-            with suppress(Unreachable):
-                await api.call("DELETE", f"{api.pods}/{name}", gracePeriodSeconds=1)
-                return
-            await asyncio.sleep(_RETRY)
+            self._spawn(self._cluster.delete(pod.name))

@@ -18,6 +18,7 @@ from rota.engines.kubernetes.lines import Garbled, Line
 from rota.engines.kubernetes.manifests import ADDRESS, ROOM, pod_for, pod_name, room_on_claim
 from rota.engines.kubernetes.members import Member, Seat
 from rota.engines.kubernetes.spools import files_for
+from rota.engines.kubernetes.symptoms import INTERRUPTED
 from rota.engines.parcels import deliver
 from rota.engines.protocol import Launch, Report
 from rota.model.runs import AttemptId, Cause, Outcome
@@ -37,6 +38,8 @@ class Record:
     slots: tuple[str, ...]
     made_at: float
     shipped_to: str | None  # in words
+    grace: float
+    time_limit: float | None
     begun: bool = False  # the job may have been started
     started_at: float | None = None
     outcome: Outcome | None = None
@@ -47,7 +50,7 @@ class Record:
         where = f"{room_on_claim(cluster.owner, launch)} on claim {claim}" if claim else "its pod, which is gone"
         nodes = tuple(share.node for share in launch.shares)
         slots = tuple(slot for share in launch.shares for slot in share.slots)
-        return cls(nodes, slots, time.time(), where if launch.parcel else None)
+        return cls(nodes, slots, time.time(), where if launch.parcel else None, launch.grace, launch.grant.time)
 
     @classmethod
     def read(cls, copy: Spool) -> "Record":
@@ -69,6 +72,8 @@ _RECORDS = TypeAdapter(Record)
 
 
 class Gang:
+    overstay = 900.0  # for packing and sending outputs, beyond the grace period
+
     def __init__(
         self, cluster: Cluster, attempt: AttemptId, copy: Spool, record: Record, tell: Callable[[Report], None]
     ) -> None:
@@ -78,6 +83,7 @@ class Gang:
         self._secret = secrets.token_hex(16)
         self._stopping = asyncio.Event()
         self._changed = asyncio.Event()  # replaced at each change
+        self._timed_out = False  # and its pods had to be deleted
         self._told: Report | None = None
 
     def gather(self, launch: Launch | None = None, python_from: str | None = None) -> None:
@@ -120,6 +126,9 @@ class Gang:
     def stop(self) -> None:
         self._stopping.set()
 
+    def retime(self, seconds: float | None) -> None:
+        self._save(time_limit=seconds)
+
     async def run(self, home: Path) -> Outcome:
         """When this returns, all that its pods had is on the server's disk."""
         outcome = await self._until_over()
@@ -147,7 +156,7 @@ class Gang:
     async def furnish(self, member: Member, line: Line) -> Outcome | None:
         """Sends a pod its spool, and starts its supervisor. The first goes last, since it starts the job."""
         if not (launch := self._launch):
-            return Outcome(Cause.REQUEUED, time.time(), detail="The server was restarted while its pods were starting.")
+            return Outcome(Cause.REQUEUED, time.time(), detail=INTERRUPTED)
         if ADDRESS not in member.environment:
             raise Garbled("it did not give its address")
         for each in self.members:
@@ -168,16 +177,34 @@ class Gang:
     async def _until_over(self) -> Outcome:
         members = [asyncio.create_task(member.run()) for member in self.members]
         tasks: list[asyncio.Task[object]] = [*members, asyncio.create_task(self._stopping.wait())]
+        backstop = asyncio.create_task(self._delete_if_overstaying())
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             if not self.begun:
                 return next((task.result() for task in members if task.done()), Outcome(Cause.STOPPED, time.time()))
-            await asyncio.gather(*(member.stop() for member in self.members))
-            return _verdict(await asyncio.gather(*members))
+            self.stop()
+            tasks += [asyncio.create_task(member.stop()) for member in self.members]
+            outcome = _verdict(await asyncio.gather(*members))
+            return replace(outcome, cause=Cause.TIMEOUT) if self._timed_out else outcome
         finally:
-            for task in tasks:
+            for task in (*tasks, backstop):
                 task.cancel()
-            await asyncio.wait(tasks)
+            await asyncio.wait([*tasks, backstop])
+
+    async def _delete_if_overstaying(self) -> None:
+        """A supervisor in a pod is its owner's process, so a job can keep it from doing its duty."""
+        overdue, every = 0.0, self.overstay / 10
+        while overdue < self.record.grace + self.overstay:
+            await asyncio.sleep(every)
+            due = self._stopping.is_set() or self._is_past_limit()
+            # While the cluster cannot be reached, nor can the pod's log be saved.
+            overdue = overdue + every if due and not self._cluster.trouble else 0
+        self._timed_out = not self._stopping.is_set()
+        await asyncio.gather(*(self._cluster.delete(member.seat.pod) for member in self.members))
+
+    def _is_past_limit(self) -> bool:
+        started_at, limit = self.record.started_at, self.record.time_limit
+        return bool(started_at and limit and time.time() > started_at + limit)
 
     def _save(self, **changes: object) -> None:
         self.record = replace(self.record, **changes)  # type: ignore[arg-type]

@@ -201,7 +201,7 @@ class Member:
             return None
         # The pod's clock is its owner's to set, so it counts only where the server did not see the end.
         at = time.time() if self._seen_live or not outcome.at else min(outcome.at, time.time())
-        return replace(outcome, at=at, detail=outcome.detail[:1000])
+        return replace(outcome, at=at, detail=outcome.detail[:1000].encode(errors="replace").decode())
 
     async def _examine(self) -> Outcome:
         """Until something is wrong with its pod, and has been for long enough."""
@@ -229,6 +229,8 @@ class Member:
             self._seen, self._node = True, pod.node
         if (node := cluster.node(self._node)) and node.silent:
             return symptoms.of_silent_node(node.name, cluster.settings.lost_after, begun)
+        if not (pod or begun or self._manifest):
+            return Symptom(Cause.REQUEUED, symptoms.INTERRUPTED)
         if not self._seen:
             return Symptom(Cause.LAUNCH_FAILED, f"Its pod has yet to be made{_because(self._trouble)}.", None)
         on_demand = bool(cluster.settings.shape_of(self.seat.node))

@@ -24,7 +24,7 @@ _COMMANDS = commands_folder(Path(ZIPAPP))
 
 
 def abilities_of(settings: Settings) -> Abilities:
-    return Abilities(images=True, shared_paths=tuple(folder.path for folder in settings.shared))
+    return Abilities(images=True, needs_image=True, shared_paths=tuple(folder.path for folder in settings.shared))
 
 
 def files_for(

@@ -14,6 +14,7 @@ _PULL_PATIENCE = 45  # for the kubelet's first three tries
 _BIND_PATIENCE = 120  # an earlier pod may still be on its way out
 _FOR_THE_PLANNER = 1  # to hear of the others too
 
+INTERRUPTED = "The server was restarted while its pods were starting."
 WITHOUT_PYTHON = "Its image has no Python 3.8 or later, which Rota needs beside a job."
 
 
