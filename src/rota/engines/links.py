@@ -126,7 +126,8 @@ class Link:
         answer = self._answers[number] = asyncio.get_running_loop().create_future()
         try:
             self._stdin.write(encode([number, op, arguments]))
-            value, error = await asyncio.wait_for(answer, _PATIENCE)
+            async with asyncio.timeout(_PATIENCE):  # wait_for can swallow a cancellation before Python 3.12
+                value, error = await answer
             if error is not None:
                 raise Unreachable(last_words(error))
             return checked(kind, value)

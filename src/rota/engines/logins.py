@@ -128,7 +128,8 @@ class Login:
     async def _succeeds(self, *command: str) -> bool:
         process = await self._start(*command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
         try:
-            await asyncio.wait_for(process.wait(), 30)
+            async with asyncio.timeout(30):
+                await process.wait()
         except TimeoutError:
             process.kill()
         return process.returncode == 0
