@@ -87,7 +87,7 @@ ROUTES = {
     "GET /v1/limits/all": Call(Needs.ADMIN),
     "PATCH /v1/limits": Call(Needs.ADMIN, body={"settings": {"gpueq": "2"}}),
     "GET /v1/credits": Call(Needs.OWNER, query="user={bob}"),
-    "POST /v1/credits/grants": Call(Needs.ADMIN, body={"team": "vision", "amount": "5"}),
+    "POST /v1/credits/grants": Call(Needs.ADMIN, body={"user": "guest", "amount": "5"}),
     "GET /v1/usage": Call(Needs.OWNER, query="user={bob}"),
     "DELETE /v1/tokens/{name}": Call(Needs.OWNER, "{token}"),
     "DELETE /v1/projects/{name}": Call(Needs.ADMIN, "atlas"),
