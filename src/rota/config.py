@@ -87,7 +87,7 @@ class Local(_Section):
 class Server(_Section):
     shared: bool = False
     listen: Annotated[tuple[str, int] | None, _parsed(_address)] = None
-    grace: Annotated[int, _parsed(parse_span)] = 10
+    grace: Annotated[int | None, _parsed(parse_span)] = None
     idle_exit: Annotated[int, _parsed(parse_span)] = 1800
     groups: list[str] = []
     half_life: Annotated[int, _parsed(parse_span), Field(gt=0)] = 7 * 86400

@@ -4,6 +4,9 @@ import time
 
 import pytest
 
+from rota.supervisor.spool import Spool
+from tests.support.lab import until
+
 SHOW = "env | grep -E '^(SLURM|MINE|CUDA_VISIBLE)' | sort"
 
 
@@ -170,3 +173,11 @@ def test_a_rendezvous_is_inherited_from_a_plain_shell_and_not_from_a_job(lab):
     lab.finish(inner := int((lab.folder / "inner").read_text()))
     assert lab.logs(outer) == "16-4-6001\n"
     assert 20000 <= int(lab.logs(inner).removeprefix("--")) < 29500
+
+
+@pytest.mark.parametrize(("setting", "graces"), [("", [30, 10]), ('grace = "2s"', [2, 2])])
+def test_a_job_has_slurms_time_to_save_unless_the_server_sets_one(lab, setting, graces):
+    lab.configure(f'[local]\ncpus = 2\nmemory = "8G"\n[server]\n{setting}')
+    runs = [submit(lab, body="exec sleep 600"), lab.submit("--", "sleep", "600")]
+    until(lambda: all(lab.show(run)["state"] == "running" for run in runs))
+    assert [Spool(f"{lab.home}/spool/{run}.1").spec().grace for run in runs] == graces

@@ -165,7 +165,7 @@ class Attempts:
         return token
 
     async def _stop(self, attempt_id: AttemptId, engine: Engine) -> None:
-        overdue = time.monotonic() + self._launches.grace + self.stop_deadline
+        overdue = time.monotonic() + self._launches.longest_grace + self.stop_deadline
         while current := self.current(attempt_id):
             # No wait for the disk: stopping the job that filled it must work.
             try:

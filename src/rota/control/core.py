@@ -54,7 +54,7 @@ from rota.store.store import Store
 class Settings:
     shared: bool = False
     groups: Sequence[str] = ()  # Unix groups whose members are enrolled at first use
-    grace: float = 10
+    grace: float | None = None  # None goes by how the run was submitted
     half_life: float = DEFAULT_HALF_LIFE
     default_pool: str | None = None  # until there is one of this name, the first built-in one
 

@@ -15,10 +15,15 @@ from rota.model.units import whole_cores
 from rota.storage.workspaces import Workspaces
 from rota.store.store import Store
 
+_GRACE, _SLURM_GRACE = 10, 30  # scripts that save on TERM were written for Slurm's KillWait
+
 
 class Launches:
-    def __init__(self, home: Path, store: Store, live: LiveRuns, directory: Directory, grace: float) -> None:
-        self._home, self._store, self._directory, self.grace = home, store, directory, grace
+    def __init__(self, home: Path, store: Store, live: LiveRuns, directory: Directory, grace: float | None) -> None:
+        self._home, self._store, self._directory = home, store, directory
+        self._grace = _GRACE if grace is None else grace
+        self._slurm_grace = _SLURM_GRACE if grace is None else grace
+        self.longest_grace = max(self._grace, self._slurm_grace)
         self._live = live
         self._workspaces, self._depot = Workspaces(home), Depot(home)
 
@@ -44,7 +49,7 @@ class Launches:
             environment,
             script,
             token,
-            self.grace,
+            self._slurm_grace if run.request.as_slurm else self._grace,
             array.indices if array else None,
             setup,
             self._parcel(run, account),

@@ -103,6 +103,7 @@ def read_submission(given: Submission) -> Reading:
         attachment=given.attachment,
         window=given.window,
         umask=given.umask,
+        as_slurm=given.slurm is not None,
     )
     slurm = given.slurm or SlurmOptions()
     variables = given.environment if given.slurm else {}

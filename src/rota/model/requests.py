@@ -132,6 +132,7 @@ class Request:
     early_signal: EarlySignal | None = None
     comment: str | None = None
     qos: str | None = None  # only a label, unless the engine is Slurm
+    as_slurm: bool = False  # it came through sbatch, srun or salloc
 
     @property
     def movable(self) -> bool:
