@@ -220,3 +220,18 @@ def test_srun_lays_out_tasks_as_the_job_asked_unless_told_otherwise(lab):
     body = f"srun {show}; srun -n2 --gpu-bind=none {show}"
     assert batch.run(lab, body, "--gpus=2", "--ntasks-per-gpu=2") == ["0 0 1 1", "0,1 0,1"]
     assert "--gpu-bind is ignored" in lab("sbatch", "-H", "--gpu-bind=map_gpu:0,1", "--wrap=true").stderr
+
+
+def test_torchrun_is_told_of_a_tasks_own_gpus_unless_the_script_chose_a_number(lab):
+    shapes = ["", "-n1", "-n1 --gres=gpu:1", "-n2 --gpus-per-task=2", "-n1 --gres=none"]
+    body = "".join(f"srun {shape} printenv PET_NPROC_PER_NODE | xargs; " for shape in shapes)
+    body += "PET_NPROC_PER_NODE=3 srun -n1 printenv PET_NPROC_PER_NODE"
+    assert batch.run(lab, body, "--ntasks-per-node=4", "--gres=gpu:4") == ["1 1 1 1", "4", "1", "2 2", "1", "3"]
+
+
+def test_a_step_with_some_of_the_gpus_has_its_own_port_unless_the_script_chose_one(lab):
+    show = "printenv MASTER_PORT PET_MASTER_PORT | xargs"
+    body = f"{show}; srun {show}; srun --gres=gpu:1 {show}; MASTER_PORT=6001 srun --gres=gpu:1 {show}"
+    job, whole, part, chosen = map(str.split, batch.run(lab, body, "--gres=gpu:2"))
+    assert (whole, chosen[0]) == (job, "6001")
+    assert part[0] == part[1] != job[0]

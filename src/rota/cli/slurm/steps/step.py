@@ -84,7 +84,7 @@ class _Step:
     def _launch(self, placed: Json, restore: ExitStack) -> Relay:
         job, given = self._job, self._given
         environment = step_environment(self._exported(), given, self._need, placed, job)
-        by_node = dict(tasks_by_node(given, self._need, placed, job))
+        by_node = dict(tasks_by_node(environment, given, self._need, placed, job))
         tasks = [task for each in by_node.values() for task in each]
         variables = {task["rank"]: {**environment, **task["variables"]} for task in tasks}
         for task in tasks:

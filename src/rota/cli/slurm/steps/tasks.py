@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # What a step sets only sometimes, and so must not inherit from another.
 _OCCASIONAL = ("SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
+_WORKERS = "PET_NPROC_PER_NODE"  # how many torchrun starts
 
 
 def step_environment(inherited: Mapping[str, str], given: Given, need: Json, placed: Json, job: Allocation) -> Json:
@@ -40,10 +41,14 @@ def step_environment(inherited: Mapping[str, str], given: Given, need: Json, pla
         if name in given:
             variables[name.upper().replace("-", "_")] = given[name]
     kept = {name: value for name, value in inherited.items() if name not in _OCCASIONAL}
-    return {**kept, **_named(variables)}
+    if kept.get(_WORKERS) == str(len(job.nodes[job.rank]["gpus"]) or 1):  # Rota's own, so each task works out its own
+        del kept[_WORKERS]
+    return {**kept, **_own_port(kept, parts[0], job), **_named(variables)}
 
 
-def tasks_by_node(given: Given, need: Json, placed: Json, job: Allocation) -> Iterator[tuple[int, list[Json]]]:
+def tasks_by_node(
+    environment: Mapping[str, str], given: Given, need: Json, placed: Json, job: Allocation
+) -> Iterator[tuple[int, list[Json]]]:
     parts = placed["parts"]
     seats = [(place, local) for place, part in enumerate(parts) for local in range(part["tasks"])]
     if _is_cyclic(given):
@@ -60,13 +65,27 @@ def tasks_by_node(given: Given, need: Json, placed: Json, job: Allocation) -> It
         cpus_each = None if _is_off(given, "cpu-bind") else need["cpus_per_task"]
         tasks = []
         for local, rank in enumerate(ranks):
-            own_gpus = _bound_gpus(given, need, list(gpus), local) or part["gpus"]
+            bound = _bound_gpus(given, need, list(gpus), local)
+            own_gpus = bound or part["gpus"]
             numbers = ",".join(str(node["gpus"][gpu]) for gpu in own_gpus or gpus)
             variables = _named({**shared, "LOCALID": local, "PROCID": rank, "STEP_GPUS": numbers or None})
             variables["SLURMD_NODENAME"] = node["name"]
+            if _WORKERS not in environment:
+                variables[_WORKERS] = str(len(bound or (gpus if len(ranks) == 1 else ())) or 1)
             cpus = _share(part["cpus"], local, cpus_each)
             tasks.append({"rank": rank, "cpus": cpus, "gpus": own_gpus, "variables": variables})
         yield part["node"], tasks
+
+
+def _own_port(inherited: Mapping[str, str], part: Json, job: Allocation) -> dict[str, str]:
+    """A step with only some of a lone node's GPUs may have others beside it. A port that a person chose is kept."""
+    if len(job.nodes) > 1 or not 0 < len(part["gpus"] or ()) < len(job.nodes[0]["gpus"]):
+        return {}
+    from rota.supervisor.rendezvous import free_port
+
+    jobs = job.variables.get("PET_MASTER_PORT", "")
+    port = free_port([int(jobs)]) if jobs.isdecimal() else None
+    return {name: str(port) for name in ("MASTER_PORT", "PET_MASTER_PORT") if port and inherited.get(name) == jobs}
 
 
 def _bound_gpus(given: Given, need: Json, gpus: list[int], local: int) -> list[int] | None:
