@@ -1,13 +1,14 @@
 """Memory, processes and cores under each kind of server, from root's down to one that can only watch."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
 import pytest
 
 from rota.engines.local.hierarchies import cgroup_name
-from tests.support import machines, needs
+from tests.support import batch, machines, needs
 from tests.support.driver import rtx4090s
 from tests.support.lab import FOUR_GPUS, alive, until
 
@@ -127,3 +128,18 @@ def test_a_server_that_has_gained_cgroups_sweeps_a_job_that_began_without(delega
     machines.start_server(rootless, delegation)
     assert rootless.finish(run)["attempts"][0]["reason"] == "Interrupted. Its supervisor died."
     assert (alive(daemon), alive(spared)) == (False, True)
+
+
+def test_a_script_may_outlive_a_step_that_ran_out_of_memory(claimed, lab):
+    machines.start_server(lab)
+    take = "python -c \"kept = b'x' * ($mb << 20)\""
+    for body, states, killed in [
+        (f"for mb in 300 10; do srun {take} && break; done", "COMPLETED COMPLETED OUT_OF_MEMORY COMPLETED", "0"),
+        (f"mb=300; srun {take}", "OUT_OF_MEMORY OUT_OF_MEMORY OUT_OF_MEMORY", "0"),
+        (f"mb=300; {take}; srun false; true", "OUT_OF_MEMORY OUT_OF_MEMORY FAILED", "batch"),
+    ]:
+        lab.finish(run := batch.start(lab, body, "--mem=128M"))
+        assert lab("sacct", "-nPj", run, "-o", "state").stdout.split() == states.split()
+        assert re.findall(r"Detected 1 oom-kill event\(s\) in StepId=(\S+)\.", batch.log(lab, run)) == [
+            f"{run}.{killed}"
+        ]

@@ -24,6 +24,7 @@ class StepView(TypedDict):
     ended_at: str | None
     exit_code: int | None
     signal: int | None
+    out_of_memory: bool
 
 
 class AttemptView(TypedDict):
@@ -233,6 +234,7 @@ def _step_view(step: Step) -> StepView:
         "ended_at": optional_timestamp(step.ended_at),
         "exit_code": step.exit_code,
         "signal": step.signal,
+        "out_of_memory": step.out_of_memory,
     }
 
 

@@ -1,4 +1,4 @@
-"""How Slurm opens a log file, and the line that it leaves in one."""
+"""How Slurm opens a log file, and the lines that it leaves in one."""
 
 from __future__ import annotations
 
@@ -28,3 +28,9 @@ def cancelled(what: str, node: str, timeout: bool) -> bytes:
     """`what` is like `JOB 1000` or `STEP 1000.0`."""
     when, why = time.strftime("%Y-%m-%dT%H:%M:%S"), " DUE TO TIME LIMIT" if timeout else ""
     return f"slurmstepd: error: *** {what} ON {node} CANCELLED AT {when}{why} ***\n".encode()
+
+
+def oom_killed(step: str, kills: int) -> bytes:
+    """`step` is like `1000.0` or `1000.batch`. Tools search logs for these words."""
+    why = "Some of your processes may have been killed by the cgroup out-of-memory handler."
+    return f"slurmstepd: error: Detected {kills} oom-kill event(s) in StepId={step}. {why}\n".encode()

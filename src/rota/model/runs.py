@@ -67,6 +67,7 @@ class Step:
     ended_at: float | None = None
     exit_code: int | None = None  # 128 plus the signal, where one killed it
     signal: int | None = None
+    out_of_memory: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -125,6 +125,7 @@ class Step:
     ended_at: float | None = None
     exit_code: int | None = None
     signal: int | None = None
+    out_of_memory: bool = False
 
 
 @dataclass(frozen=True)

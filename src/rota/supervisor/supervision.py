@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from rota.dialect.logs import cancelled
+from rota.dialect.logs import cancelled, oom_killed
 from rota.supervisor.channel import Caller, serve
 from rota.supervisor.deadline import Deadline
 from rota.supervisor.files import Mirror
@@ -22,6 +22,7 @@ from rota.supervisor.reactor import Reactor
 from rota.supervisor.spawn import NOT_PREPARED
 from rota.supervisor.spool import Spool, Status, boot_id
 from rota.supervisor.steps.door import Door
+from rota.supervisor.steps.memory import Kills
 from rota.supervisor.streams import Input, Stdio
 
 _MEMORY_CHECK = 0.25
@@ -40,7 +41,8 @@ class Supervisor:
         self._stdio = Stdio(self._spec)
         self._mirror = Mirror() if self._spec.files else None
         self._log = Log(self._reactor, spool, self._stdio.outputs, self._mirror, self._on_log)
-        self._door = Door(self._reactor, self._spec, self._job, lambda steps: self._update(steps=steps))
+        self._kills = Kills(self._job.cgroup, self._tell_of_kills)
+        self._door = Door(self._reactor, self._spec, self._job, self._kills, lambda steps: self._update(steps=steps))
         self._deadline = Deadline(self._reactor, self._spec.early_signal, self._signal, lambda: self._stop("timeout"))
         self._input = Input(self._reactor, self._stdio.input)
         self._status = Status(pid=os.getpid(), boot=boot_id(), started_at=time.time())
@@ -101,12 +103,14 @@ class Supervisor:
         elif op == "limit":
             self._deadline.set(request["seconds"])
         elif op == "notice":
-            ending = "\n" if self._stdio.terminal is None else "\r\n"
-            self._log.add(f"{ending}rota: {request['text']}{ending}".encode())
+            self._say(f"\nrota: {request['text']}\n".encode())
         elif op == "resize":
             self._stdio.resize(request["rows"], request["columns"])
         else:
             raise ValueError(f"unknown op {op}")
+
+    def _say(self, text: bytes) -> None:
+        self._log.add(text if self._stdio.terminal is None else text.replace(b"\n", b"\r\n"))
 
     def _signal(self, number: int, target: str = "all") -> None:
         if target == "batch":
@@ -140,9 +144,24 @@ class Supervisor:
 
     def _watch_memory(self) -> None:
         if self._job.over_memory():
-            self._cause = self._cause or "out_of_memory"
+            if not self._cause:
+                self._end_for_memory(1)
             self._job.kill()
         self._reactor.after(_MEMORY_CHECK, self._watch_memory)
+
+    def _died_of_memory(self) -> bool:
+        """A script hears of a step's failure, and someone at a terminal sees what is killed. Either may go on."""
+        if self._job.exit_code:
+            return self._job.was_oom_killed()
+        return self._stdio.terminal is None and self._kills.outside_steps > 0
+
+    def _end_for_memory(self, kills: int) -> None:
+        self._cause = "out_of_memory"
+        if kills and self._spec.files:
+            self._tell_of_kills("batch", kills)
+
+    def _tell_of_kills(self, step: int | str, kills: int) -> None:
+        self._say(oom_killed(f"{self._spec.environment.get('SLURM_JOB_ID', '')}.{step}", kills))
 
     def _stop(self, cause: str, detail: str = "") -> None:
         if not self._cause:
@@ -182,6 +201,8 @@ class Supervisor:
             self._update(note=f"Its log cannot be written, so its output is held up: {error}." if error else "")
 
     def _finish(self) -> None:
+        if self._cause in (None, "exited") and self._died_of_memory():
+            self._end_for_memory(self._kills.outside_steps)
         note = self._detail
         if not self._log.drain():
             if not self._impatient:
@@ -192,9 +213,6 @@ class Supervisor:
         complaint = os.read(self._complaints, 4096) if self._complaints is not None else b""
         if complaint:
             cause, note = "launch_failed", complaint.decode(errors="replace")
-        # Someone at a terminal saw what was killed, and went on to end the session as they chose.
-        if cause == "exited" and job.was_oom_killed() and (self._stdio.terminal is None or job.exit_code):
-            cause = "out_of_memory"
         job.clean_up()
         self._door.close()
         ended_at = time.time()  # packing is not charged for

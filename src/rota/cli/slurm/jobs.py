@@ -278,8 +278,8 @@ class Step(Job):
         self.node_count = len(self.nodes)
         if not self.end:
             self.state = "RUNNING"
-        elif self.step == "batch" and job.state == "OUT_OF_MEMORY":
-            self.state = job.state
+        elif facts.get("out_of_memory") or (self.step == "batch" and job.state == "OUT_OF_MEMORY"):
+            self.state = "OUT_OF_MEMORY"
         elif facts["signal"] or (facts["exit_code"] is None and job.state != "FAILED"):
             self.state = "CANCELLED"
         else:

@@ -18,6 +18,7 @@ from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spool import Spec, Spool, Step
 from rota.supervisor.steps import keeper
+from rota.supervisor.steps.memory import Kills
 from rota.supervisor.steps.roster import MAX_STEPS, Roster, put_off
 
 _LONGEST_REQUEST = 1 << 18
@@ -28,9 +29,11 @@ _ENDING = "Job/step already completing or completed"
 
 
 class Door:
-    def __init__(self, reactor: Reactor, spec: Spec, job: Job, changed: Callable[[list[Step]], None]) -> None:
+    def __init__(
+        self, reactor: Reactor, spec: Spec, job: Job, kills: Kills, changed: Callable[[list[Step]], None]
+    ) -> None:
         self._reactor, self._spec, self._job = reactor, spec, job
-        self._roster = Roster(spec.nodes, changed)
+        self._roster = Roster(spec.nodes, kills, changed)
         self._pids: dict[Caller, int | None] = {}  # of those who are let in
         self._challenges: dict[Caller, str] = {}
         self._shut = False

@@ -10,6 +10,7 @@ from typing import Any, Callable, Sequence
 from rota.supervisor.channel import Caller
 from rota.supervisor.spool import Node, Step, load
 from rota.supervisor.steps.layout import Need, Part, place
+from rota.supervisor.steps.memory import Kills
 
 MAX_STEPS = 400  # running or waiting. Each takes a descriptor, of which a supervisor may have only 1,024.
 MAX_TASKS = 512  # on each node
@@ -19,8 +20,8 @@ _REMEMBERED = 100  # ended steps
 class Roster:
     """Each step is known by the connection of its srun."""
 
-    def __init__(self, nodes: Sequence[Node], changed: Callable[[list[Step]], None]) -> None:
-        self._nodes, self._changed = nodes, changed
+    def __init__(self, nodes: Sequence[Node], kills: Kills, changed: Callable[[list[Step]], None]) -> None:
+        self._nodes, self._kills, self._changed = nodes, kills, changed
         self._waiting: dict[Caller, Need] = {}
         self._placed: dict[Caller, tuple[Need, list[Part]]] = {}
         self._running: dict[Caller, Step] = {}
@@ -50,7 +51,8 @@ class Roster:
         self._waiting.pop(srun, None)
         if step := self._running.pop(srun, None):
             del self._placed[srun]
-            ended = replace(step, ended_at=time.time(), exit_code=exit_code, signal=number)
+            starved = self._kills.end(step.id, failed=bool(exit_code))
+            ended = replace(step, ended_at=time.time(), exit_code=exit_code, signal=number, out_of_memory=starved)
             self._ended = [*self._ended, ended][-_REMEMBERED:]
             self._publish()
             self._waiting = {other: need for other, need in self._waiting.items() if not self._admit(other, need)}
@@ -65,6 +67,7 @@ class Roster:
         cpus = sum(len(part.cpus) or self._nodes[part.node].cpus for part in parts)
         self._placed[srun] = need, parts
         self._running[srun] = Step(self._next_id, need.name, need.tasks, cpus, time.time())
+        self._kills.begin(self._next_id)
         srun.send({"step": self._next_id, "parts": parts})
         self._next_id += 1
         self._publish()
