@@ -96,3 +96,9 @@ def test_the_file_says_when_the_job_was_stopped_at_its_time_limit(lab):
     line = r"slurmstepd: error: \*\*\* JOB 1000 ON \S+ CANCELLED AT \d{4}-\d\d-\d\dT[\d:]{8} DUE TO TIME LIMIT \*\*\*\n"
     assert re.fullmatch(line, (lab.folder / "out").read_text())
     assert re.fullmatch(line, lab.logs(run))
+
+
+def test_srun_makes_no_folder_named_for_a_home_or_a_variable(lab):
+    lines = batch.run(lab, "srun --output=~/out true; srun -e '$SCRATCH/err' true; srun -o 'a$b~' true; ls")
+    assert ["are not expanded" in line for line in lines[:2]] == [True, True]
+    assert lines[2:] == ["a$b~", "slurm-1000.out"]

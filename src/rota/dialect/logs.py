@@ -14,6 +14,13 @@ def appends(open_mode: str) -> bool:
     return open_mode[0].lower() == "a"
 
 
+def log_name(path: str) -> str:
+    """Missing folders are made, and the obvious way to remove one called ~ or $SCRATCH would remove the real one."""
+    if path.startswith(("~", "$")) or "/$" in os.path.dirname(path):
+        raise BadInput(f"{quoted(path)} would be taken as it is: ~ and variables are not expanded. Write the path out.")
+    return path
+
+
 def open_log(path: str, append: bool) -> int:
     """Every write goes to the end, even in a file that is emptied first, so several writers can share it."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import tzinfo
 
 from rota.dialect.choices import Choices
-from rota.dialect.logs import appends
+from rota.dialect.logs import appends, log_name
 from rota.dialect.unheeded import LAYOUT_OPTIONS
 from rota.formats.environments import check_strings
 from rota.formats.fields import MAX_COMMENT, one_line
@@ -47,7 +47,7 @@ def with_choices(request: Request, choices: Choices, zone: tzinfo | None) -> Req
 def redirects(choices: Choices, array: bool) -> Redirects:
     stdout, stderr, stdin = (
         "/dev/null" if path and path.lower() == "none" else path or None
-        for path in map(choices.text, ("output", "error", "input"))
+        for path in (choices.read("output", log_name), choices.read("error", log_name), choices.text("input"))
     )
     check_strings("A log's name", [path for path in (stdout, stderr, stdin) if path])
     append = choices.read("open-mode", appends, BadOption) or False

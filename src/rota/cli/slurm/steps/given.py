@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rota.cli.slurm.main import complain
 from rota.dialect.errors import Usage
+from rota.dialect.logs import log_name
 from rota.dialect.unheeded import CONTAINERS, LAYOUT_OPTIONS, NO_CONTAINERS, REFUSED, layout_fault
 from rota.model.errors import RotaError, quoted
 
@@ -34,6 +35,8 @@ def review(given: Given) -> None:
     for name, value in given.items():
         if name in _REFUSED:
             raise RotaError(f"Rota cannot obey --{name}: {_REFUSED[name]}.")
+        if name in ("output", "error"):
+            log_name(value or "")
         reason = _WARNED.get(name) or layout_fault(name, value or "")
         if reason and value != "none" and "quiet" not in given:
             complain("srun", f"--{name} is ignored: {reason}.", "warning")
