@@ -102,3 +102,11 @@ def test_srun_makes_no_folder_named_for_a_home_or_a_variable(lab):
     lines = batch.run(lab, "srun --output=~/out true; srun -e '$SCRATCH/err' true; srun -o 'a$b~' true; ls")
     assert ["are not expanded" in line for line in lines[:2]] == [True, True]
     assert lines[2:] == ["a$b~", "slurm-1000.out"]
+
+
+def test_slurms_commands_tell_of_a_log_that_cannot_be_opened(lab):
+    (lab.folder / "d").mkdir()
+    assert "'d/': Is a directory" in lab("sbatch", "-W", "-o", "d/", "--wrap", "true", status=125).stderr
+    assert lab("sbatch", "-W", "--wrap", "exit 125", status=125).stderr == ""
+    assert lab("sacct", "-nPXo", "reason").stdout.split() == ["JobLaunchFailure", "NonZeroExitCode"]
+    assert "Reason=JobLaunchFailure" in lab("scontrol", "show", "job", 1000).stdout

@@ -158,8 +158,13 @@ class Job:
         if self.state == "PENDING":
             return _LIMITS.get(run["waiting_for_limit"]) or _WAITS.get(run["waiting_for"], "None")
         if self.state == "FAILED":
-            return "NonZeroExitCode" if self.exit[0] else "JobLaunchFailure"
+            return "NonZeroExitCode" if self.exit[0] and not self.unlaunched else "JobLaunchFailure"
         return _ENDINGS.get(self.attempt.get("state", ""), "None")
+
+    @property
+    def unlaunched(self) -> bool:
+        """To Slurm, a program that cannot be found or run has been launched, and has failed."""
+        return self.attempt.get("cause") == "launch_failed" and self.attempt["exit_code"] not in (126, 127)
 
     @property
     def exit(self) -> tuple[int, int]:

@@ -6,6 +6,7 @@ import binascii
 import os
 import sys
 
+from rota.cli.slurm.main import complain
 from rota.cli.slurm.submitting import Submission
 from rota.client import calls
 from rota.dialect import options
@@ -53,7 +54,7 @@ def sbatch(arguments: list[str]) -> int:
         print(run["id"], flush=True)
     elif "quiet" not in choices:
         print(f"Submitted batch job {run['id']}", flush=True)
-    return _status(calls.wait(submission.transport, run["id"])) if "wait" in choices else 0
+    return _report(calls.wait(submission.transport, run["id"])) if "wait" in choices else 0
 
 
 def _script(wrap: str | None, words: list[str]) -> Json:
@@ -81,5 +82,10 @@ def _foretell(run: Json) -> int:
     return 0
 
 
-def _status(run: Json) -> int:
+def _report(run: Json) -> int:
+    """A job that was never launched has no log to say why."""
+    from rota.cli.slurm.jobs import Job
+
+    if Job(run).unlaunched:
+        complain("sbatch", f"Job {run['id']}: {run['reason']}")
     return 0 if run["state"] == "completed" else (run["state"] == "failed" and run["exit_code"]) or 1
