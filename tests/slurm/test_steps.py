@@ -235,3 +235,12 @@ def test_a_step_with_some_of_the_gpus_has_its_own_port_unless_the_script_chose_o
     job, whole, part, chosen = map(str.split, batch.run(lab, body, "--gres=gpu:2"))
     assert (whole, chosen[0]) == (job, "6001")
     assert part[0] == part[1] != job[0]
+
+
+def test_a_job_whose_personal_server_is_down_is_not_told_to_use_sudo(lab):
+    run = batch.start(lab, "touch began; await go; squeue; touch asked")
+    await_files(lab, "began")
+    lab("server", "stop")
+    (lab.folder / "go").touch()
+    await_files(lab, "asked")
+    assert "Run `rota server start` outside any job." in batch.log(lab, run)

@@ -24,10 +24,11 @@ def connect(address: Address, may_start: bool) -> socket.socket:
         return connection
     if not may_start:
         raise NoServer(f"No server is running in {home}.")
-    # One started from inside a job would be confined to that job, and end with it.
     theirs = os.path.exists(home) and os.stat(home).st_uid != os.geteuid()
-    if home == SHARED_HOME or theirs or in_job_of(address):
+    if home == SHARED_HOME or theirs:
         raise NoServer(f"The server in {home} is not running. An admin can run `sudo rota server start`.")
+    if in_job_of(address):  # one started here would be confined to this job, and end with it
+        raise NoServer(f"The server in {home} is not running. Run `rota server start` outside any job.")
     start(home)
     return connect(address, may_start=False)
 

@@ -9,12 +9,13 @@ from rota.model.text import decode
 from rota.model.words import format_size
 
 
-def read_script(name: str, data: bytes) -> Script:
+def read_script(name: str, data: bytes, sbatch: bool = False) -> Script:
     if len(data) > MAX_SCRIPT:
         raise TooLarge(f"The script {quoted(name)} is larger than the limit of {format_size(MAX_SCRIPT)}.")
     text = decode(data)
     if "\0" in text:
-        raise BadInput(f"{quoted(name)} is a program, not a script. Put -- before it to run it where it is.")
+        way_out = "Run it with --wrap." if sbatch else "Put -- before it to run it where it is."
+        raise BadInput(f"{quoted(name)} is a program, not a script. {way_out}")
     if not text.strip():
         raise BadInput(f"The script {quoted(name)} is empty.")
     # The copy keeps its name for the sake of error messages, but only as far as that is a safe file name.

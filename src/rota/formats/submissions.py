@@ -88,7 +88,7 @@ class Reading(NamedTuple):
 
 def read_submission(given: Submission) -> Reading:
     """Rota's own options win over Slurm's, wherever those came from."""
-    script = _script(given.script) if given.script else None
+    script = _script(given.script, given.slurm is not None) if given.script else None
     if not script and not (given.command and given.command[0]):
         raise BadInput("There is nothing to run. Give a script, or a command after --.")
     if given.folder and not given.folder.startswith("/"):
@@ -177,12 +177,12 @@ def _payload(given: Submission, script: Script | None, choices: Choices) -> Payl
     return Payload(environment, script, named)
 
 
-def _script(file: ScriptFile) -> Script:
+def _script(file: ScriptFile, sbatch: bool) -> Script:
     try:
         data = b64decode(file.content, validate=True)
     except ValueError:
         raise BadInput("The script's content is not Base64.") from None
-    return read_script(os.path.basename(file.path), data)
+    return read_script(os.path.basename(file.path), data, sbatch)
 
 
 def _script_folder(given: Submission, script: Script | None) -> dict[str, str]:

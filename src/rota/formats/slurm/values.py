@@ -23,7 +23,12 @@ def node_range(text: str) -> tuple[int, int]:
 
 
 def gres(text: str) -> GpuRequest:
-    return GpuRequest.parse(gpus_in(text))
+    gpus = gpus_in(text)
+    try:
+        return GpuRequest.parse(gpus)
+    except BadInput:
+        why = " Variables are not expanded in a directive." if "$" in text else ""
+        raise BadInput(f"{quoted(text)} is not a GPU request.{why} Write it like gpu:2 or gpu:a100:2.") from None
 
 
 def early_signal(text: str) -> EarlySignal:
