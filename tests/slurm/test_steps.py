@@ -28,6 +28,10 @@ def test_more_tasks_than_the_job_asked_for_share_its_cpus(lab):
     assert batch.run(lab, "srun echo x", "-n3", "--overcommit") == ["x"] * 3
 
 
+def test_sruns_own_variable_for_cpus_shows_in_the_step(lab):
+    assert batch.run(lab, "SRUN_CPUS_PER_TASK=2 srun -n1 printenv SLURM_CPUS_PER_TASK", "-n2") == ["2"]
+
+
 def test_the_status_is_the_highest_and_each_failure_is_named(lab):
     body = """
         srun sh -c 'exit $((SLURM_PROCID * 3))'; echo $?

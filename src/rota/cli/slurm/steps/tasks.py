@@ -35,7 +35,7 @@ def step_environment(inherited: Mapping[str, str], given: Given, need: Json, pla
     }
     if "preserve-env" not in given:
         variables.update(NTASKS=need["tasks"], NPROCS=need["tasks"], NNODES=len(parts), TASKS_PER_NODE=per_node)
-    if "cpus-per-task" in given or "SLURM_CPUS_PER_TASK" in inherited:
+    if "cpus-per-task" in given or "SLURM_CPUS_PER_TASK" in inherited or inherited.get("SRUN_CPUS_PER_TASK"):
         variables["CPUS_PER_TASK"] = need["cpus_per_task"]
     for name in ("gpus-per-task", "job-name", "ntasks-per-node"):
         if name in given:
