@@ -11,6 +11,7 @@ from rota.engines.slurm.nodes import Nodes
 from rota.engines.slurm.options import options_for
 from rota.engines.slurm.settings import read_settings
 from rota.engines.slurm.verdicts import verdict
+from rota.model.computes import ANY_KEY, NodeChoice
 from rota.model.gpus import GpuRequest
 from rota.model.nodes import Shape, describe_slots
 from rota.model.pools import Pool
@@ -22,11 +23,11 @@ NODES = Nodes(
     "hpc",
     """\
 a banner that a wrapper printed
-c1|cpu*|idle~|0/64/0/64|256000|0|(null)|gpu:0|none
-g1|gpu|mixed-|8/56/0/64|512000|64000|gpu:a100_80gb:4(S:0-1),shard:16|gpu:a100_80gb:3(IDX:0,2-3),shard:0|none
-g1|long|mixed-|8/56/0/64|512000|64000|gpu:a100_80gb:4(S:0-1),shard:16|gpu:a100_80gb:3(IDX:0,2-3),shard:0|none
-g2|gpu|allocated*|64/0/0/64|512000|0|gpu:2|gpu:(null):2(IDX:0-1)|Not responding
-m1|gpu|draining@|0/0/64/64|512000|0|gpu:nvidia_a100_3g.39gb:2(S:0),gpu:1g.10gb:1(S:0)|gpu:1g.10gb:0(IDX:N/A)|a|b
+c1|cpu*|idle~|0/64/0/64|256000|0|(null)|gpu:0|(null)|none
+g1|gpu|mixed-|8/56/0/64|512000|64000|gpu:a100_80gb:4(S:0-1),shard:16|gpu:a100_80gb:3(IDX:0,2-3),shard:0|ib,nvlink|none
+g1|long|mixed-|8/56/0/64|512000|64000|gpu:a100_80gb:4(S:0-1),shard:16|gpu:a100_80gb:3(IDX:0,2-3),shard:0|ib,nvlink|none
+g2|gpu|allocated*|64/0/0/64|512000|0|gpu:2|gpu:(null):2(IDX:0-1)|ib|Not responding
+m1|gpu|draining@|0/0/64/64|512000|0|gpu:nvidia_a100_3g.39gb:2(S:0),gpu:1g.10gb:1(S:0)|gpu:1g.10gb:0(IDX:N/A)||a|b
 """,
 )
 
@@ -72,6 +73,28 @@ def test_slurm_is_asked_for_what_was_granted(asked, options):
     given = options_for(asked, read_settings(Pool("hpc", added_by=1)), NODES)
     given.remove("--time=2")
     assert given == ["--constraint=ib", "--job-name=job", *options.split()]
+
+
+def test_a_nodes_features_are_its_labels():
+    ib, nvlink = (ANY_KEY, "ib"), (ANY_KEY, "nvlink")
+    assert [node.labels for node in NODES.inventory(()).nodes] == [(), (ib, nvlink), (ib,), ()]
+
+
+@pytest.mark.parametrize(
+    ("passed_on", "last"),
+    [
+        ((), ["--constraint=ib&nvlink"]),
+        (("--constraint=",), ["--constraint=ib&nvlink"]),
+        (("--constraint=amd|intel",), ["--constraint=amd|intel&ib&nvlink"]),
+        (("--prefer=amd",), ["--constraint=ib&nvlink", "--prefer=amd&ib&nvlink"]),
+    ],
+)
+def test_a_computes_selector_becomes_a_constraint_in_a_partition_that_can_meet_it(passed_on, last):
+    asked, choice = launch(passed_on=passed_on), NodeChoice((("network", "ib"), ("link", "nvlink")))
+    asked = replace(asked, grant=replace(asked.grant, choice=choice))
+    given = options_for(asked, read_settings(Pool("hpc", added_by=1)), NODES)
+    assert "--partition=gpu" in given
+    assert given[-len(last) - 1 : -1] == last
 
 
 def test_pyxis_is_given_the_image_the_jobs_folders_and_the_scripts_own_options():

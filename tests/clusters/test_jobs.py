@@ -79,6 +79,19 @@ def test_a_job_has_slurms_own_commands_and_a_workspace_there_but_no_way_to_the_s
     assert "cannot reach Rota's server" in error
 
 
+def test_a_compute_chooses_nodes_by_their_features(site, rootless):
+    for node, features in (("n1", "amd"), ("n2", "fast"), ("n3", "fast,intel")):
+        site("scontrol", "update", f"NodeName={node}", f"AvailableFeatures={features}", f"ActiveFeatures={features}")
+    add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
+    compute = "{dataplane: hpc, purpose: runnable, nodePool: {nodeSelector: {speed: fast}}}"
+    (rootless.folder / "quick.yaml").write_text(f"name: quick\nversion: v1\ntype: compute\ncompute: {compute}\n")
+    rootless("apply", "-f", "quick.yaml")
+    script = "#!/bin/sh\n#SBATCH --job-name=choosy --constraint=amd|intel\ntrue\n"
+    shown = rootless.finish(rootless.submit("--compute", "quick", "-", stdin=script))
+    assert (shown["state"], shown["nodes"]) == ("completed", ["n3"])
+    assert slurm_jobs(site, "choosy", "%f") == ["amd|intel&fast"]
+
+
 def test_a_job_that_requeues_itself_gets_a_new_attempt(alice):
     body = """
         echo "try ${SLURM_RESTART_COUNT:-0} of task $SLURM_ARRAY_TASK_ID"

@@ -5,17 +5,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
 
+from rota.model.computes import ANY_KEY, NodeChoice
 from rota.model.gpus import GpuRequest, Slot, SlotKind
 from rota.model.nodes import Inventory, Node, Shape, Share
 from rota.model.units import CORE, MIB, whole_cores
 
 # Plain text, since --json ignores filters in 22.05 and changes with each release. A field with no size is not cut.
-SINFO_FORMAT = "NodeList:|,Partition:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,Gres:|,GresUsed:|,Reason:"
+SINFO_FORMAT = "NodeList:|,Partition:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,Gres:|,GresUsed:|,Features:|,Reason:"
 
 _ROW = re.compile(
     r"(?P<name>[^|]+)\|(?P<partition>[^|]+?)(?P<default>\*)?\|"
     r"(?P<state>[^|]+)\|(?P<cpus_used>\d+)/\d+/\d+/(?P<cpus>\d+)\|"
-    r"(?P<memory>\d+)\+?\|(?P<memory_used>\d+)\|(?P<gres>[^|]*)\|(?P<gres_used>[^|]*)\|(?P<reason>.*)"
+    r"(?P<memory>\d+)\+?\|(?P<memory_used>\d+)\|(?P<gres>[^|]*)\|(?P<gres_used>[^|]*)\|"
+    r"(?P<features>[^|]*)\|(?P<reason>.*)"
 )
 _GPUS = re.compile(r"(?:^|,)gpu:(?:([^:,]+):)?(\d{1,4})(?=[(,]|$)")  # gpu:a100:4(S:0-1), gpu:4, gpu:(null):2(IDX:0,2)
 _MIG = re.compile(r"(?:(.+)[_-])?([1-9]g\.\d{1,4}gb)")
@@ -55,16 +57,16 @@ class Nodes:
         foreign = (self._foreign(node, held.get(name, [])) for name, node in self._nodes.items())
         return Inventory(tuple(self._nodes.values()), foreign=tuple(filter(None, foreign)), partitions=self.partitions)
 
-    def partition_for(self, shape: Shape) -> str | None:
+    def partition_for(self, shape: Shape, choice: NodeChoice) -> str | None:
         """None leaves it to Slurm. Its default partition often has no GPUs, and it would try no other."""
-        members = self._members.items()
+        members = ((name, _chosen(nodes, choice)) for name, nodes in self._members.items())
         able = [name for name, nodes in members if sum(node.could_hold(shape) for node in nodes) >= shape.nodes]
         return None if self._default in able else next(iter(able), None)
 
-    def gpu_type(self, gpus: GpuRequest, partitions: Sequence[str]) -> str | None:
+    def gpu_type(self, gpus: GpuRequest, partitions: Sequence[str], choice: NodeChoice) -> str | None:
         """Slurm takes one type, so of several that would do, this is the commonest."""
         nodes = [node for name in partitions for node in self._members.get(name, ())] or self._nodes.values()
-        fitting = (slots for node in nodes if len(slots := node.slots_for(gpus)) >= gpus.count)
+        fitting = (slots for node in _chosen(nodes, choice) if len(slots := node.slots_for(gpus)) >= gpus.count)
         kinds = Counter(slot.kind for slots in fitting for slot in slots)
         return self._types[kinds.most_common(1)[0][0]] if kinds and gpus.model else gpus.model
 
@@ -84,7 +86,8 @@ class Nodes:
         slots = tuple(Slot(f"{self._pool}/{name}/gpu{index}", kind, index) for index, kind in enumerate(kinds))
         trouble = f"Slurm has it as {state}" + ("" if reason in ("", "none") else f" ({reason})")
         size = int(row["cpus"]) * CORE, int(row["memory"]) * MIB
-        self._nodes[name] = Node(name, *size, slots, trouble if _CLOSED.search(state) else None)
+        labels = tuple((ANY_KEY, feature) for feature in row["features"].split(",") if feature not in ("", "(null)"))
+        self._nodes[name] = Node(name, *size, slots, trouble if _CLOSED.search(state) else None, labels=labels)
         self._in_use[name] = int(row["cpus_used"]) * CORE, int(row["memory_used"]) * MIB, self._gpus(row["gres_used"])
 
     def _gpus(self, gres: str) -> Counter[SlotKind]:
@@ -109,3 +112,7 @@ class Nodes:
             return None
         gpueq = sum((slot.kind.gpueq for slot in slots), Fraction(0))
         return Share(node.name, millicpus, memory, tuple(slot.uuid for slot in slots), gpueq)
+
+
+def _chosen(nodes: Iterable[Node], choice: NodeChoice) -> list[Node]:
+    return [node for node in nodes if not choice.objection(node.labels, node.taints)]

@@ -25,7 +25,8 @@ def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
         "nodes": grant.shape.nodes,
         "exclude": hostlists.compress(_excluded(launch, nodes)),
         **_tasks(request, whole_cores(grant.shape.millicpus), grant.shape.nodes),
-        **_gpus(launch, nodes.gpu_type(grant.shape.gpus, partitions)),
+        **_gpus(launch, nodes.gpu_type(grant.shape.gpus, partitions, grant.choice)),
+        **_features(launch),
     }
     return [
         *(word for word in request.passed_on if not is_pyxis_option(word)),
@@ -45,13 +46,22 @@ def _partitions(launch: Launch, settings: Settings, nodes: Nodes) -> Sequence[st
     named = [name for name in map(str.strip, typed.split(",")) if name in nodes.partitions]
     if settings.partitions and (typed == launch.grant.pool or not named):
         return settings.partitions
-    return named or list(filter(None, [nodes.partition_for(launch.grant.shape)]))
+    return named or list(filter(None, [nodes.partition_for(launch.grant.shape, launch.grant.choice)]))
 
 
 def _excluded(launch: Launch, nodes: Nodes) -> list[str]:
     """A grant lists the nodes that would do, while --nodelist would ask for every one of them."""
     allowed = set(launch.grant.nodes)
     return [name for name in nodes.names if name not in allowed] if allowed else []
+
+
+def _features(launch: Launch) -> dict[str, str]:
+    """Slurm reads these from left to right, so what comes last binds the whole. --prefer replaces --constraint."""
+    if not (features := dict.fromkeys(value for _, value in launch.grant.choice.selector)):
+        return {}
+    given = {name: value for name, _, value in (word[2:].partition("=") for word in launch.request.passed_on)}
+    names = ["constraint", "prefer"] if given.get("prefer") else ["constraint"]
+    return {name: "&".join(filter(None, [given.get(name), *features])) for name in names}
 
 
 def _tasks(request: Request, cores: int, nodes: int) -> dict[str, int | None]:
