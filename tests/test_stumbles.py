@@ -6,6 +6,7 @@ import pytest
 
 import rota
 from rota.model.errors import BadInput
+from rota.supervisor import liaison
 from tests.support.lab import FOUR_GPUS
 
 
@@ -43,3 +44,16 @@ def test_others_see_that_a_run_failed_but_not_the_program_that_it_named(shared):
     run = shared.bob.submit("--name", "x", "--", "/secret/program")
     assert "/secret/program" in shared.bob.finish(run)["reason"]
     assert "secret" not in str(shared.carol.show(run))
+
+
+def test_a_node_can_be_named_with_its_pool(lab):
+    name = f"local/{lab.json('nodes')[0]['name']}"
+    lab("node", "drain", name)
+    assert lab.json("nodes")[0]["state"] == "closed"
+    assert lab("node", "resume", name).stderr == ""
+    assert lab.json("nodes")[0]["state"] == "up"
+
+
+def test_a_cluster_folder_with_an_unset_variable_is_refused():
+    with pytest.raises(OSError, match="does not set"):
+        liaison.surroundings("$NO_SUCH_SCRATCH/rota")

@@ -88,6 +88,16 @@ async def test_a_pool_with_work_is_neither_removed_nor_reconnected(serve):
         assert rig[run].state == "completed"
 
 
+async def test_a_node_that_two_pools_have_is_named_with_its_pool(serve):
+    async with serve() as rig:
+        await add(rig)
+        await rig.control.sites.add(rig.me, "twin", "slow", {})
+        with pytest.raises(BadInput, match="uni/n1, twin/n1"):
+            await rig.control.sites.drain(rig.me, "n1", "")
+        with pytest.raises(Refused, match="runs images"):
+            await rig.control.sites.change(rig.me, "uni", {"image": "python"})
+
+
 async def test_a_run_goes_elsewhere_only_when_it_would_wait_at_home(serve):
     async with serve() as rig:
         await add(rig)
@@ -104,7 +114,7 @@ async def test_a_run_is_not_moved_to_a_dearer_pool_or_one_that_cannot_see_its_fi
         first, second = await rig.submit(UNTIL_TOLD), await rig.submit()
         await rig.says(second, "Waiting for")
         await rig.control.scheduler.settled()
-        with pytest.raises(Refused, match="never fit"):
+        with pytest.raises(Refused, match=r"never fit.*\nIt fits with --pool uni"):
             await rig.submit(cpus="3")
         assert await finish(rig, first, second) == ["far", "far"]
 

@@ -104,14 +104,14 @@ async def log_in(call: Call, name: str) -> Json:
 
 
 @router.post("/nodes/{name}/drain", status_code=204)
-async def drain_node(call: Call, name: str, reason: Line = "") -> None:
+async def drain_node(call: Call, name: str, pool: Name | None = None, reason: Line = "") -> None:
     """Running work goes on, and nothing new starts there."""
-    await call.control.sites.drain(call.principal, name, reason)
+    await call.control.sites.drain(call.principal, name, reason, pool)
 
 
 @router.post("/nodes/{name}/resume", status_code=204)
-async def resume_node(call: Call, name: str) -> None:
-    await call.control.sites.resume(call.principal, name)
+async def resume_node(call: Call, name: str, pool: Name | None = None) -> None:
+    await call.control.sites.resume(call.principal, name, pool)
 
 
 @router.get("/nodes", response_model=list[NodeView])

@@ -130,13 +130,18 @@ def pool_set(parser: Parser) -> None:
 
 
 def node_drain(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NODE")
+    parser.add_argument("name", metavar="[POOL/]NODE")
     parser.add_argument("--reason", help="shown to those who wait for it")
     args = parser.parse()
-    Transport().post(f"/nodes/{segment(args.name)}/drain", reason=args.reason)
+    pool, _, node = args.name.rpartition("/")
+    Transport().post(f"/nodes/{segment(node)}/drain", pool=pool or None, reason=args.reason)
 
 
 def node_resume(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NODE")
-    name = parser.parse().name
-    Transport().post(f"/nodes/{segment(name)}/resume")
+    parser.add_argument("name", metavar="[POOL/]NODE")
+    pool, _, name = parser.parse().name.rpartition("/")
+    transport = Transport()
+    transport.post(f"/nodes/{segment(name)}/resume", pool=pool or None)
+    for node in transport.get("/nodes"):
+        if node["name"] == name and pool in ("", node["pool"]) and node["trouble"]:
+            note(f"Node {name} still takes no new run: {node['trouble'].rstrip('.')}.")

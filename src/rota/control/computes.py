@@ -43,7 +43,10 @@ class Computes:
         if compute.purpose is Purpose.QUERY:
             raise Refused(f"Compute {compute.name} is for queries. Name a runnable or gpu one: `rota get -t compute`.")
         if self.pool_of(compute) != pool:
-            raise Refused(f"Compute {compute.name} is in pool {self.pool_of(compute)}, not {pool}. Leave out --pool.")
+            raise Refused(
+                f"Compute {compute.name} is in pool {self.pool_of(compute)}, not {pool}. Leave out --pool, "
+                "or change its dataplane."
+            )
         return compute
 
     def check(self, compute: Compute) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from rota.engines.protocol import Engine, Unreachable
 from rota.model.aliases import ANY_NAME, known_as
-from rota.model.errors import NotFound, Unavailable, quoted
+from rota.model.errors import BadInput, NotFound, Unavailable, quoted
 from rota.model.nodes import Inventory
 from rota.model.pools import Pool
 from rota.model.words import listed
@@ -114,12 +114,15 @@ class Pools:
         with suppress(Unreachable):
             self.heard(state, await state.engine.inventory())
 
-    def with_node(self, name: str) -> list[PoolState]:
-        """`POOL/NODE` chooses between nodes of one name."""
-        pool, _, name = name.rpartition("/")
+    def with_node(self, name: str, pool: str | None) -> PoolState:
         among = [self[pool]] if pool else list(self)
-        if found := [state for state in among if any(node.name == name for node in state.inventory.nodes)]:
-            return found
+        found = [state for state in among if any(node.name == name for node in state.inventory.nodes)]
+        if len(found) > 1:
+            raise BadInput(
+                f"Several pools have that node. Name one: {listed(f'{each.pool.name}/{name}' for each in found)}."
+            )
+        if found:
+            return found[0]
         names = listed(node.name for state in among for node in state.inventory.nodes)
         raise NotFound(f"There is no node {quoted(name)}. The nodes are: {names}.")
 

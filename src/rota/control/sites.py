@@ -13,7 +13,7 @@ from rota.control.listening import Listeners
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
 from rota.control.pools import MakeEngine, Pools, PoolState, reaching
-from rota.engines.protocol import LoginNeeded, Rejected, Unreachable
+from rota.engines.protocol import Engine, LoginNeeded, Rejected, Unreachable
 from rota.model.computes import HUB
 from rota.model.errors import NotAllowed, Refused
 from rota.model.people import Principal, checked_name
@@ -60,6 +60,7 @@ class Sites:
             state = self._pools[name]
             pool = self._with(state.pool, typed)
             if pool.options == state.pool.options:
+                _require_images(pool, state.engine)
                 state.pool = pool
                 self._pools.put(state)
             else:
@@ -110,32 +111,34 @@ class Sites:
         computes = [f"compute {each.name}" for each in self._computes if each.pool == name]
         return computes + [f"run {run.id}" for run in self._live if run.grant.pool == name]
 
-    async def drain(self, principal: Principal, node: str, reason: str) -> None:
+    async def drain(self, principal: Principal, node: str, reason: str, pool: str | None = None) -> None:
         """Running work goes on, and nothing new starts there."""
         require_admin(principal, "drain nodes")
-        await self._close(node, f"drained by {principal.person.name}" + (f" ({reason})" if reason else ""))
+        await self._close(
+            self._pools.with_node(node, pool),
+            node,
+            f"drained by {principal.person.name}" + (f" ({reason})" if reason else ""),
+        )
         await self._audit.record(principal, "node drain", node, {"reason": reason or None})
 
-    async def resume(self, principal: Principal, node: str) -> None:
+    async def resume(self, principal: Principal, node: str, pool: str | None = None) -> None:
         require_admin(principal, "resume nodes")
-        await self._close(node, None)
+        await self._close(self._pools.with_node(node, pool), node, None)
         await self._audit.record(principal, "node resume", node)
 
-    async def _close(self, named: str, why: str | None) -> None:
+    async def _close(self, state: PoolState, node: str, why: str | None) -> None:
         """With no reason, it opens the node. Whoever places the work must be the one to keep it away."""
-        node = named.rpartition("/")[2]
-        for state in self._pools.with_node(named):
-            if state.engine.abilities.places_work:
-                try:
-                    with reaching(state.pool.name):
-                        await state.engine.drain(node, why)
-                        self._pools.heard(state, await state.engine.inventory())
-                except Rejected as refusal:
-                    raise NotAllowed(str(refusal)) from None
-            else:
-                drained = {name: text for name, text in {**state.pool.drained, node: why}.items() if text}
-                state.pool = replace(state.pool, drained=drained)
-                self._pools.put(state)
+        if state.engine.abilities.places_work:
+            try:
+                with reaching(state.pool.name):
+                    await state.engine.drain(node, why)
+                    self._pools.heard(state, await state.engine.inventory())
+            except Rejected as refusal:
+                raise NotAllowed(str(refusal)) from None
+        else:
+            drained = {name: text for name, text in {**state.pool.drained, node: why}.items() if text}
+            state.pool = replace(state.pool, drained=drained)
+            self._pools.put(state)
 
     def _with(self, pool: Pool, typed: Mapping[str, str]) -> Pool:
         for key, text in typed.items():
@@ -152,6 +155,7 @@ class Sites:
                 try:
                     await state.engine.vet()
                     state.inventory, state.trouble = await state.engine.inventory(), None
+                    _require_images(pool, state.engine)
                 except LoginNeeded as error:
                     state.trouble = f"{error}."
                 except Rejected as refusal:
@@ -181,3 +185,8 @@ class Sites:
             self._pools.put(state)
             self._listeners.start(state)
         return state
+
+
+def _require_images(pool: Pool, engine: Engine) -> None:
+    if pool.image and not engine.abilities.images:
+        raise Refused(f"Pool {pool.name} has no program that runs images, so it cannot have a default one.")

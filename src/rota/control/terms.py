@@ -34,9 +34,13 @@ class Terms:
             pool = self._computes.pool_of(self._computes[request.compute])
         try:
             return self._grant_in(self._pools.known_as(pool), person, request, now)
-        except (Refused, NotAllowed, Unavailable):
-            if request.movable and (other := next(self.alternatives(person, request, now), None)):
+        except (Refused, NotAllowed, Unavailable) as refusal:
+            if not request.movable:
+                raise
+            if other := next(self.alternatives(person, request, now), None):
                 return other
+            if other := next(self._everywhere(person, request, now), None):  # dearer, or its folder would be shipped
+                raise type(refusal)(f"{str(refusal).splitlines()[0]}\nIt fits with --pool {other.pool}.") from None
             raise
 
     def regrant(self, run: Run, request: Request, now: float) -> Grant:
@@ -52,15 +56,18 @@ class Terms:
 
     def alternatives(self, person: Person, request: Request, now: float) -> Iterator[Grant]:
         """In each pool that would take it, sees its folder, and costs no more than the default one."""
-        default = self._pools[None].pool
+        prices = self._pools[None].pool.prices
+        for granted in self._everywhere(person, request, now):
+            state = self._pools[granted.pool]
+            sees = request.shipment or state.reaches(request.folder)
+            at_default_prices = highest_rate(prices, granted.shape, state.inventory.nodes)
+            if sees and self._pricing.highest_rate(granted.pool, granted.shape) <= at_default_prices:
+                yield granted
+
+    def _everywhere(self, person: Person, request: Request, now: float) -> Iterator[Grant]:
         for state in self._pools:
-            if not (request.shipment or state.reaches(request.folder)):
-                continue
             with suppress(Refused, NotAllowed, Unavailable):
-                granted = self._grant_in(state, person, request, now)
-                at_default_prices = highest_rate(default.prices, granted.shape, state.inventory.nodes)
-                if self._pricing.highest_rate(granted.pool, granted.shape) <= at_default_prices:
-                    yield granted
+                yield self._grant_in(state, person, request, now)
 
     def _grant_in(self, state: PoolState, person: Person, request: Request, now: float) -> Grant:
         image = request.image or state.pool.image

@@ -25,7 +25,10 @@ _programs: set[subprocess.Popen[bytes]] = set()
 
 
 def surroundings(folder: str) -> dict[str, str]:
-    folder = os.path.normpath(os.path.join(os.path.expanduser("~"), os.path.expanduser(os.path.expandvars(folder))))
+    expanded = os.path.expandvars(folder)
+    if "$" in expanded:
+        raise OSError(f"the pool's folder, {folder}, names a variable that its login does not set")
+    folder = os.path.normpath(os.path.join(os.path.expanduser("~"), os.path.expanduser(expanded)))
     return {"folder": folder, "home": os.path.expanduser("~"), "path": os.environ["PATH"], "python": sys.executable}
 
 

@@ -259,7 +259,12 @@ class Job:
         if not job:
             return "It is being handed to Slurm."
         if listing and listing.state == "PENDING" and listing.reason not in ("", "None") and not self._status.pid:
-            return f"Slurm's reason for its job {job} is {listing.reason}."
+            never = (
+                listing.reason.startswith(("PartitionTime", "PartitionNode", "PartitionConfig", "BadConstraints"))
+                or "PerJob" in listing.reason
+            )
+            advice = " That will not pass by itself: see `sinfo` there, and ask for less or elsewhere." if never else ""
+            return f"Slurm's reason for its job {job} is {listing.reason}.{advice}"
         if listing and listing.state == "SUSPENDED":
             return f"Slurm has suspended its job {job}."
         return f"It is Slurm's job {job}. {self._status.note}".strip()

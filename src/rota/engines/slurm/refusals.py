@@ -12,7 +12,7 @@ _PASSING = re.compile(
 )
 _MENDS = {
     "invalid partition name": "`sinfo` there lists the partitions. Name one with partition=NAME or --partition.",
-    "invalid account": "`sshare -U` there lists your accounts. Name one with account=NAME or --account.",
+    "invalid account": "`sshare -U` there lists your accounts. Name one on an #SBATCH --account line.",
     "invalid qos": "`sacctmgr show qos` there lists them. Name one with qos=NAME or --qos.",
     "not permitted to use this partition": "Name another with partition=NAME or --partition, or ask the site.",
 }
