@@ -20,4 +20,4 @@ def kubernetes(kubernetes_cluster):
     """The cluster, to this test alone."""
     with kubernetes_cluster.turn():
         yield kubernetes_cluster
-        kubernetes_cluster.kubectl("delete", "pods", "--all", "--all-namespaces", "--now")
+        kubernetes_cluster.kubectl("delete", "pods", "--all", "--force", "--grace-period=0")

@@ -18,6 +18,10 @@ def nodes(caller):
     return {node["name"]: node for node in caller.json("nodes") if node["pool"] == "k8s"}
 
 
+def staying_pods(cluster):
+    return [pod for pod in cluster.get("pods") if "deletionTimestamp" not in pod["metadata"]]
+
+
 def await_reason(caller, run, words):
     return until(lambda: words in (shown := caller.show(run))["reason"] and shown)
 

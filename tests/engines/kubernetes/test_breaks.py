@@ -2,7 +2,7 @@
 
 import json
 
-from tests.engines.kubernetes.pools import SMALL, add_pool, await_reason, make_claim, nodes
+from tests.engines.kubernetes.pools import SMALL, add_pool, await_reason, make_claim, nodes, staying_pods
 from tests.support.lab import until
 
 # It counts from its checkpoint. Every attempt that is alive writes in `trace`.
@@ -36,7 +36,7 @@ def test_an_evicted_member_takes_its_gang_back_to_the_queue_after_it_has_saved(k
     script = "[ $ROTA_RESTARTS = 1 ] && exit; trap 'echo saved; exit 1' TERM; echo ready; sleep 600 & wait"
     run = lab.submit(*SMALL, "--nodes", 2, "--", "sh", "-c", script)
     until(lambda: lab.logs(run).count("ready") == 2)
-    (_, second) = [pod for pod in kubernetes.get("pods") if "deletionTimestamp" not in pod["metadata"]]
+    (_, second) = staying_pods(kubernetes)
     kubernetes.kubectl("delete", "pod", second["metadata"]["name"], "--wait=false")
     shown = lab.finish(run)
     assert (shown["state"], shown["restarts"], lab.logs(run).count("saved")) == ("completed", 1, 2)

@@ -3,7 +3,7 @@
 import os
 
 from tests.clusters.test_jobs import EXCHANGE, PEERS
-from tests.engines.kubernetes.pools import SMALL, add_pool, await_reason, changed_node, make_claim
+from tests.engines.kubernetes.pools import SMALL, add_pool, await_reason, changed_node, make_claim, staying_pods
 from tests.support.kubernetes_cluster import BUSYBOX, PYTHON
 from tests.support.lab import until
 from tests.support.terminal import Terminal
@@ -39,7 +39,7 @@ def test_two_gangs_that_each_need_both_nodes_take_turns_and_waiting_costs_no_cal
     assert [lab.finish(run)["state"] for run in (first, second)] == ["completed"] * 2
     assert sorted(lab.logs(first).splitlines()) == ["0 of 2", "1 of 2"]
     assert sorted(map(lab.logs(second).count, set(lab.logs(second).split()))) == [1, 3]
-    until(lambda: not kubernetes.get("pods"))
+    until(lambda: not staying_pods(kubernetes))
 
 
 def test_a_pod_is_its_owners_and_a_shipped_folder_comes_back(kubernetes, shared, public_path):
@@ -54,7 +54,7 @@ def test_a_pod_is_its_owners_and_a_shipped_folder_comes_back(kubernetes, shared,
     """
     run = bob.submit(*SMALL, "--env", "GIVEN=secret-word", "--", "sh", "-c", script, env={"INHERITED": "yes"})
     until(lambda: "CapEff" in bob.logs(run))
-    (pod,) = [pod for pod in kubernetes.get("pods") if "deletionTimestamp" not in pod["metadata"]]
+    (pod,) = staying_pods(kubernetes)
     assert pod["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
     assert "secret-word" not in str(pod)
     workspace = public_path / f"claim/workspaces/{bob.user.pw_uid}"
@@ -103,7 +103,7 @@ def test_what_cannot_start_ends_with_its_cause_and_leaves_no_pod(kubernetes, lab
     for cause, run in causes.items():
         shown = lab.finish(run)
         assert (shown["state"], cause in shown["reason"]) == ("failed", True), shown["reason"]
-    until(lambda: not kubernetes.get("pods"))
+    until(lambda: not staying_pods(kubernetes))
     lab("pool", "set", "k8s", "image=none")
     assert "runs only images" in lab("submit", *small, status=3).stderr
 

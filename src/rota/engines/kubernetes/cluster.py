@@ -1,6 +1,7 @@
 """A pool's connection to its cluster, and all that it has seen there."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -27,6 +28,7 @@ class Cluster:
         """`owner` marks this pool's pods, and `zipapp` is what they are sent."""
         self.settings, self.owner, self.zipapp = settings, owner, zipapp
         self.api = Api(settings)
+        self.starts: deque[float] = deque(maxlen=8)  # how long after they were bound its latest pods first answered
         self.nodes = Watched[Machine](self.api, "/api/v1/nodes", read_node, changed)
         self.pods = Watched[Pod](self.api, "/api/v1/pods", read_pod, changed)
 

@@ -22,11 +22,18 @@ ROOM, WORKSPACE = f"{TOP}/run", "/workspace"  # a shipped folder is in the room
 
 _FOR_ROTA = 96 * MIB  # beyond the job's memory, so that the supervisor sees a job pass that before the kernel acts
 _TO_SEND_THE_REST = 30  # beyond the job's grace period, when its pod is evicted
-_WITH_PYTHON = (
-    f"for python in {PYTHON} python3 python; do "
-    "$python -ISc 'import sys, _ctypes, json, zlib; sys.exit(sys.version_info < (3, 8))' 2>/dev/null && "
-    f'exec $python -ISc "$@"; done; exit {NO_PYTHON}'
-)
+# Runs its first argument as Python. Some distributions' smallest Python lacks modules that the supervisor needs.
+_WITH_PYTHON = f"""
+python=$(command -v {PYTHON} || command -v python3) || exit {NO_PYTHON}
+exec "$python" -ISc '
+import sys
+try:
+    assert sys.version_info >= (3, 8)
+    import _ctypes, zlib
+except (AssertionError, ImportError):
+    sys.exit({NO_PYTHON})
+exec(sys.argv.pop(1))' "$@"
+"""
 _NOT_EVICTED = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 _OWN_VOLUME = {"name": "rota", "mountPath": TOP}
 

@@ -1,6 +1,7 @@
 """One pod of a gang, from its making to its outcome."""
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import AsyncIterator
@@ -24,8 +25,9 @@ from rota.supervisor.spool import Spool, Status
 
 T = TypeVar("T")
 
-# The kubelet tells of a running container a second or so late. So a pod is called at once, for a little while.
-_EAGER_FROM, _EAGER_UNTIL, _EAGER_EVERY = 0.3, 2, 0.07
+# The kubelet tells of a running container a second or so late. So a pod is called unasked for a little while, from
+# just before the quickest of the latest pods answered.
+_EAGER_LEAD, _EAGER_UNTIL, _EAGER_EVERY = 0.1, 3, 0.05
 _RETRY = 1
 _RECONNECTING = 10
 
@@ -116,9 +118,9 @@ class Member:
     async def _attend(self) -> Outcome:
         if refusal := await self._create():
             return refusal
-        eager_until = await self._until_bound()
+        bound_at = await self._until_bound()
         while True:
-            eager = time.monotonic() < eager_until
+            eager = (waited := time.monotonic() - bound_at) < _EAGER_UNTIL and not self.arrived.is_set()
             if not (eager or self._is_running()):
                 await self._wait(0, None)
                 continue
@@ -126,6 +128,7 @@ class Member:
                 async with self._connection() as (line, greeting):
                     self.environment = greeting.environment
                     self.arrived.set()
+                    self._cluster.starts.extend([waited] if eager else [])
                     return (None if greeting.begun else await self._gang.furnish(self, line)) or await self._follow(
                         line
                     )
@@ -154,13 +157,14 @@ class Member:
         return None
 
     async def _until_bound(self) -> float:
-        """Returns the time until which it is worth calling unasked."""
+        """Returns when that was, or the distant past for a pod that is not worth calling unasked."""
         while not ((pod := self._cluster.pod(self.seat.pod)) and pod.node):
             await self._wait(0, None)
         if not self._manifest or self._manifest["spec"]["initContainers"]:
-            return 0
-        await asyncio.sleep(_EAGER_FROM)
-        return time.monotonic() + _EAGER_UNTIL
+            return -math.inf
+        bound_at = time.monotonic()
+        await asyncio.sleep(min(self._cluster.starts, default=0.4) - _EAGER_LEAD)
+        return bound_at
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[tuple[Line, Greeting]]:

@@ -9,7 +9,15 @@ import sys
 import zlib
 from contextlib import suppress
 
-EMPTY_HANDED = b"{}\n"
+_EMPTY_HANDED = b"{}\n"
+_NEEDED_LATER = (
+    "base64",
+    "ctypes",
+    "dataclasses",
+    "json",
+    "traceback",
+    "typing",
+)  # loaded while the server is on its way
 
 
 def main(port: str, zipapp: str, python: str, lease: str) -> None:
@@ -17,6 +25,8 @@ def main(port: str, zipapp: str, python: str, lease: str) -> None:
     listener = socket.create_server(("127.0.0.1", int(port)))
     with suppress(FileExistsError):
         os.symlink(sys.executable, python)
+    for name in _NEEDED_LATER:
+        __import__(name)
     connection = _receive(listener, zipapp)
     sys.path.append(zipapp)
     from rota.supervisor.pods.porter import Porter
@@ -30,7 +40,7 @@ def _receive(listener: socket.socket, zipapp: str) -> socket.socket:
         connection = listener.accept()[0]
         connection.settimeout(60)
         with suppress(ConnectionError, socket.timeout, ValueError, zlib.error), connection.makefile("rb") as incoming:
-            connection.sendall(EMPTY_HANDED)
+            connection.sendall(_EMPTY_HANDED)
             with open(zipapp, "wb") as file:
                 file.write(zlib.decompress(incoming.read(int(incoming.readline()))))
             return connection
