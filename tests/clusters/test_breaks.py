@@ -53,6 +53,27 @@ def test_a_submit_whose_reply_is_lost_makes_no_second_job(site, rootless):
         assert (len(slurm_jobs(site, name)), (rootless.folder / name).read_text()) == (1, "\n")
 
 
+def test_a_job_that_slurm_will_not_take_yet_holds_up_only_those_under_the_same_limit(site, rootless):
+    script = """
+        case "$*" in
+        *--qos=full*) echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1 ;;
+        *=unlucky*) echo "sbatch: error: Resource temporarily unavailable" >&2; exit 1 ;;
+        *) real "$@" ;;
+        esac
+    """
+    intercept(site, "sbatch", script)
+    add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
+    limited, unlucky, plain = (
+        rootless.submit("--pool", "hpc", "-", stdin=f"#!/bin/sh\n#SBATCH {option}\ntrue\n")
+        for option in ("--qos=full", "--job-name=unlucky", "--job-name=plain")
+    )
+    assert rootless.finish(plain)["state"] == "completed"
+    for run, words in ((limited, "MaxSubmit"), (unlucky, "temporarily")):
+        assert reason_has(rootless, run, words)["state"] == "pending"
+        rootless("cancel", run)
+        assert rootless.finish(run)["state"] == "cancelled"
+
+
 def test_an_end_is_understood_after_slurm_has_forgotten_the_job(site, rootless):
     intercept(site, "squeue", 'real "$@" | grep -v -e COMPLET -e CANCELLED -e FAILED; true')
     add_pool(rootless, "host=cluster", f"shared={rootless.folder}")

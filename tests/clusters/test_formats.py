@@ -5,7 +5,9 @@ from fractions import Fraction
 
 import pytest
 
+from rota.engines.links import Ran
 from rota.engines.protocol import Launch, Rejected
+from rota.engines.slurm import refusals
 from rota.engines.slurm.containers import pyxis_options
 from rota.engines.slurm.nodes import Nodes
 from rota.engines.slurm.options import options_for
@@ -134,3 +136,19 @@ def test_a_job_whose_supervisor_never_started_fails_in_slurms_words():
     outcome = verdict(None, False, "FAILED", "line 2: /opt/python3: No such file or directory\n", 9, requeue=True)
     assert outcome.cause is Cause.LAUNCH_FAILED
     assert "/opt/python3: No such file or directory." in outcome.detail
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "passes"),
+    [
+        (1, "Batch job submission failed: Socket timed out on send/recv operation", True),
+        (1, "Batch job submission failed: Resource temporarily unavailable", True),
+        (1, "Slurm backup controller in standby mode", True),
+        (-9, "", True),
+        (1, "Temporary disk specification can not be satisfied", False),
+        (255, "unrecognized option '--standby'", False),
+        (0, "", False),  # as after --version
+    ],
+)
+def test_only_a_refusal_that_time_can_mend_is_tried_again(status, words, passes):
+    assert refusals.may_pass(Ran(status, "", words)) is passes

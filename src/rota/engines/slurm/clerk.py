@@ -6,6 +6,7 @@ ends are heard sooner, and without Slurm, from one folder in which supervisors l
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -38,7 +39,7 @@ class Clerk:
     def __init__(self, office: Office, login: Login) -> None:
         self._office, self.login, self.home, self.settings = office, login, office.home, office.settings
         self.tell, self.place = office.tell, office.place
-        self.turn_to_submit = asyncio.Lock()  # one at a time, in order of arrival
+        self._lines: defaultdict[tuple[str, ...], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._jobs: dict[str, Job] = {}  # by the name of their spool
         self._cluster: Cluster | None = None
         self._setting_up, self._surveying = asyncio.Lock(), asyncio.Lock()
@@ -73,6 +74,10 @@ class Clerk:
         """Its spool is removed once Slurm has done with it."""
         del self._jobs[str(job.attempt)]
         self._litter = True
+
+    def line_for(self, options: Sequence[str]) -> asyncio.Lock:
+        """Jobs that a site's limits count together are offered one at a time, in order of arrival."""
+        return self._lines[tuple(word for word in options if word.startswith(("--partition=", "--account=", "--qos=")))]
 
     def hurry(self, after: float = 0) -> None:
         self._due = min(self._due, max(self._surveyed_at + self.settings.hurried, time.monotonic() + after))

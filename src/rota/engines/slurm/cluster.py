@@ -98,6 +98,8 @@ class Cluster:
         ran = await self._run("sbatch", *options, *own, stdin=script)
         if ids := re.findall(r"(?m)^(?:Submitted batch job )?(\d{1,12})(?:;.*)?$", ran.stdout):
             return int(ids[-1])
+        if refusals.is_at_limit(ran):
+            raise refusals.AtLimit(last_words(ran.stderr))
         if refusals.may_pass(ran):
             raise Unreachable(last_words(ran.stderr) or "sbatch gave no job id")
         raise Rejected(refusals.refusal(ran))

@@ -13,6 +13,7 @@ from rota.engines.parcels import deliver
 from rota.engines.protocol import Input, Launch, Message, Notice, Rejected, TimeLimit, Unreachable
 from rota.engines.slurm import records
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
+from rota.engines.slurm.refusals import AtLimit
 from rota.engines.slurm.spools import shipped_folder, write_spool
 from rota.engines.slurm.verdicts import is_plain, verdict
 from rota.engines.slurm.wrappers import WATCH_EVERY
@@ -112,8 +113,7 @@ class Job:
             return
         try:
             if not self.record.job:
-                async with self._clerk.turn_to_submit:
-                    await self._insist(self._submit)
+                await self._hand_over()
             if not (self._over or self.record.report.started_at):
                 await self._changed.wait()  # so a waiting job costs the cluster nothing
             outcome = await self._insist(self._see_out)
@@ -126,9 +126,7 @@ class Job:
     async def _insist(self, step: Callable[[Cluster], Awaitable[T]]) -> T:
         while True:
             try:
-                done = await step(await self._clerk.cluster())
-                self._set_trouble("")
-                return done
+                return await step(await self._clerk.cluster())
             except (Unreachable, OSError) as error:
                 self._set_trouble(str(error))
                 await asyncio.sleep(1)
@@ -137,13 +135,35 @@ class Job:
         self._trouble = trouble
         self.report()
 
-    async def _submit(self, cluster: Cluster) -> None:
-        record = self.record
-        if record.offered:
+    async def _hand_over(self) -> None:
+        """It keeps its place in line only through trouble that those behind it would meet too."""
+        while await self._is_still_to_offer():
+            async with self._clerk.line_for(self._options):
+                while await self._offer() and await self._is_still_to_offer():
+                    pass
+        self._set_trouble("")
+
+    async def _is_still_to_offer(self) -> bool:
+        if self.record.offered and not self.record.job:
             # Slurm may have it. Should that show only after this look, the claim still lets just one job run.
             await asyncio.sleep(self._clerk.settings.poll / 3)
-            await self._clerk.survey()
-            await self._read_status(cluster)
+            await self._insist(lambda _: self._clerk.survey())
+            await self._insist(self._read_status)
+        return bool(self._launch) and not (self.record.job or self._stopping)
+
+    async def _offer(self) -> bool:
+        """True if it failed as any job would have."""
+        try:
+            await self._submit(await self._clerk.cluster())
+        except (Unreachable, OSError) as error:
+            shared = isinstance(error, AtLimit) or bool(self._clerk.trouble) or not self._clerk.login.connected
+            self._set_trouble(str(error))
+            await asyncio.sleep(1)
+            return shared
+        return False
+
+    async def _submit(self, cluster: Cluster) -> None:
+        record = self.record
         if record.job or self._stopping or not self._launch:
             return
         if not self._spooled:

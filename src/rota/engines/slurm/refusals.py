@@ -3,13 +3,16 @@
 import re
 
 from rota.engines.links import Ran, last_words
+from rota.engines.protocol import Unreachable
 
 # After some of these the job is in the queue all the same.
 _PASSING = re.compile(
-    r"timed out|unable to contact|temporar|zero bytes|transport endpoint|connection (?:refused|reset)|standby|"
-    r"unexpected message|communication|maxsubmit|grpsubmit|i/o error",
+    r"(?:socket|connection|sbatch|scontrol) timed out|unable to contact slurm controller|zero bytes were transmitted|"
+    r"temporarily (?:unavailable|unable|disabled)|transport endpoint is not connected|connection (?:refused|reset)|"
+    r"in standby mode|unexpected message received|communication (?:connection|shutdown) failure|i/o error writing",
     re.IGNORECASE,
 )
+_LIMIT = re.compile(r"\b(?:QOS|Assoc)(?:Max|Grp)SubmitJob")
 _MENDS = {
     "invalid partition name": "`sinfo` there lists the partitions. Name one with partition=NAME or --partition.",
     "invalid account": "`sshare -U` there lists your accounts. Name one on an #SBATCH --account line.",
@@ -18,8 +21,16 @@ _MENDS = {
 }
 
 
+class AtLimit(Unreachable):
+    """The site takes no more such jobs until some have ended."""
+
+
+def is_at_limit(ran: Ran) -> bool:
+    return bool(_LIMIT.search(ran.stderr))
+
+
 def may_pass(ran: Ran) -> bool:
-    return ran.status <= 0 or bool(_PASSING.search(ran.stderr))
+    return ran.status < 0 or bool(_PASSING.search(ran.stderr))
 
 
 def mend_for(ran: Ran) -> str | None:
@@ -28,4 +39,5 @@ def mend_for(ran: Ran) -> str | None:
 
 def refusal(ran: Ran) -> str:
     words = last_words(re.sub(r"(?m)^sbatch: (?:error: )?|^Try .*", "", ran.stderr), 4)
-    return f"Slurm refused it: {words or f'sbatch exited with status {ran.status}'}. {mend_for(ran) or ''}".strip()
+    words = words or f"sbatch exited with status {ran.status} and gave no job id"
+    return f"Slurm refused it: {words}. {mend_for(ran) or ''}".strip()
