@@ -1,5 +1,8 @@
 """Connections that drop, servers that die, and replies that are lost."""
 
+import re
+from pathlib import Path
+
 from tests.clusters.jobs import add_pool, intercept, reason_has, slurm_jobs
 from tests.support import batch
 from tests.support.batch import AWAIT
@@ -110,3 +113,14 @@ def test_a_spoiled_spool_ends_its_own_run_and_harms_no_other(alice):
     shown = alice.finish(run)
     assert (shown["state"], "Its supervisor died." in shown["reason"]) == ("node_fail", True)
     assert alice.finish(alice.submit("--pool", "hpc", "--", "true"))["state"] == "completed"
+
+
+def test_a_log_and_outputs_that_the_servers_disk_cannot_hold_stay_on_the_cluster(site, rootless):
+    add_pool(rootless, "host=cluster")
+    # Files with holes, which take no room where they are. The second takes the place of the packed outputs.
+    script = "cd $ROTA_SPOOL; truncate -s 8T log outputs.tar.gz; mkdir outputs.tar.gz.part; echo kept > $OLDPWD/made"
+    shown = rootless.finish(rootless.submit("--pool", "hpc", "--", "sh", "-c", script))
+    folder, log = map(Path, re.findall(r"too little room\. (?:They are in|It is at) (\S+)", shown["reason"]))
+    size = log.stat().st_size
+    log.unlink()
+    assert (shown["state"], (folder / "made").read_text(), size) == ("completed", "kept\n", 8 << 40)

@@ -1,20 +1,25 @@
 """A spool on another machine, and the server's copy of its log. The copy only ever grows, so a break loses nothing."""
 
 import asyncio
+import errno
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 
-from rota.engines.links import CHUNK, Link, checked
+from rota.engines.links import CHUNK, Link, Piece, checked
 from rota.model.runs import Cause
+from rota.model.sizes import RESERVE
 from rota.supervisor.channel import encode
 from rota.supervisor.inbox import INBOX
 from rota.supervisor.spool import Spool, Status
 
+_SPARED = 4 * RESERVE  # so that the server still takes new runs
+
 
 class Mirror:
-    """Its calls raise OSError when the server's own disk fails them."""
+    """Its calls raise OSError when the server's own disk fails them, or has no room for the rest of a file."""
 
     def __init__(self, copy: Spool, attached: bool) -> None:
         self.copy, self._attached = copy, attached
@@ -26,6 +31,7 @@ class Mirror:
             end = None
             with open(self.copy.file("log"), "ab", buffering=0) as log:  # noqa: ASYNC230
                 while (piece := await link.read(spool.file("log"), log.tell())) and piece.data:
+                    self._require_room(piece, log.tell())
                     if self._attached:  # a reader must never have bytes without their ranges
                         await self._pull(link, spool, "log.stderr")
                     log.write(piece.data)
@@ -34,16 +40,26 @@ class Mirror:
 
     async def fetch(self, link: Link, spool: Spool, name: str) -> Path:
         """A file that no longer changes. It goes on from where an earlier call broke off."""
-        await self._pull(link, spool, name)
-        return Path(self.copy.file(name))
+        path = Path(self.copy.file(name))
+        try:
+            await self._pull(link, spool, name)
+        except OSError:
+            await asyncio.to_thread(path.unlink, missing_ok=True)
+            raise
+        return path
 
     async def _pull(self, link: Link, spool: Spool, name: str) -> None:
         path = self.copy.file(name)
         while piece := await link.read(spool.file(name), _size(path)):
+            self._require_room(piece, _size(path))
             with open(path, "ab") as file:  # noqa: ASYNC230
                 file.write(piece.data)
             if len(piece.data) < CHUNK:
                 return
+
+    def _require_room(self, piece: Piece, offset: int) -> None:
+        if max(piece.size - offset, len(piece.data)) + _SPARED > shutil.disk_usage(self.copy.path).free:
+            raise OSError(errno.ENOSPC, "the server's disk has too little room")
 
 
 def _size(path: str) -> int:

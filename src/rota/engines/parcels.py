@@ -72,8 +72,12 @@ async def deliver(home: Path, attempt: AttemptId, archive: Path, outcome: Outcom
     try:
         return replace(outcome, remark=await _deliver(depot, attempt.run, archive), outputs_safe=True)
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        return replace(outcome, remark=f"Its outputs could not be brought back: {cause}. They are in {where}.")
+        return left_behind(outcome, error, where)
+
+
+def left_behind(outcome: Outcome, error: Exception, where: str) -> Outcome:
+    cause = getattr(error, "strerror", None) or error
+    return replace(outcome, remark=f"Its outputs could not be brought back: {cause}. They are in {where}.")
 
 
 async def _deliver(depot: Depot, run: int, archive: Path) -> str:

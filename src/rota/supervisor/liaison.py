@@ -88,6 +88,16 @@ def read(path: str, offset: int, most: int) -> dict[str, object] | None:
         return None
 
 
+def link(target: str, path: str) -> None:
+    with suppress(FileExistsError):
+        os.symlink(target, path)
+
+
+def move(source: str, path: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    os.replace(source, path)
+
+
 def claim(path: str) -> bool:
     """True for the first to ask, on whichever machine."""
     try:
@@ -131,7 +141,7 @@ def _wait(condition: Callable[[], Any], seconds: float) -> Any:
     return value
 
 
-_OPS: list[Callable[..., object]] = [surroundings, find, run, put, write, read, claim, names, take, vanishes, remove]
+_OPS: list[Callable[..., object]] = [surroundings, find, run, put, write, read, link, move, claim, names, take, vanishes, remove]
 
 
 def _answer(number: int, op: str, arguments: dict[str, Any]) -> None:

@@ -81,6 +81,12 @@ class Cluster:
         """The parent of a shipped run's folder."""
         return f"{self._own}/runs/{run}"
 
+    async def keep_log(self, attempt: object) -> str:
+        """Takes it out of its spool, which will be removed. Gives its path."""
+        path = f"{self._own}/logs/{attempt}.log"
+        await self.link.call(None, "move", source=self.spool(attempt).file("log"), path=path)
+        return path
+
     async def spools(self) -> list[str]:
         return await self.link.call(list[str], "names", folder=f"{self._own}/spools")
 

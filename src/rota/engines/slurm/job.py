@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from rota.dialect import hostlists
 from rota.engines import mirrors, spooled
-from rota.engines.parcels import deliver
+from rota.engines.parcels import deliver, left_behind
 from rota.engines.protocol import Input, Launch, Message, Notice, Rejected, TimeLimit, Unreachable
 from rota.engines.slurm import records
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
@@ -120,7 +120,10 @@ class Job:
         except Rejected as refusal:
             outcome = Outcome(Cause.LAUNCH_FAILED, time.time(), detail=str(refusal))
         if self.record.report.started_at:
-            outcome = await self._insist(lambda cluster: self._bring_home(cluster, outcome))
+            remark = await self._insist(self._bring_log)
+            if self.record.shipped:
+                outcome = await self._insist(lambda cluster: self._bring_outputs(cluster, outcome))
+            outcome = replace(outcome, remark=f"{outcome.remark} {remark}".strip())
         self.report(outcome=outcome, note="")
 
     async def _insist(self, step: Callable[[Cluster], Awaitable[T]]) -> T:
@@ -243,12 +246,22 @@ class Job:
             outcome = verdict(own, started, listing.state if listing else None, output, at, record.requeue)
         return replace(outcome, at=_between(record.report.started_at or record.made_at, outcome.at))
 
-    async def _bring_home(self, cluster: Cluster, outcome: Outcome) -> Outcome:
-        link, spool, run = cluster.link, cluster.spool(self.attempt), self.attempt.run
-        await self.mirror.pull_log(link, spool)
-        if not self.record.shipped:
-            return outcome
-        archive, where = await self.mirror.fetch(link, spool, OUTPUTS), f"{shipped_folder(cluster, run)} on the cluster"
+    async def _bring_log(self, cluster: Cluster) -> str:
+        """Gives a remark if it cannot."""
+        try:
+            await self.mirror.pull_log(cluster.link, cluster.spool(self.attempt))
+        except OSError as error:
+            path = await cluster.keep_log(self.attempt)
+            return f"Its log could not all be brought back: {error.strerror}. It is at {path} on the cluster."
+        return ""
+
+    async def _bring_outputs(self, cluster: Cluster, outcome: Outcome) -> Outcome:
+        run = self.attempt.run
+        where = f"{shipped_folder(cluster, run)} on the cluster"
+        try:
+            archive = await self.mirror.fetch(cluster.link, cluster.spool(self.attempt), OUTPUTS)
+        except OSError as error:
+            return left_behind(outcome, error, where)
         outcome = await deliver(self._clerk.home, self.attempt, archive, outcome, where)
         if outcome.outputs_safe and (outcome.cause, outcome.exit_code, self._stopping) == (Cause.EXITED, 0, False):
             await cluster.remove([cluster.room(run)])  # no attempt will follow
