@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import itertools
 import json
+import os
 import shlex
 import socket
 from asyncio.subprocess import Process
@@ -145,8 +146,12 @@ class Link:
         return await self.call(Piece | None, "read", path=path, offset=offset, most=most)
 
     async def upload(self, source: Path, path: str) -> None:
+        """It goes on from where an earlier call broke off, so `path` must never hold anything else."""
+        there = await self.read(path, most=0)
         with source.open("rb") as file:
-            for offset in itertools.count(0, CHUNK):
+            if there and there.size == os.fstat(file.fileno()).st_size:
+                return
+            for offset in itertools.count(file.seek(there.size // CHUNK * CHUNK if there else 0), CHUNK):
                 data = file.read(CHUNK)
                 await self.call(None, "write", path=path, offset=offset, content=b64encode(data).decode())
                 if len(data) < CHUNK:

@@ -48,7 +48,7 @@ class Clerk:
         }
         self._troubles: dict[_Step, str] = {}
         self._surveyed_at, self._due = -self.settings.poll, 0.0
-        self._litter = False  # there may be spools that no attempt owns
+        self._litter = False  # there may be spools or parcels that no attempt owns
         self._strangers: set[int] = set()
         self._tasks = [asyncio.create_task(self._repeat(step)) for step in self._wake]
 
@@ -124,7 +124,8 @@ class Clerk:
         self._litter = False
         left = {name for name in await cluster.spools() if name not in self._jobs}
         await cluster.remove(cluster.spool(name).path for name in left - in_use)
-        if left & in_use:
+        cleared = await cluster.clear_parcels(but={job.record.parcel for job in self._jobs.values()})
+        if left & in_use or not cleared:
             self._litter = True
 
     async def _repeat(self, step: _Step) -> None:

@@ -1,8 +1,9 @@
 """Slurm's commands and Rota's folder on a cluster, as one account has them over one connection."""
 
+import asyncio
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -14,6 +15,7 @@ from rota.engines.slurm.nodes import SINFO_FORMAT
 from rota.engines.slurm.settings import Settings
 from rota.engines.zipapp import commands_folder
 from rota.supervisor.batch import NEWS
+from rota.supervisor.parcels import PARCEL
 from rota.supervisor.spool import Spool
 
 SLURM_OUTPUT = "slurm.out"  # in the spool: what Slurm and Python had to say, and nothing of the job's
@@ -59,6 +61,7 @@ class Cluster:
         self._own = PurePosixPath(around.folder, own)
         self.zipapp = Path(self._own, zipapp)
         self.runtime: str | None = None  # for images
+        self._shipping = asyncio.Lock()
 
     @classmethod
     async def set_up(cls, link: Link, settings: Settings, own: str, zipapp: Path) -> "Cluster":
@@ -80,6 +83,23 @@ class Cluster:
     def room(self, run: int) -> str:
         """The parent of a shipped run's folder."""
         return f"{self._own}/runs/{run}"
+
+    async def ship(self, parcel: Path, spool: Spool) -> None:
+        """A parcel is named for its digest, and all the attempts that need it share one copy."""
+        folder = f"{self._own}/parcels/{parcel.name}"
+        async with self._shipping:
+            await self.link.put({}, [folder])
+            await self.link.upload(parcel, f"{folder}/{PARCEL}")
+        await self.link.call(None, "link", target=f"{folder}/{PARCEL}", path=spool.file(PARCEL))
+
+    async def clear_parcels(self, but: Collection[str | None]) -> bool:
+        """False if it must be asked again, since an upload is under way."""
+        if self._shipping.locked():
+            return False
+        async with self._shipping:
+            names: list[str] = await self.link.call(list[str], "names", folder=f"{self._own}/parcels")
+            await self.remove(f"{self._own}/parcels/{name}" for name in names if name not in but)
+        return True
 
     async def keep_log(self, attempt: object) -> str:
         """Takes it out of its spool, which will be removed. Gives its path."""

@@ -123,7 +123,7 @@ class SlurmEngine:
             time.time(),
             launch.grace,
             attached=request.attachment is not Attachment.NONE,
-            shipped=bool(launch.parcel),
+            parcel=launch.parcel.name if launch.parcel else None,
             requeue=request.requeue and request.attachment is Attachment.NONE,
         )
         try:

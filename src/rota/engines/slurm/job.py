@@ -121,7 +121,7 @@ class Job:
             outcome = Outcome(Cause.LAUNCH_FAILED, time.time(), detail=str(refusal))
         if self.record.report.started_at:
             remark = await self._insist(self._bring_log)
-            if self.record.shipped:
+            if self.record.parcel:
                 outcome = await self._insist(lambda cluster: self._bring_outputs(cluster, outcome))
             outcome = replace(outcome, remark=f"{outcome.remark} {remark}".strip())
         self.report(outcome=outcome, note="")

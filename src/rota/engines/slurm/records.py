@@ -20,7 +20,7 @@ class Record:
     made_at: float
     grace: float
     attached: bool
-    shipped: bool
+    parcel: str | None  # its digest, if the run is shipped
     requeue: bool
     offered: bool = False  # sbatch has been called, whatever came of that
     job: int | None = None

@@ -14,7 +14,6 @@ from rota.engines.variables import run_variables
 from rota.engines.zipapp import commands_folder, with_commands
 from rota.model.units import whole_cores
 from rota.supervisor.inbox import INBOX
-from rota.supervisor.parcels import PARCEL
 
 _SLURMS_OWN = ("SLURM_CONF", "SLURM_GPUS", "SLURM_CPUS", "SLURM_NTASKS", "SLURM_JOB_")
 
@@ -45,7 +44,7 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
     folders = {*map(os.path.dirname, files), spool.file(INBOX), *([] if exists else [workspace])}
     await cluster.link.put(files, sorted(folders), 0o700)
     if launch.parcel:
-        await cluster.link.upload(launch.parcel, spool.file(PARCEL))
+        await cluster.ship(launch.parcel, spool)
 
 
 def _workspace(cluster: Cluster, launch: Launch, settings: Settings) -> tuple[str, bool]:
