@@ -2,6 +2,9 @@
 
 import subprocess
 
+import pytest
+
+from rota.engines.logins import refusal_in
 from tests.clusters.jobs import add_pool, reason_has
 from tests.support.lab import until
 from tests.support.ssh_gateway import CODE
@@ -32,7 +35,8 @@ def test_a_pool_that_cannot_work_is_refused_in_sshs_or_slurms_words(site, rootle
     assert "Invalid partition name specified. `sinfo` there lists the partitions." in unknown
     assert "Python 3.8 or later was not found" in refusal("host=cluster", "python=/bin/false", status=1)
     assert "Permission denied: '/rota'" in refusal("host=cluster", "folder=/rota", status=1)
-    assert "Only a root server" in refusal("host=cluster", "user=root", status=3)
+    assert "Only a root server" in refusal("host=cluster", "contact=root", status=3)
+    assert "would run as root" in refusal("host=cluster", "user=root", status=3)
     for setting in ("host=-oProxyCommand=id", "host=a b", "partition=a;b", "shared=data", "poll=soon", "hots=cluster"):
         assert refusal(setting, status=2).startswith(f"rota: {setting.partition('=')[0]}: ")
     site.ssh.open = False
@@ -74,9 +78,28 @@ def test_a_pool_may_name_one_account_for_everyone_and_be_added_before_its_login(
     bob, carol = shared.bob, shared.carol
     added = add_pool(shared, "host=cluster", f"user={carol.name}")
     assert f"As {carol.name}, run `rota pool login hpc`" in added.stderr
+    visits = site.ssh.visits
     assert f"logs in as {carol.name}" in bob("pool", "login", "hpc", status=3).stderr
+    assert site.ssh.visits == visits
     with carol.start("pool", "login", "hpc", start_new_session=True, stdin=subprocess.DEVNULL) as unanswered:
         assert (unanswered.wait(), "Permission denied" in unanswered.stderr.read()) == (5, True)
     log_in(carol)
     assert whoami(bob) == [carol.name]
     site.ssh.cut()
+
+
+@pytest.mark.parametrize("jumps", [False, True])
+@pytest.mark.parametrize(
+    ("words", "refused"),
+    [
+        ("ssh: connect to host login port 22: Connection timed out", False),
+        ("ssh: Could not resolve hostname login: Temporary failure in name resolution", False),
+        ("kex_exchange_identification: read: Connection reset by peer", False),
+        ("Received disconnect from 192.0.2.1 port 22:2: Authentication failed", True),
+        ("Your account has expired; please contact your system administrator", True),
+        ("Connection closed by 192.0.2.1 port 22", True),
+    ],
+)
+def test_only_a_failure_of_the_network_is_tried_again_unattended(words, refused, jumps):
+    after = "kex_exchange_identification: Connection closed by remote host\r\nConnection closed by UNKNOWN port 65535\r\n"
+    assert refusal_in(f"{words}\r\n{after * jumps}") == (words if refused else None)

@@ -1,7 +1,7 @@
 """One account's way into a cluster: a shell on this machine, or one through ssh, always as that account.
 
-The server never answers a prompt. Once a login has been refused it tries no other, since sites lock
-accounts for that. It then uses only the connection that `rota pool login` leaves open.
+The server never answers a prompt. Once a login has failed, other than of the network, it tries no other,
+since sites lock accounts for that. It then uses only the connection that `rota pool login` leaves open.
 """
 
 import asyncio
@@ -35,7 +35,22 @@ Include ~/.ssh/config
 Include /etc/ssh/ssh_config
 """
 _REFUSAL = re.compile(r"Permission denied \(|Host key verification failed|Too many authentication failures")
+# These come before any key is offered. A bare "Connection closed by" may come after.
+_NETWORK = re.compile(
+    r"ssh: connect to host|Could not resolve hostname|open failed: connect failed|exchange_identification|"
+    r"banner exchange"
+)
+# What ssh says whenever its jump host's ssh has ended, for whatever cause.
+_AFTER_A_JUMP = re.compile(r"(?:.*exchange_identification.*\n)?Connection closed by UNKNOWN.*\s*\Z")
 _LONGEST_PAUSE = 60
+
+
+def refusal_in(stderr: str) -> str | None:
+    """The words of a failed ssh, unless they show that it never got as far as a login."""
+    if refusal := next(filter(_REFUSAL.search, stderr.splitlines()), None):
+        return last_words(refusal)
+    said = _AFTER_A_JUMP.sub("", stderr)
+    return None if _NETWORK.search(said) else last_words(said) or last_words(stderr) or "no answer came"
 
 
 class Login:
@@ -67,14 +82,16 @@ class Login:
                 return self._link
             if self._trouble and not attended and time.monotonic() < self._next_try:
                 raise self._trouble.with_traceback(None)
+            self._pause = 1 if attended else min(self._pause * 2 or 1, _LONGEST_PAUSE)
             try:
                 self._link = await self._connect(attended)
             except Unreachable as trouble:
-                self._trouble, self._pause = trouble, min(self._pause * 2 or 1, _LONGEST_PAUSE)
+                self._trouble = trouble
                 self._next_try = float("inf") if isinstance(trouble, LoginNeeded) else time.monotonic() + self._pause
                 raise
             # One that is dropped at once, again and again, must not make a flood of logins.
-            self._trouble, self._pause, self._next_try = Unreachable("the connection was lost"), 0, time.monotonic() + 2
+            self._trouble, self._next_try = Unreachable("the connection was lost"), time.monotonic() + self._pause
+            self._link.ended.add_done_callback(partial(self._on_end, time.monotonic()))
             return self._link
 
     async def until_lost(self, seconds: float) -> None:
@@ -88,6 +105,10 @@ class Login:
         if self._link:
             await self._link.close()
 
+    def _on_end(self, made_at: float, _: object) -> None:
+        if time.monotonic() - made_at >= _LONGEST_PAUSE:
+            self._pause = 0
+
     async def _connect(self, attended: bool) -> Link:
         try:
             if not self._host:
@@ -98,22 +119,22 @@ class Login:
                 return await self._open(*ssh, "-S", self._master, "-oProxyCommand=false", "--", self._host, *SHELL)
             if self._refused.exists() and not attended:
                 raise self._login_needed("")
-            link = await self._open(*ssh, "--", self._host, *SHELL)
+            link = await self._open(*ssh, "--", self._host, *SHELL, logs_in=True)
             self._refused.unlink(missing_ok=True)
         except OSError as error:
             raise Unreachable(f"no connection could be started: {error}") from error
         return link
 
-    async def _open(self, *command: str) -> Link:
+    async def _open(self, *command: str, logs_in: bool = False) -> Link:
         link = await Link.start(partial(self._start, *command))
         if await link.open(self._python, "" if self._host else os.environ.get("PATH", "")):
             return link
         words, name = last_words(link.stderr) or "no answer came", self.account.name
         if not self._host or link.process.returncode == 127:
             raise Unreachable(words)
-        if refusal := next(filter(_REFUSAL.search, link.stderr.splitlines()), None):
+        if logs_in and (refusal := refusal_in(link.stderr)):
             self._refused.touch()
-            raise self._login_needed(f" ({last_words(refusal)})")
+            raise self._login_needed(f" ({refusal})")
         raise Unreachable(f"{words}. Check that `ssh {self._host}` works for {name}")
 
     def _login_needed(self, why: str) -> LoginNeeded:

@@ -66,11 +66,13 @@ class SlurmEngine:
 
     async def login(self, account: Account) -> Sequence[str]:
         clerk = await self._clerk_for(account)
+        if clerk.login.account.uid != account.uid:  # whose failed tries could lock that account
+            if clerk.login.connected:
+                return ()
+            raise Rejected(f"Pool {self._name} logs in as {self.settings.user}, who must run this.")
         try:
             await self._vet(clerk)
         except LoginNeeded:
-            if clerk.login.account.uid != account.uid:
-                raise Rejected(f"Pool {self._name} logs in as {self.settings.user}, who must run this.") from None
             return clerk.login.command
         self._seen_at = -self.settings.poll
         return ()
@@ -216,6 +218,8 @@ class SlurmEngine:
         if not self._contact:
             if not (account := await asyncio.to_thread(account_of, self.settings.contact)):
                 raise Rejected(f"This machine has no account {self.settings.contact} for the pool to log in with.")
+            if self.settings.user and account.uid == 0:
+                raise Rejected("With that user, everyone's jobs would run as root. Name an ordinary account.")
             self._contact = self._clerk(account)
         return self._contact
 
