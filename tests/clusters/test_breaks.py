@@ -33,6 +33,26 @@ def test_neither_a_cut_connection_nor_a_killed_server_loses_anything(alice, site
     assert (alice.folder / "starts").read_text() == "\n"
 
 
+def test_a_job_whose_record_a_power_cut_has_spoiled_is_found_again(alice):
+    gate = alice.gate()
+    run = alice.submit("--pool", "hpc", *gate.command("true"))
+    alice.reach(run, "running")
+    alice.kill_server()
+    (record,) = alice.home.glob("pools/hpc/attempts/*/record")
+    record.write_bytes(b"")
+    alice("server", "start")
+    gate.open()
+    shown = alice.finish(run)
+    assert (shown["state"], shown["restarts"], gate.starts) == ("completed", 0, 1)
+
+
+def test_a_job_that_finds_itself_given_up_has_no_time_to_save_a_stale_checkpoint(alice):
+    body = 'trap "touch stale; exit" TERM; rm -r $ROTA_SPOOL/inbox; sleep 600 & wait'
+    run = batch.start(alice, body, "--partition=hpc", "--no-requeue")
+    assert alice.finish(run)["state"] == "node_fail"
+    assert not (alice.folder / "stale").exists()
+
+
 def test_a_submit_whose_reply_is_lost_makes_no_second_job(site, rootless):
     script = f"""
         case "$*" in

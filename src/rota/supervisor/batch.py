@@ -98,6 +98,10 @@ class _BatchSupervisor(Supervisor):
             return
         if op == "fence":
             self._stop("lost")
+        elif op == "abandoned":
+            self._terminating = True  # given a SIGTERM, it might save an old checkpoint over a newer one
+            self._job.kill()
+            self._stop("lost")
         elif op == "requeue":
             if self._cause == "exited":  # jobs ask for one and then exit
                 self._cause = None

@@ -15,7 +15,8 @@ from typing import Any, Callable
 from rota.supervisor.spool import Spool
 
 INBOX = "inbox"
-FENCE = {"op": "fence"}  # the attempt has been given up, and another may be running
+FENCE = {"op": "fence"}  # the attempt has been given up, and the next waits for its end
+_ABANDONED = {"op": "abandoned"}  # the next may be running already
 
 
 class Inbox:
@@ -29,7 +30,7 @@ class Inbox:
             names = sorted(os.listdir(self._folder))
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ESTALE):  # only a spool that has been given up is removed
-                self._handle(FENCE, lambda: None)
+                self._handle(_ABANDONED, lambda: None)
             return
         for name in names:
             if not (name.startswith(".") or name in self._in_hand):

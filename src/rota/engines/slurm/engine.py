@@ -131,7 +131,7 @@ class SlurmEngine:
         try:
             shutil.rmtree(copy.path, ignore_errors=True)
             os.mkdir(copy.path)
-            records.save(copy, record.encode(), sync=False)
+            records.save(copy, record.encode())
         except OSError as error:
             raise Unreachable(f"its record could not be saved: {error.strerror}") from error
         job = self._track(record, copy)

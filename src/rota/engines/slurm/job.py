@@ -172,7 +172,8 @@ class Job:
         if not self._spooled:
             await write_spool(cluster, self._launch, self._clerk.settings)
         record.offered = self._spooled = True
-        await asyncio.to_thread(records.save, self.mirror.copy, record.encode(), sync=True)
+        await asyncio.to_thread(records.save_for_good, self.mirror.copy, record.encode())
+        self._save()
         self.adopt(await cluster.submit(cluster.spool(self.attempt), self._options))
         self._launch, self._surveys = None, _FOR_A_REASON
         self._clerk.hurry(after=self._clerk.settings.hurried)
@@ -210,7 +211,7 @@ class Job:
         if not self._status.cause:
             await self._fence(cluster)
         outcome = await self._judge(cluster)
-        if outcome.cause is Cause.LOST and self.record.report.started_at:
+        if (outcome.cause is Cause.LOST or not self._status.cause) and self.record.report.started_at:
             await cluster.remove([cluster.spool(self.attempt).file(INBOX)])  # which ends any step that is left
             await asyncio.sleep(WATCH_EVERY + 1)
         return outcome
@@ -305,7 +306,7 @@ class Job:
     def _save(self) -> None:
         """All but `offered` can be learnt again from the cluster, so a full disk need not stop the news."""
         with suppress(OSError):
-            records.save(self.mirror.copy, self.record.encode(), sync=False)
+            records.save(self.mirror.copy, self.record.encode())
 
 
 def _between(earliest: float, moment: float) -> float:

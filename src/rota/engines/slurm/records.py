@@ -30,20 +30,37 @@ class Record:
 
 
 _ADAPTER = TypeAdapter(Record)
+_LATEST, _DURABLE = "record", "record.offered"
 
 
-def save(spool: Spool, record: bytes, sync: bool) -> None:
-    with open(spool.file("record.new"), "wb") as file:
-        file.write(record)
-        if sync:
-            file.flush()
-            os.fsync(file.fileno())
-    os.replace(file.name, spool.file("record"))
+def save(spool: Spool, record: bytes) -> None:
+    """A power cut may spoil it."""
+    spool.write(f"{_LATEST}.new", record)
+    os.replace(spool.file(f"{_LATEST}.new"), spool.file(_LATEST))
+
+
+def save_for_good(spool: Spool, record: bytes) -> None:
+    """Before Slurm can have the job. It is written once, and is enough to find the job again."""
+    if _read(spool, _DURABLE):
+        return
+    spool.write(_DURABLE, record)
+    for path in (spool.file(_DURABLE), spool.path, os.path.dirname(spool.path)):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def load(spool: Spool) -> Record | None:
+    """None only for an attempt that Slurm was never offered."""
+    latest = _read(spool, _LATEST)
+    return latest if latest and latest.offered else _read(spool, _DURABLE) or latest
+
+
+def _read(spool: Spool, name: str) -> Record | None:
     try:
-        with open(spool.file("record")) as file:
+        with open(spool.file(name)) as file:
             return _ADAPTER.validate_python(json.load(file))
     except (FileNotFoundError, ValueError):
         return None
