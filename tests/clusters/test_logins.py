@@ -74,6 +74,21 @@ def test_a_shared_server_logs_in_as_each_person_and_tries_no_prompt_unattended(s
     site.ssh.cut()
 
 
+def test_the_nodes_are_watched_through_another_login_while_the_contact_is_out(site, shared):
+    def state_of_n3():
+        return next((node["state"] for node in shared.bob.json("nodes") if node["name"] == "n3"), None)
+
+    add_pool(shared, "host=cluster", f"contact={shared.carol.name}", f"shared={shared.home.parent}")
+    assert "You are logged in" in (ran := shared.bob("pool", "login", "hpc")).stdout + ran.stderr
+    until(lambda: state_of_n3() == "up")
+    site("scontrol", "update", "NodeName=n3", "State=DRAIN", "Reason=fans")
+    try:
+        until(lambda: state_of_n3() == "closed")
+    finally:
+        site("scontrol", "update", "NodeName=n3", "State=RESUME")
+    assert whoami(shared.bob) == [shared.bob.name, "token"]
+
+
 def test_a_pool_may_name_one_account_for_everyone_and_be_added_before_its_login(site, shared):
     bob, carol = shared.bob, shared.carol
     added = add_pool(shared, "host=cluster", f"user={carol.name}")
@@ -101,5 +116,7 @@ def test_a_pool_may_name_one_account_for_everyone_and_be_added_before_its_login(
     ],
 )
 def test_only_a_failure_of_the_network_is_tried_again_unattended(words, refused, jumps):
-    after = "kex_exchange_identification: Connection closed by remote host\r\nConnection closed by UNKNOWN port 65535\r\n"
+    after = (
+        "kex_exchange_identification: Connection closed by remote host\r\nConnection closed by UNKNOWN port 65535\r\n"
+    )
     assert refusal_in(f"{words}\r\n{after * jumps}") == (words if refused else None)

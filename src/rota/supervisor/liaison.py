@@ -141,7 +141,21 @@ def _wait(condition: Callable[[], Any], seconds: float) -> Any:
     return value
 
 
-_OPS: list[Callable[..., object]] = [surroundings, find, run, put, write, read, link, move, claim, names, take, vanishes, remove]
+_OPS: list[Callable[..., object]] = [
+    surroundings,
+    find,
+    run,
+    put,
+    write,
+    read,
+    link,
+    move,
+    claim,
+    names,
+    take,
+    vanishes,
+    remove,
+]
 
 
 def _answer(number: int, op: str, arguments: dict[str, Any]) -> None:

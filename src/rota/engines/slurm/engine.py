@@ -14,6 +14,7 @@ from rota.engines.logins import Login
 from rota.engines.protocol import Abilities, Chunk, Launch, LoginNeeded, Message, Rejected, Report, Unreachable
 from rota.engines.slurm import records
 from rota.engines.slurm.clerk import Clerk
+from rota.engines.slurm.cluster import Cluster
 from rota.engines.slurm.job import Job
 from rota.engines.slurm.nodes import Nodes
 from rota.engines.slurm.options import options_for, site_options
@@ -227,18 +228,23 @@ class SlurmEngine:
         await (await clerk.cluster(attended=True)).rehearse(site_options(self.settings))
 
     async def _look(self) -> Inventory:
-        try:
-            cluster = await (await self._contact_clerk()).cluster()
-        except LoginNeeded:
-            # Those who are logged in need not wait for the contact.
-            if self._nodes and any(clerk.login.connected for clerk in self._clerks.values()):
-                return self._nodes.inventory(self._held())
-            raise
+        cluster = await self._any_cluster()
         self._nodes, self._images = (
             Nodes(self._name, await cluster.nodes(self.settings.partitions)),
             bool(cluster.runtime),
         )
         return self._nodes.inventory(self._held())
+
+    async def _any_cluster(self) -> Cluster:
+        """Those who are logged in need not wait for the contact."""
+        try:
+            return await (await self._contact_clerk()).cluster()
+        except (Unreachable, Rejected):
+            for clerk in list(self._clerks.values()):
+                if clerk.login.connected and clerk is not self._contact:
+                    with suppress(Unreachable):
+                        return await clerk.cluster()
+            raise
 
     async def _watch_nodes(self) -> None:
         while True:
