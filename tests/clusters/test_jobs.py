@@ -175,9 +175,9 @@ def test_a_folder_that_the_cluster_cannot_see_is_shipped_and_its_outputs_come_ba
 
 def test_the_tasks_of_an_array_share_one_upload_which_goes_when_they_have_ended(site, rootless):
     add_pool(rootless, "host=cluster")
-    run = batch.start(rootless, "readlink -e $ROTA_SPOOL/parcel.tar.gz", "--partition=hpc", "--array=1-3")
+    run = batch.start(rootless, "echo; readlink -e $ROTA_SPOOL/parcel.tar.gz", "--partition=hpc", "--array=1-3")
     assert rootless.finish(run)["state"] == "completed"
-    (parcel,) = {rootless.logs(f"{run}_{index}").strip() for index in (1, 2, 3)}
+    (parcel,) = {rootless.logs(f"{run}_{index}").split()[-1] for index in (1, 2, 3)}
     assert Path(parcel).is_relative_to(rootless.user.pw_dir)
     until(lambda: not Path(parcel).exists())
 

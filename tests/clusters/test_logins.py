@@ -61,6 +61,7 @@ def test_a_shared_server_logs_in_as_each_person_and_tries_no_prompt_unattended(s
     reason_has(carol, run, "a login is needed")
     shared.kill_server()
     shared("server", "start")
+    until(lambda: any((node["pool"], node["state"]) == ("hpc", "up") for node in bob.json("nodes")))
     assert whoami(bob) == [bob.name, "token"]
     visits = site.ssh.visits
     gate.open()
