@@ -169,3 +169,11 @@ def test_an_attempt_pays_for_the_card_that_its_engine_gave_it():
     prices, shape = Prices(models={"T4": 30, "H100": 400}), Shape(0, 0, GpuRequest(1))
     rates = [placed_rate(prices, shape, [Share("T4", 0, 0, slots)], nodes, 400) for slots in (("T4",), (), ("gone",))]
     assert rates == [30, 400, 400]
+
+
+async def test_a_submit_waits_for_the_first_answer_of_a_slow_pool(serve, monkeypatch):
+    async with serve() as rig:
+        await add(rig)
+    monkeypatch.setattr("rota.control.listening._PATIENCE", 0)
+    async with serve() as rig:
+        assert await finish(rig, await rig.submit(pool="uni")) == ["uni"]

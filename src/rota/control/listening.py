@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from rota.control.attempts import Attempts, Spawn
 from rota.control.live import LiveRuns
@@ -24,15 +24,13 @@ class Listeners:
 
     async def start_all(self) -> None:
         """Returns when every pool has answered or failed, but a slow one does not keep the others waiting."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
-                await asyncio.gather(*[self.start(state).wait() for state in self._pools])
+        for state in self._pools:
+            self.start(state)
+        await self._pools.wait_until_tried({state.pool.name for state in self._pools}, _PATIENCE)
 
-    def start(self, state: PoolState) -> asyncio.Event:
-        """The event is set once it has tried its engine."""
+    def start(self, state: PoolState) -> None:
         listener = _Listener(state, self._pools, self._live, self._attempts)
         self._tasks[state.pool.name] = self._spawn(listener.run())
-        return listener.tried
 
     async def stop(self, state: PoolState) -> None:
         if task := self._tasks.pop(state.pool.name, None):
@@ -47,14 +45,13 @@ class Listeners:
 class _Listener:
     def __init__(self, state: PoolState, pools: Pools, live: LiveRuns, attempts: Attempts) -> None:
         self._state, self._pools, self._live, self._attempts = state, pools, live, attempts
-        self.tried = asyncio.Event()
 
     async def run(self) -> None:
         state = self._state
         while True:
             try:
                 await self._reconcile()
-                self.tried.set()
+                state.tried.set()
                 async with aclosing(state.engine.events()) as events:
                     async for event in events:
                         if isinstance(event, Report):
@@ -66,7 +63,7 @@ class _Listener:
                 if state.trouble != f"{error}.":
                     log.warning("Pool %s is unreachable: %s", state.pool.name, error)
                 self._pools.set_trouble(state, f"{error}.")
-                self.tried.set()
+                state.tried.set()
             await asyncio.sleep(self._attempts.retry)
 
     async def _reconcile(self) -> None:

@@ -1,7 +1,7 @@
 """The pools: their settings, their engines, and what those last said of their nodes."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -24,6 +24,7 @@ class PoolState:
     engine: Engine
     inventory: Inventory = field(default_factory=Inventory)
     trouble: str | None = "it has not answered yet."
+    tried: asyncio.Event = field(default_factory=asyncio.Event)  # its engine has answered or failed, at least once
 
     def reaches(self, folder: str) -> bool:
         """Whether a job can start there. No folder is its owner's home on the pool."""
@@ -83,6 +84,14 @@ class Pools:
 
     def __contains__(self, name: str) -> bool:
         return name in self._states
+
+    async def wait_until_tried(self, names: Set[str | None], seconds: float) -> None:
+        """None is the default pool. A name that no pool has yet may be a partition of any."""
+        states = [self[name] for name in names] if all(name is None or name in self for name in names) else list(self)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for state in states:
+                    await state.tried.wait()
 
     def keeping_logs_of(self, name: str) -> Engine:
         """Engines put ended attempts' logs in one place, so those of a pool that was removed are still there."""

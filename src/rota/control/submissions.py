@@ -24,6 +24,8 @@ from rota.model.words import format_size
 from rota.store.records import Blob
 from rota.store.store import Store
 
+_FIRST_ANSWER = 30
+
 
 class Submit(NamedTuple):
     request: Request
@@ -52,6 +54,8 @@ class Submissions:
     async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
         """All of them or none. When this returns, they are on disk."""
         owner = principal.person.id
+        # A personal server that this very command started has yet to hear from its clusters.
+        await self._pools.wait_until_tried({each.request.pool for each in batch}, _FIRST_ANSWER)
         try:
             earlier = [self._earlier(owner, each.key) for each in batch]
         except Unavailable as error:
