@@ -99,7 +99,8 @@ class Attempts:
 
     def _conclude(self, run: Run, attempt: Attempt, outcome: Outcome) -> None:
         after = conclude(run, self._idleness.counted(attempt), outcome)
-        by_choice = after.retries_used > run.retries_used or outcome.cause is Cause.REQUEUED
+        # An attempt that its engine gave up before it started has not had its turn.
+        by_choice = after.retries_used > run.retries_used or (outcome.cause is Cause.REQUEUED and attempt.started_at)
         self._live.update(self._live.at_the_back(after) if by_choice else after)
 
     def _note(self, report: Report) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import json
-import os
 import shutil
 import time
 from pathlib import Path
@@ -49,10 +48,9 @@ class Mirror:
         return path
 
     async def _pull(self, link: Link, spool: Spool, name: str) -> None:
-        path = self.copy.file(name)
-        while piece := await link.read(spool.file(name), _size(path)):
-            self._require_room(piece, _size(path))
-            with open(path, "ab") as file:  # noqa: ASYNC230
+        while piece := await link.read(spool.file(name), offset := self.copy.size(name)):
+            self._require_room(piece, offset)
+            with open(self.copy.file(name), "ab") as file:  # noqa: ASYNC230
                 file.write(piece.data)
             if len(piece.data) < CHUNK:
                 return
@@ -60,10 +58,6 @@ class Mirror:
     def _require_room(self, piece: Piece, offset: int) -> None:
         if max(piece.size - offset, len(piece.data)) + _SPARED > shutil.disk_usage(self.copy.path).free:
             raise OSError(errno.ENOSPC, "the server's disk has too little room")
-
-
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.exists(path) else 0
 
 
 async def read_status(link: Link, spool: Spool) -> tuple[Status, float] | None:

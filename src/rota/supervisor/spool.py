@@ -179,6 +179,18 @@ class Spool:
                 os.fchown(file.fileno(), owner.uid, owner.gid)
             file.write(data)
 
+    def swap(self, name: str, data: bytes, *, sync: bool) -> None:
+        """A reader finds the old contents or the new. With `sync`, so does one after a power loss."""
+        with open(self.file(f"{name}.new"), "wb") as file:
+            file.write(data)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(file.name, self.file(name))
+
+    def size(self, name: str) -> int:
+        return os.path.getsize(path) if os.path.exists(path := self.file(name)) else 0
+
     def prepare(self, spec: Spec) -> None:
         self.write("spec", encode(spec))
         self.write("log", b"")

@@ -112,3 +112,18 @@ def test_a_job_that_takes_too_much_memory_is_told_so(kubernetes, lab):
     add_pool(lab, kubernetes)
     run = lab.submit(*SMALL, "--", "python3", "-c", "print('before'); held = b'x' * (1 << 30); input()")
     assert (lab.finish(run)["state"], lab.logs(run)) == ("out_of_memory", "before\n")
+
+
+def test_a_job_that_is_started_again_to_be_lent_a_python_keeps_its_place(kubernetes, lab):
+    add_pool(lab, kubernetes, f"python-image={PYTHON}", f"shared={lab.folder}")
+    gate, whole = lab.gate(), (*SMALL, "--nodes", 2, "--gpus", 4)
+    lab.submit(*whole, *gate.command())
+    first = lab.submit(*whole, "--image", BUSYBOX, "--", "true")
+    second = lab.submit(*whole, "--", "sleep", 600)
+    gate.open()
+    lab.reach(second, "running")
+    assert (lab.show(first)["state"], len(lab.show(first)["attempts"])) == ("completed", 2)
+    pod = kubernetes.get("pods", f"-lrota/attempt={second}.1")[0]["spec"]
+    able = kubernetes.get("nodes")[0]["status"].get("features", {}).get("supplementalGroupsPolicy")
+    assert pod["securityContext"].get("supplementalGroupsPolicy") == ("Strict" if able else None)
+    assert [each["env"] for each in pod["initContainers"]] == [[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]]

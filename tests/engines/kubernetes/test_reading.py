@@ -89,6 +89,11 @@ def test_cards_that_are_all_split_alike_are_mig_instances():
     assert ({slot.kind.profile for slot in slots}, sum(slot.kind.gpueq for slot in slots)) == ({"1g.5gb"}, 1)
 
 
+def test_a_node_says_whether_it_can_leave_out_an_images_groups():
+    able = {"metadata": {"name": "n"}, "spec": {}, "status": {"features": {"supplementalGroupsPolicy": True}}}
+    assert (read_node(able).strict_groups, node({}).strict_groups) == (True, False)
+
+
 def test_a_passing_taint_closes_a_node_and_bars_no_request():
     pressed = node({}, taints=[{"key": "node.kubernetes.io/disk-pressure", "effect": "NoSchedule"}])
     assert (pressed.taints, "disk-pressure" in pressed.trouble) == ((), True)

@@ -47,6 +47,11 @@ def inventory(
     return Inventory(tuple(node for node, _ in held), foreign=tuple(share for _, share in held if share))
 
 
+def as_full(machine: Machine) -> Machine:
+    """The planner does not count pods, so a node that can take no more is closed."""
+    return replace(machine, trouble=machine.trouble or f"it has all the {machine.allocatable['pods']} pods it may have")
+
+
 def devices(share: Share) -> Amounts:
     return Amounts(map(_resource, share.slots))
 

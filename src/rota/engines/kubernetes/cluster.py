@@ -1,7 +1,7 @@
 """A pool's connection to its cluster, and all that it has seen there."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -31,6 +31,7 @@ class Cluster:
         self.starts: deque[float] = deque(maxlen=8)  # how long after they were bound its latest pods first answered
         self.nodes = Watched[Machine](self.api, "/api/v1/nodes", read_node, changed)
         self.pods = Watched[Pod](self.api, "/api/v1/pods", read_pod, changed)
+        self.making = asyncio.Lock()  # held by the gang whose pods are being made
 
     @property
     def trouble(self) -> str | None:
@@ -45,9 +46,19 @@ class Cluster:
     def owns(self, pod: Pod) -> bool:
         return (pod.namespace, pod.owner) == (self.settings.namespace, self.owner)
 
+    def has_strict_groups(self, name: str) -> bool:
+        """A kubelet that lacks them refuses a pod that asks. A node yet to be made counts as like the rest."""
+        nodes = [node] if (node := self.node(name)) else list(self.nodes.items.values())
+        return bool(nodes) and all(each.strict_groups for each in nodes)
+
+    def full_nodes(self) -> set[str]:
+        """Those that have as many pods as their kubelets allow."""
+        counts = Counter(pod.node for pod in self.pods.items.values() if not pod.ended)
+        return {node.name for node in self.nodes.items.values() if 0 < node.allocatable["pods"] <= counts[node.name]}
+
     def is_crowded(self, name: str, wanted: Amounts) -> bool:
-        """Whether a node has closed, or other tenants have left too little of it. The planner will know that too."""
-        if not (node := self.node(name)) or node.trouble:
+        """Whether a node has closed or filled, or other tenants have left too little. The planner knows too."""
+        if not (node := self.node(name)) or node.trouble or name in self.full_nodes():
             return True
         staying = [pod for pod in self.pods.items.values() if pod.node == name and not (self.owns(pod) and pod.deleted)]
         used = sum((pod.requests for pod in staying), wanted)

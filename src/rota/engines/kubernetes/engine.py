@@ -48,6 +48,7 @@ class KubernetesEngine:
         self._gangs: dict[str, Gang] = {}  # by attempt, as its pods' label has it
         self._without_python: set[str] = set()  # images
         self._doomed: set[str] = set()  # the pods that are being deleted
+        self._full: set[str] = set()  # nodes, as of the latest inventory
         self._events: asyncio.Queue[Report | None] = asyncio.Queue()  # None asks for a look at the cluster
         self._look: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -56,7 +57,7 @@ class KubernetesEngine:
         for folder in (self._home / "logs", self._folder.parent, self._folder):
             folder.mkdir(mode=0o700, exist_ok=True)
         if not (owner := self._folder / "owner").exists():
-            owner.write_text(secrets.token_hex(4))
+            Spool(str(self._folder)).swap(owner.name, secrets.token_hex(4).encode(), sync=True)
         program = await asyncio.to_thread(zlib.compress, zipapp.build(self._home).read_bytes())
         self._cluster = Cluster(self._settings, owner.read_text(), program, self._on_change)
         for folder in self._folder.glob("[0-9]*.[0-9]*"):
@@ -89,7 +90,11 @@ class KubernetesEngine:
         cluster = await self._seen()
         others = (pod for pod in cluster.pods.items.values() if not cluster.owns(pod))
         held = {slot for gang in self._gangs.values() if not gang.record.outcome for slot in gang.record.slots}
-        return capacity.inventory(cluster.nodes.items.values(), self._settings.shapes, others, held)
+        self._full = cluster.full_nodes()
+        machines = [
+            capacity.as_full(each) if each.name in self._full else each for each in cluster.nodes.items.values()
+        ]
+        return capacity.inventory(machines, self._settings.shapes, others, held)
 
     async def attempts(self) -> Sequence[Report]:
         await self._seen()
@@ -211,13 +216,18 @@ class KubernetesEngine:
                 self._sweep(pod)
             else:
                 self._doomed.discard(what.name)
+            if self._cluster.full_nodes() != self._full:
+                self._look_soon()
         else:
             gangs = [] if isinstance(what, Pod) else list(self._gangs.values())
-            self._look = self._look or asyncio.get_running_loop().call_later(_SETTLE, self._ask_for_look)
+            self._look_soon()
         for pod in self._cluster.pods.items.values() if what is None else ():
             self._sweep(pod)
         for member in (member for gang in gangs for member in gang.members):
             member.nudge()
+
+    def _look_soon(self) -> None:
+        self._look = self._look or asyncio.get_running_loop().call_later(_SETTLE, self._ask_for_look)
 
     def _ask_for_look(self) -> None:
         self._look = None

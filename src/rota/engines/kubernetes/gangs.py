@@ -6,7 +6,7 @@ import secrets
 import shutil
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -64,8 +64,8 @@ class Record:
         self.write(copy)
 
     def write(self, copy: Spool) -> None:
-        copy.write(f"{_RECORD}.new", _RECORDS.dump_json(self))
-        os.replace(copy.file(f"{_RECORD}.new"), copy.file(_RECORD))
+        """Until the job may have started, nothing is lost with its record."""
+        copy.swap(_RECORD, _RECORDS.dump_json(self), sync=self.begun)
 
 
 _RECORDS = TypeAdapter(Record)
@@ -79,6 +79,7 @@ class Gang:
     ) -> None:
         self._cluster, self.attempt, self.copy, self.record, self._tell = cluster, attempt, copy, record, tell
         self.members: list[Member] = []
+        self.turn = asyncio.Event()  # to make its pods
         self._launch: Launch | None = None
         self._secret = secrets.token_hex(16)
         self._stopping = asyncio.Event()
@@ -93,7 +94,8 @@ class Gang:
         for rank, node in enumerate(self.record.nodes):
             name = pod_name(cluster.owner, self.attempt, rank)
             seat = Seat(self.attempt, rank, name, node, None if rank else self.copy, deadline)
-            manifest = pod_for(launch, rank, cluster.settings, cluster.owner, python_from) if launch else None
+            strict = cluster.has_strict_groups(node)
+            manifest = pod_for(launch, rank, cluster.settings, cluster.owner, python_from, strict) if launch else None
             self.members.append(Member(cluster, self, seat, manifest))
 
     @property
@@ -175,9 +177,9 @@ class Gang:
         return None
 
     async def _until_over(self) -> Outcome:
+        chores = [asyncio.create_task(each) for each in (self._take_turn(), self._delete_if_overstaying())]
         members = [asyncio.create_task(member.run()) for member in self.members]
         tasks: list[asyncio.Task[object]] = [*members, asyncio.create_task(self._stopping.wait())]
-        backstop = asyncio.create_task(self._delete_if_overstaying())
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             if not self.begun:
@@ -187,9 +189,16 @@ class Gang:
             outcome = _verdict(await asyncio.gather(*members))
             return replace(outcome, cause=Cause.TIMEOUT) if self._timed_out else outcome
         finally:
-            for task in (*tasks, backstop):
+            for task in (*tasks, *chores):
                 task.cancel()
-            await asyncio.wait([*tasks, backstop])
+            await asyncio.wait([*tasks, *chores])
+
+    async def _take_turn(self) -> None:
+        """Two gangs that each had a part of a ResourceQuota would wait for each other."""
+        async with self._cluster.making if self._launch and len(self.members) > 1 else nullcontext():
+            self.turn.set()
+            for member in self.members:
+                await member.made.wait()
 
     async def _delete_if_overstaying(self) -> None:
         """A supervisor in a pod is its owner's process, so a job can keep it from doing its duty."""

@@ -7,7 +7,7 @@ from types import ModuleType
 
 from rota.engines.kubernetes.api import Json
 from rota.engines.kubernetes.capacity import devices
-from rota.engines.kubernetes.objects import ATTEMPT, JOB, LENDER, OWNER
+from rota.engines.kubernetes.objects import ATTEMPT, JOB, LENDER, OWNER, Amounts
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Launch
 from rota.model.computes import Toleration
@@ -35,6 +35,7 @@ except (AssertionError, ImportError):
 exec(sys.argv.pop(1))' "$@"
 """
 _NOT_EVICTED = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+_NO_CARDS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}  # CUDA's images ask for all
 _OWN_VOLUME = {"name": "rota", "mountPath": TOP}
 
 
@@ -51,7 +52,9 @@ def room_on_claim(owner: str, launch: Launch) -> str:
     return f"{owner}/runs/{launch.attempt.run}-{launch.account.uid}-{launch.parcel.name[:8] if launch.parcel else ''}"
 
 
-def pod_for(launch: Launch, rank: int, settings: Settings, owner: str, python_from: str | None) -> Json:
+def pod_for(
+    launch: Launch, rank: int, settings: Settings, owner: str, python_from: str | None, strict_groups: bool
+) -> Json:
     """`python_from` is the image that lends its Python, where the job's has none."""
     share, account = launch.shares[rank], launch.account
     volumes, mounts = _storage(launch, settings, owner)
@@ -63,9 +66,7 @@ def pod_for(launch: Launch, rank: int, settings: Settings, owner: str, python_fr
         mounts.append({"name": "rota", "mountPath": "/etc/hosts", "subPath": HOSTS.removeprefix(f"{TOP}/")})
     job = _running(boot, PORTER_PORT, ZIPAPP, PYTHON, settings.lost_after) | _container(JOB, launch.grant.image, share)
     job["volumeMounts"] += mounts
-    job["env"] = [{"name": ADDRESS, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]
-    if not any(name.startswith("nvidia.com/") for name in devices(share)):
-        job["env"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})  # CUDA's images ask for all
+    job["env"].append({"name": ADDRESS, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
     job["readinessProbe"] = {"tcpSocket": {"port": PROBE_PORT}, "periodSeconds": max(settings.lost_after // 12, 1)}
     return {
         "apiVersion": "v1",
@@ -88,6 +89,7 @@ def pod_for(launch: Launch, rank: int, settings: Settings, owner: str, python_fr
                 "runAsGroup": account.gid,
                 "runAsNonRoot": account.uid != 0,
                 "supplementalGroups": list(account.groups),
+                **({"supplementalGroupsPolicy": "Strict"} if strict_groups else {}),
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "serviceAccountName": settings.service_account,
@@ -111,12 +113,15 @@ def _source(module: ModuleType) -> str:
 def _container(name: str, image: str | None, share: Share) -> Json:
     """Init containers run before the job's, so what they ask for adds nothing to the pod's needs."""
     limits = {"cpu": whole_cores(share.millicpus), "memory": share.memory + _FOR_ROTA}
+    given = devices(share) if name == JOB else Amounts()
+    has_cards = any(resource.startswith("nvidia.com/") for resource in given)
     return {
         "name": name,
         "image": image,
+        "env": [] if has_cards else [_NO_CARDS],
         "resources": {
             "requests": {"cpu": f"{share.millicpus}m", "memory": share.memory},
-            "limits": {**limits, **(devices(share) if name == JOB else {})},
+            "limits": {**limits, **given},
         },
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -44,6 +43,8 @@ class Seat(NamedTuple):
 class Leader(Protocol):
     """What a member needs of its gang."""
 
+    turn: asyncio.Event
+
     @property
     def begun(self) -> bool: ...
 
@@ -59,7 +60,7 @@ class Member:
         """With no manifest, an earlier server made the pod."""
         self._cluster, self._gang, self.seat, self._manifest = cluster, gang, seat, manifest
         self.environment: dict[str, str] = {}  # that its container started with
-        self.arrived, self.started = asyncio.Event(), asyncio.Event()
+        self.made, self.arrived, self.started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.status, self.note = Status(), ""
         self._line: Line | None = None
         self._following = asyncio.Event()
@@ -68,6 +69,8 @@ class Member:
         self._node: str | None = None
         self._trouble = ""  # with the latest call
         self._eviction = ""
+        self._ran = False  # when its pod was last seen
+        self._live_until = 0.0  # when the latest connection that had shown it at work broke
         self._stopping = self._seen_live = self._over = False
 
     async def run(self) -> Outcome:
@@ -89,7 +92,10 @@ class Member:
         """Its pod or a node has changed."""
         for event in self._news:
             event.set()
-        if self._line and self.started.is_set() and (pod := self._cluster.pod(self.seat.pod)) and pod.deleted:
+        if not (pod := self._cluster.pod(self.seat.pod)):
+            return
+        self._ran = pod.runs
+        if self._line and self.started.is_set() and pod.deleted:
             # Only the first node can tell every task, and all must have their grace period to save in.
             self._eviction = symptoms.of_deletion(pod).words
             self._gang.stop()
@@ -118,6 +124,7 @@ class Member:
     async def _attend(self) -> Outcome:
         if refusal := await self._create():
             return refusal
+        self.made.set()
         bound_at = await self._until_bound()
         while True:
             eager = (waited := time.monotonic() - bound_at) < _EAGER_UNTIL and not self.arrived.is_set()
@@ -133,13 +140,26 @@ class Member:
                         line
                     )
             except Garbled as error:
-                cause = Cause.LOST if self.started.is_set() else Cause.LAUNCH_FAILED
-                return Outcome(cause, time.time(), detail=f"Rota's program in its pod failed: {error}.")
+                return await self._give_up(f"Rota's program in its pod failed: {error}.")
             except (Unreachable, OSError) as error:
                 self._trouble = str(error)
             await asyncio.sleep(_EAGER_EVERY if eager else _RETRY)
 
+    async def _give_up(self, words: str) -> Outcome:
+        """Work that has started keeps its slots until it is gone."""
+        if not self.started.is_set():
+            return Outcome(Cause.LAUNCH_FAILED, time.time(), detail=words)
+        self._eviction = words
+        await self._cluster.delete(self.seat.pod)
+        while self._ran:
+            await self._wait(0, None)
+        return Outcome(Cause.LOST, time.time(), detail=words)
+
     async def _create(self) -> Outcome | None:
+        if not self._gang.turn.is_set():
+            self._trouble = "an earlier job's pods come first"
+            await self._gang.turn.wait()
+            self._trouble = ""
         while self._manifest:
             try:
                 await self._cluster.api.call("POST", self._cluster.api.pods, self._manifest)
@@ -175,6 +195,8 @@ class Member:
             yield line, greeting
         finally:
             self._line = None
+            if self._seen_live:
+                self._seen_live, self._live_until = False, time.time()
             if not self._over:
                 self._following.clear()
             self._news[1].set()
@@ -182,11 +204,10 @@ class Member:
 
     async def _follow(self, line: Line) -> Outcome:
         copy = self.seat.copy
-        await line.send("follow", offsets={name: _size(copy.file(name)) for name in SENT} if copy else {})
+        await line.send("follow", offsets={name: copy.size(name) for name in SENT} if copy else {})
         self._following.set()
         if self._stopping:
             await self.stop()
-        self._seen_live = False
         while True:
             message = await line.receive()
             if copy and message.get("file") in SENT:
@@ -204,7 +225,7 @@ class Member:
             self._seen_live = True
             return None
         # The pod's clock is its owner's to set, so it counts only where the server did not see the end.
-        at = time.time() if self._seen_live or not outcome.at else min(outcome.at, time.time())
+        at = time.time() if self._seen_live or not outcome.at else min(max(outcome.at, self._live_until), time.time())
         return replace(outcome, at=at, detail=outcome.detail[:1000].encode(errors="replace").decode())
 
     async def _examine(self) -> Outcome:
@@ -233,6 +254,8 @@ class Member:
             self._seen, self._node = True, pod.node
         if (node := cluster.node(self._node)) and node.silent:
             return symptoms.of_silent_node(node.name, cluster.settings.lost_after, begun)
+        if begun and self._ran and not (pod and node):
+            return symptoms.of_vanishing("Its pod" if node else f"Node {self._node}", cluster.settings.lost_after)
         if not (pod or begun or self._manifest):
             return Symptom(Cause.REQUEUED, symptoms.INTERRUPTED)
         if not self._seen:
@@ -262,10 +285,6 @@ def _checked(kind: type[T], value: object) -> T:
         return checked(kind, value)
     except ValueError:
         raise Garbled("it sent a message of the wrong form") from None
-
-
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.exists(path) else 0
 
 
 def _append(path: str, data: bytes) -> None:

@@ -31,6 +31,7 @@ class Machine:
     taints: tuple[Taint, ...]
     trouble: str | None
     silent: bool  # its kubelet has stopped reporting
+    strict_groups: bool = False  # its runtime can leave out the groups that an image's /etc/group would add
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,7 @@ class Pod:
     name: str
     node: str | None
     requests: Amounts  # none once it has ended
+    ended: bool
     standing: bool  # it comes with its node, as a DaemonSet's does
     owner: str | None = None  # the pool that made it. What follows is read only for Rota's pods.
     attempt: str = ""
@@ -84,14 +86,16 @@ def read_node(node: Json) -> Machine:
         tuple(taint for taint in taints if taint not in passing),
         trouble,
         ready == "Unknown",
+        status.get("features", {}).get("supplementalGroupsPolicy", False),
     )
 
 
 def read_pod(pod: Json) -> Pod:
     about, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
-    requests = Amounts() if status.get("phase") in ("Succeeded", "Failed") else _requests(spec)
+    ended = status.get("phase") in ("Succeeded", "Failed")
+    requests = Amounts() if ended else _requests(spec)
     standing = any(owner["kind"] in ("DaemonSet", "Node") for owner in about.get("ownerReferences", ()))
-    common = about["namespace"], about["name"], spec.get("nodeName"), requests, standing
+    common = about["namespace"], about["name"], spec.get("nodeName"), requests, ended, standing
     if OWNER not in (labels := about.get("labels", {})):
         return Pod(*common)
     scheduled = _condition(status, "PodScheduled")

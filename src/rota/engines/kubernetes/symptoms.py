@@ -33,6 +33,11 @@ def of_silent_node(node: str, lost_after: int, begun: bool) -> Symptom:
     return Symptom(Cause.LOST, words, lost_after + 1 if begun else 0, "silence")
 
 
+def of_vanishing(what: str, lost_after: int) -> Symptom:
+    """No kubelet has said that its processes are gone, so its lease is waited out."""
+    return Symptom(Cause.LOST, f"{what} was deleted while it ran.", lost_after + 1, "silence")
+
+
 def of_deletion(pod: Pod | None) -> Symptom:
     return Symptom(Cause.LOST, _sentence("Its pod was deleted", pod.disruption if pod else None))
 
