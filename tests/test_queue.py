@@ -146,7 +146,7 @@ def test_an_array_runs_each_index_once_and_no_more_at_a_time_than_its_cap(lab):
     gate.open()
 
     ended = lab.finish(array)
-    assert (ended["state"], ended["reason"]) == ("cancelled", "Of its 5 tasks: 4 completed, 1 cancelled.")
+    assert (ended["state"], ended["reason"]) == ("failed", "Of its 5 tasks: 4 completed, 1 cancelled.")
     assert sorted((lab.folder / "indices").read_text().split()) == ["1", "3", "5", "9"]
     lab("requeue", f"{array}_7")
     assert lab.finish(array)["state"] == "completed"

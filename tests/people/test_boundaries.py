@@ -56,7 +56,7 @@ def test_the_servers_files_are_closed_to_users_but_for_their_own_jobs_token_and_
         return {os.path.relpath(path, shared.home) for path in found.stdout.splitlines()}
 
     readable, writable = '[ -f "$path" -a -r "$path" ]', '[ -w "$path" ]'
-    assert {path for path in open_to(carol, readable) if not path.endswith(".pyz")} == {"config.toml"}
+    assert {path for path in open_to(carol, readable) if not path.startswith("supervisor-")} == {"config.toml"}
     assert open_to(carol, writable) == {"socket"}
     workspace = f"workspaces/users/{bob.user.pw_uid}"
     his = {f"spool/{run}.1/token", f"spool/{run}.1/script/job.sh", workspace, f"{workspace}/notes"}

@@ -66,7 +66,7 @@ def test_sacct_counts_gpus_once_and_leaves_out_steps_and_unfinished_jobs(read):
         lambda text: text.replace("\n", "\r"),
         lambda text: text.replace("\n", "  \n\n").rstrip(),
         lambda text: f"```\n{text}# the end\n```\n",
-        lambda text: gzip.compress(text.encode()),
+        lambda text: gzip.compress(text.encode(), mtime=0),
     ],
     ids=["windows", "utf-16", "old-mac", "blank-lines", "pasted", "gzip"],
 )
@@ -98,7 +98,7 @@ def test_a_table_reads_the_same_in_another_dialect(read, sample, changed):
         ("", "is empty"),
         ("\nhello\n", "line 2: this is not SWF"),
         (bytes(range(256)), "line 1: this is not SWF"),
-        (gzip.compress(SWF.encode())[:-20], "cannot be read"),
+        (gzip.compress(SWF.encode(), mtime=0)[:-20], "cannot be read"),
         (SWF + "\n5 40 0 10\n", "line 8: a job in SWF has 18 fields, but this has 4"),
         (SWF.replace("2500", "nan"), "line 6: the run time is 'nan'"),
         (SWF.replace("2500", "1e99"), "line 6: .* too large"),
@@ -128,7 +128,7 @@ def test_a_huge_trace_is_refused_before_it_is_parsed(read, tmp_path):
     with pytest.raises(TooLarge, match="limit of 128M"):
         read_trace(str(tmp_path / "sparse"))
     with pytest.raises(TooLarge, match="limit of 128M"):
-        read(gzip.compress(bytes(1 << 20)) * 1000)
+        read(gzip.compress(bytes(1 << 20), mtime=0) * 1000)
     with pytest.raises(TooLarge, match="limit of 1,000,000 lines"):
         read(SWF + "not reached\n" * MAX_LINES)
 
