@@ -129,13 +129,14 @@ def installed_server(venv: Path | None) -> Iterator[Server]:
 @contextmanager
 def long_queue(server: Server, waiting: int) -> Iterator[None]:
     """One job holds every GPU, and the rest wait for them. The timed jobs need none, and pass the whole queue."""
-    holder = server.run("rota", "submit", "--gpus", "4", "--cpus", "4", "--time", "2h", "--", "sleep", "7200").strip()
+    sizes = ("--gpus", "4", "--cpus", "4", "--memory", "8G", "--time", "2h")
+    holder = server.run("rota", "submit", *sizes, "--", "sleep", "7200").strip()
     try:
         server.run("python", "-c", FILL, str(waiting))
         yield
     finally:
         # Left alone, the queue would start as soon as the GPUs were free.
-        server.run("python", "-c", "import rota\nc = rota.Client()\nfor run in c.runs()[::-1]: c.cancel(run)")
+        server.run("rota", "cancel", "--all")
         server.run("python", "-c", f"import rota; rota.Client().wait({holder})")
 
 
