@@ -39,7 +39,9 @@ def serve(tmp_path, cluster):
         if set(pool.options) - {"paths"}:
             raise BadInput("no such key")
         engine = SlowEngine(cluster)
-        engine.abilities = replace(engine.abilities, is_slurm=True, shared_paths=(pool.options.get("paths", "/"),))
+        engine.abilities = replace(
+            engine.abilities, takes_sbatch_options=True, shared_paths=(pool.options.get("paths", "/"),)
+        )
         return engine
 
     return lambda **settings: serving(

@@ -187,7 +187,9 @@ def _read(submission: Submission) -> tuple[Submit, list[str]]:
 def _unheeded(call: Call, run: Run, wanted: Submit) -> tuple[str, ...]:
     pools = call.control.pools
     return (
-        () if run.grant.pool in pools and pools[run.grant.pool].engine.abilities.is_slurm else wanted.unheeded.warnings
+        ()
+        if run.grant.pool in pools and pools[run.grant.pool].engine.abilities.takes_sbatch_options
+        else wanted.unheeded.warnings
     )
 
 

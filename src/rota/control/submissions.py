@@ -130,7 +130,7 @@ class Submissions:
             if key and any(key == other.key for other in batch[:at]):
                 raise BadInput("Its key is that of an earlier job in the batch.")
             granted = self._terms.grant(principal.person, request, time.time())
-            if unheeded.refusal and not self._pools[granted.pool].engine.abilities.is_slurm:
+            if unheeded.refusal and not self._pools[granted.pool].engine.abilities.takes_sbatch_options:
                 raise unheeded.refusal
             return granted, self._dependents.resolve(request, principal.person.id)
         except RotaError as error:

@@ -130,7 +130,7 @@ class Terms:
         team = None if request.team is None else self._directory.team(request.team).name
         if request.account and not team and self._directory.teams:
             # A real Slurm has accounts of its own.
-            with suppress(*[NotFound] if state.engine.abilities.is_slurm else []):
+            with suppress(*[NotFound] if state.engine.abilities.takes_sbatch_options else []):
                 team = self._directory.team_known_as(request.account, person).name
         if request.project is not None and (owner := self._directory.project(request.project).team):
             if team not in (None, owner):

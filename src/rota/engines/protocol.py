@@ -33,7 +33,7 @@ class Abilities:
     attaches: bool = True  # it can pass on input and give a terminal
     images: bool = False
     needs_image: bool = False
-    is_slurm: bool = False  # it takes sbatch's options, accounts included, and has Slurm's own commands and variables
+    takes_sbatch_options: bool = False  # accounts included, and those that Rota does not know
     shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
 
     def sees(self, folder: str) -> bool:

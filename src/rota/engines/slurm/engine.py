@@ -46,7 +46,9 @@ class SlurmEngine:
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(places_work=True, images=self._images, is_slurm=True, shared_paths=self.settings.shared)
+        return Abilities(
+            places_work=True, images=self._images, takes_sbatch_options=True, shared_paths=self.settings.shared
+        )
 
     async def open(self) -> None:
         (self._folder / "attempts").mkdir(0o700, parents=True, exist_ok=True)
