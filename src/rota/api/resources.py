@@ -13,7 +13,7 @@ from rota.api.context import Call, Json
 from rota.control.resources import Change
 from rota.formats.manifests.documents import write_documents
 from rota.formats.manifests.files import as_document, parse_type, read_manifests
-from rota.model.manifests import Manifest, Type
+from rota.model.manifests import Manifest, Status, Type
 from rota.model.sizes import MAX_MANIFESTS
 
 router = APIRouter(tags=["resources"])
@@ -39,16 +39,32 @@ class Deleted(TypedDict):
     name: str
 
 
+class PartView(TypedDict):
+    name: str
+    state: str
+    run: int | None
+    reason: str
+
+
+class StatusView(TypedDict):
+    user: str | None
+    state: str
+    summary: str
+    parts: list[PartView]
+
+
 class ResourceView(TypedDict):
     manifest: dict[str, Any]
     yaml: str
+    status: StatusView | None
 
 
 @router.get("/resources", response_model=list[ResourceView])
 async def list_resources(call: Call, type: Name | None = None, name: Name | None = None) -> Json:  # noqa: A002
     """Each as a manifest that `apply` takes."""
-    found = call.control.resources.get(call.principal, parse_type(type) if type else None, name)
-    return Json([ResourceView(manifest=as_document(each), yaml=_text(each)) for each in found])
+    resources = call.control.resources
+    found = resources.get(call.principal, parse_type(type) if type else None, name)
+    return Json([_view(each, resources.status(each.header)) for each in found])
 
 
 @router.post("/resources/apply", response_model=list[Applied])
@@ -76,6 +92,14 @@ async def _delete(call: Call, keys: list[tuple[Type, str]]) -> Json:
     return Json(
         [Deleted(type=kind, name=name) for kind, name in await call.control.resources.delete(call.principal, keys)]
     )
+
+
+def _view(manifest: Manifest, status: Status | None) -> ResourceView:
+    view = ResourceView(manifest=as_document(manifest), yaml=_text(manifest), status=None)
+    if status:
+        parts = [PartView(name=each.name, state=each.state, run=each.run, reason=each.reason) for each in status.parts]
+        view["status"] = StatusView(user=manifest.header.user, state=status.state, summary=status.summary, parts=parts)
+    return view
 
 
 def _text(manifest: Manifest) -> str:

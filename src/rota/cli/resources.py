@@ -43,13 +43,17 @@ def get(parser: Parser) -> None:
     args = parser.parse()
     found = Transport().get("/resources", type=args.type, name=args.name)
     if args.json:
-        print_json([each["manifest"] for each in found])
-    elif args.yaml or args.name:
+        print_json([each["manifest"] | ({"status": each["status"]} if each.get("status") else {}) for each in found])
+    elif args.yaml:
         print("---\n".join(each["yaml"] for each in found), end="")
+    elif args.name:
+        print("---\n".join(each["yaml"] + _as_comments(each.get("status")) for each in found), end="")
     else:
-        manifests = [each["manifest"] for each in found]
-        rows = ([each["type"], each["name"], _summary(each), each.get("description")] for each in manifests)
-        print_table(["TYPE", "NAME", "SUMMARY", "DESCRIPTION"], rows, cut=True)
+        print_table(
+            ["TYPE", "NAME", "STATE", "SUMMARY", "DESCRIPTION"],
+            (row for each in found for row in _rows(each)),
+            cut=True,
+        )
 
 
 def delete(parser: Parser) -> None:
@@ -86,7 +90,7 @@ def _file_option(parser: Parser, required: bool) -> None:
 
 
 def _name_options(parser: Parser) -> None:
-    parser.add_argument("-t", "--type", help="compute, pool, team or limits")
+    parser.add_argument("-t", "--type", help="such as workflow, service, compute or pool")
     parser.add_argument("-n", "--name")
 
 
@@ -118,6 +122,31 @@ def _file(path: str) -> Json:
     }
 
 
+def _rows(resource: Json) -> list[list[object]]:
+    manifest, status = resource["manifest"], resource.get("status")
+    state, summary = (status["state"], status["summary"]) if status else (None, _summary(manifest))
+    return [
+        [manifest["type"], manifest["name"], state, summary, manifest.get("description")],
+        *(
+            ["", f"  {each['name']}", each["state"], _short(_detail(each)), ""]
+            for each in (status or {}).get("parts", ())
+        ),
+    ]
+
+
+def _as_comments(status: Json | None) -> str:
+    """So that what is printed can still be applied."""
+    if not status:
+        return ""
+    width = max((len(each["name"]) for each in status["parts"]), default=0)
+    parts = (f"  {each['name']:{width}}  {each['state']:10} {_detail(each)}" for each in status["parts"])
+    return "".join(f"# {plain(line).rstrip()}\n" for line in (f"{status['state']}: {status['summary']}", *parts))
+
+
+def _detail(part: Json) -> str:
+    return ": ".join(filter(None, (part["run"] and f"run {part['run']}", part["reason"])))
+
+
 def _summary(manifest: Json) -> str:
     body = manifest[manifest["type"]]
     if manifest["type"] == "compute":
@@ -126,5 +155,10 @@ def _summary(manifest: Json) -> str:
             "purpose": body["purpose"],
             "nodes": [":".join(pair) for pair in body.get("nodePool", {}).get("nodeSelector", {}).items()] or "any",
         }
-    text = " ".join(f"{key}={','.join(value) if isinstance(value, list) else value}" for key, value in body.items())
+    return _short(
+        " ".join(f"{key}={','.join(value) if isinstance(value, list) else value}" for key, value in body.items())
+    )
+
+
+def _short(text: str) -> str:
     return text if len(text) <= 70 else f"{text[:67]}..."

@@ -29,6 +29,7 @@ class Header:
     tags: tuple[str, ...] = ()
     owner: str | None = None  # a note on whom to ask; it grants nothing
     layer: str | None = None
+    user: str | None = None  # whose it is, for a type that belongs to whoever applies it
 
     @property
     def key(self) -> tuple[Type, str]:
@@ -44,6 +45,25 @@ class Roster:
     members: tuple[str, ...] | None = None  # None leaves them to `rota user set`
 
 
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A step of a workflow, or a replica of a service."""
+
+    name: str
+    state: str
+    run: int | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """How a resource that is made of runs is doing."""
+
+    state: str
+    summary: str = ""
+    parts: tuple[Part, ...] = ()
+
+
 Body = Compute | Pool | Roster | LimitSet
 
 
@@ -51,11 +71,14 @@ Body = Compute | Pool | Roster | LimitSet
 class Manifest:
     header: Header
     body: Body
-    # Where the whole ("") and each key of the body were written, as "site.yaml, line 3".
+    # Where the whole ("") and each key of the body, such as "dag.0.name", were written: "site.yaml, line 3".
     places: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     def place(self, key: str = "") -> str:
-        return self.places.get(key) or self.places.get("", str(self.header))
+        """Of that key, or of the nearest that holds it."""
+        while key and key not in self.places:
+            key = key.rpartition(".")[0]
+        return self.places.get(key, str(self.header))
 
 
 def scope_named(name: str) -> Scope:

@@ -72,14 +72,15 @@ def _read(document: Document) -> Manifest:
     if not isinstance(document.value, dict):
         raise document.error((), "a manifest must hold keys and values, starting with name, version and type.")
     kind = _type(document)
-    given = check(_Header, {key: each for key, each in document.value.items() if key != kind}, document, ())
+    written = {key: each for key, each in document.value.items() if key not in (kind, "status")}  # `get` adds that
+    given = check(_Header, written, document, ())
     if kind not in document.value:
         raise document.error((), f"there is no {kind}: below the header. `rota template {kind}` prints an example.")
     _check_name(document, given.name, _FORMATS[kind])
     header = Header(kind, given.name, given.version, given.description, tuple(given.tags), given.owner, given.layer)
     body = _FORMATS[kind].read(given.name, document.value[kind] or {}, document)
-    keys = (path[1] for path in document.lines if len(path) == 2 and path[0] == kind)
-    return Manifest(header, body, {"": document.place(), **{str(key): document.place(kind, key) for key in keys}})
+    places = {".".join(map(str, path[1:])): document.place(*path) for path in document.lines if path[:1] == (kind,)}
+    return Manifest(header, body, places | {"": document.place()})
 
 
 def _type(document: Document) -> Type:
