@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.lab import FOUR_GPUS, Lab
+from tests.support.nursery import Nursery
 from tests.support.shared import Shared
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.ssh_gateway import SshGateway
@@ -17,12 +18,32 @@ settings.register_profile("rota", deadline=None, derandomize=True, suppress_heal
 settings.load_profile("rota")
 
 
+@pytest.fixture(scope="session")
+def nursery():
+    with Nursery() as nursery:
+        yield nursery
+
+
+@pytest.fixture(scope="session")
+def public_nursery(public_bin):
+    with Nursery(public_bin / "python") as nursery:
+        yield nursery
+
+
+@pytest.fixture(scope="session")
+def rootless_nursery(public_bin, unix_users):
+    user = unix_users["alice"]
+    with Nursery(public_bin / "python", user=user.pw_uid, group=user.pw_gid, extra_groups=[user.pw_gid]) as nursery:
+        yield nursery
+
+
 @pytest.fixture
-def lab(tmp_path):
+def lab(tmp_path, nursery):
     """A personal server with four simulated GPUs."""
     for name in ("home", "work"):
         (tmp_path / name).mkdir()
     lab = Lab(tmp_path / "home", tmp_path / "work").configure(FOUR_GPUS)
+    lab.nursery = nursery
     yield lab
     lab.close()
 
@@ -58,21 +79,23 @@ def unix_users(public_root):
 
 
 @pytest.fixture
-def rootless(public_path, public_bin, unix_users):
+def rootless(public_path, public_bin, unix_users, rootless_nursery):
     """Like `lab`, but an ordinary user's."""
     user = unix_users["alice"]
     for name in ("home", "work"):
         (public_path / name).mkdir()
         os.chown(public_path / name, user.pw_uid, user.pw_gid)
     lab = Lab(public_path / "home", public_path / "work", public_bin, user).configure(FOUR_GPUS)
+    lab.nursery = rootless_nursery
     yield lab
     lab.close()
 
 
 @pytest.fixture
-def shared(public_path, public_bin, unix_users):
+def shared(public_path, public_bin, unix_users, public_nursery):
     """A root server with four simulated GPUs. Its users are `.alice`, an admin, `.bob` and `.carol`."""
     shared = Shared(public_path, public_bin, unix_users)
+    shared.nursery = public_nursery
     try:
         shared("user", "add", shared.alice.name, "--admin")
         shared("user", "add", shared.bob.name)

@@ -10,6 +10,11 @@ import pytest
 from tests.support.lab import FOUR_GPUS, Caller, Lab, alive, until
 
 
+@pytest.fixture
+def nursery():
+    """Here every server starts as a user's does."""
+
+
 def test_twenty_racing_commands_start_one_server(lab):
     clients = [lab.start("submit", "--hold", "--", "true") for _ in range(20)]
     assert sorted(int(client.communicate()[0]) for client in clients) == list(range(1000, 1020))

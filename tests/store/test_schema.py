@@ -3,12 +3,18 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from rota.model.errors import RotaError
+from rota.store.database import upgrade
 from rota.store.opening import open_database
 from rota.store.tables import REVISION, metadata
 
 
-def test_the_migrations_make_the_schema_that_the_code_expects(database):
-    with database.reading() as connection:
+@pytest.mark.parametrize("migrated", [False, True])
+def test_a_new_database_and_the_migrations_have_the_schema_that_the_code_expects(database, migrated):
+    with database.writing() as connection:
+        if migrated:
+            metadata.drop_all(connection)
+            connection.exec_driver_sql("DROP TABLE alembic_version")
+            upgrade(connection, database.name)
         context = MigrationContext.configure(connection)
         assert context.get_current_revision() == REVISION
         assert compare_metadata(context, metadata) == []

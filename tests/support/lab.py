@@ -131,7 +131,18 @@ class Caller:
 
 
 class Lab(Caller):
-    """The server's owner. As for any user, the server starts at the first command."""
+    """The server's owner. As for any user, the server starts at the first command.
+
+    With a `nursery` it is forked just before that command, which is quicker. Set it to None to test the start itself,
+    or where the server must run in other namespaces.
+    """
+
+    nursery = None
+
+    def __call__(self, *arguments, **options):
+        if self.nursery and not options.get("env") and (arguments[:1] != ("server",) or arguments[1:] == ("start",)):
+            self.nursery.serve(self.home, self.folder, self.env)
+        return super().__call__(*arguments, **options)
 
     def configure(self, text):
         (self.home / "config.toml").write_text(text)

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -60,14 +60,22 @@ def public_install(folder):
         pytest.skip(f"needs a {version} that other users can read")
     subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True, umask=0o022)
     packages = folder / "lib" / version / "site-packages"
-    left_out = shutil.ignore_patterns("*rota*.pth", "mypy", "hypothesis", "pip", "pygments")
-    shutil.copytree(sysconfig.get_path("purelib"), packages, ignore=left_out, dirs_exist_ok=True)
+    left_out = shutil.ignore_patterns("*rota*.pth", "mypy", "hypothesis", "pip", "pygments", "playwright", "botocore")
+    shutil.copytree(sysconfig.get_path("purelib"), packages, ignore=left_out, copy_function=_link, dirs_exist_ok=True)
     shutil.copytree(Path(rota.__file__).parent, packages / "rota")
     command = folder / "bin" / "rota"
     command.write_text(f"#!{folder}/bin/python\nfrom rota.cli.main import main\nmain()\n")
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
     command.chmod(0o755)
     return command.parent
+
+
+def _link(source, target):
+    """A link is far quicker than a copy, but shares its mode with the original."""
+    if os.stat(source).st_mode & 0o004:
+        with suppress(OSError):
+            return os.link(source, target)
+    return shutil.copy2(source, target)
 
 
 def _public(path):

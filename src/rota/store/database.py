@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Engine, Table, inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from rota.model.errors import RotaError, Unavailable
-from rota.store.tables import REVISION
+from rota.store.tables import REVISION, metadata
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql, sqlite
@@ -70,6 +70,15 @@ def is_current(connection: Connection) -> bool:
 
 
 def migrate(connection: Connection, name: str) -> None:
+    if inspect(connection).has_table("alembic_version"):
+        upgrade(connection, name)
+        return
+    metadata.create_all(connection, checkfirst=False)
+    connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"))
+    connection.execute(text("INSERT INTO alembic_version VALUES (:revision)"), {"revision": REVISION})
+
+
+def upgrade(connection: Connection, name: str) -> None:
     # Imported here, because most starts have nothing to migrate and Alembic takes 10 MB.
     from alembic import command, config, util
 
