@@ -15,6 +15,7 @@ COMMANDS = {
         "submit": "Queue a script or a command, and print its id",
         "shell": "Open a shell on the resources that you ask for",
     },
+    "reserving": {"reserve": "Hold an instance until you give it back, and print its id"},
     "inspecting": {
         "ls": "List runs",
         "show": "Show one run in full",

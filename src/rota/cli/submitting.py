@@ -36,7 +36,7 @@ def submit(parser: Parser) -> None:
     parser.usage = "rota submit [OPTIONS] (SCRIPT [ARGS] | -- COMMAND [ARGS])"
     parser.flag("--hold", help="do not start it until `rota release`")
     parser.json_flag()
-    args, transport, body = _parse(parser)
+    args, transport, body = parse_options(parser)
     words = body["command"]
     if words and "--" not in parser.arguments[: -len(words)]:
         body |= {"script": calls.script_file(words[0]), "command": words[1:]}
@@ -52,7 +52,7 @@ def submit(parser: Parser) -> None:
 
 def run(parser: Parser) -> int:
     parser.usage = "rota run [OPTIONS] (SCRIPT [ARGS] | -- COMMAND [ARGS])"
-    _, transport, body = _parse(parser)
+    _, transport, body = parse_options(parser)
     words = body["command"]
     if words and "--" not in parser.arguments[: -len(words)]:
         _warn_of_late_options(words)
@@ -63,7 +63,7 @@ def run(parser: Parser) -> int:
 
 def shell(parser: Parser) -> int:
     parser.usage = "rota shell [OPTIONS] [-- COMMAND [ARGS]]"
-    _, transport, body = _parse(parser)
+    _, transport, body = parse_options(parser)
     body["name"] = body["name"] or "shell"
     body["ship"] = bool(body["ship"])
     body["command"] = body["command"] or [body.get("environment", {}).get("SHELL") or "bash"]
@@ -72,16 +72,21 @@ def shell(parser: Parser) -> int:
     return _in_foreground(transport, body | {"attachment": "pipes"})
 
 
-def _parse(parser: Parser) -> tuple[argparse.Namespace, Transport, Json]:
-    for name, (metavar, text) in _OPTIONS.items():
+def parse_options(parser: Parser, with_command: bool = True) -> tuple[argparse.Namespace, Transport, Json]:
+    """Gives the submission that they make."""
+    options = {name: each for name, each in _OPTIONS.items() if with_command or name not in ("array", "retries")}
+    for name, (metavar, text) in options.items():
         parser.add_argument(f"--{name}", metavar=metavar, help=text)
     parser.add_argument("--after", metavar="ID", action="append", default=[], help="wait for this run to complete")
     parser.add_argument("--env", metavar="KEY=VALUE", action="append", default=[], help="set a variable")
     parser.flag("--preemptible", help="borrow idle GPUs beyond your limit, and be requeued when they are needed")
-    ship_help = "run in a copy of this folder, or never (default: where the pool cannot see it)"
-    parser.add_argument("--ship", action=argparse.BooleanOptionalAction, help=ship_help)
     parser.add_argument("--key", help="submitting again with the same key gives the same run")
-    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    if with_command:
+        ship_help = "run in a copy of this folder, or never (default: where the pool cannot see it)"
+        parser.add_argument("--ship", action=argparse.BooleanOptionalAction, help=ship_help)
+        parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    else:
+        parser.set_defaults(ship=False, words=[])
     args, transport = parser.parse(), Transport()
     return (
         args,
@@ -90,7 +95,7 @@ def _parse(parser: Parser) -> tuple[argparse.Namespace, Transport, Json]:
             **calls.context(transport),
             "ship": args.ship,
             "preemptible": args.preemptible,
-            **{name: getattr(args, name) for name in _OPTIONS},
+            **{name: getattr(args, name) for name in options},
             "command": args.words[args.words[:1] == ["--"] :],
             "after": ",".join(args.after) if args.after else None,
             "env": dict(map(_variable, args.env)),

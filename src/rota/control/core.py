@@ -30,6 +30,7 @@ from rota.control.pools import MakeEngine, Pools
 from rota.control.pricing import Pricing
 from rota.control.queue import Queue
 from rota.control.reports import Reports
+from rota.control.reservations import Reservations
 from rota.control.resources import Resources
 from rota.control.routing import Router
 from rota.control.runs import Runs
@@ -104,6 +105,7 @@ class Control:
         self.searches = Searches(store, live, directory, pools)
         self.streams = Streams(live, arrays, pools)
         self.explanations = Explanations(pools, self.scheduler, attempts)
+        self.reservations = Reservations(store, live, arrays, self.scheduler, self.explanations)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
         self.sites = Sites(pools, self._listeners, make_engine, computes, live, directory, audit, settings.shared)
         self.teams = Teams(directory, live, pools, limits, ledger, audit)

@@ -16,8 +16,9 @@ from rota.control.stopping import cancel
 from rota.control.terms import Terms
 from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, NeedsFolder, Refused, RotaError, Unavailable, quoted
+from rota.model.names import UNNAMED, same_name
 from rota.model.people import Principal
-from rota.model.requests import Grant, Payload, Request, Unheeded
+from rota.model.requests import Grant, Kind, Payload, Request, Unheeded
 from rota.model.runs import Hold, Progress, Run
 from rota.model.sizes import RESERVE
 from rota.model.words import format_size
@@ -129,6 +130,8 @@ class Submissions:
         try:
             if key and any(key == other.key for other in batch[:at]):
                 raise BadInput("Its key is that of an earlier job in the batch.")
+            if request.kind is Kind.RESERVATION and request.name != UNNAMED:
+                self._require_free_name(principal, request.name, batch[:at])
             granted = self._terms.grant(principal.person, request, time.time())
             if unheeded.refusal and not self._pools[granted.pool].engine.abilities.takes_sbatch_options:
                 raise unheeded.refusal
@@ -137,6 +140,15 @@ class Submissions:
             if len(batch) == 1:
                 raise
             raise type(error)(f"Job {at + 1} of the batch: {error}") from None
+
+    def _require_free_name(self, principal: Principal, name: str, earlier: Sequence[Submit]) -> None:
+        own = (run.request for run in self._live if run.owner == principal.person.id)
+        for other in (*own, *(each.request for each in earlier)):
+            if other.kind is Kind.RESERVATION and same_name(other.name, name):
+                raise Refused(
+                    f"You already have a reservation named {other.name}.\n"
+                    f"Choose another name, or end that one with `rota retire {other.name}`."
+                )
 
     def _add(self, principal: Principal, submit: Submit, granted: Grant, awaiting: Dependencies) -> Run:
         request, payload, key, _ = submit

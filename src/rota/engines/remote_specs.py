@@ -36,7 +36,7 @@ class RemoteSpool:
         return [*script.interpreter, self.add(f"script/{script.name}", script.text), *words] if script else list(words)
 
     def after_setup(self, command: Sequence[str]) -> list[str]:
-        setup = self._launch.setup
+        setup = command and self._launch.setup
         return ["bash", "-c", _AFTER_SETUP, self.add("setup", f"{setup}\n"), *command] if setup else list(command)
 
     def environment(self) -> dict[str, str]:

@@ -21,7 +21,8 @@ from rota.model.arrays import Array
 from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
-from rota.model.requests import LOGIN, Attachment, Payload, Request, Script, Unheeded
+from rota.model.names import UNNAMED, reservation_name
+from rota.model.requests import LOGIN, Attachment, Kind, Payload, Request, Script, Unheeded
 from rota.model.units import parse_count, parse_cpus, parse_duration
 
 MAX_RETRIES = 100
@@ -48,6 +49,7 @@ class SlurmOptions(_Strict):
 
 
 class Submission(_Strict):
+    kind: Literal["job", "reservation"] = Field("job", description="A reservation runs nothing, and only holds.")
     command: list[str] = Field([], description="The program and its arguments; with a script, the arguments.")
     script: ScriptFile | None = None
     folder: str = Field("", description="The absolute path that the job starts in. By default, the owner's home.")
@@ -88,6 +90,8 @@ class Reading(NamedTuple):
 
 def read_submission(given: Submission) -> Reading:
     """Rota's own options win over Slurm's, wherever those came from."""
+    if given.kind == "reservation":
+        return _reservation(given)
     script = _script(given.script, given.slurm is not None) if given.script else None
     if not script and not (given.command and given.command[0]):
         raise BadInput("There is nothing to run. Give a script, or a command after --.")
@@ -120,14 +124,30 @@ def read_submission(given: Submission) -> Reading:
     check_strings("The command", [request.folder, request.submitted_in, *request.command, *request.passed_on])
     if request.array and request.attachment is not Attachment.NONE:
         raise BadInput("An array cannot run in the foreground. Use `rota submit`.")
-    overruled = (
-        name for name in given.env if name.endswith("_VISIBLE_DEVICES") and name.startswith(("CUDA", "NVIDIA"))
-    )
-    warnings = [
-        *choices.warnings,
-        *(f"--env {name} is ignored: it names the GPUs that --gpus gives." for name in overruled),
-    ]
+    warnings = [*choices.warnings, *_overruled(given)]
     return Reading(request, _payload(given, script, choices), warnings, review(choices))
+
+
+def _reservation(given: Submission) -> Reading:
+    """It starts in its owner's home, as a login does, so no folder is shipped for it."""
+    only_for_jobs = {
+        "a command": given.command or given.script,
+        "Slurm's options": given.slurm,
+        "--array": given.array,
+        "--retries": given.retries,
+        "an attachment": given.attachment is not Attachment.NONE,
+    }
+    if part := next((part for part, there in only_for_jobs.items() if there), None):
+        raise BadInput(f"A reservation only holds an instance, so it cannot have {part}. `rota submit` runs a job.")
+    given = given.model_copy(update={"name": reservation_name(UNNAMED if given.name is None else given.name)})
+    request = _with_own_options(Request(UNNAMED, (), "", kind=Kind.RESERVATION, umask=given.umask), given)
+    choices = Choices("sbatch", [], {}, ("", ""))
+    return Reading(request, _payload(given, None, choices), _overruled(given), Unheeded())
+
+
+def _overruled(given: Submission) -> list[str]:
+    names = (name for name in given.env if name.endswith("_VISIBLE_DEVICES") and name.startswith(("CUDA", "NVIDIA")))
+    return [f"--env {name} is ignored: it names the GPUs that --gpus gives." for name in names]
 
 
 def _with_own_options(request: Request, given: Submission) -> Request:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from rota.model.arrays import Indices
 from rota.model.dependencies import Dependencies, RunRef
+from rota.model.names import UNNAMED
 from rota.model.nodes import Share
-from rota.model.requests import Grant, Request
+from rota.model.requests import Grant, Kind, Request
 from rota.model.states import State
 
 FIRST_ID = 1000  # scripts make port numbers from an id's last four digits
@@ -198,3 +199,9 @@ class Run:
     @property
     def label(self) -> str:
         return str(self.task or self.id)
+
+    @property
+    def handle(self) -> str:
+        """What its owner types to mean it."""
+        named = self.request.kind is Kind.RESERVATION and self.request.name != UNNAMED
+        return self.request.name if named else self.label

@@ -77,7 +77,7 @@ def _without_login(launch: Launch) -> Launch:
 
 def _on_each_node(launch: Launch, command: list[str]) -> list[str]:
     """A Slurm script starts its own steps."""
-    if (count := len(launch.shares)) == 1 or launch.request.sizing:
+    if (count := len(launch.shares)) == 1 or launch.request.sizing or not command:
         return command
     return ["srun", f"--nodes={count}", f"--ntasks={count}", "--overlap", "--kill-on-bad-exit", "--", *command]
 

@@ -39,7 +39,7 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
         environment.setdefault("SLURM_TASK_PROLOG", f"{commands_folder(cluster.zipapp)}/{TASK_PROLOG}")
     if not settings.user:  # in an account that all share, anyone could read it
         environment["ROTA_TOKEN_FILE"] = remote.add("token", launch.token)
-    command = _placed(cluster, launch, remote, [launch.request.folder, workspace, spool.path], command)
+    command = command and _placed(cluster, launch, remote, [launch.request.folder, workspace, spool.path], command)
     files = remote.finish(remote.after_setup(command), environment)
     folders = {*map(os.path.dirname, files), spool.file(INBOX), *([] if exists else [workspace])}
     await cluster.link.put(files, sorted(folders), 0o700)
