@@ -40,6 +40,10 @@ class Options(TypedDict, total=False):
     preemptible: bool
     hold: bool
     env: Mapping[str, str]
+    mounts: Sequence[str]
+    volumes: Sequence[str]
+    buckets: Sequence[str]
+    secrets: Sequence[str]
     folder: StrPath
     ship: bool
     key: str

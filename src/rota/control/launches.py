@@ -53,6 +53,7 @@ class Launches:
             array.indices if array else None,
             setup,
             self._parcel(run, account),
+            run.request.mounts,
         )
 
     def _parcel(self, run: Run, account: Account) -> Path | None:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from rota.model.arrays import Indices
 from rota.model.checks import Check
+from rota.model.mounts import Mount
 from rota.model.nodes import Inventory, Share
 from rota.model.people import Account
 from rota.model.requests import Grant, Request, Script
@@ -54,6 +55,7 @@ class Launch:
     array: Indices | None = None  # all the indices of the array that it is a task of
     setup: str | None = None  # the pool's
     parcel: Path | None = None  # to go in the spool. The engine then picks the job's folder, the same for each attempt.
+    mounts: tuple[Mount, ...] = ()  # those that it asked for, and the standard ones
 
     def moved_to(self, folder: str) -> "Launch":
         """As if it had been submitted from there."""

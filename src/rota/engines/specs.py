@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from rota.engines.protocol import Launch
-from rota.supervisor.spool import EarlySignal, Files
+from rota.model.mounts import MountKind, of_kind
+from rota.supervisor.spool import Bind, EarlySignal, Files
 
 
 def files_of(launch: Launch) -> Files | None:
@@ -12,6 +13,11 @@ def files_of(launch: Launch) -> Files | None:
     if not (redirects := launch.request.redirects):
         return None
     return Files(redirects.stdin, redirects.stdout, redirects.stderr, redirects.append or launch.attempt.number > 1)
+
+
+def binds_of(launch: Launch) -> list[Bind]:
+    paths = of_kind(MountKind.PATH, launch.mounts)
+    return [Bind(each.source, each.target, each.read_only, each.standard) for each in paths]
 
 
 def early_signal_of(launch: Launch) -> EarlySignal | None:

@@ -11,6 +11,7 @@ from rota.model.dependencies import Dependencies
 from rota.model.errors import RotaError
 from rota.model.gpus import GpuRequest
 from rota.model.limits import DEFAULT, Scope
+from rota.model.mounts import Mount
 from rota.model.nodes import Shape
 
 LOGIN = ("/bin/bash", "-lc", 'exec "$@"', "bash")  # before a script's interpreter, gives it a login's environment
@@ -133,6 +134,8 @@ class Request:
     comment: str | None = None
     qos: str | None = None  # only a label, unless the engine is Slurm
     as_slurm: bool = False  # it came through sbatch, srun or salloc
+    mounts: tuple[Mount, ...] = ()
+    secrets: tuple[str, ...] = ()  # their names
 
     @property
     def movable(self) -> bool:

@@ -13,9 +13,10 @@ import warnings  # noqa: F401  execvpe imports it late, when the owner may be un
 from contextlib import suppress
 from typing import Callable, NamedTuple, NoReturn, Sequence
 
-from rota.supervisor import tree
+from rota.supervisor import binds, tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.files import redirect
+from rota.supervisor.pins import CannotMount
 from rota.supervisor.spool import Spec
 
 # The statuses that a shell gives, and the one that container runtimes give for a fault of their own.
@@ -84,6 +85,8 @@ def _become(
 
     try:
         confine(spec, cgroup, stdio)
+    except CannotMount as error:
+        give_up(str(error), NOT_PREPARED)
     except OSError as error:
         give_up(f"It could not be confined: {error}.", NOT_PREPARED)
     try:
@@ -137,6 +140,8 @@ def confine(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
     cgroup.enter()
     if spec.cores:
         os.sched_setaffinity(0, spec.cores)
+    if spec.binds:
+        binds.enter(spec.binds, spec.identity)
     assume_identity(spec)
 
 

@@ -88,6 +88,16 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Bind:
+    """A folder or file of the node, which the work sees at `target`. It is opened as the work's owner."""
+
+    source: str
+    target: str
+    read_only: bool = False
+    standard: bool = False  # Rota chose the target, and the source is made if it is missing
+
+
+@dataclass(frozen=True)
 class Spec:
     name: str
     command: list[str]  # empty on a node that only runs steps
@@ -113,6 +123,7 @@ class Spec:
     nodes: list[Node] = field(default_factory=list)
     rank: int = 0  # of this one
     secret: str = ""  # the same on each
+    binds: list[Bind] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -203,6 +214,7 @@ class Spool:
             data[name] = data.get(name) and load(kind, data[name])
         data["cgroups"] = [load(Hierarchy, each) for each in data["cgroups"]]
         data["nodes"] = [load(Node, each) for each in data.get("nodes", ())]
+        data["binds"] = [load(Bind, each) for each in data.get("binds", ())]
         return load(Spec, data)
 
     def status(self) -> Status:

@@ -10,7 +10,7 @@ from rota.engines.local.leases import Lease
 from rota.engines.local.machine import Machine
 from rota.engines.local.nvml import Gpu
 from rota.engines.protocol import Launch, Rejected, Unreachable
-from rota.engines.specs import early_signal_of, files_of, logs_in
+from rota.engines.specs import binds_of, early_signal_of, files_of, logs_in
 from rota.engines.variables import slurm_variables
 from rota.engines.zipapp import with_commands
 from rota.model.units import whole_cores
@@ -82,6 +82,7 @@ def write_spool(
             files=files and files.expanded(environment),
             early_signal=early_signal_of(launch),
             nodes=[Node(machine.name, whole_cores(shape.millicpus), numbers)],
+            binds=binds_of(launch),
         )
     )
 

@@ -1,0 +1,85 @@
+"""Folders that a run is given, and where it sees them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import PurePosixPath
+
+from rota.model.errors import BadInput, quoted
+
+WORKSPACE, TEAM = "/workspace", "/team"
+MAX_MOUNTS = 32
+
+_LONGEST_PATH = 1000
+_OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/.rota")
+
+
+class MountKind(StrEnum):
+    PATH = "path"
+    VOLUME = "volume"
+    BUCKET = "bucket"
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    kind: MountKind
+    source: str  # an absolute path on the run's nodes, a volume's name, or a bucket's NAME[/FOLDER]
+    target: str
+    read_only: bool = False
+    standard: bool = False  # Rota adds it to every run. Its folder is made if it is missing.
+
+    @classmethod
+    def parse(cls, kind: MountKind, text: str) -> "Mount":
+        """SOURCE:TARGET[:ro]"""
+        parts = text.strip().split(":")
+        mode = parts.pop().lower() if len(parts) == 3 else "rw"
+        if len(parts) != 2 or not all(parts) or mode not in ("ro", "rw"):
+            form = "HOST:PATH" if kind is MountKind.PATH else "NAME:PATH"
+            raise BadInput(f"{quoted(text)} is not {form}, or {form}:ro to only read it.")
+        source, target = _source(kind, parts[0]), absolute_path(parts[1])
+        if target == "/" or any(PurePosixPath(target).is_relative_to(each) for each in _OF_THE_SYSTEM):
+            raise BadInput(f"Nothing can be mounted at {quoted(target)}. Choose a folder such as /data.")
+        return cls(kind, source, target, mode == "ro")
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.target}{':ro' if self.read_only else ''}"
+
+
+def of_kind(kind: MountKind, mounts: Iterable[Mount]) -> list[Mount]:
+    return [mount for mount in mounts if mount.kind is kind]
+
+
+def distinct(mounts: Iterable[Mount]) -> tuple[Mount, ...]:
+    """Refuses two at one place."""
+    found: dict[str, Mount] = {}
+    for mount in mounts:
+        if (other := found.setdefault(mount.target, mount)) != mount:
+            raise BadInput(f"{quoted(other.source)} and {quoted(mount.source)} cannot both be at {mount.target}.")
+    if len(found) > MAX_MOUNTS:
+        raise BadInput(f"A run can have {MAX_MOUNTS} mounts, volumes and buckets, and this has {len(found)}.")
+    return tuple(found.values())
+
+
+def absolute_path(text: str) -> str:
+    if not text.startswith("/"):
+        raise BadInput(f"{quoted(text)} must be an absolute path.")
+    return "/" + _relative_path(text)
+
+
+def _source(kind: MountKind, text: str) -> str:
+    if kind is MountKind.PATH:
+        return absolute_path(text)
+    name, slash, _ = text.partition("/")
+    if not re.fullmatch(r"\w[\w.@-]{0,63}", name) or (slash and kind is MountKind.VOLUME):
+        raise BadInput(f"{quoted(text)} is not the name of a {kind}. For a folder of the machine, use --mount.")
+    return _relative_path(text)
+
+
+def _relative_path(text: str) -> str:
+    parts = [part for part in text.split("/") if part not in ("", ".")]
+    if ".." in parts or not text.isprintable():
+        raise BadInput(f"{quoted(text)} cannot have .. or control characters in it.")
+    if len(text) > _LONGEST_PATH:
+        raise BadInput(f"{quoted(text)} is longer than {_LONGEST_PATH} characters.")
+    return "/".join(parts)
