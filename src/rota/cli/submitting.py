@@ -30,6 +30,12 @@ _OPTIONS = {
     "array": ("INDICES", "one task for each index: 0-9, 1,3,5, or 0-99%%4 for four at once"),
     "retries": ("N", "run it again up to N times if it fails"),
 }
+_LISTS = {
+    "mount": ("HOST:PATH[:ro]", "see a folder of the machine at PATH"),
+    "volume": ("NAME:PATH[:ro]", "attach a volume; see `rota volume`"),
+    "bucket": ("NAME:PATH[:ro]", "see a bucket at PATH; see `rota bucket`"),
+    "secret": ("NAME", "set the variable NAME to a secret; see `rota secret`"),
+}
 
 
 def submit(parser: Parser) -> None:
@@ -79,6 +85,9 @@ def parse_options(parser: Parser, with_command: bool = True) -> tuple[argparse.N
         parser.add_argument(f"--{name}", metavar=metavar, help=text)
     parser.add_argument("--after", metavar="ID", action="append", default=[], help="wait for this run to complete")
     parser.add_argument("--env", metavar="KEY=VALUE", action="append", default=[], help="set a variable")
+    for name, (metavar, text) in _LISTS.items():
+        read = _from_here if name == "mount" else str
+        parser.add_argument(f"--{name}", metavar=metavar, action="append", type=read, help=text)
     parser.flag("--preemptible", help="borrow idle GPUs beyond your limit, and be requeued when they are needed")
     parser.add_argument("--key", help="submitting again with the same key gives the same run")
     if with_command:
@@ -96,6 +105,7 @@ def parse_options(parser: Parser, with_command: bool = True) -> tuple[argparse.N
             "ship": args.ship,
             "preemptible": args.preemptible,
             **{name: getattr(args, name) for name in options},
+            **{f"{name}s": getattr(args, name) for name in _LISTS if getattr(args, name)},
             "command": args.words[args.words[:1] == ["--"] :],
             "after": ",".join(args.after) if args.after else None,
             "env": dict(map(_variable, args.env)),
@@ -106,7 +116,7 @@ def parse_options(parser: Parser, with_command: bool = True) -> tuple[argparse.N
 
 def _warn_of_late_options(words: list[str]) -> None:
     if late := next(
-        (word for word in words[1:] if word.startswith("--") and word[2:].partition("=")[0] in _OPTIONS), None
+        (word for word in words[1:] if word.startswith("--") and word[2:].partition("=")[0] in _OPTIONS | _LISTS), None
     ):
         note(f"{late} comes after {words[0]}, so it is the script's. Rota's own options go before it.")
 
@@ -115,6 +125,11 @@ def _is_only_a_script(name: str) -> bool:
     """A file that a shell could not run by that name."""
     places = [""] if "/" in name else os.get_exec_path()
     return os.path.isfile(name) and not any(os.access(os.path.join(place, name), os.X_OK) for place in places)
+
+
+def _from_here(mount: str) -> str:
+    source, colon, rest = mount.strip().partition(":")
+    return f"{os.path.abspath(os.path.expanduser(source))}:{rest}" if source and colon else mount
 
 
 def _variable(text: str) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from rota.dialect.choices import Choices
 from rota.dialect.exports import exported
 from rota.formats.environments import check_strings, job_environment
 from rota.formats.fields import MAX_NAME, memory_size, one_line, read_field
+from rota.formats.mounts import read_mounts
 from rota.formats.scripts import read_script
 from rota.formats.shipments import Shipping, inside, with_shipment
 from rota.formats.slurm.requests import echoed, redirects, with_choices
@@ -75,6 +76,10 @@ class Submission(_Strict):
     array: str | None = Field(None, examples=["0-9%2"])
     after: str | None = Field(None, examples=["1041", "afterany:1041:1042"])
     retries: str | None = None
+    mounts: list[str] = Field([], max_length=1000, examples=[["/srv/imagenet:/data:ro"]])
+    volumes: list[str] = Field([], max_length=1000, examples=[["cache:/cache"]])
+    buckets: list[str] = Field([], max_length=1000, examples=[["results:/results"]])
+    secrets: list[str] = Field([], max_length=100, examples=[["HF_TOKEN"]])
     preemptible: bool = False
     hold: bool = False
     attachment: Attachment = Attachment.NONE
@@ -165,6 +170,8 @@ def _with_own_options(request: Request, given: Submission) -> Request:
         "array": read_field("--array", Array.parse, given.array),
         "after": read_field("--after", Dependencies.parse, given.after),
         "retries": read_field("--retries", lambda text: parse_count(text, 0, MAX_RETRIES), given.retries),
+        "mounts": read_mounts(given.mounts, given.volumes, given.buckets) or None,
+        "secrets": tuple({read_field("--secret", one_line, name): None for name in given.secrets}) or None,
         "preemptible": given.preemptible or None,
         "hold": given.hold or None,
     }

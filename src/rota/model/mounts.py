@@ -12,7 +12,7 @@ WORKSPACE, TEAM = "/workspace", "/team"
 MAX_MOUNTS = 32
 
 _LONGEST_PATH = 1000
-_OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/.rota")
+_OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/rota")
 
 
 class MountKind(StrEnum):

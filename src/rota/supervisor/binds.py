@@ -86,7 +86,7 @@ class _View(ExitStack):
 
     def _make(self, path: str, is_folder: bool) -> None:
         if os.path.lexists(path):
-            return
+            return None
         above, name = os.path.split(path)
         self._make(above, True)
         folder = self._open(above)

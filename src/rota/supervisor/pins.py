@@ -74,4 +74,8 @@ def _send(line: socket.socket, binds: Sequence[Bind], owner: Identity) -> None:
 def _receive(line: socket.socket) -> tuple[int, Pin]:
     answer, attached, _, _ = line.recvmsg(_ANSWER.size, socket.CMSG_SPACE(_FD.size), socket.MSG_CMSG_CLOEXEC)
     number, is_folder = _ANSWER.unpack(answer) if answer else (errno.EPERM, False)
-    return (number, Pin(_FD.unpack(attached[0][2])[0], is_folder)) if attached else (number or errno.EMFILE, Pin(-1, False))
+    return (
+        (number, Pin(_FD.unpack(attached[0][2])[0], is_folder))
+        if attached
+        else (number or errno.EMFILE, Pin(-1, False))
+    )

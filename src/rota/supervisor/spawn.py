@@ -85,10 +85,8 @@ def _become(
 
     try:
         confine(spec, cgroup, stdio)
-    except CannotMount as error:
-        give_up(str(error), NOT_PREPARED)
     except OSError as error:
-        give_up(f"It could not be confined: {error}.", NOT_PREPARED)
+        give_up(str(error) if isinstance(error, CannotMount) else f"It could not be confined: {error}.", NOT_PREPARED)
     try:
         os.chdir(spec.folder)
     except OSError as error:
