@@ -3,19 +3,20 @@
 import asyncio
 import os
 import signal
+import socket
 import subprocess
 from contextlib import AsyncExitStack
 from fractions import Fraction
 
 import pytest
 
-from rota.engines import zipapp
+from rota.engines import passages, zipapp
 from rota.engines.accounts import account_of
 from rota.engines.kinds import make_engine
 from rota.engines.local.engine import LocalEngine
 from rota.engines.local.launcher import Launcher
 from rota.engines.local.settings import Settings
-from rota.engines.protocol import Launch, Report, Signal
+from rota.engines.protocol import Launch, Notice, Rejected, Report, Resize, Signal
 from rota.model.nodes import Shape, Share
 from rota.model.pools import Pool
 from rota.model.requests import Grant, Request
@@ -112,6 +113,63 @@ async def test_work_runs_with_its_environment_and_reports_its_true_status(rig):
     outcome = await rig.outcome()
     assert (outcome.cause, outcome.exit_code) == (Cause.EXITED, 255)
     assert (await rig.log(), await rig.log(offset=2), await rig.engine.output_size(ATTEMPT)) == (b"yes\nt", b"s\nt", 5)
+
+
+ECHO = """
+import socket, threading
+def echo(listener):
+    while True:
+        with listener.accept()[0] as connection:
+            connection.sendall(b"hello\\n")
+            while data := connection.recv(65536):
+                connection.sendall(data)
+port, path = socket.create_server(("127.0.0.1", 0)), socket.create_server("echo.sock", family=socket.AF_UNIX)
+for each in port, path:
+    threading.Thread(target=echo, args=[each]).start()
+print(port.getsockname()[1], flush=True)
+"""
+
+
+# Without ssh, the test's login is outside the cluster's network.
+@pytest.mark.parametrize("rig", ["local", "slurm-over-ssh", "kubernetes"], indirect=True)
+async def test_its_entrance_runs_commands_and_reaches_its_own_listeners(rig):
+    async def execute(*words, **more):
+        return await passages.execute(await rig.engine.enter(ATTEMPT), passages.Command(words, **more))
+
+    await rig.start("touch ready; sleep 600")
+    await rig.ready()
+    bulk = os.urandom(3 << 20)
+
+    async def feed():
+        await piped.write(bulk)
+        await piped.write(b"")
+
+    piped = await execute("sh", "-c", "cat; echo $GIVEN $MORE >&2; exit 7", variables={"MORE": "too"})
+    feeding, chunks = asyncio.create_task(feed()), [chunk async for chunk in piped.output()]
+    await feeding
+    said = [b"".join(chunk.data for chunk in chunks if chunk.stderr == stderr) for stderr in (False, True)]
+    assert (said[0] == bulk, said[1], piped.exit) == (True, b"yes too\n", (7, None))
+
+    server = await execute("python3", "-c", ECHO, window=Resize(24, 80))
+    screen, seen = server.output(), b""
+    while b"\n" not in seen:
+        seen += (await anext(screen)).data
+    port = int(seen)
+    for target in (port, "echo.sock"):
+        reader, writer = await passages.connect(await rig.engine.enter(ATTEMPT), target)
+        writer.write(bulk)
+        assert await reader.readexactly(len(bulk) + 6) == b"hello\n" + bulk
+        writer.close()
+    with socket.create_server(("127.0.0.1", 0)) as foreign, pytest.raises(passages.NotListening):
+        await passages.connect(await rig.engine.enter(ATTEMPT), foreign.getsockname()[1])
+
+    await rig.engine.send(ATTEMPT, Notice("Mind the time."))
+    assert (await anext(screen)).data == b"\r\nrota: Mind the time.\r\n"
+    await rig.engine.stop(ATTEMPT)
+    assert ([chunk async for chunk in screen], server.exit) == ([], (143, signal.SIGTERM))
+    await rig.outcome()
+    with pytest.raises(Rejected):
+        await rig.engine.enter(ATTEMPT)
 
 
 async def test_start_is_idempotent_while_it_runs_after_a_restart_and_after_its_end(rig):

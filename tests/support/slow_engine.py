@@ -120,6 +120,10 @@ class SlowEngine:
         await self._reach()
         await self._cluster.local.send(attempt, message)
 
+    async def enter(self, attempt):
+        await self._reach()
+        return await self._cluster.local.enter(attempt)
+
     async def output(self, attempt, offset, follow):
         await self._reach()
         async for chunk in self._cluster.local.output(attempt, offset, follow):

@@ -16,6 +16,7 @@ from rota.control.changes import Changes
 from rota.control.computes import Computes
 from rota.control.dependencies import Dependents
 from rota.control.directory import Directory
+from rota.control.entrances import Entrances
 from rota.control.explanations import Explanations
 from rota.control.idleness import Idleness
 from rota.control.kinds import ComputeKind, Kind, LimitsKind, PoolKind, TeamKind
@@ -104,6 +105,7 @@ class Control:
         self.runs = Runs(store, live, arrays, dependents, attempts, terms, audit, shipments)
         self.searches = Searches(store, live, directory, pools)
         self.streams = Streams(live, arrays, pools)
+        self.entrances = Entrances(live, pools)
         self.explanations = Explanations(pools, self.scheduler, attempts)
         self.reservations = Reservations(store, live, arrays, self.scheduler, self.explanations)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)

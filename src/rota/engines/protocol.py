@@ -1,5 +1,6 @@
 """What an engine must do. tests/engines/test_contract.py holds every engine to it."""
 
+import socket
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -154,6 +155,9 @@ class Engine(Protocol):
 
     async def send(self, attempt: AttemptId, message: Message) -> None:
         """Pass a message to the running work. If there is none, it is dropped."""
+
+    async def enter(self, attempt: AttemptId) -> socket.socket:
+        """A passage to the entrance of its first supervisor, for passages.py. Raises Rejected if there is none."""
 
     def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
         """The log from `offset`, also after release. `follow` goes on until the processes are gone."""

@@ -102,6 +102,8 @@ class _BatchSupervisor(Supervisor):
             self._terminating = True  # given a SIGTERM, it might save an old checkpoint over a newer one
             self._job.kill()
             self._stop("lost")
+        elif op == "publish":
+            self.lobby.publish(self._spool)
         elif op == "requeue":
             if self._cause == "exited":  # jobs ask for one and then exit
                 self._cause = None

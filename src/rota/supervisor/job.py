@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import socket
-from typing import Collection
+from typing import Callable, Collection
 
 from rota.supervisor import tree
 from rota.supervisor.cgroups import Cgroup
@@ -22,6 +22,7 @@ class Job:
         self.cgroup = Cgroup(spec.cgroups, spec.name)
         self._pid: int | None = None
         self.keepers: set[int] = set()  # each has one step's processes below it
+        self.guests: dict[int, Callable[[Exit], None]] = {}  # the commands that came in by the entrance
         self.exit_code: int | None = None  # of the first process
         self.signal: int | None = None
         self.cpu_seconds = 0.0
@@ -68,6 +69,8 @@ class Job:
             self.cpu_seconds += usage.ru_utime + usage.ru_stime
             self.peak_memory = max(self.peak_memory, usage.ru_maxrss * 1024)
             self.keepers.discard(pid)
+            if pid in self.guests:
+                self.guests.pop(pid)(Exit.of(status))
             if pid == self._pid and self.exit_code is None:
                 self.exit_code, self.signal = Exit.of(status)
 

@@ -1,4 +1,4 @@
-"""A server's hands on another machine: runs programs, and reads and writes files, as whoever logged in.
+"""A server's hands on another machine: runs programs, reads and writes files, and calls nodes, as whoever logged in.
 
 Its source is sent at each connection, so it imports nothing of Rota's and is never of another release
 than its server. It takes requests as lines of JSON, answers each when it is done, and leaves with its input.
@@ -6,10 +6,12 @@ than its server. It takes requests as lines of JSON, answers each when it is don
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -22,6 +24,9 @@ GREETING = b"rota-liaison\n"
 
 _answering = threading.Lock()
 _programs: set[subprocess.Popen[bytes]] = set()
+_calls: dict[int, socket.socket] = {}
+_call_numbers = itertools.count()
+_CALL_PATIENCE = 20  # at a time, since the server gives up on a request that takes long
 
 
 def surroundings(folder: str) -> dict[str, str]:
@@ -133,6 +138,36 @@ def remove(folders: list[str]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def dial(host: str, port: int) -> int:
+    """Gives the number of a TCP connection."""
+    connection, number = socket.create_connection((host, port), _CALL_PATIENCE), next(_call_numbers)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    _calls[number] = connection
+    return number
+
+
+def pull(call: int) -> str | None:
+    """Empty at the end, and None if nothing has come yet."""
+    with suppress(socket.timeout):
+        return b64encode(_calls[call].recv(1 << 18)).decode()
+    return None
+
+
+def push(call: int, content: str) -> int:
+    """How much was sent. No content is the end."""
+    with suppress(socket.timeout):
+        if content:
+            return _calls[call].send(b64decode(content))
+        _calls[call].shutdown(socket.SHUT_WR)
+    return 0
+
+
+def hang_up(call: int) -> None:
+    with _calls.pop(call) as connection, suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)  # which wakes a `pull`
+
+
 def _wait(condition: Callable[[], Any], seconds: float) -> Any:
     deadline, pause = time.monotonic() + seconds, 0.02
     while not (value := condition()) and time.monotonic() < deadline:
@@ -155,13 +190,17 @@ _OPS: list[Callable[..., object]] = [
     take,
     vanishes,
     remove,
+    dial,
+    pull,
+    push,
+    hang_up,
 ]
 
 
 def _answer(number: int, op: str, arguments: dict[str, Any]) -> None:
     try:
         answer = [number, next(each for each in _OPS if each.__name__ == op)(**arguments), None]
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, KeyError) as error:
         answer = [number, None, str(error)]
     _say(json.dumps(answer).encode() + b"\n")
 

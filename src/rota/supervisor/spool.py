@@ -5,6 +5,7 @@
     log         stdout and stderr, byte for byte
     log.stderr  which ranges of the log were stderr, for an attached run
     control     the supervisor's socket, which speaks lines of JSON
+    entrance    its socket for commands and connections; see entrance/
     steps       its socket for srun, the only one that the job's owner can reach
     steps.json  the latest steps, which are part of the status but have no room set aside
     script/     the copy of the job's script
@@ -117,6 +118,7 @@ class Spec:
     cgroups: list[Hierarchy] = field(default_factory=list)
     denied_devices: list[list[int]] = field(default_factory=list)  # major and minor
     sandbox: list[str] = field(default_factory=list)  # a command that runs the job as its only child
+    entry: list[str] = field(default_factory=list)  # goes before a command that comes in by the entrance
     limits: list[list[int]] = field(default_factory=list)  # a resource, and its soft limit
     files: Files | None = None
     early_signal: EarlySignal | None = None

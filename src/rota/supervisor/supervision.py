@@ -14,6 +14,8 @@ from typing import Any
 from rota.dialect.logs import cancelled, oom_killed
 from rota.supervisor.channel import Caller, serve
 from rota.supervisor.deadline import Deadline
+from rota.supervisor.entrance import SOCKET
+from rota.supervisor.entrance.lobby import Lobby
 from rota.supervisor.files import Mirror
 from rota.supervisor.job import Job
 from rota.supervisor.log import Log
@@ -43,6 +45,7 @@ class Supervisor:
         self._log = Log(self._reactor, spool, self._stdio.outputs, self._mirror, self._on_log)
         self._kills = Kills(self._job.cgroup, self._tell_of_kills)
         self._door = Door(self._reactor, self._spec, self._job, self._kills, lambda steps: self._update(steps=steps))
+        self.lobby = Lobby(self._reactor, self._spec, self._job, lambda: None)
         self._deadline = Deadline(self._reactor, self._spec.early_signal, self._signal, lambda: self._stop("timeout"))
         self._input = Input(self._reactor, self._stdio.input)
         self._status = Status(pid=os.getpid(), boot=boot_id(), started_at=time.time())
@@ -55,6 +58,7 @@ class Supervisor:
         self._impatient = False  # asked to end, so it will not wait for a full disk
         if listener:
             serve(self._reactor, listener, self._handle)
+            self.lobby.serve(spool.listen(SOCKET))
 
     def run(self) -> None:
         reactor = self._reactor
@@ -64,7 +68,7 @@ class Supervisor:
         self._spool.write_status(self._status)
         if failure := self._shipped.unpack() or self._start():
             self._cause, self._detail, self._job.exit_code = "launch_failed", failure, NOT_PREPARED
-            self._door.shut()
+            self._shut()
             reactor.after(0, self._finish)
         self._deadline.set(self._spec.time)
         if self._job.needs_watching:
@@ -103,7 +107,8 @@ class Supervisor:
         elif op == "limit":
             self._deadline.set(request["seconds"])
         elif op == "notice":
-            self._say(f"\nrota: {request['text']}\n".encode())
+            self._say(notice := f"\nrota: {request['text']}\n".encode())
+            self.lobby.announce(notice)
         elif op == "resize":
             self._stdio.resize(request["rows"], request["columns"])
         else:
@@ -124,7 +129,7 @@ class Supervisor:
         all_gone = self._job.reap()
         if self._job.exit_code is None and (self._spec.command or not self._terminating):
             return
-        self._door.shut()  # a step that began after the last process was counted would outlive the outcome
+        self._shut()
         terminated = self._job.exit_code == 128 + signal.SIGTERM
         if not terminated:
             self._cause = self._cause or "exited"
@@ -132,6 +137,11 @@ class Supervisor:
             self._reactor.after(0 if self._cause else _SHUTDOWN_RACE, self._finish)
         else:
             self._terminate()
+
+    def _shut(self) -> None:
+        """A process that began after the last was counted would outlive the outcome."""
+        self._door.shut()
+        self.lobby.shut()
 
     def _on_shutdown(self) -> None:
         self._stop("lost", "Its machine was shutting down.")
@@ -178,7 +188,7 @@ class Supervisor:
         if self._terminating:
             return
         self._terminating = True
-        self._door.shut()
+        self._shut()
         self._signal(signal.SIGTERM)
         if self._stdio.terminal is not None:
             self._signal(signal.SIGHUP)  # an interactive shell ignores SIGTERM

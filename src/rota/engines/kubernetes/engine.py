@@ -8,6 +8,7 @@ import asyncio
 import logging
 import secrets
 import shutil
+import socket
 import time
 import zlib
 from collections.abc import AsyncGenerator, Coroutine, Sequence
@@ -16,13 +17,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from rota.engines import spooled, zipapp
-from rota.engines.kubernetes import capacity
+from rota.engines.kubernetes import capacity, forwards
 from rota.engines.kubernetes.cluster import Cluster
 from rota.engines.kubernetes.gangs import Gang, Record
 from rota.engines.kubernetes.objects import Machine, Pod
 from rota.engines.kubernetes.settings import read_settings
 from rota.engines.kubernetes.spools import abilities_of
 from rota.engines.kubernetes.symptoms import WITHOUT_PYTHON
+from rota.engines.passages import NO_ENTRANCE, Bridges
 from rota.engines.protocol import Chunk, Launch, Message, Rejected, Report, TimeLimit, Unreachable
 from rota.model.checks import Check, Health
 from rota.model.nodes import Inventory
@@ -51,6 +53,7 @@ class KubernetesEngine:
         self._full: set[str] = set()  # nodes, as of the latest inventory
         self._events: asyncio.Queue[Report | None] = asyncio.Queue()  # None asks for a look at the cluster
         self._look: asyncio.TimerHandle | None = None
+        self._bridges = Bridges()
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def open(self) -> None:
@@ -71,6 +74,7 @@ class KubernetesEngine:
         self._spawn(self._cluster.pods.keep())
 
     async def close(self) -> None:
+        await self._bridges.close()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -127,6 +131,11 @@ class KubernetesEngine:
             if isinstance(message, TimeLimit):
                 gang.retime(message.seconds)
             await gang.members[0].ask(spooled.request_for(message))
+
+    async def enter(self, attempt: AttemptId) -> socket.socket:
+        if not ((gang := self._gangs.get(str(attempt))) and gang.begun) or gang.record.outcome:
+            raise Rejected(NO_ENTRANCE)
+        return await forwards.passage(self._cluster.api, gang.members[0].seat.pod, self._bridges)
 
     async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
         gang = self._gangs.get(str(attempt)) if follow else None

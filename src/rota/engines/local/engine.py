@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import shutil
+import socket
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
@@ -13,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from rota.engines import spooled, zipapp
+from rota.engines import passages, spooled, zipapp
 from rota.engines.local.hierarchies import cgroup_name
 from rota.engines.local.isolation import Isolation
 from rota.engines.local.launcher import Launcher
@@ -145,6 +146,9 @@ class LocalEngine:
 
     async def send(self, attempt: AttemptId, message: Message) -> None:
         await spooled.send(self._spool(attempt), message)
+
+    async def enter(self, attempt: AttemptId) -> socket.socket:
+        return await passages.to_spool(self._spool(attempt))
 
     async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
         async with aclosing(spooled.output(self._logs(attempt), offset, follow)) as chunks:

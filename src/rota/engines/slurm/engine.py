@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import socket
 import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, suppress
@@ -11,6 +12,7 @@ from pathlib import Path
 from rota.engines import spooled, zipapp
 from rota.engines.accounts import account_of
 from rota.engines.logins import Login
+from rota.engines.passages import NO_ENTRANCE, Bridges
 from rota.engines.protocol import Abilities, Chunk, Launch, LoginNeeded, Message, Rejected, Report, Unreachable
 from rota.engines.slurm import records
 from rota.engines.slurm.clerk import Clerk
@@ -42,6 +44,7 @@ class SlurmEngine:
         self._nodes: Nodes | None = None
         self._seen: Inventory | Unreachable = Inventory()
         self._seen_at, self._looking = -self.settings.poll, asyncio.Lock()
+        self._bridges = Bridges()
         self._images = True  # until the cluster has been seen
 
     @property
@@ -62,6 +65,7 @@ class SlurmEngine:
             self._track(record, copy).begin()
 
     async def close(self) -> None:
+        await self._bridges.close()
         await asyncio.gather(*(clerk.close() for clerk in self._clerks.values()))
 
     async def vet(self) -> None:
@@ -150,6 +154,11 @@ class SlurmEngine:
     async def send(self, attempt: AttemptId, message: Message) -> None:
         if (job := self._jobs.get(attempt)) and job.record.report.started_at and not job.outcome:
             await job.send(message)
+
+    async def enter(self, attempt: AttemptId) -> socket.socket:
+        if not ((job := self._jobs.get(attempt)) and job.record.report.started_at) or job.outcome:
+            raise Rejected(NO_ENTRANCE)
+        return await job.enter(self._bridges)
 
     async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
         """A log is fetched only when someone reads it, and at its attempt's end."""

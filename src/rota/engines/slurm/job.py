@@ -1,6 +1,7 @@
 """One attempt as one Slurm job: offered, watched, stopped or fenced, and brought home."""
 
 import asyncio
+import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, TypeVar
 from rota.dialect import hostlists
 from rota.engines import mirrors, spooled
 from rota.engines.parcels import deliver, left_behind
+from rota.engines.passages import Bridges
 from rota.engines.protocol import Input, Launch, Message, Notice, Rejected, TimeLimit, Unreachable
-from rota.engines.slurm import records
+from rota.engines.slurm import passages, records
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
 from rota.engines.slurm.refusals import AtLimit
 from rota.engines.slurm.spools import shipped_folder, write_spool
@@ -45,6 +47,7 @@ class Job:
         self._changed = asyncio.Event()
         self._surveys = 0  # that it still wants hurried
         self._trouble = ""
+        self._directions: passages.Directions | None = None
         self._stopping = self._spooled = False
         self.unwanted = False  # its Slurm job is to be cancelled
 
@@ -99,6 +102,11 @@ class Job:
         # Its sender must wait until the work has room for more.
         while isinstance(message, Input) and not self.outcome and not await mirrors.is_taken(cluster.link, posted, 1):
             pass
+
+    async def enter(self, bridges: Bridges) -> socket.socket:
+        cluster = await self._clerk.cluster()
+        self._directions = self._directions or await passages.directions_to(cluster.link, cluster.spool(self.attempt))
+        return await passages.passage(cluster.link, self._directions, bridges)
 
     async def pull_log(self) -> None:
         if self.record.report.started_at and not self.outcome:

@@ -8,5 +8,5 @@ port, and becomes the porter, which fills the spool, starts the supervisor, and 
 TOP = "/rota"
 PYTHON, ZIPAPP, SPOOL, HOSTS = (f"{TOP}/{name}" for name in ("python", "supervisor.pyz", "spool", "hosts"))
 
-# A pod has a network of its own, so these never clash. The porter's is open only on loopback.
-PORTER_PORT, PROBE_PORT, STEPS_PORT, MASTER_PORT = range(19470, 19474)
+# A pod has a network of its own, so these never clash. The porter's and the entrance are open only on loopback.
+PORTER_PORT, PROBE_PORT, STEPS_PORT, MASTER_PORT, ENTRANCE_PORT = range(19470, 19475)

@@ -26,7 +26,7 @@ from rota.supervisor import tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.channel import Caller, serve
 from rota.supervisor.parcels import OUTPUTS
-from rota.supervisor.pods import PROBE_PORT, SPOOL
+from rota.supervisor.pods import ENTRANCE_PORT, PROBE_PORT, SPOOL
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spool import Hierarchy, Spool, Status, load_status
 from rota.supervisor.supervision import Supervisor
@@ -226,7 +226,9 @@ def _supervise(spool: Spool, control: socket.socket) -> None:
         for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, control.fileno()}:
             with suppress(OSError):
                 os.close(fd)
-        Supervisor(spool, control).run()
+        supervisor = Supervisor(spool, control)
+        supervisor.lobby.serve(socket.create_server(("127.0.0.1", ENTRANCE_PORT)))
+        supervisor.run()
     except BaseException:
         traceback.print_exc()
     finally:

@@ -13,7 +13,8 @@ from functools import partial
 from typing import Any, Callable
 
 from rota.dialect.exports import JOB_PREFIXES
-from rota.supervisor.channel import Caller, proof, serve
+from rota.supervisor.challenges import Challenges
+from rota.supervisor.channel import Caller, serve
 from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spool import Spec, Spool, Step
@@ -23,7 +24,6 @@ from rota.supervisor.steps.roster import MAX_STEPS, Roster, put_off
 
 _LONGEST_REQUEST = 1 << 18
 _MAX_CALLERS = 2 * MAX_STEPS
-_MAX_STRANGERS = 64
 _CREDENTIALS = struct.Struct("3i")
 _ENDING = "Job/step already completing or completed"
 
@@ -35,7 +35,7 @@ class Door:
         self._reactor, self._spec, self._job = reactor, spec, job
         self._roster = Roster(spec.nodes, kills, changed)
         self._pids: dict[Caller, int | None] = {}  # of those who are let in
-        self._challenges: dict[Caller, str] = {}
+        self._challenges = Challenges(spec.secret, put_off)
         self._shut = False
 
     def open(self, spool: Spool) -> None:
@@ -44,7 +44,8 @@ class Door:
         serve(self._reactor, spool.listen("steps", self._spec.identity), self._handle, self._greet_owner)
         if address := self._spec.nodes[self._spec.rank].address:
             family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-            serve(self._reactor, socket.create_server(tuple(address), family=family), self._handle, self._challenge)
+            listener = socket.create_server(tuple(address), family=family)
+            serve(self._reactor, listener, self._handle, self._challenges.pose)
 
     def shut(self) -> None:
         """No more steps start. Those that run are left to end."""
@@ -67,24 +68,6 @@ class Door:
     def _greet_owner(self, caller: Caller) -> None:
         credentials = caller.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         self._let_in(caller, _CREDENTIALS.unpack(credentials)[0])
-
-    def _challenge(self, caller: Caller) -> None:
-        if len(self._challenges) >= _MAX_STRANGERS:
-            oldest = next(iter(self._challenges))
-            del self._challenges[oldest]
-            put_off(oldest)
-        caller.patience, self._challenges[caller] = 1024, os.urandom(16).hex()
-        caller.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        caller.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        caller.send({"challenge": self._challenges[caller]})
-
-    def _check_proof(self, caller: Caller, request: Any) -> None:
-        # Each challenge has one try, so the time that this takes tells nothing.
-        if request == {"proof": proof(self._spec.secret, self._challenges.pop(caller))} and self._spec.secret:
-            self._let_in(caller, None)
-        else:
-            caller.send({"error": "That is not this job's secret"})
-            caller.close()
 
     def _let_in(self, caller: Caller, pid: int | None) -> None:
         if len(self._pids) >= _MAX_CALLERS:
@@ -113,7 +96,8 @@ class Door:
         if caller.closed:
             return
         if caller in self._challenges:
-            self._check_proof(caller, request)
+            if self._challenges.check(caller, request):
+                self._let_in(caller, None)
         elif request["op"] == "finish":
             self._roster.finish(caller, request["exit_code"], request["signal"])
             caller.send({})

@@ -1,0 +1,69 @@
+"""Finds where an attempt's own processes listen. On a shared loopback, anyone could have taken a port."""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+from contextlib import suppress
+from typing import Iterator, NamedTuple, Sequence
+
+_LISTEN = "0A"
+# The address that reaches a listener, where that is not the one that it is bound to.
+_BY_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Listener(NamedTuple):
+    pid: int
+    family: socket.AddressFamily
+    host: str
+    descriptor: str  # its link in /proc
+    target: str  # of that link
+
+    @property
+    def is_open(self) -> bool:
+        """While it is, nobody else can have its address."""
+        return _link(self.descriptor) == self.target
+
+
+def members(pids: Sequence[int], uid: int, mark: str) -> Iterator[int]:
+    """`pids`, and then those of the owner's that have the variable `mark`: Slurm starts steps outside the tree."""
+    yield from pids
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if pid not in pids and os.stat(f"/proc/{pid}").st_uid == uid:
+                with open(f"/proc/{pid}/environ", "rb") as file:
+                    marked = os.fsencode(mark) in file.read().split(b"\0")
+                yield from [pid] if marked else []
+
+
+def on_port(port: int, pids: Iterator[int]) -> Listener | None:
+    by_network: dict[str, dict[str, tuple[socket.AddressFamily, str]]] = {}
+    for pid in pids:
+        with suppress(OSError):
+            if (network := os.readlink(f"/proc/{pid}/ns/net")) not in by_network:
+                by_network[network] = dict(_listening(pid, port))
+            for name in os.listdir(f"/proc/{pid}/fd") if by_network[network] else ():
+                descriptor = f"/proc/{pid}/fd/{name}"
+                if (target := _link(descriptor)) in by_network[network]:
+                    return Listener(pid, *by_network[network][target], descriptor, target)
+    return None
+
+
+def _listening(pid: int, port: int) -> Iterator[tuple[str, tuple[socket.AddressFamily, str]]]:
+    for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
+        with suppress(FileNotFoundError), open(f"/proc/{pid}/net/{table}") as file:
+            next(file, None)
+            for fields in map(str.split, file):
+                words, _, number = fields[1].partition(":")
+                if fields[3] == _LISTEN and int(number, 16) == port:
+                    packed = b"".join(struct.pack("I", int(words[at : at + 8], 16)) for at in range(0, len(words), 8))
+                    host = socket.inet_ntop(family, packed)
+                    yield f"socket:[{fields[9]}]", (family, _BY_LOOPBACK.get(host, host))
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""

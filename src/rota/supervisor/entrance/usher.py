@@ -1,0 +1,132 @@
+"""A short-lived process that joins the server to a port or a socket of the attempt's, as its owner.
+
+It answers `{}`. On the server's own machine the connection comes attached to that. Elsewhere the server then sends
+one byte, and the usher carries all that follows.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+import socket
+import struct
+import threading
+from contextlib import suppress
+from typing import Iterator
+
+from rota.supervisor import tree
+from rota.supervisor.channel import encode
+from rota.supervisor.entrance import listeners
+from rota.supervisor.job import Job
+from rota.supervisor.spawn import assume_identity, fork
+from rota.supervisor.spool import Spec
+
+_CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
+_CREDENTIALS, _FD = struct.Struct("3i"), struct.Struct("i")
+_PATIENCE = 10
+_CHUNK = 1 << 18
+
+
+def start(spec: Spec, job: Job, server: socket.socket, target: int | str) -> None:
+    pids = job.pids()
+
+    def show_in() -> None:
+        _forget_supervisor(server)
+        uid = spec.identity.uid if spec.identity else os.getuid()
+        members = listeners.members(pids, uid, f"ROTA_SPOOL={spec.environment.get('ROTA_SPOOL')}")
+        try:
+            connection = _dial(spec, members, target) if isinstance(target, int) else _knock(spec, members, target)
+        except OSError as error:
+            server.sendall(
+                encode({"error": f"{error.strerror or error}", "refused": error.errno == errno.ECONNREFUSED})
+            )
+            return
+        if server.family == socket.AF_UNIX:
+            server.sendmsg([encode({})], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _FD.pack(connection.fileno()))])
+        else:
+            server.sendall(encode({}))
+            if server.recv(1):
+                _relay(server, connection)
+
+    fork(show_in)
+
+
+def _forget_supervisor(server: socket.socket) -> None:
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGTERM, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, server.fileno()}:
+        with suppress(OSError):
+            os.close(fd)
+    server.setblocking(True)
+
+
+def _dial(spec: Spec, members: Iterator[int], port: int) -> socket.socket:
+    if not (listener := listeners.on_port(port, members)):
+        raise _refusal()
+    if not os.path.samefile(f"/proc/{listener.pid}/ns/net", "/proc/self/ns/net"):
+        if os.geteuid():  # a rootless container's network belongs to its user namespace
+            _join(listener.pid, "user", _CLONE_NEWUSER)
+        _join(listener.pid, "net", _CLONE_NEWNET)
+    connection = socket.socket(listener.family)
+    connection.settimeout(_PATIENCE)
+    connection.connect((listener.host, port))
+    if not listener.is_open:
+        raise _refusal()
+    assume_identity(spec)
+    connection.settimeout(None)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
+
+
+def _knock(spec: Spec, members: Iterator[int], path: str) -> socket.socket:
+    """A path means what it does to the attempt's processes, which may have mounts of their own."""
+    pids = list(members)
+    roots = {}
+    for pid in pids:
+        with suppress(OSError):
+            if (mounts := os.readlink(f"/proc/{pid}/ns/mnt")) not in roots:
+                roots[mounts] = os.open(f"/proc/{pid}/root", os.O_PATH)
+    assume_identity(spec)
+    folder, name = os.path.split(os.path.join(spec.folder, path))
+    for root in roots.values():
+        with suppress(OSError):
+            os.fchdir(root)
+            os.chdir(f".{folder}")  # the whole path may be too long for a socket's address
+            connection = socket.socket(socket.AF_UNIX)
+            connection.connect(name)
+            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            pid, uid, _ = _CREDENTIALS.unpack(credentials)
+            # A daemon may have listened, and then left its socket to a child.
+            if pid in pids or (uid == os.getuid() and not os.path.exists(f"/proc/{pid}")):
+                return connection
+    raise _refusal()
+
+
+def _refusal() -> OSError:
+    return OSError(errno.ECONNREFUSED, "nothing of its own listens there")
+
+
+def _join(pid: int, name: str, kind: int) -> None:
+    if tree.libc.setns(os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY), kind):
+        raise OSError(errno.EPERM, "its network cannot be entered")
+
+
+def _relay(server: socket.socket, connection: socket.socket) -> None:
+    inward = threading.Thread(target=_carry, args=(server, connection))
+    inward.start()
+    _carry(connection, server)
+    inward.join()
+
+
+def _carry(source: socket.socket, sink: socket.socket) -> None:
+    try:
+        while data := source.recv(_CHUNK):
+            sink.sendall(data)
+    except OSError:
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RD)  # which ends the other direction too
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
