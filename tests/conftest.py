@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.lab import FOUR_GPUS, Lab
+from tests.support.minio import Minio
 from tests.support.nursery import Nursery
 from tests.support.shared import Shared
 from tests.support.slurm_cluster import SlurmCluster
@@ -113,6 +114,13 @@ def site(public_root, unix_users):
         SshGateway(slurm, list(unix_users.values()), unix_users["carol"]) as slurm.ssh,
     ):
         yield slurm
+
+
+@pytest.fixture(scope="session")
+def minio():
+    """A real S3 server. `minio.new_bucket().add_to(lab, "data")` gives a server a bucket in it."""
+    with Minio() as minio:
+        yield minio
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -35,6 +35,7 @@ def manifests(*teams):
 
 
 JOB = {"command": ["true"], "hold": True}
+BUCKET = {"name": "data", "url": "s3://data", "endpoint": "http://127.0.0.1:1", "check": False}
 
 # They are called in this order.
 ROUTES = {
@@ -82,6 +83,12 @@ ROUTES = {
     "PATCH /v1/teams/{name}": Call(Needs.ADMIN, "vision", body={"weight": 2}),
     "GET /v1/projects": Call(Needs.USER),
     "POST /v1/projects": Call(Needs.ADMIN, body={"name": "atlas"}),
+    "PUT /v1/secrets/{name}": Call(Needs.USER, "KEY", body={"value": "x"}),
+    "GET /v1/secrets": Call(Needs.USER),
+    "DELETE /v1/secrets/{name}": Call(Needs.OWNER, "KEY", "user={bob}"),
+    "POST /v1/buckets": Call(Needs.ADMIN, body=BUCKET),
+    "GET /v1/buckets": Call(Needs.USER),
+    "DELETE /v1/buckets/{name}": Call(Needs.ADMIN, "data"),
     "GET /v1/tokens": Call(Needs.USER),
     "GET /v1/limits": Call(Needs.OWNER, query="user={bob}"),
     "GET /v1/limits/all": Call(Needs.ADMIN),
@@ -123,6 +130,8 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
         for who, (token, may, refusal) in callers.items():
             if "{token}" in call.name:
                 names["token"] = bob.json("token", "create")["id"]
+            if route == "DELETE /v1/secrets/{name}":
+                bob("secret", "set", "KEY", stdin="x")
             status = status_of(url, f"{route.format(name=call.name)}?{call.query}".format(**names), token, call.body)
             served = status == 409 if call.refused else status < 300
             if not (served if may >= call.needs else status == refusal):

@@ -30,6 +30,16 @@ COMMANDS = {
         "release": "Let held runs start",
         "requeue": "Start runs again under the same id",
     },
+    "secrets": {
+        "secret set": "Keep a value that runs are given with --secret",
+        "secret list": "List your secrets and your teams', without their values",
+        "secret remove": "Remove a secret",
+    },
+    "buckets": {
+        "bucket add": "Name a bucket in S3, Google Cloud Storage or Azure",
+        "bucket list": "List the buckets that you may use",
+        "bucket remove": "Forget a bucket; what is in it stays",
+    },
     "machines": {
         "nodes": "Show the machines and who holds each GPU",
         "doctor": "Say which guarantees are in force, and how to get the rest",

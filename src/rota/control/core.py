@@ -11,6 +11,7 @@ from rota.control.admissions import Admissions
 from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
 from rota.control.audit import Audit
+from rota.control.buckets import Buckets
 from rota.control.callers import Callers
 from rota.control.changes import Changes
 from rota.control.computes import Computes
@@ -37,6 +38,7 @@ from rota.control.routing import Router
 from rota.control.runs import Runs
 from rota.control.scheduler import Scheduler
 from rota.control.searches import Searches
+from rota.control.secrets import Secrets
 from rota.control.shipments import Shipments
 from rota.control.sites import Sites
 from rota.control.standing import Standings
@@ -49,7 +51,9 @@ from rota.control.weighing import Weighing
 from rota.engines.protocol import Engine
 from rota.model.manifests import Type
 from rota.policy.snapshot import DEFAULT_HALF_LIFE
+from rota.storage.rclone import Rclone
 from rota.store.store import Store
+from rota.store.vault import Vault
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,8 @@ class Control:
         self.pools = pools = Pools(store, engines, make_engine, self._rules_changed, settings.default_pool)
         self.limits = limits = Limits(store, directory, audit)
         self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
+        self.secrets = secrets = Secrets(store, Vault(home), directory, audit)
+        self.buckets = buckets = Buckets(store, Vault(home), Rclone(home), directory, live, audit)
         self.queue = queue = Queue(live)
         computes = Computes(store, live, audit, settings.default_pool or pools[None].pool.name)
         self.pricing = pricing = Pricing(ledger, pools)
@@ -86,7 +92,7 @@ class Control:
         self._idleness = Idleness(live)
 
         # What moves runs along.
-        launches = Launches(home, store, live, directory, settings.grace)
+        launches = Launches(home, store, live, directory, secrets, settings.grace)
         self.attempts = attempts = Attempts(live, pools, launches, self._idleness, store.journal, self._spawn)
         standings = Standings(store, live, directory, pools, settings.half_life)
         router = Router(live, queue, pools, terms, arrays)
@@ -101,6 +107,7 @@ class Control:
         self.callers = Callers(directory, self.tokens, audit, settings.shared, settings.groups)
         dependents = Dependents(live, arrays)
         self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
+        self.submissions.requirements += [secrets.vet]
         self.changes = Changes(live, queue, arrays, dependents, terms, audit)
         self.runs = Runs(store, live, arrays, dependents, attempts, terms, audit, shipments)
         self.searches = Searches(store, live, directory, pools)
@@ -111,6 +118,8 @@ class Control:
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
         self.sites = Sites(pools, self._listeners, make_engine, computes, live, directory, audit, settings.shared)
         self.teams = Teams(directory, live, pools, limits, ledger, audit)
+        self.teams.in_use_by.append(buckets.naming)
+        self.teams.on_removal.append(secrets.forget)
         kinds: dict[Type, Kind[Any]] = {
             Type.TEAM: TeamKind(directory, self.teams, self.people),
             Type.POOL: PoolKind(pools, self.sites, directory),

@@ -5,9 +5,10 @@ from pathlib import Path
 from rota.control.accounts import own_account
 from rota.control.directory import Directory
 from rota.control.live import LiveRuns
+from rota.control.secrets import Secrets
 from rota.engines.parcels import Depot
 from rota.engines.protocol import DEFAULT_PATH, Launch, Rejected, Unreachable
-from rota.model.errors import Unavailable
+from rota.model.errors import Refused, TooLarge, Unavailable
 from rota.model.people import Account
 from rota.model.requests import Script
 from rota.model.runs import Run
@@ -19,12 +20,14 @@ _GRACE, _SLURM_GRACE = 10, 30  # scripts that save on TERM were written for Slur
 
 
 class Launches:
-    def __init__(self, home: Path, store: Store, live: LiveRuns, directory: Directory, grace: float | None) -> None:
+    def __init__(
+        self, home: Path, store: Store, live: LiveRuns, directory: Directory, secrets: Secrets, grace: float | None
+    ) -> None:
         self._home, self._store, self._directory = home, store, directory
         self._grace = _GRACE if grace is None else grace
         self._slurm_grace = _SLURM_GRACE if grace is None else grace
         self.longest_grace = max(self._grace, self._slurm_grace)
-        self._live = live
+        self._live, self._secrets = live, secrets
         self._workspaces, self._depot = Workspaces(home), Depot(home)
 
     async def prepare(self, run: Run, token: str, setup: str | None) -> Launch:
@@ -37,6 +40,8 @@ class Launches:
             script = self._store.blob(Script, run.script) if run.script else None
         except Unavailable as error:
             raise Unreachable("the server cannot read its database") from error
+        except (Refused, TooLarge) as error:
+            raise Rejected(" ".join(str(error).splitlines())) from error
         except OSError as error:
             raise Unreachable(f"its workspace could not be made: {error.strerror}") from error
         attempt, array = run.attempt, self._live[run.task.id].request.array if run.task else None
@@ -76,6 +81,7 @@ class Launches:
             "LOGNAME": account.name,
             "PATH": DEFAULT_PATH,
             **self._store.blob(dict[str, str], run.environment),
+            **self._secrets.variables(self._directory.people[run.owner], run.grant.team, run.request.secrets),
             **task,
             "PWD": run.request.folder or account.home,
             "ROTA_HOME": str(self._home),

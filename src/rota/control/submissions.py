@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from rota.control.terms import Terms
 from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, NeedsFolder, Refused, RotaError, Unavailable, quoted
 from rota.model.names import UNNAMED, same_name
-from rota.model.people import Principal
+from rota.model.people import Person, Principal
 from rota.model.requests import Grant, Kind, Payload, Request, Unheeded
 from rota.model.runs import Hold, Progress, Run
 from rota.model.sizes import RESERVE
@@ -51,6 +51,7 @@ class Submissions:
         self._pools, self._arrays, self._dependents = pools, arrays, dependents
         self._shipments = shipments
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
+        self.requirements: list[Callable[[Person, Request, Grant], object]] = []  # each may refuse a request
 
     async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
         """All of them or none. When this returns, they are on disk."""
@@ -135,6 +136,8 @@ class Submissions:
             granted = self._terms.grant(principal.person, request, time.time())
             if unheeded.refusal and not self._pools[granted.pool].engine.abilities.takes_sbatch_options:
                 raise unheeded.refusal
+            for require in self.requirements:
+                require(principal.person, request, granted)
             return granted, self._dependents.resolve(request, principal.person.id)
         except RotaError as error:
             if len(batch) == 1:

@@ -1,5 +1,6 @@
 """What admins do to teams and projects."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ class Teams:
     ) -> None:
         self._directory, self._live, self._pools, self._limits, self._audit = directory, live, pools, limits, audit
         self._ledger = ledger
+        self.in_use_by: list[Callable[[str], list[str]]] = []  # each names what else keeps a team from being removed
+        self.on_removal: list[Callable[[Scope], None]] = []
 
     async def add(self, principal: Principal, name: str, change: TeamChange) -> Team:
         require_admin(principal, "add teams")
@@ -58,7 +61,8 @@ class Teams:
             if name in person.teams:
                 directory.put(replace(person, teams=tuple(team for team in person.teams if team != name)))
         directory.teams.discard(name)
-        self._limits.forget(Scope("team", name))
+        for forget in (self._limits.forget, *self.on_removal):
+            forget(Scope("team", name))
         await self._audit.record(principal, "team remove", name)
 
     def users_of(self, name: str) -> list[str]:
@@ -67,6 +71,7 @@ class Teams:
             [f"pool {state.pool.name}" for state in self._pools if name in state.pool.teams]
             + [f"project {each.name}" for each in self._directory.projects.values() if each.team == name]
             + [f"run {run.id}" for run in self._live if run.grant.team == name]
+            + [user for users_of in self.in_use_by for user in users_of(name)]
         )
 
     def require_spent(self, scope: Scope) -> None:

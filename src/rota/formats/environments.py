@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from rota.model.errors import BadInput, TooLarge, quoted
+from rota.model.secrets import NAMES_VARIABLE
 
 MAX_STRING = (128 << 10) - 1  # Linux takes no longer argument or variable
 MAX_TOTAL = 1 << 20
@@ -12,7 +13,7 @@ MAX_TOTAL = 1 << 20
 # What describes the submitter's place rather than the new job's, and credentials.
 _NOT_INHERITED = re.compile(
     r"ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
-    r"|ROTA_DATABASE_URL|SLURMD?_(?!CONF).*|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+    r"|ROTA_SECRETS|ROTA_BUCKET_.*|ROTA_DATABASE_URL|SLURMD?_(?!CONF).*|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
 # Inside a job these are that job's rendezvous. In a plain shell, someone has set them on purpose.
 _OF_A_JOB = re.compile(r"PET_.*|TORCHELASTIC_.*|MASTER_(?:ADDR|PORT)|(?:LOCAL_|GROUP_|ROLE_)?(?:RANK|WORLD_SIZE)")
@@ -30,7 +31,8 @@ def job_environment(inherited: Mapping[str, str], given: Mapping[str, str]) -> d
     for name in given:
         if not name or "=" in name:
             raise BadInput(f"--env: {quoted(name)} is not a variable's name. Write it like --env KEY=VALUE.")
-    kept = {name: value for name, value in inherited.items() if name and "=" not in name}
+    secrets = inherited.get(NAMES_VARIABLE, "").split(",")  # an environment is stored unencrypted
+    kept = {name: value for name, value in inherited.items() if name and "=" not in name and name not in secrets}
     kept = {name: value for name, value in kept.items() if not _NOT_INHERITED.fullmatch(name)}
     if "ROTA_RUN_ID" in inherited or "SLURM_JOB_ID" in inherited:
         kept = {name: value for name, value in kept.items() if not _OF_A_JOB.fullmatch(name)}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import TypeAdapter
 from sqlalchemy import Table
 
+from rota.model.buckets import Bucket
 from rota.model.computes import Compute
 from rota.model.credits import LedgerLine
 from rota.model.limits import LimitSet
@@ -18,6 +19,7 @@ from rota.model.manifests import Header
 from rota.model.people import AuditEntry, Person, Project, Team, Token
 from rota.model.pools import Pool
 from rota.model.runs import Run
+from rota.model.secrets import Secret
 from rota.store import tables
 
 T = TypeVar("T")
@@ -36,7 +38,7 @@ class Blob:
         return cls(hashlib.sha256(data).hexdigest(), data)
 
 
-Setting = Person | Team | Project | Token | LimitSet | Pool | Compute | Header
+Setting = Person | Team | Project | Token | LimitSet | Pool | Compute | Header | Secret | Bucket
 Record = Run | Blob | LedgerLine | AuditEntry | Setting
 
 
@@ -89,6 +91,8 @@ LAYOUTS: Mapping[type, Layout] = {
     Pool: _setting("pool", "name"),
     Compute: _setting("compute", "name"),
     Header: _setting("header", "key"),
+    Secret: _setting("secret", "key"),
+    Bucket: _setting("bucket", "name"),
 }
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)

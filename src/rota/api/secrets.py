@@ -1,0 +1,54 @@
+"""Routes about secrets. None answers with a value."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from rota.api.bodies import Body, Name
+from rota.api.context import Call, Json
+from rota.api.views import timestamp
+from rota.model.secrets import Secret
+
+router = APIRouter(tags=["secrets"])
+
+
+class SecretValue(Body):
+    value: Annotated[str, Field(repr=False)]
+    team: Annotated[Name | None, Field(description="Without one, it is the caller's own.")] = None
+
+
+class KeptSecretView(TypedDict):
+    name: str
+    user: str | None
+    team: str | None
+    set_by: str
+    set_at: str
+
+
+@router.get("/secrets", response_model=list[KeptSecretView])
+async def list_secrets(call: Call) -> Json:
+    """The caller's and their teams', or everyone's for an admin."""
+    return Json([_view(secret) for secret in call.control.secrets.listed(call.principal)])
+
+
+@router.put("/secrets/{name}", response_model=KeptSecretView)
+async def set_secret(call: Call, name: str, body: SecretValue) -> Json:
+    return Json(_view(await call.control.secrets.put(call.principal, name, body.value, body.team)))
+
+
+@router.delete("/secrets/{name}", status_code=204)
+async def remove_secret(call: Call, name: str, team: str | None = None, user: str | None = None) -> None:
+    await call.control.secrets.remove(call.principal, name, team, user)
+
+
+def _view(secret: Secret) -> KeptSecretView:
+    kind, owner = secret.owner
+    return {
+        "name": secret.name,
+        "user": owner if kind == "user" else None,
+        "team": owner if kind == "team" else None,
+        "set_by": secret.set_by,
+        "set_at": timestamp(secret.set_at),
+    }

@@ -1,0 +1,107 @@
+"""Keeps the named buckets and their credentials, and says who may use which."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rota.control.audit import Audit
+from rota.control.directory import Directory
+from rota.control.live import LiveRuns
+from rota.control.permissions import require_admin
+from rota.model.buckets import Bucket, checked_bucket_name, checked_credentials
+from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, quoted
+from rota.model.mounts import Mount, MountKind, of_kind
+from rota.model.people import Person, Principal
+from rota.model.requests import Request
+from rota.model.words import listed
+from rota.storage.objects import Objects
+from rota.storage.rclone import Rclone
+from rota.store.collection import Collection
+from rota.store.store import Store
+from rota.store.vault import Vault
+
+
+class Buckets:
+    def __init__(
+        self, store: Store, vault: Vault, rclone: Rclone, directory: Directory, live: LiveRuns, audit: Audit
+    ) -> None:
+        self._saved: Collection[str, Bucket] = Collection(store, Bucket)
+        self._vault, self._rclone, self._directory, self._live, self._audit = vault, rclone, directory, live, audit
+
+    def __getitem__(self, name: str) -> Bucket:
+        if name not in self._saved:
+            raise NotFound(f"There is no bucket {quoted(name)}. `rota bucket list` names those that you may use.")
+        return self._saved[name]
+
+    def listed(self, principal: Principal) -> list[Bucket]:
+        buckets = (bucket for _, bucket in sorted(self._saved.items()))
+        return [bucket for bucket in buckets if principal.admin or bucket.open_to(principal.person)]
+
+    def usable(self, person: Person, name: str) -> Bucket:
+        if not self[name].open_to(person):
+            raise NotAllowed(f"Bucket {name} is not open to you. An admin can add it again with --team or --user.")
+        return self[name]
+
+    def credentials(self, bucket: Bucket) -> dict[str, str]:
+        """By rclone's names for them. For a run's start, and never for an answer."""
+        credentials: dict[str, str] = json.loads(self._vault.open(_label(bucket), bucket.sealed))
+        return credentials
+
+    def objects(self, bucket: Bucket, inner: str = "") -> Objects:
+        return Objects(self._rclone, bucket, self.credentials(bucket), inner)
+
+    async def add(
+        self, principal: Principal, bucket: Bucket, credentials: Mapping[str, str], *, anew: bool, check: bool
+    ) -> Bucket:
+        """`anew` may replace one of its name. Attempts that have started keep what they were given."""
+        require_admin(principal, "add buckets")
+        self._check(bucket, anew)
+        credentials = checked_credentials(bucket.location.provider, credentials)
+        if check:
+            try:
+                await Objects(self._rclone, bucket, credentials).prove()
+            except RotaError as error:
+                raise Refused(f"{error}\nNothing was added. --no-check adds it untried.") from None
+            self._check(bucket, anew)  # much can change while a store is asked
+        sealed = self._vault.seal(_label(bucket), json.dumps(credentials).encode())
+        bucket = self._saved.put(replace(bucket, sealed=sealed))
+        where = {"url": bucket.location.url, "endpoint": bucket.location.endpoint}
+        who = {"teams": ",".join(bucket.teams) or None, "users": ",".join(bucket.users) or None}
+        await self._audit.record(principal, "bucket add", bucket.name, where | who)
+        return bucket
+
+    async def remove(self, principal: Principal, name: str) -> None:
+        """What is in the store stays."""
+        require_admin(principal, "remove buckets")
+        if users := self._users_of(self[name].name):
+            raise Refused(f"Bucket {name} cannot be removed while it is in use by {listed(users)}.")
+        self._saved.discard(name)
+        await self._audit.record(principal, "bucket remove", name)
+
+    def naming(self, team: str) -> list[str]:
+        """Those that keep a team from being removed. Taking it off a bucket unasked could open that to everyone."""
+        return [f"bucket {each.name}" for each in self._saved.values() if team in each.teams]
+
+    def _users_of(self, name: str) -> list[str]:
+        return [f"run {run.id}" for run in self._live if not run.task and name in map(_name, _asked_for(run.request))]
+
+    def _check(self, bucket: Bucket, anew: bool) -> None:
+        if checked_bucket_name(bucket.name) in self._saved and not anew:
+            raise Refused(f"There is already a bucket {bucket.name}. Add --replace to change it.")
+        for team in bucket.teams:
+            self._directory.team(team)
+        for user in bucket.users:
+            self._directory.person(user)
+
+
+def _asked_for(request: Request) -> list[Mount]:
+    return of_kind(MountKind.BUCKET, request.mounts)
+
+
+def _name(mount: Mount) -> str:
+    return mount.source.partition("/")[0]
+
+
+def _label(bucket: Bucket) -> str:
+    """It has the endpoint, so that the credentials can be sent to no other."""
+    return f"key of bucket {bucket.name} at {bucket.location.endpoint or bucket.location.url}"

@@ -1,0 +1,125 @@
+"""Buckets: places in an object store that an admin has named, and who may use them."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from rota.model.errors import BadInput, quoted
+from rota.model.people import Person
+
+OWN_STORES = ("workspace", "team")  # which `rota cp` names as it does buckets
+
+
+class Provider(StrEnum):
+    """Each is its URLs' scheme."""
+
+    S3 = "s3"
+    GCS = "gs"
+    AZURE = "az"
+
+
+# The sets of credentials that each takes. An empty one reads a public bucket.
+_CREDENTIALS: Mapping[Provider, tuple[set[str], ...]] = {
+    Provider.S3: (
+        {"access_key_id", "secret_access_key"},
+        {"access_key_id", "secret_access_key", "session_token"},
+        set(),
+    ),
+    Provider.GCS: ({"service_account_credentials"}, set()),
+    Provider.AZURE: ({"account", "key"}, {"sas_url"}),
+}
+_SCHEMES = {"gcs": "gs", "azure": "az"}
+_LONGEST_PATH = 1024  # in bytes, which is S3's limit
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    provider: Provider
+    bucket: str  # as the provider names it; in Azure, a container
+    prefix: str = ""  # with no slash at either end
+    endpoint: str | None = None
+    region: str | None = None
+
+    @classmethod
+    def parse(cls, url: str, endpoint: str | None = None, region: str | None = None) -> "Location":
+        match = re.fullmatch(r"([A-Za-z0-9]+)://([A-Za-z0-9][\w.-]{1,221})(/.*)?", url.strip(), re.ASCII)
+        if not match or (scheme := _SCHEMES.get(match[1].lower(), match[1].lower())) not in list(Provider):
+            raise BadInput(
+                "That is not a bucket's URL. Write it like s3://BUCKET/PREFIX, gs://BUCKET or az://CONTAINER, "
+                "and give another host with --endpoint."
+            )
+        if endpoint and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", endpoint.strip(), re.ASCII):
+            raise BadInput("--endpoint is not an address. Write it like https://minio.example.org:9000.")
+        if region and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", region):
+            raise BadInput(f"--region: {quoted(region)} is not a region's name.")
+        endpoint = endpoint.strip().rstrip("/") if endpoint else None
+        return cls(Provider(scheme), match[2], inner_path(match[3] or ""), endpoint, region or None)
+
+    def path(self, inner: str = "") -> str:
+        """From the bucket's own name down to a path inside the prefix."""
+        return "/".join(filter(None, (self.bucket, self.prefix, inner_path(inner))))
+
+    @property
+    def url(self) -> str:
+        return f"{self.provider}://{self.path()}"
+
+
+@dataclass(frozen=True, slots=True)
+class Bucket:
+    name: str
+    location: Location
+    sealed: str  # its credentials
+    teams: tuple[str, ...] = ()  # with neither teams nor users, it is open to everyone
+    users: tuple[str, ...] = ()
+    read_only: bool = False
+    copied: bool = False  # in and out, even where it could be mounted
+
+    def open_to(self, person: Person) -> bool:
+        return not (self.teams or self.users) or person.name in self.users or bool(set(person.teams) & set(self.teams))
+
+
+def checked_bucket_name(text: str) -> str:
+    """A single letter would be taken for a drive on Windows."""
+    if not re.fullmatch(r"[a-z][a-z0-9-]{1,62}", text):
+        raise BadInput(f"{quoted(text)} cannot be a bucket's name. Use 2 to 63 small letters, digits and -.")
+    if text in OWN_STORES:
+        raise BadInput(f"A bucket cannot be called {text}, which `rota cp` takes for a workspace.")
+    return text
+
+
+def checked_credentials(provider: Provider, given: Mapping[str, str]) -> dict[str, str]:
+    """Each comes out as one line. No error repeats a value."""
+    if set(given) not in _CREDENTIALS[provider]:
+        ways = "; or ".join(", ".join(sorted(names)) for names in _CREDENTIALS[provider] if names)
+        raise BadInput(f"The credentials for {provider}:// are: {ways}. See docs/buckets.md.")
+    credentials = {name: value.strip() for name, value in given.items()}
+    for name, value in credentials.items():
+        if name == "service_account_credentials":
+            credentials[name] = _service_account(value)
+        elif not re.fullmatch(r"[!#-_a-~]{1,8192}", value):
+            raise BadInput(f"The {name} is empty, too long, or holds a space, a quote or a character beyond ASCII.")
+    return credentials
+
+
+def _service_account(text: str) -> str:
+    try:
+        account = json.loads(text)
+        if account["type"] == "service_account" and account["private_key"] and account["client_email"]:
+            return json.dumps(account, separators=(",", ":"))
+    except (ValueError, KeyError, TypeError, RecursionError):
+        pass
+    raise BadInput("That is not a service account's key. Give the JSON file that Google Cloud made for it.")
+
+
+def inner_path(text: str) -> str:
+    """A path that stays inside its store, with no slash at either end. Empty is the store's top."""
+    parts = [part for part in text.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise BadInput(f"{quoted(text)} has .. in it. Name the path from the top of its store.")
+    if re.search("[\0-\x1f\x7f\ud800-\udfff]", text):
+        raise BadInput(f"{quoted(text)} has a control character in it, or is not UTF-8.")
+    if len(text.encode()) > _LONGEST_PATH:
+        raise BadInput(f"{quoted(text)} is longer than the limit of {_LONGEST_PATH:,} bytes.")
+    return "/".join(parts)

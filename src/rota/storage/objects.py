@@ -1,0 +1,147 @@
+"""Lists, reads and writes a bucket from the server, in a stream. Each call is one run of rclone."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from datetime import datetime
+from subprocess import PIPE
+from typing import Any, NamedTuple
+
+from rota.model.buckets import Bucket, inner_path
+from rota.model.errors import BadInput, NotAllowed, NotFound, Unavailable, quoted
+from rota.model.files import Entry
+from rota.storage.rclone import Rclone, configuration
+from rota.supervisor.buckets import rclone
+
+_CHUNK = 1 << 20
+_PROOF_DEADLINE = 60
+_QUICK = ("--retries=1", "--low-level-retries=2")
+_LISTING = ("--no-mimetype", "--use-server-modtime")  # either would cost a request for each object
+
+
+class _Streams(NamedTuple):
+    input: asyncio.StreamWriter
+    output: asyncio.StreamReader
+
+
+class Objects:
+    def __init__(self, program: Rclone, bucket: Bucket, credentials: Mapping[str, str], inner: str = "") -> None:
+        """Every path is taken to be below `inner`."""
+        self._rclone, self._bucket, self._inner = program, bucket, inner
+        self._configuration = configuration(bucket.location, credentials)
+
+    async def prove(self) -> None:
+        """That the store answers, has the bucket and takes the credentials."""
+        try:
+            async with asyncio.timeout(_PROOF_DEADLINE), aclosing(self._listing("", recursive=False)) as entries:
+                await anext(entries, None)
+        except TimeoutError:
+            raise Unavailable(f"Bucket {self._bucket.name} gave no answer in {_PROOF_DEADLINE} seconds.") from None
+
+    async def entries(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]:
+        if inner_path(path) and (found := await self.stat(path)).size is not None:
+            yield found
+            return
+        async with aclosing(self._listing(path, recursive)) as entries:
+            async for entry in entries:
+                yield entry
+
+    async def stat(self, path: str) -> Entry:
+        """A store has no folders of its own, so one is there if anything is in it."""
+        async with self._run(path, "lsjson", "--stat", *_LISTING, *_QUICK) as streams:
+            answer = await streams.output.read()
+        if not (found := json.loads(answer))["IsDir"]:
+            return _entry(found | {"Path": ""})
+        parent, _, name = inner_path(path).rpartition("/")
+        if name:
+            async with aclosing(self._listing(parent, False, "--dirs-only")) as folders:
+                if name not in [folder.path async for folder in folders]:
+                    raise self._missing(path)
+        return Entry("", None)
+
+    async def read(self, path: str, offset: int = 0) -> AsyncGenerator[bytes, None]:
+        # Given a folder, cat would join all that is in it.
+        folder, _, name = inner_path(path).rpartition("/")
+        async with self._run(folder, "cat", f"--offset={offset}", "--files-from-raw=-", "--no-traverse") as streams:
+            streams.input.write(f"{name}\n".encode())
+            streams.input.close()
+            while data := await streams.output.read(_CHUNK):
+                yield data
+
+    async def write(self, path: str, size: int, chunks: AsyncIterator[bytes]) -> None:
+        """The object is whole or as it was: if `chunks` fails, rclone is killed before it sees their end."""
+        self._require_writable(path)
+        async with self._run(path, "rcat", f"--size={size}", "--retries=1") as streams:
+            with suppress(ConnectionError):  # rclone has gone, and will say why
+                async for chunk in chunks:
+                    streams.input.write(chunk)
+                    await streams.input.drain()
+
+    async def make_folder(self, path: str) -> None:
+        self._require_writable(path)
+        async with self._run(path, "mkdir", *_QUICK):
+            pass
+
+    async def remove(self, path: str, recursive: bool) -> None:
+        self._require_writable(path)
+        folder = (await self.stat(path)).size is None
+        if folder and not recursive:
+            raise BadInput(f"{quoted(path)} is a folder. Add --recursive to remove it with all that is in it.")
+        async with self._run(path, "purge" if folder else "deletefile", *_QUICK):
+            pass
+
+    async def _listing(self, path: str, recursive: bool, *options: str) -> AsyncGenerator[Entry, None]:
+        options += ("--recursive",) * recursive + (() if inner_path(path) else rclone.EMPTY_IF_UNMADE)
+        async with self._run(path, "lsjson", *_LISTING, *_QUICK, *options) as streams:
+            async for line in streams.output:
+                if line.startswith(b"{"):
+                    yield _entry(json.loads(line.rstrip(b",\n")))
+
+    def _require_writable(self, path: str) -> None:
+        if self._bucket.read_only:
+            raise NotAllowed(f"Bucket {self._bucket.name} is only for reading.")
+        if not inner_path(path):
+            raise BadInput("That is the top of the store. Name something in it.")
+
+    def _missing(self, path: str) -> NotFound:
+        where = quoted(inner_path(path)) if inner_path(path) else self._bucket.location.url
+        return NotFound(f"There is no {where} in the store of bucket {self._bucket.name}.")
+
+    @asynccontextmanager
+    async def _run(self, path: str, *words: str) -> AsyncIterator[_Streams]:
+        program = self._rclone.program
+        remote = f"{rclone.REMOTE}:{self._bucket.location.path(f'{self._inner}/{inner_path(path)}')}"
+        with rclone.configuration(self._configuration) as config:
+            process = await asyncio.create_subprocess_exec(
+                *rclone.command(program, config, *words, remote),
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                env=rclone.environment(program),
+                pass_fds=[config.fileno()],
+                limit=_CHUNK,
+            )
+        assert process.stdin
+        assert process.stdout
+        assert process.stderr
+        log = asyncio.create_task(process.stderr.read())
+        try:
+            yield _Streams(process.stdin, process.stdout)
+            process.stdin.close()
+            status = await process.wait()
+        except BaseException:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await asyncio.shield(process.stdout.read())  # its pipes close only once they have been read
+            raise
+        if status in rclone.NOT_THERE:
+            raise self._missing(path)
+        if status:
+            raise Unavailable(f"Bucket {self._bucket.name} failed: {rclone.complaint(await log)}.")
+
+
+def _entry(item: Mapping[str, Any]) -> Entry:
+    if item["IsDir"]:
+        return Entry(item["Path"], None)
+    return Entry(item["Path"], item["Size"], datetime.fromisoformat(item["ModTime"]).timestamp())

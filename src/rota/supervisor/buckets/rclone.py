@@ -1,0 +1,46 @@
+"""How rclone is run, by a supervisor and by the server."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from typing import IO, Mapping
+
+REMOTE = "store"  # the one section of a configuration
+OLDEST = (1, 69)  # the first that keeps symbolic links in a mount
+NOT_THERE = (3, 4)  # its exit statuses for a folder and a file
+# With these a prefix that has nothing under it is empty, and only a bucket can be missing.
+EMPTY_IF_UNMADE = tuple(f"--{backend}-directory-markers=false" for backend in ("s3", "gcs", "azureblob"))
+
+_PASSED_ON = re.compile(r"(?i:(?:https?|no)_proxy)|SSL_CERT_(?:FILE|DIR)|PATH")
+
+
+def configuration(text: str, owner: int | None = None) -> IO[bytes]:
+    """A file with no name, so that credentials are on no command line and in no environment."""
+    file = tempfile.TemporaryFile(buffering=0, dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)  # noqa: SIM115
+    file.write(text.encode())
+    if owner is not None:
+        os.fchown(file.fileno(), owner, -1)
+    return file
+
+
+def command(program: str, config: IO[bytes], *words: str) -> list[str]:
+    """Its process must be passed the file."""
+    return [program, f"--config=/proc/self/fd/{config.fileno()}", "--contimeout=10s", *words]
+
+
+def environment(program: str, own: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """With nothing that could lend it the machine's own identity at a cloud."""
+    kept = {name: value for name, value in own.items() if _PASSED_ON.fullmatch(name)}
+    path = f"{os.path.dirname(program)}:{kept.get('PATH', '')}".rstrip(":")  # for fusermount3
+    return {**kept, "PATH": f"{path}:/usr/bin:/bin", "HOME": "/nonexistent", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+def complaint(log: bytes) -> str:
+    """The gist of its last error. A URL loses its query, which may be a signature."""
+    lines = log.decode(errors="replace").strip().splitlines() or ["rclone gave no reason"]
+    line = next((each for each in reversed(lines) if re.search("ERROR|CRITICAL|Failed", each)), lines[-1])
+    line = re.sub(r"^[\d/]+ [\d:]+ (?:[A-Z]+ *: )?", "", re.sub(r"(://[^\s?\"]*)\?[^\s\"]*", r"\1", line))
+    gist = re.search(r"(?<=api error ).*|dial tcp.*|tls: .*|NoSuchBucket.*", line)
+    return (gist[0] if gist else line).strip().rstrip(".:")[:300]

@@ -1,0 +1,129 @@
+"""A real MinIO of the tests' own, and rclone for a server to reach it with."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+
+from tests.support.lab import until
+
+ACCESS_KEY, SECRET_KEY = "rota-test-key", "never-shown-0f3a9c71"
+CREDENTIALS = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+
+
+def program(name):
+    found = shutil.which(name, path=f"{os.environ.get('ROTA_TEST_STORAGE', '/nonexistent')}/bin:{os.environ['PATH']}")
+    return found or pytest.skip(f"needs {name} in ROTA_TEST_STORAGE/bin, or on PATH")
+
+
+def give_rclone(home):
+    """To the server that has this folder."""
+    (home / "bin").mkdir(mode=0o755, exist_ok=True)
+    with suppress(FileExistsError):
+        (home / "bin" / "rclone").symlink_to(program("rclone"))
+
+
+class Minio:
+    """It listens on loopback. A context manager."""
+
+    def __init__(self):
+        self._program, self._process = program("minio"), None
+        self.folder = Path(tempfile.mkdtemp(prefix="rota-minio-"))
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        offline = dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
+        account = {"MINIO_ROOT_USER": ACCESS_KEY, "MINIO_ROOT_PASSWORD": SECRET_KEY, "HOME": str(self.folder)}
+        self._process = subprocess.Popen(
+            [self._program, "server", "--quiet", f"--address=127.0.0.1:{self.port}", self.folder / "data"],
+            env=offline | account | {"MINIO_CI_CD": "on"},  # without which it sets aside a gigabyte of memory
+            stdout=subprocess.DEVNULL,
+        )
+        until(self._answers)
+
+    def stop(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+            self._process = None
+
+    @contextmanager
+    def down(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @cached_property
+    def client(self):
+        """boto3's, so that what Rota wrote is not read back by the same code."""
+        import boto3
+        from botocore.config import Config
+
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+        return boto3.client(
+            "s3",
+            endpoint_url=self.endpoint,
+            aws_access_key_id=ACCESS_KEY,
+            aws_secret_access_key=SECRET_KEY,
+            region_name="us-east-1",
+            config=Config(proxies={}, request_checksum_calculation="when_required"),
+        )
+
+    def new_bucket(self):
+        return StoredBucket(self)
+
+    def _answers(self):
+        assert self._process.poll() is None, "MinIO did not start"
+        with suppress(OSError), build_opener(ProxyHandler({})).open(f"{self.endpoint}/minio/health/cluster", timeout=5):
+            return True
+
+
+class StoredBucket:
+    """A bucket as the store has it: `bucket["key"] = b"data"`, and the same to read."""
+
+    def __init__(self, minio):
+        self._minio, self.name = minio, f"test-{secrets.token_hex(4)}"
+        minio.client.create_bucket(Bucket=self.name)
+
+    def add_to(self, admin, name="data", *options, prefix="", endpoint=None):
+        give_rclone(admin.home)
+        where = f"s3://{self.name}/{prefix}", "--endpoint", endpoint or self._minio.endpoint
+        admin("bucket", "add", name, *where, *options, env=CREDENTIALS)
+        return self
+
+    def __setitem__(self, key, data):
+        self._minio.client.put_object(Bucket=self.name, Key=key, Body=data)
+
+    def __getitem__(self, key):
+        return self.open(key).read()
+
+    def open(self, key):
+        return self._minio.client.get_object(Bucket=self.name, Key=key)["Body"]
+
+    def listing(self):
+        """What the store says of each object, by its key. The markers of folders are left out."""
+        pages = self._minio.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
+        return {each["Key"]: each for page in pages for each in page.get("Contents", ()) if each["Key"][-1] != "/"}
+
+    def contents(self):
+        return {key: self[key] for key in self.listing()}
