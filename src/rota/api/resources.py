@@ -13,7 +13,7 @@ from rota.api.context import Call, Json
 from rota.control.resources import Change
 from rota.formats.manifests.documents import write_documents
 from rota.formats.manifests.files import as_document, parse_type, read_manifests
-from rota.model.manifests import Manifest, Status, Type
+from rota.model.manifests import Manifest, Part, Status, Type
 from rota.model.sizes import MAX_MANIFESTS
 
 router = APIRouter(tags=["resources"])
@@ -25,13 +25,6 @@ class File(Body):
 
 
 Files = Annotated[list[File], Field(max_length=MAX_MANIFESTS)]
-
-
-class Applied(TypedDict):
-    type: Type
-    name: str
-    change: Literal["created", "changed", "unchanged"]
-    diff: str
 
 
 class Deleted(TypedDict):
@@ -53,6 +46,14 @@ class StatusView(TypedDict):
     parts: list[PartView]
 
 
+class Applied(TypedDict):
+    type: Type
+    name: str
+    change: Literal["created", "changed", "unchanged"]
+    diff: str
+    status: StatusView | None
+
+
 class ResourceView(TypedDict):
     manifest: dict[str, Any]
     yaml: str
@@ -70,7 +71,9 @@ async def list_resources(call: Call, type: Name | None = None, name: Name | None
 @router.post("/resources/apply", response_model=list[Applied])
 async def apply(call: Call, files: Files, lint: bool = False) -> Json:
     """Make things as the files say. If any of it is bad, nothing is applied. `lint` only checks and compares."""
-    return Json(list(map(_applied, await call.control.resources.apply(call.principal, await _read(files), lint))))
+    resources = call.control.resources
+    changes = await resources.apply(call.principal, await _read(files), lint)
+    return Json([_applied(each, None if lint else resources.status(each.after.header)) for each in changes])
 
 
 @router.post("/resources/delete", response_model=list[Deleted])
@@ -94,19 +97,26 @@ async def _delete(call: Call, keys: list[tuple[Type, str]]) -> Json:
     )
 
 
+def part_view(part: Part) -> PartView:
+    return PartView(name=part.name, state=part.state, run=part.run, reason=part.reason)
+
+
 def _view(manifest: Manifest, status: Status | None) -> ResourceView:
-    view = ResourceView(manifest=as_document(manifest), yaml=_text(manifest), status=None)
-    if status:
-        parts = [PartView(name=each.name, state=each.state, run=each.run, reason=each.reason) for each in status.parts]
-        view["status"] = StatusView(user=manifest.header.user, state=status.state, summary=status.summary, parts=parts)
-    return view
+    return ResourceView(manifest=as_document(manifest), yaml=_text(manifest), status=_status_view(manifest, status))
+
+
+def _status_view(manifest: Manifest, status: Status | None) -> StatusView | None:
+    if not status:
+        return None
+    parts = list(map(part_view, status.parts))
+    return StatusView(user=manifest.header.user, state=status.state, summary=status.summary, parts=parts)
 
 
 def _text(manifest: Manifest) -> str:
     return write_documents([as_document(manifest)])
 
 
-def _applied(change: Change) -> Applied:
+def _applied(change: Change, status: Status | None) -> Applied:
     before, after = change
     lines = difflib.unified_diff(_text(before).splitlines() if before else [], _text(after).splitlines(), lineterm="")
     return Applied(
@@ -114,4 +124,5 @@ def _applied(change: Change) -> Applied:
         name=after.header.name,
         change="created" if not before else "unchanged" if before == after else "changed",
         diff="".join(f"{line}\n" for line in list(lines)[2:] if not line.startswith("@@")),
+        status=_status_view(after, status),
     )

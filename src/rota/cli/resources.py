@@ -33,6 +33,8 @@ def apply(parser: Parser) -> None:
         print(f"{each['type']} {each['name']}: {would}{each['change']}")
         for line in each["diff"].splitlines() if each["change"] == "changed" else ():
             print(f"  {plain(line)}")
+        if status := each.get("status"):
+            note(f"It is {status['state']}. {status['summary']}")
     return None
 
 
@@ -76,12 +78,12 @@ def delete(parser: Parser) -> None:
 
 def template(parser: Parser) -> None:
     known = {path.stem: path.read_text() for path in sorted(_TEMPLATES.glob("*.yaml"))}
-    parser.add_argument("name", metavar="NAME", nargs="?", help=f"{', '.join(known)} (default: all of them)")
+    parser.add_argument("name", metavar="NAME", nargs="?", help=f"{', '.join(known)} (default: all but task)")
     name = parser.parse().name
     name = _OTHER_NAMES.get(name, name)
     if name and name not in known:
         raise BadInput(f"There is no template {quoted(name)}. The templates are: {', '.join(known)}.")
-    print(known[name] if name else "---\n".join(known.values()), end="")
+    print(known[name] if name else "---\n".join(text for each, text in known.items() if each != "task"), end="")
 
 
 def _file_option(parser: Parser, required: bool) -> None:

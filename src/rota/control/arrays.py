@@ -42,7 +42,7 @@ class Arrays:
         task = replace(
             array,
             id=self._live.new_id(),
-            request=replace(array.request, array=None, after=Dependencies()),
+            request=replace(array.request, array=None, sweep=None, after=Dependencies()),
             key=None,
             state=State.CANCELLED if progress.cancelled else State.PENDING,
             reason=progress.cancelled or "",
@@ -66,6 +66,9 @@ class Arrays:
         array = self._live[array_id]
         assert array.progress
         progress = _count(array.progress, before, task)
+        if array.request.sweep and index is not None and task.score != progress.scores.get(index):
+            scores = {**progress.scores, index: task.score}
+            progress = replace(progress, scores={at: score for at, score in scores.items() if score is not None})
         if progress != array.progress:
             self._live.update(with_progress(array, progress, task.ended_at))
 
@@ -92,9 +95,18 @@ def with_progress(array: Run, progress: Progress, now: float | None) -> Run:
         state = State.RUNNING if progress.started_at else State.PENDING
         return replace(array, progress=progress, state=state, reason=array.reason if array.hold else "", ended_at=None)
     tally = ", ".join(f"{count:,} {state}" for state, count in ended.most_common())
-    reason = f"{progress.cancelled or ''} Of its {counted(total, 'task')}: {tally}.".strip()
+    reason = f"{progress.cancelled or ''} Of its {counted(total, 'task')}: {tally}.{_winner(array, progress)}".strip()
     if ended[State.COMPLETED] == total:
         state, progress = State.COMPLETED, replace(progress, exit_code=0)
     else:
         state = State.CANCELLED if progress.cancelled or ended[State.CANCELLED] == total else State.FAILED
     return replace(array, progress=progress, state=state, reason=reason, ended_at=array.ended_at or now)
+
+
+def _winner(array: Run, progress: Progress) -> str:
+    """Anyone may read a reason, so it has neither the score nor the parameters."""
+    if not (sweep := array.request.sweep):
+        return ""
+    if (best := sweep.best(progress.scores)) is None:
+        return " No trial that completed reported the sweep's metric."
+    return f" The best trial is {RunRef(array.id, best)}; see `rota sweep {array.id}`."

@@ -93,6 +93,9 @@ class Pools:
                 for state in states:
                     await state.tried.wait()
 
+    async def wait_until_all_tried(self, seconds: float = 30) -> None:
+        await self.wait_until_tried({state.pool.name for state in self}, seconds)
+
     def keeping_logs_of(self, name: str) -> Engine:
         """Engines put ended attempts' logs in one place, so those of a pool that was removed are still there."""
         return self[name if name in self else None].engine

@@ -63,7 +63,7 @@ class Submissions:
         except Unavailable as error:
             raise Unavailable(f"{error} Nothing was submitted.") from None
         if not all(earlier):
-            self._require_room()
+            self.require_room()
         judged = {at: self._judge(principal, batch, at) for at, run in enumerate(earlier) if not run}
         if wanted := [
             at for at, (granted, _) in judged.items() if self._lacks_folder(owner, batch[at].request, granted)
@@ -93,6 +93,12 @@ class Submissions:
         person, request = principal.person, submit.request
         return Run(self._live.next_id, person.id, person.name, request, granted, time.time(), "", awaiting=awaiting)
 
+    def add(self, principal: Principal, submit: Submit, granted: Grant) -> Run:
+        """For a caller that has just rehearsed it, and that commits it together with records of its own."""
+        run = self._add(principal, submit, granted, self._dependents.resolve(submit.request, principal.person.id))
+        del self._unsaved_keys[run.owner, run.key]
+        return self._dependents.begin(run)
+
     def _earlier(self, owner: int, key: str | None) -> Run | None:
         if not key:
             return None
@@ -119,7 +125,7 @@ class Submissions:
         except Unavailable:
             return run
 
-    def _require_room(self) -> None:
+    def require_room(self) -> None:
         if (free := shutil.disk_usage(self._home).free) < RESERVE:
             raise Unavailable(
                 f"The disk that holds {self._home} is full ({format_size(free)} left), so nothing was submitted.\n"

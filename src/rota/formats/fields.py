@@ -1,5 +1,6 @@
 """Fields of a request that every door reads alike."""
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -31,3 +32,9 @@ def memory_size(text: str) -> int:
     if (size := parse_size(text)) < MIN_MEMORY:
         raise BadInput(f"{quoted(text)} is less than the 8M that any process needs. A bare number is MiB.")
     return size
+
+
+def image_name(text: str) -> str:
+    if not re.fullmatch(r"[\w/][^\s\0]{0,1000}", text.strip()):
+        raise BadInput(f"{quoted(text)} is not an image. Write it like python:3.12, or as an absolute path.")
+    return text.strip()

@@ -1,7 +1,6 @@
 """Reads a submission, whose options are still as someone typed them, into a request."""
 
 import os
-import re
 from base64 import b64decode
 from dataclasses import replace
 from datetime import timedelta, timezone
@@ -12,13 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from rota.dialect.choices import Choices
 from rota.dialect.exports import exported
 from rota.formats.environments import check_strings, job_environment
-from rota.formats.fields import MAX_NAME, memory_size, one_line, read_field
+from rota.formats.fields import MAX_NAME, image_name, memory_size, one_line, read_field
 from rota.formats.mounts import read_mounts
 from rota.formats.scripts import read_script
 from rota.formats.shipments import Shipping, inside, with_shipment
 from rota.formats.slurm.requests import echoed, redirects, with_choices
 from rota.formats.slurm.unheeded import review
-from rota.model.arrays import Array
+from rota.formats.tasks.files import is_task_file, read_task
+from rota.model.arrays import Array, Indices
 from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
@@ -97,7 +97,28 @@ def read_submission(given: Submission) -> Reading:
     """Rota's own options win over Slurm's, wherever those came from."""
     if given.kind == "reservation":
         return _reservation(given)
-    script = _script(given.script, given.slurm is not None) if given.script else None
+    if given.script and not given.slurm and is_task_file(given.script.path, data := _content(given.script)):
+        return _task(given, os.path.basename(given.script.path), data)
+    return _job(given, _script(given.script, given.slurm is not None) if given.script else None)
+
+
+def _task(given: Submission, file: str, data: bytes) -> Reading:
+    task = read_task(_printable(file), data, given.env)
+    if task.sweep and (given.array or given.attachment is not Attachment.NONE):
+        raise BadInput(
+            "A sweep is an array of its own, so it takes no --array and has no foreground. Use `rota submit`."
+        )
+    options = {name: text for name, text in task.options.items() if getattr(given, name) is None}
+    if given.compute:  # which has its own pool
+        options.pop("pool", None)
+    more = {"env": task.variables | given.env, "secrets": [*task.secrets, *given.secrets]}
+    reading = _job(given.model_copy(update=options | more), read_script("task.sh", os.fsencode(task.script)))
+    array = Array(Indices.of(range(task.sweep.size))) if task.sweep else reading.request.array
+    request = replace(reading.request, array=array, sweep=task.sweep)
+    return reading._replace(request=request, warnings=task.warnings + reading.warnings)
+
+
+def _job(given: Submission, script: Script | None) -> Reading:
     if not script and not (given.command and given.command[0]):
         raise BadInput("There is nothing to run. Give a script, or a command after --.")
     if given.folder and not given.folder.startswith("/"):
@@ -159,7 +180,7 @@ def _with_own_options(request: Request, given: Submission) -> Request:
     own: dict[str, Any] = {
         "name": read_field("--name", one_line, given.name) or None,
         "pool": given.pool,
-        "image": read_field("--image", _image, given.image),
+        "image": read_field("--image", image_name, given.image),
         "compute": given.compute,
         "team": given.team,
         "project": given.project,
@@ -205,11 +226,14 @@ def _payload(given: Submission, script: Script | None, choices: Choices) -> Payl
 
 
 def _script(file: ScriptFile, sbatch: bool) -> Script:
+    return read_script(os.path.basename(file.path), _content(file), sbatch)
+
+
+def _content(file: ScriptFile) -> bytes:
     try:
-        data = b64decode(file.content, validate=True)
+        return b64decode(file.content, validate=True)
     except ValueError:
         raise BadInput("The script's content is not Base64.") from None
-    return read_script(os.path.basename(file.path), data, sbatch)
 
 
 def _script_folder(given: Submission, script: Script | None) -> dict[str, str]:
@@ -225,12 +249,6 @@ def _script_folder(given: Submission, script: Script | None) -> dict[str, str]:
     if "python" in " ".join(script.interpreter):
         found["PYTHONPATH"] = ":".join(filter(None, (folder, others)))
     return found
-
-
-def _image(text: str) -> str:
-    if not re.fullmatch(r"[\w/][^\s\0]{0,1000}", text.strip()):
-        raise BadInput(f"{quoted(text)} is not an image. Write it like python:3.12, or as an absolute path.")
-    return text.strip()
 
 
 def _printable(text: str) -> str:

@@ -13,6 +13,7 @@ from rota.model.gpus import GpuRequest
 from rota.model.limits import DEFAULT, Scope
 from rota.model.mounts import Mount
 from rota.model.nodes import Shape
+from rota.model.sweeps import Sweep
 
 LOGIN = ("/bin/bash", "-lc", 'exec "$@"', "bash")  # before a script's interpreter, gives it a login's environment
 
@@ -134,6 +135,7 @@ class Request:
     comment: str | None = None
     qos: str | None = None  # only a label, unless the engine is Slurm
     as_slurm: bool = False  # it came through sbatch, srun or salloc
+    sweep: Sweep | None = None  # what the tasks of its array try
     mounts: tuple[Mount, ...] = ()
     secrets: tuple[str, ...] = ()  # their names
 

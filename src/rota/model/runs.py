@@ -46,6 +46,7 @@ class Outcome:
     peak_memory: int | None = None
     remark: str = ""  # on its outputs, however it ended
     outputs_safe: bool = False  # they have left a shipped job's folder
+    score: float | None = None  # the last value that a sweep's trial reported for its metric
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +119,7 @@ class Progress:
     started_at: float | None = None
     cancelled: str | None = None  # the reason, once the rest will never be made
     cancelled_at: float | None = None
+    scores: Mapping[int, float] = field(default_factory=dict)  # of a sweep's trials that completed, by index
 
 
 class Rejoining(NamedTuple):
@@ -185,6 +187,13 @@ class Run:
         if self.progress:
             return self.progress.exit_code
         return self.latest.outcome.exit_code if self.latest and self.latest.outcome else None
+
+    @property
+    def score(self) -> float | None:
+        """Only a trial that completed has one."""
+        return (
+            self.latest.outcome.score if self.state is State.COMPLETED and self.latest and self.latest.outcome else None
+        )
 
     @property
     def remark(self) -> str:

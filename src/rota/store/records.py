@@ -20,6 +20,7 @@ from rota.model.people import AuditEntry, Person, Project, Team, Token
 from rota.model.pools import Pool
 from rota.model.runs import Run
 from rota.model.secrets import Secret
+from rota.model.workflows import AppliedWorkflow, Execution
 from rota.store import tables
 
 T = TypeVar("T")
@@ -38,7 +39,9 @@ class Blob:
         return cls(hashlib.sha256(data).hexdigest(), data)
 
 
-Setting = Person | Team | Project | Token | LimitSet | Pool | Compute | Header | Secret | Bucket
+Setting = (
+    Person | Team | Project | Token | LimitSet | Pool | Compute | Header | Secret | Bucket | AppliedWorkflow | Execution
+)
 Record = Run | Blob | LedgerLine | AuditEntry | Setting
 
 
@@ -90,6 +93,8 @@ LAYOUTS: Mapping[type, Layout] = {
     LimitSet: _setting("limits", "scope"),
     Pool: _setting("pool", "name"),
     Compute: _setting("compute", "name"),
+    AppliedWorkflow: _setting("workflow", "workflow.name"),
+    Execution: _setting("execution", "key"),
     Header: _setting("header", "key"),
     Secret: _setting("secret", "key"),
     Bucket: _setting("bucket", "name"),

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import model_validator
 
 from rota.formats.manifests.documents import Document
-from rota.formats.manifests.schemas import Schema, Some, Text, check, parsed
+from rota.formats.manifests.schemas import Schema, Some, Text, check, filled, parsed
 from rota.model.computes import HUB, Compute, Effect, NodeChoice, Purpose, Toleration
 from rota.model.errors import BadInput, quoted
 
@@ -72,11 +72,11 @@ def read(name: str, body: Any, document: Document) -> Compute:
 def write(compute: Compute) -> dict[str, Any]:
     nodes = {"nodeSelector": dict(compute.nodes.selector), "tolerations": list(map(_write, compute.nodes.tolerations))}
     body = {"dataplane": compute.pool, "purpose": str(compute.purpose), "resource": compute.resource}
-    return _filled(body | {"nodePool": _filled(nodes)})
+    return filled(body | {"nodePool": filled(nodes)})
 
 
 def _write(toleration: Toleration) -> dict[str, Any]:
-    return _filled(
+    return filled(
         {
             "key": toleration.key,
             "operator": "Exists" if toleration.value is None else "Equal",
@@ -85,7 +85,3 @@ def _write(toleration: Toleration) -> dict[str, Any]:
             "tolerationSeconds": None if toleration.seconds is None else str(toleration.seconds),
         }
     )
-
-
-def _filled(mapping: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in mapping.items() if value}

@@ -113,7 +113,10 @@ class _Reader:
         for event in self._until(yaml.MappingEndEvent):
             line = event.start_mark.line + 1
             if not isinstance(event, yaml.ScalarEvent):
-                raise BadInput(f"{self._file}, line {line}: a key must be text. If this is a template, fill it in.")
+                raise BadInput(
+                    f"{self._file}, line {line}: a key must be text. If this is a template, fill it in. "
+                    "Put quotes round a value that starts with a brace."
+                )
             here = (*path, key := self._scalar(event, path) or "")
             if key in found:
                 first = self._document.lines[here]

@@ -1,9 +1,11 @@
 """What the schemas of all types have in common, and how their errors are worded."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from rota.formats.manifests.documents import Document, Path
@@ -13,11 +15,15 @@ S = TypeVar("S", bound="Schema")
 T = TypeVar("T")
 
 Text = Annotated[str, Field(max_length=1024)]
+Exact = Annotated[str, StringConstraints(strip_whitespace=False)]
+Variables = dict[Annotated[str, Field(pattern=r"^[^=\s]{1,200}$")], Exact | None]
 # One item may stand for a list of one.
 Some = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
 _SHAPES = {
     "string_type": "must be a single value",
+    "list_type": "must be a list, with a - before each item",
+    "too_short": "cannot be empty",
     "model_type": "must hold keys and values, indented below it, with a space after each colon",
     "dict_type": "must hold keys and values, indented below it, with a space after each colon",
 }
@@ -47,6 +53,10 @@ def check(schema: type[S], value: Any, document: Document, path: Path) -> S:
         text = f"there is no key {quoted(key)} here. {suggestion(key, _keys_at(schema, error['loc'][:-1]))}"
     elif error["type"] == "missing":
         text = f"{key} is missing. `rota template` prints an example."
+    elif error["type"] == "too_long":
+        text = f"{key[:60]} has more than the limit of {error['ctx']['max_length']:,} items."
+    elif error["type"] == "string_pattern_mismatch" and here[-1] == "[key]":
+        text = f"{quoted(key)} cannot be a variable's name. Write it like NAME: value."
     elif error["type"] in _SHAPES:
         text = f"{key[:60]} {_SHAPES[error['type']]}."
     else:
@@ -69,10 +79,24 @@ def parsed(parse: Any) -> BeforeValidator:
     return BeforeValidator(validate)
 
 
-def suggestion(typed: str, choices: list[str]) -> str:
+@contextmanager
+def at(document: Document, path: Path) -> Iterator[None]:
+    """Gives an error its file and line."""
+    try:
+        yield
+    except BadInput as error:
+        raise document.error(_as_written(document, path), str(error)) from None
+
+
+def filled(mapping: dict[str, Any]) -> dict[str, Any]:
+    """For writing: without the keys that have nothing."""
+    return {key: value for key, value in mapping.items() if value}
+
+
+def suggestion(typed: str, choices: list[str], otherwise: str = "") -> str:
     by_letters = {choice.lower(): choice for choice in choices}
     close = get_close_matches(typed.lower()[:100], by_letters, 1)
-    return f"Did you mean {by_letters[close[0]]}?" if close else f"Use {', '.join(choices)}."
+    return f"Did you mean {by_letters[close[0]]}?" if close else otherwise or f"Use {', '.join(choices)}."
 
 
 def _keys_at(schema: Any, path: Path) -> list[str]:

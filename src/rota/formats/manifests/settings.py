@@ -1,15 +1,13 @@
 """The bodies of pools, teams and limits, whose keys are those of their commands."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from rota.formats.manifests.documents import Document, Path
-from rota.formats.manifests.schemas import Schema, Some, Text, check
+from rota.formats.manifests.schemas import Schema, Some, Text, at, check
 from rota.model.aliases import parse_aliases
-from rota.model.errors import BadInput
 from rota.model.limits import LimitSet, parse_setting
 from rota.model.manifests import Roster, scope_named
 from rota.model.people import Team
@@ -25,7 +23,7 @@ class _Team(Schema):
 
 def read_team(name: str, body: Any, document: Document) -> Roster:
     given = check(_Team, body, document, ("team",))
-    with _at(document, ("team", "aliases")):
+    with at(document, ("team", "aliases")):
         aliases = parse_aliases(",".join(given.aliases))
     members = None if given.members is None else tuple(sorted(set(",".join(given.members).replace(",", " ").split())))
     return Roster(Team(name, given.weight, given.priority, aliases), members)
@@ -44,7 +42,7 @@ def read_pool(name: str, body: Any, document: Document) -> Pool:
         raise document.error(("pool",), "engine is missing. `rota template pool` prints an example.")
     pool = Pool(name, engine=settings.pop("engine", ((), DEFAULT_POOL))[1])
     for key, (path, text) in settings.items():
-        with _at(document, path):
+        with at(document, path):
             pool = pool.with_setting(key, text)
     return pool
 
@@ -54,11 +52,11 @@ def write_pool(pool: Pool) -> dict[str, Any]:
 
 
 def read_limits(name: str, body: Any, document: Document) -> LimitSet:
-    with _at(document, ("name",)):
+    with at(document, ("name",)):
         scope = scope_named(name)
     settings = {}
     for key, path, text in _flatten(body, document, ("limits",)):
-        with _at(document, path):
+        with at(document, path):
             settings[key] = parse_setting(scope, key, text)
     return LimitSet(scope, {key: setting for key, setting in settings.items() if setting})
 
@@ -74,11 +72,3 @@ def _flatten(value: Any, document: Document, path: Path) -> Iterator[tuple[str, 
         need = "a value" if len(path) > 1 else "keys and values, indented below it, with a space after each colon"
         raise document.error(path, f"{str(path[-1])[:60]} needs {need}.")
     yield ".".join(map(str, path[1:])), path, ",".join(items) or "none"
-
-
-@contextmanager
-def _at(document: Document, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as error:
-        raise document.error(path, str(error)) from None

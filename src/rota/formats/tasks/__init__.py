@@ -1,0 +1,1 @@
+"""Task files, in the shape that Transformer Lab gave them."""

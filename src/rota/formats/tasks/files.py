@@ -1,0 +1,184 @@
+"""Reads a task file into the script and the options that `rota submit` would have been given."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from rota.formats.environments import check_strings
+from rota.formats.fields import image_name, memory_size, one_line
+from rota.formats.manifests.documents import Document, read_documents
+from rota.formats.manifests.schemas import Exact, Schema, Text, Variables, at, check, parsed
+from rota.formats.tasks.parameters import read_parameters
+from rota.formats.tasks.placeholders import Placeholders
+from rota.model.errors import BadInput, quoted
+from rota.model.gpus import GpuRequest
+from rota.model.secrets import NAMES_VARIABLE
+from rota.model.sweeps import Sweep, parameter_variables
+from rota.model.units import parse_count, parse_cpus, parse_duration
+
+# A later attempt finds the checkout of an earlier one, with its checkpoints.
+_CLONE = """\
+rota_checkout="${{ROTA_WORKSPACE:-$PWD}}/checkouts/$ROTA_RUN_ID.${{ROTA_NODE_RANK:-0}}"
+if [ ! -d "$rota_checkout" ]; then
+  rm -rf "$rota_checkout.part"
+  GIT_TERMINAL_PROMPT=0 git clone --quiet --depth=1 {branch}-- {url} "$rota_checkout.part"
+  mv "$rota_checkout.part" "$rota_checkout"
+fi
+cd "$rota_checkout"/{folder}"""
+
+_FOR_A_CLOUD = ("disk_space", "instance_type", "cloud", "region", "zone", "use_spot")
+
+
+def _option(parse: Any, tidy: Any = str.strip) -> Any:
+    """It stays text, as on the command line, but a mistake is caught while its line is known."""
+
+    def read(text: str) -> str:
+        parse(tidied := tidy(text))
+        return str(tidied)
+
+    return parsed(read)
+
+
+def _at_least(text: str) -> str:
+    """SkyPilot's `4+`."""
+    return text.strip().removesuffix("+")
+
+
+def _gigabytes(text: str) -> str:
+    return re.sub(r"^[0-9.]+$", r"\g<0>G", _at_least(text))
+
+
+def _accelerators(value: Any) -> Any:
+    """SkyPilot also writes {A100: 2}."""
+    return "{}:{}".format(*next(iter(value.items()))) if isinstance(value, dict) and len(value) == 1 else value
+
+
+class _Keys(Schema):
+    model_config = ConfigDict(alias_generator=str)
+
+
+class _Resources(_Keys):
+    compute_provider: Text | None = None
+    cpus: Annotated[Text | None, _option(parse_cpus, _at_least)] = None
+    memory: Annotated[Text | None, _option(memory_size, _gigabytes)] = None
+    accelerators: Annotated[Text | None, _option(GpuRequest.parse), BeforeValidator(_accelerators)] = None
+    num_nodes: Annotated[Text | None, _option(lambda text: parse_count(text, 1, 100_000))] = None
+    image_id: Annotated[Text | None, _option(image_name)] = None
+    disk_space: Text | None = None
+    instance_type: Text | None = None
+    cloud: Text | None = None
+    region: Text | None = None
+    zone: Text | None = None
+    use_spot: bool = False
+
+
+class _Sweeps(_Keys):
+    sweep_config: Annotated[dict[Text, Any], Field(min_length=1)]
+    sweep_metric: Annotated[str, Field(min_length=1, max_length=100), parsed(one_line)] = "eval/loss"
+    lower_is_better: bool = True
+
+
+class TaskFile(_Keys):
+    name: Annotated[str, parsed(one_line)]
+    run: Exact
+    setup: Exact = ""
+    resources: _Resources = _Resources()
+    minutes_requested: Annotated[Text | None, _option(parse_duration)] = None
+    envs: Variables = {}  # noqa: RUF012
+    parameters: dict[Text, Any] = {}  # noqa: RUF012
+    sweeps: _Sweeps | None = None
+    github_repo_url: Text | None = None
+    github_repo_dir: Text | None = None
+    github_repo_branch: Text | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    script: str
+    options: dict[str, str | None]  # by the names that a submission has for them
+    variables: dict[str, str]
+    secrets: list[str]
+    sweep: Sweep | None
+    warnings: list[str]
+
+
+def is_task_file(path: str, data: bytes) -> bool:
+    return path.lower().endswith((".yaml", ".yml")) and not data.startswith(b"#!")
+
+
+def read_task(file: str, data: bytes, overridden: Collection[str] = ()) -> Task:
+    """The `overridden` variables are given on the command line, and so left out."""
+    document = _only_document(file, data)
+    given = check(TaskFile, document.value, document, ())
+    if not given.run.strip():
+        raise document.error(("run",), "run is empty. Give it the command, as in `run: python train.py`.")
+    sweeps, resources = given.sweeps, given.resources
+    parameters, grid = read_parameters(given.parameters, sweeps.sweep_config if sweeps else {}, document)
+    placeholders, variables, lines = Placeholders(parameters | grid), parameter_variables(parameters), ["set -e"]
+    for name, value in given.envs.items():
+        with at(document, ("envs", name)):
+            check_strings("The value", [f"{name}={value}"])
+            if name not in overridden and placeholders.are_in(value or ""):
+                lines.append(f"export {_shell_name(name)}={placeholders.as_word(value or '')}")
+                lines += [f"{NAMES_VARIABLE}+=,{name}"] if placeholders.secrets else []
+            else:
+                variables[name] = value or ""
+    lines += _source(given, placeholders, document)
+    for key, text, then in (("setup", given.setup, "set +e"), ("run", given.run, "")):
+        with at(document, (key,)):
+            check_strings(key.capitalize(), text.split("\n"))
+            lines += [placeholders.in_script(text), then]
+    image = resources.image_id or ""
+    options = {
+        "name": given.name,
+        "pool": resources.compute_provider,
+        "cpus": resources.cpus,
+        "memory": resources.memory,
+        "gpus": resources.accelerators,
+        "nodes": resources.num_nodes,
+        "time": given.minutes_requested,
+        "image": image.removeprefix("docker:") if image.startswith("docker:") else None,
+    }
+    unheeded = [key for key in _FOR_A_CLOUD if getattr(resources, key)] + ["image_id"] * bool(
+        image and not options["image"]
+    )
+    warnings = [
+        f"{document.place('resources', key)}: {key} is for a cloud's machines, and is ignored." for key in unheeded
+    ]
+    sweep = Sweep(grid, sweeps.sweep_metric, sweeps.lower_is_better) if sweeps else None
+    return Task("\n".join(lines), options, variables, list(placeholders.secrets), sweep, warnings)
+
+
+def _only_document(file: str, data: bytes) -> Document:
+    if not (documents := read_documents(file, data)):
+        raise BadInput(f"{file} is empty. `rota template task` prints an example.")
+    first = documents[0]
+    if not isinstance(first.value, dict):
+        raise first.error((), "a task must hold keys and values, starting with name and run.")
+    if {"version", "type"} <= first.value.keys():
+        raise first.error(("type",), "this is a manifest, and not a task. Give it to `rota apply -f`.")
+    if len(documents) > 1:
+        raise documents[1].error((), "a second task starts here. Give each its own file.")
+    return first
+
+
+def _shell_name(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise BadInput(f"a shell cannot set {quoted(name)}. Name it with letters, digits and _.")
+    return name
+
+
+def _source(given: TaskFile, placeholders: Placeholders, document: Document) -> list[str]:
+    """The job clones it, so that is done as its owner and within its limits."""
+    if not given.github_repo_url:
+        for key in (key for key in ("github_repo_dir", "github_repo_branch") if getattr(given, key)):
+            raise document.error((key,), f"{key} needs a github_repo_url. Add one, or take this out.")
+        return []
+    with at(document, ("github_repo_url",)):
+        words = [given.github_repo_url, given.github_repo_branch or "", given.github_repo_dir or "."]
+        check_strings("The source", words)
+        url, branch, folder = map(placeholders.as_word, words)
+    return [_CLONE.format(url=url, branch=f"--branch={branch} " if given.github_repo_branch else "", folder=folder)]
