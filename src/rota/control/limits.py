@@ -17,15 +17,15 @@ from rota.store.store import Store
 
 
 class Limits:
-    def __init__(self, store: Store, directory: Directory, audit: Audit) -> None:
+    def __init__(self, store: Store, directory: Directory, audit: Audit, shared: bool = False) -> None:
         self._sets: Collection[Scope, LimitSet] = Collection(store, LimitSet)
-        self._directory, self._audit = directory, audit
+        self._directory, self._audit, self._shared = directory, audit, shared
 
     def __iter__(self) -> Iterator[LimitSet]:
         return iter(self._sets.values())
 
     def rules(self, now: float) -> Rules:
-        return Rules(self._sets, now)
+        return Rules(self._sets, now, self._shared)
 
     def next_expiry(self, now: float) -> float | None:
         ends = (override.until for each in self._sets.values() for override in each.overrides.values())
@@ -55,7 +55,7 @@ class Limits:
 
     def of(self, person: Person) -> Iterator[Limit]:
         """Each of their own, then whichever their teams and projects have."""
-        rules = self.rules(time.time())
+        rules = self.rules(time.time()).for_gpu_reservations()
         yield from (rules.personal(person, key) for key in KEYS)
         projects = [each for each in self._directory.projects.values() if each.team in (None, *person.teams)]
         places = [(team, None) for team in person.teams] + [(None, project.name) for project in projects]

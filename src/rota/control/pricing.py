@@ -23,7 +23,7 @@ class Pricing:
 
         Whoever calls this takes the hold before any `await`, which makes the check and the taking one step.
         """
-        state, stated = self._pools[run.grant.pool], run.request.time
+        state, stated = self._pools[run.grant.pool], run.request.time and run.grant.time
         if shares and state.pool.prices:
             rate = rate_of(state.pool.prices, shares, state.inventory.nodes)
         else:

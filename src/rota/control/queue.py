@@ -85,7 +85,8 @@ class Queue:
 def claim_for(run: Run) -> Claim:
     # Once it has run, its logs and checkpoints are in that pool.
     movable = run.request.movable and not run.attempts
-    return Claim(ask_of(run), run.grant.project, run.grant.payers, run.request.time, movable, run.grant.choice)
+    stated_time = run.request.time and run.grant.time
+    return Claim(ask_of(run), run.grant.project, run.grant.payers, stated_time, movable, run.grant.choice)
 
 
 def ask_of(run: Run) -> Ask:
@@ -116,4 +117,5 @@ def _holder(run: Run, attempt: Attempt) -> Holder:
     if attempt.shares:  # it may have been given lighter slots than it could have been
         ask = replace(ask, gpueq=sum((share.gpueq for share in attempt.shares), Fraction(0)))
     until = since if attempt.stop else run.grant.time and since + run.grant.time
+    until = min(filter(None, (until, attempt.held_until)), default=None)
     return Holder(run.id, ask, attempt.shares, since, until, leaving=bool(attempt.stop))

@@ -64,26 +64,27 @@ class Reservations:
             raise Refused(self._why_closed(run))
         return run
 
-    async def started(self, run: Run, seconds: float) -> Run:
+    async def started(self, run: Run, seconds: float, even_if_waiting: bool = False) -> Run:
         """The run once it is past starting, or is seen to wait, or as it is after `seconds`."""
+        early = (State.STARTING, State.PENDING) if even_if_waiting else (State.STARTING,)
         if run.unadmitted:
             await self._scheduler.settled()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._live[run.id].state is State.STARTING:
+                while self._live[run.id].state in early:
                     await self._live.changed(run.id)
         return self._live[run.id]
 
     def _why_closed(self, run: Run) -> str:
-        handle, reason = run.handle, self._explanations.of(run).reason
-        title = f"Run {run.label}" if handle == run.label else f"{handle} (run {run.id})"
+        title, handle, reason = run.title, run.handle, self._explanations.of(run).reason
         if run.state.ended:
             again = f"rota deploy {run.request.name}" if run.request.kind is Kind.RESERVATION else "rota reserve"
             return f"{title} has ended. {reason}\n`{again}` gives you a new instance."
+        if run.state is State.STOPPED:  # its reason has the way on
+            return f"{title} is stopped. {reason}"
         way_on = {
             State.PENDING: f"Try again once it runs. `rota container start {run.id}` waits for that.",
             State.PAUSED: f"`rota container unpause {handle}` lets it go on.",
-            State.STOPPED: f"`rota container start {handle}` starts it.",
         }.get(run.state)
         if not way_on or run.request.kind is not Kind.RESERVATION:
             way_on = f"`rota why {run.label}` says how it stands."

@@ -19,7 +19,7 @@ from rota.control.terms import Terms
 from rota.model.dependencies import RunRef
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError
 from rota.model.people import Person, Principal
-from rota.model.requests import Attachment
+from rota.model.requests import Attachment, Kind
 from rota.model.runs import Cause, Ending, Hold, Run
 from rota.model.states import State
 from rota.store.store import Store
@@ -114,6 +114,8 @@ class Runs:
         if run.state.ended:
             raise Refused(f"Run {run.label} has ended. `rota requeue {run.label}` runs it again.")
         held = [each for each in (run, *self._arrays.live_tasks(run)) if each.hold]
+        if run.request.kind is Kind.RESERVATION and run.attempt and not held:
+            raise Refused(f"{run.title} is not held in the queue. To give it back, run `rota retire {run.handle}`.")
         if any(each.hold is Hold.ADMIN for each in held):
             require_admin(principal, "release a run that an admin has held")
         for each in held:
@@ -132,6 +134,8 @@ class Runs:
         if not run.request.requeue:
             raise Refused(f"Run {run.label} was submitted with --no-requeue. Submit it anew.")
         if run.state.ended:
+            if run.request.kind is Kind.RESERVATION:
+                raise Refused(f"{run.title} has ended. `rota deploy {run.request.name}` makes it anew.")
             if run.request.attachment is not Attachment.NONE:
                 raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
             self._shipments.require_parcel(run)

@@ -21,6 +21,7 @@ from rota.model.people import Person, Principal
 from rota.model.requests import Grant, Kind, Payload, Request, Unheeded
 from rota.model.runs import Hold, Progress, Run
 from rota.model.sizes import RESERVE
+from rota.model.states import State
 from rota.model.words import format_size
 from rota.store.records import Blob
 from rota.store.store import Store
@@ -156,7 +157,8 @@ class Submissions:
             if other.kind is Kind.RESERVATION and same_name(other.name, name):
                 raise Refused(
                     f"You already have a reservation named {other.name}.\n"
-                    f"Choose another name, or end that one with `rota retire {other.name}`."
+                    f"Choose another name, or end that one with `rota retire {other.name}`.",
+                    existing=other.name,
                 )
 
     def _add(self, principal: Principal, submit: Submit, granted: Grant, awaiting: Dependencies) -> Run:
@@ -173,6 +175,8 @@ class Submissions:
             environment=self._keep(dict(payload.named if granted.image else payload.environment)),
             script=self._keep(payload.script) if payload.script else None,
             key=key,
+            state=State.PENDING if request.start else State.STOPPED,
+            reason="" if request.start else "It has been made, and not yet started.",
             hold=Hold.OWNER if request.hold else None,
             awaiting=awaiting,
             not_before=request.begin if request.begin and request.begin > time.time() else None,

@@ -52,7 +52,7 @@ class Terms:
         person, grant = self.owner(run), run.grant
         self._team(person, replace(run.request, team=grant.team), self._pools[grant.pool])
         within = within_limits(run.request, replace(grant, time=run.request.time), person, self._limits.rules(now))
-        return replace(grant, time=within.time)
+        return replace(grant, time=within.time and max(within.time - run.spent, 1))
 
     def alternatives(self, person: Person, request: Request, now: float) -> Iterator[Grant]:
         """In each pool that would take it, sees its folder, and costs no more than the default one."""
@@ -102,9 +102,9 @@ class Terms:
         """
         runs, more, rules = [], 0, self._limits.rules(now)
         for run, seconds in limits:
-            request = replace(run.request, time=seconds)
-            allowed = within_limits(request, replace(run.grant, time=seconds), self.owner(run), rules).time
-            run = replace(run, request=request, grant=replace(run.grant, time=allowed))
+            request = replace(run.request, time=seconds and seconds + run.spent)
+            allowed = within_limits(request, replace(run.grant, time=request.time), self.owner(run), rules).time
+            run = replace(run, request=request, grant=replace(run.grant, time=allowed and max(allowed - run.spent, 1)))
             if attempt := run.attempt:
                 held = cost(attempt.rate, seconds) if seconds else attempt.held
                 more += max(held - max(attempt.held, cost_so_far(attempt, now)), 0)

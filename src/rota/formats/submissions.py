@@ -51,6 +51,7 @@ class SlurmOptions(_Strict):
 
 class Submission(_Strict):
     kind: Literal["job", "reservation"] = Field("job", description="A reservation runs nothing, and only holds.")
+    start: bool = Field(True, description="False makes a reservation that is stopped.")
     command: list[str] = Field([], description="The program and its arguments; with a script, the arguments.")
     script: ScriptFile | None = None
     folder: str = Field("", description="The absolute path that the job starts in. By default, the owner's home.")
@@ -97,6 +98,8 @@ def read_submission(given: Submission) -> Reading:
     """Rota's own options win over Slurm's, wherever those came from."""
     if given.kind == "reservation":
         return _reservation(given)
+    if not given.start:
+        raise BadInput("Only a reservation can be made stopped. A job can be submitted with `hold`.")
     if given.script and not given.slurm and is_task_file(given.script.path, data := _content(given.script)):
         return _task(given, os.path.basename(given.script.path), data)
     return _job(given, _script(given.script, given.slurm is not None) if given.script else None)
@@ -166,7 +169,9 @@ def _reservation(given: Submission) -> Reading:
     if part := next((part for part, there in only_for_jobs.items() if there), None):
         raise BadInput(f"A reservation only holds an instance, so it cannot have {part}. `rota submit` runs a job.")
     given = given.model_copy(update={"name": reservation_name(UNNAMED if given.name is None else given.name)})
-    request = _with_own_options(Request(UNNAMED, (), "", kind=Kind.RESERVATION, umask=given.umask), given)
+    request = _with_own_options(
+        Request(UNNAMED, (), "", kind=Kind.RESERVATION, start=given.start, umask=given.umask), given
+    )
     choices = Choices("sbatch", [], {}, ("", ""))
     return Reading(request, _payload(given, None, choices), _overruled(given), Unheeded())
 

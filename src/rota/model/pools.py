@@ -13,7 +13,10 @@ from rota.model.units import parse_count
 
 DEFAULT_POOL = "local"
 
-KEYS = "order, backfill, depth, teams, aliases, budget, price.gpu, price.gpu.MODEL, price.cpu, price.memory"
+KEYS = (
+    "order, backfill, depth, reclaim, reclaim_jobs, teams, aliases, budget, "
+    "price.gpu, price.gpu.MODEL, price.cpu, price.memory"
+)
 MAX_SETTING = 64 << 10
 
 Choice = TypeVar("Choice", bound=StrEnum)
@@ -29,6 +32,13 @@ class Backfill(StrEnum):
     CONSERVATIVE = "conservative"
     EASY = "easy"
     NONE = "none"
+
+
+class Reclaim(StrEnum):
+    """When a run that has passed its idle_timeout is stopped."""
+
+    ALWAYS = "always"
+    WANTED = "wanted"  # only while someone waits for what it holds
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +57,8 @@ class Pool:
     added_by: int | None = None  # the uid of that admin; never root's on a shared server
     image: str | None = None  # for runs that name none
     setup: str | None = None  # shell commands that come before each job, in its environment
+    reclaim: Reclaim = Reclaim.ALWAYS
+    reclaim_jobs: bool = False  # idle_timeout applies to batch jobs with GPUs too
 
     def settings(self) -> dict[str, str]:
         """Each key that is not at its default, as it would be typed."""
@@ -55,6 +67,8 @@ class Pool:
             "order": str(self.order),
             "backfill": str(self.backfill),
             "depth": str(self.depth),
+            "reclaim": str(self.reclaim),
+            "reclaim_jobs": "yes" if self.reclaim_jobs else "no",
             "teams": ",".join(self.teams),
             "aliases": ",".join(self.aliases),
             "budget": None if self.budget is None else write_credits(self.budget),
@@ -81,12 +95,12 @@ class Pool:
     def _with(self, key: str, text: str) -> "Pool":
         lifted = text.lower() == "none"
         match key.split(".", 2):
-            case ["order"]:
-                return replace(self, order=_choose(Order, text))
-            case ["backfill"]:
-                return replace(self, backfill=_choose(Backfill, text))
+            case ["order" | "backfill" | "reclaim"]:
+                return replace(self, **{key: _choose(type(getattr(self, key)), text)})
             case ["depth"]:
                 return replace(self, depth=parse_count(text, 1, 10_000))
+            case ["reclaim_jobs"]:
+                return replace(self, reclaim_jobs=_is_yes(text))
             case ["teams"]:
                 return replace(self, teams=() if lifted else tuple(dict.fromkeys(text.replace(",", " ").split())))
             case ["aliases"]:
@@ -116,7 +130,15 @@ class Pool:
         return replace(self, options={name: value for name, value in options.items() if value is not None})
 
 
-_DEFAULTS = {key: str(getattr(Pool(""), key)) for key in ("order", "backfill", "depth")}
+_DEFAULTS = {key: str(getattr(Pool(""), key)) for key in ("order", "backfill", "depth", "reclaim")} | {
+    "reclaim_jobs": "no"
+}
+
+
+def _is_yes(text: str) -> bool:
+    if text.lower() not in ("yes", "true", "on", "no", "false", "off"):
+        raise BadInput(f"{quoted(text)} is neither yes nor no.")
+    return text.lower() in ("yes", "true", "on")
 
 
 def _choose(choices: type[Choice], text: str) -> Choice:

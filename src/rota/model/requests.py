@@ -115,6 +115,7 @@ class Request:
     retries: int = 0
     preemptible: bool = False
     hold: bool = False
+    start: bool = True  # or else a reservation is made stopped
     attachment: Attachment = Attachment.NONE
     window: tuple[int, int] = (24, 80)  # a terminal's rows and columns at the start
     umask: int = 0o022
@@ -168,7 +169,7 @@ class Grant:
 
     pool: str
     shape: Shape
-    time: int | None
+    time: int | None  # for an attempt; a reservation's earlier ones have been taken off
     gpueq: Fraction  # over all nodes; where slots of several weights would do, the most
     team: str | None = None
     project: str | None = None

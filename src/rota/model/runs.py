@@ -10,6 +10,7 @@ from rota.model.dependencies import Dependencies, RunRef
 from rota.model.names import UNNAMED
 from rota.model.nodes import Share
 from rota.model.requests import Grant, Kind, Request
+from rota.model.samples import GpuUse
 from rota.model.states import State
 
 FIRST_ID = 1000  # scripts make port numbers from an id's last four digits
@@ -35,6 +36,14 @@ class Cause(StrEnum):
     REQUEUED = "requeued"  # by the job itself, or by an engine that cannot go on with this attempt
 
 
+class Mode(StrEnum):
+    """What a reservation's processes are to do while its attempt holds its instance."""
+
+    RUNNING = "running"
+    PAUSED = "paused"
+    VACANT = "vacant"  # there are none
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
     cause: Cause
@@ -51,7 +60,7 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Ending:
-    """What becomes of a run when its attempt is over. PENDING puts it back in the queue."""
+    """What becomes of a run when its attempt is over. PENDING puts it back in the queue, and STOPPED aside."""
 
     state: State
     reason: str
@@ -88,6 +97,10 @@ class Attempt:
     ending: Ending | None = None  # how the attempt itself ended, even where the run went on
     retimed: bool = False  # its run's time limit has changed since it was admitted
     steps: tuple[Step, ...] = ()  # the latest, where it had very many
+    gpu_use: GpuUse | None = None
+    mode: Mode | None = None  # that was last asked of it
+    held_until: float | None = None  # while it is vacant
+    kept_until: float | None = None  # it is not stopped for idleness before this
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,6 +219,12 @@ class Run:
         return sum(attempt.started_at is not None for attempt in earlier)
 
     @property
+    def spent(self) -> int:
+        """The seconds of its time limit that earlier attempts used. Each attempt of a job has the whole limit."""
+        attempts = self.attempts if self.request.kind is Kind.RESERVATION else ()
+        return round(sum(each.outcome.at - each.started_at for each in attempts if each.outcome and each.started_at))
+
+    @property
     def label(self) -> str:
         return str(self.task or self.id)
 
@@ -214,3 +233,8 @@ class Run:
         """What its owner types to mean it."""
         named = self.request.kind is Kind.RESERVATION and self.request.name != UNNAMED
         return self.request.name if named else self.label
+
+    @property
+    def title(self) -> str:
+        """To begin a sentence."""
+        return f"Run {self.label}" if self.handle == self.label else f"{self.handle} (run {self.id})"

@@ -56,17 +56,17 @@ ENDED = frozenset(
     }
 )
 
-# An attempt can end at any moment, and its run then ends or goes back to the queue.
-_OVER = ENDED | {State.PENDING}
+# An attempt can end at any moment, and its run then ends, goes back to the queue or is stopped.
+_OVER = ENDED | {State.PENDING, State.STOPPED}
 
 NEXT = {
     # A run that waits in its engine's own queue is pending too, so it can go straight to running.
-    State.PENDING: ENDED | {State.STARTING, State.RUNNING, State.STOPPING},
+    State.PENDING: ENDED | {State.STARTING, State.RUNNING, State.STOPPING, State.STOPPED},
     State.STARTING: _OVER | {State.RUNNING, State.STOPPING},
     State.RUNNING: _OVER | {State.PAUSED, State.STOPPING, State.FINISHING},
     State.PAUSED: _OVER | {State.RUNNING, State.STOPPING},
-    State.STOPPING: _OVER | {State.STOPPED, State.FINISHING},
-    State.STOPPED: _OVER | {State.STARTING},
+    State.STOPPING: _OVER | {State.FINISHING},
+    State.STOPPED: _OVER | {State.STARTING, State.STOPPING, State.FINISHING},
     State.FINISHING: _OVER,
     # An ended run can be requeued, and an array runs again when one of its tasks is.
 } | dict.fromkeys(ENDED, frozenset({State.PENDING, State.RUNNING}))

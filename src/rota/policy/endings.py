@@ -3,8 +3,8 @@
 from dataclasses import replace
 from signal import Signals
 
-from rota.model.requests import Attachment
-from rota.model.runs import Attempt, Cause, Ending, Outcome, Run
+from rota.model.requests import Attachment, Kind
+from rota.model.runs import Attempt, Cause, Ending, Mode, Outcome, Run
 from rota.model.states import State
 from rota.model.words import format_duration, format_size
 
@@ -16,6 +16,19 @@ _WORTH_A_RETRY = (State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY)
 
 def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
     """The run, once its attempt has had this outcome."""
+    after = _concluded(run, attempt, outcome)
+    if after.state.ended or run.request.kind is not Kind.RESERVATION:
+        return after
+    if attempt.mode is Mode.VACANT:  # nobody has asked for it to start again
+        after = replace(after, state=State.STOPPED, reason=run.reason)
+    if not run.grant.time:
+        return after
+    if (left := run.grant.time + run.spent - after.spent) <= 0:
+        return replace(after, state=State.TIMEOUT, reason=_timeout(run), ended_at=outcome.at)
+    return replace(after, grant=replace(run.grant, time=left))
+
+
+def _concluded(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
     ending = _judge(run, outcome)
     stop = attempt.stop
     # Work that ended by itself just before a cancel keeps its true result. A requeue always wins,
@@ -30,7 +43,7 @@ def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
         return replace(run, state=State.PENDING, reason="", retries_used=run.retries_used + 1)
     if ending.state is State.PENDING:
         return replace(run, state=State.PENDING, reason="")
-    return replace(run, state=ending.state, reason=ending.reason, ended_at=outcome.at)
+    return replace(run, state=ending.state, reason=ending.reason, ended_at=outcome.at if ending.state.ended else None)
 
 
 def _survives_loss(run: Run) -> bool:
@@ -68,7 +81,7 @@ def _timeout(run: Run) -> str:
     if not run.grant.time:
         return "Reached the time limit that its cluster sets. Ask for more with --time."
     way_out = "Raise it with --time." if run.request.time else "That is max_runtime, which an admin can raise."
-    return f"Reached its time limit of {format_duration(run.grant.time)}. {way_out}"
+    return f"Reached its time limit of {format_duration(run.grant.time + run.spent)}. {way_out}"
 
 
 def _signal_name(number: int) -> str:

@@ -8,7 +8,10 @@ from typing import NamedTuple
 from rota.model.errors import Refused
 from rota.model.limits import DEFAULT, TOTAL, LimitSet, Scope, key_of
 from rota.model.people import Person
-from rota.model.requests import Grant, Request
+from rota.model.requests import Grant, Kind, Request
+
+# On a shared server, until an admin sets these keys.
+_FOR_GPU_RESERVATIONS = {"idle_timeout": Fraction(2 * 3600), "max_runtime": Fraction(72 * 3600)}
 
 
 class Limit(NamedTuple):
@@ -26,15 +29,27 @@ class Limit(NamedTuple):
 class Rules:
     """The limits in force at one moment."""
 
-    def __init__(self, sets: Mapping[Scope, LimitSet], now: float) -> None:
-        self._sets, self._now = sets, now
+    def __init__(self, sets: Mapping[Scope, LimitSet], now: float, shared: bool = False) -> None:
+        self._sets, self._now, self._shared = sets, now, shared
+        self._built_in: Mapping[str, Fraction] = {}
+
+    def for_gpu_reservations(self) -> "Rules":
+        rules = Rules(self._sets, self._now, self._shared)
+        rules._built_in = _FOR_GPU_RESERVATIONS if self._shared else {}
+        return rules
+
+    def seconds(self, person: Person, grant: Grant, key: str) -> int | None:
+        """The shortest of a run's limits of this key."""
+        values = (limit.value for limit in self.on_run(person, grant.team, grant.project, key))
+        return min((int(value) for value in values if value is not None), default=None)
 
     def personal(self, person: Person, key: str) -> Limit:
         """Their own, else the most generous of their teams', else the default."""
         scope = Scope("user", person.name)
         teams = [found for team in person.teams if (found := self._set_for(Scope("team", team), key, scope))]
         most = max(teams, key=lambda limit: (limit.value is None, limit.value or 0), default=None)
-        return self._set_for(scope, key, scope) or most or self._set_for(DEFAULT, key, scope) or Limit(key, scope)
+        unset = Limit(key, scope, self._built_in.get(key), Scope("GPU reservations") if key in self._built_in else None)
+        return self._set_for(scope, key, scope) or most or self._set_for(DEFAULT, key, scope) or unset
 
     def shared(self, scope: Scope, key: str) -> Limit:
         """On a team, a project, or one member of a project."""
@@ -62,6 +77,8 @@ class Rules:
 
 def within_limits(request: Request, grant: Grant, person: Person, rules: Rules) -> Grant:
     """What Rota chose is cut to fit. What was asked for, and could never fit, is refused."""
+    if request.kind is Kind.RESERVATION and grant.shape.gpus.count:
+        rules = rules.for_gpu_reservations()
 
     def tightest(key: str, asked: int | Fraction | None) -> Fraction | None:
         """Refuses if `asked` is over it."""
