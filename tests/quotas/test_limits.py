@@ -39,6 +39,7 @@ def test_each_key_resolves_by_user_then_the_most_generous_team_then_the_default(
         "idle_timeout": ("10m", "20m", "30m"),
         "gpu_hold": ("0", "1m", "2m"),
         "monthly_credits": ("0.5", "$20", "1,000"),
+        "volume_size": ("0", "1G", "1T"),
     }
 
     def set_all(level, *scope):
@@ -48,17 +49,17 @@ def test_each_key_resolves_by_user_then_the_most_generous_team_then_the_default(
         found = limits_of(lab)
         return {each["source"] for each in found.values()}, [found[key]["limit"] for key in typed]
 
-    assert shown() == ({None}, [None] * 9)
+    assert shown() == ({None}, [None] * 10)
     lab("team", "add", "small")
     lab("team", "add", "large")
     lab("user", "set", me, "--team", "small,large")
     set_all(1, "--default")
-    assert shown() == ({"default"}, [2, 2, 2, 2, 2 << 30, 7200, 1200, 60, 20])
+    assert shown() == ({"default"}, [2, 2, 2, 2, 2 << 30, 7200, 1200, 60, 20, 1 << 30])
     set_all(0, "--team", "small")
-    least = [1, 1, 1, 0.5, 1 << 30, 3600, 600, 0, 0.5]
+    least = [1, 1, 1, 0.5, 1 << 30, 3600, 600, 0, 0.5, 0]
     assert shown() == ({"team small"}, least)
     set_all(2, "--team", "large")
-    assert shown() == ({"team large"}, [3.5, 3, 3, 4, 4 << 30, 86400, 1800, 120, 1000])
+    assert shown() == ({"team large"}, [3.5, 3, 3, 4, 4 << 30, 86400, 1800, 120, 1000, 1 << 40])
     set_all(0, "--user", me)
     lab.kill_server()
     assert shown() == ({f"user {me}"}, least)

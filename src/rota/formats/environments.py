@@ -13,7 +13,7 @@ MAX_TOTAL = 1 << 20
 # What describes the submitter's place rather than the new job's, and credentials.
 _NOT_INHERITED = re.compile(
     r"ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
-    r"|ROTA_(?:METRICS|PARAMETERS|PARAM_.*|SWEEP_METRIC)"
+    r"|ROTA_(?:METRICS|PARAMETERS|PARAM_.*|SWEEP_METRIC|TEAM_WORKSPACE|OUTPUTS|SCRATCH)"
     r"|ROTA_SECRETS|ROTA_BUCKET_.*|ROTA_DATABASE_URL|SLURMD?_(?!CONF).*|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
 # Inside a job these are that job's rendezvous. In a plain shell, someone has set them on purpose.

@@ -41,6 +41,7 @@ class Prices:
     cpu: int = 0
     memory: int = 0
     models: Mapping[str, int] = field(default_factory=dict)  # in place of `gpu`, by model or MIG profile
+    volume: int = 0  # for a month of each GiB, and no part of a run's price
 
     def __bool__(self) -> bool:
         return any((self.gpu, self.cpu, self.memory, *self.models.values()))

@@ -17,7 +17,9 @@ TOTAL = "total."
 class Scope(NamedTuple):
     """A set of runs that is capped, or paid for, together."""
 
-    kind: str  # default, user, team, project, member (one person within a project), pool, array or budget
+    # default, user, team, project, member (one person within a project), pool, array, budget, or a volume's
+    # writer or reader
+    kind: str
     name: str = ""
 
     @classmethod
@@ -97,6 +99,7 @@ KEYS = {
     "max_runtime": Key(_parse_runtime, _duration, write=_duration),
     "idle_timeout": Key(_parse_runtime, _duration, write=_duration),
     "gpu_hold": Key(parse_span, _duration, write=_duration),
+    "volume_size": Key(parse_sized, lambda value: format_size(int(value)), True, _size),
     "monthly_credits": Key(
         parse_credits, lambda value: format_credits(int(value)), True, lambda value: _decimal(value / CREDIT)
     ),

@@ -15,6 +15,7 @@ from rota.model.runs import Attempt, Cause
 from rota.model.units import CORE, GIB
 
 HOUR = 3600
+HOURS_A_MONTH = 730  # a twelfth of a year
 
 
 def rate_of(prices: Prices, shares: Sequence[Share], nodes: Sequence[Node]) -> int:
@@ -56,6 +57,11 @@ def _priced_as(prices: Prices, kind: SlotKind) -> str | None:
         if models := [model for model in prices.models if GpuRequest(1, model).accepts(named)]:
             return max(models, key=len)
     return None
+
+
+def storage_rate(prices: Prices, size: int) -> int:
+    """A volume's price for an hour."""
+    return round(Fraction(prices.volume * size, GIB * HOURS_A_MONTH))
 
 
 def unused_models(prices: Prices, nodes: Sequence[Node]) -> list[str]:

@@ -115,6 +115,9 @@ class Forecasts:
         if cap.key == "credits":
             return Forecast(self._short_of_credits(ask, cap))
         holders = [holder for holder in self._holders if scope in holder.ask.scopes and holder.ask.load(cap.key)]
+        if scope.kind == "writer":
+            why = f"Volume {scope.name} has one writer at a time, and that is {name_runs(it.run_id for it in holders)}."
+            return Forecast(f"{why} This starts after that, or at once with :ro.", self._room_under(cap, ask, holders))
         limit = f"{KEYS[cap.key].say(Fraction(cap.limit))} ({_key(cap)})"
         if ask.load(cap.key) > cap.limit:
             return Forecast(f"It needs more than the limit that {scope} now has, {limit}. An admin can raise that.")
@@ -147,6 +150,8 @@ class Forecasts:
 
 
 def _awaited(wait: Wait) -> Awaited:
+    if wait.cap and wait.cap.scope.kind == "writer":
+        return Awaited.ROOM
     if cap := wait.cap:
         return (
             Awaited.ARRAY if cap.scope.kind == "array" else Awaited.CREDITS if cap.key == "credits" else Awaited.LIMIT
@@ -172,7 +177,9 @@ def _unusable(site: Site, ask: Ask) -> str:
         return f"Pool {site.pool.name} is unreachable: {site.trouble}"
     closed = [f"Node {node.name} is closed: {node.trouble}." for node in site.nodes if node.trouble]
     if ask.avoid:
-        closed.insert(0, f"Labels or taints keep it off {listed(sorted(ask.avoid), 3)}.")
+        attached = any(scope.kind in ("writer", "reader") for scope in ask.scopes)
+        bars = "Labels, taints or its volume's place" if attached else "Labels or taints"
+        closed.insert(0, f"{bars} keep it off {listed(sorted(ask.avoid), 3)}.")
     crowded = [node for node in site.nodes if node.taken and not node.could_hold(shape)]
     closed += (f"Other tenants hold {node.taken} on {node.name}." for node in crowded)
     causes = closed[:3] + _skipped(site.nodes, shape) or ["Its nodes have changed: see `rota nodes`."]

@@ -20,6 +20,7 @@ from rota.model.people import AuditEntry, Person, Project, Team, Token
 from rota.model.pools import Pool
 from rota.model.runs import Run
 from rota.model.secrets import Secret
+from rota.model.volumes import Volume
 from rota.model.workflows import AppliedWorkflow, Execution
 from rota.store import tables
 
@@ -40,7 +41,19 @@ class Blob:
 
 
 Setting = (
-    Person | Team | Project | Token | LimitSet | Pool | Compute | Header | Secret | Bucket | AppliedWorkflow | Execution
+    Volume
+    | Person
+    | Team
+    | Project
+    | Token
+    | LimitSet
+    | Pool
+    | Compute
+    | Header
+    | Secret
+    | Bucket
+    | AppliedWorkflow
+    | Execution
 )
 Record = Run | Blob | LedgerLine | AuditEntry | Setting
 
@@ -95,6 +108,7 @@ LAYOUTS: Mapping[type, Layout] = {
     Compute: _setting("compute", "name"),
     AppliedWorkflow: _setting("workflow", "workflow.name"),
     Execution: _setting("execution", "key"),
+    Volume: _setting("volume", "name"),
     Header: _setting("header", "key"),
     Secret: _setting("secret", "key"),
     Bucket: _setting("bucket", "name"),

@@ -114,7 +114,7 @@ class Store:
         c, groups = ledger.c, [ledger.c[name] for name in by]
         times = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus)
         query = select(*groups, *map(func.sum, times), _total(c.from_allowance + c.from_grants)).group_by(*groups)
-        query = query.where(c.run.is_not(None), c.id <= last_id, *(c[name] == value for name, value in only.items()))
+        query = query.where(c.pool.is_not(None), c.id <= last_id, *(c[name] == value for name, value in only.items()))
         rows = await asyncio.to_thread(list, self._rows(query))
         return {tuple(row[: len(by)]): Usage(*row[len(by) :]) for row in rows}
 

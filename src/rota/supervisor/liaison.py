@@ -12,6 +12,7 @@ import os
 import re
 import shutil
 import socket
+import stat
 import subprocess
 import sys
 import threading
@@ -118,6 +119,18 @@ def names(folder: str) -> list[str]:
     return []
 
 
+def walk(top: str, most: int) -> list[dict[str, object]]:
+    """The plain files, however deep, by their paths from `top`."""
+    found: list[dict[str, object]] = []
+    for folder, _, within in os.walk(top):
+        for path in (os.path.join(folder, name) for name in within[: most - len(found)]):
+            with suppress(FileNotFoundError):
+                if stat.S_ISREG((about := os.lstat(path)).st_mode):
+                    name = os.path.relpath(path, top)
+                    found.append({"name": name, "size": about.st_size, "modified": about.st_mtime})
+    return found
+
+
 def take(folder: str, seconds: float) -> list[str]:
     """Removes a folder's files and gives their names, as soon as it has any."""
     found: list[str] = _wait(lambda: names(folder), seconds)
@@ -187,6 +200,7 @@ _OPS: list[Callable[..., object]] = [
     move,
     claim,
     names,
+    walk,
     take,
     vanishes,
     remove,

@@ -1,0 +1,40 @@
+"""The folders that every run has, and the variables that name them."""
+
+from dataclasses import dataclass
+
+from rota.model.errors import BadInput, quoted
+from rota.model.mounts import TEAM, WORKSPACE, absolute_path
+
+OUTPUTS, SCRATCH = "/outputs", "/scratch"  # in a container on the server's machine
+VARIABLES = {WORKSPACE: "ROTA_WORKSPACE", TEAM: "ROTA_TEAM_WORKSPACE", OUTPUTS: "ROTA_OUTPUTS", SCRATCH: "ROTA_SCRATCH"}
+
+MAX_ARTIFACTS = 100_000  # that are listed, for one run
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact:
+    """A file in a run's outputs folder."""
+
+    name: str  # its path from there
+    size: int
+    modified: float
+
+
+def artifact_parts(name: str) -> list[str]:
+    parts = name.split("/")
+    if any(part in ("", ".", "..") for part in parts) or "\0" in name:
+        raise BadInput(f"{quoted(name)} is not an artifact's name, which is a path inside the run's outputs.")
+    return parts
+
+
+def project_folder(store: str, project: str | None) -> str:
+    return f"{store}/projects/{project}" if project else store
+
+
+def parse_backing(text: str) -> str | None:
+    """What an admin says a team's workspace is. None is a folder of the server's own."""
+    if text.strip().lower() == "none":
+        return None
+    if (folder := absolute_path(text.strip())) == "/":
+        raise BadInput("A workspace cannot be the whole machine. Name a folder, as in /shared/vision.")
+    return folder
