@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from datetime import datetime
 from subprocess import PIPE
 from typing import Any, NamedTuple
@@ -16,7 +16,6 @@ from rota.supervisor.buckets import rclone
 
 _CHUNK = 1 << 20
 _PROOF_DEADLINE = 60
-_QUICK = ("--retries=1", "--low-level-retries=2")
 _LISTING = ("--no-mimetype", "--use-server-modtime")  # either would cost a request for each object
 
 
@@ -34,13 +33,13 @@ class Objects:
     async def prove(self) -> None:
         """That the store answers, has the bucket and takes the credentials."""
         try:
-            async with asyncio.timeout(_PROOF_DEADLINE), aclosing(self._listing("", recursive=False)) as entries:
-                await anext(entries, None)
+            async with asyncio.timeout(_PROOF_DEADLINE), self._start("", rclone.probe(self._path(""))):
+                pass
         except TimeoutError:
             raise Unavailable(f"Bucket {self._bucket.name} gave no answer in {_PROOF_DEADLINE} seconds.") from None
 
     async def entries(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]:
-        if inner_path(path) and (found := await self.stat(path)).size is not None:
+        if (found := await self.stat(path)).size is not None:
             yield found
             return
         async with aclosing(self._listing(path, recursive)) as entries:
@@ -48,17 +47,11 @@ class Objects:
                 yield entry
 
     async def stat(self, path: str) -> Entry:
-        """A store has no folders of its own, so one is there if anything is in it."""
-        async with self._run(path, "lsjson", "--stat", *_LISTING, *_QUICK) as streams:
+        if not inner_path(path):
+            return Entry("", None)
+        async with self._run(path, "lsjson", "--stat", *_LISTING, *rclone.QUICK) as streams:
             answer = await streams.output.read()
-        if not (found := json.loads(answer))["IsDir"]:
-            return _entry(found | {"Path": ""})
-        parent, _, name = inner_path(path).rpartition("/")
-        if name:
-            async with aclosing(self._listing(parent, False, "--dirs-only")) as folders:
-                if name not in [folder.path async for folder in folders]:
-                    raise self._missing(path)
-        return Entry("", None)
+        return _entry(json.loads(answer) | {"Path": ""})
 
     async def read(self, path: str, offset: int = 0) -> AsyncGenerator[bytes, None]:
         # Given a folder, cat would join all that is in it.
@@ -80,7 +73,7 @@ class Objects:
 
     async def make_folder(self, path: str) -> None:
         self._require_writable(path)
-        async with self._run(path, "mkdir", *_QUICK):
+        async with self._run(path, "mkdir", *rclone.QUICK):
             pass
 
     async def remove(self, path: str, recursive: bool) -> None:
@@ -88,12 +81,12 @@ class Objects:
         folder = (await self.stat(path)).size is None
         if folder and not recursive:
             raise BadInput(f"{quoted(path)} is a folder. Add --recursive to remove it with all that is in it.")
-        async with self._run(path, "purge" if folder else "deletefile", *_QUICK):
+        async with self._run(path, "purge" if folder else "deletefile", *rclone.QUICK):
             pass
 
-    async def _listing(self, path: str, recursive: bool, *options: str) -> AsyncGenerator[Entry, None]:
-        options += ("--recursive",) * recursive + (() if inner_path(path) else rclone.EMPTY_IF_UNMADE)
-        async with self._run(path, "lsjson", *_LISTING, *_QUICK, *options) as streams:
+    async def _listing(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]:
+        words = ["lsjson", *_LISTING, *rclone.QUICK, *["--recursive"] * recursive]
+        async with self._start(path, [*words, rclone.remote(self._path(path), marked=False)]) as streams:
             async for line in streams.output:
                 if line.startswith(b"{"):
                     yield _entry(json.loads(line.rstrip(b",\n")))
@@ -108,13 +101,18 @@ class Objects:
         where = quoted(inner_path(path)) if inner_path(path) else self._bucket.location.url
         return NotFound(f"There is no {where} in the store of bucket {self._bucket.name}.")
 
+    def _path(self, path: str) -> str:
+        return self._bucket.location.path(f"{self._inner}/{inner_path(path)}")
+
+    def _run(self, path: str, *words: str) -> AbstractAsyncContextManager[_Streams]:
+        return self._start(path, [*words, rclone.remote(self._path(path))])
+
     @asynccontextmanager
-    async def _run(self, path: str, *words: str) -> AsyncIterator[_Streams]:
+    async def _start(self, path: str, words: list[str]) -> AsyncIterator[_Streams]:
         program = self._rclone.program
-        remote = f"{rclone.REMOTE}:{self._bucket.location.path(f'{self._inner}/{inner_path(path)}')}"
         with rclone.configuration(self._configuration) as config:
             process = await asyncio.create_subprocess_exec(
-                *rclone.command(program, config, *words, remote),
+                *rclone.command(program, config, *words),
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=PIPE,

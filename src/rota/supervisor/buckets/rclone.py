@@ -9,9 +9,8 @@ from typing import IO, Mapping
 
 REMOTE = "store"  # the one section of a configuration
 OLDEST = (1, 69)  # the first that keeps symbolic links in a mount
+QUICK = ("--retries=1", "--low-level-retries=2")
 NOT_THERE = (3, 4)  # its exit statuses for a folder and a file
-# With these a prefix that has nothing under it is empty, and only a bucket can be missing.
-EMPTY_IF_UNMADE = tuple(f"--{backend}-directory-markers=false" for backend in ("s3", "gcs", "azureblob"))
 
 _PASSED_ON = re.compile(r"(?i:(?:https?|no)_proxy)|SSL_CERT_(?:FILE|DIR)|PATH")
 
@@ -23,6 +22,16 @@ def configuration(text: str, owner: int | None = None) -> IO[bytes]:
     if owner is not None:
         os.fchown(file.fileno(), owner, -1)
     return file
+
+
+def remote(path: str, *, marked: bool = True) -> str:
+    """Unless folders are `marked`, a prefix that has nothing under it is empty, and only a bucket can be missing."""
+    return f"{REMOTE}{'' if marked else ',directory_markers=false'}:{path}"
+
+
+def probe(path: str) -> list[str]:
+    """Words that succeed if the store answers, has the bucket and takes the credentials, however much it holds."""
+    return ["lsf", *QUICK, remote(f"{path}/.rota-probe/", marked=False)]
 
 
 def command(program: str, config: IO[bytes], *words: str) -> list[str]:
