@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.containers import ContainerHost
 from tests.support.lab import FOUR_GPUS, Lab
 from tests.support.minio import Minio
 from tests.support.nursery import Nursery
@@ -121,6 +122,19 @@ def minio():
     """A real S3 server. `minio.new_bucket().add_to(lab, "data")` gives a server a bucket in it."""
     with Minio() as minio:
         yield minio
+
+
+@pytest.fixture(scope="session")
+def podman(public_root):
+    """Root's, in namespaces of its own. `podman.serve(lab)` has a server use it."""
+    with ContainerHost(public_root, "podman") as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def docker(public_root):
+    with ContainerHost(public_root, "docker") as host:
+        yield host
 
 
 def pytest_terminal_summary(terminalreporter):

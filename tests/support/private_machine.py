@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.support.lab import Caller, Lab
 
 # /var/lib/rota is a link, because a server names its cgroups for its folder, and those are not private.
-# With /run/systemd hidden, nothing in here can reach this machine's systemd.
+# With /run hidden, nothing in here can reach this machine's systemd, Podman or Docker.
 _SET_UP = """
 set -e
 mount -t tmpfs tmpfs "$1"
@@ -15,10 +15,8 @@ for folder in /etc /opt /usr/local /var/lib; do
     mkdir -p "$1/changes$folder" "$1/work$folder"
     mount -t overlay overlay -o "lowerdir=$folder,upperdir=$1/changes$folder,workdir=$1/work$folder" "$folder"
 done
-if [ -d /run/systemd ]; then
-    [ ! -e /etc/resolv.conf ] || { cp -L /etc/resolv.conf /etc/resolv.copy; mv /etc/resolv.copy /etc/resolv.conf; }
-    mount -t tmpfs tmpfs /run/systemd
-fi
+[ ! -e /etc/resolv.conf ] || { cp -L /etc/resolv.conf /etc/resolv.copy; mv /etc/resolv.copy /etc/resolv.conf; }
+mount -t tmpfs -o mode=755 tmpfs /run
 rm -rf /opt/rota /var/lib/rota /usr/local/bin/rota /etc/systemd/system/rota.service /etc/systemd/system/*/rota.service
 ln -s "$2" /var/lib/rota
 echo ready

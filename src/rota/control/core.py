@@ -15,6 +15,7 @@ from rota.control.buckets import Buckets
 from rota.control.callers import Callers
 from rota.control.changes import Changes
 from rota.control.computes import Computes
+from rota.control.containers import Containers
 from rota.control.dependencies import Dependents
 from rota.control.directory import Directory
 from rota.control.entrances import Entrances
@@ -100,6 +101,7 @@ class Control:
         admissions = Admissions(live, terms, pricing, arrays, attempts)
         self.scheduler = Scheduler(live, queue, pools, weighing, standings, admissions, router)
         self._listeners = Listeners(pools, live, attempts, self._spawn)
+        self._containers = Containers(live, pools, store.journal, self._spawn)
         self._metering = Metering(live, ledger, attempts)
 
         # What people ask for.
@@ -145,6 +147,7 @@ class Control:
                 self.scheduler.run,
                 self._metering.run,
                 self.callers.keep_sweeping,
+                self._containers.keep_sweeping,
                 self.shipments.keep_sweeping,
             ):
                 self._spawn(loop())

@@ -4,10 +4,11 @@ import socket
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from rota.model.arrays import Indices
 from rota.model.checks import Check
+from rota.model.images import Recipe
 from rota.model.mounts import Mount
 from rota.model.nodes import Inventory, Share
 from rota.model.people import Account
@@ -57,6 +58,7 @@ class Launch:
     setup: str | None = None  # the pool's
     parcel: Path | None = None  # to go in the spool. The engine then picks the job's folder, the same for each attempt.
     mounts: tuple[Mount, ...] = ()  # those that it asked for, and the standard ones
+    built_image: str | None = None  # where the grant's image is one that Rota built: how its engine knows it
 
     def moved_to(self, folder: str) -> "Launch":
         """As if it had been submitted from there."""
@@ -79,6 +81,15 @@ class Report:
     note: str = ""  # the engine's own words, on why it waits or what is wrong
     estimated_start: float | None = None
     steps: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    name: str  # as `Launch.built_image` will have it
+    recipe: Recipe
+    afresh: bool  # no step is taken from an earlier build
+    memory: int | None
+    millicpus: int | None
 
 
 class Chunk(NamedTuple):
@@ -169,3 +180,24 @@ class Engine(Protocol):
 
     async def checks(self) -> Sequence[Check]:
         """Which guarantees are in force, and how to get the rest."""
+
+
+@runtime_checkable
+class RunsContainers(Protocol):
+    """An engine whose containers outlast an attempt, and which builds their images."""
+
+    @property
+    def abilities(self) -> Abilities: ...
+
+    async def kept(self) -> Sequence[int]:
+        """The runs for which it has one."""
+
+    async def discard(self, run: int) -> None:
+        """Remove that of a run that has ended, with its files."""
+
+    def build(self, order: Build) -> AsyncGenerator[str | int, None]:
+        """Its output as it comes, and last the image's size. Raises Rejected if a step fails."""
+
+    async def has_image(self, name: str) -> bool: ...
+
+    async def remove_image(self, name: str) -> None: ...

@@ -8,21 +8,17 @@ Root works here in a tree that the job's owner has had a hand in, so it goes by 
 
 from __future__ import annotations
 
-import ctypes
 import os
 import stat
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import Sequence
 
-from rota.supervisor.pins import CannotMount, Pin, pin
+from rota.supervisor import kernel
+from rota.supervisor.kernel import BIND, NO_DEVICES, NO_SUID, READ_ONLY, RECURSIVE, REMOUNT, mount
+from rota.supervisor.pins import CannotMount, Pin, as_owner, pin
 from rota.supervisor.spool import Bind, Identity
-from rota.supervisor.tree import libc
 
-_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
-_READ_ONLY, _NO_SUID, _NO_DEVICES, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 2, 4, 32, 1 << 12, 1 << 14, 1 << 19
 _LOCKED = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount must repeat
-_MOUNT_SETATTR, _AT_EMPTY_PATH, _AT_RECURSIVE = 442, 0x1000, 0x8000
-_PR_SET_NO_NEW_PRIVS = 38
 
 
 def enter(binds: Sequence[Bind], owner: Identity | None) -> None:
@@ -33,7 +29,7 @@ def enter(binds: Sequence[Bind], owner: Identity | None) -> None:
         raise CannotMount(f"Its mounts need a namespace, and this machine gives none: {error.strerror}.") from None
     if not all(bind.standard for bind in binds):
         # With an /etc of their own making, anyone could talk a setuid program into anything.
-        _call(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+        kernel.gain_nothing()
     ordered = sorted(binds, key=lambda bind: bind.target.count("/"))
     sources = pin(ordered, owner)
     os.umask(0o022)
@@ -48,13 +44,9 @@ def enter(binds: Sequence[Bind], owner: Identity | None) -> None:
 
 
 def _unshare() -> None:
-    uid, gid = os.geteuid(), os.getegid()
-    _call(libc.unshare(_NEW_MOUNTS | (_NEW_USERS if uid else 0)))
-    if uid:
-        for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
-            with open(f"/proc/self/{name}", "wb") as file:
-                file.write(text.encode())
-    _mount("none", "/", _RECURSIVE | _SLAVE)
+    if os.geteuid():
+        kernel.own_users((os.geteuid(), os.getegid()))
+    kernel.own_mounts()
 
 
 class _View(ExitStack):
@@ -70,14 +62,14 @@ class _View(ExitStack):
     def add(self, bind: Bind, source: Pin) -> None:
         self.callback(os.close, source.fd)
         self._make(bind.target, source.is_folder)
-        _mount(source.fd, bind.target, _BIND | _RECURSIVE)
+        mount(source.fd, bind.target, BIND | RECURSIVE)
         if bind.read_only:
             _make_read_only(self._open(bind.target))
 
     def seal(self) -> None:
         """What was written in a cover would be lost unseen."""
         for cover in self._covers.values():
-            _mount("none", cover, _REMOUNT | _BIND | _READ_ONLY | _NO_SUID | _NO_DEVICES)
+            mount("none", cover, REMOUNT | BIND | READ_ONLY | NO_SUID | NO_DEVICES)
 
     def _open(self, path: str, flags: int = 0, within: int | None = None) -> int:
         fd = os.open(path, os.O_PATH | flags, dir_fd=within)
@@ -95,7 +87,7 @@ class _View(ExitStack):
             return _create(folder, name, is_folder)
         coverable = about.st_uid == self._root_uid and about.st_mode & 0o7 == 0o5
         if above != "/":
-            with suppress(*[OSError] if coverable else []), self._as_owner():
+            with suppress(*[OSError] if coverable else []), as_owner(self._owner):
                 return _create(folder, name, is_folder)
         return _create(self._cover(folder, above), name, is_folder)
 
@@ -106,7 +98,7 @@ class _View(ExitStack):
                 fd = self._open(name, os.O_NOFOLLOW, folder)
                 entries[name] = fd, os.fstat(fd).st_mode
         own_name, parent = os.path.basename(os.readlink(str(folder))), self._open("..", within=folder)
-        _mount("rota", folder, _NO_SUID | _NO_DEVICES, b"tmpfs", b"mode=755,size=1m")
+        mount("rota", folder, NO_SUID | NO_DEVICES, b"tmpfs", b"mode=755,size=1m")
         # Only a step up from the root leads into what is mounted on it.
         cover = self._open(own_name or "..", os.O_NOFOLLOW, parent)
         if os.listdir(str(cover)) or os.fstat(cover).st_dev == os.fstat(folder).st_dev:
@@ -117,23 +109,10 @@ class _View(ExitStack):
                 os.symlink(os.readlink("", dir_fd=fd), name, dir_fd=cover)
             else:
                 _create(cover, name, stat.S_ISDIR(mode))
-                _mount(fd, f"{cover}/{name}", _BIND | _RECURSIVE)
+                mount(fd, f"{cover}/{name}", BIND | RECURSIVE)
         if not own_name:
             os.chroot(str(cover))
         return cover
-
-    @contextmanager
-    def _as_owner(self) -> Iterator[None]:
-        if not self._owner:
-            yield
-            return
-        os.setgroups(self._owner.groups)
-        os.setegid(self._owner.gid)
-        os.seteuid(self._owner.uid)
-        try:
-            yield
-        finally:
-            os.seteuid(os.getuid())
 
 
 def _create(folder: int, name: str, is_folder: bool) -> None:
@@ -146,15 +125,5 @@ def _create(folder: int, name: str, is_folder: bool) -> None:
 
 def _make_read_only(mounted: int) -> None:
     """With all that is mounted below it, from Linux 5.12."""
-    changes = (ctypes.c_uint64 * 4)(_READ_ONLY)
-    if libc.syscall(_MOUNT_SETATTR, mounted, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, changes, ctypes.c_size_t(32)):
-        _mount("none", mounted, _REMOUNT | _BIND | _READ_ONLY | os.fstatvfs(mounted).f_flag & _LOCKED)
-
-
-def _mount(source: int | str, target: int | str, flags: int, kind: bytes | None = None, data: bytes = b"") -> None:
-    _call(libc.mount(os.fsencode(str(source)), os.fsencode(str(target)), kind, ctypes.c_ulong(flags), data or None))
-
-
-def _call(result: int) -> None:
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    if kernel.seal(mounted):
+        mount("none", mounted, REMOUNT | BIND | READ_ONLY | os.fstatvfs(mounted).f_flag & _LOCKED)

@@ -7,7 +7,7 @@ import signal
 import socket
 from typing import Callable, Collection
 
-from rota.supervisor import tree
+from rota.supervisor import container, tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.spawn import Exit, command_of, spawn
 from rota.supervisor.spool import Spec
@@ -34,6 +34,8 @@ class Job:
         self.cgroup.remove()  # one left by an earlier database has its own limits and count of kills
         self.cgroup.create()
         self.cgroup.limit(self._spec)
+        if self._spec.container:
+            container.hold(self._spec.container)
         complaints = None
         if self._spec.command:
             self._pid, complaints = spawn(self._spec, self.cgroup, stdio.theirs, handover)
@@ -86,4 +88,6 @@ class Job:
         return self.cgroup.oom_kills() > 0
 
     def clean_up(self) -> None:
+        if self._spec.container:
+            container.stop(self._spec.container)
         self.cgroup.remove()

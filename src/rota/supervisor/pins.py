@@ -7,7 +7,8 @@ import os
 import socket
 import stat
 import struct
-from typing import NamedTuple, Sequence
+from contextlib import contextmanager
+from typing import Iterator, NamedTuple, Sequence
 
 from rota.supervisor.spool import Bind, Identity
 
@@ -42,6 +43,21 @@ def pin(binds: Sequence[Bind], owner: Identity | None) -> list[Pin]:
         finally:
             ours.close()
             os.waitpid(pid, 0)
+
+
+@contextmanager
+def as_owner(owner: Identity | None) -> Iterator[None]:
+    """Root's files are closed meanwhile, and the owner's open, even those that root cannot read."""
+    if not owner:
+        yield
+        return
+    os.setgroups(owner.groups)
+    os.setegid(owner.gid)
+    os.seteuid(owner.uid)
+    try:
+        yield
+    finally:
+        os.seteuid(os.getuid())
 
 
 def _open(bind: Bind) -> tuple[int, Pin]:

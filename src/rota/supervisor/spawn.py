@@ -13,7 +13,7 @@ import warnings  # noqa: F401  execvpe imports it late, when the owner may be un
 from contextlib import suppress
 from typing import Callable, NamedTuple, NoReturn, Sequence
 
-from rota.supervisor import binds, tree
+from rota.supervisor import binds, container, tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.files import redirect
 from rota.supervisor.pins import CannotMount
@@ -138,7 +138,9 @@ def confine(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
     cgroup.enter()
     if spec.cores:
         os.sched_setaffinity(0, spec.cores)
-    if spec.binds:
+    if spec.container:
+        container.enter(spec.container, spec.binds, spec.identity)
+    elif spec.binds:
         binds.enter(spec.binds, spec.identity)
     assume_identity(spec)
 

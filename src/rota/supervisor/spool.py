@@ -99,6 +99,16 @@ class Bind:
 
 
 @dataclass(frozen=True)
+class Container:
+    """One that is running, for the work to join."""
+
+    pid: int  # of its first process
+    mounts: int  # the number of its mount namespace
+    passwd: str  # the owner's line
+    groups: str  # and theirs in /etc/group
+
+
+@dataclass(frozen=True)
 class Spec:
     name: str
     command: list[str]  # empty on a node that only runs steps
@@ -126,6 +136,7 @@ class Spec:
     rank: int = 0  # of this one
     secret: str = ""  # the same on each
     binds: list[Bind] = field(default_factory=list)
+    container: Container | None = None
 
 
 @dataclass(frozen=True)
@@ -212,7 +223,8 @@ class Spool:
     def spec(self) -> Spec:
         with open(self.file("spec")) as file:
             data = json.load(file)
-        for name, kind in (("identity", Identity), ("files", Files), ("early_signal", EarlySignal)):
+        parts = {"identity": Identity, "files": Files, "early_signal": EarlySignal, "container": Container}
+        for name, kind in parts.items():
             data[name] = data.get(name) and load(kind, data[name])
         data["cgroups"] = [load(Hierarchy, each) for each in data["cgroups"]]
         data["nodes"] = [load(Node, each) for each in data.get("nodes", ())]

@@ -31,10 +31,10 @@ def capabilities(card_minor: int | None) -> dict[str, Device]:
     return {name: Device(int(major[1]), int(minor)) for name, minor in minors} if major else {}
 
 
-def gpu_files() -> dict[str, Device]:
+def gpu_files(dev: Path = Path("/dev")) -> dict[str, Device]:
     """Every file that opens a card or an instance, including those that the driver no longer lists."""
     found = {}
-    for path in (*Path("/dev").glob("nvidia[0-9]*"), *Path("/dev/nvidia-caps").glob("*")):
+    for path in (*dev.glob("nvidia[0-9]*"), *dev.glob("nvidia-caps/*")):
         with suppress(OSError):
             if path.name not in _MIG_CONTROLS and stat.S_ISCHR((info := path.stat()).st_mode):
                 found[str(path)] = Device(os.major(info.st_rdev), os.minor(info.st_rdev))

@@ -15,6 +15,9 @@ from functools import partial
 from pathlib import Path
 
 from rota.engines import passages, spooled, zipapp
+from rota.engines.local import builds
+from rota.engines.local.container_specs import with_mounts
+from rota.engines.local.containers import Containers
 from rota.engines.local.hierarchies import cgroup_name
 from rota.engines.local.isolation import Isolation
 from rota.engines.local.launcher import Launcher
@@ -22,9 +25,9 @@ from rota.engines.local.leases import Lease, lease
 from rota.engines.local.machine import Machine
 from rota.engines.local.orphans import sweep
 from rota.engines.local.settings import Settings
-from rota.engines.local.specs import write_spool
+from rota.engines.local.specs import gpus_of, write_spool
 from rota.engines.parcels import Depot, deliver, link_or_copy
-from rota.engines.protocol import Abilities, Chunk, Launch, Message, Report, Unreachable
+from rota.engines.protocol import Abilities, Build, Chunk, Launch, Message, Report, Unreachable
 from rota.model.checks import Check
 from rota.model.nodes import Inventory
 from rota.model.people import Account
@@ -53,14 +56,18 @@ class _Tracked:
 
 
 class LocalEngine:
-    abilities = Abilities()
-
     def __init__(self, home: Path, settings: Settings) -> None:
         self._home, self._settings = home, settings
         self._machine, self._depot = Machine(settings), Depot(home)
+        self._containers = Containers(home, settings.containers)
+        self._abilities = Abilities(images=self._containers.available)
         self._tracked: dict[AttemptId, _Tracked] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
         self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def abilities(self) -> Abilities:
+        return self._abilities
 
     async def open(self) -> None:
         spools = self._home / "spool"
@@ -83,6 +90,7 @@ class LocalEngine:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._launcher.close()
+        await self._containers.close()
         if all(each.status.cause for each in self._tracked.values()):
             await asyncio.sleep(0.02)  # the last supervisor may be on its way out
             self._isolation.close()
@@ -100,6 +108,7 @@ class LocalEngine:
         if not self._settings.enabled:
             return Inventory(())
         before = list(self._tracked.items())
+        self._abilities = replace(self._abilities, images=self._containers.available)
         await self._machine.look()
         holders, supervisors = defaultdict(set), {}
         for attempt, tracked in (*before, *self._tracked.items()):
@@ -119,6 +128,10 @@ class LocalEngine:
         if launch.attempt in self._tracked:
             return
         (share,) = launch.shares
+        vessel = None
+        if launch.grant.image:
+            launch = with_mounts(launch, self._settings.containers.mounts)
+            vessel = await self._containers.start(launch, gpus_of(self._machine, share.slots))
         spool = self._spool(launch.attempt)
         others = [each.lease for each in self._tracked.values() if not each.status.cause]
         leased = lease(self._machine.cores, whole_cores(share.millicpus), share.slots, others)
@@ -128,7 +141,14 @@ class LocalEngine:
                 self._depot.make_room(launch.attempt, launch.account)
                 launch = launch.moved_to(str(self._depot.folder(launch.attempt.run)))
             write_spool(
-                spool, launch, leased, self._machine, self._isolation, self._settings.max_processes, self._zipapp
+                spool,
+                launch,
+                leased,
+                self._machine,
+                self._isolation,
+                self._settings.max_processes,
+                self._zipapp,
+                vessel,
             )
             if launch.parcel:
                 link_or_copy(launch.parcel, Path(spool.file(PARCEL)))
@@ -167,11 +187,27 @@ class LocalEngine:
             raise Unreachable(f"its log could not be put away: {error.strerror}") from error
         del self._tracked[attempt]
 
+    async def kept(self) -> Sequence[int]:
+        return await self._containers.kept()
+
+    async def discard(self, run: int) -> None:
+        await self._containers.discard(run)
+
+    def build(self, order: Build) -> AsyncGenerator[str | int, None]:
+        return builds.build(self._containers.daemon, self._containers.images, order)
+
+    async def has_image(self, name: str) -> bool:
+        return await self._containers.images.has(name)
+
+    async def remove_image(self, name: str) -> None:
+        await self._containers.images.remove(name)
+
     async def checks(self) -> Sequence[Check]:
         if not self._settings.enabled:
             return []
         (node,) = (await self.inventory()).nodes
-        return [*self._machine.checks(node), *self._isolation.checks()]
+        containers = await self._containers.check(any(not slot.simulated for slot in node.slots))
+        return [*self._machine.checks(node), *self._isolation.checks(), containers]
 
     def _spool(self, attempt: AttemptId) -> Spool:
         return Spool(f"{self._home}/spool/{attempt}")

@@ -7,9 +7,9 @@ from contextlib import suppress
 import psutil
 
 from rota.engines.local.specs import MARK
-from rota.supervisor import tree
+from rota.supervisor import container, tree
 from rota.supervisor.cgroups import Cgroup
-from rota.supervisor.spool import Spool
+from rota.supervisor.spool import Spool, boot_id
 
 
 async def sweep(spool: Spool, cgroup: Cgroup) -> None:
@@ -20,6 +20,9 @@ async def sweep(spool: Spool, cgroup: Cgroup) -> None:
         tree.send(pids, signal.SIGKILL)
         await asyncio.sleep(0.05)
     cgroup.remove()
+    with suppress(OSError, ValueError):  # a power loss may have cost the spec
+        if (spec := spool.spec()).container and spool.status().boot == boot_id():
+            container.stop(spec.container)
 
 
 def _marked(path: str) -> set[int]:

@@ -1,10 +1,19 @@
 """What an admin may say about this machine. None leaves it to detection."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rota.model.computes import Labels, Taint
 from rota.model.gpus import SlotKind
+from rota.model.mounts import Mount
 from rota.model.units import MIB
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerSettings:
+    sockets: tuple[str, ...] = ()  # where to look for the daemon
+    expected: bool = False  # an admin named it, so its absence is a fault
+    cdi_folders: tuple[str, ...] = ("/etc/cdi", "/var/run/cdi")
+    mounts: tuple[Mount, ...] = ()  # for every container
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,3 +27,4 @@ class Settings:
     labels: Labels = ()
     taints: tuple[Taint, ...] = ()
     enabled: bool = True  # otherwise the pool has no node
+    containers: ContainerSettings = field(default_factory=ContainerSettings)

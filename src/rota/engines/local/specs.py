@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from rota.engines.local.container_specs import contained, on_image
+from rota.engines.local.containers import Vessel
 from rota.engines.local.devices import gpu_files
 from rota.engines.local.isolation import Isolation
 from rota.engines.local.leases import Lease
@@ -32,15 +34,15 @@ def write_spool(
     isolation: Isolation,
     processes: int | None,
     zipapp: Path,
+    vessel: Vessel | None = None,
 ) -> None:
+    launch = on_image(launch, vessel) if vessel else launch
     request, shape = launch.request, launch.grant.shape
-    if missing := [uuid for uuid in lease.slots if uuid not in machine.gpus]:
-        raise Unreachable(f"GPU {missing[0]} is no longer there")
-    gpus = [machine.gpus[uuid] for uuid in lease.slots]
+    gpus = gpus_of(machine, lease.slots)
     allowed = {device for gpu in gpus for device in gpu.devices}
     known = {device for gpu in machine.gpus.values() for device in gpu.devices}.union(gpu_files().values())
     known = known.union(*(gpu.neighbours for gpu in gpus))
-    alone = isolation.hides_gpus and all(gpu.separable for gpu in gpus)
+    alone = bool(vessel or isolation.hides_gpus) and all(gpu.separable for gpu in gpus)
     identity = _identity(launch)
 
     _make_folder(spool.path)
@@ -61,30 +63,35 @@ def write_spool(
         MARK: spool.path,
     }
     files = files_of(launch)
-    spool.prepare(
-        Spec(
-            name=str(launch.attempt),
-            command=command,
-            folder=request.folder or launch.account.home,
-            environment=environment | with_commands(zipapp, environment, logs_in(command)),
-            umask=request.umask,
-            identity=identity,
-            attachment=request.attachment,
-            window=list(request.window),
-            time=launch.grant.time,
-            grace=launch.grace,
-            memory=shape.memory,
-            processes=processes or max(_PROCESSES_PER_CORE * whole_cores(shape.millicpus), _LEAST_PROCESSES),
-            cores=lease.cores,
-            cgroups=isolation.cgroups,
-            denied_devices=[list(device) for device in sorted(known - allowed)],
-            sandbox=isolation.sandbox(allowed),
-            files=files and files.expanded(environment),
-            early_signal=early_signal_of(launch),
-            nodes=[Node(machine.name, whole_cores(shape.millicpus), numbers)],
-            binds=binds_of(launch),
-        )
+    spec = Spec(
+        name=str(launch.attempt),
+        command=command,
+        folder=request.folder or launch.account.home,
+        environment=environment | with_commands(zipapp, environment, logs_in(command)),
+        umask=request.umask,
+        identity=identity,
+        attachment=request.attachment,
+        window=list(request.window),
+        time=launch.grant.time,
+        grace=launch.grace,
+        memory=shape.memory,
+        processes=processes or max(_PROCESSES_PER_CORE * whole_cores(shape.millicpus), _LEAST_PROCESSES),
+        cores=lease.cores,
+        cgroups=isolation.cgroups,
+        denied_devices=[list(device) for device in sorted(known - allowed)],
+        sandbox=isolation.sandbox(allowed),
+        files=files and files.expanded(environment),
+        early_signal=early_signal_of(launch),
+        nodes=[Node(machine.name, whole_cores(shape.millicpus), numbers)],
+        binds=binds_of(launch),
     )
+    spool.prepare(contained(spec, launch, vessel, zipapp) if vessel else spec)
+
+
+def gpus_of(machine: Machine, slots: Sequence[str]) -> list[Gpu]:
+    if missing := [uuid for uuid in slots if uuid not in machine.gpus]:
+        raise Unreachable(f"GPU {missing[0]} is no longer there")
+    return [machine.gpus[uuid] for uuid in slots]
 
 
 def _make_folder(path: str) -> None:

@@ -46,7 +46,7 @@ def start(spec: Spec, cgroup: Cgroup, connection: socket.socket) -> int:
         if pid := os.fork():
             _clear_up_after(pid)
         else:
-            _Keeper(replace(spec, identity=None, binds=[]), connection).run()
+            _Keeper(replace(spec, identity=None, binds=[], container=None), connection).run()
 
     return fork(keep)
 

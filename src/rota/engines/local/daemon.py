@@ -1,0 +1,119 @@
+"""The Docker API over a Unix socket. Podman answers it too."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rota.engines.protocol import Rejected, Unreachable
+
+if TYPE_CHECKING:
+    import httpx
+
+_PATIENCE = 120
+
+
+class Failed(Rejected):
+    """The daemon's own words."""
+
+    def __init__(self, words: str, status: int = 500) -> None:
+        super().__init__(" ".join(words.split())[:400].rstrip(".") + ".")
+        self.status = status
+
+
+@dataclass(frozen=True, slots=True)
+class About:
+    name: str
+    version: str
+    rootless: bool
+    reads_cdi: bool
+    runtimes: frozenset[str]
+
+
+def usual_sockets(environment: Mapping[str, str]) -> tuple[str, ...]:
+    """Where this user's own daemon would be. A variable that names one is the only place to look."""
+    if named := environment.get("CONTAINER_HOST") or environment.get("DOCKER_HOST"):
+        return (named.removeprefix("unix://"),) if named.startswith("unix://") else ()
+    folder = environment.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}") if os.geteuid() else "/run"
+    return f"{folder}/docker.sock", f"{folder}/podman/podman.sock"
+
+
+class Daemon:
+    def __init__(self, sockets: Sequence[str]) -> None:
+        """It is whichever of the sockets is first seen to exist."""
+        self.sockets = sockets
+        self._socket: str | None = None
+        self._client: httpx.AsyncClient | None = None
+        self._about: About | None = None
+
+    @property
+    def socket(self) -> str | None:
+        self._socket = self._socket or next(filter(os.path.exists, self.sockets), None)
+        return self._socket
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
+
+    async def about(self, fresh: bool = False) -> About:
+        if fresh or not self._about:
+            info, version = await self.call("GET", "/info"), await self.call("GET", "/version")
+            podman = any("Podman" in each["Name"] for each in version.get("Components") or ())
+            self._about = About(
+                "Podman" if podman else "Docker",
+                version["Version"],
+                "name=rootless" in (info.get("SecurityOptions") or ()),
+                podman or bool(info.get("CDISpecDirs")),
+                frozenset(info.get("Runtimes") or ()),
+            )
+        return self._about
+
+    async def call(self, method: str, path: str, body: object = None, **query: Any) -> Any:
+        async with self._ask(method, path, json=body, params=query) as answer:
+            return json.loads(await answer.aread() or "null")
+
+    async def find(self, method: str, path: str, **query: Any) -> Any:
+        """None where there is no such thing."""
+        try:
+            return await self.call(method, path, **query)
+        except Failed as failure:
+            if failure.status != 404:
+                raise
+            return None
+
+    async def follow(self, path: str, archive: bytes = b"", **query: Any) -> AsyncGenerator[dict[str, Any], None]:
+        """The progress of a pull or a build. Either may be silent for any length of time, and ends if left."""
+        headers = {"Content-Type": "application/x-tar"}
+        async with self._ask("POST", path, content=archive, headers=headers, params=query, timeout=None) as answer:
+            async for line in answer.aiter_lines():
+                if (news := json.loads(line.strip() or "{}")).get("error"):
+                    raise Failed(news["error"])
+                yield news
+
+    @asynccontextmanager
+    async def _ask(self, method: str, path: str, **parts: Any) -> AsyncIterator[httpx.Response]:
+        import httpx
+
+        if not self.socket:
+            raise Unreachable("neither Podman nor Docker is running")
+        if not self._client:
+            transport = httpx.AsyncHTTPTransport(uds=self.socket, verify=False, limits=httpx.Limits())
+            self._client = httpx.AsyncClient(transport=transport, base_url="http://daemon", timeout=_PATIENCE)
+        try:
+            async with self._client.stream(method, path, **parts) as answer:
+                if answer.is_error:
+                    raise Failed(_words(await answer.aread()), answer.status_code)
+                yield answer
+        except (httpx.TransportError, json.JSONDecodeError) as error:
+            raise Unreachable(f"the daemon at {self.socket} does not answer ({str(error) or 'timed out'})") from error
+
+
+def _words(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        return body.decode(errors="replace")

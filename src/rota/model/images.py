@@ -1,0 +1,80 @@
+"""Images: how one is named, and the record of one that Rota built."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rota.model.errors import BadInput, quoted
+from rota.model.limits import Scope
+
+BUILT = "built:"  # begins the name by which an engine knows an image that Rota built
+
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_REFERENCE = re.compile(
+    rf"(?P<repository>(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::[0-9]{{1,5}})?/)?{_PART}(?:/{_PART})*)"
+    r"(?::(?P<tag>\w[\w.-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
+    re.ASCII,
+)
+# Podman would take these for ways to read an image from the machine's own files.
+_TRANSPORTS = "atomic containers-storage dir docker-archive docker-daemon oci oci-archive ostree sif tarball sha256"
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    owner: Scope  # a user or a team
+    name: str
+    built: str  # how its engine knows it, through every update
+    recipe: str  # the digest of what it was last built from
+    built_by: str
+    built_at: float
+    size: int
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return *self.owner, self.name.lower()
+
+
+class Instruction(NamedTuple):
+    """A line of a Dockerfile, parted around the image that it names, if it names one."""
+
+    head: str
+    image: str = ""
+    tail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    instructions: tuple[Instruction, ...]
+    files: Mapping[str, tuple[bytes, bool]]  # for COPY, by their paths: the contents, and whether it is a program
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr((self.instructions, sorted(self.files.items()))).encode()).hexdigest()
+
+
+def image_name(text: str) -> str:
+    name = text.strip()
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+        raise BadInput(
+            f"{quoted(name)} cannot be an image's name. Use up to 63 letters, digits, dots, hyphens and underscores, "
+            "and begin with a letter or a digit."
+        )
+    return name
+
+
+def registry_reference(text: str) -> tuple[str, str]:
+    """Its repository, and its digest or tag."""
+    match = _REFERENCE.fullmatch(text.removeprefix("docker://")) if len(text) <= 400 else None
+    if not match or text.partition(":")[0] in _TRANSPORTS.split() or text.startswith(BUILT):
+        raise BadInput(
+            f"{quoted(text)} is neither an image of yours nor one in a registry, like python:3.12. "
+            "`rota image list` shows yours."
+        )
+    return match["repository"], match["digest"] or match["tag"] or "latest"
+
+
+def packages_folder(image: str) -> str:
+    """Within a home. What is built for one image would break another, or the machine's own Python."""
+    return f".local/share/rota/packages/{re.sub(r'[^a-z0-9._-]', '_', image.lower())[:200]}"

@@ -1,0 +1,52 @@
+"""The system calls for namespaces and mounts, which Python 3.8 lacks."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+from rota.supervisor.tree import libc
+
+AT_EMPTY_PATH, AT_RECURSIVE = 0x1000, 0x8000
+READ_ONLY, NO_SUID, NO_DEVICES, REMOUNT, BIND, RECURSIVE, SLAVE = 1, 2, 4, 32, 1 << 12, 1 << 14, 1 << 19
+
+_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_MOUNT_SETATTR = 442
+_PR_SET_NO_NEW_PRIVS = 38
+
+
+def own_users(seen_as: tuple[int, int]) -> None:
+    """A user namespace, in which this process has that uid and gid."""
+    uid, gid = (f"{inside} {outside} 1" for inside, outside in zip(seen_as, (os.geteuid(), os.getegid())))
+    call(libc.unshare(_NEW_USERS))
+    for name, text in (("setgroups", "deny"), ("uid_map", uid), ("gid_map", gid)):
+        with open(f"/proc/self/{name}", "wb") as file:
+            file.write(text.encode())
+
+
+def own_mounts() -> None:
+    """A mount namespace that follows the one it came from, and changes nothing there."""
+    call(libc.unshare(_NEW_MOUNTS))
+    mount("none", "/", RECURSIVE | SLAVE)
+
+
+def gain_nothing() -> None:
+    """From setuid programs."""
+    call(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+
+
+def seal(mounted: int) -> int:
+    """Make it read-only, with all that is mounted below it. Before Linux 5.12 that fails, with -1."""
+    changes, flags = (ctypes.c_uint64 * 4)(READ_ONLY), AT_EMPTY_PATH | AT_RECURSIVE
+    result: int = libc.syscall(_MOUNT_SETATTR, mounted, b"", flags, changes, ctypes.c_size_t(32))
+    return result
+
+
+def mount(source: int | str, target: int | str, flags: int, kind: bytes | None = None, data: bytes = b"") -> None:
+    call(libc.mount(os.fsencode(str(source)), os.fsencode(str(target)), kind, ctypes.c_ulong(flags), data or None))
+
+
+def call(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
