@@ -5,6 +5,7 @@ import errno
 import json
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from rota.engines.links import CHUNK, Link, Piece, checked
@@ -12,6 +13,7 @@ from rota.model.runs import Cause
 from rota.model.sizes import RESERVE
 from rota.supervisor.channel import encode
 from rota.supervisor.inbox import INBOX
+from rota.supervisor.metrics import METRICS
 from rota.supervisor.spool import Spool, Status
 
 _SPARED = 4 * RESERVE  # so that the server still takes new runs
@@ -36,6 +38,12 @@ class Mirror:
                     log.write(piece.data)
                     if log.tell() >= (end := end or piece.size):
                         return
+
+    async def pull_metrics(self, link: Link, spool: Spool) -> None:
+        """As far as there is room for them."""
+        async with self._pulling:
+            with suppress(OSError):
+                await self._pull(link, spool, METRICS)
 
     async def fetch(self, link: Link, spool: Spool, name: str) -> Path:
         """A file that no longer changes. It goes on from where an earlier call broke off."""

@@ -175,6 +175,9 @@ class Engine(Protocol):
 
     async def output_size(self, attempt: AttemptId) -> int: ...
 
+    async def metrics(self, attempt: AttemptId) -> bytes:
+        """What the work has reported so far, as supervisor/metrics.py wrote it. Also after release."""
+
     async def release(self, attempt: AttemptId) -> None:
         """Forget an attempt whose outcome is safely stored, all but its log. Any other is left alone."""
 

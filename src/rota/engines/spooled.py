@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from rota.engines.protocol import Chunk, Input, Message, Notice, Report, Resize, Signal, TimeLimit
+from rota.model.metrics import finite
 from rota.model.runs import AttemptId, Cause, Outcome, Step
 from rota.supervisor.channel import encode
+from rota.supervisor.metrics import METRICS
 from rota.supervisor.spool import STDERR_RANGE, Spool, Status
 
-_KEPT = ("log", "log.stderr", "status")
+_KEPT = ("log", "log.stderr", "status", METRICS)
+_MOST_METRICS = 16 << 20  # more than a supervisor writes
 _CHUNK = 1 << 18
 _LONGEST_REPLY = 1 << 20
 
@@ -32,6 +35,7 @@ def report_of(attempt: AttemptId, status: Status) -> Report:
         status.note,
         status.cpu_seconds,
         status.peak_memory,
+        score=finite(status.score),
     )
     return Report(attempt, status.started_at, outcome, steps=steps)
 
@@ -106,6 +110,15 @@ def output_size(spool: Spool) -> int:
         return os.stat(spool.file("log")).st_size
     except FileNotFoundError:
         return 0
+
+
+async def metrics(spool: Spool) -> bytes:
+    try:
+        file = open(spool.file(METRICS), "rb")  # noqa: ASYNC230, SIM115  at once, since release moves it
+    except FileNotFoundError:
+        return b""
+    with file:
+        return await asyncio.to_thread(file.read, _MOST_METRICS)
 
 
 def archived(home: Path, attempt: AttemptId) -> Spool:

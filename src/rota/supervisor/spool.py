@@ -4,6 +4,8 @@
     status      how it stands, written only by the supervisor, which also touches it at each heartbeat
     log         stdout and stderr, byte for byte
     log.stderr  which ranges of the log were stderr, for an attached run
+    reported    the file that the job appends its metrics to
+    metrics     the supervisor's copy of those; see metrics.py
     control     the supervisor's socket, which speaks lines of JSON
     entrance    its socket for commands and connections; see entrance/
     steps       its socket for srun, the only one that the job's owner can reach
@@ -165,6 +167,7 @@ class Status:
     signal: int | None = None
     cpu_seconds: float | None = None
     peak_memory: int | None = None
+    score: float | None = None  # the last value of the metric that its sweep goes by
     steps: list[Step] = field(default_factory=list)
     job: int | None = None  # where Slurm started it: its id there
     nodes: str = ""  # and the host list that it was given

@@ -19,6 +19,7 @@ from rota.supervisor.entrance.lobby import Lobby
 from rota.supervisor.files import Mirror
 from rota.supervisor.job import Job
 from rota.supervisor.log import Log
+from rota.supervisor.metrics import Metrics
 from rota.supervisor.parcels import Shipped
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spawn import NOT_PREPARED
@@ -43,6 +44,7 @@ class Supervisor:
         self._stdio = Stdio(self._spec)
         self._mirror = Mirror() if self._spec.files else None
         self._log = Log(self._reactor, spool, self._stdio.outputs, self._mirror, self._on_log)
+        self._metrics = Metrics(self._reactor, spool, self._spec, self._on_log, self._say)
         self._kills = Kills(self._job.cgroup, self._tell_of_kills)
         self._door = Door(self._reactor, self._spec, self._job, self._kills, lambda steps: self._update(steps=steps))
         self.lobby = Lobby(self._reactor, self._spec, self._job, lambda: None)
@@ -79,6 +81,7 @@ class Supervisor:
     def _start(self) -> str:
         """Says why, if it cannot."""
         try:
+            self._metrics.open()
             self._door.open(self._spool)
             self._complaints = self._job.start(self._stdio, self._mirror.theirs if self._mirror else None)
         except OSError as error:
@@ -213,7 +216,7 @@ class Supervisor:
     def _finish(self) -> None:
         if self._cause in (None, "exited") and self._died_of_memory():
             self._end_for_memory(self._kills.outside_steps)
-        note = self._detail
+        note, score = self._detail, self._metrics.finish()
         if not self._log.drain():
             if not self._impatient:
                 self._reactor.after(0.5, self._finish)
@@ -233,6 +236,7 @@ class Supervisor:
             ended_at=ended_at,
             exit_code=job.exit_code,
             signal=job.signal,
+            score=score,
             cpu_seconds=round(job.cpu_seconds, 3),
             peak_memory=job.peak_memory,
         )

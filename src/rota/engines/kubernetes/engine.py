@@ -146,6 +146,9 @@ class KubernetesEngine:
     async def output_size(self, attempt: AttemptId) -> int:
         return spooled.output_size(self._logs(attempt))
 
+    async def metrics(self, attempt: AttemptId) -> bytes:
+        return await spooled.metrics(self._logs(attempt))
+
     async def release(self, attempt: AttemptId) -> None:
         if not ((gang := self._gangs.get(str(attempt))) and gang.record.outcome):
             return

@@ -178,6 +178,9 @@ class LocalEngine:
     async def output_size(self, attempt: AttemptId) -> int:
         return spooled.output_size(self._logs(attempt))
 
+    async def metrics(self, attempt: AttemptId) -> bytes:
+        return await spooled.metrics(self._logs(attempt))
+
     async def release(self, attempt: AttemptId) -> None:
         if attempt not in self._tracked or not self._tracked[attempt].status.cause:
             return

@@ -180,6 +180,11 @@ class SlurmEngine:
     async def output_size(self, attempt: AttemptId) -> int:
         return spooled.output_size(self._logs(attempt))
 
+    async def metrics(self, attempt: AttemptId) -> bytes:
+        if job := self._jobs.get(attempt):
+            await job.pull_metrics()
+        return await spooled.metrics(self._logs(attempt))
+
     async def release(self, attempt: AttemptId) -> None:
         if not ((job := self._jobs.get(attempt)) and job.outcome):
             return

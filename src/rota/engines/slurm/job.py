@@ -116,6 +116,11 @@ class Job:
             except OSError as error:
                 raise Unreachable(f"its log could not be saved on the server: {error.strerror}") from error
 
+    async def pull_metrics(self) -> None:
+        if self.record.report.started_at and not self.outcome:
+            cluster = await self._clerk.cluster()
+            await self.mirror.pull_metrics(cluster.link, cluster.spool(self.attempt))
+
     async def _carry(self) -> None:
         if self.outcome:
             return
@@ -257,6 +262,7 @@ class Job:
 
     async def _bring_log(self, cluster: Cluster) -> str:
         """Gives a remark if it cannot."""
+        await self.mirror.pull_metrics(cluster.link, cluster.spool(self.attempt))
         try:
             await self.mirror.pull_log(cluster.link, cluster.spool(self.attempt))
         except OSError as error:

@@ -25,13 +25,14 @@ from typing import Any, Callable
 from rota.supervisor import tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.channel import Caller, serve
+from rota.supervisor.metrics import METRICS
 from rota.supervisor.parcels import OUTPUTS
 from rota.supervisor.pods import ENTRANCE_PORT, PROBE_PORT, SPOOL
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spool import Hierarchy, Spool, Status, load_status
 from rota.supervisor.supervision import Supervisor
 
-SENT = ("log.stderr", "log", OUTPUTS)
+SENT = ("log.stderr", "log", METRICS, OUTPUTS)
 
 _CHUNK = 1 << 18
 _OWN_CGROUP = (Hierarchy("/sys/fs/cgroup", 2, ["memory"]), Hierarchy("/sys/fs/cgroup/memory", 1, ["memory"]))
@@ -183,7 +184,7 @@ class _Follower:
     def _go_on(self) -> None:
         ended = bool(self._status.cause)
         wanted = bool(self._offsets) and not self._caller.closed
-        self._busy = wanted and (self._send_log() or (ended and self._send(OUTPUTS)))
+        self._busy = wanted and (self._send_log() or self._send(METRICS) or (ended and self._send(OUTPUTS)))
         if self._status != self._told and not (ended and self._busy):
             self._told = self._status
             self._caller.send({"status": self._status})
