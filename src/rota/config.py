@@ -41,6 +41,13 @@ def _address(text: str) -> tuple[str, int]:
     return match[1] or match[2], int(match[3])
 
 
+def _public_url(text: str) -> str:
+    url = text.strip().lower().removesuffix("/")
+    if not re.fullmatch(r"https://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", url):
+        raise BadInput(f"{quoted(text)} is not an https address with no path. Write it like https://gpu1.example.org.")
+    return url
+
+
 def _profile(text: str) -> str:
     SlotKind.mig("", text.strip())
     return text.strip()
@@ -87,6 +94,7 @@ class Local(_Section):
 class Server(_Section):
     shared: bool = False
     listen: Annotated[tuple[str, int] | None, _parsed(_address)] = None
+    public_url: Annotated[str | None, _parsed(_public_url)] = None
     grace: Annotated[int | None, _parsed(parse_span)] = None
     idle_exit: Annotated[int, _parsed(parse_span)] = 1800
     groups: list[str] = []

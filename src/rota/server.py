@@ -25,6 +25,7 @@ from rota.api.context import ServerInfo
 from rota.api.gate import Gate
 from rota.api.serving import HttpServer
 from rota.config import Config, database_url, has_changed, read_config
+from rota.console import console
 from rota.control.core import Control
 from rota.engines.kinds import make_engine
 from rota.engines.local.engine import LocalEngine
@@ -48,10 +49,9 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
         store = Store(open_database(home, database_url(home / "config.toml", config)))
         built_in = {DEFAULT_POOL: LocalEngine(home, config.local.settings())}
         control = Control(home, store, built_in, config.server.settings(), partial(make_engine, home))
-        info = ServerInfo(
-            _url(tcp, bool(tls)), config.server.shared, stop.set, partial(has_changed, home / "config.toml", config)
-        )
-        gate = Gate(create_app(), control, info)
+        changed = partial(has_changed, home / "config.toml", config)
+        info = ServerInfo(_url(tcp, bool(tls)), config.server.shared, stop.set, changed, config.server.public_url)
+        gate = Gate(create_app(), control, info, console(control, info))
         async with control.running():
             with _listen_unix(home, config) as unix:
                 gc.freeze()  # what start-up made is never garbage, and looking it over would stall requests

@@ -101,6 +101,7 @@ ROUTES = {
     "DELETE /v1/teams/{name}": Call(Needs.ADMIN, "vision"),
     "DELETE /v1/users/{name}": Call(Needs.ADMIN, "guest"),
     "POST /v1/runs/cancel": Call(Needs.USER),
+    "POST /v1/console/links": Call(Needs.USER),
     "POST /v1/tokens": Call(Needs.USER, body={}),
     "POST /v1/server/stop": Call(Needs.ADMIN),
 }

@@ -17,6 +17,7 @@ class ServerInfo:
     shared: bool
     stop: Callable[[], None]
     config_changed: Callable[[], bool]  # since the server read it
+    public_url: str | None = None  # by which people reach it, where that is not `url`
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,13 @@ log = logging.getLogger(__name__)
 
 UNIX_PEER = "unix"  # as a connection's host, it marks the port as the caller's uid
 _STREAMED = "/v1/parcels/"  # to disk
+_API = ("/v1/", "/openapi.json", "/metrics", "/healthz")  # on the port, every other path is the console's
 _OPEN = {"/openapi.json"}  # on a shared server; a personal one shows strangers nothing
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, control: Control, server: ServerInfo) -> None:
-        self._app, self._control, self._server = app, control, server
+    def __init__(self, app: ASGIApp, control: Control, server: ServerInfo, console: ASGIApp | None = None) -> None:
+        self._app, self._control, self._server, self._console = app, control, server, console
         self._calls = 0
         self._last_call = time.monotonic()
 
@@ -50,8 +51,10 @@ class Gate:
                 await (refusal(error) if isinstance(error, RotaError) else failure(error))(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
-        if not (self._server.shared and scope["path"] in _OPEN):
+        headers, app = Headers(scope=scope), self._app
+        if self._console and not scope["path"].startswith(_API) and UNIX_PEER not in (scope["client"] or ()):
+            app = self._console  # it knows its callers by their cookies
+        elif not (self._server.shared and scope["path"] in _OPEN):
             scope["rota"] = Context(self._control, self._server, await self._identify(scope, headers))
         if "transfer-encoding" in headers:
             raise BadInput("A request must state its Content-Length.")
@@ -60,7 +63,7 @@ class Gate:
             raise TooLarge(f"The request is larger than the limit of {format_size(limit)}.")
         self._calls += 1
         try:
-            await self._app(scope, receive, send)
+            await app(scope, receive, send)
         finally:
             self._calls -= 1
             self._last_call = time.monotonic()

@@ -89,6 +89,7 @@ COMMANDS = {
         "delete": "Delete them",
         "template": "Print an example of a manifest",
     },
+    "console": {"console": "Open the web console, signed in"},
     "audit": {"audit": "Show who changed what"},
     "simulating": {"simulate": "Replay a trace through the planner, to compare policies or machines"},
     "server": {

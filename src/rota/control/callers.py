@@ -29,10 +29,10 @@ class Callers:
         person = self._directory.with_uid(uid, account.name)
         if not person or person.membership is Membership.LEFT:
             return Principal(await self._enrol(account))
-        return await self._checked(Principal(person))
+        return await self.checked(Principal(person))
 
     async def by_token(self, secret: str) -> Principal:
-        return await self._checked(self._tokens.bearer(secret))
+        return await self.checked(self._tokens.bearer(secret))
 
     def current(self, principal: Principal) -> Principal:
         """As they stand now: a role may have been taken away while their request was on its way."""
@@ -51,7 +51,8 @@ class Callers:
                     await self._still_in_group(person)
             await asyncio.sleep(_SWEEP_EVERY)
 
-    async def _checked(self, principal: Principal) -> Principal:
+    async def checked(self, principal: Principal) -> Principal:
+        """Refuses someone who has proved who they are, but may no longer use the server."""
         person = principal.person
         if person.uid != os.geteuid():
             self._require_shared()

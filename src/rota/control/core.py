@@ -11,6 +11,7 @@ from rota.control.admissions import Admissions
 from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
 from rota.control.audit import Audit
+from rota.control.browsing import Browsing
 from rota.control.buckets import Buckets
 from rota.control.callers import Callers
 from rota.control.changes import Changes
@@ -40,6 +41,7 @@ from rota.control.runs import Runs
 from rota.control.scheduler import Scheduler
 from rota.control.searches import Searches
 from rota.control.secrets import Secrets
+from rota.control.sessions import Sessions
 from rota.control.shipments import Shipments
 from rota.control.sites import Sites
 from rota.control.standing import Standings
@@ -107,6 +109,7 @@ class Control:
         # What people ask for.
         self.tokens = Tokens(store, directory, live, audit)
         self.callers = Callers(directory, self.tokens, audit, settings.shared, settings.groups)
+        self.sessions = Sessions(store, directory, self.tokens, self.callers, audit)
         dependents = Dependents(live, arrays)
         self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
         self.submissions.requirements += [secrets.vet]
@@ -130,6 +133,7 @@ class Control:
         }
         self.resources = Resources(store, kinds, audit)
         self.reports = Reports(store, live, queue, directory, pools, limits, ledger, self._idleness)
+        self.browsing = Browsing(store, live, ledger, self.reports)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

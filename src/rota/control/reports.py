@@ -13,7 +13,7 @@ from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin, require_self
 from rota.control.pools import Pools
 from rota.control.queue import Queue
-from rota.model.credits import Usage
+from rota.model.credits import LedgerLine, Usage
 from rota.model.limits import HELD_KEYS, TOTAL, Scope
 from rota.model.people import Person, Principal
 from rota.policy.credits import Balance
@@ -76,8 +76,7 @@ class Reports:
             only["user"] = principal.person.name
         # Both halves are as of this instant, so an attempt that ends meanwhile is counted once.
         now, last_line = time.time(), self._ledger.last_id
-        runs = [self._live[run_id] for run_id in self._queue.holders]
-        lines = [line for run in runs for line in lines_of(run, self._idleness.counted(run.attempts[-1]), now)]
+        lines = self.running_lines(now)
         await self._store.journal.commit_if_possible()
         totals = await self._store.usage(by, only, last_line)
         for line in lines:
@@ -88,6 +87,11 @@ class Reports:
         for column, name in () if totals else only.items():
             self._require_known(Scope(column, name))
         return totals
+
+    def running_lines(self, now: float) -> list[LedgerLine]:
+        """What live attempts would be charged, were they to end now."""
+        runs = [self._live[run_id] for run_id in self._queue.holders]
+        return [line for run in runs for line in lines_of(run, self._idleness.counted(run.attempts[-1]), now)]
 
     def _require_known(self, scope: Scope) -> None:
         if scope.kind == "pool":

@@ -69,6 +69,12 @@ class Streams:
                     return
                 await self._news(run)
 
+    async def size(self, run: Run) -> int:
+        """Of all that `output` would give."""
+        engine = self._pools.keeping_logs_of(run.grant.pool)
+        with reaching(run.grant.pool):
+            return sum([await engine.output_size(each.id) for each in run.attempts if each.started_at or each.outcome])
+
     async def attach(self, run: Run, offset: int) -> AsyncGenerator[Chunk | Run, None]:
         """Follows the run as its client, for as long as the caller does."""
         self._clients[run.id] += 1

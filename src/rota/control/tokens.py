@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import secrets
 import time
+from collections.abc import Callable
 
 from rota.control.audit import Audit
 from rota.control.directory import Directory
@@ -31,6 +32,7 @@ class Tokens:
     def __init__(self, store: Store, directory: Directory, live: LiveRuns, audit: Audit) -> None:
         self._tokens: Collection[str, Token] = Collection(store, Token)
         self._directory, self._live, self._audit = directory, live, audit
+        self._on_revoke_all: list[Callable[[Person], None]] = []
 
     def bearer(self, secret: str) -> Principal:
         kind, name, *_ = (*secret.split("_", 2), "")
@@ -80,7 +82,13 @@ class Tokens:
             self._audit.note(principal, "token revoke", owner, {"id": token.id})
         await self._audit.saved()
 
+    def on_revoke_all(self, revoke: Callable[[Person], None]) -> None:
+        """For a person's other ways in, which end when all their tokens do."""
+        self._on_revoke_all.append(revoke)
+
     def revoke_all(self, person: Person) -> None:
+        for revoke in self._on_revoke_all:
+            revoke(person)
         for token in self._of(person):
             self._tokens.discard(token.id)
 

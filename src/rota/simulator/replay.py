@@ -6,7 +6,7 @@ only schedules its end: the planner learns it afterwards, from the history, as i
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from heapq import heappop, heappush
 from typing import NamedTuple
@@ -31,9 +31,24 @@ class Served(NamedTuple):
     end: float
 
 
-def replay(jobs: Sequence[Job], scenario: Scenario) -> Iterator[Served]:
+class Entitlements(NamedTuple):
+    """What fair share goes by. A weight that is not given is 1, and a priority 0."""
+
+    team_weights: Mapping[str, float] = {}
+    user_weights: Mapping[str, float] = {}
+    team_priorities: Mapping[str, int] = {}
+    user_priorities: Mapping[str, int] = {}
+
+    def priority(self, job: Job) -> int:
+        return self.user_priorities.get(job.user, 0) + self.team_priorities.get(job.team or "", 0)
+
+
+_EQUAL = Entitlements()
+
+
+def replay(jobs: Sequence[Job], scenario: Scenario, entitlements: Entitlements = _EQUAL) -> Iterator[Served]:
     """Each job as it starts. The jobs must be in arrival order, and each must fit the empty machine."""
-    machine = _Machine(jobs, scenario)
+    machine = _Machine(jobs, scenario, entitlements)
     for number, job in enumerate(jobs):
         yield from machine.run_until(job.submitted)
         yield from machine.arrive(number)
@@ -41,12 +56,12 @@ def replay(jobs: Sequence[Job], scenario: Scenario) -> Iterator[Served]:
 
 
 class _Machine:
-    def __init__(self, jobs: Sequence[Job], scenario: Scenario) -> None:
+    def __init__(self, jobs: Sequence[Job], scenario: Scenario, entitlements: Entitlements) -> None:
         kind = SlotKind("GPU")
         slots = tuple(Slot(str(index), kind, index) for index in range(scenario.gpus))
         node = Node(_POOL, scenario.cpus * CORE if scenario.cpus else _PLENTY, 0, slots)
         self._sites = [Site(Pool(_POOL, scenario.order, scenario.backfill), [node])]
-        self._jobs = jobs
+        self._jobs, self._entitlements = jobs, entitlements
         self._history = None if scenario.order is Order.FIFO else History()
         self._standing = Standing()
         self._queue: dict[object, tuple[Group, list[Entry]]] = {}
@@ -58,7 +73,7 @@ class _Machine:
         job = self._jobs[number]
         if (key := self._request(job)) not in self._queue:
             entries: list[Entry] = []
-            self._queue[key] = Group(_ask(job), entries), entries
+            self._queue[key] = Group(_ask(job, self._entitlements.priority(job)), entries), entries
         self._queue[key][1].append(Entry((number, 0), number, job.submitted))
         return self._plan(job.submitted)
 
@@ -75,7 +90,8 @@ class _Machine:
         groups = [group for group, _ in self._queue.values()]
         if not any(self._is_free(ask.shape) for ask, _ in groups):
             return []  # a pass could start nothing
-        standing = self._history.standing(now) if self._history else self._standing
+        weights = self._entitlements.team_weights, self._entitlements.user_weights
+        standing = self._history.standing(now, *weights) if self._history else self._standing
         snapshot = Snapshot(self._sites, list(self._holders.values()), groups, {}, standing)
         served = []
         for number, ask, shares in plan(snapshot, now, starts_only=True).starts:
@@ -106,6 +122,6 @@ class _Machine:
         return job.cpus, job.gpus, job.limit, self._history and (job.user, job.team)
 
 
-def _ask(job: Job) -> Ask:
+def _ask(job: Job, priority: int) -> Ask:
     shape = Shape(round(job.cpus * CORE), 0, GpuRequest(job.gpus))
-    return Ask(_POOL, shape, job.limit, job.user, Fraction(job.gpus), team=job.team)
+    return Ask(_POOL, shape, job.limit, job.user, Fraction(job.gpus), team=job.team, priority=priority)

@@ -20,6 +20,7 @@ from rota.model.people import AuditEntry, Person, Project, Team, Token
 from rota.model.pools import Pool
 from rota.model.runs import Run
 from rota.model.secrets import Secret
+from rota.model.sessions import Session
 from rota.model.volumes import Volume
 from rota.model.workflows import AppliedWorkflow, Execution
 from rota.store import tables
@@ -46,6 +47,7 @@ Setting = (
     | Team
     | Project
     | Token
+    | Session
     | LimitSet
     | Pool
     | Compute
@@ -103,6 +105,7 @@ LAYOUTS: Mapping[type, Layout] = {
     Team: _setting("team", "name"),
     Project: _setting("project", "name"),
     Token: _setting("token", "id"),
+    Session: _setting("session", "id"),
     LimitSet: _setting("limits", "scope"),
     Pool: _setting("pool", "name"),
     Compute: _setting("compute", "name"),

@@ -5,6 +5,8 @@ from typing import Any
 
 from rota.formats.traces.fields import moment
 from rota.formats.traces.jobs import Job, Trace
+from rota.model.runs import Run
+from rota.model.units import CORE
 
 Json = Mapping[str, Any]
 
@@ -16,6 +18,16 @@ def read_runs(runs: Iterable[Json], nodes: Iterable[Json]) -> Trace:
     return trace._replace(
         cpus=int(sum(node["cpus"] for node in nodes)) or None, gpus=sum(len(node["slots"]) for node in nodes) or None
     )
+
+
+def job_of(run: Run) -> Job | None:
+    """As `read_runs` takes it, for the server itself."""
+    spans = [each.outcome.at - each.started_at for each in run.attempts if each.started_at and each.outcome]
+    if not spans:
+        return None
+    grant, shape = run.grant, run.grant.shape
+    cpus, gpus = shape.millicpus * shape.nodes / CORE, shape.gpus.count * shape.nodes
+    return Job(run.submitted_at, max(spans[-1], 0), cpus, gpus, grant.time, run.user, grant.team)
 
 
 def _job(run: Json) -> Job | None:

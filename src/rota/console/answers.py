@@ -1,0 +1,17 @@
+"""A form is sent by the page's script where it can be, so that a refusal loses nothing that was typed."""
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+
+
+def by_script(request: Request) -> bool:
+    return "rota-script" in request.headers
+
+
+def is_refresh(request: Request) -> bool:
+    """Nobody has asked for it: an open page is keeping itself current."""
+    return request.headers.get("rota-script") == "refresh"
+
+
+def go_to(request: Request, address: str) -> Response:
+    return JSONResponse({"location": address}) if by_script(request) else RedirectResponse(address, 303)

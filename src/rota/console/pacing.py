@@ -1,0 +1,74 @@
+"""Keeps browsers from taking the server's time."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from rota.model.errors import NotAllowed
+
+
+class TooManyTries(NotAllowed):
+    code = "too_many_tries"
+    http_status = 429
+
+
+class Throttle:
+    """Lets each address fail a few times a minute."""
+
+    most, period = 10, 60
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._since = clock, -math.inf
+        self._failures: dict[str, int] = {}
+
+    @contextmanager
+    def attempt(self, address: str) -> Iterator[None]:
+        """It counts as a failure until it has succeeded, so that many at once gain nothing."""
+        if (now := self._clock()) >= self._since + self.period:
+            self._since, self._failures = now, {}
+        failures = self._failures
+        if failures.get(address, 0) >= self.most:
+            raise TooManyTries("Too many sign-ins from this address have failed. Try again in a minute.")
+        failures[address] = failures.get(address, 0) + 1
+        yield
+        failures[address] -= 1
+
+
+class Pacer:
+    """Spaces work out so that it takes a tenth of the loop's time. Many open pages then slow only one another."""
+
+    _SHARE, _LONGEST_REST = 0.1, 1
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._rest = 0.0
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        async with self._turn:  # not held for the work itself, which may wait for a slow cluster
+            rest, self._rest = self._rest, 0
+            await asyncio.sleep(rest)
+        began = time.thread_time()
+        try:
+            yield
+        finally:
+            self._rest = min(self._rest + (time.thread_time() - began) * (1 / self._SHARE - 1), self._LONGEST_REST)
+
+
+class Recent:
+    """Text that is dear to make and the same for everyone, so it is made once for all who ask at about one time."""
+
+    def __init__(self) -> None:
+        self._making = asyncio.Lock()
+        self._text, self._made_at = "", -math.inf
+
+    async def get(self, make: Callable[[], Awaitable[str]], max_age: float) -> str:
+        oldest = time.monotonic() - max_age
+        if self._made_at < oldest:
+            async with self._making:
+                if self._made_at < oldest:
+                    began = time.monotonic()
+                    self._text, self._made_at = await make(), began
+        return self._text

@@ -1,0 +1,102 @@
+"""Limits and credits beside use, and spending over time."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from rota.console.drawings.charts import ColumnChart, column_chart
+from rota.console.visits import Routes, Visit
+from rota.console.wording import COLOURS, colour
+from rota.control.reports import Statement
+from rota.model.credits import CREDIT, Usage
+from rota.model.limits import Scope, key_of
+from rota.policy.credits import HOUR
+from rota.store.browsing import DAY
+
+routes = Routes()
+
+_SERIES = 6  # the rest share one colour
+
+
+class By(StrEnum):
+    USER = "user"
+    TEAM = "team"
+    PROJECT = "project"
+
+
+class Period(StrEnum):
+    MONTH = "30"
+    QUARTER = "91"
+    YEAR = "364"
+
+
+class Row(NamedTuple):
+    name: str | None
+    usage: Usage
+    colour: str
+
+
+@routes.get("/usage")
+async def usage(visit: Visit) -> Response:
+    control, query = visit.control, visit.query
+    by, period, user = query.choice("by", By.USER), query.choice("days", Period.MONTH), query["user"] or None
+    limits = control.reports.limits(visit.principal, user)
+    today = int(time.time() // DAY)
+    days = range(today - int(period) + 1, today + 1)
+    daily = await control.browsing.spending(visit.principal, by, days.start, user)
+    priced = any(each.cost for each in daily.values())
+    rows = _rows(daily, by)
+    return visit.page(
+        "usage.html",
+        limits=[(limit, used, key_of(limit.key).say) for limit, used in limits],
+        statements=_statements(visit, user),
+        rows=rows,
+        series=_SERIES,
+        priced=priced,
+        chart=_chart(daily, rows, days, priced),
+        asked={"by": by, "days": period, "user": user},
+    )
+
+
+def _statements(visit: Visit, user: str | None) -> list[Statement]:
+    """Of each budget that could pay for the person's runs. With none, the person's own spending."""
+    directory, reports = visit.control.directory, visit.control.reports
+    person = directory.person(user or visit.principal.person.name)
+    projects = [each.name for each in directory.projects.values() if each.team in (None, *person.teams)]
+    scopes = [*(Scope("team", name) for name in person.teams), *(Scope("project", name) for name in projects)]
+    own, *shared = (reports.credits(visit.principal, scope) for scope in (Scope("user", person.name), *scopes))
+    budgets = [each for each in shared if each.allowance is not None]
+    return budgets if own.instead and own.allowance is None else [own, *budgets]
+
+
+def _rows(daily: Mapping[tuple[int, str | None], Usage], by: By) -> list[Row]:
+    """The largest first. A person has the colour that they have elsewhere, unless a larger one has taken it."""
+    totals: dict[str | None, Usage] = defaultdict(Usage)
+    for (_, name), used in daily.items():
+        totals[name] += used
+    rows: list[Row] = []
+    for name, used in sorted(totals.items(), key=lambda item: (-item[1].cost, -item[1].gpu_seconds)):
+        first = colour(name or "") if by is By.USER else 0
+        taken = {row.colour for row in rows[:_SERIES]}
+        free = next(each for n in range(COLOURS) if (each := f"c{(first + n) % COLOURS}") not in taken)
+        rows.append(Row(name, used, free if name and len(rows) < _SERIES else "rest"))
+    return rows
+
+
+def _chart(daily: Mapping[tuple[int, str | None], Usage], rows: list[Row], days: range, priced: bool) -> ColumnChart:
+    """Of credits, or where nothing has a price, of GPU hours. A column is a day, or over longer times a week."""
+    step = 1 if len(days) <= 31 else 7
+    series = {row.name: min(at, _SERIES) for at, row in enumerate(rows)}
+    stacks = [[0.0] * (_SERIES + 1) for _ in days[::step]]
+    for (day, name), used in daily.items():
+        if day in days:
+            stacks[(day - days.start) // step][series[name]] += (
+                used.cost / CREDIT if priced else used.gpu_seconds / HOUR
+            )
+    dates = (datetime.fromtimestamp(day * DAY, UTC) for day in days[::step])
+    return column_chart({f"{date.day} {date:%b}": stack for date, stack in zip(dates, stacks, strict=True)})

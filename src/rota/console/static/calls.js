@@ -1,0 +1,29 @@
+// Calls to the server, and what to say when one fails.
+
+export class Refusal extends Error {}
+
+export async function call(address, { purpose = "ask", ...options } = {}) {
+  let response;
+  try {
+    response = await fetch(address, { ...options, headers: { "Rota-Script": purpose } });
+  } catch {
+    throw new Error("The server does not answer. Running work goes on without it.");
+  }
+  if (response.ok) return response;
+  const json = response.headers.get("Content-Type") === "application/json";
+  throw new Refusal(json ? (await response.json()).message : await response.text());
+}
+
+export function say(place, message) {
+  const code = (text) => Object.assign(document.createElement("code"), { textContent: text });
+  place.replaceChildren(...message.split("`").map((text, at) => (at % 2 ? code(text) : text)));
+}
+
+export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
+// A page that nobody sees costs the server nothing.
+export async function seen() {
+  while (document.hidden) {
+    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  }
+}

@@ -1,0 +1,103 @@
+"""What every page is given, and how a function becomes a page."""
+
+import hmac
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from rota.api.context import Context
+from rota.console import sessions
+from rota.console.answers import by_script, go_to, is_refresh
+from rota.console.fields import Fields
+from rota.console.rendering import page
+from rota.console.site import Notice, Site
+from rota.control.permissions import require_admin
+from rota.model.errors import NotAllowed
+from rota.model.sessions import Session
+
+
+@dataclass(frozen=True)
+class Visit(Context):
+    request: Request
+    session: Session
+    form: Fields
+
+    @cached_property
+    def query(self) -> Fields:
+        return Fields(self.request.query_params.multi_items())
+
+    @cached_property
+    def form_key(self) -> str:
+        return sessions.form_key(self.request)
+
+    @property
+    def site(self) -> Site:
+        return Site.of(self.request)
+
+    @property
+    def name(self) -> str:
+        """What stands for {name} in the page's path."""
+        return str(self.request.path_params["name"])
+
+    def page(self, template: str, /, **values: object) -> Response:
+        notice = None if by_script(self.request) else self.site.notices.pop(self.session.id, None)
+        return page(self.request, template, notice=notice, **values)
+
+    def done(self, text: str, to: str | None = None, secret: str | None = None) -> Response:
+        """Says what a form has done, on the page `to` or else on the form's own."""
+        self.site.notices[self.session.id] = Notice(text, secret)
+        return go_to(self.request, to or sessions.own_page(self.form["back"]))
+
+
+Page = Callable[[Visit], Awaitable[Response]]
+OpenPage = Callable[[Request], Awaitable[Response]]
+
+
+class Routes:
+    def __init__(self, *, admin: bool = False) -> None:
+        self._routes: list[Route] = []
+        self._admin = admin
+
+    def __iter__(self) -> Iterator[Route]:
+        return iter(self._routes)
+
+    def get(self, path: str) -> Callable[[Page], Page]:
+        return lambda answer: self._add("GET", path, answer)
+
+    def post(self, path: str) -> Callable[[Page], Page]:
+        return lambda answer: self._add("POST", path, answer)
+
+    def open(self, method: str, path: str) -> Callable[[OpenPage], OpenPage]:
+        """For those who have not signed in."""
+
+        def add(answer: OpenPage) -> OpenPage:
+            self._routes.append(Route(path, answer, methods=[method]))
+            return answer
+
+        return add
+
+    def _add(self, method: str, path: str, answer: Page) -> Page:
+        async def endpoint(request: Request) -> Response:
+            visit = request.state.visit = await _admit(request)
+            if self._admin:
+                require_admin(visit.principal, "use this page")
+            async with visit.site.refreshes.turn() if is_refresh(request) else nullcontext():
+                return await answer(visit)
+
+        self.open(method, path)(endpoint)
+        return answer
+
+
+async def _admit(request: Request) -> Visit:
+    site, form = Site.of(request), Fields()
+    principal, session = await site.control.sessions.resume(sessions.secret_of(request))
+    if request.method == "POST":
+        form = await Fields.posted(request)
+        if not hmac.compare_digest(form["form_key"].encode(), sessions.form_key(request).encode()):
+            raise NotAllowed("This page is from an earlier sign-in. Reload it, and send the form again.")
+    return Visit(site.control, site.server, site.control.callers.current(principal), request, session, form)

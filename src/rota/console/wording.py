@@ -1,0 +1,110 @@
+"""Values as pages say them."""
+
+import re
+import time
+import zlib
+from collections.abc import Callable
+from datetime import UTC, datetime
+from fractions import Fraction
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from markupsafe import Markup, escape
+
+from rota.model.credits import CREDIT
+from rota.model.limits import TOTAL, key_of
+from rota.model.words import counted, format_duration, format_money, format_number, format_size, listed
+
+COLOURS = 8
+
+Moment = float | str  # seconds since 1970, or as the API writes it
+
+
+def address(*path: object, **query: object) -> str:
+    """Parts of the query that are None or empty are left out."""
+    asked = urlencode({name: value for name, value in query.items() if value not in (None, "")}, errors="replace")
+    return "/" + "/".join(quote(str(part), safe="", errors="replace") for part in path) + (f"?{asked}" if asked else "")
+
+
+def seconds(moment: Moment) -> float:
+    return datetime.fromisoformat(moment).timestamp() if isinstance(moment, str) else moment
+
+
+def duration(length: float, units: int = 2) -> str:
+    """To the minute once it is over ten, so that a page does not flicker."""
+    rounded = length if length < 600 else round(length / 60) * 60
+    return re.sub("(?<=[a-z])(?=[0-9])", " ", format_duration(rounded, units))
+
+
+def clock(moment: Moment, style: str = "full") -> Markup:
+    """The page's script puts it in the reader's own zone. The styles are `full`, `time`, `date` and `day`."""
+    at = _utc(moment)
+    text = at.strftime({"full": "%d %b %Y, %H:%M UTC", "time": "%H:%M", "date": "%d %b %Y", "day": "%d %b"}[style])
+    return Markup('<time datetime="{}" data-style="{}">{}</time>').format(at.isoformat(), style, text)
+
+
+def elapsed(start: Moment, end: Moment | None = None) -> str:
+    """With no end, until now."""
+    return duration((seconds(end) if end else time.time()) - seconds(start))
+
+
+def ago(moment: Moment) -> Markup:
+    past = time.time() - seconds(moment)
+    return _titled(moment, "just now" if past < 10 else f"{duration(past, 1)} ago")
+
+
+def ahead(moment: Moment) -> Markup:
+    left = seconds(moment) - time.time()
+    return _titled(moment, "any moment" if left < 1 else f"in {duration(left)}")
+
+
+def _titled(moment: Moment, text: str) -> Markup:
+    return Markup('<time datetime="{}">{}</time>').format(_utc(moment).isoformat(), text)
+
+
+def _utc(moment: Moment) -> datetime:
+    return datetime.fromtimestamp(int(seconds(moment)), UTC)
+
+
+def amount(value: Fraction, key: str) -> str:
+    """Of what a limit counts, without the noun that the limit beside it has."""
+    key = key.removeprefix(TOTAL)
+    if key == "monthly_credits":
+        return money(float(value / CREDIT))
+    return format_number(value) if key == "gpueq" else key_of(key).say(value).split()[0]
+
+
+def money(credits: float) -> str:  # noqa: A002
+    return "< 0.01" if 0 < credits < 0.005 else f"{credits:,.2f}"
+
+
+def sentence(text: str) -> Markup:
+    """Rota's messages put commands between backticks."""
+    return Markup(re.sub("`([^`\n]+)`", r"<code>\1</code>", escape(text)))
+
+
+def colour(name: str) -> int:
+    """The same for a name on every page."""
+    return zlib.crc32(name.encode(errors="replace")) % COLOURS
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "ago": ago,
+    "ahead": ahead,
+    "amount": amount,
+    "clock": clock,
+    "colour": colour,
+    "counted": counted,
+    "credits": lambda millionths: money(millionths / CREDIT),
+    "duration": duration,
+    "elapsed": elapsed,
+    "hours": lambda length: f"{length / 3600:,.1f}",
+    "listed": listed,
+    "money": money,
+    "number": format_number,
+    "only": lambda values, *keys: {key: values[key] for key in keys if key in values},
+    "price": lambda millionths: format_money(millionths / CREDIT),
+    "sentence": sentence,
+    "size": lambda size: format_size(int(size)),
+    "upper_first": lambda text: text[:1].upper() + text[1:],
+}

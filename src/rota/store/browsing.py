@@ -1,0 +1,77 @@
+"""The queries behind pages that people leaf through."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, ColumnElement, Select, func, or_, select
+
+from rota.model.credits import Usage
+from rota.model.runs import Run
+from rota.store.database import Database
+from rota.store.records import load
+from rota.store.tables import ledger, runs
+
+DAY = 86400
+
+
+class Wanted(NamedTuple):
+    words: str = ""  # part of a name, or an id
+    or_owner: int | None = None  # whom the words name
+    owner: int | None = None
+    live: bool | None = None
+    array: int | None = None
+
+
+class Spender(NamedTuple):
+    user: str | None
+    team: str | None
+    project: str | None
+
+
+async def newest_runs(
+    database: Database, wanted: Wanted, before: int | None, limit: int, known: Callable[[int], Run | None]
+) -> list[Run]:
+    """A run that is `known` is not read again."""
+    c = runs.c
+    exact = ((c.owner, wanted.owner), (c.live, wanted.live), (c.array_id, wanted.array))
+    query = select(c.id, c.document).where(*(column == value for column, value in exact if value is not None))
+    query = query.where(*_matching(wanted), *([] if before is None else [c.id < before]))
+    return await _runs(database, query.order_by(c.id.desc()).limit(limit), known)
+
+
+async def ended_since(database: Database, pool: str, since: float, limit: int) -> list[Run]:
+    """The latest to end."""
+    query = select(runs.c.id, runs.c.document).where(runs.c.ended_at >= since, runs.c.pool == pool)
+    return await _runs(database, query.order_by(runs.c.ended_at.desc()).limit(limit), lambda _: None)
+
+
+async def daily_charges(database: Database, after: int, up_to: int) -> list[tuple[int, Spender, Usage]]:
+    """The lines between two ids, summed by day since 1970 and by who spent."""
+    c = ledger.c
+    # A cast rounds in PostgreSQL and cuts in SQLite, which for whole seconds is all one.
+    groups = [(c.at.cast(BigInteger) // DAY).label("day"), c.user, c.team, c.project]
+    times = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus)
+    query = select(*groups, *map(func.sum, times), func.sum(c.from_allowance + c.from_grants).cast(BigInteger))
+    query = query.where(c.run.is_not(None), c.id > after, c.id <= up_to).group_by("day", *groups[1:])
+    rows = await asyncio.to_thread(_rows, database, query)
+    return [(row[0], Spender(*row[1:4]), Usage(*row[4:])) for row in rows]
+
+
+def _matching(wanted: Wanted) -> list[ColumnElement[bool]]:
+    if not wanted.words:
+        return []
+    ways = [runs.c.name.icontains(wanted.words, autoescape=True)]
+    ways += [runs.c.id == int(wanted.words)] if re.fullmatch("[0-9]{1,18}", wanted.words) else []
+    ways += [runs.c.owner == wanted.or_owner] if wanted.or_owner else []
+    return [or_(*ways)]
+
+
+async def _runs(database: Database, query: Select[Any], known: Callable[[int], Run | None]) -> list[Run]:
+    return await asyncio.to_thread(lambda: [known(row.id) or load(Run, row.document) for row in _rows(database, query)])
+
+
+def _rows(database: Database, query: Select[Any]) -> list[Any]:
+    with database.reading() as connection:
+        return list(connection.execute(query))
