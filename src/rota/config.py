@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,10 +13,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, V
 from pydantic_core import ErrorDetails
 
 from rota.control import core as control
-from rota.engines.local.settings import Settings
+from rota.engines.local.daemon import usual_sockets
+from rota.engines.local.settings import ContainerSettings, Settings
 from rota.model.computes import Taint
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import SlotKind
+from rota.model.mounts import Mount, MountKind, absolute_path
 from rota.model.text import decode
 from rota.model.units import parse_cpus, parse_size, parse_sized, parse_span
 
@@ -91,6 +94,16 @@ class Local(_Section):
         )
 
 
+class Containers(_Section):
+    socket: Annotated[str | None, _parsed(lambda text: absolute_path(text.strip().removeprefix("unix://")))] = None
+    cdi_folders: list[Annotated[str, _parsed(absolute_path)]] = list(ContainerSettings().cdi_folders)
+    mounts: list[Annotated[Mount, _parsed(lambda text: Mount.parse(MountKind.PATH, text))]] = []
+
+    def settings(self) -> ContainerSettings:
+        sockets = (self.socket,) if self.socket else usual_sockets(os.environ)
+        return ContainerSettings(sockets, bool(self.socket), tuple(self.cdi_folders), tuple(self.mounts))
+
+
 class Server(_Section):
     shared: bool = False
     listen: Annotated[tuple[str, int] | None, _parsed(_address)] = None
@@ -111,6 +124,10 @@ class Server(_Section):
 class Config(_Section):
     local: Local = Local()
     server: Server = Server()
+    containers: Containers = Containers()
+
+    def machine(self) -> Settings:
+        return replace(self.local.settings(), containers=self.containers.settings())
 
 
 def read_config(path: Path) -> Config:
@@ -172,7 +189,7 @@ def _sets(line: str, key: str) -> bool:
 
 
 def _suggest(key: str) -> str:
-    sections: dict[str, Any] = {"[local]": Local, "[server]": Server, "simulated_gpus": SimulatedCard}
+    sections: dict[str, Any] = {"[local]": Local, "[server]": Server, "[containers]": Containers, "simulated_gpus": SimulatedCard}
     known = {name: f"{name} in {place}" for place, section in sections.items() for name in section.model_fields}
     known |= {name: f"[{name}]" for name in Config.model_fields}
     close = difflib.get_close_matches(key.lower(), known, 1)

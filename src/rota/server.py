@@ -47,7 +47,7 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     with _claim(home, config), _listen_tcp(config) as tcp:
         store = Store(open_database(home, database_url(home / "config.toml", config)))
-        built_in = {DEFAULT_POOL: LocalEngine(home, config.local.settings())}
+        built_in = {DEFAULT_POOL: LocalEngine(home, config.machine())}
         control = Control(home, store, built_in, config.server.settings(), partial(make_engine, home))
         changed = partial(has_changed, home / "config.toml", config)
         info = ServerInfo(_url(tcp, bool(tls)), config.server.shared, stop.set, changed, config.server.public_url)
