@@ -2,18 +2,31 @@
 # A real Podman or Docker, in namespaces and cgroups of its own, with no route out. See containers.py.
 #
 #     container_host.sh outside FOLDER (podman | docker) [USER]
+#     container_host.sh beside FOLDER podman "" COMMAND...
 #
 # It lasts for as long as its stdin is open. It shares this machine's process ids, as a real daemon does.
 set -euo pipefail
 stage=$1 top=$2 daemon=$3 user=${4:-}
 cgroup=$(basename "$top")
 controllers=(cpu cpuacct cpuset memory devices freezer blkio pids systemd unified)
+podman_variables=(
+    PATH="${ROTA_TEST_PODMAN:-}/bin:/usr/sbin:/usr/bin" HOME="$top/data/runtime" ${user:+XDG_RUNTIME_DIR=$top/data/runtime}
+    CONTAINERS_CONF="$top/containers.conf" CONTAINERS_STORAGE_CONF="$top/storage.conf"
+)
+
+join() { for group in /sys/fs/cgroup/*/"$cgroup"; do echo $BASHPID >"$group/cgroup.procs"; done; }
+
+beside() {
+    join
+    exec nsenter --target "$(cat "$top/pid")" --mount --net --cgroup env -i "${podman_variables[@]}" "${@:4}"
+}
 
 outside() {
     for controller in "${controllers[@]}"; do mkdir "/sys/fs/cgroup/$controller/$cgroup"; done
     cp /sys/fs/cgroup/cpuset/cpuset.{cpus,mems} "/sys/fs/cgroup/cpuset/$cgroup/"
     (
-        for group in /sys/fs/cgroup/*/"$cgroup"; do echo $BASHPID >"$group/cgroup.procs"; done
+        join
+        echo $BASHPID >"$top/pid"
         exec unshare --mount --net --cgroup --propagation private "$0" inside "$top" "$daemon" "$user"
     ) >"$top/log" 2>&1 </dev/null &
     disown
@@ -75,9 +88,7 @@ runroot = "$top/data/run"
 ignore_chown_errors = "$rootless"
 END
     install -d -m 700 -o "${user:-root}" "$top/data/runtime"
-    exec "${become[@]}" env -i PATH="$tools/bin:/usr/sbin:/usr/bin" HOME="$top/data/runtime" \
-        ${user:+XDG_RUNTIME_DIR=$top/data/runtime} CONTAINERS_CONF="$top/containers.conf" \
-        CONTAINERS_STORAGE_CONF="$top/storage.conf" podman system service --time 0 "unix://$top/socket"
+    exec "${become[@]}" env -i "${podman_variables[@]}" podman system service --time 0 "unix://$top/socket"
 }
 
 start_docker() {
@@ -88,4 +99,4 @@ start_docker() {
         --ip-forward=false --default-ulimit nofile=1024:1024 --oom-score-adjust 0
 }
 
-"$stage"
+"$stage" "$@"

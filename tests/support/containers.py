@@ -109,15 +109,22 @@ class ContainerHost:
         answer = self.api.post("/images/create", params=query, content=(self._layers / f"{name}.tar").read_bytes())
         assert answer.is_success, answer.text
 
-    def serve(self, lab):
-        """Have that server use it, from its next start. One that is running is stopped."""
+    def serve(self, lab, settings=""):
+        """Have that server use it, from its next start. One that is running is stopped.
+
+        `settings` are more for its [containers].
+        """
         if (lab.home / "socket").exists():
             lab("server", "stop")
         config = (lab.home / "config.toml").read_text()
-        lab.configure(f'[containers]\nsocket = "{self.socket}"\ncdi_folders = ["{self.cdi}"]\n{config}')(
+        lab.configure(f'[containers]\nsocket = "{self.socket}"\ncdi_folders = ["{self.cdi}"]\n{settings}\n{config}')(
             "server", "start"
         )
         return lab
+
+    def beside(self, *command):
+        """The words that run a command where the daemon is, and where `podman` means this one."""
+        return [self._command[0], "beside", *self._command[2:], *command]
 
     def containers(self, lab):
         """All that that server has made here, by their runs' ids."""
