@@ -10,6 +10,7 @@ from rota.supervisor.challenges import Challenges
 from rota.supervisor.channel import Caller, encode, serve
 from rota.supervisor.entrance import DIRECTIONS, usher
 from rota.supervisor.entrance.session import Session
+from rota.supervisor.entrance.shortcuts import Shortcuts
 from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spool import Spec, Spool
@@ -25,6 +26,7 @@ class Lobby:
         self._secret = os.urandom(16).hex()
         self._challenges = Challenges(self._secret, Caller.close)
         self._sessions: dict[Caller, Session] = {}
+        self._shortcuts = Shortcuts(job)
         self._published = self._shut = False
 
     def serve(self, listener: socket.socket) -> None:
@@ -64,7 +66,8 @@ class Lobby:
         elif self._shut:
             caller.send({"error": "it is ending"})
         elif request["op"] == "connect":
-            usher.start(self._spec, self._job, caller.socket, request["target"])
+            if not self._shortcuts.take(caller.socket, request["target"]):
+                usher.start(self._spec, self._job, caller.socket, request["target"])
             caller.close()
         elif request["op"] != "execute":
             raise ValueError("unknown op")
