@@ -189,7 +189,12 @@ def _sets(line: str, key: str) -> bool:
 
 
 def _suggest(key: str) -> str:
-    sections: dict[str, Any] = {"[local]": Local, "[server]": Server, "[containers]": Containers, "simulated_gpus": SimulatedCard}
+    sections: dict[str, Any] = {
+        "[local]": Local,
+        "[server]": Server,
+        "[containers]": Containers,
+        "simulated_gpus": SimulatedCard,
+    }
     known = {name: f"{name} in {place}" for place, section in sections.items() for name in section.model_fields}
     known |= {name: f"[{name}]" for name in Config.model_fields}
     close = difflib.get_close_matches(key.lower(), known, 1)

@@ -27,6 +27,7 @@ class Call(NamedTuple):
     query: str = ""
     body: object = None
     refused: bool = False  # once its caller has been let in, since it would need a cluster
+    private: bool = False  # not even for an admin
 
 
 def manifests(*teams):
@@ -34,6 +35,7 @@ def manifests(*teams):
     return [{"name": name, "content": b64encode(text.encode()).decode()} for name, text in texts.items()]
 
 
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43 + " laptop"
 JOB = {"command": ["true"], "hold": True}
 BUCKET = {"name": "data", "url": "s3://data", "endpoint": "http://127.0.0.1:1", "check": False}
 
@@ -55,6 +57,13 @@ ROUTES = {
     "GET /v1/runs/{name}/logs": Call(Needs.OWNER, "{running}"),
     "GET /v1/runs/{name}/outputs": Call(Needs.OWNER, "{shipped}"),
     "GET /v1/runs/{name}/attach": Call(Needs.OWNER, "{running}"),
+    "GET /v1/runs/{name}/entrance": Call(Needs.OWNER, "{running}", private=True),
+    "GET /v1/runs/{name}/exec": Call(Needs.OWNER, "{running}", refused=True, private=True),
+    "GET /v1/runs/{name}/port": Call(Needs.OWNER, "{running}", "number=80", refused=True, private=True),
+    "GET /v1/runs/{name}/ssh": Call(Needs.OWNER, "{running}", refused=True, private=True),
+    "POST /v1/runs/{name}/notebook": Call(Needs.OWNER, "{waiting}", refused=True, private=True),
+    "GET /v1/gateway": Call(Needs.USER),
+    "GET /v1/keys": Call(Needs.OWNER, query="user={bob}"),
     "POST /v1/runs/{name}/input": Call(Needs.OWNER, "{running}", "offset=0"),
     "POST /v1/runs/{name}/resize": Call(Needs.OWNER, "{running}", "rows=24&columns=80"),
     "POST /v1/runs/{name}/signal": Call(Needs.OWNER, "{running}", "number=18"),
@@ -102,6 +111,8 @@ ROUTES = {
     "DELETE /v1/users/{name}": Call(Needs.ADMIN, "guest"),
     "POST /v1/runs/cancel": Call(Needs.USER),
     "POST /v1/console/links": Call(Needs.USER),
+    "POST /v1/keys": Call(Needs.USER, body={"keys": KEY}),
+    "DELETE /v1/keys": Call(Needs.USER, query="key=laptop"),
     "POST /v1/tokens": Call(Needs.USER, body={}),
     "POST /v1/server/stop": Call(Needs.ADMIN),
 }
@@ -124,7 +135,7 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
         "an admin's job": (alice.job_token()[1], Needs.USER, 403),
         "another user": (shared.carol.token(), Needs.USER, 403),
         "the owner": (bob.token(), Needs.OWNER, 403),
-        "an admin": (alice.token(), Needs.ADMIN, None),
+        "an admin": (alice.token(), Needs.ADMIN, 403),
     }
     wrong = []
     for route, call in ROUTES.items():
@@ -135,7 +146,8 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
                 bob("secret", "set", "KEY", stdin="x")
             status = status_of(url, f"{route.format(name=call.name)}?{call.query}".format(**names), token, call.body)
             served = status == 409 if call.refused else status < 300
-            if not (served if may >= call.needs else status == refusal):
+            allowed = may == call.needs if call.private else may >= call.needs
+            if not (served if allowed else status == refusal):
                 wrong.append(f"{route} gave {who} {status}")
         if route == "POST /v1/runs/cancel":
             del callers["an admin's job"]  # it has just cancelled itself

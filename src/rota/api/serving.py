@@ -12,6 +12,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from rota.api.gate import UNIX_PEER
+from rota.api.upgrades import ASKED, TAKE_OVER
 
 _CREDENTIALS = struct.Struct("iII")
 
@@ -23,6 +24,20 @@ class _Protocol(HttpToolsProtocol):
         if connection.family == socket.AF_UNIX:
             credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             self.client = (UNIX_PEER, _CREDENTIALS.unpack(credentials)[1])
+
+    def on_headers_complete(self) -> None:
+        if ASKED in self.headers:
+            self.scope[TAKE_OVER] = self._give_up  # type: ignore[literal-required]
+        super().on_headers_complete()
+
+    def _unsupported_upgrade_warning(self) -> None:
+        """uvicorn knows of no upgrade but to a WebSocket."""
+
+    def _give_up(self) -> asyncio.Transport:
+        self.cycle.disconnected = True  # so that no answer is expected
+        self.connections.discard(self)
+        self.flow.resume_reading()
+        return self.transport
 
 
 class HttpServer(uvicorn.Server):

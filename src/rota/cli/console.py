@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-import sys
-from contextlib import suppress
+from contextlib import contextmanager
 
+from rota.cli.browsers import open_in_browser
 from rota.cli.display import note, print_json
-from rota.client.addresses import login_path
 from rota.client.transport import Transport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
     from rota.cli.parsing import Parser
+    from rota.client.addresses import Address
 
 
 def console(parser: Parser) -> None:
@@ -20,12 +22,20 @@ def console(parser: Parser) -> None:
     parser.json_flag()
     args, transport = parser.parse(), Transport()
     link = transport.post("/console/links")
-    if transport.address.url:  # the server may not know the name by which it is reached from here
-        link["url"] = transport.address.url + link["url"][link["url"].rindex("/") :]
-    if args.json:
-        print_json(link)
+    address, url = transport.address, link["url"]
+
+    def show(url: str) -> None:
+        if args.json:
+            print_json(link | {"url": url})
+        else:
+            _present(url, browser=not args.no_browser)
+
+    if address.over_ssh and url.startswith("http:"):
+        _carry(address, url, show)
+    elif address.url and not address.over_ssh:  # the server may not know the name by which it is reached from here
+        show(address.url + url[url.rindex("/") :])
     else:
-        _present(link["url"], browser=not args.no_browser)
+        show(url)
 
 
 def _present(url: str, browser: bool) -> None:
@@ -34,29 +44,26 @@ def _present(url: str, browser: bool) -> None:
     print(url, flush=True)
     note("This link signs you in once, within five minutes.")
     parts = urlsplit(url)
-    if not (browser and _open(url)) and parts.scheme == "http" and "SSH_CONNECTION" in os.environ:
+    if not (browser and open_in_browser(url)) and parts.scheme == "http" and "SSH_CONNECTION" in os.environ:
         forward = f"{parts.port}:{parts.netloc} {os.environ['SSH_CONNECTION'].split()[-2]}"
         note(f"To open it on your own machine, first run this there: ssh -N -L {forward}")
 
 
-def _open(url: str) -> bool:
-    import webbrowser
+def _carry(address: Address, url: str, show: Callable[[str], None]) -> None:
+    """The console listens on the server's loopback, so a port here leads to it for as long as this runs."""
+    from urllib.parse import urlsplit
 
-    if sys.platform != "linux":
-        return webbrowser.open(url)
-    if any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY")):
-        with suppress(OSError):
-            return webbrowser.open(_private_redirect(url))
-    return False
+    from rota.cli.ports import LocalPort
+    from rota.client.carriers import Carrier
+    from rota.client.pumps import End
 
+    @contextmanager
+    def reach() -> Iterator[End]:
+        with Carrier(str(address)).connect("--console") as connection:
+            yield End.of_socket(connection)
 
-def _private_redirect(url: str) -> str:
-    """Every user of a Linux machine can read a browser's command line, so that names only a file."""
-    from html import escape
-    from pathlib import Path
-
-    path = Path(login_path()).absolute().with_name("console.html")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        file.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={escape(url)}">')
-    return path.as_uri()
+    parts = urlsplit(url)
+    here = LocalPort(None, parts.port or 0)
+    show(parts._replace(netloc=f"127.0.0.1:{here.number}").geturl())
+    note("It is carried over ssh until you press Ctrl-C.")
+    here.serve(reach, lambda: None)

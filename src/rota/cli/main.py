@@ -8,7 +8,7 @@ import rota
 from rota.cli.exits import exit_with
 from rota.model.errors import BadInput, quoted
 
-# Each command is the function of its name, with `_` for a space, in the module that it is listed under.
+# Each command is the function of its name, with `_` for a space or a hyphen, in the module that it is listed under.
 COMMANDS = {
     "submitting": {
         "run": "Run a command in the foreground",
@@ -16,6 +16,19 @@ COMMANDS = {
         "shell": "Open a shell on the resources that you ask for",
     },
     "reserving": {"reserve": "Hold an instance until you give it back, and print its id"},
+    "entering": {"ssh": "Open a shell in a reservation", "exec": "Run a command in a reservation"},
+    "forwarding": {
+        "jupyter": "Open JupyterLab in a reservation",
+        "forward": "Bring a reservation's port to this machine",
+        "gateway": "Carry an SSH connection into a reservation; ssh runs this",
+        "tunnel": "Carry a connection to this machine's server; an ssh:// login runs this",
+    },
+    "ssh_config": {"ssh-config": "Make `ssh NAME.rota` work, for scp, rsync and VS Code too"},
+    "keys": {
+        "key add": "Let an SSH key into your reservations",
+        "key list": "List your SSH keys",
+        "key remove": "Remove an SSH key",
+    },
     "inspecting": {
         "ls": "List runs",
         "show": "Show one run in full",
@@ -122,7 +135,7 @@ def _dispatch(arguments: list[str]) -> int | None:
             if arguments[: len(words)] == words and not _has_subcommand(name, arguments):
                 from rota.cli.parsing import Parser
 
-                function = getattr(__import__(f"rota.cli.{module}", fromlist=["_"]), "_".join(words))
+                function = getattr(__import__(f"rota.cli.{module}", fromlist=["_"]), "_".join(words).replace("-", "_"))
                 status: int | None = function(Parser(name, summary, arguments[len(words) :]))
                 return status
     from rota.cli.slurm import main as slurm

@@ -51,17 +51,20 @@ def token_revoke(parser: Parser) -> None:
 
 
 def login(parser: Parser) -> None:
-    parser.epilog = "The token comes from ROTA_TOKEN, a prompt or stdin. Make one on the server: `rota token create`."
-    parser.add_argument("url", metavar="URL", help="as in https://gpu1:8470")
+    parser.epilog = (
+        "https:// takes a token from ROTA_TOKEN, a prompt or stdin. `rota token create` on the server makes one."
+    )
+    parser.add_argument("url", metavar="URL", help="as in ssh://alice@gpu1 or https://gpu1:8470")
     parser.add_argument("--certificate", metavar="FILE", help="the server's or its issuer's, to trust for this login")
     args = parser.parse()
     certificate = _read_certificate(args.certificate) if args.certificate else ""
-    address = Address(url=args.url, token=os.environ.get("ROTA_TOKEN") or _ask_for_token(), certificate=certificate)
+    if not (address := Address(url=args.url)).over_ssh:
+        address = Address(url=args.url, token=os.environ.get("ROTA_TOKEN") or _ask_for_token(), certificate=certificate)
     try:
         status = Transport(address).call("GET", "/server", None, {}, repeatable=False)
     except Interrupted as error:
         raise RotaError(f"{error} A server that has a certificate answers only to https://.") from None
-    _save({"url": address.url, "token": address.token, "certificate": certificate})
+    _save({"url": address.url, "token": address.token or "", "certificate": certificate})
     note(f"Logged in to {address} as {status['user']}.")
     if other := next((name for name in ("ROTA_URL", "ROTA_HOME") if os.environ.get(name)), None):
         note(f"{other} is set, and takes its place until you unset it.")

@@ -31,10 +31,21 @@ class Address:
             raise BadInput("The token holds characters that no token has. Copy it again.")
 
     @property
+    def over_ssh(self) -> bool:
+        return (self.url or "").lower().startswith("ssh://")
+
+    @property
+    def host(self) -> str:
+        """As HTTP names it."""
+        return self.url.partition("//")[2] if self.url and not self.over_ssh else "localhost"
+
+    @property
     def is_local(self) -> bool:
         """A folder or loopback. The latter may still be a tunnel to another machine."""
         if not self.url:
             return True
+        if self.over_ssh:
+            return False
         from ipaddress import ip_address
         from urllib.parse import urlsplit
 

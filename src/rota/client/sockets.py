@@ -17,6 +17,10 @@ class NoServer(Unavailable):
 
 
 def connect(address: Address, may_start: bool) -> socket.socket:
+    if address.over_ssh:
+        from rota.client.carriers import Carrier
+
+        return Carrier(str(address)).connect()
     if not address.home:
         return _connect_url(address)
     home = address.home
@@ -72,7 +76,9 @@ def _connect_url(address: Address) -> socket.socket:
         if parts.scheme not in ("http", "https") or not host or parts.path:
             raise ValueError
     except ValueError:
-        raise BadInput(f"{quoted(url)} is not a server's address. Write it like https://gpu1:8470.") from None
+        raise BadInput(
+            f"{quoted(url)} is not a server's address. Write it like ssh://gpu1 or https://gpu1:8470."
+        ) from None
     if parts.scheme == "http" and not address.is_local:
         raise BadInput(f"A token would travel to {host} unencrypted. Use https://, or a tunnel to loopback.")
     try:

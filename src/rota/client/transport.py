@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import socket
     from collections.abc import Callable, Iterator
+    from io import BufferedReader
     from typing import IO, Any
 
 _PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.")
@@ -107,6 +108,20 @@ class Transport:
             if not finished:
                 self.close()
 
+    def upgrade(self, path: str, **query: object) -> tuple[socket.socket, BufferedReader]:
+        """Gives up the connection, and what reads from it, to a route that takes it over."""
+        try:
+            self._send(self._encode("GET", path, None, query)[:-2] + b"Connection: Upgrade\r\nUpgrade: rota\r\n\r\n")
+            status, headers = self._head()
+            if status != 101 or not self._socket:
+                raise self._error(status, b"".join(self._body(headers)))
+            connection, self._socket = self._socket, None
+        except (OSError, EOFError, ValueError, IndexError) as error:
+            raise Interrupted(f"The connection to the server at {self.address} broke.") from error
+        finally:
+            self.close()
+        return connection, self._reader
+
     def close(self) -> None:
         if self._socket:
             self._reader.close()
@@ -124,7 +139,7 @@ class Transport:
         pairs = "&".join(f"{name}={_escape(each)}" for name in lists for each in lists[name] if each is not None)
         lines = [
             f"{method} /v1{path}{'?' if pairs else ''}{pairs} HTTP/1.1",
-            f"Host: {(self.address.url or '//localhost').partition('//')[2]}",
+            f"Host: {self.address.host}",
             f"Content-Type: {kind}",
             f"Content-Length: {body.size if isinstance(body, Upload) else len(data)}",
         ]

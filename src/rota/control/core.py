@@ -22,6 +22,7 @@ from rota.control.directory import Directory
 from rota.control.entrances import Entrances
 from rota.control.explanations import Explanations
 from rota.control.idleness import Idleness
+from rota.control.keys import Keys
 from rota.control.kinds import ComputeKind, Kind, LimitsKind, PoolKind, TeamKind
 from rota.control.launches import Launches
 from rota.control.ledger import Ledger
@@ -29,6 +30,7 @@ from rota.control.limits import Limits
 from rota.control.listening import Listeners
 from rota.control.live import LiveRuns
 from rota.control.metering import Metering
+from rota.control.notebooks import Notebooks
 from rota.control.people import People
 from rota.control.pools import MakeEngine, Pools
 from rota.control.pricing import Pricing
@@ -118,6 +120,8 @@ class Control:
         self.searches = Searches(store, live, directory, pools)
         self.streams = Streams(live, arrays, pools)
         self.entrances = Entrances(live, pools)
+        self.notebooks = Notebooks(self.entrances)
+        self.keys = Keys(store, directory, audit)
         self.explanations = Explanations(pools, self.scheduler, attempts)
         self.reservations = Reservations(store, live, arrays, self.scheduler, self.explanations)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)

@@ -10,7 +10,7 @@ import os
 import socket
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from rota.engines.links import checked, last_words
@@ -38,6 +38,7 @@ class Command:
     words: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)  # on top of the work's own
     window: Resize | None = None  # with one it has a terminal, and otherwise pipes
+    sftp: bool = False  # the words only serve that, so a supervisor that sees the work's files may do it instead
 
 
 class Exit(NamedTuple):
@@ -82,7 +83,7 @@ async def connect(passage: socket.socket, target: int | str) -> Stream:
 
 async def execute(passage: socket.socket, command: Command) -> "Process":
     """Takes the passage over."""
-    request = {"op": "execute", "command": command.words, "variables": command.variables, "window": command.window}
+    request = {"op": "execute", **asdict(command)}
     try:
         return await Process.start(await asyncio.open_connection(sock=passage, limit=CHUNK), request)
     except BaseException:

@@ -39,6 +39,13 @@ class RemoteSpool:
         setup = command and self._launch.setup
         return ["bash", "-c", _AFTER_SETUP, self.add("setup", f"{setup}\n"), *command] if setup else list(command)
 
+    def entry(self, wrapper: Sequence[str] = ()) -> list[str]:
+        """For a command that comes in by the entrance. What the setup prints must not mix with what that does."""
+        if not (setup := self._launch.setup):
+            return list(wrapper)
+        quietly = _AFTER_SETUP.replace('. "$0"', '. "$0" </dev/null >&2')
+        return ["bash", "-c", quietly, self.add("setup", f"{setup}\n"), *wrapper]
+
     def environment(self) -> dict[str, str]:
         """What goes on top of the node's own."""
         given = self._launch.environment.items()

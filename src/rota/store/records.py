@@ -14,6 +14,7 @@ from sqlalchemy import Table
 from rota.model.buckets import Bucket
 from rota.model.computes import Compute
 from rota.model.credits import LedgerLine
+from rota.model.keys import SshKey
 from rota.model.limits import LimitSet
 from rota.model.manifests import Header
 from rota.model.people import AuditEntry, Person, Project, Team, Token
@@ -48,6 +49,7 @@ Setting = (
     | Project
     | Token
     | Session
+    | SshKey
     | LimitSet
     | Pool
     | Compute
@@ -106,6 +108,7 @@ LAYOUTS: Mapping[type, Layout] = {
     Project: _setting("project", "name"),
     Token: _setting("token", "id"),
     Session: _setting("session", "id"),
+    SshKey: _setting("ssh key", "id"),
     LimitSet: _setting("limits", "scope"),
     Pool: _setting("pool", "name"),
     Compute: _setting("compute", "name"),

@@ -59,6 +59,7 @@ def files_for(
         memory=launch.grant.shape.memory,
         files=logs.expanded(environment) if logs and rank == 0 else None,
         nodes=_nodes(launch, addresses),
+        entry=remote.entry(),
         rank=rank,
         secret=secret,
         **({"time": None, "early_signal": None, "attachment": "none"} if rank else {}),

@@ -39,8 +39,10 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
         environment.setdefault("SLURM_TASK_PROLOG", f"{commands_folder(cluster.zipapp)}/{TASK_PROLOG}")
     if not settings.user:  # in an account that all share, anyone could read it
         environment["ROTA_TOKEN_FILE"] = remote.add("token", launch.token)
-    command = command and _placed(cluster, launch, remote, [launch.request.folder, workspace, spool.path], command)
-    files = remote.finish(remote.after_setup(command), environment)
+    mounted = [launch.request.folder, workspace, spool.path]
+    command = command and _placed(cluster, launch, remote, mounted, command)
+    entry = remote.entry(_into_image(cluster, launch, mounted))
+    files = remote.finish(remote.after_setup(command), environment, entry=entry)
     folders = {*map(os.path.dirname, files), spool.file(INBOX), *([] if exists else [workspace])}
     await cluster.link.put(files, sorted(folders), 0o700)
     if launch.parcel:
@@ -56,6 +58,13 @@ def _workspace(cluster: Cluster, launch: Launch, settings: Settings) -> tuple[st
     return f"{cluster.around.folder}/workspaces/{launch.account.name}", False
 
 
+def _into_image(cluster: Cluster, launch: Launch, folders: list[str]) -> list[str]:
+    """Goes before a command. Pyxis works only through srun, so with that the entrance leads to the bare node."""
+    if not (launch.grant.image and (runtime := cluster.runtime)) or runtime == "pyxis":
+        return []
+    return in_apptainer(cluster.programs.get(runtime, runtime), launch, folders, [])
+
+
 def _placed(cluster: Cluster, launch: Launch, remote: RemoteSpool, folders: list[str], command: list[str]) -> list[str]:
     """In its image, and on every node unless it is a Slurm script, which starts its own steps."""
     runtime, shape = cluster.runtime, launch.grant.shape
@@ -63,7 +72,7 @@ def _placed(cluster: Cluster, launch: Launch, remote: RemoteSpool, folders: list
     if launch.grant.image and not pyxis:
         if not runtime:
             raise Rejected("Its cluster has neither Apptainer nor Pyxis. Leave out --image, or set containers=NAME.")
-        command = in_apptainer(cluster.programs.get(runtime, runtime), launch, folders, command)
+        command = [*_into_image(cluster, launch, folders), *command]
     nodes = 1 if launch.request.sizing else shape.nodes
     if nodes == 1 and not pyxis:
         return command

@@ -1,6 +1,6 @@
 """The server's way into a running attempt. Each connection makes one request, in the manner of channel.py.
 
-    execute  run `command` beside the work; session.py has the rest of the talk
+    execute  run `words` beside the work; session.py has the rest of the talk
     connect  reach `target`, a port or a socket's path, where the attempt listens; see usher.py
 
 Either is refused with an `error`. All that they allow, the attempt's owner could do from inside it.

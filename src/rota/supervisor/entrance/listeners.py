@@ -6,7 +6,8 @@ import os
 import socket
 import struct
 from contextlib import suppress
-from typing import Iterator, NamedTuple, Sequence
+from itertools import islice
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 _LISTEN = "0A"
 # The address that reaches a listener, where that is not the one that it is bound to.
@@ -14,7 +15,6 @@ _BY_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Listener(NamedTuple):
-    pid: int
     family: socket.AddressFamily
     host: str
     descriptor: str  # its link in /proc
@@ -37,29 +37,26 @@ def members(pids: Sequence[int], uid: int, mark: str) -> Iterator[int]:
                 yield from [pid] if marked else []
 
 
-def on_port(port: int, pids: Iterator[int]) -> Listener | None:
-    by_network: dict[str, dict[str, tuple[socket.AddressFamily, str]]] = {}
-    for pid in pids:
-        with suppress(OSError):
-            if (network := os.readlink(f"/proc/{pid}/ns/net")) not in by_network:
-                by_network[network] = dict(_listening(pid, port))
-            for name in os.listdir(f"/proc/{pid}/fd") if by_network[network] else ():
-                descriptor = f"/proc/{pid}/fd/{name}"
-                if (target := _link(descriptor)) in by_network[network]:
-                    return Listener(pid, *by_network[network][target], descriptor, target)
+def on_port(port: int, pids: Callable[[], Iterator[int]]) -> Listener | None:
+    for family, host, target in _listening(port):
+        for pid in pids():
+            with suppress(OSError):
+                for descriptor in (f"/proc/{pid}/fd/{name}" for name in os.listdir(f"/proc/{pid}/fd")):
+                    if _link(descriptor) == target:
+                        return Listener(family, host, descriptor, target)
     return None
 
 
-def _listening(pid: int, port: int) -> Iterator[tuple[str, tuple[socket.AddressFamily, str]]]:
+def _listening(port: int) -> Iterator[tuple[socket.AddressFamily, str, str]]:
+    """Listeners come first in these tables. They are read in sips, since the rest costs the kernel milliseconds."""
     for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
-        with suppress(FileNotFoundError), open(f"/proc/{pid}/net/{table}") as file:
-            next(file, None)
-            for fields in map(str.split, file):
+        with suppress(FileNotFoundError), open(f"/proc/net/{table}", "rb", buffering=128) as file:
+            for fields in (line.decode().split() for line in islice(file, 1, None)):
                 words, _, number = fields[1].partition(":")
                 if fields[3] == _LISTEN and int(number, 16) == port:
                     packed = b"".join(struct.pack("I", int(words[at : at + 8], 16)) for at in range(0, len(words), 8))
                     host = socket.inet_ntop(family, packed)
-                    yield f"socket:[{fields[9]}]", (family, _BY_LOOPBACK.get(host, host))
+                    yield family, _BY_LOOPBACK.get(host, host), f"socket:[{fields[9]}]"
 
 
 def _link(path: str) -> str:

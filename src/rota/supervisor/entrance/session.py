@@ -19,6 +19,7 @@ from typing import Any, Callable
 
 from rota.supervisor import tree
 from rota.supervisor.channel import Caller
+from rota.supervisor.entrance import files
 from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spawn import Exit, spawn
@@ -35,7 +36,7 @@ class Session:
         self._reactor, self._caller, self._typed = reactor, caller, typed
         self._spec = spec = replace(
             spec,
-            command=[*spec.entry, *request["command"]],
+            command=[*spec.entry, *request["words"]],
             environment={**spec.environment, **request["variables"]},
             attachment="terminal" if request["window"] else "pipes",
             window=request["window"],
@@ -46,7 +47,8 @@ class Session:
         self._outputs = dict(self._stdio.outputs)  # those that are still open
         self._exit: Exit | None = None
         try:
-            self._pid, self._complaints = spawn(spec, job.cgroup, self._stdio.theirs)
+            start = files.serve if request["sftp"] and not spec.entry else spawn
+            self._pid, self._complaints = start(spec, job.cgroup, self._stdio.theirs)
         except OSError:
             self._close()
             raise

@@ -13,16 +13,15 @@ import socket
 import struct
 import threading
 from contextlib import suppress
-from typing import Iterator
+from functools import partial
+from typing import Callable, Iterator
 
-from rota.supervisor import tree
 from rota.supervisor.channel import encode
 from rota.supervisor.entrance import listeners
 from rota.supervisor.job import Job
 from rota.supervisor.spawn import assume_identity, fork
 from rota.supervisor.spool import Spec
 
-_CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
 _CREDENTIALS, _FD = struct.Struct("3i"), struct.Struct("i")
 _PATIENCE = 10
 _CHUNK = 1 << 18
@@ -34,9 +33,9 @@ def start(spec: Spec, job: Job, server: socket.socket, target: int | str) -> Non
     def show_in() -> None:
         _forget_supervisor(server)
         uid = spec.identity.uid if spec.identity else os.getuid()
-        members = listeners.members(pids, uid, f"ROTA_SPOOL={spec.environment.get('ROTA_SPOOL')}")
+        members = partial(listeners.members, pids, uid, f"ROTA_SPOOL={spec.environment.get('ROTA_SPOOL')}")
         try:
-            connection = _dial(spec, members, target) if isinstance(target, int) else _knock(spec, members, target)
+            connection = _dial(spec, members, target) if isinstance(target, int) else _knock(spec, members(), target)
         except OSError as error:
             server.sendall(
                 encode({"error": f"{error.strerror or error}", "refused": error.errno == errno.ECONNREFUSED})
@@ -63,13 +62,9 @@ def _forget_supervisor(server: socket.socket) -> None:
     server.setblocking(True)
 
 
-def _dial(spec: Spec, members: Iterator[int], port: int) -> socket.socket:
+def _dial(spec: Spec, members: Callable[[], Iterator[int]], port: int) -> socket.socket:
     if not (listener := listeners.on_port(port, members)):
         raise _refusal()
-    if not os.path.samefile(f"/proc/{listener.pid}/ns/net", "/proc/self/ns/net"):
-        if os.geteuid():  # a rootless container's network belongs to its user namespace
-            _join(listener.pid, "user", _CLONE_NEWUSER)
-        _join(listener.pid, "net", _CLONE_NEWNET)
     connection = socket.socket(listener.family)
     connection.settimeout(_PATIENCE)
     connection.connect((listener.host, port))
@@ -107,11 +102,6 @@ def _knock(spec: Spec, members: Iterator[int], path: str) -> socket.socket:
 
 def _refusal() -> OSError:
     return OSError(errno.ECONNREFUSED, "nothing of its own listens there")
-
-
-def _join(pid: int, name: str, kind: int) -> None:
-    if tree.libc.setns(os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY), kind):
-        raise OSError(errno.EPERM, "its network cannot be entered")
 
 
 def _relay(server: socket.socket, connection: socket.socket) -> None:

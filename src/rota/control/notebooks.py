@@ -1,0 +1,43 @@
+"""JupyterLab in a run. The server remembers nothing of it, so it is found again after a restart."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated
+from weakref import WeakValueDictionary
+
+from pydantic import Field, TypeAdapter
+
+from rota.control import guests
+from rota.control.entrances import Entrances
+from rota.engines.links import last_words
+from rota.engines.passages import Command
+from rota.model.errors import Refused, Unavailable
+from rota.model.runs import Run
+
+_TO_START = 900  # which may include installing it
+
+
+@dataclass(frozen=True, slots=True)
+class Notebook:
+    port: Annotated[int, Field(gt=0, lt=1 << 16)]  # of the run's
+    token: Annotated[str, Field(pattern="^[0-9a-f]{48}$")]
+
+
+class Notebooks:
+    def __init__(self, entrances: Entrances) -> None:
+        self._entrances = entrances
+        self._starting: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
+
+    async def open(self, run: Run) -> Notebook:
+        """The run's own, which is started if need be. The caller has checked who may enter."""
+        words, source = guests.notebook_starter()
+        try:
+            async with asyncio.timeout(_TO_START), self._starting.setdefault(run.id, asyncio.Lock()):
+                code, stdout, stderr = await self._entrances.capture(run, Command(words), source)
+        except TimeoutError:
+            raise Unavailable(f"JupyterLab has not started in run {run.label} after {_TO_START // 60}m.") from None
+        try:
+            return TypeAdapter(Notebook).validate_json(stdout.strip().rpartition(b"\n")[2])
+        except ValueError:
+            why = last_words(stderr.decode(errors="replace"), 3) or f"Its starter exited with status {code}"
+            raise Refused(f"JupyterLab could not start in run {run.label}. {why}.") from None

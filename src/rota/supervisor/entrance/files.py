@@ -1,0 +1,35 @@
+"""Serves sftp from a fork of the supervisor, as the owner and among the work's mounts. So an image needs nothing."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Sequence
+
+from rota.supervisor.cgroups import Cgroup
+from rota.supervisor.guests import sftp
+from rota.supervisor.pins import CannotMount
+from rota.supervisor.spawn import Child, confine, fork
+from rota.supervisor.spool import Spec
+
+
+def serve(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> Child:
+    complaints, complain = os.pipe()
+
+    def child() -> None:
+        supervisors = {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2}
+        try:
+            confine(spec, cgroup, stdio)
+            os.chdir(spec.folder)
+        except (OSError, CannotMount) as error:
+            os.write(complain, os.fsencode(f"Its files cannot be reached: {error}"[:500]))
+            return
+        for fd in supervisors:  # none may stay within the owner's reach
+            with suppress(OSError):
+                os.close(fd)
+        sftp.main()
+        os._exit(0)
+
+    pid = fork(child)
+    os.close(complain)
+    return Child(pid, complaints)

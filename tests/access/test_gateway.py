@@ -1,0 +1,93 @@
+"""The SSH gateway, with OpenSSH's own clients."""
+
+import os
+import socket
+
+from tests.support import needs
+from tests.support.lab import until
+from tests.support.ssh_client import SHOUTER, SshClient, running, shout, tunnel
+
+pytestmark = needs.program("ssh", "scp", "sftp", "rsync")
+
+SFTP = """\
+mkdir made
+put -p up made/one
+chmod 640 made/one
+rename made/one made/two
+ln -s two made/link
+-rmdir made
+-get missing
+df
+ls -l made
+get -r made fetched
+"""
+
+
+def test_openssh_does_all_that_an_editor_needs_and_nothing_more(lab):
+    (lab.folder / ".ssh").mkdir()
+    (lab.folder / ".ssh/config").write_text(theirs := "Host elsewhere\n    Port 2222\n")
+    SshClient(lab)
+    ssh, inside = SshClient(lab), lab.folder / "inside"
+    assert ssh.config.read_text() == f'Include "{lab.folder}/.ssh/rota.conf"\n\n{theirs}'
+    inside.mkdir()
+    lab("reserve", "--name", "Desk", cwd=inside, env={"MINE": "kept"})
+    assert ssh("desk.rota", "echo $MINE $PWD; echo oops >&2").stdout == f"kept {inside}\n"
+    assert ssh("-tt", "desk.rota", "test -t 0 && echo $TERM", env={"TERM": "vt100"}).stdout == "vt100\n"
+    ssh.check_all_ways_into("desk")
+
+    ran = ssh("-b", "-", "desk.rota", program="sftp", stdin=SFTP)
+    assert (
+        (inside / "made/link").read_bytes()
+        == (lab.folder / "fetched/two").read_bytes()
+        == (inside / "there").read_bytes()
+    )
+    assert ("-rw-r-----" in ran.stdout, "not found" in ran.stderr) == (True, True)
+    lab.execute("rsync", "-ae", " ".join(map(str, ssh.command())), "fetched/", "desk.rota:synced")
+    assert os.path.getsize(inside / "synced/two") == 1 << 20
+
+    with socket.create_server(("127.0.0.1", 0)) as foreign:
+        port = foreign.getsockname()[1]
+        for host, words in (("localhost", f"listens on port {port}"), ("127.0.0.2", "only to the run's own ports")):
+            assert words in ssh("-W", f"{host}:{port}", "desk.rota", status=255).stderr
+    refused = ssh("-oExitOnForwardFailure=yes", "-NR", f"0:127.0.0.1:{port}", "desk.rota", status=255)
+    assert "remote port forwarding failed" in refused.stderr
+
+    lab("reserve", "--name", "later", "--hold")
+    assert "later (run 1001) is pending" in ssh("later.rota", status=255).stderr
+
+    # Removing a key also shuts a connection that it opened to anything new.
+    with running(lab.popen(*ssh.command("-NMS", "master", "desk.rota"))):
+        until((lab.folder / "master").exists)
+        (key,) = lab.json("key", "list")
+        lab("key", "remove", key["fingerprint"])
+        assert "has been removed" in ssh("-S", "master", "desk.rota", "true", status=255).stderr
+    assert "Permission denied (publickey)" in ssh("desk.rota", "true", status=255).stderr
+    assert "it was not sent" in lab("key", "add", ".ssh/rota_ed25519", status=2).stderr
+    lab("key", "add", *(lab.folder / ".ssh/rota_ed25519.pub").read_text().split())
+    lab("server", "stop")
+    ssh("desk.rota", "true")
+
+
+def test_only_its_owner_enters_a_reservation_and_only_as_themselves(shared):
+    alice, bob = shared.alice, shared.bob
+    run = int(bob("reserve", "--name", "desk").stdout)
+    ssh = SshClient(bob)
+    assert ssh("desk.rota", "id -un").stdout == f"{bob.name}\n"
+    (secret := shared.folder / "secret").touch(0o600)
+    assert "Permission denied" in ssh(f"desk.rota:{secret}", ".", program="scp", status=1).stderr
+
+    # She is an admin, and his key is not hers.
+    hers = SshClient(alice)
+    assert "nobody else may enter it" in hers(f"{run}.rota", "true", status=255).stderr
+    alice("key", "remove", alice.json("key", "list")[0]["name"])
+    bob("key", "add", "-", stdin=(alice.folder / ".ssh/rota_ed25519.pub").read_text())
+    alice("reserve", "--name", "desk")
+    assert "Permission denied" in hers("desk.rota", "true", status=255).stderr
+
+    with running(bob.start("exec", "desk", "python3", "-c", SHOUTER)) as shouter:
+        port = int(shouter.stdout.readline())
+        with tunnel(bob, "forward", "desk", port) as forward:
+            knock = f"exec 3<>/dev/tcp/127.0.0.1/{forward['port']}; echo hi >&3; head -n1 <&3"
+            assert [each.execute("bash", "-c", knock, status=None).stdout for each in (bob, alice)] == ["HI\n", ""]
+        with tunnel(alice, "forward", "desk", port) as forward:
+            assert shout(forward["port"]) == b""

@@ -1,0 +1,38 @@
+"""Into a reservation on a cluster, and to a server from a laptop."""
+
+from tests.support.lab import Caller
+from tests.support.ssh_client import SshClient
+
+
+def test_ssh_and_forwarding_reach_a_reservation_on_a_node(alice, site):
+    alice("pool", "set", "hpc", "setup=echo Loading; export MODULE=loaded")
+    run = int(alice("reserve", "--name", "desk", "--pool", "hpc", "--gpus", "1").stdout)
+    (node,) = alice.reach(run, "running")["nodes"]
+    ssh = SshClient(alice)
+    assert ssh("desk.rota", "echo $(hostname) $SLURM_GPUS_ON_NODE $MODULE").stdout == f"{node} 1 loaded\n"
+    ssh.check_all_ways_into("desk")
+
+
+def test_a_laptop_needs_only_ssh_to_the_servers_machine(rootless, site):
+    """The cluster's login node stands in for that machine, since it has an sshd and sees the server's socket."""
+    run = int(rootless("reserve", "--name", "desk").stdout)
+    ssh, folder = SshClient(rootless), rootless.folder
+    (program := folder / "rota").write_text(
+        f'#!/bin/sh\nprintf Hello; ROTA_HOME={rootless.home} exec {rootless.program} "$@"'
+    )
+    program.chmod(0o755)
+    laptop = Caller(rootless.home, folder, user=rootless.user)
+    laptop.program, laptop.env = rootless.program, rootless.env | {"ROTA_HOME": None, "HOME": folder}
+    try:
+        assert "was not found on cluster" in laptop("login", "ssh://cluster/no/rota", status=1).stderr
+        assert f"as {rootless.user.pw_name}" in laptop("login", f"ssh://cluster{program}").stderr
+        visits = site.ssh.visits
+        assert laptop("exec", "desk", "sh", "-c", "cat; echo $ROTA_RUN_ID", stdin="run ").stdout == f"run {run}\n"
+        assert SshClient(laptop)("desk.rota", "exit 9", status=9)
+        assert site.ssh.visits == visits
+    finally:
+        site.ssh.cut()  # which ends the connection that ssh keeps open
+
+    ssh.config.write_text(rootless("ssh-config", "--laptop", "--via", "cluster").stdout)
+    known = f"-oUserKnownHostsFile={folder}/known"
+    assert ssh(known, "-i", ".ssh/rota_ed25519", "desk.rota", "echo $ROTA_RUN_ID").stdout == f"{run}\n"
