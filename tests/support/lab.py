@@ -171,6 +171,7 @@ class Lab(Caller):
                     for process in supervisor.children(recursive=True):
                         with suppress(psutil.NoSuchProcess):
                             process.kill()
+                    supervisor.terminate()  # a reservation's has no process to end with
                     until(lambda pid=supervisor.pid: not alive(pid))
         remove_cgroups(self.home)
         log = self.home / "server.log"
