@@ -132,7 +132,7 @@ async def _leave_when_idle(patience: int | None, gate: Gate, control: Control, s
     idle_before = False
     while patience and not stop.is_set():
         await asyncio.sleep(patience / 2)
-        idle = not control.live and gate.idle_for() >= patience / 2
+        idle = not (control.live or control.workflows.timetable) and gate.idle_for() >= patience / 2
         if idle and idle_before:
             stop.set()
         idle_before = idle

@@ -55,6 +55,8 @@ ROUTES = {
     "GET /v1/history": Call(Needs.USER),
     "GET /v1/runs/{name}": Call(Needs.USER, "{running}"),
     "GET /v1/runs/{name}/logs": Call(Needs.OWNER, "{running}"),
+    "GET /v1/runs/{name}/metrics": Call(Needs.OWNER, "{running}"),
+    "GET /v1/runs/{name}/trials": Call(Needs.OWNER, "{sweep}"),
     "GET /v1/runs/{name}/outputs": Call(Needs.OWNER, "{shipped}"),
     "GET /v1/runs/{name}/attach": Call(Needs.OWNER, "{running}"),
     "GET /v1/runs/{name}/entrance": Call(Needs.OWNER, "{running}", private=True),
@@ -77,9 +79,14 @@ ROUTES = {
     "POST /v1/pools": Call(Needs.ADMIN, body={"name": "local", "engine": "slurm"}, refused=True),
     "DELETE /v1/pools/{name}": Call(Needs.ADMIN, "local", refused=True),
     "GET /v1/resources": Call(Needs.ADMIN, query="type=pool"),
+    "GET /v1/resources/schema": Call(Needs.USER),
     "POST /v1/resources/apply": Call(Needs.ADMIN, body=manifests("a", "b")),
     "POST /v1/resources/delete": Call(Needs.ADMIN, body=manifests("a")),
     "DELETE /v1/resources/{name}": Call(Needs.ADMIN, "b", "type=team"),
+    "POST /v1/workflows/{name}/start": Call(Needs.OWNER, "features"),
+    "GET /v1/workflows/{name}/executions": Call(Needs.OWNER, "features"),
+    "GET /v1/workflows/{name}/execution": Call(Needs.OWNER, "features"),
+    "POST /v1/workflows/{name}/stop": Call(Needs.OWNER, "features"),
     "POST /v1/pools/{name}/login": Call(Needs.USER, "local"),
     "GET /v1/nodes": Call(Needs.USER),
     "POST /v1/nodes/{name}/drain": Call(Needs.ADMIN, "{node}"),
@@ -128,6 +135,9 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
     names = {"bob": bob.name, "node": bob.json("nodes")[0]["name"], "running": bob.job_token()[0]}
     names["waiting"] = bob.submit("--hold", "--", "true")
     names["shipped"] = bob.finish(laptop_of(bob).submit("--", "true"))["id"]
+    (bob.folder / "task.yaml").write_text(bob("template", "task").stdout)
+    names["sweep"] = bob.submit("--hold", "task.yaml")
+    bob("apply", "-f", "-", stdin=bob("template", "workflow").stdout.replace("Forbid", "Allow"))
     # Each with the most that it may do, and the status that it gets for asking more.
     callers = {
         "no token": (None, Needs.NOTHING, 401),

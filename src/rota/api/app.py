@@ -8,7 +8,22 @@ from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
 import rota
-from rota.api import access, buckets, console, parcels, people, pools, quotas, resources, runs, secrets, server, streams
+from rota.api import (
+    access,
+    buckets,
+    console,
+    metrics,
+    parcels,
+    people,
+    pools,
+    quotas,
+    resources,
+    runs,
+    secrets,
+    server,
+    streams,
+    workflows,
+)
 from rota.api.context import Json
 from rota.api.gate import failure, refusal
 from rota.model.errors import BadInput, NotFound, RotaError
@@ -35,7 +50,22 @@ def create_app() -> FastAPI:
             Exception: _failed,
         },
     )
-    for module in (runs, streams, access, parcels, pools, people, quotas, resources, secrets, buckets, console, server):
+    for module in (
+        runs,
+        streams,
+        access,
+        parcels,
+        pools,
+        people,
+        quotas,
+        resources,
+        workflows,
+        metrics,
+        secrets,
+        buckets,
+        console,
+        server,
+    ):
         app.include_router(module.router, prefix="/v1")
     return app
 

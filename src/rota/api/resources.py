@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from rota.api.bodies import Body, Name
 from rota.api.context import Call, Json
 from rota.control.resources import Change
+from rota.formats.json_schemas import json_schema
 from rota.formats.manifests.documents import write_documents
 from rota.formats.manifests.files import as_document, parse_type, read_manifests
 from rota.model.manifests import Manifest, Part, Status, Type
@@ -66,6 +67,12 @@ async def list_resources(call: Call, type: Name | None = None, name: Name | None
     resources = call.control.resources
     found = resources.get(call.principal, parse_type(type) if type else None, name)
     return Json([_view(each, resources.status(each.header)) for each in found])
+
+
+@router.get("/resources/schema", response_model=dict[str, Any])
+async def resource_schema(type: Name | None = None) -> Json:  # noqa: A002
+    """The JSON Schema of one type of manifest, of a `task` file, or else of any manifest."""
+    return Json(json_schema(type))
 
 
 @router.post("/resources/apply", response_model=list[Applied])

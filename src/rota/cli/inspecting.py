@@ -9,6 +9,7 @@ from rota.cli.exits import exit_status
 from rota.cli.parsing import Parser, count
 from rota.client import calls
 from rota.client.transport import Transport
+from rota.model.errors import RotaError
 from rota.model.words import format_duration, format_money, format_size, listed
 
 TYPE_CHECKING = False
@@ -65,6 +66,7 @@ def show(parser: Parser) -> None:
             "Project": run["project"],
             "State": run["state"],
             "Reason": run["reason"],
+            "Progress": _progress(run) if run["state"] == "running" and run["command"] is not None else None,
             "Exit code": run["exit_code"],
             "Command": shlex.join([*filter(None, [run["script"]]), *(run["command"] or ())]),
             "Folder": run["folder"],
@@ -153,6 +155,14 @@ def _failed_tasks(array: Json) -> str:
     """Among the latest thousand to end."""
     tasks = calls.history(Transport(), 1000, array=array["id"])
     return listed(sorted(task["array_index"] for task in tasks if task["state"] != "completed"), 20)
+
+
+def _progress(run: Json) -> str | None:
+    try:
+        percent = Transport().get(calls.run_path(run["id"], "/metrics"), points=1)["progress"]
+    except RotaError:  # the rest is worth showing while its pool cannot be reached
+        return None
+    return None if percent is None else f"{percent:.3g}%"
 
 
 def _use(attempt: Json) -> str:

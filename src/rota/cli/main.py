@@ -36,6 +36,10 @@ COMMANDS = {
         "logs": "Print a run's output",
         "wait": "Wait for runs to end, and exit with their status",
     },
+    "metrics": {
+        "metrics": "Show the metrics and progress that a run has reported",
+        "sweep": "Compare a sweep's trials, and name the best",
+    },
     "fetching": {"fetch": "Bring the outputs of a run that was shipped from this machine"},
     "steering": {
         "cancel": "End runs",
@@ -100,9 +104,17 @@ COMMANDS = {
         "apply": "Make computes, pools, teams and limits as a manifest says",
         "get": "List them, or print them as manifests",
         "delete": "Delete them",
-        "template": "Print an example of a manifest",
+        "template": "Print an example of a manifest or a task",
+        "schema": "Print a JSON Schema of manifests or tasks, for an editor",
     },
     "console": {"console": "Open the web console, signed in"},
+    "workflows": {
+        "workflow start": "Run a workflow now",
+        "workflow rerun": "Run a workflow again from where it failed",
+        "workflow wait": "Wait for a workflow's latest execution to end",
+        "workflow stop": "Cancel what a workflow has under way",
+        "workflow history": "List a workflow's latest executions",
+    },
     "audit": {"audit": "Show who changed what"},
     "simulating": {"simulate": "Replay a trace through the planner, to compare policies or machines"},
     "server": {

@@ -86,6 +86,12 @@ def template(parser: Parser) -> None:
     print(known[name] if name else "---\n".join(text for each, text in known.items() if each != "task"), end="")
 
 
+def schema(parser: Parser) -> None:
+    parser.add_argument("type", metavar="TYPE", nargs="?", help="a type of manifest, or task (default: any manifest)")
+    parser.json_flag()
+    print_json(Transport().get("/resources/schema", type=parser.parse().type))
+
+
 def _file_option(parser: Parser, required: bool) -> None:
     text = "a YAML file, a folder of them, or - for standard input; repeat it for more"
     parser.add_argument("-f", "--file", metavar="PATH", action="append", required=required, help=text)

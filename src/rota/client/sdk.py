@@ -128,6 +128,14 @@ class Client:
         finally:
             transport.close()
 
+    def metrics(self, run: RunId, points: int = 100_000) -> dict[str, Any]:
+        """What it has reported, as `rota metrics --json` gives it, with at most `points` of each metric."""
+        return dict(self._transport.get(_path(run, "/metrics"), points=points))
+
+    def sweep(self, run: RunId) -> dict[str, Any]:
+        """Its `trials` and the `best`, as `rota sweep --json` gives them."""
+        return dict(self._transport.get(_path(run, "/trials")))
+
     def fetch(self, run: RunId, to: StrPath | None = None) -> list[str]:
         """Bring a shipped run's outputs, as `rota fetch` does for one run or task. Returns their names."""
         from rota.client import shipping

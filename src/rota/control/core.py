@@ -20,6 +20,7 @@ from rota.control.containers import Containers
 from rota.control.dependencies import Dependents
 from rota.control.directory import Directory
 from rota.control.entrances import Entrances
+from rota.control.executions import Executions
 from rota.control.explanations import Explanations
 from rota.control.idleness import Idleness
 from rota.control.keys import Keys
@@ -30,7 +31,9 @@ from rota.control.limits import Limits
 from rota.control.listening import Listeners
 from rota.control.live import LiveRuns
 from rota.control.metering import Metering
+from rota.control.metrics import Metrics
 from rota.control.notebooks import Notebooks
+from rota.control.owned import OwnedKind
 from rota.control.people import People
 from rota.control.pools import MakeEngine, Pools
 from rota.control.pricing import Pricing
@@ -53,6 +56,7 @@ from rota.control.teams import Teams
 from rota.control.terms import Terms
 from rota.control.tokens import Tokens
 from rota.control.weighing import Weighing
+from rota.control.workflows import Workflows
 from rota.engines.protocol import Engine
 from rota.model.manifests import Type
 from rota.policy.snapshot import DEFAULT_HALF_LIFE
@@ -129,11 +133,15 @@ class Control:
         self.teams = Teams(directory, live, pools, limits, ledger, audit)
         self.teams.in_use_by.append(buckets.naming)
         self.teams.on_removal.append(secrets.forget)
-        kinds: dict[Type, Kind[Any]] = {
+        self.metrics = Metrics(arrays, pools, self.runs, self.streams)
+        executions = Executions(store, live, arrays, self.submissions)
+        self.workflows = Workflows(store, live, executions, directory, pools, computes, self.explanations, audit)
+        kinds: dict[Type, Kind[Any] | OwnedKind[Any]] = {
             Type.TEAM: TeamKind(directory, self.teams, self.people),
             Type.POOL: PoolKind(pools, self.sites, directory),
             Type.COMPUTE: ComputeKind(computes, pools),
             Type.LIMITS: LimitsKind(limits, directory),
+            Type.WORKFLOW: self.workflows,
         }
         self.resources = Resources(store, kinds, audit)
         self.reports = Reports(store, live, queue, directory, pools, limits, ledger, self._idleness)
@@ -154,6 +162,7 @@ class Control:
             for loop in (
                 self.scheduler.run,
                 self._metering.run,
+                self.workflows.timetable.run,
                 self.callers.keep_sweeping,
                 self._containers.keep_sweeping,
                 self.shipments.keep_sweeping,

@@ -9,6 +9,7 @@ from rota.model.errors import BadInput, quoted
 from rota.model.limits import DEFAULT, LimitSet, Scope
 from rota.model.people import Team
 from rota.model.pools import Pool
+from rota.model.workflows import Workflow
 
 
 class Type(StrEnum):
@@ -18,6 +19,7 @@ class Type(StrEnum):
     POOL = "pool"
     COMPUTE = "compute"
     LIMITS = "limits"
+    WORKFLOW = "workflow"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +66,7 @@ class Status:
     parts: tuple[Part, ...] = ()
 
 
-Body = Compute | Pool | Roster | LimitSet
+Body = Compute | Pool | Roster | LimitSet | Workflow
 
 
 @dataclass(frozen=True, slots=True)

@@ -55,7 +55,7 @@ class _NodePool(Schema):
     tolerations: Some[_Toleration] = []  # noqa: RUF012
 
 
-class _Compute(Schema):
+class ComputeBody(Schema):
     dataplane: Text = HUB
     purpose: Purpose
     resource: _Resource | None = None
@@ -63,7 +63,7 @@ class _Compute(Schema):
 
 
 def read(name: str, body: Any, document: Document) -> Compute:
-    given = check(_Compute, body, document, ("compute",))
+    given = check(ComputeBody, body, document, ("compute",))
     selector = tuple(sorted((key, value or "") for key, value in given.node_pool.node_selector.items()))
     choice = NodeChoice(selector, tuple(each.read() for each in given.node_pool.tolerations))
     return Compute(name, given.purpose, given.dataplane, choice, given.resource)

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
-from rota.formats.manifests import computes, settings
+from pydantic import BaseModel
+
+from rota.formats.manifests import computes, settings, workflows
 from rota.formats.manifests.documents import Document, read_documents
 from rota.formats.manifests.schemas import Schema, Some, Text, check, suggestion
 from rota.model.errors import BadInput, quoted
@@ -16,18 +18,20 @@ from rota.model.people import checked_name
 class _Format(NamedTuple):
     read: Callable[[str, Any, Document], Body]
     write: Callable[[Any], Any]
+    keys: type[BaseModel]  # for editors
     named_by_command: bool = True  # then any name that its command takes must do here too
 
 
 _FORMATS = {
-    Type.COMPUTE: _Format(computes.read, computes.write, named_by_command=False),
-    Type.POOL: _Format(settings.read_pool, settings.write_pool),
-    Type.TEAM: _Format(settings.read_team, settings.write_team),
-    Type.LIMITS: _Format(settings.read_limits, LimitSet.typed),
+    Type.COMPUTE: _Format(computes.read, computes.write, computes.ComputeBody, named_by_command=False),
+    Type.POOL: _Format(settings.read_pool, settings.write_pool, settings.PoolBody),
+    Type.TEAM: _Format(settings.read_team, settings.write_team, settings.TeamBody),
+    Type.LIMITS: _Format(settings.read_limits, LimitSet.typed, settings.LimitsBody),
+    Type.WORKFLOW: _Format(workflows.read, workflows.write, workflows.WorkflowBody, named_by_command=False),
 }
 
 
-class _Header(Schema):
+class HeaderKeys(Schema):
     name: Text
     version: Literal["v1", "v1beta", "v1beta1", "v1alpha"]
     type: Text
@@ -60,6 +64,10 @@ def as_document(manifest: Manifest) -> dict[str, Any]:
     }
 
 
+def body_keys(kind: Type) -> type[BaseModel]:
+    return _FORMATS[kind].keys
+
+
 def parse_type(text: str) -> Type:
     """In the singular or the plural."""
     for kind in Type:
@@ -73,7 +81,7 @@ def _read(document: Document) -> Manifest:
         raise document.error((), "a manifest must hold keys and values, starting with name, version and type.")
     kind = _type(document)
     written = {key: each for key, each in document.value.items() if key not in (kind, "status")}  # `get` adds that
-    given = check(_Header, written, document, ())
+    given = check(HeaderKeys, written, document, ())
     if kind not in document.value:
         raise document.error((), f"there is no {kind}: below the header. `rota template {kind}` prints an example.")
     _check_name(document, given.name, _FORMATS[kind])
@@ -96,7 +104,7 @@ def _type(document: Document) -> Type:
         kind = parse_type(typed.strip())
     except BadInput as error:
         raise document.error(("type",), str(error)) from None
-    for key in () if bodies else document.value.keys() - _Header.model_fields.keys():
+    for key in () if bodies else document.value.keys() - HeaderKeys.model_fields.keys():
         raise document.error((key,), f"there is no key {quoted(key)} here. Put the body under {kind}:.")
     return kind
 

@@ -1,28 +1,56 @@
 """The bodies of pools, teams and limits, whose keys are those of their commands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from rota.formats.manifests.documents import Document, Path
 from rota.formats.manifests.schemas import Schema, Some, Text, at, check
 from rota.model.aliases import parse_aliases
-from rota.model.limits import LimitSet, parse_setting
+from rota.model.limits import KEYS, TOTAL, LimitSet, parse_setting
 from rota.model.manifests import Roster, scope_named
 from rota.model.people import Team
-from rota.model.pools import DEFAULT_POOL, Pool
+from rota.model.pools import DEFAULT_POOL, Backfill, Order, Pool, Reclaim
 
 
-class _Team(Schema):
+class TeamBody(Schema):
     weight: Annotated[float, Field(ge=0.001, le=1_000_000)] = 1
     priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0
     aliases: Some[Text] = []  # noqa: RUF012
     members: Some[Text] | None = None
 
 
+class PoolBody(BaseModel):
+    """The keys of `rota pool set`. An engine has more of its own."""
+
+    engine: str | None = None
+    order: Order | None = None
+    backfill: Backfill | None = None
+    depth: int | None = None
+    reclaim: Reclaim | None = None
+    reclaim_jobs: bool | None = None
+    teams: list[str] = []
+    aliases: list[str] = []
+    budget: str | None = None
+    price: dict[str, Any] = {}
+    image: str | None = None
+    setup: str | None = None
+
+
+def _with_keys(name: str, keys: Iterable[str], **others: Any) -> type[BaseModel]:
+    fields: dict[str, Any] = dict.fromkeys(keys, (str, "none"))
+    return create_model(name, __config__=ConfigDict(extra="forbid"), **fields, **others)
+
+
+_TOTALS = [name for name, key in KEYS.items() if key.totals]
+LimitsBody = _with_keys(
+    "Limits", [*KEYS, *(TOTAL + name for name in _TOTALS)], total=(_with_keys("Totals", _TOTALS), None)
+)
+
+
 def read_team(name: str, body: Any, document: Document) -> Roster:
-    given = check(_Team, body, document, ("team",))
+    given = check(TeamBody, body, document, ("team",))
     with at(document, ("team", "aliases")):
         aliases = parse_aliases(",".join(given.aliases))
     members = None if given.members is None else tuple(sorted(set(",".join(given.members).replace(",", " ").split())))

@@ -1,0 +1,59 @@
+"""What runs have reported of themselves, and how the trials of a sweep compare."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+from rota.control.arrays import Arrays
+from rota.control.permissions import require_owner
+from rota.control.pools import Pools, reaching
+from rota.control.runs import Runs
+from rota.control.streams import Streams
+from rota.model.dependencies import RunRef
+from rota.model.errors import NotFound
+from rota.model.metrics import Reported
+from rota.model.people import Principal
+from rota.model.states import State
+from rota.model.sweeps import MAX_TRIALS, Sweep
+
+_ATTEMPTS_READ = 10
+
+
+class Trial(NamedTuple):
+    ref: RunRef
+    state: State
+    parameters: dict[str, Any]
+    score: float | None
+    best: bool
+
+
+class Metrics:
+    def __init__(self, arrays: Arrays, pools: Pools, runs: Runs, streams: Streams) -> None:
+        self._arrays, self._pools, self._runs, self._streams = arrays, pools, runs, streams
+
+    async def of(self, principal: Principal, ref: RunRef, points: int) -> Reported:
+        """Those of its latest attempts, end to end. They are as private as its log."""
+        run = self._streams.readable(principal, ref)
+        engine, started = (
+            self._pools.keeping_logs_of(run.grant.pool),
+            [each for each in run.attempts if each.started_at],
+        )
+        with reaching(run.grant.pool):
+            files = [await engine.metrics(attempt.id) for attempt in started[-_ATTEMPTS_READ:]]
+        return await asyncio.to_thread(Reported.read, files, points)
+
+    async def trials(self, principal: Principal, ref: RunRef) -> tuple[Sweep, list[Trial]]:
+        """Of the sweep that `ref` names, or names a trial of."""
+        require_owner(principal, run := self._arrays.find(RunRef(ref.id)), "read")
+        array_id = run.task.id if run.task else run.id
+        made = self._arrays.live_tasks(self._arrays.find(RunRef(array_id)))
+        made += await self._runs.history(None, array_id, None, MAX_TRIALS)
+        array = self._arrays.find(RunRef(array_id))
+        if not ((sweep := array.request.sweep) and (progress := array.progress)):
+            raise NotFound(f"Run {run.label} is not a sweep. `rota template task` prints a file that makes one.")
+        states, best = {task.task: task.state for task in made}, sweep.best(progress.scores)
+        unmade = State.CANCELLED if progress.cancelled else State.PENDING
+        refs = [RunRef(array_id, index) for index in range(sweep.size)]
+        return sweep, [
+            Trial(each, states.get(each, unmade), sweep.point(index), progress.scores.get(index), index == best)
+            for index, each in enumerate(refs)
+        ]

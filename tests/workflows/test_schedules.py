@@ -1,0 +1,124 @@
+"""When schedules fire. Time is an argument, so no test waits for a minute to pass."""
+
+import time
+from datetime import datetime
+
+import pytest
+
+from rota.formats.manifests.files import read_manifests
+from rota.model.errors import Refused
+from rota.model.manifests import Header, Type
+from rota.model.workflows import Schedule
+from rota.policy.schedules import next_time
+from tests.control.rig import serving
+from tests.support.slow_engine import Cluster, SlowEngine
+from tests.support.waiting import eventually
+from tests.workflows.samples import step, workflow
+
+YEAR = 366 * 86400
+
+
+def at(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("cron", "after", "times"),
+    [
+        ("30 2 * * *", "2027-03-28T00:00+01", ["2027-03-28T03:00+02", "2027-03-29T02:30+02"]),
+        ("0,30 2,3 * * *", "2027-03-28T00:00+01", ["2027-03-28T03:00+02", "2027-03-28T03:30+02"]),
+        ("30 2 * * *", "2027-10-31T00:00+02", ["2027-10-31T02:30+02", "2027-11-01T02:30+01"]),
+        ("30 2 * * *", "2027-10-31T02:10+01", ["2027-11-01T02:30+01"]),
+        ("30 * * * *", "2027-10-31T02:00+02", ["2027-10-31T02:30+02", "2027-10-31T02:30+01", "2027-10-31T03:30+01"]),
+    ],
+    ids=["skipped hour", "skipped into another time", "repeated hour", "restart in the repeat", "every hour"],
+)
+def test_a_time_fires_once_across_clock_changes(cron, after, times):
+    schedule, now = Schedule(cron, "Europe/Berlin"), at(after)
+    assert [now := next_time(schedule, now) for _ in times] == list(map(at, times))
+
+
+@pytest.fixture
+async def serve(tmp_path):
+    async with Cluster(tmp_path / "cluster") as cluster:
+        yield lambda: serving(tmp_path, SlowEngine(cluster))
+
+
+async def apply(rig, policy, *steps):
+    text = workflow(*steps, name=policy.lower(), schedule={"cron": "@yearly", "concurrencyPolicy": policy})
+    await rig.control.resources.apply(rig.me, read_manifests([("flow.yaml", text.encode())]), lint=False)
+
+
+async def history(rig, name):
+    return await rig.control.workflows.history(rig.me, name)
+
+
+def summary(rig, name):
+    return rig.control.resources.status(Header(Type.WORKFLOW, name)).summary
+
+
+@pytest.mark.anyio
+async def test_missed_times_fire_once_and_neither_a_restart_nor_a_clock_set_back_repeats_one(serve):
+    now = time.time()
+    async with serve() as rig:
+        await apply(rig, "Allow", step("only", "sleep 1000"))
+        assert await history(rig, "allow") == []
+        rig.control.workflows.timetable.serve(now + 3 * YEAR)
+        assert len(await history(rig, "allow")) == 1
+    async with serve() as rig:
+        for moment in (now + 3 * YEAR, now + YEAR, now + 3 * YEAR):
+            rig.control.workflows.timetable.serve(moment)
+        assert len(await history(rig, "allow")) == 1
+        for year in range(4, 30):
+            rig.control.workflows.timetable.serve(now + year * YEAR)
+        assert len(await history(rig, "allow")) == 20
+        assert "limit of 20 executions at once" in summary(rig, "allow")
+
+        await rig.control.workflows.stop(rig.me, "allow")
+        await eventually(lambda: not rig.control.live)
+        await rig.control.workflows.start(rig.me, "allow")
+        assert [each.execution.number for each in await history(rig, "allow")] == list(range(21, 10, -1))
+
+
+@pytest.mark.anyio
+async def test_the_servers_own_loop_fires_what_it_missed_while_down(serve, monkeypatch):
+    async with serve() as rig:
+        with monkeypatch.context() as patch:
+            patch.setattr("rota.control.workflows.time", type("Earlier", (), {"time": lambda: time.time() - 2 * YEAR}))
+            patch.setattr(rig.control.workflows.timetable, "serve", lambda now: None)
+            await apply(rig, "Allow", step("only", "true"))
+    async with serve() as rig:
+        await eventually(lambda: "Execution 1: 1 completed. Next at" in summary(rig, "allow"))
+        assert [each.execution.cause for each in await history(rig, "allow")] == ["schedule"]
+
+
+@pytest.mark.anyio
+async def test_forbid_passes_a_time_over_and_says_so(serve):
+    async with serve() as rig:
+        await apply(rig, "Forbid", step("only", "sleep 1000"))
+        for year in (1, 2):
+            rig.control.workflows.timetable.serve(time.time() + year * YEAR)
+        assert len(await history(rig, "forbid")) == 1
+        assert "Execution 1 has not ended, and the policy is Forbid" in summary(rig, "forbid")
+        with pytest.raises(Refused, match="rota workflow stop forbid"):
+            await rig.control.workflows.start(rig.me, "forbid")
+
+
+@pytest.mark.anyio
+async def test_replace_ends_the_earlier_execution_first_but_not_for_one_that_is_refused(serve):
+    async with serve() as rig:
+        live, serve_at = rig.control.live, rig.control.workflows.timetable.serve
+        await apply(rig, "Replace", step("first", "sleep 1000"), step("second", "true", ["first"]))
+        serve_at(time.time() + YEAR)
+        await eventually(lambda: live[1000].state == "running")
+        serve_at(time.time() + 2 * YEAR)
+        assert str(live[1002].awaiting) == "afterany:1000"
+        await eventually(lambda: live[1002].state == "running")
+        _, earlier = await history(rig, "replace")
+        assert [each.state for each in (earlier, *earlier.steps)] == ["cancelled"] * 3
+
+        await apply(rig, "Replace", step("first", "true"), step("second", "true", resources={"limits": {"cpu": 99}}))
+        serve_at(time.time() + 3 * YEAR)
+        assert (live[1002].state, live.next_id) == ("running", 1004)
+        assert "passed over" in summary(rig, "replace")
+        assert "Step second: " in summary(rig, "replace")
