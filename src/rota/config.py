@@ -78,6 +78,7 @@ class Local(_Section):
     cpus: Annotated[int | None, _parsed(parse_cpus)] = None
     memory: Annotated[int | None, _parsed(parse_sized), Field(gt=0)] = None
     simulated_gpus: list[SimulatedCard] | None = None
+    simulated_readings: Annotated[str | None, _parsed(absolute_path)] = None
     max_processes: int | None = Field(default=None, ge=16, le=4_194_304)
     outside_memory: Annotated[int, _parsed(parse_size)] = Settings().outside_memory
     ignore_processes: list[str] = []
@@ -89,9 +90,10 @@ class Local(_Section):
         cards = None if simulated is None else tuple(each.kinds() for each in simulated for _ in range(each.count))
         ignored = tuple(self.ignore_processes)
         marks = tuple(self.labels.items()), tuple(self.taints)
-        return Settings(
+        settings = Settings(
             self.cpus, self.memory, cards, self.max_processes, self.outside_memory, ignored, *marks, self.enabled
         )
+        return replace(settings, simulated_readings=self.simulated_readings)
 
 
 class Containers(_Section):

@@ -15,6 +15,7 @@ import psutil
 
 from rota.engines.local.nvml import Discovery, DriverError, Gpu, discover
 from rota.engines.local.settings import Settings
+from rota.engines.local.simulated import read_simulated
 from rota.model.checks import Check, Health
 from rota.model.gpus import Slot
 from rota.model.nodes import GpuProcess, Inventory, Node, Reading, describe_slots
@@ -51,6 +52,8 @@ class Machine:
     async def look(self) -> None:
         """Find the GPUs again. Slots that stop answering stay listed, with the reason."""
         if self._settings.simulated_cards is not None:
+            if folder := self._settings.simulated_readings:
+                self.gpus = {key: replace(gpu, reading=read_simulated(folder, key)) for key, gpu in self.gpus.items()}
             return
         try:
             found = self._discovery = await self._ask_driver()

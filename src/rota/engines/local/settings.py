@@ -28,3 +28,4 @@ class Settings:
     taints: tuple[Taint, ...] = ()
     enabled: bool = True  # otherwise the pool has no node
     containers: ContainerSettings = field(default_factory=ContainerSettings)
+    simulated_readings: str | None = None  # a folder, with a file for each slot's UUID
