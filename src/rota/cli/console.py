@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import contextmanager
 
 from rota.cli.browsers import open_in_browser
 from rota.cli.display import note, print_json
 from rota.client.transport import Transport
+from rota.model.errors import RotaError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ def console(parser: Parser) -> None:
         if args.json:
             print_json(link | {"url": url})
         else:
-            _present(url, browser=not args.no_browser)
+            present(url, browser=not args.no_browser)
 
     if address.over_ssh and url.startswith("http:"):
         _carry(address, url, show)
@@ -38,7 +40,15 @@ def console(parser: Parser) -> None:
         show(url)
 
 
-def _present(url: str, browser: bool) -> None:
+def demo(parser: Parser) -> None:
+    parser.flag("--no-browser", help="only print the link")
+    parser.parse()
+    if sys.platform != "linux":
+        raise RotaError("The demo starts a server, and Rota's server runs only on Linux.")
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "rota.demo", *parser.arguments])
+
+
+def present(url: str, browser: bool) -> None:
     from urllib.parse import urlsplit
 
     print(url, flush=True)

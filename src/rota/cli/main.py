@@ -107,7 +107,10 @@ COMMANDS = {
         "template": "Print an example of a manifest or a task",
         "schema": "Print a JSON Schema of manifests or tasks, for an editor",
     },
-    "console": {"console": "Open the web console, signed in"},
+    "console": {
+        "console": "Open the web console, signed in",
+        "demo": "Look around a throwaway server with a made-up lab",
+    },
     "workflows": {
         "workflow start": "Run a workflow now",
         "workflow rerun": "Run a workflow again from where it failed",
