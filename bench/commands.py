@@ -47,7 +47,7 @@ class Server:
     def __init__(self, venv: Path, home: Path) -> None:
         self._programs, self._home = venv / "bin", home
         kept = {name: value for name, value in os.environ.items() if not name.startswith(("ROTA_", "PYTHON"))}
-        self._environment = kept | {"ROTA_HOME": str(home)}
+        self._environment = kept | {"ROTA_HOME": str(home), "CONTAINER_HOST": "none"}
 
     def run(self, program: str, *arguments: str) -> str:
         command = [str(self._programs / program), *arguments]

@@ -14,6 +14,7 @@ from sqlalchemy import Table
 from rota.model.buckets import Bucket
 from rota.model.computes import Compute
 from rota.model.credits import LedgerLine
+from rota.model.images import Image
 from rota.model.keys import SshKey
 from rota.model.limits import LimitSet
 from rota.model.manifests import Header
@@ -44,6 +45,7 @@ class Blob:
 
 Setting = (
     Volume
+    | Image
     | Person
     | Team
     | Project
@@ -116,6 +118,7 @@ LAYOUTS: Mapping[type, Layout] = {
     Execution: _setting("execution", "key"),
     Volume: _setting("volume", "name"),
     Header: _setting("header", "key"),
+    Image: _setting("image", "key"),
     Secret: _setting("secret", "key"),
     Bucket: _setting("bucket", "name"),
 }

@@ -1,0 +1,24 @@
+"""Asks a person what a flag could have said. Without a terminal, the default is the answer."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection
+
+
+def can_ask() -> bool:
+    return os.isatty(0) and os.isatty(2)
+
+
+def ask(question: str, default: str, choices: Collection[str] = ()) -> str:
+    """A choice may be cut short, and typed in any case."""
+    while can_ask():
+        among = f" ({', '.join(choices)})" if choices else ""
+        print(f"{question}{among}{f' [{default}]' if default else ''}: ", end="", file=sys.stderr, flush=True)
+        if not (answer := sys.stdin.readline().strip()):
+            break
+        matches = [each for each in choices if each.startswith(answer.lower())]
+        if not choices or len(matches) == 1:
+            return matches[0] if choices else answer
+    return default

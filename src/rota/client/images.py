@@ -1,0 +1,94 @@
+"""Has the server build an image from a Dockerfile on this machine."""
+
+from __future__ import annotations
+
+import binascii
+import json
+import os
+import re
+import shlex
+from pathlib import Path
+
+from rota.client.transport import Interrupted, Transport, segment
+from rota.model.errors import BY_CODE, BadInput, RotaError, TooLarge, quoted
+from rota.model.sizes import MAX_BUILD, MAX_BUILD_FILES
+from rota.model.text import decode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from rota.client.calls import Json
+
+
+def read_dockerfile(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return decode(file.read(1 << 20))
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def build(
+    transport: Transport, name: str, dockerfile: str, folder: Path, show: Callable[[str], object], **options: object
+) -> Json:
+    """COPY takes its files from `folder`. `show` is given the build's output as it comes."""
+    body, rest = {"dockerfile": dockerfile, "files": _files(dockerfile, folder), **options}, b""
+    for data in transport.stream("PUT", f"/images/{segment(name)}", body, {}):
+        *lines, rest = (rest + data).split(b"\n")
+        for news in map(json.loads, lines):
+            if "error" in news:
+                raise BY_CODE.get(news["error"], RotaError)(news["message"])
+            if "image" in news:
+                image: Json = news["image"]
+                return image
+            show(news["text"])
+    raise Interrupted(f"The server stopped before {name} was built.")
+
+
+def _files(dockerfile: str, folder: Path) -> list[Json]:
+    """Only those that it copies, since a project's folder may hold its data too."""
+    found: dict[Path, Json] = {}
+    room = MAX_BUILD
+    for source in _sources(dockerfile):
+        for path in _below(folder, source):
+            if path in found:
+                continue
+            try:
+                with path.open("rb") as file:
+                    data = file.read(room + 1)
+            except OSError as error:
+                raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+            if (room := room - len(data)) < 0 or len(found) == MAX_BUILD_FILES:
+                raise TooLarge(
+                    f"The Dockerfile copies more than the limit of {MAX_BUILD >> 20}M in {MAX_BUILD_FILES} files.\n"
+                    "Copy only what the build needs. A container sees the whole project at /workspace."
+                )
+            name, content = path.relative_to(folder).as_posix(), binascii.b2a_base64(data, newline=False).decode()
+            found[path] = {"path": name, "content": content, "executable": os.access(path, os.X_OK)}
+    return list(found.values())
+
+
+def _sources(dockerfile: str) -> Iterator[str]:
+    joined = re.sub(r"\\[ \t]*\n(?:[ \t]*(?:#.*)?\n)*", "", dockerfile)
+    for flags, rest in re.findall(r"(?im)^[ \t]*(?:COPY|ADD)[ \t]+((?:--\S+[ \t]+)*)(.*)", joined):
+        try:
+            words = json.loads(rest) if rest.startswith("[") else shlex.split(rest)
+        except ValueError:
+            words = rest.split()
+        if "--from=" not in flags:
+            yield from (str(word) for word in words[:-1] if not re.search("^<<|://|^git@", str(word)))
+
+
+def _below(folder: Path, source: str) -> Iterator[Path]:
+    pattern = os.path.normpath(source.lstrip("/"))
+    if pattern.split(os.sep)[0] == "..":
+        raise BadInput(f"The Dockerfile copies {quoted(source)}, which is outside {folder}.")
+    matches = [folder] if pattern == "." else sorted(folder.glob(re.sub(r"\*+", "*", pattern)))
+    if not matches and not re.search(r"[*?\[]", pattern):
+        raise BadInput(f"The Dockerfile copies {quoted(source)}, which is not in {folder}.")
+    for match in matches:
+        yield from [match] if match.is_file() else ()
+        for above, folders, names in os.walk(match):
+            folders[:] = sorted(name for name in folders if name != ".git")
+            yield from (path for name in sorted(names) if (path := Path(above, name)).is_file())
