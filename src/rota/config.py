@@ -114,13 +114,16 @@ class Server(_Section):
     idle_exit: Annotated[int, _parsed(parse_span)] = 1800
     groups: list[str] = []
     half_life: Annotated[int, _parsed(parse_span), Field(gt=0)] = 7 * 86400
+    drain_deadline: Annotated[int, _parsed(parse_span), Field(gt=0)] = control.Settings.drain_deadline
     tls_certificate: str | None = None
     tls_key: str | None = None
     default_pool: str | None = None
     database: SecretStr | None = None
 
     def settings(self) -> control.Settings:
-        return control.Settings(self.shared, self.groups, self.grace, self.half_life, self.default_pool)
+        return control.Settings(
+            self.shared, self.groups, self.grace, self.half_life, self.default_pool, self.drain_deadline
+        )
 
 
 class Config(_Section):

@@ -1,11 +1,14 @@
 """A real MinIO of the tests' own, and rclone for a server to reach it with."""
 
+import ctypes
 import os
 import secrets
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -72,6 +75,23 @@ class Minio:
             yield
         finally:
             self.start()
+
+    @contextmanager
+    def reachable_from(self, pid, host):
+        """Its endpoint for the network namespace of a test's cluster, which has that process and address."""
+
+        def listen():
+            with open(f"/proc/{pid}/ns/net") as namespace:
+                assert not ctypes.CDLL(None).setns(namespace.fileno(), 0)
+            return socket.create_server((host, 0))
+
+        with ThreadPoolExecutor(1) as thread, thread.submit(listen).result() as listener:
+            words = [Path(__file__).with_name("relay.py"), str(listener.fileno()), "127.0.0.1", str(self.port)]
+            with subprocess.Popen([sys.executable, "-P", *words], pass_fds=[listener.fileno()]) as relay:
+                try:
+                    yield f"http://{host}:{listener.getsockname()[1]}"
+                finally:
+                    relay.kill()
 
     @cached_property
     def client(self):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 
+from rota.control.drains import Drains
 from rota.control.idleness import Idleness
 from rota.control.launches import Launches
 from rota.control.live import LiveRuns
@@ -41,6 +42,7 @@ class Attempts:
         self._live, self._pools, self._launches, self._journal = live, pools, launches, journal
         self._idleness, self._spawn = idleness, spawn
         self._tokens: dict[int, str] = {}
+        self.drains = Drains(live, self._conclude)
         self._driven: set[AttemptId] = set()
         self.news: dict[AttemptId, Report] = {}  # the engine's latest words on each live attempt
         self.overdue: set[AttemptId] = set()  # those that should have stopped by now
@@ -63,7 +65,8 @@ class Attempts:
 
     def hear(self, report: Report, engine: Engine) -> None:
         if not (current := self.current(report.attempt)):
-            if report.attempt not in self._driven:
+            self.drains.hear(report)
+            if report.attempt not in self._driven and not report.finishing:
                 self._spawn(self._disown(report, engine))
             return
         run, attempt = current
@@ -76,6 +79,9 @@ class Attempts:
         attempt = replace(attempt, steps=report.steps or attempt.steps)
         if report.outcome:
             self._conclude(run, attempt, report.outcome)
+            return
+        if report.finishing:
+            self.drains.begin(run, self._idleness.counted(attempt), report.finishing, report.note)
             return
         self._note(report)
         waiting = State.PENDING if engine.abilities.places_work else State.STARTING

@@ -8,17 +8,19 @@ from rota.control.audit import Audit
 from rota.control.directory import Directory
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
-from rota.model.buckets import Bucket, checked_bucket_name, checked_credentials
+from rota.engines.protocol import Launch
+from rota.model.buckets import Bucket, checked_bucket_name, checked_credentials, variable_for
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, quoted
 from rota.model.mounts import Mount, MountKind, of_kind
 from rota.model.people import Person, Principal
-from rota.model.requests import Request
+from rota.model.requests import Grant, Request
 from rota.model.words import listed
 from rota.storage.objects import Objects
-from rota.storage.rclone import Rclone
+from rota.storage.rclone import Rclone, configuration
 from rota.store.collection import Collection
 from rota.store.store import Store
 from rota.store.vault import Vault
+from rota.supervisor.buckets.plans import Order
 
 
 class Buckets:
@@ -46,6 +48,26 @@ class Buckets:
         """By rclone's names for them. For a run's start, and never for an answer."""
         credentials: dict[str, str] = json.loads(self._vault.open(_label(bucket), bucket.sealed))
         return credentials
+
+    def vet(self, person: Person, request: Request, _: Grant) -> None:
+        for mount in _asked_for(request):
+            self.usable(person, _name(mount))
+
+    def added_to(self, launch: Launch, person: Person) -> Launch:
+        """With all that its supervisor needs to mount its buckets."""
+        orders, variables = [], dict[str, str]()
+        for mount in of_kind(MountKind.BUCKET, launch.mounts):
+            name, _, inner = mount.source.partition("/")
+            bucket = self[name] if mount.standard else self.usable(person, name)
+            settings = configuration(bucket.location, self.credentials(bucket))
+            read_only = mount.read_only or bucket.read_only
+            orders.append(Order(name, bucket.location.path(inner), settings, read_only, bucket.copied))
+            if not mount.standard:
+                variables.setdefault(variable_for(name), mount.target)
+        if not orders:
+            return launch
+        environment = {**launch.environment, **variables}
+        return replace(launch, buckets=tuple(orders), rclone=self._rclone.find(), environment=environment)
 
     def objects(self, bucket: Bucket, inner: str = "") -> Objects:
         return Objects(self._rclone, bucket, self.credentials(bucket), inner)

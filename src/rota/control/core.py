@@ -19,6 +19,7 @@ from rota.control.computes import Computes
 from rota.control.containers import Containers
 from rota.control.dependencies import Dependents
 from rota.control.directory import Directory
+from rota.control.drains import DEFAULT_DEADLINE
 from rota.control.entrances import Entrances
 from rota.control.executions import Executions
 from rota.control.explanations import Explanations
@@ -72,6 +73,7 @@ class Settings:
     grace: float | None = None  # None goes by how the run was submitted
     half_life: float = DEFAULT_HALF_LIFE
     default_pool: str | None = None  # until there is one of this name, the first built-in one
+    drain_deadline: int = DEFAULT_DEADLINE
 
 
 class Control:
@@ -101,8 +103,9 @@ class Control:
         self._idleness = Idleness(live)
 
         # What moves runs along.
-        launches = Launches(home, store, live, directory, secrets, settings.grace)
+        launches = Launches(home, store, live, directory, secrets, buckets, settings.grace)
         self.attempts = attempts = Attempts(live, pools, launches, self._idleness, store.journal, self._spawn)
+        attempts.drains.deadline = settings.drain_deadline
         standings = Standings(store, live, directory, pools, settings.half_life)
         router = Router(live, queue, pools, terms, arrays)
         weighing = Weighing(directory, limits, ledger, pools, pricing)
@@ -118,7 +121,7 @@ class Control:
         self.sessions = Sessions(store, directory, self.tokens, self.callers, audit)
         dependents = Dependents(live, arrays)
         self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
-        self.submissions.requirements += [secrets.vet]
+        self.submissions.requirements += [secrets.vet, buckets.vet]
         self.changes = Changes(live, queue, arrays, dependents, terms, audit)
         self.runs = Runs(store, live, arrays, dependents, attempts, terms, audit, shipments)
         self.searches = Searches(store, live, directory, pools)

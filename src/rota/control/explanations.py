@@ -23,6 +23,8 @@ class Explanations:
             return Forecast(run.reason)
         if run.attempt:
             return self._admitted(run, run.attempt)
+        if run.state is State.FINISHING:
+            return Forecast(self._attempts.drains.explain(run))
         forecast = self._waiting(run) if run.unadmitted else Forecast("")
         if run.progress and run.request.array and run.state is not State.PENDING:
             done = f"{sum(run.progress.ended.values()):,} of its {counted(len(run.request.array.indices), 'task')}"

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from rota.control.accounts import own_account
+from rota.control.buckets import Buckets
 from rota.control.directory import Directory
 from rota.control.live import LiveRuns
 from rota.control.secrets import Secrets
 from rota.engines.parcels import Depot
 from rota.engines.protocol import DEFAULT_PATH, Launch, Rejected, Unreachable
-from rota.model.errors import Refused, TooLarge, Unavailable
+from rota.model.errors import Refused, RotaError, TooLarge, Unavailable
 from rota.model.people import Account
 from rota.model.requests import Script
 from rota.model.runs import Run
@@ -21,13 +22,20 @@ _GRACE, _SLURM_GRACE = 10, 30  # scripts that save on TERM were written for Slur
 
 class Launches:
     def __init__(
-        self, home: Path, store: Store, live: LiveRuns, directory: Directory, secrets: Secrets, grace: float | None
+        self,
+        home: Path,
+        store: Store,
+        live: LiveRuns,
+        directory: Directory,
+        secrets: Secrets,
+        buckets: Buckets,
+        grace: float | None,
     ) -> None:
         self._home, self._store, self._directory = home, store, directory
         self._grace = _GRACE if grace is None else grace
         self._slurm_grace = _SLURM_GRACE if grace is None else grace
         self.longest_grace = max(self._grace, self._slurm_grace)
-        self._live, self._secrets = live, secrets
+        self._live, self._secrets, self._buckets = live, secrets, buckets
         self._workspaces, self._depot = Workspaces(home), Depot(home)
 
     async def prepare(self, run: Run, token: str, setup: str | None) -> Launch:
@@ -45,7 +53,7 @@ class Launches:
         except OSError as error:
             raise Unreachable(f"its workspace could not be made: {error.strerror}") from error
         attempt, array = run.attempt, self._live[run.task.id].request.array if run.task else None
-        return Launch(
+        launch = Launch(
             attempt.id,
             account,
             run.request,
@@ -60,6 +68,10 @@ class Launches:
             self._parcel(run, account),
             run.request.mounts,
         )
+        try:
+            return self._buckets.added_to(launch, self._directory.people[run.owner])
+        except RotaError as error:
+            raise Rejected(" ".join(str(error).splitlines())) from error
 
     def _parcel(self, run: Run, account: Account) -> Path | None:
         if not (run.attempt and (shipment := run.request.shipment) and shipment.parcel):

@@ -75,6 +75,8 @@ class Runs:
         for each in (run, *self._arrays.live_tasks(run)) if force else ():
             if each.attempt:
                 self._attempts.end(each.attempt.id, Cause.STOPPED, "")
+            elif each.state is State.FINISHING:
+                self._attempts.drains.give_up(each.id, "An admin would not wait for its writes to reach its buckets.")
         return await self._saved(principal, "cancel --force" if force else "cancel", run)
 
     async def cancel_many(self, principal: Principal, refs: Sequence[RunRef]) -> dict[RunRef, RotaError]:
@@ -133,6 +135,8 @@ class Runs:
     def _requeue(self, principal: Principal, run: Run, hold: bool) -> None:
         if not run.request.requeue:
             raise Refused(f"Run {run.label} was submitted with --no-requeue. Submit it anew.")
+        if run.state is State.FINISHING:
+            raise Refused(f"Run {run.label} is sending its last writes to its buckets. Requeue it once it has ended.")
         if run.state.ended:
             if run.request.kind is Kind.RESERVATION:
                 raise Refused(f"{run.title} has ended. `rota deploy {run.request.name}` makes it anew.")

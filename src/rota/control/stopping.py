@@ -23,6 +23,8 @@ def cancel(live: LiveRuns, arrays: Arrays, run: Run, reason: str, by: str | None
     run = replace(run, cancelled_by=by)
     if run.attempt:
         return stop_attempt(live, run, Ending(State.CANCELLED, reason))
+    if run.state is State.FINISHING:  # it is still drained, and then gets no other attempt
+        return live.update(run.with_attempt(replace(run.attempts[-1], stop=Ending(State.CANCELLED, reason))))
     if not run.progress:
         return live.update(replace(run, state=State.CANCELLED, reason=reason, ended_at=now))
     live.update(with_progress(run, replace(run.progress, cancelled=reason, cancelled_at=now), now))

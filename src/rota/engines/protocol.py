@@ -14,6 +14,7 @@ from rota.model.nodes import Inventory, Share
 from rota.model.people import Account
 from rota.model.requests import Grant, Request, Script
 from rota.model.runs import AttemptId, Outcome, Step
+from rota.supervisor.buckets.plans import Order
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # for a submitter that sent none
 
@@ -59,6 +60,8 @@ class Launch:
     parcel: Path | None = None  # to go in the spool. The engine then picks the job's folder, the same for each attempt.
     mounts: tuple[Mount, ...] = ()  # those that it asked for, and the standard ones
     built_image: str | None = None  # where the grant's image is one that Rota built: how its engine knows it
+    buckets: tuple[Order, ...] = ()  # one for each of its mounts that is a bucket
+    rclone: str | None = None  # the server's
 
     def moved_to(self, folder: str) -> "Launch":
         """As if it had been submitted from there."""
@@ -81,6 +84,7 @@ class Report:
     note: str = ""  # the engine's own words, on why it waits or what is wrong
     estimated_start: float | None = None
     steps: tuple[Step, ...] = ()
+    finishing: Outcome | None = None  # the outcome to be: every process is gone, and its buckets are being drained
 
 
 @dataclass(frozen=True, slots=True)

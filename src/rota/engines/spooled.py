@@ -25,18 +25,21 @@ _LONGEST_REPLY = 1 << 20
 
 def report_of(attempt: AttemptId, status: Status) -> Report:
     steps = tuple(Step(**vars(step)) for step in status.steps)
-    if not status.cause:
-        return Report(attempt, status.started_at, note=status.note, steps=steps)
+    if not (cause := status.cause or status.finishing):
+        return Report(attempt, status.started_at, note=f"{status.note} {status.sending}".strip(), steps=steps)
     outcome = Outcome(
-        Cause(status.cause),
+        Cause(cause),
         status.ended_at or 0,
         status.exit_code,
         status.signal,
         status.note,
         status.cpu_seconds,
         status.peak_memory,
+        drained=not status.unsent_in,
         score=finite(status.score),
     )
+    if not status.cause:
+        return Report(attempt, status.started_at, note=status.sending, steps=steps, finishing=outcome)
     return Report(attempt, status.started_at, outcome, steps=steps)
 
 

@@ -89,6 +89,11 @@ def checked_bucket_name(text: str) -> str:
     return text
 
 
+def variable_for(name: str) -> str:
+    """The one that says where a job has that bucket."""
+    return f"ROTA_BUCKET_{name.upper().replace('-', '_')}"
+
+
 def checked_credentials(provider: Provider, given: Mapping[str, str]) -> dict[str, str]:
     """Each comes out as one line. No error repeats a value."""
     if set(given) not in _CREDENTIALS[provider]:

@@ -55,6 +55,8 @@ class Outcome:
     peak_memory: int | None = None
     remark: str = ""  # on its outputs, however it ended
     outputs_safe: bool = False  # they have left a shipped job's folder
+    drained: bool = False  # its supervisor saw that its buckets, if any, have all that it wrote
+    unsent: str = ""  # why its run fails for their sake
     score: float | None = None  # the last value that a sweep's trial reported for its metric
 
 

@@ -61,10 +61,10 @@ _OVER = ENDED | {State.PENDING, State.STOPPED}
 
 NEXT = {
     # A run that waits in its engine's own queue is pending too, so it can go straight to running.
-    State.PENDING: ENDED | {State.STARTING, State.RUNNING, State.STOPPING, State.STOPPED},
-    State.STARTING: _OVER | {State.RUNNING, State.STOPPING},
+    State.PENDING: ENDED | {State.STARTING, State.RUNNING, State.STOPPING, State.STOPPED, State.FINISHING},
+    State.STARTING: _OVER | {State.RUNNING, State.STOPPING, State.FINISHING},
     State.RUNNING: _OVER | {State.PAUSED, State.STOPPING, State.FINISHING},
-    State.PAUSED: _OVER | {State.RUNNING, State.STOPPING},
+    State.PAUSED: _OVER | {State.RUNNING, State.STOPPING, State.FINISHING},
     State.STOPPING: _OVER | {State.FINISHING},
     State.STOPPED: _OVER | {State.STARTING, State.STOPPING, State.FINISHING},
     State.FINISHING: _OVER,

@@ -16,6 +16,10 @@ _WORTH_A_RETRY = (State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY)
 
 def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
     """The run, once its attempt has had this outcome."""
+    if outcome.unsent:  # another attempt would start without what this one wrote
+        ending = Ending(State.FAILED, f"{_judge(run, outcome).reason} {outcome.unsent}")
+        run = run.with_attempt(replace(attempt, outcome=outcome, ending=ending))
+        return replace(run, state=ending.state, reason=ending.reason, ended_at=outcome.at)
     after = _concluded(run, attempt, outcome)
     if after.state.ended or run.request.kind is not Kind.RESERVATION:
         return after

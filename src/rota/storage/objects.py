@@ -3,25 +3,19 @@
 import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, aclosing
 from datetime import datetime
-from subprocess import PIPE
-from typing import Any, NamedTuple
+from typing import Any
 
 from rota.model.buckets import Bucket, inner_path
-from rota.model.errors import BadInput, NotAllowed, NotFound, Unavailable, quoted
+from rota.model.errors import BadInput, NotAllowed, NotFound, RotaError, Unavailable, quoted
 from rota.model.files import Entry
+from rota.storage.programs import CHUNK, Streams, feed, running
 from rota.storage.rclone import Rclone, configuration
 from rota.supervisor.buckets import rclone
 
-_CHUNK = 1 << 20
 _PROOF_DEADLINE = 60
 _LISTING = ("--no-mimetype", "--use-server-modtime")  # either would cost a request for each object
-
-
-class _Streams(NamedTuple):
-    input: asyncio.StreamWriter
-    output: asyncio.StreamReader
 
 
 class Objects:
@@ -53,23 +47,19 @@ class Objects:
             answer = await streams.output.read()
         return _entry(json.loads(answer) | {"Path": ""})
 
-    async def read(self, path: str, offset: int = 0) -> AsyncGenerator[bytes, None]:
+    async def read(self, path: str) -> AsyncGenerator[bytes, None]:
         # Given a folder, cat would join all that is in it.
         folder, _, name = inner_path(path).rpartition("/")
-        async with self._run(folder, "cat", f"--offset={offset}", "--files-from-raw=-", "--no-traverse") as streams:
+        async with self._run(folder, "cat", "--files-from-raw=-", "--no-traverse") as streams:
             streams.input.write(f"{name}\n".encode())
             streams.input.close()
-            while data := await streams.output.read(_CHUNK):
+            while data := await streams.output.read(CHUNK):
                 yield data
 
     async def write(self, path: str, size: int, chunks: AsyncIterator[bytes]) -> None:
-        """The object is whole or as it was: if `chunks` fails, rclone is killed before it sees their end."""
         self._require_writable(path)
         async with self._run(path, "rcat", f"--size={size}", "--retries=1") as streams:
-            with suppress(ConnectionError):  # rclone has gone, and will say why
-                async for chunk in chunks:
-                    streams.input.write(chunk)
-                    await streams.input.drain()
+            await feed(streams, chunks)
 
     async def make_folder(self, path: str) -> None:
         self._require_writable(path)
@@ -104,39 +94,24 @@ class Objects:
     def _path(self, path: str) -> str:
         return self._bucket.location.path(f"{self._inner}/{inner_path(path)}")
 
-    def _run(self, path: str, *words: str) -> AbstractAsyncContextManager[_Streams]:
+    def _run(self, path: str, *words: str) -> AbstractAsyncContextManager[Streams]:
         return self._start(path, [*words, rclone.remote(self._path(path))])
 
-    @asynccontextmanager
-    async def _start(self, path: str, words: list[str]) -> AsyncIterator[_Streams]:
-        program = self._rclone.program
-        with rclone.configuration(self._configuration) as config:
-            process = await asyncio.create_subprocess_exec(
-                *rclone.command(program, config, *words),
-                stdin=PIPE,
-                stdout=PIPE,
-                stderr=PIPE,
-                env=rclone.environment(program),
-                pass_fds=[config.fileno()],
-                limit=_CHUNK,
-            )
-        assert process.stdin
-        assert process.stdout
-        assert process.stderr
-        log = asyncio.create_task(process.stderr.read())
-        try:
-            yield _Streams(process.stdin, process.stdout)
-            process.stdin.close()
-            status = await process.wait()
-        except BaseException:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await asyncio.shield(process.stdout.read())  # its pipes close only once they have been read
-            raise
-        if status in rclone.NOT_THERE:
-            raise self._missing(path)
-        if status:
-            raise Unavailable(f"Bucket {self._bucket.name} failed: {rclone.complaint(await log)}.")
+    def _start(self, path: str, words: list[str]) -> AbstractAsyncContextManager[Streams]:
+        async def start(**streams: Any) -> asyncio.subprocess.Process:
+            program = self._rclone.program
+            with rclone.configuration(self._configuration) as config:
+                command, environment = rclone.command(program, config, *words), rclone.environment(program)
+                return await asyncio.create_subprocess_exec(
+                    *command, env=environment, pass_fds=[config.fileno()], **streams
+                )
+
+        def failure(status: int, log: bytes) -> RotaError:
+            if status in rclone.NOT_THERE:
+                return self._missing(path)
+            return Unavailable(f"Bucket {self._bucket.name} failed: {rclone.complaint(log)}.")
+
+        return running(start, failure)
 
 
 def _entry(item: Mapping[str, Any]) -> Entry:

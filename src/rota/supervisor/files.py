@@ -81,6 +81,17 @@ class Mirror:
 
         return self._attend(write, _TO_ADD) and written == [len(data)] and not self._ended
 
+    def close(self) -> None:
+        """A file in a bucket is sent only once nobody has it open."""
+
+        def close_all() -> None:
+            for fd in self._files():
+                with suppress(OSError):
+                    os.close(fd)
+            self._offsets, self._stderr = {}, None
+
+        self._attend(close_all, _TO_ADD)
+
     def _attend(self, work: Callable[[], None], seconds: float) -> bool:
         """Whether it was done in time. It is not begun while earlier work is stuck."""
         if not self._is_idle(seconds):

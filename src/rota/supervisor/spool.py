@@ -9,6 +9,7 @@
     control     the supervisor's socket, which speaks lines of JSON
     entrance    its socket for commands and connections; see entrance/
     steps       its socket for srun, the only one that the job's owner can reach
+    buckets     the plan for them; see buckets/
     steps.json  the latest steps, which are part of the status but have no room set aside
     script/     the copy of the job's script
     token       the attempt's credential
@@ -168,6 +169,9 @@ class Status:
     cpu_seconds: float | None = None
     peak_memory: int | None = None
     score: float | None = None  # the last value of the metric that its sweep goes by
+    finishing: str | None = None  # the cause, while the buckets are still being drained
+    unsent_in: str = ""  # the folder that may have writes which its buckets have not
+    sending: str = ""  # how that stands
     steps: list[Step] = field(default_factory=list)
     job: int | None = None  # where Slurm started it: its id there
     nodes: str = ""  # and the host list that it was given

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from rota.dialect.logs import cancelled, oom_killed
+from rota.supervisor.buckets.attendant import Buckets
 from rota.supervisor.channel import Caller, serve
 from rota.supervisor.deadline import Deadline
 from rota.supervisor.entrance import SOCKET
@@ -41,6 +42,7 @@ class Supervisor:
         self._reactor = Reactor()
         self._job = Job(self._spec)
         self._shipped = Shipped(spool, self._spec)
+        self._buckets = Buckets(self._reactor, spool, self._on_buckets)
         self._stdio = Stdio(self._spec)
         self._mirror = Mirror() if self._spec.files else None
         self._log = Log(self._reactor, spool, self._stdio.outputs, self._mirror, self._on_log)
@@ -50,13 +52,13 @@ class Supervisor:
         self.lobby = Lobby(self._reactor, self._spec, self._job, lambda: None)
         self._deadline = Deadline(self._reactor, self._spec.early_signal, self._signal, lambda: self._stop("timeout"))
         self._input = Input(self._reactor, self._stdio.input)
-        self._status = Status(pid=os.getpid(), boot=boot_id(), started_at=time.time())
+        self._status = Status(pid=os.getpid(), boot=boot_id(), started_at=time.time() if self._buckets.ready else None)
         self._watchers: list[Caller] = []
         self._followers: list[Caller] = []
         self._complaints: int | None = None
         self._cause: str | None = None
         self._detail = ""  # more about the cause
-        self._terminating = False
+        self._terminating = self._over = False
         self._impatient = False  # asked to end, so it will not wait for a full disk
         if listener:
             serve(self._reactor, listener, self._handle)
@@ -68,8 +70,14 @@ class Supervisor:
         reactor.on_signal(signal.SIGTERM, self._on_shutdown)
         # From here on the work may have run, and nothing starts it again under this attempt.
         self._spool.write_status(self._status)
-        if failure := self._shipped.unpack() or self._start():
-            self._cause, self._detail, self._job.exit_code = "launch_failed", failure, NOT_PREPARED
+        if not self._buckets.ready:
+            self._buckets.open()
+            reactor.run(until=lambda: self._buckets.ready or self._cause)
+            self._update(started_at=time.time(), unsent_in=self._buckets.unsent_in, sending="")
+        if not self._cause and (failure := self._shipped.unpack() or self._start()):
+            self._cause, self._detail = "launch_failed", failure
+        if self._cause:
+            self._job.exit_code = NOT_PREPARED if self._cause == "launch_failed" else None
             self._shut()
             reactor.after(0, self._finish)
         self._deadline.set(self._spec.time)
@@ -149,6 +157,16 @@ class Supervisor:
     def _on_shutdown(self) -> None:
         self._stop("lost", "Its machine was shutting down.")
 
+    def _on_buckets(self, kind: str, text: str) -> None:
+        if kind == "say":
+            self._say(os.fsencode(f"rota: {text}\n"))
+        elif kind == "note" or self._over:
+            self._update(sending=text[:600])
+        elif self._buckets.ready:
+            self._stop("lost", text)
+        elif not self._cause:
+            self._cause, self._detail = "launch_failed", text
+
     def _beat(self) -> None:
         """A machine that loses power writes no outcome, and the last beat then tells when the work ended."""
         with suppress(OSError):
@@ -199,6 +217,8 @@ class Supervisor:
         self._reactor.after(self._spec.grace, self._kill)
 
     def _kill(self, tries: int = 0) -> None:
+        if self._over:
+            return
         self._job.kill()
         left = ", ".join(map(str, self._job.pids()[:10]))
         if left and tries >= _KILLS_BEFORE_STUCK:
@@ -214,6 +234,8 @@ class Supervisor:
             self._update(note=f"Its log cannot be written, so its output is held up: {error}." if error else "")
 
     def _finish(self) -> None:
+        if self._over:
+            return
         if self._cause in (None, "exited") and self._died_of_memory():
             self._end_for_memory(self._kills.outside_steps)
         note, score = self._detail, self._metrics.finish()
@@ -226,12 +248,15 @@ class Supervisor:
         complaint = os.read(self._complaints, 4096) if self._complaints is not None else b""
         if complaint:
             cause, note = "launch_failed", complaint.decode(errors="replace")
+        self._over = self._terminating = True
         job.clean_up()
+        if self._mirror:
+            self._mirror.close()
         self._door.close()
         ended_at = time.time()  # packing is not charged for
         note = f"{note} {self._shipped.pack()}".strip()
-        self._update(
-            cause=cause,
+        self._status = replace(
+            self._status,
             note=note,
             ended_at=ended_at,
             exit_code=job.exit_code,
@@ -240,6 +265,12 @@ class Supervisor:
             cpu_seconds=round(job.cpu_seconds, 3),
             peak_memory=job.peak_memory,
         )
+        if folder := self._buckets.unsent_in:
+            self._update(finishing=cause, sending=f"They are kept in {folder} meanwhile.")
+        self._buckets.drain(lambda: self._conclude(cause))
+
+    def _conclude(self, cause: str) -> None:
+        self._update(cause=cause, finishing=None, unsent_in="", sending="")
         self._reactor.stop()
 
     def _update(self, **changes: Any) -> None:
@@ -250,6 +281,6 @@ class Supervisor:
         self._watchers = [each for each in self._watchers if not each.closed]
         # A server that is listening makes the outcome durable itself, along with others.
         with suppress(OSError):
-            self._spool.write_status(status, sync=bool(status.cause) and not self._watchers)
+            self._spool.write_status(status, sync=bool(status.cause or status.finishing) and not self._watchers)
         for watcher in self._watchers:
             watcher.send(status)

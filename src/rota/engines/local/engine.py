@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from rota.engines import passages, spooled, zipapp
-from rota.engines.local import builds
+from rota.engines.local import builds, leftovers
 from rota.engines.local.container_specs import with_mounts
 from rota.engines.local.containers import Containers
 from rota.engines.local.hierarchies import cgroup_name
@@ -133,7 +133,7 @@ class LocalEngine:
             launch = with_mounts(launch, self._settings.containers.mounts)
             vessel = await self._containers.start(launch, gpus_of(self._machine, share.slots))
         spool = self._spool(launch.attempt)
-        others = [each.lease for each in self._tracked.values() if not each.status.cause]
+        others = [each.lease for each in self._tracked.values() if not (each.status.cause or each.status.finishing)]
         leased = lease(self._machine.cores, whole_cores(share.millicpus), share.slots, others)
         try:
             shutil.rmtree(spool.path, ignore_errors=True)
@@ -246,14 +246,18 @@ class LocalEngine:
             shutil.rmtree(spool.path, ignore_errors=True)
             tracked.heard.set()
             return
-        if not status.cause:
+        if not (status.cause or status.finishing):
             rebooted = status.boot not in (None, boot_id())
             await hear(replace(status, note="Its supervisor is gone, and its processes are being ended."))
             await sweep(spool, Cgroup(self._isolation.cgroups, str(attempt)))
             note = "Its machine was restarted." if rebooted else "Its supervisor died."
             # A file's time comes from a coarser clock, and so can be just before the start.
             ended_at = max(spool.last_beat(), status.started_at or 0) if rebooted else time.time()
-            status = replace(status, cause=Cause.LOST, ended_at=ended_at, note=note)
+            status = replace(status, finishing=Cause.LOST, ended_at=ended_at, note=note)
+        if not status.cause:
+            async for sending in leftovers.drain(spool):
+                await hear(replace(status, sending=sending))
+            status = replace(status, cause=status.finishing, unsent_in="")
         await hear(status)
 
     async def _keep_looking(self) -> None:

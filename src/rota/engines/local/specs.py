@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from rota.engines.buckets import plan_of, with_buckets_placed
 from rota.engines.local.container_specs import contained, on_image
 from rota.engines.local.containers import Vessel
 from rota.engines.local.devices import gpu_files
@@ -16,6 +17,7 @@ from rota.engines.specs import binds_of, early_signal_of, files_of, logs_in
 from rota.engines.variables import slurm_variables
 from rota.engines.zipapp import with_commands
 from rota.model.units import whole_cores
+from rota.supervisor.buckets.plans import PLAN
 from rota.supervisor.channel import encode
 from rota.supervisor.rendezvous import rendezvous
 from rota.supervisor.spool import Identity, Node, Spec, Spool
@@ -36,6 +38,10 @@ def write_spool(
     zipapp: Path,
     vessel: Vessel | None = None,
 ) -> None:
+    if launch.buckets:
+        folder = f"{zipapp.parent}/buckets/{launch.attempt}"
+        plan = plan_of(launch, folder, [launch.rclone or "rclone"], _identity(launch), kept=True)
+        launch = with_buckets_placed(launch, plan)
     launch = on_image(launch, vessel) if vessel else launch
     request, shape = launch.request, launch.grant.shape
     gpus = gpus_of(machine, lease.slots)
@@ -47,6 +53,8 @@ def write_spool(
 
     _make_folder(spool.path)
     spool.write("lease", encode(lease))
+    if launch.buckets:
+        spool.write(PLAN, encode(plan))
     spool.write("token", launch.token.encode(), identity)
     command = list(request.command)
     if script := launch.script:

@@ -1,0 +1,111 @@
+"""The supervisor's side of its carrier."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import traceback
+from contextlib import suppress
+from typing import Any, Callable
+
+from rota.supervisor.buckets.plans import PLAN, Plan
+from rota.supervisor.channel import Caller
+from rota.supervisor.reactor import Reactor
+from rota.supervisor.spool import Spool
+
+_BETWEEN_CARRIERS = 5
+
+
+class Buckets:
+    """With no plan in the spool, it has nothing to wait for."""
+
+    def __init__(self, reactor: Reactor, spool: Spool, hear: Callable[[str, str], None]) -> None:
+        """`hear` is given `say`, `note` or `failed`, and a sentence."""
+        self._reactor, self._spool, self._hear, self._plan = reactor, spool, hear, Plan.read(spool)
+        self._line: Caller | None = None
+        self._group = 0
+        self._when_drained: Callable[[], None] | None = None
+        self.ready = self._drained = not self._plan
+        if self._plan and not self._plan.kept:
+            os.unlink(spool.file(PLAN))  # the job could read it there
+
+    @property
+    def unsent_in(self) -> str:
+        """The folder that may have writes that the store has not."""
+        return self._plan.folder if self._plan and self._plan.writes and self.ready and not self._drained else ""
+
+    def open(self) -> None:
+        """Before this process adopts orphans, so that the carrier is not taken for a part of the job."""
+        try:
+            self._start(resuming=False)
+        except OSError as error:
+            self._drained = True
+            self._hear("failed", f"Its buckets cannot be opened: {error.strerror}.")
+
+    def drain(self, done: Callable[[], None]) -> None:
+        self._when_drained = done
+        if self._drained:
+            done()
+        elif not self._line:
+            self._resume()
+        elif self.ready:
+            self._line.nudge()
+        else:  # it may have much left to copy in. The next one only clears away.
+            with suppress(ProcessLookupError):
+                os.killpg(self._group, signal.SIGKILL)
+
+    def _start(self, resuming: bool) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            if not (pid := os.fork()):
+                self._become_carrier(theirs, resuming)
+        os.waitpid(pid, 0)
+        self._group, self._line = pid, Caller(self._reactor, ours, self._on_news)
+        self._line.on_close = lambda: self._on_end(resuming)
+
+    def _become_carrier(self, line: socket.socket, resuming: bool) -> None:
+        try:
+            os.setsid()
+            if self._plan and not os.fork():
+                signal.set_wakeup_fd(-1)
+                _close_all_but(line.fileno())
+                from rota.supervisor.buckets.carrier import Carrier
+
+                Carrier(self._spool, self._plan, line).run(resuming)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+
+    def _on_news(self, _: Caller, news: dict[str, Any]) -> None:
+        ((kind, value),) = news.items()
+        if kind == "ready":
+            self.ready = True
+        elif kind == "drained":
+            self._drained = True
+        else:
+            self._hear(kind, value)
+
+    def _on_end(self, resumed: bool) -> None:
+        self._line = None
+        if not self._when_drained:
+            if not self._drained:
+                self._hear("failed", "The process that held its buckets died.")
+        elif self._drained or (resumed and not self.ready):
+            self._when_drained()
+        else:
+            self._reactor.after(_BETWEEN_CARRIERS if resumed else 0, self._resume)
+
+    def _resume(self) -> None:
+        try:
+            self._start(resuming=True)
+        except OSError:
+            self._reactor.after(_BETWEEN_CARRIERS, self._resume)
+
+
+def _close_all_but(kept: int) -> None:
+    """The supervisor's sockets must go when it does."""
+    for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, kept}:
+        with suppress(OSError):
+            os.close(fd)

@@ -1,0 +1,190 @@
+"""A bucket that is mounted through FUSE, with a write cache.
+
+Neither fsync nor unmounting makes rclone upload, and its queue leaves out the files that are open. So a mount is
+drained only when rclone has gone and nothing in its cache is marked dirty. A new rclone sends what an old one left.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import shutil
+import subprocess
+import time
+from contextlib import suppress
+
+from rota.supervisor.buckets import rclone
+from rota.supervisor.buckets.plans import Plan
+from rota.supervisor.buckets.remote_control import RemoteControl
+from rota.supervisor.buckets.sources import Failed, Source
+from rota.supervisor.tree import libc
+
+_BIND, _SHARED, _DETACH, _NO_FOLLOW = 1 << 12, 1 << 20, 2, 8
+_HURRY_EVERY = 5  # rclone by itself would wait up to five minutes between tries
+_TO_CLOSE = 10  # for a process outside the job to let go of a file
+_OPTIONS = (
+    "--vfs-cache-mode=full",
+    "--vfs-write-back=1s",
+    "--vfs-cache-max-size=50G",  # both of these drop only what the store has
+    "--vfs-cache-min-free-space=5G",
+    "--vfs-links",
+    "--dir-cache-time=1m",
+    "--transfers=8",
+    "--low-level-retries=4",
+    "--use-server-modtime",  # or each file that is listed would cost a request
+    "--file-perms=0777",  # a store keeps no modes, and scripts must run
+    "--umask=077",
+    "--devname=rota",
+)
+
+
+class NoFuse(Failed):
+    pass
+
+
+class Mounted(Source):
+    def __init__(self, plan: Plan, number: int) -> None:
+        super().__init__(plan, number)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._control = RemoteControl(str(number))
+        self._log = os.open(self._private(".log"), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        self._hurried_at, self._busy_at = -float(_HURRY_EVERY), 0.0
+
+    @property
+    def keeps_in(self) -> str:
+        return self._private("/vfs")
+
+    def open(self) -> None:
+        if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+            raise NoFuse("/dev/fuse cannot be opened")
+        self._mount()
+        self._prove()  # a mount comes up whether or not its store is there
+
+    def tend(self) -> None:
+        if self._alive:
+            self._look()
+        elif os.geteuid():
+            raise Failed("its mount crashed, and only root can mend one in place")
+        else:
+            self._revive()
+
+    def drain(self) -> bool:
+        if self._alive:
+            self._look()
+            if self.unsent or not self._busy_at:
+                self._busy_at = time.monotonic()
+                self._hurry()
+            if self.unsent or (time.monotonic() < self._busy_at + _TO_CLOSE and self._is_dirty()):
+                return False
+        self._kill()
+        if not self._is_dirty():
+            return True
+        self._revive()
+        self._busy_at = 0
+        return False
+
+    def remove(self) -> None:
+        self._kill()
+        self._unmount(self.place)
+        self._unmount(self._private(".mount"))
+        shutil.rmtree(self._private(""), ignore_errors=True)
+        for path in (self.place, self._private(".mount")):
+            with suppress(OSError):
+                os.rmdir(path)
+
+    @property
+    def _alive(self) -> bool:
+        return bool(self._process and self._process.poll() is None)
+
+    def _kill(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def _revive(self) -> None:
+        """Only once the store answers: a file that is cached in part is completed from there before it is sent."""
+        try:
+            self._prove()
+            self._mount()
+        except Failed as error:
+            self.trouble = str(error)
+
+    def _mount(self) -> None:
+        """Root mounts it aside and binds that over its place, which reaches the job even over a mount that is dead."""
+        point = self.place if os.geteuid() else self._private(".mount")
+        self._unmount(point)
+        for path in (point, self.place):
+            with suppress(FileExistsError):
+                os.mkdir(path, 0o700)
+        with rclone.configuration(self.order.configuration) as config:
+            words = ["mount", rclone.remote(f"{self.order.path}/"), point, *self._options(), *self._control.prepare()]
+            self._process = self._start(config, words, stdin=subprocess.DEVNULL, stderr=self._log)
+            while not os.path.ismount(point):
+                if not self._alive:
+                    log = self._news()
+                    raise (NoFuse if b"FUSE" in log else Failed)(rclone.complaint(log))
+                time.sleep(0.005)
+            config.truncate(0)  # a job of the same user's could open it through /proc
+        if point != self.place:
+            _mount(point, self.place, _BIND)
+            self._unmount(point)
+            _mount("none", self.place, _SHARED)
+
+    def _options(self) -> list[str]:
+        options = [*_OPTIONS, f"--cache-dir={self._private('')}", *["--read-only"] * self.order.read_only]
+        if owner := self._plan.owner:
+            options += ["--allow-other", "--default-permissions", f"--uid={owner.uid}", f"--gid={owner.gid}"]
+        return options
+
+    def _unmount(self, path: str) -> None:
+        if not os.geteuid():
+            while not libc.umount2(os.fsencode(path), _DETACH | _NO_FOLLOW):
+                pass
+            return
+        with suppress(OSError, Failed):
+            environment = rclone.environment(self._program)
+            subprocess.run(["fusermount3", "-uqz", path], env=environment, stderr=subprocess.DEVNULL, check=False)
+
+    def _look(self) -> None:
+        """While rclone gives no answer, something counts as unsent."""
+        cache = (self._control.call("vfs/stats") or {}).get("diskCache", {"uploadsQueued": 1})
+        self.unsent = cache["uploadsQueued"] + cache.get("uploadsInProgress", 0)
+        failures = [line for line in self._news().splitlines() if b"failed to upload" in line]
+        if failures:
+            self.trouble = rclone.complaint(failures[-1].partition(b"will retry")[2].partition(b": ")[2])
+        if not self.unsent:
+            self.trouble = ""
+
+    def _hurry(self) -> None:
+        if self.unsent and time.monotonic() > self._hurried_at + _HURRY_EVERY:
+            self._hurried_at = time.monotonic()
+            for item in (self._control.call("vfs/queue") or {}).get("queue", ()):
+                if item["expiry"] > 0 and not item["uploading"]:
+                    self._control.call("vfs/queue-set-expiry", id=item["id"], expiry=0, relative=False)
+
+    def _is_dirty(self) -> bool:
+        for folder, _, names in os.walk(self._private("/vfsMeta")):
+            for name in names:
+                try:
+                    with open(os.path.join(folder, name)) as file:
+                        if json.load(file)["Dirty"]:
+                            return True
+                except FileNotFoundError:
+                    pass
+                except ValueError:  # rclone was writing it
+                    if self._alive:
+                        return True
+        return False
+
+    def _news(self) -> bytes:
+        """The end of what rclone has logged since the last look."""
+        size = os.fstat(self._log).st_size
+        news = os.pread(self._log, size, max(size - (1 << 16), 0))
+        os.ftruncate(self._log, 0)
+        return news
+
+
+def _mount(source: str, target: str, flags: int) -> None:
+    if libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(flags), None):
+        raise Failed(f"it cannot be bound at {target}: {os.strerror(ctypes.get_errno())}")

@@ -1,0 +1,179 @@
+"""Promise 8, against a real S3 server through real FUSE."""
+
+import hashlib
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+
+from tests.buckets.conftest import holders
+from tests.support.lab import FOUR_GPUS, until
+from tests.support.minio import SECRET_KEY
+
+DATA = "--bucket", "data:/data"
+WRITER = """
+import hashlib, os, sys, time
+os.mkdir("/data/small")
+for number in range(1000):
+    with open(f"/data/small/{number}", "w") as file:
+        file.write(str(number))
+block, digest = os.urandom(1_000_000), hashlib.sha256()
+with open("/data/big", "wb") as file:
+    for number in range(500):
+        digest.update(data := number.to_bytes(4) + block[4:])
+        file.write(data)
+    file.flush()
+    print(digest.hexdigest())
+    time.sleep(int(sys.argv[1]))
+    os._exit(0)
+"""
+CHECKPOINTS = """
+cd /data; findmnt -no FSTYPE .; cat given
+for step in 1 2 3; do echo $step > model.tmp; mv model.tmp model; done
+echo more >> given; mv old new; rm -r stale; ln -s model latest
+"""
+
+
+def reason_has(caller, run, words):
+    return until(lambda: words in (shown := caller.show(run))["reason"] and shown)
+
+
+def is_cleared(lab):
+    return not any((lab.home / "buckets").iterdir()) and not holders(lab)
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("ending", ["completed", "cancelled"])
+def test_every_byte_is_in_the_bucket_when_the_run_ends(lab, stored, ending):
+    run = lab.submit(*DATA, "--", sys.executable, "-c", WRITER, 0 if ending == "completed" else 999)
+    digest = until(lambda: lab.logs(run).strip(), timeout=300)
+    if ending == "cancelled":
+        lab("cancel", run)
+    assert lab.finish(run)["state"] == ending
+    small = {key: each["ETag"].strip('"') for key, each in stored.listing().items() if key != "big"}
+    assert small == {f"small/{number}": hashlib.md5(b"%d" % number).hexdigest() for number in range(1000)}
+    assert hashlib.file_digest(stored.open("big")._raw_stream, "sha256").hexdigest() == digest
+    assert is_cleared(lab)
+
+
+@pytest.mark.parametrize("way", ["mounted", "copied"])
+def test_checkpoints_are_renamed_and_only_the_jobs_changes_are_sent(shared, minio, way):
+    stored, bob = minio.new_bucket(), shared.bob
+    for key in ("given", "old", "stale/file", "untouched"):
+        stored[f"lab/run/{key}"] = f"{key}\n".encode()
+    stored["lab/beside"] = b""
+    stored.add_to(shared, "data", "--user", bob.name, *["--copy"] * (way == "copied"), prefix="lab")
+    assert "not open to you" in shared.carol("submit", *DATA, "--", "true", status=5).stderr
+    assert "no bucket 'other'" in bob("submit", "--bucket", "other:/data", "--", "true", status=4).stderr
+    bob("submit", "--bucket", "data/../x:/data", "--", "true", status=2)
+
+    gate = bob.gate()
+    run = bob.submit("--bucket", "data/run:/data", *gate.command(f"env; {CHECKPOINTS}"))
+    until(lambda: gate.starts)
+    stored["lab/run/untouched"] = b"by someone else"
+    place = shared.home / "buckets" / f"{run}.1" / "0"
+    assert "denied" in shared.carol.execute("ls", place, status=2).stderr
+    for process in holders(shared):
+        assert SECRET_KEY not in str((process.cmdline(), process.environ()))
+    gate.open()
+    assert bob.finish(run)["state"] == "completed"
+    assert ("fuse.rclone" in (log := bob.logs(run))) == (way == "mounted")
+    assert "\ngiven\n" in log
+    assert "ROTA_BUCKET_DATA=/data" in log
+    assert SECRET_KEY not in log
+    assert stored.contents() == {
+        "lab/beside": b"",
+        "lab/run/given": b"given\nmore\n",
+        "lab/run/latest.rclonelink": b"model",
+        "lab/run/model": b"3\n",
+        "lab/run/new": b"old\n",
+        "lab/run/untouched": b"by someone else",
+    }
+    reader = bob("run", "--bucket", "data/run:/data:ro", "--", "sh", "-c", "cat /data/latest; touch /data/x", status=1)
+    assert (reader.stdout, "Read-only" in reader.stderr) == ("3\n", True)
+    assert is_cleared(shared)
+
+
+def test_an_outage_frees_the_gpus_holds_back_dependents_and_loses_nothing(lab, minio, stored):
+    lab("pool", "set", "local", "price.gpu=3600")
+    gate = lab.gate()
+    run = lab.submit(*DATA, "--gpus", 4, *gate.command("echo result > /data/file"))
+    dependent = lab.submit(*DATA, "--after", run, "--", "cat", "/data/file")
+    reader = lab.submit(*DATA, "--hold", "--", "touch", "started")
+    stored["first"] = b""
+    until(lambda: gate.starts)
+    lab("exec", run, "--", "ls", "/data")
+    with minio.down():
+        gate.open()
+        finishing = lab.reach(run, "finishing")
+        lab("release", reader)
+        assert lab("run", "--gpus", 4, "--", "echo", "free").stdout == "free\n"
+        assert "Bucket data cannot be used: dial tcp" in lab.reach(reader, "failed")["reason"]
+        assert not (lab.folder / "started").exists()
+        reason = reason_has(lab, run, "Bucket data is failing")["reason"]
+        assert f"Kept in {lab.home}/buckets/{run}.1" in reason
+        lab("cancel", run)
+        lab.kill_server()
+        assert [lab.show(each)["state"] for each in (run, dependent)] == ["finishing", "pending"]
+    ended = lab.finish(run)
+    assert (ended["state"], ended["cost"]) == ("completed", finishing["cost"])
+    assert lab.finish(dependent)["state"] == "completed"
+    assert lab.logs(dependent) == "result\n"
+
+
+def test_past_its_deadline_a_run_fails_and_the_upload_goes_on_even_after_everything_has_died(lab, minio, stored):
+    lab("server", "stop")
+    lab.configure(FOUR_GPUS + 'drain_deadline = "1s"\n')
+    gate = lab.gate()
+    run = lab.submit(*DATA, "--retries", 1, *gate.command("echo result > /data/file"))
+    until(lambda: gate.starts)
+    lab("exec", run, "--", "ls", "/data")
+    with minio.down():
+        gate.open()
+        reason = lab.reach(run, "failed")["reason"]
+        assert f"{lab.home}/buckets/{run}.1" in reason
+        assert "The upload goes on" in reason
+        lab.kill_server()
+        for process in (psutil.Process(lab.supervisor(run)), *holders(lab)):
+            process.kill()
+        lab("server", "start")
+    until(lambda: is_cleared(lab) and not any((lab.home / "spool").iterdir()))
+    assert stored.contents() == {"file": b"result\n"}
+    assert gate.starts == 1
+
+
+def test_a_scripts_own_log_file_can_be_in_a_bucket(lab, stored):
+    (lab.folder / "job").write_text("#!/bin/sh\n#SBATCH --output=/data/log\necho said")
+    assert lab.logs(lab.finish(lab.submit(*DATA, "job"))["id"]) == "said\n"
+    assert stored.contents() == {"log": b"said\n"}
+
+
+def test_a_mount_that_crashes_is_mended_under_the_running_job(lab, stored):
+    gate = lab.gate()
+    (lab.folder / "job").write_text(
+        f"#!/bin/sh\necho before > /data/before\n{gate.command()[-1]}\n"
+        "until cat /data/before 2>/dev/null > copy; do sleep 0.1; done; cp copy /data/after"
+    )
+    run = lab.submit(*DATA, "job")
+    until(lambda: gate.starts)
+    (rclone,) = holders(lab, "rclone")
+    os.kill(rclone.pid, signal.SIGKILL)
+    gate.open()
+    assert lab.finish(run)["state"] == "completed"
+    assert stored.contents() == {"before": b"before\n", "after": b"before\n"}
+    assert is_cleared(lab)
+
+
+@pytest.mark.parametrize("victim", ["supervisor", "carrier"])
+def test_the_next_attempt_starts_only_when_a_lost_ones_writes_have_arrived(lab, stored, victim):
+    script = "cat /data/step || { echo saved > /data/step; touch written; sleep 999; }"
+    run = lab.submit(*DATA, "--", "sh", "-c", script)
+    until((lab.folder / "written").exists)
+    (rclone,) = holders(lab, "rclone")
+    os.kill(lab.supervisor(run) if victim == "supervisor" else rclone.ppid(), signal.SIGKILL)
+    ended = lab.finish(run)
+    assert (ended["state"], ended["restarts"]) == ("completed", 1)
+    assert lab.logs(run).endswith("saved\n")
+    assert is_cleared(lab)
