@@ -43,7 +43,7 @@ def test_a_task_says_what_its_file_does_and_the_command_line_wins():
     assert (request.name, request.pool, request.time, request.millicpus) == ("tune", "local", 1800, 2000)
     assert (request.memory, request.gpus, request.secrets) == (4 << 30, GpuRequest(1, "A100"), ("HF_TOKEN",))
     assert (str(request.array), request.sweep.metric, warnings) == ("0-3", "eval/loss", [])
-    trial = request.sweep.variables(2, payload.environment)
+    trial = request.sweep.variables(2)
     assert json.loads(trial["ROTA_PARAMETERS"]) == {"epochs": 3, "rate": 3e-5, "release": "1.10", "batch": 16}
     assert (trial["ROTA_PARAM_BATCH"], trial["ROTA_PARAM_RELEASE"]) == ("16", "1.10")
 
@@ -85,6 +85,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
         ("results:/results", "results", 25, "is not NAME:PATH"),
         ("run: cat", "description: cat", 31, "there is no key 'description'"),
         ("          command: [sh, -c]\n", "", 11, "there is nothing to run"),
+        ("DAY: 07", 'DAY: "{{secret.DAY}}"', 11, "List it under secrets"),
         ("count: 2", "count: 101", 24, "100"),
     ],
 )

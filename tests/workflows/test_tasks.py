@@ -36,7 +36,7 @@ def test_a_sweep_runs_its_grid_within_the_limits_and_finds_the_known_best(lab):
     (lab.folder / "train.py").write_text(TRAIN)
     (lab.folder / "task.yaml").write_text(SWEEP)
     lab("limits", "set", "--default", "gpueq=1")
-    ended = lab.finish(sweep := lab.submit("task.yaml"))
+    ended = lab.finish(sweep := lab.submit("--env", "ROTA_PARAMETERS=not JSON", "task.yaml"))
     assert f"5 completed, 1 failed. The best trial is {sweep}_4" in ended["reason"]
     trials = sorted((run["started_at"], run["ended_at"]) for run in lab.json("ls", "--all") if run["array_id"])
     assert all(earlier[1] <= later[0] for earlier, later in pairwise(trials))

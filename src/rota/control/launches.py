@@ -86,16 +86,15 @@ class Launches:
 
     def _environment(self, run: Run, account: Account) -> dict[str, str]:
         task = {"ROTA_ARRAY_ID": str(run.task.id), "ROTA_ARRAY_INDEX": str(run.task.index)} if run.task else {}
-        given = self._store.blob(dict[str, str], run.environment)
         if run.task and (sweep := self._live[run.task.id].request.sweep):
-            task |= sweep.variables(run.task.index or 0, given)
+            task |= sweep.variables(run.task.index or 0)
         return {
             # For a submitter that sent no environment.
             "HOME": account.home,
             "USER": account.name,
             "LOGNAME": account.name,
             "PATH": DEFAULT_PATH,
-            **given,
+            **self._store.blob(dict[str, str], run.environment),
             **self._secrets.variables(self._directory.people[run.owner], run.grant.team, run.request.secrets),
             **task,
             "PWD": run.request.folder or account.home,

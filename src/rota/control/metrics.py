@@ -9,13 +9,14 @@ from rota.control.pools import Pools, reaching
 from rota.control.runs import Runs
 from rota.control.streams import Streams
 from rota.model.dependencies import RunRef
-from rota.model.errors import NotFound
+from rota.model.errors import NotFound, Unavailable
 from rota.model.metrics import Reported
 from rota.model.people import Principal
 from rota.model.states import State
 from rota.model.sweeps import MAX_TRIALS, Sweep
 
 _ATTEMPTS_READ = 10
+_PATIENCE = 10  # `rota show` asks too, and must not hang on a cluster that has gone quiet
 
 
 class Trial(NamedTuple):
@@ -37,8 +38,12 @@ class Metrics:
             self._pools.keeping_logs_of(run.grant.pool),
             [each for each in run.attempts if each.started_at],
         )
-        with reaching(run.grant.pool):
-            files = [await engine.metrics(attempt.id) for attempt in started[-_ATTEMPTS_READ:]]
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                with reaching(run.grant.pool):
+                    files = [await engine.metrics(attempt.id) for attempt in started[-_ATTEMPTS_READ:]]
+        except TimeoutError:
+            raise Unavailable(f"Pool {run.grant.pool} is slow to give the metrics. Ask again.") from None
         return await asyncio.to_thread(Reported.read, files, points)
 
     async def trials(self, principal: Principal, ref: RunRef) -> tuple[Sweep, list[Trial]]:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 MAX_TRIALS = 1000
@@ -15,6 +15,7 @@ class Sweep:
     grid: Mapping[str, list[Any]]
     metric: str
     lower_is_better: bool = True
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # that each point is laid over
 
     @property
     def size(self) -> int:
@@ -28,10 +29,9 @@ class Sweep:
             chosen[name] = values[at]
         return {name: chosen[name] for name in self.grid}
 
-    def variables(self, index: int, environment: Mapping[str, str]) -> dict[str, str]:
+    def variables(self, index: int) -> dict[str, str]:
         """What a trial has on top of its sweep's environment."""
-        parameters = json.loads(environment.get("ROTA_PARAMETERS", "{}")) | self.point(index)
-        return parameter_variables(parameters) | {"ROTA_SWEEP_METRIC": self.metric}
+        return parameter_variables({**self.parameters, **self.point(index)}) | {"ROTA_SWEEP_METRIC": self.metric}
 
     def best(self, scores: Mapping[int, float]) -> int | None:
         """A tie goes to the earlier trial."""

@@ -1,5 +1,6 @@
 """The `spec` of a workflow's step: what it runs, and on what."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -71,6 +72,8 @@ class Spec(Schema):
             raise ValueError("there is nothing to run. Give it run, or a stackSpec with an image and a command.")
         if self.stack and not container:
             raise ValueError("the stack container needs a stackSpec with an image.")
+        if any(re.search(r"\{\{ *secrets?\.", text or "") for text in (self.run, *self.envs.values())):
+            raise ValueError("{{secret.NAME}} is for task files. List it under secrets, and read it as $NAME.")
         return self
 
     def request(self, name: str, retries: int) -> Request:

@@ -148,7 +148,7 @@ def read_task(file: str, data: bytes, overridden: Collection[str] = ()) -> Task:
     warnings = [
         f"{document.place('resources', key)}: {key} is for a cloud's machines, and is ignored." for key in unheeded
     ]
-    sweep = Sweep(grid, sweeps.sweep_metric, sweeps.lower_is_better) if sweeps else None
+    sweep = Sweep(grid, sweeps.sweep_metric, sweeps.lower_is_better, parameters) if sweeps else None
     return Task("\n".join(lines), options, variables, list(placeholders.secrets), sweep, warnings)
 
 
