@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
@@ -15,10 +15,14 @@ from pydantic_core import ErrorDetails
 from rota.control import core as control
 from rota.engines.local.daemon import usual_sockets
 from rota.engines.local.settings import ContainerSettings, Settings
+from rota.messaging.addresses import checked_url
+from rota.messaging.settings import Channels, Relay
 from rota.model.computes import Taint
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import SlotKind
 from rota.model.mounts import Mount, MountKind, absolute_path
+from rota.model.notifications import checked_email
+from rota.model.providers import Provider
 from rota.model.text import decode
 from rota.model.units import parse_cpus, parse_size, parse_sized, parse_span
 
@@ -49,6 +53,12 @@ def _public_url(text: str) -> str:
     if not re.fullmatch(r"https://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", url):
         raise BadInput(f"{quoted(text)} is not an https address with no path. Write it like https://gpu1.example.org.")
     return url
+
+
+def _issuer(text: str) -> str:
+    if not re.fullmatch(r"(https://[^/\s]+|http://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?)(/\S*)?", text.strip()):
+        raise BadInput(f"{quoted(text)} is not an https address. Write it like https://login.example.org.")
+    return text.strip()
 
 
 def _profile(text: str) -> str:
@@ -126,6 +136,46 @@ class Server(_Section):
         )
 
 
+class Notifications(_Section):
+    smtp: Annotated[tuple[str, int] | None, _parsed(_address)] = None
+    sender: Annotated[str | None, _parsed(checked_email)] = None
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    user: str | None = None
+    password_file: str | None = None
+    domain: str | None = Field(default=None, pattern=r"^[A-Za-z0-9.-]+$")
+    webhooks: list[Annotated[str, _parsed(checked_url)]] = []
+
+    def model_post_init(self, _: object) -> None:
+        for pair in (("smtp", "sender"), ("user", "password_file")):
+            if len(self.model_fields_set.intersection(pair)) == 1:
+                raise ValueError(f"give both {' and '.join(pair)}, or neither")
+
+    def channels(self, home: Path) -> Channels:
+        if not (self.smtp and self.sender):
+            return Channels(None, tuple(self.webhooks))
+        password = home / self.password_file if self.password_file else None
+        relay = Relay(*self.smtp, self.sender, self.security, self.user, password, self.domain)
+        return Channels(relay, tuple(self.webhooks))
+
+
+class SignOn(_Section):
+    issuer: Annotated[str, _parsed(_issuer)]
+    client_id: str = Field(min_length=1)
+    secret_file: str | None = None
+    label: str = "single sign-on"
+    scopes: list[str] = ["email", "profile"]
+    groups_claim: str = "groups"
+    teams: dict[str, str] = {}
+    trust_email: bool = False
+
+    def provider(self, home: Path) -> Provider:
+        secret = home / self.secret_file if self.secret_file else None
+        scopes = tuple(dict.fromkeys(["openid", *self.scopes]))
+        return Provider(
+            self.issuer, self.client_id, secret, self.label, scopes, self.groups_claim, self.teams, self.trust_email
+        )
+
+
 class Config(_Section):
     local: Local = Local()
     server: Server = Server()
@@ -133,6 +183,13 @@ class Config(_Section):
 
     def machine(self) -> Settings:
         return replace(self.local.settings(), containers=self.containers.settings())
+
+    notifications: Notifications = Notifications()
+    sign_on: SignOn | None = None
+
+    def settings(self, home: Path) -> control.Settings:
+        provider = self.sign_on.provider(home) if self.sign_on else None
+        return replace(self.server.settings(), channels=self.notifications.channels(home), provider=provider)
 
 
 def read_config(path: Path) -> Config:
@@ -200,6 +257,7 @@ def _suggest(key: str) -> str:
         "[containers]": Containers,
         "simulated_gpus": SimulatedCard,
     }
+    sections |= {"[notifications]": Notifications, "[sign_on]": SignOn}
     known = {name: f"{name} in {place}" for place, section in sections.items() for name in section.model_fields}
     known |= {name: f"[{name}]" for name in Config.model_fields}
     close = difflib.get_close_matches(key.lower(), known, 1)

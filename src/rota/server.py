@@ -48,7 +48,7 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
     with _claim(home, config), _listen_tcp(config) as tcp:
         store = Store(open_database(home, database_url(home / "config.toml", config)))
         built_in = {DEFAULT_POOL: LocalEngine(home, config.machine())}
-        control = Control(home, store, built_in, config.server.settings(), partial(make_engine, home))
+        control = Control(home, store, built_in, config.settings(home), partial(make_engine, home))
         changed = partial(has_changed, home / "config.toml", config)
         info = ServerInfo(_url(tcp, bool(tls)), config.server.shared, stop.set, changed, config.server.public_url)
         gate = Gate(create_app(), control, info, console(control, info))

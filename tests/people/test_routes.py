@@ -42,6 +42,11 @@ BUCKET = {"name": "data", "url": "s3://data", "endpoint": "http://127.0.0.1:1", 
 # They are called in this order.
 ROUTES = {
     "GET /openapi.json": Call(Needs.NOTHING),
+    "GET /healthz": Call(Needs.NOTHING),
+    "GET /metrics": Call(Needs.NOTHING),
+    "GET /v1/notifications": Call(Needs.OWNER, query="user={bob}"),
+    "PATCH /v1/notifications": Call(Needs.ADMIN, body={"user": "root", "events": "end"}),
+    "POST /v1/notifications/test": Call(Needs.USER, refused=True),
     "GET /v1/server": Call(Needs.USER),
     "GET /v1/doctor": Call(Needs.USER),
     "GET /v1/audit": Call(Needs.ADMIN),
@@ -157,6 +162,8 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
             status = status_of(url, f"{route.format(name=call.name)}?{call.query}".format(**names), token, call.body)
             served = status == 409 if call.refused else status < 300
             allowed = may == call.needs if call.private else may >= call.needs
+            if (route, who) == ("GET /metrics", "a wrong token"):
+                served = status == 401  # a scraper must not lose half its series unawares
             if not (served if allowed else status == refusal):
                 wrong.append(f"{route} gave {who} {status}")
         if route == "POST /v1/runs/cancel":

@@ -32,11 +32,11 @@ def test_the_command_line_beats_variables_which_beat_the_script(lab):
 
 
 def test_rota_submit_reads_directives_and_its_own_flags_win(lab):
-    (lab.folder / "job.sh").write_text(f"#SBATCH -J theirs -t 5 --gpus=4 --mem=1G --mail-type=END\n{SHOW}")
+    (lab.folder / "job.sh").write_text(f"#SBATCH -J theirs -t 5 --gpus=4 --mem=1G --tmp=1G\n{SHOW}")
     done = lab("submit", "--gpus", 1, "--time", "none", "job.sh")
     shown = lab.show(run := int(done.stdout))
     assert (shown["name"], shown["time"], shown["gpus"], shown["memory"]) == ("theirs", None, 1, 1 << 30)
-    assert "job.sh, line 1: --mail-type is ignored" in done.stderr
+    assert "job.sh, line 1: --tmp is ignored" in done.stderr
     assert "SLURM_GPUS" not in variables(lab, run)
 
 

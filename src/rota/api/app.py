@@ -13,6 +13,8 @@ from rota.api import (
     buckets,
     console,
     metrics,
+    monitoring,
+    notifications,
     parcels,
     people,
     pools,
@@ -64,9 +66,11 @@ def create_app() -> FastAPI:
         secrets,
         buckets,
         console,
+        notifications,
         server,
     ):
         app.include_router(module.router, prefix="/v1")
+    app.include_router(monitoring.router)
     return app
 
 

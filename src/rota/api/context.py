@@ -27,12 +27,26 @@ class Context:
     principal: Principal
 
 
+@dataclass(frozen=True)
+class OpenContext:
+    """For a route that also answers strangers."""
+
+    control: Control
+    principal: Principal | None
+
+
+async def _open_context(request: Request) -> OpenContext:
+    context: Context | OpenContext = request.scope["rota"]
+    return OpenContext(context.control, context.principal)
+
+
 async def _context(request: Request) -> Context:
     context: Context = request.scope["rota"]  # put there by the gate
     return replace(context, principal=context.control.callers.current(context.principal))
 
 
 Call = Annotated[Context, Depends(_context)]
+OpenCall = Annotated[OpenContext, Depends(_open_context)]
 Id = Annotated[int | None, Query(ge=0, lt=1 << 63)]
 PageSize = Annotated[int, Query(ge=1, le=1000)]
 RunName = Annotated[str, Path(description="A run's id, or ARRAY_INDEX for a task.", examples=["1041", "1041_3"])]

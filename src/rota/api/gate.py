@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rota.api.context import Context, Json, ServerInfo
+from rota.api.context import Context, Json, OpenContext, ServerInfo
 from rota.control.core import Control
 from rota.model.errors import BadInput, RotaError, TooLarge, Unauthenticated
 from rota.model.people import Principal
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 UNIX_PEER = "unix"  # as a connection's host, it marks the port as the caller's uid
 _STREAMED = "/v1/parcels/"  # to disk
 _API = ("/v1/", "/openapi.json", "/metrics", "/healthz")  # on the port, every other path is the console's
-_OPEN = {"/openapi.json"}  # on a shared server; a personal one shows strangers nothing
 
 
 class Gate:
@@ -54,7 +53,9 @@ class Gate:
         headers, app = Headers(scope=scope), self._app
         if self._console and not scope["path"].startswith(_API) and UNIX_PEER not in (scope["client"] or ()):
             app = self._console  # it knows its callers by their cookies
-        elif not (self._server.shared and scope["path"] in _OPEN):
+        elif self._is_open(scope, headers):
+            scope["rota"] = OpenContext(self._control, None)
+        else:
             scope["rota"] = Context(self._control, self._server, await self._identify(scope, headers))
         if "transfer-encoding" in headers:
             raise BadInput("A request must state its Content-Length.")
@@ -67,6 +68,12 @@ class Gate:
         finally:
             self._calls -= 1
             self._last_call = time.monotonic()
+
+    def _is_open(self, scope: Scope, headers: Headers) -> bool:
+        """A personal server tells strangers only that it is there."""
+        if scope["path"] == "/metrics":
+            return self._server.shared and "authorization" not in headers
+        return scope["path"] == "/healthz" or (self._server.shared and scope["path"] == "/openapi.json")
 
     async def _identify(self, scope: Scope, headers: Headers) -> Principal:
         scheme, _, token = headers.get("authorization", "").partition(" ")

@@ -30,9 +30,12 @@ class UserChange(Standing):
     account: Name | None = None
     uid: UnixId = None
     gid: UnixId = None
+    sign_in: Annotated[Line | None, Field(description="Their address at the sign-on provider, or none.")] = None
 
     def read(self) -> PersonChange:
-        return PersonChange(self.admin, self.teams, self.account, self.weight, self.priority, self.uid, self.gid)
+        return PersonChange(
+            self.admin, self.teams, self.account, self.weight, self.priority, self.uid, self.gid, self.sign_in
+        )
 
 
 class NewUser(UserChange):
@@ -70,6 +73,7 @@ class UserView(TypedDict):
     weight: float
     priority: int
     membership: Membership
+    sign_in: str | None
 
 
 class TeamView(TypedDict):
@@ -180,6 +184,7 @@ def _user_view(person: Person) -> UserView:
         "weight": person.weight,
         "priority": person.priority,
         "membership": person.membership,
+        "sign_in": person.sign_in,
     }
 
 

@@ -189,7 +189,7 @@ def _unheeded(call: Call, run: Run, wanted: Submit) -> tuple[str, ...]:
     return (
         ()
         if run.grant.pool in pools and pools[run.grant.pool].engine.abilities.takes_sbatch_options
-        else wanted.unheeded.warnings
+        else (*wanted.unheeded.warnings, *call.control.notifications.unheeded(run))
     )
 
 

@@ -70,7 +70,9 @@ async def doctor(call: Call) -> Json:
     """Which guarantees are in force, and how to get the rest."""
     control = call.control
     config = config_check(control.home, call.server.config_changed())
-    return Json([config, *await examine(control.home, control.store, control.pools)])
+    return Json(
+        [config, *await examine(control.home, control.store, control.pools), *control.notifications.outbox.checks()]
+    )
 
 
 @router.get("/audit", response_model=list[AuditView])

@@ -118,6 +118,11 @@ COMMANDS = {
         "workflow stop": "Cancel what a workflow has under way",
         "workflow history": "List a workflow's latest executions",
     },
+    "notifying": {
+        "notify": "Show where and when you are notified",
+        "notify set": "Be told of starts, ends and warnings, by email or webhook",
+        "notify test": "Send yourself a notification",
+    },
     "audit": {"audit": "Show who changed what"},
     "simulating": {"simulate": "Replay a trace through the planner, to compare policies or machines"},
     "server": {

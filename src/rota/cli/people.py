@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 def user_add(parser: Parser) -> int:
     """One name that is refused does not keep the rest from being added."""
     args, change = _parse_user(parser, several=True)
-    if args.others and (args.account or args.uid):
-        parser.error("--account and --uid are for one user at a time")
+    if args.others and (args.account or args.uid or args.sign_in):
+        parser.error("--account, --uid and --sign-in are for one user at a time")
     transport, status = Transport(), 0
     for name in (args.name, *args.others):
         try:
@@ -134,6 +134,7 @@ def _parse_user(parser: Parser, several: bool = False) -> tuple[argparse.Namespa
     parser.add_argument("--account", help="the Unix account that their jobs run as (default: their name)")
     parser.add_argument("--uid", help="that their jobs run as, where this machine has no account for them")
     parser.add_argument("--gid", help="with --uid (default: the same number)")
+    parser.add_argument("--sign-in", metavar="EMAIL", help="their address at the single sign-on provider; or none")
     args, change = _parse_standing(parser, several)
     teams = args.team and [team.strip() for text in args.team for team in text.split(",") if text != "none"]
     return args, {
@@ -143,6 +144,7 @@ def _parse_user(parser: Parser, several: bool = False) -> tuple[argparse.Namespa
         "account": args.account,
         "uid": args.uid,
         "gid": args.gid,
+        "sign_in": args.sign_in,
     }
 
 

@@ -23,6 +23,8 @@ from rota.control.drains import DEFAULT_DEADLINE
 from rota.control.entrances import Entrances
 from rota.control.executions import Executions
 from rota.control.explanations import Explanations
+from rota.control.gauges import Gauges
+from rota.control.identities import Identities
 from rota.control.idleness import Idleness
 from rota.control.keys import Keys
 from rota.control.kinds import ComputeKind, Kind, LimitsKind, PoolKind, TeamKind
@@ -34,6 +36,8 @@ from rota.control.live import LiveRuns
 from rota.control.metering import Metering
 from rota.control.metrics import Metrics
 from rota.control.notebooks import Notebooks
+from rota.control.notifications import Notifications
+from rota.control.outbox import Outbox
 from rota.control.owned import OwnedKind
 from rota.control.people import People
 from rota.control.pools import MakeEngine, Pools
@@ -59,7 +63,9 @@ from rota.control.tokens import Tokens
 from rota.control.weighing import Weighing
 from rota.control.workflows import Workflows
 from rota.engines.protocol import Engine
+from rota.messaging.settings import NO_CHANNELS, Channels
 from rota.model.manifests import Type
+from rota.model.providers import Provider
 from rota.policy.snapshot import DEFAULT_HALF_LIFE
 from rota.storage.rclone import Rclone
 from rota.store.store import Store
@@ -74,6 +80,8 @@ class Settings:
     half_life: float = DEFAULT_HALF_LIFE
     default_pool: str | None = None  # until there is one of this name, the first built-in one
     drain_deadline: int = DEFAULT_DEADLINE
+    channels: Channels = NO_CHANNELS
+    provider: Provider | None = None
 
 
 class Control:
@@ -101,6 +109,9 @@ class Control:
         self.shipments = shipments = Shipments(home, live)
         arrays = Arrays(live, store)
         self._idleness = Idleness(live)
+        self.gauges = Gauges(live, queue, pools, ledger, store.journal)
+        outbox = Outbox(settings.channels, store.journal, self._spawn)
+        self.notifications = notifications = Notifications(store, live, directory, pools, ledger, audit, outbox)
 
         # What moves runs along.
         launches = Launches(home, store, live, directory, secrets, buckets, settings.grace)
@@ -113,10 +124,11 @@ class Control:
         self.scheduler = Scheduler(live, queue, pools, weighing, standings, admissions, router)
         self._listeners = Listeners(pools, live, attempts, self._spawn)
         self._containers = Containers(live, pools, store.journal, self._spawn)
-        self._metering = Metering(live, ledger, attempts)
+        self._metering = Metering(live, ledger, attempts, notifications)
 
         # What people ask for.
         self.tokens = Tokens(store, directory, live, audit)
+        self.identities = Identities(settings.provider, directory, self.tokens, audit)
         self.callers = Callers(directory, self.tokens, audit, settings.shared, settings.groups)
         self.sessions = Sessions(store, directory, self.tokens, self.callers, audit)
         dependents = Dependents(live, arrays)

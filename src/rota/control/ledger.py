@@ -50,6 +50,10 @@ class Ledger:
         """None where there is no budget, which costs nothing to find."""
         return None if self.allowance(scope, now) is None else self.balance(scope, now).available
 
+    def scopes(self) -> list[Scope]:
+        """All that have been granted or charged anything."""
+        return [scope for scope, books in self._books.items() if books.ever_granted or any(books.charged.values())]
+
     def grants_left(self, scope: Scope) -> int:
         return self._books[scope].grants_left
 

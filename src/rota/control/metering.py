@@ -8,8 +8,10 @@ from dataclasses import replace
 from rota.control.attempts import Attempts
 from rota.control.ledger import Ledger
 from rota.control.live import LiveRuns
+from rota.control.notifications import Notifications
 from rota.control.stopping import stop_attempt
 from rota.model.limits import Scope
+from rota.model.notifications import Event
 from rota.model.runs import Attempt, Ending, Run
 from rota.model.states import State
 from rota.model.words import format_duration
@@ -21,7 +23,8 @@ _LOOK_EVERY = 60
 
 
 class Metering:
-    def __init__(self, live: LiveRuns, ledger: Ledger, attempts: Attempts) -> None:
+    def __init__(self, live: LiveRuns, ledger: Ledger, attempts: Attempts, notifications: Notifications) -> None:
+        self._notifications = notifications
         self._live, self._ledger, self._attempts = live, ledger, attempts
         self._rolling: set[int] = set()
         self._wake = asyncio.Event()
@@ -83,7 +86,9 @@ class Metering:
     def _warn(self, attempt: Attempt, payer: Scope, left: float) -> None:
         warning = f"The credits of {payer} end in {format_duration(left, 2)}, and this run with them."
         if attempt.id.run not in self._attempts.warnings:
-            self._attempts.notify(attempt.id, f"{warning} Ask an admin for {more_for(payer)}.")
+            advice = f"{warning} Ask an admin for {more_for(payer)}."
+            self._attempts.notify(attempt.id, advice)
+            self._notifications.warn(self._live[attempt.id.run], Event.CREDIT, advice)
         self._attempts.warnings[attempt.id.run] = warning
 
     def _reassure(self, attempt: Attempt) -> None:

@@ -11,6 +11,7 @@ from rota.control.permissions import require_admin
 from rota.control.runs import Runs
 from rota.control.tokens import Tokens
 from rota.model.errors import BadInput, NotFound, Refused, quoted
+from rota.model.notifications import checked_email
 from rota.model.people import Account, Membership, Person, Principal, checked_name
 from rota.model.words import counted
 
@@ -26,6 +27,7 @@ class PersonChange:
     priority: int | None = None
     uid: int | None = None  # in place of an account
     gid: int | None = None  # by default the uid
+    sign_in: str | None = None  # "none" clears it
 
 
 class People:
@@ -99,11 +101,24 @@ class People:
             person = replace(person, account=None, uid=change.uid, gid=change.gid or change.uid)
         if change.teams is not None:
             person = replace(person, teams=tuple(directory.team(name).name for name in dict.fromkeys(change.teams)))
+        if change.sign_in is not None:
+            person = self._with_sign_in(person, change.sign_in)
         plain = {name: getattr(change, name) for name in ("admin", "weight", "priority")}
         person = directory.put(replace(person, **{name: value for name, value in plain.items() if value is not None}))
         teams = None if change.teams is None else ",".join(change.teams) or "none"
         await self._audit.record(principal, action, person.name, asdict(change) | {"teams": teams})
         return person
+
+    def _with_sign_in(self, person: Person, typed: str) -> Person:
+        email = None if typed.lower() == "none" else checked_email(typed).lower()
+        for other in list(self._directory.people.values()):
+            if email and other.sign_in == email and other.id != person.id:
+                if other.active:
+                    raise Refused(
+                        f"{other.name} signs in as {email}. First `rota user set {other.name} --sign-in none`."
+                    )
+                self._directory.put(replace(other, sign_in=None, subject=None))
+        return replace(person, sign_in=email, subject=None)
 
     def _other_holder(self, person: Person, uid: int, account: str | None) -> Person | None:
         """The system may give a uid to a new account. One that an admin gave is held whatever its name."""

@@ -23,6 +23,8 @@ class Membership(StrEnum):
     ADDED = "added"  # by an admin
     ENROLLED = "enrolled"  # through a Unix group, and only for as long as they are in it
     LEFT = "left"  # that group; they are enrolled again if they return
+    VOUCHED = "vouched"  # through a group at the sign-on provider
+    LAPSED = "lapsed"  # they were in no such group when they last signed in
     REMOVED = "removed"  # by an admin, which no group undoes
 
 
@@ -41,10 +43,12 @@ class Person:
     priority: int = 0
     membership: Membership = Membership.ADDED
     gid: int | None = None  # set where an admin gave the ids, in place of an account
+    sign_in: str | None = None  # the address by which the sign-on provider first knows them
+    subject: str | None = None  # and its lasting id for them, once it has
 
     @property
     def active(self) -> bool:
-        return self.membership in (Membership.ADDED, Membership.ENROLLED)
+        return self.membership in (Membership.ADDED, Membership.ENROLLED, Membership.VOUCHED)
 
 
 @dataclass(frozen=True, slots=True)

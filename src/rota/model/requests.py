@@ -13,6 +13,7 @@ from rota.model.gpus import GpuRequest
 from rota.model.limits import DEFAULT, Scope
 from rota.model.mounts import Mount
 from rota.model.nodes import Shape
+from rota.model.notifications import Mail
 from rota.model.sweeps import Sweep
 
 LOGIN = ("/bin/bash", "-lc", 'exec "$@"', "bash")  # before a script's interpreter, gives it a login's environment
@@ -139,6 +140,7 @@ class Request:
     sweep: Sweep | None = None  # what the tasks of its array try
     mounts: tuple[Mount, ...] = ()
     secrets: tuple[str, ...] = ()  # their names
+    mail: Mail | None = None
 
     @property
     def movable(self) -> bool:

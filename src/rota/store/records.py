@@ -18,6 +18,7 @@ from rota.model.images import Image
 from rota.model.keys import SshKey
 from rota.model.limits import LimitSet
 from rota.model.manifests import Header
+from rota.model.notifications import Subscription
 from rota.model.people import AuditEntry, Person, Project, Team, Token
 from rota.model.pools import Pool
 from rota.model.runs import Run
@@ -56,6 +57,7 @@ Setting = (
     | Pool
     | Compute
     | Header
+    | Subscription
     | Secret
     | Bucket
     | AppliedWorkflow
@@ -117,6 +119,7 @@ LAYOUTS: Mapping[type, Layout] = {
     AppliedWorkflow: _setting("workflow", "workflow.name"),
     Execution: _setting("execution", "key"),
     Volume: _setting("volume", "name"),
+    Subscription: _setting("subscription", "person"),
     Header: _setting("header", "key"),
     Image: _setting("image", "key"),
     Secret: _setting("secret", "key"),

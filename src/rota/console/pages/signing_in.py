@@ -1,10 +1,13 @@
 """Signing in with a link from `rota console`, and signing out."""
 
+from urllib.parse import urlencode
+
 from starlette.requests import Request
 from starlette.responses import Response
 
 from rota.console import sessions
 from rota.console.fields import Fields
+from rota.console.pages import sign_on
 from rota.console.rendering import page
 from rota.console.site import Site
 from rota.console.visits import Routes, Visit
@@ -14,8 +17,9 @@ routes = Routes()
 
 @routes.open("GET", "/sign-in")
 async def welcome(request: Request) -> Response:
-    """`providers` are the other ways in, each as the words on its button and the address that it leads to."""
-    return page(request, "sign_in.html", to=sessions.own_page(request.query_params.get("to", "/")), providers=[])
+    to, provider = sessions.own_page(request.query_params.get("to", "/")), Site.of(request).control.identities.provider
+    providers = [(f"Sign in with {provider.label}", f"{sign_on.PATH}?{urlencode({'to': to})}")] if provider else []
+    return page(request, "sign_in.html", to=to, providers=providers)
 
 
 @routes.open("POST", "/sign-in")

@@ -11,6 +11,7 @@ from rota.dialect.unheeded import LAYOUT_OPTIONS
 from rota.formats.environments import check_strings
 from rota.formats.fields import MAX_COMMENT, one_line
 from rota.formats.slurm import values
+from rota.formats.slurm.mail import mail
 from rota.formats.slurm.resources import with_resources
 from rota.formats.slurm.unheeded import passed_on
 from rota.model.arrays import Array
@@ -38,6 +39,7 @@ def with_choices(request: Request, choices: Choices, zone: tzinfo | None) -> Req
         array=choices.read("array", Array.parse),
         after=_dependencies(choices),
         passed_on=passed_on(choices) if choices.command == "sbatch" else (),
+        mail=mail(choices),
         hold="hold" in choices,
         requeue=not requeue or requeue.name == "requeue",
         early_signal=choices.read("signal", values.early_signal, BadOption),

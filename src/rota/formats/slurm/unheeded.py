@@ -2,6 +2,7 @@
 
 from rota.dialect.choices import Choice, Choices
 from rota.dialect.unheeded import CONTAINERS, NO_CONTAINERS, REFUSED, layout_fault
+from rota.formats.slurm.mail import unknown_types
 from rota.model.errors import BadOption, Refused, quoted
 from rota.model.requests import Unheeded
 
@@ -26,7 +27,6 @@ _WARNED = {
     "constraint": "nodes have no features; name a GPU model as in --gres=gpu:a100:1",
     "deadline": "the job stays in the queue however late it is",
     "licenses": "Rota does not count licences",
-    "mail-type": "Rota sends no mail",
     "module": "load modules in the script",
     "no-kill": "a job is requeued when any of its nodes is lost",
     "ntasks-per-socket": "use --ntasks-per-node",
@@ -56,6 +56,8 @@ def review(choices: Choices) -> Unheeded:
     reasons = {each: _WARNED.get(each.name) or _layout_fault(choices, each) for each in chosen}
     warned = [each for each in chosen if reasons[each] and each.value.lower() != "none"]
     warnings = tuple(each.say(f"--{each.name} is ignored: {reasons[each]}.") for each in warned)
+    if types := unknown_types(choices.text("mail-type") or ""):
+        warnings += (f"--mail-type: Rota sends no mail for {quoted(','.join(types))}.",)
     return Unheeded(warnings, next(iter(refusals), None))
 
 

@@ -1,0 +1,52 @@
+"""Routes about being told by email or webhook."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from rota.api.bodies import Body, Line, Name
+from rota.api.context import Call, Json
+from rota.control.notifications import SubscriptionChange
+from rota.messaging.addresses import masked
+from rota.model.notifications import Event, Subscription
+
+router = APIRouter(tags=["notifications"])
+
+
+class NotificationSettings(Body):
+    """What is left out stays as it is, and "none" clears it."""
+
+    user: Name | None = None
+    email: Line | None = None
+    webhook: Annotated[str | None, Field(max_length=1000)] = None
+    events: Annotated[Line | None, Field(examples=["end,idle,credit"])] = None
+
+
+class SubscriptionView(TypedDict):
+    email: str | None
+    webhook: str | None  # only its host
+    events: list[Event]
+
+
+@router.get("/notifications", response_model=SubscriptionView)
+async def notifications(call: Call, user: Name | None = None) -> Json:
+    return Json(subscription_view(call.control.notifications.of(call.principal, user)))
+
+
+@router.patch("/notifications", response_model=SubscriptionView)
+async def change_notifications(call: Call, wanted: NotificationSettings) -> Json:
+    change = SubscriptionChange(wanted.email, wanted.webhook, wanted.events)
+    return Json(subscription_view(await call.control.notifications.change(call.principal, wanted.user, change)))
+
+
+@router.post("/notifications/test", response_model=list[str])
+async def test_notifications(call: Call) -> Json:
+    """Sends the caller a message now, and says where it went."""
+    return Json(await call.control.notifications.test(call.principal))
+
+
+def subscription_view(subscription: Subscription) -> SubscriptionView:
+    webhook = subscription.webhook and masked(subscription.webhook)
+    return {"email": subscription.email, "webhook": webhook, "events": list(subscription.events)}

@@ -1,0 +1,89 @@
+"""Signing in through the site's OpenID Connect provider."""
+
+import hmac
+import json
+import secrets
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from functools import cache
+from typing import TYPE_CHECKING
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from rota.console import sessions
+from rota.console.site import Site
+from rota.console.visits import Routes
+from rota.control.identities import Identities
+from rota.model.errors import NotAllowed, NotFound, Unavailable, quoted
+
+if TYPE_CHECKING:
+    from rota.console.openid import Client
+
+routes = Routes()
+
+PATH = "/sign-in/provider"
+_BACK = f"{PATH}/back"
+_PATIENCE = 600
+_KEY = secrets.token_bytes(32)  # a service on another port of this host can set cookies, but cannot sign one
+
+
+@routes.open("GET", PATH)
+async def leave_for_provider(request: Request) -> Response:
+    to = sessions.own_page(request.query_params.get("to", "/"))
+    with sessions.attempt(request):
+        url, flow = await _client(Site.of(request).control.identities).begin(_way_back(request))
+    kept = urlsafe_b64encode(json.dumps([to, *flow]).encode()).decode().rstrip("=")
+    response = RedirectResponse(url, 303)
+    secure = sessions.is_secure(request)
+    response.set_cookie(_cookie(request), f"{kept}.{_signature(kept)}", _PATIENCE, secure=secure, httponly=True)
+    return response
+
+
+@routes.open("GET", _BACK)
+async def return_from_provider(request: Request) -> Response:
+    identities, answer = Site.of(request).control.identities, request.query_params
+    client = _client(identities)
+    from rota.console.openid import Flow
+
+    with sessions.attempt(request):
+        to, *kept = _kept(request)
+        flow = Flow(*kept)
+        if not hmac.compare_digest(answer.get("state", "").encode(), flow.state.encode()):
+            raise NotAllowed("This answer is for another sign-in than this browser's latest. Sign in again.")
+        if "code" not in answer:
+            raise NotAllowed(f"The provider did not sign you in: {quoted(answer.get('error', ''))}.")
+        person = identities.recognise(await client.finish(_way_back(request), flow, answer["code"]))
+    response = await sessions.sign_in(request, person, "provider", to)
+    response.delete_cookie(_cookie(request), secure=sessions.is_secure(request), httponly=True)
+    return response
+
+
+@cache
+def _client(identities: Identities) -> "Client":
+    if not identities.provider:
+        raise NotFound("This server has no single sign-on. `rota console` signs you in.")
+    try:
+        from rota.console.openid import Client
+    except ImportError:
+        raise Unavailable("Single sign-on needs Authlib. Install Rota with its extra: rota[sso].") from None
+    return Client(identities.provider)
+
+
+def _way_back(request: Request) -> str:
+    return f"{'https' if sessions.is_secure(request) else 'http'}://{request.url.netloc}{_BACK}"
+
+
+def _kept(request: Request) -> list[str]:
+    kept, _, signature = request.cookies.get(_cookie(request), "").partition(".")
+    if not hmac.compare_digest(signature.encode(), _signature(kept).encode()):
+        raise NotAllowed("This sign-in took too long, or began in another browser. Sign in again.")
+    values: list[str] = json.loads(urlsafe_b64decode(f"{kept}=="))
+    return values
+
+
+def _signature(kept: str) -> str:
+    return hmac.new(_KEY, kept.encode(), "sha256").hexdigest()
+
+
+def _cookie(request: Request) -> str:
+    return f"{'__Host-' if sessions.is_secure(request) else ''}rota-sign-on"

@@ -1,0 +1,64 @@
+"""What people can ask to be told, and where."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+from rota.model.errors import BadInput, quoted
+
+
+class Event(StrEnum):
+    START = "start"
+    END = "end"  # in any way
+    FAIL = "fail"  # any end but completed
+    REQUEUE = "requeue"
+    TIMEOUT = "timeout"
+    IDLE = "idle"  # a warning that it will be stopped
+    CREDIT = "credit"  # is running low
+
+
+@dataclass(frozen=True, slots=True)
+class Subscription:
+    """A person's, for all their runs."""
+
+    person: int
+    email: str | None = None
+    webhook: str | None = None
+    events: tuple[Event, ...] = (Event.IDLE, Event.CREDIT)
+
+
+@dataclass(frozen=True, slots=True)
+class Mail:
+    """What one run's --mail-type and --mail-user ask for."""
+
+    events: tuple[Event, ...]
+    to: tuple[str, ...] = ()  # addresses, or names in the site's domain; with none, its owner
+    each_task: bool = False  # otherwise an array is told of as a whole
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    subject: str
+    text: str
+
+
+_LOCAL_PART = r"[A-Za-z0-9_][A-Za-z0-9_.+'-]{0,63}"
+_DOMAIN = r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}"
+
+
+def is_mailbox(text: str) -> bool:
+    """An address, or the part of one before its @."""
+    return bool(re.fullmatch(f"{_LOCAL_PART}(@{_DOMAIN})?", text))
+
+
+def checked_email(text: str) -> str:
+    if not ("@" in text and is_mailbox(text.strip())):
+        raise BadInput(f"{quoted(text)} is not an email address. Write it like ada@example.org.")
+    return text.strip()
+
+
+def parse_events(text: str) -> tuple[Event, ...]:
+    words = [word for word in re.split(r"[\s,]+", text.lower()) if word not in ("", "none")]
+    if unknown := next((word for word in words if word not in (*Event, "all")), None):
+        raise BadInput(f"There is no event {quoted(unknown)}. The events are: {', '.join(Event)}; or all, or none.")
+    return tuple(event for event in Event if event in words or "all" in words)

@@ -1,0 +1,103 @@
+"""Single sign-on, against a real OpenID Connect provider."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from tests.support.shared import SHARED
+
+NODE_MODULES = os.environ.get("ROTA_TEST_PROVIDER")
+pytestmark = pytest.mark.skipif(not NODE_MODULES, reason="needs Node.js, and oidc-provider in ROTA_TEST_PROVIDER")
+
+
+class Campus:
+    def __init__(self, url, accounts):
+        self.url, self._accounts = url, accounts
+
+    def way_back(self, browser, login, **claims):
+        """Signs in at the provider, and gives the address to which it sends the browser."""
+        self._accounts.write_text(json.dumps({login: {"email_verified": True, **claims}}))
+        page = browser.get(f"{self.url}/sign-in/provider?to=/runs")
+        while not (location := page.headers.get("location", "")).startswith(self.url):
+            if location:
+                page = browser.get(page.url.join(location))
+            else:
+                prompt = re.search(r'name="prompt" value="(\w+)"', page.text)[1]
+                page = browser.post(page.url, data={"prompt": prompt, "login": login, "password": "any"})
+        return location
+
+    def sign_in(self, login, **claims):
+        with httpx2.Client(trust_env=False, timeout=60) as browser:
+            answer = browser.get(self.way_back(browser, login, **claims))
+            assert (browser.get(f"{self.url}/runs").status_code == 200) == (answer.status_code == 303)
+            return answer
+
+
+@pytest.fixture
+def campus(shared, tmp_path):
+    with socket.socket() as held:
+        # Bound and not listening, so that the server can share the port and no other test can take it.
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        address, accounts = f"127.0.0.1:{held.getsockname()[1]}", tmp_path / "accounts.json"
+        script, back = Path(__file__).parents[1] / "support/provider.mjs", f"http://{address}/sign-in/provider/back"
+        with subprocess.Popen(
+            ["node", script, NODE_MODULES, accounts, back], stdout=subprocess.PIPE, text=True
+        ) as node:
+            try:
+                issuer = next(line for line in node.stdout if line.startswith("http")).strip()
+                (shared.home / "sso.secret").write_text("a secret\r\n")
+                shared.restart(
+                    SHARED.replace("127.0.0.1:0", address)
+                    + f'[sign_on]\nissuer = "{issuer}"\nclient_id = "rota"\nsecret_file = "sso.secret"\n'
+                    + 'label = "Campus"\nteams = { "cv-lab" = "vision", "nlp-lab" = "language" }\n'
+                )
+                for team in ("vision", "language", "chess"):
+                    shared("team", "add", team)
+                yield Campus(f"http://{address}", accounts)
+            finally:
+                node.terminate()
+
+
+def user(shared, name):
+    return next((each for each in shared.json("user", "list") if each["name"] == name), None)
+
+
+def test_groups_become_teams_and_a_name_never_becomes_an_account(shared, campus):
+    assert "Campus" in httpx2.get(f"{campus.url}/sign-in", trust_env=False).text
+    bob = shared.bob.name
+    shared("user", "set", bob, "--sign-in", "Bob@Example.org", "--team", "chess,language")
+    assert campus.sign_in("1", email="bob@example.org", email_verified=False, groups=["cv-lab"]).status_code == 403
+    assert campus.sign_in("1", email="bob@example.org", groups=["cv-lab"]).headers["location"] == "/runs"
+    assert user(shared, bob)["teams"] == ["chess", "vision"]
+
+    # He is known by the provider's id from then on, so his address can change, and is nobody else's way in.
+    assert campus.sign_in("1", email="robert@example.org").status_code == 303
+    assert campus.sign_in("2", email="bob@example.org", groups=["cv-lab"]).status_code == 403
+
+    assert "--sign-in eve@example.org" in campus.sign_in("3", email="eve@example.org", groups=["other"]).text
+    assert campus.sign_in("root", email="root@example.org", groups=["nlp-lab"]).status_code == 303
+    newcomer = user(shared, "root@example.org")
+    assert (newcomer["teams"], newcomer["account"], newcomer["admin"]) == (["language"], None, False)
+    assert campus.sign_in("root", email="root@example.org", groups=[]).status_code == 403
+    assert not user(shared, "root@example.org")
+
+    shared("user", "remove", bob)
+    assert "has been removed" in campus.sign_in("1", email="bob@example.org", groups=["cv-lab"]).text
+
+
+def test_an_answer_works_once_and_only_in_the_browser_that_asked(campus):
+    with httpx2.Client(trust_env=False, timeout=60) as browser, httpx2.Client(trust_env=False, timeout=60) as other:
+        back = campus.way_back(browser, "1", email="ada@example.org", groups=["cv-lab"])
+        assert "another browser" in other.get(back).text
+        other.get(f"{campus.url}/sign-in/provider")
+        assert "another sign-in" in other.get(back).text
+        other.cookies = browser.cookies
+        assert browser.get(back).status_code == 303
+        assert "not accepted" in other.get(back).text
