@@ -29,6 +29,12 @@ COMMANDS = {
         "key list": "List your SSH keys",
         "key remove": "Remove an SSH key",
     },
+    "images": {
+        "image create": "Write a Dockerfile for a framework, and build it",
+        "image update": "Build an image again from its Dockerfile",
+        "image list": "List your images and your teams'",
+        "image delete": "Delete an image, and keep its Dockerfile",
+    },
     "inspecting": {
         "ls": "List runs",
         "show": "Show one run in full",

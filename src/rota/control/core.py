@@ -26,6 +26,7 @@ from rota.control.explanations import Explanations
 from rota.control.gauges import Gauges
 from rota.control.identities import Identities
 from rota.control.idleness import Idleness
+from rota.control.images import Images
 from rota.control.keys import Keys
 from rota.control.kinds import ComputeKind, Kind, LimitsKind, PoolKind, TeamKind
 from rota.control.launches import Launches
@@ -102,6 +103,7 @@ class Control:
         self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
         self.secrets = secrets = Secrets(store, Vault(home), directory, audit)
         self.buckets = buckets = Buckets(store, Vault(home), Rclone(home), directory, live, audit)
+        self.images = images = Images(store, live, pools, directory, limits, audit, self._spawn)
         self.queue = queue = Queue(live)
         computes = Computes(store, live, audit, settings.default_pool or pools[None].pool.name)
         self.pricing = pricing = Pricing(ledger, pools)
@@ -114,7 +116,7 @@ class Control:
         self.notifications = notifications = Notifications(store, live, directory, pools, ledger, audit, outbox)
 
         # What moves runs along.
-        launches = Launches(home, store, live, directory, secrets, buckets, settings.grace)
+        launches = Launches(home, store, live, directory, secrets, buckets, images.built_for, settings.grace)
         self.attempts = attempts = Attempts(live, pools, launches, self._idleness, store.journal, self._spawn)
         attempts.drains.deadline = settings.drain_deadline
         standings = Standings(store, live, directory, pools, settings.half_life)
@@ -133,7 +135,7 @@ class Control:
         self.sessions = Sessions(store, directory, self.tokens, self.callers, audit)
         dependents = Dependents(live, arrays)
         self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
-        self.submissions.requirements += [secrets.vet, buckets.vet]
+        self.submissions.requirements += [secrets.vet, buckets.vet, images.vet]
         self.changes = Changes(live, queue, arrays, dependents, terms, audit)
         self.runs = Runs(store, live, arrays, dependents, attempts, terms, audit, shipments)
         self.searches = Searches(store, live, directory, pools)
@@ -147,7 +149,7 @@ class Control:
         self.sites = Sites(pools, self._listeners, make_engine, computes, live, directory, audit, settings.shared)
         self.teams = Teams(directory, live, pools, limits, ledger, audit)
         self.teams.in_use_by.append(buckets.naming)
-        self.teams.on_removal.append(secrets.forget)
+        self.teams.on_removal += [secrets.forget, images.forget]
         self.metrics = Metrics(arrays, pools, self.runs, self.streams)
         executions = Executions(store, live, arrays, self.submissions)
         self.workflows = Workflows(store, live, executions, directory, pools, computes, self.explanations, audit)

@@ -20,6 +20,7 @@ from rota.model.images import BUILT, Image, Recipe, image_name, registry_referen
 from rota.model.limits import Scope
 from rota.model.people import Person, Principal
 from rota.model.requests import Grant, Request
+from rota.model.runs import Run
 from rota.model.words import format_duration, listed
 from rota.store.collection import Collection
 from rota.store.store import Store
@@ -113,16 +114,14 @@ class Images:
         yield image
 
     async def delete(self, principal: Principal, name: str, team: str | None, user: str | None) -> None:
-        if team is None and user is None:
-            image = self.find(principal.person, name)
-        else:
-            image = self._saved.get((*self._owner(principal, team, user), name.lower()))
+        owner, engine = self._owner(principal, team, user), self._engine()
+        image = self._saved.get((*owner, name.lower())) if team or user else self.find(principal.person, name)
         if not image:
             raise NotFound(f"There is no image {quoted(name)}. See `rota image list`.")
-        if users := [run.label for run in self._live if self._of(run.owner, run.grant) is image]:
+        if users := [run.label for run in self._live if self._of(run) is image]:
             raise Refused(f"{image.name} is the image of these runs: {listed(users)}. Retire or cancel them first.")
         try:
-            await self._engine().remove_image(image.built)
+            await engine.remove_image(image.built)
         except (Rejected, Unreachable) as error:
             raise Unavailable(f"{image.name} cannot be deleted yet: {str(error).rstrip('.')}.") from None
         self._saved.discard(image.key)
@@ -134,8 +133,8 @@ class Images:
             self._saved.discard(image.key)
             self._spawn(self._remove_if_possible(image))
 
-    def built_for(self, owner: int, grant: Grant) -> str | None:
-        image = self._of(owner, grant)
+    def built_for(self, run: Run) -> str | None:
+        image = self._of(run)
         return image.built if image else None
 
     def _begin(self, person: Person, image: Image) -> None:
@@ -145,8 +144,9 @@ class Images:
             raise Refused(f"Someone else is building {image.name}. Try again when they have finished.")
         self._building[person.id] = image
 
-    def _of(self, owner: int, grant: Grant) -> Image | None:
-        return self.find(self._directory.people[owner], grant.image, grant.team) if grant.image else None
+    def _of(self, run: Run) -> Image | None:
+        grant = run.grant
+        return self.find(self._directory.people[run.owner], grant.image, grant.team) if grant.image else None
 
     def _with_own_bases(self, person: Person, recipe: Recipe) -> Recipe:
         instructions = []

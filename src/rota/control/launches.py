@@ -1,5 +1,6 @@
 """Gathers all that an engine needs to start an attempt."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from rota.control.accounts import own_account
@@ -29,6 +30,7 @@ class Launches:
         directory: Directory,
         secrets: Secrets,
         buckets: Buckets,
+        built_image: Callable[[Run], str | None],
         grace: float | None,
     ) -> None:
         self._home, self._store, self._directory = home, store, directory
@@ -36,6 +38,7 @@ class Launches:
         self._slurm_grace = _SLURM_GRACE if grace is None else grace
         self.longest_grace = max(self._grace, self._slurm_grace)
         self._live, self._secrets, self._buckets = live, secrets, buckets
+        self._built_image = built_image
         self._workspaces, self._depot = Workspaces(home), Depot(home)
 
     async def prepare(self, run: Run, token: str, setup: str | None) -> Launch:
@@ -67,6 +70,7 @@ class Launches:
             setup,
             self._parcel(run, account),
             run.request.mounts,
+            built_image=self._built_image(run),
         )
         try:
             return self._buckets.added_to(launch, self._directory.people[run.owner])
