@@ -30,19 +30,19 @@ def test_openssh_does_all_that_an_editor_needs_and_nothing_more(lab):
     ssh, inside = SshClient(lab), lab.folder / "inside"
     assert ssh.config.read_text() == f'Include "{lab.folder}/.ssh/rota.conf"\n\n{theirs}'
     inside.mkdir()
-    lab("reserve", "--name", "Desk", cwd=inside, env={"MINE": "kept"})
-    assert ssh("desk.rota", "echo $MINE $PWD; echo oops >&2").stdout == f"kept {inside}\n"
+    lab("reserve", "--name", "Desk", env={"MINE": "kept"})
+    assert ssh("desk.rota", "echo $MINE; echo oops >&2").stdout == "kept\n"
     assert ssh("-tt", "desk.rota", "test -t 0 && echo $TERM", env={"TERM": "vt100"}).stdout == "vt100\n"
-    ssh.check_all_ways_into("desk")
+    ssh.check_all_ways_into("desk", inside / "there")
 
-    ran = ssh("-b", "-", "desk.rota", program="sftp", stdin=SFTP)
+    ran = ssh("-b", "-", "desk.rota", program="sftp", stdin=f"cd {inside}\n{SFTP}")
     assert (
         (inside / "made/link").read_bytes()
         == (lab.folder / "fetched/two").read_bytes()
         == (inside / "there").read_bytes()
     )
     assert ("-rw-r-----" in ran.stdout, "not found" in ran.stderr) == (True, True)
-    lab.execute("rsync", "-ae", " ".join(map(str, ssh.command())), "fetched/", "desk.rota:synced")
+    lab.execute("rsync", "-ae", " ".join(map(str, ssh.command())), "fetched/", f"desk.rota:{inside}/synced")
     assert os.path.getsize(inside / "synced/two") == 1 << 20
 
     with socket.create_server(("127.0.0.1", 0)) as foreign:

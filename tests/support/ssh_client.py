@@ -69,13 +69,13 @@ class SshClient:
         os.close(folder)
         path.unlink()
 
-    def check_all_ways_into(self, name):
+    def check_all_ways_into(self, name, there="there"):
         """A command, scp both ways, `ssh -L` and `rota forward`."""
         caller, host, bulk = self._caller, f"{name}.rota", os.urandom(1 << 20)
         assert self(host, "cat; exit 42", stdin="in", status=42).stdout == "in"
         (caller.folder / "up").write_bytes(bulk)
-        self("up", f"{host}:there", program="scp")
-        self(f"{host}:there", "down", program="scp")
+        self("up", f"{host}:{there}", program="scp")
+        self(f"{host}:{there}", "down", program="scp")
         assert (caller.folder / "down").read_bytes() == bulk
         with running(caller.start("exec", name, "--", "python3", "-c", SHOUTER)) as shouter:
             port = int(shouter.stdout.readline())
