@@ -41,7 +41,7 @@ class Schema(BaseModel):
         return {key: each for key, each in value.items() if each is not None or key not in known}
 
 
-def check(schema: type[S], value: Any, document: Document, path: Path) -> S:
+def check(schema: type[S], value: Any, document: Document, path: Path, example: str = "rota template") -> S:
     try:
         return schema.model_validate(value)
     except ValidationError as failure:
@@ -52,7 +52,7 @@ def check(schema: type[S], value: Any, document: Document, path: Path) -> S:
     if error["type"] == "extra_forbidden":
         text = f"there is no key {quoted(key)} here. {suggestion(key, _keys_at(schema, error['loc'][:-1]))}"
     elif error["type"] == "missing":
-        text = f"{key} is missing. `rota template` prints an example."
+        text = f"{key} is missing. `{example}` prints an example."
     elif error["type"] == "too_long":
         text = f"{key[:60]} has more than the limit of {error['ctx']['max_length']:,} items."
     elif error["type"] == "string_pattern_mismatch" and here[-1] == "[key]":

@@ -90,7 +90,7 @@ class WorkflowBody(Schema):
 
 
 def read(name: str, body: Any, document: Document) -> Workflow:
-    given = check(WorkflowBody, body, document, ("workflow",))
+    given = check(WorkflowBody, body, document, ("workflow",), "rota template workflow")
     paths: dict[str, Path] = {}
     for index, step in enumerate(given.dag):
         path = ("workflow", "dag", index)

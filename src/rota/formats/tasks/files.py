@@ -112,7 +112,7 @@ def is_task_file(path: str, data: bytes) -> bool:
 def read_task(file: str, data: bytes, overridden: Collection[str] = ()) -> Task:
     """The `overridden` variables are given on the command line, and so left out."""
     document = _only_document(file, data)
-    given = check(TaskFile, document.value, document, ())
+    given = check(TaskFile, document.value, document, (), "rota template task")
     if not given.run.strip():
         raise document.error(("run",), "run is empty. Give it the command, as in `run: python train.py`.")
     sweeps, resources = given.sweeps, given.resources
