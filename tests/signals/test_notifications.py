@@ -16,7 +16,7 @@ ADA = "ada@example.org"
 
 
 @pytest.fixture
-def lab(lab, mailbox, chat):
+def lab(mailbox, chat, lab):
     section = f'smtp = "127.0.0.1:{mailbox.port}"\nsecurity = "none"\nsender = "rota@example.org"\n'
     return lab.configure(f'{FOUR_GPUS}[notifications]\n{section}webhooks = ["{chat.url}/hooks"]\n')
 
