@@ -158,7 +158,8 @@ async def test_its_entrance_runs_commands_and_reaches_its_own_listeners(rig):
     for target in (port, "echo.sock"):
         reader, writer = await passages.connect(await rig.engine.enter(ATTEMPT), target)
         writer.write(bulk)
-        assert await reader.readexactly(len(bulk) + 6) == b"hello\n" + bulk
+        writer.write_eof()
+        assert await reader.read() == b"hello\n" + bulk
         writer.close()
     with socket.create_server(("127.0.0.1", 0)) as foreign, pytest.raises(passages.NotListening):
         await passages.connect(await rig.engine.enter(ATTEMPT), foreign.getsockname()[1])

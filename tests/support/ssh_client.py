@@ -32,6 +32,7 @@ def shout(address, words=b"hello"):
     """What comes back from a port of this machine's, or from a socket's path."""
     by_port = isinstance(address, int)
     with closing(socket.socket(socket.AF_INET if by_port else socket.AF_UNIX)) as connection:
+        connection.settimeout(60)
         connection.connect(("127.0.0.1", address) if by_port else os.fspath(address))
         try:
             connection.sendall(words)

@@ -8,7 +8,7 @@ import errno
 import json
 import os
 import socket
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from rota.engines.links import checked, last_words
 from rota.engines.protocol import Chunk, Rejected, Resize, Unreachable
 from rota.supervisor.channel import encode
-from rota.supervisor.entrance import SOCKET
+from rota.supervisor.entrance import PIECE, SOCKET
 from rota.supervisor.spool import Spool
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -72,13 +72,29 @@ async def connect(passage: socket.socket, target: int | str) -> Stream:
     try:
         if handed := await _ask(passage, {"op": "connect", "target": target}):
             passage.close()
-            passage = handed
-        else:
-            await asyncio.get_running_loop().sock_sendall(passage, b"\n")
-        return await asyncio.open_connection(sock=passage, limit=CHUNK)
+            return await asyncio.open_connection(sock=(passage := handed), limit=CHUNK)
+        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(CHUNK)
+        transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), sock=passage)
+        transport.write(b"\n")
+        return reader, _PieceWriter(transport, protocol, reader, loop)
     except BaseException:
         passage.close()
         raise
+
+
+class _PieceWriter(asyncio.StreamWriter):
+    """Writes to an usher that carries the connection."""
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if data:
+            super().write(PIECE.pack(len(data)) + data)
+
+    def writelines(self, data: Iterable[bytes | bytearray | memoryview]) -> None:
+        self.write(b"".join(data))
+
+    def write_eof(self) -> None:
+        if not self.is_closing():
+            super().write(PIECE.pack(0))
 
 
 async def execute(passage: socket.socket, command: Command) -> "Process":
@@ -165,7 +181,7 @@ class Bridges:
         send: Callable[[bytes], Awaitable[None]],
         close: Callable[[], Awaitable[None]],
     ) -> socket.socket:
-        """No data is the end, either way. The first two may raise Unreachable."""
+        """`receive` gives nothing at the end. Any may raise Unreachable."""
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
 
@@ -173,7 +189,9 @@ class Bridges:
             try:
                 with ours, suppress(ExceptionGroup):
                     async with asyncio.TaskGroup() as group:
-                        group.create_task(_inward(ours, send, group.create_task(_outward(ours, receive))))
+                        outward = group.create_task(_outward(ours, receive))
+                        await _inward(ours, send)
+                        outward.cancel()
             finally:
                 with suppress(Unreachable):
                     await close()
@@ -194,14 +212,10 @@ async def _outward(ours: socket.socket, receive: Callable[[], Awaitable[bytes]])
     ours.shutdown(socket.SHUT_WR)
 
 
-async def _inward(ours: socket.socket, send: Callable[[bytes], Awaitable[None]], outward: asyncio.Task[None]) -> None:
+async def _inward(ours: socket.socket, send: Callable[[bytes], Awaitable[None]]) -> None:
     while data := await asyncio.get_running_loop().sock_recv(ours, CHUNK):
         with suppress(Unreachable):  # what the far end said before it went is still to come
             await send(data)
-    await send(b"")
-    while not outward.done():
-        ours.send(b"")  # fails once the other end is closed, and not just silent
-        await asyncio.wait([outward], timeout=1)
 
 
 async def _ask(passage: socket.socket, request: object) -> socket.socket | None:

@@ -168,11 +168,9 @@ def pull(call: int) -> str | None:
 
 
 def push(call: int, content: str) -> int:
-    """How much was sent. No content is the end."""
+    """How much was sent."""
     with suppress(socket.timeout):
-        if content:
-            return _calls[call].send(b64decode(content))
-        _calls[call].shutdown(socket.SHUT_WR)
+        return _calls[call].send(b64decode(content))
     return 0
 
 

@@ -30,9 +30,8 @@ async def passage(api: Api, pod: str, bridges: Bridges) -> socket.socket:
                 return bytes(data) if channel == _DATA else b""
 
     async def send(data: bytes) -> None:
-        if data:  # a forward cannot be closed in one direction
-            with broken_as_unreachable():
-                await forward.send_bytes(_DATA + data)
+        with broken_as_unreachable():
+            await forward.send_bytes(_DATA + data)
 
     async def close() -> None:
         with suppress(TimeoutError):  # the far end often never answers

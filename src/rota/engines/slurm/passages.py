@@ -73,11 +73,10 @@ class _Call:
         return data
 
     async def send(self, data: bytes) -> None:
-        while True:
+        while data:
             content = b64encode(data).decode()
             sent: int = await self._link.call_unqueued(int, "push", call=self._number, content=content)
-            if not (data := data[sent:]):
-                return
+            data = data[sent:]
 
     async def close(self) -> None:
         await self._link.call_unqueued(None, "hang_up", call=self._number)

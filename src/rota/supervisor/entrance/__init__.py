@@ -6,5 +6,8 @@
 Either is refused with an `error`. All that they allow, the attempt's owner could do from inside it.
 """
 
+import struct
+
+PIECE = struct.Struct("!I")  # the length of what follows, on the way to an usher
 SOCKET = "entrance"  # in the spool
 DIRECTIONS = "entrance.json"  # in the spool, where the way in is a port: its `host`, `port` and `secret`

@@ -7,7 +7,7 @@ import socket
 import struct
 from contextlib import suppress
 from itertools import islice
-from typing import Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, Iterable, Iterator, NamedTuple, Sequence
 
 _LISTEN = "0A"
 # The address that reaches a listener, where that is not the one that it is bound to.
@@ -37,7 +37,7 @@ def members(pids: Sequence[int], uid: int, mark: str) -> Iterator[int]:
                 yield from [pid] if marked else []
 
 
-def on_port(port: int, pids: Callable[[], Iterator[int]]) -> Listener | None:
+def on_port(port: int, pids: Callable[[], Iterable[int]]) -> Listener | None:
     for family, host, target in _listening(port):
         for pid in pids():
             with suppress(OSError):

@@ -5,7 +5,6 @@ A replica that speaks HTTP/1.0 needs a connection for every request.
 
 from __future__ import annotations
 
-import os
 import socket
 import struct
 from contextlib import suppress
@@ -42,7 +41,6 @@ class Shortcuts:
     def _listener(self, port: int) -> listeners.Listener | None:
         if port not in self._known or not self._known[port].is_open:
             self._known.pop(port, None)
-            found = listeners.on_port(port, iter(self._job.pids()))
-            if found and os.path.samefile(f"/proc/{found.pid}/ns/net", "/proc/self/ns/net"):
+            if found := listeners.on_port(port, self._job.pids):
                 self._known[port] = found
         return self._known.get(port)

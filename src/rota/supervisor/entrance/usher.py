@@ -1,7 +1,8 @@
 """A short-lived process that joins the server to a port or a socket of the attempt's, as its owner.
 
 It answers `{}`. On the server's own machine the connection comes attached to that. Elsewhere the server then sends
-one byte, and the usher carries all that follows.
+one byte, and the usher carries all that follows. What the server sends then comes in pieces, each after its length,
+and an empty one is its end: a pod's forwarded port cannot be closed in one direction.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from functools import partial
 from typing import Callable, Iterator
 
 from rota.supervisor.channel import encode
-from rota.supervisor.entrance import listeners
+from rota.supervisor.entrance import PIECE, listeners
 from rota.supervisor.job import Job
 from rota.supervisor.spawn import assume_identity, fork
 from rota.supervisor.spool import Spec
@@ -105,18 +106,19 @@ def _refusal() -> OSError:
 
 
 def _relay(server: socket.socket, connection: socket.socket) -> None:
-    inward = threading.Thread(target=_carry, args=(server, connection))
-    inward.start()
-    _carry(connection, server)
-    inward.join()
-
-
-def _carry(source: socket.socket, sink: socket.socket) -> None:
-    try:
-        while data := source.recv(_CHUNK):
-            sink.sendall(data)
-    except OSError:
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_RD)  # which ends the other direction too
+    threading.Thread(target=_carry_out, args=(connection, server), daemon=True).start()
+    with suppress(OSError, struct.error), server.makefile("rb") as pieces:
+        while size := PIECE.unpack(pieces.read(PIECE.size))[0]:
+            connection.sendall(pieces.read(size))
+        connection.shutdown(socket.SHUT_WR)
     with suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
+        while server.recv(_CHUNK):  # until it hangs up, having had all
+            pass
+
+
+def _carry_out(connection: socket.socket, server: socket.socket) -> None:
+    with suppress(OSError):
+        while data := connection.recv(_CHUNK):
+            server.sendall(data)
+    with suppress(OSError):
+        server.shutdown(socket.SHUT_WR)
