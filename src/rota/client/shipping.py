@@ -48,7 +48,7 @@ def submit_with_folders(transport: Transport, wanted: Sequence[Json], post: Call
         with suppress(NeedsFolder):  # the server may have them already
             return post()
         for digest, archive in archives.items():
-            with _progress("Sending") as progress:
+            with progress_line("Sending") as progress:
                 transport.call("PUT", f"/parcels/{digest}", Upload(archive, progress), {}, repeatable=True)
         return post()
 
@@ -66,7 +66,7 @@ def _pack(folder: str, archive: IO[bytes]) -> str:
     try:
         entries = list(islice(walk(folder, Ignores(folder).keep), MAX_FOLDER_ENTRIES + 1))
         _require_small(folder, entries)
-        with _progress("Packing") as progress:
+        with progress_line("Packing") as progress:
             pack(entries, archive, progress=progress)
     except OSError as error:
         if not error.filename:
@@ -102,7 +102,7 @@ def fetch(transport: Transport, run: Json, folder: str | None) -> Unpacked:
             f"Run {run['id']} was submitted from {shipment['folder']!r}. Fetch it there, or give --to FOLDER."
         )
     with tempfile.TemporaryFile() as archive:
-        with _progress("Fetching") as progress:
+        with progress_line("Fetching") as progress:
             for data in transport.stream("GET", run_path(run["id"], "/outputs"), None, {}):
                 archive.write(data)
                 progress(archive.tell(), 0)
@@ -116,7 +116,7 @@ def _terminal() -> bool:
 
 
 @contextmanager
-def _progress(doing: str) -> Iterator[Callable[[int, int], None]]:
+def progress_line(doing: str) -> Iterator[Callable[[int, int], None]]:
     """One line that is rewritten, and wiped at the end. A total of 0 is unknown."""
     shown, due, terminal = "", 0.0, _terminal()
 

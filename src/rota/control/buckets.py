@@ -11,7 +11,7 @@ from rota.control.permissions import require_admin
 from rota.engines.protocol import Launch
 from rota.model.buckets import Bucket, checked_bucket_name, checked_credentials, variable_for
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, quoted
-from rota.model.mounts import Mount, MountKind, of_kind
+from rota.model.mounts import TEAM, Mount, MountKind, of_kind
 from rota.model.people import Person, Principal
 from rota.model.requests import Grant, Request
 from rota.model.words import listed
@@ -55,19 +55,27 @@ class Buckets:
 
     def added_to(self, launch: Launch, person: Person) -> Launch:
         """With all that its supervisor needs to mount its buckets."""
-        orders, variables = [], dict[str, str]()
-        for mount in of_kind(MountKind.BUCKET, launch.mounts):
-            name, _, inner = mount.source.partition("/")
-            bucket = self[name] if mount.standard else self.usable(person, name)
-            settings = configuration(bucket.location, self.credentials(bucket))
-            read_only = mount.read_only or bucket.read_only
-            orders.append(Order(name, bucket.location.path(inner), settings, read_only, bucket.copied))
-            if not mount.standard:
-                variables.setdefault(variable_for(name), mount.target)
-        if not orders:
+        wanted = of_kind(MountKind.BUCKET, launch.mounts)
+        if not wanted:
             return launch
-        environment = {**launch.environment, **variables}
-        return replace(launch, buckets=tuple(orders), rclone=self._rclone.find(), environment=environment)
+        buckets = {each: self[_name(each)] if each.standard else self.usable(person, _name(each)) for each in wanted}
+        # A workspace is the team's or a folder of that. With a cache each, neither would see the other's writes.
+        team = next((each for each in wanted if each.standard and each.target == TEAM), None)
+        outer = {each: team if team and each.standard else each for each in wanted}
+        tops = list(dict.fromkeys(outer.values()))
+        places = {
+            each.target: f"{tops.index(top)}{each.source.removeprefix(top.source)}" for each, top in outer.items()
+        }
+        sealed = {each: replace(each, read_only=True) for each in wanted if buckets[each].read_only}
+        variables = {variable_for(_name(each)): each.target for each in reversed(wanted) if not each.standard}
+        return replace(
+            launch,
+            environment={**launch.environment, **variables},
+            mounts=tuple(sealed.get(each, each) for each in launch.mounts),
+            buckets=tuple(self._order(buckets[top], top) for top in tops),
+            in_buckets=places,
+            rclone=self._rclone.find(),
+        )
 
     def objects(self, bucket: Bucket, inner: str = "") -> Objects:
         return Objects(self._rclone, bucket, self.credentials(bucket), inner)
@@ -103,6 +111,11 @@ class Buckets:
     def naming(self, team: str) -> list[str]:
         """Those that keep a team from being removed. Taking it off a bucket unasked could open that to everyone."""
         return [f"bucket {each.name}" for each in self._saved.values() if team in each.teams]
+
+    def _order(self, bucket: Bucket, mount: Mount) -> Order:
+        path = bucket.location.path(mount.source.partition("/")[2])
+        settings = configuration(bucket.location, self.credentials(bucket))
+        return Order(bucket.name, path, settings, mount.read_only or bucket.read_only, bucket.copied)
 
     def _users_of(self, name: str) -> list[str]:
         return [f"run {run.id}" for run in self._live if not run.task and name in map(_name, _asked_for(run.request))]

@@ -25,9 +25,8 @@ def plan_of(
 
 def with_buckets_placed(launch: Launch, plan: Plan) -> Launch:
     """Each is then a folder of the node like any other."""
-    wanted = of_kind(MountKind.BUCKET, launch.mounts)
     placed = {
-        mount: replace(mount, kind=MountKind.PATH, source=plan.place(number), read_only=order.read_only)
-        for number, (mount, order) in enumerate(zip(wanted, plan.orders, strict=True))
+        mount: replace(mount, kind=MountKind.PATH, source=f"{plan.folder}/{launch.in_buckets[mount.target]}")
+        for mount in of_kind(MountKind.BUCKET, launch.mounts)
     }
     return replace(launch, mounts=tuple(placed.get(mount, mount) for mount in launch.mounts))

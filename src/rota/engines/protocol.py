@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -60,7 +60,8 @@ class Launch:
     parcel: Path | None = None  # to go in the spool. The engine then picks the job's folder, the same for each attempt.
     mounts: tuple[Mount, ...] = ()  # those that it asked for, and the standard ones
     built_image: str | None = None  # where the grant's image is one that Rota built: how its engine knows it
-    buckets: tuple[Order, ...] = ()  # one for each of its mounts that is a bucket
+    buckets: tuple[Order, ...] = ()
+    in_buckets: Mapping[str, str] = field(default_factory=dict)  # by a mount's target: its order's number[/FOLDER]
     rclone: str | None = None  # the server's
 
     def moved_to(self, folder: str) -> "Launch":

@@ -92,8 +92,11 @@ class KubernetesEngine:
 
     async def inventory(self) -> Inventory:
         cluster = await self._seen()
-        others = (pod for pod in cluster.pods.items.values() if not cluster.owns(pod))
-        held = {slot for gang in self._gangs.values() if not gang.record.outcome for slot in gang.record.slots}
+        # A pod that drains its buckets still has its GPUs, though its attempt is over.
+        draining = {name for name, gang in self._gangs.items() if gang.draining}
+        others = (pod for pod in cluster.pods.items.values() if not cluster.owns(pod) or pod.attempt in draining)
+        holders = (gang for gang in self._gangs.values() if not (gang.record.outcome or gang.draining))
+        held = {slot for gang in holders for slot in gang.record.slots}
         self._full = cluster.full_nodes()
         machines = [
             capacity.as_full(each) if each.name in self._full else each for each in cluster.nodes.items.values()
@@ -184,6 +187,8 @@ class KubernetesEngine:
         return self._copy(attempt) if str(attempt) in self._gangs else spooled.archived(self._home, attempt)
 
     def _tell(self, event: Report | None) -> None:
+        if event and (gang := self._gangs.get(str(event.attempt))) and gang.record.drains:
+            self._events.put_nowait(None)  # its slots are someone else's while it drains, and then free
         self._events.put_nowait(event)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:

@@ -23,7 +23,7 @@ from rota.engines.parcels import deliver
 from rota.engines.protocol import Launch, Report
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.supervisor.parcels import OUTPUTS, PARCEL
-from rota.supervisor.pods import SPOOL
+from rota.supervisor.pods import RCLONE, SPOOL
 from rota.supervisor.spool import Spool
 
 _RECORD = "record"
@@ -43,6 +43,7 @@ class Record:
     begun: bool = False  # the job may have been started
     started_at: float | None = None
     outcome: Outcome | None = None
+    drains: bool = False  # it can write to a bucket
 
     @classmethod
     def of(cls, launch: Launch, cluster: Cluster) -> "Record":
@@ -50,7 +51,8 @@ class Record:
         where = f"{room_on_claim(cluster.owner, launch)} on claim {claim}" if claim else "its pod, which is gone"
         nodes = tuple(share.node for share in launch.shares)
         slots = tuple(slot for share in launch.shares for slot in share.slots)
-        return cls(nodes, slots, time.time(), where if launch.parcel else None, launch.grace, launch.grant.time)
+        record = cls(nodes, slots, time.time(), where if launch.parcel else None, launch.grace, launch.grant.time)
+        return replace(record, drains=not all(order.read_only for order in launch.buckets))
 
     @classmethod
     def read(cls, copy: Spool) -> "Record":
@@ -73,6 +75,7 @@ _RECORDS = TypeAdapter(Record)
 
 class Gang:
     overstay = 900.0  # for packing and sending outputs, beyond the grace period
+    longest_drain = 86400.0  # its pods have their GPUs meanwhile, and nobody is charged
 
     def __init__(
         self, cluster: Cluster, attempt: AttemptId, copy: Spool, record: Record, tell: Callable[[Report], None]
@@ -102,14 +105,23 @@ class Gang:
     def begun(self) -> bool:
         return self.record.begun
 
+    @property
+    def draining(self) -> bool:
+        """No process of the job's is left in any of its pods."""
+        return self.record.drains and not self.record.outcome and all(member.finishing for member in self.members)
+
     def report(self) -> Report:
         first = self.members[0].status
         note = next(filter(None, (member.note for member in self.members)), "" if first.cause else first.note[:1000])
         steps = spooled.report_of(self.attempt, first).steps
-        return Report(self.attempt, self.record.started_at, self.record.outcome, note=note, steps=steps)
+        note = note or next(filter(None, (member.status.sending[:1000] for member in self.members)), "")
+        finishing = self.members[0].finishing if self.draining else None
+        return Report(self.attempt, self.record.started_at, self.record.outcome, (), note, None, steps, finishing)
 
     def changed(self) -> None:
-        if not self.record.started_at and self.members[0].started.is_set():
+        if self.record.drains and any(member.finishing for member in self.members):
+            self.stop()
+        if not self.record.started_at and (self.members[0].status.started_at or self.members[0].status.cause):
             claimed = self.members[0].status.started_at or 0
             self._save(started_at=min(max(claimed, self.record.made_at), time.time()))
         self._changed.set()
@@ -167,11 +179,13 @@ class Gang:
         found = [each.environment for each in self.members]
         for path, data in files_for(launch, rank, settings, found, self._secret).items():
             await line.send("put", data, path=path, offset=0)
+        if launch.buckets and launch.rclone:
+            await line.upload(Path(launch.rclone), RCLONE)
         if launch.parcel and not (rank and settings.scratch):
             await line.upload(launch.parcel, f"{SPOOL}/{PARCEL}")
         if rank == 0:
             for each in self.members[1:]:
-                await each.started.wait()
+                await each.ready.wait()
             self._save(begun=True)
         await line.send("begin")
         return None
@@ -203,7 +217,7 @@ class Gang:
     async def _delete_if_overstaying(self) -> None:
         """A supervisor in a pod is its owner's process, so a job can keep it from doing its duty."""
         overdue, every = 0.0, self.overstay / 10
-        while overdue < self.record.grace + self.overstay:
+        while overdue < self.record.grace + (self.longest_drain if self.draining else self.overstay):
             await asyncio.sleep(every)
             due = self._stopping.is_set() or self._is_past_limit()
             # While the cluster cannot be reached, nor can the pod's log be saved.
@@ -224,6 +238,7 @@ class Gang:
 def _verdict(outcomes: Sequence[Outcome]) -> Outcome:
     """The first node's, unless that only suffered from what befell another."""
     first, *others = outcomes
+    first = replace(first, drained=all(each.drained for each in outcomes))
     suffered = first.cause is Cause.STOPPED or (first.cause is Cause.EXITED and first.exit_code)
     if suffered and (other := next((each for each in others if each.cause in _CONTAGIOUS), None)):
         return replace(first, cause=other.cause, detail=other.detail)

@@ -61,7 +61,9 @@ class Member:
         self._cluster, self._gang, self.seat, self._manifest = cluster, gang, seat, manifest
         self.environment: dict[str, str] = {}  # that its container started with
         self.made, self.arrived, self.started = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.ready = asyncio.Event()  # for steps, with its buckets in place
         self.status, self.note = Status(), ""
+        self.finishing: Outcome | None = None  # from when its processes are gone
         self._line: Line | None = None
         self._following = asyncio.Event()
         self._news = (asyncio.Event(), asyncio.Event())  # for each of its two tasks
@@ -217,13 +219,21 @@ class Member:
             self._gang.changed()
 
     def _hear(self, status: Status) -> Outcome | None:
-        if status.cause and status.cause not in list(Cause):
+        if {status.cause, status.finishing} - {None, *Cause}:
             raise Garbled("it gave an unknown cause")
         self.status = status
         self.started.set()
-        if not (outcome := spooled.report_of(self.seat.attempt, status).outcome):
+        if status.started_at:
+            self.ready.set()
+        report = spooled.report_of(self.seat.attempt, status)
+        if not self.finishing and (outcome := report.outcome or report.finishing):
+            self.finishing = self._believed(outcome)
+        if not (report.outcome and self.finishing):
             self._seen_live = True
             return None
+        return replace(self._believed(report.outcome), at=self.finishing.at)
+
+    def _believed(self, outcome: Outcome) -> Outcome:
         # The pod's clock is its owner's to set, so it counts only where the server did not see the end.
         at = time.time() if self._seen_live or not outcome.at else min(max(outcome.at, self._live_until), time.time())
         return replace(outcome, at=at, detail=outcome.detail[:1000].encode(errors="replace").decode())

@@ -137,7 +137,7 @@ class Job:
             if self.record.parcel:
                 outcome = await self._insist(lambda cluster: self._bring_outputs(cluster, outcome))
             outcome = replace(outcome, remark=f"{outcome.remark} {remark}".strip())
-        self.report(outcome=outcome, note="")
+        self.report(outcome=outcome, finishing=None, note="")
 
     async def _insist(self, step: Callable[[Cluster], Awaitable[T]]) -> T:
         while True:
@@ -258,6 +258,9 @@ class Job:
             output, started = said.data.decode(errors="replace") if said else "", bool(record.report.started_at)
             at = (listing and listing.end) or self._last_beat or time.time()
             outcome = verdict(own, started, listing.state if listing else None, output, at, record.requeue)
+        if self._status.unsent_in and not self._status.finishing:
+            kept = f"What it had yet to send to its buckets is in {self._status.unsent_in} on the cluster."
+            outcome = replace(outcome, remark=kept)
         return replace(outcome, at=_between(record.report.started_at or record.made_at, outcome.at))
 
     async def _bring_log(self, cluster: Cluster) -> str:
@@ -288,11 +291,15 @@ class Job:
         (self._status, self._last_beat), report = found, self.record.report
         if self._status.job:
             self.adopt(self._status.job)
+        if not (self._status.started_at or self._status.cause):  # its buckets are not in place yet
+            return
         started_at = report.started_at or _between(self.record.made_at, self._status.started_at or 0)
         shares = report.shares or self._clerk.place(self._nodes(), self.record.shape)
         if (started_at, shares) != (report.started_at, report.shares):
             self._surveys = 0
             self.report(started_at=started_at, shares=shares, estimated_start=None)
+        if not report.finishing and (finishing := spooled.report_of(self.attempt, self._status).finishing):
+            self.report(finishing=replace(finishing, at=_between(started_at, finishing.at)))
 
     def _nodes(self) -> list[str]:
         with suppress(BadInput):
@@ -315,7 +322,7 @@ class Job:
             return f"Slurm's reason for its job {job} is {listing.reason}.{advice}"
         if listing and listing.state == "SUSPENDED":
             return f"Slurm has suspended its job {job}."
-        return f"It is Slurm's job {job}. {self._status.note}".strip()
+        return f"It is Slurm's job {job}. {self._status.sending or self._status.note}".strip()
 
     def _save(self) -> None:
         """All but `offered` can be learnt again from the cluster, so a full disk need not stop the news."""
