@@ -41,6 +41,8 @@ def test_a_job_runs_in_its_image_as_its_owner_and_leaves_nothing_else(shared, da
 
     closed = bob("run", "--image", BUSYBOX, "--mount", f"{shared.carol.folder}:/hers", "--", "true", status=125)
     assert "cannot be opened, to mount it at /hers: Permission denied" in closed.stderr
+    held = bob("reserve", "--image", BUSYBOX, "--mount", "/nowhere:/data").stdout.strip()
+    assert "'/nowhere' cannot be opened" in bob.finish(held)["reason"]
     assert "'python3' was not found" in bob("run", "--image", BUSYBOX, "--", "python3", status=127).stderr
     (check,) = (each for each in shared.json("doctor") if each["name"] == "Containers")
     assert check["detail"].lower().startswith(daemon.name)

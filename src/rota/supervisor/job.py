@@ -9,7 +9,7 @@ from typing import Callable, Collection
 
 from rota.supervisor import container, tree
 from rota.supervisor.cgroups import Cgroup
-from rota.supervisor.spawn import Exit, command_of, spawn
+from rota.supervisor.spawn import Exit, command_of, rehearse, spawn
 from rota.supervisor.spool import Spec
 from rota.supervisor.streams import Stdio
 
@@ -39,6 +39,8 @@ class Job:
         complaints = None
         if self._spec.command:
             self._pid, complaints = spawn(self._spec, self.cgroup, stdio.theirs, handover)
+        elif self._spec.container:
+            rehearse(self._spec, self.cgroup, stdio.theirs)
         stdio.close_theirs()
         return complaints
 

@@ -6,6 +6,7 @@ import errno
 import fcntl
 import os
 import resource
+import select
 import signal
 import socket
 import termios
@@ -21,6 +22,8 @@ from rota.supervisor.spool import Spec
 
 # The statuses that a shell gives, and the one that container runtimes give for a fault of their own.
 NOT_FOUND, NOT_RUNNABLE, NOT_PREPARED = 127, 126, 125
+
+_TO_REHEARSE = 2
 
 
 class Child(NamedTuple):
@@ -53,6 +56,13 @@ def spawn(
     pid = fork(child)
     os.close(complain)
     return Child(pid, complaints)
+
+
+def rehearse(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
+    """Where there is no command, raises now what would stop every later one. A slow disk is not waited for."""
+    with open(spawn(spec, cgroup, stdio).complaints, "rb", buffering=0) as complaints:
+        if select.select([complaints], [], [], _TO_REHEARSE)[0] and (complaint := complaints.read(4096)):
+            raise OSError(os.fsdecode(complaint).rstrip("."))
 
 
 def command_of(spec: Spec, pid: int) -> list[int]:
@@ -96,6 +106,8 @@ def _become(
             redirect(spec.files, handover)
     except OSError as error:
         give_up(f"Its input or output cannot be opened at {error.filename!r}: {error.strerror}.", NOT_PREPARED)
+    if not spec.command:
+        os._exit(0)
     _limit(spec.limits)
     if "SLURM_JOB_ID" in spec.environment:
         spec.environment["SLURM_TASK_PID"] = str(os.getpid())
