@@ -61,6 +61,14 @@ def _issuer(text: str) -> str:
     return text.strip()
 
 
+def _origin(text: str) -> tuple[str, str, int | None]:
+    """Each service is given a name under its host's, so that cannot be a number."""
+    match = re.fullmatch(r"(https?)://((?:[a-z0-9-]+\.)*[a-z][a-z0-9-]*)(?::([0-9]{1,5}))?/?", text.strip().lower())
+    if not match or int(match[3] or 0) > 65535:
+        raise BadInput(f"{quoted(text)} is not a URL with a host name. Write it like https://apps.example.org:8471.")
+    return match[1], match[2], int(match[3]) if match[3] else None
+
+
 def _profile(text: str) -> str:
     SlotKind.mig("", text.strip())
     return text.strip()
@@ -176,8 +184,16 @@ class SignOn(_Section):
         )
 
 
+class Services(_Section):
+    listen: Annotated[tuple[str, int] | None, _parsed(_address)] = None
+    url: Annotated[tuple[str, str, int | None] | None, _parsed(_origin)] = None
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+
+
 class Config(_Section):
     local: Local = Local()
+    services: Services = Services()
     server: Server = Server()
     containers: Containers = Containers()
 
@@ -258,6 +274,7 @@ def _suggest(key: str) -> str:
         "simulated_gpus": SimulatedCard,
     }
     sections |= {"[notifications]": Notifications, "[sign_on]": SignOn}
+    sections = {"[services]": Services, **sections}
     known = {name: f"{name} in {place}" for place, section in sections.items() for name in section.model_fields}
     known |= {name: f"[{name}]" for name in Config.model_fields}
     close = difflib.get_close_matches(key.lower(), known, 1)

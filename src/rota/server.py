@@ -16,7 +16,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -24,13 +24,16 @@ from rota.api.app import create_app
 from rota.api.context import ServerInfo
 from rota.api.gate import Gate
 from rota.api.serving import HttpServer
-from rota.config import Config, database_url, has_changed, read_config
+from rota.config import Config, Server, Services, database_url, has_changed, read_config
 from rota.console import console
 from rota.control.core import Control
+from rota.control.services.routes import Address
 from rota.engines.kinds import make_engine
 from rota.engines.local.engine import LocalEngine
 from rota.model.errors import BadInput, NotAllowed, RotaError
 from rota.model.pools import DEFAULT_POOL
+from rota.proxy import listening
+from rota.proxy.serving import Proxy
 from rota.store.database import Superseded
 from rota.store.opening import open_database
 from rota.store.store import Store
@@ -42,7 +45,7 @@ _SHARED_ADDRESS, _PERSONAL_ADDRESS = ("127.0.0.1", 8470), ("127.0.0.1", 0)
 
 async def serve(home: Path, ready: Callable[[], object]) -> None:
     config = read_config(home / "config.toml")
-    tls, stop = _tls(home, config), asyncio.Event()
+    tls, stop = _tls(home, config.server), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     with _claim(home, config), _listen_tcp(config) as tcp:
@@ -52,7 +55,8 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
         changed = partial(has_changed, home / "config.toml", config)
         info = ServerInfo(_url(tcp, bool(tls)), config.server.shared, stop.set, changed, config.server.public_url)
         gate = Gate(create_app(), control, info, console(control, info))
-        async with control.running():
+        proxy = _proxy(home, config, control)
+        async with control.running(), proxy:
             with _listen_unix(home, config) as unix:
                 gc.freeze()  # what start-up made is never garbage, and looking it over would stall requests
                 log.info("Serving %s at %s", home, info.url)
@@ -94,8 +98,20 @@ def _listen_tcp(config: Config) -> socket.socket:
         raise RotaError(f"Cannot listen on {host}:{port}: {error.strerror}. Change listen in config.toml.") from None
 
 
-def _tls(home: Path, config: Config) -> ssl.SSLContext | None:
-    certificate, key = config.server.tls_certificate, config.server.tls_key
+def _proxy(home: Path, config: Config, control: Control) -> AbstractAsyncContextManager[None]:
+    given, tls = config.services, _tls(home, config.services)
+    if given.listen:
+        listeners = listening.listen_at(*given.listen, bool(tls))
+    else:
+        api = config.server.listen or (_SHARED_ADDRESS if config.server.shared else _PERSONAL_ADDRESS)
+        listeners = listening.listen_anywhere(home, api[1])
+    here = "https" if tls else "http", "localhost", listeners[0].getsockname()[1]
+    control.routes.address = Address(*given.url or here)
+    return Proxy(control).serving(listeners, tls)
+
+
+def _tls(home: Path, section: Server | Services) -> ssl.SSLContext | None:
+    certificate, key = section.tls_certificate, section.tls_key
     if not certificate:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -132,7 +148,8 @@ async def _leave_when_idle(patience: int | None, gate: Gate, control: Control, s
     idle_before = False
     while patience and not stop.is_set():
         await asyncio.sleep(patience / 2)
-        idle = not (control.live or control.workflows.timetable) and gate.idle_for() >= patience / 2
+        needed = control.live or control.services.wanted or control.workflows.timetable
+        idle = not needed and gate.idle_for() >= patience / 2
         if idle and idle_before:
             stop.set()
         idle_before = idle

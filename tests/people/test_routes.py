@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fastapi.routing import iter_route_contexts
 
 from rota.api.app import create_app
+from tests.services.served import apply
 from tests.support.http import status_of
 from tests.support.laptops import laptop_of
 
@@ -93,6 +94,12 @@ ROUTES = {
     "GET /v1/workflows/{name}/execution": Call(Needs.OWNER, "features"),
     "POST /v1/workflows/{name}/stop": Call(Needs.OWNER, "features"),
     "POST /v1/pools/{name}/login": Call(Needs.USER, "local"),
+    "GET /v1/services": Call(Needs.USER),
+    "GET /v1/services/{name}": Call(Needs.OWNER, "chat"),
+    "PATCH /v1/services/{name}": Call(Needs.OWNER, "chat", body={"replicas": 0}),
+    "POST /v1/services/{name}/restart": Call(Needs.OWNER, "chat"),
+    "POST /v1/services/{name}/token": Call(Needs.OWNER, "chat"),
+    "POST /v1/query": Call(Needs.USER, body={"sql": "SELECT 1", "cluster": "huge"}, refused=True),
     "GET /v1/nodes": Call(Needs.USER),
     "POST /v1/nodes/{name}/drain": Call(Needs.ADMIN, "{node}"),
     "POST /v1/nodes/{name}/resume": Call(Needs.ADMIN, "{node}"),
@@ -146,6 +153,8 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
     (bob.folder / "task.yaml").write_text(bob("template", "task").stdout)
     names["sweep"] = bob.submit("--hold", "task.yaml")
     bob("apply", "-f", "-", stdin=bob("template", "workflow").stdout.replace("Forbid", "Allow"))
+    apply(bob, "service", "chat", {"run": "true", "replicas": 0})
+    apply(bob, "cluster", "huge", {"minerva": {"resources": {"limits": {"cpu": 999}}}})
     # Each with the most that it may do, and the status that it gets for asking more.
     callers = {
         "no token": (None, Needs.NOTHING, 401),

@@ -60,7 +60,7 @@ def test_nothing_of_a_bad_file_is_applied(lab):
 
 
 def test_a_tainted_node_takes_only_work_whose_compute_tolerates_it(lab):
-    apply(lab.configure(MARKED), lab("template").stdout)
+    apply(lab.configure(MARKED), "---\n".join(lab("template", name).stdout for name in ("etl", "ml", "query")))
     assert "has the taint nvidia.com/gpu:NoSchedule" in lab("submit", "--", "true", status=3).stderr
     assert "lacks the label purpose=etl" in lab("submit", "--compute", "etl", "--", "true", status=3).stderr
     assert "is for queries" in lab("submit", "--compute", "query", "--", "true", status=3).stderr

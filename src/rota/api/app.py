@@ -24,6 +24,7 @@ from rota.api import (
     runs,
     secrets,
     server,
+    services,
     streams,
     workflows,
 )
@@ -63,6 +64,7 @@ def create_app() -> FastAPI:
         people,
         quotas,
         resources,
+        services,
         workflows,
         metrics,
         secrets,

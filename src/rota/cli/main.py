@@ -129,6 +129,14 @@ COMMANDS = {
         "notify set": "Be told of starts, ends and warnings, by email or webhook",
         "notify test": "Send yourself a notification",
     },
+    "services": {
+        "service list": "List services and their URLs",
+        "service wait": "Wait until a service is ready, and print its URL",
+        "service scale": "Change a service's number of replicas",
+        "service restart": "Replace a service's replicas, one at a time",
+        "service token": "Print the token that opens a service, or a link for a browser",
+    },
+    "querying": {"query": "Run SQL over files in the workspace and in depots"},
     "audit": {"audit": "Show who changed what"},
     "simulating": {"simulate": "Replay a trace through the planner, to compare policies or machines"},
     "server": {

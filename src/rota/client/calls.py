@@ -11,12 +11,12 @@ import time
 
 from rota.client.sockets import NoServer
 from rota.client.transport import Interrupted, Outage, Transport, segment
-from rota.model.errors import BadInput, NeedsFolder, TooLarge, quoted
+from rota.model.errors import BY_CODE, BadInput, NeedsFolder, RotaError, TooLarge, quoted
 from rota.model.sizes import MAX_BATCH, MAX_SCRIPT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
     Json = dict[str, Any]
@@ -162,6 +162,21 @@ def attach(transport: Transport, run: object) -> Iterator[tuple[bytes, Any]]:
             outage.endure(error)
         else:
             return
+
+
+def query(
+    transport: Transport, sql: str, cluster: str | None, output: str, tell: Callable[[str], object]
+) -> Iterator[bytes]:
+    """The result, in pieces. `tell` is told why it waits. It may have written files, so it is never sent twice."""
+    body = {"sql": sql, "cluster": cluster, "output": output}
+    for letter, data in _frames(transport.stream("POST", "/query", body, {})):
+        if letter == b"d":
+            yield data
+        elif letter == b"n":
+            tell(data.decode())
+        elif letter == b"e":
+            error = json.loads(data)
+            raise BY_CODE.get(error["error"], RotaError)(error["message"])
 
 
 def _frames(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:

@@ -1,5 +1,6 @@
 """Rota for Python programs."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -173,6 +174,10 @@ class Client:
     def signal(self, run: RunId, number: int, target: Literal["all", "batch", "steps"] = "all") -> None:
         """`batch` is its first process alone, and `steps` is all that srun has started."""
         self._transport.post(_path(run, "/signal"), number=int(number), target=target)
+
+    def query(self, sql: str, *, cluster: str | None = None) -> list[dict[str, Any]]:
+        """Its rows, all in memory. `rota query` streams them."""
+        return list(json.loads(b"".join(calls.query(self._transport, sql, cluster, "json", lambda _: None))))
 
     def nodes(self) -> list[Node]:
         return list(map(Node.from_json, self._transport.get("/nodes")))

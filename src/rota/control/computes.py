@@ -40,7 +40,7 @@ class Computes:
             default = self[RUNNABLE_DEFAULT]
             return default if self.pool_of(default) == pool and not request.gpus.count else None
         compute = self[request.compute]
-        if compute.purpose is Purpose.QUERY:
+        if compute.purpose is Purpose.QUERY and not request.queries:
             raise Refused(f"Compute {compute.name} is for queries. Name a runnable or gpu one: `rota get -t compute`.")
         if self.pool_of(compute) != pool:
             raise Refused(

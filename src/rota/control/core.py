@@ -52,6 +52,11 @@ from rota.control.runs import Runs
 from rota.control.scheduler import Scheduler
 from rota.control.searches import Searches
 from rota.control.secrets import Secrets
+from rota.control.services.clusters import Clusters, Depots
+from rota.control.services.deployments import Services
+from rota.control.services.queries import Queries
+from rota.control.services.replicas import Groups, Means
+from rota.control.services.routes import Routes
 from rota.control.sessions import Sessions
 from rota.control.shipments import Shipments
 from rota.control.sites import Sites
@@ -143,6 +148,7 @@ class Control:
         self.entrances = Entrances(live, pools)
         self.notebooks = Notebooks(self.entrances)
         self.keys = Keys(store, directory, audit)
+        self.routes = Routes(live, self.entrances)
         self.explanations = Explanations(pools, self.scheduler, attempts)
         self.reservations = Reservations(store, live, arrays, self.scheduler, self.explanations)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
@@ -153,7 +159,16 @@ class Control:
         self.metrics = Metrics(arrays, pools, self.runs, self.streams)
         executions = Executions(store, live, arrays, self.submissions)
         self.workflows = Workflows(store, live, executions, directory, pools, computes, self.explanations, audit)
+        means = Means(live, arrays, directory, self.submissions, self.entrances, self.explanations, self._spawn)
+        self._groups = groups = Groups(means)
+        self.services = Services(store, Vault(home), groups, self.routes, self.submissions, directory, audit)
+        depots = Depots(store, buckets)
+        clusters = Clusters(store, depots, computes, directory)
+        self.queries = Queries(clusters, depots, groups, self.submissions, live, directory)
         kinds: dict[Type, Kind[Any] | OwnedKind[Any]] = {
+            Type.DEPOT: depots,
+            Type.CLUSTER: clusters,
+            Type.SERVICE: self.services,
             Type.TEAM: TeamKind(directory, self.teams, self.people),
             Type.POOL: PoolKind(pools, self.sites, directory),
             Type.COMPUTE: ComputeKind(computes, pools),
@@ -176,7 +191,11 @@ class Control:
             self._spawn(self.store.journal.run())
             self.live.restore()
             await self._listeners.start_all()
+            self.services.restore()
+            self.queries.restore()
+            self._groups.end_unwanted()
             for loop in (
+                self.queries.keep_reviewing,
                 self.scheduler.run,
                 self._metering.run,
                 self.workflows.timetable.run,

@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from rota.client.sdk import Client
@@ -125,6 +126,7 @@ def _build(python: Path, origin: str, undo: ExitStack, say: Say) -> Release:
     say(f"Installing into {release.folder}, on {python}.")
     undo.callback(release.remove)
     needed = {"kubernetes": (layout.HOME / "pods").exists(), "postgres": settings.uses_postgres()}
+    needed["query"] = bool(find_spec("duckdb"))  # as the command that installs it has
     extras = ",".join(filter(needed.get, needed))
     release.build(python, origin, f"rota[{extras}]" if extras else "rota")
     return release

@@ -9,6 +9,7 @@ from rota.model.errors import BadInput, quoted
 from rota.model.limits import DEFAULT, LimitSet, Scope
 from rota.model.people import Team
 from rota.model.pools import Pool
+from rota.model.services import Cluster, Depot, Service
 from rota.model.workflows import Workflow
 
 
@@ -19,6 +20,9 @@ class Type(StrEnum):
     POOL = "pool"
     COMPUTE = "compute"
     LIMITS = "limits"
+    DEPOT = "depot"
+    CLUSTER = "cluster"
+    SERVICE = "service"
     WORKFLOW = "workflow"
 
 
@@ -66,7 +70,7 @@ class Status:
     parts: tuple[Part, ...] = ()
 
 
-Body = Compute | Pool | Roster | LimitSet | Workflow
+Body = Compute | Pool | Roster | LimitSet | Depot | Cluster | Service | Workflow
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,7 @@ from rota.model.limits import DEFAULT, Scope
 from rota.model.mounts import Mount
 from rota.model.nodes import Shape
 from rota.model.notifications import Mail
+from rota.model.replicas import Role
 from rota.model.sweeps import Sweep
 
 LOGIN = ("/bin/bash", "-lc", 'exec "$@"', "bash")  # before a script's interpreter, gives it a login's environment
@@ -141,6 +142,8 @@ class Request:
     mounts: tuple[Mount, ...] = ()
     secrets: tuple[str, ...] = ()  # their names
     mail: Mail | None = None
+    role: Role | None = None  # set on a replica
+    queries: bool = False  # it is a query engine, and so may have a compute that is for those
 
     @property
     def movable(self) -> bool:

@@ -6,6 +6,7 @@ MAX_MANIFEST = 1 << 20
 MAX_MANIFESTS = 200  # files, in one apply
 MAX_SECRET = 64 << 10
 MAX_BUILD, MAX_BUILD_FILES = 20 << 20, 2000  # that a Dockerfile copies
+MAX_SQL = 1 << 20
 MAX_BATCH = 1000
 MAX_TASKS = 100_000  # in an array
 MAX_FOLDER, MAX_FOLDER_ENTRIES = 1 << 30, 100_000

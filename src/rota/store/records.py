@@ -23,6 +23,7 @@ from rota.model.people import AuditEntry, Person, Project, Team, Token
 from rota.model.pools import Pool
 from rota.model.runs import Run
 from rota.model.secrets import Secret
+from rota.model.services import Deployment, Depot, KeptCluster
 from rota.model.sessions import Session
 from rota.model.volumes import Volume
 from rota.model.workflows import AppliedWorkflow, Execution
@@ -57,6 +58,9 @@ Setting = (
     | Pool
     | Compute
     | Header
+    | Deployment
+    | Depot
+    | KeptCluster
     | Subscription
     | Secret
     | Bucket
@@ -120,6 +124,9 @@ LAYOUTS: Mapping[type, Layout] = {
     Execution: _setting("execution", "key"),
     Volume: _setting("volume", "name"),
     Subscription: _setting("subscription", "person"),
+    Deployment: _setting("service", "service.name"),
+    Depot: _setting("depot", "name"),
+    KeptCluster: _setting("cluster", "cluster.name"),
     Header: _setting("header", "key"),
     Image: _setting("image", "key"),
     Secret: _setting("secret", "key"),

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from rota.formats.manifests import computes, settings, workflows
+from rota.formats.manifests import clusters, computes, services, settings, workflows
 from rota.formats.manifests.documents import Document, read_documents
 from rota.formats.manifests.schemas import Schema, Some, Text, check, suggestion
 from rota.model.errors import BadInput, quoted
@@ -27,6 +27,9 @@ _FORMATS = {
     Type.POOL: _Format(settings.read_pool, settings.write_pool, settings.PoolBody),
     Type.TEAM: _Format(settings.read_team, settings.write_team, settings.TeamBody),
     Type.LIMITS: _Format(settings.read_limits, LimitSet.typed, settings.LimitsBody),
+    Type.DEPOT: _Format(clusters.read_depot, clusters.write_depot, clusters.DepotBody, named_by_command=False),
+    Type.CLUSTER: _Format(clusters.read_cluster, clusters.write_cluster, clusters.ClusterBody, named_by_command=False),
+    Type.SERVICE: _Format(services.read, services.write, services.ServiceBody, named_by_command=False),
     Type.WORKFLOW: _Format(workflows.read, workflows.write, workflows.WorkflowBody, named_by_command=False),
 }
 
@@ -49,6 +52,7 @@ def read_manifests(files: Iterable[tuple[str, bytes]]) -> list[Manifest]:
                 raise BadInput(f"{manifest.place()}: {manifest.header} is also at {first.place()}. Keep one.")
     if not found:
         raise BadInput("There is no manifest in what was given. `rota template` prints an example.")
+    services.check_paths(found.values())
     return list(found.values())
 
 

@@ -36,7 +36,7 @@ class _Amounts(Schema):
         return self
 
 
-class _Resources(Schema):
+class Resources(Schema):
     requests: _Amounts = _Amounts()
     limits: _Amounts = _Amounts()
 
@@ -52,7 +52,7 @@ class Spec(Schema):
     stack: Literal["container"] | None = None
     stack_spec: _Container | None = None
     run: Exact | None = None
-    resources: _Resources = _Resources()
+    resources: Resources = Resources()
     nodes: Annotated[int, Field(ge=1, le=100_000)] = 1
     time: Annotated[int, parsed(parse_span)] = 0
     envs: Variables = {}  # noqa: RUF012

@@ -1,0 +1,1 @@
+"""Runs that are kept up: the replicas of services, and query engines."""

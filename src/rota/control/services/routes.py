@@ -1,0 +1,100 @@
+"""Which address leads where. The proxy asks; services and single runs' ports are entered here."""
+
+import secrets
+from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import quote
+
+from rota.control.entrances import Entrances
+from rota.control.live import LiveRuns
+from rota.control.services.endpoints import Endpoint, Endpoints
+from rota.model.runs import Run
+
+
+class Address(NamedTuple):
+    """Of the proxy, as visitors see it."""
+
+    scheme: str = "http"
+    domain: str = "localhost"
+    port: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    label: str  # the first part of its own host name
+    owner: int
+    token: str
+    endpoints: Endpoints
+    way_in: str  # for someone who is refused
+    path: str = ""  # on the bare host name; empty if it has none
+    strips_path: bool = True
+    public: bool = False
+
+
+class Routes:
+    def __init__(self, live: LiveRuns, entrances: Entrances) -> None:
+        self._live, self._entrances = live, entrances
+        self.address = Address()
+        self._by_label: dict[str, Route] = {}
+        self._by_path: dict[str, Route] = {}
+        self._of_runs: dict[int, dict[tuple[int | str, str], Route]] = {}
+        live.observe(self._on_change)
+
+    def named(self, label: str) -> Route | None:
+        return self._by_label.get(label)
+
+    def at(self, path: str) -> Route | None:
+        """No service's path lies inside another's."""
+        path = path[:256]
+        while path and path not in self._by_path:
+            path = path.rpartition("/")[0]
+        return self._by_path.get(path)
+
+    def label_in(self, host: str) -> str | None:
+        name, ending = host.lower().partition(":")[0], f".{self.address.domain}"
+        return name.removesuffix(ending) if name.endswith(ending) else None
+
+    def origin(self, route: Route | None = None, host: str = "") -> str:
+        """The route's own, or the bare one. It keeps the port of a visitor's `host`, who may come through a tunnel."""
+        scheme, domain, port = self.address
+        typed = host.rpartition(":")[2]
+        port = int(typed) if typed.isascii() and typed.isdigit() and len(typed) < 6 else port
+        return f"{scheme}://{f'{route.label}.' if route else ''}{domain}{f':{port}' if port else ''}"
+
+    def link(self, route: Route, path: str = "") -> str:
+        """Signs a browser in to that route alone, and opens it."""
+        path = path or ("/" if route.strips_path else f"{route.path}/")
+        return self.origin(route) + quote(path) + f"?rota_token={route.token}" * (not route.public)
+
+    def put(self, route: Route) -> Route:
+        self.remove(route.label)
+        self._by_label[route.label] = route
+        if route.path:
+            self._by_path[route.path] = route
+        return route
+
+    def remove(self, label: str) -> None:
+        if (route := self._by_label.pop(label, None)) and self._by_path.get(route.path) is route:
+            del self._by_path[route.path]
+
+    def front(self, run: Run, target: int | str, token: str = "", path: str = "/") -> str:
+        """A link to a port or socket of a run that the caller may enter, such as a notebook's.
+
+        `token` is what the program there wants as a bearer. The link lasts until the attempt ends or the server stops.
+        """
+        routes = self._of_runs.setdefault(run.id, {})
+        if (target, token) not in routes:
+            endpoints = Endpoints(lambda: f"Run {run.label} is not running.")
+            endpoints.offer(Endpoint(self._live, self._entrances, run.id, target, token))
+            label, way_in = f"run-{run.id}-{len(routes) + 1}", "Open it again from the console."
+            routes[target, token] = self.put(Route(label, run.owner, new_token(), endpoints, way_in))
+        return self.link(routes[target, token], path)
+
+    def _on_change(self, _: Run | None, run: Run) -> None:
+        if run.id in self._of_runs and not run.attempt:
+            for route in self._of_runs.pop(run.id).values():
+                self.remove(route.label)
+
+
+def new_token() -> str:
+    return f"rota_service_{secrets.token_urlsafe(32)}"

@@ -1,0 +1,112 @@
+"""Carries one request to a replica and its answer back, each as it comes."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+import h11
+
+from rota.control.services.endpoints import NO_WAY_IN, Endpoint
+from rota.model.errors import RotaError
+from rota.proxy import headers
+from rota.proxy.peers import BROKEN, Peer
+from rota.proxy.spares import Spares
+from rota.proxy.visits import Visit
+
+_REPEATABLE = {b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE"}
+_MOST_KEPT = 1 << 16  # of a body, so that it can be sent again; of an answer, so that half of one is never sent
+_TRIES = 4
+
+
+class NoAnswer(RotaError):
+    code = "no_answer"
+    http_status = 502
+
+
+class Exchange:
+    def __init__(self, visitor: Peer, request: h11.Request, visit: Visit, spares: Spares) -> None:
+        self._visitor, self._visit, self._spares = visitor, visit, spares
+        self._request = request
+        self._body: list[Any] | None = None  # where it is short, all of it
+
+    async def carry_out(self) -> None:
+        visitor, visit = self._visitor, self._visit
+        if visitor.http.they_are_waiting_for_100_continue:
+            await visitor.send(h11.InformationalResponse(status_code=100, headers=[]))
+        if not visit.header(b"transfer-encoding") and int(visit.header(b"content-length") or 0) <= _MOST_KEPT:
+            self._body = await _whole(visitor)
+        repeatable = self._body is not None and self._request.method in _REPEATABLE
+        failed: list[Endpoint] = []
+        while len(failed) < _TRIES:
+            async with visit.route.endpoints.one(failed) as endpoint:
+                failed.append(endpoint)
+                try:
+                    replica = await self._spares.take(endpoint)
+                except NO_WAY_IN:
+                    endpoint.doubt()
+                    continue
+                try:
+                    return await _first_of(self._upload(replica, endpoint.token), self._download(replica, repeatable))
+                except BROKEN:
+                    if visitor.http.our_state is not h11.SEND_RESPONSE or visitor.http.their_state is h11.ERROR:
+                        raise
+                    endpoint.doubt()
+                    if not repeatable:
+                        raise NoAnswer("The replica went away before it answered. It may have acted.") from None
+                finally:
+                    self._spares.give_back(endpoint, replica)
+        raise NoAnswer("No replica answered. `rota service list` says how they are.")
+
+    async def _upload(self, replica: Peer, token: str) -> None:
+        """Returns only if the visitor leaves, so that the replica can stop working for nobody."""
+        sent = headers.for_replica(self._visit, list(self._request.headers), token)
+        head = h11.Request(method=self._request.method, target=self._visit.target.encode("latin-1"), headers=sent)
+        taking = await _offer(replica, head, *self._body or ())
+        while taking and self._visitor.http.their_state is h11.SEND_BODY:
+            taking = await _offer(replica, await self._visitor.receive())
+        if not (taking and not self._visit.header(b"upgrade") and await self._visitor.hung_up()):
+            await asyncio.Future()
+
+    async def _download(self, replica: Peer, repeatable: bool) -> None:
+        head = await replica.receive()
+        while head.status_code < 200 and head.status_code != 101:
+            head = await replica.receive()
+        passed = headers.for_visitor(self._visit, list(head.headers))
+        if head.status_code == 101:
+            passed += [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
+            await self._visitor.send(h11.InformationalResponse(status_code=101, headers=passed, reason=head.reason))
+            return await _first_of(replica.pour_into(self._visitor), self._visitor.pour_into(replica))
+        short = any(name == b"content-length" and int(value) <= _MOST_KEPT for name, value in passed)
+        body = await _whole(replica) if short and repeatable else []
+        await self._visitor.send(h11.Response(status_code=head.status_code, headers=passed, reason=head.reason), *body)
+        while self._visitor.http.our_state is h11.SEND_BODY:
+            event = await replica.receive()
+            await self._visitor.send(event if isinstance(event, h11.Data) else h11.EndOfMessage())
+        return None
+
+
+async def _whole(peer: Peer) -> list[Any]:
+    pieces = []
+    while isinstance(event := await peer.receive(), h11.Data):
+        pieces.append(event)
+    return [*pieces, h11.EndOfMessage()]
+
+
+async def _offer(replica: Peer, *events: Any) -> bool:
+    """One that stops reading may still have answered, to refuse."""
+    try:
+        await replica.send(*events)
+    except BROKEN:
+        return False
+    return True
+
+
+async def _first_of(*works: Coroutine[None, None, None]) -> None:
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    done.pop().result()

@@ -1,0 +1,98 @@
+"""Takes visitors' connections, and answers for itself where no replica does."""
+
+import asyncio
+import json
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
+
+import h11
+
+from rota.control.core import Control
+from rota.model.errors import BadInput, RotaError, Unauthenticated, Unavailable
+from rota.proxy.exchanges import Exchange
+from rota.proxy.peers import BROKEN, Peer
+from rota.proxy.spares import Spares
+from rota.proxy.visits import Reception, Redirect
+
+log = logging.getLogger(__name__)
+
+_QUIET = 75  # seconds for which a connection may bring no request
+_LINGER = 2
+
+
+class Proxy:
+    def __init__(self, control: Control) -> None:
+        self._reception, self._spares = Reception(control.routes, control.callers), Spares()
+        self._visits: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def serving(self, listeners: Sequence[socket.socket], tls: ssl.SSLContext | None) -> AsyncIterator[None]:
+        servers = [await asyncio.start_server(self._accept, sock=each, ssl=tls, backlog=1024) for each in listeners]
+        try:
+            yield
+        finally:
+            for server in servers:
+                server.close()
+            for task in self._visits:
+                task.cancel()
+            await asyncio.gather(*self._visits, return_exceptions=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(self._serve(reader, writer))
+        self._visits.add(task)
+        task.add_done_callback(self._visits.discard)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        visitor = Peer(h11.SERVER, reader, writer)
+        try:
+            with suppress(*BROKEN):
+                # Nagle's algorithm would hold back each piece of a stream.
+                writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                address = (writer.get_extra_info("peername") or ("",))[0]
+                await self._answer(visitor, address)
+                while visitor.start_over():
+                    await self._answer(visitor, address)
+                if visitor.http.their_state in (h11.SEND_BODY, h11.ERROR):
+                    async with asyncio.timeout(_LINGER):  # a close with data unread would take the answer with it
+                        while await reader.read(1 << 16):
+                            pass
+        except Exception:
+            log.exception("The proxy failed")
+        finally:
+            visitor.close()
+
+    async def _answer(self, visitor: Peer, address: str) -> None:
+        request = None
+        try:
+            async with asyncio.timeout(_QUIET):
+                request = await visitor.receive()
+            await Exchange(visitor, request, await self._reception.admit(request, address), self._spares).carry_out()
+        except Redirect as redirect:
+            await _say(visitor, 302, {"location": redirect.location, "set-cookie": redirect.cookie}, b"")
+        except h11.RemoteProtocolError:
+            if request:
+                raise
+            await _refuse(visitor, BadInput("This is not a request of HTTP/1.1, or its headers are over 64K."), True)
+        except RotaError as error:
+            await _refuse(visitor, error, not request or request.method != b"HEAD")
+
+
+async def _refuse(visitor: Peer, error: RotaError, with_body: bool) -> None:
+    headers = {
+        "content-type": "application/json",
+        "www-authenticate": "Bearer" * isinstance(error, Unauthenticated),
+        "retry-after": "5" * isinstance(error, Unavailable),
+    }
+    body = json.dumps({"error": error.code, "message": str(error)}).encode()
+    await _say(visitor, error.http_status, headers, body * with_body)
+
+
+async def _say(visitor: Peer, status: int, headers: dict[str, str], body: bytes) -> None:
+    headers |= {"content-length": str(len(body)), "cache-control": "no-store", "connection": "close"}
+    fields = [(name.encode(), value.encode("latin-1")) for name, value in headers.items() if value]
+    head = h11.Response(status_code=status, headers=fields, reason=HTTPStatus(status).phrase)
+    await visitor.send(head, h11.Data(body), h11.EndOfMessage())
