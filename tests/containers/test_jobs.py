@@ -51,6 +51,7 @@ def test_a_job_runs_in_its_image_as_its_owner_and_leaves_nothing_else(shared, da
 def test_a_missing_image_is_pulled_or_the_job_says_why_not(lab, daemon):
     daemon.serve(lab)
     assert lab("run", "--image", daemon.publish("pulled"), "--", "sh", "-c", "echo $IMAGE").stdout == "pulled\n"
+    assert "nor one in a registry" in lab("submit", "--image", "dir:/nowhere", "--", "true", status=3).stderr
     failed = lab.finish(lab.submit("--image", "localhost:5000/absent", "--", "true"))
     assert failed["state"] == "failed"
     assert "localhost:5000/absent:latest cannot be pulled" in failed["reason"]

@@ -133,7 +133,9 @@ class ContainerHost:
         return {int(each["Labels"]["rota.run"]): each for each in ours}
 
     def images(self):
-        return {tag for each in self.api.get("/images/json").json() for tag in each["RepoTags"] or ()} - {"<none>:<none>"}
+        return {tag for each in self.api.get("/images/json").json() for tag in each["RepoTags"] or ()} - {
+            "<none>:<none>"
+        }
 
     def publish(self, name):
         """Put busybox under that name in a registry that only this daemon can reach, and give its reference."""

@@ -112,7 +112,7 @@ class Control:
         self.queue = queue = Queue(live)
         computes = Computes(store, live, audit, settings.default_pool or pools[None].pool.name)
         self.pricing = pricing = Pricing(ledger, pools)
-        self.terms = terms = Terms(directory, limits, ledger, pools, computes, pricing)
+        self.terms = terms = Terms(directory, limits, ledger, pools, computes, pricing, images)
         self.shipments = shipments = Shipments(home, live)
         arrays = Arrays(live, store)
         self._idleness = Idleness(live)
@@ -140,7 +140,7 @@ class Control:
         self.sessions = Sessions(store, directory, self.tokens, self.callers, audit)
         dependents = Dependents(live, arrays)
         self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
-        self.submissions.requirements += [secrets.vet, buckets.vet, images.vet]
+        self.submissions.requirements += [secrets.vet, buckets.vet]
         self.changes = Changes(live, queue, arrays, dependents, terms, audit)
         self.runs = Runs(store, live, arrays, dependents, attempts, terms, audit, shipments)
         self.searches = Searches(store, live, directory, pools)

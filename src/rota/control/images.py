@@ -13,13 +13,12 @@ from rota.control.directory import Directory
 from rota.control.limits import Limits
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_self
-from rota.control.pools import Pools
+from rota.control.pools import Pools, PoolState
 from rota.engines.protocol import Build, Rejected, RunsContainers, Unreachable
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError, Unavailable, quoted
 from rota.model.images import BUILT, Image, Recipe, image_name, registry_reference
 from rota.model.limits import Scope
 from rota.model.people import Person, Principal
-from rota.model.requests import Grant, Request
 from rota.model.runs import Run
 from rota.model.words import format_duration, listed
 from rota.store.collection import Collection
@@ -57,13 +56,16 @@ class Images:
         found = (self._saved.get((*owner, (name or "").lower())) for owner in _owners(person, team))
         return next(filter(None, found), None)
 
-    def vet(self, person: Person, request: Request, grant: Grant) -> None:
-        own = self.find(person, grant.image, grant.team)
-        if not isinstance(self._pools[grant.pool].engine, RunsContainers):
-            if own:
-                raise Refused(f"Your image {own.name} is on the server's machine, and pool {grant.pool} is elsewhere.")
-        elif grant.image and not own:
-            registry_reference(grant.image)
+    def vet(self, person: Person, name: str, state: PoolState) -> None:
+        """Refuses a pool that could not run it, so that another may be chosen."""
+        own, here = self.find(person, name), isinstance(state.engine, RunsContainers)
+        if own and not here:
+            raise Refused(f"Your image {own.name} is on the server's machine, and pool {state.pool.name} is elsewhere.")
+        if here and not own:
+            try:
+                registry_reference(name)
+            except BadInput as error:
+                raise Refused(str(error)) from None
 
     def prepare(self, principal: Principal, name: str, team: str | None, replacing: bool) -> Image:
         """Refuses a build that could not begin, and otherwise gives the record that it would replace or add."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rota.control.computes import Computes
 from rota.control.directory import Directory
+from rota.control.images import Images
 from rota.control.ledger import Ledger
 from rota.control.limits import Limits
 from rota.control.pools import Pools, PoolState
@@ -22,8 +23,16 @@ from rota.policy.limits import within_limits
 
 class Terms:
     def __init__(
-        self, directory: Directory, limits: Limits, ledger: Ledger, pools: Pools, computes: Computes, pricing: Pricing
+        self,
+        directory: Directory,
+        limits: Limits,
+        ledger: Ledger,
+        pools: Pools,
+        computes: Computes,
+        pricing: Pricing,
+        images: Images,
     ) -> None:
+        self._images = images
         self._computes, self._pricing = computes, pricing
         self._directory, self._limits, self._ledger, self._pools = directory, limits, ledger, pools
 
@@ -87,6 +96,8 @@ class Terms:
                 f"{person.name} has no Unix account to run as. An admin can `rota user set` --account or --uid."
             )
         team = self._team(person, request, state)
+        if image:
+            self._images.vet(person, image, state)
         payer = self._ledger.payer(person, team, request.project, now)
         compute = self._computes.for_job(request, state.pool.name)
         request, granted = grant_on(compute, request, state.pool.name, state.inventory.nodes)
