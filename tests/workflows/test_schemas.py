@@ -1,6 +1,7 @@
 """The JSON Schemas agree with the readers, on files as an editor parses them."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,14 @@ from tests.workflows.samples import NIGHTLY, TUNE
 TEMPLATES = Path(rota.cli.__file__).with_name("templates")
 
 
-def faults(name, document):
+@cache
+def validator(name):
     Draft7Validator.check_schema(schema := json.loads(json.dumps(json_schema(name))))
-    return [error.message for error in Draft7Validator(schema).iter_errors(document)]
+    return Draft7Validator(schema)
+
+
+def faults(name, document):
+    return [error.message for error in validator(name).iter_errors(document)]
 
 
 def test_every_type_has_a_template_that_its_schema_takes():
