@@ -12,7 +12,6 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from base64 import b64decode
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -94,7 +93,7 @@ class _BatchSupervisor(Supervisor):
     def _take(self, request: dict[str, Any], done: Callable[[], None]) -> None:
         op = request["op"]
         if op == "input":
-            self._input.feed(request["offset"], b64decode(request["data"]), request["end"], done)
+            self._feed(request, done)
             return
         if op == "fence":
             self._stop("lost")

@@ -125,6 +125,7 @@ class Spec:
     time: float | None = None
     grace: float = 10
     heartbeat: float = 60
+    sample_every: float = 10
     memory: int | None = None
     processes: int | None = None
     cores: list[int] = field(default_factory=list)
@@ -156,6 +157,19 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Counters:
+    """The first four count from the attempt's start."""
+
+    seconds: float
+    cpu_seconds: float
+    io_bytes: int
+    keystrokes: int
+    memory: int
+    gpu_open: bool
+    partial: bool  # some of its work is out of this supervisor's sight
+
+
+@dataclass(frozen=True)
 class Status:
     version: int = VERSION
     pid: int | None = None  # the supervisor's
@@ -173,6 +187,8 @@ class Status:
     unsent_in: str = ""  # the folder that may have writes which its buckets have not
     sending: str = ""  # how that stands
     steps: list[Step] = field(default_factory=list)
+    mode: str = "running"  # see modes.py
+    counters: Counters | None = None
     job: int | None = None  # where Slurm started it: its id there
     nodes: str = ""  # and the host list that it was given
     stepped: bool = False  # and whether Slurm's srun has been seen in it
@@ -185,7 +201,8 @@ def load(kind: type[T], data: dict[str, Any]) -> T:
 
 
 def load_status(data: dict[str, Any]) -> Status:
-    return load(Status, {**data, "steps": [load(Step, each) for each in data.get("steps", ())]})
+    counters = data.get("counters") and load(Counters, data["counters"])
+    return load(Status, {**data, "counters": counters, "steps": [load(Step, each) for each in data.get("steps", ())]})
 
 
 def encode_status(status: Status) -> bytes:

@@ -9,9 +9,10 @@ import time
 from base64 import b64decode
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Callable
 
 from rota.dialect.logs import cancelled, oom_killed
+from rota.supervisor.activity import Activity
 from rota.supervisor.buckets.attendant import Buckets
 from rota.supervisor.channel import Caller, serve
 from rota.supervisor.deadline import Deadline
@@ -21,6 +22,7 @@ from rota.supervisor.files import Mirror
 from rota.supervisor.job import Job
 from rota.supervisor.log import Log
 from rota.supervisor.metrics import Metrics
+from rota.supervisor.modes import Modes
 from rota.supervisor.parcels import Shipped
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spawn import NOT_PREPARED
@@ -49,7 +51,9 @@ class Supervisor:
         self._metrics = Metrics(self._reactor, spool, self._spec, self._on_log, self._say)
         self._kills = Kills(self._job.cgroup, self._tell_of_kills)
         self._door = Door(self._reactor, self._spec, self._job, self._kills, lambda steps: self._update(steps=steps))
-        self.lobby = Lobby(self._reactor, self._spec, self._job, lambda: None)
+        self._activity = Activity(self._reactor, self._spec, self._job, lambda now: self._update(counters=now))
+        self._modes = Modes(self._reactor, self._job, self._spec.grace, lambda mode: self._update(mode=mode))
+        self.lobby = Lobby(self._reactor, self._spec, self._job, self._activity.typed)
         self._deadline = Deadline(self._reactor, self._spec.early_signal, self._signal, lambda: self._stop("timeout"))
         self._input = Input(self._reactor, self._stdio.input)
         self._status = Status(pid=os.getpid(), boot=boot_id(), started_at=time.time() if self._buckets.ready else None)
@@ -105,10 +109,15 @@ class Supervisor:
             self._followers.append(caller)
             caller.nudge()
         elif op == "input":
-            self._input.feed(request["offset"], b64decode(request["data"]), request["end"], caller.nudge)
+            self._feed(request, caller.nudge)
         else:
             self._obey(op, request)
             caller.send({})
+
+    def _feed(self, request: dict[str, Any], taken: Callable[[], None]) -> None:
+        if self._stdio.terminal is not None:
+            self._activity.typed()
+        self._input.feed(request["offset"], b64decode(request["data"]), request["end"], taken)
 
     def _obey(self, op: str, request: dict[str, Any]) -> None:
         if op == "stop":
@@ -120,6 +129,10 @@ class Supervisor:
         elif op == "notice":
             self._say(notice := f"\nrota: {request['text']}\n".encode())
             self.lobby.announce(notice)
+        elif op == "mode":
+            self._modes.set(request["mode"])
+        elif op == "pace":
+            self._activity.pace(request["seconds"])
         elif op == "resize":
             self._stdio.resize(request["rows"], request["columns"])
         else:

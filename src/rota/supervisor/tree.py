@@ -41,20 +41,24 @@ def _children(pid: int) -> list[int]:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    return [int(child) for thread in threads for child in _read(pid, f"task/{thread}/children").split()]
+    return [int(child) for thread in threads for child in read(pid, f"task/{thread}/children").split()]
 
 
 def _children_by_parent() -> dict[int, list[int]]:
     found: dict[int, list[int]] = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        stat = _read(pid, "stat").rpartition(b")")[2].split()
-        if stat:
-            found.setdefault(int(stat[1]), []).append(pid)
+        if fields := stat(pid):
+            found.setdefault(int(fields[1]), []).append(pid)
     return found
 
 
+def stat(pid: int) -> list[bytes]:
+    """From its state on. Empty once it is gone."""
+    return read(pid, "stat").rpartition(b")")[2].split()
+
+
 def command(pid: int) -> str:
-    return _read(pid, "comm").decode(errors="replace").strip()
+    return read(pid, "comm").decode(errors="replace").strip()
 
 
 def send(pids: Iterable[int], number: int) -> None:
@@ -65,20 +69,20 @@ def send(pids: Iterable[int], number: int) -> None:
 
 def resident_memory(pids: Iterable[int]) -> int:
     """Quick, but counts a page once for each process that shares it."""
-    return _PAGE * sum(int(pages) for pid in pids for pages in _read(pid, "statm").split()[1:2])
+    return _PAGE * sum(int(pages) for pid in pids for pages in read(pid, "statm").split()[1:2])
 
 
 def private_memory(pids: Iterable[int]) -> int:
     """What the kernel could not reclaim, with shared pages split between their users."""
     total = 0
     for pid in pids:
-        lines = (line.split() for line in _read(pid, "smaps_rollup").splitlines()[1:])
+        lines = (line.split() for line in read(pid, "smaps_rollup").splitlines()[1:])
         kib = {line[0]: int(line[1]) for line in lines}
         total += 1024 * (kib.get(b"Pss:", 0) - kib.get(b"Pss_File:", 0))
     return total
 
 
-def _read(pid: int, name: str) -> bytes:
+def read(pid: int, name: str) -> bytes:
     try:
         with open(f"/proc/{pid}/{name}", "rb") as file:
             return file.read()

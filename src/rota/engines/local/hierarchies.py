@@ -32,7 +32,7 @@ def claim(name: str) -> list[Hierarchy]:
     One with no controllers serves only to take supervisors out of the server's service or session.
     """
     claimed: list[Hierarchy] = []
-    for mount in sorted(_mounts(), key=lambda mount: mount.version):
+    for mount in sorted(mounts(), key=lambda mount: mount.version):
         if parent := _highest_owned(mount):
             wanted = [each for each in _CONTROLLERS if not any(each in have.controllers for have in claimed)]
             with suppress(OSError):
@@ -55,7 +55,7 @@ def switch_for(hierarchies: list[Hierarchy], controller: str) -> str | None:
     return None
 
 
-def _mounts() -> Iterator[Mount]:
+def mounts() -> Iterator[Mount]:
     memberships = [line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()]
     for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
         if not (match := re.fullmatch(r"(?:\S+ ){3}(\S+) (\S+) .* - cgroup(2?) \S+ (\S+)", line)):
