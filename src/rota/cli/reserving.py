@@ -1,23 +1,160 @@
-"""`rota reserve`."""
+"""`rota reserve`, `deploy`, `retire`, `extend` and `keep-alive`."""
 
 from __future__ import annotations
 
-from rota.cli.display import note, print_json
+import os
+import sys
+
+from rota.cli.display import local_time, note, print_json
 from rota.cli.submitting import parse_options
-from rota.client import calls
+from rota.client import calls, reservations
+from rota.client.transport import Transport
+from rota.model.errors import Refused
+from rota.model.words import format_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from argparse import Namespace
+
     from rota.cli.parsing import Parser
+    from rota.client.calls import Json
+
+_RETELL = 10
 
 
 def reserve(parser: Parser) -> None:
     parser.json_flag()
     args, transport, body = parse_options(parser, with_command=False)
-    answer = calls.submit(transport, "/runs", body | {"kind": "reservation"})
+    run = make(transport, body)
+    print_run(run, args.json)
+    note(f"`rota ssh {handle(run)}` enters it once it runs, and `rota retire {handle(run)}` gives it back.")
+
+
+def deploy(parser: Parser) -> None:
+    parser.epilog = "It is `rota container create` and then `start`. One that you already have is only started."
+    add_wait_flag(parser)
+    args, transport, body = parse_named(parser)
+    run = deployed(transport, body, wait=not args.no_wait)
+    print_run(run, args.json)
+
+
+def deployed(transport: Transport, body: Json, wait: bool = True) -> Json:
+    """The reservation that a submission names, made if need be and started."""
+    try:
+        run = make(transport, body)
+    except Refused as refusal:
+        if "existing" not in refusal.facts:
+            raise
+        note(f"You already have {body['name']}, and it stays as it was made. To change that, retire it first.")
+        run = reservations.act(transport, refusal.facts["existing"], "start")
+    return see_started(transport, run, wait)
+
+
+def retire(parser: Parser) -> None:
+    parser.epilog = "It is `rota container stop` and then `remove`."
+    parser.flag("--yes", "-y", help="do not ask before a container's files are lost")
+    args, transport = parse_name(parser), Transport()
+    run = transport.get(reservations.path(args.name))
+    if not run["ended_at"]:
+        confirm_loss(run, args.yes)
+        run = reservations.remove(transport, run["id"], force=True)
+    tell(run, args.json)
+
+
+def extend(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME", help="or an id")
+    parser.add_argument("duration", metavar="DURATION", help="how much to add: 30m, 2h, 1d")
+    parser.json_flag()
+    args = parser.parse()
+    run = Transport().post(reservations.path(args.name, "/extend"), duration=args.duration)
     if args.json:
-        print_json(answer["run"])
-    else:
-        print(answer["run"]["id"])
+        print_json(run)
+    note(f"The time limit of {handle(run)} is now {format_duration(run['time'])}.")
+
+
+def keep_alive(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME", help="or an id")
+    parser.add_argument(
+        "duration", metavar="DURATION", nargs="?", default="4h", help="up to 1d; 0 ends it (default: 4h)"
+    )
+    parser.json_flag()
+    args = parser.parse()
+    run = reservations.act(Transport(), args.name, "keep-alive", duration=args.duration)
+    if args.json:
+        print_json(run)
+    until = local_time(run["kept_until"])
+    note(f"{handle(run)} is not stopped for idleness before {until}." if until else f"{handle(run)} has no keep-alive.")
+
+
+def parse_name(parser: Parser) -> Namespace:
+    parser.add_argument("name", metavar="NAME", help="or an id")
+    parser.json_flag()
+    return parser.parse()
+
+
+def parse_named(parser: Parser) -> tuple[Namespace, Transport, Json]:
+    """For a command that makes a reservation called NAME."""
+    parser.add_argument("called", metavar="NAME", help="what to call it")
+    parser.json_flag()
+    args, transport, body = parse_options(parser, with_command=False)
+    if body["name"] not in (None, args.called):
+        parser.error("it has two names. Leave out --name")
+    return args, transport, body | {"name": args.called}
+
+
+def add_wait_flag(parser: Parser) -> None:
+    parser.flag("--no-wait", help="return at once if it must wait in the queue")
+
+
+def make(transport: Transport, body: Json) -> Json:
+    answer = calls.submit(transport, "/runs", body | {"kind": "reservation"})
     for text in answer["warnings"] + answer["notes"]:
         note(text)
+    run: Json = answer["run"]
+    return run
+
+
+def see_started(transport: Transport, run: Json, wait: bool) -> Json:
+    """Interrupting this leaves it in the queue."""
+    told, patience = "", 0.001
+    while run["state"] in ("pending", "starting"):
+        run, patience = transport.get(reservations.path(run["id"]), wait=patience), _RETELL
+        if run["state"] == "pending" and run["waiting_for"] != told:
+            told = run["waiting_for"]
+            note(f"{handle(run)} is waiting. {run['reason']}")
+            if not wait:
+                break
+    if run["state"] == "pending":
+        return run
+    if run["state"] != "running":
+        raise Refused(f"{handle(run)} did not start, and is {run['state']}. {run['reason']}")
+    name = handle(run)
+    note(f"{name} is running. `rota ssh {name}` enters it, and `rota jupyter {name}` opens a notebook.")
+    return run
+
+
+def confirm_loss(run: Json, yes: bool) -> None:
+    if not run["image"] or not run["attempts"]:
+        return
+    note(f"What {handle(run)} has in /workspace, your home and its mounts is kept. Its other files are lost.")
+    if not yes and os.isatty(0) and os.isatty(2):
+        print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Refused("Nothing was changed.")
+
+
+def handle(run: Json) -> str:
+    return str(run["id"] if run["kind"] != "reservation" or run["name"] == "reservation" else run["name"])
+
+
+def print_run(run: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(run)
+    else:
+        print(run["id"])
+
+
+def tell(run: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(run)
+    note(f"{handle(run)} {'has ended' if run['ended_at'] else 'is ' + run['state']}. {run['reason']}")

@@ -6,23 +6,24 @@ So a restarted server needs no recovery of its own: it drives each live attempt 
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from rota.control.drains import Drains
-from rota.control.idleness import Idleness
+from rota.control.idleness import Idleness, readings_of
 from rota.control.launches import Launches
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
 from rota.control.stopping import stop_attempt
 from rota.control.tokens import attempt_token, hashed
-from rota.engines.protocol import Engine, Notice, Rejected, Report, TimeLimit, Unreachable
+from rota.engines.protocol import Engine, Message, Notice, Rejected, Report, Switch, TimeLimit, Unreachable
 from rota.model.credits import Price
 from rota.model.errors import Unavailable
-from rota.model.nodes import Inventory, Share
-from rota.model.runs import Attempt, AttemptId, Cause, Ending, Outcome, Run
-from rota.model.states import State
+from rota.model.nodes import Inventory, Reading, Share
+from rota.model.runs import Attempt, AttemptId, Cause, Ending, Mode, Outcome, Run
+from rota.model.samples import Counters
+from rota.model.states import NEXT, State
 from rota.model.words import format_duration
 from rota.policy.credits import placed_rate
 from rota.policy.endings import conclude
@@ -46,7 +47,10 @@ class Attempts:
         self._driven: set[AttemptId] = set()
         self.news: dict[AttemptId, Report] = {}  # the engine's latest words on each live attempt
         self.overdue: set[AttemptId] = set()  # those that should have stopped by now
-        self.warnings: dict[int, str] = {}  # by run: what will soon stop it
+        self.warnings: dict[int, str] = {}  # by run: that its credits will soon end
+        self.reminders: dict[int, str] = {}  # and that idleness or its time limit will soon stop it
+        self.on_counters: list[Callable[[Run, Counters], None]] = []
+        self.on_readings: list[Callable[[Run, list[Reading]], None]] = []  # one for each of its slots
 
     def admit(self, run: Run, shares: tuple[Share, ...], price: Price) -> None:
         token = self._tokens[run.id] = attempt_token(run)
@@ -84,10 +88,14 @@ class Attempts:
             self.drains.begin(run, self._idleness.counted(attempt), report.finishing, report.note)
             return
         self._note(report)
-        waiting = State.PENDING if engine.abilities.places_work else State.STARTING
-        state = State.STOPPING if attempt.stop else State.RUNNING if started_at else waiting
+        state = _state(attempt, report, engine)
+        if attempt.mode and state not in NEXT[run.state]:  # a new server has yet to hear from its supervisor
+            state = run.state
         if (state, attempt) != (run.state, run.attempt):
-            self._live.update(replace(run.with_attempt(attempt), state=state))
+            run = self._live.update(replace(run.with_attempt(attempt), state=state))
+        if report.counters and started_at and run.attempt:
+            for observer in self.on_counters:
+                observer(run, report.counters)
 
     def end(self, attempt_id: AttemptId, cause: Cause, detail: str) -> None:
         """End an attempt on which its engine will give no outcome."""
@@ -97,11 +105,17 @@ class Attempts:
     def measure(self, pool: str, inventory: Inventory) -> None:
         here = [found for found in map(self.current, self._driven) if found and found[0].grant.pool == pool]
         self._idleness.sample([attempt for _, attempt in here], inventory.readings)
+        for run, attempt in here:
+            for observer in self.on_readings if (readings := readings_of(attempt, inventory.readings)) else ():
+                observer(run, readings)
 
     def notify(self, attempt_id: AttemptId, text: str) -> None:
         """Put a line in its output, where its owner is looking."""
+        self.send(attempt_id, Notice(text))
+
+    def send(self, attempt_id: AttemptId, message: Message) -> None:
         engine = self._pools[self._live[attempt_id.run].grant.pool].engine
-        self._spawn(self._insist(lambda: engine.send(attempt_id, Notice(text))))
+        self._spawn(self._insist(lambda: engine.send(attempt_id, message)))
 
     def _conclude(self, run: Run, attempt: Attempt, outcome: Outcome) -> None:
         after = conclude(run, self._idleness.counted(attempt), outcome)
@@ -151,16 +165,16 @@ class Attempts:
 
     async def _follow(self, attempt_id: AttemptId, engine: Engine) -> None:
         """Until it is over or is to be stopped."""
-        told = None
+        told: dict[type, Message] = {}
         while (current := self.current(attempt_id)) and not current[1].stop:
             run, attempt = current
-            if not (attempt.retimed and attempt.started_at and told != (limit := TimeLimit(run.grant.time))):
+            if not (news := next((each for each in _orders(run, attempt) if told.get(type(each)) != each), None)):
                 await self._live.changed(attempt_id.run)
                 continue
             try:
                 await self._journal.commit()
-                await engine.send(attempt_id, limit)
-                told = limit
+                await engine.send(attempt_id, news)
+                told[type(news)] = news
             except (Unavailable, Unreachable):
                 await self._pause(attempt_id, run)
 
@@ -201,3 +215,21 @@ class Attempts:
                 return await call()
             except Unreachable:
                 await asyncio.sleep(self.retry)
+
+
+def _state(attempt: Attempt, report: Report, engine: Engine) -> State:
+    if attempt.stop:
+        return State.STOPPING
+    if not attempt.started_at:
+        return State.PENDING if engine.abilities.places_work else State.STARTING
+    if attempt.mode is Mode.VACANT:
+        return State.STOPPED if report.mode is Mode.VACANT else State.STOPPING
+    return {Mode.PAUSED: State.PAUSED, Mode.VACANT: State.STARTING}.get(report.mode, State.RUNNING)
+
+
+def _orders(run: Run, attempt: Attempt) -> Iterator[Message]:
+    """All that has been asked of it since it was launched. Each can be told again."""
+    if attempt.started_at and attempt.retimed:
+        yield TimeLimit(run.grant.time)
+    if attempt.started_at and attempt.mode:
+        yield Switch(attempt.mode)

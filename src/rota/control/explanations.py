@@ -21,6 +21,8 @@ class Explanations:
     def of(self, run: Run) -> Forecast:
         if run.state.ended:
             return Forecast(run.reason)
+        if run.state is State.STOPPED:
+            return Forecast(_stopped(run))
         if run.attempt:
             return self._admitted(run, run.attempt)
         if run.state is State.FINISHING:
@@ -56,8 +58,8 @@ class Explanations:
     def _admitted(self, run: Run, attempt: Attempt) -> Forecast:
         news, trouble = self._attempts.news.get(attempt.id), self._pools[run.grant.pool].trouble
         nodes = listed(share.node for share in attempt.shares)
-        if attempt.stop:
-            sentences = [attempt.stop.reason, "Waiting for its processes to end."]
+        if run.state is State.STOPPING:
+            sentences = [attempt.stop.reason if attempt.stop else run.reason, "Waiting for its processes to end."]
         elif run.state is State.PENDING:
             sentences = [f"Waiting in pool {run.grant.pool}'s own queue."]
         else:
@@ -66,12 +68,17 @@ class Explanations:
             sentences.append(f"The pool is unreachable: {trouble}")
         elif news and news.note:
             sentences.append(news.note)
-        if warning := self._attempts.warnings.get(run.id):
-            sentences.append(warning)
+        sentences += filter(None, (self._attempts.warnings.get(run.id), self._attempts.reminders.get(run.id)))
         if attempt.id in self._attempts.overdue:
             sentences.append("It keeps its slots until it is seen gone, or an admin runs `rota cancel --force`.")
         awaited = Awaited.ENGINE if run.state is State.PENDING else None
         return Forecast(" ".join(sentences), news.estimated_start if news else None, awaited)
+
+
+def _stopped(run: Run) -> str:
+    until = run.attempt and run.attempt.held_until
+    held = f" It keeps its instance for another {format_duration(max(until - time.time(), 1), 2)}." if until else ""
+    return f"{run.reason}{held} `rota container start {run.handle}` starts it."
 
 
 def _awaiting(after: Dependencies) -> str:

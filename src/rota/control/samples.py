@@ -8,6 +8,7 @@ from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from rota.control.attempts import Attempts
 from rota.control.live import LiveRuns
 from rota.model.nodes import Reading
 from rota.model.runs import AttemptId, Run
@@ -37,11 +38,13 @@ class _Track:
 class Samples:
     """A history is a file beside the database, since losing its last minutes to a crash does no harm."""
 
-    def __init__(self, home: Path, live: LiveRuns) -> None:
+    def __init__(self, home: Path, live: LiveRuns, attempts: Attempts) -> None:
         self._folder = home / "samples"
         self._tracks: dict[AttemptId, _Track] = {}
         self._observers: list[Callable[[Observation], None]] = []
         live.observe(self._on_change)
+        attempts.on_counters.append(self._hear)
+        attempts.on_readings.append(self._read_gpus)
 
     def observe(self, observer: Callable[[Observation], None]) -> None:
         self._observers.append(observer)
@@ -56,13 +59,13 @@ class Samples:
         tracks = self._tracks.items()
         return {attempt.run: track.history[-1] for attempt, track in tracks if track.counters and track.history}
 
-    def read_gpus(self, run: Run, readings: Sequence[Reading]) -> None:
+    def _read_gpus(self, run: Run, readings: Sequence[Reading]) -> None:
         track = self._track(run)
         track.look, track.looked_at = readings, time.time()
         if track.counters:  # a supervisor of an earlier release gives none, and these would pile up
             track.looks.append(readings)
 
-    def hear(self, run: Run, counters: Counters) -> None:
+    def _hear(self, run: Run, counters: Counters) -> None:
         track, now = self._track(run), time.time()
         before = track.counters or Counters()
         if counters.seconds <= before.seconds:

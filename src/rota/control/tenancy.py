@@ -29,6 +29,7 @@ from rota.model.words import format_duration
 from rota.policy.idleness import LONGEST_KEEP_ALIVE
 
 _PATIENCE = 60
+_LEAVING = (State.STOPPING, State.FINISHING)
 
 
 class Tenancy:
@@ -51,9 +52,9 @@ class Tenancy:
     async def start(self, principal: Principal, name: str) -> Run:
         """It may have to wait in the queue, and is then returned as pending."""
         run = await self._open(principal, name, "start")
-        run = _require_open(await self._until(run, lambda state: state is not State.STOPPING))
-        if run.state is State.STOPPING:
-            raise Refused(f"{run.title} is still stopping. `rota why {run.id}` says what it waits for.")
+        run = _require_open(await self._until(run, lambda state: state not in _LEAVING))
+        if run.state in _LEAVING:
+            raise Refused(f"{run.title} is still {run.state}. `rota why {run.id}` says what it waits for.")
         if (attempt := run.attempt) and attempt.mode is Mode.VACANT:
             self._set(run, replace(attempt, mode=Mode.RUNNING, held_until=None), State.STARTING)
         elif attempt and attempt.mode is Mode.PAUSED:
@@ -67,14 +68,16 @@ class Tenancy:
         run = await self._open(principal, name, "stop")
         attempt, reason, now = run.attempt, f"Stopped by {principal.person.name}.", time.time()
         hold = self._limits.rules(now).seconds(self._directory.people[run.owner], run.grant, "gpu_hold")
-        if not attempt:
+        if run.state is State.FINISHING:
+            self._once_drained(run, Ending(State.STOPPED, reason))
+        elif not attempt:
             self._live.update(replace(run, state=State.STOPPED, reason=reason))
         elif attempt.stop or not (hold and attempt.started_at and run.grant.shape.gpus.count):
             stop_attempt(self._live, run, Ending(State.STOPPED, reason))
         elif attempt.mode is not Mode.VACANT:
             vacated = replace(attempt, mode=Mode.VACANT, held_until=now + hold)
             self._set(replace(run, reason=reason), vacated, State.STOPPING)
-        return await self._settled(principal, "stop", run, lambda state: state is not State.STOPPING)
+        return await self._settled(principal, "stop", run, lambda state: state not in _LEAVING)
 
     async def pause(self, principal: Principal, name: str) -> Run:
         return await self._switch(principal, name, "pause", Mode.PAUSED, State.RUNNING)
@@ -88,7 +91,9 @@ class Tenancy:
         ending, attempt = Ending(State.COMPLETED, f"Retired by {principal.person.name}."), run.attempt
         if run.state in (State.STARTING, State.RUNNING, State.PAUSED) and not force:
             raise Refused(f"{run.title} is {run.state}. `rota retire {run.handle}` stops it and then removes it.")
-        if attempt and not (attempt.stop and attempt.stop.state.ended):
+        if run.state is State.FINISHING:
+            self._once_drained(run, ending)
+        elif attempt and not (attempt.stop and attempt.stop.state.ended):
             stop_attempt(self._live, run, ending)
         elif not attempt and not run.state.ended:
             self._live.update(replace(run, state=ending.state, reason=ending.reason, ended_at=time.time()))
@@ -130,6 +135,10 @@ class Tenancy:
     async def _open(self, principal: Principal, name: str, verb: str) -> Run:
         return _require_open(await self._own(principal, name, verb))
 
+    def _once_drained(self, run: Run, ending: Ending) -> None:
+        if not ((stop := run.attempts[-1].stop) and stop.state.ended):
+            self._set(run, replace(run.attempts[-1], stop=ending))
+
     def _set(self, run: Run, attempt: Attempt, state: State | None = None) -> None:
         self._live.update(replace(run.with_attempt(attempt), state=state or run.state))
 
@@ -159,7 +168,7 @@ class Tenancy:
 
 
 def _require_open(run: Run) -> Run:
-    stop = run.attempt.stop if run.attempt else None
-    if run.state.ended or run.state is State.FINISHING or (stop and stop.state.ended):
+    stop = run.attempts[-1].stop if run.state in _LEAVING else None
+    if run.state.ended or (stop and stop.state.ended):
         raise Refused(f"{run.title} has ended. {run.reason}\n`rota deploy {run.request.name}` makes it anew.")
     return run

@@ -13,7 +13,8 @@ from rota.model.mounts import Mount
 from rota.model.nodes import Inventory, Share
 from rota.model.people import Account
 from rota.model.requests import Grant, Request, Script
-from rota.model.runs import AttemptId, Outcome, Step
+from rota.model.runs import AttemptId, Mode, Outcome, Step
+from rota.model.samples import Counters
 from rota.supervisor.buckets.plans import Order
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # for a submitter that sent none
@@ -86,6 +87,8 @@ class Report:
     estimated_start: float | None = None
     steps: tuple[Step, ...] = ()
     finishing: Outcome | None = None  # the outcome to be: every process is gone, and its buckets are being drained
+    mode: Mode = Mode.RUNNING
+    counters: Counters | None = None  # as last sampled
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +135,19 @@ class Notice(NamedTuple):
     text: str
 
 
-Message = Input | Resize | Signal | TimeLimit | Notice
+class Switch(NamedTuple):
+    """A report follows once the work is in that mode."""
+
+    mode: Mode
+
+
+class Pace(NamedTuple):
+    """Sample at least this often. None goes back to the engine's own rate."""
+
+    seconds: float | None
+
+
+Message = Input | Resize | Signal | TimeLimit | Notice | Switch | Pace
 
 
 class Engine(Protocol):

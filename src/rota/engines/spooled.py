@@ -10,9 +10,10 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
-from rota.engines.protocol import Chunk, Input, Message, Notice, Report, Resize, Signal, TimeLimit
+from rota.engines.protocol import Chunk, Input, Message, Notice, Pace, Report, Resize, Signal, Switch, TimeLimit
 from rota.model.metrics import finite
-from rota.model.runs import AttemptId, Cause, Outcome, Step
+from rota.model.runs import AttemptId, Cause, Mode, Outcome, Step
+from rota.model.samples import Counters
 from rota.supervisor.channel import encode
 from rota.supervisor.metrics import METRICS
 from rota.supervisor.spool import STDERR_RANGE, Spool, Status
@@ -26,7 +27,10 @@ _LONGEST_REPLY = 1 << 20
 def report_of(attempt: AttemptId, status: Status) -> Report:
     steps = tuple(Step(**vars(step)) for step in status.steps)
     if not (cause := status.cause or status.finishing):
-        return Report(attempt, status.started_at, note=f"{status.note} {status.sending}".strip(), steps=steps)
+        mode = Mode(status.mode) if status.mode in list(Mode) else Mode.RUNNING
+        counters = Counters(**vars(status.counters)) if status.counters else None
+        note = f"{status.note} {status.sending}".strip()
+        return Report(attempt, status.started_at, note=note, steps=steps, mode=mode, counters=counters)
     outcome = Outcome(
         Cause(cause),
         status.ended_at or 0,
@@ -78,6 +82,10 @@ def request_for(message: Message) -> dict[str, object]:
             return {"op": "limit", "seconds": seconds}
         case Notice(text):
             return {"op": "notice", "text": text}
+        case Switch(mode):
+            return {"op": "mode", "mode": mode}
+        case Pace(seconds):
+            return {"op": "pace", "seconds": seconds}
 
 
 async def send(spool: Spool, message: Message) -> None:

@@ -113,10 +113,10 @@ class Gang:
     def report(self) -> Report:
         first = self.members[0].status
         note = next(filter(None, (member.note for member in self.members)), "" if first.cause else first.note[:1000])
-        steps = spooled.report_of(self.attempt, first).steps
         note = note or next(filter(None, (member.status.sending[:1000] for member in self.members)), "")
         finishing = self.members[0].finishing if self.draining else None
-        return Report(self.attempt, self.record.started_at, self.record.outcome, (), note, None, steps, finishing)
+        own = replace(spooled.report_of(self.attempt, first), note=note, finishing=finishing)
+        return replace(own, started_at=self.record.started_at, outcome=self.record.outcome)
 
     def changed(self) -> None:
         if self.record.drains and any(member.finishing for member in self.members):

@@ -298,8 +298,11 @@ class Job:
         if (started_at, shares) != (report.started_at, report.shares):
             self._surveys = 0
             self.report(started_at=started_at, shares=shares, estimated_start=None)
-        if not report.finishing and (finishing := spooled.report_of(self.attempt, self._status).finishing):
-            self.report(finishing=replace(finishing, at=_between(started_at, finishing.at)))
+        own = spooled.report_of(self.attempt, self._status)
+        if own.finishing and not report.finishing:
+            self.report(finishing=replace(own.finishing, at=_between(started_at, own.finishing.at)))
+        elif not (own.outcome or own.finishing):
+            self.report(mode=own.mode, counters=own.counters)
 
     def _nodes(self) -> list[str]:
         with suppress(BadInput):

@@ -15,6 +15,7 @@ from rota.engines.zipapp import commands_folder, with_commands
 from rota.model.units import whole_cores
 from rota.supervisor.inbox import INBOX
 
+_SAMPLE_EVERY = 30  # each sample is a write and a read on the cluster's shared filesystem
 _SLURMS_OWN = ("SLURM_CONF", "SLURM_GPUS", "SLURM_CPUS", "SLURM_NTASKS", "SLURM_JOB_")
 
 
@@ -42,7 +43,7 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
     mounted = [launch.request.folder, workspace, spool.path]
     command = command and _placed(cluster, launch, remote, mounted, command)
     entry = remote.entry(_into_image(cluster, launch, mounted))
-    files = remote.finish(remote.after_setup(command), environment, entry=entry)
+    files = remote.finish(remote.after_setup(command), environment, entry=entry, sample_every=_SAMPLE_EVERY)
     folders = {*map(os.path.dirname, files), spool.file(INBOX), *([] if exists else [workspace])}
     await cluster.link.put(files, sorted(folders), 0o700)
     if launch.parcel:

@@ -1,0 +1,152 @@
+"""Warns a run that is idle or nearly out of time, and takes back the instance of one that stays idle.
+
+It acts only as a sample arrives, so a run that cannot be seen is never taken for idle.
+"""
+
+import time
+from dataclasses import dataclass
+
+from rota.control.attempts import Attempts
+from rota.control.directory import Directory
+from rota.control.limits import Limits
+from rota.control.live import LiveRuns
+from rota.control.notifications import Notifications
+from rota.control.pools import Pools
+from rota.control.queue import Queue
+from rota.control.samples import Observation, Samples
+from rota.control.scheduler import Scheduler
+from rota.control.stopping import stop_attempt
+from rota.engines.protocol import Pace
+from rota.model.notifications import Event
+from rota.model.pools import Reclaim
+from rota.model.requests import Kind
+from rota.model.runs import Attempt, Ending, Mode, Run
+from rota.model.states import Awaited, State
+from rota.model.words import format_duration
+from rota.policy.idleness import Vigil, gpus_at_work, is_interactive, notice_for, window_for
+
+_WORTH_TELLING = 60  # idle seconds
+
+
+@dataclass
+class _Watched:
+    vigil: Vigil
+    pace: float | None = None  # that its supervisor was asked for
+    told_of_limit: int | None = None
+
+
+class Reclaiming:
+    def __init__(
+        self,
+        live: LiveRuns,
+        queue: Queue,
+        pools: Pools,
+        directory: Directory,
+        limits: Limits,
+        scheduler: Scheduler,
+        attempts: Attempts,
+        samples: Samples,
+        notifications: Notifications,
+    ) -> None:
+        self._live, self._queue, self._pools, self._directory = live, queue, pools, directory
+        self._limits, self._scheduler, self._attempts = limits, scheduler, attempts
+        self._notifications = notifications
+        self._watched: dict[int, _Watched] = {}
+        samples.observe(self._review)
+        live.observe(self._on_change)
+
+    def idle_since(self, run: Run) -> float | None:
+        """None if it is at work, was so a moment ago, or is not known to be idle."""
+        vigil = self._watched[run.id].vigil if run.id in self._watched else None
+        return vigil.active_at if vigil and (vigil.stop_at or time.time() - vigil.active_at > _WORTH_TELLING) else None
+
+    def timeout(self, run: Run) -> int | None:
+        request, gpus = run.request, run.grant.shape.gpus.count
+        batch = request.kind is Kind.JOB and gpus and self._pools[run.grant.pool].pool.reclaim_jobs
+        if not (is_interactive(request) or batch):
+            return None
+        rules = self._limits.rules(time.time())
+        rules = rules.for_gpu_reservations() if gpus else rules
+        return rules.seconds(self._directory.people[run.owner], run.grant, "idle_timeout")
+
+    def _on_change(self, _: Run | None, run: Run) -> None:
+        if not run.attempt or run.attempt.stop or run.attempt.mode is Mode.VACANT:
+            self._watched.pop(run.id, None)
+            self._attempts.reminders.pop(run.id, None)
+
+    def _review(self, seen: Observation) -> None:
+        run, now = seen.run, time.time()
+        if not (attempt := run.attempt) or attempt.stop or attempt.mode is Mode.VACANT:
+            return
+        watched, timeout = self._watched.setdefault(run.id, _Watched(Vigil(now))), self.timeout(run)
+        limit = run.grant.time if is_interactive(run.request) else None
+        pace = min((window_for(each) for each in (timeout, limit) if each), default=None)
+        if pace != watched.pace:
+            watched.pace = pace
+            self._attempts.send(attempt.id, Pace(pace))
+
+        gpus_busy = run.state is not State.PAUSED and gpus_at_work(seen.readings, seen.counters)
+        before = watched.vigil.seeing(seen.counters, gpus_busy, window_for(timeout or float("inf")), now)
+        vigil = before.judged(timeout, attempt.kept_until, now)
+        only_if_wanted = self._pools[run.grant.pool].pool.reclaim is Reclaim.WANTED
+        if vigil.stop_at and only_if_wanted and not self._is_wanted(run, attempt):
+            vigil = vigil.judged(None, None, now)
+        watched.vigil = vigil
+
+        idle_warning = _idle_warning(run, vigil, now)
+        limit_warning = _limit_warning(run, limit, limit - seen.counters.seconds) if limit else ""
+        if idle_warning and not before.stop_at:
+            self._warn(run, idle_warning)
+        if limit_warning and watched.told_of_limit != limit:
+            watched.told_of_limit = limit
+            self._warn(run, limit_warning)
+        self._attempts.reminders[run.id] = f"{idle_warning} {limit_warning}".strip()
+
+        if timeout and vigil.stop_at and now >= vigil.stop_at and not (only_if_wanted and self._is_freeing(run)):
+            reason = (
+                f"It was idle for {format_duration(timeout)}, which is idle_timeout, so its instance was taken back."
+            )
+            stop_attempt(self._live, run, Ending(State.IDLE, reason))
+
+    def _warn(self, run: Run, text: str) -> None:
+        self._attempts.notify(run.attempts[-1].id, text)
+        self._notifications.warn(run, Event.IDLE, text)
+
+    def _is_wanted(self, run: Run, attempt: Attempt) -> bool:
+        """By a run that waits for room in its pool, and if it has GPUs, for such GPUs as those."""
+        pool, held = run.grant.pool, {uuid for share in attempt.shares for uuid in share.slots}
+        kinds = {slot.kind for node in self._pools[pool].inventory.nodes for slot in node.slots if slot.uuid in held}
+        firsts = [self._live[entries[0].run_id] for entries in self._queue.groups().values()]
+        waiting = [each for each in firsts if self._awaited(each) in (Awaited.ROOM, Awaited.TURN)]
+        waiting += [each for each in map(self._live.__getitem__, self._queue.holders) if each.state is State.PENDING]
+        wants = [each.grant.shape.gpus for each in waiting if each.grant.pool == pool]
+        if not run.grant.shape.gpus.count:
+            return bool(wants)
+        return any(gpus.count and (not kinds or any(map(gpus.accepts, kinds))) for gpus in wants)
+
+    def _awaited(self, run: Run) -> Awaited | None:
+        forecast = self._scheduler.forecast(run)
+        return forecast.awaited if forecast else None
+
+    def _is_freeing(self, run: Run) -> bool:
+        """Another is on its way out of the pool, which may be all that those who wait need."""
+        return any(holder.leaving and holder.ask.pool == run.grant.pool for holder in self._queue.holders.values())
+
+
+def _idle_warning(run: Run, vigil: Vigil, now: float) -> str:
+    if not vigil.stop_at:
+        return ""
+    idle, left = format_duration(now - vigil.active_at, 2), format_duration(vigil.stop_at - now, 2)
+    return (
+        f"Run {run.label} has been idle for {idle}, and will be stopped in {left}. "
+        f"To keep it, use it or run `rota keep-alive {run.handle}`."
+    )
+
+
+def _limit_warning(run: Run, limit: int, left: float) -> str:
+    if left > notice_for(limit):
+        return ""
+    return (
+        f"Run {run.label} reaches its time limit in {format_duration(left, 2)}. "
+        f"Save your work, or ask for more with `rota extend {run.handle} 1h`."
+    )
