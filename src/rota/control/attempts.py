@@ -190,7 +190,8 @@ class Attempts:
         while current := self.current(attempt_id):
             # No wait for the disk: stopping the job that filled it must work.
             try:
-                await asyncio.wait_for(engine.stop(attempt_id), self.stop_deadline)
+                async with asyncio.timeout(self.stop_deadline):
+                    await engine.stop(attempt_id)
             except (Unreachable, TimeoutError) as error:
                 self._note(Report(attempt_id, note=f"Its engine cannot be reached: {str(error) or 'no answer'}."))
             if time.monotonic() > overdue:
