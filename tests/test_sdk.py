@@ -84,6 +84,18 @@ def test_a_body_that_is_not_json_is_bad_input(lab):
 
 def test_the_sdks_values_have_the_fields_that_the_spec_describes():
     schemas = create_app().openapi()["components"]["schemas"]
-    for name in ("Run", "Attempt", "Node", "Slot", "Check", "GpuProcess", "Limit", "Credits", "Usage"):
+    for name in (
+        "Run",
+        "Attempt",
+        "Node",
+        "Slot",
+        "Check",
+        "GpuProcess",
+        "Limit",
+        "Credits",
+        "Usage",
+        "Volume",
+        "Artifact",
+    ):
         schema = schemas.get(f"{name}View") or schemas[name]
         assert [each.name for each in fields(getattr(values, name))] == list(schema["properties"])

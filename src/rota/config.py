@@ -102,6 +102,8 @@ class Local(_Section):
     ignore_processes: list[str] = []
     labels: dict[str, Annotated[str, _parsed(str)]] = {}
     taints: list[Annotated[Taint, _parsed(Taint.parse)]] = []
+    workspace_paths: bool = True
+    scratch: Annotated[str | None, _parsed(absolute_path)] = None
 
     def settings(self) -> Settings:
         simulated = self.simulated_gpus
@@ -111,6 +113,7 @@ class Local(_Section):
         settings = Settings(
             self.cpus, self.memory, cards, self.max_processes, self.outside_memory, ignored, *marks, self.enabled
         )
+        settings = replace(settings, workspace_paths=self.workspace_paths, scratch=self.scratch)
         return replace(settings, simulated_readings=self.simulated_readings)
 
 
@@ -136,11 +139,18 @@ class Server(_Section):
     tls_certificate: str | None = None
     tls_key: str | None = None
     default_pool: str | None = None
+    keep_logs: Annotated[int | None, _parsed(parse_span), Field(gt=0)] = None
     database: SecretStr | None = None
 
     def settings(self) -> control.Settings:
         return control.Settings(
-            self.shared, self.groups, self.grace, self.half_life, self.default_pool, self.drain_deadline
+            self.shared,
+            self.groups,
+            self.grace,
+            self.half_life,
+            self.default_pool,
+            self.drain_deadline,
+            keep_logs=self.keep_logs,
         )
 
 

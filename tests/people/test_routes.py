@@ -80,6 +80,14 @@ ROUTES = {
     "POST /v1/runs/{name}/requeue": Call(Needs.OWNER, "{waiting}"),
     "POST /v1/runs/{name}/release": Call(Needs.OWNER, "{running}"),
     "POST /v1/runs/{name}/cancel": Call(Needs.OWNER, "{waiting}"),
+    "GET /v1/runs/{name}/artifacts": Call(Needs.OWNER, "{shipped}"),
+    "GET /v1/runs/{name}/artifact": Call(Needs.OWNER, "{shipped}", "path=made"),
+    "GET /v1/workspaces": Call(Needs.USER),
+    "PATCH /v1/workspaces": Call(Needs.ADMIN, body={"user": "root", "source": "none"}),
+    "GET /v1/volumes": Call(Needs.USER),
+    "POST /v1/volumes": Call(Needs.USER, body={"name": "disk", "size": "16M"}, refused=True),  # the name is taken
+    "PATCH /v1/volumes/{name}": Call(Needs.OWNER, "disk", body={"size": "16M"}),
+    "DELETE /v1/volumes/{name}": Call(Needs.OWNER, "disk", refused=True),  # a run waits for it
     "GET /v1/pools": Call(Needs.USER),
     "PATCH /v1/pools/{name}": Call(Needs.ADMIN, "local", body={"order": "fairshare"}),
     "POST /v1/pools": Call(Needs.ADMIN, body={"name": "local", "engine": "slurm"}, refused=True),
@@ -149,7 +157,9 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
     alice, bob, url = shared.alice, shared.bob, shared.url
     names = {"bob": bob.name, "node": bob.json("nodes")[0]["name"], "running": bob.job_token()[0]}
     names["waiting"] = bob.submit("--hold", "--", "true")
-    names["shipped"] = bob.finish(laptop_of(bob).submit("--", "true"))["id"]
+    names["shipped"] = bob.finish(laptop_of(bob).submit("--", "sh", "-c", "touch $ROTA_OUTPUTS/made"))["id"]
+    bob("volume", "create", "disk", "--size=16M")
+    bob.submit("--hold", "--volume=disk:/data", "--", "true")
     (bob.folder / "task.yaml").write_text(bob("template", "task").stdout)
     names["sweep"] = bob.submit("--hold", "task.yaml")
     bob("apply", "-f", "-", stdin=bob("template", "workflow").stdout.replace("Forbid", "Allow"))

@@ -26,7 +26,9 @@ from rota.api import (
     server,
     services,
     streams,
+    volumes,
     workflows,
+    workspaces,
 )
 from rota.api.context import Json
 from rota.api.gate import failure, refusal
@@ -71,6 +73,8 @@ def create_app() -> FastAPI:
         buckets,
         console,
         notifications,
+        volumes,
+        workspaces,
         server,
     ):
         app.include_router(module.router, prefix="/v1")

@@ -173,6 +173,7 @@ def _slot_view(slot: Slot, holder: tuple[int, str] | None, reading: Reading) -> 
 def _pool_view(call: Call, state: PoolState) -> PoolView:
     pool, prices = state.pool, state.pool.prices
     by_key = {"gpu": prices.gpu, "cpu": prices.cpu, "memory": prices.memory}
+    by_key |= {"volume": prices.volume} if prices.volume else {}
     by_key |= {f"gpu.{model}": price for model, price in prices.models.items()}
     return {
         "name": pool.name,

@@ -71,7 +71,12 @@ async def doctor(call: Call) -> Json:
     control = call.control
     config = config_check(control.home, call.server.config_changed())
     return Json(
-        [config, *await examine(control.home, control.store, control.pools), *control.notifications.outbox.checks()]
+        [
+            config,
+            *await examine(control.home, control.store, control.pools),
+            *control.workspaces.checks(control.pools),
+            *control.notifications.outbox.checks(),
+        ]
     )
 
 

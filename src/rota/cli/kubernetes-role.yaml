@@ -7,13 +7,14 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {name: rota, namespace: "$namespace"}
 ---
-# Running jobs, in this namespace alone. Files, logs and signals pass through a forwarded port.
+# Running jobs and keeping volumes, in this namespace alone. Files, logs and signals pass through a forwarded port.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: rota, namespace: "$namespace"}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods/portforward], verbs: [create, get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, update, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -21,12 +22,13 @@ metadata: {name: rota, namespace: "$namespace"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rota}
 subjects: [{kind: ServiceAccount, name: rota, namespace: "$namespace"}]
 ---
-# Seeing what the nodes have, and how much of that other tenants hold.
+# Seeing what the nodes have, and how much of that other tenants hold, and which nodes a volume's disk can reach.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: "rota-$namespace"}
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -47,6 +47,17 @@ COMMANDS = {
         "sweep": "Compare a sweep's trials, and name the best",
     },
     "fetching": {"fetch": "Bring the outputs of a run that was shipped from this machine"},
+    "artifacts": {"artifacts": "List or fetch what a run left in its outputs folder"},
+    "volumes": {
+        "volume create": "Make a disk that outlives the runs that it is attached to",
+        "volume list": "List the volumes that you may use",
+        "volume resize": "Make a volume larger",
+        "volume remove": "Remove a volume and its data",
+    },
+    "workspaces": {
+        "workspace list": "Show where your workspaces are",
+        "workspace set": "Put a team's or a user's workspace somewhere else",
+    },
     "steering": {
         "cancel": "End runs",
         "hold": "Keep waiting runs from starting",

@@ -35,6 +35,7 @@ _ENGINE_KEYS = {
     "context": "the kubeconfig's context",
     "namespace": "where the pods go (default: rota)",
     "scratch": "a claim that keeps shipped folders and workspaces",
+    "storage-class": "for volumes; without it, the cluster's default",
     "pull-secret": "the secret with which images are pulled",
     "python-image": "lends its Python to images that have none",
     "image": "for runs that name none",

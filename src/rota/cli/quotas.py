@@ -46,7 +46,8 @@ def limits_list(parser: Parser) -> None:
 
 def limits_set(parser: Parser) -> None:
     parser.epilog = (
-        "Keys: gpueq, slots_per_run, runs, cpus, memory, max_runtime, idle_timeout, gpu_hold, monthly_credits. "
+        "Keys: gpueq, slots_per_run, runs, cpus, memory, max_runtime, idle_timeout, gpu_hold, monthly_credits, "
+        "volume_size. "
         "Each is for one person; total.KEY caps a team or project together. "
         "`none` lifts a limit, and `inherit` takes this setting away."
     )

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal, Self, TypedDict, Unpack
+from urllib.parse import quote
 
-from rota.client import calls
+from rota.client import artifacts, calls
 from rota.client.addresses import Address
 from rota.client.transport import Transport
-from rota.client.values import Check, Credits, Limit, Node, Run, Usage
+from rota.client.values import Artifact, Check, Credits, Limit, Node, Run, Usage, Volume
 from rota.model.errors import BadInput
 from rota.model.sizes import MAX_BATCH
+from rota.model.volumes import volume_name
 
 RunId = Run | int | str
 StrPath = str | os.PathLike[str]
@@ -178,6 +180,32 @@ class Client:
     def query(self, sql: str, *, cluster: str | None = None) -> list[dict[str, Any]]:
         """Its rows, all in memory. `rota query` streams them."""
         return list(json.loads(b"".join(calls.query(self._transport, sql, cluster, "json", lambda _: None))))
+
+    def artifacts(self, run: RunId) -> list[Artifact]:
+        """The files in its outputs folder."""
+        return list(map(Artifact.from_json, self._transport.get(_path(run, "/artifacts"))))
+
+    def read_artifact(self, run: RunId, name: str) -> Iterator[bytes]:
+        """In pieces, on a connection of its own."""
+        transport = Transport(self._transport.address)
+        try:
+            yield from artifacts.read(transport, _id(run), name)
+        finally:
+            transport.close()
+
+    def volumes(self) -> list[Volume]:
+        return list(map(Volume.from_json, self._transport.get("/volumes")))
+
+    def create_volume(self, name: str, size: str, *, pool: str | None = None, team: str | None = None) -> Volume:
+        body = {"name": name, "size": size, "pool": pool, "team": team}
+        return Volume.from_json(self._transport.post("/volumes", body))
+
+    def resize_volume(self, name: str, size: str) -> Volume:
+        return Volume.from_json(self._transport.patch(f"/volumes/{quote(volume_name(name))}", {"size": size}))
+
+    def remove_volume(self, name: str) -> None:
+        """With its data, and without asking."""
+        self._transport.delete(f"/volumes/{quote(volume_name(name))}")
 
     def nodes(self) -> list[Node]:
         return list(map(Node.from_json, self._transport.get("/nodes")))

@@ -223,3 +223,25 @@ class Usage(_Value):
     idle_gpu_hours: float | None
     cpu_hours: float
     cost: float
+
+
+@dataclass(frozen=True)
+class Volume(_Value):
+    name: str
+    pool: str
+    size: int
+    enforced: bool
+    user: str
+    team: str | None
+    source: str | None
+    runs: list[int]
+    monthly_cost: float
+    note: str
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Artifact(_Value):
+    name: str
+    size: int
+    modified_at: datetime | None

@@ -4,11 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rota.control.admissions import Admissions
 from rota.control.arrays import Arrays
+from rota.control.artifacts import Artifacts
+from rota.control.attachments import Attachments
 from rota.control.attempts import Attempts
 from rota.control.audit import Audit
 from rota.control.browsing import Browsing
@@ -47,6 +50,7 @@ from rota.control.queue import Queue
 from rota.control.reports import Reports
 from rota.control.reservations import Reservations
 from rota.control.resources import Resources
+from rota.control.retention import Retention
 from rota.control.routing import Router
 from rota.control.runs import Runs
 from rota.control.scheduler import Scheduler
@@ -66,8 +70,10 @@ from rota.control.submissions import Submissions
 from rota.control.teams import Teams
 from rota.control.terms import Terms
 from rota.control.tokens import Tokens
+from rota.control.volumes import Volumes
 from rota.control.weighing import Weighing
 from rota.control.workflows import Workflows
+from rota.control.workspaces import Workspaces
 from rota.engines.protocol import Engine
 from rota.messaging.settings import NO_CHANNELS, Channels
 from rota.model.manifests import Type
@@ -88,6 +94,7 @@ class Settings:
     drain_deadline: int = DEFAULT_DEADLINE
     channels: Channels = NO_CHANNELS
     provider: Provider | None = None
+    keep_logs: float | None = None  # from a run's end; None is for ever
 
 
 class Control:
@@ -109,10 +116,12 @@ class Control:
         self.secrets = secrets = Secrets(store, Vault(home), directory, audit)
         self.buckets = buckets = Buckets(store, Vault(home), Rclone(home), directory, live, audit)
         self.images = images = Images(store, live, pools, directory, limits, audit, self._spawn)
+        self.workspaces = Workspaces(home, store, directory, audit)
+        attachments = Attachments(store, live)
         self.queue = queue = Queue(live)
         computes = Computes(store, live, audit, settings.default_pool or pools[None].pool.name)
         self.pricing = pricing = Pricing(ledger, pools)
-        self.terms = terms = Terms(directory, limits, ledger, pools, computes, pricing, images)
+        self.terms = terms = Terms(directory, limits, ledger, pools, computes, pricing, images, attachments)
         self.shipments = shipments = Shipments(home, live)
         arrays = Arrays(live, store)
         self._idleness = Idleness(live)
@@ -121,12 +130,23 @@ class Control:
         self.notifications = notifications = Notifications(store, live, directory, pools, ledger, audit, outbox)
 
         # What moves runs along.
-        launches = Launches(home, store, live, directory, secrets, buckets, images.built_for, settings.grace)
+        launches = Launches(
+            home,
+            store,
+            live,
+            directory,
+            secrets,
+            buckets,
+            images.built_for,
+            self.workspaces,
+            attachments,
+            settings.grace,
+        )
         self.attempts = attempts = Attempts(live, pools, launches, self._idleness, store.journal, self._spawn)
         attempts.drains.deadline = settings.drain_deadline
         standings = Standings(store, live, directory, pools, settings.half_life)
         router = Router(live, queue, pools, terms, arrays)
-        weighing = Weighing(directory, limits, ledger, pools, pricing)
+        weighing = Weighing(directory, limits, ledger, pools, pricing, attachments)
         admissions = Admissions(live, terms, pricing, arrays, attempts)
         self.scheduler = Scheduler(live, queue, pools, weighing, standings, admissions, router)
         self._listeners = Listeners(pools, live, attempts, self._spawn)
@@ -165,6 +185,11 @@ class Control:
         depots = Depots(store, buckets)
         clusters = Clusters(store, depots, computes, directory)
         self.queries = Queries(clusters, depots, groups, self.submissions, live, directory)
+        self.volumes = Volumes(attachments, live, directory, pools, limits, ledger, audit)
+        self.artifacts, self.retention = Artifacts(arrays, directory, pools), Retention(home, live, settings.keep_logs)
+        self.teams.on_removal.append(self.workspaces.forget)
+        self.teams.in_use_by.append(partial(attachments.keeping, "team"))
+        self.sites.in_use_by.append(partial(attachments.keeping, "pool"))
         kinds: dict[Type, Kind[Any] | OwnedKind[Any]] = {
             Type.DEPOT: depots,
             Type.CLUSTER: clusters,
@@ -176,7 +201,7 @@ class Control:
             Type.WORKFLOW: self.workflows,
         }
         self.resources = Resources(store, kinds, audit)
-        self.reports = Reports(store, live, queue, directory, pools, limits, ledger, self._idleness)
+        self.reports = Reports(store, live, queue, directory, pools, limits, ledger, self._idleness, attachments)
         self.browsing = Browsing(store, live, ledger, self.reports)
 
     @asynccontextmanager
@@ -198,6 +223,8 @@ class Control:
                 self.queries.keep_reviewing,
                 self.scheduler.run,
                 self._metering.run,
+                self.volumes.run,
+                self.retention.run,
                 self.workflows.timetable.run,
                 self.callers.keep_sweeping,
                 self._containers.keep_sweeping,
@@ -210,6 +237,8 @@ class Control:
     def _rules_changed(self) -> None:
         self.scheduler.rules_changed()
         self._metering.wake()
+        self.volumes.wake()
+        self.workspaces.follow_members()
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = self._group.create_task(work)

@@ -4,18 +4,21 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rota.control.accounts import own_account
+from rota.control.attachments import Attachments
 from rota.control.buckets import Buckets
 from rota.control.directory import Directory
 from rota.control.live import LiveRuns
 from rota.control.secrets import Secrets
+from rota.control.workspaces import Workspaces
 from rota.engines.parcels import Depot
 from rota.engines.protocol import DEFAULT_PATH, Launch, Rejected, Unreachable
-from rota.model.errors import Refused, RotaError, TooLarge, Unavailable
+from rota.model.errors import NotFound, Refused, RotaError, TooLarge, Unavailable
+from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
 from rota.model.people import Account
 from rota.model.requests import Script
 from rota.model.runs import Run
 from rota.model.units import whole_cores
-from rota.storage.workspaces import Workspaces
+from rota.model.workspaces import VARIABLES
 from rota.store.store import Store
 
 _GRACE, _SLURM_GRACE = 10, 30  # scripts that save on TERM were written for Slurm's KillWait
@@ -31,6 +34,8 @@ class Launches:
         secrets: Secrets,
         buckets: Buckets,
         built_image: Callable[[Run], str | None],
+        workspaces: Workspaces,
+        attachments: Attachments,
         grace: float | None,
     ) -> None:
         self._home, self._store, self._directory = home, store, directory
@@ -39,7 +44,7 @@ class Launches:
         self.longest_grace = max(self._grace, self._slurm_grace)
         self._live, self._secrets, self._buckets = live, secrets, buckets
         self._built_image = built_image
-        self._workspaces, self._depot = Workspaces(home), Depot(home)
+        self._workspaces, self._attachments, self._depot = workspaces, attachments, Depot(home)
 
     async def prepare(self, run: Run, token: str, setup: str | None) -> Launch:
         assert run.attempt
@@ -47,11 +52,12 @@ class Launches:
             # Only a directory that is down would be back by the start's deadline, but the two look alike.
             raise Unreachable(f"the Unix account of {run.user} cannot be found")
         try:
-            environment = self._environment(run, account)
+            mounts, volumes = self._workspaces.mounts(run, account), self._attachments.of(run.request)
+            environment = self._environment(run, account) | _named(mounts)
             script = self._store.blob(Script, run.script) if run.script else None
         except Unavailable as error:
             raise Unreachable("the server cannot read its database") from error
-        except (Refused, TooLarge) as error:
+        except (NotFound, Refused, TooLarge) as error:
             raise Rejected(" ".join(str(error).splitlines())) from error
         except OSError as error:
             raise Unreachable(f"its workspace could not be made: {error.strerror}") from error
@@ -69,7 +75,8 @@ class Launches:
             array.indices if array else None,
             setup,
             self._parcel(run, account),
-            run.request.mounts,
+            mounts,
+            volumes=volumes,
             built_image=self._built_image(run),
         )
         try:
@@ -106,5 +113,10 @@ class Launches:
             "ROTA_RUN_ID": str(run.id),
             "ROTA_RESTARTS": str(run.restarts),
             "ROTA_CPUS": str(whole_cores(run.grant.shape.millicpus)),
-            "ROTA_WORKSPACE": str(self._workspaces.private(account)),
         }
+
+
+def _named(mounts: tuple[Mount, ...]) -> dict[str, str]:
+    """A folder by its own path, which holds even where its engine cannot mount it."""
+    workspaces = (mount for mount in mounts if mount.target in (WORKSPACE, TEAM))
+    return {VARIABLES[it.target]: it.source if it.kind is MountKind.PATH else it.target for it in workspaces}

@@ -18,6 +18,7 @@ from rota.model.limits import Scope
 from rota.model.people import Person, Principal
 from rota.model.runs import Attempt, Run
 from rota.model.units import CORE
+from rota.model.volumes import Volume
 from rota.model.words import format_credits
 from rota.policy.credits import Balance, Books, by_month, charged_until, month_of
 from rota.policy.limits import Limit
@@ -86,6 +87,16 @@ class Ledger:
         detail = {"amount": Decimal(amount) / CREDIT, "note": note or None}
         await self._audit.record(principal, "credits grant", scope, detail)
 
+    def charge_storage(self, volume: Volume, now: float) -> None:
+        """From when it was last charged. Nothing is held for it, so it can overdraw."""
+        for part in by_month(volume.rate, volume.charged_until, now):
+            if part.cost:
+                line = LedgerLine(0, part.end, part.month, *volume.payer, from_allowance=part.cost)
+                about = replace(
+                    line, note=f"volume {volume.name}", user=volume.user, team=volume.team, pool=volume.pool
+                )
+                self._charge(volume.payer, about, now)
+
     def repay_overdrafts(self, now: float) -> None:
         """Not left to the next charge: whoever owes more than a month's allowance can start nothing."""
         month = month_of(now)
@@ -101,10 +112,13 @@ class Ledger:
                 self._holding[scope].pop(run.id, None)
         # An attempt gains its outcome once, and that commits together with these lines.
         if attempt := ended_attempt(before, run):
-            payer, now = run.grant.payer, time.time()
+            now = time.time()
             for line in lines_of(run, attempt, now):
-                split = self._books[payer].split(self.allowance(payer, now), line.month, line.charged)
-                self._write(replace(line, from_allowance=split[0], from_grants=split[1]))
+                self._charge(run.grant.payer, line, now)
+
+    def _charge(self, payer: Scope, line: LedgerLine, now: float) -> None:
+        split = self._books[payer].split(self.allowance(payer, now), line.month, line.charged)
+        self._write(replace(line, from_allowance=split[0], from_grants=split[1]))
 
     def _write(self, line: LedgerLine) -> None:
         self.last_id += 1

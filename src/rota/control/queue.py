@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rota.control.live import LiveRuns
 from rota.model.computes import NodeChoice
 from rota.model.limits import Scope
+from rota.model.mounts import MountKind, of_kind
 from rota.model.runs import Attempt, Run
 from rota.policy.snapshot import Ask, Cap, Entry, Holder
 
@@ -98,6 +99,8 @@ def ask_of(run: Run) -> Ask:
         scopes += [Scope("project", grant.project), Scope.member(grant.project, run.user)]
     if run.task or run.progress:
         scopes.append(Scope("array", str(run.task.id if run.task else run.id)))
+    volumes = of_kind(MountKind.VOLUME, run.request.mounts)
+    scopes += dict.fromkeys(Scope("reader" if each.read_only else "writer", each.source) for each in volumes)
     scopes += [payer.budget for payer in grant.payers]
     return Ask(
         grant.pool,

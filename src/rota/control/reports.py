@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from rota.control.attachments import Attachments
 from rota.control.directory import Directory
 from rota.control.idleness import Idleness
 from rota.control.ledger import Ledger, lines_of
@@ -40,7 +41,9 @@ class Reports:
         limits: Limits,
         ledger: Ledger,
         idleness: Idleness,
+        attachments: Attachments,
     ) -> None:
+        self._attachments = attachments
         self._store, self._live, self._queue, self._directory = store, live, queue, directory
         self._pools, self._limits, self._ledger, self._idleness = pools, limits, ledger, idleness
 
@@ -106,6 +109,8 @@ class Reports:
         if key in HELD_KEYS:
             asks = (holder.ask for holder in self._queue.holders.values())
             return Fraction(sum(ask.load(key) for ask in asks if limit.scope in ask.scopes))
+        if key == "volume_size":
+            return Fraction(sum(volume.size for volume in self._attachments.within(limit.scope)))
         if key == "monthly_credits":
             balance = self._ledger.balance(limit.scope, time.time())
             return Fraction(balance.spent + balance.held)

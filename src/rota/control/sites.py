@@ -1,7 +1,7 @@
 """What admins do to pools and nodes."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -37,6 +37,7 @@ class Sites:
         self._computes, self._live, self._directory, self._audit = computes, live, directory, audit
         self._shared = shared
         self._one_at_a_time = asyncio.Lock()
+        self.in_use_by: list[Callable[[str], list[str]]] = []  # each names what else keeps a pool from being removed
 
     async def add(self, principal: Principal, name: str, engine: str, typed: Mapping[str, str]) -> PoolState:
         """Only one that answers is added, or one that needs a login first."""
@@ -109,7 +110,8 @@ class Sites:
         if self._pools[name].pool.engine == DEFAULT_POOL:
             raise Refused(f"Pool {name} is built in. To run nothing there, `rota node drain` its node.")
         computes = [f"compute {each.name}" for each in self._computes if each.pool == name]
-        return computes + [f"run {run.id}" for run in self._live if run.grant.pool == name]
+        others = [user for users_of in self.in_use_by for user in users_of(name)]
+        return computes + others + [f"run {run.id}" for run in self._live if run.grant.pool == name]
 
     async def drain(self, principal: Principal, node: str, reason: str, pool: str | None = None) -> None:
         """Running work goes on, and nothing new starts there."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from rota.control.attachments import Attachments
 from rota.control.computes import Computes
 from rota.control.directory import Directory
 from rota.control.images import Images
@@ -31,8 +32,9 @@ class Terms:
         computes: Computes,
         pricing: Pricing,
         images: Images,
+        attachments: Attachments,
     ) -> None:
-        self._images = images
+        self._images, self._attachments = images, attachments
         self._computes, self._pricing = computes, pricing
         self._directory, self._limits, self._ledger, self._pools = directory, limits, ledger, pools
 
@@ -41,6 +43,7 @@ class Terms:
         pool = request.pool
         if pool is None and request.compute is not None:
             pool = self._computes.pool_of(self._computes[request.compute])
+        pool = self._attachments.pool_for(request) if pool is None else pool
         try:
             return self._grant_in(self._pools.known_as(pool), person, request, now)
         except (Refused, NotAllowed, Unavailable) as refusal:
@@ -60,6 +63,7 @@ class Terms:
         """As a waiting run is about to start: its owner, their teams or their limits may have changed since."""
         person, grant = self.owner(run), run.grant
         self._team(person, replace(run.request, team=grant.team), self._pools[grant.pool])
+        self._attachments.require(person, run.request, self._pools[grant.pool], grant.image)
         within = within_limits(run.request, replace(grant, time=run.request.time), person, self._limits.rules(now))
         return replace(grant, time=within.time and max(within.time - run.spent, 1))
 
@@ -98,6 +102,7 @@ class Terms:
         team = self._team(person, request, state)
         if image:
             self._images.vet(person, image, state)
+        self._attachments.require(person, request, state, image)
         payer = self._ledger.payer(person, team, request.project, now)
         compute = self._computes.for_job(request, state.pool.name)
         request, granted = grant_on(compute, request, state.pool.name, state.inventory.nodes)

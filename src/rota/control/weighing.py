@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+from rota.control.attachments import Attachments
 from rota.control.directory import Directory
 from rota.control.ledger import Ledger
 from rota.control.limits import Limits
@@ -19,7 +20,16 @@ from rota.policy.snapshot import Ask, Cap
 
 
 class Weighing:
-    def __init__(self, directory: Directory, limits: Limits, ledger: Ledger, pools: Pools, pricing: Pricing) -> None:
+    def __init__(
+        self,
+        directory: Directory,
+        limits: Limits,
+        ledger: Ledger,
+        pools: Pools,
+        pricing: Pricing,
+        attachments: Attachments,
+    ) -> None:
+        self._attachments = attachments
         self._directory, self._limits, self._ledger = directory, limits, ledger
         self._pools, self._pricing = pools, pricing
 
@@ -38,14 +48,16 @@ class Weighing:
             needed, priority = needed_to_start(rates[ask.pool, ask.shape], claim.stated_time), self._priority(ask)
             if (ask.pool, claim.choice) not in barred:
                 barred[ask.pool, claim.choice] = barred_nodes(claim.choice, self._pools[ask.pool].inventory.nodes)
-            avoid = barred[ask.pool, claim.choice]
+            out_of_reach = self._attachments.out_of_reach(ask.scopes, self._pools[ask.pool].inventory.nodes)
+            avoid = barred[ask.pool, claim.choice].union(out_of_reach)
             plain = not (needed or priority or avoid)
             asks[claim] = ask if plain else replace(ask, credits=needed, priority=priority, avoid=avoid)
         caps = self._held_caps({(claim.ask.user, claim.ask.team, claim.project) for claim in asks}, now)
         for payer in {payer for claim, ask in asks.items() if ask.credits for payer in claim.payers}:
             if (available := self._ledger.available(payer, now)) is not None:
                 caps[payer.budget] = [Cap(payer.budget, "credits", available)]
-        return asks, caps
+        writers = {scope for ask in asks.values() for scope in ask.scopes if scope.kind == "writer"}
+        return asks, caps | {scope: [Cap(scope, "runs", 1)] for scope in writers}
 
     def _priority(self, ask: Ask) -> int:
         team = self._directory.teams.get(ask.team) if ask.team else None

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
+from rota.engines.storage import Storage
 from rota.model.arrays import Indices
 from rota.model.checks import Check
 from rota.model.images import Recipe
-from rota.model.mounts import Mount
+from rota.model.mounts import Mount, MountKind
 from rota.model.nodes import Inventory, Share
 from rota.model.people import Account
 from rota.model.requests import Grant, Request, Script
 from rota.model.runs import AttemptId, Mode, Outcome, Step
 from rota.model.samples import Counters
+from rota.model.volumes import Volume
 from rota.supervisor.buckets.plans import Order
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # for a submitter that sent none
@@ -64,6 +66,12 @@ class Launch:
     buckets: tuple[Order, ...] = ()
     in_buckets: Mapping[str, str] = field(default_factory=dict)  # by a mount's target: its order's number[/FOLDER]
     rclone: str | None = None  # the server's
+    volumes: Mapping[str, Volume] = field(default_factory=dict)  # those that its mounts name
+
+    def source_of(self, mount: Mount) -> str:
+        """A volume's is what its engine made for it."""
+        backing = self.volumes[mount.source].backing if mount.kind is MountKind.VOLUME else None
+        return backing.source if backing else mount.source
 
     def moved_to(self, folder: str) -> "Launch":
         """As if it had been submitted from there."""
@@ -155,6 +163,9 @@ class Engine(Protocol):
 
     @property
     def abilities(self) -> Abilities: ...
+
+    @property
+    def storage(self) -> Storage: ...
 
     async def open(self) -> None: ...
 

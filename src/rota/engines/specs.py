@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from rota.engines.protocol import Launch
-from rota.model.mounts import MountKind, of_kind
+from rota.model.mounts import MountKind
 from rota.supervisor.spool import Bind, EarlySignal, Files
 
 
@@ -16,8 +16,9 @@ def files_of(launch: Launch) -> Files | None:
 
 
 def binds_of(launch: Launch) -> list[Bind]:
-    paths = of_kind(MountKind.PATH, launch.mounts)
-    return [Bind(each.source, each.target, each.read_only, each.standard) for each in paths]
+    """Where a volume is a folder of the node's."""
+    folders = (mount for mount in launch.mounts if mount.kind is not MountKind.BUCKET)
+    return [Bind(launch.source_of(each), each.target, each.read_only, each.standard) for each in folders]
 
 
 def early_signal_of(launch: Launch) -> EarlySignal | None:

@@ -15,7 +15,7 @@ DEFAULT_POOL = "local"
 
 KEYS = (
     "order, backfill, depth, reclaim, reclaim_jobs, teams, aliases, budget, "
-    "price.gpu, price.gpu.MODEL, price.cpu, price.memory"
+    "price.gpu, price.gpu.MODEL, price.cpu, price.memory, price.volume"
 )
 MAX_SETTING = 64 << 10
 
@@ -63,6 +63,7 @@ class Pool:
     def settings(self) -> dict[str, str]:
         """Each key that is not at its default, as it would be typed."""
         prices = {"gpu": self.prices.gpu, "cpu": self.prices.cpu, "memory": self.prices.memory}
+        prices["volume"] = self.prices.volume
         typed = {
             "order": str(self.order),
             "backfill": str(self.backfill),
@@ -107,7 +108,7 @@ class Pool:
                 return replace(self, aliases=parse_aliases(text))
             case ["budget"]:
                 return replace(self, budget=None if lifted else parse_credits(text))
-            case ["price", "gpu" | "cpu" | "memory" as unit]:
+            case ["price", "gpu" | "cpu" | "memory" | "volume" as unit]:
                 price = 0 if lifted else parse_price(text)
                 return replace(self, prices=replace(self.prices, **{unit: price}))  # type: ignore[arg-type]
             case ["price", "gpu", model]:

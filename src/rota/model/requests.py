@@ -11,7 +11,7 @@ from rota.model.dependencies import Dependencies
 from rota.model.errors import RotaError
 from rota.model.gpus import GpuRequest
 from rota.model.limits import DEFAULT, Scope
-from rota.model.mounts import Mount
+from rota.model.mounts import Mount, MountKind
 from rota.model.nodes import Shape
 from rota.model.notifications import Mail
 from rota.model.replicas import Role
@@ -148,7 +148,10 @@ class Request:
     @property
     def movable(self) -> bool:
         """Whether Rota may choose its pool: it names none, and nothing that belongs to one."""
-        return not (self.pool or self.compute or self.only_nodes or self.passed_on or self.qos or self.account)
+        of_a_pool = any(mount.kind is not MountKind.BUCKET for mount in self.mounts)
+        return not (
+            of_a_pool or self.pool or self.compute or self.only_nodes or self.passed_on or self.qos or self.account
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,12 +3,31 @@
 from dataclasses import dataclass
 
 from rota.model.errors import BadInput, quoted
-from rota.model.mounts import TEAM, WORKSPACE, absolute_path
+from rota.model.limits import Scope
+from rota.model.mounts import TEAM, WORKSPACE, MountKind, absolute_path
 
 OUTPUTS, SCRATCH = "/outputs", "/scratch"  # in a container on the server's machine
 VARIABLES = {WORKSPACE: "ROTA_WORKSPACE", TEAM: "ROTA_TEAM_WORKSPACE", OUTPUTS: "ROTA_OUTPUTS", SCRATCH: "ROTA_SCRATCH"}
 
 MAX_ARTIFACTS = 100_000  # that are listed, for one run
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """Where a team's or a user's is. Each project's is a folder inside it."""
+
+    scope: Scope
+    source: str  # as a mount's
+    kind: MountKind = MountKind.PATH
+
+    @classmethod
+    def parse(cls, scope: Scope, text: str) -> "Workspace | None":
+        """None is the server's own folder."""
+        if text.strip().lower() == "none":
+            return None
+        if (folder := absolute_path(text.strip())) == "/":
+            raise BadInput("A workspace cannot be the whole machine. Name a folder, as in /shared/vision.")
+        return cls(scope, folder)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +48,3 @@ def artifact_parts(name: str) -> list[str]:
 
 def project_folder(store: str, project: str | None) -> str:
     return f"{store}/projects/{project}" if project else store
-
-
-def parse_backing(text: str) -> str | None:
-    """What an admin says a team's workspace is. None is a folder of the server's own."""
-    if text.strip().lower() == "none":
-        return None
-    if (folder := absolute_path(text.strip())) == "/":
-        raise BadInput("A workspace cannot be the whole machine. Name a folder, as in /shared/vision.")
-    return folder

@@ -27,6 +27,7 @@ from rota.model.services import Deployment, Depot, KeptCluster
 from rota.model.sessions import Session
 from rota.model.volumes import Volume
 from rota.model.workflows import AppliedWorkflow, Execution
+from rota.model.workspaces import Workspace
 from rota.store import tables
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class Blob:
 
 Setting = (
     Volume
+    | Workspace
     | Image
     | Person
     | Team
@@ -122,6 +124,7 @@ LAYOUTS: Mapping[type, Layout] = {
     Compute: _setting("compute", "name"),
     AppliedWorkflow: _setting("workflow", "workflow.name"),
     Execution: _setting("execution", "key"),
+    Workspace: _setting("workspace", "scope"),
     Volume: _setting("volume", "name"),
     Subscription: _setting("subscription", "person"),
     Deployment: _setting("service", "service.name"),

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Iterator, NamedTuple, Sequence
 
 from rota.supervisor.spool import Bind, Identity
+from rota.supervisor.workspaces import make_for_project
 
 _FD = struct.Struct("i")
 _ANSWER = struct.Struct("i?")  # an errno, and whether it is a folder
@@ -63,6 +64,7 @@ def as_owner(owner: Identity | None) -> Iterator[None]:
 def _open(bind: Bind) -> tuple[int, Pin]:
     try:
         if bind.standard:
+            make_for_project(bind.source)
             os.makedirs(bind.source, exist_ok=True)
         fd = os.open(bind.source, os.O_PATH)
         is_folder = stat.S_ISDIR(os.fstat(fd).st_mode)

@@ -19,6 +19,7 @@ from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.files import redirect
 from rota.supervisor.pins import CannotMount
 from rota.supervisor.spool import Spec
+from rota.supervisor.workspaces import make_for_project
 
 # The statuses that a shell gives, and the one that container runtimes give for a fault of their own.
 NOT_FOUND, NOT_RUNNABLE, NOT_PREPARED = 127, 126, 125
@@ -108,6 +109,7 @@ def _become(
         give_up(f"Its input or output cannot be opened at {error.filename!r}: {error.strerror}.", NOT_PREPARED)
     if not spec.command:
         os._exit(0)
+    make_for_project(spec.environment.get("ROTA_WORKSPACE", ""))
     _limit(spec.limits)
     if "SLURM_JOB_ID" in spec.environment:
         spec.environment["SLURM_TASK_PID"] = str(os.getpid())

@@ -23,6 +23,7 @@ from rota.engines.kubernetes.gangs import Gang, Record
 from rota.engines.kubernetes.objects import Machine, Pod
 from rota.engines.kubernetes.settings import read_settings
 from rota.engines.kubernetes.spools import abilities_of
+from rota.engines.kubernetes.storage import KubernetesStorage
 from rota.engines.kubernetes.symptoms import WITHOUT_PYTHON
 from rota.engines.passages import NO_ENTRANCE, Bridges
 from rota.engines.protocol import Chunk, Launch, Message, Rejected, Report, TimeLimit, Unreachable
@@ -63,6 +64,7 @@ class KubernetesEngine:
             Spool(str(self._folder)).swap(owner.name, secrets.token_hex(4).encode(), sync=True)
         program = await asyncio.to_thread(zlib.compress, zipapp.build(self._home).read_bytes())
         self._cluster = Cluster(self._settings, owner.read_text(), program, self._on_change)
+        self.storage = KubernetesStorage(self._home, self._settings, self._cluster.api)
         for folder in self._folder.glob("[0-9]*.[0-9]*"):
             try:
                 record = Record.read(Spool(str(folder)))

@@ -14,10 +14,12 @@ from pydantic import TypeAdapter
 
 from rota.engines import spooled
 from rota.engines.kubernetes.cluster import Cluster
+from rota.engines.kubernetes.folders import ROOM, outputs_on_claim, room_on_claim
 from rota.engines.kubernetes.lines import Garbled, Line
-from rota.engines.kubernetes.manifests import ADDRESS, ROOM, pod_for, pod_name, room_on_claim
+from rota.engines.kubernetes.manifests import ADDRESS, pod_for, pod_name
 from rota.engines.kubernetes.members import Member, Seat
 from rota.engines.kubernetes.spools import files_for
+from rota.engines.kubernetes.storage import keep_artifacts
 from rota.engines.kubernetes.symptoms import INTERRUPTED
 from rota.engines.parcels import deliver
 from rota.engines.protocol import Launch, Report
@@ -44,6 +46,7 @@ class Record:
     started_at: float | None = None
     outcome: Outcome | None = None
     drains: bool = False  # it can write to a bucket
+    uid: int | None = None  # its owner's
 
     @classmethod
     def of(cls, launch: Launch, cluster: Cluster) -> "Record":
@@ -52,7 +55,7 @@ class Record:
         nodes = tuple(share.node for share in launch.shares)
         slots = tuple(slot for share in launch.shares for slot in share.slots)
         record = cls(nodes, slots, time.time(), where if launch.parcel else None, launch.grace, launch.grant.time)
-        return replace(record, drains=not all(order.read_only for order in launch.buckets))
+        return replace(record, uid=launch.account.uid, drains=not all(order.read_only for order in launch.buckets))
 
     @classmethod
     def read(cls, copy: Spool) -> "Record":
@@ -145,7 +148,16 @@ class Gang:
 
     async def run(self, home: Path) -> Outcome:
         """When this returns, all that its pods had is on the server's disk."""
-        outcome = await self._until_over()
+        outcome = await self._deliver(home, await self._until_over())
+        if self.members[0].status.cause and (uid := self.record.uid) is not None:
+            claim, folder = self._cluster.settings.scratch, outputs_on_claim(self._cluster.owner, self.attempt.run, uid)
+            if lack := await asyncio.to_thread(keep_artifacts, home, self.attempt.run, uid, self.copy):
+                rest = f"The rest are in {folder} on claim {claim}." if claim else "The rest went with its pod."
+                remark = f"{outcome.remark} Not all of its artifacts came back: {lack}. {rest}"
+                return replace(outcome, remark=remark.strip())
+        return outcome
+
+    async def _deliver(self, home: Path, outcome: Outcome) -> Outcome:
         self.changed()
         outcome = replace(outcome, at=max(outcome.at, self.record.started_at or 0))
         if not (self.record.started_at and self.record.shipped_to):

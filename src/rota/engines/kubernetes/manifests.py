@@ -7,6 +7,7 @@ from types import ModuleType
 
 from rota.engines.kubernetes.api import Json
 from rota.engines.kubernetes.capacity import devices
+from rota.engines.kubernetes.folders import Folders
 from rota.engines.kubernetes.objects import ATTEMPT, JOB, LENDER, OWNER, Amounts
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Launch
@@ -18,7 +19,6 @@ from rota.supervisor.pods import HOSTS, PORTER_PORT, PROBE_PORT, PYTHON, TOP, ZI
 
 NO_PYTHON = 86  # an exit status
 ADDRESS = "ROTA_POD_IP"
-ROOM, WORKSPACE = f"{TOP}/run", "/workspace"  # a shipped folder is in the room
 
 _FOR_ROTA = 96 * MIB  # beyond the job's memory, so that the supervisor sees a job pass that before the kernel acts
 _TO_SEND_THE_REST = 30  # beyond the job's grace period, when its pod is evicted
@@ -47,17 +47,12 @@ def host_name(node: str) -> str:
     return node.partition(".")[0][:63].rstrip("-")
 
 
-def room_on_claim(owner: str, launch: Launch) -> str:
-    """An earlier database may have had the same ids."""
-    return f"{owner}/runs/{launch.attempt.run}-{launch.account.uid}-{launch.parcel.name[:8] if launch.parcel else ''}"
-
-
 def pod_for(
     launch: Launch, rank: int, settings: Settings, owner: str, python_from: str | None, strict_groups: bool
 ) -> Json:
     """`python_from` is the image that lends its Python, where the job's has none."""
     share, account = launch.shares[rank], launch.account
-    volumes, mounts = _storage(launch, settings, owner)
+    volumes, mounts = _storage(launch, folders := Folders(launch, settings, owner))
     first = [_running(lending, PYTHON) | _container(LENDER, python_from, share)] if python_from else []
     if len(launch.shares) > 1:
         # The peers' addresses are known only later, and the kubelet's own hosts file is root's.
@@ -90,6 +85,7 @@ def pod_for(
                 "runAsNonRoot": account.uid != 0,
                 "supplementalGroups": list(account.groups),
                 **({"supplementalGroupsPolicy": "Strict"} if strict_groups else {}),
+                **folders.security,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "serviceAccountName": settings.service_account,
@@ -129,24 +125,12 @@ def _container(name: str, image: str | None, share: Share) -> Json:
     }
 
 
-def _storage(launch: Launch, settings: Settings, owner: str) -> tuple[list[Json], list[Json]]:
+def _storage(launch: Launch, folders: Folders) -> tuple[list[Json], list[Json]]:
     """Volumes, and the job's mounts."""
     shm = {"medium": "Memory", "sizeLimit": launch.grant.shape.memory}
     volumes: list[Json] = [{"name": "rota", "emptyDir": {}}, {"name": "shm", "emptyDir": shm}]
     mounts: list[Json] = [{"name": "shm", "mountPath": "/dev/shm"}]
-    claims = dict.fromkeys(filter(None, (settings.scratch, *(folder.claim for folder in settings.shared))))
-    names = {claim: f"claim-{number}" for number, claim in enumerate(claims)}
-    volumes += [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in names.items()]
-    for number, (path, claim) in enumerate(settings.shared):
-        if not claim:
-            volumes.append({"name": f"node-{number}", "hostPath": {"path": path, "type": "Directory"}})
-        mounts.append({"name": names[claim] if claim else f"node-{number}", "mountPath": path})
-    if settings.scratch:
-        parts = {ROOM: room_on_claim(owner, launch)} if launch.parcel else {}
-        if not any(folder.path == WORKSPACE for folder in settings.shared):
-            parts[WORKSPACE] = f"workspaces/{launch.account.uid}"
-        mounts += [{"name": names[settings.scratch], "mountPath": path, "subPath": parts[path]} for path in parts]
-    return volumes, mounts
+    return volumes + folders.volumes, mounts + folders.mounts
 
 
 def _placement(launch: Launch, share: Share, settings: Settings) -> Json:

@@ -21,7 +21,7 @@ _LABEL = "[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _NAME = "[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
 _KEYS = (
     "kubeconfig, context, namespace, shared, scratch, pull-secret, service-account, runtime-class, python-image, "
-    "start-within, lost-after, shape.NAME"
+    "start-within, lost-after, storage-class, shape.NAME"
 )
 _SHAPE = "max=8,cpus=30,memory=200G,gpus=A100:4,label=pool=a100,taint=gpu=yes:NoSchedule"
 
@@ -64,6 +64,7 @@ class Settings:
     start_within: int
     lost_after: int
     shapes: tuple[NodeShape, ...]
+    storage_class: str | None = None  # for volumes; None is the cluster's default
 
     def shape_of(self, node: str) -> NodeShape | None:
         name = node.rpartition("-")[0]
@@ -93,6 +94,7 @@ def read_settings(pool: Pool) -> Settings:
         start_within=take("start-within", lambda text: _span(text, 1)) or 1200,
         lost_after=take("lost-after", lambda text: _span(text, 5)) or 120,
         shapes=tuple(filter(None, shapes)),
+        storage_class=take("storage-class", _name),
     )
     if unread:
         raise BadInput(f"{min(unread)[:60]}: no such key. A Kubernetes pool's are {_KEYS}, image, setup, {KEYS}.")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from rota.dialect.shims import COMMANDS, shim
 from rota.engines.kubernetes.capacity import GPU, devices
-from rota.engines.kubernetes.manifests import ADDRESS, ROOM, WORKSPACE, host_name
+from rota.engines.kubernetes.folders import ROOM, Folders
+from rota.engines.kubernetes.manifests import ADDRESS, host_name
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Abilities, Launch
 from rota.engines.remote_specs import RemoteSpool
@@ -15,6 +16,7 @@ from rota.engines.variables import slurm_variables
 from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
 from rota.model.requests import LOGIN
 from rota.model.units import whole_cores
+from rota.model.workspaces import VARIABLES
 from rota.supervisor.pods import HOSTS, MASTER_PORT, PYTHON, SPOOL, STEPS_PORT, TOP, ZIPAPP
 from rota.supervisor.rendezvous import rendezvous
 from rota.supervisor.spool import Node, Spool
@@ -48,9 +50,8 @@ def files_for(
         "LOGNAME": launch.account.name,
         "ROTA_TOKEN_FILE": remote.add("token", launch.token),
     }
-    if not abilities.sees(workspace := environment.pop("ROTA_WORKSPACE", "")):
-        workspace = WORKSPACE if settings.scratch else ""  # one that ended with its pod would lose work unseen
-    environment |= {"ROTA_WORKSPACE": workspace} if workspace else {}
+    environment = {name: value for name, value in environment.items() if name not in VARIABLES.values()}
+    environment |= Folders(launch, settings, owner="").variables
     environment |= with_commands(Path(ZIPAPP), environment, logs_in(remote.command()))
     logs = files_of(launch)
     files = remote.finish(

@@ -26,6 +26,7 @@ from rota.engines.local.machine import Machine
 from rota.engines.local.orphans import sweep
 from rota.engines.local.settings import Settings
 from rota.engines.local.specs import gpus_of, write_spool
+from rota.engines.local.storage import LocalStorage
 from rota.engines.parcels import Depot, deliver, link_or_copy
 from rota.engines.protocol import Abilities, Build, Chunk, Launch, Message, Report, Unreachable
 from rota.model.checks import Check
@@ -61,6 +62,7 @@ class LocalEngine:
         self._machine, self._depot = Machine(settings), Depot(home)
         self._containers = Containers(home, settings.containers)
         self._abilities = Abilities(images=self._containers.available)
+        self.storage = LocalStorage(home, settings)
         self._tracked: dict[AttemptId, _Tracked] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -83,6 +85,7 @@ class LocalEngine:
         with suppress(TimeoutError):
             async with asyncio.timeout(5):
                 await asyncio.gather(*(each.heard.wait() for each in self._tracked.values()))
+        await self.storage.open(self._zipapp, list(self._tracked))
         self._tasks.add(asyncio.create_task(_persist(self._keep_looking)))
 
     async def close(self) -> None:
@@ -90,6 +93,7 @@ class LocalEngine:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._launcher.close()
+        await self.storage.close()
         await self._containers.close()
         if all(each.status.cause for each in self._tracked.values()):
             await asyncio.sleep(0.02)  # the last supervisor may be on its way out
@@ -127,7 +131,7 @@ class LocalEngine:
     async def start(self, launch: Launch) -> None:
         if launch.attempt in self._tracked:
             return
-        (share,) = launch.shares
+        (share,), launch = launch.shares, await self.storage.furnish(launch)
         vessel = None
         if launch.grant.image:
             launch = with_mounts(launch, self._settings.containers.mounts)
@@ -182,7 +186,10 @@ class LocalEngine:
         return await spooled.metrics(self._logs(attempt))
 
     async def release(self, attempt: AttemptId) -> None:
-        if attempt not in self._tracked or not self._tracked[attempt].status.cause:
+        if (tracked := self._tracked.get(attempt)) and not tracked.status.cause:
+            return
+        await self.storage.release(attempt)  # one that failed to start has its folders too
+        if attempt not in self._tracked:
             return
         try:
             spooled.put_away(self._spool(attempt), spooled.archived(self._home, attempt))
@@ -210,7 +217,7 @@ class LocalEngine:
             return []
         (node,) = (await self.inventory()).nodes
         containers = await self._containers.check(any(not slot.simulated for slot in node.slots))
-        return [*self._machine.checks(node), *self._isolation.checks(), containers]
+        return [*self._machine.checks(node), *self._isolation.checks(), *await self.storage.checks(), containers]
 
     def _spool(self, attempt: AttemptId) -> Spool:
         return Spool(f"{self._home}/spool/{attempt}")

@@ -84,6 +84,9 @@ class Cluster:
         """The parent of a shipped run's folder."""
         return f"{self._own}/runs/{run}"
 
+    def outputs(self, run: int) -> str:
+        return f"{self._own}/outputs/{run}"
+
     async def ship(self, parcel: Path, spool: Spool) -> None:
         """A parcel is named for its digest, and all the attempts that need it share one copy."""
         folder = f"{self._own}/parcels/{parcel.name}"

@@ -21,6 +21,7 @@ from rota.engines.slurm.job import Job
 from rota.engines.slurm.nodes import Nodes
 from rota.engines.slurm.options import options_for, site_options
 from rota.engines.slurm.settings import read_settings
+from rota.engines.slurm.storage import SlurmStorage
 from rota.model.checks import Check, Health
 from rota.model.nodes import Inventory, Shape, Share
 from rota.model.people import Account
@@ -46,6 +47,7 @@ class SlurmEngine:
         self._seen_at, self._looking = -self.settings.poll, asyncio.Lock()
         self._bridges = Bridges()
         self._images = True  # until the cluster has been seen
+        self.storage = SlurmStorage(self._cluster_of, one_login=bool(self.settings.user))
 
     @property
     def abilities(self) -> Abilities:
@@ -197,6 +199,8 @@ class SlurmEngine:
     async def checks(self) -> Sequence[Check]:
         nodes, where = counted(len((await self.inventory()).nodes), "node"), self.settings.host or "this machine"
         checks = [Check(f"Pool {self._name}", Health.OK, f"Slurm answers on {where}, with {nodes}.")]
+        paths = "Only a job with an image has /workspace there. For any other, ROTA_WORKSPACE names it."
+        checks.append(Check(f"Pool {self._name} storage", Health.OK, paths))
         for clerk in self._clerks.values():
             if clerk.trouble:
                 name = f"Pool {self._name}, for {clerk.login.account.name}"
@@ -230,6 +234,9 @@ class SlurmEngine:
 
     async def _clerk_for(self, owner: Account) -> Clerk:
         return await self._contact_clerk() if self.settings.user else self._clerk(owner)
+
+    async def _cluster_of(self, owner: Account) -> Cluster:
+        return await (await self._clerk_for(owner)).cluster()
 
     async def _contact_clerk(self) -> Clerk:
         if not self._contact:

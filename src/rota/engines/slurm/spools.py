@@ -3,10 +3,11 @@
 import os
 import shlex
 
-from rota.engines.protocol import Abilities, Launch, Rejected
+from rota.engines.protocol import Launch, Rejected
 from rota.engines.remote_specs import RemoteSpool
 from rota.engines.slurm.cluster import Cluster
 from rota.engines.slurm.containers import in_apptainer, pyxis_options
+from rota.engines.slurm.folders import Folders
 from rota.engines.slurm.settings import Settings
 from rota.engines.slurm.wrappers import RANKS, TASK_PROLOG
 from rota.engines.specs import logs_in
@@ -14,6 +15,7 @@ from rota.engines.variables import run_variables
 from rota.engines.zipapp import commands_folder, with_commands
 from rota.model.units import whole_cores
 from rota.supervisor.inbox import INBOX
+from rota.supervisor.spool import Bind
 
 _SAMPLE_EVERY = 30  # each sample is a write and a read on the cluster's shared filesystem
 _SLURMS_OWN = ("SLURM_CONF", "SLURM_GPUS", "SLURM_CPUS", "SLURM_NTASKS", "SLURM_JOB_")
@@ -27,46 +29,39 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
     spool, run = cluster.spool(launch.attempt), launch.attempt.run
     if launch.parcel or not launch.request.folder:
         launch = launch.moved_to(shipped_folder(cluster, run) if launch.parcel else cluster.around.home)
-    remote, (workspace, exists) = RemoteSpool(launch, spool), _workspace(cluster, launch, settings)
+    remote, given = RemoteSpool(launch, spool), Folders(cluster, launch, settings)
     command = remote.command()
     environment = {name: value for name, value in remote.environment().items() if not name.startswith(_SLURMS_OWN)}
     environment |= with_commands(cluster.zipapp, {"PATH": cluster.around.path} | environment, logs_in(command))
     environment |= run_variables(launch)
-    environment |= {
-        "ROTA_WORKSPACE": workspace,
-        "SLURM_SUBMIT_DIR": launch.request.submitted_in or launch.request.folder,
-    }
+    environment |= {**given.variables, "SLURM_SUBMIT_DIR": launch.request.submitted_in or launch.request.folder}
     if cluster.runtime != "pyxis":  # which would look for it inside each step's container
         environment.setdefault("SLURM_TASK_PROLOG", f"{commands_folder(cluster.zipapp)}/{TASK_PROLOG}")
     if not settings.user:  # in an account that all share, anyone could read it
         environment["ROTA_TOKEN_FILE"] = remote.add("token", launch.token)
-    mounted = [launch.request.folder, workspace, spool.path]
+    mounted = [Bind(path, path) for path in (launch.request.folder, spool.path, *given.variables.values())]
+    mounted += given.binds
     command = command and _placed(cluster, launch, remote, mounted, command)
     entry = remote.entry(_into_image(cluster, launch, mounted))
-    files = remote.finish(remote.after_setup(command), environment, entry=entry, sample_every=_SAMPLE_EVERY)
-    folders = {*map(os.path.dirname, files), spool.file(INBOX), *([] if exists else [workspace])}
+    files = remote.finish(
+        remote.after_setup(command), environment, binds=given.without_image, entry=entry, sample_every=_SAMPLE_EVERY
+    )
+    folders = {*map(os.path.dirname, files), spool.file(INBOX), *given.to_make}
     await cluster.link.put(files, sorted(folders), 0o700)
     if launch.parcel:
         await cluster.ship(launch.parcel, spool)
 
 
-def _workspace(cluster: Cluster, launch: Launch, settings: Settings) -> tuple[str, bool]:
-    """With whether it is the server's own. A login node that shares `/` seldom shares the server's folder."""
-    here = launch.environment.get("ROTA_WORKSPACE", "")
-    named = Abilities(shared_paths=tuple(path for path in settings.shared if path != "/"))
-    if named.sees(here) and not settings.user:
-        return here, True
-    return f"{cluster.around.folder}/workspaces/{launch.account.name}", False
-
-
-def _into_image(cluster: Cluster, launch: Launch, folders: list[str]) -> list[str]:
+def _into_image(cluster: Cluster, launch: Launch, folders: list[Bind]) -> list[str]:
     """Goes before a command. Pyxis works only through srun, so with that the entrance leads to the bare node."""
     if not (launch.grant.image and (runtime := cluster.runtime)) or runtime == "pyxis":
         return []
     return in_apptainer(cluster.programs.get(runtime, runtime), launch, folders, [])
 
 
-def _placed(cluster: Cluster, launch: Launch, remote: RemoteSpool, folders: list[str], command: list[str]) -> list[str]:
+def _placed(
+    cluster: Cluster, launch: Launch, remote: RemoteSpool, folders: list[Bind], command: list[str]
+) -> list[str]:
     """In its image, and on every node unless it is a Slurm script, which starts its own steps."""
     runtime, shape = cluster.runtime, launch.grant.shape
     pyxis = pyxis_options(launch, folders, with_image=runtime == "pyxis")

@@ -8,6 +8,7 @@ port, and becomes the porter, which fills the spool, starts the supervisor, and 
 TOP = "/rota"
 PYTHON, ZIPAPP, SPOOL, HOSTS = (f"{TOP}/{name}" for name in ("python", "supervisor.pyz", "spool", "hosts"))
 RCLONE, BUCKETS = f"{TOP}/rclone", f"{TOP}/buckets"
+OUTPUTS, SCRATCH = f"{TOP}/outputs", f"{TOP}/scratch"
 
 # A pod has a network of its own, so these never clash. The porter's and the entrance are open only on loopback.
 PORTER_PORT, PROBE_PORT, STEPS_PORT, MASTER_PORT, ENTRANCE_PORT = range(19470, 19475)

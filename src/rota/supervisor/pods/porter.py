@@ -27,12 +27,13 @@ from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.channel import Caller, serve
 from rota.supervisor.metrics import METRICS
 from rota.supervisor.parcels import OUTPUTS
-from rota.supervisor.pods import ENTRANCE_PORT, PROBE_PORT, SPOOL
+from rota.supervisor.pods import ENTRANCE_PORT, PROBE_PORT, SPOOL, artifacts
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spool import Hierarchy, Spool, Status, load_status
 from rota.supervisor.supervision import Supervisor
 
-SENT = ("log.stderr", "log", METRICS, OUTPUTS)
+_AT_THE_END = (OUTPUTS, artifacts.ARCHIVE, artifacts.LEFT_OUT)
+SENT = ("log.stderr", "log", METRICS, *_AT_THE_END)
 
 _CHUNK = 1 << 18
 _OWN_CGROUP = (Hierarchy("/sys/fs/cgroup", 2, ["memory"]), Hierarchy("/sys/fs/cgroup/memory", 1, ["memory"]))
@@ -184,7 +185,9 @@ class _Follower:
     def _go_on(self) -> None:
         ended = bool(self._status.cause)
         wanted = bool(self._offsets) and not self._caller.closed
-        self._busy = wanted and (self._send_log() or self._send(METRICS) or (ended and self._send(OUTPUTS)))
+        self._busy = wanted and (
+            self._send_log() or self._send(METRICS) or (ended and any(map(self._send, _AT_THE_END)))
+        )
         if self._status != self._told and not (ended and self._busy):
             self._told = self._status
             self._caller.send({"status": self._status})
@@ -227,9 +230,12 @@ def _supervise(spool: Spool, control: socket.socket) -> None:
         for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, control.fileno()}:
             with suppress(OSError):
                 os.close(fd)
+        artifacts.make_folders()
         supervisor = Supervisor(spool, control)
         supervisor.lobby.serve(socket.create_server(("127.0.0.1", ENTRANCE_PORT)))
         supervisor.run()
+        if not spool.spec().rank:
+            artifacts.pack(spool)
     except BaseException:
         traceback.print_exc()
     finally:

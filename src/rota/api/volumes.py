@@ -1,0 +1,113 @@
+"""Routes for volumes, and for what runs leave in their outputs folders."""
+
+from typing import Annotated
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
+
+from rota.api.context import Call, Json, RunName
+from rota.api.streams import BYTES, Bytes
+from rota.api.views import money, timestamp
+from rota.model.dependencies import RunRef
+from rota.model.volumes import Volume, volume_name, volume_size
+from rota.policy.credits import HOURS_A_MONTH
+
+router = APIRouter(tags=["storage"])
+
+
+class Size(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    size: str = Field(examples=["100G"])
+
+
+class NewVolume(Size):
+    name: str
+    pool: str | None = None
+    team: str | None = Field(None, description="By default the caller's first. With `none` it is the caller's alone.")
+
+
+class VolumeView(TypedDict):
+    name: str
+    pool: str
+    size: int
+    enforced: bool  # whether it fills at its size
+    user: str
+    team: str | None
+    source: str | None  # its folder or its claim; null until it is made
+    runs: list[int]  # that have it now
+    monthly_cost: float
+    note: str
+    created_at: str | None
+
+
+class ArtifactView(TypedDict):
+    name: str
+    size: int
+    modified_at: str | None
+
+
+@router.get("/volumes", response_model=list[VolumeView])
+async def volumes(call: Call) -> Json:
+    """Those that the caller made or may use. An admin sees all."""
+    return Json([volume_view(call, volume) for volume in call.control.volumes.listed(call.principal)])
+
+
+@router.post("/volumes", status_code=201, response_model=VolumeView)
+async def create_volume(call: Call, new: NewVolume) -> Json:
+    name, size = volume_name(new.name), volume_size(new.size)
+    return Json(
+        volume_view(call, await call.control.volumes.create(call.principal, name, size, new.pool, new.team)), 201
+    )
+
+
+@router.patch("/volumes/{name}", response_model=VolumeView)
+async def resize_volume(call: Call, name: str, change: Size) -> Json:
+    """Make it larger, while no run has it."""
+    return Json(volume_view(call, await call.control.volumes.resize(call.principal, name, volume_size(change.size))))
+
+
+@router.delete("/volumes/{name}", status_code=204)
+async def remove_volume(call: Call, name: str, force: bool = False) -> None:
+    """With its data. With `force`, an admin has it forgotten even if that cannot be removed."""
+    await call.control.volumes.remove(call.principal, name, force)
+
+
+@router.get("/runs/{name}/artifacts", response_model=list[ArtifactView])
+async def artifacts(call: Call, name: RunName) -> Json:
+    """The files in its outputs folder."""
+    found = await call.control.artifacts.listed(call.principal, RunRef.parse(name))
+    return Json([ArtifactView(name=each.name, size=each.size, modified_at=_when(each.modified)) for each in found])
+
+
+@router.get("/runs/{name}/artifact", response_class=Bytes, responses={200: BYTES})
+async def artifact(
+    call: Call,
+    name: RunName,
+    path: Annotated[str, Query(description="As it is listed, but with % and bytes that are not UTF-8 written as %XX.")],
+) -> Bytes:
+    wanted = unquote(path, errors="surrogateescape")
+    return Bytes(await call.control.artifacts.read(call.principal, RunRef.parse(name), wanted))
+
+
+def volume_view(call: Call, volume: Volume) -> VolumeView:
+    backing, runs = volume.backing, call.control.volumes.attachments.runs_with(volume.name)
+    return {
+        "name": volume.name,
+        "pool": volume.pool,
+        "size": volume.size,
+        "enforced": bool(backing and backing.enforced),
+        "user": volume.user,
+        "team": volume.team,
+        "source": backing.source if backing else None,
+        "runs": [run.id for run in runs if run.attempt],
+        "monthly_cost": round(money(volume.rate * HOURS_A_MONTH), 2),
+        "note": backing.note if backing else "It is being made, or that was cut short.",
+        "created_at": timestamp(volume.created_at),
+    }
+
+
+def _when(modified: float) -> str | None:
+    """A job can give its files any time."""
+    return timestamp(modified) if 0 < modified < 1e11 else None

@@ -1,0 +1,47 @@
+"""Fetches what a run left in its outputs folder."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from rota.client.calls import run_path
+from rota.client.transport import Transport
+from rota.model.errors import NotFound, RotaError, quoted
+from rota.model.workspaces import artifact_parts
+
+
+def chosen(transport: Transport, run: str, names: Sequence[str]) -> list[dict[str, Any]]:
+    """The files that have those names or are in those folders. With no names, all."""
+    found: list[dict[str, Any]] = transport.get(run_path(run, "/artifacts"))
+    folders = tuple(f"{name.removeprefix('./').rstrip('/')}/" for name in names)
+    for name, folder in zip(names, folders, strict=True):
+        if not any(f"{each['name']}/".startswith(folder) for each in found):
+            raise NotFound(f"Run {run} has no artifact {quoted(name)}. `rota artifacts {run}` lists them.")
+    return [each for each in found if not names or f"{each['name']}/".startswith(folders)]
+
+
+def read(transport: Transport, run: str, name: str) -> Iterator[bytes]:
+    path = quote(name, errors="surrogateescape")
+    return transport.stream("GET", run_path(run, "/artifact"), None, {"path": path})
+
+
+def fetch(transport: Transport, run: str, name: str, folder: str) -> str:
+    """It replaces a file of its name only once it is whole. Gives its path."""
+    if os.name == "nt" and re.search(r"[\\:]", name):
+        raise RotaError(f"No file here can be called {quoted(name)}.")
+    path = os.path.join(folder, *artifact_parts(name))
+    draft = os.path.join(os.path.dirname(path), f".rota-{os.urandom(4).hex()}.part")
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(draft, "xb") as file:
+            file.writelines(read(transport, run, name))
+        os.replace(draft, path)
+    except OSError as error:
+        raise RotaError(f"{quoted(path)} cannot be written: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
+    return path

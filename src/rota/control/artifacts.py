@@ -1,0 +1,68 @@
+"""What runs have left in their outputs folders."""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+
+from rota.control.accounts import own_account
+from rota.control.arrays import Arrays
+from rota.control.directory import Directory
+from rota.control.permissions import require_owner
+from rota.control.pools import Pools, reaching
+from rota.engines.protocol import Rejected
+from rota.model.dependencies import RunRef
+from rota.model.errors import NotFound, Refused, quoted
+from rota.model.people import Account, Principal
+from rota.model.runs import Run
+from rota.model.workspaces import Artifact
+
+
+class Artifacts:
+    def __init__(self, arrays: Arrays, directory: Directory, pools: Pools) -> None:
+        self._arrays, self._directory, self._pools = arrays, directory, pools
+
+    async def listed(self, principal: Principal, ref: RunRef) -> list[Artifact]:
+        run, account = await self._own(principal, ref)
+        if not run.attempts:
+            return []
+        with _asking(run):
+            found = await self._pools.keeping_logs_of(run.grant.pool).storage.artifacts(run.id, account)
+        return sorted(found, key=lambda artifact: artifact.name)
+
+    async def read(self, principal: Principal, ref: RunRef, name: str) -> AsyncGenerator[bytes, None]:
+        """Its first piece is read before this returns, so that a refusal comes before any byte."""
+        run, account = await self._own(principal, ref)
+        pieces = self._pools.keeping_logs_of(run.grant.pool).storage.read_artifact(run.id, account, name)
+        try:
+            with _asking(run):
+                first = await anext(pieces, b"")
+        except OSError:
+            raise NotFound(
+                f"Run {run.label} has no artifact {quoted(name)}. `rota artifacts {run.label}` lists them."
+            ) from None
+
+        async def whole() -> AsyncGenerator[bytes, None]:
+            async with aclosing(pieces):
+                yield first
+                async for piece in pieces:
+                    yield piece
+
+        return whole()
+
+    async def _own(self, principal: Principal, ref: RunRef) -> tuple[Run, Account]:
+        require_owner(principal, self._arrays.find(RunRef(ref.id)), "read")
+        run = self._arrays.find(ref)
+        if run.request.array:
+            first = f"{run.id}_{run.request.array.indices.first}"
+            raise Refused(f"Run {run.id} is an array, and each task has its own outputs. Name one, as in {first}.")
+        if not (account := await own_account(self._directory.people[run.owner])):
+            raise Refused(f"The Unix account of {run.user}, whose files they are, cannot be found.")
+        return run, account
+
+
+@contextmanager
+def _asking(run: Run) -> Iterator[None]:
+    try:
+        with reaching(run.grant.pool):
+            yield
+    except Rejected as refusal:
+        raise Refused(str(refusal)) from None

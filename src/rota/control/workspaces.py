@@ -1,0 +1,101 @@
+"""Says which workspace a run has, and keeps each team's open to its members alone."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from rota.control.audit import Audit
+from rota.control.directory import Directory
+from rota.control.permissions import require_admin
+from rota.control.pools import Pools
+from rota.model.checks import Check, Health
+from rota.model.limits import Scope
+from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
+from rota.model.people import Account, Person, Principal
+from rota.model.runs import Run
+from rota.model.words import listed
+from rota.model.workspaces import Workspace, project_folder
+from rota.storage import workspaces as folders
+from rota.store.collection import Collection
+from rota.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Workspaces:
+    def __init__(self, home: Path, store: Store, directory: Directory, audit: Audit) -> None:
+        self._backed: Collection[Scope, Workspace] = Collection(store, Workspace)
+        self._folders, self._directory, self._audit = folders.Workspaces(home), directory, audit
+        self.follow_members()
+
+    def of(self, person: Person, team: str | None) -> Workspace:
+        """The team's, or with no team the person's own. Its folder may be yet to be made."""
+        if team and (self._folders.shareable or Scope("team", team) in self._backed):
+            return self._of_team(team)
+        scope = Scope("user", person.name)
+        return self._backed.get(scope) or Workspace(scope, str(self._folders.of_user(person.uid)))
+
+    def ready(self, person: Person, team: str | None, account: Account) -> Workspace:
+        """With its folder made, where that is the server's to make. Raises OSError."""
+        workspace = self.of(person, team)
+        if workspace.scope not in self._backed:
+            if workspace.scope.kind == "team":
+                self._folders.team(workspace.scope.name, self._members(workspace.scope.name))
+            else:
+                self._folders.private(account)
+        return workspace
+
+    def mounts(self, run: Run, account: Account) -> tuple[Mount, ...]:
+        """Its own, after the standard ones whose places it has not taken. Raises OSError."""
+        workspace = self.ready(self._directory.people[run.owner], run.grant.team, account)
+        whole = Mount(workspace.kind, workspace.source, TEAM, standard=True)
+        own = replace(whole, source=project_folder(whole.source, run.grant.project), target=WORKSPACE)
+        taken = {mount.target for mount in run.request.mounts}
+        standard = (mount for mount in ((own, whole) if run.grant.team else (own,)) if mount.target not in taken)
+        return *standard, *run.request.mounts
+
+    def listed(self, principal: Principal) -> list[Workspace]:
+        """The caller's teams' and their own. An admin sees every team's, and all that have been set."""
+        teams = sorted(self._directory.teams) if principal.admin else principal.person.teams
+        found = [*map(self._of_team, teams), self.of(principal.person, None)]
+        return list(dict.fromkeys([*found, *(self._backed.values() if principal.admin else ())]))
+
+    async def back(self, principal: Principal, scope: Scope, workspace: Workspace | None) -> None:
+        """None goes back to the server's own folder. No file is moved, and attempts keep what they were given."""
+        require_admin(principal, "say where a workspace is")
+        self._directory.require(scope)
+        if workspace:
+            self._backed.put(workspace)
+        else:
+            self.forget(scope)
+        await self._audit.record(principal, "workspace set", scope, {"to": workspace.source if workspace else "none"})
+
+    def forget(self, scope: Scope) -> None:
+        self._backed.discard(scope)
+
+    def follow_members(self) -> None:
+        """A removed team's folder stays, closed to all."""
+        try:
+            for team in self._folders.teams() if self._folders.shareable else ():
+                self._folders.admit(team, self._members(team))
+        except OSError as error:
+            log.warning("Who may enter the teams' workspaces could not be set: %s", error)
+
+    def checks(self, pools: Pools) -> Iterator[Check]:
+        teams = list(map(self._of_team, self._directory.teams))
+        mend = "Put each on a shared filesystem: `rota workspace set --team TEAM FOLDER`."
+        if not self._folders.shareable and any(each.scope not in self._backed for each in teams):
+            detail = f"{self._folders.top} can have no ACLs, so each member of a team has a private workspace instead."
+            yield Check("Workspaces", Health.WARNING, detail, mend)
+        for state in pools:
+            folders_only = (each for each in teams if each.kind is MountKind.PATH)
+            if unseen := [each.scope.name for each in folders_only if not state.reaches(each.source)]:
+                detail = f"It cannot see the workspace of {listed(unseen)}, so runs there have a separate one."
+                yield Check(f"Pool {state.pool.name} workspaces", Health.WARNING, detail, mend)
+
+    def _of_team(self, team: str) -> Workspace:
+        return self._backed.get(scope := Scope("team", team)) or Workspace(scope, str(self._folders.of_team(team)))
+
+    def _members(self, team: str) -> frozenset[int]:
+        return frozenset(person.uid for person in self._directory.members(team) if person.uid is not None)

@@ -1,0 +1,124 @@
+"""Volumes, which are claims, and the copies of outputs that pods have sent."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from itertools import product
+from pathlib import Path
+
+from rota.engines.kubernetes.api import Api, Declined, Json
+from rota.engines.kubernetes.settings import Settings
+from rota.engines.links import last_words
+from rota.engines.protocol import Rejected, Unreachable
+from rota.model.computes import Labels
+from rota.model.mounts import MountKind, of_kind
+from rota.model.people import Account
+from rota.model.requests import Request
+from rota.model.volumes import Backing, Volume
+from rota.model.words import listed
+from rota.model.workspaces import Artifact
+from rota.storage.artifacts import Artifacts
+from rota.supervisor.pods.artifacts import ARCHIVE, LEFT_OUT
+from rota.supervisor.spool import Spool
+
+_LOOKS, _LOOK_EVERY = 12, 0.25  # at a new claim, which some storage classes bind at once
+_UNBOUND = "Its claim is not bound yet. Many storage classes wait for the first run."
+_BOUND = "It fills at its size if its storage class gives real disks."
+
+
+class KubernetesStorage:
+    def __init__(self, home: Path, settings: Settings, api: Api) -> None:
+        self._settings, self._api, self._artifacts = settings, api, Artifacts(home)
+        self._claims = f"/api/v1/namespaces/{settings.namespace}/persistentvolumeclaims"
+
+    def vet(self, request: Request, image: str | None) -> None:
+        """The kubelet would open a folder further in as root, for anyone."""
+        shared = [folder.path for folder in self._settings.shared]
+        for mount in of_kind(MountKind.PATH, request.mounts):
+            if mount.source not in shared:
+                raise Rejected(
+                    f"A pod can mount only the whole of a folder that its pool shares, and {mount.source} is not one."
+                    f"\nThose are: {listed(shared) if shared else 'none'}. `rota pool set POOL shared=...` sets them."
+                )
+        if request.nodes > 1 and (volumes := of_kind(MountKind.VOLUME, request.mounts)):
+            raise Rejected(f"Volume {volumes[0].source} is a disk of one node at a time. Leave out --nodes.")
+
+    async def make_volume(self, volume: Volume, account: Account) -> Backing:
+        spec = {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": self._settings.storage_class,
+            "resources": {"requests": {"storage": str(volume.size)}},
+        }
+        about = {
+            "name": _claim(volume),
+            "labels": {"app.kubernetes.io/managed-by": "rota"},
+            "annotations": {"rota/volume": volume.name, "rota/user": volume.user},
+        }
+        with self._as_rejection("make"):
+            await self._api.call("POST", self._claims, {"metadata": about, "spec": spec})
+        with suppress(Unreachable, Rejected):
+            for _ in range(_LOOKS):
+                if backing := await self.locate_volume(volume):
+                    return backing
+                await asyncio.sleep(_LOOK_EVERY)
+        return Backing(_claim(volume), True, _UNBOUND, settled=False)
+
+    async def locate_volume(self, volume: Volume) -> Backing | None:
+        with self._as_rejection("read"):
+            claim = await self._api.call("GET", f"{self._claims}/{_claim(volume)}")
+            if not (name := claim["spec"].get("volumeName")):
+                return None
+            disk = await self._api.call("GET", f"/api/v1/persistentvolumes/{name}")
+        return Backing(_claim(volume), True, _BOUND, places=tuple(_places(disk)))
+
+    async def resize_volume(self, volume: Volume, account: Account) -> Backing | None:
+        with self._as_rejection("resize"):
+            claim = await self._api.call("GET", path := f"{self._claims}/{_claim(volume)}")
+            claim["spec"]["resources"]["requests"]["storage"] = str(volume.size)
+            await self._api.call("PUT", path, claim)
+        return None
+
+    async def remove_volume(self, volume: Volume, account: Account) -> None:
+        with self._as_rejection("delete", unless=HTTPStatus.NOT_FOUND):
+            await self._api.call("DELETE", f"{self._claims}/{_claim(volume)}")
+
+    async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
+        return await self._artifacts.listed(run, account.uid)
+
+    def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
+        return self._artifacts.read(run, account.uid, name)
+
+    @contextmanager
+    def _as_rejection(self, verb: str, unless: int | None = None) -> Iterator[None]:
+        try:
+            yield
+        except Declined as refusal:
+            if refusal.status == unless:
+                return
+            role = f"rota pool role --namespace {self._settings.namespace} | kubectl apply -f -"
+            mend = f"\nHave the cluster's admin run `{role}`." if "cannot" in str(refusal) else ""
+            raise Rejected(f"Kubernetes would not {verb} its claim: {refusal}.{mend}") from None
+
+
+def keep_artifacts(home: Path, run: int, uid: int, copy: Spool) -> str:
+    """Those that a pod has sent. Says why, if they are not all."""
+    try:
+        if copy.size(ARCHIVE):
+            Artifacts(home).take(run, uid, Path(copy.file(ARCHIVE)))
+    except OSError as error:
+        return f"the server could not keep them ({error.strerror})"
+    with suppress(FileNotFoundError), open(copy.file(LEFT_OUT), errors="replace") as said:
+        return last_words(said.read(200))
+    return ""
+
+
+def _claim(volume: Volume) -> str:
+    return f"rota-volume-{volume.id}"
+
+
+def _places(disk: Json) -> Iterator[Labels]:
+    """Drivers say where a disk is by `In`. Any other rule is left to the cluster's scheduler."""
+    for term in disk["spec"].get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", ()):
+        rules = [rule for rule in term.get("matchExpressions", ()) if rule["operator"] == "In"]
+        yield from product(*([(rule["key"], value) for value in rule["values"]] for rule in rules))

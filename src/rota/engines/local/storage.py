@@ -1,0 +1,199 @@
+"""What attempts on this machine are given to write in: volumes, outputs, scratch space, and paths for workspaces."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from rota.engines.local.settings import Settings
+from rota.engines.parcels import remove_tree
+from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.model.checks import Check, Health
+from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
+from rota.model.people import Account
+from rota.model.requests import Request
+from rota.model.runs import AttemptId
+from rota.model.volumes import Backing, Volume
+from rota.model.workspaces import OUTPUTS, SCRATCH, VARIABLES, Artifact
+from rota.storage import gates
+from rota.storage.artifacts import Artifacts
+from rota.storage.disks import Disk
+
+T = TypeVar("T")
+
+_TRIAL = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from rota.supervisor import binds
+try:
+    binds.enter([binds.Bind(sys.argv[1], "/rota-trial")], None)
+except OSError as error:
+    sys.exit(str(error))
+"""
+
+
+class LocalStorage:
+    def __init__(self, home: Path, settings: Settings) -> None:
+        self._home, self._settings, self._artifacts = home, settings, Artifacts(home)
+        self._scratch = Path(settings.scratch or home / "scratch")
+        self._disks = asyncio.Lock()
+        self._attached: dict[str, list[Disk]] = {}  # by attempt
+        self._tenants: dict[int, tuple[AttemptId, int | None]] = {}  # by run: who has its folders, and their uid
+
+    async def open(self, zipapp: Path, attempts: Collection[AttemptId]) -> None:
+        """Clears up after attempts that an earlier server did not see to their end."""
+        self._tenants = {attempt.run: (attempt, None) for attempt in sorted(attempts)}
+        self._trial = asyncio.create_task(_try_namespace(zipapp))
+        for disk in Disk.all(self._home):
+            for attempt in disk.attempts():
+                self._attached.setdefault(attempt, []).append(disk)
+        for attempt in self._attached.keys() - map(str, attempts):
+            with suppress(Unreachable):
+                await self._detach(attempt)
+        for folder in self._scratch.glob(".gone-*"):
+            self._discard(folder)
+
+    async def close(self) -> None:
+        await asyncio.wait([self._trial])
+
+    async def furnish(self, launch: Launch) -> Launch:
+        """Makes its folders and attaches its volumes. Its variables then name them as it will see them."""
+        run, account = launch.attempt.run, launch.account
+        for volume in launch.volumes.values():
+            self._attached.setdefault(str(launch.attempt), []).append(disk := Disk(self._home, volume.id))
+            await self._on_disk(
+                f"Volume {volume.name} could not be attached", disk.attach, str(launch.attempt), account.uid
+            )
+        self._tenants[run] = launch.attempt, account.uid
+        try:
+            own = {OUTPUTS: str(self._artifacts.make(run, account)), SCRATCH: str(self._make_scratch(run, account))}
+        except OSError as error:
+            raise Unreachable(f"its folder {error.filename} could not be made: {error.strerror}") from error
+        if launch.grant.image:
+            taken = {mount.target for mount in launch.mounts}
+            more = [Mount(MountKind.PATH, own[at], at, standard=True) for at in own if at not in taken]
+            mounts = [*launch.mounts, *more]
+            names = {mount.target: mount.target for mount in mounts if mount.target in VARIABLES}
+        else:
+            lack = await self._lack_of_paths()
+            mounts, names = [each for each in launch.mounts if not _is_left_out(each, launch, bool(lack))], own
+        environment = {**launch.environment, **{VARIABLES[at]: path for at, path in names.items()}}
+        return replace(launch, mounts=tuple(mounts), environment=environment)
+
+    async def release(self, attempt: AttemptId) -> None:
+        """A later attempt of its run may have taken its folders over already."""
+        await self._detach(str(attempt))
+        tenant, uid = self._tenants.get(attempt.run, (None, None))
+        if tenant == attempt:
+            del self._tenants[attempt.run]
+            self._discard(self._scratch / str(attempt.run))
+            if uid is not None:
+                self._artifacts.drop_if_empty(attempt.run, uid)
+
+    async def checks(self) -> list[Check]:
+        return list(self._checks(await self._lack_of_paths()))
+
+    def vet(self, request: Request, image: str | None) -> None:
+        """Whether a folder is there, and its owner's to read, is known only as it is opened."""
+
+    async def make_volume(self, volume: Volume, account: Account) -> Backing:
+        return await self._on_disk("It could not be made", self._disk(volume).make, volume.size, bool(volume.team))
+
+    async def locate_volume(self, volume: Volume) -> Backing | None:
+        return None
+
+    async def resize_volume(self, volume: Volume, account: Account) -> Backing | None:
+        return await self._on_disk("It could not be resized", self._disk(volume).grow, volume.size)
+
+    async def remove_volume(self, volume: Volume, account: Account) -> None:
+        await self._on_disk("It could not be unmounted", (disk := self._disk(volume)).close)
+        await asyncio.to_thread(remove_tree, disk.top)
+
+    async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
+        return await self._artifacts.listed(run, account.uid)
+
+    def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
+        return self._artifacts.read(run, account.uid, name)
+
+    def _disk(self, volume: Volume) -> Disk:
+        return Disk(self._home, volume.id)
+
+    async def _on_disk(self, failure: str, work: Callable[..., T], *arguments: object) -> T:
+        try:
+            async with self._disks:
+                return await asyncio.to_thread(work, *arguments)
+        except OSError as error:
+            raise Rejected(f"{failure}: {error.strerror}.") from error
+
+    async def _detach(self, attempt: str) -> None:
+        for disk in self._attached.get(attempt, ()):
+            try:
+                await self._on_disk("its volume could not be detached", disk.detach, attempt)
+            except Rejected as error:
+                raise Unreachable(str(error).rstrip(".")) from error
+        self._attached.pop(attempt, None)
+
+    def _make_scratch(self, run: int, account: Account) -> Path:
+        """It is named for the run, since a container keeps its mounts from one attempt to the next."""
+        self._discard(folder := gates.make_passage(self._scratch) / str(run))
+        folder.mkdir(0o700)
+        if os.geteuid() == 0:
+            os.chown(folder, account.uid, account.gid)
+        return folder
+
+    def _discard(self, folder: Path) -> None:
+        """It is gone at once, however long emptying it takes."""
+        with suppress(OSError):
+            folder.rmdir()
+        with suppress(OSError):  # as it is if that has worked
+            gone = folder.rename(self._scratch / f".gone-{os.urandom(8).hex()}")
+            asyncio.get_running_loop().run_in_executor(None, remove_tree, gone)
+
+    async def _lack_of_paths(self) -> str:
+        """Why a plain job cannot be given the standard mounts."""
+        return await asyncio.shield(self._trial) if self._settings.workspace_paths else "workspace_paths is false"
+
+    def _checks(self, lack: str) -> Iterator[Check]:
+        name, instead = "Workspace", "ROTA_WORKSPACE names its workspace"
+        if lack:
+            mend = "Allow user namespaces, or run the server as root." if os.geteuid() else None
+            detail = f"A job with no image has no {WORKSPACE}, and {instead}: {lack}."
+            yield Check(name, Health.WARNING, detail, mend if self._settings.workspace_paths else None)
+        elif used := [path for path in (WORKSPACE, TEAM) if _is_in_use(path)]:
+            detail = (
+                f"This machine has a {' and a '.join(used)} of its own. A job with no image sees that, and {instead}."
+            )
+            yield Check(name, Health.WARNING, detail, f"Move what is in {used[0]}.")
+        else:
+            cost = " Setuid programs such as sudo do not work there, unless workspace_paths is false."
+            yield Check(name, Health.OK, f"Each job has it at {WORKSPACE}.{cost if os.geteuid() else ''}")
+
+
+def _is_left_out(mount: Mount, launch: Launch, no_namespace: bool) -> bool:
+    """A standard mount must hide nothing of the machine's, and it makes / read-only."""
+    usual = mount.standard and mount.kind is MountKind.PATH
+    return usual and (no_namespace or launch.request.folder == "/" or _is_in_use(mount.target))
+
+
+def _is_in_use(path: str) -> bool:
+    try:
+        with os.scandir(path) as entries:
+            return any(entries)
+    except OSError:
+        return os.path.lexists(path)
+
+
+async def _try_namespace(zipapp: Path) -> str:
+    """Why this machine gives none, if it does not. A process that has tried and failed cannot go back."""
+    pipes = asyncio.subprocess
+    try:
+        trial = await asyncio.create_subprocess_exec(sys.executable, "-ISc", _TRIAL, zipapp, stderr=pipes.PIPE)
+    except OSError as error:
+        return f"no namespace could be tried ({error.strerror})"
+    _, said = await trial.communicate()
+    cause = said.decode(errors="replace").rpartition(": ")[2].strip().rstrip(".")
+    return f"this machine gives no mount namespace ({cause})" if trial.returncode else ""

@@ -1,0 +1,32 @@
+"""What an engine keeps beyond an attempt."""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Protocol
+
+from rota.model.people import Account
+from rota.model.requests import Request
+from rota.model.volumes import Backing, Volume
+from rota.model.workspaces import Artifact
+
+
+class Storage(Protocol):
+    """Any call may raise Unreachable or Rejected. An account is that of the volume's maker, or the run's owner."""
+
+    def vet(self, request: Request, image: str | None) -> None:
+        """Rejects a request whose folders and volumes it could never mount."""
+
+    async def make_volume(self, volume: Volume, account: Account) -> Backing: ...
+
+    async def locate_volume(self, volume: Volume) -> Backing | None:
+        """Asked for as long as its backing is not settled. None is no news."""
+
+    async def resize_volume(self, volume: Volume, account: Account) -> Backing | None:
+        """To the larger size that it now has, while it is not attached. None leaves its backing as it was."""
+
+    async def remove_volume(self, volume: Volume, account: Account) -> None:
+        """With its data. It may be gone already, or only partly made."""
+
+    async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]: ...
+
+    def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
+        """Raises OSError if there is no such file."""
