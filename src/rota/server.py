@@ -17,6 +17,7 @@ import ssl
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from rota.console import console
 from rota.control.core import Control
 from rota.control.services.routes import Address
 from rota.engines.kinds import make_engine
+from rota.engines.local.enforcement import Barrier
 from rota.engines.local.engine import LocalEngine
 from rota.model.errors import BadInput, NotAllowed, RotaError
 from rota.model.pools import DEFAULT_POOL
@@ -51,7 +53,8 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
     with _claim(home, config), _listen_tcp(config) as tcp:
         store = Store(open_database(home, database_url(home / "config.toml", config)))
         built_in = {DEFAULT_POOL: LocalEngine(home, config.machine())}
-        control = Control(home, store, built_in, config.settings(home), partial(make_engine, home))
+        settings = replace(config.settings(home), make_barrier=Barrier)
+        control = Control(home, store, built_in, settings, partial(make_engine, home))
         changed = partial(has_changed, home / "config.toml", config)
         info = ServerInfo(_url(tcp, bool(tls)), config.server.shared, stop.set, changed, config.server.public_url)
         gate = Gate(create_app(), control, info, console(control, info))
@@ -148,7 +151,8 @@ async def _leave_when_idle(patience: int | None, gate: Gate, control: Control, s
     idle_before = False
     while patience and not stop.is_set():
         await asyncio.sleep(patience / 2)
-        needed = control.live or control.services.wanted or control.workflows.timetable
+        working = not all(run.dormant for run in control.live)
+        needed = working or control.services.wanted or control.workflows.timetable
         idle = not needed and gate.idle_for() >= patience / 2
         if idle and idle_before:
             stop.set()

@@ -50,6 +50,7 @@ ROUTES = {
     "POST /v1/notifications/test": Call(Needs.USER, refused=True),
     "GET /v1/server": Call(Needs.USER),
     "GET /v1/doctor": Call(Needs.USER),
+    "POST /v1/server/enforce": Call(Needs.ADMIN, query="on=false"),
     "GET /v1/audit": Call(Needs.ADMIN),
     "POST /v1/runs": Call(Needs.USER, body=JOB),
     "POST /v1/runs/batch": Call(Needs.USER, body=[JOB]),
@@ -88,6 +89,17 @@ ROUTES = {
     "POST /v1/volumes": Call(Needs.USER, body={"name": "disk", "size": "16M"}, refused=True),  # the name is taken
     "PATCH /v1/volumes/{name}": Call(Needs.OWNER, "disk", body={"size": "16M"}),
     "DELETE /v1/volumes/{name}": Call(Needs.OWNER, "disk", refused=True),  # a run waits for it
+    "GET /v1/samples": Call(Needs.USER),
+    "GET /v1/runs/{name}/samples": Call(Needs.USER, "{running}"),
+    "GET /v1/reservations": Call(Needs.USER),
+    "GET /v1/reservations/{name}": Call(Needs.USER, "{reserved}"),
+    "POST /v1/reservations/{name}/extend": Call(Needs.OWNER, "{reserved}", "duration=1m"),
+    "POST /v1/reservations/{name}/keep-alive": Call(Needs.OWNER, "{reserved}", "duration=1m"),
+    "POST /v1/reservations/{name}/pause": Call(Needs.OWNER, "{reserved}"),
+    "POST /v1/reservations/{name}/unpause": Call(Needs.OWNER, "{reserved}"),
+    "POST /v1/reservations/{name}/start": Call(Needs.OWNER, "{reserved}"),
+    "POST /v1/reservations/{name}/stop": Call(Needs.OWNER, "{reserved}"),
+    "DELETE /v1/reservations/{name}": Call(Needs.OWNER, "{reserved}"),
     "GET /v1/pools": Call(Needs.USER),
     "PATCH /v1/pools/{name}": Call(Needs.ADMIN, "local", body={"order": "fairshare"}),
     "POST /v1/pools": Call(Needs.ADMIN, body={"name": "local", "engine": "slurm"}, refused=True),
@@ -156,6 +168,7 @@ def test_every_route_is_listed_here():
 def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
     alice, bob, url = shared.alice, shared.bob, shared.url
     names = {"bob": bob.name, "node": bob.json("nodes")[0]["name"], "running": bob.job_token()[0]}
+    names["reserved"] = bob.json("deploy", "box", "--time", "1h")["id"]
     names["waiting"] = bob.submit("--hold", "--", "true")
     names["shipped"] = bob.finish(laptop_of(bob).submit("--", "sh", "-c", "touch $ROTA_OUTPUTS/made"))["id"]
     bob("volume", "create", "disk", "--size=16M")

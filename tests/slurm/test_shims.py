@@ -64,7 +64,10 @@ def test_installed_shims_work_and_can_be_installed_again(lab):
     folder = lab.folder / "my bin"
     assert "Add it to your PATH" in lab("shims", "install", folder, env={"PATH": "/nowhere"}).stderr
     assert "PATH" not in lab("shims", "install", folder, env={"PATH": folder}).stderr
-    assert sorted(path.name for path in folder.iterdir()) == list(COMMANDS)
+    assert sorted(path.name for path in folder.iterdir() if "-" not in path.name) == list(COMMANDS)
+    box = lab.execute(folder / "container-deploy", "box").stdout.strip()
+    assert box in lab.execute(folder / "container-list").stdout
+    assert "idle_timeout" in lab.execute(folder / "check-limits").stdout
     assert lab.execute(folder / "srun", "echo", "hello").stdout == "hello\n"
 
 
@@ -80,7 +83,9 @@ def test_installing_never_replaces_or_hides_a_real_slurm_unasked(lab):
     assert (os.listdir(links), (lab.folder / "other").exists()) == (["squeue"], False)
 
     lab("shims", "install", "--force", links, env={"PATH": real})
-    assert (len(os.listdir(links)), (real / "squeue").read_text()) == (len(COMMANDS), "real")
+    assert ({*os.listdir(links)} > {*COMMANDS}, (real / "squeue").read_text()) == (True, "real")
+    lab("shims", "install", "--no-slurm", real, env={"PATH": real})
+    assert ((real / "container-retire").exists(), (real / "squeue").read_text()) == (True, "real")
     assert "cannot be written" in lab("shims", "install", "--force", real / "squeue", status=2).stderr
 
 

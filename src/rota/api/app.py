@@ -20,6 +20,7 @@ from rota.api import (
     people,
     pools,
     quotas,
+    reservations,
     resources,
     runs,
     secrets,
@@ -59,6 +60,7 @@ def create_app() -> FastAPI:
     for module in (
         runs,
         streams,
+        reservations,
         access,
         parcels,
         images,

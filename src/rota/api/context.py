@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
 from fastapi import Depends, Path, Query, Request, Response
 
 from rota.control.core import Control
+from rota.model.errors import NotFound
+from rota.model.names import is_id
 from rota.model.people import Principal
 
 
@@ -49,7 +52,19 @@ Call = Annotated[Context, Depends(_context)]
 OpenCall = Annotated[OpenContext, Depends(_open_context)]
 Id = Annotated[int | None, Query(ge=0, lt=1 << 63)]
 PageSize = Annotated[int, Query(ge=1, le=1000)]
-RunName = Annotated[str, Path(description="A run's id, or ARRAY_INDEX for a task.", examples=["1041", "1041_3"])]
+_RUN_NAME = Path(
+    description="A run's id, ARRAY_INDEX for a task, or a reservation's name.", examples=["1041", "1041_3"]
+)
+
+
+async def _run_name(call: Call, name: Annotated[str, _RUN_NAME]) -> str:
+    """What is neither an id nor the name of one of the caller's runs is left for the route to refuse."""
+    with suppress(NotFound):
+        return name if is_id(name) else str((await call.control.reservations.find(call.principal, name)).id)
+    return name
+
+
+RunName = Annotated[str, Depends(_run_name)]
 
 
 class Json(Response):

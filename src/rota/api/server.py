@@ -8,6 +8,7 @@ from fastapi import APIRouter
 from typing_extensions import TypedDict
 
 import rota
+from rota.api.bodies import Name
 from rota.api.context import Call, Id, Json, PageSize
 from rota.api.views import timestamp
 from rota.control.doctor import config_check, examine
@@ -65,6 +66,12 @@ async def stop(call: Call) -> None:
     call.server.stop()
 
 
+@router.post("/server/enforce", status_code=204)
+async def enforce(call: Call, on: bool, cgroup: Name | None = None) -> None:
+    """Close this machine's GPUs to plain logins, or open them. `cgroup` holds the logins: by default, user.slice."""
+    await call.control.enforcement.switch(call.principal, on, cgroup)
+
+
 @router.get("/doctor", response_model=list[Check])
 async def doctor(call: Call) -> Json:
     """Which guarantees are in force, and how to get the rest."""
@@ -76,6 +83,7 @@ async def doctor(call: Call) -> Json:
             *await examine(control.home, control.store, control.pools),
             *control.workspaces.checks(control.pools),
             *control.notifications.outbox.checks(),
+            *await control.enforcement.checks(),
         ]
     )
 

@@ -115,12 +115,17 @@ class RunView(TypedDict):
     folder: str | None
     shipment: ShipmentView | None
     redirects: RedirectsView | None
+    gpu_utilization: float | None  # percent, over its latest attempt; null where its GPUs gave no reading
+    gpu_peak_memory: int | None
+    idle_since: str | None
+    kept_until: str | None  # it is not stopped for idleness before this
     attempts: list[AttemptView]
 
 
 def run_view(call: Context, run: Run) -> RunView:
     request, shape, latest = run.request, run.grant.shape, run.latest
-    shares = latest.shares if latest else ()
+    shares = latest.shares if latest and not run.dormant else ()
+    use = call.control.idleness.counted(latest).gpu_use if latest else None
     forecast = call.control.explanations.of(run)
     # Command lines can hold secrets.
     private = run.owner == call.principal.person.id or call.principal.admin
@@ -177,6 +182,10 @@ def run_view(call: Context, run: Run) -> RunView:
         "folder": request.folder if private else None,
         "shipment": _shipment_view(call, run) if private else None,
         "redirects": _redirects_view(request.redirects) if private and request.redirects else None,
+        "gpu_utilization": use.utilization and round(use.utilization, 1) if use else None,
+        "gpu_peak_memory": use.peak_memory if use else None,
+        "idle_since": optional_timestamp(call.control.reclaiming.idle_since(run)),
+        "kept_until": optional_timestamp(run.attempt.kept_until if run.attempt else None),
         "attempts": [_attempt_view(attempt, run, private) for attempt in run.attempts],
     }
 

@@ -89,6 +89,9 @@ def show(parser: Parser) -> None:
             "Ended": local_time(run["ended_at"]),
             "Cost": f"{format_money(run['cost'])} credits" if run["cost"] else None,
             "Used": used and _use(used),
+            "GPU use": _gpu_use(run) if run["gpus"] and run["started_at"] else None,
+            "Idle since": local_time(run["idle_since"]),
+            "Kept alive until": local_time(run["kept_until"]),
             **{f"Attempt {each['number']}": each["reason"] for each in attempts if run["restarts"]},
         }
     )
@@ -168,6 +171,12 @@ def _progress(run: Json) -> str | None:
 def _use(attempt: Json) -> str:
     cpu, memory = format_duration(attempt["cpu_seconds"]), format_size(attempt["peak_memory"])
     return f"{cpu} of CPU time; its largest process reached {memory}"
+
+
+def _gpu_use(run: Json) -> str:
+    use, peak = run["gpu_utilization"], run["gpu_peak_memory"]
+    busy = "no reading of utilisation" if use is None else f"{use:.0f}% busy on average"
+    return busy if peak is None else f"{busy}; at most {format_size(peak)} of GPU memory"
 
 
 def _gpus(run: Json) -> str:

@@ -1,8 +1,8 @@
-"""`rota nodes` and `doctor`."""
+"""`rota nodes`, `server enforce` and `doctor`."""
 
 from __future__ import annotations
 
-from rota.cli.display import plain, print_json, print_table
+from rota.cli.display import note, plain, print_json, print_table
 from rota.client.transport import Transport
 from rota.model.errors import RotaError
 from rota.model.words import format_size
@@ -30,6 +30,18 @@ def nodes(parser: Parser) -> int:
         for text in node["notes"]:
             print(plain(f"{node['name']}: {text}"))
     return 0
+
+
+def server_enforce(parser: Parser) -> None:
+    parser.add_argument("state", choices=("on", "off"))
+    parser.add_argument("--cgroup", metavar="NAME", help="the one that holds logins (default: user.slice)")
+    args = parser.parse()
+    Transport().post("/server/enforce", repeatable=True, on=args.state == "on", cgroup=args.cgroup)
+    if args.state == "on":
+        note("The GPUs are closed to plain logins. A process that has one open keeps it.")
+        note("`rota shell --gpus 1` gives someone a GPU, and `rota doctor` lists who can get round this.")
+    else:
+        note("The GPUs are open to plain logins.")
 
 
 def doctor(parser: Parser) -> int:

@@ -15,7 +15,25 @@ COMMANDS = {
         "submit": "Queue a script or a command, and print its id",
         "shell": "Open a shell on the resources that you ask for",
     },
-    "reserving": {"reserve": "Hold an instance until you give it back, and print its id"},
+    "reserving": {
+        "reserve": "Hold an instance until you give it back, and print its id",
+        "deploy": "Make a reservation with a name, and start it",
+        "retire": "Stop a reservation and remove it, which frees its GPUs",
+        "extend": "Give a run more time",
+        "keep-alive": "Keep a reservation from being stopped as idle, for a while",
+    },
+    "containers": {
+        "container create": "Make a reservation without starting it",
+        "container start": "Start a stopped one",
+        "container attach": "Open a shell in it",
+        "container pause": "Suspend its processes",
+        "container unpause": "Let its processes go on",
+        "container stop": "End its processes, and keep its files",
+        "container remove": "Remove a stopped one",
+        "container list": "List your reservations",
+        "container stats": "Show what they are using",
+    },
+    "top": {"top": "Watch the GPUs, their holders and the queue"},
     "entering": {"ssh": "Open a shell in a reservation", "exec": "Run a command in a reservation"},
     "forwarding": {
         "jupyter": "Open JupyterLab in a reservation",
@@ -76,6 +94,7 @@ COMMANDS = {
     },
     "machines": {
         "nodes": "Show the machines and who holds each GPU",
+        "server enforce": "Close the GPUs to plain logins, or open them",
         "doctor": "Say which guarantees are in force, and how to get the rest",
     },
     "quotas": {

@@ -55,8 +55,6 @@ def limits_set(parser: Parser) -> None:
     parser.add_argument("--for", dest="lasts", metavar="DURATION", help="go back to the earlier limits after this long")
     args, settings = parser.parse_settings()
     Transport().patch("/limits", {**_scope(args), "settings": settings, "lasts": args.lasts})
-    for key in sorted({"idle_timeout", "gpu_hold"} & set(settings)):
-        note(f"{key} is saved, but it applies to no job.")
     if args.user and "monthly_credits" in settings:
         _note_other_payer(Transport().get("/credits", user=args.user))
     if args.team and settings.get("total.monthly_credits", "none").lower() not in ("none", "inherit"):

@@ -136,6 +136,10 @@ class Run(_Value):
     folder: str | None
     shipment: Shipment | None
     redirects: Redirects | None
+    gpu_utilization: float | None
+    gpu_peak_memory: int | None
+    idle_since: datetime | None
+    kept_until: datetime | None
     attempts: list[Attempt]
 
 

@@ -23,6 +23,7 @@ from rota.control.containers import Containers
 from rota.control.dependencies import Dependents
 from rota.control.directory import Directory
 from rota.control.drains import DEFAULT_DEADLINE
+from rota.control.enforcement import Enforcement, MakeBarrier
 from rota.control.entrances import Entrances
 from rota.control.executions import Executions
 from rota.control.explanations import Explanations
@@ -47,12 +48,14 @@ from rota.control.people import People
 from rota.control.pools import MakeEngine, Pools
 from rota.control.pricing import Pricing
 from rota.control.queue import Queue
+from rota.control.reclaiming import Reclaiming
 from rota.control.reports import Reports
 from rota.control.reservations import Reservations
 from rota.control.resources import Resources
 from rota.control.retention import Retention
 from rota.control.routing import Router
 from rota.control.runs import Runs
+from rota.control.samples import Samples
 from rota.control.scheduler import Scheduler
 from rota.control.searches import Searches
 from rota.control.secrets import Secrets
@@ -68,6 +71,7 @@ from rota.control.standing import Standings
 from rota.control.streams import Streams
 from rota.control.submissions import Submissions
 from rota.control.teams import Teams
+from rota.control.tenancy import Tenancy
 from rota.control.terms import Terms
 from rota.control.tokens import Tokens
 from rota.control.volumes import Volumes
@@ -95,6 +99,7 @@ class Settings:
     channels: Channels = NO_CHANNELS
     provider: Provider | None = None
     keep_logs: float | None = None  # from a run's end; None is for ever
+    make_barrier: MakeBarrier | None = None
 
 
 class Control:
@@ -111,7 +116,7 @@ class Control:
         self.audit = audit = Audit(store, self._rules_changed)
         self.directory = directory = Directory(store)
         self.pools = pools = Pools(store, engines, make_engine, self._rules_changed, settings.default_pool)
-        self.limits = limits = Limits(store, directory, audit)
+        self.limits = limits = Limits(store, directory, audit, settings.shared)
         self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
         self.secrets = secrets = Secrets(store, Vault(home), directory, audit)
         self.buckets = buckets = Buckets(store, Vault(home), Rclone(home), directory, live, audit)
@@ -124,7 +129,7 @@ class Control:
         self.terms = terms = Terms(directory, limits, ledger, pools, computes, pricing, images, attachments)
         self.shipments = shipments = Shipments(home, live)
         arrays = Arrays(live, store)
-        self._idleness = Idleness(live)
+        self.idleness = Idleness(live)
         self.gauges = Gauges(live, queue, pools, ledger, store.journal)
         outbox = Outbox(settings.channels, store.journal, self._spawn)
         self.notifications = notifications = Notifications(store, live, directory, pools, ledger, audit, outbox)
@@ -142,13 +147,17 @@ class Control:
             attachments,
             settings.grace,
         )
-        self.attempts = attempts = Attempts(live, pools, launches, self._idleness, store.journal, self._spawn)
+        self.attempts = attempts = Attempts(live, pools, launches, self.idleness, store.journal, self._spawn)
         attempts.drains.deadline = settings.drain_deadline
+        self.samples = samples = Samples(home, live, attempts)
         standings = Standings(store, live, directory, pools, settings.half_life)
         router = Router(live, queue, pools, terms, arrays)
         weighing = Weighing(directory, limits, ledger, pools, pricing, attachments)
         admissions = Admissions(live, terms, pricing, arrays, attempts)
         self.scheduler = Scheduler(live, queue, pools, weighing, standings, admissions, router)
+        self.reclaiming = Reclaiming(
+            live, queue, pools, directory, limits, self.scheduler, attempts, samples, notifications
+        )
         self._listeners = Listeners(pools, live, attempts, self._spawn)
         self._containers = Containers(live, pools, store.journal, self._spawn)
         self._metering = Metering(live, ledger, attempts, notifications)
@@ -171,6 +180,8 @@ class Control:
         self.routes = Routes(live, self.entrances)
         self.explanations = Explanations(pools, self.scheduler, attempts)
         self.reservations = Reservations(store, live, arrays, self.scheduler, self.explanations)
+        self.tenancy = Tenancy(live, self.reservations, self.changes, directory, limits, audit)
+        self.enforcement = Enforcement(home, audit, settings.make_barrier)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
         self.sites = Sites(pools, self._listeners, make_engine, computes, live, directory, audit, settings.shared)
         self.teams = Teams(directory, live, pools, limits, ledger, audit)
@@ -201,7 +212,7 @@ class Control:
             Type.WORKFLOW: self.workflows,
         }
         self.resources = Resources(store, kinds, audit)
-        self.reports = Reports(store, live, queue, directory, pools, limits, ledger, self._idleness, attachments)
+        self.reports = Reports(store, live, queue, directory, pools, limits, ledger, self.idleness, attachments)
         self.browsing = Browsing(store, live, ledger, self.reports)
 
     @asynccontextmanager
@@ -226,6 +237,7 @@ class Control:
                 self.volumes.run,
                 self.retention.run,
                 self.workflows.timetable.run,
+                self.enforcement.keep_up,
                 self.callers.keep_sweeping,
                 self._containers.keep_sweeping,
                 self.shipments.keep_sweeping,

@@ -3,16 +3,18 @@
 import asyncio
 import os
 import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from rota.control.audit import Audit
 from rota.control.permissions import require_admin
-from rota.engines.local.enforcement import LOGINS, Barrier
 from rota.model.checks import Check, Health
 from rota.model.errors import BadInput, Refused, quoted
 from rota.model.people import Principal
 
+_LOGINS = "user.slice"  # where systemd puts every session
 _AGAIN_EVERY = 15  # the cgroup may be made after the server starts, and systemd resets a version 1 list at a reload
 _HINT_FILE = Path("/etc/profile.d/rota-gpus.sh")
 _HINT = """\
@@ -23,18 +25,32 @@ esac
 """
 
 
+class Barrier(Protocol):
+    """Between one cgroup and this machine's GPUs. A call may raise Refused or OSError."""
+
+    def close(self) -> None: ...
+
+    def open(self) -> None: ...
+
+    def ways_round(self) -> Iterable[str]: ...
+
+
+MakeBarrier = Callable[[Path, str], Barrier]
+
+
 class Enforcement:
     """It is a fact about this machine, so it is kept in the server's folder and not in its database."""
 
-    def __init__(self, home: Path, audit: Audit) -> None:
+    def __init__(self, home: Path, audit: Audit, make_barrier: MakeBarrier | None) -> None:
         self._home, self._mark, self._audit = home, home / "enforced", audit
+        self._make_barrier = make_barrier
 
     async def switch(self, principal: Principal, on: bool, logins: str | None = None) -> None:
         require_admin(principal, "close or open the GPUs to logins")
         if os.geteuid() != 0:
             raise Refused("Only a server that runs as root can close the GPUs. `rota server install` makes one.")
         before = self._logins()
-        logins = logins or before or LOGINS
+        logins = logins or before or _LOGINS
         if not re.fullmatch(r"\w[\w.@-]*(/\w[\w.@-]*)*", logins):
             raise BadInput(f"{quoted(logins)} is not a cgroup's name. Write it like user.slice.")
         if on and before not in (None, logins):
@@ -52,13 +68,13 @@ class Enforcement:
         while True:
             if logins := self._logins():
                 with suppress(Refused, OSError):  # the doctor tells of it
-                    Barrier(self._home, logins).close()
+                    self._barrier(logins).close()
             await asyncio.sleep(_AGAIN_EVERY)
 
     async def checks(self) -> list[Check]:
         if not (logins := self._logins()):
             return []
-        barrier = Barrier(self._home, logins)
+        barrier = self._barrier(logins)
         try:
             barrier.close()
         except (Refused, OSError) as error:
@@ -68,7 +84,7 @@ class Enforcement:
         return [Check("Logins", Health.OK, f"The GPUs are closed to {logins}. These can get round that: {ways}.")]
 
     def _close(self, logins: str) -> None:
-        barrier = Barrier(self._home, logins)
+        barrier = self._barrier(logins)
         barrier.close()
         try:
             self._mark.write_text(logins)
@@ -80,9 +96,14 @@ class Enforcement:
             _HINT_FILE.chmod(0o644)
 
     def _open(self, logins: str) -> None:
-        Barrier(self._home, logins).open()
+        self._barrier(logins).open()
         _HINT_FILE.unlink(missing_ok=True)
         self._mark.unlink()
+
+    def _barrier(self, logins: str) -> Barrier:
+        if not self._make_barrier:
+            raise Refused("This server has no GPUs of its own to close.")
+        return self._make_barrier(self._home, logins)
 
     def _logins(self) -> str | None:
         try:

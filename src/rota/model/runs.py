@@ -221,6 +221,11 @@ class Run:
         return sum(attempt.started_at is not None for attempt in earlier)
 
     @property
+    def dormant(self) -> bool:
+        """It holds nothing, and nothing happens to it until someone asks."""
+        return self.state is State.STOPPED and not self.attempt
+
+    @property
     def spent(self) -> int:
         """The seconds of its time limit that earlier attempts used. Each attempt of a job has the whole limit."""
         attempts = self.attempts if self.request.kind is Kind.RESERVATION else ()

@@ -30,6 +30,7 @@ _STATES = {
     "starting": "RUNNING",
     "paused": "SUSPENDED",
     "stopping": "COMPLETING",
+    "stopped": "SUSPENDED",
     "finishing": "COMPLETING",
     "idle": "CANCELLED",
     "out_of_credits": "CANCELLED",

@@ -18,8 +18,6 @@ from rota.engines.local.hierarchies import Mount, cgroup_name, mounts
 from rota.model.errors import Refused
 from rota.supervisor import cgroups, devices
 
-LOGINS = "user.slice"  # where systemd puts every session
-
 _CARDS = [card_device(minor) for minor in range(64)]  # a MIG instance is opened through its card
 _AS_GOOD_AS_ROOT = ("sudo", "wheel", "admin", "docker", "lxd", "libvirt")
 _PEOPLE = range(1000, 65534)

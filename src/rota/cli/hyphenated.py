@@ -1,0 +1,29 @@
+"""The commands that can be installed as programs of their own, such as `container-deploy`."""
+
+import shlex
+
+from rota.cli.main import COMMANDS
+from rota.dialect.shims import MARK
+
+_GROUPS = ("container ", "image ", "project init", "project launch")
+_RENAMED = {
+    "container-deploy": "deploy",
+    "container-retire": "retire",
+    "container-exec": "exec",
+    "user-setup": "setup",
+    "check-limits": "limits",
+}
+
+
+def programs(python: str) -> dict[str, bytes]:
+    """By name."""
+    known = [name for commands in COMMANDS.values() for name in commands]
+    names = {name.replace(" ", "-"): name for name in known if name.startswith(_GROUPS)}
+    names |= {program: name for program, name in _RENAMED.items() if name in known}
+    return {program: _script(python, name) for program, name in names.items()}
+
+
+def _script(python: str, command: str) -> bytes:
+    # With -P, a folder named rota where it is run cannot stand in for the package.
+    text = f'#!/bin/sh\n{MARK}\nexec {shlex.quote(python)} -P -m rota {command} "$@"\n'
+    return text.encode(errors="surrogateescape")

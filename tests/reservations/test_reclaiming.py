@@ -1,0 +1,71 @@
+"""Idle instances are taken back, and busy ones are not."""
+
+import os
+from datetime import datetime
+
+from rota.client.addresses import Address
+from rota.client.transport import Transport
+from tests.reservations.test_life import leave_running
+from tests.support.driver import Driver, h100_mig, rtx4090s
+from tests.support.lab import until
+from tests.support.terminal import Terminal
+
+SMALL = ("--cpus", 1, "--memory", "1G")
+
+
+def test_an_idle_reservation_is_warned_and_reclaimed_while_busy_ones_with_no_connection_are_not(lab):
+    driver = Driver(lab, [*rtx4090s(3), mig := h100_mig(minor=0)])
+    cards = {card.uuid: card for card in driver.cards} | {part.uuid: part for part in mig.instances}
+    wanted = {"forgotten": "4090:1", "training": "4090:1", "sliced": "3g.40gb:1", "computing": 0, "kept": 0}
+    runs = {name: lab.json("deploy", name, "--gpus", gpus, *SMALL) for name, gpus in wanted.items()}
+    job = lab.submit("--gpus", "4090:1", *SMALL, *lab.gate().command())
+    computing = leave_running(lab, "computing", "while :; do :; done")
+    with driver.changing():
+        training = cards[runs["training"]["slots"][0]]
+        training.utilization, training.used = 80, 2048
+        cards[runs["sliced"]["slots"][0]].processes[leave_running(lab, "sliced")] = 1024
+    lab("keep-alive", "kept", "1h")
+    assert "at most 1d" in lab("keep-alive", "kept", "2d", status=3).stderr
+    terminal = Terminal(lab, "exec", "forgotten", "--", "sh", "-c", "echo open; exec sleep 600")
+    terminal.expect("open")
+    until(lambda: lab.show(runs["training"]["id"])["gpu_utilization"])
+
+    lab("limits", "set", "--default", "idle_timeout=4s")
+    terminal.expect("will be stopped in")
+    terminal.expect("`rota keep-alive forgotten`")
+    ended = lab.finish(runs["forgotten"]["id"])
+    assert (ended["state"], ended["gpu_utilization"]) == ("idle", 0)
+    assert "idle_timeout" in lab("exec", "forgotten", "--", "true", status=3).stderr
+
+    later = lab.finish(lab.json("deploy", "later")["id"])
+    lasted = datetime.fromisoformat(later["ended_at"]) - datetime.fromisoformat(later["started_at"])
+    assert (later["state"], lasted.total_seconds() >= 4) == ("idle", True)
+    assert {run["name"] for run in lab.json("container", "list")} == set(wanted) - {"forgotten"}
+    assert lab.show(job)["state"] == "running"
+    stats = {each["name"]: each for each in lab.json("container", "stats")}
+    assert (stats["training"]["gpu_utilization"], stats["training"]["gpu_memory"]) == (80, 2 << 30)
+    assert stats["sliced"]["gpu_utilization"] is None
+    assert "% busy on average; at most 2G of GPU memory" in lab("show", runs["training"]["id"]).stdout
+
+    os.kill(computing, 9)
+    lab("keep-alive", "kept", "0")
+    assert [lab.finish(runs[name]["id"])["state"] for name in ("computing", "kept")] == ["idle", "idle"]
+    lab("server", "stop")
+    history = Transport(Address(home=str(lab.home))).get(f"/runs/{runs['computing']['id']}/samples")
+    assert max(sample["cpus"] for sample in history) > 0.05 > history[-1]["cpus"]
+
+
+def test_as_options_gpus_are_taken_back_only_when_wanted_and_from_jobs_too(lab):
+    lab("limits", "set", "--default", "idle_timeout=3s")
+    lab("pool", "set", "local", "reclaim=wanted")
+    box = lab.json("deploy", "box", "--gpus", 4, *SMALL)["id"]
+    timed = lab.json("reserve", "--time", "6s")["id"]
+    assert lab.finish(timed)["state"] == "timeout"
+    assert "reaches its time limit in" in lab.logs(timed)
+    assert lab.show(box)["state"] == "running"
+
+    job = lab.submit("--gpus", 4, "--", "sleep", "600")
+    assert lab.finish(box)["state"] == "idle"
+    assert "will be stopped in" in lab.logs(box)
+    lab("pool", "set", "local", "reclaim=always", "reclaim_jobs=yes")
+    assert lab.finish(job)["state"] == "idle"
