@@ -16,14 +16,45 @@ from rota.api.context import ServerInfo
 from rota.api.gate import refusal
 from rota.console.answers import by_script
 from rota.console.guards import Guards
-from rota.console.pages import access, launching, overview, runs, sign_on, signing_in, usage
+from rota.console.pages import (
+    account,
+    images,
+    launching,
+    manifests,
+    output,
+    overview,
+    runs,
+    sign_on,
+    signing_in,
+    steering,
+    usage,
+    workflows,
+)
 from rota.console.pages.admin import audit, limits, people, pools, scheduling
-from rota.console.rendering import page
+from rota.console.rendering import Templates, page
 from rota.console.site import Site
 from rota.control.core import Control
 from rota.model.errors import BadInput, NotFound, RotaError, Unauthenticated
 
-PARTS = (sign_on, signing_in, overview, runs, launching, usage, access, people, limits, pools, scheduling, audit)
+PARTS = (
+    sign_on,
+    signing_in,
+    overview,
+    runs,
+    output,
+    steering,
+    images,
+    launching,
+    workflows,
+    manifests,
+    usage,
+    account,
+    people,
+    limits,
+    pools,
+    scheduling,
+    audit,
+)
 
 
 def create_app(control: Control, server: ServerInfo) -> ASGIApp:
@@ -33,7 +64,7 @@ def create_app(control: Control, server: ServerInfo) -> ASGIApp:
         middleware=[Middleware(Guards, server)],
         exception_handlers={RotaError: _refused, HTTPException: _unrouted},
     )
-    app.state.site = Site(control, server)
+    app.state.site = Site(control, server, Templates(control.directory))
     return app
 
 

@@ -37,24 +37,25 @@ class Throttle:
 
 
 class Pacer:
-    """Spaces work out so that it takes a tenth of the loop's time. Many open pages then slow only one another."""
+    """Spaces work out so that it takes a tenth of a core. Many open pages then slow only one another."""
 
-    _SHARE, _LONGEST_REST = 0.1, 1
+    _SHARE, _LONGEST = 0.1, 1
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
-        self._rest = 0.0
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        async with self._turn:  # not held for the work itself, which may wait for a slow cluster
-            rest, self._rest = self._rest, 0
-            await asyncio.sleep(rest)
-        began = time.thread_time()
+        await self._turn.acquire()
+        loop, began = asyncio.get_running_loop(), time.process_time()
+        overdue = loop.call_later(self._LONGEST, self._turn.release)  # the work may be waiting for a slow cluster
         try:
             yield
         finally:
-            self._rest = min(self._rest + (time.thread_time() - began) * (1 / self._SHARE - 1), self._LONGEST_REST)
+            if loop.time() < overdue.when():
+                overdue.cancel()
+                rest = (time.process_time() - began) * (1 / self._SHARE - 1)
+                loop.call_later(min(rest, self._LONGEST), self._turn.release)
 
 
 class Recent:

@@ -8,6 +8,7 @@ from starlette.requests import Request
 
 from rota.api.context import ServerInfo
 from rota.console.pacing import Pacer, Recent, Throttle
+from rota.console.rendering import Templates
 from rota.control.core import Control
 
 
@@ -22,6 +23,7 @@ class Notice(NamedTuple):
 class Site:
     control: Control
     server: ServerInfo
+    templates: Templates
     sign_ins: Throttle = field(default_factory=Throttle)
     refreshes: Pacer = field(default_factory=Pacer)
     board: Recent = field(default_factory=Recent)

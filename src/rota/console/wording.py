@@ -2,7 +2,6 @@
 
 import re
 import time
-import zlib
 from collections.abc import Callable
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -15,14 +14,13 @@ from rota.model.credits import CREDIT
 from rota.model.limits import TOTAL, key_of
 from rota.model.words import counted, format_duration, format_money, format_number, format_size, listed
 
-COLOURS = 8
-
 Moment = float | str  # seconds since 1970, or as the API writes it
 
 
 def address(*path: object, **query: object) -> str:
     """Parts of the query that are None or empty are left out."""
-    asked = urlencode({name: value for name, value in query.items() if value not in (None, "")}, errors="replace")
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    asked = urlencode(given, errors="backslashreplace")
     return "/" + "/".join(quote(str(part), safe="", errors="replace") for part in path) + (f"?{asked}" if asked else "")
 
 
@@ -80,12 +78,7 @@ def money(credits: float) -> str:  # noqa: A002
 
 def sentence(text: str) -> Markup:
     """Rota's messages put commands between backticks."""
-    return Markup(re.sub("`([^`\n]+)`", r"<code>\1</code>", escape(text)))
-
-
-def colour(name: str) -> int:
-    """The same for a name on every page."""
-    return zlib.crc32(name.encode(errors="replace")) % COLOURS
+    return Markup(re.sub("`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
@@ -93,7 +86,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "ahead": ahead,
     "amount": amount,
     "clock": clock,
-    "colour": colour,
     "counted": counted,
     "credits": lambda millionths: money(millionths / CREDIT),
     "duration": duration,

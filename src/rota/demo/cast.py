@@ -42,12 +42,12 @@ version: v1
 type: workflow
 workflow:
   dag:
-    - {{name: fetch, spec: {{run: {work} 2 50}}}}
-    - {{name: clean, dependencies: [fetch], spec: {{run: {work} 3 50}}}}
-    - {{name: augment, dependencies: [fetch], spec: {{run: {work} 5 50}}}}
-    - {{name: train, dependencies: [clean, augment], spec: {{run: {work} 900 50}}}}
-    - {{name: evaluate, dependencies: [train], spec: {{run: {work} 10 50}}}}
-    - {{name: export, dependencies: [train], spec: {{run: {work} 5 50}}}}
+    - {{name: fetch, spec: {{time: 30m, run: {work} 2 50}}}}
+    - {{name: clean, dependencies: [fetch], spec: {{time: 30m, run: {work} 3 50}}}}
+    - {{name: augment, dependencies: [fetch], spec: {{time: 30m, run: {work} 5 50}}}}
+    - {{name: train, dependencies: [clean, augment], spec: {{time: 30m, run: {work} 900 50}}}}
+    - {{name: evaluate, dependencies: [train], spec: {{time: 30m, run: {work} 10 50}}}}
+    - {{name: export, dependencies: [train], spec: {{time: 30m, run: {work} 5 50}}}}
 """
 
 

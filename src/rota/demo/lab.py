@@ -66,14 +66,14 @@ def records(now: float) -> Iterator[Record]:
     yield Pool(DEFAULT_POOL, prices=_PRICES)
     for scope, typed in _LIMITS.items():
         yield LimitSet(scope, {key: each for key, text in typed.items() if (each := parse_setting(scope, key, text))})
-    served = sorted(replay(_last_month(now), Scenario(None, 8)), key=lambda each: each.job.submitted)
+    served = sorted(replay(_last_month(now), Scenario(None, 10)), key=lambda each: each.job.submitted)
     yield from ended_runs((each for each in served if each.end < now), people, _PROJECT_OF, _PRICES.gpu)
 
 
 def _last_month(now: float) -> list[Job]:
     chance, jobs = random.Random(7), []
     for day in range(30, 0, -1):
-        bustle = 0.4 if day % 7 in (2, 3) else 1.15
+        bustle = 0.4 if day % 7 in (2, 3) else 1.7
         for name, (count, sizes, hours) in _HABITS.items():
             for _ in range(round(count * bustle * chance.uniform(0.5, 1.5))):
                 at, gpus = now - day * DAY + chance.uniform(0, DAY), chance.choice(sizes)

@@ -27,7 +27,7 @@ def train_once(weights: list[float], truth: list[float], rate: float) -> tuple[f
 
 def pretend_to_use_gpus(busy: int, filled: float) -> None:
     folder = Path(os.environ["ROTA_HOME"], "readings")
-    for uuid in filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")):
+    for uuid in filter(None, os.environ.get("ROTA_SLOTS", "").split(",")):
         total = _CARD // 4 if uuid.startswith("MIG") else _CARD
         (folder / f"{uuid}.new").write_text(
             f"{busy and min(busy + random.randint(-7, 7), 100)} {total * filled:.0f} {total}"

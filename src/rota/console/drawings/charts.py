@@ -35,7 +35,8 @@ class Axis(NamedTuple):
         return cls(first * step * unit, last * step * unit, last - first)
 
     def share(self, value: float) -> float:
-        return 100 * min(max((value - self.low) / (self.high - self.low), 0), 1)
+        part, whole = value / 2 - self.low / 2, self.high / 2 - self.low / 2  # halves cannot overflow
+        return 100 * min(max(part / whole, 0.0), 1.0) if whole else 0.0
 
     def labels(self, say: Say) -> list[str]:
         """From the top down."""
@@ -60,10 +61,10 @@ def line_chart(
         return None
     low, high = (min(values), max(values)) if top is None else (0, max(top, *values))
     axis, first, last = Axis.around(low, high, unit), min(x for x, _ in points), max(x for x, _ in points)
-    line, area = [], []
+    across, line, area = Axis(first, last, 1), [], []
     for _, stretch in groupby(_thinned(points), key=lambda point: point[1] is None):
         places = [
-            (round(100 * (x - first) / (last - first), 2) if last > first else 50, round(100 - axis.share(y), 2))
+            (round(across.share(x), 2) if last > first else 50, round(100 - axis.share(y), 2))
             for x, y in stretch
             if y is not None
         ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rota.model.runs import Run
 from rota.model.words import format_duration
 
-_STEPS = (60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200, 86400, 172800)
+_STEPS = (60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 14400, 21600, 43200, 86400, 172800)
 _BEHIND, _AHEAD = 1, 5  # steps
 
 
@@ -30,7 +30,11 @@ class Timeline(NamedTuple):
 
 
 def timeline(spans: Sequence[Span], now: float) -> Timeline:
-    reach = max((span.end or span.start for span in spans), default=now) - now
+    ends = sorted(span.end for span in spans if span.end)
+    usual = ends[
+        : len(ends) - len(ends) // 5
+    ]  # a few very long runs would squeeze the rest, so they may run off the edge
+    reach = max([now, *usual, *(span.start + 60 for span in spans if span.planned)]) - now
     step = next((step for step in _STEPS if step * _AHEAD >= reach > 0), _STEPS[-1] if reach > 0 else 3600)
 
     def place(moment: float | None) -> float:

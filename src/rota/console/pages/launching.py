@@ -76,6 +76,9 @@ def _read(visit: Visit, script: str) -> tuple[Submit, list[str]]:
     text = script if script.startswith("#!") else f"#!/bin/bash -l\n{script}"
     file = {"path": "job", "content": b64encode(f"{text}\n".encode()).decode()}
     gpus = f"{form['gpu_model']}:{form['gpus']}" if form["gpu_model"] and form["gpus"] else form["gpus"] or None
-    submission = checked(Submission, script=file, gpus=gpus, env=form.settings("variables"), **form.given(*_OPTIONS))
+    lists = {name: form[name].replace(",", " ").split() for name in ("secrets", "volumes", "buckets")}
+    submission = checked(
+        Submission, **lists, script=file, gpus=gpus, env=form.settings("variables"), **form.given(*_OPTIONS)
+    )
     request, payload, warnings, unheeded = read_submission(submission)
     return Submit(request, payload, submission.key, unheeded), [*warnings, *unheeded.warnings]

@@ -14,7 +14,6 @@ from rota.api.views import run_view
 from rota.console import board
 from rota.console.answers import is_refresh
 from rota.console.drawings.timeline import Span, timeline
-from rota.console.rendering import render
 from rota.console.site import Site
 from rota.console.visits import Routes, Visit
 from rota.console.wording import seconds
@@ -25,14 +24,15 @@ routes = Routes()
 
 _ANYONE = Principal(Person(0, ""))  # the board is shared, so it has only what everyone may see
 _SHARED_FOR = 3
-_OWN, _WAITING, _RUNNING = 4, 10, 16  # how many runs of each are shown
+_OWN, _WAITING, _RUNNING = 3, 8, 16  # how many runs of each are shown
 
 
 @routes.get("/")
 async def overview(visit: Visit) -> Response:
     drawn = await visit.site.board.get(partial(_board, visit.site), _SHARED_FOR if is_refresh(visit.request) else 0)
     own = [run for run in visit.control.live if run.owner == visit.principal.person.id and not run.task]
-    shown = [run_view(visit, run) for run in own[-_OWN:]]
+    own.sort(key=lambda run: (bool(run.awaiting or run.hold), run.state is not State.PENDING, -run.id))
+    shown = [run_view(visit, run) for run in own[:_OWN]]
     return visit.page("overview.html", board=Markup(drawn), own=shown, more=len(own) - len(shown))
 
 
@@ -70,4 +70,4 @@ async def _board(site: Site) -> str:
         "timeline": timeline(spans, now),
         "left_out": max(len(running) - _RUNNING, 0),
     }
-    return await asyncio.to_thread(render, "board.html", **values)
+    return await asyncio.to_thread(site.templates.render, "board.html", **values)

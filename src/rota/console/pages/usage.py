@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from rota.console.drawings.charts import ColumnChart, column_chart
+from rota.console.rendering import COLOURS
 from rota.console.visits import Routes, Visit
-from rota.console.wording import COLOURS, colour
 from rota.control.reports import Statement
 from rota.model.credits import CREDIT, Usage
 from rota.model.limits import Scope, key_of
@@ -50,7 +50,7 @@ async def usage(visit: Visit) -> Response:
     days = range(today - int(period) + 1, today + 1)
     daily = await control.browsing.spending(visit.principal, by, days.start, user)
     priced = any(each.cost for each in daily.values())
-    rows = _rows(daily, by)
+    rows = _rows(daily, visit.site.templates.colour if by is By.USER else lambda _: 0)
     return visit.page(
         "usage.html",
         limits=[(limit, used, key_of(limit.key).say) for limit, used in limits],
@@ -74,14 +74,14 @@ def _statements(visit: Visit, user: str | None) -> list[Statement]:
     return budgets if own.instead and own.allowance is None else [own, *budgets]
 
 
-def _rows(daily: Mapping[tuple[int, str | None], Usage], by: By) -> list[Row]:
+def _rows(daily: Mapping[tuple[int, str | None], Usage], colour: Callable[[str], int]) -> list[Row]:
     """The largest first. A person has the colour that they have elsewhere, unless a larger one has taken it."""
     totals: dict[str | None, Usage] = defaultdict(Usage)
     for (_, name), used in daily.items():
         totals[name] += used
     rows: list[Row] = []
     for name, used in sorted(totals.items(), key=lambda item: (-item[1].cost, -item[1].gpu_seconds)):
-        first = colour(name or "") if by is By.USER else 0
+        first = colour(name or "")
         taken = {row.colour for row in rows[:_SERIES]}
         free = next(each for n in range(COLOURS) if (each := f"c{(first + n) % COLOURS}") not in taken)
         rows.append(Row(name, used, free if name and len(rows) < _SERIES else "rest"))

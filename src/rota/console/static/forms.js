@@ -44,12 +44,16 @@ document.addEventListener("submit", async (event) => {
   form.setAttribute("aria-busy", "true");
   say(refusalIn(form), "");
   try {
-    location.assign((await (await post(form.getAttribute("action"), form)).json()).location);
+    const answer = await (await post(form.getAttribute("action"), form)).json();
+    // Going back must not land on a page that sends the browser forward again.
+    location[form.hasAttribute("data-sends-itself") ? "replace" : "assign"](answer.location);
   } catch (error) {
     say(refusalIn(form), error.message);
     form.removeAttribute("aria-busy");
   }
 });
+
+document.querySelector("form[data-sends-itself]")?.requestSubmit();
 
 for (const form of document.querySelectorAll("form[data-eager]")) {
   let timer;

@@ -58,7 +58,7 @@ for (;;) {
     const next = start === null ? await piece({}, "ask") : await piece({ start: start + bytes.length }, "refresh");
     if (start === null || next.data.length) append(next);
     view.dataset.empty = next.ended ? "It wrote nothing." : "Nothing yet.";
-    if (next.ended) wait = 10; // it may be requeued
+    if (next.ended && !next.data.length) break;
   } catch (error) {
     view.dataset.empty = error.message;
     wait = 5;

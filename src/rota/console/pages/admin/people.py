@@ -15,6 +15,7 @@ async def people(visit: Visit) -> Response:
     return visit.page(
         "admin/people.html",
         people=sorted((each for each in directory.people.values() if each.active), key=lambda each: each.name),
+        sign_on=visit.control.identities.provider,
         teams=[(team, directory.members(name)) for name, team in sorted(directory.teams.items())],
         projects=[project for _, project in sorted(directory.projects.items())],
     )
@@ -77,5 +78,5 @@ async def remove_project(visit: Visit) -> Response:
 
 def _person(visit: Visit) -> NewUser:
     form = visit.form
-    given = form.given("name", "account", "weight", "priority")
+    given = form.given("name", "account", "weight", "priority", "sign_in")
     return checked(NewUser, **given, admin="admin" in form, teams=form["teams"].replace(",", " ").split())

@@ -1,6 +1,5 @@
 """Pools, nodes and computes."""
 
-import asyncio
 import time
 
 from starlette.responses import Response
@@ -9,10 +8,9 @@ from rota.console import board
 from rota.console.visits import Routes, Visit
 from rota.formats.fields import one_line
 from rota.formats.manifests.documents import write_documents
-from rota.formats.manifests.files import as_document, read_manifests
+from rota.formats.manifests.files import as_document
 from rota.model.computes import DEFAULT_COMPUTES
 from rota.model.manifests import Type
-from rota.model.words import listed
 
 routes = Routes(admin=True)
 
@@ -61,13 +59,6 @@ async def drain(visit: Visit) -> Response:
 async def resume(visit: Visit) -> Response:
     await visit.control.sites.resume(visit.principal, visit.form["node"], visit.form["pool"])
     return visit.done(f"{visit.form['node']} takes runs again.")
-
-
-@routes.post("/admin/manifests")
-async def apply(visit: Visit) -> Response:
-    manifests = await asyncio.to_thread(read_manifests, [("The manifest", visit.form.exact("manifest").encode())])
-    await visit.control.resources.apply(visit.principal, manifests, False)
-    return visit.done(f"Applied {listed(f'{each.header.type} {each.header.name}' for each in manifests)}.")
 
 
 @routes.post("/admin/computes/{name}/delete")

@@ -1,0 +1,88 @@
+"""A person's ways in, their secrets, and how they are told of things."""
+
+from starlette.responses import Response
+
+from rota.api.notifications import NotificationSettings, subscription_view
+from rota.api.people import NewToken
+from rota.console.fields import checked
+from rota.console.visits import Routes, Visit
+from rota.control.notifications import SubscriptionChange
+from rota.model.units import parse_span
+from rota.model.words import listed
+
+routes = Routes()
+
+
+@routes.get("/account")
+async def account(visit: Visit) -> Response:
+    control, principal = visit.control, visit.principal
+    tokens = [(token, control.directory.people[token.person].name) for token in control.tokens.listed(principal)]
+    return visit.page(
+        "account.html",
+        keys=control.keys.listed(principal, None),
+        tokens=tokens,
+        secrets=control.secrets.listed(principal),
+        notifications=subscription_view(control.notifications.of(principal)),
+        sessions=control.sessions.listed(principal),
+    )
+
+
+@routes.post("/account/keys")
+async def add_keys(visit: Visit) -> Response:
+    keys = await visit.control.keys.add(visit.principal, visit.form["keys"])
+    return visit.done(f"You can now enter your runs with {listed(key.label or key.fingerprint for key in keys)}.")
+
+
+@routes.post("/account/keys/remove")
+async def remove_key(visit: Visit) -> Response:
+    await visit.control.keys.remove(visit.principal, visit.form["fingerprint"], None)
+    return visit.done("The key is removed.")
+
+
+@routes.post("/account/secrets")
+async def set_secret(visit: Visit) -> Response:
+    form = visit.form
+    value = form.exact("value").removesuffix("\n")  # as a line is pasted
+    secret = await visit.control.secrets.put(visit.principal, form["name"], value, form["team"] or None)
+    return visit.done(f"{secret.name} is set. Give a run `--secret {secret.name}`.")
+
+
+@routes.post("/account/secrets/{name}/remove")
+async def remove_secret(visit: Visit) -> Response:
+    form = visit.form
+    await visit.control.secrets.remove(visit.principal, visit.name, form["team"] or None, form["user"] or None)
+    return visit.done(f"{visit.name} is removed.")
+
+
+@routes.post("/account/notifications")
+async def set_notifications(visit: Visit) -> Response:
+    """A webhook's address is a secret that no page shows, so an empty field keeps it."""
+    form, events = visit.form, ",".join(visit.form.every("events")) or "none"
+    wanted = checked(NotificationSettings, **form.given("webhook"), email=form["email"] or "none", events=events)
+    change = SubscriptionChange(wanted.email, wanted.webhook, wanted.events)
+    await visit.control.notifications.change(visit.principal, None, change)
+    return visit.done("Your notifications are changed.")
+
+
+@routes.post("/account/notifications/test")
+async def try_notifications(visit: Visit) -> Response:
+    return visit.done(f"A message has gone to {listed(await visit.control.notifications.test(visit.principal))}.")
+
+
+@routes.post("/account/tokens")
+async def create_token(visit: Visit) -> Response:
+    wanted = checked(NewToken, **visit.form.given("name", "expires"))
+    token, secret = await visit.control.tokens.create(visit.principal, None, wanted.name, parse_span(wanted.expires))
+    return visit.done(f"Token {token.id} is made. Copy it now: it is not shown again.", secret=secret)
+
+
+@routes.post("/account/tokens/{name}/revoke")
+async def revoke_token(visit: Visit) -> Response:
+    await visit.control.tokens.revoke(visit.principal, visit.name)
+    return visit.done(f"Token {visit.name} is revoked.")
+
+
+@routes.post("/account/sessions/{name}/end")
+async def end_session(visit: Visit) -> Response:
+    await visit.control.sessions.end(visit.principal, visit.name)
+    return visit.done("That browser is signed out.")

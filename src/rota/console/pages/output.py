@@ -1,0 +1,48 @@
+"""What a run has written."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from starlette.responses import Response
+
+from rota.api.streams import Bytes
+from rota.console.visits import Routes, Visit
+from rota.engines.protocol import Chunk
+from rota.model.dependencies import RunRef
+from rota.model.runs import Run
+
+routes = Routes()
+
+_LOG_PIECE = 128 << 10
+
+
+@routes.get("/runs/{name}/log")
+async def log(visit: Visit) -> Response:
+    """One piece: from `start`, or else the one that ends at `end` or at the log's own."""
+    run, start, end = _readable(visit), visit.query.count("start"), visit.query.count("end")
+    size = await visit.control.streams.size(run)
+    end = min(size if end is None else end, size)
+    # A reader who has fallen far behind skips to the end.
+    start = max(end - _LOG_PIECE, 0) if start is None or end - start > 8 * _LOG_PIECE else min(start, end)
+    data = b"".join([piece async for piece in _output(visit, run, start, end)])
+    headers = {"Rota-Start": str(start), "Rota-Ended": str(run.state.ended).lower()}
+    return Response(data, headers=headers, media_type=Bytes.media_type)
+
+
+@routes.get("/runs/{name}/log/whole")
+async def whole_log(visit: Visit) -> Response:
+    run = _readable(visit)
+    response = Bytes(_output(visit, run, 0, await visit.control.streams.size(run)))
+    response.headers["Content-Disposition"] = f'attachment; filename="rota-{run.label}.log"'
+    return response
+
+
+def _readable(visit: Visit) -> Run:
+    return visit.control.streams.readable(visit.principal, RunRef.parse(visit.name))
+
+
+async def _output(visit: Visit, run: Run, start: int, end: int) -> AsyncGenerator[bytes, None]:
+    async with aclosing(visit.control.streams.output(run.id, start)) as items:
+        while start < end and isinstance(item := await anext(items, None), Chunk):
+            yield item.data[: end - start]
+            start += len(item.data)

@@ -1,0 +1,141 @@
+"""Who gets in, and what a page from elsewhere can do."""
+
+import asyncio
+import re
+import time
+
+import pytest
+
+from rota.console.app import PARTS
+from rota.console.pacing import Pacer, Throttle, TooManyTries
+from rota.control.sessions import LINK_LIFE, SESSION_LIFE
+from rota.model.errors import Unauthenticated
+from tests.console.visitors import Visitor, link_for, origin_of
+from tests.control.rig import serving
+from tests.support.slow_engine import SlowEngine
+from tests.support.http import status_of
+from tests.support.lab import FOUR_GPUS
+
+ROUTES = [
+    (method, re.sub("{.*?}", "1000", route.path))
+    for part in PARTS
+    for route in part.routes
+    for method in sorted(route.methods - {"HEAD"})
+    if not route.path.startswith("/sign-in")
+]
+
+
+def test_a_link_works_once_and_its_session_lasts_until_it_is_ended(lab):
+    link = link_for(lab)
+    first, second = Visitor(origin_of(link)), Visitor(origin_of(link))
+    assert first.get("/runs?q=a").headers["location"] == "/sign-in?to=%2Fruns%3Fq%3Da"
+    answer = first.post("/sign-in", data={"link": f" {link}\n", "to": "//elsewhere.invalid"})
+    assert answer.headers["location"] == "/"
+    assert {"HttpOnly", "SameSite=lax"} <= set(answer.headers["set-cookie"].split("; "))
+    assert second.post("/sign-in", data={"link": link}).status_code == 401
+    (secret,) = first.cookies.values()
+    assert status_of(origin_of(link), "GET /v1/runs", secret) == first.get("/v1/runs").status_code == 401
+
+    lab("server", "stop")
+    lab.configure(FOUR_GPUS + 'public_url = "https://GPU1.example.org/"\n')
+    url = lab.json("server", "start")["url"]
+    first.base_url, first.headers["Origin"] = url, url
+    page = first.get("/")
+    assert "default-src 'none'" in page.headers["content-security-policy"]
+    assert "unsafe" not in page.headers["content-security-policy"]
+    first.key = re.search(r'name="form_key" value="(\w+)"', page.text)[1]
+    cookie = first.build_request("GET", "/").headers["cookie"]
+    assert first.send_form("/sign-out").status_code == 200
+    assert first.get("/", headers={"Cookie": cookie}).status_code == 303
+
+    # Behind a proxy that speaks TLS.
+    link, public = link_for(lab), {"Host": "gpu1.example.org", "Origin": "https://gpu1.example.org"}
+    assert link.startswith("https://gpu1.example.org/sign-in#")
+    cookie = first.post("/sign-in", data={"link": link}, headers=public).headers["set-cookie"]
+    assert cookie.startswith("__Host-")
+    assert "; Secure" in cookie
+    hosts = {"localhost:9": 200, "[::1]:9": 200, "rebound.invalid": 421, "gpu1.example.org.invalid": 421, "[": 421}
+    assert {host: first.get("/sign-in", headers={"Host": host}).status_code for host in hosts} == hosts
+
+    statuses = [first.post("/sign-in", data={"link": "wrong"}).status_code for _ in range(2 * Throttle.most + 1)]
+    assert set(statuses) == {401, 429}
+
+
+def test_every_page_needs_a_session_every_form_its_key_and_every_admins_page_an_admin(shared):
+    run = shared.carol.submit("--", "echo", "carol's own words")
+    assert shared.carol.finish(run)["id"] == 1000
+    bob, stranger = Visitor.of(shared.bob), Visitor(shared.url)
+    for method, path in ROUTES:
+        assert stranger.request(method, path).status_code == (303 if method == "GET" else 401), path
+        if method == "POST":
+            assert bob.post(path, data={"form_key": "é"}).status_code == 403, path
+            for origin in ("http://127.0.0.1:1", "null", ""):
+                assert bob.post(path, data={"form_key": bob.key}, headers={"Origin": origin}).status_code == 403, path
+        if path.startswith("/admin") or (path.startswith("/runs/1000/") and (method, path[11:]) != ("GET", "notebook")):
+            assert (bob.get(path) if method == "GET" else bob.send_form(path, {"time": "1h"})).status_code == 403, path
+
+    assert "This log is private" in (page := bob.read("/runs/1000"))
+    assert "own words" not in page
+    assert shared.carol.name not in bob.read("/usage")
+    assert bob.get(f"/usage?user={shared.carol.name}").status_code == 403
+    assert shared.carol.name in Visitor.of(shared.alice).read("/usage")
+
+    link = link_for(shared.bob)
+    shared("user", "remove", shared.bob.name)
+    shared("user", "add", shared.bob.name)
+    assert bob.get("/").status_code == 303
+    assert stranger.post("/sign-in", data={"link": link}).status_code == 401
+
+
+def test_the_throttle_counts_only_failures_for_each_address_and_forgets_them():
+    now = 0
+    throttle = Throttle(lambda: now)
+
+    def attempt(address, fails=False):
+        with throttle.attempt(address):
+            if fails:
+                raise Unauthenticated("wrong")
+
+    for _ in range(Throttle.most):
+        attempt("here")
+        with pytest.raises(Unauthenticated):
+            attempt("here", fails=True)
+    with pytest.raises(TooManyTries):
+        attempt("here")
+    attempt("there")
+    now = Throttle.period
+    attempt("here")
+
+
+@pytest.mark.anyio
+async def test_refreshes_take_turns_and_one_that_hangs_does_not_stop_the_rest():
+    pacer, inside, never = Pacer(), [], asyncio.Event()
+
+    async def refresh(name, wait):
+        async with pacer.turn():
+            inside.append(name)
+            await wait()
+
+    hung = asyncio.create_task(refresh("hung", never.wait))
+    behind = asyncio.create_task(refresh("behind", lambda: asyncio.sleep(0)))
+    await asyncio.sleep(0)
+    assert inside == ["hung"]
+    await behind
+    never.set()
+    await hung
+    await refresh("later", lambda: asyncio.sleep(0))
+    assert inside == ["hung", "behind", "later"]
+
+
+@pytest.mark.anyio
+async def test_links_and_sessions_expire(tmp_path, monkeypatch):
+    async with serving(tmp_path, SlowEngine()) as rig:
+        sessions, principal, began = rig.control.sessions, rig.me, time.time()
+        code, secret = sessions.make_link(principal)[0], await sessions.open(principal.person, "link")
+        monkeypatch.setattr(time, "time", lambda: began + LINK_LIFE + 60)
+        with pytest.raises(Unauthenticated):
+            sessions.spend_link(code)
+        assert (await sessions.resume(secret))[0] == principal
+        monkeypatch.setattr(time, "time", lambda: began + SESSION_LIFE + 60)
+        with pytest.raises(Unauthenticated):
+            await sessions.resume(secret)

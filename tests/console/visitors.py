@@ -1,0 +1,72 @@
+"""Someone at the console: in Chromium, or where no script matters, as plain HTTP."""
+
+import re
+from contextlib import contextmanager
+from html import unescape
+
+import httpx
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+expect.set_options(timeout=60_000)
+
+
+def link_for(caller):
+    return caller.json("console")["url"]
+
+
+def origin_of(link):
+    return link.partition("/sign-in")[0]
+
+
+@contextmanager
+def signed_in(browser, link):
+    """A page. No script may fail on it, and the content security policy may have nothing to refuse."""
+    with browser.new_context(base_url=origin_of(link)) as context:
+        context.set_default_timeout(60_000)
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: page.url.startswith(origin_of(link)) and faults.append(error.message))
+        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        page.goto(link)
+        expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+        yield page
+        assert not faults
+
+
+def violations(page, only=None):
+    """What axe finds serious or critical."""
+    found = Axe().run(page, options={"runOnly": only} if only else {"resultTypes": ["violations"]})
+    return [
+        f"{page.url}: {each['id']}: {node['html'][:200]}: {node['failureSummary']}"
+        for each in found.response["violations"]
+        if each["impact"] in ("serious", "critical")
+        for node in each["nodes"][:2]
+    ]
+
+
+class Visitor(httpx.Client):
+    def __init__(self, origin):
+        super().__init__(base_url=origin, headers={"Origin": origin}, timeout=60, trust_env=False)
+        self.key = ""
+
+    @classmethod
+    def of(cls, caller):
+        visitor = cls(origin_of(link := link_for(caller)))
+        assert visitor.post("/sign-in", data={"link": link}).status_code == 303
+        visitor.key = re.search(r'name="form_key" value="(\w+)"', visitor.get("/").text)[1]
+        return visitor
+
+    def read(self, path):
+        """The page's words."""
+        response = self.get(path)
+        assert response.status_code == 200, response.text
+        return " ".join(unescape(re.sub("<[^>]*>", " ", response.text)).split())
+
+    def send_form(self, path, fields=None):
+        return self.post(path, data={"form_key": self.key, **(fields or {})}, headers={"Rota-Script": "ask"})
+
+    def do(self, path, fields=None):
+        """Sends a form that must work, and gives the words of the page that it leads to."""
+        response = self.send_form(path, fields)
+        assert response.status_code == 200, response.text
+        return self.read(response.json()["location"])
