@@ -123,11 +123,9 @@ def test_no_form_or_address_fails_on_bad_input(lab):
     names |= {"before", "days", "by", "start", "end", "array", "sort", "user", "show", "path", "execution"}
     for value in ("", "-1", "9" * 5000, "<b>\0é\n", "local"):
         fields = dict.fromkeys(names, value)
-        for method, path in ROUTES:
-            if method == "GET":
-                answer = me.get(path, params=dict.fromkeys(names, value[:300]))
-            elif path != "/sign-out" and not path.endswith("notebook"):
-                answer = me.send_form(path, fields)
+        query = dict.fromkeys(names, value[:300])
+        for method, path in (each for each in ROUTES if each[1] not in ("/sign-out", "/runs/1000/notebook")):
+            answer = me.get(path, params=query) if method == "GET" else me.send_form(path, fields)
             assert answer.status_code < 500, (path, value[:20], answer.text)
     assert me.send_form("/new/job", {"script": "#" * (1 << 20)}).status_code == 413
     assert me.post("/new/job", content=b"\xff").status_code == 400

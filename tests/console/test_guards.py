@@ -12,7 +12,7 @@ from rota.control.sessions import LINK_LIFE, SESSION_LIFE
 from rota.model.errors import Unauthenticated
 from tests.console.visitors import Visitor, link_for, origin_of
 from tests.control.rig import serving
-from tests.support.slow_engine import SlowEngine
+from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.http import status_of
 from tests.support.lab import FOUR_GPUS
 
@@ -129,7 +129,7 @@ async def test_refreshes_take_turns_and_one_that_hangs_does_not_stop_the_rest():
 
 @pytest.mark.anyio
 async def test_links_and_sessions_expire(tmp_path, monkeypatch):
-    async with serving(tmp_path, SlowEngine()) as rig:
+    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
         sessions, principal, began = rig.control.sessions, rig.me, time.time()
         code, secret = sessions.make_link(principal)[0], await sessions.open(principal.person, "link")
         monkeypatch.setattr(time, "time", lambda: began + LINK_LIFE + 60)
