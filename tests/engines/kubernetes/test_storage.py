@@ -56,7 +56,7 @@ def test_a_volume_a_workspace_and_outputs_outlast_pods_nodes_and_the_pool(kubern
         second = alice.submit(*options, f"--after={first}", f"--mount={sets}:/sets:ro", "--", "sh", "-ec", script)
         for user, run in ((bob, first), (alice, second)):
             shown = user.finish(run)
-            assert (shown["state"], shown["pool"], shown["nodes"]) == ("completed", "k8s", ["n2"]), shown["reason"]
+            assert (shown["state"], shown["pool"], shown["nodes"]) == ("completed", "k8s", ["n2"]), user.logs(run)
         until(lambda: not kubernetes.get("pods"))
     *seen, size = bob.logs(first).split()
     assert (seen, 20 << 20 < int(size) < 32 << 20) == (["0", "0", "1", "1"], True)

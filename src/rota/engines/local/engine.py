@@ -131,10 +131,11 @@ class LocalEngine:
     async def start(self, launch: Launch) -> None:
         if launch.attempt in self._tracked:
             return
+        if launch.grant.image:
+            launch = with_mounts(launch, self._settings.containers.mounts)
         (share,), launch = launch.shares, await self.storage.furnish(launch)
         vessel = None
         if launch.grant.image:
-            launch = with_mounts(launch, self._settings.containers.mounts)
             vessel = await self._containers.start(launch, gpus_of(self._machine, share.slots))
         spool = self._spool(launch.attempt)
         others = [each.lease for each in self._tracked.values() if not (each.status.cause or each.status.finishing)]

@@ -75,9 +75,9 @@ class LocalStorage:
             raise Unreachable(f"its folder {error.filename} could not be made: {error.strerror}") from error
         if launch.grant.image:
             taken = {mount.target for mount in launch.mounts}
-            more = [Mount(MountKind.PATH, own[at], at, standard=True) for at in own if at not in taken]
-            mounts = [*launch.mounts, *more]
-            names = {mount.target: mount.target for mount in mounts if mount.target in VARIABLES}
+            places = {at: path if at in taken else at for at, path in own.items()}
+            mounts = [*launch.mounts, *(Mount(MountKind.PATH, own[at], places[at], standard=True) for at in own)]
+            names = {at: at for at in (WORKSPACE, TEAM) if at in taken} | places
         else:
             lack = await self._lack_of_paths()
             mounts, names = [each for each in launch.mounts if not _is_left_out(each, launch, bool(lack))], own
