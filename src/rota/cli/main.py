@@ -47,6 +47,10 @@ COMMANDS = {
         "key list": "List your SSH keys",
         "key remove": "Remove an SSH key",
     },
+    "projects": {
+        "project init": "Start a project: its folder, git repository and Dockerfile",
+        "project launch": "Build a project's image if it has changed, and deploy it",
+    },
     "images": {
         "image create": "Write a Dockerfile for a framework, and build it",
         "image update": "Build an image again from its Dockerfile",

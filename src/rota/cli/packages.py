@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from rota.client.transport import Transport
 
 
-def offer_to_save(transport: Transport, run: Json, save: bool | None) -> None:
-    """None asks. They are in the owner's home, so they outlive the container whatever the answer."""
-    if save is False or not run["image"]:
+def offer_to_save(transport: Transport, run: Json, save: bool | None, may_ask: bool) -> None:
+    """They are in the owner's home, so they outlive the container whatever the answer."""
+    if save is False or run["user"] != transport.get("/server")["user"]:
         return
     own = next((each for each in transport.get("/images") if each["name"].lower() == run["image"].lower()), None)
     name = own["name"] if own else run["name"]
@@ -37,13 +37,13 @@ def offer_to_save(transport: Transport, run: Json, save: bool | None) -> None:
         if save:
             raise Refused(f"They cannot be saved: {path} is not what it was built from. {way}")
         note(way)
-    elif save or ask(f"Add them to {path}, and build it?", "no", ("yes", "no")) == "yes":
+    elif save or (may_ask and ask(f"Add them to {path}, and build it?", "no", ("yes", "no")) == "yes"):
         if not own:
             recipes.save(name, recipes.compose(name, run["image"], "none", []))
         images.build(transport, name, packages)
         note(f"They are saved in your image {name}, which `rota deploy {name}` runs.")
     else:
-        note(f"They are there again whenever you run {run['image']}.")
+        note(f"They are kept for {run['image']}. `rota retire {run['id']} --save-packages` adds them.")
 
 
 def _installed(image: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from argparse import BooleanOptionalAction
 
 from rota.cli.display import local_time, note, print_json
 from rota.cli.submitting import parse_options
@@ -53,12 +54,18 @@ def deployed(transport: Transport, body: Json, wait: bool = True) -> Json:
 def retire(parser: Parser) -> None:
     parser.epilog = "It is `rota container stop` and then `remove`."
     parser.flag("--yes", "-y", help="do not ask before a container's files are lost")
+    saving = "add what pip installed there to its image, or do not (default: ask, at a terminal)"
+    parser.add_argument("--save-packages", action=BooleanOptionalAction, help=saving)
     args, transport = parse_name(parser), Transport()
     run = transport.get(reservations.path(args.name))
     if not run["ended_at"]:
         confirm_loss(run, args.yes)
         run = reservations.remove(transport, run["id"], force=True)
     tell(run, args.json)
+    if run["image"]:
+        from rota.cli.packages import offer_to_save
+
+        offer_to_save(transport, run, args.save_packages, may_ask=not args.yes)
 
 
 def extend(parser: Parser) -> None:
@@ -99,7 +106,22 @@ def parse_named(parser: Parser) -> tuple[Namespace, Transport, Json]:
     args, transport, body = parse_options(parser, with_command=False)
     if body["name"] not in (None, args.called):
         parser.error("it has two names. Leave out --name")
-    return args, transport, body | {"name": args.called}
+    return args, transport, with_project(transport, body | {"name": args.called})
+
+
+def with_project(transport: Transport, body: Json) -> Json:
+    """With the image and the folder in ~/workspace that have its name, where nothing else was asked for."""
+    name, image, mounts = body["name"], body["image"], body.get("mounts", [])
+    if body["pool"] not in (None, "local") or body["compute"]:
+        return body
+    image = image or next(
+        (each["name"] for each in transport.get("/images") if each["name"].lower() == name.lower()), None
+    )
+    folder = os.path.expanduser(f"~/workspace/{name}")
+    taken = body["project"] or any(":/workspace:" in f"{each.rstrip('/')}:" for each in mounts)
+    if image and "folder" in body and not taken and os.path.isdir(folder):
+        mounts = [*mounts, f"{folder}:/workspace"]
+    return body | {"image": image, "mounts": mounts}
 
 
 def add_wait_flag(parser: Parser) -> None:

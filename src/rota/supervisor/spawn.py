@@ -110,18 +110,23 @@ def _become(
     if not spec.command:
         os._exit(0)
     make_for_project(spec.environment.get("ROTA_WORKSPACE", ""))
-    _limit(spec.limits)
-    if "SLURM_JOB_ID" in spec.environment:
-        spec.environment["SLURM_TASK_PID"] = str(os.getpid())
-    program, command = spec.command[0], [*spec.sandbox, *spec.command]
+    program = spec.command[0]
     try:
-        if spec.sandbox:
-            _find(program, spec.environment)
-        os.execvpe(command[0], command, spec.environment)
+        _execute(spec)
     except OSError as error:
         if error.errno == errno.ENOENT:
             give_up(f"The program {program!r} was not found.", NOT_FOUND)
         give_up(f"The program {program!r} cannot be run: {error.strerror}.", NOT_RUNNABLE)
+
+
+def _execute(spec: Spec) -> NoReturn:
+    _limit(spec.limits)
+    if "SLURM_JOB_ID" in spec.environment:
+        spec.environment["SLURM_TASK_PID"] = str(os.getpid())
+    if spec.sandbox:
+        _find(spec.command[0], spec.environment)
+    command = [*spec.sandbox, *spec.command]
+    os.execvpe(command[0], command, spec.environment)
 
 
 def _limit(limits: list[list[int]]) -> None:

@@ -1,0 +1,78 @@
+"""`rota project init` and `launch`: a folder, a Dockerfile, an image and a container, all of one name."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from rota.cli import images, recipes, reserving
+from rota.cli.display import note
+from rota.cli.questions import ask
+from rota.model.errors import BadInput, NotFound, RotaError
+from rota.model.images import image_name
+from rota.model.names import reservation_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.parsing import Parser
+
+_FOLDERS = ("data", "notebooks", "outputs", "src")
+_IGNORED = "/data/\n/outputs/\n__pycache__/\n.ipynb_checkpoints/\n"
+_README = """\
+# {name}
+
+`rota project launch {name} --gpus 1` starts a container that has this folder at /workspace.
+Its image is built from ~/dockerfiles/{name}.Dockerfile.
+"""
+
+
+def project_init(parser: Parser) -> None:
+    parser.epilog = "It makes ~/workspace/NAME and ~/dockerfiles/NAME.Dockerfile. No file of yours is changed."
+    parser.add_argument("name", metavar="NAME", nargs="?")
+    images.add_recipe_options(parser)
+    parser.flag("--no-git", help="do not make it a git repository")
+    args = parser.parse()
+    if not (typed := args.name or ask("The project's name", "")):
+        parser.error("the project has no name")
+    name = image_name(reservation_name(typed))
+    images.write_dockerfile(name, args)
+    folder = recipes.project_folder(name)
+    try:
+        _lay_out(folder, name)
+    except OSError as error:
+        raise RotaError(f"{error.filename} cannot be made: {error.strerror}.") from None
+    if not args.no_git and not (folder / ".git").exists():
+        _start_git(folder)
+    note(f"{folder} is ready. `rota project launch {name} --gpus 1` builds its image and starts it.")
+
+
+def project_launch(parser: Parser) -> None:
+    parser.epilog = "It is `rota image update`, if the Dockerfile has changed, and then `rota deploy`."
+    reserving.add_wait_flag(parser)
+    args, transport, body = reserving.parse_named(parser)
+    name = image_name(reservation_name(args.called))
+    if args.image:
+        raise BadInput("A project's image is built from its Dockerfile. For another, use `rota deploy --image`.")
+    if not recipes.dockerfile_path(name).exists():
+        raise NotFound(f"There is no {recipes.dockerfile_path(name)}. `rota project init {name}` makes the project.")
+    images.build(transport, name)
+    body = reserving.with_project(transport, body)
+    reserving.print_run(reserving.deployed(transport, body, wait=not args.no_wait), args.json)
+
+
+def _lay_out(folder: Path, name: str) -> None:
+    """One that has files already has its own layout."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not any(folder.iterdir()):
+        for each in _FOLDERS:
+            (folder / each).mkdir()
+        (folder / ".gitignore").write_text(_IGNORED)
+        (folder / "README.md").write_text(_README.format(name=name))
+
+
+def _start_git(folder: Path) -> None:
+    if not (git := shutil.which("git")):
+        note("git is not installed, so it is not a repository.")
+    elif (done := subprocess.run([git, "init", "--quiet"], cwd=folder, capture_output=True, text=True)).returncode:
+        note(f"It is not a repository, since git failed: {done.stderr.strip()}")
