@@ -45,6 +45,10 @@ class Queue:
         place = self._places.get(run_id)
         return place[0] if place else None
 
+    def is_behind_an_equal(self, run_id: int) -> bool:
+        place = self._places.get(run_id)
+        return place is not None and self._groups[place[0]][1][0] != place[1]
+
     def _on_change(self, _: Run | None, run: Run) -> None:
         self._leave(run.id)
         if run.unadmitted and not (run.hold or run.awaiting or run.not_before):

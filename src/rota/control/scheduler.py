@@ -22,6 +22,7 @@ from rota.policy.snapshot import Ask, Entry, Group, Plan, Snapshot
 
 _REFRESH = 30  # estimates, standings and balances drift with the clock alone
 _PATIENCE = 0.5
+_BURST = 0.5
 
 
 class Scheduler:
@@ -44,9 +45,20 @@ class Scheduler:
         self._rules = 0  # counts changes that could make a plan in progress unsafe
         self._asks: dict[Claim, Ask] = {}  # as the latest plan weighed them
         self._forecasts = Forecasts(Snapshot((), (), ()), Plan(), 0)
-        live.observe(lambda *_: self.wake())
+        self._later: asyncio.TimerHandle | None = None
+        live.observe(self._on_change)
+
+    def _on_change(self, before: Run | None, run: Run) -> None:
+        """A newcomer cannot start while its equals wait, so a burst of them is planned for once."""
+        if before or not self._queue.is_behind_an_equal(run.id):
+            self.wake()
+        elif not self._later:
+            self._later = asyncio.get_running_loop().call_later(_BURST, self.wake)
 
     def wake(self) -> None:
+        if self._later:
+            self._later.cancel()
+            self._later = None
         if not self._wake.is_set():
             self._settled = asyncio.Event()
             self._wake.set()
@@ -57,6 +69,8 @@ class Scheduler:
 
     async def settled(self) -> None:
         """Wait, briefly, until the plan has seen every change, so that reasons are current."""
+        if self._later:
+            self.wake()
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE):
                 await self._settled.wait()
