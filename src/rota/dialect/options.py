@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from rota.dialect.getopt import Options
 
 TYPE_CHECKING = False
@@ -41,6 +43,7 @@ _OWN = {
 }
 
 
+@lru_cache(None)
 def options_of(command: str) -> Options:
     return Options(f"{_ALL} {_PLUG_INS} {_OWN[command]}", 255)
 
