@@ -85,3 +85,9 @@ def test_a_history_stays_short_and_keeps_the_whole_runs_average_and_peak():
     assert (sum(each.seconds for each in history), max(each.memory for each in history)) == (10_000, 9)
     assert {each.gpu_utilization for each in history} <= {None, 30}
     assert sample_of(Counters(), Counters(2, 1), [[Reading()]], 5) == Sample(5, 2, 0.5, 0, 0, None, None)
+
+
+def test_counters_that_a_jobs_owner_forged_cannot_overflow():
+    forged = Counters(0.1, 1e308, 10**400, -1, 10**400).bounded()
+    assert sample_of(Counters(), forged, [], 0).memory == 1 << 60
+    assert Vigil(0, (Counters(),)).seeing(forged, False, 60, 5).active_at == 5

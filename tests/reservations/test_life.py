@@ -2,6 +2,7 @@
 
 import psutil
 
+from rota import Client
 from tests.support.lab import alive, until
 from tests.support.terminal import Terminal
 
@@ -15,7 +16,7 @@ def leave_running(lab, name, script="sleep 600"):
 
 def test_each_step_of_its_life_and_what_it_holds_meanwhile(lab):
     box = int(lab("container", "create", "box", "--gpus", 4, "--time", "1h", env={"MINE": "kept"}).stdout)
-    assert (lab.show(box)["state"], lab.show(box)["kind"]) == ("stopped", "reservation")
+    assert (lab.show(box)["state"], lab.show("BOX")["kind"]) == ("stopped", "reservation")
     assert "`rota container start box`" in lab("exec", "box", "--", "true", status=3).stderr
     assert len(lab.json("container", "start", "box")["slots"]) == 4
     assert lab("exec", "box", "--", "sh", "-c", "echo $MINE $PWD").stdout == f"kept {lab.env['HOME']}\n"
@@ -74,6 +75,14 @@ def test_a_stopped_one_keeps_its_gpus_for_gpu_hold_and_no_longer(lab):
     assert lab.finish(job)["state"] == "completed"
     assert (lab.show(box["id"])["state"], lab.show(box["id"])["slots"]) == ("stopped", [])
     assert lab.json("container", "remove", "box")["state"] == "completed"
+
+
+def test_the_sdk_has_the_same_steps(lab):
+    with Client(home=lab.home) as client:
+        box = client.reserve(name="box", gpus=1)
+        assert client.start("box").state == "running"
+        assert client.keep_alive(box, "1h").kept_until
+        assert [client.stop(box).state, client.retire("box").state] == ["stopped", "completed"]
 
 
 def test_top_shows_holders_and_the_queue_and_gives_the_terminal_back(lab):

@@ -3,8 +3,7 @@
 import os
 from datetime import datetime
 
-from rota.client.addresses import Address
-from rota.client.transport import Transport
+from rota import Client
 from tests.reservations.test_life import leave_running
 from tests.support.driver import Driver, h100_mig, rtx4090s
 from tests.support.lab import until
@@ -51,8 +50,10 @@ def test_an_idle_reservation_is_warned_and_reclaimed_while_busy_ones_with_no_con
     lab("keep-alive", "kept", "0")
     assert [lab.finish(runs[name]["id"])["state"] for name in ("computing", "kept")] == ["idle", "idle"]
     lab("server", "stop")
-    history = Transport(Address(home=str(lab.home))).get(f"/runs/{runs['computing']['id']}/samples")
-    assert max(sample["cpus"] for sample in history) > 0.05 > history[-1]["cpus"]
+    lab("server", "start")
+    with Client(home=lab.home) as client:
+        history = client.samples("computing")
+    assert max(sample.cpus for sample in history) > 0.05 > history[-1].cpus
 
 
 def test_as_options_gpus_are_taken_back_only_when_wanted_and_from_jobs_too(lab):

@@ -8,10 +8,10 @@ from itertools import islice
 from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
-from rota.client import artifacts, calls
+from rota.client import artifacts, calls, reservations
 from rota.client.addresses import Address
 from rota.client.transport import Transport
-from rota.client.values import Artifact, Check, Credits, Limit, Node, Run, Usage, Volume
+from rota.client.values import Artifact, Check, Credits, Limit, Node, Run, Sample, Usage, Volume
 from rota.model.errors import BadInput
 from rota.model.sizes import MAX_BATCH
 from rota.model.volumes import volume_name
@@ -206,6 +206,29 @@ class Client:
     def remove_volume(self, name: str) -> None:
         """With its data, and without asking."""
         self._transport.delete(f"/volumes/{quote(volume_name(name))}")
+
+    def reserve(self, **options: Unpack[Options]) -> Run:
+        """Queue a reservation. `start` waits for it."""
+        body = _submission(calls.context(self._transport), {"command": (), **options}) | {"kind": "reservation"}
+        return Run.from_json(calls.submit(self._transport, "/runs", body)["run"])
+
+    def start(self, run: RunId, timeout: float = 60) -> Run:
+        """Start a reservation if it is stopped. It is still pending if it has no room within `timeout`, at most 300."""
+        started = reservations.act(self._transport, _id(run), "start")
+        return Run.from_json(self._transport.get(reservations.path(started["id"]), wait=timeout))
+
+    def stop(self, run: RunId) -> Run:
+        return Run.from_json(reservations.act(self._transport, _id(run), "stop"))
+
+    def retire(self, run: RunId) -> Run:
+        return Run.from_json(reservations.remove(self._transport, _id(run), force=True))
+
+    def keep_alive(self, run: RunId, duration: str) -> Run:
+        return Run.from_json(reservations.act(self._transport, _id(run), "keep-alive", duration=duration))
+
+    def samples(self, run: RunId) -> list[Sample]:
+        """What it has used over its life, oldest first."""
+        return list(map(Sample.from_json, self._transport.get(_path(run, "/samples"))))
 
     def nodes(self) -> list[Node]:
         return list(map(Node.from_json, self._transport.get("/nodes")))

@@ -249,3 +249,15 @@ class Artifact(_Value):
     name: str
     size: int
     modified_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Sample(_Value):
+    run: int
+    at: datetime
+    seconds: float
+    cpus: float
+    memory: int
+    io_rate: int
+    gpu_utilization: float | None
+    gpu_memory: int | None

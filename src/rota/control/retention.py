@@ -1,4 +1,4 @@
-"""Removes the logs of runs that ended long ago."""
+"""Removes the logs and samples of runs that ended long ago."""
 
 import asyncio
 import os
@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rota.control.live import LiveRuns
+from rota.control.samples import history_file
 from rota.engines.spooled import archived
 from rota.model.errors import NotFound, Unavailable
 from rota.model.runs import Run
@@ -38,16 +39,17 @@ class Retention:
         (marker := self._home / _GONE).touch()
         os.utime(marker, (before, before))
         for folder in await asyncio.to_thread(_logs_older, self._home, before):
-            run = self._live.find(int(folder.name.partition(".")[0]))
+            run = self._live.find(run_id := int(folder.name.partition(".")[0]))
             if not run or (run.ended_at and run.ended_at < before):
-                await asyncio.to_thread(_remove, folder)
+                await asyncio.to_thread(_remove, folder, history_file(self._home, run_id))
 
 
 def _logs_older(home: Path, before: float) -> list[Path]:
     return [log.parent for log in home.glob("logs/[0-9]*/[0-9]*.[0-9]*/log") if log.stat().st_mtime < before]
 
 
-def _remove(folder: Path) -> None:
+def _remove(folder: Path, samples: Path) -> None:
+    samples.unlink(missing_ok=True)
     for name in _FILES:
         (folder / name).unlink(missing_ok=True)
     with suppress(OSError):

@@ -17,6 +17,12 @@ from rota.policy.samples import sample_of, with_sample
 
 _STALE = 120  # an older reading says nothing of the present
 _SAVE_EVERY = 300
+_SHORTEST = 0.1
+_MOST_LOOKS = 100  # between two samples; a supervisor of an earlier release gives none
+
+
+def history_file(home: Path, run_id: int) -> Path:
+    return home / "samples" / str(run_id // 1000) / f"{run_id}.json"
 
 
 class Observation(NamedTuple):
@@ -39,7 +45,7 @@ class Samples:
     """A history is a file beside the database, since losing its last minutes to a crash does no harm."""
 
     def __init__(self, home: Path, live: LiveRuns, attempts: Attempts) -> None:
-        self._folder = home / "samples"
+        self._home = home
         self._tracks: dict[AttemptId, _Track] = {}
         self._observers: list[Callable[[Observation], None]] = []
         live.observe(self._on_change)
@@ -62,13 +68,12 @@ class Samples:
     def _read_gpus(self, run: Run, readings: Sequence[Reading]) -> None:
         track = self._track(run)
         track.look, track.looked_at = readings, time.time()
-        if track.counters:  # a supervisor of an earlier release gives none, and these would pile up
-            track.looks.append(readings)
+        track.looks = [*track.looks, readings][-_MOST_LOOKS:]
 
     def _hear(self, run: Run, counters: Counters) -> None:
         track, now = self._track(run), time.time()
         before = track.counters or Counters()
-        if counters.seconds <= before.seconds:
+        if counters.seconds < before.seconds + _SHORTEST:
             return
         looks = track.looks or ([track.look] if now - track.looked_at < _STALE else [])
         if track.counters or counters.seconds < _STALE:  # or else an earlier server heard its beginning
@@ -90,11 +95,8 @@ class Samples:
         if before and before.attempt and not run.attempt and (track := self._tracks.pop(before.attempt.id, None)):
             self._save(run, track)
 
-    def _path(self, run: Run) -> Path:
-        return self._folder / str(run.id // 1000) / f"{run.id}.json"
-
     def _save(self, run: Run, track: _Track) -> None:
-        track.saved_at, path = time.time(), self._path(run)
+        track.saved_at, path = time.time(), history_file(self._home, run.id)
         with suppress(OSError):
             if track.history:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -102,7 +104,7 @@ class Samples:
 
     def _load(self, run: Run) -> list[Sample]:
         try:
-            samples = [Sample(*row) for row in json.loads(self._path(run).read_bytes())]
+            samples = [Sample(*row) for row in json.loads(history_file(self._home, run.id).read_bytes())]
         except (OSError, ValueError, TypeError):
             return []
         return [each for each in samples if each.at > run.submitted_at]  # an earlier database had the same ids

@@ -28,7 +28,7 @@ def report_of(attempt: AttemptId, status: Status) -> Report:
     steps = tuple(Step(**vars(step)) for step in status.steps)
     if not (cause := status.cause or status.finishing):
         mode = Mode(status.mode) if status.mode in list(Mode) else Mode.RUNNING
-        counters = Counters(**vars(status.counters)) if status.counters else None
+        counters = Counters(**vars(status.counters)).bounded() if status.counters else None
         note = f"{status.note} {status.sending}".strip()
         return Report(attempt, status.started_at, note=note, steps=steps, mode=mode, counters=counters)
     outcome = Outcome(

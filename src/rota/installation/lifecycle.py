@@ -7,12 +7,14 @@ import shutil
 import signal
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from rota.client.addresses import Address
 from rota.client.sdk import Client
+from rota.client.transport import Transport
 from rota.installation import backups, layout, programs, releases, service, settings
 from rota.installation.releases import Release
 from rota.model.errors import NotFound, Refused, RotaError
@@ -95,6 +97,7 @@ def uninstall(force: bool, say: Say) -> None:
         require_installed()
         server = service.find()
         _end_work(server, force, say)
+        _open_gpus(say)
         service.stop(server)
         service.remove_unit()
         settings.set_aside()
@@ -180,6 +183,16 @@ def _end_work(server: service.Service, force: bool, say: Say) -> None:
                     client.cancel(run)
             for run in runs:
                 client.wait(run)
+
+
+def _open_gpus(say: Say) -> None:
+    if not (layout.HOME / "enforced").exists():
+        return
+    if not service.answers():
+        say("With no server, the GPUs stay closed to logins until a reboot. Remove /etc/profile.d/rota-gpus.sh.")
+        return
+    with closing(Transport(Address(home=str(layout.HOME)))) as transport:
+        transport.post("/server/enforce", repeatable=True, on=False)
 
 
 def _place_command() -> None:

@@ -1,6 +1,8 @@
 """What a run does with its instance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+_MOST = 1 << 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +16,12 @@ class Counters:
     memory: int = 0
     gpu_open: bool = False  # one of its processes has a GPU's device file open
     partial: bool = False  # some of its work is out of the supervisor's sight
+
+    def bounded(self) -> "Counters":
+        """On a cluster the job's owner can write them, and arithmetic on them must not overflow."""
+        seconds, cpu_seconds = (min(max(each, 0), _MOST) for each in (self.seconds, self.cpu_seconds))
+        io_bytes, memory = (min(max(each, 0), _MOST) for each in (self.io_bytes, self.memory))
+        return replace(self, seconds=seconds, cpu_seconds=cpu_seconds, io_bytes=io_bytes, memory=memory)
 
 
 @dataclass(frozen=True, slots=True)
