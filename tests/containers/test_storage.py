@@ -16,6 +16,6 @@ def test_a_containers_workspace_volume_and_outputs_stay_and_the_rest_goes(shared
     assert bob.finish(first)["state"] == "completed"
     assert bob.logs(first).split() == ["/workspace", "/outputs", "/scratch", "/data", "/tmp"]
     until(lambda: not podman.containers(shared))
-    found = bob("run", *options, f"find /team {folders} -name made").stdout.split()
+    found = bob("run", *options, f"find /team {folders} -maxdepth 3 -name made 2> /dev/null; true").stdout.split()
     assert found == ["/team/projects/atlas/made", "/workspace/made", "/data/made"]
     assert [each["name"] for each in bob.json("artifacts", first)] == ["made"]

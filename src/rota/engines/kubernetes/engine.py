@@ -12,7 +12,7 @@ import socket
 import time
 import zlib
 from collections.abc import AsyncGenerator, Coroutine, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,6 +37,7 @@ from rota.supervisor.spool import Spool
 log = logging.getLogger(__name__)
 
 _SETTLE = 0.1  # a busy cluster's changes are taken together
+_TO_LEAVE = 20  # a pod on a lost node never does
 
 
 def make(home: Path, pool: Pool) -> "KubernetesEngine":
@@ -116,6 +117,8 @@ class KubernetesEngine:
             yield await self._events.get() or await self.inventory()
 
     async def start(self, launch: Launch) -> None:
+        if launch.volumes:
+            await self._see_off(set(self._doomed))
         if str(launch.attempt) in self._gangs:
             return
         record = Record.of(launch, self._cluster)
@@ -181,6 +184,13 @@ class KubernetesEngine:
         if trouble := self._cluster.trouble:
             raise Unreachable(trouble)
         return self._cluster
+
+    async def _see_off(self, pods: set[str]) -> None:
+        """While an ended attempt's pod has a disk mounted, that can go neither to another node nor to another group."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TO_LEAVE):
+                while pods & self._doomed:  # noqa: ASYNC110
+                    await asyncio.sleep(_SETTLE)
 
     def _copy(self, attempt: AttemptId) -> Spool:
         return Spool(str(self._folder / str(attempt)))
