@@ -52,7 +52,9 @@ class System:
         self._programs = programs
 
     def __call__(self, program: str, *arguments: str) -> str:
-        return subprocess.run([self._programs / program, *arguments], check=True, stdout=subprocess.PIPE).stdout.decode()
+        return subprocess.run(
+            [self._programs / program, *arguments], check=True, stdout=subprocess.PIPE
+        ).stdout.decode()
 
     def figures(self, rounds: int, jobs: int) -> dict[str, float]:
         figures = {START: statistics.median(self._start() for _ in range(rounds))}
@@ -131,7 +133,9 @@ def main() -> int:
         with SlurmCluster(Path(top, "slurm"), nodes=3, cpus=SLOTS // 3, settings=TUNED) as cluster:
 
             def measure(system: str) -> dict[str, float]:
-                command = cluster.inside(sys.executable, "-m", __spec__.name, *sys.argv[1:], "--inside", system, cwd=top)
+                command = cluster.inside(
+                    sys.executable, "-m", __spec__.name, *sys.argv[1:], "--inside", system, cwd=top
+                )
                 env = cluster.env | {"ROTA_HOME": str(home), "PYTHONPATH": str(CHECKOUT)}
                 return json.loads(subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout)
 

@@ -30,9 +30,15 @@ def test_openssh_does_all_that_an_editor_needs_and_nothing_more(lab):
     ssh, inside = SshClient(lab), lab.folder / "inside"
     assert ssh.config.read_text() == f'Include "{lab.folder}/.ssh/rota.conf"\n\n{theirs}'
     inside.mkdir()
-    lab("reserve", "--name", "Desk", env={"MINE": "kept"})
+    lab("reserve", "--name", "Desk", "--gpus", "1", env={"MINE": "kept", "SHELL": "/bin/sh"})
     assert ssh("desk.rota", "echo $MINE; echo oops >&2").stdout == "kept\n"
-    assert ssh("-tt", "desk.rota", "test -t 0 && echo $TERM", env={"TERM": "vt100"}).stdout == "vt100\n"
+    terminal = ssh.terminal("desk.rota")
+    terminal.type("stty size\n")
+    terminal.expect("30 100")
+    terminal.resize(40, 120)
+    terminal.type("until stty size | grep 120; do sleep 0.05; done; exit 7\n")
+    terminal.expect("40 120")
+    assert terminal.process.wait() == 7
     ssh.check_all_ways_into("desk", inside / "there")
 
     ran = ssh("-b", "-", "desk.rota", program="sftp", stdin=f"cd {inside}\n{SFTP}")
@@ -52,7 +58,7 @@ def test_openssh_does_all_that_an_editor_needs_and_nothing_more(lab):
     refused = ssh("-oExitOnForwardFailure=yes", "-NR", f"0:127.0.0.1:{port}", "desk.rota", status=255)
     assert "remote port forwarding failed" in refused.stderr
 
-    lab("reserve", "--name", "later", "--hold")
+    lab("reserve", "--name", "later", "--gpus", "4")
     assert "later (run 1001) is pending" in ssh("later.rota", status=255).stderr
 
     # Removing a key also shuts a connection that it opened to anything new.

@@ -1,5 +1,12 @@
 """Into a reservation on a cluster, and to a server from a laptop."""
 
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support import needs
 from tests.support.lab import Caller
 from tests.support.ssh_client import SshClient
 
@@ -11,6 +18,19 @@ def test_ssh_and_forwarding_reach_a_reservation_on_a_node(alice, site):
     ssh = SshClient(alice)
     assert ssh("desk.rota", "echo $(hostname) $SLURM_GPUS_ON_NODE $MODULE").stdout == f"{node} 1 loaded\n"
     ssh.check_all_ways_into("desk")
+
+
+@pytest.mark.skipif("ROTA_TEST_APPTAINER" not in os.environ, reason="needs ROTA_TEST_APPTAINER")
+@needs.program("busybox")
+def test_a_command_runs_in_the_reservations_apptainer_image(site, rootless, public_path):
+    (programs := public_path / "image/bin").mkdir(parents=True)
+    subprocess.run([shutil.copy(shutil.which("busybox"), programs), "--install", programs], check=True)
+    (site.ssh.bin / "apptainer").symlink_to(os.environ["ROTA_TEST_APPTAINER"])
+    rootless("pool", "add", "hpc", "--engine", "slurm", "--host", "cluster", f"shared={rootless.folder}", "poll=3s")
+    rootless.reach(
+        int(rootless("reserve", "--name", "desk", "--pool", "hpc", "--image", programs.parent).stdout), "running"
+    )
+    assert rootless("ssh", "desk", "[ -e /usr/bin/sbatch ] || cat", stdin="inside").stdout == "inside"
 
 
 def test_a_laptop_needs_only_ssh_to_the_servers_machine(rootless, site):

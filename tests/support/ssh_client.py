@@ -4,8 +4,10 @@ import json
 import os
 import socket
 from contextlib import closing, contextmanager
+from copy import copy
 
 from tests.support.lab import until
+from tests.support.terminal import Terminal
 
 # Sends back what it gets, in capitals, on a free port that it prints.
 SHOUTER = """
@@ -58,6 +60,11 @@ class SshClient:
 
     def __call__(self, *arguments, program="ssh", **options):
         return self._caller.execute(*self.command(*arguments, program=program), **options)
+
+    def terminal(self, host):
+        caller = copy(self._caller)
+        caller.program, *arguments = self.command(host)
+        return Terminal(caller, *arguments)
 
     @contextmanager
     def forwarding(self, host, target):

@@ -74,7 +74,7 @@ def logout(parser: Parser) -> None:
     parser.parse()
     with suppress(FileNotFoundError):
         os.remove(login_path())
-    note("Logged out. The token works until it expires or is revoked.")
+    note("Logged out. A token works until it expires or is revoked.")
 
 
 def _read_certificate(path: str) -> str:

@@ -32,7 +32,7 @@ class Address:
 
     @property
     def over_ssh(self) -> bool:
-        return (self.url or "").lower().startswith("ssh://")
+        return (self.url or "").lower().startswith("ssh:")
 
     @property
     def host(self) -> str:

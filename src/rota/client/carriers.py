@@ -51,7 +51,7 @@ class Carrier:
         )
         port = ["-p", str(self._port)] if self._port else []
         command = [*_SSH, *sharing, *port, "--", self.destination, remote]
-        apart = bool(master and master.exists())  # from Ctrl-C, which is for Rota; but then it cannot prompt
+        apart = bool(master and _answers(master))  # from Ctrl-C, which is for Rota; but then it cannot prompt
         with tempfile.TemporaryFile() as errors:
             try:
                 ssh = subprocess.Popen(
@@ -87,6 +87,11 @@ def _is_plain(*names: str) -> bool:
     """ssh would take the others for options, or hand them to a shell in a ProxyCommand."""
     texts = [unquote(name) for name in names]
     return not any(text.startswith("-") or any(not (c.isalnum() or c in "._-@:+") for c in text) for text in texts)
+
+
+def _answers(master: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(master)) == 0
 
 
 def _carry(connection: socket.socket, ssh: subprocess.Popen[bytes]) -> None:

@@ -9,10 +9,10 @@ from functools import cache
 from pathlib import Path
 
 import asyncssh
-from asyncssh.stream import SSHTCPStreamSession
 
 from rota.control.core import Control
 from rota.engines.passages import CHUNK, Command, Process, Stream
+from rota.gateway.channels import Forward
 from rota.gateway.sessions import Session
 from rota.gateway.splicing import splice
 from rota.model.errors import NotAllowed, RotaError
@@ -24,8 +24,6 @@ _HOST_KEY = "ssh_host_key"
 _ITSELF = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _KEEPALIVE = 60
 _CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")  # ChaCha20 is far slower
-
-Forwarder = SSHTCPStreamSession[bytes]
 
 logging.getLogger("asyncssh").setLevel(logging.ERROR)
 
@@ -83,24 +81,24 @@ class _Connection(asyncssh.SSHServer):
 
     def connection_requested(
         self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
-    ) -> Awaitable[Forwarder]:
+    ) -> Awaitable[Forward]:
         if dest_host.lower() not in _ITSELF:
             reason = "Rota forwards only to the run's own ports, on localhost."
             raise asyncssh.ChannelOpenError(asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED, reason)
         return self._forward(dest_port)
 
-    def unix_connection_requested(self, dest_path: str) -> Awaitable[Forwarder]:  # type: ignore[override]
+    def unix_connection_requested(self, dest_path: str) -> Awaitable[Forward]:
         return self._forward(dest_path)
 
     async def _execute(self, command: Command) -> Process:
         return await self._control.entrances.execute(await self._admitted(), command)
 
-    async def _forward(self, target: int | str) -> Forwarder:
+    async def _forward(self, target: int | str) -> Forward:
         try:
             stream = await self._control.entrances.connect(await self._admitted(), target)
         except RotaError as error:
             raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, str(error)) from None
-        return Forwarder(lambda reader, writer: splice((reader, writer), stream))  # type: ignore[arg-type]
+        return Forward(stream)
 
     async def _admitted(self) -> Run:
         """Asked for each channel, since a connection can outlast a key or a membership."""
