@@ -39,10 +39,11 @@ def test_a_bucket_is_tried_before_it_is_added_and_its_key_is_never_shown(lab, mi
         "# keys\nexport AWS_ACCESS_KEY_ID='AKIA1'\nexport AWS_SECRET_ACCESS_KEY=\"a/b+c\" # new\n",
         '$Env:AWS_ACCESS_KEY_ID="AKIA1"\n$Env:AWS_SECRET_ACCESS_KEY="a/b+c"',
         "Access key ID,Secret access key\nAKIA1,a/b+c\n",
+        "sep=;\nUser name;Access key ID;Secret access key\n\nlab;AKIA1;a/b+c\n",
         '{"url": "x", "accessKey": "AKIA1", "secretKey": "a\\/b+c"}',
         '{"AccessKey": {"AccessKeyId": "AKIA1", "SecretAccessKey": "a/b+c"}}',
     ],
-    ids=["profile", "shell", "powershell", "console", "minio", "iam"],
+    ids=["profile", "shell", "powershell", "console", "spreadsheet", "minio", "iam"],
 )
 def test_credentials_are_read_as_providers_give_them(text):
     assert credentials_in(Provider.S3, text, "it") == KEYS

@@ -177,3 +177,21 @@ def test_the_next_attempt_starts_only_when_a_lost_ones_writes_have_arrived(lab, 
     assert (ended["state"], ended["restarts"]) == ("completed", 1)
     assert lab.logs(run).endswith("saved\n")
     assert is_cleared(lab)
+
+
+def test_a_teams_workspace_can_be_a_bucket_that_others_cannot_read(shared, minio):
+    stored, bob = minio.new_bucket().add_to(shared), shared.bob
+    shared("team", "add", "vision")
+    shared("project", "add", "atlas", "--team", "vision")
+    shared("user", "set", bob.name, "--team", "vision")
+    back = "workspace", "set", "--team", "vision", "data:vision"
+    assert f"open to {shared.carol.name}" in shared(*back, status=3).stderr
+    stored.add_to(shared, "data", "--replace", "--user", "root")
+    shared(*back)
+    assert "the workspace of team vision" in shared("bucket", "remove", "data", status=3).stderr
+
+    script = "echo result > $ROTA_WORKSPACE/file; cat /team/projects/atlas/file"
+    assert bob("run", "--project", "atlas", "--", "sh", "-c", script).stdout == "result\n"
+    assert stored.contents() == {"vision/projects/atlas/file": b"result\n"}
+    assert [each["path"] for each in bob.json("files", "--project", "atlas")] == ["file"]
+    assert "mounted through FUSE" in shared("doctor", status=None).stdout

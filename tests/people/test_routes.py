@@ -135,6 +135,11 @@ ROUTES = {
     "GET /v1/secrets": Call(Needs.USER),
     "DELETE /v1/secrets/{name}": Call(Needs.OWNER, "KEY", "user={bob}"),
     "POST /v1/buckets": Call(Needs.ADMIN, body=BUCKET),
+    "PUT /v1/files/{name}/content": Call(Needs.USER, "workspace", "path=file", body={}),
+    "GET /v1/files/{name}/content": Call(Needs.USER, "workspace", "path=file"),
+    "GET /v1/files/{name}/entries": Call(Needs.USER, "workspace"),
+    "GET /v1/files/{name}": Call(Needs.USER, "workspace"),
+    "DELETE /v1/files/{name}": Call(Needs.USER, "workspace", "path=file"),
     "GET /v1/buckets": Call(Needs.USER),
     "DELETE /v1/buckets/{name}": Call(Needs.ADMIN, "data"),
     "GET /v1/images": Call(Needs.USER),
@@ -192,6 +197,8 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
         for who, (token, may, refusal) in callers.items():
             if "{token}" in call.name:
                 names["token"] = bob.json("token", "create")["id"]
+            if route == "DELETE /v1/files/{name}":
+                status_of(url, "PUT /v1/files/workspace/content?path=file", token, {})
             if route == "DELETE /v1/secrets/{name}":
                 bob("secret", "set", "KEY", stdin="x")
             status = status_of(url, f"{route.format(name=call.name)}?{call.query}".format(**names), token, call.body)

@@ -12,13 +12,13 @@ from rota.api.context import Context, Json, OpenContext, ServerInfo
 from rota.control.core import Control
 from rota.model.errors import BadInput, RotaError, TooLarge, Unauthenticated
 from rota.model.people import Principal
-from rota.model.sizes import MAX_BODY, MAX_PARCEL
+from rota.model.sizes import MAX_BODY, MAX_FILE, MAX_PARCEL
 from rota.model.words import format_size
 
 log = logging.getLogger(__name__)
 
 UNIX_PEER = "unix"  # as a connection's host, it marks the port as the caller's uid
-_STREAMED = "/v1/parcels/"  # to disk
+_STREAMED = {"/v1/parcels/": MAX_PARCEL, "/v1/files/": MAX_FILE}  # and never held in memory
 _API = ("/v1/", "/openapi.json", "/metrics", "/healthz")  # on the port, every other path is the console's
 
 
@@ -59,7 +59,7 @@ class Gate:
             scope["rota"] = Context(self._control, self._server, await self._identify(scope, headers))
         if "transfer-encoding" in headers:
             raise BadInput("A request must state its Content-Length.")
-        limit = MAX_PARCEL if scope["path"].startswith(_STREAMED) else MAX_BODY
+        limit = next((most for start, most in _STREAMED.items() if scope["path"].startswith(start)), MAX_BODY)
         if int(headers.get("content-length", 0)) > limit:
             raise TooLarge(f"The request is larger than the limit of {format_size(limit)}.")
         self._calls += 1

@@ -81,6 +81,7 @@ async def doctor(call: Call) -> Json:
         [
             config,
             *await examine(control.home, control.store, control.pools),
+            *await control.buckets.checks(),
             *control.workspaces.checks(control.pools),
             *control.notifications.outbox.checks(),
             *await control.enforcement.checks(),

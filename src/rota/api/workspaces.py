@@ -16,7 +16,9 @@ class Backing(BaseModel):
     model_config = ConfigDict(extra="forbid")
     team: str | None = None
     user: str | None = None
-    source: str = Field(description="A folder, or `none` for the server's own.", examples=["/shared/vision"])
+    source: str = Field(
+        description="A folder, BUCKET:FOLDER, or `none` for the server's own.", examples=["/shared/vision"]
+    )
 
 
 class WorkspaceView(TypedDict):

@@ -125,12 +125,13 @@ def credentials_in(provider: Provider, text: str, source: str) -> dict[str, str]
 def _pairs(text: str) -> Iterable[tuple[str, str]]:
     """From JSON, a console's CSV, a connection string, or lines of KEY=VALUE as in a profile or a .env file."""
     lines = [line.strip() for line in text.splitlines()]
-    lines = [line for line in lines if line and not line.startswith(("#", ";"))]
-    if text.lstrip().startswith("{"):
-        strings = r'("(?:[^"\\\0-\37]|\\["\\/]|\\u[0-9a-fA-F]{4})*")'
-        return [(json.loads(key), json.loads(value)) for key, value in re.findall(rf"{strings}\s*:\s*{strings}", text)]
-    if lines and "=" not in lines[0] and (separator := re.search("[,;\t]", lines[0])):
-        header, *rows = csv.reader(lines, delimiter=separator[0], skipinitialspace=True)
-        return [pair for row in rows for pair in zip(header, row, strict=False)]
+    lines = [line for line in lines if line and not line.startswith(("#", ";", "```"))]
+    string = r'("(?:[^"\\\0-\37]|\\["\\/]|\\u[0-9a-fA-F]{4})*")'
+    if members := re.findall(rf"{string}\s*:\s*{string}", "\n".join(lines)):
+        return [(json.loads(key), json.loads(value)) for key, value in members]
+    for at, line in enumerate(lines):
+        if separator := re.match("(?i)[^=]*?access.?key[^=]*?([,;\t])", line):
+            header, *rows = csv.reader(lines[at:], delimiter=separator[1], skipinitialspace=True)
+            return [pair for row in rows for pair in zip(header, row, strict=False)]
     setting = r"(?:^|;)\s*(?:(?:export|set)\s+|\$[Ee]nv:)?(\w+)\s*[=:]\s*[\"'“‘]?([^\s;\"'”’]*)"  # noqa: RUF001
     return [pair for line in lines for pair in re.findall(setting, line)]

@@ -96,6 +96,11 @@ COMMANDS = {
         "bucket list": "List the buckets that you may use",
         "bucket remove": "Forget a bucket; what is in it stays",
     },
+    "files": {
+        "cp": "Copy files between this machine and a bucket or workspace",
+        "files": "List the files of a bucket or workspace",
+        "files remove": "Remove files from one",
+    },
     "machines": {
         "nodes": "Show the machines and who holds each GPU",
         "server enforce": "Close the GPUs to plain logins, or open them",
@@ -179,6 +184,7 @@ COMMANDS = {
         "server status": "Say whether the server is running, and where",
         "server run": "Run the server in the foreground",
     },
+    "backups": {"backup": "Save a running server's state in one file", "restore": "Bring a server back from one"},
     "installing": {
         "server install": "Install a shared server for everyone on this machine",
         "server upgrade": "Replace the installed release; running work goes on",

@@ -14,7 +14,9 @@ def workspace_set(parser: Parser) -> None:
     whose = parser.add_mutually_exclusive_group(required=True)
     whose.add_argument("--team")
     whose.add_argument("--user", help="for the runs of theirs that have no team")
-    parser.add_argument("source", metavar="FOLDER", help="on a shared filesystem; none goes back to the server's own")
+    parser.add_argument(
+        "source", metavar="FOLDER", help="on a shared filesystem, or BUCKET:FOLDER; none is the server's own"
+    )
     args = parser.parse()
     Transport().patch("/workspaces", {"team": args.team, "user": args.user, "source": args.source})
     note("Runs that start from now on have it. No file was moved.")

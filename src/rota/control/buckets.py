@@ -1,7 +1,7 @@
 """Keeps the named buckets and their credentials, and says who may use which."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from rota.control.audit import Audit
@@ -10,6 +10,7 @@ from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
 from rota.engines.protocol import Launch
 from rota.model.buckets import Bucket, checked_bucket_name, checked_credentials, variable_for
+from rota.model.checks import Check
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, quoted
 from rota.model.mounts import TEAM, Mount, MountKind, of_kind
 from rota.model.people import Person, Principal
@@ -29,6 +30,7 @@ class Buckets:
     ) -> None:
         self._saved: Collection[str, Bucket] = Collection(store, Bucket)
         self._vault, self._rclone, self._directory, self._live, self._audit = vault, rclone, directory, live, audit
+        self.in_use_by: list[Callable[[str], list[str]]] = [self._runs_with]  # each names what keeps a bucket
 
     def __getitem__(self, name: str) -> Bucket:
         if name not in self._saved:
@@ -103,10 +105,13 @@ class Buckets:
     async def remove(self, principal: Principal, name: str) -> None:
         """What is in the store stays."""
         require_admin(principal, "remove buckets")
-        if users := self._users_of(self[name].name):
+        if users := [user for users_of in self.in_use_by for user in users_of(self[name].name)]:
             raise Refused(f"Bucket {name} cannot be removed while it is in use by {listed(users)}.")
         self._saved.discard(name)
         await self._audit.record(principal, "bucket remove", name)
+
+    async def checks(self) -> list[Check]:
+        return [await self._rclone.check()] if self._saved else []
 
     def naming(self, team: str) -> list[str]:
         """Those that keep a team from being removed. Taking it off a bucket unasked could open that to everyone."""
@@ -117,7 +122,7 @@ class Buckets:
         settings = configuration(bucket.location, self.credentials(bucket))
         return Order(bucket.name, path, settings, mount.read_only or bucket.read_only, bucket.copied)
 
-    def _users_of(self, name: str) -> list[str]:
+    def _runs_with(self, name: str) -> list[str]:
         return [f"run {run.id}" for run in self._live if not run.task and name in map(_name, _asked_for(run.request))]
 
     def _check(self, bucket: Bucket, anew: bool) -> None:

@@ -27,6 +27,7 @@ from rota.control.enforcement import Enforcement, MakeBarrier
 from rota.control.entrances import Entrances
 from rota.control.executions import Executions
 from rota.control.explanations import Explanations
+from rota.control.files import Files
 from rota.control.gauges import Gauges
 from rota.control.identities import Identities
 from rota.control.idleness import Idleness
@@ -121,7 +122,8 @@ class Control:
         self.secrets = secrets = Secrets(store, Vault(home), directory, audit)
         self.buckets = buckets = Buckets(store, Vault(home), Rclone(home), directory, live, audit)
         self.images = images = Images(store, live, pools, directory, limits, audit, self._spawn)
-        self.workspaces = Workspaces(home, store, directory, audit)
+        self.workspaces = Workspaces(home, store, directory, buckets, audit)
+        self.files = Files(directory, buckets, self.workspaces)
         attachments = Attachments(store, live)
         self.queue = queue = Queue(live)
         computes = Computes(store, live, audit, settings.default_pool or pools[None].pool.name)

@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from rota.control.audit import Audit
+from rota.control.buckets import Buckets
 from rota.control.directory import Directory
 from rota.control.permissions import require_admin
 from rota.control.pools import Pools
 from rota.model.checks import Check, Health
+from rota.model.errors import Refused
 from rota.model.limits import Scope
 from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
 from rota.model.people import Account, Person, Principal
@@ -24,9 +26,11 @@ log = logging.getLogger(__name__)
 
 
 class Workspaces:
-    def __init__(self, home: Path, store: Store, directory: Directory, audit: Audit) -> None:
+    def __init__(self, home: Path, store: Store, directory: Directory, buckets: Buckets, audit: Audit) -> None:
         self._backed: Collection[Scope, Workspace] = Collection(store, Workspace)
         self._folders, self._directory, self._audit = folders.Workspaces(home), directory, audit
+        self._buckets = buckets
+        buckets.in_use_by.append(self._in_bucket)
         self.follow_members()
 
     def of(self, person: Person, team: str | None) -> Workspace:
@@ -65,6 +69,8 @@ class Workspaces:
         """None goes back to the server's own folder. No file is moved, and attempts keep what they were given."""
         require_admin(principal, "say where a workspace is")
         self._directory.require(scope)
+        if workspace and workspace.kind is MountKind.BUCKET:
+            self._require_private(workspace)
         if workspace:
             self._backed.put(workspace)
         else:
@@ -93,6 +99,22 @@ class Workspaces:
             if unseen := [each.scope.name for each in folders_only if not state.reaches(each.source)]:
                 detail = f"It cannot see the workspace of {listed(unseen)}, so runs there have a separate one."
                 yield Check(f"Pool {state.pool.name} workspaces", Health.WARNING, detail, mend)
+
+    def _in_bucket(self, name: str) -> list[str]:
+        backed = (each for each in self._backed.values() if each.kind is MountKind.BUCKET)
+        return [f"the workspace of {each.scope}" for each in backed if each.source.partition("/")[0] == name]
+
+    def _require_private(self, workspace: Workspace) -> None:
+        """Its runs have it whether or not its bucket is open to them. Whoever that is open to can read it all."""
+        bucket, scope = self._buckets[workspace.source.partition("/")[0]], workspace.scope
+        people = [person for person in self._directory.people.values() if person.active]
+        own = self._directory.members(scope.name) if scope.kind == "team" else [self._directory.person(scope.name)]
+        others = [person.name for person in people if bucket.open_to(person) and not (person in own or person.admin)]
+        if others or (len(people) > 1 and not (bucket.teams or bucket.users)):
+            raise Refused(
+                f"Bucket {bucket.name} is open to {listed(others) or 'everyone'}, who could read this workspace.\n"
+                f"Add it again with --replace, and --{scope.kind} {scope.name} or --user and an admin's name."
+            )
 
     def _of_team(self, team: str) -> Workspace:
         return self._backed.get(scope := Scope("team", team)) or Workspace(scope, str(self._folders.of_team(team)))

@@ -9,6 +9,7 @@ from enum import StrEnum
 from rota.model.errors import BadInput, quoted
 from rota.model.people import Person
 
+VARIABLE_PREFIX = "ROTA_BUCKET_"
 OWN_STORES = ("workspace", "team")  # which `rota cp` names as it does buckets
 
 
@@ -91,14 +92,15 @@ def checked_bucket_name(text: str) -> str:
 
 def variable_for(name: str) -> str:
     """The one that says where a job has that bucket."""
-    return f"ROTA_BUCKET_{name.upper().replace('-', '_')}"
+    return VARIABLE_PREFIX + name.upper().replace("-", "_")
 
 
 def checked_credentials(provider: Provider, given: Mapping[str, str]) -> dict[str, str]:
     """Each comes out as one line. No error repeats a value."""
     if set(given) not in _CREDENTIALS[provider]:
         ways = "; or ".join(", ".join(sorted(names)) for names in _CREDENTIALS[provider] if names)
-        raise BadInput(f"The credentials for {provider}:// are: {ways}. See docs/buckets.md.")
+        found = ", ".join(sorted(given))[:200] or "none"
+        raise BadInput(f"Of its credentials, these were given: {found}.\nFor {provider}:// they must be: {ways}.")
     credentials = {name: value.strip() for name, value in given.items()}
     for name, value in credentials.items():
         if name == "service_account_credentials":

@@ -1,7 +1,9 @@
 """The folders that every run has, and the variables that name them."""
 
+import re
 from dataclasses import dataclass
 
+from rota.model.buckets import inner_path
 from rota.model.errors import BadInput, quoted
 from rota.model.limits import Scope
 from rota.model.mounts import TEAM, WORKSPACE, MountKind, absolute_path
@@ -22,9 +24,12 @@ class Workspace:
 
     @classmethod
     def parse(cls, scope: Scope, text: str) -> "Workspace | None":
-        """None is the server's own folder."""
+        """A folder, or BUCKET:FOLDER. None is the server's own folder."""
         if text.strip().lower() == "none":
             return None
+        if re.match(r"[\w-]+:", text.strip()):
+            name, _, folder = text.strip().partition(":")
+            return cls(scope, f"{name}/{inner_path(folder)}".rstrip("/"), MountKind.BUCKET)
         if (folder := absolute_path(text.strip())) == "/":
             raise BadInput("A workspace cannot be the whole machine. Name a folder, as in /shared/vision.")
         return cls(scope, folder)

@@ -1,13 +1,17 @@
 """The server's rclone, and what it must be told of a bucket."""
 
+import asyncio
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from subprocess import PIPE
 
 from rota.model.buckets import Location, Provider
+from rota.model.checks import Check, Health
 from rota.model.errors import Refused
-from rota.supervisor.buckets.rclone import REMOTE
+from rota.supervisor.buckets.rclone import OLDEST, REMOTE, environment
 
 # A bucket is never made unasked, and a folder that is empty is still there for the next run.
 _SETTINGS: Mapping[Provider, Mapping[str, str]] = {
@@ -30,6 +34,19 @@ class Rclone:
         if found := self.find():
             return found
         raise Refused(f"Buckets need rclone, and the server has none.\nPut it on its PATH, or in {self._folder}.")
+
+    async def check(self) -> Check:
+        needed = f"rclone {'.'.join(map(str, OLDEST))} or later"
+        if not (found := self.find()):
+            return Check("Buckets", Health.ERROR, "The server has no rclone.", f"Put {needed} in {self._folder}.")
+        process = await asyncio.create_subprocess_exec(found, "version", stdout=PIPE, env=environment(found))
+        version = re.search(rb"v(\d+)\.(\d+)", (await process.communicate())[0])
+        if not version or tuple(map(int, version.groups())) < OLDEST:
+            return Check("Buckets", Health.ERROR, f"{found} is too old.", f"Put {needed} in {self._folder}.")
+        if shutil.which("fusermount3", path=environment(found)["PATH"]) and os.access("/dev/fuse", os.R_OK | os.W_OK):
+            return Check("Buckets", Health.OK, f"On this machine they are mounted through FUSE, by {found}.")
+        mend = "Install fuse3, and let the server open /dev/fuse."
+        return Check("Buckets", Health.WARNING, "This machine has no FUSE, so they are copied in and out.", mend)
 
 
 def configuration(location: Location, credentials: Mapping[str, str]) -> str:

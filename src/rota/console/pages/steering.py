@@ -1,6 +1,5 @@
 """The buttons on a run's page."""
 
-
 from starlette.responses import Response
 
 from rota.console.visits import Routes, Visit

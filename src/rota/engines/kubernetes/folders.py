@@ -60,6 +60,9 @@ class Folders:
         seen_at: str | None = mount.target
         if mount.kind is MountKind.VOLUME:
             self._mount(mount.target, self._claim(self._launch.source_of(mount)), read_only=mount.read_only)
+        elif mount.kind is MountKind.BUCKET:
+            copy = f"{pods.BUCKETS}/{self._launch.in_buckets[mount.target]}".removeprefix(f"{pods.TOP}/")
+            self._mount(mount.target, "rota", copy, mount.read_only)
         elif mount.kind is MountKind.PATH and mount.standard:
             seen_at = self._add_workspace(mount)
         elif mount.kind is MountKind.PATH:

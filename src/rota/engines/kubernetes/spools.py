@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rota.dialect.shims import COMMANDS, shim
+from rota.engines.buckets import plan_of
 from rota.engines.kubernetes.capacity import GPU, devices
 from rota.engines.kubernetes.folders import ROOM, Folders
 from rota.engines.kubernetes.manifests import ADDRESS, host_name
@@ -17,7 +18,9 @@ from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_co
 from rota.model.requests import LOGIN
 from rota.model.units import whole_cores
 from rota.model.workspaces import VARIABLES
-from rota.supervisor.pods import HOSTS, MASTER_PORT, PYTHON, SPOOL, STEPS_PORT, TOP, ZIPAPP
+from rota.supervisor.buckets.plans import PLAN
+from rota.supervisor.channel import encode
+from rota.supervisor.pods import BUCKETS, HOSTS, MASTER_PORT, PYTHON, RCLONE, SPOOL, STEPS_PORT, TOP, ZIPAPP
 from rota.supervisor.rendezvous import rendezvous
 from rota.supervisor.spool import Node, Spool
 
@@ -67,6 +70,8 @@ def files_for(
     )
     files |= {f"{_COMMANDS}/{name}": shim(name, PYTHON, ZIPAPP) for name in COMMANDS}
     files |= {f"{_COMMANDS}/{PROFILE}": login_profile(_COMMANDS), f"{_HOME}/.hushlogin": b""}
+    if launch.buckets:  # a pod has no FUSE, which would take privileges
+        files[f"{SPOOL}/{PLAN}"] = encode(plan_of(launch, BUCKETS, [RCLONE, "rclone"], copied=True))
     return files | {HOSTS: _hosts(launch, addresses)}
 
 

@@ -7,6 +7,7 @@ from rota.engines.slurm.cluster import Cluster
 from rota.engines.slurm.containers import is_pyxis_option
 from rota.engines.slurm.settings import Settings
 from rota.engines.specs import binds_of
+from rota.model.buckets import VARIABLE_PREFIX
 from rota.model.mounts import WORKSPACE
 from rota.model.workspaces import OUTPUTS, SCRATCH, VARIABLES, project_folder
 from rota.supervisor.spool import Bind
@@ -19,6 +20,10 @@ class Folders:
         own = {OUTPUTS: cluster.outputs(launch.attempt.run), SCRATCH: cluster.spool(launch.attempt).file("scratch")}
         places = {bind.target: bind.source for bind in self.binds if bind.target in VARIABLES} | own
         self.variables = {VARIABLES[target]: path for target, path in places.items()}
+        # Steps are Slurm's, and have none of the supervisor's mounts. So a bucket's variable has its real place.
+        real = {bind.target: bind.source for bind in self.binds if bind.target in launch.in_buckets}
+        named = ((name, value) for name, value in launch.environment.items() if name.startswith(VARIABLE_PREFIX))
+        self.variables |= {name: real[target] for name, target in named if target in real}
         self.to_make = [*own.values(), *(bind.source for bind in self.binds if bind not in binds_of(launch))]
 
     @property
@@ -29,7 +34,7 @@ class Folders:
         return [bind for bind in self.binds if not bind.standard and (bind.read_only or bind.source != bind.target)]
 
     def _on_cluster(self, bind: Bind) -> Bind:
-        if not bind.standard or self._sees(bind.source):
+        if not bind.standard or bind.target in self._launch.in_buckets or self._sees(bind.source):
             return bind
         own = f"{self._cluster.around.folder}/workspaces/{self._launch.account.name}"
         project = self._launch.grant.project if bind.target == WORKSPACE else None

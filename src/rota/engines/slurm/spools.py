@@ -3,6 +3,7 @@
 import os
 import shlex
 
+from rota.engines.buckets import plan_of, with_buckets_placed
 from rota.engines.protocol import Launch, Rejected
 from rota.engines.remote_specs import RemoteSpool
 from rota.engines.slurm.cluster import Cluster
@@ -14,6 +15,8 @@ from rota.engines.specs import logs_in
 from rota.engines.variables import run_variables
 from rota.engines.zipapp import commands_folder, with_commands
 from rota.model.units import whole_cores
+from rota.supervisor.buckets.plans import PLAN
+from rota.supervisor.channel import encode
 from rota.supervisor.inbox import INBOX
 from rota.supervisor.spool import Bind
 
@@ -29,6 +32,12 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
     spool, run = cluster.spool(launch.attempt), launch.attempt.run
     if launch.parcel or not launch.request.folder:
         launch = launch.moved_to(shipped_folder(cluster, run) if launch.parcel else cluster.around.home)
+    files = {}
+    if launch.buckets:
+        top = cluster.around.folder
+        programs, spread = [f"{top}/bin/rclone", "rclone"], launch.grant.shape.nodes > 1  # a mount is one node's
+        plan = plan_of(launch, f"{top}/buckets/{launch.attempt}", programs, copied=spread)
+        launch, files = with_buckets_placed(launch, plan), {spool.file(PLAN): encode(plan)}
     remote, given = RemoteSpool(launch, spool), Folders(cluster, launch, settings)
     command = remote.command()
     environment = {name: value for name, value in remote.environment().items() if not name.startswith(_SLURMS_OWN)}
@@ -43,7 +52,7 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
     mounted += given.binds
     command = command and _placed(cluster, launch, remote, mounted, command)
     entry = remote.entry(_into_image(cluster, launch, mounted))
-    files = remote.finish(
+    files |= remote.finish(
         remote.after_setup(command), environment, binds=given.without_image, entry=entry, sample_every=_SAMPLE_EVERY
     )
     folders = {*map(os.path.dirname, files), spool.file(INBOX), *given.to_make}

@@ -113,9 +113,11 @@ class Carrier:
         return False
 
     def _drain(self) -> None:
-        left, pause = self._sources, _FIRST_PAUSE
+        left, pause, warned = self._sources, _FIRST_PAUSE, False
         while left := [source for source in left if not source.drain()]:
             self._report(left)
+            if not warned and (warned := any(source.trouble for source in left)):
+                self._tell(say=f"The job has ended, and its writes wait to be sent. {self._note}")
             select.select([], [], [], _PAUSE_IN_TROUBLE if all(source.trouble for source in left) else pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE)
 

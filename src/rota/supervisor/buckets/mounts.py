@@ -70,6 +70,8 @@ class Mounted(Source):
             self._revive()
 
     def drain(self) -> bool:
+        if self.order.read_only:
+            return True
         if self._alive:
             self._look()
             if self.unsent or not self._busy_at:

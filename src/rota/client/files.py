@@ -1,0 +1,186 @@
+"""Lists a store, and copies files and folders between it and this machine. No file is ever whole in memory."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import stat
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from rota.client.addresses import Address
+from rota.client.transport import Transport, Upload, segment
+from rota.model.buckets import inner_path
+from rota.model.errors import BadInput, NotFound, RotaError, quoted
+
+_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Place:
+    store: str
+    path: str = ""
+    team: str | None = None
+    project: str | None = None
+
+    @classmethod
+    def parse(cls, text: str, team: str | None = None, project: str | None = None) -> Place | None:
+        """STORE:PATH. None for a path of this machine's, such as C:\\data or ./a:b."""
+        if not (match := re.fullmatch(r"([\w-]{2,}):(.*)", text, re.DOTALL)):
+            return None
+        if match[2].startswith("//") and match[1] in ("s3", "gs", "az", "http", "https"):
+            raise BadInput(f"{quoted(text)} is a URL. Name a bucket of `rota bucket list`, as in NAME:PATH.")
+        return cls(match[1], inner_path(match[2]), team, project)
+
+    def __truediv__(self, name: str) -> Place:
+        return replace(self, path=inner_path(f"{self.path}/{name}"))
+
+    def __str__(self) -> str:
+        return f"{self.store}:{self.path}"
+
+    @property
+    def route(self) -> str:
+        return f"/files/{segment(self.store)}"
+
+    def query(self, **more: object) -> dict[str, object]:
+        return {"path": self.path, "team": self.team, "project": self.project, **more}
+
+
+class Move(NamedTuple):
+    here: str
+    there: Place
+    size: int | None  # None for a folder
+
+
+class Files:
+    def __init__(self, address: Address | None = None) -> None:
+        self._address, self._local = address, threading.local()
+        self._given_up = False
+
+    @property
+    def _transport(self) -> Transport:
+        if not hasattr(self._local, "transport"):
+            self._local.transport = Transport(self._address)
+        transport: Transport = self._local.transport
+        return transport
+
+    def size(self, place: Place) -> int | None:
+        """None for a folder."""
+        size: int | None = self._transport.call("GET", place.route, None, place.query(), repeatable=True)["size"]
+        return size
+
+    def is_folder(self, place: Place) -> bool:
+        with suppress(NotFound):
+            return self.size(place) is None
+        return False
+
+    def entries(self, place: Place, recursive: bool = False) -> Iterator[dict[str, Any]]:
+        rest = b""
+        for data in self._transport.stream("GET", f"{place.route}/entries", None, place.query(recursive=recursive)):
+            *lines, rest = (rest + data).split(b"\n")
+            yield from map(json.loads, lines)
+
+    def remove(self, place: Place, recursive: bool = False) -> None:
+        self._transport.call("DELETE", place.route, None, place.query(recursive=recursive), repeatable=False)
+
+    def to_upload(self, here: str, there: Place, skipped: Callable[[str], None]) -> Iterator[Move]:
+        """A link to a file stands for that file. Below the top, a link to a folder is skipped."""
+        about = os.stat(here)
+        if stat.S_ISREG(about.st_mode):
+            yield Move(here, there, about.st_size)
+        elif not stat.S_ISDIR(about.st_mode):
+            raise BadInput(f"{quoted(here)} is neither a file nor a folder.")
+        elif not (entries := sorted(os.scandir(here), key=lambda entry: entry.name)):
+            yield from [Move(here, there, None)] * bool(there.path)
+        else:
+            for entry in entries:
+                if os.path.isfile(entry.path) or entry.is_dir(follow_symlinks=False):
+                    yield from self.to_upload(entry.path, there / entry.name, skipped)
+                else:
+                    skipped(entry.path)
+
+    def to_download(self, there: Place, size: int | None, here: str) -> Iterator[Move]:
+        yield Move(here, there, size)
+        for entry in list(self.entries(there, recursive=True)) if size is None else ():
+            yield Move(below(here, entry["path"]), there / entry["path"], entry["size"])
+
+    def upload(self, moves: Sequence[Move], progress: Callable[[int], None]) -> None:
+        """`progress` is given the bytes done so far, from any thread."""
+        self._in_parallel(self._upload, moves, progress)
+
+    def download(self, moves: Sequence[Move], progress: Callable[[int], None]) -> None:
+        self._in_parallel(self._download, moves, progress)
+
+    def _in_parallel(
+        self,
+        work: Callable[[Move, Callable[[int], None]], None],
+        moves: Sequence[Move],
+        progress: Callable[[int], None],
+    ) -> None:
+        total, lock = 0, threading.Lock()
+
+        def carry(move: Move) -> None:
+            counted = 0
+
+            def reached(done: int) -> None:
+                nonlocal total, counted
+                if self._given_up:
+                    raise RotaError("It was given up.")
+                with lock:
+                    total, counted = total + done - counted, done
+                    progress(total)
+
+            reached(0)
+            work(move, reached)
+
+        self._given_up = False
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            try:
+                for future in as_completed([threads.submit(carry, move) for move in moves]):
+                    future.result()
+            finally:
+                self._given_up = True
+
+    def _upload(self, move: Move, reached: Callable[[int], None]) -> None:
+        route, query = f"{move.there.route}/content", move.there.query()
+        if move.size is None:
+            self._transport.call("PUT", route, b"", query | {"path": f"{move.there.path}/"}, repeatable=True)
+            return
+        with open(move.here, "rb") as file:
+
+            def sent(done: int, size: int) -> None:
+                if os.fstat(file.fileno()).st_size != size:
+                    raise RotaError(f"{quoted(move.here)} changed while it was being sent. Copy it again.")
+                reached(done)
+
+            self._transport.call("PUT", route, Upload(file, sent), query, repeatable=True)
+
+    def _download(self, move: Move, reached: Callable[[int], None]) -> None:
+        os.makedirs(move.here if move.size is None else os.path.dirname(move.here) or ".", exist_ok=True)
+        if move.size is None:
+            return
+        draft = os.path.join(os.path.dirname(move.here), f".rota-{os.urandom(8).hex()}")
+        try:
+            with open(draft, "xb") as file:
+                for data in self._transport.stream("GET", f"{move.there.route}/content", None, move.there.query()):
+                    file.write(data)
+                    reached(file.tell())
+                if file.tell() != move.size:
+                    raise RotaError(f"{move.there} changed while it was being fetched. Copy it again.")
+            os.replace(draft, move.here)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+
+
+def below(folder: str, name: str) -> str:
+    """A name from a store must stay in the folder that it is fetched to."""
+    parts = name.split("/")
+    if any(part in ("", ".", "..") or (os.name == "nt" and re.search(r"[\\:]", part)) for part in parts):
+        raise RotaError(f"The store has {quoted(name)}, which cannot be the name of a file here.")
+    return os.path.join(folder, *parts)

@@ -1,0 +1,67 @@
+"""Lists, reads and writes a folder as one of its users, in a stream. Each call is one run of `folder_clerk`."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Any
+
+from rota.model.buckets import inner_path
+from rota.model.errors import BY_CODE, RotaError
+from rota.model.files import Entry
+from rota.model.people import Account
+from rota.storage.programs import CHUNK, Streams, feed, running
+
+
+class Folder:
+    def __init__(self, top: str, account: Account) -> None:
+        self._top, self._account = top, account
+
+    async def entries(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]:
+        async with self._run("entries", path, recursive=recursive) as streams:
+            async for line in streams.output:
+                yield Entry(*json.loads(line))
+
+    async def stat(self, path: str) -> Entry:
+        async with self._run("stat", path) as streams:
+            answer = await streams.output.read()
+        return Entry(*json.loads(answer))
+
+    async def read(self, path: str) -> AsyncGenerator[bytes, None]:
+        async with self._run("read", path) as streams:
+            while data := await streams.output.read(CHUNK):
+                yield data
+
+    async def write(self, path: str, size: int, chunks: AsyncIterator[bytes]) -> None:
+        async with self._run("write", path, size=size) as streams:
+            await feed(streams, chunks)
+
+    async def make_folder(self, path: str) -> None:
+        async with self._run("make_folder", path):
+            pass
+
+    async def remove(self, path: str, recursive: bool) -> None:
+        async with self._run("remove", path, recursive=recursive):
+            pass
+
+    def _run(self, op: str, path: str, **arguments: object) -> AbstractAsyncContextManager[Streams]:
+        account = self._account
+        ids = [account.uid, account.gid, account.groups] if os.geteuid() == 0 else None
+        request = json.dumps([ids, self._top, op, {"path": inner_path(path), **arguments}]).encode()
+        return running(partial(_start, request), _failure)
+
+
+async def _start(request: bytes, **streams: Any) -> asyncio.subprocess.Process:
+    words = ("-P", "-m", "rota.storage.folder_clerk")
+    process = await asyncio.create_subprocess_exec(sys.executable, *words, cwd="/", **streams)
+    assert process.stdin
+    process.stdin.write(request + b"\n")
+    return process
+
+
+def _failure(_status: int, log: bytes) -> RotaError:
+    code, _, message = log.decode(errors="replace").strip().partition(" ")
+    return BY_CODE[code](message) if code in BY_CODE else RotaError("The program that reads the folder was killed.")
