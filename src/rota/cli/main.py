@@ -15,6 +15,7 @@ COMMANDS = {
         "submit": "Queue a script or a command, and print its id",
         "shell": "Open a shell on the resources that you ask for",
     },
+    "onboarding": {"setup": "Set up your keys, ssh and a first project"},
     "reserving": {
         "reserve": "Hold an instance until you give it back, and print its id",
         "deploy": "Make a reservation with a name, and start it",
