@@ -71,6 +71,8 @@ def enter(container: Container, binds: Sequence[Bind], owner: Identity | None) -
     with suppress(OSError):  # an image may have no /etc, or links for these
         _enrol("passwd", container.passwd)
         _enrol("group", container.groups)
+    if not uid and not os.access("/", os.W_OK):  # Podman's is 555, which stops a root that cannot pass over modes
+        os.chmod("/", 0o755)
     # Root makes folders only while all that it can reach is the image's.
     for bind, (_, is_folder) in zip(ordered, sources):
         with suppress(OSError):

@@ -43,8 +43,8 @@ class Metrics:
 
     def open(self) -> None:
         """Before the job starts. The job cannot replace the file, so reading it lends no power."""
-        self._spool.write(_REPORTED, b"", self._spec.identity)
-        self._source = os.open(self._spool.file(_REPORTED), os.O_RDONLY)
+        self._source = os.open(self._spool.file(_REPORTED), os.O_RDONLY | os.O_CREAT, 0o600)
+        self._spool.write(_REPORTED, b"", self._spec.identity)  # once it is the owner's, root may be unable to open it
         self._spec.environment["ROTA_METRICS"] = self._spool.file(_REPORTED)
         self._reactor.after(_LOOK_EVERY, self._look)
 

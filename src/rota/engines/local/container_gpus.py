@@ -13,7 +13,8 @@ from rota.engines.local.nvml import Gpu
 from rota.engines.protocol import Rejected
 
 MEND = (
-    "An admin can install NVIDIA's Container Toolkit, and run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."
+    "An admin can install NVIDIA's Container Toolkit, and run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`. "
+    "Podman must be 5.4 or later."
 )
 
 _KIND = "nvidia.com/gpu"
@@ -35,8 +36,6 @@ def ask_for(gpus: Sequence[Gpu], daemon: About, cdi_folders: Sequence[str]) -> d
     names = [slot.uuid if slot.uuid in known or slot.kind.profile else str(slot.index) for slot in real]
     if known.issuperset(names):
         devices = [f"{_KIND}={name}" for name in names]
-        if daemon.name == "Podman":  # whose earlier releases pass over DeviceRequests in silence
-            return {"Devices": [{"PathOnHost": device} for device in devices]}
         return {"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": devices}]}
     if _has_hook(daemon):
         uuids = [slot.uuid for slot in real]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import httpx
 
 _PATIENCE = 120
+_PODMAN_WITH_CDI = (5, 4)  # earlier ones pass over a request for such a device in silence
 
 
 class Failed(Rejected):
@@ -67,7 +69,7 @@ class Daemon:
                 "Podman" if podman else "Docker",
                 version["Version"],
                 "name=rootless" in (info.get("SecurityOptions") or ()),
-                podman or bool(info.get("CDISpecDirs")),
+                _release(version["Version"]) >= _PODMAN_WITH_CDI if podman else bool(info.get("CDISpecDirs")),
                 frozenset(info.get("Runtimes") or ()),
             )
         return self._about
@@ -110,6 +112,10 @@ class Daemon:
                 yield answer
         except (httpx.TransportError, json.JSONDecodeError) as error:
             raise Unreachable(f"the daemon at {self.socket} does not answer ({str(error) or 'timed out'})") from error
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall("[0-9]+", version)[:2]))
 
 
 def _words(body: bytes) -> str:
