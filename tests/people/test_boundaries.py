@@ -59,7 +59,11 @@ def test_the_servers_files_are_closed_to_users_but_for_their_own_jobs_token_and_
     assert {path for path in open_to(carol, readable) if not path.startswith("supervisor-")} == {"config.toml"}
     assert open_to(carol, writable) == {"socket"}
     workspace = f"workspaces/users/{bob.user.pw_uid}"
-    his = {*(f"spool/{run}.1/{name}" for name in ("token", "script/job.sh", "steps", "reported")), workspace, f"{workspace}/notes"}
+    his = {
+        *(f"spool/{run}.1/{name}" for name in ("token", "script/job.sh", "steps", "reported")),
+        workspace,
+        f"{workspace}/notes",
+    }
     his |= {f"scratch/{run}", f"artifacts/{bob.user.pw_uid}/{run}"}
     assert open_to(bob, writable) == {"socket", *his}
 

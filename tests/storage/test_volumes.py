@@ -4,12 +4,14 @@ import asyncio
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 
 from rota import Client
 from rota.control.teams import TeamChange
-from rota.model.errors import BadInput, Refused
+from rota.engines.protocol import Unreachable
+from rota.model.errors import BadInput, NotAllowed, Refused, Unavailable
 from rota.model.limits import Scope
 from rota.model.people import Principal
 from rota.model.units import GIB, MIB
@@ -176,3 +178,16 @@ def test_a_teams_volumes_are_held_to_its_limit_together(world):
     world.do(control.volumes.create(principal(world, "ben"), "ben", 4 * GIB, None, None))
     used = {limit.key: used for limit, used in control.reports.limits(principal(world, "ben"), None)}
     assert (used["volume_size"], used["total.volume_size"]) == (4 * GIB, 10 * GIB)
+
+
+def test_a_volume_whose_cluster_is_gone_is_kept_until_an_admin_has_it_forgotten(world):
+    volumes, ann = world.control.volumes, principal(world, "ann")
+    world.do(volumes.create(ann, "data", GIB, None, None))
+    world.engine.storage.remove_volume = AsyncMock(side_effect=Unreachable("it does not answer"))
+    with pytest.raises(Unavailable, match="it does not answer"):
+        world.do(volumes.remove(ann, "data"))
+    with pytest.raises(NotAllowed):
+        world.do(volumes.remove(ann, "data", force=True))
+    assert len(volumes.listed(ann)) == 1
+    world.do(volumes.remove(world.admin, "data", force=True))
+    assert volumes.listed(ann) == []
