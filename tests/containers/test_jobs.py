@@ -90,6 +90,9 @@ def test_a_personal_server_uses_its_owners_rootless_podman(rootless_podman, root
     lines = rootless("run", "--image", PYTHON, "--", "sh", "-c", script).stdout.split()
     assert lines == [rootless.user.pw_name, str(rootless.user.pw_uid), "CapEff:", f"{0:016}", "python"]
     assert (rootless.folder / "made").stat().st_uid == rootless.user.pw_uid
+    rootless("deploy", "box", "--image", BUSYBOX)
+    assert rootless("exec", "box", "--", "ls", "/bin/busybox").stdout == "/bin/busybox\n"
+    rootless("retire", "box")
 
 
 def test_a_machine_with_no_daemon_refuses_images(lab):
