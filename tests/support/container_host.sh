@@ -18,7 +18,7 @@ join() { for group in /sys/fs/cgroup/*/"$cgroup"; do echo $BASHPID >"$group/cgro
 
 beside() {
     join
-    exec nsenter --target "$(cat "$top/pid")" --mount --net --cgroup env -i "${podman_variables[@]}" "${@:4}"
+    exec nsenter --target "$(cat "$top/pid")" --mount --net --cgroup env -i "${podman_variables[@]}" "${@:5}"
 }
 
 outside() {
