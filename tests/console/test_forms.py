@@ -9,6 +9,7 @@ from tests.support.lab import until
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f laptop"
 COMPUTE = "name: big\r\nversion: v1\r\ntype: compute\r\ncompute: {dataplane: hub, purpose: gpu}\r\n"
 WORKFLOW = "name: flow\nversion: v1\ntype: workflow\nworkflow: {dag: [{name: a, spec: {run: sleep 1000}}]}"
+SERVICE = "name: site\nversion: v1\ntype: service\nservice: {run: sleep 1000}"
 PAGES = [path for method, path in ROUTES if method == "GET" and "1000" not in path]
 
 
@@ -94,11 +95,32 @@ def test_a_person_keeps_their_own_things_and_steers_their_runs(lab):
     searches = {"": ["1001", "1000"], "q=0%25_DONE": ["1000"], "q=1001": ["1001"], "q=%25": ["1000"], "show=ended": []}
     assert {query: found(query) for query in searches} == searches
 
+    me.do("/volumes/create", {"name": "cache", "size": "32M", "team": "none"})
+    assert "cache" in me.do("/volumes/resize", {"name": "cache", "size": "48M", "back": "/storage"})
+    assert [each["size"] for each in lab.json("volume", "list")] == [48 << 20]
+    assert "No volumes" in me.do("/volumes/cache/remove", {"back": "/storage"})
+
+    me.do("/manifests", {"manifest": SERVICE})
+    assert me.get("/services/site/open").headers["location"] == lab("service", "token", "site", "--link").stdout.strip()
+    me.do("/services/scale", {"name": "site", "replicas": "0"})
+    me.do("/services/site/restart")
+    assert [(each["wanted"], each["revision"]) for each in lab.json("service", "list")] == [(0, 2)]
+    assert "No services" in me.do("/services/site/delete", {"back": "/services"})
+
     me.do("/manifests", {"manifest": WORKFLOW})
     me.do("/workflows/flow/stop")
     lab("workflow", "wait", "flow", status=1)
     assert "Execution 2 has begun" in me.do("/workflows/flow/start", {"rerun": "yes"})
     assert "No workflows" in me.do("/workflows/flow/delete")
+
+
+def test_an_artifact_of_any_name_comes_as_a_download(lab):
+    run = lab.submit("--", "sh", "-c", r"""echo '<script>' > "$ROTA_OUTPUTS/$(printf ' 5%%41 "é\377.html')" """)
+    lab.finish(run)
+    me = Visitor.of(lab)
+    answer = me.get(re.search(r'href="(/runs/1000/artifact[^"]*)"', me.get("/runs/1000").text)[1])
+    assert (answer.text, answer.headers["content-type"]) == ("<script>\n", "application/octet-stream")
+    assert answer.headers["content-disposition"] == "attachment; filename*=UTF-8''%205%2541%20%22%C3%A9%3F.html"
 
 
 def test_a_long_log_opens_at_its_end_and_is_read_backwards_in_pieces(lab):

@@ -12,9 +12,9 @@ from rota.control.sessions import LINK_LIFE, SESSION_LIFE
 from rota.model.errors import Unauthenticated
 from tests.console.visitors import Visitor, link_for, origin_of
 from tests.control.rig import serving
-from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.http import status_of
 from tests.support.lab import FOUR_GPUS
+from tests.support.slow_engine import Cluster, SlowEngine
 
 ROUTES = [
     (method, re.sub("{.*?}", "1000", route.path))

@@ -1,5 +1,8 @@
 """What people do at the console, in a real browser."""
 
+import os
+
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.visitors import link_for, signed_in, violations
@@ -43,6 +46,38 @@ def test_a_user_submits_a_job_watches_its_log_and_cancels_it(browser, shared):
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_text("rota console")).to_be_visible()
         assert violations(page) == []
+
+
+@pytest.mark.timeout(600)
+def test_one_click_starts_a_notebook_when_its_turn_comes_and_a_cell_runs_on_its_gpu(browser, shared):
+    if not (wheels := os.environ.get("ROTA_TEST_JUPYTER")):
+        pytest.skip("needs ROTA_TEST_JUPYTER, a folder with the wheels of JupyterLab")
+    bob, gate = shared.bob, shared.carol.gate()
+    shared.carol.submit("--gpus", 4, "--time", "1h", *gate.command())
+    with signed_in(browser, link_for(bob)) as page:
+        console = page.url
+        page.get_by_role("link", name="Start a notebook").click()
+        expect(page.locator("#estimate")).to_contain_text("Waiting for 1 GPU")
+        page.get_by_text("More options").click()
+        page.get_by_label("Variables").fill(f"PIP_NO_INDEX=1\nPIP_FIND_LINKS={wheels}")
+        page.get_by_role("button", name="Start notebook").click()
+        expect(page.get_by_text("Waiting for its turn")).to_be_visible()
+        gate.open()
+
+        page.wait_for_url("http://run-*/lab*", timeout=400_000)
+        page.locator(".jp-LauncherCard[data-category=Notebook]").first.click(timeout=120_000)
+        expect(page.get_by_text("Python 3 | Idle")).to_be_visible(timeout=120_000)
+        cell = page.locator(".jp-Notebook .cm-content")
+        cell.fill("import os; print(os.environ['USER'], 'has', os.environ['CUDA_VISIBLE_DEVICES'])")
+        cell.press("Shift+Enter")
+        expect(page.locator(".jp-OutputArea-output")).to_contain_text(f"{bob.name} has 0")
+
+        page.on("dialog", lambda unsaved: unsaved.accept())
+        page.goto(f"{console}runs/1001")
+        page.get_by_role("button", name="Stop").click()
+        page.get_by_role("dialog").get_by_role("button", name="Stop").click()
+        page.get_by_role("button", name="Start").click()
+        expect(page.get_by_role("link", name="Open notebook")).to_be_visible()
 
 
 def test_an_admin_changes_a_limit_and_a_user_is_held_to_it_and_may_not_change_it(browser, shared):

@@ -21,12 +21,15 @@ from rota.console.pages import (
     images,
     launching,
     manifests,
+    notebooks,
     output,
     overview,
     runs,
+    services,
     sign_on,
     signing_in,
     steering,
+    storage,
     usage,
     workflows,
 )
@@ -37,23 +40,8 @@ from rota.control.core import Control
 from rota.model.errors import BadInput, NotFound, RotaError, Unauthenticated
 
 PARTS = (
-    sign_on,
-    signing_in,
-    overview,
-    runs,
-    output,
-    steering,
-    images,
-    launching,
-    workflows,
-    manifests,
-    usage,
-    account,
-    people,
-    limits,
-    pools,
-    scheduling,
-    audit,
+    *(sign_on, signing_in, overview, runs, output, steering, launching, notebooks, workflows, services, manifests),
+    *(usage, storage, images, account, people, limits, pools, scheduling, audit),
 )
 
 

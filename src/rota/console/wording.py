@@ -90,6 +90,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "credits": lambda millionths: money(millionths / CREDIT),
     "duration": duration,
     "elapsed": elapsed,
+    "file_name": lambda name: quote(name, errors="surrogateescape"),  # so that any bytes can be in an address
     "hours": lambda length: f"{length / 3600:,.1f}",
     "listed": listed,
     "money": money,

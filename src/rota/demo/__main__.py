@@ -61,7 +61,7 @@ def _server(home: Path) -> Iterator[Transport]:
 
 def _end_everything(transport: Transport) -> None:
     """Resources go first, since a service would replace its runs."""
-    for kind in ("workflow",):
+    for kind in ("service", "workflow"):
         for each in transport.get("/resources", type=kind):
             transport.delete(f"/resources/{segment(each['manifest']['name'])}", type=kind)
     runs = [str(run["id"]) for run in transport.get("/runs")["runs"]]

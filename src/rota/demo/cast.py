@@ -36,7 +36,7 @@ sweeps:
     rate: [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
   sweep_metric: loss
 """
-_WORKFLOW = """
+_MANIFESTS = """
 name: nightly-model
 version: v1
 type: workflow
@@ -48,6 +48,16 @@ workflow:
     - {{name: train, dependencies: [clean, augment], spec: {{time: 30m, run: {work} 900 50}}}}
     - {{name: evaluate, dependencies: [train], spec: {{time: 30m, run: {work} 10 50}}}}
     - {{name: export, dependencies: [train], spec: {{time: 30m, run: {work} 5 50}}}}
+---
+name: model-card
+version: v1
+type: service
+service:
+  resources:
+    requests: {{cpu: 250m, memory: 256Mi}}
+  run: |
+    mkdir -p "$ROTA_HOME/card" && cd "$ROTA_HOME/card" && echo '<h1>A service of the demo</h1>' > index.html
+    exec {python} -m http.server "$PORT" --bind 127.0.0.1
 """
 
 
@@ -65,8 +75,9 @@ class Cast:
             self._submit(who, name, gpus, hours * _HOUR, busy)
         (sweep := self._home / "sweep.yaml").write_text(_SWEEP.format(work=shlex.join(_WORK)))
         self._clients[ADMIN].submit(script=sweep, folder=self._home)
-        workflow = b64encode(_WORKFLOW.format(work=shlex.join(_WORK)).encode()).decode()
-        self._admin.post("/resources/apply", [{"name": "workflow.yaml", "content": workflow}])
+        text = _MANIFESTS.format(work=shlex.join(_WORK), python=shlex.quote(sys.executable))
+        self._admin.post("/resources/apply", [{"name": "demo.yaml", "content": b64encode(text.encode()).decode()}])
+        self._admin.call("PUT", "/secrets/HF_TOKEN", {"value": "made up"}, {}, repeatable=True)
         self.top_up()
 
     def top_up(self) -> None:

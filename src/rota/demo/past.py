@@ -26,8 +26,8 @@ from rota.store.store import Store
 DAY = 86400
 
 _NAMES = ("finetune", "pretrain", "evaluate", "embed", "distil", "ablation", "baseline", "tokenize")
-_COMPLETED = Ending(State.COMPLETED, "It exited with status 0."), 0
-_FAILED = Ending(State.FAILED, "It exited with status 1."), 1
+_COMPLETED = Ending(State.COMPLETED, "Exited with status 0."), 0
+_FAILED = Ending(State.FAILED, "Exited with status 1."), 1
 _AT_ONCE = 5000
 
 

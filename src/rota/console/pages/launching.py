@@ -2,15 +2,19 @@
 
 import os
 from base64 import b64encode
+from itertools import count
 
 from starlette.responses import Response
 
+from rota.console.answers import go_to
 from rota.console.fields import checked
 from rota.console.visits import Routes, Visit
 from rota.console.wording import address
 from rota.control.submissions import Submit
 from rota.formats.submissions import Submission, read_submission
 from rota.model.errors import BadInput
+from rota.model.requests import Kind
+from rota.model.states import State
 from rota.policy.credits import cost
 from rota.policy.grants import cautions
 
@@ -24,19 +28,44 @@ async def job_form(visit: Visit) -> Response:
     return visit.page("new_job.html", **_choices(visit))
 
 
+@routes.post("/new/job/estimate")
+async def estimate_job(visit: Visit) -> Response:
+    return await _estimate(visit, *_read(visit, script=_script(visit.form["script"] or "true")))
+
+
 @routes.post("/new/job")
-async def submit(visit: Visit) -> Response:
-    if not (script := visit.form["script"]):
+async def submit_job(visit: Visit) -> Response:
+    if not visit.form["script"]:
         raise BadInput("There is nothing to run. Type a command, or paste a script.")
-    wanted, warnings = _read(visit, script)
+    wanted, warnings = _read(visit, script=_script(visit.form["script"]))
     (run,) = await visit.control.submissions.submit(visit.principal, [wanted])
     return visit.done(" ".join([f"Run {run.id} is submitted.", *warnings]), address("runs", run.id))
 
 
-@routes.post("/new/job/estimate")
-async def estimate(visit: Visit) -> Response:
+@routes.get("/new/notebook")
+async def notebook_form(visit: Visit) -> Response:
+    runs, _ = visit.control.runs.listed(visit.principal.person.id, None)
+    held = [run for run in runs if run.request.kind is Kind.RESERVATION]
+    taken = {run.request.name.lower() for run in held}
+    name = next(each for n in count(1) if (each := f"notebook-{n}".removesuffix("-1")) not in taken)
+    running = [run for run in held if run.state is State.RUNNING]
+    return visit.page("new_notebook.html", name=name, running=running, **_choices(visit))
+
+
+@routes.post("/new/notebook/estimate")
+async def estimate_notebook(visit: Visit) -> Response:
+    return await _estimate(visit, *_read(visit, kind=Kind.RESERVATION.value))
+
+
+@routes.post("/new/notebook")
+async def start_notebook(visit: Visit) -> Response:
+    wanted, _ = _read(visit, kind=Kind.RESERVATION.value)
+    (run,) = await visit.control.submissions.submit(visit.principal, [wanted])
+    return go_to(visit.request, address("runs", run.id, "notebook"))
+
+
+async def _estimate(visit: Visit, wanted: Submit, warnings: list[str]) -> Response:
     control = visit.control
-    wanted, warnings = _read(visit, visit.form["script"] or "true")
     run = control.submissions.rehearse(visit.principal, wanted)
     grant, forecast = run.grant, await control.scheduler.foresee(run)
     rate, copies = (
@@ -70,15 +99,18 @@ def _choices(visit: Visit) -> dict[str, object]:
     }
 
 
-def _read(visit: Visit, script: str) -> tuple[Submit, list[str]]:
-    """What was typed is a script, so that it may have several lines and #SBATCH ones."""
+def _script(typed: str) -> dict[str, str]:
+    """Even one command is sent as a script, so that it may have several lines and #SBATCH ones."""
+    text = typed if typed.startswith("#!") else f"#!/bin/bash -l\n{typed}"
+    return {"path": "job", "content": b64encode(f"{text}\n".encode()).decode()}
+
+
+def _read(visit: Visit, **what: object) -> tuple[Submit, list[str]]:
     form = visit.form
-    text = script if script.startswith("#!") else f"#!/bin/bash -l\n{script}"
-    file = {"path": "job", "content": b64encode(f"{text}\n".encode()).decode()}
     gpus = f"{form['gpu_model']}:{form['gpus']}" if form["gpu_model"] and form["gpus"] else form["gpus"] or None
     lists = {name: form[name].replace(",", " ").split() for name in ("secrets", "volumes", "buckets")}
     submission = checked(
-        Submission, **lists, script=file, gpus=gpus, env=form.settings("variables"), **form.given(*_OPTIONS)
+        Submission, **lists, **what, gpus=gpus, env=form.settings("variables"), **form.given(*_OPTIONS)
     )
     request, payload, warnings, unheeded = read_submission(submission)
     return Submit(request, payload, submission.key, unheeded), [*warnings, *unheeded.warnings]

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from urllib.parse import quote, unquote
 
 from starlette.responses import Response
 
@@ -34,6 +35,16 @@ async def whole_log(visit: Visit) -> Response:
     run = _readable(visit)
     response = Bytes(_output(visit, run, 0, await visit.control.streams.size(run)))
     response.headers["Content-Disposition"] = f'attachment; filename="rota-{run.label}.log"'
+    return response
+
+
+@routes.get("/runs/{name}/artifact")
+async def artifact(visit: Visit) -> Response:
+    """Always as a download, so that a job's file never becomes a page of the console's."""
+    path = unquote(visit.query.exact("path"), errors="surrogateescape")
+    response = Bytes(await visit.control.artifacts.read(visit.principal, RunRef.parse(visit.name), path))
+    name = quote(path.rpartition("/")[2], safe="", errors="replace")
+    response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{name}"
     return response
 
 

@@ -31,7 +31,7 @@ _OWN, _WAITING, _RUNNING = 3, 8, 16  # how many runs of each are shown
 async def overview(visit: Visit) -> Response:
     drawn = await visit.site.board.get(partial(_board, visit.site), _SHARED_FOR if is_refresh(visit.request) else 0)
     own = [run for run in visit.control.live if run.owner == visit.principal.person.id and not run.task]
-    own.sort(key=lambda run: (bool(run.awaiting or run.hold), run.state is not State.PENDING, -run.id))
+    own.sort(key=lambda run: (bool(run.awaiting or run.hold), run.state is not State.PENDING, -run.grant.gpueq))
     shown = [run_view(visit, run) for run in own[:_OWN]]
     return visit.page("overview.html", board=Markup(drawn), own=shown, more=len(own) - len(shown))
 

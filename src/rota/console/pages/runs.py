@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from rota.api.views import run_view
 from rota.console import results
+from rota.console.answers import is_refresh
 from rota.console.board import ends_at
 from rota.console.visits import Routes, Visit
 from rota.model.dependencies import RunRef
@@ -82,12 +83,14 @@ async def _of_array(visit: Visit, run: Run, own: bool) -> dict[str, object]:
 async def _of_one(visit: Visit, run: Run, own: bool) -> dict[str, object]:
     """What a slow or lost pool does not give is left out, so that the rest of the page still comes."""
     control, ref = visit.control, RunRef(run.id)
-    found: dict[str, object] = {}
+    found: dict[str, object] = {"use": results.use_charts(control.samples.of(run), run.grant.shape)}
     if own and run.attempts:
         with suppress(TimeoutError, Unavailable, Refused):
             async with asyncio.timeout(_PATIENCE):
                 reported = await control.metrics.of(visit.principal, ref, _POINTS)
                 found |= {"reported": reported, "metric_charts": results.metric_charts(reported)}
+                if run.state.ended or not is_refresh(visit.request):  # each look may be a call to a cluster
+                    found["artifacts"] = await control.artifacts.listed(visit.principal, ref)
     return found
 
 

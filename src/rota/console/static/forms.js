@@ -53,6 +53,9 @@ document.addEventListener("submit", async (event) => {
   }
 });
 
+// The browser may bring a page back as it was left, with its form still on the way.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
 document.querySelector("form[data-sends-itself]")?.requestSubmit();
 
 for (const form of document.querySelectorAll("form[data-eager]")) {

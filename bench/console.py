@@ -1,0 +1,150 @@
+"""How quick the console's pages are on a large site, and what open ones cost jobs. Prints a Markdown table.
+
+    .venv/bin/python bench/console.py
+
+It exits with 1 if a page takes over 200 ms, or if open pages slow a job's start by more than a quarter.
+"""
+
+import argparse
+import asyncio
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing import Process
+from pathlib import Path
+
+import httpx
+from commands import Server, hardware
+
+import rota
+from rota.demo import past
+from rota.formats.traces.jobs import Job
+from rota.model.people import Person, Team
+from rota.simulator.replay import Served
+from rota.store.records import Record
+
+MOST_SECONDS, MOST_SLOWDOWN = 0.2, 1.25
+PEOPLE, HOLDERS, WAITING, OPEN_PAGES, REFRESH = 50, 40, 500, 100, 3
+CONFIG = '[local]\ncpus = 4000\nmemory = "8T"\nsimulated_gpus = [{ model = "A100", count = 1000 }]\n'
+BASELINE = "/sign-in"
+
+
+def history(count: int) -> Iterator[Record]:
+    """A year of it, by people who all have this account."""
+    chance, now, teams = random.Random(1), time.time(), [f"team{n}" for n in range(8)]
+    people = [Person(n + 1, f"user{n}", None, os.geteuid(), not n, (teams[n % 8],)) for n in range(PEOPLE)]
+    starts = ((now - 3600 - (count - n) * 364 * past.DAY / count, chance.choice(people)) for n in range(count))
+    served = (Served(Job(at, 3000, 4, 1, 3600, who.name, who.teams[0]), at, at + 3000) for at, who in starts)
+    yield from (*people, *map(Team, teams))
+    yield from past.ended_runs(served, {each.name: each for each in people}, {}, 1_000_000)
+
+
+@contextmanager
+def busy_site(runs: int) -> Iterator[tuple[Server, int]]:
+    """The server, and a run with a log of 1 GB."""
+    with tempfile.TemporaryDirectory(prefix="rota-bench-") as folder, rota.Client(home=folder) as client:
+        home, server = Path(folder), Server(Path(sys.prefix), Path(folder))
+        (home / "config.toml").write_text(CONFIG)
+        asyncio.run(past.save(home, history(runs)))
+        try:
+            talker = client.submit(["sh", "-c", "yes 'step 1000 loss 0.1234' | head -c 1000000000"])
+            client.submit_many({"command": ["sleep", "1d"], "gpus": 25, "time": f"{1 + n}h"} for n in range(HOLDERS))
+            client.submit_many({"command": ["true"], "gpus": 1 + n % 8, "time": "2h"} for n in range(WAITING))
+            client.wait(talker)
+            yield server, talker.id
+        finally:
+            server.run("rota", "cancel", "--all")
+            for run in client.runs():
+                client.wait(run)
+            server.run("rota", "server", "stop")
+
+
+def sign_in(server: Server) -> httpx.Client:
+    link = server.run("rota", "console", "--no-browser").strip()
+    origin = link.partition("/sign-in")[0]
+    browser = httpx.Client(base_url=origin, headers={"Origin": origin}, trust_env=False, timeout=120)
+    browser.post("/sign-in", data={"link": link})
+    return browser
+
+
+def timed(browser: httpx.Client, path: str) -> float:
+    before = time.perf_counter()
+    browser.get(path).raise_for_status()
+    return time.perf_counter() - before
+
+
+def keep_open(url: str, cookies: dict[str, str], paths: list[str]) -> None:
+    """As each page's script does. Browsers are on other machines, so here they take only spare time."""
+
+    async def page(client: httpx.AsyncClient, number: int) -> None:
+        await asyncio.sleep(REFRESH * number / OPEN_PAGES)
+        while True:
+            (await client.get(paths[number % len(paths)], headers={"Rota-Script": "refresh"})).raise_for_status()
+            await asyncio.sleep(REFRESH)
+
+    async def pages() -> None:
+        async with httpx.AsyncClient(base_url=url, cookies=cookies, trust_env=False, timeout=None) as client:
+            await asyncio.gather(*(page(client, number) for number in range(OPEN_PAGES)))
+
+    os.nice(19)
+    asyncio.run(pages())
+
+
+def start_times(server: Server, browser: httpx.Client, paths: list[str], rounds: int) -> tuple[float, float]:
+    """With no page open, measured before and after, and with them all."""
+    alone = [server.time_to_start() for _ in range(rounds // 2)]
+    pages = Process(target=keep_open, args=(str(browser.base_url), dict(browser.cookies), paths))
+    pages.start()
+    try:
+        time.sleep(REFRESH)
+        watched = [server.time_to_start() for _ in range(rounds)]
+        if not pages.is_alive():
+            sys.exit("An open page failed.")
+    finally:
+        pages.kill()
+    browser.get("/", headers={"Rota-Script": "refresh"})  # it waits for its turn, behind those that were left
+    alone += [server.time_to_start() for _ in range(rounds // 2)]
+    return statistics.median(alone), statistics.median(watched)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=8)
+    args = parser.parse_args()
+    with busy_site(args.runs) as (server, talker):
+        browser, run = sign_in(server), f"/runs/{talker + 1}"
+        pages = {
+            "Sign-in, which reads nothing": BASELINE,
+            "Overview": "/",
+            "Runs": "/runs",
+            "Runs, the oldest": "/runs?before=1100",
+            "Runs, a search that finds nothing": "/runs?q=nothing",
+            "A running run": run,
+            "The end of a 1 GB log": f"/runs/{talker}/log",
+            "Limits and credits": "/usage",
+            "Limits and credits, for a year": "/usage?days=364",
+            **{path: path for path in ("/new/job", "/workflows", "/services", "/storage", "/images", "/account")},
+            **{f"/admin/{name}": f"/admin/{name}" for name in ("people", "limits", "pools", "scheduling", "audit")},
+        }
+        firsts = {name: timed(browser, path) for name, path in pages.items()}
+        medians = {name: statistics.median(timed(browser, path) for _ in range(5)) for name, path in pages.items()}
+        alone, watched = start_times(server, browser, ["/", "/", "/runs", run], args.rounds)
+    print("| Page | First visit | Later visits | Times the sign-in page |\n|---|---|---|---|")
+    for name, seconds in medians.items():
+        ratio = seconds / next(iter(medians.values()))
+        print(f"| {name} | {firsts[name] * 1000:.0f} ms | {seconds * 1000:.0f} ms | {ratio:.0f}x |")
+    print(
+        f"\nWith {args.runs:,} past runs, {WAITING} waiting, and 1,000 slots held by {HOLDERS} jobs, on {hardware()}. "
+        f"A job starts in {alone * 1000:.0f} ms, and with {OPEN_PAGES} pages open in {watched / alone:.2f} times that."
+    )
+    return int(max(medians.values()) > MOST_SECONDS or watched > MOST_SLOWDOWN * alone)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
