@@ -9,7 +9,7 @@ RUN apt-get update \
 COPY pyproject.toml README.md LICENSE /tmp/rota/
 COPY src /tmp/rota/src
 RUN python3 -m venv /opt/rota \
-    && /opt/rota/bin/pip install --no-cache-dir '/tmp/rota[kubernetes,postgres]' \
+    && /opt/rota/bin/pip install --no-cache-dir '/tmp/rota[kubernetes,postgres,query]' \
     && rm -rf /tmp/rota
 
 ENV PATH=/opt/rota/bin:$PATH ROTA_HOME=/var/lib/rota

@@ -16,6 +16,7 @@ from rota.proxy.visits import Visit
 _REPEATABLE = {b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE"}
 _MOST_KEPT = 1 << 16  # of a body, so that it can be sent again; of an answer, so that half of one is never sent
 _TRIES = 4
+_TO_SEND = 75  # seconds, for such a body
 
 
 class NoAnswer(RotaError):
@@ -34,7 +35,8 @@ class Exchange:
         if visitor.http.they_are_waiting_for_100_continue:
             await visitor.send(h11.InformationalResponse(status_code=100, headers=[]))
         if not visit.header(b"transfer-encoding") and int(visit.header(b"content-length") or 0) <= _MOST_KEPT:
-            self._body = await _whole(visitor)
+            async with asyncio.timeout(_TO_SEND):
+                self._body = await _whole(visitor)
         repeatable = self._body is not None and self._request.method in _REPEATABLE
         failed: list[Endpoint] = []
         while len(failed) < _TRIES:
