@@ -110,3 +110,15 @@ def test_a_shared_server_limits_gpu_reservations_until_an_admin_says_otherwise(s
     assert "max_runtime" in bob("reserve", "--gpus", 1, "--time", "4d", status=3).stderr
     shared("limits", "set", "--default", "max_runtime=none")
     assert bob.json("reserve", "--gpus", 1)["time"] is None
+
+
+def test_an_extension_is_refused_only_if_it_could_delay_someone(shared):
+    bob, carol, small = shared.bob, shared.carol, ("--cpus", 1, "--memory", "1G")
+    shared("limits", "set", "--user", carol.name, "runs=1")
+    bob("deploy", "box", "--gpus", 4, "--time", "1h", *small)
+    carol("deploy", "first", *small)
+    assert "is waiting" in carol("deploy", "second", "--gpus", 1, *small, "--no-wait").stderr
+    assert bob.json("extend", "box", "1h")["time"] == 7200
+    carol("retire", "first")
+    until(lambda: carol.show("second")["waiting_for"] == "room")
+    assert "Others are waiting" in bob("extend", "box", "1h", status=3).stderr

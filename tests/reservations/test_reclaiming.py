@@ -1,5 +1,6 @@
 """Idle instances are taken back, and busy ones are not."""
 
+import json
 import os
 from datetime import datetime
 
@@ -27,6 +28,7 @@ def test_an_idle_reservation_is_warned_and_reclaimed_while_busy_ones_with_no_con
     assert "at most 1d" in lab("keep-alive", "kept", "2d", status=3).stderr
     terminal = Terminal(lab, "exec", "forgotten", "--", "sh", "-c", "echo open; exec sleep 600")
     terminal.expect("open")
+    terminal.type("k")
     until(lambda: lab.show(runs["training"]["id"])["gpu_utilization"])
 
     lab("limits", "set", "--default", "idle_timeout=4s")
@@ -34,6 +36,8 @@ def test_an_idle_reservation_is_warned_and_reclaimed_while_busy_ones_with_no_con
     terminal.expect("`rota keep-alive forgotten`")
     ended = lab.finish(runs["forgotten"]["id"])
     assert (ended["state"], ended["gpu_utilization"]) == ("idle", 0)
+    status = until(lambda: next((lab.home / "logs").glob(f"*/{ended['id']}.1/status"), None))
+    assert json.loads(status.read_text())["counters"]["keystrokes"] == 1
     assert "idle_timeout" in lab("exec", "forgotten", "--", "true", status=3).stderr
 
     later = lab.finish(lab.json("deploy", "later")["id"])

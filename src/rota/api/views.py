@@ -151,7 +151,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "gpueq": number(sum(share.gpueq for share in shares) if shares else run.grant.gpueq),
         "cost": money(sum(cost_so_far(attempt, time.time()) for attempt in run.attempts)),
         "submitted_at": timestamp(run.submitted_at),
-        "started_at": optional_timestamp(run.started_at),
+        "started_at": None if run.dormant else optional_timestamp(run.started_at),
         "ended_at": optional_timestamp(run.ended_at),
         "estimated_start": optional_timestamp(forecast.start),
         "node_count": shape.nodes,

@@ -179,4 +179,4 @@ def print_run(run: Json, as_json: bool) -> None:
 def tell(run: Json, as_json: bool) -> None:
     if as_json:
         print_json(run)
-    note(f"{handle(run)} {'has ended' if run['ended_at'] else 'is ' + run['state']}. {run['reason']}")
+    note(f"{handle(run)}: {run['reason']}")

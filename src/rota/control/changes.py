@@ -10,20 +10,29 @@ from rota.control.dependencies import Dependents
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_owner
 from rota.control.queue import Queue
+from rota.control.scheduler import Scheduler
 from rota.control.terms import Terms
 from rota.model.changes import Change
 from rota.model.dependencies import RunRef
 from rota.model.errors import Refused
 from rota.model.people import Principal
 from rota.model.runs import Run
+from rota.model.states import Awaited
 
 
 class Changes:
     def __init__(
-        self, live: LiveRuns, queue: Queue, arrays: Arrays, dependents: Dependents, terms: Terms, audit: Audit
+        self,
+        live: LiveRuns,
+        queue: Queue,
+        scheduler: Scheduler,
+        arrays: Arrays,
+        dependents: Dependents,
+        terms: Terms,
+        audit: Audit,
     ) -> None:
         self._live, self._arrays, self._dependents, self._terms, self._audit = live, arrays, dependents, terms, audit
-        self._queue = queue
+        self._queue, self._scheduler = queue, scheduler
 
     async def apply(self, principal: Principal, ref: RunRef, change: Change) -> Run:
         """What is changed in an array is changed in its live tasks too."""
@@ -50,12 +59,21 @@ class Changes:
     def _require_nobody_delayed(self, run: Run) -> None:
         """It may have been let in ahead of others only because it was short."""
         was = self._live[run.id].grant.time
-        longer = run.attempt and was and (run.grant.time or math.inf) > was
-        others = (claim for claim in self._queue.groups() if claim.ask.user != run.user)
-        if longer and any(claim.ask.pool == run.grant.pool for claim in others):
-            raise Refused(
-                f"Others are waiting in pool {run.grant.pool}, so only an admin can give a running job more time."
-            )
+        if not (run.attempt and was and (limit := run.grant.time or math.inf) > was):
+            return
+        end = (run.attempt.started_at or time.time()) + limit
+        for claim, entries in self._queue.groups().items():
+            rival = claim.ask.user != run.user and claim.ask.pool == run.grant.pool
+            if rival and self._could_start_before(self._live[entries[0].run_id], end):
+                raise Refused(
+                    f"Others are waiting in pool {run.grant.pool}, so only an admin can give a running job more time."
+                )
+
+    def _could_start_before(self, waiting: Run, end: float) -> bool:
+        """One that waits for its own limits or credits has been promised nothing."""
+        if not (forecast := self._scheduler.forecast(waiting)):
+            return True
+        return forecast.awaited not in (Awaited.LIMIT, Awaited.CREDITS) and (forecast.start or 0) < end
 
 
 def _require_changeable(run: Run, change: Change) -> None:

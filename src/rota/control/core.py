@@ -172,7 +172,7 @@ class Control:
         dependents = Dependents(live, arrays)
         self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
         self.submissions.requirements += [secrets.vet, buckets.vet]
-        self.changes = Changes(live, queue, arrays, dependents, terms, audit)
+        self.changes = Changes(live, queue, self.scheduler, arrays, dependents, terms, audit)
         self.runs = Runs(store, live, arrays, dependents, attempts, terms, audit, shipments)
         self.searches = Searches(store, live, directory, pools)
         self.streams = Streams(live, arrays, pools)
