@@ -18,6 +18,7 @@ exit 127
 # It is kept as a file, since it starts kernels too.
 _NOTEBOOK = """\
 command -v python3 >/dev/null || { echo "Jupyter needs python3, which is not on the PATH there." >&2; exit 127; }
+[ ! -d "$1" ] || cd "$1"
 folder=$HOME/.rota/jupyter
 (umask 077; mkdir -p "$folder") && draft=$(mktemp "$folder/.XXXXXX") && cat >"$draft" &&
     mv "$draft" "$folder/rota_notebook.py" && exec python3 "$folder/rota_notebook.py"
@@ -37,8 +38,8 @@ def sftp_server() -> list[str]:
 
 
 @cache
-def notebook_starter() -> tuple[list[str], bytes]:
-    """With its input."""
+def notebook_starter(folder: str) -> tuple[list[str], bytes]:
+    """With its input. JupyterLab shows `folder`, if that is there."""
     from rota.supervisor.guests import notebook
 
-    return ["/bin/sh", "-c", _NOTEBOOK], inspect.getsource(notebook).encode()
+    return ["/bin/sh", "-c", _NOTEBOOK, "sh", folder], inspect.getsource(notebook).encode()

@@ -12,6 +12,7 @@ from rota.control.entrances import Entrances
 from rota.engines.links import last_words
 from rota.engines.passages import Command
 from rota.model.errors import Refused, Unavailable
+from rota.model.mounts import WORKSPACE
 from rota.model.runs import Run
 
 _TO_START = 900  # which may include installing it
@@ -30,7 +31,8 @@ class Notebooks:
 
     async def open(self, run: Run) -> Notebook:
         """The run's own, which is started if need be. The caller has checked who may enter."""
-        words, source = guests.notebook_starter()
+        has_project = run.request.project or any(mount.target == WORKSPACE for mount in run.request.mounts)
+        words, source = guests.notebook_starter(WORKSPACE if has_project else ".")
         try:
             async with asyncio.timeout(_TO_START), self._starting.setdefault(run.id, asyncio.Lock()):
                 code, stdout, stderr = await self._entrances.capture(run, Command(words), source)
