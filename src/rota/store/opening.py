@@ -22,8 +22,8 @@ def open_database(home: Path, url: str | None = None) -> Database:
         return Sqlite(file)
     if file.exists():
         raise Refused(
-            f"{file} holds this server's records, and Rota does not copy them to PostgreSQL.\n"
-            "Give the PostgreSQL server a new folder, or name no database."
+            f"{file} holds this server's records, and Rota does not copy them to PostgreSQL unasked.\n"
+            "Name no database, or move them with `rota backup` and `rota restore --force`."
         )
     try:
         from rota.store.postgres import Postgres

@@ -46,6 +46,7 @@ class Record:
     started_at: float | None = None
     outcome: Outcome | None = None
     drains: bool = False  # it can write to a bucket
+    finishing: Outcome | None = None  # once no process of the job's is left in any of its pods
     uid: int | None = None  # its owner's
 
     @classmethod
@@ -110,20 +111,21 @@ class Gang:
 
     @property
     def draining(self) -> bool:
-        """No process of the job's is left in any of its pods."""
-        return self.record.drains and not self.record.outcome and all(member.finishing for member in self.members)
+        return bool(self.record.finishing and not self.record.outcome)
 
     def report(self) -> Report:
         first = self.members[0].status
         note = next(filter(None, (member.note for member in self.members)), "" if first.cause else first.note[:1000])
         note = note or next(filter(None, (member.status.sending[:1000] for member in self.members)), "")
-        finishing = self.members[0].finishing if self.draining else None
+        finishing = self.record.finishing if self.draining else None
         own = replace(spooled.report_of(self.attempt, first), note=note, finishing=finishing)
         return replace(own, started_at=self.record.started_at, outcome=self.record.outcome)
 
     def changed(self) -> None:
         if self.record.drains and any(member.finishing for member in self.members):
             self.stop()
+            if not self.record.finishing and all(member.finishing for member in self.members):
+                self._save(finishing=self.members[0].finishing)
         if not self.record.started_at and (self.members[0].status.started_at or self.members[0].status.cause):
             claimed = self.members[0].status.started_at or 0
             self._save(started_at=min(max(claimed, self.record.made_at), time.time()))
