@@ -4,7 +4,7 @@
 
 It exits with 1 if a target is missed. Each pair takes turns, and is compared by its medians. A request goes to the same
 replica, straight or through the proxy. Bare DuckDB is a warm connection in this process, with as many threads as the
-engine, writing the same CSV; `rota query` is timed as a whole command.
+engine, writing the same CSV to a file; `rota query` is timed as a whole command.
 """
 
 import json
@@ -111,7 +111,7 @@ def measure_queries() -> bool:
         sql = pattern.format(data)
         alone, served = medians(
             3,
-            partial(bare.execute, f"COPY ({sql}) TO '/dev/null' (FORMAT csv, USE_TMP_FILE false)"),
+            partial(bare.execute, f"COPY ({sql}) TO ? (FORMAT csv)", [str(data.with_suffix(".csv"))]),
             partial(rota, "query", "--csv", sql, quiet=True),
         )
         met &= served <= TIMES_BARE * alone + SLACK
