@@ -91,7 +91,7 @@ def show(parser: Parser) -> None:
             "Used": used and _use(used),
             "GPU use": _gpu_use(run) if run["gpus"] and run["started_at"] else None,
             "Idle since": local_time(run["idle_since"]),
-            "Kept alive until": local_time(run["kept_until"]),
+            "Kept until": local_time(run["kept_until"]),
             **{f"Attempt {each['number']}": each["reason"] for each in attempts if run["restarts"]},
         }
     )
