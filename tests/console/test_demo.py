@@ -70,7 +70,6 @@ def look_at_every_page(page, runs):
     assert download.value.path().read_text().startswith("[")
 
     page.goto("/")
-    expect(page.locator(".slot.idle")).to_contain_text("scratch-session")
     node = page.locator("h2 a").first.get_attribute("href")
     for path in (*PAGES, node, sweep, job, "/workflows/nightly-model"):
         page.set_viewport_size({"width": 1280, "height": 800})
@@ -83,4 +82,9 @@ def look_at_every_page(page, runs):
         found += [f"{path} is too wide for a phone"] * page.evaluate(
             "document.documentElement.scrollWidth > innerWidth"
         )
-    assert found == []
+    page.goto("/")
+    expect(page.locator(".slot.idle")).to_contain_text("scratch-session")
+    assert found + violations(page) == []
+
+    page.evaluate("document.querySelector('main').append(document.createElement('input'))")
+    assert [each.split(": ")[1] for each in violations(page, only=["label"])] == ["label"]  # so axe does see

@@ -35,10 +35,13 @@ def signed_in(browser, link):
 
 def violations(page, only=None):
     """What axe finds serious or critical."""
-    found = Axe().run(page, options={"runOnly": only} if only else {"resultTypes": ["violations"]})
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(Axe().axe_script)
+    options = {"resultTypes": ["violations"], **({"runOnly": only} if only else {})}
+    found = page.evaluate("async (options) => (await axe.run(options)).violations", options)
     return [
         f"{page.url}: {each['id']}: {node['html'][:200]}: {node['failureSummary']}"
-        for each in found.response["violations"]
+        for each in found
         if each["impact"] in ("serious", "critical")
         for node in each["nodes"][:2]
     ]

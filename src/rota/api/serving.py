@@ -24,6 +24,8 @@ class _Protocol(HttpToolsProtocol):
         if connection.family == socket.AF_UNIX:
             credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             self.client = (UNIX_PEER, _CREDENTIALS.unpack(credentials)[1])
+        else:  # or each body would wait 40 ms for its head to be acknowledged
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def on_headers_complete(self) -> None:
         if ASKED in self.headers:

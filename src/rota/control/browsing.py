@@ -1,6 +1,7 @@
 """Looks through history as the console does: runs from the newest, and spending day by day."""
 
 import asyncio
+import sys
 import time
 from collections import defaultdict
 
@@ -21,7 +22,7 @@ class Browsing:
         self._store, self._live, self._ledger, self._reports = store, live, ledger, reports
         # The ledger only grows, so each of its lines is added up once.
         self._days: defaultdict[int, defaultdict[Spender, Usage]] = defaultdict(lambda: defaultdict(Usage))
-        self._last_line = 0
+        self._first_day, self._last_line = sys.maxsize, 0
         self._adding = asyncio.Lock()
 
     async def runs(self, wanted: Wanted, before: int | None, limit: int) -> list[Run]:
@@ -44,7 +45,7 @@ class Browsing:
         async with self._adding:
             now, last_line = time.time(), self._ledger.last_id
             running = self._reports.running_lines(now)
-            await self._add_up_to(last_line)
+            await self._add_up(first_day, last_line)
         spent = [(day, *each) for day, sums in self._days.items() if day >= first_day for each in sums.items()]
         spent += [(int(now // DAY), Spender(line.user, line.team, line.project), Usage.of(line)) for line in running]
         totals: dict[tuple[int, str | None], Usage] = {}
@@ -54,9 +55,13 @@ class Browsing:
                 totals[key] = totals[key] + used if key in totals else used
         return totals
 
-    async def _add_up_to(self, last_line: int) -> None:
+    async def _add_up(self, first_day: int, last_line: int) -> None:
+        if first_day < self._first_day:
+            self._days.clear()
+            self._first_day, self._last_line = first_day, 0
         if last_line > self._last_line:
             await self._store.journal.commit()
-            for day, spender, used in await browsing.daily_charges(self._store.database, self._last_line, last_line):
+            charges = await browsing.daily_charges(self._store.database, self._first_day, self._last_line, last_line)
+            for day, spender, used in charges:
                 self._days[day][spender] += used
             self._last_line = last_line

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, ColumnElement, Select, func, or_, select
+from sqlalchemy import BigInteger, ColumnElement, Select, func, select
 
 from rota.model.credits import Usage
 from rota.model.runs import Run
 from rota.store.database import Database
 from rota.store.records import load
+from rota.store.store import any_of
 from rota.store.tables import ledger, runs
 
 DAY = 86400
@@ -47,14 +48,16 @@ async def ended_since(database: Database, pool: str, since: float, limit: int) -
     return await _runs(database, query.order_by(runs.c.ended_at.desc()).limit(limit), lambda _: None)
 
 
-async def daily_charges(database: Database, after: int, up_to: int) -> list[tuple[int, Spender, Usage]]:
-    """The lines between two ids, summed by day since 1970 and by who spent."""
+async def daily_charges(database: Database, first_day: int, after: int, up_to: int) -> list[tuple[int, Spender, Usage]]:
+    """The lines after an id, or else from a day on, summed by day since 1970 and by who spent."""
     c = ledger.c
     # A cast rounds in PostgreSQL and cuts in SQLite, which for whole seconds is all one.
     groups = [(c.at.cast(BigInteger) // DAY).label("day"), c.user, c.team, c.project]
     times = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus)
     query = select(*groups, *map(func.sum, times), func.sum(c.from_allowance + c.from_grants).cast(BigInteger))
-    query = query.where(c.run.is_not(None), c.id > after, c.id <= up_to).group_by("day", *groups[1:])
+    query = query.where(c.run.is_not(None), c.id <= up_to)
+    # Only one of the two lower bounds is given, so that the database goes by the index of the one that narrows it.
+    query = query.where(c.id > after if after else c.at >= first_day * DAY).group_by("day", *groups[1:])
     rows = await asyncio.to_thread(_rows, database, query)
     return [(row[0], Spender(*row[1:4]), Usage(*row[4:])) for row in rows]
 
@@ -65,7 +68,7 @@ def _matching(wanted: Wanted) -> list[ColumnElement[bool]]:
     ways = [runs.c.name.icontains(wanted.words, autoescape=True)]
     ways += [runs.c.id == int(wanted.words)] if re.fullmatch("[0-9]{1,18}", wanted.words) else []
     ways += [runs.c.owner == wanted.or_owner] if wanted.or_owner else []
-    return [or_(*ways)]
+    return [any_of(ways)]
 
 
 async def _runs(database: Database, query: Select[Any], known: Callable[[int], Run | None]) -> list[Run]:

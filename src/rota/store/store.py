@@ -144,10 +144,10 @@ def _conditions(search: Search, owners: Sequence[int]) -> Iterator[ColumnElement
         yield c.submitted_at <= search.until
     recent = [] if search.since is None else [c.ended_at.is_(None), c.ended_at >= search.since]
     if search.runs:
-        yield _any_of(_named(search.runs))
+        yield any_of(_named(search.runs))
         yield from [or_(*recent)] if recent else []
     elif recent:
-        yield _any_of(recent)
+        yield any_of(recent)
 
 
 def _named(refs: Sequence[RunRef]) -> Iterator[ColumnElement[bool]]:
@@ -159,6 +159,6 @@ def _named(refs: Sequence[RunRef]) -> Iterator[ColumnElement[bool]]:
         yield c.array_id.in_({array for array, _ in tasks}) & tuple_(c.array_id, c.array_index).in_(tasks)
 
 
-def _any_of(conditions: Iterable[ColumnElement[bool]]) -> ColumnElement[bool]:
+def any_of(conditions: Iterable[ColumnElement[bool]]) -> ColumnElement[bool]:
     """Each goes by its own index. Given OR, SQLite would rather walk all of history in the order of its ids."""
     return runs.c.id.in_(union_all(*(select(runs.c.id).where(each).correlate(None) for each in conditions)))

@@ -19,7 +19,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -65,6 +65,7 @@ runs = Table(
     Index("runs_owner", "owner", "id"),
     Index("runs_key", "key", "owner"),
     Index("runs_task", "array_id", "array_index"),
+    Index("runs_name", "name", "id"),
     Index("runs_ended", "ended_at"),
 )
 

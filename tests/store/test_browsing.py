@@ -1,0 +1,41 @@
+import asyncio
+
+import pytest
+
+from rota.demo.past import ended_runs
+from rota.formats.traces.jobs import Job
+from rota.model.people import Person
+from rota.simulator.replay import Served
+from rota.store.browsing import DAY, Wanted, daily_charges, ended_since, newest_runs
+from rota.store.store import Store
+
+FIRST_DAY = 20_000
+
+
+@pytest.mark.anyio
+async def test_history_is_searched_from_the_newest_and_charges_are_summed_by_day(database):
+    people = {"ann": Person(1, "ann"), "ben": Person(2, "ben")}
+    starts = [("ann", 0.1), ("ann", 0.9), ("ben", 1.5), ("ann", 2.2)]
+    jobs = [Job((FIRST_DAY + day) * DAY, 3600, 1, 2, None, user, "lab") for user, day in starts]
+    served = [Served(job, job.submitted, job.submitted + job.duration) for job in jobs]
+    journal = Store(database).journal
+    writing = asyncio.create_task(journal.run())
+    for record in ended_runs(served, people, {}, gpu_price=5):
+        journal.put(record)
+    await journal.commit()
+    writing.cancel()
+
+    async def found(wanted, before=None):
+        return [run.id for run in await newest_runs(database, wanted, before, 2, lambda _: None)]
+
+    async def charged(first_day, after, up_to):
+        sums = await daily_charges(database, FIRST_DAY + first_day, after, up_to)
+        return sorted((day - FIRST_DAY, who.user, used.cost, used.gpu_seconds) for day, who, used in sums)
+
+    assert (await found(Wanted()), await found(Wanted(owner=1), 1003)) == ([1003, 1002], [1001, 1000])
+    (run,) = await ended_since(database, "local", (FIRST_DAY + 2) * DAY, 10)
+    assert await found(Wanted(run.request.name.upper()[1:])) == [1003]
+    assert await found(Wanted("1000", or_owner=2)) == [1002, 1000]
+    assert await found(Wanted("%")) == await found(Wanted("\0")) == await found(Wanted(live=True)) == []
+    assert await charged(0, 0, 3) == [(0, "ann", 20, 14_400), (1, "ben", 10, 7200)]
+    assert await charged(2, 0, 4) == await charged(0, 3, 4) == [(2, "ann", 10, 7200)]
