@@ -3,12 +3,14 @@
 import hashlib
 import os
 import signal
+import socket
 import sys
 
 import psutil
 import pytest
 
 from tests.buckets.conftest import holders
+from tests.support.containers import BUSYBOX
 from tests.support.lab import FOUR_GPUS, until
 from tests.support.minio import SECRET_KEY
 
@@ -195,3 +197,29 @@ def test_a_teams_workspace_can_be_a_bucket_that_others_cannot_read(shared, minio
     assert stored.contents() == {"vision/projects/atlas/file": b"result\n"}
     assert [each["path"] for each in bob.json("files", "--project", "atlas")] == ["file"]
     assert "mounted through FUSE" in shared("doctor", status=None).stdout
+
+
+def test_a_containers_mount_is_mended_and_drained_when_it_is_retired(shared, podman, minio):
+    bob, stored = podman.serve(shared).bob, minio.new_bucket().add_to(shared)
+    bob("secret", "set", "KEY", stdin="value")
+    bob("deploy", "box", "--image", BUSYBOX, *DATA, "--secret", "KEY")
+    run = bob.json("ls")[0]["id"]
+    (rclone,) = holders(shared, "rclone")
+    rclone.kill()
+    bob("exec", "box", "--", "sh", "-c", "until (echo $KEY > /data/file) 2>/dev/null; do sleep 0.1; done")
+    bob("retire", "box")
+    bob.finish(run)
+    assert stored.contents() == {"file": b"value\n"}
+    assert is_cleared(shared)
+
+
+def test_a_run_that_waits_for_its_store_has_not_started_and_can_be_cancelled(lab, minio):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        minio.new_bucket().add_to(lab, "data", "--copy", "--no-check", endpoint=endpoint)
+        run = lab.submit(*DATA, "--", "touch", "started")
+        assert reason_has(lab, run, "being copied in")["state"] == "starting"
+        lab("cancel", run)
+        assert lab.finish(run)["state"] == "cancelled"
+    assert not (lab.folder / "started").exists()
+    until(lambda: is_cleared(lab))
