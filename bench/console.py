@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from multiprocessing import Process
 from pathlib import Path
 
-import httpx
+import httpx2
 from commands import Server, hardware
 
 import rota
@@ -64,15 +64,15 @@ def busy_site(runs: int) -> Iterator[tuple[Server, int]]:
             server.run("rota", "server", "stop")
 
 
-def sign_in(server: Server) -> httpx.Client:
+def sign_in(server: Server) -> httpx2.Client:
     link = server.run("rota", "console", "--no-browser").strip()
     origin = link.partition("/sign-in")[0]
-    browser = httpx.Client(base_url=origin, headers={"Origin": origin}, trust_env=False, timeout=120)
+    browser = httpx2.Client(base_url=origin, headers={"Origin": origin}, trust_env=False, timeout=120)
     browser.post("/sign-in", data={"link": link})
     return browser
 
 
-def timed(browser: httpx.Client, path: str) -> float:
+def timed(browser: httpx2.Client, path: str) -> float:
     before = time.perf_counter()
     browser.get(path).raise_for_status()
     return time.perf_counter() - before
@@ -81,21 +81,21 @@ def timed(browser: httpx.Client, path: str) -> float:
 def keep_open(url: str, cookies: dict[str, str], paths: list[str]) -> None:
     """As each page's script does. Browsers are on other machines, so here they take only spare time."""
 
-    async def page(client: httpx.AsyncClient, number: int) -> None:
+    async def page(client: httpx2.AsyncClient, number: int) -> None:
         await asyncio.sleep(REFRESH * number / OPEN_PAGES)
         while True:
             (await client.get(paths[number % len(paths)], headers={"Rota-Script": "refresh"})).raise_for_status()
             await asyncio.sleep(REFRESH)
 
     async def pages() -> None:
-        async with httpx.AsyncClient(base_url=url, cookies=cookies, trust_env=False, timeout=None) as client:
+        async with httpx2.AsyncClient(base_url=url, cookies=cookies, trust_env=False, timeout=None) as client:
             await asyncio.gather(*(page(client, number) for number in range(OPEN_PAGES)))
 
     os.nice(19)
     asyncio.run(pages())
 
 
-def start_times(server: Server, browser: httpx.Client, paths: list[str], rounds: int) -> tuple[float, float]:
+def start_times(server: Server, browser: httpx2.Client, paths: list[str], rounds: int) -> tuple[float, float]:
     """With no page open, measured before and after, and with them all."""
     alone = [server.time_to_start() for _ in range(rounds // 2)]
     pages = Process(target=keep_open, args=(str(browser.base_url), dict(browser.cookies), paths))

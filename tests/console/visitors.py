@@ -4,7 +4,7 @@ import re
 from contextlib import contextmanager
 from html import unescape
 
-import httpx
+import httpx2
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
@@ -47,7 +47,7 @@ def violations(page, only=None):
     ]
 
 
-class Visitor(httpx.Client):
+class Visitor(httpx2.Client):
     def __init__(self, origin):
         super().__init__(base_url=origin, headers={"Origin": origin}, timeout=60, trust_env=False)
         self.key = ""

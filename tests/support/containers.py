@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from tests.support.lab import until
@@ -79,8 +79,8 @@ class ContainerHost:
             os.chown(self.folder, user.pw_uid, user.pw_gid)
         script = Path(__file__).with_name("container_host.sh")
         self._command = [script, "outside", self.folder, daemon, user.pw_name if user else ""]
-        self.api = httpx.Client(
-            transport=httpx.HTTPTransport(uds=str(self.socket)), base_url="http://daemon", timeout=120
+        self.api = httpx2.Client(
+            transport=httpx2.HTTPTransport(uds=str(self.socket)), base_url="http://daemon", timeout=120
         )
 
     def __enter__(self):
@@ -100,7 +100,7 @@ class ContainerHost:
         self._process.communicate()
 
     def _answers(self):
-        with suppress(httpx.TransportError):
+        with suppress(httpx2.TransportError):
             return self.api.get("/_ping").is_success
 
     def _import(self, name):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from rota.engines.protocol import Rejected, Unreachable
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
 _PATIENCE = 120
 _PODMAN_WITH_CDI = (5, 4)  # earlier ones pass over a request for such a device in silence
@@ -49,7 +49,7 @@ class Daemon:
         """It is whichever of the sockets is first seen to exist."""
         self.sockets = sockets
         self._socket: str | None = None
-        self._client: httpx.AsyncClient | None = None
+        self._client: httpx2.AsyncClient | None = None
         self._about: About | None = None
 
     @property
@@ -97,20 +97,20 @@ class Daemon:
                 yield news
 
     @asynccontextmanager
-    async def _ask(self, method: str, path: str, **parts: Any) -> AsyncIterator[httpx.Response]:
-        import httpx
+    async def _ask(self, method: str, path: str, **parts: Any) -> AsyncIterator[httpx2.Response]:
+        import httpx2
 
         if not self.socket:
             raise Unreachable("neither Podman nor Docker is running")
         if not self._client:
-            transport = httpx.AsyncHTTPTransport(uds=self.socket, verify=False, limits=httpx.Limits())
-            self._client = httpx.AsyncClient(transport=transport, base_url="http://daemon", timeout=_PATIENCE)
+            transport = httpx2.AsyncHTTPTransport(uds=self.socket, verify=False, limits=httpx2.Limits())
+            self._client = httpx2.AsyncClient(transport=transport, base_url="http://daemon", timeout=_PATIENCE)
         try:
             async with self._client.stream(method, path, **parts) as answer:
                 if answer.is_error:
                     raise Failed(_words(await answer.aread()), answer.status_code)
                 yield answer
-        except (httpx.TransportError, json.JSONDecodeError) as error:
+        except (httpx2.TransportError, json.JSONDecodeError) as error:
             raise Unreachable(f"the daemon at {self.socket} does not answer ({str(error) or 'timed out'})") from error
 
 
