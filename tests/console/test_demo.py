@@ -1,5 +1,6 @@
 """`rota demo`, and every page with its lab on it."""
 
+import json
 import re
 import signal
 from pathlib import Path
@@ -10,25 +11,26 @@ from playwright.sync_api import expect
 
 from tests.console.test_forms import PAGES
 from tests.console.visitors import signed_in, violations
-from tests.support.lab import Caller, until
+from tests.support.lab import until
 
 
 @pytest.mark.timeout(600)
-def test_the_demo_shows_a_busy_lab_on_pages_that_anyone_can_use_and_leaves_nothing(browser, tmp_path):
-    newcomer = Caller(tmp_path / "untouched", tmp_path)
-    with newcomer.start("demo", "--no-browser", env={"TMPDIR": tmp_path}) as demo:
+def test_the_demo_shows_a_busy_lab_on_pages_that_anyone_can_use_and_leaves_nothing(browser, rootless):
+    scratch = rootless.folder
+    with rootless.start("demo", "--no-browser", env={"TMPDIR": scratch}) as demo:
         try:
             link = demo.stdout.readline().strip()
             assert link, demo.stderr.read()
-            (home,) = tmp_path.glob("rota-demo-*")
+            (home,) = scratch.glob("rota-demo-*")
+            runs = json.loads(rootless.execute("rota", "ls", "--json", env={"ROTA_HOME": home}).stdout)
             with signed_in(browser, link) as page:
-                look_at_every_page(page, {run["name"]: run for run in reversed(Caller(home, tmp_path).json("ls"))})
+                look_at_every_page(page, {run["name"]: run for run in runs})
             assert "Traceback" not in Path(home, "server.log").read_text()
         finally:
             demo.send_signal(signal.SIGINT)
             errors = demo.communicate(timeout=120)[1]
     assert demo.returncode == 0, errors
-    assert not list(tmp_path.iterdir())
+    assert [each.name for each in (*scratch.iterdir(), *rootless.home.iterdir())] == ["config.toml"]
     until(lambda: not [each for each in psutil.process_iter(["cmdline"]) if str(home) in str(each.info["cmdline"])])
 
 
@@ -44,6 +46,12 @@ def look_at_every_page(page, runs):
     page.get_by_role("link", name="Older").click()
     expect(page.get_by_role("link", name="Newest")).to_be_visible()
     assert int(page.locator("tbody .id").first.inner_text()) < newest
+
+    page.goto("/services")
+    with page.expect_popup() as service:
+        page.get_by_role("link", name="Open model-card").click()
+    expect(service.value.get_by_text("A service of the demo")).to_be_visible()
+    service.value.close()
 
     page.goto("/workflows/nightly-model")
     fetch, clean, train = (page.locator(".step", has_text=name).bounding_box() for name in ("fetch", "clean", "train"))

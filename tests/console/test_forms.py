@@ -1,10 +1,16 @@
 """Each form does what its command does, and refuses what is wrong in words."""
 
+import asyncio
 import re
+import time
 
+from rota.demo import past
+from rota.model.buckets import Bucket, Location
+from rota.model.images import Image
+from rota.model.limits import Scope
 from tests.console.test_guards import ROUTES
 from tests.console.visitors import Visitor
-from tests.support.lab import until
+from tests.support.lab import FOUR_GPUS, until
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f laptop"
 COMPUTE = "name: big\r\nversion: v1\r\ntype: compute\r\ncompute: {dataplane: hub, purpose: gpu}\r\n"
@@ -44,6 +50,9 @@ def test_an_admin_runs_the_lab_from_the_console(shared):
     assert "team vision 0.00 30.00 0.00 30.00" in page
 
     member = Visitor.of(shared.bob)
+    admin.do("/admin/limits", {"scope": "default ", "key": "max_runtime", "value": "90m"})
+    assert 'name="time" value="1h30m"' in member.get("/new/notebook").text
+    admin.do("/admin/limits", {"scope": "default ", "key": "max_runtime", "value": "inherit"})
     estimate = member.send_form("/new/job/estimate", {"gpus": "2", "time": "2h"}).text
     assert all(words in estimate for words in ("At once", "Up to 6.00 credits", "team vision, with 30.00 left"))
     assert "too few" in member.send_form("/new/job/estimate", {"gpus": "2", "time": "20h"}).json()["message"]
@@ -112,6 +121,25 @@ def test_a_person_keeps_their_own_things_and_steers_their_runs(lab):
     lab("workflow", "wait", "flow", status=1)
     assert "Execution 2 has begun" in me.do("/workflows/flow/start", {"rerun": "yes"})
     assert "No workflows" in me.do("/workflows/flow/delete")
+
+
+def test_a_pool_with_many_slots_is_drawn_as_tiles_that_lead_to_its_nodes(lab):
+    lab.configure(FOUR_GPUS.replace("count = 4", "count = 40"))
+    lab.reach(lab.submit("--name", "<b>", "--gpus", 3, "--time", "2d", "--", "sleep", 1000), "running")
+    me = Visitor.of(lab)
+    overview = me.get("/").text
+    assert (overview.count('title="&lt;b&gt; on A100"'), overview.count('"chip free"')) == (3, 37)
+    assert "GPU 2 A100 <b>" in me.read(re.search('href="(/pools/local/nodes/[^"]*)"', overview)[1])
+
+
+def test_images_and_buckets_are_listed_and_a_bucket_is_removed(lab):
+    image = Image(Scope("team", "vision"), "torch", "built", "", "ann", time.time() - 7200, 3 << 30)
+    bucket = Bucket("results", Location.parse("s3://lab/results", None, None), "", users=("ann",), read_only=True)
+    asyncio.run(past.save(lab.home, iter([image, bucket])))
+    me = Visitor.of(lab)
+    assert "torch team vision 3G 2h ago , by ann" in me.read("/images")
+    assert "results Read-only s3://lab/results ann" in me.read("/storage")
+    assert "No buckets" in me.do("/buckets/results/remove", {"back": "/storage"})
 
 
 def test_an_artifact_of_any_name_comes_as_a_download(lab):

@@ -99,5 +99,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "price": lambda millionths: format_money(millionths / CREDIT),
     "sentence": sentence,
     "size": lambda size: format_size(int(size)),
+    "span": format_duration,  # exactly, as it would be typed
     "upper_first": lambda text: text[:1].upper() + text[1:],
 }

@@ -68,6 +68,8 @@ def _end_everything(transport: Transport) -> None:
     transport.post("/runs/batch/cancel", runs)
     for run in runs:
         transport.get(f"/runs/{run}", wait=30)
+    for volume in transport.get("/volumes"):
+        transport.delete(f"/volumes/{segment(volume['name'])}", force=True)
 
 
 if __name__ == "__main__":

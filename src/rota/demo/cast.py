@@ -82,7 +82,7 @@ class Cast:
 
     def top_up(self) -> None:
         """Keeps one short job going, so that there is something to see start and end."""
-        if self._short is None or self._clients[ADMIN].get(self._short).ended_at:
+        if self._short is None or self._admin.get(f"/runs/{self._short}")["ended_at"]:
             with suppress(Refused, NotAllowed):  # whoever is trying the demo may have changed the rules
                 self._short = self._submit(next(self._turns), "quick-test", "3g.40gb:1", 90, 55)
 

@@ -1,6 +1,7 @@
 """Forms that start work, and say beforehand what it will cost and when it should start."""
 
 import os
+import time
 from base64 import b64encode
 from itertools import count
 
@@ -93,6 +94,8 @@ def _choices(visit: Visit) -> dict[str, object]:
         "pools": [state.pool.name for state in pools],
         "images": any(state.engine.abilities.images for state in pools),
         "models": sorted({kind.profile or kind.model for kind in kinds}),
+        "whole_cards": any(not kind.profile for kind in kinds),
+        "longest": control.limits.rules(time.time()).personal(visit.principal.person, "max_runtime").value,
         "teams": teams,
         "projects": sorted(each.name for each in control.directory.projects.values() if each.team in (None, *teams)),
         "key": os.urandom(16).hex(),  # so that a form which is sent twice makes one run

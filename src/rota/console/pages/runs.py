@@ -84,7 +84,9 @@ async def _of_one(visit: Visit, run: Run, own: bool) -> dict[str, object]:
     """What a slow or lost pool does not give is left out, so that the rest of the page still comes."""
     control, ref = visit.control, RunRef(run.id)
     found: dict[str, object] = {"use": results.use_charts(control.samples.of(run), run.grant.shape)}
-    if own and run.attempts:
+    if own and not run.attempts:
+        found["artifacts"] = []
+    elif own:
         with suppress(TimeoutError, Unavailable, Refused):
             async with asyncio.timeout(_PATIENCE):
                 reported = await control.metrics.of(visit.principal, ref, _POINTS)

@@ -56,7 +56,7 @@ async def grant(visit: Visit) -> Response:
 @routes.post("/admin/prices")
 async def set_prices(visit: Visit) -> Response:
     form = visit.form
-    typed = {key: form[key] or "none" for key in ("price.gpu", "price.cpu", "price.memory", "budget")}
+    typed = {key: form[key] or "none" for key in ("price.gpu", "price.cpu", "price.memory", "price.volume", "budget")}
     typed |= {f"price.gpu.{model}": "none" for model in visit.control.pools[form["pool"]].pool.prices.models}
     for model, price in form.settings("models").items():
         typed.pop(f"price.gpu.{model}", None)  # so that it comes after whatever lifts it under another spelling
