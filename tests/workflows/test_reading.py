@@ -78,11 +78,24 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
         ("Europe/Berlin", "Europe/Berlim", 7, "Did you mean Europe/Berlin?"),
         ("Europe/Berlin", "../../etc/passwd", 7, "is not a time zone"),
         ("Forbid", "Never", 8, "'Allow', 'Forbid' or 'Replace'"),
+        ("Europe/Berlin", "berlin", 7, "Did you mean Europe/Berlin?"),
+        ("Europe/Berlin", "CEST", 7, "Write it like Europe/Berlin"),
+        ('"30 2 * * *"', "*/5 * * * *", 6, "a * at the start of a value. Put quotes"),
+        ('"30 2 * * *"', "@daily", 6, "a @ at the start of a value. Put quotes"),
+        ("  dag:", "  steps:", 9, "Did you mean dag?"),
+        ("time: 90m", "image: python", 28, "Put image under stackSpec."),
+        ("time: 90m", "gpus: 1", 28, "Put gpu under resources, then requests."),
+        ("time: 90m", "dependencies: [a]", 28, "Put it beside spec"),
+        ("        run: cat", "      run: cat", 31, "Put run under spec."),
+        ("{count: 2, strategy: OnFailure}", "2", 24, "It takes count, strategy."),
+        ("count: 2", "count: two", 24, "count must be a whole number."),
+        ("1.5Gi", "100Mi", 14, "more memory than its limit"),
+        ("secrets: HF_TOKEN", "secrets: HF-TOKEN", 29, "cannot be a secret's name"),
         ("cpu: 500m", "cpus: 500m", 15, "Did you mean cpu?"),
         ("256Mi", "256", 15, "needs a unit"),
         ("{gpu: 1}", "{gpu: [1]}", 27, "single value"),
         ("time: 90m", "time: 90", 28, "needs a unit"),
-        ("results:/results", "results", 25, "is not NAME:PATH"),
+        ("results:/results", "results", 30, "buckets: 'results' is not NAME:PATH"),
         ("run: cat", "description: cat", 31, "there is no key 'description'"),
         ("          command: [sh, -c]\n", "", 11, "there is nothing to run"),
         ("DAY: 07", 'DAY: "{{secret.DAY}}"', 11, "List it under secrets"),
@@ -100,6 +113,7 @@ def test_a_mistake_in_a_workflow_gets_its_file_line_and_mend(old, new, line, men
     [
         ("run:", "runs:", 11, "Did you mean run?"),
         ("run: python train.py", "run: ' '", 11, "run is empty"),
+        ("accelerators: A100:1", "gpus: 1", 7, "Did you mean accelerators?"),
         ("memory: 4", "memory: lots", 6, "is not a size"),
         ("A100:1", "A100:0.5", 7, "is not a GPU request"),
         ('"Bearer {{secret.HF_TOKEN}}"', "{{secret.HF_TOKEN}}", 9, "Put quotes round"),
@@ -119,6 +133,13 @@ def test_a_mistake_in_a_task_gets_its_file_line_and_mend(old, new, line, mend):
     with pytest.raises(BadInput, match=f"^task.yaml, line {line}: ") as refusal:
         task(TUNE.replace(old, new))
     assert mend in str(refusal.value)
+
+
+def test_a_misspelt_placeholder_is_named_and_a_task_is_told_from_a_manifest():
+    _, _, (warning,), _ = task(TUNE.replace("train.py", "train.py {{rat}} {{rate}} {{.Go}}"))
+    assert warning == "task.yaml: {{rat}} is not a parameter, and is left as it is. Did you mean rate?"
+    with pytest.raises(BadInput, match="Give it to `rota submit`"):
+        manifest(TUNE)
 
 
 def test_too_many_steps_are_refused():

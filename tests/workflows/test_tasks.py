@@ -73,7 +73,8 @@ def test_a_task_has_its_source_setup_and_secrets_and_stops_if_its_setup_fails(la
     (lab.folder / "task.yml").write_text(json.dumps(task))
     assert lab("run", "task.yml").stdout == "Bearer s3cret made 1000\n"
     (lab.folder / "task.yml").write_text(json.dumps(task | {"setup": "(exit 7)\ntrue"}))
-    assert lab("run", "task.yml", status=7).stdout == ""
+    failed = lab("run", "task.yml", status=7)
+    assert (failed.stdout, "run was not started" in failed.stderr) == ("", True)
 
 
 def test_a_job_reports_by_appending_to_a_file_and_is_seen_while_it_runs(lab):

@@ -162,6 +162,8 @@ def _malformed(file: str, text: str, error: yaml.MarkedYAMLError) -> BadInput:
         problem = "it has a Markdown fence. Take out the lines of backticks."
     elif "quoted scalar" in (error.context or "") and error.context_mark:
         at, problem = error.context_mark.line, f"{error.problem} inside quotes. Is one left open?"
+    elif sign := re.match(r"[ -]*\w+: +([*@%`])", lines[at]):
+        problem = f"YAML has its own use for a {sign[1]} at the start of a value. Put quotes round the value."
     else:
         problem = f"{error.problem}. Check its indentation, and put quotes round a value that has a colon."
     return BadInput(f"{file}, line {at + 1}: {problem}")

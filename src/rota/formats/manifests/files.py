@@ -97,6 +97,8 @@ def _read(document: Document) -> Manifest:
 
 def _type(document: Document) -> Type:
     typed, bodies = document.value.get("type"), [kind for kind in Type if kind in document.value]
+    if typed is None and not bodies and "run" in document.value:
+        raise document.error((), "this is a task, and not a manifest. Give it to `rota submit`, and not to `apply`.")
     if not isinstance(typed, str) and not bodies:
         raise document.error(("type",), f"type is missing. A manifest is one of: {', '.join(Type)}.")
     if not isinstance(typed, str):

@@ -26,6 +26,17 @@ _SHAPES = {
     "too_short": "cannot be empty",
     "model_type": "must hold keys and values, indented below it, with a space after each colon",
     "dict_type": "must hold keys and values, indented below it, with a space after each colon",
+    "int_parsing": "must be a whole number",
+    "bool_parsing": "must be true or false",
+}
+# Other tools' words for a key. By its letters alone, gpus would be taken for cpus.
+_MEANT = {
+    **dict.fromkeys(("gpu", "gpus", "nvidia.com/gpu"), ("gpu", "accelerators")),
+    "command": ("run",),
+    "image": ("image_id",),
+    "pool": ("compute", "compute_provider", "dataplane"),
+    "port": ("servicePort",),
+    "steps": ("dag",),
 }
 
 
@@ -50,20 +61,22 @@ def check(schema: type[S], value: Any, document: Document, path: Path, example: 
     here = (*path, *error["loc"])
     key = next((part for part in reversed(here) if isinstance(part, str) and part != "[key]"), "a manifest")
     if error["type"] == "extra_forbidden":
-        text = f"there is no key {quoted(key)} here. {suggestion(key, _keys_at(schema, error['loc'][:-1]))}"
+        text = f"there is no key {quoted(key)} here. {_mend_for(key, schema, error['loc'][:-1])}"
     elif error["type"] == "missing":
         text = f"{key} is missing. `{example}` prints an example."
     elif error["type"] == "too_long":
         text = f"{key[:60]} has more than the limit of {error['ctx']['max_length']:,} items."
     elif error["type"] == "string_pattern_mismatch" and here[-1] == "[key]":
         text = f"{quoted(key)} cannot be a variable's name. Write it like NAME: value."
+    elif error["type"] == "model_type":
+        text = f"{key[:60]} {_SHAPES['model_type']}. It takes {', '.join(_keys_at(schema, error['loc']))}."
     elif error["type"] in _SHAPES:
         text = f"{key[:60]} {_SHAPES[error['type']]}."
     else:
         complaint = (
             error["msg"].removeprefix("Value error, ").replace("Input should", f"{quoted(str(error['input']))} should")
         )
-        text = f"{key[:60]}: {complaint.rstrip('.')}."
+        text = f"{key[:60]}: {complaint}{'' if complaint.endswith(('.', '?')) else '.'}"
     raise document.error(_as_written(document, here), text)
 
 
@@ -99,11 +112,35 @@ def suggestion(typed: str, choices: list[str], otherwise: str = "") -> str:
     return f"Did you mean {by_letters[close[0]]}?" if close else otherwise or f"Use {', '.join(choices)}."
 
 
-def _keys_at(schema: Any, path: Path) -> list[str]:
-    for key in path:
-        if held := next((each.annotation for each in schema.model_fields.values() if each.alias == key), None):
-            schema = next(kind for kind in (*get_args(held), held) if hasattr(kind, "model_fields"))
-    return [each.alias for each in schema.model_fields.values()]
+def _mend_for(key: str, schema: Any, path: Path) -> str:
+    """Of a key that is not taken at `path`. It may be in the wrong place, another tool's word, or misspelt."""
+    keys, words = _keys_at(schema, path), (key, *_MEANT.get(key.lower(), ()))
+    if meant := next((word for word in words if word in keys), None):
+        return f"Did you mean {meant}?"
+    if inner := next((each for word in words for each in _paths_in(keys) if each[-1] == word), None):
+        return f"Put {inner[-1]} under {', then '.join(inner[:-1])}."
+    holders = [at for at, part in enumerate(path) if isinstance(part, str)]
+    if holders and key in _keys_at(schema, path[: holders[-1]]):
+        return f"Put it beside {path[holders[-1]]}, and not under it."
+    return suggestion(key, list(keys))
+
+
+def _keys_at(schema: Any, path: Path) -> dict[str, Any]:
+    """Each with the schema of what it holds, or None."""
+    keys = {
+        each.alias: next(
+            (kind for kind in (*get_args(each.annotation), each.annotation) if hasattr(kind, "model_fields")), None
+        )
+        for each in schema.model_fields.values()
+    }
+    inner = next((at for at, key in enumerate(path) if keys.get(key)), None)
+    return keys if inner is None else _keys_at(keys[path[inner]], path[inner + 1 :])
+
+
+def _paths_in(keys: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    for key, held in keys.items():
+        yield (key,)
+        yield from ((key, *rest) for rest in _paths_in(_keys_at(held, ()) if held else {}))
 
 
 def _as_written(document: Document, path: Path) -> Path:

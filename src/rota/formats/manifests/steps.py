@@ -12,8 +12,9 @@ from rota.formats.fields import image_name, memory_size
 from rota.formats.manifests.schemas import Exact, Schema, Some, Text, Variables, filled, parsed
 from rota.formats.mounts import read_mounts
 from rota.model.gpus import GpuRequest
-from rota.model.mounts import MountKind, of_kind
+from rota.model.mounts import Mount, MountKind, of_kind
 from rota.model.requests import Request
+from rota.model.secrets import checked_secret_name
 from rota.model.units import MIB, parse_cpus, parse_sized, parse_span
 from rota.model.words import format_duration
 
@@ -22,6 +23,11 @@ _SHELL = ("sh", "-ec")
 
 def _words(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value
+
+
+def _mount(kind: MountKind) -> BeforeValidator:
+    """It stays text, but a mistake is caught while its line is known."""
+    return parsed(lambda text: str(Mount.parse(kind, text)))
 
 
 class _Amounts(Schema):
@@ -40,6 +46,13 @@ class Resources(Schema):
     requests: _Amounts = _Amounts()
     limits: _Amounts = _Amounts()
 
+    @model_validator(mode="after")
+    def _asks_within_limits(self) -> Self:
+        for key in ("cpu", "memory"):
+            if (most := getattr(self.limits, key)) and (getattr(self.requests, key) or 0) > most:
+                raise ValueError(f"it requests more {key} than its limit. Raise the limit, or take it out.")
+        return self
+
 
 class _Container(Schema):
     image: Annotated[str, parsed(image_name)]
@@ -56,10 +69,10 @@ class Spec(Schema):
     nodes: Annotated[int, Field(ge=1, le=100_000)] = 1
     time: Annotated[int, parsed(parse_span)] = 0
     envs: Variables = {}  # noqa: RUF012
-    secrets: Some[Text] = []  # noqa: RUF012
-    mounts: Some[Text] = []  # noqa: RUF012
-    volumes: Some[Text] = []  # noqa: RUF012
-    buckets: Some[Text] = []  # noqa: RUF012
+    secrets: Some[Annotated[Text, parsed(lambda text: checked_secret_name(text.strip()))]] = []  # noqa: RUF012
+    mounts: Some[Annotated[Text, _mount(MountKind.PATH)]] = []  # noqa: RUF012
+    volumes: Some[Annotated[Text, _mount(MountKind.VOLUME)]] = []  # noqa: RUF012
+    buckets: Some[Annotated[Text, _mount(MountKind.BUCKET)]] = []  # noqa: RUF012
     team: Text | None = None
     project: Text | None = None
 

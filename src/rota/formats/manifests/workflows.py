@@ -51,9 +51,11 @@ def _zones() -> dict[str, str]:
 
 
 def _timezone(text: str) -> str:
-    if zone := _zones().get(text.strip().lower().replace(" ", "_")):
+    if zone := _zones().get(typed := text.strip().lower().replace(" ", "_")):
         return zone
-    close = suggestion(text, list(_zones().values()), "Write it like Europe/Berlin or UTC.")
+    places = [zone for zone in _zones().values() if "/" in zone and not zone.startswith("Etc/")]  # CEST is not EST
+    city = next((zone for zone in places if zone.lower().endswith(f"/{typed}")), text)
+    close = suggestion(city, places if "/" in city else [], "Write it like Europe/Berlin or UTC.")
     raise BadInput(f"{quoted(text)} is not a time zone. {close}")
 
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from rota.formats.environments import check_strings
 from rota.formats.fields import image_name, memory_size, one_line
 from rota.formats.manifests.documents import Document, read_documents
-from rota.formats.manifests.schemas import Exact, Schema, Text, Variables, at, check, parsed
+from rota.formats.manifests.schemas import Exact, Schema, Text, Variables, at, check, parsed, suggestion
 from rota.formats.tasks.parameters import read_parameters
 from rota.formats.tasks.placeholders import Placeholders
 from rota.model.errors import BadInput, quoted
@@ -28,6 +28,12 @@ if [ ! -d "$rota_checkout" ]; then
   mv "$rota_checkout.part" "$rota_checkout"
 fi
 cd "$rota_checkout"/{folder}"""
+
+_PREPARING = """\
+set -e
+trap '[[ $- != *e* ]] || echo "rota: The source or the setup failed, so run was not started." >&2' ERR"""
+_PREPARED = "set +e; trap - ERR"
+_MOST_WARNINGS = 5
 
 _FOR_A_CLOUD = ("disk_space", "instance_type", "cloud", "region", "zone", "use_spot")
 
@@ -117,7 +123,7 @@ def read_task(file: str, data: bytes, overridden: Collection[str] = ()) -> Task:
         raise document.error(("run",), "run is empty. Give it the command, as in `run: python train.py`.")
     sweeps, resources = given.sweeps, given.resources
     parameters, grid = read_parameters(given.parameters, sweeps.sweep_config if sweeps else {}, document)
-    placeholders, variables, lines = Placeholders(parameters | grid), parameter_variables(parameters), ["set -e"]
+    placeholders, variables, lines = Placeholders(parameters | grid), parameter_variables(parameters), [_PREPARING]
     for name, value in given.envs.items():
         with at(document, ("envs", name)):
             check_strings("The value", [f"{name}={value}"])
@@ -127,7 +133,7 @@ def read_task(file: str, data: bytes, overridden: Collection[str] = ()) -> Task:
             else:
                 variables[name] = value or ""
     lines += _source(given, placeholders, document)
-    for key, text, then in (("setup", given.setup, "set +e"), ("run", given.run, "")):
+    for key, text, then in (("setup", given.setup, _PREPARED), ("run", given.run, "")):
         with at(document, (key,)):
             check_strings(key.capitalize(), text.split("\n"))
             lines += [placeholders.in_script(text), then]
@@ -148,6 +154,9 @@ def read_task(file: str, data: bytes, overridden: Collection[str] = ()) -> Task:
     warnings = [
         f"{document.place('resources', key)}: {key} is for a cloud's machines, and is ignored." for key in unheeded
     ]
+    for name in list(placeholders.unknown)[:_MOST_WARNINGS]:
+        close = suggestion(name, list(parameters | grid), "Add it under parameters.")
+        warnings.append(f"{file}: {{{{{name}}}}} is not a parameter, and is left as it is. {close}")
     sweep = Sweep(grid, sweeps.sweep_metric, sweeps.lower_is_better, parameters) if sweeps else None
     return Task("\n".join(lines), options, variables, list(placeholders.secrets), sweep, warnings)
 

@@ -16,6 +16,7 @@ class Placeholders:
     def __init__(self, parameters: Collection[str]) -> None:
         self._parameters = parameters
         self.secrets: dict[str, None] = {}  # those met so far, in order
+        self.unknown: dict[str, None] = {}  # likewise, the names that are no parameter's
 
     def are_in(self, text: str) -> bool:
         return any(map(self._variable, _PLACEHOLDER.finditer(text)))
@@ -39,7 +40,11 @@ class Placeholders:
 
     def _variable(self, match: re.Match[str]) -> str | None:
         """None for braces that are something else's, such as a Go template's."""
-        if not match[1]:
-            return variable_for(match[2]) if match[2] in self._parameters else None
-        self.secrets[checked_secret_name(match[2])] = None
-        return match[2]
+        if match[1]:
+            self.secrets[checked_secret_name(match[2])] = None
+            return match[2]
+        if match[2] in self._parameters:
+            return variable_for(match[2])
+        if not match[2].startswith("."):
+            self.unknown[match[2]] = None
+        return None
