@@ -2,7 +2,8 @@
 
 import asyncio
 import difflib
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter
 from pydantic import Base64Bytes, Field
@@ -18,6 +19,8 @@ from rota.model.manifests import Manifest, Part, Status, Type
 from rota.model.sizes import MAX_MANIFESTS
 
 router = APIRouter(tags=["resources"])
+
+T = TypeVar("T")
 
 
 class File(Body):
@@ -45,6 +48,7 @@ class StatusView(TypedDict):
     state: str
     summary: str
     parts: list[PartView]
+    warning: str
 
 
 class Applied(TypedDict):
@@ -66,7 +70,7 @@ async def list_resources(call: Call, type: Name | None = None, name: Name | None
     """Each as a manifest that `apply` takes."""
     resources = call.control.resources
     found = resources.get(call.principal, parse_type(type) if type else None, name)
-    return Json([_view(each, resources.status(each.header)) for each in found])
+    return await _rendered(_view, [(each, resources.status(each.header)) for each in found])
 
 
 @router.get("/resources/schema", response_model=dict[str, Any])
@@ -80,7 +84,8 @@ async def apply(call: Call, files: Files, lint: bool = False) -> Json:
     """Make things as the files say. If any of it is bad, nothing is applied. `lint` only checks and compares."""
     resources = call.control.resources
     changes = await resources.apply(call.principal, await _read(files), lint)
-    return Json([_applied(each, None if lint else resources.status(each.after.header)) for each in changes])
+    statuses = [None if lint else resources.status(each.after.header) for each in changes]
+    return await _rendered(_applied, list(zip(changes, statuses, strict=True)))
 
 
 @router.post("/resources/delete", response_model=list[Deleted])
@@ -96,6 +101,11 @@ async def delete_named(call: Call, name: Name, type: Name) -> Json:  # noqa: A00
 
 async def _read(files: list[File]) -> list[Manifest]:
     return await asyncio.to_thread(read_manifests, [(file.name, file.content) for file in files])
+
+
+async def _rendered(view: Callable[[T, Status | None], object], found: list[tuple[T, Status | None]]) -> Json:
+    """Writing and comparing YAML can take seconds, which the loop and so the proxy must not wait for."""
+    return await asyncio.to_thread(lambda: Json([view(*each) for each in found]))
 
 
 async def _delete(call: Call, keys: list[tuple[Type, str]]) -> Json:
@@ -116,7 +126,9 @@ def _status_view(manifest: Manifest, status: Status | None) -> StatusView | None
     if not status:
         return None
     parts = list(map(part_view, status.parts))
-    return StatusView(user=manifest.header.user, state=status.state, summary=status.summary, parts=parts)
+    return StatusView(
+        user=manifest.header.user, state=status.state, summary=status.summary, parts=parts, warning=status.warning
+    )
 
 
 def _text(manifest: Manifest) -> str:

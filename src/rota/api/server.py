@@ -83,6 +83,7 @@ async def doctor(call: Call) -> Json:
             *await examine(control.home, control.store, control.pools),
             *await control.buckets.checks(),
             *control.workspaces.checks(control.pools),
+            *control.services.checks(call.principal),
             *control.notifications.outbox.checks(),
             *await control.enforcement.checks(),
         ]

@@ -35,6 +35,8 @@ def apply(parser: Parser) -> None:
             print(f"  {plain(line)}")
         if status := each.get("status"):
             note(f"It is {status['state']}. {status['summary']}")
+            if status.get("warning"):
+                note(f"Warning: {status['warning']}")
     return None
 
 

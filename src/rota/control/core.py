@@ -62,6 +62,7 @@ from rota.control.searches import Searches
 from rota.control.secrets import Secrets
 from rota.control.services.clusters import Clusters, Depots
 from rota.control.services.deployments import Services
+from rota.control.services.exposure import Exposure
 from rota.control.services.queries import Queries
 from rota.control.services.replicas import Groups, Means
 from rota.control.services.routes import Routes
@@ -194,7 +195,8 @@ class Control:
         self.workflows = Workflows(store, live, executions, directory, pools, computes, self.explanations, audit)
         means = Means(live, arrays, directory, self.submissions, self.entrances, self.explanations, self._spawn)
         self._groups = groups = Groups(means)
-        self.services = Services(store, Vault(home), groups, self.routes, self.submissions, directory, audit)
+        exposure = Exposure(live, pools, self.submissions, directory)
+        self.services = Services(store, Vault(home), groups, self.routes, exposure, self.submissions, directory, audit)
         depots = Depots(store, buckets)
         clusters = Clusters(store, depots, computes, directory)
         self.queries = Queries(clusters, depots, groups, self.submissions, live, directory)

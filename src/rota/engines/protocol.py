@@ -42,6 +42,7 @@ class Abilities:
     needs_image: bool = False
     takes_sbatch_options: bool = False  # accounts included, and those that Rota does not know
     shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
+    closes_ports: bool = False  # of a replica whose role asks for that
 
     def sees(self, folder: str) -> bool:
         return any(PurePosixPath(folder).is_relative_to(path) for path in self.shared_paths)

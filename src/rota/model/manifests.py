@@ -68,6 +68,7 @@ class Status:
     state: str
     summary: str = ""
     parts: tuple[Part, ...] = ()
+    warning: str = ""
 
 
 Body = Compute | Pool | Roster | LimitSet | Depot | Cluster | Service | Workflow

@@ -23,3 +23,4 @@ class Role:
     ports: tuple[int, ...]  # where it may be listening; with none, it is ready once it runs
     health: Health
     token: str = field(repr=False)  # what it can know Rota's requests by
+    closed: bool = False  # its ports are for Rota alone, where its engine can see to that

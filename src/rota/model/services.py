@@ -11,6 +11,7 @@ from rota.model.replicas import Health
 from rota.model.requests import Request, Script
 
 MAX_REPLICAS = 100
+PROXY_TOKEN = "ROTA_PROXY_TOKEN"  # the variable that holds what a replica can know Rota's requests by
 DEPOTS = "/depots"  # where a query sees them, each under its name
 RUN_LABEL = re.compile(r"run-[0-9]+(-[0-9]+)?")  # the host name of a single run's port
 
@@ -24,6 +25,7 @@ class Template:
     health: Health | None = field(default_factory=Health)  # None for one that listens nowhere
     port: int | None = None  # where a program that ignores $PORT listens
     script: Script | None = None
+    closed: bool = False  # its ports are to be reached only through Rota
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import signal
+import socket
 from contextlib import suppress
 from typing import Iterator, Sequence
 
-from rota.supervisor import devices, tree
+from rota.supervisor import devices, ports, tree
 from rota.supervisor.spool import Hierarchy, Spec
 
 
@@ -45,6 +46,14 @@ class Cgroup:
                 for major, minor in spec.denied_devices:
                     write(part.path, "devices.deny", f"c {major}:{minor} rwm")
 
+    def close_ports(self, numbers: Sequence[int]) -> None:
+        if numbers:
+            ports.close(self._unified, numbers)
+
+    def admit(self, connection: socket.socket) -> None:
+        """Lets it reach the ports that were closed."""
+        ports.admit(self._unified, connection)
+
     def enter(self) -> None:
         """Move the caller in. It must have one thread, and moving that spares the kernel a global lock."""
         for part in self._parts:
@@ -81,6 +90,10 @@ class Cgroup:
             for folder, _, _ in os.walk(part.path, topdown=False):
                 with suppress(OSError):
                     os.rmdir(folder)
+
+    @property
+    def _unified(self) -> str:
+        return next(part.path for part in self._parts if part.version == 2)
 
     def _with(self, controller: str) -> Iterator[Hierarchy]:
         return (part for part in self._parts if controller in part.controllers)

@@ -34,6 +34,7 @@ class Job:
         self.cgroup.remove()  # one left by an earlier database has its own limits and count of kills
         self.cgroup.create()
         self.cgroup.limit(self._spec)
+        self.cgroup.close_ports(self._spec.closed_ports)
         if self._spec.container:
             container.hold(self._spec.container)
         complaints = None
@@ -47,6 +48,13 @@ class Job:
     def pids(self) -> list[int]:
         """A sandbox passes on no signals and ends with its child, so it is left out."""
         return [pid for pid in tree.descendants(os.getpid()) if not (self._spec.sandbox and pid == self._pid)]
+
+    def new_socket(self, family: socket.AddressFamily) -> socket.socket:
+        """One that can reach even its closed ports."""
+        connection = socket.socket(family)
+        if self._spec.closed_ports:
+            self.cgroup.admit(connection)
+        return connection
 
     def send(self, number: int, but: Collection[int]) -> None:
         """To all that is not part of a step."""

@@ -141,6 +141,7 @@ class Spec:
     secret: str = ""  # the same on each
     binds: list[Bind] = field(default_factory=list)
     container: Container | None = None
+    closed_ports: list[int] = field(default_factory=list)  # see ports.py
 
 
 @dataclass(frozen=True)

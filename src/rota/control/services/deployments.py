@@ -6,9 +6,11 @@ from dataclasses import replace
 from rota.control.audit import Audit
 from rota.control.directory import Directory
 from rota.control.kinds import AtKey, Coming, at_key
+from rota.control.services.exposure import Exposure
 from rota.control.services.replicas import Group, Groups, Wanted
 from rota.control.services.routes import Route, Routes, new_token
 from rota.control.submissions import Submissions, Submit
+from rota.model.checks import Check
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError, quoted
 from rota.model.manifests import Status, Type
 from rota.model.people import Person, Principal
@@ -26,12 +28,13 @@ class Services:
         vault: Vault,
         groups: Groups,
         routes: Routes,
+        exposure: Exposure,
         submissions: Submissions,
         directory: Directory,
         audit: Audit,
     ) -> None:
         self._saved: Collection[str, Deployment] = Collection(store, Deployment)
-        self._vault, self._groups, self._routes = vault, groups, routes
+        self._vault, self._groups, self._routes, self._exposure = vault, groups, routes, exposure
         self._submissions, self._directory, self._audit = submissions, directory, audit
 
     def restore(self) -> None:
@@ -57,6 +60,9 @@ class Services:
     def failures(self, name: str) -> int:
         """Of its latest revision's replicas, in a row."""
         return self._groups[_group(name)].failures
+
+    def checks(self, principal: Principal) -> list[Check]:
+        return [check for each in self.listed(principal) if (check := self._exposed(each.service.name))]
 
     def user_of(self, deployment: Deployment) -> str:
         return self._directory.people[deployment.owner].name
@@ -117,7 +123,8 @@ class Services:
         summary = " at ".join(filter(None, (f"{ready} of {service.replicas} ready", self.url(service))))
         state = _state(group, ready)
         hindrance = "" if state == "ready" else group.hindrance()
-        return Status(state, f"{summary}. {hindrance}" if hindrance else summary, parts)
+        warning = f"{exposed.detail} {exposed.mend}" if (exposed := self._exposed(name)) else ""
+        return Status(state, f"{summary}. {hindrance}" if hindrance else summary, parts, warning)
 
     def needs(self, body: Service) -> Iterable[tuple[Type, str]]:
         return [(Type.COMPUTE, compute)] if (compute := body.template.request.compute) else []
@@ -126,6 +133,9 @@ class Services:
         self._saved.discard(name)
         self._routes.remove(name)
         self._groups.drop(_group(name), f"Its service was deleted by {principal.person.name}.")
+
+    def _exposed(self, name: str) -> Check | None:
+        return self._exposure.of(self._saved[name], self._groups[_group(name)].runs)
 
     def _require_free_path(self, body: Service, coming: Coming) -> None:
         """Those that come together were compared as they were read."""

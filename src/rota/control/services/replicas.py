@@ -28,7 +28,7 @@ from rota.model.people import Principal
 from rota.model.replicas import Health, Role
 from rota.model.requests import Payload
 from rota.model.runs import Run
-from rota.model.services import Template
+from rota.model.services import PROXY_TOKEN, Template
 from rota.model.states import State
 from rota.model.words import format_duration
 from rota.policy.rollouts import Standing, back_off, next_moves
@@ -141,6 +141,10 @@ class Group:
     @property
     def outdated(self) -> bool:
         return any(each.role.revision != self.wanted.revision for each in self._replicas.values())
+
+    @property
+    def runs(self) -> list[int]:
+        return list(self._replicas)
 
     def parts(self) -> list[Part]:
         return [self._part(self._means.live[run_id], replica) for run_id, replica in self._replicas.items()]
@@ -259,10 +263,11 @@ class Group:
         """Replicas may share a machine, so each has its own port. One that finds it taken fails, and is replaced."""
         template = self.wanted.template
         taken = {port for run in self._means.live if run.request.role for port in run.request.role.ports}
-        port = next(port for port in iter(partial(random.choice, _PORTS), None) if port not in taken)
+        port = random.choice([port for port in _PORTS if port not in taken] or _PORTS)  # those that wait hold none
         ports = tuple(filter(None, (port, template.port))) if template.health else ()
-        role = Role(self.name, self.wanted.revision, ports, template.health or Health(), secrets.token_urlsafe(32))
-        variables = {"PYTHONUNBUFFERED": "1", **template.environment, "PORT": str(port), "ROTA_PROXY_TOKEN": role.token}
+        token = secrets.token_urlsafe(32)
+        role = Role(self.name, self.wanted.revision, ports, template.health or Health(), token, template.closed)
+        variables = {"PYTHONUNBUFFERED": "1", **template.environment, "PORT": str(port), PROXY_TOKEN: token}
         return Submit(replace(template.request, role=role), Payload(variables, template.script, variables))
 
 

@@ -77,6 +77,7 @@ class LocalEngine:
         spools.chmod(0o711)
         (self._home / "logs").mkdir(mode=0o700, exist_ok=True)
         self._isolation = Isolation(cgroup_name(self._home))
+        self._abilities = replace(self._abilities, closes_ports=self._isolation.closes_ports)
         self._zipapp = zipapp.build(self._home)
         self._launcher = Launcher(self._zipapp, self._isolation.hierarchies)
         for folder in spools.glob("[0-9]*.[0-9]*"):
@@ -257,7 +258,7 @@ class LocalEngine:
         if not (status.cause or status.finishing):
             rebooted = status.boot not in (None, boot_id())
             await hear(replace(status, note="Its supervisor is gone, and its processes are being ended."))
-            await sweep(spool, Cgroup(self._isolation.cgroups, str(attempt)))
+            await sweep(spool, Cgroup(self._isolation.hierarchies, str(attempt)))
             note = "Its machine was restarted." if rebooted else "Its supervisor died."
             # A file's time comes from a coarser clock, and so can be just before the start.
             ended_at = max(spool.last_beat(), status.started_at or 0) if rebooted else time.time()

@@ -3,12 +3,13 @@
 import hashlib
 import os
 import re
+import socket
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.supervisor import cgroups, devices
+from rota.supervisor import cgroups, devices, ports
 from rota.supervisor.spool import Hierarchy
 
 _CONTROLLERS = ("memory", "pids", "cpuset", "devices")
@@ -55,6 +56,20 @@ def switch_for(hierarchies: list[Hierarchy], controller: str) -> str | None:
     return None
 
 
+def closing_ports(hierarchies: list[Hierarchy]) -> Hierarchy | None:
+    """The one in which an attempt's ports can be closed."""
+    # Before Linux 5.15, any use of these two hides a socket's cgroup from every filter.
+    release = tuple(map(int, re.findall("[0-9]+", os.uname().release)[:2]))
+    if release < (5, 15) and re.search("[:,]net_(cls|prio)[:,]", Path("/proc/self/cgroup").read_text()):
+        return None
+    for each in (each for each in hierarchies if each.version == 2):
+        with suppress(OSError), _probe(each.path) as probe, socket.socket() as connection:
+            ports.close(probe, [1])
+            ports.admit(probe, connection)
+            return each
+    return None
+
+
 def mounts() -> Iterator[Mount]:
     memberships = [line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()]
     for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
@@ -89,7 +104,8 @@ def _claim(mount: Mount, parent: Path, name: str, wanted: list[str]) -> Hierarch
 def _enable(path: str, controller: str) -> bool:
     try:
         if controller == "devices":
-            _try_device_filter(path)
+            with _probe(path) as probe:
+                devices.deny(probe, [])
         elif controller in _on_offer(path):
             cgroups.write(path, "cgroup.subtree_control", f"+{controller}")
         else:
@@ -105,10 +121,11 @@ def _on_offer(path: str) -> list[str]:
     return cgroups.read(path, "cgroup.controllers").split() if usable else []
 
 
-def _try_device_filter(path: str) -> None:
+@contextmanager
+def _probe(path: str) -> Iterator[str]:
     probe = Path(path, "probe")
     probe.mkdir(exist_ok=True)
     try:
-        devices.deny(str(probe), [])
+        yield str(probe)
     finally:
         probe.rmdir()

@@ -10,6 +10,7 @@ from pathlib import Path
 from rota.engines.local import hierarchies
 from rota.engines.local.devices import Device, gpu_files
 from rota.model.checks import Check, Health
+from rota.supervisor.spool import Hierarchy
 
 # What a sandbox's own /dev lacks and jobs need, beside their GPUs. With the machine's pts, it could open no terminal.
 _SHARED_DEVICES = ("nvidia[!0-9-]*", "nvidia-[!c]*", "dri", "kfd", "dxg", "infiniband", "fuse", "shm")
@@ -19,6 +20,7 @@ class Isolation:
     def __init__(self, name: str) -> None:
         self.hierarchies = hierarchies.claim(name)
         self.cgroups = [each for each in self.hierarchies if each.controllers]
+        self._closing = hierarchies.closing_ports(self.hierarchies)
         self._versions = {name: each.version for each in self.cgroups for name in each.controllers}
         self._bubblewrap = None if "devices" in self._versions else _working_bubblewrap()
         if self._bubblewrap:
@@ -30,6 +32,14 @@ class Isolation:
     @property
     def hides_gpus(self) -> bool:
         return "devices" in self._versions or bool(self._bubblewrap)
+
+    @property
+    def closes_ports(self) -> bool:
+        return bool(self._closing)
+
+    def cgroups_for(self, closed_ports: bool) -> list[Hierarchy]:
+        """Entering a version 2 cgroup is slow, so one with no controllers is only for those that need it."""
+        return [each for each in self.hierarchies if each.controllers or (closed_ports and each == self._closing)]
 
     def sandbox(self, allowed: Collection[Device]) -> list[str]:
         """Only where there is a GPU to hide, since setuid programs do not work in a sandbox."""

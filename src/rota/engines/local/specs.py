@@ -70,7 +70,8 @@ def write_spool(
         "ROTA_TOKEN_FILE": spool.file("token"),
         MARK: spool.path,
     }
-    files = files_of(launch)
+    files, role = files_of(launch), request.role
+    closed_ports = list(role.ports) if role and role.closed and isolation.closes_ports else []
     spec = Spec(
         name=str(launch.attempt),
         command=command,
@@ -85,13 +86,14 @@ def write_spool(
         memory=shape.memory,
         processes=processes or max(_PROCESSES_PER_CORE * whole_cores(shape.millicpus), _LEAST_PROCESSES),
         cores=lease.cores,
-        cgroups=isolation.cgroups,
+        cgroups=isolation.cgroups_for(bool(closed_ports)),
         denied_devices=[list(device) for device in sorted(known - allowed)],
         sandbox=isolation.sandbox(allowed),
         files=files and files.expanded(environment),
         early_signal=early_signal_of(launch),
         nodes=[Node(machine.name, whole_cores(shape.millicpus), numbers)],
         binds=binds_of(launch),
+        closed_ports=closed_ports,
     )
     spool.prepare(contained(spec, launch, vessel, zipapp) if vessel else spec)
 

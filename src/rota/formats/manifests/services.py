@@ -69,7 +69,7 @@ def read(name: str, body: Any, document: Document) -> Service:
     health = Health(**dict(given.health or _Health())) if listens else None
     strips = door.path is None if door.strip_path is None else door.strip_path
     ingress = Ingress(door.path or f"/{name}", strips, door.public or door.no_authentication) if door.enabled else None
-    template = Template(request, environment, health, given.service_port)
+    template = Template(request, environment, health, given.service_port, closed=door.enabled)
     return Service(name, template, given.replicas, ingress, given.drain)
 
 

@@ -28,7 +28,7 @@ class Shortcuts:
         with suppress(OSError):
             listener = self._listener(target)
             if listener:
-                with socket.socket(listener.family) as connection:
+                with self._job.new_socket(listener.family) as connection:
                     connection.setblocking(False)
                     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     connection.connect_ex((listener.host, target))

@@ -36,7 +36,9 @@ def start(spec: Spec, job: Job, server: socket.socket, target: int | str) -> Non
         uid = spec.identity.uid if spec.identity else os.getuid()
         members = partial(listeners.members, pids, uid, f"ROTA_SPOOL={spec.environment.get('ROTA_SPOOL')}")
         try:
-            connection = _dial(spec, members, target) if isinstance(target, int) else _knock(spec, members(), target)
+            connection = (
+                _dial(spec, job, members, target) if isinstance(target, int) else _knock(spec, members(), target)
+            )
         except OSError as error:
             server.sendall(
                 encode({"error": f"{error.strerror or error}", "refused": error.errno == errno.ECONNREFUSED})
@@ -63,10 +65,10 @@ def _forget_supervisor(server: socket.socket) -> None:
     server.setblocking(True)
 
 
-def _dial(spec: Spec, members: Callable[[], Iterator[int]], port: int) -> socket.socket:
+def _dial(spec: Spec, job: Job, members: Callable[[], Iterator[int]], port: int) -> socket.socket:
     if not (listener := listeners.on_port(port, members)):
         raise _refusal()
-    connection = socket.socket(listener.family)
+    connection = job.new_socket(listener.family)
     connection.settimeout(_PATIENCE)
     connection.connect((listener.host, port))
     if not listener.is_open:
