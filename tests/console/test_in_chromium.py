@@ -103,7 +103,11 @@ def test_an_admin_changes_a_limit_and_a_user_is_held_to_it_and_may_not_change_it
         expect(page.get_by_role("link", name="Limits and prices")).to_have_count(0)
         assert page.goto("/admin/limits").status == 403
         expect(page.get_by_text("Only an admin may use this page.")).to_be_visible()
+        page.set_viewport_size({"width": 360, "height": 740})
+        page.get_by_role("button", name="Menu").click()
+        page.get_by_role("button", name="Switch between light and dark").click()
         page.get_by_role("link", name="Limits and credits").click()
+        expect(page.locator("html")).to_have_css("color-scheme", "dark")
         expect(page.get_by_text("0 of 1 GPU-equivalent")).to_be_visible()
         page.goto("/new/job")
         page.get_by_label("GPUs").fill("2")
