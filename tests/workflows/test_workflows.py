@@ -26,6 +26,7 @@ def test_a_failure_skips_what_depends_on_it_and_a_rerun_starts_from_there(lab):
     apply(lab, flow())
     failed = lab.json("workflow", "wait", "flow", status=1)
     assert (states(failed), ran()) == ({"a": "completed", "b": "failed", "c": "completed", "d": "skipped"}, "abbc")
+    assert f"`rota logs {runs(failed)['b']}`" in lab("workflow", "wait", "flow", status=1).stderr
     assert "Execution 1: 2 completed, 1 failed, 1 skipped." in lab("get").stdout
     shown = lab("get", "-n", "flow").stdout
     assert f"#   b  failed     run {runs(failed)['b']}: Exited with status 1." in shown
@@ -79,6 +80,9 @@ def test_a_workflow_is_its_owners_and_runs_as_them_within_their_limits(shared):
 def test_a_personal_server_stays_for_a_schedule_and_the_template_runs(lab):
     lab.configure(lab.home.joinpath("config.toml").read_text() + 'idle_exit = "1s"\n')
     assert "Next at" in apply(lab, lab("template", "workflow").stdout).stderr
+    nightly = workflow(step("only", "true", secrets=["NOPE"]), schedule={"cron": "@yearly"})
+    assert "Step only: It could not start now. You have no secret NOPE" in apply(lab, nightly).stderr
+    lab("delete", "-t", "workflow", "-n", "flow")
     pid = lab.pid
     assert lab.logs(runs(lab.json("workflow", "start", "features", "--wait"))["count"]) == "100 lines\n"
     time.sleep(2.5)

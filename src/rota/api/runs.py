@@ -208,6 +208,8 @@ def _notes(call: Call, run: Run) -> list[str]:
     who = f"Each task of array {run.id}" if run.progress else f"Run {run.id}"
     time = f"for up to {format_duration(grant.time)}" if grant.time else "with no time limit"
     notes = [f"{who} gets {grant.shape} in pool {grant.pool}, {time}.", *cautions(grant)]
+    if sweep := run.progress and run.request.sweep:
+        notes.append(f"`rota sweep {run.id}` ranks its trials by {sweep.metric}.")
     if rate := call.control.pricing.highest_rate(grant.pool, grant.shape):
         most = f", so {format_credits(cost(rate, grant.time))} at most" if grant.time else ""
         notes.append(f"It costs {grant.payer} {format_credits(rate)} an hour{most}.")

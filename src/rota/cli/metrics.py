@@ -45,7 +45,12 @@ def sweep(parser: Parser) -> None:
     rows = ([each["run"], each["state"], _number(each["score"]), _settings(each)] for each in trials)
     print_table(["TRIAL", "STATE", "SCORE", "PARAMETERS"], rows)
     if not best:
-        return note(f"No trial that completed has reported {found['metric']}.")
+        done = next((each["run"] for each in trials if each["state"] == "completed"), None)
+        if not done:
+            return note("No trial has completed.")
+        return note(
+            f"No trial that completed has a score for {found['metric']}. `rota metrics {done}` lists its names."
+        )
     which = "lowest" if found["lower_is_better"] else "highest"
     return note(f"The best is {best['run']}, with the {which} {found['metric']}: {_settings(best)}")
 

@@ -72,6 +72,8 @@ def _see_out(transport: Transport, path: str, execution: Json, as_json: bool) ->
     _print(execution, as_json)
     if execution["state"] != "completed":
         name = execution["workflow"]
+        if failed := next((step for step in execution["steps"] if step["state"] == "failed"), None):
+            note(f"`rota logs {failed['run']}` has the output of step {failed['name']}.")
         note(f"Workflow {name} ended as {execution['state']}. `rota workflow rerun {name}` goes on from there.")
     return int(execution["state"] != "completed")
 
