@@ -120,6 +120,7 @@ ROUTES = {
     "POST /v1/services/{name}/restart": Call(Needs.OWNER, "chat"),
     "POST /v1/services/{name}/token": Call(Needs.OWNER, "chat"),
     "POST /v1/query": Call(Needs.USER, body={"sql": "SELECT 1", "cluster": "huge"}, refused=True),
+    "GET /v1/offers": Call(Needs.USER),
     "GET /v1/nodes": Call(Needs.USER),
     "POST /v1/nodes/{name}/drain": Call(Needs.ADMIN, "{node}"),
     "POST /v1/nodes/{name}/resume": Call(Needs.ADMIN, "{node}"),

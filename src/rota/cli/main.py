@@ -136,7 +136,7 @@ COMMANDS = {
         "logout": "Go back to the server on this machine",
     },
     "pools": {
-        "pool add": "Add a pool on a cluster",
+        "pool add": "Add a pool on a cluster or a cloud",
         "pool login": "Answer a cluster's prompts, and keep the connection open",
         "pool role": "Print the Kubernetes role that a pool needs",
         "pool remove": "Remove a pool; its history and logs stay",
@@ -145,6 +145,7 @@ COMMANDS = {
         "node drain": "Start nothing new on a node",
         "node resume": "Open a drained node again",
     },
+    "offers": {"offers": "List the machines that cloud pools can rent, with their prices"},
     "shims": {"shims install": "Write sbatch, srun, squeue and Slurm's other commands in a folder"},
     "resources": {
         "apply": "Make computes, pools, teams and limits as a manifest says",

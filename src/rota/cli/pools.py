@@ -28,7 +28,7 @@ _ENGINE_KEYS = {
     "folder": "where Rota keeps its files on the cluster",
     "user": "the one account on this machine whose login runs everyone's jobs",
     "contact": "the account on this machine whose login watches the nodes",
-    "python": "Python 3.8 or later on the cluster",
+    "python": "Python 3.8 or later on the cluster; for a cloud, one on the server that has SkyPilot",
     "containers": "apptainer, singularity or pyxis",
     "poll": "how often Slurm is asked about jobs and nodes",
     "kubeconfig": "a file on the server's machine; without it, the server's own credentials",
@@ -38,6 +38,12 @@ _ENGINE_KEYS = {
     "storage-class": "for volumes; without it, the cluster's default",
     "pull-secret": "the secret with which images are pulled",
     "python-image": "lends its Python to images that have none",
+    "provider": "the cloud: aws, gcp, azure or runpod",
+    "budget": "credits a month, for the whole pool; a cloud pool must have one",
+    "machines": "how many it may rent at once (default: 4)",
+    "regions": "where it may rent them",
+    "types": "which it may rent, as in 'g5.*,p4d.24xlarge'",
+    "ssh-from": "the networks that its machines let in (default: the server's public address)",
     "image": "for runs that name none",
     "setup": "shell commands to run before each job",
 }
@@ -55,7 +61,7 @@ def pool_list(parser: Parser) -> None:
             pool["backfill"],
             ",".join(pool["teams"]) or "(all)",
             budget,
-            prices or "free",
+            "see `rota offers`" if pool["engine"] == "cloud" else prices or "free",
         ]
 
     header = ["NAME", "ENGINE", "STATE", "ORDER", "BACKFILL", "TEAMS", "BUDGET", "CREDITS AN HOUR"]
@@ -65,11 +71,13 @@ def pool_list(parser: Parser) -> None:
 def pool_add(parser: Parser) -> None:
     parser.epilog = "It takes every key of `rota pool set` too, as KEY=VALUE."
     parser.add_argument("name", metavar="NAME")
-    parser.add_argument("--engine", required=True, help="slurm or kubernetes")
+    parser.add_argument("--engine", required=True, help="slurm, kubernetes or cloud")
     for key, text in _ENGINE_KEYS.items():
         parser.add_argument(f"--{key}", help=text)
     args, settings = parser.parse_settings(optional=True)
     settings |= {key: value for key in _ENGINE_KEYS if (value := getattr(args, key.replace("-", "_"))) is not None}
+    if args.engine == "cloud" and {"provider", "budget"} <= settings.keys() and "python" not in settings:
+        note("A server's first pool at a provider installs SkyPilot, which takes some minutes.")
     pool = Transport().post("/pools", {"name": args.name, "engine": args.engine, "settings": settings})
     note(f"Pool {args.name} is added, but {pool['trouble']}" if pool["trouble"] else f"Pool {args.name} is ready.")
 

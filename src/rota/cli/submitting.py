@@ -23,6 +23,7 @@ _OPTIONS = {
     "time": ("DURATION", "stop it after this long: 90s, 30m, 1d12h; with one, it may start sooner"),
     "nodes": ("N", "how many machines (default: 1)"),
     "pool": ("POOL", "where to run"),
+    "spill": ("POOL:WAIT", "move it to that pool once it has waited so long for room, as in aws:30m"),
     "compute": ("COMPUTE", "the choice of nodes to run on; see `rota get -t compute`"),
     "image": ("IMAGE", "the container image to run it in, where the pool can"),
     "team": ("TEAM", "whose limits and credits to use (default: your first)"),

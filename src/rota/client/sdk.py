@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     script: StrPath
     name: str
     pool: str
+    spill: str
     compute: str
     image: str
     team: str

@@ -74,10 +74,7 @@ class Attempts:
                 self._spawn(self._disown(report, engine))
             return
         run, attempt = current
-        if attempt.rate and report.shares and not attempt.shares:
-            site = self._pools[run.grant.pool]
-            rate = placed_rate(site.pool.prices, run.grant.shape, report.shares, site.inventory.nodes, attempt.rate)
-            attempt = replace(attempt, rate=rate, held=-(-attempt.held * rate // attempt.rate))
+        attempt = self._priced(run, attempt, report)
         started_at = attempt.started_at or report.started_at
         attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
         attempt = replace(attempt, steps=report.steps or attempt.steps)
@@ -116,6 +113,16 @@ class Attempts:
     def send(self, attempt_id: AttemptId, message: Message) -> None:
         engine = self._pools[self._live[attempt_id.run].grant.pool].engine
         self._spawn(self._insist(lambda: engine.send(attempt_id, message)))
+
+    def _priced(self, run: Run, attempt: Attempt, report: Report) -> Attempt:
+        """Once its engine has placed it, or rented its machines."""
+        if report.rate:
+            return _at_rate(replace(attempt, billed_from=attempt.billed_from or report.billed_from), report.rate)
+        if not (attempt.rate and report.shares and not attempt.shares):
+            return attempt
+        site = self._pools[run.grant.pool]
+        rate = placed_rate(site.pool.prices, run.grant.shape, report.shares, site.inventory.nodes, attempt.rate)
+        return _at_rate(attempt, rate)
 
     def _conclude(self, run: Run, attempt: Attempt, outcome: Outcome) -> None:
         after = conclude(run, self._idleness.counted(attempt), outcome)
@@ -218,11 +225,16 @@ class Attempts:
                 await asyncio.sleep(self.retry)
 
 
+def _at_rate(attempt: Attempt, rate: int) -> Attempt:
+    """Its hold covers the same time as before."""
+    return replace(attempt, rate=rate, held=-(-attempt.held * rate // (attempt.rate or rate)))
+
+
 def _state(attempt: Attempt, report: Report, engine: Engine) -> State:
     if attempt.stop:
         return State.STOPPING
     if not attempt.started_at:
-        return State.PENDING if engine.abilities.places_work else State.STARTING
+        return State.PENDING if engine.abilities.places_work and not engine.abilities.rents else State.STARTING
     if attempt.mode is Mode.VACANT:
         return State.STOPPED if report.mode is Mode.VACANT else State.STOPPING
     return {Mode.PAUSED: State.PAUSED, Mode.VACANT: State.STARTING}.get(report.mode, State.RUNNING)

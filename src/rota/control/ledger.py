@@ -140,11 +140,11 @@ def ended_attempt(before: Run | None, run: Run) -> Attempt | None:
 
 def lines_of(run: Run, attempt: Attempt, now: float) -> Iterator[LedgerLine]:
     """What an attempt has used so far, by month. One that never started owes nothing."""
-    if attempt.started_at is None:
+    if attempt.charged_from is None:
         return
     grant, until = run.grant, charged_until(attempt, now)
-    whole = max(until - attempt.started_at, 1e-9)
-    for part in by_month(attempt.rate, attempt.started_at, until):
+    whole = max(until - attempt.charged_from, 1e-9)
+    for part in by_month(attempt.rate, attempt.charged_from, until):
         yield LedgerLine(
             0,
             part.end,

@@ -46,7 +46,7 @@ class Metering:
 
     def _on_change(self, _: Run | None, run: Run) -> None:
         attempt = run.attempt
-        if attempt and attempt.rate and attempt.started_at and not attempt.stop and not run.request.time:
+        if attempt and attempt.rate and attempt.charged_from and not attempt.stop and not run.request.time:
             if run.id not in self._rolling:
                 self._rolling.add(run.id)
                 self.wake()

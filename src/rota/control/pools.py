@@ -109,7 +109,7 @@ class Pools:
         self._saved.discard(name)
 
     def heard(self, state: PoolState, inventory: Inventory) -> None:
-        if (inventory.nodes, inventory.foreign) != (state.inventory.nodes, state.inventory.foreign):
+        if replace(inventory, readings={}) != replace(state.inventory, readings={}):
             self._changed()
         state.inventory = inventory
 

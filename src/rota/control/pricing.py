@@ -39,6 +39,8 @@ class Pricing:
 
     def highest_rate(self, pool: str, shape: Shape) -> int:
         state = self._pools[pool]
+        if market := state.inventory.market:
+            return market.highest_rate(shape)
         return highest_rate(state.pool.prices, shape, state.inventory.nodes) if state.pool.prices else 0
 
     def require_credits(self, request: Request, granted: Grant, now: float) -> None:

@@ -67,6 +67,7 @@ class Reclaiming:
             return None
         rules = self._limits.rules(time.time())
         rules = rules.for_gpu_reservations() if gpus else rules
+        rules = rules.for_rented_machines() if self._pools[run.grant.pool].engine.abilities.rents else rules
         return rules.seconds(self._directory.people[run.owner], run.grant, "idle_timeout")
 
     def _on_change(self, _: Run | None, run: Run) -> None:

@@ -12,6 +12,7 @@ from rota.control.arrays import Arrays
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools, PoolState
 from rota.control.queue import Queue
+from rota.control.spills import Spills
 from rota.control.stopping import stop_attempt
 from rota.control.terms import Terms
 from rota.model.errors import RotaError
@@ -31,6 +32,7 @@ class Router:
     def __init__(self, live: LiveRuns, queue: Queue, pools: Pools, terms: Terms, arrays: Arrays) -> None:
         self._live, self._queue, self._pools, self._terms, self._arrays = live, queue, pools, terms, arrays
         self._returning: dict[int, Grant] = {}
+        self.spills = Spills(live, terms)
         live.observe(self._on_change)
 
     def reroute(self, awaited: Callable[[int], Awaited | None], now: float) -> None:

@@ -87,8 +87,9 @@ class Scheduler:
             if self._queue:
                 await self._pass(now)
             self._router.recall(now)
+            self._router.spills.review(self._awaited, now)
             settled.set()
-            due = min(self._weighing.next_change(now), self._deferrals.next_due)
+            due = min(self._weighing.next_change(now), self._deferrals.next_due, self._router.spills.next_due(now))
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(due - time.time(), _REFRESH)):
                     await self._wake.wait()

@@ -62,6 +62,7 @@ class Sites:
             pool = self._with(state.pool, typed)
             if pool.options == state.pool.options:
                 _require_images(pool, state.engine)
+                self._require_terms(pool)
                 state.pool = pool
                 self._pools.put(state)
             else:
@@ -72,6 +73,7 @@ class Sites:
     async def rehearse(self, pool: Pool, connect: bool) -> None:
         """Refuses what `add` or `change` would, but changes nothing. Only a new pool is connected to."""
         if pool.name in self._pools:
+            self._require_terms(pool)
             if pool.options != self._pools[pool.name].pool.options:
                 self._require_reconnectable(pool)
         elif connect:
@@ -166,6 +168,11 @@ class Sites:
             await state.engine.close()
             raise
         return state
+
+    def _require_terms(self, pool: Pool) -> None:
+        """An engine that rents has its say on the budget and prices too."""
+        if self._pools[pool.name].engine.abilities.rents:
+            self._make_engine(pool)
 
     def _require_reconnectable(self, pool: Pool) -> None:
         """An engine with other options might not find the attempts that this one has."""

@@ -110,11 +110,12 @@ class Submissions:
     def _lacks_folder(self, owner: int, request: Request, granted: Grant) -> bool:
         if request.shipment:
             return not self._shipments.has(owner, request.shipment.parcel)
-        if self._pools[granted.pool].reaches(request.folder):
+        pools = (granted.pool, *([request.spill.pool] if request.spill else []))
+        if not (blind := next((pool for pool in pools if not self._pools[pool].reaches(request.folder)), None)):
             return False
         if request.folder != request.submitted_in:
             raise Refused(
-                f"Pool {granted.pool} cannot see {quoted(request.folder)}, and only the folder that a job is "
+                f"Pool {blind} cannot see {quoted(request.folder)}, and only the folder that a job is "
                 "submitted from is shipped. Leave out --chdir, and submit from there."
             )
         return True

@@ -20,6 +20,7 @@ from rota.model.words import format_credits, listed
 from rota.policy.choices import grant_on
 from rota.policy.credits import cost, cost_so_far, highest_rate, more_for
 from rota.policy.limits import within_limits
+from rota.policy.renting import grant_rented
 
 
 class Terms:
@@ -41,11 +42,15 @@ class Terms:
     def grant(self, person: Person, request: Request, now: float) -> Grant:
         """Refuses what could never start as things stand."""
         pool = request.pool
+        if request.spill:
+            self.spilled(person, request, now)
         if pool is None and request.compute is not None:
             pool = self._computes.pool_of(self._computes[request.compute])
         pool = self._attachments.pool_for(request) if pool is None else pool
         try:
-            return self._grant_in(self._pools.known_as(pool), person, request, now)
+            if (state := self._pools.known_as(pool)).engine.abilities.rents and pool is None:
+                raise Refused(f"Pool {state.pool.name} spends real money, so it is used only with --pool.")
+            return self._grant_in(state, person, request, now)
         except (Refused, NotAllowed, Unavailable) as refusal:
             if not request.movable:
                 raise
@@ -54,6 +59,11 @@ class Terms:
             if other := next(self._everywhere(person, request, now), None):  # dearer, or its folder would be shipped
                 raise type(refusal)(f"{str(refusal).splitlines()[0]}\nIt fits with --pool {other.pool}.") from None
             raise
+
+    def spilled(self, person: Person, request: Request, now: float) -> Grant:
+        """In the pool that it may spill to."""
+        assert request.spill
+        return self._grant_in(self._pools[request.spill.pool], person, request, now)
 
     def regrant(self, run: Run, request: Request, now: float) -> Grant:
         """In the pool that it has, under today's rules."""
@@ -68,11 +78,11 @@ class Terms:
         return replace(grant, time=within.time and max(within.time - run.spent, 1))
 
     def alternatives(self, person: Person, request: Request, now: float) -> Iterator[Grant]:
-        """In each pool that would take it, sees its folder, and costs no more than the default one."""
+        """In each pool that would take it, sees its folder, rents nothing, and costs no more than the default one."""
         prices = self._pools[None].pool.prices
         for granted in self._everywhere(person, request, now):
             state = self._pools[granted.pool]
-            sees = request.shipment or state.reaches(request.folder)
+            sees = (request.shipment or state.reaches(request.folder)) and not state.engine.abilities.rents
             at_default_prices = highest_rate(prices, granted.shape, state.inventory.nodes)
             if sees and self._pricing.highest_rate(granted.pool, granted.shape) <= at_default_prices:
                 yield granted
@@ -91,7 +101,7 @@ class Terms:
             )
         if image and not state.engine.abilities.images:
             raise Refused(f"Pool {state.pool.name} cannot run images. Leave out --image, or choose another --pool.")
-        if state.trouble and not state.inventory.nodes:
+        if state.trouble and not (state.inventory.nodes or state.inventory.market):
             raise Unavailable(f"Pool {state.pool.name} is unreachable: {state.trouble}")
         if request.attachment is not Attachment.NONE and not state.engine.abilities.attaches:
             raise Refused(f"Pool {state.pool.name} cannot run work in the foreground. Use `rota submit`.")
@@ -105,7 +115,10 @@ class Terms:
         self._attachments.require(person, request, state, image)
         payer = self._ledger.payer(person, team, request.project, now)
         compute = self._computes.for_job(request, state.pool.name)
-        request, granted = grant_on(compute, request, state.pool.name, state.inventory.nodes)
+        if market := state.inventory.market:
+            request, granted = grant_rented(request, state.pool.name, market)
+        else:
+            request, granted = grant_on(compute, request, state.pool.name, state.inventory.nodes)
         granted = replace(granted, team=team, project=request.project)
         granted = replace(within_limits(request, granted, person, self._limits.rules(now)), payer=payer, image=image)
         self._pricing.require_credits(request, granted, now)

@@ -56,6 +56,10 @@ class Weighing:
         for payer in {payer for claim, ask in asks.items() if ask.credits for payer in claim.payers}:
             if (available := self._ledger.available(payer, now)) is not None:
                 caps[payer.budget] = [Cap(payer.budget, "credits", available)]
+        for pool in {ask.pool for ask in asks.values()}:
+            if market := self._pools[pool].inventory.market:
+                scope = Scope("pool", pool).budget
+                caps[scope] = [*caps.get(scope, ()), Cap(scope, "machines", market.machines)]
         writers = {scope for ask in asks.values() for scope in ask.scopes if scope.kind == "writer"}
         return asks, caps | {scope: [Cap(scope, "runs", 1)] for scope in writers}
 

@@ -10,7 +10,7 @@ from rota.model.errors import BadInput, Refused, quoted
 from rota.model.pools import Pool
 
 # Each module has `make(home, pool)`, which does no I/O, and raises BadInput for options that it cannot use.
-_MODULES = {"slurm": "rota.engines.slurm.engine", "kubernetes": "rota.engines.kubernetes.engine"}
+_MODULES = {name: f"rota.engines.{name}.engine" for name in ("slurm", "kubernetes", "cloud")}
 _EXTRAS = {"kubernetes": ("aiohttp", "kubernetes_asyncio")}  # each is named for its engine
 
 

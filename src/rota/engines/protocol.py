@@ -37,6 +37,7 @@ class Rejected(Exception):
 @dataclass(frozen=True, slots=True)
 class Abilities:
     places_work: bool = False  # it has its own queue and chooses nodes; otherwise it takes Rota's placement
+    rents: bool = False  # it starts machines for each attempt, at the prices of its inventory's market
     attaches: bool = True  # it can pass on input and give a terminal
     images: bool = False
     needs_image: bool = False
@@ -98,6 +99,8 @@ class Report:
     finishing: Outcome | None = None  # the outcome to be: every process is gone, and its buckets are being drained
     mode: Mode = Mode.RUNNING
     counters: Counters | None = None  # as last sampled
+    rate: int | None = None  # where it rents: what the instance really costs for an hour
+    billed_from: float | None = None  # and since when, until its outcome
 
 
 @dataclass(frozen=True, slots=True)

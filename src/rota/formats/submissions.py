@@ -23,6 +23,7 @@ from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
 from rota.model.names import UNNAMED, reservation_name
+from rota.model.offers import Spill
 from rota.model.requests import LOGIN, Attachment, Kind, Payload, Request, Script, Unheeded
 from rota.model.units import parse_count, parse_cpus, parse_duration
 
@@ -81,6 +82,7 @@ class Submission(_Strict):
     volumes: list[str] = Field([], max_length=1000, examples=[["cache:/cache"]])
     buckets: list[str] = Field([], max_length=1000, examples=[["results:/results"]])
     secrets: list[str] = Field([], max_length=100, examples=[["HF_TOKEN"]])
+    spill: str | None = Field(None, examples=["aws:30m"], description="Where it may go after waiting so long.")
     preemptible: bool = False
     hold: bool = False
     attachment: Attachment = Attachment.NONE
@@ -198,6 +200,7 @@ def _with_own_options(request: Request, given: Submission) -> Request:
         "retries": read_field("--retries", lambda text: parse_count(text, 0, MAX_RETRIES), given.retries),
         "mounts": read_mounts(given.mounts, given.volumes, given.buckets) or None,
         "secrets": tuple({read_field("--secret", one_line, name): None for name in given.secrets}) or None,
+        "spill": read_field("--spill", Spill.parse, given.spill),
         "preemptible": given.preemptible or None,
         "hold": given.hold or None,
     }

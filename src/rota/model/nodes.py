@@ -7,6 +7,7 @@ from functools import cached_property
 
 from rota.model.computes import Labels, Taint
 from rota.model.gpus import GpuRequest, Slot, SlotKind
+from rota.model.offers import Market
 from rota.model.words import format_cpus, format_size
 
 
@@ -18,6 +19,7 @@ class Shape:
     memory: int
     gpus: GpuRequest = field(default_factory=GpuRequest)
     nodes: int = 1
+    spot: bool = False  # rented on terms that let the cloud take them back
 
     def __str__(self) -> str:
         gpus = f"{self.gpus}, " if self.gpus.count else ""
@@ -118,3 +120,4 @@ class Inventory:
     readings: Mapping[str, Reading] = field(default_factory=dict)
     foreign: tuple[Share, ...] = ()  # held by work that is not Rota's; where Rota places work, one for each node
     partitions: tuple[str, ...] = ()  # the engine's own names for parts of the pool, by which a run may ask for it
+    market: Market | None = None  # where it rents its nodes

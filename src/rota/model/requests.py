@@ -14,6 +14,7 @@ from rota.model.limits import DEFAULT, Scope
 from rota.model.mounts import Mount, MountKind
 from rota.model.nodes import Shape
 from rota.model.notifications import Mail
+from rota.model.offers import Spill
 from rota.model.replicas import Role
 from rota.model.sweeps import Sweep
 
@@ -116,6 +117,7 @@ class Request:
     after: Dependencies = field(default_factory=Dependencies)
     retries: int = 0
     preemptible: bool = False
+    spill: Spill | None = None
     hold: bool = False
     start: bool = True  # or else a reservation is made stopped
     attachment: Attachment = Attachment.NONE

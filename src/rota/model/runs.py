@@ -103,6 +103,11 @@ class Attempt:
     mode: Mode | None = None  # that was last asked of it
     held_until: float | None = None  # while it is vacant
     kept_until: float | None = None  # it is not stopped for idleness before this
+    billed_from: float | None = None  # when its rented machines were launched
+
+    @property
+    def charged_from(self) -> float | None:
+        return self.billed_from or self.started_at
 
 
 @dataclass(frozen=True, slots=True)

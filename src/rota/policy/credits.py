@@ -80,16 +80,17 @@ def needed_to_start(rate: int, stated_time: int | None) -> int:
 
 
 def charged_until(attempt: Attempt, now: float) -> float:
-    """A loss may be found long after it happened, so a lost attempt pays no more than it held."""
+    """A loss may be found long after it happened, so a lost attempt pays no more than it held, unless it rented."""
     if not attempt.outcome:
         return now
-    if attempt.outcome.cause is Cause.LOST and attempt.rate and attempt.started_at:
+    if attempt.outcome.cause is Cause.LOST and attempt.rate and attempt.started_at and not attempt.billed_from:
         return min(attempt.outcome.at, attempt.started_at + attempt.held * HOUR / attempt.rate)
     return attempt.outcome.at
 
 
 def cost_so_far(attempt: Attempt, now: float) -> int:
-    return 0 if attempt.started_at is None else cost(attempt.rate, charged_until(attempt, now) - attempt.started_at)
+    since = attempt.charged_from
+    return 0 if since is None else cost(attempt.rate, charged_until(attempt, now) - since)
 
 
 def rolling_hold(attempt: Attempt, time_limit: int | None, now: float) -> int:
@@ -171,8 +172,8 @@ class Books:
         earlier: Counter[str] = Counter()
         for attempt in attempts:
             held += max(attempt.held, cost_so_far(attempt, now))
-            if attempt.started_at is not None and month_of(attempt.started_at) != month:
-                for part in by_month(attempt.rate, attempt.started_at, now):
+            if attempt.charged_from is not None and month_of(attempt.charged_from) != month:
+                for part in by_month(attempt.rate, attempt.charged_from, now):
                     earlier[part.month] += part.cost if part.month != month else 0
         if allowance is None:
             return Balance(None, held, self.charged[month])

@@ -12,6 +12,7 @@ from rota.model.requests import Grant, Kind, Request
 
 # On a shared server, until an admin sets these keys.
 _FOR_GPU_RESERVATIONS = {"idle_timeout": Fraction(2 * 3600), "max_runtime": Fraction(72 * 3600)}
+_FOR_RENTED_MACHINES = {"idle_timeout": Fraction(3600)}  # on any server
 
 
 class Limit(NamedTuple):
@@ -36,6 +37,11 @@ class Rules:
     def for_gpu_reservations(self) -> "Rules":
         rules = Rules(self._sets, self._now, self._shared)
         rules._built_in = _FOR_GPU_RESERVATIONS if self._shared else {}
+        return rules
+
+    def for_rented_machines(self) -> "Rules":
+        rules = Rules(self._sets, self._now, self._shared)
+        rules._built_in = {**self._built_in, **_FOR_RENTED_MACHINES}
         return rules
 
     def seconds(self, person: Person, grant: Grant, key: str) -> int | None:

@@ -115,6 +115,9 @@ class Forecasts:
         if cap.key == "credits":
             return Forecast(self._short_of_credits(ask, cap))
         holders = [holder for holder in self._holders if scope in holder.ask.scopes and holder.ask.load(cap.key)]
+        if cap.key == "machines":
+            why = f"Pool {ask.pool} may have {counted(cap.limit, 'machine')} at once, and this waits for its turn."
+            return Forecast(why, self._room_under(cap, ask, holders))
         if scope.kind == "writer":
             why = f"Volume {scope.name} has one writer at a time, and that is {name_runs(it.run_id for it in holders)}."
             return Forecast(f"{why} This starts after that, or at once with :ro.", self._room_under(cap, ask, holders))
@@ -150,7 +153,7 @@ class Forecasts:
 
 
 def _awaited(wait: Wait) -> Awaited:
-    if wait.cap and wait.cap.scope.kind == "writer":
+    if wait.cap and (wait.cap.scope.kind == "writer" or wait.cap.key == "machines"):
         return Awaited.ROOM
     if cap := wait.cap:
         return (

@@ -37,6 +37,7 @@ class Ask:
         shape = self.shape
         loads: dict[str, Amount] = {
             "runs": 1,
+            "machines": shape.nodes,
             "gpueq": 0 if self.preemptible else self.gpueq,  # borrowing is beyond the limit
             "cpus": shape.millicpus * shape.nodes,
             "memory": shape.memory * shape.nodes,

@@ -13,13 +13,13 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from rota.engines import spooled
+from rota.engines.artifacts import keep_artifacts
 from rota.engines.kubernetes.cluster import Cluster
 from rota.engines.kubernetes.folders import ROOM, outputs_on_claim, room_on_claim
 from rota.engines.kubernetes.lines import Garbled, Line
 from rota.engines.kubernetes.manifests import ADDRESS, pod_for, pod_name
 from rota.engines.kubernetes.members import Member, Seat
 from rota.engines.kubernetes.spools import files_for
-from rota.engines.kubernetes.storage import keep_artifacts
 from rota.engines.kubernetes.symptoms import INTERRUPTED
 from rota.engines.parcels import deliver
 from rota.engines.protocol import Launch, Report

@@ -10,19 +10,18 @@ from rota.engines.kubernetes.capacity import GPU, devices
 from rota.engines.kubernetes.folders import ROOM, Folders
 from rota.engines.kubernetes.manifests import ADDRESS, host_name
 from rota.engines.kubernetes.settings import Settings
+from rota.engines.peers import gang_nodes, gang_variables, on_each_node
 from rota.engines.protocol import Abilities, Launch
 from rota.engines.remote_specs import RemoteSpool
 from rota.engines.specs import files_of, logs_in
 from rota.engines.variables import slurm_variables
 from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
 from rota.model.requests import LOGIN
-from rota.model.units import whole_cores
 from rota.model.workspaces import VARIABLES
 from rota.supervisor.buckets.plans import PLAN
 from rota.supervisor.channel import encode
-from rota.supervisor.pods import BUCKETS, HOSTS, MASTER_PORT, PYTHON, RCLONE, SPOOL, STEPS_PORT, TOP, ZIPAPP
-from rota.supervisor.rendezvous import rendezvous
-from rota.supervisor.spool import Node, Spool
+from rota.supervisor.pods import BUCKETS, HOSTS, PYTHON, RCLONE, SPOOL, TOP, ZIPAPP
+from rota.supervisor.spool import Spool
 
 _HOME = f"{TOP}/home"
 _COMMANDS = commands_folder(Path(ZIPAPP))
@@ -42,10 +41,10 @@ def files_for(
         launch = launch.moved_to(f"{ROOM}/folder" if launch.parcel else home)
     addresses = [each[ADDRESS] for each in found]
     remote = RemoteSpool(_without_login(launch), Spool(SPOOL))
-    command = _on_each_node(launch, remote.after_setup(remote.command()))
+    command = on_each_node(launch, remote.after_setup(remote.command()))
     environment = {
         **found[rank],
-        **_of_the_gang(launch, rank, addresses[0]),
+        **gang_variables(launch, rank, addresses[0], devices(shares[rank])[GPU]),
         **remote.environment(),
         **slurm_variables(launch, [share.node for share in shares], rank, range(len(shares[rank].slots))),
         "HOME": home,
@@ -62,7 +61,7 @@ def files_for(
         environment,
         memory=launch.grant.shape.memory,
         files=logs.expanded(environment) if logs and rank == 0 else None,
-        nodes=_nodes(launch, addresses),
+        nodes=gang_nodes(launch, addresses),
         entry=remote.entry(),
         rank=rank,
         secret=secret,
@@ -80,33 +79,6 @@ def _without_login(launch: Launch) -> Launch:
     if not ((script := launch.script) and script.interpreter[: len(LOGIN)] == LOGIN):
         return launch
     return replace(launch, script=replace(script, interpreter=script.interpreter[len(LOGIN) :]))
-
-
-def _on_each_node(launch: Launch, command: list[str]) -> list[str]:
-    """A Slurm script starts its own steps."""
-    if (count := len(launch.shares)) == 1 or launch.request.sizing or not command:
-        return command
-    return ["srun", f"--nodes={count}", f"--ntasks={count}", "--overlap", "--kill-on-bad-exit", "--", *command]
-
-
-def _of_the_gang(launch: Launch, rank: int, master: str) -> dict[str, str]:
-    share = launch.shares[rank]
-    variables = rendezvous([each.node for each in launch.shares], MASTER_PORT, len(share.slots), rank, master)
-    if cards := devices(share)[GPU]:  # a container has only its own, and srun divides them by this
-        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(cards)))
-    return variables | {"ROTA_SLOTS": ",".join(share.slots)}
-
-
-def _nodes(launch: Launch, addresses: Sequence[str]) -> list[Node]:
-    return [
-        Node(
-            share.node,
-            whole_cores(share.millicpus),
-            list(range(len(share.slots))),
-            (address, STEPS_PORT) if len(addresses) > 1 else None,
-        )
-        for share, address in zip(launch.shares, addresses, strict=True)
-    ]
 
 
 def _hosts(launch: Launch, addresses: Sequence[str]) -> bytes:

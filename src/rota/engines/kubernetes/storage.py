@@ -1,15 +1,15 @@
 """Volumes, which are claims, and the copies of outputs that pods have sent."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from itertools import product
 from pathlib import Path
 
+from rota.engines.artifacts import CopiedArtifacts
 from rota.engines.kubernetes.api import Api, Declined, Json
 from rota.engines.kubernetes.settings import Settings
-from rota.engines.links import last_words
 from rota.engines.protocol import Rejected, Unreachable
 from rota.model.computes import Labels
 from rota.model.mounts import MountKind, of_kind
@@ -17,19 +17,16 @@ from rota.model.people import Account
 from rota.model.requests import Request
 from rota.model.volumes import Backing, Volume
 from rota.model.words import listed
-from rota.model.workspaces import Artifact
-from rota.storage.artifacts import Artifacts
-from rota.supervisor.pods.artifacts import ARCHIVE, LEFT_OUT
-from rota.supervisor.spool import Spool
 
 _LOOKS, _LOOK_EVERY = 12, 0.25  # at a new claim, which some storage classes bind at once
 _UNBOUND = "Its claim is not bound yet. Many storage classes wait for the first run."
 _BOUND = "It fills at its size if its storage class gives real disks."
 
 
-class KubernetesStorage:
+class KubernetesStorage(CopiedArtifacts):
     def __init__(self, home: Path, settings: Settings, api: Api) -> None:
-        self._settings, self._api, self._artifacts = settings, api, Artifacts(home)
+        super().__init__(home)
+        self._settings, self._api = settings, api
         self._claims = f"/api/v1/namespaces/{settings.namespace}/persistentvolumeclaims"
 
     def vet(self, request: Request, image: str | None) -> None:
@@ -83,12 +80,6 @@ class KubernetesStorage:
         with self._as_rejection("delete", unless=HTTPStatus.NOT_FOUND):
             await self._api.call("DELETE", f"{self._claims}/{_claim(volume)}")
 
-    async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
-        return await self._artifacts.listed(run, account.uid)
-
-    def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
-        return self._artifacts.read(run, account.uid, name)
-
     @contextmanager
     def _as_rejection(self, verb: str, unless: int | None = None) -> Iterator[None]:
         try:
@@ -99,18 +90,6 @@ class KubernetesStorage:
             role = f"rota pool role --namespace {self._settings.namespace} | kubectl apply -f -"
             mend = f"\nHave the cluster's admin run `{role}`." if "cannot" in str(refusal) else ""
             raise Rejected(f"Kubernetes would not {verb} its claim: {refusal}.{mend}") from None
-
-
-def keep_artifacts(home: Path, run: int, uid: int, copy: Spool) -> str:
-    """Those that a pod has sent. Says why, if they are not all."""
-    try:
-        if copy.size(ARCHIVE):
-            Artifacts(home).take(run, uid, Path(copy.file(ARCHIVE)))
-    except OSError as error:
-        return f"the server could not keep them ({error.strerror})"
-    with suppress(FileNotFoundError), open(copy.file(LEFT_OUT), errors="replace") as said:
-        return last_words(said.read(200))
-    return ""
 
 
 def _claim(volume: Volume) -> str:

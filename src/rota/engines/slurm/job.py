@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from rota.dialect import hostlists
-from rota.engines import mirrors, spooled
+from rota.engines import dialling, mirrors, spooled
 from rota.engines.parcels import deliver, left_behind
 from rota.engines.passages import Bridges
 from rota.engines.protocol import Input, Launch, Message, Notice, Rejected, TimeLimit, Unreachable
-from rota.engines.slurm import passages, records
+from rota.engines.slurm import records
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
 from rota.engines.slurm.refusals import AtLimit
 from rota.engines.slurm.spools import shipped_folder, write_spool
@@ -47,7 +47,7 @@ class Job:
         self._changed = asyncio.Event()
         self._surveys = 0  # that it still wants hurried
         self._trouble = ""
-        self._directions: passages.Directions | None = None
+        self._directions: dialling.Directions | None = None
         self._stopping = self._spooled = False
         self.unwanted = False  # its Slurm job is to be cancelled
 
@@ -105,8 +105,8 @@ class Job:
 
     async def enter(self, bridges: Bridges) -> socket.socket:
         cluster = await self._clerk.cluster()
-        self._directions = self._directions or await passages.directions_to(cluster.link, cluster.spool(self.attempt))
-        return await passages.passage(cluster.link, self._directions, bridges)
+        self._directions = self._directions or await dialling.directions_to(cluster.link, cluster.spool(self.attempt))
+        return await dialling.passage(cluster.link, self._directions, bridges)
 
     async def pull_log(self) -> None:
         if self.record.report.started_at and not self.outcome:

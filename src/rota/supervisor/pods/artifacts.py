@@ -20,13 +20,13 @@ def make_folders() -> None:
         os.makedirs(folder, exist_ok=True)
 
 
-def pack(spool: Spool) -> None:
+def pack(spool: Spool, most_bytes: int = _MOST_BYTES) -> None:
     """The smallest first."""
     if not (files := sorted(_files())):
         return
     import tarfile
 
-    room, packed = _MOST_BYTES, 0
+    room, packed = most_bytes, 0
     try:
         with tarfile.open(draft := spool.file(f"{ARCHIVE}.part"), "w", dereference=True, encoding="utf-8") as tar:
             for size, path in files[:_MOST_FILES]:

@@ -1,4 +1,4 @@
-"""A passage to a job's supervisor: through the liaison, which calls its node from the login node."""
+"""A passage to a job's supervisor: through the liaison, which calls its node from where it is logged in."""
 
 import json
 import socket

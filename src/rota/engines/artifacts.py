@@ -1,0 +1,37 @@
+"""The copies of outputs folders that come back from nodes that do not outlast their attempts."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rota.engines.links import last_words
+from rota.model.people import Account
+from rota.model.workspaces import Artifact
+from rota.storage.artifacts import Artifacts
+from rota.supervisor.pods.artifacts import ARCHIVE, LEFT_OUT
+from rota.supervisor.spool import Spool
+
+
+class CopiedArtifacts:
+    """That half of a `Storage`."""
+
+    def __init__(self, home: Path) -> None:
+        self._artifacts = Artifacts(home)
+
+    async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
+        return await self._artifacts.listed(run, account.uid)
+
+    def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
+        return self._artifacts.read(run, account.uid, name)
+
+
+def keep_artifacts(home: Path, run: int, uid: int, copy: Spool) -> str:
+    """Those that a node has sent. Says why, if they are not all."""
+    try:
+        if copy.size(ARCHIVE):
+            Artifacts(home).take(run, uid, Path(copy.file(ARCHIVE)))
+    except OSError as error:
+        return f"the server could not keep them ({error.strerror})"
+    with suppress(FileNotFoundError), open(copy.file(LEFT_OUT), errors="replace") as said:
+        return last_words(said.read(200))
+    return ""

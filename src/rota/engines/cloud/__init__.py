@@ -1,0 +1,1 @@
+"""Runs each attempt on machines of its own, which SkyPilot starts."""

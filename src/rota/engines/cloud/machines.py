@@ -1,0 +1,133 @@
+"""One rented machine, reached by ssh with the pool's key. A job's owner is root there, so no answer is trusted."""
+
+import asyncio
+import os
+import shlex
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from rota.engines import mirrors
+from rota.engines.cloud import backstop
+from rota.engines.cloud.orders import Address
+from rota.engines.cloud.spools import files_for
+from rota.engines.links import SHELL, Link, Ran, last_words
+from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.supervisor.inbox import INBOX
+from rota.supervisor.parcels import PARCEL
+from rota.supervisor.pods import PYTHON, RCLONE, SPOOL, TOP, ZIPAPP
+from rota.supervisor.rented import DONE, LEASE, NEWS
+from rota.supervisor.spool import Spool
+
+REMOTE = Spool(SPOOL)
+
+_SSH_OPTIONS = (
+    "BatchMode=yes",
+    "IdentitiesOnly=yes",
+    "IdentityAgent=none",
+    "StrictHostKeyChecking=accept-new",
+    "LogLevel=ERROR",
+    "ConnectTimeout=10",
+    "ServerAliveInterval=10",
+)
+_AS_ROOT = 'if [ "$(id -u)" = 0 ]; then exec sh -es; else exec sudo -n sh -es; fi'
+_BEGIN = f"import sys; sys.path.insert(0, {ZIPAPP!r}); from rota.supervisor.rented import main; main()"
+
+
+class Machine:
+    """Its calls raise Unreachable."""
+
+    def __init__(self, name: str, address: Address, key: Path, copy: Spool) -> None:
+        self.name, self.address, self._copy = name, address, copy
+        self._key = os.path.relpath(key, copy.path)  # ssh would read a % in the server's own path
+        self._link: Link | None = None
+        self._connecting = asyncio.Lock()
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._link and not self._link.lost)
+
+    async def link(self) -> Link:
+        async with self._connecting:
+            if not (self._link and self.connected):
+                self._link = await self._connect()
+            return self._link
+
+    async def close(self) -> None:
+        if self._link:
+            await self._link.close()
+
+    async def furnish(
+        self, launch: Launch, rank: int, addresses: Sequence[str], secret: str, zipapp: Path, boot: str
+    ) -> None:
+        """It may be called again. Raises Rejected if the machine cannot be made to halt itself."""
+        link = await self.link()
+        said = await self._run("sh", "-c", 'echo "$(id -u):$(id -g)"; env -0')
+        owner, _, variables = said.stdout.partition("\n")
+        login = dict(each.split("=", 1) for each in variables.split("\0") if "=" in each)
+        hosts = [f"{address} {share.node}" for address, share in zip(addresses, launch.shares, strict=True)]
+        await self._take_over(owner, hosts, boot)
+        files = files_for(launch, rank, login, addresses, secret)
+        await link.put(files, sorted({*map(os.path.dirname, files), REMOTE.file(INBOX), NEWS}), 0o700)
+        around: dict[str, str] = await link.call(dict[str, str], "surroundings", folder=TOP)
+        await link.call(None, "link", target=around.get("python", ""), path=PYTHON)
+        await link.upload(zipapp, ZIPAPP)
+        if launch.buckets and launch.rclone:
+            await link.upload(Path(launch.rclone), RCLONE)
+            await self._run("chmod", "+x", RCLONE)
+        if launch.parcel:
+            await link.upload(launch.parcel, REMOTE.file(PARCEL))
+
+    async def begin(self) -> None:
+        """Starts its supervisor, unless that has been done. One that has died has its results gathered."""
+        if (ran := await self._run(PYTHON, "-ISc", _BEGIN)).status:
+            raise Unreachable(f"its supervisor could not be started: {last_words(ran.stderr)}")
+
+    async def lease(self, seconds: float) -> None:
+        await (await self.link()).put({LEASE: b"%d" % seconds})
+
+    async def post(self, request: object) -> str:
+        return await mirrors.post(await self.link(), REMOTE, request)
+
+    async def is_done(self) -> bool:
+        return await (await self.link()).read(DONE, most=0) is not None
+
+    async def news(self, seconds: float) -> None:
+        """Returns when there is some, or after that time."""
+        await (await self.link()).call_unqueued(list[str], "take", folder=NEWS, seconds=seconds)
+
+    async def _take_over(self, owner: str, hosts: Sequence[str], boot: str) -> None:
+        """No work starts where the backstop is not seen to run, whether or not the boot started it."""
+        running = f"! flock -n {backstop.LOCK} true"
+        script = f"""\
+            mkdir -p {TOP}; chown {shlex.quote(owner)} {TOP}
+            printf '%s\\n' {shlex.join(hosts)} >>/etc/hosts || true
+            for _ in $(seq 20); do
+                if {running}; then exit; fi
+                {boot}
+                sleep 0.5
+            done
+            echo "its backstop does not run" >&2; exit 1
+        """
+        if (ran := await self._run("sh", "-c", _AS_ROOT, stdin=script)).status:
+            raise Rejected(f"Its machine could not be set up: {last_words(ran.stderr)}.")
+
+    async def _run(self, *command: str, stdin: str = "") -> Ran:
+        link = await self.link()
+        return await link.call(Ran, "run", command=command, stdin=stdin, unset="", variables={}, seconds=60)
+
+    async def _connect(self) -> Link:
+        """Its host key is taken on trust when it is new, and must then stay the same wherever it moves."""
+        address = self.address
+        options = (*_SSH_OPTIONS, f"HostKeyAlias={self.name}", "UserKnownHostsFile=known_hosts")
+        ssh = ["ssh", "-TF", os.devnull, "-i", self._key, *(f"-o{each}" for each in options), f"-p{address.port}"]
+        command = [*ssh, "-l", address.user, "--", address.host, *SHELL]
+        try:
+            link = await Link.start(
+                partial(asyncio.create_subprocess_exec, *command, cwd=self._copy.path, start_new_session=True)
+            )
+        except OSError as error:
+            raise Unreachable(f"ssh could not be started: {error}") from error
+        if not await link.open(None, ""):
+            raise Unreachable(last_words(link.stderr) or "no answer came")
+        return link

@@ -1,0 +1,52 @@
+"""All that a later server needs to take an attempt over, or to clear up after it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from rota.engines.cloud.orders import Address, Order, Place
+from rota.model.credits import CREDIT
+from rota.model.nodes import Share
+from rota.model.runs import Outcome
+from rota.supervisor.spool import Spool
+
+_RECORD = "record"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    order: Order
+    regions: tuple[str, ...]  # cheapest first
+    shares: tuple[Share, ...]
+    uid: int  # its owner's
+    attached: bool
+    shipped: bool
+    drains: bool  # it can write to a bucket
+    paid_for: float | None  # the time that it states, whose whole cost is held
+    place: Place | None = None  # the latest that was tried, where there may be machines
+    tried_at: float = 0
+    addresses: tuple[Address, ...] = ()
+    begun: bool = False  # the job may have been started
+    started_at: float | None = None
+    leased_until: float = 0  # its machines halt then, unless they hear more
+    halted_at: float | None = None
+    verdict: Outcome | None = None  # its results are dealt with, and only its machines are left
+    keep: bool = False  # since they have results that are nowhere else
+    billed: bool = False  # it is known to have had machines
+    outcome: Outcome | None = None
+
+    @property
+    def rate(self) -> int | None:
+        return round(self.place.price * CREDIT) * self.order.count if self.place else None
+
+    @classmethod
+    def read(cls, copy: Spool) -> "Record":
+        """Raises OSError or ValueError."""
+        return _RECORDS.validate_json(Path(copy.file(_RECORD)).read_bytes())
+
+    def write(self, copy: Spool) -> None:
+        copy.swap(_RECORD, _RECORDS.dump_json(self), sync=True)
+
+
+_RECORDS = TypeAdapter(Record)

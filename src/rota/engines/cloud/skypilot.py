@@ -1,0 +1,160 @@
+"""The server's side of the pilot. Each call is a process, so it can be cut short, and an idle pool has none."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import tempfile
+from asyncio.subprocess import PIPE, Process
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import rota
+from rota.engines.cloud.installs import installed_python
+from rota.engines.cloud.orders import Failure, Place, Trouble
+from rota.engines.cloud.settings import Settings
+from rota.engines.links import checked, last_words
+from rota.engines.protocol import Unreachable
+
+T = TypeVar("T")
+
+_AT_ONCE = 8  # each has about 200 MB
+_PATIENCE = 1200
+_LONGEST_LINE = 64 << 20
+_NO_TELEMETRY = {
+    "SKYPILOT_DISABLE_USAGE_COLLECTION": "1",
+    "AZURE_CORE_COLLECT_TELEMETRY": "0",
+    "CLOUDSDK_CORE_DISABLE_USAGE_REPORTING": "1",
+}
+# It lends that Python the one package, and none of the libraries that lie beside it.
+_START = (
+    "import runpy, sys, types; sys.modules['rota'] = rota = types.ModuleType('rota'); "
+    "rota.__path__ = [sys.argv.pop(1)]; runpy.run_module('rota.engines.cloud.pilot', run_name='__main__')"
+)
+
+
+class Declined(Unreachable):
+    """By the provider, or by SkyPilot."""
+
+    def __init__(self, failure: Failure, words: str) -> None:
+        super().__init__(words)
+        self.failure = failure
+
+
+class _Pilot(NamedTuple):
+    process: Process
+    scratch: Path
+
+    async def end(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        await self.process.wait()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+class SkyPilot:
+    def __init__(self, home: Path, folder: Path, settings: Settings, owner: str) -> None:
+        """`folder` is SkyPilot's home, so that nothing in anyone's ~/.sky bears on a pool."""
+        self._home, self._folder, self._settings, self._owner = home, folder, settings, owner
+        self._launches, self._others = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_AT_ONCE)
+        self._spare: _Pilot | None = None
+        self._warming = asyncio.Lock()
+        self.key = folder / ".sky" / "clients" / owner / "ssh" / "sky-key"  # it makes this for its first machine
+        shutil.rmtree(folder / "tmp", ignore_errors=True)
+
+    async def call(
+        self, kind: type[T], op: str, trying: Callable[[Place], None] | None = None, **arguments: object
+    ) -> T:
+        """`op` is a method of pilot/cloud.py. Raises Unreachable. However it ends, the pilot is gone by then."""
+        async with self._launches if op == "launch" else self._others:  # a teardown never waits for launches
+            pilot, self._spare = self._spare, None
+            if not pilot or pilot.process.returncode is not None:
+                pilot = await self._start()
+            try:
+                async with asyncio.timeout(_PATIENCE):
+                    return checked(kind, await self._ask(pilot, [op, arguments], trying))
+            except TimeoutError:
+                raise Unreachable(f"{self._settings.provider.title} gave no answer") from None
+            finally:
+                await pilot.end()
+
+    async def warm(self) -> None:
+        """SkyPilot takes seconds to load, and a machine is paid for meanwhile."""
+        async with self._warming:
+            with suppress(Unreachable):
+                self._spare = self._spare or await self._start()
+
+    async def rest(self) -> None:
+        async with self._warming:
+            pilot, self._spare = self._spare, None
+            if pilot:
+                await pilot.end()
+
+    async def _ask(self, pilot: _Pilot, request: object, trying: Callable[[Place], None] | None) -> object:
+        assert pilot.process.stdin
+        assert pilot.process.stdout
+        pilot.process.stdin.write(json.dumps(request, default=asdict).encode() + b"\n")
+        async for line in pilot.process.stdout:
+            message = json.loads(line) if line.endswith(b"\n") else {}
+            if "value" in message:
+                return message["value"]
+            if "failure" in message:
+                self._keep_log(pilot)
+                raise self._declined(checked(Failure, message["failure"]))
+            if trying and "trying" in message:
+                trying(checked(Place, message["trying"]))
+        raise Unreachable(f"SkyPilot failed: {last_words(self._keep_log(pilot), 1) or 'it was killed'}")
+
+    def _declined(self, failure: Failure) -> Declined:
+        provider = self._settings.provider
+        login = f"Run `{provider.login}` as the server's user"
+        words = {
+            Trouble.CAPACITY: f"{provider.title} has no capacity for it ({{}}). Try later, or ask for other GPUs",
+            Trouble.QUOTA: f"the account's quota at {provider.title} is too low ({{}}). An admin can ask it for more",
+            Trouble.CREDENTIALS: f"{provider.title} does not accept the server's credentials ({{}}). {login}",
+        }
+        return Declined(failure, words.get(failure.trouble, "{}").format(failure.words))
+
+    def _keep_log(self, pilot: _Pilot) -> str:
+        with suppress(OSError):
+            return (pilot.scratch / "log").replace(self._folder / "last-failure.log").read_text(errors="replace")
+        return ""
+
+    async def _start(self) -> _Pilot:
+        provider = self._settings.provider
+        try:
+            python = Path(self._settings.python or await installed_python(self._home, provider))
+            scratch = self._furnish()
+            with (scratch / "log").open("wb") as log:
+                process = await asyncio.create_subprocess_exec(
+                    *(str(python), "-Ic", _START, *rota.__path__, provider.name, self._owner),
+                    env=self._environment(python, scratch),
+                    cwd=scratch,
+                    stdin=PIPE,
+                    stdout=PIPE,
+                    stderr=log,
+                    limit=_LONGEST_LINE,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise Unreachable(f"SkyPilot could not be started: {error}") from error
+        return _Pilot(process, scratch)
+
+    def _furnish(self) -> Path:
+        """Gives a new scratch folder."""
+        credentials = self._settings.provider.credentials
+        for folder in (self._folder / "tmp", (link := self._folder / credentials).parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        if (own := Path.home() / credentials).exists() and not link.exists():
+            link.unlink(missing_ok=True)
+            link.symlink_to(own)
+        return Path(tempfile.mkdtemp(dir=self._folder / "tmp"))
+
+    def _environment(self, python: Path, scratch: Path) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SKYPILOT_", "SKY_"))}
+        own = {"HOME": self._folder, "TMPDIR": scratch, "PATH": f"{python.parent}:{os.environ.get('PATH', '')}"}
+        return inherited | _NO_TELEMETRY | {"SKYPILOT_USER_ID": self._owner} | {n: str(v) for n, v in own.items()}

@@ -1,0 +1,36 @@
+"""What each node of an attempt is told of the others, where it has its nodes or pods to itself."""
+
+from collections.abc import Sequence
+
+from rota.engines.protocol import Launch
+from rota.model.units import whole_cores
+from rota.supervisor.pods import MASTER_PORT, STEPS_PORT
+from rota.supervisor.rendezvous import rendezvous
+from rota.supervisor.spool import Node
+
+
+def on_each_node(launch: Launch, command: list[str]) -> list[str]:
+    """A Slurm script starts its own steps."""
+    if (count := len(launch.shares)) == 1 or launch.request.sizing or not command:
+        return command
+    return ["srun", f"--nodes={count}", f"--ntasks={count}", "--overlap", "--kill-on-bad-exit", "--", *command]
+
+
+def gang_variables(launch: Launch, rank: int, master: str, cards: int) -> dict[str, str]:
+    share = launch.shares[rank]
+    variables = rendezvous([each.node for each in launch.shares], MASTER_PORT, len(share.slots), rank, master)
+    if cards:  # it has only its own, and srun divides them by this
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(cards)))
+    return variables | {"ROTA_SLOTS": ",".join(share.slots)}
+
+
+def gang_nodes(launch: Launch, addresses: Sequence[str]) -> list[Node]:
+    return [
+        Node(
+            share.node,
+            whole_cores(share.millicpus),
+            list(range(len(share.slots))),
+            (address, STEPS_PORT) if len(addresses) > 1 else None,
+        )
+        for share, address in zip(launch.shares, addresses, strict=True)
+    ]

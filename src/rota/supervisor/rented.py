@@ -1,0 +1,126 @@
+"""The supervisor on a rented machine, which is its attempt's alone. Its folders are laid out as a pod's are.
+
+    news/   gains a file when the status or the log changes
+    done    made once all that the server is to fetch is in the spool
+
+`main` may be started any number of times, and runs the job at most once.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Callable
+
+from rota.supervisor import tree
+from rota.supervisor.inbox import Inbox
+from rota.supervisor.parcels import Shipped
+from rota.supervisor.pods import SPOOL, TOP, artifacts
+from rota.supervisor.spool import Spool, Status
+from rota.supervisor.supervision import Supervisor
+
+NEWS, DONE = f"{TOP}/news", f"{TOP}/done"
+# The backstop's own: see engines/cloud/backstop.py.
+LEASE, HALTED = f"{TOP}/lease", f"{TOP}/halted"
+
+_LOOK_EVERY, _LOOK_EVERY_ATTACHED = 0.25, 0.05
+
+
+def main() -> None:
+    """Returns at once, and leaves the rest to a process that outlives its caller's connection."""
+    spool = _WatchedSpool(SPOOL)
+    lock = os.open(SPOOL, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    if os.path.exists(DONE) or os.fork():
+        return
+    os.setsid()
+    _detach(spool.file("errors"))
+    tree.adopt_orphans()
+    if not spool.status().pid:
+        _supervise(spool)
+    if not spool.status().cause:
+        _salvage(spool)
+    if not spool.spec().rank:
+        artifacts.pack(spool, most_bytes=sys.maxsize)
+    os.sync()
+    open(DONE, "w").close()
+    spool.announce()
+
+
+def _detach(errors: str) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for fd in (1, 2):
+        os.dup2(os.open(errors, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), fd)
+
+
+def _supervise(spool: _WatchedSpool) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)  # at a shutdown there may yet be time to pack
+    if pid := os.fork():
+        while os.wait()[0] != pid:
+            pass
+        return
+    try:
+        artifacts.make_folders()
+        _RentedSupervisor(spool).see_through()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _salvage(spool: Spool) -> None:
+    """Its supervisor died, or the machine did. What the job wrote is still worth having."""
+    tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
+    shipped, status, at = Shipped(spool, spool.spec()), spool.status(), spool.last_beat()
+    trouble = shipped.unpack() or shipped.pack()
+    note = f"Its supervisor died, or its machine restarted. {trouble}".strip()
+    spool.write_status(replace(status, cause="lost", started_at=status.started_at or at, ended_at=at, note=note))
+
+
+class _WatchedSpool(Spool):
+    def write_status(self, status: Status, *, sync: bool = False) -> None:
+        super().write_status(status, sync=sync)
+        self.announce()
+
+    def announce(self) -> None:
+        with suppress(OSError):  # without it the server hears only later
+            Spool(NEWS).write("changed", b"")
+
+
+class _RentedSupervisor(Supervisor):
+    def __init__(self, spool: _WatchedSpool) -> None:
+        super().__init__(spool, None)
+        self._inbox, self._announce = Inbox(spool, self._take), spool.announce
+
+    def see_through(self) -> None:
+        self._reactor.after(0, self._look)
+        self.run()
+
+    def _look(self) -> None:
+        self._inbox.read()
+        self._reactor.after(_LOOK_EVERY if self._spec.attachment == "none" else _LOOK_EVERY_ATTACHED, self._look)
+
+    def _take(self, request: dict[str, Any], done: Callable[[], None]) -> None:
+        op = request["op"]
+        if op == "input":
+            self._feed(request, done)
+            return
+        if op in ("fence", "abandoned"):
+            self._stop("lost", request.get("why", ""))
+        elif op == "publish":
+            self.lobby.publish(self._spool)
+        else:
+            self._obey(op, request)
+        done()
+
+    def _on_log(self) -> None:
+        self._announce()
+        super()._on_log()
