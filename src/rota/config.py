@@ -102,7 +102,7 @@ class Local(_Section):
     ignore_processes: list[str] = []
     labels: dict[str, Annotated[str, _parsed(str)]] = {}
     taints: list[Annotated[Taint, _parsed(Taint.parse)]] = []
-    workspace_paths: bool = True
+    workspace_paths: bool | None = None
     scratch: Annotated[str | None, _parsed(absolute_path)] = None
 
     def settings(self) -> Settings:

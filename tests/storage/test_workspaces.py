@@ -44,6 +44,8 @@ def test_a_team_shares_a_workspace_that_nobody_else_can_see(shared):
     assert [each["source"] for each in carol.json("workspace", "list") if each["team"]] == [str(elsewhere)]
     shell(alice, "touch /workspace/there")
     assert os.listdir(elsewhere) == ["there"]
+    elsewhere.chmod(0o744)
+    assert "at /workspace: Permission denied" in alice("run", "--", "true", status=125).stderr
     assert "cannot have .." in shared("workspace", "set", "--team=vision", "/a/../there", status=2).stderr
 
     # Removing a project, a team or a person removes none of their files.
@@ -54,14 +56,24 @@ def test_a_team_shares_a_workspace_that_nobody_else_can_see(shared):
     alice.execute("ls", folder, status=2)
 
 
-def test_a_server_without_root_gives_the_path_too_unless_it_is_told_not_to(rootless):
+def test_a_server_without_root_gives_the_path_and_a_user_namespace_only_on_demand(rootless):
     def check():
         return next(each for each in rootless.json("doctor", status=None) if each["name"] == "Workspace")
 
+    def configure(value):
+        rootless("server", "stop")
+        rootless.configure(FOUR_GPUS.replace("[local]", f"[local]\nworkspace_paths = {value}"))
+
     assert shell(rootless, "echo kept > /workspace/file; cat $ROTA_WORKSPACE/file") == ["kept"]
+    (rootless.folder / "job").write_text("#!/bin/sh\ncat '/workspace/file'")
+    assert rootless.logs(rootless.finish(rootless.submit("job"))["id"]) == "kept\n"
+    # In a user namespace, root's files are nobody's and sudo fails.
+    owner = "stat -c %u /etc # ~/workspace $HOME/workspace ${PWD}/team ./team /teams"
+    assert shell(rootless, owner) == ["0"]
     assert check()["status"] == "ok"
-    rootless("server", "stop")
-    rootless.configure(FOUR_GPUS.replace("[local]", "[local]\nworkspace_paths = false"))
+    configure("true")
+    assert shell(rootless, "cd /; cat workspace/file") == ["kept"]
+    configure("false")
     assert shell(rootless, "test ! -e /workspace/file; cat $ROTA_WORKSPACE/file") == ["kept"]
     assert "has no /workspace, and ROTA_WORKSPACE names" in check()["detail"]
 

@@ -15,7 +15,7 @@ from typing import Sequence
 
 from rota.supervisor import kernel
 from rota.supervisor.kernel import BIND, NO_DEVICES, NO_SUID, READ_ONLY, RECURSIVE, REMOUNT, mount
-from rota.supervisor.pins import CannotMount, Pin, as_owner, pin
+from rota.supervisor.pins import CannotMount, Pin, as_owner, pin, pin_folders
 from rota.supervisor.spool import Bind, Identity
 
 _LOCKED = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount must repeat
@@ -27,11 +27,11 @@ def enter(binds: Sequence[Bind], owner: Identity | None) -> None:
         _unshare()
     except OSError as error:
         raise CannotMount(f"Its mounts need a namespace, and this machine gives none: {error.strerror}.") from None
-    if not all(bind.standard for bind in binds):
+    if not (standard := all(bind.standard for bind in binds)):
         # With an /etc of their own making, anyone could talk a setuid program into anything.
         kernel.gain_nothing()
     ordered = sorted(binds, key=lambda bind: bind.target.count("/"))
-    sources = pin(ordered, owner)
+    sources = (pin_folders(ordered, owner) if standard else None) or pin(ordered, owner)
     os.umask(0o022)
     with _View(owner) as view:
         for bind, source in zip(ordered, sources):

@@ -46,6 +46,20 @@ def pin(binds: Sequence[Bind], owner: Identity | None) -> list[Pin]:
             os.waitpid(pid, 0)
 
 
+def pin_folders(binds: Sequence[Bind], owner: Identity | None) -> list[Pin] | None:
+    """The usual case of `pin`, without the fork that is half of what a workspace costs a start. None if it fails."""
+    pins = []
+    try:
+        with as_owner(owner):
+            for bind in binds:
+                pins.append(Pin(os.open(f"{bind.source}/.", os.O_RDONLY), True))
+    except OSError:
+        for pinned in pins:
+            os.close(pinned.fd)
+        return None
+    return pins
+
+
 @contextmanager
 def as_owner(owner: Identity | None) -> Iterator[None]:
     """Root's files are closed meanwhile, and the owner's open, even those that root cannot read."""
@@ -59,6 +73,7 @@ def as_owner(owner: Identity | None) -> Iterator[None]:
         yield
     finally:
         os.seteuid(os.getuid())
+        os.setegid(os.getgid())
 
 
 def _open(bind: Bind) -> tuple[int, Pin]:

@@ -29,5 +29,5 @@ class Settings:
     enabled: bool = True  # otherwise the pool has no node
     containers: ContainerSettings = field(default_factory=ContainerSettings)
     simulated_readings: str | None = None  # a folder, with a file for each slot's UUID
-    workspace_paths: bool = True  # a plain job is given /workspace and /team
+    workspace_paths: bool | None = None  # a plain job is given /workspace and /team
     scratch: str | None = None  # the folder that holds attempts' scratch space

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import re
 import sys
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -25,6 +27,7 @@ from rota.storage.disks import Disk
 
 T = TypeVar("T")
 
+_NAMES_A_WORKSPACE = re.compile(rf"(?<![\w./~)}}\]])(?:{WORKSPACE}|{TEAM})(?![\w.-])")
 _TRIAL = """
 import sys
 sys.path.insert(0, sys.argv[1])
@@ -40,7 +43,7 @@ class LocalStorage:
     def __init__(self, home: Path, settings: Settings) -> None:
         self._home, self._settings, self._artifacts = home, settings, Artifacts(home)
         self._scratch = Path(settings.scratch or home / "scratch")
-        self._disks = asyncio.Lock()
+        self._locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)  # one for each disk
         self._attached: dict[str, list[Disk]] = {}  # by attempt
         self._tenants: dict[int, tuple[AttemptId, int | None]] = {}  # by run: who has its folders, and their uid
 
@@ -65,9 +68,8 @@ class LocalStorage:
         run, account = launch.attempt.run, launch.account
         for volume in launch.volumes.values():
             self._attached.setdefault(str(launch.attempt), []).append(disk := Disk(self._home, volume.id))
-            await self._on_disk(
-                f"Volume {volume.name} could not be attached", disk.attach, str(launch.attempt), account.uid
-            )
+            failure = f"Volume {volume.name} could not be attached"
+            await self._on_disk(failure, disk, Disk.attach, str(launch.attempt), account.uid)
         self._tenants[run] = launch.attempt, account.uid
         try:
             own = {OUTPUTS: str(self._artifacts.make(run, account)), SCRATCH: str(self._make_scratch(run, account))}
@@ -79,8 +81,8 @@ class LocalStorage:
             mounts = [*launch.mounts, *(Mount(MountKind.PATH, own[at], places[at], standard=True) for at in own)]
             names = {at: at for at in (WORKSPACE, TEAM) if at in taken} | places
         else:
-            lack = await self._lack_of_paths()
-            mounts, names = [each for each in launch.mounts if not _is_left_out(each, launch, bool(lack))], own
+            bare = (self._only_on_demand and not _wants_paths(launch)) or bool(await self._lack_of_paths())
+            mounts, names = [each for each in launch.mounts if not _is_left_out(each, launch, bare)], own
         environment = {**launch.environment, **{VARIABLES[at]: path for at, path in names.items()}}
         return replace(launch, mounts=tuple(mounts), environment=environment)
 
@@ -101,16 +103,18 @@ class LocalStorage:
         """Whether a folder is there, and its owner's to read, is known only as it is opened."""
 
     async def make_volume(self, volume: Volume, account: Account) -> Backing:
-        return await self._on_disk("It could not be made", self._disk(volume).make, volume.size, bool(volume.team))
+        return await self._on_disk(
+            "It could not be made", self._disk(volume), Disk.make, volume.size, bool(volume.team)
+        )
 
     async def locate_volume(self, volume: Volume) -> Backing | None:
         return None
 
     async def resize_volume(self, volume: Volume, account: Account) -> Backing | None:
-        return await self._on_disk("It could not be resized", self._disk(volume).grow, volume.size)
+        return await self._on_disk("It could not be resized", self._disk(volume), Disk.grow, volume.size)
 
     async def remove_volume(self, volume: Volume, account: Account) -> None:
-        await self._on_disk("It could not be unmounted", (disk := self._disk(volume)).close)
+        await self._on_disk("It could not be unmounted", disk := self._disk(volume), Disk.close)
         await asyncio.to_thread(remove_tree, disk.top)
 
     async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
@@ -122,17 +126,18 @@ class LocalStorage:
     def _disk(self, volume: Volume) -> Disk:
         return Disk(self._home, volume.id)
 
-    async def _on_disk(self, failure: str, work: Callable[..., T], *arguments: object) -> T:
+    async def _on_disk(self, failure: str, disk: Disk, work: Callable[..., T], *arguments: object) -> T:
+        """Checking a large one takes minutes, which runs that have other volumes must not wait for."""
         try:
-            async with self._disks:
-                return await asyncio.to_thread(work, *arguments)
+            async with self._locks[disk.top]:
+                return await asyncio.to_thread(work, disk, *arguments)
         except OSError as error:
             raise Rejected(f"{failure}: {error.strerror}.") from error
 
     async def _detach(self, attempt: str) -> None:
         for disk in self._attached.get(attempt, ()):
             try:
-                await self._on_disk("its volume could not be detached", disk.detach, attempt)
+                await self._on_disk("its volume could not be detached", disk, Disk.detach, attempt)
             except Rejected as error:
                 raise Unreachable(str(error).rstrip(".")) from error
         self._attached.pop(attempt, None)
@@ -153,24 +158,43 @@ class LocalStorage:
             gone = folder.rename(self._scratch / f".gone-{os.urandom(8).hex()}")
             asyncio.get_running_loop().run_in_executor(None, remove_tree, gone)
 
+    @property
+    def _only_on_demand(self) -> bool:
+        """Without root the standard mounts take a user namespace, in which sudo and much else fails."""
+        return self._settings.workspace_paths is None and os.geteuid() != 0
+
     async def _lack_of_paths(self) -> str:
         """Why a plain job cannot be given the standard mounts."""
-        return await asyncio.shield(self._trial) if self._settings.workspace_paths else "workspace_paths is false"
+        if self._settings.workspace_paths is False:
+            return "workspace_paths is false"
+        return await asyncio.shield(self._trial)
 
     def _checks(self, lack: str) -> Iterator[Check]:
         name, instead = "Workspace", "ROTA_WORKSPACE names its workspace"
         if lack:
             mend = "Allow user namespaces, or run the server as root." if os.geteuid() else None
             detail = f"A job with no image has no {WORKSPACE}, and {instead}: {lack}."
-            yield Check(name, Health.WARNING, detail, mend if self._settings.workspace_paths else None)
+            yield Check(name, Health.WARNING, detail, None if self._settings.workspace_paths is False else mend)
         elif used := [path for path in (WORKSPACE, TEAM) if _is_in_use(path)]:
             detail = (
                 f"This machine has a {' and a '.join(used)} of its own. A job with no image sees that, and {instead}."
             )
             yield Check(name, Health.WARNING, detail, f"Move what is in {used[0]}.")
+        elif self._only_on_demand:
+            detail = (
+                f"A job with no image has {WORKSPACE} only if its command or script names that, or it has a mount, "
+                f"since sudo then fails in it. Otherwise {instead}. With workspace_paths = true, all have it."
+            )
+            yield Check(name, Health.OK, detail)
         else:
-            cost = " Setuid programs such as sudo do not work there, unless workspace_paths is false."
+            cost = " Setuid programs such as sudo work in none, since workspace_paths is true."
             yield Check(name, Health.OK, f"Each job has it at {WORKSPACE}.{cost if os.geteuid() else ''}")
+
+
+def _wants_paths(launch: Launch) -> bool:
+    """It names one, or has a namespace anyway."""
+    texts = launch.request.folder, *launch.request.command, launch.script.text if launch.script else ""
+    return bool(launch.request.mounts) or any(map(_NAMES_A_WORKSPACE.search, texts))
 
 
 def _is_left_out(mount: Mount, launch: Launch, no_namespace: bool) -> bool:
