@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 
 from rota.cli.display import seconds_between
 from tests.services.served import Served, apply
@@ -56,6 +57,35 @@ def test_a_broken_update_backs_off_while_the_old_replica_serves_and_a_sick_one_i
     (lab.folder / f"sick.{second}").touch()
     assert "health checks in a row: GET /health gave status 500" in lab.finish(second)["reason"]
     assert chat.ask().seen["run"] > second
+
+
+def test_a_replica_that_holds_a_volume_or_a_fixed_port_makes_way_for_its_successor(lab):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    lab("volume", "create", "cache", "--size", "16M")
+    stored = Served(lab, "stored", volumes=[f"cache:{lab.folder}/cache"])
+    fixed = Served(lab, "fixed", servicePort=port, envs={"FIXED_PORT": port})
+    for service in (stored, fixed):
+        with service.under_load():
+            service.apply({"VERSION": "2"})
+            assert service.wait()["failures"] == 0
+        assert service.ask().seen["version"] == "2"
+
+    assert "one writer at a time" in lab("service", "scale", "stored", "2", status=2).stderr
+    lab("service", "scale", "fixed", "2")
+    assert "must use $PORT" in lab("service", "wait", "fixed", status=1).stderr
+    for service in (stored, fixed):
+        lab("delete", "-t", "service", "-n", service.name)
+    until(lambda: not lab.json("ls"))
+
+
+def test_an_update_with_no_room_for_a_spare_names_the_way_out(lab):
+    chat = Served(lab, "chat", resources={"requests": {"gpu": "4"}})
+    (old,) = chat.runs()
+    chat.apply({"VERSION": "2"})
+    until(lambda: f"`rota cancel {old}`" in chat.view()["summary"])
+    lab("cancel", old)
+    assert chat.ask().seen["version"] == "2"
 
 
 def test_a_worker_needs_no_port_and_one_that_never_listens_is_given_up(lab):

@@ -84,6 +84,7 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(clean, typed):
         ("/health", '"/a b"', "line 8: .*Write it like /health"),
         ("period: 10s", "period: 10", "line 8: .*needs a unit"),
         ("period: 10s", "perod: 10s", "line 8: .*Did you mean period"),
+        ("drain: 1m", "volumes: cache:/cache", "line 5: .*one replica, or add :ro"),
         ("MODE: fast", "PORT: 80", "line 10: .*use servicePort"),
         ("  run: serve", "  # run: serve", "line 4: .*nothing to run"),
         ("path: exports", "path: ../other", r"line 18: .*has \.\. in it"),

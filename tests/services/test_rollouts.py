@@ -17,6 +17,15 @@ def test_a_broken_revision_goes_before_the_good_one_that_it_was_to_replace():
     assert next_moves(2, replicas) == (1, [3])
 
 
+def test_a_replica_in_its_successors_way_goes_first_and_only_one_at_a_time():
+    first, second = (Standing(run, False, ready=True, in_the_way=True) for run in (1, 2))
+    assert next_moves(1, [first]) == (0, [1])
+    assert next_moves(2, [first, second]) == (0, [2])
+    assert next_moves(2, [first]) == (1, [])
+    assert next_moves(2, [first, Standing(3, True)]) == (0, [])
+    assert next_moves(2, [first, Standing(3, True, ready=True)]) == (0, [1])
+
+
 @given(had=st.integers(0, 6), wanted=st.integers(0, 6), spare_room=st.booleans(), choices=st.randoms())
 def test_an_update_ends_as_wanted_and_keeps_serving_on_the_way(had, wanted, spare_room, choices):
     room = max(had, wanted) + (spare_room or wanted == 1)

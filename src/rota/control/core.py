@@ -193,7 +193,7 @@ class Control:
         self.metrics = Metrics(arrays, pools, self.runs, self.streams)
         executions = Executions(store, live, arrays, self.submissions)
         self.workflows = Workflows(store, live, executions, directory, pools, computes, self.explanations, audit)
-        means = Means(live, arrays, directory, self.submissions, self.entrances, self.explanations, self._spawn)
+        means = Means(live, arrays, directory, pools, self.submissions, self.entrances, self.explanations, self._spawn)
         self._groups = groups = Groups(means)
         exposure = Exposure(live, pools, self.submissions, directory)
         self.services = Services(store, Vault(home), groups, self.routes, exposure, self.submissions, directory, audit)

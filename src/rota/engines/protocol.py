@@ -41,6 +41,7 @@ class Abilities:
     attaches: bool = True  # it can pass on input and give a terminal
     images: bool = False
     needs_image: bool = False
+    private_ports: bool = False  # each attempt has a network of its own
     takes_sbatch_options: bool = False  # accounts included, and those that Rota does not know
     shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
     closes_ports: bool = False  # of a replica whose role asks for that

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from rota.model.computes import QUERY_DEFAULT
 from rota.model.errors import BadInput, quoted
+from rota.model.mounts import MountKind, of_kind
 from rota.model.replicas import Health
 from rota.model.requests import Request, Script
 
@@ -26,6 +27,10 @@ class Template:
     port: int | None = None  # where a program that ignores $PORT listens
     script: Script | None = None
     closed: bool = False  # its ports are to be reached only through Rota
+
+    def require_room_for(self, replicas: int) -> None:
+        if replicas > 1 and (volumes := written_volumes(self.request)):
+            raise BadInput(f"Volume {min(volumes)} has one writer at a time. Keep to one replica, or add :ro to it.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +99,10 @@ class Output(StrEnum):
     CSV = "csv"
     JSON = "json"
     TABLE = "table"  # CSV, with NULL spelt out
+
+
+def written_volumes(request: Request) -> set[str]:
+    return {mount.source for mount in of_kind(MountKind.VOLUME, request.mounts) if not mount.read_only}
 
 
 def ingress_path(text: str) -> str:

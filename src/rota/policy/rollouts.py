@@ -13,6 +13,7 @@ class Standing(NamedTuple):
     current: bool  # it runs what the service now says
     ready: bool = False
     blocked: bool = False  # it has waited a while for room
+    in_the_way: bool = False  # it holds a volume or a port that its successor needs
 
 
 class Moves(NamedTuple):
@@ -28,6 +29,12 @@ def next_moves(wanted: int, replicas: Sequence[Standing]) -> Moves:
     kept = wanted - sum(each.ready for each in new)
     old, replaced = [each for each in old[:kept] if not each.blocked], old[kept:]
     replaced += [each for each in replicas if each.blocked and not each.current and each not in replaced]
+
+    # There can be no spare beside those that are in its way, so each goes before its successor starts.
+    if any(each.in_the_way for each in old):
+        missing = max(wanted - len(new) - len(old), 0)
+        settled = not (missing or surplus or replaced) and all(each.ready for each in new)
+        return Moves(missing, [old[-1].run] if settled else [each.run for each in surplus + replaced])
 
     # With no room for the spare, an old one makes room: never the last that serves, and never two at once.
     serving = sum(each.ready for each in new + old)

@@ -81,6 +81,7 @@ class Services:
         deployment = self.find(principal, name)
         if replicas > deployment.service.replicas and deployment.owner != principal.person.id:
             raise NotAllowed(f"The service {name} runs as {self.user_of(deployment)}. Only they may add replicas.")
+        deployment.service.template.require_room_for(replicas)
         scaled = replace(deployment, service=replace(deployment.service, replicas=replicas))
         return await self._change(principal, scaled, "service scale", replicas=replicas)
 

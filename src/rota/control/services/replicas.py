@@ -6,6 +6,7 @@ All that must last is in the replicas' own runs. So a new server is told what is
 import asyncio
 import math
 import random
+import re
 import secrets
 import time
 from contextlib import suppress
@@ -19,6 +20,7 @@ from rota.control.directory import Directory
 from rota.control.entrances import Entrances
 from rota.control.explanations import Explanations
 from rota.control.live import LiveRuns
+from rota.control.pools import Pools
 from rota.control.services.endpoints import Endpoint, Endpoints
 from rota.control.services.health import Checks
 from rota.control.submissions import Submissions, Submit
@@ -28,7 +30,7 @@ from rota.model.people import Principal
 from rota.model.replicas import Health, Role
 from rota.model.requests import Payload
 from rota.model.runs import Run
-from rota.model.services import PROXY_TOKEN, Template
+from rota.model.services import PROXY_TOKEN, Template, written_volumes
 from rota.model.states import State
 from rota.model.words import format_duration
 from rota.policy.rollouts import Standing, back_off, next_moves
@@ -37,6 +39,7 @@ _PORTS = range(10000, 19000)  # below those of rendezvous and of pods
 _STEADY = 60  # seconds of readiness after which earlier failures are forgotten
 _BLOCKED_AFTER = 5
 _AFTER_REFUSAL = 2
+_PORT_IN_WORD = re.compile(r"\$(PORT\b|\{PORT\}|\(PORT\))")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,7 @@ class Means:
     live: LiveRuns
     arrays: Arrays
     directory: Directory
+    pools: Pools
     submissions: Submissions
     entrances: Entrances
     explanations: Explanations
@@ -116,7 +120,9 @@ class Group:
             del self._replicas[run.id]
             replica.watching.cancel()
             if run.state is not State.CANCELLED and replica.retires_at is None:
-                self._count_failure(replica, f"Run {run.id} ended. {run.reason} See `rota logs {run.id}`.")
+                self._count_failure(
+                    replica, f"Run {run.id} ended. {run.reason} See `rota logs {run.id}`.{self._clash()}"
+                )
         self._changed.set()
 
     async def keep(self) -> None:
@@ -164,7 +170,32 @@ class Group:
             state = "ready"
         elif run.state is State.RUNNING:
             state, reason = "unready", f"Not ready: {replica.checks.complaint or 'it has yet to be checked'}."
+        elif run.state is State.PENDING:
+            reason += self._way_to_make_room()
         return Part(f"revision {replica.role.revision}", state, run.id, reason)
+
+    def _way_to_make_room(self) -> str:
+        old = [each for each in self._replicas.values() if each.role.revision != self.wanted.revision]
+        if self.wanted.count != 1 or len(old) != 1 or old[0].retires_at is not None:
+            return ""
+        run_id = old[0].endpoint.run
+        return f" Run {run_id} serves meanwhile. `rota cancel {run_id}` frees what it holds, with a gap in service."
+
+    def _clash(self) -> str:
+        """A likely cause of a replica's end."""
+        if not (holder := next(filter(self._has_fixed_port, self._replicas.values()), None)):
+            return ""
+        return f" Run {holder.endpoint.run} has port {holder.endpoint.target}: replicas on one machine must use $PORT."
+
+    def _has_fixed_port(self, replica: _Replica) -> bool:
+        if replica.endpoint.target != self.wanted.template.port:
+            return False
+        abilities = self._means.pools[self._means.live[replica.endpoint.run].grant.pool].engine.abilities
+        return not (abilities.private_ports or abilities.rents)
+
+    def _in_the_way(self, replica: _Replica) -> bool:
+        held = written_volumes(self._means.live[replica.endpoint.run].request)
+        return bool(held & written_volumes(self.wanted.template.request)) or self._has_fixed_port(replica)
 
     def _why_none(self) -> str:
         """For a visitor, who may be anyone."""
@@ -224,11 +255,14 @@ class Group:
             if each.retires_at is not None and (not each.endpoint.requests or now >= each.retires_at):
                 current = each.role.revision == self.wanted.revision
                 self._stop(run_id, "Fewer replicas are wanted." if current else "Replaced by a newer revision.")
+        if any(each.retires_at is not None and self._in_the_way(each) for each in self._replicas.values()):
+            return 0
         return moves.start if now >= self._not_before else 0
 
     def _standing(self, run: Run, replica: _Replica, now: float) -> Standing:
         blocked = run.state is State.PENDING and now >= run.submitted_at + _BLOCKED_AFTER
-        return Standing(run.id, replica.role.revision == self.wanted.revision, replica.endpoint.ready, blocked)
+        current = replica.role.revision == self.wanted.revision
+        return Standing(run.id, current, replica.endpoint.ready, blocked, self._in_the_way(replica))
 
     def _next_due(self) -> float | None:
         times = [self._not_before, *(each.retires_at or 0 for each in self._replicas.values())]
@@ -268,7 +302,13 @@ class Group:
         token = secrets.token_urlsafe(32)
         role = Role(self.name, self.wanted.revision, ports, template.health or Health(), token, template.closed)
         variables = {"PYTHONUNBUFFERED": "1", **template.environment, "PORT": str(port), PROXY_TOKEN: token}
-        return Submit(replace(template.request, role=role), Payload(variables, template.script, variables))
+        request = replace(template.request, role=role, command=_with_port(template.request.command, port))
+        return Submit(request, Payload(variables, template.script, variables))
+
+
+def _with_port(command: tuple[str, ...], port: int) -> tuple[str, ...]:
+    """An image's command has no shell to fill it in. A word with spaces is a script, and is left to its own."""
+    return tuple(_PORT_IN_WORD.sub(str(port), word) if len(word.split()) == 1 else word for word in command)
 
 
 class Groups:

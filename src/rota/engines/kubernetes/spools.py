@@ -28,7 +28,8 @@ _COMMANDS = commands_folder(Path(ZIPAPP))
 
 
 def abilities_of(settings: Settings) -> Abilities:
-    return Abilities(images=True, needs_image=True, shared_paths=tuple(folder.path for folder in settings.shared))
+    shared = tuple(folder.path for folder in settings.shared)
+    return Abilities(images=True, needs_image=True, private_ports=True, shared_paths=shared)
 
 
 def files_for(

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from rota.formats.manifests.documents import Document
-from rota.formats.manifests.schemas import Schema, check, filled, parsed
+from rota.formats.manifests.schemas import Schema, at, check, filled, parsed
 from rota.formats.manifests.steps import Spec, write_spec
 from rota.model.errors import BadInput, quoted
 from rota.model.manifests import Manifest
@@ -70,6 +70,8 @@ def read(name: str, body: Any, document: Document) -> Service:
     strips = door.path is None if door.strip_path is None else door.strip_path
     ingress = Ingress(door.path or f"/{name}", strips, door.public or door.no_authentication) if door.enabled else None
     template = Template(request, environment, health, given.service_port, closed=door.enabled)
+    with at(document, ("service", "replicas")):
+        template.require_room_for(given.replicas)
     return Service(name, template, given.replicas, ingress, given.drain)
 
 
