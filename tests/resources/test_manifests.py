@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rota.formats.manifests.documents import write_documents
 from rota.formats.manifests.files import as_document, read_manifests
 from rota.model.computes import Effect, NodeChoice, Taint, Toleration
-from rota.model.errors import BadInput
+from rota.model.errors import BadInput, TooLarge
 
 CLEAN = """name: etl
 version: v1
@@ -111,6 +111,13 @@ def test_a_mistake_gets_its_file_line_and_mend(old, new, line, mend):
         read(CLEAN.replace(old, new, 1))
     assert str(error.value).startswith(f"site.yaml, line {line}: ")
     assert mend in str(error.value)
+
+
+def test_one_apply_takes_a_limited_number_of_manifests():
+    depot = "{{name: d{}-{}, version: v1, type: depot, depot: {{bucket: bb}}}}\n---\n"
+    files = ((f"{at}.yaml", "".join(depot.format(at, each) for each in range(1000)).encode()) for at in range(200))
+    with pytest.raises(TooLarge, match=r"2\.yaml, line 1: .* 2,000 manifests"):
+        read_manifests(files)
 
 
 @given(st.data())

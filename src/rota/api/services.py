@@ -1,6 +1,5 @@
 """Routes for services and queries. Both are made by `apply`."""
 
-import struct
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated
@@ -11,13 +10,11 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Body, Name
 from rota.api.context import Call, Context, Json
-from rota.api.resources import PartView
+from rota.api.resources import PartView, part_view
 from rota.api.streams import BYTES, Bytes
 from rota.model.services import MAX_REPLICAS, Deployment, Output
 
 router = APIRouter(tags=["services"])
-
-_FRAME = struct.Struct("!cI")
 
 
 class ServiceView(TypedDict):
@@ -93,8 +90,8 @@ async def query(call: Call, question: Question) -> Bytes:
 
     async def body() -> AsyncGenerator[bytes, None]:
         async with aclosing(frames):
-            async for letter, data in frames:
-                yield _FRAME.pack(letter, len(data)) + data
+            async for frame in frames:
+                yield bytes(frame)
 
     return Bytes(body())
 
@@ -113,7 +110,5 @@ def _view(call: Context, deployment: Deployment) -> ServiceView:
         wanted=service.replicas,
         ready=sum(part.state == "ready" for part in status.parts),
         failures=services.failures(service.name),
-        replicas=[
-            PartView(name=each.name, state=each.state, run=each.run, reason=each.reason) for each in status.parts
-        ],
+        replicas=list(map(part_view, status.parts)),
     )

@@ -116,6 +116,7 @@ class Resources:
     async def _check(
         self, principal: Principal, before: Manifest | None, manifest: Manifest, coming: Coming, connect: bool
     ) -> Change:
+        await asyncio.sleep(0)  # most checks wait for nothing, and there may be thousands
         header, person = manifest.header, principal.person
         try:
             if header.type in self._of_site:

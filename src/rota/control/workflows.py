@@ -22,6 +22,7 @@ from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError
 from rota.model.manifests import Part, Status, Type
 from rota.model.people import Person, Principal
 from rota.model.requests import Request
+from rota.model.runs import Run
 from rota.model.states import State
 from rota.model.workflows import AppliedWorkflow, Execution, Step, Workflow
 from rota.policy.executions import execution_state, step_state
@@ -56,6 +57,8 @@ class Workflows:
         self._live, self._executions, self._directory, self._audit = live, executions, directory, audit
         self._pools, self._computes, self._explanations = pools, computes, explanations
         self.timetable = Timetable(self._applied, executions, directory, pools)
+        self._settled: dict[str, Standing] = {}  # each one's latest execution, if it has ended
+        live.observe(self._on_change)
 
     def existing(self) -> Mapping[str, Workflow]:
         return {name: applied.workflow for name, applied in self._applied.items()}
@@ -94,7 +97,7 @@ class Workflows:
             return Status(
                 state, outlook, tuple(Part(step.name, state, None, self._obstacle(applied, step)) for step in steps)
             )
-        execution, state, _, parts = self._standing(executions[-1])
+        execution, state, _, parts = self._latest(executions[-1])
         tally = ", ".join(f"{count} {each}" for each, count in Counter(part.state for part in parts).items())
         return Status(state, f"Execution {execution.number}: {tally}. {outlook}".strip(), parts)
 
@@ -107,6 +110,7 @@ class Workflows:
         self._stop(principal, name, f"Its workflow was deleted by {principal.person.name}.")
         self._executions.forget_all(name)
         self._applied.discard(name)
+        self._settled.pop(name, None)
 
     async def start(self, principal: Principal, name: str, rerun: bool = False) -> Standing:
         """A rerun keeps the steps of the latest execution that completed, unless they have changed since."""
@@ -189,6 +193,19 @@ class Workflows:
         except RotaError as error:
             return f"It could not start now. {' '.join(str(error).splitlines())}"
         return ""
+
+    def _latest(self, execution: Execution) -> Standing:
+        """Ended runs come from the database, which every listing must not ask again for each step."""
+        standing = self._settled.get(execution.workflow)
+        if not standing or standing.execution != execution:
+            standing = self._standing(execution)
+            if standing.state.ended:
+                self._settled[execution.workflow] = standing
+        return standing
+
+    def _on_change(self, before: Run | None, _: Run) -> None:
+        if before and before.state.ended:  # it may have been requeued
+            self._settled.clear()
 
     def _standing(self, execution: Execution) -> Standing:
         runs = self._executions.runs(execution)

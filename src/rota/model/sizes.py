@@ -4,6 +4,7 @@ MAX_SCRIPT = 4 << 20
 MAX_BODY = 32 << 20
 MAX_MANIFEST = 1 << 20
 MAX_MANIFESTS = 200  # files, in one apply
+MAX_RESOURCES = 2000  # in those
 MAX_FILE = 1 << 40  # for `rota cp`
 MAX_SECRET = 64 << 10
 MAX_BUILD, MAX_BUILD_FILES = 20 << 20, 2000  # that a Dockerfile copies

@@ -1,6 +1,7 @@
 """Watches one replica: whether it is ready for requests, and when it should be given up."""
 
 import asyncio
+import math
 import re
 import time
 from collections.abc import Callable
@@ -30,11 +31,13 @@ class Checks:
             run = self._live[self._endpoint.run]
             if run.state is not State.RUNNING:
                 await self._live.changed(run.id)
-            elif verdict := await self._while_running(len(run.attempts)):
+            elif verdict := await self._while_running(len(run.attempts), run.attempts[-1].started_at):
                 return verdict
 
-    async def _while_running(self, attempt: int) -> str | None:
+    async def _while_running(self, attempt: int, started_at: float | None) -> str | None:
         health, began = self._role.health, time.monotonic()
+        # One that an earlier server kept so long was ready once, and gets no new time to start up.
+        veteran = time.time() - (started_at or math.inf) > health.startup
         failures, failing_since, self.ready_since = 0, began, None
         while self._runs(attempt):
             self._endpoint.doubted.clear()
@@ -50,7 +53,7 @@ class Checks:
                 return f"It was not ready within {format_duration(health.startup)}: {self.complaint}."
             # Checks that failed requests bring forward must not use up its chances at once.
             long_enough = now - failing_since >= (health.failures - 1) * health.period
-            if passed is False and self.ready_since and failures >= health.failures and long_enough:
+            if passed is False and (self.ready_since or veteran) and failures >= health.failures and long_enough:
                 return f"It failed {failures} health checks in a row: {self.complaint}."
             await self._rest(health.period if self.ready_since else min((now - began) / 10, health.period))
         return None

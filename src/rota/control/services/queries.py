@@ -26,6 +26,7 @@ from rota.model.replicas import Health
 from rota.model.requests import Kind, Payload, Request, Script
 from rota.model.services import Cluster, Output, Template
 from rota.model.sizes import MAX_SQL
+from rota.model.states import State
 from rota.model.words import counted
 from rota.store.records import Blob
 
@@ -33,6 +34,7 @@ _FRAME = struct.Struct("!cI")
 _GROUP = "cluster"
 _LONGEST_QUERY = 86400  # on an engine that has been replaced
 _REVIEW_EVERY = 5
+_GOING = (State.STOPPING, State.FINISHING)
 # The server's own Python has DuckDB. Where a node or an image lacks that one, its own must have it.
 _PYTHON = ("/bin/sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable)
 
@@ -42,6 +44,9 @@ class Frame(NamedTuple):
 
     letter: bytes
     data: bytes = b""
+
+    def __bytes__(self) -> bytes:
+        return _FRAME.pack(self.letter, len(self.data)) + self.data
 
 
 class _Engines(NamedTuple):
@@ -71,7 +76,7 @@ class Queries:
     def restore(self) -> None:
         """Engines that an earlier server left stay warm."""
         for run in list(self._live):
-            if (role := run.request.role) and role.group.startswith(f"{_GROUP} "):
+            if (role := run.request.role) and role.group.startswith(f"{_GROUP} ") and run.state not in _GOING:
                 with suppress(NotFound):
                     self._warm(self._clusters.named(role.group.split()[1]), self._directory.people[run.owner])
 
@@ -127,7 +132,8 @@ class Queries:
                         yield frame
                         return
             if group.failures > failures:
-                self._drop(engines, "It could not start.")  # nobody waits for another try
+                if not group.busy:  # an older engine may still be answering
+                    self._drop(engines, "It could not start.")  # nobody waits for another try
                 yield _failure(Unavailable(f"Your query engine could not start. {group.trouble}"))
                 return
             if (hindrance := next((each for each in group.parts() if each.state == "pending"), None)) and not said:

@@ -9,10 +9,11 @@ from pydantic import BaseModel
 from rota.formats.manifests import clusters, computes, services, settings, workflows
 from rota.formats.manifests.documents import Document, read_documents
 from rota.formats.manifests.schemas import Schema, Some, Text, check, suggestion
-from rota.model.errors import BadInput, quoted
+from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.limits import LimitSet
 from rota.model.manifests import Body, Header, Manifest, Type
 from rota.model.people import checked_name
+from rota.model.sizes import MAX_RESOURCES
 
 
 class _Format(NamedTuple):
@@ -50,6 +51,8 @@ def read_manifests(files: Iterable[tuple[str, bytes]]) -> list[Manifest]:
         for manifest in map(_read, read_documents(file, data)):
             if (first := found.setdefault(manifest.header.key, manifest)) is not manifest:
                 raise BadInput(f"{manifest.place()}: {manifest.header} is also at {first.place()}. Keep one.")
+            if len(found) > MAX_RESOURCES:
+                raise TooLarge(f"{manifest.place()}: this is past the limit of {MAX_RESOURCES:,} manifests at once.")
     if not found:
         raise BadInput("There is no manifest in what was given. `rota template` prints an example.")
     services.check_paths(found.values())
