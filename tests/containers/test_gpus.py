@@ -67,6 +67,11 @@ def test_a_container_has_the_driver_and_only_its_own_cards(lab, podman):
         assert lab.show(kept["id"])["slots"] == first["slots"] != kept["slots"]
         moved = lab("exec", "kept", "--", "sh", "-c", "cat /tmp/file; echo /dev/nvidia?").stdout
         assert moved == "still here\n/dev/nvidia2\n"
+        lab("container", "stop", "kept")
+        # As a crash leaves it between the old container and the new.
+        podman.api.delete(f"/containers/{podman.containers(lab)[kept['id']]['Id']}?force=1").raise_for_status()
+        lab("container", "start", "kept")
+        assert lab("exec", "kept", "--", "cat", "/tmp/file").stdout == "still here\n"
         lab("retire", "kept")
         until(lambda: not any("localhost/rota-" in tag and ":run-" in tag for tag in podman.images()))
     finally:

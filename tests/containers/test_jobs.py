@@ -4,6 +4,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from tests.support.containers import BUSYBOX, PYTHON
 from tests.support.lab import alive, until
 
@@ -46,6 +48,27 @@ def test_a_job_runs_in_its_image_as_its_owner_and_leaves_nothing_else(shared, da
     assert "'python3' was not found" in bob("run", "--image", BUSYBOX, "--", "python3", status=127).stderr
     (check,) = (each for each in shared.json("doctor") if each["name"] == "Containers")
     assert check["detail"].lower().startswith(daemon.name)
+
+
+def test_an_images_device_files_stay_shut_and_its_work_sees_the_machine_and_not_the_sleeper(shared, daemon):
+    bob = daemon.serve(shared).bob
+    run = int(bob("deploy", "box", "--image", BUSYBOX).stdout)
+    script = "for each in /dev/zero /stowaway /dev/stowaway; do head -c 3 $each | wc -c; done"
+    assert bob("exec", "box", "--", "sh", "-c", script).stdout.split() == ["3", "0", "0"]
+    sleeper = daemon.api.get(f"/containers/{daemon.containers(shared)[run]['Id']}/json").json()["State"]["Pid"]
+    with pytest.raises(PermissionError):
+        Path(f"/proc/{sleeper}/root/stowaway").open("rb")
+    assert Path(f"/proc/{sleeper}").stat().st_uid != bob.user.pw_uid
+    assert all(
+        Path(f"/proc/{sleeper}/ns/{n}").readlink() != Path(f"/proc/self/ns/{n}").readlink() for n in ("net", "pid")
+    )
+
+    script = (
+        "cat /sys/fs/cgroup/memory/memory.limit_in_bytes /etc/hosts /etc/resolv.conf /proc/1/comm; ls /sys/class/net"
+    )
+    assert bob("exec", "box", "--", "sh", "-c", script).stdout == bob.execute("sh", "-c", script).stdout
+    bob("retire", "box")
+    until(lambda: not daemon.containers(shared))
 
 
 def test_a_missing_image_is_pulled_or_the_job_says_why_not(lab, daemon):

@@ -33,6 +33,8 @@ echo root:x:0: > etc/group
 cp "$(command -v busybox)" bin/
 chroot . /bin/busybox --install -s /bin
 ln -s /bin/env usr/bin/env
+mkdir dev
+for name in stowaway dev/stowaway; do mknod -m 666 $name c 1 5; done  # as /dev/zero
 tar -cf ../busybox.tar .
 python=$(readlink -f /usr/bin/python3)
 library=usr/lib/$(basename "$python")

@@ -9,17 +9,15 @@ Root works here among files that the job's owner chose, so it follows no link by
 from __future__ import annotations
 
 import ctypes
-import fcntl
 import os
 import signal
-import stat
 import sys
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple, Sequence
 
-from rota.supervisor import kernel, tree
+from rota.supervisor import kernel, nodev, passwd, tree
 from rota.supervisor.pins import CannotMount, as_owner, pin
 from rota.supervisor.spool import Bind, Container, Identity
 from rota.supervisor.tree import libc
@@ -28,7 +26,6 @@ _OPEN_TREE, _MOVE_MOUNT = 428, 429
 _CLONE = 1 | os.O_CLOEXEC | kernel.AT_EMPTY_PATH | kernel.AT_RECURSIVE
 _BY_DESCRIPTORS = 0x04 | 0x40
 _PR_CAPBSET_DROP = 24
-_LONGEST_ACCOUNTS = 1 << 20
 
 
 class _Namespaces(NamedTuple):
@@ -39,10 +36,12 @@ class _Namespaces(NamedTuple):
 
 @lru_cache(maxsize=None)
 def hold(container: Container) -> _Namespaces:
-    """The supervisor calls it first. They then outlast the sleeper, which the job's owner is free to kill."""
+    """The supervisor calls it first. They then outlast the sleeper, which is the image's program and may end."""
     held = _Namespaces(*(os.open(f"/proc/{container.pid}/ns/{name}", os.O_RDONLY) for name in _Namespaces._fields))
     if os.fstat(held.mnt).st_ino != container.mounts:
         raise OSError("its container has stopped")
+    if not os.geteuid():  # the kernel gives a rootless daemon no device files
+        nodev.enforce(held.mnt)
     return held
 
 
@@ -69,8 +68,8 @@ def enter(container: Container, binds: Sequence[Bind], owner: Identity | None) -
     kernel.own_mounts()
     os.umask(0o022)
     with suppress(OSError):  # an image may have no /etc, or links for these
-        _enrol("passwd", container.passwd)
-        _enrol("group", container.groups)
+        passwd.enrol("passwd", container.passwd)
+        passwd.enrol("group", container.groups)
     if not uid and not os.access("/", os.W_OK):  # Podman's is 555, which stops a root that cannot pass over modes
         os.chmod("/", 0o755)
     # Root makes folders only while all that it can reach is the image's.
@@ -123,26 +122,3 @@ def _make(path: str, is_folder: bool) -> int:
         finally:
             os.close(above)
     return fd
-
-
-def _enrol(name: str, entries: str) -> None:
-    """Put these lines in a file of /etc, in place of any that have the same name or number."""
-    etc = os.open("/etc", os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY)
-    try:
-        fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, 0o644, dir_fd=etc)
-    finally:
-        os.close(etc)
-    with open(fd, "r+b", buffering=0) as file:
-        if not stat.S_ISREG((about := os.fstat(fd)).st_mode) or about.st_size > _LONGEST_ACCOUNTS:
-            return
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)  # whoever has it is writing the same
-        before, ours = os.read(fd, _LONGEST_ACCOUNTS), os.fsencode(entries).splitlines()
-        taken = {key for line in ours for key in _keys(line)}
-        lines = [*(line for line in before.splitlines() if taken.isdisjoint(_keys(line))), *ours]
-        if (after := b"\n".join([*lines, b""])) != before:
-            os.pwrite(fd, after, 0)
-            file.truncate(len(after))
-
-
-def _keys(entry: bytes) -> list[bytes]:
-    return entry.split(b":")[0:3:2]

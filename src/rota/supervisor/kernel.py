@@ -36,9 +36,23 @@ def gain_nothing() -> None:
 
 
 def seal(mounted: int) -> int:
-    """Make it read-only, with all that is mounted below it. Before Linux 5.12 that fails, with -1."""
-    changes, flags = (ctypes.c_uint64 * 4)(READ_ONLY), AT_EMPTY_PATH | AT_RECURSIVE
-    result: int = libc.syscall(_MOUNT_SETATTR, mounted, b"", flags, changes, ctypes.c_size_t(32))
+    """Make it read-only."""
+    return restrict(mounted, READ_ONLY)
+
+
+def restrict(mounted: int, flags: int) -> int:
+    """With all that is mounted below it. Before Linux 5.12 that fails, with -1."""
+    return _set_attributes(mounted, AT_RECURSIVE, flags, 0)
+
+
+def relax(mounted: int, flags: int) -> int:
+    """That mount alone."""
+    return _set_attributes(mounted, 0, 0, flags)
+
+
+def _set_attributes(mounted: int, reach: int, added: int, removed: int) -> int:
+    changes = (ctypes.c_uint64 * 4)(added, removed)
+    result: int = libc.syscall(_MOUNT_SETATTR, mounted, b"", AT_EMPTY_PATH | reach, changes, ctypes.c_size_t(32))
     return result
 
 

@@ -19,6 +19,8 @@ from rota.supervisor.spool import Bind, Container, Spec
 
 # The machine's would hide the image's own.
 _OF_THE_IMAGE = re.compile(r"/|/(bin|etc|lib\w*|opt|run|sbin|usr(/local)?(/s?bin|/lib\w*)?|var)|/(dev|proc|sys)(/.*)?")
+# The daemon's would describe the sleeper, with its lack of a network and its limits, by which programs size themselves.
+_OF_THE_MACHINE = ("/proc", "/sys", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
 _OF_THE_DAEMON = ("HOME", "HOSTNAME", "TERM", "container")
 
 
@@ -43,10 +45,10 @@ def on_image(launch: Launch, vessel: Vessel) -> Launch:
 def contained(spec: Spec, launch: Launch, vessel: Vessel, zipapp: Path) -> Spec:
     """It sees its owner's home, the folder that it starts in and the server's, each at its own path."""
     account, binds = launch.account, list(spec.binds)
-    for folder in (account.home, spec.folder, str(zipapp.parent)):
-        covered = any(PurePosixPath(folder).is_relative_to(each.target) for each in binds)
-        if not (covered or _OF_THE_IMAGE.fullmatch(folder)):
-            binds.append(Bind(folder, folder))
+    folders = (each for each in (account.home, spec.folder, str(zipapp.parent)) if not _OF_THE_IMAGE.fullmatch(each))
+    for path in (*filter(os.path.exists, _OF_THE_MACHINE), *folders):
+        if not any(PurePosixPath(path).is_relative_to(each.target) for each in binds):
+            binds.append(Bind(path, path))
     binds.append(Bind(str(_commands(zipapp)), str(commands_folder(zipapp))))
     passwd = f"{account.name}:x:{account.uid}:{account.gid}::{account.home}:{_shell(account, vessel)}"
     container = Container(vessel.pid, vessel.mounts, passwd, "\n".join(_groups(account)))

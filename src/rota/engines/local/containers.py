@@ -19,8 +19,10 @@ from rota.model.checks import Check, Health
 from rota.model.requests import Kind
 from rota.model.units import MIB
 
-_HOME, _RUN, _SLOTS = "rota.home", "rota.run", "rota.slots"
-# The sleeper is the image's program, and is outside the attempt's cgroup.
+_HOME, _RUN, _SLOTS, _USER = "rota.home", "rota.run", "rota.slots", "rota.user"
+# The sleeper is the image's program, and runs outside the attempt's cgroup before the image's devices are shut. So it
+# is nobody, with no network and no sight of other processes, and neither it nor the run's owner can reach the other.
+_NOBODY = "65534:65534"
 _SLEEPERS_LIMITS = {"Memory": 64 * MIB, "PidsLimit": 32, "NanoCpus": 10**9}
 _FOR_ROOT = "Install Docker, or Podman and run `systemctl enable --now podman.socket`."
 _FOR_OTHERS = "Install Podman and run `systemctl --user enable --now podman.socket`, or use a shared server."
@@ -56,14 +58,8 @@ class Containers:
         if trouble := _mismatch(about):
             raise Rejected(" ".join(trouble))
         try:
-            kept = await self._inspect(run) if launch.attempt.number > 1 else None
-            if not kept or launch.request.kind is not Kind.RESERVATION:
-                image = await self.images.inspect(launch.built_image or launch.grant.image or "")
-                await self._create(launch, image["Id"], gpus, about)
-            else:
-                await self.stop(run)
-                if kept["Config"]["Labels"][_SLOTS] != _slots(gpus):
-                    await self._create(launch, await self._snapshot(run), gpus, about)
+            if image := await self._image_for(launch, gpus):
+                await self._create(launch, image, gpus, about)
             await self.daemon.call("POST", f"/containers/{self._name(run)}/start")
         except Failed as failure:
             raise Rejected(f"Its container cannot be started: {failure}") from None
@@ -87,8 +83,8 @@ class Containers:
         return [int(run) for run, names in runs if run.isdecimal() and f"/{self._name(int(run))}" in names]
 
     async def discard(self, run: int) -> None:
-        if await self._remove(run):
-            await self.images.remove(f"run:{run}")
+        await self._remove(run)
+        await self.images.remove(_snapshot_of(run))
 
     async def check(self, has_gpus: bool) -> Check:
         mend = _FOR_OTHERS if os.geteuid() else _FOR_ROOT
@@ -114,6 +110,19 @@ class Containers:
         found = await self.daemon.find("GET", f"/containers/{self._name(run)}/json")
         return found if found and (found["Config"].get("Labels") or {}).get(_HOME) == str(self._home) else None
 
+    async def _image_for(self, launch: Launch, gpus: Sequence[Gpu]) -> str | None:
+        """None where the container that it has will serve again."""
+        run = launch.attempt.run
+        if launch.request.kind is Kind.RESERVATION and launch.attempt.number > 1:
+            if _is_for(launch, kept := await self._inspect(run)):
+                await self.stop(run)
+                return None if kept["Config"]["Labels"][_SLOTS] == _slots(gpus) else await self._snapshot(run)
+            # Its move to other GPUs was cut short.
+            snapshot = await self.images.find(self.images.tagged(_snapshot_of(run)))
+            if snapshot and _is_for(launch, snapshot):
+                return str(snapshot["Id"])
+        return str((await self.images.inspect(launch.built_image or launch.grant.image or ""))["Id"])
+
     async def _remove(self, run: int) -> bool:
         if found := await self._inspect(run):
             await self.stop(run)  # Podman would wait ten seconds for one that ignores SIGTERM
@@ -126,16 +135,15 @@ class Containers:
             "Image": image,
             "Entrypoint": ["sleep"],
             "Cmd": [str(2**31 - 1)],
-            "User": "0:0" if about.rootless else f"{account.uid}:{account.gid}",
+            "User": "0:0" if about.rootless else _NOBODY,
             "WorkingDir": "/",
             "Env": ["NVIDIA_VISIBLE_DEVICES=void"],  # a CUDA image's own is "all"
             "Healthcheck": {"Test": ["NONE"]},
-            "Labels": {_HOME: str(self._home), _RUN: str(run), _SLOTS: _slots(gpus), "rota.user": account.name},
+            "Labels": {_HOME: str(self._home), _RUN: str(run), _SLOTS: _slots(gpus), _USER: account.name},
             "HostConfig": {
                 "CapDrop": ["ALL"],
                 "SecurityOpt": ["no-new-privileges"],
-                "PidMode": "host",
-                "NetworkMode": "host",
+                "NetworkMode": "none",
                 "IpcMode": "private",
                 "ShmSize": launch.grant.shape.memory,
                 "LogConfig": {"Type": "none"},
@@ -152,9 +160,18 @@ class Containers:
 
     async def _snapshot(self, run: int) -> str:
         """A container's devices cannot be changed, so its files go to a new one."""
-        repository, _, tag = self.images.tagged(f"run:{run}").rpartition(":")
+        repository, _, tag = self.images.tagged(_snapshot_of(run)).rpartition(":")
         query = {"container": self._name(run), "repo": repository, "tag": tag, "changes": f"LABEL {PRIVATE}=1"}
         return str((await self.daemon.call("POST", "/commit", {}, **query))["Id"])
+
+
+def _snapshot_of(run: int) -> str:
+    return f"run:{run}"
+
+
+def _is_for(launch: Launch, found: Any) -> bool:
+    """An earlier database gave the same id to someone else."""
+    return bool(found) and (found["Config"].get("Labels") or {}).get(_USER) == launch.account.name
 
 
 def _vessel(container: Any, gpus: Sequence[Gpu]) -> Vessel:
