@@ -178,7 +178,7 @@ def main(command: str, home: str, archive: str, flag: str) -> int:
     try:
         try:
             if os.path.exists(home) and os.stat(home).st_uid != os.geteuid():
-                raise NotAllowed(f"Only the owner of {home} may {command} it. For a shared server, use sudo.")
+                raise NotAllowed(f"Only the owner of {home} may run `rota {command}`. For a shared server, use sudo.")
             work = backup if command == "backup" else restore
             print(work(Path(home), Path(archive), flag == "1"), file=sys.stderr)
         except OSError as error:

@@ -35,6 +35,13 @@ def test_a_folder_goes_up_and_comes_back(lab, minio, store):
 
     lab("cp", f"{store}:sets/tree", "back")
     assert tree_in(lab.folder / "back") == TREE
+    assert lab("cp", f"{store}:sets/tree/a b.txt", "-").stdout == "text"
+    assert "no wildcards" in lab("cp", f"{store}:sets/*.txt", ".", status=4).stderr
+    (lab.folder / "back/a b.txt").rename(lab.folder / "deep")
+    (lab.folder / "extra").touch()
+    assert "is a file, so a folder" in lab("cp", "back", f"{store}:sets/tree/a b.txt", status=2).stderr
+    assert "is a folder, so a file" in lab("cp", "extra", "deep", f"{store}:sets/tree", status=2).stderr
+    assert [each["path"] for each in lab.json("files", f"{store}/sets/tree")] == ["a b.txt", "deep"]
     assert "nothing" in lab("cp", f"{store}:nothing", ".", status=4).stderr
     lab("cp", f"{store}:../outside", ".", status=2)
     lab("files", "remove", f"{store}:sets", status=2)

@@ -213,6 +213,21 @@ def test_a_containers_mount_is_mended_and_drained_when_it_is_retired(shared, pod
     assert is_cleared(shared)
 
 
+def test_a_stopped_reservation_has_sent_its_writes_and_finds_them_again(lab, stored):
+    lab("volume", "create", "disk", "--size=16M")
+    run = lab.json("deploy", "box", "--bucket=data:work:/data", "--volume=disk:/rota-disk")["id"]
+    lab("exec", "box", "--", "sh", "-c", "echo kept > /data/file")
+    lab("container", "stop", "box")
+    lab.reach(run, "stopped")
+    assert stored.contents() == {"work/file": b"kept\n"}
+    until(lambda: is_cleared(lab))
+    assert f"rota retire {run}" in lab("volume", "remove", "disk", "--yes", status=3).stderr
+    lab("container", "start", "box")
+    assert lab("exec", "box", "--", "cat", "/data/file").stdout == "kept\n"
+    lab("retire", "box")
+    lab.finish(run)
+
+
 def test_a_run_that_waits_for_its_store_has_not_started_and_can_be_cancelled(lab, minio):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"

@@ -46,6 +46,7 @@ def test_a_teams_secret_is_for_its_runs_and_goes_with_it(shared):
     carol("secret", "set", "KEY", "--team", "vision", stdin="theirs", status=5)
     alice("secret", "set", "KEY", "--team", "vision", stdin="shared")
     assert bob("run", *echo).stdout == "shared\n"
+    assert "add --team vision" in bob("secret", "remove", "KEY", status=4).stderr
     assert carol.json("secret", "list") == []
     carol("run", *echo, status=3)
     bob("secret", "set", "KEY", "--from-env", env={"KEY": "own"})

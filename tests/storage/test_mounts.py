@@ -15,6 +15,7 @@ from rota.model.mounts import Mount, MountKind, distinct
         ("path", "/my files:/in here:rw", "/my files:/in here"),
         ("volume", "cache:/cache", "cache:/cache"),
         ("bucket", "sets/2024/:/data", "sets/2024:/data"),
+        ("bucket", "results:exp7/:/out:ro", "results/exp7:/out:ro"),
     ],
 )
 def test_a_mount_is_read_as_it_was_meant(kind, typed, meant):

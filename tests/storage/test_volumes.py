@@ -2,8 +2,10 @@
 
 import asyncio
 import subprocess
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryFile
 from unittest.mock import AsyncMock
 
 import pytest
@@ -31,6 +33,11 @@ def is_held(home):
 
 
 @needs.program("mkfs.ext4", "losetup")
+def holds_a_file_of(size, folder):
+    with suppress(OSError), TemporaryFile(dir=folder) as file:
+        return file.truncate(size)
+
+
 def test_a_volume_fills_at_its_size_and_keeps_its_data_for_one_writer_at_a_time(shared):
     alice, bob, carol, mount = shared.alice, shared.bob, shared.carol, "--volume=data:/rota-data"
     shared("team", "add", "vision")
@@ -62,6 +69,9 @@ def test_a_volume_fills_at_its_size_and_keeps_its_data_for_one_writer_at_a_time(
     gate.open()
     assert alice.finish(second)["state"] == "completed"
     assert "can only grow" in bob("volume", "resize", "data", "16M", status=3).stderr
+    if not holds_a_file_of(1000 << 40, shared.home):
+        for change in (("resize", "data"), ("create", "vast")):
+            assert "cannot hold a file of 1000T" in bob("volume", *change, "--size=1000T", status=3).stderr
     bob("volume", "resize", "data", "--size", "96M")
     *notes, size = shell(bob, f"cat /rota-data/notes; {FILL}", mount)
     assert (notes, 64 * MIB < int(size) < 96 * MIB) == (["one", "two", "three"], True)

@@ -31,6 +31,8 @@ def test_restoring_in_place_sets_the_records_aside_and_uses_no_id_again(lab):
     lab("team", "add", "early")
     lab("backup", "saved.tar.gz")
     lab("backup", "saved.tar.gz", status=3)
+    assert "no folder 'unmounted'" in lab("backup", "unmounted/", status=4).stderr
+    assert "no file 'typo'" in lab("restore", "typo", status=4).stderr
     lab("team", "add", "late")
     later = lab.finish(lab.submit("--", "true"))["id"]
     lab("server", "stop")

@@ -7,7 +7,7 @@ import sys
 import time
 
 from rota.client.addresses import Address, find, local_home
-from rota.model.errors import Refused
+from rota.model.errors import NotFound, Refused, quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,9 +19,12 @@ def backup(parser: Parser) -> None:
     parser.add_argument("file", metavar="FILE", nargs="?", help="default: rota-DATE.tar.gz, here")
     parser.flag("--logs", help="with the logs of the runs that have ended")
     args = parser.parse()
-    path = args.file or "."
+    if (path := args.file or ".") == "-":
+        parser.error("a backup cannot go to stdout. Name a file")
     if os.path.isdir(path):
         path = os.path.join(path, time.strftime("rota-%Y%m%dT%H%M%S.tar.gz"))
+    elif not os.path.isdir(folder := os.path.dirname(path) or "."):
+        raise NotFound(f"There is no folder {quoted(folder)} to put it in. Make it or mount it first.")
     _become("backup", path, args.logs)
 
 
@@ -30,6 +33,10 @@ def restore(parser: Parser) -> None:
     parser.add_argument("file", metavar="FILE")
     parser.flag("--force", help="set aside the records that the server's folder has")
     args = parser.parse()
+    if os.path.isdir(args.file):
+        parser.error(f"{quoted(args.file)} is a folder. Name one backup in it")
+    if not os.path.exists(args.file):
+        raise NotFound(f"There is no file {quoted(args.file)}, or you cannot reach it.")
     _become("restore", args.file, args.force)
 
 

@@ -18,6 +18,8 @@ from rota.client.transport import Transport, Upload, segment
 from rota.model.buckets import inner_path
 from rota.model.errors import BadInput, NotFound, RotaError, quoted
 
+STORES = "A STORE is a bucket's name, or `workspace` or `team` as your runs have them."
+
 _AT_ONCE = 4
 
 
@@ -36,6 +38,12 @@ class Place:
         if match[2].startswith("//") and match[1] in ("s3", "gs", "az", "http", "https"):
             raise BadInput(f"{quoted(text)} is a URL. Name a bucket of `rota bucket list`, as in NAME:PATH.")
         return cls(match[1], inner_path(match[2]), team, project)
+
+    @classmethod
+    def require(cls, text: str, team: str | None = None, project: str | None = None) -> Place:
+        if place := cls.parse(text, team, project):
+            return place
+        raise BadInput(f"{quoted(text)} is not STORE:PATH, as in workspace:models. {STORES}")
 
     def __truediv__(self, name: str) -> Place:
         return replace(self, path=inner_path(f"{self.path}/{name}"))
@@ -59,15 +67,18 @@ class Move(NamedTuple):
 
 class Files:
     def __init__(self, address: Address | None = None) -> None:
-        self._address, self._local = address, threading.local()
-        self._given_up = False
+        self._address, self._given_up = address, False
+        self._transports: dict[int, Transport] = {}  # by thread
 
     @property
     def _transport(self) -> Transport:
-        if not hasattr(self._local, "transport"):
-            self._local.transport = Transport(self._address)
-        transport: Transport = self._local.transport
-        return transport
+        if (thread := threading.get_ident()) not in self._transports:
+            self._transports[thread] = Transport(self._address)
+        return self._transports[thread]
+
+    def close(self) -> None:
+        for transport in self._transports.values():
+            transport.close()
 
     def size(self, place: Place) -> int | None:
         """None for a folder."""
@@ -84,6 +95,9 @@ class Files:
         for data in self._transport.stream("GET", f"{place.route}/entries", None, place.query(recursive=recursive)):
             *lines, rest = (rest + data).split(b"\n")
             yield from map(json.loads, lines)
+
+    def read(self, place: Place) -> Iterator[bytes]:
+        return self._transport.stream("GET", f"{place.route}/content", None, place.query())
 
     def remove(self, place: Place, recursive: bool = False) -> None:
         self._transport.call("DELETE", place.route, None, place.query(recursive=recursive), repeatable=False)
@@ -167,7 +181,7 @@ class Files:
         draft = os.path.join(os.path.dirname(move.here), f".rota-{os.urandom(8).hex()}")
         try:
             with open(draft, "xb") as file:
-                for data in self._transport.stream("GET", f"{move.there.route}/content", None, move.there.query()):
+                for data in self.read(move.there):
                     file.write(data)
                     reached(file.tell())
                 if file.tell() != move.size:

@@ -45,7 +45,9 @@ class Secrets:
     async def remove(self, principal: Principal, name: str, team: str | None = None, user: str | None = None) -> None:
         owner = self._owner(principal, team, user)
         if (*owner, name) not in self._saved:
-            raise NotFound(f"There is no secret {quoted(name)} for {owner}. See `rota secret list`.")
+            teams = (each for each in principal.person.teams if ("team", each, name) in self._saved)
+            hint = f"For the team's, add --team {other}" if (other := next(teams, None)) else "See `rota secret list`"
+            raise NotFound(f"There is no secret {quoted(name)} for {owner}. {hint}.")
         self._saved.discard((*owner, name))
         await self._audit.record(principal, "secret remove", name, {owner.kind: owner.name})
 

@@ -19,6 +19,7 @@ from rota.control.pools import Pools, PoolState, reaching
 from rota.engines.protocol import Rejected, Unreachable
 from rota.model.errors import NotAllowed, Refused, RotaError
 from rota.model.people import Account, Person, Principal
+from rota.model.requests import Kind
 from rota.model.runs import Run
 from rota.model.volumes import Volume
 from rota.model.words import format_credits, format_size, listed
@@ -163,9 +164,14 @@ class Volumes:
         if doing := self.attachments.busy.get(volume.name):
             raise Refused(f"Volume {volume.name} is being {doing}. Try again when that is done.")
         if runs:
+            way_out = f"Wait, or `rota cancel {runs[0].label}`."
+            if runs[0].request.kind is Kind.RESERVATION:
+                way_out = f"A reservation keeps it, stopped or not, until `rota retire {runs[0].label}`."
+                if verb == "resized":
+                    way_out = f"Use `rota container stop {runs[0].label}` first."
             raise Refused(
                 f"Volume {volume.name} cannot be {verb} while it is attached to {name_runs(run.id for run in runs)}.\n"
-                f"Wait, or `rota cancel {runs[0].label}`."
+                f"{way_out}"
             )
 
     def _require_room(self, volume: Volume, more: int, now: float) -> None:

@@ -31,8 +31,10 @@ class Mount:
 
     @classmethod
     def parse(cls, kind: MountKind, text: str) -> "Mount":
-        """SOURCE:TARGET[:ro]"""
+        """SOURCE:TARGET[:ro]. A bucket's folder may follow a colon too, as it does for `rota cp`."""
         parts = text.strip().split(":")
+        if kind is MountKind.BUCKET and len(parts) > 2 and parts[2].startswith("/"):
+            parts[:2] = ["/".join(parts[:2])]
         mode = parts.pop().lower() if len(parts) == 3 else "rw"
         if len(parts) != 2 or not all(parts) or mode not in ("ro", "rw"):
             form = "HOST:PATH" if kind is MountKind.PATH else "NAME:PATH"

@@ -24,10 +24,13 @@ class Secret:
 
 
 def checked_secret_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", text):
-        # All that follows a = is left out, since that is where people put the value.
+    if "=" in text:  # what follows is left out of the message, since that is where people put the value
         raise BadInput(
-            f"{quoted(text.partition('=')[0])} cannot be a secret's name as it was given. It is a variable's: "
+            f"Give only the name, {quoted(text.partition('=')[0])}. Its value is kept by `rota secret set NAME`."
+        )
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", text):
+        raise BadInput(
+            f"{quoted(text)} cannot be a secret's name. It is a variable's: "
             "up to 128 letters, digits and _, as in HF_TOKEN."
         )
     if text.startswith(("ROTA_", "SLURM_")):

@@ -15,6 +15,7 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from rota.model.volumes import Backing
 from rota.model.words import format_size
@@ -41,6 +42,7 @@ class Disk:
             folder.mkdir(0o700)
         if os.geteuid() != 0:
             return self._make_folder(shared, "only a server that is root can mount a filesystem")
+        self._require_possible(size)
         try:
             self._image.touch(0o600)
             _run(*_FORMAT, self._image, f"{size >> 10}k")
@@ -61,6 +63,7 @@ class Disk:
         """None for a plain folder, which has no size to change."""
         if not self._image.exists():
             return None
+        self._require_possible(size)
         self._let_go()
         _run("e2fsck", "-fp", self._image, fine=(0, 1))
         _run("resize2fs", self._image, f"{size >> 10}K")
@@ -86,6 +89,16 @@ class Disk:
                 self._unmount()
             marker.unlink()
             self._admit()
+
+    def _require_possible(self, size: int) -> None:
+        with TemporaryFile(dir=self.top) as trial:
+            try:
+                trial.truncate(size)
+            except OSError as error:
+                if error.errno not in (errno.EFBIG, errno.EINVAL):
+                    raise
+                cause = f"the server's disk cannot hold a file of {format_size(size)}. Ask for less"
+                raise OSError(errno.EFBIG, cause) from None
 
     def _backing(self, size: int) -> Backing:
         free = shutil.disk_usage(self.top).free
