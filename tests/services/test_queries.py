@@ -31,6 +31,7 @@ def test_files_in_the_workspace_are_read_and_printed_in_each_form(one_lab):
     script = "\ufeff-- a note\r\nCREATE TABLE t AS SELECT 1 AS a;\r\nFROM t;\r\n"
     assert lab.json("query", "-f", "-", stdin=script) == [{"a": 1}]
     assert "t does not exist" in lab("query", "FROM t", status=2).stderr
+    assert "is in your workspace" in lab("query", "FROM 'here.csv'", status=2).stderr
     assert "syntax error" in lab("query", "SELEC 1", status=2).stderr
     assert "no query" in lab("query", " ; ", status=2).stderr
     assert "no cluster 'nope'" in lab("query", "--cluster", "nope", "SELECT 1", status=4).stderr

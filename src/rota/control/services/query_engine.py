@@ -189,6 +189,9 @@ class Query(socketserver.StreamRequestHandler):
             return "not_allowed", f"{refused}.\nOn this cluster you can read only {places}."
         if isinstance(error, duckdb.OutOfMemoryException):
             return "refused", f"{text.splitlines()[0]}\nRaise the cluster's memory, under resources."
+        if "No files found that match" in text:
+            mend = "A relative path is in your workspace. `rota cp FILE workspace:` puts a file there."
+            return "bad_input", f"{text}\n{mend}"
         return "bad_input", text
 
     def _fail(self, code: str, message: str) -> None:
