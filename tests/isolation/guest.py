@@ -30,6 +30,7 @@ def serve(name, jobs):
     (own,) = (Path(each.path) for each in isolation.hierarchies)
     found = run(jobs, isolation) if jobs else {}
     found["controllers"] = [name for each in isolation.cgroups for name in each.controllers]
+    found["closes_ports"] = isolation.closes_ports
     found["mends"] = {check.name: check.mend for check in isolation.checks() if check.mend}
     found["above"] = own.with_name("cgroup.subtree_control").read_text().split()
     found["left"] = [each.name for each in own.iterdir() if each.is_dir()]

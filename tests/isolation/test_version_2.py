@@ -58,6 +58,7 @@ def test_limits_hold_on_a_machine_with_only_cgroup_v2(tmp_path):
 
     assert root["controllers"] == ["memory", "pids", "cpuset", "devices"]
     assert delegated["controllers"] == ["memory", "pids", "cpuset"]
+    assert (root["closes_ports"], delegated["closes_ports"]) == (True, False)
     for server in (root, delegated):
         assert server["memory"][0] == "out_of_memory"
         assert server["processes"][1].split()[-1] == "7", "one of its eight is the shell"

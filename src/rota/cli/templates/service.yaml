@@ -9,7 +9,7 @@ service:
     requests: {cpu: 250m, memory: 256Mi}
   ingress: {path: /hello, stripPath: true}
   health: {path: /}
-  # Others on its machine can reach $PORT too, so it answers only those who have the proxy's token.
+  # On some pools, others can reach $PORT too, so it answers only those who have the proxy's token.
   run: |
     exec python3 - <<'END'
     import http.server, os
