@@ -67,8 +67,9 @@ def test_a_newcomer_gets_a_notebook_on_a_gpu_and_finds_their_work_again(shared, 
         assert set(names) == {"Python 3", "workspace/.venv"}
         cell = "import os, sys; print(sys.prefix, os.environ['CUDA_VISIBLE_DEVICES'], open('notes').read(), end='')"
         assert run_cell(lab, names["workspace/.venv"], cell) == "/workspace/.venv 0 kept"
+        assert run_cell(lab, "python3", "print(get_ipython().kernel.parent.transport, end='')") == "ipc"
     with tunnel(bob, "jupyter", "first-day") as again:
-        assert (again["token"], len(jupyter(again, "/api/kernels").json())) == (lab["token"], 1)
+        assert (again["token"], len(jupyter(again, "/api/kernels").json())) == (lab["token"], 2)
 
     bob("retire", "first-day")
     assert "has ended" in ssh("first-day.rota", status=255).stderr

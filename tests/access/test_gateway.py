@@ -3,11 +3,17 @@
 import os
 import socket
 
+import pytest
+
+from rota.supervisor.entrance import listeners
 from tests.support import needs
 from tests.support.lab import until
 from tests.support.ssh_client import SHOUTER, SshClient, running, shout, tunnel
 
 pytestmark = needs.program("ssh", "scp", "sftp", "rsync")
+
+IP_FREEBIND = 15
+KNOCK = "exec 3<>/dev/tcp/127.0.0.1/{}; echo hi >&3; head -n1 <&3"
 
 SFTP = """\
 mkdir made
@@ -93,7 +99,19 @@ def test_only_its_owner_enters_a_reservation_and_only_as_themselves(shared):
     with running(bob.start("exec", "desk", "python3", "-c", SHOUTER)) as shouter:
         port = int(shouter.stdout.readline())
         with tunnel(bob, "forward", "desk", port) as forward:
-            knock = f"exec 3<>/dev/tcp/127.0.0.1/{forward['port']}; echo hi >&3; head -n1 <&3"
+            knock = KNOCK.format(forward["port"])
             assert [each.execute("bash", "-c", knock, status=None).stdout for each in (bob, alice)] == ["HI\n", ""]
         with tunnel(alice, "forward", "desk", port) as forward:
             assert shout(forward["port"]) == b""
+        with pytest.raises(TimeoutError):  # and there is no way round Rota
+            socket.create_connection(("127.0.0.1", port), 0.3)
+        assert bob("exec", "desk", "bash", "-c", KNOCK.format(port)).stdout == "HI\n"
+
+
+def test_a_listener_on_an_address_of_another_machine_is_not_the_runs_own():
+    for host, found in (("192.0.2.1", False), ("127.0.0.2", True), ("0.0.0.0", True)):
+        with socket.socket() as listener:
+            listener.setsockopt(socket.IPPROTO_IP, IP_FREEBIND, 1)
+            listener.bind((host, 0))
+            listener.listen()
+            assert bool(listeners.on_port(listener.getsockname()[1], lambda: [os.getpid()])) == found

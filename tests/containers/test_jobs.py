@@ -57,7 +57,7 @@ def test_an_images_device_files_stay_shut_and_its_work_sees_the_machine_and_not_
     assert bob("exec", "box", "--", "sh", "-c", script).stdout.split() == ["3", "0", "0"]
     sleeper = daemon.api.get(f"/containers/{daemon.containers(shared)[run]['Id']}/json").json()["State"]["Pid"]
     with pytest.raises(PermissionError):
-        Path(f"/proc/{sleeper}/root/stowaway").open("rb")
+        os.open(f"/proc/{sleeper}/root/stowaway", os.O_RDONLY)
     assert Path(f"/proc/{sleeper}").stat().st_uid != bob.user.pw_uid
     assert all(
         Path(f"/proc/{sleeper}/ns/{n}").readlink() != Path(f"/proc/self/ns/{n}").readlink() for n in ("net", "pid")

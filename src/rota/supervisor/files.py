@@ -16,13 +16,13 @@ from contextlib import suppress
 from typing import Callable
 
 from rota.dialect.logs import open_log
+from rota.supervisor import descriptors
 from rota.supervisor.spool import Files
 
 MOST_COPIED = 4 << 20  # for each attempt. The spool is on the server's disk, outside its owner's quota.
 
 # How long the files are waited for, in seconds.
 _TO_GLANCE, _TO_ADD, _TO_FINISH = 0.02, 0.5, 2
-_FD = struct.Struct("i")
 _ABOUT = struct.Struct("q?")  # a file's size, and whether it has stderr
 
 
@@ -41,7 +41,7 @@ def redirect(files: Files, handover: socket.socket | None) -> None:
             with suppress(OSError):  # a file that its owner may not read is only left out of the copy
                 fd = os.open(f"/proc/self/fd/{target}", os.O_RDWR | os.O_APPEND)
                 about = _ABOUT.pack(found.st_size, os.path.samestat(found, os.fstat(2)))
-                handover.sendmsg([about], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _FD.pack(fd))])
+                descriptors.send(handover, about, fd)
 
 
 class Mirror:
@@ -125,10 +125,9 @@ class Mirror:
     def _files(self) -> list[int]:
         with suppress(BlockingIOError):
             while len(self._offsets) < 2:
-                about, attached, _, _ = self._ours.recvmsg(64, socket.CMSG_SPACE(_FD.size), socket.MSG_CMSG_CLOEXEC)
-                if not attached:
+                about, fd = descriptors.receive(self._ours, 64)
+                if fd is None:
                     break
-                (fd,) = _FD.unpack(attached[0][2])
                 self._offsets[fd], has_stderr = _ABOUT.unpack(about)
                 if has_stderr:
                     self._stderr = fd

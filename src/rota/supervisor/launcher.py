@@ -11,17 +11,15 @@ import json
 import os
 import signal
 import socket
-import struct
 import traceback
 from contextlib import suppress
 
+from rota.supervisor import descriptors
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.spool import Hierarchy, Spool, load
 from rota.supervisor.supervision import Supervisor
 
 OWN_CGROUP = "supervisors"
-
-_FD = struct.Struct("i")
 
 
 def main(arguments: list[str]) -> None:
@@ -36,10 +34,10 @@ def main(arguments: list[str]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.freeze()  # keeps the pages that forks share from being written to
     while True:
-        path, attached, _, _ = server.recvmsg(8192, socket.CMSG_SPACE(_FD.size), socket.MSG_CMSG_CLOEXEC)
-        if not path:
+        path, fd = descriptors.receive(server, 8192)
+        if fd is None:
             return
-        with socket.socket(fileno=_FD.unpack(attached[0][2])[0]) as listener:
+        with socket.socket(fileno=fd) as listener:
             if os.fork() == 0:
                 server.close()
                 _supervise(Spool(os.fsdecode(path)), listener)

@@ -25,7 +25,7 @@ class _Mount(NamedTuple):
 
 
 def enforce(mounts: int) -> None:
-    """In that mount namespace and every later copy of it, only the devices that the daemon put in /dev can be opened."""
+    """In that mount namespace and its later copies, only the devices that the daemon put in /dev can be opened."""
     if not (pid := os.fork()):
         number = errno.EIO
         try:

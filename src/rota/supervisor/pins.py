@@ -10,10 +10,10 @@ import struct
 from contextlib import contextmanager
 from typing import Iterator, NamedTuple, Sequence
 
+from rota.supervisor import descriptors
 from rota.supervisor.spool import Bind, Identity
 from rota.supervisor.workspaces import make_for_project
 
-_FD = struct.Struct("i")
 _ANSWER = struct.Struct("i?")  # an errno, and whether it is a folder
 
 
@@ -96,19 +96,18 @@ def _checked(bind: Bind, number: int, pinned: Pin) -> Pin:
 
 
 def _send(line: socket.socket, binds: Sequence[Bind], owner: Identity) -> None:
+    descriptors.close_all_but(line.fileno())  # or a source in /proc/self/fd would be something that root opened
     os.setgroups(owner.groups)
     os.setgid(owner.gid)
     os.setuid(owner.uid)
     for number, pinned in map(_open, binds):
-        attached = [] if number else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _FD.pack(pinned.fd))]
-        line.sendmsg([_ANSWER.pack(number, pinned.is_folder)], attached)
+        if number:
+            line.send(_ANSWER.pack(number, False))
+        else:
+            descriptors.send(line, _ANSWER.pack(0, pinned.is_folder), pinned.fd)
 
 
 def _receive(line: socket.socket) -> tuple[int, Pin]:
-    answer, attached, _, _ = line.recvmsg(_ANSWER.size, socket.CMSG_SPACE(_FD.size), socket.MSG_CMSG_CLOEXEC)
+    answer, fd = descriptors.receive(line, _ANSWER.size)
     number, is_folder = _ANSWER.unpack(answer) if answer else (errno.EPERM, False)
-    return (
-        (number, Pin(_FD.unpack(attached[0][2])[0], is_folder))
-        if attached
-        else (number or errno.EMFILE, Pin(-1, False))
-    )
+    return (number or errno.EMFILE, Pin(-1, False)) if fd is None else (number, Pin(fd, is_folder))

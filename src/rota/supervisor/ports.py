@@ -14,6 +14,8 @@ from typing import Iterator, Sequence
 from rota.supervisor import bpf
 from rota.supervisor.bpf import CONTEXT, EXIT, LOAD_POINTER, LOAD_WORD, RESULT, SET, SKIP_IF, SKIP_UNLESS, instruction
 
+EVERY = 0  # stands for all ports
+
 _PRIORITY, _INTERFACE, _ITS_SOCKET = 32, 40, 168  # in struct __sk_buff
 _PORT, _STATE = 44, 72  # in struct bpf_sock
 _LOOPBACK, _LISTENING = 1, 10
@@ -56,7 +58,8 @@ def _dropping(stamp: int, ports: Sequence[int]) -> Iterator[bytes]:
     yield from _done_unless(SKIP_IF, _WORD, _LISTENING)
     yield instruction(LOAD_WORD, _WORD, source=_SOCKET, offset=_PORT)
     for port in ports:
-        yield instruction(SKIP_UNLESS, _WORD, offset=1, value=port)
+        if port != EVERY:
+            yield instruction(SKIP_UNLESS, _WORD, offset=1, value=port)
         yield instruction(SET, RESULT, value=0)
     yield instruction(EXIT)
 

@@ -16,7 +16,9 @@ from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.engines.specs import binds_of, early_signal_of, files_of, logs_in
 from rota.engines.variables import slurm_variables
 from rota.engines.zipapp import with_commands
+from rota.model.requests import Kind, Request
 from rota.model.units import whole_cores
+from rota.supervisor import ports
 from rota.supervisor.buckets.plans import PLAN
 from rota.supervisor.channel import encode
 from rota.supervisor.rendezvous import rendezvous
@@ -70,8 +72,7 @@ def write_spool(
         "ROTA_TOKEN_FILE": spool.file("token"),
         MARK: spool.path,
     }
-    files, role = files_of(launch), request.role
-    closed_ports = list(role.ports) if role and role.closed and isolation.closes_ports else []
+    files, closed_ports = files_of(launch), _ports_to_close(request) if isolation.closes_ports else []
     spec = Spec(
         name=str(launch.attempt),
         command=command,
@@ -102,6 +103,12 @@ def gpus_of(machine: Machine, slots: Sequence[str]) -> list[Gpu]:
     if missing := [uuid for uuid in slots if uuid not in machine.gpus]:
         raise Unreachable(f"GPU {missing[0]} is no longer there")
     return [machine.gpus[uuid] for uuid in slots]
+
+
+def _ports_to_close(request: Request) -> list[int]:
+    if request.kind is Kind.RESERVATION:
+        return [ports.EVERY]
+    return list(request.role.ports) if request.role and request.role.closed else []
 
 
 def _make_folder(path: str) -> None:

@@ -9,6 +9,7 @@ import traceback
 from contextlib import suppress
 from typing import Any, Callable
 
+from rota.supervisor import descriptors
 from rota.supervisor.buckets.plans import PLAN, Plan
 from rota.supervisor.channel import Caller
 from rota.supervisor.reactor import Reactor
@@ -69,7 +70,7 @@ class Buckets:
             os.setsid()
             if self._plan and not os.fork():
                 signal.set_wakeup_fd(-1)
-                _close_all_but(line.fileno())
+                descriptors.close_all_but(line.fileno())  # the supervisor's sockets must go when it does
                 from rota.supervisor.buckets.carrier import Carrier
 
                 Carrier(self._spool, self._plan, line).run(resuming)
@@ -102,10 +103,3 @@ class Buckets:
             self._start(resuming=True)
         except OSError:
             self._reactor.after(_BETWEEN_CARRIERS, self._resume)
-
-
-def _close_all_but(kept: int) -> None:
-    """The supervisor's sockets must go when it does."""
-    for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, kept}:
-        with suppress(OSError):
-            os.close(fd)

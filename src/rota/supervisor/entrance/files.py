@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from typing import Sequence
 
+from rota.supervisor import descriptors
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.guests import sftp
-from rota.supervisor.pins import CannotMount
 from rota.supervisor.spawn import Child, confine, fork
 from rota.supervisor.spool import Spec
 
@@ -17,16 +16,13 @@ def serve(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> Child:
     complaints, complain = os.pipe()
 
     def child() -> None:
-        supervisors = {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2}
         try:
             confine(spec, cgroup, stdio)
             os.chdir(spec.folder)
-        except (OSError, CannotMount) as error:
+        except OSError as error:
             os.write(complain, os.fsencode(f"Its files cannot be reached: {error}"[:500]))
             return
-        for fd in supervisors:  # none may stay within the owner's reach
-            with suppress(OSError):
-                os.close(fd)
+        descriptors.close_all_but()  # none may stay within the owner's reach
         sftp.main()
         os._exit(0)
 

@@ -55,8 +55,16 @@ def _listening(port: int) -> Iterator[tuple[socket.AddressFamily, str, str]]:
                 words, _, number = fields[1].partition(":")
                 if fields[3] == _LISTEN and int(number, 16) == port:
                     packed = b"".join(struct.pack("I", int(words[at : at + 8], 16)) for at in range(0, len(words), 8))
-                    host = socket.inet_ntop(family, packed)
-                    yield family, _BY_LOOPBACK.get(host, host), f"socket:[{fields[9]}]"
+                    if _is_here(family, host := socket.inet_ntop(family, packed)):
+                        yield family, _BY_LOOPBACK.get(host, host), f"socket:[{fields[9]}]"
+
+
+def _is_here(family: socket.AddressFamily, host: str) -> bool:
+    """With IP_FREEBIND anyone can listen on another machine's address, which root would then call for them."""
+    with suppress(OSError), socket.socket(family) as probe:
+        probe.bind((host, 0))
+        return True
+    return False
 
 
 def _link(path: str) -> str:

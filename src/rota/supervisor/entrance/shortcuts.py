@@ -6,14 +6,12 @@ A replica that speaks HTTP/1.0 needs a connection for every request.
 from __future__ import annotations
 
 import socket
-import struct
 from contextlib import suppress
 
+from rota.supervisor import descriptors
 from rota.supervisor.channel import encode
 from rota.supervisor.entrance import listeners
 from rota.supervisor.job import Job
-
-_FD = struct.Struct("i")
 
 
 class Shortcuts:
@@ -34,8 +32,8 @@ class Shortcuts:
                     connection.connect_ex((listener.host, target))
                     connection.getpeername()  # on one machine it is made at once, unless the backlog is full
                     if listener.is_open:
-                        handed = (socket.SOL_SOCKET, socket.SCM_RIGHTS, _FD.pack(connection.fileno()))
-                        return bool(server.sendmsg([encode({})], [handed]))
+                        descriptors.send(server, encode({}), connection.fileno())
+                        return True
         return False
 
     def _listener(self, port: int) -> listeners.Listener | None:

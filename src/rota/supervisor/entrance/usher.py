@@ -17,13 +17,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Callable, Iterator
 
+from rota.supervisor import descriptors
 from rota.supervisor.channel import encode
 from rota.supervisor.entrance import PIECE, listeners
 from rota.supervisor.job import Job
 from rota.supervisor.spawn import assume_identity, fork
 from rota.supervisor.spool import Spec
 
-_CREDENTIALS, _FD = struct.Struct("3i"), struct.Struct("i")
+_CREDENTIALS = struct.Struct("3i")
 _PATIENCE = 10
 _CHUNK = 1 << 18
 
@@ -45,7 +46,7 @@ def start(spec: Spec, job: Job, server: socket.socket, target: int | str) -> Non
             )
             return
         if server.family == socket.AF_UNIX:
-            server.sendmsg([encode({})], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _FD.pack(connection.fileno()))])
+            descriptors.send(server, encode({}), connection.fileno())
         else:
             server.sendall(encode({}))
             if server.recv(1):
@@ -59,9 +60,7 @@ def _forget_supervisor(server: socket.socket) -> None:
     for number in (signal.SIGTERM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, server.fileno()}:
-        with suppress(OSError):
-            os.close(fd)
+    descriptors.close_all_but(server.fileno())
     server.setblocking(True)
 
 

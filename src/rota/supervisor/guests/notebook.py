@@ -5,6 +5,7 @@ What a Python lacks is installed beside this file, once for each kind of Python,
 
 from __future__ import annotations
 
+import atexit
 import glob
 import hashlib
 import json
@@ -57,6 +58,7 @@ def start() -> dict[str, str]:
     # The token is all that guards it, so it is reached under any host name.
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--ServerApp.allow_remote_access=True"]
     options += [f"--port={variables['JUPYTER_PORT']}", "--ServerApp.port_retries=0", "--ServerApp.base_url=/"]
+    options.append("--KernelManager.transport=ipc")  # a kernel's ports would tell its cells to anyone who subscribed
     log = f"{_HERE}/{os.environ.get('ROTA_RUN_ID')}.log"
     with open(log, "wb") as output:
         lab = subprocess.Popen(
@@ -143,12 +145,21 @@ def _installer(package: str) -> list[str]:
     sys.exit(f"{sys.executable} has neither {package} nor pip to install it with.")
 
 
+def _keep_sockets_apart() -> None:
+    """In a private folder, whose path is short enough for a socket's address as a home's may not be."""
+    folder = tempfile.mkdtemp(prefix="rota-", dir="/tmp" if os.access("/tmp", os.W_OK) else None)
+    os.environ["JUPYTER_RUNTIME_DIR"] = folder
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+
+
 def become(package: str) -> None:
     """In a kernel, the environment's own packages come first."""
     sys.path[:] = [each for each in sys.path if os.path.realpath(each) != os.path.realpath(_HERE)]
     if supplied := _supply(package):
         sys.path.insert(0 if package == _LAB else len(sys.path), supplied)
     del sys.argv[1]
+    if package == _LAB:
+        _keep_sockets_apart()
     runpy.run_module(package, run_name="__main__", alter_sys=True)
 
 

@@ -22,7 +22,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Callable
 
-from rota.supervisor import tree
+from rota.supervisor import descriptors, tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.channel import Caller, serve
 from rota.supervisor.metrics import METRICS
@@ -227,9 +227,7 @@ def _empty(folder: str) -> None:
 def _supervise(spool: Spool, control: socket.socket) -> None:
     try:
         signal.set_wakeup_fd(-1)
-        for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, control.fileno()}:
-            with suppress(OSError):
-                os.close(fd)
+        descriptors.close_all_but(control.fileno())
         artifacts.make_folders()
         supervisor = Supervisor(spool, control)
         supervisor.lobby.serve(socket.create_server(("127.0.0.1", ENTRANCE_PORT)))

@@ -7,12 +7,11 @@ import os
 import resource
 import signal
 import socket
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from rota.supervisor import tree
+from rota.supervisor import descriptors, tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.channel import Caller, encode
 from rota.supervisor.reactor import Reactor
@@ -37,9 +36,7 @@ def start(spec: Spec, cgroup: Cgroup, connection: socket.socket) -> int:
             connection.sendall(encode({"error": f"It could not be confined: {error}"}))
             return
         # Nothing else of the supervisor's may stay within the owner's reach.
-        for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, connection.fileno()}:
-            with suppress(OSError):
-                os.close(fd)
+        descriptors.close_all_but(connection.fileno())
         for number in (signal.SIGPIPE, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, signal.SIG_IGN)
         tree.adopt_orphans()
