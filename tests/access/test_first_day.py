@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 from websockets.sync.client import connect
 
@@ -15,7 +15,7 @@ from tests.support.terminal import Terminal
 
 def jupyter(lab, path, body=None):
     url, headers = f"http://127.0.0.1:{lab['port']}{path}", {"Authorization": f"token {lab['token']}"}
-    answer = httpx.request(
+    answer = httpx2.request(
         "GET" if body is None else "POST", url, json=body, headers=headers, trust_env=False, timeout=120
     )
     return answer.raise_for_status()
@@ -61,7 +61,7 @@ def test_a_newcomer_gets_a_notebook_on_a_gpu_and_finds_their_work_again(shared, 
     )
     with tunnel(bob, "jupyter", "first-day") as lab:
         assert "JupyterLab" in jupyter(lab, "/lab").text
-        assert httpx.get(f"http://127.0.0.1:{lab['port']}/api/kernels", trust_env=False).status_code == 403
+        assert httpx2.get(f"http://127.0.0.1:{lab['port']}/api/kernels", trust_env=False).status_code == 403
         kernels = jupyter(lab, "/api/kernelspecs").json()["kernelspecs"].items()
         names = {each["spec"]["display_name"]: name for name, each in kernels}
         assert set(names) == {"Python 3", "workspace/.venv"}
