@@ -23,6 +23,7 @@ class NewBucket(Body):
     users: list[Name] = Field([], max_length=100)
     read_only: bool = False
     copied: Annotated[bool, Field(description="Copied in and out, even where it could be mounted.")] = False
+    key_exposed: Annotated[bool, Field(description="For pools where a run's owner can get at its key too.")] = False
     replace: bool = False
     check: Annotated[bool, Field(description="The store must take the credentials first.")] = True
 
@@ -36,6 +37,7 @@ class BucketView(TypedDict):
     users: list[str]
     read_only: bool
     copied: bool
+    key_exposed: bool
 
 
 @router.get("/buckets", response_model=list[BucketView])
@@ -47,7 +49,8 @@ async def list_buckets(call: Call) -> Json:
 @router.post("/buckets", status_code=201, response_model=BucketView)
 async def add_bucket(call: Call, new: NewBucket) -> Json:
     location = Location.parse(new.url, new.endpoint, new.region)
-    bucket = Bucket(new.name, location, "", tuple(new.teams), tuple(new.users), new.read_only, new.copied)
+    ways = new.read_only, new.copied, new.key_exposed
+    bucket = Bucket(new.name, location, "", tuple(new.teams), tuple(new.users), *ways)
     added = await call.control.buckets.add(call.principal, bucket, new.credentials, anew=new.replace, check=new.check)
     return Json(_view(added), 201)
 
@@ -68,4 +71,5 @@ def _view(bucket: Bucket) -> BucketView:
         "users": list(bucket.users),
         "read_only": bucket.read_only,
         "copied": bucket.copied,
+        "key_exposed": bucket.key_exposed,
     }

@@ -51,6 +51,7 @@ def bucket_add(parser: Parser) -> None:
     parser.add_argument("--user", action="append", default=[], help="and to these users (default: everyone)")
     parser.flag("--read-only", help="nobody may write to it")
     parser.flag("--copy", help="copy it in and out, even where it could be mounted")
+    parser.flag("--expose-key", help="allow it on clusters too, where a run's owner can get at its key")
     parser.flag("--replace", help="take the place of the bucket of this name")
     parser.flag("--no-check", help="add it without trying it first")
     args = parser.parse()
@@ -62,6 +63,7 @@ def bucket_add(parser: Parser) -> None:
         "users": _names(args.user),
         "read_only": args.read_only or args.public,
         "copied": args.copy,
+        "key_exposed": args.expose_key,
         "check": not args.no_check,
     }
     added = Transport().post("/buckets", new)
@@ -71,6 +73,7 @@ def bucket_add(parser: Parser) -> None:
 def bucket_list(parser: Parser) -> None:
     def row(bucket: Json) -> list[object]:
         ways = ["read" if bucket["read_only"] else "read, write", *["copied"] * bucket["copied"]]
+        ways += ["key exposed"] * bucket["key_exposed"]
         return [bucket["name"], bucket["url"], bucket["endpoint"], ", ".join(ways), _audience(bucket)]
 
     header = ["NAME", "URL", "ENDPOINT", "ACCESS", "OPEN TO"]

@@ -8,13 +8,14 @@ from rota.control.audit import Audit
 from rota.control.directory import Directory
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
+from rota.control.pools import PoolState
 from rota.engines.protocol import Launch
 from rota.model.buckets import Bucket, checked_bucket_name, checked_credentials, variable_for
 from rota.model.checks import Check
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, quoted
 from rota.model.mounts import TEAM, Mount, MountKind, of_kind
 from rota.model.people import Person, Principal
-from rota.model.requests import Grant, Request
+from rota.model.requests import Request
 from rota.model.words import listed
 from rota.storage.objects import Objects
 from rota.storage.rclone import Rclone, configuration
@@ -26,11 +27,20 @@ from rota.supervisor.buckets.plans import Order
 
 class Buckets:
     def __init__(
-        self, store: Store, vault: Vault, rclone: Rclone, directory: Directory, live: LiveRuns, audit: Audit
+        self,
+        store: Store,
+        vault: Vault,
+        rclone: Rclone,
+        directory: Directory,
+        live: LiveRuns,
+        audit: Audit,
+        shared: bool,
     ) -> None:
+        self._shared = shared
         self._saved: Collection[str, Bucket] = Collection(store, Bucket)
         self._vault, self._rclone, self._directory, self._live, self._audit = vault, rclone, directory, live, audit
         self.in_use_by: list[Callable[[str], list[str]]] = [self._runs_with]  # each names what keeps a bucket
+        self.requirements: list[Callable[[Bucket], None]] = []  # each may refuse one that is being added
 
     def __getitem__(self, name: str) -> Bucket:
         if name not in self._saved:
@@ -51,9 +61,18 @@ class Buckets:
         credentials: dict[str, str] = json.loads(self._vault.open(_label(bucket), bucket.sealed))
         return credentials
 
-    def vet(self, person: Person, request: Request, _: Grant) -> None:
+    def vet(self, person: Person, request: Request, _team: str | None, state: PoolState) -> None:
         for mount in _asked_for(request):
-            self.usable(person, _name(mount))
+            self.require_fit(self.usable(person, _name(mount)), state, f"Bucket {_name(mount)}")
+
+    def require_fit(self, bucket: Bucket, state: PoolState, subject: str) -> None:
+        """Refuses to send a key where a run's owner could read it. A personal server's keys are that owner's own."""
+        guarded = state.engine.abilities.guards_keys or not self._shared
+        if not (guarded or bucket.key_exposed) and self.credentials(bucket):
+            raise Refused(
+                f"{subject} cannot be used in pool {state.pool.name}, where a run's owner could get at its key.\n"
+                f"Choose another --pool, or ask an admin to add {bucket.name} again with --replace --expose-key."
+            )
 
     def added_to(self, launch: Launch, person: Person) -> Launch:
         """With all that its supervisor needs to mount its buckets."""
@@ -99,7 +118,8 @@ class Buckets:
         bucket = self._saved.put(replace(bucket, sealed=sealed))
         where = {"url": bucket.location.url, "endpoint": bucket.location.endpoint}
         who = {"teams": ",".join(bucket.teams) or None, "users": ",".join(bucket.users) or None}
-        await self._audit.record(principal, "bucket add", bucket.name, where | who)
+        exposed = {"key_exposed": bucket.key_exposed or None}
+        await self._audit.record(principal, "bucket add", bucket.name, where | who | exposed)
         return bucket
 
     async def remove(self, principal: Principal, name: str) -> None:
@@ -132,6 +152,8 @@ class Buckets:
             self._directory.team(team)
         for user in bucket.users:
             self._directory.person(user)
+        for require in self.requirements:
+            require(bucket)
 
 
 def _asked_for(request: Request) -> list[Mount]:

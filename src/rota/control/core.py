@@ -121,7 +121,7 @@ class Control:
         self.limits = limits = Limits(store, directory, audit, settings.shared)
         self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
         self.secrets = secrets = Secrets(store, Vault(home), directory, audit)
-        self.buckets = buckets = Buckets(store, Vault(home), Rclone(home), directory, live, audit)
+        self.buckets = buckets = Buckets(store, Vault(home), Rclone(home), directory, live, audit, settings.shared)
         self.images = images = Images(store, live, pools, directory, limits, audit, self._spawn)
         self.workspaces = Workspaces(home, store, directory, buckets, audit)
         self.files = Files(directory, buckets, self.workspaces)
@@ -172,7 +172,8 @@ class Control:
         self.sessions = Sessions(store, directory, self.tokens, self.callers, audit)
         dependents = Dependents(live, arrays)
         self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
-        self.submissions.requirements += [secrets.vet, buckets.vet]
+        self.submissions.requirements.append(secrets.vet)
+        terms.requirements += [buckets.vet, self.workspaces.vet]
         self.changes = Changes(live, queue, self.scheduler, arrays, dependents, terms, audit)
         self.runs = Runs(store, live, arrays, dependents, attempts, terms, audit, shipments)
         self.searches = Searches(store, live, directory, pools)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from rota.control.live import LiveRuns
 from rota.engines.protocol import Report
-from rota.model.runs import Attempt, Outcome, Run
+from rota.model.runs import Attempt, AttemptId, Outcome, Run
 from rota.model.states import State
 from rota.model.words import format_duration
 
@@ -20,14 +20,24 @@ class Drains:
         self.deadline: float = DEFAULT_DEADLINE
         self._timers: dict[int, asyncio.TimerHandle] = {}
         self._notes: dict[int, str] = {}
+        self._sending: set[AttemptId] = set()  # those that were given up on too
         live.observe(self._on_change)
 
     def begin(self, run: Run, attempt: Attempt, outcome: Outcome, note: str) -> None:
         """The attempt is over, but what that means for its run is left until it is drained."""
         self._notes[run.id] = note
+        self._sending.add(attempt.id)
         self._live.update(replace(run.with_attempt(replace(attempt, outcome=outcome)), state=State.FINISHING))
 
+    def is_sending(self, run: Run) -> bool:
+        """Its writes could then land on top of those of another attempt."""
+        return run.state is State.FINISHING or any(attempt.id in self._sending for attempt in run.attempts[-1:])
+
     def hear(self, report: Report) -> None:
+        if report.outcome:
+            self._sending.discard(report.attempt)
+        elif report.finishing:
+            self._sending.add(report.attempt)
         run = self._live.get(report.attempt.run)
         if not (run and run.state is State.FINISHING and (attempt := run.attempts[-1]).id == report.attempt):
             return

@@ -135,8 +135,8 @@ class Runs:
     def _requeue(self, principal: Principal, run: Run, hold: bool) -> None:
         if not run.request.requeue:
             raise Refused(f"Run {run.label} was submitted with --no-requeue. Submit it anew.")
-        if run.state is State.FINISHING:
-            raise Refused(f"Run {run.label} is sending its last writes to its buckets. Requeue it once it has ended.")
+        if self._attempts.drains.is_sending(run):
+            raise Refused(f"Run {run.label} is sending its last writes to its buckets. Requeue it once they are there.")
         if run.state.ended:
             if run.request.kind is Kind.RESERVATION:
                 raise Refused(f"{run.title} has ended. `rota deploy {run.request.name}` makes it anew.")

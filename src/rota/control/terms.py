@@ -1,6 +1,6 @@
 """The terms on which work is taken: who may use what, within which limits, paid by whom."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -38,6 +38,8 @@ class Terms:
         self._images, self._attachments = images, attachments
         self._computes, self._pricing = computes, pricing
         self._directory, self._limits, self._ledger, self._pools = directory, limits, ledger, pools
+        # Each may refuse a request in a pool, given its team: as it is granted, and again as it is about to start.
+        self.requirements: list[Callable[[Person, Request, str | None, PoolState], None]] = []
 
     def grant(self, person: Person, request: Request, now: float) -> Grant:
         """Refuses what could never start as things stand."""
@@ -74,6 +76,8 @@ class Terms:
         person, grant = self.owner(run), run.grant
         self._team(person, replace(run.request, team=grant.team), self._pools[grant.pool])
         self._attachments.require(person, run.request, self._pools[grant.pool], grant.image)
+        for require in self.requirements:
+            require(person, run.request, grant.team, self._pools[grant.pool])
         within = within_limits(run.request, replace(grant, time=run.request.time), person, self._limits.rules(now))
         return replace(grant, time=within.time and max(within.time - run.spent, 1))
 
@@ -113,6 +117,8 @@ class Terms:
         if image:
             self._images.vet(person, image, state)
         self._attachments.require(person, request, state, image)
+        for require in self.requirements:
+            require(person, request, team, state)
         payer = self._ledger.payer(person, team, request.project, now)
         compute = self._computes.for_job(request, state.pool.name)
         if market := state.inventory.market:

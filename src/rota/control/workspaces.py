@@ -1,7 +1,7 @@
 """Says which workspace a run has, and keeps each team's open to its members alone."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +9,14 @@ from rota.control.audit import Audit
 from rota.control.buckets import Buckets
 from rota.control.directory import Directory
 from rota.control.permissions import require_admin
-from rota.control.pools import Pools
+from rota.control.pools import Pools, PoolState
+from rota.model.buckets import Bucket
 from rota.model.checks import Check, Health
 from rota.model.errors import Refused
 from rota.model.limits import Scope
 from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
 from rota.model.people import Account, Person, Principal
+from rota.model.requests import Request
 from rota.model.runs import Run
 from rota.model.words import listed
 from rota.model.workspaces import Workspace, project_folder
@@ -30,7 +32,8 @@ class Workspaces:
         self._backed: Collection[Scope, Workspace] = Collection(store, Workspace)
         self._folders, self._directory, self._audit = folders.Workspaces(home), directory, audit
         self._buckets = buckets
-        buckets.in_use_by.append(self._in_bucket)
+        buckets.in_use_by.append(self._keeping)
+        buckets.requirements.append(lambda bucket: self._require_private(bucket, self._in_bucket(bucket.name)))
         self.follow_members()
 
     def of(self, person: Person, team: str | None) -> Workspace:
@@ -59,6 +62,13 @@ class Workspaces:
         standard = (mount for mount in ((own, whole) if run.grant.team else (own,)) if mount.target not in taken)
         return *standard, *run.request.mounts
 
+    def vet(self, person: Person, request: Request, team: str | None, state: PoolState) -> None:
+        """A workspace that is a bucket goes with every run that has not taken all its places."""
+        workspace = self.of(person, team) if self._backed else None
+        if workspace and workspace.bucket and {WORKSPACE, *[TEAM] * bool(team)} - {it.target for it in request.mounts}:
+            subject = f"The workspace of {workspace.scope}, in bucket {workspace.bucket},"
+            self._buckets.require_fit(self._buckets[workspace.bucket], state, subject)
+
     def listed(self, principal: Principal) -> list[Workspace]:
         """The caller's teams' and their own. An admin sees every team's, and all that have been set."""
         teams = sorted(self._directory.teams) if principal.admin else principal.person.teams
@@ -69,8 +79,8 @@ class Workspaces:
         """None goes back to the server's own folder. No file is moved, and attempts keep what they were given."""
         require_admin(principal, "say where a workspace is")
         self._directory.require(scope)
-        if workspace and workspace.kind is MountKind.BUCKET:
-            self._require_private(workspace)
+        if workspace and workspace.bucket:
+            self._require_private(self._buckets[workspace.bucket], {scope, *self._in_bucket(workspace.bucket)})
         if workspace:
             self._backed.put(workspace)
         else:
@@ -100,24 +110,36 @@ class Workspaces:
                 detail = f"It cannot see the workspace of {listed(unseen)}, so runs there have a separate one."
                 yield Check(f"Pool {state.pool.name} workspaces", Health.WARNING, detail, mend)
 
-    def _in_bucket(self, name: str) -> list[str]:
-        backed = (each for each in self._backed.values() if each.kind is MountKind.BUCKET)
-        return [f"the workspace of {each.scope}" for each in backed if each.source.partition("/")[0] == name]
+    def _in_bucket(self, name: str) -> set[Scope]:
+        return {each.scope for each in self._backed.values() if each.bucket == name}
 
-    def _require_private(self, workspace: Workspace) -> None:
-        """Its runs have it whether or not its bucket is open to them. Whoever that is open to can read it all."""
-        bucket, scope = self._buckets[workspace.source.partition("/")[0]], workspace.scope
-        people = [person for person in self._directory.people.values() if person.active]
-        own = self._directory.members(scope.name) if scope.kind == "team" else [self._directory.person(scope.name)]
-        others = [person.name for person in people if bucket.open_to(person) and not (person in own or person.admin)]
-        if others or (len(people) > 1 and not (bucket.teams or bucket.users)):
+    def _keeping(self, name: str) -> list[str]:
+        return [f"the workspace of {scope}" for scope in sorted(self._in_bucket(name))]
+
+    def _require_private(self, bucket: Bucket, scopes: Set[Scope]) -> None:
+        """Their runs have it whether or not it is open to them. Whoever it is open to can read it all."""
+        if bucket.key_exposed and len(scopes) > 1:
             raise Refused(
-                f"Bucket {bucket.name} is open to {listed(others) or 'everyone'}, who could read this workspace.\n"
-                f"Add it again with --replace, and --{scope.kind} {scope.name} or --user and an admin's name."
+                f"With the key of bucket {bucket.name} exposed, {listed(map(str, sorted(scopes)))} could read each "
+                "other's workspaces.\nGive each a bucket with a key of its own, or leave out --expose-key."
             )
+        people = [person for person in self._directory.people.values() if person.active]
+        for scope in sorted(scopes):
+            strangers = (it for it in people if not it.admin and not _is_within(it, scope))
+            others = [person.name for person in strangers if bucket.open_to(person)]
+            if others or (len(people) > 1 and not (bucket.teams or bucket.users)):
+                raise Refused(
+                    f"With bucket {bucket.name} open to {listed(others) or 'everyone'}, the workspace of {scope} would "
+                    f"not be private.\nAdd it with --replace, and --{scope.kind} {scope.name} or --user and an "
+                    "admin's name."
+                )
 
     def _of_team(self, team: str) -> Workspace:
         return self._backed.get(scope := Scope("team", team)) or Workspace(scope, str(self._folders.of_team(team)))
 
     def _members(self, team: str) -> frozenset[int]:
         return frozenset(person.uid for person in self._directory.members(team) if person.uid is not None)
+
+
+def _is_within(person: Person, scope: Scope) -> bool:
+    return scope.name in (person.teams if scope.kind == "team" else (person.name,))

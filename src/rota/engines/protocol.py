@@ -44,6 +44,7 @@ class Abilities:
     private_ports: bool = False  # each attempt has a network of its own
     takes_sbatch_options: bool = False  # accounts included, and those that Rota does not know
     shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
+    guards_keys: bool = False  # a run's owner cannot get at the credentials of its buckets
     closes_ports: bool = False  # of a replica whose role asks for that
 
     def sees(self, folder: str) -> bool:

@@ -76,6 +76,7 @@ class Bucket:
     users: tuple[str, ...] = ()
     read_only: bool = False
     copied: bool = False  # in and out, even where it could be mounted
+    key_exposed: bool = False  # it may go to pools where a run's owner can get at it
 
     def open_to(self, person: Person) -> bool:
         return not (self.teams or self.users) or person.name in self.users or bool(set(person.teams) & set(self.teams))

@@ -22,6 +22,10 @@ class Workspace:
     source: str  # as a mount's
     kind: MountKind = MountKind.PATH
 
+    @property
+    def bucket(self) -> str | None:
+        return self.source.partition("/")[0] if self.kind is MountKind.BUCKET else None
+
     @classmethod
     def parse(cls, scope: Scope, text: str) -> "Workspace | None":
         """A folder, or BUCKET:FOLDER. None is the server's own folder."""

@@ -61,7 +61,7 @@ class LocalEngine:
         self._home, self._settings = home, settings
         self._machine, self._depot = Machine(settings), Depot(home)
         self._containers = Containers(home, settings.containers)
-        self._abilities = Abilities(images=self._containers.available)
+        self._abilities = Abilities(guards_keys=True, images=self._containers.available)
         self.storage = LocalStorage(home, settings)
         self._tracked: dict[AttemptId, _Tracked] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
