@@ -60,6 +60,21 @@ def test_an_idle_reservation_is_warned_and_reclaimed_while_busy_ones_with_no_con
     assert max(sample.cpus for sample in history) > 0.05 > history[-1].cpus
 
 
+def test_a_restart_of_the_server_does_not_start_the_idle_clock_again(lab):
+    def vigil_after(seconds):
+        saved = lab.home / "samples" / "vigils.json"
+        vigil = json.loads(saved.read_text()).get(f"{run}.1") if saved.exists() else None
+        return vigil if vigil and vigil["recent"][-1]["seconds"] > seconds else None
+
+    lab("limits", "set", "--default", "idle_timeout=1m")
+    run = lab.json("deploy", "box", "--gpus", 1)["id"]
+    until(lambda: vigil_after(0))
+    lab.kill_server()
+    before = vigil_after(0)
+    lab("server", "start")
+    assert until(lambda: vigil_after(before["recent"][-1]["seconds"]))["active_at"] == before["active_at"]
+
+
 def test_as_options_gpus_are_taken_back_only_when_wanted_and_from_jobs_too(lab):
     lab("limits", "set", "--default", "idle_timeout=3s")
     lab("pool", "set", "local", "reclaim=wanted")

@@ -31,7 +31,8 @@ class Containers:
             await asyncio.sleep(_SWEEP_EVERY)
 
     def _engines(self) -> list[RunsContainers]:
-        return [state.engine for state in self._pools if isinstance(state.engine, RunsContainers)]
+        engines = (state.engine for state in self._pools)
+        return [engine for engine in engines if isinstance(engine, RunsContainers) and engine.abilities.images]
 
     def _on_change(self, before: Run | None, run: Run) -> None:
         if run.grant.image and run.attempts and run.state.ended and before and not before.state.ended:

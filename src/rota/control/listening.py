@@ -8,6 +8,7 @@ from rota.control.attempts import Attempts, Spawn
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools, PoolState
 from rota.engines.protocol import Report, Unreachable
+from rota.model.nodes import Inventory
 from rota.model.runs import Cause
 
 log = logging.getLogger(__name__)
@@ -57,14 +58,17 @@ class _Listener:
                         if isinstance(event, Report):
                             self._attempts.hear(event, state.engine)
                         else:
-                            self._pools.heard(state, event)
-                            self._attempts.measure(state.pool.name, event)
+                            self._hear(event)
             except Unreachable as error:
                 if state.trouble != f"{error}.":
                     log.warning("Pool %s is unreachable: %s", state.pool.name, error)
                 self._pools.set_trouble(state, f"{error}.")
                 state.tried.set()
             await asyncio.sleep(self._attempts.retry)
+
+    def _hear(self, inventory: Inventory) -> None:
+        self._pools.heard(self._state, inventory)
+        self._attempts.measure(self._state.pool.name, inventory)
 
     async def _reconcile(self) -> None:
         state = self._state
@@ -78,5 +82,5 @@ class _Listener:
             self._attempts.end(attempt_id, Cause.LOST, "Its engine no longer knows of it.")
         for run in here:
             self._attempts.drive(run)
-        self._pools.heard(state, await state.engine.inventory())
+        self._hear(await state.engine.inventory())
         self._pools.set_trouble(state, None)

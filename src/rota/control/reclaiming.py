@@ -16,6 +16,7 @@ from rota.control.queue import Queue
 from rota.control.samples import Observation, Samples
 from rota.control.scheduler import Scheduler
 from rota.control.stopping import stop_attempt
+from rota.control.vigils import SavedVigils
 from rota.engines.protocol import Pace
 from rota.model.notifications import Event
 from rota.model.pools import Reclaim
@@ -52,6 +53,7 @@ class Reclaiming:
         self._limits, self._scheduler, self._attempts = limits, scheduler, attempts
         self._notifications = notifications
         self._watched: dict[int, _Watched] = {}
+        self._saved = SavedVigils(samples.folder / "vigils.json")
         samples.observe(self._review)
         live.observe(self._on_change)
 
@@ -79,12 +81,15 @@ class Reclaiming:
         run, now = seen.run, time.time()
         if not (attempt := run.attempt) or attempt.stop or attempt.mode is Mode.VACANT:
             return
-        watched, timeout = self._watched.setdefault(run.id, _Watched(Vigil(now))), self.timeout(run)
+        resumed = self._saved.take(attempt)
+        watched, timeout = self._watched.setdefault(run.id, _Watched(resumed or Vigil(now))), self.timeout(run)
         limit = run.grant.time if is_interactive(run.request) else None
         pace = min((window_for(each) for each in (timeout, limit) if each), default=None)
         if pace != watched.pace:
             watched.pace = pace
             self._attempts.send(attempt.id, Pace(pace))
+        if resumed:  # this sample is an old one, and its GPUs have yet to be read
+            return
 
         gpus_busy = run.state is not State.PAUSED and gpus_at_work(seen.readings, seen.counters)
         before = watched.vigil.seeing(seen.counters, gpus_busy, window_for(timeout or float("inf")), now)
@@ -93,6 +98,8 @@ class Reclaiming:
         if vigil.stop_at and only_if_wanted and not self._is_wanted(run, attempt):
             vigil = vigil.judged(None, None, now)
         watched.vigil = vigil
+        if timeout:
+            self._saved.save(self._vigils, window_for(timeout))
 
         idle_warning = _idle_warning(run, vigil, now)
         limit_warning = _limit_warning(run, limit, limit - seen.counters.seconds) if limit else ""
@@ -108,6 +115,10 @@ class Reclaiming:
                 f"It was idle for {format_duration(timeout)}, which is idle_timeout, so its instance was taken back."
             )
             stop_attempt(self._live, run, Ending(State.IDLE, reason))
+
+    def _vigils(self) -> dict[str, Vigil]:
+        runs = (run for run in map(self._live.get, self._watched) if run and run.attempt)
+        return {str(run.attempts[-1].id): self._watched[run.id].vigil for run in runs}
 
     def _warn(self, run: Run, text: str) -> None:
         self._attempts.notify(run.attempts[-1].id, text)

@@ -15,6 +15,7 @@ from rota.model.runs import AttemptId, Run
 from rota.model.samples import Counters, Sample
 from rota.policy.samples import sample_of, with_sample
 
+_FOLDER = "samples"
 _STALE = 120  # an older reading says nothing of the present
 _SAVE_EVERY = 300
 _SHORTEST = 0.1
@@ -22,7 +23,7 @@ _MOST_LOOKS = 100  # between two samples; a supervisor of an earlier release giv
 
 
 def history_file(home: Path, run_id: int) -> Path:
-    return home / "samples" / str(run_id // 1000) / f"{run_id}.json"
+    return home / _FOLDER / str(run_id // 1000) / f"{run_id}.json"
 
 
 class Observation(NamedTuple):
@@ -45,7 +46,7 @@ class Samples:
     """A history is a file beside the database, since losing its last minutes to a crash does no harm."""
 
     def __init__(self, home: Path, live: LiveRuns, attempts: Attempts) -> None:
-        self._home = home
+        self._home, self.folder = home, home / _FOLDER
         self._tracks: dict[AttemptId, _Track] = {}
         self._observers: list[Callable[[Observation], None]] = []
         live.observe(self._on_change)
