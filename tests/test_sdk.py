@@ -96,6 +96,9 @@ def test_the_sdks_values_have_the_fields_that_the_spec_describes():
         "Usage",
         "Volume",
         "Artifact",
+        "Bucket",
+        "Entry",
+        "KeptSecret",
     ):
         schema = schemas.get(f"{name}View") or schemas[name]
         assert [each.name for each in fields(getattr(values, name))] == list(schema["properties"])

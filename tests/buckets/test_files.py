@@ -7,9 +7,11 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+from rota import Client
 from rota.client.files import Place, below
 from rota.model.errors import RotaError
 from tests.support.lab import until
+from tests.support.minio import ACCESS_KEY, SECRET_KEY, give_rclone
 
 TREE = {"a b.txt": b"text", "deep/[é]*.bin": os.urandom(3 << 20), "deep/-empty": b""}
 
@@ -82,6 +84,26 @@ def test_a_store_is_reached_as_its_user_and_no_link_leads_out_of_it(shared, mini
     assert "leads out" in bob("cp", "workspace:out/passwd", ".", status=5).stderr
     assert [each["path"] for each in bob.json("files", "-r")] == ["file"]
     assert alice.json("files") == []
+
+
+def test_the_sdk_has_buckets_files_and_secrets(lab, minio):
+    stored, keys = minio.new_bucket(), {"access_key_id": ACCESS_KEY, "secret_access_key": SECRET_KEY}
+    give_rclone(lab.home)
+    (lab.folder / "file").write_text("text")
+    with Client(home=lab.home) as client:
+        added = client.add_bucket("data", f"s3://{stored.name}", endpoint=minio.endpoint, credentials=keys)
+        assert client.buckets() == [added]
+        client.copy(lab.folder / "file", "data:sets/")
+        assert [(each.path, each.size) for each in client.files("data:sets")] == [("file", 4)]
+        client.copy("data:sets/file", lab.folder / "back")
+        client.remove_files("data:sets", recursive=True)
+        client.remove_bucket("data")
+        assert ((lab.folder / "back").read_text(), stored.contents(), client.buckets()) == ("text", {}, [])
+
+        assert [client.set_secret("KEY", " exact ")] == client.secrets()
+        assert b"".join(client.logs(client.wait(client.submit(["printenv", "KEY"], secrets=["KEY"])))) == b" exact \n"
+        client.remove_secret("KEY")
+        assert client.secrets() == []
 
 
 def test_a_name_from_a_store_stays_in_the_folder_that_it_is_fetched_to():

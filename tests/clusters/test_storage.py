@@ -30,10 +30,15 @@ def test_a_volume_and_outputs_are_folders_on_the_cluster_that_outlast_attempts_a
         "checkpoint": b"0\n1\n",
         "model": bytes(2_500_000),
     }
+    spent = alice.finish(alice.submit("--pool=hpc", "--memory=100M", "--", "sh", "-c", "touch $ROTA_OUTPUTS/a"))["id"]
+    (made,) = Path(alice.user.pw_dir).glob(f".rota/*/outputs/{spent}/a")
+    alice("artifacts", "remove", spent, "--yes")
+    assert not made.parent.exists()
     assert "only a job's first node" in alice("submit", *options, "--nodes=2", "--", "true", status=3).stderr
 
     alice("volume", "remove", "data", "--yes")
     assert not Path(volume["source"]).exists()
     alice("pool", "remove", "hpc")
+    assert "on its own disks stays" in alice("artifacts", "remove", run, "--yes").stderr
     assert (alice.folder / "team/projects/atlas/last").read_text() == "1\n"
     assert list(Path(alice.user.pw_dir).glob(f".rota/*/outputs/{run}/model"))

@@ -83,6 +83,7 @@ ROUTES = {
     "POST /v1/runs/{name}/cancel": Call(Needs.OWNER, "{waiting}"),
     "GET /v1/runs/{name}/artifacts": Call(Needs.OWNER, "{shipped}"),
     "GET /v1/runs/{name}/artifact": Call(Needs.OWNER, "{shipped}", "path=made"),
+    "DELETE /v1/runs/{name}/artifacts": Call(Needs.OWNER, "{shipped}"),
     "GET /v1/workspaces": Call(Needs.USER),
     "PATCH /v1/workspaces": Call(Needs.ADMIN, body={"user": "root", "source": "none"}),
     "GET /v1/volumes": Call(Needs.USER),

@@ -110,6 +110,12 @@ def test_the_sdk_has_volumes_and_artifacts(lab):
         run = client.wait(client.submit(["sh", "-c", script], volumes=["data:/rota-data"], folder=lab.folder))
         assert [(each.name, each.size) for each in client.artifacts(run)] == [("file", 5)]
         assert b"".join(client.read_artifact(run, "file")) == b"made\n"
+        array = client.wait(client.submit(["sh", "-c", "touch $ROTA_OUTPUTS/file"], array="0-1"))
+        assert len(client.artifacts(f"{array.id}_1")) == 1
+        client.remove_artifacts(array)
+        assert [len(client.artifacts(each)) for each in (f"{array.id}_0", f"{array.id}_1", run)] == [0, 0, 1]
+        with pytest.raises(Refused, match="has not ended"):
+            client.remove_artifacts(client.submit(["true"], hold=True))
         client.remove_volume("data")
         assert client.volumes() == []
 

@@ -116,6 +116,12 @@ def test_outputs_outlast_attempts_and_are_fetched_while_scratch_goes(shared):
     }
     assert {path: status_of(url, f"GET /v1/runs/{run}/artifact?path={path}", token) for path in paths} == paths
 
+    assert "--yes" in bob("artifacts", "remove", run, status=2).stderr
+    bob("artifacts", "remove", "--yes", run, "checkpoint", status=2)
+    assert len(bob.json("artifacts", run)) == len(sizes)
+    bob("artifacts", "remove", "--yes", run, quiet)
+    assert (os.listdir(shared.home / f"artifacts/{bob.user.pw_uid}"), os.listdir(vault)) == ([], ["treasure"])
+
 
 @pytest.mark.parametrize("name", ["../out", "/out", "a/../../out"])
 def test_no_name_in_a_pods_archive_leaves_the_runs_folder(tmp_path, name):

@@ -48,6 +48,10 @@ class ArtifactView(TypedDict):
     modified_at: str | None
 
 
+class RemovalView(TypedDict):
+    note: str  # on any part that stays
+
+
 @router.get("/volumes", response_model=list[VolumeView])
 async def volumes(call: Call) -> Json:
     """Those that the caller made or may use. An admin sees all."""
@@ -79,6 +83,12 @@ async def artifacts(call: Call, name: RunName) -> Json:
     """The files in its outputs folder."""
     found = await call.control.artifacts.listed(call.principal, RunRef.parse(name))
     return Json([ArtifactView(name=each.name, size=each.size, modified_at=_when(each.modified)) for each in found])
+
+
+@router.delete("/runs/{name}/artifacts", response_model=RemovalView)
+async def remove_artifacts(call: Call, name: RunName) -> Json:
+    """Its whole outputs folder, once it has ended."""
+    return Json(RemovalView(note=await call.control.artifacts.remove(call.principal, RunRef.parse(name))))
 
 
 @router.get("/runs/{name}/artifact", response_class=Bytes, responses={200: BYTES})

@@ -2,9 +2,11 @@
 
 from rota.cli.display import local_time, note, plain, print_json, print_listing
 from rota.cli.parsing import Parser
-from rota.client.artifacts import chosen, fetch
+from rota.cli.questions import confirm_removal
+from rota.client.artifacts import chosen, fetch, remove
+from rota.client.calls import run_path
 from rota.client.transport import Transport
-from rota.model.words import counted, format_size
+from rota.model.words import counted, format_size, listed
 
 
 def artifacts(parser: Parser) -> None:
@@ -30,3 +32,16 @@ def artifacts(parser: Parser) -> None:
         if args.json:
             print_json(paths)
         note(f"Fetched {counted(len(paths), 'file')}, {format_size(sum(each['size'] for each in found))}.")
+
+
+def artifacts_remove(parser: Parser) -> None:
+    parser.epilog = "A run must have ended. An array's id means each of its tasks that has."
+    parser.add_argument("ids", metavar="ID", nargs="+")
+    parser.flag("-y", "--yes", help="do not ask first")
+    args, transport = parser.parse_intermixed_args(parser.arguments), Transport()
+    for run in args.ids:  # a file's name here must not cost the whole folder of the run before it
+        transport.get(run_path(run))
+    if not args.yes:
+        confirm_removal(f"all the outputs of {listed(args.ids)}")
+    for run in args.ids:
+        note(" ".join(remove(transport, run)) or f"The outputs of {run} are removed.")

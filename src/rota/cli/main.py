@@ -70,7 +70,10 @@ COMMANDS = {
         "sweep": "Compare a sweep's trials, and name the best",
     },
     "fetching": {"fetch": "Bring the outputs of a run that was shipped from this machine"},
-    "artifacts": {"artifacts": "List or fetch what a run left in its outputs folder"},
+    "artifacts": {
+        "artifacts": "List or fetch what a run left in its outputs folder",
+        "artifacts remove": "Remove the outputs of runs that have ended",
+    },
     "volumes": {
         "volume create": "Make a disk that outlives the runs that it is attached to",
         "volume list": "List the volumes that you may use",

@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Collection
 
+from rota.model.errors import BadInput, Refused
+
 
 def can_ask() -> bool:
     return os.isatty(0) and os.isatty(2)
@@ -22,3 +24,12 @@ def ask(question: str, default: str, choices: Collection[str] = ()) -> str:
         if not choices or len(matches) == 1:
             return matches[0] if choices else answer
     return default
+
+
+def confirm_removal(what: str) -> None:
+    """This one has no default: without a terminal it is refused."""
+    if not os.isatty(0):
+        raise BadInput(f"This removes {what}. With no terminal to ask at, add --yes.")
+    print(f"Remove {what}? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Refused("Nothing was removed.")

@@ -1,13 +1,12 @@
 """`rota volume`."""
 
-import sys
 from typing import Any
 from urllib.parse import quote
 
 from rota.cli.display import note, print_json, print_listing
 from rota.cli.parsing import Parser
+from rota.cli.questions import confirm_removal
 from rota.client.transport import Transport
-from rota.model.errors import BadInput, Refused
 from rota.model.volumes import volume_name
 from rota.model.words import format_size
 
@@ -55,17 +54,9 @@ def volume_remove(parser: Parser) -> None:
     name = volume_name(args.name)
     # The server refuses any other at once, and says why.
     if not args.yes and any(each["name"] == name for each in transport.get("/volumes")):
-        _confirm(name)
+        confirm_removal(f"volume {name} and all its data")
     transport.delete(_path(name), force=args.force or None)
     note(f"Volume {name} is removed.")
-
-
-def _confirm(name: str) -> None:
-    if not (sys.stdin and sys.stdin.isatty()):
-        raise BadInput(f"This removes volume {name} and all its data. With no terminal to ask at, add --yes.")
-    print(f"Remove volume {name} and all its data? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise Refused("Nothing was removed.")
 
 
 def _path(name: str) -> str:

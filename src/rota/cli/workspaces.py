@@ -20,3 +20,5 @@ def workspace_set(parser: Parser) -> None:
     args = parser.parse()
     Transport().patch("/workspaces", {"team": args.team, "user": args.user, "source": args.source})
     note("Runs that start from now on have it. No file was moved.")
+    if args.source.strip().startswith("/"):
+        note("The folder is neither made nor checked now. A run that cannot open it on its node will not start.")

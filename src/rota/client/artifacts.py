@@ -1,4 +1,4 @@
-"""Fetches what a run left in its outputs folder."""
+"""Fetches and removes what a run left in its outputs folder."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-from rota.client.calls import run_path
+from rota.client.calls import history, run_path
 from rota.client.transport import Transport
 from rota.model.errors import NotFound, RotaError, quoted
 from rota.model.workspaces import artifact_parts
@@ -45,3 +45,12 @@ def fetch(transport: Transport, run: str, name: str, folder: str) -> str:
         with suppress(OSError):
             os.unlink(draft)
     return path
+
+
+def remove(transport: Transport, run: str) -> list[str]:
+    """All of them, and an array's are those of its tasks that have ended. Gives a sentence on each part that stays."""
+    found = transport.get(run_path(run))
+    ended = [task for task in history(transport, array=found["id"]) if task["array_id"]] if found["array"] else [found]
+    paths = (run_path(each["id"], "/artifacts") for each in ended)
+    notes = (transport.call("DELETE", path, None, {}, repeatable=True)["note"] for path in paths)
+    return list(dict.fromkeys(filter(None, notes)))

@@ -3,16 +3,32 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
-from rota.client import artifacts, calls, reservations
+from rota.client import artifacts, calls, copies, reservations
 from rota.client.addresses import Address
-from rota.client.transport import Transport
-from rota.client.values import Artifact, Check, Credits, Limit, Node, Run, Sample, Usage, Volume
+from rota.client.files import Files, Place
+from rota.client.transport import Transport, segment
+from rota.client.values import (
+    Artifact,
+    Bucket,
+    Check,
+    Credits,
+    Entry,
+    KeptSecret,
+    Limit,
+    Node,
+    Run,
+    Sample,
+    Usage,
+    Volume,
+)
 from rota.model.errors import BadInput
+from rota.model.secrets import checked_secret_name
 from rota.model.sizes import MAX_BATCH
 from rota.model.volumes import volume_name
 
@@ -55,6 +71,28 @@ class Options(TypedDict, total=False):
 
 class Job(Options, total=False):
     command: Sequence[StrPath]
+
+
+class BucketOptions(TypedDict, total=False):
+    """Those of `rota bucket add`. Credentials have rclone's names, such as `access_key_id` and `secret_access_key`."""
+
+    credentials: dict[str, str]
+    endpoint: str
+    region: str
+    teams: Sequence[str]
+    users: Sequence[str]
+    read_only: bool
+    copied: bool
+    key_exposed: bool
+    replace: bool
+    check: bool
+
+
+class Whose(TypedDict, total=False):
+    """Which workspace the stores `workspace` and `team` are."""
+
+    team: str
+    project: str
 
 
 class Client:
@@ -193,6 +231,47 @@ class Client:
             yield from artifacts.read(transport, _id(run), name)
         finally:
             transport.close()
+
+    def remove_artifacts(self, run: RunId) -> list[str]:
+        """An ended run's or an array's outputs, without asking. Gives a sentence on each part that stays."""
+        return artifacts.remove(self._transport, _id(run))
+
+    def secrets(self) -> list[KeptSecret]:
+        """Without their values."""
+        return list(map(KeptSecret.from_json, self._transport.get("/secrets")))
+
+    def set_secret(self, name: str, value: str, *, team: str | None = None) -> KeptSecret:
+        """The value is kept exactly as it is given."""
+        path, body = f"/secrets/{checked_secret_name(name)}", {"value": value, "team": team}
+        return KeptSecret.from_json(self._transport.call("PUT", path, body, {}, repeatable=True))
+
+    def remove_secret(self, name: str, *, team: str | None = None, user: str | None = None) -> None:
+        self._transport.delete(f"/secrets/{checked_secret_name(name)}", team=team, user=user)
+
+    def buckets(self) -> list[Bucket]:
+        return list(map(Bucket.from_json, self._transport.get("/buckets")))
+
+    def add_bucket(self, name: str, url: str, **options: Unpack[BucketOptions]) -> Bucket:
+        return Bucket.from_json(self._transport.post("/buckets", {"name": name, "url": url, **options}))
+
+    def remove_bucket(self, name: str) -> None:
+        """What is in the store stays."""
+        self._transport.delete(f"/buckets/{segment(name)}")
+
+    def files(self, place: str = "workspace:", *, recursive: bool = False, **whose: Unpack[Whose]) -> list[Entry]:
+        """What is in STORE:PATH, by paths from there."""
+        with closing(Files(self._transport.address)) as files:
+            found = map(Entry.from_json, files.entries(Place.require(place, **whose), recursive))
+            return sorted(found, key=lambda entry: entry.path)
+
+    def copy(self, source: StrPath, target: StrPath, **whose: Unpack[Whose]) -> None:
+        """As `rota cp` does: one side is STORE:PATH."""
+        with closing(Files(self._transport.address)) as files:
+            copies.copy(files, [os.fspath(source)], os.fspath(target), **whose)
+
+    def remove_files(self, place: str, *, recursive: bool = False, **whose: Unpack[Whose]) -> None:
+        with closing(Files(self._transport.address)) as files:
+            files.remove(Place.require(place, **whose), recursive)
 
     def volumes(self) -> list[Volume]:
         return list(map(Volume.from_json, self._transport.get("/volumes")))

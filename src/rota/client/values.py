@@ -252,6 +252,35 @@ class Artifact(_Value):
 
 
 @dataclass(frozen=True)
+class Bucket(_Value):
+    name: str
+    url: str
+    endpoint: str | None
+    region: str | None
+    teams: list[str]
+    users: list[str]
+    read_only: bool
+    copied: bool
+    key_exposed: bool
+
+
+@dataclass(frozen=True)
+class Entry(_Value):
+    path: str
+    size: int | None  # None for a folder
+    modified_at: datetime | None
+
+
+@dataclass(frozen=True)
+class KeptSecret(_Value):
+    name: str
+    user: str | None
+    team: str | None
+    set_by: str
+    set_at: datetime
+
+
+@dataclass(frozen=True)
 class Sample(_Value):
     run: int
     at: datetime

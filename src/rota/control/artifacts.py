@@ -5,6 +5,7 @@ from contextlib import aclosing, contextmanager
 
 from rota.control.accounts import own_account
 from rota.control.arrays import Arrays
+from rota.control.audit import Audit
 from rota.control.directory import Directory
 from rota.control.permissions import require_owner
 from rota.control.pools import Pools, reaching
@@ -17,8 +18,8 @@ from rota.model.workspaces import Artifact
 
 
 class Artifacts:
-    def __init__(self, arrays: Arrays, directory: Directory, pools: Pools) -> None:
-        self._arrays, self._directory, self._pools = arrays, directory, pools
+    def __init__(self, arrays: Arrays, directory: Directory, pools: Pools, audit: Audit) -> None:
+        self._arrays, self._directory, self._pools, self._audit = arrays, directory, pools, audit
 
     async def listed(self, principal: Principal, ref: RunRef) -> list[Artifact]:
         run, account = await self._own(principal, ref)
@@ -48,8 +49,22 @@ class Artifacts:
 
         return whole()
 
-    async def _own(self, principal: Principal, ref: RunRef) -> tuple[Run, Account]:
-        require_owner(principal, self._arrays.find(RunRef(ref.id)), "read")
+    async def remove(self, principal: Principal, ref: RunRef) -> str:
+        """Gives a sentence on any part that stays."""
+        _, account = await self._own(principal, ref, "clear")
+        run = self._arrays.find(ref)  # it may have been requeued meanwhile
+        if not run.state.ended:
+            raise Refused(f"Run {run.label} has not ended, and may need its outputs. Wait, or end it first.")
+        if not run.attempts:
+            return ""
+        self._audit.note(principal, "artifacts remove", run.label)
+        with _asking(run):
+            remark = await self._pools.keeping_logs_of(pool := run.grant.pool).storage.remove_artifacts(run.id, account)
+        await self._audit.saved()
+        return remark if pool in self._pools else f"Pool {pool} has been removed, so what is on its own disks stays."
+
+    async def _own(self, principal: Principal, ref: RunRef, verb: str = "read") -> tuple[Run, Account]:
+        require_owner(principal, self._arrays.find(RunRef(ref.id)), verb)
         run = self._arrays.find(ref)
         if run.request.array:
             first = f"{run.id}_{run.request.array.indices.first}"

@@ -1,10 +1,13 @@
 """The copies of outputs folders that come back from nodes that do not outlast their attempts."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from rota.engines.links import last_words
+from rota.engines.parcels import remove_tree
+from rota.engines.protocol import Rejected
 from rota.model.people import Account
 from rota.model.workspaces import Artifact
 from rota.storage.artifacts import Artifacts
@@ -23,6 +26,18 @@ class CopiedArtifacts:
 
     def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
         return self._artifacts.read(run, account.uid, name)
+
+    async def remove_artifacts(self, run: int, account: Account) -> str:
+        await discard_artifacts(self._artifacts, run, account.uid)
+        return ""
+
+
+async def discard_artifacts(artifacts: Artifacts, run: int, uid: int) -> None:
+    for folder in artifacts.folders(run, uid):
+        with suppress(RecursionError):
+            await asyncio.to_thread(remove_tree, folder)
+        if folder.exists():
+            raise Rejected(f"Some of its files could not be removed. They are in {folder} on the server.")
 
 
 def keep_artifacts(home: Path, run: int, uid: int, copy: Spool) -> str:

@@ -30,3 +30,6 @@ class Storage(Protocol):
 
     def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
         """Raises OSError if there is no such file."""
+
+    async def remove_artifacts(self, run: int, account: Account) -> str:
+        """An ended run's whole outputs folder, which may be gone already. Gives a sentence on any part that stays."""

@@ -65,6 +65,10 @@ class Artifacts:
             while data := await asyncio.to_thread(file.read, CHUNK):
                 yield data
 
+    def folders(self, run: int, uid: int) -> list[Path]:
+        """Those that it has."""
+        return [folder for folder in (self._written(run, uid), self._copied(run, uid)) if folder.exists()]
+
     def _folder(self, run: int, uid: int) -> Path:
         return copied if (copied := self._copied(run, uid)).exists() else self._written(run, uid)
 

@@ -82,7 +82,10 @@ def test_a_volume_a_workspace_and_outputs_outlast_pods_nodes_and_the_pool(kubern
     assert "volume data" in shared("pool", "remove", "k8s", status=3).stderr
     bob("volume", "remove", "data", "--yes")
     assert "deletionTimestamp" in its_claim()["metadata"]  # this cluster runs no controller to finish that
+    assert "The originals are in" in alice("artifacts", "remove", second, "--yes").stderr
     shared("pool", "remove", "k8s")
     bob("artifacts", first, "--to", ".")
     assert ((bob.folder / "kept").read_text(), (claim / "teams/vision/notes").read_text()) == ("0\n1\n", "team\n")
     assert bob.logs(first).split()[:4] == seen
+    bob("artifacts", "remove", first, "--yes")
+    assert bob.json("artifacts", first) == []

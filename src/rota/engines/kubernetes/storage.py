@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rota.engines.artifacts import CopiedArtifacts
 from rota.engines.kubernetes.api import Api, Declined, Json
+from rota.engines.kubernetes.folders import outputs_on_claim
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Rejected, Unreachable
 from rota.model.computes import Labels
@@ -79,6 +80,11 @@ class KubernetesStorage(CopiedArtifacts):
     async def remove_volume(self, volume: Volume, account: Account) -> None:
         with self._as_rejection("delete", unless=HTTPStatus.NOT_FOUND):
             await self._api.call("DELETE", f"{self._claims}/{_claim(volume)}")
+
+    async def remove_artifacts(self, run: int, account: Account) -> str:
+        await super().remove_artifacts(run, account)
+        claim, folder = self._settings.scratch, outputs_on_claim("*", run, account.uid)
+        return f"Only the server's copy is removed. The originals are in {folder} on claim {claim}." if claim else ""
 
     @contextmanager
     def _as_rejection(self, verb: str, unless: int | None = None) -> Iterator[None]:

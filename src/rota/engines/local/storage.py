@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from rota.engines.artifacts import discard_artifacts
 from rota.engines.local.settings import Settings
 from rota.engines.parcels import remove_tree
 from rota.engines.protocol import Launch, Rejected, Unreachable
@@ -122,6 +123,10 @@ class LocalStorage:
 
     def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
         return self._artifacts.read(run, account.uid, name)
+
+    async def remove_artifacts(self, run: int, account: Account) -> str:
+        await discard_artifacts(self._artifacts, run, account.uid)
+        return ""
 
     def _disk(self, volume: Volume) -> Disk:
         return Disk(self._home, volume.id)

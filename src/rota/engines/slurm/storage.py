@@ -40,9 +40,7 @@ class SlurmStorage:
 
     async def remove_volume(self, volume: Volume, account: Account) -> None:
         cluster = await self._cluster_of(account)
-        await cluster.remove([folder := _folder(cluster, volume)])
-        if await cluster.link.call(list[str], "names", folder=folder):
-            raise Rejected(f"Some of its files could not be removed. They are in {folder} on the cluster.")
+        await _remove(cluster, _folder(cluster, volume))
 
     async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
         cluster = await self._cluster_of(account)
@@ -57,6 +55,17 @@ class SlurmStorage:
             yield piece.data
             if not piece.data or (offset := offset + len(piece.data)) >= piece.size:
                 return
+
+    async def remove_artifacts(self, run: int, account: Account) -> str:
+        cluster = await self._cluster_of(account)
+        await _remove(cluster, cluster.outputs(run))
+        return ""
+
+
+async def _remove(cluster: Cluster, folder: str) -> None:
+    await cluster.remove([folder])
+    if await cluster.link.call(list[str], "names", folder=folder):
+        raise Rejected(f"Some of its files could not be removed. They are in {folder} on the cluster.")
 
 
 def _folder(cluster: Cluster, volume: Volume) -> str:
