@@ -42,6 +42,11 @@ def test_files_in_the_workspace_are_read_and_printed_in_each_form(one_lab):
     lab("query", "SELECT 1")
     assert [each["id"] for each in engines(lab)] == [engine["id"]]
 
+    lab("cancel", engine["id"])
+    lab.finish(engine["id"])
+    assert engines(lab) == []
+    assert lab.json("query", "SELECT 1 AS a") == [{"a": 1}]
+
 
 def test_a_result_streams_and_a_query_ends_with_its_caller(one_lab):
     lab = one_lab

@@ -24,6 +24,7 @@ from rota.model.manifests import Status
 from rota.model.people import Person, Principal
 from rota.model.replicas import Health
 from rota.model.requests import Kind, Payload, Request, Script
+from rota.model.runs import Run
 from rota.model.services import Cluster, Output, Template
 from rota.model.sizes import MAX_SQL
 from rota.model.states import State
@@ -72,6 +73,7 @@ class Queries:
         self._last_used: dict[_Engines, float] = {}
         self._changed = asyncio.Event()
         clusters.describe, clusters.changed = self._status, self._changed.set
+        live.observe(self._on_change)
 
     def restore(self) -> None:
         """Engines that an earlier server left stay warm."""
@@ -162,6 +164,12 @@ class Queries:
         if self._wanted(cluster, person) != group.wanted:
             return self._drop(engines, "Its cluster, or what its owner may read, has changed.")
         return None
+
+    def _on_change(self, before: Run | None, run: Run) -> None:
+        """Someone who cancels an engine wants its room back, and not another in its place."""
+        if run.cancelled_by and before and not before.cancelled_by and (role := run.request.role):
+            for engines in [each for each in self._last_used if str(each) == role.group]:
+                self._drop(engines, f"Run {run.id} was cancelled by {run.cancelled_by}.")
 
     def _drop(self, engines: _Engines, reason: str) -> None:
         if self._last_used.pop(engines, None) is not None:
