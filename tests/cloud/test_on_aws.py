@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.clouds import SERVER
 from tests.support.lab import until
+from tests.support.minio import Minio
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -208,3 +209,17 @@ def test_a_machine_whose_results_cannot_be_brought_back_is_stopped_and_kept(lab,
     (machine,) = aws.instances()
     assert machine["State"]["Name"] == "stopped"
     assert f"{ended['id']}-1" in lab("doctor", status=None).stdout
+
+
+@pytest.mark.slow
+def test_a_bucket_has_a_jobs_writes_before_its_machine_goes(lab, aws):
+    lab.add_pool()
+    with Minio() as minio, minio.reachable_from(aws.pid, "127.0.0.1") as endpoint:
+        bucket = minio.new_bucket().add_to(lab, endpoint=endpoint)
+        bucket["in"] = b"data\n"
+        run = lab.submit("--pool", "aws", "--bucket", "data:/data", "--", "sh", "-c", "rev </data/in >/data/out")
+        ended = lab.finish(run)
+        assert (ended["state"], bucket["out"]) == ("completed", b"atad\n"), ended["reason"]
+    assert "cannot see /srv" in lab("submit", "--pool", "aws", "--mount", "/srv:/srv", "--", "true", status=3).stderr
+    assert "no volumes" in lab("volume", "create", "disk", "--pool", "aws", "--size", "1G", status=3).stderr
+    assert_nothing_is_left(lab)

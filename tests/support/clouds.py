@@ -114,7 +114,7 @@ class MockAws:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
-        (self._init,) = until(psutil.Process(self._namespaces.pid).children)
+        self.pid = until(psutil.Process(self._namespaces.pid).children)[0].pid
         self._client = subprocess.Popen(
             self.inside(sys.executable, "-c", _CLIENT),
             env=os.environ | ENVIRONMENT,
@@ -130,7 +130,7 @@ class MockAws:
         self._namespaces.communicate()
 
     def inside(self, *command):
-        return ["nsenter", f"--target={self._init.pid}", "--net", *command]
+        return ["nsenter", f"--target={self.pid}", "--net", *command]
 
     def ec2(self, call, region="us-east-1", **arguments):
         print(json.dumps([region, call, arguments]), file=self._client.stdin, flush=True)

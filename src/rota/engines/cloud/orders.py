@@ -37,6 +37,12 @@ class Address:
 
 
 @dataclass(frozen=True)
+class Reached:
+    addresses: list[Address]
+    had_halted: bool
+
+
+@dataclass(frozen=True)
 class Found:
     """A machine that has the pool's tag, and is not terminated."""
 

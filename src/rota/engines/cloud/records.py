@@ -30,7 +30,8 @@ class Record:
     begun: bool = False  # the job may have been started
     started_at: float | None = None
     leased_until: float = 0  # its machines halt then, unless they hear more
-    halted_at: float | None = None
+    heard_at: float = 0  # when they last took a lease, before any halt
+    halted_at: float | None = None  # only once the cloud has said that they did
     verdict: Outcome | None = None  # its results are dealt with, and only its machines are left
     keep: bool = False  # since they have results that are nowhere else
     billed: bool = False  # it is known to have had machines

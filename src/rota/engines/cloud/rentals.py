@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 from rota.engines import dialling, mirrors, spooled
 from rota.engines.cloud.backstop import TO_LAUNCH
 from rota.engines.cloud.machines import REMOTE, Machine
-from rota.engines.cloud.orders import Address, Found, Place, Trouble
+from rota.engines.cloud.orders import Address, Found, Place, Reached, Trouble
 from rota.engines.cloud.records import Record
 from rota.engines.cloud.results import bring_home, remarked
 from rota.engines.cloud.settings import Settings
@@ -214,8 +214,8 @@ class Rental:
             await self._catch_up(head)
             await head.news(_RENEW_EVERY)
         await self._catch_up(head)
-        if halted := await link.read(HALTED, most=0):
-            self._save(halted_at=halted.changed_at)
+        if (latest := self.record.halted_at) and (halted := await link.read(HALTED, most=0)):
+            self._save(halted_at=min(max(halted.changed_at, self.record.heard_at), latest))
         own = spooled.report_of(self.attempt, self._status).outcome or _now(Cause.LOST, "It left no status.")
         own = replace(own, detail=own.detail[:1000].encode(errors="replace").decode())
         self._update("Its results are being brought back.")
@@ -277,7 +277,8 @@ class Rental:
         """To have ended."""
         started_at, paid_for = self.record.started_at, self.record.paid_for
         overtime = started_at and paid_for and time.time() > started_at + paid_for
-        return bool(self._stopping.is_set() or overtime or self._status.finishing or self._status.cause)
+        over = self._status.finishing or self._status.cause or self.record.halted_at
+        return bool(self._stopping.is_set() or overtime or over)
 
     async def _until_a_break(self, seconds: float) -> None:
         links = [await machine.link() for machine in self._machines if machine.connected]
@@ -303,25 +304,28 @@ class Rental:
 
         lease = self._lease() if seconds is None else seconds
         taken = await _all(*map(renew, self._machines))
-        if taken and taken[0]:
-            self._save(leased_until=time.time() + lease)
+        if taken and taken[0] and not self.record.halted_at:
+            self._save(heard_at=time.time(), leased_until=time.time() + lease)
         return bool(taken) and all(taken)
 
     async def _ask_cloud(self) -> bool:
         """Machines that have halted are started again, for their results. False if the cloud gives no answer."""
         if self._gone:
             return True
+        record, asked_at = self.record, time.time()
         try:
-            record = self.record
-            addresses = await self._office.skypilot.call(list[Address], "reach", order=record.order, place=record.place)
-            self._move_to(addresses)
+            reached = await self._office.skypilot.call(Reached, "reach", order=record.order, place=record.place)
         except Unreachable as error:
-            if not (isinstance(error, Declined) and error.failure.trouble is Trouble.GONE):
-                log.warning("The cloud could not be asked about attempt %s: %s", self.attempt, error)
-                return False
+            if (trouble := error.failure.trouble if isinstance(error, Declined) else None) is not Trouble.GONE:
+                log.warning("The machines of attempt %s could not be reached again: %s", self.attempt, error)
+                return trouble in (Trouble.CAPACITY, Trouble.QUOTA)
             self._gone = True
             with suppress(Unreachable):  # the first may be left
                 await self._machines[0].post(FENCE | {"why": _TAKEN})
+            return True
+        if reached.had_halted and record.begun and not record.halted_at:
+            self._save(halted_at=min(asked_at, record.leased_until))
+        self._move_to(reached.addresses)
         return True
 
     def _move_to(self, addresses: list[Address]) -> None:

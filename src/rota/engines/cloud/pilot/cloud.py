@@ -3,6 +3,7 @@
 import re
 import tempfile
 import time
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -20,7 +21,7 @@ from sky.provision.common import ProvisionConfig
 from sky.utils import registry, yaml_utils
 from sky.utils.status_lib import ClusterStatus
 
-from rota.engines.cloud.orders import ATTEMPT_TAG, OWNER_TAG, Address, Failure, Found, Order, Place, Trouble
+from rota.engines.cloud.orders import ATTEMPT_TAG, OWNER_TAG, Address, Failure, Found, Order, Place, Reached, Trouble
 from rota.engines.cloud.pilot.failures import Failed, failure_of
 from rota.engines.cloud.providers import SKYPILOT
 from rota.model.credits import CREDIT
@@ -45,6 +46,7 @@ class Cloud(ABC):
             raise SystemExit(f"Rota needs SkyPilot {SKYPILOT}, and this is {sky.__version__}")
         self.owner, self._trying = owner, trying
         self._cloud = registry.CLOUD_REGISTRY.from_str(self.name)
+        check.get_cached_enabled_clouds_or_refresh = lambda *_, **__: [self._cloud]  # or it would try every cloud
 
     def offers(self, regions: Sequence[str]) -> list[Offer]:
         wanted, cheapest = {region.lower() for region in regions}, dict[Offer, int]()
@@ -74,17 +76,18 @@ class Cloud(ABC):
             try:
                 return self._provision(order, place)
             except Exception as error:
+                traceback.print_exc()
                 failure = failure_of(error)
                 self._clear_up(order, place, failure)
             if failure.trouble is Trouble.CREDENTIALS:
                 break
         raise Failed(replace(failure, clean=True))
 
-    def reach(self, order: Order, place: Place) -> list[Address]:
+    def reach(self, order: Order, place: Place) -> Reached:
         """Starts those that have stopped, and lets in the address that the server has now."""
-        if len(self._of(order.attempt, [place.region])) < order.count:
+        if len(found := self._of(order.attempt, [place.region])) < order.count:
             raise Failed(Failure(Trouble.GONE, "the cloud no longer has it"))
-        return self._provision(self._with_networks(order), place)
+        return Reached(self._provision(self._with_networks(order), place), not any(each.running for each in found))
 
     def terminate(self, attempt: str, regions: Sequence[str]) -> list[Found]:
         """Gives those that there were."""

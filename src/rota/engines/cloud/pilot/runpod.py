@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import runpod
+from sky import authentication
 from sky.provision.common import ProvisionConfig
 from sky.provision.runpod import utils
 from sky.provision.runpod.api import commands
@@ -14,6 +15,9 @@ from rota.engines.cloud.pilot.cloud import Cloud, Json
 
 _SHELL = "bash -c '"  # as SkyPilot begins a pod's command
 _CREATE_POD, _CREATE_SPOT_POD = runpod.create_pod, commands.create_spot_pod
+
+# It would add the pool's key to the account, and so to every pod that anyone starts there.
+authentication.setup_runpod_authentication = authentication.configure_ssh_info
 
 
 class Runpod(Cloud):
