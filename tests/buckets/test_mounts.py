@@ -27,7 +27,7 @@ with open("/data/big", "wb") as file:
         digest.update(data := number.to_bytes(4) + block[4:])
         file.write(data)
     file.flush()
-    print(digest.hexdigest())
+    os.symlink(digest.hexdigest(), "digest")
     time.sleep(int(sys.argv[1]))
     os._exit(0)
 """
@@ -35,6 +35,7 @@ CHECKPOINTS = """
 cd /data; findmnt -no FSTYPE .; cat given
 for step in 1 2 3; do echo $step > model.tmp; mv model.tmp model; done
 echo more >> given; mv old new; rm -r stale; ln -s model latest
+echo TWIN > copy; touch -r twin copy; mv copy twin
 """
 
 
@@ -50,7 +51,8 @@ def is_cleared(lab):
 @pytest.mark.parametrize("ending", ["completed", "cancelled"])
 def test_every_byte_is_in_the_bucket_when_the_run_ends(lab, stored, ending):
     run = lab.submit(*DATA, "--", sys.executable, "-c", WRITER, 0 if ending == "completed" else 999)
-    digest = until(lambda: lab.logs(run).strip(), timeout=300)
+    until((lab.folder / "digest").is_symlink, timeout=300)
+    digest = os.readlink(lab.folder / "digest")
     if ending == "cancelled":
         lab("cancel", run)
     assert lab.finish(run)["state"] == ending
@@ -63,7 +65,7 @@ def test_every_byte_is_in_the_bucket_when_the_run_ends(lab, stored, ending):
 @pytest.mark.parametrize("way", ["mounted", "copied"])
 def test_checkpoints_are_renamed_and_only_the_jobs_changes_are_sent(shared, minio, way):
     stored, bob = minio.new_bucket(), shared.bob
-    for key in ("given", "old", "stale/file", "untouched"):
+    for key in ("given", "old", "stale/file", "twin", "untouched"):
         stored[f"lab/run/{key}"] = f"{key}\n".encode()
     stored["lab/beside"] = b""
     stored.add_to(shared, "data", "--user", bob.name, *["--copy"] * (way == "copied"), prefix="lab")
@@ -91,6 +93,7 @@ def test_checkpoints_are_renamed_and_only_the_jobs_changes_are_sent(shared, mini
         "lab/run/latest.rclonelink": b"model",
         "lab/run/model": b"3\n",
         "lab/run/new": b"old\n",
+        "lab/run/twin": b"TWIN\n",
         "lab/run/untouched": b"by someone else",
     }
     reader = bob("run", "--bucket", "data/run:/data:ro", "--", "sh", "-c", "cat /data/latest; touch /data/x", status=1)
@@ -137,6 +140,7 @@ def test_past_its_deadline_a_run_fails_and_the_upload_goes_on_even_after_everyth
         reason = lab.reach(run, "failed")["reason"]
         assert f"{lab.home}/buckets/{run}.1" in reason
         assert "The upload goes on" in reason
+        assert "is sending its last writes" in lab("requeue", run, status=3).stderr
         lab.kill_server()
         for process in (psutil.Process(lab.supervisor(run)), *holders(lab)):
             process.kill()
@@ -144,12 +148,8 @@ def test_past_its_deadline_a_run_fails_and_the_upload_goes_on_even_after_everyth
     until(lambda: is_cleared(lab) and not any((lab.home / "spool").iterdir()))
     assert stored.contents() == {"file": b"result\n"}
     assert gate.starts == 1
-
-
-def test_a_scripts_own_log_file_can_be_in_a_bucket(lab, stored):
-    (lab.folder / "job").write_text("#!/bin/sh\n#SBATCH --output=/data/log\necho said")
-    assert lab.logs(lab.finish(lab.submit(*DATA, "job"))["id"]) == "said\n"
-    assert stored.contents() == {"log": b"said\n"}
+    lab("requeue", run)
+    assert lab.finish(run)["state"] == "completed"
 
 
 def test_a_mount_that_crashes_is_mended_under_the_running_job(lab, stored):
@@ -168,16 +168,23 @@ def test_a_mount_that_crashes_is_mended_under_the_running_job(lab, stored):
     assert is_cleared(lab)
 
 
-@pytest.mark.parametrize("victim", ["supervisor", "carrier"])
-def test_the_next_attempt_starts_only_when_a_lost_ones_writes_have_arrived(lab, stored, victim):
-    script = "cat /data/step || { echo saved > /data/step; touch written; sleep 999; }"
-    run = lab.submit(*DATA, "--", "sh", "-c", script)
-    until((lab.folder / "written").exists)
+def test_the_next_attempt_starts_only_when_a_lost_ones_writes_have_arrived(lab, stored):
+    """Its supervisor dies, and then its carrier. Its own log file is in the bucket too."""
+    (lab.folder / "job").write_text(
+        "#!/bin/sh\n#SBATCH --output=/data/log\necho $ROTA_RESTARTS >> /data/steps\n"
+        "[ $ROTA_RESTARTS = 2 ] || { touch written$ROTA_RESTARTS; sleep 999; }; cat /data/steps"
+    )
+    run = lab.submit(*DATA, "job")
+    until((lab.folder / "written0").exists)
+    os.kill(lab.supervisor(run), signal.SIGKILL)
+    until((lab.folder / "written1").exists)
     (rclone,) = holders(lab, "rclone")
-    os.kill(lab.supervisor(run) if victim == "supervisor" else rclone.ppid(), signal.SIGKILL)
+    os.kill(rclone.ppid(), signal.SIGKILL)
     ended = lab.finish(run)
-    assert (ended["state"], ended["restarts"]) == ("completed", 1)
-    assert lab.logs(run).endswith("saved\n")
+    assert (ended["state"], ended["restarts"]) == ("completed", 2)
+    assert stored["steps"] == b"0\n1\n2\n"
+    assert stored["log"].endswith(b"0\n1\n2\n")
+    assert lab.logs(run).endswith("0\n1\n2\n")
     assert is_cleared(lab)
 
 

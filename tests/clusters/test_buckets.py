@@ -1,6 +1,6 @@
 """Buckets on a real Slurm, whose nodes' FUSE is closed to users, so that they are copied."""
 
-from tests.clusters.jobs import reason_has
+from tests.clusters.jobs import reason_has, slurm_jobs
 from tests.support.lab import until
 from tests.support.minio import SECRET_KEY, program
 
@@ -21,8 +21,10 @@ def test_a_job_on_two_nodes_has_its_bucket_and_outlasts_an_outage(site, alice, m
             "run", *job, "--", "sh", "-c", f"cat /data/given; grep -rl {SECRET_KEY[:-1]}[1] $ROTA_SPOOL; true"
         )
         assert alone.stdout == "read\n"
-        run = alice.submit(*job, "--nodes", 2, *gate.command("echo $KEY > $ROTA_BUCKET_DATA/$ROTA_NODE_RANK"))
+        work = gate.command("echo $KEY > $ROTA_BUCKET_DATA/$ROTA_NODE_RANK")
+        run = alice.submit(*job, "--nodes", 2, "--time", "10m", "--name", "drains", *work)
         until(lambda: gate.starts == 2)
+        assert slurm_jobs(site, "drains", "%l") == ["12:00"]  # so that one that runs out of time is drained too
         with minio.down():
             gate.open()
             assert reason_has(alice, run, "Bucket data is failing")["state"] == "finishing"

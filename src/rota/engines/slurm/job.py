@@ -15,6 +15,7 @@ from rota.engines.passages import Bridges
 from rota.engines.protocol import Input, Launch, Message, Notice, Rejected, TimeLimit, Unreachable
 from rota.engines.slurm import records
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
+from rota.engines.slurm.options import time_limit
 from rota.engines.slurm.refusals import AtLimit
 from rota.engines.slurm.spools import shipped_folder, write_spool
 from rota.engines.slurm.verdicts import is_plain, verdict
@@ -97,8 +98,10 @@ class Job:
     async def send(self, message: Message) -> None:
         cluster = await self._clerk.cluster()
         posted = await mirrors.post(cluster.link, cluster.spool(self.attempt), spooled.request_for(message))
-        if isinstance(message, TimeLimit) and (words := await cluster.retime(self.record.job or 0, message.seconds)):
-            await self.send(Notice(f"Slurm keeps the time limit that it had: {words}."))
+        if isinstance(message, TimeLimit):
+            seconds = message.seconds and time_limit(message.seconds, bool(self._status.unsent_in))
+            if words := await cluster.retime(self.record.job or 0, seconds):
+                await self.send(Notice(f"Slurm keeps the time limit that it had: {words}."))
         # Its sender must wait until the work has room for more.
         while isinstance(message, Input) and not self.outcome and not await mirrors.is_taken(cluster.link, posted, 1):
             pass

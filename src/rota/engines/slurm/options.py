@@ -1,5 +1,6 @@
 """The options that ask Slurm for what Rota has granted."""
 
+import math
 from collections.abc import Sequence
 
 from rota.dialect import hostlists
@@ -9,6 +10,8 @@ from rota.engines.slurm.nodes import Nodes
 from rota.engines.slurm.settings import Settings
 from rota.model.requests import Request, Sizing
 from rota.model.units import MIB, whole_cores
+
+_LEAST_FOR_BUCKETS, _MOST_FOR_BUCKETS = 2 * 60, 30 * 60
 
 
 def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
@@ -21,7 +24,7 @@ def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
         "partition": ",".join(partitions),
         "account": request.account or settings.account,
         "qos": request.qos or settings.qos,
-        "time": grant.time and -(-grant.time // 60),
+        "time": grant.time and math.ceil(time_limit(grant.time, bool(launch.buckets)) / 60),
         "nodes": grant.shape.nodes,
         "exclude": hostlists.compress(_excluded(launch, nodes)),
         **_tasks(request, whole_cores(grant.shape.millicpus), grant.shape.nodes),
@@ -33,6 +36,11 @@ def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
         *(f"--{name}={value}" for name, value in own.items() if value),
         *_memory_and_sharing(request.sizing or Sizing(), grant.shape.memory),
     ]
+
+
+def time_limit(seconds: float, with_buckets: bool) -> float:
+    """Slurm would end an upload along with its job. --time-min is no help, since backfill then gives only that."""
+    return seconds + min(max(seconds / 10, _LEAST_FOR_BUCKETS), _MOST_FOR_BUCKETS) if with_buckets else seconds
 
 
 def site_options(settings: Settings) -> list[str]:

@@ -19,6 +19,7 @@ import select
 import signal
 import socket
 import sys
+import time
 from contextlib import suppress
 
 from rota.model.words import counted
@@ -30,7 +31,7 @@ from rota.supervisor.channel import encode
 from rota.supervisor.spool import Spool
 
 _TEND_EVERY = 1
-_FIRST_PAUSE, _LONGEST_PAUSE, _PAUSE_IN_TROUBLE = 0.01, 0.25, 2
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_IN_TROUBLE = 0.01, 0.25, 600
 
 
 class Carrier:
@@ -113,12 +114,13 @@ class Carrier:
         return False
 
     def _drain(self) -> None:
-        left, pause, warned = self._sources, _FIRST_PAUSE, False
+        left, pause, warned, began = self._sources, _FIRST_PAUSE, False, time.monotonic()
         while left := [source for source in left if not source.drain()]:
             self._report(left)
             if not warned and (warned := any(source.trouble for source in left)):
                 self._tell(say=f"The job has ended, and its writes wait to be sent. {self._note}")
-            select.select([], [], [], _PAUSE_IN_TROUBLE if all(source.trouble for source in left) else pause)
+            stuck = all(source.trouble for source in left)
+            time.sleep(_pause_in_trouble(time.monotonic() - began) if stuck else pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE)
 
     def _clear_away(self) -> None:
@@ -140,6 +142,11 @@ class Carrier:
     def _tell(self, **news: object) -> None:
         with suppress(OSError):
             self._line.sendall(encode(news))
+
+
+def _pause_in_trouble(waited: float) -> float:
+    """A file that its store will never take is tried for ever, and each try may send all the others again."""
+    return min(max(waited / 20, 0.5), _LONGEST_IN_TROUBLE)
 
 
 def _standing(source: Source) -> str:

@@ -91,7 +91,15 @@ class Copied(Source):
 
     def _listing(self) -> bytes:
         options = ("--recursive", "--links", "--format=tsp", "--time-format=max")
-        return self._run("lsf", *options, self.place, user=self._plan.owner)
+        lines = self._run("lsf", *options, self.place, user=self._plan.owner).split(b"\n")
+        return b"".join(b"%d,%s\n" % (self._changed_at(line.split(b";", 2)[2]), line) for line in lines if line)
+
+    def _changed_at(self, name: bytes) -> int:
+        """A store's times are in seconds, so a file that is renamed over another may have its time and size too."""
+        try:
+            return os.lstat(os.path.join(os.fsencode(self.place), name)).st_ctime_ns
+        except OSError:  # it is a link, or rclone spells it otherwise
+            return 0
 
     def _send(self, before: dict[bytes, bytes], now: dict[bytes, bytes]) -> None:
         """Deletions come last, so that a file that was renamed is never missing under both names."""
@@ -114,7 +122,7 @@ class Copied(Source):
 
 
 def _parsed(listing: bytes) -> dict[bytes, bytes]:
-    """Each name's time and size. rclone spells a newline in a name otherwise."""
+    """Each name's times and size. rclone spells a newline in a name otherwise."""
     fields = (line.split(b";", 2) for line in listing.split(b"\n") if line)
     return {name: moment + size for moment, size, name in fields}
 

@@ -9,7 +9,7 @@ from typing import IO, Mapping
 
 REMOTE = "store"  # the one section of a configuration
 OLDEST = (1, 69)  # the first that keeps symbolic links in a mount
-QUICK = ("--retries=1", "--low-level-retries=2")
+QUICK = ("--retries=1", "--low-level-retries=2", "--timeout=1m")  # or a silent store would hold a start for ten
 NOT_THERE = (3, 4)  # its exit statuses for a folder and a file
 
 _PASSED_ON = re.compile(r"(?i:(?:https?|no)_proxy)|SSL_CERT_(?:FILE|DIR)|PATH")
