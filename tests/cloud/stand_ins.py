@@ -101,7 +101,9 @@ def runpod(cloud, order, region):
     with (
         patch.object(pilot, "_CREATE_POD", create_pod),
         patch.multiple(runpod, terminate_pod=pods.pop, get_gpu=lambda _: {"memoryInGb": 80}),
-        patch.multiple(utils, _sky_get_pods=lambda: list(pods.values()), _list_pod_templates_with_container_registry=list),
+        patch.multiple(
+            utils, _sky_get_pods=lambda: list(pods.values()), _list_pod_templates_with_container_registry=list
+        ),
     ):
         (address,) = cloud.launch(order, [region])
         assert (address.host, address.port, address.user) == ("192.0.2.9", 2222, "root")

@@ -68,7 +68,14 @@ def test_what_a_launch_asks_of_the_provider(provider, offline, tmp_path):
     """stand_ins.py has the checks, since they need SkyPilot's Python."""
     pilot = SkyPilot(tmp_path, tmp_path / "skypilot", chosen := settings_of(provider, offline), OWNER)
     offer, order = asyncio.run(order_of_a100s(pilot, chosen))
-    program = [offline, "-I", Path(__file__).with_name("stand_ins.py"), provider, offer.region, json.dumps(asdict(order))]
+    program = [
+        offline,
+        "-I",
+        Path(__file__).with_name("stand_ins.py"),
+        provider,
+        offer.region,
+        json.dumps(asdict(order)),
+    ]
     environment = os.environ | {"HOME": str(tmp_path / "skypilot"), "SKYPILOT_USER_ID": OWNER}
     ran = subprocess.run(program, env=environment, capture_output=True, text=True, cwd=tmp_path, timeout=150)
     assert ran.returncode == 0, ran.stderr[-4000:]
