@@ -121,10 +121,13 @@ class Containers(_Section):
     socket: Annotated[str | None, _parsed(lambda text: absolute_path(text.strip().removeprefix("unix://")))] = None
     cdi_folders: list[Annotated[str, _parsed(absolute_path)]] = list(ContainerSettings().cdi_folders)
     mounts: list[Annotated[Mount, _parsed(lambda text: Mount.parse(MountKind.PATH, text))]] = []
+    trust_builds: bool = False
 
     def settings(self) -> ContainerSettings:
         sockets = (self.socket,) if self.socket else usual_sockets(os.environ)
-        return ContainerSettings(sockets, bool(self.socket), tuple(self.cdi_folders), tuple(self.mounts))
+        return ContainerSettings(
+            sockets, bool(self.socket), tuple(self.cdi_folders), tuple(self.mounts), self.trust_builds
+        )
 
 
 class Server(_Section):

@@ -15,7 +15,7 @@ from tests.support.terminal import Terminal
 def home(shared):
     """Bob's. The accounts outlast a test, so what it left there is cleared away."""
     yield Path(shared.bob.user.pw_dir)
-    for person in (shared.bob, shared.carol):
+    for person in (shared.alice, shared.bob, shared.carol):
         for name in ("dockerfiles", "workspace", ".local"):
             shutil.rmtree(Path(person.user.pw_dir, name), ignore_errors=True)
 
@@ -25,7 +25,8 @@ def write(person, path, text):
 
 
 def test_an_image_is_built_updated_and_deleted_and_is_its_owners_alone(shared, daemon, home):
-    bob, carol, before = daemon.serve(shared).bob, shared.carol, daemon.images()
+    settings = "trust_builds = true" if daemon.name == "docker" else ""
+    bob, carol, before = daemon.serve(shared, settings).bob, shared.carol, daemon.images()
     bob("image", "create", "thesis", "--base", BUSYBOX, "--no-build")
     dockerfile = home / "dockerfiles" / "thesis.Dockerfile"
     written = dockerfile.read_text()
@@ -66,6 +67,14 @@ def test_an_image_is_built_updated_and_deleted_and_is_its_owners_alone(shared, d
     assert dockerfile.exists()
 
 
+def test_only_admins_build_on_a_daemon_that_would_give_a_build_the_machines_devices(shared, docker, home):
+    docker.serve(shared)
+    assert "userns-remap" in shared.bob("image", "create", "mine", "--base", BUSYBOX, status=3).stderr
+    assert [each["detail"][:11] for each in shared.json("doctor") if each["name"] == "Builds"] == ["Only admins"]
+    shared.alice("image", "create", "admins", "--base", BUSYBOX)
+    shared.alice("image", "delete", "admins")
+
+
 def test_a_teams_image_serves_its_members_and_a_build_keeps_to_its_owners_limits(shared, podman, home):
     bob, carol, before = podman.serve(shared).bob, shared.carol, podman.images()
     shared("team", "add", "vision")
@@ -75,6 +84,9 @@ def test_a_teams_image_serves_its_members_and_a_build_keeps_to_its_owners_limits
     bob("image", "create", "common", "--team", "vision")
     carol("image", "create", "mine", "--base", "common")
     assert carol("run", "--image", "mine", "--", "sh", "-c", "echo $IMAGE").stdout == "busybox\n"
+
+    write(bob, "dockerfiles/shut.Dockerfile", f"FROM {BUSYBOX}\nRUN head -c 1 /stowaway\n")
+    assert "/stowaway: Permission denied" in bob("image", "update", "shut", status=1).stderr
 
     shared("limits", "set", "--user", bob.name, "memory=64M")
     write(bob, "dockerfiles/big.Dockerfile", f"FROM {PYTHON}\nRUN python3 -c \"b'x' * 2**28\"\n")

@@ -85,6 +85,7 @@ driver = "overlay"
 graphroot = "$top/data/images"
 runroot = "$top/data/run"
 [storage.options.overlay]
+mountopt = "nodev"
 ignore_chown_errors = "$rootless"
 END
     install -d -m 700 -o "${user:-root}" "$top/data/runtime"

@@ -92,9 +92,10 @@ class Images:
         memory, millicpus, seconds = (self._limit(person, key) for key in ("memory", "cpus", "max_runtime"))
         seconds = min(seconds or _LONGEST_BUILD, _LONGEST_BUILD)
         deadline = asyncio.get_running_loop().time() + seconds
+        order = Build(image.built, recipe, afresh, memory, millicpus, trusted=principal.admin)
         self._begin(person, image)
         try:
-            async with aclosing(self._engine().build(Build(image.built, recipe, afresh, memory, millicpus))) as steps:
+            async with aclosing(self._engine().build(order)) as steps:
                 while True:
                     async with asyncio.timeout_at(deadline):
                         step = await anext(steps)

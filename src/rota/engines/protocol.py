@@ -112,6 +112,7 @@ class Build:
     afresh: bool  # no step is taken from an earlier build
     memory: int | None
     millicpus: int | None
+    trusted: bool = False  # it is an admin's, who may do as root does
 
 
 class Chunk(NamedTuple):

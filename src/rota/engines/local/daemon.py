@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _PATIENCE = 120
 _PODMAN_WITH_CDI = (5, 4)  # earlier ones pass over a request for such a device in silence
+_PODMAN_WITHOUT_BUILD_VOLUMES = (5, 2)  # earlier ones give a step copies of the image's, which are not nodev
 
 
 class Failed(Rejected):
@@ -73,6 +74,17 @@ class Daemon:
                 frozenset(info.get("Runtimes") or ()),
             )
         return self._about
+
+    async def confines_builds(self) -> bool:
+        """From the machine's devices. A step may have any device file, which its user's login finds by /proc."""
+        about = await self.about()
+        if about.rootless:
+            return True
+        if about.name == "Docker":
+            return "name=userns" in ((await self.call("GET", "/info")).get("SecurityOptions") or ())
+        store = (await self.call("GET", "/v4.0.0/libpod/info"))["store"]
+        options = (store.get("graphOptions") or {}).get("overlay.mountopt", "").split(",")
+        return "nodev" in options and _release(about.version) >= _PODMAN_WITHOUT_BUILD_VOLUMES
 
     async def call(self, method: str, path: str, body: object = None, **query: Any) -> Any:
         async with self._ask(method, path, json=body, params=query) as answer:

@@ -3,19 +3,17 @@
 import asyncio
 import json
 import logging
-import os
 import shutil
 import socket
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from rota.engines import passages, spooled, zipapp
-from rota.engines.local import builds, leftovers
 from rota.engines.local.container_specs import with_mounts
 from rota.engines.local.containers import Containers
 from rota.engines.local.hierarchies import cgroup_name
@@ -23,11 +21,11 @@ from rota.engines.local.isolation import Isolation
 from rota.engines.local.launcher import Launcher
 from rota.engines.local.leases import Lease, lease
 from rota.engines.local.machine import Machine
-from rota.engines.local.orphans import sweep
 from rota.engines.local.settings import Settings
 from rota.engines.local.specs import gpus_of, write_spool
 from rota.engines.local.storage import LocalStorage
-from rota.engines.parcels import Depot, deliver, link_or_copy
+from rota.engines.local.watches import Watch
+from rota.engines.parcels import Depot, link_or_copy
 from rota.engines.protocol import Abilities, Build, Chunk, Launch, Message, Report, Unreachable
 from rota.model.checks import Check
 from rota.model.nodes import Inventory
@@ -35,25 +33,13 @@ from rota.model.people import Account
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.units import whole_cores
 from rota.supervisor.cgroups import Cgroup
-from rota.supervisor.parcels import OUTPUTS, PARCEL
-from rota.supervisor.spool import Spool, Status, boot_id, load, load_status
+from rota.supervisor.parcels import PARCEL
+from rota.supervisor.spool import Spool, load
 
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 2, 60
 _LOOK_BUDGET = 0.004  # of a core
-
-
-@dataclass
-class _Tracked:
-    lease: Lease
-    status: Status = field(default_factory=Status)
-    heard: asyncio.Event = field(default_factory=asyncio.Event)
-    delivered: Outcome | None = None  # a shipped job's outcome, with what became of its outputs
-
-    def report(self, attempt: AttemptId) -> Report:
-        report = spooled.report_of(attempt, self.status)
-        return replace(report, outcome=self.delivered) if self.delivered else report
 
 
 class LocalEngine:
@@ -63,7 +49,7 @@ class LocalEngine:
         self._containers = Containers(home, settings.containers)
         self._abilities = Abilities(guards_keys=True, images=self._containers.available)
         self.storage = LocalStorage(home, settings)
-        self._tracked: dict[AttemptId, _Tracked] = {}
+        self._tracked: dict[AttemptId, Watch] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -123,7 +109,7 @@ class LocalEngine:
         return self._machine.inventory(holders, supervisors)
 
     async def attempts(self) -> Sequence[Report]:
-        return [each.report(attempt) for attempt, each in self._tracked.items()]
+        return [each.report for each in self._tracked.values()]
 
     async def events(self) -> AsyncGenerator[Report | Inventory, None]:
         while True:
@@ -161,6 +147,8 @@ class LocalEngine:
             self._launcher.launch(spool)
         except OSError as error:
             shutil.rmtree(spool.path, ignore_errors=True)
+            if vessel:  # it has the GPUs, and no supervisor will end it
+                await self._containers.stop(launch.attempt.run)
             raise Unreachable(f"its spool could not be made: {error.strerror}") from error
         self._track(launch.attempt, leased)
 
@@ -206,7 +194,7 @@ class LocalEngine:
         await self._containers.discard(run)
 
     def build(self, order: Build) -> AsyncGenerator[str | int, None]:
-        return builds.build(self._containers.daemon, self._containers.images, order)
+        return self._containers.build(order)
 
     async def has_image(self, name: str) -> bool:
         return await self._containers.images.has(name)
@@ -219,7 +207,8 @@ class LocalEngine:
             return []
         (node,) = (await self.inventory()).nodes
         containers = await self._containers.check(any(not slot.simulated for slot in node.slots))
-        return [*self._machine.checks(node), *self._isolation.checks(), *await self.storage.checks(), containers]
+        machine = [*self._machine.checks(node), *self._isolation.checks(), *await self.storage.checks()]
+        return [*machine, containers, *await self._containers.check_builds()]
 
     def _spool(self, attempt: AttemptId) -> Spool:
         return Spool(f"{self._home}/spool/{attempt}")
@@ -228,46 +217,25 @@ class LocalEngine:
         return self._spool(attempt) if attempt in self._tracked else spooled.archived(self._home, attempt)
 
     def _track(self, attempt: AttemptId, leased: Lease, adopted: bool = False) -> None:
-        self._tracked[attempt] = _Tracked(leased)
-        task = asyncio.create_task(_persist(partial(self._watch, attempt, self._tracked[attempt], adopted)))
+        cgroup = Cgroup(self._isolation.hierarchies, str(attempt))
+        watch = Watch(self._home, attempt, self._spool(attempt), cgroup, leased, self._events.put_nowait)
+        self._tracked[attempt] = watch
+        task = asyncio.create_task(_persist(partial(self._see_through, watch, adopted)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _watch(self, attempt: AttemptId, tracked: _Tracked, adopted: bool) -> None:
-        async def hear(status: Status) -> None:
-            if (outcome := spooled.report_of(attempt, status).outcome) and os.access(spool.file(PARCEL), os.F_OK):
-                await hear(replace(status, cause=None, note="Its outputs are being brought back."))
-                outputs, where = Path(spool.file(OUTPUTS)), str(self._depot.folder(attempt.run))
-                tracked.delivered = await deliver(self._home, attempt, outputs, outcome, where)
-            tracked.status = status
-            tracked.heard.set()
-            self._events.put_nowait(tracked.report(attempt))
-
-        spool = self._spool(attempt)
-        async for reply in spooled.replies(spool, op="watch"):
-            await hear(load_status(reply))
-        if tracked.status.cause:
+    async def _see_through(self, watch: Watch, adopted: bool) -> None:
+        await watch.follow()
+        if watch.status.cause:
             return
-        status = spool.status()
-        if adopted and not status.pid:
-            # An earlier server died while it made this spool. Nothing ran, so it can be started afresh.
-            del self._tracked[attempt]
-            shutil.rmtree(spool.path, ignore_errors=True)
-            tracked.heard.set()
+        status = watch.spool.status()
+        if status.pid or not adopted:
+            await watch.conclude(status)
             return
-        if not (status.cause or status.finishing):
-            rebooted = status.boot not in (None, boot_id())
-            await hear(replace(status, note="Its supervisor is gone, and its processes are being ended."))
-            await sweep(spool, Cgroup(self._isolation.hierarchies, str(attempt)))
-            note = "Its machine was restarted." if rebooted else "Its supervisor died."
-            # A file's time comes from a coarser clock, and so can be just before the start.
-            ended_at = max(spool.last_beat(), status.started_at or 0) if rebooted else time.time()
-            status = replace(status, finishing=Cause.LOST, ended_at=ended_at, note=note)
-        if not status.cause:
-            async for sending in leftovers.drain(spool):
-                await hear(replace(status, sending=sending))
-            status = replace(status, cause=status.finishing, unsent_in="")
-        await hear(status)
+        # An earlier server died while it made this spool. Nothing ran, so it can be started afresh.
+        del self._tracked[watch.attempt]
+        shutil.rmtree(watch.spool.path, ignore_errors=True)
+        watch.heard.set()
 
     async def _keep_looking(self) -> None:
         while True:
