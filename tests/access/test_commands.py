@@ -34,12 +34,13 @@ def test_a_command_runs_on_the_terms_of_the_work_and_ends_with_its_client(lab):
     lab("cancel", run)
     lab.finish(run)
     assert not alive(daemon)
-    assert "`rota deploy Desk` gives you a new instance" in lab("ssh", "desk", status=3).stderr
+    assert "`rota deploy Desk --gpus 2` gives you a new instance" in lab("ssh", "desk", status=3).stderr
 
 
 def test_a_terminal_has_its_size_and_its_keys_and_the_run_outlasts_the_server(lab):
     lab("reserve", "--name", "desk", env={"SHELL": "/bin/sh"})
     terminal = Terminal(lab, "ssh", "desk")
+    terminal.expect("You are in desk")
     terminal.type("stty size\n")
     terminal.expect("30 100")
     terminal.resize(40, 120)
@@ -54,3 +55,7 @@ def test_a_terminal_has_its_size_and_its_keys_and_the_run_outlasts_the_server(la
         lab("server", "stop")
         assert (client.wait(), "connection to the server broke" in client.stderr.read()) == (1, True)
     assert lab("exec", "desk", "echo", "back").stdout == "back\n"
+    with running(lab.start("exec", "desk", "sh", "-c", "echo; exec sleep 600")) as client:
+        client.stdout.readline()
+        lab("retire", "desk")
+        assert "Retired by" in client.stderr.read()

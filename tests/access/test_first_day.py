@@ -68,12 +68,18 @@ def test_a_newcomer_gets_a_notebook_on_a_gpu_and_finds_their_work_again(shared, 
         cell = "import os, sys; print(sys.prefix, os.environ['CUDA_VISIBLE_DEVICES'], open('notes').read(), end='')"
         assert run_cell(lab, names["workspace/.venv"], cell) == "/workspace/.venv 0 kept"
         assert run_cell(lab, "python3", "print(get_ipython().kernel.parent.transport, end='')") == "ipc"
+    ssh("first-day.rota", "python3 -m venv --without-pip /workspace/later")
     with tunnel(bob, "jupyter", "first-day") as again:
+        kernels = jupyter(again, "/api/kernelspecs").json()["kernelspecs"].values()
+        assert "later" in [each["spec"]["display_name"] for each in kernels]
         assert (again["token"], len(jupyter(again, "/api/kernels").json())) == (lab["token"], 2)
 
+    with Path(bob.user.pw_dir, "dockerfiles/first-day.Dockerfile").open("a") as dockerfile:
+        dockerfile.write("ENV EDITED=1\n")
+    assert "earlier build" in bob("project", "launch", "First-Day").stderr
     bob("retire", "first-day")
     assert "has ended" in ssh("first-day.rota", status=255).stderr
-    bob("deploy", "first-day", "--gpus", 1)
+    bob("deploy", "First-Day", "--gpus", 1)
     assert ssh("first-day.rota", "cat /built /workspace/notes; ! test -e /tmp/lost").stdout == "built\nkept"
 
     # An image with no Python still takes files, and says what a notebook lacks.
@@ -88,7 +94,11 @@ def test_setup_asks_only_at_a_terminal_and_again_after_a_bad_key(lab):
     assert "rota deploy NAME" in lab("setup").stderr
     key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43 + " laptop"
     terminal = Terminal(lab, "setup")
-    for expected, answer in {"laptop": key[:50], "cut short": key, "ProxyCommand": "thesis\njax\n\n"}.items():
+    for expected, answer in {
+        "laptop": key[:50],
+        "cut short": key,
+        "ProxyCommand": "my thesis\nthesis\njax\n\n",
+    }.items():
         terminal.expect(expected)
         terminal.type(f"{answer}\n")
     terminal.expect("is ready")

@@ -101,6 +101,7 @@ def test_a_card_in_outside_use_is_skipped_and_named_until_the_process_leaves(lab
         named = f"it is in use by process {pid} (sleep, {getpass.getuser()}, 642M) from outside Rota"
         assert troubles(lab) == {used.uuid: named}
         assert named in lab("nodes").stdout
+        assert f"{getpass.getuser()} outside Rota (sleep, pid {pid})" in lab("top").stdout
         assert "ignore_processes" in lab("doctor").stdout
         assert lab.finish(lab.submit("--gpus", 2, "--", "true"))["slots"] == [small.uuid, ignored.uuid]
         waiting = lab.submit("--gpus", 3, "--", "true")

@@ -1,5 +1,7 @@
 """A reservation from `create` to `retire`, by the real command."""
 
+import signal
+
 import psutil
 
 from rota import Client
@@ -38,6 +40,11 @@ def test_each_step_of_its_life_and_what_it_holds_meanwhile(lab):
     assert not alive(sleeper)
     lab.reach(job, "running")
     assert "box is waiting" in lab("deploy", "box", "--no-wait").stderr
+    with lab.start("deploy", "box", "--gpus", 4) as waiter:
+        until(lambda: "is waiting" in waiter.stderr.readline())
+        waiter.send_signal(signal.SIGINT)
+        assert "`rota retire box` gives it up" in waiter.stderr.read()
+    assert "with 4 GPUs, and that cannot be changed" in lab("deploy", "box", "--gpus", 1, status=3).stderr
     assert "is pending" in lab("exec", "box", "--", "true", status=3).stderr
     gate.open()
     again = lab.json("container", "start", "box")
@@ -119,6 +126,7 @@ def test_an_extension_is_refused_only_if_it_could_delay_someone(shared):
     carol("deploy", "first", *small)
     assert "is waiting" in carol("deploy", "second", "--gpus", 1, *small, "--no-wait").stderr
     assert bob.json("extend", "box", "1h")["time"] == 7200
+    assert f"for {carol.name}'s" in shared.alice("retire", "first", status=4).stderr
     carol("retire", "first")
     until(lambda: carol.show("second")["waiting_for"] == "room")
     assert "Others are waiting" in bob("extend", "box", "1h", status=3).stderr

@@ -76,12 +76,13 @@ def test_a_restart_of_the_server_does_not_start_the_idle_clock_again(lab):
 
 
 def test_as_options_gpus_are_taken_back_only_when_wanted_and_from_jobs_too(lab):
-    lab("limits", "set", "--default", "idle_timeout=3s")
+    lab("limits", "set", "--default", "idle_timeout=3s", "max_runtime=30m")
     lab("pool", "set", "local", "reclaim=wanted")
     box = lab.json("deploy", "box", "--gpus", 4, *SMALL)["id"]
     timed = lab.json("reserve", "--time", "6s")["id"]
     assert lab.finish(timed)["state"] == "timeout"
     assert "reaches its time limit in" in lab.logs(timed)
+    assert "rota extend" not in lab.logs(timed), "it would be refused"
     assert lab.show(box)["state"] == "running"
 
     job = lab.submit("--gpus", 4, "--", "sleep", "600")

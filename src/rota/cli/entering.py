@@ -6,12 +6,15 @@ import os
 import signal
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+from rota.cli.display import note
 from rota.cli.terminals import make_raw, read_input, window
+from rota.client.calls import run_path
 from rota.client.commands import Command
 from rota.client.pumps import write_all
 from rota.client.transport import Transport
+from rota.model.errors import RotaError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 NAME_HELP = "a reservation's name, or the id of any run of yours"
 _LINUX_SIGINT = 2
+_ENDED_BY_A_STOP = (129, 137, 143)  # HUP, KILL and TERM
 
 
 def exec(parser: Parser) -> int:  # noqa: A001
@@ -56,10 +60,14 @@ def _parse(parser: Parser) -> tuple[Namespace, list[str]]:
 def _enter(args: Namespace, opening: Json, terminal: bool) -> int:
     terminal = terminal if args.tty is None else args.tty
     variables = {"TERM": os.environ.get("TERM", "xterm")} if terminal else {}
+    if visit := terminal and not any(opening.values()):
+        variables["debian_chroot"] = args.name  # which Debian's and Ubuntu's prompts begin with
     for name, equals, value in (text.partition("=") for text in args.env):
         variables[name] = value if equals else os.environ.get(name, "")
     opening |= {"variables": variables, "window": window() if terminal else None}
     command = Command(Transport(), args.name, opening)
+    if visit:
+        note(f"You are in {args.name}. `exit` leaves it running.")
 
     def tell(message: Json) -> None:
         """From a thread, since a signal's handler may have interrupted another."""
@@ -76,7 +84,16 @@ def _enter(args: Namespace, opening: Json, terminal: bool) -> int:
             signal.signal(signal.SIGTERM, lambda number, _: _leave(restore, number))
         signal.signal(signal.SIGINT, interrupt)
         command.feed(read_input)
-        return command.follow(write_all)
+        status = command.follow(write_all)
+    if status in _ENDED_BY_A_STOP:
+        _tell_of_stop(args.name)
+    return status
+
+
+def _tell_of_stop(name: str) -> None:
+    with suppress(RotaError):
+        if (run := Transport().get(run_path(name)))["state"] not in ("running", "paused"):
+            note(f"\n{name}: {run['reason']}")
 
 
 def _leave(restore: ExitStack, number: int) -> None:

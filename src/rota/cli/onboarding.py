@@ -33,7 +33,8 @@ def setup(parser: Parser) -> None:
         note("Put this in the laptop's ~/.ssh/config:")
         print(ssh_config.laptop_block(None), end="")
 
-    name = ask("A name for your first project, or Enter for none", "") if args.project is None else args.project
+    if (name := args.project) is None:
+        name = projects.ask_for_name("A name for your first project, or Enter for none")
     if name:
         projects.project_init(Parser("project init", "Make a project", [*for_project, "--", name]))
     else:

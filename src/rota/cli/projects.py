@@ -33,7 +33,7 @@ def project_init(parser: Parser) -> None:
     images.add_recipe_options(parser)
     parser.flag("--no-git", help="do not make it a git repository")
     args = parser.parse()
-    if not (typed := args.name or ask("The project's name", "")):
+    if not (typed := args.name or ask_for_name("The project's name")):
         parser.error("the project has no name")
     name = image_name(reservation_name(typed))
     images.write_dockerfile(name, args)
@@ -56,9 +56,21 @@ def project_launch(parser: Parser) -> None:
         raise BadInput("A project's image is built from its Dockerfile. For another, use `rota deploy --image`.")
     if not recipes.dockerfile_path(name).exists():
         raise NotFound(f"There is no {recipes.dockerfile_path(name)}. `rota project init {name}` makes the project.")
-    images.build(transport, name)
-    body = reserving.with_project(transport, body)
-    reserving.print_run(reserving.deployed(transport, body, wait=not args.no_wait), args.json)
+    image = images.build(transport, name)
+    run = reserving.deployed(transport, reserving.with_project(transport, body), wait=not args.no_wait, image=name)
+    if any(each["started_at"] and each["started_at"] < image["built_at"] for each in run["attempts"]):
+        note(f"It still has the image's earlier build. For the new one, run `rota retire {name}` and then this again.")
+    reserving.print_run(run, args.json)
+
+
+def ask_for_name(question: str) -> str:
+    """Empty for none."""
+    while typed := ask(question, ""):
+        try:
+            return image_name(reservation_name(typed))
+        except BadInput as error:
+            note(str(error))
+    return ""
 
 
 def _lay_out(folder: Path, name: str) -> None:

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from rota.cli import project_paths
 from rota.model.errors import BadInput, RotaError, quoted
 
 _PYTHON = "docker.io/library/python:3.12-slim"
@@ -32,11 +33,11 @@ _NOTEBOOKS = ("jupyterlab", "ipykernel")
 
 
 def dockerfile_path(project: str) -> Path:
-    return Path.home() / "dockerfiles" / f"{project}.Dockerfile"
+    return Path(project_paths.dockerfile(project))
 
 
 def project_folder(project: str) -> Path:
-    return Path.home() / "workspace" / project
+    return Path(project_paths.folder(project))
 
 
 def compose(project: str, base: str, use: str, packages: Sequence[str]) -> str:

@@ -6,6 +6,7 @@ import os
 import sys
 from argparse import BooleanOptionalAction
 
+from rota.cli import project_paths
 from rota.cli.display import local_time, note, print_json
 from rota.cli.submitting import parse_options
 from rota.client import calls, reservations
@@ -35,20 +36,44 @@ def deploy(parser: Parser) -> None:
     parser.epilog = "It is `rota container create` and then `start`. One that you already have is only started."
     add_wait_flag(parser)
     args, transport, body = parse_named(parser)
-    run = deployed(transport, body, wait=not args.no_wait)
+    if not (body["image"] or body["pool"] or body["compute"]) and os.path.exists(project_paths.dockerfile(args.called)):
+        note(f"This is not in the image of your project {args.called}. `rota project launch` builds and deploys that.")
+    run = deployed(transport, body, wait=not args.no_wait, image=args.image)
     print_run(run, args.json)
 
 
-def deployed(transport: Transport, body: Json, wait: bool = True) -> Json:
-    """The reservation that a submission names, made if need be and started."""
+def deployed(transport: Transport, body: Json, wait: bool = True, image: str | None = None) -> Json:
+    """The reservation that a submission names, made if need be and started. `image` is one that it must have."""
     try:
         run = make(transport, body)
     except Refused as refusal:
         if "existing" not in refusal.facts:
             raise
+        _require_alike(transport.get(reservations.path(refusal.facts["existing"])), body["gpus"], image)
         note(f"You already have {body['name']}, and it stays as it was made. To change that, retire it first.")
         run = reservations.act(transport, refusal.facts["existing"], "start")
+    else:
+        if not run["gpus"] and body["gpus"] is None:
+            note("It has no GPU, since you asked for none with --gpus.")
+        if run["image"] and f"{(folder := project_paths.folder(run['name']))}:/workspace" in body.get("mounts", ()):
+            note(f"{folder} is at /workspace there. Files outside that, your home and its mounts are lost at its end.")
     return see_started(transport, run, wait)
+
+
+def _require_alike(run: Json, gpus: str | None, image: str | None) -> None:
+    """Someone who asks for a GPU must not be told that all is well by a reservation that has none."""
+    from rota.model.gpus import GpuRequest
+
+    if gpus is not None and GpuRequest.parse(gpus).count != run["gpus"]:
+        has = f"{run['gpus'] or 'no'} GPU{'s' * (run['gpus'] > 1)}"
+    elif image and image.lower() != (run["image"] or "").lower():
+        has = f"the image {run['image']}" if run["image"] else "no image"
+    else:
+        return
+    raise Refused(
+        f"You already have {run['name']}, with {has}, and that cannot be changed.\n"
+        f"Run `rota retire {run['name']}` and then this again, or choose another name."
+    )
 
 
 def retire(parser: Parser) -> None:
@@ -117,7 +142,7 @@ def with_project(transport: Transport, body: Json) -> Json:
     image = image or next(
         (each["name"] for each in transport.get("/images") if each["name"].lower() == name.lower()), None
     )
-    folder = os.path.expanduser(f"~/workspace/{name}")
+    folder = project_paths.folder(name)
     taken = body["project"] or any(":/workspace:" in f"{each.rstrip('/')}:" for each in mounts)
     if image and "folder" in body and not taken and os.path.isdir(folder):
         mounts = [*mounts, f"{folder}:/workspace"]
@@ -140,7 +165,11 @@ def see_started(transport: Transport, run: Json, wait: bool) -> Json:
     """Interrupting this leaves it in the queue."""
     told, patience = "", 0.001
     while run["state"] in ("pending", "starting"):
-        run, patience = transport.get(reservations.path(run["id"]), wait=patience), _RETELL
+        try:
+            run, patience = transport.get(reservations.path(run["id"]), wait=patience), _RETELL
+        except KeyboardInterrupt:
+            note(f"\n{handle(run)} will still start. `rota retire {handle(run)}` gives it up.")
+            raise
         if run["state"] == "pending" and run["waiting_for"] != told:
             told = run["waiting_for"]
             note(f"{handle(run)} is waiting. {run['reason']}")

@@ -4,7 +4,7 @@ It acts only as a sample arrives, so a run that cannot be seen is never taken fo
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rota.control.attempts import Attempts
 from rota.control.directory import Directory
@@ -18,6 +18,7 @@ from rota.control.scheduler import Scheduler
 from rota.control.stopping import stop_attempt
 from rota.control.vigils import SavedVigils
 from rota.engines.protocol import Pace
+from rota.model.errors import Refused
 from rota.model.notifications import Event
 from rota.model.pools import Reclaim
 from rota.model.requests import Kind
@@ -25,6 +26,7 @@ from rota.model.runs import Attempt, Ending, Mode, Run
 from rota.model.states import Awaited, State
 from rota.model.words import format_duration
 from rota.policy.idleness import Vigil, gpus_at_work, is_interactive, notice_for, window_for
+from rota.policy.limits import within_limits
 
 _WORTH_TELLING = 60  # idle seconds
 
@@ -102,7 +104,7 @@ class Reclaiming:
             self._saved.save(self._vigils, window_for(timeout))
 
         idle_warning = _idle_warning(run, vigil, now)
-        limit_warning = _limit_warning(run, limit, limit - seen.counters.seconds) if limit else ""
+        limit_warning = self._limit_warning(run, limit, limit - seen.counters.seconds) if limit else ""
         if idle_warning and not before.stop_at:
             self._warn(run, idle_warning)
         if limit_warning and watched.told_of_limit != limit:
@@ -119,6 +121,18 @@ class Reclaiming:
     def _vigils(self) -> dict[str, Vigil]:
         runs = (run for run in map(self._live.get, self._watched) if run and run.attempt)
         return {str(run.attempts[-1].id): self._watched[run.id].vigil for run in runs}
+
+    def _limit_warning(self, run: Run, limit: int, left: float) -> str:
+        if left > notice_for(limit):
+            return ""
+        warning = f"Run {run.label} reaches its time limit in {format_duration(left, 2)}. Save your work"
+        longer, rules = limit + run.spent + 3600, self._limits.rules(time.time())
+        try:
+            owner = self._directory.people[run.owner]
+            within_limits(replace(run.request, time=longer), replace(run.grant, time=longer), owner, rules)
+        except Refused:
+            return f"{warning}: your limits do not allow another hour."
+        return f"{warning}, or ask for more with `rota extend {run.handle} 1h`."
 
     def _warn(self, run: Run, text: str) -> None:
         self._attempts.notify(run.attempts[-1].id, text)
@@ -152,13 +166,4 @@ def _idle_warning(run: Run, vigil: Vigil, now: float) -> str:
     return (
         f"Run {run.label} has been idle for {idle}, and will be stopped in {left}. "
         f"To keep it, use it or run `rota keep-alive {run.handle}`."
-    )
-
-
-def _limit_warning(run: Run, limit: int, left: float) -> str:
-    if left > notice_for(limit):
-        return ""
-    return (
-        f"Run {run.label} reaches its time limit in {format_duration(left, 2)}. "
-        f"Save your work, or ask for more with `rota extend {run.handle} 1h`."
     )

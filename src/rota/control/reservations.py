@@ -43,10 +43,11 @@ class Reservations:
         for run in await self._store.ended_runs(owner, None, None, _REMEMBERED):
             if run.request.kind is Kind.RESERVATION and same_name(run.request.name, name):
                 return self._live[run.id]
-        raise NotFound(
-            f"You have no reservation named {quoted(name)}. `rota container list` shows yours, "
-            "and `rota deploy NAME` makes one."
-        )
+        way_on = "`rota container list` shows yours, and `rota deploy NAME` makes one."
+        theirs = (run for run in self._live if run.request.kind is Kind.RESERVATION and same_name(run.handle, name))
+        if principal.admin and (found := [f"{run.id} for {run.user}'s" for run in theirs]):
+            way_on = f"Other people's go by their ids: {listed(found)}."
+        raise NotFound(f"You have no reservation named {quoted(name)}. {way_on}")
 
     async def connectable(self, principal: Principal, name: str) -> Run:
         """The caller's own running run, of any kind. It waits a while for one that is about to run.
@@ -78,8 +79,7 @@ class Reservations:
     def _why_closed(self, run: Run) -> str:
         title, handle, reason = run.title, run.handle, self._explanations.of(run).reason
         if run.state.ended:
-            again = f"rota deploy {run.request.name}" if run.request.kind is Kind.RESERVATION else "rota reserve"
-            return f"{title} has ended. {reason}\n`{again}` gives you a new instance."
+            return f"{title} has ended. {reason}\n`{run.anew}` gives you a new instance."
         if run.state is State.STOPPED:  # its reason has the way on
             return f"{title} is stopped. {reason}"
         way_on = {

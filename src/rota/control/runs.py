@@ -139,7 +139,7 @@ class Runs:
             raise Refused(f"Run {run.label} is sending its last writes to its buckets. Requeue it once they are there.")
         if run.state.ended:
             if run.request.kind is Kind.RESERVATION:
-                raise Refused(f"{run.title} has ended. `rota deploy {run.request.name}` makes it anew.")
+                raise Refused(f"{run.title} has ended. `{run.anew}` makes it anew.")
             if run.request.attachment is not Attachment.NONE:
                 raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
             self._shipments.require_parcel(run)

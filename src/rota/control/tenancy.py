@@ -170,5 +170,5 @@ class Tenancy:
 def _require_open(run: Run) -> Run:
     stop = run.attempts[-1].stop if run.state in _LEAVING else None
     if run.state.ended or (stop and stop.state.ended):
-        raise Refused(f"{run.title} has ended. {run.reason}\n`rota deploy {run.request.name}` makes it anew.")
+        raise Refused(f"{run.title} has ended. {run.reason}\n`{run.anew}` makes it anew.")
     return run

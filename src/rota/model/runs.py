@@ -1,5 +1,6 @@
 """Runs and their attempts."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -245,6 +246,15 @@ class Run:
         """What its owner types to mean it."""
         named = self.request.kind is Kind.RESERVATION and self.request.name != UNNAMED
         return self.request.name if named else self.label
+
+    @property
+    def anew(self) -> str:
+        """The command that makes a reservation with the same name, GPUs, image and pool."""
+        request, gpus = self.request, self.request.gpus
+        words = ["rota", "reserve"] if self.handle == self.label else ["rota", "deploy", self.handle]
+        wanted = gpus.count and (f"{gpus.model}:{gpus.count}" if gpus.model else gpus.count)
+        options = {"--gpus": wanted, "--image": request.image, "--pool": request.pool}
+        return shlex.join(words + [str(word) for option in options.items() if option[1] for word in option])
 
     @property
     def title(self) -> str:

@@ -27,6 +27,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _LAB = "jupyterlab"  # as an argument of this program
 _ENVIRONMENTS = ("~/.virtualenvs/*", "~/.venvs/*", "~/.conda/envs/*", "~/*conda*/envs/*", "~/*forge*/envs/*")
 _IN_PROJECTS = (".venv", "venv", "*/.venv", "*/venv", "~/.venv", "~/venv")
+_MARKED = ("*/pyvenv.cfg", "*/conda-meta", "*/env/pyvenv.cfg", "~/*/pyvenv.cfg")  # whatever they are called
 
 
 def running() -> dict[str, str] | None:
@@ -95,7 +96,7 @@ def _write_kernels() -> str:
     kernels = {"python3": (sys.executable, "Python 3")}
     for prefix in sorted(set(_environments()) - {os.path.realpath(sys.prefix)}):
         parent, name = os.path.split(prefix)
-        title = f"{os.path.basename(parent)}/{name}" if name in (".venv", "venv") else name
+        title = f"{os.path.basename(parent)}/{name}" if name in (".venv", "venv", "env") else name
         kernels[f"env-{hashlib.sha256(os.fsencode(prefix)).hexdigest()[:8]}"] = f"{prefix}/bin/python", title
     for name, (python, title) in kernels.items():
         os.makedirs(f"{folder}/kernels/{name}")
@@ -108,6 +109,7 @@ def _write_kernels() -> str:
 
 def _environments() -> Iterator[str]:
     found = [each for pattern in _ENVIRONMENTS + _IN_PROJECTS for each in glob.glob(os.path.expanduser(pattern))]
+    found += [os.path.dirname(each) for pattern in _MARKED for each in glob.glob(os.path.expanduser(pattern))]
     with suppress(OSError), open(os.path.expanduser("~/.conda/environments.txt"), errors="replace") as listed:
         found += listed.read().splitlines()
     return (os.path.realpath(each) for each in found if each and os.access(f"{each}/bin/python", os.X_OK))
@@ -169,6 +171,8 @@ def main() -> None:
         return
     while (found := running()) and not _answers(int(found["JUPYTER_PORT"])):
         time.sleep(0.1)  # it is on its way up or down
+    if found:
+        _write_kernels()  # JupyterLab reads them each time, so it gains the environments made since
     found = found or start()
     print(json.dumps({"port": int(found["JUPYTER_PORT"]), "token": found["JUPYTER_TOKEN"]}))
 
