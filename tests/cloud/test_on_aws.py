@@ -50,7 +50,7 @@ def test_a_job_rents_a_machine_outlives_the_server_and_leaves_only_its_results(l
         f"cat input; echo $TOKEN $CUDA_VISIBLE_DEVICES; {WAIT}; echo new >made; echo kept >$ROTA_OUTPUTS/model; exit 7"
     )
     run = lab.submit(*H100S, "--time", "1h", "--secret", "TOKEN", "--", "sh", "-c", job)
-    lab.reach(run, "running")
+    until(lambda: lab.show(run)["state"] == "running", 200)
     assert lab.json("credits")["held"] == 54
     assert lab("exec", run, "--", "id", "-un").stdout == "ubuntu\n"
 
@@ -75,7 +75,7 @@ def test_a_job_rents_a_machine_outlives_the_server_and_leaves_only_its_results(l
     assert (lab.folder / "made").read_text() == "new\n"
     assert [each["name"] for each in lab.json("artifacts", run)] == ["model"]
     assert machine["InstanceId"] not in [each["InstanceId"] for each in aws.instances()]
-    until(lambda: {each["InstanceId"] for each in aws.instances()} == others)
+    until(lambda: {each["InstanceId"] for each in aws.instances()} == others, 200)
 
     paid_for = ended["cost"] / 54 * 3600
     end = moment(ended["ended_at"])

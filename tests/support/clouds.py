@@ -172,6 +172,10 @@ class CloudLab(Lab):
     def popen(self, *command, **options):
         return super().popen(*self.aws.inside(*command), **options)
 
+    def execute(self, *command, timeout=400, **options):
+        """On a busy machine, SkyPilot is slow to load."""
+        return super().execute(*command, timeout=timeout, **options)
+
     def add_pool(self, *settings, name="aws", budget=500, **options):
         write_catalog(self.home / "pools" / name / "aws" / "skypilot")
         flags = ["--provider", "aws", "--budget", budget, "--python", self.aws.python, "--ssh-from", SERVER]
