@@ -1,15 +1,18 @@
 """Who gets in, and what a page from elsewhere can do."""
 
 import asyncio
+import pwd
 import re
 import time
+from dataclasses import replace
 
 import pytest
 
 from rota.console.app import PARTS
 from rota.console.pacing import Pacer, Throttle, TooManyTries
 from rota.control.sessions import LINK_LIFE, SESSION_LIFE
-from rota.model.errors import Unauthenticated
+from rota.model.errors import NotAllowed, Unauthenticated
+from rota.model.people import Membership, Person
 from tests.console.visitors import Visitor, link_for, origin_of
 from tests.control.rig import serving
 from tests.support.http import status_of
@@ -139,3 +142,17 @@ async def test_links_and_sessions_expire(tmp_path, monkeypatch):
         monkeypatch.setattr(time, "time", lambda: began + SESSION_LIFE + 60)
         with pytest.raises(Unauthenticated):
             await sessions.resume(secret)
+
+
+@pytest.mark.anyio
+async def test_nobody_who_has_left_in_any_way_gets_in_by_their_unix_account(tmp_path):
+    nobody = pwd.getpwnam("nobody")
+    person = Person(9, "ada@example.org", nobody.pw_name, nobody.pw_uid, membership=Membership.VOUCHED)
+    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster), shared=True) as rig:
+        directory, callers = rig.control.directory, rig.control.callers
+        directory.put(person)
+        assert (await callers.by_uid(nobody.pw_uid)).person == person
+        for membership in Membership:
+            if not directory.put(replace(person, membership=membership)).active:
+                with pytest.raises(NotAllowed):
+                    await callers.by_uid(nobody.pw_uid)

@@ -41,6 +41,8 @@ class Callers:
             raise NotAllowed(f"{person.name} has been removed from this server. Ask an admin.")
         if person.membership is Membership.LEFT:
             raise NotAllowed(f"{person.name} is no longer in a Unix group that may use this server. Ask an admin.")
+        if person.membership is Membership.LAPSED:
+            raise NotAllowed(f"{person.name} is no longer in a group that may use this server. Ask an admin.")
         return replace(principal, person=person)
 
     async def keep_sweeping(self) -> None:
