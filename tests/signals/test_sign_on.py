@@ -10,10 +10,11 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from rota.console.openid import completed
+from rota.model.errors import NotAllowed
 from tests.support.shared import SHARED
 
 NODE_MODULES = os.environ.get("ROTA_TEST_PROVIDER")
-pytestmark = pytest.mark.skipif(not NODE_MODULES, reason="needs Node.js, and oidc-provider in ROTA_TEST_PROVIDER")
 
 
 class Campus:
@@ -41,6 +42,8 @@ class Campus:
 
 @pytest.fixture
 def campus(shared, tmp_path):
+    if not NODE_MODULES:
+        pytest.skip("needs Node.js, and oidc-provider in ROTA_TEST_PROVIDER")
     with socket.socket() as held:
         # Bound and not listening, so that the server can share the port and no other test can take it.
         held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -101,3 +104,11 @@ def test_an_answer_works_once_and_only_in_the_browser_that_asked(campus):
         other.cookies = browser.cookies
         assert browser.get(back).status_code == 303
         assert "not accepted" in other.get(back).text
+
+
+def test_what_a_provider_adds_to_its_token_counts_only_for_the_same_person_and_address():
+    more = {"sub": "1", "email": "ada@example.org", "email_verified": True, "groups": ["cv-lab"]}
+    assert completed({"sub": "1"}, more) == completed({"sub": "1", "email": "ada@example.org"}, more) == more
+    assert "email_verified" not in completed({"sub": "1", "email": "bob@example.org"}, more)
+    with pytest.raises(NotAllowed, match="different people"):
+        completed({"sub": "2"}, more)

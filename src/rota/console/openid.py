@@ -55,7 +55,7 @@ class Client:
             # Many providers keep the ID token small, and say the rest only when asked.
             wanting = not {"email", self._provider.groups_claim} <= claims.keys()
             if wanting and "userinfo_endpoint" in self._client.server_metadata:
-                claims = {**await self._client.userinfo(token=token), **claims}
+                claims = completed(claims, await self._client.userinfo(token=token))
         return self._vouched(claims)
 
     def _vouched(self, claims: Mapping[str, Any]) -> Vouched:
@@ -66,6 +66,15 @@ class Client:
             email.lower() if verified and isinstance(email, str) and email.isascii() and "@" in email else None,
             frozenset(map(str, groups if isinstance(groups, list) else [groups])),
         )
+
+
+def completed(signed: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    """The ID token's claims, with the rest from the UserInfo endpoint. Authlib does not compare the two."""
+    if more.get("sub") != signed["sub"]:
+        raise NotAllowed("The provider's answer was not accepted: its two parts are about different people.")
+    if signed.get("email", more.get("email")) != more.get("email"):
+        more = {name: value for name, value in more.items() if name != "email_verified"}  # that is another address
+    return {**more, **signed}
 
 
 @asynccontextmanager
