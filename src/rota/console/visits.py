@@ -2,7 +2,6 @@
 
 import hmac
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -86,7 +85,11 @@ class Routes:
             visit = request.state.visit = await _admit(request)
             if self._admin:
                 require_admin(visit.principal, "use this page")
-            async with visit.site.refreshes.turn() if is_refresh(request) else nullcontext():
+            if not is_refresh(request):
+                return await answer(visit)
+            async with visit.site.refreshes.turn():
+                if await request.is_disconnected():  # its page was closed while it waited
+                    return Response(status_code=204)
                 return await answer(visit)
 
         self.open(method, path)(endpoint)
