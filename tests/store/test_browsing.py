@@ -1,13 +1,18 @@
 import asyncio
+import time
 
 import pytest
 
-from rota.demo.past import ended_runs
+from rota.demo.past import ended_runs, save
 from rota.formats.traces.jobs import Job
-from rota.model.people import Person
+from rota.model.credits import LedgerLine
+from rota.model.people import Person, Principal
+from rota.model.states import State
 from rota.simulator.replay import Served
 from rota.store.browsing import DAY, Wanted, daily_charges, ended_since, newest_runs
 from rota.store.store import Store
+from tests.control.rig import serving
+from tests.support.slow_engine import Cluster, SlowEngine
 
 FIRST_DAY = 20_000
 
@@ -39,3 +44,28 @@ async def test_history_is_searched_from_the_newest_and_charges_are_summed_by_day
     assert await found(Wanted("%")) == await found(Wanted("\0")) == await found(Wanted(live=True)) == []
     assert await charged(0, 0, 3) == [(0, "ann", 20, 14_400), (1, "ben", 10, 7200)]
     assert await charged(2, 0, 4) == await charged(0, 3, 4) == [(2, "ann", 10, 7200)]
+
+
+@pytest.mark.anyio
+async def test_spending_has_volumes_as_the_usage_report_does_and_counts_each_charge_once(tmp_path):
+    today = int(time.time() // DAY)
+
+    def charge(number, days_ago, cost, user, run=None):
+        at = (today - days_ago) * DAY
+        return LedgerLine(number, at, "2020-01", "user", user, from_allowance=cost, run=run, user=user, pool="far")
+
+    grant = LedgerLine(5, today * DAY, "2020-01", "user", "ann", granted=1000)
+    charges = [charge(1, 400, 1, "ann", 1), charge(2, 13, 2, "ann", 2), charge(3, 7, 4, "ann"), charge(4, 6, 8, "ben")]
+    await save(tmp_path, iter([*charges, grant]))
+    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
+
+        async def weeks(principal):
+            found = await rig.control.browsing.spending(principal, "user", range(today - 13, today + 8, 7), None)
+            return [{name: used.cost for name, used in week.items()} for week in found]
+
+        await rig.control.browsing.read_ahead()
+        assert await weeks(rig.me) == [{"ann": 6}, {"ben": 8}, {}]
+        await rig.reach(await rig.submit(), State.COMPLETED)
+        first, *rest = await weeks(rig.me)
+        assert (first, rest[0] | rest[1]) == ({"ann": 6}, {"ben": 8, rig.me.person.name: 0})
+        assert await weeks(Principal(Person(9, "ben"))) == [{}, {"ben": 8}, {}]

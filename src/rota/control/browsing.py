@@ -1,28 +1,33 @@
 """Looks through history as the console does: runs from the newest, and spending day by day."""
 
 import asyncio
-import sys
 import time
 from collections import defaultdict
+from contextlib import suppress
 
 from rota.control.ledger import Ledger
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_self
 from rota.control.reports import Reports
 from rota.model.credits import Usage
+from rota.model.errors import Unavailable
 from rota.model.people import Principal
 from rota.model.runs import Run
 from rota.store import browsing
 from rota.store.browsing import DAY, Spender, Wanted
 from rota.store.store import Store
 
+DAYS_KEPT = 364
+
+Spending = list[dict[str | None, Usage]]
+
 
 class Browsing:
     def __init__(self, store: Store, live: LiveRuns, ledger: Ledger, reports: Reports) -> None:
         self._store, self._live, self._ledger, self._reports = store, live, ledger, reports
         # The ledger only grows, so each of its lines is added up once.
-        self._days: defaultdict[int, defaultdict[Spender, Usage]] = defaultdict(lambda: defaultdict(Usage))
-        self._first_day, self._last_line = sys.maxsize, 0
+        self._days: dict[int, dict[Spender, Usage]] = {}
+        self._last_line = 0
         self._adding = asyncio.Lock()
 
     async def runs(self, wanted: Wanted, before: int | None, limit: int) -> list[Run]:
@@ -33,35 +38,41 @@ class Browsing:
         await self._store.journal.commit_if_possible()
         return await browsing.ended_since(self._store.database, pool, since, limit)
 
-    async def spending(
-        self, principal: Principal, by: str, first_day: int, user: str | None
-    ) -> dict[tuple[int, str | None], Usage]:
-        """By day, and by `user`, `team` or `project`. A charge falls on the day it is made; running work on today.
+    async def spending(self, principal: Principal, by: str, days: range, user: str | None) -> Spending:
+        """For each step of `days`, by `user`, `team` or `project`. They lie within the latest DAYS_KEPT.
 
-        Only an admin sees more than their own.
+        A charge falls on the day it is made, and running work on today. Only an admin sees more than their own.
         """
         require_self(principal, user, "see someone else's usage")
         user = user if principal.admin else principal.person.name
         async with self._adding:
-            now, last_line = time.time(), self._ledger.last_id
+            now = time.time()
             running = self._reports.running_lines(now)
-            await self._add_up(first_day, last_line)
-        spent = [(day, *each) for day, sums in self._days.items() if day >= first_day for each in sums.items()]
-        spent += [(int(now // DAY), Spender(line.user, line.team, line.project), Usage.of(line)) for line in running]
-        totals: dict[tuple[int, str | None], Usage] = {}
-        for day, spender, used in spent:
-            if user in (None, spender.user):
-                key = day, getattr(spender, by)
-                totals[key] = totals[key] + used if key in totals else used
-        return totals
+            await self._add_up(now)
+        under_way = [(Spender(line.user, line.team, line.project), Usage.of(line)) for line in running]
+        columns: list[defaultdict[str | None, list[Usage]]] = [defaultdict(list) for _ in days]
+        for day, spent in (*((day, sums.items()) for day, sums in self._days.items()), (int(now // DAY), under_way)):
+            if days.start <= day < days.stop:
+                column = columns[(day - days.start) // days.step]
+                for spender, used in spent:
+                    if user in (None, spender.user):
+                        column[getattr(spender, by)].append(used)
+        return [{name: Usage.total(parts) for name, parts in column.items()} for column in columns]
 
-    async def _add_up(self, first_day: int, last_line: int) -> None:
-        if first_day < self._first_day:
-            self._days.clear()
-            self._first_day, self._last_line = first_day, 0
-        if last_line > self._last_line:
-            await self._store.journal.commit()
-            charges = await browsing.daily_charges(self._store.database, self._first_day, self._last_line, last_line)
-            for day, spender, used in charges:
-                self._days[day][spender] += used
-            self._last_line = last_line
+    async def read_ahead(self) -> None:
+        """Adds up the past year before anyone waits for it."""
+        with suppress(Unavailable):
+            async with self._adding:
+                await self._add_up(time.time())
+
+    async def _add_up(self, now: float) -> None:
+        first_day, last_line = int(now // DAY) - DAYS_KEPT, self._ledger.last_id
+        if last_line == self._last_line:
+            return
+        await self._store.journal.commit()
+        charges = await browsing.daily_charges(self._store.database, first_day, self._last_line, last_line)
+        for day, spender, used in charges:
+            sums = self._days.setdefault(day, {})
+            sums[spender] = sums[spender] + used if spender in sums else used
+        self._days = {day: sums for day, sums in self._days.items() if day >= first_day}
+        self._last_line = last_line

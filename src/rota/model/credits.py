@@ -1,7 +1,7 @@
 """Money. A credit is one US dollar, and is counted in whole millionths."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
@@ -98,11 +98,14 @@ class Usage:
         idle = None if line.idle_seconds is None else line.idle_seconds * line.gpueq
         return cls(line.seconds * line.gpueq, idle, line.seconds * line.cpus, line.charged)
 
+    @classmethod
+    def total(cls, parts: Sequence["Usage"]) -> "Usage":
+        gpu, cpu, cost, idle = 0.0, 0.0, 0, None
+        for part in parts:
+            gpu, cpu, cost = gpu + part.gpu_seconds, cpu + part.cpu_seconds, cost + part.cost
+            if part.idle_gpu_seconds is not None:
+                idle = (idle or 0) + part.idle_gpu_seconds
+        return cls(gpu, idle, cpu, cost)
+
     def __add__(self, other: "Usage") -> "Usage":
-        idle = [each.idle_gpu_seconds for each in (self, other) if each.idle_gpu_seconds is not None]
-        return Usage(
-            self.gpu_seconds + other.gpu_seconds,
-            sum(idle) if idle else None,
-            self.cpu_seconds + other.cpu_seconds,
-            self.cost + other.cost,
-        )
+        return self.total((self, other))

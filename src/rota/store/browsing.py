@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Select, func, select
@@ -55,11 +56,13 @@ async def daily_charges(database: Database, first_day: int, after: int, up_to: i
     groups = [(c.at.cast(BigInteger) // DAY).label("day"), c.user, c.team, c.project]
     times = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus)
     query = select(*groups, *map(func.sum, times), func.sum(c.from_allowance + c.from_grants).cast(BigInteger))
-    query = query.where(c.run.is_not(None), c.id <= up_to)
+    query = query.where(c.pool.is_not(None), c.id <= up_to)
     # Only one of the two lower bounds is given, so that the database goes by the index of the one that narrows it.
     query = query.where(c.id > after if after else c.at >= first_day * DAY).group_by("day", *groups[1:])
-    rows = await asyncio.to_thread(_rows, database, query)
-    return [(row[0], Spender(*row[1:4]), Usage(*row[4:])) for row in rows]
+    spender = cache(Spender)  # the same few come every day
+    return await asyncio.to_thread(
+        lambda: [(row[0], spender(*row[1:4]), Usage(*row[4:])) for row in _rows(database, query)]
+    )
 
 
 def _matching(wanted: Wanted) -> list[ColumnElement[bool]]:

@@ -7,6 +7,7 @@ import time
 from functools import partial
 
 from markupsafe import Markup
+from starlette.background import BackgroundTask
 from starlette.responses import Response
 
 from rota.api.context import Context
@@ -33,7 +34,10 @@ async def overview(visit: Visit) -> Response:
     own = [run for run in visit.control.live if run.owner == visit.principal.person.id and not run.task]
     own.sort(key=lambda run: (bool(run.awaiting or run.hold), run.state is not State.PENDING, -run.grant.gpueq))
     shown = [run_view(visit, run) for run in own[:_OWN]]
-    return visit.page("overview.html", board=Markup(drawn), own=shown, more=len(own) - len(shown))
+    response = visit.page("overview.html", board=Markup(drawn), own=shown, more=len(own) - len(shown))
+    if not is_refresh(visit.request):
+        response.background = BackgroundTask(visit.control.browsing.read_ahead)
+    return response
 
 
 @routes.get("/pools/{pool}/nodes/{name}")

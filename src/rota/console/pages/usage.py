@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from starlette.responses import Response
 from rota.console.drawings.charts import ColumnChart, column_chart
 from rota.console.rendering import COLOURS
 from rota.console.visits import Routes, Visit
+from rota.control.browsing import DAYS_KEPT, Spending
 from rota.control.reports import Statement
 from rota.model.credits import CREDIT, Usage
 from rota.model.limits import Scope, key_of
@@ -32,7 +33,7 @@ class By(StrEnum):
 class Period(StrEnum):
     MONTH = "30"
     QUARTER = "91"
-    YEAR = "364"
+    YEAR = str(DAYS_KEPT)
 
 
 class Row(NamedTuple):
@@ -47,10 +48,10 @@ async def usage(visit: Visit) -> Response:
     by, period, user = query.choice("by", By.USER), query.choice("days", Period.MONTH), query["user"] or None
     limits = control.reports.limits(visit.principal, user)
     today = int(time.time() // DAY)
-    days = range(today - int(period) + 1, today + 1)
-    daily = await control.browsing.spending(visit.principal, by, days.start, user)
-    priced = any(each.cost for each in daily.values())
-    rows = _rows(daily, visit.site.templates.colour if by is By.USER else lambda _: 0)
+    days = range(today - int(period) + 1, today + 1, 1 if period is Period.MONTH else 7)
+    spending = await control.browsing.spending(visit.principal, by, days, user)
+    rows = _rows(spending, visit.site.templates.colour if by is By.USER else lambda _: 0)
+    priced = any(row.usage.cost for row in rows)
     return visit.page(
         "usage.html",
         limits=[(limit, used, key_of(limit.key).say) for limit, used in limits],
@@ -58,7 +59,7 @@ async def usage(visit: Visit) -> Response:
         rows=rows,
         series=_SERIES,
         priced=priced,
-        chart=_chart(daily, rows, days, priced),
+        chart=_chart(spending, rows, days, priced),
         asked={"by": by, "days": period, "user": user},
     )
 
@@ -74,11 +75,13 @@ def _statements(visit: Visit, user: str | None) -> list[Statement]:
     return budgets if own.instead and own.allowance is None else [own, *budgets]
 
 
-def _rows(daily: Mapping[tuple[int, str | None], Usage], colour: Callable[[str], int]) -> list[Row]:
+def _rows(spending: Spending, colour: Callable[[str], int]) -> list[Row]:
     """The largest first. A person has the colour that they have elsewhere, unless a larger one has taken it."""
-    totals: dict[str | None, Usage] = defaultdict(Usage)
-    for (_, name), used in daily.items():
-        totals[name] += used
+    parts: defaultdict[str | None, list[Usage]] = defaultdict(list)
+    for column in spending:
+        for name, used in column.items():
+            parts[name].append(used)
+    totals = {name: Usage.total(each) for name, each in parts.items()}
     rows: list[Row] = []
     for name, used in sorted(totals.items(), key=lambda item: (-item[1].cost, -item[1].gpu_seconds)):
         first = colour(name or "")
@@ -88,15 +91,13 @@ def _rows(daily: Mapping[tuple[int, str | None], Usage], colour: Callable[[str],
     return rows
 
 
-def _chart(daily: Mapping[tuple[int, str | None], Usage], rows: list[Row], days: range, priced: bool) -> ColumnChart:
-    """Of credits, or where nothing has a price, of GPU hours. A column is a day, or over longer times a week."""
-    step = 1 if len(days) <= 31 else 7
+def _chart(spending: Spending, rows: list[Row], days: range, priced: bool) -> ColumnChart:
+    """Of credits, or where nothing has a price, of GPU hours."""
     series = {row.name: min(at, _SERIES) for at, row in enumerate(rows)}
-    stacks = [[0.0] * (_SERIES + 1) for _ in days[::step]]
-    for (day, name), used in daily.items():
-        if day in days:
-            stacks[(day - days.start) // step][series[name]] += (
-                used.cost / CREDIT if priced else used.gpu_seconds / HOUR
-            )
-    dates = (datetime.fromtimestamp(day * DAY, UTC) for day in days[::step])
-    return column_chart({f"{date.day} {date:%b}": stack for date, stack in zip(dates, stacks, strict=True)})
+    stacks = {}
+    for day, column in zip(days, spending, strict=True):
+        date = datetime.fromtimestamp(day * DAY, UTC)
+        stack = stacks[f"{date.day} {date:%b}"] = [0.0] * (_SERIES + 1)
+        for name, used in column.items():
+            stack[series[name]] += used.cost / CREDIT if priced else used.gpu_seconds / HOUR
+    return column_chart(stacks)
