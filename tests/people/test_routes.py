@@ -28,6 +28,7 @@ class Call(NamedTuple):
     query: str = ""
     body: object = None
     refused: bool = False  # once its caller has been let in, since it would need a cluster
+    missing: bool = False  # likewise
     private: bool = False  # not even for an admin
 
 
@@ -51,6 +52,12 @@ ROUTES = {
     "GET /v1/server": Call(Needs.USER),
     "GET /v1/doctor": Call(Needs.USER),
     "POST /v1/server/enforce": Call(Needs.ADMIN, query="on=false"),
+    "GET /v1/clusters": Call(Needs.ADMIN),
+    "POST /v1/clusters": Call(Needs.ADMIN, body={"name": "local", "hosts": "127.0.0.1:1"}, refused=True),
+    "POST /v1/clusters/{name}/nodes": Call(Needs.ADMIN, "lab", body={"hosts": "127.0.0.1:1"}, missing=True),
+    "DELETE /v1/clusters/{name}/nodes": Call(Needs.ADMIN, "lab", "node=n1", missing=True),
+    "POST /v1/clusters/{name}/restart": Call(Needs.ADMIN, "lab", missing=True),
+    "DELETE /v1/clusters/{name}": Call(Needs.ADMIN, "lab", missing=True),
     "GET /v1/audit": Call(Needs.ADMIN),
     "POST /v1/runs": Call(Needs.USER, body=JOB),
     "POST /v1/runs/batch": Call(Needs.USER, body=[JOB]),
@@ -204,7 +211,7 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
             if route == "DELETE /v1/secrets/{name}":
                 bob("secret", "set", "KEY", stdin="x")
             status = status_of(url, f"{route.format(name=call.name)}?{call.query}".format(**names), token, call.body)
-            served = status == 409 if call.refused else status < 300
+            served = status == 409 if call.refused else status == 404 if call.missing else status < 300
             allowed = may == call.needs if call.private else may >= call.needs
             if (route, who) == ("GET /metrics", "a wrong token"):
                 served = status == 401  # a scraper must not lose half its series unawares

@@ -11,6 +11,7 @@ import rota
 from rota.api import (
     access,
     buckets,
+    clusters,
     console,
     files,
     images,
@@ -69,6 +70,7 @@ def create_app() -> FastAPI:
         images,
         offers,
         pools,
+        clusters,
         people,
         quotas,
         resources,

@@ -149,6 +149,14 @@ COMMANDS = {
         "node resume": "Open a drained node again",
     },
     "offers": {"offers": "List the machines that cloud pools can rent, with their prices"},
+    "clusters": {
+        "cluster create": "Make a Slurm cluster of machines that ssh reaches, and add it as a pool",
+        "cluster status": "Show a cluster's hosts, and what is wrong with them",
+        "cluster add-node": "Add compute nodes to one",
+        "cluster remove-node": "Drain a node, and take Slurm off it",
+        "cluster restart": "Restart Slurm on every host; jobs go on",
+        "cluster delete": "Take Slurm off every host; home folders and Rota's history stay",
+    },
     "shims": {"shims install": "Write sbatch, srun, squeue and Slurm's other commands in a folder"},
     "resources": {
         "apply": "Make computes, pools, teams and limits as a manifest says",

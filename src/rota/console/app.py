@@ -33,7 +33,7 @@ from rota.console.pages import (
     usage,
     workflows,
 )
-from rota.console.pages.admin import audit, limits, people, pools, scheduling
+from rota.console.pages.admin import audit, clusters, limits, people, pools, scheduling
 from rota.console.rendering import Templates, page
 from rota.console.site import Site
 from rota.control.core import Control
@@ -41,7 +41,7 @@ from rota.model.errors import BadInput, NotFound, RotaError, Unauthenticated
 
 PARTS = (
     *(sign_on, signing_in, overview, runs, output, steering, launching, notebooks, workflows, services, manifests),
-    *(usage, storage, images, account, people, limits, pools, scheduling, audit),
+    *(usage, storage, images, account, people, limits, pools, clusters, scheduling, audit),
 )
 
 

@@ -8,7 +8,7 @@ from rota.control.arrays import Arrays
 from rota.control.audit import Audit
 from rota.control.dependencies import Dependents
 from rota.control.live import LiveRuns
-from rota.control.permissions import require_owner
+from rota.control.permissions import require_owner, require_rotas
 from rota.control.queue import Queue
 from rota.control.scheduler import Scheduler
 from rota.control.terms import Terms
@@ -77,6 +77,7 @@ class Changes:
 
 
 def _require_changeable(run: Run, change: Change) -> None:
+    require_rotas(run, "change")
     if run.state.ended:
         raise Refused(f"Run {run.label} has ended.")
     if change.at_once is not None and not run.progress:

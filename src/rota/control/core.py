@@ -44,6 +44,9 @@ from rota.control.metrics import Metrics
 from rota.control.notebooks import Notebooks
 from rota.control.notifications import Notifications
 from rota.control.outbox import Outbox
+from rota.control.own_clusters.admin import OwnClusters
+from rota.control.own_clusters.native_jobs import NativeJobs
+from rota.control.own_clusters.rosters import Rosters
 from rota.control.owned import OwnedKind
 from rota.control.people import People
 from rota.control.pools import MakeEngine, Pools
@@ -188,6 +191,11 @@ class Control:
         self.enforcement = Enforcement(home, audit, settings.make_barrier)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
         self.sites = Sites(pools, self._listeners, make_engine, computes, live, directory, audit, settings.shared)
+        rosters = Rosters(directory, self.keys, limits, ledger)
+        native = NativeJobs(store, live, directory, pools, ledger)
+        self.own_clusters = OwnClusters(
+            home, store, live, directory, pools, self.sites, rosters, native, audit, settings.half_life, self._spawn
+        )
         self.teams = Teams(directory, live, pools, limits, ledger, audit)
         self.teams.in_use_by.append(buckets.naming)
         self.teams.on_removal += [secrets.forget, images.forget]
@@ -233,6 +241,7 @@ class Control:
             self._spawn(self.store.journal.run())
             self.live.restore()
             await self._listeners.start_all()
+            await self.own_clusters.restore()
             self.services.restore()
             self.queries.restore()
             self._groups.end_unwanted()
@@ -256,6 +265,7 @@ class Control:
         self.scheduler.rules_changed()
         self._metering.wake()
         self.volumes.wake()
+        self.own_clusters.wake()
         self.workspaces.follow_members()
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:

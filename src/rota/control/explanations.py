@@ -64,6 +64,8 @@ class Explanations:
             sentences = [f"Waiting in pool {run.grant.pool}'s own queue."]
         else:
             sentences = [f"{run.state.capitalize()} on {nodes or f'pool {run.grant.pool}'}."]
+        if run.slurm_job:
+            sentences.append(f"It is Slurm's own job {run.slurm_job}, and its output is where Slurm puts it.")
         if trouble:
             sentences.append(f"The pool is unreachable: {trouble}")
         elif news and news.note:

@@ -72,7 +72,7 @@ class _Listener:
 
     async def _reconcile(self) -> None:
         state = self._state
-        here = [run for run in self._live if run.attempt and run.grant.pool == state.pool.name]
+        here = [run for run in self._live if run.attempt and run.grant.pool == state.pool.name and not run.slurm_job]
         # Only what the engine had before it was asked can be called missing.
         expected = {run.attempt.id for run in here if run.attempt and run.attempt.accepted}
         for report in await state.engine.attempts():

@@ -1,6 +1,6 @@
 """Who may do what."""
 
-from rota.model.errors import NotAllowed
+from rota.model.errors import NotAllowed, Refused
 from rota.model.people import Principal
 from rota.model.runs import Run
 
@@ -8,6 +8,11 @@ from rota.model.runs import Run
 def require_owner(principal: Principal, run: Run, verb: str) -> None:
     if run.owner != principal.person.id and not principal.admin:
         raise NotAllowed(f"Run {run.label} is {run.user}'s. Only they or an admin may {verb} it.")
+
+
+def require_rotas(run: Run, verb: str) -> None:
+    if run.slurm_job:
+        raise Refused(f"Run {run.label} is Slurm's own job {run.slurm_job}. To {verb} it, use scontrol on its cluster.")
 
 
 def require_admin(principal: Principal, what: str) -> None:

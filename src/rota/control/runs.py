@@ -13,7 +13,7 @@ from rota.control.attempts import Attempts
 from rota.control.audit import Audit
 from rota.control.dependencies import Dependents
 from rota.control.live import LiveRuns
-from rota.control.permissions import require_admin, require_owner
+from rota.control.permissions import require_admin, require_owner, require_rotas
 from rota.control.shipments import Shipments
 from rota.control.terms import Terms
 from rota.model.dependencies import RunRef
@@ -133,6 +133,7 @@ class Runs:
         return await self._saved(principal, "requeue", run)
 
     def _requeue(self, principal: Principal, run: Run, hold: bool) -> None:
+        require_rotas(run, "requeue")
         if not run.request.requeue:
             raise Refused(f"Run {run.label} was submitted with --no-requeue. Submit it anew.")
         if self._attempts.drains.is_sending(run):

@@ -68,6 +68,8 @@ def last_words(text: str, lines: int = 2) -> str:
 class Link:
     """Calls may overlap, and any may raise Unreachable."""
 
+    patience: float | None = None  # with an answer, where the usual is too little
+
     def __init__(self, process: Process, talk: _Stream, errors: _Stream) -> None:
         self.process, (self._stdout, self._stdin), self._errors = process, talk, errors
         self._numbers = itertools.count(1)
@@ -127,7 +129,7 @@ class Link:
         answer = self._answers[number] = asyncio.get_running_loop().create_future()
         try:
             self._stdin.write(encode([number, op, arguments]))
-            async with asyncio.timeout(_PATIENCE):  # wait_for can swallow a cancellation before Python 3.12
+            async with asyncio.timeout(self.patience or _PATIENCE):  # wait_for can swallow a cancellation
                 value, error = await answer
             if error is not None:
                 raise Unreachable(last_words(error))

@@ -31,6 +31,7 @@ ForwardAgent no
 ForwardX11 no
 ServerAliveInterval 15
 ConnectTimeout 30
+Include "{home}/clusters/*/ssh_config"
 Include ~/.ssh/config
 Include /etc/ssh/ssh_config
 """
@@ -54,6 +55,8 @@ def refusal_in(stderr: str) -> str | None:
 
 
 class Login:
+    options: tuple[str, ...] = ()  # for ssh, over every configuration file
+
     def __init__(self, home: Path, pool: str, account: Account, host: str | None, python: str | None) -> None:
         self._home, self._pool, self.account, self._host, self._python = home, pool, account, host, python
         self._refused = home / "pools" / pool / f"refused-{account.uid}"  # outlasts the server
@@ -114,7 +117,7 @@ class Login:
             if not self._host:
                 return await self._open(*SHELL)
             self._write_config()
-            ssh = ("ssh", "-F", _CONFIG_FILE)
+            ssh = ("ssh", "-F", _CONFIG_FILE, *self.options)
             if await self._succeeds(*ssh, "-S", self._master, "-O", "check", "--", self._host):
                 return await self._open(*ssh, "-S", self._master, "-oProxyCommand=false", "--", self._host, *SHELL)
             if self._refused.exists() and not attended:
@@ -141,9 +144,9 @@ class Login:
         return LoginNeeded(f"a login is needed{why}. As {self.account.name}, run `rota pool login {self._pool}`")
 
     def _write_config(self) -> None:
-        path = self._home / _CONFIG_FILE
-        if not path.exists() or path.read_text() != _CONFIG:
-            path.write_text(_CONFIG)
+        path, text = self._home / _CONFIG_FILE, _CONFIG.format(home=self._home)
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
             path.chmod(0o644)
 
     async def _succeeds(self, *command: str) -> bool:

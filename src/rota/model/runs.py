@@ -173,6 +173,7 @@ class Run:
     ended_at: float | None = None
     progress: Progress | None = None  # set on an array, which has tasks in place of attempts
     task: RunRef | None = None  # set on a task: its array and index
+    slurm_job: int | None = None  # set on one that was given to Slurm and not to Rota, which only follows it
 
     @property
     def attempt(self) -> Attempt | None:

@@ -19,6 +19,7 @@ from rota.model.keys import SshKey
 from rota.model.limits import LimitSet
 from rota.model.manifests import Header
 from rota.model.notifications import Subscription
+from rota.model.own_clusters import OwnCluster
 from rota.model.people import AuditEntry, Person, Project, Team, Token
 from rota.model.pools import Pool
 from rota.model.runs import Run
@@ -58,6 +59,7 @@ Setting = (
     | SshKey
     | LimitSet
     | Pool
+    | OwnCluster
     | Compute
     | Header
     | Deployment
@@ -121,6 +123,7 @@ LAYOUTS: Mapping[type, Layout] = {
     SshKey: _setting("ssh key", "id"),
     LimitSet: _setting("limits", "scope"),
     Pool: _setting("pool", "name"),
+    OwnCluster: _setting("own cluster", "name"),
     Compute: _setting("compute", "name"),
     AppliedWorkflow: _setting("workflow", "workflow.name"),
     Execution: _setting("execution", "key"),

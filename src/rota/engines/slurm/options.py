@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from rota.dialect import hostlists
+from rota.dialect.accounts import account_for
 from rota.engines.protocol import Launch
 from rota.engines.slurm.containers import is_pyxis_option
 from rota.engines.slurm.nodes import Nodes
@@ -22,7 +23,7 @@ def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
         "job-name": request.name,
         "comment": request.comment,
         "partition": ",".join(partitions),
-        "account": request.account or settings.account,
+        "account": account_for(grant.team) if settings.teams_are_accounts else request.account or settings.account,
         "qos": request.qos or settings.qos,
         "time": grant.time and math.ceil(time_limit(grant.time, bool(launch.buckets)) / 60),
         "nodes": grant.shape.nodes,

@@ -18,6 +18,7 @@ _FORMS = {
     "contact": (_NAME, "alice"),
     "partition": (rf"{_NAME}(?: *, *{_NAME})*", "gpu or gpu,batch"),
     "account": (_NAME, "physics"),
+    "accounts": ("teams", "teams, which asks for each run's team as its account"),
     "qos": (_NAME, "normal"),
     "folder": (_PATH, "/scratch/$USER/rota"),
     "shared": (r"/[^,\x00-\x1f]*(?:, */[^,\x00-\x1f]*)*|nothing", "/home,/data or nothing"),
@@ -40,6 +41,7 @@ class Settings:
     python: str | None
     containers: str | None
     poll: float
+    teams_are_accounts: bool = False
 
     @property
     def hurried(self) -> float:
@@ -70,6 +72,7 @@ def read_settings(pool: Pool) -> Settings:
         python=get("python"),
         containers=get("containers"),
         poll=_poll(get("poll", "30s")),
+        teams_are_accounts=bool(get("accounts")),
     )
 
 

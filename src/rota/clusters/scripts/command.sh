@@ -1,0 +1,2 @@
+# Takes command.
+"${command[@]}"

@@ -1,0 +1,67 @@
+# Takes shared, roles, people. Each of those is "NAME UID GROUP GID KIND", and then a key on each line.
+# It prints a line for each person whom it must leave out.
+keys=/etc/ssh/rota-keys
+made_here='Rota user' # the comment on the accounts that this makes
+declare -A present
+
+# Never takes over an account, a uid or a gid that is someone else's.
+enrol() {
+    local name=$1 uid=$2 group=$3 gid=$4 home=$shared/$1
+    if getent passwd "$name" >/dev/null; then
+        [ "$(id -u "$name")" = "$uid" ] || { echo "$name is left out: they have another uid there."; return 1; }
+    elif getent passwd "$uid" >/dev/null; then
+        echo "$name is left out: uid $uid is someone else's there."; return 1
+    else
+        getent group "$gid" >/dev/null || groupadd --gid "$gid" "$group" >&2 || true
+        [ "$(getent group "$gid" | cut -d: -f1)" = "$group" ] || { echo "$name is left out: gid $gid is taken there."; return 1; }
+        useradd --no-log-init --no-create-home --uid "$uid" --gid "$gid" --home-dir "$home" --shell /bin/bash \
+            --comment "$made_here" --password '*' "$name" >&2 || fail "no account could be made for $name"
+    fi
+    if has_role scheduler && [ ! -e "$home" ]; then
+        rm -rf "$shared/.rota-new"
+        { cp -rT /etc/skel "$shared/.rota-new" && chmod 700 "$shared/.rota-new" && chown -R "$uid:$gid" "$shared/.rota-new" &&
+            mv -T "$shared/.rota-new" "$home"; } || fail "no home folder could be made for $name"
+    fi
+    if has_role scheduler && [ "$(stat -Lc %u "$home")" != "$uid" ]; then echo "$home is not $name's."; fi
+}
+
+members_of() { getent group "$1" | cut -d: -f4 | tr , '\n' | grep . || true; }
+expire() { [ "$(getent passwd "$1" | cut -d: -f5)" != "$made_here" ] || usermod --expiredate "$2" "$1" >&2; }
+
+require_mark
+for group in rota-admins rota-users; do groupadd --system --force $group; done
+admins=() users=()
+for person in "${people[@]}"; do
+    read -r name uid group gid kind <<<"$person"
+    enrol "$name" "$uid" "$group" "$gid" || continue
+    present[$name]=1
+    expire "$name" ''
+    tail -n +2 <<<"$person" | put "$keys/$name" 644
+    if [ "$kind" = rota-admins ]; then admins+=("$name"); else users+=("$name"); fi
+done
+# Those who have left stay among the users, since that group is what keeps them off the compute nodes.
+for name in $(members_of rota-admins; members_of rota-users); do
+    if [ -z "${present[$name]:-}" ] && getent passwd "$name" >/dev/null; then
+        rm -f "$keys/$name"
+        [ "$name" = "${SUDO_USER:-}" ] || expire "$name" 1
+        users+=("$name")
+    fi
+done
+gpasswd --members "$(IFS=,; echo "${admins[*]}")" rota-admins
+# Whoever this runs through must never be shut out.
+gpasswd --members "$(printf '%s\n' "${users[@]}" | { grep -Fvx -e "${SUDO_USER:-root}" -e '' || true; } | paste -sd,)" rota-users
+echo '%rota-admins ALL=(ALL:ALL) NOPASSWD: ALL' | put /etc/sudoers.d/rota 440
+
+drop_in=/etc/ssh/sshd_config.d/rota.conf
+usual=$(sshd -T | sed -n 's/^authorizedkeysfile //p')
+wanted=$(
+    has_role login || echo 'DenyGroups rota-users'
+    echo 'Match Group rota-admins,rota-users'
+    echo "AuthorizedKeysFile $keys/%u $usual"
+)
+if [ "$wanted" != "$(cat $stamps/sshd 2>/dev/null)" ] || [ "$wanted" != "$(cat $drop_in 2>/dev/null)" ]; then
+    echo "$wanted" | put $drop_in 644
+    sshd -t || { rm $drop_in; fail "sshd refused Rota's settings, so they were taken back"; }
+    quietly service ssh reload
+    echo "$wanted" | put $stamps/sshd 600
+fi

@@ -1,0 +1,2 @@
+# Has slurm.sh restart the daemons.
+rm -f $stamps/slurm*

@@ -1,0 +1,106 @@
+"""Runs on a host, as root, and prints what it is like. It changes nothing. See ../surveys.py for the fields."""
+
+import glob
+import grp
+import json
+import os
+import pwd
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from xml.etree import ElementTree
+
+
+def said(*command: str) -> str:
+    if not shutil.which(command[0]):
+        return ""
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300).stdout.strip()
+
+
+def read(path: str) -> str:
+    with suppress(OSError), open(path, errors="replace") as file:
+        return file.read().strip()
+    return ""
+
+
+def installed(*patterns: str) -> "dict[str, str]":
+    listing = said("dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status} ${Version}\n", *patterns)
+    return {row[0]: row[2] for row in map(str.split, listing.splitlines()) if row[1] == "installed"}
+
+
+def slurm_on_offer() -> str:
+    with tempfile.TemporaryDirectory() as lists:
+        os.chmod(lists, 0o755)
+        elsewhere = [f"-oDir::State::lists={lists}", "-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache="]
+        said("apt-get", *elsewhere, "-oAcquire::Languages=none", "update")
+        found = re.search(r"Candidate: (\d\S*)", said("apt-cache", *elsewhere, "policy", "slurm-client"))
+    return found[1] if found else ""
+
+
+def gpus() -> "dict[str, object]":
+    if not shutil.which("nvidia-smi"):
+        return {}
+    report = said("nvidia-smi", "--query", "--xml-format")
+    try:
+        cards = ElementTree.fromstring(report).findall("gpu")
+    except ElementTree.ParseError:
+        return {"gpu_error": report.partition("\n")[0] or "it printed nothing"}
+    whole = [card for card in cards if card.findtext("mig_mode/current_mig") != "Enabled"]
+    return {
+        "cards": [{"model": card.findtext("product_name"), "minor": card.findtext("minor_number")} for card in whole],
+        "split_cards": len(cards) - len(whole),
+    }
+
+
+def accounts(names: "list[str]", uids: "list[int]", gids: "list[int]") -> "dict[str, object]":
+    """Each is asked for, since a directory may not list them."""
+    users, groups = [], {}
+    for name, uid in zip(names, uids):  # noqa: B905 (an old host must be told so, and not crash)
+        with suppress(KeyError):
+            users.append(pwd.getpwnam(name))
+        with suppress(KeyError):
+            users.append(pwd.getpwuid(uid))
+    for gid in gids:
+        with suppress(KeyError):
+            groups[gid] = grp.getgrgid(gid).gr_name
+    return {
+        "uids": {user.pw_name: user.pw_uid for user in users},
+        "homes": {user.pw_name: user.pw_dir for user in users},
+        "groups": groups,
+    }
+
+
+def survey(shared: str, wanted: str, connection: str) -> "dict[str, object]":
+    os.environ.update(PATH=f"{os.environ['PATH']}:/usr/sbin", LC_ALL="C")
+    names, uids, gids = json.loads(wanted)
+    packages = installed("slurm-client", "slurmd", "slurmctld", "slurmdbd", "slurm-smd*", "munge")
+    traces = [path for path in ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf") if os.path.exists(path)]
+    folders = {name: os.path.join(shared, name) for name in names}
+    return {
+        "name": socket.gethostname().partition(".")[0],
+        "address": connection.split()[2],
+        "port": connection.split()[3],
+        "key": next((" ".join(read(path).split()[:2]) for path in sorted(glob.glob("/etc/ssh/ssh_host_*.pub"))), ""),
+        "has_apt": bool(shutil.which("apt-get")),
+        "sshd_includes": "/etc/ssh/sshd_config.d/" in read("/etc/ssh/sshd_config"),
+        "mark": read("/etc/rota-cluster"),
+        "slurm_traces": [*packages, *traces, *filter(None, map(shutil.which, ("slurmd", "slurmctld")))],
+        "slurm_version": packages.get("slurm-client") or slurm_on_offer(),
+        "has_mysql": bool(installed("mysql-server*")),
+        "cpus": os.cpu_count(),
+        "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        "shared_exists": os.path.isdir(shared),
+        "shared_has_files": os.path.isdir(shared) and bool(os.listdir(shared)),
+        "shared_source": said("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", shared).split("\n")[-1],
+        "folder_owners": {name: os.stat(path).st_uid for name, path in folders.items() if os.path.exists(path)},
+        **accounts(names, uids, gids),
+        **gpus(),
+    }
+
+
+if __name__ == "__main__":
+    json.dump(survey(*sys.argv[1:]), sys.stdout)

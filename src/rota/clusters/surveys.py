@@ -1,0 +1,129 @@
+"""What a host is like, and what would stand in the way of its joining a cluster."""
+
+import ipaddress
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from rota.clusters.members import Member
+from rota.clusters.shells import HostFault, Shells, source_of
+from rota.engines.links import checked
+from rota.model.own_clusters import Card, Host, OwnCluster, Role
+
+_OLDEST_SLURM = "22.05"  # the first that knows cgroup v2
+
+
+@dataclass(frozen=True)
+class Survey:
+    name: str
+    address: str  # at which ssh reached it
+    port: int
+    key: str
+    cpus: int
+    memory: int
+    slurm_version: str  # that it has, or else would get
+    has_apt: bool = True
+    has_mysql: bool = False
+    sshd_includes: bool = True
+    mark: str = ""  # of the cluster that it is in
+    slurm_traces: tuple[str, ...] = ()
+    cards: tuple[Card, ...] = ()
+    split_cards: int = 0  # those in MIG mode
+    gpu_error: str = ""
+    shared_exists: bool = True
+    shared_has_files: bool = False
+    shared_source: str = ""  # what is mounted there
+    folder_owners: dict[str, int] = field(default_factory=dict)  # of people's folders in it
+    uids: dict[str, int] = field(default_factory=dict)  # of the accounts with a member's name or uid
+    homes: dict[str, str] = field(default_factory=dict)
+    groups: dict[int, str] = field(default_factory=dict)  # those with a member's gid
+
+    @property
+    def slurm_release(self) -> str:
+        found = re.search(r"\d\d\.\d\d", self.slurm_version)
+        return found[0] if found else ""
+
+    def as_host(self, target: str, roles: tuple[Role, ...]) -> Host:
+        return Host(target, self.name, self.address, self.port, self.key, roles, self.cpus, self.memory, self.cards)
+
+
+async def survey(shells: Shells, target: str, shared: str, members: Sequence[Member]) -> Survey:
+    wanted = [each.name for each in members], [each.uid for each in members], [each.own_group[1] for each in members]
+    answer = await shells.python(target, source_of("survey.py"), shared, json.dumps(wanted))
+    try:
+        found = checked(Survey, json.loads(answer))
+        ipaddress.ip_address(found.address.partition("%")[0])
+    except ValueError:
+        raise HostFault(f"{target}: its description of itself cannot be read.") from None
+    return found
+
+
+def obstacles(cluster: OwnCluster, host: Host, found: Survey, members: Sequence[Member]) -> Iterator[str]:
+    """`cluster` is as it would be, with that host in it."""
+    if not found.has_apt:
+        yield "it is not Debian or Ubuntu"
+        return
+    yield from _in_its_system(cluster, host, found)
+    yield from _in_its_slurm(cluster, found)
+    yield from _in_its_storage(cluster, host, found)
+    for member in members:
+        yield from _in_its_accounts(cluster, found, member)
+
+
+def _in_its_system(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[str]:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,62}", host.name) or host.name == "localhost":
+        yield f"its host name, {host.name!r}, cannot name a node"
+    for other in cluster.hosts[: cluster.hosts.index(host)]:
+        if other.name == host.name or other.address == host.address:
+            yield f"it has the same host name or address as {other.target}"
+    if ipaddress.ip_address(host.address).is_loopback and len(cluster.hosts) > 1:
+        yield f"the other hosts cannot reach it at {host.address}. Name it by its address on the network"
+    if not (found.sshd_includes and re.fullmatch(r"[\w@.-]+ [\w+/=]+", found.key)):
+        yield "its sshd must have a host key in /etc/ssh, and include /etc/ssh/sshd_config.d"
+    if found.gpu_error and Role.COMPUTE in host.roles:
+        yield f"nvidia-smi fails ({found.gpu_error.rstrip('.')})"
+    if found.has_mysql and Role.SCHEDULER in host.roles:
+        yield "it has MySQL, which the scheduler's MariaDB would replace. Choose another with --scheduler"
+
+
+def _in_its_slurm(cluster: OwnCluster, found: Survey) -> Iterator[str]:
+    if found.mark and found.mark != cluster.identity:
+        yield f"it is in another cluster, as its /etc/rota-cluster says ({found.mark[:60]})"
+    elif found.slurm_traces and not found.mark:
+        yield f"it has Slurm already ({found.slurm_traces[0]}). Use that with `rota pool add`, or purge it"
+    elif not found.slurm_release:
+        yield "apt offers it no slurm-client. Check that `apt-get update` works there"
+    elif found.slurm_release < _OLDEST_SLURM:
+        yield f"it would get Slurm {found.slurm_release}, and {_OLDEST_SLURM} is needed (Debian 12, Ubuntu 24.04)"
+    elif cluster.slurm_version and found.slurm_release != cluster.slurm_version:
+        yield f"it would get Slurm {found.slurm_release}, and {cluster.scheduler.name} {cluster.slurm_version}"
+
+
+def _in_its_storage(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[str]:
+    if not cluster.exported:
+        if not found.shared_exists:
+            yield f"it has no {cluster.shared}. Mount it there, or leave out --shared to have NFS set up"
+    elif found.shared_source != nfs_source(cluster):
+        if ":" in found.shared_source:
+            yield f"it mounts {cluster.shared} from {found.shared_source}. To use that, add --shared {cluster.shared}"
+        elif found.shared_has_files and Role.SCHEDULER not in host.roles:
+            yield f"it has files in {cluster.shared}, which NFS would hide. Move them, or make it the --scheduler"
+
+
+def _in_its_accounts(cluster: OwnCluster, found: Survey, member: Member) -> Iterator[str]:
+    name, uid, (group, gid) = member.name, member.uid, member.own_group
+    if found.uids.get(name, uid) != uid:
+        yield f"{name} has uid {found.uids[name]} there, and {uid} on the server's machine"
+    elif name not in found.uids:
+        if other := next((each for each, taken in found.uids.items() if taken == uid), None):
+            yield f"{name}'s uid, {uid}, is {other}'s there"
+        elif found.groups.get(gid, group) != group:
+            yield f"{name}'s gid, {gid}, is group {found.groups[gid]}'s there"
+    if found.folder_owners.get(name, uid) != uid:
+        yield f"{cluster.shared}/{name} belongs to uid {found.folder_owners[name]}, and {name} has {uid}"
+
+
+def nfs_source(cluster: OwnCluster) -> str:
+    address = cluster.scheduler.address
+    return f"{f'[{address}]' if ':' in address else address}:{cluster.shared}"

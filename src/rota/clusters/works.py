@@ -1,0 +1,172 @@
+"""Brings a cluster's hosts to where its record says that they should be. Every step may be repeated."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rota.clusters import associations, configuration
+from rota.clusters.keyring import Keyring
+from rota.clusters.members import Member, Roster
+from rota.clusters.shells import HostFault, Shells, on_each
+from rota.clusters.surveys import nfs_source
+from rota.model.own_clusters import Host, OwnCluster, Role
+from rota.model.people import Account
+from rota.model.pools import Pool
+
+_PACKAGES = {
+    Role.LOGIN: [],
+    Role.SCHEDULER: ["slurmctld", "slurmdbd", "mariadb-server"],
+    Role.COMPUTE: ["slurmd", "dbus"],  # Slurm asks systemd for its cgroups
+}
+_TOPOLOGY = re.compile(r"CPUs=\d+ Boards=\d+ SocketsPerBoard=\d+ CoresPerSocket=\d+ ThreadsPerCore=\d+")
+
+
+class Works:
+    def __init__(self, home: Path, name: str, operator: Account) -> None:
+        self.shells, self.keyring = Shells(home, name, operator), Keyring(home, name)
+        self.say: Callable[[str], object] = lambda _: None
+        self.faults: dict[str, str] = {}  # by target: why it was passed over
+        self.remarks: dict[str, list[str]] = {}  # by target: whom it could give no account
+        self._done: dict[tuple[str, str], object] = {}  # what each step was last given, on each host
+        self._roster: Roster | None = None  # that Slurm has
+        self._orders: set[str] = set()  # that gave it that
+        self._munge_key = ""
+
+    def forget(self) -> None:
+        """Takes nothing for done, and no host for lost."""
+        self._done, self._roster, self._orders, self._munge_key = {}, None, set(), ""
+        self.faults.clear()
+
+    async def install(self, cluster: OwnCluster, targets: Sequence[str]) -> OwnCluster:
+        async def install(host: Host) -> Host:
+            if host.target not in targets:
+                return host
+            self.say(f"{host.name}: installing Slurm.")
+            packages = ["munge", "slurm-client", *(name for role in host.roles for name in _PACKAGES[role])]
+            if cluster.exported:
+                packages.append("nfs-kernel-server" if host == cluster.scheduler else "nfs-common")
+            said = await self.shells.script(host.target, "install", identity=cluster.identity, packages=packages)
+            if not (topology := _TOPOLOGY.search(said)) and Role.COMPUTE in host.roles:
+                raise HostFault(f"{host.target}: `slurmd -C` did not describe its CPUs.")
+            self.say(f"{host.name}: Slurm is installed.")
+            return replace(host, installed=True, topology=topology[0] if topology else "")
+
+        return replace(cluster, hosts=tuple(await on_each(cluster.hosts, install)))
+
+    async def converge(
+        self, cluster: OwnCluster, roster: Roster, pool: Pool, half_life: float, needed: Sequence[str] = ()
+    ) -> None:
+        """Asks nothing of a host that is up to date. One that fails is noted in `faults`, unless it is needed."""
+        scheduler, files = cluster.scheduler, configuration.files(cluster, pool, half_life)
+
+        async def bring_up(host: Host) -> None:
+            await self._share(cluster, host)
+            await self._enrol(cluster, host, roster)
+            await self._start_slurm(cluster, host, files)
+
+        async def try_to(host: Host) -> None:
+            try:
+                await bring_up(host)
+                self.faults.pop(host.target, None)
+            except HostFault as fault:
+                self.faults[host.target] = str(fault)
+                if host.target in needed:
+                    raise
+                self.say(f"{fault} It is passed over, and tried again later.")
+
+        await bring_up(scheduler)
+        self.faults.pop(scheduler.target, None)
+        passed_over = {scheduler.target, *self.faults.keys() - set(needed)}
+        await on_each((each for each in cluster.hosts if each.installed and each.target not in passed_over), try_to)
+        await self._associate(scheduler, roster)
+        self.keyring.open_to(roster.members, cluster.login)  # last, since it lets their jobs through
+
+    async def restart(self, cluster: OwnCluster) -> None:
+        """At the next `converge`."""
+
+        async def mark(host: Host) -> None:
+            try:
+                await self.shells.script(host.target, "stale")
+                self._done.pop((host.target, "slurm"), None)
+            except HostFault as fault:
+                self.faults[host.target] = str(fault)
+                self.say(f"{fault} It is passed over.")
+
+        await on_each(cluster.hosts, mark)
+
+    async def as_root(self, cluster: OwnCluster, *command: str) -> str:
+        return await self.shells.script(cluster.scheduler.target, "command", command=command)
+
+    async def strip(self, cluster: OwnCluster, host: Host, script: str, force: bool, unmount: bool = False) -> None:
+        self.say(f"{host.name}: removing Slurm.")
+        mount = cluster.shared if unmount and cluster.exported else ""
+        try:
+            await self.shells.script(host.target, script, identity=cluster.identity, roles=host.roles, mount=mount)
+        except HostFault as fault:
+            if not force:
+                raise HostFault(f"{fault} With --force it is left as it is.") from None
+            self.say(f"{fault} It is left as it is.")
+
+    async def _share(self, cluster: OwnCluster, host: Host) -> None:
+        if not cluster.exported:
+            return
+        if host == cluster.scheduler:
+            clients = [each.address for each in cluster.hosts if each != host]
+            await self._step(
+                cluster, host, "export", "exporting the home folders", shared=cluster.shared, clients=clients
+            )
+        else:
+            source = nfs_source(cluster)
+            await self._step(cluster, host, "mount", "mounting the home folders", shared=cluster.shared, source=source)
+
+    async def _enrol(self, cluster: OwnCluster, host: Host, roster: Roster) -> None:
+        def line(member: Member) -> str:
+            keys = [*member.keys, *[self.keyring.public_key(member)] * (Role.LOGIN in host.roles)]
+            kind = "rota-admins" if member.admin and member.local.uid else "rota-users"
+            return "\n".join([" ".join(map(str, (member.name, member.uid, *member.own_group, kind))), *keys])
+
+        people = list(map(line, roster.members))
+        said = await self._step(
+            cluster, host, "people", "making accounts", shared=cluster.shared, roles=host.roles, people=people
+        )
+        if said is not None:
+            self.remarks[host.target] = said.splitlines()
+
+    async def _start_slurm(self, cluster: OwnCluster, host: Host, files: dict[str, str]) -> None:
+        self._munge_key = self._munge_key or await self.as_root(cluster, "base64", "/etc/munge/munge.key")
+        await self._step(
+            cluster,
+            host,
+            "slurm",
+            "starting Slurm",
+            name=cluster.name,
+            roles=host.roles,
+            munge_key=self._munge_key,
+            addresses=[f"{each.address} {each.name}" for each in cluster.hosts],
+            slurmdbd_conf=configuration.DATABASE,
+            **files,
+        )
+
+    async def _associate(self, scheduler: Host, roster: Roster) -> None:
+        if self._roster == roster:
+            return
+        existing = associations.read_associations(await self.shells.run(scheduler.target, associations.LISTING))
+        orders, given = list(associations.orders(roster, existing)), self._orders
+        self._roster, self._orders = None, set()
+        self.say(f"{scheduler.name}: giving Slurm the teams and limits.")
+        await self.shells.script(
+            scheduler.target, "associations", orders=[each for each in orders if each not in given]
+        )
+        self._roster, self._orders = roster, set(orders)
+
+    async def _step(
+        self, cluster: OwnCluster, host: Host, script: str, doing: str, /, **values: str | Sequence[str]
+    ) -> str | None:
+        if self._done.get((host.target, script)) == values:
+            return None
+        self.say(f"{host.name}: {doing}.")
+        self._done.pop((host.target, script), None)
+        said = await self.shells.script(host.target, script, identity=cluster.identity, **values)
+        self._done[host.target, script] = values
+        return said

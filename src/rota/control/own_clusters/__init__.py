@@ -1,0 +1,1 @@
+"""Clusters that Rota makes of a lab's own machines, and then keeps in step with itself."""
