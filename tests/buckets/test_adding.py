@@ -2,12 +2,28 @@ import json
 
 import pytest
 
-from rota.cli.buckets import credentials_in
 from rota.model.buckets import Location, Provider, checked_credentials, inner_path
+from rota.model.credentials import credentials_in
 from rota.model.errors import BadInput
-from tests.support.minio import CREDENTIALS, SECRET_KEY
+from tests.console.visitors import Visitor
+from tests.support.minio import ACCESS_KEY, CREDENTIALS, SECRET_KEY, give_rclone
 
 KEYS = {"access_key_id": "AKIA1", "secret_access_key": "a/b+c"}
+
+
+def test_an_admin_pastes_a_key_into_the_console(lab, minio):
+    stored, me = minio.new_bucket(), Visitor.of(lab)
+    stored["hello.txt"] = b"hello"
+    give_rclone(lab.home)
+    pasted = f"Access key ID,Secret access key\r\n{ACCESS_KEY},{SECRET_KEY}"
+    form = {"name": "data", "url": f" s3://{stored.name} ", "endpoint": minio.endpoint, "back": "/storage"}
+    assert "Nothing was added" in me.send_form("/buckets/add", form | {"credentials": f"{pasted}x"}).text
+    assert "AWS_ACCESS_KEY_ID=VALUE" in me.send_form("/buckets/add", form | {"credentials": SECRET_KEY}).text
+    page = me.do("/buckets/add", form | {"credentials": pasted})
+    assert "Bucket data is added" in page
+    assert SECRET_KEY not in page
+    assert "hello.txt" in lab("files", "data:").stdout
+    assert "data Read-only" in me.do("/buckets/add", form | {"replace": "on", "untried": "on"})
 
 
 def test_a_bucket_is_tried_before_it_is_added_and_its_key_is_never_shown(lab, minio):

@@ -27,6 +27,11 @@ class NewBucket(Body):
     replace: bool = False
     check: Annotated[bool, Field(description="The store must take the credentials first.")] = True
 
+    def read(self) -> Bucket:
+        location = Location.parse(self.url, self.endpoint, self.region)
+        ways = self.read_only, self.copied, self.key_exposed
+        return Bucket(self.name, location, "", tuple(self.teams), tuple(self.users), *ways)
+
 
 class BucketView(TypedDict):
     name: str
@@ -48,9 +53,7 @@ async def list_buckets(call: Call) -> Json:
 
 @router.post("/buckets", status_code=201, response_model=BucketView)
 async def add_bucket(call: Call, new: NewBucket) -> Json:
-    location = Location.parse(new.url, new.endpoint, new.region)
-    ways = new.read_only, new.copied, new.key_exposed
-    bucket = Bucket(new.name, location, "", tuple(new.teams), tuple(new.users), *ways)
+    bucket = new.read()
     added = await call.control.buckets.add(call.principal, bucket, new.credentials, anew=new.replace, check=new.check)
     return Json(_view(added), 201)
 

@@ -2,8 +2,13 @@
 
 from starlette.responses import Response
 
+from rota.api.buckets import NewBucket
 from rota.api.volumes import volume_view
+from rota.console.fields import checked
 from rota.console.visits import Routes, Visit
+from rota.control.permissions import require_admin
+from rota.model.buckets import Location
+from rota.model.credentials import credentials_in
 from rota.model.volumes import volume_name, volume_size
 
 routes = Routes()
@@ -39,6 +44,26 @@ async def resize_volume(visit: Visit) -> Response:
 async def remove_volume(visit: Visit) -> Response:
     await visit.control.volumes.remove(visit.principal, visit.name, False)
     return visit.done(f"Volume {visit.name} is removed.")
+
+
+@routes.post("/buckets/add")
+async def add_bucket(visit: Visit) -> Response:
+    """One with no credentials is public, and so is only read."""
+    require_admin(visit.principal, "add buckets")
+    form = visit.form
+    provider, pasted = Location.parse(form["url"]).provider, form["credentials"]
+    new = checked(
+        NewBucket,
+        **form.given("name", "url", "endpoint", "region"),
+        **{name: form[name].replace(",", " ").split() for name in ("teams", "users")},
+        credentials=credentials_in(provider, pasted, "What was pasted") if pasted else {},
+        read_only="read_only" in form or not pasted,
+        copied="copied" in form,
+        key_exposed="key_exposed" in form,
+    )
+    ways = {"anew": "replace" in form, "check": "untried" not in form}
+    await visit.control.buckets.add(visit.principal, new.read(), new.credentials, **ways)
+    return visit.done(f"Bucket {new.name} is added. Give a run `--bucket {new.name}:/data`.")
 
 
 @routes.post("/buckets/{name}/remove")
