@@ -1,16 +1,13 @@
-"""Reads config.toml."""
+"""What each section of config.toml may say, and the settings that it stands for."""
 
-import difflib
 import os
 import re
-import tomllib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
 from rota.control import core as control
 from rota.engines.local.daemon import usual_sockets
@@ -23,10 +20,7 @@ from rota.model.gpus import SlotKind
 from rota.model.mounts import Mount, MountKind, absolute_path
 from rota.model.notifications import checked_email
 from rota.model.providers import Provider
-from rota.model.text import decode
 from rota.model.units import parse_cpus, parse_size, parse_sized, parse_span
-
-_MAX_FILE = 1 << 20
 
 T = TypeVar("T")
 
@@ -209,86 +203,23 @@ class Config(_Section):
     services: Services = Services()
     server: Server = Server()
     containers: Containers = Containers()
+    notifications: Notifications = Notifications()
+    sign_on: SignOn | None = None
 
     def machine(self) -> Settings:
         return replace(self.local.settings(), containers=self.containers.settings())
-
-    notifications: Notifications = Notifications()
-    sign_on: SignOn | None = None
 
     def settings(self, home: Path) -> control.Settings:
         provider = self.sign_on.provider(home) if self.sign_on else None
         return replace(self.server.settings(), channels=self.notifications.channels(home), provider=provider)
 
 
-def read_config(path: Path) -> Config:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE + 1)
-    except FileNotFoundError:
-        return Config()
-    except OSError as error:
-        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
-    if len(data) > _MAX_FILE:
-        raise BadInput(f"{path} is larger than the limit of 1M.")
-    text = decode(data)
-    try:
-        return Config.model_validate(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = (
-            " It has a no-break space, as pasted text can. Type that line again."
-            if "\xa0" in text
-            else ' Text needs straight quotes, as in memory = "32G".'
-            if "value" in str(error) or "newline" in str(error)
-            else ""
-        )
-        raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
-    except ValidationError as error:
-        raise BadInput(_describe(path, text, error.errors()[0])) from None
-
-
-def database_url(path: Path, config: Config) -> str | None:
-    """Takes the variable out of the environment, so that no program that the server starts has the password."""
-    if url := os.environ.pop("ROTA_DATABASE_URL", "").strip():
-        return url
-    if not config.server.database:
-        return None
-    url = config.server.database.get_secret_value().strip()
-    if config.server.shared and re.search("://[^/@]*:.*@|password=", url) and path.stat().st_mode & 0o004:
-        raise BadInput(f"{path} holds the database's password, and everyone can read it. Run `chmod 600 {path}`.")
-    return url
-
-
-def has_changed(path: Path, config: Config) -> bool:
-    try:
-        return read_config(path) != config
-    except BadInput:
-        return True
-
-
-def _describe(path: Path, text: str, error: ErrorDetails) -> str:
-    keys = [part for part in error["loc"] if isinstance(part, str)]
-    lines = [number for number, line in enumerate(text.split("\n"), 1) if _sets(line, keys[-1])]
-    where = f"{path}, line {lines[0]}" if lines else str(path)
-    if error["type"] == "extra_forbidden":
-        return f"{where}: there is no setting {quoted('.'.join(keys))}. {_suggest(keys[-1])}"
-    return f"{where}: {'.'.join(keys)}: {error['msg'].removeprefix('Value error, ').rstrip('.')}."
-
-
-def _sets(line: str, key: str) -> bool:
-    return bool(re.search(rf"(?<![\w-]){re.escape(key)}\"? *[=\]]", line.partition("#")[0]))
-
-
-def _suggest(key: str) -> str:
-    sections: dict[str, Any] = {
-        "[local]": Local,
-        "[server]": Server,
-        "[containers]": Containers,
-        "simulated_gpus": SimulatedCard,
-    }
-    sections |= {"[notifications]": Notifications, "[sign_on]": SignOn}
-    sections = {"[services]": Services, **sections}
-    known = {name: f"{name} in {place}" for place, section in sections.items() for name in section.model_fields}
-    known |= {name: f"[{name}]" for name in Config.model_fields}
-    close = difflib.get_close_matches(key.lower(), known, 1)
-    return f"Did you mean {known[close[0]]}?" if close else "See docs/configuration.md."
+PLACES: dict[str, type[BaseModel]] = {
+    "[services]": Services,
+    "[local]": Local,
+    "[server]": Server,
+    "[containers]": Containers,
+    "simulated_gpus": SimulatedCard,
+    "[notifications]": Notifications,
+    "[sign_on]": SignOn,
+}
