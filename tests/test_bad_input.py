@@ -51,6 +51,7 @@ def test_bad_ids_and_commands_are_told_apart_from_unknown_ones(lab):
     for name in ("abc", "", "../server", "1 OR 1", "9" * 30, "1\r\nHost: x"):
         assert "is not" in lab("show", name, status=2).stderr
     assert "Did you mean `rota submit`?" in lab("sumbit", status=2).stderr
+    assert "Did you mean `rota exec`?" in lab("container", "exec", "box", "ls", status=2).stderr
     run = lab.submit("--hold", "--", "true")
     lab("cancel", 77, run, status=4)
     assert lab.show(run)["state"] == "cancelled"

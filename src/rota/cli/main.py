@@ -245,7 +245,11 @@ def _help(arguments: list[str]) -> int:
         from difflib import get_close_matches
 
         typed = " ".join(words[:2]) if any(name.startswith(f"{words[0]} ") for name in names) else words[0]
-        close = get_close_matches(typed, names, 1)
+        # `container exec` means `exec`, and is nearest in spelling to `container remove`.
+        plain = [
+            word for word in words[1:2] if words[0] == "container" and word in ("deploy", "retire", "exec", "logs")
+        ]
+        close = plain or get_close_matches(typed, names, 1)
         hint = f"Did you mean `rota {close[0]}`?" if close else "See `rota --help`."
         raise BadInput(f"There is no command {quoted(typed)}. {hint}")
     print("Rota shares GPUs between people.\n\nusage: rota COMMAND [OPTIONS]")

@@ -98,12 +98,10 @@ def project_remove(parser: Parser) -> None:
 
 
 def project_list(parser: Parser) -> None:
-    print_listing(
-        parser.parse_json_flag(),
-        Transport().get("/projects"),
-        ["NAME", "TEAM"],
-        lambda project: [project["name"], project["team"]],
-    )
+    as_json = parser.parse_json_flag()
+    print_listing(as_json, Transport().get("/projects"), ["NAME", "TEAM"], lambda each: [each["name"], each["team"]])
+    if not as_json:
+        note("These are for --project. Those from `rota project init` are in ~/workspace and `rota image list`.")
 
 
 def _parse_name(parser: Parser, several: bool = False) -> argparse.Namespace:

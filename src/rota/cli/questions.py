@@ -23,6 +23,7 @@ def ask(question: str, default: str, choices: Collection[str] = ()) -> str:
         matches = [each for each in choices if each.startswith(answer.lower())]
         if not choices or len(matches) == 1:
             return matches[0] if choices else answer
+        print("Type one of those, or press Enter for the default.", file=sys.stderr)
     return default
 
 
