@@ -85,6 +85,7 @@ async def doctor(call: Call) -> Json:
             *control.workspaces.checks(control.pools),
             *control.services.checks(call.principal),
             *control.notifications.outbox.checks(),
+            *control.identities.checks(),
             *await control.enforcement.checks(),
         ]
     )

@@ -77,5 +77,6 @@ def _sets(line: str, key: str) -> bool:
 def _suggest(key: str) -> str:
     known = {name: f"{name} in {place}" for place, section in PLACES.items() for name in section.model_fields}
     known |= {name: f"[{name}]" for name in Config.model_fields}
+    known |= {"client_secret": known["secret_file"], "sso": known["sign_on"], "oidc": known["sign_on"]}
     close = difflib.get_close_matches(key.lower(), known, 1)
     return f"Did you mean {known[close[0]]}?" if close else "See docs/configuration.md."

@@ -35,10 +35,10 @@ def _parsed(parse: Callable[[str], T]) -> BeforeValidator:
     return BeforeValidator(validate)
 
 
-def _address(text: str) -> tuple[str, int]:
+def _address(text: str, example: str = "127.0.0.1:8470") -> tuple[str, int]:
     match = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", text.strip())
     if not match or int(match[3]) > 65535:
-        raise BadInput(f"{quoted(text)} is not an address. Write it like 127.0.0.1:8470.")
+        raise BadInput(f"{quoted(text)} is not an address. Write it with a port, like {example}.")
     return match[1] or match[2], int(match[3])
 
 
@@ -52,7 +52,13 @@ def _public_url(text: str) -> str:
 def _issuer(text: str) -> str:
     if not re.fullmatch(r"(https://[^/\s]+|http://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?)(/\S*)?", text.strip()):
         raise BadInput(f"{quoted(text)} is not an https address. Write it like https://login.example.org.")
-    return text.strip()
+    return text.strip().removesuffix("/.well-known/openid-configuration")  # which is what providers give to copy
+
+
+def _domain(text: str) -> str:
+    if not (match := re.fullmatch(r"@?([A-Za-z0-9.-]+)", text.strip())):
+        raise BadInput(f"{quoted(text)} is not a domain. Write it like example.org.")
+    return match[1]
 
 
 def _origin(text: str) -> tuple[str, str, int | None]:
@@ -152,12 +158,12 @@ class Server(_Section):
 
 
 class Notifications(_Section):
-    smtp: Annotated[tuple[str, int] | None, _parsed(_address)] = None
+    smtp: Annotated[tuple[str, int] | None, _parsed(lambda text: _address(text, "mail.example.org:587"))] = None
     sender: Annotated[str | None, _parsed(checked_email)] = None
-    security: Literal["starttls", "tls", "none"] = "starttls"
+    security: Literal["starttls", "tls", "none"] | None = None
     user: str | None = None
     password_file: str | None = None
-    domain: str | None = Field(default=None, pattern=r"^[A-Za-z0-9.-]+$")
+    domain: Annotated[str | None, _parsed(_domain)] = None
     webhooks: list[Annotated[str, _parsed(checked_url)]] = []
 
     def model_post_init(self, _: object) -> None:
@@ -169,7 +175,8 @@ class Notifications(_Section):
         if not (self.smtp and self.sender):
             return Channels(None, tuple(self.webhooks))
         password = home / self.password_file if self.password_file else None
-        relay = Relay(*self.smtp, self.sender, self.security, self.user, password, self.domain)
+        security = self.security or ("tls" if self.smtp[1] == 465 else "starttls")
+        relay = Relay(*self.smtp, self.sender, security, self.user, password, self.domain)
         return Channels(relay, tuple(self.webhooks))
 
 
@@ -177,7 +184,7 @@ class SignOn(_Section):
     issuer: Annotated[str, _parsed(_issuer)]
     client_id: str = Field(min_length=1)
     secret_file: str | None = None
-    label: str = "single sign-on"
+    label: str = ""
     scopes: list[str] = ["email", "profile"]
     groups_claim: str = "groups"
     teams: dict[str, str] = {}
@@ -186,8 +193,9 @@ class SignOn(_Section):
     def provider(self, home: Path) -> Provider:
         secret = home / self.secret_file if self.secret_file else None
         scopes = tuple(dict.fromkeys(["openid", *self.scopes]))
+        label = self.label or "single sign-on"
         return Provider(
-            self.issuer, self.client_id, secret, self.label, scopes, self.groups_claim, self.teams, self.trust_email
+            self.issuer, self.client_id, secret, label, scopes, self.groups_claim, self.teams, self.trust_email
         )
 
 

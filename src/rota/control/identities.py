@@ -1,13 +1,16 @@
 """Works out which person a provider has vouched for. A name from a provider never leads to a Unix account."""
 
+import os
 from dataclasses import replace
 
 from rota.control.audit import Audit
 from rota.control.directory import Directory
 from rota.control.tokens import Tokens
+from rota.model.checks import Check, Health
 from rota.model.errors import NotAllowed
 from rota.model.people import Membership, Person, checked_name
 from rota.model.providers import Provider, Vouched
+from rota.model.words import listed
 
 
 class Identities:
@@ -34,6 +37,19 @@ class Identities:
             self._tokens.revoke_all(person)
             raise NotAllowed(f"{person.name} is no longer in a group that may use this server. Ask an admin.")
         return person
+
+    def checks(self) -> list[Check]:
+        """What would otherwise show only when someone fails to sign in."""
+        if not self.provider:
+            return []
+        checks, secret = [], self.provider.secret_file
+        if secret and not os.access(secret, os.R_OK):
+            checks.append(Check("Sign-on", Health.ERROR, f"{secret} cannot be read.", "Put the client's secret there."))
+        if missing := sorted(set(self.provider.teams.values()).difference(self._directory.teams)):
+            detail = f"There is no team {listed(missing)}, so no group leads there."
+            mend = "Make each with `rota team add`, or change `teams` under [sign_on]."
+            checks.append(Check("Sign-on", Health.WARNING, detail, mend))
+        return checks
 
     def _known(self, vouched: Vouched) -> Person | None:
         """An address counts only the first time, since it may later be given to someone else."""
