@@ -4,6 +4,8 @@ import asyncio
 import re
 import time
 
+import pytest
+
 from rota.demo import past
 from rota.model.buckets import Bucket, Location
 from rota.model.images import Image
@@ -121,6 +123,18 @@ def test_a_person_keeps_their_own_things_and_steers_their_runs(lab):
     lab("workflow", "wait", "flow", status=1)
     assert "Execution 2 has begun" in me.do("/workflows/flow/start", {"rerun": "yes"})
     assert "No workflows" in me.do("/workflows/flow/delete")
+
+
+def test_an_array_costs_what_its_tasks_do_and_a_task_is_found_by_the_id_that_is_shown(lab):
+    lab("pool", "set", "local", "price.gpu=3600")
+    array = lab.submit("--gpus", 1, "--array", "0-1", "--time", "10m", "--", "sleep", "0.1")
+    other = lab.submit("--gpus", 1, "--time", "10m", "--", "sleep", "0.1")
+    lab("wait", array, other)
+    me, tasks = Visitor.of(lab), [lab.show(f"{array}_{index}") for index in range(2)]
+    shown = re.search(r"Cost ([\d.]+) credits For all its tasks", me.read(f"/runs/{array}"))[1]
+    assert 0 < float(shown) == pytest.approx(sum(task["cost"] for task in tasks), abs=0.006)
+    assert re.findall(r'href="/runs/(\d+)"', me.get(f"/runs?q={array}_1").text) == [str(tasks[1]["id"])]
+    assert "This server sends nothing" in me.read("/account")
 
 
 def test_a_pool_with_many_slots_is_drawn_as_tiles_that_lead_to_its_nodes(lab):

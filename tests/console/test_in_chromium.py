@@ -16,6 +16,8 @@ def test_a_user_submits_a_job_watches_its_log_and_cancels_it(browser, shared):
     with signed_in(browser, link_for(bob)) as page:
         expect(page.get_by_text("Nothing is running")).to_be_visible()
         page.get_by_role("link", name="Submit a job").first.click()
+        page.get_by_label("Command or script").fill("#SBATCH --gpus 3 --time 2:00:00\ntrue")
+        expect(page.locator("#estimate")).to_contain_text("Up to 9.00 credits")
         first = rf"printf '\033[31m{MARKUP}\033[0m\n10%%\r99%%\n'"
         script = f"{first}\n{gate.command('echo as $(id -un)')[-1]}\nsleep 1000"
         page.get_by_label("Command or script").fill(script)

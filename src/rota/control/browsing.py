@@ -38,6 +38,14 @@ class Browsing:
         await self._store.journal.commit_if_possible()
         return await browsing.ended_since(self._store.database, pool, since, limit)
 
+    async def array_cost(self, array: int) -> int:
+        """What its tasks have been charged, and what those that run would be, were they to end now."""
+        tasks = {run.id for run in self._live if run.task and run.task.id == array}
+        running = sum(line.charged for line in self._reports.running_lines(time.time()) if line.run in tasks)
+        last_line = self._ledger.last_id
+        await self._store.journal.commit_if_possible()
+        return running + await browsing.charged_to_tasks(self._store.database, array, last_line)
+
     async def spending(self, principal: Principal, by: str, days: range, user: str | None) -> Spending:
         """For each step of `days`, by `user`, `team` or `project`. They lie within the latest DAYS_KEPT.
 

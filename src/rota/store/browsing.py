@@ -1,14 +1,16 @@
 """The queries behind pages that people leaf through."""
 
 import asyncio
-import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Select, func, select
 
 from rota.model.credits import Usage
+from rota.model.dependencies import RunRef
+from rota.model.errors import BadInput
 from rota.model.runs import Run
 from rota.store.database import Database
 from rota.store.records import load
@@ -65,11 +67,22 @@ async def daily_charges(database: Database, first_day: int, after: int, up_to: i
     )
 
 
+async def charged_to_tasks(database: Database, array: int, up_to: int) -> int:
+    """The sum of the lines, as far as an id, for an array's tasks."""
+    c = ledger.c
+    query = select(func.sum(c.from_allowance + c.from_grants).cast(BigInteger)).join(runs, runs.c.id == c.run)
+    rows = await asyncio.to_thread(_rows, database, query.where(runs.c.array_id == array, c.id <= up_to))
+    return rows[0][0] or 0
+
+
 def _matching(wanted: Wanted) -> list[ColumnElement[bool]]:
     if not wanted.words:
         return []
     ways = [runs.c.name.icontains(wanted.words, autoescape=True)]
-    ways += [runs.c.id == int(wanted.words)] if re.fullmatch("[0-9]{1,18}", wanted.words) else []
+    with suppress(BadInput):
+        ref = RunRef.parse(wanted.words)
+        task = (runs.c.array_id == ref.id) & (runs.c.array_index == ref.index)
+        ways.append(runs.c.id == ref.id if ref.index is None else task)
     ways += [runs.c.owner == wanted.or_owner] if wanted.or_owner else []
     return [any_of(ways)]
 

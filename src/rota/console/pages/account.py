@@ -23,6 +23,7 @@ async def account(visit: Visit) -> Response:
         tokens=tokens,
         secrets=control.secrets.listed(principal),
         notifications=subscription_view(control.notifications.of(principal)),
+        channels=control.notifications.outbox.channels,
         sessions=control.sessions.listed(principal),
     )
 

@@ -116,4 +116,5 @@ def _read(visit: Visit, **what: object) -> tuple[Submit, list[str]]:
         Submission, **lists, **what, gpus=gpus, env=form.settings("variables"), **form.given(*_OPTIONS)
     )
     request, payload, warnings, unheeded = read_submission(submission)
-    return Submit(request, payload, submission.key, unheeded), [*warnings, *unheeded.warnings]
+    unused = ["The kind of GPU counts only if you fill in GPUs too."] if form["gpu_model"] and not gpus else []
+    return Submit(request, payload, submission.key, unheeded), [*warnings, *unheeded.warnings, *unused]

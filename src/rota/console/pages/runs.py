@@ -72,12 +72,13 @@ async def show(visit: Visit) -> Response:
 
 
 async def _of_array(visit: Visit, run: Run, own: bool) -> dict[str, object]:
+    found: dict[str, object] = {"tasks_cost": await visit.control.browsing.array_cost(run.id)}
     if own and run.request.sweep:
         sweep, trials = await visit.control.metrics.trials(visit.principal, RunRef(run.id))
         sort = visit.query["sort"] or "trial", "down" in visit.query
-        return {"sweep": sweep, "trials": results.sorted_trials(trials, *sort), "sort": sort}
+        return found | {"sweep": sweep, "trials": results.sorted_trials(trials, *sort), "sort": sort}
     tasks = await visit.control.browsing.runs(Wanted(array=run.id), None, _PAGE)
-    return {"tasks": [run_view(visit, task) for task in tasks]}
+    return found | {"tasks": [run_view(visit, task) for task in tasks]}
 
 
 async def _of_one(visit: Visit, run: Run, own: bool) -> dict[str, object]:

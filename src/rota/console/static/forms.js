@@ -58,6 +58,17 @@ addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
 document.querySelector("form[data-sends-itself]")?.requestSubmit();
 
+// A field wins over a script's #SBATCH lines, so one that nobody has touched stands aside for them.
+document.addEventListener("input", ({ target }) => {
+  target.removeAttribute("data-suggested");
+  if (target.name !== "script") return;
+  const directed = /^\s*#(SBATCH|SLURM)\b/m.test(target.value);
+  for (const field of target.form.querySelectorAll("[data-suggested]")) {
+    field.value = directed ? "" : field.defaultValue;
+    field.placeholder = directed ? "As the script says" : "";
+  }
+});
+
 for (const form of document.querySelectorAll("form[data-eager]")) {
   let timer;
   form.addEventListener("input", () => {
