@@ -6,9 +6,11 @@ import re
 import time
 from dataclasses import replace
 
+import httpx2
 import pytest
 
-from rota.console.app import PARTS
+from rota.api.context import ServerInfo
+from rota.console.app import PARTS, create_app
 from rota.console.pacing import Pacer, Throttle, TooManyTries
 from rota.control.sessions import LINK_LIFE, SESSION_LIFE
 from rota.model.errors import NotAllowed, Unauthenticated
@@ -128,6 +130,23 @@ async def test_refreshes_take_turns_and_one_that_hangs_does_not_stop_the_rest():
     await hung
     await refresh("later", lambda: asyncio.sleep(0))
     assert inside == ["hung", "behind", "later"]
+
+
+@pytest.mark.anyio
+async def test_a_page_that_has_closed_is_not_refreshed(tmp_path):
+    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
+        origin, closed = "http://localhost", False
+        app = create_app(rig.control, ServerInfo(origin, False, lambda: None, lambda: False))
+
+        async def hung_up():
+            return {"type": "http.disconnect"}
+
+        transport = httpx2.ASGITransport(lambda scope, receive, send: app(scope, hung_up if closed else receive, send))
+        async with httpx2.AsyncClient(transport=transport, base_url=origin, headers={"Origin": origin}) as page:
+            await page.post("/sign-in", data={"link": rig.control.sessions.make_link(rig.me)[0]})
+            assert (await page.get("/runs", headers={"Rota-Script": "refresh"})).status_code == 200
+            closed = True
+            assert (await page.get("/runs", headers={"Rota-Script": "refresh"})).status_code == 204
 
 
 @pytest.mark.anyio
