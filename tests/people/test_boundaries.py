@@ -138,8 +138,10 @@ def test_a_personal_server_serves_nobody_else_on_any_port(rootless, unix_users):
     assert "serves only its owner" in rootless("user", "add", unix_users["bob"].pw_name, status=3).stderr
 
     ports = [each.laddr for each in psutil.Process(status["pid"]).net_connections() if each.status == "LISTEN"]
-    assert [f"http://{ip}:{port}" for ip, port in ports] == [status["url"]]
-    assert status["url"].startswith("http://127.0.0.1:")
-    for path in ("/", "/openapi.json", "/v1/server", "/v1/runs"):
-        assert status_of(status["url"], f"GET {path}") == 401
+    proxy = f"http://127.0.0.1:{(rootless.home / 'proxy.port').read_text()}"
+    assert {ip for ip, _ in ports} <= {"127.0.0.1", "::1"}
+    assert {f"http://127.0.0.1:{port}" for _, port in ports} == {status["url"], proxy}
+    assert status_of(status["url"], "GET /") == 303  # to the page that asks for a link
+    for path in ("/openapi.json", "/metrics", "/v1/server", "/v1/runs"):
+        assert (status_of(status["url"], f"GET {path}"), status_of(proxy, f"GET {path}")) == (401, 404)
     assert status_of(status["url"], "GET /v1/runs", rootless("token", "create").stdout.strip()) == 200
