@@ -16,7 +16,8 @@ from sky.backends import wheel_utils
 
 sys.path.append(str(Path(__file__).parents[2] / "src"))
 
-from rota.engines.cloud.orders import Order
+from rota.engines.cloud.orders import Order, Place, Trouble
+from rota.engines.cloud.pilot.failures import Failed
 
 OWNER = "0a1b2c3d"
 
@@ -107,6 +108,12 @@ def runpod(cloud, order, region):
     ):
         (address,) = cloud.launch(order, [region])
         assert (address.host, address.port, address.user) == ("192.0.2.9", 2222, "root")
+        pods["1"]["desiredStatus"] = "EXITED"
+        try:
+            reached = cloud.reach(order, Place(region, [], 1))
+        except Failed as error:
+            reached = error.failure.trouble
+        assert reached is Trouble.GONE
         assert len(cloud.terminate(order.attempt, [region])) == 1
     assert (list(pods), sent["ports"]) == (["0"], "22/tcp")
     assert sent["docker_args"].startswith(f"bash -c '{order.boot}; ")

@@ -5,17 +5,18 @@ import logging
 import secrets
 import socket
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from rota.engines import dialling, mirrors, spooled
 from rota.engines.cloud.backstop import TO_LAUNCH
 from rota.engines.cloud.machines import REMOTE, Machine
 from rota.engines.cloud.orders import Address, Found, Place, Reached, Trouble
+from rota.engines.cloud.races import all_of, first_of
 from rota.engines.cloud.records import Record
 from rota.engines.cloud.results import bring_home, remarked
 from rota.engines.cloud.settings import Settings
@@ -31,14 +32,12 @@ from rota.supervisor.spool import Spool, Status
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 _STOP = {"op": "stop"}
 _TAKEN = "The cloud took its machine away."
 _RETRY, _RENEW_EVERY, _ASK_CLOUD_EVERY = 0.5, 15, 60
 _SILENCE = 600  # a large machine takes nearly this long to boot
 _OVERSTAY = 7200  # for packing and sending results, once it should have ended
-_TEARDOWN_PAUSES = (2, 10, 0)
+_TEARDOWN_PAUSES = (2, 10)
 
 
 class Office(Protocol):
@@ -121,7 +120,7 @@ class Rental:
         try:
             if not self.record.begun and (failure := await self._start(launch)):
                 return failure
-            return await _first(self._watch(), self._tend(), self._pass_on_stop())
+            return await first_of(self._watch(), self._tend(), self._pass_on_stop())
         except Exception as error:  # or its machines would run for ever
             log.exception("Attempt %s could not be seen through", self.attempt)
             self._save(keep=self.record.begun)
@@ -132,7 +131,7 @@ class Rental:
             return _now(Cause.REQUEUED, "The server restarted while its machine was being launched.")
         try:
             async with asyncio.timeout(TO_LAUNCH):
-                return await _first(self._set_up(launch), self._until_stopped())
+                return await first_of(self._set_up(launch), self._until_stopped())
         except TimeoutError:
             return _now(Cause.LAUNCH_FAILED, f"It was not ready within {format_duration(TO_LAUNCH)}. {self._note}")
         except Rejected as refusal:
@@ -158,7 +157,7 @@ class Rental:
         self._move_to(addresses)
         await office.skypilot.warm()
         ready = partial(self._make_ready, launch, secrets.token_hex(16))
-        failures = await _all(*(self._insist(partial(ready, rank)) for rank in range(order.count)))
+        failures = await all_of(*(self._insist(partial(ready, rank)) for rank in range(order.count)))
         if not (failure := next(filter(None, failures), None)):
             self._save(begun=True, surely=True)
         return failure
@@ -220,7 +219,7 @@ class Rental:
         own = replace(own, detail=own.detail[:1000].encode(errors="replace").decode())
         self._update("Its results are being brought back.")
         outcome, safe = await bring_home(self._office.home, self.attempt, self.record, link, self.mirror, own)
-        if self.record.drains and not (own.drained and all(await _all(*map(self._drain, self._machines[1:])))):
+        if self.record.drains and not (own.drained and all(await all_of(*map(self._drain, self._machines[1:])))):
             outcome, safe = replace(outcome, unsent="Its writes did not all reach its buckets."), False
         self._save(keep=not safe)
         return outcome
@@ -303,7 +302,7 @@ class Rental:
             return False
 
         lease = self._lease() if seconds is None else seconds
-        taken = await _all(*map(renew, self._machines))
+        taken = await all_of(*map(renew, self._machines))
         if taken and taken[0] and not self.record.halted_at:
             self._save(heard_at=time.time(), leased_until=time.time() + lease)
         return bool(taken) and all(taken)
@@ -316,9 +315,12 @@ class Rental:
         try:
             reached = await self._office.skypilot.call(Reached, "reach", order=record.order, place=record.place)
         except Unreachable as error:
-            if (trouble := error.failure.trouble if isinstance(error, Declined) else None) is not Trouble.GONE:
+            trouble = error.failure.trouble if isinstance(error, Declined) else None
+            no_room = trouble in (Trouble.CAPACITY, Trouble.QUOTA)
+            evicted = no_room and record.order.spot  # Azure stops a spot machine that it takes, and goes on listing it
+            if trouble is not Trouble.GONE and not evicted:
                 log.warning("The machines of attempt %s could not be reached again: %s", self.attempt, error)
-                return trouble in (Trouble.CAPACITY, Trouble.QUOTA)
+                return no_room
             self._gone = True
             with suppress(Unreachable):  # the first may be left
                 await self._machines[0].post(FENCE | {"why": _TAKEN})
@@ -344,15 +346,17 @@ class Rental:
     async def _tear_down(self, verdict: Outcome) -> Outcome:
         """What cannot be terminated now is left to its backstop and the sweep."""
         record, office = self.record, self._office
-        if not record.place:
-            return replace(verdict, at=time.time())
-        self._update("Its machine is being given back.")
         keep = record.keep and record.begun and office.settings.provider.virtual and not record.order.spot
         with suppress(OSError):
             office.sweeper.expect_strays(keeping=record.order.attempt if keep else None)
+        if not record.place:
+            return replace(verdict, at=time.time())
+        self._update("Its machine is being given back.")
         try:
-            found = await self._give_back("stop" if keep else "terminate")
+            found = await self._give_back("stop" if keep else "terminate", record.place)
         except Unreachable as error:
+            if keep:
+                office.sweeper.stop_later(record.order.attempt)
             await self._renew(0)
             words = f"Its machine could not be given back: {error}. It halts itself, and Rota goes on trying."
             return self._charged(remarked(verdict, words), running=False)
@@ -364,17 +368,14 @@ class Rental:
         self._save(billed=record.billed or bool(found))
         return self._charged(verdict, running=any(each.running for each in found))
 
-    async def _give_back(self, op: str) -> list[Found]:
+    async def _give_back(self, op: str, place: Place) -> list[Found]:
         """In every region, since a launch may have been cut short before it could say where it had got to."""
-        call = partial(self._office.skypilot.call, attempt=self.record.order.attempt, regions=self.record.regions)
+        call = partial(self._office.skypilot.call, list[Found], op, attempt=self.record.order.attempt)
         for pause in _TEARDOWN_PAUSES:
-            try:
-                return await call(list[Found], op)
-            except Unreachable:
-                if not pause:
-                    raise
-                await asyncio.sleep(pause)
-        raise AssertionError
+            with suppress(Unreachable):
+                return await call(regions=self.record.regions)
+            await asyncio.sleep(pause)
+        return await call(regions=(place.region,))  # another region's outage must not keep it running
 
     def _charged(self, verdict: Outcome, running: bool) -> Outcome:
         """Until its machines stopped running, as far as that is known."""
@@ -404,28 +405,3 @@ class Rental:
 
 def _now(cause: Cause, detail: str = "") -> Outcome:
     return Outcome(cause, time.time(), detail=detail)
-
-
-async def _first(*works: Coroutine[None, None, T]) -> T:
-    """The others are cancelled, and waited for."""
-    tasks = list(map(asyncio.create_task, works))
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return next(task for task in tasks if task.done()).result()
-    finally:
-        await _cancel(tasks)
-
-
-async def _all(*works: Coroutine[None, None, T]) -> list[T]:
-    """If one raises, the others are cancelled."""
-    tasks = list(map(asyncio.create_task, works))
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        await _cancel(tasks)
-
-
-async def _cancel(tasks: list[asyncio.Task[T]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

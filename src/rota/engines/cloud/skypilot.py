@@ -79,6 +79,8 @@ class SkyPilot:
                     return checked(kind, await self._ask(pilot, [op, arguments], trying))
             except TimeoutError:
                 raise Unreachable(f"{self._settings.provider.title} gave no answer") from None
+            except ValueError as error:
+                raise Unreachable(f"SkyPilot's answer could not be read: {last_words(str(error))}") from error
             finally:
                 await pilot.end()
 

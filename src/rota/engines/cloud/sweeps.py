@@ -31,6 +31,7 @@ _FILE = "sweeps.json"
 class _Notes:
     regions: set[str] = field(default_factory=set)  # all that the pool has ever had
     kept: dict[str, float] = field(default_factory=dict)  # until when, by attempt
+    unstopped: set[str] = field(default_factory=set)  # those of them that the cloud has yet to stop
     stirred_at: float = 0
     swept_at: float = 0  # when the latest sweep that found nothing began
 
@@ -64,6 +65,13 @@ class Sweeper:
         self._notes.kept |= {keeping: time.time() + KEPT_DAYS * _DAY} if keeping else {}
         self._save()
 
+    def stop_later(self, attempt: str) -> None:
+        """Only once, since an admin may start a kept machine for its results."""
+        self._notes.unstopped.add(attempt)
+        self._notes.stirred_at = time.time()
+        with suppress(OSError):
+            self._save()
+
     async def run(self) -> None:
         """A pool that is being added has its first sweep from whoever vets it."""
         if not self._notes.swept_at and not self._notes.stirred_at:
@@ -88,16 +96,24 @@ class Sweeper:
 
     async def _sweep(self, regions: list[str]) -> None:
         began, found = time.time(), await self._skypilot.call(list[Found], "machines", regions=regions)
-        unowned = [each for each in found if not self._owned(each.attempt)]
-        strays = {each.attempt for each in unowned} - set(self.kept)
-        for attempt in sorted(strays):
-            log.warning("The cloud machines of attempt %r belong to no run, and are being terminated", attempt)
-            await self._skypilot.call(list[Found], "terminate", attempt=attempt, regions=regions)
+        unowned, kept = {each.attempt for each in found if not self._owned(each.attempt)}, set(self.kept)
+        strays = dict.fromkeys(unowned & self._notes.unstopped, "stop") | dict.fromkeys(unowned - kept, "terminate")
+        failures = []
+        for attempt, op in sorted(strays.items()):
+            log.warning("The cloud machines of attempt %r belong to no run, and are being told to %s", attempt, op)
+            try:
+                await self._skypilot.call(list[Found], op, attempt=attempt, regions=regions)
+                self._notes.unstopped.discard(attempt)
+            except Unreachable as error:  # one that will not go must not shield the rest
+                failures.append(error)
         if not strays:
             self._notes.swept_at = began
             self._notes.kept = {attempt: self._notes.kept[attempt] for attempt in self.kept}
-            with suppress(OSError):
-                self._save()
+            self._notes.unstopped &= set(self._notes.kept)
+        with suppress(OSError):
+            self._save()
+        if failures:
+            raise failures[0]
 
     def _save(self) -> None:
         Spool(str(self._folder)).swap(_FILE, _NOTES.dump_json(self._notes), sync=True)

@@ -10,8 +10,9 @@ from sky.provision.common import ProvisionConfig
 from sky.provision.runpod import utils
 from sky.provision.runpod.api import commands
 
-from rota.engines.cloud.orders import Found, Order
+from rota.engines.cloud.orders import Failure, Found, Order, Place, Reached, Trouble
 from rota.engines.cloud.pilot.cloud import Cloud, Json
+from rota.engines.cloud.pilot.failures import Failed
 
 _SHELL = "bash -c '"  # as SkyPilot begins a pod's command
 _CREATE_POD, _CREATE_SPOT_POD = runpod.create_pod, commands.create_spot_pod
@@ -29,6 +30,12 @@ class Runpod(Cloud):
             for pod in utils.list_instances().values()
             if (ours := re.fullmatch(self.name_of(r"(\d+-\d+)") + "-head", pod["name"] or ""))
         ]
+
+    def reach(self, order: Order, place: Place) -> Reached:
+        """SkyPilot does not start a pod that has exited, as an outbid one has. It would rent an empty one beside it."""
+        if not any(each.running for each in self._of(order.attempt, [place.region])):
+            raise Failed(Failure(Trouble.GONE, "its pod has exited"))
+        return super().reach(order, place)
 
     def amend(self, config: ProvisionConfig, order: Order) -> None:
         """A pod's command and ports are not in the template, so they are changed on their way to Runpod."""
