@@ -134,6 +134,7 @@ def test_the_boot_command_can_stand_inside_any_quotes(provider):
         ("ZONE_RESOURCE_POOL_EXHAUSTED: The zone does not have enough resources", Trouble.CAPACITY),
         ("(SkuNotAvailable) The requested size is currently not available", Trouble.CAPACITY),
         ("There are no longer any instances available with the requested specifications", Trouble.CAPACITY),
+        ("run_instances: Timed out waiting for Azure instances to be running", Trouble.CAPACITY),
         ("An error occurred (VcpuLimitExceeded) when calling RunInstances", Trouble.QUOTA),
         ("QUOTA_EXCEEDED: Quota 'GPUS_ALL_REGIONS' exceeded", Trouble.QUOTA),
         ("Unable to locate credentials", Trouble.CREDENTIALS),

@@ -10,7 +10,8 @@ _SIGNS = {
     r"ExpiredToken|InvalidClientTokenId|SignatureDoesNotMatch|RefreshError|az login|api.key|permission",
     Trouble.QUOTA: r"quota|(?<!Request)LimitExceeded|MaxSpotInstanceCountExceeded",
     Trouble.CAPACITY: r"Insufficient\w*Capacity|RESOURCE_POOL_EXHAUSTED|AllocationFailed|SkuNotAvailable|"
-    r"no longer any instances|no instances .*available|does not have the resources",
+    r"no longer any instances|no instances .*available|does not have the resources|"
+    r"Timed out waiting for Azure instances",  # SkyPilot does not read the answer when it starts a stopped one
 }
 
 
