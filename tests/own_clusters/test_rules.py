@@ -1,13 +1,16 @@
 """What is decided without a host."""
 
-from dataclasses import replace
+import json
+from dataclasses import asdict, replace
 from fractions import Fraction
+from unittest.mock import AsyncMock
 
 import pytest
 
 from rota.clusters import accounting, associations, configuration
 from rota.clusters.members import Group, Member, Roster
-from rota.clusters.surveys import Survey, obstacles
+from rota.clusters.shells import HostFault
+from rota.clusters.surveys import Survey, obstacles, survey
 from rota.dialect.accounts import account_for
 from rota.model.errors import BadInput
 from rota.model.own_clusters import Card, OwnCluster, Role, wish_for
@@ -66,10 +69,12 @@ def test_a_bad_wish_is_refused_with_its_cause(typed, cause):
         ({"slurm_version": ""}, "apt offers it no slurm-client"),
         ({"mark": "lab-2", "slurm_traces": ("munge",)}, "in another cluster"),
         ({"name": "a"}, "same host name or address as a"),
+        ({"name": "Default"}, "cannot name a node"),
         ({"address": "127.0.0.1"}, "cannot reach it at 127.0.0.1"),
         ({"gpu_error": "Driver/library version mismatch"}, "nvidia-smi fails (Driver/library"),
         ({"shared_has_files": True}, "which NFS would hide"),
         ({"shared_source": "filer:/lab"}, "add --shared /srv/rota"),
+        ({"shared_source": "/dev/sdb1"}, "it has /dev/sdb1 mounted at /srv/rota"),
         ({"uids": {"dana": 2002}}, "bob's uid, 2002, is dana's there"),
         ({"groups": {2002: "dana"}}, "bob's gid, 2002, is group dana's there"),
         ({"folder_owners": {"bob": 1000}}, "/srv/rota/bob belongs to uid 1000"),
@@ -79,6 +84,18 @@ def test_an_obstacle_is_named(facts, cause):
     cluster = cluster_with(found := replace(SECOND, **facts))
     (obstacle,) = obstacles(cluster, cluster.hosts[1], found, [BOB])
     assert cause in obstacle
+
+
+@pytest.mark.anyio
+async def test_a_hosts_address_cannot_add_lines_to_a_configuration():
+    def asked(address):
+        answer = json.dumps(asdict(replace(FIRST, address=address)))
+        return survey(AsyncMock(python=AsyncMock(return_value=answer)), "a", "/srv/rota", [])
+
+    for address in ("10.88.0.3", "2001:db8::1", "fe80::1%eth0.2"):
+        assert (await asked(address)).address == address
+    with pytest.raises(HostFault, match="cannot be read"):
+        await asked("fe80::1%eth0\nUser root")
 
 
 def test_what_the_cluster_itself_left_is_no_obstacle():

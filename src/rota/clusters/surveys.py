@@ -12,6 +12,7 @@ from rota.engines.links import checked
 from rota.model.own_clusters import Card, Host, OwnCluster, Role
 
 _OLDEST_SLURM = "22.05"  # the first that knows cgroup v2
+_NO_NODES_NAME = ("localhost", "default", "all")  # the last two are words of slurm.conf
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,17 @@ async def survey(shells: Shells, target: str, shared: str, members: Sequence[Mem
     answer = await shells.python(target, source_of("survey.py"), shared, json.dumps(wanted))
     try:
         found = checked(Survey, json.loads(answer))
-        ipaddress.ip_address(found.address.partition("%")[0])
+        _require_address(found.address)
     except ValueError:
         raise HostFault(f"{target}: its description of itself cannot be read.") from None
     return found
+
+
+def _require_address(text: str) -> None:
+    """It goes in the server's ssh configuration, and to ipaddress almost any text after a % is a zone."""
+    ipaddress.ip_address(text)
+    if not re.fullmatch(r"[\w.:%-]+", text, re.ASCII):
+        raise ValueError(text)
 
 
 def obstacles(cluster: OwnCluster, host: Host, found: Survey, members: Sequence[Member]) -> Iterator[str]:
@@ -72,7 +80,7 @@ def obstacles(cluster: OwnCluster, host: Host, found: Survey, members: Sequence[
 
 
 def _in_its_system(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[str]:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,62}", host.name) or host.name == "localhost":
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,62}", host.name) or host.name.lower() in _NO_NODES_NAME:
         yield f"its host name, {host.name!r}, cannot name a node"
     for other in cluster.hosts[: cluster.hosts.index(host)]:
         if other.name == host.name or other.address == host.address:
@@ -109,6 +117,8 @@ def _in_its_storage(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[
             yield f"it mounts {cluster.shared} from {found.shared_source}. To use that, add --shared {cluster.shared}"
         elif found.shared_has_files and Role.SCHEDULER not in host.roles:
             yield f"it has files in {cluster.shared}, which NFS would hide. Move them, or make it the --scheduler"
+        elif found.shared_source and Role.SCHEDULER not in host.roles:
+            yield f"it has {found.shared_source} mounted at {cluster.shared}, where NFS must go. Mount that elsewhere"
 
 
 def _in_its_accounts(cluster: OwnCluster, found: Survey, member: Member) -> Iterator[str]:

@@ -1,4 +1,5 @@
 # Takes identity, packages. The mark comes first, so that half an installation is known for this cluster's.
+[ ! -s /etc/rota-cluster ] || is_marked || fail "it has joined another cluster since it was checked"
 echo "$identity" | put /etc/rota-cluster 644
 statuses=$(dpkg-query --show --showformat='${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u || true)
 if [ "$statuses" != installed ]; then

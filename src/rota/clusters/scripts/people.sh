@@ -4,13 +4,15 @@ keys=/etc/ssh/rota-keys
 made_here='Rota user' # the comment on the accounts that this makes
 declare -A present
 
-# Never takes over an account, a uid or a gid that is someone else's.
+# Never takes over an account, a uid, a gid or a folder that is someone else's.
 enrol() {
     local name=$1 uid=$2 group=$3 gid=$4 home=$shared/$1
     if getent passwd "$name" >/dev/null; then
         [ "$(id -u "$name")" = "$uid" ] || { echo "$name is left out: they have another uid there."; return 1; }
     elif getent passwd "$uid" >/dev/null; then
         echo "$name is left out: uid $uid is someone else's there."; return 1
+    elif [ -e "$home" ] && [ "$(stat -Lc %u "$home")" != "$uid" ]; then # its owner would write their .bashrc
+        echo "$name is left out: $home is someone else's."; return 1
     else
         getent group "$gid" >/dev/null || groupadd --gid "$gid" "$group" >&2 || true
         [ "$(getent group "$gid" | cut -d: -f1)" = "$group" ] || { echo "$name is left out: gid $gid is taken there."; return 1; }
@@ -19,7 +21,8 @@ enrol() {
     fi
     if has_role scheduler && [ ! -e "$home" ]; then
         rm -rf "$shared/.rota-new"
-        { cp -rT /etc/skel "$shared/.rota-new" && chmod 700 "$shared/.rota-new" && chown -R "$uid:$gid" "$shared/.rota-new" &&
+        # mkdir fails if someone has put a folder of links there meanwhile, which cp would write through.
+        { mkdir -m 700 "$shared/.rota-new" && cp -rT /etc/skel "$shared/.rota-new" && chown -R "$uid:$gid" "$shared/.rota-new" &&
             mv -T "$shared/.rota-new" "$home"; } || fail "no home folder could be made for $name"
     fi
     if has_role scheduler && [ "$(stat -Lc %u "$home")" != "$uid" ]; then echo "$home is not $name's."; fi

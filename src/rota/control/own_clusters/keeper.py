@@ -58,6 +58,7 @@ class Keeper:
         self._woken = asyncio.Event()
         self._operating: asyncio.Task[None] | None = None
         self._retry_at = 0.0
+        self._readable_since: float | None = None  # Slurm's accounts, without a break
         self._unwanted: set[int | None] = set()
         self._let: set[Account] = set()
         self._keeping = means.spawn(self._keep())
@@ -109,9 +110,12 @@ class Keeper:
         cluster, now, delimiter = self.cluster, time.time(), f"|{os.urandom(8).hex()}|"
         starts = [run.started_at or now for run in self._means.native.running(self.name)]
         question = accounting.question(now - min([cluster.read_until, *starts]) + _LATE_RECORDS, delimiter)
+        since, self._readable_since = self._readable_since or now, None
         answer = await self.works.shells.run(cluster.scheduler.target, question)
+        self._readable_since = since
         await self._means.native.follow(cluster, accounting.read_stints(answer, delimiter))
-        if now - cluster.read_until > _LATE_RECORDS / 4:
+        # When slurmdbd comes back, it answers before it has been told what ran without it.
+        if now - max(cluster.read_until, since) > _LATE_RECORDS / 4:
             self._means.records.put(replace(self.cluster, read_until=now))
 
     async def _operate(self, operation: Operation, work: Callable[[Operation], Awaitable[None]]) -> None:

@@ -28,6 +28,7 @@ from rota.policy.endings import conclude
 from rota.store.store import Store
 
 _CLOCKS_DIFFER = 300  # at most, or munge would refuse
+_KEY_LENGTH = 200  # more than a submission's may have, or someone could have their job taken for a cheaper run
 
 
 class NativeJobs:
@@ -46,7 +47,7 @@ class NativeJobs:
             person = self._directory.with_uid(0 if stint.uid == STAND_IN_ID else stint.uid)
             if stint in self._settled.get(cluster.name, ()) or not person or self._is_rotas(stint, person, cluster):
                 continue
-            key = f"{cluster.identity}/{stint.job}"
+            key = f"{cluster.identity}/{stint.job}/".ljust(_KEY_LENGTH, "-")
             run = self._live[runs[stint.job]] if stint.job in runs else self._store.run_with_key(person.id, key)
             runs[stint.job] = self._apply(run or self._new_run(cluster, stint, person, key), stint).id
         self._settled[cluster.name] = set(stints)
