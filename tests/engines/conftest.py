@@ -17,7 +17,7 @@ def kubernetes_cluster():
 
 @pytest.fixture
 def kubernetes(kubernetes_cluster):
-    """The cluster, to this test alone."""
+    """The cluster, to this test alone. Ask for it before `lab`, whose server would replace the pods that it deletes."""
     with kubernetes_cluster.turn():
         yield kubernetes_cluster
         kubernetes_cluster.kubectl("delete", "pods", "--all", "--force", "--grace-period=0")

@@ -25,10 +25,10 @@ done
 printf '#!/bin/sh\\necho "<nvidia_smi_log>%s</nvidia_smi_log>"' "$cards" | install /dev/stdin /usr/bin/nvidia-smi
 """
 VISIT = """
-import httpx, json, re, sys
+import httpx2, json, re, sys
 link, path, fields = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
 origin = link.partition("/sign-in")[0]
-browser = httpx.Client(base_url=origin, headers={"Origin": origin}, timeout=120, follow_redirects=True)
+browser = httpx2.Client(base_url=origin, headers={"Origin": origin}, timeout=120, follow_redirects=True)
 key = re.search(r'name="form_key" value="(.*?)"', browser.post("/sign-in", data={"link": link}).text)[1]
 print((browser.post(path, data={"form_key": key, **fields}) if fields else browser.get(path)).raise_for_status().text)
 """

@@ -1,5 +1,7 @@
 """A real server on each database."""
 
+from contextlib import suppress
+
 import psutil
 
 from tests.store.test_postgres import END_SESSIONS
@@ -28,7 +30,9 @@ def test_work_goes_on_while_the_database_is_down_and_is_charged_once(postgres, l
     second = lab.submit("--gpus", 4, "--", "true")
     until(lambda: gate.starts)
     server = psutil.Process(lab.pid)
-    assert not any(PASSWORD in str((each.cmdline(), each.environ())) for each in server.children(recursive=True))
+    for child in server.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # the gate's `sleep`
+            assert PASSWORD not in str((child.cmdline(), child.environ()))
 
     postgres.crash()
     refusal = lab("submit", "--", "true", status=1).stderr

@@ -85,7 +85,8 @@ class Cluster:
     @cached_property
     def max_runtime(self) -> int | None:
         """The caller's, which is what a partition's MaxTime means to them."""
-        limits = (each["limit"] for each in self.transport.get("/limits") if each["key"].endswith("max_runtime"))
+        on_jobs = (each for each in self.transport.get("/limits") if each["source"] != "GPU reservations")
+        limits = (each["limit"] for each in on_jobs if each["key"].endswith("max_runtime"))
         return min((int(limit) for limit in limits if limit), default=None)
 
     def _by_name(self, path: str) -> dict[str, Json]:
