@@ -28,13 +28,17 @@ MOST_ADDED = 0.003
 TIMES_BARE, SLACK = 1.2, 0.2
 THREADS = min(len(os.sched_getaffinity(0)), 4)
 
+# It has a second port for straight requests, since a root server closes $PORT to all but the proxy.
 REPLICA = """
-import os, uvicorn
+import os, socket, uvicorn
+sockets = [socket.socket(proto=socket.IPPROTO_TCP) for _ in range(2)]  # asyncio sets TCP_NODELAY only on these
+for each, port in zip(sockets, (int(os.environ["PORT"]), 0)):
+    each.bind(("127.0.0.1", port))
 async def app(scope, receive, send):
     headers = [(b"content-length", b"5"), *[(b"connection", b"close")] * (scope["path"] == "/close")]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
-    await send({"type": "http.response.body", "body": os.environ["PORT"].encode()})
-uvicorn.run(app, port=int(os.environ["PORT"]), lifespan="off", log_level="error")
+    await send({"type": "http.response.body", "body": b"%05d" % sockets[1].getsockname()[1]})
+uvicorn.Server(uvicorn.Config(app, lifespan="off", log_level="error")).run(sockets)
 """
 REQUESTS = {  # each with its path, and whether its client connects anew
     "on an open connection": ("/", False),
