@@ -23,7 +23,7 @@ def manifest(text):
 
 def task(text, **options):
     content = b64encode(text.encode() if isinstance(text, str) else text).decode()
-    return read_submission(Submission(script={"path": "/work/task.yaml", "content": content}, **options))
+    return read_submission(Submission(script={"path": "/lab/task.yaml", "content": content}, **options))
 
 
 def test_a_workflow_says_what_its_file_does_and_is_written_back_the_same():
