@@ -2,17 +2,18 @@
 
     .venv/bin/python bench/planner.py
 
-It exits with 1 if ten times the waiting runs cost more than twelve times the time.
+It exits with 1 if a pass takes half a second, or if ten times the waiting runs cost more than twelve times the time.
 """
 
 import random
 import sys
 import time
 from fractions import Fraction
+from itertools import product
 
 from rota.model.gpus import GpuRequest, Slot, SlotKind
 from rota.model.nodes import Node, Shape, Share
-from rota.model.pools import Order, Pool
+from rota.model.pools import Backfill, Order, Pool
 from rota.model.units import CORE, GIB
 from rota.policy.planner import plan
 from rota.policy.snapshot import Ask, Entry, Group, Holder, Site, Snapshot
@@ -20,7 +21,7 @@ from rota.policy.snapshot import Ask, Entry, Group, Holder, Site, Snapshot
 NODES, GPUS, WAITING, USERS = 1000, 8, 10_000, 200
 MODELS = ("A100", "H100")
 HOUR = 3600
-MOST_GROWTH = 12
+MOST_SECONDS, MOST_GROWTH = 0.5, 12
 
 
 def ask(dice: random.Random, gpus: int, model: str | None = None, nodes: int = 1) -> Ask:
@@ -62,7 +63,8 @@ def seconds(snapshot: Snapshot) -> float:
         before = time.process_time()
         planned = plan(snapshot, 0)
         times.append(time.process_time() - before)
-        assert len(planned.waits) >= snapshot.sites[0].pool.depth
+        pool = snapshot.sites[0].pool
+        assert len(planned.waits) >= (1 if pool.backfill is Backfill.EASY else pool.depth)
     return min(times)
 
 
@@ -70,11 +72,12 @@ def main() -> int:
     dice = random.Random(1)
     nodes, holders = full_cluster(dice)
     queues, missed = [queue(dice, WAITING), queue(dice, 10 * WAITING)], False
-    print(f"| Order | {WAITING:,} waiting | {10 * WAITING:,} waiting | Growth |\n|---|---|---|---|")
-    for order in Order:
-        short, long = (seconds(Snapshot([Site(Pool("big", order), nodes)], holders, each)) for each in queues)
-        print(f"| `{order}` | {short:.2f} s | {long:.2f} s | {long / short:.1f} times |", flush=True)
-        missed |= long / short > MOST_GROWTH
+    print(f"| Order | Backfill | {WAITING:,} waiting | {10 * WAITING:,} waiting | Growth |\n|---|---|---|---|---|")
+    for order, backfill in product(Order, Backfill):
+        sites = [Site(Pool("big", order, backfill), nodes)]
+        short, long = (seconds(Snapshot(sites, holders, each)) for each in queues)
+        print(f"| `{order}` | `{backfill}` | {short:.2f} s | {long:.2f} s | {long / short:.1f} times |", flush=True)
+        missed |= short >= MOST_SECONDS or long / short > MOST_GROWTH
     return int(missed)
 
 

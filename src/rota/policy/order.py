@@ -27,12 +27,17 @@ class Ranking(Protocol):
 
     def key(self, ask: Ask, entry: Entry) -> Key: ...
 
+    def own_key(self, ask: Ask, entry: Entry) -> Key:
+        """Orders the runs of one user in one team as `key` does, and never changes."""
+
     def served(self, ask: Ask) -> None: ...
 
 
 class Arrival:
     def key(self, ask: Ask, entry: Entry) -> Key:
         return entry.rank
+
+    own_key = key
 
     def served(self, ask: Ask) -> None:
         pass
@@ -59,6 +64,9 @@ class FairShare:
         shared = own if team is None else self._by_team[team] / standing.team_weights.get(team, 1)
         return -ask.priority, shared, own, *entry.rank
 
+    def own_key(self, ask: Ask, entry: Entry) -> Key:
+        return -ask.priority, *entry.rank
+
     def served(self, ask: Ask) -> None:
         use = rate(ask) * _ADVANCE * self._standing.scale
         self._by_user[ask.team, ask.user] += use
@@ -77,6 +85,8 @@ class Responsive:
         recent, limit = self._recent.get(ask.user), ask.time
         seconds = min(sum(recent) / len(recent), limit or math.inf) if recent else limit or _FIRST_GUESS
         return rate(ask) * seconds, *entry.rank
+
+    own_key = key
 
     def served(self, ask: Ask) -> None:
         pass
@@ -102,20 +112,39 @@ class Line:
         self._hopeful = dict(enumerate(groups))
 
     def __iter__(self) -> Iterator[tuple[Ask, Entry]]:
-        key = self._ranking.key
-        heap = [(key(ask, entries[0]), group, 0, 0) for group, (ask, entries) in enumerate(self._groups)]
+        """Only each owner's next run competes, since serving one may raise the keys of all that their team has."""
+        owned: defaultdict[tuple[str | None, str], list[int]] = defaultdict(list)
+        for group, (ask, _) in enumerate(self._groups):
+            owned[ask.team, ask.user].append(group)
+        key, heap = self._ranking.key, []
+        for turns in map(self._turns, owned.values()):
+            group, ask, entry = next(turns)
+            heap.append((key(ask, entry), group, ask, entry, turns))
         heapify(heap)
         while heap:
-            old_key, group, at, copy = heappop(heap)
-            ask, entries = self._groups[group]
-            if key(ask, entries[at]) == old_key:
+            old_key, group, ask, entry, turns = heappop(heap)
+            if key(ask, entry) == old_key:
                 self._skipped = False
-                yield ask, entries[at]
-                at, copy = (at, copy + 1) if copy + 1 < entries[at].copies else (at + 1, 0)
-                if self._skipped or at == len(entries):
-                    self._hopeful.pop(group, None)
+                yield ask, entry
+                if not (turn := next(turns, None)):
                     continue
-            heappush(heap, (key(ask, entries[at]), group, at, copy))
+                group, ask, entry = turn
+            heappush(heap, (key(ask, entry), group, ask, entry, turns))
+
+    def _turns(self, groups: Iterable[int]) -> Iterator[tuple[int, Ask, Entry]]:
+        """Of one owner."""
+        key = self._ranking.own_key
+        heap = [(key(self._groups[group].ask, self._groups[group].entries[0]), group, 0, 0) for group in groups]
+        heapify(heap)
+        while heap:
+            _, group, at, copy = heappop(heap)
+            ask, entries = self._groups[group]
+            yield group, ask, entries[at]
+            at, copy = (at, copy + 1) if copy + 1 < entries[at].copies else (at + 1, 0)
+            if self._skipped or at == len(entries):
+                self._hopeful.pop(group, None)
+            else:
+                heappush(heap, (key(ask, entries[at]), group, at, copy))
 
     def has_hope(self, could_start: Callable[[Ask], bool]) -> bool:
         """Whether any that is still in line could start. One that could not is never asked about again."""
