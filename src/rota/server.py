@@ -3,9 +3,13 @@
 Given a descriptor, it leaves its parent, and writes there, as JSON, `{}` when ready or else the error.
 """
 
+import gc
+
+if __name__ == "__main__":
+    gc.disable()  # until it serves: a start makes hardly any garbage, and looking for it takes a fifth of the time
+
 import asyncio
 import fcntl
-import gc
 import ipaddress
 import json
 import logging
@@ -62,6 +66,7 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
         async with control.running(), proxy:
             with _listen_unix(home, config) as unix:
                 gc.freeze()  # what start-up made is never garbage, and looking it over would stall requests
+                gc.enable()
                 log.info("Serving %s at %s", home, info.url)
                 ready()
                 idle_exit = None if config.server.shared else config.server.idle_exit

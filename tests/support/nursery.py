@@ -3,14 +3,12 @@
 Run as a script, this is that interpreter. A server's arguments, folder, environment and log are what they would be.
 """
 
-import asyncio
 import functools
 import json
 import os
 import socket
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 # An interpreter reads these only as it starts, so a server that needs others cannot be forked.
@@ -66,22 +64,11 @@ def _become_server(server, home, folder, env, ready):
     sys.exit(server.main([home, str(ready)]))
 
 
-async def _build_routes(app):
-    """FastAPI does that at the first request that gets as far as each."""
-
-    async def ignore(*_):
-        pass
-
-    scope = {"type": "http", "method": "GET", "path": "/v1/nowhere", "headers": [], "query_string": b""}
-    with suppress(Exception):
-        await app(scope, ignore, ignore)
-
-
 def _main():
     from rota import server
 
     server.create_app = functools.cache(server.create_app)
-    asyncio.run(_build_routes(server.create_app()))
+    server.create_app()
     for line in sys.stdin:
         news, ready = os.pipe()
         if not (child := os.fork()):

@@ -1,10 +1,13 @@
 """The routes, gathered into one application with one shape of error."""
 
+from copy import copy
 from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
+from starlette.routing import BaseRoute, compile_path
 from typing_extensions import TypedDict
 
 import rota
@@ -44,15 +47,17 @@ class Error(TypedDict):
     message: str
 
 
+_VERSIONED = (
+    *(runs, streams, reservations, access, parcels, files, images, offers, pools, clusters, people, quotas),
+    *(resources, services, workflows, metrics, secrets, buckets, console, notifications, volumes, workspaces, server),
+)
+_ROUTERS = (*(("/v1", module.router) for module in _VERSIONED), ("", monitoring.router))
+
+
 def create_app() -> FastAPI:
     app = _App(
-        title="Rota",
-        version=rota.__version__,
-        description="On the Unix socket a caller is known by uid. Anywhere else it sends a bearer token.",
         docs_url=None,
         redoc_url=None,
-        responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
-        generate_unique_id_function=lambda route: route.name,
         exception_handlers={
             RotaError: _refused,
             RequestValidationError: _invalid,
@@ -60,42 +65,38 @@ def create_app() -> FastAPI:
             Exception: _failed,
         },
     )
-    for module in (
-        runs,
-        streams,
-        reservations,
-        access,
-        parcels,
-        files,
-        images,
-        offers,
-        pools,
-        clusters,
-        people,
-        quotas,
-        resources,
-        services,
-        workflows,
-        metrics,
-        secrets,
-        buckets,
-        console,
-        notifications,
-        volumes,
-        workspaces,
-        server,
-    ):
-        app.include_router(module.router, prefix="/v1")
-    app.include_router(monitoring.router)
+    app.router.routes += [_under(prefix, route) for prefix, router in _ROUTERS for route in router.routes]
     return app
+
+
+def _under(prefix: str, route: BaseRoute) -> APIRoute:
+    """`include_router` would build each route a second time, for 7 MB and a slow first request."""
+    assert isinstance(route, APIRoute)
+    moved = copy(route)
+    moved.path = prefix + route.path
+    moved.path_regex, moved.path_format, moved.param_convertors = compile_path(moved.path)
+    return moved
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        spec = super().openapi()
-        spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        spec["security"] = [{"token": []}]
-        return spec
+        self.openapi_schema = self.openapi_schema or _describe()
+        return self.openapi_schema
+
+
+def _describe() -> dict[str, Any]:
+    app = FastAPI(
+        title="Rota",
+        version=rota.__version__,
+        description="On the Unix socket a caller is known by uid. Anywhere else it sends a bearer token.",
+        responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    for prefix, router in _ROUTERS:
+        app.include_router(router, prefix=prefix)
+    spec = app.openapi()
+    spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return spec | {"security": [{"token": []}]}
 
 
 async def _refused(_: Request, error: RotaError) -> Json:
