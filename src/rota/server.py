@@ -28,6 +28,7 @@ from pathlib import Path
 from rota.api.app import create_app
 from rota.api.context import ServerInfo
 from rota.api.gate import Gate
+from rota.api.listeners import Listener
 from rota.api.serving import HttpServer
 from rota.config import Config, Server, Services, database_url, has_changed, read_config
 from rota.console import console
@@ -54,14 +55,14 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
     tls, stop = _tls(home, config.server), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    with _claim(home, config), _listen_tcp(config) as tcp:
+    with _claim(home, config), _capped(_listen_tcp(config), config, tls) as tcp:
         store = Store(open_database(home, database_url(home / "config.toml", config)))
         built_in = {DEFAULT_POOL: LocalEngine(home, config.machine())}
         settings = replace(config.settings(home), make_barrier=Barrier)
         control = Control(home, store, built_in, settings, partial(make_engine, home))
         changed = partial(has_changed, home / "config.toml", config)
         info = ServerInfo(_url(tcp, bool(tls)), config.server.shared, stop.set, changed, config.server.public_url)
-        gate = Gate(create_app(), control, info, console(control, info))
+        gate = Gate(create_app(), control, info, console(control, info), config.server.max_calls)
         proxy = _proxy(home, config, control)
         async with control.running(), proxy:
             with _listen_unix(home, config) as unix:
@@ -106,6 +107,11 @@ def _listen_tcp(config: Config) -> socket.socket:
         raise RotaError(f"Cannot listen on {host}:{port}: {error.strerror}. Change listen in config.toml.") from None
 
 
+def _capped(listener: socket.socket, config: Config, tls: ssl.SSLContext | None = None) -> Listener:
+    """There is room for more connections than calls, since only the refusal of a call can be told over TLS."""
+    return Listener(listener, 2 * config.server.max_calls, bool(tls))
+
+
 def _proxy(home: Path, config: Config, control: Control) -> AbstractAsyncContextManager[None]:
     given, tls = config.services, _tls(home, config.services)
     if given.listen:
@@ -115,7 +121,7 @@ def _proxy(home: Path, config: Config, control: Control) -> AbstractAsyncContext
         listeners = listening.listen_anywhere(home, api[1])
     here = "https" if tls else "http", "localhost", listeners[0].getsockname()[1]
     control.routes.address = Address(*given.url or here)
-    return Proxy(control).serving(listeners, tls)
+    return Proxy(control).serving([_capped(each, config, tls) for each in listeners], tls)
 
 
 def _tls(home: Path, section: Server | Services) -> ssl.SSLContext | None:
@@ -141,7 +147,7 @@ def _url(listener: socket.socket, tls: bool) -> str:
 def _listen_unix(home: Path, config: Config) -> Iterator[socket.socket]:
     path = home / "socket"
     path.unlink(missing_ok=True)
-    with socket.socket(socket.AF_UNIX) as listener:
+    with _capped(socket.socket(socket.AF_UNIX), config) as listener:
         os.chdir(home)  # the full path may be too long for a socket's address
         listener.bind(path.name)
         path.chmod(0o666 if config.server.shared else 0o600)

@@ -64,6 +64,8 @@ def test_a_link_works_once_and_its_session_lasts_until_it_is_ended(lab):
 
     statuses = [first.post("/sign-in", data={"link": "wrong"}).status_code for _ in range(2 * Throttle.most + 1)]
     assert set(statuses) == {401, 429}
+    assert first.post("/sign-in", data={"link": "wrong"}, headers={"X-Forwarded-For": "192.0.2.1"}).status_code == 401
+    assert first.post("/sign-in", data={"link": link_for(lab)}).status_code == 303
 
 
 def test_every_page_needs_a_session_every_form_its_key_and_every_admins_page_an_admin(shared):

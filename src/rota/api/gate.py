@@ -1,4 +1,4 @@
-"""Stands before every route: no body is read until the caller is known and the size is acceptable."""
+"""Stands before every route: no body is read until the caller is known and within their share."""
 
 import asyncio
 import logging
@@ -9,10 +9,12 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rota.api.context import Context, Json, OpenContext, ServerInfo
+from rota.api.origins import ORIGIN
+from rota.api.shares import Share, Shares
 from rota.control.core import Control
-from rota.model.errors import BadInput, RotaError, TooLarge, Unauthenticated
+from rota.model.errors import BadInput, Busy, RotaError, TooLarge, Unauthenticated
 from rota.model.people import Principal
-from rota.model.sizes import MAX_BODY, MAX_FILE, MAX_PARCEL
+from rota.model.sizes import MAX_BODY, MAX_CALLS, MAX_FILE, MAX_PARCEL
 from rota.model.words import format_size
 
 log = logging.getLogger(__name__)
@@ -23,8 +25,16 @@ _API = ("/v1/", "/openapi.json", "/metrics", "/healthz")  # on the port, every o
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, control: Control, server: ServerInfo, console: ASGIApp | None = None) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        control: Control,
+        server: ServerInfo,
+        console: ASGIApp | None = None,
+        max_calls: int = MAX_CALLS,
+    ) -> None:
         self._app, self._control, self._server, self._console = app, control, server, console
+        self._shares = Shares(max_calls)
         self._calls = 0
         self._last_call = time.monotonic()
 
@@ -32,15 +42,20 @@ class Gate:
         return 0 if self._calls else time.monotonic() - self._last_call
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = False
+        started, origin = False, scope.get(ORIGIN, "")
 
         async def watched_send(message: Message) -> None:
             nonlocal started
             started = True
-            await send(message)
+            await share.deliver(message, send)
 
         try:
-            await self._admit(scope, receive, watched_send)
+            share = self._shares.enter(origin)
+            try:
+                await share.take_turn()
+                await self._admit(scope, receive, watched_send, share)
+            finally:
+                self._shares.leave(origin)
         except (asyncio.CancelledError, ClientDisconnect):
             return  # the connection is closed, by a server that is stopping or by the caller
         except Exception as error:
@@ -49,7 +64,7 @@ class Gate:
             if not started:
                 await (refusal(error) if isinstance(error, RotaError) else failure(error))(scope, receive, send)
 
-    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _admit(self, scope: Scope, receive: Receive, send: Send, share: Share) -> None:
         headers, app = Headers(scope=scope), self._app
         if self._console and not scope["path"].startswith(_API) and UNIX_PEER not in (scope["client"] or ()):
             app = self._console  # it knows its callers by their cookies
@@ -60,12 +75,15 @@ class Gate:
         if "transfer-encoding" in headers:
             raise BadInput("A request must state its Content-Length.")
         limit = next((most for start, most in _STREAMED.items() if scope["path"].startswith(start)), MAX_BODY)
-        if int(headers.get("content-length", 0)) > limit:
+        if (size := int(headers.get("content-length", 0))) > limit:
             raise TooLarge(f"The request is larger than the limit of {format_size(limit)}.")
+        share.require_room(held := size if limit == MAX_BODY else 0)
+        share.held += held
         self._calls += 1
         try:
             await app(scope, receive, send)
         finally:
+            share.held -= held
             self._calls -= 1
             self._last_call = time.monotonic()
 
@@ -91,4 +109,5 @@ def failure(error: Exception) -> Json:
 
 def refusal(error: RotaError) -> Json:
     headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthenticated) else None
+    headers = {"Retry-After": "1"} if isinstance(error, Busy) else headers
     return Json({"error": error.code, "message": str(error), **error.facts}, error.http_status, headers)

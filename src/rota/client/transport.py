@@ -7,7 +7,7 @@ import time
 
 from rota.client import addresses
 from rota.client.sockets import NoServer, connect
-from rota.model.errors import BY_CODE, BadInput, RotaError, TooLarge, Unavailable, quoted
+from rota.model.errors import BY_CODE, BadInput, Busy, RotaError, TooLarge, Unavailable, quoted
 from rota.model.sizes import MAX_BODY
 
 TYPE_CHECKING = False
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from typing import IO, Any
 
 _PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.")
-_PATIENCE = 60  # how long a call that has been cut off waits for its server to come back
+_PATIENCE = 60  # how long a call that has been cut off, or told that its server is busy, goes on trying
+_MOST_HEADERS, _LONGEST_LINE, _PIECE = 200, 1 << 16, 1 << 20
 _STALE_AFTER = 2  # the server closes a connection that is idle for 5 seconds
 
 
@@ -87,19 +88,13 @@ class Transport:
                     raise
                 outage.endure(error)
             else:
-                return json.loads(data) if data else None
+                return self._decode(data)
 
     def stream(self, method: str, path: str, body: object, query: dict[str, object]) -> Iterator[bytes]:
         """The answer's body, in the pieces in which it was sent."""
         request, finished = self._encode(method, path, body, query), False
         try:
-            self._send(request)
-            if isinstance(body, Upload) and self._socket:
-                body.send(self._socket)
-            status, headers = self._head()
-            if status >= 300:
-                raise self._error(status, b"".join(self._body(headers)))
-            yield from self._body(headers)
+            yield from self._body(self._ask(request, body, range(300)))
             finished = True
         except (OSError, EOFError, ValueError, IndexError) as error:
             raise Interrupted(f"The connection to the server at {self.address} broke.") from error
@@ -111,10 +106,9 @@ class Transport:
     def upgrade(self, path: str, **query: object) -> tuple[socket.socket, BufferedReader]:
         """Gives up the connection, and what reads from it, to a route that takes it over."""
         try:
-            self._send(self._encode("GET", path, None, query)[:-2] + b"Connection: Upgrade\r\nUpgrade: rota\r\n\r\n")
-            status, headers = self._head()
-            if status != 101 or not self._socket:
-                raise self._error(status, b"".join(self._body(headers)))
+            request = self._encode("GET", path, None, query)[:-2] + b"Connection: Upgrade\r\nUpgrade: rota\r\n\r\n"
+            self._ask(request, None, range(101, 102))
+            assert self._socket
             connection, self._socket = self._socket, None
         except (OSError, EOFError, ValueError, IndexError) as error:
             raise Interrupted(f"The connection to the server at {self.address} broke.") from error
@@ -147,6 +141,25 @@ class Transport:
             lines.append(f"Authorization: Bearer {self.address.token}")
         return "\r\n".join([*lines, "", ""]).encode() + data
 
+    def _ask(self, request: bytes, body: object, welcome: range) -> dict[bytes, bytes]:
+        """The headers of an answer whose status is welcome. A busy server has done nothing, and is asked again."""
+        outage = Outage()
+        while True:
+            try:
+                self._send(request)
+                if isinstance(body, Upload) and self._socket:
+                    body.send(self._socket)
+            except ConnectionError:
+                if not self._socket:  # otherwise it may have said why before it hung up
+                    raise
+            status, headers = self._head()
+            if status in welcome:
+                return headers
+            if not isinstance(error := self._error(status, b"".join(self._body(headers))), Busy):
+                raise error
+            self.close()
+            outage.endure(error)
+
     def _send(self, request: bytes) -> None:
         if self._socket and time.monotonic() - self._last_used < _STALE_AFTER:
             try:
@@ -162,31 +175,49 @@ class Transport:
         words = self._reader.readline(4096).split()
         if words and not words[0].startswith(b"HTTP/"):
             raise RotaError(f"What answers at {self.address} is not a Rota server.")
-        status, headers = int(words[1]), {}
-        while line := self._reader.readline().strip():
-            name, _, value = line.partition(b":")
+        status, headers = int(words[1]), dict[bytes, bytes]()
+        for _ in range(_MOST_HEADERS):
+            if not (line := self._line()):
+                return status, headers
+            name, _colon, value = line.partition(b":")
             headers[name.lower()] = value.strip()
-        return status, headers
+        raise ValueError("too many headers")
+
+    def _line(self) -> bytes:
+        if not (line := self._reader.readline(_LONGEST_LINE)).endswith(b"\n"):
+            raise EOFError
+        return line.strip()
 
     def _body(self, headers: dict[bytes, bytes]) -> Iterator[bytes]:
         if b"transfer-encoding" not in headers:
             yield self._read(int(headers.get(b"content-length", 0)))
             return
-        while size := int(self._reader.readline(), 16):
+        while size := int(self._line(), 16):
             yield self._read(size)
             self._read(2)
         self._read(2)
 
     def _read(self, size: int) -> bytes:
-        if len(data := self._reader.read(size)) < size:
+        """In pieces, so that memory is taken for what arrives and not for what is promised."""
+        pieces = []
+        while size > 0 and (piece := self._reader.read(min(size, _PIECE))):
+            pieces.append(piece)
+            size -= len(piece)
+        if size:
             raise EOFError
-        return data
+        return b"".join(pieces)
+
+    def _decode(self, data: bytes) -> Any:
+        try:
+            return json.loads(data) if data else None
+        except (ValueError, RecursionError):
+            raise RotaError(f"What answers at {self.address} sent no JSON, and may not be a Rota server.") from None
 
     def _error(self, status: int, body: bytes) -> RotaError:
         try:
             error = json.loads(body)
             return BY_CODE.get(error.pop("error"), RotaError)(**error)
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             return RotaError(f"What answers at {self.address} gave status {status}, and may not be a Rota server.")
 
 

@@ -20,6 +20,7 @@ from rota.model.gpus import SlotKind
 from rota.model.mounts import Mount, MountKind, absolute_path
 from rota.model.notifications import checked_email
 from rota.model.providers import Provider
+from rota.model.sizes import MAX_CALLS, MAX_QUEUED
 from rota.model.units import parse_cpus, parse_size, parse_sized, parse_span
 
 T = TypeVar("T")
@@ -144,6 +145,8 @@ class Server(_Section):
     default_pool: str | None = None
     keep_logs: Annotated[int | None, _parsed(parse_span), Field(gt=0)] = None
     database: SecretStr | None = None
+    max_calls: int = Field(default=MAX_CALLS, ge=4)
+    max_queued: int = Field(default=MAX_QUEUED, ge=1)
 
     def settings(self) -> control.Settings:
         return control.Settings(
@@ -154,6 +157,7 @@ class Server(_Section):
             self.default_pool,
             self.drain_deadline,
             keep_logs=self.keep_logs,
+            max_queued=self.max_queued,
         )
 
 

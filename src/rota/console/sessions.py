@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 from starlette.responses import Response
 
+from rota.api.origins import ORIGIN
 from rota.console.answers import go_to
 from rota.console.site import Site
 from rota.control.sessions import SESSION_LIFE
@@ -20,8 +21,11 @@ from rota.model.people import Person
 
 
 def attempt(request: Request) -> AbstractContextManager[None]:
-    """Refuses an address that has failed too often. An error from within counts as a failure."""
-    return Site.of(request).sign_ins.attempt(request.client.host if request.client else "")
+    """Refuses an origin that has failed too often. An error from within counts as a failure."""
+    site = Site.of(request)
+    # A proxy in front puts its visitor's address last. One who makes that up still locks out nobody of another origin.
+    forwarded = ",".join(request.headers.getlist("x-forwarded-for")) if site.server.public_url else ""
+    return site.sign_ins.attempt(f"{request.scope.get(ORIGIN)} {forwarded.rpartition(',')[2].strip()[:50]}")
 
 
 async def sign_in(request: Request, person: Person, method: str, to: str = "/") -> Response:

@@ -87,6 +87,7 @@ from rota.engines.protocol import Engine
 from rota.messaging.settings import NO_CHANNELS, Channels
 from rota.model.manifests import Type
 from rota.model.providers import Provider
+from rota.model.sizes import MAX_QUEUED
 from rota.policy.snapshot import DEFAULT_HALF_LIFE
 from rota.storage.rclone import Rclone
 from rota.store.store import Store
@@ -105,6 +106,7 @@ class Settings:
     provider: Provider | None = None
     keep_logs: float | None = None  # from a run's end; None is for ever
     make_barrier: MakeBarrier | None = None
+    max_queued: int = MAX_QUEUED
 
 
 class Control:
@@ -175,6 +177,7 @@ class Control:
         self.sessions = Sessions(store, directory, self.tokens, self.callers, audit)
         dependents = Dependents(live, arrays)
         self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
+        self.submissions.backlogs.most = settings.max_queued
         self.submissions.requirements.append(secrets.vet)
         terms.requirements += [buckets.vet, self.workspaces.vet]
         self.changes = Changes(live, queue, self.scheduler, arrays, dependents, terms, audit)

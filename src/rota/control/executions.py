@@ -65,6 +65,7 @@ class Executions:
         """
         steps, runs = in_order(workflow.steps), dict(kept)
         self._submissions.require_room()
+        self._submissions.backlogs.require_room(owner.id, len(steps) - len(kept))
         granted = [(step, self._grant(owner, step)) for step in steps if step.name not in kept]
         earlier = [Condition(When.ENDED, RunRef(run.id)) for run in behind[:MAX_CONDITIONS]]
         for step, grant in granted:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rota.control.arrays import Arrays
+from rota.control.backlogs import Backlogs
 from rota.control.dependencies import Dependents
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
@@ -50,7 +51,7 @@ class Submissions:
     ) -> None:
         self._home, self._store, self._live, self._terms = home, store, live, terms
         self._pools, self._arrays, self._dependents = pools, arrays, dependents
-        self._shipments = shipments
+        self._shipments, self.backlogs = shipments, Backlogs(live)
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
         self.requirements: list[Callable[[Person, Request, Grant], object]] = []  # each may refuse a request
 
@@ -65,6 +66,7 @@ class Submissions:
             raise Unavailable(f"{error} Nothing was submitted.") from None
         if not all(earlier):
             self.require_room()
+            self.backlogs.require_room(owner, earlier.count(None))
         judged = {at: self._judge(principal, batch, at) for at, run in enumerate(earlier) if not run}
         if wanted := [
             at for at, (granted, _) in judged.items() if self._lacks_folder(owner, batch[at].request, granted)

@@ -69,8 +69,15 @@ class Unavailable(RotaError):
     http_status = 503
 
 
+class Busy(Unavailable):
+    """The caller has too much under way. Nothing was done, so any call may be sent again."""
+
+    code = "busy"
+    http_status = 429
+
+
 _GENERAL = (RotaError, BadInput, Refused, NotFound, NotAllowed, Unavailable)
-BY_CODE = {kind.code: kind for kind in (*_GENERAL, TooLarge, BadOption, NeedsFolder, Unauthenticated)}
+BY_CODE = {kind.code: kind for kind in (*_GENERAL, TooLarge, BadOption, NeedsFolder, Unauthenticated, Busy)}
 
 
 def quoted(text: str) -> str:

@@ -2,6 +2,8 @@
 
 MAX_SCRIPT = 4 << 20
 MAX_BODY = 32 << 20
+MAX_CALLS = 512  # under way from one origin, unless config.toml says otherwise
+MAX_QUEUED = 200_000  # likewise, of one person's runs that have not ended
 MAX_MANIFEST = 1 << 20
 MAX_MANIFESTS = 200  # files, in one apply
 MAX_RESOURCES = 2000  # in those

@@ -11,6 +11,7 @@ from rota.console.pages import sign_on
 from rota.console.rendering import page
 from rota.console.site import Site
 from rota.console.visits import Routes, Visit
+from rota.model.errors import Unauthenticated
 
 routes = Routes()
 
@@ -24,9 +25,12 @@ async def welcome(request: Request) -> Response:
 
 @routes.open("POST", "/sign-in")
 async def spend_link(request: Request) -> Response:
-    with sessions.attempt(request):
-        form = await Fields.posted(request)
+    form = await Fields.posted(request)
+    try:
         person = Site.of(request).control.sessions.spend_link(form["link"].rpartition("#")[2])
+    except Unauthenticated:
+        with sessions.attempt(request):  # only now, since a link cannot be guessed and a right one must always work
+            raise
     return await sessions.sign_in(request, person, "link", form["to"])
 
 
