@@ -12,13 +12,14 @@ from typing_extensions import TypedDict
 from rota.api import commands
 from rota.api.bodies import Body
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.api.upgrades import Upgraded, require_upgrade
 from rota.api.views import timestamp
 from rota.control.notebooks import Notebook
 from rota.gateway.splicing import splice
 from rota.model.keys import MAX_KEYS_TEXT, SshKey
 
-router = APIRouter(tags=["access"])
+router = APIRouter(tags=["access"], route_class=LazyRoute)
 
 Handle = Annotated[str, Path(max_length=256, description="The name or id of one of the caller's runs.")]
 _UPGRADES: dict[str, Any] = {"response_class": Upgraded, "status_code": 101}

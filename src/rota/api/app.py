@@ -1,13 +1,10 @@
 """The routes, gathered into one application with one shape of error."""
 
-from copy import copy
 from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
-from starlette.routing import BaseRoute, compile_path
 from typing_extensions import TypedDict
 
 import rota
@@ -39,6 +36,7 @@ from rota.api import (
 )
 from rota.api.context import Json
 from rota.api.gate import failure, refusal
+from rota.api.routing import under
 from rota.model.errors import BadInput, NotFound, RotaError
 
 
@@ -65,17 +63,8 @@ def create_app() -> FastAPI:
             Exception: _failed,
         },
     )
-    app.router.routes += [_under(prefix, route) for prefix, router in _ROUTERS for route in router.routes]
+    app.router.routes += [under(prefix, route) for prefix, router in _ROUTERS for route in router.routes]
     return app
-
-
-def _under(prefix: str, route: BaseRoute) -> APIRoute:
-    """`include_router` would build each route a second time, for 7 MB and a slow first request."""
-    assert isinstance(route, APIRoute)
-    moved = copy(route)
-    moved.path = prefix + route.path
-    moved.path_regex, moved.path_format, moved.param_convertors = compile_path(moved.path)
-    return moved
 
 
 class _App(FastAPI):

@@ -8,9 +8,10 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Body, Line, Name
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.model.buckets import Bucket, Location
 
-router = APIRouter(tags=["buckets"])
+router = APIRouter(tags=["buckets"], route_class=LazyRoute)
 
 
 class NewBucket(Body):

@@ -4,9 +4,10 @@ from fastapi import APIRouter
 from typing_extensions import TypedDict
 
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.api.views import timestamp
 
-router = APIRouter(tags=["console"])
+router = APIRouter(tags=["console"], route_class=LazyRoute)
 
 
 class LinkView(TypedDict):

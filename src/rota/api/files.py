@@ -10,12 +10,13 @@ from starlette.requests import ClientDisconnect
 from typing_extensions import TypedDict
 
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.api.streams import BYTES, Bytes
 from rota.api.views import timestamp
 from rota.model.errors import BadInput, quoted
 from rota.model.files import Entry, FileStore
 
-router = APIRouter(tags=["files"])
+router = APIRouter(tags=["files"], route_class=LazyRoute)
 
 
 async def _store(

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Body, Name
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.api.streams import BYTES, Bytes
 from rota.api.views import timestamp
 from rota.formats.dockerfiles import read_dockerfile
@@ -19,7 +20,7 @@ from rota.model.errors import BadInput, RotaError, quoted
 from rota.model.images import Image, Recipe
 from rota.model.sizes import MAX_BUILD_FILES
 
-router = APIRouter(tags=["images"])
+router = APIRouter(tags=["images"], route_class=LazyRoute)
 
 
 class BuildFile(Body):

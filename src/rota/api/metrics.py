@@ -6,11 +6,12 @@ from fastapi import APIRouter, Query
 from typing_extensions import TypedDict
 
 from rota.api.context import Call, Json, RunName
+from rota.api.routing import LazyRoute
 from rota.api.views import timestamp
 from rota.model.dependencies import RunRef
 from rota.model.states import State
 
-router = APIRouter(tags=["runs"])
+router = APIRouter(tags=["runs"], route_class=LazyRoute)
 
 
 class PointView(TypedDict):

@@ -8,13 +8,14 @@ from fastapi import APIRouter, Response
 from typing_extensions import TypedDict
 
 from rota.api.context import Json, OpenCall
+from rota.api.routing import LazyRoute
 from rota.control.gauges import Measure
 from rota.model.errors import Unavailable
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
-router = APIRouter(tags=["monitoring"])
+router = APIRouter(tags=["monitoring"], route_class=LazyRoute)
 
 
 class Health(TypedDict):

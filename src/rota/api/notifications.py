@@ -8,11 +8,12 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Body, Line, Name
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.control.notifications import SubscriptionChange
 from rota.messaging.addresses import masked
 from rota.model.notifications import Event, Subscription
 
-router = APIRouter(tags=["notifications"])
+router = APIRouter(tags=["notifications"], route_class=LazyRoute)
 
 
 class NotificationSettings(Body):

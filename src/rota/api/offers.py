@@ -5,12 +5,13 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Line, Name
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.api.views import cores, money
 from rota.formats.fields import read_field
 from rota.model.gpus import GpuRequest
 from rota.model.offers import Offer
 
-router = APIRouter(tags=["pools"])
+router = APIRouter(tags=["pools"], route_class=LazyRoute)
 
 
 class OfferView(TypedDict):

@@ -8,13 +8,14 @@ from fastapi import APIRouter, Path, Request
 from starlette.requests import ClientDisconnect
 
 from rota.api.context import Call, RunName
+from rota.api.routing import LazyRoute
 from rota.api.streams import BYTES, Bytes
 from rota.formats.shipments import DIGEST
 from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput
 from rota.parcels.entries import CHUNK
 
-router = APIRouter(tags=["files"])
+router = APIRouter(tags=["files"], route_class=LazyRoute)
 
 
 @router.put("/parcels/{name}", status_code=204, openapi_extra={"requestBody": BYTES})

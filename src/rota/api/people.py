@@ -8,13 +8,14 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Body, Line, Name
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.api.views import timestamp
 from rota.control.people import PersonChange
 from rota.control.teams import TeamChange
 from rota.model.people import Membership, Person, Project, Team, Token
 from rota.model.units import parse_span
 
-router = APIRouter(tags=["people"])
+router = APIRouter(tags=["people"], route_class=LazyRoute)
 
 UnixId = Annotated[int | None, Field(ge=1, lt=1 << 31, description="For someone with no account on the server.")]
 

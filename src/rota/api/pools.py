@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Body, Line, Name
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.api.views import cores, money, number
 from rota.control.pools import PoolState
 from rota.model.computes import ANY_KEY
@@ -16,7 +17,7 @@ from rota.model.nodes import GpuProcess, Node, Reading, Share
 from rota.model.pools import Backfill, Order
 from rota.policy.credits import unused_models
 
-router = APIRouter(tags=["pools"])
+router = APIRouter(tags=["pools"], route_class=LazyRoute)
 
 Settings = Annotated[dict[Line, str], Field(max_length=100, description="As `rota pool set` takes them.")]
 

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Line, Name, Typed, Whose
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.api.views import money, number, optional_timestamp
 from rota.control.reports import Statement
 from rota.model.credits import CREDIT, parse_credits
@@ -19,7 +20,7 @@ from rota.model.units import CORE, parse_span
 from rota.policy.credits import HOUR
 from rota.policy.limits import Limit
 
-router = APIRouter(tags=["quotas"])
+router = APIRouter(tags=["quotas"], route_class=LazyRoute)
 
 _SHOWN_IN = {"cpus": CORE, "monthly_credits": CREDIT}
 

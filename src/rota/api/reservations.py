@@ -6,13 +6,14 @@ from fastapi import APIRouter, Path, Query
 from typing_extensions import TypedDict
 
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.api.views import RunView, run_view, timestamp
 from rota.model.errors import BadInput
 from rota.model.requests import Kind
 from rota.model.samples import Sample
 from rota.model.units import parse_span
 
-router = APIRouter(tags=["reservations"])
+router = APIRouter(tags=["reservations"], route_class=LazyRoute)
 
 Name = Annotated[str, Path(max_length=256, description="A run's id, or the name of one of the caller's.")]
 Span = Annotated[str, Query(max_length=100, examples=["2h"])]

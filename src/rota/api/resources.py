@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Body, Name
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.control.resources import Change
 from rota.formats.json_schemas import json_schema
 from rota.formats.manifests.documents import write_documents
@@ -18,7 +19,7 @@ from rota.formats.manifests.files import as_document, parse_type, read_manifests
 from rota.model.manifests import Manifest, Part, Status, Type
 from rota.model.sizes import MAX_MANIFESTS
 
-router = APIRouter(tags=["resources"])
+router = APIRouter(tags=["resources"], route_class=LazyRoute)
 
 T = TypeVar("T")
 

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Body, Query
 from typing_extensions import TypedDict
 
 from rota.api.context import Call, Id, Json, PageSize, RunName
+from rota.api.routing import LazyRoute
 from rota.api.views import RunView, cores, optional_timestamp, run_view
 from rota.control.submissions import Submit
 from rota.formats.queries import Names, TypedChange, TypedSearch
@@ -19,7 +20,7 @@ from rota.policy.credits import HOUR, cost
 from rota.policy.grants import cautions
 from rota.policy.sizing import memory_warnings
 
-router = APIRouter(tags=["runs"])
+router = APIRouter(tags=["runs"], route_class=LazyRoute)
 
 _LONG_RUN = 7 * 86400
 

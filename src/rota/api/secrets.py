@@ -8,10 +8,11 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Body, Name
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.api.views import timestamp
 from rota.model.secrets import Secret
 
-router = APIRouter(tags=["secrets"])
+router = APIRouter(tags=["secrets"], route_class=LazyRoute)
 
 
 class SecretValue(Body):

@@ -10,12 +10,13 @@ from typing_extensions import TypedDict
 import rota
 from rota.api.bodies import Name
 from rota.api.context import Call, Id, Json, PageSize
+from rota.api.routing import LazyRoute
 from rota.api.views import timestamp
 from rota.control.doctor import config_check, examine
 from rota.control.permissions import require_admin
 from rota.model.checks import Check
 
-router = APIRouter(tags=["server"])
+router = APIRouter(tags=["server"], route_class=LazyRoute)
 
 
 class ServerView(TypedDict):

@@ -11,10 +11,11 @@ from typing_extensions import TypedDict
 from rota.api.bodies import Body, Name
 from rota.api.context import Call, Context, Json
 from rota.api.resources import PartView, part_view
+from rota.api.routing import LazyRoute
 from rota.api.streams import BYTES, Bytes
 from rota.model.services import MAX_REPLICAS, Deployment, Output
 
-router = APIRouter(tags=["services"])
+router = APIRouter(tags=["services"], route_class=LazyRoute)
 
 
 class ServiceView(TypedDict):

@@ -12,12 +12,13 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from rota.api.context import Call, RunName
+from rota.api.routing import LazyRoute
 from rota.api.views import run_view
 from rota.engines.protocol import Chunk, Input, Resize, Signal
 from rota.model.dependencies import RunRef
 from rota.model.errors import TooLarge
 
-router = APIRouter(tags=["streams"])
+router = APIRouter(tags=["streams"], route_class=LazyRoute)
 
 _FRAME = struct.Struct("!cI")
 _MAX_INPUT = 1 << 20

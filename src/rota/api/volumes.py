@@ -8,13 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from rota.api.context import Call, Json, RunName
+from rota.api.routing import LazyRoute
 from rota.api.streams import BYTES, Bytes
 from rota.api.views import money, timestamp
 from rota.model.dependencies import RunRef
 from rota.model.volumes import Volume, volume_name, volume_size
 from rota.policy.credits import HOURS_A_MONTH
 
-router = APIRouter(tags=["storage"])
+router = APIRouter(tags=["storage"], route_class=LazyRoute)
 
 
 class Size(BaseModel):

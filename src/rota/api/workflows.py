@@ -8,11 +8,12 @@ from typing_extensions import TypedDict
 from rota.api.bodies import Name
 from rota.api.context import Call, Id, Json
 from rota.api.resources import PartView, part_view
+from rota.api.routing import LazyRoute
 from rota.api.views import optional_timestamp, timestamp
 from rota.control.workflows import Standing
 from rota.model.states import State
 
-router = APIRouter(tags=["workflows"])
+router = APIRouter(tags=["workflows"], route_class=LazyRoute)
 
 
 class ExecutionView(TypedDict):

@@ -5,11 +5,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from rota.api.context import Call, Json
+from rota.api.routing import LazyRoute
 from rota.model.errors import BadInput
 from rota.model.limits import Scope
 from rota.model.workspaces import Workspace
 
-router = APIRouter(tags=["storage"])
+router = APIRouter(tags=["storage"], route_class=LazyRoute)
 
 
 class Backing(BaseModel):
