@@ -87,9 +87,9 @@ class Cgroup:
 
     def remove(self) -> None:
         for part in self._parts:
-            for folder, _, _ in os.walk(part.path, topdown=False):
-                with suppress(OSError):
-                    os.rmdir(folder)
+            if not _remove(part.path):
+                for folder, _, _ in os.walk(part.path, topdown=False):
+                    _remove(folder)
 
     @property
     def _unified(self) -> str:
@@ -99,17 +99,26 @@ class Cgroup:
         return (part for part in self._parts if controller in part.controllers)
 
 
+def _remove(cgroup: str) -> bool:
+    """Whether it is gone. One with processes or cgroups in it stays."""
+    try:
+        os.rmdir(cgroup)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
+
+
 def read(cgroup: str, name: str) -> str:
     """Empty where the cgroup or its controller is gone."""
     try:
-        with open(os.path.join(cgroup, name)) as file:
-            return file.read().strip()
+        with open(f"{cgroup}/{name}", "rb", buffering=0) as file:
+            return file.read().decode().strip()
     except OSError:
         return ""
 
 
 def write(cgroup: str, name: str, value: object) -> None:
-    path = os.path.join(cgroup, name)
+    path = f"{cgroup}/{name}"
     fd = os.open(path, os.O_WRONLY)
     try:
         os.write(fd, str(value).encode())

@@ -96,6 +96,8 @@ class Mirror:
         """Whether it was done in time. It is not begun while earlier work is stuck."""
         if not self._is_idle(seconds):
             return False
+        if not self._files():  # so there is nothing to do, and nothing to stall
+            return True
         thread = threading.Thread(target=work, daemon=True)
         try:
             thread.start()

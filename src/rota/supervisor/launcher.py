@@ -1,25 +1,41 @@
 """A warm process that forks supervisors, so that starting one costs no interpreter start-up.
 
-Each message on its socket is a spool's path, with that spool's listening socket attached. It leaves
-when the server does, and its supervisors go on.
+Each message on its socket is an order: an owner, a space and a spool's path, with that spool's listening socket
+attached. It leaves when the server does, and its supervisors go on.
+
+A fork's first touch of each page costs more than a short job does. So a supervisor that is done stays for a moment,
+as a *spare*, for its owner's next attempt. It serves nobody else, since its memory has held that owner's secrets.
 """
 
 from __future__ import annotations
 
 import gc
+import io
 import json
 import os
+import select
 import signal
 import socket
+import threading
 import traceback
 from contextlib import suppress
+from typing import NamedTuple, NoReturn
 
-from rota.supervisor import descriptors
+from rota.supervisor import descriptors, tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.spool import Hierarchy, Spool, load
 from rota.supervisor.supervision import Supervisor
 
 OWN_CGROUP = "supervisors"
+
+_LONGEST_ORDER = 8192
+_SPARES_STAY = 0.5
+_MOST_SPARES = 64
+
+
+class _Spare(NamedTuple):
+    owner: bytes
+    line: socket.socket  # takes one order. Closing it dismisses the spare.
 
 
 def main(arguments: list[str]) -> None:
@@ -32,22 +48,89 @@ def main(arguments: list[str]) -> None:
             cgroup.create()
             cgroup.enter()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    launcher = _Launcher(server)
     gc.freeze()  # keeps the pages that forks share from being written to
-    while True:
-        path, fd = descriptors.receive(server, 8192)
-        if fd is None:
-            return
-        with socket.socket(fileno=fd) as listener:
-            if os.fork() == 0:
-                server.close()
-                _supervise(Spool(os.fsdecode(path)), listener)
+    launcher.run()
 
 
-def _supervise(spool: Spool, listener: socket.socket) -> None:
-    try:
-        os.setsid()
-        Supervisor(spool, listener).run()
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(0)
+class _Launcher:
+    def __init__(self, server: socket.socket) -> None:
+        self._server = server
+        self._offers, self._desk = socket.socketpair(type=socket.SOCK_SEQPACKET)  # spares offer themselves at the desk
+        self._spares: list[_Spare] = []
+
+    def run(self) -> None:
+        while True:
+            ready = select.select([self._offers, self._server], [], [], _SPARES_STAY if self._spares else None)[0]
+            if self._offers in ready:
+                self._take_offer()
+            elif not ready:
+                self._dismiss(len(self._spares))
+            else:
+                order, listener = descriptors.receive(self._server, _LONGEST_ORDER)
+                if listener is None:
+                    return
+                if not self._give_to_spare(order, listener) and os.fork() == 0:
+                    self._become_supervisor(order, listener)
+                os.close(listener)
+
+    def _take_offer(self) -> None:
+        owner, line = descriptors.receive(self._offers, _LONGEST_ORDER)
+        if line is not None:
+            self._spares.append(_Spare(owner, socket.socket(fileno=line)))
+            self._dismiss(len(self._spares) - _MOST_SPARES)
+
+    def _dismiss(self, count: int) -> None:
+        for _ in range(count):
+            self._spares.pop(0).line.close()
+
+    def _give_to_spare(self, order: bytes, listener: int) -> bool:
+        for spare in reversed(self._spares):
+            if spare.owner == order.partition(b" ")[0]:
+                self._spares.remove(spare)
+                with spare.line, suppress(OSError):
+                    descriptors.send(spare.line, order, listener)
+                    return True
+        return False
+
+    def _become_supervisor(self, order: bytes, listener: int | None) -> NoReturn:
+        try:
+            for line in (self._server, self._offers, *(spare.line for spare in self._spares)):
+                line.close()
+            os.setsid()
+            while listener is not None:
+                owner, _, path = order.partition(b" ")
+                Supervisor(Spool(os.fsdecode(path)), socket.socket(fileno=listener)).run()
+                if not (owner and _start_afresh(self._desk)):
+                    break
+                order, listener = _next_order(self._desk, owner)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+
+
+def _start_afresh(kept: socket.socket) -> bool:
+    """Undoes what a supervisor does to its process. False if anything of its attempt lives on."""
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    tree.adopt_orphans(False)
+    if threading.active_count() > 1 or tree.has_children():
+        return False
+    # These first, or they would later close their numbers, which by then are another's. The launcher's are frozen.
+    for each in gc.get_objects():
+        if isinstance(each, (socket.socket, io.FileIO)):
+            each.close()
+    gc.collect()
+    descriptors.close_all_but(kept.fileno())
+    return True
+
+
+def _next_order(desk: socket.socket, owner: bytes) -> tuple[bytes, int | None]:
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, suppress(OSError):  # the launcher has left
+        with theirs:
+            descriptors.send(desk, owner, theirs.fileno())
+        return descriptors.receive(ours, _LONGEST_ORDER)
+    return b"", None

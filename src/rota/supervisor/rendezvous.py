@@ -12,8 +12,8 @@ _PORTS = range(20000, 29500)
 
 def free_port(leased: Collection[int] = ()) -> int | None:
     # At random, because other servers and jobs on this machine choose from the same range.
-    for port in random.sample(_PORTS, 100):
-        if port not in leased:
+    for _ in range(100):
+        if (port := random.choice(_PORTS)) not in leased:
             with socket.socket() as probe:
                 try:
                     probe.bind(("", port))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` makes an enum of each number, for a millisecond a start
 import errno
 import fcntl
 import os
@@ -25,6 +26,7 @@ from rota.supervisor.workspaces import make_for_project
 NOT_FOUND, NOT_RUNNABLE, NOT_PREPARED = 127, 126, 125
 
 _TO_REHEARSE = 2
+_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 
 
 class Child(NamedTuple):
@@ -74,7 +76,7 @@ def command_of(spec: Spec, pid: int) -> list[int]:
 def fork(child: Callable[[], None]) -> int:
     """`child` must call `confine` first."""
     # Held back until the child has dropped this process's handlers, so that it misses no early stop.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    mask = _signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     try:
         pid = os.fork()
         if pid == 0:
@@ -83,7 +85,7 @@ def fork(child: Callable[[], None]) -> int:
             finally:
                 os._exit(NOT_PREPARED)
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return pid
 
 
@@ -146,9 +148,9 @@ def _find(program: str, environment: dict[str, str]) -> None:
 
 def confine(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
     signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in _SIGNALS:
+        _signal.signal(number, _signal.SIG_DFL)
+    _signal.pthread_sigmask(signal.SIG_SETMASK, [])
     os.setsid()
     for target, fd in enumerate(stdio):
         os.dup2(fd, target)

@@ -27,7 +27,8 @@ import os
 import socket
 import struct
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Iterator, TypeVar
 
 from rota.dialect import patterns
@@ -197,7 +198,7 @@ class Status:
 
 def load(kind: type[T], data: dict[str, Any]) -> T:
     """Fields from a later release are ignored."""
-    known = {each.name for each in fields(kind)}  # type: ignore[arg-type]
+    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
     return kind(**{name: value for name, value in data.items() if name in known})
 
 
@@ -207,9 +208,10 @@ def load_status(data: dict[str, Any]) -> Status:
 
 
 def encode_status(status: Status) -> bytes:
-    return encode(replace(status, steps=[])).ljust(_STATUS_SIZE)
+    return encode({**vars(status), "steps": []}).ljust(_STATUS_SIZE)
 
 
+@lru_cache(1)
 def boot_id() -> str:
     with open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()

@@ -14,9 +14,17 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def adopt_orphans() -> None:
-    if libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+def adopt_orphans(willing: bool = True) -> None:
+    if libc.prctl(_PR_SET_CHILD_SUBREAPER, int(willing), 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot adopt orphaned processes")
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def die_with(parent: int) -> None:

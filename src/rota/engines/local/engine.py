@@ -144,7 +144,7 @@ class LocalEngine:
             )
             if launch.parcel:
                 link_or_copy(launch.parcel, Path(spool.file(PARCEL)))
-            self._launcher.launch(spool)
+            self._launcher.launch(spool, None if vessel else launch.account.uid)
         except OSError as error:
             shutil.rmtree(spool.path, ignore_errors=True)
             if vessel:  # it has the GPUs, and no supervisor will end it

@@ -29,13 +29,17 @@ class Launcher:
                 start_new_session=True,
             )
 
-    def launch(self, spool: Spool) -> None:
-        """The control socket exists before the supervisor does, so there is no moment to miss it in."""
+    def launch(self, spool: Spool, owner: int | None = None) -> None:
+        """The control socket exists before the supervisor does, so there is no moment to miss it in.
+
+        Attempts that are given the same `owner` may have the same supervisor, one after another.
+        """
         if self._process.poll() is not None:
             self._socket.close()
             self._start()
         with spool.listen() as listener:
-            socket.send_fds(self._socket, [os.fsencode(spool.path)], [listener.fileno()])
+            order = os.fsencode(f"{'' if owner is None else owner} {spool.path}")
+            socket.send_fds(self._socket, [order], [listener.fileno()])
 
     def close(self) -> None:
         self._socket.close()
