@@ -62,6 +62,7 @@ ROUTES = {
     "POST /v1/runs": Call(Needs.USER, body=JOB),
     "POST /v1/runs/batch": Call(Needs.USER, body=[JOB]),
     "POST /v1/runs/rehearse": Call(Needs.USER, body=JOB),
+    "POST /v1/runs/crowds": Call(Needs.USER, body={}),
     "POST /v1/runs/search": Call(Needs.USER, body={}),
     "POST /v1/runs/batch/cancel": Call(Needs.USER, body=["1"]),  # it answers for each run; see test_boundaries.py
     "PUT /v1/parcels/{name}": Call(Needs.USER, sha256(b"{}").hexdigest(), body={}),

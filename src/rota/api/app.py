@@ -15,6 +15,7 @@ from rota.api import (
     console,
     files,
     images,
+    listings,
     metrics,
     monitoring,
     notifications,
@@ -46,7 +47,7 @@ class Error(TypedDict):
 
 
 _VERSIONED = (
-    *(runs, streams, reservations, access, parcels, files, images, offers, pools, clusters, people, quotas),
+    *(runs, listings, streams, reservations, access, parcels, files, images, offers, pools, clusters, people, quotas),
     *(resources, services, workflows, metrics, secrets, buckets, console, notifications, volumes, workspaces, server),
 )
 _ROUTERS = (*(("/v1", module.router) for module in _VERSIONED), ("", monitoring.router))

@@ -1,15 +1,15 @@
-"""Routes that submit, list and control runs."""
+"""Routes that submit and control runs."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
 from typing_extensions import TypedDict
 
-from rota.api.context import Call, Id, Json, PageSize, RunName
+from rota.api.context import Call, Json, RunName
 from rota.api.routing import LazyRoute
 from rota.api.views import RunView, cores, optional_timestamp, run_view
 from rota.control.submissions import Submit
-from rota.formats.queries import Names, TypedChange, TypedSearch
+from rota.formats.queries import Names, TypedChange
 from rota.formats.submissions import Submission, read_submission
 from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput
@@ -23,8 +23,6 @@ from rota.policy.sizing import memory_warnings
 router = APIRouter(tags=["runs"], route_class=LazyRoute)
 
 _LONG_RUN = 7 * 86400
-
-User = Annotated[str | None, Query(description="Only this person's runs.")]
 
 
 class Submitted(TypedDict):
@@ -41,11 +39,6 @@ class Rehearsed(TypedDict):
     reason: str
     estimated_start: str | None
     warnings: list[str]
-
-
-class Listing(TypedDict):
-    runs: list[RunView]
-    left_out: int
 
 
 class Refusal(TypedDict):
@@ -98,33 +91,6 @@ async def submit_batch(call: Call, submissions: Annotated[list[Submission], Body
             raise type(error)(f"Job {number} of the batch: {error}") from None
     runs = await call.control.submissions.submit(call.principal, batch)
     return Json([run_view(call, run) for run in runs], 201)
-
-
-@router.get("/runs", response_model=Listing)
-async def list_live(
-    call: Call,
-    user: User = None,
-    waiting: Annotated[int | None, Query(ge=0, description="List at most this many pending runs.")] = None,
-) -> Json:
-    """The runs that have not ended, oldest first."""
-    await call.control.scheduler.settled()
-    runs, left_out = call.control.runs.listed(_owner(call, user), waiting)
-    return Json(Listing(runs=[run_view(call, run) for run in runs], left_out=left_out))
-
-
-@router.get("/history", response_model=list[RunView])
-async def list_ended(call: Call, user: User = None, array: Id = None, before: Id = None, limit: PageSize = 100) -> Json:
-    """Ended runs, newest first. For the next page, give the last id as `before`."""
-    runs = await call.control.runs.history(_owner(call, user), array, before, limit)
-    return Json([run_view(call, run) for run in runs])
-
-
-@router.post("/runs/search", response_model=list[RunView])
-async def search(call: Call, wanted: TypedSearch, after: Id = None, limit: PageSize = 100) -> Json:
-    """Live and ended runs, oldest first. For the next page, give the last id as `after`."""
-    search = wanted.read()
-    await call.control.scheduler.settled()
-    return Json([run_view(call, run) for run in await call.control.searches.page(search, after or 0, limit)])
 
 
 @router.post("/runs/batch/cancel", response_model=list[Refusal])
@@ -192,10 +158,6 @@ def _unheeded(call: Call, run: Run, wanted: Submit) -> tuple[str, ...]:
         if run.grant.pool in pools and pools[run.grant.pool].engine.abilities.takes_sbatch_options
         else (*wanted.unheeded.warnings, *call.control.notifications.unheeded(run))
     )
-
-
-def _owner(call: Call, user: str | None) -> int | None:
-    return None if user is None else call.control.directory.person(user, past=True).id
 
 
 async def _current(call: Call, run: Run) -> Json:

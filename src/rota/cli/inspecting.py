@@ -31,6 +31,11 @@ def ls(parser: Parser) -> None:
     parser.json_flag()
     args, transport = parser.parse(), Transport()
     limit = (_ROWS if args.limit is None and not args.json else args.limit) or None
+    if args.json and not (limit or args.all or sys.stdout.isatty()):
+        # Parsing a long queue only to write it again would double the time.
+        listing = transport.fetch("GET", "/runs", None, {"user": args.user}, repeatable=True)
+        sys.stdout.buffer.writelines([memoryview(listing)[listing.index(b"[") : listing.rindex(b"]") + 1], b"\n"])
+        return
     live = transport.get("/runs", user=args.user, waiting=limit)
     ended = list(calls.history(transport, limit and limit + 1, user=args.user)) if args.all else []
     # A run that ended between the two calls is in both.

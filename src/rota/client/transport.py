@@ -78,17 +78,19 @@ class Transport:
         self.call("DELETE", path, None, query, repeatable=False)
 
     def call(self, method: str, path: str, body: object, query: dict[str, object], repeatable: bool) -> Any:
-        """The answer's JSON. A repeatable call rides out a restart of the server."""
+        """The answer's JSON."""
+        return self._decode(self.fetch(method, path, body, query, repeatable))
+
+    def fetch(self, method: str, path: str, body: object, query: dict[str, object], repeatable: bool) -> bytes:
+        """The answer's body. A repeatable call rides out a restart of the server."""
         outage = Outage()
         while True:
             try:
-                data = b"".join(self.stream(method, path, body, query))
+                return b"".join(self.stream(method, path, body, query))
             except (Interrupted, NoServer) as error:
                 if not repeatable:
                     raise
                 outage.endure(error)
-            else:
-                return self._decode(data)
 
     def stream(self, method: str, path: str, body: object, query: dict[str, object]) -> Iterator[bytes]:
         """The answer's body, in the pieces in which it was sent."""

@@ -1,9 +1,10 @@
 """What the SDK returns. A field that a later server adds is ignored."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, Self
+from functools import cache, partial
+from typing import Any, Self, cast
 
 from rota.model.checks import Health
 from rota.model.requests import Kind
@@ -15,20 +16,38 @@ from rota.model.states import Awaited, State
 class _Value:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**{each.name: _convert(each.type, data.get(each.name)) for each in fields(cls)})
+        kind: type = cls
+        values = {name: data.get(name) for name in _names(kind)}
+        for name, read in _readers(kind):
+            if values[name] is not None:
+                values[name] = read(values[name])
+        return cls(**values)
 
 
-def _convert(kind: Any, value: Any) -> Any:
-    inner = getattr(kind, "__args__", (kind,))[0]  # of a list or an optional
-    if value is None:
-        return None
-    if isinstance(value, list):
-        return [_convert(inner, item) for item in value] if getattr(kind, "__origin__", None) else value
-    if inner is datetime:
-        return datetime.fromisoformat(value)
-    if inner in (State, Awaited, Cause, Kind, Health):
-        return inner(value)
-    return inner.from_json(value) if isinstance(inner, type) and issubclass(inner, _Value) else value
+@cache
+def _names(kind: type) -> list[str]:
+    return [each.name for each in fields(kind)]
+
+
+@cache
+def _readers(kind: type) -> list[tuple[str, Callable[[Any], Any]]]:
+    """For those of its fields that JSON has no type for."""
+    return [(each.name, read) for each in fields(kind) if (read := _reader(each.type))]
+
+
+def _reader(kind: Any) -> Callable[[Any], Any] | None:
+    if inner := getattr(kind, "__args__", None):  # of a list or an optional
+        read = _reader(inner[0])
+        return partial(_read_each, read) if read and getattr(kind, "__origin__", None) is list else read
+    if kind is datetime:
+        return datetime.fromisoformat
+    if kind in (State, Awaited, Cause, Kind, Health):
+        return cast("Callable[[Any], Any]", kind)
+    return kind.from_json if isinstance(kind, type) and issubclass(kind, _Value) else None
+
+
+def _read_each(read: Callable[[Any], Any], values: list[Any]) -> list[Any]:
+    return [None if value is None else read(value) for value in values]
 
 
 @dataclass(frozen=True)

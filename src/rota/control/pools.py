@@ -88,10 +88,11 @@ class Pools:
     async def wait_until_tried(self, names: Set[str | None], seconds: float) -> None:
         """None is the default pool. A name that no pool has yet may be a partition of any."""
         states = [self[name] for name in names] if all(name is None or name in self for name in names) else list(self)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                for state in states:
-                    await state.tried.wait()
+        if untried := [state for state in states if not state.tried.is_set()]:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    for state in untried:
+                        await state.tried.wait()
 
     async def wait_until_all_tried(self, seconds: float = 30) -> None:
         await self.wait_until_tried({state.pool.name for state in self}, seconds)

@@ -41,7 +41,7 @@ class Queue:
         return {claim: tuple(entries) for claim, entries in self._groups.values()}
 
     def claim_of(self, run_id: int) -> Claim | None:
-        """None for a run that is not in the queue."""
+        """None for a run that is not in the queue. Equal runs get the very same object."""
         place = self._places.get(run_id)
         return place[0] if place else None
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from rota.control.admissions import Admissions
 from rota.control.deferrals import Deferrals
@@ -23,6 +24,7 @@ from rota.policy.snapshot import Ask, Entry, Group, Plan, Snapshot
 _REFRESH = 30  # estimates, standings and balances drift with the clock alone
 _PATIENCE = 0.5
 _BURST = 0.5
+_REST = 30  # after a pass that finds reasons, in multiples of its time
 
 
 class Scheduler:
@@ -45,14 +47,22 @@ class Scheduler:
         self._rules = 0  # counts changes that could make a plan in progress unsafe
         self._asks: dict[Claim, Ask] = {}  # as the latest plan weighed them
         self._forecasts = Forecasts(Snapshot((), (), ()), Plan(), 0)
+        self._shared: dict[int, tuple[Claim, Forecast | None]] = {}
         self._later: asyncio.TimerHandle | None = None
+        self._rested_at = 0.0  # until when passes find only starts, unless someone looks
+        self._hasty = False  # the latest pass is such a one
+        self._lookers = 0
         live.observe(self._on_change)
 
     def _on_change(self, before: Run | None, run: Run) -> None:
         """A newcomer cannot start while its equals wait, so a burst of them is planned for once."""
         if before or not self._queue.is_behind_an_equal(run.id):
             self.wake()
-        elif not self._later:
+        else:
+            self._wake_later()
+
+    def _wake_later(self) -> None:
+        if not self._later:
             self._later = asyncio.get_running_loop().call_later(_BURST, self.wake)
 
     def wake(self) -> None:
@@ -69,23 +79,40 @@ class Scheduler:
 
     async def settled(self) -> None:
         """Wait, briefly, until the plan has seen every change, so that reasons are current."""
-        if self._later:
-            self.wake()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
-                await self._settled.wait()
+        self._lookers += 1
+        try:
+            if self._later or self._hasty:
+                self.wake()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE):
+                    await self._settled.wait()
+        finally:
+            self._lookers -= 1
 
     def forecast(self, run: Run) -> Forecast | None:
-        ask = self._weighed(run.id)
-        return self._forecasts.of(run.id, ask) if ask else None
+        if not (claim := self._queue.claim_of(run.id)):
+            return None
+        if self._forecasts.singles_out(run.id):
+            return self._forecast(run.id, claim)
+        # By identity, since hashing a claim for each run would be most of a long listing.
+        if id(claim) not in self._shared:
+            self._shared[id(claim)] = claim, self._forecast(run.id, claim)
+        return self._shared[id(claim)][1]
+
+    def _forecast(self, run_id: int, claim: Claim) -> Forecast | None:
+        ask = self._asks.get(claim)
+        return self._forecasts.of(run_id, ask) if ask else None
 
     async def run(self) -> None:
         while True:
             self._deferrals.release(now := time.time())
             settled = self._settled
             self._wake.clear()
+            self._hasty = time.monotonic() < self._rested_at and not self._lookers
             if self._queue:
                 await self._pass(now)
+            if self._hasty:
+                self._wake_later()
             self._router.recall(now)
             self._router.spills.review(self._awaited, now)
             settled.set()
@@ -116,24 +143,26 @@ class Scheduler:
         return snapshot, asks
 
     async def _pass(self, now: float) -> None:
-        rules = self._rules
+        """Reasons and estimates are most of a pass's cost, so a stream of short jobs pays for them seldom."""
+        rules, began = self._rules, time.monotonic()
         snapshot, asks = self._snapshot(self._queue.groups(), now)
-        planned = await asyncio.get_running_loop().run_in_executor(self._thread, plan, snapshot, now)
+        planning = partial(plan, snapshot, now, starts_only=self._hasty)
+        planned = await asyncio.get_running_loop().run_in_executor(self._thread, planning)
         if rules != self._rules:
             return
-        self._asks, self._forecasts = asks, Forecasts(snapshot, planned, now)
+        if not self._hasty:
+            self._asks, self._forecasts, self._shared = asks, Forecasts(snapshot, planned, now), {}
+            self._rested_at = time.monotonic() + min(_REST * (time.monotonic() - began), _BURST)
         for start in planned.starts:
-            if self._weighed(start.run_id) == start.ask:  # or it has left the queue since the snapshot
+            # Or it has left the queue since the snapshot.
+            if (claim := self._queue.claim_of(start.run_id)) and asks.get(claim) == start.ask:
                 self._admissions.start(start)
         for preemption in planned.preemptions:
             if self._queue.claim_of(preemption.for_run):
                 self._admissions.preempt(preemption)
-        self._router.reroute(self._awaited, now)
+        if not self._hasty:
+            self._router.reroute(self._awaited, now)
 
     def _awaited(self, run_id: int) -> Awaited | None:
         forecast = self.forecast(self._live[run_id])
         return forecast.awaited if forecast else None
-
-    def _weighed(self, run_id: int) -> Ask | None:
-        claim = self._queue.claim_of(run_id)
-        return self._asks.get(claim) if claim else None

@@ -24,7 +24,6 @@ from rota.model.runs import Hold, Progress, Run
 from rota.model.sizes import RESERVE
 from rota.model.states import State
 from rota.model.words import format_size
-from rota.store.records import Blob
 from rota.store.store import Store
 
 _FIRST_ANSWER = 30
@@ -175,8 +174,8 @@ class Submissions:
             request=request,
             grant=granted,
             submitted_at=time.time(),
-            environment=self._keep(dict(payload.named if granted.image else payload.environment)),
-            script=self._keep(payload.script) if payload.script else None,
+            environment=self._store.keep(dict(payload.named if granted.image else payload.environment)),
+            script=self._store.keep(payload.script) if payload.script else None,
             key=key,
             state=State.PENDING if request.start else State.STOPPED,
             reason="" if request.start else "It has been made, and not yet started.",
@@ -187,11 +186,6 @@ class Submissions:
         )
         self._unsaved_keys[run.owner, key] = run.id
         return self._live.add(run)
-
-    def _keep(self, value: object) -> str:
-        blob = Blob.of(value)
-        self._store.journal.put(blob)
-        return blob.digest
 
     def _withdraw(self, run: Run) -> None:
         """Its submitter was told that it failed, so it must not start once the disk has room."""

@@ -48,6 +48,8 @@ class Abilities:
     closes_ports: bool = False  # of a replica whose role asks for that
 
     def sees(self, folder: str) -> bool:
+        if "/" in self.shared_paths and folder.startswith("/"):
+            return True
         return any(PurePosixPath(folder).is_relative_to(path) for path in self.shared_paths)
 
 

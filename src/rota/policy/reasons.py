@@ -39,6 +39,10 @@ class Forecasts:
             )
         return forecast
 
+    def singles_out(self, run_id: int) -> bool:
+        """Any other run has the same forecast as its equals."""
+        return run_id in self._plan.waits
+
     @cached_property
     def _rest(self) -> dict[Ask, Wait]:
         return dict(self._plan.rest)

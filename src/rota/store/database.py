@@ -1,12 +1,12 @@
 """What the store needs of a database, and the migration that every kind shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection, Engine, Table, inspect, text
+from sqlalchemy import Connection, Engine, Select, Table, inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from rota.model.errors import RotaError, Unavailable
@@ -32,6 +32,11 @@ class Database(ABC):
     @abstractmethod
     def reading(self, *, quick: bool = False) -> AbstractContextManager[Connection]:
         """Raises Unavailable. A `quick` read holds up the event loop, and is soon given up."""
+
+    def look_up(self, query: Select[Any], values: Mapping[str, object]) -> Any:
+        """A quick read of one text or bytes, or None. Call it on the event loop."""
+        with self.reading(quick=True) as connection:
+            return connection.scalar(query, values)
 
     @abstractmethod
     def insert(self, table: Table) -> "sqlite.Insert | postgresql.Insert":

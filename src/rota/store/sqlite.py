@@ -1,15 +1,18 @@
 """SQLite, in a file of the server's folder."""
 
 import sqlite3
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, Table, create_engine, event
-from sqlalchemy.dialects.sqlite import Insert
+from sqlalchemy import URL, Connection, Select, Table, create_engine, event
+from sqlalchemy.dialects.sqlite import Insert, dialect
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
 from rota.model.errors import RotaError
-from rota.store.database import Database, cause, connected, is_current, migrate
+from rota.store.database import Database, cause, connected, is_current, migrate, unreadable
 
 
 class Sqlite(Database):
@@ -25,12 +28,21 @@ class Sqlite(Database):
                     migrate(connection, self.name)
         except DBAPIError as error:
             raise RotaError(f"The database {path} cannot be opened: {cause(error)}.") from error
+        self._looking = sqlite3.connect(path, check_same_thread=False)
 
     def writing(self) -> AbstractContextManager[Connection]:
         return self._engine.begin()
 
     def reading(self, *, quick: bool = False) -> AbstractContextManager[Connection]:
         return connected(self._engine)
+
+    def look_up(self, query: Select[Any], values: Mapping[str, object]) -> Any:
+        """Straight to the driver, since each submit makes one and SQLAlchemy would be most of its cost."""
+        try:
+            rows = self._looking.execute(_sql(query), values).fetchall()
+        except sqlite3.Error as error:
+            raise unreadable(cause(error)) from None
+        return rows[0][0] if rows else None
 
     def insert(self, table: Table) -> Insert:
         return Insert(table)
@@ -39,7 +51,13 @@ class Sqlite(Database):
         return isinstance(error, DataError | IntegrityError)
 
     def dispose(self) -> None:
+        self._looking.close()
         self._engine.dispose()
+
+
+@cache
+def _sql(query: Select[Any]) -> str:
+    return str(query.compile(dialect=dialect(paramstyle="named")))
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -1,6 +1,7 @@
 """Reads records back. A look-up of one record sees what the journal has yet to write."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -33,6 +34,7 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.journal = Journal(database)
+        self._kept: deque[str] = deque(maxlen=64)  # the digests of the latest blobs
 
     def settings(self, kind: type[T]) -> list[T]:
         return self._all(
@@ -59,6 +61,14 @@ class Store:
         if saved := self._one(Run, _RUN_BY_TASK, id=ref.id, index=ref.index):
             return self.journal.unsaved(Run, saved.id) or saved
         return next((run for run in self.journal.all_unsaved(Run) if run.task == ref), None)
+
+    def keep(self, value: object) -> str:
+        """Puts a blob, and gives its digest. A loop of submits sends the same environment each time."""
+        blob = Blob.of(value)
+        if blob.digest not in self._kept or self.journal.unsaved(Blob, blob.digest):
+            self.journal.put(blob)
+            self._kept.append(blob.digest)
+        return blob.digest
 
     def blob(self, kind: type[T], digest: str) -> T:
         unsaved = self.journal.unsaved(Blob, digest)
@@ -123,8 +133,7 @@ class Store:
             yield from connection.execute(query)
 
     def _one(self, kind: type[T], query: Select[Any], **values: object) -> T | None:
-        with self.database.reading(quick=True) as connection:
-            document = connection.scalar(query, values)
+        document = self.database.look_up(query, values)
         return None if document is None else load(kind, document)
 
     def _all(self, kind: type[T], query: Select[Any]) -> list[T]:

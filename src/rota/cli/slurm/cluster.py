@@ -9,7 +9,7 @@ from rota.cli.slurm.ids import JobIds
 from rota.client import calls
 from rota.client.transport import Transport
 from rota.dialect.errors import Usage
-from rota.model.errors import NotFound
+from rota.model.errors import BadInput, NotFound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,6 +37,15 @@ class Cluster:
                 raise Usage(f"Invalid user: {unknown[0][:60]}", 1) from None
             raise
         return list(ids.jobs(runs))
+
+    def crowds(self, users: Sequence[str], **wanted: object) -> list[Json] | None:
+        """Live runs in brief. None where `jobs` must be asked: for an unknown user, or of an earlier release."""
+        search = {"users": [self.user_named(each) for each in users], **wanted}
+        try:
+            crowds: list[Json] = self.transport.post("/runs/crowds", search, repeatable=True)
+        except (BadInput, NotFound):
+            return None
+        return crowds
 
     def user_named(self, typed: str) -> str:
         """Rota's name for someone who is given by that, by their Unix account or by its uid."""

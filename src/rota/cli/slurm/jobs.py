@@ -105,6 +105,10 @@ class Job:
         self.tasks: int = run["tasks"]["count"] or (run["tasks"]["per_node"] or 1) * self.node_count
 
     @property
+    def like(self) -> Job:
+        return self
+
+    @property
     def array_id(self) -> int | None:
         array_id: int | None = self.run["id"] if self.run["array"] else self.run["array_id"]
         return array_id
@@ -270,6 +274,16 @@ class Job:
 
     def _with_step(self, job_id: object) -> str:
         return f"{job_id}.{self.step}" if self.step else str(job_id)
+
+
+class Follower:
+    """A waiting job, of which only its id and name are known, and that it is otherwise much `like` another."""
+
+    __slots__ = ("id", "like", "name", "order", "raw_id")
+
+    def __init__(self, like: Job, run_id: int, name: str) -> None:
+        self.like, self.name, self.order = like, name, (run_id, 0)
+        self.id = self.raw_id = run_id
 
 
 class Step(Job):

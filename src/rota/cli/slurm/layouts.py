@@ -11,7 +11,7 @@ from rota.dialect.errors import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping, Sequence
+    from collections.abc import Callable, Container, Iterator, Mapping, Sequence
     from typing import Any
 
     from rota.cli.slurm.arguments import Arguments
@@ -43,8 +43,9 @@ class Column:
 
 
 class Layout:
-    def __init__(self, fields: Mapping[str, Field], subject: str) -> None:
-        self._fields, self._subject = fields, subject
+    def __init__(self, fields: Mapping[str, Field], subject: str, shared: Container[str] = ()) -> None:
+        """In the `shared` fields, a row has the values of the row that it is `like`."""
+        self._fields, self._subject, self._shared = fields, subject, shared
         self._by_letter = {field.letter: name for name, field in fields.items() if field.letter}
         self._prefix = ""
         self.columns: list[Column] = []
@@ -60,29 +61,44 @@ class Layout:
             self._read_letters(default if short is None else short)
         return self
 
+    def names(self, order: str) -> set[str]:
+        """Of the fields that it prints or sorts by."""
+        return {column.name for column in self.columns} | {name for name, _ in self._keys(order)}
+
     def sort(self, rows: list[Any], order: str) -> None:
         """By letters or names, as in `P,t,-V`."""
-        for typed in reversed(order.split(",")):
-            word = typed.strip().lstrip("+-#")
-            rows.sort(key=self._fields[self._named(word, "sort")].key, reverse=typed.strip().startswith("-"))
+        for name, descending in reversed(self._keys(order)):
+            keys = self._for_each(rows, name, self._fields[name].key)
+            rows[:] = [rows[at] for at in sorted(range(len(rows)), key=keys.__getitem__, reverse=descending)]
 
     def show(self, rows: Sequence[object], given: Arguments) -> None:
         heading = "noheader" not in given
         if heading and ("long" in given or "iterate" in given):
             print(time.ctime())
-        cells = [self._cells(column, rows) for column in self.columns]
-        lines = (self._prefix + "".join(each[at] for each in cells) for at in range(int(not heading), len(rows) + 1))
-        print("".join(f"{line}\n" for line in lines), end="")
+        count, cells = len(rows) + 1, [self._cells(column, rows) for column in self.columns]
+        lines = list(map("".join, zip([self._prefix] * count, *cells, ["\n"] * count)))
+        print("".join(lines[int(not heading) :]), end="")
+
+    def _keys(self, order: str) -> list[tuple[str, bool]]:
+        words = [typed.strip() for typed in order.split(",")]
+        return [(self._named(word.lstrip("+-#"), "sort"), word.startswith("-")) for word in words]
+
+    def _for_each(self, rows: Sequence[Any], name: str, work: Callable[[Any], Any]) -> list[Any]:
+        if name not in self._shared:
+            return list(map(work, rows))
+        likes = [row.like for row in rows]
+        return list(map({like: work(like) for like in set(likes)}.__getitem__, likes))
 
     def _cells(self, column: Column, rows: Sequence[object]) -> list[str]:
         """The heading, and then the values."""
         field = self._fields[column.name]
-        texts = [field.heading, *(plain(field.value(row)) for row in rows)]
-        width = max(map(len, texts)) if column.width is None else column.width
-        if width:
-            cut = 1 if column.name in _NEVER_CUT else len(texts)
-            texts[:cut] = [text[:width] for text in texts[:cut]]
-        return [(text.rjust(width) if column.right else text.ljust(width)) + column.suffix for text in texts]
+        texts = self._for_each(rows, column.name, lambda row: plain(field.value(row)))
+        distinct = set(texts)
+        width = max(map(len, [field.heading, *distinct])) if column.width is None else column.width
+        pad, most = str.rjust if column.right else str.ljust, width or None
+        cut = None if column.name in _NEVER_CUT else most
+        cells = {text: pad(text[:cut], width) + column.suffix for text in distinct}
+        return [pad(field.heading[:most], width) + column.suffix, *map(cells.__getitem__, texts)]
 
     def _read_letters(self, text: str) -> None:
         if text == "%all":

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import os
 import sys
+from functools import partial
 
 from rota.cli.slurm.amounts import NULL, moment, short_duration, size, whole
 from rota.cli.slurm.arguments import Arguments, split
 from rota.cli.slurm.cluster import RECENTLY, Cluster
 from rota.cli.slurm.ids import JobIds
-from rota.cli.slurm.jobs import CODES, Job, folded, states_named
+from rota.cli.slurm.jobs import CODES, Follower, Job, folded, states_named
 from rota.cli.slurm.layouts import Field, Layout, field_names, repeatedly
 from rota.dialect import CLUSTER, hostlists
 
@@ -27,6 +28,14 @@ _PRESETS = {
     "only-job-state": "%.18i %.2t",
 }
 _LIVE = {"PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "STOPPED"}
+# With only these fields a long queue is fetched as crowds: those that a follower has itself, and those that it shares.
+_OWN = frozenset(["jobarrayid", "jobid", "name"])
+_SHARED = frozenset(
+    """
+    account arraytaskid gres minmemory nodelist numcpus numnodes partition qos reason reasonlist state statecompact
+    timeleft timelimit timeused tres tres-alloc tres-per-node userid username
+    """.split()  # noqa: SIM905
+)
 
 
 def squeue(arguments: list[str]) -> int:
@@ -38,10 +47,10 @@ def squeue(arguments: list[str]) -> int:
         given.refuse_words()
     ids = JobIds(",".join([given.joined("jobs"), given.joined("steps"), *given.words]))
     preset = next((layout for name, layout in _PRESETS.items() if name in given), None)
-    layout = Layout(fields, "job").choose(given, "SQUEUE_FORMAT", preset or _DEFAULT, bool(preset))
+    layout = Layout(fields, "job", _SHARED).choose(given, "SQUEUE_FORMAT", preset or _DEFAULT, bool(preset))
     order = given.last("sort") or os.environ.get("SQUEUE_SORT") or ("S,i" if "start" in given else "P,t,i")
     for _ in repeatedly(given):
-        rows = _rows(cluster, given, ids)
+        rows = _rows(cluster, given, ids, layout.names(order) <= _OWN | _SHARED)
         if not rows and len(ids.refs) == 1 and not cluster.jobs(JobIds(ids.refs[0]), since=RECENTLY):
             print("slurm_load_jobs error: Invalid job id specified", file=sys.stderr)
             return 1
@@ -50,25 +59,33 @@ def squeue(arguments: list[str]) -> int:
     return 0
 
 
-def _rows(cluster: Cluster, given: Arguments, ids: JobIds) -> list[Job]:
+def _rows(cluster: Cluster, given: Arguments, ids: JobIds, brief: bool) -> list[Job | Follower]:
     def listed(option: str, variable: str) -> list[str]:
         return given.listed(option) or split(os.environ.get(f"SQUEUE_{variable}", ""))
 
     states = states_named(listed("states", "STATES")) or ({"PENDING"} if "start" in given else _LIVE)
-    jobs = cluster.jobs(
-        ids,
-        [cluster.server["user"]] if "me" in given else listed("user", "USERS"),
-        names=listed("name", "NAMES"),
-        pools=listed("partition", "PARTITION"),
-        teams=listed("account", "ACCOUNT"),
-        since="now" if states <= _LIVE else RECENTLY,
-    )
+    users = [cluster.server["user"]] if "me" in given else listed("user", "USERS")
+    wanted = {
+        "names": listed("name", "NAMES"),
+        "pools": listed("partition", "PARTITION"),
+        "teams": listed("account", "ACCOUNT"),
+    }
+    crowds = cluster.crowds(users, **wanted) if brief and states <= _LIVE and not ids.refs else None
+    if crowds is None:
+        jobs = cluster.jobs(ids, users, since="now" if states <= _LIVE else RECENTLY, **wanted)
+    else:
+        jobs = list(ids.jobs([crowd["run"] for crowd in crowds]))
     jobs = [job for job in jobs if job.state in states and job.is_among(given.joined("nodelist"), given.listed("qos"))]
     if "steps" in given:
         return [step for job in jobs for step in job.steps() if not step.end and ids.names(step)]
-    if "array" in given or os.environ.get("SQUEUE_ARRAY"):
-        return [task for job in jobs for task in job.unfolded()]
-    return folded(jobs)
+    unfold = "array" in given or os.environ.get("SQUEUE_ARRAY")
+    rows: list[Job | Follower] = [task for job in jobs for task in job.unfolded()] if unfold else [*folded(jobs)]
+    if followed := {crowd["run"]["id"]: crowd for crowd in crowds or () if crowd["ids"]}:
+        for job in jobs:
+            if crowd := followed.get(job.run["id"]):
+                rows += map(partial(Follower, job), crowd["ids"], crowd["names"])
+        rows.sort(key=lambda row: row.order)
+    return rows
 
 
 def _nodes_or_reason(job: Job) -> str:
