@@ -10,6 +10,7 @@ from functools import partial
 from rota.control.admissions import Admissions
 from rota.control.deferrals import Deferrals
 from rota.control.live import LiveRuns
+from rota.control.outlook import Outlook
 from rota.control.pools import Pools
 from rota.control.queue import Claim, Queue, claim_for
 from rota.control.routing import Router
@@ -24,7 +25,7 @@ from rota.policy.snapshot import Ask, Entry, Group, Plan, Snapshot
 _REFRESH = 30  # estimates, standings and balances drift with the clock alone
 _PATIENCE = 0.5
 _BURST = 0.5
-_REST = 30  # after a pass that finds reasons, in multiples of its time
+_HASTE = 30  # passes are hasty for this many times as long as the last full one took, up to a burst
 
 
 class Scheduler:
@@ -45,13 +46,10 @@ class Scheduler:
         self._wake = asyncio.Event()
         self._settled = asyncio.Event()  # set when the pass that covers the latest change is done
         self._rules = 0  # counts changes that could make a plan in progress unsafe
-        self._asks: dict[Claim, Ask] = {}  # as the latest plan weighed them
-        self._forecasts = Forecasts(Snapshot((), (), ()), Plan(), 0)
-        self._shared: dict[int, tuple[Claim, Forecast | None]] = {}
-        self._later: asyncio.TimerHandle | None = None
-        self._rested_at = 0.0  # until when passes find only starts, unless someone looks
-        self._hasty = False  # the latest pass is such a one
-        self._lookers = 0
+        self._outlook = Outlook({}, Forecasts(Snapshot((), (), ()), Plan(), 0))
+        self._later: asyncio.TimerHandle | None = None  # set while a full pass is owed
+        self._hasty_until = 0.0
+        self._asked = False  # someone waits for reasons
         live.observe(self._on_change)
 
     def _on_change(self, before: Run | None, run: Run) -> None:
@@ -75,44 +73,30 @@ class Scheduler:
 
     def rules_changed(self) -> None:
         self._rules += 1
+        self._hasty_until = 0
         self.wake()
 
     async def settled(self) -> None:
         """Wait, briefly, until the plan has seen every change, so that reasons are current."""
-        self._lookers += 1
-        try:
-            if self._later or self._hasty:
-                self.wake()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE):
-                    await self._settled.wait()
-        finally:
-            self._lookers -= 1
+        if self._later or self._wake.is_set():
+            self._asked = True
+            self.wake()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE):
+                await self._settled.wait()
 
     def forecast(self, run: Run) -> Forecast | None:
-        if not (claim := self._queue.claim_of(run.id)):
-            return None
-        if self._forecasts.singles_out(run.id):
-            return self._forecast(run.id, claim)
-        # By identity, since hashing a claim for each run would be most of a long listing.
-        if id(claim) not in self._shared:
-            self._shared[id(claim)] = claim, self._forecast(run.id, claim)
-        return self._shared[id(claim)][1]
-
-    def _forecast(self, run_id: int, claim: Claim) -> Forecast | None:
-        ask = self._asks.get(claim)
-        return self._forecasts.of(run_id, ask) if ask else None
+        claim = self._queue.claim_of(run.id)
+        return self._outlook.of(run.id, claim) if claim else None
 
     async def run(self) -> None:
         while True:
             self._deferrals.release(now := time.time())
             settled = self._settled
             self._wake.clear()
-            self._hasty = time.monotonic() < self._rested_at and not self._lookers
+            hasty, self._asked = time.monotonic() < self._hasty_until and not self._asked, False
             if self._queue:
-                await self._pass(now)
-            if self._hasty:
-                self._wake_later()
+                await self._pass(now, hasty)
             self._router.recall(now)
             self._router.spills.review(self._awaited, now)
             settled.set()
@@ -142,17 +126,19 @@ class Scheduler:
         )
         return snapshot, asks
 
-    async def _pass(self, now: float) -> None:
-        """Reasons and estimates are most of a pass's cost, so a stream of short jobs pays for them seldom."""
+    async def _pass(self, now: float, hasty: bool) -> None:
+        """A `hasty` one finds only starts. Reasons are most of the cost, too much to pay at each short job's end."""
         rules, began = self._rules, time.monotonic()
+        if hasty:
+            self._wake_later()
         snapshot, asks = self._snapshot(self._queue.groups(), now)
-        planning = partial(plan, snapshot, now, starts_only=self._hasty)
+        planning = partial(plan, snapshot, now, starts_only=hasty)
         planned = await asyncio.get_running_loop().run_in_executor(self._thread, planning)
         if rules != self._rules:
             return
-        if not self._hasty:
-            self._asks, self._forecasts, self._shared = asks, Forecasts(snapshot, planned, now), {}
-            self._rested_at = time.monotonic() + min(_REST * (time.monotonic() - began), _BURST)
+        if not hasty:
+            self._outlook = Outlook(asks, Forecasts(snapshot, planned, now))
+            self._hasty_until = time.monotonic() + min(_HASTE * (time.monotonic() - began), _BURST)
         for start in planned.starts:
             # Or it has left the queue since the snapshot.
             if (claim := self._queue.claim_of(start.run_id)) and asks.get(claim) == start.ask:
@@ -160,7 +146,7 @@ class Scheduler:
         for preemption in planned.preemptions:
             if self._queue.claim_of(preemption.for_run):
                 self._admissions.preempt(preemption)
-        if not self._hasty:
+        if not hasty:
             self._router.reroute(self._awaited, now)
 
     def _awaited(self, run_id: int) -> Awaited | None:
