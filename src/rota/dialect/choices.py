@@ -91,6 +91,8 @@ class Choices:
 
 
 def _from_variables(command: str, variables: Mapping[str, str]) -> list[Choice]:
+    if not variables:
+        return []
     prefix = "SLURM_" if command == "srun" else f"{command.upper()}_"
     names = {**{name.upper().replace("-", "_"): name for name in _VARIABLES.split()}, **_RENAMED}
     return [

@@ -12,7 +12,8 @@ MAX_TOTAL = 1 << 20
 
 # What describes the submitter's place rather than the new job's, and credentials.
 _NOT_INHERITED = re.compile(
-    r"ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
+    r"|[^=]*=(?s:.*)"  # no variable's name
+    r"|ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
     r"|ROTA_(?:METRICS|PARAMETERS|PARAM_.*|SWEEP_METRIC|TEAM_WORKSPACE|OUTPUTS|SCRATCH)"
     r"|ROTA_SECRETS|ROTA_BUCKET_.*|ROTA_DATABASE_URL|SLURMD?_(?!CONF).*|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
@@ -33,8 +34,7 @@ def job_environment(inherited: Mapping[str, str], given: Mapping[str, str]) -> d
         if not name or "=" in name:
             raise BadInput(f"--env: {quoted(name)} is not a variable's name. Write it like --env KEY=VALUE.")
     secrets = inherited.get(NAMES_VARIABLE, "").split(",")  # an environment is stored unencrypted
-    kept = {name: value for name, value in inherited.items() if name and "=" not in name and name not in secrets}
-    kept = {name: value for name, value in kept.items() if not _NOT_INHERITED.fullmatch(name)}
+    kept = {name: value for name, value in inherited.items() if not (name in secrets or _NOT_INHERITED.fullmatch(name))}
     if "ROTA_RUN_ID" in inherited or "SLURM_JOB_ID" in inherited:
         kept = {name: value for name, value in kept.items() if not _OF_A_JOB.fullmatch(name)}
     environment = {**_shell_hooks(kept), **kept, "PYTHONUNBUFFERED": "1", **given}
@@ -54,10 +54,10 @@ def _shell_hooks(environment: Mapping[str, str]) -> dict[str, str]:
 def check_strings(what: str, strings: list[str]) -> None:
     """Refuse at submit what the kernel would refuse at the start."""
     try:
-        encoded = [each.encode(errors="surrogateescape") for each in strings]
+        encoded = "\0".join(strings).encode(errors="surrogateescape")
     except UnicodeEncodeError:
         raise BadInput(f"{what} holds something that is neither text nor bytes.") from None
-    if any(b"\0" in each for each in encoded):
+    if strings and encoded.count(0) >= len(strings):
         raise BadInput(f"{what} holds a NUL character, which no program can be given.")
-    if sum(map(len, encoded)) + 8 * len(encoded) > MAX_TOTAL or any(len(each) > MAX_STRING for each in encoded):
+    if len(encoded) + 1 + 7 * len(strings) > MAX_TOTAL or max(map(len, encoded.split(b"\0"))) > MAX_STRING:
         raise TooLarge(f"{what} is larger than the limit of 1M in all and 128K for each item.")

@@ -204,9 +204,10 @@ def _with_own_options(request: Request, given: Submission) -> Request:
         "preemptible": given.preemptible or None,
         "hold": given.hold or None,
     }
-    request = replace(request, **{name: value for name, value in own.items() if value is not None})
+    own = {name: value for name, value in own.items() if value is not None}
     if given.time is not None:  # `none` lifts a script's limit
-        request = replace(request, time=read_field("--time", parse_duration, given.time))
+        own["time"] = read_field("--time", parse_duration, given.time)
+    request = replace(request, **own)
     if given.gpus is not None:
         request = replace(request, tasks=replace(request.tasks, gpus=None))
     if sizing := request.sizing:

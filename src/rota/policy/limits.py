@@ -44,6 +44,10 @@ class Rules:
         rules._built_in = {**self._built_in, **_FOR_RENTED_MACHINES}
         return rules
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._sets or self._built_in)
+
     def seconds(self, person: Person, grant: Grant, key: str) -> int | None:
         """The shortest of a run's limits of this key."""
         values = (limit.value for limit in self.on_run(person, grant.team, grant.project, key))
@@ -85,6 +89,8 @@ def within_limits(request: Request, grant: Grant, person: Person, rules: Rules) 
     """What Rota chose is cut to fit. What was asked for, and could never fit, is refused."""
     if request.kind is Kind.RESERVATION and grant.shape.gpus.count:
         rules = rules.for_gpu_reservations()
+    if not rules.has_any:
+        return grant
 
     def tightest(key: str, asked: int | Fraction | None) -> Fraction | None:
         """Refuses if `asked` is over it."""
