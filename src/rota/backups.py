@@ -33,6 +33,7 @@ from rota.store.store import Store
 _DATABASE, _CONFIG, _PAIRING = "rota.db", "config.toml", "postgres.id"
 _KEY = r"[\w-]+[._]key"
 _STATE = re.compile(rf"rota\.db|config\.toml|{_KEY}|logs/\d+/\d+\.\d+/[\w][\w.]*")
+_MOST_FLUSHED_SINGLY = 1000
 _BY_RUN = ("logs/*/*", "artifacts/[0-9]*/*", "artifacts/copies/*/*", "outputs/*", "shipped/*", "spool/*")
 
 
@@ -81,7 +82,6 @@ def restore(home: Path, archive: Path, force: bool) -> str:
         if url:
             (scratch / _DATABASE).unlink()
         aside = _move_in(scratch, home)
-    os.sync()
     remarks = [
         "Restored. `rota server start` starts the server.",
         held and f"It had {counted(held, 'live run')}, now held, since they may have run since. See `rota ls`.",
@@ -170,7 +170,21 @@ def _move_in(scratch: Path, home: Path) -> Path | None:
         if not (home / name).exists():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / name).rename(home / name)
+    _flush(home, names)
     return aside if aside.exists() else None
+
+
+def _flush(home: Path, names: list[str]) -> None:
+    """Flushing the whole machine waits for what every job has written, so it is only for a great many logs."""
+    if len(names) > _MOST_FLUSHED_SINGLY:
+        os.sync()
+        return
+    for path in {home / each for name in names for each in (Path(name), *Path(name).parents)}:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def main(command: str, home: str, archive: str, flag: str) -> int:
