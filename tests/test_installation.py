@@ -16,7 +16,7 @@ import rota
 from rota.store.tables import REVISION
 from tests.support import needs
 from tests.support.lab import alive, until
-from tests.support.packages import build_wheel, copy_source
+from tests.support.packages import build_wheel, copy_source, lend_libraries
 from tests.support.private_machine import Login, private_machine
 
 pytestmark = [needs.root, needs.program("unshare", "nsenter", "setpriv", "systemctl", "systemd-analyze")]
@@ -40,6 +40,13 @@ def upgrade():
 def machine(public_path, unix_users):
     with private_machine(public_path) as machine:
         yield machine
+
+
+@pytest.fixture
+def lent(public_path, public_bin):
+    """Only the first install fetches and compiles the libraries, which is most of an install's time."""
+    (libraries,) = public_bin.parent.glob("lib/*/site-packages")
+    return lend_libraries(libraries, public_path / "wheels")
 
 
 def edit(path, pattern, replacement):
@@ -78,7 +85,9 @@ def assert_nothing_is_installed(machine):
 
 
 @pytest.mark.timeout(1800)
-def test_a_job_runs_on_through_a_failed_upgrade_and_a_good_one_and_its_log_outlasts_the_uninstall(machine, unix_users):
+def test_a_job_runs_on_through_a_failed_upgrade_and_a_good_one_and_its_log_outlasts_the_uninstall(
+    machine, unix_users, lent
+):
     root, alice, bob, carol = (Login(machine, unix_users.get(name)) for name in ("root", "alice", "bob", "carol"))
     database, first_wheel = machine.home / "rota.db", build_wheel(copy_source(machine.folder / "first"))
 
@@ -117,14 +126,14 @@ def test_a_job_runs_on_through_a_failed_upgrade_and_a_good_one_and_its_log_outla
     held = bob.submit("--hold", "--", "true")
     until(lambda: gate.starts)
 
-    error = slowly(root, "upgrade", "--from", later_wheel(machine.folder, "98.0", broken=True), status=1)
+    error = slowly(root, "upgrade", "--from", later_wheel(machine.folder, "98.0", broken=True), env=lent, status=1)
     assert "The server did not start: It is broken. The earlier release is running again." in error
     assert query(database, "SELECT * FROM alembic_version") == [REVISION]
     assert (bob.json("server", "status")["version"], machine.names("/opt/rota/releases")) == (rota.__version__, ["1"])
 
     server = root.json("server", "status")["pid"]
-    backup = Path(slowly(root, "upgrade", "--from", later_wheel(machine.folder, "99.0")).split()[-1].rstrip("."))
-    backup = machine.home / backup.relative_to("/var/lib/rota")
+    said = slowly(root, "upgrade", "--from", later_wheel(machine.folder, "99.0"), env=lent)
+    backup = machine.home / Path(said.split()[-1].rstrip(".")).relative_to("/var/lib/rota")
     assert not alive(server)
     assert (bob("--version").stdout, bob.json("server", "status")["version"]) == ("rota 99.0\n", "99.0")
     assert query(database, "SELECT count(*) FROM novelties") == [0]
@@ -149,12 +158,12 @@ def test_a_job_runs_on_through_a_failed_upgrade_and_a_good_one_and_its_log_outla
 
     # Installed again, it has all that it had.
     (wheel,) = machine.folder.glob("99.0/dist/*")
-    slowly(Login(machine, bin_folder=DEVELOPMENT), "install", "--from", wheel, env=sudo["env"])
+    slowly(Login(machine, bin_folder=DEVELOPMENT), "install", "--from", wheel, env=sudo["env"] | lent)
     assert (bob.logs(running), bob.show(held)["state"]) == ("finished\n", "cancelled")
 
 
 @pytest.mark.timeout(900)
-def test_an_install_that_cannot_work_says_why_and_leaves_nothing(machine, unix_users, public_bin):
+def test_an_install_that_cannot_work_says_why_and_leaves_nothing(machine, unix_users, public_bin, lent):
     root, alice = Login(machine, bin_folder=DEVELOPMENT), Login(machine, unix_users["alice"], public_bin)
     closed = machine.folder / "closed"
     closed.mkdir(mode=0o700)
@@ -178,7 +187,7 @@ def test_an_install_that_cannot_work_says_why_and_leaves_nothing(machine, unix_u
 
     # This fails at the last step, from the checkout, with a `rota` of the admin's own in the way.
     root.execute("sh", "-c", "echo mine > /usr/local/bin/rota")
-    error = slowly(root, "install", "--listen", "nowhere", status=1)
+    error = slowly(root, "install", "--listen", "nowhere", env=lent, status=1)
     assert re.search(r"The server did not start: .*'nowhere' is not an address", error)
     assert root.execute("sh", "-c", "cat /usr/local/bin/rota; rm /usr/local/bin/rota").stdout == "mine\n"
     assert_nothing_is_installed(machine)

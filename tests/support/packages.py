@@ -3,7 +3,12 @@
 import shutil
 import subprocess
 import sys
+import tomllib
+import zipfile
+from importlib import metadata
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -20,6 +25,23 @@ def build_wheel(source):
     subprocess.run(command, check=True, capture_output=True)
     (wheel,) = (source / "dist").glob("*.whl")
     return wheel
+
+
+def lend_libraries(libraries, folder):
+    """Variables with which pip fetches no library, but finds for each a wheel that only points to `libraries`."""
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    extras = project["project"]["optional-dependencies"]
+    folder.mkdir()
+    for text in (*project["build-system"]["requires"], *project["project"]["dependencies"], *extras["query"]):
+        name = Requirement(text).name.replace("-", "_")
+        release = f"{name}-{metadata.version(name)}"
+        about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {metadata.version(name)}\n"
+        with zipfile.ZipFile(folder / f"{release}-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"{name}.pth", str(libraries))
+            wheel.writestr(f"{release}.dist-info/METADATA", about)
+            wheel.writestr(f"{release}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(f"{release}.dist-info/RECORD", "")
+    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": folder}
 
 
 def git_url(source):
