@@ -8,6 +8,14 @@ import rota
 from rota.cli.exits import exit_with
 from rota.model.errors import BadInput, quoted
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rota.cli.parsing import Parser
+
+    Command = Callable[[Parser], int | None]
+
 # Each command is the function of its name, with `_` for a space or a hyphen, in the module that it is listed under.
 COMMANDS = {
     "submitting": {
@@ -158,6 +166,7 @@ COMMANDS = {
         "cluster delete": "Take Slurm off every host; home folders and Rota's history stay",
     },
     "shims": {"shims install": "Write sbatch, srun, squeue and Slurm's other commands in a folder"},
+    "completion": {"completion": "Print the script that makes Tab complete Rota's commands"},
     "resources": {
         "apply": "Make computes, pools, teams and limits as a manifest says",
         "get": "List them, or print them as manifests",
@@ -204,6 +213,7 @@ COMMANDS = {
         "server uninstall": "Remove the installed server, and keep users' data",
     },
 }
+SUMMARIES = {name: summary for commands in COMMANDS.values() for name, summary in commands.items()}
 
 
 def main() -> None:
@@ -216,15 +226,10 @@ def _dispatch(arguments: list[str]) -> int | None:
     if arguments == ["--version"]:
         print(f"rota {rota.__version__}")
         return 0
-    for module, commands in COMMANDS.items():
-        for name, summary in commands.items():
-            words = name.split()
-            if arguments[: len(words)] == words and not _has_subcommand(name, arguments):
-                from rota.cli.parsing import Parser
+    if name := named(arguments):
+        from rota.cli.parsing import Parser
 
-                function = getattr(__import__(f"rota.cli.{module}", fromlist=["_"]), "_".join(words).replace("-", "_"))
-                status: int | None = function(Parser(name, summary, arguments[len(words) :]))
-                return status
+        return load(name)(Parser(name, SUMMARIES[name], arguments[len(name.split()) :]))
     from rota.cli.slurm import main as slurm
     from rota.dialect import shims
 
@@ -233,14 +238,24 @@ def _dispatch(arguments: list[str]) -> int | None:
     return _help(arguments)
 
 
-def _has_subcommand(name: str, arguments: list[str]) -> bool:
-    longer = " ".join(arguments[:2])
-    return longer != name and any(longer in commands for commands in COMMANDS.values())
+def named(arguments: list[str]) -> str | None:
+    """The command that they begin with."""
+    for words in (arguments[:2], arguments[:1]):
+        if (name := " ".join(words)) in SUMMARIES and name.split() == words:
+            return name
+    return None
+
+
+def load(name: str) -> Command:
+    module = next(module for module, commands in COMMANDS.items() if name in commands)
+    function = name.replace(" ", "_").replace("-", "_")
+    command: Command = getattr(__import__(f"rota.cli.{module}", fromlist=["_"]), function)
+    return command
 
 
 def _help(arguments: list[str]) -> int:
     words = [word for word in arguments if word not in ("-h", "--help")]
-    names = [name for commands in COMMANDS.values() for name in commands]
+    names = list(SUMMARIES)
     if words and (len(words) > 1 or not any(name.startswith(f"{words[0]} ") for name in names)):
         from difflib import get_close_matches
 

@@ -1,0 +1,14 @@
+_rota() {
+    local kind word
+    COMPREPLY=()
+    {
+        read -r kind
+        while IFS=$'\t' read -r word _; do
+            # To bash, what follows an = is a word of its own.
+            [[ $COMP_WORDBREAKS != *=* ]] || word=${word#*=}
+            COMPREPLY+=("$word")
+        done
+    } < <("${1/#\~\//$HOME/}" completion --line "${COMP_LINE:0:COMP_POINT}" 2>/dev/null)
+    [[ $kind == words ]] || compopt -o default 2>/dev/null
+}
+complete -F _rota rota

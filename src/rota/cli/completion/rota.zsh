@@ -1,0 +1,18 @@
+#compdef rota
+_rota() {
+    local -a answer found
+    answer=("${(@f)$(${${(Q)words[1]}/#\~\//$HOME/} completion --line "${words[1,CURRENT-1]} $PREFIX" 2>/dev/null)}")
+    if [[ $answer[1] == words ]]; then
+        found=("${(@)${(@)${(@)answer[2,-1]//\\/\\\\}%$'\t'}/$'\t'/:}")
+        _describe rota found
+    else
+        compset -P '--[^=]#='
+        _files
+    fi
+}
+if [[ $funcstack[1] == _rota ]]; then # loaded from fpath
+    _rota
+else
+    (( $+functions[compdef] )) || { autoload -Uz compinit && compinit }
+    compdef _rota rota
+fi

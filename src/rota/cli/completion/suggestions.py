@@ -1,0 +1,90 @@
+"""What may come next on a command line, as the command's own parser has it."""
+
+import argparse
+import shlex
+from contextlib import suppress
+from typing import NoReturn
+
+from rota.cli import main
+from rota.cli.completion import names
+from rota.cli.completion.names import Words
+from rota.cli.parsing import Parser
+from rota.dialect import shims
+
+
+class _Declared(Exception):
+    pass
+
+
+class _Declaring(Parser):
+    """Stops its command where that would begin to read its arguments."""
+
+    def parse_known_args(self, *_: object, **__: object) -> NoReturn:
+        raise _Declared
+
+    parse_known_intermixed_args = parse_known_args
+
+
+def arguments_of(command: str) -> list[argparse.Action]:
+    parser = _Declaring(command, "", [])
+    with suppress(_Declared):
+        main.load(command)(parser)
+    return parser._actions
+
+
+def suggest(line: str) -> Words | None:
+    """For the last word of a line that ends at the cursor. None leaves it to the shell's file names."""
+    *before, begun = _split(line)
+    before = before[2:] if before[1:2] == ["help"] else before[1:]
+    found: Words | None = _subcommands(before)
+    if command := main.named(before):
+        own = _within(command, before[len(command.split()) :], begun)
+        found = found | (own or {}) if found else own
+    elif before and before[0] in shims.COMMANDS:
+        return None
+    return found and {word: meaning for word, meaning in found.items() if word.startswith(begun)}
+
+
+def _split(line: str) -> list[str]:
+    for closing in ("", "'", '"'):
+        with suppress(ValueError):
+            *before, begun = shlex.split(f"{line}.{closing}")  # the dot keeps a last word that is empty
+            return [*before, begun[:-1]]
+    return [""]
+
+
+def _subcommands(before: list[str]) -> Words:
+    paths = (name.split() for name in (*main.SUMMARIES, *shims.COMMANDS))
+    following = (path[len(before)] for path in paths if path[: len(before)] == before and path != before)
+    return {word: main.SUMMARIES.get(" ".join([*before, word]), "") for word in following}
+
+
+def _within(command: str, typed: list[str], begun: str) -> Words | None:
+    arguments = arguments_of(command)
+    options = {name: each for each in arguments for name in each.option_strings}
+    places = [each for each in arguments if not each.option_strings]
+    awaited = None
+    for word in typed:
+        if awaited:
+            awaited = None
+        elif word == "--":
+            return None
+        elif word.startswith("-"):
+            awaited = options[word] if word in options and options[word].nargs != 0 else None
+        elif not places or places[0].nargs == argparse.REMAINDER:
+            return None  # the rest is another program's
+        elif places[0].nargs not in ("*", "+"):
+            del places[0]
+    if awaited:
+        return _values(command, awaited)
+    option, equals, _ = begun.partition("=")
+    if equals and option in options:
+        values = _values(command, options[option])
+        return values and {f"{option}={word}": meaning for word, meaning in values.items()}
+    if begun.startswith("-") or not places:
+        return {name: (each.help or "").replace("%%", "%") for name, each in options.items()}
+    return _values(command, places[0])
+
+
+def _values(command: str, argument: argparse.Action) -> Words | None:
+    return dict.fromkeys(argument.choices, "") if argument.choices else names.look_up(command, argument)
