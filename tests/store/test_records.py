@@ -87,3 +87,12 @@ async def test_a_record_that_the_database_refuses_holds_up_no_other(store):
     assert (store.run(1003), len(store.journal.refused)) == (bad, 2)
     await save(store, a_run(1003))
     assert (store.run(1003), len(store.journal.refused)) == (a_run(1003), 1)
+
+
+async def test_live_runs_come_back_sharing_what_they_have_in_common(store):
+    saved = [a_run(1000), a_run(1001, "other")]
+    await save(store, *saved)
+    first, second = store.live_runs()
+    assert [first, second] == saved
+    assert first.grant is second.grant
+    assert first.request.tasks is second.request.tasks

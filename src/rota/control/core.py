@@ -52,6 +52,7 @@ from rota.control.people import People
 from rota.control.pools import MakeEngine, Pools
 from rota.control.pricing import Pricing
 from rota.control.queue import Queue
+from rota.control.recaps import Recaps
 from rota.control.reclaiming import Reclaiming
 from rota.control.reports import Reports
 from rota.control.reservations import Reservations
@@ -169,6 +170,7 @@ class Control:
         self._listeners = Listeners(pools, live, attempts, self._spawn)
         self._containers = Containers(live, pools, store.journal, self._spawn)
         self._metering = Metering(live, ledger, attempts, notifications)
+        self._recaps = Recaps(store, ledger, settings.half_life)
 
         # What people ask for.
         self.tokens = Tokens(store, directory, live, audit)
@@ -252,6 +254,7 @@ class Control:
                 self.queries.keep_reviewing,
                 self.scheduler.run,
                 self._metering.run,
+                self._recaps.run,
                 self.volumes.run,
                 self.retention.run,
                 self.workflows.timetable.run,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from rota.model.runs import FIRST_ID, Rejoining, Run
+from rota.model.sharing import share_parts
 from rota.model.states import NEXT
 from rota.store.store import Store
 
@@ -62,7 +63,7 @@ class LiveRuns:
         return self._last_id
 
     def add(self, run: Run) -> Run:
-        return self._apply(None, run)
+        return self._apply(None, share_parts(run))
 
     def update(self, run: Run) -> Run:
         before = self[run.id]

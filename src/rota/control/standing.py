@@ -22,9 +22,7 @@ _HALF_LIVES = 8  # older use counts for less than half a percent
 class Standings:
     def __init__(self, store: Store, live: LiveRuns, directory: Directory, pools: Pools, half_life: float) -> None:
         self._directory, self._pools = directory, pools
-        self._history = History(half_life)
-        for line in store.charges_since(time.time() - _HALF_LIVES * half_life):
-            self._record(line)
+        self._history = history_until(store, half_life, store.last_id(LedgerLine) or 0)
         live.observe(self._on_change)
 
     def at(self, now: float) -> Standing:
@@ -36,9 +34,22 @@ class Standings:
     def _on_change(self, before: Run | None, run: Run) -> None:
         if attempt := ended_attempt(before, run):
             for line in lines_of(run, attempt, time.time()):
-                self._record(line)
+                _record(self._history, line)
 
-    def _record(self, line: LedgerLine) -> None:
-        shape = Shape(round(line.cpus * CORE), 0)
-        ask = Ask(line.pool or "", shape, None, line.user or "", Fraction(line.gpueq), team=line.team)
-        self._history.record(ask, line.at - line.seconds, line.at)
+
+def history_until(store: Store, half_life: float, last_line: int) -> History:
+    recap = store.recap
+    if recap.past_use and recap.past_use.half_life == half_life:
+        history, lines = History.resumed(recap.past_use), store.charges_after(recap.last_line)
+    else:
+        history, lines = History(half_life), store.charges_since(time.time() - _HALF_LIVES * half_life)
+    for line in lines:
+        if line.id <= last_line:
+            _record(history, line)
+    return history
+
+
+def _record(history: History, line: LedgerLine) -> None:
+    shape = Shape(round(line.cpus * CORE), 0)
+    ask = Ask(line.pool or "", shape, None, line.user or "", Fraction(line.gpueq), team=line.team)
+    history.record(ask, line.at - line.seconds, line.at)

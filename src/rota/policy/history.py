@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from rota.model.recaps import PastUse
 from rota.policy.snapshot import DEFAULT_HALF_LIFE, Ask, Standing
 
 CORES_PER_GPUEQ = 50  # CPUs count for a little, so that a pool without GPUs is shared fairly too
@@ -28,6 +29,16 @@ class History:
         self._as_of = -math.inf
         self._used: dict[tuple[str | None, str], float] = {}
         self._recent: dict[str, tuple[float, ...]] = {}
+
+    @classmethod
+    def resumed(cls, past: PastUse) -> "History":
+        history = cls(past.half_life)
+        history._as_of, history._used, history._recent = past.as_of, dict(past.used), dict(past.recent)
+        return history
+
+    @property
+    def past(self) -> PastUse:
+        return PastUse(self._half_life, self._as_of, tuple(self._used.items()), self._recent.copy())
 
     def record(self, ask: Ask, started: float, ended: float) -> None:
         seconds, who = max(ended - started, 0), (ask.team, ask.user)

@@ -22,6 +22,7 @@ from rota.model.notifications import Subscription
 from rota.model.own_clusters import OwnCluster
 from rota.model.people import AuditEntry, Person, Project, Team, Token
 from rota.model.pools import Pool
+from rota.model.recaps import Recap
 from rota.model.runs import Run
 from rota.model.secrets import Secret
 from rota.model.services import Deployment, Depot, KeptCluster
@@ -70,6 +71,7 @@ Setting = (
     | Bucket
     | AppliedWorkflow
     | Execution
+    | Recap
 )
 Record = Run | Blob | LedgerLine | AuditEntry | Setting
 
@@ -137,6 +139,7 @@ LAYOUTS: Mapping[type, Layout] = {
     Image: _setting("image", "key"),
     Secret: _setting("secret", "key"),
     Bucket: _setting("bucket", "name"),
+    Recap: _setting("recap", "key"),
 }
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)

@@ -3,6 +3,8 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from sqlalchemy import BigInteger, ColumnElement, Executable, Select, bindparam, func, or_, select, tuple_, union_all
@@ -10,7 +12,9 @@ from sqlalchemy import BigInteger, ColumnElement, Executable, Select, bindparam,
 from rota.model.credits import LedgerLine, Usage
 from rota.model.dependencies import RunRef
 from rota.model.people import AuditEntry
+from rota.model.recaps import Heading, Recap, Subtotal, Sums, added_up
 from rota.model.runs import Run, Search
+from rota.model.sharing import share_parts
 from rota.store.database import Database
 from rota.store.journal import Journal
 from rota.store.records import LAYOUTS, Blob, load
@@ -23,6 +27,17 @@ _RUN_BY_ID = _RUNS.where(runs.c.id == bindparam("id"))
 _RUN_BY_KEY = _RUNS.where(runs.c.key == bindparam("key"), runs.c.owner == bindparam("owner"))
 _RUN_BY_TASK = _RUNS.where(runs.c.array_id == bindparam("id"), runs.c.array_index == bindparam("index"))
 _BLOB = select(blobs.c.data).where(blobs.c.digest == bindparam("digest"))
+_CHARGES = select(ledger).where(ledger.c.run.is_not(None))
+_HEADING = ledger.c["month", "payer_kind", "payer", "user", "team", "project", "pool"]
+_SUBTOTALS = select(
+    *_HEADING,
+    (ledger.c.granted > 0).label("gift"),
+    # PostgreSQL's own sum of integers is a Decimal.
+    *(func.sum(money).cast(BigInteger) for money in ledger.c["granted", "from_allowance", "from_grants"]),
+    func.sum(ledger.c.seconds * ledger.c.gpueq),
+    func.sum(ledger.c.seconds * ledger.c.cpus),
+    func.sum(ledger.c.idle_seconds * ledger.c.gpueq),
+).group_by(*_HEADING, "gift")
 
 
 class Store:
@@ -42,7 +57,8 @@ class Store:
         )
 
     def live_runs(self) -> list[Run]:
-        return self._all(Run, _RUNS.where(runs.c.live == True).order_by(runs.c.id))  # noqa: E712
+        rows = self._rows(_RUNS.where(runs.c.live == True).order_by(runs.c.id))  # noqa: E712
+        return [share_parts(load(Run, row.document)) for row in rows]
 
     def last_id(self, kind: type) -> int | None:
         with self.database.reading() as connection:
@@ -106,27 +122,45 @@ class Store:
             self._all, AuditEntry, query if before is None else query.where(audit.c.id < before)
         )
 
+    @cached_property
+    def recap(self) -> Recap:
+        return next(iter(self.settings(Recap)), Recap())
+
+    def keep_recap(self, recap: Recap) -> None:
+        self.recap = recap
+        self.journal.put(recap)
+
+    def subtotals(self, last_id: int) -> list[Subtotal]:
+        """Of the ledger up to a line: the recap's, and then those of the lines since."""
+        recap = self.recap
+        if recap.last_line > last_id:  # it was renewed while the caller waited
+            recap = Recap()
+        rows = self._rows(_SUBTOTALS.where(ledger.c.id > recap.last_line, ledger.c.id <= last_id))
+        split = len(Heading._fields)
+        return [*recap.subtotals, *((Heading(*row[:split]), Sums(*row[split:])) for row in rows)]
+
     def ledger_totals(self) -> Iterator[LedgerLine]:
         """One line for each payer, pool and month, with the sum of their money. What was given stands apart."""
-        groups = ledger.c["month", "payer_kind", "payer", "pool"]
-        sums = [_total(each).label(each.name) for each in ledger.c["granted", "from_allowance", "from_grants"]]
-        query = select(*groups, *sums).group_by(*groups, ledger.c.granted > 0)
-        return (LedgerLine(0, 0, **row._mapping) for row in self._rows(query))
+        subtotals = self.subtotals(self.last_id(LedgerLine) or 0)
+        totals = added_up(subtotals, attrgetter("month", "payer_kind", "payer", "pool", "gift"))
+        for (month, kind, payer, pool, _), sums in totals.items():
+            yield LedgerLine(0, 0, month, kind, payer, sums.granted, sums.from_allowance, sums.from_grants, pool=pool)
 
     def charges_since(self, time: float) -> Iterator[LedgerLine]:
-        query = select(ledger).where(ledger.c.at >= time, ledger.c.run.is_not(None)).order_by(ledger.c.at)
-        return (LedgerLine(*row) for row in self._rows(query))
+        return (LedgerLine(*row) for row in self._rows(_CHARGES.where(ledger.c.at >= time).order_by(ledger.c.at)))
+
+    def charges_after(self, line_id: int) -> Iterator[LedgerLine]:
+        return (LedgerLine(*row) for row in self._rows(_CHARGES.where(ledger.c.id > line_id).order_by(ledger.c.id)))
 
     async def usage(
         self, by: Sequence[str], only: Mapping[str, str], last_id: int
     ) -> dict[tuple[str | None, ...], Usage]:
         """The charges up to a line, summed by the columns `by`, where columns have the values `only`."""
-        c, groups = ledger.c, [ledger.c[name] for name in by]
-        times = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus)
-        query = select(*groups, *map(func.sum, times), _total(c.from_allowance + c.from_grants)).group_by(*groups)
-        query = query.where(c.pool.is_not(None), c.id <= last_id, *(c[name] == value for name, value in only.items()))
-        rows = await asyncio.to_thread(list, self._rows(query))
-        return {tuple(row[: len(by)]): Usage(*row[len(by) :]) for row in rows}
+        charges = [each for each in await asyncio.to_thread(self.subtotals, last_id) if each[0].pool is not None]
+        for name, value in only.items():
+            charges = [each for each in charges if getattr(each[0], name) == value]
+        totals = added_up(charges, lambda heading: tuple([getattr(heading, name) for name in by]))
+        return {key: sums.usage for key, sums in totals.items()}
 
     def _rows(self, query: Executable) -> Iterator[Any]:
         with self.database.reading() as connection:
@@ -139,10 +173,6 @@ class Store:
     def _all(self, kind: type[T], query: Select[Any]) -> list[T]:
         with self.database.reading() as connection:
             return [load(kind, document) for document in connection.scalars(query)]
-
-
-def _total(money: ColumnElement[int]) -> ColumnElement[int]:
-    return func.sum(money).cast(BigInteger)  # PostgreSQL's own sum is a Decimal
 
 
 def _conditions(search: Search, owners: Sequence[int]) -> Iterator[ColumnElement[bool]]:

@@ -1,0 +1,36 @@
+"""Keeps the ledger's recap near its end, so that neither a start nor a report grows slower with history."""
+
+import asyncio
+from contextlib import suppress
+
+from rota.control.ledger import Ledger
+from rota.control.standing import history_until
+from rota.model.credits import LedgerLine
+from rota.model.errors import Unavailable
+from rota.model.recaps import Recap, added_up
+from rota.store.store import Store
+
+_MOST_BEHIND = 500  # lines, which take a few milliseconds to add
+_EVERY = 60
+
+
+class Recaps:
+    def __init__(self, store: Store, ledger: Ledger, half_life: float) -> None:
+        self._store, self._ledger, self._half_life = store, ledger, half_life
+
+    async def run(self) -> None:
+        while True:
+            if self._is_stale(self._store.recap):
+                with suppress(Unavailable):
+                    self._store.keep_recap(await asyncio.to_thread(self._renewed))
+            await asyncio.sleep(_EVERY)
+
+    def _is_stale(self, recap: Recap) -> bool:
+        retuned = recap.past_use is not None and recap.past_use.half_life != self._half_life
+        return retuned or self._ledger.last_id - recap.last_line >= _MOST_BEHIND
+
+    def _renewed(self) -> Recap:
+        """From what has been committed, so that it never has a line which the database lacks."""
+        last_line = self._store.last_id(LedgerLine) or 0
+        subtotals = added_up(self._store.subtotals(last_line), lambda heading: heading)
+        return Recap(last_line, tuple(subtotals.items()), history_until(self._store, self._half_life, last_line).past)
