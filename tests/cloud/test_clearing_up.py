@@ -9,11 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from rota.engines.cloud import rentals
+from rota.engines.cloud import leases, lifecycle, sweeps, teardown, watching
 from rota.engines.cloud.engine import order_for
 from rota.engines.cloud.machines import Machine
-from rota.engines.cloud.orders import Address, Failure, Found, Place, Trouble
+from rota.engines.cloud.orders import Address, Failure, Found, Place, Reached, Trouble
+from rota.engines.cloud.races import first_of
 from rota.engines.cloud.records import Record
+from rota.engines.cloud.rentals import Rental
 from rota.engines.cloud.skypilot import Declined, SkyPilot
 from rota.engines.cloud.sweeps import Sweeper
 from rota.engines.protocol import Unreachable
@@ -21,6 +23,7 @@ from rota.model.nodes import Share
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.supervisor.spool import Spool
 from tests.cloud.test_rules import MARKET, settings
+from tests.support.waiting import eventually
 
 ATTEMPT, REGIONS = AttemptId(7, 1), ("east", "west")
 ORDER = order_for(ATTEMPT, MARKET.offers[0], 1, settings())
@@ -36,9 +39,15 @@ class FaultyCloud:
     async def call(self, kind, op, attempt=None, regions=(), **_):
         if self.broken & {op, attempt, *regions}:
             raise Declined(Failure(Trouble.CAPACITY, "no"), "no")
+        if op == "reach" and not self.running:
+            raise Declined(Failure(Trouble.GONE, "no"), "no")
+        if op == "reach":
+            return Reached([], had_halted=False)
+        if "east" not in regions:
+            return []
         found = [Found(name, "east", None, on) for name, on in self.running.items() if attempt in (None, name)]
         if op == "terminate":
-            del self.running[attempt]
+            self.running.pop(attempt, None)
         elif op == "stop":
             self.running[attempt] = False
         return found
@@ -50,22 +59,28 @@ def silent_machines(monkeypatch):
         raise Unreachable("no answer came")
 
     monkeypatch.setattr(Machine, "_connect", connect)
-    monkeypatch.setattr(rentals, "_TEARDOWN_PAUSES", (0, 0))
-    monkeypatch.setattr(rentals, "_RETRY", 0.001)
+    monkeypatch.setattr(teardown, "_PAUSES", (0, 0))
+    for module in (leases, watching):
+        monkeypatch.setattr(module, "_RETRY", 0.001)
 
 
-def sweep(folder, cloud):
+def sweep(folder, cloud, regions=REGIONS):
     """As a new server would."""
-    asyncio.run(Sweeper(folder, cloud, REGIONS, lambda _: False).sweep())
+    asyncio.run((sweeper := Sweeper(folder, cloud, regions, lambda _: False)).sweep())
+    return sweeper
 
 
-def see_through(folder, cloud, **state):
+def rental_of(folder, cloud, chosen=None, tell=lambda _: None, **state):
     record = Record(ORDER, REGIONS, (Share("node", 1000, 1, (), Fraction()),), 0, False, False, False, 86400)
     record = replace(record, place=Place("east", [], 1), addresses=(Address("", 22, "", ""),), begun=True)
     sweeper = Sweeper(folder, cloud, REGIONS, lambda _: False)
-    office = SimpleNamespace(settings=settings(), skypilot=cloud, sweeper=sweeper, key=folder, tell=lambda _: None)
-    rental = rentals.Rental(office, ATTEMPT, Spool(str(folder)), replace(record, **state))
-    asyncio.run(asyncio.wait_for(rental.run(None), 20))
+    office = SimpleNamespace(settings=chosen or settings(), skypilot=cloud, sweeper=sweeper, key=folder, tell=tell)
+    return Rental(office, ATTEMPT, Spool(str(folder)), replace(record, **state))
+
+
+def see_through(folder, cloud, **state):
+    rental = rental_of(folder, cloud, **state)
+    asyncio.run(asyncio.wait_for(lifecycle.see_through(rental, None), 20))
     return rental.record.outcome
 
 
@@ -98,6 +113,74 @@ def test_a_spot_machine_that_cannot_be_started_again_is_lost_at_once(tmp_path):
     cloud = FaultyCloud("7-1", broken=["reach"])
     outcome = see_through(tmp_path, cloud, order=replace(ORDER, spot=True), leased_until=time.time() + 86400)
     assert (outcome.cause, outcome.detail, cloud.running) == (Cause.LOST, "The cloud took its machine away.", {})
+
+
+def test_a_lost_machine_is_paid_for_until_it_was_last_heard_from(tmp_path):
+    now = time.time()
+    outcome = see_through(tmp_path, FaultyCloud(), started_at=now - 900, heard_at=now - 800, leased_until=now + 86400)
+    assert (outcome.cause, outcome.at) == (Cause.LOST, now - 800)
+
+
+def test_a_job_that_failed_on_two_machines_is_not_lost_because_its_teardown_is_repeated(tmp_path):
+    outcome = see_through(tmp_path, FaultyCloud(), order=replace(ORDER, count=2), verdict=replace(ENDED, exit_code=3))
+    assert (outcome.cause, outcome.exit_code) == (Cause.EXITED, 3)
+
+
+@pytest.mark.parametrize(
+    ("exit_code", "broken", "cause"), [(3, [], Cause.LOST), (0, [], Cause.EXITED), (3, ["machines"], Cause.EXITED)]
+)
+def test_a_failure_is_put_down_to_a_peer_that_the_cloud_says_is_gone(tmp_path, exit_code, broken, cause):
+    rental = rental_of(tmp_path, FaultyCloud("7-1", "8-1", broken=broken), order=replace(ORDER, count=2))
+    assert asyncio.run(watching.blame_a_lost_peer(rental, replace(ENDED, exit_code=exit_code))).cause is cause
+
+
+@pytest.mark.parametrize(("provider", "spot"), [("aws", True), ("runpod", False)])
+def test_a_machine_that_cannot_be_stopped_runs_on_for_its_results_but_not_for_ever(tmp_path, provider, spot):
+    cloud, notes, until = FaultyCloud("7-1"), [], time.time() + 3600
+    rental = rental_of(
+        tmp_path,
+        cloud,
+        settings(provider=provider),
+        lambda report: notes.append(report.note),
+        order=replace(ORDER, spot=spot),
+        verdict=replace(ENDED, remark="The disk is full."),
+        keep=True,
+    )
+
+    async def until_it_waits():
+        await first_of(lifecycle.see_through(rental, None), eventually(lambda: any(notes)))
+
+    asyncio.run(until_it_waits())
+    assert notes[-1].startswith("The disk is full. The machine tagged rota-attempt=7-1 cannot be stopped")
+    assert cloud.running == {"7-1": True}
+    assert Record.read(Spool(str(tmp_path))).held_until >= until
+
+    rental.save(held_until=time.time())
+    asyncio.run(lifecycle.see_through(rental, None))
+    assert (rental.record.outcome.exit_code, cloud.running) == (0, {})
+    assert "what was left there is lost" in rental.record.outcome.remark
+
+
+def test_a_region_that_cannot_be_asked_hides_no_stray_and_fails_no_sweep_once_it_is_dropped(tmp_path, monkeypatch):
+    Sweeper(tmp_path, None, REGIONS, lambda _: False).expect_strays()
+    cloud = FaultyCloud("1-1", broken=["west"])
+    with pytest.raises(Unreachable):
+        sweep(tmp_path, cloud)
+    assert cloud.running == {}
+    assert sweep(tmp_path, cloud, ["east"]).unseen == {"west": "no"}
+
+    monkeypatch.setattr(sweeps, "_SETTLED", 0)
+    assert not sweep(tmp_path, FaultyCloud(), ["east"]).unsettled
+    assert sweep(tmp_path, cloud, ["east"]).unseen == {}  # it was seen to be empty, and is asked no more
+
+
+def test_a_sweep_whose_notes_are_damaged_keeps_what_it_finds(tmp_path):
+    (tmp_path / "sweeps.json").write_text('{"kept": {"7-')
+    cloud = FaultyCloud("7-1")
+    assert (sweep(tmp_path, cloud).kept, cloud.running) == (["7-1"], {"7-1": False})
+    cloud.running["8-1"] = True
+    sweep(tmp_path, cloud)
+    assert cloud.running == {"7-1": False}
 
 
 def test_an_answer_that_cannot_be_read_is_a_failed_call(tmp_path):

@@ -10,7 +10,7 @@ from rota.control.submissions import Submit
 from rota.engines.cloud.engine import CloudEngine
 from rota.engines.cloud.orders import Found, Place
 from rota.engines.cloud.skypilot import SkyPilot
-from rota.engines.protocol import Abilities
+from rota.engines.protocol import Abilities, Unreachable
 from rota.formats.submissions import Submission, read_submission
 from rota.model.credits import CREDIT
 from rota.model.dependencies import RunRef
@@ -25,8 +25,11 @@ from tests.support.waiting import eventually
 
 async def stalling(self, kind, op, trying=None, **arguments):
     """A launch makes its machine in the first region, and hangs."""
+    if op == "machines" and "eest" in arguments["regions"]:
+        raise Unreachable("no such endpoint")
     if op == "launch":
-        trying(Place("east", [], 50))
+        price = next(each.price for each in MARKET.offers if each.type == arguments["order"].type)
+        trying(Place("east", [], price / CREDIT))
         await asyncio.Future()
     return {"offers": list(MARKET.offers), "terminate": [Found("", "east", None, True)]}.get(op, [])
 
@@ -94,6 +97,28 @@ def test_a_pool_keeps_its_budget_its_cap_on_machines_and_an_idle_timeout(rented)
             assert rig.control.reclaiming.timeout(rig[pair]) == 3 * 3600
             await rig.control.runs.cancel(rig.me, pair)
             await rig.reach(third, State.STARTING)
+
+    asyncio.run(scenario())
+
+
+def test_the_cap_on_machines_can_change_while_a_pool_has_work(rented):
+    async def scenario():
+        async with rented() as rig:
+            await rig.reach(await submit(rig, pool="sky", nodes="2"), State.STARTING)
+            await rig.says(third := await submit(rig, pool="sky"), "may have 2 machines at once")
+            with pytest.raises(Refused, match="while it has work"):
+                await rig.control.sites.change(rig.me, "sky", {"regions": "east"})
+            await rig.control.sites.change(rig.me, "sky", {"machines": "3"})
+            await rig.reach(third, State.STARTING)
+
+    asyncio.run(scenario())
+
+
+def test_a_mistyped_region_is_named_before_the_cloud_is_asked_about_it(rented):
+    async def scenario():
+        async with rented() as rig:
+            with pytest.raises(Refused, match="AWS has no region eest"):
+                await rig.control.sites.change(rig.me, "sky", {"regions": "eest"})
 
     asyncio.run(scenario())
 

@@ -209,6 +209,25 @@ def test_a_machine_whose_results_cannot_be_brought_back_is_stopped_and_kept(lab,
     (machine,) = aws.instances()
     assert machine["State"]["Name"] == "stopped"
     assert f"{ended['id']}-1" in lab("doctor", status=None).stdout
+    assert "Results are left" in lab("pool", "remove", "aws", status=3).stderr
+    aws.ec2("terminate_instances", InstanceIds=[machine["InstanceId"]])
+    lab("pool", "remove", "aws")
+
+
+@pytest.mark.slow
+def test_a_spot_machine_runs_on_until_the_server_can_take_its_results(lab, aws):
+    lab.add_pool("backstop=100s")
+    run = lab.submit("--pool", "aws", "--preemptible", "--", "sh", "-c", f"{WAIT}; echo 1 >$ROTA_OUTPUTS/model")
+    until(lambda: lab.show(run)["state"] == "running", 200)
+    (obstacle := lab.home / "pools/aws/aws" / f"{run}.1/artifacts.file").mkdir()
+    let_go(aws)
+    until(lambda: "cannot be stopped" in lab.show(run)["reason"])
+    assert f"running machines whose rota-attempt tag is {run}-1" in lab("doctor", status=None).stdout
+    obstacle.rmdir()
+    ended = lab.finish(run)
+    assert (ended["state"], ended["reason"]) == ("completed", "Exited with status 0.")
+    assert [each["name"] for each in lab.json("artifacts", run)] == ["model"]
+    assert_nothing_is_left(lab)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from rota.engines.cloud.backstop import boot_command
+from rota.engines.cloud.installs import mirror_of
 from rota.engines.cloud.orders import Trouble
 from rota.engines.cloud.pilot.failures import failure_of
 from rota.engines.cloud.providers import PROVIDERS
@@ -87,9 +88,10 @@ def settings(**typed):
 
 
 def test_settings_are_read_as_people_type_them():
-    read = settings(provider="AWS", regions="us-east-1, us-west-2,", types="G5.* p4d.24xlarge", ssh_from="10.1.2.3/16")
+    read = settings(provider="AWS", regions="US-East-1, us-west-2,", types="G5.* p4d.24xlarge", ssh_from="10.1.2.3/16")
     assert (read.regions, read.ssh_from) == (("us-east-1", "us-west-2"), ("10.1.0.0/16",))
     assert [read.allows(kind) for kind in ("g5.xlarge", "p4d.24xlarge", "g5g.xlarge")] == [True, True, False]
+    assert settings(provider="runpod", regions="ca").regions == ("CA",)
     assert Spill.parse(" aws : 1:30:00") == Spill("aws", 5400)
 
 
@@ -148,3 +150,9 @@ def test_a_providers_error_is_found_beneath_skypilots_own(words, trouble):
     failure = failure_of(wrapped)
     assert failure.trouble is trouble
     assert words in failure.words
+
+
+def test_skypilot_is_installed_from_wherever_pip_would_get_it():
+    listed = ":env:.index-url='https://new.example/simple'\nglobal.index-url='https://old.example'\nglobal.cert='/ca'\n"
+    assert mirror_of(listed) == {"UV_DEFAULT_INDEX": "https://new.example/simple", "SSL_CERT_FILE": "/ca"}
+    assert mirror_of("global.extra-index-url='https://more.example'\n") == {}

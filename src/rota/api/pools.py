@@ -32,6 +32,8 @@ class PoolView(TypedDict):
     name: str
     engine: str
     trouble: str | None  # why it cannot be reached
+    caution: str | None  # a risk that comes with it
+    rents: bool  # its prices are those of /offers
     image: str | None
     settings: dict[str, str] | None  # `setup` and the engine's own keys; only admins see them
     order: Order
@@ -89,8 +91,9 @@ async def add_pool(call: Call, pool: NewPool) -> Json:
 
 
 @router.delete("/pools/{name}", status_code=204)
-async def remove_pool(call: Call, name: str) -> None:
-    await call.control.sites.remove(call.principal, name)
+async def remove_pool(call: Call, name: str, force: bool = False) -> None:
+    """`force` abandons any rented machines that it cannot clear up."""
+    await call.control.sites.remove(call.principal, name, force)
 
 
 @router.patch("/pools/{name}", response_model=PoolView)
@@ -180,6 +183,8 @@ def _pool_view(call: Call, state: PoolState) -> PoolView:
         "name": pool.name,
         "engine": pool.engine,
         "trouble": state.trouble,
+        "caution": state.engine.abilities.caution or None,
+        "rents": state.engine.abilities.rents,
         "image": pool.image,
         "settings": {**pool.options, **({"setup": pool.setup} if pool.setup else {})} if call.principal.admin else None,
         "order": pool.order,

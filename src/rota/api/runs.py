@@ -175,6 +175,7 @@ def _notes(call: Call, run: Run) -> list[str]:
         notes.append(f"`rota sweep {run.id}` ranks its trials by {sweep.metric}.")
     if rate := call.control.pricing.highest_rate(grant.pool, grant.shape):
         most = f", so {format_credits(cost(rate, grant.time))} at most" if grant.time else ""
+        most += ", and its launch and teardown on top" if call.control.pools[grant.pool].engine.abilities.rents else ""
         notes.append(f"It costs {grant.payer} {format_credits(rate)} an hour{most}.")
         left = None if run.request.time else call.control.ledger.available(grant.payer, run.submitted_at)
         if left is not None and left < cost(rate, grant.time or _LONG_RUN):

@@ -24,6 +24,8 @@ def offers(parser: Parser) -> None:
         print_listing(args.json, found, header, _row)
     elif args.gpus:
         note("No cloud pool has a machine with exactly those GPUs. `rota offers` lists all that they have.")
+    elif args.pool:
+        note(f"Pool {args.pool} has nothing to rent. `rota pool list` shows its state and prices.")
     else:
         note("No cloud pool has anything to rent. An admin adds one with `rota pool add NAME --engine cloud`.")
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 
 from rota.cli.display import note, print_listing
 from rota.client.transport import Transport, segment
@@ -17,6 +18,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
+
+_QUIET_FOR = 10
 
 # The keys that `pool add` also takes as flags.
 _ENGINE_KEYS = {
@@ -44,6 +47,9 @@ _ENGINE_KEYS = {
     "regions": "where it may rent them",
     "types": "which it may rent, as in 'g5.*,p4d.24xlarge'",
     "ssh-from": "the networks that its machines let in (default: the server's public address)",
+    "backstop": "how long a machine goes on without its server (default: 1h)",
+    "disk": "each machine's (default: 256G)",
+    "machine-image": "what its machines boot (default: SkyPilot's Ubuntu)",
     "image": "for runs that name none",
     "setup": "shell commands to run before each job",
 }
@@ -61,7 +67,7 @@ def pool_list(parser: Parser) -> None:
             pool["backfill"],
             ",".join(pool["teams"]) or "(all)",
             budget,
-            "see `rota offers`" if pool["engine"] == "cloud" else prices or "free",
+            "see `rota offers`" if pool.get("rents") else prices or "free",
         ]
 
     header = ["NAME", "ENGINE", "STATE", "ORDER", "BACKFILL", "TEAMS", "BUDGET", "CREDITS AN HOUR"]
@@ -76,10 +82,16 @@ def pool_add(parser: Parser) -> None:
         parser.add_argument(f"--{key}", help=text)
     args, settings = parser.parse_settings(optional=True)
     settings |= {key: value for key in _ENGINE_KEYS if (value := getattr(args, key.replace("-", "_"))) is not None}
-    if args.engine == "cloud" and {"provider", "budget"} <= settings.keys() and "python" not in settings:
-        note("A server's first pool at a provider installs SkyPilot, which takes some minutes.")
-    pool = Transport().post("/pools", {"name": args.name, "engine": args.engine, "settings": settings})
+    slow = threading.Timer(_QUIET_FOR, note, ["Still trying it. A first pool of its kind may have to install things."])
+    if sys.stderr.isatty():
+        slow.start()
+    try:
+        pool = Transport().post("/pools", {"name": args.name, "engine": args.engine, "settings": settings})
+    finally:
+        slow.cancel()
     note(f"Pool {args.name} is added, but {pool['trouble']}" if pool["trouble"] else f"Pool {args.name} is ready.")
+    if caution := pool.get("caution"):
+        note(caution)
 
 
 def pool_login(parser: Parser) -> None:
@@ -121,7 +133,9 @@ def pool_role(parser: Parser) -> None:
 
 def pool_remove(parser: Parser) -> None:
     parser.add_argument("name", metavar="NAME")
-    Transport().delete(f"/pools/{segment(parser.parse().name)}")
+    parser.add_argument("--force", action="store_true", help="even if it may leave rented machines behind")
+    args = parser.parse()
+    Transport().delete(f"/pools/{segment(args.name)}", force=args.force or None)
 
 
 def pool_set(parser: Parser) -> None:

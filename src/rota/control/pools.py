@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from rota.engines.protocol import Engine, Unreachable
+from rota.engines.protocol import Engine, RentsMachines, Unreachable
 from rota.model.aliases import ANY_NAME, known_as
 from rota.model.errors import BadInput, NotFound, Unavailable, quoted
 from rota.model.nodes import Inventory
@@ -56,6 +56,12 @@ class Pools:
         added = [pool for pool in self._saved.values() if pool.name not in built_in]
         self._states |= {pool.name: PoolState(pool, make_engine(pool)) for pool in added}
         self._changed, self._default = changed, default
+        self.built_in = frozenset(built_in)
+
+    @property
+    def unsettled(self) -> bool:
+        """Some rented machine may yet have to be terminated."""
+        return any(isinstance(state.engine, RentsMachines) and state.engine.unsettled for state in self)
 
     def __iter__(self) -> Iterator[PoolState]:
         return iter(self._states.values())

@@ -13,11 +13,11 @@ from rota.control.listening import Listeners
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
 from rota.control.pools import MakeEngine, Pools, PoolState, reaching
-from rota.engines.protocol import Engine, LoginNeeded, Rejected, Unreachable
+from rota.engines.protocol import Engine, LoginNeeded, Rejected, RentsMachines, Unreachable
 from rota.model.computes import HUB
 from rota.model.errors import NotAllowed, Refused
 from rota.model.people import Principal, checked_name
-from rota.model.pools import DEFAULT_POOL, Pool
+from rota.model.pools import Pool
 from rota.model.words import listed
 
 
@@ -60,9 +60,10 @@ class Sites:
         async with self._one_at_a_time:
             state = self._pools[name]
             pool = self._with(state.pool, typed)
-            if pool.options == state.pool.options:
+            if _can_stay_open(state, pool):
                 _require_images(pool, state.engine)
-                self._require_terms(pool)
+                if isinstance(state.engine, RentsMachines):
+                    state.engine.adjust(pool)
                 state.pool = pool
                 self._pools.put(state)
             else:
@@ -73,24 +74,30 @@ class Sites:
     async def rehearse(self, pool: Pool, connect: bool) -> None:
         """Refuses what `add` or `change` would, but changes nothing. Only a new pool is connected to."""
         if pool.name in self._pools:
-            self._require_terms(pool)
-            if pool.options != self._pools[pool.name].pool.options:
+            if not _can_stay_open(self._pools[pool.name], pool):
                 self._require_reconnectable(pool)
         elif connect:
             await (await self._connect(pool)).engine.close()
         else:
             self._make_engine(pool)
 
-    async def remove(self, principal: Principal, name: str) -> None:
-        """Its runs' history, logs and charges stay."""
+    async def remove(self, principal: Principal, name: str, force: bool = False) -> None:
+        """Its runs' history, logs and charges stay. `force` abandons any rented machines that it cannot clear up."""
         require_admin(principal, "remove pools")
         async with self._one_at_a_time:
             state = self._pools[name]
-            if users := self.users_of(name):
-                raise Refused(f"Pool {name} cannot be removed while it is in use by {listed(users)}.")
+            self._require_unused(name)
+            if isinstance(state.engine, RentsMachines):
+                try:
+                    await state.engine.wind_up()
+                except Rejected as refusal:
+                    if not force:
+                        way_out = f"`rota pool remove {name} --force` leaves them for you to terminate."
+                        raise Refused(f"Pool {name} cannot be removed. {refusal}\n{way_out}") from None
+                self._require_unused(name)
             self._pools.discard(name)
             await self._listeners.stop(state)
-        await self._audit.record(principal, "pool remove", name)
+        await self._audit.record(principal, "pool remove --force" if force else "pool remove", name)
 
     async def login(self, principal: Principal, name: str) -> Sequence[str]:
         """Anyone may, for their own account. Gives the command that they must run, or none if they are in."""
@@ -109,7 +116,7 @@ class Sites:
 
     def users_of(self, name: str) -> list[str]:
         """What keeps a pool from being removed. Refuses one that never can be."""
-        if self._pools[name].pool.engine == DEFAULT_POOL:
+        if self._pools[name].pool.name in self._pools.built_in:
             raise Refused(f"Pool {name} is built in. To run nothing there, `rota node drain` its node.")
         computes = [f"compute {each.name}" for each in self._computes if each.pool == name]
         others = [user for users_of in self.in_use_by for user in users_of(name)]
@@ -169,10 +176,9 @@ class Sites:
             raise
         return state
 
-    def _require_terms(self, pool: Pool) -> None:
-        """An engine that rents has its say on the budget and prices too."""
-        if self._pools[pool.name].engine.abilities.rents:
-            self._make_engine(pool)
+    def _require_unused(self, name: str) -> None:
+        if users := self.users_of(name):
+            raise Refused(f"Pool {name} cannot be removed while it is in use by {listed(users)}.")
 
     def _require_reconnectable(self, pool: Pool) -> None:
         """An engine with other options might not find the attempts that this one has."""
@@ -194,6 +200,13 @@ class Sites:
             self._pools.put(state)
             self._listeners.start(state)
         return state
+
+
+def _can_stay_open(state: PoolState, pool: Pool) -> bool:
+    """An engine that rents has its say on the budget and prices too."""
+    if isinstance(state.engine, RentsMachines):
+        return state.engine.can_adjust(pool)
+    return pool.options == state.pool.options
 
 
 def _require_images(pool: Pool, engine: Engine) -> None:

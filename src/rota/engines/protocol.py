@@ -13,6 +13,7 @@ from rota.model.images import Recipe
 from rota.model.mounts import Mount, MountKind
 from rota.model.nodes import Inventory, Share
 from rota.model.people import Account
+from rota.model.pools import Pool
 from rota.model.requests import Grant, Request, Script
 from rota.model.runs import AttemptId, Mode, Outcome, Step
 from rota.model.samples import Counters
@@ -46,6 +47,7 @@ class Abilities:
     shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
     guards_keys: bool = False  # a run's owner cannot get at the credentials of its buckets
     closes_ports: bool = False  # of a replica whose role asks for that
+    caution: str = ""  # a risk that whoever adds the pool must be told of
 
     def sees(self, folder: str) -> bool:
         if "/" in self.shared_paths and folder.startswith("/"):
@@ -223,6 +225,23 @@ class Engine(Protocol):
 
     async def checks(self) -> Sequence[Check]:
         """Which guarantees are in force, and how to get the rest."""
+
+
+@runtime_checkable
+class RentsMachines(Protocol):
+    """An engine whose machines can outlast their attempts, and cost money until they are gone."""
+
+    @property
+    def unsettled(self) -> bool:
+        """It may yet have some to terminate, so its server should stay."""
+
+    def can_adjust(self, pool: Pool) -> bool:
+        """Whether it can take these settings while it is open. Raises RotaError for any that it never could."""
+
+    def adjust(self, pool: Pool) -> None: ...
+
+    async def wind_up(self) -> None:
+        """Terminates what it can before its pool is removed. Raises Rejected unless none is left."""
 
 
 @runtime_checkable

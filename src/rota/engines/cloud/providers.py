@@ -19,6 +19,7 @@ ask(api + machine + "/deallocate?api-version=2024-07-01", {"Authorization": "Bea
 END"""
 # A login lacks the pod's variables, which its first process has.
 _REMOVE_POD = """xargs -0 sh -c 'env "$@" sh -c "runpodctl remove pod \\$RUNPOD_POD_ID"' sh </proc/1/environ"""
+_NO_FIREWALL = "{} has no firewall, so each machine's SSH port is open to the world. Only the pool's key is let in."
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,10 @@ class Provider:
     login: str  # the command that makes them
     halt: str = "poweroff"  # the command by which a machine ends its own hourly charge
     virtual: bool = True  # or else its machines are containers, with no firewall, mounts, peers or way to stop
+
+    @property
+    def caution(self) -> str:
+        return "" if self.virtual else _NO_FIREWALL.format(self.title)
 
 
 PROVIDERS = {

@@ -54,7 +54,7 @@ def read_settings(pool: Pool) -> Settings:
     return Settings(
         provider,
         read("machines", lambda text: parse_count(text, 1, 1000), "4"),
-        read("regions", lambda text: _words(text, r"[A-Za-z][A-Za-z0-9-]{0,39}", provider.region), provider.region),
+        read("regions", lambda text: _regions(text, provider.region), provider.region),
         read("types", lambda text: _words(text, r"[\w.*?-]{1,80}", "g5.*,p4d.24xlarge"), "*"),
         read("disk", _disk, "256G"),
         read("machine-image", lambda text: _matching(text, r"[\w.:/@-]{0,500}", "ami-0abc1234") or None),
@@ -78,6 +78,11 @@ def _matching(text: str, form: str, example: str) -> str:
 
 def _words(text: str, form: str, example: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_matching(word, form, example) for word in text.replace(",", " ").split() or [text]))
+
+
+def _regions(text: str, example: str) -> tuple[str, ...]:
+    """In the provider's own letter case."""
+    return _words(text.upper() if example.isupper() else text.lower(), r"[A-Za-z][A-Za-z0-9-]{0,39}", example)
 
 
 def _disk(text: str) -> int:

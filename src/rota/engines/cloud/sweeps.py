@@ -6,6 +6,7 @@ It looks after each launch and teardown until all has been quiet for a while, an
 import asyncio
 import logging
 import time
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,11 +30,12 @@ _FILE = "sweeps.json"
 
 @dataclass
 class _Notes:
-    regions: set[str] = field(default_factory=set)  # all that the pool has ever had
+    regions: set[str] = field(default_factory=set)  # where there may be machines, whatever the pool's are now
     kept: dict[str, float] = field(default_factory=dict)  # until when, by attempt
     unstopped: set[str] = field(default_factory=set)  # those of them that the cloud has yet to stop
     stirred_at: float = 0
     swept_at: float = 0  # when the latest sweep that found nothing began
+    forgetful: bool = False  # earlier notes were damaged, so any stray may be one that was to be kept
 
 
 _NOTES = TypeAdapter(_Notes)
@@ -44,19 +46,26 @@ class Sweeper:
         self._folder, self._skypilot, self._owned, self._regions = folder, skypilot, owned, set(regions)
         self._sweeping = asyncio.Lock()
         self.trouble = ""
+        self.unseen: dict[str, str] = {}  # why, by each former region that the latest sweep could not look in
         try:
             self._notes = _NOTES.validate_json((folder / _FILE).read_bytes())
-        except (OSError, ValueError):
+        except FileNotFoundError:
             self._notes = _Notes()
+        except (OSError, ValueError):
+            self._notes = _Notes(forgetful=True, stirred_at=time.time())
 
     @property
     def kept(self) -> list[str]:
         return [attempt for attempt, until in self._notes.kept.items() if until > time.time()]
 
     @property
+    def unsettled(self) -> bool:
+        """A later sweep may have a machine to terminate."""
+        return bool(self._notes.kept) or self._is_stirred
+
+    @property
     def is_due(self) -> bool:
-        notes = self._notes
-        return notes.swept_at < max(notes.stirred_at + _SETTLED, time.time() - _DAY)
+        return self._is_stirred or self._notes.swept_at < time.time() - _DAY
 
     def expect_strays(self, keeping: str | None = None) -> None:
         """Call it before the cloud is asked for anything. Raises OSError."""
@@ -66,11 +75,10 @@ class Sweeper:
         self._save()
 
     def stop_later(self, attempt: str) -> None:
-        """Only once, since an admin may start a kept machine for its results."""
+        """And keep it. It is stopped only once, since an admin may start it for its results."""
         self._notes.unstopped.add(attempt)
-        self._notes.stirred_at = time.time()
         with suppress(OSError):
-            self._save()
+            self.expect_strays(keeping=attempt)
 
     async def run(self) -> None:
         """A pool that is being added has its first sweep from whoever vets it."""
@@ -85,35 +93,57 @@ class Sweeper:
             await asyncio.sleep(_SETTLED)
 
     async def sweep(self) -> None:
-        """Raises Unreachable."""
+        """Raises Unreachable, once it has done all that it can."""
         async with self._sweeping:
-            try:
-                await self._sweep(sorted(self._notes.regions | self._regions))
-            except Unreachable as error:
-                self.trouble = str(error)
-                raise
-            self.trouble = ""
+            failures = await self._sweep()
+            with suppress(OSError):
+                self._save()
+            self.trouble = str(failures[0]) if failures else ""
+            if failures:
+                raise failures[0]
 
-    async def _sweep(self, regions: list[str]) -> None:
-        began, found = time.time(), await self._skypilot.call(list[Found], "machines", regions=regions)
-        unowned, kept = {each.attempt for each in found if not self._owned(each.attempt)}, set(self.kept)
-        strays = dict.fromkeys(unowned & self._notes.unstopped, "stop") | dict.fromkeys(unowned - kept, "terminate")
-        failures = []
+    @property
+    def _is_stirred(self) -> bool:
+        return bool(self._notes.stirred_at) and self._notes.swept_at < self._notes.stirred_at + _SETTLED
+
+    async def _sweep(self) -> list[Unreachable]:
+        notes, began, once_kept = self._notes, time.time(), set(self._notes.kept)
+        found, blind = await self._look(sorted(notes.regions | self._regions))
+        self.unseen = {region: str(error) for region, error in blind.items() if region not in self._regions}
+        failures = [error for region, error in blind.items() if region in self._regions]
+        unowned = {each.attempt for each in found if not self._owned(each.attempt)}
+        if notes.forgetful:
+            for attempt in unowned - once_kept:
+                self.stop_later(attempt)
+            notes.forgetful = bool(blind)
+        notes.unstopped -= unowned - {each.attempt for each in found if each.running}
+        strays = dict.fromkeys(unowned & notes.unstopped, "stop") | dict.fromkeys(unowned - {*self.kept}, "terminate")
         for attempt, op in sorted(strays.items()):
             log.warning("The cloud machines of attempt %r belong to no run, and are being told to %s", attempt, op)
             try:
+                regions = sorted({each.region for each in found if each.attempt == attempt})
                 await self._skypilot.call(list[Found], op, attempt=attempt, regions=regions)
-                self._notes.unstopped.discard(attempt)
+                notes.unstopped.discard(attempt)
             except Unreachable as error:  # one that will not go must not shield the rest
                 failures.append(error)
-        if not strays:
-            self._notes.swept_at = began
-            self._notes.kept = {attempt: self._notes.kept[attempt] for attempt in self.kept}
-            self._notes.unstopped &= set(self._notes.kept)
-        with suppress(OSError):
-            self._save()
-        if failures:
-            raise failures[0]
+        over = once_kept - {*self.kept} if blind else once_kept - {each.attempt for each in found}
+        notes.kept = {attempt: until for attempt, until in notes.kept.items() if attempt not in over}
+        notes.unstopped &= set(notes.kept)
+        if not strays and not failures:
+            notes.swept_at = began
+            if not self._is_stirred:
+                notes.regions = {each.region for each in found} | set(blind)
+        return failures
+
+    async def _look(self, regions: list[str]) -> tuple[list[Found], dict[str, Unreachable]]:
+        """With the regions that cannot be asked, which must not hide the others' machines."""
+        try:
+            return await self._skypilot.call(list[Found], "machines", regions=regions), {}
+        except Unreachable as error:
+            if len(regions) == 1:
+                return [], {regions[0]: error}
+        looks = [await self._look([region]) for region in regions]
+        return [each for found, _ in looks for each in found], dict(ChainMap(*(blind for _, blind in looks)))
 
     def _save(self) -> None:
         Spool(str(self._folder)).swap(_FILE, _NOTES.dump_json(self._notes), sync=True)

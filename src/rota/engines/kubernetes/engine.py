@@ -12,7 +12,7 @@ import socket
 import time
 import zlib
 from collections.abc import AsyncGenerator, Coroutine, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,8 +25,9 @@ from rota.engines.kubernetes.settings import read_settings
 from rota.engines.kubernetes.spools import abilities_of
 from rota.engines.kubernetes.storage import KubernetesStorage
 from rota.engines.kubernetes.symptoms import WITHOUT_PYTHON
+from rota.engines.logs import SpooledLogs
 from rota.engines.passages import NO_ENTRANCE, Bridges
-from rota.engines.protocol import Chunk, Launch, Message, Rejected, Report, TimeLimit, Unreachable
+from rota.engines.protocol import Launch, Message, Rejected, Report, TimeLimit, Unreachable
 from rota.model.checks import Check, Health
 from rota.model.nodes import Inventory
 from rota.model.people import Account
@@ -44,7 +45,7 @@ def make(home: Path, pool: Pool) -> "KubernetesEngine":
     return KubernetesEngine(home, pool)
 
 
-class KubernetesEngine:
+class KubernetesEngine(SpooledLogs):
     def __init__(self, home: Path, pool: Pool) -> None:
         self._home, self._name, self._settings = home, pool.name, read_settings(pool)
         self._folder = home / "pods" / pool.name
@@ -145,18 +146,6 @@ class KubernetesEngine:
             raise Rejected(NO_ENTRANCE)
         return await forwards.passage(self._cluster.api, gang.members[0].seat.pod, self._bridges)
 
-    async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
-        gang = self._gangs.get(str(attempt)) if follow else None
-        async with aclosing(spooled.read_log(self._logs(attempt), offset, gang.changes() if gang else None)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-
-    async def output_size(self, attempt: AttemptId) -> int:
-        return spooled.output_size(self._logs(attempt))
-
-    async def metrics(self, attempt: AttemptId) -> bytes:
-        return await spooled.metrics(self._logs(attempt))
-
     async def release(self, attempt: AttemptId) -> None:
         if not ((gang := self._gangs.get(str(attempt))) and gang.record.outcome):
             return
@@ -197,6 +186,9 @@ class KubernetesEngine:
 
     def _logs(self, attempt: AttemptId) -> Spool:
         return self._copy(attempt) if str(attempt) in self._gangs else spooled.archived(self._home, attempt)
+
+    def _growth(self, attempt: AttemptId) -> AsyncGenerator[None, None] | None:
+        return gang.changes() if (gang := self._gangs.get(str(attempt))) else None
 
     def _tell(self, event: Report | None) -> None:
         if event and (gang := self._gangs.get(str(event.attempt))) and gang.record.drains:

@@ -22,6 +22,7 @@ async def pools(visit: Visit) -> Response:
     return visit.page(
         "admin/pools.html",
         pools=list(control.pools),
+        fixed=control.pools.built_in,
         machines=board.machines(control, time.time()),
         built_in=[each.name for each in DEFAULT_COMPUTES],
         computes=[(each, write_documents([each])) for each in documents],
@@ -31,8 +32,8 @@ async def pools(visit: Visit) -> Response:
 @routes.post("/admin/pools/add")
 async def add_pool(visit: Visit) -> Response:
     form = visit.form
-    await visit.control.sites.add(visit.principal, form["name"], form["engine"], form.settings("settings"))
-    return visit.done(f"Pool {form['name']} is added.")
+    state = await visit.control.sites.add(visit.principal, form["name"], form["engine"], form.settings("settings"))
+    return visit.done(f"Pool {form['name']} is added. {state.engine.abilities.caution}".strip())
 
 
 @routes.post("/admin/pools/change")

@@ -1,0 +1,107 @@
+"""Follows the job on an attempt's machines, until its results are home."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from rota.engines import mirrors, spooled
+from rota.engines.cloud.machines import REMOTE, Machine
+from rota.engines.cloud.orders import Found
+from rota.engines.cloud.races import all_of
+from rota.engines.cloud.rentals import TAKEN, Rental, ending
+from rota.engines.cloud.results import bring_home
+from rota.engines.protocol import Unreachable
+from rota.model.runs import Cause, Outcome
+from rota.supervisor.rented import HALTED
+
+_STOP = {"op": "stop"}
+_RETRY, _LOOK_EVERY = 2.0, 15
+
+
+async def watch(rental: Rental) -> Outcome:
+    """Until its results are home, or out of reach for good."""
+    while True:
+        try:
+            await rental.head.begin()
+            while not await rental.head.is_done():
+                await _catch_up(rental)
+                await rental.head.news(_LOOK_EVERY)
+            return await collect(rental)
+        except Unreachable as error:
+            if rental.gone:
+                return ending(Cause.LOST, TAKEN)
+            rental.say(f"Its machine does not answer: {error}.")
+        await asyncio.sleep(_RETRY)
+
+
+async def pass_on_stop(rental: Rental) -> Outcome:
+    """It never returns."""
+    await rental.stopping.wait()
+    while True:
+        try:
+            await rental.head.post(_STOP)
+            return await asyncio.Future()
+        except Unreachable:
+            await asyncio.sleep(_RETRY)
+
+
+async def collect(rental: Rental) -> Outcome:
+    """From a job that is done. It may be called again, and notes whether anything is left on its machines."""
+    await _catch_up(rental)
+    await _date_its_end(rental)
+    own = spooled.report_of(rental.attempt, rental.status).outcome or ending(Cause.LOST, "It left no status.")
+    own = replace(own, detail=own.detail[:1000].encode(errors="replace").decode())
+    rental.say("Its results are being brought back.")
+    record, link, others = rental.record, await rental.head.link(), rental.machines[1:]
+    outcome, safe = await bring_home(rental.office.home, rental.attempt, record, link, rental.mirror, own)
+    if record.drains and not (own.drained and all(await all_of(*(_drain(rental, each) for each in others)))):
+        outcome, safe = replace(outcome, unsent="Its writes did not all reach its buckets."), False
+    outcome = await blame_a_lost_peer(rental, outcome)
+    rental.save(keep=not safe)
+    return outcome
+
+
+async def blame_a_lost_peer(rental: Rental, outcome: Outcome) -> Outcome:
+    """A job may fail before the loss is noticed. Ask before the teardown, after which every machine looks lost."""
+    order, place = rental.record.order, rental.record.place
+    if place and order.count > 1 and outcome.cause is Cause.EXITED and outcome.exit_code:
+        with suppress(Unreachable):
+            found = await rental.office.skypilot.call(list[Found], "machines", regions=[place.region])
+            if sum(each.running and each.attempt == order.attempt for each in found) < order.count:
+                return replace(outcome, cause=Cause.LOST, detail=TAKEN)
+    return outcome
+
+
+async def _catch_up(rental: Rental) -> None:
+    """The log is copied as it grows, since a spot machine can go at any moment."""
+    if found := await mirrors.read_status(link := await rental.head.link(), REMOTE):
+        rental.status = found[0]
+        if not rental.record.started_at:
+            rental.save(started_at=rental.record.within_its_life(rental.status.started_at or 0))
+    with suppress(OSError):  # it is tried again at the end
+        await rental.mirror.pull_log(link, REMOTE)
+    await rental.mirror.pull_metrics(link, REMOTE)
+    rental.say("")
+
+
+async def _date_its_end(rental: Rental) -> None:
+    """One that was switched off from outside has no note of when, but ran as long as its job did."""
+    if not (record := rental.record).halted_at:
+        rental.save(heard_at=time.time())
+        return
+    noted = await (await rental.head.link()).read(HALTED, most=0)
+    said = noted.changed_at if noted else rental.status.ended_at or 0
+    rental.save(halted_at=max(min(said, record.leased_until), record.halted_at))
+
+
+async def _drain(rental: Rental, other: Machine) -> bool:
+    """False if it has writes that its buckets have not."""
+    if rental.gone and not other.connected:
+        return True  # they went with it, and the attempt is lost anyway
+    await other.post(_STOP)
+    await other.begin()
+    while not await other.is_done():
+        await other.news(_LOOK_EVERY)
+    found = await mirrors.read_status(await other.link(), REMOTE)
+    return not (found and found[0].unsent_in)
