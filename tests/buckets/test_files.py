@@ -51,6 +51,17 @@ def test_a_folder_goes_up_and_comes_back(lab, minio, store):
     assert lab.json("files", store) == []
 
 
+def test_removing_a_folder_takes_its_markers_and_leaves_its_history(lab, minio):
+    stored = minio.new_bucket().add_to(lab)
+    minio.client.put_bucket_versioning(Bucket=stored.name, VersioningConfiguration={"Status": "Enabled"})
+    for key in ("sets/", "sets/empty/", "sets/unmarked/file", "sets2"):
+        stored[key] = b""
+    lab("files", "remove", "-r", "data:sets")
+    assert [each["Key"] for each in minio.client.list_objects_v2(Bucket=stored.name)["Contents"]] == ["sets2"]
+    versions = minio.client.list_object_versions(Bucket=stored.name)["Versions"]
+    assert "sets/unmarked/file" in [each["Key"] for each in versions]
+
+
 @pytest.mark.parametrize("store", ["data", "workspace"])
 def test_an_upload_that_is_cut_short_leaves_the_old_file(lab, minio, store):
     minio.new_bucket().add_to(lab)

@@ -64,10 +64,10 @@ def test_every_byte_is_in_the_bucket_when_the_run_ends(lab, stored, ending):
 
 @pytest.mark.parametrize("way", ["mounted", "copied"])
 def test_checkpoints_are_renamed_and_only_the_jobs_changes_are_sent(shared, minio, way):
-    stored, bob = minio.new_bucket(), shared.bob
+    stored, bob = minio.new_bucket().encrypt(), shared.bob
     for key in ("given", "old", "stale/file", "twin", "untouched"):
         stored[f"lab/run/{key}"] = f"{key}\n".encode()
-    stored["lab/beside"] = b""
+    stored["lab/beside"] = stored["lab/run/stale/"] = b""
     stored.add_to(shared, "data", "--user", bob.name, *["--copy"] * (way == "copied"), prefix="lab")
     assert "not open to you" in shared.carol("submit", *DATA, "--", "true", status=5).stderr
     assert "no bucket 'other'" in bob("submit", "--bucket", "other:/data", "--", "true", status=4).stderr
@@ -96,6 +96,7 @@ def test_checkpoints_are_renamed_and_only_the_jobs_changes_are_sent(shared, mini
         "lab/run/twin": b"TWIN\n",
         "lab/run/untouched": b"by someone else",
     }
+    assert not minio.client.list_objects_v2(Bucket=stored.name, Prefix="lab/run/stale")["KeyCount"]
     reader = bob("run", "--bucket", "data/run:/data:ro", "--", "sh", "-c", "cat /data/latest; touch /data/x", status=1)
     assert (reader.stdout, "Read-only" in reader.stderr) == ("3\n", True)
     assert is_cleared(shared)

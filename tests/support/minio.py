@@ -20,6 +20,7 @@ from tests.support.lab import until
 
 ACCESS_KEY, SECRET_KEY = "rota-test-key", "never-shown-0f3a9c71"
 CREDENTIALS = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+_KMS_KEY = "rota-test"
 
 
 def program(name):
@@ -55,6 +56,7 @@ class Minio:
     def start(self):
         offline = dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
         account = {"MINIO_ROOT_USER": ACCESS_KEY, "MINIO_ROOT_PASSWORD": SECRET_KEY, "HOME": str(self.folder)}
+        account["MINIO_KMS_SECRET_KEY"] = f"{_KMS_KEY}:{'A' * 43}="
         self._process = subprocess.Popen(
             [self._program, "server", "--quiet", f"--address=127.0.0.1:{self.port}", self.folder / "data"],
             env=offline | account | {"MINIO_CI_CD": "on"},  # without which it sets aside a gigabyte of memory
@@ -129,6 +131,12 @@ class StoredBucket:
         give_rclone(admin.home)
         where = f"s3://{self.name}/{prefix}", "--endpoint", endpoint or self._minio.endpoint
         admin("bucket", "add", name, *where, *options, env=CREDENTIALS)
+        return self
+
+    def encrypt(self):
+        """From now on, and so its objects' ETags are not their MD5s."""
+        rule = {"ApplyServerSideEncryptionByDefault": {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": _KMS_KEY}}
+        self._minio.client.put_bucket_encryption(Bucket=self.name, ServerSideEncryptionConfiguration={"Rules": [rule]})
         return self
 
     def __setitem__(self, key, data):

@@ -68,11 +68,28 @@ class Objects:
 
     async def remove(self, path: str, recursive: bool) -> None:
         self._require_writable(path)
-        folder = (await self.stat(path)).size is None
-        if folder and not recursive:
+        if (await self.stat(path)).size is not None:
+            async with self._run(path, "deletefile", *rclone.QUICK):
+                pass
+        elif recursive:
+            await self._remove_folder(path)
+        else:
             raise BadInput(f"{quoted(path)} is a folder. Add --recursive to remove it with all that is in it.")
-        async with self._run(path, "purge" if folder else "deletefile", *rclone.QUICK):
-            pass
+
+    async def _remove_folder(self, path: str) -> None:
+        try:
+            async with self._start(path, rclone.removal("purge", self._path(path))):
+                pass
+        except (NotFound, Unavailable):  # rclone also fails over a folder that had no marker, and so is gone already
+            if await self._has(path):
+                raise
+
+    async def _has(self, path: str) -> bool:
+        try:
+            await self.stat(path)
+        except NotFound:
+            return False
+        return True
 
     async def _listing(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]:
         words = ["lsjson", *_LISTING, *rclone.QUICK, *["--recursive"] * recursive]
@@ -101,9 +118,9 @@ class Objects:
         async def start(**streams: Any) -> asyncio.subprocess.Process:
             program = self._rclone.program
             with rclone.configuration(self._configuration) as config:
-                command, environment = rclone.command(program, config, *words), rclone.environment(program)
+                command = rclone.command(program, config, *rclone.checks(self._configuration), *words)
                 return await asyncio.create_subprocess_exec(
-                    *command, env=environment, pass_fds=[config.fileno()], **streams
+                    *command, env=rclone.environment(program), pass_fds=[config.fileno()], **streams
                 )
 
         def failure(status: int, log: bytes) -> RotaError:

@@ -15,7 +15,7 @@ from rota.supervisor.buckets.rclone import OLDEST, REMOTE, environment
 
 # A bucket is never made unasked, and a folder that is empty is still there for the next run.
 _SETTINGS: Mapping[Provider, Mapping[str, str]] = {
-    Provider.S3: {"type": "s3", "no_check_bucket": "true", "chunk_size": "16M"},
+    Provider.S3: {"type": "s3", "no_check_bucket": "true", "chunk_size": "16M", "use_multipart_etag": "false"},
     Provider.GCS: {"type": "google cloud storage", "no_check_bucket": "true", "bucket_policy_only": "true"},
     Provider.AZURE: {"type": "azureblob", "no_check_container": "true", "chunk_size": "16M"},
 }

@@ -118,7 +118,7 @@ class Copied(Source):
         for name in folders:
             if name[:-1].rpartition(b"/")[0] + b"/" not in folders:
                 with suppress(Failed):  # it had no marker
-                    self._run("rmdirs", self._remote + os.fsdecode(name))
+                    self._run(*rclone.removal("rmdirs", f"{self.order.path}/{os.fsdecode(name)}"))
 
 
 def _parsed(listing: bytes) -> dict[bytes, bytes]:

@@ -34,6 +34,21 @@ def probe(path: str) -> list[str]:
     return ["lsf", *QUICK, remote(f"{path}/.rota-probe/", marked=False)]
 
 
+def removal(operation: str, path: str) -> list[str]:
+    """Words that `purge` a folder inside a bucket, or take its empty folders with `rmdirs`.
+
+    The commands of those names would leave its marker, or on S3 destroy a versioned bucket's history too.
+    """
+    above, _, name = path.rstrip("/").rpartition("/")
+    target = f"fs={remote(f'{above}/')}", f"remote={name}"
+    return ["rc", "--loopback", "--disable=Purge", *QUICK, f"operations/{operation}", *target]
+
+
+def checks(configuration: str) -> list[str]:
+    """rclone takes an ETag for an MD5, which in an encrypted bucket it is not. S3 itself checks what it is sent."""
+    return ["--ignore-checksum"] if "\ntype = s3\n" in configuration else []
+
+
 def command(program: str, config: IO[bytes], *words: str) -> list[str]:
     """Its process must be passed the file."""
     return [program, f"--config=/proc/self/fd/{config.fileno()}", "--contimeout=10s", *words]

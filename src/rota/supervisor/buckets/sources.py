@@ -71,7 +71,8 @@ class Source(ABC):
                 os.setuid(user.uid)
             tree.die_with(parent)
 
-        command, environment = rclone.command(program, config, *words), rclone.environment(program)
+        command = rclone.command(program, config, *rclone.checks(self.order.configuration), *words)
+        environment = rclone.environment(program)
         try:
             return subprocess.Popen(command, env=environment, pass_fds=[config.fileno()], preexec_fn=prepare, **streams)
         except OSError as error:
