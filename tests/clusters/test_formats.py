@@ -56,6 +56,29 @@ def test_sinfo_is_read_into_nodes_and_into_what_others_hold():
 
 
 @pytest.mark.parametrize(
+    ("gres", "used", "slots", "gpueq", "held"),
+    [
+        ("gpu:8(S:1,3,5,7)", "gpu:3(IDX:0,2-3)", "8 x GPU", 8, 3),
+        ("gpu:4(S:0,1),shard:8(S:0,1)", "gpu:(null):2(IDX:1,3),shard:(null):0(0/4,0/4)", "4 x GPU", 4, 2),
+        ("gpu:h100_1c.3g.40gb:7(S:0)", "gpu:h100_1c.3g.40gb:7(IDX:0-6)", "7 x h100 1c.3g.40gb", 1, 1),
+        ("gpu:rtx_pro_5000_1g.24gb-me:2", "gpu:rtx_pro_5000_1g.24gb-me:2", "2 x rtx_pro_5000 1g.24gb-me", 1, 1),
+    ],
+)
+def test_gpus_are_counted_however_slurm_lists_them(gres, used, slots, gpueq, held):
+    inventory = Nodes("hpc", f"g|gpu|mixed|8/56/0/64|512000|0|{gres}|{used}|(null)|none").inventory(())
+    (node,), (foreign,) = inventory.nodes, inventory.foreign
+    assert describe_slots(node.slots) == slots
+    assert (sum(slot.kind.gpueq for slot in node.slots), foreign.gpueq) == (gpueq, held)
+
+
+def test_a_job_that_goes_to_the_default_partition_asks_for_a_type_that_is_there():
+    row = "{}|{}|idle|0/64/0/64|512000|0|gpu:{}|gpu:0|(null)|none\n".format
+    nodes = Nodes("hpc", row("a", "main*", "a100_40gb:2") + row("b", "big", "a100_80gb:8"))
+    given = options_for(launch("A100:1"), read_settings(Pool("hpc", added_by=1)), nodes)
+    assert [word for word in given if word.startswith(("--partition", "--gres"))] == ["--gres=gpu:a100_40gb:1"]
+
+
+@pytest.mark.parametrize(
     ("asked", "options"),
     [
         (launch(), "--nodes=1 --cpus-per-task=8 --mem=1024M"),
@@ -144,6 +167,11 @@ def test_a_job_whose_supervisor_never_started_fails_in_slurms_words():
         (1, "Batch job submission failed: Socket timed out on send/recv operation", True),
         (1, "Batch job submission failed: Resource temporarily unavailable", True),
         (1, "Slurm backup controller in standby mode", True),
+        (1, "Batch job submission failed: Unexpected missing socket error", True),
+        (1, "Batch job submission failed: Message receive failure", True),
+        (1, "Batch job submission failed: Connection forced closed by quiesce timeout", True),
+        (1, "Batch job submission failed: Rate limit exceeded, please retry later", True),
+        (1, "Batch job submission failed: MaxJobCount limit reached", True),
         (-9, "", True),
         (1, "Temporary disk specification can not be satisfied", False),
         (255, "unrecognized option '--standby'", False),

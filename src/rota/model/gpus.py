@@ -10,9 +10,9 @@ from rota.model.words import counted
 
 ANY_MIG = "mig"
 MAX_GPUS = 100_000
+MIG_PROFILE = re.compile(r"(?:([1-9])c\.)?([1-9])g\.[0-9]{1,4}gb(?:[+.-][a-z.]{1,12})?")
 
-_PROFILE = re.compile(r"(?:([1-9])c\.)?([1-9])g\.[0-9]{1,4}gb(?:[+.-][a-z.]{1,12})?")
-_FOUR_SLICE_CARDS = ("a30", "rtx pro 6000")
+_SLICES = {"a30": 4, "rtx pro 6000": 4, "rtx pro 5000": 2, "rtx pro 4500": 2}  # other cards have seven
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +25,11 @@ class SlotKind:
 
     @classmethod
     def mig(cls, model: str, profile: str, card_slices: int | None = None) -> "SlotKind":
-        match = _PROFILE.fullmatch(profile.lower())
+        match = MIG_PROFILE.fullmatch(profile.lower())
         if not match:
             raise BadInput(f"{quoted(profile)} is not a MIG profile. Write it like 3g.40gb.")
         if card_slices is None:
-            card_slices = 4 if any(_names(card, model) for card in _FOUR_SLICE_CARDS) else 7
+            card_slices = next((slices for card, slices in _SLICES.items() if _names(card, model)), 7)
         # 1c.3g.71gb is one of the three compute slices of a 3g instance.
         return cls(model, match[0], Fraction(int(match[1] or match[2]), card_slices))
 

@@ -83,10 +83,23 @@ def test_daemons_shrink_a_node_and_tenants_hold_slots_that_are_not_ours():
     assert [bool(slot.trouble) for slot in found.nodes[0].slots] == [False, True, False]
 
 
-def test_cards_that_are_all_split_alike_are_mig_instances():
-    machine = node({"nvidia.com/gpu": "7"}, {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"})
-    slots = inventory([machine], (), (), ()).nodes[0].slots
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"},
+        {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb-SHARED"},
+        {"cloud.google.com/gke-accelerator": "nvidia-tesla-a100", "cloud.google.com/gke-gpu-partition-size": "1g.5gb"},
+    ],
+    ids=["nvidia", "time-sliced", "gke"],
+)
+def test_cards_that_are_all_split_alike_are_mig_instances(labels):
+    slots = inventory([node({"nvidia.com/gpu": "7"}, labels)], (), (), ()).nodes[0].slots
     assert ({slot.kind.profile for slot in slots}, sum(slot.kind.gpueq for slot in slots)) == ({"1g.5gb"}, 1)
+
+
+def test_a_cards_model_is_read_from_the_label_of_eks_auto_mode():
+    machine = node({"nvidia.com/gpu": "1"}, {"eks.amazonaws.com/instance-gpu-name": "l40s"})
+    assert [slot.kind.model for slot in inventory([machine], (), (), ()).nodes[0].slots] == ["l40s"]
 
 
 def test_a_node_says_whether_it_can_leave_out_an_images_groups():

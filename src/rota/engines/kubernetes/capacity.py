@@ -5,7 +5,7 @@ Kubernetes counts a node's devices and does not name them, so each slot is calle
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,7 +21,13 @@ GPU = "nvidia.com/gpu"
 
 _MIG = "nvidia.com/mig-"
 _ON_DEMAND = Taint("rota/on-demand", "", Effect.PREFER_NO_SCHEDULE)  # so the nodes that are always there fill first
-_MODEL_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "karpenter.k8s.aws/instance-gpu-name")
+_MODEL_LABELS = (
+    "nvidia.com/gpu.product",
+    "cloud.google.com/gke-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "eks.amazonaws.com/instance-gpu-name",
+)
+_GKE_PROFILE = "cloud.google.com/gke-gpu-partition-size"
 _NOT_ACCELERATORS = re.compile(r"kubernetes\.io/|kubevirt\.io/|^vpc\.amazonaws\.com/|networking\.gke\.io|rdma|sriov")
 
 
@@ -75,23 +81,24 @@ def _occupied(node: Node, tenants: Sequence[Pod], ours: Collection[str]) -> tupl
 
 def _node(machine: Machine) -> Node:
     labels, has = dict(machine.labels), machine.allocatable
-    model = next(filter(None, map(labels.get, _MODEL_LABELS)), "GPU")
-    slots = [Slot(uuid, kind, index) for index, (uuid, kind) in enumerate(_slots(machine.name, has, model))]
+    slots = [Slot(uuid, kind, index) for index, (uuid, kind) in enumerate(_slots(machine.name, has, labels))]
     return Node(
         machine.name, has["cpu"], has["memory"], tuple(slots), machine.trouble, None, (), machine.labels, machine.taints
     )
 
 
-def _slots(node: str, has: Amounts, model: str) -> Iterator[tuple[str, SlotKind]]:
+def _slots(node: str, has: Amounts, labels: Mapping[str, str]) -> Iterator[tuple[str, SlotKind]]:
     for resource, count in sorted(has.items()):
         if "/" in resource and count <= MOST_SLOTS and not _NOT_ACCELERATORS.search(resource):
-            kind = _kind(resource, model)
+            kind = _kind(resource, labels)
             yield from ((f"{node}/{resource}/{number}", kind) for number in range(count))
 
 
-def _kind(resource: str, product: str) -> SlotKind:
-    """Where all of a node's cards are split alike, its instances are counted as GPUs, and its label has the profile."""
+def _kind(resource: str, labels: Mapping[str, str]) -> SlotKind:
+    """Where all of a node's cards are split alike, its instances are counted as GPUs, and a label has the profile."""
+    product = next(filter(None, map(labels.get, _MODEL_LABELS)), "GPU")
     model, _, profile = product.partition("-MIG-")
+    profile = profile.removesuffix("-SHARED") or labels.get(_GKE_PROFILE, "")
     if resource.startswith(_MIG):
         profile = resource.removeprefix(_MIG)
     elif resource != GPU:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
 
 from rota.model.computes import ANY_KEY, NodeChoice
-from rota.model.gpus import GpuRequest, Slot, SlotKind
+from rota.model.gpus import MIG_PROFILE, GpuRequest, Slot, SlotKind
 from rota.model.nodes import Inventory, Node, Shape, Share
 from rota.model.units import CORE, MIB, whole_cores
 
@@ -19,8 +19,9 @@ _ROW = re.compile(
     r"(?P<memory>\d+)\+?\|(?P<memory_used>\d+)\|(?P<gres>[^|]*)\|(?P<gres_used>[^|]*)\|"
     r"(?P<features>[^|]*)\|(?P<reason>.*)"
 )
-_GPUS = re.compile(r"(?:^|,)gpu:(?:([^:,]+):)?(\d{1,4})(?=[(,]|$)")  # gpu:a100:4(S:0-1), gpu:4, gpu:(null):2(IDX:0,2)
-_MIG = re.compile(r"(?:(.+)[_-])?([1-9]g\.\d{1,4}gb)")
+# As in gpu:a100:4(S:0-1), gpu:8(S:1,3) and gpu:(null):2(IDX:0,2).
+_GPUS = re.compile(r"(?:^|,)gpu:(?:\(null\):|([^:,(]+):)?(\d{1,4})(?=[(,]|$)")
+_MIG = re.compile(rf"(?:(.+)[_-])?({MIG_PROFILE.pattern})")
 _CLOSED = re.compile(r"^(?:down|drain|fail|future|inval|maint|reboot|unk)|\*$")
 _UNTYPED = "GPU"
 
@@ -65,7 +66,8 @@ class Nodes:
 
     def gpu_type(self, gpus: GpuRequest, partitions: Sequence[str], choice: NodeChoice) -> str | None:
         """Slurm takes one type, so of several that would do, this is the commonest."""
-        nodes = [node for name in partitions for node in self._members.get(name, ())] or self._nodes.values()
+        names = partitions or [self._default or ""]
+        nodes = [node for name in names for node in self._members.get(name, ())] or self._nodes.values()
         fitting = (slots for node in _chosen(nodes, choice) if len(slots := node.slots_for(gpus)) >= gpus.count)
         kinds = Counter(slot.kind for slots in fitting for slot in slots)
         return self._types[kinds.most_common(1)[0][0]] if kinds and gpus.model else gpus.model
@@ -93,7 +95,6 @@ class Nodes:
     def _gpus(self, gres: str) -> Counter[SlotKind]:
         counts = Counter[SlotKind]()
         for name, count in _GPUS.findall(gres):
-            name = "" if name == "(null)" else name
             mig = _MIG.fullmatch(name)
             kind = SlotKind.mig(mig[1] or _UNTYPED, mig[2]) if mig else SlotKind(name or _UNTYPED)
             self._types[kind] = name

@@ -9,7 +9,9 @@ from rota.engines.protocol import Unreachable
 _PASSING = re.compile(
     r"(?:socket|connection|sbatch|scontrol) timed out|unable to contact slurm controller|zero bytes were transmitted|"
     r"temporarily (?:unavailable|unable|disabled)|transport endpoint is not connected|connection (?:refused|reset)|"
-    r"in standby mode|unexpected message received|communication (?:connection|shutdown) failure|i/o error writing",
+    r"in standby mode|unexpected message received|communication (?:connection|shutdown) failure|i/o error writing|"
+    r"message (?:send|receive) failure|unexpected missing socket|connection (?:forced closed|rejected by handler)|"
+    r"rate limit exceeded|job queue full|maxjobcount limit reached",
     re.IGNORECASE,
 )
 _LIMIT = re.compile(r"\b(?:QOS|Assoc)(?:Max|Grp)SubmitJob")
