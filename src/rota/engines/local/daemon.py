@@ -104,8 +104,10 @@ class Daemon:
         headers = {"Content-Type": "application/x-tar"}
         async with self._ask("POST", path, content=archive, headers=headers, params=query, timeout=None) as answer:
             async for line in answer.aiter_lines():
-                if (news := json.loads(line.strip() or "{}")).get("error"):
-                    raise Failed(news["error"])
+                news = json.loads(line.strip() or "{}")
+                # Docker has deprecated `error`, and means to stop sending it.
+                if words := (news.get("errorDetail") or {}).get("message") or news.get("error"):
+                    raise Failed(words)
                 yield news
 
     @asynccontextmanager
