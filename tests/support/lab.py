@@ -25,11 +25,12 @@ grace = "1s"
 
 
 def until(condition, timeout=60):
-    """The condition's first true value."""
-    deadline = time.monotonic() + timeout
+    """The condition's first true value. Most run a command, so a long wait asks less often, or it would fill a core."""
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < timeout, "the condition never held"
+        time.sleep(min(0.02 + waited / 10, 0.3))
     return value
 
 
