@@ -8,7 +8,7 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,8 +25,9 @@ from rota.engines.local.settings import Settings
 from rota.engines.local.specs import gpus_of, write_spool
 from rota.engines.local.storage import LocalStorage
 from rota.engines.local.watches import Watch
+from rota.engines.logs import SpooledLogs
 from rota.engines.parcels import Depot, link_or_copy
-from rota.engines.protocol import Abilities, Build, Chunk, Launch, Message, Report, Unreachable
+from rota.engines.protocol import Abilities, Build, Launch, Message, Report, Unreachable
 from rota.model.checks import Check
 from rota.model.nodes import Inventory
 from rota.model.people import Account
@@ -42,7 +43,7 @@ _LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 2, 60
 _LOOK_BUDGET = 0.004  # of a core
 
 
-class LocalEngine:
+class LocalEngine(SpooledLogs):
     def __init__(self, home: Path, settings: Settings) -> None:
         self._home, self._settings = home, settings
         self._machine, self._depot = Machine(settings), Depot(home)
@@ -164,17 +165,6 @@ class LocalEngine:
     async def enter(self, attempt: AttemptId) -> socket.socket:
         return await passages.to_spool(self._spool(attempt))
 
-    async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
-        async with aclosing(spooled.output(self._logs(attempt), offset, follow)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-
-    async def output_size(self, attempt: AttemptId) -> int:
-        return spooled.output_size(self._logs(attempt))
-
-    async def metrics(self, attempt: AttemptId) -> bytes:
-        return await spooled.metrics(self._logs(attempt))
-
     async def release(self, attempt: AttemptId) -> None:
         if (tracked := self._tracked.get(attempt)) and not tracked.status.cause:
             return
@@ -215,6 +205,9 @@ class LocalEngine:
 
     def _logs(self, attempt: AttemptId) -> Spool:
         return self._spool(attempt) if attempt in self._tracked else spooled.archived(self._home, attempt)
+
+    def _growth(self, attempt: AttemptId) -> AsyncGenerator[object, None]:
+        return spooled.replies(self._logs(attempt), op="follow")
 
     def _track(self, attempt: AttemptId, leased: Lease, adopted: bool = False) -> None:
         cgroup = Cgroup(self._isolation.hierarchies, str(attempt))
