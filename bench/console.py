@@ -8,66 +8,25 @@ It exits with 1 if a page takes over 200 ms, or if open pages slow a job's start
 import argparse
 import asyncio
 import os
-import random
-import sqlite3
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from multiprocessing import Process
 from pathlib import Path
 
 import httpx2
 from commands import Server, hardware
+from history import make_history
 
 import rota
-from rota.demo import past
-from rota.formats.traces.jobs import Job
-from rota.model.people import Person, Team
-from rota.model.runs import FIRST_ID
-from rota.simulator.replay import Served
-from rota.store.records import Record
 
 MOST_SECONDS, MOST_SLOWDOWN = 0.2, 1.25
-PEOPLE, HOLDERS, WAITING, OPEN_PAGES, REFRESH = 50, 40, 500, 100, 3
+HOLDERS, WAITING, OPEN_PAGES, REFRESH = 40, 500, 100, 3
 CONFIG = '[local]\ncpus = 4000\nmemory = "8T"\nsimulated_gpus = [{ model = "A100", count = 1000 }]\n'
 BASELINE = "/sign-in"
-STRETCHES, STRETCH = 50, 364 * past.DAY / 50
-# Making each run takes far longer than all that is measured, so the first stretch of the year is copied for the rest.
-COPIES = (
-    """INSERT INTO runs SELECT id + :ids, owner, live, key, array_id, array_index, name, pool, team,
-        submitted_at + :later, ended_at + :later, json_set(document,
-            '$.id', id + :ids, '$.submitted_at', submitted_at + :later, '$.ended_at', ended_at + :later,
-            '$.attempts[0].id[0]', id + :ids, '$.attempts[0].admitted_at', submitted_at + :later,
-            '$.attempts[0].started_at', submitted_at + :later, '$.attempts[0].outcome.at', ended_at + :later)
-    FROM runs WHERE id < :next_run""",
-    """INSERT INTO ledger SELECT NULL, at + :later, strftime('%Y-%m', at + :later, 'unixepoch'), payer_kind, payer,
-        granted, from_allowance, from_grants, note, run + :ids, attempt, user, team, project, pool, seconds, gpueq,
-        cpus, idle_seconds
-    FROM ledger WHERE run < :next_run GROUP BY run""",
-)
-
-
-def first_stretch(count: int) -> Iterator[Record]:
-    """Of a year's work, by people who all have this account."""
-    chance, now, teams = random.Random(1), time.time(), [f"team{n}" for n in range(8)]
-    people = [Person(n + 1, f"user{n}", None, os.geteuid(), not n, (teams[n % 8],)) for n in range(PEOPLE)]
-    starts = ((now - 3600 - (STRETCHES - n / count) * STRETCH, chance.choice(people)) for n in range(count))
-    served = (Served(Job(at, 3000, 4, 1, 3600, who.name, who.teams[0]), at, at + 3000) for at, who in starts)
-    yield from (*people, *map(Team, teams))
-    yield from past.ended_runs(served, {each.name: each for each in people}, {}, 1_000_000)
-
-
-def make_history(home: Path, runs: int) -> None:
-    count = runs // STRETCHES
-    asyncio.run(past.save(home, first_stretch(count)))
-    copies = [{"ids": n * count, "later": n * STRETCH, "next_run": FIRST_ID + count} for n in range(1, STRETCHES)]
-    with closing(sqlite3.connect(home / "rota.db")) as database, database:
-        database.execute("PRAGMA journal_mode = OFF")
-        for statement in COPIES:
-            database.executemany(statement, copies)
 
 
 @contextmanager

@@ -63,6 +63,8 @@ async def test_spending_has_volumes_as_the_usage_report_does_and_counts_each_cha
             found = await rig.control.browsing.spending(principal, "user", range(today - 13, today + 8, 7), None)
             return [{name: used.cost for name, used in week.items()} for week in found]
 
+        (week,) = await rig.control.browsing.spending(rig.me, "user", range(today - 7, today, 7), None)
+        assert {name: used.cost for name, used in week.items()} == {"ann": 4, "ben": 8}
         await rig.control.browsing.read_ahead()
         assert await weeks(rig.me) == [{"ann": 6}, {"ben": 8}, {}]
         await rig.reach(await rig.submit(), State.COMPLETED)

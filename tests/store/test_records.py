@@ -3,8 +3,10 @@
 import asyncio
 from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 
 import pytest
+from sqlalchemy import event
 
 from rota.model.credits import LedgerLine, Usage
 from rota.model.dependencies import RunRef
@@ -13,6 +15,8 @@ from rota.model.nodes import Shape
 from rota.model.people import Team
 from rota.model.requests import Grant, Request
 from rota.model.runs import Run, Search
+from rota.model.states import State
+from rota.store.browsing import daily_charges
 from rota.store.records import Blob
 from rota.store.store import Store
 
@@ -96,3 +100,22 @@ async def test_live_runs_come_back_sharing_what_they_have_in_common(store):
     assert [first, second] == saved
     assert first.grant is second.grant
     assert first.request.tasks is second.request.tasks
+
+
+@pytest.mark.parametrize("url", [None], ids=["sqlite"])
+async def test_no_everyday_query_takes_more_steps_for_a_longer_history(store, database):
+    steps = []
+    event.listen(database._engine, "checkout", lambda raw, *_: raw.set_progress_handler(lambda: steps.append(1), 1))
+
+    async def steps_after(ids):
+        await save(store, *(a_run(n, state=State.COMPLETED, ended_at=1.0) for n in ids), *map(a_charge, ids))
+        steps.clear()
+        store.live_runs()
+        for owner, array in product((None, 1, 2), (None, 7)):
+            await store.ended_runs(owner, array, None, 5)
+        for search, owners in product((Search(since=2.0), Search(runs=[RunRef(1000)])), ([], [1])):
+            await store.search(search, owners, 0, 5, lambda _: None)
+        await daily_charges(database, 1, 0, BIG)
+        return len(steps)
+
+    assert 0 < await steps_after(range(1000, 1010)) == await steps_after(range(1010, 1100))

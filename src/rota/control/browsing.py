@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 
 from rota.control.ledger import Ledger
@@ -18,6 +19,7 @@ from rota.store.browsing import DAY, Spender, Wanted
 from rota.store.store import Store
 
 DAYS_KEPT = 364
+_DAYS_AT_ONCE = 30  # that are read ahead, and so that a visit may have to wait for
 
 Spending = list[dict[str | None, Usage]]
 
@@ -27,6 +29,7 @@ class Browsing:
         self._store, self._live, self._ledger, self._reports = store, live, ledger, reports
         # The ledger only grows, so each of its lines is added up once.
         self._days: dict[int, dict[Spender, Usage]] = {}
+        self._first_day: int | None = None
         self._last_line = 0
         self._adding = asyncio.Lock()
 
@@ -56,7 +59,7 @@ class Browsing:
         async with self._adding:
             now = time.time()
             running = self._reports.running_lines(now)
-            await self._add_up(now)
+            await self._add_up(days.start, now)
         under_way = [(Spender(line.user, line.team, line.project), Usage.of(line)) for line in running]
         columns: list[defaultdict[str | None, list[Usage]]] = [defaultdict(list) for _ in days]
         for day, spent in (*((day, sums.items()) for day, sums in self._days.items()), (int(now // DAY), under_way)):
@@ -69,18 +72,27 @@ class Browsing:
 
     async def read_ahead(self) -> None:
         """Adds up the past year before anyone waits for it."""
+        now = time.time()
         with suppress(Unavailable):
-            async with self._adding:
-                await self._add_up(time.time())
+            for back in range(_DAYS_AT_ONCE, DAYS_KEPT + _DAYS_AT_ONCE, _DAYS_AT_ONCE):
+                async with self._adding:
+                    await self._add_up(int(now // DAY) - back, now)
 
-    async def _add_up(self, now: float) -> None:
-        first_day, last_line = int(now // DAY) - DAYS_KEPT, self._ledger.last_id
-        if last_line == self._last_line:
-            return
-        await self._store.journal.commit()
-        charges = await browsing.daily_charges(self._store.database, first_day, self._last_line, last_line)
+    async def _add_up(self, first_day: int, now: float) -> None:
+        """Takes in the lines that are new, and then the days that are earlier than any so far."""
+        database, last_line, oldest = self._store.database, self._ledger.last_id, int(now // DAY) - DAYS_KEPT
+        if last_line != self._last_line:
+            await self._store.journal.commit()
+            if self._first_day is not None:
+                self._add(await browsing.daily_charges(database, self._first_day, self._last_line, last_line))
+            self._last_line = last_line
+        first_day = max(first_day, oldest)
+        if self._first_day is None or first_day < self._first_day:
+            self._add(await browsing.daily_charges(database, first_day, 0, last_line, self._first_day))
+            self._first_day = first_day
+        self._days = {day: sums for day, sums in self._days.items() if day >= oldest}
+
+    def _add(self, charges: Iterable[tuple[int, Spender, Usage]]) -> None:
         for day, spender, used in charges:
             sums = self._days.setdefault(day, {})
             sums[spender] = sums[spender] + used if spender in sums else used
-        self._days = {day: sums for day, sums in self._days.items() if day >= first_day}
-        self._last_line = last_line

@@ -51,16 +51,19 @@ async def ended_since(database: Database, pool: str, since: float, limit: int) -
     return await _runs(database, query.order_by(runs.c.ended_at.desc()).limit(limit), lambda _: None)
 
 
-async def daily_charges(database: Database, first_day: int, after: int, up_to: int) -> list[tuple[int, Spender, Usage]]:
-    """The lines after an id, or else from a day on, summed by day since 1970 and by who spent."""
+async def daily_charges(
+    database: Database, first_day: int, after: int, up_to: int, before_day: int | None = None
+) -> list[tuple[int, Spender, Usage]]:
+    """The lines between two ids and two days, summed by day since 1970 and by who spent."""
     c = ledger.c
     # A cast rounds in PostgreSQL and cuts in SQLite, which for whole seconds is all one.
     groups = [(c.at.cast(BigInteger) // DAY).label("day"), c.user, c.team, c.project]
     times = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus)
     query = select(*groups, *map(func.sum, times), func.sum(c.from_allowance + c.from_grants).cast(BigInteger))
-    query = query.where(c.pool.is_not(None), c.id <= up_to)
-    # Only one of the two lower bounds is given, so that the database goes by the index of the one that narrows it.
-    query = query.where(c.id > after if after else c.at >= first_day * DAY).group_by("day", *groups[1:])
+    # Adding nothing hides a column's index, so that the database goes by the one that narrows it.
+    line, at = (c.id, c.at + 0) if after else (c.id + 0, c.at)
+    query = query.where(c.pool.is_not(None), line > after, line <= up_to, at >= first_day * DAY)
+    query = query.where(*([] if before_day is None else [at < before_day * DAY])).group_by("day", *groups[1:])
     spender = cache(Spender)  # the same few come every day
     return await asyncio.to_thread(
         lambda: [(row[0], spender(*row[1:4]), Usage(*row[4:])) for row in _rows(database, query)]

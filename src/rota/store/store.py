@@ -99,7 +99,10 @@ class Store:
         if owner is not None:
             query = query.where(runs.c.owner == owner)
         if array_id is not None:
-            query = query.where(runs.c.array_id == array_id)
+            # SQLite walks back through history by id, so it is told where the tasks lie.
+            last_task = select(func.max(runs.c.id)).where(runs.c.array_id == array_id).correlate(None)
+            query = query.where(runs.c.array_id == array_id, runs.c.id > array_id)
+            query = query if before else query.where(runs.c.id <= last_task.scalar_subquery())
         if before is not None:
             query = query.where(runs.c.id < before)
         return await asyncio.to_thread(self._all, Run, query)
