@@ -13,8 +13,8 @@ from tests.support.lab import until
 
 
 class Bench:
-    def __init__(self, folder):
-        self.folder, self.launcher, self.spools = folder, Launcher(zipapp.build(folder), []), []
+    def __init__(self, folder, program):
+        self.folder, self.launcher, self.spools = folder, Launcher(program, []), []
 
     def run(self, script, owner):
         (path := self.folder / str(len(self.spools))).mkdir()
@@ -33,9 +33,14 @@ class Bench:
         return results[-2:]
 
 
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    return zipapp.build(tmp_path_factory.mktemp("zipapp"))
+
+
 @pytest.fixture
-def bench(tmp_path):
-    bench = Bench(tmp_path)
+def bench(tmp_path, program):
+    bench = Bench(tmp_path, program)
     yield bench
     bench.launcher.close()
 
@@ -58,6 +63,13 @@ def test_a_spare_serves_nobody_else(bench, owners):
 def test_a_spare_that_is_not_needed_leaves(bench):
     status, _ = bench.run("true", 7)
     until(lambda: not psutil.pid_exists(status.pid))
+
+
+def test_other_peoples_work_does_not_keep_a_spare_alive(bench):
+    status, _ = bench.run("true", 7)
+    while psutil.pid_exists(status.pid):
+        assert len(bench.spools) < 300
+        bench.run("true", 8)
 
 
 def test_an_attempt_runs_though_its_spare_has_been_killed(bench):

@@ -1,7 +1,7 @@
 """A warm process that forks supervisors, so that starting one costs no interpreter start-up.
 
 Each message on its socket is an order: an owner, a space and a spool's path, with that spool's listening socket
-attached. It leaves when the server does, and its supervisors go on.
+attached. An empty owner asks for a supervisor of its own. It leaves when the server does, and its supervisors go on.
 
 A fork's first touch of each page costs more than a short job does. So a supervisor that is done stays for a moment,
 as a *spare*, for its owner's next attempt. It serves nobody else, since its memory has held that owner's secrets.
@@ -17,6 +17,7 @@ import select
 import signal
 import socket
 import threading
+import time
 import traceback
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
@@ -36,6 +37,7 @@ _MOST_SPARES = 64
 class _Spare(NamedTuple):
     owner: bytes
     line: socket.socket  # takes one order. Closing it dismisses the spare.
+    until: float  # by the monotonic clock
 
 
 def main(arguments: list[str]) -> None:
@@ -57,16 +59,14 @@ class _Launcher:
     def __init__(self, server: socket.socket) -> None:
         self._server = server
         self._offers, self._desk = socket.socketpair(type=socket.SOCK_SEQPACKET)  # spares offer themselves at the desk
-        self._spares: list[_Spare] = []
+        self._spares: list[_Spare] = []  # the oldest first
 
     def run(self) -> None:
         while True:
-            ready = select.select([self._offers, self._server], [], [], _SPARES_STAY if self._spares else None)[0]
+            ready = select.select([self._offers, self._server], [], [], self._dismiss_stale())[0]
             if self._offers in ready:
                 self._take_offer()
-            elif not ready:
-                self._dismiss(len(self._spares))
-            else:
+            elif ready:
                 order, listener = descriptors.receive(self._server, _LONGEST_ORDER)
                 if listener is None:
                     return
@@ -77,12 +77,14 @@ class _Launcher:
     def _take_offer(self) -> None:
         owner, line = descriptors.receive(self._offers, _LONGEST_ORDER)
         if line is not None:
-            self._spares.append(_Spare(owner, socket.socket(fileno=line)))
-            self._dismiss(len(self._spares) - _MOST_SPARES)
+            self._spares.append(_Spare(owner, socket.socket(fileno=line), time.monotonic() + _SPARES_STAY))
 
-    def _dismiss(self, count: int) -> None:
-        for _ in range(count):
+    def _dismiss_stale(self) -> float | None:
+        """Gives the seconds until the next is due, if any is left."""
+        now = time.monotonic()
+        while self._spares and (self._spares[0].until <= now or len(self._spares) > _MOST_SPARES):
             self._spares.pop(0).line.close()
+        return self._spares[0].until - now if self._spares else None
 
     def _give_to_spare(self, order: bytes, listener: int) -> bool:
         for spare in reversed(self._spares):
@@ -118,7 +120,8 @@ def _start_afresh(kept: socket.socket) -> bool:
     tree.adopt_orphans(False)
     if threading.active_count() > 1 or tree.has_children():
         return False
-    # These first, or they would later close their numbers, which by then are another's. The launcher's are frozen.
+    # An object that outlived its descriptor would close that number later, when the next attempt has reused it. So the
+    # objects are closed first. Those that the launcher made before gc.freeze(), `kept` among them, are not listed.
     for each in gc.get_objects():
         if isinstance(each, (socket.socket, io.FileIO)):
             each.close()
@@ -128,6 +131,7 @@ def _start_afresh(kept: socket.socket) -> bool:
 
 
 def _next_order(desk: socket.socket, owner: bytes) -> tuple[bytes, int | None]:
+    """Offers this process as a spare, and waits. There is no listener if it is dismissed."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours, suppress(OSError):  # the launcher has left
         with theirs:
