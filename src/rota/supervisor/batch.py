@@ -15,19 +15,18 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Callable
+from typing import Any
 
 from rota.dialect import hostlists
 from rota.supervisor import tree
 from rota.supervisor.channel import encode
-from rota.supervisor.inbox import Inbox
+from rota.supervisor.remote import RemoteSupervisor
 from rota.supervisor.rendezvous import free_port, rendezvous
 from rota.supervisor.spool import Spec, Spool, Status
-from rota.supervisor.supervision import Supervisor
 
 CLAIM, NEWS = "claim", "news"
 
-_LOOK_EVERY, _LOOK_EVERY_ATTACHED = 1, 0.05
+_LOOK_EVERY = 1
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -66,50 +65,41 @@ class _SharedSpool(Spool):
                 os.close(os.open(self.file(name), os.O_WRONLY))
 
 
-class _BatchSupervisor(Supervisor):
+class _BatchSupervisor(RemoteSupervisor):
     def __init__(self, spool: _SharedSpool) -> None:
-        super().__init__(spool, None)
+        super().__init__(spool, _LOOK_EVERY)
         job, nodes = os.environ["SLURM_JOB_ID"], os.environ["SLURM_JOB_NODELIST"]
         self._status = replace(self._status, job=int(job), nodes=nodes)
-        self._inbox, self._publish_log = Inbox(spool, self._take), spool.publish_log
+        self._publish_log = spool.publish_log
         self._log_grew = self._ended_by_slurm = False
 
     def see_through(self) -> int | None:
         for number in _PASSED_ON:
             self._reactor.on_signal(number, partial(self._signal, number, "batch"))
-        self._reactor.after(0, self._look)
         self.run()
         return self._status.exit_code
 
     def _look(self) -> None:
-        self._inbox.read()
+        super()._look()
         if not self._status.stepped and "srun" in map(tree.command, self._job.pids()):
             self._update(stepped=True)
         if self._log_grew:
             self._log_grew = False
             self._publish_log()
-        self._reactor.after(_LOOK_EVERY if self._spec.attachment == "none" else _LOOK_EVERY_ATTACHED, self._look)
 
-    def _take(self, request: dict[str, Any], done: Callable[[], None]) -> None:
-        op = request["op"]
-        if op == "input":
-            self._feed(request, done)
-            return
+    def _obey(self, op: str, request: dict[str, Any]) -> None:
         if op == "fence":
             self._stop("lost")
         elif op == "abandoned":
             self._terminating = True  # given a SIGTERM, it might save an old checkpoint over a newer one
             self._job.kill()
             self._stop("lost")
-        elif op == "publish":
-            self.lobby.publish(self._spool)
         elif op == "requeue":
             if self._cause == "exited":  # jobs ask for one and then exit
                 self._cause = None
             self._stop("requeued", "The job asked for that.")
         else:
-            self._obey(op, request)
-        done()
+            super()._obey(op, request)
 
     def _on_log(self) -> None:
         self._log_grew = True

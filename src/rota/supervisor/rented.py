@@ -15,20 +15,19 @@ import sys
 import traceback
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Callable
+from typing import Any
 
 from rota.supervisor import tree
-from rota.supervisor.inbox import Inbox
 from rota.supervisor.parcels import Shipped
 from rota.supervisor.pods import SPOOL, TOP, artifacts
+from rota.supervisor.remote import RemoteSupervisor
 from rota.supervisor.spool import Spool, Status
-from rota.supervisor.supervision import Supervisor
 
 NEWS, DONE = f"{TOP}/news", f"{TOP}/done"
 # The backstop's own: see engines/cloud/backstop.py.
 LEASE, HALTED = f"{TOP}/lease", f"{TOP}/halted"
 
-_LOOK_EVERY, _LOOK_EVERY_ATTACHED = 0.25, 0.05
+_LOOK_EVERY = 0.25
 
 
 def main() -> None:
@@ -69,7 +68,7 @@ def _supervise(spool: _WatchedSpool) -> None:
         return
     try:
         artifacts.make_folders()
-        _RentedSupervisor(spool).see_through()
+        _RentedSupervisor(spool).run()
     except BaseException:
         traceback.print_exc()
     finally:
@@ -95,31 +94,16 @@ class _WatchedSpool(Spool):
             Spool(NEWS).write("changed", b"")
 
 
-class _RentedSupervisor(Supervisor):
+class _RentedSupervisor(RemoteSupervisor):
     def __init__(self, spool: _WatchedSpool) -> None:
-        super().__init__(spool, None)
-        self._inbox, self._announce = Inbox(spool, self._take), spool.announce
+        super().__init__(spool, _LOOK_EVERY)
+        self._announce = spool.announce
 
-    def see_through(self) -> None:
-        self._reactor.after(0, self._look)
-        self.run()
-
-    def _look(self) -> None:
-        self._inbox.read()
-        self._reactor.after(_LOOK_EVERY if self._spec.attachment == "none" else _LOOK_EVERY_ATTACHED, self._look)
-
-    def _take(self, request: dict[str, Any], done: Callable[[], None]) -> None:
-        op = request["op"]
-        if op == "input":
-            self._feed(request, done)
-            return
+    def _obey(self, op: str, request: dict[str, Any]) -> None:
         if op in ("fence", "abandoned"):
             self._stop("lost", request.get("why", ""))
-        elif op == "publish":
-            self.lobby.publish(self._spool)
         else:
-            self._obey(op, request)
-        done()
+            super()._obey(op, request)
 
     def _on_log(self) -> None:
         self._announce()
