@@ -15,6 +15,7 @@ from rota.supervisor.spool import Spec
 if TYPE_CHECKING:
     from rota.supervisor.reactor import Callback
 
+READS_TO_DRAIN = 64  # when a process has ended. Bounded, since something that it left behind may go on writing.
 _CHUNK = 1 << 16
 
 

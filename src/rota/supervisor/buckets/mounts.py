@@ -6,7 +6,6 @@ drained only when rclone has gone and nothing in its cache is marked dirty. A ne
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import shutil
@@ -14,13 +13,14 @@ import subprocess
 import time
 from contextlib import suppress
 
+from rota.supervisor import kernel
 from rota.supervisor.buckets import rclone
 from rota.supervisor.buckets.plans import Plan
 from rota.supervisor.buckets.remote_control import RemoteControl
 from rota.supervisor.buckets.sources import Failed, Source
 from rota.supervisor.tree import libc
 
-_BIND, _SHARED, _DETACH, _NO_FOLLOW = 1 << 12, 1 << 20, 2, 8
+_DETACH, _NO_FOLLOW = 2, 8  # for umount2
 _HURRY_EVERY = 5  # rclone by itself would wait up to five minutes between tries
 _TO_CLOSE = 10  # for a process outside the job to let go of a file
 _OPTIONS = (
@@ -129,9 +129,9 @@ class Mounted(Source):
                 time.sleep(0.005)
             config.truncate(0)  # a job of the same user's could open it through /proc
         if point != self.place:
-            _mount(point, self.place, _BIND)
+            _mount(point, self.place, kernel.BIND)
             self._unmount(point)
-            _mount("none", self.place, _SHARED)
+            _mount("none", self.place, kernel.SHARED)
 
     def _options(self) -> list[str]:
         options = [*_OPTIONS, f"--cache-dir={self._private('')}", *["--read-only"] * self.order.read_only]
@@ -188,5 +188,7 @@ class Mounted(Source):
 
 
 def _mount(source: str, target: str, flags: int) -> None:
-    if libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(flags), None):
-        raise Failed(f"it cannot be bound at {target}: {os.strerror(ctypes.get_errno())}")
+    try:
+        kernel.mount(source, target, flags)
+    except OSError as error:
+        raise Failed(f"it cannot be bound at {target}: {error.strerror}") from None

@@ -13,6 +13,7 @@ from rota.supervisor.entrance.session import Session
 from rota.supervisor.entrance.shortcuts import Shortcuts
 from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
+from rota.supervisor.sockets import listen_everywhere
 from rota.supervisor.spool import Spec, Spool
 
 _MAX_SESSIONS = 100
@@ -37,10 +38,7 @@ class Lobby:
         """Opens a port for a server that is elsewhere, and says in the spool how to use it."""
         if self._published:
             return
-        dual = socket.has_dualstack_ipv6()
-        listener = socket.create_server(
-            ("", 0), family=socket.AF_INET6 if dual else socket.AF_INET, dualstack_ipv6=dual
-        )
+        listener = listen_everywhere(0)
         directions = {"host": socket.gethostname(), "port": listener.getsockname()[1], "secret": self._secret}
         spool.write(DIRECTIONS, encode(directions))
         serve(self._reactor, listener, self._handle, self._challenges.pose)

@@ -24,9 +24,7 @@ from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spawn import Exit, spawn
 from rota.supervisor.spool import Spec
-from rota.supervisor.streams import Input, Stdio, read
-
-_READS_TO_DRAIN = 64  # bounded, since something that it left behind may go on writing
+from rota.supervisor.streams import READS_TO_DRAIN, Input, Stdio, read
 
 
 class Session:
@@ -113,7 +111,7 @@ class Session:
             self._caller.send({"stderr": True}, b"rota: %b%b\n" % (complaint, b"\r" if self._spec.window else b""))
         os.close(self._complaints)
         for fd in list(self._outputs):
-            for _ in range(_READS_TO_DRAIN):
+            for _ in range(READS_TO_DRAIN):
                 if not self._copy(fd):
                     break
         if self._stdio.terminal is not None or not self._outputs:

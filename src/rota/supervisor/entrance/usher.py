@@ -21,10 +21,10 @@ from rota.supervisor import descriptors
 from rota.supervisor.channel import encode
 from rota.supervisor.entrance import PIECE, listeners
 from rota.supervisor.job import Job
+from rota.supervisor.sockets import peer_of
 from rota.supervisor.spawn import assume_identity, fork
 from rota.supervisor.spool import Spec
 
-_CREDENTIALS = struct.Struct("3i")
 _PATIENCE = 10
 _CHUNK = 1 << 18
 
@@ -94,8 +94,7 @@ def _knock(spec: Spec, members: Iterator[int], path: str) -> socket.socket:
             os.chdir(f".{folder}")  # the whole path may be too long for a socket's address
             connection = socket.socket(socket.AF_UNIX)
             connection.connect(name)
-            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-            pid, uid, _ = _CREDENTIALS.unpack(credentials)
+            pid, uid, _ = peer_of(connection)
             # A daemon may have listened, and then left its socket to a child.
             if pid in pids or (uid == os.getuid() and not os.path.exists(f"/proc/{pid}")):
                 return connection

@@ -29,6 +29,7 @@ from rota.supervisor.metrics import METRICS
 from rota.supervisor.parcels import OUTPUTS
 from rota.supervisor.pods import ENTRANCE_PORT, PROBE_PORT, SPOOL, artifacts
 from rota.supervisor.reactor import Reactor
+from rota.supervisor.sockets import listen_everywhere
 from rota.supervisor.spool import Hierarchy, Spool, Status, load_status
 from rota.supervisor.supervision import Supervisor
 
@@ -50,11 +51,7 @@ class Porter:
         self._follower: _Follower | None = None
         self._server: Caller | None = None
         serve(self._reactor, listener, self._handle, self._greet)
-        dual = socket.has_dualstack_ipv6()
-        probes = socket.create_server(
-            ("", PROBE_PORT), family=socket.AF_INET6 if dual else socket.AF_INET, dualstack_ipv6=dual
-        )
-        serve(self._reactor, probes, self._handle, self._on_probe)
+        serve(self._reactor, listen_everywhere(PROBE_PORT), self._handle, self._on_probe)
 
     def run(self, connection: socket.socket) -> None:
         self._reactor.on_signal(signal.SIGCHLD, self._reap)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import socket
-import struct
 from functools import partial
 from typing import Any, Callable
 
@@ -17,6 +16,7 @@ from rota.supervisor.challenges import Challenges
 from rota.supervisor.channel import Caller, serve
 from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
+from rota.supervisor.sockets import peer_of
 from rota.supervisor.spool import Spec, Spool, Step
 from rota.supervisor.steps import keeper
 from rota.supervisor.steps.memory import Kills
@@ -24,7 +24,6 @@ from rota.supervisor.steps.roster import MAX_STEPS, Roster, put_off
 
 _LONGEST_REQUEST = 1 << 18
 _MAX_CALLERS = 2 * MAX_STEPS
-_CREDENTIALS = struct.Struct("3i")
 _ENDING = "Job/step already completing or completed"
 
 
@@ -66,8 +65,7 @@ class Door:
             srun.send({"signal": number, "everyone": everyone})
 
     def _greet_owner(self, caller: Caller) -> None:
-        credentials = caller.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        self._let_in(caller, _CREDENTIALS.unpack(credentials)[0])
+        self._let_in(caller, peer_of(caller.socket).pid)
 
     def _let_in(self, caller: Caller, pid: int | None) -> None:
         if len(self._pids) >= _MAX_CALLERS:

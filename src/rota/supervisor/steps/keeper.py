@@ -17,7 +17,7 @@ from rota.supervisor.channel import Caller, encode
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spawn import NOT_FOUND, NOT_RUNNABLE, Exit, command_of, confine, fork, spawn
 from rota.supervisor.spool import Files, Spec
-from rota.supervisor.streams import Input, Stdio, read
+from rota.supervisor.streams import READS_TO_DRAIN, Input, Stdio, read
 
 # What only this node knows. The rest of a task's environment comes from srun.
 _OF_THE_NODE = ("ROTA_SPOOL", "ROTA_TOKEN_FILE", "ROTA_NODE_RANK", "PET_NODE_RANK", "SLURM_JOB_GPUS")
@@ -25,7 +25,6 @@ _OF_THE_NODE = ("ROTA_SPOOL", "ROTA_TOKEN_FILE", "ROTA_NODE_RANK", "PET_NODE_RAN
 _GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "ROTA_SLOTS")
 _SLURM_STATUS = {NOT_FOUND: errno.ENOENT, NOT_RUNNABLE: errno.EACCES}  # of a task that could not start
 _FOR_EVERYONE = (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT)
-_READS_TO_DRAIN = 64  # bounded, since something that the task left behind may go on writing
 
 
 def start(spec: Spec, cgroup: Cgroup, connection: socket.socket) -> int:
@@ -170,7 +169,7 @@ class _Keeper:
         return bool(data)
 
     def _drain(self, fd: int) -> None:
-        for _ in range(_READS_TO_DRAIN):
+        for _ in range(READS_TO_DRAIN):
             if fd not in self._outputs or not self._copy(fd):
                 return
 
