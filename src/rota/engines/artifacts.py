@@ -1,4 +1,4 @@
-"""The copies of outputs folders that come back from nodes that do not outlast their attempts."""
+"""Outputs folders on the server's disk: written there, or copied from nodes that do not outlast their attempts."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
@@ -16,7 +16,7 @@ from rota.supervisor.spool import Spool
 
 
 class CopiedArtifacts:
-    """That half of a `Storage`."""
+    """The artifacts' half of a `Storage`, for an engine whose outputs end up on the server."""
 
     def __init__(self, home: Path) -> None:
         self._artifacts = Artifacts(home)

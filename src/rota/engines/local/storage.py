@@ -5,13 +5,13 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from rota.engines.artifacts import discard_artifacts
+from rota.engines.artifacts import CopiedArtifacts
 from rota.engines.local.settings import Settings
 from rota.engines.parcels import remove_tree
 from rota.engines.protocol import Launch, Rejected, Unreachable
@@ -21,9 +21,8 @@ from rota.model.people import Account
 from rota.model.requests import Request
 from rota.model.runs import AttemptId
 from rota.model.volumes import Backing, Volume
-from rota.model.workspaces import OUTPUTS, SCRATCH, VARIABLES, Artifact
+from rota.model.workspaces import OUTPUTS, SCRATCH, VARIABLES
 from rota.storage import gates
-from rota.storage.artifacts import Artifacts
 from rota.storage.disks import Disk
 
 T = TypeVar("T")
@@ -40,9 +39,10 @@ except OSError as error:
 """
 
 
-class LocalStorage:
+class LocalStorage(CopiedArtifacts):
     def __init__(self, home: Path, settings: Settings) -> None:
-        self._home, self._settings, self._artifacts = home, settings, Artifacts(home)
+        super().__init__(home)
+        self._home, self._settings = home, settings
         self._scratch = Path(settings.scratch or home / "scratch")
         self._locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)  # one for each disk
         self._attached: dict[str, list[Disk]] = {}  # by attempt
@@ -118,16 +118,6 @@ class LocalStorage:
         await self._on_disk("It could not be unmounted", disk := self._disk(volume), Disk.close)
         await asyncio.to_thread(remove_tree, disk.top)
 
-    async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
-        return await self._artifacts.listed(run, account.uid)
-
-    def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
-        return self._artifacts.read(run, account.uid, name)
-
-    async def remove_artifacts(self, run: int, account: Account) -> str:
-        await discard_artifacts(self._artifacts, run, account.uid)
-        return ""
-
     def _disk(self, volume: Volume) -> Disk:
         return Disk(self._home, volume.id)
 
@@ -159,7 +149,7 @@ class LocalStorage:
         """It is gone at once, however long emptying it takes."""
         with suppress(OSError):
             folder.rmdir()
-        with suppress(OSError):  # as it is if that has worked
+        with suppress(OSError):  # it was empty, and has gone already
             gone = folder.rename(self._scratch / f".gone-{os.urandom(8).hex()}")
             asyncio.get_running_loop().run_in_executor(None, remove_tree, gone)
 
@@ -197,13 +187,13 @@ class LocalStorage:
 
 
 def _wants_paths(launch: Launch) -> bool:
-    """It names one, or has a namespace anyway."""
+    """Whether it names a workspace's path, or asks for mounts and so needs a namespace anyway."""
     texts = launch.request.folder, *launch.request.command, launch.script.text if launch.script else ""
     return bool(launch.request.mounts) or any(map(_NAMES_A_WORKSPACE.search, texts))
 
 
 def _is_left_out(mount: Mount, launch: Launch, no_namespace: bool) -> bool:
-    """A standard mount must hide nothing of the machine's, and it makes / read-only."""
+    """A standard mount must hide nothing of the machine's. It makes / read-only, so a job that runs in / has none."""
     usual = mount.standard and mount.kind is MountKind.PATH
     return usual and (no_namespace or launch.request.folder == "/" or _is_in_use(mount.target))
 
