@@ -44,8 +44,13 @@ _LIMITS = {
     Scope("team", "robotics"): {"total.monthly_credits": "1500"},
 }
 # Each person's habit: jobs a day, their GPUs, and their usual hours.
-_HABITS = {ADMIN: (5, (1, 1, 2), 2), "bruno": (7, (1,), 1), "chen": (3, (2, 4), 6), "dara": (4, (1, 2), 3)}
-_HABITS["emeka"] = (6, (1,), 1)
+_HABITS = {
+    ADMIN: (5, (1, 1, 2), 2),
+    "bruno": (7, (1,), 1),
+    "chen": (3, (2, 4), 6),
+    "dara": (4, (1, 2), 3),
+    "emeka": (6, (1,), 1),
+}
 
 
 def config(home: Path) -> str:

@@ -10,6 +10,7 @@ from rota.model.text import decode
 from rota.parcels.entries import Entry
 
 _FILES = (".gitignore", ".rotaignore")  # the later has the last word
+# A pattern's parts: ** as a whole path segment, *, an escaped character, a [class], or any other character.
 _PIECES = re.compile(r"(?<![^/])\*{2,}(?:/|$)|\*|\\.|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]\\])*\]|.", re.S)
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
@@ -81,11 +82,11 @@ def _read(path: str, prefix: str) -> list[_Rule]:
 def _rule(line: str, prefix: str) -> _Rule | None:
     text = re.sub(r"(?<!\\) +$", "", line)
     ignores, folders_only = not text.startswith("!"), text.endswith("/")
-    text = text[not ignores : len(text) - folders_only]
+    text = re.sub(r"^!|/$", "", text)
     if not text or line.startswith("#"):
         return None
     anywhere = "" if "/" in text else "(?:.*/)?"
-    glob = "".join(map(_translate, _PIECES.findall(text[text.startswith("/") :])))
+    glob = "".join(map(_translate, _PIECES.findall(re.sub("^/", "", text))))
     try:
         return _Rule(re.compile(re.escape(prefix) + anywhere + glob, re.S), ignores, folders_only)
     except re.error:  # such as [z-a], which matches nothing

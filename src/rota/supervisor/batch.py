@@ -91,7 +91,7 @@ class _BatchSupervisor(RemoteSupervisor):
         if op == "fence":
             self._stop("lost")
         elif op == "abandoned":
-            self._terminating = True  # given a SIGTERM, it might save an old checkpoint over a newer one
+            self._terminating = True  # skips the SIGTERM, at which it might save an old checkpoint over a newer one
             self._job.kill()
             self._stop("lost")
         elif op == "requeue":

@@ -21,7 +21,7 @@ from rota.supervisor.spool import Files
 
 MOST_COPIED = 4 << 20  # for each attempt. The spool is on the server's disk, outside its owner's quota.
 
-# How long the files are waited for, in seconds.
+# Seconds for which the files are waited for: at an ordinary look, to write or close, and at the last look.
 _TO_GLANCE, _TO_ADD, _TO_FINISH = 0.02, 0.5, 2
 _ABOUT = struct.Struct("q?")  # a file's size, and whether it has stderr
 
@@ -96,7 +96,7 @@ class Mirror:
         """Whether it was done in time. It is not begun while earlier work is stuck."""
         if not self._is_idle(seconds):
             return False
-        if not self._files():  # so there is nothing to do, and nothing to stall
+        if not self._files():  # the job has handed none over, so no thread is needed
             return True
         thread = threading.Thread(target=work, daemon=True)
         try:

@@ -32,7 +32,7 @@ def own_mounts() -> None:
 
 
 def gain_nothing() -> None:
-    """From setuid programs."""
+    """From now on, a setuid program gives this process and its descendants no privileges."""
     call(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 
 
@@ -42,12 +42,12 @@ def seal(mounted: int) -> int:
 
 
 def restrict(mounted: int, flags: int) -> int:
-    """With all that is mounted below it. Before Linux 5.12 that fails, with -1."""
+    """Sets those flags on it and on all that is mounted below it. Before Linux 5.12 that fails, with -1."""
     return _set_attributes(mounted, AT_RECURSIVE, flags, 0)
 
 
 def relax(mounted: int, flags: int) -> int:
-    """That mount alone."""
+    """Clears those flags on that mount alone."""
     return _set_attributes(mounted, 0, 0, flags)
 
 

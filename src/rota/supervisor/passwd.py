@@ -29,4 +29,5 @@ def enrol(name: str, entries: str) -> None:
 
 
 def _keys(entry: bytes) -> list[bytes]:
+    """Its name and its number."""
     return entry.split(b":")[0:3:2]

@@ -61,7 +61,7 @@ def _detach(errors: str) -> None:
 
 
 def _supervise(spool: _WatchedSpool) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: None)  # at a shutdown there may yet be time to pack
+    signal.signal(signal.SIGTERM, lambda *_: None)  # outlives a shutdown's, in case there is time to pack
     if pid := os.fork():
         while os.wait()[0] != pid:
             pass

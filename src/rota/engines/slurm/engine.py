@@ -75,7 +75,7 @@ class SlurmEngine:
 
     async def login(self, account: Account) -> Sequence[str]:
         clerk = await self._clerk_for(account)
-        if clerk.login.account.uid != account.uid:  # whose failed tries could lock that account
+        if clerk.login.account.uid != account.uid:  # anyone else's failed tries could lock the pool's account
             if clerk.login.connected:
                 return ()
             raise Rejected(f"Pool {self._name} logs in as {self.settings.user}, who must run this.")
@@ -252,10 +252,8 @@ class SlurmEngine:
 
     async def _look(self) -> Inventory:
         cluster = await self._any_cluster()
-        self._nodes, self._images = (
-            Nodes(self._name, await cluster.nodes(self.settings.partitions)),
-            bool(cluster.runtime),
-        )
+        self._nodes = Nodes(self._name, await cluster.nodes(self.settings.partitions))
+        self._images = bool(cluster.runtime)
         return self._nodes.inventory(self._held())
 
     async def _any_cluster(self) -> Cluster:

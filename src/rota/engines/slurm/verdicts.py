@@ -39,17 +39,14 @@ def is_plain(status: Status) -> bool:
 def verdict(own: Outcome | None, started: bool, state: str | None, output: str, at: float, requeue: bool) -> Outcome:
     """`own` is the supervisor's, and `state` is Slurm's, if it has one for an ended job."""
     state = state or next((state for words, state in _BY_WORDS.items() if re.search(words, output)), None)
-    succeeded = own and (own.cause, own.exit_code) == (Cause.EXITED, 0)
-    if state in _BY_STATE and not (
-        succeeded and state == "OUT_OF_MEMORY"
-    ):  # it may have outlived a child that was killed
+    # The kernel may have killed only a child, which the job then outlived.
+    outlived = state == "OUT_OF_MEMORY" and own and (own.cause, own.exit_code) == (Cause.EXITED, 0)
+    if state in _BY_STATE and not outlived:
         cause, detail = _BY_STATE[state]
         cause = Cause.LOST if cause is Cause.REQUEUED and not requeue else cause
-        return (
-            replace(own, cause=cause, detail=f"{detail} {own.detail}".strip())
-            if own
-            else Outcome(cause, at, detail=detail)
-        )
+        if not own:
+            return Outcome(cause, at, detail=detail)
+        return replace(own, cause=cause, detail=f"{detail} {own.detail}".strip())
     if own:
         return own
     said = f" Slurm's output for it ends: {last_words(output)}." if output.strip() else ""

@@ -10,18 +10,12 @@ import zlib
 from contextlib import suppress
 
 _EMPTY_HANDED = b"{}\n"
-_NEEDED_LATER = (
-    "base64",
-    "ctypes",
-    "dataclasses",
-    "json",
-    "traceback",
-    "typing",
-)  # loaded while the server is on its way
+# The supervisor's slow imports, loaded while the server is on its way.
+_NEEDED_LATER = ("base64", "ctypes", "dataclasses", "json", "traceback", "typing")
 
 
 def main(port: str, zipapp: str, python: str, lease: str) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a container's first process has no default
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a container's first process would ignore it
     listener = socket.create_server(("127.0.0.1", int(port)))
     with suppress(FileExistsError):
         os.symlink(sys.executable, python)
