@@ -11,13 +11,14 @@ from fastapi.responses import StreamingResponse
 from typing_extensions import TypedDict
 
 from rota.api.context import Call, Context, Id, Json, PageSize
+from rota.api.routing import LazyRoute
 from rota.api.views import RunView, run_view
 from rota.formats.queries import TypedSearch
 from rota.model.errors import BadInput
 from rota.model.runs import Run
 from rota.model.states import State
 
-router = APIRouter(tags=["runs"])
+router = APIRouter(tags=["runs"], route_class=LazyRoute)
 
 _AT_A_TIME = 250
 _CROWD = attrgetter(
