@@ -77,7 +77,7 @@ class Attempts:
         attempt = self._priced(run, attempt, report)
         started_at = attempt.started_at or report.started_at
         attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
-        attempt = replace(attempt, steps=report.steps or attempt.steps)
+        attempt = replace(attempt, steps=report.steps or attempt.steps, job=report.job or attempt.job)
         if report.outcome:
             self._conclude(run, attempt, report.outcome)
             return

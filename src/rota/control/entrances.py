@@ -81,6 +81,9 @@ class Entrances:
         run = self._live[run.id]
         if run.state is not State.RUNNING or not run.attempt:
             raise Refused(f"Run {run.label} is {run.state}, so it cannot be entered.")
+        if job := run.slurm_job:
+            way = f"srun --overlap --jobid={job} --pty bash"
+            raise Refused(f"Run {run.label} is Slurm's own job {job}. To enter it, run `{way}` on the login node.")
         return await self._pools[run.grant.pool].engine.enter(run.attempt.id)
 
 

@@ -34,6 +34,8 @@ class Explanations:
         return forecast if forecast.reason else Forecast("Its tasks are waiting, each for its own reason.")
 
     def _waiting(self, run: Run) -> Forecast:
+        if run.slurm_job:
+            return Forecast(f"It is Slurm's own job {run.slurm_job}. {run.reason}", awaited=Awaited.ENGINE)
         if run.hold is Hold.RULES:
             reason = (
                 f"Held, because the rules changed while it waited. {run.reason} `rota release {run.label}` tries again."

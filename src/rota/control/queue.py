@@ -51,7 +51,7 @@ class Queue:
 
     def _on_change(self, _: Run | None, run: Run) -> None:
         self._leave(run.id)
-        if run.unadmitted and not (run.hold or run.awaiting or run.not_before):
+        if run.unadmitted and not (run.hold or run.awaiting or run.not_before or run.slurm_job):
             self._join(run)
         if run.attempt:
             self.holders[run.id] = _holder(run, run.attempt)

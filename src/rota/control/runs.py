@@ -102,6 +102,7 @@ class Runs:
 
     async def hold(self, principal: Principal, ref: RunRef) -> Run:
         run = self._own(principal, ref, "hold")
+        require_rotas(run, "hold")
         if run.state is not State.PENDING and not (run.progress and not run.state.ended):
             raise Refused(f"Run {run.label} is {run.state}, and only a waiting run can be held.")
         for each in (run, *self._arrays.live_tasks(run)):
@@ -113,6 +114,7 @@ class Runs:
 
     async def release(self, principal: Principal, ref: RunRef) -> Run:
         run = self._own(principal, ref, "release")
+        require_rotas(run, "release")
         if run.state.ended:
             raise Refused(f"Run {run.label} has ended. `rota requeue {run.label}` runs it again.")
         held = [each for each in (run, *self._arrays.live_tasks(run)) if each.hold]

@@ -107,6 +107,7 @@ class Report:
     counters: Counters | None = None  # as last sampled
     rate: int | None = None  # where it rents: what the instance really costs for an hour
     billed_from: float | None = None  # and since when, until its outcome
+    job: int | None = None  # its number in the engine's own queue
 
 
 @dataclass(frozen=True, slots=True)

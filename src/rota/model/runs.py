@@ -105,6 +105,7 @@ class Attempt:
     held_until: float | None = None  # while it is vacant
     kept_until: float | None = None  # it is not stopped for idleness before this
     billed_from: float | None = None  # when its rented machines were launched
+    job: int | None = None  # its number in its engine's own queue
 
     @property
     def charged_from(self) -> float | None:

@@ -87,7 +87,7 @@ class Job:
             return
         listing, started = self._listing, self.record.report.started_at
         estimate = listing.start if listing and listing.state == "PENDING" and not started else None
-        report = replace(self.record.report, note=self._note(), estimated_start=estimate)
+        report = replace(self.record.report, note=self._note(), estimated_start=estimate, job=self.record.job)
         report = replace(report, **changes)  # type: ignore[arg-type]
         if report != self.record.report:
             self.record.report = report
