@@ -54,6 +54,10 @@ def find(names: list[str], unless: str) -> dict[str, str]:
 def run(command: list[str], stdin: str, unset: str, variables: dict[str, str], seconds: float) -> list[object]:
     """Its status, stdout and stderr. `unset` is a pattern for the variables that it must not inherit."""
     environment = {name: value for name, value in os.environ.items() if not re.fullmatch(unset, name)}
+    try:
+        os.getcwd()
+    except OSError:  # the home folder has been mounted anew, and sbatch will not run in one that is gone
+        os.chdir("/")
     pipe = subprocess.PIPE
     program = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env={**environment, **variables})
     _programs.add(program)
