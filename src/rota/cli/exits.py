@@ -26,6 +26,10 @@ def exit_with(command: Callable[[], int | None], program: str) -> NoReturn:
         status = command() or 0
         sys.stdout.flush()
     except RotaError as error:
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            sys.stdout.flush()  # what it had printed by then
+        except OSError:
+            pass
         print(f"{program}: {error}", file=sys.stderr)
         status = error.exit_status
     except KeyboardInterrupt:

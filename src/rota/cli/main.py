@@ -269,7 +269,7 @@ def _help(arguments: list[str]) -> int:
         raise BadInput(f"There is no command {quoted(typed)}. {hint}")
     print("Rota shares GPUs between people.\n\nusage: rota COMMAND [OPTIONS]")
     for commands in COMMANDS.values():
-        lines = [f"  {name:18}{summary}" for name, summary in commands.items() if words in ([], name.split()[:1])]
+        lines = [f"  {name:19} {summary}" for name, summary in commands.items() if words in ([], name.split()[:1])]
         print("\n" + "\n".join(lines) + "\n" if lines else "", end="")
     print("\nEach command takes --help.")
     return 0
