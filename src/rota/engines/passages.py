@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from rota.engines.background import Background
 from rota.engines.links import checked, last_words
 from rota.engines.protocol import Chunk, Rejected, Resize, Unreachable
 from rota.supervisor.channel import encode
@@ -173,7 +174,7 @@ class Bridges:
     """Makes passages of connections that are not sockets of this machine."""
 
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = Background()
 
     def make(
         self,
@@ -196,14 +197,11 @@ class Bridges:
                 with suppress(Unreachable):
                     await close()
 
-        self._tasks.add(task := asyncio.create_task(carry()))
-        task.add_done_callback(self._tasks.discard)
+        self._background.start(carry())
         return theirs
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._background.close()
 
 
 async def _outward(ours: socket.socket, receive: Callable[[], Awaitable[bytes]]) -> None:

@@ -12,6 +12,7 @@ from http import HTTPStatus
 import h11
 
 from rota.control.core import Control
+from rota.engines.background import Background
 from rota.model.errors import BadInput, RotaError, Unauthenticated, Unavailable
 from rota.proxy.exchanges import Exchange
 from rota.proxy.peers import BROKEN, Peer
@@ -27,7 +28,7 @@ _LINGER = 2
 class Proxy:
     def __init__(self, control: Control) -> None:
         self._reception, self._spares = Reception(control.routes, control.callers), Spares()
-        self._visits: set[asyncio.Task[None]] = set()
+        self._visits = Background()
 
     @asynccontextmanager
     async def serving(self, listeners: Sequence[socket.socket], tls: ssl.SSLContext | None) -> AsyncIterator[None]:
@@ -37,14 +38,10 @@ class Proxy:
         finally:
             for server in servers:
                 server.close()
-            for task in self._visits:
-                task.cancel()
-            await asyncio.gather(*self._visits, return_exceptions=True)
+            await self._visits.close()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        task = asyncio.create_task(self._serve(reader, writer))
-        self._visits.add(task)
-        task.add_done_callback(self._visits.discard)
+        self._visits.start(self._serve(reader, writer))
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         visitor = Peer(h11.SERVER, reader, writer)

@@ -11,13 +11,14 @@ import os
 import shutil
 import socket
 import time
-from collections.abc import AsyncGenerator, Coroutine, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
 from rota.engines import spooled, zipapp
+from rota.engines.background import Background
 from rota.engines.cloud.backstop import boot_command
 from rota.engines.cloud.lifecycle import see_through
 from rota.engines.cloud.orders import ATTEMPT_TAG, OWNER_TAG, Order
@@ -60,7 +61,7 @@ class CloudEngine(SpooledLogs):
         self._rentals: dict[AttemptId, Rental] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
         self._bridges = Bridges()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = Background()
         self._in_charge = False
 
     async def open(self) -> None:
@@ -77,9 +78,7 @@ class CloudEngine(SpooledLogs):
 
     async def close(self) -> None:
         await self._bridges.close()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._background.close()
         await self.skypilot.rest()
 
     async def vet(self) -> None:
@@ -258,7 +257,7 @@ class CloudEngine(SpooledLogs):
                 with suppress(OSError):
                     Record.set_aside(self._copy(attempt))
                     spooled.put_away(self._copy(attempt), spooled.archived(self.home, attempt))
-        self._spawn(self.sweeper.run())
+        self._background.start(self.sweeper.run())
 
     def _owns(self, attempt: str) -> bool:
         return any(each.record.order.attempt == attempt and not each.record.outcome for each in self._rentals.values())
@@ -275,11 +274,7 @@ class CloudEngine(SpooledLogs):
     def _track(self, attempt: AttemptId, record: Record, launch: Launch | None) -> None:
         rental = self._rentals[attempt] = Rental(self, attempt, self._copy(attempt), record)
         if not record.outcome:
-            self._spawn(see_through(rental, launch))
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
+            self._background.start(see_through(rental, launch))
 
     async def _watch_prices(self) -> None:
         while True:

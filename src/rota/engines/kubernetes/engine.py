@@ -11,12 +11,13 @@ import shutil
 import socket
 import time
 import zlib
-from collections.abc import AsyncGenerator, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from rota.engines import spooled, zipapp
+from rota.engines.background import Background
 from rota.engines.kubernetes import capacity, forwards
 from rota.engines.kubernetes.cluster import Cluster
 from rota.engines.kubernetes.gangs import Gang, Record
@@ -57,7 +58,7 @@ class KubernetesEngine(SpooledLogs):
         self._events: asyncio.Queue[Report | None] = asyncio.Queue()  # None asks for a look at the cluster
         self._look: asyncio.TimerHandle | None = None
         self._bridges = Bridges()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = Background()
 
     async def open(self) -> None:
         for folder in (self._home / "logs", self._folder.parent, self._folder):
@@ -74,14 +75,12 @@ class KubernetesEngine(SpooledLogs):
                 shutil.rmtree(folder, ignore_errors=True)
             else:
                 self._track(AttemptId(*map(int, folder.name.split("."))), record)
-        self._spawn(self._cluster.nodes.keep())
-        self._spawn(self._cluster.pods.keep())
+        self._background.start(self._cluster.nodes.keep())
+        self._background.start(self._cluster.pods.keep())
 
     async def close(self) -> None:
         await self._bridges.close()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._background.close()
         await self._cluster.api.close()
 
     async def vet(self) -> None:
@@ -195,17 +194,13 @@ class KubernetesEngine(SpooledLogs):
             self._events.put_nowait(None)  # its slots are someone else's while it drains, and then free
         self._events.put_nowait(event)
 
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-
     def _track(self, attempt: AttemptId, record: Record, launch: Launch | None = None) -> None:
         gang = self._gangs[str(attempt)] = Gang(self._cluster, attempt, self._copy(attempt), record, self._tell)
         image = launch.grant.image if launch else None
         lent = image in self._without_python
         gang.gather(launch, self._settings.python_image if lent else None)
         if not record.outcome:
-            self._spawn(self._see_through(gang, image, lent))
+            self._background.start(self._see_through(gang, image, lent))
 
     async def _see_through(self, gang: Gang, image: str | None, lent: bool) -> None:
         gang.changed()
@@ -260,4 +255,4 @@ class KubernetesEngine(SpooledLogs):
             return
         if not ((gang := self._gangs.get(pod.attempt)) and not gang.record.outcome):
             self._doomed.add(pod.name)
-            self._spawn(self._cluster.delete(pod.name))
+            self._background.start(self._cluster.delete(pod.name))

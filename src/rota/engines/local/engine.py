@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from rota.engines import passages, spooled, zipapp
+from rota.engines.background import Background
 from rota.engines.local.container_specs import with_mounts
 from rota.engines.local.containers import Containers
 from rota.engines.local.hierarchies import cgroup_name
@@ -52,7 +53,7 @@ class LocalEngine(SpooledLogs):
         self.storage = LocalStorage(home, settings)
         self._tracked: dict[AttemptId, Watch] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = Background()
 
     @property
     def abilities(self) -> Abilities:
@@ -74,12 +75,10 @@ class LocalEngine(SpooledLogs):
             async with asyncio.timeout(5):
                 await asyncio.gather(*(each.heard.wait() for each in self._tracked.values()))
         await self.storage.open(self._zipapp, list(self._tracked))
-        self._tasks.add(asyncio.create_task(_persist(self._keep_looking)))
+        self._background.start(_persist(self._keep_looking))
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._background.close()
         self._launcher.close()
         await self.storage.close()
         await self._containers.close()
@@ -213,9 +212,7 @@ class LocalEngine(SpooledLogs):
         cgroup = Cgroup(self._isolation.hierarchies, str(attempt))
         watch = Watch(self._home, attempt, self._spool(attempt), cgroup, leased, self._events.put_nowait)
         self._tracked[attempt] = watch
-        task = asyncio.create_task(_persist(partial(self._see_through, watch, adopted)))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._background.start(_persist(partial(self._see_through, watch, adopted)))
 
     async def _see_through(self, watch: Watch, adopted: bool) -> None:
         await watch.follow()
