@@ -10,7 +10,19 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
-from rota.engines.protocol import Chunk, Input, Message, Notice, Pace, Report, Resize, Signal, Switch, TimeLimit
+from rota.engines.protocol import (
+    Chunk,
+    Input,
+    Message,
+    Notice,
+    Pace,
+    Report,
+    Resize,
+    Signal,
+    Switch,
+    TimeLimit,
+    Unreachable,
+)
 from rota.model.metrics import finite
 from rota.model.runs import AttemptId, Cause, Mode, Outcome, Step
 from rota.model.samples import Counters
@@ -135,6 +147,14 @@ async def metrics(spool: Spool) -> bytes:
 def archived(home: Path, attempt: AttemptId) -> Spool:
     """Where a released attempt's log is, whichever engine ran it."""
     return Spool(f"{home}/logs/{attempt.run // 1000}/{attempt}")
+
+
+def release(home: Path, attempt: AttemptId, spool: Spool) -> None:
+    """Leaves only its log, at `archived`."""
+    try:
+        put_away(spool, archived(home, attempt))
+    except OSError as error:
+        raise Unreachable(f"its log could not be put away: {error.strerror}") from error
 
 
 def put_away(spool: Spool, archive: Spool) -> None:

@@ -205,10 +205,7 @@ class CloudEngine(SpooledLogs):
     async def release(self, attempt: AttemptId) -> None:
         if not ((rental := self._rentals.get(attempt)) and rental.record.outcome):
             return
-        try:
-            spooled.put_away(self._copy(attempt), spooled.archived(self.home, attempt))
-        except OSError as error:
-            raise Unreachable(f"its log could not be put away: {error.strerror}") from error
+        spooled.release(self.home, attempt, self._copy(attempt))
         del self._rentals[attempt]
         if not self._rentals:
             await self.skypilot.rest()

@@ -148,10 +148,7 @@ class KubernetesEngine(SpooledLogs):
     async def release(self, attempt: AttemptId) -> None:
         if not ((gang := self._gangs.get(str(attempt))) and gang.record.outcome):
             return
-        try:
-            spooled.put_away(gang.copy, spooled.archived(self._home, attempt))
-        except OSError as error:
-            raise Unreachable(f"its log could not be put away: {error.strerror}") from error
+        spooled.release(self._home, attempt, gang.copy)
         del self._gangs[str(attempt)]
 
     async def checks(self) -> Sequence[Check]:

@@ -170,10 +170,7 @@ class LocalEngine(SpooledLogs):
         await self.storage.release(attempt)  # one that failed to start has its folders too
         if attempt not in self._tracked:
             return
-        try:
-            spooled.put_away(self._spool(attempt), spooled.archived(self._home, attempt))
-        except OSError as error:
-            raise Unreachable(f"its log could not be put away: {error.strerror}") from error
+        spooled.release(self._home, attempt, self._spool(attempt))
         del self._tracked[attempt]
 
     async def kept(self) -> Sequence[int]:

@@ -190,10 +190,7 @@ class SlurmEngine:
     async def release(self, attempt: AttemptId) -> None:
         if not ((job := self._jobs.get(attempt)) and job.outcome):
             return
-        try:
-            spooled.put_away(job.mirror.copy, spooled.archived(self.home, attempt))
-        except OSError as error:
-            raise Unreachable(f"its log could not be put away: {error.strerror}") from error
+        spooled.release(self.home, attempt, job.mirror.copy)
         self._clerks[job.record.account.uid].drop(self._jobs.pop(attempt))
 
     async def checks(self) -> Sequence[Check]:
