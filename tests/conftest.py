@@ -17,6 +17,7 @@ from tests.support.ssh_gateway import SshGateway
 from tests.support.users import public_install, unix_user
 
 settings.register_profile("rota", deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
+settings.register_profile("long", settings.get_profile("rota"), derandomize=False, max_examples=3000)
 settings.load_profile("rota")
 
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from rota.client.calls import Json
 
+_LONGEST_SOURCE = 1024
+
 
 def read_dockerfile(path: Path) -> str:
     try:
@@ -50,7 +52,7 @@ def _files(dockerfile: str, folder: Path) -> list[Json]:
     """Only those that it copies, since a project's folder may hold its data too."""
     found: dict[Path, Json] = {}
     room = MAX_BUILD
-    for source in _sources(dockerfile):
+    for source in dict.fromkeys(_sources(dockerfile)):
         for path in _below(folder, source):
             if path in found:
                 continue
@@ -74,7 +76,7 @@ def _sources(dockerfile: str) -> Iterator[str]:
     for flags, rest in re.findall(r"(?im)^[ \t]*(?:COPY|ADD)[ \t]+((?:--\S+[ \t]+)*)(.*)", joined):
         try:
             words = json.loads(rest) if rest.startswith("[") else shlex.split(rest)
-        except ValueError:
+        except (ValueError, RecursionError):
             words = rest.split()
         if "--from=" not in flags:
             yield from (str(word) for word in words[:-1] if not re.search("^<<|://|^git@", str(word)))
@@ -84,7 +86,12 @@ def _below(folder: Path, source: str) -> Iterator[Path]:
     pattern = os.path.normpath(source.lstrip("/"))
     if pattern.split(os.sep)[0] == "..":
         raise BadInput(f"The Dockerfile copies {quoted(source)}, which is outside {folder}.")
-    matches = [folder] if pattern == "." else sorted(folder.glob(re.sub(r"\*+", "*", pattern)))
+    if len(pattern) > _LONGEST_SOURCE:
+        raise BadInput(f"The Dockerfile copies {quoted(source)}, which is too long to be a file's name.")
+    try:
+        matches = [folder] if pattern == "." else sorted(folder.glob(re.sub(r"\*+", "*", pattern)))
+    except (OSError, ValueError, RecursionError):  # no file can have such a name
+        matches = []
     if not matches and not re.search(r"[*?\[]", pattern):
         raise BadInput(f"The Dockerfile copies {quoted(source)}, which is not in {folder}.")
     for match in matches:

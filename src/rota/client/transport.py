@@ -177,7 +177,7 @@ class Transport:
         words = self._reader.readline(4096).split()
         if words and not words[0].startswith(b"HTTP/"):
             raise RotaError(f"What answers at {self.address} is not a Rota server.")
-        status = int(words[1])
+        status = int(words[1][:4])
         headers: dict[bytes, bytes] = {}
         for _ in range(_MOST_HEADERS):
             if not (line := self._line()):

@@ -29,17 +29,18 @@ def read_config(path: Path) -> Config:
     text = decode(data)
     try:
         return Config.model_validate(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = (
-            " It has a no-break space, as pasted text can. Type that line again."
-            if "\xa0" in text
-            else ' Text needs straight quotes, as in memory = "32G".'
-            if "value" in str(error) or "newline" in str(error)
-            else ""
-        )
-        raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
     except ValidationError as error:
         raise BadInput(_describe(path, text, error.errors()[0])) from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid TOML: {error!s:.300}.{_hint(text, str(error))}") from None
+
+
+def _hint(text: str, complaint: str) -> str:
+    if "\xa0" in text:
+        return " It has a no-break space, as pasted text can. Type that line again."
+    if "\n```" in f"\n{text}":
+        return " It has a Markdown fence. Take out the lines of backticks."
+    return ' Text needs straight quotes, as in memory = "32G".' * ("value" in complaint or "newline" in complaint)
 
 
 def database_url(path: Path, config: Config) -> str | None:

@@ -20,7 +20,7 @@ def exported(text: str, environment: Mapping[str, str]) -> tuple[dict[str, str],
         if equals:
             given[name.strip()] = value[1:-1] if len(value) > 1 and value[0] == value[-1] in "\"'" else value
         elif name.upper() == "ALL":
-            inherited.update(environment)
+            inherited = inherited or dict(environment)
         elif name in environment:
             given[name] = environment[name]
     return inherited, given

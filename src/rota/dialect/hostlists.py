@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
 MAX_HOSTS = 100_000
+_LONGEST_NAME = 255
 _DIGITS = "0123456789"
 
 
@@ -23,6 +24,8 @@ def expand(text: str) -> list[str]:
         for at, piece in enumerate(pieces):
             choices.append(_numbers(piece, room, text) if at % 2 else [piece])
             room //= len(choices[-1])
+        if sum(max(map(len, each)) for each in choices) > _LONGEST_NAME:
+            raise TooLarge(f"A host's name may have at most {_LONGEST_NAME} characters.")
         names += map("".join, product(*choices))
         if len(names) > MAX_HOSTS:
             raise _too_many()
@@ -34,7 +37,7 @@ def compress(names: Iterable[str]) -> str:
     parts = []
     for (stem, numbered), group in groupby(names, lambda name: (name.rstrip(_DIGITS), name[-1:] in _DIGITS)):
         members = list(group)
-        if numbered and len(members) > 1:
+        if numbered and len(members) > 1 and max(map(len, members)) - len(stem) < 19:
             parts.append(f"{stem}[{','.join(_ranges(name[len(stem) :] for name in members))}]")
         else:
             parts += members
@@ -49,20 +52,20 @@ def repeats(numbers: Iterable[int]) -> str:
 
 def _entries(text: str) -> Iterator[list[str]]:
     """Each entry as its pieces, of which every second one stood in brackets."""
-    pieces = [""]
-    for char in text + ",":
-        inside = len(pieces) % 2 == 0
+    pieces: list[str] = []
+    start = 0
+    for at, char in enumerate(text + ","):
+        inside = len(pieces) % 2 == 1
         if char in "[]":
             if inside != (char == "]"):
                 raise _malformed(text)
-            pieces.append("")
+            pieces.append(text[start:at])
+            start = at + 1
         elif not inside and (char == "," or char.isspace()):
-            if pieces != [""]:
-                yield pieces
-            pieces = [""]
-        else:
-            pieces[-1] += char
-    if pieces != [""]:
+            if pieces or start < at:
+                yield [*pieces, text[start:at]]
+            pieces, start = [], at + 1
+    if pieces:
         raise _malformed(text)
 
 

@@ -11,6 +11,7 @@ from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.images import Instruction
 
 _LONGEST, _MOST_INSTRUCTIONS = 60_000, 500  # a daemon reads no line of more than 64K
+_LONGEST_IMAGE = 1000
 _OTHERS = "ARG CMD ENTRYPOINT ENV EXPOSE HEALTHCHECK LABEL MAINTAINER RUN SHELL STOPSIGNAL USER VOLUME WORKDIR"
 _COPY_FLAG = re.compile(r"--(chown|chmod|from)=([\w.:/@-]+)(?:\s+|$)", re.ASCII)
 
@@ -85,9 +86,14 @@ class _Reader:
         _refuse_flag("FROM", rest)
         if not (match := re.fullmatch(r"(\S+)(?:\s+as\s+([a-z][\w.-]*))?", rest, re.IGNORECASE)):
             raise BadInput("write it like FROM python:3.12, or FROM python:3.12 AS name.")
-        base = re.sub(r"\$\{(\w+)\}|\$(\w+)", lambda each: self._arguments.get(each[1] or each[2], each[0]), match[1])
+        base = re.sub(r"\$\{(\w+)\}|\$(\w+)", self._argument, match[1][: _LONGEST_IMAGE + 1])
+        if max(len(base), len(match[1])) > _LONGEST_IMAGE:
+            raise BadInput(f"the image's name is longer than {_LONGEST_IMAGE:,} characters.")
         self._add("FROM ", base, f" AS stage{len(self.stages)}")
         self.stages.append((match[2] or "").lower())
+
+    def _argument(self, reference: re.Match[str]) -> str:
+        return self._arguments.get(reference[1] or reference[2], reference[0])
 
     def _copy(self, keyword: str, rest: str) -> None:
         flags = {}

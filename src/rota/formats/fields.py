@@ -23,7 +23,9 @@ def read_field(label: str, parse: Callable[[str], T], text: str | None) -> T | N
 
 
 def one_line(text: str, most: int = MAX_NAME) -> str:
-    if len(text) > most or not text.isprintable():
+    """Joiners are part of Persian, and of emoji. A no-break space comes with pasting."""
+    text = text.replace("\xa0", " ")
+    if len(text) > most or not text.replace("\u200c", "").replace("\u200d", "").isprintable():
         raise BadInput(f"it must be one line of at most {most:,} printable characters.")
     return text.strip()
 

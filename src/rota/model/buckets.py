@@ -64,7 +64,7 @@ class Location:
 
     @property
     def url(self) -> str:
-        return f"{self.provider}://{self.path()}"
+        return f"{self.provider}://{self.path()}{'/' * self.prefix[-1:].isspace()}"  # or the space would be stripped
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,11 +70,15 @@ class Dependencies:
         """Slurm's syntax, in which `,` means all and `?` any. `bare` is what an id alone means."""
         if "?" in text and "," in text:
             raise BadInput("Join dependencies with ',' (all of them) or '?' (any one), not both.")
+        too_many = TooLarge(f"A run may depend on at most {MAX_CONDITIONS:,} others.")
         if sum(map(text.count, ",?:")) > 2 * MAX_CONDITIONS:
-            raise TooLarge(f"A run may depend on at most {MAX_CONDITIONS:,} others.")
+            raise too_many
         parts = [part.strip() for part in re.split(r"[,?]", text)]
         conditions = [each for part in parts if part != "singleton" for each in _parse_conditions(part, bare)]
-        return cls(tuple(dict.fromkeys(conditions)), "?" in text, "singleton" in parts)
+        if len(distinct := tuple(dict.fromkeys(conditions))) > MAX_CONDITIONS:
+            raise too_many
+        singleton = "singleton" in parts
+        return cls(distinct, "?" in text and len(distinct) + singleton > 1, singleton)
 
     def __bool__(self) -> bool:
         return bool(self.conditions)

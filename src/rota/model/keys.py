@@ -20,7 +20,7 @@ _FIELDS = {
     "sk-ecdsa-sha2-nistp256@openssh.com": 3,
 }
 _LEAST_RSA_BITS = 2048
-_LINE = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+)\s+([A-Za-z0-9+/]+=*)(?:\s+(.*))?")
+_LINE = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]{1,60})\s+([A-Za-z0-9+/]+=*)(?:\s+(.*))?")
 _LENGTH = struct.Struct("!I")
 
 

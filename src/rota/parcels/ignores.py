@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
-from typing import NamedTuple, Pattern
+from typing import Iterator, NamedTuple, Pattern
 
 from rota.model.text import decode
 from rota.parcels.entries import Entry
@@ -12,6 +13,7 @@ from rota.parcels.entries import Entry
 _FILES = (".gitignore", ".rotaignore")  # the later has the last word
 # A pattern's parts: ** as a whole path segment, *, an escaped character, a [class], or any other character.
 _PIECES = re.compile(r"(?<![^/])\*{2,}(?:/|$)|\*|\\.|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]\\])*\]|.", re.S)
+_LONGEST_RULE = 1024
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
@@ -80,25 +82,46 @@ def _read(path: str, prefix: str) -> list[_Rule]:
 
 
 def _rule(line: str, prefix: str) -> _Rule | None:
+    if len(line) > _LONGEST_RULE:
+        return None
     text = re.sub(r"(?<!\\) +$", "", line)
     ignores, folders_only = not text.startswith("!"), text.endswith("/")
     text = re.sub(r"^!|/$", "", text)
     if not text or line.startswith("#"):
         return None
-    anywhere = "" if "/" in text else "(?:.*/)?"
-    glob = "".join(map(_translate, _PIECES.findall(re.sub("^/", "", text))))
+    glob = _glob(["**/"] * ("/" not in text) + _PIECES.findall(re.sub("^/", "", text)))
     try:
-        return _Rule(re.compile(re.escape(prefix) + anywhere + glob, re.S), ignores, folders_only)
+        return _Rule(re.compile(re.escape(prefix) + glob, re.S), ignores, folders_only)
     except re.error:  # such as [z-a], which matches nothing
         return None
 
 
+def _glob(pieces: list[str]) -> str:
+    blocks = [[""]]  # what lies between one **/ and the next, and within that between one * and the next
+    for piece in pieces:
+        if piece == "*":
+            blocks[-1].append("")
+        elif piece.startswith("**") and piece.endswith("/"):
+            blocks.append([""])
+        else:
+            blocks[-1][-1] += _translate(piece)
+    groups = itertools.count()
+    return _joined([_joined(block, "[^/]*?", groups) for block in blocks], "(?:[^/]*/)*?", groups)
+
+
+def _joined(parts: list[str], gap: str, groups: Iterator[int]) -> str:
+    """A part between two gaps is best put at the first place where it fits. Trying the others would take for ever."""
+    settled = (f"(?=(?P<g{number}>{gap}{part}))(?P=g{number})" for part, number in zip(parts[1:-1], groups))
+    return parts[0] + "".join(settled) + (gap + parts[-1] if parts[1:] else "")
+
+
 def _translate(piece: str) -> str:
     if piece.startswith("*"):
-        return "[^/]*" if piece == "*" else "(?:.*/)?" if piece.endswith("/") else ".*"
+        return ".*"
     if piece.startswith("[") and len(piece) > 1:
         negated = piece[1] in "!^"
         members = re.sub(r"\[:([a-z]+):\]|\\?([^-])|\\(-)", _member, piece[1 + negated : -1])
+        members = re.sub(r"(?<!\\)-(?=-)", r"\\-", members)  # or Python warns of a syntax that it may one day have
         return f"(?!/)[{'^' * negated}{members}]"
     return "[^/]" if piece == "?" else re.escape(piece[-1])
 

@@ -20,8 +20,10 @@ from typing import IO, Iterator, NamedTuple
 from rota.model.errors import RotaError, quoted
 from rota.model.words import counted, listed
 from rota.parcels.entries import CHUNK, WAS, fingerprint, is_real_folder
+from rota.parcels.members import members
 
 _LONGEST_NAME = 255
+_DEEPEST = 200  # Python cannot remove a tree that is much deeper
 _OTHER_ON_WINDOWS = r"(?i)[\\:]|[. ]$|^git~\d"  # names that mean some other file there
 _DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 
@@ -43,16 +45,15 @@ def unpack(archive: IO[bytes], folder: str, run: object) -> Unpacked:
     target, unpacked, failures = _Target(folder, f"rota-{run}"), Unpacked([], []), []
     try:
         with gzip.GzipFile(fileobj=archive, mode="rb") as plain:
-            with tarfile.open(fileobj=plain, mode="r:", encoding="utf-8") as tar:
-                for member in tar:
-                    try:
-                        name = target.put(tar, member)
-                    except (OSError, ValueError, OverflowError) as error:
-                        failures.append((member.name, getattr(error, "strerror", None) or error))
-                        continue
-                    if not member.isdir():
-                        unpacked.files.append(name)
-                        unpacked.set_aside.extend([name] if name != member.name else [])
+            for tar, member in members(plain):
+                try:
+                    name = target.put(tar, member)
+                except (OSError, ValueError, OverflowError) as error:
+                    failures.append((member.name, getattr(error, "strerror", None) or error))
+                    continue
+                if not member.isdir():
+                    unpacked.files.append(name)
+                    unpacked.set_aside.extend([name] if name != member.name else [])
             while plain.read(CHUNK):  # the checksum is at the end
                 pass
     except _DAMAGE as error:
@@ -116,7 +117,8 @@ class _Target:
 
 
 def _parts(name: str) -> list[str]:
-    parts = name.split("/")
+    if len(parts := name.split("/")) > _DEEPEST:
+        raise OSError(errno.EINVAL, f"It is more than {_DEEPEST} folders deep")
     for part in parts:
         if part.lower() in ("", ".", "..", ".git") or (os.name == "nt" and re.search(_OTHER_ON_WINDOWS, part)):
             raise OSError(errno.EINVAL, "No file in the folder may have that name")

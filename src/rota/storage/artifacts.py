@@ -22,6 +22,7 @@ from rota.model.errors import BadInput
 from rota.model.people import Account
 from rota.model.workspaces import MAX_ARTIFACTS, Artifact, artifact_parts
 from rota.parcels.entries import CHUNK
+from rota.parcels.members import members
 from rota.storage import gates
 
 
@@ -43,9 +44,9 @@ class Artifacts:
     def take(self, run: int, uid: int, archive: Path) -> None:
         """Adds the files of a tar that is not trusted. Raises OSError."""
         try:
-            with tarfile.open(archive, "r:", encoding="utf-8") as tar:
-                for member in islice(tar, MAX_ARTIFACTS):
-                    if member.isreg() and not member.issparse() and (contents := tar.extractfile(member)):
+            with archive.open("rb") as packed:
+                for tar, member in islice(members(packed), MAX_ARTIFACTS):
+                    if member.isreg() and (contents := tar.extractfile(member)):
                         path = self._copied(run, uid).joinpath(*artifact_parts(member.name))
                         gates.make_passage(self._top).joinpath("copies").mkdir(0o700, exist_ok=True)
                         path.parent.mkdir(parents=True, exist_ok=True)

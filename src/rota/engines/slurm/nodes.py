@@ -15,8 +15,8 @@ SINFO_FORMAT = "NodeList:|,Partition:|,StateLong:|,CPUsState:|,Memory:|,AllocMem
 
 _ROW = re.compile(
     r"(?P<name>[^|]+)\|(?P<partition>[^|]+?)(?P<default>\*)?\|"
-    r"(?P<state>[^|]+)\|(?P<cpus_used>\d+)/\d+/\d+/(?P<cpus>\d+)\|"
-    r"(?P<memory>\d+)\+?\|(?P<memory_used>\d+)\|(?P<gres>[^|]*)\|(?P<gres_used>[^|]*)\|"
+    r"(?P<state>[^|]+)\|(?P<cpus_used>\d{1,12})/\d+/\d+/(?P<cpus>\d{1,12})\|"
+    r"(?P<memory>\d{1,12})\+?\|(?P<memory_used>\d{1,12})\|(?P<gres>[^|]*)\|(?P<gres_used>[^|]*)\|"
     r"(?P<features>[^|]*)\|(?P<reason>.*)"
 )
 # As in gpu:a100:4(S:0-1), gpu:8(S:1,3) and gpu:(null):2(IDX:0,2).

@@ -16,6 +16,7 @@ from rota.model.text import decode
 
 MAX_VALUES = 20_000  # in a file, with aliases spelt out
 MAX_DEPTH = 20
+_CHARACTERS_A_VALUE = 256  # so that aliases cannot multiply a long text
 
 Path = tuple[str | int, ...]
 
@@ -77,7 +78,8 @@ class _Reader:
     def __init__(self, file: str, text: str) -> None:
         self._file, self._events = file, yaml.parse(text, _LOADER)
         self._count = 0
-        self._anchors: dict[str, tuple[Any, int]] = {}  # with how many values each holds
+        self._depths: list[int] = []  # that each value reaches, in the order read
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # with how many values and levels each holds
 
     def documents(self) -> Iterator[Document]:
         for event in self._events:
@@ -88,16 +90,14 @@ class _Reader:
 
     def _value(self, event: Any, path: Path) -> Any:
         self._document.lines.setdefault(path, event.start_mark.line + 1)
-        if len(path) > MAX_DEPTH:
-            raise self._document.error(path, f"this is nested deeper than the limit of {MAX_DEPTH}.")
-        before = self._count
+        before, first = self._count, len(self._depths)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self._document.error(path, f"nothing above is marked &{event.anchor}. Put quotes round a *.")
-            value, size = self._anchors[event.anchor]
-            self._spend(size, path)
+                raise self._document.error(path, f"nothing above is marked &{event.anchor:.60}. Put quotes round a *.")
+            value, size, levels = self._anchors[event.anchor]
+            self._spend(size, levels, path)
             return value
-        self._spend(1, path)
+        self._spend(1, 0, path)
         if isinstance(event, yaml.MappingStartEvent):
             value = self._mapping(path)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -105,7 +105,7 @@ class _Reader:
         else:
             value = self._scalar(event, path)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._count - before
+            self._anchors[event.anchor] = value, self._count - before, max(self._depths[first:]) - len(path)
         return value
 
     def _mapping(self, path: Path) -> dict[str, Any]:
@@ -131,6 +131,7 @@ class _Reader:
 
     def _scalar(self, event: Any, path: Path) -> str | None:
         text: str = event.value
+        self._spend(len(text) // _CHARACTERS_A_VALUE, 0, path)
         if unfilled := _PLACEHOLDER.search(text):
             line = event.start_mark.line + 1
             raise BadInput(
@@ -145,7 +146,10 @@ class _Reader:
         while not isinstance(event := next(self._events), end):
             yield event
 
-    def _spend(self, values: int, path: Path) -> None:
+    def _spend(self, values: int, levels: int, path: Path) -> None:
+        self._depths.append(len(path) + levels)
+        if self._depths[-1] > MAX_DEPTH:
+            raise self._document.error(path, f"this is nested deeper than the limit of {MAX_DEPTH}.")
         self._count += values
         if self._count > MAX_VALUES:
             raise TooLarge(

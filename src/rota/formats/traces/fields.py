@@ -12,7 +12,7 @@ Line = tuple[int, str]  # its number, and its text
 _Raw = TypeVar("_Raw")
 _Record = TypeVar("_Record")
 
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _LARGEST = 1e10  # beyond any real count or duration; as a Unix time, the year 2286
 
 

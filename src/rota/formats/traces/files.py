@@ -3,6 +3,7 @@
 import gzip
 import os
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from itertools import islice
@@ -64,4 +65,4 @@ def _lines(text: str) -> Iterator[Line]:
         if len(match[0]) > _MAX_LINE:
             raise BadInput(f"line {number}: it is longer than the limit of {_MAX_LINE:,} characters.")
         if (line := match[0].strip(" \r\ufeff\xa0\x1a")).strip() and not line.startswith("```"):
-            yield number, line
+            yield number, unicodedata.normalize("NFC", line)  # or one person could count as two

@@ -36,9 +36,14 @@ def read(head: Sequence[Line], lines: Iterable[Line]) -> Trace:
         if not any(name.lower() in header.names for name in names):
             raise BadInput(f"line {header.line}: there is no {names[0]} column. Use `{COMMAND}`.")
 
+    job_id = ""
+
     def record(cells: list[str]) -> list[Job | None]:
+        nonlocal job_id
         row = _row(header.names, cells)
-        is_step = "." in row.get("jobid", row.get("jobidraw", ""))
+        number, dot, step = row.get("jobid", row.get("jobidraw", "")).partition(".")
+        # A step comes after its job. Otherwise 7.0 is a job, whose id has been through a spreadsheet.
+        is_step, job_id = dot and (step != "0" or number == job_id), number
         return [] if is_step else [_job(row)]
 
     return unambiguous(Trace.of(job for jobs in each_line(rows(header, lines), record) for job in jobs))
