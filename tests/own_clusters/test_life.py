@@ -1,10 +1,12 @@
 """One cluster's whole life, on machines that have real packages, daemons and cgroups, and no systemd or NFS."""
 
 import json
+import re
+import time
 
 import pytest
 
-from tests.support.lab import until
+from tests.support import lab
 from tests.support.lab_hosts import LabHosts, Someone
 
 CONFIG = '[server]\nshared = true\nlisten = "127.0.0.1:0"\ngrace = "1s"\n'
@@ -32,6 +34,11 @@ browser = httpx2.Client(base_url=origin, headers={"Origin": origin}, timeout=120
 key = re.search(r'name="form_key" value="(.*?)"', browser.post("/sign-in", data={"link": link}).text)[1]
 print((browser.post(path, data={"form_key": key, **fields}) if fields else browser.get(path)).raise_for_status().text)
 """
+
+
+def until(condition, timeout=60):
+    """Each look starts programs, and without a rest those would take a core from the hosts."""
+    return lab.until(lambda: condition() or time.sleep(0.4), timeout)
 
 
 class Story:
@@ -73,11 +80,16 @@ class Story:
         hosts = self.hosts
         hosts["a"]("useradd --uid 3000 bob")
         hosts["b"]("mkdir /etc/slurm; touch /etc/slurm/slurm.conf")
+        hosts["c"]("mkdir /var/log/slurm; touch /var/log/slurm/old.log; echo 'filer:/lab /mnt/lab nfs4' >/etc/fstab")
+        hosts["c"]("mkdir /mnt/aside; mount --bind /mnt/lab /mnt/aside; umount /mnt/lab")
         said = self.alice(*CREATE, "--yes", status=3).stderr
+        assert "ops@c: an earlier Slurm left files in /var/log/slurm" in said
+        assert "ops@c: /mnt/lab is in its /etc/fstab, and is not mounted" in said
         assert "ops@a: bob has uid 3000 there, and 2002 on the server's machine" in said
         assert "ops@b: it has Slurm already (/etc/slurm/slurm.conf)" in said
         hosts["a"]("userdel bob")
         hosts["b"]("rm -r /etc/slurm")
+        hosts["c"]("rm -r /var/log/slurm; mount --bind /mnt/aside /mnt/lab")
 
         hosts["d"]("mv /etc/sudoers.d/ops /root")
         hosts.desk("echo 'StrictHostKeyChecking no' >~alice/.ssh/config")
@@ -92,6 +104,8 @@ class Story:
         assert "ops@b: its /srv is not the same folder as a's" in said
         for name in "abcd":
             assert not hosts[name]("ls -A /etc /srv /mnt/lab | grep -E 'rota-|munge' || true")
+        unasked = self.alice("cluster", "create", "lab", "--hosts=ops@b", status=2)
+        assert "a shell on b, the login node, can use its GPUs" in unasked.stdout
         assert self.alice.json("cluster", "status") == []
 
     def it_is_made_despite_an_interruption(self):
@@ -136,9 +150,14 @@ class Story:
 
     def people_and_limits_are_carried_in(self):
         alice, bob = self.alice, self.bob
+        self.hosts.desk("useradd --uid 2004 dave")
+        self.hosts["a"]("useradd --uid 2004 --groups sudo dave")
+        alice("user", "add", "dave")
         alice("user", "add", "carol")
         newcomer = self.carol.submit("--pool=lab", "--memory=200M", "--", "true")
         assert self.carol.finish(newcomer)["state"] == "completed"
+        assert "a: dave is left out: that account has sudo there" in alice("cluster", "status").stdout
+        assert self.hosts["a"]("ls /etc/ssh/rota-keys").split() == ["alice", "bob", "carol", "rota"]
         alice("limits", "set", "--user=bob", "gpueq=1")
         alice("limits", "set", "--team=vision", "total.runs=5")
         until(lambda: self.slurm("sacctmgr -nP list assoc account=vision user= format=grpjobs").startswith("5"))
@@ -146,6 +165,7 @@ class Story:
         self.slurm("sbatch --job-name=holder --gres=gpu:1 --wrap='sleep 1000'")
         holder = self.native("holder", "running")
         assert self.slurm("srun --overlap --jobid=$(squeue -hn holder -o%i) hostname") == "b"
+        assert "srun --overlap --jobid=" in bob("ssh", holder["id"], "true", status=3).stderr
         waiting = bob.submit("--pool=lab", "--gpus=1", "--cpus=1", "--memory=200M", "--", "true")
         until(lambda: f"{holder['id']}" in bob.show(waiting)["reason"])
         assert "in use by run" in alice("cluster", "delete", "lab", "--yes", status=3).stderr
@@ -156,15 +176,37 @@ class Story:
         until(lambda: "SubmitJob" in self.slurm("sbatch --test-only --wrap=true 2>&1", status=None))
         alice("limits", "set", "--team=vision", "total.monthly_credits=none")
         until(lambda: "to start at" in self.slurm("sbatch --test-only --wrap=true 2>&1", status=None))
+
+    def one_task_of_an_array_is_cancelled_alone(self):
+        """The last task has the array's own number. So has the part of an array that waits."""
+        submit = "sbatch --parsable --mem=100 --wrap='sleep 1000'"
+        last, rest = self.slurm(f"{submit} -J pair --array=1-2; {submit} -J rest --array=1-9%1").split()
+        until(lambda: [run["state"] for run in self.bob.json("ls")].count("running") == 3)
+        doomed = [run for run in self.bob.json("ls") if re.search(rf"own job ({last}|{rest})\b", run["reason"])]
+        assert sorted(run["state"] for run in doomed) == ["pending", "running"]
+        self.bob("cancel", *(run["id"] for run in doomed))
+        until(lambda: sorted(self.slurm("squeue --noheader --format=%j_%K").split()) == ["pair_1", "rest_1"])
+        self.slurm("scancel --me")
+
+    def access_is_taken_away_while_the_scheduler_is_in_trouble(self):
+        alice, a, b = self.alice, self.hosts["a"], self.hosts["b"]
+        alice("user", "set", "dave", "--admin")
+        until(lambda: "dave" in b("getent group rota-admins"))
+        a("mkdir /mnt/aside; mount --bind /mnt/lab /mnt/aside; umount --lazy /mnt/lab")
         alice("user", "remove", "carol")
-        until(lambda: "carol" not in self.hosts["a"]("ls /etc/ssh/rota-keys"))
+        alice("user", "set", "dave", "--no-admin")
+        until(lambda: "dave" not in b("getent group rota-admins"))
+        assert "carol" not in a("ls /etc/ssh/rota-keys") + b("ls /etc/ssh/rota-keys")
+        until(lambda: "/mnt/lab is not mounted there" in alice("cluster", "status").stdout)
+        assert not a("ls -A /mnt/lab; mount --bind /mnt/aside /mnt/lab")
 
     def it_grows_and_outlives_a_node(self):
         alice, bob = self.alice, self.bob
         alice("pool", "set", "lab", "order=fairshare")
-        assert "d (10.88.0.5) is for compute" in self.console(
-            "/admin/clusters/add-node/plan", name="lab", hosts="ops@d"
-        )
+        self.hosts["d"]("useradd --uid 2002 --groups sudo --home-dir /mnt/lab/bob bob")
+        plan = self.console("/admin/clusters/add-node/plan", name="lab", hosts="ops@d")
+        assert "d (10.88.0.5) is for compute" in plan
+        assert "on d, these are not admins and keep the sudo that they have: bob." in plan
         alice("cluster", "add-node", "lab", "ops@d", "--yes", timeout=600)
         assert "PriorityWeightFairShare = 100000" in self.slurm("scontrol show config")
         until(lambda: self.nodes() == {"b": "up", "c": "up", "d": "up"})
@@ -227,6 +269,8 @@ def test_machines_become_a_cluster_and_give_way_to_another(public_path, public_b
         story.a_user_runs_jobs_by_both_doors()
         story.users_are_confined_and_admins_are_not()
         story.people_and_limits_are_carried_in()
+        story.one_task_of_an_array_is_cancelled_alone()
+        story.access_is_taken_away_while_the_scheduler_is_in_trouble()
         story.it_grows_and_outlives_a_node()
         story.a_node_is_drained_before_it_goes()
         story.its_successor_finds_the_files()

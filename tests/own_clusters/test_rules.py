@@ -141,3 +141,10 @@ def test_a_jobs_name_cannot_pass_for_another_job():
     assert (stint.job, stint.name, stint.nodes, stint.time) == (7, forged, ("n1", "n2"), None)
     assert (stint.gpus, stint.memory) == (2, 1.5 * GIB)
     assert (stint.outcome.cause, stint.outcome.exit_code) == (Cause.EXITED, 137)
+
+
+def test_a_waiting_array_is_read_with_its_tasks():
+    row = "14;2002;vision;PENDING;5;1-02:00:00;cpu=2,mem=1G,node=2,gres/gpu:a100=2;JobHeldUser;1,3,5;x|\ny;/;\n"
+    (job,) = accounting.read_queue(row.replace(";", "|ab|"), "|ab|")
+    assert (job.job, job.name, job.time, job.tasks) == (14, "x|\ny", 26 * 3600, "1,3,5")
+    assert (job.nodes, job.gpus, job.gpu_model) == (2, 2, "a100")

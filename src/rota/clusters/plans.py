@@ -25,7 +25,11 @@ async def plan(shells: Shells, cluster: OwnCluster, roles: Mapping[str, tuple[Ro
     surveys = await on_each(roles, lambda target: survey(shells, target, cluster.shared, roster.members))
     found = dict(zip(roles, surveys, strict=True))
     before = {host.target: host for host in cluster.hosts}
-    joining = {target: each.as_host(target, roles[target]) for target, each in found.items()}
+    users = {member.name for member in roster.members if not member.admin}
+    joining = {
+        target: replace(each.as_host(target, roles[target]), sudoers=tuple(sorted(users & set(each.sudoers))))
+        for target, each in found.items()
+    }
     for target in joining.keys() & before.keys():  # it stays in service meanwhile
         joining[target] = replace(joining[target], installed=before[target].installed, topology=before[target].topology)
     cluster = replace(cluster, hosts=tuple((before | joining).values()))
@@ -65,8 +69,8 @@ def hardware(host: Host) -> str:
 def _lines(cluster: OwnCluster, hosts: Sequence[Host], found: Mapping[str, Survey], roster: Roster) -> Iterator[str]:
     for host in hosts:
         yield f"{host.name} ({host.address}) is for {', '.join(host.roles)}. It has {hardware(host)}."
-    database = f", and {cluster.scheduler.name} MariaDB" if cluster.scheduler in hosts else ""
-    yield f"Each gets Slurm {cluster.slurm_version} and munge{database}."
+    database = " The scheduler gets MariaDB too." if cluster.scheduler in hosts else ""
+    yield f"Each gets Slurm {cluster.slurm_version} and munge.{database}"
     how = f"{cluster.scheduler.name} exports over NFS" if cluster.exported else "is shared already"
     yield f"Home folders go in {cluster.shared}, which {how}."
     yield f"Accounts: {listed((member.name for member in roster.members), 20)}."
@@ -81,3 +85,19 @@ def _lines(cluster: OwnCluster, hosts: Sequence[Host], found: Mapping[str, Surve
             yield f"On {host.name}, these keep the home that they have, beside their shared folder: {listed(local)}."
         if split := found[host.target].split_cards:
             yield f"On {host.name}, Slurm is not given {counted(split, 'card')} in MIG mode."
+    yield from (f"Warning: {warning}" for host in hosts for warning in _warnings(host))
+
+
+def _warnings(host: Host) -> Iterator[str]:
+    if host.sudoers:
+        yield (
+            f"on {host.name}, these are not admins and keep the sudo that they have: {listed(host.sudoers)}. "
+            "Their keys in Rota will open those accounts, and root on one host can act as anyone on the cluster."
+        )
+    if Role.LOGIN in host.roles and host.cards:
+        yield (
+            f"a shell on {host.name}, the login node, can use its GPUs without Slurm, limits or charge. "
+            "To prevent that, choose a --login that has none."
+        )
+    elif Role.LOGIN in host.roles and Role.COMPUTE in host.roles:
+        yield f"shells on {host.name}, the login node, share its CPUs and memory with jobs. --compute can leave it out."

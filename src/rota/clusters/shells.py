@@ -56,7 +56,7 @@ class Shells:
                 "run",
                 command=command,
                 stdin=stdin,
-                unset="SLURM_.*|SACCT_.*|LC_.*",
+                unset="SLURM_.*|SACCT_.*|SQUEUE_.*|LC_.*",
                 variables={},
                 seconds=_LONGEST,
             )

@@ -10,6 +10,7 @@ from rota.clusters.members import Member
 from rota.clusters.shells import HostFault, Shells, source_of
 from rota.engines.links import checked
 from rota.model.own_clusters import Card, Host, OwnCluster, Role
+from rota.model.words import listed
 
 _OLDEST_SLURM = "22.05"  # the first that knows cgroup v2
 _NO_NODES_NAME = ("localhost", "default", "all")  # the last two are words of slurm.conf
@@ -39,6 +40,10 @@ class Survey:
     uids: dict[str, int] = field(default_factory=dict)  # of the accounts with a member's name or uid
     homes: dict[str, str] = field(default_factory=dict)
     groups: dict[int, str] = field(default_factory=dict)  # those with a member's gid
+    sudoers: tuple[str, ...] = ()  # among those accounts
+    leftovers: tuple[str, ...] = ()  # Slurm's and munge's folders that have files
+    shared_mount: str = ""  # the mount point that the shared folder is under
+    unmounted: str = ""  # one in /etc/fstab that it ought to be under
 
     @property
     def slurm_release(self) -> str:
@@ -46,7 +51,8 @@ class Survey:
         return found[0] if found else ""
 
     def as_host(self, target: str, roles: tuple[Role, ...]) -> Host:
-        return Host(target, self.name, self.address, self.port, self.key, roles, self.cpus, self.memory, self.cards)
+        reach = self.name, self.address, self.port, self.key
+        return Host(target, *reach, roles, self.cpus, self.memory, self.cards, mount=self.shared_mount)
 
 
 async def survey(shells: Shells, target: str, shared: str, members: Sequence[Member]) -> Survey:
@@ -100,6 +106,8 @@ def _in_its_slurm(cluster: OwnCluster, found: Survey) -> Iterator[str]:
         yield f"it is in another cluster, as its /etc/rota-cluster says ({found.mark[:60]})"
     elif found.slurm_traces and not found.mark:
         yield f"it has Slurm already ({found.slurm_traces[0]}). Use that with `rota pool add`, or purge it"
+    elif found.leftovers and not found.mark:
+        yield f"an earlier Slurm left files in {listed(found.leftovers)}, which a cluster takes over. Move them away"
     elif not found.slurm_release:
         yield "apt offers it no slurm-client. Check that `apt-get update` works there"
     elif found.slurm_release < _OLDEST_SLURM:
@@ -109,7 +117,9 @@ def _in_its_slurm(cluster: OwnCluster, found: Survey) -> Iterator[str]:
 
 
 def _in_its_storage(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[str]:
-    if not cluster.exported:
+    if found.unmounted and (Role.SCHEDULER in host.roles or not cluster.exported):
+        yield f"{found.unmounted} is in its /etc/fstab, and is not mounted. Mount it first"
+    elif not cluster.exported:
         if not found.shared_exists:
             yield f"it has no {cluster.shared}. Mount it there, or leave out --shared to have NFS set up"
     elif found.shared_source != nfs_source(cluster):

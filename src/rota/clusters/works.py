@@ -1,8 +1,10 @@
 """Brings a cluster's hosts to where its record says that they should be. Every step may be repeated."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rota.clusters import associations, configuration
@@ -61,13 +63,14 @@ class Works:
         scheduler, files = cluster.scheduler, configuration.files(cluster, pool, half_life)
 
         async def bring_up(host: Host) -> None:
+            await self._withdraw(cluster, host, roster)
             await self._share(cluster, host)
             await self._enrol(cluster, host, roster)
             await self._start_slurm(cluster, host, files)
 
-        async def try_to(host: Host) -> None:
+        async def try_to(work: Callable[[Host], Awaitable[None]], host: Host) -> None:
             try:
-                await bring_up(host)
+                await work(host)
                 self.faults.pop(host.target, None)
             except HostFault as fault:
                 self.faults[host.target] = str(fault)
@@ -75,10 +78,16 @@ class Works:
                     raise
                 self.say(f"{fault} It is passed over, and tried again later.")
 
-        await bring_up(scheduler)
-        self.faults.pop(scheduler.target, None)
         passed_over = {scheduler.target, *self.faults.keys() - set(needed)}
-        await on_each((each for each in cluster.hosts if each.installed and each.target not in passed_over), try_to)
+        others = [each for each in cluster.hosts if each.installed and each.target not in passed_over]
+        try:
+            await bring_up(scheduler)
+        except HostFault:  # nothing can be given without it, but what was given can be taken away
+            with suppress(HostFault):
+                await on_each(others, partial(try_to, lambda host: self._withdraw(cluster, host, roster)))
+            raise
+        self.faults.pop(scheduler.target, None)
+        await on_each(others, partial(try_to, bring_up))
         await self._associate(scheduler, roster)
         self.keyring.open_to(roster.members, cluster.login)  # last, since it lets their jobs through
 
@@ -113,25 +122,40 @@ class Works:
             return
         if host == cluster.scheduler:
             clients = [each.address for each in cluster.hosts if each != host]
-            await self._step(
-                cluster, host, "export", "exporting the home folders", shared=cluster.shared, clients=clients
-            )
+            where = {"shared": cluster.shared, "mount": host.mount}
+            await self._step(cluster, host, "export", "exporting the home folders", clients=clients, **where)
         else:
             source = nfs_source(cluster)
             await self._step(cluster, host, "mount", "mounting the home folders", shared=cluster.shared, source=source)
 
+    async def _withdraw(self, cluster: OwnCluster, host: Host, roster: Roster) -> None:
+        people = self._people(host, roster)
+        if self._done.get((host.target, "withdraw")) != {"people": people}:
+            self._done.pop((host.target, "people"), None)
+        await self._step(cluster, host, "withdraw", None, people=people)
+
     async def _enrol(self, cluster: OwnCluster, host: Host, roster: Roster) -> None:
-        def line(member: Member) -> str:
+        said = await self._step(
+            cluster,
+            host,
+            "people",
+            "making accounts",
+            shared=cluster.shared,
+            mount=host.mount,
+            roles=host.roles,
+            sudoers=host.sudoers,
+            people=self._people(host, roster),
+        )
+        if said is not None:
+            self.remarks[host.target] = said.splitlines()
+
+    def _people(self, host: Host, roster: Roster) -> list[str]:
+        def entry(member: Member) -> str:
             keys = [*member.keys, *[self.keyring.public_key(member)] * (Role.LOGIN in host.roles)]
             kind = "rota-admins" if member.admin and member.local.uid else "rota-users"
             return "\n".join([" ".join(map(str, (member.name, member.uid, *member.own_group, kind))), *keys])
 
-        people = list(map(line, roster.members))
-        said = await self._step(
-            cluster, host, "people", "making accounts", shared=cluster.shared, roles=host.roles, people=people
-        )
-        if said is not None:
-            self.remarks[host.target] = said.splitlines()
+        return list(map(entry, roster.members))
 
     async def _start_slurm(self, cluster: OwnCluster, host: Host, files: dict[str, str]) -> None:
         self._munge_key = self._munge_key or await self.as_root(cluster, "base64", "/etc/munge/munge.key")
@@ -161,11 +185,12 @@ class Works:
         self._roster, self._orders = roster, set(orders)
 
     async def _step(
-        self, cluster: OwnCluster, host: Host, script: str, doing: str, /, **values: str | Sequence[str]
+        self, cluster: OwnCluster, host: Host, script: str, doing: str | None, /, **values: str | Sequence[str]
     ) -> str | None:
         if self._done.get((host.target, script)) == values:
             return None
-        self.say(f"{host.name}: {doing}.")
+        if doing:
+            self.say(f"{host.name}: {doing}.")
         self._done.pop((host.target, script), None)
         said = await self.shells.script(host.target, script, identity=cluster.identity, **values)
         self._done[host.target, script] = values

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from rota.model.errors import BadInput, quoted
+from rota.model.people import Account
 
 MAX_HOSTS = 64
 DEFAULT_SHARED = "/srv/rota"
@@ -38,6 +39,8 @@ class Host:
     cards: tuple[Card, ...] = ()
     installed: bool = False
     topology: str = ""  # in slurmd's words, once it has that
+    mount: str = ""  # the mount point that the shared folder was under when it was checked
+    sudoers: tuple[str, ...] = ()  # users whose own sudo there an admin has seen in a plan
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +55,7 @@ class OwnCluster:
     settings: Mapping[str, str] = field(default_factory=dict)  # an admin's own, for slurm.conf
     whole: bool = False  # its making has finished, and its deletion has not begun
     read_until: float = 0  # Slurm's accounts
+    accounts: tuple[tuple[Account, str], ...] = ()  # its members' on the server's machine, with their groups' names
 
     def having(self, role: Role) -> list[Host]:
         return [host for host in self.hosts if role in host.roles]

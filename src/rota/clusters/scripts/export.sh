@@ -1,5 +1,6 @@
-# Takes shared, clients. A client's root is nobody here: only the scheduler makes home folders.
+# Takes shared, mount, clients. A client's root is nobody here: only the scheduler makes home folders.
 require_mark
+require_mounted
 mkdir -p "$shared"
 for client in "${clients[@]}"; do
     echo "$shared $client(rw,sync,no_subtree_check)"

@@ -1,14 +1,20 @@
-# Takes shared, roles, people. Each of those is "NAME UID GROUP GID KIND", and then a key on each line.
-# It prints a line for each person whom it must leave out.
-keys=/etc/ssh/rota-keys
-made_here='Rota user' # the comment on the accounts that this makes
-declare -A present
+# Takes shared, mount, roles, sudoers, people. Each of those is "NAME UID GROUP GID KIND", and then a key on each line.
+# It prints a line for each person whom it must leave out. It follows withdraw.sh, and only gives.
+
+has_own_sudo() { ! is_made_here "$1" && [[ $(sudo -l -U "$1" 2>/dev/null) == *" may run "* ]]; }
 
 # Never takes over an account, a uid, a gid or a folder that is someone else's.
 enrol() {
-    local name=$1 uid=$2 group=$3 gid=$4 home=$shared/$1
+    local name=$1 uid=$2 group=$3 gid=$4 kind=$5 home=$shared/$1
     if getent passwd "$name" >/dev/null; then
         [ "$(id -u "$name")" = "$uid" ] || { echo "$name is left out: they have another uid there."; return 1; }
+        if [ "$kind" = rota-users ] && has_own_sudo "$name"; then
+            if [ ! -e "$keys/$name" ] && [[ " ${sudoers[*]} " != *" $name "* ]]; then
+                echo "$name is left out: that account has sudo there. Take it away, or run \`rota cluster create\` again."
+                return 1
+            fi
+            echo "$name has sudo there, which Rota did not give."
+        fi
     elif getent passwd "$uid" >/dev/null; then
         echo "$name is left out: uid $uid is someone else's there."; return 1
     elif [ -e "$home" ] && [ "$(stat -Lc %u "$home")" != "$uid" ]; then # its owner would write their .bashrc
@@ -28,31 +34,21 @@ enrol() {
     if has_role scheduler && [ "$(stat -Lc %u "$home")" != "$uid" ]; then echo "$home is not $name's."; fi
 }
 
-members_of() { getent group "$1" | cut -d: -f4 | tr , '\n' | grep . || true; }
-expire() { [ "$(getent passwd "$1" | cut -d: -f5)" != "$made_here" ] || usermod --expiredate "$2" "$1" >&2; }
-
 require_mark
+if has_role scheduler; then require_mounted; fi
 for group in rota-admins rota-users; do groupadd --system --force $group; done
-admins=() users=()
 for person in "${people[@]}"; do
     read -r name uid group gid kind <<<"$person"
-    enrol "$name" "$uid" "$group" "$gid" || continue
-    present[$name]=1
-    expire "$name" ''
-    tail -n +2 <<<"$person" | put "$keys/$name" 644
-    if [ "$kind" = rota-admins ]; then admins+=("$name"); else users+=("$name"); fi
-done
-# Those who have left stay among the users, since that group is what keeps them off the compute nodes.
-for name in $(members_of rota-admins; members_of rota-users); do
-    if [ -z "${present[$name]:-}" ] && getent passwd "$name" >/dev/null; then
-        rm -f "$keys/$name"
-        [ "$name" = "${SUDO_USER:-}" ] || expire "$name" 1
-        users+=("$name")
+    enrol "$name" "$uid" "$group" "$gid" "$kind" || continue
+    ! is_made_here "$name" || usermod --expiredate '' "$name" >&2
+    if [ "$kind" = rota-admins ]; then
+        join "$name" rota-admins
+        leave "$name" rota-users
+    else
+        make_user "$name"
     fi
+    tail -n +2 <<<"$person" | put "$keys/$name" 644
 done
-gpasswd --members "$(IFS=,; echo "${admins[*]}")" rota-admins
-# Whoever this runs through must never be shut out.
-gpasswd --members "$(printf '%s\n' "${users[@]}" | { grep -Fvx -e "${SUDO_USER:-root}" -e '' || true; } | paste -sd,)" rota-users
 echo '%rota-admins ALL=(ALL:ALL) NOPASSWD: ALL' | put /etc/sudoers.d/rota 440
 
 drop_in=/etc/ssh/sshd_config.d/rota.conf

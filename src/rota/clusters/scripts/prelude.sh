@@ -4,11 +4,30 @@ export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C DEBIAN_FRONTEND=noninteractiv
 umask 022
 cd /
 stamps=/var/lib/rota-cluster
+keys=/etc/ssh/rota-keys
+made_here='Rota user' # the comment on the accounts that Rota makes
 
 fail() { echo "$*" >&2; exit 1; }
 is_marked() { [ "$(cat /etc/rota-cluster 2>/dev/null)" = "$identity" ]; }
 require_mark() { is_marked || fail "it is no longer set up for this cluster. Run \`rota cluster add-node\` for it"; }
 has_role() { [[ " ${roles[*]} " == *" $1 "* ]]; }
+
+is_made_here() { [ "$(getent passwd "$1" | cut -d: -f5)" = "$made_here" ]; }
+is_in() { [[ ,$(getent group "$2" | cut -d: -f4), == *,"$1",* ]]; }
+join() { is_in "$1" "$2" || gpasswd --add "$1" "$2" >/dev/null; }
+leave() { ! is_in "$1" "$2" || gpasswd --delete "$1" "$2" >/dev/null; }
+
+# The users' group is what keeps people off the compute nodes. Whoever this runs through must never be shut out.
+make_user() {
+    leave "$1" rota-admins
+    if [ "$1" = "${SUDO_USER:-}" ]; then leave "$1" rota-users; else join "$1" rota-users; fi
+}
+
+# What is written on a bare mount point is hidden when the mount comes back. Looking in it wakes an automounter.
+require_mounted() {
+    ls "$shared" &>/dev/null || true
+    [ -z "$mount" ] || mountpoint --quiet "$mount" || fail "$mount is not mounted there, and has the home folders"
+}
 
 # Shows a command's output only if it fails. Through a file, since a daemon would keep a pipe open.
 quietly() {

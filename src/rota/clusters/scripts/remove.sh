@@ -12,13 +12,13 @@ mapfile -t packages < <(
         awk '$2 != "not-installed" { print $1 }'
 )
 ((!${#packages[@]})) || apt_get purge "${packages[@]}"
-rm -rf /etc/slurm /var/lib/slurm /var/log/slurm
+rm -rf /etc/slurm /var/lib/slurm /var/log/slurm # a host that had files in these was refused
 
 # The accounts that Rota made own files, so they are closed and not removed.
-for name in $(getent passwd | awk -F: '$5 == "Rota user" { print $1 }'); do
+for name in $(getent passwd | awk -F: -v mark="$made_here" '$5 == mark { print $1 }'); do
     [ "$name" = "${SUDO_USER:-}" ] || usermod --expiredate 1 "$name"
 done
-rm -rf /etc/ssh/rota-keys /etc/ssh/sshd_config.d/rota.conf /etc/sudoers.d/rota
+rm -rf $keys /etc/ssh/sshd_config.d/rota.conf /etc/sudoers.d/rota
 quietly service ssh reload
 for group in rota-admins rota-users; do ! getent group $group >/dev/null || groupdel $group; done
 own_lines first /etc/hosts

@@ -56,6 +56,20 @@ def gpus() -> "dict[str, object]":
     }
 
 
+def leftovers() -> "list[str]":
+    """Folders that deleting the cluster would remove, and that have files already."""
+    folders = "/etc/slurm", "/etc/munge", "/var/lib/slurm", "/var/log/slurm"
+    return [folder for folder in folders if any(files for _, _, files in os.walk(folder))]
+
+
+def unmounted(shared: str) -> str:
+    """What /etc/fstab would mount at or above that folder, if it is not mounted."""
+    listed = said("findmnt", "--fstab", "--noheadings", "--output=TARGET").splitlines()
+    mounted = said("findmnt", "--list", "--noheadings", "--output=TARGET").splitlines()
+    points = {each.rstrip("/") for each in listed} - {"", *mounted}
+    return next((point for point in points if f"{shared}/".startswith(f"{point}/")), "")
+
+
 def accounts(names: "list[str]", uids: "list[int]", gids: "list[int]") -> "dict[str, object]":
     """Each is asked for, since a directory may not list them."""
     users, groups = [], {}
@@ -71,6 +85,7 @@ def accounts(names: "list[str]", uids: "list[int]", gids: "list[int]") -> "dict[
         "uids": {user.pw_name: user.pw_uid for user in users},
         "homes": {user.pw_name: user.pw_dir for user in users},
         "groups": groups,
+        "sudoers": [name for name in {user.pw_name for user in users} if " may run " in said("sudo", "-l", "-U", name)],
     }
 
 
@@ -89,6 +104,7 @@ def survey(shared: str, wanted: str, connection: str) -> "dict[str, object]":
         "sshd_includes": "/etc/ssh/sshd_config.d/" in read("/etc/ssh/sshd_config"),
         "mark": read("/etc/rota-cluster"),
         "slurm_traces": [*packages, *traces, *filter(None, map(shutil.which, ("slurmd", "slurmctld")))],
+        "leftovers": leftovers(),
         "slurm_version": packages.get("slurm-client") or slurm_on_offer(),
         "has_mysql": bool(installed("mysql-server*")),
         "cpus": os.cpu_count(),
@@ -96,6 +112,8 @@ def survey(shared: str, wanted: str, connection: str) -> "dict[str, object]":
         "shared_exists": os.path.isdir(shared),
         "shared_has_files": os.path.isdir(shared) and bool(os.listdir(shared)),
         "shared_source": said("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", shared).split("\n")[-1],
+        "shared_mount": said("findmnt", "--noheadings", "--output=TARGET", "--target", shared).split("\n")[-1],
+        "unmounted": unmounted(shared),
         "folder_owners": {name: os.stat(path).st_uid for name, path in folders.items() if os.path.exists(path)},
         **accounts(names, uids, gids),
         **gpus(),

@@ -171,7 +171,8 @@ class OwnClusters:
     async def _plan(self, cluster: OwnCluster, roles: Mapping[str, tuple[Role, ...]]) -> Plan:
         shells = Shells(self._home, cluster.name, await self._account(cluster.operator))
         try:
-            return await plans.plan(shells, cluster, roles, await self._means.rosters.of(Pool(cluster.name)))
+            roster = await self._means.rosters.of(Pool(cluster.name), cluster.accounts)
+            return await plans.plan(shells, cluster, roles, roster)
         except HostFault as fault:
             raise Refused(f"{fault}\nNothing was changed.") from None
         finally:
@@ -208,6 +209,7 @@ class OwnClusters:
         await self._sites.add(principal, cluster.name, "slurm", settings)
 
     async def _remove_node(self, keeper: Keeper, host: Host, force: bool, operation: Operation) -> None:
+        operation.lines.append(f"{host.name}: what jobs have left in its /tmp and containers is not copied anywhere.")
         if host.topology:
             await self._drain(keeper, host, force, operation)
         async with keeper.turn:
@@ -267,7 +269,9 @@ class OwnClusters:
         self._keepers[name] = Keeper(name, works, self._means)
 
     async def _account(self, uid: int) -> Account:
-        if not (account := await look_up(uid)):
+        """The directory may be down."""
+        known = (each for cluster in self._records.values() for each, _ in cluster.accounts if each.uid == uid)
+        if not (account := await look_up(uid) or next(known, None)):
             raise Refused(f"This machine has no account with uid {uid}, whose ssh reaches the hosts.")
         return account
 
@@ -275,6 +279,7 @@ class OwnClusters:
         person = self._directory.with_uid(uid)
         return bool(person and any(run.owner == person.id and run.grant.pool == pool for run in self._live))
 
-    def _on_change(self, _: Run | None, run: Run) -> None:
-        if run.slurm_job and run.state is State.STOPPING and (keeper := self._keepers.get(run.grant.pool)):
+    def _on_change(self, before: Run | None, run: Run) -> None:
+        asked = run.state is State.STOPPING or (run.cancelled_by and before and before.unadmitted)
+        if run.slurm_job and asked and (keeper := self._keepers.get(run.grant.pool)):
             keeper.cancel(run.slurm_job)

@@ -60,6 +60,7 @@ class Keeper:
         self._retry_at = 0.0
         self._readable_since: float | None = None  # Slurm's accounts, without a break
         self._unwanted: set[int | None] = set()
+        self._enrolled: Sequence[Account] = ()  # as the hosts were last told
         self._let: set[Account] = set()
         self._keeping = means.spawn(self._keep())
 
@@ -103,25 +104,41 @@ class Keeper:
         self._operating = self._means.spawn(self._operate(self.operation, work))
 
     async def converge(self, needed: Sequence[str] = ()) -> None:
-        roster = await self._means.rosters.of(self.pool)
+        roster = await self._means.rosters.of(self.pool, self.cluster.accounts)
+        if (accounts := tuple((each.local, each.group) for each in roster.members)) != self.cluster.accounts:
+            self._means.records.put(replace(self.cluster, accounts=accounts))
         await self.works.converge(self.cluster, roster, self.pool, self._means.half_life, needed)
+        self._enrolled = [member.local for member in roster.members]
 
     async def read_accounts(self) -> None:
-        cluster, now, delimiter = self.cluster, time.time(), f"|{os.urandom(8).hex()}|"
-        starts = [run.started_at or now for run in self._means.native.running(self.name)]
-        question = accounting.question(now - min([cluster.read_until, *starts]) + _LATE_RECORDS, delimiter)
+        """A job that still runs is listed however old it is, so only one that has gone missing needs a longer look."""
+        cluster, now = self.cluster, time.time()
         since, self._readable_since = self._readable_since or now, None
-        answer = await self.works.shells.run(cluster.scheduler.target, question)
+        stints = await self._stints(now - cluster.read_until)
+        listed, running = {stint.job for stint in stints}, self._means.native.running(self.name)
+        if missing := [run.started_at or now for run in running if run.slurm_job not in listed]:
+            stints = await self._stints(now - min(cluster.read_until, *missing))
         self._readable_since = since
-        await self._means.native.follow(cluster, accounting.read_stints(answer, delimiter))
+        await self._means.native.follow(cluster, stints)
         # When slurmdbd comes back, it answers before it has been told what ran without it.
         if now - max(cluster.read_until, since) > _LATE_RECORDS / 4:
             self._means.records.put(replace(self.cluster, read_until=now))
+
+    async def _stints(self, seconds: float) -> list[accounting.Stint]:
+        delimiter = _delimiter()
+        question = accounting.question(seconds + _LATE_RECORDS, delimiter)
+        return accounting.read_stints(await self.works.shells.run(self.cluster.scheduler.target, question), delimiter)
+
+    async def _read_queue(self) -> None:
+        delimiter = _delimiter()
+        answer = await self.works.shells.run(self.cluster.scheduler.target, accounting.queue_question(delimiter))
+        await self._means.native.follow_queue(self.cluster, accounting.read_queue(answer, delimiter), self._unwanted)
 
     async def _operate(self, operation: Operation, work: Callable[[Operation], Awaitable[None]]) -> None:
         try:
             async with self.turn:
                 self.works.forget()
+                self._let.clear()
             self.works.say = operation.lines.append
             await work(operation)
         except (RotaError, OSError) as error:
@@ -150,7 +167,7 @@ class Keeper:
             self.works.faults.clear()
             self._retry_at = time.monotonic() + _RETRY
         troubles = []
-        for step in (self._cancel_unwanted, self.read_accounts, self.converge, self._let_in):
+        for step in (self._cancel_unwanted, self.read_accounts, self._read_queue, self.converge, self._let_in):
             try:
                 await step()
             except (RotaError, OSError) as error:
@@ -162,14 +179,18 @@ class Keeper:
     async def _cancel_unwanted(self) -> None:
         runs = self._means.native.running(self.name)
         if jobs := self._unwanted | {run.slurm_job for run in runs if run.attempt and run.attempt.stop}:
-            await self.works.as_root(self.cluster, "scancel", "--quiet", *map(str, jobs))
+            await self.works.shells.script(self.cluster.scheduler.target, "cancel", jobs=list(map(str, jobs)))
             self._unwanted -= jobs
 
     async def _let_in(self) -> None:
         """Someone who submitted before their account was made has had a failed login, which no server repeats."""
         if self.cluster.login.target not in self.works.faults:
-            for member in (await self._means.rosters.of(self.pool)).members:
-                if member.local not in self._let and self._means.has_work(member.local.uid, self.name):
+            for account in self._enrolled:
+                if account not in self._let and self._means.has_work(account.uid, self.name):
                     with suppress(Unreachable, Rejected):
-                        await self._means.pools[self.name].engine.login(member.local)
-                        self._let.add(member.local)
+                        await self._means.pools[self.name].engine.login(account)
+                        self._let.add(account)
+
+
+def _delimiter() -> str:
+    return f"|{os.urandom(8).hex()}|"

@@ -4,11 +4,11 @@ Slurm has the say over such a run. Its record follows Slurm's accounts, and Rota
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from rota.clusters.accounting import Stint
+from rota.clusters.accounting import Queued, Stint, spool_at
 from rota.clusters.members import STAND_IN_ID
 from rota.control.directory import Directory
 from rota.control.ledger import Ledger
@@ -37,46 +37,88 @@ class NativeJobs:
         self._settled: dict[str, set[Stint]] = {}  # by cluster: those of the last reading, which need no second look
 
     def running(self, pool: str) -> list[Run]:
-        return [run for run in self._live if run.slurm_job and run.grant.pool == pool]
+        return [run for run in self._in(pool).values() if run.attempt]
 
     async def follow(self, cluster: OwnCluster, stints: Sequence[Stint]) -> None:
-        """`stints` must reach back to the start of every run that is live."""
+        """A run that has started and is not among `stints` is given up."""
         await self._store.journal.commit()  # runs that have ended are looked up on disk
-        runs = {run.slurm_job: run.id for run in self.running(cluster.name)}
+        runs = {job: run.id for job, run in self._in(cluster.name).items()}
+        settled, unsure = self._settled.get(cluster.name, ()), set()
         for stint in stints:
-            person = self._directory.with_uid(0 if stint.uid == STAND_IN_ID else stint.uid)
-            if stint in self._settled.get(cluster.name, ()) or not person or self._is_rotas(stint, person, cluster):
+            if stint in settled or not (person := self._owner(stint)):
                 continue
-            key = f"{cluster.identity}/{stint.job}/".ljust(_KEY_LENGTH, "-")
-            run = self._live[runs[stint.job]] if stint.job in runs else self._store.run_with_key(person.id, key)
-            runs[stint.job] = self._apply(run or self._new_run(cluster, stint, person, key), stint).id
-        self._settled[cluster.name] = set(stints)
+            if (rotas := self._is_rotas(stint, person, cluster)) is None:
+                unsure.add(stint)
+            elif not rotas:
+                run = self._live[runs[stint.job]] if stint.job in runs else self._run_for(cluster, stint, person)
+                runs[stint.job] = self._apply(run, stint).id
+        self._settled[cluster.name] = set(stints) - unsure
         listed = {stint.job for stint in stints}
         for run in self.running(cluster.name):
             if run.slurm_job not in listed:
                 self._end(run, Outcome(Cause.LOST, time.time(), detail="Slurm's accounts no longer have it."))
 
-    def _is_rotas(self, stint: Stint, person: Person, cluster: OwnCluster) -> bool:
-        """Anyone can name a folder like a spool, so it must be that of an attempt of theirs at the time."""
-        run = stint.spool and self._live.find(stint.spool.run)
+    async def follow_queue(self, cluster: OwnCluster, queue: Sequence[Queued], unwanted: Collection[object]) -> None:
+        """A waiting run holds nothing. `queue` is newer than the last stints, and `unwanted` is being cancelled."""
+        await self._store.journal.commit()
+        runs = self._in(cluster.name)
+        for job in queue:
+            person = self._owner(job) if job.state == "PENDING" and job.job not in unwanted else None
+            if person and self._is_rotas(job, person, cluster) is False:
+                self._keep_waiting(runs.get(job.job) or self._run_for(cluster, job, person), job)
+        # One that has left the queue by starting is soon in the accounts.
+        hopeful = {job.job for job in queue if job.state not in ("CANCELLED", "DEADLINE")}
+        for number, run in runs.items():
+            if run.unadmitted and number not in hopeful:
+                reason = "Cancelled in Slurm while it waited."
+                self._live.update(replace(run, state=State.CANCELLED, reason=reason, ended_at=time.time()))
+
+    def _in(self, pool: str) -> dict[int, Run]:
+        return {run.slurm_job: run for run in self._live if run.slurm_job and run.grant.pool == pool}
+
+    def _owner(self, job: Stint | Queued) -> Person | None:
+        return self._directory.with_uid(0 if job.uid == STAND_IN_ID else job.uid)
+
+    def _is_rotas(self, job: Stint | Queued, person: Person, cluster: OwnCluster) -> bool | None:
+        """Anyone can name a folder like a spool, so its attempt must have that number. None until that is known."""
+        spool = spool_at(job.folder)
+        run = spool and self._live.find(spool.run)
         if not run or run.slurm_job or (run.owner, run.grant.pool) != (person.id, cluster.name):
             return False
-        attempt = next((each for each in run.attempts if each.id == stint.spool), None)
-        until = attempt.outcome.at if attempt and attempt.outcome else time.time()
-        return bool(attempt and attempt.admitted_at - _CLOCKS_DIFFER <= stint.submitted_at <= until + _CLOCKS_DIFFER)
+        if not (attempt := next((each for each in run.attempts if each.id == spool), None)):
+            return False
+        if attempt.job:
+            return attempt.job == job.job
+        if not attempt.outcome:
+            return None
+        # It ended before sbatch had answered, or under a release that kept no number.
+        return attempt.admitted_at - _CLOCKS_DIFFER <= job.submitted_at <= attempt.outcome.at + _CLOCKS_DIFFER
 
-    def _new_run(self, cluster: OwnCluster, stint: Stint, person: Person, key: str) -> Run:
-        team = next((each for each in self._directory.teams if account_for(each) == stint.account), None)
-        nodes = len(stint.nodes)
-        gpus = GpuRequest(-(-stint.gpus // nodes), stint.gpu_model)
-        shape = Shape(stint.cpus * CORE // nodes, stint.memory // nodes, gpus, nodes)
-        name = "".join(char if char.isprintable() else "?" for char in stint.name)[:64]
+    def _run_for(self, cluster: OwnCluster, job: Stint | Queued, person: Person) -> Run:
+        """The one that has ended, or else a new one."""
+        key = f"{cluster.identity}/{job.job}/".ljust(_KEY_LENGTH, "-")
+        if run := self._store.run_with_key(person.id, key):
+            return self._live[run.id]
+        terms = self._terms(cluster.name, job, person)
+        new = Run(self._live.new_id(), person.id, person.name, *terms, job.submitted_at, "", key=key, slurm_job=job.job)
+        return self._live.add(new)
+
+    def _terms(self, pool: str, job: Stint | Queued, person: Person) -> tuple[Request, Grant]:
+        team = next((each for each in self._directory.teams if account_for(each) == job.account), None)
+        nodes = len(job.nodes) if isinstance(job, Stint) else job.nodes
+        gpus = GpuRequest(-(-job.gpus // nodes), job.gpu_model)
+        shape = Shape(job.cpus * CORE // nodes, job.memory // nodes, gpus, nodes)
+        name = "".join(char if char.isprintable() else "?" for char in job.name)[:64]
         # It states no time, since nothing was held before it began. So it is stopped if the credits end.
-        request = Request(name, (), stint.folder, pool=cluster.name, gpus=gpus, nodes=nodes, requeue=False)
+        request = Request(name, (), job.folder, pool=pool, gpus=gpus, nodes=nodes, requeue=False)
         payer = self._ledger.payer(person, team, None, time.time())
-        grant = Grant(cluster.name, shape, stint.time, Fraction(stint.gpus), team, payer=payer)
-        new = Run(self._live.new_id(), person.id, person.name, request, grant, stint.submitted_at, "", key=key)
-        return replace(new, slurm_job=stint.job)
+        return request, Grant(pool, shape, job.time, Fraction(job.gpus), team, payer=payer)
+
+    def _keep_waiting(self, run: Run, job: Queued) -> None:
+        tasks = f"It stands for tasks {job.tasks} of an array. " if job.tasks else ""
+        reason = f"{tasks}Slurm's reason is {job.reason}." if job.reason != "None" else f"{tasks}Slurm has it queued."
+        if not run.attempt and (run.state, run.reason) != (State.PENDING, reason):
+            self._live.update(replace(run, state=State.PENDING, reason=reason, ended_at=None, cancelled_by=None))
 
     def _apply(self, run: Run, stint: Stint) -> Run:
         if not run.attempts or stint.started_at > (run.attempts[-1].started_at or 0):
@@ -90,12 +132,15 @@ class NativeJobs:
         return self._end(run, stint.outcome) if stint.outcome else run
 
     def _begin(self, run: Run, stint: Stint) -> Run:
+        """It is charged for what it was given, which may be more than it waited for."""
+        request, grant = self._terms(run.grant.pool, stint, self._directory.people[run.owner])
+        run = replace(run, request=request, grant=grant)
         state, shares = self._pools[run.grant.pool], self._shares(run, stint)
         rate = rate_of(state.pool.prices, shares, state.inventory.nodes)
         attempt = Attempt(AttemptId(run.id, len(run.attempts) + 1), stint.started_at, shares, rate=rate, accepted=True)
         attempts = (*run.attempts, replace(attempt, started_at=stint.started_at))
         begun = replace(run, state=State.RUNNING, reason="", ended_at=None, cancelled_by=None, attempts=attempts)
-        return self._live.update(begun) if run.attempts else self._live.add(begun)
+        return self._live.update(begun)
 
     def _end(self, run: Run, outcome: Outcome) -> Run:
         attempt = run.attempts[-1]

@@ -3,10 +3,11 @@
 import asyncio
 import grp
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from rota.clusters.members import Group, Member, Roster
-from rota.control.accounts import own_account
+from rota.control.accounts import look_up, own_account
 from rota.control.directory import Directory
 from rota.control.keys import Keys
 from rota.control.ledger import Ledger
@@ -19,13 +20,14 @@ from rota.model.pools import Pool
 class Rosters:
     def __init__(self, directory: Directory, keys: Keys, limits: Limits, ledger: Ledger) -> None:
         self._directory, self._keys, self._limits, self._ledger = directory, keys, limits, ledger
-        self._seen: dict[Person, tuple[Account, str]] = {}  # a directory that is down must shut nobody out
+        self._seen: dict[Person, tuple[Account, str]] = {}  # with the name of its group
 
-    async def of(self, pool: Pool) -> Roster:
+    async def of(self, pool: Pool, earlier: Sequence[tuple[Account, str]] = ()) -> Roster:
+        """A directory that is down must shut nobody out, so an account that cannot be found is taken from `earlier`."""
         people = [person for person in self._directory.people.values() if person.active]
         for person in people:
-            if person not in self._seen and (account := await own_account(person)):
-                self._seen[person] = account, await asyncio.to_thread(_group_of, account)
+            if person not in self._seen and (found := await _account_of(person, earlier)):
+                self._seen[person] = found
         now = time.time()
         rules = self._limits.rules(now)
         everyone = [self._member(person, pool, now) for person in people if person in self._seen]
@@ -56,6 +58,13 @@ class Rosters:
         payers = (self._ledger.payer(person, team, None, now), Scope("pool", pool.name)) if pool.prices else ()
         balances = (self._ledger.balance(payer, now) for payer in payers)
         return any(available is not None and available + held <= 0 for available, held, _ in balances)
+
+
+async def _account_of(person: Person, earlier: Sequence[tuple[Account, str]]) -> tuple[Account, str] | None:
+    if account := await own_account(person):
+        return account, await asyncio.to_thread(_group_of, account)
+    known = next((each for each in earlier if (each[0].name, each[0].uid) == (person.account, person.uid)), None)
+    return known if known and not await look_up(known[0].uid) else None  # unless the uid is now someone else's
 
 
 def _group_of(account: Account) -> str:
