@@ -1,4 +1,16 @@
-"""One attempt as one Slurm job: offered, watched, stopped or fenced, and brought home."""
+"""One attempt as one Slurm job: offered, watched, stopped or fenced, and brought home.
+
+Its stage is not stored apart. It follows from its record, so a later server goes on from the same place:
+
+    stage    its record has       what happens                             a stop
+    new      none of the below    it waits in line, then spool and sbatch  ends it at once
+    offered  offered              Slurm is asked, and it is offered again  ends the offering
+    queued   job                  nothing, until there is news             takes the claim, then scancel
+    running  report.started_at    its status is read when there is news    goes to its inbox, or else scancel
+    over     report.outcome       it waits to be released                  does nothing
+
+Between the last two, Slurm is asked why unless that is plain, a silent supervisor is fenced, and its files are fetched.
+"""
 
 import asyncio
 import socket
@@ -10,21 +22,21 @@ from typing import TYPE_CHECKING, TypeVar
 
 from rota.dialect import hostlists
 from rota.engines import dialling, mirrors, spooled
-from rota.engines.parcels import deliver, left_behind
 from rota.engines.passages import Bridges
 from rota.engines.protocol import Input, Launch, Message, Notice, Rejected, TimeLimit, Unreachable
 from rota.engines.slurm import records
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
+from rota.engines.slurm.notes import note_on
 from rota.engines.slurm.options import time_limit
 from rota.engines.slurm.refusals import AtLimit
-from rota.engines.slurm.spools import shipped_folder, write_spool
+from rota.engines.slurm.results import bring_log, bring_outputs
+from rota.engines.slurm.spools import write_spool
 from rota.engines.slurm.verdicts import is_plain, verdict
 from rota.engines.slurm.wrappers import WATCH_EVERY
 from rota.model.errors import BadInput
 from rota.model.runs import Cause, Outcome
 from rota.supervisor.batch import CLAIM
 from rota.supervisor.inbox import FENCE, INBOX
-from rota.supervisor.parcels import OUTPUTS
 from rota.supervisor.spool import Spool, Status
 
 if TYPE_CHECKING:
@@ -46,10 +58,10 @@ class Job:
         self._status, self._last_beat = Status(), 0.0
         self._listing: Listing | None = None
         self._changed = asyncio.Event()
-        self._surveys = 0  # that it still wants hurried
+        self._hurried_surveys = 0  # how many more are to come early for its sake
         self._trouble = ""
         self._directions: dialling.Directions | None = None
-        self._stopping = self._spooled = False
+        self._stopping = False
         self.unwanted = False  # its Slurm job is to be cancelled
 
     def begin(self, launch: Launch | None = None, options: Sequence[str] = ()) -> None:
@@ -75,8 +87,8 @@ class Job:
 
     def listed(self, listing: Listing | None) -> None:
         """By a survey that began after it was submitted."""
-        self._listing, self._surveys = listing or _FORGOTTEN, max(self._surveys - 1, 0)
-        if self._surveys:
+        self._listing, self._hurried_surveys = listing or _FORGOTTEN, max(self._hurried_surveys - 1, 0)
+        if self._hurried_surveys:
             self._clerk.hurry()
         if not listing or listing.state != "PENDING":
             self.nudge()
@@ -87,7 +99,8 @@ class Job:
             return
         listing, started = self._listing, self.record.report.started_at
         estimate = listing.start if listing and listing.state == "PENDING" and not started else None
-        report = replace(self.record.report, note=self._note(), estimated_start=estimate, job=self.record.job)
+        note = note_on(self.record.job, listing, self._status, self._clerk.trouble or self._trouble)
+        report = replace(self.record.report, note=note, estimated_start=estimate, job=self.record.job)
         report = replace(report, **changes)  # type: ignore[arg-type]
         if report != self.record.report:
             self.record.report = report
@@ -136,7 +149,7 @@ class Job:
         except Rejected as refusal:
             outcome = Outcome(Cause.LAUNCH_FAILED, time.time(), detail=str(refusal))
         if self.record.report.started_at:
-            remark = await self._insist(self._bring_log)
+            remark = await self._insist(lambda cluster: bring_log(cluster, self.mirror, self.attempt))
             if self.record.parcel:
                 outcome = await self._insist(lambda cluster: self._bring_outputs(cluster, outcome))
             outcome = replace(outcome, remark=f"{outcome.remark} {remark}".strip())
@@ -185,13 +198,13 @@ class Job:
         record = self.record
         if record.job or self._stopping or not self._launch:
             return
-        if not self._spooled:
+        if not record.offered:
             await write_spool(cluster, self._launch, self._clerk.settings)
-        record.offered = self._spooled = True
+        record.offered = True
         await asyncio.to_thread(records.save_for_good, self.mirror.copy, record.encode())
         self._save()
         self.adopt(await cluster.submit(cluster.spool(self.attempt), self._options))
-        self._launch, self._surveys = None, _FOR_A_REASON
+        self._launch, self._hurried_surveys = None, _FOR_A_REASON
         self._clerk.hurry(after=self._clerk.settings.hurried)
 
     def adopt(self, job: int) -> None:
@@ -206,21 +219,22 @@ class Job:
         return not self.record.job or self._listing is _FORGOTTEN or bool(self._listing and self._listing.ended)
 
     async def _see_out(self, cluster: Cluster) -> Outcome:
-        told = waiting = False
+        told_to_stop = asked_why = False
         while True:
             over = self._over  # before the status is read, so that none is missed
             self._changed.clear()
             await self._read_status(cluster)
             self._set_trouble("")
-            if is_plain(self._status) or (waiting and not self._surveys) or (over and self._over):
+            slurm_is_silent = asked_why and not self._hurried_surveys
+            if is_plain(self._status) or slurm_is_silent or (over and self._over):
                 break
-            if self._status.cause and not waiting:
-                waiting, self._surveys = True, _FOR_A_VERDICT
+            if self._status.cause and not asked_why:
+                asked_why, self._hurried_surveys = True, _FOR_A_VERDICT
                 self._clerk.hurry()
-            elif self._stopping and not (told or self._status.cause):
-                told = True
+            elif self._stopping and not (told_to_stop or self._status.cause):
+                told_to_stop = True
                 if not await self._tell(cluster, {"op": "stop"}):
-                    self.unwanted, self._surveys = True, _FOR_A_VERDICT
+                    self.unwanted, self._hurried_surveys = True, _FOR_A_VERDICT
                     self._clerk.hurry()
             await self._changed.wait()
             cluster = await self._clerk.cluster()
@@ -266,26 +280,10 @@ class Job:
             outcome = replace(outcome, remark=kept)
         return replace(outcome, at=_between(record.report.started_at or record.made_at, outcome.at))
 
-    async def _bring_log(self, cluster: Cluster) -> str:
-        """Gives a remark if it cannot."""
-        await self.mirror.pull_metrics(cluster.link, cluster.spool(self.attempt))
-        try:
-            await self.mirror.pull_log(cluster.link, cluster.spool(self.attempt))
-        except OSError as error:
-            path = await cluster.keep_log(self.attempt)
-            return f"Its log could not all be brought back: {error.strerror}. It is at {path} on the cluster."
-        return ""
-
     async def _bring_outputs(self, cluster: Cluster, outcome: Outcome) -> Outcome:
-        run = self.attempt.run
-        where = f"{shipped_folder(cluster, run)} on the cluster"
-        try:
-            archive = await self.mirror.fetch(cluster.link, cluster.spool(self.attempt), OUTPUTS)
-        except OSError as error:
-            return left_behind(outcome, error, where)
-        outcome = await deliver(self._clerk.home, self.attempt, archive, outcome, where)
+        outcome = await bring_outputs(cluster, self.mirror, self.attempt, outcome, self._clerk.home)
         if outcome.outputs_safe and (outcome.cause, outcome.exit_code, self._stopping) == (Cause.EXITED, 0, False):
-            await cluster.remove([cluster.room(run)])  # no attempt will follow
+            await cluster.remove([cluster.room(self.attempt.run)])  # no attempt will follow
         return outcome
 
     async def _read_status(self, cluster: Cluster) -> None:
@@ -294,12 +292,10 @@ class Job:
         (self._status, self._last_beat), report = found, self.record.report
         if self._status.job:
             self.adopt(self._status.job)
-        if not (self._status.started_at or self._status.cause):  # its buckets are not in place yet
-            return
         started_at = report.started_at or _between(self.record.made_at, self._status.started_at or 0)
         shares = report.shares or self._clerk.place(self._nodes(), self.record.shape)
         if (started_at, shares) != (report.started_at, report.shares):
-            self._surveys = 0
+            self._hurried_surveys = 0
             self.report(started_at=started_at, shares=shares, estimated_start=None)
         own = spooled.report_of(self.attempt, self._status)
         if own.finishing and not report.finishing:
@@ -312,23 +308,6 @@ class Job:
             if len(nodes := hostlists.expand(self._status.nodes)) == self.record.shape.nodes:
                 return nodes
         return []
-
-    def _note(self) -> str:
-        job, listing = self.record.job, self._listing
-        if trouble := self._clerk.trouble or self._trouble:
-            return f"{'Slurm cannot be asked about it' if job else 'Slurm does not have it yet'}: {trouble}."
-        if not job:
-            return "It is being handed to Slurm."
-        if listing and listing.state == "PENDING" and listing.reason not in ("", "None") and not self._status.pid:
-            never = (
-                listing.reason.startswith(("PartitionTime", "PartitionNode", "PartitionConfig", "BadConstraints"))
-                or "PerJob" in listing.reason
-            )
-            advice = " That will not pass by itself: see `sinfo` there, and ask for less or elsewhere." if never else ""
-            return f"Slurm's reason for its job {job} is {listing.reason}.{advice}"
-        if listing and listing.state == "SUSPENDED":
-            return f"Slurm has suspended its job {job}."
-        return f"It is Slurm's job {job}. {self._status.sending or self._status.note}".strip()
 
     def _save(self) -> None:
         """All but `offered` can be learnt again from the cluster, so a full disk need not stop the news."""
