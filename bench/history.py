@@ -45,8 +45,8 @@ def first_stretch(seconds: float) -> Iterator[Record]:
     yield from past.ended_runs(served, {each.name: each for each in people}, {}, 1_000_000)
 
 
-def make_history(home: Path, runs: int, *, only_latest: bool = False) -> None:
-    """With `only_latest`, the database has just the last stretch of that year."""
+def make_history(home: Path, runs: int, latest: int | None = None) -> None:
+    """With `latest`, the database has only that many of them, from the end of the year."""
     stretches, adapter = runs // STRETCH, TypeAdapter(Run)
     seconds, next_run = YEAR / stretches, FIRST_ID + STRETCH
     asyncio.run(past.save(home, first_stretch(seconds)))
@@ -59,6 +59,6 @@ def make_history(home: Path, runs: int, *, only_latest: bool = False) -> None:
         )
         database.execute("UPDATE runs SET document = brief(document)")
         for statement in COPIES:
-            database.executemany(statement, copies[-1:] if only_latest else copies)
-        if only_latest:
+            database.executemany(statement, copies[-latest // STRETCH :] if latest else copies)
+        if latest:
             database.executescript(f"DELETE FROM runs WHERE id < {next_run}; DELETE FROM ledger WHERE run < {next_run}")

@@ -19,11 +19,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from commands import CONFIG, Server, hardware, stat
-from history import STRETCH, make_history
+from history import make_history
 
 import rota
 
 PAST, WAITING, RUNNING = 1_000_000, 100_000, 200
+RECENT = 3000  # of those, which is more than a day's
 MOST_SLOWDOWN, MOST_MEGABYTES, MOST_MEGABYTES_A_JOB = 1.2, 300, 5
 ROUNDS, STARTS = 11, 5
 SAMPLED = 15  # seconds, by when every supervisor has sampled its job
@@ -77,7 +78,7 @@ def has_recap(home: Path) -> bool:
 def history() -> Iterator[Row]:
     """Two servers take turns. They have the same latest runs, so their commands print as much."""
     with (
-        site(CONFIG, lambda home: make_history(home, PAST, only_latest=True)) as (young, young_home),
+        site(CONFIG, lambda home: make_history(home, PAST, RECENT)) as (young, young_home),
         site(CONFIG, lambda home: make_history(home, PAST)) as (old, old_home),
     ):
         until(lambda: has_recap(young_home) and has_recap(old_home))
@@ -161,7 +162,7 @@ def main() -> int:
         print(f"| {row.name} | {row.measured} | {row.target}{'' if row.met else ' (missed)'} |", flush=True)
         missed |= not row.met
     print(
-        f"\nCommands are medians with {PAST:,} past runs, and ratios are to {STRETCH:,}. "
+        f"\nCommands are medians with {PAST:,} past runs, and ratios are to {RECENT:,}. "
         f"The server's memory is its peak resident size. On {hardware()}."
     )
     return int(missed)
