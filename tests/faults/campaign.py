@@ -1,0 +1,67 @@
+"""One round: people work on a new server while faults strike it, until it has been killed often enough."""
+
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
+from tests.faults import observing
+from tests.faults.evidence import Evidence
+from tests.faults.faults import Faults
+from tests.faults.site import Site
+from tests.faults.workload import User
+
+_LONGEST_CALM, _LONGEST_FAULT = 12, 3
+
+
+def play_round(beds, database, seed, kills, tell):
+    """`tell` is given the evidence so far, after each kill."""
+
+    def chance(name):
+        return random.Random(f"{seed} {database} {name}")
+
+    with Site(beds, database).opened() as site:
+        evidence = Evidence(database, site.people)
+        faults, fate = Faults(site, evidence), chance("kills")
+        users = [User(site, person, evidence, chance(at)).work for at, person in enumerate(site.people)]
+        others = faults.besides_kills()
+        strikers = [partial(_keep_striking, each, evidence, chance(each.__name__)) for each in others]
+        with _meanwhile(partial(_keep_up, site), partial(observing.watch, site, evidence)):
+            with _meanwhile(*users, *strikers):
+                while evidence.faults["server_killed"] < kills or len(evidence.faults) <= len(others):
+                    faults.kill_server(fate)
+                    tell(evidence)
+            observing.settle(site)
+        observing.gather(site, evidence)
+    return evidence
+
+
+@contextmanager
+def _meanwhile(*works):
+    """Each runs in a thread, and must return once the event that it is given is set."""
+    over = threading.Event()
+    with ThreadPoolExecutor(len(works)) as threads:
+        running = [threads.submit(work, over) for work in works]
+        try:
+            yield
+        finally:
+            over.set()
+    for each in running:
+        each.result()
+
+
+def _keep_up(site, over):
+    """As a service manager would."""
+    while not over.wait(0.05):
+        if not site.pid:
+            site.start()
+
+
+def _keep_striking(fault, evidence, chance, over):
+    while not over.wait(chance.uniform(0, _LONGEST_CALM if evidence.faults[fault.__name__] else _LONGEST_FAULT)):
+        with fault(chance) as struck:
+            if struck:
+                evidence.faults[fault.__name__] += 1
+                time.sleep(chance.uniform(0.2, _LONGEST_FAULT))

@@ -1,0 +1,240 @@
+"""The promises of docs/architecture.md, each as a function from the evidence to its violations."""
+
+import hashlib
+from collections import Counter, defaultdict
+from datetime import datetime
+
+from tests.faults.evidence import CANNOT_SAVE, CPU_PRICE, GPU_PRICE, object_key
+
+_CREDIT = 1_000_000
+_OVERHEAD = 600  # seconds, of starting and stopping on a crowded machine. The clock's least step is an hour.
+
+
+def no_acknowledged_run_is_lost(evidence):
+    for order in evidence.orders.values():
+        for run_id in set(order.ids):
+            if evidence.runs.get(run_id, {}).get("name") != order.name:
+                yield f"{order.name} was acknowledged as run {run_id}, which is gone"
+    tasks = defaultdict(list)
+    for run in _jobs(evidence):
+        tasks[run["array_id"]].append(run["array_index"])
+    for run in evidence.runs.values():
+        wanted = list(range(1, evidence.orders[run["name"]].tasks + 1))
+        if run["array"] and run["state"] != "cancelled" and sorted(tasks[run["id"]]) != wanted:
+            yield f"array {run['id']} has the tasks {tasks[run['id']]}"
+
+
+def a_retried_submit_makes_no_second_run(evidence):
+    for order in evidence.orders.values():
+        if len(set(order.ids)) > 1:
+            yield f"{order.name} was acknowledged as each of {order.ids}"
+    for run in evidence.runs.values():
+        if _submitted_as(run) not in evidence.orders[run["name"]].ids and not _was_withdrawn(run, evidence):
+            yield f"run {run['id']} is a second {run['name']}"
+
+
+def nothing_runs_twice_unasked(evidence):
+    starts = Counter((entry.run, entry.attempt) for entry in evidence.diary if entry.event == "start")
+    for (run_id, number), times in starts.items():
+        if times > 1:
+            yield f"attempt {run_id}.{number} ran {times} times"
+        if number > len(evidence.runs.get(run_id, {}).get("attempts", ())):
+            yield f"attempt {run_id}.{number} ran, and is not on record"
+    for run in _jobs(evidence):
+        ran = [each for each in run["attempts"] if (run["id"], each["number"]) in starts and each["cause"] != "lost"]
+        if len(ran) > (1 + len(_asks(evidence, "requeue", run))) * (1 + evidence.orders[run["name"]].retries):
+            yield f"run {run['id']} ran {len(ran)} times"
+
+
+def acknowledged_cancels_and_requeues_hold(evidence):
+    for run in _jobs(evidence):
+        cancels, requeues = _asks(evidence, "cancel", run), _asks(evidence, "requeue", run)
+        for answer in (ask.answer for ask in cancels if ask.answer and ask.run == run["id"] and not requeues):
+            if len(run["attempts"]) > len(answer["attempts"]):
+                yield f"run {run['id']} had another attempt after it was cancelled"
+        for answer in (ask.answer for ask in requeues if ask.answer and ask.answer["state"] == "stopping"):
+            if len(run["attempts"]) <= len(answer["attempts"]) and not cancels:
+                yield f"run {run['id']} had no other attempt after it was requeued"
+
+
+def work_outlives_the_server_and_every_outage(evidence):
+    """An attempt is lost only with its supervisor, and a run ends only as it would have or as it was asked to."""
+    ended = _entries(evidence, "end")
+    for run in _jobs(evidence):
+        for attempt in run["attempts"]:
+            label = f"{run['id']}.{attempt['number']}"
+            if attempt["cause"] == "lost" and attempt["started_at"] and label not in evidence.orphaned:
+                yield f"attempt {label} was given up: {attempt['reason']}"
+            if attempt["state"] == "completed" and label not in ended:
+                yield f"attempt {label} is completed, and never got to its end"
+        if run["ended_at"] and not _has_a_fair_end(run, evidence):
+            yield f"run {run['id']} is {run['state']}: {run['reason']}"
+    for run_id, log in evidence.logs.items():
+        if log.count(f"output of {run_id}.") != 1:
+            yield f"run {run_id} has the log {log!r}"
+
+
+def no_slot_is_shared(evidence):
+    for entry in _entries(evidence, "clash").values():
+        yield f"attempt {entry.label} started while another's processes had {entry.detail}"
+    for slots in evidence.holdings:
+        if len(set(slots)) < len(slots):
+            yield f"these were shown as held at once: {slots}"
+
+
+def limits_and_dependencies_are_kept(evidence):
+    """By the order of the diary's lines, so no clock comes into it."""
+    most_gpus, ended = {each.name: each.most_gpus for each in evidence.people}, _entries(evidence, "end")
+    running, done = {}, set()
+    for entry in (each for each in evidence.diary if each.run in evidence.runs):
+        run = evidence.runs[entry.run]
+        order = evidence.orders[run["name"]]
+        if entry.event == "end":
+            running.pop(entry.label, None)
+            done.add(_submitted_as(run))
+        elif entry.event == "start":
+            together = [order, *running.values()]
+            if (most := most_gpus[order.user]) and sum(o.gpus for o in together if o.user == order.user) > most:
+                yield f"attempt {entry.label} took {order.user} past {most} GPUs"
+            if order.at_once and together.count(order) > order.at_once:
+                yield f"attempt {entry.label} took its array past {order.at_once} tasks at once"
+            if order.after and order.after not in done:
+                yield f"attempt {entry.label} started before run {order.after} had ended"
+            if entry.label in ended:  # of the others, it is not known how long they ran
+                running[entry.label] = order
+
+
+def each_attempt_is_charged_for_its_time(evidence):
+    starts, ends = _entries(evidence, "start"), _entries(evidence, "end")
+    for run in _jobs(evidence):
+        spans = {f"{run['id']}.{each['number']}": _seconds(each) for each in run["attempts"]}
+        due = (run["gpus"] * GPU_PRICE + run["cpus"] * CPU_PRICE) * sum(spans.values()) / 3600
+        if run["ended_at"] and abs(run["cost"] - due) * _CREDIT > len(spans):
+            yield f"run {run['id']} cost {run['cost']}, and not {due:.6f}"
+        # A cluster's jobs are timed partly by the server's wall clock.
+        for label, seconds in spans.items() if run["pool"] == "local" else ():
+            worked = ends[label].uptime - starts[label].uptime if label in ends else 0
+            if not worked - 0.02 <= seconds < worked + _OVERHEAD:
+                yield f"attempt {label} worked for {worked:.2f} seconds, and was charged for {seconds:.2f}"
+
+
+def the_ledger_is_exact(evidence):
+    """To the millionth of a credit."""
+    costs = Counter()
+    for run in _jobs(evidence):
+        costs[run["user"]] += _millionths(run["cost"])
+    for person in evidence.people:
+        if (used := _millionths(evidence.usage.get(person.name, 0))) != costs[person.name]:
+            yield f"{person.name}'s runs cost {costs[person.name]} millionths, and the ledger has {used}"
+        credits = evidence.credits[person.name]
+        if credits["held"]:
+            yield f"{credits['payer']} still holds {credits['held']}"
+        sharers = [each for each in evidence.people if evidence.credits[each.name]["payer"] == credits["payer"]]
+        left = person.granted and person.granted * _CREDIT - sum(costs[each.name] for each in sharers)
+        if left is not None and not 0 <= left == _millionths(credits["available"]):
+            yield f"{credits['payer']} has {credits['available']} credits, and should have {left / _CREDIT}"
+
+
+def jobs_run_as_their_owners(evidence):
+    uids = {person.name: person.uid for person in evidence.people}
+    for entry in _entries(evidence, "start").values():
+        if (run := evidence.runs.get(entry.run)) and int(entry.detail) != uids[evidence.orders[run["name"]].user]:
+            yield f"attempt {entry.label} ran as uid {entry.detail}"
+
+
+def every_run_has_a_reason_and_an_end(evidence):
+    for run in evidence.runs.values():
+        if not all({run["reason"], *evidence.reasons.get(run["id"], ())}):
+            yield f"run {run['id']} was shown with no reason"
+        if not run["ended_at"]:
+            yield f"run {run['id']} is still {run['state']}: {run['reason']}"
+        elif not all(attempt["cause"] and attempt["reason"] for attempt in run["attempts"]):
+            yield f"an attempt of run {run['id']} has no cause"
+
+
+def bucket_writes_arrive_before_the_end(evidence):
+    for entry in _entries(evidence, "saved").values():
+        written = "".join(f"{number}\n" for number in range(entry.run, 30001)).encode()
+        key = entry.run in evidence.runs and object_key(evidence.runs[entry.run], entry.attempt)
+        if evidence.objects.get(key) != hashlib.sha256(written).hexdigest():
+            yield f"what attempt {entry.label} wrote is {'damaged' if key in evidence.objects else 'missing'}"
+    for key, in_time in evidence.stored_in_time.items():
+        if not in_time:
+            yield f"{key} was not in the bucket when its job was completed"
+
+
+def nothing_is_left_over(evidence):
+    yield from evidence.leftovers
+
+
+def the_server_meets_no_error_of_its_own(evidence):
+    yield from evidence.surprises
+    for mark in ("Traceback", "\nrota: "):
+        if mark in evidence.server_log:
+            yield f"its log has: {evidence.server_log[evidence.server_log.index(mark) :][:4000]}"
+
+
+CHECKS = (
+    no_acknowledged_run_is_lost,
+    a_retried_submit_makes_no_second_run,
+    nothing_runs_twice_unasked,
+    acknowledged_cancels_and_requeues_hold,
+    work_outlives_the_server_and_every_outage,
+    no_slot_is_shared,
+    limits_and_dependencies_are_kept,
+    each_attempt_is_charged_for_its_time,
+    the_ledger_is_exact,
+    jobs_run_as_their_owners,
+    every_run_has_a_reason_and_an_end,
+    bucket_writes_arrive_before_the_end,
+    nothing_is_left_over,
+    the_server_meets_no_error_of_its_own,
+)
+
+
+def violations(evidence):
+    return [f"{check.__name__.replace('_', ' ')}: {found}" for check in CHECKS for found in check(evidence)]
+
+
+def _jobs(evidence):
+    """An array is there as its tasks."""
+    return [run for run in evidence.runs.values() if not run["array"]]
+
+
+def _entries(evidence, event):
+    return {entry.label: entry for entry in evidence.diary if entry.event == event}
+
+
+def _asks(evidence, verb, run):
+    return [ask for ask in evidence.asks if ask.verb == verb and ask.run in (run["id"], run["array_id"])]
+
+
+def _submitted_as(run):
+    return run["array_id"] or run["id"]
+
+
+def _was_withdrawn(run, evidence):
+    """Its submit was refused for want of a database, so it was cancelled before it could start."""
+    submitted = evidence.runs.get(_submitted_as(run), run)
+    return "never accepted" in submitted["reason"] and not any(each["started_at"] for each in run["attempts"])
+
+
+def _has_a_fair_end(run, evidence):
+    order = evidence.orders[run["name"]]
+    if run["state"] == "cancelled":
+        unacknowledged = _submitted_as(run) not in order.ids
+        return unacknowledged or _asks(evidence, "cancel", run) or (order.after and "dependency" in run["reason"])
+    if run["state"] == "failed" and order.bucket:  # the store was down, or its cache had no room
+        return run["exit_code"] == CANNOT_SAVE or run["attempts"][-1]["cause"] == "launch_failed"
+    return run["state"] == order.fate and (order.fate != "failed" or run["exit_code"] == 1)
+
+
+def _seconds(attempt):
+    if not (attempt["started_at"] and attempt["ended_at"]):
+        return 0
+    span = datetime.fromisoformat(attempt["ended_at"]) - datetime.fromisoformat(attempt["started_at"])
+    return max(span.total_seconds(), 0)
+
+
+def _millionths(credits):
+    return round(credits * _CREDIT)

@@ -1,0 +1,106 @@
+"""All that a round of the campaign asked for and saw. The checks read nothing else."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter
+
+GPU_PRICE, CPU_PRICE = 36, 3.6
+CANNOT_SAVE = 75  # what job.sh exits with when a write to its bucket fails
+
+
+@dataclass
+class Person:
+    name: str
+    uid: int
+    team: str | None = None  # which then pays
+    granted: int | None = None  # to whoever pays
+    most_gpus: int | None = None  # by a limit, or by what their credits can hold
+    time: str | None = None  # that each of their runs states; such a person keeps to the local pool
+
+
+@dataclass
+class Order:
+    """One job or array. Its name is its key too."""
+
+    name: str
+    user: str
+    pool: str
+    gpus: int
+    seconds: float
+    time: str | None = None
+    fate: str = "completed"  # the state that it ends in if it is left alone
+    retries: int = 0
+    tasks: int = 0
+    at_once: int = 0
+    after: int | None = None
+    bucket: bool = False
+    straggler: bool = False  # it leaves a process that ignores SIGTERM
+    ids: list[int] = field(default_factory=list)  # one for each time that it was acknowledged
+
+
+@dataclass
+class Ask:
+    """A cancel or a requeue that may have been carried out. With an answer, it was acknowledged."""
+
+    verb: str
+    run: int
+    answer: dict[str, Any] | None = None
+
+
+@dataclass
+class Entry:
+    """A line of the jobs' diary."""
+
+    event: str
+    run: int
+    attempt: int
+    uptime: float
+    detail: str
+
+    @classmethod
+    def parse(cls, line):
+        event, run, attempt, uptime, detail = line.split()
+        return cls(event, int(run), int(attempt), float(uptime), detail)
+
+    @property
+    def label(self):
+        return f"{self.run}.{self.attempt}"
+
+
+@dataclass
+class Evidence:
+    database: str
+    people: list[Person]
+
+    # While the faults strike.
+    orders: dict[str, Order] = field(default_factory=dict)
+    asks: list[Ask] = field(default_factory=list)
+    surprises: list[str] = field(default_factory=list)  # answers that no fault accounts for
+    faults: Counter[str] = field(default_factory=Counter)
+    orphaned: set[str] = field(default_factory=set)  # attempts whose supervisors were killed
+    reasons: dict[int, set[str]] = field(default_factory=dict)  # given for each run while it was live
+    holdings: set[tuple[str, ...]] = field(default_factory=set)  # the slots that were shown as held at one moment
+    stored_in_time: dict[str, bool] = field(default_factory=dict)  # by object, when its job was first seen completed
+
+    # Afterwards.
+    runs: dict[int, dict[str, Any]] = field(default_factory=dict)
+    diary: list[Entry] = field(default_factory=list)
+    logs: dict[int, str] = field(default_factory=dict)  # of each completed job's last attempt
+    objects: dict[str, str] = field(default_factory=dict)  # the digest of each in the bucket
+    usage: dict[str, float] = field(default_factory=dict)  # each person's cost
+    credits: dict[str, dict[str, Any]] = field(default_factory=dict)  # of whoever pays for each person
+    leftovers: list[str] = field(default_factory=list)
+    server_log: str = ""
+
+    def save(self, path):
+        path.write_bytes(TypeAdapter(Evidence).dump_json(self, indent=1))
+
+    @classmethod
+    def load(cls, path):
+        return TypeAdapter(cls).validate_json(path.read_bytes())
+
+
+def object_key(run, attempt):
+    return f"{run['name']}/{run['id']}.{attempt}"

@@ -1,0 +1,117 @@
+"""What goes wrong. Each fault lasts for as long as its `with`, and gives whether it found anything to strike."""
+
+import json
+import os
+import signal
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from tests.support.lab import alive, until
+
+_HOUR, _DAY = 3600, 86400
+
+
+class Faults:
+    def __init__(self, site, evidence):
+        self._site, self._beds, self._evidence = site, site.beds, evidence
+
+    def besides_kills(self):
+        """Each has a thread and a generator of its own, so they overlap one another and the server's kills."""
+        possible = {
+            self.supervisor_killed: True,
+            self.disk_full: True,
+            self.clock_stepped: True,
+            self.s3_stopped: True,
+            self.postgres_stopped: self._site.database == "postgres",
+            self.slurm_cut_off: self._beds.slurm,
+            self.kubernetes_cut_off: self._beds.kubernetes,
+        }
+        return [fault for fault, applies in possible.items() if applies]
+
+    def kill_server(self, chance):
+        """Most die young, some while they start, and a few live long enough to finish slow work."""
+        until(lambda: self._site.pid)
+        if (luck := chance.random()) < 0.15:
+            time.sleep(chance.uniform(0, 0.1))
+        else:
+            until(self._site.answers, timeout=300)
+            time.sleep(chance.uniform(0, 1) if luck < 0.93 else 5)
+        if pid := self._site.pid:  # one that has no database leaves by itself
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+                self._evidence.faults["server_killed"] += 1
+            until(lambda: not alive(pid))
+
+    @contextmanager
+    def supervisor_killed(self, chance):
+        struck = False
+        with suppress(IndexError, psutil.NoSuchProcess):
+            victim = psutil.Process(chance.choice(sorted(self._supervisors().values())))
+            if any(word.startswith(str(self._site.home)) for word in victim.cmdline()):
+                victim.suspend()  # so that it is known just what it had in hand
+                self._evidence.orphaned |= {name for name, pid in self._supervisors().items() if pid == victim.pid}
+                victim.kill()
+                struck = True
+        yield struck
+
+    @contextmanager
+    def disk_full(self, _):
+        filler = self._site.home / "filler"
+        with filler.open("wb", buffering=0) as file, suppress(OSError):
+            while True:
+                file.write(bytes(1 << 20))
+        try:
+            yield True
+        finally:
+            filler.unlink()
+
+    @contextmanager
+    def clock_stepped(self, chance):
+        self._beds.clock.set(chance.choice([-1, 1]) * chance.choice([_HOUR, _DAY, 35 * _DAY]))
+        try:
+            yield True
+        finally:
+            self._beds.clock.set(0)
+
+    @contextmanager
+    def s3_stopped(self, _):
+        with self._beds.minio.down():
+            yield True
+
+    @contextmanager
+    def postgres_stopped(self, chance):
+        postgres = self._beds.postgres
+        if chance.random() < 0.3:
+            with postgres.frozen():
+                yield True
+            return
+        postgres.crash()
+        try:
+            yield True
+        finally:
+            postgres.start()
+
+    @contextmanager
+    def slurm_cut_off(self, _):
+        self._beds.ssh.open = False
+        self._beds.ssh.cut()
+        try:
+            yield True
+        finally:
+            self._beds.ssh.open = True
+
+    @contextmanager
+    def kubernetes_cut_off(self, _):
+        with self._beds.line.cut():
+            yield True
+
+    def _supervisors(self):
+        """The pid for each local attempt that has no outcome yet."""
+        found = {}
+        for path in self._site.home.glob("spool/*/status"):
+            with suppress(OSError, ValueError):
+                if (status := json.loads(path.read_text()))["pid"] and not status["cause"]:
+                    found[path.parent.name] = status["pid"]
+        return found

@@ -1,0 +1,68 @@
+"""Gathers evidence from outside the server: through its API, the store, and what jobs wrote."""
+
+import hashlib
+import time
+from contextlib import suppress
+
+from rota.client import calls
+from rota.model.errors import Unavailable
+from tests.faults import leftovers
+from tests.faults.evidence import Entry, object_key
+
+_TO_SETTLE, _TO_CLEAR_UP = 240, 60
+
+
+def watch(site, evidence, over):
+    """For what must hold at every moment, and would leave no trace."""
+    stored = site.beds.minio.folder / "data" / site.bucket.name  # its own files, which can be seen while it is down
+    with site.connect() as server:
+        while not over.wait(0.2):
+            with suppress(Unavailable):
+                live = server.get("/runs")["runs"]
+                for run in live:
+                    evidence.reasons.setdefault(run["id"], set()).add(run["reason"])
+                holders = (run for run in live if run["pool"] == "local" and run["state"] != "finishing")
+                evidence.holdings.add(tuple(sorted(slot for run in holders for slot in run["slots"])))
+                for run in server.get("/history", limit=20):
+                    if run["state"] == "completed" and evidence.orders[run["name"]].bucket:
+                        key = object_key(run, len(run["attempts"]))
+                        evidence.stored_in_time.setdefault(key, (stored / key).exists())
+
+
+def settle(site):
+    """With every fault mended, all runs must end without help."""
+
+    def live():
+        with site.connect() as server, suppress(Unavailable):
+            return server.get("/runs")["runs"]
+        return ["no answer"]
+
+    _outwait(live, _TO_SETTLE)
+
+
+def gather(site, evidence):
+    """It stops the server."""
+    with site.connect() as server:
+        evidence.runs = {run["id"]: run for run in calls.search(server)}
+        for run in evidence.runs.values():
+            if run["state"] == "completed" and not run["array"]:
+                log = b"".join(calls.logs(server, run["id"], follow=False, attempt=len(run["attempts"])))
+                evidence.logs[run["id"]] = log.decode()
+    evidence.usage = {row["user"]: row["cost"] for row in site.root.json("usage")}
+    for person in evidence.people:
+        payer = ("--team", person.team) if person.team else ("--user", person.name)
+        evidence.credits[person.name] = site.root.json("credits", *payer)
+    evidence.diary = [Entry.parse(line) for line in (site.folder / "diary").read_text().splitlines()]
+    evidence.objects = {key: hashlib.sha256(data).hexdigest() for key, data in site.bucket.contents().items()}
+    left = _outwait(lambda: [*leftovers.of_attempts(site.home), *leftovers.on_clusters(site.beds)], _TO_CLEAR_UP)
+    site.root("server", "stop")
+    evidence.leftovers = left + _outwait(lambda: list(leftovers.on_machine(site.home, site.people)), _TO_CLEAR_UP)
+    evidence.server_log = site.log.read_text()
+
+
+def _outwait(find, seconds):
+    """Nothing as soon as it finds nothing, or else what it still finds after that long."""
+    deadline = time.monotonic() + seconds
+    while (found := find()) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return found

@@ -1,0 +1,117 @@
+"""What one person does: submits, repeats a submit, cancels and requeues."""
+
+import time
+
+from rota.client.sockets import NoServer
+from rota.model.errors import Refused, RotaError, Unavailable
+from tests.faults.evidence import Ask, Order
+
+_MOST_LIVE = 3  # in each pool, so that the queue stays short however slow the machine is
+_PATIENCE = 300
+_RECENT = 8
+
+# Dealt like cards, so that a short campaign has each kind too.
+_KINDS = (
+    *[{}] * 3,
+    *[{"bucket": True}] * 2,
+    {"seconds": 3},
+    {"straggler": True},
+    {"tasks": 4, "at_once": 2},
+    {"fate": "failed", "retries": 1},
+    {"fate": "timeout", "time": "1s", "seconds": 3600},
+)
+
+
+class User:
+    def __init__(self, site, person, evidence, chance):
+        self._site, self._person, self._evidence, self._chance = site, person, evidence, chance
+        self._pools = ["local"] if person.time else site.beds.pools
+        self._orders, self._kinds = [], []
+
+    def work(self, over):
+        with self._site.connect(self._person) as self._server:
+            while not over.wait(self._chance.uniform(0, 0.4)):
+                (act,) = self._chance.choices([self._submit, self._repeat, self._cancel, self._requeue], [8, 1, 1, 2])
+                try:
+                    act(self._server.get("/runs", user=self._person.name)["runs"])
+                except Unavailable:
+                    pass
+                except RotaError as error:
+                    self._evidence.surprises.append(f"{self._person.name} was told: {error}")
+
+    def _submit(self, live):
+        pool = self._chance.choice(self._pools)
+        if sum(run["pool"] == pool for run in live) < _MOST_LIVE:
+            order = self._new_order(pool)
+            self._evidence.orders[order.name] = order
+            self._send(order)
+            self._orders.append(order)
+
+    def _repeat(self, _):
+        if self._orders:
+            self._send(self._chance.choice(self._orders[-_RECENT:]))
+
+    def _cancel(self, live):
+        self._ask("cancel", [run["id"] for run in live])
+
+    def _requeue(self, live):
+        recent = [order.ids[0] for order in self._orders[-2:] if not order.tasks]
+        self._ask("requeue", [run["id"] for run in live if not run["array"]] + recent)
+
+    def _new_order(self, pool):
+        chance, person = self._chance, self._person
+        self._kinds = self._kinds or chance.sample(_KINDS, len(_KINDS))
+        traits = {"seconds": round(chance.uniform(0, 0.5), 2), "time": person.time or chance.choice([None, "1h"])}
+        traits |= self._kinds.pop()
+        traits["bucket"] = traits.get("bucket", False) and pool == "local"
+        if (nearby := [each for each in self._orders[-3:] if each.pool == pool]) and chance.random() < 0.25:
+            traits["after"] = chance.choice(nearby).ids[0]
+        name = f"{person.name}-{len(self._evidence.orders)}"
+        return Order(name, person.name, pool, chance.choice([0, 1, 1, 2]), **traits)
+
+    def _send(self, order):
+        """Again and again under one key, until it is acknowledged."""
+        submission, deadline = _submission(order, self._site.folder), time.monotonic() + _PATIENCE
+        while True:
+            try:
+                return order.ids.append(self._server.post("/runs", submission, repeatable=True)["run"]["id"])
+            except Unavailable as error:
+                if time.monotonic() > deadline:
+                    raise RotaError(f"{error} That has lasted for {_PATIENCE} seconds.") from None
+                time.sleep(0.1)
+
+    def _ask(self, verb, runs):
+        if not runs:
+            return
+        self._evidence.asks.append(ask := Ask(verb, self._chance.choice(runs)))
+        try:
+            ask.answer = self._server.post(f"/runs/{ask.run}/{verb}")
+        except (NoServer, Refused):
+            ask.verb = "nothing"
+
+
+def _submission(order, folder):
+    variables = {
+        "PATH": "/usr/bin:/bin",
+        "POOL": order.pool,
+        "LASTS": order.seconds,
+        "STATUS": int(order.fate == "failed"),
+        "STRAGGLER": "yes" if order.straggler else "",
+        "BUCKET": "/results" if order.bucket else "",
+    }
+    return {
+        "name": order.name,
+        "key": order.name,
+        "command": ["sh", "job.sh"],
+        "folder": str(folder),
+        "env": variables,
+        "pool": order.pool,
+        "gpus": order.gpus,
+        "cpus": 1,
+        "memory": "256M",
+        "time": order.time,
+        "retries": order.retries,
+        "array": f"1-{order.tasks}%{order.at_once}" if order.tasks else None,
+        "after": order.after,
+        "buckets": [f"data/{order.name}:/results"] if order.bucket else [],
+    }
