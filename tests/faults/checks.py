@@ -34,14 +34,15 @@ def a_retried_submit_makes_no_second_run(evidence):
 
 
 def nothing_runs_twice_unasked(evidence):
-    starts = Counter((entry.run, entry.attempt) for entry in evidence.diary if entry.event == "start")
-    for (run_id, number), times in starts.items():
+    starts = Counter(entry.label for entry in evidence.diary if entry.event == "start")
+    on_record = {label for run in _jobs(evidence) for label in _started(run)}
+    for label, times in starts.items():
         if times > 1:
-            yield f"attempt {run_id}.{number} ran {times} times"
-        if number > len(evidence.runs.get(run_id, {}).get("attempts", ())):
-            yield f"attempt {run_id}.{number} ran, and is not on record"
+            yield f"attempt {label} ran {times} times"
+        if label not in on_record:
+            yield f"attempt {label} ran, and is not on record"
     for run in _jobs(evidence):
-        ran = [each for each in run["attempts"] if (run["id"], each["number"]) in starts and each["cause"] != "lost"]
+        ran = [label for label, each in _started(run).items() if label in starts and each["cause"] != "lost"]
         if len(ran) > (1 + len(_asks(evidence, "requeue", run))) * (1 + evidence.orders[run["name"]].retries):
             yield f"run {run['id']} ran {len(ran)} times"
 
@@ -61,9 +62,8 @@ def work_outlives_the_server_and_every_outage(evidence):
     """An attempt is lost only with its supervisor, and a run ends only as it would have or as it was asked to."""
     ended = _entries(evidence, "end")
     for run in _jobs(evidence):
-        for attempt in run["attempts"]:
-            label = f"{run['id']}.{attempt['number']}"
-            if attempt["cause"] == "lost" and attempt["started_at"] and label not in evidence.orphaned:
+        for label, attempt in _started(run).items():
+            if attempt["cause"] == "lost" and f"{run['id']}.{attempt['number']}" not in evidence.orphaned:
                 yield f"attempt {label} was given up: {attempt['reason']}"
             if attempt["state"] == "completed" and label not in ended:
                 yield f"attempt {label} is completed, and never got to its end"
@@ -107,7 +107,7 @@ def limits_and_dependencies_are_kept(evidence):
 def each_attempt_is_charged_for_its_time(evidence):
     starts, ends = _entries(evidence, "start"), _entries(evidence, "end")
     for run in _jobs(evidence):
-        spans = {f"{run['id']}.{each['number']}": _seconds(each) for each in run["attempts"]}
+        spans = {label: _seconds(attempt) for label, attempt in _started(run).items()}
         due = (run["gpus"] * GPU_PRICE + run["cpus"] * CPU_PRICE) * sum(spans.values()) / 3600
         if run["ended_at"] and abs(run["cost"] - due) * _CREDIT > len(spans):
             yield f"run {run['id']} cost {run['cost']}, and not {due:.6f}"
@@ -155,7 +155,7 @@ def every_run_has_a_reason_and_an_end(evidence):
 def bucket_writes_arrive_before_the_end(evidence):
     for entry in _entries(evidence, "saved").values():
         written = "".join(f"{number}\n" for number in range(entry.run, 30001)).encode()
-        key = entry.run in evidence.runs and object_key(evidence.runs[entry.run], entry.attempt)
+        key = entry.run in evidence.runs and object_key(evidence.runs[entry.run], entry.turn)
         if evidence.objects.get(key) != hashlib.sha256(written).hexdigest():
             yield f"what attempt {entry.label} wrote is {'damaged' if key in evidence.objects else 'missing'}"
     for key, in_time in evidence.stored_in_time.items():
@@ -201,6 +201,12 @@ def _jobs(evidence):
     return [run for run in evidence.runs.values() if not run["array"]]
 
 
+def _started(run):
+    """Its attempts that did, by the labels that they have in the diary."""
+    attempts = (attempt for attempt in run["attempts"] if attempt["started_at"])
+    return {f"{run['id']}.{turn}": attempt for turn, attempt in enumerate(attempts, 1)}
+
+
 def _entries(evidence, event):
     return {entry.label: entry for entry in evidence.diary if entry.event == event}
 
@@ -216,7 +222,7 @@ def _submitted_as(run):
 def _was_withdrawn(run, evidence):
     """Its submit was refused for want of a database, so it was cancelled before it could start."""
     submitted = evidence.runs.get(_submitted_as(run), run)
-    return "never accepted" in submitted["reason"] and not any(each["started_at"] for each in run["attempts"])
+    return "never accepted" in submitted["reason"] and not _started(run)
 
 
 def _has_a_fair_end(run, evidence):
@@ -230,7 +236,7 @@ def _has_a_fair_end(run, evidence):
 
 
 def _seconds(attempt):
-    if not (attempt["started_at"] and attempt["ended_at"]):
+    if not attempt["ended_at"]:
         return 0
     span = datetime.fromisoformat(attempt["ended_at"]) - datetime.fromisoformat(attempt["started_at"])
     return max(span.total_seconds(), 0)

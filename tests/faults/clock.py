@@ -14,7 +14,7 @@ class Clock:
         self._offset.touch()
         self.set(0)
         source = Path(__file__).with_suffix(".c")
-        subprocess.run(["cc", "-shared", "-fPIC", f'-DOFFSET="{self._offset}"', "-o", shim, source], check=True)
+        subprocess.run(["gcc", "-shared", "-fPIC", f'-DOFFSET="{self._offset}"', "-o", shim, source], check=True)
         for name in ("lib", "pyvenv.cfg"):
             (folder / name).symlink_to(bin_folder.parent / name)
         self.python.write_text(f'#!/bin/bash\nLD_PRELOAD={shim} exec -a "$0" {bin_folder}/python "$@"\n')

@@ -55,18 +55,18 @@ class Entry:
 
     event: str
     run: int
-    attempt: int
+    turn: int  # among the attempts of its run that started, from 1
     uptime: float
     detail: str
 
     @classmethod
     def parse(cls, line):
-        event, run, attempt, uptime, detail = line.split()
-        return cls(event, int(run), int(attempt), float(uptime), detail)
+        event, run, turn, uptime, detail = line.split()
+        return cls(event, int(run), int(turn), float(uptime), detail)
 
     @property
     def label(self):
-        return f"{self.run}.{self.attempt}"
+        return f"{self.run}.{self.turn}"
 
 
 @dataclass
@@ -102,5 +102,5 @@ class Evidence:
         return TypeAdapter(cls).validate_json(path.read_bytes())
 
 
-def object_key(run, attempt):
-    return f"{run['name']}/{run['id']}.{attempt}"
+def object_key(run, turn):
+    return f"{run['name']}/{run['id']}.{turn}"

@@ -2,7 +2,7 @@
 
 say() {
     read -r uptime _ </proc/uptime
-    echo "$1 $ROTA_RUN_ID $attempt $uptime ${2:--}" >>diary
+    echo "$1 $ROTA_RUN_ID $turn $uptime ${2:--}" >>diary
 }
 
 # The kernel frees a lock only when every process that inherited it is gone.
@@ -12,7 +12,7 @@ hold() {
     descriptor=$((descriptor + 1))
 }
 
-attempt=$((ROTA_RESTARTS + 1)) descriptor=3
+turn=$((ROTA_RESTARTS + 1)) descriptor=3
 umask 0
 say start "$(id -u)"
 if [ "$POOL" = local ]; then
@@ -22,10 +22,10 @@ if [ -n "$STRAGGLER" ]; then
     (trap '' TERM; setsid sleep 3600 &)
 fi
 if [ -n "$BUCKET" ]; then
-    seq "$ROTA_RUN_ID" 30000 | dd of="$BUCKET/$ROTA_RUN_ID.$attempt" status=none || exit 75
+    seq "$ROTA_RUN_ID" 30000 | dd of="$BUCKET/$ROTA_RUN_ID.$turn" status=none || exit 75
     say saved
 fi
 sleep "$LASTS"
-echo "output of $ROTA_RUN_ID.$attempt"
+echo "output of $ROTA_RUN_ID.$turn"
 say end
 exit "$STATUS"

@@ -25,7 +25,7 @@ def watch(site, evidence, over):
                 evidence.holdings.add(tuple(sorted(slot for run in holders for slot in run["slots"])))
                 for run in server.get("/history", limit=20):
                     if run["state"] == "completed" and evidence.orders[run["name"]].bucket:
-                        key = object_key(run, len(run["attempts"]))
+                        key = object_key(run, run["restarts"] + 1)
                         evidence.stored_in_time.setdefault(key, (stored / key).exists())
 
 
