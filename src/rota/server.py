@@ -37,7 +37,7 @@ from rota.control.services.routes import Address
 from rota.engines.kinds import make_engine
 from rota.engines.local.enforcement import Barrier
 from rota.engines.local.engine import LocalEngine
-from rota.model.errors import BadInput, NotAllowed, RotaError
+from rota.model.errors import BadInput, NotAllowed, RotaError, Unavailable
 from rota.model.pools import DEFAULT_POOL
 from rota.proxy import listening
 from rota.proxy.serving import Proxy
@@ -194,6 +194,8 @@ def main(arguments: list[str]) -> int:
             asyncio.run(serve(home, tell_parent))
         except* Superseded as group:
             raise Superseded(str(group.exceptions[0])) from None
+        except* Unavailable as group:  # its database went away while it started
+            raise Unavailable(str(group.exceptions[0])) from None
     except (RotaError, OSError) as error:
         failure = error if isinstance(error, RotaError) else RotaError(f"The server cannot start: {error}.")
         if not tell_parent(error=failure.code, message=str(failure)):

@@ -52,6 +52,14 @@ def test_work_goes_on_while_the_database_is_down_and_is_charged_once(postgres, l
     assert PASSWORD not in refusal + report + lab.logs(first) + (lab.home / "server.log").read_text()
 
 
+def test_a_server_whose_database_fails_while_it_starts_says_so_plainly(postgres, lab):
+    url = lab.env["ROTA_DATABASE_URL"] = postgres.new_database()
+    lab("ls")
+    lab("server", "stop")
+    postgres.execute(url, "ALTER TABLE runs RENAME live TO gone")  # which only the last step of a start reads
+    assert "cannot read its database" in lab("server", "start", status=1).stderr
+
+
 def test_a_second_server_is_refused_and_one_that_was_replaced_stops(postgres, lab, tmp_path):
     url = lab.env["ROTA_DATABASE_URL"] = postgres.new_database()
     lab("ls")
