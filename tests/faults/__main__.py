@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import signal
 import sys
 import time
 from collections import Counter
@@ -13,6 +14,8 @@ import pytest
 from tests.faults.beds import Beds
 from tests.faults.campaign import play_round
 from tests.faults.checks import violations
+
+CANNOT_RUN = 77
 
 _CLUSTERS, _DATABASES = ("slurm", "kubernetes"), ("sqlite", "postgres")
 
@@ -27,11 +30,12 @@ def main():
     parser.add_argument("--installed", type=Path, metavar="BIN", help="a Rota that all users can run, to save a copy")
     options = parser.parse_args()
     if os.geteuid() != 0:
-        parser.error("it needs root")
+        parser.exit(CANNOT_RUN, "The campaign needs root.\n")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up
     try:
         return _conduct(options)
     except pytest.skip.Exception as lack:
-        parser.error(f"it {lack}")
+        parser.exit(CANNOT_RUN, f"The campaign {lack}.\n")
 
 
 def _conduct(options):

@@ -11,9 +11,10 @@ from tests.faults import observing
 from tests.faults.evidence import Evidence
 from tests.faults.faults import Faults
 from tests.faults.site import Site
-from tests.faults.workload import User
+from tests.faults.workload import User, log_in_when_asked
 
 _LONGEST_CALM, _LONGEST_FAULT = 12, 3
+_LEAST_WORK = 25
 
 
 def play_round(beds, database, seed, kills, tell):
@@ -28,9 +29,9 @@ def play_round(beds, database, seed, kills, tell):
         users = [User(site, person, evidence, chance(at)).work for at, person in enumerate(site.people)]
         others = faults.besides_kills()
         strikers = [partial(_keep_striking, each, evidence, chance(each.__name__)) for each in others]
-        with _meanwhile(partial(_keep_up, site), partial(observing.watch, site, evidence)):
+        with _meanwhile(partial(_keep_up, site), partial(log_in_when_asked, site), partial(observing.watch, site, evidence)):
             with _meanwhile(*users, *strikers):
-                while evidence.faults["server_killed"] < kills or len(evidence.faults) <= len(others):
+                while evidence.faults["server_killed"] < kills or len(evidence.faults) <= len(others) or _is_thin(site):
                     faults.kill_server(fate)
                     tell(evidence)
             observing.settle(site)
@@ -50,6 +51,11 @@ def _meanwhile(*works):
             over.set()
     for each in running:
         each.result()
+
+
+def _is_thin(site):
+    """On a slow machine, a few kills can be over before there is any work to check."""
+    return (site.folder / "diary").read_text().count("end ") < _LEAST_WORK
 
 
 def _keep_up(site, over):

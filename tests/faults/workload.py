@@ -1,6 +1,7 @@
 """What one person does: submits, repeats a submit, cancels and requeues."""
 
 import time
+from contextlib import suppress
 
 from rota.client.sockets import NoServer
 from rota.model.errors import Refused, RotaError, Unavailable
@@ -88,6 +89,17 @@ class User:
             ask.answer = self._server.post(f"/runs/{ask.run}/{verb}")
         except (NoServer, Refused):
             ask.verb = "nothing"
+
+
+def log_in_when_asked(site, over):
+    """A server takes a Slurm login that was cut short for a refused one, and leaves the next try to a person."""
+    with site.connect() as root:
+        while site.beds.slurm and not over.wait(1):
+            with suppress(RotaError):
+                said = str([root.get("/pools"), root.get("/runs")])
+                for person in (each for each in site.people if f"As {each.name}, run `rota pool login" in said):
+                    with site.connect(person) as server:
+                        server.post("/pools/slurm/login")
 
 
 def _submission(order, folder):
