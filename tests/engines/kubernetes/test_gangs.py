@@ -16,8 +16,9 @@ from rota.engines.kubernetes.cluster import Cluster
 from rota.engines.kubernetes.gangs import Gang, Record
 from rota.engines.kubernetes.objects import Amounts
 from rota.engines.kubernetes.settings import read_settings
+from rota.engines.kubernetes.symptoms import Symptom
 from rota.model.pools import Pool
-from rota.model.runs import AttemptId, Cause
+from rota.model.runs import AttemptId, Cause, Outcome
 from rota.supervisor.spool import Spool, Status
 from tests.engines.kubernetes.test_reading import node, pod
 
@@ -94,7 +95,7 @@ async def test_two_gangs_do_not_split_a_quota_between_them(cluster, tmp_path):
     cluster.api.call = create
     tasks = []
     for run in (1, 2):
-        record = replace(RECORD, nodes=("n", "m"), made_at=time.time(), begun=False)
+        record = replace(RECORD, nodes=("n", "m"), begun=False)
         gang = Gang(cluster, AttemptId(run, 1), Spool(str(tmp_path)), record, lambda _: None)
         gang.gather()
         gang._launch = SimpleNamespace()
@@ -127,3 +128,25 @@ def test_the_record_of_work_that_has_begun_is_forced_to_disk(tmp_path, monkeypat
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.fstat(fd).st_size))
     RECORD.write(copy := Spool(str(tmp_path)))
     assert (Record.read(copy), synced) == (RECORD, [copy.size("record")])
+
+
+async def test_an_outcome_is_recorded_even_on_a_full_disk(cluster, tmp_path):
+    RECORD.write(copy := Spool(str(tmp_path)))
+    room = copy.size("record")
+    (tmp_path / "record.new").symlink_to("/dev/full")
+    gang = Gang(cluster, AttemptId(1, 1), copy, RECORD, lambda _: None)
+    gang.gather()
+    gang.conclude(outcome := Outcome(Cause.EXITED, 2, 0))
+    assert (Record.read(copy).outcome, copy.size("record")) == (outcome, room)
+
+
+async def test_a_step_of_the_clock_does_not_make_a_start_late(cluster, tmp_path, monkeypatch):
+    gang = Gang(cluster, AttemptId(1, 1), Spool(str(tmp_path)), replace(RECORD, begun=False), lambda _: None)
+    gang.gather()
+    waiting = Symptom(Cause.LAUNCH_FAILED, "Its pod has not answered.", None)
+    monkeypatch.setattr(time, "time", lambda: 4e9)
+    assert not gang.members[0]._is_fatal(waiting, 0)
+    with monkeypatch.context() as later:
+        now = time.monotonic()
+        later.setattr(time, "monotonic", lambda: now + cluster.settings.start_within + 1)
+        assert gang.members[0]._is_fatal(waiting, 0)

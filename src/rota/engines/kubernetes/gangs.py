@@ -28,7 +28,7 @@ from rota.supervisor.parcels import OUTPUTS, PARCEL
 from rota.supervisor.pods import RCLONE, SPOOL
 from rota.supervisor.spool import Spool
 
-_RECORD = "record"
+_RECORD, _RECORD_ROOM = "record", 8192
 _CONTAGIOUS = (Cause.LOST, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)
 
 
@@ -71,7 +71,16 @@ class Record:
 
     def write(self, copy: Spool) -> None:
         """Until the job may have started, nothing is lost with its record."""
-        copy.swap(_RECORD, _RECORDS.dump_json(self), sync=self.begun)
+        copy.swap(_RECORD, _RECORDS.dump_json(self).ljust(_RECORD_ROOM), sync=self.begun)
+
+    def rewrite(self, copy: Spool) -> None:
+        """On a full disk, in the room that it has. With its pod gone and no outcome, a job would be run again."""
+        try:
+            self.write(copy)
+        except OSError:
+            with open(copy.file(_RECORD), "r+b", buffering=0) as file:
+                file.write(_RECORDS.dump_json(self).ljust(copy.size(_RECORD)))
+                os.fsync(file.fileno())
 
 
 _RECORDS = TypeAdapter(Record)
@@ -97,7 +106,7 @@ class Gang:
     def gather(self, launch: Launch | None = None, python_from: str | None = None) -> None:
         """With no launch, it takes over the pods of an earlier server."""
         cluster, self._launch = self._cluster, launch
-        deadline = self.record.made_at + cluster.settings.start_within
+        deadline = time.monotonic() + cluster.settings.start_within
         for rank, node in enumerate(self.record.nodes):
             name = pod_name(cluster.owner, self.attempt, rank)
             seat = Seat(self.attempt, rank, name, node, None if rank else self.copy, deadline)
@@ -246,7 +255,7 @@ class Gang:
     def _save(self, **changes: object) -> None:
         self.record = replace(self.record, **changes)  # type: ignore[arg-type]
         with suppress(OSError):  # a full disk must not keep work from ending
-            self.record.write(self.copy)
+            self.record.rewrite(self.copy)
 
 
 def _verdict(outcomes: Sequence[Outcome]) -> Outcome:

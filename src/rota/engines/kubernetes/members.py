@@ -37,7 +37,7 @@ class Seat(NamedTuple):
     pod: str
     node: str  # as planned
     copy: Spool | None  # where the first keeps what its porter sends
-    deadline: float  # for its start
+    deadline: float  # for its start, by the monotonic clock
 
 
 class Leader(Protocol):
@@ -253,7 +253,7 @@ class Member:
             await self._wait(1, _RETRY if symptom else None)
 
     def _is_fatal(self, symptom: Symptom, lasted: float) -> bool:
-        late = not self._gang.begun and time.time() > self.seat.deadline
+        late = not self._gang.begun and time.monotonic() > self.seat.deadline
         return late or (symptom.patience is not None and lasted >= symptom.patience)
 
     def _symptom(self) -> Symptom | None:
