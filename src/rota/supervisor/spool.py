@@ -26,8 +26,9 @@ import json
 import os
 import socket
 import struct
+import time
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Iterator, TypeVar
 
@@ -39,6 +40,7 @@ STDERR_RANGE = struct.Struct("!QQ")
 
 # The status has its room from the start and is overwritten in place, so a full disk cannot lose it.
 _STATUS_SIZE = 4096
+_LEAST_STEP = 1  # of the clock, in seconds. Less may be only the time between two readings.
 
 T = TypeVar("T")
 
@@ -177,6 +179,7 @@ class Status:
     pid: int | None = None  # the supervisor's
     boot: str | None = None
     started_at: float | None = None
+    started_uptime: float | None = None  # the same moment, by a clock that nobody can set
     note: str = ""
     cause: str | None = None  # set once every process is gone
     ended_at: float | None = None
@@ -194,6 +197,21 @@ class Status:
     job: int | None = None  # where Slurm started it: its id there
     nodes: str = ""  # and the host list that it was given
     stepped: bool = False  # and whether Slurm's srun has been seen in it
+
+    def started_now(self) -> Status:
+        return replace(self, started_at=time.time(), started_uptime=_uptime())
+
+    def ended_now(self) -> Status:
+        """If the clock was set meanwhile, the start moves with it, so that the two are as far apart as they were."""
+        now, started_at = time.time(), self.started_at
+        if started_at and self.started_uptime:
+            by_uptime = now - (_uptime() - self.started_uptime)
+            started_at = by_uptime if abs(by_uptime - started_at) > _LEAST_STEP else started_at
+        return replace(self, started_at=started_at, ended_at=now)
+
+
+def _uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def load(kind: type[T], data: dict[str, Any]) -> T:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import signal
 import socket
-import time
 from base64 import b64decode
 from contextlib import suppress
 from dataclasses import replace
@@ -56,7 +55,9 @@ class Supervisor:
         self.lobby = Lobby(self._reactor, self._spec, self._job, self._activity.typed)
         self._deadline = Deadline(self._reactor, self._spec.early_signal, self._signal, lambda: self._stop("timeout"))
         self._input = Input(self._reactor, self._stdio.input)
-        self._status = Status(pid=os.getpid(), boot=boot_id(), started_at=time.time() if self._buckets.ready else None)
+        self._status = Status(pid=os.getpid(), boot=boot_id())
+        if self._buckets.ready:
+            self._status = self._status.started_now()
         self._watchers: list[Caller] = []
         self._followers: list[Caller] = []
         self._complaints: int | None = None
@@ -77,7 +78,7 @@ class Supervisor:
         if not self._buckets.ready:
             self._buckets.open()
             reactor.run(until=lambda: self._buckets.ready or self._cause)
-            self._update(started_at=time.time(), unsent_in=self._buckets.unsent_in, sending="")
+            self._publish(replace(self._status.started_now(), unsent_in=self._buckets.unsent_in, sending=""))
         if not self._cause and (failure := self._shipped.unpack() or self._start()):
             self._cause, self._detail = "launch_failed", failure
         if self._cause:
@@ -266,12 +267,11 @@ class Supervisor:
         if self._mirror:
             self._mirror.close()
         self._door.close()
-        ended_at = time.time()  # packing is not charged for
+        ended = self._status.ended_now()  # packing is not charged for
         note = f"{note} {self._shipped.pack()}".strip()
         self._status = replace(
-            self._status,
+            ended,
             note=note,
-            ended_at=ended_at,
             exit_code=job.exit_code,
             signal=job.signal,
             score=score,
@@ -287,7 +287,9 @@ class Supervisor:
         self._reactor.stop()
 
     def _update(self, **changes: Any) -> None:
-        status = replace(self._status, **changes)
+        self._publish(replace(self._status, **changes))
+
+    def _publish(self, status: Status) -> None:
         if status == self._status:
             return
         self._status = status

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -47,10 +46,11 @@ class Watch:
             rebooted = status.boot not in (None, boot_id())
             await self._hear(replace(status, note="Its supervisor is gone, and its processes are being ended."))
             await sweep(self.spool, self.cgroup)
-            note = "Its machine was restarted." if rebooted else "Its supervisor died."
-            # A file's time comes from a coarser clock, and so can be just before the start.
-            ended_at = max(self.spool.last_beat(), status.started_at or 0) if rebooted else time.time()
-            status = replace(status, finishing=Cause.LOST, ended_at=ended_at, note=note)
+            if rebooted:  # a file's time comes from a coarser clock, and so can be just before the start
+                ended_at = max(self.spool.last_beat(), status.started_at or 0)
+                status = replace(status, finishing=Cause.LOST, ended_at=ended_at, note="Its machine was restarted.")
+            else:
+                status = replace(status.ended_now(), finishing=Cause.LOST, note="Its supervisor died.")
         if not status.cause:
             async for sending in leftovers.drain(self.spool):
                 await self._hear(replace(status, sending=sending))
