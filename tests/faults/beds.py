@@ -58,8 +58,8 @@ class Beds(ExitStack):
             # The first user's jobs stay on the local pool, so theirs is the login that asks for a second factor.
             self.ssh = self.enter_context(SshGateway(self.slurm, self.users, two_factor=self.users[0]))
         if "kubernetes" in self.pools:
+            self.callback(Path(f"{folder}-kubernetes.lock").unlink, missing_ok=True)
             self.kubernetes = self.enter_context(KubernetesCluster(Path(f"{folder}-kubernetes")))
-            self.callback(Path(f"{folder}-kubernetes.lock").unlink)
             self.line = self.enter_context(closing(Line(self.kubernetes.kubeconfig, folder / "kubeconfig")))
 
 

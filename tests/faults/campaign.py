@@ -13,7 +13,8 @@ from tests.faults.faults import Faults
 from tests.faults.site import Site
 from tests.faults.workload import User, log_in_when_asked
 
-_LONGEST_CALM, _LONGEST_FAULT = 12, 3
+_LONGEST_CALM = 10  # in kills of the server, so that a slow machine gets as much done between faults
+_LONGEST_FAULT = 3
 _LEAST_WORK = 25
 
 
@@ -29,7 +30,9 @@ def play_round(beds, database, seed, kills, tell):
         users = [User(site, person, evidence, chance(at)).work for at, person in enumerate(site.people)]
         others = faults.besides_kills()
         strikers = [partial(_keep_striking, each, evidence, chance(each.__name__)) for each in others]
-        with _meanwhile(partial(_keep_up, site), partial(log_in_when_asked, site), partial(observing.watch, site, evidence)):
+        with _meanwhile(
+            partial(_keep_up, site), partial(log_in_when_asked, site), partial(observing.watch, site, evidence)
+        ):
             with _meanwhile(*users, *strikers):
                 while evidence.faults["server_killed"] < kills or len(evidence.faults) <= len(others) or _is_thin(site):
                     faults.kill_server(fate)
@@ -66,8 +69,11 @@ def _keep_up(site, over):
 
 
 def _keep_striking(fault, evidence, chance, over):
-    while not over.wait(chance.uniform(0, _LONGEST_CALM if evidence.faults[fault.__name__] else _LONGEST_FAULT)):
-        with fault(chance) as struck:
+    due = chance.randint(1, _LONGEST_CALM // 2)
+    while not over.wait(chance.uniform(0, 0.5)):
+        if evidence.faults["server_killed"] >= due:
+            with fault(chance) as struck:
+                time.sleep(chance.uniform(0.2, _LONGEST_FAULT) if struck else 0)
             if struck:
                 evidence.faults[fault.__name__] += 1
-                time.sleep(chance.uniform(0.2, _LONGEST_FAULT))
+                due = evidence.faults["server_killed"] + chance.randint(1, _LONGEST_CALM)

@@ -1,6 +1,7 @@
 """The promises of docs/architecture.md, each as a function from the evidence to its violations."""
 
 import hashlib
+import math
 from collections import Counter, defaultdict
 from datetime import datetime
 
@@ -107,14 +108,14 @@ def limits_and_dependencies_are_kept(evidence):
 def each_attempt_is_charged_for_its_time(evidence):
     starts, ends = _entries(evidence, "start"), _entries(evidence, "end")
     for run in _jobs(evidence):
-        spans = {label: _seconds(attempt) for label, attempt in _started(run).items()}
+        spans = {label: _seconds(attempt, run) for label, attempt in _started(run).items()}
         due = (run["gpus"] * GPU_PRICE + run["cpus"] * CPU_PRICE) * sum(spans.values()) / 3600
         if run["ended_at"] and abs(run["cost"] - due) * _CREDIT > len(spans):
             yield f"run {run['id']} cost {run['cost']}, and not {due:.6f}"
         # A cluster's jobs are timed partly by the server's wall clock.
         for label, seconds in spans.items() if run["pool"] == "local" else ():
             worked = ends[label].uptime - starts[label].uptime if label in ends else 0
-            if not worked - 0.02 <= seconds < worked + _OVERHEAD:
+            if not min(worked - 0.02, run["time"] or math.inf) <= seconds < worked + _OVERHEAD:
                 yield f"attempt {label} worked for {worked:.2f} seconds, and was charged for {seconds:.2f}"
 
 
@@ -126,13 +127,13 @@ def the_ledger_is_exact(evidence):
     for person in evidence.people:
         if (used := _millionths(evidence.usage.get(person.name, 0))) != costs[person.name]:
             yield f"{person.name}'s runs cost {costs[person.name]} millionths, and the ledger has {used}"
-        credits = evidence.credits[person.name]
-        if credits["held"]:
-            yield f"{credits['payer']} still holds {credits['held']}"
-        sharers = [each for each in evidence.people if evidence.credits[each.name]["payer"] == credits["payer"]]
+        balance = evidence.credits[person.name]
+        if balance["held"]:
+            yield f"{balance['payer']} still holds {balance['held']}"
+        sharers = [each for each in evidence.people if evidence.credits[each.name]["payer"] == balance["payer"]]
         left = person.granted and person.granted * _CREDIT - sum(costs[each.name] for each in sharers)
-        if left is not None and not 0 <= left == _millionths(credits["available"]):
-            yield f"{credits['payer']} has {credits['available']} credits, and should have {left / _CREDIT}"
+        if left is not None and not 0 <= left == _millionths(balance["available"]):
+            yield f"{balance['payer']} has {balance['available']} credits, and should have {left / _CREDIT}"
 
 
 def jobs_run_as_their_owners(evidence):
@@ -235,12 +236,14 @@ def _has_a_fair_end(run, evidence):
     return run["state"] == order.fate and (order.fate != "failed" or run["exit_code"] == 1)
 
 
-def _seconds(attempt):
+def _seconds(attempt, run):
+    """That it pays for. One that is lost pays no more than it held."""
     if not attempt["ended_at"]:
         return 0
     span = datetime.fromisoformat(attempt["ended_at"]) - datetime.fromisoformat(attempt["started_at"])
-    return max(span.total_seconds(), 0)
+    most = run["time"] if attempt["cause"] == "lost" and run["time"] else math.inf
+    return min(max(span.total_seconds(), 0), most)
 
 
-def _millionths(credits):
-    return round(credits * _CREDIT)
+def _millionths(amount):
+    return round(amount * _CREDIT)

@@ -1,10 +1,7 @@
 """A short campaign, and proof that its checks can fail."""
 
-import os
 import subprocess
 import sys
-from copy import deepcopy
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
