@@ -162,7 +162,7 @@ async def _leave_when_idle(patience: int | None, gate: Gate, control: Control, s
     idle_before = False
     while patience and not stop.is_set():
         await asyncio.sleep(patience / 2)
-        working = not all(run.dormant for run in control.live)
+        working = control.pools.unsettled or not all(run.dormant for run in control.live)
         needed = working or control.services.wanted or control.workflows.timetable or control.own_clusters.wanted
         idle = not needed and gate.idle_for() >= patience / 2
         if idle and idle_before:
