@@ -1,6 +1,9 @@
 """Control against an engine that queues for itself, answers late, and is sometimes not there."""
 
 import asyncio
+import os
+import signal
+import time
 from contextlib import suppress
 
 import pytest
@@ -193,3 +196,29 @@ async def test_a_change_that_only_some_observers_heard_of_is_never_saved(serve):
         await break_an_observer()
     async with serve() as rig:
         assert rig.control.live.find(1000) is None
+
+
+async def test_a_run_is_not_stopped_for_a_requeue_until_that_is_saved(serve, tmp_path):
+    def fail(connection):
+        connection.exec_driver_sql("INSERT INTO a_disk_that_is_full VALUES (1)")
+
+    async with serve() as rig:
+        run = await rig.submit(GATED)
+        await rig.reach(run, "running")
+        event.listen(rig.control.store.database._engine, "commit", fail)
+        with pytest.raises(Unavailable):
+            await rig.control.runs.requeue(rig.me, run)
+        await rig.says(run, "It is stopped once that is saved.")
+    async with serve() as rig:
+        (tmp_path / "go").touch()
+        assert (await rig.reach(run, "completed")).restarts == 0
+
+
+async def test_a_step_of_the_clock_is_not_counted_as_work(serve, cluster, monkeypatch):
+    async with serve() as rig:
+        run = await rig.submit(GATED)
+        await rig.reach(run, "running")
+        monkeypatch.setattr(time, "time", lambda true=time.time: true() + 86400)
+        os.kill(cluster.local._spool(rig[run].attempt.id).status().pid, signal.SIGKILL)
+        lost = await eventually(lambda: (first := rig[run].attempts[0]).outcome and first)
+        assert 0 < lost.outcome.at - lost.started_at < 3600

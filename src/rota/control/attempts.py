@@ -76,6 +76,8 @@ class Attempts:
         run, attempt = current
         attempt = self._priced(run, attempt, report)
         started_at = attempt.started_at or report.started_at
+        if report.outcome or report.finishing:  # its start and its end are then by one setting of the clock
+            started_at = report.started_at or started_at
         attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
         attempt = replace(attempt, steps=report.steps or attempt.steps, job=report.job or attempt.job)
         if report.outcome:
@@ -195,10 +197,15 @@ class Attempts:
     async def _stop(self, attempt_id: AttemptId, engine: Engine) -> None:
         overdue = time.monotonic() + self._launches.longest_grace + self.stop_deadline
         while current := self.current(attempt_id):
-            # No wait for the disk: stopping the job that filled it must work.
             try:
+                # A next server would take an unsaved requeue for a cancel. But an end waits for no disk,
+                # since stopping the job that filled it must work.
+                if (stop := current[1].stop) and not stop.state.ended:
+                    await self._journal.commit()
                 async with asyncio.timeout(self.stop_deadline):
                     await engine.stop(attempt_id)
+            except Unavailable as error:
+                self._note(Report(attempt_id, note=f"It is stopped once that is saved. {error}"))
             except (Unreachable, TimeoutError) as error:
                 self._note(Report(attempt_id, note=f"Its engine cannot be reached: {str(error) or 'no answer'}."))
             if time.monotonic() > overdue:
