@@ -18,6 +18,7 @@ from rota.cli.slurm.layouts import Field, Layout
 from rota.client import images as client_images
 from rota.client.addresses import Address
 from rota.client.transport import Transport
+from rota.clusters.accounting import read_stints
 from rota.config import read_config
 from rota.dialect import exports, hostlists, options, patterns
 from rota.engines.links import Ran
@@ -326,3 +327,8 @@ def metric_line(text):
 def metric_file(text):
     reported = Reported.read([saved(text)], 10)
     json.dumps([reported.progress, dict(reported.series)], allow_nan=False)
+
+
+@parser("7|1000|a|CANCELLED by 0|1|2|3|60|0:15|cpu=2,mem=1.5G,gres/gpu=1,gres/gpu:a=1|n[1-2]|b|/c/spools/1000.1|2|\n")
+def sacct(text):
+    assert len(read_stints(text, "|")) <= text.count("|") // 14

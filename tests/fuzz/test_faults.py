@@ -36,6 +36,8 @@ CASES = [
     ("dockerfile", f"FROM a\nCOPY {'[' * 5000} /\n", "too long"),
     ("config", f"[local]\ncpus = {'9' * 5000}\n", "not valid TOML"),
     ("ignore_file", f"{'*a' * 30}b\n{'**/a/' * 100}b\n{'[' * 50_000}\n", None),
+    ("sacct", PARSERS["sacct"][1][0].replace("1.5G", "1e999G"), None),
+    ("mount", "/a:/b :rw", None),
     ("sinfo", PARSERS["sinfo"][1][0].replace("64000", "9" * 5000), None),
     ("parcel", f"{'a/' * 2000}b 0 644 0\n", "200 folders deep"),
     ("ignore_file", "[[:digit:]--c]", None),

@@ -122,7 +122,7 @@ def _stint(row: list[str]) -> Stint | None:
             *_amounts(tres)[1:],
             _outcome(state.partition(" ")[0], int(ended), status) if ended.isdigit() else None,
         )
-    except (ValueError, KeyError, BadInput):
+    except (ValueError, LookupError, OverflowError, BadInput):
         return None
 
 
@@ -132,7 +132,7 @@ def _queued(row: list[str]) -> Queued | None:
         time = parse_duration(limit) if limit[:1].isdigit() else None
         about = int(job), int(uid), account, name, folder, int(submitted), time
         return Queued(*about, *_amounts(tres), state, reason, None if tasks == "N/A" else tasks)
-    except (ValueError, KeyError, BadInput):
+    except (ValueError, LookupError, OverflowError, BadInput):
         return None
 
 

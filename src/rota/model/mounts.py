@@ -45,7 +45,8 @@ class Mount:
         return cls(kind, source, target, mode == "ro")
 
     def __str__(self) -> str:
-        return f"{self.source}:{self.target}{':ro' if self.read_only else ''}"
+        mode = ":ro" if self.read_only else ":rw" if self.target[-1:].isspace() else ""  # or the space would be lost
+        return f"{self.source}:{self.target}{mode}"
 
 
 def of_kind(kind: MountKind, mounts: Iterable[Mount]) -> list[Mount]:
