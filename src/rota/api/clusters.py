@@ -8,12 +8,13 @@ from typing_extensions import TypedDict
 
 from rota.api.bodies import Body, Line, Name
 from rota.api.context import Call, Context, Json
+from rota.api.routing import LazyRoute
 from rota.clusters.plans import hardware
 from rota.control.own_clusters.keeper import Keeper, Operation
 from rota.model.nodes import Node
 from rota.model.own_clusters import Host, Role, wish_for
 
-router = APIRouter(tags=["clusters"])
+router = APIRouter(tags=["clusters"], route_class=LazyRoute)
 
 Hosts = Annotated[str, Field(max_length=20_000, description="As ssh takes them, with commas between.")]
 

@@ -96,4 +96,4 @@ async def _runs(database: Database, query: Select[Any], known: Callable[[int], R
 
 def _rows(database: Database, query: Select[Any]) -> list[Any]:
     with database.reading() as connection:
-        return list(connection.execute(query))
+        return list(connection.execute(query).all())
