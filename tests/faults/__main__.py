@@ -44,7 +44,7 @@ def _conduct(options):
     kills = math.ceil(options.kills / len(databases))
 
     def tell(evidence):
-        if not (done := evidence.faults["server_killed"]) % 10:
+        if (done := evidence.faults["server_killed"]) and not done % 10:
             progress = f"{done} of {kills} kills, {len(evidence.orders)} submits"
             print(f"{time.monotonic() - began:5.0f} s  {evidence.database}: {progress}", file=sys.stderr)
 

@@ -99,7 +99,7 @@ def _(it):
 
 @breach(checks.work_outlives_the_server_and_every_outage, "has the log ''")
 def _(it):
-    it.evidence.logs[it.id] = ""
+    it.evidence.logs[it.id], it.run["reason"] = "", "Exited with status 0."
 
 
 @breach(checks.no_slot_is_shared, "another's processes had GPU-1")

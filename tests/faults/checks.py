@@ -71,7 +71,8 @@ def work_outlives_the_server_and_every_outage(evidence):
         if run["ended_at"] and not _has_a_fair_end(run, evidence):
             yield f"run {run['id']} is {run['state']}: {run['reason']}"
     for run_id, log in evidence.logs.items():
-        if log.count(f"output of {run_id}.") != 1:
+        # One that is told to stop does not wait for a full disk, and says so.
+        if log.count(f"output of {run_id}.") != 1 and "output was lost" not in evidence.runs[run_id]["reason"]:
             yield f"run {run_id} has the log {log!r}"
 
 

@@ -61,7 +61,8 @@ class User:
 
     def _new_order(self, pool):
         chance, person = self._chance, self._person
-        self._kinds = self._kinds or chance.sample(_KINDS, len(_KINDS))
+        kinds = [kind for kind in _KINDS if not (person.time and "time" in kind)]
+        self._kinds = self._kinds or chance.sample(kinds, len(kinds))
         traits = {"seconds": round(chance.uniform(0, 0.5), 2), "time": person.time or chance.choice([None, "1h"])}
         traits |= self._kinds.pop()
         traits["bucket"] = traits.get("bucket", False) and pool == "local"
