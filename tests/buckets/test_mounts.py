@@ -105,14 +105,18 @@ def test_checkpoints_are_renamed_and_only_the_jobs_changes_are_sent(shared, mini
 def test_an_outage_frees_the_gpus_holds_back_dependents_and_loses_nothing(lab, minio, stored):
     lab("pool", "set", "local", "price.gpu=3600")
     gate = lab.gate()
-    run = lab.submit(*DATA, "--gpus", 4, *gate.command("echo result > /data/file"))
+    run = lab.submit(*DATA, "--gpus", 4, "--cpus", 1, "--memory", "1G", *gate.command("echo result > /data/file"))
     dependent = lab.submit(*DATA, "--after", run, "--", "cat", "/data/file")
     reader = lab.submit(*DATA, "--hold", "--", "touch", "started")
+    (lab.folder / "job").write_text("#!/bin/sh\n#SBATCH --no-requeue\necho > /data/other; touch written; sleep 999")
+    interrupted = lab.submit(*DATA, "job")
     stored["first"] = b""
-    until(lambda: gate.starts)
+    until(lambda: gate.starts and (lab.folder / "written").exists())
     lab("exec", run, "--", "ls", "/data")
     with minio.down():
         gate.open()
+        lab("exec", interrupted, "--", "sh", "-c", "echo > /data/late")
+        os.kill(lab.supervisor(interrupted), signal.SIGTERM)
         finishing = lab.reach(run, "finishing")
         lab("release", reader)
         assert lab("run", "--gpus", 4, "--", "echo", "free").stdout == "free\n"
@@ -120,6 +124,7 @@ def test_an_outage_frees_the_gpus_holds_back_dependents_and_loses_nothing(lab, m
         assert not (lab.folder / "started").exists()
         reason = reason_has(lab, run, "Bucket data is failing")["reason"]
         assert f"Kept in {lab.home}/buckets/{run}.1" in reason
+        until(lambda: "its writes wait to be sent" in lab.logs(interrupted))
         lab("cancel", run)
         lab.kill_server()
         assert [lab.show(each)["state"] for each in (run, dependent)] == ["finishing", "pending"]
@@ -127,6 +132,7 @@ def test_an_outage_frees_the_gpus_holds_back_dependents_and_loses_nothing(lab, m
     assert (ended["state"], ended["cost"]) == ("completed", finishing["cost"])
     assert lab.finish(dependent)["state"] == "completed"
     assert lab.logs(dependent) == "result\n"
+    assert "Its machine was shutting down" in lab.finish(interrupted)["reason"]
 
 
 def test_past_its_deadline_a_run_fails_and_the_upload_goes_on_even_after_everything_has_died(lab, minio, stored):

@@ -244,7 +244,7 @@ class Supervisor:
         for follower in self._followers:
             follower.nudge()
         error = self._log.error
-        if error or self._status.note:
+        if not self._over and (error or self._status.note):  # once it is over, the note is its outcome's
             self._update(note=f"Its log cannot be written, so its output is held up: {error}." if error else "")
 
     def _finish(self) -> None:
