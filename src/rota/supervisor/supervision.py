@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Callable
 
-from rota.dialect.logs import cancelled, oom_killed
+from rota.dialect.logs import cancelled
 from rota.supervisor.activity import Activity
 from rota.supervisor.buckets.attendant import Buckets
 from rota.supervisor.channel import Caller, serve
@@ -22,15 +22,14 @@ from rota.supervisor.job import Job
 from rota.supervisor.log import Log
 from rota.supervisor.metrics import Metrics
 from rota.supervisor.modes import Modes
+from rota.supervisor.overruns import Overruns
 from rota.supervisor.parcels import Shipped
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spawn import NOT_PREPARED
 from rota.supervisor.spool import Spool, Status, boot_id
 from rota.supervisor.steps.door import Door
-from rota.supervisor.steps.memory import Kills
 from rota.supervisor.streams import Input, Stdio
 
-_MEMORY_CHECK = 0.25
 _KILLS_BEFORE_STUCK = 50
 # At shutdown everything gets SIGTERM, in no set order. A job that dies of it is interrupted, not
 # failed, so its supervisor waits this long for its own.
@@ -48,8 +47,9 @@ class Supervisor:
         self._mirror = Mirror() if self._spec.files else None
         self._log = Log(self._reactor, spool, self._stdio.outputs, self._mirror, self._on_log)
         self._metrics = Metrics(self._reactor, spool, self._spec, self._on_log, self._say)
-        self._kills = Kills(self._job.cgroup, self._tell_of_kills)
-        self._door = Door(self._reactor, self._spec, self._job, self._kills, lambda steps: self._update(steps=steps))
+        self._overruns = Overruns(self._reactor, self._spec, self._job, self._say)
+        kills = self._overruns.kills
+        self._door = Door(self._reactor, self._spec, self._job, kills, lambda steps: self._update(steps=steps))
         self._activity = Activity(self._reactor, self._spec, self._job, lambda now: self._update(counters=now))
         self._modes = Modes(self._reactor, self._job, self._spec.grace, lambda mode: self._update(mode=mode))
         self.lobby = Lobby(self._reactor, self._spec, self._job, self._activity.typed)
@@ -86,8 +86,7 @@ class Supervisor:
             self._shut()
             reactor.after(0, self._finish)
         self._deadline.set(self._spec.time)
-        if self._job.needs_watching:
-            reactor.after(_MEMORY_CHECK, self._watch_memory)
+        self._overruns.watch(self._on_overrun)
         reactor.after(self._spec.heartbeat, self._beat)
         reactor.run()
 
@@ -187,26 +186,10 @@ class Supervisor:
             self._spool.beat()
         self._reactor.after(self._spec.heartbeat, self._beat)
 
-    def _watch_memory(self) -> None:
-        if self._job.over_memory():
-            if not self._cause:
-                self._end_for_memory(1)
-            self._job.kill()
-        self._reactor.after(_MEMORY_CHECK, self._watch_memory)
-
-    def _died_of_memory(self) -> bool:
-        """A script hears of a step's failure, and someone at a terminal sees what is killed. Either may go on."""
-        if self._job.exit_code:
-            return self._job.was_oom_killed()
-        return self._stdio.terminal is None and self._kills.outside_steps > 0
-
-    def _end_for_memory(self, kills: int) -> None:
-        self._cause = "out_of_memory"
-        if kills and self._spec.files:
-            self._tell_of_kills("batch", kills)
-
-    def _tell_of_kills(self, step: int | str, kills: int) -> None:
-        self._say(oom_killed(f"{self._spec.environment.get('SLURM_JOB_ID', '')}.{step}", kills))
+    def _on_overrun(self) -> None:
+        if not self._cause:
+            self._cause = "out_of_memory"
+            self._overruns.tell(1)
 
     def _stop(self, cause: str, detail: str = "") -> None:
         if not self._cause:
@@ -250,8 +233,9 @@ class Supervisor:
     def _finish(self) -> None:
         if self._over:
             return
-        if self._cause in (None, "exited") and self._died_of_memory():
-            self._end_for_memory(self._kills.outside_steps)
+        if self._cause in (None, "exited") and self._overruns.ended_it():
+            self._cause = "out_of_memory"
+            self._overruns.tell(self._overruns.kills.outside_steps)
         note, score = self._detail, self._metrics.finish()
         if not self._log.drain():
             if not self._impatient:
