@@ -66,7 +66,7 @@ class Member:
         self.finishing: Outcome | None = None  # from when its processes are gone
         self._line: Line | None = None
         self._following = asyncio.Event()
-        self._news = (asyncio.Event(), asyncio.Event())  # for each of its two tasks
+        self._to_attend, self._to_examine = asyncio.Event(), asyncio.Event()  # each wakes that one of its two tasks
         self._seen = manifest is None
         self._node: str | None = None
         self._trouble = ""  # with the latest call
@@ -92,8 +92,8 @@ class Member:
 
     def nudge(self) -> None:
         """Its pod or a node has changed."""
-        for event in self._news:
-            event.set()
+        self._to_attend.set()
+        self._to_examine.set()
         if not (pod := self._cluster.pod(self.seat.pod)):
             return
         self._ran = pod.runs
@@ -131,7 +131,7 @@ class Member:
         while True:
             eager = (waited := time.monotonic() - bound_at) < _EAGER_UNTIL and not self.arrived.is_set()
             if not (eager or self._is_running()):
-                await self._wait(0, None)
+                await _wait(self._to_attend)
                 continue
             try:
                 async with self._connection() as (line, greeting):
@@ -154,7 +154,7 @@ class Member:
         self._eviction = words
         await self._cluster.delete(self.seat.pod)
         while self._ran:
-            await self._wait(0, None)
+            await _wait(self._to_attend)
         return Outcome(Cause.LOST, time.time(), detail=words)
 
     async def _create(self) -> Outcome | None:
@@ -181,7 +181,7 @@ class Member:
     async def _until_bound(self) -> float:
         """Returns when that was, or the distant past for a pod that is not worth calling unasked."""
         while not ((pod := self._cluster.pod(self.seat.pod)) and pod.node):
-            await self._wait(0, None)
+            await _wait(self._to_attend)
         if not self._manifest or self._manifest["spec"]["initContainers"]:
             return -math.inf
         bound_at = time.monotonic()
@@ -201,7 +201,7 @@ class Member:
                 self._seen_live, self._live_until = False, time.time()
             if not self._over:
                 self._following.clear()
-            self._news[1].set()
+            self._to_examine.set()
             await line.close()
 
     async def _follow(self, line: Line) -> Outcome:
@@ -250,7 +250,7 @@ class Member:
             if self.note != (note := symptom.words if symptom else ""):
                 self.note = note
                 self._gang.changed()
-            await self._wait(1, _RETRY if symptom else None)
+            await _wait(self._to_examine, _RETRY if symptom else None)
 
     def _is_fatal(self, symptom: Symptom, lasted: float) -> bool:
         late = not self._gang.begun and time.monotonic() > self.seat.deadline
@@ -279,11 +279,12 @@ class Member:
     def _is_running(self) -> bool:
         return bool((pod := self._cluster.pod(self.seat.pod)) and pod.runs)
 
-    async def _wait(self, task: int, seconds: float | None) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._news[task].wait()
-        self._news[task].clear()
+
+async def _wait(news: asyncio.Event, seconds: float | None = None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await news.wait()
+    news.clear()
 
 
 def _because(cause: str) -> str:
