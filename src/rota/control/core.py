@@ -111,6 +111,8 @@ class Settings:
 
 
 class Control:
+    """Parts hear of a run's changes in the order in which they are made here."""
+
     def __init__(
         self, home: Path, store: Store, engines: Mapping[str, Engine], settings: Settings, make_engine: MakeEngine
     ) -> None:
@@ -119,119 +121,154 @@ class Control:
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()
 
-        # What is known.
+        self._make_state(engines, make_engine, settings)
+        self._make_scheduling(settings)
+        self._make_access(settings)
+        self._make_run_actions(settings)
+        self._make_administration(make_engine, settings)
+        self._make_manifest_types()
+        self._make_storage(settings)
+        self._make_reports()
+
+    def _make_state(self, engines: Mapping[str, Engine], make_engine: MakeEngine, settings: Settings) -> None:
+        home, store = self.home, self.store
         self.live = live = LiveRuns(store)
         self.audit = audit = Audit(store, self._rules_changed)
         self.directory = directory = Directory(store)
         self.pools = pools = Pools(store, engines, make_engine, self._rules_changed, settings.default_pool)
         self.limits = limits = Limits(store, directory, audit, settings.shared)
         self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
-        self.secrets = secrets = Secrets(store, Vault(home), directory, audit)
+        self.secrets = Secrets(store, Vault(home), directory, audit)
         self.buckets = buckets = Buckets(store, Vault(home), Rclone(home), directory, live, audit, settings.shared)
         self.images = images = Images(store, live, pools, directory, limits, audit, self._spawn)
         self.workspaces = Workspaces(home, store, directory, buckets, audit)
         self.files = Files(directory, buckets, self.workspaces)
-        attachments = Attachments(store, live)
+        self._attachments = attachments = Attachments(store, live)
         self.queue = queue = Queue(live)
-        computes = Computes(store, live, audit, settings.default_pool or pools[None].pool.name)
+        self._computes = computes = Computes(store, live, audit, settings.default_pool or pools[None].pool.name)
         self.pricing = pricing = Pricing(ledger, pools)
-        self.terms = terms = Terms(directory, limits, ledger, pools, computes, pricing, images, attachments)
-        self.shipments = shipments = Shipments(home, live)
-        arrays = Arrays(live, store)
+        self.terms = Terms(directory, limits, ledger, pools, computes, pricing, images, attachments)
+        self.shipments = Shipments(home, live)
+        self._arrays = Arrays(live, store)
         self.idleness = Idleness(live)
         self.gauges = Gauges(live, queue, pools, ledger, store.journal)
         outbox = Outbox(settings.channels, store.journal, self._spawn)
-        self.notifications = notifications = Notifications(store, live, directory, pools, ledger, audit, outbox)
+        self.notifications = Notifications(store, live, directory, pools, ledger, audit, outbox)
 
-        # What moves runs along.
+    def _make_scheduling(self, settings: Settings) -> None:
+        store, live, queue, pools, directory = self.store, self.live, self.queue, self.pools, self.directory
         launches = Launches(
-            home,
+            self.home,
             store,
             live,
             directory,
-            secrets,
-            buckets,
-            images.built_for,
+            self.secrets,
+            self.buckets,
+            self.images.built_for,
             self.workspaces,
-            attachments,
+            self._attachments,
             settings.grace,
         )
         self.attempts = attempts = Attempts(live, pools, launches, self.idleness, store.journal, self._spawn)
         attempts.drains.deadline = settings.drain_deadline
-        self.samples = samples = Samples(home, live, attempts)
+        self.samples = samples = Samples(self.home, live, attempts)
         standings = Standings(store, live, directory, pools, settings.half_life)
-        router = Router(live, queue, pools, terms, arrays)
-        weighing = Weighing(directory, limits, ledger, pools, pricing, attachments)
-        admissions = Admissions(live, terms, pricing, arrays, attempts)
+        router = Router(live, queue, pools, self.terms, self._arrays)
+        weighing = Weighing(directory, self.limits, self.ledger, pools, self.pricing, self._attachments)
+        admissions = Admissions(live, self.terms, self.pricing, self._arrays, attempts)
         self.scheduler = Scheduler(live, queue, pools, weighing, standings, admissions, router)
         self.reclaiming = Reclaiming(
-            live, queue, pools, directory, limits, self.scheduler, attempts, samples, notifications
+            live, queue, pools, directory, self.limits, self.scheduler, attempts, samples, self.notifications
         )
         self._listeners = Listeners(pools, live, attempts, self._spawn)
         self._containers = Containers(live, pools, store.journal, self._spawn)
-        self._metering = Metering(live, ledger, attempts, notifications)
-        self._recaps = Recaps(store, ledger, settings.half_life)
+        self._metering = Metering(live, self.ledger, attempts, self.notifications)
+        self._recaps = Recaps(store, self.ledger, settings.half_life)
 
-        # What people ask for.
-        self.tokens = Tokens(store, directory, live, audit)
+    def _make_access(self, settings: Settings) -> None:
+        store, directory, audit = self.store, self.directory, self.audit
+        self.tokens = Tokens(store, directory, self.live, audit)
         self.identities = Identities(settings.provider, directory, self.tokens, audit)
         self.callers = Callers(directory, self.tokens, audit, settings.shared, settings.groups)
         self.sessions = Sessions(store, directory, self.tokens, self.callers, audit)
+        self.keys = Keys(store, directory, audit)
+
+    def _make_run_actions(self, settings: Settings) -> None:
+        store, live, pools, audit = self.store, self.live, self.pools, self.audit
+        arrays, terms = self._arrays, self.terms
         dependents = Dependents(live, arrays)
-        self.submissions = Submissions(home, store, live, pools, terms, arrays, dependents, shipments)
+        self.submissions = Submissions(self.home, store, live, pools, terms, arrays, dependents, self.shipments)
         self.submissions.backlogs.most = settings.max_queued
-        self.submissions.requirements.append(secrets.vet)
-        terms.requirements += [buckets.vet, self.workspaces.vet]
-        self.changes = Changes(live, queue, self.scheduler, arrays, dependents, terms, audit)
-        self.runs = Runs(store, live, arrays, dependents, attempts, terms, audit, shipments)
-        self.searches = Searches(store, live, directory, pools)
+        self.submissions.requirements.append(self.secrets.vet)
+        terms.requirements += [self.buckets.vet, self.workspaces.vet]
+        self.changes = Changes(live, self.queue, self.scheduler, arrays, dependents, terms, audit)
+        self.runs = Runs(store, live, arrays, dependents, self.attempts, terms, audit, self.shipments)
+        self.searches = Searches(store, live, self.directory, pools)
         self.streams = Streams(live, arrays, pools)
         self.entrances = Entrances(live, pools)
         self.notebooks = Notebooks(self.entrances)
-        self.keys = Keys(store, directory, audit)
         self.routes = Routes(live, self.entrances)
-        self.explanations = Explanations(pools, self.scheduler, attempts)
+        self.explanations = Explanations(pools, self.scheduler, self.attempts)
         self.reservations = Reservations(store, live, arrays, self.scheduler, self.explanations)
-        self.tenancy = Tenancy(live, self.reservations, self.changes, directory, limits, audit)
+        self.tenancy = Tenancy(live, self.reservations, self.changes, self.directory, self.limits, audit)
+
+    def _make_administration(self, make_engine: MakeEngine, settings: Settings) -> None:
+        store, live, directory, pools, audit = self.store, self.live, self.directory, self.pools, self.audit
+        home, half_life = self.home, settings.half_life
         self.enforcement = Enforcement(home, audit, settings.make_barrier)
         self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
-        self.sites = Sites(pools, self._listeners, make_engine, computes, live, directory, audit, settings.shared)
-        rosters = Rosters(directory, self.keys, limits, ledger)
-        native = NativeJobs(store, live, directory, pools, ledger)
+        self.sites = Sites(pools, self._listeners, make_engine, self._computes, live, directory, audit, settings.shared)
+        rosters = Rosters(directory, self.keys, self.limits, self.ledger)
+        native = NativeJobs(store, live, directory, pools, self.ledger)
         self.own_clusters = OwnClusters(
-            home, store, live, directory, pools, self.sites, rosters, native, audit, settings.half_life, self._spawn
+            home, store, live, directory, pools, self.sites, rosters, native, audit, half_life, self._spawn
         )
-        self.teams = Teams(directory, live, pools, limits, ledger, audit)
-        self.teams.in_use_by.append(buckets.naming)
-        self.teams.on_removal += [secrets.forget, images.forget]
-        self.metrics = Metrics(arrays, pools, self.runs, self.streams)
-        executions = Executions(store, live, arrays, self.submissions)
-        self.workflows = Workflows(store, live, executions, directory, pools, computes, self.explanations, audit)
-        means = Means(live, arrays, directory, pools, self.submissions, self.entrances, self.explanations, self._spawn)
+        self.teams = Teams(directory, live, pools, self.limits, self.ledger, audit)
+        self.teams.in_use_by.append(self.buckets.naming)
+        self.teams.on_removal += [self.secrets.forget, self.images.forget]
+
+    def _make_manifest_types(self) -> None:
+        store, live, directory, pools, audit = self.store, self.live, self.directory, self.pools, self.audit
+        executions = Executions(store, live, self._arrays, self.submissions)
+        self.workflows = Workflows(store, live, executions, directory, pools, self._computes, self.explanations, audit)
+        means = Means(
+            live, self._arrays, directory, pools, self.submissions, self.entrances, self.explanations, self._spawn
+        )
         self._groups = groups = Groups(means)
         exposure = Exposure(live, pools, self.submissions, directory)
-        self.services = Services(store, Vault(home), groups, self.routes, exposure, self.submissions, directory, audit)
-        depots = Depots(store, buckets)
-        clusters = Clusters(store, depots, computes, directory)
+        self.services = Services(
+            store, Vault(self.home), groups, self.routes, exposure, self.submissions, directory, audit
+        )
+        depots = Depots(store, self.buckets)
+        clusters = Clusters(store, depots, self._computes, directory)
         self.queries = Queries(clusters, depots, groups, self.submissions, live, directory)
-        self.volumes = Volumes(attachments, live, directory, pools, limits, ledger, audit)
-        self.artifacts = Artifacts(arrays, directory, pools, audit)
-        self.retention = Retention(home, live, settings.keep_logs)
-        self.teams.on_removal.append(self.workspaces.forget)
-        self.teams.in_use_by.append(partial(attachments.keeping, "team"))
-        self.sites.in_use_by.append(partial(attachments.keeping, "pool"))
         kinds: dict[Type, Kind[Any] | OwnedKind[Any]] = {
             Type.DEPOT: depots,
             Type.CLUSTER: clusters,
             Type.SERVICE: self.services,
             Type.TEAM: TeamKind(directory, self.teams, self.people),
             Type.POOL: PoolKind(pools, self.sites, directory),
-            Type.COMPUTE: ComputeKind(computes, pools),
-            Type.LIMITS: LimitsKind(limits, directory),
+            Type.COMPUTE: ComputeKind(self._computes, pools),
+            Type.LIMITS: LimitsKind(self.limits, directory),
             Type.WORKFLOW: self.workflows,
         }
         self.resources = Resources(store, kinds, audit)
-        self.reports = Reports(store, live, queue, directory, pools, limits, ledger, self.idleness, attachments)
+
+    def _make_storage(self, settings: Settings) -> None:
+        live, directory, pools, attachments = self.live, self.directory, self.pools, self._attachments
+        self.volumes = Volumes(attachments, live, directory, pools, self.limits, self.ledger, self.audit)
+        self.artifacts = Artifacts(self._arrays, directory, pools, self.audit)
+        self.retention = Retention(self.home, live, settings.keep_logs)
+        self.teams.on_removal.append(self.workspaces.forget)
+        self.teams.in_use_by.append(partial(attachments.keeping, "team"))
+        self.sites.in_use_by.append(partial(attachments.keeping, "pool"))
+
+    def _make_reports(self) -> None:
+        store, live, pools, ledger = self.store, self.live, self.pools, self.ledger
+        self.metrics = Metrics(self._arrays, pools, self.runs, self.streams)
+        self.reports = Reports(
+            store, live, self.queue, self.directory, pools, self.limits, ledger, self.idleness, self._attachments
+        )
         self.browsing = Browsing(store, live, ledger, self.reports)
 
     @asynccontextmanager
