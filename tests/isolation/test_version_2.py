@@ -1,57 +1,35 @@
-"""Real supervisors on a kernel with only cgroup v2, which a host on version 1 can have only in a virtual machine."""
+"""Rota on a kernel with only cgroup v2, which a host on version 1 can have only in a virtual machine."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
-import rota
-from tests.support import needs
+from tests.support import needs, virtual_machine
+from tests.support.driver import Driver, rtx4090s
+from tests.support.lab import Lab
+from tests.support.virtual_machine import VirtualMachine
 
-PYTHON = Path("/usr/bin/python3")
-KERNEL = os.environ.get("ROTA_TEST_KERNEL")
-INIT = """#!/bin/busybox sh
-/bin/busybox --install -s /bin
-mkdir -p /proc /sys /dev; mkdir -m 1777 /tmp
-mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev; mount -t cgroup2 none /sys/fs/cgroup
-for minor in 0 1 2; do mknod -m 666 /dev/nvidia$minor c 195 $minor; done
-/usr/bin/python3 /guest.py
-poweroff -f
-"""
+pytestmark = virtual_machine.needed
 
 
-def make_initramfs(folder):
-    """BusyBox, the system's Python and this checkout."""
-    root = folder / "root"
-    library = Path("/usr/lib", PYTHON.resolve().name)
-    left_out = shutil.ignore_patterns("test", "config-*", "distutils", "ensurepip", "lib2to3", "pydoc_data", "tkinter")
-    shutil.copytree(library, root / library.relative_to("/"), ignore=left_out)
-    shutil.copytree(Path(rota.__file__).parent, root / "rota")
-    programs = {PYTHON: PYTHON, Path("/bin/busybox"): shutil.which("busybox")}
-    modules = [each for name in ("_ctypes", "_hashlib") for each in library.glob(f"lib-dynload/{name}.*")]
-    linked = subprocess.run(["ldd", *programs.values(), *modules], capture_output=True, text=True, check=False).stdout
-    files = {Path(each): each for each in re.findall(r"(/\S+) \(0x", linked)}
-    for path, source in (programs | files | {Path("/guest.py"): Path(__file__).with_name("guest.py")}).items():
-        (root / path.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, root / path.relative_to("/"))
-    (root / "init").write_text(INIT)
-    pack = "chmod -R a+rx . && find . | busybox cpio -o -H newc > ../initramfs"
-    subprocess.run(pack, shell=True, cwd=root, check=True, capture_output=True)
-    return folder / "initramfs"
+@pytest.mark.slow
+@needs.program("gcc")
+@pytest.mark.timeout(3600)
+def test_a_whole_server_confines_its_jobs_with_only_cgroup_v2(tmp_path):
+    machine = VirtualMachine(tmp_path)
+    machine.add_libraries("rota", "pytest")
+    Driver(Lab(tmp_path, tmp_path / "work"), rtx4090s(4)[1:3])  # with the files 3 and 1
+    machine.add(tmp_path / "driver/state")
+    machine.add(tmp_path / "driver/libnvidia-ml.so.1", "/usr/lib/libnvidia-ml.so.1")
+    command = "python -m pytest --noconftest --color=no --tb=short -v tests/isolation/guest_servers.py"
+    print(machine.run(command, timeout=3500))
 
 
-@needs.program("qemu-system-x86_64", "busybox", str(PYTHON))
-@pytest.mark.skipif(not KERNEL, reason="needs the path of an x86-64 Linux kernel in ROTA_TEST_KERNEL")
 @pytest.mark.timeout(600)
 def test_limits_hold_on_a_machine_with_only_cgroup_v2(tmp_path):
-    machine = ["-accel", "tcg", "-smp", "2", "-m", "512", "-nic", "none", "-nographic", "-no-reboot"]
-    boot = ["-kernel", KERNEL, "-initrd", make_initramfs(tmp_path), "-append", "console=ttyS0 loglevel=1 panic=-1"]
-    command = ["qemu-system-x86_64", *machine, *boot]
-    console = subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True, errors="replace", timeout=570)
+    """Supervisors alone, since a server takes long to start on an emulated processor."""
+    console = VirtualMachine(tmp_path).run("python -m tests.isolation.guest", timeout=570)
     found = {name: json.loads(text) for name, text in re.findall(r"found (\w+) (\{.*\})", console)}
     assert list(found) == ["stock", "partial", "root", "delegated", "crowded", "threaded"], console
     stock, partial, root, delegated, crowded, threaded = found.values()
