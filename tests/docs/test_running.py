@@ -18,7 +18,7 @@ ONLY_PARSED = {
     "it needs a container daemon": r"project (init|launch)|--image ",
     "it changes this machine": r"pip install|server (install|upgrade|uninstall|enforce)|^(login|journal)ctl|systemd",
     "it goes on until Ctrl-C": r"rota (demo|jupyter)",
-    "it runs these tests": r"\./test\b",
+    "it runs tests or benchmarks": r"\./test\b|-m tests|\bbench\b",
     "it is for inside a job": r"ROTA_METRICS",
     "it is cut short": r"\.\.\.",
 }
