@@ -96,8 +96,12 @@ class AlreadyRunning(RotaError):
     code = "already_running"
 
 
+def _api_address(config: Config) -> tuple[str, int]:
+    return config.server.listen or (_SHARED_ADDRESS if config.server.shared else _PERSONAL_ADDRESS)
+
+
 def _listen_tcp(config: Config) -> socket.socket:
-    host, port = config.server.listen or (_SHARED_ADDRESS if config.server.shared else _PERSONAL_ADDRESS)
+    host, port = _api_address(config)
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if not ipaddress.ip_address(address[0]).is_loopback and not config.server.tls_certificate:
@@ -117,8 +121,7 @@ def _proxy(home: Path, config: Config, control: Control) -> AbstractAsyncContext
     if given.listen:
         listeners = listening.listen_at(*given.listen, bool(tls))
     else:
-        api = config.server.listen or (_SHARED_ADDRESS if config.server.shared else _PERSONAL_ADDRESS)
-        listeners = listening.listen_anywhere(home, api[1])
+        listeners = listening.listen_anywhere(home, _api_address(config)[1])
     here = "https" if tls else "http", "localhost", listeners[0].getsockname()[1]
     control.routes.address = Address(*given.url or here)
     return Proxy(control).serving([_capped(each, config, tls) for each in listeners], tls)

@@ -52,8 +52,7 @@ async def submit(call: Call, submission: Submission) -> Json:
     """Queue a run. It is on disk by the time this answers."""
     wanted, warnings = _read(submission)
     (run,) = await call.control.submissions.submit(call.principal, [wanted])
-    warnings += _unheeded(call, run, wanted)
-    warnings += memory_warnings(wanted.request, run.grant.shape) if submission.slurm else []
+    warnings += _grant_warnings(call, run, wanted, submission)
     if (run.request.command, run.request.script_path) != (wanted.request.command, wanted.request.script_path):
         warnings.append(f"Nothing new was submitted: run {run.id} already has this key, with another command.")
     return Json(Submitted(run=run_view(call, run), notes=_notes(call, run), warnings=warnings), 201)
@@ -64,8 +63,7 @@ async def rehearse(call: Call, submission: Submission) -> Json:
     """Say when a run would start, or refuse it as a submit would. Nothing is queued."""
     wanted, warnings = _read(submission)
     run = call.control.submissions.rehearse(call.principal, wanted)
-    warnings += _unheeded(call, run, wanted)
-    warnings += memory_warnings(wanted.request, run.grant.shape) if submission.slurm else []
+    warnings += _grant_warnings(call, run, wanted, submission)
     forecast, shape = await call.control.scheduler.foresee(run), run.grant.shape
     return Json(
         Rehearsed(
@@ -151,13 +149,14 @@ def _read(submission: Submission) -> tuple[Submit, list[str]]:
     return Submit(request, payload, submission.key, unheeded), warnings
 
 
-def _unheeded(call: Call, run: Run, wanted: Submit) -> tuple[str, ...]:
-    pools = call.control.pools
-    return (
-        ()
-        if run.grant.pool in pools and pools[run.grant.pool].engine.abilities.takes_sbatch_options
-        else (*wanted.unheeded.warnings, *call.control.notifications.unheeded(run))
-    )
+def _grant_warnings(call: Call, run: Run, wanted: Submit, submission: Submission) -> list[str]:
+    """Those that depend on the pool and the size that it was given."""
+    pools, warnings = call.control.pools, list[str]()
+    if not (run.grant.pool in pools and pools[run.grant.pool].engine.abilities.takes_sbatch_options):
+        warnings += [*wanted.unheeded.warnings, *call.control.notifications.unheeded(run)]
+    if submission.slurm:
+        warnings += memory_warnings(wanted.request, run.grant.shape)
+    return warnings
 
 
 async def _current(call: Call, run: Run) -> Json:

@@ -12,7 +12,7 @@ from rota.control.arrays import Arrays
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools, PoolState
 from rota.control.queue import Queue
-from rota.control.spills import Spills
+from rota.control.spills import FOR_WANT_OF_ROOM, Spills
 from rota.control.stopping import stop_attempt
 from rota.control.terms import Terms
 from rota.model.errors import RotaError
@@ -22,7 +22,6 @@ from rota.model.states import Awaited, State
 from rota.policy.choices import barred_nodes
 from rota.policy.routing import Vacancy
 
-_FOR_WANT_OF_ROOM = (Awaited.ROOM, Awaited.TURN, Awaited.NODES)
 _RECALLS = 20  # looked at in one pass
 
 
@@ -40,7 +39,7 @@ class Router:
         if len(list(self._pools)) == 1:
             return
         groups = sorted(self._queue.groups().items(), key=lambda group: group[1][0])
-        crowded = [(claim, entries) for claim, entries in groups if awaited(entries[-1].run_id) in _FOR_WANT_OF_ROOM]
+        crowded = [(claim, entries) for claim, entries in groups if awaited(entries[-1].run_id) in FOR_WANT_OF_ROOM]
         # A newcomer must not pass those who wait there already.
         full = {claim.ask.pool for claim, _ in crowded}
         vacancies = {each.pool.name: self._vacancy(each) for each in self._pools if each.pool.name not in full}

@@ -13,7 +13,7 @@ from rota.model.requests import Grant
 from rota.model.runs import Ending, Run
 from rota.model.states import Awaited, State
 
-_FOR_WANT_OF_ROOM = (Awaited.ROOM, Awaited.TURN, Awaited.NODES)
+FOR_WANT_OF_ROOM = (Awaited.ROOM, Awaited.TURN, Awaited.NODES)
 
 
 class Spills:
@@ -31,7 +31,7 @@ class Spills:
         for run in [self._live[run_id] for run_id in self._due]:
             assert run.request.spill
             due = self._due[run.id] = self._due[run.id] or now + run.request.spill.after
-            if due <= now and (run.attempt or awaited(run.id) in _FOR_WANT_OF_ROOM):
+            if due <= now and (run.attempt or awaited(run.id) in FOR_WANT_OF_ROOM):
                 with suppress(RotaError):
                     self._move(run, self._terms.spilled(self._terms.owner(run), run.request, now))
 

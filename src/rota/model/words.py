@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from fractions import Fraction
 
+GPU_RESERVATIONS = "GPU reservations"  # the source of a built-in limit, as the API names it
+
 
 def format_duration(seconds: float, units: int = 4) -> str:
     """In at most `units` units, from its largest."""

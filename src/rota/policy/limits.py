@@ -9,6 +9,7 @@ from rota.model.errors import Refused
 from rota.model.limits import DEFAULT, TOTAL, LimitSet, Scope, key_of
 from rota.model.people import Person
 from rota.model.requests import Grant, Kind, Request
+from rota.model.words import GPU_RESERVATIONS
 
 # On a shared server, until an admin sets these keys.
 _FOR_GPU_RESERVATIONS = {"idle_timeout": Fraction(2 * 3600), "max_runtime": Fraction(72 * 3600)}
@@ -58,7 +59,7 @@ class Rules:
         scope = Scope("user", person.name)
         teams = [found for team in person.teams if (found := self._set_for(Scope("team", team), key, scope))]
         most = max(teams, key=lambda limit: (limit.value is None, limit.value or 0), default=None)
-        unset = Limit(key, scope, self._built_in.get(key), Scope("GPU reservations") if key in self._built_in else None)
+        unset = Limit(key, scope, self._built_in.get(key), Scope(GPU_RESERVATIONS) if key in self._built_in else None)
         return self._set_for(scope, key, scope) or most or self._set_for(DEFAULT, key, scope) or unset
 
     def shared(self, scope: Scope, key: str) -> Limit:

@@ -10,6 +10,7 @@ from rota.client import calls
 from rota.client.transport import Transport
 from rota.dialect.errors import Usage
 from rota.model.errors import BadInput, NotFound
+from rota.model.words import GPU_RESERVATIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ class Cluster:
     @cached_property
     def max_runtime(self) -> int | None:
         """The caller's, which is what a partition's MaxTime means to them."""
-        on_jobs = (each for each in self.transport.get("/limits") if each["source"] != "GPU reservations")
+        on_jobs = (each for each in self.transport.get("/limits") if each["source"] != GPU_RESERVATIONS)
         limits = (each["limit"] for each in on_jobs if each["key"].endswith("max_runtime"))
         return min((int(limit) for limit in limits if limit), default=None)
 
