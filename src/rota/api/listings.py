@@ -21,6 +21,7 @@ from rota.model.states import State
 router = APIRouter(tags=["runs"], route_class=LazyRoute)
 
 _AT_A_TIME = 250
+# What waiting runs must have in common to be one crowd. `squeue` prints these from the first for them all.
 _CROWD = attrgetter(
     "user",
     "grant.pool",

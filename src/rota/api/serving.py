@@ -45,7 +45,7 @@ class _Protocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._head_size += len(data)  # until it proves to be something else
+        self._head_size += len(data)  # reset once the parser finds the head's end, or a body
         super().data_received(data)
         if self._head_size > _MAX_HEAD:
             self._dismiss(TooLarge("The request's headers are larger than the limit of 64K."))
@@ -70,8 +70,9 @@ class _Protocol(HttpToolsProtocol):
         super().on_response_complete()
 
     def _look(self) -> None:
+        """Dismisses a caller that has sent too little since the last look, unless it is waiting for the server."""
         cycle = self.cycle
-        owed = cycle and not cycle.response_complete  # then the caller may be the one who waits
+        owed = cycle and not cycle.response_complete
         if owed and (not cycle.more_body or cycle.waiting_for_100_continue or self.flow.read_paused):
             self._progress = _LEAST
         elif self._progress >= _LEAST:

@@ -39,7 +39,7 @@ class Share:
         self.held += size
         try:
             await send({**message, "more_body": True})
-            await send({**message, "body": b""})
+            await send({**message, "body": b""})  # uvicorn holds this back until the body has drained
         finally:
             self.held -= size
 

@@ -76,7 +76,8 @@ class Attempts:
         run, attempt = current
         attempt = self._priced(run, attempt, report)
         started_at = attempt.started_at or report.started_at
-        if report.outcome or report.finishing:  # its start and its end are then by one setting of the clock
+        if report.outcome or report.finishing:
+            # The clock may have been set since the start was recorded. A report's start and end agree with each other.
             started_at = report.started_at or started_at
         attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
         attempt = replace(attempt, steps=report.steps or attempt.steps, job=report.job or attempt.job)

@@ -19,7 +19,7 @@ from rota.store.browsing import DAY, Spender, Wanted
 from rota.store.store import Store
 
 DAYS_KEPT = 364
-_DAYS_AT_ONCE = 30  # that are read ahead, and so that a visit may have to wait for
+_DAYS_AT_ONCE = 30  # read ahead in one step, which is the most that a visit waits for
 
 Spending = list[dict[str | None, Usage]]
 

@@ -23,7 +23,7 @@ class Directory:
         self.projects: Collection[str, Project] = Collection(store, Project)
         self._ids = {person.name: person.id for person in self.people.values()}
         if not self.with_uid(os.geteuid()):
-            # Whoever runs the server can rewrite its database, so it would be idle to deny them anything.
+            # Whoever runs the server can rewrite its database, so there is no point in denying them anything.
             account = account_of(os.geteuid())
             assert account
             known = self.find(account.name)

@@ -49,7 +49,7 @@ class Launches:
     async def prepare(self, run: Run, token: str, setup: str | None) -> Launch:
         assert run.attempt
         if not (account := await own_account(self._directory.people[run.owner])):
-            # Only a directory that is down would be back by the start's deadline, but the two look alike.
+            # A directory server that is down looks the same as a removed account, so it is tried until the deadline.
             raise Unreachable(f"the Unix account of {run.user} cannot be found")
         try:
             mounts, volumes = self._workspaces.mounts(run, account), self._attachments.of(run.request)

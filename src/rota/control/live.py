@@ -98,7 +98,7 @@ class LiveRuns:
                 for observer in self._observers:
                     observer(*self._untold[0])
             except Exception as fault:
-                # Some have heard of it and some have not, such as the ledger. The disk still agrees with itself.
+                # Only some observers have been told, so memory is inconsistent and must not reach the disk.
                 self._store.journal.abandon(fault)
                 raise
             finally:

@@ -20,7 +20,7 @@ _TO_START = 900  # which may include installing it
 
 @dataclass(frozen=True, slots=True)
 class Notebook:
-    port: Annotated[int, Field(gt=0, lt=1 << 16)]  # of the run's
+    port: Annotated[int, Field(gt=0, lt=1 << 16)]  # inside the run
     token: Annotated[str, Field(pattern="^[0-9a-f]{48}$")]
 
 

@@ -121,7 +121,7 @@ def ask_of(run: Run) -> Ask:
 
 def _holder(run: Run, attempt: Attempt) -> Holder:
     ask, since = ask_of(run), attempt.started_at or attempt.admitted_at
-    if attempt.shares:  # it may have been given lighter slots than it could have been
+    if attempt.shares:  # the grant counts the heaviest slots that fit, and it may have lighter ones
         ask = replace(ask, gpueq=sum((share.gpueq for share in attempt.shares), Fraction(0)))
     until = since if attempt.stop else run.grant.time and since + run.grant.time
     until = min(filter(None, (until, attempt.held_until)), default=None)

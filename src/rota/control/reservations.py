@@ -80,7 +80,7 @@ class Reservations:
         title, handle, reason = run.title, run.handle, self._explanations.of(run).reason
         if run.state.ended:
             return f"{title} has ended. {reason}\n`{run.anew}` gives you a new instance."
-        if run.state is State.STOPPED:  # its reason has the way on
+        if run.state is State.STOPPED:  # its reason says how to start it
             return f"{title} is stopped. {reason}"
         way_on = {
             State.PENDING: f"Try again once it runs. `rota container start {run.id}` waits for that.",

@@ -26,7 +26,7 @@ _RECALLS = 20  # looked at in one pass
 
 
 class Router:
-    patience = 60.0  # with an engine's own queue
+    patience = 60.0  # seconds in an engine's own queue before a run may be taken back
 
     def __init__(self, live: LiveRuns, queue: Queue, pools: Pools, terms: Terms, arrays: Arrays) -> None:
         self._live, self._queue, self._pools, self._terms, self._arrays = live, queue, pools, terms, arrays

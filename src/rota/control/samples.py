@@ -108,4 +108,5 @@ class Samples:
             samples = [Sample(*row) for row in json.loads(history_file(self._home, run.id).read_bytes())]
         except (OSError, ValueError, TypeError):
             return []
-        return [each for each in samples if each.at > run.submitted_at]  # an earlier database had the same ids
+        # Those from before the run are of another, which had the same id in an earlier database.
+        return [each for each in samples if each.at > run.submitted_at]

@@ -1,4 +1,8 @@
-"""The loop that applies the planner. It sleeps until something changes, and changes coalesce."""
+"""The loop that applies the planner. It sleeps until something changes, and changes coalesce.
+
+Finding why each run waits is most of a pass's cost. So for a short while after a full pass, passes are *hasty* and find
+only starts. A full one always follows, and comes at once when someone asks for reasons.
+"""
 
 import asyncio
 import time
@@ -23,9 +27,9 @@ from rota.policy.reasons import Forecast, Forecasts
 from rota.policy.snapshot import Ask, Entry, Group, Plan, Snapshot
 
 _REFRESH = 30  # estimates, standings and balances drift with the clock alone
-_PATIENCE = 0.5
-_BURST = 0.5
-_HASTE = 30  # passes are hasty for this many times as long as the last full one took, up to a burst
+_PATIENCE = 0.5  # the longest that a caller waits for fresh reasons
+_BURST = 0.5  # the longest that a full pass is put off
+_HASTE = 30  # passes are hasty for this many times as long as the last full one took, up to _BURST
 
 
 class Scheduler:
@@ -94,7 +98,8 @@ class Scheduler:
             self._deferrals.release(now := time.time())
             settled = self._settled
             self._wake.clear()
-            hasty, self._asked = time.monotonic() < self._hasty_until and not self._asked, False
+            hasty = time.monotonic() < self._hasty_until and not self._asked
+            self._asked = False
             if self._queue:
                 await self._pass(now, hasty)
             self._router.recall(now)
@@ -127,7 +132,6 @@ class Scheduler:
         return snapshot, asks
 
     async def _pass(self, now: float, hasty: bool) -> None:
-        """A `hasty` one finds only starts. Reasons are most of the cost, too much to pay at each short job's end."""
         rules, began = self._rules, time.monotonic()
         if hasty:
             self._wake_later()
@@ -140,7 +144,7 @@ class Scheduler:
             self._outlook = Outlook(asks, Forecasts(snapshot, planned, now))
             self._hasty_until = time.monotonic() + min(_HASTE * (time.monotonic() - began), _BURST)
         for start in planned.starts:
-            # Or it has left the queue since the snapshot.
+            # Since the snapshot, the run may have left the queue or been changed.
             if (claim := self._queue.claim_of(start.run_id)) and asks.get(claim) == start.ask:
                 self._admissions.start(start)
         for preemption in planned.preemptions:

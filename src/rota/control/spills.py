@@ -20,7 +20,7 @@ class Spills:
     def __init__(self, live: LiveRuns, terms: Terms) -> None:
         self._live, self._terms = live, terms
         self._due: dict[int, float | None] = {}  # by run; None until a pass has seen it wait
-        self._leaving: dict[int, Grant] = {}  # an engine's own queue
+        self._leaving: dict[int, Grant] = {}  # new grants, for runs that are being taken out of an engine's own queue
         live.observe(self._on_change)
 
     def next_due(self, now: float) -> float:

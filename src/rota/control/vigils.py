@@ -26,7 +26,8 @@ class SavedVigils:
     def take(self, attempt: Attempt) -> Vigil | None:
         """As an earlier server left it."""
         vigil = self._unclaimed.pop(str(attempt.id), None)
-        return vigil if vigil and vigil.active_at > attempt.admitted_at else None  # an earlier database had its id
+        # One from before the attempt is of another run, which had the same id in an earlier database.
+        return vigil if vigil and vigil.active_at > attempt.admitted_at else None
 
     def save(self, vigils: Callable[[], Mapping[str, Vigil]], window: float) -> None:
         """Unless that was done a moment ago."""

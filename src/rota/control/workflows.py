@@ -89,7 +89,7 @@ class Workflows:
 
     def status(self, name: str) -> Status:
         applied, outlook = self._applied[name], self.timetable.outlook(name)
-        if applied.workflow.schedule and not applied.passed_over:  # or its owner would learn of it the morning after
+        if applied.workflow.schedule and not applied.passed_over:  # better told now than after a missed time
             found = ((step, why) for step in applied.workflow.steps if (why := self._obstacle(applied, step)))
             outlook += next((f" Step {step.name}: {why}" for step, why in found), "")
         if not (executions := self._executions.of(name)):

@@ -9,10 +9,11 @@ from rota.model.secrets import NAMES_VARIABLE
 
 MAX_STRING = (128 << 10) - 1  # Linux takes no longer argument or variable
 MAX_TOTAL = 1 << 20
+_POINTER = 8  # the kernel counts one for each item
 
 # What describes the submitter's place rather than the new job's, and credentials.
 _NOT_INHERITED = re.compile(
-    r"|[^=]*=(?s:.*)"  # no variable's name
+    r"|[^=]*=(?s:.*)"  # a name that is empty or holds `=`, which no variable can have
     r"|ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
     r"|ROTA_(?:METRICS|PARAMETERS|PARAM_.*|SWEEP_METRIC|TEAM_WORKSPACE|OUTPUTS|SCRATCH)"
     r"|ROTA_SECRETS|ROTA_BUCKET_.*|ROTA_DATABASE_URL|SLURMD?_(?!CONF).*|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
@@ -57,7 +58,7 @@ def check_strings(what: str, strings: list[str]) -> None:
         encoded = "\0".join(strings).encode(errors="surrogateescape")
     except UnicodeEncodeError:
         raise BadInput(f"{what} holds something that is neither text nor bytes.") from None
-    if strings and encoded.count(0) >= len(strings):
+    if len(items := encoded.split(b"\0")) > max(len(strings), 1):
         raise BadInput(f"{what} holds a NUL character, which no program can be given.")
-    if len(encoded) + 1 + 7 * len(strings) > MAX_TOTAL or max(map(len, encoded.split(b"\0"))) > MAX_STRING:
+    if sum(map(len, items)) + _POINTER * len(items) > MAX_TOTAL or max(map(len, items)) > MAX_STRING:
         raise TooLarge(f"{what} is larger than the limit of 1M in all and 128K for each item.")

@@ -79,7 +79,10 @@ class Store:
         return next((run for run in self.journal.all_unsaved(Run) if run.task == ref), None)
 
     def keep(self, value: object) -> str:
-        """Puts a blob, and gives its digest. A loop of submits sends the same environment each time."""
+        """Puts a blob, and gives its digest.
+
+        A loop of submits sends the same environment each time, so one that was lately committed is not put again.
+        """
         blob = Blob.of(value)
         if blob.digest not in self._kept or self.journal.unsaved(Blob, blob.digest):
             self.journal.put(blob)
