@@ -1,7 +1,7 @@
 """SQLite, in a file of the server's folder."""
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
@@ -38,8 +38,10 @@ class Sqlite(Database):
 
     def look_up(self, query: Select[Any], values: Mapping[str, object]) -> Any:
         """Straight to the driver, since each submit makes one and SQLAlchemy would be most of its cost."""
+        sql, encoders = _prepared(query)
+        encoded = {name: encoders[name](value) if name in encoders else value for name, value in values.items()}
         try:
-            rows = self._looking.execute(_sql(query), values).fetchall()
+            rows = self._looking.execute(sql, encoded).fetchall()
         except sqlite3.Error as error:
             raise unreadable(cause(error)) from None
         return rows[0][0] if rows else None
@@ -56,8 +58,11 @@ class Sqlite(Database):
 
 
 @cache
-def _sql(query: Select[Any]) -> str:
-    return str(query.compile(dialect=dialect(paramstyle="named")))
+def _prepared(query: Select[Any]) -> tuple[str, dict[str, Callable[[Any], Any]]]:
+    """Its text, and what its columns' types do to the values that they are compared with."""
+    compiled = query.compile(dialect=(named := dialect(paramstyle="named")))
+    encoders = {name: parameter.type.bind_processor(named) for name, parameter in compiled.binds.items()}
+    return str(compiled), {name: encode for name, encode in encoders.items() if encode}
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

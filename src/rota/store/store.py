@@ -98,9 +98,11 @@ class Store:
 
     async def ended_runs(self, owner: int | None, array_id: int | None, before: int | None, limit: int) -> list[Run]:
         """Newest first."""
-        query = _RUNS.where(runs.c.live == False).order_by(runs.c.id.desc()).limit(limit)  # noqa: E712
-        if owner is not None:
-            query = query.where(runs.c.owner == owner)
+        query = _RUNS.order_by(runs.c.id.desc()).limit(limit)
+        if owner is None:
+            query = query.where(runs.c.live == False)  # noqa: E712
+        else:  # IS NOT hides the index of live runs, which SQLite might take for as good as the owner's
+            query = query.where(runs.c.owner == owner, runs.c.live.is_not(True))
         if array_id is not None:
             # SQLite walks back through history by id, so it is told where the tasks lie.
             last_task = select(func.max(runs.c.id)).where(runs.c.array_id == array_id).correlate(None)
