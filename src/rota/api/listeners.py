@@ -21,10 +21,10 @@ class Listener(socket.socket):
 
     def __init__(self, listening: socket.socket, most: int, tls: bool = False) -> None:
         super().__init__(fileno=listening.detach())
-        self._most, self._tls = most, tls
+        # A server has up to four listeners. With all of them full, runs and the database must still have descriptors.
+        self._room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 6
+        self._most, self._tls = min(most, self._room // 2), tls
         self._held = Counter[Origin]()
-        # However many origins there are, runs and the database must still have descriptors.
-        self._room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
 
     def accept(self) -> tuple[socket.socket, Any]:
         for _ in range(_REFUSALS_IN_A_ROW):
