@@ -20,6 +20,7 @@ from rota.model.pools import Pool
 from rota.model.requests import Grant, Request, Sizing, Tasks
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.units import GIB
+from rota.supervisor.batch import GIVEN_UP
 
 NODES = Nodes(
     "hpc",
@@ -180,3 +181,7 @@ def test_a_job_whose_supervisor_never_started_fails_in_slurms_words():
 )
 def test_only_a_refusal_that_time_can_mend_is_tried_again(status, words, passes):
     assert refusals.may_pass(Ran(status, "", words)) is passes
+
+
+def test_a_job_that_slurm_starts_just_after_its_stop_has_not_failed():
+    assert verdict(None, False, "FAILED", f"{GIVEN_UP}\n", 9, requeue=True) == Outcome(Cause.STOPPED, 9)

@@ -25,6 +25,7 @@ from rota.supervisor.rendezvous import free_port, rendezvous
 from rota.supervisor.spool import Spec, Spool, Status
 
 CLAIM, NEWS = "claim", "news"
+GIVEN_UP = "This attempt has run already, or has been given up."
 
 _LOOK_EVERY = 1
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -35,7 +36,7 @@ def main(path: str) -> None:
     try:
         os.mkdir(spool.file(CLAIM))
     except (FileExistsError, FileNotFoundError):
-        sys.exit("This attempt has run already, or has been given up.")
+        sys.exit(GIVEN_UP)
     spool.write("spec", encode(_on_this_node(spool.spec())))
     sys.exit(_BatchSupervisor(spool).see_through())  # so that Slurm's own records are true
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from rota.engines.links import last_words
 from rota.model.runs import Cause, Outcome
+from rota.supervisor.batch import GIVEN_UP
 from rota.supervisor.spool import Status
 
 _BY_STATE = {
@@ -52,6 +53,8 @@ def verdict(own: Outcome | None, started: bool, state: str | None, output: str, 
     said = f" Slurm's output for it ends: {last_words(output)}." if output.strip() else ""
     if started:
         return Outcome(Cause.LOST, at, detail=f"Its supervisor died.{said}")
+    if GIVEN_UP in output:  # it was being stopped, and Slurm started it before it was cancelled there
+        return Outcome(Cause.STOPPED, at)
     if not (state or said):
         return Outcome(Cause.STOPPED, at, detail="Slurm no longer knows of its job.")
     mend = "The pool's folder and python must be the same on every node."
