@@ -148,6 +148,7 @@ def test_a_job_runs_on_through_a_failed_upgrade_and_a_good_one_and_its_log_outla
 
     doomed = bob.submit("--", "sh", "-c", "echo $$ > $ROTA_WORKSPACE/pid; echo started; exec sleep 1000")
     until(lambda: bob.logs(doomed))
+    assert "sudo rota server restart" in alice("server", "restart", status=5).stderr
     alice("server", "stop")
     assert Login(machine, bin_folder=DEVELOPMENT).json("server", "start")["version"] == "99.0"
     root("server", "stop")

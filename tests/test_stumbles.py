@@ -1,10 +1,12 @@
 """What a newcomer tries first."""
 
+import re
 from datetime import timedelta
 
 import pytest
 
 import rota
+from rota.cli.parsing import Parser
 from rota.model.errors import BadInput
 from rota.supervisor import liaison
 from tests.support.lab import FOUR_GPUS
@@ -27,11 +29,66 @@ def test_what_will_have_no_effect_is_pointed_out(lab):
     assert "has changed" in lab("doctor").stdout
 
 
+def test_a_restart_reads_the_config_and_keeps_running_work(lab):
+    gate = lab.gate()
+    run = lab.submit(*gate.command())
+    lab.reach(run, "running")
+    lab.configure(FOUR_GPUS.replace("count = 4", "count = 2"))
+    assert (
+        "logged in to"
+        in lab("server", "restart", env={"ROTA_URL": lab.json("server", "status")["url"]}, status=3).stderr
+    )
+    assert not lab.json("server", "restart")["config_changed"]
+    assert len(lab.json("nodes")[0]["slots"]) == 2
+    gate.open()
+    assert (lab.finish(run)["state"], gate.starts) == ("completed", 1)
+
+
+def test_an_empty_log_and_a_failed_array_say_where_to_look(lab):
+    run = lab.submit("--hold", "--", "echo a && echo b")
+    waiting = lab("logs", run)
+    assert (waiting.stdout, f"no output yet. Run {run} is pending. Held" in waiting.stderr) == ("", True)
+    with lab.start("logs", "-f", run) as follower:
+        assert "is pending. Held" in follower.stderr.readline()
+        lab("release", run)
+        assert "give a line of shell to `sh -c`" in follower.stderr.read()
+
+    array = lab.submit("--array", "0-1", "--", "sh", "-c", "echo hi; exit $ROTA_ARRAY_INDEX")
+    assert f"did not complete: 1. See `rota why {array}_1`" in lab("wait", array, status=1).stderr
+    assert lab("logs", f"{array}_1").stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("--mem=4G", "no option '--mem'. Did you mean --memory?"),
+        ("--GPU 1", "Did you mean --gpus?"),
+        ("-gpus 1", "Did you mean --gpus?"),
+        ("--zzz", "Unrecognized arguments: --zzz. See `rota submit --help`."),
+        ("-- --gpus", "Unrecognized arguments"),
+    ],
+)
+def test_a_mistyped_option_is_given_the_nearest(typed, said):
+    parser = Parser("submit", "", typed.split())
+    for name in ("--gpus", "--cpus", "--memory"):
+        parser.add_argument(name)
+    with pytest.raises(BadInput, match=re.escape(said)):
+        parser.parse()
+
+
 def test_odd_calls_get_an_error_and_no_traceback(lab):
     assert "not a GPU request" in lab("submit", "--gpus", "0.5", "--", "true", status=2).stderr
     assert lab.execute("sh", "-c", "rota run -- echo hi >&-").stderr == ""
-    with pytest.raises(BadInput, match="timedelta"), rota.Client(home=lab.home) as client:
-        client.submit(["true"], time=timedelta(hours=1))
+    with rota.Client(home=lab.home) as client:
+        for call, said in [
+            (lambda: client.submit(["true"], time=timedelta(hours=1)), "timedelta"),
+            (lambda: client.submit(["true"], gpu=1), "There is no option or field 'gpu'"),
+            (lambda: client.submit_many([{"cmd": ["true"]}]), "Item 1: There is no option or field 'cmd'"),
+            (lambda: client.submit_many([["true"]]), "Each job is a dict"),
+            (lambda: client.wait([1000, 1001]), "takes one run"),
+        ]:
+            with pytest.raises(BadInput, match=said):
+                call()
 
 
 def test_singletons_of_one_batch_take_turns(lab):

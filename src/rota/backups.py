@@ -85,6 +85,7 @@ def restore(home: Path, archive: Path, force: bool) -> str:
     remarks = [
         "Restored. `rota server start` starts the server.",
         held and f"It had {counted(held, 'live run')}, now held, since they may have run since. See `rota ls`.",
+        held and "Any that is still running on this machine goes on.",
         aside and f"What was there before is in {aside}.",
     ]
     return "\n".join(str(remark) for remark in remarks if remark)
@@ -135,7 +136,7 @@ async def _make_safe(store: Store, last_on_disk: int) -> int:
     for run in live:
         if run.attempt:  # if its engine does not have it, it is then lost, and not started afresh
             run = run.with_attempt(replace(run.attempt, accepted=True))
-        store.journal.put(replace(run, hold=run.hold or Hold.OWNER))
+        store.journal.put(replace(run, hold=run.hold or Hold.RESTORED))
     if last_on_disk > (last := store.last_id(Run) or FIRST_ID - 1):
         reason, now = f"Runs {last + 1} to {last_on_disk} came after the backup that was restored.", time.time()
         grant = Grant(DEFAULT_POOL, Shape(0, 0), None, Fraction(0))

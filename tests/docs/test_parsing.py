@@ -24,7 +24,7 @@ class Rehearsal(Parser):
     def __init__(self, name, arguments):
         super().__init__(name, "", arguments)
         self._depth = 0
-        for method in ("parse_settings", "parse_args", "parse_intermixed_args", "parse_known_args"):
+        for method in ("parse", "parse_settings", "parse_args", "parse_intermixed_args", "parse_known_args"):
             setattr(self, method, partial(self._then_stop, getattr(self, method)))
 
     def _then_stop(self, method, *arguments, **options):

@@ -17,7 +17,7 @@ from rota.control.own_clusters import keeper
 from rota.control.own_clusters.native_jobs import NativeJobs
 from rota.formats.submissions import Submission
 from rota.model.dependencies import RunRef
-from rota.model.errors import Refused
+from rota.model.errors import NotFound, Refused
 from rota.model.runs import FIRST_ID, Cause, Outcome
 from tests.control.rig import serving
 from tests.own_clusters.test_rules import GIB, SECOND, cluster_with
@@ -68,6 +68,8 @@ async def test_a_job_shows_while_it_waits_and_is_left_to_slurm(tmp_path):
         assert rig.reason(first) == "It is Slurm's own job 7. Slurm's reason is Priority."
         with pytest.raises(Refused, match="use scontrol"):
             await rig.control.runs.hold(rig.me, first)
+        with pytest.raises(NotFound, match=r"(?s)no copy of its output.*slurm-7\.out"):
+            rig.control.streams.logged(rig.me, first)
         own = await rig.submit()
         await eventually(lambda: nodes.submits)
         assert [attempt.run for attempt in nodes.submits] == [own.id]

@@ -21,7 +21,7 @@ def test_a_live_servers_backup_is_restored_elsewhere_and_to_the_other_kind_of_da
     try:
         assert "2 live runs, now held" in new.execute(new.program, "restore", archive).stderr
         assert new.logs(done) == "logged\n"
-        assert "Held" in new.reach(waiting - 1, "pending")["reason"]
+        assert "Held, because it came from a backup" in new.reach(waiting - 1, "pending")["reason"]
         assert new("run", "--secret", "KEY", "--", "printenv", "KEY").stdout == "value\n"
     finally:
         new.close()

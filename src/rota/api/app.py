@@ -38,7 +38,7 @@ from rota.api import (
 from rota.api.context import Json
 from rota.api.gate import failure, refusal
 from rota.api.routing import under
-from rota.model.errors import BadInput, NotFound, RotaError
+from rota.model.errors import BadInput, NotFound, RotaError, quoted
 
 
 class Error(TypedDict):
@@ -102,6 +102,11 @@ async def _invalid(_: Request, error: RequestValidationError) -> Json:
     first = error.errors()[0]
     if first["type"] == "json_invalid":
         return refusal(BadInput(f"The body is not valid JSON, at character {first['loc'][-1]}."))
+    if first["type"] == "extra_forbidden":
+        place = first["loc"][1]
+        item = f"Item {place + 1}: " if isinstance(place, int) else ""
+        name = ".".join(map(str, first["loc"][2 if item else 1 :]))
+        return refusal(BadInput(f"{item}There is no option or field {quoted(name)}."))
     field = ".".join(map(str, first["loc"][1:])) or "The body"
     return refusal(BadInput(f"{field[:100]}: {first['msg']}."))
 

@@ -52,7 +52,7 @@ async def logs(
 ) -> Bytes:
     """The run's output, byte for byte: of one attempt, or of all, end to end."""
     streams = call.control.streams
-    run = streams.readable(call.principal, RunRef.parse(name), attempt)
+    run = streams.logged(call.principal, RunRef.parse(name), attempt)
     call.control.retention.require_log(run)
 
     async def body() -> AsyncGenerator[bytes, None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 
 from rota.cli.display import local_time, note, plain, print_fields, print_json, print_table, seconds_between
 from rota.cli.exits import exit_status
@@ -77,7 +78,7 @@ def show(parser: Parser) -> None:
             "Folder": run["folder"],
             "Shipped": run["shipment"] and ":".join(filter(None, (run["shipment"]["host"], run["shipment"]["folder"]))),
             "Array": run["array"],
-            "Failed tasks": _failed_tasks(run) if run["array"] and run["state"] != "completed" else None,
+            "Failed tasks": listed(_failed_tasks(run), 20) if run["array"] and run["state"] != "completed" else None,
             "Waits for": run["after"],
             "Compute": run["compute"] if run["compute"] != "runnable-default" else None,
             "Image": run["image"],
@@ -107,17 +108,21 @@ def why(parser: Parser) -> None:
     if as_json:
         print_json({name: run[name] for name in ("id", "state", "reason", "estimated_start")})
     else:
-        print(plain(f"Run {label(run)} {'ended as' if run['ended_at'] else 'is'} {run['state']}. {run['reason']}"))
+        print(plain(_verdict(run)))
 
 
 def logs(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID")
     parser.flag("--follow", "-f", help="go on until the run ends")
     parser.add_argument("--attempt", type=count, metavar="N", help="only this attempt's (default: all, in order)")
-    args = parser.parse()
-    for data in calls.logs(Transport(), args.id, args.follow, args.attempt):
-        sys.stdout.buffer.write(data)
+    args, transport, printed = parser.parse(), Transport(), 0
+    if args.follow:
+        _tell_of_waiting(transport, args.id)
+    for data in calls.logs(transport, args.id, args.follow, args.attempt):
+        printed += sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
+    if not (printed or args.attempt):
+        _tell_of_silence(transport, args.id)
 
 
 def wait(parser: Parser) -> int:
@@ -131,7 +136,7 @@ def wait(parser: Parser) -> int:
         print_json(runs)
     for run in runs:
         if run["state"] != "completed":
-            note(f"Run {label(run)} ended as {run['state']}. {run['reason']}")
+            note(_verdict(run))
     return next(filter(None, map(exit_status, runs)), 0)
 
 
@@ -144,6 +149,26 @@ def _one_run(parser: Parser) -> tuple[Json, bool]:
     parser.json_flag()
     args = parser.parse()
     return Transport().get(calls.run_path(args.id)), args.json
+
+
+def _verdict(run: Json) -> str:
+    verdict = f"Run {label(run)} {'ended as' if run['ended_at'] else 'is'} {run['state']}. {run['reason']}"
+    if run["array"] and run["state"] == "failed" and (failed := _failed_tasks(run)):
+        return f"{verdict} Those that did not complete: {listed(failed)}. See `rota why {run['id']}_{failed[0]}`."
+    return verdict
+
+
+def _tell_of_waiting(transport: Transport, name: str) -> None:
+    with suppress(RotaError):  # asking for the log then gives the error, or outlasts it
+        run = transport.get(calls.run_path(name))
+        if run["state"] == "pending" and not run["array"]:
+            note(_verdict(run))
+
+
+def _tell_of_silence(transport: Transport, name: str) -> None:
+    with suppress(RotaError):  # the log was read, so the command has done its work
+        run = transport.get(calls.run_path(name))
+        note(f"There is no output{'' if run['ended_at'] else ' yet'}. {_verdict(run)}")
 
 
 def _row(run: Json) -> tuple[object, ...]:
@@ -159,10 +184,10 @@ def _row(run: Json) -> tuple[object, ...]:
     )
 
 
-def _failed_tasks(array: Json) -> str:
+def _failed_tasks(array: Json) -> list[int]:
     """Among the latest thousand to end."""
     tasks = calls.history(Transport(), 1000, array=array["id"])
-    return listed(sorted(task["array_index"] for task in tasks if task["state"] != "completed"), 20)
+    return sorted(task["array_index"] for task in tasks if task["state"] != "completed")
 
 
 def _progress(run: Json) -> str | None:

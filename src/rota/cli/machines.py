@@ -54,10 +54,12 @@ def doctor(parser: Parser) -> int:
     if args.json:
         print_json(checks)
     else:
-        rows = []
+        rows, last_mend = [], None
         for check in checks:
             rows.append((check["status"], check["name"], check["detail"]))
-            rows += [("", "", check["mend"])] if check["mend"] else []
+            if mend := check["mend"]:
+                rows.append(("", "", "The same step mends this." if mend == last_mend else mend))
+            last_mend = mend
         print_table(("STATE", "CHECK", "FINDING"), rows)
     return int(any(check["status"] == "error" for check in checks))
 

@@ -203,6 +203,7 @@ COMMANDS = {
     "server": {
         "server start": "Start the server, and return when it is ready",
         "server stop": "Stop the server; running work goes on",
+        "server restart": "Stop it and start it, which reads config.toml again",
         "server status": "Say whether the server is running, and where",
         "server run": "Run the server in the foreground",
     },

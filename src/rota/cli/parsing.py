@@ -33,7 +33,7 @@ class Parser(argparse.ArgumentParser):
     def parse(self) -> argparse.Namespace:
         if sys.stdout:
             sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        return self.parse_args(self.arguments)
+        return self._whole(*self.parse_known_args(self.arguments))
 
     def parse_json_flag(self) -> bool:
         """For a command that takes nothing else."""
@@ -43,13 +43,29 @@ class Parser(argparse.ArgumentParser):
     def parse_settings(self, optional: bool = False) -> tuple[argparse.Namespace, dict[str, str]]:
         """For a command that ends in KEY=VALUE..."""
         self.add_argument("settings", metavar="KEY=VALUE", nargs="*" if optional else "+", default=[])
-        args = self.parse_intermixed_args(self.arguments)
+        args = self._whole(*self.parse_known_intermixed_args(self.arguments))
         if bad := next((text for text in args.settings if not all(text.partition("="))), None):
             self.error(f"{quoted(bad)} is not a setting. Write it like KEY=VALUE, with no spaces")
         return args, dict(text.split("=", 1) for text in args.settings)
 
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message[:1].upper()}{message[1:300]}. See `{self.prog} --help`.")
+
+    def _whole(self, args: argparse.Namespace, left_over: list[str]) -> argparse.Namespace:
+        if left_over:
+            typed = left_over[0].partition("=")[0]
+            if meant := self._nearest_option(typed):
+                raise BadInput(f"There is no option {quoted(typed)}. Did you mean --{meant}?")
+            self.error(f"unrecognized arguments: {' '.join(left_over)}")
+        return args
+
+    def _nearest_option(self, typed: str) -> str | None:
+        from difflib import get_close_matches
+
+        known = [name[2:] for action in self._actions for name in action.option_strings if name.startswith("--")]
+        if not typed.startswith("-") or typed.removeprefix("--") in known:  # a known one is left over after a --
+            return None
+        return next(iter(get_close_matches(typed.lstrip("-").lower()[:100], known, 1)), None)
 
 
 def count(text: str) -> int:

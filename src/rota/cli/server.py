@@ -1,4 +1,4 @@
-"""`rota server start`, `stop`, `status` and `run`."""
+"""`rota server start`, `stop`, `restart`, `status` and `run`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from rota.cli.display import note, print_fields, print_json
 from rota.client import sockets
-from rota.client.addresses import SHARED_HOME, Address, in_job_of, local_home
+from rota.client.addresses import SHARED_HOME, Address, find, in_job_of, local_home
 from rota.client.processes import ends_within
 from rota.client.transport import Interrupted, Transport
 from rota.model.errors import NotAllowed, Refused, RotaError
@@ -22,16 +22,44 @@ _STOP_PATIENCE = 30
 def server_start(parser: Parser) -> None:
     parser.json_flag()
     args, address = parser.parse(), Address(home=local_home())
+    _require_login(address)
+    if not _answers(address):
+        _require_root(str(address), "start")
+        _start(str(address))
+    _report(address, args.json)
+
+
+def server_restart(parser: Parser) -> None:
+    """Whatever would keep this caller from starting it is refused while it still runs."""
+    as_json = parser.parse_json_flag()
+    if url := find().url:
+        raise Refused(f"You are logged in to {url}. Run `rota server restart` on that server's machine.")
+    address = Address(home=local_home())
+    _require_login(address)
+    _require_root(str(address), "restart")
+    if _answers(address):
+        _stop(Transport(address, may_start=False))
+    _start(str(address))
+    _report(address, as_json)
+
+
+def _require_login(address: Address) -> None:
     if in_job_of(address):
         raise Refused("A server that a job started would end with that job. Start it from a login.")
-    if not _answers(address):
-        _start(str(address))
+
+
+def _require_root(home: str, verb: str) -> None:
+    if os.geteuid() != 0 and os.path.exists(home) and os.stat(home).st_uid == 0:
+        raise NotAllowed(f"The server in {home} is root's. Run `sudo rota server {verb}`.")
+
+
+def _report(address: Address, as_json: bool) -> None:
     status = Transport(address, may_start=False).get("/server")
-    if args.json:
+    if as_json:
         print_json({"running": True, **status})
     note(f"The server is running, as process {status['pid']}.")
     if status["config_changed"]:
-        note("Its config.toml has changed since it started. Run `rota server stop` first; running work goes on.")
+        note("Its config.toml has changed since it started. Run `rota server restart`; running work goes on.")
 
 
 def _answers(address: Address) -> bool:
@@ -41,8 +69,6 @@ def _answers(address: Address) -> bool:
 
 
 def _start(home: str) -> None:
-    if os.geteuid() != 0 and os.path.exists(home) and os.stat(home).st_uid == 0:
-        raise NotAllowed(f"The server in {home} is root's. Run `sudo rota server start`.")
     from rota.installation import releases, service
 
     if home == SHARED_HOME and releases.Release.current():
@@ -53,17 +79,20 @@ def _start(home: str) -> None:
 
 def server_stop(parser: Parser) -> None:
     parser.parse()
-    transport = Transport(may_start=False)
     try:
-        pid = transport.get("/server")["pid"]
+        _stop(Transport(may_start=False))
     except sockets.NoServer as error:
         note(str(error))
-        return
+    else:
+        note("The server has stopped. Running work goes on.")
+
+
+def _stop(transport: Transport) -> None:
+    pid = transport.get("/server")["pid"]
     with suppress(Interrupted):
         transport.post("/server/stop")
     if transport.address.home and not ends_within(pid, _STOP_PATIENCE):
         raise RotaError(f"The server, process {pid}, has not stopped after {_STOP_PATIENCE} seconds.")
-    note("The server has stopped. Running work goes on.")
 
 
 def server_status(parser: Parser) -> int:

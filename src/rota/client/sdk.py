@@ -327,6 +327,8 @@ class Client:
 
 
 def _id(run: RunId) -> str:
+    if isinstance(run, list | tuple | set):
+        raise BadInput("This takes one run. Call it for each, as in `for run in runs: client.wait(run)`.")
     return str(run.id if isinstance(run, Run) else run)
 
 
@@ -339,6 +341,8 @@ def _moment(at: datetime) -> str:
 
 
 def _submission(context: Mapping[str, Any], job: Job) -> dict[str, Any]:
+    if not isinstance(job, Mapping):
+        raise BadInput('Each job is a dict, as in {"command": ["python", "train.py"], "gpus": 1}.')
     command = job.get("command", ())
     if isinstance(command, str):
         raise BadInput('A command is a list of words, as in ["python", "train.py"].')

@@ -29,7 +29,7 @@ async def examine(home: Path, store: Store, pools: Pools) -> list[Check]:
 def config_check(home: Path, changed: bool) -> Check:
     path = home / "config.toml"
     if changed:
-        mend = "Run `rota server stop` and `rota server start`. Running work goes on."
+        mend = "Run `rota server restart`. Running work goes on."
         return Check("Config", Health.WARNING, f"{path} has changed since the server read it.", mend)
     return Check(
         "Config", Health.OK, f"{path} is in force." if path.exists() else f"There is no {path}, and none is needed."

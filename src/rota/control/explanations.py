@@ -41,6 +41,9 @@ class Explanations:
                 f"Held, because the rules changed while it waited. {run.reason} `rota release {run.label}` tries again."
             )
             return Forecast(reason, awaited=Awaited.OWNER)
+        if run.hold is Hold.RESTORED:
+            reason = f"Held, because it came from a backup and may have run since. `rota release {run.label}` frees it."
+            return Forecast(reason, awaited=Awaited.OWNER)
         if run.hold:
             who, awaited = ("its owner", Awaited.OWNER) if run.hold is Hold.OWNER else ("an admin", Awaited.ADMIN)
             return Forecast(f"Held by {who}, until `rota release {run.label}`.", awaited=awaited)

@@ -41,6 +41,16 @@ class Streams:
             raise NotFound(f"Run {run.label} has had no attempt {attempt}.")
         return run
 
+    def logged(self, principal: Principal, ref: RunRef, attempt: int | None = None) -> Run:
+        """As `readable`, for a caller who would take an empty log to mean that nothing was printed."""
+        run = self.readable(principal, ref, attempt)
+        if job := run.slurm_job:
+            raise NotFound(
+                f"Run {run.label} is Slurm's own job {job}, so Rota has no copy of its output.\n"
+                f"That is in the job's --output file on the cluster, by default slurm-{job}.out where it was submitted."
+            )
+        return run
+
     async def output(
         self, run_id: int, offset: int = 0, follow: bool = False, only: int | None = None
     ) -> AsyncGenerator[Chunk | Run, None]:

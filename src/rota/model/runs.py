@@ -129,6 +129,7 @@ class Hold(StrEnum):
     OWNER = "owner"
     ADMIN = "admin"
     RULES = "rules"  # they no longer allow it, and its reason says why
+    RESTORED = "restored"  # it was live in a backup, and may have run since
 
 
 @dataclass(frozen=True, slots=True)

@@ -89,7 +89,10 @@ def _refusal(request: Request, pool: str, nodes: Sequence[Node]) -> Refused | Un
     has = listed((f"{counted(count, 'node')} with {kind}" for kind, count in kinds.items()), 3) or "no nodes"
     way_out = "Ask for no more than that."
     if request.gpus.count and not any(node.slots for node in nodes):
-        way_out = "Leave out --gpus, or set simulated_gpus in the config.toml that `rota doctor` names, and restart."
+        way_out = (
+            "Leave out --gpus, or set simulated_gpus in the config.toml that `rota doctor` names, "
+            "and run `rota server restart`."
+        )
     elif request.gpus.model and not any(node.slots_for(request.gpus) for node in nodes):
         way_out = f"None of its GPUs is of the model {quoted(request.gpus.model)}. Name one that it has."
     return Refused(f"This can never fit: it needs {need or 'a node'}, and pool {pool} has {has}.\n{way_out}")

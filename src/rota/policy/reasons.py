@@ -110,7 +110,8 @@ class Forecasts:
             return "There is no estimate, because work ahead of it has no time limit."
         if site.pool.backfill is Backfill.EASY:
             return "There is no estimate, because easy backfill plans only the first run in line."
-        return f"There is no estimate yet: it is behind its owner's other runs, or the first {site.pool.depth}."
+        ahead = f"the first {counted(site.pool.depth, 'run')} in line"
+        return f"There is no estimate yet, because it is behind its owner's other runs, or behind {ahead}."
 
     def _capped(self, ask: Ask, cap: Cap) -> Forecast:
         scope = cap.scope

@@ -117,7 +117,8 @@ def _become(
         _execute(spec)
     except OSError as error:
         if error.errno == errno.ENOENT:
-            give_up(f"The program {program!r} was not found.", NOT_FOUND)
+            hint = " Leave out the quotes, or give a line of shell to `sh -c`." if " " in program else ""
+            give_up(f"The program {program!r} was not found.{hint}", NOT_FOUND)
         give_up(f"The program {program!r} cannot be run: {error.strerror}.", NOT_RUNNABLE)
 
 
