@@ -68,10 +68,12 @@ async def replies(spool: Spool, **request: object) -> AsyncGenerator[Any, None]:
         return
     try:
         writer.write(encode(request))
+        async for line in reader:
+            if line.endswith(b"\n"):
+                yield json.loads(line)
+    except ConnectionError:
         with suppress(ConnectionError):
-            async for line in reader:
-                if line.endswith(b"\n"):
-                    yield json.loads(line)
+            await writer.wait_closed()  # it has the same error, which asyncio logs unless it is taken
     finally:
         writer.close()
 
