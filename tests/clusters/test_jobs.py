@@ -48,6 +48,13 @@ def test_an_unchanged_two_node_script_exchanges_data_between_its_nodes(alice, si
     assert asked == [f"{alice.user.pw_name}|main|4|1G|5:00|kept"]
 
 
+def test_a_command_that_runs_on_every_node_can_itself_call_srun(alice):
+    first_only = '[ "$ROTA_NODE_RANK" != 0 ] || srun printenv SLURM_PROCID'
+    run = alice.submit("--pool", "hpc", "--nodes", "2", "--", "sh", "-c", first_only)
+    assert alice.finish(run)["state"] == "completed"
+    assert sorted(filter(str.isdigit, alice.logs(run).splitlines())) == ["0", "1"]
+
+
 def test_a_command_runs_on_every_node_after_the_pools_setup_and_its_words_stay_words(alice, site):
     alice("pool", "set", "hpc", 'setup=export FROM_SETUP="ready $#"')
     words, name = ["$(touch x)", "a b", ":", "'\";", "%j", "é"], "a|b $(touch y) `id`"

@@ -85,4 +85,5 @@ def _placed(
     task = remote.add("task", f"export {ranks}\nexec {shlex.join(command)}\n")  # srun would take a lone colon itself
     layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--kill-on-bad-exit", "--export=ALL"]
     cpus = [] if launch.request.tasks.count else [f"--cpus-per-task={whole_cores(shape.millicpus)}"]
-    return [cluster.programs["srun"], *layout, *cpus, *pyxis, "/bin/sh", task]
+    # Without --overlap this step holds the whole job, and an srun in the command would wait for ever.
+    return [cluster.programs["srun"], "--overlap", *layout, *cpus, *pyxis, "/bin/sh", task]
