@@ -137,7 +137,7 @@ class Story:
         assert bob.json("credits")["spent"] == pytest.approx(own["cost"] + bob.show(run)["cost"])
         assert own["cost"] > 0
         assert len(bob.json("ls", "--all")) == 2
-        assert not bob.logs(own["id"])
+        assert "Slurm" in bob("logs", own["id"], status=4).stderr
         assert "use scontrol" in bob("requeue", own["id"], status=3).stderr
 
     def users_are_confined_and_admins_are_not(self):

@@ -98,7 +98,7 @@ class Scheduler:
             self._deferrals.release(now := time.time())
             settled = self._settled
             self._wake.clear()
-            hasty = time.monotonic() < self._hasty_until and not self._asked
+            hasty = _ticks() < self._hasty_until and not self._asked
             self._asked = False
             if self._queue:
                 await self._pass(now, hasty)
@@ -132,7 +132,7 @@ class Scheduler:
         return snapshot, asks
 
     async def _pass(self, now: float, hasty: bool) -> None:
-        rules, began = self._rules, time.monotonic()
+        rules, began = self._rules, _ticks()
         if hasty:
             self._wake_later()
         snapshot, asks = self._snapshot(self._queue.groups(), now)
@@ -142,7 +142,7 @@ class Scheduler:
             return
         if not hasty:
             self._outlook = Outlook(asks, Forecasts(snapshot, planned, now))
-            self._hasty_until = time.monotonic() + min(_HASTE * (time.monotonic() - began), _BURST)
+            self._hasty_until = _ticks() + min(_HASTE * (_ticks() - began), _BURST)
         for start in planned.starts:
             # Since the snapshot, the run may have left the queue or been changed.
             if (claim := self._queue.claim_of(start.run_id)) and asks.get(claim) == start.ask:
@@ -156,3 +156,7 @@ class Scheduler:
     def _awaited(self, run_id: int) -> Awaited | None:
         forecast = self.forecast(self._live[run_id])
         return forecast.awaited if forecast else None
+
+
+def _ticks() -> float:
+    return asyncio.get_running_loop().time()
