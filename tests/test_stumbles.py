@@ -33,6 +33,9 @@ def test_a_restart_reads_the_config_and_keeps_running_work(lab):
     gate = lab.gate()
     run = lab.submit(*gate.command())
     lab.reach(run, "running")
+    pid = lab.pid
+    assert "cpuz" in lab.configure("[local]\ncpuz = 2")("server", "restart", status=2).stderr
+    assert lab.pid == pid
     lab.configure(FOUR_GPUS.replace("count = 4", "count = 2"))
     assert (
         "logged in to"

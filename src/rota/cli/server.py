@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 
 from rota.cli.display import note, print_fields, print_json
@@ -10,7 +11,7 @@ from rota.client import sockets
 from rota.client.addresses import SHARED_HOME, Address, find, in_job_of, local_home
 from rota.client.processes import ends_within
 from rota.client.transport import Interrupted, Transport
-from rota.model.errors import NotAllowed, Refused, RotaError
+from rota.model.errors import BadInput, NotAllowed, Refused, RotaError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,9 +39,18 @@ def server_restart(parser: Parser) -> None:
     _require_login(address)
     _require_root(str(address), "restart")
     if _answers(address):
+        _require_sound_config(str(address))
         _stop(Transport(address, may_start=False))
     _start(str(address))
     _report(address, as_json)
+
+
+def _require_sound_config(home: str) -> None:
+    import subprocess
+
+    command = [sys.executable, "-P", "-m", "rota.config", os.path.join(home, "config.toml")]
+    if (check := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
+        raise BadInput(f"{check.stderr.strip()}\nThe server was left running.")
 
 
 def _require_login(address: Address) -> None:
