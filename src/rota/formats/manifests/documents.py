@@ -65,7 +65,7 @@ class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Every scalar is read back as text, so a number needs no quotes."""
         if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
-            return self.represent_scalar(self.resolve(yaml.ScalarNode, text, (True, False)), text)  # type: ignore[no-untyped-call]
+            return self.represent_scalar(self.resolve(yaml.ScalarNode, text, (True, False)), text)
         return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
 
 
