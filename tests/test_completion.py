@@ -55,6 +55,7 @@ def test_tab_completes_in_a_real_shell(lab, shell):
             assert completed("rota submit --name 'a b' --preem") == ["submit", "--name", "a b", "--preemptible"]
             assert completed("rota query --format=j") == ["query", "--format=json"]
             assert completed("rota run --pool ") == ["run", "--pool", "local"]
+            assert completed("rota limits set max_r\t2h gpue") == ["limits", "set", "max_runtime=2h", "gpueq="]
             assert completed("rota logs -f ") == ["logs", "-f", str(run)]
             assert completed("rota submit my") == ["submit", "my train.sh"]
             assert completed("rota retire my") == ["retire", "my"]
@@ -80,6 +81,10 @@ def test_every_command_offers_its_own_options_and_starts_no_server(here):
         ("rota help key ", ["add", "list", "remove"]),
         ("rota limits ", ["--help", "--json", "--user", "-h", "list", "set"]),
         ("rota server enforce o", ["off", "on"]),
+        ("rota limits set --team vision runs=2 total.m", ["total.memory=", "total.monthly_credits="]),
+        ("rota limits set --default runs=", None),
+        ("rota pool set local price.g", ["price.gpu="]),
+        ("rota cluster create lab ", None),
         ("rota query --format 'j", ["json"]),
         ("rota no-such-command ", []),
         ("rota run --name --json --po", ["--pool"]),

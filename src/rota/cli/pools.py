@@ -141,8 +141,9 @@ def pool_remove(parser: Parser) -> None:
 def pool_set(parser: Parser) -> None:
     parser.epilog = (
         "Keys: order (fifo, fairshare, responsive), backfill (conservative, easy, none), depth, teams, budget, "
-        "aliases (partitions that mean this pool in Slurm scripts, or *), "
-        "price.gpu, price.gpu.MODEL, price.cpu, price.memory. `none` lifts teams, a budget or a price."
+        "aliases (partitions that mean this pool in Slurm scripts, or *), reclaim (always, wanted), reclaim_jobs, "
+        "price.gpu, price.gpu.MODEL, price.cpu, price.memory, price.volume, and those of its engine. "
+        "`none` lifts teams, a budget or a price."
     )
     parser.add_argument("name", metavar="NAME")
     args, settings = parser.parse_settings()

@@ -104,6 +104,7 @@ KEYS = {
         parse_credits, lambda value: format_credits(int(value)), True, lambda value: _decimal(value / CREDIT)
     ),
 }
+TOTAL_KEYS = tuple(TOTAL + name for name, key in KEYS.items() if key.totals)
 HELD_KEYS = ("gpueq", "runs", "cpus", "memory")  # those that count what is held at once
 
 

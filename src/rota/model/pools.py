@@ -13,10 +13,11 @@ from rota.model.units import parse_count
 
 DEFAULT_POOL = "local"
 
-KEYS = (
-    "order, backfill, depth, reclaim, reclaim_jobs, teams, aliases, budget, "
-    "price.gpu, price.gpu.MODEL, price.cpu, price.memory, price.volume"
-)
+KEY_NAMES = (
+    *("order", "backfill", "depth", "reclaim", "reclaim_jobs", "teams", "aliases", "budget"),
+    *("price.gpu", "price.gpu.MODEL", "price.cpu", "price.memory", "price.volume"),
+)  # that every pool has
+KEYS = ", ".join(KEY_NAMES)
 MAX_SETTING = 64 << 10
 
 Choice = TypeVar("Choice", bound=StrEnum)

@@ -4,8 +4,11 @@ _rota() {
     {
         read -r kind
         while IFS=$'\t' read -r word _; do
-            # To bash, what follows an = is a word of its own.
-            [[ $COMP_WORDBREAKS != *=* ]] || word=${word#*=}
+            if [[ $word == *= ]]; then # its value comes next
+                compopt -o nospace 2>/dev/null
+            elif [[ $COMP_WORDBREAKS == *=* ]]; then # to bash, what follows an = is a word of its own
+                word=${word#*=}
+            fi
             COMPREPLY+=("$word")
         done
     } < <("${1/#\~\//$HOME/}" completion --line "${COMP_LINE:0:COMP_POINT}" 2>/dev/null)

@@ -83,7 +83,19 @@ def _within(command: str, typed: list[str], begun: str) -> Words | None:
         return values and {f"{option}={word}": meaning for word, meaning in values.items()}
     if begun.startswith("-") or not places:
         return {name: (each.help or "").replace("%%", "%") for name, each in options.items()}
+    if places[0].dest == "settings":
+        return None if equals else _keys(command)
     return _values(command, places[0])
+
+
+def _keys(command: str) -> Words | None:
+    from rota.model import limits, pools  # which would slow every other Tab
+
+    if command == "limits set":
+        return {f"{key}=": "" for key in (*limits.KEYS, *limits.TOTAL_KEYS)}
+    if command in ("pool add", "pool set"):
+        return {f"{key}=": "" for key in pools.KEY_NAMES if key.islower()}  # capitals stand for a name
+    return None
 
 
 def _values(command: str, argument: argparse.Action) -> Words | None:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from rota.formats.manifests.documents import Document, Path
 from rota.formats.manifests.schemas import Schema, Some, Text, at, check
 from rota.model.aliases import parse_aliases
-from rota.model.limits import KEYS, TOTAL, LimitSet, parse_setting
+from rota.model.limits import KEYS, TOTAL, TOTAL_KEYS, LimitSet, parse_setting
 from rota.model.manifests import Roster, scope_named
 from rota.model.people import Team
 from rota.model.pools import DEFAULT_POOL, Backfill, Order, Pool, Reclaim
@@ -43,10 +43,8 @@ def _with_keys(name: str, keys: Iterable[str], **others: Any) -> type[BaseModel]
     return create_model(name, __config__=ConfigDict(extra="forbid"), **fields, **others)
 
 
-_TOTALS = [name for name, key in KEYS.items() if key.totals]
-LimitsBody = _with_keys(
-    "Limits", [*KEYS, *(TOTAL + name for name in _TOTALS)], total=(_with_keys("Totals", _TOTALS), None)
-)
+_Totals = _with_keys("Totals", (name.removeprefix(TOTAL) for name in TOTAL_KEYS))
+LimitsBody = _with_keys("Limits", [*KEYS, *TOTAL_KEYS], total=(_Totals, None))
 
 
 def read_team(name: str, body: Any, document: Document) -> Roster:

@@ -7,7 +7,7 @@ from rota.console.fields import Fields, checked
 from rota.console.visits import Routes, Visit
 from rota.model.credits import parse_credits
 from rota.model.errors import BadInput
-from rota.model.limits import DEFAULT, KEYS, TOTAL, Scope, key_of
+from rota.model.limits import DEFAULT, KEYS, TOTAL_KEYS, Scope, key_of
 from rota.model.units import parse_span
 from rota.model.words import format_credits
 
@@ -26,7 +26,7 @@ async def limits(visit: Visit) -> Response:
     return visit.page(
         "admin/limits.html",
         limits=[(limit, key_of(limit.key)) for limit in control.limits.everything(visit.principal)],
-        keys=[*KEYS, *(TOTAL + name for name, key in KEYS.items() if key.totals)],
+        keys=[*KEYS, *TOTAL_KEYS],
         scopes=scopes,
         budgets=[each for each in statements if each.allowance is not None and each.payer.kind != "member"],
         pools=[state.pool for state in control.pools],
