@@ -7,6 +7,7 @@ import pytest
 
 import rota
 from rota.cli.parsing import Parser
+from rota.formats.environments import job_environment
 from rota.model.errors import BadInput
 from rota.supervisor import liaison
 from tests.support.lab import FOUR_GPUS
@@ -117,3 +118,8 @@ def test_a_node_can_be_named_with_its_pool(lab):
 def test_a_cluster_folder_with_an_unset_variable_is_refused():
     with pytest.raises(OSError, match="does not set"):
         liaison.surroundings("$NO_SUCH_SCRATCH/rota")
+
+
+@pytest.mark.parametrize("variable", ["ROTA_PROXY_TOKEN", "ROTA_SCRIPT_DIR"])
+def test_a_job_does_not_inherit_what_was_set_for_the_run_that_submits_it(variable):
+    assert job_environment({variable: "theirs", "MODE": "fast"}, {}) == {"MODE": "fast", "PYTHONUNBUFFERED": "1"}

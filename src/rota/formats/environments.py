@@ -16,7 +16,8 @@ _NOT_INHERITED = re.compile(
     r"|[^=]*=(?s:.*)"  # a name that is empty or holds `=`, which no variable can have
     r"|ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
     r"|ROTA_(?:METRICS|PARAMETERS|PARAM_.*|SWEEP_METRIC|TEAM_WORKSPACE|OUTPUTS|SCRATCH)"
-    r"|ROTA_SECRETS|ROTA_BUCKET_.*|ROTA_DATABASE_URL|SLURMD?_(?!CONF).*|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+    r"|ROTA_(?:SECRETS|BUCKET_.*|DATABASE_URL|PROXY_TOKEN|SCRIPT_DIR)"
+    r"|SLURMD?_(?!CONF).*|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
 # Inside a job these are that job's rendezvous. In a plain shell, someone has set them on purpose.
 _OF_A_JOB = re.compile(r"PET_.*|TORCHELASTIC_.*|MASTER_(?:ADDR|PORT)|(?:LOCAL_|GROUP_|ROLE_)?(?:RANK|WORLD_SIZE)")
