@@ -87,6 +87,7 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(clean, typed):
         ("drain: 1m", "volumes: cache:/cache", "line 5: .*one replica, or add :ro"),
         ("MODE: fast", "PORT: 80", "line 10: .*use servicePort"),
         ("  run: serve", "  # run: serve", "line 4: .*nothing to run"),
+        ('run: serve --port "$PORT"', r'run: "serve\0"', "line 4: The command holds a NUL"),
         ("path: exports", "path: ../other", r"line 18: .*has \.\. in it"),
         ("cpu: 2000m", "gpu: 1", "line 26: .*Take out gpu"),
         ("dataos://results", "s3://results", "line 29: .*Write it like dataos://results"),

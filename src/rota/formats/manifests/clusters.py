@@ -7,11 +7,11 @@ from pydantic import BeforeValidator, Field
 
 from rota.formats.manifests.documents import Document
 from rota.formats.manifests.schemas import Schema, Some, Text, check, filled, parsed
-from rota.formats.manifests.steps import Resources
+from rota.formats.manifests.steps import Resources, write_amounts
 from rota.model.buckets import checked_bucket_name, inner_path
 from rota.model.errors import BadInput, quoted
 from rota.model.services import DEFAULT_CLUSTER, Cluster, Depot
-from rota.model.units import MIB, parse_span
+from rota.model.units import parse_span
 from rota.model.words import format_duration
 
 _MOST_DEPOTS = 24
@@ -74,14 +74,9 @@ def read_cluster(name: str, body: Any, document: Document) -> Cluster:
 
 
 def write_cluster(cluster: Cluster) -> dict[str, Any]:
-    memory = cluster.memory
-    limits = {
-        "cpu": cluster.millicpus and f"{cluster.millicpus}m",
-        "memory": memory and (f"{memory}B" if memory % MIB else f"{memory // MIB}Mi"),
-    }
     engines = {
         "replicas": str(cluster.replicas),
-        "resources": filled({"limits": filled(limits)}),
+        "resources": filled({"limits": write_amounts(cluster.millicpus, cluster.memory)}),
         "depots": [{"address": f"dataos://{name}"} for name in cluster.depots],
         "idleTimeout": format_duration(cluster.idle),
     }

@@ -60,10 +60,8 @@ def read(name: str, body: Any, document: Document) -> Service:
     if "PORT" in given.envs:
         text = "Rota sets PORT, to a port that is free for each replica. For a fixed one, use servicePort."
         raise document.error(("service", "envs", "PORT"), text)
-    try:
+    with at(document, ("service",)):
         request, environment = replace(given.request(name, 0), kind=Kind.SERVICE), given.environment()
-    except BadInput as error:
-        raise document.error(("service",), str(error)) from None
     door = given.ingress
     listens = door.enabled or given.service_port or given.health
     health = Health(**dict(given.health or _Health())) if listens else None

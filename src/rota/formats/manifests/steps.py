@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rota.formats.environments import job_environment
+from rota.formats.environments import check_strings, job_environment
 from rota.formats.fields import image_name, memory_size
 from rota.formats.manifests.schemas import Exact, Schema, Some, Text, Variables, filled, parsed
 from rota.formats.mounts import read_mounts
@@ -93,9 +93,11 @@ class Spec(Schema):
         """A run has one amount of each thing, and is held to it. So a limit wins over a request."""
         container, asked, most = self.stack_spec, self.resources.requests, self.resources.limits
         words = (*container.command, *container.arguments) if container else ()
+        command = words or (*_SHELL, self.run or "")
+        check_strings("The command", list(command))
         return Request(
             name=name,
-            command=words or (*_SHELL, self.run or ""),
+            command=command,
             folder="",
             compute=self.compute,
             image=container.image if container else None,
@@ -115,12 +117,16 @@ class Spec(Schema):
         return job_environment({}, {name: value or "" for name, value in self.envs.items()})
 
 
+def write_amounts(millicpus: int | None, memory: int | None) -> dict[str, Any]:
+    size = memory and (f"{memory}B" if memory % MIB else f"{memory // MIB}Mi")
+    return filled({"cpu": millicpus and f"{millicpus}m", "memory": size})
+
+
 def write_spec(request: Request, environment: Mapping[str, str]) -> dict[str, Any]:
-    command, gpus, memory = list(request.command), request.gpus, request.memory
+    command, gpus = list(request.command), request.gpus
     short = len(command) == 3 and request.command[:2] == _SHELL and command[2].strip()
     amounts = {
-        "cpu": request.millicpus and f"{request.millicpus}m",
-        "memory": memory and (f"{memory}B" if memory % MIB else f"{memory // MIB}Mi"),
+        **write_amounts(request.millicpus, request.memory),
         "gpu": gpus.count and (f"{gpus.model}:{gpus.count}" if gpus.model else str(gpus.count)),
     }
     container = {"image": request.image} | ({} if short else {"command": command[:1], "arguments": command[1:]})

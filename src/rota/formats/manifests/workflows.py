@@ -10,7 +10,6 @@ from zoneinfo import available_timezones
 from cronsim import CronSim, CronSimError
 from pydantic import Field
 
-from rota.formats.environments import check_strings
 from rota.formats.manifests.documents import Document, Path
 from rota.formats.manifests.schemas import Schema, Some, Text, at, check, filled, parsed, suggestion
 from rota.formats.manifests.steps import Spec, write_spec
@@ -119,7 +118,6 @@ def _read_step(workflow: str, step: _Step, paths: dict[str, Path], document: Doc
         raise document.error((*path, "dependencies"), f"there is no step {quoted(unknown)}. {close}")
     with at(document, (*path, "spec")):
         request = step.spec.request(f"{workflow}/{step.name}", step.retry.count if step.retry else 0)
-        check_strings("The command", list(request.command))
         return Step(step.name, request, step.spec.environment(), names, step.title, step.description)
 
 
