@@ -123,3 +123,8 @@ def test_a_cluster_folder_with_an_unset_variable_is_refused():
 @pytest.mark.parametrize("variable", ["ROTA_PROXY_TOKEN", "ROTA_SCRIPT_DIR"])
 def test_a_job_does_not_inherit_what_was_set_for_the_run_that_submits_it(variable):
     assert job_environment({variable: "theirs", "MODE": "fast"}, {}) == {"MODE": "fast", "PYTHONUNBUFFERED": "1"}
+
+
+def test_doctor_shows_an_error_of_two_lines_as_text(lab):
+    found = lab("doctor", env={"ROTA_HOME": None, "ROTA_POD_IP": "127.0.0.1"}, status=1).stdout
+    assert "by itself. Set ROTA_URL" in found

@@ -43,7 +43,7 @@ def test_each_step_of_its_life_and_what_it_holds_meanwhile(lab):
     with lab.start("deploy", "box", "--gpus", 4) as waiter:
         until(lambda: "is waiting" in waiter.stderr.readline())
         waiter.send_signal(signal.SIGINT)
-        assert "`rota retire box` gives it up" in waiter.stderr.read()
+        assert "\nbox will still start. `rota retire box` gives it up" in waiter.stderr.read()
     assert "with 4 GPUs, and that cannot be changed" in lab("deploy", "box", "--gpus", 1, status=3).stderr
     assert "is pending" in lab("exec", "box", "--", "true", status=3).stderr
     gate.open()

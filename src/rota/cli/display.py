@@ -29,6 +29,11 @@ def note(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
+def one_line(error: Exception) -> str:
+    """For where an error's second line would be shown as an escape."""
+    return " ".join(str(error).splitlines())
+
+
 def plain(value: object) -> str:
     """Other people's text must not be able to drive this terminal."""
     text = "-" if value is None else str(value)

@@ -93,7 +93,8 @@ def _enter(args: Namespace, opening: Json, terminal: bool) -> int:
 def _tell_of_stop(name: str) -> None:
     with suppress(RotaError):
         if (run := Transport().get(run_path(name)))["state"] not in ("running", "paused"):
-            note(f"\n{name}: {run['reason']}")
+            note("")  # the cursor is still after a prompt
+            note(f"{name}: {run['reason']}")
 
 
 def _leave(restore: ExitStack, number: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rota.cli.display import note, plain, print_json
+from rota.cli.display import note, one_line, plain, print_json
 from rota.client import calls, shipping
 from rota.client.transport import Transport
 from rota.model.errors import NotFound, RotaError
@@ -26,7 +26,7 @@ def fetch(parser: Parser) -> int:
         try:
             unpacked = shipping.fetch(transport, each, args.to)
         except NotFound as error:  # one task with no outputs does not keep the rest away
-            note(f"rota: {error}")
+            note(f"rota: {one_line(error)}")
             status = error.exit_status
             continue
         files += unpacked.files
@@ -49,7 +49,8 @@ def bring_back(transport: Transport, run: Json) -> bool:
         try:
             remark = shipping.fetch(transport, run, shipment["folder"]).remark
         except (RotaError, OSError) as error:
-            note(f"rota: Its outputs could not be fetched: {str(error).rstrip('.')}. Try `rota fetch {run['id']}`.")
+            why = one_line(error).rstrip(".")
+            note(f"rota: Its outputs could not be fetched: {why}. Try `rota fetch {run['id']}`.")
             return False
     if remark:
         note(remark)

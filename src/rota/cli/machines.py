@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rota.cli.display import note, plain, print_json, print_table
+from rota.cli.display import note, one_line, plain, print_json, print_table
 from rota.client.transport import Transport
 from rota.model.errors import RotaError
 from rota.model.words import format_size
@@ -50,7 +50,7 @@ def doctor(parser: Parser) -> int:
     try:
         checks = Transport().get("/doctor")
     except RotaError as error:
-        checks = [{"name": "Server", "status": "error", "detail": str(error), "mend": None}]
+        checks = [{"name": "Server", "status": "error", "detail": one_line(error), "mend": None}]
     if args.json:
         print_json(checks)
     else:

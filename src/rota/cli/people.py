@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from rota.cli.display import note, print_listing
+from rota.cli.display import note, one_line, print_listing
 from rota.client.transport import Transport, segment
 from rota.model.errors import BadInput, Refused
 
@@ -27,7 +27,7 @@ def user_add(parser: Parser) -> int:
                     f"This machine has no Unix account {name}, so they cannot run jobs until given --account or --uid."
                 )
         except (BadInput, Refused) as error:
-            note(f"rota: {' '.join(str(error).splitlines())}")
+            note(f"rota: {one_line(error)}")
             status = status or error.exit_status
     return status
 

@@ -168,7 +168,8 @@ def see_started(transport: Transport, run: Json, wait: bool) -> Json:
         try:
             run, patience = transport.get(reservations.path(run["id"]), wait=patience), _RETELL
         except KeyboardInterrupt:
-            note(f"\n{handle(run)} will still start. `rota retire {handle(run)}` gives it up.")
+            note("")  # the cursor is still after the ^C
+            note(f"{handle(run)} will still start. `rota retire {handle(run)}` gives it up.")
             raise
         if run["state"] == "pending" and run["waiting_for"] != told:
             told = run["waiting_for"]

@@ -6,7 +6,7 @@ import os
 import sys
 from contextlib import suppress
 
-from rota.cli.display import note, print_fields, print_json
+from rota.cli.display import note, one_line, print_fields, print_json
 from rota.client import sockets
 from rota.client.addresses import SHARED_HOME, Address, find, in_job_of, local_home
 from rota.client.processes import ends_within
@@ -92,7 +92,7 @@ def server_stop(parser: Parser) -> None:
     try:
         _stop(Transport(may_start=False))
     except sockets.NoServer as error:
-        note(str(error))
+        note(one_line(error))
     else:
         note("The server has stopped. Running work goes on.")
 
@@ -113,7 +113,7 @@ def server_status(parser: Parser) -> int:
     except sockets.NoServer as error:
         if args.json:
             print_json({"running": False, "pid": None, "url": None, "home": transport.address.home})
-        note(str(error))
+        note(one_line(error))
         return 1
     if args.json:
         print_json({"running": True, **status})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rota.cli.display import note, print_json
+from rota.cli.display import note, one_line, print_json
 from rota.cli.inspecting import label
 from rota.client import calls
 from rota.client.transport import Transport
@@ -56,7 +56,7 @@ def _apply(action: str, args: Namespace, **query: object) -> int:
         try:
             run = transport.call("POST", calls.run_path(each, f"/{action}"), None, query, action != "requeue")
         except RotaError as error:
-            note(f"rota: {' '.join(str(error).splitlines())}")
+            note(f"rota: {one_line(error)}")
             status = status or error.exit_status
             continue
         runs.append(run)
