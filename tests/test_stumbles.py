@@ -128,3 +128,14 @@ def test_a_job_does_not_inherit_what_was_set_for_the_run_that_submits_it(variabl
 def test_doctor_shows_an_error_of_two_lines_as_text(lab):
     found = lab("doctor", env={"ROTA_HOME": None, "ROTA_POD_IP": "127.0.0.1"}, status=1).stdout
     assert "by itself. Set ROTA_URL" in found
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(lab):
+    lab.submit("--hold", "--name", "模型", "--", "true")
+    for command in (["ls"], ["squeue", "-o", "%j"], ["sacct", "-P"]):
+        assert r"\u6a21\u578b" in lab(*command, env={"PYTHONIOENCODING": "cp1252"}).stdout
+
+
+@pytest.mark.parametrize("command", [["artifacts", 1000], ["volume", "resize", "cache", "2G"]])
+def test_a_misspelt_option_among_other_arguments_gets_a_hint(lab, command):
+    assert "Did you mean --json?" in lab(*command, "--josn", status=2).stderr

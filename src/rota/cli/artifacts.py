@@ -14,7 +14,7 @@ def artifacts(parser: Parser) -> None:
     parser.add_argument("names", metavar="NAME", nargs="*", default=[], help="only these files or folders")
     parser.add_argument("--to", metavar="FOLDER", help="fetch them there, in place of files of the same names")
     parser.json_flag()
-    args, transport = parser.parse_intermixed_args(parser.arguments), Transport()
+    args, transport = parser.parse_mixed(), Transport()
     found = chosen(transport, args.id, args.names)
     if not found and not args.json:
         note(f"Run {args.id} has no artifacts. They are the files that it writes in $ROTA_OUTPUTS.")
@@ -38,7 +38,7 @@ def artifacts_remove(parser: Parser) -> None:
     parser.epilog = "A run must have ended. An array's id means each of its tasks that has."
     parser.add_argument("ids", metavar="ID", nargs="+")
     parser.flag("-y", "--yes", help="do not ask first")
-    args, transport = parser.parse_intermixed_args(parser.arguments), Transport()
+    args, transport = parser.parse_mixed(), Transport()
     for run in args.ids:  # a file's name here must not cost the whole folder of the run before it
         transport.get(run_path(run))
     if not args.yes:

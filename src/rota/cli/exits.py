@@ -22,6 +22,7 @@ def exit_status(run: Json) -> int:
 def exit_with(command: Callable[[], int | None], program: str) -> NoReturn:
     if sys.stdout is None:  # it was closed, and the next file to be opened would take its place
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = command() or 0
         sys.stdout.flush()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 
 from rota.model.errors import BadInput, quoted
 
@@ -31,9 +30,11 @@ class Parser(argparse.ArgumentParser):
         self.flag("--json", help="print JSON")
 
     def parse(self) -> argparse.Namespace:
-        if sys.stdout:
-            sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         return self._whole(*self.parse_known_args(self.arguments))
+
+    def parse_mixed(self) -> argparse.Namespace:
+        """For a command whose options may stand between its other arguments."""
+        return self._whole(*self.parse_known_intermixed_args(self.arguments))
 
     def parse_json_flag(self) -> bool:
         """For a command that takes nothing else."""
@@ -43,7 +44,7 @@ class Parser(argparse.ArgumentParser):
     def parse_settings(self, optional: bool = False) -> tuple[argparse.Namespace, dict[str, str]]:
         """For a command that ends in KEY=VALUE..."""
         self.add_argument("settings", metavar="KEY=VALUE", nargs="*" if optional else "+", default=[])
-        args = self._whole(*self.parse_known_intermixed_args(self.arguments))
+        args = self.parse_mixed()
         if bad := next((text for text in args.settings if not all(text.partition("="))), None):
             self.error(f"{quoted(bad)} is not a setting. Write it like KEY=VALUE, with no spaces")
         return args, dict(text.split("=", 1) for text in args.settings)

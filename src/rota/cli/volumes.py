@@ -40,7 +40,7 @@ def volume_resize(parser: Parser) -> None:
     parser.add_argument("bare_size", metavar="SIZE", nargs="?", help="such as 200G")
     parser.add_argument("--size", help="the same")
     parser.json_flag()
-    args = parser.parse_intermixed_args(parser.arguments)
+    args = parser.parse_mixed()
     if bool(args.size) == bool(args.bare_size):
         parser.error("give its new size once, as in --size 200G")
     _tell(Transport().patch(_path(args.name), {"size": args.size or args.bare_size}), args.json, "is resized")

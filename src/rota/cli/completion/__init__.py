@@ -1,6 +1,5 @@
 """`rota completion`. Each shell's script asks this command again at every Tab, so none goes stale."""
 
-import sys
 from pathlib import Path
 
 from rota.cli.completion.suggestions import suggest
@@ -20,7 +19,6 @@ def completion(parser: Parser) -> None:
 
 def _answer(line: str) -> None:
     """`files`, or else `words` and then a line for each: the word, a tab and what it means."""
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     found = suggest(line)
     print("files" if found is None else "words")
     for word, meaning in (found or {}).items():
