@@ -2,7 +2,7 @@
 
 import shlex
 
-from rota.cli.main import COMMANDS
+from rota.cli.main import SUMMARIES
 from rota.dialect.shims import MARK
 
 _GROUPS = ("container ", "image ", "project init", "project launch")
@@ -17,9 +17,7 @@ _RENAMED = {
 
 def programs(python: str) -> dict[str, bytes]:
     """By name."""
-    known = [name for commands in COMMANDS.values() for name in commands]
-    names = {name.replace(" ", "-"): name for name in known if name.startswith(_GROUPS)}
-    names |= {program: name for program, name in _RENAMED.items() if name in known}
+    names = {name.replace(" ", "-"): name for name in SUMMARIES if name.startswith(_GROUPS)} | _RENAMED
     return {program: _script(python, name) for program, name in names.items()}
 
 

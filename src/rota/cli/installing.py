@@ -6,6 +6,7 @@ import sys
 
 from rota.cli.display import note
 from rota.cli.parsing import Parser
+from rota.cli.questions import can_ask
 from rota.client.addresses import local_home
 from rota.model.errors import NotAllowed, Refused
 
@@ -72,7 +73,7 @@ def _parse(parser: Parser) -> argparse.Namespace:
 
 
 def _offer_fairshare() -> bool:
-    if not (os.isatty(0) and os.isatty(2)):
+    if not can_ask():
         return False
     print("Put those who have used least first in the queue (fairshare)? [Y/n] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().lower().replace(" ", "") in ("\n", "y\n", "yes\n")

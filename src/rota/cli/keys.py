@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from rota.cli.display import local_time, note, print_json, print_listing
+from rota.cli.inputs import read_file
 from rota.client.transport import Transport
 from rota.model.errors import BadInput, quoted
 from rota.model.text import decode
@@ -57,11 +57,6 @@ def add(transport: Transport, given: str) -> list[Json]:
 
 
 def _read(path: str) -> str:
-    try:
-        with sys.stdin.buffer if path == "-" else open(os.path.expanduser(path), "rb") as file:
-            data = file.read(_MAX_FILE + 1)
-    except OSError as error:
-        raise BadInput(f"{quoted(path)} cannot be read: {error.strerror}.") from None
-    if len(data) > _MAX_FILE:
+    if len(data := read_file(os.path.expanduser(path), _MAX_FILE)) > _MAX_FILE:
         raise BadInput(f"{quoted(path)} is larger than the limit of 256K, so it is no list of keys.")
     return decode(data)

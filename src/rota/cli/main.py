@@ -168,7 +168,7 @@ COMMANDS = {
     "shims": {"shims install": "Write sbatch, srun, squeue and Slurm's other commands in a folder"},
     "completion": {"completion": "Print the script that makes Tab complete Rota's commands"},
     "resources": {
-        "apply": "Make computes, pools, teams and limits as a manifest says",
+        "apply": "Make workflows, services, pools and the rest as manifests say",
         "get": "List them, or print them as manifests",
         "delete": "Delete them",
         "template": "Print an example of a manifest or a task",

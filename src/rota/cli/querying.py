@@ -7,10 +7,12 @@ import itertools
 import sys
 
 from rota.cli.display import note, plain
+from rota.cli.inputs import read_file
 from rota.client import calls
 from rota.client.transport import Transport
-from rota.model.errors import BadInput, TooLarge, quoted
+from rota.model.errors import TooLarge
 from rota.model.sizes import MAX_SQL
+from rota.model.text import decode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,14 +47,7 @@ def query(parser: Parser) -> None:
 
 
 def _read(path: str) -> str:
-    from rota.model.text import decode
-
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(MAX_SQL + 1)
-    except OSError as error:
-        raise BadInput(f"The file {quoted(path)} cannot be read: {error.strerror}.") from None
-    if len(data) > MAX_SQL:
+    if len(data := read_file(path, MAX_SQL)) > MAX_SQL:
         raise TooLarge(f"The query is longer than the limit of {MAX_SQL >> 20}M.")
     return decode(data)
 

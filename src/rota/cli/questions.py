@@ -31,6 +31,10 @@ def confirm_removal(what: str) -> None:
     """This one has no default: without a terminal it is refused."""
     if not os.isatty(0):
         raise BadInput(f"This removes {what}. With no terminal to ask at, add --yes.")
-    print(f"Remove {what}? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    if not agrees(f"Remove {what}?"):
         raise Refused("Nothing was removed.")
+
+
+def agrees(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

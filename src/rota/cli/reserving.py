@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from argparse import BooleanOptionalAction
 
 from rota.cli import project_paths
 from rota.cli.display import local_time, note, print_json
+from rota.cli.questions import agrees, can_ask
 from rota.cli.submitting import parse_options
 from rota.client import calls, reservations
 from rota.client.transport import Transport
@@ -189,10 +189,8 @@ def confirm_loss(run: Json, yes: bool) -> None:
     if not run["image"] or not run["attempts"]:
         return
     note(f"What {handle(run)} has in /workspace, your home and its mounts is kept. Its other files are lost.")
-    if not yes and os.isatty(0) and os.isatty(2):
-        print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Refused("Nothing was changed.")
+    if not yes and can_ask() and not agrees("Go on?"):
+        raise Refused("Nothing was changed.")
 
 
 def handle(run: Json) -> str:

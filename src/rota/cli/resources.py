@@ -1,4 +1,4 @@
-"""`rota apply`, `get`, `delete` and `template`."""
+"""`rota apply`, `get`, `delete`, `template` and `schema`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from rota.cli.display import note, plain, print_json, print_table
+from rota.cli.inputs import read_file
 from rota.client.transport import Transport, segment
 from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.sizes import MAX_MANIFEST, MAX_MANIFESTS
@@ -121,14 +122,9 @@ def _is_manifest(name: str) -> bool:
 
 
 def _file(path: str) -> Json:
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(MAX_MANIFEST + 1)
-    except OSError as error:
-        raise BadInput(f"The file {quoted(path)} cannot be read: {error.strerror}.") from None
     return {
         "name": "stdin" if path == "-" else plain(path),
-        "content": binascii.b2a_base64(data, newline=False).decode(),
+        "content": binascii.b2a_base64(read_file(path, MAX_MANIFEST), newline=False).decode(),
     }
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from rota.cli.display import local_time, note, print_listing
+from rota.cli.inputs import read_file
 from rota.client.transport import Transport, segment
 from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.secrets import checked_secret_name
@@ -71,12 +71,7 @@ def ask_privately(what: str) -> str:
 def read_private(path: str | None) -> str:
     """A file, or stdin. One line loses the space around it; several, as in a key, keep their last newline."""
     most = 2 * MAX_SECRET + 8  # in UTF-16
-    try:
-        with open(sys.stdin.fileno() if path in (None, "-") else path or "", "rb") as file:
-            data = file.read(most + 1)
-    except OSError as error:
-        raise BadInput(f"{quoted(path or 'stdin')} cannot be read: {error.strerror}.") from None
-    if len(data) > most:
+    if len(data := read_file("-" if path is None else path, most)) > most:
         raise TooLarge(f"{quoted(path or 'stdin')} is larger than the limit of {MAX_SECRET >> 10}K.")
     text = decode(data)
     return text if "\n" in text.strip() else text.strip()
