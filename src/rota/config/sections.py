@@ -109,13 +109,20 @@ class Local(_Section):
     def settings(self) -> Settings:
         simulated = self.simulated_gpus
         cards = None if simulated is None else tuple(each.kinds() for each in simulated for _ in range(each.count))
-        ignored = tuple(self.ignore_processes)
-        marks = tuple(self.labels.items()), tuple(self.taints)
-        settings = Settings(
-            self.cpus, self.memory, cards, self.max_processes, self.outside_memory, ignored, *marks, self.enabled
+        return Settings(
+            millicpus=self.cpus,
+            memory=self.memory,
+            simulated_cards=cards,
+            max_processes=self.max_processes,
+            outside_memory=self.outside_memory,
+            ignore_processes=tuple(self.ignore_processes),
+            labels=tuple(self.labels.items()),
+            taints=tuple(self.taints),
+            enabled=self.enabled,
+            simulated_readings=self.simulated_readings,
+            workspace_paths=self.workspace_paths,
+            scratch=self.scratch,
         )
-        settings = replace(settings, workspace_paths=self.workspace_paths, scratch=self.scratch)
-        return replace(settings, simulated_readings=self.simulated_readings)
 
 
 class Containers(_Section):
@@ -150,12 +157,12 @@ class Server(_Section):
 
     def settings(self) -> control.Settings:
         return control.Settings(
-            self.shared,
-            self.groups,
-            self.grace,
-            self.half_life,
-            self.default_pool,
-            self.drain_deadline,
+            shared=self.shared,
+            groups=self.groups,
+            grace=self.grace,
+            half_life=self.half_life,
+            default_pool=self.default_pool,
+            drain_deadline=self.drain_deadline,
             keep_logs=self.keep_logs,
             max_queued=self.max_queued,
         )

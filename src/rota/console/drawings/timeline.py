@@ -31,9 +31,8 @@ class Timeline(NamedTuple):
 
 def timeline(spans: Sequence[Span], now: float) -> Timeline:
     ends = sorted(span.end for span in spans if span.end)
-    usual = ends[
-        : len(ends) - len(ends) // 5
-    ]  # a few very long runs would squeeze the rest, so they may run off the edge
+    # A few very long runs would squeeze the rest, so they may run off the edge.
+    usual = ends[: len(ends) - len(ends) // 5]
     reach = max([now, *usual, *(span.start + 60 for span in spans if span.planned)]) - now
     step = next((step for step in _STEPS if step * _AHEAD >= reach > 0), _STEPS[-1] if reach > 0 else 3600)
 

@@ -69,10 +69,8 @@ async def _estimate(visit: Visit, wanted: Submit, warnings: list[str]) -> Respon
     control = visit.control
     run = control.submissions.rehearse(visit.principal, wanted)
     grant, forecast = run.grant, await control.scheduler.foresee(run)
-    rate, copies = (
-        control.pricing.highest_rate(grant.pool, grant.shape),
-        len(wanted.request.array.indices) if wanted.request.array else 1,
-    )
+    rate = control.pricing.highest_rate(grant.pool, grant.shape)
+    copies = len(wanted.request.array.indices) if wanted.request.array else 1
     return visit.page(
         "estimate.html",
         grant=grant,

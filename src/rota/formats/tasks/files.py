@@ -148,9 +148,9 @@ def read_task(file: str, data: bytes, overridden: Collection[str] = ()) -> Task:
         "time": given.minutes_requested,
         "image": image.removeprefix("docker:") if image.startswith("docker:") else None,
     }
-    unheeded = [key for key in _FOR_A_CLOUD if getattr(resources, key)] + ["image_id"] * bool(
-        image and not options["image"]
-    )
+    unheeded = [key for key in _FOR_A_CLOUD if getattr(resources, key)]
+    if image and not options["image"]:
+        unheeded.append("image_id")
     warnings = [
         f"{document.place('resources', key)}: {key} is for a cloud's machines, and is ignored." for key in unheeded
     ]
