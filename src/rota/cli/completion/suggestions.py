@@ -83,9 +83,7 @@ def _within(command: str, typed: list[str], begun: str) -> Words | None:
         return values and {f"{option}={word}": meaning for word, meaning in values.items()}
     if begun.startswith("-") or not places:
         return {name: (each.help or "").replace("%%", "%") for name, each in options.items()}
-    if places[0].dest == "settings":
-        return None if equals else _keys(command)
-    return _values(command, places[0])
+    return None if equals else _values(command, places[0])
 
 
 def _keys(command: str) -> Words | None:
@@ -99,4 +97,6 @@ def _keys(command: str) -> Words | None:
 
 
 def _values(command: str, argument: argparse.Action) -> Words | None:
+    if argument.dest == "settings":
+        return _keys(command)
     return dict.fromkeys(argument.choices, "") if argument.choices else names.look_up(command, argument)
