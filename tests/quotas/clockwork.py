@@ -29,6 +29,7 @@ _TICK = 1e-6  # a timer is due only once the clock has passed it
 
 class _Skipping(selectors.DefaultSelector):
     elapsed = 0.0
+    stepped = 0.0  # by which the wall clock has been set ahead
 
     def select(self, timeout=None):
         assert timeout is not None, "everything waits, and for no timer"
@@ -39,7 +40,7 @@ class _Skipping(selectors.DefaultSelector):
 class _Loop(asyncio.SelectorEventLoop):
     def __init__(self, selector):
         super().__init__(selector)
-        self.time = lambda: selector.elapsed
+        self.clock, self.time = selector, lambda: selector.elapsed
 
     def run_in_executor(self, _, function, *arguments):
         """The clock would not wait for a thread."""
@@ -155,6 +156,9 @@ class Clockwork:
     def wait(self, seconds):
         self.do(asyncio.sleep(seconds))
 
+    def step_clock(self, seconds):
+        self.loop.clock.stepped += seconds
+
     def submit(self, user="ann", **options):
         self.rig.me = Principal(self.control.directory.person(user))
         return self.do(self.rig.submit(**{"gpus": "1"} | options))
@@ -200,7 +204,10 @@ def clockwork(home):
     """It starts twelve hours before the end of January 2031."""
     selector, start = _Skipping(), datetime(2031, 1, 31, 12, tzinfo=UTC).timestamp()
     loop = _Loop(selector)
-    with patch("time.time", lambda: start + selector.elapsed):
+    with (
+        patch("time.time", lambda: start + selector.elapsed + selector.stepped),
+        patch("time.clock_gettime", lambda _: selector.elapsed),
+    ):
         world = Clockwork(home, loop)
         try:
             yield world

@@ -117,6 +117,30 @@ def test_a_budget_that_is_set_in_mid_run_stops_a_run_with_no_time(world):
     assert (world[run].state, world.balance(ANN)) == ("out_of_credits", (0, 0, 3))
 
 
+@pytest.mark.parametrize("step", [6 * HOUR, -6 * HOUR, 35 * DAY])
+def test_a_step_of_the_clock_neither_shortens_nor_lengthens_a_run_with_no_time(world, step):
+    world.grant(ANN, 3)
+    run = world.submit()
+    world.wait(HOUR)
+    world.step_clock(step)
+    world.wait(HOUR)
+    world.restart()
+    world.wait(HOUR - MINUTE)
+    assert world[run].state == "running"
+    world.wait(2 * MINUTE)
+    assert world[run].state == "out_of_credits"
+
+
+def test_after_a_step_of_the_clock_each_run_holds_only_what_it_is_due(world):
+    world.grant(ANN, 10)
+    world.submit(time="2h")
+    world.step_clock(6 * HOUR)
+    later = world.submit("ben", time="2h")
+    started_at = world[later].started_at
+    world.wait(2 * MINUTE)
+    assert (world.balance(ANN), world[later].started_at) == ((8, 2, 0), started_at)
+
+
 def test_an_outages_overdraft_blocks_starts_until_allowances_have_repaid_it(world):
     world.set_limits(ANN, monthly_credits=4)
     run = world.submit()

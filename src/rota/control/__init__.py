@@ -8,7 +8,7 @@ Planning            scheduler, weighing, standing, admissions, outlook, explanat
 Running             attempts, launches, listening, stopping, drains, containers
 Acting on a run     runs, changes, streams, entrances, guests, notebooks, artifacts
 Reservations        reservations, tenancy, reclaiming, idleness, vigils
-Money and limits    limits, pricing, ledger, metering, recaps
+Money and limits    limits, pricing, ledger, metering, clock_steps, recaps
 People              directory, people, teams, accounts, permissions, audit
 Signing in          callers, tokens, sessions, identities, keys
 Machines            pools, sites, computes, enforcement, doctor, own_clusters/

@@ -1,11 +1,11 @@
 """What time does to money: rolling holds move ahead, runs stop when it ends, and new months repay overdrafts."""
 
 import asyncio
-import time
 from contextlib import suppress
 from dataclasses import replace
 
 from rota.control.attempts import Attempts
+from rota.control.clock_steps import ClockSteps
 from rota.control.ledger import Ledger
 from rota.control.live import LiveRuns
 from rota.control.notifications import Notifications
@@ -26,6 +26,7 @@ class Metering:
     def __init__(self, live: LiveRuns, ledger: Ledger, attempts: Attempts, notifications: Notifications) -> None:
         self._notifications = notifications
         self._live, self._ledger, self._attempts = live, ledger, attempts
+        self._steps = ClockSteps(live)
         self._rolling: set[int] = set()
         self._wake = asyncio.Event()
         live.observe(self._on_change)
@@ -36,7 +37,7 @@ class Metering:
     async def run(self) -> None:
         while True:
             self._wake.clear()
-            now = time.time()
+            now = self._steps.follow()
             self._ledger.repay_overdrafts(now)
             lefts = [self._review(self._live[run_id], now) for run_id in sorted(self._rolling)]
             pauses = [left - _WARNING if left > _WARNING else left for left in lefts if left is not None]

@@ -1,0 +1,45 @@
+"""Keeps a step of the wall clock from being taken for time that running work has used."""
+
+import time
+from dataclasses import replace
+
+from rota.control.live import LiveRuns
+from rota.model.runs import Run
+
+_LEAST_STEP = 2  # a smaller one may be only a delay between reading the two clocks
+
+
+class ClockSteps:
+    """Moves the start of each priced attempt with the clock, as its supervisor does when it ends.
+
+    A step while no server runs looks like an outage. Slurm's own jobs and rented machines keep their starts, since
+    those are the times by which Slurm's accounts and the leases know them.
+    """
+
+    def __init__(self, live: LiveRuns) -> None:
+        self._live = live
+        self._boots: dict[int, float] = {}  # by run: when the machine booted, by the clock that its start goes by
+        live.observe(self._on_change)
+
+    def follow(self) -> float:
+        """Gives the time now, with which every start then agrees."""
+        now, boot = _clocks()
+        for run_id, earlier in list(self._boots.items()):
+            run, step = self._live[run_id], boot - earlier
+            if abs(step) > _LEAST_STEP and (attempt := run.attempt) and attempt.started_at:
+                self._boots[run_id] = boot
+                self._live.update(run.with_attempt(replace(attempt, started_at=attempt.started_at + step)))
+        return now
+
+    def _on_change(self, _: Run | None, run: Run) -> None:
+        attempt = run.attempt
+        if not (attempt and attempt.rate and attempt.started_at) or attempt.billed_from or run.slurm_job:
+            self._boots.pop(run.id, None)
+        elif run.id not in self._boots:
+            self._boots[run.id] = _clocks()[1]
+
+
+def _clocks() -> tuple[float, float]:
+    """Now, and when the machine booted. Only setting the clock moves the second: a suspend does not."""
+    now = time.time()
+    return now, now - time.clock_gettime(time.CLOCK_BOOTTIME)
