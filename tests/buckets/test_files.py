@@ -2,6 +2,8 @@
 
 import os
 import socket
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import psutil
@@ -127,3 +129,11 @@ def test_a_name_from_a_store_stays_in_the_folder_that_it_is_fetched_to():
 def test_a_path_of_this_machine_is_not_taken_for_a_store():
     assert [Place.parse(text) for text in ("C:\\data", "./a:b", "file")] == [None] * 3
     assert Place.parse("data:/a//b/") == Place("data", "a/b")
+
+
+def test_a_file_with_an_absurd_time_does_not_spoil_its_folders_listing(lab):
+    with TemporaryDirectory(dir="/dev/shm") as folder:  # ext4 cannot hold such a time
+        lab("workspace", "set", "--user", lab.json("user", "list")[0]["name"], folder)
+        (path := Path(folder, "odd")).touch()
+        os.utime(path, (0, 10**12))
+        assert [(each["path"], each["modified_at"]) for each in lab.json("files")] == [("odd", None)]

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from rota.api.context import Call, Json
 from rota.api.routing import LazyRoute
 from rota.api.streams import BYTES, Bytes
-from rota.api.views import timestamp
+from rota.api.views import file_timestamp
 from rota.model.errors import BadInput, quoted
 from rota.model.files import Entry, FileStore
 
@@ -94,8 +94,4 @@ async def _once_begun(source: AsyncGenerator[bytes, None]) -> Bytes:
 
 
 def _view(entry: Entry) -> EntryView:
-    return {
-        "path": entry.path,
-        "size": entry.size,
-        "modified_at": timestamp(entry.modified) if entry.modified else None,
-    }
+    return {"path": entry.path, "size": entry.size, "modified_at": file_timestamp(entry.modified)}

@@ -1,4 +1,4 @@
-"""Runs as JSON."""
+"""Runs as JSON, and the times and numbers that every view has."""
 
 import time
 from datetime import UTC, datetime
@@ -253,6 +253,11 @@ def timestamp(at: float) -> str:
 
 def optional_timestamp(at: float | None) -> str | None:
     return None if at is None else timestamp(at)
+
+
+def file_timestamp(modified: float | None) -> str | None:
+    """A job can give its files any time, even one that no date can express."""
+    return timestamp(modified) if modified and 0 < modified < 1e11 else None
 
 
 def number(value: Fraction | int) -> float:

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from rota.api.context import Call, Json, RunName
 from rota.api.routing import LazyRoute
 from rota.api.streams import BYTES, Bytes
-from rota.api.views import money, timestamp
+from rota.api.views import file_timestamp, money, timestamp
 from rota.model.dependencies import RunRef
 from rota.model.volumes import Volume, volume_name, volume_size
 from rota.policy.credits import HOURS_A_MONTH
@@ -83,7 +83,7 @@ async def remove_volume(call: Call, name: str, force: bool = False) -> None:
 async def artifacts(call: Call, name: RunName) -> Json:
     """The files in its outputs folder."""
     found = await call.control.artifacts.listed(call.principal, RunRef.parse(name))
-    return Json([ArtifactView(name=each.name, size=each.size, modified_at=_when(each.modified)) for each in found])
+    return Json([ArtifactView(name=it.name, size=it.size, modified_at=file_timestamp(it.modified)) for it in found])
 
 
 @router.delete("/runs/{name}/artifacts", response_model=RemovalView)
@@ -117,8 +117,3 @@ def volume_view(call: Call, volume: Volume) -> VolumeView:
         "note": backing.note if backing else "It is being made, or that was cut short.",
         "created_at": timestamp(volume.created_at),
     }
-
-
-def _when(modified: float) -> str | None:
-    """A job can give its files any time."""
-    return timestamp(modified) if 0 < modified < 1e11 else None
