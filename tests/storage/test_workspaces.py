@@ -148,3 +148,10 @@ def test_a_log_goes_once_its_run_has_been_over_for_long_enough(lab):
     assert "kept for 1s" in until(lambda: (said := lab("logs", ended, status=None)).returncode == 4 and said.stderr)
     assert lab.logs(again).count("try") == 2
     assert (lab.show(ended)["state"], len(lab.json("artifacts", ended))) == ("completed", 1)
+
+
+def test_a_removed_log_is_still_said_to_be_so_once_logs_are_kept_longer(lab):
+    ended = lab.configure(FOUR_GPUS + 'keep_logs = "1s"\n').submit("--", "echo", "said")
+    until(lambda: lab("logs", ended, status=None).returncode == 4)
+    lab.configure(FOUR_GPUS + 'keep_logs = "30d"\n')("server", "restart")
+    assert "has been removed" in lab("logs", ended, status=4).stderr

@@ -36,8 +36,10 @@ class Retention:
             await asyncio.sleep(min(self._keep, 3600))
 
     async def _sweep(self, before: float) -> None:
-        (marker := self._home / _GONE).touch()
-        os.utime(marker, (before, before))
+        marker = self._home / _GONE
+        if not marker.exists() or marker.stat().st_mtime < before:  # raising keep_logs brings no log back
+            marker.touch()
+            os.utime(marker, (before, before))
         for folder in await asyncio.to_thread(_logs_older, self._home, before):
             run = self._live.find(run_id := int(folder.name.partition(".")[0]))
             if not run or (run.ended_at and run.ended_at < before):
