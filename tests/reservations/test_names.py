@@ -38,3 +38,11 @@ async def test_a_name_leads_to_a_running_reservation_or_to_why_not(tmp_path):
         await rig.reach(box, "cancelled")
         with pytest.raises(Refused, match=r"has ended. Cancelled by .*\n`rota deploy Box`"):
             await reservations.connectable(rig.me, "box")
+
+
+@pytest.mark.anyio
+async def test_whoever_would_enter_an_array_is_shown_a_task_that_it_has(tmp_path):
+    async with serving(tmp_path, LocalEngine(tmp_path, Settings(simulated_cards=()))) as rig:
+        array = await rig.submit(array="5-7", hold=True)
+        with pytest.raises(Refused, match=f"as in {array}_5"):
+            await rig.control.reservations.connectable(rig.me, str(array))

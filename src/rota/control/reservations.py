@@ -57,8 +57,8 @@ class Reservations:
         run = await self.find(principal, name)
         if run.owner != principal.person.id:
             raise NotAllowed(f"Run {run.label} is {run.user}'s, and nobody else may enter it.")
-        if run.progress:
-            raise Refused(f"Run {run.id} is an array. Name one of its tasks, as in {run.id}_0.")
+        if array := run.request.array:
+            raise Refused(f"Run {run.id} is an array. Name one of its tasks, as in {run.id}_{array.indices.first}.")
         if run.state is not State.RUNNING:
             run = await self.started(run, _TO_START)
         if run.state is not State.RUNNING:
