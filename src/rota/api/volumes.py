@@ -4,9 +4,10 @@ from typing import Annotated
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from typing_extensions import TypedDict
 
+from rota.api.bodies import Body
 from rota.api.context import Call, Json, RunName
 from rota.api.routing import LazyRoute
 from rota.api.streams import BYTES, Bytes
@@ -18,8 +19,7 @@ from rota.policy.credits import HOURS_A_MONTH
 router = APIRouter(tags=["storage"], route_class=LazyRoute)
 
 
-class Size(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+class Size(Body):
     size: str = Field(examples=["100G"])
 
 

@@ -1,15 +1,14 @@
 """What runs have left in their outputs folders."""
 
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from rota.control.accounts import own_account
 from rota.control.arrays import Arrays
 from rota.control.audit import Audit
 from rota.control.directory import Directory
 from rota.control.permissions import require_owner
-from rota.control.pools import Pools, reaching
-from rota.engines.protocol import Rejected
+from rota.control.pools import Pools, asking
 from rota.model.dependencies import RunRef
 from rota.model.errors import NotFound, Refused, quoted
 from rota.model.people import Account, Principal
@@ -25,7 +24,7 @@ class Artifacts:
         run, account = await self._own(principal, ref)
         if not run.attempts:
             return []
-        with _asking(run):
+        with asking(run.grant.pool):
             found = await self._pools.keeping_logs_of(run.grant.pool).storage.artifacts(run.id, account)
         return sorted(found, key=lambda artifact: artifact.name)
 
@@ -34,7 +33,7 @@ class Artifacts:
         run, account = await self._own(principal, ref)
         pieces = self._pools.keeping_logs_of(run.grant.pool).storage.read_artifact(run.id, account, name)
         try:
-            with _asking(run):
+            with asking(run.grant.pool):
                 first = await anext(pieces, b"")
         except OSError:
             raise NotFound(
@@ -58,7 +57,7 @@ class Artifacts:
         if not run.attempts:
             return ""
         self._audit.note(principal, "artifacts remove", run.label)
-        with _asking(run):
+        with asking(run.grant.pool):
             remark = await self._pools.keeping_logs_of(pool := run.grant.pool).storage.remove_artifacts(run.id, account)
         await self._audit.saved()
         return remark if pool in self._pools else f"Pool {pool} has been removed, so what is on its own disks stays."
@@ -72,12 +71,3 @@ class Artifacts:
         if not (account := await own_account(self._directory.people[run.owner])):
             raise Refused(f"The Unix account of {run.user}, whose files they are, cannot be found.")
         return run, account
-
-
-@contextmanager
-def _asking(run: Run) -> Iterator[None]:
-    try:
-        with reaching(run.grant.pool):
-            yield
-    except Rejected as refusal:
-        raise Refused(str(refusal)) from None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from rota.control.permissions import require_admin
 from rota.model.errors import Unavailable
 from rota.model.people import AuditEntry, Principal
+from rota.model.runs import Run
 from rota.store.store import Store
 
 
@@ -22,6 +23,11 @@ class Audit:
         words = " ".join(f"{key}={value}" for key, value in detail.items() if value is not None)
         self._store.journal.put(AuditEntry(self._last_id, time.time(), who, action, str(target), words))
         self._changed()
+
+    def note_on_run(self, actor: Principal, action: str, run: Run, detail: Mapping[str, object] = {}) -> None:
+        """What people do to their own runs is left out."""
+        if run.owner != actor.person.id:
+            self.note(actor, action, f"run {run.label}", {"owner": run.user, **detail})
 
     async def record(self, actor: Principal, action: str, target: object, detail: Mapping[str, object] = {}) -> None:
         self.note(actor, action, target, detail)

@@ -50,9 +50,8 @@ class Changes:
                 self._dependents.begin(self._live.update(replace(each, awaiting=awaiting)))
             else:
                 self._live.update(each)
-        if run.owner != principal.person.id:
-            fields = ",".join(name for name in Change.__slots__ if getattr(change, name) is not None)
-            self._audit.note(principal, "change", f"run {run.label}", {"owner": run.user, "fields": fields})
+        fields = ",".join(name for name in Change.__slots__ if getattr(change, name) is not None)
+        self._audit.note_on_run(principal, "change", run, {"fields": fields})
         await self._audit.saved()
         return self._live[run.id]
 

@@ -34,10 +34,8 @@ class Metrics:
     async def of(self, principal: Principal, ref: RunRef, points: int) -> Reported:
         """Those of its latest attempts, end to end. They are as private as its log."""
         run = self._streams.readable(principal, ref)
-        engine, started = (
-            self._pools.keeping_logs_of(run.grant.pool),
-            [each for each in run.attempts if each.started_at],
-        )
+        engine = self._pools.keeping_logs_of(run.grant.pool)
+        started = [each for each in run.attempts if each.started_at]
         try:
             async with asyncio.timeout(_PATIENCE):
                 with reaching(run.grant.pool):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from rota.engines.protocol import Engine, RentsMachines, Unreachable
+from rota.engines.protocol import Engine, Rejected, RentsMachines, Unreachable
 from rota.model.aliases import ANY_NAME, known_as
-from rota.model.errors import BadInput, NotFound, Unavailable, quoted
+from rota.model.errors import BadInput, NotFound, Refused, Unavailable, quoted
 from rota.model.nodes import Inventory
 from rota.model.pools import Pool
 from rota.model.words import listed
@@ -153,3 +153,13 @@ def reaching(pool: str) -> Iterator[None]:
         yield
     except Unreachable as error:
         raise Unavailable(f"Pool {pool} is unreachable: {error}") from error
+
+
+@contextmanager
+def asking(pool: str) -> Iterator[None]:
+    """As `reaching`, for a call that the engine may also turn down."""
+    try:
+        with reaching(pool):
+            yield
+    except Rejected as refusal:
+        raise Refused(str(refusal)) from None

@@ -84,7 +84,8 @@ class Runs:
         refused: dict[RunRef, RotaError] = {}
         for ref in sorted(refs, key=lambda ref: ref.id, reverse=True):
             try:
-                self._note(principal, "cancel", self._cancel(principal, self._own(principal, ref, "cancel")))
+                run = self._cancel(principal, self._own(principal, ref, "cancel"))
+                self._audit.note_on_run(principal, "cancel", run)
             except (NotFound, NotAllowed) as error:
                 refused[ref] = error
         await self._audit.saved()
@@ -186,11 +187,7 @@ class Runs:
         name = principal.person.name
         return stopping.cancel(self._live, self._arrays, run, f"Cancelled by {name}.", name)
 
-    def _note(self, principal: Principal, action: str, run: Run) -> None:
-        if run.owner != principal.person.id:
-            self._audit.note(principal, action, f"run {run.label}", {"owner": run.user})
-
     async def _saved(self, principal: Principal, action: str, run: Run) -> Run:
-        self._note(principal, action, run)
+        self._audit.note_on_run(principal, action, run)
         await self._audit.saved()
         return self._live[run.id]

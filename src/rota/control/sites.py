@@ -12,7 +12,7 @@ from rota.control.directory import Directory
 from rota.control.listening import Listeners
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
-from rota.control.pools import MakeEngine, Pools, PoolState, reaching
+from rota.control.pools import MakeEngine, Pools, PoolState, asking, reaching
 from rota.engines.protocol import Engine, LoginNeeded, Rejected, RentsMachines, Unreachable
 from rota.model.computes import HUB
 from rota.model.errors import NotAllowed, Refused
@@ -104,11 +104,8 @@ class Sites:
         state = self._pools[name]
         if not (account := await own_account(principal.person)):
             raise Refused(f"{principal.person.name} has no Unix account to log in from.")
-        try:
-            with reaching(name):
-                command = await state.engine.login(account)
-        except Rejected as refusal:
-            raise Refused(str(refusal)) from None
+        with asking(name):
+            command = await state.engine.login(account)
         with suppress(Unreachable):  # so that a submit may follow at once
             self._pools.heard(state, await state.engine.inventory())
             self._pools.set_trouble(state, None)
@@ -162,15 +159,13 @@ class Sites:
         state = PoolState(pool, self._make_engine(pool))
         await state.engine.open()
         try:
-            with reaching(pool.name):
+            with asking(pool.name):
                 try:
                     await state.engine.vet()
                     state.inventory, state.trouble = await state.engine.inventory(), None
                     _require_images(pool, state.engine)
                 except LoginNeeded as error:
                     state.trouble = f"{error}."
-                except Rejected as refusal:
-                    raise Refused(str(refusal)) from None
         except BaseException:
             await state.engine.close()
             raise

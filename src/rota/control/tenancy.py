@@ -143,8 +143,7 @@ class Tenancy:
         self._live.update(replace(run.with_attempt(attempt), state=state or run.state))
 
     async def _settled(self, principal: Principal, action: str, run: Run, done: Callable[[State], bool]) -> Run:
-        if run.owner != principal.person.id:
-            self._audit.note(principal, action, f"run {run.label}", {"owner": run.user})
+        self._audit.note_on_run(principal, action, run)
         await self._audit.saved()
         return await self._until(run, done)
 

@@ -15,7 +15,7 @@ from rota.control.directory import Directory
 from rota.control.ledger import Ledger
 from rota.control.limits import Limits
 from rota.control.live import LiveRuns
-from rota.control.pools import Pools, PoolState, reaching
+from rota.control.pools import Pools, PoolState, asking
 from rota.engines.protocol import Rejected, Unreachable
 from rota.model.errors import NotAllowed, Refused, RotaError
 from rota.model.people import Account, Person, Principal
@@ -199,10 +199,8 @@ class Volumes:
     def _doing(self, volume: Volume, what: str) -> Iterator[None]:
         self.attachments.busy[volume.name] = what
         try:
-            with reaching(volume.pool):
+            with asking(volume.pool):
                 yield
-        except Rejected as refusal:
-            raise Refused(str(refusal)) from None
         finally:
             del self.attachments.busy[volume.name]
 
