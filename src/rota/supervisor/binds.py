@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import stat
 from contextlib import ExitStack, suppress
-from typing import Sequence
+from typing import Iterable, Sequence
 
 from rota.supervisor import kernel
 from rota.supervisor.kernel import BIND, NO_DEVICES, NO_SUID, READ_ONLY, RECURSIVE, REMOUNT, mount
@@ -43,6 +43,16 @@ def enter(binds: Sequence[Bind], owner: Identity | None) -> None:
     os.chdir("/")
 
 
+def make_targets(folders: Iterable[str]) -> None:
+    """As `enter` would, with nothing mounted on them."""
+    _unshare()
+    os.umask(0o022)
+    with _View(None) as view:
+        for folder in folders:
+            view.make(folder, True)
+        view.seal()
+
+
 def _unshare() -> None:
     if os.geteuid():
         kernel.own_users((os.geteuid(), os.getegid()))
@@ -61,7 +71,7 @@ class _View(ExitStack):
 
     def add(self, bind: Bind, source: Pin) -> None:
         self.callback(os.close, source.fd)
-        self._make(bind.target, source.is_folder)
+        self.make(bind.target, source.is_folder)
         mount(source.fd, bind.target, BIND | RECURSIVE)
         if bind.read_only:
             _make_read_only(self._open(bind.target))
@@ -71,16 +81,11 @@ class _View(ExitStack):
         for cover in self._covers.values():
             mount("none", cover, REMOUNT | BIND | READ_ONLY | NO_SUID | NO_DEVICES)
 
-    def _open(self, path: str, flags: int = 0, within: int | None = None) -> int:
-        fd = os.open(path, os.O_PATH | flags, dir_fd=within)
-        self.callback(os.close, fd)
-        return fd
-
-    def _make(self, path: str, is_folder: bool) -> None:
+    def make(self, path: str, is_folder: bool) -> None:
         if os.path.lexists(path):
             return None
         above, name = os.path.split(path)
-        self._make(above, True)
+        self.make(above, True)
         folder = self._open(above)
         about = os.fstat(folder)
         if about.st_dev in self._covers:
@@ -90,6 +95,11 @@ class _View(ExitStack):
             with suppress(*[OSError] if coverable else []), as_owner(self._owner):
                 return _create(folder, name, is_folder)
         return _create(self._cover(folder, above), name, is_folder)
+
+    def _open(self, path: str, flags: int = 0, within: int | None = None) -> int:
+        fd = os.open(path, os.O_PATH | flags, dir_fd=within)
+        self.callback(os.close, fd)
+        return fd
 
     def _cover(self, folder: int, path: str) -> int:
         entries = {}

@@ -12,13 +12,14 @@ from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.spawn import Exit, command_of, rehearse, spawn
 from rota.supervisor.spool import Spec
 from rota.supervisor.streams import Stdio
+from rota.supervisor.templates import Template
 
 
 class Job:
     """On all but its first node it has no command, and only steps."""
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
+    def __init__(self, spec: Spec, template: Template | None = None) -> None:
+        self._spec, self._template = spec, template
         self.cgroup = Cgroup(spec.cgroups, spec.name)
         self._pid: int | None = None
         self.keepers: set[int] = set()  # each has one step's processes below it
@@ -37,9 +38,11 @@ class Job:
         self.cgroup.close_ports(self._spec.closed_ports)
         if self._spec.container:
             container.hold(self._spec.container)
+        if self._template:
+            self._template.fit(self._spec)
         complaints = None
         if self._spec.command:
-            self._pid, complaints = spawn(self._spec, self.cgroup, stdio.theirs, handover)
+            self._pid, complaints = spawn(self._spec, self.cgroup, stdio.theirs, handover, template=self._template)
         elif self._spec.container:
             rehearse(self._spec, self.cgroup, stdio.theirs)
         stdio.close_theirs()

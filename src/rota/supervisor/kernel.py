@@ -31,6 +31,13 @@ def own_mounts() -> None:
     mount("none", "/", RECURSIVE | SLAVE)
 
 
+def join_mounts(namespace: int, root: int) -> None:
+    """Joining alone would give it the namespace's own root, and so lead out of a chroot."""
+    call(libc.setns(namespace, _NEW_MOUNTS))
+    os.fchdir(root)
+    os.chroot(".")
+
+
 def gain_nothing() -> None:
     """From now on, a setuid program gives this process and its descendants no privileges."""
     call(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))

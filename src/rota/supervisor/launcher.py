@@ -26,6 +26,7 @@ from rota.supervisor import descriptors, tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.spool import Hierarchy, Spool, load
 from rota.supervisor.supervision import Supervisor
+from rota.supervisor.templates import Template
 
 OWN_CGROUP = "supervisors"
 
@@ -100,10 +101,12 @@ class _Launcher:
             for line in (self._server, self._offers, *(spare.line for spare in self._spares)):
                 line.close()
             os.setsid()
+            template = None  # not worth making for a lone attempt
             while listener is not None:
                 owner, _, path = order.partition(b" ")
-                Supervisor(Spool(os.fsdecode(path)), socket.socket(fileno=listener)).run()
-                if not (owner and _start_afresh(self._desk)):
+                Supervisor(Spool(os.fsdecode(path)), socket.socket(fileno=listener), template).run()
+                template = template or Template()
+                if not (owner and _start_afresh(self._desk.fileno(), *template.descriptors)):
                     break
                 order, listener = _next_order(self._desk, owner)
         except BaseException:
@@ -112,7 +115,7 @@ class _Launcher:
             os._exit(0)
 
 
-def _start_afresh(kept: socket.socket) -> bool:
+def _start_afresh(*kept: int) -> bool:
     """Undoes what a supervisor does to its process. False if anything of its attempt lives on."""
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -121,12 +124,12 @@ def _start_afresh(kept: socket.socket) -> bool:
     if threading.active_count() > 1 or tree.has_children():
         return False
     # An object that outlived its descriptor would close that number later, when the next attempt has reused it. So the
-    # objects are closed first. Those that the launcher made before gc.freeze(), `kept` among them, are not listed.
+    # objects are closed first. Those that the launcher made before gc.freeze(), its desk among them, are not listed.
     for each in gc.get_objects():
         if isinstance(each, (socket.socket, io.FileIO)):
             each.close()
     gc.collect()
-    descriptors.close_all_but(kept.fileno())
+    descriptors.close_all_but(*kept)
     return True
 
 

@@ -20,6 +20,7 @@ from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.files import redirect
 from rota.supervisor.pins import CannotMount
 from rota.supervisor.spool import Spec
+from rota.supervisor.templates import Template
 from rota.supervisor.workspaces import make_for_project
 
 # The statuses that a shell gives, and the one that container runtimes give for a fault of their own.
@@ -46,7 +47,13 @@ class Exit(NamedTuple):
 
 
 def spawn(
-    spec: Spec, cgroup: Cgroup, stdio: Sequence[int], handover: socket.socket | None = None, *, tied: bool = False
+    spec: Spec,
+    cgroup: Cgroup,
+    stdio: Sequence[int],
+    handover: socket.socket | None = None,
+    *,
+    tied: bool = False,
+    template: Template | None = None,
 ) -> Child:
     """`handover` is sent the log files that it opens. If `tied`, it dies with this process."""
     parent, (complaints, complain) = os.getpid(), os.pipe()
@@ -54,7 +61,7 @@ def spawn(
     def child() -> None:
         if tied:
             tree.die_with(parent)
-        _become(spec, cgroup, stdio, complain, handover)
+        _become(spec, cgroup, stdio, complain, handover, template)
 
     pid = fork(child)
     os.close(complain)
@@ -90,13 +97,20 @@ def fork(child: Callable[[], None]) -> int:
 
 
 def _become(
-    spec: Spec, cgroup: Cgroup, stdio: Sequence[int], complain: int, handover: socket.socket | None
+    spec: Spec,
+    cgroup: Cgroup,
+    stdio: Sequence[int],
+    complain: int,
+    handover: socket.socket | None,
+    template: Template | None,
 ) -> NoReturn:
     def give_up(message: str, status: int) -> NoReturn:
         os.write(complain, os.fsencode(message[:500]))
         os._exit(status)
 
     try:
+        if template:
+            template.enter()
         confine(spec, cgroup, stdio)
     except OSError as error:
         give_up(str(error) if isinstance(error, CannotMount) else f"It could not be confined: {error}.", NOT_PREPARED)

@@ -29,6 +29,7 @@ from rota.supervisor.spawn import NOT_PREPARED
 from rota.supervisor.spool import Spool, Status, boot_id
 from rota.supervisor.steps.door import Door
 from rota.supervisor.streams import Input, Stdio
+from rota.supervisor.templates import Template
 
 _KILLS_BEFORE_STUCK = 50
 # At shutdown everything gets SIGTERM, in no set order. A job that dies of it is interrupted, not
@@ -37,10 +38,10 @@ _SHUTDOWN_RACE = 0.25
 
 
 class Supervisor:
-    def __init__(self, spool: Spool, listener: socket.socket | None) -> None:
+    def __init__(self, spool: Spool, listener: socket.socket | None, template: Template | None = None) -> None:
         self._spool, self._spec = spool, spool.spec()
         self._reactor = Reactor()
-        self._job = Job(self._spec)
+        self._job = Job(self._spec, template)
         self._shipped = Shipped(spool, self._spec)
         self._buckets = Buckets(self._reactor, spool, self._on_buckets)
         self._stdio = Stdio(self._spec)

@@ -34,8 +34,18 @@ def capabilities(card_minor: int | None) -> dict[str, Device]:
 def gpu_files(dev: Path = Path("/dev")) -> dict[str, Device]:
     """Every file that opens a card or an instance, including those that the driver no longer lists."""
     found = {}
-    for path in (*dev.glob("nvidia[0-9]*"), *dev.glob("nvidia-caps/*")):
+    cards = [f"{dev}/{name}" for name in _names(dev) if name.startswith("nvidia") and name[6:7].isdigit()]
+    caps = f"{dev}/nvidia-caps"
+    for path in (*cards, *(f"{caps}/{name}" for name in _names(caps) if name not in _MIG_CONTROLS)):
         with suppress(OSError):
-            if path.name not in _MIG_CONTROLS and stat.S_ISCHR((info := path.stat()).st_mode):
-                found[str(path)] = Device(os.major(info.st_rdev), os.minor(info.st_rdev))
+            if stat.S_ISCHR((info := os.stat(path)).st_mode):
+                found[path] = Device(os.major(info.st_rdev), os.minor(info.st_rdev))
     return found
+
+
+def _names(folder: Path | str) -> list[str]:
+    """Every start asks, and a glob takes several times as long."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
