@@ -4,9 +4,10 @@ import asyncio
 import json
 import os
 import shutil
+import socket
 from base64 import b64encode
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, suppress
+from contextlib import ExitStack, aclosing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,33 @@ async def replies(spool: Spool, **request: object) -> AsyncGenerator[Any, None]:
             reader, writer = await asyncio.open_unix_connection(address, limit=_LONGEST_REPLY)
     except (FileNotFoundError, ConnectionError):
         return
+    writer.write(encode(request))
+    async with aclosing(_lines(reader, writer)) as lines:
+        async for line in lines:
+            yield line
+
+
+def call(spool: Spool, **request: object) -> socket.socket | None:
+    """Makes a request without waiting for the loop, if it can. `replies_on` gives the answers."""
     try:
-        writer.write(encode(request))
+        with ExitStack() as unless_sent, spool.address() as address:
+            line = unless_sent.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK))
+            line.connect(address)
+            line.sendall(encode(request))
+            unless_sent.pop_all()
+    except OSError:
+        return None
+    return line
+
+
+async def replies_on(line: socket.socket) -> AsyncGenerator[Any, None]:
+    async with aclosing(_lines(*await asyncio.open_unix_connection(sock=line, limit=_LONGEST_REPLY))) as lines:
+        async for line in lines:
+            yield line
+
+
+async def _lines(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> AsyncGenerator[Any, None]:
+    try:
         async for line in reader:
             if line.endswith(b"\n"):
                 yield json.loads(line)

@@ -45,7 +45,7 @@ class Caller:
 
     def listen(self, listening: bool) -> None:
         if not self.closed:
-            self._reactor.on_readable(self.socket.fileno(), self._receive if listening else None)
+            self._reactor.on_readable(self.socket.fileno(), self.receive if listening else None)
 
     def send(self, message: Any, data: bytes | None = None) -> None:
         if not self.closed:
@@ -77,7 +77,8 @@ class Caller:
             if self.on_close:
                 self._reactor.after(0, self.on_close)
 
-    def _receive(self) -> None:
+    def receive(self) -> None:
+        """Handles what has come, if anything has."""
         try:
             data = self.socket.recv(1 << 18)
         except BlockingIOError:

@@ -67,7 +67,8 @@ class Supervisor:
         self._terminating = self._over = False
         self._impatient = False  # asked to end, so it will not wait for a full disk
         if listener:
-            serve(self._reactor, listener, self._handle)
+            # Heard at once, or a short job could end before its watcher is known.
+            serve(self._reactor, listener, self._handle, greet=Caller.receive)
             self.lobby.serve(spool.listen(SOCKET))
 
     def run(self) -> None:

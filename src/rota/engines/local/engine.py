@@ -208,6 +208,7 @@ class LocalEngine(SpooledLogs):
     def _track(self, attempt: AttemptId, leased: Lease, adopted: bool = False) -> None:
         cgroup = Cgroup(self._isolation.hierarchies, str(attempt))
         watch = Watch(self._home, attempt, self._spool(attempt), cgroup, leased, self._events.put_nowait)
+        watch.line = spooled.call(watch.spool, op="watch")
         self._tracked[attempt] = watch
         self._background.start(_persist(partial(self._see_through, watch, adopted)))
 

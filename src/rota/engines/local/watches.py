@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,6 +30,7 @@ class Watch:
     status: Status = field(default_factory=Status)
     heard: asyncio.Event = field(default_factory=asyncio.Event)
     delivered: Outcome | None = None  # a shipped job's outcome, with what became of its outputs
+    line: socket.socket | None = None
 
     @property
     def report(self) -> Report:
@@ -37,7 +39,8 @@ class Watch:
 
     async def follow(self) -> None:
         """For as long as its supervisor lives."""
-        async for reply in spooled.replies(self.spool, op="watch"):
+        line, self.line = self.line, None
+        async for reply in spooled.replies_on(line) if line else spooled.replies(self.spool, op="watch"):
             await self._hear(load_status(reply))
 
     async def conclude(self, status: Status) -> None:
