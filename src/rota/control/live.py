@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from rota.model.runs import FIRST_ID, Rejoining, Run
 from rota.model.sharing import share_parts
-from rota.model.states import NEXT
+from rota.model.states import NEXT, State
 from rota.store.store import Store
 
 Observer = Callable[[Run | None, Run], None]
@@ -73,6 +74,14 @@ class LiveRuns:
 
     async def changed(self, run_id: int) -> None:
         await self._changes.setdefault(run_id, asyncio.Event()).wait()
+
+    async def until(self, run_id: int, done: Callable[[State], bool], seconds: float) -> Run:
+        """The run once its state is `done`, or as it is after `seconds`."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not done(self[run_id].state):
+                    await self.changed(run_id)
+        return self[run_id]
 
     def nudge(self, run_id: int) -> None:
         """Wake whoever waits for the run to change."""

@@ -1,8 +1,5 @@
 """Finds the run that someone means by a name or an id, and says why it cannot be entered if it cannot."""
 
-import asyncio
-from contextlib import suppress
-
 from rota.control.arrays import Arrays
 from rota.control.explanations import Explanations
 from rota.control.live import LiveRuns
@@ -70,11 +67,7 @@ class Reservations:
         early = (State.STARTING, State.PENDING) if even_if_waiting else (State.STARTING,)
         if run.unadmitted:
             await self._scheduler.settled()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while self._live[run.id].state in early:
-                    await self._live.changed(run.id)
-        return self._live[run.id]
+        return await self._live.until(run.id, lambda state: state not in early, seconds)
 
     def _why_closed(self, run: Run) -> str:
         title, handle, reason = run.title, run.handle, self._explanations.of(run).reason

@@ -1,9 +1,7 @@
 """What people do to runs once they are submitted."""
 
-import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -59,12 +57,7 @@ class Runs:
 
     async def wait(self, ref: RunRef, seconds: float) -> Run:
         """The run once it has ended, or as it is after `seconds`."""
-        run_id = self.find(ref).id
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while self._live.get(run_id):
-                    await self._live.changed(run_id)
-        return self._live[run_id]
+        return await self._live.until(self.find(ref).id, lambda state: state.ended, seconds)
 
     async def cancel(self, principal: Principal, ref: RunRef, force: bool = False) -> Run:
         """`force` frees its slots on an admin's word, without waiting to see its processes gone."""

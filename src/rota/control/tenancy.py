@@ -7,7 +7,6 @@ and charged as ever. After that it holds nothing, and a start gives it a new att
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 from rota.control.audit import Audit
@@ -148,11 +147,7 @@ class Tenancy:
         return await self._until(run, done)
 
     async def _until(self, run: Run, done: Callable[[State], bool]) -> Run:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
-                while not done(self._live[run.id].state):
-                    await self._live.changed(run.id)
-        return self._live[run.id]
+        return await self._live.until(run.id, done, _PATIENCE)
 
     def _on_change(self, _: Run | None, run: Run) -> None:
         if expiry := self._expiries.pop(run.id, None):
