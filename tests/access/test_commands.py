@@ -13,6 +13,8 @@ def test_a_command_runs_on_the_terms_of_the_work_and_ends_with_its_client(lab):
     script = "echo $ROTA_RUN_ID $CUDA_VISIBLE_DEVICES $MINE $A; echo oops >&2; exit 3"
     ran = lab("exec", "-e", "A=b", "desk", "--", "sh", "-c", script, status=3)
     assert (ran.stdout, ran.stderr) == (f"{run} 0,1 kept b\n", "oops\n")
+    assert lab("exec", "-e", "MINE", "desk", "printenv", "MINE").stdout == "kept\n"  # there is none to pass on
+    assert "is not a port" in lab("jupyter", "desk", "--port", "", status=2).stderr
     bulk = os.urandom(5 << 20)
     assert lab("exec", run, "cat", "-u", stdin=bulk, text=False).stdout == bulk
     assert lab("ssh", "desk", "--", "echo $((6 * 7))", "| rev").stdout == "24\n"

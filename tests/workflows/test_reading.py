@@ -13,6 +13,7 @@ from rota.formats.manifests.files import as_document, read_manifests
 from rota.formats.submissions import Submission, read_submission
 from rota.model.errors import BadInput
 from rota.model.gpus import GpuRequest
+from rota.model.secrets import NAMES_VARIABLE
 from rota.model.workflows import Concurrency, Schedule
 from tests.workflows.samples import AS_SAVED, NIGHTLY, TUNE, step, workflow
 
@@ -167,3 +168,11 @@ def test_a_value_is_never_read_as_shell_wherever_its_placeholder_stands(tmp_path
     done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == [value, f"in {value} quotes", f"it's $HOME {value}", "{{.Go}}"]
     assert not list(tmp_path.iterdir())
+
+
+def test_only_the_variables_that_hold_a_secret_are_kept_from_jobs_that_it_submits():
+    envs = {"KEY": "{{secret.TOKEN}}", "RATE": "{{rate}}"}
+    file = {"name": "t", "run": f"echo ${NAMES_VARIABLE}", "parameters": {"rate": "1"}, "envs": envs}
+    _, payload, _, _ = task(json.dumps(file))
+    said = subprocess.check_output(["bash", "-c", payload.script.text], env={**payload.environment, "TOKEN": "s"})
+    assert said == b",KEY\n"

@@ -63,7 +63,8 @@ def _enter(args: Namespace, opening: Json, terminal: bool) -> int:
     if visit := terminal and not any(opening.values()):
         variables["debian_chroot"] = args.name  # which Debian's and Ubuntu's prompts begin with
     for name, equals, value in (text.partition("=") for text in args.env):
-        variables[name] = value if equals else os.environ.get(name, "")
+        if equals or name in os.environ:
+            variables[name] = value if equals else os.environ[name]
     opening |= {"variables": variables, "window": window() if terminal else None}
     command = Command(Transport(), args.name, opening)
     if visit:

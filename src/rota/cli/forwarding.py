@@ -48,7 +48,7 @@ def jupyter(parser: Parser) -> None:
     parser.json_flag()
     args, transport = parser.parse(), Transport()
     run = transport.get(run_path(args.name, "/entrance"))["id"]
-    here = LocalPort(args.port and _port(args.port), _JUPYTER_PORT)
+    here = LocalPort(None if args.port is None else _port(args.port), _JUPYTER_PORT)
     waiting = threading.Timer(_SLOW, note, ["Starting JupyterLab. Where it is missing, the first time installs it."])
     waiting.start()
     try:

@@ -12,7 +12,7 @@ from rota.formats.fields import image_name, memory_size, one_line
 from rota.formats.manifests.documents import Document, read_documents
 from rota.formats.manifests.schemas import Exact, Schema, Text, Variables, at, check, parsed, suggestion
 from rota.formats.tasks.parameters import read_parameters
-from rota.formats.tasks.placeholders import Placeholders
+from rota.formats.tasks.placeholders import Placeholders, has_secret
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
 from rota.model.secrets import NAMES_VARIABLE
@@ -129,7 +129,7 @@ def read_task(file: str, data: bytes, overridden: Collection[str] = ()) -> Task:
             check_strings("The value", [f"{name}={value}"])
             if name not in overridden and placeholders.are_in(value or ""):
                 lines.append(f"export {_shell_name(name)}={placeholders.as_word(value or '')}")
-                lines += [f"{NAMES_VARIABLE}+=,{name}"] if placeholders.secrets else []
+                lines += [f"{NAMES_VARIABLE}+=,{name}"] if has_secret(value or "") else []
             else:
                 variables[name] = value or ""
     lines += _source(given, placeholders, document)

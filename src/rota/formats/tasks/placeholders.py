@@ -12,6 +12,10 @@ _PLACEHOLDER = re.compile(r"\{\{ *(secrets?\.)?([\w./-]{1,200}) *\}\}", re.ASCII
 _PIECES = re.compile(r"""(?P<comment>(?<!\S)#.*)|\\[\s\S]|"(?:[^"\\]|\\[\s\S])*+"?|(?P<single>'[^']*'?)|[^\\"'#]+|#""")
 
 
+def has_secret(text: str) -> bool:
+    return any(match[1] for match in _PLACEHOLDER.finditer(text))
+
+
 class Placeholders:
     def __init__(self, parameters: Collection[str]) -> None:
         self._parameters = parameters
