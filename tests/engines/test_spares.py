@@ -9,7 +9,9 @@ import pytest
 
 from rota.engines import zipapp
 from rota.engines.local.launcher import Launcher
+from rota.supervisor import binds
 from rota.supervisor.spool import Bind, Files, Spec, Spool
+from rota.supervisor.templates import Template
 from tests.support import needs
 from tests.support.lab import until
 
@@ -53,9 +55,10 @@ def bench(tmp_path, program):
 
 
 @pytest.fixture
-def mounting(tmp_path, program):
+def mounting(tmp_path, program, request):
     """Its launcher has a mount namespace of its own, whose mounts spread to no other."""
-    (python := tmp_path / "python").write_text(f'#!/bin/sh\nexec unshare --mount {sys.executable} "$@"\n')
+    wrapper = f"unshare --mount {getattr(request, 'param', '')}"
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\nexec {wrapper} {sys.executable} "$@"\n')
     python.chmod(0o755)
     bench = Bench(tmp_path, program, str(python))
     bench.target = "/rota-own"
@@ -114,3 +117,20 @@ def test_a_spares_next_attempt_sees_a_filesystem_that_was_mounted_meanwhile(moun
     mount = f"nsenter --mount=/proc/$PPID/ns/mnt sh -c 'mount -t tmpfs disk {disk}; echo $$ | tee {disk}/id'"
     _, (_, written), (_, seen) = mounting.by_one_supervisor("true", mount, f"cat {disk}/id")
     assert int(seen) == int(written)
+
+
+@needs.root
+@pytest.mark.parametrize("mounting", ["setpriv --bounding-set -sys_chroot"], indirect=True)
+def test_a_spare_that_may_not_join_a_namespace_starts_its_attempts_as_a_first_one_does(mounting):
+    mounting.target = "/mnt"
+    results = mounting.by_one_supervisor(*["ls /mnt/spec"] * 3)
+    assert [said for _, said in results] == ["/mnt/spec\n"] * 3
+
+
+@needs.root
+def test_a_spare_goes_on_without_a_template_whose_making_hangs(monkeypatch):
+    monkeypatch.setattr(binds, "make_targets", lambda _: signal.pause())
+    others, template = set(psutil.Process().children()), Template()
+    template.fit(Spec("it", ["true"], "/", {}, binds=[Bind("/tmp", "/rota-own", standard=True)]))
+    (builder,) = set(psutil.Process().children()) - others
+    assert (template.descriptors, builder.wait()) == ([], -signal.SIGKILL)

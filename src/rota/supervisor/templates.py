@@ -6,13 +6,16 @@ No job runs in it, and it has only empty targets. So every start still opens its
 from __future__ import annotations
 
 import os
+import signal
 import socket
 from contextlib import suppress
+from typing import NoReturn
 
 from rota.supervisor import binds, descriptors, kernel
 from rota.supervisor.spool import Spec
 
 _PARTS = ("/proc/self/ns/mnt", "/")
+_PATIENCE = 0.5  # covering / looks at all that is in it, where a mount may hang
 
 
 class Template:
@@ -26,41 +29,57 @@ class Template:
         usual = all(bind.standard and os.path.dirname(bind.target) == "/" for bind in spec.binds)
         wanted = None
         with suppress(OSError):
-            if targets and usual and not (spec.container or os.geteuid()):
+            if spec.command and targets and usual and not (spec.container or os.geteuid()):
                 wanted = targets, _machine()
         if wanted != self._made_for:
-            while self.descriptors:
-                os.close(self.descriptors.pop())
-            with suppress(OSError):
-                self.descriptors = _make(targets) if wanted else []
+            self._close()
             self._made_for = wanted
+            try:
+                if wanted:
+                    self._make(targets)
+            except OSError:
+                self._close()
 
     def enter(self) -> None:
         """The caller must take a copy of it before it mounts anything."""
         if self.descriptors:
             kernel.join_mounts(*self.descriptors)
+        self._close()
+
+    def _make(self, targets: set[str]) -> None:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ours:
+            with theirs:
+                if not (pid := os.fork()):
+                    _build(targets, theirs)
+            try:
+                ours.settimeout(_PATIENCE)
+                for _ in _PARTS:
+                    if (fd := descriptors.receive(ours, 1)[1]) is None:
+                        raise OSError("it could not be made")
+                    self.descriptors.append(fd)
+            except OSError:
+                os.kill(pid, signal.SIGKILL)  # it is reaped along with the job's processes
+                raise
+        os.waitpid(pid, 0)
+
+    def _close(self) -> None:
+        while self.descriptors:
+            os.close(self.descriptors.pop())
+
+
+def _build(targets: set[str], line: socket.socket) -> NoReturn:
+    try:
+        binds.make_targets(targets)
+        parts = [os.open(part, os.O_RDONLY) for part in _PARTS]
+        kernel.join_mounts(*parts)  # that takes a capability which making it may not have
+        for fd in parts:
+            descriptors.send(line, b".", fd)
+    finally:
+        os._exit(0)
 
 
 def _machine() -> object:
     """All that a cover is made from."""
     with open("/proc/self/mountinfo", "rb", buffering=0) as mounts, os.scandir("/") as entries:
         return mounts.read(), os.stat("/").st_mtime_ns, {entry.name: entry.inode() for entry in entries}
-
-
-def _make(targets: set[str]) -> list[int]:
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    with ours:
-        with theirs:
-            if not (pid := os.fork()):
-                try:
-                    binds.make_targets(targets)
-                    for fd in [os.open(part, os.O_RDONLY) for part in _PARTS]:
-                        descriptors.send(theirs, b".", fd)
-                finally:
-                    os._exit(0)
-        os.waitpid(pid, 0)
-        received = [fd for _, fd in (descriptors.receive(ours, 1) for _ in _PARTS) if fd is not None]
-    if len(received) < len(_PARTS):
-        while received:
-            os.close(received.pop())
-    return received
