@@ -131,6 +131,20 @@ def test_a_step_of_the_clock_neither_shortens_nor_lengthens_a_run_with_no_time(w
     assert world[run].state == "out_of_credits"
 
 
+def test_putting_right_a_clock_that_was_wrong_at_boot_leaves_a_runs_start_alone(world):
+    world.grant(ANN, 3)
+    run = world.submit()
+    started_at = world[run].started_at
+    world.wait(HOUR)
+    world.kill()
+    world.step_clock(-6 * HOUR)
+    world.start()
+    world.wait(MINUTE)
+    world.step_clock(6 * HOUR)
+    world.wait(2 * HOUR + MINUTE)
+    assert (world[run].state, world[run].started_at) == ("out_of_credits", started_at)
+
+
 def test_after_a_step_of_the_clock_each_run_holds_only_what_it_is_due(world):
     world.grant(ANN, 10)
     world.submit(time="2h")

@@ -7,13 +7,15 @@ from rota.control.live import LiveRuns
 from rota.model.runs import Run
 
 _LEAST_STEP = 2  # a smaller one may be only a delay between reading the two clocks
+_LATEST_NEWS = 60  # of a start
 
 
 class ClockSteps:
     """Moves the start of each priced attempt with the clock, as its supervisor does when it ends.
 
-    A step while no server runs looks like an outage. Slurm's own jobs and rented machines keep their starts, since
-    those are the times by which Slurm's accounts and the leases know them.
+    Only a start that was heard of as it happened is known to go by this clock. For any other, the step may be what
+    puts the clock right. Slurm's own jobs and rented machines keep their starts too, since those are the times by which
+    Slurm's accounts and the leases know them.
     """
 
     def __init__(self, live: LiveRuns) -> None:
@@ -31,12 +33,14 @@ class ClockSteps:
                 self._live.update(run.with_attempt(replace(attempt, started_at=attempt.started_at + step)))
         return now
 
-    def _on_change(self, _: Run | None, run: Run) -> None:
+    def _on_change(self, before: Run | None, run: Run) -> None:
         attempt = run.attempt
         if not (attempt and attempt.rate and attempt.started_at) or attempt.billed_from or run.slurm_job:
             self._boots.pop(run.id, None)
-        elif run.id not in self._boots:
-            self._boots[run.id] = _clocks()[1]
+        elif not (before and before.attempt and before.attempt.started_at):
+            now, boot = _clocks()
+            if abs(now - attempt.started_at) < _LATEST_NEWS:
+                self._boots[run.id] = boot
 
 
 def _clocks() -> tuple[float, float]:
