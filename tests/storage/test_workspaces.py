@@ -155,3 +155,14 @@ def test_a_removed_log_is_still_said_to_be_so_once_logs_are_kept_longer(lab):
     until(lambda: lab("logs", ended, status=None).returncode == 4)
     lab.configure(FOUR_GPUS + 'keep_logs = "30d"\n')("server", "restart")
     assert "has been removed" in lab("logs", ended, status=4).stderr
+
+
+def test_an_arrays_outputs_are_fetched_into_a_folder_for_each_task(lab):
+    run = int(
+        lab("submit", "--array", "9-11", "--", "sh", "-c", "cd $ROTA_OUTPUTS; echo $ROTA_ARRAY_INDEX >r; >s").stdout
+    )
+    lab("wait", run)
+    paths = lab.json("artifacts", run, "r", "--to", "got")
+    assert paths == [f"got/{run}_{index}/r" for index in (9, 10, 11)]
+    assert [(lab.folder / path).read_text() for path in paths] == ["9\n", "10\n", "11\n"]
+    assert f"{run}_10/s" in lab("artifacts", run).stdout

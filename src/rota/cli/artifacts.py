@@ -1,5 +1,9 @@
 """`rota artifacts`."""
 
+import os
+import posixpath
+from typing import Any
+
 from rota.cli.display import local_time, note, plain, print_json, print_listing
 from rota.cli.parsing import Parser
 from rota.cli.questions import confirm_removal
@@ -10,6 +14,7 @@ from rota.model.words import counted, format_size, listed
 
 
 def artifacts(parser: Parser) -> None:
+    parser.epilog = "An array's id means each of its tasks that has ended, in a folder of its own."
     parser.add_argument("id", metavar="ID")
     parser.add_argument("names", metavar="NAME", nargs="*", default=[], help="only these files or folders")
     parser.add_argument("--to", metavar="FOLDER", help="fetch them there, in place of files of the same names")
@@ -19,14 +24,12 @@ def artifacts(parser: Parser) -> None:
     if not found and not args.json:
         note(f"Run {args.id} has no artifacts. They are the files that it writes in $ROTA_OUTPUTS.")
     elif args.to is None:
-        header = ["NAME", "SIZE", "MODIFIED"]
-        print_listing(
-            args.json, found, header, lambda it: [it["name"], format_size(it["size"]), local_time(it["modified_at"])]
-        )
+        print_listing(args.json, found, ["NAME", "SIZE", "MODIFIED"], _row)
     else:
         paths = []
         for each in found:
-            paths.append(fetch(transport, args.id, each["name"], args.to or "."))
+            folder = os.path.join(args.to or ".", each.get("task", ""))
+            paths.append(fetch(transport, each.get("task", args.id), each["name"], folder))
             if not args.json:
                 print(plain(paths[-1]), flush=True)
         if args.json:
@@ -45,3 +48,8 @@ def artifacts_remove(parser: Parser) -> None:
         confirm_removal(f"all the outputs of {listed(args.ids)}")
     for run in args.ids:
         note(" ".join(remove(transport, run)) or f"The outputs of {run} are removed.")
+
+
+def _row(artifact: dict[str, Any]) -> list[object]:
+    name = posixpath.join(artifact.get("task", ""), artifact["name"])
+    return [name, format_size(artifact["size"]), local_time(artifact["modified_at"])]

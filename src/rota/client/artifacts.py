@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 from urllib.parse import quote
 
@@ -14,8 +15,17 @@ from rota.model.workspaces import artifact_parts
 
 
 def chosen(transport: Transport, run: str, names: Sequence[str]) -> list[dict[str, Any]]:
-    """The files that have those names or are in those folders. With no names, all."""
-    found: list[dict[str, Any]] = transport.get(run_path(run, "/artifacts"))
+    """The files that have those names or are in those folders. With no names, all.
+
+    An array's are those of its tasks that have ended, each with its `task`.
+    """
+    found: list[dict[str, Any]]
+    if (whole := transport.get(run_path(run)))["array"]:
+        tasks = sorted(_ended_tasks(transport, whole), key=itemgetter("array_index"))
+        labels = (f"{whole['id']}_{task['array_index']}" for task in tasks)
+        found = [each | {"task": task} for task in labels for each in transport.get(run_path(task, "/artifacts"))]
+    else:
+        found = transport.get(run_path(run, "/artifacts"))
     folders = tuple(f"{name.removeprefix('./').rstrip('/')}/" for name in names)
     for name, folder in zip(names, folders, strict=True):
         if not any(f"{each['name']}/".startswith(folder) for each in found):
@@ -50,7 +60,11 @@ def fetch(transport: Transport, run: str, name: str, folder: str) -> str:
 def remove(transport: Transport, run: str) -> list[str]:
     """All of them, and an array's are those of its tasks that have ended. Gives a sentence on each part that stays."""
     found = transport.get(run_path(run))
-    ended = [task for task in history(transport, array=found["id"]) if task["array_id"]] if found["array"] else [found]
+    ended = _ended_tasks(transport, found) if found["array"] else [found]
     paths = (run_path(each["id"], "/artifacts") for each in ended)
     notes = (transport.call("DELETE", path, None, {}, repeatable=True)["note"] for path in paths)
     return list(dict.fromkeys(filter(None, notes)))
+
+
+def _ended_tasks(transport: Transport, array: dict[str, Any]) -> list[dict[str, Any]]:
+    return [task for task in history(transport, array=array["id"]) if task["array_id"]]
