@@ -83,6 +83,7 @@ def test_a_broken_config_is_named_and_the_queue_is_there_once_it_is_mended(lab):
         ('[local]\n\nmemory = "lots"', "line 3: local.memory: 'lots' is not a size"),
         ("[local]\ncpu = 4", "line 2: there is no setting 'local.cpu'. Did you mean cpus in [local]?"),
         ("cpus = 4", "Did you mean cpus in [local]?"),
+        ("[local]\ncpus = 4\ncpus = 8", "That setting is there twice."),
         ("[lokal]", "Did you mean [local]?"),
         ("[local]\ncpus = 0", "'0' is not a number of CPUs"),
         ("[local]\ncpus = true", "'True' is not a number of CPUs"),

@@ -94,6 +94,8 @@ def test_every_command_offers_its_own_options_and_starts_no_server(here):
         ("rota exec thesis ls -", None),
         ("rota sbatch ", None),
         ("rota apply -f ", None),
+        ("rota submit --mount ", None),
+        ("rota submit --gpus ", []),
         ("rota apply -f a\\", None),
     ],
 )

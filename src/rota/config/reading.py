@@ -40,6 +40,8 @@ def _hint(text: str, complaint: str) -> str:
         return " It has a no-break space, as pasted text can. Type that line again."
     if "\n```" in f"\n{text}":
         return " It has a Markdown fence. Take out the lines of backticks."
+    if "overwrite" in complaint:
+        return " That setting is there twice."
     return ' Text needs straight quotes, as in memory = "32G".' * ("value" in complaint or "newline" in complaint)
 
 

@@ -1,6 +1,7 @@
 """What may come next on a command line, as the command's own parser has it."""
 
 import argparse
+import re
 import shlex
 from contextlib import suppress
 from typing import NoReturn
@@ -99,4 +100,6 @@ def _keys(command: str) -> Words | None:
 def _values(command: str, argument: argparse.Action) -> Words | None:
     if argument.dest == "settings":
         return _keys(command)
-    return dict.fromkeys(argument.choices, "") if argument.choices else names.look_up(command, argument)
+    found = dict.fromkeys(argument.choices, "") if argument.choices else names.look_up(command, argument)
+    no_file = argument.option_strings and not re.search("FILE|FOLDER|PATH", str(argument.metavar or "PATH"))
+    return {} if found is None and no_file else found
