@@ -1,8 +1,10 @@
 """Gathers evidence from outside the server: through its API, the store, and what jobs wrote."""
 
 import hashlib
+import re
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from rota.client import calls
 from rota.model.errors import Unavailable
@@ -47,6 +49,8 @@ def gather(site, evidence):
         for run in evidence.runs.values():
             if run["state"] == "completed" and not run["array"]:
                 log = b"".join(calls.logs(server, run["id"], follow=False, attempt=len(run["attempts"])))
+                if kept := re.search(r"It is at (\S+) on the cluster", run["reason"]):  # the server's disk was full
+                    log = Path(kept[1]).read_bytes()
                 evidence.logs[run["id"]] = log.decode()
     evidence.usage = {row["user"]: row["cost"] for row in site.root.json("usage")}
     for person in evidence.people:

@@ -103,9 +103,16 @@ def link(target: str, path: str) -> None:
         os.symlink(target, path)
 
 
-def move(source: str, path: str) -> None:
+def keep(source: str, path: str) -> None:
+    """Gives a file a second name, or moves it where a file can have only one."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    os.replace(source, path)
+    with suppress(FileNotFoundError):
+        if not os.path.samefile(source, path):
+            os.unlink(path)
+    try:
+        os.link(source, path)
+    except OSError:
+        os.replace(source, path)  # which does nothing if it has that name already
 
 
 def claim(path: str) -> bool:
@@ -199,7 +206,7 @@ _OPS: list[Callable[..., object]] = [
     write,
     read,
     link,
-    move,
+    keep,
     claim,
     names,
     walk,

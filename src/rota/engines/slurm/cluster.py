@@ -105,9 +105,9 @@ class Cluster:
         return True
 
     async def keep_log(self, attempt: object) -> str:
-        """Takes it out of its spool, which will be removed. Gives its path."""
+        """Where it outlasts its spool. It stays in the spool too, for a server that dies before it has told of this."""
         path = f"{self._own}/logs/{attempt}.log"
-        await self.link.call(None, "move", source=self.spool(attempt).file("log"), path=path)
+        await self.link.call(None, "keep", source=self.spool(attempt).file("log"), path=path)
         return path
 
     async def spools(self) -> list[str]:
