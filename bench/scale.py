@@ -136,6 +136,7 @@ def running() -> Iterator[Row]:
         return sum(megabytes(each, "smaps_rollup", "Pss") for each in family(server) if not is_job(each))
 
     with site(ROOMY) as (server, home), rota.Client(home=home) as client:
+        until(lambda: len(family(server)) == 2)  # what it started to try the machine has gone
         before = held()
         jobs = client.submit_many({"command": ["sleep", "1d"], "cpus": 1, "memory": "1G"} for _ in range(RUNNING))
         try:
