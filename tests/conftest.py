@@ -24,6 +24,12 @@ settings.load_profile("rota")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Tests on Kubernetes take turns, so one worker begins with them all. Left to the end, every worker would wait."""
+    items.sort(key=lambda item: "kubernetes" not in item.fixturenames and "[kubernetes" not in item.name)
+
+
 @pytest.fixture(scope="session")
 def nursery():
     with Nursery() as nursery:
