@@ -147,6 +147,9 @@ class Attempts:
         self._idleness.forget(attempt_id)
         await self._journal.commit_eventually()
         self._driven.discard(attempt_id)
+        if attempt_id in self.drains:
+            return  # it is released when its last report has been heard and saved
+        await self._journal.commit_eventually()  # that report may have come meanwhile
         await self._insist(lambda: engine.release(attempt_id))
 
     async def _start(self, attempt_id: AttemptId, engine: Engine) -> None:

@@ -23,6 +23,10 @@ class Drains:
         self._sending: set[AttemptId] = set()  # those that were given up on too
         live.observe(self._on_change)
 
+    def __contains__(self, attempt: AttemptId) -> bool:
+        """Its engine has yet to be heard to say that it is drained."""
+        return attempt in self._sending
+
     def begin(self, run: Run, attempt: Attempt, outcome: Outcome, note: str) -> None:
         """The attempt is over, but what that means for its run is left until it is drained."""
         self._notes[run.id] = note
