@@ -173,6 +173,21 @@ async def _leave_when_idle(patience: int | None, gate: Gate, control: Control, s
         idle_before = idle
 
 
+@contextmanager
+def _database_lost() -> Iterator[None]:
+    """Takes that error out of its task groups. What `except*` raises, early releases of Python 3.11 wrap again."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        lost: BaseException | None
+        lost, others = group.split((Superseded, Unavailable))
+        while isinstance(lost, ExceptionGroup):
+            lost = lost.exceptions[0]
+        if others or not lost:
+            raise
+        raise lost from None
+
+
 def main(arguments: list[str]) -> int:
     home = Path(arguments[0]).resolve()
     parent = open(int(arguments[1]), "w") if arguments[1:] else None  # noqa: SIM115
@@ -193,12 +208,8 @@ def main(arguments: list[str]) -> int:
     logging.getLogger("rota").setLevel(logging.INFO)
     try:
         home.mkdir(parents=True, exist_ok=True)
-        try:
+        with _database_lost():
             asyncio.run(serve(home, tell_parent))
-        except* Superseded as group:
-            raise Superseded(str(group.exceptions[0])) from None
-        except* Unavailable as group:  # its database went away while it started
-            raise Unavailable(str(group.exceptions[0])) from None
     except (RotaError, OSError) as error:
         failure = error if isinstance(error, RotaError) else RotaError(f"The server cannot start: {error}.")
         if not tell_parent(error=failure.code, message=str(failure)):

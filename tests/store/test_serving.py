@@ -1,8 +1,11 @@
 """A real server on each database."""
 
+import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from tests.store.test_postgres import END_SESSIONS
 from tests.support.lab import FOUR_GPUS, Lab, alive, until
@@ -69,3 +72,13 @@ def test_a_second_server_is_refused_and_one_that_was_replaced_stops(postgres, la
     postgres.execute(url, f"UPDATE tenure SET server = 'another'; {END_SESSIONS}")
     until(lambda: not alive(pid))
     assert "taken by another server" in (lab.home / "server.log").read_text()
+
+
+@pytest.mark.parametrize("raised", ["{}", "ExceptionGroup('', [{}])", "ExceptionGroup('', [ExceptionGroup('', [{}])])"])
+@pytest.mark.parametrize("kind", ["Unavailable", "Superseded"])
+def test_a_server_that_loses_its_database_says_so_in_one_line(tmp_path, raised, kind):
+    error = raised.format(f"server.{kind}('It is gone.')")
+    script = f"from rota import server\nasync def serve(*_): raise {error}\nserver.serve = serve\n"
+    command = [sys.executable, "-c", f"{script}exit(server.main([{str(tmp_path)!r}]))"]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (1, "rota: It is gone.\n")
