@@ -12,6 +12,7 @@ from tests.support.containers import ContainerHost
 from tests.support.lab import FOUR_GPUS, Lab
 from tests.support.minio import Minio
 from tests.support.nursery import Nursery
+from tests.support.released import Released, install_release
 from tests.support.shared import Shared
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.ssh_gateway import SshGateway
@@ -109,12 +110,24 @@ def shared(public_path, public_bin, unix_users, public_nursery):
     shared = Shared(public_path, public_bin, unix_users)
     shared.nursery = public_nursery
     try:
-        shared("user", "add", shared.alice.name, "--admin")
-        shared("user", "add", shared.bob.name)
-        shared("user", "add", shared.carol.name)
-        yield shared
+        yield shared.add_users()
     finally:
         shared.close()
+
+
+@pytest.fixture(scope="session")
+def released_bin(public_root):
+    return install_release(public_root / "released")
+
+
+@pytest.fixture
+def released(public_path, public_bin, released_bin, unix_users):
+    """Like `shared`, but it runs the last release until `.upgrade()`."""
+    released = Released(public_path, released_bin, public_bin, unix_users)
+    try:
+        yield released.add_users()
+    finally:
+        released.close()
 
 
 @pytest.fixture(scope="session")

@@ -38,6 +38,12 @@ class Shared(Lab):
         self.alice, self.bob, self.carol = (Member(self, users[name]) for name in ("alice", "bob", "carol"))
         self.configure(SHARED)
 
+    def add_users(self):
+        self("user", "add", self.alice.name, "--admin")
+        self("user", "add", self.bob.name)
+        self("user", "add", self.carol.name)
+        return self
+
     @property
     def url(self):
         return self.json("server", "status")["url"]

@@ -51,8 +51,8 @@ def unix_user(name, folder):
         change_accounts("userdel", "--force", unique)
 
 
-def public_install(folder):
-    """This checkout and its libraries, on a Python that anyone can read. Returns the folder of `rota`."""
+def public_install(folder, package=Path(rota.__file__).parent):
+    """Install the package and its libraries on a Python that anyone can read, and return the folder of `rota`."""
     version = f"python{sys.version_info.major}.{sys.version_info.minor}"
     pythons = (Path(sys.executable).resolve(), Path("/usr/bin", version))
     python = next((each for each in pythons if each.exists() and _public(each)), None)
@@ -62,7 +62,7 @@ def public_install(folder):
     packages = folder / "lib" / version / "site-packages"
     left_out = shutil.ignore_patterns("*rota*.pth", "mypy", "hypothesis", "pip", "pygments", "playwright", "botocore")
     shutil.copytree(sysconfig.get_path("purelib"), packages, ignore=left_out, copy_function=_link, dirs_exist_ok=True)
-    shutil.copytree(Path(rota.__file__).parent, packages / "rota")
+    shutil.copytree(package, packages / "rota")
     command = folder / "bin" / "rota"
     command.write_text(f"#!{folder}/bin/python\nfrom rota.cli.main import main\nmain()\n")
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)

@@ -1,0 +1,24 @@
+"""What the last release stored and left running is whole under this one."""
+
+
+def test_running_waiting_and_ended_runs_survive_an_upgrade(released):
+    bob = released.bob
+    writes = "echo kept > /workspace/note; echo result > $ROTA_OUTPUTS/model; echo printed"
+    ended = bob.submit("--", "sh", "-c", writes)
+    bob.reach(ended, "completed")
+    gate = bob.gate()
+    running = bob.submit("--gpus", 4, *gate.command("cat /workspace/note; echo late > $ROTA_OUTPUTS/model"))
+    waiting = bob.submit("--gpus", 1, "-", stdin="echo $GREETING", env={"GREETING": "hello"})
+    bob.reach(running, "running")
+
+    released.upgrade()
+    assert bob.show(running)["state"] == "running"
+    gate.open()
+    bob("wait", running, waiting)
+
+    assert gate.starts == 1
+    assert [bob.logs(run) for run in (ended, running, waiting)] == ["printed\n", "kept\n", "hello\n"]
+    for run, text in ((ended, "result\n"), (running, "late\n")):
+        bob("artifacts", run, "--to", run)
+        assert (bob.folder / str(run) / "model").read_text() == text
+    assert bob("run", "--", "cat", "/workspace/note").stdout == "kept\n"
