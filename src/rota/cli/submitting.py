@@ -89,6 +89,7 @@ def parse_options(parser: Parser, with_command: bool = True) -> tuple[argparse.N
     for name, (metavar, text) in _LISTS.items():
         read = _from_here if name == "mount" else str
         parser.add_argument(f"--{name}", metavar=metavar, action="append", type=read, help=text)
+    parser.add_argument("--publish", metavar="PORT", action="append", help="open one of its ports to everyone")
     parser.flag("--preemptible", help="borrow idle GPUs beyond your limit, and be requeued when they are needed")
     parser.add_argument("--key", help="submitting again with the same key gives the same run")
     if with_command:
@@ -107,6 +108,7 @@ def parse_options(parser: Parser, with_command: bool = True) -> tuple[argparse.N
             "preemptible": args.preemptible,
             **{name: getattr(args, name) for name in options},
             **{f"{name}s": getattr(args, name) for name in _LISTS if getattr(args, name)},
+            **({"publish": args.publish} if args.publish else {}),
             "command": args.words[args.words[:1] == ["--"] :],
             "after": ",".join(args.after) if args.after else None,
             "env": dict(map(_variable, args.env)),

@@ -82,6 +82,7 @@ class Submission(_Strict):
     volumes: list[str] = Field([], max_length=1000, examples=[["cache:/cache"]])
     buckets: list[str] = Field([], max_length=1000, examples=[["results:/results"]])
     secrets: list[str] = Field([], max_length=100, examples=[["HF_TOKEN"]])
+    publish: list[str] = Field([], max_length=100, examples=[[6006]], description="Ports to open to everyone.")
     spill: str | None = Field(None, examples=["aws:30m"], description="Where it may go after waiting so long.")
     preemptible: bool = False
     hold: bool = False
@@ -200,6 +201,7 @@ def _with_own_options(request: Request, given: Submission) -> Request:
         "retries": read_field("--retries", lambda text: parse_count(text, 0, MAX_RETRIES), given.retries),
         "mounts": read_mounts(given.mounts, given.volumes, given.buckets) or None,
         "secrets": tuple({read_field("--secret", one_line, name): None for name in given.secrets}) or None,
+        "publish": tuple(sorted({read_field("--publish", _port, text) or 0 for text in given.publish})) or None,
         "spill": read_field("--spill", Spill.parse, given.spill),
         "preemptible": given.preemptible or None,
         "hold": given.hold or None,
@@ -215,6 +217,12 @@ def _with_own_options(request: Request, given: Submission) -> Request:
         in_all = sizing.gpus_in_all and given.gpus is None
         request = replace(request, sizing=replace(sizing, most_nodes=most_nodes, gpus_in_all=in_all))
     return request
+
+
+def _port(text: str) -> int:
+    if ":" in text:
+        raise BadInput(f"{quoted(text)} is not a port. Give the one that the run listens on, as in 6006.")
+    return parse_count(text, 1, 65535)
 
 
 def _payload(given: Submission, script: Script | None, choices: Choices) -> Payload:

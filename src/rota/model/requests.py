@@ -143,6 +143,7 @@ class Request:
     sweep: Sweep | None = None  # what the tasks of its array try
     mounts: tuple[Mount, ...] = ()
     secrets: tuple[str, ...] = ()  # their names
+    publish: tuple[int, ...] = ()  # its ports that everyone may connect to; sorted, with no repeats
     mail: Mail | None = None
     role: Role | None = None  # set on a replica
     queries: bool = False  # it is a query engine, and so may have a compute that is for those

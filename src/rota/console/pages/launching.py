@@ -109,7 +109,7 @@ def _script(typed: str) -> dict[str, str]:
 def _read(visit: Visit, **what: object) -> tuple[Submit, list[str]]:
     form = visit.form
     gpus = f"{form['gpu_model']}:{form['gpus']}" if form["gpu_model"] and form["gpus"] else form["gpus"] or None
-    lists = {name: form[name].replace(",", " ").split() for name in ("secrets", "volumes", "buckets")}
+    lists = {name: form[name].replace(",", " ").split() for name in ("secrets", "volumes", "buckets", "publish")}
     submission = checked(
         Submission, **lists, **what, gpus=gpus, env=form.settings("variables"), **form.given(*_OPTIONS)
     )
