@@ -96,6 +96,15 @@ class Notifications:
         if event in self._subscription(person).events:
             self.outbox.post(person.id, self._addresses(person), about(run, "will be stopped", text), urgent=True)
 
+    def alert(self, run: Run, what: str, text: str) -> None:
+        """Tell a run's owner of harm to it, unless they have turned every event off.
+
+        The subject is "Run ID (NAME) " and then `what`. The message commits with the caller's other changes.
+        """
+        person = self._directory.people[run.owner]
+        if self._subscription(person).events:
+            self.outbox.post(person.id, self._addresses(person), about(run, what, text), urgent=True)
+
     def unheeded(self, run: Run) -> list[str]:
         """What to say at submit, if the run asks for mail that cannot reach anyone."""
         if not run.request.mail or self._slurm_mails(run) or self._asked_for_by(run):

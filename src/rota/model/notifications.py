@@ -42,6 +42,29 @@ class Message:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class QueuedMessage:
+    """A message that waits to be delivered to one address."""
+
+    id: int
+    person: int
+    address: str  # an email address, or a webhook's URL
+    message: Message
+    queued_at: float
+    urgent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LostMessages:
+    """How many of one person's messages were given up, and the latest of them."""
+
+    person: int
+    count: int
+    subject: str
+    why: str
+    at: float
+
+
 _LOCAL_PART = r"[A-Za-z0-9_][A-Za-z0-9_.+'-]{0,63}"
 _DOMAIN = r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}"
 
