@@ -186,7 +186,8 @@ class Status:
     exit_code: int | None = None
     signal: int | None = None
     cpu_seconds: float | None = None
-    peak_memory: int | None = None
+    peak_memory: int | None = None  # of all its processes together
+    oom_kills: int = 0  # how many of them the kernel has killed for memory so far
     score: float | None = None  # the last value of the metric that its sweep goes by
     finishing: str | None = None  # the cause, while the buckets are still being drained
     unsent_in: str = ""  # the folder that may have writes which its buckets have not
