@@ -4,13 +4,17 @@ import asyncio
 import grp
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from rota.engines.accounts import account_of
 from rota.model.people import Account, Person
 
+# Every call waits for a look-up, so look-ups share no threads with work that may be slow.
+LOOKUP_THREADS = ThreadPoolExecutor(16, "accounts")
+
 
 async def look_up(who: int | str) -> Account | None:
-    return await asyncio.to_thread(account_of, who)
+    return await asyncio.get_running_loop().run_in_executor(LOOKUP_THREADS, account_of, who)
 
 
 async def own_account(person: Person) -> Account | None:

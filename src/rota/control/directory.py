@@ -1,7 +1,7 @@
 """The people, teams and projects that the server knows."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from rota.engines.accounts import account_of
@@ -21,6 +21,7 @@ class Directory:
         self.people: Collection[int, Person] = Collection(store, Person)
         self.teams: Collection[str, Team] = Collection(store, Team)
         self.projects: Collection[str, Project] = Collection(store, Project)
+        self.on_person_changed: list[Callable[[], None]] = []
         self._ids = {person.name: person.id for person in self.people.values()}
         if not self.with_uid(os.geteuid()):
             # Whoever runs the server can rewrite its database, so there is no point in denying them anything.
@@ -34,7 +35,10 @@ class Directory:
 
     def put(self, person: Person) -> Person:
         self._ids[person.name] = person.id
-        return self.people.put(person)
+        self.people.put(person)
+        for notify in self.on_person_changed:
+            notify()
+        return person
 
     def find(self, name: str) -> Person | None:
         return self.people.get(self._ids.get(name, 0))

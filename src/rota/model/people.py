@@ -1,7 +1,7 @@
 """Who is asking, whom they work with, and whom their work runs as."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from rota.model.errors import BadInput, quoted
@@ -57,6 +57,9 @@ class Principal:
 
     person: Person
     run_id: int | None = None  # set when the call bore an attempt's token
+    # What the call's access rests on: the id of a token (for an attempt's, its hash), and of a browser's session.
+    token: str | None = field(default=None, compare=False)
+    session: str | None = field(default=None, compare=False)
 
     @property
     def admin(self) -> bool:
@@ -85,6 +88,7 @@ class Token:
     digest: str
     created_at: float
     expires_at: float
+    parent: str | None = None  # the id of the token that made it, with which it ends
 
 
 @dataclass(frozen=True, slots=True)
