@@ -1,7 +1,7 @@
 """Who changed what."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from rota.control.permissions import require_admin
 from rota.model.errors import Unavailable
@@ -11,9 +11,8 @@ from rota.store.store import Store
 
 
 class Audit:
-    def __init__(self, store: Store, changed: Callable[[], None]) -> None:
-        """Every change of the rules comes through here, so this is where `changed` hears of them."""
-        self._store, self._changed = store, changed
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._last_id = store.last_id(AuditEntry) or 0
 
     def note(self, actor: Principal | None, action: str, target: object, detail: Mapping[str, object] = {}) -> None:
@@ -22,7 +21,6 @@ class Audit:
         who = actor.person.name if actor else "(rota)"
         words = " ".join(f"{key}={value}" for key, value in detail.items() if value is not None)
         self._store.journal.put(AuditEntry(self._last_id, time.time(), who, action, str(target), words))
-        self._changed()
 
     def note_on_run(self, actor: Principal, action: str, run: Run, detail: Mapping[str, object] = {}) -> None:
         """What people do to their own runs is left out."""

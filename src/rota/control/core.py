@@ -86,9 +86,16 @@ from rota.control.workflows import Workflows
 from rota.control.workspaces import Workspaces
 from rota.engines.protocol import Engine
 from rota.messaging.settings import NO_CHANNELS, Channels
+from rota.model.computes import Compute
+from rota.model.credits import LedgerLine
+from rota.model.keys import SshKey
+from rota.model.limits import LimitSet
 from rota.model.manifests import Type
+from rota.model.people import Person, Project, Team
+from rota.model.pools import Pool
 from rota.model.providers import Provider
 from rota.model.sizes import MAX_QUEUED
+from rota.model.volumes import Volume
 from rota.policy.snapshot import DEFAULT_HALF_LIFE
 from rota.storage.rclone import Rclone
 from rota.store.store import Store
@@ -129,11 +136,12 @@ class Control:
         self._make_manifest_types()
         self._make_storage(settings)
         self._make_reports()
+        self._watch_records()
 
     def _make_state(self, engines: Mapping[str, Engine], make_engine: MakeEngine, settings: Settings) -> None:
         home, store = self.home, self.store
         self.live = live = LiveRuns(store)
-        self.audit = audit = Audit(store, self._rules_changed)
+        self.audit = audit = Audit(store)
         self.directory = directory = Directory(store)
         self.pools = pools = Pools(store, engines, make_engine, self._rules_changed, settings.default_pool)
         self.limits = limits = Limits(store, directory, audit, settings.shared)
@@ -270,6 +278,15 @@ class Control:
             store, live, self.queue, self.directory, pools, self.limits, ledger, self.idleness, self._attachments
         )
         self.browsing = Browsing(store, live, ledger, self.reports)
+
+    def _watch_records(self) -> None:
+        """Wake the parts that depend on each kind of record. Only what admins set can void a plan in progress."""
+        watch = self.store.journal.watch
+        watch((Person, Team, Project, LimitSet, Pool, Compute), lambda _: self._rules_changed())
+        watch((LedgerLine,), lambda line: self._rules_changed() if line.granted else None)
+        watch((Volume,), lambda _: self.scheduler.wake())
+        watch((Volume,), lambda _: self.volumes.wake())
+        watch((SshKey,), lambda _: self.own_clusters.wake())
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

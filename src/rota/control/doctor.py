@@ -11,13 +11,14 @@ from rota.model.checks import Check, Health
 from rota.model.sizes import RESERVE
 from rota.model.units import GIB
 from rota.model.words import counted, format_size
+from rota.storage import quarantine
 from rota.store.store import Store
 
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.sshfs")
 
 
 async def examine(home: Path, store: Store, pools: Pools) -> list[Check]:
-    checks = [_store(home, store)]
+    checks = [_store(home, store), *quarantine.checks(home)]
     for state in pools:
         try:
             checks += await state.engine.checks()

@@ -6,10 +6,11 @@ commits together. Nothing is acknowledged, started or forgotten until `commit` h
 
 import asyncio
 import logging
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy.exc import DBAPIError
 
@@ -34,18 +35,27 @@ class Journal:
         self._wake = asyncio.Event()
         self._thread = ThreadPoolExecutor(1, "journal")
         self._fault: Exception | None = None
+        self._watchers: defaultdict[type, list[Callable[[Any], None]]] = defaultdict(list)
         self.error: str | None = None  # why the latest write failed
         self.refused: Batch = {}  # what the database will never take
 
+    def watch(self, kinds: Iterable[type], watcher: Callable[[Any], None]) -> None:
+        """Call `watcher` with each record of these kinds, as it is put or removed."""
+        for kind in kinds:
+            self._watchers[kind].append(watcher)
+
     def put(self, record: Record) -> None:
-        kind = type(record)
-        self._waiting[kind, LAYOUTS[kind].key(record)] = record
-        self._wake.set()
+        self._queue(record, record)
 
     def remove(self, setting: Setting) -> None:
-        kind = type(setting)
-        self._waiting[kind, LAYOUTS[kind].key(setting)] = Removal(setting)
+        self._queue(setting, Removal(setting))
+
+    def _queue(self, record: Record, change: Record | Removal) -> None:
+        kind = type(record)
+        self._waiting[kind, LAYOUTS[kind].key(record)] = change
         self._wake.set()
+        for watcher in self._watchers.get(kind, ()):
+            watcher(record)
 
     def abandon(self, fault: Exception) -> None:
         """What is in memory cannot be trusted. Nothing more is written, and `run` raises."""
