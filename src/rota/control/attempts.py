@@ -81,6 +81,8 @@ class Attempts:
             started_at = report.started_at or started_at
         attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
         attempt = replace(attempt, steps=report.steps or attempt.steps, job=report.job or attempt.job)
+        if report.oom_kills > attempt.oom_kills:
+            attempt = replace(attempt, oom_kills=report.oom_kills)
         if report.outcome:
             self._conclude(run, attempt, report.outcome)
             return

@@ -108,6 +108,7 @@ class Report:
     rate: int | None = None  # where it rents: what the instance really costs for an hour
     billed_from: float | None = None  # and since when, until its outcome
     job: int | None = None  # its number in the engine's own queue
+    oom_kills: int = 0  # how many of its processes the kernel has killed for memory so far
 
 
 @dataclass(frozen=True, slots=True)

@@ -82,6 +82,7 @@ class Step:
     exit_code: int | None = None  # 128 plus the signal, where one killed it
     signal: int | None = None
     out_of_memory: bool = False
+    peak_memory: int | None = None  # of all its tasks on the first node
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +107,7 @@ class Attempt:
     kept_until: float | None = None  # it is not stopped for idleness before this
     billed_from: float | None = None  # when its rented machines were launched
     job: int | None = None  # its number in its engine's own queue
+    oom_kills: int = 0  # how many of its processes the kernel has killed for memory
 
     @property
     def charged_from(self) -> float | None:

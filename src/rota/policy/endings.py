@@ -39,6 +39,8 @@ def _concluded(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
     # because jobs ask for one and then exit.
     if stop and (outcome.cause in (Cause.STOPPED, Cause.LOST, Cause.REQUEUED) or stop.state is State.PENDING):
         ending = stop
+    if attempt.oom_kills and ending.state is not State.OUT_OF_MEMORY:
+        ending = replace(ending, reason=f"{ending.reason} {oom_killed(attempt.oom_kills, run.grant.shape.memory)}")
     ending = replace(ending, reason=f"{ending.reason} {outcome.remark}".strip())
     run = run.with_attempt(replace(attempt, outcome=outcome, ending=ending))
     if not stop and ending.state is State.NODE_FAIL and _survives_loss(run):
@@ -79,6 +81,13 @@ def _judge(run: Run, outcome: Outcome) -> Ending:
         case Cause.STOPPED:
             state, reason = State.CANCELLED, "Stopped from outside Rota."
     return Ending(state, f"{reason} {outcome.detail}".strip())
+
+
+def oom_killed(kills: int, memory: int) -> str:
+    """Say that processes were killed for memory, in a run that may have gone on without them."""
+    return (
+        f"Out of memory: the kernel killed {kills} of its processes at {format_size(memory)}. Raise it with --memory."
+    )
 
 
 def _timeout(run: Run) -> str:
