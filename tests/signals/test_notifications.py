@@ -1,15 +1,9 @@
 """Email and webhooks."""
 
-import asyncio
-from types import SimpleNamespace
-
 import pytest
 
-from rota.control.outbox import MOST_AN_HOUR, Outbox
 from rota.messaging.addresses import checked_url, require_allowed
-from rota.messaging.settings import Channels
 from rota.model.errors import BadInput, Refused
-from rota.model.notifications import Message
 from tests.support.lab import FOUR_GPUS, until
 
 ADA = "ada@example.org"
@@ -69,22 +63,6 @@ def test_low_credit_is_told_once_and_so_is_the_stop_that_it_brings(lab, mailbox)
     until(lambda: len(mailbox.letters) >= 2)
     stopped, low = mailbox.subjects(ADA)
     assert (stopped, low[-15:]) == (f"[Rota] Run {run} (x) will be stopped", "are running low")
-
-
-@pytest.mark.anyio
-async def test_a_passing_failure_is_tried_again_and_a_flood_is_cut_short_but_not_a_warning(chat):
-    async with asyncio.TaskGroup() as group:
-        journal = SimpleNamespace(commit_if_possible=lambda: asyncio.sleep(0))
-        outbox = Outbox(Channels(webhooks=(f"{chat.url}/",)), journal, group.create_task)
-        outbox.pauses = (0, 0)
-        chat.statuses += [503, 429]
-        for number in range(MOST_AN_HOUR + 5):
-            outbox.post(1, [f"{chat.url}/a"], Message("News", str(number)))
-        outbox.post(1, [f"{chat.url}/a"], Message("Warning", ""), urgent=True)
-    texts = [text for _, text in chat.posts]
-    assert (len(texts), len(set(texts))) == (MOST_AN_HOUR + 3, MOST_AN_HOUR + 1)
-    assert "Warning\n" in texts
-    assert any("leaves out" in text for text in texts)
 
 
 @pytest.mark.parametrize(

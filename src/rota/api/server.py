@@ -85,7 +85,7 @@ async def doctor(call: Call) -> Json:
             *await control.buckets.checks(),
             *control.workspaces.checks(control.pools),
             *control.services.checks(call.principal),
-            *control.notifications.outbox.checks(),
+            *control.notifications.checks(call.principal),
             *control.identities.checks(),
             *await control.enforcement.checks(),
         ]

@@ -160,7 +160,7 @@ class Control:
         self._arrays = Arrays(live, store)
         self.idleness = Idleness(live)
         self.gauges = Gauges(live, queue, pools, ledger, store.journal)
-        outbox = Outbox(settings.channels, store.journal, self._spawn)
+        outbox = Outbox(settings.channels, store, self._spawn)
         self.notifications = Notifications(store, live, directory, pools, ledger, audit, outbox)
 
     def _make_scheduling(self, settings: Settings) -> None:
@@ -298,6 +298,7 @@ class Control:
             await stack.enter_async_context(self._group)
             stack.callback(self._cancel_tasks)
             self._spawn(self.store.journal.run())
+            self.notifications.outbox.restore()
             self.live.restore()
             await self._listeners.start_all()
             await self.own_clusters.restore()

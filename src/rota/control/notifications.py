@@ -12,17 +12,19 @@ from rota.control.permissions import require_self
 from rota.control.pools import Pools
 from rota.messaging.addresses import checked_url, masked, require_allowed
 from rota.messaging.settings import Undelivered
+from rota.model.checks import Check, Health
 from rota.model.errors import NotAllowed, Refused, Unavailable
 from rota.model.limits import Scope
 from rota.model.notifications import Event, Message, Subscription, checked_email, parse_events
 from rota.model.people import Person, Principal
 from rota.model.runs import Run
-from rota.model.words import format_credits
+from rota.model.words import counted, format_credits
 from rota.policy.credits import more_for
 from rota.policy.news import about, is_low, news_of
 from rota.store.collection import Collection
 from rota.store.store import Store
 
+_REPORT_LOST_FOR = 7 * 86400
 _NO_RELAY = "This server sends no mail. An admin can set `smtp` under [notifications] in config.toml."
 
 
@@ -64,7 +66,7 @@ class Notifications:
         if principal.run_id:
             raise NotAllowed("A job cannot change where its owner's notifications go.")
         person = self._directory.person(user or principal.person.name)
-        subscription = self._subscription(person)
+        before = subscription = self._subscription(person)
         if change.email is not None:
             subscription = replace(subscription, email=self._email(change.email))
         if change.webhook is not None:
@@ -72,6 +74,9 @@ class Notifications:
         if change.events is not None:
             subscription = replace(subscription, events=parse_events(change.events))
         self._subscriptions.put(subscription)
+        for old, new in ((before.email, subscription.email), (before.webhook, subscription.webhook)):
+            if old:
+                self.outbox.readdress(person.id, old, new)
         detail = {"email": subscription.email, "webhook": subscription.webhook and masked(subscription.webhook)}
         await self._audit.record(principal, "notify set", person.name, detail)
         return self.of(principal, user)
@@ -84,11 +89,28 @@ class Notifications:
         if not self.outbox.take_turn(person.id):
             raise Refused(f"You have had {MOST_AN_HOUR} notifications within an hour, which is the limit.")
         try:
-            for address in addresses:
-                await self.outbox.deliver(address, Message("This is a test", f"Notifications reach {person.name}."))
+            message = Message("This is a test", f"Notifications reach {person.name}.")
+            await self.outbox.send_now(person.id, addresses, message)
         except Undelivered as error:
             raise Unavailable(f"It was not delivered: {error}.") from None
         return [masked(address) if "://" in address else address for address in addresses]
+
+    def checks(self, principal: Principal) -> list[Check]:
+        """Return what could not be delivered: the caller's own messages, or for an admin everyone's."""
+        problems = [
+            (person, f"{counted(count, 'message')} waiting, because {error}")
+            for person, count, error in self.outbox.failing()
+        ] + [
+            (lost.person, f"{counted(lost.count, 'message')} lost. The latest was {lost.subject!r}: {lost.why}")
+            for lost in self.outbox.lost.values()
+            if lost.at > time.time() - _REPORT_LOST_FOR
+        ]
+        fix = "Check the address with `rota notify`. `rota notify test` tries again, and clears this if it works."
+        return [
+            Check("Notifications", Health.WARNING, f"{self._directory.people[person].name} has {problem}.", fix)
+            for person, problem in problems
+            if principal.admin or person == principal.person.id
+        ]
 
     def warn(self, run: Run, event: Event, text: str) -> None:
         """That the run will soon be stopped."""

@@ -18,7 +18,7 @@ from rota.model.images import Image
 from rota.model.keys import SshKey
 from rota.model.limits import LimitSet
 from rota.model.manifests import Header
-from rota.model.notifications import Subscription
+from rota.model.notifications import LostMessages, QueuedMessage, Subscription
 from rota.model.own_clusters import OwnCluster
 from rota.model.people import AuditEntry, Person, Project, Team, Token
 from rota.model.pools import Pool
@@ -67,6 +67,8 @@ Setting = (
     | Depot
     | KeptCluster
     | Subscription
+    | QueuedMessage
+    | LostMessages
     | Secret
     | Bucket
     | AppliedWorkflow
@@ -132,6 +134,8 @@ LAYOUTS: Mapping[type, Layout] = {
     Workspace: _setting("workspace", "scope"),
     Volume: _setting("volume", "name"),
     Subscription: _setting("subscription", "person"),
+    QueuedMessage: _setting("queued message", "id"),
+    LostMessages: _setting("lost messages", "person"),
     Deployment: _setting("service", "service.name"),
     Depot: _setting("depot", "name"),
     KeptCluster: _setting("cluster", "cluster.name"),
