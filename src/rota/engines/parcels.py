@@ -18,6 +18,7 @@ from pathlib import Path
 
 from rota.model.people import Account
 from rota.model.runs import AttemptId, Cause, Outcome
+from rota.supervisor.folders import remove_tree as remove_tree
 
 _DELIVERY_DEADLINE = 3600
 
@@ -117,13 +118,3 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, draft)
     draft.replace(target)
     draft.unlink(missing_ok=True)  # a rename leaves both names of one file
-
-
-def remove_tree(top: Path) -> None:
-    """A job's folder, as far as it can be. No link in it is followed."""
-    for folder, inner, _ in os.walk(top) if os.geteuid() != 0 else ():
-        for path in (Path(folder, name) for name in inner):
-            if not path.is_symlink():
-                with suppress(OSError):
-                    path.chmod(0o700)  # only root can empty a read-only folder
-    shutil.rmtree(top, ignore_errors=True)

@@ -3,9 +3,9 @@
 import asyncio
 import json
 import os
-import shutil
 import socket
 from base64 import b64encode
+from bisect import bisect_right
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import ExitStack, aclosing, suppress
 from pathlib import Path
@@ -28,12 +28,14 @@ from rota.model.metrics import finite
 from rota.model.runs import AttemptId, Cause, Mode, Outcome, Step
 from rota.model.samples import Counters
 from rota.supervisor.channel import encode
+from rota.supervisor.folders import remove_tree
 from rota.supervisor.metrics import METRICS
 from rota.supervisor.spool import STDERR_RANGE, Spool, Status
 
 _KEPT = ("log", "log.stderr", "status", METRICS)
 _MOST_METRICS = 16 << 20  # more than a supervisor writes
 _CHUNK = 1 << 18
+_RANGES_AT_A_TIME = 2048
 _LONGEST_REPLY = 1 << 20
 
 
@@ -186,13 +188,21 @@ def release(home: Path, attempt: AttemptId, spool: Spool) -> None:
 
 
 def put_away(spool: Spool, archive: Spool) -> None:
-    for entry in Path(spool.path).iterdir():
-        if entry.name == "script":
-            shutil.rmtree(entry)
-        elif entry.name not in _KEPT:
-            entry.unlink()
+    """Move a spool's log and metrics to `archive`, and remove the rest. If both are empty, nothing is left."""
+    kept = _KEPT if spool.size("log") or spool.size(METRICS) else ()
+    with os.scandir(spool.path) as listing:
+        entries = list(listing)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            remove_tree(entry.path)
+        elif entry.name not in kept:
+            os.unlink(entry.path)
+    if os.path.lexists(archive.path):  # left by an earlier database that had the same ids
+        os.rename(archive.path, f"{archive.path}.replaced-{os.urandom(4).hex()}")
+    if not kept:
+        with suppress(OSError):  # it has something that cannot be removed, and must still leave the spools
+            return os.rmdir(spool.path)
     Path(archive.path).parent.mkdir(parents=True, exist_ok=True)
-    shutil.rmtree(archive.path, ignore_errors=True)  # left by an earlier database that had the same ids
     os.rename(spool.path, archive.path)
 
 
@@ -205,7 +215,6 @@ class _LogReader:
         self._log = self._file("log")
         self._ranges: int | None = None
         self._offset = offset
-        self._next_range = 0
 
     def read(self) -> Iterator[Chunk]:
         """As far as the log went when this was called."""
@@ -213,25 +222,37 @@ class _LogReader:
             return
         size = os.fstat(self._log).st_size
         while self._offset < size:
-            stderr, end = self._stretch(size)
-            data = os.pread(self._log, min(end - self._offset, _CHUNK), self._offset)
-            if not data:
-                return
-            self._offset += len(data)
-            yield Chunk(data, stderr)
+            for stderr, end in self._stretches(size):
+                while self._offset < min(end, size):
+                    data = os.pread(self._log, min(min(end, size) - self._offset, _CHUNK), self._offset)
+                    if not data:
+                        return
+                    self._offset += len(data)
+                    yield Chunk(data, stderr)
 
-    def _stretch(self, size: int) -> tuple[bool, int]:
-        """Whether the next byte was stderr, and up to where the same holds."""
+    def _stretches(self, size: int) -> list[tuple[bool, int]]:
+        """Return the next stretches of the log: whether each is stderr, and where it ends.
+
+        A progress bar makes a range for each redraw. So the first is found by bisection, and neighbours are joined.
+        """
         self._ranges = self._ranges or self._file("log.stderr")
-        while self._ranges:
-            record = os.pread(self._ranges, STDERR_RANGE.size, self._next_range)
-            if len(record) < STDERR_RANGE.size:
-                break
-            start, end = STDERR_RANGE.unpack(record)
-            if self._offset < end:
-                return (True, min(end, size)) if start <= self._offset else (False, min(start, size))
-            self._next_range += STDERR_RANGE.size
-        return False, size
+        if not (ranges := self._ranges):
+            return [(False, size)]
+
+        def read(first: int, count: int) -> list[tuple[int, int]]:
+            data = os.pread(ranges, count * STDERR_RANGE.size, first * STDERR_RANGE.size)
+            return list(STDERR_RANGE.iter_unpack(data[: len(data) - len(data) % STDERR_RANGE.size]))
+
+        indices = range(os.fstat(ranges).st_size // STDERR_RANGE.size)
+        first = bisect_right(indices, self._offset, key=lambda index: read(index, 1)[0][1])
+        stretches: list[tuple[bool, int]] = []
+        for start, end in read(first, _RANGES_AT_A_TIME):
+            if stretches and stretches[-1][1] == start:
+                stretches[-1] = (True, end)
+            else:
+                stretches += [(False, start), (True, end)]
+        # A damaged file may have no range that leads on.
+        return stretches if any(end > self._offset for _, end in stretches) else [(False, size)]
 
     def _file(self, name: str) -> int | None:
         try:

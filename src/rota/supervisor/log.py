@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import os
+import time
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -38,11 +39,17 @@ class Log:
         self._size, self._next_look = 0, _LOOK_EVERY
         self._unwritten: list[tuple[int, bytes]] = []
         self.error: str | None = None
+        self._held_since: float | None = None
+        self._held_before = 0.0
         for fd in sources:
             os.set_blocking(fd, False)
         self._listen(True)
         if mirror:
             reactor.after(_MIRROR_EVERY, self._keep_mirroring)
+
+    def held_up(self) -> float:
+        """Return the seconds for which a full disk has kept the job's output waiting."""
+        return self._held_before + (0 if self._held_since is None else time.monotonic() - self._held_since)
 
     def add(self, data: bytes) -> None:
         """Rota's own words."""
@@ -56,7 +63,7 @@ class Log:
             while self._flush() and self._copy(fd):
                 pass
         self._copy_files(last=True)
-        return self._flush()
+        return self._flush_or_hold()
 
     def _keep_mirroring(self) -> None:
         self._copy_files()
@@ -73,7 +80,7 @@ class Log:
 
     def _on_output(self, fd: int) -> None:
         self._copy(fd)
-        if not self._flush():
+        if not self._flush_or_hold():
             self._listen(False)
             self._retry()
 
@@ -100,6 +107,11 @@ class Log:
         self._unwritten.append((self._log, data))
         self._size += len(data)
 
+    def _flush_or_hold(self) -> bool:
+        if not (flushed := self._flush()) and self._held_since is None:
+            self._held_since = time.monotonic()
+        return flushed
+
     def _flush(self) -> bool:
         if not self._unwritten:
             return True
@@ -110,6 +122,7 @@ class Log:
                 rest = data[os.write(fd, data) :]
                 self._unwritten[:1] = [(fd, rest)] if rest else []
             self.error = None
+            self._held_before, self._held_since = self.held_up(), None
         except OSError as error:
             self.error = error.strerror
         self._changed()

@@ -24,6 +24,7 @@ from rota.model.volumes import Backing, Volume
 from rota.model.workspaces import OUTPUTS, SCRATCH, VARIABLES
 from rota.storage import gates
 from rota.storage.disks import Disk
+from rota.storage.removals import RemovalQueue
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ class LocalStorage(CopiedArtifacts):
         self._scratch = Path(settings.scratch or home / "scratch")
         self._locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)  # one for each disk
         self._attached: dict[str, list[Disk]] = {}  # by attempt
+        self._removals = RemovalQueue()
         self._tenants: dict[int, tuple[AttemptId, int | None]] = {}  # by run: who has its folders, and their uid
 
     async def open(self, zipapp: Path, attempts: Collection[AttemptId]) -> None:
@@ -151,7 +153,7 @@ class LocalStorage(CopiedArtifacts):
             folder.rmdir()
         with suppress(OSError):  # it was empty, and has gone already
             gone = folder.rename(self._scratch / f".gone-{os.urandom(8).hex()}")
-            asyncio.get_running_loop().run_in_executor(None, remove_tree, gone)
+            self._removals.add(gone)
 
     @property
     def _only_on_demand(self) -> bool:

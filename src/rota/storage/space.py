@@ -1,0 +1,44 @@
+"""How much of a filesystem is free, and how much of that is kept from runs."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from rota.model.units import GIB, MIB
+from rota.model.words import counted, format_size
+
+
+class Resource(StrEnum):
+    """The two things that a filesystem can run out of."""
+
+    BYTES = "bytes"
+    INODES = "inodes"
+
+    def say(self, amount: float) -> str:
+        return format_size(int(amount)) if self is Resource.BYTES else counted(int(amount), "inode")
+
+
+class Space(NamedTuple):
+    total: int  # 0 where the filesystem sets no limit
+    free: int  # for an ordinary user
+
+
+def space(path: Path | str, resource: Resource) -> Space:
+    found = os.statvfs(path)
+    if resource is Resource.INODES:
+        return Space(found.f_files, found.f_favail)
+    return Space(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
+
+
+def margin(total: int, resource: Resource) -> int:
+    """Return how much must stay free for everyone. A server without root has one user, and keeps only a little."""
+    if resource is Resource.INODES:
+        return min(total // 8, 100_000 if os.geteuid() == 0 else 2000)
+    return min(total // 8, min(max(total // 200, GIB), 10 * GIB) if os.geteuid() == 0 else 64 * MIB)
+
+
+def room(path: Path | str) -> int:
+    """Return how many bytes may still be allocated there, as for a volume, without coming near the margin."""
+    total, free = space(path, Resource.BYTES)
+    return max(free - margin(total, Resource.BYTES) * 5 // 4, 0)
