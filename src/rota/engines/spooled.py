@@ -201,7 +201,8 @@ def put_away(spool: Spool, archive: Spool) -> None:
         os.rename(archive.path, f"{archive.path}.replaced-{os.urandom(4).hex()}")
     if not kept:
         with suppress(OSError):  # it has something that cannot be removed, and must still leave the spools
-            return os.rmdir(spool.path)
+            os.rmdir(spool.path)
+            return
     Path(archive.path).parent.mkdir(parents=True, exist_ok=True)
     os.rename(spool.path, archive.path)
 
