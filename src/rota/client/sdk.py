@@ -64,6 +64,7 @@ class Options(TypedDict, total=False):
     volumes: Sequence[str]
     buckets: Sequence[str]
     secrets: Sequence[str]
+    publish: Sequence[int]
     folder: StrPath
     ship: bool
     key: str

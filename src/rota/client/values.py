@@ -145,6 +145,7 @@ class Run(_Value):
     only_nodes: list[str]
     avoid_nodes: list[str]
     preemptible: bool
+    publish: list[int]
     array: str | None
     array_left: str | None
     array_at_once: int | None
