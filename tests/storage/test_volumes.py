@@ -71,7 +71,7 @@ def test_a_volume_fills_at_its_size_and_keeps_its_data_for_one_writer_at_a_time(
     assert "can only grow" in bob("volume", "resize", "data", "16M", status=3).stderr
     if not holds_a_file_of(1000 << 40, shared.home):
         for change in (("resize", "data"), ("create", "vast")):
-            assert "cannot hold a file of 1000T" in bob("volume", *change, "--size=1000T", status=3).stderr
+            assert "cannot hold a file of 1000T" in shared("volume", *change, "--size=1000T", status=3).stderr
     bob("volume", "resize", "data", "--size", "96M")
     *notes, size = shell(bob, f"cat /rota-data/notes; {FILL}", mount)
     assert (notes, 64 * MIB < int(size) < 96 * MIB) == (["one", "two", "three"], True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rota.control.live import LiveRuns
 from rota.control.pools import PoolState
 from rota.engines.protocol import Rejected
+from rota.engines.volumes import local_volumes
 from rota.model.errors import NotAllowed, NotFound, Refused, quoted
 from rota.model.limits import Scope
 from rota.model.mounts import MountKind, of_kind
@@ -49,6 +50,16 @@ class Attachments:
             if self.busy.get(name) == "removed" or not volume.backing:
                 advice = f"If that was cut short, `rota volume remove {name}` and create it again."
                 raise Refused(f"Volume {name} is being {self.busy.get(name, 'made')}. {advice}")
+            if (
+                _writes(request, name)
+                and (local := local_volumes(state.engine))
+                and (why := local.why_unwritable(volume))
+            ):
+                raise Refused(
+                    f"Volume {name} cannot be written in until its space is reserved: {why}.\n"
+                    f"Ask an admin to free that much, or read it with --volume {name}:PATH:ro and copy its files "
+                    "to a smaller volume."
+                )
         try:
             if any(mount.kind is not MountKind.BUCKET for mount in request.mounts):
                 state.engine.storage.vet(request, image)
@@ -74,3 +85,7 @@ class Attachments:
     def keeping(self, kind: str, name: str) -> list[str]:
         """Those that keep a team or a pool from being removed."""
         return [f"volume {volume.name}" for volume in self.within(Scope(kind, name))]
+
+
+def _writes(request: Request, name: str) -> bool:
+    return any(mount.source == name and not mount.read_only for mount in of_kind(MountKind.VOLUME, request.mounts))

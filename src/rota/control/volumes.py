@@ -17,6 +17,8 @@ from rota.control.limits import Limits
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools, PoolState, asking
 from rota.engines.protocol import Rejected, Unreachable
+from rota.engines.volumes import local_volumes
+from rota.model.checks import Check
 from rota.model.errors import NotAllowed, Refused, RotaError
 from rota.model.people import Account, Person, Principal
 from rota.model.requests import Kind
@@ -27,6 +29,8 @@ from rota.policy.credits import HOUR, more_for, storage_rate
 from rota.policy.reasons import name_runs
 
 _LOCATE_EVERY = 2
+_RESERVE_EVERY = 10
+_DEFAULT_SHARE = Fraction(3, 4)  # of the disk space that others have left, for one person's volumes
 
 
 class Volumes:
@@ -43,6 +47,9 @@ class Volumes:
         self.attachments, self._saved = attachments, attachments.saved
         self._directory, self._pools, self._limits, self._ledger, self._audit = directory, pools, limits, ledger, audit
         self._wake = asyncio.Event()
+        self._local = {state.pool.name: local for state in pools if (local := local_volumes(state.engine))}
+        for local in self._local.values():
+            local.learn_names(self._saved.values())
         live.observe(self._on_change)
 
     def listed(self, principal: Principal) -> list[Volume]:
@@ -59,6 +66,7 @@ class Volumes:
         payer = self._ledger.payer(person, team, None, now)
         volume = Volume(name, os.urandom(8).hex(), state.pool.name, size, person.id, person.name, team, payer, now, now)
         self._require_room(volume, size, now)
+        self._require_share(principal, volume, size, now)
         # It counts against the limit from here on, and a server that dies leaves nothing that has no name.
         self._saved.put(volume)
         with self._doing(volume, "made"):
@@ -81,6 +89,7 @@ class Volumes:
             raise Refused(f"Volume {name} has {format_size(volume.size)}, and can only grow. Copy it to a smaller one.")
         self._require_free(volume, "resized", [run for run in self.attachments.runs_with(name) if run.attempt])
         self._require_room(volume, size - volume.size, now)
+        self._require_share(principal, volume, size - volume.size, now)
         grown = self._saved.put(replace(volume, size=size))
         try:
             with self._doing(volume, "resized"):
@@ -105,10 +114,29 @@ class Volumes:
         self._saved.discard(name)
         await self._audit.record(principal, "volume remove", name, {"owner": volume.user, "force": force or None})
 
+    def checks(self, principal: Principal) -> list[Check]:
+        """Return what is wrong with the volumes that the caller can see."""
+        found = (self._local[each.pool].check(each) for each in self.listed(principal) if each.pool in self._local)
+        return [check for check in found if check]
+
     def wake(self) -> None:
         self._wake.set()
 
     async def run(self) -> None:
+        """Keep the volumes' charges, places and space up to date."""
+        async with asyncio.TaskGroup() as loops:
+            loops.create_task(self._keep_reserved())
+            await self._keep_charged()
+
+    async def _keep_reserved(self) -> None:
+        """Allocate sparse images, at the start and as space is freed."""
+        while self._local:
+            for local in self._local.values() if self._saved else ():
+                with suppress(OSError):  # a volume was removed meanwhile
+                    await local.reserve_missing()
+            await asyncio.sleep(_RESERVE_EVERY)
+
+    async def _keep_charged(self) -> None:
         """Charges each hour and at a change of price, and learns where volumes have been put."""
         while True:
             self._wake.clear()
@@ -188,6 +216,22 @@ class Volumes:
             raise Refused(
                 f"Volumes in pool {volume.pool} have a price, and {volume.payer} has {format_credits(left)} available."
                 f"\nAsk an admin for {more_for(volume.payer)}."
+            )
+
+    def _require_share(self, principal: Principal, volume: Volume, more: int, now: float) -> None:
+        """Keep one person from taking the server's whole disk, unless an admin has set their `volume_size`."""
+        person, local = self._directory.people[volume.owner], self._local.get(volume.pool)
+        if not local or principal.admin or self._limits.rules(now).personal(person, "volume_size").source:
+            return
+        own = [each for each in self._saved.values() if each.owner == person.id and each.pool == volume.pool]
+        held = sum(each.size if each.name in self.attachments.busy else local.allocated(each) for each in own)
+        free = local.free()
+        most = int((free + sum(map(local.allocated, own))) * _DEFAULT_SHARE)
+        if held + more > most:
+            raise Refused(
+                f"This needs {format_size(more)} of the server's disk, which has {format_size(free)} free. Your "
+                f"volumes have {format_size(held)}, and may have {format_size(most)}: three quarters of what others "
+                "have left.\nAsk for less, remove one, or ask an admin to set your limit volume_size."
             )
 
     async def _account(self, person: Person) -> Account:
