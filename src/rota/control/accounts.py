@@ -5,9 +5,10 @@ import grp
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from rota.engines.accounts import account_of
-from rota.model.people import Account, Person
+from rota.model.people import Account, Membership, Person
 
 # Every call waits for a look-up, so look-ups share no threads with work that may be slow.
 LOOKUP_THREADS = ThreadPoolExecutor(16, "accounts")
@@ -18,11 +19,23 @@ async def look_up(who: int | str) -> Account | None:
 
 
 async def own_account(person: Person) -> Account | None:
-    """None too if their uid has since been given to someone else."""
-    if person.uid is not None and person.gid is not None:
-        return Account(person.name, person.uid, person.gid, (person.gid,), "/tmp", "/bin/sh")  # any image has these
+    """Return the account that a person's work runs as. None if it is gone, or may be someone else's by now."""
+    if not person.holds_uid:
+        return None
+    if person.uid is not None and person.gid is not None:  # any image has this home and shell
+        return Account(person.name, person.uid, person.gid, (person.gid,), "/tmp", "/bin/sh", person.suffix)
     account = None if person.uid is None else await look_up(person.uid)
-    return account if account and (account.name == person.account or account.uid == os.geteuid()) else None
+    if not account or (account.name != person.account and account.uid != os.geteuid()):
+        return None
+    return replace(account, suffix=person.suffix) if person.suffix else account
+
+
+async def account_for_files(person: Person) -> Account | None:
+    """Return an account by which to find the files of someone who may have been removed, or have no account any more."""
+    if person.uid is None:
+        return None
+    found = await own_account(replace(person, membership=Membership.ADDED))
+    return found or Account(person.account or person.name, person.uid, person.uid, (), "/", "/bin/sh", person.suffix)
 
 
 def in_any(account: Account, groups: Sequence[str]) -> bool | None:

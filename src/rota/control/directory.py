@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 from rota.engines.accounts import account_of
 from rota.model.aliases import ANY_NAME, known_as
 from rota.model.errors import NotFound, quoted
 from rota.model.limits import Scope
-from rota.model.people import Person, Project, Team
+from rota.model.people import Membership, Person, Project, Team, identity_key
 from rota.model.words import listed
 from rota.store.collection import Collection
 from rota.store.store import Store
@@ -22,6 +23,8 @@ class Directory:
         self.teams: Collection[str, Team] = Collection(store, Team)
         self.projects: Collection[str, Project] = Collection(store, Project)
         self.on_person_changed: list[Callable[[], None]] = []
+        self.on_person_replaced: list[Callable[[Person | None, Person], None]] = []  # told of the old and new record
+        self.on_user_renamed: list[Callable[[str, str], None]] = []  # each moves what it keeps under the old name
         self._ids = {person.name: person.id for person in self.people.values()}
         if not self.with_uid(os.geteuid()):
             # Whoever runs the server can rewrite its database, so there is no point in denying them anything.
@@ -34,19 +37,61 @@ class Directory:
         return len(self.people) + 1
 
     def put(self, person: Person) -> Person:
+        """Save a person. If they take a uid, whoever else held it has lost their account."""
+        before = self.people.get(person.id)
+        if person.holds_uid and not (before and before.holds_uid and before.uid == person.uid):
+            others = [each for each in self.people.values() if each.id != person.id]
+            for other in others:
+                if other.holds_uid and other.uid == person.uid and person.uid != os.geteuid():
+                    self.put(replace(other, membership=Membership.DELETED))
+            if not (before and before.uid == person.uid) and any(_had_account_of(each, person) for each in others):
+                person = replace(person, suffix=f"~{person.id}")
         self._ids[person.name] = person.id
         self.people.put(person)
+        for observe in self.on_person_replaced:
+            observe(before, person)
         for notify in self.on_person_changed:
             notify()
         return person
+
+    def rename(self, person: Person, name: str) -> Person:
+        """Give another name to someone who has no live run, and move all that is kept under their name."""
+        del self._ids[person.name]
+        renamed = self.put(replace(person, name=name))
+        for move in self.on_user_renamed:
+            move(person.name, name)
+        return renamed
+
+    def key(self, kind: str, name: str) -> str:
+        """Return the `identity_key` of a user, team, project or project member, by the name that `label` gives it."""
+        if kind == "member":
+            project, _, user = name.partition("/")
+            return f"{self.key('project', project)}/{self.key('user', user)}"
+        holder = self._holder(kind, name)
+        return identity_key(name, holder.generation) if holder and "~" not in name else name.removesuffix("~1")
+
+    def label(self, kind: str, key: str) -> str:
+        """Return the name to show for a key: the plain name for its holder, and NAME~GENERATION for earlier ones."""
+        if kind == "member":
+            project, _, user = key.partition("/")
+            return f"{self.label('project', project)}/{self.label('user', user)}"
+        name, _, generation = key.partition("~")
+        if not (holder := self._holder(kind, name)):
+            return key
+        return name if identity_key(name, holder.generation) == key else f"{name}~{generation or 1}"
+
+    def _holder(self, kind: str, name: str) -> Person | Team | Project | None:
+        if kind == "user":
+            return self.find(name)
+        return self.teams.get(name) if kind == "team" else self.projects.get(name) if kind == "project" else None
 
     def find(self, name: str) -> Person | None:
         return self.people.get(self._ids.get(name, 0))
 
     def with_uid(self, uid: int, account: str | None = None) -> Person | None:
-        """Someone active, where there have been several."""
+        """Where there have been several, the one who holds it, or else the latest."""
         found = [each for each in self.people.values() if each.uid == uid and account in (None, each.account)]
-        return max(found, key=lambda person: person.active, default=None)
+        return max(found, key=lambda person: (person.active, person.holds_uid, person.id), default=None)
 
     def person(self, name: str, *, past: bool = False) -> Person:
         """With `past`, also one who has been removed."""
@@ -78,6 +123,11 @@ class Directory:
         if scope.kind in look_ups:
             look_ups[scope.kind](scope.name)  # type: ignore[operator]
         return scope
+
+
+def _had_account_of(other: Person, person: Person) -> bool:
+    accounts = (*other.former_accounts, (other.account, other.uid))
+    return any(uid == person.uid or (name or other.name) == (person.account or person.name) for name, uid in accounts)
 
 
 def _named(kind: str, known: Mapping[str, T], name: str) -> T:

@@ -19,7 +19,7 @@ from rota.model.people import Account, Person, Principal
 from rota.model.requests import Request
 from rota.model.runs import Run
 from rota.model.words import listed
-from rota.model.workspaces import Workspace, project_folder
+from rota.model.workspaces import Sharing, Workspace, project_folder
 from rota.storage import workspaces as folders
 from rota.store.collection import Collection
 from rota.store.store import Store
@@ -61,6 +61,12 @@ class Workspaces:
         taken = {mount.target for mount in run.request.mounts}
         standard = (mount for mount in ((own, whole) if run.grant.team else (own,)) if mount.target not in taken)
         return *standard, *run.request.mounts
+
+    def sharing(self, run: Run) -> Sharing:
+        team, project, directory = run.grant.team, run.grant.project, self._directory
+        teams = directory.people[run.owner].teams if run.request.mounts else ()  # only volumes need the members
+        members = {each: self._members(each) for each in teams}
+        return Sharing(team and directory.key("team", team), project and directory.key("project", project), members)
 
     def vet(self, person: Person, request: Request, team: str | None, state: PoolState) -> None:
         """A workspace that is a bucket goes with every run that has not taken all its places."""

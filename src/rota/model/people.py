@@ -17,6 +17,7 @@ class Account:
     groups: tuple[int, ...]
     home: str
     shell: str
+    suffix: str = ""  # for folders that are named by uid or account name, where someone else had either before
 
 
 class Membership(StrEnum):
@@ -26,6 +27,7 @@ class Membership(StrEnum):
     VOUCHED = "vouched"  # through a group at the sign-on provider
     LAPSED = "lapsed"  # they were in no such group when they last signed in
     REMOVED = "removed"  # by an admin, which no group undoes
+    DELETED = "deleted"  # their Unix account was deleted, or its uid given to someone else
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,19 @@ class Person:
     gid: int | None = None  # set where an admin gave the ids, in place of an account
     sign_in: str | None = None  # the address by which the sign-on provider first knows them
     subject: str | None = None  # and its lasting id for them, once it has
+    generation: int = 1  # see `identity_key`
+    suffix: str = ""  # as an Account's
+    former_accounts: tuple[tuple[str | None, int], ...] = ()  # the names and uids that they had before, oldest first
+    in_passwd_at: int | None = None  # the mtime, in nanoseconds, of an /etc/passwd that had their account
+
+    @property
+    def key(self) -> str:
+        return identity_key(self.name.partition("~")[0], self.generation)
+
+    @property
+    def holds_uid(self) -> bool:
+        """Whether the files that Rota keeps under their uid are theirs."""
+        return self.uid is not None and self.membership not in (Membership.REMOVED, Membership.DELETED)
 
     @property
     def active(self) -> bool:
@@ -72,12 +87,14 @@ class Team:
     weight: float = 1
     priority: int = 0
     aliases: tuple[str, ...] = ()
+    generation: int = field(default=1, compare=False)  # see `identity_key`
 
 
 @dataclass(frozen=True, slots=True)
 class Project:
     name: str
     team: str | None = None  # whose members may use it; with none, anyone may
+    generation: int = field(default=1, compare=False)  # see `identity_key`
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +116,14 @@ class AuditEntry:
     action: str
     target: str
     detail: str = ""
+
+
+def identity_key(name: str, generation: int) -> str:
+    """Return what the ledger, and folders that Rota cannot move, call a user, a team or a project.
+
+    A name can be used again, and each holder has the next generation. No name contains a tilde, so keys are unique.
+    """
+    return name if generation == 1 else f"{name}~{generation}"
 
 
 def checked_name(text: str) -> str:

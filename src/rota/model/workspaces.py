@@ -1,7 +1,8 @@
 """The folders that every run has, and the variables that name them."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from rota.model.buckets import inner_path
 from rota.model.errors import BadInput, quoted
@@ -40,12 +41,22 @@ class Workspace:
 
 
 @dataclass(frozen=True, slots=True)
+class Sharing:
+    """What an engine must know of a run's team and project, to keep their files apart from others'."""
+
+    team: str | None = None  # its `identity_key`, by which to name its folder
+    project: str | None = None  # the same
+    members: Mapping[str, frozenset[int]] = field(default_factory=dict)  # the uids in each team of its owner's
+
+
+@dataclass(frozen=True, slots=True)
 class Artifact:
     """A file in a run's outputs folder."""
 
     name: str  # its path from there
     size: int
     modified: float
+    left_out: str = ""  # why it cannot be fetched, as in "a symbolic link"
 
 
 def artifact_parts(name: str) -> list[str]:
