@@ -21,6 +21,7 @@ from rota.model.units import CORE
 from rota.model.volumes import Volume
 from rota.model.words import format_credits
 from rota.policy.credits import Balance, Books, by_month, charged_until, month_of
+from rota.policy.holds import Holds
 from rota.policy.limits import Limit
 from rota.store.store import Store
 
@@ -34,7 +35,7 @@ class Ledger:
         self._store, self._directory, self._limits, self._pools, self._audit = store, directory, limits, pools, audit
         self.last_id = store.last_id(LedgerLine) or 0
         self._books: defaultdict[Scope, Books] = defaultdict(Books)
-        self._holding: defaultdict[Scope, dict[int, Attempt]] = defaultdict(dict)
+        self._holds: defaultdict[Scope, Holds] = defaultdict(Holds)
         for line in store.ledger_totals():
             self._add_up(line)
         live.observe(self._on_change)
@@ -45,7 +46,7 @@ class Ledger:
         return next((each.scope for each in limits if self._allowance(each) is not None), Scope("user", person.name))
 
     def balance(self, scope: Scope, now: float) -> Balance:
-        return self._books[scope].balance(self.allowance(scope, now), self._holding[scope].values(), now)
+        return self._holds[scope].balance(self._books[scope], self.allowance(scope, now), now)
 
     def available(self, scope: Scope, now: float) -> int | None:
         """None where there is no budget, which costs nothing to find."""
@@ -107,9 +108,9 @@ class Ledger:
     def _on_change(self, before: Run | None, run: Run) -> None:
         for scope in run.grant.payers:
             if run.attempt and run.attempt.rate:
-                self._holding[scope][run.id] = run.attempt
+                self._holds[scope].put(run.attempt)
             elif run.attempts:
-                self._holding[scope].pop(run.id, None)
+                self._holds[scope].discard(run.id)
         # An attempt gains its outcome once, and that commits together with these lines.
         if attempt := ended_attempt(before, run):
             now = time.time()
