@@ -8,6 +8,7 @@ from base64 import b64encode
 from bisect import bisect_right
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import ExitStack, aclosing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +42,12 @@ _LONGEST_REPLY = 1 << 20
 
 def report_of(attempt: AttemptId, status: Status) -> Report:
     steps = tuple(Step(**vars(step)) for step in status.steps)
+    report = Report(attempt, status.started_at, steps=steps, oom_kills=status.oom_kills)
     if not (cause := status.cause or status.finishing):
         mode = Mode(status.mode) if status.mode in list(Mode) else Mode.RUNNING
         counters = Counters(**vars(status.counters)).bounded() if status.counters else None
         note = f"{status.note} {status.sending}".strip()
-        return Report(attempt, status.started_at, note=note, steps=steps, mode=mode, counters=counters)
+        return replace(report, note=note, mode=mode, counters=counters)
     outcome = Outcome(
         Cause(cause),
         status.ended_at or 0,
@@ -58,8 +60,8 @@ def report_of(attempt: AttemptId, status: Status) -> Report:
         score=finite(status.score),
     )
     if not status.cause:
-        return Report(attempt, status.started_at, note=status.sending, steps=steps, finishing=outcome)
-    return Report(attempt, status.started_at, outcome, steps=steps)
+        return replace(report, note=status.sending, finishing=outcome)
+    return replace(report, outcome=outcome)
 
 
 async def replies(spool: Spool, **request: object) -> AsyncGenerator[Any, None]:

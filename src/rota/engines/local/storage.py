@@ -4,17 +4,15 @@ import asyncio
 import os
 import re
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from rota.engines.artifacts import CopiedArtifacts
 from rota.engines.local.settings import Settings
-from rota.engines.parcels import remove_tree
-from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.engines.protocol import Launch, Unreachable
+from rota.engines.volumes import LocalVolumes
 from rota.model.checks import Check, Health
 from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
 from rota.model.people import Account
@@ -23,10 +21,7 @@ from rota.model.runs import AttemptId
 from rota.model.volumes import Backing, Volume
 from rota.model.workspaces import OUTPUTS, SCRATCH, VARIABLES
 from rota.storage import gates
-from rota.storage.disks import Disk
 from rota.storage.removals import RemovalQueue
-
-T = TypeVar("T")
 
 _NAMES_A_WORKSPACE = re.compile(rf"(?<![\w./~)}}\]])(?:{WORKSPACE}|{TEAM})(?![\w.-])")
 _TRIAL = """
@@ -45,8 +40,7 @@ class LocalStorage(CopiedArtifacts):
         super().__init__(home)
         self._home, self._settings = home, settings
         self._scratch = Path(settings.scratch or home / "scratch")
-        self._locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)  # one for each disk
-        self._attached: dict[str, list[Disk]] = {}  # by attempt
+        self.volumes = LocalVolumes(home)
         self._removals = RemovalQueue()
         self._tenants: dict[int, tuple[AttemptId, int | None]] = {}  # by run: who has its folders, and their uid
 
@@ -54,12 +48,7 @@ class LocalStorage(CopiedArtifacts):
         """Clears up after attempts that an earlier server did not see to their end."""
         self._tenants = {attempt.run: (attempt, None) for attempt in sorted(attempts)}
         self._trial = asyncio.create_task(_try_namespace(zipapp))
-        for disk in Disk.all(self._home):
-            for attempt in disk.attempts():
-                self._attached.setdefault(attempt, []).append(disk)
-        for attempt in self._attached.keys() - map(str, attempts):
-            with suppress(Unreachable):
-                await self._detach(attempt)
+        await self.volumes.open(attempts)
         for folder in self._scratch.glob(".gone-*"):
             self._discard(folder)
 
@@ -69,10 +58,7 @@ class LocalStorage(CopiedArtifacts):
     async def furnish(self, launch: Launch) -> Launch:
         """Makes its folders and attaches its volumes. Its variables then name them as it will see them."""
         run, account = launch.attempt.run, launch.account
-        for volume in launch.volumes.values():
-            self._attached.setdefault(str(launch.attempt), []).append(disk := Disk(self._home, volume.id))
-            failure = f"Volume {volume.name} could not be attached"
-            await self._on_disk(failure, disk, Disk.attach, str(launch.attempt), account.uid)
+        await self.volumes.attach(launch)
         self._tenants[run] = launch.attempt, account.uid
         try:
             own = {OUTPUTS: str(self._artifacts.make(run, account)), SCRATCH: str(self._make_scratch(run, account))}
@@ -91,7 +77,7 @@ class LocalStorage(CopiedArtifacts):
 
     async def release(self, attempt: AttemptId) -> None:
         """A later attempt of its run may have taken its folders over already."""
-        await self._detach(str(attempt))
+        await self.volumes.detach(str(attempt))
         tenant, uid = self._tenants.get(attempt.run, (None, None))
         if tenant == attempt:
             del self._tenants[attempt.run]
@@ -106,38 +92,16 @@ class LocalStorage(CopiedArtifacts):
         """Whether a folder is there, and its owner's to read, is known only as it is opened."""
 
     async def make_volume(self, volume: Volume, account: Account) -> Backing:
-        return await self._on_disk(
-            "It could not be made", self._disk(volume), Disk.make, volume.size, bool(volume.team)
-        )
+        return await self.volumes.make(volume)
 
     async def locate_volume(self, volume: Volume) -> Backing | None:
         return None
 
     async def resize_volume(self, volume: Volume, account: Account) -> Backing | None:
-        return await self._on_disk("It could not be resized", self._disk(volume), Disk.grow, volume.size)
+        return await self.volumes.resize(volume)
 
     async def remove_volume(self, volume: Volume, account: Account) -> None:
-        await self._on_disk("It could not be unmounted", disk := self._disk(volume), Disk.close)
-        await asyncio.to_thread(remove_tree, disk.top)
-
-    def _disk(self, volume: Volume) -> Disk:
-        return Disk(self._home, volume.id)
-
-    async def _on_disk(self, failure: str, disk: Disk, work: Callable[..., T], *arguments: object) -> T:
-        """Checking a large one takes minutes, which runs that have other volumes must not wait for."""
-        try:
-            async with self._locks[disk.top]:
-                return await asyncio.to_thread(work, disk, *arguments)
-        except OSError as error:
-            raise Rejected(f"{failure}: {error.strerror}.") from error
-
-    async def _detach(self, attempt: str) -> None:
-        for disk in self._attached.get(attempt, ()):
-            try:
-                await self._on_disk("its volume could not be detached", disk, Disk.detach, attempt)
-            except Rejected as error:
-                raise Unreachable(str(error).rstrip(".")) from error
-        self._attached.pop(attempt, None)
+        await self.volumes.remove(volume)
 
     def _make_scratch(self, run: int, account: Account) -> Path:
         """It is named for the run, since a container keeps its mounts from one attempt to the next."""
