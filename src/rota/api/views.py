@@ -105,6 +105,7 @@ class RunView(TypedDict):
     only_nodes: list[str]
     avoid_nodes: list[str]
     preemptible: bool
+    publish: list[int]  # its ports that are open to everyone
     array: str | None
     array_left: str | None  # the indices of the tasks that are not yet runs of their own
     array_at_once: int | None
@@ -172,6 +173,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "only_nodes": list(request.only_nodes),
         "avoid_nodes": list(request.avoid_nodes),
         "preemptible": request.preemptible,
+        "publish": list(request.publish),
         "array": str(request.array) if request.array else None,
         "array_left": str(run.progress.unmade) if run.progress else None,
         "array_at_once": request.array.at_once if request.array else None,
