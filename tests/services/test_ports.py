@@ -19,7 +19,7 @@ def warnings(caller):
     return [each["name"] for each in caller.json("doctor") if each["name"].startswith("Service ")]
 
 
-def test_a_root_server_closes_a_replicas_port_to_all_but_the_proxy_and_the_replica_itself(shared):
+def test_a_root_server_closes_a_replicas_port_to_all_but_the_proxy_and_its_owner(shared):
     bob, carol = shared.bob, shared.carol
     chat = Served(bob, "chat")
     port, (run,) = port_of(chat), chat.runs()
@@ -37,8 +37,10 @@ def test_a_root_server_closes_a_replicas_port_to_all_but_the_proxy_and_the_repli
 
     chat.apply(ingress={"enabled": "false"})
     chat.wait()
-    (opened,) = chat.runs()
-    socket.create_connection(("127.0.0.1", int(bob("exec", opened, "--", "printenv", "PORT").stdout)), 60).close()
+    (inner,) = chat.runs()
+    port = int(bob("exec", inner, "--", "printenv", "PORT").stdout)
+    carol.execute("python3", "-Sc", KNOCK.format(0.3, port), status=errno.EAGAIN)
+    bob.execute("python3", "-Sc", KNOCK.format(60, port))
     for name in ("chat", "same", "other"):
         shared("delete", "-t", "service", "-n", name)
 

@@ -7,6 +7,7 @@ from rota.model.runs import Run
 from rota.model.states import State
 from rota.model.words import format_duration, listed
 from rota.policy.credits import Balance
+from rota.policy.endings import oom_killed
 
 _LOW = 10  # percent
 
@@ -23,6 +24,10 @@ def news_of(before: Run, run: Run) -> list[News]:
         nodes = [share.node for share in run.attempts[-1].shares] if run.attempts else []
         where = f"It has {run.grant.shape}, in pool {run.grant.pool}{f', on {listed(nodes)}' if nodes else ''}."
         news.append(News(frozenset({Event.START}), about(run, "has started", where)))
+    if run.attempt and run.attempt.oom_kills and not (before.attempt and before.attempt.oom_kills):
+        killed = f"{oom_killed(run.attempt.oom_kills, run.grant.shape.memory)} The rest still run, and may be stuck."
+        # It is a warning too, so it reaches those who have kept the default events.
+        news.append(News(frozenset({Event.FAIL, Event.IDLE}), about(run, "has run out of memory", killed)))
     if run.state.ended and not before.state.ended:
         news.append(_ending(run))
     elif before.started_at and run.state is State.PENDING and not run.started_at:

@@ -21,17 +21,23 @@ from rota.supervisor.spool import Bind, Identity
 _LOCKED = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount must repeat
 
 
-def enter(binds: Sequence[Bind], owner: Identity | None) -> None:
-    """Call it before dropping to the owner. It leaves this process in /."""
+def enter(binds: Sequence[Bind], owner: Identity | None, shared_memory: int | None = None) -> None:
+    """Make the namespace and its mounts, and leave this process in /. Call it before dropping to the owner.
+
+    `shared_memory` is the size of a /dev/shm of its own, which comes with its own IPC namespace.
+    """
     try:
         _unshare()
     except OSError as error:
         raise CannotMount(f"Its mounts need a namespace, and this machine gives none: {error.strerror}.") from None
-    if not (standard := all(bind.standard for bind in binds)):
-        # With an /etc of their own making, anyone could talk a setuid program into anything.
-        kernel.gain_nothing()
+    forbid_setuid_if_needed(binds)
+    standard = all(bind.standard for bind in binds)
     ordered = sorted(binds, key=lambda bind: bind.target.count("/"))
-    sources = (pin_folders(ordered, owner) if standard else None) or pin(ordered, owner)
+    sources = pin_folders(ordered, owner) if standard else None
+    if sources is None:
+        sources = pin(ordered, owner)
+    if shared_memory:  # after the sources are open, since one may be in the machine's /dev/shm
+        own_shared_memory(shared_memory)
     os.umask(0o022)
     with _View(owner) as view:
         for bind, source in zip(ordered, sources):
@@ -41,6 +47,20 @@ def enter(binds: Sequence[Bind], owner: Identity | None) -> None:
                 raise CannotMount(f"{bind.source!r} cannot be mounted at {bind.target}: {error.strerror}.") from None
         view.seal()
     os.chdir("/")
+
+
+def forbid_setuid_if_needed(binds: Sequence[Bind]) -> None:
+    """With an /etc of their own making, anyone could talk a setuid program into anything."""
+    if not all(bind.standard for bind in binds):
+        kernel.gain_nothing()
+
+
+def own_shared_memory(size: int) -> None:
+    """Give this mount namespace an empty /dev/shm, and this process its own System V objects and message queues."""
+    kernel.own_ipc()
+    mount("shm", "/dev/shm", NO_SUID | NO_DEVICES, b"tmpfs", b"mode=1777,size=%d" % size)
+    if os.path.ismount("/dev/mqueue"):
+        mount("mqueue", "/dev/mqueue", NO_SUID | NO_DEVICES, b"mqueue")
 
 
 def make_targets(folders: Iterable[str]) -> None:

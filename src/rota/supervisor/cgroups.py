@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import os
 import signal
-import socket
+from collections import Counter
 from contextlib import suppress
-from typing import Iterator, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 from rota.supervisor import devices, ports, tree
-from rota.supervisor.spool import Hierarchy, Spec
+from rota.supervisor.spool import Hierarchy, PortFilter, Spec
+
+
+class MemoryUse(NamedTuple):
+    total: int = 0
+    needed: int = 0  # anonymous and shared memory, which the kernel cannot drop
+    mapped: int = 0  # files that its processes have mapped
 
 
 class Cgroup:
@@ -46,13 +52,8 @@ class Cgroup:
                 for major, minor in spec.denied_devices:
                     write(part.path, "devices.deny", f"c {major}:{minor} rwm")
 
-    def close_ports(self, numbers: Sequence[int]) -> None:
-        if numbers:
-            ports.close(self._unified, numbers)
-
-    def admit(self, connection: socket.socket) -> None:
-        """Lets it reach the ports that were closed."""
-        ports.admit(self._unified, connection)
+    def close_ports(self, rules: PortFilter) -> None:
+        ports.filters.attach(next(part.path for part in self._parts if part.version == 2), rules)
 
     def enter(self) -> None:
         """Move the caller in. It must have one thread, and moving that spares the kernel a global lock."""
@@ -81,8 +82,22 @@ class Cgroup:
 
     def oom_kills(self) -> int:
         for part in self._with("memory"):
-            words = read(part.path, "memory.events" if part.version == 2 else "memory.oom_control").split()
-            return int(dict(zip(words[::2], words[1::2])).get("oom_kill", 0))
+            return _counts(part.path, "memory.events" if part.version == 2 else "memory.oom_control")["oom_kill"]
+        return 0
+
+    def memory_use(self) -> MemoryUse:
+        for part in self._with("memory"):
+            stat = _counts(part.path, "memory.stat")
+            total = int(read(part.path, "memory.current" if part.version == 2 else "memory.usage_in_bytes") or 0)
+            if part.version == 2:
+                return MemoryUse(total, stat["anon"] + stat["shmem"], stat["file_mapped"])
+            return MemoryUse(total, stat["total_rss"] + stat["total_shmem"], stat["total_mapped_file"])
+        return MemoryUse()
+
+    def peak_memory(self) -> int:
+        """Return the kernel's peak, page cache included, or 0 where it keeps none: version 2 before Linux 5.19."""
+        for part in self._with("memory"):
+            return int(read(part.path, "memory.peak" if part.version == 2 else "memory.max_usage_in_bytes") or 0)
         return 0
 
     def remove(self) -> None:
@@ -91,12 +106,14 @@ class Cgroup:
                 for folder, _, _ in os.walk(part.path, topdown=False):
                     _remove(folder)
 
-    @property
-    def _unified(self) -> str:
-        return next(part.path for part in self._parts if part.version == 2)
-
     def _with(self, controller: str) -> Iterator[Hierarchy]:
         return (part for part in self._parts if controller in part.controllers)
+
+
+def _counts(cgroup: str, name: str) -> Counter[str]:
+    """Read a file that has a name and a number on each line."""
+    words = read(cgroup, name).split()
+    return Counter(dict(zip(words[::2], map(int, words[1::2]))))
 
 
 def _remove(cgroup: str) -> bool:

@@ -10,13 +10,19 @@ from contextlib import suppress
 _FD = struct.Struct("i")
 
 
-def send(line: socket.socket, message: bytes, fd: int) -> None:
-    line.sendmsg([message], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _FD.pack(fd))])
+def send(line: socket.socket, message: bytes, *fds: int) -> None:
+    line.sendmsg([message], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, b"".join(map(_FD.pack, fds)))])
 
 
 def receive(line: socket.socket, size: int) -> tuple[bytes, int | None]:
     message, attached, _, _ = line.recvmsg(size, socket.CMSG_SPACE(_FD.size), socket.MSG_CMSG_CLOEXEC)
     return message, _FD.unpack(attached[0][2])[0] if attached and attached[0][2] else None
+
+
+def receive_all(line: socket.socket, most: int) -> list[int]:
+    """Return the descriptors of one message, without waiting for it."""
+    attached = line.recvmsg(1, socket.CMSG_SPACE(most * _FD.size), socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT)[1]
+    return [fd for _, _, data in attached for (fd,) in _FD.iter_unpack(data)]
 
 
 def close_all_but(*kept: int) -> None:

@@ -5,29 +5,40 @@ from __future__ import annotations
 import os
 import signal
 import socket
-from typing import Callable, Collection
+from contextlib import contextmanager
+from typing import Callable, Collection, Iterator, NamedTuple
 
 from rota.supervisor import container, tree
 from rota.supervisor.cgroups import Cgroup
-from rota.supervisor.spawn import Exit, command_of, rehearse, spawn
+from rota.supervisor.memory import CgroupPeak, ProcessPeak
+from rota.supervisor.namespaces import Namespaces
+from rota.supervisor.reactor import Reactor
+from rota.supervisor.runtime import RuntimeFolder
+from rota.supervisor.spawn import Confinement, Exit, command_of, rehearse, spawn
 from rota.supervisor.spool import Spec
 from rota.supervisor.streams import Stdio
 from rota.supervisor.templates import Template
 
 
+class _StepMemory(NamedTuple):
+    peak: ProcessPeak
+    report: Callable[[int], None]
+
+
 class Job:
     """On all but its first node it has no command, and only steps."""
 
-    def __init__(self, spec: Spec, template: Template | None = None) -> None:
+    def __init__(self, reactor: Reactor, spec: Spec, template: Template | None = None) -> None:
         self._spec, self._template = spec, template
         self.cgroup = Cgroup(spec.cgroups, spec.name)
+        self.namespaces, self._runtime = Namespaces(reactor, spec), RuntimeFolder()
         self._pid: int | None = None
-        self.keepers: set[int] = set()  # each has one step's processes below it
+        self.keepers: dict[int, _StepMemory] = {}  # by pid. Each has one step's processes below it
         self.guests: dict[int, Callable[[Exit], None]] = {}  # the commands that came in by the entrance
         self.exit_code: int | None = None  # of the first process
         self.signal: int | None = None
         self.cpu_seconds = 0.0
-        self.peak_memory = 0
+        self._peak = CgroupPeak(self.cgroup) if self.cgroup.enforces("memory") else ProcessPeak()
 
     def start(self, stdio: Stdio, handover: socket.socket | None) -> int | None:
         """Returns the pipe on which a failure to start is told."""
@@ -35,28 +46,41 @@ class Job:
         self.cgroup.remove()  # one left by an earlier database has its own limits and count of kills
         self.cgroup.create()
         self.cgroup.limit(self._spec)
-        self.cgroup.close_ports(self._spec.closed_ports)
+        if self._spec.port_filter:
+            self.cgroup.close_ports(self._spec.port_filter)
         if self._spec.container:
             container.hold(self._spec.container)
         if self._template:
             self._template.fit(self._spec)
+        self._runtime.create(self._spec)
         complaints = None
         if self._spec.command:
-            self._pid, complaints = spawn(self._spec, self.cgroup, stdio.theirs, handover, template=self._template)
+            with self.confinement() as confinement:
+                self._pid, complaints = spawn(self._spec, confinement, stdio.theirs, handover, template=self._template)
         elif self._spec.container:
-            rehearse(self._spec, self.cgroup, stdio.theirs)
+            rehearse(self._spec, Confinement(self.cgroup), stdio.theirs)
         stdio.close_theirs()
         return complaints
+
+    @contextmanager
+    def confinement(self) -> Iterator[Confinement]:
+        """Give what one new process of the job must enter. Fork it inside the block."""
+        with self.namespaces.entry() as entry:
+            yield Confinement(self.cgroup, entry)
+
+    def add_keeper(self, pid: int, report_peak: Callable[[int], None]) -> None:
+        """`report_peak` is given the step's peak memory once its processes are gone."""
+        self.keepers[pid] = _StepMemory(ProcessPeak(), report_peak)
 
     def pids(self) -> list[int]:
         """A sandbox passes on no signals and ends with its child, so it is left out."""
         return [pid for pid in tree.descendants(os.getpid()) if not (self._spec.sandbox and pid == self._pid)]
 
     def new_socket(self, family: socket.AddressFamily) -> socket.socket:
-        """One that can reach even its closed ports."""
+        """Make a socket that counts as the owner's, and so can reach the job's closed ports."""
         connection = socket.socket(family)
-        if self._spec.closed_ports:
-            self.cgroup.admit(connection)
+        if self._spec.port_filter:
+            os.fchown(connection.fileno(), self._spec.port_filter.uid, -1)
         return connection
 
     def send(self, number: int, but: Collection[int]) -> None:
@@ -82,8 +106,10 @@ class Job:
             if pid == 0:
                 return False
             self.cpu_seconds += usage.ru_utime + usage.ru_stime
-            self.peak_memory = max(self.peak_memory, usage.ru_maxrss * 1024)
-            self.keepers.discard(pid)
+            self._peak.reaped(usage)
+            if step := self.keepers.pop(pid, None):
+                step.peak.reaped(usage)
+                step.report(step.peak.value)
             if pid in self.guests:
                 self.guests.pop(pid)(Exit.of(status))
             if pid == self._pid and self.exit_code is None:
@@ -94,8 +120,20 @@ class Job:
         return bool(self._spec.memory) and not self.cgroup.enforces("memory")
 
     def over_memory(self) -> bool:
-        pids, limit = self.pids(), self._spec.memory or 0
-        return tree.resident_memory(pids) > limit and tree.private_memory(pids) > limit
+        pids, limit, shared = self.pids(), self._spec.memory or 0, self.namespaces.shared_memory_used()
+        return tree.resident_memory(pids) + shared > limit and tree.private_memory(pids, shared) > limit
+
+    def sample_memory(self) -> None:
+        if isinstance(self._peak, CgroupPeak):
+            self._peak.sample()
+        else:
+            self._peak.sample(self.pids(), self.namespaces.shared_memory_used())
+        for pid, step in self.keepers.items():
+            step.peak.sample(tree.descendants(pid)[1:])  # the first is the keeper's own second half
+
+    def peak_memory(self) -> int:
+        """Return the peak of all its processes together. Call it before `clean_up`."""
+        return self._peak.finish() if isinstance(self._peak, CgroupPeak) else self._peak.value
 
     def was_oom_killed(self) -> bool:
         return self.cgroup.oom_kills() > 0
@@ -103,4 +141,6 @@ class Job:
     def clean_up(self) -> None:
         if self._spec.container:
             container.stop(self._spec.container)
+        self.namespaces.release()
+        self._runtime.close()
         self.cgroup.remove()

@@ -11,7 +11,7 @@ AT_EMPTY_PATH, AT_RECURSIVE = 0x1000, 0x8000
 READ_ONLY, NO_SUID, NO_DEVICES, REMOUNT = 1, 2, 4, 32
 BIND, RECURSIVE, SLAVE, SHARED = 1 << 12, 1 << 14, 1 << 19, 1 << 20
 
-_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_NEW_MOUNTS, _NEW_IPC, _NEW_USERS = 0x20000, 0x8000000, 0x10000000
 _MOUNT_SETATTR = 442
 _PR_SET_NO_NEW_PRIVS = 38
 
@@ -29,6 +29,15 @@ def own_mounts() -> None:
     """A mount namespace that follows the one it came from, and changes nothing there."""
     call(libc.unshare(_NEW_MOUNTS))
     mount("none", "/", RECURSIVE | SLAVE)
+
+
+def own_ipc() -> None:
+    """Enter a new namespace for System V objects and POSIX message queues."""
+    call(libc.unshare(_NEW_IPC))
+
+
+def join(namespace: int) -> None:
+    call(libc.setns(namespace, 0))
 
 
 def join_mounts(namespace: int, root: int) -> None:

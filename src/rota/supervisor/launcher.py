@@ -22,7 +22,7 @@ import traceback
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from rota.supervisor import descriptors, tree
+from rota.supervisor import descriptors, ports, tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.spool import Hierarchy, Spool, load
 from rota.supervisor.supervision import Supervisor
@@ -106,7 +106,8 @@ class _Launcher:
                 owner, _, path = order.partition(b" ")
                 Supervisor(Spool(os.fsdecode(path)), socket.socket(fileno=listener), template).run()
                 template = template or Template()
-                if not (owner and _start_afresh(self._desk.fileno(), *template.descriptors)):
+                kept = self._desk.fileno(), *template.descriptors, *ports.filters.descriptors
+                if not (owner and _start_afresh(*kept)):
                     break
                 order, listener = _next_order(self._desk, owner)
         except BaseException:

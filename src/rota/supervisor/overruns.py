@@ -1,7 +1,8 @@
-"""Whether an attempt has run out of memory, and the lines that Slurm would put in its log for that."""
+"""Watches an attempt's memory, and reports the processes that are killed for it."""
 
 from __future__ import annotations
 
+import time
 from typing import Callable
 
 from rota.dialect.logs import oom_killed
@@ -11,24 +12,41 @@ from rota.supervisor.spool import Spec
 from rota.supervisor.steps.memory import Kills
 
 _LOOK_EVERY = 0.25
+_SETTLED_AFTER, _LOOK_EVERY_SETTLED = 10, 1  # unless the looks are what enforces the limit
 
 
 class Overruns:
     def __init__(self, reactor: Reactor, spec: Spec, job: Job, say: Callable[[bytes], None]) -> None:
         self._reactor, self._spec, self._job, self._say = reactor, spec, job, say
         self.kills = Kills(job.cgroup, self._tell_of_step)
+        self.reported = 0  # the kills that its log has been told of
 
-    def watch(self, caught: Callable[[], None]) -> None:
-        """Where no cgroup holds the job to its memory, this does. `caught` is called just before it is killed."""
+    def watch(self, caught: Callable[[], None], killed: Callable[[], None]) -> None:
+        """Sample the job's memory from now on, and enforce its limit where no cgroup does.
+
+        `caught` is called just before this kills the job, and `killed` when the job has outlived a kill by the kernel.
+        """
+        settled_at = time.monotonic() + _SETTLED_AFTER
 
         def look() -> None:
-            if self._job.over_memory():
+            self._job.sample_memory()
+            if self._job.needs_watching and self._job.over_memory():
                 caught()
                 self._job.kill()
-            self._reactor.after(_LOOK_EVERY, look)
+            if self.kills.outside_steps > self.reported:
+                self._reactor.after(_LOOK_EVERY, killed)  # time for a step or the job to fail of it, and say so itself
+            often = self._job.needs_watching or time.monotonic() < settled_at
+            self._reactor.after(_LOOK_EVERY if often else _LOOK_EVERY_SETTLED, look)
 
-        if self._job.needs_watching:
-            self._reactor.after(_LOOK_EVERY, look)
+        self._reactor.after(_LOOK_EVERY, look)
+
+    def report(self) -> None:
+        """Write a line in the log if there are new kills that no failed step accounts for."""
+        if (new := self.kills.outside_steps - self.reported) > 0:
+            self.reported += new
+            limit = f"{(self._spec.memory or 0) >> 20}M"
+            text = f"Out of memory: the kernel killed {new} of this run's processes at {limit}. Raise it with --memory."
+            self._say(f"rota: {text}\n".encode())
 
     def ended_it(self) -> bool:
         """A script hears of a step's failure, and someone at a terminal sees what is killed. Either may go on."""

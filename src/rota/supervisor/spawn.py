@@ -15,9 +15,10 @@ import warnings  # noqa: F401  execvpe imports it late, when the owner may be un
 from contextlib import suppress
 from typing import Callable, NamedTuple, NoReturn, Sequence
 
-from rota.supervisor import binds, container, tree
+from rota.supervisor import container, tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.files import redirect
+from rota.supervisor.namespaces import Entry
 from rota.supervisor.pins import CannotMount
 from rota.supervisor.spool import Spec
 from rota.supervisor.templates import Template
@@ -28,6 +29,13 @@ NOT_FOUND, NOT_RUNNABLE, NOT_PREPARED = 127, 126, 125
 
 _TO_REHEARSE = 2
 _SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
+
+
+class Confinement(NamedTuple):
+    """The cgroup and the namespaces that a new process enters."""
+
+    cgroup: Cgroup
+    namespaces: Entry = Entry()
 
 
 class Child(NamedTuple):
@@ -48,7 +56,7 @@ class Exit(NamedTuple):
 
 def spawn(
     spec: Spec,
-    cgroup: Cgroup,
+    confinement: Confinement,
     stdio: Sequence[int],
     handover: socket.socket | None = None,
     *,
@@ -61,16 +69,16 @@ def spawn(
     def child() -> None:
         if tied:
             tree.die_with(parent)
-        _become(spec, cgroup, stdio, complain, handover, template)
+        _become(spec, confinement, stdio, complain, handover, template)
 
     pid = fork(child)
     os.close(complain)
     return Child(pid, complaints)
 
 
-def rehearse(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
+def rehearse(spec: Spec, confinement: Confinement, stdio: Sequence[int]) -> None:
     """Where there is no command, raises now what would stop every later one. A slow disk is not waited for."""
-    with open(spawn(spec, cgroup, stdio).complaints, "rb", buffering=0) as complaints:
+    with open(spawn(spec, confinement, stdio).complaints, "rb", buffering=0) as complaints:
         if select.select([complaints], [], [], _TO_REHEARSE)[0] and (complaint := complaints.read(4096)):
             raise OSError(os.fsdecode(complaint).rstrip("."))
 
@@ -98,7 +106,7 @@ def fork(child: Callable[[], None]) -> int:
 
 def _become(
     spec: Spec,
-    cgroup: Cgroup,
+    confinement: Confinement,
     stdio: Sequence[int],
     complain: int,
     handover: socket.socket | None,
@@ -111,7 +119,7 @@ def _become(
     try:
         if template:
             template.enter()
-        confine(spec, cgroup, stdio)
+        confine(spec, confinement, stdio)
     except OSError as error:
         give_up(str(error) if isinstance(error, CannotMount) else f"It could not be confined: {error}.", NOT_PREPARED)
     try:
@@ -161,7 +169,7 @@ def _find(program: str, environment: dict[str, str]) -> None:
         raise OSError(number, os.strerror(number))
 
 
-def confine(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
+def confine(spec: Spec, confinement: Confinement, stdio: Sequence[int]) -> None:
     signal.set_wakeup_fd(-1)
     for number in _SIGNALS:
         _signal.signal(number, _signal.SIG_DFL)
@@ -171,13 +179,13 @@ def confine(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> None:
         os.dup2(fd, target)
     if spec.attachment == "terminal":
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    cgroup.enter()
+    confinement.cgroup.enter()
     if spec.cores:
         os.sched_setaffinity(0, spec.cores)
     if spec.container:
         container.enter(spec.container, spec.binds, spec.identity)
-    elif spec.binds:
-        binds.enter(spec.binds, spec.identity)
+    else:
+        confinement.namespaces.enter(spec)
     assume_identity(spec)
 
 

@@ -115,6 +115,15 @@ class Container:
 
 
 @dataclass(frozen=True)
+class PortFilter:
+    """Who may connect to the attempt's ports. See ports.py."""
+
+    uid: int
+    published: list[int]  # the ports that are open to everyone
+    uid_offset: int  # of sk_uid in this kernel's struct sock
+
+
+@dataclass(frozen=True)
 class Spec:
     name: str
     command: list[str]  # empty on a node that only runs steps
@@ -144,7 +153,18 @@ class Spec:
     secret: str = ""  # the same on each
     binds: list[Bind] = field(default_factory=list)
     container: Container | None = None
-    closed_ports: list[int] = field(default_factory=list)  # see ports.py
+    port_filter: PortFilter | None = None
+    shared_memory: int | None = None  # the size of its own /dev/shm. None leaves it the machine's.
+    temporary_folder: str = ""  # to make, and name in TMPDIR
+
+
+_PARTS_OF_SPEC = {
+    "identity": Identity,
+    "files": Files,
+    "early_signal": EarlySignal,
+    "container": Container,
+    "port_filter": PortFilter,
+}
 
 
 @dataclass(frozen=True)
@@ -158,6 +178,7 @@ class Step:
     exit_code: int | None = None
     signal: int | None = None
     out_of_memory: bool = False
+    peak_memory: int | None = None  # of its tasks on this node
 
 
 @dataclass(frozen=True)
@@ -188,6 +209,7 @@ class Status:
     cpu_seconds: float | None = None
     peak_memory: int | None = None  # of all its processes together
     oom_kills: int = 0  # how many of them the kernel has killed for memory so far
+    held_up: float = 0  # seconds for which a full disk kept its output waiting
     score: float | None = None  # the last value of the metric that its sweep goes by
     finishing: str | None = None  # the cause, while the buckets are still being drained
     unsent_in: str = ""  # the folder that may have writes which its buckets have not
@@ -269,8 +291,7 @@ class Spool:
     def spec(self) -> Spec:
         with open(self.file("spec")) as file:
             data = json.load(file)
-        parts = {"identity": Identity, "files": Files, "early_signal": EarlySignal, "container": Container}
-        for name, kind in parts.items():
+        for name, kind in _PARTS_OF_SPEC.items():
             data[name] = data.get(name) and load(kind, data[name])
         data["cgroups"] = [load(Hierarchy, each) for each in data["cgroups"]]
         data["nodes"] = [load(Node, each) for each in data.get("nodes", ())]

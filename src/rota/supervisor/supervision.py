@@ -21,7 +21,7 @@ from rota.supervisor.files import Mirror
 from rota.supervisor.job import Job
 from rota.supervisor.log import Log
 from rota.supervisor.metrics import Metrics
-from rota.supervisor.modes import Modes
+from rota.supervisor.modes import VACANT, Modes
 from rota.supervisor.overruns import Overruns
 from rota.supervisor.parcels import Shipped
 from rota.supervisor.reactor import Reactor
@@ -41,7 +41,7 @@ class Supervisor:
     def __init__(self, spool: Spool, listener: socket.socket | None, template: Template | None = None) -> None:
         self._spool, self._spec = spool, spool.spec()
         self._reactor = Reactor()
-        self._job = Job(self._spec, template)
+        self._job = Job(self._reactor, self._spec, template)
         self._shipped = Shipped(spool, self._spec)
         self._buckets = Buckets(self._reactor, spool, self._on_buckets)
         self._stdio = Stdio(self._spec)
@@ -52,9 +52,11 @@ class Supervisor:
         kills = self._overruns.kills
         self._door = Door(self._reactor, self._spec, self._job, kills, lambda steps: self._update(steps=steps))
         self._activity = Activity(self._reactor, self._spec, self._job, lambda now: self._update(counters=now))
-        self._modes = Modes(self._reactor, self._job, self._spec.grace, lambda mode: self._update(mode=mode))
+        self._modes = Modes(self._reactor, self._job, self._spec.grace, self._on_mode)
         self.lobby = Lobby(self._reactor, self._spec, self._job, self._activity.typed)
-        self._deadline = Deadline(self._reactor, self._spec.early_signal, self._signal, lambda: self._stop("timeout"))
+        self._deadline = Deadline(
+            self._reactor, self._spec.early_signal, self._signal, lambda: self._stop("timeout"), self._log.held_up
+        )
         self._input = Input(self._reactor, self._stdio.input)
         self._status = Status(pid=os.getpid(), boot=boot_id())
         if self._buckets.ready:
@@ -88,7 +90,7 @@ class Supervisor:
             self._shut()
             reactor.after(0, self._finish)
         self._deadline.set(self._spec.time)
-        self._overruns.watch(self._on_overrun)
+        self._overruns.watch(self._on_overrun, self._on_oom_kill)
         reactor.after(self._spec.heartbeat, self._beat)
         reactor.run()
 
@@ -188,6 +190,16 @@ class Supervisor:
             self._spool.beat()
         self._reactor.after(self._spec.heartbeat, self._beat)
 
+    def _on_mode(self, mode: str) -> None:
+        if mode == VACANT:  # a stopped reservation holds no shared memory
+            self._job.namespaces.release()
+        self._update(mode=mode)
+
+    def _on_oom_kill(self) -> None:
+        if not self._over:
+            self._overruns.report()
+            self._update(oom_kills=self._overruns.reported)
+
     def _on_overrun(self) -> None:
         if not self._cause:
             self._cause = "out_of_memory"
@@ -238,6 +250,8 @@ class Supervisor:
         if self._cause in (None, "exited") and self._overruns.ended_it():
             self._cause = "out_of_memory"
             self._overruns.tell(self._overruns.kills.outside_steps)
+        if not (self._spec.files and self._cause == "out_of_memory"):  # a Slurm script has just had Slurm's line
+            self._overruns.report()
         note, score = self._detail, self._metrics.finish()
         if not self._log.drain():
             if not self._impatient:
@@ -249,6 +263,7 @@ class Supervisor:
         if complaint:
             cause, note = "launch_failed", complaint.decode(errors="replace")
         self._over = self._terminating = True
+        peak_memory = job.peak_memory()
         job.clean_up()
         if self._mirror:
             self._mirror.close()
@@ -262,7 +277,9 @@ class Supervisor:
             signal=job.signal,
             score=score,
             cpu_seconds=round(job.cpu_seconds, 3),
-            peak_memory=job.peak_memory,
+            peak_memory=peak_memory,
+            held_up=round(self._log.held_up(), 3),
+            oom_kills=self._overruns.reported,
         )
         if folder := self._buckets.unsent_in:
             self._update(finishing=cause, sending=f"They are kept in {folder} meanwhile.")

@@ -80,14 +80,18 @@ def resident_memory(pids: Iterable[int]) -> int:
     return _PAGE * sum(int(pages) for pid in pids for pages in read(pid, "statm").split()[1:2])
 
 
-def private_memory(pids: Iterable[int]) -> int:
-    """What the kernel could not reclaim, with shared pages split between their users."""
-    total = 0
+def private_memory(pids: Iterable[int], shared_memory: int = 0) -> int:
+    """Return what the kernel could not reclaim, with shared pages split between their users.
+
+    `shared_memory` is what their /dev/shm holds, which they may or may not have mapped.
+    """
+    total = mapped = 0
     for pid in pids:
         lines = (line.split() for line in read(pid, "smaps_rollup").splitlines()[1:])
         kib = {line[0]: int(line[1]) for line in lines}
         total += 1024 * (kib.get(b"Pss:", 0) - kib.get(b"Pss_File:", 0))
-    return total
+        mapped += 1024 * kib.get(b"Pss_Shmem:", 0)
+    return total + max(shared_memory - mapped, 0)
 
 
 def read(pid: int, name: str) -> bytes:

@@ -3,16 +3,16 @@
 import hashlib
 import os
 import re
-import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.supervisor import cgroups, devices, ports
-from rota.supervisor.spool import Hierarchy
+from rota.supervisor import cgroups, devices, kernel, ports
+from rota.supervisor.spool import Hierarchy, PortFilter
 
 _CONTROLLERS = ("memory", "pids", "cpuset", "devices")
+_OWN_VERSION_2 = "/run/rota-cgroup2"
 
 
 class Mount(NamedTuple):
@@ -56,16 +56,24 @@ def switch_for(hierarchies: list[Hierarchy], controller: str) -> str | None:
     return None
 
 
-def closing_ports(hierarchies: list[Hierarchy]) -> Hierarchy | None:
-    """The one in which an attempt's ports can be closed."""
+def mount_version_2() -> None:
+    """Mount the version 2 tree on a machine that uses only version 1, since ports can be closed in no other."""
+    found = list(mounts())
+    if os.geteuid() == 0 and all(each.version == 1 for each in found) and any(map(_highest_owned, found)):
+        with suppress(OSError):
+            os.makedirs(_OWN_VERSION_2, exist_ok=True)
+            kernel.mount("rota", _OWN_VERSION_2, kernel.NO_SUID | kernel.NO_DEVICES, b"cgroup2")
+
+
+def closing_ports(hierarchies: list[Hierarchy], trial: PortFilter) -> Hierarchy | None:
+    """Return the hierarchy in which an attempt's ports can be closed, if there is one."""
     # Before Linux 5.15, any use of these two hides a socket's cgroup from every filter.
     release = tuple(map(int, re.findall("[0-9]+", os.uname().release)[:2]))
     if release < (5, 15) and re.search("[:,]net_(cls|prio)[:,]", Path("/proc/self/cgroup").read_text()):
         return None
     for each in (each for each in hierarchies if each.version == 2):
-        with suppress(OSError), _probe(each.path) as probe, socket.socket() as connection:
-            ports.close(probe, [1])
-            ports.admit(probe, connection)
+        with suppress(OSError), _probe(each.path) as probe, closing(ports.Filters()) as filters:
+            filters.attach(probe, trial)
             return each
     return None
 

@@ -3,14 +3,16 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from rota.engines.local import hierarchies
+from rota.engines.local import btf, hierarchies
 from rota.engines.local.devices import Device, gpu_files
 from rota.model.checks import Check, Health
-from rota.supervisor.spool import Hierarchy
+from rota.supervisor import binds, kernel
+from rota.supervisor.spool import PortFilter
 
 # What a sandbox's own /dev lacks and jobs need, beside their GPUs. With the machine's pts, it could open no terminal.
 _SHARED_DEVICES = ("nvidia[!0-9-]*", "nvidia-[!c]*", "dri", "kfd", "dxg", "infiniband", "fuse", "shm")
@@ -18,9 +20,15 @@ _SHARED_DEVICES = ("nvidia[!0-9-]*", "nvidia-[!c]*", "dri", "kfd", "dxg", "infin
 
 class Isolation:
     def __init__(self, name: str) -> None:
+        hierarchies.mount_version_2()
         self.hierarchies = hierarchies.claim(name)
-        self.cgroups = [each for each in self.hierarchies if each.controllers]
-        self._closing = hierarchies.closing_ports(self.hierarchies)
+        self._closing, self._uid_offset = None, 0
+        if os.geteuid() == 0:
+            with suppress(OSError):
+                self._uid_offset = btf.offset_of("sock", "sk_uid")
+                self._closing = hierarchies.closing_ports(self.hierarchies, PortFilter(0, [], self._uid_offset))
+        self.cgroups = [each for each in self.hierarchies if each.controllers or each == self._closing]
+        self._own_shared_memory = os.geteuid() == 0 and _can_mount_shared_memory()
         self._versions = {name: each.version for each in self.cgroups for name in each.controllers}
         self._bubblewrap = None if "devices" in self._versions else _working_bubblewrap()
         if self._bubblewrap:
@@ -37,9 +45,13 @@ class Isolation:
     def closes_ports(self) -> bool:
         return bool(self._closing)
 
-    def cgroups_for(self, closed_ports: bool) -> list[Hierarchy]:
-        """Entering a version 2 cgroup is slow, so one with no controllers is only for those that need it."""
-        return [each for each in self.hierarchies if each.controllers or (closed_ports and each == self._closing)]
+    def port_filter(self, uid: int, published: Sequence[int]) -> PortFilter | None:
+        """Return the rules for the ports of that user's attempt, or None where ports cannot be closed."""
+        return PortFilter(uid, list(published), self._uid_offset) if self._closing else None
+
+    def separates_shared_memory(self, has_mounts: bool) -> bool:
+        """Without root it takes a user namespace, which breaks sudo. A job that has mounts is in one anyway."""
+        return has_mounts if os.geteuid() else self._own_shared_memory
 
     def sandbox(self, allowed: Collection[Device]) -> list[str]:
         """Only where there is a GPU to hide, since setuid programs do not work in a sandbox."""
@@ -73,6 +85,8 @@ class Isolation:
             "Each job is held to its own cores",
             "Each job starts on its own cores, but could widen that itself.",
         )
+        yield self._check_ports()
+        yield self._check_shared_memory()
         if self._bubblewrap:
             yield Check("GPU access", Health.OK, "A job sees only its own GPUs' device files (bubblewrap).")
         else:
@@ -83,6 +97,24 @@ class Isolation:
                 "A job that changes CUDA_VISIBLE_DEVICES can reach any GPU. `rota nodes` names one that does.",
                 "Install bubblewrap and allow user namespaces, or run the server as root." if os.geteuid() else None,
             )
+
+    def _check_ports(self) -> Check:
+        if self._closing:
+            return Check("Ports", Health.OK, "Only a run's owner can connect to its ports, unless it publishes them.")
+        detail = "Anyone on this machine can connect to a run's ports, as to those of a program in a shell."
+        if os.geteuid():
+            return Check("Ports", Health.OK, f"{detail} Only a root server can close them.")
+        fix = "Closing them takes a writable /sys/fs/cgroup, and Linux 5.8 or later with /sys/kernel/btf/vmlinux."
+        return Check("Ports", Health.WARNING, detail, fix)
+
+    def _check_shared_memory(self) -> Check:
+        name = "Shared memory"
+        if self._own_shared_memory:
+            return Check(name, Health.OK, "Each run has its own /dev/shm, counted in its memory and freed at its end.")
+        if os.geteuid():
+            return Check(name, Health.OK, "A run with mounts has its own /dev/shm. Any other uses the machine's.")
+        fix = "Let the server make mount and IPC namespaces. A container cannot unless it is privileged."
+        return Check(name, Health.WARNING, "Runs share the machine's /dev/shm, and what they leave there stays.", fix)
 
     def _check(self, name: str, controller: str, strong: str, weak: str, mend: str | None = None) -> Check:
         if controller in self._versions:
@@ -103,6 +135,17 @@ class Isolation:
             "Run the server as root, or in a cgroup of your own: "
             "`loginctl enable-linger`, then `systemd-run --user --scope -p Delegate=yes rota server start`."
         )
+
+
+def _can_mount_shared_memory() -> bool:
+    """Try it in a thread, whose namespaces end with it."""
+
+    def trial() -> None:
+        kernel.own_mounts()
+        binds.own_shared_memory(1 << 20)
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(trial).exception() is None
 
 
 def _load_unified_memory() -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rota.engines.buckets import plan_of, with_buckets_placed
@@ -16,18 +17,17 @@ from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.engines.specs import binds_of, early_signal_of, files_of, logs_in
 from rota.engines.variables import slurm_variables
 from rota.engines.zipapp import with_commands
-from rota.model.requests import Kind, Request
 from rota.model.units import whole_cores
-from rota.supervisor import ports
 from rota.supervisor.buckets.plans import PLAN
 from rota.supervisor.channel import encode
 from rota.supervisor.rendezvous import rendezvous
-from rota.supervisor.spool import Identity, Node, Spec, Spool
+from rota.supervisor.spool import Bind, Identity, Node, Spec, Spool
 
 # Marks a job's processes, so that they can be found should their supervisor die where there are no cgroups.
 MARK = "ROTA_SPOOL"
 
 _PROCESSES_PER_CORE, _LEAST_PROCESSES = 1024, 4096
+_SHARED_MEMORY = "/dev/shm/"
 
 
 def write_spool(
@@ -72,7 +72,7 @@ def write_spool(
         "ROTA_TOKEN_FILE": spool.file("token"),
         MARK: spool.path,
     }
-    files, closed_ports = files_of(launch), _ports_to_close(request) if isolation.closes_ports else []
+    files = files_of(launch)
     spec = Spec(
         name=str(launch.attempt),
         command=command,
@@ -87,28 +87,34 @@ def write_spool(
         memory=shape.memory,
         processes=processes or max(_PROCESSES_PER_CORE * whole_cores(shape.millicpus), _LEAST_PROCESSES),
         cores=lease.cores,
-        cgroups=isolation.cgroups_for(bool(closed_ports)),
+        cgroups=isolation.cgroups,
         denied_devices=[list(device) for device in sorted(known - allowed)],
         sandbox=isolation.sandbox(allowed),
         files=files and files.expanded(environment),
         early_signal=early_signal_of(launch),
         nodes=[Node(machine.name, whole_cores(shape.millicpus), numbers)],
         binds=binds_of(launch),
-        closed_ports=closed_ports,
+        port_filter=isolation.port_filter(launch.account.uid, request.publish),
     )
-    spool.prepare(contained(spec, launch, vessel, zipapp) if vessel else spec)
+    spool.prepare(contained(spec, launch, vessel, zipapp) if vessel else _with_private_folders(spec, isolation))
+
+
+def _with_private_folders(spec: Spec, isolation: Isolation) -> Spec:
+    """Give a job outside a container its own TMPDIR and /dev/shm, but hide no folder that it must work in."""
+    scratch = spec.environment.get("ROTA_SCRATCH", "")
+    if scratch and "TMPDIR" not in spec.environment:
+        spec = replace(spec, temporary_folder=f"{scratch}/.tmp")
+    hides_its_files = any(path.startswith(_SHARED_MEMORY) for path in (scratch, spec.environment[MARK]))
+    if hides_its_files or not isolation.separates_shared_memory(bool(spec.binds)):
+        return spec
+    kept = [Bind(spec.folder, spec.folder)] if f"{spec.folder}/".startswith(_SHARED_MEMORY) else []
+    return replace(spec, shared_memory=spec.memory, binds=[*spec.binds, *kept])
 
 
 def gpus_of(machine: Machine, slots: Sequence[str]) -> list[Gpu]:
     if missing := [uuid for uuid in slots if uuid not in machine.gpus]:
         raise Unreachable(f"GPU {missing[0]} is no longer there")
     return [machine.gpus[uuid] for uuid in slots]
-
-
-def _ports_to_close(request: Request) -> list[int]:
-    if request.kind is Kind.RESERVATION:
-        return [ports.EVERY]
-    return list(request.role.ports) if request.role and request.role.closed else []
 
 
 def _make_folder(path: str) -> None:

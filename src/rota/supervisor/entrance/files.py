@@ -6,18 +6,17 @@ import os
 from typing import Sequence
 
 from rota.supervisor import descriptors
-from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.guests import sftp
-from rota.supervisor.spawn import Child, confine, fork
+from rota.supervisor.spawn import Child, Confinement, confine, fork
 from rota.supervisor.spool import Spec
 
 
-def serve(spec: Spec, cgroup: Cgroup, stdio: Sequence[int]) -> Child:
+def serve(spec: Spec, confinement: Confinement, stdio: Sequence[int]) -> Child:
     complaints, complain = os.pipe()
 
     def child() -> None:
         try:
-            confine(spec, cgroup, stdio)
+            confine(spec, confinement, stdio)
             os.chdir(spec.folder)
         except OSError as error:
             os.write(complain, os.fsencode(f"Its files cannot be reached: {error}"[:500]))

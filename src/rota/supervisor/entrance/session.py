@@ -46,7 +46,8 @@ class Session:
         self._exit: Exit | None = None
         try:
             start = files.serve if request["sftp"] and not spec.entry else spawn
-            self._pid, self._complaints = start(spec, job.cgroup, self._stdio.theirs)
+            with job.confinement() as confinement:
+                self._pid, self._complaints = start(spec, confinement, self._stdio.theirs)
         except OSError:
             self._close()
             raise

@@ -113,5 +113,16 @@ class Door:
         if len(self._job.keepers) >= MAX_STEPS:
             put_off(caller)
             return
-        self._job.keepers.add(keeper.start(self._spec, self._job.cgroup, caller.socket))
+        try:
+            with self._job.confinement() as confinement:
+                pid = keeper.start(self._spec, confinement, caller.socket)
+        except OSError as error:
+            caller.send({"error": f"It could not be confined: {error}"})
+        else:
+            self._job.add_keeper(pid, partial(self._roster.set_peak_memory, self._step_of(caller)))
         caller.close()
+
+    def _step_of(self, launcher: Caller) -> int | None:
+        """Return the id of the step that the same srun reserved, if that srun is on this node."""
+        pid = self._pids.get(launcher)
+        return next((self._roster.id_of(srun) for srun in self._roster.sruns if pid and self._pids[srun] == pid), None)

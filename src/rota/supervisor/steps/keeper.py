@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from rota.supervisor import descriptors, tree
+from rota.supervisor import descriptors, runtime, tree
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.channel import Caller, encode
 from rota.supervisor.reactor import Reactor
-from rota.supervisor.spawn import NOT_FOUND, NOT_RUNNABLE, Exit, command_of, confine, fork, spawn
+from rota.supervisor.spawn import NOT_FOUND, NOT_RUNNABLE, Confinement, Exit, command_of, confine, fork, spawn
 from rota.supervisor.spool import Files, Spec
 from rota.supervisor.streams import READS_TO_DRAIN, Input, Stdio, read
 
@@ -27,10 +27,10 @@ _SLURM_STATUS = {NOT_FOUND: errno.ENOENT, NOT_RUNNABLE: errno.EACCES}  # of a ta
 _FOR_EVERYONE = (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT)
 
 
-def start(spec: Spec, cgroup: Cgroup, connection: socket.socket) -> int:
+def start(spec: Spec, confinement: Confinement, connection: socket.socket) -> int:
     def keep() -> None:
         try:
-            confine(replace(spec, attachment="none"), cgroup, [os.open(os.devnull, os.O_RDWR)] * 3)
+            confine(replace(spec, attachment="none"), confinement, [os.open(os.devnull, os.O_RDWR)] * 3)
         except OSError as error:
             connection.sendall(encode({"error": f"It could not be confined: {error}"}))
             return
@@ -103,12 +103,12 @@ class _Keeper:
                 task.stdio.resize(*request["window"])
 
     def _start(self, step: dict[str, Any], task: dict[str, Any]) -> None:
-        cores = self._spec.cores
+        cores, inherited = self._spec.cores, runtime.for_step(step["environment"], self._spec.environment)
         spec = replace(
             self._spec,
             command=step["command"],
             folder=step["folder"],
-            environment={**step["environment"], **task["variables"], **self._variables(task["gpus"])},
+            environment={**inherited, **task["variables"], **self._variables(task["gpus"])},
             umask=step["umask"],
             limits=step["limits"],
             attachment=task["attachment"],
@@ -117,7 +117,7 @@ class _Keeper:
             cores=[cores[cpu % len(cores)] for cpu in task["cpus"]] if cores else [],
         )
         stdio = Stdio(spec)
-        pid, complaints = spawn(spec, Cgroup([], ""), stdio.theirs, tied=True)
+        pid, complaints = spawn(spec, Confinement(Cgroup([], "")), stdio.theirs, tied=True)
         stdio.close_theirs()
         self._tasks[pid] = _Task(task["rank"], stdio, Input(self._reactor, stdio.input), complaints)
         if not task["fed"] and stdio.terminal is None:

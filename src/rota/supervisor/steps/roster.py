@@ -57,6 +57,19 @@ class Roster:
             self._publish()
             self._waiting = {other: need for other, need in self._waiting.items() if not self._admit(other, need)}
 
+    def id_of(self, srun: Caller) -> int:
+        return self._running[srun].id
+
+    def set_peak_memory(self, step_id: int | None, peak: int) -> None:
+        """A step's last process may be reaped before or after its srun reports the end."""
+
+        def measured(step: Step) -> Step:
+            return replace(step, peak_memory=peak) if step.id == step_id else step
+
+        self._running = {srun: measured(step) for srun, step in self._running.items()}
+        self._ended = list(map(measured, self._ended))
+        self._publish()
+
     def turn_away(self, reason: str) -> None:
         while self._waiting:
             self._waiting.popitem()[0].send({"error": reason})
