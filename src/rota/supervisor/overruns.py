@@ -60,4 +60,4 @@ class Overruns:
             self._tell_of_step("batch", kills)
 
     def _tell_of_step(self, step: int | str, kills: int) -> None:
-        self._say(oom_killed(f"{self._spec.environment.get('SLURM_JOB_ID', '')}.{step}", kills))
+        self._say(oom_killed(f"{self._spec.name.partition('.')[0]}.{step}", kills))

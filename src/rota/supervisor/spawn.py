@@ -158,7 +158,9 @@ def _limit(limits: list[list[int]]) -> None:
     """As far as this machine's hard limits allow."""
     for kind, soft in limits:
         with suppress(OSError, ValueError):
-            resource.setrlimit(kind, (soft, resource.getrlimit(kind)[1]))
+            hard = resource.getrlimit(kind)[1]
+            above = hard != resource.RLIM_INFINITY and not 0 <= soft <= hard
+            resource.setrlimit(kind, (hard if above else soft, hard))
 
 
 def _find(program: str, environment: dict[str, str]) -> None:

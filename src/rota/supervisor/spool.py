@@ -146,6 +146,7 @@ class Spec:
     sandbox: list[str] = field(default_factory=list)  # a command that runs the job as its only child
     entry: list[str] = field(default_factory=list)  # goes before a command that comes in by the entrance
     limits: list[list[int]] = field(default_factory=list)  # a resource, and its soft limit
+    slurm_variables: dict[str, str] = field(default_factory=dict)  # for srun's tasks, where the work gets none itself
     files: Files | None = None
     early_signal: EarlySignal | None = None
     nodes: list[Node] = field(default_factory=list)

@@ -86,6 +86,7 @@ class Door:
             "rank": spec.rank,
             "secret": spec.secret,
             "variables": {name: value for name, value in spec.environment.items() if name.startswith(JOB_PREFIXES)},
+            "slurm_variables": spec.slurm_variables,
             "logs": [os.path.join(spec.folder, each) for each in (files.stdout, files.stderr) if each] if files else [],
             "append": bool(files and files.append),
         }
