@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from rota.engines.protocol import Launch
 from rota.model.mounts import MountKind, of_kind
+from rota.storage.space import Resource, room, space
 from rota.supervisor.buckets.plans import Plan
 from rota.supervisor.spool import Identity
 
@@ -17,10 +19,17 @@ def plan_of(
     *,
     kept: bool = False,
     copied: bool = False,
+    spread: bool = False,
 ) -> Plan:
-    """With `copied`, none is mounted."""
-    orders = [replace(order, copied=order.copied or copied) for order in launch.buckets]
-    return Plan(folder, orders, list(programs), owner, kept)
+    """With `copied`, none is mounted. Nor with `spread`, where several nodes share the folder."""
+    orders = [replace(order, copied=order.copied or copied or spread) for order in launch.buckets]
+    # Only a root server's own machine has an owner to change to, and there the disk is the database's too.
+    keep_free = _margin_of(Path(folder).parents[1]) if owner else 0
+    return Plan(folder, orders, list(programs), owner, kept, spread, keep_free)
+
+
+def _margin_of(home: Path) -> int:
+    return space(home, Resource.BYTES).free - room(home)
 
 
 def with_buckets_placed(launch: Launch, plan: Plan) -> Launch:

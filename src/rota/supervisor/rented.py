@@ -18,6 +18,8 @@ from dataclasses import replace
 from typing import Any
 
 from rota.supervisor import tree
+from rota.supervisor.buckets import resume
+from rota.supervisor.buckets.plans import Plan
 from rota.supervisor.parcels import Shipped
 from rota.supervisor.pods import SPOOL, TOP, artifacts
 from rota.supervisor.remote import RemoteSupervisor
@@ -81,7 +83,14 @@ def _salvage(spool: Spool) -> None:
     shipped, status, at = Shipped(spool, spool.spec()), spool.status(), spool.last_beat()
     trouble = shipped.unpack() or shipped.pack()
     note = f"Its supervisor died, or its machine restarted. {trouble}".strip()
-    spool.write_status(replace(status, cause="lost", started_at=status.started_at or at, ended_at=at, note=note))
+    status = replace(status, started_at=status.started_at or at, ended_at=status.ended_at or at)
+    if status.unsent_in and (plan := Plan.read(spool)):
+        status = status if status.finishing else replace(status, finishing="lost", note=note)
+        spool.write_status(resume.sending(status))
+        resume.drain(spool, plan, lambda text: spool.write_status(replace(status, sending=text[:600])))
+        spool.write_status(resume.drained(status))
+    else:
+        spool.write_status(replace(status, cause="lost", note=note))
 
 
 class _WatchedSpool(Spool):

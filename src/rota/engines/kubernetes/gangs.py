@@ -160,6 +160,9 @@ class Gang:
     async def run(self, home: Path) -> Outcome:
         """When this returns, all that its pods had is on the server's disk."""
         outcome = await self._deliver(home, await self._until_over())
+        if self.record.drains and self.record.started_at and not outcome.drained:
+            remark = f"{outcome.remark} Its latest writes to its buckets may have been lost with its pod."
+            outcome = replace(outcome, remark=remark.strip())
         if self.members[0].status.cause and (uid := self.record.uid) is not None:
             claim, folder = self._cluster.settings.scratch, outputs_on_claim(self._cluster.owner, self.attempt.run, uid)
             if lack := await asyncio.to_thread(keep_artifacts, home, self.attempt.run, uid, self.copy):

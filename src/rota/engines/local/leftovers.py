@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator
 from subprocess import Popen
 
 from rota.supervisor.buckets.plans import PLAN, Plan
+from rota.supervisor.buckets.resume import add_to_log
 from rota.supervisor.spool import Spool
 
 _LOOK_EVERY, _BETWEEN_CARRIERS = 0.25, 5
@@ -26,6 +27,8 @@ async def drain(spool: Spool) -> AsyncGenerator[str, None]:
             async for line in reader:
                 if note := (news := json.loads(line)).get("note") or news.get("failed"):
                     yield note
+                elif "say" in news:
+                    add_to_log(spool, news["say"])
             await asyncio.to_thread(carrier.wait)
         finally:
             writer.close()

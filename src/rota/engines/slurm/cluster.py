@@ -171,6 +171,10 @@ class Cluster:
         if ran.status and (reason or "Invalid node state" not in ran.stderr):  # which one that is open already gives
             raise Rejected(f"Slurm refused it: {last_words(ran.stderr)}. Only the cluster's operators may do that.")
 
+    async def python(self, *arguments: str, stdin: str) -> Ran:
+        """Run the login node's Python."""
+        return await self._call([self.around.python, *arguments], stdin, {})
+
     async def _install(self, zipapp: Path) -> None:
         folder = commands_folder(self.zipapp)
         files = {f"{folder}/{name}": data for name, data in wrappers.commands(folder, self.programs).items()}
@@ -190,7 +194,9 @@ class Cluster:
         return ran.stdout
 
     async def _run(self, name: str, *arguments: str, stdin: str = "", **variables: str) -> Ran:
-        command = [self.programs[name], *arguments]
+        return await self._call([self.programs[name], *arguments], stdin, variables)
+
+    async def _call(self, command: list[str], stdin: str, variables: dict[str, str]) -> Ran:
         return await self.link.call(
             Ran, "run", command=command, stdin=stdin, unset=_UNSET, variables=variables, seconds=_PATIENCE
         )

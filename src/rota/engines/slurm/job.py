@@ -9,7 +9,8 @@ Its stage is not stored apart. It follows from its record, so a later server goe
     running  report.started_at    its status is read when there is news    goes to its inbox, or else scancel
     over     report.outcome       it waits to be released                  does nothing
 
-Between the last two, Slurm is asked why unless that is plain, a silent supervisor is fenced, and its files are fetched.
+Between the last two, Slurm is asked why unless that is plain, a silent supervisor is fenced, an upload to its buckets
+that was cut short is resumed, and its files are fetched.
 """
 
 import asyncio
@@ -25,6 +26,7 @@ from rota.engines import dialling, mirrors, spooled
 from rota.engines.passages import Bridges
 from rota.engines.protocol import Input, Launch, Message, Notice, Rejected, TimeLimit, Unreachable
 from rota.engines.slurm import records
+from rota.engines.slurm.buckets import keep_plan, resume_upload
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
 from rota.engines.slurm.notes import note_on
 from rota.engines.slurm.options import time_limit
@@ -148,6 +150,8 @@ class Job:
             outcome = await self._insist(self._see_out)
         except Rejected as refusal:
             outcome = Outcome(Cause.LAUNCH_FAILED, time.time(), detail=str(refusal))
+        if self._status.unsent_in:
+            outcome = await self._insist(lambda cluster: self._resume_upload(cluster, outcome))
         if self.record.report.started_at:
             remark = await self._insist(lambda cluster: bring_log(cluster, self.mirror, self.attempt))
             if self.record.parcel:
@@ -199,6 +203,7 @@ class Job:
         if record.job or self._stopping or not self._launch:
             return
         if not record.offered:
+            keep_plan(cluster, self._launch, self.mirror.copy)
             await write_spool(cluster, self._launch, self._clerk.settings)
         record.offered = True
         await asyncio.to_thread(records.save_for_good, self.mirror.copy, record.encode())
@@ -275,10 +280,20 @@ class Job:
             output, started = said.data.decode(errors="replace") if said else "", bool(record.report.started_at)
             at = (listing and listing.end) or self._last_beat or time.time()
             outcome = verdict(own, started, listing.state if listing else None, output, at, record.requeue)
-        if self._status.unsent_in and not self._status.finishing:
-            kept = f"What it had yet to send to its buckets is in {self._status.unsent_in} on the cluster."
-            outcome = replace(outcome, remark=kept)
         return replace(outcome, at=_between(record.report.started_at or record.made_at, outcome.at))
+
+    async def _resume_upload(self, cluster: Cluster, outcome: Outcome) -> Outcome:
+        """Finish its upload from the login node. A job that had ended by itself then keeps its own result."""
+        ending = self.record.report.finishing or outcome
+
+        def tell(note: str) -> None:
+            self._status = replace(self._status, sending=note)
+            self.report(finishing=ending)
+
+        if await resume_upload(cluster, cluster.spool(self.attempt), self.mirror.copy, tell):
+            return replace(ending, drained=True)
+        kept = f"What it had yet to send to its buckets is in {self._status.unsent_in} on the cluster."
+        return replace(outcome, remark=kept)
 
     async def _bring_outputs(self, cluster: Cluster, outcome: Outcome) -> Outcome:
         outcome = await bring_outputs(cluster, self.mirror, self.attempt, outcome, self._clerk.home)

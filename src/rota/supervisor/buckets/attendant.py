@@ -10,25 +10,30 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from rota.supervisor import descriptors
+from rota.supervisor.buckets.open_files import Interruptions
 from rota.supervisor.buckets.plans import PLAN, Plan
 from rota.supervisor.channel import Caller
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spool import Spool
 
 _BETWEEN_CARRIERS = 5
+_BY_SIGNAL = 128  # an exit code above this
 
 
 class Buckets:
     """With no plan in the spool, it has nothing to wait for."""
 
-    def __init__(self, reactor: Reactor, spool: Spool, hear: Callable[[str, str], None]) -> None:
-        """`hear` is given `say`, `note` or `failed`, and a sentence."""
-        self._reactor, self._spool, self._hear, self._plan = reactor, spool, hear, Plan.read(spool)
+    def __init__(
+        self, reactor: Reactor, spool: Spool, hear: Callable[[str, str], None], plan: Plan | None = None
+    ) -> None:
+        """`hear` is given `say`, `note` or `failed`, and a sentence. `plan` stands in for the spool's."""
+        self._reactor, self._spool, self._hear, self._plan = reactor, spool, hear, plan or Plan.read(spool)
         self._line: Caller | None = None
         self._group = 0
         self._when_drained: Callable[[], None] | None = None
         self.ready = self._drained = not self._plan
-        if self._plan and not self._plan.kept:
+        self._interruptions = Interruptions(self._plan) if self._plan and self._plan.writes else None
+        if self._plan and not (plan or self._plan.kept):
             os.unlink(spool.file(PLAN))  # the job could read it there
 
     @property
@@ -44,7 +49,23 @@ class Buckets:
             self._drained = True
             self._hear("failed", f"Its buckets cannot be opened: {error.strerror}.")
 
-    def drain(self, done: Callable[[], None]) -> None:
+    def note_open_files(self) -> None:
+        """Call it just before a signal that may kill the job in the middle of a write."""
+        if self._interruptions:
+            with suppress(OSError):
+                self._interruptions.before_signal()
+
+    def resume(self, done: Callable[[], None]) -> None:
+        """Drain what another supervisor left."""
+        self.ready, self._when_drained = True, done
+        self._resume()
+
+    def drain(self, done: Callable[[], None], cause: str = "exited", exit_code: int | None = 0) -> None:
+        """Call it once the job is gone, with how that ended."""
+        if self._interruptions and self.ready:
+            sudden = cause in ("lost", "out_of_memory") or (cause == "exited" and (exit_code or 0) > _BY_SIGNAL)
+            with suppress(OSError):
+                self._interruptions.conclude(exit_code == 0, sudden)
         self._when_drained = done
         if self._drained:
             done()

@@ -122,6 +122,9 @@ class Carrier:
             stuck = all(source.trouble for source in left)
             time.sleep(_pause_in_trouble(time.monotonic() - began) if stuck else pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE)
+        for source in self._sources:
+            for remark in source.remarks:
+                self._tell(say=remark)
 
     def _clear_away(self) -> None:
         for source in self._sources:

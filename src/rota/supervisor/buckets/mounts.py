@@ -8,26 +8,28 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import subprocess
 import time
 from contextlib import suppress
+from typing import Callable
 
 from rota.supervisor import kernel
 from rota.supervisor.buckets import rclone
 from rota.supervisor.buckets.plans import Plan
 from rota.supervisor.buckets.remote_control import RemoteControl
 from rota.supervisor.buckets.sources import Failed, Source
+from rota.supervisor.folders import remove_tree
 from rota.supervisor.tree import libc
 
 _DETACH, _NO_FOLLOW = 2, 8  # for umount2
 _HURRY_EVERY = 5  # rclone by itself would wait up to five minutes between tries
 _TO_CLOSE = 10  # for a process outside the job to let go of a file
+_LEAST_FREE = 5 << 30  # beyond the plan's own, for what is read between two polls
 _OPTIONS = (
     "--vfs-cache-mode=full",
     "--vfs-write-back=1s",
-    "--vfs-cache-max-size=50G",  # both of these drop only what the store has
-    "--vfs-cache-min-free-space=5G",
+    "--vfs-cache-max-size=50G",  # this and the least free space drop only what the store has
+    "--vfs-cache-poll-interval=2s",
     "--vfs-links",
     "--dir-cache-time=1m",
     "--transfers=8",
@@ -35,7 +37,6 @@ _OPTIONS = (
     "--use-server-modtime",  # or each file that is listed would cost a request
     "--file-perms=0777",  # a store keeps no modes, and scripts must run
     "--umask=077",
-    "--devname=rota",
 )
 
 
@@ -67,7 +68,7 @@ class Mounted(Source):
         elif os.geteuid():
             raise Failed("its mount crashed, and only root can mend one in place")
         else:
-            self._revive()
+            self._revive(self._mount)
 
     def drain(self) -> bool:
         if self.order.read_only:
@@ -82,15 +83,16 @@ class Mounted(Source):
         self._kill()
         if not self._is_dirty():
             return True
-        self._revive()
+        self._revive(self._serve)
         self._busy_at = 0
         return False
 
     def remove(self) -> None:
         self._kill()
+        os.close(self._log)  # NFS would keep it, under another name
         self._unmount(self.place)
         self._unmount(self._private(".mount"))
-        shutil.rmtree(self._private(""), ignore_errors=True)
+        remove_tree(self._private(""))
         for path in (self.place, self._private(".mount")):
             with suppress(OSError):
                 os.rmdir(path)
@@ -104,13 +106,27 @@ class Mounted(Source):
             self._process.kill()
             self._process.wait()
 
-    def _revive(self) -> None:
+    def _revive(self, start: Callable[[], None]) -> None:
         """Only once the store answers: a file that is cached in part is completed from there before it is sent."""
         try:
             self._prove()
-            self._mount()
+            start()
         except Failed as error:
             self.trouble = str(error)
+
+    def _serve(self) -> None:
+        """Send what the cache holds without FUSE, which a login node may lack. Nobody calls the server's socket."""
+        address = f"{self._number}.dav"
+        with suppress(FileNotFoundError):
+            os.unlink(address)
+        with rclone.configuration(self.order.configuration) as config:
+            words = ["serve", "webdav", rclone.remote(f"{self.order.path}/"), f"--addr=unix://{address}"]
+            words += [*self._cache_options(), *self._control.prepare()]
+            self._process = self._start(config, words, stdin=subprocess.DEVNULL, stderr=self._log)
+            while not os.path.exists(address):
+                if not self._alive:
+                    raise Failed(rclone.complaint(self._news()))
+                time.sleep(0.005)
 
     def _mount(self) -> None:
         """Root mounts it aside and binds that over its place, which reaches the job even over a mount that is dead."""
@@ -133,8 +149,12 @@ class Mounted(Source):
             self._unmount(point)
             _mount("none", self.place, kernel.SHARED)
 
+    def _cache_options(self) -> list[str]:
+        least_free = f"--vfs-cache-min-free-space={self._plan.keep_free + _LEAST_FREE}B"
+        return [*_OPTIONS, f"--cache-dir={self._private('')}", least_free]
+
     def _options(self) -> list[str]:
-        options = [*_OPTIONS, f"--cache-dir={self._private('')}", *["--read-only"] * self.order.read_only]
+        options = [*self._cache_options(), "--devname=rota", *["--read-only"] * self.order.read_only]
         if owner := self._plan.owner:
             options += ["--allow-other", "--default-permissions", f"--uid={owner.uid}", f"--gid={owner.gid}"]
         return options

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
+from typing import Any
 
 from rota.supervisor.spool import Identity, Spool, load
 
@@ -26,14 +27,19 @@ class Plan:
     programs: list[str]  # the first rclone that is there is used
     owner: Identity | None = None
     kept: bool = False  # in the spool until all is drained, for another carrier to go on from
+    spread: bool = False  # other nodes write in the same folder, out of this one's sight
+    keep_free: int = 0  # bytes of the folder's disk that copies and caches must leave
 
     @classmethod
     def read(cls, spool: Spool) -> Plan | None:
         try:
             with open(spool.file(PLAN)) as file:
-                data = json.load(file)
+                return cls.load(json.load(file))
         except FileNotFoundError:
             return None
+
+    @classmethod
+    def load(cls, data: dict[str, Any]) -> Plan:
         orders = [load(Order, each) for each in data["orders"]]
         return load(cls, {**data, "orders": orders, "owner": data["owner"] and load(Identity, data["owner"])})
 

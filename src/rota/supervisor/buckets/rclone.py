@@ -49,6 +49,11 @@ def checks(configuration: str) -> list[str]:
     return ["--ignore-checksum"] if "\ntype = s3\n" in configuration else []
 
 
+def count_encrypted(dumped_headers: bytes) -> int:
+    """Count the answers, in a log of `--dump=headers`, about objects whose ETag is no MD5 since S3 encrypts them."""
+    return len(re.findall(rb"(?im)^X-Amz-Server-Side-Encryption: aws:kms", dumped_headers))
+
+
 def command(program: str, config: IO[bytes], *words: str) -> list[str]:
     """Its process must be passed the file."""
     return [program, f"--config=/proc/self/fd/{config.fileno()}", "--contimeout=10s", *words]

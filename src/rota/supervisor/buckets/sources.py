@@ -27,6 +27,7 @@ class Source(ABC):
         self._plan, self._number = plan, number
         self.trouble = ""  # with sending what was written
         self.unsent = 0  # files
+        self.remarks: list[str] = []  # for the job's log, once it is drained
 
     @abstractmethod
     def open(self) -> None:
@@ -79,13 +80,18 @@ class Source(ABC):
             raise Failed(f"{program} cannot be run: {error.strerror}") from None
 
     def _run(self, *words: str, given: bytes = b"", user: Identity | None = None) -> bytes:
+        """Return rclone's output, or raise Failed."""
+        ran = self._try(*words, given=given, user=user)
+        if ran.returncode:
+            raise Failed(rclone.complaint(ran.stderr))
+        return ran.stdout
+
+    def _try(self, *words: str, given: bytes = b"", user: Identity | None = None) -> subprocess.CompletedProcess[bytes]:
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with rclone.configuration(self.order.configuration, user.uid if user else None) as config:
             process = self._start(config, words, user, cwd="/", **pipes)
         output, log = process.communicate(given)
-        if process.returncode:
-            raise Failed(rclone.complaint(log))
-        return output
+        return subprocess.CompletedProcess(words, process.returncode, output, log)
 
     def _prove(self) -> None:
         self._run(*rclone.probe(self.order.path))

@@ -23,6 +23,8 @@ from dataclasses import replace
 from typing import Any, Callable
 
 from rota.supervisor import descriptors, tree
+from rota.supervisor.buckets import resume
+from rota.supervisor.buckets.plans import Plan
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.channel import Caller, serve
 from rota.supervisor.metrics import METRICS
@@ -48,6 +50,7 @@ class Porter:
         self._supervisor: int | None = None
         self._status: Status | None = None
         self._fenced = False
+        self._plan: Plan | None = None  # for its buckets, should the supervisor die before they are drained
         self._follower: _Follower | None = None
         self._server: Caller | None = None
         serve(self._reactor, listener, self._handle, self._greet)
@@ -92,6 +95,7 @@ class Porter:
             caller.send({})
 
     def _begin(self) -> None:
+        self._plan = Plan.read(self._spool)
         with self._spool.listen() as control:
             self._supervisor = os.fork()
             if not self._supervisor:
@@ -133,7 +137,19 @@ class Porter:
             while pid := os.waitpid(-1, os.WNOHANG)[0]:
                 if pid == self._supervisor:
                     tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
-                    self._hear(self._concluded(self._spool.status()))
+                    self._hear(self._resumed() or self._concluded(self._spool.status()))
+
+    def _resumed(self) -> Status | None:
+        """Start sending the writes that a dead supervisor left, and return the status meanwhile."""
+        status, plan, self._plan = self._spool.status(), self._plan, None
+        if status.cause or not (plan and status.unsent_in) or self._fenced:
+            return None
+        ending = self._concluded(status)
+        status = status if status.finishing else replace(status.ended_now(), finishing=ending.cause, note=ending.note)
+        self._supervisor = os.fork()
+        if not self._supervisor:
+            _drain(self._spool, plan, status)
+        return resume.sending(status)
 
     def _concluded(self, status: Status) -> Status:
         if self._fenced:
@@ -219,6 +235,20 @@ def _empty(folder: str) -> None:
     import shutil
 
     shutil.rmtree(folder, ignore_errors=True)  # it is a mount point, and so stays
+
+
+def _drain(spool: Spool, plan: Plan, status: Status) -> None:
+    try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        descriptors.close_all_but()
+        resume.drain(spool, plan, lambda _: None)
+        spool.write_status(resume.drained(status))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
 
 
 def _supervise(spool: Spool, control: socket.socket) -> None:

@@ -1,0 +1,47 @@
+"""An attempt's buckets on a cluster, and how their upload is resumed from the login node if its job cannot end it."""
+
+import asyncio
+from collections.abc import Callable
+
+from rota.engines.buckets import plan_of
+from rota.engines.links import last_words
+from rota.engines.protocol import Launch
+from rota.engines.slurm.cluster import Cluster
+from rota.supervisor.buckets import resume
+from rota.supervisor.buckets.plans import PLAN, Plan
+from rota.supervisor.channel import encode
+from rota.supervisor.spool import Spool
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15
+_RESUME = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from rota.supervisor.buckets import resume
+resume.main(sys.argv[2])
+"""
+
+
+def plan_for(cluster: Cluster, launch: Launch) -> Plan:
+    top, spread = cluster.around.folder, launch.grant.shape.nodes > 1  # a mount is one node's
+    return plan_of(launch, f"{top}/buckets/{launch.attempt}", [f"{top}/bin/rclone", "rclone"], spread=spread)
+
+
+def keep_plan(cluster: Cluster, launch: Launch, copy: Spool) -> None:
+    """Keep it on the server until the attempt is released. On the cluster the job could read its keys."""
+    if launch.buckets and (plan := plan_for(cluster, launch)).writes:
+        copy.write(PLAN, encode(plan))
+
+
+async def resume_upload(cluster: Cluster, spool: Spool, copy: Spool, tell: Callable[[str], None]) -> bool:
+    """Return True once the stores have everything, or False if the login node cannot send it."""
+    if not (plan := await asyncio.to_thread(Plan.read, copy)):
+        return False
+    pause = _FIRST_PAUSE
+    while True:
+        ran = await cluster.python("-ISc", _RESUME, str(cluster.zipapp), spool.path, stdin=encode(plan).decode())
+        if ran.status in (resume.DRAINED, resume.NO_RCLONE):
+            return ran.status == resume.DRAINED
+        kept = f"They are being sent from {plan.folder} by the cluster's login node"
+        tell(f"{last_words(ran.stdout or ran.stderr) or kept}.")
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
