@@ -8,7 +8,7 @@ from rota.cli.display import local_time, note, print_listing
 from rota.cli.inputs import read_file
 from rota.client.transport import Transport, segment
 from rota.model.errors import BadInput, TooLarge, quoted
-from rota.model.secrets import checked_secret_name
+from rota.model.secrets import checked_secret_name, trimmed
 from rota.model.sizes import MAX_SECRET
 from rota.model.text import decode
 
@@ -69,9 +69,8 @@ def ask_privately(what: str) -> str:
 
 
 def read_private(path: str | None) -> str:
-    """A file, or stdin. One line loses the space around it; several, as in a key, keep their last newline."""
+    """A file, or stdin."""
     most = 2 * MAX_SECRET + 8  # in UTF-16
     if len(data := read_file("-" if path is None else path, most)) > most:
         raise TooLarge(f"{quoted(path or 'stdin')} is larger than the limit of {MAX_SECRET >> 10}K.")
-    text = decode(data)
-    return text if "\n" in text.strip() else text.strip()
+    return trimmed(decode(data))

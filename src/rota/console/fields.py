@@ -53,7 +53,7 @@ class Fields:
 
     def settings(self, name: str) -> dict[str, str]:
         """A field with NAME=VALUE on each line."""
-        lines = [line.strip() for line in self[name].splitlines() if line.strip()]
+        lines = [line.strip() for line in self[name].split("\n") if line.strip()]
         if bad := next((line for line in lines if "=" not in line or line.startswith("=")), None):
             raise BadInput(f"{_label(name)}: {quoted(bad)} is not a setting. Write it like NAME=VALUE, one to a line.")
         return {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}

@@ -38,6 +38,11 @@ def checked_secret_name(text: str) -> str:
     return text
 
 
+def trimmed(text: str) -> str:
+    """Return a value as it is stored. One line loses the space around it; several, as in a key, stay as they are."""
+    return text if "\n" in text.strip() else text.strip()
+
+
 def checked_secret_value(text: str) -> bytes:
     try:
         value = text.encode(errors="surrogateescape")

@@ -7,6 +7,7 @@ from rota.api.people import NewToken
 from rota.console.fields import checked
 from rota.console.visits import Routes, Visit
 from rota.control.notifications import SubscriptionChange
+from rota.model.secrets import trimmed
 from rota.model.units import parse_span
 from rota.model.words import listed
 
@@ -43,7 +44,7 @@ async def remove_key(visit: Visit) -> Response:
 @routes.post("/account/secrets")
 async def set_secret(visit: Visit) -> Response:
     form = visit.form
-    value = form.exact("value").removesuffix("\n")  # as a line is pasted
+    value = trimmed(form.exact("value").removeprefix("\ufeff"))
     secret = await visit.control.secrets.put(visit.principal, form["name"], value, form["team"] or None)
     return visit.done(f"{secret.name} is set. Give a run `--secret {secret.name}`.")
 
@@ -74,7 +75,8 @@ async def try_notifications(visit: Visit) -> Response:
 async def create_token(visit: Visit) -> Response:
     wanted = checked(NewToken, **visit.form.given("name", "expires"))
     token, secret = await visit.control.tokens.create(visit.principal, None, wanted.name, parse_span(wanted.expires))
-    return visit.done(f"Token {token.id} is made. Copy it now: it is not shown again.", secret=secret)
+    ends = " It ends with the token that signed this browser in." if token.parent else ""
+    return visit.done(f"Token {token.id} is made. Copy it now: it is not shown again.{ends}", secret=secret)
 
 
 @routes.post("/account/tokens/{name}/revoke")
