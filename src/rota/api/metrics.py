@@ -1,6 +1,6 @@
 """Routes for what runs report of themselves."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 from fastapi import APIRouter, Query
 from typing_extensions import TypedDict
@@ -23,6 +23,7 @@ class PointView(TypedDict):
 class MetricsView(TypedDict):
     progress: float | None  # percent
     metrics: dict[str, list[PointView]]
+    left_out: NotRequired[list[str]]  # a sentence for each thing that is missing, other than by `points`
 
 
 class TrialView(TypedDict):
@@ -53,7 +54,10 @@ async def run_metrics(
         metric: [PointView(at=timestamp(at), step=step, value=value) for at, step, value in series]
         for metric, series in found.series.items()
     }
-    return Json(MetricsView(progress=found.progress, metrics=metrics))
+    view = MetricsView(progress=found.progress, metrics=metrics)
+    if found.left_out:
+        view["left_out"] = list(found.left_out)
+    return Json(view)
 
 
 @router.get("/runs/{name}/trials", response_model=SweepView)

@@ -22,7 +22,11 @@ def metrics(parser: Parser) -> None:
     parser.json_flag()
     args = parser.parse()
     found = Transport().get(run_path(args.id, "/metrics"), points=_ALL if args.json else _DRAWN)
+    for sentence in found.get("left_out", ()):
+        note(sentence)
     if args.json:
+        if any(len(points) == _ALL for points in found["metrics"].values()):
+            note(f"A metric with more than {_ALL:,} points is thinned evenly to that many.")
         return print_json(found)
     rows: list[list[object]] = (
         [["progress", f"{found['progress']:.3g}%", None, ""]] if found["progress"] is not None else []

@@ -1,6 +1,7 @@
 """What runs have reported of themselves, and how the trials of a sweep compare."""
 
 import asyncio
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rota.control.arrays import Arrays
@@ -42,7 +43,11 @@ class Metrics:
                     files = [await engine.metrics(attempt.id) for attempt in started[-_ATTEMPTS_READ:]]
         except TimeoutError:
             raise Unavailable(f"Pool {run.grant.pool} is slow to give the metrics. Ask again.") from None
-        return await asyncio.to_thread(Reported.read, files, points)
+        reported = await asyncio.to_thread(Reported.read, files, points)
+        if len(started) > _ATTEMPTS_READ:
+            earlier = f"Only the last {_ATTEMPTS_READ} of its {len(started)} attempts are given."
+            return replace(reported, left_out=(*reported.left_out, earlier))
+        return reported
 
     async def trials(self, principal: Principal, ref: RunRef) -> tuple[Sweep, list[Trial]]:
         """Of the sweep that `ref` names, or names a trial of."""

@@ -22,11 +22,12 @@ class Point(NamedTuple):
 class Reported:
     progress: float | None  # percent
     series: Mapping[str, Sequence[Point]]
+    left_out: tuple[str, ...] = ()  # a sentence for each thing that is missing, other than by thinning
 
     @classmethod
     def read(cls, files: Iterable[bytes], points: int) -> "Reported":
         """From supervisors' files, oldest first. Each series is thinned evenly to `points`, and keeps its last."""
-        progress = None
+        progress, too_many = None, False
         series: defaultdict[str, list[Point]] = defaultdict(list)
         for at, values in (report for data in files for report in _reports(data)):
             step = values.pop("step", None)
@@ -35,7 +36,10 @@ class Reported:
             for name, value in values.items():
                 if name in series or len(series) < _MOST_NAMES:
                     series[name].append(Point(at, step, value))
-        return cls(progress, {name: _thinned(each, points) for name, each in sorted(series.items())})
+                else:
+                    too_many = True
+        left_out = (f"Only the first {_MOST_NAMES} metrics that it named are given.",) if too_many else ()
+        return cls(progress, {name: _thinned(each, points) for name, each in sorted(series.items())}, left_out)
 
 
 def _reports(data: bytes) -> Iterator[tuple[float, dict[str, float | None]]]:
