@@ -20,8 +20,9 @@ import sysconfig
 import tempfile
 import time
 from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
-from typing import Iterator
+from typing import Any, Iterator
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _LAB = "jupyterlab"  # as an argument of this program
@@ -56,7 +57,7 @@ def start() -> dict[str, str]:
         data.append(f"{supplied}/share/jupyter")
         variables.update(JUPYTERLAB_DIR=f"{supplied}/share/jupyter/lab", JUPYTER_CONFIG_PATH=f"{supplied}/etc/jupyter")
     variables["JUPYTER_PATH"] = os.pathsep.join(filter(None, data))
-    # The token is all that guards it, so it is reached under any host name.
+    # It asks for its token, so it may be reached under any host name.
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--ServerApp.allow_remote_access=True"]
     options += [f"--port={variables['JUPYTER_PORT']}", "--ServerApp.port_retries=0", "--ServerApp.base_url=/"]
     options.append("--KernelManager.transport=ipc")  # a kernel's ports would tell its cells to anyone who subscribed
@@ -154,6 +155,42 @@ def _keep_sockets_apart() -> None:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
 
 
+def _is_ours(connection: socket.socket) -> bool:
+    """Return whether a loopback connection comes from this user, or from root, who forwards ports for the owner."""
+    ends = [
+        f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
+        for host, port in (connection.getpeername(), connection.getsockname())
+    ]
+    # In a user namespace, root outside it shows as the overflow uid.
+    with open("/proc/self/uid_map") as mapping:
+        root = 0 if mapping.read().split()[:2] == ["0", "0"] else 65534
+    listed = False
+    for table in glob.glob("/proc/net/tcp*"):
+        with open(table) as file:
+            for fields in map(str.split, file.readlines()[1:]):
+                listed = True
+                if fields[1].endswith(ends[0]) and fields[2].endswith(ends[1]):
+                    return int(fields[7]) in (root, os.geteuid()) and fields[9] != "0"  # a closed one has no owner
+    return not listed  # a sandbox such as gVisor lists no sockets, and has no other users
+
+
+def _turn_away_other_users() -> None:
+    """A browser sends JupyterLab's cookie to every port of 127.0.0.1, so the cookie must be of no use to others."""
+    server = import_module("tornado.httpserver").HTTPServer
+    serve = server.handle_stream
+
+    def handle_stream(self: object, stream: Any, address: object) -> None:
+        ours = False
+        with suppress(OSError):
+            ours = _is_ours(stream.socket)
+        if ours:
+            serve(self, stream, address)
+        else:
+            stream.close()
+
+    server.handle_stream = handle_stream
+
+
 def become(package: str) -> None:
     """In a kernel, the environment's own packages come first."""
     sys.path[:] = [each for each in sys.path if os.path.realpath(each) != os.path.realpath(_HERE)]
@@ -162,6 +199,7 @@ def become(package: str) -> None:
     del sys.argv[1]
     if package == _LAB:
         _keep_sockets_apart()
+        _turn_away_other_users()
     runpy.run_module(package, run_name="__main__", alter_sys=True)
 
 
