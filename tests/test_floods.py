@@ -14,9 +14,9 @@ from rota.api import serving, shares
 from rota.api.context import ServerInfo
 from rota.api.gate import Gate
 from rota.api.listeners import Listener
-from rota.api.origins import origin_of
 from rota.client import transport
 from rota.client.addresses import Address
+from rota.control.origins import origin_of
 from rota.model.errors import Busy, Refused
 from tests.control import rig
 from tests.support.lab import until

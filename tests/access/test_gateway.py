@@ -67,12 +67,12 @@ def test_openssh_does_all_that_an_editor_needs_and_nothing_more(lab):
     lab("reserve", "--name", "later", "--gpus", "4")
     assert "later (run 1001) is pending" in ssh("later.rota", status=255).stderr
 
-    # Removing a key also shuts a connection that it opened to anything new.
-    with running(lab.popen(*ssh.command("-NMS", "master", "desk.rota"))):
+    # Removing a key also closes a connection that it opened.
+    with running(lab.popen(*ssh.command("-NMS", "master", "desk.rota"))) as master:
         until((lab.folder / "master").exists)
         (key,) = lab.json("key", "list")
         lab("key", "remove", key["fingerprint"])
-        assert "has been removed" in ssh("-S", "master", "desk.rota", "true", status=255).stderr
+        assert "has been removed" in master.communicate(timeout=60)[1]
     assert "Permission denied (publickey)" in ssh("desk.rota", "true", status=255).stderr
     assert "it was not sent" in lab("key", "add", ".ssh/rota_ed25519", status=2).stderr
     lab("key", "add", *(lab.folder / ".ssh/rota_ed25519.pub").read_text().split())

@@ -112,7 +112,7 @@ def test_a_person_keeps_their_own_things_and_steers_their_runs(lab):
     assert "No volumes" in me.do("/volumes/cache/remove", {"back": "/storage"})
 
     me.do("/manifests", {"manifest": SERVICE})
-    assert me.get("/services/site/open").headers["location"] == lab("service", "token", "site", "--link").stdout.strip()
+    assert me.get("/services/site/open").headers["location"].startswith("http://site.localhost:")
     me.do("/services/scale", {"name": "site", "replicas": "0"})
     me.do("/services/site/restart")
     assert [(each["wanted"], each["revision"]) for each in lab.json("service", "list")] == [(0, 2)]

@@ -155,14 +155,14 @@ async def test_a_page_that_has_closed_is_not_refreshed(tmp_path):
 async def test_links_and_sessions_expire(tmp_path, monkeypatch):
     async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
         sessions, principal, began = rig.control.sessions, rig.me, time.time()
-        code, secret = sessions.make_link(principal)[0], await sessions.open(principal.person, "link")
+        code, secret = sessions.make_link(principal)[0], await sessions.open(principal, "link", "network")
         monkeypatch.setattr(time, "time", lambda: began + LINK_LIFE + 60)
         with pytest.raises(Unauthenticated):
             sessions.spend_link(code)
-        assert (await sessions.resume(secret))[0] == principal
+        assert (await sessions.resume(sessions.id_of(secret), "network"))[0] == principal
         monkeypatch.setattr(time, "time", lambda: began + SESSION_LIFE + 60)
         with pytest.raises(Unauthenticated):
-            await sessions.resume(secret)
+            await sessions.resume(sessions.id_of(secret), "network")
 
 
 @pytest.mark.anyio

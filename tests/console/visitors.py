@@ -55,9 +55,12 @@ class Visitor(httpx2.Client):
     @classmethod
     def of(cls, caller):
         visitor = cls(origin_of(link := link_for(caller)))
-        assert visitor.post("/sign-in", data={"link": link}).status_code == 303
-        visitor.key = re.search(r'name="form_key" value="(\w+)"', visitor.get("/").text)[1]
+        visitor.sign_in(link)
         return visitor
+
+    def sign_in(self, link):
+        assert self.post("/sign-in", data={"link": link}).status_code == 303
+        self.key = re.search(r'name="form_key" value="(\w+)"', self.get("/").text)[1]
 
     def read(self, path):
         """The page's words."""

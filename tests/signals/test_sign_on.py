@@ -11,7 +11,10 @@ import httpx2
 import pytest
 
 from rota.console.openid import completed
+from rota.console.pacing import Throttle
 from rota.model.errors import NotAllowed
+from tests.support import needs
+from tests.support.browser import chromium
 from tests.support.shared import SHARED
 
 NODE_MODULES = os.environ.get("ROTA_TEST_PROVIDER")
@@ -21,9 +24,12 @@ class Campus:
     def __init__(self, url, accounts):
         self.url, self._accounts = url, accounts
 
+    def enrol(self, login, **claims):
+        self._accounts.write_text(json.dumps({login: {"email_verified": True, **claims}}))
+
     def way_back(self, browser, login, **claims):
         """Signs in at the provider, and gives the address to which it sends the browser."""
-        self._accounts.write_text(json.dumps({login: {"email_verified": True, **claims}}))
+        self.enrol(login, **claims)
         page = browser.get(f"{self.url}/sign-in/provider?to=/runs")
         while not (location := page.headers.get("location", "")).startswith(self.url):
             if location:
@@ -93,6 +99,24 @@ def test_groups_become_teams_and_a_name_never_becomes_an_account(shared, campus)
 
     shared("user", "remove", bob)
     assert "has been removed" in campus.sign_in("1", email="bob@example.org", groups=["cv-lab"]).text
+
+
+@needs.program("chromium")
+def test_a_browser_signs_in_through_the_provider_whatever_its_neighbours_have_failed(campus):
+    for _ in range(2 * Throttle.most):
+        failure = httpx2.get(f"{campus.url}/sign-in/provider/back", trust_env=False)
+    assert failure.status_code == 429
+    campus.enrol("1", email="ada@example.org", groups=["cv-lab"])
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(f"{campus.url}/runs", wait_until="commit")
+        page.get_by_role("link", name="Sign in with Campus").click()
+        page.locator("[name=login]").fill("1")
+        page.locator("[name=password]").fill("any")
+        page.get_by_role("button").click()
+        page.get_by_role("button", name="Continue").click()
+        page.get_by_role("heading", name="Runs").wait_for()
+        assert not [each for each in page.context.cookies() if "rota" in each["name"]]
 
 
 def test_an_answer_works_once_and_only_in_the_browser_that_asked(campus):

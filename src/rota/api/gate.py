@@ -3,15 +3,18 @@
 import asyncio
 import logging
 import time
+from functools import partial
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rota.api.context import Context, Json, OpenContext, ServerInfo
-from rota.api.origins import ORIGIN
+from rota.api.open_calls import ANSWERED, require_still_allowed
 from rota.api.shares import Share, Shares
+from rota.api.threads import answering
 from rota.control.core import Control
+from rota.control.origins import ORIGIN
 from rota.model.errors import BadInput, Busy, RotaError, TooLarge, Unauthenticated
 from rota.model.people import Principal
 from rota.model.sizes import MAX_BODY, MAX_CALLS, MAX_FILE, MAX_PARCEL
@@ -20,6 +23,7 @@ from rota.model.words import format_size
 log = logging.getLogger(__name__)
 
 UNIX_PEER = "unix"  # as a connection's host, it marks the port as the caller's uid
+ABORT = "rota.abort"  # in a request's scope: drops its connection at once
 _STREAMED = {"/v1/parcels/": MAX_PARCEL, "/v1/files/": MAX_FILE}  # and never held in memory
 _API = ("/v1/", "/openapi.json", "/metrics", "/healthz")  # on the port, every other path is the console's
 
@@ -48,12 +52,14 @@ class Gate:
             nonlocal started
             started = True
             await share.deliver(message, send)
+            scope[ANSWERED] = message["type"] == "http.response.body" and not message.get("more_body")
 
         try:
             share = self._shares.enter(origin)
             try:
                 await share.take_turn()
-                await self._admit(scope, receive, watched_send, share)
+                with answering(scope):
+                    await self._admit(scope, receive, watched_send, share)
             finally:
                 self._shares.leave(origin)
         except (asyncio.CancelledError, ClientDisconnect):
@@ -61,13 +67,16 @@ class Gate:
         except Exception as error:
             if not isinstance(error, RotaError):
                 log.exception("%s %s failed", scope["method"], scope["path"])
-            if not started:
+            if not started:  # on a connection that was taken over, uvicorn drops this
                 await (refusal(error) if isinstance(error, RotaError) else failure(error))(scope, receive, send)
+            elif abort := scope.get(ABORT):
+                abort()
+                await asyncio.sleep(0)  # so that uvicorn sees the connection gone, and logs no unfinished answer
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send, share: Share) -> None:
         headers, app = Headers(scope=scope), self._app
         if self._console and not scope["path"].startswith(_API) and UNIX_PEER not in (scope["client"] or ()):
-            app = self._console  # it knows its callers by their cookies
+            app = self._console  # it knows its callers by their sessions
         elif self._is_open(scope, headers):
             scope["rota"] = OpenContext(self._control, None)
         else:
@@ -81,7 +90,12 @@ class Gate:
         share.held += held
         self._calls += 1
         try:
-            await app(scope, receive, send)
+            # A change is left to finish, since one that was cancelled half-way could leave things inconsistent.
+            if scope["method"] == "GET" or scope["path"].startswith((*_STREAMED, "/v1/query")):
+                async with self._control.callers.revocation.while_allowed(partial(require_still_allowed, scope)):
+                    await app(scope, receive, send)
+            else:
+                await app(scope, receive, send)
         finally:
             share.held -= held
             self._calls -= 1

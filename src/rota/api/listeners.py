@@ -10,7 +10,7 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from rota.api.origins import Origin, origin_of
+from rota.control.origins import Origin, origin_of
 from rota.model.errors import Busy, RotaError
 
 _REFUSALS_IN_A_ROW = 100

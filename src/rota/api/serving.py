@@ -10,10 +10,10 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from rota.api.gate import UNIX_PEER
+from rota.api.gate import ABORT, UNIX_PEER
 from rota.api.listeners import last_words
-from rota.api.origins import ORIGIN, origin_of
 from rota.api.upgrades import ASKED, TAKE_OVER
+from rota.control.origins import ORIGIN, origin_of
 from rota.model.errors import BadInput, TooLarge
 
 PATIENCE = 30  # seconds between looks at a connection, in which it must bring a whole head or _LEAST of a body
@@ -55,6 +55,7 @@ class _Protocol(HttpToolsProtocol):
             raise OverflowError  # the parser stops, and uvicorn closes the connection
         self._progress, self._head_size = _LEAST, 0
         self.scope[ORIGIN] = self._origin  # type: ignore[literal-required]
+        self.scope[ABORT] = self.transport.abort  # type: ignore[literal-required]
         if ASKED in self.headers:
             self.scope[TAKE_OVER] = self._give_up  # type: ignore[literal-required]
         super().on_headers_complete()

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from starlette.types import Message, Send
 
-from rota.api.origins import Origin
+from rota.control.origins import Origin
 from rota.model.errors import Busy
 from rota.model.sizes import MAX_BODY
 from rota.model.words import format_size

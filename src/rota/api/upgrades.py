@@ -37,4 +37,8 @@ class Upgraded(Response):
         protocol.connection_made(transport)
         with closing(asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())) as writer:
             writer.write(_AGREED)
-            await self._talk((reader, writer))
+            try:
+                await self._talk((reader, writer))
+            except asyncio.CancelledError:
+                transport.abort()  # a close would wait for a caller who does not read
+                raise

@@ -3,6 +3,8 @@
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
+SESSION_HEADER = "rota-session"
+
 
 def by_script(request: Request) -> bool:
     return "rota-script" in request.headers
@@ -14,4 +16,6 @@ def is_refresh(request: Request) -> bool:
 
 
 def go_to(request: Request, address: str) -> Response:
-    return JSONResponse({"location": address}) if by_script(request) else RedirectResponse(address, 303)
+    if by_script(request) or SESSION_HEADER in request.headers:
+        return JSONResponse({"location": address})
+    return RedirectResponse(address, 303)

@@ -7,14 +7,14 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from rota.api.context import ServerInfo
 from rota.api.gate import refusal
-from rota.console.answers import by_script
+from rota.console.answers import by_script, go_to
 from rota.console.guards import Guards
 from rota.console.pages import (
     account,
@@ -62,7 +62,7 @@ async def _refused(request: Request, error: Exception) -> Response:
         return refusal(error)
     if isinstance(error, Unauthenticated) and request.method == "GET" and not request.url.path.startswith("/sign-in"):
         wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
-        return RedirectResponse("/sign-in" if wanted == "/" else f"/sign-in?{urlencode({'to': wanted})}", 303)
+        return go_to(request, "/sign-in" if wanted == "/" else f"/sign-in?{urlencode({'to': wanted})}")
     return page(request, "error.html", error.http_status, error=error)
 
 

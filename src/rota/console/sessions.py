@@ -1,6 +1,9 @@
-"""The cookie that says who is at a browser.
+"""How a request to the console shows who is calling.
 
-Every way of signing in works out who it is inside `with attempt(request)`, and answers with `await sign_in(...)`.
+A browser sends a cookie to every port of a host, other users' jobs included. So a browser gets no cookie. It keeps the
+session's secret in its storage, which only the console's own origin can read, and sends it in the header Rota-Session.
+A program such as curl, which opens no other pages, gets a cookie. On the server's machine, either works only for the
+Unix user whose connection signed in.
 """
 
 import hashlib
@@ -11,13 +14,13 @@ from contextlib import AbstractContextManager
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
-from rota.api.origins import ORIGIN
-from rota.console.answers import go_to
+from rota.console.answers import SESSION_HEADER, go_to
 from rota.console.site import Site
+from rota.control.origins import ORIGIN
 from rota.control.sessions import SESSION_LIFE
-from rota.model.people import Person
+from rota.model.people import Principal
 
 
 def attempt(request: Request) -> AbstractContextManager[None]:
@@ -28,26 +31,42 @@ def attempt(request: Request) -> AbstractContextManager[None]:
     return site.sign_ins.attempt(f"{request.scope.get(ORIGIN)} {forwarded.rpartition(',')[2].strip()[:50]}")
 
 
-async def sign_in(request: Request, person: Person, method: str, to: str = "/") -> Response:
-    """Opens a session, and sends the browser to the page `to`. `method` is for the audit log, as in "link"."""
-    secret = await Site.of(request).control.sessions.open(person, method)
+def is_browser(request: Request) -> bool:
+    return request.headers.get("user-agent", "").startswith("Mozilla/") or "sec-fetch-site" in request.headers
+
+
+def holder(request: Request) -> str:
+    """Return whom a session is tied to: the connection's uid on this machine, or else "network"."""
+    origin = request.scope.get(ORIGIN)
+    return str(origin) if isinstance(origin, int) else "network"
+
+
+async def sign_in(request: Request, principal: Principal, method: str, to: str = "/") -> Response:
+    """Open a session, and send the caller to the page `to`. `method` is for the audit log, as in "link"."""
+    secret = await Site.of(request).control.sessions.open(principal, method, holder(request))
+    if is_browser(request):
+        return JSONResponse({"location": own_page(to), "session": secret})
     response = go_to(request, own_page(to))
     response.set_cookie(_cookie(request), secret, SESSION_LIFE, secure=is_secure(request), httponly=True)
     return response
 
 
 def signed_out(request: Request) -> Response:
+    if is_browser(request):
+        return JSONResponse({"location": "/sign-in", "session": "none"})
     response = go_to(request, "/sign-in")
     response.delete_cookie(_cookie(request), secure=is_secure(request), httponly=True)
     return response
 
 
 def secret_of(request: Request) -> str:
-    return request.cookies.get(_cookie(request), "")
+    """Return the session's secret. A browser's cookies never count, since any other port can set them."""
+    cookie = "" if is_browser(request) else request.cookies.get(_cookie(request), "")
+    return request.headers.get(SESSION_HEADER, cookie)
 
 
 def form_key(request: Request) -> str:
-    """What a form must carry. Another site can make a browser send the cookie, but cannot work this out."""
+    """Return what a form must carry, which ties it to the session that its page was drawn for."""
     return hmac.new(secret_of(request).encode(), b"form", "sha256").hexdigest()
 
 

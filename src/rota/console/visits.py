@@ -11,10 +11,12 @@ from starlette.routing import Route
 
 from rota.api.context import Context
 from rota.console import sessions
-from rota.console.answers import by_script, go_to, is_refresh
+from rota.console.answers import SESSION_HEADER, by_script, go_to, is_refresh
 from rota.console.fields import Fields
+from rota.console.loader import loader
 from rota.console.rendering import page
 from rota.console.site import Notice, Site
+from rota.console.tickets import session_of_ticket, with_ticket
 from rota.control.permissions import require_admin
 from rota.model.errors import NotAllowed
 from rota.model.sessions import Session
@@ -71,6 +73,25 @@ class Routes:
     def post(self, path: str) -> Callable[[Page], Page]:
         return lambda answer: self._add("POST", path, answer)
 
+    def download(self, path: str) -> Callable[[Page], Page]:
+        """Add a file to save. A browser first asks for an address with a ticket, and then downloads from that."""
+
+        def add(answer: Page) -> Page:
+            async def endpoint(request: Request) -> Response:
+                if "ticket" in request.query_params and SESSION_HEADER not in request.headers:
+                    return await answer(await _admit(request, session_of_ticket(request)))
+                if sessions.is_browser(request) and SESSION_HEADER not in request.headers:
+                    return loader(401)  # with 200, "Save link as" would save the loader as the file
+                visit = await _admit(request)
+                if SESSION_HEADER in request.headers:
+                    return go_to(request, with_ticket(request, visit.session.id))
+                return await answer(visit)
+
+            self.open("GET", path)(endpoint)
+            return answer
+
+        return add
+
     def open(self, method: str, path: str) -> Callable[[OpenPage], OpenPage]:
         """For those who have not signed in."""
 
@@ -82,7 +103,9 @@ class Routes:
 
     def _add(self, method: str, path: str, answer: Page) -> Page:
         async def endpoint(request: Request) -> Response:
-            visit = request.state.visit = await _admit(request)
+            if _is_navigation(request):
+                return loader()
+            visit = await _admit(request)
             if self._admin:
                 require_admin(visit.principal, "use this page")
             if not is_refresh(request):
@@ -96,11 +119,20 @@ class Routes:
         return answer
 
 
-async def _admit(request: Request) -> Visit:
+def _is_navigation(request: Request) -> bool:
+    """Return whether a browser is opening an address itself, which it does without the session's header."""
+    opens = request.method == "GET" and request.headers.get("accept", "").startswith("text/html")
+    return opens and sessions.is_browser(request) and SESSION_HEADER not in request.headers
+
+
+async def _admit(request: Request, session_id: str | None = None) -> Visit:
     site, form = Site.of(request), Fields()
-    principal, session = await site.control.sessions.resume(sessions.secret_of(request))
+    session_id = session_id or site.control.sessions.id_of(sessions.secret_of(request))
+    principal, session = await site.control.sessions.resume(session_id, sessions.holder(request))
     if request.method == "POST":
         form = await Fields.posted(request)
         if not hmac.compare_digest(form["form_key"].encode(), sessions.form_key(request).encode()):
             raise NotAllowed("This page is from an earlier sign-in. Reload it, and send the form again.")
-    return Visit(site.control, site.server, site.control.callers.current(principal), request, session, form)
+    visit = Visit(site.control, site.server, site.control.callers.current(principal), request, session, form)
+    request.state.visit = request.scope["rota"] = visit  # the gate ends a download when its caller's access ends
+    return visit

@@ -1,5 +1,6 @@
 """People's SSH keys, which let them through the gateway."""
 
+import asyncio
 import time
 from base64 import b64encode
 
@@ -19,10 +20,16 @@ class Keys:
     def __init__(self, store: Store, directory: Directory, audit: Audit) -> None:
         self._keys: Collection[str, SshKey] = Collection(store, SshKey)
         self._directory, self._audit = directory, audit
+        self._removal = asyncio.Event()
 
     def opens(self, person: Person, key: bytes) -> bool:
         """`key` is in SSH's wire format."""
         return any(each.content == b64encode(key).decode() for each in self._of(person))
+
+    async def until_removed(self, person: Person, key: bytes) -> None:
+        """Return once the key is no longer the person's."""
+        while self.opens(person, key):
+            await self._removal.wait()
 
     async def add(self, principal: Principal, text: str) -> list[SshKey]:
         """All or none. One that they have already stays as it is."""
@@ -53,6 +60,8 @@ class Keys:
         for key in keys:
             self._keys.discard(key.id)
             self._audit.note(principal, "key remove", person.name, {"fingerprint": key.fingerprint})
+        self._removal.set()
+        self._removal = asyncio.Event()
         await self._audit.saved()
 
     def _of(self, person: Person) -> list[SshKey]:

@@ -1,4 +1,7 @@
-"""Sign-ins to the console: one-time links, and the sessions that they open. Only hashes of either are kept."""
+"""Sign-ins to the console: one-time links, and the sessions that they open. Only hashes of either are kept.
+
+A link that was made with a token, and the session that it opens, end when that token does.
+"""
 
 import hmac
 import secrets
@@ -18,10 +21,12 @@ from rota.store.store import Store
 LINK_LIFE = 300
 SESSION_LIFE = 7 * 86400
 _MOST = 20  # of each for one person; the oldest makes way
+_SIGNED_OUT = "You are not signed in. Run `rota console`."
 
 
 class Link(NamedTuple):
-    person: int
+    principal: Principal
+    method: str  # how they proved who they are, for the audit log
     expires_at: float
 
 
@@ -29,55 +34,78 @@ class Sessions:
     def __init__(self, store: Store, directory: Directory, tokens: Tokens, callers: Callers, audit: Audit) -> None:
         self._sessions: Collection[str, Session] = Collection(store, Session)
         self._links: dict[str, Link] = {}  # too short-lived to be worth saving
-        self._directory, self._callers, self._audit = directory, callers, audit
+        self._directory, self._tokens, self._callers, self._audit = directory, tokens, callers, audit
         tokens.on_revoke_all(self._end_all)
+        callers.requirements.append(self._require_open)
 
-    def make_link(self, principal: Principal) -> tuple[str, Link]:
-        """Its code, and the link."""
+    def make_link(self, principal: Principal, method: str = "link") -> tuple[str, Link]:
+        """Return a new link's code, and the link."""
         if principal.run_id:
             raise NotAllowed("A job cannot sign in to the console, since the session would outlive it.")
-        own = [digest for digest, link in self._links.items() if link.person == principal.person.id]
+        own = [digest for digest, link in self._links.items() if link.principal.person.id == principal.person.id]
         for digest in own[: 1 - _MOST]:
             del self._links[digest]
         code = secrets.token_urlsafe(32)
-        link = self._links[hashed(code)] = Link(principal.person.id, time.time() + LINK_LIFE)
+        link = self._links[hashed(code)] = Link(principal, method, time.time() + LINK_LIFE)
         return code, link
 
-    def spend_link(self, code: str) -> Person:
+    def spend_link(self, code: str) -> Link:
         link = self._links.pop(hashed(code), None)
         if not link or link.expires_at <= time.time():
             raise Unauthenticated("This link has been used, or has expired. Run `rota console` for another.")
-        return self._directory.people[link.person]
+        return link
 
-    async def open(self, person: Person, method: str) -> str:
-        """For someone who has proved who they are. Gives the session's secret."""
-        principal, now = await self._callers.checked(Principal(person)), time.time()
-        for old in self._of(person)[: 1 - _MOST]:
-            self._sessions.discard(old.id)
+    async def open(self, principal: Principal, method: str, holder: str) -> str:
+        """Open a session for someone who has proved who they are, and return its secret."""
+        principal, now = await self._callers.checked(principal), time.time()
+        person = principal.person
+        kept = [session.id for session in self.listed(principal)][1 - _MOST :]
+        for old in self._of(person):
+            if old.id not in kept:
+                self._sessions.discard(old.id)
         name = secrets.token_hex(6)
         secret = f"{name}_{secrets.token_urlsafe(32)}"
-        self._sessions.put(Session(name, person.id, hashed(secret), method, now, now + SESSION_LIFE))
+        expires_at = min(now + SESSION_LIFE, self._tokens.expiry(principal.token))
+        self._sessions.put(Session(name, person.id, hashed(secret), method, now, expires_at, principal.token, holder))
+        self._callers.revocation.recheck()
         await self._audit.record(principal, "sign in", person.name, {"by": method})
         return secret
 
-    async def resume(self, secret: str) -> tuple[Principal, Session]:
+    def id_of(self, secret: str) -> str:
+        """Return the id of the session that has this secret."""
         session = self._sessions.get(secret.partition("_")[0])
-        if not (session and hmac.compare_digest(session.digest, hashed(secret)) and session.expires_at > time.time()):
-            raise Unauthenticated("You are not signed in. Run `rota console`.")
-        return await self._callers.checked(Principal(self._directory.people[session.person])), session
+        if not (session and hmac.compare_digest(session.digest, hashed(secret))):
+            raise Unauthenticated(_SIGNED_OUT)
+        return session.id
+
+    async def resume(self, name: str, holder: str) -> tuple[Principal, Session]:
+        """Return the caller behind a session, if it is still open and is used by the holder that opened it."""
+        session = self._sessions.get(name)
+        if not session or session.holder != holder:
+            raise Unauthenticated(_SIGNED_OUT)
+        principal = Principal(self._directory.people[session.person], token=session.token, session=name)
+        return await self._callers.checked(principal), session
 
     def listed(self, principal: Principal) -> list[Session]:
-        """Their own, oldest first."""
-        return [session for session in self._of(principal.person) if session.expires_at > time.time()]
+        """Return the caller's open sessions, oldest first."""
+        return [session for session in self._of(principal.person) if self._is_open(session)]
 
     async def end(self, principal: Principal, name: str) -> None:
         if not any(session.id == name for session in self._of(principal.person)):
             raise NotFound("That session has already ended.")
         self._sessions.discard(name)
+        self._callers.revocation.recheck()
         await self._audit.saved()
 
+    def _is_open(self, session: Session) -> bool:
+        return bool(session.holder) and min(session.expires_at, self._tokens.expiry(session.token)) > time.time()
+
+    def _require_open(self, principal: Principal) -> None:
+        if principal.session and not ((session := self._sessions.get(principal.session)) and self._is_open(session)):
+            raise Unauthenticated(_SIGNED_OUT)
+
     def _end_all(self, person: Person) -> None:
-        self._links = {digest: link for digest, link in self._links.items() if link.person != person.id}
+        self._links = {digest: link for digest, link in self._links.items() if link.principal.person.id != person.id}
         for session in self._of(person):
             self._sessions.discard(session.id)
 

@@ -2,14 +2,16 @@
 
 import hashlib
 import hmac
+import math
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from rota.control.audit import Audit
 from rota.control.directory import Directory
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_self
+from rota.control.revocation import Revocation
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, Unauthenticated, quoted
 from rota.model.people import Person, Principal, Token
 from rota.model.runs import Run
@@ -18,6 +20,7 @@ from rota.store.store import Store
 
 MAX_LIFE = 366 * 86400
 MAX_TOKENS = 100  # for each person
+_NOT_VALID = "The token is not valid: it is wrong, or has been revoked."
 
 
 def attempt_token(run: Run) -> str:
@@ -33,21 +36,38 @@ class Tokens:
         self._tokens: Collection[str, Token] = Collection(store, Token)
         self._directory, self._live, self._audit = directory, live, audit
         self._on_revoke_all: list[Callable[[Person], None]] = []
+        self.revocation = Revocation()
 
     def bearer(self, secret: str) -> Principal:
         kind, name, *_ = (*secret.split("_", 2), "")
         people = self._directory.people
         if kind == "run" and name.isdecimal() and len(name) < 19 and (run := self._live.get(int(name))):
             if run.attempt and hmac.compare_digest(run.attempt.token, hashed(secret)):
-                return Principal(people[run.owner], run.id)
+                return Principal(people[run.owner], run.id, run.attempt.token)
         elif (token := self._tokens.get(name)) and hmac.compare_digest(token.digest, hashed(secret)):
-            if token.expires_at > time.time():
-                return Principal(people[token.person])
+            self.require_valid(principal := Principal(people[token.person], token=token.id))
+            return principal
+        raise Unauthenticated(_NOT_VALID)
+
+    def expiry(self, name: str | None) -> float:
+        """Return when a token ends: 0 if it has been revoked, and infinity for None, which is no token."""
+        if name is None:
+            return math.inf
+        return token.expires_at if (token := self._tokens.get(name)) else 0
+
+    def require_valid(self, principal: Principal) -> None:
+        """Raise if the token that a caller came with has since been revoked, or has expired."""
+        if principal.run_id and principal.token:
+            run = self._live.get(principal.run_id)
+            if not (run and run.attempt and run.attempt.token == principal.token):
+                raise Unauthenticated("The token is no longer valid, because its job has ended.")
+        elif not (expiry := self.expiry(principal.token)):
+            raise Unauthenticated(_NOT_VALID)
+        elif expiry <= time.time():
             raise Unauthenticated("The token has expired. Make another with `rota token create` on the server.")
-        raise Unauthenticated("The token is not valid: it is wrong, or has been revoked.")
 
     async def create(self, principal: Principal, user: str | None, label: str, life: int) -> tuple[Token, str]:
-        """The token, and its secret, which is never shown again."""
+        """Return a new token, and its secret, which is never shown again. It ends with any token that made it."""
         if principal.run_id:
             raise NotAllowed("A job cannot make a token, since that would outlive it.")
         require_self(principal, user, "make a token for someone else")
@@ -61,7 +81,8 @@ class Tokens:
             raise Refused(f"{person.name} has the limit of {MAX_TOKENS} tokens. Revoke one with `rota token revoke`.")
         name = secrets.token_hex(6)
         secret = f"rota_{name}_{secrets.token_urlsafe(32)}"
-        token = self._tokens.put(Token(name, person.id, label, hashed(secret), now, now + life))
+        expires_at = min(now + life, self.expiry(principal.token))
+        token = self._tokens.put(Token(name, person.id, label, hashed(secret), now, expires_at, principal.token))
         await self._audit.record(principal, "token create", person.name, {"id": name, "name": label or None})
         return token, secret
 
@@ -76,10 +97,9 @@ class Tokens:
         if not (tokens := [self._tokens[name]] if name in self._tokens else mine):
             raise NotFound(f"There is no token {quoted(name[:17])}. `rota token list` gives their ids.")
         for token in tokens:
-            owner = self._directory.people[token.person].name
-            require_self(principal, owner, "revoke someone else's token")
-            self._tokens.discard(token.id)
-            self._audit.note(principal, "token revoke", owner, {"id": token.id})
+            require_self(principal, self._directory.people[token.person].name, "revoke someone else's token")
+        for token in self._discard(tokens):
+            self._audit.note(principal, "token revoke", self._directory.people[token.person].name, {"id": token.id})
         await self._audit.saved()
 
     def on_revoke_all(self, revoke: Callable[[Person], None]) -> None:
@@ -89,8 +109,21 @@ class Tokens:
     def revoke_all(self, person: Person) -> None:
         for revoke in self._on_revoke_all:
             revoke(person)
-        for token in self._of(person):
-            self._tokens.discard(token.id)
+        self._discard(self._of(person))
+
+    def _discard(self, tokens: Iterable[Token]) -> list[Token]:
+        """Remove tokens and all that were made with them, end what they have open, and return them all."""
+        children: dict[str | None, list[Token]] = {}
+        for token in self._tokens.values():
+            children.setdefault(token.parent, []).append(token)
+        removed, pending = [], list(tokens)
+        while pending:
+            if (token := pending.pop()).id in self._tokens:
+                self._tokens.discard(token.id)
+                removed.append(token)
+                pending += children.get(token.id, [])
+        self.revocation.recheck()
+        return removed
 
     def _of(self, person: Person) -> list[Token]:
         return [token for token in self._tokens.values() if token.person == person.id]

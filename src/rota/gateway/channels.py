@@ -1,7 +1,7 @@
 """SSH channels that go no faster than the slower of their two sides."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 import asyncssh
@@ -18,6 +18,7 @@ class Channel:
         self._news, self._writable = asyncio.Event(), asyncio.Event()
         self._writable.set()
         self._task: asyncio.Task[None] | None = None
+        self.on_close: Callable[[], None] = lambda: None
 
     async def run(self) -> None:
         raise NotImplementedError
@@ -41,6 +42,7 @@ class Channel:
         self.channel = chan
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self.on_close()
         if self._task:
             self._task.cancel()
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+from collections import Counter
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import cache
@@ -23,7 +24,10 @@ from rota.supervisor.spool import Spool
 _HOST_KEY = "ssh_host_key"
 _ITSELF = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _KEEPALIVE = 60
+MAX_CHANNELS = 512  # sessions and forwards, over all of one person's connections
 _CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")  # ChaCha20 is far slower
+
+_channels = Counter[int]()  # by person
 
 logging.getLogger("asyncssh").setLevel(logging.ERROR)
 
@@ -53,8 +57,10 @@ async def serve(control: Control, principal: Principal, run: Run, carrier: Strea
                 agent_forwarding=False,
                 keepalive_interval=_KEEPALIVE,
             )
-            async with connection:
+            try:
                 await connection.wait_closed()
+            finally:
+                connection.abort()
         await asyncio.wait([carrying], timeout=1)  # for its last words
     finally:
         carrying.cancel()
@@ -64,9 +70,19 @@ class _Connection(asyncssh.SSHServer):
     def __init__(self, control: Control, principal: Principal, run: Run) -> None:
         self._control, self._principal, self._run = control, principal, run
         self._key = b""
+        self._open = 0  # channels
+        self._watching: asyncio.Task[None] | None = None
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
         self._connection = conn
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._count(-self._open)
+        if self._watching:
+            self._watching.cancel()
+
+    def auth_completed(self) -> None:
+        self._watching = asyncio.create_task(self._close_with_key())
 
     def public_key_auth_supported(self) -> bool:
         return True
@@ -77,7 +93,10 @@ class _Connection(asyncssh.SSHServer):
         return self._control.keys.opens(self._principal.person, self._key)
 
     def session_requested(self) -> Session:
-        return Session(self._execute)
+        self._take_channel()
+        session = Session(self._execute)
+        session.on_close = self._release_channel
+        return session
 
     def connection_requested(
         self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
@@ -94,15 +113,36 @@ class _Connection(asyncssh.SSHServer):
         return await self._control.entrances.execute(await self._admitted(), command)
 
     async def _forward(self, target: int | str) -> Forward:
+        self._take_channel()
         try:
-            stream = await self._control.entrances.connect(await self._admitted(), target)
+            forward = Forward(await self._control.entrances.connect(await self._admitted(), target))
         except RotaError as error:
+            self._release_channel()
             raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, str(error)) from None
-        return Forward(stream)
+        forward.on_close = self._release_channel
+        return forward
 
     async def _admitted(self) -> Run:
-        """Asked for each channel, since a connection can outlast a key or a membership."""
         principal = self._control.callers.current(self._principal)
         if not self._control.keys.opens(principal.person, self._key):
             raise NotAllowed("The key of this connection has been removed.")
         return await self._control.reservations.connectable(principal, str(self._run.id))
+
+    async def _close_with_key(self) -> None:
+        await self._control.keys.until_removed(self._principal.person, self._key)
+        self._connection.disconnect(asyncssh.DISC_BY_APPLICATION, "The key of this connection has been removed.")
+
+    def _take_channel(self) -> None:
+        if self._connection.is_closed():
+            raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, "The connection has closed.")
+        if _channels[self._principal.person.id] >= MAX_CHANNELS:
+            reason = f"You have {MAX_CHANNELS} SSH sessions and forwards open, which is the limit. Close some."
+            raise asyncssh.ChannelOpenError(asyncssh.OPEN_RESOURCE_SHORTAGE, reason)
+        self._count(1)
+
+    def _release_channel(self) -> None:
+        self._count(-min(self._open, 1))  # a lost connection has released all of its own
+
+    def _count(self, change: int) -> None:
+        self._open += change
+        _channels[self._principal.person.id] += change

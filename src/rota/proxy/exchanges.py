@@ -7,7 +7,7 @@ from typing import Any
 import h11
 
 from rota.control.services.endpoints import NO_WAY_IN, Endpoint
-from rota.model.errors import RotaError
+from rota.model.errors import BadInput, RotaError
 from rota.proxy import headers
 from rota.proxy.peers import BROKEN, Peer
 from rota.proxy.spares import Spares
@@ -16,12 +16,17 @@ from rota.proxy.visits import Visit
 _REPEATABLE = {b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE"}
 _MOST_KEPT = 1 << 16  # of a body, so that it can be sent again; of an answer, so that half of one is never sent
 _TRIES = 4
-_TO_SEND = 75  # seconds, for such a body
+_TO_SEND = 75  # seconds, for such a body, or for each 16K of a longer one
+_LEAST = 16 << 10
 
 
 class NoAnswer(RotaError):
     code = "no_answer"
     http_status = 502
+
+
+class TooSlow(BadInput):
+    http_status = 408
 
 
 class Exchange:
@@ -64,8 +69,17 @@ class Exchange:
         sent = headers.for_replica(self._visit, list(self._request.headers), token)
         head = h11.Request(method=self._request.method, target=self._visit.target.encode("latin-1"), headers=sent)
         taking = await _offer(replica, head, *self._body or ())
+        loop, received, patience = asyncio.get_running_loop(), 0, float(_TO_SEND)
         while taking and self._visitor.http.their_state is h11.SEND_BODY:
-            taking = await _offer(replica, await self._visitor.receive())
+            began = loop.time()  # the time that the replica takes does not count against the visitor
+            try:
+                async with asyncio.timeout(patience):
+                    event = await self._visitor.receive()
+            except TimeoutError:
+                raise TooSlow("The request was arriving too slowly. Send it again.") from None
+            received += len(event.data) if isinstance(event, h11.Data) else 0
+            received, patience = (0, _TO_SEND) if received >= _LEAST else (received, patience - (loop.time() - began))
+            taking = await _offer(replica, event)
         if not (taking and not self._visit.header(b"upgrade") and await self._visitor.hung_up()):
             await asyncio.Future()
 

@@ -7,15 +7,18 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 
 import h11
 
 from rota.control.core import Control
+from rota.control.origins import Origin, origin_of
 from rota.engines.background import Background
 from rota.model.errors import BadInput, RotaError, Unauthenticated, Unavailable
 from rota.proxy.exchanges import Exchange
 from rota.proxy.peers import BROKEN, Peer
+from rota.proxy.port_holder import PortHolder
 from rota.proxy.spares import Spares
 from rota.proxy.visits import Reception, Redirect
 
@@ -26,19 +29,34 @@ _LINGER = 2
 
 
 class Proxy:
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: Control, holder: PortHolder | None = None) -> None:
+        self._routes, self._holder = control.routes, holder
         self._reception, self._spares = Reception(control.routes, control.callers), Spares()
         self._visits = Background()
+        self._revocation = control.callers.revocation
+        control.routes.on_change.append(self._revocation.recheck)
 
     @asynccontextmanager
     async def serving(self, listeners: Sequence[socket.socket], tls: ssl.SSLContext | None) -> AsyncIterator[None]:
         servers = [await asyncio.start_server(self._accept, sock=each, ssl=tls, backlog=1024) for each in listeners]
+        self._routes.on_change.append(self._hold_port)
+        self._hold_port()
         try:
             yield
         finally:
             for server in servers:
                 server.close()
             await self._visits.close()
+            self._routes.on_change.remove(self._hold_port)
+            if self._holder and not self._routes.has_services:
+                self._holder.release()
+
+    def _hold_port(self) -> None:
+        if self._holder and self._routes.has_services:
+            try:
+                self._holder.start()
+            except OSError as error:
+                log.warning("The proxy's port will not be kept while the server is down: %s", error)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._visits.start(self._serve(reader, writer))
@@ -50,9 +68,10 @@ class Proxy:
                 # Nagle's algorithm would hold back each piece of a stream.
                 writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 address = (writer.get_extra_info("peername") or ("",))[0]
-                await self._answer(visitor, address)
+                origin = origin_of(writer.get_extra_info("socket"))
+                await self._answer(visitor, address, origin)
                 while visitor.start_over():
-                    await self._answer(visitor, address)
+                    await self._answer(visitor, address, origin)
                 if visitor.http.their_state in (h11.SEND_BODY, h11.ERROR):
                     async with asyncio.timeout(_LINGER):  # a close with data unread would take the answer with it
                         while await reader.read(1 << 16):
@@ -62,12 +81,14 @@ class Proxy:
         finally:
             visitor.close()
 
-    async def _answer(self, visitor: Peer, address: str) -> None:
+    async def _answer(self, visitor: Peer, address: str, origin: Origin) -> None:
         request = None
         try:
             async with asyncio.timeout(_QUIET):
                 request = await visitor.receive()
-            await Exchange(visitor, request, await self._reception.admit(request, address), self._spares).carry_out()
+            visit = await self._reception.admit(request, address, origin)
+            async with self._revocation.while_allowed(partial(self._reception.require_still_allowed, visit)):
+                await Exchange(visitor, request, visit, self._spares).carry_out()
         except Redirect as redirect:
             await _say(visitor, 302, {"location": redirect.location, "set-cookie": redirect.cookie}, b"")
         except h11.RemoteProtocolError:

@@ -2,6 +2,7 @@
 
 A service has two addresses. Programs use its path on the bare host name, with a token. Browsers are sent on to a host
 name of its own, the only place where a cookie counts, so that no service's page can act on another with that cookie.
+A browser sends the cookie to every port of that host, so it is signed for the one uid or address that it was given to.
 """
 
 import hmac
@@ -12,8 +13,10 @@ from urllib.parse import unquote
 import h11
 
 from rota.control.callers import Callers
+from rota.control.services.passes import Pass, sign, verified
 from rota.control.services.routes import Route, Routes
 from rota.model.errors import BadInput, NotAllowed, NotFound, Unauthenticated
+from rota.model.people import Principal
 
 _PARAMETER = "rota_token="
 _ROTAS_OWN = ("rota_", "run_")  # how its tokens begin
@@ -35,6 +38,7 @@ class Visit:
     prefix: str  # what was taken off the front of that
     authorization: str = ""  # this and the cookies are the replica's own
     cookies: str = ""
+    principal: Principal | None = None  # None for a visitor who needs no credential, or has the route's own token
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, "")
@@ -51,7 +55,8 @@ class Reception:
     def __init__(self, routes: Routes, callers: Callers) -> None:
         self._routes, self._callers = routes, callers
 
-    async def admit(self, request: h11.Request, address: str) -> Visit:
+    async def admit(self, request: h11.Request, address: str, origin: int | str) -> Visit:
+        """`origin` is the connection's uid on this machine, or else its address."""
         visit = self._locate(request, address)
         route, opens = visit.route, visit.navigates and request.method == b"GET"
         if opens and not visit.own_host:
@@ -67,19 +72,39 @@ class Reception:
         if in_link:
             rest = "&".join(each for each in query.split("&") if not each.startswith(_PARAMETER))
             visit.target = f"{path}?{rest}" if rest else path
-        if opens and _holds(in_link, route):
-            kept = f"{cookie}{route.token}; Path=/; HttpOnly; SameSite=Lax{'; Secure' * secure}"
+        # A proxy in front puts its visitor's address last.
+        holder = f"{origin} {visit.header(b'x-forwarded-for').rpartition(',')[2].strip()[:50]}"
+        if opens and (given_pass := Pass() if _holds(in_link, route) else _first_pass(in_link, route, None)):
+            value = sign(given_pass._replace(expires_at=None, holder=holder), route.token)
+            kept = f"{cookie}{value}; Path=/; HttpOnly; SameSite=Lax{'; Secure' * secure}"
             raise Redirect(self._routes.origin(route, visit.header(b"host")) + visit.target, kept)
 
         scheme, _, given = visit.header(b"authorization").partition(" ")
         bearer = given.strip() if scheme.lower() == "bearer" else ""
-        in_cookie = [each.removeprefix(cookie) for each in cookies if each.startswith(cookie)]
-        by_cookie = _holds(in_cookie, route) and (opens or _from_itself(visit))
-        if not (route.public or by_cookie or _holds([bearer, *in_link], route)):
-            await self._require_owner(route, bearer)
+        if not (route.public or _holds([bearer, *in_link], route)):
+            in_cookie = [each.removeprefix(cookie) for each in cookies if each.startswith(cookie)]
+            shown = _first_pass(in_cookie, route, holder) if opens or _from_itself(visit) else None
+            visit.principal = await self._identify(route, shown, bearer)
+        self.require_still_allowed(visit)
         # A replica is somebody's own program, so it never sees a token that is good for more than itself.
         visit.authorization = "" if given.strip().startswith(_ROTAS_OWN) else visit.header(b"authorization")
         return visit
+
+    def require_still_allowed(self, visit: Visit) -> None:
+        """Raise if what let a visitor in has ended: their own access, the route's token, or its being public."""
+        route = self._routes.named(visit.route.label)
+        if not route:
+            raise NotFound("No service is at this address any more.")
+        if not self._callers.is_active(route.owner):
+            raise NotFound("The owner of this address may no longer use the server.")
+        if route.public:
+            return
+        if visit.principal:
+            principal = self._callers.still_connected(visit.principal)
+            if principal.person.id != route.owner and not principal.admin:
+                raise NotAllowed(f"This is someone else's. {route.way_in}")
+        if visit.route.public or route.token != visit.route.token:
+            raise Unauthenticated(f"This needs a valid token. {route.way_in}")
 
     def _locate(self, request: h11.Request, address: str) -> Visit:
         headers: dict[bytes, str] = {}
@@ -98,13 +123,19 @@ class Reception:
         target = "/" + target.removeprefix(prefix).removeprefix("/")
         return Visit(route, headers, address, self._routes.address.scheme, bool(label), target, prefix)
 
-    async def _require_owner(self, route: Route, bearer: str) -> None:
+    async def _identify(self, route: Route, shown: Pass | None, bearer: str) -> Principal | None:
         try:
-            principal = await self._callers.by_token(bearer)
+            if not shown:
+                return await self._callers.by_token(bearer)
+            if shown.person is None:
+                return None
+            return self._callers.recalled(shown.person, shown.token, shown.session)
         except Unauthenticated:
             raise Unauthenticated(f"This needs a valid token. {route.way_in}") from None
-        if principal.person.id != route.owner and not principal.admin:
-            raise NotAllowed(f"This is someone else's. {route.way_in}")
+
+
+def _first_pass(texts: Sequence[str], route: Route, holder: str | None) -> Pass | None:
+    return next(filter(None, (verified(text, route.token, holder) for text in texts[:8])), None)
 
 
 def _holds(tokens: Sequence[str], route: Route) -> bool:

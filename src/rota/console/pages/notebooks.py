@@ -29,4 +29,4 @@ async def enter(visit: Visit) -> Response:
         return go_to(visit.request, visit.request.url.path)
     run = await control.reservations.connectable(visit.principal, visit.name)
     notebook = await control.notebooks.open(run)
-    return go_to(visit.request, control.routes.front(run, notebook.port, notebook.token, "/lab"))
+    return go_to(visit.request, control.routes.front(run, notebook.port, notebook.token, "/lab", visit.principal))

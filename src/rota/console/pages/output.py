@@ -30,7 +30,7 @@ async def log(visit: Visit) -> Response:
     return Response(data, headers=headers, media_type=Bytes.media_type)
 
 
-@routes.get("/runs/{name}/log/whole")
+@routes.download("/runs/{name}/log/whole")
 async def whole_log(visit: Visit) -> Response:
     run = _readable(visit)
     response = Bytes(_output(visit, run, 0, await visit.control.streams.size(run)))
@@ -38,7 +38,7 @@ async def whole_log(visit: Visit) -> Response:
     return response
 
 
-@routes.get("/runs/{name}/artifact")
+@routes.download("/runs/{name}/artifact")
 async def artifact(visit: Visit) -> Response:
     """Always as a download, so that a job's file never becomes a page of the console's."""
     path = unquote(visit.query.exact("path"), errors="surrogateescape")

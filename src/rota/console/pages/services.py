@@ -24,7 +24,8 @@ async def services(visit: Visit) -> Response:
 @routes.get("/services/{name}/open")
 async def open_service(visit: Visit) -> Response:
     """So that its token is in no page."""
-    return go_to(visit.request, visit.control.routes.link(visit.control.services.route(visit.principal, visit.name)))
+    route = visit.control.services.route(visit.principal, visit.name)
+    return go_to(visit.request, visit.control.routes.link(route, principal=visit.principal))
 
 
 @routes.post("/services/scale")

@@ -6,6 +6,7 @@ import secrets
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from functools import cache
 from typing import TYPE_CHECKING
+from urllib.parse import urlencode
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -14,7 +15,8 @@ from rota.console import sessions
 from rota.console.site import Site
 from rota.console.visits import Routes
 from rota.control.identities import Identities
-from rota.model.errors import NotAllowed, NotFound, Unavailable, quoted
+from rota.model.errors import NotAllowed, NotFound, RotaError, Unavailable, quoted
+from rota.model.people import Principal
 
 if TYPE_CHECKING:
     from rota.console.openid import Client
@@ -30,8 +32,7 @@ _KEY = secrets.token_bytes(32)  # a service on another port of this host can set
 @routes.open("GET", PATH)
 async def leave_for_provider(request: Request) -> Response:
     to = sessions.own_page(request.query_params.get("to", "/"))
-    with sessions.attempt(request):
-        url, flow = await _client(Site.of(request).control.identities).begin(_way_back(request))
+    url, flow = await _client(Site.of(request).control.identities).begin(_way_back(request))
     kept = urlsafe_b64encode(json.dumps([to, *flow]).encode()).decode().rstrip("=")
     response = RedirectResponse(url, 303)
     secure = sessions.is_secure(request)
@@ -41,21 +42,33 @@ async def leave_for_provider(request: Request) -> Response:
 
 @routes.open("GET", _BACK)
 async def return_from_provider(request: Request) -> Response:
+    try:
+        to, principal = await _finish(request)
+    except RotaError:
+        with sessions.attempt(request):  # only now, so that a neighbour's failures never lock out a right answer
+            raise
+    if sessions.is_browser(request):  # only the sign-in page's script can store the session
+        code, _ = Site.of(request).control.sessions.make_link(principal, "provider")
+        response: Response = RedirectResponse(f"/sign-in?{urlencode({'to': to})}#{code}", 303)
+    else:
+        response = await sessions.sign_in(request, principal, "provider", to)
+    response.delete_cookie(_cookie(request), secure=sessions.is_secure(request), httponly=True)
+    return response
+
+
+async def _finish(request: Request) -> tuple[str, Principal]:
+    """Check the provider's answer. Return the page that was asked for, and who has signed in."""
     identities, answer = Site.of(request).control.identities, request.query_params
     client = _client(identities)
     from rota.console.openid import Flow
 
-    with sessions.attempt(request):
-        to, *kept = _kept(request)
-        flow = Flow(*kept)
-        if not hmac.compare_digest(answer.get("state", "").encode(), flow.state.encode()):
-            raise NotAllowed("This answer is for another sign-in than this browser's latest. Sign in again.")
-        if "code" not in answer:
-            raise NotAllowed(f"The provider did not sign you in: {quoted(answer.get('error', ''))}.")
-        person = identities.recognise(await client.finish(_way_back(request), flow, answer["code"]))
-    response = await sessions.sign_in(request, person, "provider", to)
-    response.delete_cookie(_cookie(request), secure=sessions.is_secure(request), httponly=True)
-    return response
+    to, *kept = _kept(request)
+    flow = Flow(*kept)
+    if not hmac.compare_digest(answer.get("state", "").encode(), flow.state.encode()):
+        raise NotAllowed("This answer is for another sign-in than this browser's latest. Sign in again.")
+    if "code" not in answer:
+        raise NotAllowed(f"The provider did not sign you in: {quoted(answer.get('error', ''))}.")
+    return to, Principal(identities.recognise(await client.finish(_way_back(request), flow, answer["code"])))
 
 
 @cache

@@ -6,12 +6,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from rota.console import sessions
+from rota.console.answers import by_script
 from rota.console.fields import Fields
 from rota.console.pages import sign_on
 from rota.console.rendering import page
 from rota.console.site import Site
 from rota.console.visits import Routes, Visit
-from rota.model.errors import Unauthenticated
+from rota.model.errors import BadInput, Unauthenticated
 
 routes = Routes()
 
@@ -26,12 +27,14 @@ async def welcome(request: Request) -> Response:
 @routes.open("POST", "/sign-in")
 async def spend_link(request: Request) -> Response:
     form = await Fields.posted(request)
+    if sessions.is_browser(request) and not by_script(request):
+        raise BadInput("The console needs JavaScript. Turn it on, and open the link again.")
     try:
-        person = Site.of(request).control.sessions.spend_link(form["link"].rpartition("#")[2])
+        link = Site.of(request).control.sessions.spend_link(form["link"].rpartition("#")[2])
     except Unauthenticated:
         with sessions.attempt(request):  # only now, since a link cannot be guessed and a right one must always work
             raise
-    return await sessions.sign_in(request, person, "link", form["to"])
+    return await sessions.sign_in(request, link.principal, link.method, form["to"])
 
 
 @routes.post("/sign-out")

@@ -5,7 +5,8 @@ export class Refusal extends Error {}
 export async function call(address, { purpose = "ask", ...options } = {}) {
   let response;
   try {
-    response = await fetch(address, { ...options, headers: { "Rota-Script": purpose } });
+    const headers = { "Rota-Script": purpose, "Rota-Session": localStorage.getItem("rota-session") ?? "none" };
+    response = await fetch(address, { ...options, headers });
   } catch {
     throw new Error("The server does not answer. Running work goes on without it.");
   }

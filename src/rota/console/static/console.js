@@ -1,5 +1,6 @@
 // Pages are drawn on the server. These modules only send their forms, and keep them current.
 
+import { call, say } from "./calls.js";
 import "./forms.js";
 import "./live.js";
 import { localise } from "./times.js";
@@ -22,6 +23,18 @@ document.addEventListener("click", async ({ target }) => {
   if (!target.matches("[data-copies]")) return;
   await navigator.clipboard.writeText(target.previousElementSibling.textContent);
   target.textContent = "Copied";
+});
+
+// A download cannot carry the session's header, so the server first gives it an address with a ticket.
+document.addEventListener("click", async (event) => {
+  const link = event.target.closest("a[download]");
+  if (!link) return;
+  event.preventDefault();
+  try {
+    location.assign((await (await call(link.href)).json()).location);
+  } catch (error) {
+    say(document.getElementById("trouble"), error.message);
+  }
 });
 
 // A link from `rota console` has its code after the #.

@@ -45,6 +45,7 @@ document.addEventListener("submit", async (event) => {
   say(refusalIn(form), "");
   try {
     const answer = await (await post(form.getAttribute("action"), form)).json();
+    if (answer.session) localStorage.setItem("rota-session", answer.session);
     // Going back must not land on a page that sends the browser forward again.
     location[form.hasAttribute("data-sends-itself") ? "replace" : "assign"](answer.location);
   } catch (error) {

@@ -20,6 +20,8 @@ from rota.store.collection import Collection
 from rota.store.store import Store
 from rota.store.vault import Vault
 
+MAX_SERVICES = 100  # for each person
+
 
 class Services:
     def __init__(
@@ -102,6 +104,7 @@ class Services:
     async def check(self, owner: Person, body: Service, coming: Coming) -> Service:
         if RUN_LABEL.fullmatch(body.name):
             raise BadInput(f"Names like {body.name} are kept for runs. Choose another.")
+        self._require_room(owner, body, coming)
         self._require_free_path(body, coming)
         request, before = body.template.request, self._saved.get(body.name)
         if (Type.COMPUTE, request.compute) not in coming and not (before and before.service.template == body.template):
@@ -137,6 +140,13 @@ class Services:
 
     def _exposed(self, name: str) -> Check | None:
         return self._exposure.of(self._saved[name], self._groups[_group(name)].runs)
+
+    def _require_room(self, owner: Person, body: Service, coming: Coming) -> None:
+        if body.name in self._saved:
+            return
+        new = sum(kind is Type.SERVICE and name not in self._saved for kind, name in coming)
+        if new + sum(each.owner == owner.id for each in self._saved.values()) > MAX_SERVICES:
+            raise Refused(f"That would pass the limit of {MAX_SERVICES} services. Remove some with `rota delete`.")
 
     def _require_free_path(self, body: Service, coming: Coming) -> None:
         """Those that come together were compared as they were read."""

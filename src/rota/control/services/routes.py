@@ -1,6 +1,8 @@
 """Which address leads where. The proxy asks; services and single runs' ports are entered here."""
 
 import secrets
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
@@ -8,7 +10,12 @@ from urllib.parse import quote
 from rota.control.entrances import Entrances
 from rota.control.live import LiveRuns
 from rota.control.services.endpoints import Endpoint, Endpoints
+from rota.control.services.passes import Pass, sign
+from rota.model.people import Principal
 from rota.model.runs import Run
+
+_LINK_LIFE = 300
+_MOST_OF_A_RUN = 16
 
 
 class Address(NamedTuple):
@@ -38,7 +45,13 @@ class Routes:
         self._by_label: dict[str, Route] = {}
         self._by_path: dict[str, Route] = {}
         self._of_runs: dict[int, dict[tuple[int | str, str], Route]] = {}
+        self.on_change: list[Callable[[], None]] = []
         live.observe(self._on_change)
+
+    @property
+    def has_services(self) -> bool:
+        """Whether any route has a lasting URL, which programs may call while the server is down."""
+        return bool(self._by_path)
 
     def named(self, label: str) -> Route | None:
         return self._by_label.get(label)
@@ -61,23 +74,34 @@ class Routes:
         port = int(typed) if typed.isascii() and typed.isdigit() and len(typed) < 6 else port
         return f"{scheme}://{f'{route.label}.' if route else ''}{domain}{f':{port}' if port else ''}"
 
-    def link(self, route: Route, path: str = "") -> str:
-        """Signs a browser in to that route alone, and opens it."""
+    def link(self, route: Route, path: str = "", principal: Principal | None = None) -> str:
+        """Return a link that signs a browser in to that route alone, and opens it.
+
+        With a `principal` it works for five minutes, and what it opens ends with their access.
+        """
+        key = route.token
+        if principal:
+            key = sign(Pass(principal.person.id, principal.token, principal.session, time.time() + _LINK_LIFE), key)
         path = path or ("/" if route.strips_path else f"{route.path}/")
-        return self.origin(route) + quote(path) + f"?rota_token={route.token}" * (not route.public)
+        return self.origin(route) + quote(path) + f"?rota_token={key}" * (not route.public)
 
     def put(self, route: Route) -> Route:
         self.remove(route.label)
         self._by_label[route.label] = route
         if route.path:
             self._by_path[route.path] = route
+        self._changed()
         return route
 
     def remove(self, label: str) -> None:
         if (route := self._by_label.pop(label, None)) and self._by_path.get(route.path) is route:
             del self._by_path[route.path]
+        if route:
+            self._changed()
 
-    def front(self, run: Run, target: int | str, token: str = "", path: str = "/") -> str:
+    def front(
+        self, run: Run, target: int | str, token: str = "", path: str = "/", principal: Principal | None = None
+    ) -> str:
         """A link to a port or socket of a run that the caller may enter, such as a notebook's.
 
         `token` is what the program there wants as a bearer. The link lasts until the attempt ends or the server stops.
@@ -86,9 +110,16 @@ class Routes:
         if (target, token) not in routes:
             endpoints = Endpoints(lambda: f"Run {run.label} is not running.")
             endpoints.offer(Endpoint(self._live, self._entrances, run.id, target, token))
-            label, way_in = f"run-{run.id}-{len(routes) + 1}", "Open it again from the console."
+            if len(routes) >= _MOST_OF_A_RUN:
+                self.remove(routes.pop(next(iter(routes))).label)
+            # Nobody can guess the host name, so nobody can lure the browser to it on a port of their own.
+            label, way_in = f"run-{run.id}-{secrets.randbits(96)}", "Open it again from the console."
             routes[target, token] = self.put(Route(label, run.owner, new_token(), endpoints, way_in))
-        return self.link(routes[target, token], path)
+        return self.link(routes[target, token], path, principal)
+
+    def _changed(self) -> None:
+        for notify in self.on_change:
+            notify()
 
     def _on_change(self, _: Run | None, run: Run) -> None:
         if run.id in self._of_runs and not run.attempt:
