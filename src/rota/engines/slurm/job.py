@@ -316,7 +316,7 @@ class Job:
         if own.finishing and not report.finishing:
             self.report(finishing=replace(own.finishing, at=_between(started_at, own.finishing.at)))
         elif not (own.outcome or own.finishing):
-            self.report(mode=own.mode, counters=own.counters)
+            self.report(mode=own.mode, counters=own.counters, oom_kills=own.oom_kills)
 
     def _nodes(self) -> list[str]:
         with suppress(BadInput):
