@@ -43,7 +43,7 @@ def files_for(
         [each.node for each in launch.shares],
         launch.grant.shape.gpus.count,
     )
-    command, plan = remote.command(), plan_of(launch, BUCKETS, [RCLONE, "rclone"])
+    command, plan = remote.command(), plan_of(launch, BUCKETS, [RCLONE, "rclone"], kept=True)
     environment = {
         **{name: value for name, value in login.items() if not name.startswith(_OF_THE_LOGIN)},
         **gang_variables(launch, rank, addresses[0], cards),

@@ -3,9 +3,10 @@
 import os
 import shlex
 
-from rota.engines.buckets import plan_of, with_buckets_placed
+from rota.engines.buckets import with_buckets_placed
 from rota.engines.protocol import Launch, Rejected
 from rota.engines.remote_specs import RemoteSpool
+from rota.engines.slurm.buckets import plan_for
 from rota.engines.slurm.cluster import Cluster
 from rota.engines.slurm.containers import in_apptainer, pyxis_options
 from rota.engines.slurm.folders import Folders
@@ -34,9 +35,7 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
         launch = launch.moved_to(shipped_folder(cluster, run) if launch.parcel else cluster.around.home)
     files = {}
     if launch.buckets:
-        top = cluster.around.folder
-        programs, spread = [f"{top}/bin/rclone", "rclone"], launch.grant.shape.nodes > 1  # a mount is one node's
-        plan = plan_of(launch, f"{top}/buckets/{launch.attempt}", programs, copied=spread)
+        plan = plan_for(cluster, launch)
         launch, files = with_buckets_placed(launch, plan), {spool.file(PLAN): encode(plan)}
     remote, given = RemoteSpool(launch, spool), Folders(cluster, launch, settings)
     command = remote.command()
