@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from rota import Client
 from rota.model.buckets import Location, Provider, checked_credentials, inner_path
 from rota.model.credentials import credentials_in
 from rota.model.errors import BadInput
@@ -93,3 +94,33 @@ def test_a_url_names_one_place_in_one_bucket(url):
 def test_a_path_cannot_leave_its_store(path):
     with pytest.raises(BadInput):
         inner_path(path)
+
+
+def options_of(admin):
+    (bucket,) = admin.json("bucket", "list")
+    return bucket
+
+
+def test_a_new_key_keeps_every_option_that_is_not_given_again(shared, minio):
+    shared("team", "add", "vision")
+    options = "--team=vision", "--user", shared.bob.name, "--read-only", "--copy", "--expose-key", "--region=us-east-1"
+    url = f"s3://{minio.new_bucket().add_to(shared, 'data', *options).name}"
+    before = options_of(shared)
+    shared("bucket", "add", "data", url, "--replace", env=CREDENTIALS)
+    assert options_of(shared) == before
+    key = {"access_key_id": ACCESS_KEY, "secret_access_key": SECRET_KEY}
+    with Client(home=shared.home) as client:
+        client.add_bucket("data", url, credentials=key, replace=True)
+    assert options_of(shared) == before
+    assert "not open to you" in shared.carol("files", "data:", status=5).stderr
+
+
+def test_each_option_is_lifted_only_on_purpose(shared, minio):
+    options = "--user", shared.bob.name, "--read-only", "--copy", "--expose-key"
+    change = "bucket", "add", "data", f"s3://{minio.new_bucket().add_to(shared, 'data', *options).name}", "--replace"
+    before = options_of(shared)
+    shared(*change, "--user", "", env=CREDENTIALS, status=2)
+    with Client(home=shared.home) as client, pytest.raises(BadInput, match="--everyone"):
+        client.add_bucket("data", change[3], replace=True, users=[])
+    shared(*change, "--everyone", "--writable", "--no-copy", "--no-expose-key", env=CREDENTIALS)
+    assert options_of(shared) == before | {"users": [], "read_only": False, "copied": False, "key_exposed": False}

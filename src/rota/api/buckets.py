@@ -1,6 +1,6 @@
 """Routes about buckets. None answers with credentials."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter
 from pydantic import Field
@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from rota.api.bodies import Body, Line, Name
 from rota.api.context import Call, Json
 from rota.api.routing import LazyRoute
-from rota.model.buckets import Bucket, Location
+from rota.model.buckets import OPTIONS, Bucket, Location
 
 router = APIRouter(tags=["buckets"], route_class=LazyRoute)
 
@@ -17,21 +17,26 @@ router = APIRouter(tags=["buckets"], route_class=LazyRoute)
 class NewBucket(Body):
     name: Name
     url: Annotated[str, Field(max_length=2000, examples=["s3://lab-data/images"])]
-    endpoint: Line | None = None
-    region: Line | None = None
+    endpoint: Annotated[Line | Literal[""] | None, Field(description="An empty one is the provider's own.")] = None
+    region: Line | Literal[""] | None = None
     credentials: dict[Line, str] = Field({}, max_length=10, repr=False, description="By rclone's names.")
     teams: list[Name] = Field([], max_length=100)
     users: list[Name] = Field([], max_length=100)
     read_only: bool = False
     copied: Annotated[bool, Field(description="Copied in and out, even where it could be mounted.")] = False
     key_exposed: Annotated[bool, Field(description="For pools where a run's owner can get at its key too.")] = False
-    replace: bool = False
+    replace: Annotated[
+        bool, Field(description="Change the bucket of this name. Each field that is left out stays.")
+    ] = False
     check: Annotated[bool, Field(description="The store must take the credentials first.")] = True
 
     def read(self) -> Bucket:
         location = Location.parse(self.url, self.endpoint, self.region)
         ways = self.read_only, self.copied, self.key_exposed
         return Bucket(self.name, location, "", tuple(self.teams), tuple(self.users), *ways)
+
+    def left_out(self) -> list[str]:
+        return [name for name in OPTIONS if name not in self.model_fields_set or getattr(self, name) is None]
 
 
 class BucketView(TypedDict):
@@ -54,15 +59,19 @@ async def list_buckets(call: Call) -> Json:
 
 @router.post("/buckets", status_code=201, response_model=BucketView)
 async def add_bucket(call: Call, new: NewBucket) -> Json:
-    bucket = new.read()
-    added = await call.control.buckets.add(call.principal, bucket, new.credentials, anew=new.replace, check=new.check)
-    return Json(_view(added), 201)
+    return Json(_view(await add(call, new)), 201)
 
 
 @router.delete("/buckets/{name}", status_code=204)
 async def remove_bucket(call: Call, name: str) -> None:
     """What is in the store stays."""
     await call.control.buckets.remove(call.principal, name)
+
+
+async def add(call: Call, new: NewBucket) -> Bucket:
+    return await call.control.buckets.add(
+        call.principal, new.read(), new.credentials, anew=new.replace, check=new.check, keep=new.left_out()
+    )
 
 
 def _view(bucket: Bucket) -> BucketView:

@@ -44,13 +44,16 @@ async def describe_file(store: Store, path: Inner = "") -> Json:
 
 
 @router.get("/files/{name}/entries", response_class=Bytes, responses={200: BYTES})
-async def list_files(store: Store, path: Inner = "", recursive: bool = False) -> Bytes:
-    """A line of JSON for each thing in a folder."""
+async def list_files(store: Store, path: Inner = "", recursive: bool = False, left_out: bool = False) -> Bytes:
+    """A line of JSON for each thing in a folder. With `left_out`, also for each that cannot be fetched, saying why."""
 
     async def lines() -> AsyncGenerator[bytes, None]:
         async with aclosing(store.entries(path, recursive)) as entries:
             async for entry in entries:
-                yield json.dumps(_view(entry)).encode() + b"\n"
+                if not entry.left_out:
+                    yield json.dumps(_view(entry)).encode() + b"\n"
+                elif left_out:
+                    yield json.dumps({"path": entry.path, "left_out": entry.left_out}).encode() + b"\n"
 
     return await _once_begun(lines())
 

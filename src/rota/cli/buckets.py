@@ -16,6 +16,18 @@ if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
 
+_SWITCHES = (
+    ("read_only", "--read-only", "nobody may write to it", "--writable", "allow writes"),
+    ("copied", "--copy", "copy it in and out, even where it could be mounted", "--no-copy", "mount it where possible"),
+    (
+        "key_exposed",
+        "--expose-key",
+        "allow it on clusters too, where a run's owner can get at its key",
+        "--no-expose-key",
+        "keep it off clusters",
+    ),
+)
+
 
 def bucket_add(parser: Parser) -> None:
     parser.epilog = (
@@ -29,27 +41,33 @@ def bucket_add(parser: Parser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--credentials", metavar="FILE", help="as the provider gave them; - is stdin")
     source.add_argument("--public", action="store_true", help="it needs no credentials, and is only read")
-    parser.add_argument("--team", action="append", default=[], help="open it only to these teams")
-    parser.add_argument("--user", action="append", default=[], help="and to these users (default: everyone)")
-    parser.flag("--read-only", help="nobody may write to it")
-    parser.flag("--copy", help="copy it in and out, even where it could be mounted")
-    parser.flag("--expose-key", help="allow it on clusters too, where a run's owner can get at its key")
-    parser.flag("--replace", help="take the place of the bucket of this name")
+    parser.add_argument("--team", action="append", help="open it only to these teams")
+    parser.add_argument("--user", action="append", help="and to these users (default: everyone)")
+    parser.flag("--everyone", help="with --replace: open it to everyone")
+    for field, on, does, off, undoes in _SWITCHES:
+        pair = parser.add_mutually_exclusive_group()
+        pair.add_argument(on, dest=field, action="store_const", const=True, help=does)
+        pair.add_argument(off, dest=field, action="store_const", const=False, help=f"with --replace: {undoes}")
+    parser.flag("--replace", help="change the bucket of this name, as for a new key; options that are left out stay")
     parser.flag("--no-check", help="add it without trying it first")
     args = parser.parse()
+    if args.everyone and (args.team or args.user):
+        raise BadInput("--everyone cannot go with --team or --user.")
+    if args.public and args.read_only is False:
+        raise BadInput("A bucket that is --public is only read, so it cannot be --writable.")
     provider = Location.parse(args.url, args.endpoint, args.region).provider
     new = {
-        **{name: getattr(args, name) for name in ("name", "url", "endpoint", "region", "replace")},
+        **{name: getattr(args, name) for name in ("name", "url", "endpoint", "region", "copied", "key_exposed")},
         "credentials": {} if args.public else _credentials(provider, args.credentials),
-        "teams": _names(args.team),
-        "users": _names(args.user),
-        "read_only": args.read_only or args.public,
-        "copied": args.copy,
-        "key_exposed": args.expose_key,
+        "teams": [] if args.everyone else _names(args.team, args.replace and any(args.user or ())),
+        "users": [] if args.everyone else _names(args.user, args.replace and any(args.team or ())),
+        "read_only": args.public or args.read_only,
+        "replace": args.replace,
         "check": not args.no_check,
     }
-    added = Transport().post("/buckets", new)
-    note(f"Added, open to {_audience(added)}. A run mounts it with --bucket {args.name}:/data.")
+    added = Transport().post("/buckets", {name: value for name, value in new.items() if value is not None})
+    state = f"open to {_audience(added)}{', read-only' if added['read_only'] else ''}"
+    note(f"Added, {state}. A run mounts it with --bucket {args.name}:/data.")
 
 
 def bucket_list(parser: Parser) -> None:
@@ -69,7 +87,10 @@ def bucket_remove(parser: Parser) -> None:
     note("Removed from Rota. What is in the store stays.")
 
 
-def _names(given: list[str]) -> list[str]:
+def _names(given: list[str] | None, may_be_empty: bool) -> list[str] | None:
+    """None keeps what the bucket has. An empty name clears one list, if the other is given."""
+    if given is None or (given == [""] and may_be_empty):
+        return given and []
     return [name.strip() for each in given for name in each.split(",")]
 
 

@@ -20,9 +20,6 @@ if TYPE_CHECKING:
 
 
 def cp(parser: Parser) -> None:
-    def skipped(path: str) -> None:
-        note(f"Skipped {quoted(path)}, which is neither a file nor a real folder.")
-
     parser.epilog = f"One side is STORE:PATH. {STORES} A folder is copied whole, and no file is ever deleted."
     parser.add_argument("sources", metavar="SOURCE", nargs="+")
     parser.add_argument("target", metavar="TARGET", help="ending in /, it is the folder to put them in; - is stdout")
@@ -33,7 +30,7 @@ def cp(parser: Parser) -> None:
         return
     with progress_line("Copying") as show:
         sizes = copy(
-            Files(), args.sources, args.target, team=args.team, project=args.project, skipped=skipped, progress=show
+            Files(), args.sources, args.target, team=args.team, project=args.project, skipped=_skipped, progress=show
         )
     note(f"Copied {counted(len(sizes), 'file')}, {format_size(sum(sizes))}.")
 
@@ -52,7 +49,7 @@ def files(parser: Parser) -> None:
     args = _parse(parser)
     store, _, path = args.place.lstrip("/").partition("/")  # as --bucket has it, or a run sees /workspace
     place = Place.require(args.place if ":" in args.place else f"{store}:{path}", args.team, args.project)
-    entries = sorted(Files().entries(place, args.recursive), key=lambda entry: entry["path"])
+    entries = sorted(Files().entries(place, args.recursive, _skipped), key=lambda entry: entry["path"])
     print_listing(args.json, entries, ["SIZE", "MODIFIED", "NAME"], row)
 
 
@@ -63,6 +60,10 @@ def files_remove(parser: Parser) -> None:
     args = _parse(parser)
     for place in [Place.require(text, args.team, args.project) for text in args.places]:
         Files().remove(place, args.recursive)
+
+
+def _skipped(path: str) -> None:
+    note(f"Skipped {quoted(path)}, which is neither a file nor a real folder, or leads out of its store.")
 
 
 def _parse(parser: Parser) -> argparse.Namespace:

@@ -34,7 +34,7 @@ def copy(
             moves = _uploads(files, sources, there, inside, skipped)
             _require_no_clash(files, moves)
         else:
-            moves = _downloads(files, list(filter(None, places)), target, inside)
+            moves = _downloads(files, list(filter(None, places)), target, inside, skipped)
         sizes = [move.size for move in moves if move.size is not None]
         total = sum(sizes)
         (files.upload if there else files.download)(moves, lambda done: progress(done, total))
@@ -55,7 +55,9 @@ def _uploads(
     return moves
 
 
-def _downloads(files: Files, sources: list[Place], target: str, inside: bool) -> list[Move]:
+def _downloads(
+    files: Files, sources: list[Place], target: str, inside: bool, skipped: Callable[[str], None]
+) -> list[Move]:
     moves: list[Move] = []
     for source in sources:
         try:
@@ -64,7 +66,7 @@ def _downloads(files: Files, sources: list[Place], target: str, inside: bool) ->
             hint = "\nA store's names take no wildcards. Name each file, or their folder." * ("*" in source.path)
             raise NotFound(f"{error}{hint}") from None
         goes_inside = inside or os.path.basename(target) in (".", "..") or (size is not None and os.path.isdir(target))
-        moves += files.to_download(source, size, below(target, name) if goes_inside and name else target)
+        moves += files.to_download(source, size, below(target, name) if goes_inside and name else target, skipped)
     return moves
 
 

@@ -90,11 +90,18 @@ class Files:
             return self.size(place) is None
         return False
 
-    def entries(self, place: Place, recursive: bool = False) -> Iterator[dict[str, Any]]:
-        rest = b""
-        for data in self._transport.stream("GET", f"{place.route}/entries", None, place.query(recursive=recursive)):
+    def entries(
+        self, place: Place, recursive: bool = False, skipped: Callable[[str], None] = lambda _: None
+    ) -> Iterator[dict[str, Any]]:
+        """`skipped` is given each name that is neither a file nor a folder of the store's own."""
+        rest, query = b"", place.query(recursive=recursive, left_out=True)
+        for data in self._transport.stream("GET", f"{place.route}/entries", None, query):
             *lines, rest = (rest + data).split(b"\n")
-            yield from map(json.loads, lines)
+            for entry in map(json.loads, lines):
+                if "left_out" in entry:
+                    skipped(f"{place}{'/' if place.path else ''}{entry['path']}")
+                else:
+                    yield entry
 
     def read(self, place: Place) -> Iterator[bytes]:
         return self._transport.stream("GET", f"{place.route}/content", None, place.query())
@@ -118,9 +125,9 @@ class Files:
                 else:
                     skipped(entry.path)
 
-    def to_download(self, there: Place, size: int | None, here: str) -> Iterator[Move]:
+    def to_download(self, there: Place, size: int | None, here: str, skipped: Callable[[str], None]) -> Iterator[Move]:
         yield Move(here, there, size)
-        for entry in list(self.entries(there, recursive=True)) if size is None else ():
+        for entry in list(self.entries(there, True, skipped)) if size is None else ():
             yield Move(below(here, entry["path"]), there / entry["path"], entry["size"])
 
     def upload(self, moves: Sequence[Move], progress: Callable[[int], None]) -> None:

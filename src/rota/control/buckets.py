@@ -1,7 +1,7 @@
 """Keeps the named buckets and their credentials, and says who may use which."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from rota.control.audit import Audit
@@ -41,6 +41,7 @@ class Buckets:
         self._vault, self._rclone, self._directory, self._live, self._audit = vault, rclone, directory, live, audit
         self.in_use_by: list[Callable[[str], list[str]]] = [self._runs_with]  # each names what keeps a bucket
         self.requirements: list[Callable[[Bucket], None]] = []  # each may refuse one that is being added
+        directory.on_user_renamed.append(self._rename_user)
 
     def __getitem__(self, name: str) -> Bucket:
         if name not in self._saved:
@@ -53,7 +54,7 @@ class Buckets:
 
     def usable(self, person: Person, name: str) -> Bucket:
         if not self[name].open_to(person):
-            raise NotAllowed(f"Bucket {name} is not open to you. An admin can add it again with --team or --user.")
+            raise NotAllowed(f"Bucket {name} is not open to you. An admin can change that with --replace.")
         return self[name]
 
     def credentials(self, bucket: Bucket) -> dict[str, str]:
@@ -102,24 +103,31 @@ class Buckets:
         return Objects(self._rclone, bucket, self.credentials(bucket), inner)
 
     async def add(
-        self, principal: Principal, bucket: Bucket, credentials: Mapping[str, str], *, anew: bool, check: bool
+        self,
+        principal: Principal,
+        given: Bucket,
+        credentials: Mapping[str, str],
+        *,
+        anew: bool,
+        check: bool,
+        keep: Sequence[str] = (),
     ) -> Bucket:
-        """`anew` may replace one of its name. Attempts that have started keep what they were given."""
+        """Add a bucket. With `anew` it may replace one of its name, from which it takes the options in `keep`."""
         require_admin(principal, "add buckets")
-        self._check(bucket, anew)
+        bucket = self._checked(given, anew, keep)
         credentials = checked_credentials(bucket.location.provider, credentials)
         if check:
             try:
                 await Objects(self._rclone, bucket, credentials).prove()
             except RotaError as error:
                 raise Refused(f"{error}\nNothing was added. --no-check adds it untried.") from None
-            self._check(bucket, anew)  # much can change while a store is asked
+            bucket = self._checked(given, anew, keep)  # much can change while a store is asked
         sealed = self._vault.seal(_label(bucket), json.dumps(credentials).encode())
         bucket = self._saved.put(replace(bucket, sealed=sealed))
         where = {"url": bucket.location.url, "endpoint": bucket.location.endpoint}
         who = {"teams": ",".join(bucket.teams) or None, "users": ",".join(bucket.users) or None}
-        exposed = {"key_exposed": bucket.key_exposed or None}
-        await self._audit.record(principal, "bucket add", bucket.name, where | who | exposed)
+        ways = {"read_only": bucket.read_only or None, "key_exposed": bucket.key_exposed or None}
+        await self._audit.record(principal, "bucket add", bucket.name, where | who | ways)
         return bucket
 
     async def remove(self, principal: Principal, name: str) -> None:
@@ -145,15 +153,23 @@ class Buckets:
     def _runs_with(self, name: str) -> list[str]:
         return [f"run {run.id}" for run in self._live if not run.task and name in map(_name, _asked_for(run.request))]
 
-    def _check(self, bucket: Bucket, anew: bool) -> None:
-        if checked_bucket_name(bucket.name) in self._saved and not anew:
+    def _rename_user(self, old: str, new: str) -> None:
+        """A name is never dropped from a bucket, which could open that to everyone."""
+        for bucket in [each for each in self._saved.values() if old in each.users]:
+            self._saved.put(replace(bucket, users=tuple(new if name == old else name for name in bucket.users)))
+
+    def _checked(self, bucket: Bucket, anew: bool, keep: Sequence[str]) -> Bucket:
+        old = self._saved.get(checked_bucket_name(bucket.name))
+        if old and not anew:
             raise Refused(f"There is already a bucket {bucket.name}. Add --replace to change it.")
+        bucket = bucket.keeping(old, keep) if old else bucket
         for team in bucket.teams:
             self._directory.team(team)
         for user in bucket.users:
-            self._directory.person(user)
+            self._directory.person(user, past=bool(old and user in old.users))
         for require in self.requirements:
             require(bucket)
+        return bucket
 
 
 def _asked_for(request: Request) -> list[Mount]:

@@ -3,12 +3,12 @@
 import asyncio
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fractions import Fraction
 
-from rota.control.accounts import own_account
+from rota.control.accounts import account_for_files, own_account
 from rota.control.attachments import Attachments
 from rota.control.audit import Audit
 from rota.control.directory import Directory
@@ -20,6 +20,7 @@ from rota.engines.protocol import Rejected, Unreachable
 from rota.engines.volumes import local_volumes
 from rota.model.checks import Check
 from rota.model.errors import NotAllowed, Refused, RotaError
+from rota.model.limits import Scope
 from rota.model.people import Account, Person, Principal
 from rota.model.requests import Kind
 from rota.model.runs import Run
@@ -51,6 +52,7 @@ class Volumes:
         for local in self._local.values():
             local.learn_names(self._saved.values())
         live.observe(self._on_change)
+        directory.on_user_renamed.append(self._rename_user)
 
     def listed(self, principal: Principal) -> list[Volume]:
         volumes = (volume for _, volume in sorted(self._saved.items()))
@@ -83,7 +85,7 @@ class Volumes:
         return volume
 
     async def resize(self, principal: Principal, name: str, size: int) -> Volume:
-        account = await self._account(self._directory.people[self._own(principal, name).owner])
+        account = await self._account(self._directory.people[self._own(principal, name).owner], account_for_files)
         volume, now = self._own(principal, name), time.time()
         if size < volume.size:
             raise Refused(f"Volume {name} has {format_size(volume.size)}, and can only grow. Copy it to a smaller one.")
@@ -108,7 +110,7 @@ class Volumes:
             raise NotAllowed("Only an admin may have a volume forgotten by force.")
         self._require_free(volume, "removed", self.attachments.runs_with(name))
         with suppress(*[RotaError] if force else []), self._doing(volume, "removed"):
-            account = await self._account(self._directory.people[volume.owner])
+            account = await self._account(self._directory.people[volume.owner], account_for_files)
             await self._pools[volume.pool].engine.storage.remove_volume(volume, account)
         self._charge(self._saved[name], time.time())
         self._saved.discard(name)
@@ -155,6 +157,11 @@ class Volumes:
     def _on_change(self, before: Run | None, run: Run) -> None:
         if run.request.mounts and (not before or before.state is not run.state):
             self.wake()
+
+    def _rename_user(self, old: str, new: str) -> None:
+        for volume in [each for each in self._saved.values() if each.user == old]:
+            payer = Scope("user", new) if volume.payer == Scope("user", old) else volume.payer
+            self._saved.put(replace(volume, user=new, payer=payer))
 
     async def _locate(self, volume: Volume) -> None:
         with suppress(Rejected, Unreachable, RotaError):
@@ -234,8 +241,10 @@ class Volumes:
                 "have left.\nAsk for less, remove one, or ask an admin to set your limit volume_size."
             )
 
-    async def _account(self, person: Person) -> Account:
-        if not (account := await own_account(person)):
+    async def _account(
+        self, person: Person, find: Callable[[Person], Awaitable[Account | None]] = own_account
+    ) -> Account:
+        if not (account := await find(person)):
             raise Refused(f"{person.name} has no Unix account. An admin can `rota user set` --account or --uid.")
         return account
 

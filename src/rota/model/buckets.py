@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from rota.model.errors import BadInput, quoted
@@ -33,6 +33,8 @@ _CREDENTIALS: Mapping[Provider, tuple[set[str], ...]] = {
 }
 _SCHEMES = {"gcs": "gs", "azure": "az"}
 _LONGEST_PATH = 1024  # in bytes, which is S3's limit
+_ADDRESS = ("endpoint", "region")
+OPTIONS = (*_ADDRESS, "teams", "users", "read_only", "copied", "key_exposed")  # kept unless they are given again
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,16 @@ class Bucket:
 
     def open_to(self, person: Person) -> bool:
         return not (self.teams or self.users) or person.name in self.users or bool(set(person.teams) & set(self.teams))
+
+    def keeping(self, old: "Bucket", names: Collection[str]) -> "Bucket":
+        """Return it with those OPTIONS of the bucket that it replaces. Another provider's address is not kept."""
+        same = self.location.provider is old.location.provider
+        address = {name: getattr(old.location, name) for name in _ADDRESS if name in names and same}
+        others = {name: getattr(old, name) for name in names if name not in _ADDRESS}
+        new = replace(self, location=replace(self.location, **address), **others)
+        if (old.teams or old.users) and not (new.teams or new.users) and {"teams", "users"} & set(names):
+            raise BadInput(f"That would open bucket {self.name} to everyone. If you mean that, use --everyone.")
+        return new
 
 
 def checked_bucket_name(text: str) -> str:

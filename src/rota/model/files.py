@@ -10,6 +10,7 @@ class Entry:
     path: str  # from the folder that was listed; empty where what was named is a file
     size: int | None  # None for a folder
     modified: float | None = None
+    left_out: str = ""  # why it can be neither fetched nor listed as a file or a folder, as in "a link to a folder"
 
 
 class FileStore(Protocol):

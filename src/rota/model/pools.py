@@ -1,7 +1,7 @@
 """A pool's settings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TypeVar
@@ -87,6 +87,10 @@ class Pool:
         now, wanted = self.settings(), other.settings()
         undone = {key: _DEFAULTS.get(key, "none") for key in now if key not in wanted}
         return undone | {key: text for key, text in wanted.items() if now.get(key) != text}
+
+    def keeping_restrictions(self, old: "Pool", given: Collection[str]) -> "Pool":
+        """Return it with the teams and budget that it had, unless they are among the keys that were given."""
+        return replace(self, **{key: getattr(old, key) for key in ("teams", "budget") if key not in given})
 
     def with_setting(self, key: str, text: str) -> "Pool":
         try:

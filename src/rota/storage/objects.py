@@ -1,7 +1,9 @@
 """Lists, reads and writes a bucket from the server, in a stream. Each call is one run of rclone."""
 
 import asyncio
+import hashlib
 import json
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing
 from datetime import datetime
@@ -48,13 +50,21 @@ class Objects:
         return _entry(json.loads(answer) | {"Path": ""})
 
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
+        """Yield a file's bytes. The last are held back until all of them have the store's checksum."""
+        expected, digest, held = await self._md5(path), hashlib.md5(usedforsecurity=False), b""
         # Given a folder, cat would join all that is in it.
         folder, _, name = inner_path(path).rpartition("/")
         async with self._run(folder, "cat", "--files-from-raw=-", "--no-traverse") as streams:
             streams.input.write(f"{name}\n".encode())
             streams.input.close()
             while data := await streams.output.read(CHUNK):
-                yield data
+                await asyncio.to_thread(digest.update, data)
+                if held:
+                    yield held
+                held = data
+        if expected not in ("", digest.hexdigest()):
+            raise Unavailable(f"{quoted(path)} changed, or was damaged, on its way from the store. Copy it again.")
+        yield held
 
     async def write(self, path: str, size: int, chunks: AsyncIterator[bytes]) -> None:
         self._require_writable(path)
@@ -75,6 +85,14 @@ class Objects:
             await self._remove_folder(path)
         else:
             raise BadInput(f"{quoted(path)} is a folder. Add --recursive to remove it with all that is in it.")
+
+    async def _md5(self, path: str) -> str:
+        """Return a file's MD5, or nothing if the store has none."""
+        words = "lsjson", "--stat", "--hash-type=md5", "--dump=headers", "--log-file=/dev/stdout", *_LISTING
+        async with self._run(path, *words, *rclone.QUICK) as streams:
+            answer = await streams.output.read()
+        found = re.search(rb'"md5": ?"([0-9a-f]{32})"', answer)
+        return found[1].decode() if found and not rclone.count_encrypted(answer) else ""
 
     async def _remove_folder(self, path: str) -> None:
         try:

@@ -2,16 +2,19 @@
 
 from starlette.responses import Response
 
-from rota.api.buckets import NewBucket
+from rota.api.buckets import NewBucket, add
 from rota.api.volumes import volume_view
 from rota.console.fields import checked
 from rota.console.visits import Routes, Visit
 from rota.control.permissions import require_admin
 from rota.model.buckets import Location
 from rota.model.credentials import credentials_in
+from rota.model.errors import BadInput
 from rota.model.volumes import volume_name, volume_size
 
 routes = Routes()
+
+_LIFTED_BY = {"read_only": "writable", "copied": "mounted", "key_exposed": "key_guarded"}  # these checkboxes
 
 
 @routes.get("/storage")
@@ -52,17 +55,22 @@ async def add_bucket(visit: Visit) -> Response:
     require_admin(visit.principal, "add buckets")
     form = visit.form
     provider, pasted = Location.parse(form["url"]).provider, form["credentials"]
+    lifted: dict[str, object] = {name: False for name, box in _LIFTED_BY.items() if box in form}
+    lifted |= {"teams": [], "users": []} if "everyone" in form else {}
+    given: dict[str, object] = {name: True for name in _LIFTED_BY if name in form}
+    given |= {name: names for name in ("teams", "users") if (names := form[name].replace(",", " ").split())}
+    given |= {} if pasted else {"read_only": True}
+    if given.keys() & lifted.keys():
+        raise BadInput("The form both sets and lifts the same option. Choose one.")
     new = checked(
         NewBucket,
         **form.given("name", "url", "endpoint", "region"),
-        **{name: form[name].replace(",", " ").split() for name in ("teams", "users")},
+        **(lifted | given),
         credentials=credentials_in(provider, pasted, "What was pasted") if pasted else {},
-        read_only="read_only" in form or not pasted,
-        copied="copied" in form,
-        key_exposed="key_exposed" in form,
+        replace="replace" in form,
+        check="untried" not in form,
     )
-    ways = {"anew": "replace" in form, "check": "untried" not in form}
-    await visit.control.buckets.add(visit.principal, new.read(), new.credentials, **ways)
+    await add(visit, new)
     return visit.done(f"Bucket {new.name} is added. Give a run `--bucket {new.name}:/data`.")
 
 
