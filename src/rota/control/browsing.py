@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 
 from rota.control.ledger import Ledger
 from rota.control.live import LiveRuns
@@ -62,7 +63,9 @@ class Browsing:
             await self._add_up(days.start, now)
         under_way = [(Spender(line.user, line.team, line.project), Usage.of(line)) for line in running]
         columns: list[defaultdict[str | None, list[Usage]]] = [defaultdict(list) for _ in days]
-        for day, spent in (*((day, sums.items()) for day, sums in self._days.items()), (int(now // DAY), under_way)):
+        labelled = cache(self._reports.labelled)
+        past = [(day, zip(map(labelled, sums), sums.values(), strict=True)) for day, sums in self._days.items()]
+        for day, spent in (*past, (int(now // DAY), under_way)):
             if days.start <= day < days.stop:
                 column = columns[(day - days.start) // days.step]
                 for spender, used in spent:

@@ -26,6 +26,8 @@ class Identities:
         person = known or self._newcomer(vouched, bool(earned))
         if person.membership is Membership.REMOVED:
             raise NotAllowed(f"{person.name} has been removed from this server. Ask an admin.")
+        if person.membership is Membership.DELETED:
+            raise NotAllowed(f"The Unix account of {person.name} was deleted. Ask an admin.")
         kept = [team for team in person.teams if team in earned or team not in mapped.values()]
         person = replace(person, subject=vouched.subject, teams=tuple(dict.fromkeys([*kept, *earned])))
         if person.membership in (Membership.VOUCHED, Membership.LAPSED):

@@ -43,6 +43,7 @@ class Images:
         self._live, self._pools, self._directory, self._limits = live, pools, directory, limits
         self._audit, self._spawn = audit, spawn
         self._building: dict[int, Image] = {}  # by person
+        directory.on_user_renamed.append(self._rename_user)
 
     def listed(self, principal: Principal, everyone: bool = False) -> list[Image]:
         """The caller's and their teams'. An admin may see everyone's."""
@@ -139,6 +140,11 @@ class Images:
     def built_for(self, run: Run) -> str | None:
         image = self._of(run)
         return image.built if image else None
+
+    def _rename_user(self, old: str, new: str) -> None:
+        for image in [each for each in self._saved.values() if each.owner == Scope("user", old)]:
+            self._saved.discard(image.key)
+            self._saved.put(replace(image, owner=Scope("user", new)))
 
     def _begin(self, person: Person, image: Image) -> None:
         if other := self._building.get(person.id):

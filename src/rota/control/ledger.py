@@ -1,10 +1,14 @@
-"""The books: grants, what live attempts hold, and the one charge for each attempt that ends."""
+"""The books: grants, what live attempts hold, and the one charge for each attempt that ends.
+
+Lines name users, teams and projects by `identity_key`, so that a new holder of a name has none of an old one's.
+"""
 
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
+from itertools import count
 
 from rota.control.audit import Audit
 from rota.control.directory import Directory
@@ -15,7 +19,8 @@ from rota.control.pools import Pools
 from rota.model.credits import CREDIT, LedgerLine
 from rota.model.errors import BadInput, Refused
 from rota.model.limits import Scope
-from rota.model.people import Person, Principal
+from rota.model.people import Person, Principal, identity_key
+from rota.model.recaps import Heading
 from rota.model.runs import Attempt, Run
 from rota.model.units import CORE
 from rota.model.volumes import Volume
@@ -34,10 +39,13 @@ class Ledger:
     ) -> None:
         self._store, self._directory, self._limits, self._pools, self._audit = store, directory, limits, pools, audit
         self.last_id = store.last_id(LedgerLine) or 0
-        self._books: defaultdict[Scope, Books] = defaultdict(Books)
+        self._books: defaultdict[Scope, Books] = defaultdict(Books)  # by key
+        self._mentioned: set[tuple[str, str | None]] = set()  # the kinds and keys in any line
         self._holds: defaultdict[Scope, Holds] = defaultdict(Holds)
         for line in store.ledger_totals():
             self._add_up(line)
+        for heading, _ in store.subtotals(self.last_id):
+            self._mention(heading)
         live.observe(self._on_change)
 
     def payer(self, person: Person, team: str | None, project: str | None, now: float) -> Scope:
@@ -46,7 +54,7 @@ class Ledger:
         return next((each.scope for each in limits if self._allowance(each) is not None), Scope("user", person.name))
 
     def balance(self, scope: Scope, now: float) -> Balance:
-        return self._holds[scope].balance(self._books[scope], self.allowance(scope, now), now)
+        return self._holds[scope].balance(self._books_of(scope), self.allowance(scope, now), now)
 
     def available(self, scope: Scope, now: float) -> int | None:
         """None where there is no budget, which costs nothing to find."""
@@ -54,10 +62,15 @@ class Ledger:
 
     def scopes(self) -> list[Scope]:
         """All that have been granted or charged anything."""
-        return [scope for scope, books in self._books.items() if books.ever_granted or any(books.charged.values())]
+        used = (key for key, books in self._books.items() if books.ever_granted or any(books.charged.values()))
+        return list(map(self._label, used))
+
+    def next_generation(self, kind: str, name: str) -> int:
+        """Return the generation for a new team or project: the first of that name with no grant and no use."""
+        return next(number for number in count(1) if (kind, identity_key(name, number)) not in self._mentioned)
 
     def grants_left(self, scope: Scope) -> int:
-        return self._books[scope].grants_left
+        return self._books_of(scope).grants_left
 
     def allowance(self, scope: Scope, now: float) -> int | None:
         """For a month. None where the scope has no budget."""
@@ -72,7 +85,7 @@ class Ledger:
         """A grant alone makes a budget, unless the limit has been lifted in so many words."""
         if limit.value is not None:
             return int(limit.value)
-        return 0 if self._books[limit.scope].ever_granted and not limit.source else None
+        return 0 if self._books_of(limit.scope).ever_granted and not limit.source else None
 
     async def grant(self, principal: Principal, scope: Scope, amount: int, note: str) -> None:
         """A negative amount takes back what is left of earlier grants."""
@@ -101,8 +114,8 @@ class Ledger:
     def repay_overdrafts(self, now: float) -> None:
         """Not left to the next charge: whoever owes more than a month's allowance can start nothing."""
         month = month_of(now)
-        for scope in [scope for scope, books in self._books.items() if books.grants_left < 0]:
-            if amount := self._books[scope].repayable(self.allowance(scope, now) or 0, month):
+        for scope in [self._label(key) for key, books in self._books.items() if books.grants_left < 0]:
+            if amount := self._books_of(scope).repayable(self.allowance(scope, now) or 0, month):
                 self._write(LedgerLine(0, now, month, *scope, from_allowance=amount, from_grants=-amount))
 
     def _on_change(self, before: Run | None, run: Run) -> None:
@@ -118,13 +131,32 @@ class Ledger:
                 self._charge(run.grant.payer, line, now)
 
     def _charge(self, payer: Scope, line: LedgerLine, now: float) -> None:
-        split = self._books[payer].split(self.allowance(payer, now), line.month, line.charged)
+        split = self._books_of(payer).split(self.allowance(payer, now), line.month, line.charged)
         self._write(replace(line, from_allowance=split[0], from_grants=split[1]))
 
     def _write(self, line: LedgerLine) -> None:
         self.last_id += 1
-        self._store.journal.put(replace(line, id=self.last_id))
+        key = self._directory.key
+        line = replace(
+            line,
+            id=self.last_id,
+            payer=key(line.payer_kind, line.payer),
+            user=line.user and key("user", line.user),
+            team=line.team and key("team", line.team),
+            project=line.project and key("project", line.project),
+        )
         self._add_up(line)
+        self._mention(line)
+        self._store.journal.put(line)
+
+    def _mention(self, line: LedgerLine | Heading) -> None:
+        self._mentioned.update(((line.payer_kind, line.payer), ("team", line.team), ("project", line.project)))
+
+    def _books_of(self, scope: Scope) -> Books:
+        return self._books[Scope(scope.kind, self._directory.key(*scope))]
+
+    def _label(self, key: Scope) -> Scope:
+        return Scope(key.kind, self._directory.label(*key))
 
     def _add_up(self, line: LedgerLine) -> None:
         books = self._books[Scope(line.payer_kind, line.payer)]

@@ -1,7 +1,8 @@
 """Keeps the limits, and shows each beside what is in use."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 
 from rota.control.audit import Audit
@@ -20,6 +21,8 @@ class Limits:
     def __init__(self, store: Store, directory: Directory, audit: Audit, shared: bool = False) -> None:
         self._sets: Collection[Scope, LimitSet] = Collection(store, LimitSet)
         self._directory, self._audit, self._shared = directory, audit, shared
+        self.on_change: list[Callable[[], None]] = []
+        directory.on_user_renamed.append(self._rename_user)
 
     def __iter__(self) -> Iterator[LimitSet]:
         return iter(self._sets.values())
@@ -48,10 +51,17 @@ class Limits:
             else:
                 settings.pop(key, None)
         self._sets.put(LimitSet(scope, settings, overrides))
+        for notify in self.on_change:
+            notify()
         await self._audit.record(principal, "limits set", scope, {**typed, "for": lasts and format_duration(lasts)})
 
     def forget(self, scope: Scope) -> None:
         self._sets.discard(scope)
+
+    def _rename_user(self, old: str, new: str) -> None:
+        if limits := self._sets.get(Scope("user", old)):
+            self._sets.discard(limits.scope)
+            self._sets.put(replace(limits, scope=Scope("user", new)))
 
     def of(self, person: Person) -> Iterator[Limit]:
         """Each of their own, then whichever their teams and projects have."""

@@ -1,7 +1,7 @@
 """What people ask about their limits, credits and use."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from rota.model.limits import HELD_KEYS, TOTAL, Scope
 from rota.model.people import Person, Principal
 from rota.policy.credits import Balance
 from rota.policy.limits import Limit
+from rota.store.browsing import Spender
 from rota.store.store import Store
 
 
@@ -44,6 +45,7 @@ class Reports:
         attachments: Attachments,
     ) -> None:
         self._attachments = attachments
+        self.storage_used: Callable[[Scope], int | None] = lambda _: None
         self._store, self._live, self._queue, self._directory = store, live, queue, directory
         self._pools, self._limits, self._ledger, self._idleness = pools, limits, ledger, idleness
 
@@ -81,7 +83,11 @@ class Reports:
         now, last_line = time.time(), self._ledger.last_id
         lines = self.running_lines(now)
         await self._store.journal.commit_if_possible()
-        totals = await self._store.usage(by, only, last_line)
+        keys = {column: self._directory.key(column, name) for column, name in only.items()}
+        totals = {
+            tuple(key and self._directory.label(column, key) for column, key in zip(by, row, strict=True)): used
+            for row, used in (await self._store.usage(by, keys, last_line)).items()
+        }
         for line in lines:
             if all(getattr(line, column) == value for column, value in only.items()):
                 key = tuple(getattr(line, column) for column in by)
@@ -90,6 +96,11 @@ class Reports:
         for column, name in () if totals else only.items():
             self._require_known(Scope(column, name))
         return totals
+
+    def labelled(self, spender: Spender) -> Spender:
+        """Put names in place of the ledger's keys."""
+        keys = zip(Spender._fields, spender, strict=True)
+        return Spender(*(key and self._directory.label(kind, key) for kind, key in keys))
 
     def running_lines(self, now: float) -> list[LedgerLine]:
         """What live attempts would be charged, were they to end now."""
@@ -111,6 +122,8 @@ class Reports:
             return Fraction(sum(ask.load(key) for ask in asks if limit.scope in ask.scopes))
         if key == "volume_size":
             return Fraction(sum(volume.size for volume in self._attachments.within(limit.scope)))
+        if key == "storage":
+            return None if (used := self.storage_used(limit.scope)) is None else Fraction(used)
         if key == "monthly_credits":
             balance = self._ledger.balance(limit.scope, time.time())
             return Fraction(balance.spent + balance.held)

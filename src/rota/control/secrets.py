@@ -3,11 +3,13 @@
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from rota.control.audit import Audit
 from rota.control.directory import Directory
 from rota.control.permissions import require_self
-from rota.model.errors import NotAllowed, NotFound, Refused, TooLarge, quoted
+from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, TooLarge, quoted
 from rota.model.limits import Scope
 from rota.model.people import Person, Principal
 from rota.model.requests import Grant, Request
@@ -24,6 +26,7 @@ class Secrets:
     def __init__(self, store: Store, vault: Vault, directory: Directory, audit: Audit) -> None:
         self._saved: Collection[tuple[str, str, str], Secret] = Collection(store, Secret)
         self._vault, self._directory, self._audit = vault, directory, audit
+        directory.on_user_renamed.append(self._rename_user)
 
     def listed(self, principal: Principal) -> list[Secret]:
         """The caller's and their teams', or everyone's for an admin."""
@@ -72,6 +75,15 @@ class Secrets:
             for secret in self.require(person, team, names)
         }
         return values | {NAMES_VARIABLE: ",".join(values)} if values else {}
+
+    def _rename_user(self, old: str, new: str) -> None:
+        """Seal each again, since a sealed value is bound to its owner's name."""
+        owner = Scope("user", new)
+        for secret in self._of(Scope("user", old)):
+            self._saved.discard(secret.key)
+            with suppress(RotaError):  # the key that sealed it is lost
+                value = self._vault.open(_label(secret.owner, secret.name), secret.sealed)
+                self._saved.put(replace(secret, owner=owner, sealed=self._vault.seal(_label(owner, secret.name), value)))
 
     def _find(self, person: Person, team: str | None, name: str) -> Secret:
         def of(kind: str, owner: str | None) -> Secret | None:

@@ -1,7 +1,9 @@
-"""Keeps each person's past use, which fair share and the responsive order go by."""
+"""Keeps each person's past use, which fair share and the responsive order go by. It is kept by `identity_key`."""
 
 import time
+from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 
 from rota.control.directory import Directory
 from rota.control.ledger import ended_attempt, lines_of
@@ -29,12 +31,20 @@ class Standings:
         if all(state.pool.order is Order.FIFO for state in self._pools):
             return Standing()
         teams = {team.name: team.weight for team in self._directory.teams.values()}
-        return self._history.standing(now, teams, {each.name: each.weight for each in self._directory.people.values()})
+        people = self._directory.people.values()
+        standing = self._history.standing(now, teams, {each.name: each.weight for each in people})
+        if all(each.generation == 1 for each in (*people, *self._directory.teams.values())):
+            return standing
+        label = cache(self._directory.label)
+        used = {(team and label("team", team), label("user", user)): it for (team, user), it in standing.used.items()}
+        return replace(standing, used=used, recent={label("user", user): it for user, it in standing.recent.items()})
 
     def _on_change(self, before: Run | None, run: Run) -> None:
         if attempt := ended_attempt(before, run):
             for line in lines_of(run, attempt, time.time()):
-                _record(self._history, line)
+                key = self._directory.key
+                keyed = replace(line, user=key("user", run.user), team=line.team and key("team", line.team))
+                _record(self._history, keyed)
 
 
 def history_until(store: Store, half_life: float, last_line: int) -> History:

@@ -157,7 +157,9 @@ class Terms:
 
     def owner(self, run: Run) -> Person:
         """Refuses if they are no longer a user."""
-        return self._directory.person(run.user)
+        if not (person := self._directory.people[run.owner]).active:
+            raise NotFound(f"There is no user {run.user} any more, so the runs that were theirs cannot start.")
+        return person
 
     def _team(self, person: Person, request: Request, state: PoolState) -> str | None:
         """The team that it names or its project has, or else the first of the person's that may use the pool."""

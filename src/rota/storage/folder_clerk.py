@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from rota.model.errors import BadInput, NotAllowed, NotFound, RotaError, Unavailable, quoted
+from rota.supervisor.folders import remove_tree
 
 _CHUNK = 1 << 20
 _KINDS = {errno.ENOENT: NotFound, errno.EACCES: NotAllowed, errno.EPERM: NotAllowed, errno.EROFS: NotAllowed}
@@ -68,7 +69,9 @@ class Clerk:
         if os.path.islink(place) or not os.path.isdir(place):
             os.unlink(place)
         elif recursive:
-            shutil.rmtree(place)
+            remove_tree(place)
+            if os.path.lexists(place):
+                os.rmdir(place)  # which says why it stays
         else:
             raise BadInput(f"{quoted(path)} is a folder. Add --recursive to remove it with all that is in it.")
 
