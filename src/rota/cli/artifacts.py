@@ -10,6 +10,7 @@ from rota.cli.questions import confirm_removal
 from rota.client.artifacts import chosen, fetch, remove
 from rota.client.calls import run_path
 from rota.client.transport import Transport
+from rota.model.errors import Refused
 from rota.model.words import counted, format_size, listed
 
 
@@ -20,8 +21,8 @@ def artifacts(parser: Parser) -> None:
     parser.add_argument("--to", metavar="FOLDER", help="fetch them there, in place of files of the same names")
     parser.json_flag()
     args, transport = parser.parse_mixed(), Transport()
-    found = chosen(transport, args.id, args.names)
-    if not found and not args.json:
+    found, omissions = chosen(transport, args.id, args.names)
+    if not found and not omissions and not args.json:
         note(f"Run {args.id} has no artifacts. They are the files that it writes in $ROTA_OUTPUTS.")
     elif args.to is None:
         print_listing(args.json, found, ["NAME", "SIZE", "MODIFIED"], _row)
@@ -35,6 +36,10 @@ def artifacts(parser: Parser) -> None:
         if args.json:
             print_json(paths)
         note(f"Fetched {counted(len(paths), 'file')}, {format_size(sum(each['size'] for each in found))}.")
+    for sentence in omissions:
+        note(plain(sentence))
+    if args.to is not None and args.names and not found:
+        raise Refused("Nothing that was named can be fetched.")
 
 
 def artifacts_remove(parser: Parser) -> None:

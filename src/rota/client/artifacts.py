@@ -1,36 +1,69 @@
 """Fetches and removes what a run left in its outputs folder."""
 
 import os
+import posixpath
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from rota.client.calls import history, run_path
 from rota.client.transport import Transport
+from rota.model import words
 from rota.model.errors import NotFound, RotaError, quoted
 from rota.model.workspaces import artifact_parts
 
 
-def chosen(transport: Transport, run: str, names: Sequence[str]) -> list[dict[str, Any]]:
-    """The files that have those names or are in those folders. With no names, all.
+class Listing(NamedTuple):
+    files: list[dict[str, Any]]  # sorted by name; an array's by task first
+    omissions: list[str]  # a sentence on each kind of thing that cannot be fetched
+
+
+def chosen(transport: Transport, run: str, names: Sequence[str]) -> Listing:
+    """List the files that have those names or are in those folders. With no names, all.
 
     An array's are those of its tasks that have ended, each with its `task`.
     """
-    found: list[dict[str, Any]]
-    if (whole := transport.get(run_path(run)))["array"]:
-        tasks = sorted(_ended_tasks(transport, whole), key=itemgetter("array_index"))
-        labels = (f"{whole['id']}_{task['array_index']}" for task in tasks)
-        found = [each | {"task": task} for task in labels for each in transport.get(run_path(task, "/artifacts"))]
-    else:
-        found = transport.get(run_path(run, "/artifacts"))
-    folders = tuple(f"{name.removeprefix('./').rstrip('/')}/" for name in names)
-    for name, folder in zip(names, folders, strict=True):
-        if not any(f"{each['name']}/".startswith(folder) for each in found):
-            raise NotFound(f"Run {run} has no artifact {quoted(name)}. `rota artifacts {run}` lists them.")
-    return [each for each in found if not names or f"{each['name']}/".startswith(folders)]
+    whole = transport.get(run_path(run))
+    runs = sorted(_ended_tasks(transport, whole), key=itemgetter("array_index")) if whole["array"] else [whole]
+    paths = {name.removeprefix("./").rstrip("/"): name for name in names}
+    found: list[dict[str, Any]] = []
+    omissions, seen = [], set()
+    for each in runs:
+        task = {"task": f"{whole['id']}_{each['array_index']}"} if whole["array"] else {}
+        by_name: dict[str, dict[str, Any]] = {}
+        for path in paths or [""]:
+            query = {"path": quote(path, errors="surrogateescape"), "left_out": True}
+            if entries := transport.get(run_path(each["id"], "/artifacts"), **query):
+                seen.add(path)
+            by_name.update((entry["name"], entry | task) for entry in entries)
+        found += (by_name[name] for name in sorted(by_name))
+        if lack := re.search(r"Not all of its artifacts came back.*", each["reason"] or ""):
+            omissions.append(f"Run {task.get('task', run)}: {lack[0]}")
+    if missing := [name for path, name in paths.items() if path not in seen]:
+        advice = omissions[0] if omissions else f"`rota artifacts {run}` lists them."
+        raise NotFound(f"Run {run} has no artifact {quoted(missing[0])}. {advice}")
+    return Listing([each for each in found if "left_out" not in each], [*omissions, *_left_out(found)])
+
+
+def listed(transport: Transport, run: str) -> list[dict[str, Any]]:
+    """List one run's files for a program, with a warning of any that cannot be fetched."""
+    found = transport.get(run_path(run, "/artifacts"), left_out=True)
+    for sentence in _left_out(found):
+        warnings.warn(f"Run {run}: {sentence}", stacklevel=3)
+    return sorted((each for each in found if "left_out" not in each), key=itemgetter("name"))
+
+
+def _left_out(found: list[dict[str, Any]]) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for each in found:
+        if reason := each.get("left_out"):
+            by_reason.setdefault(reason, []).append(quoted(posixpath.join(each.get("task", ""), each["name"])))
+    for reason, names in by_reason.items():
+        yield f"Left out, as {reason}: {words.listed(names, 10)}."
 
 
 def read(transport: Transport, run: str, name: str) -> Iterator[bytes]:

@@ -52,7 +52,7 @@ class Keyring:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _path(self, member: Member) -> Path:
-        return self._folder / f"key-{member.local.uid}"
+        return self._folder / f"key-{member.local.uid}{member.local.suffix}"
 
     def _write(self, path: Path, data: bytes, mode: int = 0o644) -> None:
         if mode == 0o644 and path.exists() and path.read_bytes() == data:

@@ -31,11 +31,11 @@ async def own_account(person: Person) -> Account | None:
 
 
 async def account_for_files(person: Person) -> Account | None:
-    """Return an account by which to find the files of someone who may have been removed, or have no account any more."""
+    """Return an account by which to find a person's files, even if they were removed or have no account any more."""
     if person.uid is None:
         return None
     found = await own_account(replace(person, membership=Membership.ADDED))
-    return found or Account(person.account or person.name, person.uid, person.uid, (), "/", "/bin/sh", person.suffix)
+    return found or Account(person.account or person.name, person.uid, person.uid, (), "/", "", person.suffix, True)
 
 
 def in_any(account: Account, groups: Sequence[str]) -> bool | None:

@@ -2,8 +2,9 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Any, cast
 
-from rota.control.accounts import own_account
+from rota.control.accounts import account_for_files
 from rota.control.arrays import Arrays
 from rota.control.audit import Audit
 from rota.control.directory import Directory
@@ -13,20 +14,40 @@ from rota.model.dependencies import RunRef
 from rota.model.errors import NotFound, Refused, quoted
 from rota.model.people import Account, Principal
 from rota.model.runs import Run
-from rota.model.workspaces import Artifact
+from rota.model.workspaces import Artifact, artifact_parts
 
 
 class Artifacts:
     def __init__(self, arrays: Arrays, directory: Directory, pools: Pools, audit: Audit) -> None:
         self._arrays, self._directory, self._pools, self._audit = arrays, directory, pools, audit
 
-    async def listed(self, principal: Principal, ref: RunRef) -> list[Artifact]:
+    async def pages(self, principal: Principal, ref: RunRef, path: str = "") -> AsyncGenerator[list[Artifact], None]:
+        """List a run's outputs, or one file or folder of them, with what cannot be fetched. Each page is sorted.
+
+        The first page is read before this returns, so that a refusal comes before any byte.
+        """
         run, account = await self._own(principal, ref)
-        if not run.attempts:
-            return []
-        with asking(run.grant.pool):
-            found = await self._pools.keeping_logs_of(run.grant.pool).storage.artifacts(run.id, account)
-        return sorted(found, key=lambda artifact: artifact.name)
+        pool, parts = run.grant.pool, artifact_parts(path) if path else []
+        found = cast(Any, self._pools.keeping_logs_of(pool).storage).artifact_pages(run.id, account, parts)
+        with asking(pool):
+            first = await anext(found, None) if run.attempts else None
+
+        async def whole() -> AsyncGenerator[list[Artifact], None]:
+            async with aclosing(found):
+                page = first
+                while page:
+                    yield sorted(page, key=lambda artifact: artifact.name)
+                    with asking(pool):
+                        page = await anext(found, None)
+
+        return whole()
+
+    async def listed(self, principal: Principal, ref: RunRef) -> list[Artifact]:
+        return [each async for page in await self.pages(principal, ref) for each in page if not each.left_out]
+
+    async def first_page(self, principal: Principal, ref: RunRef) -> list[Artifact]:
+        async with aclosing(await self.pages(principal, ref)) as pages:
+            return await anext(pages, [])
 
     async def read(self, principal: Principal, ref: RunRef, name: str) -> AsyncGenerator[bytes, None]:
         """Its first piece is read before this returns, so that a refusal comes before any byte."""
@@ -68,6 +89,6 @@ class Artifacts:
         if run.request.array:
             first = f"{run.id}_{run.request.array.indices.first}"
             raise Refused(f"Run {run.id} is an array, and each task has its own outputs. Name one, as in {first}.")
-        if not (account := await own_account(self._directory.people[run.owner])):
+        if not (account := await account_for_files(self._directory.people[run.owner])):
             raise Refused(f"The Unix account of {run.user}, whose files they are, cannot be found.")
         return run, account

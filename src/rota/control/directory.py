@@ -55,9 +55,10 @@ class Directory:
         return person
 
     def rename(self, person: Person, name: str) -> Person:
-        """Give another name to someone who has no live run, and move all that is kept under their name."""
+        """Give another name to a removed user who has no live run, and move all that is kept under their name."""
         del self._ids[person.name]
-        renamed = self.put(replace(person, name=name))
+        gone = Membership.REMOVED if person.membership is Membership.DELETED else person.membership
+        renamed = self.put(replace(person, name=name, membership=gone))
         for move in self.on_user_renamed:
             move(person.name, name)
         return renamed
@@ -91,7 +92,7 @@ class Directory:
     def with_uid(self, uid: int, account: str | None = None) -> Person | None:
         """Where there have been several, the one who holds it, or else the latest."""
         found = [each for each in self.people.values() if each.uid == uid and account in (None, each.account)]
-        return max(found, key=lambda person: (person.active, person.holds_uid, person.id), default=None)
+        return max(found, key=lambda person: (person.active, person.holds_uid, person.admin, person.id), default=None)
 
     def person(self, name: str, *, past: bool = False) -> Person:
         """With `past`, also one who has been removed."""
@@ -114,6 +115,11 @@ class Directory:
 
     def project(self, name: str) -> Project:
         return _named("project", self.projects, name)
+
+    def listed(self) -> list[Person]:
+        """Return the users by name, with those whose Unix account was deleted and whom no admin has removed yet."""
+        shown = (each for each in self.people.values() if each.active or each.membership is Membership.DELETED)
+        return sorted(shown, key=lambda person: person.name)
 
     def members(self, team: str) -> list[Person]:
         return [person for person in self.people.values() if person.active and team in person.teams]

@@ -1,7 +1,7 @@
 """Keeps the limits, and shows each beside what is in use."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 
@@ -21,7 +21,6 @@ class Limits:
     def __init__(self, store: Store, directory: Directory, audit: Audit, shared: bool = False) -> None:
         self._sets: Collection[Scope, LimitSet] = Collection(store, LimitSet)
         self._directory, self._audit, self._shared = directory, audit, shared
-        self.on_change: list[Callable[[], None]] = []
         directory.on_user_renamed.append(self._rename_user)
 
     def __iter__(self) -> Iterator[LimitSet]:
@@ -51,8 +50,6 @@ class Limits:
             else:
                 settings.pop(key, None)
         self._sets.put(LimitSet(scope, settings, overrides))
-        for notify in self.on_change:
-            notify()
         await self._audit.record(principal, "limits set", scope, {**typed, "for": lasts and format_duration(lasts)})
 
     def forget(self, scope: Scope) -> None:

@@ -33,7 +33,7 @@ class Standings:
         teams = {team.name: team.weight for team in self._directory.teams.values()}
         people = self._directory.people.values()
         standing = self._history.standing(now, teams, {each.name: each.weight for each in people})
-        if all(each.generation == 1 for each in (*people, *self._directory.teams.values())):
+        if {each.generation for each in people} | {each.generation for each in self._directory.teams.values()} == {1}:
             return standing
         label = cache(self._directory.label)
         used = {(team and label("team", team), label("user", user)): it for (team, user), it in standing.used.items()}

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from rota.engines.links import last_words
-from rota.engines.parcels import remove_tree
 from rota.engines.protocol import Rejected
 from rota.model.people import Account
 from rota.model.workspaces import Artifact
+from rota.storage import removals
 from rota.storage.artifacts import Artifacts
 from rota.supervisor.pods.artifacts import ARCHIVE, LEFT_OUT
 from rota.supervisor.spool import Spool
@@ -22,7 +22,10 @@ class CopiedArtifacts:
         self._artifacts = Artifacts(home)
 
     async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
-        return await self._artifacts.listed(run, account.uid)
+        return []
+
+    def artifact_pages(self, run: int, account: Account, parts: list[str]) -> AsyncGenerator[list[Artifact], None]:
+        return self._artifacts.pages(run, account.uid, parts)
 
     def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
         return self._artifacts.read(run, account.uid, name)
@@ -33,9 +36,8 @@ class CopiedArtifacts:
 
 
 async def discard_artifacts(artifacts: Artifacts, run: int, uid: int) -> None:
-    for folder in artifacts.folders(run, uid):
-        with suppress(RecursionError):
-            await asyncio.to_thread(remove_tree, folder)
+    for folder in await asyncio.to_thread(artifacts.anywhere, run, uid):
+        await removals.remove(folder)
         if folder.exists():
             raise Rejected(f"Some of its files could not be removed. They are in {folder} on the server.")
 

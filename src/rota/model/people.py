@@ -18,6 +18,7 @@ class Account:
     home: str
     shell: str
     suffix: str = ""  # for folders that are named by uid or account name, where someone else had either before
+    gone: bool = False  # it was deleted, and stands only for its files: nothing may run as it
 
 
 class Membership(StrEnum):

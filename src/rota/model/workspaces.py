@@ -1,7 +1,7 @@
 """The folders that every run has, and the variables that name them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rota.model.buckets import inner_path
@@ -12,7 +12,7 @@ from rota.model.mounts import TEAM, WORKSPACE, MountKind, absolute_path
 OUTPUTS, SCRATCH = "/outputs", "/scratch"  # in a container on the server's machine
 VARIABLES = {WORKSPACE: "ROTA_WORKSPACE", TEAM: "ROTA_TEAM_WORKSPACE", OUTPUTS: "ROTA_OUTPUTS", SCRATCH: "ROTA_SCRATCH"}
 
-MAX_ARTIFACTS = 100_000  # that are listed, for one run
+NOT_A_FILE = "a link or a special file"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ class Artifact:
     name: str  # its path from there
     size: int
     modified: float
-    left_out: str = ""  # why it cannot be fetched, as in "a symbolic link"
+    left_out: str = ""  # why it cannot be fetched, as in NOT_A_FILE
 
 
 def artifact_parts(name: str) -> list[str]:
@@ -64,6 +64,14 @@ def artifact_parts(name: str) -> list[str]:
     if any(part in ("", ".", "..") for part in parts) or "\0" in name:
         raise BadInput(f"{quoted(name)} is not an artifact's name, which is a path inside the run's outputs.")
     return parts
+
+
+def files_note(kept: Sequence[object], placed: Workspace | None) -> str:
+    """Say where the files of a removed user, team or project are. It is empty if there were none."""
+    sentences = [f"The files are set aside in {' and '.join(map(str, kept))}, for root alone."] if kept else []
+    if placed:
+        sentences.append(f"The workspace in {placed.source} stays as it is.")
+    return " ".join(sentences)
 
 
 def project_folder(store: str, project: str | None) -> str:

@@ -1,7 +1,9 @@
 """Runs' outputs on the server's disk.
 
-artifacts/UID/RUN          of a run on this machine, which writes there
-artifacts/copies/UID/RUN   as a pod sent them
+artifacts/UID/RUN                       of a run on this machine, which writes there
+artifacts/copies/UID/RUN                as a pod sent them
+artifacts/removed/NAME-ID/RUN           the same two, of a person who no longer holds that uid
+artifacts/removed/NAME-ID/copies/RUN
 
 The first is its owner's to arrange. So the server follows no link in it, and reads only what that owner owns.
 """
@@ -12,7 +14,7 @@ import os
 import shutil
 import stat
 import tarfile
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Generator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -20,10 +22,14 @@ from typing import BinaryIO
 
 from rota.model.errors import BadInput
 from rota.model.people import Account
-from rota.model.workspaces import MAX_ARTIFACTS, Artifact, artifact_parts
+from rota.model.workspaces import NOT_A_FILE, Artifact, artifact_parts
 from rota.parcels.entries import CHUNK
 from rota.parcels.members import members
 from rota.storage import gates
+from rota.storage.set_aside import make_closed, move_aside
+from rota.storage.walking import LONGEST_PATH, open_below, walk
+
+_PAGE = 1000  # files
 
 
 class Artifacts:
@@ -45,20 +51,28 @@ class Artifacts:
         """Adds the files of a tar that is not trusted. Raises OSError."""
         try:
             with archive.open("rb") as packed:
-                for tar, member in islice(members(packed), MAX_ARTIFACTS):
-                    if member.isreg() and (contents := tar.extractfile(member)):
+                for tar, member in members(packed):
+                    tar.members.clear()  # type: ignore[attr-defined]  # or it keeps every header in memory
+                    if member.isreg() or member.isfifo():
                         path = self._copied(run, uid).joinpath(*artifact_parts(member.name))
-                        gates.make_passage(self._top).joinpath("copies").mkdir(0o700, exist_ok=True)
+                        make_closed(gates.make_passage(self._top) / "copies")
                         path.parent.mkdir(parents=True, exist_ok=True)
-                        with (draft := archive.with_suffix(".file")).open("wb") as file:
-                            shutil.copyfileobj(contents, file, CHUNK)
+                        (draft := archive.with_suffix(".file")).unlink(missing_ok=True)
+                        if contents := tar.extractfile(member):
+                            with draft.open("wb") as file:
+                                shutil.copyfileobj(contents, file, CHUNK)
+                        else:
+                            os.mkfifo(draft, 0)  # stands for a link or a special file, so that lists can name it
                         os.utime(draft, (member.mtime, member.mtime))
                         draft.replace(path)
-        except (tarfile.TarError, BadInput, ValueError, OverflowError) as error:
+        except (tarfile.TarError, BadInput, ValueError, OverflowError, RecursionError) as error:
             raise OSError(errno.EINVAL, "their archive is damaged") from error
 
-    async def listed(self, run: int, uid: int) -> list[Artifact]:
-        return await asyncio.to_thread(lambda: list(islice(_files(self._folder(run, uid)), MAX_ARTIFACTS)))
+    async def pages(self, run: int, uid: int, parts: list[str]) -> AsyncGenerator[list[Artifact], None]:
+        """List what is at a path in a run's outputs, a page at a time and in no fixed order."""
+        entries = _entries(await asyncio.to_thread(self._folder, run, uid), parts)
+        while page := await asyncio.to_thread(list, islice(entries, _PAGE)):
+            yield page
 
     async def read(self, run: int, uid: int, name: str) -> AsyncGenerator[bytes, None]:
         """Raises OSError."""
@@ -70,8 +84,39 @@ class Artifacts:
         """Those that it has."""
         return [folder for folder in (self._written(run, uid), self._copied(run, uid)) if folder.exists()]
 
+    def anywhere(self, run: int, uid: int) -> list[Path]:
+        """Return a run's folders, even if they have been set aside. A pod's copy comes last."""
+        removed = self._top / "removed"
+        return self.folders(run, uid) or [*removed.glob(f"*/{run}"), *removed.glob(f"*/copies/{run}")]
+
+    def uids(self) -> list[int]:
+        names = (path.name for pattern in ("*", "copies/*") for path in self._top.glob(pattern))
+        return [int(name) for name in names if name.isdecimal()]
+
+    def labels(self) -> list[str]:
+        return [path.name for path in self._top.glob("removed/*")]
+
+    def kept(self, label: str) -> list[Path]:
+        return list(filter(Path.exists, [self._top / "removed" / label]))
+
+    def set_aside(self, uid: int, label: str) -> None:
+        """Move all of a uid's outputs to where only root can reach them."""
+        written, copies = self._top / str(uid), self._top / "copies" / str(uid)
+        if written.exists() or copies.exists():
+            kept = make_closed(self._top / "removed") / label
+            kept = move_aside(written, kept) or kept
+            if copies.exists():
+                move_aside(copies, make_closed(kept) / "copies")
+
+    def bring_back(self, label: str, uid: int) -> None:
+        kept = self._top / "removed" / label
+        if (kept / "copies").exists():
+            _move_runs(kept / "copies", make_closed(make_closed(self._top / "copies") / str(uid)))
+        if kept.exists():
+            _move_runs(kept, gates.make_passage(self._top / str(uid)))
+
     def _folder(self, run: int, uid: int) -> Path:
-        return copied if (copied := self._copied(run, uid)).exists() else self._written(run, uid)
+        return (self.anywhere(run, uid) or [self._written(run, uid)])[-1]
 
     def _written(self, run: int, uid: int) -> Path:
         return self._top / str(uid) / str(run)
@@ -80,30 +125,49 @@ class Artifacts:
         return self._top / "copies" / str(uid) / str(run)
 
 
-def _files(top: Path) -> Iterator[Artifact]:
-    with suppress(FileNotFoundError, RecursionError):
-        owner = top.stat().st_uid
-        for folder, _, names, fd in os.fwalk(top):
-            for name in names:
-                with suppress(FileNotFoundError):
-                    found = os.stat(name, dir_fd=fd, follow_symlinks=False)
-                    if _is_artifact(found, owner):
-                        yield Artifact(os.path.relpath(f"{folder}/{name}", top), found.st_size, found.st_mtime)
+def _move_runs(source: Path, destination: Path) -> None:
+    for folder in list(source.iterdir()):
+        folder.rename(destination / folder.name)
+    source.rmdir()
 
 
-def _open(top: Path, name: str) -> BinaryIO:
-    fd = os.open(top, os.O_PATH)
+def _entries(top: Path, parts: list[str]) -> Generator[Artifact, None, None]:
+    """Yield what is at a path in an outputs folder: one file, or all that is below a folder."""
     try:
-        owner = os.fstat(fd).st_uid
-        for part in artifact_parts(name):
-            above, fd = fd, os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=fd)
-            os.close(above)
-        if not _is_artifact(os.fstat(fd), owner):
-            raise FileNotFoundError(errno.ENOENT, "It is not a file of the run's")
-        return open(f"/proc/self/fd/{fd}", "rb")
+        owner, fd = top.stat().st_uid, open_below(top, parts)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    try:
+        if not stat.S_ISDIR((about := os.fstat(fd)).st_mode):
+            yield _artifact("/".join(parts), about, owner)
+            return
+        prefix = "".join(f"{part}/" for part in parts)
+        for found in walk(f"/proc/self/fd/{fd}/."):
+            with suppress(FileNotFoundError):
+                if not found.is_folder or len(found.path) >= LONGEST_PATH:
+                    yield _artifact(prefix + found.path, os.lstat(found.name, dir_fd=found.parent), owner)
+                elif not os.access(found.name, os.R_OK | os.X_OK, dir_fd=found.parent):
+                    yield Artifact(prefix + found.path, 0, 0, "a folder that cannot be read")
     finally:
         os.close(fd)
 
 
-def _is_artifact(found: os.stat_result, owner: int) -> bool:
-    return stat.S_ISREG(found.st_mode) and found.st_uid == owner
+def _artifact(name: str, about: os.stat_result, owner: int) -> Artifact:
+    left_out = ""
+    if stat.S_ISDIR(about.st_mode):
+        left_out = "a folder whose path is too long"
+    elif not stat.S_ISREG(about.st_mode):
+        left_out = NOT_A_FILE
+    elif about.st_uid != owner:
+        left_out = "another user's file"
+    return Artifact(name, 0, 0, left_out) if left_out else Artifact(name, about.st_size, about.st_mtime)
+
+
+def _open(top: Path, name: str) -> BinaryIO:
+    owner, fd = top.stat().st_uid, open_below(top, artifact_parts(name))
+    try:
+        if _artifact(name, os.fstat(fd), owner).left_out:
+            raise FileNotFoundError(errno.ENOENT, "It is not a file of the run's")
+        return open(f"/proc/self/fd/{fd}", "rb")
+    finally:
+        os.close(fd)

@@ -1,4 +1,7 @@
-"""Walks a folder tree that its users can change meanwhile, safely for root: by descriptors, following no link."""
+"""Walks a folder tree that its users can change meanwhile, safely for root: by descriptors, following no link.
+
+`supervisor.folders.walk` is for removing and measuring: it gives no paths, and stops where a folder was moved.
+"""
 
 import os
 from collections.abc import Generator, Iterator

@@ -19,13 +19,15 @@ import threading
 import time
 from base64 import b64decode, b64encode
 from contextlib import suppress
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 GREETING = b"rota-liaison\n"
 
 _answering = threading.Lock()
 _programs: set[subprocess.Popen[bytes]] = set()
 _calls: dict[int, socket.socket] = {}
+_walks: dict[int, Iterator[dict[str, object]]] = {}
+_MOST_WALKS = 64
 _call_numbers = itertools.count()
 _CALL_PATIENCE = 20  # at a time, since the server gives up on a request that takes long
 
@@ -130,16 +132,41 @@ def names(folder: str) -> list[str]:
     return []
 
 
-def walk(top: str, most: int) -> list[dict[str, object]]:
-    """The plain files, however deep, by their paths from `top`."""
-    found: list[dict[str, object]] = []
-    for folder, _, within in os.walk(top):
-        for path in (os.path.join(folder, name) for name in within[: most - len(found)]):
-            with suppress(FileNotFoundError):
-                if stat.S_ISREG((about := os.lstat(path)).st_mode):
-                    name = os.path.relpath(path, top)
-                    found.append({"name": name, "size": about.st_size, "modified": about.st_mtime})
-    return found
+def walk(top: str, path: str) -> int:
+    """Begin to list a file, or all below a folder, by paths from `top`. Return the number to give to `walk_on`."""
+    for abandoned in sorted(_walks)[:-_MOST_WALKS]:
+        _walks.pop(abandoned, None)
+    number = next(_call_numbers)
+    _walks[number] = _below(top, path)
+    return number
+
+
+def walk_on(number: int) -> list[dict[str, object]]:
+    """Return the next page, which is empty at the end."""
+    page = list(itertools.islice(_walks[number], 2000))
+    if not page:
+        del _walks[number]
+    return page
+
+
+def _below(top: str, path: str) -> Iterator[dict[str, object]]:
+    waiting = [path]
+    while waiting:
+        name, left_out = waiting.pop(), ""
+        try:
+            about = os.lstat(os.path.join(top, name))
+            if stat.S_ISDIR(about.st_mode):
+                waiting += [os.path.join(name, each) for each in os.listdir(os.path.join(top, name))]
+            elif stat.S_ISREG(about.st_mode):
+                yield {"name": name, "size": about.st_size, "modified": about.st_mtime}
+            else:
+                left_out = "a link or a special file"
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            left_out = f"unreadable ({error.strerror})"
+        if left_out:
+            yield {"name": name or ".", "size": 0, "modified": 0, "left_out": left_out}
 
 
 def take(folder: str, seconds: float) -> list[str]:
@@ -159,7 +186,11 @@ def vanishes(path: str, seconds: float) -> bool:
 
 def remove(folders: list[str]) -> None:
     for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(RecursionError):
+            shutil.rmtree(folder, ignore_errors=True)
+        if os.path.isdir(folder) and not os.path.islink(folder):  # it is very deep, or parts of it are read-only
+            for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+                subprocess.run([*command, "--", folder], input=b"", capture_output=True, check=False)
 
 
 def dial(host: str, port: int) -> int:
@@ -210,6 +241,7 @@ _OPS: list[Callable[..., object]] = [
     claim,
     names,
     walk,
+    walk_on,
     take,
     vanishes,
     remove,

@@ -93,7 +93,7 @@ async def _of_one(visit: Visit, run: Run, own: bool) -> dict[str, object]:
                 reported = await control.metrics.of(visit.principal, ref, _POINTS)
                 found |= {"reported": reported, "metric_charts": results.metric_charts(reported)}
                 if run.state.ended or not is_refresh(visit.request):  # each look may be a call to a cluster
-                    found["artifacts"] = await control.artifacts.listed(visit.principal, ref)
+                    found["artifacts"] = await control.artifacts.first_page(visit.principal, ref)
     return found
 
 

@@ -38,7 +38,7 @@ class SlurmEngine:
     def __init__(self, home: Path, pool: Pool) -> None:
         self.home, self.settings, self._name = home, read_settings(pool), pool.name
         self._folder = home / "pools" / pool.name
-        self._clerks: dict[int, Clerk] = {}
+        self._clerks: dict[tuple[int, str], Clerk] = {}
         self._contact: Clerk | None = None
         self._jobs: dict[AttemptId, Job] = {}
         self._events: asyncio.Queue[Report | Inventory | Unreachable] = asyncio.Queue()
@@ -191,7 +191,7 @@ class SlurmEngine:
         if not ((job := self._jobs.get(attempt)) and job.outcome):
             return
         spooled.release(self.home, attempt, job.mirror.copy)
-        self._clerks[job.record.account.uid].drop(self._jobs.pop(attempt))
+        self._clerk(job.record.account).drop(self._jobs.pop(attempt))
 
     async def checks(self) -> Sequence[Check]:
         nodes, where = counted(len((await self.inventory()).nodes), "node"), self.settings.host or "this machine"
@@ -224,15 +224,17 @@ class SlurmEngine:
         return job
 
     def _clerk(self, account: Account) -> Clerk:
-        if account.uid not in self._clerks:
+        if (key := (account.uid, account.suffix)) not in self._clerks:  # a uid's next holder has a login of their own
             login = Login(self.home, self._name, account, self.settings.host, self.settings.python)
-            self._clerks[account.uid] = Clerk(self, login)
-        return self._clerks[account.uid]
+            self._clerks[key] = Clerk(self, login)
+        return self._clerks[key]
 
     async def _clerk_for(self, owner: Account) -> Clerk:
         return await self._contact_clerk() if self.settings.user else self._clerk(owner)
 
     async def _cluster_of(self, owner: Account) -> Cluster:
+        if owner.gone and not self.settings.user:
+            raise Rejected(f"Only the deleted account {owner.name} could reach them. Ask the cluster's admin.")
         return await (await self._clerk_for(owner)).cluster()
 
     async def _contact_clerk(self) -> Clerk:

@@ -9,7 +9,7 @@ from rota.model.mounts import MountKind
 from rota.model.people import Account
 from rota.model.requests import Request
 from rota.model.volumes import Backing, Volume
-from rota.model.workspaces import MAX_ARTIFACTS, Artifact, artifact_parts
+from rota.model.workspaces import Artifact, artifact_parts
 
 
 class SlurmStorage:
@@ -43,8 +43,16 @@ class SlurmStorage:
         await _remove(cluster, _folder(cluster, volume))
 
     async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
+        return []
+
+    async def artifact_pages(
+        self, run: int, account: Account, parts: list[str]
+    ) -> AsyncGenerator[list[Artifact], None]:
         cluster = await self._cluster_of(account)
-        return await cluster.link.call(list[Artifact], "walk", top=cluster.outputs(run), most=MAX_ARTIFACTS)
+        number: int = await cluster.link.call(int, "walk", top=cluster.outputs(run), path="/".join(parts))
+        page: list[Artifact]
+        while page := await cluster.link.call(list[Artifact], "walk_on", number=number):
+            yield page
 
     async def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
         cluster, offset = await self._cluster_of(account), 0

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import stat
 from contextlib import suppress
-from typing import Iterator
 
 from rota.supervisor.pods import OUTPUTS, SCRATCH
 from rota.supervisor.spool import Spool
 
 ARCHIVE, LEFT_OUT = "artifacts.tar", "artifacts.left"  # the second has a sentence, if not all are in the first
 
-_MOST_BYTES, _MOST_FILES = 4 << 30, 100_000  # the attempt holds its slots until they are sent
+_MOST_BYTES, _MOST_FILES = 4 << 30, 1_000_000  # the attempt holds its slots until they are sent
 
 
 def make_folders() -> None:
@@ -21,20 +20,30 @@ def make_folders() -> None:
 
 
 def pack(spool: Spool, most_bytes: int = _MOST_BYTES) -> None:
-    """The smallest first."""
-    if not (files := sorted(_files())):
+    """Pack the smallest first. A link or a special file goes as an empty FIFO, so that the server can name it."""
+    files, unreadable = _files()
+    if not files and not unreadable:
         return
     import tarfile
 
     room, packed = most_bytes, 0
     try:
         with tarfile.open(draft := spool.file(f"{ARCHIVE}.part"), "w", dereference=True, encoding="utf-8") as tar:
-            for size, path in files[:_MOST_FILES]:
-                if (room := room - size) >= 0 and os.access(path, os.R_OK):
-                    tar.add(path, os.path.relpath(path, OUTPUTS))
-                    packed += 1
+            for size, name, regular in sorted(files)[:_MOST_FILES]:
+                if not regular:
+                    stand_in = tarfile.TarInfo(name)
+                    stand_in.type = tarfile.FIFOTYPE
+                    tar.addfile(stand_in)
+                elif (room := room - size) >= 0 and os.access(path := os.path.join(OUTPUTS, name), os.R_OK):
+                    tar.add(path, name)
+                else:
+                    continue
+                tar.members.clear()  # type: ignore[attr-defined]  # or it keeps every header in memory
+                packed += 1
         os.rename(draft, spool.file(ARCHIVE))
-        lack = f"{len(files) - packed:,} are unreadable, or past the first 4G" if packed < len(files) else ""
+        limit = "million" if len(files) > _MOST_FILES else "4G"
+        left = len(files) + unreadable - packed
+        lack = f"{left:,} are unreadable, or past the first {limit}" if left else ""
     except OSError as error:
         with suppress(OSError):
             os.unlink(spool.file(f"{ARCHIVE}.part"))
@@ -43,9 +52,18 @@ def pack(spool: Spool, most_bytes: int = _MOST_BYTES) -> None:
         spool.write(LEFT_OUT, lack.encode())
 
 
-def _files() -> Iterator[tuple[int, str]]:
-    for folder, _, names in os.walk(OUTPUTS):
-        for path in (os.path.join(folder, name) for name in names):
-            with suppress(OSError):
-                if stat.S_ISREG((found := os.lstat(path)).st_mode):
-                    yield found.st_size, path
+def _files() -> tuple[list[tuple[int, str, bool]], int]:
+    """Return each file's size, name and whether it is a regular one, and how many paths cannot be read."""
+    files, unreadable, waiting = [], 0, [""]
+    while waiting:
+        path = os.path.join(OUTPUTS, name := waiting.pop())
+        try:
+            if stat.S_ISDIR((found := os.lstat(path)).st_mode):
+                waiting += [os.path.join(name, each) for each in os.listdir(path)]
+            else:
+                files.append((found.st_size, name, stat.S_ISREG(found.st_mode)))
+        except FileNotFoundError:
+            pass
+        except OSError:
+            unreadable += 1
+    return files, unreadable
