@@ -53,7 +53,7 @@ class Activity:
                 cpu_seconds=round(self._job.cpu_seconds + sum(map(_cpu_seconds, pids)), 3),
                 io_bytes=self._io,
                 keystrokes=self._keystrokes,
-                memory=tree.resident_memory(pids),
+                memory=self._job.memory_now(pids),
                 gpu_open=os.path.exists(f"{_GPU_FILES}ctl") and any(map(_has_gpu_open, pids)),
                 # Slurm's steps, and those on other nodes, are not below this process.
                 partial=len(self._spec.nodes) != 1 and "srun" in map(tree.command, pids),

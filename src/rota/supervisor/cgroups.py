@@ -110,6 +110,15 @@ class Cgroup:
         return (part for part in self._parts if controller in part.controllers)
 
 
+def of_slurm_script(memberships: str, top: str = "/sys/fs/cgroup") -> Cgroup:
+    """Return the memory cgroup that Slurm made for a batch script, given the script's /proc/self/cgroup."""
+    for _, controllers, path in (line.split(":", 2) for line in memberships.splitlines() if "/step_batch" in line):
+        version, folder = (1, f"{top}/{controllers}{path}") if controllers else (2, f"{top}{path}")
+        if os.path.exists(f"{folder}/memory.stat"):
+            return Cgroup([Hierarchy(folder, version, ["memory"])], "")
+    return Cgroup([], "")
+
+
 def _counts(cgroup: str, name: str) -> Counter[str]:
     """Read a file that has a name and a number on each line."""
     words = read(cgroup, name).split()

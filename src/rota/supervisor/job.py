@@ -10,6 +10,7 @@ from typing import Callable, Collection, Iterator, NamedTuple
 
 from rota.supervisor import container, tree
 from rota.supervisor.cgroups import Cgroup
+from rota.supervisor.entrance.listeners import members
 from rota.supervisor.memory import CgroupPeak, ProcessPeak
 from rota.supervisor.namespaces import Namespaces
 from rota.supervisor.reactor import Reactor
@@ -123,13 +124,30 @@ class Job:
         pids, limit, shared = self.pids(), self._spec.memory or 0, self.namespaces.shared_memory_used()
         return tree.resident_memory(pids) + shared > limit and tree.private_memory(pids, shared) > limit
 
+    def memory_now(self, pids: list[int]) -> int:
+        """Return what the job's processes and its /dev/shm hold. Without a cgroup it is a quick upper bound."""
+        if self.cgroup.enforces("memory"):
+            return self.cgroup.memory_use().needed
+        return tree.resident_memory(pids) + self.namespaces.shared_memory_used()
+
     def sample_memory(self) -> None:
         if isinstance(self._peak, CgroupPeak):
             self._peak.sample()
         else:
-            self._peak.sample(self.pids(), self.namespaces.shared_memory_used())
+            self._peak.sample(self._pids_with_slurm_steps(), self.namespaces.shared_memory_used())
         for pid, step in self.keepers.items():
             step.peak.sample(tree.descendants(pid)[1:])  # the first is the keeper's own second half
+
+    @property
+    def under_slurm(self) -> bool:
+        return "ROTA_SLURM_JOB" in self._spec.environment and not self._spec.nodes
+
+    def _pids_with_slurm_steps(self) -> list[int]:
+        """A real Slurm starts steps outside this process's tree."""
+        pids = self.pids()
+        if not (self.under_slurm and "srun" in map(tree.command, pids)):
+            return pids
+        return list(members(pids, os.getuid(), f"ROTA_SPOOL={self._spec.environment.get('ROTA_SPOOL')}"))
 
     def peak_memory(self) -> int:
         """Return the peak of all its processes together. Call it before `clean_up`."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import time
 from typing import Callable
 
 from rota.dialect.logs import oom_killed
+from rota.supervisor import cgroups, tree
 from rota.supervisor.job import Job
 from rota.supervisor.reactor import Reactor
 from rota.supervisor.spool import Spec
@@ -20,6 +22,7 @@ class Overruns:
         self._reactor, self._spec, self._job, self._say = reactor, spec, job, say
         self.kills = Kills(job.cgroup, self._tell_of_step)
         self.reported = 0  # the kills that its log has been told of
+        self._slurms = cgroups.of_slurm_script(os.fsdecode(tree.read(os.getpid(), "cgroup")) if job.under_slurm else "")
 
     def watch(self, caught: Callable[[], None], killed: Callable[[], None]) -> None:
         """Sample the job's memory from now on, and enforce its limit where no cgroup does.
@@ -33,7 +36,7 @@ class Overruns:
             if self._job.needs_watching and self._job.over_memory():
                 caught()
                 self._job.kill()
-            if self.kills.outside_steps > self.reported:
+            if self._unreported() > 0:
                 self._reactor.after(_LOOK_EVERY, killed)  # time for a step or the job to fail of it, and say so itself
             often = self._job.needs_watching or time.monotonic() < settled_at
             self._reactor.after(_LOOK_EVERY if often else _LOOK_EVERY_SETTLED, look)
@@ -42,11 +45,14 @@ class Overruns:
 
     def report(self) -> None:
         """Write a line in the log if there are new kills that no failed step accounts for."""
-        if (new := self.kills.outside_steps - self.reported) > 0:
+        if (new := self._unreported()) > 0:
             self.reported += new
-            limit = f"{(self._spec.memory or 0) >> 20}M"
+            limit = f"{self._spec.memory >> 20}M" if self._spec.memory else "its limit"
             text = f"Out of memory: the kernel killed {new} of this run's processes at {limit}. Raise it with --memory."
             self._say(f"rota: {text}\n".encode())
+
+    def _unreported(self) -> int:
+        return self.kills.outside_steps + self._slurms.oom_kills() - self.reported
 
     def ended_it(self) -> bool:
         """A script hears of a step's failure, and someone at a terminal sees what is killed. Either may go on."""

@@ -16,6 +16,7 @@ from rota.supervisor.spool import Identity, Spec
 
 _FOLDER_VARIABLES = ("TMUX_TMPDIR", "SCREENDIR", "XDG_RUNTIME_DIR")
 _SESSION_VARIABLES = ("TMUX", "TMUX_PANE", "STY")  # each names a server, whatever the folder
+_IN_SHARED_MEMORY = {"TMUX_TMPDIR": "/dev/shm", "SCREENDIR": "/dev/shm/screen"}
 _LONGEST_TMPDIR = 39  # a socket's path has 107 bytes, and Ray adds 68 to this one
 
 
@@ -27,11 +28,11 @@ class RuntimeFolder(ExitStack):
         variables = spec.environment
         for name in _SESSION_VARIABLES:
             variables.pop(name, None)
-        if spec.container:  # it has a /tmp of its own
-            return
         folder = None
-        with suppress(OSError):
-            if not any(bind.target == "/tmp" for bind in spec.binds):
+        if spec.container or any(bind.target == "/tmp" for bind in spec.binds):  # it would not see the folder
+            variables.update({name: path for name, path in _IN_SHARED_MEMORY.items() if name not in variables})
+        else:
+            with suppress(OSError):
                 folder = self._make_folder(spec)
                 variables.update({name: folder for name in _FOLDER_VARIABLES if name not in variables})
         with suppress(OSError):
