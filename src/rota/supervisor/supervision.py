@@ -221,6 +221,7 @@ class Supervisor:
             return
         self._terminating = True
         self._shut()
+        self._buckets.note_open_files()
         self._signal(signal.SIGTERM)
         if self._stdio.terminal is not None:
             self._signal(signal.SIGHUP)  # an interactive shell ignores SIGTERM
@@ -230,6 +231,8 @@ class Supervisor:
     def _kill(self, tries: int = 0) -> None:
         if self._over:
             return
+        if not tries:
+            self._buckets.note_open_files()
         self._job.kill()
         left = ", ".join(map(str, self._job.pids()[:10]))
         if left and tries >= _KILLS_BEFORE_STUCK:
@@ -283,7 +286,7 @@ class Supervisor:
         )
         if folder := self._buckets.unsent_in:
             self._update(finishing=cause, sending=f"They are kept in {folder} meanwhile.")
-        self._buckets.drain(lambda: self._conclude(cause))
+        self._buckets.drain(lambda: self._conclude(cause), cause, job.exit_code)
 
     def _conclude(self, cause: str) -> None:
         self._update(cause=cause, finishing=None, unsent_in="", sending="")
