@@ -7,11 +7,12 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from rota.api.artifacts import ArtifactList, ArtifactView
 from rota.api.bodies import Body
 from rota.api.context import Call, Json, RunName
 from rota.api.routing import LazyRoute
 from rota.api.streams import BYTES, Bytes
-from rota.api.views import file_timestamp, money, timestamp
+from rota.api.views import money, timestamp
 from rota.model.dependencies import RunRef
 from rota.model.volumes import Volume, volume_name, volume_size
 from rota.policy.credits import HOURS_A_MONTH
@@ -41,12 +42,6 @@ class VolumeView(TypedDict):
     monthly_cost: float
     note: str
     created_at: str | None
-
-
-class ArtifactView(TypedDict):
-    name: str
-    size: int
-    modified_at: str | None
 
 
 class RemovalView(TypedDict):
@@ -80,10 +75,15 @@ async def remove_volume(call: Call, name: str, force: bool = False) -> None:
 
 
 @router.get("/runs/{name}/artifacts", response_model=list[ArtifactView])
-async def artifacts(call: Call, name: RunName) -> Json:
-    """The files in its outputs folder."""
-    found = await call.control.artifacts.listed(call.principal, RunRef.parse(name))
-    return Json([ArtifactView(name=it.name, size=it.size, modified_at=file_timestamp(it.modified)) for it in found])
+async def artifacts(
+    call: Call,
+    name: RunName,
+    path: Annotated[str, Query(description="Only this file or folder, written as for `/artifact`.")] = "",
+    left_out: Annotated[bool, Query(description="List what cannot be fetched too, such as links.")] = False,
+) -> Bytes:
+    """Every file in its outputs folder. The list is streamed, and a long one is in no fixed order."""
+    wanted = unquote(path, errors="surrogateescape")
+    return ArtifactList(await call.control.artifacts.pages(call.principal, RunRef.parse(name), wanted), left_out)
 
 
 @router.delete("/runs/{name}/artifacts", response_model=RemovalView)
