@@ -37,7 +37,7 @@ def chosen(transport: Transport, run: str, names: Sequence[str]) -> Listing:
         by_name: dict[str, dict[str, Any]] = {}
         for path in paths or [""]:
             query = {"path": quote(path, errors="surrogateescape"), "left_out": True}
-            if entries := transport.get(run_path(each["id"], "/artifacts"), **query):
+            if entries := transport.call("GET", run_path(each["id"], "/artifacts"), None, query, repeatable=True):
                 seen.add(path)
             by_name.update((entry["name"], entry | task) for entry in entries)
         found += (by_name[name] for name in sorted(by_name))
