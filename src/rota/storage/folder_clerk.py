@@ -29,8 +29,11 @@ class Clerk:
         if not os.path.isdir(place := self._place(path)):
             return self.stat(path)
         for name in self._names(place, recursive):
-            with suppress(FileNotFoundError):
-                _print(os.path.relpath(name, place), name)
+            if self._can_be_fetched(name):
+                with suppress(FileNotFoundError):
+                    _print(os.path.relpath(name, place), name)
+            elif os.path.lexists(name):
+                print(json.dumps([os.path.relpath(name, place), None, None, "a link or a special file"]))
         return None
 
     def read(self, path: str) -> None:
@@ -85,13 +88,16 @@ class Clerk:
         return os.path.commonpath([self._top, place]) == self._top
 
     def _names(self, folder: str, recursive: bool) -> Iterator[str]:
-        """Of links, only those to files in the store."""
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if entry.is_dir(follow_symlinks=False):
-                yield entry.path
-                yield from self._names(entry.path, recursive) if recursive else ()
-            elif os.path.isfile(entry.path) and (not entry.is_symlink() or self._holds(os.path.realpath(entry.path))):
-                yield entry.path
+            yield entry.path
+            if recursive and entry.is_dir(follow_symlinks=False):
+                yield from self._names(entry.path, recursive)
+
+    def _can_be_fetched(self, path: str) -> bool:
+        """Of links, only those to files in the store."""
+        if os.path.islink(path):
+            return os.path.isfile(path) and self._holds(os.path.realpath(path))
+        return os.path.isfile(path) or os.path.isdir(path)
 
 
 def _print(name: str, place: str) -> None:
