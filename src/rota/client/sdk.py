@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
@@ -119,13 +120,15 @@ class Client:
     def submit(self, command: Sequence[StrPath] = (), **options: Unpack[Options]) -> Run:
         """Queue a command, or with `script`, a copy of that file with `command` as its arguments."""
         body = _submission(calls.context(self._transport), {"command": command, **options})
-        return Run.from_json(calls.submit(self._transport, "/runs", body)["run"])
+        return _submitted(calls.submit(self._transport, "/runs", body))
 
     def submit_many(self, jobs: Iterable[Job]) -> list[Run]:
         """Much quicker than one at a time. Jobs go 250 together, and each 250 are all taken or all refused."""
         context, rest, runs = calls.context(self._transport), iter(jobs), []
         while batch := [_submission(context, job) for job in islice(rest, _BATCH)]:
             runs += calls.submit(self._transport, "/runs/batch", batch)
+        for text in dict.fromkeys(text for run in runs for text in run.get("warnings", ())):
+            warnings.warn(text, stacklevel=2)
         return list(map(Run.from_json, runs))
 
     def get(self, run: RunId) -> Run:
@@ -223,7 +226,7 @@ class Client:
 
     def artifacts(self, run: RunId) -> list[Artifact]:
         """The files in its outputs folder."""
-        return list(map(Artifact.from_json, self._transport.get(_path(run, "/artifacts"))))
+        return list(map(Artifact.from_json, artifacts.listed(self._transport, _id(run))))
 
     def read_artifact(self, run: RunId, name: str) -> Iterator[bytes]:
         """In pieces, on a connection of its own."""
@@ -290,8 +293,10 @@ class Client:
 
     def reserve(self, **options: Unpack[Options]) -> Run:
         """Queue a reservation. `start` waits for it."""
+        if unused := [name for name in ("folder", "ship") if options.get(name)]:
+            raise BadInput(f"A reservation starts in its owner's home, so it takes no {unused[0]}.")
         body = _submission(calls.context(self._transport), {"command": (), **options}) | {"kind": "reservation"}
-        return Run.from_json(calls.submit(self._transport, "/runs", body)["run"])
+        return _submitted(calls.submit(self._transport, "/runs", body))
 
     def start(self, run: RunId, timeout: float = 60) -> Run:
         """Start a reservation if it is stopped. It is still pending if it has no room within `timeout`, at most 300."""
@@ -325,6 +330,13 @@ class Client:
 
     def doctor(self) -> list[Check]:
         return list(map(Check.from_json, self._transport.get("/doctor")))
+
+
+def _submitted(answer: Mapping[str, Any]) -> Run:
+    """Return the run, and raise a Python warning for each option that is not obeyed."""
+    for text in answer["warnings"]:
+        warnings.warn(text, stacklevel=3)
+    return Run.from_json(answer["run"])
 
 
 def _id(run: RunId) -> str:

@@ -60,6 +60,7 @@ class Step(_Value):
     ended_at: datetime | None
     exit_code: int | None
     signal: int | None
+    peak_memory: int | None
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Attempt(_Value):
     reason: str | None
     cpu_seconds: float | None
     peak_memory: int | None
+    cpu_ids: list[int]
     steps: list[Step]
 
 
@@ -134,6 +136,7 @@ class Run(_Value):
     memory: int
     time: int | None
     tasks: Tasks
+    slurm: dict[str, Any] | None
     after: str | None
     begin: datetime | None
     held: bool

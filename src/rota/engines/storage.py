@@ -1,6 +1,6 @@
 """What an engine keeps beyond an attempt."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from typing import Protocol
 
 from rota.model.people import Account
@@ -26,7 +26,8 @@ class Storage(Protocol):
     async def remove_volume(self, volume: Volume, account: Account) -> None:
         """With its data. It may be gone already, or only partly made."""
 
-    async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]: ...
+    def artifact_pages(self, run: int, account: Account, parts: list[str]) -> AsyncGenerator[list[Artifact], None]:
+        """List the file or the folder at a path in a run's outputs, in pages that are never empty."""
 
     def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
         """Raises OSError if there is no such file."""
