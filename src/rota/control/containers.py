@@ -8,6 +8,7 @@ from rota.control.attempts import Spawn
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
 from rota.engines.protocol import Rejected, RunsContainers, Unreachable
+from rota.model.errors import Unavailable
 from rota.model.runs import Run
 from rota.store.journal import Journal
 
@@ -42,7 +43,8 @@ class Containers:
     async def _discard(self, engine: RunsContainers, run_id: int) -> None:
         await self._journal.commit_eventually()
         try:
-            if not self._live.get(run_id):
+            # One that no attempt on record made is from a run that a restore forgot, and is an admin's to remove.
+            if (run := self._live.find(run_id)) and run.attempts and run.state.ended:
                 await engine.discard(run_id)
-        except (Unreachable, Rejected) as error:
+        except (Unreachable, Rejected, Unavailable) as error:
             log.warning("The container of run %s is left for later: %s", run_id, error)

@@ -3,26 +3,34 @@
 import asyncio
 import hashlib
 import os
-import shutil
 import tempfile
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO, BinaryIO, NamedTuple
 
 from rota.control.live import LiveRuns
-from rota.engines.parcels import Depot, remove_tree
+from rota.engines.parcels import Depot
 from rota.model.errors import BadInput, NotFound, Refused, Unavailable
 from rota.model.people import Principal
 from rota.model.runs import Run
-from rota.model.sizes import RESERVE
 from rota.model.states import State
 from rota.model.words import format_size
+from rota.storage.removals import remove
+from rota.storage.space import room
 
 KEPT_DAYS = 14  # after the last run that used them ended
 
 _SWEEP_EVERY = 3600
+_TO_SUBMIT = 600  # for how long an upload is safe before a run names it
+
+
+class _Upload(NamedTuple):
+    used_at: float
+    size: int
+    path: Path
 
 
 class Shipments:
@@ -30,6 +38,7 @@ class Shipments:
         self._home, self._live, self._depot = home, live, Depot(home)
         self._trash = home / "trash"  # what is moved here is gone at once, however long removing it takes
         self._littered = asyncio.Event()
+        self._arriving = Counter[int]()  # the bytes of each person's uploads that are under way
         live.observe(self._on_change)
 
     def has(self, owner: int, digest: str | None) -> bool:
@@ -37,13 +46,16 @@ class Shipments:
 
     async def receive(self, principal: Principal, digest: str, size: int, pieces: AsyncIterator[bytes]) -> None:
         """When this returns, it is on disk."""
-        if (free := shutil.disk_usage(self._home).free) < size + RESERVE:
-            raise Unavailable(f"The server's disk has {format_size(free)} left, too little for this folder.")
-        path, found = self._depot.parcel(principal.person.id, digest), hashlib.sha256()
+        owner = principal.person.id
+        path, found = self._depot.parcel(owner, digest), hashlib.sha256()
+        self._arriving[owner] += size
         try:
+            await self._make_room(owner, path.parent)
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
                 async for piece in pieces:
+                    if draft.tell() + len(piece) > size:
+                        raise BadInput("The parcel is longer than its Content-Length. Send it with that header.")
                     found.update(piece)
                     await asyncio.to_thread(draft.write, piece)
                 if found.hexdigest() != digest:
@@ -51,6 +63,32 @@ class Shipments:
                 await asyncio.to_thread(_keep, draft.file, draft.name, path)
         except OSError as error:
             raise Unavailable(f"The server could not save the folder: {error.strerror}.") from None
+        finally:
+            self._arriving[owner] -= size
+
+    async def _make_room(self, owner: int, folder: Path) -> None:
+        """Keep a person's uploads to half of the room on the disk, by removing their oldest that no run needs."""
+        uploads = await asyncio.to_thread(_uploads_in, folder)
+        free, held = room(self._home) - self._arriving.total(), sum(each.size for each in uploads)
+        excess = (held + self._arriving[owner] - free) / 2
+        if free < 0:
+            raise Unavailable(
+                f"The server's disk has {format_size(room(self._home))} left, too little for this folder."
+            )
+        if excess <= 0:
+            return
+        needed = {self._parcel_of(run) for run in self._live if run.owner == owner and run.request.shipment}
+        unused = [each for each in uploads if each.path not in needed and each.used_at < time.time() - _TO_SUBMIT]
+        if sum(each.size for each in unused) < excess:
+            raise Refused(
+                f"Your shipped folders would take {format_size(held + self._arriving[owner])}, which is more than half "
+                "of the room on the server's disk.\n"
+                "Leave large files out with .rotaignore, or wait for your runs to end."
+            )
+        for upload in unused:
+            if excess > 0:
+                self._discard(upload.path)
+                excess -= upload.size
 
     def require_parcel(self, run: Run) -> None:
         if run.request.shipment and not self.has(run.owner, run.request.shipment.parcel):
@@ -84,7 +122,7 @@ class Shipments:
                 due = time.monotonic() + _SWEEP_EVERY
                 await self._sweep(time.time() - KEPT_DAYS * 86400)
             self._littered.clear()
-            await asyncio.to_thread(_empty, self._trash)
+            await _empty(self._trash)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._littered.wait(), due - time.monotonic())
 
@@ -97,7 +135,8 @@ class Shipments:
                     self._discard(path)
         for path in (*depot.outputs.glob("[0-9]*"), *depot.shipped.glob("[0-9]*")):
             run = self._live.find(int(path.name)) if path.name.isdecimal() else None
-            if not run or (run.ended_at and run.ended_at < too_old):
+            # What no attempt on record made is from a run that a restore forgot, and is an admin's to remove.
+            if run and run.attempts and run.ended_at and run.ended_at < too_old:
                 self._discard(path)
             await asyncio.sleep(0)
 
@@ -133,10 +172,20 @@ def _keep(draft: IO[bytes], name: str, path: Path) -> None:
         os.close(folder)
 
 
-def _empty(trash: Path) -> None:
-    for path in trash.glob("*"):
-        with suppress(OSError, RecursionError):
+def _uploads_in(folder: Path) -> list[_Upload]:
+    """Return those that are whole, oldest first."""
+    uploads = []
+    for path in folder.glob("[0-9a-f]*"):
+        with suppress(FileNotFoundError):
+            found = path.stat()
+            uploads.append(_Upload(found.st_mtime, found.st_size, path))
+    return sorted(uploads)
+
+
+async def _empty(trash: Path) -> None:
+    for path in await asyncio.to_thread(lambda: list(trash.glob("*"))):
+        with suppress(OSError):
             if path.is_dir():
-                remove_tree(path)
+                await remove(path)
             else:
-                path.unlink()
+                await asyncio.to_thread(path.unlink)

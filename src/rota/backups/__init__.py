@@ -1,0 +1,1 @@
+"""Backs up a server while it runs, and restores one."""
