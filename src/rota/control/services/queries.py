@@ -38,10 +38,19 @@ _REVIEW_EVERY = 5
 _GOING = (State.STOPPING, State.FINISHING)
 # The server's own Python has DuckDB. Where a node or an image lacks that one, its own must have it.
 _PYTHON = ("/bin/sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable)
+_LOADER = """\
+import contextlib, sys, types
+with contextlib.suppress(ImportError):  # of DuckDB, which the engine reports
+    for name, source in {sources!r}.items():
+        module = types.ModuleType(name)
+        exec(compile(source, name, "exec"), vars(module))
+        sys.modules[name] = module
+exec(compile({engine!r}, "query_engine.py", "exec"))
+"""
 
 
 class Frame(NamedTuple):
-    """`d` is data and `n` a note on why it waits. The last is `z` for success, or `e` with an error as JSON."""
+    """`d` is data and `n` a note for the caller. The last is `z` for success, or `e` with an error as JSON."""
 
     letter: bytes
     data: bytes = b""
@@ -125,7 +134,7 @@ class Queries:
                     with closing(writer):
                         writer.write(f"{endpoint.token}\n{asked}\n".encode())
                         try:
-                            while (frame := await _next_frame(reader, endpoint.run)).letter == b"d":
+                            while (frame := await _next_frame(reader, endpoint.run)).letter in b"dn":
                                 yield frame
                         finally:
                             writer.transport.abort()
@@ -209,8 +218,10 @@ class Queries:
 
 @cache
 def _program() -> tuple[Script, str]:
-    path = Path(__file__).with_name("query_engine.py")
-    script = Script(path.name, path.read_text(), _PYTHON)
+    """Return the engine as one script, which needs no Rota where it runs, and its digest."""
+    *modules, engine = (Path(__file__).with_name(f"query_{name}.py") for name in ("files", "readers", "engine"))
+    sources = {f"{__package__}.{path.stem}": path.read_text() for path in modules}
+    script = Script(engine.name, _LOADER.format(sources=sources, engine=engine.read_text()), _PYTHON)
     return script, Blob.of(script).digest
 
 
@@ -218,7 +229,7 @@ async def _next_frame(reader: asyncio.StreamReader, run: int) -> Frame:
     """Its caller controls the engine, so nothing that it says is trusted."""
     with suppress(OSError, EOFError):
         letter, size = _FRAME.unpack(await reader.readexactly(_FRAME.size))
-        if letter in b"dez" and size <= 1 << 20:
+        if letter in b"dnez" and size <= 1 << 20:
             return Frame(letter, await reader.readexactly(size))
     return _failure(Unavailable(f"Your query engine stopped before the end. See `rota why {run}`."))
 

@@ -1,8 +1,10 @@
 """The program that a query engine runs, as the person whose queries it answers.
 
-It is sent as a script to wherever its compute is, so it imports nothing of Rota's and suits older Pythons.
+It is sent as a script to wherever its compute is, with query_readers.py and query_files.py inside it.
+So those three import nothing else of Rota's, and suit older Pythons.
 A connection brings one query, as a line of JSON. The answer is frames: a letter, a 4-byte length and that many bytes.
-`d` is data, and the last is `z` for success or `e` with an error. Closing the connection cancels the query.
+`d` is data, `n` a note, and the last is `z` for success or `e` with an error.
+Closing the connection cancels the query.
 """
 
 from __future__ import annotations
@@ -25,6 +27,8 @@ from typing import Any
 
 try:
     import duckdb
+
+    from rota.control.services.query_readers import reader_macros, run_checked
 except ImportError:
     duckdb = None  # type: ignore[assignment]
 
@@ -50,6 +54,7 @@ def open_database(scratch: str, folders: list[str], threads: int, memory: int) -
             "autoinstall_extension_repository": nowhere,
             "custom_extension_repository": nowhere,
             "python_enable_replacements": False,
+            "default_transaction_invalidation_policy": "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE",  # for query_readers.py
             "temp_directory": os.path.join(scratch, "spill"),
             "threads": threads,
             "memory_limit": f"{memory}B",
@@ -66,6 +71,7 @@ class Sessions:
     def __init__(self, make: Callable[[], Any]) -> None:
         self._make, self._database = make, make()
         self._lock, self._open = threading.Lock(), 0
+        self._macros = reader_macros(self._database)
 
     @contextmanager
     def one(self) -> Iterator[Any]:
@@ -75,6 +81,7 @@ class Sessions:
         try:
             with closing(self._database.cursor()) as cursor:
                 cursor.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
+                cursor.execute(self._macros)
                 yield cursor
         finally:
             with self._lock:
@@ -130,7 +137,7 @@ class Query(socketserver.StreamRequestHandler):
 
     def _answer(self, cursor: Any, sql: str, output: str) -> None:
         """DuckDB writes the rows itself, into a pipe, so that Python never touches one."""
-        if (result := cursor.sql(sql)) is None:
+        if (result := run_checked(cursor, sql, lambda note: self._send(b"n", note.encode()))) is None:
             self._send(b"d", b"[]\n" if output == "json" else b"")
             return
         cursor.register("rota_result", result)
