@@ -65,7 +65,7 @@ AS_SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "quoted": lambda text: (
-        text.replace(": 2\n", ': "2"\n').replace(": 2,", ": '2',").replace(": 3\n", ': "3"\n').encode()
+        text.replace(": 2\n", ': "2"\n').replace(": 2,", ": '2',").replace(": 30\n", ': "30"\n').encode()
     ),
     "spaces": lambda text: f"---\n{text}\n\n".replace("\n", "  \n").encode(),
 }

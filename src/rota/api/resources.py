@@ -57,6 +57,7 @@ class Applied(TypedDict):
     name: str
     change: Literal["created", "changed", "unchanged"]
     diff: str
+    warnings: list[str]
     status: StatusView | None
 
 
@@ -144,5 +145,6 @@ def _applied(change: Change, status: Status | None) -> Applied:
         name=after.header.name,
         change="created" if not before else "unchanged" if before == after else "changed",
         diff="".join(f"{line}\n" for line in list(lines)[2:] if not line.startswith("@@")),
+        warnings=list(after.warnings),
         status=_status_view(after, status),
     )

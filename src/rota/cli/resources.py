@@ -34,6 +34,8 @@ def apply(parser: Parser) -> None:
         print(f"{each['type']} {each['name']}: {would}{each['change']}")
         for line in each["diff"].splitlines() if each["change"] == "changed" else ():
             print(f"  {plain(line)}")
+        for warning in each.get("warnings", ()):
+            note(f"Warning: {warning}")
         if status := each.get("status"):
             note(f"It is {status['state']}. {status['summary']}")
             if status.get("warning"):

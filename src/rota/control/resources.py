@@ -16,6 +16,8 @@ from rota.model.words import listed
 from rota.store.collection import Collection
 from rota.store.store import Store
 
+MOST_OWNED = 200  # workflows, services, clusters and depots of one person who is no admin
+
 
 class Change(NamedTuple):
     before: Manifest | None
@@ -51,6 +53,7 @@ class Resources:
             if not (kind in self._owned or (lint and self._open_to_all(kind))):
                 require_admin(principal, f"apply manifests of type {kind}")
         async with self._one_at_a_time:
+            self._require_room(principal, manifests)
             coming, existing = {each.header.key for each in manifests}, {kind: self._existing(kind) for kind in Type}
             changes = [
                 await self._check(principal, existing[each.header.type].get(each.header.name), each, coming, not lint)
@@ -91,6 +94,19 @@ class Resources:
         await self._audit.saved()
         return present
 
+    def rename_user(self, old: str, new: str) -> None:
+        for header in [each for each in self._headers.values() if each.user == old]:
+            self._headers.put(replace(header, user=new))
+
+    def _require_room(self, principal: Principal, manifests: Sequence[Manifest]) -> None:
+        new = sum(each.header.type in self._owned and each.header.key not in self._headers for each in manifests)
+        owned = sum(header.user == principal.person.name for header in self._headers.values())
+        if new and owned + new > MOST_OWNED and not principal.admin:
+            raise Refused(
+                f"You would have {owned + new:,} workflows, services, clusters and depots, and the limit is "
+                f"{MOST_OWNED}. Nothing was applied.\nRemove some with `rota delete`."
+            )
+
     def _existing(self, kind: Type) -> dict[str, Manifest]:
         bodies = sorted(self._kinds[kind].existing().items())
         return {name: Manifest(self._headers.get((kind, name), Header(kind, name)), body) for name, body in bodies}
@@ -124,7 +140,9 @@ class Resources:
             elif before and before.header.user != person.name:
                 if not principal.admin or before != replace(manifest, header=replace(header, user=before.header.user)):
                     raise NotAllowed(f"The {header} is {before.header.user}'s, and runs as them. Choose another name.")
-                return Change(before, before)  # an admin's copy of the whole site holds everyone's
+                return Change(
+                    before, replace(before, warnings=manifest.warnings)
+                )  # an admin's copy of the whole site holds everyone's
             else:
                 header = replace(header, user=person.name)
                 body = await self._owned[header.type].check(person, manifest.body, coming)

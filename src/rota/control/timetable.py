@@ -39,30 +39,35 @@ class Timetable:
         await self._pools.wait_until_all_tried()
         while True:
             self._changed.clear()
-            self.serve(now := time.time())
-            coming = [due - now for due in map(_due, self._applied.values()) if due and due > now]
+            now = time.time()
+            for name in list(self._applied):
+                self._serve(name, now)
+                await asyncio.sleep(0)  # each may queue hundreds of runs
+            coming = [due - time.time() for due in map(_due, self._applied.values()) if due and due > now]
             with suppress(TimeoutError):
                 async with asyncio.timeout(min([*coming, _LOOK_EVERY]) if self else None):
                     await self._changed.wait()
 
     def serve(self, now: float) -> None:
         """However many of a schedule's times have passed, it fires once for them all."""
-        for applied in list(self._applied.values()):
-            if not (schedule := applied.workflow.schedule) or not (due := _due(applied)) or due > now:
-                continue
-            try:
-                self._fire(applied)
-                served = replace(applied, served_until=now, passed_over="")
-            except Unavailable as error:
-                served = replace(applied, passed_over=f"It is tried until it can start. {error}")
-            except RotaError as error:
-                served = replace(
-                    applied,
-                    served_until=now,
-                    passed_over=f"It was passed over at {format_time(schedule, now)}. {error}",
-                )
-            if served != applied:
-                self._applied.put(served)
+        for name in list(self._applied):
+            self._serve(name, now)
+
+    def _serve(self, name: str, now: float) -> None:
+        applied = self._applied.get(name)
+        if not applied or not (schedule := applied.workflow.schedule) or not (due := _due(applied)) or due > now:
+            return
+        try:
+            self._fire(applied)
+            served = replace(applied, served_until=now, passed_over="")
+        except Unavailable as error:
+            served = replace(applied, passed_over=f"It is tried until it can start. {error}")
+        except RotaError as error:
+            served = replace(
+                applied, served_until=now, passed_over=f"It was passed over at {format_time(schedule, now)}. {error}"
+            )
+        if served != applied:
+            self._applied.put(served)
 
     def outlook(self, name: str) -> str:
         applied = self._applied[name]

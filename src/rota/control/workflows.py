@@ -59,6 +59,7 @@ class Workflows:
         self.timetable = Timetable(self._applied, executions, directory, pools)
         self._settled: dict[str, Standing] = {}  # each one's latest execution, if it has ended
         live.observe(self._on_change)
+        directory.on_user_renamed.append(self._rename_user)
 
     def existing(self) -> Mapping[str, Workflow]:
         return {name: applied.workflow for name, applied in self._applied.items()}
@@ -151,6 +152,10 @@ class Workflows:
                 while runs := self._executions.live_runs(found[-1]):
                     await self._live.changed(runs[-1].id)
         return self._standing(found[-1])
+
+    def _rename_user(self, old: str, new: str) -> None:
+        for applied in [each for each in self._applied.values() if each.user == old]:
+            self._applied.put(replace(applied, user=new))
 
     def _own(self, principal: Principal, name: str, verb: str) -> AppliedWorkflow:
         if not (applied := self._applied.get(name)):

@@ -80,6 +80,7 @@ class Manifest:
     body: Body
     # Where the whole ("") and each key of the body, such as "dag.0.name", were written: "site.yaml, line 3".
     places: Mapping[str, str] = field(default_factory=dict, compare=False)
+    warnings: tuple[str, ...] = field(default=(), compare=False)  # on what its file has that is ignored
 
     def place(self, key: str = "") -> str:
         """Of that key, or of the nearest that holds it."""

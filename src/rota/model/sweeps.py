@@ -16,6 +16,8 @@ class Sweep:
     metric: str
     lower_is_better: bool = True
     parameters: Mapping[str, Any] = field(default_factory=dict)  # that each point is laid over
+    # How the file spelt each decimal number, such as 1.10. By parameter, then by the number as JSON spells it.
+    spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -31,7 +33,8 @@ class Sweep:
 
     def variables(self, index: int) -> dict[str, str]:
         """What a trial has on top of its sweep's environment."""
-        return parameter_variables({**self.parameters, **self.point(index)}) | {"ROTA_SWEEP_METRIC": self.metric}
+        values = {**self.parameters, **self.point(index)}
+        return parameter_variables(values, self.spellings) | {"ROTA_SWEEP_METRIC": self.metric}
 
     def best(self, scores: Mapping[int, float]) -> int | None:
         """A tie goes to the earlier trial."""
@@ -42,8 +45,9 @@ def variable_for(parameter: str) -> str:
     return f"ROTA_PARAM_{re.sub(r'[^A-Za-z0-9]', '_', parameter).upper()}"
 
 
-def parameter_variables(parameters: Mapping[str, Any]) -> dict[str, str]:
-    each = {
-        variable_for(name): value if isinstance(value, str) else json.dumps(value) for name, value in parameters.items()
-    }
+def parameter_variables(parameters: Mapping[str, Any], spellings: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    each = {}
+    for name, value in parameters.items():
+        text = json.dumps(value)
+        each[variable_for(name)] = value if isinstance(value, str) else spellings.get(name, {}).get(text, text)
     return each | {"ROTA_PARAMETERS": json.dumps(parameters)}

@@ -15,4 +15,5 @@ routes = Routes()
 async def apply(visit: Visit) -> Response:
     manifests = await asyncio.to_thread(read_manifests, [("The manifest", visit.form.exact("manifest").encode())])
     await visit.control.resources.apply(visit.principal, manifests, lint=False)
-    return visit.done(f"Applied {listed(each.header for each in manifests)}.")
+    warnings = [warning for each in manifests for warning in each.warnings]
+    return visit.done(" ".join([f"Applied {listed(each.header for each in manifests)}.", *warnings[:5]]))

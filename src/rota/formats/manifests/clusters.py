@@ -1,7 +1,7 @@
 """The bodies of depots and query clusters, in the shapes that DataOS gave them."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -41,6 +41,8 @@ def _addresses(value: object) -> object:
 
 
 class _Minerva(Schema):
+    ignored = ("debug",)
+
     replicas: Annotated[int, Field(ge=1, le=_MOST_ENGINES)] = 1
     resources: Resources = Resources()
     depots: Annotated[Some[_Address], BeforeValidator(_addresses)] = []  # noqa: RUF012
@@ -49,6 +51,7 @@ class _Minerva(Schema):
 
 class ClusterBody(Schema):
     compute: Text = DEFAULT_CLUSTER.compute
+    type: Literal["minerva"] = "minerva"
     minerva: _Minerva = _Minerva()
 
 

@@ -1,6 +1,7 @@
 """YAML as people type it, read into plain values with the line of each.
 
 Every scalar stays text, for its field to parse. So `2` and `"2"` read alike, and `no` is not false.
+A field that may hold any type can tell them apart by `Quoted`.
 """
 
 import re
@@ -16,14 +17,23 @@ from rota.model.text import decode
 
 MAX_VALUES = 20_000  # in a file, with aliases spelt out
 MAX_DEPTH = 20
+_MOST_WARNINGS = 20  # for one document
 _CHARACTERS_A_VALUE = 256  # so that aliases cannot multiply a long text
 
 Path = tuple[str | int, ...]
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_STANDARD = "tag:yaml.org,2002:"
+_TAGS = ("str", "int", "float", "bool", "null", "map", "seq")
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLACEHOLDER = re.compile(r"\$\{\{[^{}\n]{0,200}\}\}")
 _CURLED = re.compile("[\u201c\u2018](.*)[\u201d\u2019]")
+
+
+class Quoted(str):
+    """A scalar that was written in quotes, as a block, or with the tag !!str."""
+
+    __slots__ = ()
 
 
 @dataclass
@@ -31,6 +41,7 @@ class Document:
     file: str
     value: Any = None
     lines: dict[Path, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def place(self, *path: str | int) -> str:
         """Of the value at `path`, or of the nearest that holds it."""
@@ -39,6 +50,10 @@ class Document:
 
     def error(self, path: Path, text: str) -> BadInput:
         return BadInput(f"{self.place(*path)}: {text}")
+
+    def warn(self, path: Path, text: str) -> None:
+        if len(self.warnings) < _MOST_WARNINGS:
+            self.warnings.append(f"{self.place(*path)}: {text}")
 
 
 def read_documents(file: str, data: bytes) -> list[Document]:
@@ -98,6 +113,11 @@ class _Reader:
             self._spend(size, levels, path)
             return value
         self._spend(1, 0, path)
+        if event.tag and event.tag.removeprefix(_STANDARD) not in _TAGS:
+            tag = quoted(event.tag.replace(_STANDARD, "!!"))
+            raise self._document.error(
+                path, f"YAML takes {tag} for a tag, which is not read. Put quotes round the value."
+            )
         if isinstance(event, yaml.MappingStartEvent):
             value = self._mapping(path)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -117,7 +137,7 @@ class _Reader:
                     f"{self._file}, line {line}: a key must be text. If this is a template, fill it in. "
                     "Put quotes round a value that starts with a brace."
                 )
-            here = (*path, key := self._scalar(event, path) or "")
+            here = (*path, key := str(self._scalar(event, path) or event.value))
             if key in found:
                 first = self._document.lines[here]
                 raise BadInput(
@@ -126,8 +146,13 @@ class _Reader:
                 )
             self._document.lines[here] = line
             found[key] = self._value(next(self._events), here)
-        merged = found.pop("<<") if isinstance(found.get("<<"), dict) else {}
-        return {**merged, **found}
+        bases = found.pop("<<", [])
+        for base in bases if isinstance(bases, list) else [bases]:
+            if not isinstance(base, dict):
+                raise self._document.error((*path, "<<"), "<< takes keys and values, as in `<<: *defaults`.")
+            self._spend(len(found), 0, path)
+            found = {**base, **found}
+        return found
 
     def _scalar(self, event: Any, path: Path) -> str | None:
         text: str = event.value
@@ -137,10 +162,10 @@ class _Reader:
             raise BadInput(
                 f"{self._file}, line {line}: {quoted(unfilled[0])} is a placeholder. Put your own value there."
             )
-        if event.style:
-            return text
+        if event.style or event.tag == f"{_STANDARD}str":
+            return Quoted(text)
         curled = _CURLED.fullmatch(text)
-        return None if text in _NULLS else curled[1] if curled else text
+        return None if text in _NULLS else Quoted(curled[1]) if curled else text
 
     def _until(self, end: type) -> Iterator[Any]:
         while not isinstance(event := next(self._events), end):

@@ -36,6 +36,8 @@ _FORMATS = {
 
 
 class HeaderKeys(Schema):
+    ignored = ("workspace",)
+
     name: Text
     version: Literal["v1", "v1beta", "v1beta1", "v1alpha"]
     type: Text
@@ -95,7 +97,7 @@ def _read(document: Document) -> Manifest:
     header = Header(kind, given.name, given.version, given.description, tuple(given.tags), given.owner, given.layer)
     body = _FORMATS[kind].read(given.name, document.value[kind] or {}, document)
     places = {".".join(map(str, path[1:])): document.place(*path) for path in document.lines if path[:1] == (kind,)}
-    return Manifest(header, body, places | {"": document.place()})
+    return Manifest(header, body, places | {"": document.place()}, tuple(document.warnings))
 
 
 def _type(document: Document) -> Type:
@@ -113,7 +115,7 @@ def _type(document: Document) -> Type:
         kind = parse_type(typed.strip())
     except BadInput as error:
         raise document.error(("type",), str(error)) from None
-    for key in () if bodies else document.value.keys() - HeaderKeys.model_fields.keys():
+    for key in () if bodies else document.value.keys() - {*HeaderKeys.model_fields, *HeaderKeys.ignored}:
         raise document.error((key,), f"there is no key {quoted(key)} here. Put the body under {kind}:.")
     return kind
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
@@ -40,8 +40,19 @@ _MEANT = {
 }
 
 
+def _allow_ignored(json_schema: dict[str, Any], schema: Any) -> None:
+    json_schema["properties"] |= {key: {"description": "Ignored"} for key in schema.ignored}
+
+
 class Schema(BaseModel):
-    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, str_strip_whitespace=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid",
+        alias_generator=to_camel,
+        str_strip_whitespace=True,
+        allow_inf_nan=False,
+        json_schema_extra=_allow_ignored,
+    )
+    ignored: ClassVar[tuple[str, ...]] = ()  # keys that the format's first home has, and that mean nothing here
 
     @model_validator(mode="before")
     @classmethod
@@ -49,15 +60,23 @@ class Schema(BaseModel):
         known = {each.alias for each in cls.model_fields.values()}
         if not isinstance(value, dict):
             return value
-        return {key: each for key, each in value.items() if each is not None or key not in known}
+        return {
+            key: each
+            for key, each in value.items()
+            if (each is not None or key not in known) and key not in cls.ignored
+        }
 
 
 def check(schema: type[S], value: Any, document: Document, path: Path, example: str = "rota template") -> S:
+    _warn_of_ignored(schema, value, document, path)
     try:
         return schema.model_validate(value)
     except ValidationError as failure:
         # A misspelt key is a missing one too, and the spelling is the better thing to say.
-        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        # But a stack that is not served explains all the keys below it.
+        error = min(
+            failure.errors(), key=lambda each: (each["loc"][-1:] != ("stack",), each["type"] != "extra_forbidden")
+        )
     here = (*path, *error["loc"])
     key = next((part for part in reversed(here) if isinstance(part, str) and part != "[key]"), "a manifest")
     if error["type"] == "extra_forbidden":
@@ -110,6 +129,17 @@ def suggestion(typed: str, choices: list[str], otherwise: str = "") -> str:
     by_letters = {choice.lower(): choice for choice in choices}
     close = get_close_matches(typed.lower()[:100], by_letters, 1)
     return f"Did you mean {by_letters[close[0]]}?" if close else otherwise or f"Use {', '.join(choices)}."
+
+
+def _warn_of_ignored(schema: Any, value: Any, document: Document, path: Path) -> None:
+    for index, item in enumerate(value) if isinstance(value, list) else ():
+        _warn_of_ignored(schema, item, document, (*path, index))
+    inner = _keys_at(schema, ()) if isinstance(value, dict) else {}
+    for key, each in value.items() if inner else ():
+        if key in schema.ignored:
+            document.warn((*path, key), f"{key} has no use in Rota, and is ignored.")
+        elif inner.get(key):
+            _warn_of_ignored(inner[key], each, document, (*path, key))
 
 
 def _mend_for(key: str, schema: Any, path: Path) -> str:

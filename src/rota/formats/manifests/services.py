@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
+from pydantic.alias_generators import to_camel
 
 from rota.formats.manifests.documents import Document
 from rota.formats.manifests.schemas import Schema, at, check, filled, parsed
@@ -48,6 +49,8 @@ class _Health(Schema):
 
 
 class ServiceBody(Spec):
+    ignored = (*Spec.ignored, "title")
+
     replicas: Annotated[int, Field(ge=0, le=MAX_REPLICAS)] = 1
     service_port: Annotated[int | None, Field(ge=1, le=65535)] = None
     ingress: _Ingress = _Ingress()
@@ -63,6 +66,9 @@ def read(name: str, body: Any, document: Document) -> Service:
     with at(document, ("service",)):
         request, environment = replace(given.request(name, 0), kind=Kind.SERVICE), given.environment()
     door = given.ingress
+    for key in ("path", "strip_path", "public", "no_authentication"):
+        if not door.enabled and getattr(door, key):
+            document.warn(("service", "ingress", to_camel(key)), f"{to_camel(key)} is ignored, since enabled is false.")
     listens = door.enabled or given.service_port or given.health
     health = Health(**dict(given.health or _Health())) if listens else None
     strips = door.path is None if door.strip_path is None else door.strip_path

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -51,6 +51,9 @@ class Resources(Schema):
         for key in ("cpu", "memory"):
             if (most := getattr(self.limits, key)) and (getattr(self.requests, key) or 0) > most:
                 raise ValueError(f"it requests more {key} than its limit. Raise the limit, or take it out.")
+        asked, most = self.requests.gpu, self.limits.gpu
+        if asked and most and (asked.count > most.count or asked.model not in (None, most.model)):
+            raise ValueError("the gpu that it requests is not within its limit. Write the same in both, or keep one.")
         return self
 
 
@@ -61,6 +64,8 @@ class _Container(Schema):
 
 
 class Spec(Schema):
+    ignored: ClassVar[tuple[str, ...]] = ("logLevel",)
+
     compute: Text | None = None
     stack: Literal["container"] | None = None
     stack_spec: _Container | None = None

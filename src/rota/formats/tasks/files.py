@@ -1,7 +1,7 @@
 """Reads a task file into the script and the options that `rota submit` would have been given."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -12,12 +12,13 @@ from rota.formats.fields import image_name, memory_size, one_line
 from rota.formats.manifests.documents import Document, read_documents
 from rota.formats.manifests.schemas import Exact, Schema, Text, Variables, at, check, parsed, suggestion
 from rota.formats.tasks.parameters import read_parameters
-from rota.formats.tasks.placeholders import Placeholders, has_secret
+from rota.formats.tasks.placeholders import Placeholders, has_secret, reads_arguments
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
 from rota.model.secrets import NAMES_VARIABLE
-from rota.model.sweeps import Sweep, parameter_variables
+from rota.model.sweeps import Sweep, parameter_variables, variable_for
 from rota.model.units import parse_count, parse_cpus, parse_duration
+from rota.model.words import listed
 
 # A later attempt finds the checkout of an earlier one, with its checkpoints.
 _CLONE = """\
@@ -67,6 +68,8 @@ class _Keys(Schema):
 
 
 class _Resources(_Keys):
+    ignored = ("fleet_name",)
+
     compute_provider: Text | None = None
     cpus: Annotated[Text | None, _option(parse_cpus, _at_least)] = None
     memory: Annotated[Text | None, _option(memory_size, _gigabytes)] = None
@@ -115,15 +118,18 @@ def is_task_file(path: str, data: bytes) -> bool:
     return path.lower().endswith((".yaml", ".yml")) and not data.startswith(b"#!")
 
 
-def read_task(file: str, data: bytes, overridden: Collection[str] = ()) -> Task:
-    """The `overridden` variables are given on the command line, and so left out."""
+def read_task(file: str, data: bytes, overridden: Mapping[str, str] = {}, arguments: Sequence[str] = ()) -> Task:
+    """The `overridden` variables are given on the command line, and so left out. `arguments` follow the file there."""
     document = _only_document(file, data)
     given = check(TaskFile, document.value, document, (), "rota template task")
     if not given.run.strip():
         raise document.error(("run",), "run is empty. Give it the command, as in `run: python train.py`.")
     sweeps, resources = given.sweeps, given.resources
-    parameters, grid = read_parameters(given.parameters, sweeps.sweep_config if sweeps else {}, document)
-    placeholders, variables, lines = Placeholders(parameters | grid), parameter_variables(parameters), [_PREPARING]
+    axes = sweeps.sweep_config if sweeps else {}
+    overrides = _overrides(file, given, [*given.parameters, *axes], overridden, arguments)
+    parameters, grid, spellings = read_parameters(given.parameters, axes, document, overrides)
+    placeholders, lines = Placeholders(parameters | grid), [_PREPARING]
+    variables = parameter_variables(parameters, spellings)
     for name, value in given.envs.items():
         with at(document, ("envs", name)):
             check_strings("The value", [f"{name}={value}"])
@@ -151,13 +157,13 @@ def read_task(file: str, data: bytes, overridden: Collection[str] = ()) -> Task:
     unheeded = [key for key in _FOR_A_CLOUD if getattr(resources, key)]
     if image and not options["image"]:
         unheeded.append("image_id")
-    warnings = [
+    warnings = document.warnings + [
         f"{document.place('resources', key)}: {key} is for a cloud's machines, and is ignored." for key in unheeded
     ]
     for name in list(placeholders.unknown)[:_MOST_WARNINGS]:
         close = suggestion(name, list(parameters | grid), "Add it under parameters.")
         warnings.append(f"{file}: {{{{{name}}}}} is not a parameter, and is left as it is. {close}")
-    sweep = Sweep(grid, sweeps.sweep_metric, sweeps.lower_is_better, parameters) if sweeps else None
+    sweep = Sweep(grid, sweeps.sweep_metric, sweeps.lower_is_better, parameters, spellings) if sweeps else None
     return Task("\n".join(lines), options, variables, list(placeholders.secrets), sweep, warnings)
 
 
@@ -169,9 +175,35 @@ def _only_document(file: str, data: bytes) -> Document:
         raise first.error((), "a task must hold keys and values, starting with name and run.")
     if {"version", "type"} <= first.value.keys():
         raise first.error(("type",), "this is a manifest, and not a task. Give it to `rota apply -f`.")
+    if "type" in first.value and "commands" in first.value:
+        advice = "Write commands as run, and env as envs. `rota template task` prints an example."
+        raise first.error(("type",), f"this is a dstack file, and Rota reads Transformer Lab's tasks. {advice}")
     if len(documents) > 1:
         raise documents[1].error((), "a second task starts here. Give each its own file.")
     return first
+
+
+def _overrides(
+    file: str, given: TaskFile, names: Sequence[str], variables: Mapping[str, str], arguments: Sequence[str]
+) -> dict[str, str]:
+    """Return the parameters that the command line sets, by `--NAME VALUE` or by `--env` of a parameter's variable."""
+    by_variable, script = {variable_for(name): name for name in names}, f"{given.setup}\n{given.run}"
+    found = {name: variables[variable] for variable, name in by_variable.items() if variable in variables}
+    words = iter(arguments)
+    for word in words:
+        option, equals, value = word.partition("=")
+        name = by_variable.get(variable_for(option[2:])) if option.startswith("--") else None
+        if name and (text := value if equals else next(words, None)) is not None and (equals or text[:2] != "--"):
+            found[name] = text
+        elif name and not reads_arguments(script, "[@*]"):
+            raise BadInput(f"{option} needs a value, as in {option}=VALUE.")
+        elif not reads_arguments(script, "[@*1-9]"):
+            close = suggestion(option.lstrip("-"), list(names), f"Its parameters are: {listed(names, 10) or 'none'}.")
+            raise BadInput(
+                f"{file} would ignore {quoted(word)}, which is not one of its parameters. {close}\n"
+                'Put options of rota before the file. To pass words to the command, add "$@" to run.'
+            )
+    return found
 
 
 def _shell_name(name: str) -> str:

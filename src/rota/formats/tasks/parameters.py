@@ -2,11 +2,13 @@
 
 import json
 import math
+import operator
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
-from rota.formats.manifests.documents import Document, Path
+from rota.formats.manifests.documents import Document, Path, Quoted
 from rota.formats.manifests.schemas import at, suggestion
 from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.sweeps import MAX_TRIALS, variable_for
@@ -15,15 +17,33 @@ MAX_JSON = 32 << 10  # of the parameters, and again of the grid
 
 _WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]{0,30}(_[0-9]{3}){0,10})")
 _DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
+# The last five only describe a parameter to people, or to Transformer Lab's forms.
+_SPEC_KEYS = (
+    "type",
+    "default",
+    "min",
+    "max",
+    "options",
+    "enum",
+    "title",
+    "description",
+    "help",
+    "ui_widget",
+    "required",
+)
+# A grid's "1e-5" is quoted out of habit, since older YAML readers take it for text either way.
+_SMALL = re.compile(r"[1-9](\.[0-9]+)?[eE]-[0-9]{1,3}")
 _TRUTHS = {"true": True, "false": False}
 
 
 def _guessed(text: str) -> Any:
-    """Digits after a leading zero are a label, and not a number."""
+    """Return the number or truth value that unquoted text spells. Digits after a leading zero are a label."""
+    if isinstance(text, Quoted):
+        return str(text)
     word = text.strip()
     if _WHOLE.fullmatch(word):
         return int(word)
-    if _DECIMAL.fullmatch(word) and math.isfinite(float(word)):
+    if _DECIMAL.fullmatch(word) and math.isfinite(float(word)) and not word.lstrip("+-").isdecimal():
         return float(word)
     return _TRUTHS.get(word.lower(), text)
 
@@ -37,7 +57,7 @@ def _float(text: str) -> float:
 def _int(text: str) -> int:
     if not _float(text).is_integer():
         raise ValueError(text)
-    return int(text) if _WHOLE.fullmatch(text.strip()) else int(float(text))
+    return int(Decimal(text))
 
 
 def _bool(text: str) -> bool:
@@ -53,18 +73,39 @@ _TYPES: Mapping[str, Callable[[str], Any]] = {
 }
 
 
+class Parameters(NamedTuple):
+    values: dict[str, Any]
+    grid: dict[str, list[Any]]
+    spellings: dict[str, dict[str, str]]  # as a Sweep's
+
+
 def read_parameters(
-    given: Mapping[str, Any], axes: Mapping[str, Any], document: Document
-) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    """The parameters, and the grid. A parameter's type holds for its values in the grid too."""
+    given: Mapping[str, Any], axes: Mapping[str, Any], document: Document, overrides: Mapping[str, str]
+) -> Parameters:
+    """A parameter's type and bounds hold for its values in the grid too, and for `overrides` from the command line."""
     types = {name: _type_of(value, document, ("parameters", name)) for name, value in given.items()}
-    parameters, grid = {}, {}
+    specs = {name: given[name] for name in given if types[name]}
+    parameters, grid, spellings = {}, {}, {}
     for name, value in given.items():
+        written = overrides.get(name, value.get("default") if types[name] else value)
+        if name in overrides and isinstance(value, Quoted):
+            written = Quoted(written)
+        if name in specs:
+            _check_keys(name, specs[name], document, has_value=written is not None or name in axes)
         with at(document, ("parameters", name)):
-            parameters[name] = _typed(value.get("default") if types[name] else value, types[name])
+            parameters[name] = _within(specs.get(name, {}), _typed(written, types[name]), types[name])
+            spellings[name] = _spellings([written], types[name])
     for name, values in axes.items():
-        with at(document, ("sweeps", "sweep_config", name)):
-            grid[name] = _axis(name, values, types.get(name))
+        axis, kind = ("sweeps", "sweep_config", name), types.get(name)
+        with at(document, axis):
+            written = [overrides[name]] if name in overrides else _axis(name, values)
+            if type(parameters.get(name)) in (int, float):
+                written = [str(each) if _SMALL.fullmatch(str(each)) else each for each in written]
+            typed = [_within(specs.get(name, {}), _typed(each, kind), kind) for each in written]
+            grid[name] = list({json.dumps(value): value for value in typed}.values())
+            spellings[name] = _spellings(written, kind)
+        if len(grid[name]) < len(typed):
+            document.warn(axis, f"{quoted(name)} has a value twice, which is tried once.")
     _require_small(parameters, grid, document)
     variables: dict[str, str] = {}
     for name in parameters | grid:
@@ -73,7 +114,7 @@ def read_parameters(
             raise document.error(
                 path, f"{quoted(name)} and {quoted(other)} would be one variable. Spell them alike, or rename one."
             )
-    return parameters, grid
+    return Parameters(parameters, grid, {name: spelt for name, spelt in spellings.items() if spelt})
 
 
 def _type_of(value: Any, document: Document, path: Path) -> str | None:
@@ -98,13 +139,52 @@ def _typed(value: Any, kind: str | None) -> Any:
         raise BadInput(f"{quoted(value)} is not of the type {kind}. Change the value or the type.") from None
 
 
-def _axis(name: str, values: Any, kind: str | None) -> list[Any]:
+def _check_keys(name: str, spec: Mapping[str, Any], document: Document, has_value: bool) -> None:
+    for key in (key for key in spec if key not in _SPEC_KEYS):
+        close = suggestion(key, list(_SPEC_KEYS), "To keep it, put the mapping under default, with the type json.")
+        if not has_value:
+            raise document.error(("parameters", name, key), f"there is no key {quoted(key)} here. {close}")
+        document.warn(("parameters", name, key), f"{quoted(key)} is ignored. {close}")
+    if not has_value:
+        document.warn(("parameters", name), f"{quoted(name)} has no default, so its value is null.")
+
+
+def _within(spec: Mapping[str, Any], value: Any, kind: str | None) -> Any:
+    """Return the value, or refuse one that the parameter's min, max or options rule out."""
+    for key, outside in (("min", operator.lt), ("max", operator.gt)):
+        if (
+            isinstance(value, int | float)
+            and isinstance(spec.get(key), str)
+            and outside(value, _typed(spec[key], "float"))
+        ):
+            raise BadInput(f"{value} is past the parameter's {key}, {spec[key]}. Change one of them.")
+    for key in ("options", "enum"):
+        if value is not None and isinstance(spec.get(key), list):
+            choices = [_typed(each, kind) for each in spec[key]]
+            if str(value) not in map(str, choices) and value not in choices:
+                raise BadInput(f"{quoted(str(value))} is not among the parameter's {key}. Add it there, or change it.")
+    return value
+
+
+def _spellings(written: list[Any], kind: str | None) -> dict[str, str]:
+    """Return how each decimal number of no stated type was written, by how JSON writes it."""
+    found: dict[str, str] = {}
+    for text in written if kind in (None, "enum", "json") else ():
+        if isinstance(text, str) and isinstance(number := _guessed(text), float):
+            first = found.setdefault(json.dumps(number), text.strip())
+            if first != text.strip() and "e" not in (first + text).lower():
+                raise BadInput(
+                    f"{first} and {text.strip()} are one number. If they are versions, put quotes round each."
+                )
+    return found
+
+
+def _axis(name: str, values: Any) -> list[Any]:
     if values in (None, []) or isinstance(values, dict):
         raise BadInput(f"{quoted(name)} needs a list of the values to try, as in [16, 32].")
     if isinstance(values, str) and "," in values:
         raise BadInput(f"{quoted(values)} is one value. Put square brackets round a list.")
-    typed = _typed(values if isinstance(values, list) else [values], kind)
-    return list({json.dumps(value): value for value in typed}.values())
+    return values if isinstance(values, list) else [values]
 
 
 def _require_small(parameters: Mapping[str, Any], grid: Mapping[str, list[Any]], document: Document) -> None:

@@ -16,6 +16,12 @@ def has_secret(text: str) -> bool:
     return any(match[1] for match in _PLACEHOLDER.finditer(text))
 
 
+def reads_arguments(script: str, pattern: str) -> bool:
+    """Whether a shell script expands a positional parameter whose name matches the pattern."""
+    live = (piece[0] for piece in _PIECES.finditer(script) if not (piece["comment"] or piece["single"]))
+    return any(re.search(rf"\$\{{?{pattern}", text) for text in live)
+
+
 class Placeholders:
     def __init__(self, parameters: Collection[str]) -> None:
         self._parameters = parameters
