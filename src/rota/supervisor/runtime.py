@@ -40,7 +40,7 @@ class RuntimeFolder(ExitStack):
                 variables["TMPDIR"] = variables["ROTA_TMPDIR"] = self._make_temporary(spec, folder)
 
     def _make_folder(self, spec: Spec) -> str:
-        fd = _make_private(folder := f"/tmp/rota-run-{os.urandom(5).hex()}", spec.identity)
+        fd = _make_private(folder := spec.runtime_folder, spec.identity)
         self.callback(os.close, fd)
         self.callback(remove_tree, folder)
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)  # systemd-tmpfiles spares a locked folder, however old

@@ -156,6 +156,7 @@ class Spec:
     container: Container | None = None
     port_filter: PortFilter | None = None
     shared_memory: int | None = None  # the size of its own /dev/shm. None leaves it the machine's.
+    runtime_folder: str = field(default_factory=lambda: f"/tmp/rota-run-{os.urandom(5).hex()}")  # see runtime.py
     temporary_folder: str = ""  # to make, and name in TMPDIR
 
 

@@ -9,6 +9,7 @@ import psutil
 from rota.engines.local.specs import MARK
 from rota.supervisor import container, tree
 from rota.supervisor.cgroups import Cgroup
+from rota.supervisor.folders import remove_tree
 from rota.supervisor.spool import Spool, boot_id
 
 
@@ -23,6 +24,7 @@ async def sweep(spool: Spool, cgroup: Cgroup) -> None:
     with suppress(OSError, ValueError):  # a power loss may have cost the spec
         if (spec := spool.spec()).container and spool.status().boot == boot_id():
             container.stop(spec.container)
+        await asyncio.to_thread(remove_tree, spec.runtime_folder)
 
 
 def _marked(path: str) -> set[int]:
