@@ -77,11 +77,13 @@ async def enforce(call: Call, on: bool, cgroup: Name | None = None) -> None:
 async def doctor(call: Call) -> Json:
     """Which guarantees are in force, and how to get the rest."""
     control = call.control
+    control.damage.set_aside()
     config = config_check(control.home, call.server.config_changed())
     return Json(
         [
             config,
             *await examine(control.home, control.store, control.pools),
+            *control.faults.checks(),
             *await control.buckets.checks(),
             *control.workspaces.checks(control.pools),
             *control.services.checks(call.principal),

@@ -151,6 +151,7 @@ class Server(_Section):
     tls_key: str | None = None
     default_pool: str | None = None
     keep_logs: Annotated[int | None, _parsed(parse_span), Field(gt=0)] = None
+    keep_environments: Annotated[int, _parsed(parse_span), Field(gt=0)] = control.Settings.keep_environments
     database: SecretStr | None = None
     max_calls: int = Field(default=MAX_CALLS, ge=4)
     max_queued: int = Field(default=MAX_QUEUED, ge=1)
@@ -164,6 +165,7 @@ class Server(_Section):
             default_pool=self.default_pool,
             drain_deadline=self.drain_deadline,
             keep_logs=self.keep_logs,
+            keep_environments=self.keep_environments,
             max_queued=self.max_queued,
         )
 

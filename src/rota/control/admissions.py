@@ -1,18 +1,22 @@
 """Carries out a plan's starts and preemptions, against the runs as they are by now."""
 
+import logging
 import time
 from dataclasses import replace
 
 from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
+from rota.control.faults import unexpected
 from rota.control.live import LiveRuns
 from rota.control.pricing import Pricing
-from rota.control.stopping import stop_attempt
+from rota.control.stopping import fail, stop_attempt
 from rota.control.terms import Terms
-from rota.model.errors import RotaError
+from rota.model.errors import RotaError, Unavailable
 from rota.model.runs import Ending, Hold
 from rota.model.states import State
 from rota.policy.snapshot import Preemption, Start
+
+log = logging.getLogger(__name__)
 
 
 class Admissions:
@@ -20,6 +24,21 @@ class Admissions:
         self._live, self._terms, self._pricing, self._arrays, self._attempts = live, terms, pricing, arrays, attempts
 
     def start(self, start: Start) -> None:
+        """Admit a run that the planner chose. An unexpected error fails that run alone."""
+        try:
+            self._start(start)
+        except Unavailable:
+            raise
+        except Exception as error:
+            self.fail(start.run_id, error)
+
+    def fail(self, run_id: int, error: Exception) -> None:
+        """Fail a run that cannot be planned or admitted, so that it does not keep the others waiting."""
+        log.error("Run %s could not be scheduled", run_id, exc_info=error)
+        if run := self._live.get(run_id):
+            fail(self._live, self._arrays, run, unexpected(error))
+
+    def _start(self, start: Start) -> None:
         """Only the scheduler takes resources, so what was free is still free. Money may have been spent."""
         run, now = self._live[start.run_id], time.time()
         try:

@@ -63,8 +63,8 @@ class Arrays:
             del tasks[index]
         if not tasks:
             del self._tasks[array_id]
-        array = self._live[array_id]
-        assert array.progress
+        if not ((array := self._live.find(array_id)) and array.progress):
+            return  # its record was damaged
         progress = _count(array.progress, before, task)
         if array.request.sweep and index is not None and task.score != progress.scores.get(index):
             scores = {**progress.scores, index: task.score}

@@ -5,19 +5,21 @@ So a restarted server needs no recovery of its own: it drives each live attempt 
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from rota.control.drains import Drains
+from rota.control.faults import unexpected
 from rota.control.idleness import Idleness, readings_of
 from rota.control.launches import Launches
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
 from rota.control.stopping import stop_attempt
 from rota.control.tokens import attempt_token, hashed
-from rota.engines.protocol import Engine, Message, Notice, Rejected, Report, Switch, TimeLimit, Unreachable
+from rota.engines.protocol import Engine, Message, Notice, Postponed, Rejected, Report, Switch, TimeLimit, Unreachable
 from rota.model.credits import Price
 from rota.model.errors import Unavailable
 from rota.model.nodes import Inventory, Reading, Share
@@ -28,6 +30,8 @@ from rota.model.words import format_duration
 from rota.policy.credits import placed_rate
 from rota.policy.endings import conclude
 from rota.store.journal import Journal
+
+log = logging.getLogger(__name__)
 
 Spawn = Callable[[Coroutine[None, None, None]], asyncio.Task[None]]
 
@@ -68,6 +72,24 @@ class Attempts:
         return (run, run.attempt) if run and run.attempt and run.attempt.id == attempt_id else None
 
     def hear(self, report: Report, engine: Engine) -> None:
+        """Bring a run's record up to an engine's report."""
+        try:
+            self._hear(report, engine)
+        except Unavailable:
+            raise
+        except Exception as error:
+            self._fail(report.attempt, error, over=bool(report.outcome))
+
+    def _fail(self, attempt_id: AttemptId, error: Exception, over: bool = False) -> None:
+        """Fail the one attempt in which an unexpected error was met. It is `over` if its processes are gone."""
+        log.error("Attempt %s met an unexpected error", attempt_id, exc_info=error)
+        reason = unexpected(error)
+        if over:
+            self.end(attempt_id, Cause.UNKNOWN, reason)
+        elif (current := self.current(attempt_id)) and not current[1].stop:
+            stop_attempt(self._live, current[0], Ending(State.FAILED, reason))
+
+    def _hear(self, report: Report, engine: Engine) -> None:
         if not (current := self.current(report.attempt)):
             self.drains.hear(report)
             if report.attempt not in self._driven and not report.finishing:
@@ -79,10 +101,16 @@ class Attempts:
         if report.outcome or report.finishing:
             # The clock may have been set since the start was recorded. A report's start and end agree with each other.
             started_at = report.started_at or started_at
-        attempt = replace(attempt, accepted=True, started_at=started_at, shares=report.shares or attempt.shares)
-        attempt = replace(attempt, steps=report.steps or attempt.steps, job=report.job or attempt.job)
-        if report.oom_kills > attempt.oom_kills:
-            attempt = replace(attempt, oom_kills=report.oom_kills)
+        attempt = replace(
+            attempt,
+            accepted=True,
+            started_at=started_at,
+            shares=report.shares or attempt.shares,
+            steps=report.steps or attempt.steps,
+            job=report.job or attempt.job,
+            cpu_ids=attempt.cpu_ids or report.cpu_ids,
+            oom_kills=max(report.oom_kills, attempt.oom_kills),
+        )
         if report.outcome:
             self._conclude(run, attempt, report.outcome)
             return
@@ -141,8 +169,11 @@ class Attempts:
             self._live.nudge(report.attempt.run)
 
     async def _drive(self, attempt_id: AttemptId, engine: Engine) -> None:
-        await self._start(attempt_id, engine)
-        await self._follow(attempt_id, engine)
+        try:
+            await self._start(attempt_id, engine)
+            await self._follow(attempt_id, engine)
+        except Exception as error:
+            self._fail(attempt_id, error)
         await self._stop(attempt_id, engine)
         self.news.pop(attempt_id, None)
         self.overdue.discard(attempt_id)
@@ -165,6 +196,8 @@ class Attempts:
                         token = token or await self._renew_token(*current)
                         setup = self._pools[current[0].grant.pool].pool.setup
                         await engine.start(await self._launches.prepare(current[0], token, setup))
+                    except Postponed as postponed:
+                        self._postpone(attempt_id, str(postponed))
                     except Unreachable as unreachable:
                         error = str(unreachable)
                         self._note(Report(attempt_id, note=f"It cannot start yet: {error}."))
@@ -177,6 +210,11 @@ class Attempts:
                 # An engine that cannot be reached is no fault of the run's.
                 ending = Ending(State.PENDING, f"{late}: {error}.") if error else Ending(State.FAILED, f"{late}.")
                 stop_attempt(self._live, current[0], ending)
+
+    def _postpone(self, attempt_id: AttemptId, why: str) -> None:
+        if (current := self.current(attempt_id)) and not current[1].stop:
+            ending = Ending(State.PENDING, f"It could not start: {why.rstrip('.')}.", backoff=True)
+            stop_attempt(self._live, current[0], ending)
 
     async def _follow(self, attempt_id: AttemptId, engine: Engine) -> None:
         """Until it is over or is to be stopped."""
@@ -214,6 +252,11 @@ class Attempts:
                 self._note(Report(attempt_id, note=f"It is stopped once that is saved. {error}"))
             except (Unreachable, TimeoutError) as error:
                 self._note(Report(attempt_id, note=f"Its engine cannot be reached: {str(error) or 'no answer'}."))
+            except Exception as error:
+                if attempt_id not in self.overdue:
+                    log.exception("Attempt %s could not be stopped", attempt_id)
+                self.overdue.add(attempt_id)
+                self._note(Report(attempt_id, note=unexpected(error)))
             if time.monotonic() > overdue:
                 self.overdue.add(attempt_id)
             await self._pause(attempt_id, current[0])

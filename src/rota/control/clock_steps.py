@@ -21,17 +21,24 @@ class ClockSteps:
     def __init__(self, live: LiveRuns) -> None:
         self._live = live
         self._boots: dict[int, float] = {}  # by run: when the machine booted, by the clock that its start goes by
+        self._agreed: float | None = None  # a time of boot that all those are known to be near
         live.observe(self._on_change)
 
     def follow(self) -> float:
         """Gives the time now, with which every start then agrees."""
         now, boot = _clocks()
+        if self._agrees(boot):
+            return now
+        self._agreed = boot
         for run_id, earlier in list(self._boots.items()):
             run, step = self._live[run_id], boot - earlier
             if abs(step) > _LEAST_STEP and (attempt := run.attempt) and attempt.started_at:
                 self._boots[run_id] = boot
                 self._live.update(run.with_attempt(replace(attempt, started_at=attempt.started_at + step)))
         return now
+
+    def _agrees(self, boot: float) -> bool:
+        return self._agreed is not None and abs(boot - self._agreed) < _LEAST_STEP / 2
 
     def _on_change(self, before: Run | None, run: Run) -> None:
         attempt = run.attempt
@@ -41,6 +48,8 @@ class ClockSteps:
             now, boot = _clocks()
             if abs(now - attempt.started_at) < _LATEST_NEWS:
                 self._boots[run.id] = boot
+                if not self._agrees(boot):
+                    self._agreed = None
 
 
 def _clocks() -> tuple[float, float]:

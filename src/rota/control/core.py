@@ -1,7 +1,7 @@
 """Puts control's parts together, and runs their loops."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,19 +14,23 @@ from rota.control.artifacts import Artifacts
 from rota.control.attachments import Attachments
 from rota.control.attempts import Attempts
 from rota.control.audit import Audit
+from rota.control.backoffs import Backoffs
 from rota.control.browsing import Browsing
 from rota.control.buckets import Buckets
 from rota.control.callers import Callers
 from rota.control.changes import Changes
 from rota.control.computes import Computes
 from rota.control.containers import Containers
+from rota.control.damage import Damage
 from rota.control.dependencies import Dependents
 from rota.control.directory import Directory
 from rota.control.drains import DEFAULT_DEADLINE
 from rota.control.enforcement import Enforcement, MakeBarrier
 from rota.control.entrances import Entrances
+from rota.control.environments import DEFAULT_KEEP, Environments
 from rota.control.executions import Executions
 from rota.control.explanations import Explanations
+from rota.control.faults import FaultLog, Tasks, contained, keep_running
 from rota.control.files import Files
 from rota.control.gauges import Gauges
 from rota.control.identities import Identities
@@ -113,6 +117,7 @@ class Settings:
     channels: Channels = NO_CHANNELS
     provider: Provider | None = None
     keep_logs: float | None = None  # from a run's end; None is for ever
+    keep_environments: int = DEFAULT_KEEP  # likewise
     make_barrier: MakeBarrier | None = None
     max_queued: int = MAX_QUEUED
 
@@ -125,8 +130,8 @@ class Control:
     ) -> None:
         """`engines` are those of the built-in pools, and `make_engine` gives that of a pool that was added."""
         self.home, self.store = home, store
-        self._group = asyncio.TaskGroup()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks, self.faults = Tasks(), FaultLog(home)
+        self._spawn = self._tasks.spawn
 
         self._make_state(engines, make_engine, settings)
         self._make_scheduling(settings)
@@ -143,6 +148,7 @@ class Control:
         self.live = live = LiveRuns(store)
         self.audit = audit = Audit(store)
         self.directory = directory = Directory(store)
+        self._environments = Environments(store, Vault(home), live, directory, settings.keep_environments)
         self.pools = pools = Pools(store, engines, make_engine, self._rules_changed, settings.default_pool)
         self.limits = limits = Limits(store, directory, audit, settings.shared)
         self.ledger = ledger = Ledger(store, live, directory, limits, pools, audit)
@@ -175,6 +181,7 @@ class Control:
             self.images.built_for,
             self.workspaces,
             self._attachments,
+            self._environments,
             settings.grace,
         )
         self.attempts = attempts = Attempts(live, pools, launches, self.idleness, store.journal, self._spawn)
@@ -191,6 +198,8 @@ class Control:
         self._listeners = Listeners(pools, live, attempts, self._spawn)
         self._containers = Containers(live, pools, store.journal, self._spawn)
         self._metering = Metering(live, self.ledger, attempts, self.notifications)
+        self._backoffs = Backoffs(live)
+        self.damage = Damage(self.home, store, live, self._arrays, attempts, directory, pools)
         self._recaps = Recaps(store, self.ledger, settings.half_life)
 
     def _make_access(self, settings: Settings) -> None:
@@ -205,12 +214,16 @@ class Control:
         store, live, pools, audit = self.store, self.live, self.pools, self.audit
         arrays, terms = self._arrays, self.terms
         dependents = Dependents(live, arrays)
-        self.submissions = Submissions(self.home, store, live, pools, terms, arrays, dependents, self.shipments)
+        self.submissions = Submissions(
+            self.home, store, live, pools, terms, arrays, dependents, self.shipments, self._environments
+        )
         self.submissions.backlogs.most = settings.max_queued
         self.submissions.requirements.append(self.secrets.vet)
         terms.requirements += [self.buckets.vet, self.workspaces.vet]
         self.changes = Changes(live, self.queue, self.scheduler, arrays, dependents, terms, audit)
-        self.runs = Runs(store, live, arrays, dependents, self.attempts, terms, audit, self.shipments)
+        self.runs = Runs(
+            store, live, arrays, dependents, self.attempts, terms, audit, self.shipments, self._environments
+        )
         self.searches = Searches(store, live, self.directory, pools)
         self.streams = Streams(live, arrays, pools)
         self.entrances = Entrances(live, pools)
@@ -290,26 +303,33 @@ class Control:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """A fault in any loop ends them all. Work goes on regardless, and the next server adopts it."""
+        """Run the loops. Only the loss of the database ends them, and the next server then adopts the work."""
         async with AsyncExitStack() as stack:
+            stack.enter_context(self.faults.listening())
             for state in self.pools:
                 await state.engine.open()
             stack.push_async_callback(self._listeners.stop_all)
-            await stack.enter_async_context(self._group)
-            stack.callback(self._cancel_tasks)
-            self._spawn(self.store.journal.run())
+            group = await stack.enter_async_context(asyncio.TaskGroup())
+            stack.callback(group.create_task(self.store.journal.run()).cancel)
+            stack.push_async_callback(self._tasks.close)
+            await self._environments.restore()
             self.notifications.outbox.restore()
             self.live.restore()
+            self.damage.restore()
             await self._listeners.start_all()
-            await self.own_clusters.restore()
-            self.services.restore()
-            self.queries.restore()
-            self._groups.end_unwanted()
+            with contained("Restoring the lab's own clusters"):
+                await self.own_clusters.restore()
+            with contained("Restoring services and query engines"):
+                self.services.restore()
+                self.queries.restore()
+                self._groups.end_unwanted()
             for loop in (
                 self.queries.keep_reviewing,
                 self.scheduler.run,
                 self._metering.run,
                 self._recaps.run,
+                self._environments.run,
+                self.damage.run,
                 self.volumes.run,
                 self.retention.run,
                 self.workflows.timetable.run,
@@ -318,7 +338,7 @@ class Control:
                 self._containers.keep_sweeping,
                 self.shipments.keep_sweeping,
             ):
-                self._spawn(loop())
+                self._spawn(keep_running(loop))
             yield
             await self.store.journal.commit_if_possible()
 
@@ -328,13 +348,3 @@ class Control:
         self.volumes.wake()
         self.own_clusters.wake()
         self.workspaces.follow_members()
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        task = self._group.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-    def _cancel_tasks(self) -> None:
-        for task in self._tasks:
-            task.cancel()

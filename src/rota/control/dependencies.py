@@ -1,12 +1,13 @@
 """Lets runs into the queue as what they wait for happens."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from dataclasses import replace
 
 from rota.control.arrays import Arrays
 from rota.control.live import LiveRuns
 from rota.control.stopping import cancel
-from rota.model.dependencies import MAX_CONDITIONS, Condition, Dependencies, RunRef, When
+from rota.model.dependencies import Condition, Dependencies, RunRef, When
 from rota.model.errors import Refused, TooLarge
 from rota.model.requests import Request
 from rota.model.runs import Run
@@ -18,6 +19,7 @@ class Dependents:
     def __init__(self, live: LiveRuns, arrays: Arrays) -> None:
         self._live, self._arrays = live, arrays
         self._waiting_for: defaultdict[int, set[int]] = defaultdict(set)
+        self._namesakes: dict[tuple[int, str], list[int]] = {}  # live runs' ids in order, by owner and name
         live.observe(self._on_change)
 
     def resolve(self, request: Request, owner: int) -> Dependencies:
@@ -29,8 +31,7 @@ class Dependents:
                 f"With aftercorr, an array's tasks times its conditions may be {MAX_CORRESPONDING:,} at most."
             )
         if after.singleton:
-            twins = [run for run in self._live if (run.owner, run.request.name) == (owner, request.name)]
-            conditions += [Condition(When.ENDED, RunRef(run.id)) for run in twins[-MAX_CONDITIONS:]]
+            conditions += self._singleton(owner, request.name, self._live.next_id)
         return Dependencies(tuple(conditions), after.any_one, patient=after.patient)
 
     def resolve_anew(self, run: Run, after: Dependencies) -> Dependencies:
@@ -38,8 +39,7 @@ class Dependents:
         if run.progress and _corresponds(after):
             raise Refused("An array can be given aftercorr only when it is submitted.")
         named = self.resolve(replace(run.request, after=replace(after, singleton=False)), run.owner)
-        twins = self.resolve(replace(run.request, after=Dependencies(singleton=after.singleton)), run.owner)
-        conditions = named.conditions + tuple(each for each in twins.conditions if each.run.id < _array_or_own_id(run))
+        conditions = named.conditions + (self._singleton_of(run) if after.singleton else ())
         if self._needs([each.run.id for each in conditions], run):
             raise Refused(f"Run {run.label} would then be waiting for itself.")
         return Dependencies(conditions, after.any_one, patient=True)
@@ -52,6 +52,8 @@ class Dependents:
             conditions = [self._for_task(each, run.task.index) for each in conditions]
         if run.attempts:
             conditions = [each for each in conditions if self._live.get(each.run.id)]
+        if after.singleton:
+            conditions += self._singleton_of(run)
         whole = Dependencies(tuple(conditions), after.any_one, patient=after.patient)
         left: Dependencies | None = whole
         for other in (self._live[each.run.id] for each in conditions):
@@ -61,6 +63,17 @@ class Dependents:
                     f"Run {run.label} needs run {other.label}, which ended as {other.state}. Requeue that first."
                 )
         return whole
+
+    def _singleton(self, owner: int, name: str, before: int) -> tuple[Condition, ...]:
+        """Return the condition that waits for the latest earlier live run of this name, if there is one."""
+        ids = self._namesakes.get((owner, name), [])
+        for place in reversed(range(bisect_left(ids, before))):
+            if self._live.get(ids[place]):  # the list has yet to hear of changes that observers are making
+                return (Condition(When.ENDED, RunRef(ids[place]), singleton=True),)
+        return ()
+
+    def _singleton_of(self, run: Run) -> tuple[Condition, ...]:
+        return self._singleton(run.owner, run.request.name, _array_or_own_id(run))
 
     def _needs(self, run_ids: list[int], needed: Run) -> bool:
         """Whether any of these runs is `needed` or one of its tasks, or waits for it by way of others."""
@@ -94,7 +107,17 @@ class Dependents:
             return Condition(When.COMPLETED, RunRef(self._arrays.find(RunRef(condition.run.id, index)).id))
         return condition
 
+    def _index_name(self, before: Run | None, run: Run) -> None:
+        if (old := before and _namesake_key(before)) != (new := _namesake_key(run)):
+            if old:
+                del self._namesakes[old][bisect_left(self._namesakes[old], run.id)]
+                if not self._namesakes[old]:
+                    del self._namesakes[old]
+            if new:
+                insort(self._namesakes.setdefault(new, []), run.id)
+
     def _on_change(self, before: Run | None, run: Run) -> None:
+        self._index_name(before, run)
         if not before or before.state.ended or before.awaiting is not run.awaiting:
             for condition in run.awaiting.conditions:
                 if self._live.get(condition.run.id):
@@ -114,6 +137,8 @@ class Dependents:
         if left.broken_by:
             return run
         for other in map(self._live.__getitem__, others):
+            if other.state.ended:
+                left = self._with_singleton_moved(run, left, other.id)
             now_left = left.given(other.id, other.state, other.started_at is not None)
             if now_left is None and left.patient:
                 return self._live.update(replace(run, awaiting=replace(left, broken_by=other.id)))
@@ -125,6 +150,18 @@ class Dependents:
                 not_before = max(not_before or 0, since + delay)
             left = now_left
         return run if left == run.awaiting else self._live.update(replace(run, awaiting=left, not_before=not_before))
+
+    def _with_singleton_moved(self, run: Run, left: Dependencies, ended: int) -> Dependencies:
+        """Point a singleton's condition at an earlier namesake, if the one that it named ended before them all."""
+        met = Condition(When.ENDED, RunRef(ended), singleton=True)
+        if met not in left.conditions or not (earlier := self._singleton_of(run)):
+            return left
+        return replace(left, conditions=(*(each for each in left.conditions if each != met), *earlier))
+
+
+def _namesake_key(run: Run) -> tuple[int, str] | None:
+    """A task needs no entry, since its array is live for as long as it is."""
+    return None if run.state.ended or run.task else (run.owner, run.request.name)
 
 
 def _array_or_own_id(run: Run) -> int:

@@ -9,6 +9,8 @@ from rota.model.dependencies import Dependencies, When
 from rota.model.runs import Attempt, Hold, Run
 from rota.model.states import Awaited, State
 from rota.model.words import counted, format_duration, listed
+from rota.policy import backoff
+from rota.policy.endings import oom_killed
 from rota.policy.reasons import Forecast
 
 _EVENTS = {When.STARTED: "start", When.ENDED: "end", When.NOT_COMPLETED: "fail"}
@@ -52,7 +54,10 @@ class Explanations:
             return Forecast(reason, awaited=Awaited.FAILED_DEPENDENCY)
         if run.not_before and not run.awaiting:
             left = format_duration(max(run.not_before - time.time(), 1))
-            return Forecast(f"It may not begin for another {left}.", run.not_before, Awaited.BEGIN)
+            reason = f"It may not begin for another {left}."
+            if run.not_before == backoff.until(run) and (ending := run.attempts[-1].ending):
+                reason = f"It backs off for another {left}. Its last attempt: {ending.reason}"
+            return Forecast(reason, run.not_before, Awaited.BEGIN)
         if run.awaiting:
             return Forecast(_awaiting(run.awaiting), awaited=Awaited.DEPENDENCY)
         forecast = self._scheduler.forecast(run) or Forecast("Waiting for the planner's next pass.")
@@ -69,6 +74,8 @@ class Explanations:
             sentences = [f"Waiting in pool {run.grant.pool}'s own queue."]
         else:
             sentences = [f"{run.state.capitalize()} on {nodes or f'pool {run.grant.pool}'}."]
+        if attempt.oom_kills:
+            sentences.append(oom_killed(attempt.oom_kills, run.grant.shape.memory))
         if run.slurm_job:
             sentences.append(f"It is Slurm's own job {run.slurm_job}, and its output is where Slurm puts it.")
         if trouble:

@@ -7,11 +7,12 @@ from rota.control.accounts import own_account
 from rota.control.attachments import Attachments
 from rota.control.buckets import Buckets
 from rota.control.directory import Directory
+from rota.control.environments import Environments
 from rota.control.live import LiveRuns
 from rota.control.secrets import Secrets
 from rota.control.workspaces import Workspaces
 from rota.engines.parcels import Depot
-from rota.engines.protocol import DEFAULT_PATH, Launch, Rejected, Unreachable
+from rota.engines.protocol import DEFAULT_PATH, Launch, Postponed, Rejected, Unreachable
 from rota.model.errors import NotFound, Refused, RotaError, TooLarge, Unavailable
 from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
 from rota.model.people import Account
@@ -36,8 +37,10 @@ class Launches:
         built_image: Callable[[Run], str | None],
         workspaces: Workspaces,
         attachments: Attachments,
+        environments: Environments,
         grace: float | None,
     ) -> None:
+        self._environments = environments
         self._home, self._store, self._directory = home, store, directory
         self._grace = _GRACE if grace is None else grace
         self._slurm_grace = _SLURM_GRACE if grace is None else grace
@@ -49,18 +52,18 @@ class Launches:
     async def prepare(self, run: Run, token: str, setup: str | None) -> Launch:
         assert run.attempt
         if not (account := await own_account(self._directory.people[run.owner])):
-            # A directory server that is down looks the same as a removed account, so it is tried until the deadline.
-            raise Unreachable(f"the Unix account of {run.user} cannot be found")
+            # A directory server that is down looks the same as a removed account, so it is tried again later.
+            raise Postponed(f"the Unix account of {run.user} cannot be found")
         try:
             mounts, volumes = self._workspaces.mounts(run, account), self._attachments.of(run.request)
             environment = self._environment(run, account) | _named(mounts)
-            script = self._store.blob(Script, run.script) if run.script else None
+            script = self._script(run)
         except Unavailable as error:
             raise Unreachable("the server cannot read its database") from error
         except (NotFound, Refused, TooLarge) as error:
             raise Rejected(" ".join(str(error).splitlines())) from error
         except OSError as error:
-            raise Unreachable(f"its workspace could not be made: {error.strerror}") from error
+            raise Postponed(f"its workspace could not be made: {error.strerror}") from error
         attempt, array = run.attempt, self._live[run.task.id].request.array if run.task else None
         launch = Launch(
             attempt.id,
@@ -77,12 +80,20 @@ class Launches:
             self._parcel(run, account),
             mounts,
             volumes=volumes,
+            sharing=self._workspaces.sharing(run),
             built_image=self._built_image(run),
         )
         try:
             return self._buckets.added_to(launch, self._directory.people[run.owner])
         except RotaError as error:
             raise Rejected(" ".join(str(error).splitlines())) from error
+
+    def _script(self, run: Run) -> Script | None:
+        if not run.script:
+            return None
+        if script := self._store.blob(Script, run.script):
+            return script
+        raise Rejected("The server's copy of its script is missing or damaged. Submit it anew.")
 
     def _parcel(self, run: Run, account: Account) -> Path | None:
         if not (run.attempt and (shipment := run.request.shipment) and shipment.parcel):
@@ -92,7 +103,7 @@ class Launches:
         try:
             self._depot.expect(run.attempt.id, account, run.request.folder)
         except OSError as error:
-            raise Unreachable(f"no place could be made for its outputs: {error.strerror}") from error
+            raise Postponed(f"no place could be made for its outputs: {error.strerror}") from error
         return parcel
 
     def _environment(self, run: Run, account: Account) -> dict[str, str]:
@@ -105,7 +116,7 @@ class Launches:
             "USER": account.name,
             "LOGNAME": account.name,
             "PATH": DEFAULT_PATH,
-            **self._store.blob(dict[str, str], run.environment),
+            **self._environments.of(run),
             **self._secrets.variables(self._directory.people[run.owner], run.grant.team, run.request.secrets),
             **task,
             "PWD": run.request.folder or account.home,
@@ -113,6 +124,7 @@ class Launches:
             "ROTA_RUN_ID": str(run.id),
             "ROTA_RESTARTS": str(run.restarts),
             "ROTA_CPUS": str(whole_cores(run.grant.shape.millicpus)),
+            "ROTA_MEMORY": str(run.grant.shape.memory),
         }
 
 

@@ -5,6 +5,7 @@ import logging
 from contextlib import aclosing
 
 from rota.control.attempts import Attempts, Spawn
+from rota.control.faults import contained, keep_running
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools, PoolState
 from rota.engines.protocol import Report, Unreachable
@@ -31,7 +32,7 @@ class Listeners:
 
     def start(self, state: PoolState) -> None:
         listener = _Listener(state, self._pools, self._live, self._attempts)
-        self._tasks[state.pool.name] = self._spawn(listener.run())
+        self._tasks[state.pool.name] = self._spawn(keep_running(listener.run))
 
     async def stop(self, state: PoolState) -> None:
         if task := self._tasks.pop(state.pool.name, None):
@@ -68,7 +69,8 @@ class _Listener:
 
     def _hear(self, inventory: Inventory) -> None:
         self._pools.heard(self._state, inventory)
-        self._attempts.measure(self._state.pool.name, inventory)
+        with contained(f"Measuring the GPUs of pool {self._state.pool.name}"):
+            self._attempts.measure(self._state.pool.name, inventory)
 
     async def _reconcile(self) -> None:
         state = self._state
@@ -79,7 +81,11 @@ class _Listener:
             expected.discard(report.attempt)
             self._attempts.hear(report, state.engine)
         for attempt_id in expected:
-            self._attempts.end(attempt_id, Cause.LOST, "Its engine no longer knows of it.")
+            run = self._live.get(attempt_id.run)
+            may_rerun = not state.engine.abilities.keeps_outcomes or (run and run.hold)  # as after a restore
+            self._attempts.end(
+                attempt_id, Cause.LOST if may_rerun else Cause.UNKNOWN, "Its engine no longer knows of it."
+            )
         for run in here:
             self._attempts.drive(run)
         self._hear(await state.engine.inventory())

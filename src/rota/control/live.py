@@ -1,16 +1,20 @@
 """The runs that have not ended, held in memory, and the one place where any run changes."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from rota.model.errors import Unavailable
 from rota.model.runs import FIRST_ID, Rejoining, Run
 from rota.model.sharing import share_parts
 from rota.model.states import NEXT, State
 from rota.store.store import Store
+
+log = logging.getLogger(__name__)
 
 Observer = Callable[[Run | None, Run], None]
 
@@ -30,7 +34,7 @@ class LiveRuns:
 
     def restore(self) -> None:
         """Tell the observers of the runs that an earlier server left, as if they were new."""
-        self._runs = {run.id: run for run in self._store.live_runs()}
+        self._runs = {run.id: run for run in self._store.live_runs() if not run.state.ended}
         self._tell([(None, run) for run in self._runs.values()])
 
     def __iter__(self) -> Iterator[Run]:
@@ -104,11 +108,20 @@ class LiveRuns:
         self._untold += changes
         while self._untold and not already_telling:
             try:
-                for observer in self._observers:
-                    observer(*self._untold[0])
-            except Exception as fault:
+                self._tell_all(*self._untold[0])
+            except Unavailable as fault:
                 # Only some observers have been told, so memory is inconsistent and must not reach the disk.
                 self._store.journal.abandon(fault)
                 raise
             finally:
                 self._untold.popleft()
+
+    def _tell_all(self, before: Run | None, run: Run) -> None:
+        """An observer's own error is only logged, since the next server would meet it again with the same run."""
+        for observer in self._observers:
+            try:
+                observer(before, run)
+            except Unavailable:
+                raise
+            except Exception:
+                log.exception("%s failed for run %s", observer.__qualname__, run.id)

@@ -1,6 +1,7 @@
 """What time does to money: rolling holds move ahead, runs stop when it ends, and new months repay overdrafts."""
 
 import asyncio
+import heapq
 from contextlib import suppress
 from dataclasses import replace
 
@@ -28,29 +29,44 @@ class Metering:
         self._live, self._ledger, self._attempts = live, ledger, attempts
         self._steps = ClockSteps(live)
         self._rolling: set[int] = set()
+        self._due: list[tuple[float, int]] = []  # a heap of runs to review before the next look at them all
+        self._next_look = 0.0  # both are by the loop's clock
         self._wake = asyncio.Event()
         live.observe(self._on_change)
 
     def wake(self) -> None:
+        """Review every run, since a budget may have changed."""
+        self._next_look = 0
         self._wake.set()
 
     async def run(self) -> None:
         while True:
             self._wake.clear()
-            now = self._steps.follow()
-            self._ledger.repay_overdrafts(now)
-            lefts = [self._review(self._live[run_id], now) for run_id in sorted(self._rolling)]
-            pauses = [left - _WARNING if left > _WARNING else left for left in lefts if left is not None]
+            now, ticks = self._steps.follow(), asyncio.get_running_loop().time()
+            if ticks >= self._next_look:
+                self._next_look = ticks + _LOOK_EVERY
+                self._ledger.repay_overdrafts(now)
+                self._due = [(0, run_id) for run_id in sorted(self._rolling)]
+            self._review_due(now, ticks)
             with suppress(TimeoutError):
-                async with asyncio.timeout(min([_LOOK_EVERY, *pauses]) + 0.01):
+                async with asyncio.timeout_at((self._due[0][0] if self._due else self._next_look) + 0.01):
                     await self._wake.wait()
+
+    def _review_due(self, now: float, ticks: float) -> None:
+        while self._due and self._due[0][0] <= ticks:
+            _, run_id = heapq.heappop(self._due)
+            if run_id in self._rolling and (left := self._review(self._live[run_id], now)) is not None:
+                pause = left - _WARNING if left > _WARNING else left
+                if (due := ticks + max(pause, 0.001)) < self._next_look:
+                    heapq.heappush(self._due, (due, run_id))
 
     def _on_change(self, _: Run | None, run: Run) -> None:
         attempt = run.attempt
         if attempt and attempt.rate and attempt.charged_from and not attempt.stop and not run.request.time:
             if run.id not in self._rolling:
                 self._rolling.add(run.id)
-                self.wake()
+                heapq.heappush(self._due, (0, run.id))
+                self._wake.set()
         elif run.id in self._rolling:
             self._rolling.discard(run.id)
             self._reassure(run.attempts[-1])

@@ -54,7 +54,11 @@ class Pools:
         self._saved: Collection[str, Pool] = Collection(store, Pool)
         self._states = {name: PoolState(self._saved.get(name, Pool(name)), engine) for name, engine in built_in.items()}
         added = [pool for pool in self._saved.values() if pool.name not in built_in]
-        self._states |= {pool.name: PoolState(pool, make_engine(pool)) for pool in added}
+        for pool in added:
+            try:
+                self._states[pool.name] = PoolState(pool, make_engine(pool))
+            except BadInput:  # it took these options when the pool was added
+                store.note_damaged(pool)
         self._changed, self._default = changed, default
         self.built_in = frozenset(built_in)
 

@@ -10,6 +10,7 @@ from rota.control.arrays import Arrays
 from rota.control.attempts import Attempts
 from rota.control.audit import Audit
 from rota.control.dependencies import Dependents
+from rota.control.environments import Environments
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin, require_owner, require_rotas
 from rota.control.shipments import Shipments
@@ -20,6 +21,7 @@ from rota.model.people import Person, Principal
 from rota.model.requests import Attachment, Kind
 from rota.model.runs import Cause, Ending, Hold, Run
 from rota.model.states import State
+from rota.policy.backoff import MAX_ATTEMPTS
 from rota.store.store import Store
 
 _PAGE = 200
@@ -36,7 +38,9 @@ class Runs:
         terms: Terms,
         audit: Audit,
         shipments: Shipments,
+        environments: Environments,
     ) -> None:
+        self._environments = environments
         self._dependents, self._terms, self._audit, self._shipments = dependents, terms, audit, shipments
         self._store, self._live, self._arrays, self._attempts = store, live, arrays, attempts
 
@@ -139,13 +143,17 @@ class Runs:
                 raise Refused(f"{run.title} has ended. `{run.anew}` makes it anew.")
             if run.request.attachment is not Attachment.NONE:
                 raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
+            if len(run.attempts) >= MAX_ATTEMPTS:
+                raise Refused(f"Run {run.label} has had {MAX_ATTEMPTS:,} attempts, which is the most. Submit it anew.")
             self._shipments.require_parcel(run)
             granted = self._terms.regrant(run, run.request, time.time())  # the rules may have changed
             again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)
             again = replace(again, awaiting=self._dependents.resolve_again(run), cancelled_by=None)
+            again = replace(again, environment=self._environments.renew(run))
             self._dependents.begin(self._live.update(self._live.at_the_back(again)))
         elif run.attempt and not run.attempt.stop:
-            ending = Ending(State.PENDING, f"Requeued by {principal.person.name}.")
+            by_a_job = principal.run_id is not None
+            ending = Ending(State.PENDING, f"Requeued by {principal.person.name}.", backoff=by_a_job)
             stopping.stop_attempt(self._live, self._live.at_the_back(run), ending)
         elif run.attempt and run.attempt.stop and run.attempt.stop.state.ended:
             raise Refused(f"Run {run.label} is being stopped. Requeue it once it has ended.")

@@ -20,6 +20,7 @@ from rota.control.queue import Claim, Queue, claim_for
 from rota.control.routing import Router
 from rota.control.standing import Standings
 from rota.control.weighing import Weighing
+from rota.model.errors import Unavailable
 from rota.model.runs import Run
 from rota.model.states import Awaited
 from rota.policy.planner import plan
@@ -54,6 +55,7 @@ class Scheduler:
         self._later: asyncio.TimerHandle | None = None  # set while a full pass is owed
         self._hasty_until = 0.0
         self._asked = False  # someone waits for reasons
+        self._voided = False  # the rules changed during the last pass
         live.observe(self._on_change)
 
     def _on_change(self, before: Run | None, run: Run) -> None:
@@ -101,7 +103,13 @@ class Scheduler:
             hasty = _ticks() < self._hasty_until and not self._asked
             self._asked = False
             if self._queue:
-                await self._pass(now, hasty)
+                try:
+                    await self._pass(now, hasty)
+                except Unavailable:
+                    raise
+                except Exception:
+                    if not self._fail_unplannable(now):
+                        raise
             self._router.recall(now)
             self._router.spills.review(self._awaited, now)
             settled.set()
@@ -132,13 +140,17 @@ class Scheduler:
         return snapshot, asks
 
     async def _pass(self, now: float, hasty: bool) -> None:
-        rules, began = self._rules, _ticks()
+        rules, began, hasty = self._rules, _ticks(), hasty or self._voided
         if hasty:
             self._wake_later()
         snapshot, asks = self._snapshot(self._queue.groups(), now)
         planning = partial(plan, snapshot, now, starts_only=hasty)
-        planned = await asyncio.get_running_loop().run_in_executor(self._thread, planning)
-        if rules != self._rules:
+        if self._voided:  # nothing can change under a pass on the loop, so a stream of changes cannot stop all starts
+            planned = planning()
+        else:
+            planned = await asyncio.get_running_loop().run_in_executor(self._thread, planning)
+        self._voided = rules != self._rules
+        if self._voided:
             return
         if not hasty:
             self._outlook = Outlook(asks, Forecasts(snapshot, planned, now))
@@ -152,6 +164,19 @@ class Scheduler:
                 self._admissions.preempt(preemption)
         if not hasty:
             self._router.reroute(self._awaited, now)
+
+    def _fail_unplannable(self, now: float) -> bool:
+        """After an error in a pass, fail the runs that cause one even when planned alone. Tell whether any did."""
+        plan(self._snapshot({}, now)[0], now)  # if this raises, no waiting run is to blame
+        found = False
+        for claim, entries in self._queue.groups().items():
+            try:
+                plan(self._snapshot({claim: entries[:1]}, now)[0], now)
+            except Exception as error:
+                found = True
+                for entry in entries:
+                    self._admissions.fail(entry.run_id, error)
+        return found
 
     def _awaited(self, run_id: int) -> Awaited | None:
         forecast = self.forecast(self._live[run_id])

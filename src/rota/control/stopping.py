@@ -31,3 +31,12 @@ def cancel(live: LiveRuns, arrays: Arrays, run: Run, reason: str, by: str | None
     for task in arrays.live_tasks(run):
         cancel(live, arrays, live[task.id], reason, by)
     return live[run.id]
+
+
+def fail(live: LiveRuns, arrays: Arrays, run: Run, reason: str) -> Run:
+    """End a run as failed, once its processes are gone. An array is cancelled with that reason."""
+    if run.progress:
+        return cancel(live, arrays, run, reason)
+    if run.attempt:
+        return stop_attempt(live, run, Ending(State.FAILED, reason))
+    return live.update(replace(run, state=State.FAILED, reason=reason, ended_at=time.time()))

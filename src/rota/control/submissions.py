@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rota.control.arrays import Arrays
 from rota.control.backlogs import Backlogs
 from rota.control.dependencies import Dependents
+from rota.control.environments import Environments
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
 from rota.control.shipments import Shipments
@@ -47,7 +48,9 @@ class Submissions:
         arrays: Arrays,
         dependents: Dependents,
         shipments: Shipments,
+        environments: Environments,
     ) -> None:
+        self._environments = environments
         self._home, self._store, self._live, self._terms = home, store, live, terms
         self._pools, self._arrays, self._dependents = pools, arrays, dependents
         self._shipments, self.backlogs = shipments, Backlogs(live)
@@ -66,6 +69,7 @@ class Submissions:
         if not all(earlier):
             self.require_room()
             self.backlogs.require_room(owner, earlier.count(None))
+        _require_distinct_keys(batch)
         judged = {at: self._judge(principal, batch, at) for at, run in enumerate(earlier) if not run}
         if wanted := [
             at for at, (granted, _) in judged.items() if self._lacks_folder(owner, batch[at].request, granted)
@@ -136,10 +140,8 @@ class Submissions:
             )
 
     def _judge(self, principal: Principal, batch: Sequence[Submit], at: int) -> tuple[Grant, Dependencies]:
-        request, _, key, unheeded = batch[at]
+        request, _, _, unheeded = batch[at]
         try:
-            if key and any(key == other.key for other in batch[:at]):
-                raise BadInput("Its key is that of an earlier job in the batch.")
             if request.kind is Kind.RESERVATION and request.name != UNNAMED:
                 self._require_free_name(principal, request.name, batch[:at])
             granted = self._terms.grant(principal.person, request, time.time())
@@ -167,6 +169,7 @@ class Submissions:
         request, payload, key, _ = submit
         if request.after.singleton:  # its twins may be earlier in the same batch
             awaiting = self._dependents.resolve(request, principal.person.id)
+        variables = payload.named if granted.image else payload.environment
         run = Run(
             id=self._live.new_id(),
             owner=principal.person.id,
@@ -174,7 +177,7 @@ class Submissions:
             request=request,
             grant=granted,
             submitted_at=time.time(),
-            environment=self._store.keep(dict(payload.named if granted.image else payload.environment)),
+            environment=self._environments.keep(principal.person.id, variables),
             script=self._store.keep(payload.script) if payload.script else None,
             key=key,
             state=State.PENDING if request.start else State.STOPPED,
@@ -191,3 +194,10 @@ class Submissions:
         """Its submitter was told that it failed, so it must not start once the disk has room."""
         cancel(self._live, self._arrays, self._live[run.id], "It could not be saved, so it was never accepted.")
         self._live.update(replace(self._live[run.id], key=None))
+
+
+def _require_distinct_keys(batch: Sequence[Submit]) -> None:
+    places: dict[str, int] = {}
+    for at, submit in enumerate(batch):
+        if submit.key and places.setdefault(submit.key, at) != at:
+            raise BadInput(f"Job {at + 1} of the batch: Its key is that of an earlier job in the batch.")

@@ -18,6 +18,7 @@ from rota.model.requests import Grant, Request, Script
 from rota.model.runs import AttemptId, Mode, Outcome, Step
 from rota.model.samples import Counters
 from rota.model.volumes import Volume
+from rota.model.workspaces import Sharing
 from rota.supervisor.buckets.plans import Order
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # for a submitter that sent none
@@ -29,6 +30,10 @@ class Unreachable(Exception):
 
 class LoginNeeded(Unreachable):
     """Someone must answer a prompt first. The engine tries no login by itself."""
+
+
+class Postponed(Unreachable):
+    """The attempt cannot start now, and nothing of it has started. It gives back what it holds, and is tried later."""
 
 
 class Rejected(Exception):
@@ -47,6 +52,7 @@ class Abilities:
     shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
     guards_keys: bool = False  # a run's owner cannot get at the credentials of its buckets
     closes_ports: bool = False  # of a replica whose role asks for that
+    keeps_outcomes: bool = False  # it forgets no attempt before release, so a missing one may have finished
     caution: str = ""  # a risk that whoever adds the pool must be told of
 
     def sees(self, folder: str) -> bool:
@@ -75,6 +81,7 @@ class Launch:
     in_buckets: Mapping[str, str] = field(default_factory=dict)  # by a mount's target: its order's number[/FOLDER]
     rclone: str | None = None  # the server's
     volumes: Mapping[str, Volume] = field(default_factory=dict)  # those that its mounts name
+    sharing: Sharing = field(default_factory=Sharing)  # how its team's and project's files are told apart
 
     def source_of(self, mount: Mount) -> str:
         """A volume's is what its engine made for it."""
@@ -108,6 +115,7 @@ class Report:
     rate: int | None = None  # where it rents: what the instance really costs for an hour
     billed_from: float | None = None  # and since when, until its outcome
     job: int | None = None  # its number in the engine's own queue
+    cpu_ids: tuple[int, ...] = ()  # which of its node's CPUs it holds
     oom_kills: int = 0  # how many of its processes the kernel has killed for memory so far
 
 

@@ -52,6 +52,7 @@ class Condition:
     when: When
     run: RunRef
     delay: int = 0  # seconds to go on waiting once it is met
+    singleton: bool = False  # when that run ends, the condition moves to the previous live run of the same name
 
     def __str__(self) -> str:
         return f"{self.when}:{self.run}" + (f"+{self.delay // 60}" if self.delay else "")

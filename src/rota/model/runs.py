@@ -35,6 +35,7 @@ class Cause(StrEnum):
     LAUNCH_FAILED = "launch_failed"
     LOST = "lost"
     REQUEUED = "requeued"  # by the job itself, or by an engine that cannot go on with this attempt
+    UNKNOWN = "unknown"  # the work may have finished, so it is not run again unasked
 
 
 class Mode(StrEnum):
@@ -67,6 +68,7 @@ class Ending:
 
     state: State
     reason: str
+    backoff: bool = False  # another attempt at once would probably end the same way; see policy/backoff.py
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,7 @@ class Attempt:
     billed_from: float | None = None  # when its rented machines were launched
     job: int | None = None  # its number in its engine's own queue
     oom_kills: int = 0  # how many of its processes the kernel has killed for memory
+    cpu_ids: tuple[int, ...] = ()  # which of its node's CPUs it holds, where its engine knows
 
     @property
     def charged_from(self) -> float | None:

@@ -1,7 +1,7 @@
 """What work costs, and what a budget can still pay for."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -165,17 +165,3 @@ class Books:
     def repayable(self, allowance: int, month: str) -> int:
         """How much of an overdraft the month's allowance can pay."""
         return min(self.allowance_left(allowance, month), max(-self.grants_left, 0))
-
-    def balance(self, allowance: int | None, attempts: Iterable[Attempt], now: float) -> Balance:
-        """What live attempts ran up in earlier months is left to those months' allowances, as far as they go."""
-        month, held = month_of(now), 0
-        earlier: Counter[str] = Counter()
-        for attempt in attempts:
-            held += max(attempt.held, cost_so_far(attempt, now))
-            if attempt.charged_from is not None and month_of(attempt.charged_from) != month:
-                for part in by_month(attempt.rate, attempt.charged_from, now):
-                    earlier[part.month] += part.cost if part.month != month else 0
-        if allowance is None:
-            return Balance(None, held, self.charged[month])
-        held -= sum(min(amount, self.allowance_left(allowance, past)) for past, amount in earlier.items())
-        return Balance(self.allowance_left(allowance, month) + self.grants_left - held, held, self.charged[month])

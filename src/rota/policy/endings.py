@@ -7,11 +7,20 @@ from rota.model.requests import Attachment, Kind
 from rota.model.runs import Attempt, Cause, Ending, Mode, Outcome, Run
 from rota.model.states import State
 from rota.model.words import format_duration, format_size
+from rota.policy import backoff
 
 MAX_LOSSES = 5  # a job that takes its node down must not do so for ever
 
 _CTRL_C = 128 + Signals.SIGINT
+_INTERRUPTIONS = (Cause.STOPPED, Cause.LOST, Cause.REQUEUED, Cause.UNKNOWN)
 _WORTH_A_RETRY = (State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY)
+_BY_CAUSE = {
+    Cause.LAUNCH_FAILED: (State.FAILED, "Could not start."),
+    Cause.LOST: (State.NODE_FAIL, "Interrupted."),
+    Cause.REQUEUED: (State.PENDING, "Requeued."),
+    Cause.STOPPED: (State.CANCELLED, "Stopped from outside Rota."),
+    Cause.UNKNOWN: (State.FAILED, "Its result is unknown, so it is not run again unasked."),
+}
 
 
 def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
@@ -20,7 +29,7 @@ def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
         ending = Ending(State.FAILED, f"{_judge(run, outcome).reason} {outcome.unsent}")
         run = run.with_attempt(replace(attempt, outcome=outcome, ending=ending))
         return replace(run, state=ending.state, reason=ending.reason, ended_at=outcome.at)
-    after = _concluded(run, attempt, outcome)
+    after = _with_backoff(_concluded(run, attempt, outcome), outcome)
     if after.state.ended or run.request.kind is not Kind.RESERVATION:
         return after
     if attempt.mode is Mode.VACANT:  # nobody has asked for it to start again
@@ -37,19 +46,36 @@ def _concluded(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
     stop = attempt.stop
     # Work that ended by itself just before a cancel keeps its true result. A requeue always wins,
     # because jobs ask for one and then exit.
-    if stop and (outcome.cause in (Cause.STOPPED, Cause.LOST, Cause.REQUEUED) or stop.state is State.PENDING):
+    if stop and (outcome.cause in _INTERRUPTIONS or stop.state is State.PENDING):
         ending = stop
+    if ending.backoff and attempt.started_at and not backoff.is_quick(run, attempt, outcome):
+        ending = replace(ending, backoff=False)
     if attempt.oom_kills and ending.state is not State.OUT_OF_MEMORY:
         ending = replace(ending, reason=f"{ending.reason} {oom_killed(attempt.oom_kills, run.grant.shape.memory)}")
     ending = replace(ending, reason=f"{ending.reason} {outcome.remark}".strip())
     run = run.with_attempt(replace(attempt, outcome=outcome, ending=ending))
     if not stop and ending.state is State.NODE_FAIL and _survives_loss(run):
         return replace(run, state=State.PENDING, reason="")
-    if not stop and ending.state in _WORTH_A_RETRY and run.retries_used < run.request.retries:
+    failed = ending.state in _WORTH_A_RETRY and outcome.cause is not Cause.UNKNOWN
+    if not stop and failed and run.retries_used < run.request.retries:
         return replace(run, state=State.PENDING, reason="", retries_used=run.retries_used + 1)
     if ending.state is State.PENDING:
         return replace(run, state=State.PENDING, reason="")
     return replace(run, state=ending.state, reason=ending.reason, ended_at=outcome.at if ending.state.ended else None)
+
+
+def _with_backoff(run: Run, outcome: Outcome) -> Run:
+    """Make a requeued run wait out its backoff, or fail it if it has been requeued too often."""
+    if run.state is not State.PENDING:
+        return run
+    if sum(each.started_at is not None for each in backoff.streak(run)) >= backoff.MAX_QUICK_REQUEUES:
+        reason = f"It requeued itself {backoff.MAX_QUICK_REQUEUES} times in a row, each time soon after it started."
+        reason += f" Find the cause in its log, and then run `rota requeue {run.label}`."
+    elif len(run.attempts) >= backoff.MAX_ATTEMPTS:
+        reason = f"It has had {backoff.MAX_ATTEMPTS:,} attempts, which is the most for one run. Submit it anew."
+    else:
+        return replace(run, not_before=backoff.until(run))
+    return replace(run, state=State.FAILED, reason=reason, ended_at=outcome.at)
 
 
 def _survives_loss(run: Run) -> bool:
@@ -72,15 +98,11 @@ def _judge(run: Run, outcome: Outcome) -> Ending:
         case Cause.OUT_OF_MEMORY:
             state = State.OUT_OF_MEMORY
             reason = f"Used more than its {format_size(grant.shape.memory)} of memory. Raise it with --memory."
-        case Cause.LAUNCH_FAILED:
-            state, reason = State.FAILED, "Could not start."
-        case Cause.LOST:
-            state, reason = State.NODE_FAIL, "Interrupted."
-        case Cause.REQUEUED:
-            state, reason = State.PENDING, "Requeued."
-        case Cause.STOPPED:
-            state, reason = State.CANCELLED, "Stopped from outside Rota."
-    return Ending(state, f"{reason} {outcome.detail}".strip())
+        case _:
+            state, reason = _BY_CAUSE[outcome.cause]
+    # An engine that gives up an attempt before its start, as when the server restarts, has found nothing wrong.
+    requeued = outcome.cause is Cause.REQUEUED and bool(run.attempts[-1].started_at)
+    return Ending(state, f"{reason} {outcome.detail}".strip(), backoff=requeued)
 
 
 def oom_killed(kills: int, memory: int) -> str:

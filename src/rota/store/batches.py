@@ -8,14 +8,17 @@ from sqlalchemy import Connection, Executable, Insert, bindparam, delete
 from sqlalchemy.exc import DBAPIError, StatementError
 
 from rota.store.database import Database, cause
-from rota.store.records import LAYOUTS, Layout, Record, Setting
+from rota.store.records import LAYOUTS, Layout, Record
 from rota.store.tables import settings
 
 _REMOVE = delete(settings).where(settings.c.kind == bindparam("kind"), settings.c.key == bindparam("key"))
 
 
 class Removal(NamedTuple):
-    setting: Setting
+    """A row to delete from the table of settings."""
+
+    kind: str
+    key: str
 
 
 Key = tuple[type, object]
@@ -64,16 +67,16 @@ class Writer:
         return keys[good], why
 
     def _execute(self, connection: Connection, changes: Iterable[Record | Removal]) -> None:
-        rows: dict[Executable, list[Mapping[str, object]]] = {}
+        rows: dict[Executable, list[Mapping[str, object]]] = {_REMOVE: []}  # a row may be removed and put anew
         try:
             for change in changes:
-                record = change.setting if isinstance(change, Removal) else change
-                kind: type = type(record)
-                rows.setdefault(self._upserts[kind] if record is change else _REMOVE, []).append(
-                    LAYOUTS[kind].row(record)
-                )
+                if isinstance(change, Removal):
+                    rows[_REMOVE].append(change._asdict())
+                else:
+                    rows.setdefault(self._upserts[type(change)], []).append(LAYOUTS[type(change)].row(change))
             for statement, some in rows.items():
-                connection.execute(statement, some)
+                if some:
+                    connection.execute(statement, some)
         except (StatementError, OverflowError, TypeError, ValueError) as error:
             if isinstance(error, DBAPIError) and not self._database.blames_row(error):
                 raise

@@ -12,8 +12,8 @@ from rota.model.credits import Usage
 from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput
 from rota.model.runs import Run
+from rota.store.damage import read_run
 from rota.store.database import Database
-from rota.store.records import load
 from rota.store.store import any_of
 from rota.store.tables import ledger, runs
 
@@ -91,7 +91,9 @@ def _matching(wanted: Wanted) -> list[ColumnElement[bool]]:
 
 
 async def _runs(database: Database, query: Select[Any], known: Callable[[int], Run | None]) -> list[Run]:
-    return await asyncio.to_thread(lambda: [known(row.id) or load(Run, row.document) for row in _rows(database, query)])
+    return await asyncio.to_thread(
+        lambda: [known(row.id) or read_run(database, *row) for row in _rows(database, query)]
+    )
 
 
 def _rows(database: Database, query: Select[Any]) -> list[Any]:

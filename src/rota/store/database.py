@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy import Connection, Engine, Select, Table, inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from rota.model.errors import RotaError, Unavailable
+from rota.store.records import Record
 from rota.store.tables import REVISION, metadata
 
 if TYPE_CHECKING:
@@ -20,10 +22,20 @@ class Superseded(RotaError):
     """The database is no longer as this server left it, so what the server has in memory is void."""
 
 
+class DamagedRecord(NamedTuple):
+    document: str
+    placeholder: Record | None = None  # what is read in its place
+
+
 class Database(ABC):
     name: str  # fit for any message
     remote = False
     heartbeat: float | None = None  # how often it needs a write, if only an empty one
+
+    @cached_property
+    def damaged(self) -> dict[tuple[str, str], DamagedRecord]:
+        """The damaged records that reads have met, by kind and key, until the server sets them aside."""
+        return {}
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Connection]:
@@ -37,6 +49,10 @@ class Database(ABC):
         """A quick read of one text or bytes, or None. Call it on the event loop."""
         with self.reading(quick=True) as connection:
             return connection.scalar(query, values)
+
+    @abstractmethod
+    def drop_old_pages(self) -> None:
+        """Remove the copies of deleted rows that the database's own files still have."""
 
     @abstractmethod
     def insert(self, table: Table) -> "sqlite.Insert | postgresql.Insert":

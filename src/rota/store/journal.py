@@ -5,6 +5,7 @@ commits together. Nothing is acknowledged, started or forgotten until `commit` h
 """
 
 import asyncio
+import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from rota.model.errors import Unavailable
@@ -48,7 +50,13 @@ class Journal:
         self._queue(record, record)
 
     def remove(self, setting: Setting) -> None:
-        self._queue(setting, Removal(setting))
+        layout = LAYOUTS[type(setting)]
+        self._queue(setting, Removal(layout.kind, json.dumps(layout.key(setting))))
+
+    def remove_row(self, kind: str, key: str) -> None:
+        """Remove a setting that cannot be read, by the values of its columns."""
+        self._waiting[Removal, (kind, key)] = Removal(kind, key)
+        self._wake.set()
 
     def _queue(self, record: Record, change: Record | Removal) -> None:
         kind = type(record)
@@ -88,6 +96,21 @@ class Journal:
                 return await self.commit()
             except Unavailable:
                 await asyncio.sleep(_RETRY)
+
+    async def erase(self, delete: Callable[[Connection], int]) -> None:
+        """Run a transaction that deletes private rows and returns their number, and leave no copy in the files."""
+
+        def write() -> None:
+            with self._database.writing() as connection:
+                deleted = delete(connection)
+            if deleted:
+                self._database.drop_old_pages()
+
+        await self.commit()
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._thread, write)
+        except DBAPIError as error:
+            raise Unavailable(f"The server cannot write to its database: {cause(error)}.") from None
 
     async def run(self) -> None:
         """Raises Superseded if the database is no longer this server's."""

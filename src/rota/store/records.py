@@ -5,15 +5,16 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
-from operator import attrgetter
+from operator import attrgetter, ne
 from typing import Any, NamedTuple, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Table
 
 from rota.model.buckets import Bucket
 from rota.model.computes import Compute
 from rota.model.credits import LedgerLine
+from rota.model.errors import RotaError
 from rota.model.images import Image
 from rota.model.keys import SshKey
 from rota.model.limits import LimitSet
@@ -37,7 +38,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Blob:
-    """A script or an environment, stored once however many runs use it."""
+    """A script, stored once however many runs use it."""
 
     digest: str
     data: bytes
@@ -46,6 +47,16 @@ class Blob:
     def of(cls, value: object) -> "Blob":
         data = dump(value).encode()
         return cls(hashlib.sha256(data).hexdigest(), data)
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """An encrypted submit environment."""
+
+    owner: int
+    digest: str
+    data: bytes
+    used_at: float
 
 
 Setting = (
@@ -75,7 +86,7 @@ Setting = (
     | Execution
     | Recap
 )
-Record = Run | Blob | LedgerLine | AuditEntry | Setting
+Record = Run | Blob | Environment | LedgerLine | AuditEntry | Setting
 
 
 class Layout(NamedTuple):
@@ -114,7 +125,8 @@ def _setting(kind: str, key_field: str) -> Layout:
 
 LAYOUTS: Mapping[type, Layout] = {
     Run: Layout(tables.runs, attrgetter("id"), _run_row),
-    Blob: Layout(tables.blobs, attrgetter("digest"), asdict, immutable=True),
+    Blob: Layout(tables.blobs, attrgetter("digest"), asdict),  # putting it again repairs a damaged one
+    Environment: Layout(tables.environments, attrgetter("owner", "digest"), asdict),
     LedgerLine: Layout(tables.ledger, attrgetter("id"), asdict, immutable=True),
     AuditEntry: Layout(
         tables.audit, attrgetter("id"), lambda entry: {"id": entry.id, "document": dump(entry)}, immutable=True
@@ -155,6 +167,35 @@ def dump(value: object) -> str:
     return json.dumps(plain, default=str, separators=(",", ":"))
 
 
+class Damaged(ValueError):
+    """A document is not as Rota wrote it."""
+
+
 def load(kind: type[T], document: str | bytes) -> T:
-    value: T = _adapter(kind).validate_python(json.loads(document))
+    """Read a document, or raise Damaged. A field that only another release knows is ignored."""
+    adapter: TypeAdapter[T] = _adapter(kind)
+    try:
+        written = json.loads(document)
+        try:
+            return adapter.validate_python(written, extra="forbid")
+        except ValidationError:
+            value = adapter.validate_python(written)
+    except (ValueError, TypeError, ArithmeticError, RecursionError, RotaError) as error:
+        raise Damaged(type(error).__name__) from None  # the error's own words may quote people's values
+    if _has_misspelt_field(written, adapter.dump_python(value)):
+        raise Damaged("a field's name is misspelt")
     return value
+
+
+def _has_misspelt_field(written: object, read: object) -> bool:
+    """Tell whether a field took its default because its name is damaged, which could lift a hold or a restriction."""
+    if isinstance(written, dict) and isinstance(read, dict):
+        unknown, absent = written.keys() - read.keys(), read.keys() - written.keys()
+        if any(
+            sum(map(ne, one, str(other))) == 1 for one in unknown for other in absent if len(one) == len(str(other))
+        ):
+            return True
+        return any(_has_misspelt_field(written[name], read[name]) for name in written.keys() & read.keys())
+    if isinstance(written, list) and isinstance(read, list | tuple):
+        return any(map(_has_misspelt_field, written, read))
+    return False

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from rota.store.database import Database, cause, connected, is_current, migrate,
 class Sqlite(Database):
     def __init__(self, path: Path) -> None:
         self.name = str(path)
-        path.touch(mode=0o600)  # it holds people's environments; SQLite's side files take the same mode
+        path.touch(mode=0o600)  # it holds people's scripts; SQLite's side files take the same mode
         self._engine = create_engine(URL.create("sqlite", database=str(path)))
         event.listen(self._engine, "connect", _configure)
         try:
@@ -29,6 +29,7 @@ class Sqlite(Database):
         except DBAPIError as error:
             raise RotaError(f"The database {path} cannot be opened: {cause(error)}.") from error
         self._looking = sqlite3.connect(path, check_same_thread=False)
+        _configure(self._looking, None)
 
     def writing(self) -> AbstractContextManager[Connection]:
         return self._engine.begin()
@@ -45,6 +46,12 @@ class Sqlite(Database):
         except sqlite3.Error as error:
             raise unreadable(cause(error)) from None
         return rows[0][0] if rows else None
+
+    def drop_old_pages(self) -> None:
+        with self._engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA busy_timeout = 100")  # a long reader must not hold up the journal
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            connection.exec_driver_sql("PRAGMA busy_timeout = 5000")
 
     def insert(self, table: Table) -> Insert:
         return Insert(table)
@@ -66,5 +73,7 @@ def _prepared(query: Select[Any]) -> tuple[str, dict[str, Callable[[Any], Any]]]
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
+    connection.text_factory = partial(str, encoding="utf-8", errors="replace")  # a damaged row must not fail its query
     connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA secure_delete = ON")  # what is deleted must not live on in free pages and backups
     connection.execute("PRAGMA synchronous = FULL")

@@ -1,6 +1,7 @@
 """Reads records back. A look-up of one record sees what the journal has yet to write."""
 
 import asyncio
+import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -15,17 +16,18 @@ from rota.model.people import AuditEntry
 from rota.model.recaps import Heading, Recap, Subtotal, Sums, added_up
 from rota.model.runs import Run, Search
 from rota.model.sharing import share_parts
-from rota.store.database import Database
+from rota.store.damage import read_audit_entry, read_run, read_setting
+from rota.store.database import DamagedRecord, Database
 from rota.store.journal import Journal
-from rota.store.records import LAYOUTS, Blob, load
+from rota.store.records import LAYOUTS, Blob, Damaged, Setting, dump, load
 from rota.store.tables import audit, blobs, ledger, runs, settings
 
 T = TypeVar("T")
 
-_RUNS = select(runs.c.document)
-_RUN_BY_ID = _RUNS.where(runs.c.id == bindparam("id"))
-_RUN_BY_KEY = _RUNS.where(runs.c.key == bindparam("key"), runs.c.owner == bindparam("owner"))
-_RUN_BY_TASK = _RUNS.where(runs.c.array_id == bindparam("id"), runs.c.array_index == bindparam("index"))
+_RUNS, _RUN = select(runs.c.id, runs.c.document), select(runs.c.document)
+_RUN_BY_ID = _RUN.where(runs.c.id == bindparam("id"))
+_RUN_BY_KEY = _RUN.where(runs.c.key == bindparam("key"), runs.c.owner == bindparam("owner"))
+_RUN_BY_TASK = _RUN.where(runs.c.array_id == bindparam("id"), runs.c.array_index == bindparam("index"))
 _BLOB = select(blobs.c.data).where(blobs.c.digest == bindparam("digest"))
 _CHARGES = select(ledger).where(ledger.c.run.is_not(None))
 _HEADING = ledger.c["month", "payer_kind", "payer", "user", "team", "project", "pool"]
@@ -52,13 +54,22 @@ class Store:
         self._kept: deque[str] = deque(maxlen=64)  # the digests of the latest blobs
 
     def settings(self, kind: type[T]) -> list[T]:
-        return self._all(
-            kind, select(settings.c.document).where(settings.c.kind == LAYOUTS[kind].kind).order_by(settings.c.key)
-        )
+        query = select(settings.c.key, settings.c.document).where(settings.c.kind == LAYOUTS[kind].kind)
+        found = (read_setting(self.database, kind, *row) for row in list(self._rows(query.order_by(settings.c.key))))
+        return [setting for setting in found if setting is not None]
+
+    def note_damaged(self, setting: Setting) -> None:
+        """Have a setting set aside that reads well, but cannot be as Rota wrote it."""
+        row = LAYOUTS[type(setting)].row(setting)
+        self.database.damaged[str(row["kind"]), str(row["key"])] = DamagedRecord(dump(setting))
+
+    def note_unreadable(self, kind: str, name: str, data: object) -> None:
+        """Have what is left of a script or an environment set aside."""
+        self.database.damaged[kind, name] = DamagedRecord("" if data is None else repr(data))
 
     def live_runs(self) -> list[Run]:
         rows = self._rows(_RUNS.where(runs.c.live == True).order_by(runs.c.id))  # noqa: E712
-        return [share_parts(load(Run, row.document)) for row in rows]
+        return [share_parts(read_run(self.database, *row)) for row in rows]
 
     def last_id(self, kind: type) -> int | None:
         with self.database.reading() as connection:
@@ -66,22 +77,22 @@ class Store:
         return last
 
     def run(self, run_id: int) -> Run | None:
-        return self.journal.unsaved(Run, run_id) or self._one(Run, _RUN_BY_ID, id=run_id)
+        return self.journal.unsaved(Run, run_id) or self._one_run(_RUN_BY_ID, id=run_id)
 
     def run_with_key(self, owner: int, key: str) -> Run | None:
         """Finds only what has been committed."""
-        found = self._one(Run, _RUN_BY_KEY, owner=owner, key=key)
+        found = self._one_run(_RUN_BY_KEY, owner=owner, key=key)
         return found and self.run(found.id)
 
     def task(self, ref: RunRef) -> Run | None:
-        if saved := self._one(Run, _RUN_BY_TASK, id=ref.id, index=ref.index):
+        if saved := self._one_run(_RUN_BY_TASK, id=ref.id, index=ref.index):
             return self.journal.unsaved(Run, saved.id) or saved
         return next((run for run in self.journal.all_unsaved(Run) if run.task == ref), None)
 
     def keep(self, value: object) -> str:
         """Puts a blob, and gives its digest.
 
-        A loop of submits sends the same environment each time, so one that was lately committed is not put again.
+        A loop of submits sends the same script each time, so one that was lately committed is not put again.
         """
         blob = Blob.of(value)
         if blob.digest not in self._kept or self.journal.unsaved(Blob, blob.digest):
@@ -89,12 +100,15 @@ class Store:
             self._kept.append(blob.digest)
         return blob.digest
 
-    def blob(self, kind: type[T], digest: str) -> T:
+    def blob(self, kind: type[T], digest: str) -> T | None:
+        """Return what was kept under a digest, or None if that is missing or damaged."""
         unsaved = self.journal.unsaved(Blob, digest)
-        found = load(kind, unsaved.data) if unsaved else self._one(kind, _BLOB, digest=digest)
-        if found is None:
-            raise LookupError(f"the database has no blob {digest}")
-        return found
+        data = unsaved.data if unsaved else self.database.look_up(_BLOB, {"digest": digest})
+        if isinstance(data, bytes) and hashlib.sha256(data).hexdigest() == digest:
+            return load(kind, data)
+        self._kept.clear()  # so that the next submit of the same script puts it anew
+        self.note_unreadable("script", digest[:12], data)
+        return None
 
     async def ended_runs(self, owner: int | None, array_id: int | None, before: int | None, limit: int) -> list[Run]:
         """Newest first."""
@@ -110,7 +124,7 @@ class Store:
             query = query if before else query.where(runs.c.id <= last_task.scalar_subquery())
         if before is not None:
             query = query.where(runs.c.id < before)
-        return await asyncio.to_thread(self._all, Run, query)
+        return await asyncio.to_thread(list, (read_run(self.database, *row) for row in self._rows(query)))
 
     async def search(
         self, search: Search, owners: Sequence[int], after: int, limit: int, known: Callable[[int], Run | None]
@@ -119,16 +133,15 @@ class Store:
 
         `owners` are the ids of the search's users.
         """
-        query = select(runs.c.id, runs.c.document).where(runs.c.id > after, *_conditions(search, owners))
+        query = _RUNS.where(runs.c.id > after, *_conditions(search, owners))
         rows = self._rows(query.order_by(runs.c.id).limit(limit))
-        return await asyncio.to_thread(list, (known(row.id) or load(Run, row.document) for row in rows))
+        return await asyncio.to_thread(list, (known(row.id) or read_run(self.database, *row) for row in rows))
 
     async def audit_entries(self, before: int | None, limit: int) -> list[AuditEntry]:
         """Newest first."""
-        query = select(audit.c.document).order_by(audit.c.id.desc()).limit(limit)
-        return await asyncio.to_thread(
-            self._all, AuditEntry, query if before is None else query.where(audit.c.id < before)
-        )
+        query = select(audit.c.id, audit.c.document).order_by(audit.c.id.desc()).limit(limit)
+        rows = self._rows(query if before is None else query.where(audit.c.id < before))
+        return await asyncio.to_thread(list, (read_audit_entry(*row) for row in rows))
 
     @cached_property
     def recap(self) -> Recap:
@@ -174,13 +187,15 @@ class Store:
         with self.database.reading() as connection:
             yield from connection.execute(query)
 
-    def _one(self, kind: type[T], query: Select[Any], **values: object) -> T | None:
-        document = self.database.look_up(query, values)
-        return None if document is None else load(kind, document)
-
-    def _all(self, kind: type[T], query: Select[Any]) -> list[T]:
-        with self.database.reading() as connection:
-            return [load(kind, document) for document in connection.scalars(query)]
+    def _one_run(self, query: Select[Any], **values: object) -> Run | None:
+        if (document := self.database.look_up(query, values)) is None:
+            return None
+        try:
+            return load(Run, document)
+        except Damaged:
+            with self.database.reading(quick=True) as connection:
+                run_id = connection.execute(query.with_only_columns(runs.c.id), values).scalar_one()
+            return read_run(self.database, run_id, document)
 
 
 def _conditions(search: Search, owners: Sequence[int]) -> Iterator[ColumnElement[bool]]:

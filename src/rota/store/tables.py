@@ -19,7 +19,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -71,6 +71,17 @@ runs = Table(
 
 blobs = Table(
     "blobs", metadata, Column("digest", String, primary_key=True), Column("data", LargeBinary, nullable=False)
+)
+
+# Encrypted. Runs of one owner that were submitted with the same one share a row.
+environments = Table(
+    "environments",
+    metadata,
+    Column("owner", BigInteger, primary_key=True, autoincrement=False),
+    Column("digest", String, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+    Column("used_at", Double, nullable=False),
+    Index("environments_used", "used_at"),
 )
 
 # Only ever added to. Reports add up its columns, so it has no document.

@@ -1,11 +1,13 @@
 """Encrypts what must not be readable in the database. The key is a file in the server's folder, made at first use."""
 
+import hmac
 import os
 from base64 import b64decode, b64encode
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rota.model.errors import Refused, Unavailable
+from rota.storage import quarantine
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -22,41 +24,48 @@ class Vault:
         self._path = home / KEY_FILE
 
     def seal(self, label: str, value: bytes) -> str:
-        if not self._path.exists():
-            self._make_key()
         nonce = os.urandom(_NONCE_SIZE)
-        return b64encode(nonce + self._cipher(label).encrypt(nonce, value, label.encode())).decode()
+        return b64encode(nonce + _cipher(self._key_to_write()).encrypt(nonce, value, label.encode())).decode()
 
-    def open(self, label: str, sealed: str) -> bytes:
+    def open(self, label: str, sealed: str | bytes) -> bytes:
         from cryptography.exceptions import InvalidTag
 
-        data = b64decode(sealed)
+        if not (key := self._key()):
+            raise self._lost(label, "is damaged" if self._path.exists() else "is missing")
         try:
-            return self._cipher(label).decrypt(data[:_NONCE_SIZE], data[_NONCE_SIZE:], label.encode())
-        except InvalidTag:
+            data = b64decode(sealed)
+            return _cipher(key).decrypt(data[:_NONCE_SIZE], data[_NONCE_SIZE:], label.encode())
+        except (InvalidTag, ValueError):
             raise self._lost(label, "is not the key that sealed it") from None
 
-    def _cipher(self, label: str) -> "AESGCM":
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+    def fingerprint(self, value: bytes) -> str:
+        """Return a digest against which nobody without the key can test a guess."""
+        return hmac.digest(hmac.digest(self._key_to_write(), b"fingerprint", "sha256"), value, "sha256").hex()
 
+    def _key(self) -> bytes | None:
+        """Return the key, or None if it is missing or damaged."""
         try:
-            return AESGCM(bytes.fromhex(self._path.read_text()))
-        except FileNotFoundError:
-            raise self._lost(label, "is missing") from None
-        except ValueError:
-            raise self._lost(label, "is damaged") from None
+            key = bytes.fromhex(self._path.read_text())
+        except (FileNotFoundError, ValueError):
+            return None
         except OSError as error:
             raise Unavailable(f"{self._path} cannot be read: {error.strerror}.") from None
+        return key if len(key) == _KEY_SIZE else None
+
+    def _key_to_write(self) -> bytes:
+        return self._key() or self._make_key()
 
     def _lost(self, label: str, why: str) -> Refused:
         return Refused(f"The {label} cannot be used, since {self._path} {why}.\nRestore that file, or set this anew.")
 
-    def _make_key(self) -> None:
-        """It is on disk before anything that it sealed can be."""
-        draft = self._path.with_suffix(".new")
+    def _make_key(self) -> bytes:
+        """Write a new key, which is on disk before anything that it sealed can be. A damaged one is set aside."""
+        draft, key = self._path.with_suffix(".new"), os.urandom(_KEY_SIZE)
         try:
+            if self._path.exists():
+                quarantine.move(self._path.parent, self._path, KEY_FILE)
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-                print(os.urandom(_KEY_SIZE).hex(), file=file, flush=True)
+                print(key.hex(), file=file, flush=True)
                 os.fsync(file.fileno())
             draft.replace(self._path)
             folder = os.open(self._path.parent, os.O_RDONLY)
@@ -66,3 +75,10 @@ class Vault:
                 os.close(folder)
         except OSError as error:
             raise Unavailable(f"{self._path} cannot be written: {error.strerror}.") from None
+        return key
+
+
+def _cipher(key: bytes) -> "AESGCM":
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    return AESGCM(key)

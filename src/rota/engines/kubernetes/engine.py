@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rota.engines import spooled, zipapp
+from rota.engines import spooled, strays, zipapp
 from rota.engines.background import Background
 from rota.engines.kubernetes import capacity, forwards
 from rota.engines.kubernetes.cluster import Cluster
@@ -70,11 +70,13 @@ class KubernetesEngine(SpooledLogs):
         self.storage = KubernetesStorage(self._home, self._settings, self._cluster.api)
         for folder in self._folder.glob("[0-9]*.[0-9]*"):
             try:
-                record = Record.read(Spool(str(folder)))
-            except (OSError, ValueError):  # an earlier server died while it made this, and before any pod
+                attempt, record = AttemptId(*map(int, folder.name.split("."))), Record.read(Spool(str(folder)))
+            except FileNotFoundError:  # an earlier server died while it made this, and before any pod
                 shutil.rmtree(folder, ignore_errors=True)
+            except (OSError, ValueError, TypeError):
+                strays.set_aside(self._home, folder)
             else:
-                self._track(AttemptId(*map(int, folder.name.split("."))), record)
+                self._track(attempt, record)
         self._background.start(self._cluster.nodes.keep())
         self._background.start(self._cluster.pods.keep())
 

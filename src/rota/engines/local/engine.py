@@ -13,8 +13,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rota.engines import passages, spooled, zipapp
+from rota.engines import passages, spooled, strays, zipapp
 from rota.engines.background import Background
+from rota.engines.links import checked
 from rota.engines.local.container_specs import with_mounts
 from rota.engines.local.containers import Containers
 from rota.engines.local.hierarchies import cgroup_name
@@ -28,7 +29,7 @@ from rota.engines.local.storage import LocalStorage
 from rota.engines.local.watches import Watch
 from rota.engines.logs import SpooledLogs
 from rota.engines.parcels import Depot, link_or_copy
-from rota.engines.protocol import Abilities, Build, Launch, Message, Report, Unreachable
+from rota.engines.protocol import Abilities, Build, Launch, Message, Postponed, Report, Unreachable
 from rota.model.checks import Check
 from rota.model.nodes import Inventory
 from rota.model.people import Account
@@ -36,7 +37,7 @@ from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.units import whole_cores
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.parcels import PARCEL
-from rota.supervisor.spool import Spool, load
+from rota.supervisor.spool import Spool
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class LocalEngine(SpooledLogs):
         self._home, self._settings = home, settings
         self._machine, self._depot = Machine(settings), Depot(home)
         self._containers = Containers(home, settings.containers)
-        self._abilities = Abilities(guards_keys=True, images=self._containers.available)
+        self._abilities = Abilities(guards_keys=True, keeps_outcomes=True, images=self._containers.available)
         self.storage = LocalStorage(home, settings)
         self._tracked: dict[AttemptId, Watch] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
@@ -68,8 +69,8 @@ class LocalEngine(SpooledLogs):
         self._abilities = replace(self._abilities, closes_ports=self._isolation.closes_ports)
         self._zipapp = zipapp.build(self._home)
         self._launcher = Launcher(self._zipapp, self._isolation.hierarchies)
-        for folder in spools.glob("[0-9]*.[0-9]*"):
-            self._track(AttemptId(*map(int, folder.name.split("."))), _read_lease(folder), adopted=True)
+        for attempt, folder in strays.attempt_folders(self._home, spools).items():
+            self._track(attempt, _read_lease(folder), adopted=True)
         # A supervisor that is slow to answer is alive all the same.
         with suppress(TimeoutError):
             async with asyncio.timeout(5):
@@ -116,8 +117,13 @@ class LocalEngine(SpooledLogs):
             yield await self._events.get()
 
     async def start(self, launch: Launch) -> None:
-        if launch.attempt in self._tracked:
-            return
+        try:
+            if launch.attempt not in self._tracked:
+                await self._start(launch)
+        except Unreachable as error:
+            raise Postponed(str(error)) from error
+
+    async def _start(self, launch: Launch) -> None:
         if launch.grant.image:
             launch = with_mounts(launch, self._settings.containers.mounts)
         (share,), launch = launch.shares, await self.storage.furnish(launch)
@@ -126,7 +132,8 @@ class LocalEngine(SpooledLogs):
             vessel = await self._containers.start(launch, gpus_of(self._machine, share.slots))
         spool = self._spool(launch.attempt)
         others = [each.lease for each in self._tracked.values() if not (each.status.cause or each.status.finishing)]
-        leased = lease(self._machine.cores, whole_cores(share.millicpus), share.slots, others)
+        cpus = whole_cores(self._settings.millicpus or 0)
+        leased = lease(self._machine.cores, whole_cores(share.millicpus), share.slots, others, cpus)
         try:
             shutil.rmtree(spool.path, ignore_errors=True)
             if launch.parcel:
@@ -216,14 +223,21 @@ class LocalEngine(SpooledLogs):
         await watch.follow()
         if watch.status.cause:
             return
-        status = watch.spool.status()
-        if status.pid or not adopted:
+        status = watch.last_status()
+        if status.pid or status.finishing or not adopted:
             await watch.conclude(status)
             return
         # An earlier server died while it made this spool. Nothing ran, so it can be started afresh.
         del self._tracked[watch.attempt]
-        shutil.rmtree(watch.spool.path, ignore_errors=True)
+        self._discard_unstarted(Path(watch.spool.path))
         watch.heard.set()
+
+    def _discard_unstarted(self, folder: Path) -> None:
+        """Remove a half-made spool. A folder that Rota did not make is set aside."""
+        if (folder / "lease").exists() or not any(folder.iterdir()):
+            shutil.rmtree(folder, ignore_errors=True)
+        else:
+            strays.set_aside(self._home, folder)
 
     async def _keep_looking(self) -> None:
         while True:
@@ -243,6 +257,6 @@ async def _persist(work: Callable[[], Awaitable[None]]) -> None:
 
 def _read_lease(folder: Path) -> Lease:
     try:
-        return load(Lease, json.loads((folder / "lease").read_bytes()))
-    except (FileNotFoundError, ValueError):
+        return checked(Lease, json.loads((folder / "lease").read_bytes()))
+    except (OSError, ValueError):
         return Lease([], 0, [])

@@ -1,22 +1,28 @@
 """Follows one attempt's supervisor to an outcome, and finds the outcome itself if the supervisor dies."""
 
 import asyncio
+import json
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rota.engines import spooled
+from rota.engines.links import checked
 from rota.engines.local import leftovers
 from rota.engines.local.leases import Lease
 from rota.engines.local.orphans import sweep
 from rota.engines.parcels import Depot, deliver
 from rota.engines.protocol import Report
 from rota.model.runs import AttemptId, Cause, Outcome
+from rota.storage import quarantine
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.parcels import OUTPUTS, PARCEL
 from rota.supervisor.spool import Spool, Status, boot_id, load_status
+
+_NEEDED = {"pid", "started_at", "cause", "ended_at", "exit_code", "signal"}  # every release's status has these
 
 
 @dataclass
@@ -35,7 +41,7 @@ class Watch:
     @property
     def report(self) -> Report:
         report = spooled.report_of(self.attempt, self.status)
-        return replace(report, outcome=self.delivered) if self.delivered else report
+        return replace(report, outcome=self.delivered or report.outcome, cpu_ids=tuple(self.lease.cpu_ids))
 
     async def follow(self) -> None:
         """For as long as its supervisor lives."""
@@ -43,8 +49,24 @@ class Watch:
         async for reply in spooled.replies_on(line) if line else spooled.replies(self.spool, op="watch"):
             await self._hear(load_status(reply))
 
+    def last_status(self) -> Status:
+        """Read the status that the supervisor left. A damaged one is set aside, and stands for an unknown result."""
+        path, status = Path(self.spool.file("status")), None
+        with suppress(FileNotFoundError, IsADirectoryError, ValueError, TypeError, AttributeError):
+            status = _whole(json.loads(path.read_bytes()), self.spool)
+        if status or not os.path.lexists(self.spool.file("control")):  # which is made as the supervisor is launched
+            return status or Status()
+        with suppress(OSError):
+            quarantine.write(self.home, f"spool-{self.attempt}-status", path.read_bytes() if path.is_file() else b"")
+        # It is charged for no longer than it is known to have run.
+        ended_at = max((each.lstat().st_mtime for each in path.parent.iterdir() if each != path), default=0)
+        note = "Its status file was damaged. Read its log, and requeue it if it had not finished."
+        return Status(finishing=Cause.UNKNOWN, ended_at=ended_at, note=note)
+
     async def conclude(self, status: Status) -> None:
         """From the status that its supervisor left."""
+        if status.finishing == Cause.UNKNOWN:
+            await sweep(self.spool, self.cgroup)
         if not (status.cause or status.finishing):
             rebooted = status.boot not in (None, boot_id())
             await self._hear(replace(status, note="Its supervisor is gone, and its processes are being ended."))
@@ -69,3 +91,12 @@ class Watch:
         self.status = status
         self.heard.set()
         self.tell(self.report)
+
+
+def _whole(written: dict[str, object], spool: Spool) -> Status | None:
+    """Return the status if it is as a supervisor could have written it. Raises ValueError for a wrong value."""
+    status = checked(Status, written)
+    Cause(status.cause or status.finishing or Cause.LOST)
+    with suppress(OSError, ValueError, TypeError, AttributeError):  # damaged steps cost only themselves
+        status = replace(status, steps=spool.status().steps)
+    return status if written.keys() >= _NEEDED else None

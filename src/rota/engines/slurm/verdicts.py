@@ -51,6 +51,8 @@ def verdict(own: Outcome | None, started: bool, state: str | None, output: str, 
     if own:
         return own
     said = f" Slurm's output for it ends: {last_words(output)}." if output.strip() else ""
+    if started and state == "COMPLETED":  # the supervisor saw the work to its end
+        return Outcome(Cause.UNKNOWN, at, detail="Its status file on the cluster is missing or damaged.")
     if started:
         return Outcome(Cause.LOST, at, detail=f"Its supervisor died.{said}")
     if GIVEN_UP in output:  # it was being stopped, and Slurm started it before it was cancelled there

@@ -88,6 +88,9 @@ class Postgres(Database):
                 self._outage = cause(failure)
             raise
 
+    def drop_old_pages(self) -> None:
+        """Do nothing: PostgreSQL's autovacuum removes them, and no dump has them."""
+
     def insert(self, table: Table) -> Insert:
         return Insert(table)
 
