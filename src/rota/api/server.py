@@ -85,6 +85,7 @@ async def doctor(call: Call) -> Json:
             *await examine(control.home, control.store, control.pools),
             *control.faults.checks(),
             *await control.buckets.checks(),
+            *control.volumes.checks(call.principal),
             *control.workspaces.checks(control.pools),
             *control.services.checks(call.principal),
             *control.notifications.checks(call.principal),

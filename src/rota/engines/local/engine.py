@@ -52,6 +52,7 @@ class LocalEngine(SpooledLogs):
         self._containers = Containers(home, settings.containers)
         self._abilities = Abilities(guards_keys=True, keeps_outcomes=True, images=self._containers.available)
         self.storage = LocalStorage(home, settings)
+        self.volumes = self.storage.volumes
         self._tracked: dict[AttemptId, Watch] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
         self._background = Background()
@@ -214,7 +215,7 @@ class LocalEngine(SpooledLogs):
 
     def _track(self, attempt: AttemptId, leased: Lease, adopted: bool = False) -> None:
         cgroup = Cgroup(self._isolation.hierarchies, str(attempt))
-        watch = Watch(self._home, attempt, self._spool(attempt), cgroup, leased, self._events.put_nowait)
+        watch = Watch(self._home, attempt, self._spool(attempt), cgroup, leased, self._events.put_nowait, self.volumes)
         watch.line = spooled.call(watch.spool, op="watch")
         self._tracked[attempt] = watch
         self._background.start(_persist(partial(self._see_through, watch, adopted)))

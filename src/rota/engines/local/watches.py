@@ -16,6 +16,7 @@ from rota.engines.local.leases import Lease
 from rota.engines.local.orphans import sweep
 from rota.engines.parcels import Depot, deliver
 from rota.engines.protocol import Report
+from rota.engines.volumes import LocalVolumes
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.storage import quarantine
 from rota.supervisor.cgroups import Cgroup
@@ -33,9 +34,10 @@ class Watch:
     cgroup: Cgroup
     lease: Lease
     tell: Callable[[Report], None]
+    volumes: LocalVolumes
     status: Status = field(default_factory=Status)
     heard: asyncio.Event = field(default_factory=asyncio.Event)
-    delivered: Outcome | None = None  # a shipped job's outcome, with what became of its outputs
+    delivered: Outcome | None = None  # the outcome, with what became of its volumes and shipped outputs
     line: socket.socket | None = None
 
     @property
@@ -84,11 +86,14 @@ class Watch:
 
     async def _hear(self, status: Status) -> None:
         outcome = spooled.report_of(self.attempt, status).outcome
+        if outcome and self.volumes.has(self.attempt):
+            await self._hear(replace(status, cause=None, note="Its volumes are being flushed."))
+            outcome = replace(outcome, unsent=await self.volumes.flush(self.attempt))
         if outcome and os.access(self.spool.file(PARCEL), os.F_OK):
             await self._hear(replace(status, cause=None, note="Its outputs are being brought back."))
             outputs, where = Path(self.spool.file(OUTPUTS)), str(Depot(self.home).folder(self.attempt.run))
-            self.delivered = await deliver(self.home, self.attempt, outputs, outcome, where)
-        self.status = status
+            outcome = await deliver(self.home, self.attempt, outputs, outcome, where)
+        self.status, self.delivered = status, outcome
         self.heard.set()
         self.tell(self.report)
 
