@@ -30,6 +30,7 @@ from rota.api import (
     secrets,
     server,
     services,
+    storage,
     streams,
     volumes,
     workflows,
@@ -49,6 +50,7 @@ class Error(TypedDict):
 _VERSIONED = (
     *(runs, listings, streams, reservations, access, parcels, files, images, offers, pools, clusters, people, quotas),
     *(resources, services, workflows, metrics, secrets, buckets, console, notifications, volumes, workspaces, server),
+    storage,
 )
 _ROUTERS = (*(("/v1", module.router) for module in _VERSIONED), ("", monitoring.router))
 

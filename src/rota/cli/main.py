@@ -82,6 +82,10 @@ COMMANDS = {
         "artifacts": "List or fetch what a run left in its outputs folder",
         "artifacts remove": "Remove the outputs of runs that have ended",
     },
+    "storage": {
+        "storage": "Show who uses how much of the server's disk",
+        "logs remove": "Remove the logs of runs that have ended",
+    },
     "volumes": {
         "volume create": "Make a disk that outlives the runs that it is attached to",
         "volume list": "List the volumes that you may use",

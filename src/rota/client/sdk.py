@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
-from rota.client import artifacts, calls, copies, reservations
+from rota.client import artifacts, calls, copies, reservations, storage
 from rota.client.addresses import Address
 from rota.client.files import Files, Place
 from rota.client.transport import Transport, segment
@@ -25,6 +25,7 @@ from rota.client.values import (
     Node,
     Run,
     Sample,
+    Storage,
     Usage,
     Volume,
 )
@@ -239,6 +240,18 @@ class Client:
     def remove_artifacts(self, run: RunId) -> list[str]:
         """An ended run's or an array's outputs, without asking. Gives a sentence on each part that stays."""
         return artifacts.remove(self._transport, _id(run))
+
+    def storage(self, *, user: str | None = None) -> list[Storage]:
+        """Your use of the server's disk. An admin who names no user gets everyone's, largest first."""
+        return list(map(Storage.from_json, self._transport.get("/storage", user=user)))
+
+    def remove_log(self, run: RunId) -> int:
+        """Remove an ended run's or an array's logs and metrics, without asking. Returns the bytes that were freed."""
+        return storage.remove_log(self._transport, _id(run))["bytes"]
+
+    def remove_logs(self, *, older_than: str | None = None, user: str | None = None) -> int:
+        """As `remove_log`, for all your ended runs, or those that ended longer ago than a duration such as `30d`."""
+        return storage.remove_logs(self._transport, user, older_than)["bytes"]
 
     def secrets(self) -> list[KeptSecret]:
         """Without their values."""

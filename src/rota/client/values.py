@@ -268,6 +268,35 @@ class Volume(_Value):
 
 
 @dataclass(frozen=True)
+class Amount(_Value):
+    bytes: int
+    files: int
+
+
+@dataclass(frozen=True)
+class RunStorage(_Value):
+    run: int
+    logs: int
+    outputs: int
+
+
+@dataclass(frozen=True)
+class Storage(_Value):
+    user: str | None
+    bytes: int
+    files: int
+    logs: Amount
+    outputs: Amount
+    scratch: Amount
+    workspace: Amount
+    volumes: Amount
+    limit: int | None
+    largest_runs: list[RunStorage]
+    complete: bool
+    measured_at: datetime
+
+
+@dataclass(frozen=True)
 class Artifact(_Value):
     name: str
     size: int

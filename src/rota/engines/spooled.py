@@ -57,6 +57,7 @@ def report_of(attempt: AttemptId, status: Status) -> Report:
         status.cpu_seconds,
         status.peak_memory,
         drained=not status.unsent_in,
+        held_up=max(finite(status.held_up) or 0, 0),
         score=finite(status.score),
     )
     if not status.cause:

@@ -1,12 +1,13 @@
 """What an engine keeps beyond an attempt."""
 
 from collections.abc import AsyncGenerator
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from rota.model.people import Account
 from rota.model.requests import Request
 from rota.model.volumes import Backing, Volume
 from rota.model.workspaces import Artifact
+from rota.storage.guard.client import DiskGuard
 
 
 class Storage(Protocol):
@@ -34,3 +35,10 @@ class Storage(Protocol):
 
     async def remove_artifacts(self, run: int, account: Account) -> str:
         """An ended run's whole outputs folder, which may be gone already. Gives a sentence on any part that stays."""
+
+
+@runtime_checkable
+class Guarded(Protocol):
+    """Storage on the server's own disk, which runs are kept from filling."""
+
+    guard: DiskGuard

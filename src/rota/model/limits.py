@@ -100,6 +100,7 @@ KEYS = {
     "idle_timeout": Key(_parse_runtime, _duration, write=_duration),
     "gpu_hold": Key(parse_span, _duration, write=_duration),
     "volume_size": Key(parse_sized, lambda value: format_size(int(value)), True, _size),
+    "storage": Key(_parse_memory, lambda value: format_size(int(value)), write=_size),
     "monthly_credits": Key(
         parse_credits, lambda value: format_credits(int(value)), True, lambda value: _decimal(value / CREDIT)
     ),
@@ -143,9 +144,11 @@ def parse_setting(scope: Scope, name: str, text: str) -> Setting | None:
     if key not in KEYS:
         raise BadInput(f"There is no limit {quoted(name)}. The keys are {', '.join(KEYS)}.")
     if name != key and not KEYS[key].totals:
-        raise BadInput(f"{key} limits each run, so it has no total.")
+        raise BadInput(f"{key} limits each {'person' if key == 'storage' else 'run'}, so it has no total.")
     if name != key and scope.kind not in ("team", "project"):
         raise BadInput(f"{name} caps a team's or project's members together, so it needs --team or --project.")
+    if key == "storage" and scope.kind == "project":
+        raise BadInput("storage caps all of a person's files, whatever their project. Use --user, --team or --default.")
     text = text.strip().lower()
     if text == "inherit":
         return None

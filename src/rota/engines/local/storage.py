@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from pathlib import Path
 from rota.engines.artifacts import CopiedArtifacts
 from rota.engines.local.settings import Settings
 from rota.engines.protocol import Launch, Unreachable
+from rota.engines.spooled import archived
 from rota.engines.volumes import LocalVolumes
 from rota.model.checks import Check, Health
 from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
@@ -21,7 +23,10 @@ from rota.model.runs import AttemptId
 from rota.model.volumes import Backing, Volume
 from rota.model.workspaces import OUTPUTS, SCRATCH, VARIABLES
 from rota.storage import gates
+from rota.storage.guard.client import DiskGuard
+from rota.storage.guard.messages import Started
 from rota.storage.removals import RemovalQueue
+from rota.supervisor.spool import Spool
 
 _NAMES_A_WORKSPACE = re.compile(rf"(?<![\w./~)}}\]])(?:{WORKSPACE}|{TEAM})(?![\w.-])")
 _TRIAL = """
@@ -41,6 +46,7 @@ class LocalStorage(CopiedArtifacts):
         self._home, self._settings = home, settings
         self._scratch = Path(settings.scratch or home / "scratch")
         self.volumes = LocalVolumes(home)
+        self.guard = DiskGuard(home, self._scratch)
         self._removals = RemovalQueue()
         self._tenants: dict[int, tuple[AttemptId, int | None]] = {}  # by run: who has its folders, and their uid
 
@@ -51,9 +57,11 @@ class LocalStorage(CopiedArtifacts):
         await self.volumes.open(attempts)
         for folder in self._scratch.glob(".gone-*"):
             self._discard(folder)
+        await self.guard.open([started for each in attempts if (started := self._adopted(each))])
 
     async def close(self) -> None:
         await asyncio.wait([self._trial])
+        await self.guard.close()
 
     async def furnish(self, launch: Launch) -> Launch:
         """Makes its folders and attaches its volumes. Its variables then name them as it will see them."""
@@ -64,6 +72,9 @@ class LocalStorage(CopiedArtifacts):
             own = {OUTPUTS: str(self._artifacts.make(run, account)), SCRATCH: str(self._make_scratch(run, account))}
         except OSError as error:
             raise Unreachable(f"its folder {error.filename} could not be made: {error.strerror}") from error
+        writable = [launch.source_of(mount) for mount in launch.mounts if not mount.read_only]
+        shared = [launch.request.folder, *writable, account.home]
+        await self.guard.add(self._started(launch.attempt, account.uid, time.time(), [own[OUTPUTS]], shared))
         if launch.grant.image:
             taken = {mount.target for mount in launch.mounts}
             places = {at: path if at in taken else at for at, path in own.items()}
@@ -78,6 +89,7 @@ class LocalStorage(CopiedArtifacts):
     async def release(self, attempt: AttemptId) -> None:
         """A later attempt of its run may have taken its folders over already."""
         await self.volumes.detach(str(attempt))
+        self.guard.remove(str(attempt))
         tenant, uid = self._tenants.get(attempt.run, (None, None))
         if tenant == attempt:
             del self._tenants[attempt.run]
@@ -102,6 +114,28 @@ class LocalStorage(CopiedArtifacts):
 
     async def remove_volume(self, volume: Volume, account: Account) -> None:
         await self.volumes.remove(volume)
+
+    def _started(self, attempt: AttemptId, uid: int, at: float, outputs: list[str], shared: list[str]) -> Started:
+        """Tell the disk guard where an attempt writes."""
+        own = [
+            ("its log and metrics", f"{self._home}/spool/{attempt}"),
+            ("its log and metrics", archived(self._home, attempt).path),
+            *(("its outputs", folder) for folder in outputs),
+            ("its scratch space", f"{self._scratch}/{attempt.run}"),
+            ("its buckets' cache", f"{self._home}/buckets/{attempt}"),
+            ("its shipped folder", f"{self._home}/shipped/{attempt.run}"),
+        ]
+        return Started(str(attempt), uid, at, own, [folder for folder in shared if folder.startswith("/")])
+
+    def _adopted(self, attempt: AttemptId) -> Started | None:
+        """Describe an attempt that an earlier server started, unless its spool is too damaged."""
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            spec = Spool(f"{self._home}/spool/{attempt}").spec()
+            uid = spec.identity.uid if spec.identity else os.geteuid()
+            outputs = [str(folder) for folder in self._artifacts.folders(attempt.run, uid)]
+            shared = [spec.folder, *(bind.source for bind in spec.binds if not bind.read_only)]
+            return self._started(attempt, uid, 0, outputs, shared)
+        return None
 
     def _make_scratch(self, run: int, account: Account) -> Path:
         """It is named for the run, since a container keeps its mounts from one attempt to the next."""

@@ -1,0 +1,82 @@
+"""Follows the free bytes or inodes of one filesystem, and says when the guard must act."""
+
+import time
+from typing import NamedTuple
+
+from rota.model.sizes import RESERVE
+from rota.model.units import GIB
+from rota.storage.guard.reserve import Reserve
+from rota.storage.space import Resource, margin, space
+
+# The most that runs are taken to use in a second. Only fallocate is faster, and the reserve is for that.
+_FASTEST = {Resource.BYTES: 4 * GIB, Resource.INODES: 300_000}
+# The reserve is given up altogether before less than this is free, since the server then refuses new runs.
+_WORKING_ROOM = {Resource.BYTES: RESERVE * 3 // 2, Resource.INODES: 100}
+
+
+class Reading(NamedTuple):
+    at: float
+    left: int  # free, with the reserve counted in
+
+
+class Level:
+    """The guard acts when `free` falls below `floor`.
+
+    That starts at the margin. After each time that the guard has acted, it is half of what is then free.
+    """
+
+    def __init__(self, path: str, resource: Resource) -> None:
+        self.path, self.resource = path, resource
+        self.reserve = Reserve(path, resource)
+        self.rate = 0.0  # of the fall between the last two readings, for a second
+        self._total, self.free = space(path, resource)
+        self.margin = margin(self._total, resource)
+        self.latest = Reading(time.time(), self.free)
+        self.roomy = self.latest  # the last at which there was plenty of room, or much had been freed
+        self._lowest = self.free  # since then
+        self.plan()
+
+    @property
+    def comfortable(self) -> int:
+        """With this much left, nobody is kept from starting work."""
+        return self.reserve.most(self._total) + 2 * self.margin
+
+    @property
+    def too_much(self) -> int:
+        """Whoever has lately taken this much is taking what others need."""
+        return max(self.latest.left // 3, self.margin // 8)
+
+    @property
+    def seconds_to_floor(self) -> float:
+        """At the fastest."""
+        return (self.free - self.floor) / _FASTEST[self.resource] if self.floor else float("inf")
+
+    def free_now(self) -> int:
+        return space(self.path, self.resource).free
+
+    def read(self) -> None:
+        before, now = self.latest, time.time()
+        self.free = self.free_now()
+        self.latest = Reading(now, left := self.free + self.reserve.held)
+        self.rate = (before.left - left) / max(now - before.at, 0.001)
+        self._lowest = min(self._lowest, left)
+        if left >= self._planned_for + self.margin // 4:
+            self.plan()
+        if self.rate > _FASTEST[self.resource]:  # an fallocate is under way, whose file has the time at which it began
+            return
+        if left >= min(self.comfortable, self._lowest) + self.margin:
+            self.roomy, self._lowest, self.warn_below = self.latest, left, self.floor * 7 // 4
+        if self.free > self.floor * 5 // 4:
+            self.above_floor = self.latest
+
+    def plan(self) -> None:
+        """Size the reserve and the floor for what is left now."""
+        self._total, free = space(self.path, self.resource)
+        self.margin = margin(self._total, self.resource)
+        left = self._planned_for = free + self.reserve.held
+        wanted = min(self.reserve.most(self._total), left // 3, left - _WORKING_ROOM[self.resource])
+        self.reserve.resize(max(wanted, 0))
+        self.free = left - self.reserve.held
+        self.floor = min(self.margin, self.free // 2) if self.free > self.margin // 16 else 0
+        self.warn_below = self.floor * 7 // 4
+        self.latest = self.above_floor = Reading(time.time(), left)  # the last that was clearly above the floor
