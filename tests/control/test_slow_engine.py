@@ -184,11 +184,14 @@ async def test_a_submit_that_cannot_be_saved_never_runs_and_can_be_made_again(se
     assert cluster.submits == [AttemptId(again.id, 1)]
 
 
-async def test_a_change_that_only_some_observers_heard_of_is_never_saved(serve):
+async def test_a_change_that_an_observer_missed_for_want_of_the_database_is_never_saved(serve):
+    def needs_the_database(*_):
+        raise Unavailable("The database is away.")
+
     async def break_an_observer():
         async with serve() as rig:
-            rig.control.live.observe(lambda *_: 1 / 0)
-            with suppress(ZeroDivisionError):
+            rig.control.live.observe(needs_the_database)
+            with suppress(Unavailable):
                 await rig.submit()
             await asyncio.Event().wait()
 

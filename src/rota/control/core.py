@@ -24,6 +24,10 @@ from rota.control.containers import Containers
 from rota.control.damage import Damage
 from rota.control.dependencies import Dependents
 from rota.control.directory import Directory
+from rota.control.disk.guarding import Guarding
+from rota.control.disk.limit import StorageLimit
+from rota.control.disk.logs import LogRemoval
+from rota.control.disk.usage import StorageUsage
 from rota.control.drains import DEFAULT_DEADLINE
 from rota.control.enforcement import Enforcement, MakeBarrier
 from rota.control.entrances import Entrances
@@ -141,6 +145,7 @@ class Control:
         self._make_manifest_types()
         self._make_storage(settings)
         self._make_reports()
+        self._make_disk()
         self._watch_records()
 
     def _make_state(self, engines: Mapping[str, Engine], make_engine: MakeEngine, settings: Settings) -> None:
@@ -292,6 +297,21 @@ class Control:
         )
         self.browsing = Browsing(store, live, ledger, self.reports)
 
+    def _make_disk(self) -> None:
+        home, store, live, directory, limits = self.home, self.store, self.live, self.directory, self.limits
+        guarding = Guarding(live, self.pools, self.notifications)
+        self.storage = StorageUsage(
+            home, store, directory, limits, self.workspaces, self._attachments, guarding.guard, self._spawn
+        )
+        self._storage_limit = limit = StorageLimit(
+            live, directory, limits, self.storage, self.attempts, self.notifications
+        )
+        self.log_removal = LogRemoval(home, store, self._arrays, directory, self.audit)
+        self.terms.requirements += [guarding.vet, limit.vet]
+        self.explanations.warnings += [guarding.warning, limit.warning]
+        self.submissions.preparations.append(limit.before_submit)
+        store.journal.watch((Person, LimitSet), lambda _: limit.wake())
+
     def _watch_records(self) -> None:
         """Wake the parts that depend on each kind of record. Only what admins set can void a plan in progress."""
         watch = self.store.journal.watch
@@ -332,6 +352,7 @@ class Control:
                 self.damage.run,
                 self.volumes.run,
                 self.retention.run,
+                self._storage_limit.run,
                 self.workflows.timetable.run,
                 self.enforcement.keep_up,
                 self.callers.keep_sweeping,

@@ -9,7 +9,6 @@ from rota.control.pools import Pools
 from rota.engines.protocol import Unreachable
 from rota.model.checks import Check, Health
 from rota.model.sizes import RESERVE
-from rota.model.units import GIB
 from rota.model.words import counted, format_size
 from rota.storage import quarantine
 from rota.store.store import Store
@@ -46,9 +45,9 @@ def _store(home: Path, store: Store) -> Check:
         return Check("Store", Health.ERROR, journal.error, "See to PostgreSQL. The server keeps trying.")
     free = shutil.disk_usage(home).free
     where = f"{home} has {format_size(free)} free."
-    if journal.error or free < GIB:
-        health = Health.ERROR if journal.error or free < RESERVE else Health.WARNING
-        return Check("Store", health, journal.error or where, f"Free some space. Old logs are in {home / 'logs'}.")
+    if journal.error or free < RESERVE:
+        hint = "Free some space. `rota storage` shows who uses what."
+        return Check("Store", Health.ERROR, journal.error or where, hint)
     if database.remote:
         return Check("Store", Health.OK, f"The database is {database.name}. {where}")
     mounts = [each for each in psutil.disk_partitions(all=True) if home.is_relative_to(each.mountpoint)]

@@ -1,6 +1,7 @@
 """Says why a run is as it is."""
 
 import time
+from collections.abc import Callable
 
 from rota.control.attempts import Attempts
 from rota.control.pools import Pools
@@ -19,6 +20,7 @@ _EVENTS = {When.STARTED: "start", When.ENDED: "end", When.NOT_COMPLETED: "fail"}
 class Explanations:
     def __init__(self, pools: Pools, scheduler: Scheduler, attempts: Attempts) -> None:
         self._pools, self._scheduler, self._attempts = pools, scheduler, attempts
+        self.warnings: list[Callable[[Run], str | None]] = []  # each may add to a running run's reason
 
     def of(self, run: Run) -> Forecast:
         if run.state.ended:
@@ -83,6 +85,7 @@ class Explanations:
         elif news and news.note:
             sentences.append(news.note)
         sentences += filter(None, (self._attempts.warnings.get(run.id), self._attempts.reminders.get(run.id)))
+        sentences += filter(None, (warning(run) for warning in self.warnings))
         if attempt.id in self._attempts.overdue:
             sentences.append("It keeps its slots until it is seen gone, or an admin runs `rota cancel --force`.")
         awaited = Awaited.ENGINE if run.state is State.PENDING else None

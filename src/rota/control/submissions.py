@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -56,12 +56,15 @@ class Submissions:
         self._shipments, self.backlogs = shipments, Backlogs(live)
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
         self.requirements: list[Callable[[Person, Request, Grant], object]] = []  # each may refuse a request
+        self.preparations: list[Callable[[Person], Awaitable[None]]] = []  # awaited before a submit is judged
 
     async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
         """All of them or none. When this returns, they are on disk."""
         owner = principal.person.id
         # A personal server that this very command started has yet to hear from its clusters.
         await self._pools.wait_until_tried({each.request.pool for each in batch}, _FIRST_ANSWER)
+        for prepare in self.preparations:
+            await prepare(principal.person)
         try:
             earlier = [self._earlier(owner, each.key) for each in batch]
         except Unavailable as error:

@@ -32,6 +32,7 @@ class Cause(StrEnum):
     STOPPED = "stopped"
     TIMEOUT = "timeout"
     OUT_OF_MEMORY = "out_of_memory"
+    DISK_FULL = "disk_full"  # the disk guard killed it
     LAUNCH_FAILED = "launch_failed"
     LOST = "lost"
     REQUEUED = "requeued"  # by the job itself, or by an engine that cannot go on with this attempt
@@ -59,6 +60,7 @@ class Outcome:
     outputs_safe: bool = False  # they have left a shipped job's folder
     drained: bool = False  # its supervisor saw that its buckets, if any, have all that it wrote
     unsent: str = ""  # why its run fails for their sake
+    held_up: float = 0  # seconds for which a full disk kept its output waiting, which are not charged
     score: float | None = None  # the last value that a sweep's trial reported for its metric
 
 

@@ -85,7 +85,7 @@ def charged_until(attempt: Attempt, now: float) -> float:
         return now
     if attempt.outcome.cause is Cause.LOST and attempt.rate and attempt.started_at and not attempt.billed_from:
         return min(attempt.outcome.at, attempt.started_at + attempt.held * HOUR / attempt.rate)
-    return attempt.outcome.at
+    return attempt.outcome.at - (0 if attempt.billed_from else attempt.outcome.held_up)
 
 
 def cost_so_far(attempt: Attempt, now: float) -> int:

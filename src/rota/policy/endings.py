@@ -56,7 +56,7 @@ def _concluded(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
     run = run.with_attempt(replace(attempt, outcome=outcome, ending=ending))
     if not stop and ending.state is State.NODE_FAIL and _survives_loss(run):
         return replace(run, state=State.PENDING, reason="")
-    failed = ending.state in _WORTH_A_RETRY and outcome.cause is not Cause.UNKNOWN
+    failed = ending.state in _WORTH_A_RETRY and outcome.cause not in (Cause.UNKNOWN, Cause.DISK_FULL)
     if not stop and failed and run.retries_used < run.request.retries:
         return replace(run, state=State.PENDING, reason="", retries_used=run.retries_used + 1)
     if ending.state is State.PENDING:
@@ -98,6 +98,9 @@ def _judge(run: Run, outcome: Outcome) -> Ending:
         case Cause.OUT_OF_MEMORY:
             state = State.OUT_OF_MEMORY
             reason = f"Used more than its {format_size(grant.shape.memory)} of memory. Raise it with --memory."
+        case Cause.DISK_FULL:
+            state = State.STOPPED if run.request.kind is Kind.RESERVATION else State.FAILED
+            reason = "Stopped for filling the disk."
         case _:
             state, reason = _BY_CAUSE[outcome.cause]
     # An engine that gives up an attempt before its start, as when the server restarts, has found nothing wrong.

@@ -19,6 +19,7 @@ from rota.engines.protocol import Report
 from rota.engines.volumes import LocalVolumes
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.storage import quarantine
+from rota.storage.guard.client import verdict
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.parcels import OUTPUTS, PARCEL
 from rota.supervisor.spool import Spool, Status, boot_id, load_status
@@ -85,6 +86,8 @@ class Watch:
         await self._hear(status)
 
     async def _hear(self, status: Status) -> None:
+        if (status.cause or status.finishing) and (why := verdict(self.spool)):
+            status = replace(status, cause=status.cause and Cause.DISK_FULL, finishing=Cause.DISK_FULL, note=why)
         outcome = spooled.report_of(self.attempt, status).outcome
         if outcome and self.volumes.has(self.attempt):
             await self._hear(replace(status, cause=None, note="Its volumes are being flushed."))
