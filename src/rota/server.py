@@ -30,6 +30,7 @@ from rota.api.context import ServerInfo
 from rota.api.gate import Gate
 from rota.api.listeners import Listener
 from rota.api.serving import HttpServer
+from rota.api.threads import ThreadsByPerson
 from rota.config import Config, Server, Services, database_url, has_changed, read_config
 from rota.console import console
 from rota.control.core import Control
@@ -40,6 +41,7 @@ from rota.engines.local.engine import LocalEngine
 from rota.model.errors import BadInput, NotAllowed, RotaError, Unavailable
 from rota.model.pools import DEFAULT_POOL
 from rota.proxy import listening
+from rota.proxy.port_holder import PortHolder
 from rota.proxy.serving import Proxy
 from rota.store.database import Superseded
 from rota.store.opening import open_database
@@ -51,6 +53,7 @@ _SHARED_ADDRESS, _PERSONAL_ADDRESS = ("127.0.0.1", 8470), ("127.0.0.1", 0)
 
 
 async def serve(home: Path, ready: Callable[[], object]) -> None:
+    asyncio.get_running_loop().set_default_executor(ThreadsByPerson())
     config = read_config(home / "config.toml")
     tls, stop = _tls(home, config.server), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -119,12 +122,13 @@ def _capped(listener: socket.socket, config: Config, tls: ssl.SSLContext | None 
 def _proxy(home: Path, config: Config, control: Control) -> AbstractAsyncContextManager[None]:
     given, tls = config.services, _tls(home, config.services)
     if given.listen:
-        listeners = listening.listen_at(*given.listen, bool(tls))
+        listeners = listening.listen_at(home, *given.listen, bool(tls))
     else:
         listeners = listening.listen_anywhere(home, _api_address(config)[1])
     here = "https" if tls else "http", "localhost", listeners[0].getsockname()[1]
     control.routes.address = Address(*given.url or here)
-    return Proxy(control).serving([_capped(each, config, tls) for each in listeners], tls)
+    capped = [_capped(each, config, tls) for each in listeners]
+    return Proxy(control, PortHolder(home, capped) if config.server.shared else None).serving(capped, tls)
 
 
 def _tls(home: Path, section: Server | Services) -> ssl.SSLContext | None:
