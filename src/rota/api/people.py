@@ -40,7 +40,8 @@ class UserChange(Standing):
 
 
 class NewUser(UserChange):
-    name: Name
+    name: Annotated[str, Field(max_length=80)]
+    restore: Annotated[bool, Field(description="It is the removed user of that name, who gets all back.")] = False
 
 
 class TeamSettings(Standing):
@@ -77,6 +78,19 @@ class UserView(TypedDict):
     sign_in: str | None
 
 
+class AddedUserView(UserView):
+    note: str  # on an earlier user of the name
+
+
+class FilesView(TypedDict):
+    note: str  # on where the files are
+
+
+class ProjectView(TypedDict):
+    name: str
+    team: str | None
+
+
 class TeamView(TypedDict):
     name: str
     members: list[str]
@@ -99,13 +113,14 @@ class SecretView(TokenView):
 
 @router.get("/users", response_model=list[UserView])
 async def list_users(call: Call) -> Json:
-    people = sorted(call.control.directory.people.values(), key=lambda person: person.name)
-    return Json([_user_view(person) for person in people if person.active])
+    """With those whose Unix account was deleted, until an admin removes them."""
+    return Json(list(map(_user_view, call.control.directory.listed())))
 
 
-@router.post("/users", status_code=201, response_model=UserView)
+@router.post("/users", status_code=201, response_model=AddedUserView)
 async def add_user(call: Call, user: NewUser) -> Json:
-    return Json(_user_view(await call.control.people.add(call.principal, user.name, user.read())), 201)
+    person, note = await call.control.people.add(call.principal, user.name, user.read(), user.restore)
+    return Json({**_user_view(person), "note": note}, 201)
 
 
 @router.patch("/users/{name}", response_model=UserView)
@@ -113,10 +128,10 @@ async def change_user(call: Call, name: str, change: UserChange) -> Json:
     return Json(_user_view(await call.control.people.change(call.principal, name, change.read())))
 
 
-@router.delete("/users/{name}", status_code=204)
-async def remove_user(call: Call, name: str, force: bool = False) -> None:
-    """With `force`, their live runs are cancelled. Their history and files stay."""
-    await call.control.people.remove(call.principal, name, force)
+@router.delete("/users/{name}", response_model=FilesView)
+async def remove_user(call: Call, name: str, force: bool = False) -> Json:
+    """With `force`, their live runs are cancelled. Their history stays, and their files are set aside."""
+    return Json(FilesView(note=await call.control.people.remove(call.principal, name, force)))
 
 
 @router.get("/teams", response_model=list[TeamView])
@@ -135,24 +150,26 @@ async def change_team(call: Call, name: str, change: TeamSettings) -> Json:
     return Json(_team_view(call, await call.control.teams.change(call.principal, name, change.read())))
 
 
-@router.delete("/teams/{name}", status_code=204)
-async def remove_team(call: Call, name: str) -> None:
-    await call.control.teams.remove(call.principal, name)
+@router.delete("/teams/{name}", response_model=FilesView)
+async def remove_team(call: Call, name: str) -> Json:
+    """Its files are set aside."""
+    return Json(FilesView(note=await call.control.teams.remove(call.principal, name)))
 
 
-@router.get("/projects", response_model=list[Project])
+@router.get("/projects", response_model=list[ProjectView])
 async def list_projects(call: Call) -> Json:
-    return Json([project for _, project in sorted(call.control.directory.projects.items())])
+    return Json([_project_view(project) for _, project in sorted(call.control.directory.projects.items())])
 
 
-@router.post("/projects", status_code=201, response_model=Project)
+@router.post("/projects", status_code=201, response_model=ProjectView)
 async def add_project(call: Call, project: NewProject) -> Json:
-    return Json(await call.control.teams.add_project(call.principal, project.name, project.team), 201)
+    return Json(_project_view(await call.control.teams.add_project(call.principal, project.name, project.team)), 201)
 
 
-@router.delete("/projects/{name}", status_code=204)
-async def remove_project(call: Call, name: str) -> None:
-    await call.control.teams.remove_project(call.principal, name)
+@router.delete("/projects/{name}", response_model=FilesView)
+async def remove_project(call: Call, name: str) -> Json:
+    """Its files are set aside."""
+    return Json(FilesView(note=await call.control.teams.remove_project(call.principal, name)))
 
 
 @router.get("/tokens", response_model=list[TokenView])
@@ -187,6 +204,10 @@ def _user_view(person: Person) -> UserView:
         "membership": person.membership,
         "sign_in": person.sign_in,
     }
+
+
+def _project_view(project: Project) -> ProjectView:
+    return {"name": project.name, "team": project.team}
 
 
 def _team_view(call: Call, team: Team) -> TeamView:

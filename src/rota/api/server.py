@@ -90,6 +90,8 @@ async def doctor(call: Call) -> Json:
             *control.workspaces.checks(control.pools),
             *control.services.checks(call.principal),
             *control.notifications.checks(call.principal),
+            *await control.account_watch.checks(),
+            *control.user_files.checks(),
             *control.identities.checks(),
             *await control.enforcement.checks(),
         ]

@@ -16,13 +16,17 @@ if TYPE_CHECKING:
 
 def user_add(parser: Parser) -> int:
     """One name that is refused does not keep the rest from being added."""
+    parser.flag(
+        "--restore", help="it is the removed user of that name: give them back their files, credits and history"
+    )
     args, change = _parse_user(parser, several=True)
     if args.others and (args.account or args.uid or args.sign_in):
         parser.error("--account, --uid and --sign-in are for one user at a time")
     transport, status = Transport(), 0
     for name in (args.name, *args.others):
         try:
-            if transport.post("/users", {"name": name, **change})["uid"] is None:
+            _say(added := transport.post("/users", {"name": name, "restore": args.restore, **change}))
+            if added["uid"] is None:
                 note(
                     f"This machine has no Unix account {name}, so they cannot run jobs until given --account or --uid."
                 )
@@ -42,13 +46,15 @@ def user_set(parser: Parser) -> None:
 def user_remove(parser: Parser) -> None:
     parser.flag("--force", help="cancel their live runs")
     args = _parse_name(parser)
-    Transport().delete(f"/users/{segment(args.name)}", force=args.force)
+    _remove(f"/users/{segment(args.name)}", force=args.force)
 
 
 def user_list(parser: Parser) -> None:
     def row(user: Json) -> list[object]:
         role = "admin" if user["admin"] else "user"
         account = user["account"] or (user["uid"] and f"uid {user['uid']}")
+        if user["membership"] == "deleted":
+            account = f"{account} (deleted)"
         return [user["name"], role, ",".join(user["teams"]) or None, account, *_standing(user)]
 
     print_listing(
@@ -73,7 +79,7 @@ def team_set(parser: Parser) -> None:
 
 def team_remove(parser: Parser) -> None:
     name = _parse_name(parser).name
-    Transport().delete(f"/teams/{segment(name)}")
+    _remove(f"/teams/{segment(name)}")
 
 
 def team_list(parser: Parser) -> None:
@@ -94,7 +100,7 @@ def project_add(parser: Parser) -> None:
 
 def project_remove(parser: Parser) -> None:
     name = _parse_name(parser).name
-    Transport().delete(f"/projects/{segment(name)}")
+    _remove(f"/projects/{segment(name)}")
 
 
 def project_list(parser: Parser) -> None:
@@ -102,6 +108,15 @@ def project_list(parser: Parser) -> None:
     print_listing(as_json, Transport().get("/projects"), ["NAME", "TEAM"], lambda each: [each["name"], each["team"]])
     if not as_json:
         note("These are for --project. Those from `rota project init` are in ~/workspace and `rota image list`.")
+
+
+def _remove(path: str, **query: object) -> None:
+    _say(Transport().call("DELETE", path, None, query, repeatable=False))
+
+
+def _say(answer: Json) -> None:
+    if answer["note"]:
+        note(answer["note"])
 
 
 def _parse_name(parser: Parser, several: bool = False) -> argparse.Namespace:

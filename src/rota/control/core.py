@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rota.control.account_watch import AccountWatch
 from rota.control.admissions import Admissions
 from rota.control.arrays import Arrays
 from rota.control.artifacts import Artifacts
@@ -47,6 +48,7 @@ from rota.control.ledger import Ledger
 from rota.control.limits import Limits
 from rota.control.listening import Listeners
 from rota.control.live import LiveRuns
+from rota.control.lost_access import LostAccess
 from rota.control.metering import Metering
 from rota.control.metrics import Metrics
 from rota.control.notebooks import Notebooks
@@ -88,6 +90,7 @@ from rota.control.teams import Teams
 from rota.control.tenancy import Tenancy
 from rota.control.terms import Terms
 from rota.control.tokens import Tokens
+from rota.control.user_files import UserFiles
 from rota.control.volumes import Volumes
 from rota.control.weighing import Weighing
 from rota.control.workflows import Workflows
@@ -242,14 +245,22 @@ class Control:
         store, live, directory, pools, audit = self.store, self.live, self.directory, self.pools, self.audit
         home, half_life = self.home, settings.half_life
         self.enforcement = Enforcement(home, audit, settings.make_barrier)
-        self.people = People(directory, self.tokens, self.runs, audit, settings.shared)
+        workspaces = self.workspaces
+        self.user_files = files = UserFiles(home, directory)
+        self.account_watch = AccountWatch(directory, live, self.tokens, audit)
+        self._lost_access = LostAccess(
+            store, live, self.queue, self._arrays, pools, directory, self.buckets, self._attachments, workspaces
+        )
+        self.people = People(
+            directory, self.tokens, self.runs, files, workspaces, self._lost_access, audit, settings.shared
+        )
         self.sites = Sites(pools, self._listeners, make_engine, self._computes, live, directory, audit, settings.shared)
         rosters = Rosters(directory, self.keys, self.limits, self.ledger)
         native = NativeJobs(store, live, directory, pools, self.ledger)
         self.own_clusters = OwnClusters(
             home, store, live, directory, pools, self.sites, rosters, native, audit, half_life, self._spawn
         )
-        self.teams = Teams(directory, live, pools, self.limits, self.ledger, audit)
+        self.teams = Teams(directory, live, pools, self.limits, self.ledger, workspaces, audit)
         self.teams.in_use_by.append(self.buckets.naming)
         self.teams.on_removal += [self.secrets.forget, self.images.forget]
 
@@ -336,6 +347,8 @@ class Control:
             self.notifications.outbox.restore()
             self.live.restore()
             self.damage.restore()
+            await self.user_files.restore()
+            await self.account_watch.check()
             await self._listeners.start_all()
             with contained("Restoring the lab's own clusters"):
                 await self.own_clusters.restore()
@@ -345,6 +358,9 @@ class Control:
                 self._groups.end_unwanted()
             for loop in (
                 self.queries.keep_reviewing,
+                self.account_watch.run,
+                self._lost_access.run,
+                self.workspaces.keep_sharing,
                 self.scheduler.run,
                 self._metering.run,
                 self._recaps.run,

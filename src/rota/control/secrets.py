@@ -83,7 +83,9 @@ class Secrets:
             self._saved.discard(secret.key)
             with suppress(RotaError):  # the key that sealed it is lost
                 value = self._vault.open(_label(secret.owner, secret.name), secret.sealed)
-                self._saved.put(replace(secret, owner=owner, sealed=self._vault.seal(_label(owner, secret.name), value)))
+                self._saved.put(
+                    replace(secret, owner=owner, sealed=self._vault.seal(_label(owner, secret.name), value))
+                )
 
     def _find(self, person: Person, team: str | None, name: str) -> Secret:
         def of(kind: str, owner: str | None) -> Secret | None:

@@ -11,12 +11,14 @@ from rota.control.limits import Limits
 from rota.control.live import LiveRuns
 from rota.control.permissions import require_admin
 from rota.control.pools import Pools
+from rota.control.workspaces import Workspaces
 from rota.model.aliases import parse_aliases
 from rota.model.credits import write_credits
 from rota.model.errors import Refused
 from rota.model.limits import Scope
 from rota.model.people import Principal, Project, Team, checked_name
 from rota.model.words import format_credits, listed
+from rota.model.workspaces import files_note
 
 
 class TeamChange(NamedTuple):
@@ -29,10 +31,17 @@ class TeamChange(NamedTuple):
 
 class Teams:
     def __init__(
-        self, directory: Directory, live: LiveRuns, pools: Pools, limits: Limits, ledger: Ledger, audit: Audit
+        self,
+        directory: Directory,
+        live: LiveRuns,
+        pools: Pools,
+        limits: Limits,
+        ledger: Ledger,
+        workspaces: Workspaces,
+        audit: Audit,
     ) -> None:
         self._directory, self._live, self._pools, self._limits, self._audit = directory, live, pools, limits, audit
-        self._ledger = ledger
+        self._ledger, self._workspaces = ledger, workspaces
         self.in_use_by: list[Callable[[str], list[str]]] = []  # each names what else keeps a team from being removed
         self.on_removal: list[Callable[[Scope], None]] = []
 
@@ -41,7 +50,9 @@ class Teams:
         self.check_name(name)
         if name in self._directory.teams:
             raise Refused(f"There is already a team {name}. `rota team set {name}` changes it.")
-        return await self._save(principal, "team add", Team(name), change)
+        team = _changed(Team(name, generation=self._ledger.next_generation("team", name)), change)
+        self._workspaces.set_aside_team(name)  # left by an earlier release, or by a team that a restore forgot
+        return await self._save(principal, "team add", team, change)
 
     def check_name(self, name: str) -> None:
         if checked_name(name).lower() == "none":
@@ -51,19 +62,22 @@ class Teams:
 
     async def change(self, principal: Principal, name: str, change: TeamChange) -> Team:
         require_admin(principal, "change teams")
-        return await self._save(principal, "team set", self._directory.team(name), change)
+        return await self._save(principal, "team set", _changed(self._directory.team(name), change), change)
 
-    async def remove(self, principal: Principal, name: str) -> None:
+    async def remove(self, principal: Principal, name: str) -> str:
+        """Return a sentence on where its files are."""
         require_admin(principal, "remove teams")
         directory = self._directory
         self._require_unused(Scope("team", directory.team(name).name), self.users_of(name))
+        kept, placed = self._workspaces.set_aside_team(name), self._workspaces.placed(Scope("team", name))
         for person in list(directory.people.values()):
             if name in person.teams:
                 directory.put(replace(person, teams=tuple(team for team in person.teams if team != name)))
         directory.teams.discard(name)
         for forget in (self._limits.forget, *self.on_removal):
             forget(Scope("team", name))
-        await self._audit.record(principal, "team remove", name)
+        await self._audit.record(principal, "team remove", name, {"files": kept})
+        return files_note([kept] if kept else [], placed)
 
     def users_of(self, name: str) -> list[str]:
         """What keeps a team from being removed. Taking it off a pool or project unasked could open that to everyone."""
@@ -75,7 +89,7 @@ class Teams:
         )
 
     def require_spent(self, scope: Scope) -> None:
-        """Its grants stay with its name, and would fall to whatever is given that name next."""
+        """Nobody could spend its grants, or take them back, once it is removed."""
         if (left := self._ledger.grants_left(scope)) > 0:
             raise Refused(
                 f"The {scope} has {format_credits(left)} of grants left.\n"
@@ -86,26 +100,25 @@ class Teams:
         require_admin(principal, "add projects")
         if checked_name(name) in self._directory.projects:
             raise Refused(f"There is already a project {name}.")
-        project = self._directory.projects.put(Project(name, None if team is None else self._directory.team(team).name))
-        await self._audit.record(principal, "project add", name, {"team": team})
+        generation = self._ledger.next_generation("project", name)
+        project = Project(name, None if team is None else self._directory.team(team).name, generation)
+        kept = self._workspaces.set_aside_project(project) if generation > 1 else None  # left by an earlier release
+        self._directory.projects.put(project)
+        await self._audit.record(principal, "project add", name, {"team": team, "earlier files": kept})
         return project
 
-    async def remove_project(self, principal: Principal, name: str) -> None:
+    async def remove_project(self, principal: Principal, name: str) -> str:
+        """Return a sentence on where its files are."""
         require_admin(principal, "remove projects")
         scope = self._directory.require(Scope("project", name))
         self._require_unused(scope, [f"run {run.id}" for run in self._live if run.grant.project == name])
+        kept = self._workspaces.set_aside_project(self._directory.project(name))
         self._directory.projects.discard(name)
         self._limits.forget(scope)
-        await self._audit.record(principal, "project remove", name)
+        await self._audit.record(principal, "project remove", name, {"files": kept})
+        return files_note([kept] if kept else [], None)
 
     async def _save(self, principal: Principal, action: str, team: Team, change: TeamChange) -> Team:
-        weight, priority, aliases = change
-        team = Team(
-            team.name,
-            weight or team.weight,
-            team.priority if priority is None else priority,
-            team.aliases if aliases is None else parse_aliases(aliases),
-        )
         self._directory.teams.put(team)
         await self._audit.record(principal, action, team.name, change._asdict())
         return team
@@ -114,3 +127,13 @@ class Teams:
         if users:
             raise Refused(f"The {scope} cannot be removed while it is in use by {listed(users)}.")
         self.require_spent(scope)
+
+
+def _changed(team: Team, change: TeamChange) -> Team:
+    weight, priority, aliases = change
+    return replace(
+        team,
+        weight=weight or team.weight,
+        priority=team.priority if priority is None else priority,
+        aliases=team.aliases if aliases is None else parse_aliases(aliases),
+    )

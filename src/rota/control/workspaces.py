@@ -1,8 +1,11 @@
 """Says which workspace a run has, and keeps each team's open to its members alone."""
 
+import asyncio
 import logging
 from collections.abc import Iterator, Set
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from rota.control.audit import Audit
@@ -12,19 +15,23 @@ from rota.control.permissions import require_admin
 from rota.control.pools import Pools, PoolState
 from rota.model.buckets import Bucket
 from rota.model.checks import Check, Health
-from rota.model.errors import Refused
+from rota.model.errors import Refused, Unavailable
 from rota.model.limits import Scope
 from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
-from rota.model.people import Account, Person, Principal
+from rota.model.people import Account, Person, Principal, Project
 from rota.model.requests import Request
 from rota.model.runs import Run
 from rota.model.words import listed
 from rota.model.workspaces import Sharing, Workspace, project_folder
+from rota.storage import gates
 from rota.storage import workspaces as folders
 from rota.store.collection import Collection
 from rota.store.store import Store
 
 log = logging.getLogger(__name__)
+
+_FILES_AT_ONCE = 1000  # whose ACLs are rewritten in one turn of a thread
+_PATIENCE = 20  # seconds for which an admin's command waits for that
 
 
 class Workspaces:
@@ -34,6 +41,11 @@ class Workspaces:
         self._buckets = buckets
         buckets.in_use_by.append(self._keeping)
         buckets.requirements.append(lambda bucket: self._require_private(bucket, self._in_bucket(bucket.name)))
+        directory.on_user_renamed.append(self._rename_user)
+        self.team_holding = self._folders.team_holding
+        self._to_share: set[str] = set()  # teams whose files do not name all and only their members yet
+        self._unshared: dict[str, str] = {}  # by team: why that failed
+        self._sharing_needed, self._all_shared = asyncio.Event(), asyncio.Event()
         self.follow_members()
 
     def of(self, person: Person, team: str | None) -> Workspace:
@@ -57,10 +69,15 @@ class Workspaces:
         """Its own, after the standard ones whose places it has not taken. Raises OSError."""
         workspace = self.ready(self._directory.people[run.owner], run.grant.team, account)
         whole = Mount(workspace.kind, workspace.source, TEAM, standard=True)
-        own = replace(whole, source=project_folder(whole.source, run.grant.project), target=WORKSPACE)
+        own = replace(whole, source=self.project_folder(workspace, run.grant.project), target=WORKSPACE)
         taken = {mount.target for mount in run.request.mounts}
         standard = (mount for mount in ((own, whole) if run.grant.team else (own,)) if mount.target not in taken)
         return *standard, *run.request.mounts
+
+    def project_folder(self, workspace: Workspace, project: str | None) -> str:
+        """Rota moves no file in a workspace that an admin has placed, so there a name's later holder has its key."""
+        placed = project and workspace.scope in self._backed
+        return project_folder(workspace.source, self._directory.key("project", project or "") if placed else project)
 
     def sharing(self, run: Run) -> Sharing:
         team, project, directory = run.grant.team, run.grant.project, self._directory
@@ -97,12 +114,64 @@ class Workspaces:
         self._backed.discard(scope)
 
     def follow_members(self) -> None:
-        """A removed team's folder stays, closed to all."""
+        """Let only its members into each team's folder at once, and leave the files inside to `keep_sharing`."""
+        for team in self._folders.teams() if self._folders.shareable else ():
+            try:
+                if self._folders.admit(team, self._members(team)):
+                    self._to_share.add(team)
+                    self._all_shared.clear()
+                    self._sharing_needed.set()
+            except OSError as error:
+                self._note_unshared(team, error)
+
+    async def keep_sharing(self) -> None:
+        """Rewrite the ACLs of a team's files whenever its members change. Teams take turns, a few files at a time."""
+        walks: dict[str, Iterator[None]] = {}
+        while True:
+            self._sharing_needed.clear()
+            for team in self._to_share:
+                walks[team] = gates.share_stepwise(self._folders.of_team(team), self._members(team))
+                self._unshared.pop(team, None)
+            self._to_share.clear()
+            if not walks:
+                self._all_shared.set()
+                await self._sharing_needed.wait()
+            for team, steps in list(walks.items()):
+                try:
+                    if len(await asyncio.to_thread(list, islice(steps, _FILES_AT_ONCE))) == _FILES_AT_ONCE:
+                        continue
+                except FileNotFoundError:
+                    pass  # the team was removed
+                except OSError as error:
+                    self._note_unshared(team, error)
+                del walks[team]
+
+    async def shared(self) -> None:
+        """Wait, for a limited time, until every team's files are its present members'."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE):
+                await self._all_shared.wait()
+
+    def set_aside_team(self, name: str) -> Path | None:
+        """Move a team's own folder to where only root can reach it. Return the place, if there was any file."""
         try:
-            for team in self._folders.teams() if self._folders.shareable else ():
-                self._folders.admit(team, self._members(team))
+            return self._folders.set_aside_team(name)
         except OSError as error:
-            log.warning("Who may enter the teams' workspaces could not be set: %s", error)
+            raise _not_set_aside(error) from None
+
+    def set_aside_project(self, project: Project) -> Path | None:
+        """Do the same for a project's folder in each of the server's workspaces in which its runs may have one."""
+        folders = self._folders
+        teams = [project.team] if project.team else folders.teams()
+        uids = [] if project.team and folders.shareable else folders.uids()
+        try:
+            return folders.set_aside_project(project.name, [*map(folders.of_team, teams), *map(folders.of_user, uids)])
+        except OSError as error:
+            raise _not_set_aside(error) from None
+
+    def placed(self, scope: Scope) -> Workspace | None:
+        """Return the workspace that an admin has set for a team or a user, if any."""
+        return self._backed.get(scope)
 
     def checks(self, pools: Pools) -> Iterator[Check]:
         teams = list(map(self._of_team, self._directory.teams))
@@ -110,11 +179,23 @@ class Workspaces:
         if not self._folders.shareable and any(each.scope not in self._backed for each in teams):
             detail = f"{self._folders.top} can have no ACLs, so each member of a team has a private workspace instead."
             yield Check("Workspaces", Health.WARNING, detail, mend)
+        for team, cause in self._unshared.items():
+            detail = f"Who may use the files in {self._folders.of_team(team)} could not be set: {cause}."
+            yield Check("Workspaces", Health.ERROR, detail, "Correct that, and run `rota server restart`.")
         for state in pools:
             folders_only = (each for each in teams if each.kind is MountKind.PATH)
             if unseen := [each.scope.name for each in folders_only if not state.reaches(each.source)]:
                 detail = f"It cannot see the workspace of {listed(unseen)}, so runs there have a separate one."
                 yield Check(f"Pool {state.pool.name} workspaces", Health.WARNING, detail, mend)
+
+    def _note_unshared(self, team: str, error: OSError) -> None:
+        self._unshared[team] = error.strerror or ""
+        log.warning("Who may use the workspace of team %s could not be set: %s", team, error)
+
+    def _rename_user(self, old: str, new: str) -> None:
+        if workspace := self._backed.get(Scope("user", old)):
+            self._backed.discard(workspace.scope)
+            self._backed.put(replace(workspace, scope=Scope("user", new)))
 
     def _in_bucket(self, name: str) -> set[Scope]:
         return {each.scope for each in self._backed.values() if each.bucket == name}
@@ -145,6 +226,10 @@ class Workspaces:
 
     def _members(self, team: str) -> frozenset[int]:
         return frozenset(person.uid for person in self._directory.members(team) if person.uid is not None)
+
+
+def _not_set_aside(error: OSError) -> Unavailable:
+    return Unavailable(f"{error.filename} could not be set aside: {error.strerror}. Move it away, and try again.")
 
 
 def _is_within(person: Person, scope: Scope) -> bool:

@@ -14,7 +14,7 @@ async def people(visit: Visit) -> Response:
     directory = visit.control.directory
     return visit.page(
         "admin/people.html",
-        people=sorted((each for each in directory.people.values() if each.active), key=lambda each: each.name),
+        people=directory.listed(),
         sign_on=visit.control.identities.provider,
         teams=[(team, directory.members(name)) for name, team in sorted(directory.teams.items())],
         projects=[project for _, project in sorted(directory.projects.items())],
@@ -24,14 +24,14 @@ async def people(visit: Visit) -> Response:
 @routes.post("/admin/people/add")
 async def add_person(visit: Visit) -> Response:
     wanted = _person(visit)
-    await visit.control.people.add(visit.principal, wanted.name, wanted.read())
-    return visit.done(f"{wanted.name} is added, and can sign in with `rota console`.")
+    person, note = await visit.control.people.add(visit.principal, wanted.name, wanted.read(), "restore" in visit.form)
+    return visit.done(f"{person.name} is added, and can sign in with `rota console`. {note}".strip())
 
 
 @routes.post("/admin/people/change")
 async def change_person(visit: Visit) -> Response:
     wanted = _person(visit)
-    if wanted.admin == visit.control.directory.person(wanted.name).admin:
+    if wanted.admin == visit.control.directory.person(wanted.name, past=True).admin:
         wanted.admin = None
     await visit.control.people.change(visit.principal, wanted.name, wanted.read())
     return visit.done(f"{wanted.name} is changed.")
@@ -39,8 +39,8 @@ async def change_person(visit: Visit) -> Response:
 
 @routes.post("/admin/people/{name}/remove")
 async def remove_person(visit: Visit) -> Response:
-    await visit.control.people.remove(visit.principal, visit.name, force=True)
-    return visit.done(f"{visit.name} is removed. Their history and files stay.")
+    note = await visit.control.people.remove(visit.principal, visit.name, force=True)
+    return visit.done(f"{visit.name} is removed. Their history stays. {note}".strip())
 
 
 @routes.post("/admin/teams/add")
@@ -59,8 +59,8 @@ async def change_team(visit: Visit) -> Response:
 
 @routes.post("/admin/teams/{name}/remove")
 async def remove_team(visit: Visit) -> Response:
-    await visit.control.teams.remove(visit.principal, visit.name)
-    return visit.done(f"Team {visit.name} is removed.")
+    note = await visit.control.teams.remove(visit.principal, visit.name)
+    return visit.done(f"Team {visit.name} is removed. {note}".strip())
 
 
 @routes.post("/admin/projects/add")
@@ -72,8 +72,8 @@ async def add_project(visit: Visit) -> Response:
 
 @routes.post("/admin/projects/{name}/remove")
 async def remove_project(visit: Visit) -> Response:
-    await visit.control.teams.remove_project(visit.principal, visit.name)
-    return visit.done(f"Project {visit.name} is removed.")
+    note = await visit.control.teams.remove_project(visit.principal, visit.name)
+    return visit.done(f"Project {visit.name} is removed. {note}".strip())
 
 
 def _person(visit: Visit) -> NewUser:
