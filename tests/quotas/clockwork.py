@@ -55,6 +55,7 @@ class ScriptedEngine:
     """Work starts at once, and goes on until its time limit, a stop, or `end`."""
 
     abilities = Abilities()
+    storage = None
 
     def __init__(self):
         self.reports, self.notices = {}, []

@@ -58,6 +58,7 @@ class Cluster:
 
 class SlowEngine:
     abilities = Abilities(places_work=True, attaches=False)
+    storage = None
 
     def __init__(self, cluster):
         self._cluster = cluster
