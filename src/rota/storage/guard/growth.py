@@ -17,7 +17,7 @@ from itertools import pairwise
 
 from rota.storage.guard.attempts import Attempt
 from rota.storage.guard.files import LARGE, File, Filesystem
-from rota.storage.guard.levels import Level
+from rota.storage.guard.levels import Level, Reading
 from rota.storage.space import Resource
 
 _CLOCK_TICK = 0.01  # files' times come from a coarser clock
@@ -30,15 +30,16 @@ SizeHistory = dict[int, list[tuple[float, int]]]  # of large files, by inode: ti
 @dataclass
 class Growth:
     overall: float = 0  # since the filesystem had plenty of room
-    recent: float = 0  # since it was clearly above its floor
+    recent: float = 0  # in the last stretch of the fall
     places: Counter[str] = field(default_factory=Counter)  # the overall growth, by folder
 
 
 class Evidence:
-    def __init__(self, level: Level, attempts: Sequence[Attempt], history: SizeHistory) -> None:
+    def __init__(self, level: Level, recently: Reading, attempts: Sequence[Attempt], history: SizeHistory) -> None:
         """`attempts` are newest first. `history` is added to, and makes the next measurement more exact."""
         self._level, self._attempts, self._history = level, attempts, history
-        self._since, self._recently = level.roomy.at - _CLOCK_TICK, level.above_floor.at - _CLOCK_TICK
+        self._since, self._recently = level.roomy.at - _CLOCK_TICK, recently.at - _CLOCK_TICK
+        self._left_recently = recently.left
         self._filesystem = Filesystem(level.path, min(self._since, self._recently))
         self._folders: list[str] = []  # in which processes were seen to work
         self._capacities: dict[Attempt, float] = {}
@@ -46,7 +47,7 @@ class Evidence:
 
     @property
     def explains_fall(self) -> bool:
-        fall = self._level.above_floor.left - self._level.latest.left
+        fall = self._left_recently - self._level.latest.left
         return sum(each.recent for each in self.growth.values()) >= fall / 2
 
     def add_own_files(self, seconds: float) -> None:
@@ -87,7 +88,7 @@ class Evidence:
 
         others = sum(each.overall for each in self.growth.values()) - growth.overall
         growth.overall = max(growth.overall, at_that_rate(level.roomy.at, level.roomy.left - int(others)))
-        growth.recent = max(growth.recent, at_that_rate(*level.above_floor))
+        growth.recent = max(growth.recent, at_that_rate(self._recently, self._left_recently))
 
     def add_other_files(self, seconds: float) -> None:
         until = time.monotonic() + seconds

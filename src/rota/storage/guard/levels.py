@@ -28,7 +28,6 @@ class Level:
     def __init__(self, path: str, resource: Resource) -> None:
         self.path, self.resource = path, resource
         self.reserve = Reserve(path, resource)
-        self.rate = 0.0  # of the fall between the last two readings, for a second
         self._total, self.free = space(path, resource)
         self.margin = margin(self._total, resource)
         self.latest = Reading(time.time(), self.free)
@@ -58,14 +57,16 @@ class Level:
         before, now = self.latest, time.time()
         self.free = self.free_now()
         self.latest = Reading(now, left := self.free + self.reserve.held)
-        self.rate = (before.left - left) / max(now - before.at, 0.001)
+        rate = (before.left - left) / max(now - before.at, 0.001)
         self._lowest = min(self._lowest, left)
         if left >= self._planned_for + self.margin // 4:
             self.plan()
-        if self.rate > _FASTEST[self.resource]:  # an fallocate is under way, whose file has the time at which it began
+        if rate > _FASTEST[self.resource]:  # an fallocate is under way, whose file has the time at which it began
             return
         if left >= min(self.comfortable, self._lowest) + self.margin:
             self.roomy, self._lowest, self.warn_below = self.latest, left, self.floor * 7 // 4
+        if self.free > self.warn_below + self.floor // 4:
+            self.above_warning = self.latest
         if self.free > self.floor * 5 // 4:
             self.above_floor = self.latest
 
@@ -79,4 +80,5 @@ class Level:
         self.free = left - self.reserve.held
         self.floor = min(self.margin, self.free // 2) if self.free > self.margin // 16 else 0
         self.warn_below = self.floor * 7 // 4
-        self.latest = self.above_floor = Reading(time.time(), left)  # the last that was clearly above the floor
+        # The last readings that were clearly above the floor, and above the level for a warning.
+        self.latest = self.above_floor = self.above_warning = Reading(time.time(), left)

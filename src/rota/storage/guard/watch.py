@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rota.storage.guard.attempts import Attempt
 from rota.storage.guard.blame import responsible
 from rota.storage.guard.growth import Evidence, Growth, SizeHistory
-from rota.storage.guard.levels import Level
+from rota.storage.guard.levels import Level, Reading
 from rota.storage.guard.messages import WAY_OUT, Ban, State
 from rota.storage.space import Resource
 
@@ -91,19 +91,16 @@ class Watch:
             stop = self._stops.popitem()[1]
             stop.attempt.kill(stop.why)
 
-    def _evidence(self, level: Level) -> Evidence:
+    def _evidence(self, level: Level, recently: Reading) -> Evidence:
         ended = (each for each in self._ended if (each.ended_at or 0) >= level.roomy.at)
         attempts = sorted([*self.live.values(), *ended], key=lambda each: -each.started.at)
-        return Evidence(level, attempts, self._histories[level])
+        return Evidence(level, recently, attempts, self._histories[level])
 
     def _warn(self, level: Level) -> None:
         level.warn_below = level.free - level.floor // 4
-        if level.free - level.floor < level.rate:  # the floor is less than a second away, and must not be missed
-            return
-        evidence = self._evidence(level)
-        evidence.add_own_files(_SEARCH)
-        whole = {attempt: Growth(each.overall, each.overall) for attempt, each in evidence.growth.items()}
-        for attempt in responsible(whole, level.too_much / 2):
+        evidence = self._evidence(level, level.above_warning)
+        evidence.add_own_files(min(max(level.seconds_to_floor, _SHORTEST_POLL), _SEARCH))
+        for attempt in responsible(evidence.growth, level.too_much / 2):
             if attempt.id in self.live and attempt.id not in self._warned:
                 text = f"{_finding(level, evidence.growth[attempt])} It will be stopped if it goes on writing there."
                 self._warned[attempt.id] = level, text
@@ -115,12 +112,11 @@ class Watch:
         try:
             for attempt in paused:
                 attempt.pause()
+            _wait_until_steady(level)
             level.read()
             culprits = self._find_culprits(level, [each for each in paused if each.id not in self._stops])
             for attempt, growth in culprits.items():
                 self._schedule_stop(attempt, _finding(level, growth), growth)
-            if culprits:
-                _wait_until_steady(level)
         finally:
             level.plan()
             for attempt in paused:
@@ -132,7 +128,7 @@ class Watch:
             self._bans[uid, level] = max(needed, level.latest.left + 1, self._bans.get((uid, level), 0))
 
     def _find_culprits(self, level: Level, suspects: Sequence[Attempt]) -> dict[Attempt, Growth]:
-        evidence = self._evidence(level)
+        evidence = self._evidence(level, level.above_floor)
         evidence.add_own_files(_SEARCH)
         if not evidence.explains_fall:
             evidence.add_trial_runs(suspects)
@@ -154,7 +150,7 @@ def _finding(level: Level, growth: Growth) -> str:
 
 
 def _wait_until_steady(level: Level) -> None:
-    """An fallocate that is under way cannot be paused, and would take the reserve too."""
+    """An fallocate that is under way cannot be paused. It must end before it is measured or the reserve is freed."""
     for _ in range(50):
         before = level.free_now()
         time.sleep(_SHORTEST_POLL)
