@@ -14,6 +14,7 @@ from rota.api.routing import LazyRoute
 from rota.api.views import timestamp
 from rota.control.doctor import config_check, examine
 from rota.control.permissions import require_admin
+from rota.control.restored import unrecorded_checks
 from rota.model.checks import Check
 
 router = APIRouter(tags=["server"], route_class=LazyRoute)
@@ -87,6 +88,7 @@ async def doctor(call: Call) -> Json:
             *await control.storage.checks(call.principal),
             *await control.buckets.checks(),
             *control.volumes.checks(call.principal),
+            *await unrecorded_checks(control.home, control.store, control.volumes.attachments, control.pools),
             *control.workspaces.checks(control.pools),
             *control.services.checks(call.principal),
             *control.notifications.checks(call.principal),

@@ -290,6 +290,7 @@ class Control:
             Type.WORKFLOW: self.workflows,
         }
         self.resources = Resources(store, kinds, audit)
+        directory.on_user_renamed.append(self.resources.rename_user)
 
     def _make_storage(self, settings: Settings) -> None:
         live, directory, pools, attachments = self.live, self.directory, self.pools, self._attachments
