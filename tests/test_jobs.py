@@ -42,12 +42,12 @@ def test_a_job_gets_the_submitters_folder_umask_and_environment(lab):
     assert "SLURM_NTASKS" not in found
     assert (found["CUDA_VISIBLE_DEVICES"], found["NVIDIA_VISIBLE_DEVICES"]) == ("", "void")
     assert (found["ROTA_RUN_ID"], found["ROTA_RESTARTS"], found["ROTA_NODE_RANK"]) == ("1001", "0", "0")
-    assert 20000 <= int(found["MASTER_PORT"]) == int(found["PET_MASTER_PORT"]) < 29500
+    assert 20000 <= int(found["PET_MASTER_PORT"]) < 29500
     assert os.path.isdir(found["ROTA_WORKSPACE"])
 
 
 def test_jobs_side_by_side_get_different_ports(lab):
-    runs = [lab.submit("--", "sh", "-c", "echo $MASTER_PORT; exec sleep 600") for _ in range(4)]
+    runs = [lab.submit("--", "sh", "-c", "echo $PET_MASTER_PORT; exec sleep 600") for _ in range(4)]
     assert len({until(lambda run=run: lab.logs(run)) for run in runs}) == 4
 
 

@@ -4,8 +4,8 @@ from tests.support.lab import until
 
 LISTEN = """
 import os, socket, time
-listener = socket.create_server((os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])))
-print(os.environ["MASTER_PORT"], os.environ["PET_MASTER_PORT"], os.environ["CUDA_VISIBLE_DEVICES"] or "none")
+listener = socket.create_server((os.environ["PET_MASTER_ADDR"], int(os.environ["PET_MASTER_PORT"])))
+print(listener.getsockname()[1], os.environ["PET_MASTER_PORT"], os.environ["CUDA_VISIBLE_DEVICES"] or "none")
 time.sleep(600)
 """
 

@@ -179,7 +179,7 @@ def test_a_rendezvous_is_inherited_from_a_plain_shell_and_not_from_a_job(lab):
     lab.finish(outer := submit(lab, env=env, body=f"{show}; sbatch --parsable --wrap '{show}' > inner"))
     lab.finish(inner := int((lab.folder / "inner").read_text()))
     assert lab.logs(outer) == "16-4-6001\n"
-    assert 20000 <= int(lab.logs(inner).removeprefix("--")) < 29500
+    assert lab.logs(inner) == "--\n"
 
 
 @pytest.mark.parametrize(("setting", "graces"), [("", [30, 10]), ('grace = "2s"', [2, 2])])

@@ -234,11 +234,11 @@ def test_torchrun_is_told_of_a_tasks_own_gpus_unless_the_script_chose_a_number(l
 
 
 def test_a_step_with_some_of_the_gpus_has_its_own_port_unless_the_script_chose_one(lab):
-    show = "printenv MASTER_PORT PET_MASTER_PORT | xargs"
-    body = f"{show}; srun {show}; srun --gres=gpu:1 {show}; MASTER_PORT=6001 srun --gres=gpu:1 {show}"
-    job, whole, part, chosen = map(str.split, batch.run(lab, body, "--gres=gpu:2"))
-    assert (whole, chosen[0]) == (job, "6001")
-    assert part[0] == part[1] != job[0]
+    show = "printenv PET_MASTER_PORT"
+    body = f"{show}; srun {show}; srun --gres=gpu:1 {show}; PET_MASTER_PORT=6001 srun --gres=gpu:1 {show}"
+    job, whole, part, chosen = batch.run(lab, body, "--gres=gpu:2")
+    assert (whole, chosen) == (job, "6001")
+    assert part != job
 
 
 def test_a_job_whose_personal_server_is_down_is_not_told_to_use_sudo(lab):

@@ -34,6 +34,7 @@ _CROWD = attrgetter(
     "grant.shape.gpus.model",
     "request.account",
     "request.qos",
+    "request.sizing",
 )
 
 User = Annotated[str | None, Query(description="Only this person's runs.")]

@@ -17,18 +17,27 @@ from rota.model.runs import Run
 from rota.model.sizes import MAX_BATCH
 from rota.model.words import format_credits, format_duration
 from rota.policy.credits import HOUR, cost
-from rota.policy.grants import cautions
+from rota.policy.grants import cautions, time_warnings
 from rota.policy.sizing import memory_warnings
 
 router = APIRouter(tags=["runs"], route_class=LazyRoute)
 
 _LONG_RUN = 7 * 86400
+# The fields of a request that Rota's own options fill in.
+_OPTIONS = (
+    *("name", "pool", "compute", "image", "team", "project", "gpus", "millicpus", "memory", "nodes", "time", "array"),
+    *("after", "retries", "mounts", "secrets", "publish", "spill", "preemptible"),
+)
 
 
 class Submitted(TypedDict):
     run: RunView
     notes: list[str]
     warnings: list[str]  # about options that are not obeyed, or not given
+
+
+class SubmittedRun(RunView):
+    warnings: list[str]
 
 
 class Rehearsed(TypedDict):
@@ -51,10 +60,9 @@ class Refusal(TypedDict):
 async def submit(call: Call, submission: Submission) -> Json:
     """Queue a run. It is on disk by the time this answers."""
     wanted, warnings = _read(submission)
+    first_new = call.control.live.next_id
     (run,) = await call.control.submissions.submit(call.principal, [wanted])
-    warnings += _grant_warnings(call, run, wanted, submission)
-    if (run.request.command, run.request.script_path) != (wanted.request.command, wanted.request.script_path):
-        warnings.append(f"Nothing new was submitted: run {run.id} already has this key, with another command.")
+    warnings += [*_grant_warnings(call, run, wanted, submission), *_key_warnings(run, wanted, first_new)]
     return Json(Submitted(run=run_view(call, run), notes=_notes(call, run), warnings=warnings), 201)
 
 
@@ -78,17 +86,22 @@ async def rehearse(call: Call, submission: Submission) -> Json:
     )
 
 
-@router.post("/runs/batch", status_code=201, response_model=list[RunView])
+@router.post("/runs/batch", status_code=201, response_model=list[SubmittedRun])
 async def submit_batch(call: Call, submissions: Annotated[list[Submission], Body(max_length=MAX_BATCH)]) -> Json:
     """Queue several runs: all of them, or none."""
-    batch = []
+    batch, warnings = [], []
     for number, submission in enumerate(submissions, 1):
         try:
-            batch.append(_read(submission)[0])
+            wanted, said = _read(submission)
         except BadInput as error:
             raise type(error)(f"Job {number} of the batch: {error}") from None
+        batch.append(wanted)
+        warnings.append(said)
+    first_new = call.control.live.next_id
     runs = await call.control.submissions.submit(call.principal, batch)
-    return Json([run_view(call, run) for run in runs], 201)
+    for run, wanted, submission, said in zip(runs, batch, submissions, warnings, strict=True):
+        said.extend([*_grant_warnings(call, run, wanted, submission), *_key_warnings(run, wanted, first_new)])
+    return Json([{**run_view(call, run), "warnings": said} for run, said in zip(runs, warnings, strict=True)], 201)
 
 
 @router.post("/runs/batch/cancel", response_model=list[Refusal])
@@ -154,9 +167,24 @@ def _grant_warnings(call: Call, run: Run, wanted: Submit, submission: Submission
     pools, warnings = call.control.pools, list[str]()
     if not (run.grant.pool in pools and pools[run.grant.pool].engine.abilities.takes_sbatch_options):
         warnings += [*wanted.unheeded.warnings, *call.control.notifications.unheeded(run)]
+    if run.grant.pool in pools and pools[run.grant.pool].pool.engine != "local":
+        named = (name for name in ("HOME", "USER", "LOGNAME") if name in submission.env)
+        warnings += [f"--env {name} is ignored: pool {run.grant.pool} has its own." for name in named]
     if submission.slurm:
         warnings += memory_warnings(wanted.request, run.grant.shape)
-    return warnings
+    return warnings + time_warnings(wanted.request, run.grant)
+
+
+def _key_warnings(run: Run, wanted: Submit, first_new: int) -> list[str]:
+    """Warn if the key found an earlier run, which had asked for something else."""
+    if run.id >= first_new:
+        return []
+    had, asked = run.request, wanted.request
+    if (had.command, had.script_path) != (asked.command, asked.script_path):
+        return [f"Nothing new was submitted: run {run.id} already has this key, with another command."]
+    if any(getattr(had, name) != getattr(asked, name) for name in _OPTIONS):
+        return [f"Nothing new was submitted: run {run.id} already has this key, with other options."]
+    return []
 
 
 async def _current(call: Call, run: Run) -> Json:

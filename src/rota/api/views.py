@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from rota.api.context import Context
 from rota.model.credits import CREDIT
-from rota.model.requests import Attachment, Kind, Redirects, Tasks
+from rota.model.requests import Attachment, Kind, Redirects, Request, Tasks
 from rota.model.runs import Attempt, Cause, Run, Step
 from rota.model.states import Awaited, State
 from rota.model.units import CORE
@@ -25,6 +25,7 @@ class StepView(TypedDict):
     exit_code: int | None
     signal: int | None
     out_of_memory: bool
+    peak_memory: int | None
 
 
 class AttemptView(TypedDict):
@@ -39,6 +40,7 @@ class AttemptView(TypedDict):
     reason: str | None
     cpu_seconds: float | None
     peak_memory: int | None
+    cpu_ids: list[int]  # which of its node's CPUs it held; empty where its engine does not say
     steps: list[StepView]
 
 
@@ -47,6 +49,19 @@ class TasksView(TypedDict):
     per_node: int | None
     cpus: int | None
     gpus: int | None
+
+
+class SlurmView(TypedDict):
+    """What a job asked for in Slurm's own terms."""
+
+    gpus_in_all: int | None
+    cpus_per_gpu: int | None
+    least_cpus: int | None
+    memory_per_cpu: int | None
+    memory_per_gpu: int | None
+    exclusive: bool
+    mail_to: list[str]  # empty to all but its owner and admins
+    mail_on: list[str]
 
 
 class RedirectsView(TypedDict):
@@ -94,6 +109,7 @@ class RunView(TypedDict):
     memory: int
     time: int | None
     tasks: TasksView
+    slurm: SlurmView | None
     after: str | None  # what it has yet to see happen
     begin: str | None
     held: bool
@@ -162,6 +178,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "memory": shape.memory,
         "time": run.grant.time,
         "tasks": _tasks_view(request.tasks),
+        "slurm": _slurm_view(request, private),
         "after": str(run.awaiting) or None,
         "begin": optional_timestamp(request.begin),
         "held": bool(run.hold),
@@ -213,6 +230,21 @@ def _tasks_view(tasks: Tasks) -> TasksView:
     return {"count": tasks.count, "per_node": tasks.per_node, "cpus": tasks.cpus, "gpus": tasks.gpus}
 
 
+def _slurm_view(request: Request, private: bool) -> SlurmView | None:
+    if not (sizing := request.sizing):
+        return None
+    return {
+        "gpus_in_all": request.gpus.count if sizing.gpus_in_all else None,
+        "cpus_per_gpu": sizing.cpus_per_gpu,
+        "least_cpus": sizing.least_millicpus // CORE or None,
+        "memory_per_cpu": None if request.memory else sizing.memory_per_cpu,
+        "memory_per_gpu": None if request.memory else sizing.memory_per_gpu,
+        "exclusive": sizing.whole_nodes,
+        "mail_to": list(request.mail.to) if request.mail and private else [],
+        "mail_on": list(request.mail.events) if request.mail else [],
+    }
+
+
 def _redirects_view(files: Redirects) -> RedirectsView:
     return {"stdout": files.stdout, "stderr": files.stderr, "stdin": files.stdin}
 
@@ -231,6 +263,7 @@ def _attempt_view(attempt: Attempt, run: Run, private: bool) -> AttemptView:
         "reason": reason if private else reason and _public(reason, run),
         "cpu_seconds": outcome.cpu_seconds if outcome else None,
         "peak_memory": outcome.peak_memory if outcome else None,
+        "cpu_ids": list(attempt.cpu_ids),
         "steps": [_step_view(step) for step in attempt.steps],
     }
 
@@ -246,6 +279,7 @@ def _step_view(step: Step) -> StepView:
         "exit_code": step.exit_code,
         "signal": step.signal,
         "out_of_memory": step.out_of_memory,
+        "peak_memory": step.peak_memory,
     }
 
 

@@ -11,6 +11,7 @@ import time
 
 from rota.client.sockets import NoServer
 from rota.client.transport import Interrupted, Outage, Transport, segment
+from rota.dialect.ulimits import own_soft_limits
 from rota.model.errors import BY_CODE, BadInput, NeedsFolder, RotaError, TooLarge, quoted
 from rota.model.sizes import MAX_BATCH, MAX_SCRIPT
 
@@ -40,7 +41,7 @@ def context(transport: Transport) -> Json:
     with open("/proc/self/status", "rb") as file:  # os.umask can only read it by changing it
         umask = int(file.read().partition(b"Umask:")[2][:6].strip() or b"22", 8)
     environment = {name: value for name, value in os.environ.items() if name not in ("ROTA_TOKEN", "ROTA_DATABASE_URL")}
-    return {"folder": folder, "environment": environment, "umask": umask}
+    return {"folder": folder, "environment": environment, "umask": umask, "ulimits": own_soft_limits()}
 
 
 def _on_this_machine(transport: Transport) -> bool:

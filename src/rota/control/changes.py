@@ -18,6 +18,7 @@ from rota.model.errors import Refused
 from rota.model.people import Principal
 from rota.model.runs import Run
 from rota.model.states import Awaited
+from rota.model.words import format_duration
 
 
 class Changes:
@@ -43,6 +44,8 @@ class Changes:
         changed = [_reworded(each, change, now) for each in (run, *self._arrays.live_tasks(run))]
         if new_time := change.time:
             changed = self._terms.retimed([(each, new_time.given(each.grant.time)) for each in changed], now)
+            if (limit := changed[0].grant.time) and not new_time.given(run.grant.time):
+                raise Refused(f"Its max_runtime is {format_duration(limit)}. Ask for a time within that.")
             for each in () if principal.admin else changed:
                 self._require_nobody_delayed(each)
         for each in changed:

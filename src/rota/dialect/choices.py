@@ -20,16 +20,54 @@ _SCRIPT, _VARIABLE, _COMMAND_LINE = range(3)
 _VARIABLES = """
     account clusters constraint cpus-per-gpu error exclusive export gpus gpus-per-node gpus-per-task gres input job-name
     mem-per-cpu mem-per-gpu no-requeue open-mode output overcommit partition qos requeue reservation signal wait
+    acctg-freq batch bell container core-spec delay-boot distribution get-user-env gpu-bind gpu-freq gres-flags hint
+    ignore-pbs immediate mem-bind network no-bell no-kill ntasks-per-gpu power profile spread-job thread-spec
+    threads-per-core use-min-nodes wait-all-nodes wckey
 """
-_RENAMED = {"ARRAY_INX": "array", "MEM_PER_NODE": "mem", "TIMELIMIT": "time"}
-# srun's prefix is that of the variables that describe a job, so it takes only those that no job sets.
-_SRUN_VARIABLES = ("SLURM_ACCOUNT", "SLURM_PARTITION", "SLURM_QOS", "SLURM_TIMELIMIT")
+_RENAMED = {
+    "ARRAY_INX": "array",
+    "BURST_BUFFER": "bb",
+    "DEBUG": "verbose",
+    "KILL_CMD": "kill-command",
+    "MEM_PER_NODE": "mem",
+    "REQ_SWITCH": "switches",
+    "TIMELIMIT": "time",
+}
+_ONLY_FOR_SRUN = {
+    "CPUS_PER_TASK": "cpus-per-task",
+    "NNODES": "nodes",
+    "NTASKS": "ntasks",
+    "NTASKS_PER_NODE": "ntasks-per-node",
+}
+# srun's prefix is that of the variables that describe a job, so inside one it takes only those that no job sets.
+SRUN_VARIABLES = ("SLURM_ACCOUNT", "SLURM_PARTITION", "SLURM_QOS", "SLURM_TIMELIMIT")
+# The variables that give srun an option for its step, inside a job too.
+STEP_VARIABLES = {
+    "SLURM_BCAST": "bcast",
+    "SLURM_CPU_BIND": "cpu-bind",
+    "SLURM_EPILOG": "epilog",
+    "SLURM_EXACT": "exact",
+    "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit",
+    "SLURM_LABELIO": "label",
+    "SLURM_MPI_TYPE": "mpi",
+    "SLURM_OVERLAP": "overlap",
+    "SLURM_PROLOG": "prolog",
+    "SLURM_STDERRMODE": "error",
+    "SLURM_STDINMODE": "input",
+    "SLURM_STDOUTMODE": "output",
+    "SLURM_UNBUFFEREDIO": "unbuffered",
+    "SLURM_WAIT": "wait",
+    "SRUN_ERROR": "error",
+    "SRUN_EXPORT_ENV": "export",
+    "SRUN_INPUT": "input",
+    "SRUN_OUTPUT": "output",
+}
 
 
 class Choice:
     def __init__(self, option: Option, layer: int, place: str = "") -> None:
         self.name, self.value = option[0], option[1] or ""
-        self.layer, self.place = layer, place
+        self.layer, self.place, self.in_script = layer, place, layer == _SCRIPT
         # An empty value keeps its =, or the option would take the next word for one.
         self.word = f"--{self.name}" if option[1] is None else f"--{self.name}={self.value}"
 
@@ -47,12 +85,17 @@ class Choices:
         typed = [Choice(option, _COMMAND_LINE) for option in options]
         if unknown := next((choice.name for choice in typed if choice.name not in table), None):
             raise BadInput(f"{command} has no option {quoted(unknown)}.")
-        directives = Directives(*script, foreign=all(each.name != "ignore-pbs" for each in typed))
-        self.command, self.warnings = command, directives.warnings
+        inherited, unread = _from_variables(command, variables)
+        directives = Directives(*script, foreign=all(each.name != "ignore-pbs" for each in (*inherited, *typed)))
+        self.command = command
+        self.warnings = [
+            *directives.warnings,
+            *(f"{name} is ignored: {command} reads no such variable." for name in unread),
+        ]
         self.unknown = [Choice(option, _SCRIPT, directives.place(number)) for number, option in directives.unknown]
         self._all = [
             *(Choice(option, _SCRIPT, directives.place(number)) for number, option in directives.options),
-            *(choice for choice in _from_variables(command, variables) if choice.name in table),
+            *inherited,
             *typed,
         ]
         self._winners = {choice.name: choice for choice in self._all}
@@ -90,13 +133,34 @@ class Choices:
             raise kind(choice.say(f"Invalid --{name} specification: {error}")) from None
 
 
-def _from_variables(command: str, variables: Mapping[str, str]) -> list[Choice]:
-    if not variables:
-        return []
+def step_options(variables: Mapping[str, str]) -> list[Option]:
+    """Return the options that variables give to an srun's step."""
+    given = [(name, variables[variable]) for variable, name in STEP_VARIABLES.items() if variables.get(variable)]
+    return [option for name, value in given for option in _as_option("srun", name, value)]
+
+
+def _from_variables(command: str, variables: Mapping[str, str]) -> tuple[list[Choice], list[str]]:
+    """Return the options that variables give, and the names of those with the command's prefix that give none."""
     prefix = "SLURM_" if command == "srun" else f"{command.upper()}_"
+    if not (given := [name for name, value in variables.items() if name.startswith(prefix) and value]):
+        return [], []
     names = {**{name.upper().replace("-", "_"): name for name in _VARIABLES.split()}, **_RENAMED}
-    return [
-        Choice((name, variables[variable]), _VARIABLE, variable)
-        for variable, name in ((prefix + suffix, name) for suffix, name in names.items())
-        if variables.get(variable) and (command != "srun" or variable in _SRUN_VARIABLES)
+    if command == "srun":
+        names.update(_ONLY_FOR_SRUN)
+        in_a_job = "SLURM_JOB_ID" in variables
+        given = [name for name in given if name in SRUN_VARIABLES or not in_a_job]
+    known = {prefix + suffix: name for suffix, name in names.items() if name in options_of(command)}
+    choices = [
+        Choice(option, _VARIABLE, variable)
+        for variable, name in known.items()
+        if variable in given
+        for option in _as_option(command, name, variables[variable])
     ]
+    return choices, [name[:100] for name in given if name not in known and command != "srun"]
+
+
+def _as_option(command: str, name: str, value: str) -> list[Option]:
+    """An option that takes no value is set by any but 0 or no."""
+    if options_of(command).takes_value(name):
+        return [(name, value)]
+    return [] if value.lower() in ("0", "no") else [(name, None)]

@@ -94,6 +94,8 @@ class Directives:
     def _warn(self, number: int, text: str) -> None:
         if len(self.warnings) < 10:
             self.warnings.append(f"{self.place(number)}: {text}")
+        elif len(self.warnings) == 10:
+            self.warnings.append(f"{self.place(number)}: this line is ignored too, and so may be others below it.")
 
 
 def split(text: str) -> list[str]:

@@ -30,6 +30,9 @@ class Options:
     def __contains__(self, name: str) -> bool:
         return name in self._long
 
+    def takes_value(self, name: str) -> bool:
+        return self._long[name][1] in "=?"
+
     def knows(self, word: str) -> bool:
         """Whether a long option, as typed, is one of these or the start of one."""
         return any(name.startswith(word[2:].partition("=")[0]) for name in self._long)

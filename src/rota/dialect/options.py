@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
     from rota.dialect.getopt import Option
 
+# As srun's first word, Rota's own way to start a plain command on each node: its tasks get no SLURM_* variables.
+PLAIN_STEP = "--rota-plain-step"
+
 _ALL = """
     account|A= acctg-freq= bb= bbf= begin|b= chdir|D= cluster-constraint= clusters|cluster|M= comment= constraint|C=
     container= contiguous core-spec|S= cores-per-socket= cpu-freq= cpus-per-gpu= cpus-per-task|c= deadline= delay-boot=

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rota.dialect.options import PLAIN_STEP
 from rota.engines.protocol import Launch
 from rota.model.units import whole_cores
 from rota.supervisor.pods import MASTER_PORT, STEPS_PORT
@@ -10,15 +11,16 @@ from rota.supervisor.spool import Node
 
 
 def on_each_node(launch: Launch, command: list[str]) -> list[str]:
-    """A Slurm script starts its own steps."""
+    """Wrap a plain command so that it starts on every node. A Slurm script starts its own steps."""
     if (count := len(launch.shares)) == 1 or launch.request.sizing or not command:
         return command
-    return ["srun", f"--nodes={count}", f"--ntasks={count}", "--overlap", "--kill-on-bad-exit", "--", *command]
+    layout = [f"--nodes={count}", f"--ntasks={count}", "--overlap", "--kill-on-bad-exit"]
+    return ["srun", *([] if launch.request.is_slurm_job else [PLAIN_STEP]), *layout, "--", *command]
 
 
 def gang_variables(launch: Launch, rank: int, master: str, cards: int) -> dict[str, str]:
-    share = launch.shares[rank]
-    variables = rendezvous([each.node for each in launch.shares], MASTER_PORT, len(share.slots), rank, master)
+    share, nodes = launch.shares[rank], [each.node for each in launch.shares]
+    variables = rendezvous(nodes, MASTER_PORT, len(share.slots), rank, master, plain=not launch.request.is_slurm_job)
     if cards:  # it has only its own, and srun divides them by this
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(cards)))
     return variables | {"ROTA_SLOTS": ",".join(share.slots)}

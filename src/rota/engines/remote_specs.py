@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from rota.engines.protocol import DEFAULT_PATH, Launch
-from rota.engines.specs import early_signal_of, files_of
+from rota.engines.specs import early_signal_of, files_of, limits_of
 from rota.supervisor.channel import encode
 from rota.supervisor.spool import Spec, Spool, Status, encode_status
 
@@ -63,6 +63,7 @@ class RemoteSpool:
             folder=request.folder,
             environment=dict(environment),
             umask=request.umask,
+            limits=limits_of(launch, local=False),
             attachment=request.attachment,
             window=list(request.window),
             time=launch.grant.time,

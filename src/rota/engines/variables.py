@@ -1,4 +1,8 @@
-"""The SLURM_* variables that a job's first process sees, on every engine that is not Slurm."""
+"""The SLURM_* variables of a job.
+
+Only a Slurm job has them in its environment, since libraries take them to mean that srun has started their workers.
+Any other run's are kept in its spec, for the tasks of an `srun` that it may call.
+"""
 
 import socket
 from collections.abc import Mapping, Sequence
@@ -6,6 +10,11 @@ from collections.abc import Mapping, Sequence
 from rota.dialect import CLUSTER, hostlists
 from rota.engines.protocol import Launch
 from rota.model.units import MIB, whole_cores
+
+
+def slurm_or_spec(launch: Launch, variables: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the SLURM_* variables for the job's environment, and those for its spec. One of the two is empty."""
+    return (variables, {}) if launch.request.is_slurm_job else ({}, variables)
 
 
 def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers: Sequence[int]) -> dict[str, str]:
@@ -40,10 +49,13 @@ def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers
         "MEM_PER_GPU": per_gpu // MIB if per_gpu else None,
         "MEM_PER_NODE": None if per_cpu or per_gpu else grant.shape.memory // MIB,
         "NODEID": rank,
+        "NODE_ALIASES": "(null)",
         "NTASKS_PER_NODE": tasks.per_node,
         "SUBMIT_DIR": request.submitted_in or request.folder or account.home,
         "SUBMIT_HOST": socket.gethostname(),
         "TASKS_PER_NODE": hostlists.repeats(each + (at < extra) for at in range(len(nodes))),
+        "TOPOLOGY_ADDR": nodes[rank],
+        "TOPOLOGY_ADDR_PATTERN": "node",
     }
     named = singles | {name: value for names, value in variables.items() for name in names}
     return _spelled(named) | run_variables(launch) | {"SLURMD_NODENAME": nodes[rank], "HOSTNAME": nodes[rank]}

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from rota.dialect.choices import SRUN_VARIABLES, STEP_VARIABLES
 from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.secrets import NAMES_VARIABLE
 
@@ -16,11 +17,23 @@ _NOT_INHERITED = re.compile(
     r"|[^=]*=(?s:.*)"  # a name that is empty or holds `=`, which no variable can have
     r"|ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
     r"|ROTA_(?:METRICS|PARAMETERS|PARAM_.*|SWEEP_METRIC|TEAM_WORKSPACE|OUTPUTS|SCRATCH)"
-    r"|ROTA_(?:SECRETS|BUCKET_.*|DATABASE_URL|PROXY_TOKEN|SCRIPT_DIR)"
-    r"|SLURMD?_(?!CONF).*|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+    r"|ROTA_(?:SECRETS|BUCKET_.*|DATABASE_URL|PROXY_TOKEN|SCRIPT_DIR|MEMORY|TMPDIR)"
+    r"|TMUX(?:_PANE|_TMPDIR)?|STY|WINDOW|SCREENDIR|ZELLIJ.*|XDG_RUNTIME_DIR|DBUS_SESSION_BUS_ADDRESS"
+    r"|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
 # Inside a job these are that job's rendezvous. In a plain shell, someone has set them on purpose.
-_OF_A_JOB = re.compile(r"PET_.*|TORCHELASTIC_.*|MASTER_(?:ADDR|PORT)|(?:LOCAL_|GROUP_|ROLE_)?(?:RANK|WORLD_SIZE)")
+_OF_A_JOB = re.compile(
+    r"PET_.*|TORCHELASTIC_.*|MASTER_(?:ADDR|PORT)|(?:LOCAL_|GROUP_|ROLE_|NODE_)?(?:RANK|WORLD_SIZE)"
+    r"|PMI_.*|PMIX_(?!MCA_).*|OMPI_COMM_WORLD_.*"
+)
+# Of the SLURM_* variables, only those that people set for Slurm's commands to read are inherited.
+_SLURM_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_TIME_FORMAT", *SRUN_VARIABLES, *STEP_VARIABLES)
+
+# What a job gets from Rota, whatever its submitter has set.
+_SET_BY_ROTA = re.compile(
+    r"PWD|CUDA_DEVICE_ORDER|ROTA_(?:HOME|SPOOL|TOKEN_FILE|RUN_ID|RESTARTS|CPUS|MEMORY|SLOTS|WORKSPACE|OUTPUTS|SCRATCH)"
+)
+_SET_FOR_SLURM = re.compile(r"HOSTNAME|SLURM_(?:JOB_?ID|JOB_NAME|(?:JOB_)?NODELIST|NNODES|NODEID|PROCID|LOCALID)")
 
 # `conda activate` is a shell function, and a script's shell has none of its submitter's. Bash takes
 # functions from the environment, so each of these loads the real one at first use.
@@ -37,11 +50,25 @@ def job_environment(inherited: Mapping[str, str], given: Mapping[str, str]) -> d
             raise BadInput(f"--env: {quoted(name)} is not a variable's name. Write it like --env KEY=VALUE.")
     secrets = inherited.get(NAMES_VARIABLE, "").split(",")  # an environment is stored unencrypted
     kept = {name: value for name, value in inherited.items() if not (name in secrets or _NOT_INHERITED.fullmatch(name))}
+    kept = {name: value for name, value in kept.items() if name in _SLURM_SETTINGS or not name.startswith("SLURM")}
+    if "ROTA_TMPDIR" in inherited and kept.get("TMPDIR") == inherited["ROTA_TMPDIR"]:  # it ends with the submitting run
+        del kept["TMPDIR"]
     if "ROTA_RUN_ID" in inherited or "SLURM_JOB_ID" in inherited:
         kept = {name: value for name, value in kept.items() if not _OF_A_JOB.fullmatch(name)}
     environment = {**_shell_hooks(kept), **kept, "PYTHONUNBUFFERED": "1", **given}
     check_strings("The environment", [f"{name}={value}" for name, value in environment.items()])
     return environment
+
+
+def why_overruled(name: str, secrets: Collection[str], slurm_job: bool) -> str | None:
+    """Return why a job cannot have its submitter's value of a variable, or None if it can."""
+    if name in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
+        return "it names the GPUs that --gpus gives"
+    if name in secrets:
+        return "--secret sets it too"
+    if _SET_BY_ROTA.fullmatch(name) or (slurm_job and _SET_FOR_SLURM.fullmatch(name)):
+        return "Rota sets it for each run"
+    return None
 
 
 def _shell_hooks(environment: Mapping[str, str]) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """Reads a submission, whose options are still as someone typed them, into a request."""
 
 import os
+import re
+import resource
 from base64 import b64decode
 from dataclasses import replace
 from datetime import timedelta, timezone
@@ -8,9 +10,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rota.dialect import ulimits
 from rota.dialect.choices import Choices
 from rota.dialect.exports import exported
-from rota.formats.environments import check_strings, job_environment
+from rota.formats.environments import check_strings, job_environment, why_overruled
 from rota.formats.fields import MAX_NAME, image_name, memory_size, one_line, read_field
 from rota.formats.mounts import read_mounts
 from rota.formats.scripts import read_script
@@ -31,6 +34,9 @@ MAX_RETRIES = 100
 
 
 _Side = Annotated[int, Field(ge=0, le=65535)]
+_LimitName = Annotated[str, Field(pattern=f"^({'|'.join(ulimits.NAMES)})$")]
+_SoftLimit = Annotated[int, Field(ge=ulimits.UNLIMITED, lt=1 << 63)]
+_SLURM_VARIABLE = re.compile(r"\$(SLURM\w{1,60})|\$\{(SLURM\w{1,60})\}")
 
 
 class _Strict(BaseModel):
@@ -60,6 +66,9 @@ class Submission(_Strict):
     environment: dict[str, str] = Field({}, description="The submitter's environment.")
     env: dict[str, str] = Field({}, description="Variables to set on top of that.")
     umask: int = Field(0o022, ge=0, le=0o777)
+    ulimits: dict[_LimitName, _SoftLimit] = Field(
+        {}, examples=[{"STACK": 67108864}], description="The submitter's soft limits. -1 is unlimited."
+    )
     key: str | None = Field(None, max_length=128, description="A second submit with this key finds the first.")
 
     slurm: SlurmOptions | None = Field(None, description="Makes it a job of that command's, with its defaults.")
@@ -109,7 +118,7 @@ def read_submission(given: Submission) -> Reading:
 
 
 def _task(given: Submission, file: str, data: bytes) -> Reading:
-    task = read_task(_printable(file), data, given.env)
+    task = read_task(_printable(file), data, given.env, given.command)
     if task.sweep and (given.array or given.attachment is not Attachment.NONE):
         raise BadInput(
             "A sweep is an array of its own, so it takes no --array and has no foreground. Use `rota submit`."
@@ -147,7 +156,7 @@ def _job(given: Submission, script: Script | None) -> Reading:
     if choices.winners() or choices.unknown:
         zone = None if slurm.utc_offset is None else timezone(timedelta(seconds=slurm.utc_offset))
         request = with_choices(request, choices, zone)
-    request = _with_own_options(request, given)
+    request = replace(_with_own_options(request, given), ulimits=_ulimits(given, choices))
     batch = slurm.command == "sbatch"
     if batch and (given.slurm or any(name in choices for name in ("output", "error", "input"))):
         request = replace(request, redirects=redirects(choices, request.array is not None))
@@ -156,8 +165,34 @@ def _job(given: Submission, script: Script | None) -> Reading:
     check_strings("The command", [request.folder, request.submitted_in, *request.command, *request.passed_on])
     if request.array and request.attachment is not Attachment.NONE:
         raise BadInput("An array cannot run in the foreground. Use `rota submit`.")
-    warnings = [*choices.warnings, *_overruled(given)]
-    return Reading(request, _payload(given, script, choices), warnings, review(choices))
+    text, payload = script.text if script else "", _payload(given, script, choices)
+    ignored, unheeded = review(choices, text, given.slurm is not None)
+    warnings = [*choices.warnings, *ignored, *_overruled(given, choices, request.is_slurm_job)]
+    if not request.is_slurm_job:
+        warnings += _unset_slurm_variables(" ".join([text, *request.command]), payload)
+    return Reading(request, payload, warnings, unheeded)
+
+
+def _ulimits(given: Submission, choices: Choices) -> tuple[tuple[str, int], ...]:
+    """Return the submitter's limits that the job inherits.
+
+    Where the server's MEMLOCK has been lifted, which RDMA needs, only `--propagate=MEMLOCK` lowers it.
+    """
+    names = choices.read("propagate", ulimits.propagated)
+    if names is None:
+        lifted = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY
+        names = tuple(name for name in ulimits.NAMES if not (lifted and name == "MEMLOCK"))
+    return tuple((name, given.ulimits[name]) for name in names if name in given.ulimits)
+
+
+def _unset_slurm_variables(text: str, payload: Payload) -> list[str]:
+    """Warn of a variable that the shell would expand to nothing. With srun or sbatch, it may be meant for those."""
+    if "srun" in text or "sbatch" in text or not (used := _SLURM_VARIABLE.search(text)):
+        return []
+    if (name := used[1] or used[2]) in payload.environment:
+        return []
+    way_out = "Use ROTA_RUN_ID, ROTA_ARRAY_INDEX and the like, or give the script an #SBATCH line, or use sbatch."
+    return [f"${name} will be empty: only a Slurm job gets SLURM_* variables. {way_out}"]
 
 
 def _reservation(given: Submission) -> Reading:
@@ -176,12 +211,17 @@ def _reservation(given: Submission) -> Reading:
         Request(UNNAMED, (), "", kind=Kind.RESERVATION, start=given.start, umask=given.umask), given
     )
     choices = Choices("sbatch", [], {}, ("", ""))
-    return Reading(request, _payload(given, None, choices), _overruled(given), Unheeded())
+    request = replace(request, ulimits=_ulimits(given, choices))
+    return Reading(request, _payload(given, None, choices), _overruled(given, choices, False), Unheeded())
 
 
-def _overruled(given: Submission) -> list[str]:
-    names = (name for name in given.env if name.endswith("_VISIBLE_DEVICES") and name.startswith(("CUDA", "NVIDIA")))
-    return [f"--env {name} is ignored: it names the GPUs that --gpus gives." for name in names]
+def _overruled(given: Submission, choices: Choices, slurm_job: bool) -> list[str]:
+    """Warn of each variable that was set by name, and that the job will find with another value."""
+    named = dict.fromkeys(given.env, "--env")
+    if export := choices.text("export"):
+        named |= dict.fromkeys(exported(export, given.environment)[1], "--export")
+    reasons = {name: why_overruled(name, given.secrets, slurm_job) for name in named}
+    return [f"{named[name]} {name} is ignored: {reason}." for name, reason in reasons.items() if reason]
 
 
 def _with_own_options(request: Request, given: Submission) -> Request:
@@ -209,6 +249,7 @@ def _with_own_options(request: Request, given: Submission) -> Request:
     own = {name: value for name, value in own.items() if value is not None}
     if given.time is not None:  # `none` lifts a script's limit
         own["time"] = read_field("--time", parse_duration, given.time)
+        own["unlimited_time"] = own["time"] is None
     request = replace(request, **own)
     if given.gpus is not None:
         request = replace(request, tasks=replace(request.tasks, gpus=None))

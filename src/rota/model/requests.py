@@ -113,6 +113,7 @@ class Request:
     memory: int | None = None
     nodes: int = 1
     time: int | None = None
+    unlimited_time: bool = False  # it asked for no time limit, and did not just leave that out
     array: Array | None = None
     after: Dependencies = field(default_factory=Dependencies)
     retries: int = 0
@@ -123,6 +124,7 @@ class Request:
     attachment: Attachment = Attachment.NONE
     window: tuple[int, int] = (24, 80)  # a terminal's rows and columns at the start
     umask: int = 0o022
+    ulimits: tuple[tuple[str, int], ...] = ()  # the submitter's soft limits, by name; -1 is unlimited
     begin: float | None = None
     requeue: bool = True  # when its node is lost
     tasks: Tasks = field(default_factory=Tasks)
@@ -147,6 +149,11 @@ class Request:
     mail: Mail | None = None
     role: Role | None = None  # set on a replica
     queries: bool = False  # it is a query engine, and so may have a compute that is for those
+
+    @property
+    def is_slurm_job(self) -> bool:
+        """Whether it came through sbatch, srun or salloc, or is a script with #SBATCH lines."""
+        return self.as_slurm or self.sizing is not None
 
     @property
     def movable(self) -> bool:

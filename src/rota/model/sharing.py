@@ -7,7 +7,7 @@ from rota.model.runs import Run
 _OF_A_RUN = ("user", "grant", "environment", "script", "awaiting")
 _OF_A_REQUEST = (
     *("name", "folder", "submitted_in", "script_path", "shipment", "redirects", "image", "mounts"),
-    *("gpus", "tasks", "sizing", "after", "window"),
+    *("gpus", "tasks", "sizing", "after", "window", "ulimits"),
 )
 
 

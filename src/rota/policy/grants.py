@@ -10,7 +10,7 @@ from rota.model.gpus import ANY_MIG, GpuRequest
 from rota.model.nodes import Node, Shape
 from rota.model.requests import Grant, Request
 from rota.model.units import CORE, GIB, MIB
-from rota.model.words import counted, format_cpus, format_size, listed
+from rota.model.words import counted, format_cpus, format_duration, format_size, listed
 
 _FOR_GPU_RUNS = Fraction(9, 10)  # the rest of a node stays free for work without a GPU
 _PLAIN_MEMORY = 4 * GIB
@@ -48,6 +48,16 @@ def cautions(granted: Grant) -> list[str]:
     if shape.gpus.count > 1 and granted.gpueq < shape.gpus.count * shape.nodes:
         return ["With most drivers one process sees only one MIG instance. Start a process for each."]
     return []
+
+
+def time_warnings(asked: Request, granted: Grant) -> list[str]:
+    """Warn a run that asked for no time limit, and has one."""
+    if not (asked.unlimited_time and granted.time):
+        return []
+    limit = format_duration(granted.time)
+    return [
+        f"--time asks for no limit, but your max_runtime is {limit}, so it is stopped then. An admin can raise that."
+    ]
 
 
 def _choose_gpus(gpus: GpuRequest, nodes: Sequence[Node]) -> GpuRequest:

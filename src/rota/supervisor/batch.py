@@ -2,6 +2,7 @@
 
     spools/ATTEMPT/claim/   made by the first Slurm job to start, or by a server that wants none to
     spools/ATTEMPT/inbox/   requests
+    spools/ATTEMPT/slurm.sh Slurm's variables, for the srun of a run that does not have them itself
     news/ATTEMPT            made at each change of status, so that a server need not look at every spool
 
 Slurm confines the job and runs its steps.
@@ -10,6 +11,7 @@ Slurm confines the job and runs its steps.
 from __future__ import annotations
 
 import os
+import shlex
 import signal
 import sys
 from contextlib import suppress
@@ -24,7 +26,7 @@ from rota.supervisor.remote import RemoteSupervisor
 from rota.supervisor.rendezvous import free_port, rendezvous
 from rota.supervisor.spool import Spec, Spool, Status
 
-CLAIM, NEWS = "claim", "news"
+CLAIM, NEWS, SLURM_VARIABLES = "claim", "news", "slurm.sh"
 GIVEN_UP = "This attempt has run already, or has been given up."
 
 _LOOK_EVERY = 1
@@ -37,15 +39,22 @@ def main(path: str) -> None:
         os.mkdir(spool.file(CLAIM))
     except (FileExistsError, FileNotFoundError):
         sys.exit(GIVEN_UP)
-    spool.write("spec", encode(_on_this_node(spool.spec())))
+    spool.write("spec", encode(_on_this_node(spool, spool.spec())))
     sys.exit(_BatchSupervisor(spool).see_through())  # so that Slurm's own records are true
 
 
-def _on_this_node(spec: Spec) -> Spec:
-    given = os.environ
+def _on_this_node(spool: Spool, spec: Spec) -> Spec:
+    given, plain = dict(os.environ), bool(spec.slurm_variables)
     nodes, gpus = hostlists.expand(given["SLURM_JOB_NODELIST"]), int(given.get("SLURM_GPUS_ON_NODE", 0))
-    meeting = rendezvous(nodes, free_port() or 0, gpus)
-    environment = {**given, **meeting, **spec.environment, "ROTA_SLURM_JOB": given["SLURM_JOB_ID"]}
+    meeting = rendezvous(nodes, free_port() or 0, gpus, plain=plain)
+    if plain:
+        names = [name for name in given if name.startswith("SLURM") and name.isidentifier() and name != "SLURM_CONF"]
+        hidden = {**{name: given.pop(name) for name in names}, **spec.slurm_variables}
+        exports = (
+            f"export {name}={shlex.quote(text)}\n" for name, text in hidden.items() if name not in spec.environment
+        )
+        spool.write(SLURM_VARIABLES, os.fsencode("".join(exports)))
+    environment = {**given, **meeting, **spec.environment, "ROTA_SLURM_JOB": os.environ["SLURM_JOB_ID"]}
     # A log file is named for the id that its submitter was given.
     files = spec.files and spec.files.expanded({**environment, "SLURM_JOB_ID": spec.name.partition(".")[0]})
     return replace(spec, environment=environment, files=files)

@@ -38,6 +38,10 @@ def test_submitit_runs_a_function_on_each_task(lab, tool):
     assert (run["state"], run["name"], len(run["slots"])) == ("completed", "ranks", 2)
 
 
+def test_submitits_torch_helper_sets_up_each_rank(tool):
+    assert json.loads(tool("python", "with_submitit.py", "torch_helper").stdout) == [[0, 2], [1, 2]]
+
+
 def test_submitit_maps_over_an_array_in_which_one_task_fails(lab, tool):
     seen = json.loads(tool("python", "with_submitit.py", "array").stdout)
     assert seen == {"1000_0": [3, 1], "1000_1": [2, 2], "1000_2": "failed", "1000_3": [2, 2]}

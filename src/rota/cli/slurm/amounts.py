@@ -9,7 +9,7 @@ from itertools import groupby
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
 NULL = "(null)"
 MIB = 1 << 20
@@ -48,9 +48,9 @@ def cpu_time(seconds: float | None) -> str:
     return f"{duration(int(seconds))[3:]}.{int(seconds * 1000) % 1000:03}"
 
 
-def size(amount: int) -> str:
-    """In the largest unit, from M up, of which it is a whole number."""
-    count, units = amount // MIB, "MGTP"
+def size(amount: int, convert: bool = True) -> str:
+    """In the largest unit, from M up, of which it is a whole number. Unless it is to `convert`, in M."""
+    count, units = amount // MIB, "MGTP" if convert else "M"
     while count and not count % 1024 and len(units) > 1:
         count, units = count // 1024, units[1:]
     return f"{count}{units[0]}"
@@ -67,7 +67,9 @@ def ranges(numbers: Iterable[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
-def resources(cpus: int, memory: int, gpus: int, nodes: int = 0, billed: bool = True) -> list[str]:
-    """What Slurm calls TRES."""
+def resources(
+    cpus: int, memory: int, gpus: int, nodes: int = 0, billed: bool = True, size: Callable[[int], str] = size
+) -> list[str]:
+    """What Slurm calls TRES. `size` writes the memory."""
     amounts = {"cpu": cpus, "mem": memory and size(memory), "node": nodes, "billing": billed and cpus, "gres/gpu": gpus}
     return [f"{name}={amount}" for name, amount in amounts.items() if amount]

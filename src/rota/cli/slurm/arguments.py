@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from rota.cli.slurm.main import complain
 from rota.dialect.errors import Usage
 from rota.dialect.getopt import Options
+from rota.dialect.unheeded import why_ignored
 from rota.model.errors import quoted
 
 TYPE_CHECKING = False
@@ -14,9 +16,27 @@ if TYPE_CHECKING:
 class Arguments:
     """Options may stand anywhere among the other words, and may be repeated."""
 
-    def __init__(self, table: str, words: list[str]) -> None:
-        self._table = table
+    def __init__(self, program: str, table: str, words: list[str]) -> None:
+        self._program, self._table = program, table
         self.options, self.words = Options(f"{table} help usage").parse(words, mixed=True)
+        if "clusters" in self and (reason := why_ignored("clusters", self.joined("clusters"))):
+            self.ignore("clusters", reason)
+        if program != "scancel":
+            self.ignore("verbose", "there is nothing more to say")
+
+    def ignore(self, name: str, reason: str) -> None:
+        """Warn that an option changes nothing, if it was given."""
+        if name in self:
+            self.warn(f"--{name} is ignored: {reason}.")
+
+    def keep_first(self, *names: str) -> None:
+        """Of options that exclude each other, warn of those that lose to one which is earlier in `names`."""
+        given = [name for name in names if name in self]
+        for name in given[1:]:
+            self.ignore(name, f"--{given[0]} is given too")
+
+    def warn(self, message: str) -> None:
+        complain(self._program, message, "warning")
 
     def __contains__(self, name: str) -> bool:
         return any(name == given for given, _ in self.options)

@@ -8,6 +8,7 @@ import signal
 from rota.cli.slurm.arguments import completed
 from rota.cli.slurm.cluster import Cluster
 from rota.cli.slurm.ids import JobIds
+from rota.cli.slurm.main import complain
 from rota.client import calls
 from rota.client.transport import segment
 from rota.dialect import hostlists
@@ -83,6 +84,8 @@ def _update_nodes(settings: dict[str, str]) -> Iterator[str]:
     action = _NODE_STATES.get(settings.get("State", "").upper())
     if not action or set(settings) - {"NodeName", "State", "Reason"}:
         raise Usage(f"A node's settings are State, which is one of {', '.join(_NODE_STATES)}, and Reason.", 1)
+    if action == "resume" and settings.pop("Reason", ""):
+        complain("scontrol", "Reason is ignored: only a drained node has one.", "warning")
     transport = Cluster().transport
     for name in hostlists.expand(settings["NodeName"]):
         try:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 import time
+from collections import Counter
 
 from rota.cli.display import plain
-from rota.cli.slurm.amounts import MIB, NULL, duration, moment, resources, size, whole
+from rota.cli.slurm.amounts import MIB, NULL, duration, moment, ranges, resources, size, whole
 from rota.cli.slurm.cluster import MIN_JOB_AGE, RECENTLY, Cluster
 from rota.cli.slurm.hosts import Host, hosts_of
 from rota.cli.slurm.ids import JobIds
@@ -18,19 +19,26 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.slurm.jobs import Job
 
+_MAIL_TYPES = {"start": "BEGIN", "timeout": "TIME_LIMIT"}
 
-def show(entity: str, names: str, one_line: bool) -> int:
+
+def show(entity: str, names: str, one_line: bool, details: bool) -> int:
     cluster = Cluster()
     if entity == "configuration":
+        settings = {key: value for key, value in _settings(cluster).items() if names.lower() in ("", key.lower())}
+        if not settings:
+            print(f"There is no setting {plain(names[:60])}. `scontrol show config` lists them.", file=sys.stderr)
+            return 1
         print(f"Configuration data as of {moment(time.time())}")
-        print(*(f"{key:<23} = {value}" for key, value in _settings(cluster).items()), sep="\n")
+        print(*(f"{key:<23} = {value}" for key, value in settings.items()), sep="\n")
         return 0
     if entity.startswith("job"):
         jobs = cluster.jobs(JobIds(names), since=None if names else RECENTLY)
         if names and not jobs:
             print("slurm_load_jobs error: Invalid job id specified", file=sys.stderr)
             return 1
-        records = [_job_lines(cluster, job) for job in sorted(jobs, key=lambda job: job.order)]
+        hosts = {(host.pool, host.name): host for host in hosts_of(cluster)} if details else None
+        records = [_job_lines(cluster, job, hosts) for job in sorted(jobs, key=lambda job: job.order)]
     elif entity == "reservations":
         records = []
     else:
@@ -58,18 +66,26 @@ def _partitions(cluster: Cluster) -> dict[str, list[str]]:
     }
 
 
-def _job_lines(cluster: Cluster, job: Job) -> list[str]:
+def _job_lines(cluster: Cluster, job: Job, hosts: dict[tuple[str, str], Host] | None) -> list[str]:
+    """With `hosts`, by pool and name, it has the details too."""
     run, (group, gid) = job.run, cluster.group(job.run["user"])
     array = f"ArrayJobId={job.array_id} ArrayTaskId={job.task_id} " if job.array_id else ""
     throttle = f"ArrayTaskThrottle={run['array_at_once']} " if run["array_at_once"] else ""
     only, avoid = (hostlists.compress(run[key]) or NULL for key in ("only_nodes", "avoid_nodes"))
     per_task, batch = run["tasks"]["cpus"], not run["foreground"]
+    asked, in_all = job.asked, job.asked.get("gpus_in_all")
+    least_cpus = max((per_task or 1) * (run["tasks"]["per_node"] or 1), asked.get("least_cpus") or 1)
+    least_memory = f"MinMemoryNode={0 if asked.get('memory_per_gpu') else size(run['memory'])}"
+    if asked.get("memory_per_cpu"):
+        least_memory = f"MinMemoryCPU={size(asked['memory_per_cpu'])}"
+    gpu = f"gres:gpu:{run['gpu_model']}" if run["gpu_model"] else "gres:gpu"
     lines = [
         f"JobId={run['id']} {array}{throttle}JobName={job.name}",
         f"UserId={run['user']}({cluster.uid(run['user'])}) GroupId={group}({gid}) MCS_label=N/A",
         f"Priority={job.priority} Nice=0 Account={job.account or NULL} QOS={job.qos}",
         f"JobState={job.state} Reason={job.reason} Dependency={job.dependency}",
         f"Requeue={run['requeue']:d} Restarts={run['restarts']} BatchFlag={batch:d} Reboot=0 ExitCode={job.exit_code}",
+        f"DerivedExitCode={job.derived_exit_code}" if hosts is not None else None,
         f"RunTime={duration(job.elapsed)} TimeLimit={duration(run['time'])} TimeMin=N/A",
         f"SubmitTime={moment(job.submitted)} EligibleTime={moment(job.eligible)}",
         f"AccrueTime={moment(job.eligible)}",
@@ -81,19 +97,47 @@ def _job_lines(cluster: Cluster, job: Job) -> list[str]:
         f"BatchHost={job.nodes[0]}" if job.nodes else None,
         f"NumNodes={job.node_count} NumCPUs={job.cpus} NumTasks={job.tasks} CPUs/Task={per_task or 1} "
         "ReqB:S:C:T=0:0:*:*",
-        f"TRES={','.join(job.resources)}",
+        f"TRES={','.join(job.resources())}",
         f"Socks/Node=* NtasksPerN:B:S:C={run['tasks']['per_node'] or 0}:0:*:* CoreSpec=*",
-        f"MinCPUsNode={per_task or whole(run['cpus'])} MinMemoryNode={size(run['memory'])} MinTmpDiskNode=0",
+        *(_allocation_lines(job, hosts) if hosts is not None and job.nodes else ()),
+        f"MinCPUsNode={least_cpus if asked else whole(run['cpus'])} {least_memory} MinTmpDiskNode=0",
         f"Features={NULL} DelayBoot=00:00:00",
-        f"OverSubscribe=OK Contiguous=0 Licenses={NULL} Network={NULL}",
+        f"OverSubscribe={'NO' if asked.get('exclusive') else 'OK'} Contiguous=0 Licenses={NULL} Network={NULL}",
         f"Command={job.command or NULL}",
         f"WorkDir={run['folder'] or NULL}",
         run["comment"] and f"Comment={run['comment']} ",
         *(f"{key}={job.file(key.lower())}" for key in ("StdErr", "StdIn", "StdOut") if run["redirects"]),
         "Power=",
-        job.gres and f"TresPerNode={job.gres}",
+        asked.get("cpus_per_gpu") and f"CpusPerTres=gres:gpu:{asked['cpus_per_gpu']}",
+        asked.get("memory_per_gpu") and f"MemPerTres=gres:gpu:{asked['memory_per_gpu'] // MIB}",
+        in_all and f"TresPerJob={gpu}:{in_all}",
+        job.gres and not (in_all or run["tasks"]["gpus"]) and f"TresPerNode={job.gres}",
+        run["tasks"]["gpus"] and f"TresPerTask={gpu}:{run['tasks']['gpus']}",
+        asked.get("mail_on") and _mail_line(job),
     ]
-    return [*filter(None, lines), ""]
+    return [*(line for line in lines if line), ""]
+
+
+def _allocation_lines(job: Job, hosts: dict[tuple[str, str], Host]) -> list[str]:
+    """The CPUs, memory and GPUs that it has on each node. As in Slurm, an ended job's GPUs are only counted."""
+    counts: Counter[str] = Counter()
+    run, lines = job.run, []
+    for name in job.nodes:
+        host = hosts.get((run["pool"], name))
+        held = host.slots_among(run["slots"]) if host else {}
+        counts.update({kind: len(numbers) for kind, numbers in held.items()})
+        gres = ",".join(f"gpu:{kind}:{len(numbers)}(IDX:{ranges(numbers)})" for kind, numbers in held.items())
+        cpu_ids = ranges(job.attempt.get("cpu_ids", ())) or "N/A"
+        lines.append(f"  Nodes={name} CPU_IDs={cpu_ids} Mem={run['memory'] // MIB} GRES={'' if job.end else gres}")
+    total = ",".join(f"gpu:{kind}:{count}" for kind, count in counts.items())
+    if run["gpus"] and not total:  # its engine does not say which they are
+        total = f"gpu:{run['gpus'] * job.node_count}"
+    return [f"JOB_GRES={total or NULL}", *lines]
+
+
+def _mail_line(job: Job) -> str:
+    types = ",".join(_MAIL_TYPES.get(event, event.upper()) for event in job.asked["mail_on"])
+    return f"MailUser={','.join(job.asked['mail_to']) or job.run['user']} MailType={types}"
 
 
 def _node_lines(host: Host) -> list[str]:

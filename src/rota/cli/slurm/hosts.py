@@ -8,6 +8,8 @@ from rota.cli.slurm import amounts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
+
     from rota.cli.slurm.cluster import Cluster
     from rota.client.calls import Json
 
@@ -47,6 +49,11 @@ class Host:
         for at, slot in enumerate(self.node["slots"]):
             kinds.setdefault(re.sub(r"\s+", "_", slot["profile"] or slot["model"]).lower(), []).append((at, slot))
         return kinds
+
+    def slots_among(self, uuids: Container[str]) -> dict[str, list[int]]:
+        """Return the numbers of those of its slots, by their type."""
+        found = {kind: [at for at, slot in slots if slot["uuid"] in uuids] for kind, slots in self._kinds().items()}
+        return {kind: numbers for kind, numbers in found.items() if numbers}
 
 
 def hosts_of(cluster: Cluster) -> list[Host]:

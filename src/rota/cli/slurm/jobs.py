@@ -12,7 +12,7 @@ from rota.dialect.errors import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
     from rota.client.calls import Json
 
@@ -217,10 +217,20 @@ class Job:
         after: str | None = self.run["after"]
         return after.replace(",", f"{mark},").replace("?", f"{mark}?") + mark if after else amounts.NULL
 
-    @property
-    def resources(self) -> list[str]:
+    def resources(self, size: Callable[[int], str] = amounts.size) -> list[str]:
         run, nodes = self.run, self.node_count
-        return amounts.resources(self.cpus, run["memory"] * nodes, run["gpus"] * nodes, nodes, not self.step)
+        return amounts.resources(self.cpus, run["memory"] * nodes, run["gpus"] * nodes, nodes, not self.step, size)
+
+    @property
+    def derived_exit_code(self) -> str:
+        """The highest of its steps', leaving out the batch script."""
+        return "{}:{}".format(*max((step.exit for step in self.steps() if step.step != "batch"), default=(0, 0)))
+
+    @property
+    def steps_not_kept(self) -> int:
+        """How many of its steps have been forgotten. They are numbered from 0, and only the latest are kept."""
+        steps = self.attempt.get("steps", ())
+        return max((int(step["id"]) + 1 for step in steps), default=0) - len(steps)
 
     @property
     def gres(self) -> str | None:
@@ -228,8 +238,15 @@ class Job:
         return f"gres:gpu:{model}{self.run['gpus']}" if self.run["gpus"] else None
 
     @property
+    def asked(self) -> Json:
+        """What it asked for in Slurm's own terms. Empty for a run that is no Slurm job."""
+        return self.run.get("slurm") or {}
+
+    @property
     def command(self) -> str:
-        """Empty for someone else's."""
+        """Empty for someone else's, and as in Slurm, for a script from --wrap or stdin."""
+        if self.run["script"] in ("wrap", "sbatch"):
+            return ""
         return " ".join(filter(None, [self.run["script"], *(self.run["command"] or ())]))
 
     def is_among(self, node_list: str, qos: list[str]) -> bool:
@@ -308,6 +325,12 @@ class Step(Job):
     @property
     def exit(self) -> tuple[int, int]:
         return _exit(self._facts)
+
+    @property
+    def peak_memory(self) -> int | None:
+        """The batch step's is the whole job's."""
+        peak: int | None = self._facts.get("peak_memory")
+        return peak
 
 
 def folded(jobs: Iterable[Job]) -> list[Job]:

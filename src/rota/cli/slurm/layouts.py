@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 
 _WIDEST = 10_000
 _NEVER_CUT = ("timeused", "timeleft", "timelimit")  # part of a duration would read as another
+# And part of a list would read as a shorter one, so these overflow their column when they hold one.
+_LISTS = (
+    *("arraytaskid", "dependency", "excnodes", "gres", "gresused", "groups", "jobarrayid", "nodelist", "reasonlist"),
+    *("reqnodes", "tres", "tres-alloc"),
+)
+_LIST = re.compile(r"[\[,?]|^[0-9]+-")
 
 
 class Field:
@@ -97,7 +103,8 @@ class Layout:
         width = max(map(len, [field.heading, *distinct])) if column.width is None else column.width
         pad, most = str.rjust if column.right else str.ljust, width or None
         cut = None if column.name in _NEVER_CUT else most
-        cells = {text: pad(text[:cut], width) + column.suffix for text in distinct}
+        whole = {text for text in distinct if column.name in _LISTS and _LIST.search(text)}
+        cells = {text: pad(text if text in whole else text[:cut], width) + column.suffix for text in distinct}
         return [pad(field.heading[:most], width) + column.suffix, *map(cells.__getitem__, texts)]
 
     def _read_letters(self, text: str) -> None:

@@ -8,6 +8,10 @@ from rota.cli.exits import exit_with
 from rota.dialect.errors import Usage
 from rota.model.errors import RotaError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container
+
 VERSION = "slurm 22.05.8"  # the release whose ways these commands follow; tools read it to choose their options
 
 
@@ -19,6 +23,15 @@ def main(name: str, arguments: list[str] | None = None) -> None:
 def complain(name: str, message: object, level: str = "error") -> None:
     for line in str(message).splitlines():
         print(f"{name}: {level}: {line}", file=sys.stderr)
+
+
+def answered(given: Container[str], usage: str) -> bool:
+    """Print the help or the version if an option asks for it, and return whether one did."""
+    if "help" in given or "usage" in given:
+        print(usage)
+    elif "version" in given:
+        print(VERSION)
+    return any(name in given for name in ("help", "usage", "version"))
 
 
 def _run(name: str, arguments: list[str]) -> int | None:

@@ -10,7 +10,7 @@ from rota.cli.slurm.amounts import cpu_time, duration, moment, size
 from rota.cli.slurm.arguments import Arguments
 from rota.cli.slurm.cluster import Cluster
 from rota.cli.slurm.ids import JobIds
-from rota.cli.slurm.jobs import Job, states_named
+from rota.cli.slurm.jobs import Job, Step, states_named
 from rota.dialect import CLUSTER
 from rota.dialect.errors import Usage
 
@@ -38,11 +38,15 @@ _UNMEASURED = """
 
 
 def sacct(arguments: list[str]) -> int:
-    given, cluster = Arguments(_OPTIONS, arguments), Cluster()
-    fields = _fields(cluster, _unit(given))
+    given, cluster = Arguments("sacct", _OPTIONS, arguments), Cluster()
+    fields = _fields(cluster, _unit(given), "noconvert" not in given)
     if given.helped("sacct [OPTIONS]", sorted(fields)):
         return 0
     given.refuse_words()
+    given.keep_first("allusers", "user")
+    given.keep_first("units", "noconvert")
+    if not ("parsable" in given or "parsable2" in given):
+        given.ignore("delimiter", "it is for --parsable and --parsable2")
     names = ",".join(filter(None, [*(_PRESETS[name] for name in _PRESETS if name in given), given.joined("format")]))
     table = tables.Table(fields, names or os.environ.get("SACCT_FORMAT") or _DEFAULT)
     table.show(_rows(cluster, given), given)
@@ -67,6 +71,8 @@ def _rows(cluster: Cluster, given: Arguments) -> Iterator[Job]:
         earlier = latest.earlier() if "duplicates" in given else []
         for job in earlier + (latest.unfolded() if "array" in given else [latest]):
             if (not states or _state(job) in states) and job.is_among(given.joined("nodelist"), given.listed("qos")):
+                if job.steps_not_kept and "allocations" not in given:
+                    given.warn(f"Job {job.id} had {job.steps_not_kept:,} earlier steps, which are not kept.")
                 yield from filter(ids.names, [job, *([] if "allocations" in given else job.steps())])
 
 
@@ -81,14 +87,14 @@ def _unit(given: Arguments) -> str | None:
     return unit and unit.upper()
 
 
-def _fields(cluster: Cluster, unit: str | None) -> tables.Fields:
+def _fields(cluster: Cluster, unit: str | None, convert: bool) -> tables.Fields:
     def of_job(value: Callable[[Job], object]) -> Callable[[Job], object]:
         """Blank in a step's row."""
         return lambda row: None if row.step else value(row)
 
-    def memory(amount: int | None, plainly: Callable[[int], str]) -> str | None:
-        if amount is None or not unit:
-            return None if amount is None else plainly(amount)
+    def memory(amount: int) -> str:
+        if not unit:
+            return size(amount, convert)
         return f"{amount / 1024 ** (_UNITS.index(unit) + 1):.2f}".replace(".00", "") + unit
 
     def state(row: Job) -> str:
@@ -100,10 +106,11 @@ def _fields(cluster: Cluster, unit: str | None) -> tables.Fields:
         return row.attempt.get(key) if row.step in (None, "batch") else None
 
     def peak(row: Job) -> str | None:
-        return memory(used(row, "peak_memory") if row.step else None, lambda amount: f"{amount >> 10}K")
-
-    def derived(job: Job) -> str:
-        return "{}:{}".format(*max((step.exit for step in job.steps() if step.step != "batch"), default=(0, 0)))
+        """A job from srun or salloc has no batch step, so its own row has the whole job's."""
+        whole_job = row.attempt.get("peak_memory") if row.run["foreground"] else None
+        if (amount := row.peak_memory if isinstance(row, Step) else whole_job) is None:
+            return None
+        return memory(amount) if unit else f"{amount >> 10}K" if convert else str(amount)
 
     def waited(job: Job) -> str:
         since = job.eligible
@@ -114,12 +121,12 @@ def _fields(cluster: Cluster, unit: str | None) -> tables.Fields:
         "Account": (10, lambda row: row.account),
         "AllocCPUS": (10, lambda row: row.cpus),
         "AllocNodes": (10, lambda row: len(row.nodes)),
-        "AllocTRES": (10, lambda row: ",".join(sorted(row.resources)) if row.nodes else None),
+        "AllocTRES": (10, lambda row: ",".join(sorted(row.resources(memory))) if row.nodes else None),
         "Cluster": (10, lambda _: CLUSTER),
         "Comment": (14, of_job(lambda job: job.run["comment"])),
         "CPUTime": (10, lambda row: duration(row.cpus * row.elapsed)),
         "CPUTimeRAW": (10, lambda row: row.cpus * row.elapsed),
-        "DerivedExitCode": (15, of_job(derived)),
+        "DerivedExitCode": (15, of_job(lambda job: job.derived_exit_code)),
         "Elapsed": (10, lambda row: duration(row.elapsed)),
         "ElapsedRaw": (10, lambda row: row.elapsed),
         "Eligible": (19, lambda row: moment(row.start if row.step else row.eligible)),
@@ -141,9 +148,9 @@ def _fields(cluster: Cluster, unit: str | None) -> tables.Fields:
         "QOS": (10, of_job(lambda job: job.qos)),
         "Reason": (22, of_job(lambda job: job.reason)),
         "ReqCPUS": (8, lambda row: row.cpus),
-        "ReqMem": (10, of_job(lambda job: memory(job.run["memory"] * job.node_count, size))),
+        "ReqMem": (10, of_job(lambda job: memory(job.run["memory"] * job.node_count))),
         "ReqNodes": (8, lambda row: row.node_count),
-        "ReqTRES": (10, of_job(lambda job: ",".join(sorted(job.resources)))),
+        "ReqTRES": (10, of_job(lambda job: ",".join(sorted(job.resources(memory))))),
         "Reserved": (10, of_job(waited)),
         "Restarts": (8, of_job(lambda job: job.run["restarts"])),
         "Start": (19, lambda row: moment(row.start, "None" if row.end else "Unknown")),

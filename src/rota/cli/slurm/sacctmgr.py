@@ -18,13 +18,19 @@ _FORMATS = {
     "clusters": "Cluster,Share,QOS",
     "qos": "Name,Priority",
 }
+_OF_PEOPLE = ("users", "accounts", "clusters", "withassoc")
+_CONDITIONS = {
+    **dict.fromkeys(("users", "accounts", "associations"), _OF_PEOPLE),
+    "clusters": ("clusters",),
+    "qos": ("qos",),
+}
 # Tools ask for these. `rota limits` has Rota's own, which do not map onto them one to one.
 _LIMITS = "GrpJobs GrpSubmit GrpTRES GrpTRESMins GrpWall MaxJobs MaxSubmit MaxTRES MaxTRESPerUser MaxWall"
 _SYNONYMS = {"defaultaccount": "DefAcct", "adminlevel": "Admin", "fairshare": "Share", "description": "Descr"}
 
 
 def sacctmgr(arguments: list[str]) -> int:
-    given, cluster = Arguments(_OPTIONS, arguments), Cluster()
+    given, cluster = Arguments("sacctmgr", _OPTIONS, arguments), Cluster()
     if given.helped(_USAGE, _fields(False)):
         return 0
     verb, typed, *words = [*given.words, "", ""]
@@ -33,6 +39,10 @@ def sacctmgr(arguments: list[str]) -> int:
     if not (entity := completed(typed, _FORMATS)):
         raise Usage(f"Say what to list: {', '.join(_FORMATS)}.", 1)
     chosen = _conditions(entity, words)
+    for key in sorted(chosen.keys() - {"", "where", "format", *_CONDITIONS[entity]}):
+        given.warn(f"{'A name' if key == entity else key} is ignored: it does not apply to {entity}.")
+    if entity in ("clusters", "qos"):
+        given.ignore("associations", f"it does not apply to {entity}")
     expanded = entity == "associations" or "associations" in given or "withassoc" in chosen
     default = _FORMATS[entity] + (f",{_FORMATS['associations']}" if expanded and entity != "associations" else "")
     names = (name.partition("%") for name in chosen.get("format") or split(default))
@@ -55,6 +65,10 @@ def _conditions(entity: str, words: list[str]) -> dict[str, list[str]]:
 
 
 def _rows(cluster: Cluster, entity: str, chosen: dict[str, list[str]], expanded: bool) -> list[Association]:
+    if entity == "qos" and "normal" not in chosen.get("qos", ["normal"]):
+        return []
+    if entity != "qos" and CLUSTER not in chosen.get("clusters", [CLUSTER]):
+        return []
     if entity in ("clusters", "qos"):
         return [Association({"weight": 1, "priority": 0}, None)]
     rows = associations(cluster, chosen.get("users", ()), chosen.get("accounts", ()))

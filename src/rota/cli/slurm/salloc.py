@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from rota.cli.slurm.allocating import Allocating
+from rota.cli.slurm.main import answered
 from rota.dialect import options
 from rota.model.errors import Refused
 
@@ -19,8 +20,7 @@ docs/slurm.md says what becomes of each."""
 def salloc(arguments: list[str]) -> int:
     typed, command = options.parse("salloc", arguments)
     given = dict(typed)
-    if "help" in given or "usage" in given:
-        print(_HELP)
+    if answered(given, _HELP):
         return 0
     if "no-shell" in given:
         raise Refused("Rota cannot obey --no-shell: use sbatch --wrap 'sleep infinity', and then srun --jobid.")

@@ -6,7 +6,7 @@ import binascii
 import os
 import sys
 
-from rota.cli.slurm.main import complain
+from rota.cli.slurm.main import answered, complain
 from rota.cli.slurm.submitting import Submission
 from rota.client import calls
 from rota.dialect import options
@@ -40,8 +40,7 @@ docs/slurm.md says what becomes of Slurm's other options."""
 def sbatch(arguments: list[str]) -> int:
     typed, words = options.parse("sbatch", arguments)
     given = dict(typed)
-    if "help" in given or "usage" in given:
-        print(_HELP)
+    if answered(given, _HELP):
         return 0
     script = _script(given.get("wrap"), words)
     text = decode(binascii.a2b_base64(script["content"]))

@@ -33,10 +33,13 @@ _COMPLAINTS = {
 
 
 def scancel(arguments: list[str]) -> int:
-    given, cluster = Arguments(_OPTIONS, arguments), Cluster()
+    given, cluster = Arguments("scancel", _OPTIONS, arguments), Cluster()
     if given.helped("scancel [OPTIONS] [JOB[_TASK]]..."):
         return 0
     _refuse_blanks(given)
+    given.keep_first("me", "user")
+    given.keep_first("full", "batch")
+    given.ignore("hurry", "there are no burst buffers")
     number, ids = _signal_number(given.last("signal") or "KILL"), JobIds(",".join(given.words), "Invalid job id {}")
     steps = {step for named in ids.steps.values() for step in named} - {None}
     if steps - {"batch"}:
@@ -48,8 +51,9 @@ def scancel(arguments: list[str]) -> int:
     if number == _KILL:
         refusals = _cancel(cluster, refs)
     else:
-        target = "all" if "full" in given else "batch" if "batch" in given or steps else "steps"
-        refusals = _signal(cluster, refs, number, target)
+        usual = "all" if "full" in given else "batch" if "batch" in given else "steps"
+        targets = {ref: "batch" if "batch" in ids.steps.get(ref, ()) and usual != "all" else usual for ref in refs}
+        refusals = _signal(cluster, targets, number)
     for ref in refs if "verbose" in given else ():
         print(f"scancel: {'Terminating' if number == _KILL else f'Signal {number} to'} job {ref}", file=sys.stderr)
     status = 0
@@ -99,8 +103,8 @@ def _cancel(cluster: Cluster, refs: list[str]) -> Iterator[tuple[str, str]]:
             yield refusal["run"], refusal["error"]
 
 
-def _signal(cluster: Cluster, refs: list[str], number: int, target: str) -> Iterator[tuple[str, str]]:
-    for ref in refs:
+def _signal(cluster: Cluster, targets: dict[str, str], number: int) -> Iterator[tuple[str, str]]:
+    for ref, target in targets.items():
         try:
             cluster.transport.post(calls.run_path(ref, "/signal"), number=number, target=target)
         except (NotAllowed, NotFound, Refused) as error:

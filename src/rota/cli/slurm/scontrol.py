@@ -28,7 +28,7 @@ _MAX_FILE = 4 << 20
 
 
 def scontrol(arguments: list[str]) -> int:
-    given = Arguments(_OPTIONS, arguments)
+    given = Arguments("scontrol", _OPTIONS, arguments)
     if given.helped(_USAGE):
         return 0
     if not given.words:
@@ -36,6 +36,11 @@ def scontrol(arguments: list[str]) -> int:
     command, words = completed(given.words[0], _COMMANDS), given.words[1:]
     if command is None:
         return _failed(f"invalid keyword: {given.words[0][:60]}")
+    if command != "show":
+        given.ignore("details", "it is for show job")
+        given.ignore("oneliner", "it is for show")
+    if words and command in ("version", "ping"):
+        return _failed(f"too many arguments for keyword:{command}")
     if command == "version":
         print(VERSION)
         return 0
@@ -47,14 +52,14 @@ def scontrol(arguments: list[str]) -> int:
     if not words:
         return _failed(f"too few arguments for keyword:{command}")
     if command == "show":
-        return _show(words, "oneliner" in given)
+        return _show(words, "oneliner" in given, "details" in given)
     from rota.cli.slurm import changes
 
     complaints = changes.update(words) if command == "update" else changes.steer(command, words)
     return max((_failed(complaint) for complaint in complaints), default=0)
 
 
-def _show(words: list[str], one_line: bool) -> int:
+def _show(words: list[str], one_line: bool, details: bool) -> int:
     typed, _, value = words[0].partition("=")
     entity, names = completed(typed, _ENTITIES + _HOST_LISTS), ",".join(filter(None, [value, *words[1:]]))
     if entity is None:
@@ -63,12 +68,13 @@ def _show(words: list[str], one_line: bool) -> int:
         return _show_hosts(entity, names)
     from rota.cli.slurm import descriptions
 
-    return descriptions.show(entity, names, one_line)
+    return descriptions.show(entity, names, one_line, details)
 
 
 def _show_hosts(entity: str, text: str) -> int:
     if entity == "hostnames":
-        text = text or os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", "")
+        of_the_job = (os.environ.get(name) for name in ("SLURM_JOB_NODELIST", "SLURM_NODELIST", "ROTA_NODES"))
+        text = text or next(filter(None, of_the_job), "")
     elif text.startswith("/"):
         text = _read(text)
     if not (names := hostlists.expand(text)):

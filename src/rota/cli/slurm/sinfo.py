@@ -34,11 +34,15 @@ _STATES = ("idle", "allocated", "mixed", "drain", "drained", "draining", "drng",
 
 
 def sinfo(arguments: list[str]) -> int:
-    given, cluster = Arguments(_OPTIONS, arguments), Cluster()
+    given, cluster = Arguments("sinfo", _OPTIONS, arguments), Cluster()
     fields = _fields(cluster)
     if given.helped("sinfo [OPTIONS]", field_names(fields)):
         return 0
     given.refuse_words()
+    given.keep_first("format", "Format", "summarize")
+    given.keep_first("summarize", "list-reasons", "long")
+    if "format" in given or "Format" in given:
+        given.ignore("long", "a format is given too")
     preset = next((layout for names, layout in _PRESETS.items() if all(name in given for name in names)), None)
     layout = Layout(fields, "node").choose(given, "SINFO_FORMAT", preset or _DEFAULT, bool(preset))
     telling = [fields[column.name] for column in layout.columns if column.name not in _SUMS]

@@ -15,6 +15,10 @@ from rota.cli.slurm.jobs import CODES, Follower, Job, folded, states_named
 from rota.cli.slurm.layouts import Field, Layout, field_names, repeatedly
 from rota.dialect import CLUSTER, hostlists
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _OPTIONS = """
     account|A= all|a array|r clusters|cluster|M= federation format|o= Format|O= helpformat hide iterate|i= jobs|j? local
     long|l me name|n= noconvert nodelist|nodes|w= noheader|h only-job-state partition|partitions|p= priority|P qos|q=
@@ -39,12 +43,17 @@ _SHARED = frozenset(
 
 
 def squeue(arguments: list[str]) -> int:
-    given, cluster = Arguments(_OPTIONS, arguments), Cluster()
-    fields = _fields(cluster, "steps" in given)
+    given, cluster = Arguments("squeue", _OPTIONS, arguments), Cluster()
+    fields = _fields(cluster, "steps" in given, partial(size, convert="noconvert" not in given))
     if given.helped("squeue [OPTIONS]", field_names(fields)):
         return 0
     if "jobs" not in given and "steps" not in given:
         given.refuse_words()
+    given.keep_first("me", "user")
+    given.keep_first("format", "Format", "only-job-state")
+    given.keep_first("steps", "start", "long", "only-job-state")
+    if "format" in given or "Format" in given:
+        given.ignore("long", "a format is given too")
     ids = JobIds(",".join([given.joined("jobs"), given.joined("steps"), *given.words]))
     preset = next((layout for name, layout in _PRESETS.items() if name in given), None)
     layout = Layout(fields, "job", _SHARED).choose(given, "SQUEUE_FORMAT", preset or _DEFAULT, bool(preset))
@@ -93,11 +102,16 @@ def _nodes_or_reason(job: Job) -> str:
     return f"({job.reason})" if explained else job.node_list
 
 
+def _least_memory(job: Job) -> int:
+    amount: int = job.asked.get("memory_per_cpu") or job.run["memory"]
+    return amount
+
+
 def _state_order(job: Job) -> int:
     return list(CODES).index(job.state)
 
 
-def _fields(cluster: Cluster, of_steps: bool) -> dict[str, Field]:
+def _fields(cluster: Cluster, of_steps: bool, memory: Callable[[int], str]) -> dict[str, Field]:
     def fact(letter: str, heading: str, key: str) -> Field:
         return Field(letter, heading, lambda job: NULL if job.run[key] is None else job.run[key])
 
@@ -124,7 +138,7 @@ def _fields(cluster: Cluster, of_steps: bool) -> dict[str, Field]:
         "jobid": Field("A", "JOBID", lambda job: job.raw_id),
         "licenses": Field.fixed("W", "LICENSES", NULL),
         "mincpus": Field("c", "MIN_CPUS", lambda job: job.run["tasks"]["cpus"] or whole(job.run["cpus"])),
-        "minmemory": Field("m", "MIN_MEMORY", lambda job: size(job.run["memory"]), lambda job: job.run["memory"]),
+        "minmemory": Field("m", "MIN_MEMORY", lambda job: memory(_least_memory(job)), _least_memory),
         "mintmpdisk": Field.fixed("d", "MIN_TMP_DISK", 0),
         "name": Field("j", "NAME", lambda job: job.name),
         "nice": Field.fixed("y", "NICE", 0),
@@ -158,8 +172,8 @@ def _fields(cluster: Cluster, of_steps: bool) -> dict[str, Field]:
             "l", "TIME_LIMIT", lambda job: short_duration(job.run["time"]), lambda job: _far(job.run["time"])
         ),
         "timeused": Field("M", "TIME", lambda job: short_duration(job.elapsed), lambda job: job.elapsed),
-        "tres": Field("", "TRES_ALLOC", lambda job: ",".join(job.resources)),
-        "tres-alloc": Field("", "TRES_ALLOC", lambda job: ",".join(job.resources)),
+        "tres": Field("", "TRES_ALLOC", lambda job: ",".join(job.resources(memory))),
+        "tres-alloc": Field("", "TRES_ALLOC", lambda job: ",".join(job.resources(memory))),
         "tres-per-node": Field("b", "TRES_PER_NODE", lambda job: job.gres or "N/A"),
         "userid": Field("U", "UID", lambda job: cluster.uid(job.run["user"])),
         "username": fact("u", "USER", "user"),

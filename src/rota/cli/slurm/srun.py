@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 
-from rota.cli.slurm.steps.given import review
+from rota.cli.slurm.main import answered
+from rota.cli.slurm.steps.given import review, warn_of_ignored
 from rota.dialect import options
+from rota.dialect.choices import step_options
 from rota.model.errors import NotFound, RotaError
 
 TYPE_CHECKING = False
@@ -29,26 +31,28 @@ docs/slurm.md says what becomes of Slurm's other options."""
 # What a job of its own does not settle, and its one step must be told.
 _FOR_THE_STEP = """
     cpu-bind cpus-per-task distribution error export gpu-bind input kill-on-bad-exit label open-mode output overcommit
-    pty unbuffered wait
+    preserve-env propagate pty unbuffered wait
 """
 
 
 def srun(arguments: list[str]) -> int:
-    typed, command = options.parse("srun", arguments)
+    plain = arguments[:1] == [options.PLAIN_STEP]
+    typed, command = options.parse("srun", arguments[1:] if plain else arguments)
+    typed = typed if plain else [*step_options(os.environ), *typed]
     given = dict(typed)
-    if "help" in given or "usage" in given:
-        print(_HELP)
+    if answered(given, _HELP):
         return 0
     if not command:
         raise RotaError("No command given to execute.")
     review(given)
-    current, spool = os.environ.get("SLURM_JOB_ID"), os.environ.get("ROTA_SPOOL")
+    current, spool = os.environ.get("SLURM_JOB_ID") or os.environ.get("ROTA_RUN_ID"), os.environ.get("ROTA_SPOOL")
     job = given.get("jobid") or current
     if not job or not (spool or "jobid" in given):
         return _in_a_new_job(typed, command)
     from rota.cli.slurm.steps.step import run_step
 
-    return run_step(job, spool if spool and job == current else _spool_of(job), given, command)
+    warn_of_ignored(given)
+    return run_step(job, spool if spool and job == current else _spool_of(job), given, command, plain)
 
 
 def _in_a_new_job(typed: list[Option], command: list[str]) -> int:

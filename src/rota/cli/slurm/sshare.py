@@ -22,7 +22,7 @@ _DEFAULT = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare"
 
 
 def sshare(arguments: list[str]) -> int:
-    given, cluster = Arguments(_OPTIONS, arguments), Cluster()
+    given, cluster = Arguments("sshare", _OPTIONS, arguments), Cluster()
     shares = _Shares(cluster)
     fields: tables.Fields = {
         "Account": (-20, lambda row: row.account),
@@ -38,6 +38,8 @@ def sshare(arguments: list[str]) -> int:
     if given.helped("sshare [OPTIONS]", fields):
         return 0
     given.refuse_words()
+    given.keep_first("all", "users")
+    given.ignore("long", "there are no further columns")
     table = tables.Table(fields, given.joined("format") or _DEFAULT)
     users = [] if "all" in given else given.listed("users") or [cluster.server["user"]]
     rows = associations(cluster, users, given.listed("accounts"))

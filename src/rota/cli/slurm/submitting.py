@@ -38,6 +38,7 @@ class Submission:
             **calls.context(self.transport),
             "slurm": {"command": program, "options": typed, "utc_offset": time.localtime().tm_gmtoff},
             "key": calls.new_key(),
+            "env": {"SLURM_PRIO_PROCESS": str(os.nice(0))} if program != "salloc" and os.name == "posix" else {},
         }
         # Checked here, as its owner: the server may not be able to see the folder, or may see more than they can.
         if (folder := choices.text("chdir")) and "folder" in self._body and not os.path.isdir(folder):

@@ -28,6 +28,7 @@ class Table:
         self._columns = [column for typed in split(names) or [names] for column in self._read(typed)]
 
     def show(self, rows: Iterable[object], given: Arguments) -> None:
+        given.keep_first("parsable2", "parsable")
         values = [self._fields[heading][1] for heading, _ in self._columns]
         lines = [["" if (found := value(row)) is None else plain(found) for value in values] for row in rows]
         if "parsable" in given or "parsable2" in given:

@@ -17,7 +17,7 @@ from rota.model.errors import BadInput
 from rota.model.requests import Kind
 from rota.model.states import State
 from rota.policy.credits import cost
-from rota.policy.grants import cautions
+from rota.policy.grants import cautions, time_warnings
 
 routes = Routes()
 
@@ -40,6 +40,7 @@ async def submit_job(visit: Visit) -> Response:
         raise BadInput("There is nothing to run. Type a command, or paste a script.")
     wanted, warnings = _read(visit, script=_script(visit.form["script"]))
     (run,) = await visit.control.submissions.submit(visit.principal, [wanted])
+    warnings += time_warnings(wanted.request, run.grant)
     return visit.done(" ".join([f"Run {run.id} is submitted.", *warnings]), address("runs", run.id))
 
 
@@ -80,7 +81,7 @@ async def _estimate(visit: Visit, wanted: Submit, warnings: list[str]) -> Respon
         copies=copies,
         most=grant.time and copies * cost(rate, grant.time),
         available=control.ledger.available(grant.payer, run.submitted_at),
-        warnings=[*warnings, *cautions(grant)],
+        warnings=[*warnings, *time_warnings(wanted.request, grant), *cautions(grant)],
     )
 
 

@@ -10,7 +10,7 @@ from rota.engines.peers import gang_nodes, gang_variables, on_each_node
 from rota.engines.protocol import Launch
 from rota.engines.remote_specs import RemoteSpool
 from rota.engines.specs import binds_of, files_of, logs_in
-from rota.engines.variables import slurm_variables
+from rota.engines.variables import slurm_or_spec, slurm_variables
 from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
 from rota.model import workspaces
 from rota.model.mounts import MountKind, of_kind
@@ -44,11 +44,12 @@ def files_for(
         launch.grant.shape.gpus.count,
     )
     command, plan = remote.command(), plan_of(launch, BUCKETS, [RCLONE, "rclone"], kept=True)
+    slurm, for_srun = slurm_or_spec(launch, slurm_variables(launch, names, rank, range(cards)))
     environment = {
         **{name: value for name, value in login.items() if not name.startswith(_OF_THE_LOGIN)},
         **gang_variables(launch, rank, addresses[0], cards),
         **remote.environment(),
-        **slurm_variables(launch, names, rank, range(cards)),
+        **slurm,
         workspaces.VARIABLES[workspaces.OUTPUTS]: OUTPUTS,
         workspaces.VARIABLES[workspaces.SCRATCH]: SCRATCH,
     }
@@ -61,6 +62,7 @@ def files_for(
         binds=binds_of(with_buckets_placed(launch, plan)),
         nodes=gang_nodes(launch, addresses),
         entry=remote.entry(),
+        slurm_variables=for_srun,
         rank=rank,
         secret=secret,
         **({"time": None, "early_signal": None, "attachment": "none"} if rank else {}),

@@ -14,7 +14,7 @@ from rota.engines.peers import gang_nodes, gang_variables, on_each_node
 from rota.engines.protocol import Abilities, Launch
 from rota.engines.remote_specs import RemoteSpool
 from rota.engines.specs import files_of, logs_in
-from rota.engines.variables import slurm_variables
+from rota.engines.variables import slurm_or_spec, slurm_variables
 from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
 from rota.model.requests import LOGIN
 from rota.model.workspaces import VARIABLES
@@ -43,11 +43,13 @@ def files_for(
     addresses = [each[ADDRESS] for each in found]
     remote = RemoteSpool(_without_login(launch), Spool(SPOOL))
     command = on_each_node(launch, remote.after_setup(remote.command()))
+    names = [share.node for share in shares]
+    slurm, for_srun = slurm_or_spec(launch, slurm_variables(launch, names, rank, range(len(shares[rank].slots))))
     environment = {
         **found[rank],
         **gang_variables(launch, rank, addresses[0], devices(shares[rank])[GPU]),
         **remote.environment(),
-        **slurm_variables(launch, [share.node for share in shares], rank, range(len(shares[rank].slots))),
+        **slurm,
         "HOME": home,
         "USER": launch.account.name,
         "LOGNAME": launch.account.name,
@@ -64,6 +66,7 @@ def files_for(
         files=logs.expanded(environment) if logs and rank == 0 else None,
         nodes=gang_nodes(launch, addresses),
         entry=remote.entry(),
+        slurm_variables=for_srun,
         rank=rank,
         secret=secret,
         **({"time": None, "early_signal": None, "attachment": "none"} if rank else {}),

@@ -11,9 +11,9 @@ from rota.engines.slurm.cluster import Cluster
 from rota.engines.slurm.containers import in_apptainer, pyxis_options
 from rota.engines.slurm.folders import Folders
 from rota.engines.slurm.settings import Settings
-from rota.engines.slurm.wrappers import RANKS, TASK_PROLOG
+from rota.engines.slurm.wrappers import RANKS, TASK_PROLOG, unset_slurm_variables
 from rota.engines.specs import logs_in
-from rota.engines.variables import run_variables
+from rota.engines.variables import run_variables, slurm_or_spec
 from rota.engines.zipapp import commands_folder, with_commands
 from rota.model.units import whole_cores
 from rota.supervisor.buckets.plans import PLAN
@@ -41,10 +41,12 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
     command = remote.command()
     environment = {name: value for name, value in remote.environment().items() if not name.startswith(_SLURMS_OWN)}
     environment |= with_commands(cluster.zipapp, {"PATH": cluster.around.path} | environment, logs_in(command))
-    environment |= run_variables(launch)
-    environment |= {**given.variables, "SLURM_SUBMIT_DIR": launch.request.submitted_in or launch.request.folder}
+    own = run_variables(launch) | {"SLURM_SUBMIT_DIR": launch.request.submitted_in or launch.request.folder}
     if cluster.runtime != "pyxis":  # which would look for it inside each step's container
-        environment.setdefault("SLURM_TASK_PROLOG", f"{commands_folder(cluster.zipapp)}/{TASK_PROLOG}")
+        prolog = f"{commands_folder(cluster.zipapp)}/{TASK_PROLOG}"
+        own["SLURM_TASK_PROLOG"] = environment.get("SLURM_TASK_PROLOG", prolog)
+    slurm, for_srun = slurm_or_spec(launch, own)
+    environment |= slurm | given.variables
     if not settings.user:  # in an account that all share, anyone could read it
         environment["ROTA_TOKEN_FILE"] = remote.add("token", launch.token)
     mounted = [Bind(path, path) for path in (launch.request.folder, spool.path, *given.variables.values())]
@@ -52,7 +54,12 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
     command = command and _placed(cluster, launch, remote, mounted, command)
     entry = remote.entry(_into_image(cluster, launch, mounted))
     files |= remote.finish(
-        remote.after_setup(command), environment, binds=given.without_image, entry=entry, sample_every=_SAMPLE_EVERY
+        remote.after_setup(command),
+        environment,
+        binds=given.without_image,
+        entry=entry,
+        sample_every=_SAMPLE_EVERY,
+        slurm_variables=for_srun,
     )
     folders = {*map(os.path.dirname, files), spool.file(INBOX), *given.to_make}
     await cluster.link.put(files, sorted(folders), 0o700)
@@ -81,8 +88,10 @@ def _placed(
     if nodes == 1 and not pyxis:
         return command
     ranks = " ".join(f"{name}=$SLURM_NODEID" for name in RANKS)
-    task = remote.add("task", f"export {ranks}\nexec {shlex.join(command)}\n")  # srun would take a lone colon itself
+    unset = "" if launch.request.is_slurm_job else unset_slurm_variables(launch.environment)
+    # In a file, since srun would take a lone colon in the command for itself.
+    task = remote.add("task", f"export {ranks}\n{unset}exec {shlex.join(command)}\n")
     layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--kill-on-bad-exit", "--export=ALL"]
     cpus = [] if launch.request.tasks.count else [f"--cpus-per-task={whole_cores(shape.millicpus)}"]
     # Without --overlap this step holds the whole job, and an srun in the command would wait for ever.
-    return [cluster.programs["srun"], "--overlap", *layout, *cpus, *pyxis, "/bin/sh", task]
+    return [f"{commands_folder(cluster.zipapp)}/srun", "--overlap", *layout, *cpus, *pyxis, "/bin/sh", task]

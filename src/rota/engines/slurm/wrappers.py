@@ -2,20 +2,27 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rota.dialect.shims import COMMANDS
 from rota.engines.zipapp import PROFILE, commands_folder, login_profile
+from rota.supervisor.batch import SLURM_VARIABLES
 from rota.supervisor.inbox import INBOX
 from rota.supervisor.spool import Spool
 
 TASK_PROLOG = ".rota-task-prolog"
 
+# A run that is no Slurm job has none of Slurm's variables, and Slurm's commands need them.
+_RESTORE = f"""\
+if [ -z "${{SLURM_JOB_ID-}}" ] && [ -r "${{ROTA_SPOOL-}}/{SLURM_VARIABLES}" ]; then
+    . "$ROTA_SPOOL/{SLURM_VARIABLES}"
+fi
+"""
 # Slurm will not requeue a job that was submitted with --no-requeue, and knows nothing of Rota's arrays.
 _REQUEUE = f"""\
 if [ "$#" = 2 ] && [ "$1" = requeue ] && [ "$SLURM_JOB_ID" = "$ROTA_SLURM_JOB" ]; then
-    case $2 in "$SLURM_JOB_ID" | "${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID")
+    case $2 in "$SLURM_JOB_ID" | "$ROTA_RUN_ID" | "${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID")
         inbox=$ROTA_SPOOL/{INBOX}
         echo '{{"op": "requeue"}}' >"$inbox/.$$" && mv "$inbox/.$$" "$inbox/requeue"
         exit
@@ -45,13 +52,24 @@ exit 0
 def commands(folder: Path, programs: Mapping[str, str]) -> dict[str, bytes]:
     """They lead to Slurm's own, whatever the submitter's PATH lacks and whichever of Rota's shims it has."""
     # bash, since other shells drop exported functions such as `module`.
+    before = {"scontrol": _RESTORE + _REQUEUE, "srun": _RESTORE}
     scripts = {
-        name: f'#!/bin/bash\n{_REQUEUE if name == "scontrol" else ""}exec {shlex.quote(programs[name])} "$@"\n'
+        name: f'#!/bin/bash\n{before.get(name, "")}exec {shlex.quote(programs[name])} "$@"\n'
         for name in COMMANDS
         if name in programs
     }
     scripts[TASK_PROLOG] = _TASK_PROLOG
     return {name: os.fsencode(text) for name, text in scripts.items()} | {PROFILE: login_profile(folder)}
+
+
+def unset_slurm_variables(keep: Iterable[str]) -> str:
+    """Return shell lines that unset what srun gives a task, for the task of a run that is no Slurm job."""
+    kept = "|".join(map(shlex.quote, ["SLURM_CONF", *(name for name in keep if name.startswith("SLURM"))]))
+    return (
+        "for rota_name in $(env | sed -n 's/^\\(SLURM[A-Za-z0-9_]*\\)=.*/\\1/p'); do\n"
+        f'    case $rota_name in {kept}) ;; *) unset "$rota_name" ;; esac\n'
+        "done\n"
+    )
 
 
 def batch_script(python: str, zipapp: Path, spool: Spool) -> str:

@@ -1,6 +1,9 @@
 """--mail-type and --mail-user. Neither ever refuses a job, since scripts are shared with a placeholder in them."""
 
+from collections.abc import Iterator
+
 from rota.dialect.choices import Choices
+from rota.model.errors import quoted
 from rota.model.notifications import Event, Mail, is_mailbox
 
 _MOST_ADDRESSES = 5
@@ -23,6 +26,16 @@ def mail(choices: Choices) -> Mail | None:
         return None
     named = [name for name in _items(choices.text("mail-user") or "") if is_mailbox(name)]
     return Mail(events, tuple(named[:_MOST_ADDRESSES]), _EACH_TASK in types)
+
+
+def mail_warnings(choices: Choices) -> Iterator[str]:
+    """Yield a warning for a --mail-user that gets no mail."""
+    named = _items(choices.text("mail-user") or "")
+    mailboxes = list(filter(is_mailbox, named))[:_MOST_ADDRESSES]
+    if named and "mail-type" not in choices:
+        yield "--mail-user is ignored: without --mail-type, no mail is sent."
+    elif mail(choices) and (left_out := next((name for name in named if name not in mailboxes), None)):
+        yield f"--mail-user: {quoted(left_out)} gets no mail. Give up to {_MOST_ADDRESSES} whole addresses."
 
 
 def unknown_types(text: str) -> list[str]:

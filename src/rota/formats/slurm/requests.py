@@ -35,6 +35,7 @@ def with_choices(request: Request, choices: Choices, zone: tzinfo | None) -> Req
         qos=choices.read("qos", one_line) or None,
         comment=choices.read("comment", lambda text: one_line(text, MAX_COMMENT)) or None,
         time=choices.read("time", parse_duration, BadOption),
+        unlimited_time="time" in choices and not choices.read("time", parse_duration, BadOption),
         begin=choices.read("begin", lambda text: parse_moment(text, time.time(), zone), BadOption),
         array=choices.read("array", Array.parse),
         after=_dependencies(choices),

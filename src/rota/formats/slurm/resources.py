@@ -1,5 +1,6 @@
 """The options that say how much a job needs."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from rota.dialect import hostlists
@@ -10,6 +11,8 @@ from rota.model.errors import BadInput, BadOption
 from rota.model.gpus import GpuRequest
 from rota.model.requests import Request, Sizing, Tasks
 from rota.model.units import CORE, MIB, parse_size
+
+_GPU_OPTIONS = ("gpus-per-task", "gpus", "gpus-per-node", "gres")
 
 
 def with_resources(request: Request, choices: Choices) -> Request:
@@ -50,6 +53,28 @@ def with_resources(request: Request, choices: Choices) -> Request:
             whole_nodes=choices.text("exclusive") not in (None, "user", "mcs"),
         ),
     )
+
+
+def resource_warnings(choices: Choices) -> Iterator[str]:
+    """Yield a warning for each option that loses to another, or that needs one which is missing."""
+    per_task, per_node, in_all, model = _gpus(choices)
+    if not (per_task or per_node or in_all or "ntasks-per-gpu" in choices or choices.text("exclusive") == ""):
+        for name in ("cpus-per-gpu", "mem-per-gpu"):
+            if name in choices:
+                yield f"--{name} is ignored: the job asks for no GPU."
+    ways = {name: choices.read(name, values.gres if name == "gres" else GpuRequest.parse) for name in _GPU_OPTIONS}
+    winner = choices.last("gres", "gpus-per-node")
+    for name, asked in ways.items():
+        if asked and winner and name in ("gres", "gpus-per-node") and asked != ways[winner.name]:
+            yield f"--{name} is ignored: --{winner.name} also says how many GPUs a node has, and comes later."
+        elif asked and asked.model and model and asked.model.lower() != model.lower():
+            yield f"--{name}: its model {asked.model} is ignored. A job has GPUs of one model, here {model}."
+    nodes, tasks = choices.read("nodes", values.node_range), choices.read("ntasks", values.count)
+    if in_all and (least := per_node * (nodes[0] if nodes else 1)) and least != in_all:
+        larger = "--gpus" if in_all > least else f"--{winner.name if winner else ''}"
+        yield f"GPUs are asked for in two ways that disagree. {larger} counts, since it asks for more."
+    if nodes and tasks and tasks < nodes[0]:
+        yield f"can't run {tasks} processes on {nodes[0]} nodes, setting nnodes to {tasks}"
 
 
 def _gpus(choices: Choices) -> tuple[int, int, int, str | None]:

@@ -26,6 +26,15 @@ def function():
     return {"id": job.job_id, "results": job.results(), "log": job.task(1).stdout()}
 
 
+def torch_place():
+    place = submitit.helpers.TorchDistributedEnvironment().export()
+    return place.rank, place.world_size
+
+
+def torch_helper():
+    return executor(tasks_per_node=2, gpus_per_node=2).submit(torch_place).results()
+
+
 def array():
     jobs = executor(slurm_array_parallelism=2).map_array(divmod, [7, 8, 9, 10], [2, 3, 0, 4])
     return {job.job_id: "failed" if job.exception() else job.result() for job in jobs}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rota.cli.slurm.main import complain
 from rota.dialect.errors import Usage
 from rota.dialect.logs import log_name
-from rota.dialect.unheeded import CONTAINERS, LAYOUT_OPTIONS, NO_CONTAINERS, REFUSED, layout_fault
+from rota.dialect.unheeded import FOR_A_JOB, FOR_A_STEP, LAYOUT_OPTIONS, REFUSED_BY_SRUN, why_ignored
 from rota.model.errors import RotaError, quoted
 
 TYPE_CHECKING = False
@@ -14,32 +14,36 @@ if TYPE_CHECKING:
 
     Given = Mapping[str, str | None]
 
-_REFUSED = {
-    **REFUSED,
-    **dict.fromkeys((*CONTAINERS, "container-name"), NO_CONTAINERS),
-    **dict.fromkeys(("epilog", "prolog", "task-epilog", "task-prolog"), "run it from the command itself"),
-    "het-group": "a job has only one part",
-    "multi-prog": "choose the program in a script, by $SLURM_PROCID",
-    "no-allocate": "a step runs only inside a job",
-    "test-only": "use sbatch --test-only",
-}
-_WARNED = {
-    "bcast": "the program is not copied to other nodes",
-    "mpi": "tasks get no PMI, so start an MPI program with mpirun",
-    "x11": "displays are not forwarded",
-}
+_OF_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+_GPU_OPTIONS = ("gpus-per-task", "gpus-per-node", "gres", "gpus")  # the first that is given counts
 
 
 def review(given: Given) -> None:
-    """Of the options that Rota cannot obey, those whose loss would change the result."""
+    """Refuse the options that Rota cannot obey, and without which the result would differ."""
     for name, value in given.items():
-        if name in _REFUSED:
-            raise RotaError(f"Rota cannot obey --{name}: {_REFUSED[name]}.")
+        if name in REFUSED_BY_SRUN:
+            raise RotaError(f"Rota cannot obey --{name}: {REFUSED_BY_SRUN[name]}.")
         if name in ("output", "error"):
             log_name(value or "")
-        reason = _WARNED.get(name) or layout_fault(name, value or "")
-        if reason and value != "none" and "quiet" not in given:
+
+
+def warn_of_ignored(given: Given) -> None:
+    """Warn of each option that changes nothing for a step in a job that is already running."""
+    for name, value in () if "quiet" in given else given.items():
+        if reason := _why_ignored(given, name, value or ""):
             complain("srun", f"--{name} is ignored: {reason}.", "warning")
+
+
+def _why_ignored(given: Given, name: str, value: str) -> str | None:
+    if name in _GPU_OPTIONS and name != (first := next(each for each in _GPU_OPTIONS if each in given)):
+        return f"--{first} decides the step's GPUs"
+    if name in ("exact", "exclusive") and "overlap" in given:
+        return "with --overlap, a step shares the job's CPUs and GPUs"
+    if name in FOR_A_STEP:
+        return None
+    if name in _OF_MEMORY:
+        return None if value == "0" else "a step may use all of its job's memory"
+    return "it is for a new job, and this step is in one already" if name in FOR_A_JOB else why_ignored(name, value)
 
 
 def with_jobs_layout(given: Given, variables: Mapping[str, str]) -> Given:

@@ -58,6 +58,8 @@ class Allocation:
         line.caller.close()
         self.nodes: list[Json] = description["nodes"]
         self.variables: dict[str, str] = description["variables"]
+        # The SLURM_* variables of a run that is no Slurm job. An earlier release's supervisor sends none.
+        self.slurm_variables: dict[str, str] = description.get("slurm_variables", {})
         self.logs: list[str] = description["logs"]
         self.append: bool = description["append"]
         self.rank: int = description["rank"]

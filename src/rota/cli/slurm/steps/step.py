@@ -14,7 +14,7 @@ from rota.cli.slurm.steps.output import Output
 from rota.cli.slurm.steps.relay import Relay
 from rota.cli.slurm.steps.tasks import step_environment, tasks_by_node
 from rota.cli.terminals import make_raw, window
-from rota.dialect import patterns
+from rota.dialect import patterns, ulimits
 from rota.dialect.errors import Usage
 from rota.dialect.exports import JOB_PREFIXES, exported
 from rota.model.errors import BadInput, RotaError, quoted
@@ -25,12 +25,11 @@ if TYPE_CHECKING:
     from rota.cli.slurm.steps.given import Given
     from rota.client.calls import Json
 
-_LIMITS = "AS CORE CPU DATA FSIZE MEMLOCK NOFILE NPROC STACK"
 
-
-def run_step(job_id: str, spool: str, given: Given, command: list[str]) -> int:
+def run_step(job_id: str, spool: str, given: Given, command: list[str], plain: bool) -> int:
+    """The tasks of a `plain` step are a run's own command on each node, and get no SLURM_* variables."""
     try:
-        step = _Step(job_id, Allocation(Reactor(), spool), given, command)
+        step = _Step(job_id, Allocation(Reactor(), spool), given, command, plain)
         placed = step.reserve()
     except Usage:
         raise
@@ -40,12 +39,15 @@ def run_step(job_id: str, spool: str, given: Given, command: list[str]) -> int:
 
 
 class _Step:
-    def __init__(self, job_id: str, job: Allocation, given: Given, command: list[str]) -> None:
-        self._id, self._job, self._command = job_id, job, command
+    def __init__(self, job_id: str, job: Allocation, given: Given, command: list[str], plain: bool) -> None:
+        self._id, self._job, self._command, self._plain = job_id, job, command, plain
         self._environment = dict(os.environ)
         if os.environ.get("ROTA_SPOOL") != job.variables.get("ROTA_SPOOL"):  # it has come from outside, by --jobid
             others = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM", "ROTA_"))}
             self._environment = {**others, **job.variables}
+        if not plain:
+            self._environment = {**job.slurm_variables, **self._environment}
+        self._limits = _limits(given)
         self._given = with_jobs_layout(given, self._environment)
         self._need = needs.need(given, self._environment, job.nodes, command)
         self._folder = _folder(given)
@@ -90,8 +92,12 @@ class _Step:
         for task in tasks:
             task.update(self._streams(task["rank"], variables[task["rank"]]))
         nodes = {rank: each["SLURMD_NODENAME"] for rank, each in variables.items()}
+        if self._plain:
+            environment = self._without_slurm(environment)
+            for task in tasks:
+                task["variables"] = self._without_slurm(task["variables"])
         start = {"op": "start", "command": self._command, "folder": self._folder, "environment": environment}
-        start.update(_inheritance())
+        start.update({**_inheritance(), "limits": self._limits})
         relay = Relay(job.reactor, f"{self._id}.{placed['step']}", nodes, Output(given, job, self._folder, variables))
         relay.kill_on_bad_exit, relay.wait = self._kill_on_bad_exit, self._wait
         # Every node is reached before any task starts.
@@ -108,6 +114,10 @@ class _Step:
         if self._time:
             job.reactor.after(self._time, relay.time_out)
         return relay
+
+    def _without_slurm(self, variables: dict[str, str]) -> dict[str, str]:
+        """Drop the SLURM_* variables but for those that the run's owner set."""
+        return {name: text for name, text in variables.items() if name in os.environ or not name.startswith("SLURM")}
 
     def _streams(self, rank: int, variables: dict[str, str]) -> Json:
         """`--input` is all, none, the one task that reads srun's own, or a file that each opens."""
@@ -143,6 +153,14 @@ class _Step:
             print(f"srun: {text}", file=sys.stderr)
 
 
+def _limits(given: Given) -> list[list[int]]:
+    try:
+        names = ulimits.propagated(given.get("propagate") or "")
+    except BadInput as error:
+        raise Usage(f"Invalid --propagate specification: {error}") from None
+    return ulimits.numbered({name: soft for name, soft in ulimits.own_soft_limits().items() if name in names})
+
+
 def _folder(given: Given) -> str:
     folder = given.get("chdir") or "."
     if not os.path.isdir(folder):
@@ -163,9 +181,8 @@ def _time_limit(given: Given) -> int | None:
 
 def _inheritance() -> Json:
     """What the tasks would have had from srun, were they its children. srun then takes all the descriptors it may."""
-    kinds = [getattr(resource, f"RLIMIT_{name}") for name in _LIMITS.split()]
-    limits, umask = [(kind, resource.getrlimit(kind)[0]) for kind in kinds], os.umask(0)
+    umask = os.umask(0)
     os.umask(umask)
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    return {"limits": limits, "umask": umask, "window": window()}
+    return {"umask": umask, "window": window()}

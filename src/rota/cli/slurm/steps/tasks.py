@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rota.dialect import hostlists
-from rota.dialect.unheeded import layout_fault
+from rota.dialect.unheeded import why_ignored
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def _bound_gpus(given: Given, need: Json, gpus: list[int], local: int) -> list[i
     if each := need.get("gpus_per_task"):
         return _share(gpus, local, each)
     binding = given.get("gpu-bind") or ""
-    if "single:" in binding and not layout_fault("gpu-bind", binding):
+    if "single:" in binding and not why_ignored("gpu-bind", binding):
         return [gpus[local // int(binding.rpartition(":")[2]) % len(gpus)]]
     return None
 
