@@ -81,6 +81,8 @@ def container_stats(parser: Parser) -> None:
     parser.flag("--all", "-a", help=_EVERYONE)
     parser.json_flag()
     args, transport = parser.parse(), Transport()
+    if args.name and args.all:
+        parser.error("give either a name or --all")
     if args.name is None:
         runs, samples = transport.get("/reservations", everyone=args.all), transport.get("/samples")
     else:

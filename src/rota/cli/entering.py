@@ -65,6 +65,8 @@ def _enter(args: Namespace, opening: Json, terminal: bool) -> int:
     for name, equals, value in (text.partition("=") for text in args.env):
         if equals or name in os.environ:
             variables[name] = value if equals else os.environ[name]
+        else:
+            note(f"--env {name} is ignored: it has no value, here or in your environment.")
     opening |= {"variables": variables, "window": window() if terminal else None}
     command = Command(Transport(), args.name, opening)
     if visit:

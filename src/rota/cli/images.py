@@ -32,6 +32,8 @@ def image_create(parser: Parser) -> None:
     parser.flag("--no-build", help="only write the Dockerfile")
     parser.json_flag()
     args = parser.parse()
+    if args.no_build and (args.team or args.json):
+        parser.error("--team and --json are for a build. Give them to `rota image update`")
     name = image_name(args.name)
     write_dockerfile(name, args)
     if args.no_build:

@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.client.calls import Json
 
-_ROWS = 50
+_ROWS, _TASKS = 50, 1000
 
 
 def ls(parser: Parser) -> None:
@@ -82,6 +82,7 @@ def show(parser: Parser) -> None:
             "Waits for": run["after"],
             "Compute": run["compute"] if run["compute"] != "runnable-default" else None,
             "Image": run["image"],
+            "Open ports": ", ".join(map(str, run["publish"])),
             "Pool": run["pool"],
             "Nodes": ", ".join(run["nodes"]),
             "GPUs": _gpus(run) if run["gpus"] else None,
@@ -185,9 +186,11 @@ def _row(run: Json) -> tuple[object, ...]:
 
 
 def _failed_tasks(array: Json) -> list[int]:
-    """Among the latest thousand to end."""
-    tasks = calls.history(Transport(), 1000, array=array["id"])
-    return sorted(task["array_index"] for task in tasks if task["state"] != "completed")
+    """Among the latest to end, which it says where there are more."""
+    tasks = list(calls.history(Transport(), _TASKS + 1, array=array["id"]))
+    if len(tasks) > _TASKS:
+        note(f"Only the last {_TASKS:,} tasks to end are looked at. `rota sacct -X -j {array['id']}` lists them all.")
+    return sorted(task["array_index"] for task in tasks[:_TASKS] if task["state"] != "completed")
 
 
 def _progress(run: Json) -> str | None:
@@ -200,7 +203,7 @@ def _progress(run: Json) -> str | None:
 
 def _use(attempt: Json) -> str:
     cpu, memory = format_duration(attempt["cpu_seconds"]), format_size(attempt["peak_memory"])
-    return f"{cpu} of CPU time; its largest process reached {memory}"
+    return f"{cpu} of CPU time; its memory peaked at {memory}"
 
 
 def _gpu_use(run: Json) -> str:

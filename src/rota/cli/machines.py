@@ -36,6 +36,8 @@ def server_enforce(parser: Parser) -> None:
     parser.add_argument("state", choices=("on", "off"))
     parser.add_argument("--cgroup", metavar="NAME", help="the one that holds logins (default: user.slice)")
     args = parser.parse()
+    if args.cgroup and args.state == "off":
+        parser.error("--cgroup is only for `on`; `off` opens whichever cgroup was closed")
     Transport().post("/server/enforce", repeatable=True, on=args.state == "on", cgroup=args.cgroup)
     if args.state == "on":
         note("The GPUs are closed to plain logins. A process that has one open keeps it.")

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 
+from rota.cli.display import note
 from rota.model.errors import BadInput, quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
     from typing import NoReturn
 
 
@@ -16,12 +18,25 @@ class _Formatter(argparse.HelpFormatter):
         super().__init__(prog, max_help_position=28, width=100)  # finding the width would import shutil
 
 
+class _Store(argparse.Action):
+    """Stores an option's value, and says so when that replaces another."""
+
+    earlier: object = None
+
+    def __call__(self, _: object, namespace: argparse.Namespace, values: object, option: str | None = None) -> None:
+        if option and self.earlier not in (None, values):
+            note(f"{option} is given more than once, and only the last counts.")
+        self.earlier = values
+        setattr(namespace, self.dest, values)
+
+
 class Parser(argparse.ArgumentParser):
     """Knows its command's name, summary and arguments."""
 
     def __init__(self, name: str, summary: str, arguments: list[str]) -> None:
         super().__init__(f"rota {name}", description=f"{summary}.", formatter_class=_Formatter, allow_abbrev=False)
         self.arguments = arguments
+        self.register("action", None, _Store)
 
     def flag(self, *names: str, help: str) -> None:  # noqa: A002
         self.add_argument(*names, action="store_true", help=help)
@@ -47,7 +62,7 @@ class Parser(argparse.ArgumentParser):
         args = self.parse_mixed()
         if bad := next((text for text in args.settings if not all(text.partition("="))), None):
             self.error(f"{quoted(bad)} is not a setting. Write it like KEY=VALUE, with no spaces")
-        return args, dict(text.split("=", 1) for text in args.settings)
+        return args, by_key([text.split("=", 1) for text in args.settings])
 
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message[:1].upper()}{message[1:300]}. See `{self.prog} --help`.")
@@ -58,6 +73,8 @@ class Parser(argparse.ArgumentParser):
             if meant := self._nearest_option(typed):
                 raise BadInput(f"There is no option {quoted(typed)}. Did you mean --{meant}?")
             self.error(f"unrecognized arguments: {' '.join(left_over)}")
+        if len(forms := [form for form in ("json", "csv", "yaml") if getattr(args, form, None) is True]) > 1:
+            self.error(f"give either --{forms[0]} or --{forms[1]}")
         return args
 
     def _nearest_option(self, typed: str) -> str | None:
@@ -67,6 +84,16 @@ class Parser(argparse.ArgumentParser):
         if not typed.startswith("-") or typed.removeprefix("--") in known:  # a known one is left over after a --
             return None
         return next(iter(get_close_matches(typed.lstrip("-").lower()[:100], known, 1)), None)
+
+
+def by_key(pairs: Iterable[Sequence[str]]) -> dict[str, str]:
+    """Return KEY=VALUE settings as a dict, and say so where one replaces another."""
+    settings: dict[str, str] = {}
+    for key, value in pairs:
+        if settings.get(key, value) != value:
+            note(f"{key} is given more than once, and only the last counts.")
+        settings[key] = value
+    return settings
 
 
 def count(text: str) -> int:

@@ -81,7 +81,10 @@ def pool_add(parser: Parser) -> None:
     for key, text in _ENGINE_KEYS.items():
         parser.add_argument(f"--{key}", help=text)
     args, settings = parser.parse_settings(optional=True)
-    settings |= {key: value for key in _ENGINE_KEYS if (value := getattr(args, key.replace("-", "_"))) is not None}
+    flags = {key: value for key in _ENGINE_KEYS if (value := getattr(args, key.replace("-", "_"))) is not None}
+    if twice := [key for key in flags if key in settings]:
+        parser.error(f"give either --{twice[0]} or {twice[0]}=")
+    settings |= flags
     slow = threading.Timer(_QUIET_FOR, note, ["Still trying it. A first pool of its kind may have to install things."])
     if sys.stderr.isatty():
         slow.start()

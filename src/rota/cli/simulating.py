@@ -29,14 +29,17 @@ def simulate(parser: Parser) -> int:
     parser.add_argument("--gpus", metavar="N", help="the machine's GPUs; +N is that many more")
     parser.add_argument("--order", help=f"{', '.join(Order)} or all (default: fifo, or the pool's own)")
     parser.add_argument("--backfill", help=f"{', '.join(Backfill)} or all (default: conservative, or the pool's own)")
-    parser.add_argument("--pool", default=DEFAULT_POOL, help="the pool whose history is replayed")
+    parser.add_argument("--pool", help="the pool whose history is replayed")
     parser.add_argument("--chart", metavar="FILE.svg", type=Path, help="also write the chart to a file")
     parser.json_flag()
     args = parser.parse()
     if args.chart and (args.chart.suffix.lower() != ".svg" or not args.chart.parent.is_dir()):
         raise BadInput(f"--chart takes a name that ends in .svg, in a folder that exists: {quoted(str(args.chart))}.")
 
-    trace, pool = _history(args.pool) if args.trace == "history" else (read_trace(args.trace), Pool(args.pool))
+    if args.pool and args.trace != "history":
+        parser.error("--pool is only for `rota simulate history`")
+    name = args.pool or DEFAULT_POOL
+    trace, pool = _history(name) if args.trace == "history" else (read_trace(args.trace), Pool(name))
     if not trace.jobs:
         raise BadInput(f"There is no job in {quoted(args.trace)} that ran and ended.")
     chosen = scenarios(trace, args.cpus, args.gpus, args.order or pool.order, args.backfill or pool.backfill)

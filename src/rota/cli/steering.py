@@ -22,6 +22,8 @@ def cancel(parser: Parser) -> int:
     args = _parse(parser, "*")
     if args.all == bool(args.ids):
         parser.error("name the runs to cancel, or give --all")
+    if args.all and args.force:
+        parser.error("--force takes the runs by id, and not --all")
     if not args.all:
         return _apply("cancel", args, force=args.force)
     cancelled = Transport().post("/runs/cancel", repeatable=True)

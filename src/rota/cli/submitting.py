@@ -6,6 +6,7 @@ import argparse
 import os
 
 from rota.cli.display import note, print_json
+from rota.cli.parsing import by_key
 from rota.client import calls
 from rota.client.transport import Transport
 from rota.model.errors import BadInput, quoted
@@ -65,6 +66,8 @@ def run(parser: Parser) -> int:
         _warn_of_late_options(words)
         if _is_only_a_script(words[0]):
             body |= {"script": calls.script_file(words[0]), "command": words[1:]}
+        elif _has_directives(words[0]):
+            note(f"The #SBATCH lines of {words[0]} are ignored, since it runs as a program. `rota submit` reads them.")
     return _in_foreground(transport, body | {"attachment": "pipes"})
 
 
@@ -111,16 +114,15 @@ def parse_options(parser: Parser, with_command: bool = True) -> tuple[argparse.N
             **({"publish": args.publish} if args.publish else {}),
             "command": args.words[args.words[:1] == ["--"] :],
             "after": ",".join(args.after) if args.after else None,
-            "env": dict(map(_variable, args.env)),
+            "env": by_key(map(_variable, args.env)),
             "key": args.key or calls.new_key(),
         },
     )
 
 
 def _warn_of_late_options(words: list[str]) -> None:
-    if late := next(
-        (word for word in words[1:] if word.startswith("--") and word[2:].partition("=")[0] in _OPTIONS | _LISTS), None
-    ):
+    own = {f"--{name}" for name in (*_OPTIONS, *_LISTS, "after", "hold", "preemptible", "publish")}
+    if late := next((word for word in words[1:] if word.partition("=")[0] in own), None):
         note(f"{late} comes after {words[0]}, so it is the script's. Rota's own options go before it.")
 
 
@@ -128,6 +130,13 @@ def _is_only_a_script(name: str) -> bool:
     """A file that a shell could not run by that name."""
     places = [""] if "/" in name else os.get_exec_path()
     return os.path.isfile(name) and not any(os.access(os.path.join(place, name), os.X_OK) for place in places)
+
+
+def _has_directives(path: str) -> bool:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return b"\n#SBATCH" in file.read(4096)
 
 
 def _from_here(mount: str) -> str:
