@@ -1,5 +1,7 @@
 """What a browser sends to another port of the same host opens neither the console nor a service."""
 
+import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -9,6 +11,7 @@ from playwright.sync_api import expect
 
 from tests.console.visitors import Visitor, link_for, origin_of, signed_in
 from tests.services.served import Served
+from tests.support import needs
 from tests.support.shared import SHARED
 
 ASK = """
@@ -82,6 +85,29 @@ def test_a_browser_behind_a_public_url_gets_no_cookie(shared):
     answer = visitor.post("/sign-in", data=form, headers=headers | {"Rota-Script": "ask"})
     assert "set-cookie" not in answer.headers
     assert "People" in visitor.get("/admin/people", headers=headers | {"Rota-Session": answer.json()["session"]}).text
+
+
+@needs.program("openssl")
+def test_over_tls_another_port_with_the_same_certificate_gets_nothing(browser, shared, dashboard):
+    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -keyout key -out pem"
+    subprocess.run(["openssl", *new.split()], cwd=shared.home, check=True, capture_output=True)
+    shared.restart(SHARED + 'tls_certificate = "pem"\ntls_key = "key"\n')
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(shared.home / "pem", shared.home / "key")
+    dashboard.socket = tls.wrap_socket(dashboard.socket, server_side=True)
+    with browser.new_context(ignore_https_errors=True) as context:
+        page = context.new_page()
+        page.goto(link_for(shared.alice))
+        expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+        page.goto(f"https://127.0.0.1:{dashboard.server_port}/")
+        assert (dashboard.seen[0]["Cookie"], page.evaluate("localStorage.length")) == (None, 0)
+
+
+def test_a_session_of_the_last_release_is_closed_since_its_cookie_may_have_leaked(released):
+    ((name, secret),) = Visitor.of(released.alice).cookies.items()
+    released.upgrade()
+    for header in ({"Cookie": f"{name}={secret}"}, {"Rota-Session": secret}):
+        assert Visitor(released.url).get("/account", headers=header | {"Rota-Script": "ask"}).status_code == 401
 
 
 def test_a_download_has_a_ticket_that_opens_only_that_file(browser, shared):

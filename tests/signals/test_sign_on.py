@@ -13,6 +13,7 @@ import pytest
 from rota.console.openid import completed
 from rota.console.pacing import Throttle
 from rota.model.errors import NotAllowed
+from tests.console.visitors import Visitor
 from tests.support import needs
 from tests.support.browser import chromium
 from tests.support.shared import SHARED
@@ -117,6 +118,13 @@ def test_a_browser_signs_in_through_the_provider_whatever_its_neighbours_have_fa
         page.get_by_role("button", name="Continue").click()
         page.get_by_role("heading", name="Runs").wait_for()
         assert not [each for each in page.context.cookies() if "rota" in each["name"]]
+
+
+def test_a_newcomers_token_lasts_a_month_at_most(campus):
+    with Visitor(campus.url) as visitor:
+        visitor.get(campus.way_back(visitor, "1", email="ada@example.org", groups=["cv-lab"]))
+        visitor.key = re.search(r'name="form_key" value="(\w+)"', visitor.get("/").text)[1]
+        assert "lasts 30d." in visitor.do("/account/tokens", {"expires": "300d", "back": "/account"})
 
 
 def test_an_answer_works_once_and_only_in_the_browser_that_asked(campus):

@@ -1,5 +1,6 @@
 """Routes for what runs report of themselves."""
 
+import asyncio
 from typing import Annotated, Any, NotRequired
 
 from fastapi import APIRouter, Query
@@ -9,6 +10,7 @@ from rota.api.context import Call, Json, RunName
 from rota.api.routing import LazyRoute
 from rota.api.views import timestamp
 from rota.model.dependencies import RunRef
+from rota.model.metrics import Reported
 from rota.model.states import State
 
 router = APIRouter(tags=["runs"], route_class=LazyRoute)
@@ -50,6 +52,10 @@ async def run_metrics(
 ) -> Json:
     """The metrics and progress that a run has reported."""
     found = await call.control.metrics.of(call.principal, RunRef.parse(name), points)
+    return await asyncio.to_thread(_rendered, found)  # a million points take seconds
+
+
+def _rendered(found: Reported) -> Json:
     metrics = {
         metric: [PointView(at=timestamp(at), step=step, value=value) for at, step, value in series]
         for metric, series in found.series.items()

@@ -13,12 +13,13 @@ from rota.control.live import LiveRuns
 from rota.control.permissions import require_self
 from rota.control.revocation import Revocation
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, Unauthenticated, quoted
-from rota.model.people import Person, Principal, Token
+from rota.model.people import Membership, Person, Principal, Token
 from rota.model.runs import Run
 from rota.store.collection import Collection
 from rota.store.store import Store
 
 MAX_LIFE = 366 * 86400
+MAX_LIFE_BY_SIGN_ON = 30 * 86400  # the provider says that someone has left only when they next sign in
 MAX_TOKENS = 100  # for each person
 _NOT_VALID = "The token is not valid: it is wrong, or has been revoked."
 
@@ -81,6 +82,8 @@ class Tokens:
             raise Refused(f"{person.name} has the limit of {MAX_TOKENS} tokens. Revoke one with `rota token revoke`.")
         name = secrets.token_hex(6)
         secret = f"rota_{name}_{secrets.token_urlsafe(32)}"
+        if principal.session and person.membership is Membership.VOUCHED:
+            life = min(life, MAX_LIFE_BY_SIGN_ON)
         expires_at = min(now + life, self.expiry(principal.token))
         token = self._tokens.put(Token(name, person.id, label, hashed(secret), now, expires_at, principal.token))
         await self._audit.record(principal, "token create", person.name, {"id": name, "name": label or None})

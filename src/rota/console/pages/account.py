@@ -9,7 +9,7 @@ from rota.console.visits import Routes, Visit
 from rota.control.notifications import SubscriptionChange
 from rota.model.secrets import trimmed
 from rota.model.units import parse_span
-from rota.model.words import listed
+from rota.model.words import format_duration, listed
 
 routes = Routes()
 
@@ -75,8 +75,10 @@ async def try_notifications(visit: Visit) -> Response:
 async def create_token(visit: Visit) -> Response:
     wanted = checked(NewToken, **visit.form.given("name", "expires"))
     token, secret = await visit.control.tokens.create(visit.principal, None, wanted.name, parse_span(wanted.expires))
+    lasts = format_duration(round(token.expires_at - token.created_at), 2)
     ends = " It ends with the token that signed this browser in." if token.parent else ""
-    return visit.done(f"Token {token.id} is made. Copy it now: it is not shown again.{ends}", secret=secret)
+    text = f"Token {token.id} is made, and lasts {lasts}.{ends} Copy it now: it is not shown again."
+    return visit.done(text, secret=secret)
 
 
 @routes.post("/account/tokens/{name}/revoke")
