@@ -59,7 +59,8 @@ def _query_parameters(dependant: Dependant) -> Iterator[tuple[str, bool]]:
         # A model stands for a parameter for each of its fields.
         fields = getattr(parameter.field_info.annotation, "model_fields", {parameter.alias: parameter.field_info})
         for name, field in fields.items():
-            yield field.alias or name, list in map(get_origin, (field.annotation, *get_args(field.annotation)))
+            kinds = (field.annotation, *get_args(field.annotation))
+            yield field.alias or name, any(get_origin(kind) is list for kind in kinds)
     for inner in dependant.dependencies:
         yield from _query_parameters(inner)
 

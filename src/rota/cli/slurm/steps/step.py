@@ -96,8 +96,8 @@ class _Step:
             environment = self._without_slurm(environment)
             for task in tasks:
                 task["variables"] = self._without_slurm(task["variables"])
-        start = {"op": "start", "command": self._command, "folder": self._folder, "environment": environment}
-        start.update({**_inheritance(), "limits": self._limits})
+        start: Json = {"op": "start", "command": self._command, "folder": self._folder, "environment": environment}
+        start.update(_inheritance(), limits=self._limits)
         relay = Relay(job.reactor, f"{self._id}.{placed['step']}", nodes, Output(given, job, self._folder, variables))
         relay.kill_on_bad_exit, relay.wait = self._kill_on_bad_exit, self._wait
         # Every node is reached before any task starts.
