@@ -106,7 +106,7 @@ class Pool:
             case ["depth"]:
                 return replace(self, depth=parse_count(text, 1, 10_000))
             case ["reclaim_jobs"]:
-                return replace(self, reclaim_jobs=_is_yes(text))
+                return replace(self, reclaim_jobs=is_yes(text))
             case ["teams"]:
                 return replace(self, teams=() if lifted else tuple(dict.fromkeys(text.replace(",", " ").split())))
             case ["aliases"]:
@@ -141,7 +141,7 @@ _DEFAULTS = {key: str(getattr(Pool(""), key)) for key in ("order", "backfill", "
 }
 
 
-def _is_yes(text: str) -> bool:
+def is_yes(text: str) -> bool:
     if text.lower() not in ("yes", "true", "on", "no", "false", "off"):
         raise BadInput(f"{quoted(text)} is neither yes nor no.")
     return text.lower() in ("yes", "true", "on")

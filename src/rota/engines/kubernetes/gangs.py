@@ -22,13 +22,16 @@ from rota.engines.kubernetes.members import Member, Seat
 from rota.engines.kubernetes.spools import files_for
 from rota.engines.kubernetes.symptoms import INTERRUPTED
 from rota.engines.parcels import deliver
-from rota.engines.protocol import Launch, Report
+from rota.engines.protocol import Launch, Rejected, Report
 from rota.model.runs import AttemptId, Cause, Outcome
+from rota.model.words import listed
 from rota.supervisor.parcels import OUTPUTS, PARCEL
 from rota.supervisor.pods import RCLONE, SPOOL
+from rota.supervisor.pods.porter import STRANDED
 from rota.supervisor.spool import Spool
 
 _RECORD, _RECORD_ROOM = "record", 8192
+_KEEP_THEM = "Write to a bucket, or ask an admin to give the pool a scratch claim."
 _CONTAGIOUS = (Cause.LOST, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)
 
 
@@ -51,6 +54,8 @@ class Record:
 
     @classmethod
     def of(cls, launch: Launch, cluster: Cluster) -> "Record":
+        """Return a new attempt's record. Raises Rejected if its pods would not be safe to make."""
+        _require_own_groups(launch, cluster)
         claim = cluster.settings.scratch
         where = f"{room_on_claim(cluster.owner, launch)} on claim {claim}" if claim else "its pod, which is gone"
         nodes = tuple(share.node for share in launch.shares)
@@ -167,9 +172,21 @@ class Gang:
             claim, folder = self._cluster.settings.scratch, outputs_on_claim(self._cluster.owner, self.attempt.run, uid)
             if lack := await asyncio.to_thread(keep_artifacts, home, self.attempt.run, uid, self.copy):
                 rest = f"The rest are in {folder} on claim {claim}." if claim else "The rest went with its pod."
-                remark = f"{outcome.remark} Not all of its artifacts came back: {lack}. {rest}"
-                return replace(outcome, remark=remark.strip())
-        return outcome
+                remark = f"Not all of its artifacts came back: {lack}. {rest}"
+                if claim or not _succeeded(outcome):
+                    return replace(outcome, remark=f"{outcome.remark} {remark}".strip())
+                return replace(outcome, unsent=f"{remark} {_KEEP_THEM}")
+        return replace(outcome, unsent=self._lost_with_pods(outcome)) if _succeeded(outcome) else outcome
+
+    def _lost_with_pods(self, outcome: Outcome) -> str:
+        """Say which of its results had no claim to stay on, and did not come back. Empty if none."""
+        if self._cluster.settings.scratch:
+            return ""
+        if nodes := [each.seat.node for each in self.members[1:] if each.status.note.endswith(STRANDED)]:
+            return f"What it wrote to $ROTA_OUTPUTS on {listed(nodes)} went with the pods there. {_KEEP_THEM}"
+        if self.record.shipped_to and not outcome.outputs_safe:
+            return f"{outcome.remark} {_KEEP_THEM}"
+        return ""
 
     async def _deliver(self, home: Path, outcome: Outcome) -> Outcome:
         self.changed()
@@ -259,6 +276,23 @@ class Gang:
         self.record = replace(self.record, **changes)  # type: ignore[arg-type]
         with suppress(OSError):  # a full disk must not keep work from ending
             self.record.rewrite(self.copy)
+
+
+def _require_own_groups(launch: Launch, cluster: Cluster) -> None:
+    """Refuse an image of a user's choice where its /etc/group could open other people's files in shared folders."""
+    settings = cluster.settings
+    if settings.any_image or not (settings.shared and launch.request.image) or launch.account.uid in (0, os.geteuid()):
+        return
+    if lax := [share.node for share in launch.shares if not cluster.has_strict_groups(share.node)]:
+        raise Rejected(
+            f"Node {lax[0]} would give it the groups of its image, which could open other people's files in the "
+            "pool's shared folders. Leave out --image, or ask an admin for a runtime with supplementalGroupsPolicy, "
+            "or to set any-image=yes on the pool."
+        )
+
+
+def _succeeded(outcome: Outcome) -> bool:
+    return (outcome.cause, outcome.exit_code) == (Cause.EXITED, 0)
 
 
 def _verdict(outcomes: Sequence[Outcome]) -> Outcome:

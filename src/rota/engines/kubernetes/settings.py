@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from rota.model.computes import Labels, Taint
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
-from rota.model.pools import KEYS, Pool
+from rota.model.pools import KEYS, Pool, is_yes
 from rota.model.units import parse_count, parse_cpus, parse_size, parse_span
 from rota.supervisor.pods import TOP
 
@@ -21,7 +21,7 @@ _LABEL = "[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _NAME = "[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
 _KEYS = (
     "kubeconfig, context, namespace, shared, scratch, pull-secret, service-account, runtime-class, python-image, "
-    "start-within, lost-after, storage-class, shape.NAME"
+    "start-within, lost-after, storage-class, any-image, shape.NAME"
 )
 _SHAPE = "max=8,cpus=30,memory=200G,gpus=A100:4,label=pool=a100,taint=gpu=yes:NoSchedule"
 
@@ -65,6 +65,7 @@ class Settings:
     lost_after: int
     shapes: tuple[NodeShape, ...]
     storage_class: str | None = None  # for volumes; None is the cluster's default
+    any_image: bool = False  # even where an image's own groups would reach the shared folders
 
     def shape_of(self, node: str) -> NodeShape | None:
         name = node.rpartition("-")[0]
@@ -95,6 +96,7 @@ def read_settings(pool: Pool) -> Settings:
         lost_after=take("lost-after", lambda text: _span(text, 5)) or 120,
         shapes=tuple(filter(None, shapes)),
         storage_class=take("storage-class", _name),
+        any_image=bool(take("any-image", is_yes)),
     )
     if unread:
         raise BadInput(f"{min(unread)[:60]}: no such key. A Kubernetes pool's are {_KEYS}, image, setup, {KEYS}.")

@@ -87,8 +87,8 @@ class Copied(Source):
         return True
 
     def remove(self) -> None:
-        remove_tree(self._staged)
-        remove_tree(self.place)
+        for folder in (self._private(".folders"), self._staged, self.place):
+            remove_tree(folder)
 
     def _room(self) -> int:
         return max(shutil.disk_usage(self.place).free - self._plan.keep_free, 0)
@@ -187,7 +187,7 @@ class Copied(Source):
         """Make one pass while the job runs. Files are sent from snapshots, which the job cannot change meanwhile."""
         before, now = self._saved(), self._listing()
         changed, gone = _changed(before, now), before.keys() - now.keys()
-        if not (changed or gone):
+        if now == before:
             return
         self._prove()
         whole = self._whole(changed, before, now)
@@ -198,6 +198,7 @@ class Copied(Source):
         remove_tree(self._staged)
         after = {**before, **{name: now[name] for name in sent}}
         if len(sent) == len(changed):  # so a file that was renamed is never missing under both names
+            self._add_folders(before, now)
             self._delete(gone)
             after = now
         self._save(after, of_new_copy=False)
@@ -244,7 +245,7 @@ class Copied(Source):
         """Deletions come last, so that a file that was renamed is never missing under both names."""
         changed, gone = _changed(before, now), before.keys() - now.keys()
         self.unsent = len(changed)
-        if changed or gone:
+        if now != before:
             self._prove()
             self.trouble = ""
         is_unfinished = open_files.may_be_unfinished(self._plan)
@@ -252,6 +253,7 @@ class Copied(Source):
         doubtful = {name for name in replacing if (file := self._stat(name)) and is_unfinished(file)}
         self._upload(self.place, [name for name in changed if name not in doubtful])
         self.remarks = [self._send_aside(os.fsdecode(name)) for name in sorted(doubtful)]
+        self._add_folders(before, now)
         self._delete(gone)
 
     def _send_aside(self, name: str) -> str:
@@ -267,6 +269,20 @@ class Copied(Source):
         if names:
             words = ("copy", "--links", "--no-check-dest", *_CHOSEN, folder, self._remote)
             self._run(*words, given=b"\n".join(names), user=self._plan.owner)
+
+    def _add_folders(self, before: Listing, now: Listing) -> None:
+        """Mark the folders that have become empty, which the store would otherwise not know."""
+        if not (folders := _empty_folders(now) - _empty_folders(before)):
+            return
+        remove_tree(outline := self._private(".folders"))
+        try:
+            for name in folders:
+                os.makedirs(os.path.join(outline, os.fsdecode(name)))
+            self._run("copy", "--create-empty-src-dirs", "--no-traverse", *_MANY, outline, self._remote)
+        except OSError as error:
+            raise Failed(f"its empty folders cannot be sent: {error.strerror}") from None
+        finally:
+            remove_tree(outline)
 
     def _delete(self, gone: set[bytes]) -> None:
         folders = {name for name in gone if name.endswith(b"/")}
@@ -286,6 +302,11 @@ def _parsed(listing: bytes) -> Listing:
 
 def _changed(before: Listing, now: Listing) -> list[bytes]:
     return [name for name, version in now.items() if before.get(name) != version and not name.endswith(b"/")]
+
+
+def _empty_folders(listing: Listing) -> set[bytes]:
+    parents = {name.rstrip(b"/").rpartition(b"/")[0] + b"/" for name in listing}
+    return {name for name in listing if name.endswith(b"/")} - parents
 
 
 def _is_stored(before: Listing, name: bytes) -> bool:

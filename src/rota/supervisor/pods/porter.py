@@ -22,7 +22,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Callable
 
-from rota.supervisor import descriptors, tree
+from rota.supervisor import descriptors, pods, tree
 from rota.supervisor.buckets import resume
 from rota.supervisor.buckets.plans import Plan
 from rota.supervisor.cgroups import Cgroup
@@ -37,6 +37,7 @@ from rota.supervisor.supervision import Supervisor
 
 _AT_THE_END = (OUTPUTS, artifacts.ARCHIVE, artifacts.LEFT_OUT)
 SENT = ("log.stderr", "log", METRICS, *_AT_THE_END)
+STRANDED = "It left outputs that only this pod has."  # the last note of a pod other than the first
 
 _CHUNK = 1 << 18
 _OWN_CGROUP = (Hierarchy("/sys/fs/cgroup", 2, ["memory"]), Hierarchy("/sys/fs/cgroup/memory", 1, ["memory"]))
@@ -261,6 +262,8 @@ def _supervise(spool: Spool, control: socket.socket) -> None:
         supervisor.run()
         if not spool.spec().rank:
             artifacts.pack(spool)
+        elif not os.path.ismount(pods.OUTPUTS) and os.listdir(pods.OUTPUTS):
+            spool.write_status(replace(spool.status(), note=STRANDED))
     except BaseException:
         traceback.print_exc()
     finally:
