@@ -175,6 +175,7 @@ def test_machines_halt_without_their_server_which_later_starts_them_for_their_re
 def test_a_job_on_two_machines_and_one_that_loses_the_second(lab, aws):
     lab.add_pool()
     job = "echo $ROTA_NODE_RANK of $ROTA_NODES at $MASTER_ADDR; [ $ROTA_RESTARTS = 1 ] || sleep 1000"
+    job += "; echo shard >$ROTA_OUTPUTS/$ROTA_NODE_RANK"
     run = lab.submit("--pool", "aws", "--nodes", "2", "--", "sh", "-c", job)
     until(lambda: lab.logs(run).count("\n") == 2, 200)
     first, second = sorted(aws.instances(), key=lambda each: each["Tags"]["ray-node-type"])
@@ -183,6 +184,7 @@ def test_a_job_on_two_machines_and_one_that_loses_the_second(lab, aws):
     aws.ec2("terminate_instances", InstanceIds=[second["InstanceId"]])
     ended = lab.finish(run)
     assert (ended["state"], ended["restarts"]) == ("completed", 1)
+    assert sorted(each["name"] for each in lab.json("artifacts", run)) == ["0", "1"]
     assert_nothing_is_left(lab)
 
 
@@ -204,6 +206,7 @@ def test_a_reservation_can_be_entered_and_its_files_outlast_it(lab, aws):
 def test_a_machine_whose_results_cannot_be_brought_back_is_stopped_and_kept(lab, aws):
     lab.add_pool()
     ended = lab.finish(lab.submit("--pool", "aws", "--", "sh", "-c", "cd $ROTA_OUTPUTS; touch sealed; chmod 0 sealed"))
+    assert ended["state"] == "failed"
     assert "keeps its disk for 7 days" in ended["reason"]
     lab("pool", "login", "aws")
     (machine,) = aws.instances()

@@ -10,7 +10,7 @@ from rota.engines.cloud.leases import OVERSTAY, tend
 from rota.engines.cloud.orders import ATTEMPT_TAG
 from rota.engines.cloud.races import first_of
 from rota.engines.cloud.rentals import Rental, ending
-from rota.engines.cloud.results import remarked
+from rota.engines.cloud.results import failed_for_its_results, remarked
 from rota.engines.cloud.teardown import tear_down
 from rota.engines.cloud.watching import collect, pass_on_stop, watch
 from rota.engines.protocol import Launch, Unreachable
@@ -30,7 +30,8 @@ async def see_through(rental: Rental, launch: Launch | None) -> None:
         rental.save(verdict=verdict)
         if rental.record.keep and not rental.stoppable:
             verdict = await _hold_on(rental, verdict)
-        rental.save(outcome=await tear_down(rental, verdict))
+        outcome = await tear_down(rental, verdict)
+        rental.save(outcome=failed_for_its_results(outcome) if rental.record.keep else outcome)
     finally:
         await asyncio.gather(*(machine.close() for machine in rental.machines))
 
@@ -56,7 +57,8 @@ async def _hold_on(rental: Rental, verdict: Outcome) -> Outcome:
         log.exception("The results of attempt %s could not be tried for again", rental.attempt)
     verdict = rental.record.verdict or verdict
     if rental.record.keep:
-        verdict = remarked(verdict, "Its machine could not be stopped and kept, so what was left there is lost.")
+        lost = "Its machine could not be stopped and kept, so what was left there is lost."
+        verdict = failed_for_its_results(remarked(verdict, lost))
     rental.save(verdict=verdict, keep=False)
     return verdict
 

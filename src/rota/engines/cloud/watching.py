@@ -10,7 +10,7 @@ from rota.engines.cloud.machines import REMOTE, Machine
 from rota.engines.cloud.orders import Found
 from rota.engines.cloud.races import all_of
 from rota.engines.cloud.rentals import TAKEN, Rental, ending
-from rota.engines.cloud.results import bring_home
+from rota.engines.cloud.results import bring_artifacts, bring_home, failed_for_its_results, remarked
 from rota.engines.protocol import Unreachable
 from rota.model.runs import Cause, Outcome
 from rota.supervisor.rented import HALTED
@@ -54,8 +54,18 @@ async def collect(rental: Rental) -> Outcome:
     own = replace(own, detail=own.detail[:1000].encode(errors="replace").decode())
     rental.say("Its results are being brought back.")
     record, link, others = rental.record, await rental.head.link(), rental.machines[1:]
+    others = [each for each in others if each.connected or not rental.gone]
+    drained = await all_of(*(_finish(each) for each in others))
+    # One at a time and the first machine last, so that its file is kept where several have one of the same name.
+    lacks = [await bring_artifacts(rental.office.home, rental.attempt, record, await each.link()) for each in others]
     outcome, safe = await bring_home(rental.office.home, rental.attempt, record, link, rental.mirror, own)
-    if record.drains and not (own.drained and all(await all_of(*(_drain(rental, each) for each in others)))):
+    if lack := next(filter(None, lacks), ""):
+        outcome, safe = remarked(outcome, f"Not all of its other machines' artifacts came back: {lack}."), False
+    if len(others) < len(rental.machines) - 1 and outcome.cause is Cause.EXITED and not outcome.exit_code:
+        outcome = failed_for_its_results(remarked(outcome, "The cloud took one of its machines, with its outputs."))
+    if record.shipped and others:
+        outcome = remarked(outcome, "Of its folder, only the first machine's copy came back.")
+    if record.drains and not (own.drained and all(drained)):
         outcome, safe = replace(outcome, unsent="Its writes did not all reach its buckets."), False
     outcome = await blame_a_lost_peer(rental, outcome)
     rental.save(keep=not safe)
@@ -95,10 +105,8 @@ async def _date_its_end(rental: Rental) -> None:
     rental.save(halted_at=max(min(said, record.leased_until), record.halted_at))
 
 
-async def _drain(rental: Rental, other: Machine) -> bool:
-    """False if it has writes that its buckets have not."""
-    if rental.gone and not other.connected:
-        return True  # they went with it, and the attempt is lost anyway
+async def _finish(other: Machine) -> bool:
+    """End the work on a machine other than the first. Return False if it has writes that its buckets have not."""
     await other.post(_STOP)
     await other.begin()
     while not await other.is_done():
