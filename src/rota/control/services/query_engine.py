@@ -104,7 +104,7 @@ class Engine(socketserver.ThreadingTCPServer):
         workspaces = filter(None, map(os.environ.get, ("ROTA_WORKSPACE", "ROTA_TEAM_WORKSPACE")))
         folders = [*workspaces, "/workspace", "/team", *self.depots]
         # DuckDB counts only its buffers, so it gets less than the run has.
-        threads, memory = int(os.environ["ROTA_CPUS"]), (int(os.environ["SLURM_MEM_PER_NODE"]) << 20) * 7 // 10
+        threads, memory = int(os.environ["ROTA_CPUS"]), int(os.environ["ROTA_MEMORY"]) * 7 // 10
         self.sessions = Sessions(lambda: open_database(scratch, folders, threads, memory)) if duckdb else None
         super().__init__(("127.0.0.1", int(os.environ["PORT"])), Query)
 
