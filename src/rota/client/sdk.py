@@ -223,7 +223,7 @@ class Client:
 
     def query(self, sql: str, *, cluster: str | None = None) -> list[dict[str, Any]]:
         """Its rows, all in memory. `rota query` streams them."""
-        return list(json.loads(b"".join(calls.query(self._transport, sql, cluster, "json", lambda _: None))))
+        return list(json.loads(b"".join(calls.query(self._transport, sql, cluster, "json", _warn_of_query))))
 
     def artifacts(self, run: RunId) -> list[Artifact]:
         """The files in its outputs folder."""
@@ -350,6 +350,11 @@ def _submitted(answer: Mapping[str, Any]) -> Run:
     for text in answer["warnings"]:
         warnings.warn(text, stacklevel=3)
     return Run.from_json(answer["run"])
+
+
+def _warn_of_query(note: str) -> None:
+    if not note.startswith("Waiting for your query engine"):
+        warnings.warn(note, stacklevel=4)
 
 
 def _id(run: RunId) -> str:

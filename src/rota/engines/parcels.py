@@ -69,7 +69,7 @@ async def deliver(home: Path, attempt: AttemptId, archive: Path, outcome: Outcom
     if outcome.cause is Cause.LAUNCH_FAILED or not depot.address(attempt.run).exists():
         return outcome
     if not await asyncio.to_thread(archive.exists):
-        return replace(outcome, remark=f"No outputs came back. Whatever it wrote is in {where}.")
+        return undelivered(outcome, f"No outputs came back. Whatever it wrote is in {where}.")
     try:
         return replace(outcome, remark=await _deliver(depot, attempt.run, archive), outputs_safe=True)
     except (OSError, ValueError) as error:
@@ -78,7 +78,13 @@ async def deliver(home: Path, attempt: AttemptId, archive: Path, outcome: Outcom
 
 def left_behind(outcome: Outcome, error: Exception, where: str) -> Outcome:
     cause = getattr(error, "strerror", None) or error
-    return replace(outcome, remark=f"Its outputs could not be brought back: {cause}. They are in {where}.")
+    return undelivered(outcome, f"Its outputs could not be brought back: {cause}. They are in {where}.")
+
+
+def undelivered(outcome: Outcome, remark: str) -> Outcome:
+    """Return the outcome with a remark on outputs that did not arrive. A job that exited with 0 fails for it."""
+    succeeded = outcome.cause is Cause.EXITED and not outcome.exit_code
+    return replace(outcome, remark=remark, unsent=outcome.unsent or (remark if succeeded else ""))
 
 
 async def _deliver(depot: Depot, run: int, archive: Path) -> str:
