@@ -319,6 +319,7 @@ class Control:
             live, directory, limits, self.storage, self.attempts, self.notifications
         )
         self.log_removal = LogRemoval(home, store, self._arrays, directory, self.audit)
+        self.reports.storage_used = self.storage.used_by
         self.terms.requirements += [guarding.vet, limit.vet]
         self.explanations.warnings += [guarding.warning, limit.warning]
         self.submissions.preparations.append(limit.before_submit)
