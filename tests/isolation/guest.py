@@ -22,6 +22,7 @@ JOBS = {
     "processes": "exec 2> /dev/null; for n in $(seq 20); do sleep 600 & echo $n; done",
     "cores": "taskset 3 nproc",
     "devices": "cat /dev/nvidia0 /dev/nvidia1 /dev/nvidia2",
+    "ports": "nc -l -p 8000 -e echo hi & until nc 127.0.0.1 8000 2> /dev/null; do sleep 0.1; done",
 }
 
 
@@ -42,6 +43,7 @@ def run(jobs, isolation):
     launcher = Launcher(zipapp.build(home), isolation.hierarchies)
     limits = {"memory": 32 << 20, "processes": 8, "cores": [1], "denied_devices": [[195, 0], [195, 2]]}
     limits |= {"identity": None if os.geteuid() else Identity(USER, USER, []), "cgroups": isolation.cgroups}
+    limits |= {"port_filter": isolation.port_filter(USER, [])}
     for job in jobs:
         (home / job).mkdir()
         spool = Spool(str(home / job))
@@ -50,6 +52,7 @@ def run(jobs, isolation):
         while not spool.status().cause:
             time.sleep(0.05)
         found[job] = [spool.status().cause, (home / job / "log").read_text() + spool.status().note]
+        found[f"peak of {job}"] = spool.status().peak_memory
     launcher.close()
     return found
 

@@ -39,6 +39,8 @@ def test_limits_hold_on_a_machine_with_only_cgroup_v2(tmp_path):
     assert (root["closes_ports"], delegated["closes_ports"]) == (True, False)
     for server in (root, delegated):
         assert server["memory"][0] == "out_of_memory"
+        assert 24 << 20 < server["peak of memory"] <= 33 << 20
+        assert server["ports"] == ["exited", "hi\n"]
         assert server["processes"][1].split()[-1] == "7", "one of its eight is the shell"
         assert server["cores"] == ["exited", "1\n"]
         assert server["left"] == ["supervisors"]

@@ -28,7 +28,7 @@ _INIT = """#!/bin/busybox sh
 export PATH=/usr/bin:/bin
 mkdir -p /proc /sys /dev /run /tmp; chmod 1777 /tmp
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev; mount -t cgroup2 none /sys/fs/cgroup
-ip link set lo up
+mkdir /dev/shm; ip link set lo up
 for minor in 0 1 2 3; do mknod -m 666 /dev/nvidia$minor c 195 $minor; done
 {command}
 echo "The command exited with $?."
