@@ -14,8 +14,8 @@ from rota.engines.local.leases import Lease
 from rota.engines.local.machine import Machine
 from rota.engines.local.nvml import Gpu
 from rota.engines.protocol import Launch, Rejected, Unreachable
-from rota.engines.specs import binds_of, early_signal_of, files_of, logs_in
-from rota.engines.variables import slurm_variables
+from rota.engines.specs import binds_of, early_signal_of, files_of, limits_of, logs_in
+from rota.engines.variables import slurm_or_spec, slurm_variables
 from rota.engines.zipapp import with_commands
 from rota.model.units import whole_cores
 from rota.supervisor.buckets.plans import PLAN
@@ -64,10 +64,11 @@ def write_spool(
         spool.write(f"script/{script.name}", os.fsencode(script.text), identity, 0o700)
         command = [*script.interpreter, spool.file(f"script/{script.name}"), *command]
     numbers = sorted(gpu.slot.index for gpu in gpus)
+    slurm, for_srun = slurm_or_spec(launch, slurm_variables(launch, [machine.name], 0, numbers))
     environment = {
-        **rendezvous([machine.name], lease.port, len(gpus)),
+        **rendezvous([machine.name], lease.port, len(gpus), plain=not request.is_slurm_job),
         **launch.environment,
-        **slurm_variables(launch, [machine.name], 0, numbers),
+        **slurm,
         **_visible(gpus, alone, machine.cuda_order),
         "ROTA_TOKEN_FILE": spool.file("token"),
         MARK: spool.path,
@@ -79,6 +80,8 @@ def write_spool(
         folder=request.folder or launch.account.home,
         environment=environment | with_commands(zipapp, environment, logs_in(command)),
         umask=request.umask,
+        limits=limits_of(launch, local=True),
+        slurm_variables=for_srun,
         identity=identity,
         attachment=request.attachment,
         window=list(request.window),
