@@ -9,7 +9,6 @@ from rota.model.errors import NotAllowed, Refused, Unavailable
 from rota.model.files import FileStore
 from rota.model.mounts import MountKind
 from rota.model.people import Person
-from rota.model.workspaces import project_folder
 from rota.storage.folders import Folder
 
 
@@ -30,7 +29,7 @@ class Files:
             workspace = self._workspaces.ready(person, team, account)
         except OSError as error:
             raise Unavailable(f"The workspace could not be made: {error.strerror}.") from None
-        source = project_folder(workspace.source, project if name == "workspace" else None)
+        source = self._workspaces.project_folder(workspace, project if name == "workspace" else None)
         if workspace.kind is MountKind.BUCKET:
             bucket, _, inner = source.partition("/")
             return self._buckets.objects(self._buckets[bucket], inner)

@@ -52,9 +52,7 @@ class LocalVolumes:
                 await self._try(disk, Disk.reserve)
 
     async def make(self, volume: Volume) -> Backing:
-        return await self._on_disk(
-            "It could not be made", self._disk(volume), Disk.make, volume.size, bool(volume.team)
-        )
+        return await self._on_disk("It could not be made", self._disk(volume), Disk.make, volume.size)
 
     async def resize(self, volume: Volume) -> Backing | None:
         return await self._on_disk("It could not be resized", self._disk(volume), Disk.grow, volume.size)
@@ -64,13 +62,14 @@ class LocalVolumes:
         await removals.remove(disk.top)
 
     async def attach(self, launch: Launch) -> None:
-        attempt = str(launch.attempt)
+        attempt, uid = str(launch.attempt), launch.account.uid
         written = {mount.source for mount in of_kind(MountKind.VOLUME, launch.mounts) if not mount.read_only}
         self.learn_names(launch.volumes.values())
         for name, volume in launch.volumes.items():
             self._attached.setdefault(attempt, []).append(disk := self._disk(volume))
             failure = f"Volume {name} could not be attached"
-            await self._on_disk(failure, disk, Disk.attach, attempt, launch.account.uid, name in written)
+            members = {uid, *launch.sharing.members.get(volume.team, ())} if volume.team else ()
+            await self._on_disk(failure, disk, Disk.attach, attempt, uid, name in written, members)
 
     def has(self, attempt: AttemptId) -> bool:
         """Return whether any volume is attached to the attempt."""

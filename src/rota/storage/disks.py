@@ -13,6 +13,7 @@ The last two are hard links to the image, since a full disk may have no inode or
 import errno
 import os
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -52,12 +53,12 @@ class Disk:
     def damaged(self) -> bool:
         return self._damaged.exists()
 
-    def make(self, size: int, shared: bool) -> Backing:
+    def make(self, size: int) -> Backing:
         gates.make_passage(self.top.parent)
         for folder in (self.top, self._attached):
             folder.mkdir(0o700)
         if os.geteuid() != 0:
-            return self._make_folder(shared, "only a server that is root can mount a filesystem")
+            return self._make_folder("only a server that is root can mount a filesystem")
         self._require_possible(size)
         allocation.create(self._image)
         self._reserve_all(size)
@@ -68,9 +69,9 @@ class Disk:
             self.close()
             if error.errno == errno.ENOSPC:
                 raise
-            return self._make_folder(shared, f"this machine could not make a filesystem ({error.strerror})")
+            return self._make_folder(f"this machine could not make a filesystem ({error.strerror})")
         try:
-            self._open_up(shared)
+            self._open_up()
         finally:
             self._unmount()
         if self.damaged:
@@ -111,8 +112,11 @@ class Disk:
         self._unmount()
         self._image.unlink(missing_ok=True)
 
-    def attach(self, attempt: str, uid: int, writes: bool = True) -> None:
-        """A reader needs no space, so the data can be read even where the image cannot be allocated."""
+    def attach(self, attempt: str, uid: int, writes: bool, members: Collection[int]) -> None:
+        """Mount it for an attempt. `members` are the uids that share a team's volume, and none for a personal one.
+
+        A reader changes nothing in an image that is not allocated or is damaged, so its data can still be read.
+        """
         if writes:
             self.reserve()
         (self._attached / attempt).write_text(f"{uid}{'' if writes else _READER}")
@@ -120,6 +124,8 @@ class Disk:
             self._mount()
             if writes and (self.damaged or loops.has_errors(self._data)):
                 self._repair_for(attempt)
+        if members and os.geteuid() == 0 and (writes or not (self.missing or self.damaged)):
+            self._share(members)
         self._admit()
 
     def attempts(self) -> list[str]:
@@ -194,17 +200,21 @@ class Disk:
             raise OSError(error.errno, f"its filesystem could not be repaired ({error.strerror}). {advice}") from None
         self._damaged.unlink(missing_ok=True)
 
-    def _make_folder(self, shared: bool, why: str) -> Backing:
+    def _make_folder(self, why: str) -> Backing:
         self._data.mkdir()
-        self._open_up(shared)
+        self._open_up()
         return Backing(str(self._data), False, f"It is a plain folder, and its size is not enforced: {why}.")
 
-    def _open_up(self, shared: bool) -> None:
+    def _open_up(self) -> None:
         if os.geteuid() == 0:
             self._data.chmod(0o777)
-            if shared:
-                with suppress(OSError):
-                    gates.open_within(self._data)
+
+    def _share(self, members: Collection[int]) -> None:
+        try:
+            gates.share(self._data, members)
+        except OSError as error:
+            if not gates.lacks_acls(error):
+                raise
 
     def _admit(self) -> None:
         if os.geteuid() != 0:

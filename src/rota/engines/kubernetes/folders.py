@@ -75,14 +75,15 @@ class Folders:
     def _add_workspace(self, mount: Mount) -> str | None:
         """Where the job sees it. None is better than a place that ends with its pod, which would lose work unseen."""
         grant, source, scratch = self._launch.grant, PurePosixPath(mount.source), self._settings.scratch
-        project = grant.project if mount.target == WORKSPACE else None
+        sharing, account = self._launch.sharing, self._launch.account
+        project = (sharing.project or grant.project) if mount.target == WORKSPACE else None
         free = mount.target not in self._mounts
         if folder := next((each for each in self._settings.shared if source.is_relative_to(each.path)), None):
             if free and not project:
                 self._mount(mount.target, self._shared(folder), str(source.relative_to(folder.path)).removeprefix("."))
             return mount.source
         if scratch and free:
-            store = f"teams/{grant.team}" if grant.team else f"workspaces/{self._launch.account.uid}"
+            store = f"teams/{sharing.team or grant.team}" if grant.team else f"workspaces/{account.uid}{account.suffix}"
             self._mount(mount.target, self._claim(scratch), f"projects/{store}/{project}" if project else store)
         return mount.target if scratch else None
 

@@ -36,8 +36,9 @@ class Folders:
     def _on_cluster(self, bind: Bind) -> Bind:
         if not bind.standard or bind.target in self._launch.in_buckets or self._sees(bind.source):
             return bind
-        own = f"{self._cluster.around.folder}/workspaces/{self._launch.account.name}"
-        project = self._launch.grant.project if bind.target == WORKSPACE else None
+        launch = self._launch
+        own = f"{self._cluster.around.folder}/workspaces/{launch.account.name}{launch.account.suffix}"
+        project = (launch.sharing.project or launch.grant.project) if bind.target == WORKSPACE else None
         return replace(bind, source=project_folder(own, project))
 
     def _sees(self, folder: str) -> bool:
