@@ -16,7 +16,7 @@ def test_ssh_and_forwarding_reach_a_reservation_on_a_node(alice, site):
     run = int(alice("reserve", "--name", "desk", "--pool", "hpc", "--gpus", "1").stdout)
     (node,) = alice.reach(run, "running")["nodes"]
     ssh = SshClient(alice)
-    assert ssh("desk.rota", "echo $(hostname) $SLURM_GPUS_ON_NODE $MODULE").stdout == f"{node} 1 loaded\n"
+    assert ssh("desk.rota", "echo $(hostname) $PET_NPROC_PER_NODE $MODULE").stdout == f"{node} 1 loaded\n"
     ssh.check_all_ways_into("desk")
 
 

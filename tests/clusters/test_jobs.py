@@ -23,7 +23,7 @@ srun python3 exchange.py
 PEERS = """\
 import os, socket, time
 given, here = os.environ, socket.gethostname()
-address = (given["FIRST"], int(given["MASTER_PORT"]))
+address = (given["FIRST"], int(given["PET_MASTER_PORT"]))
 if given["SLURM_PROCID"] == "0":
     peer = socket.create_server(address).accept()[0]
 else:
@@ -53,6 +53,14 @@ def test_a_command_that_runs_on_every_node_can_itself_call_srun(alice):
     run = alice.submit("--pool", "hpc", "--nodes", "2", "--", "sh", "-c", first_only)
     assert alice.finish(run)["state"] == "completed"
     assert sorted(filter(str.isdigit, alice.logs(run).splitlines())) == ["0", "1"]
+
+
+@pytest.mark.parametrize(("nodes", "names"), [(1, ["PET_NNODES"]), (2, ["MASTER_PORT", "PET_NNODES"] * 2)])
+def test_a_plain_command_has_none_of_the_real_slurms_variables(alice, nodes, names):
+    show = "env | grep -E '^(SLURM|MASTER_PORT|PET_NNODES)' | cut -d= -f1 | grep -v SLURM_CONF"
+    run = alice.submit("--pool", "hpc", "--nodes", nodes, "--", "sh", "-c", show)
+    assert alice.finish(run)["state"] == "completed"
+    assert sorted(alice.logs(run).split()) == sorted(names)
 
 
 def test_a_command_runs_on_every_node_after_the_pools_setup_and_its_words_stay_words(alice, site):

@@ -111,10 +111,11 @@ def test_a_cancelled_jobs_outputs_are_kept_and_told_of_when_its_folder_has_gone(
 
 
 def test_outputs_that_cannot_be_packed_stay_where_the_reason_says(rootless):
-    result = rootless("run", "--ship", "--", "sh", "-c", "echo 1 > made; chmod 0 made")
+    result = rootless("run", "--ship", "--", "sh", "-c", "echo 1 > made; chmod 0 made", status=1)
     run = rootless.show(1000)
+    assert run["state"] == "failed"
     assert "Permission denied" in run["reason"]
-    assert result.stderr == f"No outputs came back. Whatever it wrote is in {rootless.home}/shipped/1000/folder.\n"
+    assert f"No outputs came back. Whatever it wrote is in {rootless.home}/shipped/1000/folder." in result.stderr
     rootless("server", "stop")
     rootless("server", "start")
     assert (rootless.home / "shipped/1000/folder/made").exists()

@@ -27,7 +27,7 @@ def test_two_gangs_that_each_need_both_nodes_take_turns_and_waiting_costs_no_cal
     add_pool(lab, kubernetes, f"shared={lab.folder}")
     gate, whole = lab.gate(), (*SMALL, "--nodes", 2, "--gpus", 4)
     first = lab.submit(*whole, *gate.command("echo $PET_NODE_RANK of $PET_NNODES"))
-    second = lab.submit(*whole, "--", "sh", "-c", "echo $MASTER_ADDR; hostname -i")
+    second = lab.submit(*whole, "--", "sh", "-c", "echo $MASTER_ADDR$(env | grep ^SLURM); hostname -i")
     until(lambda: gate.starts == 2)
 
     before = len(kubernetes.calls())
