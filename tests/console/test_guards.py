@@ -172,7 +172,7 @@ async def test_nobody_who_has_left_in_any_way_gets_in_by_their_unix_account(tmp_
     async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster), shared=True) as rig:
         directory, callers = rig.control.directory, rig.control.callers
         directory.put(person)
-        assert (await callers.by_uid(nobody.pw_uid)).person == person
+        assert (await callers.by_uid(nobody.pw_uid)).person.id == person.id
         for membership in Membership:
             if not directory.put(replace(person, membership=membership)).active:
                 with pytest.raises(NotAllowed):

@@ -18,6 +18,7 @@ from rota.console.answers import by_script, go_to
 from rota.console.guards import Guards
 from rota.console.pages import (
     account,
+    disk,
     images,
     launching,
     manifests,
@@ -41,7 +42,7 @@ from rota.model.errors import BadInput, NotFound, RotaError, Unauthenticated
 
 PARTS = (
     *(sign_on, signing_in, overview, runs, output, steering, launching, notebooks, workflows, services, manifests),
-    *(usage, storage, images, account, people, limits, pools, clusters, scheduling, audit),
+    *(usage, storage, disk, images, account, people, limits, pools, clusters, scheduling, audit),
 )
 
 

@@ -49,7 +49,9 @@ async def artifact(visit: Visit) -> Response:
 
 
 def _readable(visit: Visit) -> Run:
-    return visit.control.streams.readable(visit.principal, RunRef.parse(visit.name))
+    run = visit.control.streams.readable(visit.principal, RunRef.parse(visit.name))
+    visit.control.retention.require_log(run)
+    return run
 
 
 async def _output(visit: Visit, run: Run, start: int, end: int) -> AsyncGenerator[bytes, None]:
