@@ -21,7 +21,7 @@ from rota.model.people import Person, Principal
 from rota.model.requests import Attachment, Kind
 from rota.model.runs import Cause, Ending, Hold, Run
 from rota.model.states import State
-from rota.policy.backoff import MAX_ATTEMPTS
+from rota.policy import backoff
 from rota.store.store import Store
 
 _PAGE = 200
@@ -143,8 +143,10 @@ class Runs:
                 raise Refused(f"{run.title} has ended. `{run.anew}` makes it anew.")
             if run.request.attachment is not Attachment.NONE:
                 raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
-            if len(run.attempts) >= MAX_ATTEMPTS:
-                raise Refused(f"Run {run.label} has had {MAX_ATTEMPTS:,} attempts, which is the most. Submit it anew.")
+            if len(run.attempts) >= backoff.MAX_ATTEMPTS:
+                raise Refused(
+                    f"Run {run.label} has had {backoff.MAX_ATTEMPTS:,} attempts, which is the most. Submit it anew."
+                )
             self._shipments.require_parcel(run)
             granted = self._terms.regrant(run, run.request, time.time())  # the rules may have changed
             again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)

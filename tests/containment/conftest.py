@@ -1,0 +1,1 @@
+from tests.quotas.conftest import world  # noqa: F401
