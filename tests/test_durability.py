@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from rota import Client
+from rota.storage.guard.messages import STATE, State
 from tests.support import needs
 from tests.support.lab import FOUR_GPUS, Lab, alive, until
 
@@ -157,7 +158,14 @@ def test_a_full_disk_refuses_new_work_clearly_and_loses_nothing(small_disk):
     quiet = lab.submit("--memory", "1G", *gate.command("exit 5"))
     waiting = lab.submit("--gpus", 4, "--", "true")
     until(lambda: gate.starts == 2)
-    subprocess.run(["dd", "if=/dev/zero", f"of={lab.home}/filler", "bs=4k"], check=False, capture_output=True)
+    fill = ["dd", "if=/dev/zero", f"of={lab.home}/filler", "bs=4k", "count=12k", "oflag=append", "conv=notrunc"]
+
+    def stays_full():
+        reserved = State.decode((lab.home / STATE).read_bytes()).reserved
+        subprocess.run(fill, check=False, capture_output=True)
+        return not reserved
+
+    until(stays_full)
 
     assert "is full" in lab("submit", "--", "true", status=1).stderr
     assert "Free some space" in lab("doctor", status=1).stdout
@@ -173,11 +181,11 @@ def test_a_full_disk_refuses_new_work_clearly_and_loses_nothing(small_disk):
 
 
 @needs.root
-def test_a_flood_of_output_leaves_the_server_room_to_start_other_work(small_disk):
+def test_a_flood_of_output_is_stopped_even_on_a_tiny_disk(small_disk):
     lab = small_disk
-    other, flood = lab.submit("--hold", "--", "echo", "fine"), lab.submit("--", "cat", "/dev/zero")
-    until(lambda: "No space left" in lab.show(flood)["reason"])
+    flooding = "head -c 50M /dev/zero; sleep 600"
+    other, flood = lab.submit("--hold", "--", "echo", "fine"), lab.submit("--", "sh", "-c", flooding)
+    assert "filling the disk" in lab.finish(flood)["reason"]
+    lab("logs", "remove", "--yes", flood)
     lab("release", other)
     assert (lab.finish(other)["state"], lab.logs(other)) == ("completed", "fine\n")
-    lab("cancel", flood)
-    assert lab.finish(flood)["state"] == "cancelled"

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from rota.model.people import Account
 from rota.model.runs import AttemptId, Cause, Outcome
-from rota.supervisor.folders import remove_tree as remove_tree
+from rota.supervisor.folders import remove_tree
 
 _DELIVERY_DEADLINE = 3600
 

@@ -5,6 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from rota.model.sizes import RESERVE
 from rota.model.units import GIB, MIB
 from rota.model.words import counted, format_size
 
@@ -35,7 +36,8 @@ def margin(total: int, resource: Resource) -> int:
     """Return how much must stay free for everyone. A server without root has one user, and keeps only a little."""
     if resource is Resource.INODES:
         return min(total // 8, 100_000 if os.geteuid() == 0 else 2000)
-    return min(total // 8, min(max(total // 200, GIB), 10 * GIB) if os.geteuid() == 0 else 64 * MIB)
+    most = min(max(total // 200, GIB), 10 * GIB) if os.geteuid() == 0 else 64 * MIB
+    return min(max(total // 8, RESERVE), most) if total else 0
 
 
 def room(path: Path | str) -> int:

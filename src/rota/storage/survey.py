@@ -79,7 +79,8 @@ class _Survey:
         workspaces = [*home.glob("workspaces/users/*"), *home.glob("workspaces/teams/*")]
         for workspace in {os.path.realpath(each) for each in (*workspaces, *map(Path, self._order.workspaces))}:
             self._add_tree(workspace, "workspace", None)
-        self._add_tree(home / "workspaces/removed", "workspace", NOBODY)
+        for folder in home.glob("workspaces/removed/*"):
+            self._add_tree(folder, "workspace", NOBODY)
         self._add_tree(home / "artifacts/removed", "outputs", NOBODY)
         return self._result()
 
