@@ -10,7 +10,7 @@ from rota.cli.questions import confirm_removal
 from rota.client.artifacts import chosen, fetch, remove
 from rota.client.calls import run_path
 from rota.client.transport import Transport
-from rota.model.errors import Refused
+from rota.model.errors import NotFound, quoted
 from rota.model.words import counted, format_size, listed
 
 
@@ -38,8 +38,8 @@ def artifacts(parser: Parser) -> None:
         note(f"Fetched {counted(len(paths), 'file')}, {format_size(sum(each['size'] for each in found))}.")
     for sentence in omissions:
         note(plain(sentence))
-    if args.to is not None and args.names and not found:
-        raise Refused("Nothing that was named can be fetched.")
+    if args.names and not found:
+        raise NotFound(f"Run {args.id} has no artifact {quoted(args.names[0])} that can be fetched.")
 
 
 def artifacts_remove(parser: Parser) -> None:

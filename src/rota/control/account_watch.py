@@ -25,6 +25,7 @@ from rota.storage.passwd import PREVIOUS_PASSWD, Passwd, read_passwd, watching_p
 log = logging.getLogger(__name__)
 
 _ASK_DIRECTORY_EVERY = 60
+_PATIENCE = 5  # seconds for which `rota doctor` waits for a directory server
 _DELETED = "Its owner's Unix account was deleted."
 _MISSING = "Its owner's Unix account cannot be found. It is released when that is back."
 
@@ -67,7 +68,9 @@ class AccountWatch:
             self._hold_waiting_runs()
 
     async def checks(self) -> list[Check]:
-        await self.check(ask_directory=True)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE):
+                await self.check(ask_directory=True)
         people, checks = self._directory.people, []
         if deleted := [each.name for each in people.values() if each.membership is Membership.DELETED]:
             detail = f"The Unix account of {listed(deleted, 50)} was deleted, so they have no access."
@@ -96,6 +99,8 @@ class AccountWatch:
         if not (passwd := read_passwd()):
             return None
         previous = read_passwd(PREVIOUS_PASSWD)
+        if previous and previous.modified >= passwd.modified:
+            previous = None  # it is still being written: once whole, it is given its original's time
         for person in self._watched():
             account, since = person.account or "", person.in_passwd_at
             if passwd.uids.get(account) != person.uid:

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any, cast
 
 from rota.control.accounts import account_for_files
 from rota.control.arrays import Arrays
@@ -28,7 +27,7 @@ class Artifacts:
         """
         run, account = await self._own(principal, ref)
         pool, parts = run.grant.pool, artifact_parts(path) if path else []
-        found = cast(Any, self._pools.keeping_logs_of(pool).storage).artifact_pages(run.id, account, parts)
+        found = self._pools.keeping_logs_of(pool).storage.artifact_pages(run.id, account, parts)
         with asking(pool):
             first = await anext(found, None) if run.attempts else None
 
@@ -41,9 +40,6 @@ class Artifacts:
                         page = await anext(found, None)
 
         return whole()
-
-    async def listed(self, principal: Principal, ref: RunRef) -> list[Artifact]:
-        return [each async for page in await self.pages(principal, ref) for each in page if not each.left_out]
 
     async def first_page(self, principal: Principal, ref: RunRef) -> list[Artifact]:
         async with aclosing(await self.pages(principal, ref)) as pages:

@@ -104,10 +104,8 @@ class LostAccess:
         if person.membership is Membership.REMOVED or (shares and not person.active):
             return f"{run.user} is no longer a user of this server"
         paths = [request.folder, *(each.source for each in request.mounts), *in_use.get((person.uid, run.id), ())]
-        for team in (
-            run.grant.team,
-            *map(self._workspaces.team_holding, paths if person.uid else ()),
-        ):  # root goes anywhere
+        confined = person.uid != os.geteuid()  # the server's own account may go anywhere
+        for team in (run.grant.team, *map(self._workspaces.team_holding, paths if confined else ())):
             if team and not (person.active and team in person.teams):
                 return f"{run.user} is no longer in team {team}, whose files it could still reach"
         return next(filter(None, (self._lost_mount(person, mount) for mount in request.mounts)), None)

@@ -145,8 +145,8 @@ class People:
         self, principal: Principal, action: str, person: Person, change: PersonChange, account: Account | None
     ) -> Person:
         directory, before = self._directory, self._directory.people.get(person.id)
-        person = self._with_account(person, change, account)
         holder = self._earlier_holder(person)
+        person = self._with_account(person, change, account)
         if change.teams is not None:
             person = replace(person, teams=tuple(directory.team(name).name for name in dict.fromkeys(change.teams)))
         if change.sign_in is not None:

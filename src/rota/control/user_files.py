@@ -10,6 +10,7 @@ from rota.control.directory import Directory
 from rota.model.checks import Check, Health
 from rota.model.errors import Unavailable
 from rota.model.people import Person
+from rota.model.words import listed
 from rota.storage.user_folders import UserFolders
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,12 @@ class UserFiles:
 
     def checks(self) -> list[Check]:
         mend = "Correct that, and run `rota server restart` before the uid is given out again."
-        return [Check("Removed users' files", Health.ERROR, detail, mend) for detail in self._failures.values()]
+        checks = [Check("Users' files", Health.ERROR, detail, mend) for detail in self._failures.values()]
+        labels = sorted(label for label in self._folders.labels() if label.startswith(f"{_UNCLAIMED}-"))
+        if unclaimed := [str(path) for label in labels for path in self._folders.kept(label)]:
+            detail = f"Files of a uid that was no user's are set aside in {listed(unclaimed)}."
+            checks.append(Check("Users' files", Health.WARNING, detail, "Give them to their owner, or delete them."))
+        return checks
 
     def _on_change(self, before: Person | None, person: Person) -> None:
         had, has = (each.uid if each and each.holds_uid else None for each in (before, person))

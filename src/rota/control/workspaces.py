@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from dataclasses import replace
@@ -118,9 +119,7 @@ class Workspaces:
         for team in self._folders.teams() if self._folders.shareable else ():
             try:
                 if self._folders.admit(team, self._members(team)):
-                    self._to_share.add(team)
-                    self._all_shared.clear()
-                    self._sharing_needed.set()
+                    self._share_again(team)
             except OSError as error:
                 self._note_unshared(team, error)
 
@@ -154,6 +153,8 @@ class Workspaces:
 
     def set_aside_team(self, name: str) -> Path | None:
         """Move a team's own folder to where only root can reach it. Return the place, if there was any file."""
+        if os.geteuid() == 0 and self._folders.shareable:
+            self._share_again(name)  # which ends a walk for its former members
         try:
             return self._folders.set_aside_team(name)
         except OSError as error:
@@ -187,6 +188,11 @@ class Workspaces:
             if unseen := [each.scope.name for each in folders_only if not state.reaches(each.source)]:
                 detail = f"It cannot see the workspace of {listed(unseen)}, so runs there have a separate one."
                 yield Check(f"Pool {state.pool.name} workspaces", Health.WARNING, detail, mend)
+
+    def _share_again(self, team: str) -> None:
+        self._to_share.add(team)
+        self._all_shared.clear()
+        self._sharing_needed.set()
 
     def _note_unshared(self, team: str, error: OSError) -> None:
         self._unshared[team] = error.strerror or ""

@@ -1,7 +1,7 @@
 """Outputs folders on the server's disk: written there, or copied from nodes that do not outlast their attempts."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,9 +20,6 @@ class CopiedArtifacts:
 
     def __init__(self, home: Path) -> None:
         self._artifacts = Artifacts(home)
-
-    async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
-        return []
 
     def artifact_pages(self, run: int, account: Account, parts: list[str]) -> AsyncGenerator[list[Artifact], None]:
         return self._artifacts.pages(run, account.uid, parts)

@@ -68,10 +68,6 @@ def share_stepwise(top: Path, uids: Collection[int]) -> Iterator[None]:
     _write(top, _DEFAULT, wanted)
 
 
-def open_within(folder: Path) -> None:
-    _write(folder, _DEFAULT, _OPEN_TO_ALL)
-
-
 def lacks_acls(error: OSError) -> bool:
     return error.errno == errno.EOPNOTSUPP
 

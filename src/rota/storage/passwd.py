@@ -23,13 +23,14 @@ class Passwd(NamedTuple):
 def read_passwd(path: str = PASSWD) -> Passwd | None:
     """Return None for a file that is missing, or that an editor has only partly written."""
     try:
-        with open(path, errors="surrogateescape") as file:
-            modified, text = os.fstat(file.fileno()).st_mtime_ns, file.read()
+        with open(path, "rb") as file:
+            data, about = file.read(), os.fstat(file.fileno())
     except OSError:
         return None
-    rows = (line.split(":") for line in reversed(text.splitlines()))
+    rows = (line.split(":") for line in reversed(os.fsdecode(data).splitlines()))
     uids = {row[0]: int(row[2]) for row in rows if len(row) > 2 and row[2].isdecimal()}
-    return Passwd(modified, uids) if 0 in uids.values() and text.endswith("\n") else None
+    whole = 0 in uids.values() and data.endswith(b"\n") and len(data) == about.st_size
+    return Passwd(about.st_mtime_ns, uids) if whole else None
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from rota.clusters import accounting
 from rota.clusters.works import Works
 from rota.control.attempts import Spawn
+from rota.control.faults import keep_running
 from rota.control.own_clusters.native_jobs import NativeJobs
 from rota.control.own_clusters.rosters import Rosters
 from rota.control.pools import Pools
@@ -62,7 +63,7 @@ class Keeper:
         self._unwanted: set[int | None] = set()
         self._enrolled: Sequence[Account] = ()  # as the hosts were last told
         self._let: set[Account] = set()
-        self._keeping = means.spawn(self._keep())
+        self._keeping = means.spawn(keep_running(self._keep))
 
     @property
     def cluster(self) -> OwnCluster:

@@ -30,13 +30,20 @@ class Rosters:
                 self._seen[person] = found
         now = time.time()
         rules = self._limits.rules(now)
-        everyone = [self._member(person, pool, now) for person in people if person in self._seen]
+        heirs = [person for person in people if person.suffix and self._has_earlier_users_account(person)]
+        everyone = [self._member(each, pool, now) for each in people if each in self._seen and each not in heirs]
         teams = (
             Group(name, team.weight, {key: rules.shared(Scope("team", name), key).value for key in HELD_KEYS})
             for name, team in self._directory.teams.items()
         )
-        left_out = (f"{each.name}, since {each.unfit}" for each in everyone if each.unfit)
+        left_out = [f"{each.name}, since {each.unfit}" for each in everyone if each.unfit]
+        left_out += (f"{each.name}, since an earlier user had that account's name and uid" for each in heirs)
         return Roster(tuple(each for each in everyone if not each.unfit), tuple(teams), tuple(left_out))
+
+    def _has_earlier_users_account(self, person: Person) -> bool:
+        """On the hosts it would be the very same account, with the earlier user's home folder."""
+        others = (each for each in self._directory.people.values() if each.id < person.id)
+        return any((each.account or each.name, each.uid) == (person.account, person.uid) for each in others)
 
     def _member(self, person: Person, pool: Pool, now: float) -> Member:
         rules, keys = self._limits.rules(now), self._keys.listed(Principal(person), None)

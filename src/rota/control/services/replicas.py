@@ -19,6 +19,7 @@ from rota.control.attempts import Spawn
 from rota.control.directory import Directory
 from rota.control.entrances import Entrances
 from rota.control.explanations import Explanations
+from rota.control.faults import keep_running
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
 from rota.control.services.endpoints import Endpoint, Endpoints
@@ -325,7 +326,7 @@ class Groups:
             self._groups[name].want(wanted)
         else:
             self._groups[name] = Group(name, wanted, self._means)
-            self._means.spawn(self._groups[name].keep())
+            self._means.spawn(keep_running(self._groups[name].keep))
         return self._groups[name]
 
     def drop(self, name: str, reason: str) -> None:

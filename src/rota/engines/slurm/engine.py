@@ -22,6 +22,7 @@ from rota.engines.slurm.nodes import Nodes
 from rota.engines.slurm.options import options_for, site_options
 from rota.engines.slurm.settings import read_settings
 from rota.engines.slurm.storage import SlurmStorage
+from rota.engines.strays import attempt_folders
 from rota.model.checks import Check, Health
 from rota.model.nodes import Inventory, Shape, Share
 from rota.model.people import Account
@@ -61,7 +62,7 @@ class SlurmEngine:
         if not (identity.exists() and identity.read_text()):
             identity.write_text(f"{self._name}-{os.urandom(4).hex()}")
         self.own_folder, self.zipapp = identity.read_text(), zipapp.build(self.home)
-        copies = [Spool(str(folder)) for folder in (self._folder / "attempts").iterdir()]
+        copies = [Spool(str(folder)) for folder in attempt_folders(self.home, self._folder / "attempts").values()]
         found = [(record, copy) for copy in copies if (record := records.load(copy))]
         for record, copy in sorted(found, key=lambda pair: pair[0].made_at):
             self._track(record, copy).begin()

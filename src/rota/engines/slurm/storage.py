@@ -1,7 +1,7 @@
 """Volumes and outputs on a cluster: folders on its shared filesystem, reached through their owner's login."""
 
 import errno
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from rota.engines.protocol import Rejected
 from rota.engines.slurm.cluster import Cluster
@@ -41,9 +41,6 @@ class SlurmStorage:
     async def remove_volume(self, volume: Volume, account: Account) -> None:
         cluster = await self._cluster_of(account)
         await _remove(cluster, _folder(cluster, volume))
-
-    async def artifacts(self, run: int, account: Account) -> Sequence[Artifact]:
-        return []
 
     async def artifact_pages(
         self, run: int, account: Account, parts: list[str]
