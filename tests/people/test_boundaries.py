@@ -64,7 +64,7 @@ def test_the_servers_files_are_closed_to_users_but_for_their_own_jobs_token_and_
         workspace,
         f"{workspace}/notes",
     }
-    his |= {f"scratch/{run}", f"artifacts/{bob.user.pw_uid}/{run}"}
+    his |= {f"scratch/{run}", f"scratch/{run}/.tmp", f"artifacts/{bob.user.pw_uid}/{run}"}
     assert open_to(bob, writable) == {"socket", *his}
 
 

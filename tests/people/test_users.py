@@ -23,7 +23,7 @@ def test_removing_a_user_ends_their_work_and_tokens_and_keeps_their_history(shar
     assert bob.name not in by_name(alice, "user")
     alice("requeue", run, status=4)
 
-    alice("user", "add", bob.name)
+    alice("user", "add", bob.name, "--restore")
     assert bob.logs(run)
     assert status_of(shared.url, "GET /v1/runs", token) == 401
 
@@ -35,11 +35,10 @@ def test_a_newcomer_with_a_former_users_name_gets_their_history_only_if_an_admin
     with unix_user("dave", shared.home.parent) as newcomer:
         name = newcomer.pw_name
         assert (name, newcomer.pw_uid != former.pw_uid) == (former.pw_name, True)
-        assert f"--account {name}" in shared("user", "add", name, status=3).stderr
-        shared("user", "add", "dave2", "--account", name)
-        shared("user", "remove", "dave2")
-        shared("user", "add", name, "--account", name)
-        assert by_name(shared, "user")[name]["account"] == name
+        assert f"add {name}~1 --restore" in shared("user", "add", name).stderr
+        shared("user", "remove", name)
+        shared("user", "add", f"{name}~1", "--restore")
+        assert by_name(shared, "user")[name]["uid"] == newcomer.pw_uid
 
 
 def test_someone_with_no_unix_account_can_look_but_not_run(shared):

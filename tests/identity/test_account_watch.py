@@ -1,0 +1,62 @@
+"""Directory servers that go down, and versions of /etc/passwd that a test cannot arrange on a shared machine."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from rota.control import account_watch, accounts
+from rota.model.people import Account, Membership, Person, Principal
+from rota.storage.passwd import PREVIOUS_PASSWD, Passwd
+from tests.control.rig import serving
+from tests.support.slow_engine import Cluster, SlowEngine
+
+pytestmark = [pytest.mark.anyio, pytest.mark.skipif(os.geteuid() != 0, reason="needs root")]
+
+BOB = Account("remote-bob", 900_002, 900_002, (), "/tmp", "/bin/sh")
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as rig:
+        yield rig
+
+
+@pytest.fixture
+def directory_server(monkeypatch):
+    monkeypatch.setattr(accounts, "account_of", (known := {BOB.uid: BOB}).get)
+    return known
+
+
+def _add_bob(rig, **fields):
+    return rig.control.directory.put(Person(2, BOB.name, BOB.name, BOB.uid, **fields))
+
+
+async def test_an_outage_holds_waiting_runs_only_while_it_lasts(rig, directory_server):
+    rig.me, watch = Principal(_add_bob(rig)), rig.control.account_watch
+    run = await rig.submit(begin="now+1000")
+    directory_server.clear()
+    (check,) = await watch.checks()
+    assert BOB.name in check.detail
+    assert "cannot be found" in rig[run].reason
+    directory_server[BOB.uid] = BOB
+    assert await watch.checks() == []
+    assert (rig[run].hold, rig.control.directory.people[2].active) == (None, True)
+
+
+async def test_a_uid_that_the_directory_gives_to_another_name_ends_its_users_access(rig, directory_server):
+    _add_bob(rig)
+    directory_server[BOB.uid] = replace(BOB, name="dana")
+    await rig.control.account_watch.checks()
+    assert rig.control.directory.people[2].membership is Membership.DELETED
+
+
+@pytest.mark.parametrize(("written", "deleted"), [(50, False), (150, True), (250, False)])
+async def test_only_a_whole_backup_of_passwd_from_after_its_making_shows_an_account_was_made_again(
+    rig, monkeypatch, written, deleted
+):
+    now, backup = Passwd(200, {"root": 0, BOB.name: BOB.uid}), Passwd(written, {"root": 0})
+    monkeypatch.setattr(account_watch, "read_passwd", lambda path=None: backup if path == PREVIOUS_PASSWD else now)
+    _add_bob(rig, in_passwd_at=100)
+    await rig.control.account_watch.check()
+    assert rig.control.directory.people[2].active is not deleted
