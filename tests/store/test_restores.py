@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import sys
 import tarfile
 import time
 from contextlib import closing
@@ -200,6 +201,26 @@ def test_someone_added_after_the_backup_passes_their_id_to_nobody(shared):
         people = [json.loads(row) for (row,) in database.execute("SELECT document FROM settings WHERE kind = 'person'")]
     ids = {person["name"]: person["id"] for person in people}
     assert ids["other"] > ids["late"]
+
+
+def test_a_backup_has_no_environment_of_an_ended_run(lab):
+    lab.finish(lab.submit("--env", "HF_TOKEN=hf_ended", "--", "true"))
+    waiting = lab.submit("--hold", "--env", "HF_TOKEN=hf_live", "--", "printenv", "HF_TOKEN")
+    back_up(lab)
+    restore(lab)
+    assert "environment" in lab("requeue", waiting - 1, status=3).stderr
+    finish(lab, waiting)
+    assert lab.logs(waiting) == "hf_live\n"
+
+
+def test_a_backup_of_the_last_releases_records_has_no_environment_of_a_removed_user(released):
+    released.bob.finish(released.bob.submit("--env", "HF_TOKEN=hf_removed", "--", "true"))
+    released.carol.submit("--hold", "--env", "HF_TOKEN=hf_live", "--", "true")
+    released("user", "remove", released.bob.name)
+    released.execute(sys.executable, "-m", "rota.backups", "backup", released.home, "saved.tar.gz", "0")
+    with tarfile.open(released.folder / "saved.tar.gz") as archive:
+        records = archive.extractfile("rota.db").read()
+    assert (b"hf_removed" in records, b"hf_live" in records) == (False, True)
 
 
 def test_the_last_releases_archive_is_restored_whole(released):

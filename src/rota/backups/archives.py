@@ -3,16 +3,16 @@
 import os
 import re
 import shutil
-import sqlite3
 import tarfile
 import zlib
-from contextlib import closing, suppress
+from contextlib import suppress
 from gzip import BadGzipFile, GzipFile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from rota.backups.environments import drop_ended_environments
 from rota.config import database_url, read_config
-from rota.model.errors import BadInput, NotFound, Refused, RotaError
+from rota.model.errors import BadInput, NotFound, Refused
 from rota.store import snapshots
 
 DATABASE, CONFIG, PAIRING = "rota.db", "config.toml", "postgres.id"
@@ -31,7 +31,7 @@ def backup(home: Path, archive: Path, with_logs: bool) -> str:
     with TemporaryDirectory(dir=archive.parent, prefix=".rota-") as scratch:
         snapshot, draft = Path(scratch, DATABASE), Path(scratch, "draft")
         snapshots.take(home, url, snapshot)
-        _drop_ended_environments(snapshot)
+        drop_ended_environments(snapshot)
         paths = [*home.iterdir(), *((*home.glob("logs/*/*/*"), *home.glob("logs/*/removed")) if with_logs else ())]
         with draft.open("wb") as file:
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=3, dereference=True) as tar:
@@ -69,15 +69,3 @@ def unpack(archive: Path, folder: Path) -> None:
         raise damaged from None
     if not snapshots.is_sound(folder / DATABASE):
         raise damaged
-
-
-def _drop_ended_environments(snapshot: Path) -> None:
-    """Delete the environments that no live run needs, and all that SQLite's free pages still hold.
-
-    The archive has the key that opens them, and is kept for longer than they are.
-    """
-    try:
-        with closing(sqlite3.connect(snapshot, isolation_level=None)) as database:
-            database.execute("VACUUM")
-    except sqlite3.Error as error:
-        raise RotaError(f"The database cannot be copied: {error}.") from None

@@ -12,6 +12,7 @@ from rota.control.permissions import require_admin
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError, quoted
 from rota.model.manifests import Header, Manifest, Status, Type
 from rota.model.people import Principal
+from rota.model.pools import Pool
 from rota.model.words import listed
 from rota.store.collection import Collection
 from rota.store.store import Store
@@ -134,6 +135,8 @@ class Resources:
     ) -> Change:
         await asyncio.sleep(0)  # most checks wait for nothing, and there may be thousands
         header, person = manifest.header, principal.person
+        if before and isinstance(before.body, Pool) and isinstance(manifest.body, Pool):
+            manifest = replace(manifest, body=manifest.body.keeping_restrictions(before.body, manifest.places))
         try:
             if header.type in self._of_site:
                 body = await self._of_site[header.type].check(manifest.body, coming, connect)

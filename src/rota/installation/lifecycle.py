@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from rota.backups.environments import drop_ended_environments
 from rota.client.addresses import Address
 from rota.client.sdk import Client
 from rota.client.transport import Transport
@@ -146,6 +147,8 @@ def _switch(server: service.Service, old: Release, new: Release) -> Path | None:
         undo.callback(service.stop, server)
         service.start(server)
         undo.pop_all()
+    if backup:  # not before, since a failed upgrade goes back to this copy
+        drop_ended_environments(backup)
     return backup
 
 
