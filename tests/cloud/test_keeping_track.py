@@ -102,6 +102,19 @@ def test_a_copy_of_a_servers_folder_touches_no_machine_until_an_admin_says_that_
     asyncio.run(scenario())
 
 
+def test_an_attempt_with_a_damaged_record_is_not_run_again_and_a_stray_file_is_set_aside(tmp_path, cloud):
+    (folder := tmp_path / "pools/sky/aws/7.1").mkdir(parents=True)
+    (folder / "record").write_text('{"order": ')
+    folder.with_name("7.1.bak").write_text("stray")
+
+    async def causes():
+        async with opened(tmp_path) as engine:
+            return [report.outcome.cause for report in await engine.attempts()]
+
+    assert asyncio.run(causes()) == ["unknown"]
+    assert (tmp_path / "quarantine/pool-sky-7.1.bak").read_text() == "stray"
+
+
 def test_a_damaged_record_costs_neither_its_machines_disk_nor_its_log(tmp_path, cloud):
     (folder := tmp_path / "pools/sky/aws/7.1").mkdir(parents=True)
     (folder / "record").write_text('{"order": ')

@@ -8,6 +8,7 @@ pools/POOL/PROVIDER/skypilot/   SkyPilot's home, with its catalog and the pool's
 import asyncio
 import logging
 import os
+import re
 import shutil
 import socket
 import time
@@ -30,7 +31,7 @@ from rota.engines.cloud.settings import Settings, read_settings
 from rota.engines.cloud.skypilot import SkyPilot
 from rota.engines.cloud.spools import as_rented
 from rota.engines.cloud.storage import CloudStorage
-from rota.engines.cloud.sweeps import Sweeper
+from rota.engines.cloud.sweeps import KEPT_DAYS, Sweeper
 from rota.engines.logs import SpooledLogs
 from rota.engines.passages import NO_ENTRANCE, Bridges
 from rota.engines.protocol import Abilities, Launch, Message, Rejected, Report, Unreachable
@@ -43,6 +44,7 @@ from rota.model.pools import Pool
 from rota.model.requests import Attachment
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.words import counted, listed
+from rota.storage import quarantine
 from rota.supervisor.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -58,6 +60,7 @@ class CloudEngine(SpooledLogs):
         )
         self.storage = CloudStorage(home)
         self._folder = home / "pools" / pool.name / self.settings.provider.name
+        self._damaged: dict[AttemptId, Report] = {}  # on those whose records were set aside
         self._rentals: dict[AttemptId, Rental] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
         self._bridges = Bridges()
@@ -148,7 +151,7 @@ class CloudEngine(SpooledLogs):
         self._take_charge()
         while not self._events.empty():
             self._events.get_nowait()
-        return [rental.report() for rental in self._rentals.values()]
+        return [*(rental.report() for rental in self._rentals.values()), *self._damaged.values()]
 
     async def events(self) -> AsyncGenerator[Report | Inventory, None]:
         watching = asyncio.create_task(self._watch_prices())
@@ -203,6 +206,7 @@ class CloudEngine(SpooledLogs):
         return await rental.enter(self._bridges)
 
     async def release(self, attempt: AttemptId) -> None:
+        self._damaged.pop(attempt, None)
         if not ((rental := self._rentals.get(attempt)) and rental.record.outcome):
             return
         spooled.release(self.home, attempt, self._copy(attempt))
@@ -243,6 +247,10 @@ class CloudEngine(SpooledLogs):
         require_original(self._folder)
         self._in_charge = True
         for path in list(self._folder.glob("[0-9]*.[0-9]*")):
+            if not (re.fullmatch(r"[0-9]+\.[0-9]+", path.name) and path.is_dir()):
+                with suppress(OSError):
+                    quarantine.move(self.home, path, f"pool-{self._name}-{path.name}")
+                continue
             attempt = AttemptId(*map(int, path.name.split(".")))
             try:
                 self._track(attempt, Record.read(self._copy(attempt)), None)
@@ -251,6 +259,8 @@ class CloudEngine(SpooledLogs):
             except (OSError, ValueError) as error:
                 log.error("The record of attempt %s is damaged, so its machines are kept, stopped: %s", attempt, error)
                 self.sweeper.stop_later(_tag_of(attempt))
+                detail = f"Its record on the server was damaged. Its machine's disk is kept for {KEPT_DAYS} days."
+                self._damaged[attempt] = Report(attempt, outcome=Outcome(Cause.UNKNOWN, time.time(), detail=detail))
                 with suppress(OSError):
                     Record.set_aside(self._copy(attempt))
                     spooled.put_away(self._copy(attempt), spooled.archived(self.home, attempt))
