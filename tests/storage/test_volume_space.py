@@ -20,16 +20,16 @@ _NEW_MOUNTS = 0x20000
 
 
 @contextmanager
-def small_disk_for_volumes(server):
-    """Restart the server in a mount namespace of the test's own, where its volumes have a disk of 300M."""
-    libc, image, folder = ctypes.CDLL(None), server.folder / "disk", server.home / "volumes"
+def small_disk(server, name="volumes"):
+    """Restart the server in a mount namespace of the test's own, where one of its folders has a disk of 300M."""
+    libc, image, folder = ctypes.CDLL(None), server.folder / "disk", server.home / name
     server("server", "stop")
     server.nursery = None
     with open("/proc/self/ns/mnt") as ours:
         back_to = os.getcwd()
         assert not libc.unshare(_NEW_MOUNTS)
         try:
-            folder.mkdir()
+            folder.mkdir(exist_ok=True)
             script = 'mount --make-rprivate /; truncate -s 300M "$0"; mkfs.ext4 -qm0 "$0"; mount -o loop "$0" "$1"'
             subprocess.run(["sh", "-ec", script, image, folder], check=True)
             server("server", "start")
@@ -44,14 +44,14 @@ def small_disk_for_volumes(server):
 
 @pytest.fixture
 def server(shared):
-    with small_disk_for_volumes(shared):
+    with small_disk(shared):
         yield shared
 
 
 @pytest.fixture
 def old(released):
     """The last release, with bob's sparse volume `data` of 100M."""
-    with small_disk_for_volumes(released):
+    with small_disk(released):
         released.bob("volume", "create", "data", "--size=100M")
         yield released
 
@@ -191,3 +191,11 @@ def test_a_file_in_a_teams_volume_is_open_to_its_members_and_not_to_all(shared):
     shared.bob("volume", "create", "data", "--size=16M")
     assert shared.bob("run", MOUNT, "--", "sh", "-c", "cd /rota-data; touch a; stat -c %a a").stdout == "660\n"
     shared.alice("run", MOUNT, "--", "sh", "-c", "echo more >> /rota-data/a")
+
+
+def test_an_upload_that_would_take_the_disks_margin_is_refused(shared):
+    with small_disk(shared, "workspaces"):
+        with (shared.bob.folder / "large").open("wb") as file:
+            file.truncate(250 * MIB)
+        assert "The file needs 250M more" in shared.bob("cp", "large", "workspace:", status=3).stderr
+        shared.bob("cp", "model", "workspace:")

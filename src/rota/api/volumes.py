@@ -114,6 +114,12 @@ def volume_view(call: Call, volume: Volume) -> VolumeView:
         "source": backing.source if backing else None,
         "runs": [run.id for run in runs if run.attempt],
         "monthly_cost": round(money(volume.rate * HOURS_A_MONTH), 2),
-        "note": backing.note if backing else "It is being made, or that was cut short.",
+        "note": _note(call, volume),
         "created_at": timestamp(volume.created_at),
     }
+
+
+def _note(call: Call, volume: Volume) -> str:
+    if not volume.backing:
+        return "It is being made, or that was cut short."
+    return call.control.volumes.note(volume, volume.backing)

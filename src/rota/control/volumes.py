@@ -24,7 +24,7 @@ from rota.model.limits import Scope
 from rota.model.people import Account, Person, Principal
 from rota.model.requests import Kind
 from rota.model.runs import Run
-from rota.model.volumes import Volume
+from rota.model.volumes import Backing, Volume
 from rota.model.words import format_credits, format_size, listed
 from rota.policy.credits import HOUR, more_for, storage_rate
 from rota.policy.reasons import name_runs
@@ -120,6 +120,12 @@ class Volumes:
         """Return what is wrong with the volumes that the caller can see."""
         found = (self._local[each.pool].check(each) for each in self.listed(principal) if each.pool in self._local)
         return [check for check in found if check]
+
+    def note(self, volume: Volume, backing: Backing) -> str:
+        """Return what its owner should know. For an image on the server's disk, that is how it stands now."""
+        if not (backing.enforced and (local := self._local.get(volume.pool))):
+            return backing.note
+        return check.detail if (check := local.check(volume)) else ""
 
     def wake(self) -> None:
         self._wake.set()

@@ -5,15 +5,19 @@ import json
 import os
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import Any
 
 from rota.model.buckets import inner_path
-from rota.model.errors import BY_CODE, RotaError
+from rota.model.errors import BY_CODE, BadInput, Refused, RotaError
 from rota.model.files import Entry
 from rota.model.people import Account
+from rota.model.words import format_size
 from rota.storage.programs import CHUNK, Streams, feed, running
+from rota.storage.space import room
+
+_CHECK_EVERY = 8 << 20
 
 
 class Folder:
@@ -36,8 +40,9 @@ class Folder:
                 yield data
 
     async def write(self, path: str, size: int, chunks: AsyncIterator[bytes]) -> None:
+        await self._require_room(size)
         async with self._run("write", path, size=size) as streams:
-            await feed(streams, chunks)
+            await feed(streams, self._while_there_is_room(size, chunks))
 
     async def make_folder(self, path: str) -> None:
         async with self._run("make_folder", path):
@@ -46,6 +51,25 @@ class Folder:
     async def remove(self, path: str, recursive: bool) -> None:
         async with self._run("remove", path, recursive=recursive):
             pass
+
+    async def _require_room(self, size: int) -> None:
+        """Keep an upload from taking the disk's margin. Only runs can be stopped for that."""
+        with suppress(OSError):  # the folder has yet to be made, or is closed to the server
+            if size > (left := await asyncio.to_thread(room, self._top)):
+                raise Refused(
+                    f"The file needs {format_size(size)} more, and the workspace's disk has {format_size(left)} to "
+                    "give.\nFree some with `rota files remove`, or put it in a bucket."
+                )
+
+    async def _while_there_is_room(self, size: int, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Pass on no more than `size` bytes. Other uploads may take the room meanwhile."""
+        checked = left = size
+        async for chunk in chunks:
+            if (left := left - len(chunk)) < 0:
+                raise BadInput("The file is longer than its Content-Length.")
+            if checked - left > _CHECK_EVERY:
+                await self._require_room(checked := left)
+            yield chunk
 
     def _run(self, op: str, path: str, **arguments: object) -> AbstractAsyncContextManager[Streams]:
         account = self._account

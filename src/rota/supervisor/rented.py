@@ -49,8 +49,7 @@ def main() -> None:
         _supervise(spool)
     if not spool.status().cause:
         _salvage(spool)
-    if not spool.spec().rank:
-        artifacts.pack(spool, most_bytes=sys.maxsize)
+    artifacts.pack(spool, most_bytes=sys.maxsize)
     os.sync()
     open(DONE, "w").close()
     spool.announce()

@@ -5,6 +5,7 @@ from starlette.responses import Response
 from rota.api.buckets import NewBucket, add
 from rota.api.volumes import volume_view
 from rota.console.fields import checked
+from rota.console.pages.disk import disk_use
 from rota.console.visits import Routes, Visit
 from rota.control.permissions import require_admin
 from rota.model.buckets import Location
@@ -22,6 +23,7 @@ async def storage(visit: Visit) -> Response:
     control, principal = visit.control, visit.principal
     return visit.page(
         "storage.html",
+        disk_use=await disk_use(visit),
         workspaces=control.workspaces.listed(principal),
         volumes=[volume_view(visit, volume) for volume in control.volumes.listed(principal)],
         buckets=control.buckets.listed(principal),

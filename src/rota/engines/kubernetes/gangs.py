@@ -21,7 +21,7 @@ from rota.engines.kubernetes.manifests import ADDRESS, pod_for, pod_name
 from rota.engines.kubernetes.members import Member, Seat
 from rota.engines.kubernetes.spools import files_for
 from rota.engines.kubernetes.symptoms import INTERRUPTED
-from rota.engines.parcels import deliver
+from rota.engines.parcels import deliver, undelivered
 from rota.engines.protocol import Launch, Rejected, Report
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.words import listed
@@ -172,21 +172,12 @@ class Gang:
             claim, folder = self._cluster.settings.scratch, outputs_on_claim(self._cluster.owner, self.attempt.run, uid)
             if lack := await asyncio.to_thread(keep_artifacts, home, self.attempt.run, uid, self.copy):
                 rest = f"The rest are in {folder} on claim {claim}." if claim else "The rest went with its pod."
-                remark = f"Not all of its artifacts came back: {lack}. {rest}"
-                if claim or not _succeeded(outcome):
-                    return replace(outcome, remark=f"{outcome.remark} {remark}".strip())
-                return replace(outcome, unsent=f"{remark} {_KEEP_THEM}")
-        return replace(outcome, unsent=self._lost_with_pods(outcome)) if _succeeded(outcome) else outcome
-
-    def _lost_with_pods(self, outcome: Outcome) -> str:
-        """Say which of its results had no claim to stay on, and did not come back. Empty if none."""
-        if self._cluster.settings.scratch:
-            return ""
+                remark = f"{outcome.remark} Not all of its artifacts came back: {lack}. {rest}".strip()
+                outcome = replace(outcome, remark=remark) if claim else undelivered(outcome, f"{remark} {_KEEP_THEM}")
         if nodes := [each.seat.node for each in self.members[1:] if each.status.note.endswith(STRANDED)]:
-            return f"What it wrote to $ROTA_OUTPUTS on {listed(nodes)} went with the pods there. {_KEEP_THEM}"
-        if self.record.shipped_to and not outcome.outputs_safe:
-            return f"{outcome.remark} {_KEEP_THEM}"
-        return ""
+            lost = f"What it wrote to $ROTA_OUTPUTS on {listed(nodes)} went with the pods there. {_KEEP_THEM}"
+            return undelivered(outcome, f"{outcome.remark} {lost}".strip())
+        return outcome
 
     async def _deliver(self, home: Path, outcome: Outcome) -> Outcome:
         self.changed()
@@ -289,10 +280,6 @@ def _require_own_groups(launch: Launch, cluster: Cluster) -> None:
             "pool's shared folders. Leave out --image, or ask an admin for a runtime with supplementalGroupsPolicy, "
             "or to set any-image=yes on the pool."
         )
-
-
-def _succeeded(outcome: Outcome) -> bool:
-    return (outcome.cause, outcome.exit_code) == (Cause.EXITED, 0)
 
 
 def _verdict(outcomes: Sequence[Outcome]) -> Outcome:
