@@ -12,6 +12,7 @@ from rota.model.errors import Unavailable
 from rota.model.runs import FIRST_ID, Rejoining, Run
 from rota.model.sharing import share_parts
 from rota.model.states import NEXT, State
+from rota.store.attempt_pages import with_pages_stored
 from rota.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -93,6 +94,7 @@ class LiveRuns:
             event.set()
 
     def _apply(self, before: Run | None, run: Run) -> Run:
+        run = with_pages_stored(self._store.journal, run)
         if run.state.ended:
             self._runs.pop(run.id, None)
         else:

@@ -15,6 +15,7 @@ from rota.model.samples import GpuUse
 from rota.model.states import State
 
 FIRST_ID = 1000  # scripts make port numbers from an id's last four digits
+ATTEMPTS_A_PAGE = 8
 
 
 class AttemptId(NamedTuple):
@@ -176,6 +177,7 @@ class Run:
     awaiting: Dependencies = field(default_factory=Dependencies)
     not_before: float | None = None  # it joins the queue at this time, which clears it
     attempts: tuple[Attempt, ...] = ()
+    attempt_pages: tuple[str, ...] = ()  # digests of the first of those, which the store keeps apart
     retries_used: int = 0
     rejoined: Rejoining | None = None
     cancelled_by: str | None = None  # where a person asked for that
@@ -188,6 +190,10 @@ class Run:
     def attempt(self) -> Attempt | None:
         """The attempt that is not over yet."""
         return self.attempts[-1] if self.attempts and not self.attempts[-1].outcome else None
+
+    @property
+    def unpaged_attempts(self) -> tuple[Attempt, ...]:
+        return self.attempts[ATTEMPTS_A_PAGE * len(self.attempt_pages) :]
 
     def with_attempt(self, attempt: Attempt) -> "Run":
         """With a newer version of its latest attempt."""

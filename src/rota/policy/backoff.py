@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from rota.model.runs import Attempt, Outcome, Run
 
-MAX_ATTEMPTS = 1000  # a run's record has them all
+MAX_ATTEMPTS = 1000  # a run's JSON has them all
 MAX_QUICK_REQUEUES = 10  # in a row
 
 _QUICK = 300  # seconds

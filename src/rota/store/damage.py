@@ -14,6 +14,7 @@ from rota.model.people import AuditEntry, Membership, Person
 from rota.model.requests import Grant, Request
 from rota.model.runs import Attempt, AttemptId, Cause, Ending, Hold, Outcome, Run
 from rota.model.states import State
+from rota.store.attempt_pages import with_pages_read
 from rota.store.database import DamagedRecord, Database
 from rota.store.records import LAYOUTS, Damaged, load
 from rota.store.tables import runs, settings
@@ -30,7 +31,7 @@ _WITH_AN_ATTEMPT = (State.STARTING, State.RUNNING, State.PAUSED, State.STOPPING)
 def read_run(database: Database, run_id: int, document: str) -> Run:
     """Return the run, or a placeholder made of its other columns."""
     try:
-        run = load(Run, document)
+        run = with_pages_read(database, load(Run, document))
         if run.id != run_id or (run.state in _WITH_AN_ATTEMPT and not (run.attempt or run.progress)):
             raise Damaged("its fields contradict one another")
     except Damaged:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from operator import attrgetter, ne
 from typing import Any, NamedTuple, TypeVar
@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Blob:
-    """A script, stored once however many runs use it."""
+    """A script or a page of attempts, stored once however many runs use it."""
 
     digest: str
     data: bytes
@@ -47,6 +47,11 @@ class Blob:
     def of(cls, value: object) -> "Blob":
         data = dump(value).encode()
         return cls(hashlib.sha256(data).hexdigest(), data)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the data, which may be whatever a damaged row had, is what the digest says."""
+        return isinstance(self.data, bytes) and hashlib.sha256(self.data).hexdigest() == self.digest
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +115,7 @@ def _run_row(run: Run) -> Mapping[str, object]:
         "team": run.grant.team or run.request.account,
         "submitted_at": run.submitted_at,
         "ended_at": run.ended_at,
-        "document": dump(run),
+        "document": dump(replace(run, attempts=run.unpaged_attempts) if run.attempt_pages else run),
     }
 
 

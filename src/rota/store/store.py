@@ -1,7 +1,6 @@
 """Reads records back. A look-up of one record sees what the journal has yet to write."""
 
 import asyncio
-import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -16,6 +15,7 @@ from rota.model.people import AuditEntry
 from rota.model.recaps import Heading, Recap, Subtotal, Sums, added_up
 from rota.model.runs import Run, Search
 from rota.model.sharing import share_parts
+from rota.store.attempt_pages import with_pages_read
 from rota.store.damage import read_audit_entry, read_run, read_setting
 from rota.store.database import DamagedRecord, Database
 from rota.store.journal import Journal
@@ -104,7 +104,7 @@ class Store:
         """Return what was kept under a digest, or None if that is missing or damaged."""
         unsaved = self.journal.unsaved(Blob, digest)
         data = unsaved.data if unsaved else self.database.look_up(_BLOB, {"digest": digest})
-        if isinstance(data, bytes) and hashlib.sha256(data).hexdigest() == digest:
+        if Blob(digest, data).is_whole:
             return load(kind, data)
         self._kept.clear()  # so that the next submit of the same script puts it anew
         self.note_unreadable("script", digest[:12], data)
@@ -191,7 +191,7 @@ class Store:
         if (document := self.database.look_up(query, values)) is None:
             return None
         try:
-            return load(Run, document)
+            return with_pages_read(self.database, load(Run, document))
         except Damaged:
             with self.database.reading(quick=True) as connection:
                 run_id = connection.execute(query.with_only_columns(runs.c.id), values).scalar_one()
