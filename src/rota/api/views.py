@@ -1,15 +1,18 @@
 """Runs as JSON, and the times and numbers that every view has."""
 
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fractions import Fraction
+from functools import lru_cache
 
 from typing_extensions import TypedDict
 
 from rota.api.context import Context
 from rota.model.credits import CREDIT
 from rota.model.requests import Attachment, Kind, Redirects, Request, Tasks
-from rota.model.runs import Attempt, Cause, Run, Step
+from rota.model.runs import ATTEMPTS_A_PAGE, Attempt, Cause, Run, Step
 from rota.model.states import Awaited, State
 from rota.model.units import CORE
 from rota.policy.credits import cost_so_far
@@ -157,7 +160,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "image": run.grant.image,
         "pool": run.grant.pool,
         "state": run.state,
-        "reason": forecast.reason if private else _public(forecast.reason, run, forecast.awaited),
+        "reason": forecast.reason if private else _public(forecast.reason, run.attempts[-2:], forecast.awaited),
         "waiting_for": forecast.awaited,
         "waiting_for_limit": forecast.limit,
         "cancelled_by": run.cancelled_by if run.state is State.CANCELLED or run.progress else None,
@@ -205,7 +208,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "gpu_peak_memory": use.peak_memory if use else None,
         "idle_since": optional_timestamp(call.control.reclaiming.idle_since(run)),
         "kept_until": optional_timestamp(run.attempt.kept_until if run.attempt else None),
-        "attempts": [_attempt_view(attempt, run, private) for attempt in run.attempts],
+        "attempts": _attempt_views(run, private),
     }
 
 
@@ -216,11 +219,11 @@ def _shipment_view(call: Context, run: Run) -> ShipmentView | None:
     return {"folder": shipment.folder, "host": shipment.host, "kept": kept, "remark": run.remark}
 
 
-def _public(reason: str, run: Run, awaited: Awaited | None = None) -> str:
+def _public(reason: str, attempts: Sequence[Attempt], awaited: Awaited | None = None) -> str:
     """Without its payer's balance, or an engine's own words, which can name its paths and programs."""
     if awaited is Awaited.CREDITS:
         return "Waiting for credits."
-    for outcome in filter(None, (attempt.outcome for attempt in run.attempts)):
+    for outcome in filter(None, (attempt.outcome for attempt in attempts)):
         for words in filter(None, (outcome.detail, outcome.remark)):
             reason = reason.replace(f" {words.strip()}", "")
     return reason
@@ -249,7 +252,27 @@ def _redirects_view(files: Redirects) -> RedirectsView:
     return {"stdout": files.stdout, "stderr": files.stderr, "stdin": files.stdin}
 
 
-def _attempt_view(attempt: Attempt, run: Run, private: bool) -> AttemptView:
+@dataclass(frozen=True, slots=True)
+class _Page:
+    """Earlier attempts, which never change and so are known by their digest."""
+
+    digest: str
+    attempts: tuple[Attempt, ...] = field(compare=False)
+
+
+def _attempt_views(run: Run, private: bool) -> list[AttemptView]:
+    views: list[AttemptView] = []
+    for digest in run.attempt_pages:
+        views += _page_views(_Page(digest, run.attempts[len(views) : len(views) + ATTEMPTS_A_PAGE]), private)
+    return views + [_attempt_view(attempt, private) for attempt in run.unpaged_attempts]
+
+
+@lru_cache(maxsize=512)
+def _page_views(page: _Page, private: bool) -> list[AttemptView]:
+    return [_attempt_view(attempt, private) for attempt in page.attempts]
+
+
+def _attempt_view(attempt: Attempt, private: bool) -> AttemptView:
     outcome, reason = attempt.outcome, attempt.ending.reason if attempt.ending else None
     return {
         "number": attempt.id.number,
@@ -260,7 +283,7 @@ def _attempt_view(attempt: Attempt, run: Run, private: bool) -> AttemptView:
         "cause": outcome.cause if outcome else None,
         "exit_code": outcome.exit_code if outcome else None,
         "signal": outcome.signal if outcome else None,
-        "reason": reason if private else reason and _public(reason, run),
+        "reason": reason if private else reason and _public(reason, [attempt]),
         "cpu_seconds": outcome.cpu_seconds if outcome else None,
         "peak_memory": outcome.peak_memory if outcome else None,
         "cpu_ids": list(attempt.cpu_ids),
