@@ -168,6 +168,8 @@ def _job(given: Submission, script: Script | None) -> Reading:
     text, payload = script.text if script else "", _payload(given, script, choices)
     ignored, unheeded = review(choices, text, given.slurm is not None)
     warnings = [*choices.warnings, *ignored, *_overruled(given, choices, request.is_slurm_job)]
+    if "open-mode" in choices and batch and not request.redirects:
+        warnings.append("--open-mode is ignored: the script names no --output.")
     if not request.is_slurm_job:
         warnings += _unset_slurm_variables(" ".join([text, *request.command]), payload)
     return Reading(request, payload, warnings, unheeded)

@@ -51,7 +51,9 @@ def cautions(granted: Grant) -> list[str]:
 
 
 def time_warnings(asked: Request, granted: Grant) -> list[str]:
-    """Warn a run that asked for no time limit, and has one."""
+    """Warn a run that asked for no time limit and has one, or for a signal before a limit that it lacks."""
+    if asked.early_signal and not granted.time:
+        return ["--signal is sent only before a time limit, and this job has none. Give it one with --time."]
     if not (asked.unlimited_time and granted.time):
         return []
     limit = format_duration(granted.time)

@@ -73,6 +73,8 @@ def resource_warnings(choices: Choices) -> Iterator[str]:
     if in_all and (least := per_node * (nodes[0] if nodes else 1)) and least != in_all:
         larger = "--gpus" if in_all > least else f"--{winner.name if winner else ''}"
         yield f"GPUs are asked for in two ways that disagree. {larger} counts, since it asks for more."
+    if "ntasks-per-gpu" in choices and "ntasks-per-node" in choices and (per_node or in_all):
+        yield "--ntasks-per-gpu only binds tasks to GPUs here, since --ntasks-per-node says how many there are."
     if nodes and tasks and tasks < nodes[0]:
         yield f"can't run {tasks} processes on {nodes[0]} nodes, setting nnodes to {tasks}"
 

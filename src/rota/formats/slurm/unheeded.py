@@ -39,7 +39,7 @@ _ONLY_TYPED = ("ignore-pbs", "wrap")
 _OF_SBATCH_ITSELF = ("parsable", "quiet", "verbose", "wait")
 _SRUN_LINE = re.compile(r"^[^#\n]*?(?<![\w/.-])srun[ \t]((?:\\\n|[^\n;|&])*)", re.MULTILINE)
 _SLURM_TMPDIR = re.compile(r"\$(?:SLURM_TMPDIR\b|\{SLURM_TMPDIR\})")
-_MOST_SRUNS, _LONGEST_SRUN = 100, 4096  # that are looked at in one script
+_MOST_SRUNS, _MOST_TEXT = 100, 64 << 10  # that are looked at in one script, so that a submit stays quick
 
 
 def passed_on(choices: Choices) -> tuple[str, ...]:
@@ -91,8 +91,8 @@ def _why_ignored(choices: Choices, choice: Choice, through_sbatch: bool) -> str 
 def _refused_steps(script: str) -> Iterator[str]:
     """Yield a warning for each option that an srun in the script will refuse, only once the job has had its wait."""
     found: dict[str, str] = {}
-    for line in islice(_SRUN_LINE.finditer(script) if "srun" in script else (), _MOST_SRUNS):
-        words = line[1][:_LONGEST_SRUN].replace("\\\n", " ").split()
+    for line in islice(_SRUN_LINE.finditer(script, 0, _MOST_TEXT), _MOST_SRUNS):
+        words = line[1].replace("\\\n", " ").split()
         try:
             options, _ = options_of("srun").parse(word for word in words if not word.startswith(("$", '"$')))
         except BadInput:  # the shell has yet to expand it

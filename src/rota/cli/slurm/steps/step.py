@@ -14,7 +14,7 @@ from rota.cli.slurm.steps.output import Output
 from rota.cli.slurm.steps.relay import Relay
 from rota.cli.slurm.steps.tasks import step_environment, tasks_by_node
 from rota.cli.terminals import make_raw, window
-from rota.dialect import patterns, ulimits
+from rota.dialect import hostlists, patterns, ulimits
 from rota.dialect.errors import Usage
 from rota.dialect.exports import JOB_PREFIXES, exported
 from rota.model.errors import BadInput, RotaError, quoted
@@ -85,6 +85,9 @@ class _Step:
 
     def _launch(self, placed: Json, restore: ExitStack) -> Relay:
         job, given = self._job, self._given
+        if "verbose" in given:
+            hosts = hostlists.compress(job.nodes[part["node"]]["name"] for part in placed["parts"])
+            self._say(f"launching StepId={self._id}.{placed['step']} on {hosts}, {self._need['tasks']} tasks")
         environment = step_environment(self._exported(), given, self._need, placed, job)
         by_node = dict(tasks_by_node(environment, given, self._need, placed, job))
         tasks = [task for each in by_node.values() for task in each]
