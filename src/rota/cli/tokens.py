@@ -58,6 +58,8 @@ def login(parser: Parser) -> None:
     parser.add_argument("--certificate", metavar="FILE", help="the server's or its issuer's, to trust for this login")
     args = parser.parse()
     certificate = _read_certificate(args.certificate) if args.certificate else ""
+    if certificate and not args.url.lower().startswith("https://"):
+        parser.error("--certificate is only for an https:// URL")
     if not (address := Address(url=args.url)).over_ssh:
         address = Address(url=args.url, token=os.environ.get("ROTA_TOKEN") or _ask_for_token(), certificate=certificate)
     try:
