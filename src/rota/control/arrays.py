@@ -45,7 +45,7 @@ class Arrays:
             request=replace(array.request, array=None, sweep=None, after=Dependencies()),
             key=None,
             state=State.CANCELLED if progress.cancelled else State.PENDING,
-            reason=progress.cancelled or "",
+            reason=progress.cancelled or (array.reason if array.hold else ""),
             ended_at=progress.cancelled_at,
             progress=None,
             task=RunRef(array.id, index),
