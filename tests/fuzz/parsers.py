@@ -176,7 +176,7 @@ def script(text):
 
 @parser(
     "a: &x [1, {b: 'c'}, \"\\u00e9\\n\"]\nd: *x\n<<: {e: ~}\n? f\n: |\n  g\n   h\n",
-    "%TAG ! x%41\n---\n- !t >-\n  a\n...\n",
+    "%TAG ! tag:yaml.org,2002:s%74\n---\n- !r >-\n  a\n...\n",
 )
 def yaml(text):
     read_documents("a.yaml", saved(text))

@@ -203,6 +203,27 @@ def test_someone_added_after_the_backup_passes_their_id_to_nobody(shared):
     assert ids["other"] > ids["late"]
 
 
+def test_later_workspaces_are_kept_and_go_only_to_their_own_holders(shared):
+    bob, write, read = shared.bob, 'echo data > "$ROTA_WORKSPACE/f"', 'ls "$ROTA_WORKSPACE"'
+    shared.carol.folder.chmod(0o755)  # the user who is added later runs from there
+    back_up(shared)
+    shared("user", "add", "late", "--uid", 61001)
+    late = {"ROTA_URL": shared.url, "ROTA_TOKEN": shared("token", "create", "--user", "late").stdout.strip()}
+    shared.carol("run", "--", "sh", "-c", write, env=late)
+    shared("team", "add", "vision")
+    shared("user", "set", bob.name, "--team", "vision")
+    bob("run", "--", "sh", "-c", write)
+    restore(shared)
+
+    shared("team", "add", "vision")
+    shared("user", "set", shared.carol.name, "--team", "vision")
+    assert shared.carol("run", "--", "sh", "-c", read).stdout == ""
+    assert len(list(shared.home.glob("workspaces/**/f"))) == 2
+    shared("user", "add", "late", "--uid", 61001)
+    late = {"ROTA_URL": shared.url, "ROTA_TOKEN": shared("token", "create", "--user", "late").stdout.strip()}
+    assert shared.carol("run", "--", "sh", "-c", read, env=late).stdout == "f\n"
+
+
 def test_a_backup_has_no_environment_of_an_ended_run(lab):
     lab.finish(lab.submit("--env", "HF_TOKEN=hf_ended", "--", "true"))
     waiting = lab.submit("--hold", "--env", "HF_TOKEN=hf_live", "--", "printenv", "HF_TOKEN")
