@@ -19,6 +19,8 @@ class Files:
     async def store(self, person: Person, name: str, team: str | None, project: str | None) -> FileStore:
         """`workspace` and `team` are what a run of theirs, with that team and project, has at /workspace and /team."""
         if name not in OWN_STORES:
+            if team or project:
+                raise Refused(f"{name} is a bucket, which is the same for every team. Leave out --team and --project.")
             return self._buckets.objects(self._buckets.usable(person, name))
         if not (account := await own_account(person)):
             raise Refused(f"{person.name} has no Unix account to open files as. An admin can `rota user set` one.")
