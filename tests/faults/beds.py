@@ -51,6 +51,7 @@ class Beds(ExitStack):
         self.clock = Clock(folder / "clock", self.bin_folder)
         self.nursery = self.enter_context(Nursery(self.clock.python))
         self.users = [self.enter_context(unix_user(f"user{number}", folder)) for number in range(_USERS)]
+        self.careless = {name: self.enter_context(unix_user(name, folder)) for name in ("bytes", "inodes", "records")}
         self.minio = self.enter_context(Minio())
         self.postgres = self.enter_context(closing(Cluster()))
         if "slurm" in self.pools:

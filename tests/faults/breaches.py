@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 from tests.faults import checks
-from tests.faults.evidence import Ask, Entry
+from tests.faults.evidence import Accident, Ask, Entry
 
 BREACHES = []
 
@@ -188,6 +188,32 @@ def _(it):
 @breach(checks.bucket_writes_arrive_before_the_end, "when its job was completed")
 def _(it):
     it.evidence.stored_in_time["late"] = False
+
+
+@breach(checks.a_completed_job_has_its_bytes_in_its_volume, "attempt {id}.1 wrote is wrong")
+def _(it):
+    it.order.volume, it.evidence.volume_files[f"{it.id}.1"] = True, "another digest"
+
+
+@breach(checks.an_accident_costs_nobody_else, "run {id} was blamed")
+def _(it):
+    it.attempt["cause"] = "disk_full"
+
+
+@breach(checks.an_accident_costs_nobody_else, "it ran again")
+def _(it):
+    it.evidence.accidents.append(Accident("status", it.id, ["it ran again"]))
+
+
+@breach(checks.an_accident_costs_nobody_else, "run {id} is completed")
+def _(it):
+    it.evidence.accidents.append(Accident("record", it.id))
+    it.evidence.accident_runs[it.id] = it.run
+
+
+@breach(checks.a_job_sees_only_what_is_its_own, "found shared-memory")
+def _(it):
+    it.write("odd", detail="shared-memory")
 
 
 @breach(checks.nothing_is_left_over, "pod/1")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from tests.faults import observing
+from tests.faults.accidents import Accidents
 from tests.faults.evidence import Evidence
 from tests.faults.faults import Faults
 from tests.faults.site import Site
@@ -28,7 +29,7 @@ def play_round(beds, database, seed, kills, tell):
         evidence = Evidence(database, site.people)
         faults, fate = Faults(site, evidence), chance("kills")
         users = [User(site, person, evidence, chance(at)).work for at, person in enumerate(site.people)]
-        others = faults.besides_kills()
+        others = [*faults.besides_kills(), *Accidents(site, evidence).all()]
         strikers = [partial(_keep_striking, each, evidence, chance(each.__name__)) for each in others]
         with _meanwhile(
             partial(_keep_up, site), partial(log_in_when_asked, site), partial(observing.watch, site, evidence)

@@ -5,7 +5,7 @@ import math
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from tests.faults.evidence import CANNOT_SAVE, CPU_PRICE, GPU_PRICE, object_key
+from tests.faults.evidence import CANNOT_SAVE, CPU_PRICE, GPU_PRICE, VOLUME_LINES, object_key
 
 _CREDIT = 1_000_000
 _OVERHEAD = 600  # seconds, of starting and stopping on a crowded machine. The clock's least step is an hour.
@@ -165,6 +165,30 @@ def bucket_writes_arrive_before_the_end(evidence):
             yield f"{key} was not in the bucket when its job was completed"
 
 
+def a_completed_job_has_its_bytes_in_its_volume(evidence):
+    numbers = "".join(f"{number}\n" for number in range(1, VOLUME_LINES + 1))
+    for run in (each for each in _jobs(evidence) if evidence.orders[each["name"]].volume):
+        for label in (label for label, attempt in _started(run).items() if attempt["state"] == "completed"):
+            if evidence.volume_files.get(label) != hashlib.sha256(f"{label}\n{numbers}".encode()).hexdigest():
+                yield f"what attempt {label} wrote is {'wrong' if label in evidence.volume_files else 'missing'}"
+
+
+def an_accident_costs_nobody_else(evidence):
+    for run in _jobs(evidence):
+        if any(attempt["cause"] == "disk_full" for attempt in run["attempts"]):
+            yield f"run {run['id']} was blamed for the disk"
+    for accident in evidence.accidents:
+        yield from (f"after its {accident.kind} accident, of run {accident.run}: {harm}" for harm in accident.harm)
+        run = evidence.accident_runs.get(accident.run, {"state": "gone", "ended_at": None})
+        if not run["ended_at"] or (accident.kind in ("status", "record") and run["state"] != "failed"):
+            yield f"after its {accident.kind} accident, run {accident.run} is {run['state']}"
+
+
+def a_job_sees_only_what_is_its_own(evidence):
+    for entry in _entries(evidence, "odd").values():
+        yield f"attempt {entry.label} found {entry.detail} that it should not have"
+
+
 def nothing_is_left_over(evidence):
     yield from evidence.leftovers
 
@@ -189,6 +213,9 @@ CHECKS = (
     jobs_run_as_their_owners,
     every_run_has_a_reason_and_an_end,
     bucket_writes_arrive_before_the_end,
+    a_completed_job_has_its_bytes_in_its_volume,
+    an_accident_costs_nobody_else,
+    a_job_sees_only_what_is_its_own,
     nothing_is_left_over,
     the_server_meets_no_error_of_its_own,
 )

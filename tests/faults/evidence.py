@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 GPU_PRICE, CPU_PRICE = 36, 3.6
 CANNOT_SAVE = 75  # what job.sh exits with when a write to its bucket fails
+VOLUME_LINES = 3000  # the last number in each file that a job writes to a volume
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Order:
     at_once: int = 0
     after: int | None = None
     bucket: bool = False
+    volume: bool = False  # it writes a file to its owner's
     straggler: bool = False  # it leaves a process that ignores SIGTERM
     ids: list[int] = field(default_factory=list)  # one for each time that it was acknowledged
 
@@ -47,6 +49,16 @@ class Ask:
     verb: str
     run: int
     answer: dict[str, Any] | None = None
+
+
+@dataclass
+class Accident:
+    """What befell a run of someone who is not among the people."""
+
+    kind: str  # flood, status, record or account
+    run: int
+    harm: list[str] = field(default_factory=list)  # that was seen at the time
+    starts: int = 0  # how often it had started when its status was damaged
 
 
 @dataclass
@@ -79,6 +91,7 @@ class Evidence:
     asks: list[Ask] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)  # answers that no fault accounts for
     faults: Counter[str] = field(default_factory=Counter)
+    accidents: list[Accident] = field(default_factory=list)
     orphaned: set[str] = field(default_factory=set)  # attempts whose supervisors were killed
     reasons: dict[int, set[str]] = field(default_factory=dict)  # given for each run while it was live
     holdings: set[tuple[str, ...]] = field(default_factory=set)  # the slots that were shown as held at one moment
@@ -86,9 +99,11 @@ class Evidence:
 
     # Afterwards.
     runs: dict[int, dict[str, Any]] = field(default_factory=dict)
+    accident_runs: dict[int, dict[str, Any]] = field(default_factory=dict)
     diary: list[Entry] = field(default_factory=list)
     logs: dict[int, str] = field(default_factory=dict)  # of each completed job's last attempt
     objects: dict[str, str] = field(default_factory=dict)  # the digest of each in the bucket
+    volume_files: dict[str, str] = field(default_factory=dict)  # and of each in a volume, by its name
     usage: dict[str, float] = field(default_factory=dict)  # each person's cost
     credits: dict[str, dict[str, Any]] = field(default_factory=dict)  # of whoever pays for each person
     leftovers: list[str] = field(default_factory=list)

@@ -59,13 +59,15 @@ class Faults:
     @contextmanager
     def disk_full(self, _):
         filler = self._site.home / "filler"
-        with filler.open("wb", buffering=0) as file, suppress(OSError):
-            while True:
-                file.write(bytes(1 << 20))
         try:
+            for _ in range(5):  # the server gives up its reserve in parts
+                with suppress(OSError), filler.open("ab", buffering=0) as file:
+                    while True:
+                        file.write(bytes(1 << 20))
+                time.sleep(0.1)
             yield True
         finally:
-            filler.unlink()
+            filler.unlink(missing_ok=True)
 
     @contextmanager
     def clock_stepped(self, chance):

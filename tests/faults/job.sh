@@ -17,6 +17,10 @@ umask 0
 say start "$(id -u)"
 if [ "$POOL" = local ]; then
     for name in "run-$ROTA_RUN_ID" $(echo "$ROTA_SLOTS" | tr , ' '); do hold "$name"; done
+    # It must find no other run's shared memory, and none of the variables that only Slurm's jobs have.
+    [ -z "$(ls -A /dev/shm)" ] || say odd shared-memory
+    [ -z "$SLURM_JOB_ID$MASTER_ADDR" ] || say odd variables
+    : >"/dev/shm/$ROTA_RUN_ID"
 fi
 if [ -n "$STRAGGLER" ]; then
     (trap '' TERM; setsid sleep 3600 &)
@@ -24,6 +28,9 @@ fi
 if [ -n "$BUCKET" ]; then
     seq "$ROTA_RUN_ID" 30000 | dd of="$BUCKET/$ROTA_RUN_ID.$turn" status=none || exit 75
     say saved
+fi
+if [ -n "$VOLUME_LINES" ]; then
+    (echo "$ROTA_RUN_ID.$turn"; seq "$VOLUME_LINES") >"/volume/$ROTA_RUN_ID.$turn" || exit 76
 fi
 sleep "$LASTS"
 echo "output of $ROTA_RUN_ID.$turn"

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from rota.client import calls
 from rota.model.errors import Unavailable
 from tests.faults import leftovers
 from tests.faults.evidence import Entry, object_key
+from tests.faults.waiting import outwait
 
 _TO_SETTLE, _TO_CLEAR_UP = 240, 60
 
@@ -26,7 +26,7 @@ def watch(site, evidence, over):
                 holders = (run for run in live if run["pool"] == "local" and run["state"] != "finishing")
                 evidence.holdings.add(tuple(sorted(slot for run in holders for slot in run["slots"])))
                 for run in server.get("/history", limit=20):
-                    if run["state"] == "completed" and evidence.orders[run["name"]].bucket:
+                    if run["state"] == "completed" and (order := evidence.orders.get(run["name"])) and order.bucket:
                         key = object_key(run, run["restarts"] + 1)
                         evidence.stored_in_time.setdefault(key, (stored / key).exists())
 
@@ -39,13 +39,14 @@ def settle(site):
             return server.get("/runs")["runs"]
         return ["no answer"]
 
-    _outwait(live, _TO_SETTLE)
+    outwait(live, _TO_SETTLE)
 
 
 def gather(site, evidence):
     """It stops the server."""
     with site.connect() as server:
-        evidence.runs = {run["id"]: run for run in calls.search(server)}
+        for run in calls.search(server):
+            (evidence.runs if run["name"] in evidence.orders else evidence.accident_runs)[run["id"]] = run
         for run in evidence.runs.values():
             if run["state"] == "completed" and not run["array"]:
                 log = b"".join(calls.logs(server, run["id"], follow=False, attempt=len(run["attempts"])))
@@ -53,20 +54,26 @@ def gather(site, evidence):
                     log = Path(kept[1]).read_bytes()
                 evidence.logs[run["id"]] = log.decode()
     evidence.usage = {row["user"]: row["cost"] for row in site.root.json("usage")}
+    for accident in (each for each in evidence.accidents if each.kind == "status"):
+        if len((site.folder / "locks" / str(accident.run)).read_text()) > accident.starts:
+            accident.harm.append("it ran again")
     for person in evidence.people:
         payer = ("--team", person.team) if person.team else ("--user", person.name)
         evidence.credits[person.name] = site.root.json("credits", *payer)
+    evidence.volume_files = dict(each for person in evidence.people for each in _volume_files(site, person))
     evidence.diary = [Entry.parse(line) for line in (site.folder / "diary").read_text().splitlines()]
     evidence.objects = {key: hashlib.sha256(data).hexdigest() for key, data in site.bucket.contents().items()}
-    left = _outwait(lambda: [*leftovers.of_attempts(site.home), *leftovers.on_clusters(site.beds)], _TO_CLEAR_UP)
+    left = outwait(lambda: [*leftovers.of_attempts(site.home), *leftovers.on_clusters(site.beds)], _TO_CLEAR_UP)
     site.root("server", "stop")
-    evidence.leftovers = left + _outwait(lambda: list(leftovers.on_machine(site.home, site.people)), _TO_CLEAR_UP)
+    evidence.leftovers = left + outwait(lambda: list(leftovers.on_machine(site.home, site.people)), _TO_CLEAR_UP)
     evidence.server_log = site.log.read_text()
 
 
-def _outwait(find, seconds):
-    """Nothing as soon as it finds nothing, or else what it still finds after that long."""
-    deadline = time.monotonic() + seconds
-    while (found := find()) and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return found
+def _volume_files(site, person):
+    """Yields the name and digest of each file in their volume, as a job of theirs reads it."""
+    job = {"command": ["sh", "-c", "cd /volume; find . -maxdepth 1 -type f -exec sha256sum {} +"], "folder": "/tmp"}
+    with site.connect(person.name) as server:
+        run = server.post("/runs", job | {"volumes": [f"{person.name}:/volume:ro"], "time": "1m"})["run"]["id"]
+        for line in b"".join(calls.logs(server, run, follow=True)).decode().splitlines():
+            digest, _, name = line.partition("  ./")
+            yield name, digest

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import subprocess
+import threading
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from rota.model.errors import Unavailable
 from tests.faults import leftovers
 from tests.faults.evidence import CPU_PRICE, GPU_PRICE, Person
 from tests.support.kubernetes_cluster import PYTHON
-from tests.support.lab import Lab, remove_cgroups
+from tests.support.lab import Lab, alive, remove_cgroups, until
 from tests.support.shared import SHARED
 
 _TEAM, _PLENTY = "team", 10_000_000
@@ -29,12 +31,14 @@ class Site:
         self.root = Lab(self.home, self.folder, beds.bin_folder)
         self.root.nursery = beds.nursery
         self.root.env["CONTAINER_HOST"] = "none"
-        self.people, self._tokens = [], {}
+        self.people, self.tokens = [], {}
+        self.careless = {}  # the names of those who have the accidents, by what they harm
+        self._starting = threading.Lock()
 
     @contextmanager
     def opened(self):
         self.home.mkdir(parents=True)
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256M", "tmpfs", self.home], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256M,nr_inodes=20000", "tmpfs", self.home], check=True)
         try:
             self._furnish()
             yield self
@@ -45,14 +49,25 @@ class Site:
             subprocess.run(["umount", "--lazy", self.home], check=True)
             remove_cgroups(self.home)
 
-    def connect(self, person=None):
+    def connect(self, name=None):
         """As root by default. It never starts a server."""
-        address = Address(home=str(self.home), token=self._tokens[person.name] if person else None)
+        address = Address(home=str(self.home), token=self.tokens[name] if name else None)
         return closing(Transport(address, may_start=False))
 
     def start(self):
         """Returns once a server is ready, or has failed to start."""
-        self.beds.nursery.serve(self.home, self.folder, self.root.env)
+        with self._starting:
+            self.beds.nursery.serve(self.home, self.folder, self.root.env)
+
+    @contextmanager
+    def held_down(self):
+        """Kills the server, and lets none start meanwhile."""
+        with self._starting:
+            if pid := self.pid:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                until(lambda: not alive(pid))
+            yield
 
     def answers(self):
         with self.connect() as server, suppress(Unavailable):
@@ -94,10 +109,16 @@ class Site:
         root("credits", "grant", "--team", _TEAM, _PLENTY)
         for person in self.people:
             root("user", "add", person.name, *(["--team", person.team] if person.team else []))
-            self._tokens[person.name] = root("token", "create", "--user", person.name).stdout.strip()
+            self.tokens[person.name] = root("token", "create", "--user", person.name).stdout.strip()
+            with self.connect(person.name) as server:
+                server.post("/volumes", {"name": person.name, "size": "8M"})
             if person.granted and not person.team:
                 root("credits", "grant", "--user", person.name, person.granted)
         root("limits", "set", "--user", limited.pw_name, "gpueq=2")
+        for harm, user in self.beds.careless.items():
+            self.careless[harm] = user.pw_name
+            root("user", "add", user.pw_name)
+            self.tokens[user.pw_name] = root("token", "create", "--user", user.pw_name).stdout.strip()
 
     def _add_pools(self):
         prices, shared = (f"price.gpu={GPU_PRICE}", f"price.cpu={CPU_PRICE}"), f"shared={self.folder}"

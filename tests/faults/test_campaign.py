@@ -28,6 +28,7 @@ def test_a_short_campaign_breaks_no_promise_and_each_check_sees_a_breach(public_
 
     on_sqlite, on_postgres = (Evidence.load(tmp_path / f"{name}.json") for name in ("sqlite", "postgres"))
     everywhere = {"server_killed", "supervisor_killed", "disk_full", "clock_stepped", "s3_stopped"}
+    everywhere |= {"job_fills_disk", "job_fills_inodes", "records_damaged", "account_deleted"}
     assert (set(on_sqlite.faults), set(on_postgres.faults)) == (everywhere, {*everywhere, "postgres_stopped"})
 
     assert {check for check, _, _ in BREACHES} == set(checks.CHECKS)

@@ -1,20 +1,20 @@
 """What one person does: submits, repeats a submit, cancels and requeues."""
 
-import time
 from contextlib import suppress
 
 from rota.client.sockets import NoServer
 from rota.model.errors import Refused, RotaError, Unavailable
-from tests.faults.evidence import Ask, Order
+from tests.faults.evidence import VOLUME_LINES, Ask, Order
+from tests.faults.waiting import insist
 
 _MOST_LIVE = 3  # in each pool, so that the queue stays short however slow the machine is
-_PATIENCE = 300
 _RECENT = 8
 
 # Dealt like cards, so that a short campaign has each kind too.
 _KINDS = (
     *[{}] * 3,
     *[{"bucket": True}] * 2,
+    *[{"volume": True}] * 2,
     {"seconds": 3},
     {"straggler": True},
     {"tasks": 4, "at_once": 2},
@@ -30,7 +30,7 @@ class User:
         self._orders, self._kinds = [], []
 
     def work(self, over):
-        with self._site.connect(self._person) as self._server:
+        with self._site.connect(self._person.name) as self._server:
             while not over.wait(self._chance.uniform(0, 0.4)):
                 (act,) = self._chance.choices([self._submit, self._repeat, self._cancel, self._requeue], [8, 1, 1, 2])
                 try:
@@ -65,7 +65,8 @@ class User:
         self._kinds = self._kinds or chance.sample(kinds, len(kinds))
         traits = {"seconds": round(chance.uniform(0, 0.5), 2), "time": person.time or chance.choice([None, "1h"])}
         traits |= self._kinds.pop()
-        traits["bucket"] = traits.get("bucket", False) and pool == "local"
+        for name in ("bucket", "volume"):
+            traits[name] = traits.get(name, False) and pool == "local"
         if (nearby := [each for each in self._orders[-3:] if each.pool == pool]) and chance.random() < 0.25:
             traits["after"] = chance.choice(nearby).ids[0]
         name = f"{person.name}-{len(self._evidence.orders)}"
@@ -73,14 +74,9 @@ class User:
 
     def _send(self, order):
         """Again and again under one key, until it is acknowledged."""
-        submission, deadline = _submission(order, self._site.folder), time.monotonic() + _PATIENCE
-        while True:
-            try:
-                return order.ids.append(self._server.post("/runs", submission, repeatable=True)["run"]["id"])
-            except Unavailable as error:
-                if time.monotonic() > deadline:
-                    raise RotaError(f"{error} That has lasted for {_PATIENCE} seconds.") from None
-                time.sleep(0.1)
+        submission = _submission(order, self._site.folder)
+        answer = insist(lambda: self._server.post("/runs", submission, repeatable=True), Unavailable)
+        order.ids.append(answer["run"]["id"])
 
     def _ask(self, verb, runs):
         if not runs:
@@ -99,7 +95,7 @@ def log_in_when_asked(site, over):
             with suppress(RotaError):
                 said = str([root.get("/pools"), root.get("/runs")])
                 for person in (each for each in site.people if f"As {each.name}, run `rota pool login" in said):
-                    with site.connect(person) as server:
+                    with site.connect(person.name) as server:
                         server.post("/pools/slurm/login")
 
 
@@ -111,6 +107,7 @@ def _submission(order, folder):
         "STATUS": int(order.fate == "failed"),
         "STRAGGLER": "yes" if order.straggler else "",
         "BUCKET": "/results" if order.bucket else "",
+        "VOLUME_LINES": VOLUME_LINES if order.volume else "",
     }
     return {
         "name": order.name,
@@ -127,4 +124,5 @@ def _submission(order, folder):
         "array": f"1-{order.tasks}%{order.at_once}" if order.tasks else None,
         "after": order.after,
         "buckets": [f"data/{order.name}:/results"] if order.bucket else [],
+        "volumes": [f"{order.user}:/volume"] if order.volume else [],
     }
