@@ -20,8 +20,8 @@ from tests.support.users import change_accounts, unix_user
 _PATIENCE = 120
 # Each stops a little past the size of the campaign's disk.
 _FLOODS = (
-    "yes | head -c 300M",
-    *(f"head -c 300M /dev/zero > ${{{place}:?}}/big" for place in ("ROTA_OUTPUTS", "ROTA_SCRATCH")),
+    "yes | head -c 400M",
+    *(f"head -c 400M /dev/zero > ${{{place}:?}}/big" for place in ("ROTA_OUTPUTS", "ROTA_SCRATCH")),
 )
 _MANY_FILES = "cd ${ROTA_OUTPUTS:?} && seq 30000 | xargs touch"
 

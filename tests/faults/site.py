@@ -38,7 +38,7 @@ class Site:
     @contextmanager
     def opened(self):
         self.home.mkdir(parents=True)
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256M,nr_inodes=20000", "tmpfs", self.home], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=384M,nr_inodes=20000", "tmpfs", self.home], check=True)
         try:
             self._furnish()
             yield self
@@ -111,7 +111,7 @@ class Site:
             root("user", "add", person.name, *(["--team", person.team] if person.team else []))
             self.tokens[person.name] = root("token", "create", "--user", person.name).stdout.strip()
             with self.connect(person.name) as server:
-                server.post("/volumes", {"name": person.name, "size": "8M"})
+                server.post("/volumes", {"name": person.name, "size": "16M"})
             if person.granted and not person.team:
                 root("credits", "grant", "--user", person.name, person.granted)
         root("limits", "set", "--user", limited.pw_name, "gpueq=2")
