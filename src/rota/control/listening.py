@@ -82,10 +82,9 @@ class _Listener:
             self._attempts.hear(report, state.engine)
         for attempt_id in expected:
             run = self._live.get(attempt_id.run)
-            may_rerun = not state.engine.abilities.keeps_outcomes or (run and run.hold)  # as after a restore
-            self._attempts.end(
-                attempt_id, Cause.LOST if may_rerun else Cause.UNKNOWN, "Its engine no longer knows of it."
-            )
+            # It may have finished, so it is requeued only where a hold, as after a restore, keeps it from starting.
+            cause = Cause.LOST if run and run.hold else Cause.UNKNOWN
+            self._attempts.end(attempt_id, cause, "Its engine no longer knows of it.")
         for run in here:
             self._attempts.drive(run)
         self._hear(await state.engine.inventory())

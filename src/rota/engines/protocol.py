@@ -52,7 +52,6 @@ class Abilities:
     shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
     guards_keys: bool = False  # a run's owner cannot get at the credentials of its buckets
     closes_ports: bool = False  # of a replica whose role asks for that
-    keeps_outcomes: bool = False  # it forgets no attempt before release, so a missing one may have finished
     caution: str = ""  # a risk that whoever adds the pool must be told of
 
     def sees(self, folder: str) -> bool:

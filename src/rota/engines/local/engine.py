@@ -50,7 +50,7 @@ class LocalEngine(SpooledLogs):
         self._home, self._settings = home, settings
         self._machine, self._depot = Machine(settings), Depot(home)
         self._containers = Containers(home, settings.containers)
-        self._abilities = Abilities(guards_keys=True, keeps_outcomes=True, images=self._containers.available)
+        self._abilities = Abilities(guards_keys=True, images=self._containers.available)
         self.storage = LocalStorage(home, settings)
         self.volumes = self.storage.volumes
         self._tracked: dict[AttemptId, Watch] = {}
