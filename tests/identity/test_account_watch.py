@@ -1,4 +1,4 @@
-"""Directory servers that go down, and versions of /etc/passwd that a test cannot arrange on a shared machine."""
+"""Accounts from a stand-in for a directory server or /etc/passwd, which a test cannot arrange on a shared machine."""
 
 import os
 from dataclasses import replace
@@ -6,7 +6,12 @@ from dataclasses import replace
 import pytest
 
 from rota.control import account_watch, accounts
-from rota.model.people import Account, Membership, Person, Principal
+from rota.engines.kubernetes.folders import Folders
+from rota.engines.kubernetes.settings import Settings
+from rota.engines.protocol import Launch
+from rota.model.mounts import WORKSPACE, Mount, MountKind
+from rota.model.people import Account, Membership, Person, Principal, Project, Team
+from rota.model.runs import AttemptId
 from rota.storage.passwd import PREVIOUS_PASSWD, Passwd
 from tests.control.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
@@ -34,7 +39,7 @@ def _add_bob(rig, **fields):
 
 async def test_an_outage_holds_waiting_runs_only_while_it_lasts(rig, directory_server):
     rig.me, watch = Principal(_add_bob(rig)), rig.control.account_watch
-    run = await rig.submit(begin="now+1000")
+    run = await rig.submit(after=str((await rig.submit(hold=True)).id))
     directory_server.clear()
     (check,) = await watch.checks()
     assert BOB.name in check.detail
@@ -60,3 +65,25 @@ async def test_only_a_whole_backup_of_passwd_from_after_its_making_shows_an_acco
     _add_bob(rig, in_passwd_at=100)
     await rig.control.account_watch.check()
     assert rig.control.directory.people[2].active is not deleted
+
+
+async def test_later_holders_of_names_and_uids_have_other_folders_on_a_clusters_claim(rig, directory_server):
+    directory, folders = rig.control.directory, []
+    settings = Settings(None, None, "rota", (), "claim", (), None, None, None, 60, 60, ())
+    mounts = (Mount(MountKind.PATH, "/unseen", WORKSPACE, standard=True),)
+    for number in (1, 2):
+        directory.teams.put(Team("lab", generation=number))
+        directory.projects.put(Project("atlas", generation=number))
+        person = directory.put(Person(1 + number, f"user{number}", uid=900_003, gid=900_003, teams=("lab",)))
+        rig.me, account = Principal(person), await accounts.own_account(person)
+        run = rig[await rig.submit(hold=True, project="atlas")]
+        for each in (run, replace(run, grant=replace(run.grant, team=None, project=None))):
+            launch = Launch(AttemptId(run.id, 1), account, each.request, each.grant, (), {}, None, "", 1, mounts=mounts)
+            launch = replace(launch, sharing=rig.control.workspaces.sharing(each))
+            folders.append(Folders(launch, settings, "owner").mounts[0]["subPath"])
+    assert folders == [
+        "projects/teams/lab/atlas",
+        "workspaces/900003",
+        "projects/teams/lab~2/atlas~2",
+        "workspaces/900003~3",
+    ]

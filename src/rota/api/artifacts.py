@@ -3,7 +3,6 @@
 import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import NotRequired
 
 from typing_extensions import TypedDict
 
@@ -16,7 +15,10 @@ class ArtifactView(TypedDict):
     name: str
     size: int
     modified_at: str | None
-    left_out: NotRequired[str]  # why it cannot be fetched
+
+
+class LeftOutView(ArtifactView):
+    left_out: str  # why it cannot be fetched
 
 
 class ArtifactList(Bytes):
@@ -38,5 +40,5 @@ async def _as_json(pages: AsyncGenerator[list[Artifact], None], left_out: bool) 
 
 def _view(artifact: Artifact) -> ArtifactView:
     if artifact.left_out:
-        return ArtifactView(name=artifact.name, size=0, modified_at=None, left_out=artifact.left_out)
+        return LeftOutView(name=artifact.name, size=0, modified_at=None, left_out=artifact.left_out)
     return ArtifactView(name=artifact.name, size=artifact.size, modified_at=file_timestamp(artifact.modified))
