@@ -149,6 +149,8 @@ def _parse_user(parser: Parser, several: bool = False) -> tuple[argparse.Namespa
     parser.add_argument("--gid", help="with --uid (default: the same number)")
     parser.add_argument("--sign-in", metavar="EMAIL", help="their address at the single sign-on provider; or none")
     args, change = _parse_standing(parser, several)
+    if "none" in (args.team or ()) and len(args.team) > 1:
+        parser.error("give either --team none, or their teams")
     teams = args.team and [team.strip() for text in args.team for team in text.split(",") if text != "none"]
     return args, {
         **change,
