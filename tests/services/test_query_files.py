@@ -84,6 +84,11 @@ def test_a_type_that_changes_late_holds_every_value(query):
     assert "line 25002 has 'n/a'" in query.notes[0]
 
 
+def test_every_column_of_a_wide_file_is_checked(query):
+    text = ",".join(f"c{n}" for n in range(450)) + "\n" + "1," * 449 + "0x1F\n"
+    assert query("SELECT c0 + c448, c449 FROM 'x.csv'", x_csv=text) == [["2", "0x1F"]]
+
+
 def test_the_files_of_a_glob_are_joined_by_column_name(query):
     files = {"x_csv": "a,b\n1,2\n", "y_csv": "b;c;a\n0.5;x;3\n", "z_csv": ""}
     assert query("SELECT a, b, c, filename FROM '*.csv'", **files) == [

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import duckdb
 
 _MOST_NOTES = 5  # for one query
+_COLUMNS_AT_ONCE = 200  # that are checked in one pass, since each takes memory
 _HEAD_LINES = 30  # in which the header is looked for
 _ALIASES = {
     **dict.fromkeys(("sep", "separator", "delimiter"), "delim"),
@@ -341,7 +342,9 @@ class Files:
         return {column[0]: row[at] for at, column in enumerate(self._cursor.description)}
 
     def _each(self, aggregates: dict[str, str], source: str) -> dict[str, Any]:
-        row = self._rows(f"SELECT {', '.join(aggregates.values())} {source}")[0] if aggregates else ()
+        wanted = list(aggregates.values())
+        batches = (wanted[at : at + _COLUMNS_AT_ONCE] for at in range(0, len(wanted), _COLUMNS_AT_ONCE))
+        row = [value for batch in batches for value in self._rows(f"SELECT {', '.join(batch)} {source}")[0]]
         return {name: row[at] for at, name in enumerate(aggregates)}
 
     def _rows(self, query: str) -> list[Any]:
