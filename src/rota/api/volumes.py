@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from rota.api.artifacts import ArtifactList, ArtifactView
+from rota.api.artifacts import ArtifactList, ArtifactView, LeftOutView
 from rota.api.bodies import Body
 from rota.api.context import Call, Json, RunName
 from rota.api.routing import LazyRoute
@@ -74,7 +74,7 @@ async def remove_volume(call: Call, name: str, force: bool = False) -> None:
     await call.control.volumes.remove(call.principal, name, force)
 
 
-@router.get("/runs/{name}/artifacts", response_model=list[ArtifactView])
+@router.get("/runs/{name}/artifacts", response_model=list[ArtifactView | LeftOutView])
 async def artifacts(
     call: Call,
     name: RunName,
