@@ -75,6 +75,12 @@ def test_the_api_refuses_a_body_that_it_does_not_read(lab, api):
     assert lab.show(run)["state"] == "pending"
 
 
+@pytest.mark.parametrize("path", ["/images/mine", "/secrets/KEY"])
+def test_a_removal_that_names_both_a_team_and_a_user_is_refused(api, path):
+    with pytest.raises(BadInput, match="either a team or a user"):
+        api.delete(path, team="vision", user="bob")
+
+
 def test_the_sdk_raises_the_servers_warnings(lab):
     lab("limits", "set", "--default", "max_runtime=1h")
     with Client(home=lab.home) as client:

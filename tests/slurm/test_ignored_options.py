@@ -40,6 +40,7 @@ def test_an_ignored_directive_or_variable_is_named_by_its_place(lab):
     [
         (["--gres=gpu:2", "--gpus-per-node=1"], "--gres is ignored"),
         (["--gres=gpu:2", "--gpus=1"], "--gres counts"),
+        (["--signal=USR1@60"], "--signal is sent only before a time limit"),
         (["-N2", "-n1"], "setting nnodes to 1"),
     ],
 )

@@ -12,6 +12,11 @@ Line = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Typed = Annotated[dict[Line, Line], Field(min_length=1, max_length=100, description="Values as people type them.")]
 
 
+def require_one_owner(team: str | None, user: str | None) -> None:
+    if team is not None and user is not None:
+        raise BadInput("Name either a team or a user, and not both.")
+
+
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 

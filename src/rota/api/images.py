@@ -10,7 +10,7 @@ from fastapi import APIRouter
 from pydantic import Base64Bytes, Field
 from typing_extensions import TypedDict
 
-from rota.api.bodies import Body, Name
+from rota.api.bodies import Body, Name, require_one_owner
 from rota.api.context import Call, Json
 from rota.api.routing import LazyRoute
 from rota.api.streams import BYTES, Bytes
@@ -75,6 +75,7 @@ async def build_image(call: Call, name: str, body: BuildOrder) -> Bytes:
 
 @router.delete("/images/{name}", status_code=204)
 async def delete_image(call: Call, name: str, team: str | None = None, user: str | None = None) -> None:
+    require_one_owner(team, user)
     await call.control.images.delete(call.principal, name, team, user)
 
 

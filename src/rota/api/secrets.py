@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from rota.api.bodies import Body, Name
+from rota.api.bodies import Body, Name, require_one_owner
 from rota.api.context import Call, Json
 from rota.api.routing import LazyRoute
 from rota.api.views import timestamp
@@ -41,6 +41,7 @@ async def set_secret(call: Call, name: str, body: SecretValue) -> Json:
 
 @router.delete("/secrets/{name}", status_code=204)
 async def remove_secret(call: Call, name: str, team: str | None = None, user: str | None = None) -> None:
+    require_one_owner(team, user)
     await call.control.secrets.remove(call.principal, name, team, user)
 
 
