@@ -127,6 +127,17 @@ def test_a_second_flood_is_stopped_while_the_first_ones_files_are_there(site):
 
 
 @on("ext4")
+def test_the_culprits_other_running_jobs_cannot_take_the_rest(site):
+    gates = [site.bob.gate(name) for name in ("first", "second")]
+    runs = [site.bob.submit(*gate.command(FLOODS["outputs"])) for gate in gates]
+    until(lambda: all(gate.starts for gate in gates))
+    for gate, run in zip(gates, runs, strict=True):
+        gate.open()
+        assert_stopped_for_the_disk(site.bob, run)
+    site.carol("run", "--", "sh", "-c", PRINTS_2M)
+
+
+@on("ext4")
 def test_a_larger_but_earlier_writer_and_the_culprits_other_run_are_left_alone(site):
     gate, own = site.carol.gate(), site.bob.submit("--", "sleep", "600")
     wait = gate.command(PRINTS_2M)[-1]

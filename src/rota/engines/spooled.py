@@ -28,6 +28,7 @@ from rota.engines.protocol import (
 from rota.model.metrics import finite
 from rota.model.runs import AttemptId, Cause, Mode, Outcome, Step
 from rota.model.samples import Counters
+from rota.storage import removals
 from rota.supervisor.channel import encode
 from rota.supervisor.folders import remove_tree
 from rota.supervisor.metrics import METRICS
@@ -199,7 +200,7 @@ def put_away(spool: Spool, archive: Spool) -> None:
         if entry.is_dir(follow_symlinks=False):
             remove_tree(entry.path)
         elif entry.name not in kept:
-            os.unlink(entry.path)
+            removals.unlink(entry.path)
     if os.path.lexists(archive.path):  # left by an earlier database that had the same ids
         os.rename(archive.path, f"{archive.path}.replaced-{os.urandom(4).hex()}")
     if not kept:

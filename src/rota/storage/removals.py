@@ -5,12 +5,27 @@ that a server can stop meanwhile.
 """
 
 import asyncio
+import os
 import threading
 from concurrent.futures import Future
 from pathlib import Path
 from queue import SimpleQueue
 
 from rota.supervisor.folders import remove_tree
+
+_LARGE = 16 << 20
+
+
+def unlink(path: str) -> None:
+    """Remove a file at once. A large one's blocks are freed in a thread, since that can take seconds."""
+    if os.lstat(path).st_size < _LARGE:
+        os.unlink(path)
+        return
+    handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        os.unlink(path)
+    finally:
+        threading.Thread(target=os.close, args=[handle], name="unlink", daemon=True).start()
 
 
 async def remove(top: Path) -> None:

@@ -30,7 +30,7 @@ class Guarding:
         if banned and isinstance(pool.engine.storage, Guarded):
             raise Refused(
                 f"Runs of {person.name} have nearly filled the server's disk, so no more can start until some of "
-                f"those files are removed. {WAY_OUT}"
+                f"those files are removed. The log of a run that was stopped says where they are. {WAY_OUT}"
             )
 
     def _hear(self, state: State) -> None:

@@ -70,15 +70,16 @@ class Level:
         if self.free > self.floor * 5 // 4:
             self.above_floor = self.latest
 
-    def plan(self) -> None:
-        """Size the reserve and the floor for what is left now."""
+    def plan(self, *, strict: bool = False) -> None:
+        """Size the reserve and the floor for what is left now. A `strict` floor is close under what is free."""
         self._total, free = space(self.path, self.resource)
         self.margin = margin(self._total, self.resource)
         left = self._planned_for = free + self.reserve.held
         wanted = min(self.reserve.most(self._total), left // 3, left - _WORKING_ROOM[self.resource])
         self.reserve.resize(max(wanted, 0))
         self.free = left - self.reserve.held
-        self.floor = min(self.margin, self.free // 2) if self.free > self.margin // 16 else 0
-        self.warn_below = self.floor * 7 // 4
+        floor = max(min(self.margin, self.free // 2), self.free - self.margin // 4 if strict else 0)
+        self.floor = floor if self.free > self.margin // 16 else 0
+        self.warn_below = 0 if strict else self.floor * 7 // 4
         # The last readings that were clearly above the floor, and above the level for a warning.
         self.latest = self.above_floor = self.above_warning = Reading(time.time(), left)

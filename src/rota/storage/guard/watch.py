@@ -13,7 +13,8 @@ from rota.storage.guard.levels import Level, Reading
 from rota.storage.guard.messages import WAY_OUT, Ban, State
 from rota.storage.space import Resource
 
-_SHORTEST_POLL, _LONGEST_POLL, _IDLE_POLL = 0.01, 0.25, 5
+_SHORTEST_POLL, _LONGEST_POLL, _IDLE_POLL = 0.005, 0.25, 5
+_TIME_TO_LOOK = 0.2
 _SEARCH = 0.4  # seconds, for each kind of file
 _TIME_TO_FREE_SPACE = 3  # between pausing an attempt and killing it
 _MOST_ENDED = 5000
@@ -98,8 +99,11 @@ class Watch:
 
     def _warn(self, level: Level) -> None:
         level.warn_below = level.free - level.floor // 4
-        evidence = self._evidence(level, level.above_warning)
-        evidence.add_own_files(min(max(level.seconds_to_floor, _SHORTEST_POLL), _SEARCH))
+        since, now = level.above_warning, level.latest
+        if (since.left - now.left) * _TIME_TO_LOOK > (level.free - level.floor) * (now.at - since.at):
+            return  # at this rate it would pass the floor while the guard is looking
+        evidence = self._evidence(level, since)
+        evidence.add_own_files(_TIME_TO_LOOK)
         for attempt in responsible(evidence.growth, level.too_much / 2):
             if attempt.id in self.live and attempt.id not in self._warned:
                 text = f"{_finding(level, evidence.growth[attempt])} It will be stopped if it goes on writing there."
@@ -118,7 +122,9 @@ class Watch:
             for attempt, growth in culprits.items():
                 self._schedule_stop(attempt, _finding(level, growth), growth)
         finally:
-            level.plan()
+            # Someone who has filled it once must not take the rest with their other runs.
+            at_fault = {uid for uid, _ in self._bans} | {stop.attempt.uid for stop in self._stops.values()}
+            level.plan(strict=any(each.uid in at_fault and each.id not in self._stops for each in paused))
             for attempt in paused:
                 if attempt.id not in self._stops:
                     attempt.resume()
@@ -153,6 +159,6 @@ def _wait_until_steady(level: Level) -> None:
     """An fallocate that is under way cannot be paused. It must end before it is measured or the reserve is freed."""
     for _ in range(50):
         before = level.free_now()
-        time.sleep(_SHORTEST_POLL)
+        time.sleep(0.01)
         if before - level.free_now() < level.margin / 32:
             return
