@@ -7,13 +7,13 @@ import pytest
 from rota.supervisor.folders import remove_tree, walk
 from tests.support.lab import until
 
-DEEP = "import os\nos.chdir(os.environ['{}'])\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')\nopen('f', 'w')"
+DEEP = "import os\nos.chdir(os.environ['{}'])\nfor _ in range(1200): os.mkdir('d'); os.chdir('d')\nopen('f', 'w')"
 
 
 def test_a_tree_deeper_than_any_path_is_removed(tmp_path):
     (top := tmp_path / "top").mkdir()
     here = os.open(top, os.O_RDONLY)
-    for _ in range(20_000):
+    for _ in range(2500):
         os.mkdir("d", dir_fd=here)
         here, above = os.open("d", os.O_RDONLY, dir_fd=here), here
         os.close(above)

@@ -301,6 +301,7 @@ class Artifact(_Value):
     name: str
     size: int
     modified_at: datetime | None
+    left_out: str | None  # why it cannot be fetched
 
 
 @dataclass(frozen=True)
