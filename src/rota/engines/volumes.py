@@ -114,6 +114,9 @@ class LocalVolumes:
     def check(self, volume: Volume) -> Check | None:
         """Return what `rota doctor` says of the volume, if anything is wrong with it."""
         name, disk = f"Volume {volume.name}", self._disk(volume)
+        if disk.is_lost:
+            mend = f"Put back {disk.top} from a copy, or run `rota volume remove {volume.name}`."
+            return Check(name, Health.ERROR, f"It is {volume.user}'s, and its files are gone from the disk.", mend)
         if why := self.why_unwritable(volume):
             mend = "Free that much, or mount it with :ro and copy its files to a smaller volume."
             return Check(name, Health.ERROR, f"It is {volume.user}'s, and no new run can write in it: {why}.", mend)

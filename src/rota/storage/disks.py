@@ -12,6 +12,7 @@ The last two are hard links to the image, since a full disk may have no inode or
 
 import errno
 import os
+import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -27,6 +28,7 @@ from rota.storage.system_tools import run
 _FORMAT = ("mkfs.ext4", "-q", "-m0", "-b4096", "-i8192", "-Enodiscard,lazy_itable_init=1,lazy_journal_init=1")
 _TO_BE_LET_GO = 10
 _READER = " ro"
+_ATTEMPT = re.compile(r"[0-9]+\.[0-9]+")
 
 
 class Disk:
@@ -48,6 +50,11 @@ class Disk:
     def missing(self) -> int:
         """The bytes of its image that have no place on the server's disk. Earlier releases made sparse images."""
         return allocation.missing(self._image) if self._image.exists() else 0
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it has neither an image nor a folder of data."""
+        return not (self._image.exists() or self._data.exists())
 
     @property
     def damaged(self) -> bool:
@@ -117,8 +124,11 @@ class Disk:
 
         A reader changes nothing in an image that is not allocated or is damaged, so its data can still be read.
         """
+        if self.is_lost:
+            raise OSError(errno.ENOENT, "its files are gone from the server's disk. `rota doctor` says more")
         if writes:
             self.reserve()
+        self._attached.mkdir(0o700, exist_ok=True)
         (self._attached / attempt).write_text(f"{uid}{'' if writes else _READER}")
         if self._image.exists():
             self._mount()
@@ -129,7 +139,8 @@ class Disk:
         self._admit()
 
     def attempts(self) -> list[str]:
-        return [path.name for path in self._attached.glob("*")]
+        """Return the attempts that have it. Stray entries among their markers are ignored."""
+        return [path.name for path in self._attached.glob("*") if _ATTEMPT.fullmatch(path.name) and path.is_file()]
 
     def flush(self, attempt: str) -> bool:
         """Write out what is cached, and return whether all that the attempt wrote has arrived."""
@@ -147,7 +158,11 @@ class Disk:
             self._admit()
 
     def _writers(self) -> list[str]:
-        return [path.name for path in self._attached.glob("*") if not path.read_text().endswith(_READER)]
+        """An attempt whose marker is damaged counts as one, so that its writes are still flushed and checked."""
+        return [attempt for attempt in self.attempts() if not self._marker(attempt).endswith(_READER)]
+
+    def _marker(self, attempt: str) -> str:
+        return (self._attached / attempt).read_text("ascii", "replace")
 
     def _failure(self, attempt: str) -> Path:
         return self.top / f"failed.{attempt}"
@@ -219,7 +234,8 @@ class Disk:
     def _admit(self) -> None:
         if os.geteuid() != 0:
             return
-        uids = {int(path.read_text().removesuffix(_READER) or 0) for path in self._attached.iterdir()}
+        written = (self._marker(attempt).removesuffix(_READER) for attempt in self.attempts())
+        uids = {int(uid) for uid in written if uid.isdecimal()}
         try:
             gates.admit(self.top, uids)
         except OSError as error:
