@@ -301,7 +301,6 @@ class Artifact(_Value):
     name: str
     size: int
     modified_at: datetime | None
-    left_out: str | None  # why it cannot be fetched
 
 
 @dataclass(frozen=True)
