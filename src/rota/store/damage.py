@@ -1,13 +1,16 @@
 """Reads records that may be damaged. Each damaged one is noted, and a run or a person gets a placeholder."""
 
 import json
+import math
 import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_type_hints
 
 from sqlalchemy import select
 
+from rota.model.credits import LedgerLine
 from rota.model.dependencies import RunRef
 from rota.model.nodes import Shape
 from rota.model.people import AuditEntry, Membership, Person
@@ -26,6 +29,7 @@ REASON = (
 )
 
 _WITH_AN_ATTEMPT = (State.STARTING, State.RUNNING, State.PAUSED, State.STOPPING)
+_LEDGER_TYPES = [int | float if kind is float else kind for kind in get_type_hints(LedgerLine).values()]
 
 
 def read_run(database: Database, run_id: int, document: str) -> Run:
@@ -59,6 +63,15 @@ def read_audit_entry(entry_id: int, document: str) -> AuditEntry:
         return load(AuditEntry, document)
     except Damaged:
         return AuditEntry(entry_id, 0, "(rota)", "damaged entry", "", str(document))
+
+
+def read_ledger_lines(database: Database, rows: Iterable[Sequence[Any]]) -> Iterator[LedgerLine]:
+    """Yield the lines that are whole. SQLite lets a column hold a value of any type."""
+    for row in rows:
+        if all(map(isinstance, row, _LEDGER_TYPES)) and math.inf not in row and -math.inf not in row:
+            yield LedgerLine(*row)
+        else:
+            database.damaged["ledger-line", str(row[0])] = DamagedRecord(repr(LedgerLine(*row)))
 
 
 def _placeholder_run(database: Database, run_id: int) -> Run:

@@ -16,7 +16,7 @@ from rota.model.recaps import Heading, Recap, Subtotal, Sums, added_up
 from rota.model.runs import Run, Search
 from rota.model.sharing import share_parts
 from rota.store.attempt_pages import with_pages_read
-from rota.store.damage import read_audit_entry, read_run, read_setting
+from rota.store.damage import read_audit_entry, read_ledger_lines, read_run, read_setting
 from rota.store.database import DamagedRecord, Database
 from rota.store.journal import Journal
 from rota.store.records import LAYOUTS, Blob, Damaged, Setting, dump, load
@@ -162,16 +162,18 @@ class Store:
 
     def ledger_totals(self) -> Iterator[LedgerLine]:
         """One line for each payer, pool and month, with the sum of their money. What was given stands apart."""
+        for _ in self._lines(select(ledger).where(ledger.c.id > self.recap.last_line)):
+            pass  # reading them notes the damaged ones, which a sum would hide
         subtotals = self.subtotals(self.last_id(LedgerLine) or 0)
         totals = added_up(subtotals, attrgetter("month", "payer_kind", "payer", "pool", "gift"))
         for (month, kind, payer, pool, _), sums in totals.items():
             yield LedgerLine(0, 0, month, kind, payer, sums.granted, sums.from_allowance, sums.from_grants, pool=pool)
 
     def charges_since(self, time: float) -> Iterator[LedgerLine]:
-        return (LedgerLine(*row) for row in self._rows(_CHARGES.where(ledger.c.at >= time).order_by(ledger.c.at)))
+        return self._lines(_CHARGES.where(ledger.c.at >= time).order_by(ledger.c.at))
 
     def charges_after(self, line_id: int) -> Iterator[LedgerLine]:
-        return (LedgerLine(*row) for row in self._rows(_CHARGES.where(ledger.c.id > line_id).order_by(ledger.c.id)))
+        return self._lines(_CHARGES.where(ledger.c.id > line_id).order_by(ledger.c.id))
 
     async def usage(
         self, by: Sequence[str], only: Mapping[str, str], last_id: int
@@ -182,6 +184,9 @@ class Store:
             charges = [each for each in charges if getattr(each[0], name) == value]
         totals = added_up(charges, lambda heading: tuple([getattr(heading, name) for name in by]))
         return {key: sums.usage for key, sums in totals.items()}
+
+    def _lines(self, query: Executable) -> Iterator[LedgerLine]:
+        return read_ledger_lines(self.database, self._rows(query))
 
     def _rows(self, query: Executable) -> Iterator[Any]:
         with self.database.reading() as connection:
