@@ -11,12 +11,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from rota.demo import past
-from rota.formats.traces.jobs import Job
 from rota.model.people import Person, Team
 from rota.model.runs import FIRST_ID, Run
+from rota.server.core.store.records import Record, load
+from rota.server.demo import past
 from rota.simulator.replay import Served
-from rota.store.records import Record, load
+from rota.simulator.traces.rows import Job
 
 PEOPLE, STRETCH, YEAR = 50, 1000, 364 * past.DAY
 NOW = time.time()

@@ -13,10 +13,10 @@ from itertools import product
 
 from rota.model.gpus import GpuRequest, Slot, SlotKind
 from rota.model.nodes import Node, Shape, Share
-from rota.model.pools import Backfill, Order, Pool
+from rota.model.pools import Backfill, Pool, QueueOrder
 from rota.model.units import CORE, GIB
-from rota.policy.planner import plan
-from rota.policy.snapshot import Ask, Entry, Group, Holder, Site, Snapshot
+from rota.planner.plan import plan
+from rota.planner.snapshot import Ask, Entry, Group, Holder, PoolSnapshot, Snapshot
 
 NODES, GPUS, WAITING, USERS = 1000, 8, 10_000, 200
 MODELS = ("A100", "H100")
@@ -73,8 +73,8 @@ def main() -> int:
     nodes, holders = full_cluster(dice)
     queues, missed = [queue(dice, WAITING), queue(dice, 10 * WAITING)], False
     print(f"| Order | Backfill | {WAITING:,} waiting | {10 * WAITING:,} waiting | Growth |\n|---|---|---|---|---|")
-    for order, backfill in product(Order, Backfill):
-        sites = [Site(Pool("big", order, backfill), nodes)]
+    for order, backfill in product(QueueOrder, Backfill):
+        sites = [PoolSnapshot(Pool("big", order, backfill), nodes)]
         short, long = (seconds(Snapshot(sites, holders, each)) for each in queues)
         print(f"| `{order}` | `{backfill}` | {short:.2f} s | {long:.2f} s | {long / short:.1f} times |", flush=True)
         missed |= short >= MOST_SECONDS or long / short > MOST_GROWTH

@@ -12,18 +12,17 @@ import time
 from collections.abc import Sequence
 from unittest.mock import patch
 
-from rota.formats.traces.files import read_trace
-from rota.formats.traces.jobs import Job
-from rota.model.pools import Backfill, Order
-from rota.policy import history, order
-from rota.simulator.figures import measure
-from rota.simulator.replay import replay
+from rota.model.pools import Backfill, QueueOrder
+from rota.planner import history, order
+from rota.simulator.replay import measure, replay
 from rota.simulator.scenarios import Scenario
+from rota.simulator.traces.files import read_trace
+from rota.simulator.traces.rows import Job
 
 DAY = 86400
 MOST_SECONDS = 15
-EACH_ORDER = [(each, Backfill.EASY) for each in Order]
-OTHER_BACKFILLS = [(Order.FIFO, Backfill.CONSERVATIVE), (Order.FIFO, Backfill.NONE)]
+EACH_ORDER = [(each, Backfill.EASY) for each in QueueOrder]
+OTHER_BACKFILLS = [(QueueOrder.FIFO, Backfill.CONSERVATIVE), (QueueOrder.FIFO, Backfill.NONE)]
 TRACES = {
     "kth": ("KTH-SP2.swf", Scenario(100, 0), EACH_ORDER + OTHER_BACKFILLS),
     "philly": ("philly.csv", Scenario(None, 640), EACH_ORDER),
@@ -54,7 +53,7 @@ def main() -> int:
         name, machine, policies = TRACES[key]
         jobs = read_trace(os.path.join(folder, "traces", name)).jobs
         if "--constants" in sys.argv:
-            responsive = machine._replace(order=Order.RESPONSIVE, backfill=Backfill.EASY)
+            responsive = machine._replace(order=QueueOrder.RESPONSIVE, backfill=Backfill.EASY)
             for module, constant, value in CONSTANTS:
                 with patch.object(module, constant, value):
                     report(f"{name} | {constant} = {value}", jobs, responsive)

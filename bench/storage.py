@@ -21,9 +21,9 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bench.commands import hardware
-from rota.model.buckets import Location
-from rota.storage.rclone import configuration
-from rota.supervisor.buckets import rclone
+from rota.model.storage.buckets import Location
+from rota.node.buckets import plans
+from rota.server.features.buckets.objects import configuration
 from tests.support.lab import FOUR_GPUS, Lab, until
 from tests.support.minio import ACCESS_KEY, SECRET_KEY, Minio, program
 
@@ -49,10 +49,10 @@ os.unlink(file.name)
 def bare_mount(minio, stored, scratch):
     keys = {"access_key_id": ACCESS_KEY, "secret_access_key": SECRET_KEY}
     settings = configuration(Location.parse(f"s3://{stored.name}", minio.endpoint), keys)
-    with rclone.configuration(settings) as config, tempfile.TemporaryDirectory(dir=scratch) as cache:
+    with plans.configuration(settings) as config, tempfile.TemporaryDirectory(dir=scratch) as cache:
         (point := scratch / "bare").mkdir(exist_ok=True)
-        words = "mount", rclone.remote(stored.name), str(point), "--vfs-cache-mode=full", f"--cache-dir={cache}", "-q"
-        command, environment = rclone.command(program("rclone"), config, *words), rclone.environment(program("rclone"))
+        words = "mount", plans.remote(stored.name), str(point), "--vfs-cache-mode=full", f"--cache-dir={cache}", "-q"
+        command, environment = plans.command(program("rclone"), config, *words), plans.environment(program("rclone"))
         with subprocess.Popen(command, env=environment, pass_fds=[config.fileno()]) as process:
             try:
                 until(point.is_mount)

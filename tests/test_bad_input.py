@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from rota.config import read_config
 from rota.model.errors import BadInput
+from rota.server.config import read_config
 from tests.support.lab import FOUR_GPUS
 
 

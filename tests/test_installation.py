@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import rota
-from rota.store.tables import REVISION
+from rota.server.core.store.tables import REVISION
 from tests.support import needs
 from tests.support.lab import alive, until
 from tests.support.packages import build_wheel, copy_source, lend_libraries

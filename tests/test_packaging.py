@@ -50,7 +50,7 @@ def test_installed_outside_the_checkout_it_runs_a_job_and_knows_its_origin(packa
     finally:
         lab.close()
     (tmp_path / "gone").rename(tmp_path / "source")
-    found = lab.execute("python", "-c", "from rota.installation.origins import find; print(find(None))").stdout
+    found = lab.execute("python", "-c", "from rota.install.origins import find; print(find(None))").stdout
     assert found.strip() == (origin.as_uri() if isinstance(origin, Path) else origin)
 
 
@@ -61,7 +61,7 @@ def test_off_linux_the_client_needs_only_the_standard_library_and_says_to_log_in
 
     python(
         "import rota.cli.main; rota.Client\nfor name in rota.cli.main.COMMANDS: __import__(f'rota.cli.{name}')\n"
-        "import rota.cli.foreground"
+        "import rota.cli.commands.runs.foreground"
     )
     assert "usage: rota" in python(MAIN, "--help").stdout
     for command in (

@@ -7,9 +7,9 @@ import pytest
 
 import rota
 from rota.cli.parsing import Parser
-from rota.formats.environments import job_environment
 from rota.model.errors import BadInput
-from rota.supervisor import liaison
+from rota.node.remote import helper
+from rota.server.runs.submit.variables import job_environment
 from tests.support.lab import FOUR_GPUS
 
 
@@ -117,7 +117,7 @@ def test_a_node_can_be_named_with_its_pool(lab):
 
 def test_a_cluster_folder_with_an_unset_variable_is_refused():
     with pytest.raises(OSError, match="does not set"):
-        liaison.surroundings("$NO_SUCH_SCRATCH/rota")
+        helper.surroundings("$NO_SUCH_SCRATCH/rota")
 
 
 @pytest.mark.parametrize("variable", ["ROTA_PROXY_TOKEN", "ROTA_SCRIPT_DIR"])

@@ -3,9 +3,8 @@ import json
 import pytest
 
 from rota import Client
-from rota.model.buckets import Location, Provider, checked_credentials, inner_path
-from rota.model.credentials import credentials_in
 from rota.model.errors import BadInput
+from rota.model.storage.buckets import Location, Provider, checked_credentials, credentials_in, inner_path
 from tests.console.visitors import Visitor
 from tests.support.minio import ACCESS_KEY, CREDENTIALS, SECRET_KEY, give_rclone
 

@@ -1,7 +1,7 @@
 """A bucket's copy does not fill the server's disk."""
 
 from rota.model.units import MIB
-from tests.storage.test_volume_space import small_disk
+from tests.volumes.test_space import small_disk
 
 
 def test_a_copy_that_would_take_the_disks_margin_is_not_made(shared, minio):

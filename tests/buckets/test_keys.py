@@ -6,13 +6,13 @@ from unittest.mock import patch
 
 import pytest
 
-from rota.control.teams import TeamChange
-from rota.model.buckets import Bucket, Location
 from rota.model.errors import Refused
 from rota.model.limits import Scope
-from rota.model.workspaces import Workspace
-from tests.control.rig import serving
-from tests.quotas.clockwork import BEN, clockwork
+from rota.model.storage.buckets import Bucket, Location
+from rota.model.storage.workspaces import Workspace
+from rota.server.people.teams import TeamChange
+from tests.support.rig import serving
+from tests.support.simulated_clock import BEN, clockwork
 
 VISION = Scope("team", "vision")
 KEY = {"access_key_id": "id", "secret_access_key": "secret"}
@@ -21,19 +21,19 @@ KEY = {"access_key_id": "id", "secret_access_key": "secret"}
 @pytest.fixture
 def world(tmp_path):
     """Its engine, like a cluster, guards no key. Ann is in team vision."""
-    with patch("tests.quotas.clockwork.serving", partial(serving, shared=True)), clockwork(tmp_path) as world:
-        world.do(world.control.teams.add(world.admin, "vision", TeamChange()))
-        world.control.directory.put(replace(world.control.directory.person("ann"), teams=("vision",)))
+    with patch("tests.support.simulated_clock.serving", partial(serving, shared=True)), clockwork(tmp_path) as world:
+        world.do(world.core.teams.add(world.admin, "vision", TeamChange()))
+        world.core.directory.put(replace(world.core.directory.person("ann"), teams=("vision",)))
         yield world
 
 
 def add(world, key=KEY, **options):
     bucket = Bucket("data", Location.parse("s3://data"), "", **options)
-    world.do(world.control.buckets.add(world.admin, bucket, key, anew=True, check=False))
+    world.do(world.core.buckets.add(world.admin, bucket, key, anew=True, check=False))
 
 
 def back(world, scope):
-    world.do(world.control.workspaces.back(world.admin, scope, Workspace.parse(scope, f"data:{scope.name}")))
+    world.do(world.core.workspaces.back(world.admin, scope, Workspace.parse(scope, f"data:{scope.name}")))
 
 
 def test_a_key_goes_where_a_runs_owner_could_read_it_only_while_an_admin_allows_that(world):

@@ -3,9 +3,9 @@ import json
 import psutil
 import pytest
 
-from rota.cli.secrets import read_private
+from rota.cli.commands.storage.secrets import read_private
 from rota.model.errors import Refused
-from rota.store.vault import KEY_FILE, Vault
+from rota.server.core.store.vault import KEY_FILE, Vault
 from tests.support.lab import until
 
 VALUE = "hf_4711 $(id) 'x' é"

@@ -4,14 +4,14 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rota.console.drawings.charts import column_chart, line_chart
-from rota.console.drawings.graphs import HEIGHT, WIDTH, graph
-from rota.console.drawings.timeline import Span, timeline
-from rota.console.results import sorted_trials
-from rota.console.wording import sentence
-from rota.control.metrics import Trial
 from rota.model.dependencies import RunRef
 from rota.model.states import State
+from rota.server.features.workflows.pages import HEIGHT, WIDTH, graph
+from rota.server.http.console.charts import column_chart, line_chart
+from rota.server.http.console.wording import sentence
+from rota.server.runs.output.metrics import Trial
+from rota.server.runs.pages.overview import Span, timeline
+from rota.server.runs.pages.runs import sorted_trials
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from rota.demo import past
-from rota.model.buckets import Bucket, Location
-from rota.model.images import Image
 from rota.model.limits import Scope
+from rota.model.storage.buckets import Bucket, Location
+from rota.model.storage.images import Image
+from rota.server.demo import past
 from tests.console.test_guards import ROUTES
 from tests.console.visitors import Visitor
 from tests.support.lab import FOUR_GPUS, until

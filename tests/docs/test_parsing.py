@@ -8,8 +8,8 @@ from itertools import takewhile
 from rota.cli import main
 from rota.cli.completion.suggestions import arguments_of
 from rota.cli.parsing import Parser
-from rota.dialect import shims
 from rota.model.errors import BadInput
+from rota.slurm_syntax import shims
 from tests.docs.pages import PAGES, typed
 from tests.support.packages import CHECKOUT
 

@@ -10,18 +10,17 @@ from fractions import Fraction
 
 import pytest
 
-from rota.engines import passages, zipapp
-from rota.engines.accounts import account_of
-from rota.engines.kinds import make_engine
-from rota.engines.local.engine import LocalEngine
-from rota.engines.local.launcher import Launcher
+from rota.engines import exec_client, zipapp
+from rota.engines.base import account_of
+from rota.engines.local.engine import Launcher, LocalEngine
 from rota.engines.local.settings import Settings
 from rota.engines.protocol import Launch, Notice, Rejected, Report, Resize, Signal
+from rota.engines.registry import make_engine
 from rota.model.nodes import Shape, Share
 from rota.model.pools import Pool
 from rota.model.requests import Grant, Request
 from rota.model.runs import AttemptId, Cause
-from rota.supervisor.spool import Spec, Spool
+from rota.node.spool import Spec, Spool
 from tests.support.kubernetes_cluster import PYTHON
 from tests.support.lab import remove_cgroups, until
 from tests.support.slow_engine import Cluster, SlowEngine
@@ -134,7 +133,7 @@ print(port.getsockname()[1], flush=True)
 @pytest.mark.parametrize("rig", ["local", "slurm-over-ssh", "kubernetes"], indirect=True)
 async def test_its_entrance_runs_commands_and_reaches_its_own_listeners(rig):
     async def execute(*words, **more):
-        return await passages.execute(await rig.engine.enter(ATTEMPT), passages.Command(words, **more))
+        return await exec_client.execute(await rig.engine.enter(ATTEMPT), exec_client.Command(words, **more))
 
     await rig.start("touch ready; sleep 600")
     await rig.ready()
@@ -156,13 +155,13 @@ async def test_its_entrance_runs_commands_and_reaches_its_own_listeners(rig):
         seen += (await anext(screen)).data
     port = int(seen)
     for target in (port, "echo.sock"):
-        reader, writer = await passages.connect(await rig.engine.enter(ATTEMPT), target)
+        reader, writer = await exec_client.connect(await rig.engine.enter(ATTEMPT), target)
         writer.write(bulk)
         writer.write_eof()
         assert await reader.read() == b"hello\n" + bulk
         writer.close()
-    with socket.create_server(("127.0.0.1", 0)) as foreign, pytest.raises(passages.NotListening):
-        await passages.connect(await rig.engine.enter(ATTEMPT), foreign.getsockname()[1])
+    with socket.create_server(("127.0.0.1", 0)) as foreign, pytest.raises(exec_client.NotListening):
+        await exec_client.connect(await rig.engine.enter(ATTEMPT), foreign.getsockname()[1])
 
     await rig.engine.send(ATTEMPT, Notice("Mind the time."))
     assert (await anext(screen)).data == b"\r\nrota: Mind the time.\r\n"

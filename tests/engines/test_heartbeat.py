@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from rota.engines import zipapp
-from rota.engines.local.launcher import Launcher
-from rota.supervisor.spool import Spec, Spool
+from rota.engines.local.engine import Launcher
+from rota.node.spool import Spec, Spool
 from tests.support.lab import Gate, until
 
 

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from rota.engines import zipapp
-from rota.engines.local.launcher import Launcher
-from rota.supervisor import binds
-from rota.supervisor.spool import Bind, Files, Spec, Spool
-from rota.supervisor.templates import Template
+from rota.engines.local.engine import Launcher
+from rota.node.isolation import binds
+from rota.node.isolation.binds import Template
+from rota.node.spool import Bind, Files, Spec, Spool
 from tests.support import needs
 from tests.support.lab import until
 

@@ -13,52 +13,56 @@ from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
+from rota.archive.ignores import Ignores
+from rota.archive.packing import walk
+from rota.archive.unpacking import unpack
 from rota.cli.slurm.ids import JobIds
 from rota.cli.slurm.layouts import Field, Layout
 from rota.client import images as client_images
 from rota.client.addresses import Address
 from rota.client.transport import Transport
-from rota.clusters.accounting import read_stints
-from rota.config import read_config
-from rota.dialect import exports, hostlists, options, patterns
-from rota.engines.links import Ran
-from rota.engines.slurm import refusals, verdicts
-from rota.engines.slurm.nodes import Nodes
-from rota.formats.dockerfiles import read_dockerfile
-from rota.formats.manifests.documents import read_documents, write_documents
-from rota.formats.manifests.files import as_document, read_manifests
-from rota.formats.submissions import Submission, read_submission
-from rota.formats.tasks.files import read_task
-from rota.formats.traces.files import read_trace
-from rota.messaging.addresses import checked_url
+from rota.engines.remote.connection import Ran
+from rota.engines.slurm import outcomes, refusals
+from rota.engines.slurm.cluster import Nodes
 from rota.model import units
 from rota.model.arrays import Array
-from rota.model.buckets import Location
-from rota.model.changes import NewTime
 from rota.model.computes import Taint
 from rota.model.credits import parse_credits, write_credits
 from rota.model.dependencies import Dependencies
 from rota.model.errors import RotaError
 from rota.model.gpus import GpuRequest, SlotKind
-from rota.model.images import registry_reference
-from rota.model.keys import parse_keys
 from rota.model.limits import DEFAULT, LimitSet, parse_setting
-from rota.model.metrics import Reported
-from rota.model.mounts import Mount, MountKind
-from rota.model.offers import Spill
-from rota.model.own_clusters import parse_targets
-from rota.model.times import parse_moment
+from rota.model.nodes import Spill
+from rota.model.samples import Reported
+from rota.model.storage.buckets import Location
+from rota.model.storage.images import registry_reference
+from rota.model.storage.mounts import Mount, MountKind
 from rota.model.words import format_duration
-from rota.parcels.entries import walk
-from rota.parcels.ignores import Ignores
-from rota.parcels.unpacking import unpack
-from rota.policy.schedules import next_time
-from rota.supervisor import channel, metrics
+from rota.node import channel
+from rota.node.supervisor import metrics
+from rota.server.config import read_config
+from rota.server.features.images.dockerfiles import read_dockerfile
+from rota.server.features.manifests.formats.documents import read_documents, write_documents
+from rota.server.features.manifests.formats.files import as_document, read_manifests
+from rota.server.features.notifications.channels import checked_url
+from rota.server.features.slurm_provisioning.hosts.accounting import read_stints
+from rota.server.features.slurm_provisioning.model import parse_targets
+from rota.server.features.ssh_gateway.model import parse_keys
+from rota.server.features.tasks.files import read_task
+from rota.server.features.workflows.policy import next_time
+from rota.server.runs.changes import NewTime
+from rota.server.runs.submit.fields import parse_moment
+from rota.server.runs.submit.parsing import Submission, read_submission
+from rota.simulator.traces.files import read_trace
+from rota.slurm_syntax import hostlists, logs, options
+from rota.slurm_syntax import values as exports
 
 PARSERS = {}  # by name: a function of text, and its samples
 NOW = 1_800_000_000
 ENVIRONMENT = {f"V{number}": "" for number in range(30_000)}
-TEMPLATES = {each.name.removesuffix(".yaml"): each.read_text() for each in (files("rota.cli") / "templates").iterdir()}
+TEMPLATES = {
+    each.name.removesuffix(".yaml"): each.read_text() for each in (files("rota.cli.commands") / "templates").iterdir()
+}
 TASK = TEMPLATES.pop("task")
 
 
@@ -133,7 +137,7 @@ value("job_ids", JobIds, None, "1041_[0-3,8%2],1042.batch,7_*")
 value("options", lambda text: options.parse("srun", text.split(" ")), None, "-lN2 --time=1 --mem 1G -K1 --x11 -- a -b")
 value(
     "log_name",
-    lambda text: patterns.expand(text, {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "n"}),
+    lambda text: logs.expand(text, {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "n"}),
     None,
     "%x-%06j_%a%%",
     "a\\%j",
@@ -301,7 +305,7 @@ def sinfo(text):
 )
 def slurm_words(text):
     assert len(refusals.refusal(Ran(1, "", text))) < 1000
-    assert len(verdicts.verdict(None, True, None, text[-4096:], NOW, False).detail) < 1000
+    assert len(outcomes.verdict(None, True, None, text[-4096:], NOW, False).detail) < 1000
 
 
 @parser('{"op": "input", "size": 3}\nabc{"op": ["signal", 15]}\n{}\n{"op')

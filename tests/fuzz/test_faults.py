@@ -6,14 +6,14 @@ import tarfile
 
 import pytest
 
-from rota.config import read_config
-from rota.dialect import hostlists
-from rota.formats.fields import one_line
-from rota.formats.traces.files import read_trace
-from rota.model.buckets import Location
+from rota.archive.unpacking import unpack
 from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, RotaError
-from rota.parcels.unpacking import unpack
+from rota.model.storage.buckets import Location
+from rota.server.config import read_config
+from rota.server.runs.submit.fields import one_line
+from rota.simulator.traces.files import read_trace
+from rota.slurm_syntax import hostlists
 from tests.fuzz.damage import on_a_budget, refusal
 from tests.fuzz.parsers import PARSERS, from_file
 

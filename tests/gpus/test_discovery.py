@@ -9,7 +9,7 @@ import pynvml
 import pytest
 
 from rota.engines.local import machine
-from rota.engines.local.nvml import Discovery
+from rota.engines.local.gpus.nvml import Discovery
 from rota.engines.local.settings import Settings
 from tests.support import machines, needs
 from tests.support.driver import DETECTED_GPUS, UNKNOWN, Card, Driver, Instance, a30_mig, h100_mig, h200_mig, rtx4090s

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fastapi.routing import iter_route_contexts
 
-from rota.api.app import create_app
+from rota.server.http.app import create_app
 from tests.services.served import apply
 from tests.support.http import status_of
 from tests.support.laptops import laptop_of

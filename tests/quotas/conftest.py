@@ -1,6 +1,6 @@
 import pytest
 
-from tests.quotas.clockwork import clockwork
+from tests.support.simulated_clock import clockwork
 
 
 @pytest.fixture

@@ -12,13 +12,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from rota.control.people import PersonChange
-from rota.control.teams import TeamChange
 from rota.model.credits import CREDIT
 from rota.model.errors import Refused
 from rota.model.limits import Scope
 from rota.model.runs import Cause
-from tests.quotas.clockwork import ANN, BEN, HOUR, MINUTE, POOL, clockwork
+from rota.server.people.service import PersonChange
+from rota.server.people.teams import TeamChange
+from tests.support.simulated_clock import ANN, BEN, HOUR, MINUTE, POOL, clockwork
 
 TEAM, THE_POOL = Scope("team", "vision"), Scope("pool", POOL)
 ALLOWANCES = {ANN: 6, BEN: 0, TEAM: 10, THE_POOL: 40}
@@ -34,8 +34,8 @@ class Books(RuleBasedStateMachine):
         home = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
         self.world = world = self._stack.enter_context(clockwork(home))
         self.runs, self.granted, self.outage = [], Counter(), False
-        world.do(world.control.teams.add(world.admin, TEAM.name, TeamChange()))
-        world.do(world.control.people.change(world.admin, "cyd", PersonChange(teams=[TEAM.name])))
+        world.do(world.core.teams.add(world.admin, TEAM.name, TeamChange()))
+        world.do(world.core.people.change(world.admin, "cyd", PersonChange(teams=[TEAM.name])))
         world.set_limits(ANN, monthly_credits=ALLOWANCES[ANN])
         world.set_limits(TEAM, **{"total.monthly_credits": ALLOWANCES[TEAM]})
         world.set_pool(budget=ALLOWANCES[THE_POOL])
@@ -71,7 +71,7 @@ class Books(RuleBasedStateMachine):
     @rule(pick=picks, verb=st.sampled_from(["cancel", "requeue"]))
     def steer(self, pick, verb):
         with suppress(Refused):
-            self.world.do(getattr(self.world.control.runs, verb)(self.world.admin, _one(self.runs, pick)))
+            self.world.do(getattr(self.world.core.runs, verb)(self.world.admin, _one(self.runs, pick)))
 
     @rule(payer=st.sampled_from([ANN, BEN, TEAM]), amount=st.sampled_from([-2, -0.5, 0.25, 3]))
     def grant(self, payer, amount):
@@ -94,7 +94,7 @@ class Books(RuleBasedStateMachine):
         self.outage |= bool(minutes)
         if not minutes:
             # A new server may move a rolling hold ahead a little sooner, and nothing else.
-            rolling = any(run.attempt and not run.request.time for run in self.world.control.live)
+            rolling = any(run.attempt and not run.request.time for run in self.world.core.live)
             assert rolling or before == [self.world.balance(payer)[0] for payer in ALLOWANCES]
 
     @invariant()
@@ -104,13 +104,13 @@ class Books(RuleBasedStateMachine):
         ran = {key: each for key, each in self.world.engine.ran.items() if each.started_at and each.outcome}
         assert charges.keys() == ran.keys()
         for key, report in ran.items():
-            attempt = self.world.control.live[key.run].attempts[key.number - 1]
+            attempt = self.world.core.live[key.run].attempts[key.number - 1]
             owed = attempt.rate * (report.outcome.at - report.started_at) / HOUR
             assert abs(charges[key] - (min(owed, attempt.held) if report.outcome.cause is Cause.LOST else owed)) <= 1
 
     @invariant()
     def the_balances_are_the_sums_of_the_ledger(self):
-        ledger = self.world.control.ledger
+        ledger = self.world.core.ledger
         rows = self._query("payer_kind, payer, sum(granted), sum(from_grants)", "true", "payer_kind, payer")
         for kind, name, granted, spent in rows:
             payer = Scope(kind, name)
@@ -120,12 +120,12 @@ class Books(RuleBasedStateMachine):
 
     @invariant()
     def live_attempts_hold_what_they_may_yet_cost_and_nothing_else_holds(self):
-        control, now = self.world.control, time.time()
+        core, now = self.world.core, time.time()
         for payer in ALLOWANCES:
-            runs = [run for run in control.live if run.attempt and run.attempt.rate and payer in run.grant.payers]
+            runs = [run for run in core.live if run.attempt and run.attempt.rate and payer in run.grant.payers]
             stated = [(run.attempt, run.request.time) for run in runs if run.request.time]
             ahead = sum(attempt.rate * (attempt.started_at + limit - now) / HOUR for attempt, limit in stated)
-            held = control.ledger.balance(payer, now).held
+            held = core.ledger.balance(payer, now).held
             assert held >= ahead - len(runs) if runs else held == 0
 
     @invariant()

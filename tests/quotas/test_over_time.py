@@ -5,7 +5,7 @@ import pytest
 from rota.model.errors import Refused
 from rota.model.limits import DEFAULT, Scope
 from rota.model.runs import Cause
-from tests.quotas.clockwork import ANN, BEN, DAY, HOUR, MINUTE, POOL
+from tests.support.simulated_clock import ANN, BEN, DAY, HOUR, MINUTE, POOL
 
 
 def test_a_run_across_a_months_end_is_paid_by_both_months(world):
@@ -48,7 +48,7 @@ def test_each_attempt_keeps_the_price_at_which_it_started(world):
     world.set_pool(**{"price.gpu": 5})
     world.wait(HOUR)
     assert world.costs("user") == {"ann": 2}
-    world.do(world.control.runs.requeue(world.admin, run))
+    world.do(world.core.runs.requeue(world.admin, run))
     world.wait(HOUR)
     world.end(run)
     assert world.balance(ANN) == (None, 0, 7)

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from rota.cli.quotas import spreadsheet_cell
+from rota.cli.commands.admin.quotas import spreadsheet_cell
 from tests.support.driver import Driver, rtx4090s
 from tests.support.lab import until
 

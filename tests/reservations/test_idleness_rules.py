@@ -6,21 +6,21 @@ import pytest
 
 from rota.model.nodes import GpuProcess, Reading
 from rota.model.samples import Counters, Sample
-from rota.policy.idleness import Vigil, gpus_at_work, window_for
-from rota.policy.samples import MOST_SAMPLES, sample_of, with_sample
+from rota.server.features.reservations.policy import IdleTimer, gpus_at_work, window_for
+from rota.server.runs.output.policy import MOST_SAMPLES, sample_of, with_sample
 
 HOUR = 3600
 
 
 def watch(timeout, counters_at, until, kept_until=None):
     """When the warning and the stop come, at the pace that a supervisor would be given."""
-    window, vigil, warned, now = window_for(timeout), Vigil(0), None, 0
+    window, idle_timer, warned, now = window_for(timeout), IdleTimer(0), None, 0
     while (now := now + min(window, 10)) <= until:
-        vigil = vigil.seeing(replace(counters_at(now), seconds=now), False, window, now).judged(
+        idle_timer = idle_timer.seeing(replace(counters_at(now), seconds=now), False, window, now).judged(
             timeout, kept_until, now
         )
-        warned = (warned or now) if vigil.stop_at else None
-        if vigil.stop_at and now >= vigil.stop_at:
+        warned = (warned or now) if idle_timer.stop_at else None
+        if idle_timer.stop_at and now >= idle_timer.stop_at:
             return warned, now
     return warned, None
 
@@ -69,9 +69,9 @@ def test_a_keep_alive_only_puts_the_stop_off():
 
 
 def test_a_silence_is_not_idleness_and_a_shortened_timeout_still_gives_notice():
-    vigil = Vigil(0, (Counters(seconds=10),))
-    assert vigil.seeing(Counters(seconds=5000), False, 60, 5000).active_at == 5000
-    assert vigil.judged(600, None, 5000).stop_at == 5100
+    idle_timer = IdleTimer(0, (Counters(seconds=10),))
+    assert idle_timer.seeing(Counters(seconds=5000), False, 60, 5000).active_at == 5000
+    assert idle_timer.judged(600, None, 5000).stop_at == 5100
 
 
 def test_a_history_stays_short_and_keeps_the_whole_runs_average_and_peak():
@@ -90,4 +90,4 @@ def test_a_history_stays_short_and_keeps_the_whole_runs_average_and_peak():
 def test_counters_that_a_jobs_owner_forged_cannot_overflow():
     forged = Counters(0.1, 1e308, 10**400, -1, 10**400).bounded()
     assert sample_of(Counters(), forged, [], 0).memory == 1 << 60
-    assert Vigil(0, (Counters(),)).seeing(forged, False, 60, 5).active_at == 5
+    assert IdleTimer(0, (Counters(),)).seeing(forged, False, 60, 5).active_at == 5

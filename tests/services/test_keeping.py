@@ -2,7 +2,7 @@ import os
 import signal
 import socket
 
-from rota.cli.display import seconds_between
+from rota.cli.output import seconds_between
 from tests.services.served import Served, apply
 from tests.support.lab import until
 

@@ -1,10 +1,10 @@
 import pytest
 
-from rota.formats.manifests.documents import write_documents
-from rota.formats.manifests.files import as_document, read_manifests
 from rota.model.errors import BadInput
-from rota.model.replicas import Health
-from rota.model.services import Cluster, Depot, Ingress
+from rota.model.requests import Health
+from rota.server.features.manifests.formats.documents import write_documents
+from rota.server.features.manifests.formats.files import as_document, read_manifests
+from rota.server.features.services.model import Depot, Ingress, QueryCluster
 
 SITE = """\
 name: chat
@@ -48,7 +48,7 @@ def test_each_type_is_read_and_reads_the_same_once_written():
     assert (service.replicas, service.ingress, service.drain) == (2, Ingress("/models/chat", True, False), 60)
     assert (service.template.port, service.template.health) == (8000, Health("/health", period=10))
     assert depot == Depot("results", "results", "exports")
-    assert cluster == Cluster("analytics", "query-default", 3, 2000, 2 << 30, ("results",))
+    assert cluster == QueryCluster("analytics", "query-default", 3, 2000, 2 << 30, ("results",))
     worker = "{name: w, version: v1, type: service, service: {run: x, replicas: 0, drain: 0, ingress: {enabled: no}}}"
     for manifests in map(read, (SITE, worker)):
         assert read(write_documents(list(map(as_document, manifests)))) == manifests

@@ -3,7 +3,7 @@
 import json
 from urllib.parse import urlsplit
 
-from rota.control.services.deployments import MAX_SERVICES
+from rota.server.features.services.service import MAX_SERVICES
 from tests.services.served import Served, apply
 from tests.support.lab import until
 

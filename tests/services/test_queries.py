@@ -5,7 +5,7 @@ import socket
 import psutil
 import pytest
 
-from rota.control.services.query_engine import open_database
+from rota.server.features.queries.query_engine import open_database
 from tests.services.served import apply
 from tests.support.lab import until
 

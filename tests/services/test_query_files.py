@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rota.control.services.query_engine import Sessions, open_database
-from rota.control.services.query_readers import run_checked
+from rota.server.features.queries.query_engine import Sessions, open_database
+from rota.server.features.queries.query_readers import run_checked
 
 MANY = "1,2\n" * 25_000  # more rows than DuckDB samples
 

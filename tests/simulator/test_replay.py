@@ -6,17 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rota.formats.traces.files import read_trace
-from rota.formats.traces.jobs import Job
-from rota.model.pools import Backfill, Order
-from rota.policy.history import History
-from rota.simulator.figures import measure
-from rota.simulator.replay import replay
+from rota.model.pools import Backfill, QueueOrder
+from rota.planner.history import History
+from rota.simulator.replay import measure, replay
 from rota.simulator.scenarios import Scenario
-from tests.policy.scenes import A100, Scene, ask, node
+from rota.simulator.traces.files import read_trace
+from rota.simulator.traces.rows import Job
+from tests.planner.scenes import A100, Scene, ask, node
 from tests.support import needs
 
-scenarios = st.builds(Scenario, st.just(8), st.just(4), st.sampled_from(Order), st.sampled_from(Backfill))
+scenarios = st.builds(Scenario, st.just(8), st.just(4), st.sampled_from(QueueOrder), st.sampled_from(Backfill))
 traces = st.lists(
     st.builds(
         Job,
@@ -85,13 +84,13 @@ def figures(jobs, cpus, gpus, order):
 
 
 def test_easy_backfill_gives_the_published_slowdown_on_kth(kth):
-    easy = figures(kth, 100, 0, Order.FIFO)
+    easy = figures(kth, 100, 0, QueueOrder.FIFO)
     assert easy.jobs == 28_481
     assert easy.mean_bounded_slowdown == pytest.approx(92.6, abs=0.5)
 
 
 def test_responsive_beats_the_best_published_variant_on_kth_and_starves_nobody(kth):
-    responsive = figures(kth, 100, 0, Order.RESPONSIVE)
+    responsive = figures(kth, 100, 0, QueueOrder.RESPONSIVE)
     assert responsive.mean_bounded_slowdown <= 45
     assert responsive.max_wait_seconds <= 393_000
 
@@ -100,6 +99,6 @@ def test_responsive_holds_up_on_philly():
     """On its first weeks, to keep this quick. bench/replay.py replays all of it."""
     jobs = read_trace(str(needs.data("traces/philly.csv"))).jobs
     assert len(jobs) == 82_247
-    fifo, responsive = (figures(jobs[:6000], None, 640, order) for order in (Order.FIFO, Order.RESPONSIVE))
+    fifo, responsive = (figures(jobs[:6000], None, 640, order) for order in (QueueOrder.FIFO, QueueOrder.RESPONSIVE))
     assert responsive.mean_bounded_slowdown < fifo.mean_bounded_slowdown / 2
     assert responsive.max_wait_seconds < 1.5 * fifo.max_wait_seconds

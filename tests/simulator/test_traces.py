@@ -6,9 +6,9 @@ import io
 
 import pytest
 
-from rota.formats.traces.files import MAX_LINES, MAX_TRACE, read_trace
-from rota.formats.traces.jobs import Job, Trace
 from rota.model.errors import BadInput, TooLarge
+from rota.simulator.traces.files import MAX_LINES, MAX_TRACE, read_trace
+from rota.simulator.traces.rows import Job, Trace
 from tests.simulator.samples import CSV, SACCT, SWF
 from tests.support import needs
 

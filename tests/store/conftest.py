@@ -1,6 +1,6 @@
 import pytest
 
-from rota.store.opening import open_database
+from rota.server.core.store.opening import open_database
 from tests.support.postgres import Cluster
 
 

@@ -3,15 +3,15 @@ import time
 
 import pytest
 
-from rota.demo.past import ended_runs, save
-from rota.formats.traces.jobs import Job
 from rota.model.credits import LedgerLine
 from rota.model.people import Person, Principal
 from rota.model.states import State
+from rota.server.core.store.history import DAY, Wanted, daily_charges, ended_since, newest_runs
+from rota.server.core.store.store import Store
+from rota.server.demo.past import ended_runs, save
 from rota.simulator.replay import Served
-from rota.store.browsing import DAY, Wanted, daily_charges, ended_since, newest_runs
-from rota.store.store import Store
-from tests.control.rig import serving
+from rota.simulator.traces.rows import Job
+from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 
 FIRST_DAY = 20_000
@@ -60,12 +60,12 @@ async def test_spending_has_volumes_as_the_usage_report_does_and_counts_each_cha
     async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
 
         async def weeks(principal):
-            found = await rig.control.browsing.spending(principal, "user", range(today - 13, today + 8, 7), None)
+            found = await rig.core.browsing.spending(principal, "user", range(today - 13, today + 8, 7), None)
             return [{name: used.cost for name, used in week.items()} for week in found]
 
-        (week,) = await rig.control.browsing.spending(rig.me, "user", range(today - 7, today, 7), None)
+        (week,) = await rig.core.browsing.spending(rig.me, "user", range(today - 7, today, 7), None)
         assert {name: used.cost for name, used in week.items()} == {"ann": 4, "ben": 8}
-        await rig.control.browsing.read_ahead()
+        await rig.core.browsing.read_ahead()
         assert await weeks(rig.me) == [{"ann": 6}, {"ben": 8}, {}]
         await rig.reach(await rig.submit(), State.COMPLETED)
         first, *rest = await weeks(rig.me)

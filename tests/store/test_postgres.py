@@ -6,9 +6,9 @@ import pytest
 from sqlalchemy.exc import DBAPIError
 
 from rota.model.errors import BadInput, Refused, RotaError, Unavailable
-from rota.store.database import Superseded
-from rota.store.opening import open_database
-from rota.store.postgres import Postgres
+from rota.server.core.store.database import Superseded
+from rota.server.core.store.opening import open_database
+from rota.server.core.store.postgres import Postgres
 from tests.support.postgres import PASSWORD
 
 END_SESSIONS = (
@@ -104,7 +104,7 @@ def test_what_cannot_be_opened_is_explained_without_the_password(tmp_path, postg
 
 
 def test_without_psycopg_the_extra_is_named(tmp_path, monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("rota.store.postgres")]:
+    for name in [name for name in sys.modules if name.startswith("rota.server.core.store.postgres")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(RotaError, match=r"rota\[postgres\]"):

@@ -16,9 +16,9 @@ from rota.model.people import Team
 from rota.model.requests import Grant, Request
 from rota.model.runs import Run, Search
 from rota.model.states import State
-from rota.store.browsing import daily_charges
-from rota.store.records import Blob
-from rota.store.store import Store
+from rota.server.core.store.history import daily_charges
+from rota.server.core.store.records import Blob
+from rota.server.core.store.store import Store
 
 pytestmark = pytest.mark.anyio
 

@@ -238,7 +238,7 @@ def test_a_backup_of_the_last_releases_records_has_no_environment_of_a_removed_u
     released.bob.finish(released.bob.submit("--env", "HF_TOKEN=hf_removed", "--", "true"))
     released.carol.submit("--hold", "--env", "HF_TOKEN=hf_live", "--", "true")
     released("user", "remove", released.bob.name)
-    released.execute(sys.executable, "-m", "rota.backups", "backup", released.home, "saved.tar.gz", "0")
+    released.execute(sys.executable, "-m", "rota.server.backups", "backup", released.home, "saved.tar.gz", "0")
     with tarfile.open(released.folder / "saved.tar.gz") as archive:
         records = archive.extractfile("rota.db").read()
     assert (b"hf_removed" in records, b"hf_live" in records) == (False, True)

@@ -3,9 +3,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from rota.model.errors import RotaError
-from rota.store.database import upgrade
-from rota.store.opening import open_database
-from rota.store.tables import REVISION, metadata
+from rota.server.core.store.database import upgrade
+from rota.server.core.store.opening import open_database
+from rota.server.core.store.tables import REVISION, metadata
 
 
 @pytest.mark.parametrize("migrated", [False, True])

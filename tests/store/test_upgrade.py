@@ -11,8 +11,8 @@ import pytest
 
 from rota.model.people import AuditEntry
 from rota.model.runs import Run
-from rota.store.records import LAYOUTS, dump, load
-from rota.store.tables import REVISION
+from rota.server.core.store.records import LAYOUTS, dump, load
+from rota.server.core.store.tables import REVISION
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@
 
 import io
 
-from rota.parcels.entries import walk
-from rota.parcels.packing import pack
+from rota.archive.packing import pack, walk
 
 
 def write(folder, files):

@@ -65,7 +65,7 @@ def _become_server(server, home, folder, env, ready):
 
 
 def _main():
-    from rota import server
+    from rota.server import main as server
 
     server.create_app = functools.cache(server.create_app)
     server.create_app()

@@ -74,7 +74,7 @@ class SlowEngine:
     async def close(self):
         pass
 
-    async def vet(self):
+    async def validate(self):
         await self._reach()
         if self._cluster.refusal:
             raise Rejected(self._cluster.refusal)

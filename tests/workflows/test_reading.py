@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rota.formats.manifests.documents import write_documents
-from rota.formats.manifests.files import as_document, read_manifests
-from rota.formats.submissions import Submission, read_submission
 from rota.model.errors import BadInput
 from rota.model.gpus import GpuRequest
-from rota.model.secrets import NAMES_VARIABLE
-from rota.model.workflows import Concurrency, Schedule
+from rota.model.storage.secrets import NAMES_VARIABLE
+from rota.server.features.manifests.formats.documents import write_documents
+from rota.server.features.manifests.formats.files import as_document, read_manifests
+from rota.server.features.workflows.model import Concurrency, Schedule
+from rota.server.runs.submit.parsing import Submission, read_submission
 from tests.workflows.samples import AS_SAVED, NIGHTLY, TUNE, step, workflow
 
 

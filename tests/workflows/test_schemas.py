@@ -9,11 +9,11 @@ import yaml
 from jsonschema import Draft7Validator
 
 import rota.cli
-from rota.formats.json_schemas import json_schema
-from rota.model.manifests import Type
+from rota.server.features.manifests.json_schemas import json_schema
+from rota.server.features.manifests.model import Type
 from tests.workflows.samples import NIGHTLY, TUNE
 
-TEMPLATES = Path(rota.cli.__file__).with_name("templates")
+TEMPLATES = Path(rota.cli.__file__).with_name("commands") / "templates"
 
 
 @cache

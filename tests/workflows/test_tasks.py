@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 import rota
-from rota.model.metrics import Reported
-from rota.supervisor.metrics import METRICS, Metrics, parse
-from rota.supervisor.spool import Spec, Spool
+from rota.model.samples import Reported
+from rota.node.spool import Spec, Spool
+from rota.node.supervisor.metrics import METRICS, Metrics, parse
 from tests.support.lab import until
 
 TRAIN = """\

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rota.formats.tasks.files import read_task
 from rota.model.errors import BadInput
+from rota.server.features.tasks.files import read_task
 
 
 def task(text, *arguments, run="train", env=None):

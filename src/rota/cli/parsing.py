@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from rota.cli.display import note
+from rota.cli.output import note
 from rota.model.errors import BadInput, quoted
 
 TYPE_CHECKING = False

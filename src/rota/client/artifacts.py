@@ -14,7 +14,7 @@ from rota.client.calls import history, run_path
 from rota.client.transport import Transport
 from rota.model import words
 from rota.model.errors import NotFound, RotaError, quoted
-from rota.model.workspaces import artifact_parts
+from rota.model.storage.workspaces import artifact_parts
 
 
 class Listing(NamedTuple):

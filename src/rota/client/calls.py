@@ -1,4 +1,9 @@
-"""The calls that take more than one request, shared by the command and the SDK."""
+"""The calls that take more than one request, shared by the command and the SDK.
+
+The calls about a reservation, shared by the command and the SDK.
+
+Removes logs from the server. Each call returns how many `runs` had one, and their `bytes`.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +16,9 @@ import time
 
 from rota.client.sockets import NoServer
 from rota.client.transport import Interrupted, Outage, Transport, segment
-from rota.dialect.ulimits import own_soft_limits
 from rota.model.errors import BY_CODE, BadInput, NeedsFolder, RotaError, TooLarge, quoted
 from rota.model.sizes import MAX_BATCH, MAX_SCRIPT
+from rota.slurm_syntax.ulimits import own_soft_limits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +72,7 @@ def submit(transport: Transport, path: str, body: Json | list[Json]) -> Any:
         return post()
     except NeedsFolder as needs:
         places: Any = needs.facts["jobs"]
-    from rota.client.shipping import submit_with_folders
+    from rota.client.uploads import submit_with_folders
 
     return submit_with_folders(transport, [jobs[at] for at in places], post)
 
@@ -187,3 +192,29 @@ def _frames(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
         while len(buffer) >= (end := 5 + int.from_bytes(buffer[1:5], "big")):
             yield buffer[:1], buffer[5:end]
             buffer = buffer[end:]
+
+
+if TYPE_CHECKING:
+    pass
+
+
+def path(name: object, action: str = "") -> str:
+    return f"/reservations/{segment(name)}{action}"
+
+
+def act(transport: Transport, name: object, action: str, **query: object) -> Json:
+    run: Json = transport.call("POST", path(name, f"/{action}"), None, query, repeatable=True)
+    return run
+
+
+def remove(transport: Transport, name: object, force: bool) -> Json:
+    run: Json = transport.call("DELETE", path(name), None, {"force": force}, repeatable=True)
+    return run
+
+
+def remove_log(transport: Transport, run: str) -> dict[str, int]:
+    return dict(transport.call("DELETE", run_path(run, "/logs"), None, {}, repeatable=True))
+
+
+def remove_logs(transport: Transport, user: str | None, older_than: str | None) -> dict[str, int]:
+    return dict(transport.call("DELETE", "/logs", None, {"user": user, "older_than": older_than}, repeatable=True))

@@ -10,7 +10,10 @@ from itertools import islice
 from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
-from rota.client import artifacts, calls, copies, reservations, storage
+from rota.client import artifacts, calls
+from rota.client import calls as reservations
+from rota.client import calls as storage
+from rota.client import files as copies
 from rota.client.addresses import Address
 from rota.client.files import Files, Place
 from rota.client.transport import Transport, segment
@@ -30,9 +33,9 @@ from rota.client.values import (
     Volume,
 )
 from rota.model.errors import BadInput
-from rota.model.secrets import checked_secret_name
 from rota.model.sizes import MAX_BATCH
-from rota.model.volumes import volume_name
+from rota.model.storage.secrets import checked_secret_name
+from rota.model.storage.volumes import volume_name
 
 RunId = Run | int | str
 StrPath = str | os.PathLike[str]
@@ -185,9 +188,9 @@ class Client:
 
     def fetch(self, run: RunId, to: StrPath | None = None) -> list[str]:
         """Bring a shipped run's outputs, as `rota fetch` does for one run or task. Returns their names."""
-        from rota.client import shipping
+        from rota.client import uploads
 
-        return shipping.fetch(self._transport, self._transport.get(_path(run)), os.fspath(to) if to else None).files
+        return uploads.fetch(self._transport, self._transport.get(_path(run)), os.fspath(to) if to else None).files
 
     def cancel(self, run: RunId, *, force: bool = False) -> Run:
         return Run.from_json(self._transport.post(_path(run, "/cancel"), repeatable=True, force=force))

@@ -18,9 +18,9 @@ class NoServer(Unavailable):
 
 def connect(address: Address, may_start: bool) -> socket.socket:
     if address.over_ssh:
-        from rota.client.carriers import Carrier
+        from rota.client.ssh_tunnel import SshTunnel
 
-        return Carrier(str(address)).connect()
+        return SshTunnel(str(address)).connect()
     if not address.home:
         return _connect_url(address)
     home = address.home
@@ -38,7 +38,7 @@ def connect(address: Address, may_start: bool) -> socket.socket:
 
 
 def start(home: str) -> None:
-    from rota.client.autostart import start_server
+    from rota.client.server_process import start_server
 
     def answers() -> bool:
         if connection := _connect_home(home):

@@ -5,14 +5,14 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from pathlib import Path
 
-from rota.engines.links import last_words
 from rota.engines.protocol import Rejected
+from rota.engines.remote.connection import last_words
 from rota.model.people import Account
-from rota.model.workspaces import Artifact
+from rota.model.storage.workspaces import Artifact
+from rota.node.pods.artifacts import ARCHIVE, LEFT_OUT
+from rota.node.spool import Spool
 from rota.storage import removals
 from rota.storage.artifacts import Artifacts
-from rota.supervisor.pods.artifacts import ARCHIVE, LEFT_OUT
-from rota.supervisor.spool import Spool
 
 
 class CopiedArtifacts:

@@ -1,4 +1,7 @@
-"""What an engine must do. tests/engines/test_contract.py holds every engine to it."""
+"""What an engine must do. tests/engines/test_contract.py holds every engine to it.
+
+What an engine keeps beyond an attempt.
+"""
 
 import socket
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -6,20 +9,55 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
-from rota.engines.storage import Storage
 from rota.model.arrays import Indices
 from rota.model.checks import Check
-from rota.model.images import Recipe
-from rota.model.mounts import Mount, MountKind
 from rota.model.nodes import Inventory, Share
 from rota.model.people import Account
 from rota.model.pools import Pool
 from rota.model.requests import Grant, Request, Script
 from rota.model.runs import AttemptId, Mode, Outcome, Step
 from rota.model.samples import Counters
-from rota.model.volumes import Volume
-from rota.model.workspaces import Sharing
-from rota.supervisor.buckets.plans import Order
+from rota.model.storage.images import Recipe
+from rota.model.storage.mounts import Mount, MountKind
+from rota.model.storage.volumes import Backing, Volume
+from rota.model.storage.workspaces import Artifact, Sharing
+from rota.node.buckets.plans import BucketSpec
+from rota.storage.guard.client import DiskGuard
+
+
+class Storage(Protocol):
+    """Any call may raise Unreachable or Rejected. An account is that of the volume's maker, or the run's owner."""
+
+    def validate(self, request: Request, image: str | None) -> None:
+        """Rejects a request whose folders and volumes it could never mount."""
+
+    async def make_volume(self, volume: Volume, account: Account) -> Backing: ...
+
+    async def locate_volume(self, volume: Volume) -> Backing | None:
+        """Asked for as long as its backing is not settled. None is no news."""
+
+    async def resize_volume(self, volume: Volume, account: Account) -> Backing | None:
+        """To the larger size that it now has, while it is not attached. None leaves its backing as it was."""
+
+    async def remove_volume(self, volume: Volume, account: Account) -> None:
+        """With its data. It may be gone already, or only partly made."""
+
+    def artifact_pages(self, run: int, account: Account, parts: list[str]) -> AsyncGenerator[list[Artifact], None]:
+        """List the file or the folder at a path in a run's outputs, in pages that are never empty."""
+
+    def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
+        """Raises OSError if there is no such file."""
+
+    async def remove_artifacts(self, run: int, account: Account) -> str:
+        """An ended run's whole outputs folder, which may be gone already. Gives a sentence on any part that stays."""
+
+
+@runtime_checkable
+class Guarded(Protocol):
+    """Storage on the server's own disk, which runs are kept from filling."""
+
+    guard: DiskGuard
+
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # for a submitter that sent none
 
@@ -76,7 +114,7 @@ class Launch:
     parcel: Path | None = None  # to go in the spool. The engine then picks the job's folder, the same for each attempt.
     mounts: tuple[Mount, ...] = ()  # those that it asked for, and the standard ones
     built_image: str | None = None  # where the grant's image is one that Rota built: how its engine knows it
-    buckets: tuple[Order, ...] = ()
+    buckets: tuple[BucketSpec, ...] = ()
     in_buckets: Mapping[str, str] = field(default_factory=dict)  # by a mount's target: its order's number[/FOLDER]
     rclone: str | None = None  # the server's
     volumes: Mapping[str, Volume] = field(default_factory=dict)  # those that its mounts name
@@ -191,7 +229,7 @@ class Engine(Protocol):
 
     async def close(self) -> None: ...
 
-    async def vet(self) -> None:
+    async def validate(self) -> None:
         """Raises Rejected, with the mend, if no work could run as the pool is set up."""
 
     async def login(self, account: Account) -> Sequence[str]:

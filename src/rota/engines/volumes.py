@@ -12,13 +12,13 @@ from typing import Protocol, TypeVar, runtime_checkable
 
 from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.model.checks import Check, Health
-from rota.model.mounts import MountKind, of_kind
 from rota.model.runs import AttemptId
-from rota.model.volumes import Backing, Volume
+from rota.model.storage.mounts import MountKind, of_kind
+from rota.model.storage.volumes import Backing, Volume
 from rota.model.words import format_size
-from rota.storage import allocation, removals
-from rota.storage.disks import Disk
+from rota.storage import loop_devices, removals
 from rota.storage.space import room
+from rota.storage.volume_images import Disk
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class LocalVolumes:
     def why_unwritable(self, volume: Volume) -> str:
         """Say why the volume cannot be written in for want of space. Empty if it can."""
         disk = self._disk(volume)
-        return allocation.shortage(disk.top, disk.missing)
+        return loop_devices.shortage(disk.top, disk.missing)
 
     def check(self, volume: Volume) -> Check | None:
         """Return what `rota doctor` says of the volume, if anything is wrong with it."""

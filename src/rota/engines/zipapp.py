@@ -12,10 +12,10 @@ from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 import rota
-from rota.dialect.shims import COMMANDS, shim
+from rota.slurm_syntax.shims import COMMANDS, shim
 
-_MAIN = "import sys\nfrom rota.supervisor.launcher import main\nmain(sys.argv[1:])\n"
-_PACKAGES = ("cli", "client", "dialect", "model", "parcels", "supervisor")
+_MAIN = "import sys\nfrom rota.node.supervisor.launcher import main\nmain(sys.argv[1:])\n"
+_PACKAGES = ("archive", "cli", "client", "model", "node", "slurm_syntax")
 _UNCHECKED = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # bytecode that is not compared with its source
 PROFILE = ".rota-bash-env"
 

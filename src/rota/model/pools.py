@@ -1,15 +1,45 @@
-"""A pool's settings."""
+"""A pool's settings.
+
+Other names for a pool or a team, so that scripts written for another site run unchanged.
+"""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from rota.model.aliases import parse_aliases
 from rota.model.credits import Prices, parse_credits, parse_price, write_credits
 from rota.model.errors import BadInput, quoted
 from rota.model.units import parse_count
+
+ANY_NAME = "*"  # stands for every name that nothing else has
+MAX_ALIASES = 100
+
+
+class Aliased(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def aliases(self) -> tuple[str, ...]: ...
+
+
+T = TypeVar("T", bound=Aliased)
+
+
+def parse_aliases(text: str) -> tuple[str, ...]:
+    names = () if text.strip().lower() == "none" else tuple(dict.fromkeys(text.replace(",", " ").split()))
+    if len(names) > MAX_ALIASES or not all(len(name) <= 64 and name.isprintable() for name in names):
+        raise BadInput(f"{quoted(text)} is not a list of up to {MAX_ALIASES} names, of up to 64 characters each.")
+    return names
+
+
+def known_as(name: str, among: Sequence[T]) -> T | None:
+    """A true name comes before any alias."""
+    named = (each for each in among if each.name == name)
+    return next(named, None) or next((each for each in among if name in each.aliases), None)
+
 
 DEFAULT_POOL = "local"
 
@@ -23,7 +53,7 @@ MAX_SETTING = 64 << 10
 Choice = TypeVar("Choice", bound=StrEnum)
 
 
-class Order(StrEnum):
+class QueueOrder(StrEnum):
     FIFO = "fifo"
     FAIRSHARE = "fairshare"
     RESPONSIVE = "responsive"
@@ -35,7 +65,7 @@ class Backfill(StrEnum):
     NONE = "none"
 
 
-class Reclaim(StrEnum):
+class IdleStopRule(StrEnum):
     """When a run that has passed its idle_timeout is stopped."""
 
     ALWAYS = "always"
@@ -45,7 +75,7 @@ class Reclaim(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Pool:
     name: str
-    order: Order = Order.FIFO
+    order: QueueOrder = QueueOrder.FIFO
     backfill: Backfill = Backfill.CONSERVATIVE
     depth: int = 100  # how many waiting runs conservative backfill promises a start
     prices: Prices = field(default_factory=Prices)
@@ -58,7 +88,7 @@ class Pool:
     added_by: int | None = None  # the uid of that admin; never root's on a shared server
     image: str | None = None  # for runs that name none
     setup: str | None = None  # shell commands that come before each job, in its environment
-    reclaim: Reclaim = Reclaim.ALWAYS
+    reclaim: IdleStopRule = IdleStopRule.ALWAYS
     reclaim_jobs: bool = False  # idle_timeout applies to batch jobs with GPUs too
 
     def settings(self) -> dict[str, str]:

@@ -1,22 +1,46 @@
-"""What someone asks for: one type, whichever door it came through."""
+"""What someone asks for: one type, whichever door it came through.
+
+What marks a run as one of several that are kept up together.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fractions import Fraction
 
-from rota.model.arrays import Array
+from rota.model.arrays import Array, Sweep
 from rota.model.computes import NodeChoice
 from rota.model.dependencies import Dependencies
 from rota.model.errors import RotaError
 from rota.model.gpus import GpuRequest
 from rota.model.limits import DEFAULT, Scope
-from rota.model.mounts import Mount, MountKind
-from rota.model.nodes import Shape
+from rota.model.nodes import Shape, Spill
 from rota.model.notifications import Mail
-from rota.model.offers import Spill
-from rota.model.replicas import Role
-from rota.model.sweeps import Sweep
+from rota.model.storage.mounts import Mount, MountKind
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """How a replica is checked. Times are in seconds."""
+
+    path: str | None = None  # with none, it is enough that it takes a connection
+    period: int = 5
+    timeout: int = 5
+    failures: int = 3  # in a row, after which it is replaced
+    startup: int = 1800  # to pass its first check; a model can take long to load
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    """Kept with the run, so that a new server knows its replicas from their own records."""
+
+    group: str
+    revision: str
+    ports: tuple[int, ...]  # where it may be listening; with none, it is ready once it runs
+    health: Health
+    token: str = field(repr=False)  # what it can know Rota's requests by
+    closed: bool = False  # its ports are for Rota alone, where its engine can see to that
+
 
 LOGIN = ("/bin/bash", "-lc", 'exec "$@"', "bash")  # before a script's interpreter, gives it a login's environment
 
@@ -88,7 +112,7 @@ class EarlySignal:
 
 
 @dataclass(frozen=True, slots=True)
-class Shipment:
+class Upload:
     """The job runs in a copy of its submit folder."""
 
     folder: str  # as its own machine names it
@@ -136,7 +160,7 @@ class Request:
     passed_on: tuple[str, ...] = ()  # sbatch's options that only a real Slurm can obey, each as one word
     account: str | None = None  # a team or its alias; on a server with no teams, only a label
     submitted_in: str = ""  # the folder
-    shipment: Shipment | None = None
+    shipment: Upload | None = None
     redirects: Redirects | None = None
     early_signal: EarlySignal | None = None
     comment: str | None = None
@@ -174,7 +198,7 @@ class Payload:
 
 
 @dataclass(frozen=True, slots=True)
-class Unheeded:
+class IgnoredOptions:
     """What to say of the options that only a real Slurm could obey."""
 
     warnings: tuple[str, ...] = ()

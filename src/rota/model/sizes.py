@@ -14,6 +14,6 @@ MAX_SQL = 1 << 20
 MAX_BATCH = 1000
 MAX_TASKS = 100_000  # in an array
 MAX_FOLDER, MAX_FOLDER_ENTRIES = 1 << 30, 100_000
-MAX_PARCEL = MAX_FOLDER + 2560 * MAX_FOLDER_ENTRIES  # with each entry's headers
+MAX_ARCHIVE = MAX_FOLDER + 2560 * MAX_FOLDER_ENTRIES  # with each entry's headers
 
 RESERVE = 16 << 20  # of the server's disk, kept for recording what becomes of the runs that it has

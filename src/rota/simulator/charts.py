@@ -5,7 +5,7 @@ from html import escape
 from typing import NamedTuple
 
 from rota.model.words import format_duration
-from rota.simulator.figures import Figures
+from rota.simulator.replay import Figures
 
 _ROW, _BAR, _LETTER = 24, 360, 8  # pixels
 _COLUMNS = 36

@@ -10,11 +10,10 @@ from contextlib import suppress
 from statistics import fmean
 from typing import NamedTuple
 
-from rota.formats.traces.jobs import Job
 from rota.model.errors import RotaError, Unavailable
-from rota.simulator.figures import Figures, measure
-from rota.simulator.replay import Entitlements, replay
+from rota.simulator.replay import Entitlements, Figures, measure, replay
 from rota.simulator.scenarios import Scenario
+from rota.simulator.traces.rows import Job
 
 _PATIENCE = 120
 

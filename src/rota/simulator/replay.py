@@ -2,24 +2,27 @@
 
 The machine is one node, so jobs never wait because free GPUs are scattered. A job's true run time
 only schedules its end: the planner learns it afterwards, from the history, as it does on a server.
+
+How well a replay served its jobs.
 """
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from heapq import heappop, heappush
+from statistics import fmean
 from typing import NamedTuple
 
-from rota.formats.traces.jobs import Job
 from rota.model.gpus import GpuRequest, Slot, SlotKind
 from rota.model.nodes import Node, Shape
-from rota.model.pools import Order, Pool
+from rota.model.pools import Pool, QueueOrder
 from rota.model.units import CORE
-from rota.policy.history import History
-from rota.policy.planner import plan
-from rota.policy.snapshot import Ask, Entry, Group, Holder, Site, Snapshot, Standing
+from rota.planner.history import History
+from rota.planner.plan import plan
+from rota.planner.snapshot import Ask, Entry, FairShareInputs, Group, Holder, PoolSnapshot, Snapshot
 from rota.simulator.scenarios import Scenario
+from rota.simulator.traces.rows import Job
 
 _POOL = "simulated"
 _PLENTY = 1 << 60
@@ -60,10 +63,10 @@ class _Machine:
         kind = SlotKind("GPU")
         slots = tuple(Slot(str(index), kind, index) for index in range(scenario.gpus))
         node = Node(_POOL, scenario.cpus * CORE if scenario.cpus else _PLENTY, 0, slots)
-        self._sites = [Site(Pool(_POOL, scenario.order, scenario.backfill), [node])]
+        self._sites = [PoolSnapshot(Pool(_POOL, scenario.order, scenario.backfill), [node])]
         self._jobs, self._entitlements = jobs, entitlements
-        self._history = None if scenario.order is Order.FIFO else History()
-        self._standing = Standing()
+        self._history = None if scenario.order is QueueOrder.FIFO else History()
+        self._standing = FairShareInputs()
         self._queue: dict[object, tuple[Group, list[Entry]]] = {}
         self._holders: dict[int, Holder] = {}
         self._ends: list[tuple[float, int]] = []
@@ -125,3 +128,26 @@ class _Machine:
 def _ask(job: Job, priority: int) -> Ask:
     shape = Shape(round(job.cpus * CORE), 0, GpuRequest(job.gpus))
     return Ask(_POOL, shape, job.limit, job.user, Fraction(job.gpus), team=job.team, priority=priority)
+
+
+_SHORTEST = 10  # seconds; the usual bound, which keeps very short jobs from swamping the mean
+
+
+class Figures(NamedTuple):
+    jobs: int
+    mean_bounded_slowdown: float
+    mean_wait_seconds: float
+    max_wait_seconds: float
+    utilization: float  # of the GPUs if any job uses one, else of the CPUs; from the first submit to the last end
+
+
+def measure(replayed: Iterable[Served], scenario: Scenario) -> Figures:
+    served = list(replayed)
+    waits = [start - job.submitted for job, start, _ in served]
+    slowdowns = (max(1, (end - job.submitted) / max(end - start, _SHORTEST)) for job, start, end in served)
+    span = max(end for _, _, end in served) - min(job.submitted for job, _, _ in served)
+    if any(job.gpus for job, _, _ in served):
+        used, size = sum(job.gpus * (end - start) for job, start, end in served), scenario.gpus
+    else:
+        used, size = sum(job.cpus * (end - start) for job, start, end in served), scenario.cpus or 0
+    return Figures(len(served), fmean(slowdowns), fmean(waits), max(waits), used / (size * span) if size * span else 0)

@@ -6,11 +6,11 @@ from enum import StrEnum
 from itertools import product
 from typing import NamedTuple, TypeVar
 
-from rota.formats.traces.jobs import Job, Trace
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import MAX_GPUS
-from rota.model.pools import Backfill, Order
+from rota.model.pools import Backfill, QueueOrder
 from rota.model.units import parse_count
+from rota.simulator.traces.rows import Job, Trace
 
 _MAX_CPUS = 100_000_000
 _MAX_SCENARIOS = 36
@@ -22,7 +22,7 @@ _Choice = TypeVar("_Choice", bound=StrEnum)
 class Scenario(NamedTuple):
     cpus: int | None  # None is as many as are wanted
     gpus: int
-    order: Order = Order.FIFO
+    order: QueueOrder = QueueOrder.FIFO
     backfill: Backfill = Backfill.CONSERVATIVE
 
     def holds(self, job: Job) -> bool:
@@ -42,7 +42,7 @@ def scenarios(trace: Trace, cpus: str | None, gpus: str | None, orders: str, bac
     choices = (
         cpu_sizes or [own_cpus],
         _sizes("--gpus", gpus, own_gpus, 0, MAX_GPUS) or [own_gpus],
-        _choices("--order", orders, Order),
+        _choices("--order", orders, QueueOrder),
         _choices("--backfill", backfills, Backfill),
     )
     if (count := math.prod(len(each) for each in choices)) > _MAX_SCENARIOS:

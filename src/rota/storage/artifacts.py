@@ -20,13 +20,13 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+from rota.archive.packing import CHUNK
+from rota.archive.unpacking import members
 from rota.model.errors import BadInput
 from rota.model.people import Account
-from rota.model.workspaces import NOT_A_FILE, Artifact, artifact_parts
-from rota.parcels.entries import CHUNK
-from rota.parcels.members import members
-from rota.storage import gates
-from rota.storage.set_aside import make_closed, move_aside
+from rota.model.storage.workspaces import NOT_A_FILE, Artifact, artifact_parts
+from rota.storage import shared_folders
+from rota.storage.removals import make_closed, move_aside
 from rota.storage.walking import LONGEST_PATH, open_below, walk
 
 _PAGE = 1000  # files
@@ -37,7 +37,7 @@ class Artifacts:
         self._top = home / "artifacts"
 
     def make(self, run: int, account: Account) -> Path:
-        gates.make_passage(gates.make_passage(self._top) / str(account.uid))
+        shared_folders.make_traversable(shared_folders.make_traversable(self._top) / str(account.uid))
         (folder := self._written(run, account.uid)).mkdir(0o700, exist_ok=True)
         if os.geteuid() == 0:
             os.chown(folder, account.uid, account.gid)
@@ -55,7 +55,7 @@ class Artifacts:
                     tar.members.clear()  # type: ignore[attr-defined]  # or it keeps every header in memory
                     if member.isreg() or member.isfifo():
                         path = self._copied(run, uid).joinpath(*artifact_parts(member.name))
-                        make_closed(gates.make_passage(self._top) / "copies")
+                        make_closed(shared_folders.make_traversable(self._top) / "copies")
                         path.parent.mkdir(parents=True, exist_ok=True)
                         (draft := archive.with_suffix(".file")).unlink(missing_ok=True)
                         if contents := tar.extractfile(member):
@@ -113,7 +113,7 @@ class Artifacts:
         if (kept / "copies").exists():
             _move_runs(kept / "copies", make_closed(make_closed(self._top / "copies") / str(uid)))
         if kept.exists():
-            _move_runs(kept, gates.make_passage(self._top / str(uid)))
+            _move_runs(kept, shared_folders.make_traversable(self._top / str(uid)))
 
     def _folder(self, run: int, uid: int) -> Path:
         return (self.anywhere(run, uid) or [self._written(run, uid)])[-1]

@@ -1,17 +1,62 @@
-"""Removes users' folder trees for the server.
+"""Moves the folders of removed users, teams and projects to where only root can reach them, and back.
+
+Removes users' folder trees for the server.
 
 A tree can take minutes to remove, so this never uses the event loop's shared thread pool. The threads are daemons, so
 that a server can stop meanwhile.
 """
 
 import asyncio
+import errno
 import os
 import threading
+from collections.abc import Collection
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
-from rota.supervisor.folders import remove_tree
+from rota.model.people import Account
+from rota.node.folders import remove_tree
+from rota.storage.walking import walk
+
+
+def move_aside(folder: Path | str, destination: Path, parent: int | None = None) -> Path | None:
+    """Move a folder, and return its new path. Return None if it is missing, or was empty and has been removed.
+
+    `folder` is relative to the descriptor `parent`, if that is given. Nothing at the destination is replaced.
+    """
+    try:
+        os.rmdir(folder, dir_fd=parent)
+        return None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        if error.errno != errno.ENOTEMPTY:
+            raise
+    if destination.exists():
+        destination = destination.with_name(f"{destination.name}.{os.urandom(4).hex()}")
+    os.rename(folder, destination, src_dir_fd=parent)
+    return destination
+
+
+def make_closed(folder: Path) -> Path:
+    """Make a folder that only the server can enter."""
+    folder.mkdir(0o700, exist_ok=True)
+    return folder
+
+
+def change_owner(top: Path, former_uids: Collection[int], account: Account) -> None:
+    """Give to an account whatever in a tree belongs to the uids that its person had before."""
+    if not former_uids:
+        return
+    for found in walk(top):
+        with suppress(FileNotFoundError):
+            if os.lstat(found.name, dir_fd=found.parent).st_uid in former_uids:
+                os.chown(found.name, account.uid, account.gid, dir_fd=found.parent, follow_symlinks=False)
+    if top.stat().st_uid in former_uids:
+        os.chown(top, account.uid, account.gid)
+
 
 _LARGE = 16 << 20
 

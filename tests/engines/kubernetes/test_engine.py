@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 import pytest
 from kubernetes_asyncio.config import incluster_config
 
-from rota.engines.kinds import make_engine
 from rota.engines.kubernetes.gangs import Gang
+from rota.engines.registry import make_engine
 from rota.model.pools import Pool
 from rota.model.runs import Cause
 from tests.engines.kubernetes.pools import tenant
@@ -59,7 +59,7 @@ async def test_a_server_in_the_cluster_uses_its_service_account(kubernetes, tmp_
     rig = Rig(lambda: make_engine(tmp_path, Pool("test", engine="kubernetes")), tmp_path)
     await rig.open()
     try:
-        await rig.engine.vet()
+        await rig.engine.validate()
         assert [node.name for node in (await rig.engine.inventory()).nodes] == ["n1", "n2"]
     finally:
         await rig.close()

@@ -12,14 +12,14 @@ import pytest
 
 from rota.engines.kubernetes import members
 from rota.engines.kubernetes.api import Declined
-from rota.engines.kubernetes.cluster import Cluster
+from rota.engines.kubernetes.cluster import ClusterConnection
 from rota.engines.kubernetes.gangs import Gang, Record
 from rota.engines.kubernetes.objects import Amounts
 from rota.engines.kubernetes.settings import read_settings
 from rota.engines.kubernetes.symptoms import Symptom
 from rota.model.pools import Pool
 from rota.model.runs import AttemptId, Cause, Outcome
-from rota.supervisor.spool import Spool, Status
+from rota.node.spool import Spool, Status
 from tests.engines.kubernetes.test_reading import node, pod
 
 pytestmark = pytest.mark.anyio
@@ -29,7 +29,7 @@ RECORD = Record(("n",), (), made_at=1, shipped_to=None, grace=1, time_limit=None
 
 @pytest.fixture
 async def cluster():
-    cluster = Cluster(read_settings(Pool("k8s")), "us", b"", lambda _: None)
+    cluster = ClusterConnection(read_settings(Pool("k8s")), "us", b"", lambda _: None)
     cluster.nodes.items["", "n"] = node({"pods": "2"})
     yield cluster
     await cluster.api.close()
@@ -46,7 +46,7 @@ async def member(cluster, tmp_path):
 def show(cluster, member, state):
     status = {"containerStatuses": [{"name": "job", "state": {state: {}}}]}
     cluster.pods.items["rota", member.seat.pod] = pod(about={"labels": {"rota/owner": "us"}}, status=status)
-    member.nudge()
+    member.wake()
     member._symptom()
 
 
@@ -57,7 +57,7 @@ def show(cluster, member, state):
 async def test_the_lease_is_waited_out_unless_a_kubelet_saw_the_end(cluster, member, last_seen, deleted, patience):
     show(cluster, member, last_seen)
     getattr(cluster, deleted).items.clear()
-    member.nudge()
+    member.wake()
     assert (member._symptom().cause, member._symptom().patience) == (Cause.LOST, patience)
 
 

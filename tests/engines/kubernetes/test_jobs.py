@@ -2,8 +2,8 @@
 
 import os
 
-from tests.clusters.test_jobs import EXCHANGE, PEERS
 from tests.engines.kubernetes.pools import SMALL, add_pool, await_reason, changed_node, make_claim, staying_pods
+from tests.engines.slurm.test_jobs import EXCHANGE, PEERS
 from tests.support.kubernetes_cluster import BUSYBOX, PYTHON
 from tests.support.lab import until
 from tests.support.terminal import Terminal

@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from rota.engines import kinds, zipapp
+from rota.engines import registry, zipapp
 from rota.engines.kubernetes.capacity import inventory
 from rota.engines.kubernetes.objects import read_node, read_pod
 from rota.engines.kubernetes.settings import read_settings
@@ -139,7 +139,7 @@ def test_a_server_without_the_extra_says_how_to_get_it(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "kubernetes_asyncio", None)
     assert not importlib.util.find_spec("kubernetes_asyncio")
     with pytest.raises(Refused, match=r"pip install 'rota\[kubernetes\]'"):
-        kinds.make_engine(tmp_path, Pool("k8s", engine="kubernetes"))
+        registry.make_engine(tmp_path, Pool("k8s", engine="kubernetes"))
 
 
 def test_a_server_imports_the_extra_only_for_a_pool_that_needs_it():
@@ -149,8 +149,8 @@ def test_a_server_imports_the_extra_only_for_a_pool_that_needs_it():
 
 @pytest.mark.skipif("ROTA_TEST_OLD_PYTHON" not in os.environ, reason="needs ROTA_TEST_OLD_PYTHON, a Python 3.8")
 def test_python_3_8_can_be_lent_and_can_load_the_porter(tmp_path):
-    library = f"import sys; sys.path.append({str(zipapp.build(tmp_path))!r}); from rota.supervisor.pods import "
+    library = f"import sys; sys.path.append({str(zipapp.build(tmp_path))!r}); from rota.node.pods import "
     lend = f"{library}lending; lending.main({str(tmp_path / 'python')!r})"
     subprocess.run([os.environ["ROTA_TEST_OLD_PYTHON"], "-ISc", lend], check=True)
-    said = subprocess.check_output([tmp_path / "python", "-ISc", f"{library}boot, porter; print(porter.os.__file__)"])
+    said = subprocess.check_output([tmp_path / "python", "-ISc", f"{library}boot, agent; print(agent.os.__file__)"])
     assert said.decode() == f"{tmp_path}/python.d/lib/python3.8/os.py\n"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rota.cli.completion.suggestions import suggest
-from rota.cli.display import plain
+from rota.cli.output import plain
 from rota.cli.parsing import Parser
 
 

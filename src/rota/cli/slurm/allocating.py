@@ -6,18 +6,18 @@ import os
 import sys
 import threading
 
+from rota.cli.commands.runs.foreground import Foreground
 from rota.cli.exits import exit_status
-from rota.cli.foreground import Foreground
 from rota.cli.slurm.main import complain
-from rota.cli.slurm.steps.given import number
+from rota.cli.slurm.steps.options import number
 from rota.cli.slurm.submitting import FAILURES, Submission
 from rota.cli.terminals import window
-from rota.dialect.choices import Choices
+from rota.slurm_syntax.choices import Choices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.client.calls import Json
-    from rota.dialect.getopt import Option
+    from rota.slurm_syntax.getopt import Option
 
 
 class Allocating(Foreground):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from rota.cli.slurm.main import complain
-from rota.dialect.errors import Usage
-from rota.dialect.getopt import Options
-from rota.dialect.unheeded import why_ignored
 from rota.model.errors import quoted
+from rota.slurm_syntax.errors import Usage
+from rota.slurm_syntax.getopt import Options
+from rota.slurm_syntax.ignored_options import why_ignored
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

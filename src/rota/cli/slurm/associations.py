@@ -6,7 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from rota.cli.slurm.cluster import Cluster
+    from rota.cli.slurm.cluster import ServerState
     from rota.client.calls import Json
 
 
@@ -20,7 +20,7 @@ class Association:
         self.weight: float = (self.user or self.team)["weight"]
 
 
-def associations(cluster: Cluster, users: Sequence[str] = (), teams: Sequence[str] = ()) -> list[Association]:
+def associations(cluster: ServerState, users: Sequence[str] = (), teams: Sequence[str] = ()) -> list[Association]:
     """Each team comes before its members. `users` leaves the teams' own rows in."""
     rows = [Association(None, user) for user in cluster.users.values() if not user["teams"]]
     for team in cluster.teams.values():

@@ -6,14 +6,14 @@ import re
 import signal
 
 from rota.cli.slurm.arguments import completed
-from rota.cli.slurm.cluster import Cluster
+from rota.cli.slurm.cluster import ServerState
 from rota.cli.slurm.ids import JobIds
 from rota.cli.slurm.main import complain
 from rota.client import calls
 from rota.client.transport import segment
-from rota.dialect import hostlists
-from rota.dialect.errors import Usage
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused
+from rota.slurm_syntax import hostlists
+from rota.slurm_syntax.errors import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _NODE_STATES = {"DRAIN": "drain", "DOWN": "drain", "RESUME": "resume", "UNDRAIN"
 
 def steer(command: str, words: list[str]) -> Iterator[str]:
     """Holds, releases or requeues, and yields the complaints."""
-    cluster, requeue = Cluster(), command.startswith("requeue")
+    cluster, requeue = ServerState(), command.startswith("requeue")
     if requeue:  # a job that requeues itself is sent TERM before the answer comes, and submitit checks the status
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     refs = [ref for word in words for ref in _refs(cluster, word, requeue)]
@@ -56,7 +56,7 @@ def update(words: list[str]) -> Iterator[str]:
         return _update_nodes(settings)
     if "JobId" not in settings:
         raise Usage("Say what to update, with JobId= or NodeName=.", 1)
-    cluster, refs = Cluster(), _ids(settings.pop("JobId")).refs
+    cluster, refs = ServerState(), _ids(settings.pop("JobId")).refs
     if not settings or set(settings) - set(_JOB_KEYS):
         raise Usage(f"A job's settings are {', '.join(_JOB_KEYS)}. Give one or more of those.", 1)
     if "Dependency" in settings:
@@ -86,7 +86,7 @@ def _update_nodes(settings: dict[str, str]) -> Iterator[str]:
         raise Usage(f"A node's settings are State, which is one of {', '.join(_NODE_STATES)}, and Reason.", 1)
     if action == "resume" and settings.pop("Reason", ""):
         complain("scontrol", "Reason is ignored: only a drained node has one.", "warning")
-    transport = Cluster().transport
+    transport = ServerState().transport
     for name in hostlists.expand(settings["NodeName"]):
         try:
             transport.post(f"/nodes/{segment(name)}/{action}", repeatable=True, reason=settings.get("Reason"))
@@ -94,7 +94,7 @@ def _update_nodes(settings: dict[str, str]) -> Iterator[str]:
             yield f"Invalid node name specified: {name[:60]}"
 
 
-def _refs(cluster: Cluster, word: str, by_task: bool) -> list[str]:
+def _refs(cluster: ServerState, word: str, by_task: bool) -> list[str]:
     """`word` is ids, `JobId=` and ids, or `JobName=` and a name of the caller's jobs."""
     key, _, value = word.rpartition("=")
     if value and key.lower() in ("name", "jobname"):

@@ -8,9 +8,9 @@ from functools import cached_property
 from rota.cli.slurm.ids import JobIds
 from rota.client import calls
 from rota.client.transport import Transport
-from rota.dialect.errors import Usage
 from rota.model.errors import BadInput, NotFound
 from rota.model.words import GPU_RESERVATIONS
+from rota.slurm_syntax.errors import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ MIN_JOB_AGE = 300  # for how many seconds squeue and scontrol go on knowing a jo
 RECENTLY = f"now-{MIN_JOB_AGE}"
 
 
-class Cluster:
+class ServerState:
     def __init__(self) -> None:
         self.transport = Transport()
         self.utc_offset = time.localtime().tm_gmtoff  # the server reads typed times by this clock

@@ -6,14 +6,14 @@ import sys
 import time
 from collections import Counter
 
-from rota.cli.display import plain
+from rota.cli.output import plain
 from rota.cli.slurm.amounts import MIB, NULL, duration, moment, ranges, resources, size, whole
-from rota.cli.slurm.cluster import MIN_JOB_AGE, RECENTLY, Cluster
+from rota.cli.slurm.cluster import MIN_JOB_AGE, RECENTLY, ServerState
 from rota.cli.slurm.hosts import Host, hosts_of
 from rota.cli.slurm.ids import JobIds
 from rota.cli.slurm.main import VERSION
-from rota.dialect import CLUSTER, hostlists
 from rota.model.sizes import MAX_TASKS
+from rota.slurm_syntax import CLUSTER, hostlists
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _MAIL_TYPES = {"start": "BEGIN", "timeout": "TIME_LIMIT"}
 
 
 def show(entity: str, names: str, one_line: bool, details: bool) -> int:
-    cluster = Cluster()
+    cluster = ServerState()
     if entity == "configuration":
         settings = {key: value for key, value in _settings(cluster).items() if names.lower() in ("", key.lower())}
         if not settings:
@@ -55,18 +55,18 @@ def show(entity: str, names: str, one_line: bool, details: bool) -> int:
     return 0
 
 
-def _nodes(cluster: Cluster) -> dict[str, list[str]]:
+def _nodes(cluster: ServerState) -> dict[str, list[str]]:
     return {host.name: _node_lines(host) for host in hosts_of(cluster)}
 
 
-def _partitions(cluster: Cluster) -> dict[str, list[str]]:
+def _partitions(cluster: ServerState) -> dict[str, list[str]]:
     hosts = hosts_of(cluster)
     return {
         pool: _partition_lines(cluster, pool, [host for host in hosts if host.pool == pool]) for pool in cluster.pools
     }
 
 
-def _job_lines(cluster: Cluster, job: Job, hosts: dict[tuple[str, str], Host] | None) -> list[str]:
+def _job_lines(cluster: ServerState, job: Job, hosts: dict[tuple[str, str], Host] | None) -> list[str]:
     """With `hosts`, by pool and name, it has the details too."""
     run, (group, gid) = job.run, cluster.group(job.run["user"])
     array = f"ArrayJobId={job.array_id} ArrayTaskId={job.task_id} " if job.array_id else ""
@@ -161,7 +161,7 @@ def _node_lines(host: Host) -> list[str]:
     ]
 
 
-def _partition_lines(cluster: Cluster, name: str, hosts: list[Host]) -> list[str]:
+def _partition_lines(cluster: ServerState, name: str, hosts: list[Host]) -> list[str]:
     cpus, memory = sum(host.cpus for host in hosts), sum(host.node["memory"] for host in hosts)
     gpus, longest = sum(len(host.node["slots"]) for host in hosts), cluster.max_runtime
     state = "DOWN" if all(host.state == "down*" for host in hosts) else "UP"
@@ -182,7 +182,7 @@ def _partition_lines(cluster: Cluster, name: str, hosts: list[Host]) -> list[str
     ]
 
 
-def _settings(cluster: Cluster) -> dict[str, object]:
+def _settings(cluster: ServerState) -> dict[str, object]:
     """Those that tools read, each as the Slurm setting that would behave as Rota does."""
     pool = next(iter(cluster.pools.values()))
     return {

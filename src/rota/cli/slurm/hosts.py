@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container
 
-    from rota.cli.slurm.cluster import Cluster
+    from rota.cli.slurm.cluster import ServerState
     from rota.client.calls import Json
 
 SHORT_STATES = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "draining": "drng"}
@@ -56,5 +56,5 @@ class Host:
         return {kind: numbers for kind, numbers in found.items() if numbers}
 
 
-def hosts_of(cluster: Cluster) -> list[Host]:
+def hosts_of(cluster: ServerState) -> list[Host]:
     return [Host(node) for node in cluster.transport.get("/nodes")]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from rota.cli.slurm.jobs import Job
-from rota.dialect import hostlists
-from rota.dialect.errors import Usage
 from rota.model.errors import BadInput, TooLarge
+from rota.slurm_syntax import hostlists
+from rota.slurm_syntax.errors import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import time
 from functools import lru_cache
 
 from rota.cli.slurm import amounts
-from rota.dialect import hostlists, patterns
-from rota.dialect.errors import Usage
+from rota.slurm_syntax import hostlists, logs
+from rota.slurm_syntax.errors import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -268,7 +268,7 @@ class Job:
             "SLURMD_NODENAME": next(iter(self.nodes), None),
         }
         variables = {name: str(value) for name, value in values.items() if value is not None}
-        return os.path.join(run["folder"] or "~", patterns.expand(pattern, variables))
+        return os.path.join(run["folder"] or "~", logs.expand(pattern, variables))
 
     def steps(self) -> Iterator[Step]:
         if self.start and not self.run["foreground"]:

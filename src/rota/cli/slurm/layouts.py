@@ -6,8 +6,8 @@ import os
 import re
 import time
 
-from rota.cli.display import plain
-from rota.dialect.errors import Usage
+from rota.cli.output import plain
+from rota.slurm_syntax.errors import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

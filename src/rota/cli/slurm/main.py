@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 
 from rota.cli.exits import exit_with
-from rota.dialect.errors import Usage
 from rota.model.errors import RotaError
+from rota.slurm_syntax.errors import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def _run(name: str, arguments: list[str]) -> int | None:
         print(VERSION)
         return 0
     try:
-        status: int | None = getattr(__import__(f"rota.cli.slurm.{name}", fromlist=["_"]), name)(arguments)
+        status: int | None = getattr(__import__(f"rota.cli.slurm.commands.{name}", fromlist=["_"]), name)(arguments)
     except RotaError as error:
         if isinstance(error, Usage) and error.plain:
             print(f'{name}: {error}\nTry "{name} --help" for more information', file=sys.stderr)

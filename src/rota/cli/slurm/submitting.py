@@ -9,15 +9,15 @@ import time
 from rota.cli.slurm.main import complain
 from rota.client import calls
 from rota.client.transport import Transport
-from rota.dialect.errors import Usage
-from rota.dialect.exports import exported
 from rota.model.errors import BadInput, BadOption, RotaError, quoted
+from rota.slurm_syntax.errors import Usage
+from rota.slurm_syntax.values import exported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.client.calls import Json
-    from rota.dialect.choices import Choices
-    from rota.dialect.getopt import Option
+    from rota.slurm_syntax.choices import Choices
+    from rota.slurm_syntax.getopt import Option
 
 FAILURES = {
     "sbatch": "Batch job submission failed",

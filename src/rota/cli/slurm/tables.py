@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from rota.cli.display import plain
+from rota.cli.output import plain
 from rota.cli.slurm.arguments import completed, split
-from rota.dialect.errors import Usage
+from rota.slurm_syntax.errors import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

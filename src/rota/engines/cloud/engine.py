@@ -3,6 +3,10 @@
 pools/POOL/PROVIDER/owner       tags the pool's machines, so that several pools and servers can share an account
 pools/POOL/PROVIDER/ATTEMPT/    the attempt's record and log
 pools/POOL/PROVIDER/skypilot/   SkyPilot's home, with its catalog and the pool's SSH key
+
+A rented machine has nothing that outlasts it. What is to be kept goes to the server, or to a bucket.
+
+The pool's copy of its provider's prices, so that nothing but a launch need load SkyPilot.
 """
 
 import asyncio
@@ -18,34 +22,87 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
-from rota.engines import spooled, zipapp
-from rota.engines.background import Background
-from rota.engines.cloud.backstop import boot_command
+from pydantic import TypeAdapter
+
+from rota.engines import spools, zipapp
+from rota.engines.artifacts import CopiedArtifacts
+from rota.engines.base import Background, SpooledLogs
+from rota.engines.cloud.attempts import CloudAttempt, Record
 from rota.engines.cloud.lifecycle import see_through
-from rota.engines.cloud.orders import ATTEMPT_TAG, OWNER_TAG, Order
-from rota.engines.cloud.owners import owner_tag, require_original
-from rota.engines.cloud.prices import PriceList
-from rota.engines.cloud.records import Record
-from rota.engines.cloud.rentals import Rental
+from rota.engines.cloud.machines import as_rented
+from rota.engines.cloud.messages import ATTEMPT_TAG, OWNER_TAG, LaunchRequest
 from rota.engines.cloud.settings import Settings, read_settings
 from rota.engines.cloud.skypilot import SkyPilot
-from rota.engines.cloud.spools import as_rented
-from rota.engines.cloud.storage import CloudStorage
-from rota.engines.cloud.sweeps import KEPT_DAYS, Sweeper
-from rota.engines.logs import SpooledLogs
-from rota.engines.passages import NO_ENTRANCE, Bridges
+from rota.engines.cloud.sweeps import KEPT_DAYS, Sweeper, owner_tag, require_original
+from rota.engines.cloud.watchdog import boot_command
+from rota.engines.exec_client import NO_EXEC_ENDPOINT, Bridges
 from rota.engines.protocol import Abilities, Launch, Message, Rejected, Report, Unreachable
 from rota.model.checks import Check, Health
 from rota.model.errors import Refused
-from rota.model.nodes import Inventory, Share
-from rota.model.offers import Offer
+from rota.model.nodes import Inventory, Market, Offer, Share
 from rota.model.people import Account
 from rota.model.pools import Pool
-from rota.model.requests import Attachment
+from rota.model.requests import Attachment, Request
 from rota.model.runs import AttemptId, Cause, Outcome
+from rota.model.storage.mounts import MountKind, of_kind
+from rota.model.storage.volumes import Backing, Volume
 from rota.model.words import counted, listed
+from rota.node.spool import Spool
 from rota.storage import quarantine
-from rota.supervisor.spool import Spool
+
+
+class CloudStorage(CopiedArtifacts):
+    def validate(self, request: Request, image: str | None) -> None:
+        if folders := of_kind(MountKind.PATH, request.mounts):
+            raise Rejected(f"A cloud machine cannot see {folders[0].source}. Put it in a bucket, and use --bucket.")
+
+    async def make_volume(self, volume: Volume, account: Account) -> Backing:
+        raise Rejected("A cloud pool has no volumes. Keep data in a bucket, and use --bucket.")
+
+    async def locate_volume(self, volume: Volume) -> Backing | None:
+        return None
+
+    async def resize_volume(self, volume: Volume, account: Account) -> Backing | None:
+        return None
+
+    async def remove_volume(self, volume: Volume, account: Account) -> None:
+        """None was ever made."""
+
+
+_FILE = "offers.json"
+_KEPT_FOR = 86400
+_SAVED = TypeAdapter(tuple[tuple[str, ...], float, list[Offer]])  # the regions that were asked about, and when
+
+
+class PriceList:
+    def __init__(self, folder: Path, skypilot: SkyPilot, settings: Settings) -> None:
+        self._folder, self._skypilot, self._settings = folder, skypilot, settings
+        self.market: Market | None = None
+        self._fetched_at = 0.0
+        with suppress(OSError, ValueError):
+            regions, at, offers = _SAVED.validate_json((folder / _FILE).read_bytes())
+            if regions == settings.regions:
+                self._take(offers, at)
+
+    @property
+    def is_stale(self) -> bool:
+        return time.time() - self._fetched_at > _KEPT_FOR
+
+    async def fetch(self) -> list[Offer]:
+        """Of every type. Raises Unreachable."""
+        regions = self._settings.regions
+        offers: list[Offer] = await self._skypilot.call(list[Offer], "offers", regions=regions)
+        self._take(offers, time.time())
+        with suppress(OSError):
+            Spool(str(self._folder)).swap(_FILE, _SAVED.dump_json((regions, self._fetched_at, offers)), sync=False)
+        return offers
+
+    def _take(self, offers: list[Offer], at: float) -> None:
+        settings, virtual = self._settings, self._settings.provider.virtual
+        allowed = sorted((each for each in offers if settings.allows(each.type)), key=lambda each: each.price)
+        self.market = Market(tuple(allowed), settings.machines, gangs=virtual, buckets=virtual)
+        self._fetched_at = at
+
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +118,7 @@ class CloudEngine(SpooledLogs):
         self.storage = CloudStorage(home)
         self._folder = home / "pools" / pool.name / self.settings.provider.name
         self._damaged: dict[AttemptId, Report] = {}  # on those whose records were set aside
-        self._rentals: dict[AttemptId, Rental] = {}
+        self._rentals: dict[AttemptId, CloudAttempt] = {}
         self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
         self._bridges = Bridges()
         self._background = Background()
@@ -84,7 +141,7 @@ class CloudEngine(SpooledLogs):
         await self._background.close()
         await self.skypilot.rest()
 
-    async def vet(self) -> None:
+    async def validate(self) -> None:
         title, settings = self.settings.provider.title, self.settings
         if not shutil.which("ssh"):
             raise Rejected("The server reaches cloud machines with OpenSSH, and has no ssh on its PATH. Install it.")
@@ -97,7 +154,7 @@ class CloudEngine(SpooledLogs):
                 raise Rejected(f"No machine of {title}'s in {listed(settings.regions)} is of those types.")
             await self.sweeper.sweep()
             order = order_for(AttemptId(0, 0), offers[0], 1, settings)
-            await self.skypilot.call(object, "rehearse", order=order, region=offers[0].region)
+            await self.skypilot.call(object, "dry_run", order=order, region=offers[0].region)
         except Unreachable as error:
             raise Rejected(f"Pool {self._name} cannot be used: {error}.") from None
 
@@ -202,14 +259,14 @@ class CloudEngine(SpooledLogs):
 
     async def enter(self, attempt: AttemptId) -> socket.socket:
         if not ((rental := self._rentals.get(attempt)) and rental.at_work):
-            raise Rejected(NO_ENTRANCE)
+            raise Rejected(NO_EXEC_ENDPOINT)
         return await rental.enter(self._bridges)
 
     async def release(self, attempt: AttemptId) -> None:
         self._damaged.pop(attempt, None)
         if not ((rental := self._rentals.get(attempt)) and rental.record.outcome):
             return
-        spooled.release(self.home, attempt, self._copy(attempt))
+        spools.release(self.home, attempt, self._copy(attempt))
         del self._rentals[attempt]
         if not self._rentals:
             await self.skypilot.rest()
@@ -263,7 +320,7 @@ class CloudEngine(SpooledLogs):
                 self._damaged[attempt] = Report(attempt, outcome=Outcome(Cause.UNKNOWN, time.time(), detail=detail))
                 with suppress(OSError):
                     Record.set_aside(self._copy(attempt))
-                    spooled.put_away(self._copy(attempt), spooled.archived(self.home, attempt))
+                    spools.put_away(self._copy(attempt), spools.archived(self.home, attempt))
         self._background.start(self.sweeper.run())
 
     def _owns(self, attempt: str) -> bool:
@@ -273,13 +330,13 @@ class CloudEngine(SpooledLogs):
         return Spool(str(self._folder / str(attempt)))
 
     def _logs(self, attempt: AttemptId) -> Spool:
-        return self._copy(attempt) if attempt in self._rentals else spooled.archived(self.home, attempt)
+        return self._copy(attempt) if attempt in self._rentals else spools.archived(self.home, attempt)
 
     def _growth(self, attempt: AttemptId) -> AsyncGenerator[None, None] | None:
         return rental.changes() if (rental := self._rentals.get(attempt)) else None
 
     def _track(self, attempt: AttemptId, record: Record, launch: Launch | None) -> None:
-        rental = self._rentals[attempt] = Rental(self, attempt, self._copy(attempt), record)
+        rental = self._rentals[attempt] = CloudAttempt(self, attempt, self._copy(attempt), record)
         if not record.outcome:
             self._background.start(see_through(rental, launch))
 
@@ -294,8 +351,8 @@ class CloudEngine(SpooledLogs):
             await asyncio.sleep(_LOOK_AT_PRICES_EVERY)
 
 
-def order_for(attempt: AttemptId, offer: Offer, count: int, settings: Settings) -> Order:
-    return Order(
+def order_for(attempt: AttemptId, offer: Offer, count: int, settings: Settings) -> LaunchRequest:
+    return LaunchRequest(
         _tag_of(attempt),
         offer.type,
         {offer.gpus.model: offer.gpus.count} if offer.gpus.model else {},

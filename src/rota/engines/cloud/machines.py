@@ -1,23 +1,87 @@
-"""One rented machine, reached by ssh with the pool's key. A job's owner is root there, so no answer is trusted."""
+"""One rented machine, reached by ssh with the pool's key. A job's owner is root there, so no answer is trusted.
+
+All that one machine is sent before its supervisor starts.
+"""
 
 import asyncio
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rota.engines import mirrors
-from rota.engines.cloud import backstop
-from rota.engines.cloud.orders import Address
-from rota.engines.cloud.spools import files_for
-from rota.engines.links import SHELL, Link, Ran, last_words
+from rota.engines.cloud import watchdog
+from rota.engines.cloud.messages import Address
 from rota.engines.protocol import Launch, Rejected, Unreachable
-from rota.supervisor.inbox import INBOX
-from rota.supervisor.parcels import PARCEL
-from rota.supervisor.pods import PYTHON, RCLONE, SPOOL, TOP, ZIPAPP
-from rota.supervisor.rented import DONE, LEASE, NEWS
-from rota.supervisor.spool import Spool
+from rota.engines.remote import mirrors
+from rota.engines.remote.connection import SHELL, HelperConnection, Ran, last_words
+from rota.engines.remote.spec import RemoteSpool, gang_nodes, gang_variables, on_each_node
+from rota.engines.spec import binds_of, files_of, logs_in, plan_of, slurm_or_spec, slurm_variables, with_buckets_placed
+from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
+from rota.model.storage import workspaces
+from rota.model.storage.mounts import MountKind, of_kind
+from rota.node.buckets.plans import PLAN
+from rota.node.channel import encode
+from rota.node.pods import BUCKETS, OUTPUTS, PYTHON, RCLONE, SCRATCH, SPOOL, TOP, ZIPAPP
+from rota.node.remote.cloud import DONE, LEASE, NEWS
+from rota.node.remote.supervisor import INBOX
+from rota.node.spool import Spool
+from rota.node.supervisor.uploads import ARCHIVE
+from rota.slurm_syntax.shims import COMMANDS, shim
+
+SHIPPED = f"{TOP}/run/folder"
+
+_COMMANDS = commands_folder(Path(ZIPAPP))
+_OF_THE_LOGIN = ("SSH_", "XDG_", "DBUS_", "SHLVL", "OLDPWD")  # which ends long before the job does
+
+
+def as_rented(launch: Launch, mounts_buckets: bool) -> Launch:
+    """A workspace that would end with its machine would lose work unseen, so it has none unless that is a bucket."""
+    moved = launch.moved_to(SHIPPED if launch.parcel else OUTPUTS)
+    mounts = tuple(of_kind(MountKind.BUCKET, launch.mounts)) if mounts_buckets else ()
+    unset = [name for target, name in workspaces.VARIABLES.items() if target not in (each.target for each in mounts)]
+    environment = {name: value for name, value in moved.environment.items() if name not in unset}
+    return replace(moved, mounts=mounts, buckets=launch.buckets if mounts else (), environment=environment)
+
+
+def files_for(
+    launch: Launch, rank: int, login: Mapping[str, str], addresses: Sequence[str], secret: str
+) -> dict[str, bytes]:
+    """By their paths on the machine. `login` is the environment that it gives a login."""
+    remote, names, cards = (
+        RemoteSpool(launch, Spool(SPOOL)),
+        [each.node for each in launch.shares],
+        launch.grant.shape.gpus.count,
+    )
+    command, plan = remote.command(), plan_of(launch, BUCKETS, [RCLONE, "rclone"], kept=True)
+    slurm, for_srun = slurm_or_spec(launch, slurm_variables(launch, names, rank, range(cards)))
+    environment = {
+        **{name: value for name, value in login.items() if not name.startswith(_OF_THE_LOGIN)},
+        **gang_variables(launch, rank, addresses[0], cards),
+        **remote.environment(),
+        **slurm,
+        workspaces.VARIABLES[workspaces.OUTPUTS]: OUTPUTS,
+        workspaces.VARIABLES[workspaces.SCRATCH]: SCRATCH,
+    }
+    environment |= with_commands(Path(ZIPAPP), environment, logs_in(command))
+    logs = files_of(launch)
+    files = remote.finish(
+        [] if rank else on_each_node(launch, remote.after_setup(command)),
+        environment,
+        files=logs.expanded(environment) if logs and not rank else None,
+        binds=binds_of(with_buckets_placed(launch, plan)),
+        nodes=gang_nodes(launch, addresses),
+        entry=remote.entry(),
+        slurm_variables=for_srun,
+        rank=rank,
+        secret=secret,
+        **({"time": None, "early_signal": None, "attachment": "none"} if rank else {}),
+    )
+    files |= {f"{_COMMANDS}/{name}": shim(name, PYTHON, ZIPAPP) for name in COMMANDS}
+    files[f"{_COMMANDS}/{PROFILE}"] = login_profile(_COMMANDS)
+    return files | ({f"{SPOOL}/{PLAN}": encode(plan)} if launch.buckets else {})
+
 
 REMOTE = Spool(SPOOL)
 
@@ -31,7 +95,7 @@ _SSH_OPTIONS = (
     "ServerAliveInterval=10",
 )
 _AS_ROOT = 'if [ "$(id -u)" = 0 ]; then exec sh -es; else exec sudo -n sh -es; fi'
-_BEGIN = f"import sys; sys.path.insert(0, {ZIPAPP!r}); from rota.supervisor.rented import main; main()"
+_BEGIN = f"import sys; sys.path.insert(0, {ZIPAPP!r}); from rota.node.remote.cloud import main; main()"
 
 
 class Machine:
@@ -40,14 +104,14 @@ class Machine:
     def __init__(self, name: str, address: Address, key: Path, copy: Spool) -> None:
         self.name, self.address, self._copy = name, address, copy
         self._key = os.path.relpath(key, copy.path)  # ssh would read a % in the server's own path
-        self._link: Link | None = None
+        self._link: HelperConnection | None = None
         self._connecting = asyncio.Lock()
 
     @property
     def connected(self) -> bool:
         return bool(self._link and not self._link.lost)
 
-    async def link(self) -> Link:
+    async def link(self) -> HelperConnection:
         async with self._connecting:
             if not (self._link and self.connected):
                 self._link = await self._connect()
@@ -57,7 +121,7 @@ class Machine:
         if self._link:
             await self._link.close()
 
-    async def furnish(
+    async def stage(
         self, launch: Launch, rank: int, addresses: Sequence[str], secret: str, zipapp: Path, boot: str
     ) -> None:
         """It may be called again. Raises Rejected if the machine cannot be made to halt itself."""
@@ -76,7 +140,7 @@ class Machine:
             await link.upload(Path(launch.rclone), RCLONE)
             await self._run("chmod", "+x", RCLONE)
         if launch.parcel:
-            await link.upload(launch.parcel, REMOTE.file(PARCEL))
+            await link.upload(launch.parcel, REMOTE.file(ARCHIVE))
 
     async def begin(self) -> None:
         """Starts its supervisor, unless that has been done. One that has died has its results gathered."""
@@ -98,7 +162,7 @@ class Machine:
 
     async def _take_over(self, owner: str, hosts: Sequence[str], boot: str) -> None:
         """No work starts where the backstop is not seen to run, whether or not the boot started it."""
-        running = f"! flock -n {backstop.LOCK} true"
+        running = f"! flock -n {watchdog.LOCK} true"
         script = f"""\
             mkdir -p {TOP}; chown {shlex.quote(owner)} {TOP}
             printf '%s\\n' {shlex.join(hosts)} >>/etc/hosts || true
@@ -116,14 +180,14 @@ class Machine:
         link = await self.link()
         return await link.call(Ran, "run", command=command, stdin=stdin, unset="", variables={}, seconds=60)
 
-    async def _connect(self) -> Link:
+    async def _connect(self) -> HelperConnection:
         """Its host key is taken on trust when it is new, and must then stay the same wherever it moves."""
         address = self.address
         options = (*_SSH_OPTIONS, f"HostKeyAlias={self.name}", "UserKnownHostsFile=known_hosts")
         ssh = ["ssh", "-TF", os.devnull, "-i", self._key, *(f"-o{each}" for each in options), f"-p{address.port}"]
         command = [*ssh, "-l", address.user, "--", address.host, *SHELL]
         try:
-            link = await Link.start(
+            link = await HelperConnection.start(
                 partial(asyncio.create_subprocess_exec, *command, cwd=self._copy.path, start_new_session=True)
             )
         except OSError as error:

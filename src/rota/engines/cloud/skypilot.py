@@ -1,12 +1,18 @@
-"""The server's side of the pilot. Each call is a process, so it can be cut short, and an idle pool has none."""
+"""The server's side of the pilot. Each call is a process, so it can be cut short, and an idle pool has none.
+
+Gives SkyPilot an environment of its own, since it holds back libraries that Rota uses.
+"""
 
 import asyncio
 import json
 import os
+import re
 import shutil
 import signal
+import sys
 import tempfile
 from asyncio.subprocess import PIPE, Process
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,16 +20,80 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import rota
-from rota.engines.cloud.installs import installed_python
-from rota.engines.cloud.orders import Failure, Place, Trouble
+from rota.engines.cloud.messages import ErrorKind, Failure, Place
+from rota.engines.cloud.providers import SKYPILOT, Provider
 from rota.engines.cloud.settings import Settings
-from rota.engines.links import checked, last_words
 from rota.engines.protocol import Unreachable
+from rota.engines.remote.connection import checked, last_words
+
+_WHOLE = "installed"
+_PATIENCE = 1800
+_AS_UV_CALLS_IT = {"index-url": "UV_DEFAULT_INDEX", "cert": "SSL_CERT_FILE"}
+_installing: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+
+async def installed_python(home: Path, provider: Provider) -> Path:
+    """The first call takes a while. Raises Unreachable."""
+    folder, package = home / "skypilot" / f"{provider.name}-{SKYPILOT}", f"skypilot[{provider.name}]=={SKYPILOT}"
+    python = folder / "bin" / "python"
+    async with _installing[folder]:
+        if not ((folder / _WHOLE).exists() and python.exists()):
+            try:
+                async with asyncio.timeout(_PATIENCE):
+                    await _install(package, folder, python)
+            except (OSError, Unreachable) as error:
+                raise Unreachable(
+                    f"SkyPilot could not be installed ({str(error) or 'it took too long'}). "
+                    f"Install {package} yourself, and name its Python with python=PATH"
+                ) from error
+    return python
+
+
+def mirror_of(pip_settings: str) -> dict[str, str]:
+    """The variables that send uv where pip goes, from the output of `pip config list`."""
+    found = {
+        (section, key): value for section, key, value in re.findall(r"^(\S+)\.([\w-]+)='(.*)'$", pip_settings, re.M)
+    }
+    return {
+        variable: found[section, key]
+        for section in ("global", "install", ":env:")  # the last wins
+        for key, variable in _AS_UV_CALLS_IT.items()
+        if (section, key) in found
+    }
+
+
+async def _install(package: str, folder: Path, python: Path) -> None:
+    """With uv, since pip can search for hours among the releases of the providers' tools."""
+    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+    await _run(sys.executable, "-m", "venv", folder)
+    await _run(python, "-Im", "pip", "install", "--quiet", "--no-input", "uv")
+    mirror = mirror_of(await _run(python, "-Im", "pip", "config", "list"))
+    await _run(folder / "bin/uv", "pip", "install", "--quiet", "--no-cache", "--python", python, package, **mirror)
+    (folder / _WHOLE).touch()
+
+
+async def _run(*command: str | Path, **defaults: str) -> str:
+    process = await asyncio.create_subprocess_exec(
+        *command,
+        env=defaults | dict(os.environ),
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+    try:
+        said = (await process.communicate())[0].decode(errors="replace")
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+    if process.returncode:
+        raise Unreachable(last_words(said))
+    return said
+
 
 T = TypeVar("T")
 
 _AT_ONCE = 8  # each has about 200 MB
-_PATIENCE = 1200
+_CALL_TIMEOUT = 1200
 _LONGEST_LINE = 64 << 20
 _NO_TELEMETRY = {
     "SKYPILOT_DISABLE_USAGE_COLLECTION": "1",
@@ -33,7 +103,7 @@ _NO_TELEMETRY = {
 # It lends that Python the one package, and none of the libraries that lie beside it.
 _START = (
     "import runpy, sys, types; sys.modules['rota'] = rota = types.ModuleType('rota'); "
-    "rota.__path__ = [sys.argv.pop(1)]; runpy.run_module('rota.engines.cloud.pilot', run_name='__main__')"
+    "rota.__path__ = [sys.argv.pop(1)]; runpy.run_module('rota.engines.cloud.worker', run_name='__main__')"
 )
 
 
@@ -45,7 +115,7 @@ class Declined(Unreachable):
         self.failure = failure
 
 
-class _Pilot(NamedTuple):
+class _Worker(NamedTuple):
     process: Process
     scratch: Path
 
@@ -61,7 +131,7 @@ class SkyPilot:
         """`folder` is SkyPilot's home, so that nothing in anyone's ~/.sky bears on a pool."""
         self._home, self._folder, self._settings, self._owner = home, folder, settings, owner
         self._launches, self._others = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_AT_ONCE)
-        self._spare: _Pilot | None = None
+        self._spare: _Worker | None = None
         self._warming = asyncio.Lock()
         self.key = folder / ".sky" / "clients" / owner / "ssh" / "sky-key"  # it makes this for its first machine
         shutil.rmtree(folder / "tmp", ignore_errors=True)
@@ -75,7 +145,7 @@ class SkyPilot:
             if not pilot or pilot.process.returncode is not None:
                 pilot = await self._start()
             try:
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_CALL_TIMEOUT):
                     return checked(kind, await self._ask(pilot, [op, arguments], trying))
             except TimeoutError:
                 raise Unreachable(f"{self._settings.provider.title} gave no answer") from None
@@ -96,7 +166,7 @@ class SkyPilot:
             if pilot:
                 await pilot.end()
 
-    async def _ask(self, pilot: _Pilot, request: object, trying: Callable[[Place], None] | None) -> object:
+    async def _ask(self, pilot: _Worker, request: object, trying: Callable[[Place], None] | None) -> object:
         assert pilot.process.stdin
         assert pilot.process.stdout
         pilot.process.stdin.write(json.dumps(request, default=asdict).encode() + b"\n")
@@ -115,18 +185,18 @@ class SkyPilot:
         provider = self._settings.provider
         login = f"Run `{provider.login}` as the server's user"
         words = {
-            Trouble.CAPACITY: f"{provider.title} has no capacity for it ({{}}). Try later, or ask for other GPUs",
-            Trouble.QUOTA: f"the account's quota at {provider.title} is too low ({{}}). An admin can ask it for more",
-            Trouble.CREDENTIALS: f"{provider.title} does not accept the server's credentials ({{}}). {login}",
+            ErrorKind.CAPACITY: f"{provider.title} has no capacity for it ({{}}). Try later, or ask for other GPUs",
+            ErrorKind.QUOTA: f"the account's quota at {provider.title} is too low ({{}}). An admin can ask it for more",
+            ErrorKind.CREDENTIALS: f"{provider.title} does not accept the server's credentials ({{}}). {login}",
         }
         return Declined(failure, words.get(failure.trouble, "{}").format(failure.words))
 
-    def _keep_log(self, pilot: _Pilot) -> str:
+    def _keep_log(self, pilot: _Worker) -> str:
         with suppress(OSError):
             return (pilot.scratch / "log").replace(self._folder / "last-failure.log").read_text(errors="replace")
         return ""
 
-    async def _start(self) -> _Pilot:
+    async def _start(self) -> _Worker:
         provider = self._settings.provider
         try:
             python = Path(self._settings.python or await installed_python(self._home, provider))
@@ -144,7 +214,7 @@ class SkyPilot:
                 )
         except OSError as error:
             raise Unreachable(f"SkyPilot could not be started: {error}") from error
-        return _Pilot(process, scratch)
+        return _Worker(process, scratch)
 
     def _furnish(self) -> Path:
         """Gives a new scratch folder."""

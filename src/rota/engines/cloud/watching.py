@@ -1,25 +1,80 @@
-"""Follows the job on an attempt's machines, until its results are home."""
+"""Follows the job on an attempt's machines, until its results are home.
+
+Brings an attempt's results home from its first machine.
+"""
 
 import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from rota.engines import mirrors, spooled
-from rota.engines.cloud.machines import REMOTE, Machine
-from rota.engines.cloud.orders import Found
+from rota.engines import spools
+from rota.engines.artifacts import keep_artifacts
+from rota.engines.cloud.attempts import TAKEN, CloudAttempt, Record, ending
+from rota.engines.cloud.machines import REMOTE, SHIPPED, Machine
+from rota.engines.cloud.messages import Found
 from rota.engines.cloud.races import all_of
-from rota.engines.cloud.rentals import TAKEN, Rental, ending
-from rota.engines.cloud.results import bring_artifacts, bring_home, failed_for_its_results, remarked
 from rota.engines.protocol import Unreachable
-from rota.model.runs import Cause, Outcome
-from rota.supervisor.rented import HALTED
+from rota.engines.remote import mirrors
+from rota.engines.remote.connection import HelperConnection
+from rota.engines.remote.mirrors import Mirror
+from rota.engines.uploads import deliver
+from rota.model.runs import AttemptId, Cause, Outcome
+from rota.node.pods.artifacts import ARCHIVE, LEFT_OUT
+from rota.node.remote.cloud import HALTED
+from rota.node.spool import Spool
+from rota.node.supervisor.uploads import OUTPUTS
+
+
+async def bring_home(
+    home: Path, attempt: AttemptId, record: Record, link: HelperConnection, mirror: Mirror, outcome: Outcome
+) -> tuple[Outcome, bool]:
+    """With whether they are all safe. It may be called again after it raises Unreachable."""
+    try:
+        await mirror.pull_log(link, REMOTE)
+        await mirror.pull_metrics(link, REMOTE)
+        archive, *_ = [await mirror.fetch(link, REMOTE, name) for name in (OUTPUTS, ARCHIVE, LEFT_OUT)]
+    except OSError as error:
+        return replace(outcome, remark=f"Its results could not be brought back: {error.strerror}."), False
+    safe = True
+    if record.shipped and outcome.cause is not Cause.LAUNCH_FAILED:
+        outcome = await deliver(home, attempt, archive, outcome, f"{SHIPPED} on its machine")
+        safe = outcome.outputs_safe
+    if lack := await asyncio.to_thread(keep_artifacts, home, attempt.run, record.uid, mirror.copy):
+        return remarked(outcome, f"Not all of its artifacts came back: {lack}."), False
+    return outcome, safe
+
+
+async def bring_artifacts(home: Path, attempt: AttemptId, record: Record, link: HelperConnection) -> str:
+    """Add the outputs folder of a machine other than the first to the run's. Return why, if not all of it came."""
+    try:
+        with TemporaryDirectory(dir=home / "pools", prefix=".artifacts-") as folder:
+            mirror = Mirror(Spool(folder), attached=False)
+            for name in (ARCHIVE, LEFT_OUT):
+                await mirror.fetch(link, REMOTE, name)
+            return await asyncio.to_thread(keep_artifacts, home, attempt.run, record.uid, mirror.copy)
+    except OSError as error:
+        return str(error.strerror)
+
+
+def failed_for_its_results(outcome: Outcome) -> Outcome:
+    """Make a job that exited with 0 fail, with its remark as the reason, since its results did not all arrive."""
+    if outcome.unsent or (outcome.cause is Cause.EXITED and not outcome.exit_code):
+        return replace(outcome, unsent=f"{outcome.unsent} {outcome.remark.replace(outcome.unsent, '')}".strip())
+    return outcome
+
+
+def remarked(outcome: Outcome, remark: str) -> Outcome:
+    return replace(outcome, remark=f"{outcome.remark} {remark}".strip())
+
 
 _STOP = {"op": "stop"}
 _RETRY, _LOOK_EVERY = 2.0, 15
 
 
-async def watch(rental: Rental) -> Outcome:
+async def watch(rental: CloudAttempt) -> Outcome:
     """Until its results are home, or out of reach for good."""
     while True:
         try:
@@ -35,7 +90,7 @@ async def watch(rental: Rental) -> Outcome:
         await asyncio.sleep(_RETRY)
 
 
-async def pass_on_stop(rental: Rental) -> Outcome:
+async def pass_on_stop(rental: CloudAttempt) -> Outcome:
     """It never returns."""
     await rental.stopping.wait()
     while True:
@@ -46,11 +101,11 @@ async def pass_on_stop(rental: Rental) -> Outcome:
             await asyncio.sleep(_RETRY)
 
 
-async def collect(rental: Rental) -> Outcome:
+async def collect(rental: CloudAttempt) -> Outcome:
     """From a job that is done. It may be called again, and notes whether anything is left on its machines."""
     await _catch_up(rental)
     await _date_its_end(rental)
-    own = spooled.report_of(rental.attempt, rental.status).outcome or ending(Cause.LOST, "It left no status.")
+    own = spools.report_of(rental.attempt, rental.status).outcome or ending(Cause.LOST, "It left no status.")
     own = replace(own, detail=own.detail[:1000].encode(errors="replace").decode())
     rental.say("Its results are being brought back.")
     record, link, others = rental.record, await rental.head.link(), rental.machines[1:]
@@ -72,7 +127,7 @@ async def collect(rental: Rental) -> Outcome:
     return outcome
 
 
-async def blame_a_lost_peer(rental: Rental, outcome: Outcome) -> Outcome:
+async def blame_a_lost_peer(rental: CloudAttempt, outcome: Outcome) -> Outcome:
     """A job may fail before the loss is noticed. Ask before the teardown, after which every machine looks lost."""
     order, place = rental.record.order, rental.record.place
     if place and order.count > 1 and outcome.cause is Cause.EXITED and outcome.exit_code:
@@ -83,7 +138,7 @@ async def blame_a_lost_peer(rental: Rental, outcome: Outcome) -> Outcome:
     return outcome
 
 
-async def _catch_up(rental: Rental) -> None:
+async def _catch_up(rental: CloudAttempt) -> None:
     """The log is copied as it grows, since a spot machine can go at any moment."""
     if found := await mirrors.read_status(link := await rental.head.link(), REMOTE):
         rental.status = found[0]
@@ -95,7 +150,7 @@ async def _catch_up(rental: Rental) -> None:
     rental.say("")
 
 
-async def _date_its_end(rental: Rental) -> None:
+async def _date_its_end(rental: CloudAttempt) -> None:
     """One that was switched off from outside has no note of when, but ran as long as its job did."""
     if not (record := rental.record).halted_at:
         rental.save(heard_at=time.time())

@@ -1,16 +1,81 @@
-"""A pool's connection to its cluster, and all that it has seen there."""
+"""A pool's connection to its cluster, and all that it has seen there.
+
+Keeps a copy of all of a cluster's objects of one kind, so that looking at them costs no call.
+"""
 
 import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from http import HTTPStatus
+from typing import Generic, TypeVar
 
-from rota.engines.kubernetes.api import Api, Declined
+from rota.engines.kubernetes.api import Api, Declined, Json
 from rota.engines.kubernetes.objects import Amounts, Machine, Pod, read_node, read_pod
 from rota.engines.kubernetes.settings import Settings
-from rota.engines.kubernetes.watching import Watched
 from rota.engines.protocol import Rejected, Unreachable
+
+T = TypeVar("T")
+Key = tuple[str, str]  # a namespace, or none, and a name
+
+_PAGE = 500
+_LONGEST_PAUSE = 10
+
+
+class Watched(Generic[T]):
+    def __init__(self, api: Api, path: str, read: Callable[[Json], T], changed: Callable[[T | None], None]) -> None:
+        """`changed` is given each object that has come, changed or gone, or None where any may have."""
+        self._api, self._path, self._read, self._changed = api, path, read, changed
+        self.items: dict[Key, T] = {}
+        self.trouble: str | None = "it has not answered yet"  # why `items` may be out of date
+        self.tried = asyncio.Event()
+
+    async def keep(self) -> None:
+        pause = 0.5
+        while True:
+            try:
+                version = await self._list()
+                self._set_trouble(None)
+                while True:
+                    version, pause = await self._follow(version), 0.5
+            except Unreachable as error:
+                if not (isinstance(error, Declined) and error.status == HTTPStatus.GONE):  # which asks for a new list
+                    self._set_trouble(str(error))
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _set_trouble(self, trouble: str | None) -> None:
+        self.trouble = trouble
+        self.tried.set()
+        self._changed(None)
+
+    async def _list(self) -> str:
+        items: dict[Key, T] = {}
+        rest = ""
+        while True:
+            page = await self._api.call("GET", self._path, limit=_PAGE, **{"continue": rest})
+            items |= {_key(each): self._read(each) for each in page["items"]}
+            if not (rest := page["metadata"].get("continue")):
+                self.items = items
+                return str(page["metadata"]["resourceVersion"])
+
+    async def _follow(self, version: str) -> str:
+        async with aclosing(self._api.watch(self._path, version)) as events:
+            async for event in events:
+                found = event["object"]
+                version = found["metadata"]["resourceVersion"]
+                if event["type"] == "DELETED":
+                    with suppress(KeyError):
+                        self._changed(self.items.pop(_key(found)))
+                elif event["type"] != "BOOKMARK" and (item := self._read(found)) != self.items.get(_key(found)):
+                    self.items[_key(found)] = item
+                    self._changed(item)
+        return version
+
+
+def _key(found: Json) -> Key:
+    return found["metadata"].get("namespace", ""), found["metadata"]["name"]
+
 
 _RETRY = 2
 # As `rota pool role` grants them: a verb, a resource, and whether only in the pool's namespace.
@@ -21,7 +86,7 @@ _RIGHTS = (
 )
 
 
-class Cluster:
+class ClusterConnection:
     def __init__(
         self, settings: Settings, owner: str, zipapp: bytes, changed: Callable[[Machine | Pod | None], None]
     ) -> None:
@@ -74,7 +139,7 @@ class Cluster:
                 return
             await asyncio.sleep(_RETRY)
 
-    async def vet(self) -> None:
+    async def validate(self) -> None:
         namespace = self.settings.namespace
         mend = f"Have the cluster's admin run `rota pool role --namespace {namespace} | kubectl apply -f -`."
         if lacking := [f"{right[0]} {right[1]}" for right in _RIGHTS if not await self._may(*right)]:

@@ -16,25 +16,24 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rota.engines import spooled, strays, zipapp
-from rota.engines.background import Background
-from rota.engines.kubernetes import capacity, forwards
-from rota.engines.kubernetes.cluster import Cluster
+from rota.engines import base, spools, zipapp
+from rota.engines.base import Background, SpooledLogs
+from rota.engines.exec_client import NO_EXEC_ENDPOINT, Bridges
+from rota.engines.kubernetes import agent_connection, capacity
+from rota.engines.kubernetes.cluster import ClusterConnection
 from rota.engines.kubernetes.gangs import Gang, Record
 from rota.engines.kubernetes.objects import Machine, Pod
 from rota.engines.kubernetes.settings import read_settings
 from rota.engines.kubernetes.spools import abilities_of
 from rota.engines.kubernetes.storage import KubernetesStorage
 from rota.engines.kubernetes.symptoms import WITHOUT_PYTHON
-from rota.engines.logs import SpooledLogs
-from rota.engines.passages import NO_ENTRANCE, Bridges
 from rota.engines.protocol import Launch, Message, Rejected, Report, TimeLimit, Unreachable
 from rota.model.checks import Check, Health
 from rota.model.nodes import Inventory
 from rota.model.people import Account
 from rota.model.pools import Pool
 from rota.model.runs import AttemptId, Cause, Outcome
-from rota.supervisor.spool import Spool
+from rota.node.spool import Spool
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +65,7 @@ class KubernetesEngine(SpooledLogs):
         if not (owner := self._folder / "owner").exists():
             Spool(str(self._folder)).swap(owner.name, secrets.token_hex(4).encode(), sync=True)
         program = await asyncio.to_thread(zlib.compress, zipapp.build(self._home).read_bytes())
-        self._cluster = Cluster(self._settings, owner.read_text(), program, self._on_change)
+        self._cluster = ClusterConnection(self._settings, owner.read_text(), program, self._on_change)
         self.storage = KubernetesStorage(self._home, self._settings, self._cluster.api)
         for folder in self._folder.glob("[0-9]*.[0-9]*"):
             try:
@@ -74,7 +73,7 @@ class KubernetesEngine(SpooledLogs):
             except FileNotFoundError:  # an earlier server died while it made this, and before any pod
                 shutil.rmtree(folder, ignore_errors=True)
             except (OSError, ValueError, TypeError):
-                strays.set_aside(self._home, folder)
+                base.set_aside(self._home, folder)
             else:
                 self._track(attempt, record)
         self._background.start(self._cluster.nodes.keep())
@@ -85,8 +84,8 @@ class KubernetesEngine(SpooledLogs):
         await self._background.close()
         await self._cluster.api.close()
 
-    async def vet(self) -> None:
-        await self._cluster.vet()
+    async def validate(self) -> None:
+        await self._cluster.validate()
 
     async def login(self, account: Account) -> Sequence[str]:
         """Everyone's work goes in under the pool's own credentials."""
@@ -140,23 +139,23 @@ class KubernetesEngine(SpooledLogs):
         if (gang := self._gangs.get(str(attempt))) and gang.begun and not gang.record.outcome:
             if isinstance(message, TimeLimit):
                 gang.retime(message.seconds)
-            await gang.members[0].ask(spooled.request_for(message))
+            await gang.members[0].ask(spools.request_for(message))
 
     async def enter(self, attempt: AttemptId) -> socket.socket:
         if not ((gang := self._gangs.get(str(attempt))) and gang.begun) or gang.record.outcome:
-            raise Rejected(NO_ENTRANCE)
-        return await forwards.passage(self._cluster.api, gang.members[0].seat.pod, self._bridges)
+            raise Rejected(NO_EXEC_ENDPOINT)
+        return await agent_connection.passage(self._cluster.api, gang.members[0].seat.pod, self._bridges)
 
     async def release(self, attempt: AttemptId) -> None:
         if not ((gang := self._gangs.get(str(attempt))) and gang.record.outcome):
             return
-        spooled.release(self._home, attempt, gang.copy)
+        spools.release(self._home, attempt, gang.copy)
         del self._gangs[str(attempt)]
 
     async def checks(self) -> Sequence[Check]:
         name, settings = self._name, self._settings
         try:
-            await self.vet()
+            await self.validate()
             checks = [Check(f"pool {name}", Health.OK, f"Rota may run pods in namespace {settings.namespace}.")]
         except Rejected as refusal:
             checks = [Check(f"pool {name}", Health.ERROR, *str(refusal).splitlines())]
@@ -165,7 +164,7 @@ class KubernetesEngine(SpooledLogs):
             checks.append(Check(f"pool {name} storage", Health.WARNING, detail, f"rota pool set {name} scratch=CLAIM"))
         return checks
 
-    async def _seen(self) -> Cluster:
+    async def _seen(self) -> ClusterConnection:
         await self._cluster.nodes.tried.wait()
         await self._cluster.pods.tried.wait()
         if trouble := self._cluster.trouble:
@@ -183,7 +182,7 @@ class KubernetesEngine(SpooledLogs):
         return Spool(str(self._folder / str(attempt)))
 
     def _logs(self, attempt: AttemptId) -> Spool:
-        return self._copy(attempt) if str(attempt) in self._gangs else spooled.archived(self._home, attempt)
+        return self._copy(attempt) if str(attempt) in self._gangs else spools.archived(self._home, attempt)
 
     def _growth(self, attempt: AttemptId) -> AsyncGenerator[None, None] | None:
         return gang.changes() if (gang := self._gangs.get(str(attempt))) else None
@@ -239,7 +238,7 @@ class KubernetesEngine(SpooledLogs):
         for pod in self._cluster.pods.items.values() if what is None else ():
             self._sweep(pod)
         for member in (member for gang in gangs for member in gang.members):
-            member.nudge()
+            member.wake()
 
     def _look_soon(self) -> None:
         self._look = self._look or asyncio.get_running_loop().call_later(_SETTLE, self._ask_for_look)

@@ -9,9 +9,9 @@ from pathlib import PurePosixPath
 from rota.engines.kubernetes.api import Json
 from rota.engines.kubernetes.settings import Settings, SharedFolder
 from rota.engines.protocol import Launch, Rejected
-from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
-from rota.model.workspaces import OUTPUTS, SCRATCH, VARIABLES
-from rota.supervisor import pods
+from rota.model.storage.mounts import TEAM, WORKSPACE, Mount, MountKind
+from rota.model.storage.workspaces import OUTPUTS, SCRATCH, VARIABLES
+from rota.node import pods
 
 ROOM = f"{pods.TOP}/run"  # a shipped folder is in the room
 

@@ -12,23 +12,23 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from rota.engines import spooled
+from rota.engines import spools
 from rota.engines.artifacts import keep_artifacts
-from rota.engines.kubernetes.cluster import Cluster
+from rota.engines.kubernetes.agent_connection import AgentConnection, Garbled
+from rota.engines.kubernetes.cluster import ClusterConnection
 from rota.engines.kubernetes.folders import ROOM, outputs_on_claim, room_on_claim
-from rota.engines.kubernetes.lines import Garbled, Line
 from rota.engines.kubernetes.manifests import ADDRESS, pod_for, pod_name
-from rota.engines.kubernetes.members import Member, Seat
+from rota.engines.kubernetes.members import Member, PodPlacement
 from rota.engines.kubernetes.spools import files_for
 from rota.engines.kubernetes.symptoms import INTERRUPTED
-from rota.engines.parcels import deliver, undelivered
 from rota.engines.protocol import Launch, Rejected, Report
+from rota.engines.uploads import deliver, undelivered
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.words import listed
-from rota.supervisor.parcels import OUTPUTS, PARCEL
-from rota.supervisor.pods import RCLONE, SPOOL
-from rota.supervisor.pods.porter import STRANDED
-from rota.supervisor.spool import Spool
+from rota.node.pods import RCLONE, SPOOL
+from rota.node.pods.agent import STRANDED
+from rota.node.spool import Spool
+from rota.node.supervisor.uploads import ARCHIVE, OUTPUTS
 
 _RECORD, _RECORD_ROOM = "record", 8192
 _KEEP_THEM = "Write to a bucket, or ask an admin to give the pool a scratch claim."
@@ -53,7 +53,7 @@ class Record:
     uid: int | None = None  # its owner's
 
     @classmethod
-    def of(cls, launch: Launch, cluster: Cluster) -> "Record":
+    def of(cls, launch: Launch, cluster: ClusterConnection) -> "Record":
         """Return a new attempt's record. Raises Rejected if its pods would not be safe to make."""
         _require_own_groups(launch, cluster)
         claim = cluster.settings.scratch
@@ -96,7 +96,12 @@ class Gang:
     longest_drain = 86400.0  # its pods have their GPUs meanwhile, and nobody is charged
 
     def __init__(
-        self, cluster: Cluster, attempt: AttemptId, copy: Spool, record: Record, tell: Callable[[Report], None]
+        self,
+        cluster: ClusterConnection,
+        attempt: AttemptId,
+        copy: Spool,
+        record: Record,
+        tell: Callable[[Report], None],
     ) -> None:
         self._cluster, self.attempt, self.copy, self.record, self._tell = cluster, attempt, copy, record, tell
         self.members: list[Member] = []
@@ -114,7 +119,7 @@ class Gang:
         deadline = time.monotonic() + cluster.settings.start_within
         for rank, node in enumerate(self.record.nodes):
             name = pod_name(cluster.owner, self.attempt, rank)
-            seat = Seat(self.attempt, rank, name, node, None if rank else self.copy, deadline)
+            seat = PodPlacement(self.attempt, rank, name, node, None if rank else self.copy, deadline)
             strict = cluster.has_strict_groups(node)
             manifest = pod_for(launch, rank, cluster.settings, cluster.owner, python_from, strict) if launch else None
             self.members.append(Member(cluster, self, seat, manifest))
@@ -132,7 +137,7 @@ class Gang:
         note = next(filter(None, (member.note for member in self.members)), "" if first.cause else first.note[:1000])
         note = note or next(filter(None, (member.status.sending[:1000] for member in self.members)), "")
         finishing = self.record.finishing if self.draining else None
-        own = replace(spooled.report_of(self.attempt, first), note=note, finishing=finishing)
+        own = replace(spools.report_of(self.attempt, first), note=note, finishing=finishing)
         return replace(own, started_at=self.record.started_at, outcome=self.record.outcome)
 
     def changed(self) -> None:
@@ -201,7 +206,7 @@ class Gang:
         self._save(outcome=outcome)
         self.changed()
 
-    async def furnish(self, member: Member, line: Line) -> Outcome | None:
+    async def stage(self, member: Member, line: AgentConnection) -> Outcome | None:
         """Sends a pod its spool, and starts its supervisor. The first goes last, since it starts the job."""
         if not (launch := self._launch):
             return Outcome(Cause.REQUEUED, time.time(), detail=INTERRUPTED)
@@ -216,7 +221,7 @@ class Gang:
         if launch.buckets and launch.rclone:
             await line.upload(Path(launch.rclone), RCLONE)
         if launch.parcel and not (rank and settings.scratch):
-            await line.upload(launch.parcel, f"{SPOOL}/{PARCEL}")
+            await line.upload(launch.parcel, f"{SPOOL}/{ARCHIVE}")
         if rank == 0:
             for each in self.members[1:]:
                 await each.ready.wait()
@@ -269,7 +274,7 @@ class Gang:
             self.record.rewrite(self.copy)
 
 
-def _require_own_groups(launch: Launch, cluster: Cluster) -> None:
+def _require_own_groups(launch: Launch, cluster: ClusterConnection) -> None:
     """Refuse an image of a user's choice where its /etc/group could open other people's files in shared folders."""
     settings = cluster.settings
     if settings.any_image or not (settings.shared and launch.request.image) or launch.account.uid in (0, os.geteuid()):

@@ -15,7 +15,7 @@ from rota.model.computes import Toleration
 from rota.model.nodes import Share
 from rota.model.runs import AttemptId
 from rota.model.units import MIB, whole_cores
-from rota.supervisor.pods import HOSTS, PORTER_PORT, PROBE_PORT, PYTHON, TOP, ZIPAPP, boot, lending
+from rota.node.pods import AGENT_PORT, HOSTS, PROBE_PORT, PYTHON, TOP, ZIPAPP, boot, lending
 
 NO_PYTHON = 86  # an exit status
 ADDRESS = "ROTA_POD_IP"
@@ -59,7 +59,7 @@ def pod_for(
         command = ["/bin/sh", "-c", f": >{HOSTS}"]
         first.append(_container("hosts", launch.grant.image, share) | {"command": command})
         mounts.append({"name": "rota", "mountPath": "/etc/hosts", "subPath": HOSTS.removeprefix(f"{TOP}/")})
-    job = _running(boot, PORTER_PORT, ZIPAPP, PYTHON, settings.lost_after) | _container(JOB, launch.grant.image, share)
+    job = _running(boot, AGENT_PORT, ZIPAPP, PYTHON, settings.lost_after) | _container(JOB, launch.grant.image, share)
     job["volumeMounts"] += mounts
     job["env"].append({"name": ADDRESS, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
     job["readinessProbe"] = {"tcpSocket": {"port": PROBE_PORT}, "periodSeconds": max(settings.lost_after // 12, 1)}
@@ -141,8 +141,8 @@ def _placement(launch: Launch, share: Share, settings: Settings) -> Json:
         "tolerations": list(map(_toleration, choice.tolerations)),
     }
     if not shape:
-        terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [share.node]}]}]
-        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        admission = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [share.node]}]}]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": admission}}
         placement["affinity"] = {"nodeAffinity": required}
     return placement
 

@@ -9,18 +9,18 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import NamedTuple, Protocol, TypeVar
 
-from rota.engines import spooled
+from rota.engines import spools
 from rota.engines.kubernetes import symptoms
+from rota.engines.kubernetes.agent_connection import AgentConnection, Garbled, Greeting
 from rota.engines.kubernetes.api import Declined, Json
-from rota.engines.kubernetes.cluster import Cluster
-from rota.engines.kubernetes.lines import Garbled, Greeting, Line
+from rota.engines.kubernetes.cluster import ClusterConnection
 from rota.engines.kubernetes.symptoms import Symptom
-from rota.engines.links import checked
 from rota.engines.protocol import Unreachable
+from rota.engines.remote.connection import checked
 from rota.model.runs import AttemptId, Cause, Outcome
-from rota.supervisor.pods import PORTER_PORT
-from rota.supervisor.pods.porter import SENT
-from rota.supervisor.spool import Spool, Status
+from rota.node.pods import AGENT_PORT
+from rota.node.pods.agent import SENT
+from rota.node.spool import Spool, Status
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ _RETRY = 1
 _RECONNECTING = 10
 
 
-class Seat(NamedTuple):
+class PodPlacement(NamedTuple):
     attempt: AttemptId
     rank: int
     pod: str
@@ -48,7 +48,7 @@ class Leader(Protocol):
     @property
     def begun(self) -> bool: ...
 
-    async def furnish(self, member: "Member", line: Line) -> Outcome | None: ...
+    async def stage(self, member: "Member", line: AgentConnection) -> Outcome | None: ...
 
     def changed(self) -> None: ...
 
@@ -56,7 +56,7 @@ class Leader(Protocol):
 
 
 class Member:
-    def __init__(self, cluster: Cluster, gang: Leader, seat: Seat, manifest: Json | None) -> None:
+    def __init__(self, cluster: ClusterConnection, gang: Leader, seat: PodPlacement, manifest: Json | None) -> None:
         """With no manifest, an earlier server made the pod."""
         self._cluster, self._gang, self.seat, self._manifest = cluster, gang, seat, manifest
         self.environment: dict[str, str] = {}  # that its container started with
@@ -64,7 +64,7 @@ class Member:
         self.ready = asyncio.Event()  # for steps, with its buckets in place
         self.status, self.note = Status(), ""
         self.finishing: Outcome | None = None  # from when its processes are gone
-        self._line: Line | None = None
+        self._line: AgentConnection | None = None
         self._following = asyncio.Event()
         self._to_attend, self._to_examine = asyncio.Event(), asyncio.Event()  # each wakes that one of its two tasks
         self._seen = manifest is None
@@ -90,7 +90,7 @@ class Member:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         """Its pod or a node has changed."""
         self._to_attend.set()
         self._to_examine.set()
@@ -138,9 +138,7 @@ class Member:
                     self.environment = greeting.environment
                     self.arrived.set()
                     self._cluster.starts.extend([waited] if eager else [])
-                    return (None if greeting.begun else await self._gang.furnish(self, line)) or await self._follow(
-                        line
-                    )
+                    return (None if greeting.begun else await self._gang.stage(self, line)) or await self._follow(line)
             except Garbled as error:
                 return await self._give_up(f"Rota's program in its pod failed: {error}.")
             except (Unreachable, OSError) as error:
@@ -189,8 +187,8 @@ class Member:
         return bound_at
 
     @asynccontextmanager
-    async def _connection(self) -> AsyncIterator[tuple[Line, Greeting]]:
-        line = Line(await self._cluster.api.forward(self.seat.pod, PORTER_PORT))
+    async def _connection(self) -> AsyncIterator[tuple[AgentConnection, Greeting]]:
+        line = AgentConnection(await self._cluster.api.forward(self.seat.pod, AGENT_PORT))
         try:
             greeting = _checked(Greeting, await line.greeting(self._cluster.zipapp))
             self._line, self._trouble = line, ""
@@ -204,7 +202,7 @@ class Member:
             self._to_examine.set()
             await line.close()
 
-    async def _follow(self, line: Line) -> Outcome:
+    async def _follow(self, line: AgentConnection) -> Outcome:
         copy = self.seat.copy
         await line.send("follow", offsets={name: copy.size(name) for name in SENT} if copy else {})
         self._following.set()
@@ -225,7 +223,7 @@ class Member:
         self.started.set()
         if status.started_at:
             self.ready.set()
-        report = spooled.report_of(self.seat.attempt, status)
+        report = spools.report_of(self.seat.attempt, status)
         if not self.finishing and (outcome := report.outcome or report.finishing):
             self.finishing = self._believed(outcome)
         if not (report.outcome and self.finishing):

@@ -11,7 +11,7 @@ from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
 from rota.model.pools import KEYS, Pool, is_yes
 from rota.model.units import parse_count, parse_cpus, parse_size, parse_span
-from rota.supervisor.pods import TOP
+from rota.node.pods import TOP
 
 T = TypeVar("T")
 

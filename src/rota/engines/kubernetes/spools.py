@@ -4,24 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rota.dialect.shims import COMMANDS, shim
-from rota.engines.buckets import plan_of
 from rota.engines.kubernetes.capacity import GPU, devices
 from rota.engines.kubernetes.folders import ROOM, Folders
 from rota.engines.kubernetes.manifests import ADDRESS, host_name
 from rota.engines.kubernetes.settings import Settings
-from rota.engines.peers import gang_nodes, gang_variables, on_each_node
 from rota.engines.protocol import Abilities, Launch
-from rota.engines.remote_specs import RemoteSpool
-from rota.engines.specs import files_of, logs_in
-from rota.engines.variables import slurm_or_spec, slurm_variables
+from rota.engines.remote.spec import RemoteSpool, gang_nodes, gang_variables, on_each_node
+from rota.engines.spec import files_of, logs_in, plan_of, slurm_or_spec, slurm_variables
 from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
 from rota.model.requests import LOGIN
-from rota.model.workspaces import VARIABLES
-from rota.supervisor.buckets.plans import PLAN
-from rota.supervisor.channel import encode
-from rota.supervisor.pods import BUCKETS, HOSTS, PYTHON, RCLONE, SPOOL, TOP, ZIPAPP
-from rota.supervisor.spool import Spool
+from rota.model.storage.workspaces import VARIABLES
+from rota.node.buckets.plans import PLAN
+from rota.node.channel import encode
+from rota.node.pods import BUCKETS, HOSTS, PYTHON, RCLONE, SPOOL, TOP, ZIPAPP
+from rota.node.spool import Spool
+from rota.slurm_syntax.shims import COMMANDS, shim
 
 _HOME = f"{TOP}/home"
 _COMMANDS = commands_folder(Path(ZIPAPP))

@@ -13,10 +13,10 @@ from rota.engines.kubernetes.folders import outputs_on_claim
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Rejected, Unreachable
 from rota.model.computes import Labels
-from rota.model.mounts import MountKind, of_kind
 from rota.model.people import Account
 from rota.model.requests import Request
-from rota.model.volumes import Backing, Volume
+from rota.model.storage.mounts import MountKind, of_kind
+from rota.model.storage.volumes import Backing, Volume
 from rota.model.words import listed
 
 _LOOKS, _LOOK_EVERY = 12, 0.25  # at a new claim, which some storage classes bind at once
@@ -30,7 +30,7 @@ class KubernetesStorage(CopiedArtifacts):
         self._settings, self._api = settings, api
         self._claims = f"/api/v1/namespaces/{settings.namespace}/persistentvolumeclaims"
 
-    def vet(self, request: Request, image: str | None) -> None:
+    def validate(self, request: Request, image: str | None) -> None:
         """The kubelet would open a folder further in as root, for anyone."""
         shared = [folder.path for folder in self._settings.shared]
         for mount in of_kind(MountKind.PATH, request.mounts):

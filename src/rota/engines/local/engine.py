@@ -1,10 +1,16 @@
-"""Runs attempts as processes on this machine, each under a supervisor that outlives the server."""
+"""Runs attempts as processes on this machine, each under a supervisor that outlives the server.
+
+The server's handle on the process that forks supervisors.
+"""
 
 import asyncio
 import json
 import logging
+import os
 import shutil
 import socket
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
@@ -13,31 +19,67 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rota.engines import passages, spooled, strays, zipapp
-from rota.engines.background import Background
-from rota.engines.links import checked
-from rota.engines.local.container_specs import with_mounts
-from rota.engines.local.containers import Containers
+from rota.engines import base, exec_client, zipapp
+from rota.engines import spools as spooled
+from rota.engines.base import Background, SpooledLogs
+from rota.engines.local.containers.containers import Containers
+from rota.engines.local.containers.spec import with_mounts
 from rota.engines.local.hierarchies import cgroup_name
 from rota.engines.local.isolation import Isolation
-from rota.engines.local.launcher import Launcher
-from rota.engines.local.leases import Lease, lease
 from rota.engines.local.machine import Machine
 from rota.engines.local.settings import Settings
-from rota.engines.local.specs import gpus_of, write_spool
+from rota.engines.local.spec import Lease, gpus_of, lease, write_spool
 from rota.engines.local.storage import LocalStorage
 from rota.engines.local.watches import Watch
-from rota.engines.logs import SpooledLogs
-from rota.engines.parcels import Depot, link_or_copy
 from rota.engines.protocol import Abilities, Build, Launch, Message, Postponed, Report, Unreachable
+from rota.engines.remote.connection import checked
+from rota.engines.uploads import UploadStore, link_or_copy
 from rota.model.checks import Check
 from rota.model.nodes import Inventory
 from rota.model.people import Account
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.units import whole_cores
-from rota.supervisor.cgroups import Cgroup
-from rota.supervisor.parcels import PARCEL
-from rota.supervisor.spool import Spool
+from rota.node.channel import encode
+from rota.node.isolation.cgroups import Cgroup
+from rota.node.spool import Hierarchy, Spool
+from rota.node.supervisor.uploads import ARCHIVE
+
+
+class Launcher:
+    def __init__(self, zipapp: Path, hierarchies: list[Hierarchy], python: str = sys.executable) -> None:
+        self._command = [python, "-I", "-S", str(zipapp)]
+        self._hierarchies = hierarchies
+        self._start()
+
+    def _start(self) -> None:
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self._process = subprocess.Popen(
+                [*self._command, str(theirs.fileno()), encode(self._hierarchies).decode().strip()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                cwd="/",
+                env={"LC_ALL": "C.UTF-8"},
+                start_new_session=True,
+            )
+
+    def launch(self, spool: Spool, owner: int | None = None) -> None:
+        """The control socket exists before the supervisor does, so there is no moment to miss it in.
+
+        Attempts that are given the same `owner` may have the same supervisor, one after another.
+        """
+        if self._process.poll() is not None:
+            self._socket.close()
+            self._start()
+        with spool.listen() as listener:
+            order = os.fsencode(f"{'' if owner is None else owner} {spool.path}")
+            socket.send_fds(self._socket, [order], [listener.fileno()])
+
+    def close(self) -> None:
+        self._socket.close()
+        self._process.wait()
+
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +90,7 @@ _LOOK_BUDGET = 0.004  # of a core
 class LocalEngine(SpooledLogs):
     def __init__(self, home: Path, settings: Settings) -> None:
         self._home, self._settings = home, settings
-        self._machine, self._depot = Machine(settings), Depot(home)
+        self._machine, self._upload_store = Machine(settings), UploadStore(home)
         self._containers = Containers(home, settings.containers)
         self._abilities = Abilities(guards_keys=True, images=self._containers.available)
         self.storage = LocalStorage(home, settings)
@@ -70,7 +112,7 @@ class LocalEngine(SpooledLogs):
         self._abilities = replace(self._abilities, closes_ports=self._isolation.closes_ports)
         self._zipapp = zipapp.build(self._home)
         self._launcher = Launcher(self._zipapp, self._isolation.hierarchies)
-        for attempt, folder in strays.attempt_folders(self._home, spools).items():
+        for attempt, folder in base.attempt_folders(self._home, spools).items():
             self._track(attempt, _read_lease(folder), adopted=True)
         # A supervisor that is slow to answer is alive all the same.
         with suppress(TimeoutError):
@@ -88,7 +130,7 @@ class LocalEngine(SpooledLogs):
             await asyncio.sleep(0.02)  # the last supervisor may be on its way out
             self._isolation.close()
 
-    async def vet(self) -> None:
+    async def validate(self) -> None:
         """This machine is always there. `checks` says what it lacks."""
 
     async def login(self, account: Account) -> Sequence[str]:
@@ -127,10 +169,10 @@ class LocalEngine(SpooledLogs):
     async def _start(self, launch: Launch) -> None:
         if launch.grant.image:
             launch = with_mounts(launch, self._settings.containers.mounts)
-        (share,), launch = launch.shares, await self.storage.furnish(launch)
-        vessel = None
+        (share,), launch = launch.shares, await self.storage.stage(launch)
+        sandbox = None
         if launch.grant.image:
-            vessel = await self._containers.start(launch, gpus_of(self._machine, share.slots))
+            sandbox = await self._containers.start(launch, gpus_of(self._machine, share.slots))
         spool = self._spool(launch.attempt)
         others = [each.lease for each in self._tracked.values() if not (each.status.cause or each.status.finishing)]
         cpus = whole_cores(self._settings.millicpus or 0)
@@ -138,8 +180,8 @@ class LocalEngine(SpooledLogs):
         try:
             shutil.rmtree(spool.path, ignore_errors=True)
             if launch.parcel:
-                self._depot.make_room(launch.attempt, launch.account)
-                launch = launch.moved_to(str(self._depot.folder(launch.attempt.run)))
+                self._upload_store.make_room(launch.attempt, launch.account)
+                launch = launch.moved_to(str(self._upload_store.folder(launch.attempt.run)))
             write_spool(
                 spool,
                 launch,
@@ -148,14 +190,14 @@ class LocalEngine(SpooledLogs):
                 self._isolation,
                 self._settings.max_processes,
                 self._zipapp,
-                vessel,
+                sandbox,
             )
             if launch.parcel:
-                link_or_copy(launch.parcel, Path(spool.file(PARCEL)))
-            self._launcher.launch(spool, None if vessel else launch.account.uid)
+                link_or_copy(launch.parcel, Path(spool.file(ARCHIVE)))
+            self._launcher.launch(spool, None if sandbox else launch.account.uid)
         except OSError as error:
             shutil.rmtree(spool.path, ignore_errors=True)
-            if vessel:  # it has the GPUs, and no supervisor will end it
+            if sandbox:  # it has the GPUs, and no supervisor will end it
                 await self._containers.stop(launch.attempt.run)
             raise Unreachable(f"its spool could not be made: {error.strerror}") from error
         self._track(launch.attempt, leased)
@@ -170,7 +212,7 @@ class LocalEngine(SpooledLogs):
         await spooled.send(self._spool(attempt), message)
 
     async def enter(self, attempt: AttemptId) -> socket.socket:
-        return await passages.to_spool(self._spool(attempt))
+        return await exec_client.to_spool(self._spool(attempt))
 
     async def release(self, attempt: AttemptId) -> None:
         if (tracked := self._tracked.get(attempt)) and not tracked.status.cause:
@@ -238,7 +280,7 @@ class LocalEngine(SpooledLogs):
         if (folder / "lease").exists() or not any(folder.iterdir()):
             shutil.rmtree(folder, ignore_errors=True)
         else:
-            strays.set_aside(self._home, folder)
+            base.set_aside(self._home, folder)
 
     async def _keep_looking(self) -> None:
         while True:

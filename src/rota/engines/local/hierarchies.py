@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.supervisor import cgroups, devices, kernel, ports
-from rota.supervisor.spool import Hierarchy, PortFilter
+from rota.node.isolation import bpf, cgroups, kernel, ports
+from rota.node.spool import Hierarchy, PortFilter
 
 _CONTROLLERS = ("memory", "pids", "cpuset", "devices")
 _OWN_VERSION_2 = "/run/rota-cgroup2"
@@ -113,7 +113,7 @@ def _enable(path: str, controller: str) -> bool:
     try:
         if controller == "devices":
             with _probe(path) as probe:
-                devices.deny(probe, [])
+                bpf.deny(probe, [])
         elif controller in _on_offer(path):
             cgroups.write(path, "cgroup.subtree_control", f"+{controller}")
         else:

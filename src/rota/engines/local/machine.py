@@ -1,4 +1,7 @@
-"""This machine as a node: its CPUs, memory and GPUs, and who is using those."""
+"""This machine as a node: its CPUs, memory and GPUs, and who is using those.
+
+Readings for simulated GPUs, which have none unless something writes them.
+"""
 
 import asyncio
 import os
@@ -10,17 +13,30 @@ from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 
-from rota.engines.local.nvml import Discovery, DriverError, Gpu, discover
+from rota.engines.local.gpus.nvml import Discovery, DriverError, Gpu, discover
 from rota.engines.local.settings import Settings
-from rota.engines.local.simulated import read_simulated
 from rota.model.checks import Check, Health
 from rota.model.gpus import Slot
 from rota.model.nodes import GpuProcess, Inventory, Node, Reading, describe_slots
 from rota.model.units import CORE, MIB
 from rota.model.words import format_size
+
+_STALE = 10
+
+
+def read_simulated(folder: str, uuid: str) -> Reading:
+    """The file has three numbers: percent busy, MiB used, and MiB in all."""
+    file = Path(folder, uuid)
+    with suppress(OSError, ValueError):
+        if time.time() - file.stat().st_mtime < _STALE:
+            busy, used, total = map(int, file.read_bytes().split())
+            return Reading(busy, used * MIB, total * MIB)
+    return Reading()
+
 
 _DRIVER_PATIENCE = 20
 _MEND_CARD = "See `nvidia-smi` and the kernel's log."

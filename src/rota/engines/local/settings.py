@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from rota.model.computes import Labels, Taint
 from rota.model.gpus import SlotKind
-from rota.model.mounts import Mount
+from rota.model.storage.mounts import Mount
 from rota.model.units import MIB
 
 

@@ -13,26 +13,26 @@ from pathlib import Path
 from rota.engines.artifacts import CopiedArtifacts
 from rota.engines.local.settings import Settings
 from rota.engines.protocol import Launch, Unreachable
-from rota.engines.spooled import archived
+from rota.engines.spools import archived
 from rota.engines.volumes import LocalVolumes
 from rota.model.checks import Check, Health
-from rota.model.mounts import TEAM, WORKSPACE, Mount, MountKind
 from rota.model.people import Account
 from rota.model.requests import Request
 from rota.model.runs import AttemptId
-from rota.model.volumes import Backing, Volume
-from rota.model.workspaces import OUTPUTS, SCRATCH, VARIABLES
-from rota.storage import gates
+from rota.model.storage.mounts import TEAM, WORKSPACE, Mount, MountKind
+from rota.model.storage.volumes import Backing, Volume
+from rota.model.storage.workspaces import OUTPUTS, SCRATCH, VARIABLES
+from rota.node.spool import Spool
+from rota.storage import shared_folders
 from rota.storage.guard.client import DiskGuard
 from rota.storage.guard.messages import Started
 from rota.storage.removals import RemovalQueue
-from rota.supervisor.spool import Spool
 
 _NAMES_A_WORKSPACE = re.compile(rf"(?<![\w./~)}}\]])(?:{WORKSPACE}|{TEAM})(?![\w.-])")
 _TRIAL = """
 import sys
 sys.path.insert(0, sys.argv[1])
-from rota.supervisor import binds
+from rota.node import binds
 try:
     binds.enter([binds.Bind(sys.argv[1], "/rota-trial")], None)
 except OSError as error:
@@ -63,7 +63,7 @@ class LocalStorage(CopiedArtifacts):
         await asyncio.wait([self._trial])
         await self.guard.close()
 
-    async def furnish(self, launch: Launch) -> Launch:
+    async def stage(self, launch: Launch) -> Launch:
         """Makes its folders and attaches its volumes. Its variables then name them as it will see them."""
         run, account = launch.attempt.run, launch.account
         await self.volumes.attach(launch)
@@ -100,7 +100,7 @@ class LocalStorage(CopiedArtifacts):
     async def checks(self) -> list[Check]:
         return list(self._checks(await self._lack_of_paths()))
 
-    def vet(self, request: Request, image: str | None) -> None:
+    def validate(self, request: Request, image: str | None) -> None:
         """Whether a folder is there, and its owner's to read, is known only as it is opened."""
 
     async def make_volume(self, volume: Volume, account: Account) -> Backing:
@@ -139,7 +139,7 @@ class LocalStorage(CopiedArtifacts):
 
     def _make_scratch(self, run: int, account: Account) -> Path:
         """It is named for the run, since a container keeps its mounts from one attempt to the next."""
-        self._discard(folder := gates.make_passage(self._scratch) / str(run))
+        self._discard(folder := shared_folders.make_traversable(self._scratch) / str(run))
         folder.mkdir(0o700)
         if os.geteuid() == 0:
             os.chown(folder, account.uid, account.gid)

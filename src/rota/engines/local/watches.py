@@ -1,28 +1,107 @@
-"""Follows one attempt's supervisor to an outcome, and finds the outcome itself if the supervisor dies."""
+"""Follows one attempt's supervisor to an outcome, and finds the outcome itself if the supervisor dies.
+
+Ends what a dead supervisor left behind.
+
+Drains the buckets that a dead supervisor left, after a crash or a reboot.
+"""
 
 import asyncio
+import fcntl
 import json
 import os
+import signal
 import socket
-from collections.abc import Callable
+import sys
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from subprocess import Popen
 
-from rota.engines import spooled
-from rota.engines.links import checked
-from rota.engines.local import leftovers
-from rota.engines.local.leases import Lease
-from rota.engines.local.orphans import sweep
-from rota.engines.parcels import Depot, deliver
+import psutil
+
+from rota.engines import spools
+from rota.engines.local.spec import MARK, Lease
 from rota.engines.protocol import Report
+from rota.engines.remote.connection import checked
+from rota.engines.uploads import UploadStore, deliver
 from rota.engines.volumes import LocalVolumes
 from rota.model.runs import AttemptId, Cause, Outcome
+from rota.node import processes
+from rota.node.buckets.plans import PLAN, BucketPlan
+from rota.node.buckets.resume import add_to_log
+from rota.node.folders import remove_tree
+from rota.node.isolation import container
+from rota.node.isolation.cgroups import Cgroup
+from rota.node.spool import Spool, Status, boot_id, load_status
+from rota.node.supervisor.uploads import ARCHIVE, OUTPUTS
 from rota.storage import quarantine
 from rota.storage.guard.client import verdict
-from rota.supervisor.cgroups import Cgroup
-from rota.supervisor.parcels import OUTPUTS, PARCEL
-from rota.supervisor.spool import Spool, Status, boot_id, load_status
+
+
+async def sweep(spool: Spool, cgroup: Cgroup) -> None:
+    """Returns only when every process is gone, however long that takes."""
+    by_mark = not cgroup.exists()  # an earlier server, with no cgroups, may have started it
+    while pids := cgroup.pids() | (await asyncio.to_thread(_marked, spool.path) if by_mark else set()):
+        cgroup.kill()
+        processes.send(pids, signal.SIGKILL)
+        await asyncio.sleep(0.05)
+    cgroup.remove()
+    with suppress(OSError, ValueError):  # a power loss may have cost the spec
+        if (spec := spool.spec()).container and spool.status().boot == boot_id():
+            container.stop(spec.container)
+        await asyncio.to_thread(remove_tree, spec.runtime_folder)
+
+
+def _marked(path: str) -> set[int]:
+    found = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(MARK) == path:
+                found |= {process.pid, *(child.pid for child in process.children(recursive=True))}
+    return found
+
+
+_LOOK_EVERY, _BETWEEN_CARRIERS = 0.25, 5
+
+
+async def drain(spool: Spool) -> AsyncGenerator[str, None]:
+    """Gives a sentence on how it stands, now and then, until the store has everything."""
+    while plan := BucketPlan.read(spool):
+        yield f"What it wrote to its buckets is kept in {plan.folder}, and is being sent."
+        while _is_carried(spool):  # noqa: ASYNC110  by the process of an earlier server
+            await asyncio.sleep(_LOOK_EVERY)
+        news = {}
+        reader, writer, carrier = await _start_carrier(spool)
+        try:
+            async for line in reader:
+                if note := (news := json.loads(line)).get("note") or news.get("failed"):
+                    yield note
+                elif "say" in news:
+                    add_to_log(spool, news["say"])
+            await asyncio.to_thread(carrier.wait)
+        finally:
+            writer.close()
+        await asyncio.sleep(_BETWEEN_CARRIERS if "drained" not in news and BucketPlan.read(spool) else 0)
+
+
+async def _start_carrier(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, Popen[bytes]]:
+    """It outlives the server, as asyncio's own processes do not."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = [sys.executable, "-P", "-m", "rota.node.buckets.mounter", spool.path]
+        carrier = Popen(command, stdin=theirs.fileno(), start_new_session=True)  # noqa: ASYNC220
+    return *await asyncio.open_connection(sock=ours), carrier
+
+
+def _is_carried(spool: Spool) -> bool:
+    try:
+        with open(spool.file(PLAN)) as plan:
+            fcntl.flock(plan, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
 
 _NEEDED = {"pid", "started_at", "cause", "ended_at", "exit_code", "signal"}  # every release's status has these
 
@@ -43,13 +122,13 @@ class Watch:
 
     @property
     def report(self) -> Report:
-        report = spooled.report_of(self.attempt, self.status)
+        report = spools.report_of(self.attempt, self.status)
         return replace(report, outcome=self.delivered or report.outcome, cpu_ids=tuple(self.lease.cpu_ids))
 
     async def follow(self) -> None:
         """For as long as its supervisor lives."""
         line, self.line = self.line, None
-        async for reply in spooled.replies_on(line) if line else spooled.replies(self.spool, op="watch"):
+        async for reply in spools.replies_on(line) if line else spools.replies(self.spool, op="watch"):
             await self._hear(load_status(reply))
 
     def last_status(self) -> Status:
@@ -80,7 +159,7 @@ class Watch:
             else:
                 status = replace(status.ended_now(), finishing=Cause.LOST, note="Its supervisor died.")
         if not status.cause:
-            async for sending in leftovers.drain(self.spool):
+            async for sending in drain(self.spool):
                 await self._hear(replace(status, sending=sending))
             status = replace(status, cause=status.finishing, unsent_in="")
         await self._hear(status)
@@ -88,13 +167,13 @@ class Watch:
     async def _hear(self, status: Status) -> None:
         if (status.cause or status.finishing) and (why := verdict(self.spool)):
             status = replace(status, cause=status.cause and Cause.DISK_FULL, finishing=Cause.DISK_FULL, note=why)
-        outcome = spooled.report_of(self.attempt, status).outcome
+        outcome = spools.report_of(self.attempt, status).outcome
         if outcome and self.volumes.has(self.attempt):
             await self._hear(replace(status, cause=None, note="Its volumes are being flushed."))
             outcome = replace(outcome, unsent=await self.volumes.flush(self.attempt))
-        if outcome and os.access(self.spool.file(PARCEL), os.F_OK):
+        if outcome and os.access(self.spool.file(ARCHIVE), os.F_OK):
             await self._hear(replace(status, cause=None, note="Its outputs are being brought back."))
-            outputs, where = Path(self.spool.file(OUTPUTS)), str(Depot(self.home).folder(self.attempt.run))
+            outputs, where = Path(self.spool.file(OUTPUTS)), str(UploadStore(self.home).folder(self.attempt.run))
             outcome = await deliver(self.home, self.attempt, outputs, outcome, where)
         self.status, self.delivered = status, outcome
         self.heard.set()

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Callable
 
-from rota.engines.buckets import plan_of
-from rota.engines.links import last_words
 from rota.engines.protocol import Launch
-from rota.engines.slurm.cluster import Cluster
-from rota.supervisor.buckets import resume
-from rota.supervisor.buckets.plans import PLAN, Plan
-from rota.supervisor.channel import encode
-from rota.supervisor.spool import Spool
+from rota.engines.remote.connection import last_words
+from rota.engines.slurm.cluster import SlurmCommands
+from rota.engines.spec import plan_of
+from rota.node.buckets import resume
+from rota.node.buckets.plans import PLAN, BucketPlan
+from rota.node.channel import encode
+from rota.node.spool import Spool
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15
 _RESUME = """
@@ -21,20 +21,20 @@ resume.main(sys.argv[2])
 """
 
 
-def plan_for(cluster: Cluster, launch: Launch) -> Plan:
+def plan_for(cluster: SlurmCommands, launch: Launch) -> BucketPlan:
     top, spread = cluster.around.folder, launch.grant.shape.nodes > 1  # a mount is one node's
     return plan_of(launch, f"{top}/buckets/{launch.attempt}", [f"{top}/bin/rclone", "rclone"], spread=spread)
 
 
-def keep_plan(cluster: Cluster, launch: Launch, copy: Spool) -> None:
+def keep_plan(cluster: SlurmCommands, launch: Launch, copy: Spool) -> None:
     """Keep it on the server until the attempt is released. On the cluster the job could read its keys."""
     if launch.buckets and (plan := plan_for(cluster, launch)).writes:
         copy.write(PLAN, encode(plan))
 
 
-async def resume_upload(cluster: Cluster, spool: Spool, copy: Spool, tell: Callable[[str], None]) -> bool:
+async def resume_upload(cluster: SlurmCommands, spool: Spool, copy: Spool, tell: Callable[[str], None]) -> bool:
     """Return True once the stores have everything, or False if the login node cannot send it."""
-    if not (plan := await asyncio.to_thread(Plan.read, copy)):
+    if not (plan := await asyncio.to_thread(BucketPlan.read, copy)):
         return False
     pause = _FIRST_PAUSE
     while True:

@@ -9,20 +9,18 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
 
-from rota.engines import spooled, zipapp
-from rota.engines.accounts import account_of
-from rota.engines.logins import Login
-from rota.engines.passages import NO_ENTRANCE, Bridges
+from rota.engines import spools, zipapp
+from rota.engines.base import account_of, attempt_folders
+from rota.engines.exec_client import NO_EXEC_ENDPOINT, Bridges
 from rota.engines.protocol import Abilities, Chunk, Launch, LoginNeeded, Message, Rejected, Report, Unreachable
+from rota.engines.remote.logins import Login
 from rota.engines.slurm import records
-from rota.engines.slurm.clerk import Clerk
-from rota.engines.slurm.cluster import Cluster
+from rota.engines.slurm.account_session import AccountSession
+from rota.engines.slurm.cluster import Nodes, SlurmCommands
 from rota.engines.slurm.job import Job
-from rota.engines.slurm.nodes import Nodes
 from rota.engines.slurm.options import options_for, site_options
 from rota.engines.slurm.settings import read_settings
 from rota.engines.slurm.storage import SlurmStorage
-from rota.engines.strays import attempt_folders
 from rota.model.checks import Check, Health
 from rota.model.nodes import Inventory, Shape, Share
 from rota.model.people import Account
@@ -30,7 +28,7 @@ from rota.model.pools import Pool
 from rota.model.requests import Attachment
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.words import counted
-from rota.supervisor.spool import Spool
+from rota.node.spool import Spool
 
 _FOLLOW_EVERY, _FOLLOW_EVERY_ATTACHED = 0.5, 0.05
 
@@ -39,8 +37,8 @@ class SlurmEngine:
     def __init__(self, home: Path, pool: Pool) -> None:
         self.home, self.settings, self._name = home, read_settings(pool), pool.name
         self._folder = home / "pools" / pool.name
-        self._clerks: dict[tuple[int, str], Clerk] = {}
-        self._contact: Clerk | None = None
+        self._clerks: dict[tuple[int, str], AccountSession] = {}
+        self._contact: AccountSession | None = None
         self._jobs: dict[AttemptId, Job] = {}
         self._events: asyncio.Queue[Report | Inventory | Unreachable] = asyncio.Queue()
         self._nodes: Nodes | None = None
@@ -71,8 +69,8 @@ class SlurmEngine:
         await self._bridges.close()
         await asyncio.gather(*(clerk.close() for clerk in self._clerks.values()))
 
-    async def vet(self) -> None:
-        await self._vet(await self._contact_clerk())
+    async def validate(self) -> None:
+        await self._validate(await self._contact_clerk())
 
     async def login(self, account: Account) -> Sequence[str]:
         clerk = await self._clerk_for(account)
@@ -81,7 +79,7 @@ class SlurmEngine:
                 return ()
             raise Rejected(f"Pool {self._name} logs in as {self.settings.user}, who must run this.")
         try:
-            await self._vet(clerk)
+            await self._validate(clerk)
         except LoginNeeded:
             return clerk.login.command
         self._seen_at = -self.settings.poll
@@ -160,7 +158,7 @@ class SlurmEngine:
 
     async def enter(self, attempt: AttemptId) -> socket.socket:
         if not ((job := self._jobs.get(attempt)) and job.record.report.started_at) or job.outcome:
-            raise Rejected(NO_ENTRANCE)
+            raise Rejected(NO_EXEC_ENDPOINT)
         return await job.enter(self._bridges)
 
     async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
@@ -171,8 +169,8 @@ class SlurmEngine:
             if job:
                 with suppress(*[Unreachable] if follow else []):
                     await job.pull_log()
-            if spooled.output_size(self._logs(attempt)) > offset:
-                async with aclosing(spooled.output(self._logs(attempt), offset, follow=False)) as chunks:
+            if spools.output_size(self._logs(attempt)) > offset:
+                async with aclosing(spools.output(self._logs(attempt), offset, follow=False)) as chunks:
                     async for chunk in chunks:
                         offset += len(chunk.data)
                         yield chunk
@@ -181,17 +179,17 @@ class SlurmEngine:
             await asyncio.wait([job.task], timeout=_FOLLOW_EVERY_ATTACHED if job.record.attached else _FOLLOW_EVERY)
 
     async def output_size(self, attempt: AttemptId) -> int:
-        return spooled.output_size(self._logs(attempt))
+        return spools.output_size(self._logs(attempt))
 
     async def metrics(self, attempt: AttemptId) -> bytes:
         if job := self._jobs.get(attempt):
             await job.pull_metrics()
-        return await spooled.metrics(self._logs(attempt))
+        return await spools.metrics(self._logs(attempt))
 
     async def release(self, attempt: AttemptId) -> None:
         if not ((job := self._jobs.get(attempt)) and job.outcome):
             return
-        spooled.release(self.home, attempt, job.mirror.copy)
+        spools.release(self.home, attempt, job.mirror.copy)
         self._clerk(job.record.account).drop(self._jobs.pop(attempt))
 
     async def checks(self) -> Sequence[Check]:
@@ -216,7 +214,7 @@ class SlurmEngine:
         return (share for job in self._jobs.values() if not job.outcome for share in job.record.report.shares)
 
     def _logs(self, attempt: AttemptId) -> Spool:
-        return self._jobs[attempt].mirror.copy if attempt in self._jobs else spooled.archived(self.home, attempt)
+        return self._jobs[attempt].mirror.copy if attempt in self._jobs else spools.archived(self.home, attempt)
 
     def _track(self, record: records.Record, copy: Spool) -> Job:
         clerk = self._clerk(record.account)
@@ -224,21 +222,21 @@ class SlurmEngine:
         clerk.add(job)
         return job
 
-    def _clerk(self, account: Account) -> Clerk:
+    def _clerk(self, account: Account) -> AccountSession:
         if (key := (account.uid, account.suffix)) not in self._clerks:  # a uid's next holder has a login of their own
             login = Login(self.home, self._name, account, self.settings.host, self.settings.python)
-            self._clerks[key] = Clerk(self, login)
+            self._clerks[key] = AccountSession(self, login)
         return self._clerks[key]
 
-    async def _clerk_for(self, owner: Account) -> Clerk:
+    async def _clerk_for(self, owner: Account) -> AccountSession:
         return await self._contact_clerk() if self.settings.user else self._clerk(owner)
 
-    async def _cluster_of(self, owner: Account) -> Cluster:
+    async def _cluster_of(self, owner: Account) -> SlurmCommands:
         if owner.gone and not self.settings.user:
             raise Rejected(f"Only the deleted account {owner.name} could reach them. Ask the cluster's admin.")
         return await (await self._clerk_for(owner)).cluster()
 
-    async def _contact_clerk(self) -> Clerk:
+    async def _contact_clerk(self) -> AccountSession:
         if not self._contact:
             if not (account := await asyncio.to_thread(account_of, self.settings.contact)):
                 raise Rejected(f"This machine has no account {self.settings.contact} for the pool to log in with.")
@@ -247,8 +245,8 @@ class SlurmEngine:
             self._contact = self._clerk(account)
         return self._contact
 
-    async def _vet(self, clerk: Clerk) -> None:
-        await (await clerk.cluster(attended=True)).rehearse(site_options(self.settings))
+    async def _validate(self, clerk: AccountSession) -> None:
+        await (await clerk.cluster(attended=True)).dry_run(site_options(self.settings))
 
     async def _look(self) -> Inventory:
         cluster = await self._any_cluster()
@@ -256,7 +254,7 @@ class SlurmEngine:
         self._images = bool(cluster.runtime)
         return self._nodes.inventory(self._held())
 
-    async def _any_cluster(self) -> Cluster:
+    async def _any_cluster(self) -> SlurmCommands:
         """Those who are logged in need not wait for the contact."""
         try:
             return await (await self._contact_clerk()).cluster()

@@ -21,28 +21,28 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from rota.dialect import hostlists
-from rota.engines import dialling, mirrors, spooled
-from rota.engines.passages import Bridges
+from rota.engines import spools
+from rota.engines.exec_client import Bridges
 from rota.engines.protocol import Input, Launch, Message, Notice, Rejected, TimeLimit, Unreachable
+from rota.engines.remote import mirrors, tunnel
 from rota.engines.slurm import records
 from rota.engines.slurm.buckets import keep_plan, resume_upload
-from rota.engines.slurm.cluster import SLURM_OUTPUT, Cluster, Listing
-from rota.engines.slurm.notes import note_on
+from rota.engines.slurm.cluster import SLURM_OUTPUT, Listing, SlurmCommands
 from rota.engines.slurm.options import time_limit
+from rota.engines.slurm.outcomes import is_plain, note_on, verdict
 from rota.engines.slurm.refusals import AtLimit
-from rota.engines.slurm.results import bring_log, bring_outputs
 from rota.engines.slurm.spools import write_spool
-from rota.engines.slurm.verdicts import is_plain, verdict
+from rota.engines.slurm.storage import bring_log, bring_outputs
 from rota.engines.slurm.wrappers import WATCH_EVERY
 from rota.model.errors import BadInput
 from rota.model.runs import Cause, Outcome
-from rota.supervisor.batch import CLAIM
-from rota.supervisor.inbox import FENCE, INBOX
-from rota.supervisor.spool import Spool, Status
+from rota.node.remote.slurm import CLAIM
+from rota.node.remote.supervisor import FENCE, INBOX
+from rota.node.spool import Spool, Status
+from rota.slurm_syntax import hostlists
 
 if TYPE_CHECKING:
-    from rota.engines.slurm.clerk import Clerk
+    from rota.engines.slurm.account_session import AccountSession
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ _FOR_A_REASON, _FOR_A_VERDICT = 2, 10
 
 
 class Job:
-    def __init__(self, clerk: "Clerk", record: records.Record, copy: Spool) -> None:
+    def __init__(self, clerk: "AccountSession", record: records.Record, copy: Spool) -> None:
         self._clerk, self.record, self.attempt = clerk, record, record.report.attempt
         self.mirror = mirrors.Mirror(copy, record.attached)
         self._status, self._last_beat = Status(), 0.0
@@ -62,7 +62,7 @@ class Job:
         self._changed = asyncio.Event()
         self._hurried_surveys = 0  # how many more are to come early for its sake
         self._trouble = ""
-        self._directions: dialling.Directions | None = None
+        self._directions: tunnel.Directions | None = None
         self._stopping = False
         self.unwanted = False  # its Slurm job is to be cancelled
 
@@ -81,9 +81,9 @@ class Job:
             self.report(outcome=Outcome(Cause.STOPPED, time.time()))
         elif not self._stopping:
             self._stopping = True
-            self.nudge()
+            self.wake()
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         """Its spool is worth a look."""
         self._changed.set()
 
@@ -93,7 +93,7 @@ class Job:
         if self._hurried_surveys:
             self._clerk.hurry()
         if not listing or listing.state != "PENDING":
-            self.nudge()
+            self.wake()
         self.report()
 
     def report(self, **changes: object) -> None:
@@ -112,7 +112,7 @@ class Job:
 
     async def send(self, message: Message) -> None:
         cluster = await self._clerk.cluster()
-        posted = await mirrors.post(cluster.link, cluster.spool(self.attempt), spooled.request_for(message))
+        posted = await mirrors.post(cluster.link, cluster.spool(self.attempt), spools.request_for(message))
         if isinstance(message, TimeLimit):
             seconds = message.seconds and time_limit(message.seconds, bool(self._status.unsent_in))
             if words := await cluster.retime(self.record.job or 0, seconds):
@@ -123,8 +123,8 @@ class Job:
 
     async def enter(self, bridges: Bridges) -> socket.socket:
         cluster = await self._clerk.cluster()
-        self._directions = self._directions or await dialling.directions_to(cluster.link, cluster.spool(self.attempt))
-        return await dialling.passage(cluster.link, self._directions, bridges)
+        self._directions = self._directions or await tunnel.directions_to(cluster.link, cluster.spool(self.attempt))
+        return await tunnel.passage(cluster.link, self._directions, bridges)
 
     async def pull_log(self) -> None:
         if self.record.report.started_at and not self.outcome:
@@ -159,7 +159,7 @@ class Job:
             outcome = replace(outcome, remark=f"{outcome.remark} {remark}".strip())
         self.report(outcome=outcome, finishing=None, note="")
 
-    async def _insist(self, step: Callable[[Cluster], Awaitable[T]]) -> T:
+    async def _insist(self, step: Callable[[SlurmCommands], Awaitable[T]]) -> T:
         while True:
             try:
                 return await step(await self._clerk.cluster())
@@ -198,7 +198,7 @@ class Job:
             return shared
         return False
 
-    async def _submit(self, cluster: Cluster) -> None:
+    async def _submit(self, cluster: SlurmCommands) -> None:
         record = self.record
         if record.job or self._stopping or not self._launch:
             return
@@ -223,7 +223,7 @@ class Job:
         """As far as Slurm knows."""
         return not self.record.job or self._listing is _FORGOTTEN or bool(self._listing and self._listing.ended)
 
-    async def _see_out(self, cluster: Cluster) -> Outcome:
+    async def _see_out(self, cluster: SlurmCommands) -> Outcome:
         told_to_stop = asked_why = False
         while True:
             over = self._over  # before the status is read, so that none is missed
@@ -251,14 +251,14 @@ class Job:
             await asyncio.sleep(WATCH_EVERY + 1)
         return outcome
 
-    async def _tell(self, cluster: Cluster, request: object) -> bool:
+    async def _tell(self, cluster: SlurmCommands, request: object) -> bool:
         """False if no supervisor took it. If none has started, none now will."""
         spool, link = cluster.spool(self.attempt), cluster.link
         if not self.record.report.started_at and await link.call(bool, "claim", path=spool.file(CLAIM)):
             return False
         return await mirrors.is_taken(link, await mirrors.post(link, spool, request), _TO_TAKE_A_REQUEST)
 
-    async def _fence(self, cluster: Cluster) -> None:
+    async def _fence(self, cluster: SlurmCommands) -> None:
         """A node that Slurm has lost may be running on. One that is cut off finds the fence when it is back."""
         if (self.unwanted and not self.record.report.started_at) or not await self._tell(cluster, FENCE):
             return
@@ -267,9 +267,9 @@ class Job:
             await asyncio.sleep(0.25)
             await self._read_status(cluster)
 
-    async def _judge(self, cluster: Cluster) -> Outcome:
+    async def _judge(self, cluster: SlurmCommands) -> Outcome:
         record, listing = self.record, self._listing if self._listing and self._listing.ended else None
-        own = spooled.report_of(self.attempt, self._status).outcome
+        own = spools.report_of(self.attempt, self._status).outcome
         if own and is_plain(self._status):
             outcome = own
         elif not record.job:
@@ -282,7 +282,7 @@ class Job:
             outcome = verdict(own, started, listing.state if listing else None, output, at, record.requeue)
         return replace(outcome, at=_between(record.report.started_at or record.made_at, outcome.at))
 
-    async def _resume_upload(self, cluster: Cluster, outcome: Outcome) -> Outcome:
+    async def _resume_upload(self, cluster: SlurmCommands, outcome: Outcome) -> Outcome:
         """Finish its upload from the login node. A job that had ended by itself then keeps its own result."""
         ending = self.record.report.finishing or outcome
 
@@ -295,13 +295,13 @@ class Job:
         kept = f"What it had yet to send to its buckets is in {self._status.unsent_in} on the cluster."
         return replace(outcome, remark=kept)
 
-    async def _bring_outputs(self, cluster: Cluster, outcome: Outcome) -> Outcome:
+    async def _bring_outputs(self, cluster: SlurmCommands, outcome: Outcome) -> Outcome:
         outcome = await bring_outputs(cluster, self.mirror, self.attempt, outcome, self._clerk.home)
         if outcome.outputs_safe and (outcome.cause, outcome.exit_code, self._stopping) == (Cause.EXITED, 0, False):
             await cluster.remove([cluster.room(self.attempt.run)])  # no attempt will follow
         return outcome
 
-    async def _read_status(self, cluster: Cluster) -> None:
+    async def _read_status(self, cluster: SlurmCommands) -> None:
         if self._status.cause or not (found := await mirrors.read_status(cluster.link, cluster.spool(self.attempt))):
             return
         (self._status, self._last_beat), report = found, self.record.report
@@ -312,7 +312,7 @@ class Job:
         if (started_at, shares) != (report.started_at, report.shares):
             self._hurried_surveys = 0
             self.report(started_at=started_at, shares=shares, estimated_start=None)
-        own = spooled.report_of(self.attempt, self._status)
+        own = spools.report_of(self.attempt, self._status)
         if own.finishing and not report.finishing:
             self.report(finishing=replace(own.finishing, at=_between(started_at, own.finishing.at)))
         elif not (own.outcome or own.finishing):

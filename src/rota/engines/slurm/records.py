@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from rota.engines.protocol import Report
 from rota.model.nodes import Shape
 from rota.model.people import Account
-from rota.supervisor.spool import Spool
+from rota.node.spool import Spool
 
 
 @dataclass

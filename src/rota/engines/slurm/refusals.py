@@ -2,8 +2,8 @@
 
 import re
 
-from rota.engines.links import Ran, last_words
 from rota.engines.protocol import Unreachable
+from rota.engines.remote.connection import Ran, last_words
 
 # After some of these the job is in the queue all the same.
 _PASSING = re.compile(

@@ -1,35 +1,75 @@
-"""Puts all that an attempt needs on the cluster."""
+"""Puts all that an attempt needs on the cluster.
+
+Where a job's workspace, outputs and scratch space are on a cluster, and what is mounted for it.
+"""
 
 import os
 import shlex
+from dataclasses import replace
 
-from rota.engines.buckets import with_buckets_placed
-from rota.engines.protocol import Launch, Rejected
-from rota.engines.remote_specs import RemoteSpool
+from rota.engines.protocol import Abilities, Launch, Rejected
+from rota.engines.remote.spec import RemoteSpool
 from rota.engines.slurm.buckets import plan_for
-from rota.engines.slurm.cluster import Cluster
-from rota.engines.slurm.containers import in_apptainer, pyxis_options
-from rota.engines.slurm.folders import Folders
+from rota.engines.slurm.cluster import SlurmCommands
+from rota.engines.slurm.options import in_apptainer, is_pyxis_option, pyxis_options
 from rota.engines.slurm.settings import Settings
 from rota.engines.slurm.wrappers import RANKS, TASK_PROLOG, unset_slurm_variables
-from rota.engines.specs import logs_in
-from rota.engines.variables import run_variables, slurm_or_spec
+from rota.engines.spec import binds_of, logs_in, run_variables, slurm_or_spec, with_buckets_placed
 from rota.engines.zipapp import commands_folder, with_commands
+from rota.model.storage.buckets import VARIABLE_PREFIX
+from rota.model.storage.mounts import WORKSPACE
+from rota.model.storage.workspaces import OUTPUTS, SCRATCH, VARIABLES, project_folder
 from rota.model.units import whole_cores
-from rota.supervisor.buckets.plans import PLAN
-from rota.supervisor.channel import encode
-from rota.supervisor.inbox import INBOX
-from rota.supervisor.spool import Bind
+from rota.node.buckets.plans import PLAN
+from rota.node.channel import encode
+from rota.node.remote.supervisor import INBOX
+from rota.node.spool import Bind
+
+
+class Folders:
+    def __init__(self, cluster: SlurmCommands, launch: Launch, settings: Settings) -> None:
+        self._cluster, self._launch, self._settings = cluster, launch, settings
+        self.binds = list(map(self._on_cluster, binds_of(launch)))
+        own = {OUTPUTS: cluster.outputs(launch.attempt.run), SCRATCH: cluster.spool(launch.attempt).file("scratch")}
+        places = {bind.target: bind.source for bind in self.binds if bind.target in VARIABLES} | own
+        self.variables = {VARIABLES[target]: path for target, path in places.items()}
+        # Steps are Slurm's, and have none of the supervisor's mounts. So a bucket's variable has its real place.
+        real = {bind.target: bind.source for bind in self.binds if bind.target in launch.in_buckets}
+        named = ((name, value) for name, value in launch.environment.items() if name.startswith(VARIABLE_PREFIX))
+        self.variables |= {name: real[target] for name, target in named if target in real}
+        self.to_make = [*own.values(), *(bind.source for bind in self.binds if bind not in binds_of(launch))]
+
+    @property
+    def without_image(self) -> list[Bind]:
+        """What the supervisor must mount. A user namespace is too dear a price for /workspace alone."""
+        if self._launch.grant.image or any(map(is_pyxis_option, self._launch.request.passed_on)):
+            return []
+        return [bind for bind in self.binds if not bind.standard and (bind.read_only or bind.source != bind.target)]
+
+    def _on_cluster(self, bind: Bind) -> Bind:
+        if not bind.standard or bind.target in self._launch.in_buckets or self._sees(bind.source):
+            return bind
+        launch = self._launch
+        own = f"{self._cluster.around.folder}/workspaces/{launch.account.name}{launch.account.suffix}"
+        project = (launch.sharing.project or launch.grant.project) if bind.target == WORKSPACE else None
+        return replace(bind, source=project_folder(own, project))
+
+    def _sees(self, folder: str) -> bool:
+        """A login node that shares `/` seldom shares the server's own folder."""
+        is_servers = folder.startswith(f"{self._launch.environment.get('ROTA_HOME')}/workspaces/")
+        shared = tuple(path for path in self._settings.shared if path != "/" or not is_servers)
+        return Abilities(shared_paths=shared).sees(folder) and not self._settings.user
+
 
 _SAMPLE_EVERY = 30  # each sample is a write and a read on the cluster's shared filesystem
 _SLURMS_OWN = ("SLURM_CONF", "SLURM_GPUS", "SLURM_CPUS", "SLURM_NTASKS", "SLURM_JOB_")
 
 
-def shipped_folder(cluster: Cluster, run: int) -> str:
+def shipped_folder(cluster: SlurmCommands, run: int) -> str:
     return f"{cluster.room(run)}/folder"
 
 
-async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> None:
+async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings) -> None:
     spool, run = cluster.spool(launch.attempt), launch.attempt.run
     if launch.parcel or not launch.request.folder:
         launch = launch.moved_to(shipped_folder(cluster, run) if launch.parcel else cluster.around.home)
@@ -67,7 +107,7 @@ async def write_spool(cluster: Cluster, launch: Launch, settings: Settings) -> N
         await cluster.ship(launch.parcel, spool)
 
 
-def _into_image(cluster: Cluster, launch: Launch, folders: list[Bind]) -> list[str]:
+def _into_image(cluster: SlurmCommands, launch: Launch, folders: list[Bind]) -> list[str]:
     """Goes before a command. Pyxis works only through srun, so with that the entrance leads to the bare node."""
     if not (launch.grant.image and (runtime := cluster.runtime)) or runtime == "pyxis":
         return []
@@ -75,7 +115,7 @@ def _into_image(cluster: Cluster, launch: Launch, folders: list[Bind]) -> list[s
 
 
 def _placed(
-    cluster: Cluster, launch: Launch, remote: RemoteSpool, folders: list[Bind], command: list[str]
+    cluster: SlurmCommands, launch: Launch, remote: RemoteSpool, folders: list[Bind], command: list[str]
 ) -> list[str]:
     """In its image, and on every node unless it is a Slurm script, which starts its own steps."""
     runtime, shape = cluster.runtime, launch.grant.shape

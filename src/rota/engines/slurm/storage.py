@@ -1,22 +1,54 @@
-"""Volumes and outputs on a cluster: folders on its shared filesystem, reached through their owner's login."""
+"""Volumes and outputs on a cluster: folders on its shared filesystem, reached through their owner's login.
+
+Brings an ended attempt's files home. What the server's disk cannot hold stays on the cluster.
+"""
 
 import errno
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from pathlib import Path
 
 from rota.engines.protocol import Rejected
-from rota.engines.slurm.cluster import Cluster
-from rota.model.mounts import MountKind
+from rota.engines.remote.mirrors import Mirror
+from rota.engines.slurm.cluster import SlurmCommands
+from rota.engines.slurm.spools import shipped_folder
+from rota.engines.uploads import deliver, left_behind
 from rota.model.people import Account
 from rota.model.requests import Request
-from rota.model.volumes import Backing, Volume
-from rota.model.workspaces import Artifact, artifact_parts
+from rota.model.runs import AttemptId, Outcome
+from rota.model.storage.mounts import MountKind
+from rota.model.storage.volumes import Backing, Volume
+from rota.model.storage.workspaces import Artifact, artifact_parts
+from rota.node.supervisor.uploads import OUTPUTS
+
+
+async def bring_log(cluster: SlurmCommands, mirror: Mirror, attempt: AttemptId) -> str:
+    """With its metrics. Gives a remark if it cannot."""
+    await mirror.pull_metrics(cluster.link, cluster.spool(attempt))
+    try:
+        await mirror.pull_log(cluster.link, cluster.spool(attempt))
+    except OSError as error:
+        path = await cluster.keep_log(attempt)
+        return f"Its log could not all be brought back: {error.strerror}. It is at {path} on the cluster."
+    return ""
+
+
+async def bring_outputs(
+    cluster: SlurmCommands, mirror: Mirror, attempt: AttemptId, outcome: Outcome, home: Path
+) -> Outcome:
+    """Those of a shipped folder."""
+    where = f"{shipped_folder(cluster, attempt.run)} on the cluster"
+    try:
+        archive = await mirror.fetch(cluster.link, cluster.spool(attempt), OUTPUTS)
+    except OSError as error:
+        return left_behind(outcome, error, where)
+    return await deliver(home, attempt, archive, outcome, where)
 
 
 class SlurmStorage:
-    def __init__(self, cluster_of: Callable[[Account], Awaitable[Cluster]], one_login: bool) -> None:
+    def __init__(self, cluster_of: Callable[[Account], Awaitable[SlurmCommands]], one_login: bool) -> None:
         self._cluster_of, self._one_login = cluster_of, one_login
 
-    def vet(self, request: Request, image: str | None) -> None:
+    def validate(self, request: Request, image: str | None) -> None:
         mounts = [each for each in request.mounts if each.kind is not MountKind.BUCKET and each.source != each.target]
         if mounts and not image and (request.sizing.most_nodes if request.sizing else request.nodes) > 1:
             raise Rejected(
@@ -67,13 +99,13 @@ class SlurmStorage:
         return ""
 
 
-async def _remove(cluster: Cluster, folder: str) -> None:
+async def _remove(cluster: SlurmCommands, folder: str) -> None:
     await cluster.remove([folder])
     if await cluster.link.call(list[str], "names", folder=folder):
         raise Rejected(f"Some of its files could not be removed. They are in {folder} on the cluster.")
 
 
-def _folder(cluster: Cluster, volume: Volume) -> str:
+def _folder(cluster: SlurmCommands, volume: Volume) -> str:
     """Where it was made, though the pool's folder may have changed since."""
     made = volume.backing and volume.backing.source.endswith(f"/volumes/{volume.id}")
     return volume.backing.source if volume.backing and made else f"{cluster.around.folder}/volumes/{volume.id}"

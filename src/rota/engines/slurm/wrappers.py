@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from rota.dialect.shims import COMMANDS
 from rota.engines.zipapp import PROFILE, commands_folder, login_profile
-from rota.supervisor.batch import SLURM_VARIABLES
-from rota.supervisor.inbox import INBOX
-from rota.supervisor.spool import Spool
+from rota.node.remote.slurm import SLURM_VARIABLES
+from rota.node.remote.supervisor import INBOX
+from rota.node.spool import Spool
+from rota.slurm_syntax.shims import COMMANDS
 
 TASK_PROLOG = ".rota-task-prolog"
 
@@ -73,6 +73,6 @@ def unset_slurm_variables(keep: Iterable[str]) -> str:
 
 
 def batch_script(python: str, zipapp: Path, spool: Spool) -> str:
-    start = "import sys; sys.path.insert(0, sys.argv[1]); from rota.supervisor.batch import main; main(sys.argv[2])"
+    start = "import sys; sys.path.insert(0, sys.argv[1]); from rota.node.remote.slurm import main; main(sys.argv[2])"
     command = shlex.join([python, "-ISc", start, str(zipapp), spool.path])
     return f"#!/bin/bash\nROTA_SLURM_BIN={shlex.quote(str(commands_folder(zipapp)))} exec {command}\n"

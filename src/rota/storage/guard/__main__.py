@@ -13,11 +13,11 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
+from rota.node.isolation.cgroups import Cgroup
+from rota.node.supervisor.launcher import OWN_CGROUP
 from rota.storage.guard.attempts import Attempt
 from rota.storage.guard.messages import STATE, Started, State
 from rota.storage.guard.watch import Watch
-from rota.supervisor.cgroups import Cgroup
-from rota.supervisor.launcher import OWN_CGROUP
 
 _STATE_SIZE = 8192  # it is overwritten in place, which needs no free space
 

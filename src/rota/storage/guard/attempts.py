@@ -5,10 +5,10 @@ import signal
 import socket
 from contextlib import suppress
 
+from rota.node import processes
+from rota.node.channel import encode
+from rota.node.spool import Spool, boot_id
 from rota.storage.guard.messages import VERDICT, Started
-from rota.supervisor import tree
-from rota.supervisor.channel import encode
-from rota.supervisor.spool import Spool, boot_id
 
 _MOST_ROUNDS = 20
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -34,21 +34,21 @@ class Attempt:
         return self._call(b"")
 
     def pids(self) -> list[int]:
-        return tree.descendants(supervisor) if (supervisor := self.supervisor()) else []
+        return processes.descendants(supervisor) if (supervisor := self.supervisor()) else []
 
     def pause(self) -> None:
         """Stop its processes, until a round finds no new one: a process may fork just before it is stopped."""
         supervisor, seen = self.supervisor(), set[int]()
         for _ in range(_MOST_ROUNDS):
-            if not (supervisor and (new := [pid for pid in tree.descendants(supervisor) if pid not in seen])):
+            if not (supervisor and (new := [pid for pid in processes.descendants(supervisor) if pid not in seen])):
                 return
             seen.update(new)
-            awake = [pid for pid in new if tree.stat(pid)[:1] != [b"T"]]
-            tree.send(awake, signal.SIGSTOP)
+            awake = [pid for pid in new if processes.stat(pid)[:1] != [b"T"]]
+            processes.send(awake, signal.SIGSTOP)
             self._paused += awake
 
     def resume(self) -> None:
-        tree.send(reversed(self._paused), signal.SIGCONT)
+        processes.send(reversed(self._paused), signal.SIGCONT)
         self._paused = []
 
     def kill(self, why: str) -> None:
@@ -58,7 +58,7 @@ class Attempt:
         with suppress(OSError):
             self.spool.write(VERDICT, why.encode())
         self.pause()
-        tree.send(self.pids(), signal.SIGKILL)
+        processes.send(self.pids(), signal.SIGKILL)
         self._call(encode({"op": "stop"}))
         self._paused = []
 
@@ -70,17 +70,17 @@ class Attempt:
         """Return how much its processes have written, to any file or pipe."""
         total = 0
         for pid in self._with_supervisor():
-            counts = dict(line.split(b": ") for line in tree.read(pid, "io").splitlines())
+            counts = dict(line.split(b": ") for line in processes.read(pid, "io").splitlines())
             total += max(int(counts.get(b"wchar", 0)), int(counts.get(b"write_bytes", 0)))
         return total
 
     def system_seconds(self) -> float:
         """Return how long its processes have spent in the kernel."""
-        return sum(int(ticks) for pid in self._with_supervisor() for ticks in tree.stat(pid)[12:15:2]) / _TICKS
+        return sum(int(ticks) for pid in self._with_supervisor() for ticks in processes.stat(pid)[12:15:2]) / _TICKS
 
     def _with_supervisor(self) -> list[int]:
         """The supervisor's counters include those of the processes that it has reaped."""
-        return [supervisor, *tree.descendants(supervisor)] if (supervisor := self.supervisor()) else []
+        return [supervisor, *processes.descendants(supervisor)] if (supervisor := self.supervisor()) else []
 
     def _call(self, request: bytes) -> bool:
         """Send a request without waiting for the answer. Return whether a supervisor is listening."""

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
+from rota.node.spool import Spool
 from rota.storage.guard.messages import MODULE, STATE, VERDICT, Started, State
-from rota.supervisor.spool import Spool
 
 log = logging.getLogger(__name__)
 

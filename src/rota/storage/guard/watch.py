@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rota.storage.guard.attempts import Attempt
-from rota.storage.guard.blame import responsible
-from rota.storage.guard.growth import Evidence, Growth, SizeHistory
+from rota.storage.guard.growth import Evidence, Growth, SizeHistory, responsible
 from rota.storage.guard.levels import Level, Reading
 from rota.storage.guard.messages import WAY_OUT, Ban, State
 from rota.storage.space import Resource

@@ -1,23 +1,81 @@
-"""Where the tasks' output goes: srun's own streams or files, a line at a time, with or without labels."""
+"""Where the tasks' output goes: srun's own streams or files, a line at a time, with or without labels.
+
+Writes that never block, so that a stalled reader holds up no signal and no time limit.
+"""
 
 from __future__ import annotations
 
 import os
-from collections import Counter
+import socket
+import stat
+from collections import Counter, deque
+from contextlib import suppress
 from functools import partial
 
-from rota.cli.slurm.steps.outbox import Outbox
-from rota.dialect import patterns
-from rota.dialect.errors import Usage
-from rota.dialect.logs import appends, open_log
 from rota.model.errors import BadInput, RotaError
+from rota.slurm_syntax import logs
+from rota.slurm_syntax.errors import Usage
+from rota.slurm_syntax.logs import appends, open_log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rota.node.reactor import Callback, Reactor
+
+
+class Outbox:
+    """One queue serves every descriptor, since two of them may lead to the same place."""
+
+    def __init__(self, reactor: Reactor) -> None:
+        self._reactor = reactor
+        self._writers: dict[int, Callable[[bytes], int]] = {}
+        self._unwritten: deque[tuple[int, bytes]] = deque()
+        self.on_change: Callback = lambda: None  # of `behind`
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._unwritten)
+
+    def put(self, fd: int, data: bytes) -> None:
+        if not data:
+            return
+        if fd not in self._writers:
+            self._writers[fd] = _writer(fd)
+        self._unwritten.append((fd, data))
+        if len(self._unwritten) == 1:
+            self._flush()
+
+    def _flush(self) -> None:
+        while self._unwritten:
+            fd, data = self._unwritten[0]
+            with suppress(BlockingIOError):
+                data = data[self._writers[fd](data) :]
+            self._reactor.on_writable(fd, self._flush if data else None)
+            if data:
+                self._unwritten[0] = fd, data
+                break
+            self._unwritten.popleft()
+        self.on_change()
+
+
+def _writer(fd: int) -> Callable[[bytes], int]:
+    """The descriptor is shared with other processes, so it must not itself be made non-blocking."""
+    with suppress(OSError):
+        mode = os.fstat(fd).st_mode
+        if stat.S_ISSOCK(mode):
+            connection = socket.socket(fileno=os.dup(fd))
+            return lambda data: connection.send(data, socket.MSG_DONTWAIT)
+        if stat.S_ISFIFO(mode) or os.isatty(fd):
+            fd = os.open(f"/proc/self/fd/{fd}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    return partial(os.write, fd)
+
+
+if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from rota.cli.slurm.steps.given import Given
-    from rota.cli.slurm.steps.lines import Allocation
+    from rota.cli.slurm.steps.connections import Allocation
+    from rota.cli.slurm.steps.options import Given
 
 _LONGEST_LINE = 1 << 16
 
@@ -63,7 +121,7 @@ class Output:
             return 1 + stderr
         if pattern.lower() == "none" or pattern.isdigit():
             pattern = os.devnull
-        path = os.path.join(self._folder, patterns.expand(pattern, variables))
+        path = os.path.join(self._folder, logs.expand(pattern, variables))
         if path not in self._files:
             # Emptying the job's own log would lose what its script has said so far.
             shared = os.path.realpath(path) in map(os.path.realpath, self._job.logs)

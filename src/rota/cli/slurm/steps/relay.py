@@ -6,14 +6,14 @@ import signal
 from functools import partial
 
 from rota.cli.terminals import read_input, window
-from rota.dialect.logs import cancelled
+from rota.slurm_syntax.logs import cancelled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.cli.slurm.steps.lines import Line
+    from rota.cli.slurm.steps.connections import SupervisorConnection
     from rota.cli.slurm.steps.output import Output
     from rota.client.calls import Json
-    from rota.supervisor.reactor import Callback, Reactor
+    from rota.node.reactor import Callback, Reactor
 
 _PASSED_ON = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGCONT)
 _KILLED = (128 + signal.SIGKILL, int(signal.SIGKILL))
@@ -24,9 +24,9 @@ class Relay:
 
     def __init__(self, reactor: Reactor, step: str, nodes: dict[int, str], output: Output) -> None:
         self._reactor, self._step, self._nodes, self._output = reactor, step, nodes, output
-        self._keepers: dict[Line, set[int]] = {}  # with the ranks that have yet to exit
-        self._hungry: set[Line] = set()  # those with a task that reads srun's input
-        self._eating: set[Line] = set()
+        self._keepers: dict[SupervisorConnection, set[int]] = {}  # with the ranks that have yet to exit
+        self._hungry: set[SupervisorConnection] = set()  # those with a task that reads srun's input
+        self._eating: set[SupervisorConnection] = set()
         self._statuses: list[tuple[int, int | None]] = []
         self._interrupted = self._aborted = False
         self.kill_on_bad_exit = False
@@ -42,7 +42,7 @@ class Relay:
                 self._reactor.on_signal(number, handler)
         self._reactor.on_signal(signal.SIGWINCH, lambda: self._tell(op="resize", window=window()))
 
-    def add(self, keeper: Line, tasks: list[Json]) -> None:
+    def add(self, keeper: SupervisorConnection, tasks: list[Json]) -> None:
         self._keepers[keeper] = {task["rank"] for task in tasks}
         if any(task["fed"] for task in tasks):
             self._hungry.add(keeper)
@@ -80,7 +80,7 @@ class Relay:
         for keeper in self._keepers:
             keeper.caller.listen(not self._output.outbox.behind)
 
-    def _hear(self, keeper: Line, message: Json) -> None:
+    def _hear(self, keeper: SupervisorConnection, message: Json) -> None:
         if "data" in message:
             self._output.write(message["rank"], message["stderr"], message["data"])
         elif "exit_code" in message:
@@ -116,7 +116,7 @@ class Relay:
             self._output.say(f"Terminating StepId={self._step}")
             self.signal(signal.SIGKILL)
 
-    def _on_lost(self, keeper: Line) -> None:
+    def _on_lost(self, keeper: SupervisorConnection) -> None:
         ranks = self._keepers.pop(keeper)
         for rank in self._nodes:
             if not any(rank in others for others in self._keepers.values()):

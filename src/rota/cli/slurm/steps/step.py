@@ -7,22 +7,22 @@ import resource
 import sys
 from contextlib import ExitStack, suppress
 
-from rota.cli.slurm.steps import needs
-from rota.cli.slurm.steps.given import number, with_jobs_layout
-from rota.cli.slurm.steps.lines import Allocation
+from rota.cli.slurm.steps import options
+from rota.cli.slurm.steps.connections import Allocation
+from rota.cli.slurm.steps.options import number, with_jobs_layout
 from rota.cli.slurm.steps.output import Output
 from rota.cli.slurm.steps.relay import Relay
 from rota.cli.slurm.steps.tasks import step_environment, tasks_by_node
 from rota.cli.terminals import make_raw, window
-from rota.dialect import hostlists, patterns, ulimits
-from rota.dialect.errors import Usage
-from rota.dialect.exports import JOB_PREFIXES, exported
 from rota.model.errors import BadInput, RotaError, quoted
-from rota.supervisor.reactor import Reactor
+from rota.node.reactor import Reactor
+from rota.slurm_syntax import hostlists, logs, ulimits
+from rota.slurm_syntax.errors import Usage
+from rota.slurm_syntax.values import JOB_PREFIXES, exported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.cli.slurm.steps.given import Given
+    from rota.cli.slurm.steps.options import Given
     from rota.client.calls import Json
 
 
@@ -49,7 +49,7 @@ class _Step:
             self._environment = {**job.slurm_variables, **self._environment}
         self._limits = _limits(given)
         self._given = with_jobs_layout(given, self._environment)
-        self._need = needs.need(given, self._environment, job.nodes, command)
+        self._need = options.need(given, self._environment, job.nodes, command)
         self._folder = _folder(given)
         self._time = _time_limit(given)
         self._wait = number("wait", given.get("wait"), 0) or 0
@@ -131,7 +131,7 @@ class _Step:
         return {
             "attachment": "pipes",
             "fed": bool(sys.stdin) and source.lower() in ("all", str(rank)),
-            "stdin": patterns.expand(source, variables) if is_file else None,
+            "stdin": logs.expand(source, variables) if is_file else None,
         }
 
     def _exported(self) -> dict[str, str]:

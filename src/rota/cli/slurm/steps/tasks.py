@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from rota.dialect import hostlists
-from rota.dialect.unheeded import why_ignored
+from rota.slurm_syntax import hostlists
+from rota.slurm_syntax.ignored_options import why_ignored
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
-    from rota.cli.slurm.steps.given import Given
-    from rota.cli.slurm.steps.lines import Allocation
+    from rota.cli.slurm.steps.connections import Allocation
+    from rota.cli.slurm.steps.options import Given
     from rota.client.calls import Json
 
 # What a step sets only sometimes, and so must not inherit from another.
@@ -81,7 +81,7 @@ def _own_port(inherited: Mapping[str, str], part: Json, job: Allocation) -> dict
     """A step with only some of a lone node's GPUs may have others beside it. A port that a person chose is kept."""
     if len(job.nodes) > 1 or not 0 < len(part["gpus"] or ()) < len(job.nodes[0]["gpus"]):
         return {}
-    from rota.supervisor.rendezvous import free_port
+    from rota.node.rendezvous import free_port
 
     jobs = job.variables.get("PET_MASTER_PORT", "")
     port = free_port([int(jobs)]) if jobs.isdecimal() else None

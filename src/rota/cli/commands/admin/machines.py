@@ -1,0 +1,90 @@
+"""`rota nodes`, `server enforce` and `doctor`."""
+
+from __future__ import annotations
+
+from rota.cli.output import note, one_line, plain, print_json, print_table
+from rota.client.transport import Transport
+from rota.model.errors import RotaError
+from rota.model.words import format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.parsing import Parser
+    from rota.client.calls import Json
+
+
+def nodes(parser: Parser) -> int:
+    parser.json_flag()
+    args = parser.parse()
+    found = Transport().get("/nodes")
+    if args.json:
+        print_json(found)
+        return 0
+    print_table(("NODE", "POOL", "STATE", "GPUS HELD", "CPUS HELD", "MEMORY HELD"), map(_node_row, found))
+    if slots := [_slot_row(node, slot) for node in found for slot in node["slots"]]:
+        print()
+        print_table(("NODE", "GPU", "MODEL", "BUSY", "MEMORY", "HOLDER"), slots)
+    for node in found:
+        if node["taints"]:
+            print(plain(f"{node['name']}: It takes only work that tolerates {', '.join(node['taints'])}."))
+        for text in node["notes"]:
+            print(plain(f"{node['name']}: {text}"))
+    return 0
+
+
+def server_enforce(parser: Parser) -> None:
+    parser.add_argument("state", choices=("on", "off"))
+    parser.add_argument("--cgroup", metavar="NAME", help="the one that holds logins (default: user.slice)")
+    args = parser.parse()
+    if args.cgroup and args.state == "off":
+        parser.error("--cgroup is only for `on`; `off` opens whichever cgroup was closed")
+    Transport().post("/server/enforce", repeatable=True, on=args.state == "on", cgroup=args.cgroup)
+    if args.state == "on":
+        note("The GPUs are closed to plain logins. A process that has one open keeps it.")
+        note("`rota shell --gpus 1` gives someone a GPU, and `rota doctor` lists who can get round this.")
+    else:
+        note("The GPUs are open to plain logins.")
+
+
+def doctor(parser: Parser) -> int:
+    parser.json_flag()
+    args = parser.parse()
+    try:
+        checks = Transport().get("/doctor")
+    except RotaError as error:
+        checks = [{"name": "Server", "status": "error", "detail": one_line(error), "mend": None}]
+    if args.json:
+        print_json(checks)
+    else:
+        rows, last_mend = [], None
+        for check in checks:
+            rows.append((check["status"], check["name"], check["detail"]))
+            if mend := check["mend"]:
+                rows.append(("", "", "The same step mends this." if mend == last_mend else mend))
+            last_mend = mend
+        print_table(("STATE", "CHECK", "FINDING"), rows)
+    return int(any(check["status"] == "error" for check in checks))
+
+
+def _node_row(node: Json) -> tuple[object, ...]:
+    return (
+        node["name"],
+        node["pool"],
+        node["state"],
+        f"{sum(slot['run'] is not None for slot in node['slots'])}/{len(node['slots'])}",
+        f"{node['cpus_held']}/{node['cpus']}",
+        f"{format_size(node['memory_held'])}/{format_size(node['memory'])}",
+    )
+
+
+def _slot_row(node: Json, slot: Json) -> tuple[object, ...]:
+    model = " ".join(filter(None, [slot["model"], slot["profile"], slot["simulated"] and "(simulated)"]))
+    holder = [slot["run"] and f"run {slot['run']} ({slot['user']})", slot["trouble"] and f"skipped: {slot['trouble']}"]
+    return (
+        node["name"],
+        slot["index"],
+        model,
+        None if slot["utilization"] is None else f"{slot['utilization']}%",
+        slot["memory_total"] and f"{format_size(slot['memory_used'])}/{format_size(slot['memory_total'])}",
+        "; ".join(filter(None, holder)) or "free",
+    )

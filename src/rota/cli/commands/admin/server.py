@@ -1,0 +1,140 @@
+"""`rota server start`, `stop`, `restart`, `status` and `run`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+
+from rota.cli.output import note, one_line, print_fields, print_json
+from rota.client import sockets
+from rota.client.addresses import SHARED_HOME, Address, find, in_job_of, local_home
+from rota.client.server_process import ends_within
+from rota.client.transport import Interrupted, Transport
+from rota.model.errors import BadInput, NotAllowed, Refused, RotaError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.parsing import Parser
+
+_STOP_PATIENCE = 30
+
+
+def server_start(parser: Parser) -> None:
+    parser.json_flag()
+    args, address = parser.parse(), Address(home=local_home())
+    _require_login(address)
+    if not _answers(address):
+        _require_root(str(address), "start")
+        _start(str(address))
+    _report(address, args.json)
+
+
+def server_restart(parser: Parser) -> None:
+    """Whatever would keep this caller from starting it is refused while it still runs."""
+    as_json = parser.parse_json_flag()
+    if url := find().url:
+        raise Refused(f"You are logged in to {url}. Run `rota server restart` on that server's machine.")
+    address = Address(home=local_home())
+    _require_login(address)
+    _require_root(str(address), "restart")
+    if _answers(address):
+        _require_sound_config(str(address))
+        _stop(Transport(address, may_start=False))
+    _start(str(address))
+    _report(address, as_json)
+
+
+def _require_sound_config(home: str) -> None:
+    import subprocess
+
+    command = [sys.executable, "-P", "-m", "rota.server.config", os.path.join(home, "config.toml")]
+    if (check := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
+        raise BadInput(f"{check.stderr.strip()}\nThe server was left running.")
+
+
+def _require_login(address: Address) -> None:
+    if in_job_of(address):
+        raise Refused("A server that a job started would end with that job. Start it from a login.")
+
+
+def _require_root(home: str, verb: str) -> None:
+    if os.geteuid() != 0 and os.path.exists(home) and os.stat(home).st_uid == 0:
+        raise NotAllowed(f"The server in {home} is root's. Run `sudo rota server {verb}`.")
+
+
+def _report(address: Address, as_json: bool) -> None:
+    status = Transport(address, may_start=False).get("/server")
+    if as_json:
+        print_json({"running": True, **status})
+    note(f"The server is running, as process {status['pid']}.")
+    if status["config_changed"]:
+        note("Its config.toml has changed since it started. Run `rota server restart`; running work goes on.")
+
+
+def _answers(address: Address) -> bool:
+    with suppress(sockets.NoServer), sockets.connect(address, may_start=False):
+        return True
+    return False
+
+
+def _start(home: str) -> None:
+    from rota.install import releases, service
+
+    if home == SHARED_HOME and releases.Release.current():
+        service.start(service.find())  # the installed release, and under systemd where that runs
+    else:
+        sockets.start(home)
+
+
+def server_stop(parser: Parser) -> None:
+    parser.parse()
+    try:
+        _stop(Transport(may_start=False))
+    except sockets.NoServer as error:
+        note(one_line(error))
+    else:
+        note("The server has stopped. Running work goes on.")
+
+
+def _stop(transport: Transport) -> None:
+    pid = transport.get("/server")["pid"]
+    with suppress(Interrupted):
+        transport.post("/server/stop")
+    if transport.address.home and not ends_within(pid, _STOP_PATIENCE):
+        raise RotaError(f"The server, process {pid}, has not stopped after {_STOP_PATIENCE} seconds.")
+
+
+def server_status(parser: Parser) -> int:
+    parser.json_flag()
+    args, transport = parser.parse(), Transport(may_start=False)
+    try:
+        status = transport.get("/server")
+    except sockets.NoServer as error:
+        if args.json:
+            print_json({"running": False, "pid": None, "url": None, "home": transport.address.home})
+        note(one_line(error))
+        return 1
+    if args.json:
+        print_json({"running": True, **status})
+        return 0
+    print_fields(
+        {
+            "Server": f"{'shared' if status['shared'] else 'personal'}, version {status['version']}",
+            "Process": status["pid"],
+            "Folder": status["home"],
+            "URL": status["url"],
+            "You": f"{status['user']}{' (admin)' if status['admin'] else ''}",
+            "Live runs": status["live_runs"],
+        }
+    )
+    return 0
+
+
+def server_run(parser: Parser) -> None:
+    parser.parse()
+    home = str(Address(home=local_home()))
+    from rota.client.server_process import server_command
+
+    command = server_command(home)
+    os.execv(command[0], command)

@@ -1,0 +1,182 @@
+"""`rota image ...`.
+
+Offers to put what was installed with pip in a container into its image.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from pathlib import Path
+
+from rota.cli.commands.images import dockerfiles
+from rota.cli.output import local_time, note, plain, print_json, print_listing
+from rota.cli.prompts import ask
+from rota.client import images
+from rota.client.images import read_dockerfile
+from rota.client.transport import Transport, segment
+from rota.model.errors import NotFound, Refused, RotaError
+from rota.model.storage.images import image_name, packages_folder
+from rota.model.words import format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+    from rota.cli.parsing import Parser
+    from rota.client.calls import Json
+
+_TEAM = "make it this team's, for its members to use and change"
+
+
+def image_create(parser: Parser) -> None:
+    parser.epilog = "It writes ~/dockerfiles/NAME.Dockerfile, unless you have, and builds that."
+    parser.add_argument("name", metavar="NAME")
+    add_recipe_options(parser)
+    parser.add_argument("--team", help=_TEAM)
+    parser.flag("--no-build", help="only write the Dockerfile")
+    parser.json_flag()
+    args = parser.parse()
+    if args.no_build and (args.team or args.json):
+        parser.error("--team and --json are for a build. Give them to `rota image update`")
+    name = image_name(args.name)
+    write_dockerfile(name, args)
+    if args.no_build:
+        note(f"`rota image update {name}` builds it.")
+    else:
+        _tell(build(Transport(), name, team=args.team, replace=False), args.json)
+
+
+def image_update(parser: Parser) -> None:
+    parser.epilog = (
+        "It builds ~/dockerfiles/NAME.Dockerfile again. Containers that exist keep the image that they have."
+    )
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--add", metavar="PACKAGES", action="append", default=[], help="first add these for pip")
+    parser.add_argument("--team", help=_TEAM)
+    parser.flag("--no-cache", help="run every step again")
+    parser.json_flag()
+    args = parser.parse()
+    name, packages = image_name(args.name), dockerfiles.split_packages(args.add)
+    _tell(build(Transport(), name, packages, team=args.team, afresh=args.no_cache), args.json)
+
+
+def image_list(parser: Parser) -> None:
+    def row(image: Json) -> list[object]:
+        owner = image["user"] or f"team {image['team']}"
+        return [image["name"], owner, format_size(image["size"]), local_time(image["built_at"])]
+
+    parser.flag("--all", "-a", help="as an admin, everyone's")
+    parser.json_flag()
+    args = parser.parse()
+    if (found := Transport().get("/images", everyone=args.all)) or args.json:
+        print_listing(args.json, found, ["NAME", "OWNER", "SIZE", "BUILT"], row)
+    else:
+        note("You have no images. `rota image create NAME` makes one.")
+
+
+def image_delete(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--team", help="this team's, and not your own")
+    parser.add_argument("--user", help="as an admin, someone else's")
+    args = parser.parse()
+    Transport().delete(f"/images/{segment(args.name)}", team=args.team, user=args.user)
+    note(f"{args.name} is deleted. Its Dockerfile is kept.")
+
+
+def add_recipe_options(parser: Parser) -> None:
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--framework", type=str.lower, choices=dockerfiles.FRAMEWORKS, help="(default: pytorch)")
+    start.add_argument("--base", metavar="IMAGE", help="start from this image, and add only what you name")
+    parser.add_argument("--use", type=str.lower, choices=dockerfiles.USES, help="add the usual packages for this work")
+    parser.add_argument("--packages", metavar="PACKAGES", action="append", help="more for pip, as in 'timm einops'")
+
+
+def write_dockerfile(name: str, args: Namespace) -> None:
+    """One that is there is never replaced."""
+    path, chosen = dockerfiles.dockerfile_path(name), any((args.framework, args.base, args.use, args.packages))
+    if path.exists() and not chosen:
+        note(f"{path} is there already, and is used as it is.")
+        return
+    base = args.base or args.framework or ask("Framework", "pytorch", dockerfiles.FRAMEWORKS)
+    use = args.use or ("none" if args.base else ask("Use", "general", dockerfiles.USES))
+    packages = args.packages or ([] if chosen else [ask("More packages for pip", "")])
+    dockerfile = dockerfiles.compose(name, base.strip(), use, dockerfiles.split_packages(packages))
+    if path.exists() and images.read_dockerfile(path) != dockerfile:
+        raise Refused(f"{path} is there already, and says something else. Edit it, or remove it first.")
+    dockerfiles.save(name, dockerfile)
+    note(f"Wrote {path}, which is yours to edit.")
+
+
+def build(transport: Transport, name: str, packages: list[str] | None = None, **options: object) -> Json:
+    """The Dockerfile gains the `packages` only once it has been built with them."""
+    path = dockerfiles.dockerfile_path(name)
+    if not path.exists():
+        raise NotFound(f"There is no {path}. `rota image create {name}` writes one.")
+    dockerfile = images.read_dockerfile(path)
+    if packages:
+        dockerfile = f"{dockerfile.rstrip()}\n{dockerfiles.install(packages)}"
+    try:
+        image = images.build(transport, name, dockerfile, dockerfiles.project_folder(name), _show, **options)
+    except RotaError as error:
+        if type(error) is not RotaError or packages:
+            raise
+        raise RotaError(f"{error}\nEdit {path}, then run `rota image update {name}`.") from None
+    if packages:
+        dockerfiles.save(name, dockerfile)
+    return image
+
+
+def _show(text: str) -> None:
+    """A base image's programs must not be able to drive this terminal."""
+    lines = (
+        re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text).replace("\r\n", "\n").replace("\r", "\n").expandtabs().split("\n")
+    )
+    print("\n".join(map(plain, lines)), end="", file=sys.stderr, flush=True)
+
+
+def _tell(image: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(image)
+    name = image["name"]
+    note(f"{name} is built ({format_size(image['size'])}). `rota deploy {name}` runs it, and so does --image {name}.")
+
+
+if TYPE_CHECKING:
+    from rota.client.calls import Json
+    from rota.client.transport import Transport
+
+
+def offer_to_save(transport: Transport, run: Json, save: bool | None, may_ask: bool) -> None:
+    """They are in the owner's home, so they outlive the container whatever the answer."""
+    if save is False or run["user"] != transport.get("/server")["user"]:
+        return
+    own = next((each for each in transport.get("/images") if each["name"].lower() == run["image"].lower()), None)
+    name = own["name"] if own else run["name"]
+    path = dockerfiles.dockerfile_path(name)
+    dockerfile = read_dockerfile(path) if path.exists() else ""
+    if not (packages := [each for each in _installed(run["image"]) if each not in dockerfile.split()]):
+        if save:
+            note("There are no newly installed packages to save.")
+        return
+    note(f"These are installed in your home, and are not in the image: {' '.join(packages)}.")
+    # Its Dockerfile is a teammate's, or the name is taken by that of something else.
+    if not dockerfile if own else dockerfile:
+        way = f"Add them to the Dockerfile of {run['image']} yourself."
+        if save:
+            raise Refused(f"They cannot be saved: {path} is not what it was built from. {way}")
+        note(way)
+    elif save or (may_ask and ask(f"Add them to {path}, and build it?", "no", ("yes", "no")) == "yes"):
+        if not own:
+            dockerfiles.save(name, dockerfiles.compose(name, run["image"], "none", []))
+        build(transport, name, packages)
+        note(f"They are saved in your image {name}, which `rota deploy {name}` runs.")
+    else:
+        note(f"They are kept for {run['image']}. `rota retire {run['id']} --save-packages` adds them.")
+
+
+def _installed(image: str) -> list[str]:
+    """Those that were asked for by name, since a dependency comes by itself and a folder would not be there."""
+    found = Path.home().glob(f"{packages_folder(image)}/lib*/python*/site-packages/*.dist-info/REQUESTED")
+    names = (each.parent.stem for each in found if not each.with_name("direct_url.json").exists())
+    return sorted({name.replace("-", "==") for name in names if re.fullmatch(r"\w[\w.]*-[\w.+]+", name)})

@@ -1,0 +1,113 @@
+"""`rota container ...`: the single steps in the life of a reservation, with an image or without."""
+
+from __future__ import annotations
+
+from rota.cli.commands.reservations import reserve
+from rota.cli.output import note, print_listing, seconds_between
+from rota.client import calls
+from rota.client import calls as reservations
+from rota.client.transport import Transport
+from rota.model.words import format_duration, format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.parsing import Parser
+    from rota.client.calls import Json
+
+_EVERYONE = "everyone's, and not only yours"
+
+
+def container_create(parser: Parser) -> None:
+    args, transport, body = reserve.parse_named(parser)
+    run = reserve.make(transport, body | {"start": False})
+    reserve.print_run(run, args.json)
+    note(run["reason"])
+
+
+def container_start(parser: Parser) -> None:
+    reserve.add_wait_flag(parser)
+    args, transport = reserve.parse_name(parser), Transport()
+    run = reserve.see_started(transport, reservations.act(transport, args.name, "start"), not args.no_wait)
+    reserve.print_run(run, args.json)
+
+
+def container_attach(parser: Parser) -> int:
+    from rota.cli.commands.reservations.exec import ssh
+
+    return ssh(parser)
+
+
+def container_pause(parser: Parser) -> None:
+    _act(parser, "pause")
+
+
+def container_unpause(parser: Parser) -> None:
+    _act(parser, "unpause")
+
+
+def container_stop(parser: Parser) -> None:
+    _act(parser, "stop")
+
+
+def container_remove(parser: Parser) -> None:
+    parser.flag("--force", "-f", help="even if it is running")
+    parser.flag("--yes", "-y", help="do not ask before its files are lost")
+    args, transport = reserve.parse_name(parser), Transport()
+    run = transport.get(reservations.path(args.name))
+    if run["state"] in ("stopped", "pending") or (args.force and not run["ended_at"]):
+        reserve.confirm_loss(run, args.yes)
+    reserve.tell(reservations.remove(transport, run["id"], args.force), args.json)
+
+
+def container_list(parser: Parser) -> None:
+    def row(run: Json) -> list[object]:
+        held = format_duration(seconds_between(run["started_at"], None), 2) if run["nodes"] else None
+        return [run["id"], run["name"], run["user"], run["state"], run["gpus"] or None, run["image"], held, idle(run)]
+
+    parser.flag("--all", "-a", help=_EVERYONE)
+    parser.json_flag()
+    args = parser.parse()
+    runs = Transport().get("/reservations", everyone=args.all)
+    if runs or args.json:
+        print_listing(args.json, runs, ["ID", "NAME", "USER", "STATE", "GPUS", "IMAGE", "HELD FOR", "IDLE FOR"], row)
+    else:
+        note("There are no reservations. `rota deploy NAME` makes one.")
+
+
+def container_stats(parser: Parser) -> None:
+    def row(use: Json) -> list[object]:
+        return [use["run"], use["name"], *figures(use), f"{format_size(use['io_rate'])}/s", idle(use)]
+
+    parser.add_argument("name", metavar="NAME", nargs="?", help="or an id (default: all yours that hold an instance)")
+    parser.flag("--all", "-a", help=_EVERYONE)
+    parser.json_flag()
+    args, transport = parser.parse(), Transport()
+    if args.name and args.all:
+        parser.error("give either a name or --all")
+    if args.name is None:
+        runs, samples = transport.get("/reservations", everyone=args.all), transport.get("/samples")
+    else:
+        runs = [transport.get(reservations.path(args.name))]
+        samples = transport.get(calls.run_path(runs[0]["id"], "/samples"))[-1:] if runs[0]["nodes"] else []
+    facts = {run["id"]: {name: run[name] for name in ("name", "idle_since")} for run in runs}
+    uses = [sample | facts[sample["run"]] for sample in samples if sample["run"] in facts]
+    if uses or args.json:
+        print_listing(args.json, uses, ["ID", "NAME", "CPUS", "MEMORY", "GPU", "GPU MEMORY", "I/O", "IDLE FOR"], row)
+    else:
+        note("There is no sample yet. A reservation gives them while it holds an instance.")
+
+
+def figures(sample: Json) -> list[object]:
+    """CPUs, memory, GPU utilisation and GPU memory."""
+    use, memory = sample["gpu_utilization"], sample["gpu_memory"]
+    gpu = [None if use is None else f"{use:.0f}%", None if memory is None else format_size(memory)]
+    return [f"{sample['cpus']:.2f}", format_size(sample["memory"]), *gpu]
+
+
+def idle(run: Json) -> str | None:
+    return format_duration(seconds_between(run["idle_since"], None), 2) if run["idle_since"] else None
+
+
+def _act(parser: Parser, action: str) -> None:
+    args = reserve.parse_name(parser)
+    reserve.tell(reservations.act(Transport(), args.name, action), args.json)

@@ -1,0 +1,211 @@
+"""`rota reserve`, `deploy`, `retire`, `extend` and `keep-alive`."""
+
+from __future__ import annotations
+
+import os
+from argparse import BooleanOptionalAction
+
+from rota.cli.commands.images import dockerfiles
+from rota.cli.commands.runs.submit import parse_options
+from rota.cli.output import local_time, note, print_json
+from rota.cli.prompts import agrees, can_ask
+from rota.client import calls
+from rota.client import calls as reservations
+from rota.client.transport import Transport
+from rota.model.errors import Refused
+from rota.model.words import format_duration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+    from rota.cli.parsing import Parser
+    from rota.client.calls import Json
+
+_RETELL = 10
+
+
+def reserve(parser: Parser) -> None:
+    parser.json_flag()
+    args, transport, body = parse_options(parser, with_command=False)
+    run = make(transport, body)
+    print_run(run, args.json)
+    note(f"`rota ssh {handle(run)}` enters it once it runs, and `rota retire {handle(run)}` gives it back.")
+
+
+def deploy(parser: Parser) -> None:
+    parser.epilog = "It is `rota container create` and then `start`. One that you already have is only started."
+    add_wait_flag(parser)
+    args, transport, body = parse_named(parser)
+    if not (body["image"] or body["pool"] or body["compute"]) and os.path.exists(dockerfiles.dockerfile(args.called)):
+        note(f"This is not in the image of your project {args.called}. `rota project launch` builds and deploys that.")
+    run = deployed(transport, body, wait=not args.no_wait, image=args.image)
+    print_run(run, args.json)
+
+
+def deployed(transport: Transport, body: Json, wait: bool = True, image: str | None = None) -> Json:
+    """The reservation that a submission names, made if need be and started. `image` is one that it must have."""
+    try:
+        run = make(transport, body)
+    except Refused as refusal:
+        if "existing" not in refusal.facts:
+            raise
+        _require_alike(transport.get(reservations.path(refusal.facts["existing"])), body["gpus"], image)
+        note(f"You already have {body['name']}, and it stays as it was made. To change that, retire it first.")
+        run = reservations.act(transport, refusal.facts["existing"], "start")
+    else:
+        if not run["gpus"] and body["gpus"] is None:
+            note("It has no GPU, since you asked for none with --gpus.")
+        if run["image"] and f"{(folder := dockerfiles.folder(run['name']))}:/workspace" in body.get("mounts", ()):
+            note(f"{folder} is at /workspace there. Files outside that, your home and its mounts are lost at its end.")
+    return see_started(transport, run, wait)
+
+
+def _require_alike(run: Json, gpus: str | None, image: str | None) -> None:
+    """Someone who asks for a GPU must not be told that all is well by a reservation that has none."""
+    from rota.model.gpus import GpuRequest
+
+    if gpus is not None and GpuRequest.parse(gpus).count != run["gpus"]:
+        has = f"{run['gpus'] or 'no'} GPU{'s' * (run['gpus'] > 1)}"
+    elif image and image.lower() != (run["image"] or "").lower():
+        has = f"the image {run['image']}" if run["image"] else "no image"
+    else:
+        return
+    raise Refused(
+        f"You already have {run['name']}, with {has}, and that cannot be changed.\n"
+        f"Run `rota retire {run['name']}` and then this again, or choose another name."
+    )
+
+
+def retire(parser: Parser) -> None:
+    parser.epilog = "It is `rota container stop` and then `remove`."
+    parser.flag("--yes", "-y", help="do not ask before a container's files are lost")
+    saving = "add what pip installed there to its image, or do not (default: ask, at a terminal)"
+    parser.add_argument("--save-packages", action=BooleanOptionalAction, help=saving)
+    args, transport = parse_name(parser), Transport()
+    run = transport.get(reservations.path(args.name))
+    if not run["ended_at"]:
+        confirm_loss(run, args.yes)
+        run = reservations.remove(transport, run["id"], force=True)
+    tell(run, args.json)
+    if run["image"]:
+        from rota.cli.commands.images.images import offer_to_save
+
+        offer_to_save(transport, run, args.save_packages, may_ask=not args.yes)
+
+
+def extend(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME", help="or an id")
+    parser.add_argument("duration", metavar="DURATION", help="how much to add: 30m, 2h, 1d")
+    parser.json_flag()
+    args = parser.parse()
+    run = Transport().post(reservations.path(args.name, "/extend"), duration=args.duration)
+    if args.json:
+        print_json(run)
+    note(f"The time limit of {handle(run)} is now {format_duration(run['time'])}.")
+
+
+def keep_alive(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME", help="or an id")
+    parser.add_argument(
+        "duration", metavar="DURATION", nargs="?", default="4h", help="up to 1d; 0 ends it (default: 4h)"
+    )
+    parser.json_flag()
+    args = parser.parse()
+    run = reservations.act(Transport(), args.name, "keep-alive", duration=args.duration)
+    if args.json:
+        print_json(run)
+    until = local_time(run["kept_until"])
+    note(f"{handle(run)} is not stopped for idleness before {until}." if until else f"{handle(run)} has no keep-alive.")
+
+
+def parse_name(parser: Parser) -> Namespace:
+    parser.add_argument("name", metavar="NAME", help="or an id")
+    parser.json_flag()
+    return parser.parse()
+
+
+def parse_named(parser: Parser) -> tuple[Namespace, Transport, Json]:
+    """For a command that makes a reservation called NAME."""
+    parser.add_argument("called", metavar="NAME", help="what to call it")
+    parser.json_flag()
+    args, transport, body = parse_options(parser, with_command=False)
+    if body["name"] not in (None, args.called):
+        parser.error("it has two names. Leave out --name")
+    return args, transport, with_project(transport, body | {"name": args.called})
+
+
+def with_project(transport: Transport, body: Json) -> Json:
+    """With the image and the folder in ~/workspace that have its name, where nothing else was asked for."""
+    name, image, mounts = body["name"], body["image"], body.get("mounts", [])
+    if body["pool"] not in (None, "local") or body["compute"]:
+        return body
+    image = image or next(
+        (each["name"] for each in transport.get("/images") if each["name"].lower() == name.lower()), None
+    )
+    folder = dockerfiles.folder(name)
+    taken = body["project"] or any(":/workspace:" in f"{each.rstrip('/')}:" for each in mounts)
+    if image and "folder" in body and not taken and os.path.isdir(folder):
+        mounts = [*mounts, f"{folder}:/workspace"]
+    return body | {"image": image, "mounts": mounts}
+
+
+def add_wait_flag(parser: Parser) -> None:
+    parser.flag("--no-wait", help="return at once if it must wait in the queue")
+
+
+def make(transport: Transport, body: Json) -> Json:
+    answer = calls.submit(transport, "/runs", body | {"kind": "reservation"})
+    for text in answer["warnings"] + answer["notes"]:
+        note(text)
+    run: Json = answer["run"]
+    return run
+
+
+def see_started(transport: Transport, run: Json, wait: bool) -> Json:
+    """Interrupting this leaves it in the queue."""
+    told, patience = "", 0.001
+    while run["state"] in ("pending", "starting"):
+        try:
+            run, patience = transport.get(reservations.path(run["id"]), wait=patience), _RETELL
+        except KeyboardInterrupt:
+            note("")  # the cursor is still after the ^C
+            note(f"{handle(run)} will still start. `rota retire {handle(run)}` gives it up.")
+            raise
+        if run["state"] == "pending" and run["waiting_for"] != told:
+            told = run["waiting_for"]
+            note(f"{handle(run)} is waiting. {run['reason']}")
+            if not wait:
+                break
+    if run["state"] == "pending":
+        return run
+    if run["state"] != "running":
+        raise Refused(f"{handle(run)} did not start, and is {run['state']}. {run['reason']}")
+    name = handle(run)
+    note(f"{name} is running. `rota ssh {name}` enters it, and `rota jupyter {name}` opens a notebook.")
+    return run
+
+
+def confirm_loss(run: Json, yes: bool) -> None:
+    if not run["image"] or not run["attempts"]:
+        return
+    note(f"What {handle(run)} has in /workspace, your home and its mounts is kept. Its other files are lost.")
+    if not yes and can_ask() and not agrees("Go on?"):
+        raise Refused("Nothing was changed.")
+
+
+def handle(run: Json) -> str:
+    return str(run["id"] if run["kind"] != "reservation" or run["name"] == "reservation" else run["name"])
+
+
+def print_run(run: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(run)
+    else:
+        print(run["id"])
+
+
+def tell(run: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(run)
+    note(f"{handle(run)}: {run['reason']}")

@@ -1,0 +1,57 @@
+"""`rota fetch`, and the end of a `rota run` that was shipped."""
+
+from __future__ import annotations
+
+from rota.cli.output import note, one_line, plain, print_json
+from rota.client import calls, uploads
+from rota.client.transport import Transport
+from rota.model.errors import NotFound, RotaError
+from rota.model.words import counted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.parsing import Parser
+    from rota.client.calls import Json
+
+
+def fetch(parser: Parser) -> int:
+    parser.add_argument("id", metavar="ID", help="a run, or an array for all its tasks that have ended")
+    parser.add_argument("--to", metavar="FOLDER", help="where to put them (default: here, where it was submitted)")
+    parser.json_flag()
+    args, transport = parser.parse(), Transport()
+    run = transport.get(calls.run_path(args.id))
+    tasks = list(calls.history(transport, array=run["id"]))[::-1] if run["array"] else []
+    files, status = [], 0
+    for each in tasks or [run]:
+        try:
+            unpacked = uploads.fetch(transport, each, args.to)
+        except NotFound as error:  # one task with no outputs does not keep the rest away
+            note(f"rota: {one_line(error)}")
+            status = error.exit_status
+            continue
+        files += unpacked.files
+        if unpacked.remark:
+            note(unpacked.remark)
+    if args.json:
+        print_json(files)
+    else:
+        print("".join(f"{plain(name)}\n" for name in files), end="")
+    if files or not status:
+        note(f"Fetched {counted(len(files), 'file')}.")
+    return status
+
+
+def bring_back(transport: Transport, run: Json) -> bool:
+    """Says what became of an ended run's outputs, if that is not plain. False if they could not be fetched."""
+    shipment, said = run["shipment"], not run["reason"].startswith("Exited")
+    remark = "" if said else shipment["remark"]
+    if shipment["host"] and shipment["kept"]:
+        try:
+            remark = uploads.fetch(transport, run, shipment["folder"]).remark
+        except (RotaError, OSError) as error:
+            why = one_line(error).rstrip(".")
+            note(f"rota: Its outputs could not be fetched: {why}. Try `rota fetch {run['id']}`.")
+            return False
+    if remark:
+        note(remark)
+    return True

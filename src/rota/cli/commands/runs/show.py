@@ -1,0 +1,220 @@
+"""`rota ls`, `show`, `why`, `logs` and `wait`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+
+from rota.cli.exits import exit_status
+from rota.cli.output import local_time, note, plain, print_fields, print_json, print_table, seconds_between
+from rota.cli.parsing import Parser, count
+from rota.client import calls
+from rota.client.transport import Transport
+from rota.model.errors import RotaError
+from rota.model.words import format_duration, format_money, format_size, listed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.client.calls import Json
+
+_ROWS, _TASKS = 50, 1000
+
+
+def ls(parser: Parser) -> None:
+    parser.flag("--all", "-a", help="ended runs too")
+    parser.add_argument("--user", help="only this person's")
+    parser.add_argument(
+        "--limit",
+        type=count,
+        metavar="N",
+        help=f"at most N waiting and N ended runs; 0 for all (default: {_ROWS}, or all with --json)",
+    )
+    parser.json_flag()
+    args, transport = parser.parse(), Transport()
+    limit = (_ROWS if args.limit is None and not args.json else args.limit) or None
+    if args.json and not (limit or args.all or sys.stdout.isatty()):
+        # Parsing a long queue only to write it again would double the time.
+        listing = transport.fetch("GET", "/runs", None, {"user": args.user}, repeatable=True)
+        sys.stdout.buffer.writelines([memoryview(listing)[listing.index(b"[") : listing.rindex(b"]") + 1], b"\n"])
+        return
+    live = transport.get("/runs", user=args.user, waiting=limit)
+    ended = list(calls.history(transport, limit and limit + 1, user=args.user)) if args.all else []
+    # A run that ended between the two calls is in both.
+    by_id = {run["id"]: run for run in (*live["runs"], *ended[:limit])}
+    runs = [by_id[run_id] for run_id in sorted(by_id)]
+    if args.json:
+        print_json(runs)
+    elif runs:
+        print_table(("ID", "NAME", "USER", "STATE", "GPUS", "TIME", "REASON"), map(_row, runs), cut=True)
+    else:
+        note("There are no runs." if args.all else "Nothing is running or waiting. --all lists ended runs too.")
+    if live["left_out"]:
+        note(f"{live['left_out']:,} more are waiting. --limit 0 lists them all.")
+    if limit and len(ended) > limit:
+        note("Earlier runs are left out. --limit 0 lists them all.")
+
+
+def show(parser: Parser) -> None:
+    run, as_json = _one_run(parser)
+    if as_json:
+        print_json(run)
+        return
+    import shlex
+
+    attempts = run["attempts"]
+    used = attempts[-1] if attempts and attempts[-1]["cpu_seconds"] is not None else None
+    print_fields(
+        {
+            "Run": f"{run['id']} (task {label(run)})" if run["array_id"] else run["id"],
+            "Name": run["name"],
+            "User": run["user"],
+            "Team": run["team"],
+            "Project": run["project"],
+            "State": run["state"],
+            "Reason": run["reason"],
+            "Progress": _progress(run) if run["state"] == "running" and run["command"] is not None else None,
+            "Exit code": run["exit_code"],
+            "Command": shlex.join([*filter(None, [run["script"]]), *(run["command"] or ())]),
+            "Folder": run["folder"],
+            "Shipped": run["shipment"] and ":".join(filter(None, (run["shipment"]["host"], run["shipment"]["folder"]))),
+            "Array": run["array"],
+            "Failed tasks": listed(_failed_tasks(run), 20) if run["array"] and run["state"] != "completed" else None,
+            "Waits for": run["after"],
+            "Compute": run["compute"] if run["compute"] != "runnable-default" else None,
+            "Image": run["image"],
+            "Open ports": ", ".join(map(str, run["publish"])),
+            "Pool": run["pool"],
+            "Nodes": ", ".join(run["nodes"]),
+            "GPUs": _gpus(run) if run["gpus"] else None,
+            "Slots": ", ".join(run["slots"]),
+            "CPUs": run["cpus"],
+            "Memory": format_size(run["memory"]),
+            "Time limit": format_duration(run["time"]) if run["time"] else "none",
+            "Submitted": local_time(run["submitted_at"]),
+            "Expected": local_time(run["estimated_start"]),
+            "Started": local_time(run["started_at"]),
+            "Ended": local_time(run["ended_at"]),
+            "Cost": f"{format_money(run['cost'])} credits" if run["cost"] else None,
+            "Used": used and _use(used),
+            "GPU use": _gpu_use(run) if run["gpus"] and run["started_at"] else None,
+            "Idle since": local_time(run["idle_since"]),
+            "Kept until": local_time(run["kept_until"]),
+            **{f"Attempt {each['number']}": each["reason"] for each in attempts if run["restarts"]},
+        }
+    )
+
+
+def why(parser: Parser) -> None:
+    run, as_json = _one_run(parser)
+    if as_json:
+        print_json({name: run[name] for name in ("id", "state", "reason", "estimated_start")})
+    else:
+        print(plain(_verdict(run)))
+
+
+def logs(parser: Parser) -> None:
+    parser.add_argument("id", metavar="ID")
+    parser.flag("--follow", "-f", help="go on until the run ends")
+    parser.add_argument("--attempt", type=count, metavar="N", help="only this attempt's (default: all, in order)")
+    args, transport, printed = parser.parse(), Transport(), 0
+    if args.follow:
+        _tell_of_waiting(transport, args.id)
+    for data in calls.logs(transport, args.id, args.follow, args.attempt):
+        printed += sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    if not (printed or args.attempt):
+        _tell_of_silence(transport, args.id)
+
+
+def wait(parser: Parser) -> int:
+    parser.add_argument("ids", metavar="ID", nargs="+")
+    parser.json_flag()
+    args, transport = parser.parse(), Transport()
+    # A wrong id is refused now, not after hours of waiting for the ones before it.
+    known = [transport.get(calls.run_path(each)) for each in args.ids]
+    runs = [run if run["ended_at"] else calls.wait(transport, run["id"]) for run in known]
+    if args.json:
+        print_json(runs)
+    for run in runs:
+        if run["state"] != "completed":
+            note(_verdict(run))
+    return next(filter(None, map(exit_status, runs)), 0)
+
+
+def label(run: Json) -> str:
+    return f"{run['array_id']}_{run['array_index']}" if run["array_id"] else str(run["id"])
+
+
+def _one_run(parser: Parser) -> tuple[Json, bool]:
+    parser.add_argument("id", metavar="ID")
+    parser.json_flag()
+    args = parser.parse()
+    return Transport().get(calls.run_path(args.id)), args.json
+
+
+def _verdict(run: Json) -> str:
+    verdict = f"Run {label(run)} {'ended as' if run['ended_at'] else 'is'} {run['state']}. {run['reason']}"
+    if run["array"] and run["state"] == "failed" and (failed := _failed_tasks(run)):
+        return f"{verdict} Those that did not complete: {listed(failed)}. See `rota why {run['id']}_{failed[0]}`."
+    return verdict
+
+
+def _tell_of_waiting(transport: Transport, name: str) -> None:
+    with suppress(RotaError):  # asking for the log then gives the error, or outlasts it
+        run = transport.get(calls.run_path(name))
+        if run["state"] == "pending" and not run["array"]:
+            note(_verdict(run))
+
+
+def _tell_of_silence(transport: Transport, name: str) -> None:
+    with suppress(RotaError):  # the log was read, so the command has done its work
+        run = transport.get(calls.run_path(name))
+        note(f"There is no output{'' if run['ended_at'] else ' yet'}. {_verdict(run)}")
+
+
+def _row(run: Json) -> tuple[object, ...]:
+    elapsed = format_duration(seconds_between(run["started_at"], run["ended_at"]), 2) if run["started_at"] else "-"
+    return (
+        f"{run['id']}_[{_short(run['array'], 16)}]" if run["array"] else label(run),
+        _short(run["name"], 24),
+        run["user"],
+        run["state"],
+        _gpus(run) if run["gpus"] else None,
+        f"{elapsed}/{format_duration(run['time'], 2)}" if run["time"] and not run["array"] else elapsed,
+        run["reason"],
+    )
+
+
+def _failed_tasks(array: Json) -> list[int]:
+    """Among the latest to end, which it says where there are more."""
+    tasks = list(calls.history(Transport(), _TASKS + 1, array=array["id"]))
+    if len(tasks) > _TASKS:
+        note(f"Only the last {_TASKS:,} tasks to end are looked at. `rota sacct -X -j {array['id']}` lists them all.")
+    return sorted(task["array_index"] for task in tasks[:_TASKS] if task["state"] != "completed")
+
+
+def _progress(run: Json) -> str | None:
+    try:
+        percent = Transport().get(calls.run_path(run["id"], "/metrics"), points=1)["progress"]
+    except RotaError:  # the rest is worth showing while its pool cannot be reached
+        return None
+    return None if percent is None else f"{percent:.3g}%"
+
+
+def _use(attempt: Json) -> str:
+    cpu, memory = format_duration(attempt["cpu_seconds"]), format_size(attempt["peak_memory"])
+    return f"{cpu} of CPU time; its memory peaked at {memory}"
+
+
+def _gpu_use(run: Json) -> str:
+    use, peak = run["gpu_utilization"], run["gpu_peak_memory"]
+    busy = "no reading of utilisation" if use is None else f"{use:.0f}% busy on average"
+    return busy if peak is None else f"{busy}; at most {format_size(peak)} of GPU memory"
+
+
+def _gpus(run: Json) -> str:
+    return f"{run['gpu_model']}:{run['gpus']}" if run["gpu_model"] else str(run["gpus"])
+
+
+def _short(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."

@@ -1,0 +1,63 @@
+"""`rota shims install`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+import rota
+from rota.cli.commands import hyphenated
+from rota.cli.output import note
+from rota.cli.parsing import Parser
+from rota.model.errors import BadInput, Refused
+from rota.slurm_syntax.shims import COMMANDS, MARK, shim
+
+
+def shims_install(parser: Parser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="where to write sbatch, container-deploy and the rest")
+    parser.flag("--no-slurm", help="leave out Slurm's commands")
+    parser.flag("--force", help="even if they replace or hide other programs of those names")
+    args = parser.parse()
+    folder = args.folder.expanduser().absolute()
+    library = str(Path(rota.__file__).parents[1])
+    programs = {name: shim(name, sys.executable, library) for name in COMMANDS if not args.no_slurm}
+    programs |= hyphenated.programs(sys.executable)
+    if not args.force:
+        _refuse_to_hide(folder, programs)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in programs.items():
+            # Renamed into place, so that a link is replaced and what it points to is left alone.
+            draft = folder / f".{name}.{os.getpid()}"
+            draft.write_bytes(text)
+            draft.chmod(0o755)
+            draft.replace(folder / name)
+    except OSError as error:
+        raise BadInput(f"The commands cannot be written in {folder}: {error.strerror}.") from None
+    on_path = any(os.path.realpath(each) == os.path.realpath(folder) for each in os.get_exec_path())
+    note(f"Wrote {', '.join(programs)} in {folder}.{'' if on_path else ' Add it to your PATH.'}")
+
+
+def _refuse_to_hide(folder: Path, names: Collection[str]) -> None:
+    for name in names:
+        if os.path.lexists(folder / name) and not _is_shim(folder / name):
+            raise Refused(f"{folder / name} is not Rota's. Choose another folder, or replace it with --force.")
+    for name in names:
+        for each in os.get_exec_path():
+            if (found := shutil.which(name, path=each)) and not _is_shim(Path(found)):
+                instead = f"Use `rota {name}` and --no-slurm" if name in COMMANDS else "Use `rota` itself"
+                raise Refused(
+                    f"This machine already has {found}, which Rota's would hide. "
+                    f"{instead} instead, or install them anyway with --force."
+                )
+
+
+def _is_shim(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return f"\n{MARK}\n".encode() in file.read(8192)
+    except OSError:
+        return False

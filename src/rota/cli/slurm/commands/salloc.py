@@ -1,0 +1,29 @@
+"""`salloc`. Unlike Slurm's, its command runs on the resources that it was given."""
+
+from __future__ import annotations
+
+import os
+
+from rota.cli.slurm.allocating import Allocating
+from rota.cli.slurm.main import answered
+from rota.model.errors import Refused
+from rota.slurm_syntax import options
+
+_HELP = """usage: salloc [OPTIONS] [COMMAND [ARGS]]
+
+Wait for resources, and run a command or a shell with them. They are given back when it ends.
+The options are those of sbatch.
+
+docs/slurm.md says what becomes of each."""
+
+
+def salloc(arguments: list[str]) -> int:
+    typed, command = options.parse("salloc", arguments)
+    given = dict(typed)
+    if answered(given, _HELP):
+        return 0
+    if "no-shell" in given:
+        raise Refused("Rota cannot obey --no-shell: use sbatch --wrap 'sleep infinity', and then srun --jobid.")
+    command = command or [os.environ.get("SHELL") or "bash"]
+    # Lightning knows by this name that nobody has started its workers for it.
+    return Allocating("salloc", typed, "interactive", command, terminal=True).follow()

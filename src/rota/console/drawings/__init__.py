@@ -1,1 +1,0 @@
-"""Works out where things go in a picture. The templates of the same names draw them."""

@@ -1,1 +1,0 @@
-"""The pages that only admins may open."""

@@ -1,0 +1,191 @@
+"""How one attempt's machines stand. lifecycle.py moves them on, and all that it learns is kept and told from here.
+
+All that a later server needs to take an attempt over, or to clear up after it.
+"""
+
+import asyncio
+import socket
+import time
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from pydantic import TypeAdapter
+
+from rota.engines import spools
+from rota.engines.cloud.machines import REMOTE, Machine
+from rota.engines.cloud.messages import Address, LaunchRequest, Place
+from rota.engines.cloud.settings import Settings
+from rota.engines.cloud.skypilot import SkyPilot
+from rota.engines.cloud.sweeps import Sweeper
+from rota.engines.exec_client import Bridges
+from rota.engines.protocol import Input, Message, Report, TimeLimit
+from rota.engines.remote import mirrors, tunnel
+from rota.model.credits import CREDIT
+from rota.model.nodes import Share
+from rota.model.runs import AttemptId, Cause, Outcome
+from rota.node.spool import Spool, Status
+
+_RECORD = "record"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    order: LaunchRequest
+    regions: tuple[str, ...]  # cheapest first
+    shares: tuple[Share, ...]
+    uid: int  # its owner's
+    attached: bool
+    shipped: bool
+    drains: bool  # it can write to a bucket
+    paid_for: float | None  # the time that it states, whose whole cost is held
+    place: Place | None = None  # the latest that was tried, where there may be machines
+    tried_at: float = 0
+    addresses: tuple[Address, ...] = ()
+    begun: bool = False  # the job may have been started
+    started_at: float | None = None
+    leased_until: float = 0  # its machines halt then, unless they hear more
+    heard_at: float = 0  # when they were last seen to run, before any halt
+    halted_at: float | None = None  # only once the cloud has said that they did
+    verdict: Outcome | None = None  # its results are dealt with, and only its machines are left
+    keep: bool = False  # since they have results that are nowhere else
+    held_until: float | None = None  # for the sake of those results, where they cannot be stopped
+    billed: bool = False  # it is known to have had machines
+    outcome: Outcome | None = None
+
+    @property
+    def rate(self) -> int | None:
+        return round(self.place.price * CREDIT) * self.order.count if self.place else None
+
+    def within_its_life(self, moment: float) -> float:
+        """A machine's clock is its owner's to set."""
+        return max(self.started_at or self.tried_at, min(moment, time.time()))
+
+    @classmethod
+    def read(cls, copy: Spool) -> "Record":
+        """Raises OSError or ValueError."""
+        return _RECORDS.validate_json(Path(copy.file(_RECORD)).read_bytes())
+
+    @staticmethod
+    def set_aside(copy: Spool) -> None:
+        """One that cannot be read, for whoever can make sense of it."""
+        folder = Path(copy.path)
+        (folder / _RECORD).replace(folder.with_name(f"damaged-{folder.name}"))
+
+    def write(self, copy: Spool) -> None:
+        copy.swap(_RECORD, _RECORDS.dump_json(self), sync=True)
+
+
+_RECORDS = TypeAdapter(Record)
+
+
+TAKEN = "The cloud took its machine away."
+
+
+class CloudContext(Protocol):
+    """What all of a pool's rentals share."""
+
+    home: Path
+    settings: Settings
+    skypilot: SkyPilot
+    sweeper: Sweeper
+    key: Path
+    zipapp: Path
+
+    def tell(self, report: Report) -> None: ...
+
+
+class CloudAttempt:
+    def __init__(self, office: CloudContext, attempt: AttemptId, copy: Spool, record: Record) -> None:
+        self.office, self.attempt, self.record = office, attempt, record
+        self.mirror = mirrors.Mirror(copy, record.attached)
+        self.machines = [self._machine(*each) for each in enumerate(record.addresses)]
+        self.status, self.note = Status(), ""  # its first supervisor's, and the server's own
+        self.stopping = asyncio.Event()
+        self.gone = False  # some of its machines are
+        self._changed = asyncio.Event()  # replaced at each change
+        self._directions: tunnel.Directions | None = None
+        self._told: Report | None = None
+
+    @property
+    def head(self) -> Machine:
+        return self.machines[0]
+
+    @property
+    def at_work(self) -> bool:
+        return bool(self.record.started_at and not self.record.verdict)
+
+    @property
+    def stoppable(self) -> bool:
+        """Its machines can be switched off, and keep their disks."""
+        return self.office.settings.provider.virtual and not self.record.order.spot
+
+    def report(self) -> Report:
+        """It is never finishing, since it pays for its machines until they are gone."""
+        record, own = self.record, spools.report_of(self.attempt, self.status)
+        return replace(
+            own,
+            started_at=record.started_at,
+            outcome=record.outcome,
+            finishing=None,
+            shares=record.shares if record.billed else (),
+            note=self.note or own.note[:1000],
+            rate=record.rate,
+            billed_from=record.tried_at if record.billed else None,
+        )
+
+    async def changes(self) -> AsyncGenerator[None, None]:
+        """Now, and whenever its log may have grown, until it is over."""
+        while not self.record.outcome:
+            changed = self._changed
+            yield
+            await changed.wait()
+
+    async def send(self, message: Message) -> None:
+        if isinstance(message, TimeLimit):
+            self.save(paid_for=message.seconds)
+        posted = await self.head.post(spools.request_for(message))
+        # Its sender must wait until the work has room for more.
+        while isinstance(message, Input) and self.at_work:
+            if await mirrors.is_taken(await self.head.link(), posted, 1):
+                return
+
+    async def enter(self, bridges: Bridges) -> socket.socket:
+        link = await self.head.link()
+        self._directions = self._directions or await tunnel.directions_to(link, REMOTE)
+        return await tunnel.passage(link, replace(self._directions, host="127.0.0.1"), bridges)
+
+    def move_to(self, addresses: list[Address]) -> None:
+        """A machine that is started again has a new public address, and keeps its private one."""
+        if self.machines:
+            moved = {each.private: each for each in addresses}
+            for machine in self.machines:
+                machine.address = moved.get(machine.address.private, machine.address)
+        else:
+            self.machines = [self._machine(*each) for each in enumerate(addresses)]
+        self.save(addresses=tuple(machine.address for machine in self.machines), billed=True)
+
+    def save(self, surely: bool = False, **changes: Any) -> None:
+        """A full disk must not keep a machine from being terminated."""
+        record = replace(self.record, **changes)
+        with suppress(*[] if surely else [OSError]):
+            record.write(self.mirror.copy)
+        self.record = record
+        self.say(self.note)
+
+    def say(self, note: str) -> None:
+        self.note = note
+        self._changed.set()
+        self._changed = asyncio.Event()
+        if self._told != (report := self.report()):
+            self._told = report
+            self.office.tell(report)
+
+    def _machine(self, rank: int, address: Address) -> Machine:
+        return Machine(self.record.shares[rank].node, address, self.office.key, self.mirror.copy)
+
+
+def ending(cause: Cause, detail: str = "") -> Outcome:
+    return Outcome(cause, time.time(), detail=detail)

@@ -1,0 +1,252 @@
+"""The server's side of a supervisor's entrance, whichever engine led there.
+
+A job's owner may control the far end, so nothing that it says is trusted.
+"""
+
+import asyncio
+import errno
+import json
+import os
+import socket
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from rota.engines.base import Background
+from rota.engines.protocol import Chunk, Rejected, Resize, Unreachable
+from rota.engines.remote.connection import checked, last_words
+from rota.node.channel import encode
+from rota.node.exec import PIECE, SOCKET
+from rota.node.spool import Spool
+
+Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+CHUNK = 1 << 18
+WINDOW = 4  # pieces of input that may be on their way
+NO_EXEC_ENDPOINT = "it has ended, or an earlier release of Rota started it"
+
+_PATIENCE = 30
+_LONGEST_LINE = 4096
+
+
+class NotListening(Rejected):
+    """None of the attempt's processes listens there."""
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    words: Sequence[str]
+    variables: Mapping[str, str] = field(default_factory=dict)  # on top of the work's own
+    window: Resize | None = None  # with one it has a terminal, and otherwise pipes
+    sftp: bool = False  # the words only serve that, so a supervisor that sees the work's files may do it instead
+
+
+class Exit(NamedTuple):
+    code: int  # 128 plus the signal, where one killed it
+    signal: int | None = None
+
+
+async def to_spool(spool: Spool) -> socket.socket:
+    """A passage to a supervisor on this machine."""
+    passage = socket.socket(socket.AF_UNIX)
+    passage.setblocking(False)
+    try:
+        with spool.address(SOCKET) as address:
+            async with asyncio.timeout(_PATIENCE):
+                while (number := passage.connect_ex(address)) == errno.EAGAIN:  # noqa: ASYNC110  its backlog is full
+                    await asyncio.sleep(0.01)
+        if number:
+            raise OSError(number, os.strerror(number))
+    except BaseException as error:
+        passage.close()
+        if isinstance(error, FileNotFoundError | ConnectionError):
+            raise Rejected(NO_EXEC_ENDPOINT) from None
+        if isinstance(error, OSError):
+            raise Unreachable(error.strerror or "its supervisor gave no answer") from None
+        raise
+    return passage
+
+
+async def connect(passage: socket.socket, target: int | str) -> Stream:
+    """Takes the passage over."""
+    try:
+        if handed := await _ask(passage, {"op": "connect", "target": target}):
+            passage.close()
+            return await asyncio.open_connection(sock=(passage := handed), limit=CHUNK)
+        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(CHUNK)
+        transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), sock=passage)
+        transport.write(b"\n")
+        return reader, _PieceWriter(transport, protocol, reader, loop)
+    except BaseException:
+        passage.close()
+        raise
+
+
+class _PieceWriter(asyncio.StreamWriter):
+    """Writes to an usher that carries the connection."""
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if data:
+            super().write(PIECE.pack(len(data)) + data)
+
+    def writelines(self, data: Iterable[bytes | bytearray | memoryview]) -> None:
+        self.write(b"".join(data))
+
+    def write_eof(self) -> None:
+        if not self.is_closing():
+            super().write(PIECE.pack(0))
+
+
+async def execute(passage: socket.socket, command: Command) -> "Process":
+    """Takes the passage over."""
+    request = {"op": "execute", **asdict(command)}
+    try:
+        return await Process.start(await asyncio.open_connection(sock=passage, limit=CHUNK), request)
+    except BaseException:
+        passage.close()
+        raise
+
+
+class Process:
+    """A command in an attempt. Someone must be reading `output` for a `write` to return. Closing it hangs it up."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._reader, self._writer = stream
+        self._room = asyncio.Semaphore(WINDOW)
+        self.exit: Exit | None = None  # once the output is over, unless the connection was lost
+
+    @classmethod
+    async def start(cls, stream: Stream, request: object) -> "Process":
+        process = cls(stream)
+        try:
+            stream[1].write(encode(request))
+            async with asyncio.timeout(_PATIENCE):
+                _require_assent(await stream[0].readline())
+        except (OSError, ValueError):
+            process.close()
+            raise Unreachable("its supervisor gave no answer") from None
+        except BaseException:
+            process.close()
+            raise
+        return process
+
+    async def output(self) -> AsyncGenerator[Chunk, None]:
+        try:
+            with suppress(OSError, EOFError, ValueError, TypeError, KeyError, RecursionError):
+                while "exit_code" not in (message := json.loads(await self._reader.readline())):
+                    if "taken" in message:
+                        self._room.release()
+                    elif 0 <= (size := message["size"]) <= CHUNK:
+                        yield Chunk(await self._reader.readexactly(size), bool(message["stderr"]))
+                    else:
+                        return
+                self.exit = checked(Exit, (message["exit_code"], message["signal"]))
+        finally:
+            self.close()
+
+    async def write(self, data: bytes) -> None:
+        """No data is the end of its input. Once it is over, all is dropped."""
+        for start in range(0, len(data) or 1, CHUNK):
+            await self._room.acquire()
+            piece = data[start : start + CHUNK]
+            if not self._send({"op": "input", "size": len(piece)}, piece):
+                self._room.release()
+
+    def resize(self, window: Resize) -> None:
+        self._send({"op": "resize", "window": window})
+
+    def signal(self, number: int) -> None:
+        self._send({"op": "signal", "number": number})
+
+    def close(self) -> None:
+        self._writer.transport.abort()
+        self._room.release()
+
+    def _send(self, message: object, data: bytes = b"") -> bool:
+        if self._writer.is_closing():
+            return False
+        self._writer.write(encode(message) + data)
+        return True
+
+
+class Bridges:
+    """Makes passages of connections that are not sockets of this machine."""
+
+    def __init__(self) -> None:
+        self._background = Background()
+
+    def make(
+        self,
+        receive: Callable[[], Awaitable[bytes]],
+        send: Callable[[bytes], Awaitable[None]],
+        close: Callable[[], Awaitable[None]],
+    ) -> socket.socket:
+        """`receive` gives nothing at the end. Any may raise Unreachable."""
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+
+        async def carry() -> None:
+            try:
+                with ours, suppress(ExceptionGroup):
+                    async with asyncio.TaskGroup() as group:
+                        outward = group.create_task(_outward(ours, receive))
+                        await _inward(ours, send)
+                        outward.cancel()
+            finally:
+                with suppress(Unreachable):
+                    await close()
+
+        self._background.start(carry())
+        return theirs
+
+    async def close(self) -> None:
+        await self._background.close()
+
+
+async def _outward(ours: socket.socket, receive: Callable[[], Awaitable[bytes]]) -> None:
+    while data := await receive():
+        await asyncio.get_running_loop().sock_sendall(ours, data)
+    ours.shutdown(socket.SHUT_WR)
+
+
+async def _inward(ours: socket.socket, send: Callable[[bytes], Awaitable[None]]) -> None:
+    while data := await asyncio.get_running_loop().sock_recv(ours, CHUNK):
+        with suppress(Unreachable):  # what the far end said before it went is still to come
+            await send(data)
+
+
+async def _ask(passage: socket.socket, request: object) -> socket.socket | None:
+    """The socket that came with the answer."""
+    loop, line, handed = asyncio.get_running_loop(), b"", None
+    passage.setblocking(False)
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            await loop.sock_sendall(passage, encode(request))
+            while not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
+                await _readable(passage)
+                data, fds, _, _ = socket.recv_fds(passage, _LONGEST_LINE, 1)
+                for fd in fds:
+                    os.set_inheritable(fd, False)
+                    handed = socket.socket(fileno=fd)
+                line += data or b"\n"
+        _require_assent(line)
+    except (OSError, ValueError):
+        raise Unreachable("its supervisor gave no answer") from None
+    return handed
+
+
+async def _readable(passage: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(passage, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(passage)
+
+
+def _require_assent(line: bytes) -> None:
+    """Raises ValueError unless it is an answer."""
+    answer: dict[str, Any] = checked(dict[str, Any], json.loads(line[:_LONGEST_LINE]))
+    if "error" in answer:
+        raise (NotListening if answer.get("refused") else Rejected)(last_words(str(answer["error"])))

@@ -1,0 +1,194 @@
+"""Turns a launch into a supervisor's spool.
+
+Hands out what the planner only counts: the very cores, and a port for each job's rendezvous.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+
+from rota.engines.local.containers.containers import Sandbox
+from rota.engines.local.containers.spec import contained, on_image
+from rota.engines.local.gpus.nvml import Gpu, gpu_files
+from rota.engines.local.isolation import Isolation
+from rota.engines.local.machine import Machine
+from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.engines.spec import (
+    binds_of,
+    early_signal_of,
+    files_of,
+    limits_of,
+    logs_in,
+    plan_of,
+    slurm_or_spec,
+    slurm_variables,
+    with_buckets_placed,
+)
+from rota.engines.zipapp import with_commands
+from rota.model.units import whole_cores
+from rota.node.buckets.plans import PLAN
+from rota.node.channel import encode
+from rota.node.rendezvous import free_port, rendezvous
+from rota.node.spool import Bind, Identity, Node, Spec, Spool
+
+
+@dataclass(frozen=True)
+class Lease:
+    cores: list[int]
+    port: int
+    slots: list[str]
+    cpu_ids: list[int] = field(default_factory=list)  # which of the node's counted CPUs it holds, numbered from 0
+
+
+def lease(cores: Sequence[int], count: int, slots: Sequence[str], others: Collection[Lease], cpus: int = 0) -> Lease:
+    """Choose the least used cores: a run has them to itself unless fractions of cores have been given out.
+
+    `cpus` is how many the node is configured to have, where that is not the number of its cores.
+    """
+    chosen = _least_used(cores, count, (other.cores for other in others))
+    cpu_ids = _least_used(range(cpus or len(cores)), count, (other.cpu_ids for other in others))
+    if not (port := free_port({other.port for other in others})):
+        raise Unreachable("no port is free for its rendezvous")
+    return Lease(chosen, port, list(slots), cpu_ids)
+
+
+def _least_used(numbers: Sequence[int], count: int, taken: Iterable[Sequence[int]]) -> list[int]:
+    load = Counter(chain.from_iterable(taken))
+    return sorted(sorted(numbers, key=lambda number: load.get(number, 0))[:count])
+
+
+# Marks a job's processes, so that they can be found should their supervisor die where there are no cgroups.
+MARK = "ROTA_SPOOL"
+
+_PROCESSES_PER_CORE, _LEAST_PROCESSES = 1024, 4096
+_SHARED_MEMORY = "/dev/shm/"
+
+
+def write_spool(
+    spool: Spool,
+    launch: Launch,
+    lease: Lease,
+    machine: Machine,
+    isolation: Isolation,
+    processes: int | None,
+    zipapp: Path,
+    sandbox: Sandbox | None = None,
+) -> None:
+    if launch.buckets:
+        folder = f"{zipapp.parent}/buckets/{launch.attempt}"
+        plan = plan_of(launch, folder, [launch.rclone or "rclone"], _identity(launch), kept=True)
+        launch = with_buckets_placed(launch, plan)
+    launch = on_image(launch, sandbox) if sandbox else launch
+    request, shape = launch.request, launch.grant.shape
+    gpus = gpus_of(machine, lease.slots)
+    allowed = {device for gpu in gpus for device in gpu.devices}
+    known = {device for gpu in machine.gpus.values() for device in gpu.devices}.union(gpu_files().values())
+    known = known.union(*(gpu.neighbours for gpu in gpus))
+    alone = bool(sandbox or isolation.hides_gpus) and all(gpu.separable for gpu in gpus)
+    identity = _identity(launch)
+
+    _make_folder(spool.path)
+    spool.write("lease", encode(lease))
+    if launch.buckets:
+        spool.write(PLAN, encode(plan))
+    spool.write("token", launch.token.encode(), identity)
+    command = list(request.command)
+    if script := launch.script:
+        _make_folder(spool.file("script"))
+        spool.write(f"script/{script.name}", os.fsencode(script.text), identity, 0o700)
+        command = [*script.interpreter, spool.file(f"script/{script.name}"), *command]
+    numbers = sorted(gpu.slot.index for gpu in gpus)
+    slurm, for_srun = slurm_or_spec(launch, slurm_variables(launch, [machine.name], 0, numbers))
+    environment = {
+        **rendezvous([machine.name], lease.port, len(gpus), plain=not request.is_slurm_job),
+        **launch.environment,
+        **slurm,
+        **_visible(gpus, alone, machine.cuda_order),
+        "ROTA_TOKEN_FILE": spool.file("token"),
+        MARK: spool.path,
+    }
+    files = files_of(launch)
+    spec = Spec(
+        name=str(launch.attempt),
+        command=command,
+        folder=request.folder or launch.account.home,
+        environment=environment | with_commands(zipapp, environment, logs_in(command)),
+        umask=request.umask,
+        limits=limits_of(launch, local=True),
+        slurm_variables=for_srun,
+        identity=identity,
+        attachment=request.attachment,
+        window=list(request.window),
+        time=launch.grant.time,
+        grace=launch.grace,
+        memory=shape.memory,
+        processes=processes or max(_PROCESSES_PER_CORE * whole_cores(shape.millicpus), _LEAST_PROCESSES),
+        cores=lease.cores,
+        cgroups=isolation.cgroups,
+        denied_devices=[list(device) for device in sorted(known - allowed)],
+        sandbox=isolation.sandbox(allowed),
+        files=files and files.expanded(environment),
+        early_signal=early_signal_of(launch),
+        nodes=[Node(machine.name, whole_cores(shape.millicpus), numbers)],
+        binds=binds_of(launch),
+        port_filter=isolation.port_filter(launch.account.uid, request.publish),
+    )
+    spool.prepare(contained(spec, launch, sandbox, zipapp) if sandbox else _with_private_folders(spec, isolation))
+
+
+def _with_private_folders(spec: Spec, isolation: Isolation) -> Spec:
+    """Give a job outside a container its own TMPDIR and /dev/shm, but hide no folder that it must work in."""
+    scratch = spec.environment.get("ROTA_SCRATCH", "")
+    if scratch and "TMPDIR" not in spec.environment:
+        spec = replace(spec, temporary_folder=f"{scratch}/.tmp")
+    hides_its_files = any(path.startswith(_SHARED_MEMORY) for path in (scratch, spec.environment[MARK]))
+    if hides_its_files or not isolation.separates_shared_memory(bool(spec.binds)):
+        return spec
+    kept = [Bind(spec.folder, spec.folder)] if f"{spec.folder}/".startswith(_SHARED_MEMORY) else []
+    return replace(spec, shared_memory=spec.memory, binds=[*spec.binds, *kept])
+
+
+def gpus_of(machine: Machine, slots: Sequence[str]) -> list[Gpu]:
+    if missing := [uuid for uuid in slots if uuid not in machine.gpus]:
+        raise Unreachable(f"GPU {missing[0]} is no longer there")
+    return [machine.gpus[uuid] for uuid in slots]
+
+
+def _make_folder(path: str) -> None:
+    """The job's owner can pass through it, but neither list nor change it."""
+    Path(path).mkdir()
+    Path(path).chmod(0o711)
+
+
+def _identity(launch: Launch) -> Identity | None:
+    account = launch.account
+    if os.geteuid() == 0:
+        return Identity(account.uid, account.gid, list(account.groups))
+    if account.uid != os.geteuid():
+        raise Rejected(f"Only a root server can run a job as {account.name}.")
+    return None
+
+
+def _visible(gpus: Sequence[Gpu], alone: bool, cuda_order: bool) -> dict[str, str]:
+    """Integers wherever they are sure, since some programs cannot read a UUID.
+
+    CUDA numbers only the devices that it can open, so those of a job that is `alone` with its own start from 0.
+    """
+    slots = sorted((gpu.slot for gpu in gpus), key=lambda slot: slot.index)
+    instances = any(slot.kind.profile for slot in slots)
+    if alone and not (instances and len(slots) > 1):
+        names = [str(place) for place in range(len(slots))]
+    elif cuda_order and not instances:
+        names = [str(slot.index) for slot in slots]
+    else:
+        names = [slot.uuid for slot in slots]
+    real = [slot.uuid for slot in slots if not slot.simulated]
+    return {
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "CUDA_VISIBLE_DEVICES": ",".join(names),
+        "NVIDIA_VISIBLE_DEVICES": ",".join(real) or "void",
+        "ROTA_SLOTS": ",".join(slot.uuid for slot in slots),
+    }

@@ -1,0 +1,84 @@
+"""How an attempt ended, from what its supervisor wrote and what Slurm says. It needs no accounting.
+
+What an attempt's owner is told of how it stands with Slurm.
+"""
+
+import re
+from dataclasses import replace
+
+from rota.engines.remote.connection import last_words
+from rota.engines.slurm.cluster import Listing
+from rota.model.runs import Cause, Outcome
+from rota.node.remote.slurm import GIVEN_UP
+from rota.node.spool import Status
+
+_LASTING = ("PartitionTime", "PartitionNode", "PartitionConfig", "BadConstraints")  # how such reasons begin
+_ADVICE = " That will not pass by itself: see `sinfo` there, and ask for less or elsewhere."
+
+
+def note_on(job: int | None, listing: Listing | None, status: Status, trouble: str) -> str:
+    if trouble:
+        return f"{'Slurm cannot be asked about it' if job else 'Slurm does not have it yet'}: {trouble}."
+    if not job:
+        return "It is being handed to Slurm."
+    if listing and listing.state == "PENDING" and listing.reason not in ("", "None") and not status.pid:
+        lasts = listing.reason.startswith(_LASTING) or "PerJob" in listing.reason
+        return f"Slurm's reason for its job {job} is {listing.reason}.{_ADVICE if lasts else ''}"
+    if listing and listing.state == "SUSPENDED":
+        return f"Slurm has suspended its job {job}."
+    return f"It is Slurm's job {job}. {status.sending or status.note}".strip()
+
+
+_BY_STATE = {
+    "TIMEOUT": (Cause.TIMEOUT, ""),
+    "DEADLINE": (Cause.STOPPED, "Slurm could not meet its --deadline."),
+    "OUT_OF_MEMORY": (Cause.OUT_OF_MEMORY, ""),
+    "CANCELLED": (Cause.STOPPED, "Its Slurm job was cancelled."),
+    "PREEMPTED": (Cause.REQUEUED, "Slurm preempted it."),
+    "NODE_FAIL": (Cause.LOST, "Slurm lost one of its nodes."),
+    "BOOT_FAIL": (Cause.LOST, "Slurm could not boot one of its nodes."),
+}
+# Slurm forgets a job minutes after its end, but has left a line in its output.
+_BY_WORDS = {
+    "DUE TO TIME LIMIT": "TIMEOUT",
+    "DUE TO PREEMPTION": "PREEMPTED",
+    "DUE TO NODE FAILURE": "NODE_FAIL",
+    "Detected [0-9]+ oom.kill": "OUT_OF_MEMORY",
+    r"\*\*\* JOB .* CANCELLED AT": "CANCELLED",
+}
+
+
+def is_plain(status: Status) -> bool:
+    """Whether Slurm could add nothing.
+
+    A job may have failed of a lost node or of too little memory, and srun can exit with 0 when its nodes are lost.
+    """
+    if status.cause == Cause.EXITED:
+        return not (status.exit_code or status.stepped)
+    return status.cause not in (None, Cause.LOST)
+
+
+def verdict(own: Outcome | None, started: bool, state: str | None, output: str, at: float, requeue: bool) -> Outcome:
+    """`own` is the supervisor's, and `state` is Slurm's, if it has one for an ended job."""
+    state = state or next((state for words, state in _BY_WORDS.items() if re.search(words, output)), None)
+    # The kernel may have killed only a child, which the job then outlived.
+    outlived = state == "OUT_OF_MEMORY" and own and (own.cause, own.exit_code) == (Cause.EXITED, 0)
+    if state in _BY_STATE and not outlived:
+        cause, detail = _BY_STATE[state]
+        cause = Cause.LOST if cause is Cause.REQUEUED and not requeue else cause
+        if not own:
+            return Outcome(cause, at, detail=detail)
+        return replace(own, cause=cause, detail=f"{detail} {own.detail}".strip())
+    if own:
+        return own
+    said = f" Slurm's output for it ends: {last_words(output)}." if output.strip() else ""
+    if started and state == "COMPLETED":  # the supervisor saw the work to its end
+        return Outcome(Cause.UNKNOWN, at, detail="Its status file on the cluster is missing or damaged.")
+    if started:
+        return Outcome(Cause.LOST, at, detail=f"Its supervisor died.{said}")
+    if GIVEN_UP in output:  # it was being stopped, and Slurm started it before it was cancelled there
+        return Outcome(Cause.STOPPED, at)
+    if not (state or said):
+        return Outcome(Cause.STOPPED, at, detail="Slurm no longer knows of its job.")
+    mend = "The pool's folder and python must be the same on every node."
+    return Outcome(Cause.LAUNCH_FAILED, at, detail=f"Its Slurm job ended before the supervisor started.{said} {mend}")

@@ -1,1 +1,0 @@
-"""What people write, read into model values."""

@@ -1,0 +1,153 @@
+"""Starts and stops the installed server: through systemd where that runs, and else directly."""
+
+import os
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from rota.client import sockets
+from rota.client.addresses import Address
+from rota.client.server_process import ends_within
+from rota.client.transport import Transport
+from rota.install import layout, programs
+from rota.model.errors import RotaError, Unavailable
+
+_START_PATIENCE, _STOP_PATIENCE = 300, 30  # a start may have a large database to migrate
+_CREDENTIALS = struct.Struct("3i")
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Service(Protocol):
+    def launch(self) -> None: ...
+
+    def failure(self) -> str | None:
+        """The last words of the server that was launched, once it has ended."""
+
+    def halt(self) -> None:
+        """End the server that was launched, whether or not it ever answered."""
+
+
+class Systemd:
+    def launch(self) -> None:
+        _systemctl("daemon-reload")
+        with suppress(RotaError):
+            _systemctl("reset-failed", layout.UNIT.name)  # earlier failures count against a limit on starts
+        _systemctl("start", layout.UNIT.name)
+
+    def failure(self) -> str | None:
+        if _systemctl("show", "--property=SubState", "--value", layout.UNIT.name) == "running":
+            return None
+        # Matched by this field, the journal leaves out what systemd says about the unit.
+        query = ("journalctl", "--output=cat", "--lines=1", f"_SYSTEMD_UNIT={layout.UNIT.name}")
+        return programs.last_words(programs.output(*query, failure="The server ended, and its journal is unreadable"))
+
+    def halt(self) -> None:
+        if layout.UNIT.exists():
+            _systemctl("stop", layout.UNIT.name)
+
+
+class Direct:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log, self._log_start = layout.HOME / "server.log", 0
+
+    def launch(self) -> None:
+        with open(os.open(self._log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as log:
+            self._log_start = log.tell()
+            self._process = subprocess.Popen(
+                [layout.CURRENT / "bin" / "rota", "server", "run"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                env={"ROTA_HOME": str(layout.HOME), "PATH": _SYSTEM_PATH, "LANG": "C.UTF-8"},
+                start_new_session=True,
+            )
+
+    def failure(self) -> str | None:
+        if not self._process or self._process.poll() is None:
+            return None
+        with self._log.open("rb") as log:
+            log.seek(self._log_start)
+            return programs.last_words(log.read().decode(errors="replace"))
+
+    def halt(self) -> None:
+        if self._process and self._process.poll() is None:
+            _end(self._process.pid)
+            self._process.wait()
+
+
+def find() -> Service:
+    return Systemd() if Path("/run/systemd/system").is_dir() else Direct()
+
+
+def start(service: Service) -> None:
+    """Returns once the server answers."""
+    service.launch()
+    deadline = time.monotonic() + _START_PATIENCE
+    while not answers():
+        if failure := service.failure():
+            raise RotaError(f"The server did not start: {failure}")
+        if time.monotonic() > deadline:
+            raise RotaError(f"The server has not answered after {_START_PATIENCE} seconds.")
+        time.sleep(0.1)
+
+
+def stop(service: Service) -> None:
+    service.halt()
+    # One that `rota server start` or an earlier install started is known only by its socket.
+    with suppress(sockets.NoServer), sockets.connect(_address(), may_start=False) as connection:
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        connection.close()
+        _end(_CREDENTIALS.unpack(credentials)[0])
+
+
+def answers() -> bool:
+    transport = Transport(_address(), may_start=False)
+    try:
+        transport.call("GET", "/server", None, {}, repeatable=False)
+    except Unavailable:
+        return False
+    finally:
+        transport.close()
+    return True
+
+
+def write_unit() -> None:
+    """Also where systemd is not running, as in a machine image that is being built."""
+    if shutil.which("systemctl"):
+        layout.UNIT.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(Path(__file__).with_name(layout.UNIT.name), layout.UNIT)
+        _systemctl("enable", layout.UNIT.name)
+
+
+def remove_unit() -> None:
+    if layout.UNIT.exists():
+        _systemctl("disable", layout.UNIT.name)
+        layout.UNIT.unlink()
+        if isinstance(find(), Systemd):
+            _systemctl("daemon-reload")
+
+
+def _address() -> Address:
+    return Address(home=str(layout.HOME))
+
+
+def _systemctl(*arguments: str) -> str:
+    return programs.output("systemctl", *arguments, failure=f"systemctl {arguments[0]} failed")
+
+
+def _end(pid: int) -> None:
+    """A server loses nothing by being killed."""
+    with suppress(ProcessLookupError):
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            os.kill(pid, number)
+            if ends_within(pid, _STOP_PATIENCE):
+                return
+        raise RotaError(f"The server, process {pid}, cannot be ended.")

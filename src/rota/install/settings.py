@@ -1,0 +1,68 @@
+"""The shared server's config.toml. Its presence is also what sends every client on the machine to that server."""
+
+import grp
+import json
+import re
+import tomllib
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from rota.install import layout
+from rota.model.errors import BadInput, quoted
+from rota.model.text import decode
+
+_FILE = layout.HOME / "config.toml"
+_SET_ASIDE = layout.HOME / "config.toml.uninstalled"
+
+ServerSection = dict[str, object]
+
+
+def wanted(groups: Sequence[str], listen: str | None) -> ServerSection:
+    """Refuses what a file that is already there would contradict, since that file is kept as it is."""
+    for group in groups:
+        try:
+            grp.getgrnam(group)
+        except KeyError:
+            raise BadInput(f"--group: this machine has no group {quoted(group)}.") from None
+    given: ServerSection = {"shared": True, "groups": list(groups), "listen": listen}
+    section = {key: value for key, value in given.items() if value}
+    if kept := next(filter(lambda path: path.exists(), (_FILE, _SET_ASIDE)), None):
+        try:
+            has = tomllib.loads(decode(kept.read_bytes())).get("server")
+        except tomllib.TOMLDecodeError as error:
+            raise BadInput(f"{kept} is not valid TOML: {error}.") from None
+        if lacks := {
+            key: value for key, value in section.items() if not isinstance(has, dict) or has.get(key) != value
+        }:
+            raise BadInput(f"{kept} is kept as it is. Put {' and '.join(_lines(lacks))} under [server] there first.")
+    return section
+
+
+def put_in_place(section: ServerSection, undo: ExitStack) -> None:
+    layout.HOME.mkdir(parents=True, exist_ok=True)
+    if _FILE.exists():
+        return
+    if _SET_ASIDE.exists():
+        _SET_ASIDE.rename(_FILE)
+        undo.callback(set_aside)
+    else:
+        undo.callback(_FILE.unlink, missing_ok=True)
+        _FILE.write_text("\n".join(["[server]", *_lines(section), ""]), encoding="utf-8")
+
+
+def uses_postgres() -> bool:
+    """Before the server's first start only the settings say so, and after it the variable may have."""
+    texts = (decode(path.read_bytes()) for path in (_FILE, _SET_ASIDE) if path.exists())
+    return (layout.HOME / "postgres.id").exists() or any(
+        re.search(r"^[^#\n]*postgres(ql)?://", each, re.M) for each in texts
+    )
+
+
+def set_aside() -> None:
+    """So that people's own copies of Rota go back to their personal servers."""
+    if _FILE.exists():
+        _FILE.replace(_SET_ASIDE)
+
+
+def _lines(section: ServerSection) -> list[str]:
+    return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in section.items()]

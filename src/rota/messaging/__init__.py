@@ -1,1 +1,0 @@
-"""The ways in which a message leaves the server. Each call blocks, so it belongs in a thread."""

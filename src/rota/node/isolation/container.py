@@ -1,0 +1,206 @@
+"""Moves a process into the attempt's container.
+
+The daemon's own process there only sleeps. The work joins its files and its shared memory, and stays in this
+supervisor's tree and cgroup, so it is limited, measured and signalled like any other.
+
+Root works here among files that the job's owner chose, so it follows no link by name, and imports nothing.
+
+Keeps an image's device files shut.
+
+An image is anyone's work, and may have a file for any of the machine's devices, with any mode. The daemon leaves that
+to a cgroup of its own, which the work is not in. Nor is a login, which could come in by /proc/PID/root.
+
+Gives the owner a name in an image's /etc. Root does it among their files, so it follows no link.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import os
+import signal
+import stat
+import sys
+from contextlib import suppress
+from functools import lru_cache
+from itertools import count
+from typing import NamedTuple, Sequence
+
+from rota.node import processes
+from rota.node.isolation import kernel
+from rota.node.isolation.kernel import NO_DEVICES, NO_SUID
+from rota.node.isolation.mount_sources import CannotMount, as_owner, pin
+from rota.node.processes import libc
+from rota.node.spool import Bind, Container, Identity
+
+_OF_THE_DAEMON = {(b"/dev", b"/", b"tmpfs"), (b"/dev/pts", b"/", b"devpts")}
+
+
+class _Mount(NamedTuple):
+    device: int
+    point: bytes
+    part: bytes  # of its filesystem
+    kind: bytes
+
+
+def enforce(mounts: int) -> None:
+    """In that mount namespace and its later copies, only the devices that the daemon put in /dev can be opened."""
+    if not (pid := os.fork()):
+        number = errno.EIO
+        try:
+            _enforce(mounts)
+            number = 0
+        except OSError as error:
+            number = error.errno or number
+        finally:
+            os._exit(number)
+    if status := os.waitpid(pid, 0)[1]:
+        raise OSError(f"its image's devices cannot be shut: {os.strerror(os.WEXITSTATUS(status) or errno.EINTR)}")
+
+
+def _enforce(mounts: int) -> None:
+    myself, trusted = os.open("/proc/self", os.O_PATH), {os.stat("/dev").st_dev}
+    kernel.call(libc.setns(mounts, 0))
+    with open(os.open("mountinfo", os.O_RDONLY, dir_fd=myself), "rb") as table:
+        in_dev = [each for each in map(_parse, table) if (each.point + b"/").startswith(b"/dev/")]
+    # An image can have a volume put anywhere, with its own files in it.
+    trusted.update(each.device for each in in_dev if each[1:] in _OF_THE_DAEMON)
+    kernel.call(kernel.restrict(os.open("/", os.O_PATH), NO_DEVICES | NO_SUID))
+    for each in in_dev:
+        if each.device in trusted and os.fstat(fd := os.open(each.point, os.O_PATH)).st_dev in trusted:
+            kernel.call(kernel.relax(fd, NO_DEVICES))
+
+
+def _parse(line: bytes) -> _Mount:
+    words = line.split(b" ")
+    return _Mount(os.makedev(*map(int, words[2].split(b":"))), words[4], words[3], words[words.index(b"-") + 1])
+
+
+_LONGEST_ACCOUNTS = 1 << 20
+
+
+def enrol(name: str, entries: str) -> None:
+    """Put these lines in a file of /etc, in place of any that have the same name or number."""
+    etc = os.open("/etc", os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY)
+    try:
+        fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, 0o644, dir_fd=etc)
+    finally:
+        os.close(etc)
+    with open(fd, "r+b", buffering=0) as file:
+        if not stat.S_ISREG((about := os.fstat(fd)).st_mode) or about.st_size > _LONGEST_ACCOUNTS:
+            return
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)  # whoever has it is writing the same
+        before, ours = os.read(fd, _LONGEST_ACCOUNTS), os.fsencode(entries).splitlines()
+        taken = {key for line in ours for key in _keys(line)}
+        lines = [*(line for line in before.splitlines() if taken.isdisjoint(_keys(line))), *ours]
+        if (after := b"\n".join([*lines, b""])) != before:
+            os.pwrite(fd, after, 0)
+            file.truncate(len(after))
+
+
+def _keys(entry: bytes) -> list[bytes]:
+    """Its name and its number."""
+    return entry.split(b":")[0:3:2]
+
+
+_OPEN_TREE, _MOVE_MOUNT = 428, 429
+_CLONE = 1 | os.O_CLOEXEC | kernel.AT_EMPTY_PATH | kernel.AT_RECURSIVE
+_BY_DESCRIPTORS = 0x04 | 0x40
+_PR_CAPBSET_DROP = 24
+
+
+class _Namespaces(NamedTuple):
+    user: int
+    ipc: int
+    mnt: int
+
+
+@lru_cache(maxsize=None)
+def hold(container: Container) -> _Namespaces:
+    """The supervisor calls it first. They then outlast the sleeper, which is the image's program and may end."""
+    held = _Namespaces(*(os.open(f"/proc/{container.pid}/ns/{name}", os.O_RDONLY) for name in _Namespaces._fields))
+    if os.fstat(held.mnt).st_ino != container.mounts:
+        raise OSError("its container has stopped")
+    if not os.geteuid():  # the kernel gives a rootless daemon no device files
+        enforce(held.mnt)
+    return held
+
+
+def stop(container: Container) -> None:
+    """The daemon sees its process end, and keeps the container's files."""
+    with suppress(OSError):
+        if os.stat(f"/proc/{container.pid}/ns/mnt").st_ino == container.mounts:
+            processes.send([container.pid], signal.SIGKILL)
+
+
+def enter(container: Container, binds: Sequence[Bind], owner: Identity | None) -> None:
+    """Call it before dropping to the owner. The mounts are this process's own, and end with its descendants."""
+    held, uid, gid = hold(container), os.geteuid(), os.getegid()
+    # The container has terminals of its own, so this one would have no name there.
+    terminal = [Bind(os.ttyname(0), "/dev/console")] if os.isatty(0) else []
+    ordered = sorted([*binds, *terminal], key=lambda bind: bind.target.count("/"))
+    if uid:
+        kernel.call(libc.setns(held.user, 0))
+    kernel.own_mounts()
+    sources = [(_detach(each.fd), each.is_folder) for each in pin(ordered, owner)]
+    sys.meta_path.clear()
+    for namespace in (held.ipc, held.mnt):
+        kernel.call(libc.setns(namespace, 0))
+    kernel.own_mounts()
+    os.umask(0o022)
+    with suppress(OSError):  # an image may have no /etc, or links for these
+        enrol("passwd", container.passwd)
+        enrol("group", container.groups)
+    if not uid and not os.access("/", os.W_OK):  # Podman's is 555, which stops a root that cannot pass over modes
+        os.chmod("/", 0o755)
+    # Root makes folders only while all that it can reach is the image's.
+    for bind, (_, is_folder) in zip(ordered, sources):
+        with suppress(OSError):
+            os.close(_make(bind.target, is_folder))
+    for bind, source in zip(ordered, sources):
+        try:
+            _attach(bind, *source, owner)
+        except OSError as error:
+            raise CannotMount(f"{bind.source!r} cannot be mounted at {bind.target}: {error.strerror}.") from None
+    if uid:  # a rootless daemon's root is this user, who gets their own number back
+        kernel.own_users((uid, gid))
+    kernel.gain_nothing()
+    for capability in count():
+        if libc.prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0):
+            break
+
+
+def _detach(source: int) -> int:
+    """A copy of its mounts, which can be taken to another namespace."""
+    try:
+        return kernel.call(libc.syscall(ctypes.c_long(_OPEN_TREE), source, b"", _CLONE))
+    finally:
+        os.close(source)
+
+
+def _attach(bind: Bind, source: int, is_folder: bool, owner: Identity | None) -> None:
+    with as_owner(owner):
+        target = _make(bind.target, is_folder)
+    kernel.call(libc.syscall(ctypes.c_long(_MOVE_MOUNT), source, b"", target, b"", _BY_DESCRIPTORS))
+    if bind.read_only:
+        kernel.call(kernel.seal(source))
+    os.close(source)
+    os.close(target)
+
+
+def _make(path: str, is_folder: bool) -> int:
+    """Links are read as text, since those in /proc would lead out of the container if they were followed."""
+    names, fd = os.path.realpath(path).split("/")[1:], os.open("/", os.O_PATH)
+    for place, name in enumerate(names, 1):
+        folder, above = is_folder or place < len(names), fd
+        try:
+            with suppress(FileExistsError):
+                if folder:
+                    os.mkdir(name, 0o755, dir_fd=above)
+                else:
+                    os.mknod(name, 0o644, dir_fd=above)
+            fd = os.open(name, os.O_PATH | os.O_NOFOLLOW | (os.O_DIRECTORY if folder else 0), dir_fd=above)
+        finally:
+            os.close(above)
+    return fd

@@ -1,0 +1,83 @@
+"""The system calls for namespaces and mounts, which Python 3.8 lacks."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+from rota.node.processes import libc
+
+AT_EMPTY_PATH, AT_RECURSIVE = 0x1000, 0x8000
+READ_ONLY, NO_SUID, NO_DEVICES, REMOUNT = 1, 2, 4, 32
+BIND, RECURSIVE, SLAVE, SHARED = 1 << 12, 1 << 14, 1 << 19, 1 << 20
+
+_NEW_MOUNTS, _NEW_IPC, _NEW_USERS = 0x20000, 0x8000000, 0x10000000
+_MOUNT_SETATTR = 442
+_PR_SET_NO_NEW_PRIVS = 38
+
+
+def own_users(seen_as: tuple[int, int]) -> None:
+    """A user namespace, in which this process has that uid and gid."""
+    uid, gid = (f"{inside} {outside} 1" for inside, outside in zip(seen_as, (os.geteuid(), os.getegid())))
+    call(libc.unshare(_NEW_USERS))
+    for name, text in (("setgroups", "deny"), ("uid_map", uid), ("gid_map", gid)):
+        with open(f"/proc/self/{name}", "wb") as file:
+            file.write(text.encode())
+
+
+def own_mounts() -> None:
+    """A mount namespace that follows the one it came from, and changes nothing there."""
+    call(libc.unshare(_NEW_MOUNTS))
+    mount("none", "/", RECURSIVE | SLAVE)
+
+
+def own_ipc() -> None:
+    """Enter a new namespace for System V objects and POSIX message queues."""
+    call(libc.unshare(_NEW_IPC))
+
+
+def join(namespace: int) -> None:
+    call(libc.setns(namespace, 0))
+
+
+def join_mounts(namespace: int, root: int) -> None:
+    """Joining alone would give it the namespace's own root, and so lead out of a chroot."""
+    call(libc.setns(namespace, _NEW_MOUNTS))
+    os.fchdir(root)
+    os.chroot(".")
+
+
+def gain_nothing() -> None:
+    """From now on, a setuid program gives this process and its descendants no privileges."""
+    call(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+
+
+def seal(mounted: int) -> int:
+    """Make it read-only."""
+    return restrict(mounted, READ_ONLY)
+
+
+def restrict(mounted: int, flags: int) -> int:
+    """Sets those flags on it and on all that is mounted below it. Before Linux 5.12 that fails, with -1."""
+    return _set_attributes(mounted, AT_RECURSIVE, flags, 0)
+
+
+def relax(mounted: int, flags: int) -> int:
+    """Clears those flags on that mount alone."""
+    return _set_attributes(mounted, 0, 0, flags)
+
+
+def _set_attributes(mounted: int, reach: int, added: int, removed: int) -> int:
+    changes = (ctypes.c_uint64 * 4)(added, removed)
+    result: int = libc.syscall(_MOUNT_SETATTR, mounted, b"", AT_EMPTY_PATH | reach, changes, ctypes.c_size_t(32))
+    return result
+
+
+def mount(source: int | str, target: int | str, flags: int, kind: bytes | None = None, data: bytes = b"") -> None:
+    call(libc.mount(os.fsencode(str(source)), os.fsencode(str(target)), kind, ctypes.c_ulong(flags), data or None))
+
+
+def call(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

@@ -1,0 +1,139 @@
+"""The supervisor as a Slurm job's batch script. Its spool is on the cluster's shared filesystem.
+
+    spools/ATTEMPT/claim/   made by the first Slurm job to start, or by a server that wants none to
+    spools/ATTEMPT/inbox/   requests
+    spools/ATTEMPT/slurm.sh Slurm's variables, for the srun of a run that does not have them itself
+    news/ATTEMPT            made at each change of status, so that a server need not look at every spool
+
+Slurm confines the job and runs its steps.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rota.node import processes
+from rota.node.channel import encode
+from rota.node.remote.supervisor import RemoteSupervisor
+from rota.node.rendezvous import free_port, rendezvous
+from rota.node.spool import Spec, Spool, Status
+from rota.slurm_syntax import hostlists
+
+CLAIM, NEWS, SLURM_VARIABLES = "claim", "news", "slurm.sh"
+GIVEN_UP = "This attempt has run already, or has been given up."
+
+_LOOK_EVERY = 1
+_PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def main(path: str) -> None:
+    spool = _SharedSpool(path)
+    try:
+        os.mkdir(spool.file(CLAIM))
+    except (FileExistsError, FileNotFoundError):
+        sys.exit(GIVEN_UP)
+    spool.write("spec", encode(_on_this_node(spool, spool.spec())))
+    sys.exit(_BatchSupervisor(spool).see_through())  # so that Slurm's own records are true
+
+
+def _on_this_node(spool: Spool, spec: Spec) -> Spec:
+    given, plain = dict(os.environ), bool(spec.slurm_variables)
+    nodes, gpus = hostlists.expand(given["SLURM_JOB_NODELIST"]), int(given.get("SLURM_GPUS_ON_NODE", 0))
+    meeting = rendezvous(nodes, free_port() or 0, gpus, plain=plain)
+    if plain:
+        names = [name for name in given if name.startswith("SLURM") and name.isidentifier() and name != "SLURM_CONF"]
+        hidden = {**{name: given.pop(name) for name in names}, **spec.slurm_variables}
+        exports = (
+            f"export {name}={shlex.quote(text)}\n" for name, text in hidden.items() if name not in spec.environment
+        )
+        spool.write(SLURM_VARIABLES, os.fsencode("".join(exports)))
+    environment = {**given, **meeting, **spec.environment, "ROTA_SLURM_JOB": os.environ["SLURM_JOB_ID"]}
+    # A log file is named for the id that its submitter was given.
+    files = spec.files and spec.files.expanded({**environment, "SLURM_JOB_ID": spec.name.partition(".")[0]})
+    return replace(spec, environment=environment, files=files)
+
+
+class _SharedSpool(Spool):
+    def write_status(self, status: Status, *, sync: bool = False) -> None:
+        self.publish_log()
+        super().write_status(status, sync=sync)
+        spools, name = os.path.split(self.path)
+        with suppress(OSError):  # without it the server hears only later
+            Spool(os.path.join(os.path.dirname(spools), NEWS)).write(name, b"")
+
+    def publish_log(self) -> None:
+        """NFS shows other machines what was written only once the file has been closed."""
+        for name in ("log.stderr", "log"):
+            with suppress(OSError):
+                os.close(os.open(self.file(name), os.O_WRONLY))
+
+
+class _BatchSupervisor(RemoteSupervisor):
+    def __init__(self, spool: _SharedSpool) -> None:
+        super().__init__(spool, _LOOK_EVERY)
+        job, nodes = os.environ["SLURM_JOB_ID"], os.environ["SLURM_JOB_NODELIST"]
+        self._status = replace(self._status, job=int(job), nodes=nodes)
+        self._publish_log = spool.publish_log
+        self._log_grew = self._ended_by_slurm = False
+
+    def see_through(self) -> int | None:
+        for number in _PASSED_ON:
+            self._reactor.on_signal(number, partial(self._signal, number, "batch"))
+        self.run()
+        return self._status.exit_code
+
+    def _look(self) -> None:
+        super()._look()
+        if not self._status.stepped and "srun" in map(processes.command, self._job.pids()):
+            self._update(stepped=True)
+        if self._log_grew:
+            self._log_grew = False
+            self._publish_log()
+
+    def _obey(self, op: str, request: dict[str, Any]) -> None:
+        if op == "fence":
+            self._stop("lost")
+        elif op == "abandoned":
+            self._terminating = True  # skips the SIGTERM, at which it might save an old checkpoint over a newer one
+            self._job.kill()
+            self._stop("lost")
+        elif op == "requeue":
+            if self._cause == "exited":  # jobs ask for one and then exit
+                self._cause = None
+            self._stop("requeued", "The job asked for that.")
+        else:
+            super()._obey(op, request)
+
+    def _on_log(self) -> None:
+        self._log_grew = True
+        super()._on_log()
+
+    def _on_shutdown(self) -> None:
+        self._ended_by_slurm = True
+        self._stop("lost")  # the server asks Slurm why
+
+    def _finish(self) -> None:
+        self._inbox.read()
+        super()._finish()
+
+    def _signal(self, number: int, target: str = "all") -> None:
+        if target == "batch":
+            self._job.send_first(number)
+            return
+        if self._ended_by_slurm and number in (signal.SIGTERM, signal.SIGCONT):
+            return  # every process has had these from Slurm
+        # srun would answer SIGTERM by killing its tasks, so they are reached through Slurm.
+        commands = {pid: processes.command(pid) for pid in self._job.pids()}
+        if target == "all":
+            self._job.send(number, but=[pid for pid, name in commands.items() if name in ("srun", "scancel")])
+        if "srun" in commands.values():
+            with suppress(OSError):
+                scancel = os.path.join(os.environ["ROTA_SLURM_BIN"], "scancel")
+                os.posix_spawn(scancel, [scancel, f"--signal={number:d}", str(self._status.job)], os.environ)

@@ -1,0 +1,351 @@
+"""The spool: one attempt's folder, which is all that a supervisor and a server share.
+
+    spec        what to run, written by the engine and removed at release
+    status      how it stands, written only by the supervisor, which also touches it at each heartbeat
+    log         stdout and stderr, byte for byte
+    log.stderr  which ranges of the log were stderr, for an attached run
+    reported    the file that the job appends its metrics to
+    metrics     the supervisor's copy of those; see metrics.py
+    control     the supervisor's socket, which speaks lines of JSON
+    entrance    its socket for commands and connections; see entrance/
+    steps       its socket for srun, the only one that the job's owner can reach
+    buckets     the plan for them; see buckets/
+    steps.json  the latest steps, which are part of the status but have no room set aside
+    script/     the copy of the job's script
+    token       the attempt's credential
+    *.tar.gz    a shipped job's folder, and its outputs; see parcels.py
+
+A job may read its script and token, but cannot write in the folder, so a root server can trust the
+status. Servers adopt the supervisors of earlier releases: fields may be added, with defaults, and
+anything else takes a new VERSION.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import struct
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, Iterator, TypeVar
+
+from rota.node.channel import encode
+from rota.slurm_syntax import logs
+
+VERSION = 1
+STDERR_RANGE = struct.Struct("!QQ")
+
+# The status has its room from the start and is overwritten in place, so a full disk cannot lose it.
+_STATUS_SIZE = 4096
+_LEAST_STEP = 1  # of the clock, in seconds. Less may be only the time between two readings.
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Identity:
+    uid: int
+    gid: int
+    groups: list[int]
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """A cgroup under which Rota may make its own, and the controllers to use there."""
+
+    path: str
+    version: int
+    controllers: list[str]
+
+
+@dataclass(frozen=True)
+class Files:
+    """Paths that take the place of the standard streams. With no stderr, it shares stdout's."""
+
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    append: bool = False
+
+    def expanded(self, variables: dict[str, str]) -> Files:
+        """With the fields in their names, such as %j, filled in."""
+        names = (self.stdin, self.stdout, self.stderr)
+        stdin, stdout, stderr = (name and logs.expand(name, variables) for name in names)
+        return Files(stdin, stdout, stderr, self.append)
+
+
+@dataclass(frozen=True)
+class EarlySignal:
+    number: int
+    seconds: float  # before the time limit
+    target: str
+
+
+@dataclass(frozen=True)
+class Node:
+    """The attempt's share of a node, for steps to divide."""
+
+    name: str
+    cpus: int
+    gpus: list[int]  # as the node numbers them
+    address: tuple[str, int] | None = None  # where its supervisor listens for the others' sruns
+
+
+@dataclass(frozen=True)
+class Bind:
+    """A folder or file of the node, which the work sees at `target`. It is opened as the work's owner."""
+
+    source: str
+    target: str
+    read_only: bool = False
+    standard: bool = False  # Rota chose the target, and the source is made if it is missing
+
+
+@dataclass(frozen=True)
+class Container:
+    """One that is running, for the work to join."""
+
+    pid: int  # of its first process
+    mounts: int  # the number of its mount namespace
+    passwd: str  # the owner's line
+    groups: str  # and theirs in /etc/group
+
+
+@dataclass(frozen=True)
+class PortFilter:
+    """Who may connect to the attempt's ports. See ports.py."""
+
+    uid: int
+    published: list[int]  # the ports that are open to everyone
+    uid_offset: int  # of sk_uid in this kernel's struct sock
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    command: list[str]  # empty on a node that only runs steps
+    folder: str
+    environment: dict[str, str]
+    version: int = VERSION
+    umask: int = 0o022
+    identity: Identity | None = None  # None stays as the supervisor's own user
+    attachment: str = "none"
+    window: list[int] = field(default_factory=lambda: [24, 80])
+    time: float | None = None
+    grace: float = 10
+    heartbeat: float = 60
+    sample_every: float = 10
+    memory: int | None = None
+    processes: int | None = None
+    cores: list[int] = field(default_factory=list)
+    cgroups: list[Hierarchy] = field(default_factory=list)
+    denied_devices: list[list[int]] = field(default_factory=list)  # major and minor
+    sandbox: list[str] = field(default_factory=list)  # a command that runs the job as its only child
+    entry: list[str] = field(default_factory=list)  # goes before a command that comes in by the entrance
+    limits: list[list[int]] = field(default_factory=list)  # a resource, and its soft limit
+    slurm_variables: dict[str, str] = field(default_factory=dict)  # for srun's tasks, where the work gets none itself
+    files: Files | None = None
+    early_signal: EarlySignal | None = None
+    nodes: list[Node] = field(default_factory=list)
+    rank: int = 0  # of this one
+    secret: str = ""  # the same on each
+    binds: list[Bind] = field(default_factory=list)
+    container: Container | None = None
+    port_filter: PortFilter | None = None
+    shared_memory: int | None = None  # the size of its own /dev/shm. None leaves it the machine's.
+    runtime_folder: str = field(default_factory=lambda: f"/tmp/rota-run-{os.urandom(5).hex()}")  # see runtime.py
+    temporary_folder: str = ""  # to make, and name in TMPDIR
+
+
+_PARTS_OF_SPEC = {
+    "identity": Identity,
+    "files": Files,
+    "early_signal": EarlySignal,
+    "container": Container,
+    "port_filter": PortFilter,
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    id: int
+    name: str
+    tasks: int
+    cpus: int
+    started_at: float
+    ended_at: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    out_of_memory: bool = False
+    peak_memory: int | None = None  # of its tasks on this node
+
+
+@dataclass(frozen=True)
+class Counters:
+    """The first four count from the attempt's start."""
+
+    seconds: float
+    cpu_seconds: float
+    io_bytes: int
+    keystrokes: int
+    memory: int
+    gpu_open: bool
+    partial: bool  # some of its work is out of this supervisor's sight
+
+
+@dataclass(frozen=True)
+class Status:
+    version: int = VERSION
+    pid: int | None = None  # the supervisor's
+    boot: str | None = None
+    started_at: float | None = None
+    started_uptime: float | None = None  # the same moment, by a clock that nobody can set
+    note: str = ""
+    cause: str | None = None  # set once every process is gone
+    ended_at: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None  # of all its processes together
+    oom_kills: int = 0  # how many of them the kernel has killed for memory so far
+    held_up: float = 0  # seconds for which a full disk kept its output waiting
+    score: float | None = None  # the last value of the metric that its sweep goes by
+    finishing: str | None = None  # the cause, while the buckets are still being drained
+    unsent_in: str = ""  # the folder that may have writes which its buckets have not
+    sending: str = ""  # how that stands
+    steps: list[Step] = field(default_factory=list)
+    mode: str = "running"  # see modes.py
+    counters: Counters | None = None
+    job: int | None = None  # where Slurm started it: its id there
+    nodes: str = ""  # and the host list that it was given
+    stepped: bool = False  # and whether Slurm's srun has been seen in it
+
+    def started_now(self) -> Status:
+        return replace(self, started_at=time.time(), started_uptime=_uptime())
+
+    def ended_now(self) -> Status:
+        """If the clock was set meanwhile, the start moves with it, so that the two are as far apart as they were."""
+        now, started_at = time.time(), self.started_at
+        if started_at and self.started_uptime:
+            by_uptime = now - (_uptime() - self.started_uptime)
+            started_at = by_uptime if abs(by_uptime - started_at) > _LEAST_STEP else started_at
+        return replace(self, started_at=started_at, ended_at=now)
+
+
+def _uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def load(kind: type[T], data: dict[str, Any]) -> T:
+    """Fields from a later release are ignored."""
+    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
+    return kind(**{name: value for name, value in data.items() if name in known})
+
+
+def load_status(data: dict[str, Any]) -> Status:
+    counters = data.get("counters") and load(Counters, data["counters"])
+    return load(Status, {**data, "counters": counters, "steps": [load(Step, each) for each in data.get("steps", ())]})
+
+
+def encode_status(status: Status) -> bytes:
+    return encode({**vars(status), "steps": []}).ljust(_STATUS_SIZE)
+
+
+@lru_cache(1)
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+class Spool:
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def write(self, name: str, data: bytes, owner: Identity | None = None, mode: int = 0o600) -> None:
+        with open(os.open(self.file(name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            if owner:
+                os.fchown(file.fileno(), owner.uid, owner.gid)
+            file.write(data)
+
+    def swap(self, name: str, data: bytes, *, sync: bool) -> None:
+        """A reader finds the old contents or the new. With `sync`, so does one after a power loss."""
+        with open(self.file(f"{name}.new"), "wb") as file:
+            file.write(data)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(file.name, self.file(name))
+
+    def size(self, name: str) -> int:
+        return os.path.getsize(path) if os.path.exists(path := self.file(name)) else 0
+
+    def prepare(self, spec: Spec) -> None:
+        self.write("spec", encode(spec))
+        self.write("log", b"")
+        self.write("status", encode_status(Status()))
+
+    def spec(self) -> Spec:
+        with open(self.file("spec")) as file:
+            data = json.load(file)
+        for name, kind in _PARTS_OF_SPEC.items():
+            data[name] = data.get(name) and load(kind, data[name])
+        data["cgroups"] = [load(Hierarchy, each) for each in data["cgroups"]]
+        data["nodes"] = [load(Node, each) for each in data.get("nodes", ())]
+        data["binds"] = [load(Bind, each) for each in data.get("binds", ())]
+        return load(Spec, data)
+
+    def status(self) -> Status:
+        """A status with no pid belongs to work that never started."""
+        return load_status({**self._read("status", {}), "steps": self._read("steps.json", [])})
+
+    def _read(self, name: str, otherwise: object) -> Any:
+        try:
+            with open(self.file(name)) as file:
+                return json.load(file)
+        except (FileNotFoundError, ValueError):
+            return otherwise
+
+    def write_status(self, status: Status, *, sync: bool = False) -> None:
+        if status.steps:
+            with suppress(OSError):
+                self.write("steps.json", encode(status.steps))
+        fd = os.open(self.file("status"), os.O_WRONLY)
+        try:
+            os.write(fd, encode_status(status))
+            if sync:
+                os.fsync(fd)
+        finally:
+            os.close(fd)
+
+    def beat(self) -> None:
+        os.utime(self.file("status"))
+
+    def last_beat(self) -> float:
+        """When the supervisor was last known to be alive."""
+        return os.stat(self.file("status")).st_mtime
+
+    @contextmanager
+    def address(self, name: str = "control") -> Iterator[str]:
+        """A short name for a socket, since its own may pass the limit of 107 bytes."""
+        folder = os.open(self.path, os.O_PATH)
+        try:
+            yield f"/proc/self/fd/{folder}/{name}"
+        finally:
+            os.close(folder)
+
+    def listen(self, name: str = "control", owner: Identity | None = None) -> socket.socket:
+        """Whoever holds the control socket is the attempt's supervisor. It refuses callers once that is dead."""
+        listener = socket.socket(socket.AF_UNIX)
+        with self.address(name) as address:
+            listener.bind(address)
+            os.chmod(address, 0o600)
+            if owner:
+                os.chown(address, owner.uid, owner.gid)
+        listener.listen(128)
+        return listener

@@ -1,0 +1,81 @@
+"""Counts what a job's processes do, so that the server can tell work from a connection that is merely open."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from typing import Callable
+
+from rota.node import processes
+from rota.node.reactor import Reactor
+from rota.node.spool import Counters, Spec
+from rota.node.supervisor.job import Job
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+_FIRST_WHEN_INTERACTIVE = 0.5  # the server then says how often it wants them
+_GPU_FILES = "/dev/nvidia"
+
+
+class Activity:
+    def __init__(self, reactor: Reactor, spec: Spec, job: Job, publish: Callable[[Counters], None]) -> None:
+        self._reactor, self._spec, self._job, self._publish = reactor, spec, job, publish
+        self._start, self._every = time.monotonic(), spec.sample_every
+        self._paces = self._keystrokes = self._io = self._io_of_the_living = 0
+        interactive = not spec.command or spec.attachment == "terminal"
+        if not spec.rank:
+            self._after(_FIRST_WHEN_INTERACTIVE if interactive else self._every)
+
+    def typed(self) -> None:
+        """Someone has typed at one of its terminals."""
+        self._keystrokes += 1
+
+    def pace(self, seconds: float | None) -> None:
+        """Sample this often, if that is more often than usual."""
+        self._every = min(seconds or self._spec.sample_every, self._spec.sample_every)
+        self._paces += 1
+        self._after(self._every)
+
+    def _after(self, seconds: float) -> None:
+        paces = self._paces
+        self._reactor.after(seconds, lambda: self._sample() if paces == self._paces else None)
+
+    def _sample(self) -> None:
+        self._after(self._every)
+        pids = self._job.pids()
+        # A process's figures pass to the parent that reaps it, so the sum falls only when this one does the reaping.
+        io = sum(map(_io_bytes, pids))
+        self._io += max(io - self._io_of_the_living, 0)
+        self._io_of_the_living = io
+        self._publish(
+            Counters(
+                seconds=round(time.monotonic() - self._start, 3),
+                cpu_seconds=round(self._job.cpu_seconds + sum(map(_cpu_seconds, pids)), 3),
+                io_bytes=self._io,
+                keystrokes=self._keystrokes,
+                memory=self._job.memory_now(pids),
+                gpu_open=os.path.exists(f"{_GPU_FILES}ctl") and any(map(_has_gpu_open, pids)),
+                # Slurm's steps, and those on other nodes, are not below this process.
+                partial=len(self._spec.nodes) != 1 and "srun" in map(processes.command, pids),
+            )
+        )
+
+
+def _cpu_seconds(pid: int) -> float:
+    return sum(map(int, processes.stat(pid)[11:15])) / _TICKS
+
+
+def _io_bytes(pid: int) -> int:
+    """What it read from a disk, and wrote anywhere. Other reads are left out, since `top` makes many."""
+    words = processes.read(pid, "io").split()
+    counts = dict(zip(words[::2], words[1::2]))
+    return int(counts.get(b"read_bytes:", 0)) + int(counts.get(b"wchar:", 0))
+
+
+def _has_gpu_open(pid: int) -> bool:
+    with suppress(OSError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                if os.readlink(f"/proc/{pid}/fd/{fd}").startswith(_GPU_FILES):
+                    return True
+    return False

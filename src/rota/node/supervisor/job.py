@@ -1,0 +1,165 @@
+"""A job's processes, taken as one: signalled together, measured together, and gone only when all are."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+from contextlib import contextmanager
+from typing import Callable, Collection, Iterator, NamedTuple
+
+from rota.node import processes
+from rota.node.exec.listeners import members
+from rota.node.isolation import container
+from rota.node.isolation.binds import Template
+from rota.node.isolation.cgroups import Cgroup
+from rota.node.isolation.namespaces import Namespaces
+from rota.node.reactor import Reactor
+from rota.node.spool import Spec
+from rota.node.supervisor.memory import CgroupPeak, ProcessPeak
+from rota.node.supervisor.runtime_folder import RuntimeFolder
+from rota.node.supervisor.spawn import Confinement, Exit, command_of, dry_run, spawn
+from rota.node.supervisor.streams import Stdio
+
+
+class _StepMemory(NamedTuple):
+    peak: ProcessPeak
+    report: Callable[[int], None]
+
+
+class Job:
+    """On all but its first node it has no command, and only steps."""
+
+    def __init__(self, reactor: Reactor, spec: Spec, template: Template | None = None) -> None:
+        self._spec, self._template = spec, template
+        self.cgroup = Cgroup(spec.cgroups, spec.name)
+        self.namespaces, self._runtime = Namespaces(reactor, spec), RuntimeFolder()
+        self._pid: int | None = None
+        self.keepers: dict[int, _StepMemory] = {}  # by pid. Each has one step's processes below it
+        self.guests: dict[int, Callable[[Exit], None]] = {}  # the commands that came in by the entrance
+        self.exit_code: int | None = None  # of the first process
+        self.signal: int | None = None
+        self.cpu_seconds = 0.0
+        self._peak = CgroupPeak(self.cgroup) if self.cgroup.enforces("memory") else ProcessPeak()
+
+    def start(self, stdio: Stdio, handover: socket.socket | None) -> int | None:
+        """Returns the pipe on which a failure to start is told."""
+        processes.adopt_orphans()
+        self.cgroup.remove()  # one left by an earlier database has its own limits and count of kills
+        self.cgroup.create()
+        self.cgroup.limit(self._spec)
+        if self._spec.port_filter:
+            self.cgroup.close_ports(self._spec.port_filter)
+        if self._spec.container:
+            container.hold(self._spec.container)
+        if self._template:
+            self._template.fit(self._spec)
+        self._runtime.create(self._spec)
+        complaints = None
+        if self._spec.command:
+            with self.confinement() as confinement:
+                self._pid, complaints = spawn(self._spec, confinement, stdio.theirs, handover, template=self._template)
+        elif self._spec.container:
+            dry_run(self._spec, Confinement(self.cgroup), stdio.theirs)
+        stdio.close_theirs()
+        return complaints
+
+    @contextmanager
+    def confinement(self) -> Iterator[Confinement]:
+        """Give what one new process of the job must enter. Fork it inside the block."""
+        with self.namespaces.entry() as entry:
+            yield Confinement(self.cgroup, entry)
+
+    def add_keeper(self, pid: int, report_peak: Callable[[int], None]) -> None:
+        """`report_peak` is given the step's peak memory once its processes are gone."""
+        self.keepers[pid] = _StepMemory(ProcessPeak(), report_peak)
+
+    def pids(self) -> list[int]:
+        """A sandbox passes on no signals and ends with its child, so it is left out."""
+        return [pid for pid in processes.descendants(os.getpid()) if not (self._spec.sandbox and pid == self._pid)]
+
+    def new_socket(self, family: socket.AddressFamily) -> socket.socket:
+        """Make a socket that counts as the owner's, and so can reach the job's closed ports."""
+        connection = socket.socket(family)
+        if self._spec.port_filter:
+            os.fchown(connection.fileno(), self._spec.port_filter.uid, -1)
+        return connection
+
+    def send(self, number: int, but: Collection[int]) -> None:
+        """To all that is not part of a step."""
+        spared = {*but, *self.keepers, *(pid for keeper in self.keepers for pid in processes.descendants(keeper))}
+        processes.send((pid for pid in self.pids() if pid not in spared), number)
+
+    def send_first(self, number: int) -> None:
+        if self._pid and self.exit_code is None:
+            processes.send(command_of(self._spec, self._pid), number)
+
+    def kill(self) -> None:
+        self.cgroup.kill()
+        processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
+
+    def reap(self) -> bool:
+        """Collect whatever has exited. True when no process is left."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return True
+            if pid == 0:
+                return False
+            self.cpu_seconds += usage.ru_utime + usage.ru_stime
+            self._peak.reaped(usage)
+            if step := self.keepers.pop(pid, None):
+                step.peak.reaped(usage)
+                step.report(step.peak.value)
+            if pid in self.guests:
+                self.guests.pop(pid)(Exit.of(status))
+            if pid == self._pid and self.exit_code is None:
+                self.exit_code, self.signal = Exit.of(status)
+
+    @property
+    def needs_watching(self) -> bool:
+        return bool(self._spec.memory) and not self.cgroup.enforces("memory")
+
+    def over_memory(self) -> bool:
+        pids, limit, shared = self.pids(), self._spec.memory or 0, self.namespaces.shared_memory_used()
+        return processes.resident_memory(pids) + shared > limit and processes.private_memory(pids, shared) > limit
+
+    def memory_now(self, pids: list[int]) -> int:
+        """Return what the job's processes and its /dev/shm hold. Without a cgroup it is a quick upper bound."""
+        if self.cgroup.enforces("memory"):
+            return self.cgroup.memory_use().needed
+        return processes.resident_memory(pids) + self.namespaces.shared_memory_used()
+
+    def sample_memory(self) -> None:
+        if isinstance(self._peak, CgroupPeak):
+            self._peak.sample()
+        else:
+            self._peak.sample(self._pids_with_slurm_steps(), self.namespaces.shared_memory_used())
+        for pid, step in self.keepers.items():
+            step.peak.sample(processes.descendants(pid)[1:])  # the first is the keeper's own second half
+
+    @property
+    def under_slurm(self) -> bool:
+        return "ROTA_SLURM_JOB" in self._spec.environment and not self._spec.nodes
+
+    def _pids_with_slurm_steps(self) -> list[int]:
+        """A real Slurm starts steps outside this process's tree."""
+        pids = self.pids()
+        if not (self.under_slurm and "srun" in map(processes.command, pids)):
+            return pids
+        return list(members(pids, os.getuid(), f"ROTA_SPOOL={self._spec.environment.get('ROTA_SPOOL')}"))
+
+    def peak_memory(self) -> int:
+        """Return the peak of all its processes together. Call it before `clean_up`."""
+        return self._peak.finish() if isinstance(self._peak, CgroupPeak) else self._peak.value
+
+    def was_oom_killed(self) -> bool:
+        return self.cgroup.oom_kills() > 0
+
+    def clean_up(self) -> None:
+        if self._spec.container:
+            container.stop(self._spec.container)
+        self.namespaces.release()
+        self._runtime.close()
+        self.cgroup.remove()

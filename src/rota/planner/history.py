@@ -1,0 +1,63 @@
+"""Remembers ended work: how much each person has used lately, and how long their runs take."""
+
+import math
+from collections.abc import Mapping
+
+from rota.planner.snapshot import DEFAULT_HALF_LIFE, Ask, FairShareInputs
+from rota.server.core.store.checkpoints import PastUse
+
+CORES_PER_GPUEQ = 50  # CPUs count for a little, so that a pool without GPUs is shared fairly too
+REMEMBERED_RUNS = 2
+
+
+def rate(ask: Ask) -> float:
+    """The use that a second of holding it makes, in gpueq-seconds."""
+    return float(ask.gpueq) + ask.shape.millicpus * ask.shape.nodes / (1000 * CORES_PER_GPUEQ)
+
+
+def decayed(seconds: float, half_life: float) -> float:
+    """What that many seconds, ending now, count for when each has decayed since it passed."""
+    decay = math.log(2) / half_life
+    return -math.expm1(-decay * max(seconds, 0)) / decay
+
+
+class History:
+    """Use is kept as of one moment, which moves up once in a half-life. So time can pass at no cost."""
+
+    def __init__(self, half_life: float = DEFAULT_HALF_LIFE) -> None:
+        self._half_life = half_life
+        self._as_of = -math.inf
+        self._used: dict[tuple[str | None, str], float] = {}
+        self._recent: dict[str, tuple[float, ...]] = {}
+
+    @classmethod
+    def resumed(cls, past: PastUse) -> "History":
+        history = cls(past.half_life)
+        history._as_of, history._used, history._recent = past.as_of, dict(past.used), dict(past.recent)
+        return history
+
+    @property
+    def past(self) -> PastUse:
+        return PastUse(self._half_life, self._as_of, tuple(self._used.items()), self._recent.copy())
+
+    def record(self, ask: Ask, started: float, ended: float) -> None:
+        seconds, who = max(ended - started, 0), (ask.team, ask.user)
+        added = rate(ask) * decayed(seconds, self._half_life) * self._scale_at(ended)
+        self._used[who] = self._used.get(who, 0) + added
+        self._recent[ask.user] = (*self._recent.get(ask.user, ()), seconds)[-REMEMBERED_RUNS:]
+
+    def standing(
+        self, now: float, team_weights: Mapping[str, float] = {}, user_weights: Mapping[str, float] = {}
+    ) -> FairShareInputs:
+        """A copy, which later records leave as it is."""
+        scale = self._scale_at(now)
+        return FairShareInputs(
+            self._used.copy(), team_weights, user_weights, self._half_life, self._recent.copy(), scale
+        )
+
+    def _scale_at(self, time: float) -> float:
+        if (half_lives := (time - self._as_of) / self._half_life) <= 1:
+            return math.exp2(half_lives)
+        self._used = {who: amount * math.exp2(-half_lives) for who, amount in self._used.items()}
+        self._as_of = time
+        return 1

@@ -1,0 +1,210 @@
+"""Puts a plan's waits into words. Only what someone looks at is worded, and each wait only once."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+from rota.model.limits import KEYS, TOTAL
+from rota.model.nodes import Node, Shape, Share
+from rota.model.pools import Backfill
+from rota.model.states import Awaited
+from rota.model.words import counted, format_cpus, format_credits, format_number, format_size, listed
+from rota.planner.snapshot import Ask, Cap, Holder, Obstacle, Plan, PoolSnapshot, Snapshot, Wait
+
+
+class Forecast(NamedTuple):
+    reason: str
+    start: float | None = None
+    awaited: Awaited | None = None
+    limit: str | None = None  # the key of the one that it waits for
+
+
+class Forecasts:
+    def __init__(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
+        self._snapshot, self._plan, self._now = snapshot, plan, now
+        self._sites = {site.pool.name: site for site in snapshot.sites}
+        self._worded: dict[tuple[Ask, Wait], Forecast] = {}
+
+    def of(self, run_id: int, ask: Ask) -> Forecast | None:
+        """None for a run that this plan did not see waiting."""
+        wait = self._plan.waits.get(run_id) or self._rest.get(ask)
+        if wait is None:
+            return None
+        if (forecast := self._worded.get((ask, wait))) is None:
+            forecast = self._worded[ask, wait] = self._word(ask, wait)._replace(
+                awaited=_awaited(wait), limit=_key(wait.cap) if wait.cap and _awaited(wait) is Awaited.LIMIT else None
+            )
+        return forecast
+
+    def singles_out(self, run_id: int) -> bool:
+        """Any other run has the same forecast as its equals."""
+        return run_id in self._plan.waits
+
+    @cached_property
+    def _rest(self) -> dict[Ask, Wait]:
+        return dict(self._plan.rest)
+
+    @cached_property
+    def _holders(self) -> list[Holder]:
+        now = self._now
+        started = [Holder(id_, ask, shares, now, ask.time and now + ask.time) for id_, ask, shares in self._plan.starts]
+        return [*self._snapshot.holders, *started]
+
+    @cached_property
+    def _holdings(self) -> dict[tuple[str, str], list[tuple[int, Share]]]:
+        found = defaultdict(list)
+        for holder in self._holders:
+            for share in holder.shares:
+                found[holder.ask.pool, share.node].append((holder.run_id, share))
+        return found
+
+    def _word(self, ask: Ask, wait: Wait) -> Forecast:
+        site = self._sites[ask.pool]
+        if wait.cap:
+            return self._capped(ask, wait.cap)
+        if wait.obstacle is Obstacle.UNUSABLE:
+            return Forecast(_unusable(site, ask))
+        if wait.obstacle is Obstacle.RECLAIMING:
+            return Forecast("Waiting for preemptible work to save its state and leave.", wait.start)
+        why = self._busy(site, ask.shape) if wait.obstacle is Obstacle.BUSY else _promised(site, ask, wait)
+        return Forecast(f"{why} {self._when(site, ask, wait)}", wait.start)
+
+    def _busy(self, site: PoolSnapshot, shape: Shape) -> str:
+        nodes = [node for node in site.nodes if node.could_hold(shape) and not node.trouble]
+        lacks = [self._lack(site, node, shape) for node in nodes]
+        if len(nodes) == 1:
+            why = f"Waiting for {lacks[0]}."
+        else:
+            why = f"Waiting for {shape}: {lacks.count(None)} of {len(nodes)} suitable nodes have that free."
+        return " ".join([why, *_skipped(site.nodes, shape)])
+
+    def _lack(self, site: PoolSnapshot, node: Node, shape: Shape) -> str | None:
+        """What a node is short of, and who has it."""
+        holdings = self._holdings.get((site.pool.name, node.name), [])
+        wanted = {slot.uuid for slot in node.slots_for(shape.gpus) if not slot.trouble}
+        free = wanted.difference(*(share.slots for _, share in holdings))
+        if len(free) < shape.gpus.count:
+            holders = [run_id for run_id, share in holdings if wanted.intersection(share.slots)]
+            return f"{shape.gpus}: {len(free)} of {len(wanted)} free, the rest held by {name_runs(holders)}"
+        held_by = f"the rest held by {name_runs(run_id for run_id, _ in holdings)}"
+        millicpus = max(node.millicpus - sum(share.millicpus for _, share in holdings), 0)
+        if millicpus < shape.millicpus:
+            return f"{format_cpus(shape.millicpus)}: {format_cpus(millicpus)} free, {held_by}"
+        memory = max(node.memory - sum(share.memory for _, share in holdings), 0)
+        if memory < shape.memory:
+            return f"{format_size(shape.memory)} of memory: {format_size(memory)} free, {held_by}"
+        return None
+
+    def _when(self, site: PoolSnapshot, ask: Ask, wait: Wait) -> str:
+        if wait.start is not None:
+            queued = wait.obstacle is Obstacle.BUSY and wait is not next(iter(self._plan.waits.values()), wait)
+            return (
+                f"It should start by {self._clock(wait.start)}{', allowing for runs that are ahead' if queued else ''}."
+            )
+        if ask.preemptible and not wait.planned:
+            return "There is no estimate, because preemptible work takes only what nobody else wants."
+        if wait.planned:
+            return "There is no estimate, because work ahead of it has no time limit."
+        if site.pool.backfill is Backfill.EASY:
+            return "There is no estimate, because easy backfill plans only the first run in line."
+        ahead = f"the first {counted(site.pool.depth, 'run')} in line"
+        return f"There is no estimate yet, because it is behind its owner's other runs, or behind {ahead}."
+
+    def _capped(self, ask: Ask, cap: Cap) -> Forecast:
+        scope = cap.scope
+        if scope.kind == "array":
+            return Forecast(f"Its array may run {counted(cap.limit, 'task')} at once. The next starts when one ends.")
+        if cap.key == "credits":
+            return Forecast(self._short_of_credits(ask, cap))
+        holders = [holder for holder in self._holders if scope in holder.ask.scopes and holder.ask.load(cap.key)]
+        if cap.key == "machines":
+            why = f"Pool {ask.pool} may have {counted(cap.limit, 'machine')} at once, and this waits for its turn."
+            return Forecast(why, self._room_under(cap, ask, holders))
+        if scope.kind == "writer":
+            why = f"Volume {scope.name} has one writer at a time, and that is {name_runs(it.run_id for it in holders)}."
+            return Forecast(f"{why} This starts after that, or at once with :ro.", self._room_under(cap, ask, holders))
+        limit = f"{KEYS[cap.key].say(Fraction(cap.limit))} ({_key(cap)})"
+        if ask.load(cap.key) > cap.limit:
+            return Forecast(f"It needs more than the limit that {scope} now has, {limit}. An admin can raise that.")
+        held = sum(holder.ask.load(cap.key) for holder in holders)
+        amount = format_number(held) if cap.key in ("gpueq", "runs") else KEYS[cap.key].say(Fraction(held))
+        why = f"The limit of {scope} is {limit}, with {amount} in use by {name_runs(each.run_id for each in holders)}."
+        start = self._room_under(cap, ask, holders)
+        when = f", at about {self._clock(start)} if it is next" if start else ""
+        return Forecast(f"{why} This starts when enough of that is free{when}.", start)
+
+    def _room_under(self, cap: Cap, ask: Ask, holders: list[Holder]) -> float | None:
+        """When enough of the holders will have ended."""
+        excess = sum(holder.ask.load(cap.key) for holder in holders) + ask.load(cap.key) - cap.limit
+        for until, load in sorted((each.until, each.ask.load(cap.key)) for each in holders if each.until):
+            if (excess := excess - load) <= 0:
+                return max(until, self._now)
+        return None
+
+    def _short_of_credits(self, ask: Ask, cap: Cap) -> str:
+        left = cap.limit - sum(start.ask.credits for start in self._plan.starts if cap.scope in start.ask.scopes)
+        return (
+            f"It needs {format_credits(ask.credits)} to start, and {cap.scope.name} has {format_credits(int(left))} "
+            "available. It waits for other runs' holds to end, a new month, or a grant."
+        )
+
+    def _clock(self, time: float) -> str:
+        then = datetime.fromtimestamp(time)
+        today = then.date() == datetime.fromtimestamp(self._now).date()
+        return f"{then:%H:%M}" if today else f"{then:%H:%M} on {then.day} {then:%b}"
+
+
+def _awaited(wait: Wait) -> Awaited:
+    if wait.cap and (wait.cap.scope.kind == "writer" or wait.cap.key == "machines"):
+        return Awaited.ROOM
+    if cap := wait.cap:
+        return (
+            Awaited.ARRAY if cap.scope.kind == "array" else Awaited.CREDITS if cap.key == "credits" else Awaited.LIMIT
+        )
+    return {Obstacle.PROMISED: Awaited.TURN, Obstacle.UNUSABLE: Awaited.NODES}.get(wait.obstacle, Awaited.ROOM)
+
+
+def _key(cap: Cap) -> str:
+    """As it was set."""
+    return cap.key if cap.scope.kind in ("user", "member") else TOTAL + cap.key
+
+
+def _promised(site: PoolSnapshot, ask: Ask, wait: Wait) -> str:
+    if site.pool.backfill is Backfill.NONE:
+        return f"Run {wait.behind} is ahead of it, and pool {site.pool.name} does not backfill."
+    hint = "A shorter --time" if ask.time else "A --time"
+    return f"There is room now, but it would delay run {wait.behind}, which is ahead. {hint} may let it go first."
+
+
+def _unusable(site: PoolSnapshot, ask: Ask) -> str:
+    shape = ask.shape
+    if site.trouble:
+        return f"Pool {site.pool.name} is unreachable: {site.trouble}"
+    closed = [f"Node {node.name} is closed: {node.trouble}." for node in site.nodes if node.trouble]
+    if ask.avoid:
+        attached = any(scope.kind in ("writer", "reader") for scope in ask.scopes)
+        bars = "Labels, taints or its volume's place" if attached else "Labels or taints"
+        closed.insert(0, f"{bars} keep it off {listed(sorted(ask.avoid), 3)}.")
+    crowded = [node for node in site.nodes if node.taken and not node.could_hold(shape)]
+    closed += (f"Other tenants hold {node.taken} on {node.name}." for node in crowded)
+    causes = closed[:3] + _skipped(site.nodes, shape) or ["Its nodes have changed: see `rota nodes`."]
+    return " ".join([f"Pool {site.pool.name} cannot give {shape} at present.", *causes])
+
+
+def _skipped(nodes: Iterable[Node], shape: Shape) -> list[str]:
+    notes = []
+    for node in nodes if shape.gpus.count else ():
+        if node.gpu_error:
+            notes.append(f"The GPU driver on {node.name} is failing: {node.gpu_error}.")
+        else:
+            troubled = (slot for slot in node.slots_for(shape.gpus) if slot.trouble)
+            notes += (f"GPU {slot.index} on {node.name} is skipped: {slot.trouble}." for slot in troubled)
+    return notes[:3]
+
+
+def name_runs(run_ids: Iterable[int]) -> str:
+    ids = sorted(set(run_ids))
+    return f"run {ids[0]}" if len(ids) == 1 else f"runs {listed(ids)}"

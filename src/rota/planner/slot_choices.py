@@ -1,0 +1,63 @@
+"""The ways in which a node's slots can make up a shape. Nodes that are built alike share the answers."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+from rota.model.gpus import GpuRequest, SlotKind
+from rota.model.nodes import Node
+from rota.planner.timeline import pack
+
+_MAX_WAYS = 64
+
+
+class SlotChoice(NamedTuple):
+    """One mix of a node's slot kinds that makes up a shape."""
+
+    need: int
+    counts: tuple[int, ...]
+
+
+class Layout:
+    """What a node has when it is empty. Compared by identity, which keeps it a cheap key."""
+
+    __slots__ = ("capacity", "memory", "millicpus", "stock")
+
+    def __init__(self, millicpus: int, memory: int, stock: tuple[tuple[SlotKind, int], ...]) -> None:
+        self.millicpus, self.memory, self.stock = millicpus, memory, stock
+        self.capacity = pack(millicpus, memory, [count for _, count in stock])
+
+
+_layout = lru_cache(maxsize=1024)(Layout)
+
+
+def layout_of(node: Node) -> Layout:
+    return _layout(node.millicpus, node.memory, tuple([(kind, len(uuids)) for kind, uuids in node.usable]))
+
+
+@lru_cache(maxsize=16384)
+def ways(layout: Layout, millicpus: int, memory: int, gpus: int, model: str | None) -> tuple[SlotChoice, ...]:
+    if millicpus > layout.millicpus or memory > layout.memory:
+        return ()
+    return tuple([SlotChoice(pack(millicpus, memory, mix), mix) for mix in _best_mixes(layout, gpus, model)])
+
+
+@lru_cache(maxsize=4096)
+def _best_mixes(layout: Layout, gpus: int, model: str | None) -> tuple[tuple[int, ...], ...]:
+    """Slots of one kind come before mixes, since a mix runs at the pace of its slowest card."""
+    request = GpuRequest(gpus, model)
+    stock = tuple(count if request.accepts(kind) else 0 for kind, count in layout.stock)
+    pure = [tuple(gpus * (at == kind) for at in range(len(stock))) for kind in range(len(stock))]
+    mixes = [mix for mix in pure if all(map(int.__le__, mix, stock))]
+    return tuple(dict.fromkeys([*mixes, *islice(_mixes(gpus, stock), _MAX_WAYS)]))
+
+
+def _mixes(count: int, stock: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    if not stock:
+        if not count:
+            yield ()
+        return
+    for first in range(min(count, stock[0]), max(count - sum(stock[1:]), 0) - 1, -1):
+        for rest in _mixes(count - first, stock[1:]):
+            yield (first, *rest)

@@ -1,0 +1,91 @@
+"""Listens to a pool's engine, and squares the records with it after every break."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+
+from rota.engines.protocol import Report, Unreachable
+from rota.model.nodes import Inventory
+from rota.model.runs import Cause
+from rota.server.attempts.service import Attempts, Spawn
+from rota.server.core.live import LiveRuns
+from rota.server.core.tasks import contained, keep_running
+from rota.server.pools.registry import Pools, PoolState
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 2
+
+
+class Listeners:
+    """One for each pool. Each takes an open engine, and closes it when it stops."""
+
+    def __init__(self, pools: Pools, live: LiveRuns, attempts: Attempts, spawn: Spawn) -> None:
+        self._pools, self._live, self._attempts, self._spawn = pools, live, attempts, spawn
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    async def start_all(self) -> None:
+        """Returns when every pool has answered or failed, but a slow one does not keep the others waiting."""
+        for state in self._pools:
+            self.start(state)
+        await self._pools.wait_until_tried({state.pool.name for state in self._pools}, _PATIENCE)
+
+    def start(self, state: PoolState) -> None:
+        listener = _Listener(state, self._pools, self._live, self._attempts)
+        self._tasks[state.pool.name] = self._spawn(keep_running(listener.run))
+
+    async def stop(self, state: PoolState) -> None:
+        if task := self._tasks.pop(state.pool.name, None):
+            task.cancel()
+            await asyncio.wait([task])
+        await state.engine.close()
+
+    async def stop_all(self) -> None:
+        await asyncio.gather(*map(self.stop, self._pools))
+
+
+class _Listener:
+    def __init__(self, state: PoolState, pools: Pools, live: LiveRuns, attempts: Attempts) -> None:
+        self._state, self._pools, self._live, self._attempts = state, pools, live, attempts
+
+    async def run(self) -> None:
+        state = self._state
+        while True:
+            try:
+                await self._reconcile()
+                state.tried.set()
+                async with aclosing(state.engine.events()) as events:
+                    async for event in events:
+                        if isinstance(event, Report):
+                            self._attempts.hear(event, state.engine)
+                        else:
+                            self._hear(event)
+            except Unreachable as error:
+                if state.trouble != f"{error}.":
+                    log.warning("Pool %s is unreachable: %s", state.pool.name, error)
+                self._pools.set_trouble(state, f"{error}.")
+                state.tried.set()
+            await asyncio.sleep(self._attempts.retry)
+
+    def _hear(self, inventory: Inventory) -> None:
+        self._pools.heard(self._state, inventory)
+        with contained(f"Measuring the GPUs of pool {self._state.pool.name}"):
+            self._attempts.measure(self._state.pool.name, inventory)
+
+    async def _reconcile(self) -> None:
+        state = self._state
+        here = [run for run in self._live if run.attempt and run.grant.pool == state.pool.name and not run.slurm_job]
+        # Only what the engine had before it was asked can be called missing.
+        expected = {run.attempt.id for run in here if run.attempt and run.attempt.accepted}
+        for report in await state.engine.attempts():
+            expected.discard(report.attempt)
+            self._attempts.hear(report, state.engine)
+        for attempt_id in expected:
+            run = self._live.get(attempt_id.run)
+            # It may have finished, so it is requeued only where a hold, as after a restore, keeps it from starting.
+            cause = Cause.LOST if run and run.hold else Cause.UNKNOWN
+            self._attempts.end(attempt_id, cause, "Its engine no longer knows of it.")
+        for run in here:
+            self._attempts.drive(run)
+        self._hear(await state.engine.inventory())
+        self._pools.set_trouble(state, None)

@@ -1,0 +1,130 @@
+"""The queries behind pages that people leaf through.
+
+Queries that give runs' ids alone, for work on their files. They block, so call them in a thread.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, ColumnElement, Select, func, select
+
+from rota.model.credits import Usage
+from rota.model.dependencies import RunRef
+from rota.model.errors import BadInput
+from rota.model.runs import Run
+from rota.server.core.store.damage import read_run
+from rota.server.core.store.database import Database
+from rota.server.core.store.store import any_of
+from rota.server.core.store.tables import ledger, runs
+
+DAY = 86400
+
+
+class Wanted(NamedTuple):
+    words: str = ""  # part of a name, or an id
+    or_owner: int | None = None  # whom the words name
+    owner: int | None = None
+    live: bool | None = None
+    array: int | None = None
+
+
+class Spender(NamedTuple):
+    user: str | None
+    team: str | None
+    project: str | None
+
+
+async def newest_runs(
+    database: Database, wanted: Wanted, before: int | None, limit: int, known: Callable[[int], Run | None]
+) -> list[Run]:
+    """A run that is `known` is not read again."""
+    c = runs.c
+    exact = ((c.owner, wanted.owner), (c.live, wanted.live), (c.array_id, wanted.array))
+    query = select(c.id, c.document).where(*(column == value for column, value in exact if value is not None))
+    query = query.where(*_matching(wanted), *([] if before is None else [c.id < before]))
+    return await _runs(database, query.order_by(c.id.desc()).limit(limit), known)
+
+
+async def ended_since(database: Database, pool: str, since: float, limit: int) -> list[Run]:
+    """The latest to end."""
+    query = select(runs.c.id, runs.c.document).where(runs.c.ended_at >= since, runs.c.pool == pool)
+    return await _runs(database, query.order_by(runs.c.ended_at.desc()).limit(limit), lambda _: None)
+
+
+async def daily_charges(
+    database: Database, first_day: int, after: int, up_to: int, before_day: int | None = None
+) -> list[tuple[int, Spender, Usage]]:
+    """The lines between two ids and two days, summed by day since 1970 and by who spent."""
+    c = ledger.c
+    # A cast rounds in PostgreSQL and cuts in SQLite, which for whole seconds is all one.
+    groups = [(c.at.cast(BigInteger) // DAY).label("day"), c.user, c.team, c.project]
+    times = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus)
+    query = select(*groups, *map(func.sum, times), func.sum(c.from_allowance + c.from_grants).cast(BigInteger))
+    # Adding nothing hides a column's index, so that the database goes by the one that narrows it.
+    line, at = (c.id, c.at + 0) if after else (c.id + 0, c.at)
+    query = query.where(c.pool.is_not(None), line > after, line <= up_to, at >= first_day * DAY)
+    query = query.where(*([] if before_day is None else [at < before_day * DAY])).group_by("day", *groups[1:])
+    spender = cache(Spender)  # the same few come every day
+    return await asyncio.to_thread(
+        lambda: [(row[0], spender(*row[1:4]), Usage(*row[4:])) for row in _rows(database, query)]
+    )
+
+
+async def charged_to_tasks(database: Database, array: int, up_to: int) -> int:
+    """The sum of the lines, as far as an id, for an array's tasks."""
+    c = ledger.c
+    query = select(func.sum(c.from_allowance + c.from_grants).cast(BigInteger)).join(runs, runs.c.id == c.run)
+    rows = await asyncio.to_thread(_rows, database, query.where(runs.c.array_id == array, c.id <= up_to))
+    return rows[0][0] or 0
+
+
+def _matching(wanted: Wanted) -> list[ColumnElement[bool]]:
+    if not wanted.words:
+        return []
+    ways = [runs.c.name.icontains(wanted.words, autoescape=True)]
+    with suppress(BadInput):
+        ref = RunRef.parse(wanted.words)
+        task = (runs.c.array_id == ref.id) & (runs.c.array_index == ref.index)
+        ways.append(runs.c.id == ref.id if ref.index is None else task)
+    ways += [runs.c.owner == wanted.or_owner] if wanted.or_owner else []
+    return [any_of(ways)]
+
+
+async def _runs(database: Database, query: Select[Any], known: Callable[[int], Run | None]) -> list[Run]:
+    return await asyncio.to_thread(
+        lambda: [known(row.id) or read_run(database, *row) for row in _rows(database, query)]
+    )
+
+
+def _rows(database: Database, query: Select[Any]) -> list[Any]:
+    with database.reading() as connection:
+        return list(connection.execute(query).all())
+
+
+_PAGE = 10_000
+
+
+def owners_from(database: Database, first: int) -> Iterator[tuple[int, int]]:
+    """Yield each run's id and its owner's, in order, from the id `first`."""
+    while True:
+        query = select(runs.c.id, runs.c.owner).where(runs.c.id >= first).order_by(runs.c.id).limit(_PAGE)
+        with database.reading() as connection:
+            rows = connection.execute(query).all()
+        yield from ((row.id, row.owner) for row in rows)
+        if len(rows) < _PAGE:
+            return
+        first = rows[-1].id + 1
+
+
+def ended_runs(database: Database, owner: int, array: int | None, before: float | None) -> set[int]:
+    """Return the ids of someone's ended runs: only an array's tasks, or those that ended before a time, if given."""
+    query = select(runs.c.id).where(runs.c.owner == owner, runs.c.live.is_(False))
+    if array is not None:
+        query = query.where(runs.c.array_id == array)
+    if before is not None:
+        query = query.where(runs.c.ended_at < before)
+    with database.reading() as connection:
+        return set(connection.execute(query).scalars())

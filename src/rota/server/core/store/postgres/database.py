@@ -1,0 +1,155 @@
+"""Keeps a PostgreSQL database to one server, through any break.
+
+Every write goes through the one session that holds an advisory lock, and begins by checking the `tenure` row. So a
+server whose session broke writes again only if no other has started since, and none of its own commits is missing.
+"""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, NullPool, Table, func, select, text, update
+from sqlalchemy.dialects.postgresql import Insert
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
+
+from rota.model.errors import Refused, RotaError, Unavailable
+from rota.server.core.store.database import Database, Superseded, cause, connected, is_current, migrate, unreadable
+from rota.server.core.store.postgres.connections import Address
+from rota.server.core.store.tables import tenure
+
+LOCK = int.from_bytes(b"rota")
+
+_LOCK_NOT_AVAILABLE, _LIMIT_EXCEEDED = "55P03", "54000"
+_END_SESSION = text("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = :name")
+
+
+class Postgres(Database):
+    remote = True
+    heartbeat = 5.0
+    # Seconds of silence after which each is given up.
+    look_up_patience = 2.0
+    write_patience = 10.0
+    query_patience = 300.0
+    lock_patience = 3.0  # the session of a server that was just killed takes a moment to end
+
+    def __init__(self, url: str, site: str | None = None) -> None:
+        """With a `site`, it must be the database of that id."""
+        address = Address(url)
+        self.name = address.name
+        readers = {"isolation_level": "AUTOCOMMIT", "pool_pre_ping": True, "pool_size": 2, "max_overflow": -1}
+        self._quick = address.engine(self.look_up_patience, **readers)
+        self._patient = address.engine(self.query_patience, **readers)
+        self._writer = address.engine(self.write_patience, poolclass=NullPool)
+        self._session: Connection | None = None
+        self._server, self._commits = f"rota {secrets.token_hex(8)}", 0
+        self._outage: str | None = None  # while it is set, reads fail at once
+        try:
+            self.site = self._begin_tenure(site)
+        except BaseException as error:
+            self.dispose()
+            if not isinstance(error, DBAPIError):
+                raise
+            if _state(error) == _LOCK_NOT_AVAILABLE:
+                raise Refused(f"Another server is using the database {self.name}. Stop that one first.") from None
+            raise RotaError(f"The database {self.name} cannot be opened: {cause(error)}.") from None
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        try:
+            session = self._session or self._resume()
+            with session.begin():
+                mine = (tenure.c.server == self._server, tenure.c.commits >= self._commits)
+                if not session.execute(update(tenure).where(*mine).values(commits=self._commits + 1)).rowcount:
+                    raise self._superseded()
+                yield session
+        except DBAPIError as error:
+            # A database that is full or read-only can still be read, but a session there may be no use again.
+            if not self.blames_row(error):
+                if error.connection_invalidated or not self._session:
+                    self._outage = cause(error)
+                self._hang_up()
+            raise
+        except Superseded:
+            self._hang_up()
+            raise
+        self._commits += 1
+        self._outage = None
+
+    @contextmanager
+    def reading(self, *, quick: bool = False) -> Iterator[Connection]:
+        if outage := self._outage:
+            raise unreadable(outage)
+        try:
+            with connected(self._quick if quick else self._patient) as connection:
+                yield connection
+        except Unavailable as error:
+            # The loop has waited once. Finding out when the database is back is left to the next heartbeat.
+            if quick and isinstance(failure := error.__context__, DBAPIError) and not self.blames_row(failure):
+                self._outage = cause(failure)
+            raise
+
+    def drop_old_pages(self) -> None:
+        """Do nothing: PostgreSQL's autovacuum removes them, and no dump has them."""
+
+    def insert(self, table: Table) -> Insert:
+        return Insert(table)
+
+    def blames_row(self, error: DBAPIError) -> bool:
+        return isinstance(error, DataError | IntegrityError) or _state(error) == _LIMIT_EXCEEDED
+
+    def dispose(self) -> None:
+        self._hang_up()
+        for engine in (self._quick, self._patient):
+            engine.dispose()
+
+    def _begin_tenure(self, site: str | None) -> str:
+        session = self._session = self._writer.connect()
+        with session.begin():
+            if (encoding := session.scalar(text("SHOW server_encoding"))) != "UTF8":
+                raise Refused(f"The database {self.name} is in {encoding}. Make one with ENCODING 'UTF8'.")
+            self._lock(session)
+        with self._patient.connect().execution_options(isolation_level="READ COMMITTED") as slow, slow.begin():
+            if not is_current(slow):
+                migrate(slow, self.name)
+        with session.begin():
+            found: str | None = session.scalar(select(tenure.c.site))
+            if site and site != found:
+                raise Refused(
+                    f"The database {self.name} is not the one that this server's folder was used with.\n"
+                    "Name that one, or give this one a new folder."
+                )
+            found = found or secrets.token_hex(16)
+            session.execute(tenure.delete())
+            session.execute(tenure.insert().values(site=found, server=self._server, commits=0))
+        return found
+
+    def _resume(self) -> Connection:
+        session = self._session = self._writer.connect()
+        self._outage = None
+        with session.begin():
+            if session.scalar(select(tenure.c.server)) != self._server:
+                raise self._superseded()
+            session.execute(_END_SESSION, {"name": self._server})  # the database may not know that it broke
+            self._lock(session)
+        return session
+
+    def _lock(self, session: Connection) -> None:
+        session.execute(select(func.set_config("lock_timeout", f"{self.lock_patience:g}s", True)))
+        session.execute(select(func.pg_advisory_lock(LOCK)))
+        session.execute(select(func.set_config("application_name", self._server, False)))
+
+    def _hang_up(self) -> None:
+        if session := self._session:
+            self._session = None
+            session.invalidate()
+            session.close()
+
+    def _superseded(self) -> Superseded:
+        return Superseded(
+            f"The database {self.name} was taken by another server, or went back to an earlier state. "
+            "This server has stopped, and running work goes on."
+        )
+
+
+def _state(error: DBAPIError) -> str | None:
+    return getattr(error.orig, "sqlstate", None)

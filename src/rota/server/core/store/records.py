@@ -1,0 +1,206 @@
+"""How each kind of record becomes a row, and back."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from operator import attrgetter, ne
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import Table
+
+from rota.model.computes import Compute
+from rota.model.credits import LedgerLine
+from rota.model.errors import RotaError
+from rota.model.limits import LimitSet
+from rota.model.notifications import LostMessages, QueuedMessage, Subscription
+from rota.model.people import AuditEntry, Person, Project, Team, Token
+from rota.model.pools import Pool
+from rota.model.runs import Run
+from rota.model.storage.buckets import Bucket
+from rota.model.storage.images import Image
+from rota.model.storage.secrets import Secret
+from rota.model.storage.volumes import Volume
+from rota.model.storage.workspaces import Workspace
+from rota.server.core.store import tables
+from rota.server.core.store.checkpoints import LedgerCheckpoint
+from rota.server.features.manifests.model import Header
+from rota.server.features.services.model import Deployment, Depot, StoredQueryCluster
+from rota.server.features.slurm_provisioning.model import OwnCluster
+from rota.server.features.ssh_gateway.model import SshKey
+from rota.server.features.workflows.model import AppliedWorkflow, Execution
+from rota.server.people.sign_in.model import ConsoleSession
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """A script or a page of attempts, stored once however many runs use it."""
+
+    digest: str
+    data: bytes
+
+    @classmethod
+    def of(cls, value: object) -> "Blob":
+        data = dump(value).encode()
+        return cls(hashlib.sha256(data).hexdigest(), data)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the data, which may be whatever a damaged row had, is what the digest says."""
+        return isinstance(self.data, bytes) and hashlib.sha256(self.data).hexdigest() == self.digest
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """An encrypted submit environment."""
+
+    owner: int
+    digest: str
+    data: bytes
+    used_at: float
+
+
+Setting = (
+    Volume
+    | Workspace
+    | Image
+    | Person
+    | Team
+    | Project
+    | Token
+    | ConsoleSession
+    | SshKey
+    | LimitSet
+    | Pool
+    | OwnCluster
+    | Compute
+    | Header
+    | Deployment
+    | Depot
+    | StoredQueryCluster
+    | Subscription
+    | QueuedMessage
+    | LostMessages
+    | Secret
+    | Bucket
+    | AppliedWorkflow
+    | Execution
+    | LedgerCheckpoint
+)
+Record = Run | Blob | Environment | LedgerLine | AuditEntry | Setting
+
+
+class Layout(NamedTuple):
+    table: Table
+    key: Callable[[Any], Any]
+    row: Callable[[Any], Mapping[str, object]]
+    immutable: bool = False
+    kind: str = ""  # in the table of settings
+
+
+def _run_row(run: Run) -> Mapping[str, object]:
+    return {
+        "id": run.id,
+        "owner": run.owner,
+        "live": not run.state.ended,
+        "key": run.key,
+        "array_id": run.task and run.task.id,
+        "array_index": run.task and run.task.index,
+        "name": run.request.name,
+        "pool": run.grant.pool,
+        "team": run.grant.team or run.request.account,
+        "submitted_at": run.submitted_at,
+        "ended_at": run.ended_at,
+        "document": dump(replace(run, attempts=run.unpaged_attempts) if run.attempt_pages else run),
+    }
+
+
+def _setting(kind: str, key_field: str) -> Layout:
+    key = attrgetter(key_field)
+
+    def row(record: Setting) -> Mapping[str, object]:
+        return {"kind": kind, "key": json.dumps(key(record)), "document": dump(record)}
+
+    return Layout(tables.settings, key, row, kind=kind)
+
+
+LAYOUTS: Mapping[type, Layout] = {
+    Run: Layout(tables.runs, attrgetter("id"), _run_row),
+    Blob: Layout(tables.blobs, attrgetter("digest"), asdict),  # putting it again repairs a damaged one
+    Environment: Layout(tables.environments, attrgetter("owner", "digest"), asdict),
+    LedgerLine: Layout(tables.ledger, attrgetter("id"), asdict, immutable=True),
+    AuditEntry: Layout(
+        tables.audit, attrgetter("id"), lambda entry: {"id": entry.id, "document": dump(entry)}, immutable=True
+    ),
+    Person: _setting("person", "id"),
+    Team: _setting("team", "name"),
+    Project: _setting("project", "name"),
+    Token: _setting("token", "id"),
+    ConsoleSession: _setting("session", "id"),
+    SshKey: _setting("ssh key", "id"),
+    LimitSet: _setting("limits", "scope"),
+    Pool: _setting("pool", "name"),
+    OwnCluster: _setting("own cluster", "name"),
+    Compute: _setting("compute", "name"),
+    AppliedWorkflow: _setting("workflow", "workflow.name"),
+    Execution: _setting("execution", "key"),
+    Workspace: _setting("workspace", "scope"),
+    Volume: _setting("volume", "name"),
+    Subscription: _setting("subscription", "person"),
+    QueuedMessage: _setting("queued message", "id"),
+    LostMessages: _setting("lost messages", "person"),
+    Deployment: _setting("service", "service.name"),
+    Depot: _setting("depot", "name"),
+    StoredQueryCluster: _setting("cluster", "cluster.name"),
+    Header: _setting("header", "key"),
+    Image: _setting("image", "key"),
+    Secret: _setting("secret", "key"),
+    Bucket: _setting("bucket", "name"),
+    LedgerCheckpoint: _setting("recap", "key"),
+}
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+# Both go by way of the json module, which unlike Pydantic's own keeps file names that are not UTF-8.
+def dump(value: object) -> str:
+    plain = value if isinstance(value, dict) else _adapter(type(value)).dump_python(value)
+    return json.dumps(plain, default=str, separators=(",", ":"))
+
+
+class Damaged(ValueError):
+    """A document is not as Rota wrote it."""
+
+
+def load(kind: type[T], document: str | bytes) -> T:
+    """Read a document, or raise Damaged. A field that only another release knows is ignored."""
+    adapter: TypeAdapter[T] = _adapter(kind)
+    try:
+        written = json.loads(document)
+        try:
+            return adapter.validate_python(written, extra="forbid")
+        except ValidationError:
+            value = adapter.validate_python(written)
+    except (ValueError, TypeError, ArithmeticError, RecursionError, RotaError) as error:
+        raise Damaged(type(error).__name__) from None  # the error's own words may quote people's values
+    if _has_misspelt_field(written, adapter.dump_python(value)):
+        raise Damaged("a field's name is misspelt")
+    return value
+
+
+def _has_misspelt_field(written: object, read: object) -> bool:
+    """Tell whether a field took its default because its name is damaged, which could lift a hold or a restriction."""
+    if isinstance(written, dict) and isinstance(read, dict):
+        unknown, absent = written.keys() - read.keys(), read.keys() - written.keys()
+        if any(
+            sum(map(ne, one, str(other))) == 1 for one in unknown for other in absent if len(one) == len(str(other))
+        ):
+            return True
+        return any(_has_misspelt_field(written[name], read[name]) for name in written.keys() & read.keys())
+    if isinstance(written, list) and isinstance(read, list | tuple):
+        return any(map(_has_misspelt_field, written, read))
+    return False

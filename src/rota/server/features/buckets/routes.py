@@ -1,0 +1,87 @@
+"""Routes about buckets. None answers with credentials."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from rota.model.storage.buckets import OPTIONS, Bucket, Location
+from rota.server.http.context import Body, Call, Json, Line, Name
+from rota.server.http.routing import LazyRoute
+
+router = APIRouter(tags=["buckets"], route_class=LazyRoute)
+
+
+class NewBucket(Body):
+    name: Name
+    url: Annotated[str, Field(max_length=2000, examples=["s3://lab-data/images"])]
+    endpoint: Annotated[Line | Literal[""] | None, Field(description="An empty one is the provider's own.")] = None
+    region: Line | Literal[""] | None = None
+    credentials: dict[Line, str] = Field({}, max_length=10, repr=False, description="By rclone's names.")
+    teams: list[Name] = Field([], max_length=100)
+    users: list[Name] = Field([], max_length=100)
+    read_only: bool = False
+    copied: Annotated[bool, Field(description="Copied in and out, even where it could be mounted.")] = False
+    key_exposed: Annotated[bool, Field(description="For pools where a run's owner can get at its key too.")] = False
+    replace: Annotated[
+        bool, Field(description="Change the bucket of this name. Each field that is left out stays.")
+    ] = False
+    check: Annotated[bool, Field(description="The store must take the credentials first.")] = True
+
+    def read(self) -> Bucket:
+        location = Location.parse(self.url, self.endpoint, self.region)
+        ways = self.read_only, self.copied, self.key_exposed
+        return Bucket(self.name, location, "", tuple(self.teams), tuple(self.users), *ways)
+
+    def left_out(self) -> list[str]:
+        return [name for name in OPTIONS if name not in self.model_fields_set or getattr(self, name) is None]
+
+
+class BucketView(TypedDict):
+    name: str
+    url: str
+    endpoint: str | None
+    region: str | None
+    teams: list[str]
+    users: list[str]
+    read_only: bool
+    copied: bool
+    key_exposed: bool
+
+
+@router.get("/buckets", response_model=list[BucketView])
+async def list_buckets(call: Call) -> Json:
+    """Those that the caller may use, or all for an admin."""
+    return Json([_view(bucket) for bucket in call.core.buckets.listed(call.principal)])
+
+
+@router.post("/buckets", status_code=201, response_model=BucketView)
+async def add_bucket(call: Call, new: NewBucket) -> Json:
+    return Json(_view(await add(call, new)), 201)
+
+
+@router.delete("/buckets/{name}", status_code=204)
+async def remove_bucket(call: Call, name: str) -> None:
+    """What is in the store stays."""
+    await call.core.buckets.remove(call.principal, name)
+
+
+async def add(call: Call, new: NewBucket) -> Bucket:
+    return await call.core.buckets.add(
+        call.principal, new.read(), new.credentials, anew=new.replace, check=new.check, keep=new.left_out()
+    )
+
+
+def _view(bucket: Bucket) -> BucketView:
+    return {
+        "name": bucket.name,
+        "url": bucket.location.url,
+        "endpoint": bucket.location.endpoint,
+        "region": bucket.location.region,
+        "teams": list(bucket.teams),
+        "users": list(bucket.users),
+        "read_only": bucket.read_only,
+        "copied": bucket.copied,
+        "key_exposed": bucket.key_exposed,
+    }

@@ -1,0 +1,45 @@
+"""Passes on the disk guard's warnings, and refuses new work to those whom it has banned."""
+
+from rota.engines.protocol import Guarded
+from rota.model.errors import Refused
+from rota.model.people import Person
+from rota.model.requests import Request
+from rota.model.runs import Run
+from rota.server.core.live import LiveRuns
+from rota.server.features.notifications.service import Notifications
+from rota.server.pools.registry import Pools, PoolState
+from rota.storage.guard.messages import WAY_OUT, State
+
+
+class Guarding:
+    def __init__(self, live: LiveRuns, pools: Pools, notifications: Notifications) -> None:
+        self._live, self._notifications = live, notifications
+        self._state = State()
+        self.guard = next((it.engine.storage.guard for it in pools if isinstance(it.engine.storage, Guarded)), None)
+        if self.guard:
+            self.guard.on_change.append(self._hear)
+
+    def warning(self, run: Run) -> str | None:
+        attempt = str(run.attempt.id) if run.attempt else ""
+        if why := self._state.stopping.get(attempt):
+            return f"It is paused, and will be stopped. {why}"
+        return self._state.warned.get(attempt)
+
+    def validate(self, person: Person, request: Request, team: str | None, pool: PoolState) -> None:
+        banned = any(ban.uid == person.uid and ban.applies() for ban in self._state.bans)
+        if banned and isinstance(pool.engine.storage, Guarded):
+            raise Refused(
+                f"Runs of {person.name} have nearly filled the server's disk, so no more can start until some of "
+                f"those files are removed. The log of a run that was stopped says where they are. {WAY_OUT}"
+            )
+
+    def _hear(self, state: State) -> None:
+        before, self._state = self._state, state
+        for attempt in state.warned.keys() - before.warned.keys():
+            self._alert(attempt, "is filling the disk", f"{state.warned[attempt]} {WAY_OUT}")
+        for attempt in state.stopping.keys() - before.stopping.keys():
+            self._alert(attempt, "is being stopped for filling the disk", state.stopping[attempt])
+
+    def _alert(self, attempt: str, what: str, text: str) -> None:
+        if run := self._live.get(int(attempt.partition(".")[0])):
+            self._notifications.alert(run, what, text)

@@ -1,0 +1,87 @@
+"""Routes that say who uses the server's disk, and that remove logs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from typing_extensions import TypedDict
+
+from rota.model.dependencies import RunRef
+from rota.model.units import parse_span
+from rota.server.features.disk.usage import StorageRow
+from rota.server.http.context import Call, Json, RunName
+from rota.server.http.routing import LazyRoute
+from rota.server.runs.views import timestamp
+
+router = APIRouter(tags=["storage"], route_class=LazyRoute)
+
+
+class AmountView(TypedDict):
+    bytes: int
+    files: int  # folders included; of volumes, how many there are
+
+
+class RunStorageView(TypedDict):
+    run: int
+    logs: int  # bytes
+    outputs: int
+
+
+class StorageView(TypedDict):
+    user: str | None  # None for what removed users and teams have left
+    bytes: int  # in all, with volumes
+    files: int
+    logs: AmountView
+    outputs: AmountView
+    scratch: AmountView
+    workspace: AmountView
+    volumes: AmountView
+    limit: int | None  # on all but volumes
+    largest_runs: list[RunStorageView]
+    complete: bool  # otherwise a folder was too large to finish, and the figures are too low
+    measured_at: str
+
+
+class RemovedLogsView(TypedDict):
+    runs: int
+    bytes: int
+
+
+@router.get("/storage", response_model=list[StorageView])
+async def storage(call: Call, user: str | None = None) -> Json:
+    """The caller's use of the server's disk. An admin who names no user gets everyone's, largest first."""
+    return Json(list(map(storage_view, await call.core.storage.shares(call.principal, user))))
+
+
+@router.delete("/runs/{name}/logs", response_model=RemovedLogsView)
+async def remove_log(call: Call, name: RunName) -> Json:
+    """Remove the log and metrics of an ended run, or of each ended task of an array."""
+    return Json((await call.core.log_removal.of_run(call.principal, RunRef.parse(name)))._asdict())
+
+
+@router.delete("/logs", response_model=RemovedLogsView)
+async def remove_logs(
+    call: Call, user: str | None = None, older_than: Annotated[str | None, Query(examples=["30d"])] = None
+) -> Json:
+    """Remove the logs and metrics of all one person's ended runs: by default, the caller's."""
+    age = None if older_than is None else parse_span(older_than)
+    return Json((await call.core.log_removal.of_person(call.principal, user, age))._asdict())
+
+
+def storage_view(share: StorageRow) -> StorageView:
+    def amount(kind: str) -> AmountView:
+        return {"bytes": share.usage.bytes.get(kind, 0), "files": share.usage.files.get(kind, 0)}
+
+    return {
+        "user": share.person.name if share.person else None,
+        "bytes": share.bytes,
+        "files": share.files,
+        "logs": amount("logs"),
+        "outputs": amount("outputs"),
+        "scratch": amount("scratch"),
+        "workspace": amount("workspace"),
+        "volumes": {"bytes": sum(share.volumes), "files": len(share.volumes)},
+        "limit": share.limit,
+        "largest_runs": [{"run": run, "logs": logs, "outputs": rest} for run, logs, rest in share.usage.largest_runs],
+        "complete": share.usage.complete,
+        "measured_at": timestamp(share.measured_at),
+    }

@@ -1,0 +1,91 @@
+"""Lists, reads and writes a folder as one of its users, in a stream. Each call is one run of `folder_clerk`."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+from typing import Any
+
+from rota.model.errors import BY_CODE, BadInput, Refused, RotaError
+from rota.model.people import Account
+from rota.model.storage.buckets import inner_path
+from rota.model.words import format_size
+from rota.server.features.files.model import Entry
+from rota.server.features.files.programs import CHUNK, Streams, feed, running
+from rota.storage.space import room
+
+_CHECK_EVERY = 8 << 20
+
+
+class Folder:
+    def __init__(self, top: str, account: Account) -> None:
+        self._top, self._account = top, account
+
+    async def entries(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]:
+        async with self._run("entries", path, recursive=recursive) as streams:
+            async for line in streams.output:
+                yield Entry(*json.loads(line))
+
+    async def stat(self, path: str) -> Entry:
+        async with self._run("stat", path) as streams:
+            answer = await streams.output.read()
+        return Entry(*json.loads(answer))
+
+    async def read(self, path: str) -> AsyncGenerator[bytes, None]:
+        async with self._run("read", path) as streams:
+            while data := await streams.output.read(CHUNK):
+                yield data
+
+    async def write(self, path: str, size: int, chunks: AsyncIterator[bytes]) -> None:
+        await self._require_room(size)
+        async with self._run("write", path, size=size) as streams:
+            await feed(streams, self._while_there_is_room(size, chunks))
+
+    async def make_folder(self, path: str) -> None:
+        async with self._run("make_folder", path):
+            pass
+
+    async def remove(self, path: str, recursive: bool) -> None:
+        async with self._run("remove", path, recursive=recursive):
+            pass
+
+    async def _require_room(self, size: int) -> None:
+        """Keep an upload from taking the disk's margin. Only runs can be stopped for that."""
+        with suppress(OSError):  # the folder has yet to be made, or is closed to the server
+            if size > (left := await asyncio.to_thread(room, self._top)):
+                raise Refused(
+                    f"The file needs {format_size(size)} more, and the workspace's disk has {format_size(left)} to "
+                    "give.\nFree some with `rota files remove`, or put it in a bucket."
+                )
+
+    async def _while_there_is_room(self, size: int, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Pass on no more than `size` bytes. Other uploads may take the room meanwhile."""
+        checked = left = size
+        async for chunk in chunks:
+            if (left := left - len(chunk)) < 0:
+                raise BadInput("The file is longer than its Content-Length.")
+            if checked - left > _CHECK_EVERY:
+                await self._require_room(checked := left)
+            yield chunk
+
+    def _run(self, op: str, path: str, **arguments: object) -> AbstractAsyncContextManager[Streams]:
+        account = self._account
+        ids = [account.uid, account.gid, account.groups] if os.geteuid() == 0 else None
+        request = json.dumps([ids, self._top, op, {"path": inner_path(path), **arguments}]).encode()
+        return running(partial(_start, request), _failure)
+
+
+async def _start(request: bytes, **streams: Any) -> asyncio.subprocess.Process:
+    words = ("-P", "-m", "rota.server.features.files.file_helper")
+    process = await asyncio.create_subprocess_exec(sys.executable, *words, cwd="/", **streams)
+    assert process.stdin
+    process.stdin.write(request + b"\n")
+    return process
+
+
+def _failure(_status: int, log: bytes) -> RotaError:
+    code, _, message = log.decode(errors="replace").strip().partition(" ")
+    return BY_CODE[code](message) if code in BY_CODE else RotaError("The program that reads the folder was killed.")

@@ -1,0 +1,100 @@
+"""Routes that list, read and write the files of a bucket or a workspace, in streams."""
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query, Request
+from starlette.requests import ClientDisconnect
+from typing_extensions import TypedDict
+
+from rota.model.errors import BadInput, quoted
+from rota.server.features.files.model import Entry, FileStore
+from rota.server.http.context import Call, Json
+from rota.server.http.routing import LazyRoute
+from rota.server.runs.output.routes import BYTES, Bytes
+from rota.server.runs.views import file_timestamp
+
+router = APIRouter(tags=["files"], route_class=LazyRoute)
+
+
+async def _store(
+    call: Call,
+    name: Annotated[str, Path(description="A bucket's name, or `workspace` or `team` as a run would have them.")],
+    team: str | None = None,
+    project: str | None = None,
+) -> FileStore:
+    return await call.core.files.store(call.principal.person, name, team, project)
+
+
+Store = Annotated[FileStore, Depends(_store)]
+Inner = Annotated[str, Query(description="From the top of the store.")]
+
+
+class EntryView(TypedDict):
+    path: str
+    size: int | None  # None for a folder
+    modified_at: str | None
+
+
+@router.get("/files/{name}", response_model=EntryView)
+async def describe_file(store: Store, path: Inner = "") -> Json:
+    return Json(_view(await store.stat(path)))
+
+
+@router.get("/files/{name}/entries", response_class=Bytes, responses={200: BYTES})
+async def list_files(store: Store, path: Inner = "", recursive: bool = False, left_out: bool = False) -> Bytes:
+    """A line of JSON for each thing in a folder. With `left_out`, also for each that cannot be fetched, saying why."""
+
+    async def lines() -> AsyncGenerator[bytes, None]:
+        async with aclosing(store.entries(path, recursive)) as entries:
+            async for entry in entries:
+                if not entry.left_out:
+                    yield json.dumps(_view(entry)).encode() + b"\n"
+                elif left_out:
+                    yield json.dumps({"path": entry.path, "left_out": entry.left_out}).encode() + b"\n"
+
+    return await _once_begun(lines())
+
+
+@router.get("/files/{name}/content", response_class=Bytes, responses={200: BYTES})
+async def read_file(store: Store, path: Inner) -> Bytes:
+    if (await store.stat(path)).size is None:
+        raise BadInput(f"{quoted(path)} is a folder.")
+    return await _once_begun(store.read(path))
+
+
+@router.put("/files/{name}/content", status_code=204, openapi_extra={"requestBody": BYTES})
+async def write_file(store: Store, path: Inner, request: Request) -> None:
+    """A path that ends in / makes a folder."""
+    if path.endswith("/"):
+        return await store.make_folder(path)
+    try:
+        return await store.write(path, int(request.headers.get("content-length", 0)), request.stream())
+    except ClientDisconnect:
+        raise BadInput("The file was cut short.") from None
+
+
+@router.delete("/files/{name}", status_code=204)
+async def remove_file(store: Store, path: Inner, recursive: bool = False) -> None:
+    await store.remove(path, recursive)
+
+
+async def _once_begun(source: AsyncGenerator[bytes, None]) -> Bytes:
+    """So that a failure at the start is answered as one. A later failure cuts the answer short."""
+
+    async def body() -> AsyncGenerator[bytes, None]:
+        async with aclosing(source):
+            first = await anext(source, b"")
+            yield b""
+            yield first
+            async for data in source:
+                yield data
+
+    await anext(begun := body())
+    return Bytes(begun)
+
+
+def _view(entry: Entry) -> EntryView:
+    return {"path": entry.path, "size": entry.size, "modified_at": file_timestamp(entry.modified)}

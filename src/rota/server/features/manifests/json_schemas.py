@@ -1,0 +1,68 @@
+"""JSON Schemas for editors, made from the schemas that read the files.
+
+They know keys and shapes. What a value means, such as a size or a cron line, is checked when the file is read.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from rota.server.features.manifests.formats.files import HeaderKeys, body_keys, parse_type
+from rota.server.features.manifests.model import Type
+from rota.server.features.tasks.files import TaskFile
+
+Json = dict[str, Any]
+
+_SCALARS = ["string", "number", "boolean"]
+_DIALECT = "http://json-schema.org/draft-07/schema#"  # the latest that every editor knows
+
+
+def json_schema(name: str | None) -> Json:
+    """Of a type of manifest, of a `task` file, or with no name of any manifest."""
+    if name == "task":
+        return {"$schema": _DIALECT, "title": "Rota task", **_of(TaskFile)}
+    if name:
+        return {"$schema": _DIALECT, "title": f"Rota {parse_type(name)}", **_manifest(parse_type(name))}
+    cases = [{"if": {"properties": {"type": {"const": kind}}}, "then": _manifest(kind)} for kind in Type]
+    types = {"type": "object", "properties": {"type": {"enum": list(Type)}}, "required": ["type"]}
+    return {"$schema": _DIALECT, "title": "Rota manifest", **types, "allOf": cases}
+
+
+def _manifest(kind: Type) -> Json:
+    header = _of(HeaderKeys)
+    keys = header["properties"] | {"type": {"const": kind}, kind: _or_null(_of(body_keys(kind))), "status": {}}
+    return header | {"properties": keys, "required": [*header["required"], kind]}
+
+
+def _of(model: type[BaseModel]) -> Json:
+    schema = model.model_json_schema()
+    return _as_typed(schema, schema.get("$defs", {}))
+
+
+def _as_typed(schema: Json, definitions: Json) -> Json:
+    """Quotes never matter, one item may stand for a list, and a key that may be left out may be left empty."""
+    if "$ref" in schema:
+        return _as_typed(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    typed = {key: each for key, each in schema.items() if key not in ("$defs", "title", "default", "propertyNames")}
+    if "anyOf" in schema:
+        return typed | {"anyOf": [_as_typed(each, definitions) for each in schema["anyOf"]]}
+    if schema.get("type") == "array":
+        item = _as_typed(schema["items"], definitions)
+        return {"anyOf": [typed | {"items": item}, item]}
+    if schema.get("type") != "object":
+        loose = schema.get("type") in (*_SCALARS, "integer") and not {"enum", "const"} & schema.keys()
+        return typed | {"type": _SCALARS} if loose else typed
+    for group in {"properties", "patternProperties"} & schema.keys():
+        keys = {key: _as_typed(each, definitions) for key, each in schema[group].items()}
+        typed[group] = {
+            key: each if key in schema.get("required", ()) else _or_null(each) for key, each in keys.items()
+        }
+    if isinstance(others := schema.get("additionalProperties"), dict):
+        typed["additionalProperties"] = _as_typed(others, definitions)
+    return typed
+
+
+def _or_null(schema: Json) -> Json:
+    null = {"type": "null"}
+    choices = schema.get("anyOf", [schema])
+    return schema if null in choices else {"anyOf": [*choices, null]}

@@ -1,0 +1,149 @@
+"""Routes that apply, list and delete manifests."""
+
+import asyncio
+import difflib
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+from fastapi import APIRouter
+from pydantic import Base64Bytes, Field
+from typing_extensions import TypedDict
+
+from rota.model.sizes import MAX_MANIFESTS
+from rota.server.features.manifests.formats.documents import write_documents
+from rota.server.features.manifests.formats.files import as_document, parse_type, read_manifests
+from rota.server.features.manifests.json_schemas import json_schema
+from rota.server.features.manifests.model import Manifest, Part, Status, Type
+from rota.server.features.manifests.service import Change
+from rota.server.http.context import Body, Call, Json, Name
+from rota.server.http.routing import LazyRoute
+
+router = APIRouter(tags=["resources"], route_class=LazyRoute)
+
+T = TypeVar("T")
+
+
+class File(Body):
+    name: Annotated[str, Field(max_length=4096, description="What errors call it.")]
+    content: Base64Bytes
+
+
+Files = Annotated[list[File], Field(max_length=MAX_MANIFESTS)]
+
+
+class Deleted(TypedDict):
+    type: Type
+    name: str
+
+
+class PartView(TypedDict):
+    name: str
+    state: str
+    run: int | None
+    reason: str
+
+
+class StatusView(TypedDict):
+    user: str | None
+    state: str
+    summary: str
+    parts: list[PartView]
+    warning: str
+
+
+class Applied(TypedDict):
+    type: Type
+    name: str
+    change: Literal["created", "changed", "unchanged"]
+    diff: str
+    warnings: list[str]
+    status: StatusView | None
+
+
+class ResourceView(TypedDict):
+    manifest: dict[str, Any]
+    yaml: str
+    status: StatusView | None
+
+
+@router.get("/resources", response_model=list[ResourceView])
+async def list_resources(call: Call, type: Name | None = None, name: Name | None = None) -> Json:  # noqa: A002
+    """Each as a manifest that `apply` takes."""
+    resources = call.core.resources
+    found = resources.get(call.principal, parse_type(type) if type else None, name)
+    return await _rendered(_view, [(each, resources.status(each.header)) for each in found])
+
+
+@router.get("/resources/schema", response_model=dict[str, Any])
+async def resource_schema(type: Name | None = None) -> Json:  # noqa: A002
+    """The JSON Schema of one type of manifest, of a `task` file, or else of any manifest."""
+    return Json(json_schema(type))
+
+
+@router.post("/resources/apply", response_model=list[Applied])
+async def apply(call: Call, files: Files, lint: bool = False) -> Json:
+    """Make things as the files say. If any of it is bad, nothing is applied. `lint` only checks and compares."""
+    resources = call.core.resources
+    changes = await resources.apply(call.principal, await _read(files), lint)
+    statuses = [None if lint else resources.status(each.after.header) for each in changes]
+    return await _rendered(_applied, list(zip(changes, statuses, strict=True)))
+
+
+@router.post("/resources/delete", response_model=list[Deleted])
+async def delete_described(call: Call, files: Files) -> Json:
+    """Delete what the files describe."""
+    return await _delete(call, [manifest.header.key for manifest in await _read(files)])
+
+
+@router.delete("/resources/{name}", response_model=list[Deleted])
+async def delete_named(call: Call, name: Name, type: Name) -> Json:  # noqa: A002
+    return await _delete(call, [(parse_type(type), name)])
+
+
+async def _read(files: list[File]) -> list[Manifest]:
+    return await asyncio.to_thread(read_manifests, [(file.name, file.content) for file in files])
+
+
+async def _rendered(view: Callable[[T, Status | None], object], found: list[tuple[T, Status | None]]) -> Json:
+    """Writing and comparing YAML can take seconds, which the loop and so the proxy must not wait for."""
+    return await asyncio.to_thread(lambda: Json([view(*each) for each in found]))
+
+
+async def _delete(call: Call, keys: list[tuple[Type, str]]) -> Json:
+    return Json(
+        [Deleted(type=kind, name=name) for kind, name in await call.core.resources.delete(call.principal, keys)]
+    )
+
+
+def part_view(part: Part) -> PartView:
+    return PartView(name=part.name, state=part.state, run=part.run, reason=part.reason)
+
+
+def _view(manifest: Manifest, status: Status | None) -> ResourceView:
+    return ResourceView(manifest=as_document(manifest), yaml=_text(manifest), status=_status_view(manifest, status))
+
+
+def _status_view(manifest: Manifest, status: Status | None) -> StatusView | None:
+    if not status:
+        return None
+    parts = list(map(part_view, status.parts))
+    return StatusView(
+        user=manifest.header.user, state=status.state, summary=status.summary, parts=parts, warning=status.warning
+    )
+
+
+def _text(manifest: Manifest) -> str:
+    return write_documents([as_document(manifest)])
+
+
+def _applied(change: Change, status: Status | None) -> Applied:
+    before, after = change
+    lines = difflib.unified_diff(_text(before).splitlines() if before else [], _text(after).splitlines(), lineterm="")
+    return Applied(
+        type=after.header.type,
+        name=after.header.name,
+        change="created" if not before else "unchanged" if before == after else "changed",
+        diff="".join(f"{line}\n" for line in list(lines)[2:] if not line.startswith("@@")),
+        warnings=list(after.warnings),
+        status=_status_view(after, status),
+    )

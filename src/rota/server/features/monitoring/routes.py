@@ -1,0 +1,56 @@
+"""Routes for Prometheus and for load balancers. They need no token, and say more with one."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from fastapi import APIRouter, Response
+from typing_extensions import TypedDict
+
+from rota.model.errors import Unavailable
+from rota.server.features.monitoring.service import Measure
+from rota.server.http.context import Json, OpenCall
+from rota.server.http.routing import LazyRoute
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+router = APIRouter(tags=["monitoring"], route_class=LazyRoute)
+
+
+class Health(TypedDict):
+    status: str
+
+
+@router.get("/healthz", response_model=Health)
+async def health(call: OpenCall) -> Json:
+    """Whether the server can take work."""
+    if call.core.store.journal.error:
+        raise Unavailable("The server cannot write to its database. `rota doctor` says why.")
+    return Json(Health(status="ok"))
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(call: OpenCall) -> Response:
+    """In Prometheus's text format. A token adds who holds what, and an admin's adds credits."""
+    from prometheus_client import generate_latest
+
+    gauges, principal = call.core.gauges, call.principal
+    named, money = gauges.named() if principal else (), gauges.money() if principal and principal.admin else ()
+    text = generate_latest(_Collected(chain(gauges.anonymous(), named, money)))
+    return Response(text, media_type="text/plain; version=0.0.4")
+
+
+class _Collected:
+    def __init__(self, measures: Iterable[Measure]) -> None:
+        self._measures = measures
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+        for measure in self._measures:
+            kind = CounterMetricFamily if measure.kind == "counter" else GaugeMetricFamily
+            family = kind(f"rota_{measure.name}", measure.meaning, labels=measure.labels)
+            for labels, value in measure.samples.items():
+                family.add_metric([label.encode(errors="backslashreplace").decode() for label in labels], value)
+            yield family

@@ -1,0 +1,133 @@
+"""Email, through the site's SMTP server.
+
+Which URLs a person may have the server call.
+
+Where an admin lets messages go.
+
+Posts in the form that Slack, Mattermost and their like take.
+"""
+
+import html
+import json
+import re
+import smtplib
+import ssl
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from email.message import EmailMessage
+from email.utils import formatdate, make_msgid
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from rota.model.errors import BadInput, Refused, quoted
+from rota.model.notifications import Message
+from rota.model.text import decode
+from rota.model.words import listed
+
+# No user name, escape or backslash, so that no two readers can disagree on where it leads.
+_URL = re.compile(r"(https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?)(/[\w./~@:+=,-]*)?(\?[\w.~%&=+,:/-]*)?", re.A)
+
+
+def checked_url(text: str) -> str:
+    url = text.strip()
+    if len(url) > 1000 or not (match := _URL.fullmatch(url)) or ".." in (match[2] or "").split("/"):
+        raise BadInput(f"{quoted(text)} is not a plain URL, such as https://hooks.slack.com/services/T0/B0/x.")
+    return f"{match[1].lower()}{match[2] or '/'}{match[3] or ''}"
+
+
+def require_allowed(url: str, allowed: Sequence[str]) -> None:
+    """Each that is allowed covers itself and what lies below it."""
+    if not any(url.partition("?")[0] == each or url.startswith(f"{each.rstrip('/')}/") for each in allowed):
+        where = f"only to {listed(allowed)}" if allowed else "nowhere"
+        raise Refused(f"Webhooks may go {where}.\nAn admin can add to `webhooks` under [notifications] in config.toml.")
+
+
+def masked(url: str) -> str:
+    """Whoever has the whole of it can post there."""
+    return f"{'/'.join(url.split('/')[:3])}/..."
+
+
+TIMEOUT = 15
+
+
+class Undelivered(Exception):
+    """It says why, without the secret that an address may hold."""
+
+    def __init__(self, why: str, *, lasting: bool = False) -> None:
+        super().__init__(why)
+        self.lasting = lasting  # another try would fail too
+
+
+@dataclass(frozen=True, slots=True)
+class Relay:
+    """The SMTP server."""
+
+    host: str
+    port: int
+    sender: str
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    user: str | None = None
+    password_file: Path | None = None
+    domain: str | None = None  # NAME@domain reaches someone who has given no address
+
+
+@dataclass(frozen=True, slots=True)
+class Channels:
+    relay: Relay | None = None
+    webhooks: tuple[str, ...] = ()  # how a webhook's URL may begin
+
+
+NO_CHANNELS = Channels()
+
+
+def send_mail(relay: Relay, to: str, message: Message) -> None:
+    try:
+        with _connect(relay) as server:
+            if relay.security == "starttls":
+                server.starttls(context=ssl.create_default_context())
+            if relay.user and relay.password_file:
+                server.login(relay.user, decode(relay.password_file.read_bytes()).strip())
+            server.send_message(_letter(relay, to, message), relay.sender, [to])
+    except smtplib.SMTPRecipientsRefused as error:
+        code, _ = error.recipients[to]
+        raise Undelivered(f"the mail server refused {to}, with code {code}", lasting=code >= 500) from None
+    except (OSError, UnicodeError) as error:
+        raise Undelivered(f"the mail server {relay.host}:{relay.port} failed: {error}") from None
+
+
+def _connect(relay: Relay) -> smtplib.SMTP:
+    if relay.security == "tls":
+        return smtplib.SMTP_SSL(relay.host, relay.port, timeout=TIMEOUT, context=ssl.create_default_context())
+    return smtplib.SMTP(relay.host, relay.port, timeout=TIMEOUT)
+
+
+def _letter(relay: Relay, to: str, message: Message) -> EmailMessage:
+    letter = EmailMessage()
+    letter["From"], letter["To"] = relay.sender, to
+    # The library would decode a name that looks like an encoded word, line breaks and all.
+    letter["Subject"] = f"[Rota] {' '.join(message.subject.split())}".replace("=?", "= ?")
+    letter["Date"], letter["Message-ID"] = formatdate(), make_msgid(domain=relay.sender.partition("@")[2])
+    letter["Auto-Submitted"] = "auto-generated"  # so that nobody's holiday notice answers it
+    letter.set_content(message.text, cte="quoted-printable")
+    return letter
+
+
+def post(url: str, message: Message) -> None:
+    """It follows no redirect, which could lead where an admin has not allowed."""
+    parts = urlsplit(url)
+    # Escaped, a run's name can be neither a link nor a call to the whole channel.
+    text = html.escape(f"{message.subject}\n{message.text}", quote=False).replace("@", "@\u200b")
+    kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    try:
+        with closing(kind(parts.netloc, timeout=TIMEOUT)) as connection:
+            target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+            body = json.dumps({"text": text, "mrkdwn": False})
+            connection.request("POST", target, body, {"Content-Type": "application/json"})
+            status = connection.getresponse().status
+    except (OSError, HTTPException, OverflowError, UnicodeError) as error:
+        raise Undelivered(f"{masked(url)} cannot be reached: {error}") from None
+    if status >= 300:
+        raise Undelivered(f"{masked(url)} answered with status {status}", lasting=status < 500 and status != 429)

@@ -1,0 +1,52 @@
+"""Routes about being told by email or webhook."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from rota.model.notifications import Event, Subscription
+from rota.server.features.notifications.channels import masked
+from rota.server.features.notifications.service import SubscriptionChange
+from rota.server.http.context import Body, Call, Json, Line, Name
+from rota.server.http.routing import LazyRoute
+
+router = APIRouter(tags=["notifications"], route_class=LazyRoute)
+
+
+class NotificationSettings(Body):
+    """What is left out stays as it is, and "none" clears it."""
+
+    user: Name | None = None
+    email: Line | None = None
+    webhook: Annotated[str | None, Field(max_length=1000)] = None
+    events: Annotated[Line | None, Field(examples=["end,idle,credit"])] = None
+
+
+class SubscriptionView(TypedDict):
+    email: str | None
+    webhook: str | None  # only its host
+    events: list[Event]
+
+
+@router.get("/notifications", response_model=SubscriptionView)
+async def notifications(call: Call, user: Name | None = None) -> Json:
+    return Json(subscription_view(call.core.notifications.of(call.principal, user)))
+
+
+@router.patch("/notifications", response_model=SubscriptionView)
+async def change_notifications(call: Call, wanted: NotificationSettings) -> Json:
+    change = SubscriptionChange(wanted.email, wanted.webhook, wanted.events)
+    return Json(subscription_view(await call.core.notifications.change(call.principal, wanted.user, change)))
+
+
+@router.post("/notifications/test", response_model=list[str])
+async def test_notifications(call: Call) -> Json:
+    """Sends the caller a message now, and says where it went."""
+    return Json(await call.core.notifications.test(call.principal))
+
+
+def subscription_view(subscription: Subscription) -> SubscriptionView:
+    webhook = subscription.webhook and masked(subscription.webhook)
+    return {"email": subscription.email, "webhook": webhook, "events": list(subscription.events)}

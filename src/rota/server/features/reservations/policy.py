@@ -1,0 +1,78 @@
+"""What counts as activity, and when a run that shows none is warned and stopped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rota.model.nodes import Reading
+from rota.model.requests import Attachment, Kind, Request
+from rota.model.samples import Counters
+
+# Above what an open notebook, an editor's server or `top` uses by itself.
+BUSY_CPUS, BUSY_IO_RATE, BUSY_GPU = 0.05, 16 << 10, 5
+LONGEST_KEEP_ALIVE = 24 * 3600
+
+_LONGEST_SILENCE = 120  # nothing is known of the GPUs over a longer gap between samples
+_LONGEST_NOTICE = 900
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 0.5, 60
+
+
+def is_interactive(request: Request) -> bool:
+    return request.kind is Kind.RESERVATION or request.attachment is Attachment.TERMINAL
+
+
+def window_for(timeout: float) -> float:
+    """Activity is seen up to a window late, and its end up to a sample late, which together is a tenth."""
+    return min(max(timeout / 20, _SHORTEST_WINDOW), _LONGEST_WINDOW)
+
+
+def notice_for(timeout: float) -> float:
+    """How long before a stop its warning comes."""
+    return min(timeout / 3, _LONGEST_NOTICE)
+
+
+def gpus_at_work(readings: Sequence[Reading], counters: Counters) -> bool:
+    """Where utilisation is unknown, as under MIG, a GPU is at work unless no process has it."""
+    return any(
+        bool(reading.processes) or counters.gpu_open if reading.utilization is None else reading.utilization >= BUSY_GPU
+        for reading in readings
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class IdleTimer:
+    """How an attempt's idleness stands."""
+
+    active_at: float
+    recent: tuple[Counters, ...] = ()  # from the last one before the window
+    stop_at: float | None = None  # as its owner has been warned
+
+    def seeing(self, counters: Counters, gpus_busy: bool, window: float, now: float) -> "IdleTimer":
+        recent = (*self.recent, counters)
+        while len(recent) > 2 and counters.seconds - recent[1].seconds >= window:
+            recent = recent[1:]
+        if gpus_busy or _shows_work(recent):
+            return IdleTimer(now, recent)
+        return replace(self, recent=recent)
+
+    def judged(self, timeout: float | None, kept_until: float | None, now: float) -> "IdleTimer":
+        """Nothing is stopped without notice, even when its timeout is shortened or begins to apply."""
+        if timeout is None:
+            return replace(self, stop_at=None)
+        due, notice = max(self.active_at + timeout, kept_until or 0), notice_for(timeout)
+        if now < due - notice:
+            return replace(self, stop_at=None)
+        return replace(self, stop_at=max(due, self.stop_at or now + notice / 2))
+
+
+def _shows_work(recent: Sequence[Counters]) -> bool:
+    if len(recent) < 2:
+        return True
+    first, before, last = recent[0], recent[-2], recent[-1]
+    seconds = last.seconds - first.seconds
+    return (
+        last.partial
+        or last.seconds - before.seconds > _LONGEST_SILENCE
+        or last.keystrokes > before.keystrokes
+        or last.cpu_seconds - first.cpu_seconds >= BUSY_CPUS * seconds
+        or last.io_bytes - first.io_bytes >= BUSY_IO_RATE * seconds
+    )

@@ -1,0 +1,55 @@
+"""Routes about secrets. None answers with a value."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from rota.model.storage.secrets import Secret
+from rota.server.http.context import Body, Call, Json, Name, require_one_owner
+from rota.server.http.routing import LazyRoute
+from rota.server.runs.views import timestamp
+
+router = APIRouter(tags=["secrets"], route_class=LazyRoute)
+
+
+class SecretValue(Body):
+    value: Annotated[str, Field(repr=False)]
+    team: Annotated[Name | None, Field(description="Without one, it is the caller's own.")] = None
+
+
+class KeptSecretView(TypedDict):
+    name: str
+    user: str | None
+    team: str | None
+    set_by: str
+    set_at: str
+
+
+@router.get("/secrets", response_model=list[KeptSecretView])
+async def list_secrets(call: Call) -> Json:
+    """The caller's and their teams', or everyone's for an admin."""
+    return Json([_view(secret) for secret in call.core.secrets.listed(call.principal)])
+
+
+@router.put("/secrets/{name}", response_model=KeptSecretView)
+async def set_secret(call: Call, name: str, body: SecretValue) -> Json:
+    return Json(_view(await call.core.secrets.put(call.principal, name, body.value, body.team)))
+
+
+@router.delete("/secrets/{name}", status_code=204)
+async def remove_secret(call: Call, name: str, team: str | None = None, user: str | None = None) -> None:
+    require_one_owner(team, user)
+    await call.core.secrets.remove(call.principal, name, team, user)
+
+
+def _view(secret: Secret) -> KeptSecretView:
+    kind, owner = secret.owner
+    return {
+        "name": secret.name,
+        "user": owner if kind == "user" else None,
+        "team": owner if kind == "team" else None,
+        "set_by": secret.set_by,
+        "set_at": timestamp(secret.set_at),
+    }

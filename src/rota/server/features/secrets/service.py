@@ -1,0 +1,114 @@
+"""Keeps users' and teams' secrets. Nothing but a run's start reads a value back."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, TooLarge, quoted
+from rota.model.limits import Scope
+from rota.model.people import Person, Principal
+from rota.model.requests import Grant, Request
+from rota.model.storage.secrets import NAMES_VARIABLE, Secret, checked_secret_name, checked_secret_value
+from rota.server.core.audit import Audit
+from rota.server.core.permissions import require_self
+from rota.server.core.store.collection import Collection
+from rota.server.core.store.store import Store
+from rota.server.core.store.vault import Vault
+from rota.server.people.directory import Directory
+
+_MOST = 200  # for each owner
+_MOST_BYTES = 512 << 10  # for each run; with its other variables, still less than a process can be given
+
+
+class Secrets:
+    def __init__(self, store: Store, vault: Vault, directory: Directory, audit: Audit) -> None:
+        self._saved: Collection[tuple[str, str, str], Secret] = Collection(store, Secret)
+        self._vault, self._directory, self._audit = vault, directory, audit
+        directory.on_user_renamed.append(self._rename_user)
+
+    def listed(self, principal: Principal) -> list[Secret]:
+        """The caller's and their teams', or everyone's for an admin."""
+        person = principal.person
+        owners = {Scope("user", person.name), *(Scope("team", team) for team in person.teams)}
+        return [secret for _, secret in sorted(self._saved.items()) if principal.admin or secret.owner in owners]
+
+    async def put(self, principal: Principal, name: str, value: str, team: str | None = None) -> Secret:
+        """Attempts that have started keep the value that they were given."""
+        owner = self._owner(principal, team, None)
+        checked_secret_name(name)
+        if (*owner, name) not in self._saved and len(self._of(owner)) >= _MOST:
+            raise Refused(f"There are already {_MOST} secrets for {owner}, which is the limit. Remove one first.")
+        sealed = self._vault.seal(_label(owner, name), checked_secret_value(value))
+        secret = self._saved.put(Secret(owner, name, sealed, principal.person.name, time.time()))
+        await self._audit.record(principal, "secret set", name, {owner.kind: owner.name})
+        return secret
+
+    async def remove(self, principal: Principal, name: str, team: str | None = None, user: str | None = None) -> None:
+        owner = self._owner(principal, team, user)
+        if (*owner, name) not in self._saved:
+            teams = (each for each in principal.person.teams if ("team", each, name) in self._saved)
+            hint = f"For the team's, add --team {other}" if (other := next(teams, None)) else "See `rota secret list`"
+            raise NotFound(f"There is no secret {quoted(name)} for {owner}. {hint}.")
+        self._saved.discard((*owner, name))
+        await self._audit.record(principal, "secret remove", name, {owner.kind: owner.name})
+
+    def forget(self, owner: Scope) -> None:
+        """Whoever is given its name next must not have its secrets."""
+        for secret in self._of(owner):
+            self._saved.discard(secret.key)
+
+    def validate(self, person: Person, request: Request, grant: Grant) -> None:
+        self.require(person, grant.team, request.secrets)
+
+    def require(self, person: Person, team: str | None, names: Sequence[str]) -> list[Secret]:
+        """The person's own, or else that of the run's team. Refuses by name."""
+        found = [self._find(person, team, checked_secret_name(name)) for name in dict.fromkeys(names)]
+        if sum(len(secret.sealed) * 3 // 4 for secret in found) > _MOST_BYTES:
+            raise TooLarge(f"Together its secrets are larger than the limit of {_MOST_BYTES >> 10}K.")
+        return found
+
+    def variables(self, person: Person, team: str | None, names: Sequence[str]) -> dict[str, str]:
+        values = {
+            secret.name: os.fsdecode(self._vault.open(_label(secret.owner, secret.name), secret.sealed))
+            for secret in self.require(person, team, names)
+        }
+        return values | {NAMES_VARIABLE: ",".join(values)} if values else {}
+
+    def _rename_user(self, old: str, new: str) -> None:
+        """Seal each again, since a sealed value is bound to its owner's name."""
+        owner = Scope("user", new)
+        for secret in self._of(Scope("user", old)):
+            self._saved.discard(secret.key)
+            with suppress(RotaError):  # the key that sealed it is lost
+                value = self._vault.open(_label(secret.owner, secret.name), secret.sealed)
+                self._saved.put(
+                    replace(secret, owner=owner, sealed=self._vault.seal(_label(owner, secret.name), value))
+                )
+
+    def _find(self, person: Person, team: str | None, name: str) -> Secret:
+        def of(kind: str, owner: str | None) -> Secret | None:
+            return self._saved.get((kind, owner or "", name))
+
+        if secret := of("user", person.name) or of("team", team if team in person.teams else None):
+            return secret
+        if other := next((each for each in person.teams if of("team", each)), None):
+            raise Refused(f"The secret {name} is team {other}'s, and this run is not. Add --team {other}.")
+        whose = f"Neither you nor team {team} has a" if team else "You have no"
+        raise Refused(f"{whose} secret {name}. Set it with `rota secret set {name}`.")
+
+    def _of(self, owner: Scope) -> list[Secret]:
+        return [secret for secret in self._saved.values() if secret.owner == owner]
+
+    def _owner(self, principal: Principal, team: str | None, user: str | None) -> Scope:
+        if team is None:
+            require_self(principal, user, "remove someone else's secrets")
+            return Scope("user", user or principal.person.name)
+        if self._directory.team(team).name not in principal.person.teams and not principal.admin:
+            raise NotAllowed(f"You are not in team {team}. Only its members or an admin may change its secrets.")
+        return Scope("team", team)
+
+
+def _label(owner: Scope, name: str) -> str:
+    return f"secret {name} of {owner.kind} {owner.name}"

@@ -1,0 +1,175 @@
+"""Which address leads where. The proxy asks; services and single runs' ports are entered here.
+
+Signed passes, which let a browser into one service or notebook without giving it the route's token.
+"""
+
+import hmac
+import json
+import secrets
+import time
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import quote
+
+from pydantic import TypeAdapter
+
+from rota.model.people import Principal
+from rota.model.runs import Run
+from rota.server.attempts.exec_endpoint import ExecEndpoints
+from rota.server.core.live import LiveRuns
+from rota.server.features.services.endpoints import Endpoint, Endpoints
+
+_PREFIX = "rota_pass_"
+
+
+class Pass(NamedTuple):
+    """With no person, it stands for the route's own token."""
+
+    person: int | None = None
+    token: str | None = None  # the token and the session that the person had, with which the pass ends
+    session: str | None = None
+    expires_at: float | None = None  # of one in a link
+    holder: str | None = None  # of one in a cookie: the only uid or address that may show it
+
+
+_PASS = TypeAdapter(Pass)
+
+
+def sign(value: Pass, key: str) -> str:
+    claim = urlsafe_b64encode(json.dumps(value).encode()).decode().rstrip("=")
+    return f"{_PREFIX}{claim}.{_signature(claim, key)}"
+
+
+def verified(text: str, key: str, holder: str | None) -> Pass | None:
+    """Return the pass in `text`, if `key` signed it for that holder and it has not expired."""
+    claim, _, signature = text.removeprefix(_PREFIX).partition(".")
+    if not hmac.compare_digest(signature.encode(), _signature(claim, key).encode()):
+        return None
+    try:
+        value = _PASS.validate_json(urlsafe_b64decode(f"{claim}=="))
+    except ValueError:  # whoever has a service's token can sign anything
+        return None
+    return value if value.holder == holder and (value.expires_at is None or value.expires_at > time.time()) else None
+
+
+def _signature(claim: str, key: str) -> str:
+    return hmac.new(key.encode(), claim.encode(), "sha256").hexdigest()
+
+
+_LINK_LIFE = 300
+_MOST_OF_A_RUN = 16
+
+
+class Address(NamedTuple):
+    """Of the proxy, as visitors see it."""
+
+    scheme: str = "http"
+    domain: str = "localhost"
+    port: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    label: str  # the first part of its own host name
+    owner: int
+    token: str
+    endpoints: Endpoints
+    way_in: str  # for someone who is refused
+    path: str = ""  # on the bare host name; empty if it has none
+    strips_path: bool = True
+    public: bool = False
+
+
+class Addresses:
+    def __init__(self, live: LiveRuns, exec_endpoints: ExecEndpoints) -> None:
+        self._live, self._exec_endpoints = live, exec_endpoints
+        self.address = Address()
+        self._by_label: dict[str, Route] = {}
+        self._by_path: dict[str, Route] = {}
+        self._of_runs: dict[int, dict[tuple[int | str, str], Route]] = {}
+        self.on_change: list[Callable[[], None]] = []
+        live.observe(self._on_change)
+
+    @property
+    def has_services(self) -> bool:
+        """Whether any route has a lasting URL, which programs may call while the server is down."""
+        return bool(self._by_path)
+
+    def named(self, label: str) -> Route | None:
+        return self._by_label.get(label)
+
+    def at(self, path: str) -> Route | None:
+        """No service's path lies inside another's."""
+        path = path[:256]
+        while path and path not in self._by_path:
+            path = path.rpartition("/")[0]
+        return self._by_path.get(path)
+
+    def label_in(self, host: str) -> str | None:
+        name, ending = host.lower().partition(":")[0], f".{self.address.domain}"
+        return name.removesuffix(ending) if name.endswith(ending) else None
+
+    def origin(self, route: Route | None = None, host: str = "") -> str:
+        """The route's own, or the bare one. It keeps the port of a visitor's `host`, who may come through a tunnel."""
+        scheme, domain, port = self.address
+        typed = host.rpartition(":")[2]
+        port = int(typed) if typed.isascii() and typed.isdigit() and len(typed) < 6 else port
+        return f"{scheme}://{f'{route.label}.' if route else ''}{domain}{f':{port}' if port else ''}"
+
+    def link(self, route: Route, path: str = "", principal: Principal | None = None) -> str:
+        """Return a link that signs a browser in to that route alone, and opens it.
+
+        With a `principal` it works for five minutes, and what it opens ends with their access.
+        """
+        key = route.token
+        if principal:
+            key = sign(Pass(principal.person.id, principal.token, principal.session, time.time() + _LINK_LIFE), key)
+        path = path or ("/" if route.strips_path else f"{route.path}/")
+        return self.origin(route) + quote(path) + f"?rota_token={key}" * (not route.public)
+
+    def put(self, route: Route) -> Route:
+        self.remove(route.label)
+        self._by_label[route.label] = route
+        if route.path:
+            self._by_path[route.path] = route
+        self._changed()
+        return route
+
+    def remove(self, label: str) -> None:
+        if (route := self._by_label.pop(label, None)) and self._by_path.get(route.path) is route:
+            del self._by_path[route.path]
+        if route:
+            self._changed()
+
+    def front(
+        self, run: Run, target: int | str, token: str = "", path: str = "/", principal: Principal | None = None
+    ) -> str:
+        """A link to a port or socket of a run that the caller may enter, such as a notebook's.
+
+        `token` is what the program there wants as a bearer. The link lasts until the attempt ends or the server stops.
+        """
+        routes = self._of_runs.setdefault(run.id, {})
+        if (target, token) not in routes:
+            endpoints = Endpoints(lambda: f"Run {run.label} is not running.")
+            endpoints.offer(Endpoint(self._live, self._exec_endpoints, run.id, target, token))
+            if len(routes) >= _MOST_OF_A_RUN:
+                self.remove(routes.pop(next(iter(routes))).label)
+            # Nobody can guess the host name, so nobody can lure the browser to it on a port of their own.
+            label, way_in = f"run-{run.id}-{secrets.randbits(96)}", "Open it again from the console."
+            routes[target, token] = self.put(Route(label, run.owner, new_token(), endpoints, way_in))
+        return self.link(routes[target, token], path, principal)
+
+    def _changed(self) -> None:
+        for notify in self.on_change:
+            notify()
+
+    def _on_change(self, _: Run | None, run: Run) -> None:
+        if run.id in self._of_runs and not run.attempt:
+            for route in self._of_runs.pop(run.id).values():
+                self.remove(route.label)
+
+
+def new_token() -> str:
+    return f"rota_service_{secrets.token_urlsafe(32)}"

@@ -1,0 +1,111 @@
+"""Services, and the depots and clusters that queries use."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from rota.model.computes import QUERY_DEFAULT
+from rota.model.errors import BadInput, quoted
+from rota.model.requests import Health, Request, Script
+from rota.model.storage.mounts import MountKind, of_kind
+
+MAX_REPLICAS = 100
+PROXY_TOKEN = "ROTA_PROXY_TOKEN"  # the variable that holds what a replica can know Rota's requests by
+DEPOTS = "/depots"  # where a query sees them, each under its name
+RUN_LABEL = re.compile(r"run-[0-9]+(-[0-9]+)?")  # the host name of a single run's port
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """What each replica runs. A change to it replaces them all."""
+
+    request: Request
+    environment: Mapping[str, str] = field(default_factory=dict)
+    health: Health | None = field(default_factory=Health)  # None for one that listens nowhere
+    port: int | None = None  # where a program that ignores $PORT listens
+    script: Script | None = None
+    closed: bool = False  # its ports are to be reached only through Rota
+
+    def require_room_for(self, replicas: int) -> None:
+        if replicas > 1 and (volumes := written_volumes(self.request)):
+            raise BadInput(f"Volume {min(volumes)} has one writer at a time. Keep to one replica, or add :ro to it.")
+
+
+@dataclass(frozen=True, slots=True)
+class Ingress:
+    path: str
+    strips_path: bool = True
+    public: bool = False
+
+    def overlaps(self, other: "Ingress") -> bool:
+        return f"{self.path}/".startswith(f"{other.path}/") or other.path.startswith(f"{self.path}/")
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    name: str
+    template: Template
+    replicas: int = 1
+    ingress: Ingress | None = None
+    drain: int = 300  # seconds that a retiring replica has to finish its requests
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    """A service, as the server keeps it."""
+
+    service: Service
+    owner: int
+    sealed: str  # its token
+    revision: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Depot:
+    """A name for a bucket, or for a folder in one. It gives nobody the right to read that."""
+
+    name: str
+    bucket: str
+    folder: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class QueryCluster:
+    """The shape of the query engines that each of its callers is given."""
+
+    name: str
+    compute: str = QUERY_DEFAULT
+    replicas: int = 1
+    millicpus: int | None = None
+    memory: int | None = None
+    depots: tuple[str, ...] = ()
+    idle: int = 900  # seconds for which an engine stays warm
+
+
+DEFAULT_CLUSTER = QueryCluster("default")
+
+
+@dataclass(frozen=True, slots=True)
+class StoredQueryCluster:
+    cluster: QueryCluster
+    owner: int
+
+
+class Output(StrEnum):
+    """How a query's rows are written."""
+
+    CSV = "csv"
+    JSON = "json"
+    TABLE = "table"  # CSV, with NULL spelt out
+
+
+def written_volumes(request: Request) -> set[str]:
+    return {mount.source for mount in of_kind(MountKind.VOLUME, request.mounts) if not mount.read_only}
+
+
+def ingress_path(text: str) -> str:
+    path = "/" + text.strip().strip("/")
+    if len(path) > 200 or not re.fullmatch(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)+", path):
+        raise BadInput(f"{quoted(text)} cannot be a service's path. Write it like /files or /models/chat.")
+    return path

@@ -1,0 +1,115 @@
+"""Takes visitors' connections, and answers for itself where no replica does."""
+
+import asyncio
+import json
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from http import HTTPStatus
+
+import h11
+
+from rota.engines.base import Background
+from rota.model.errors import BadInput, RotaError, Unauthenticated, Unavailable
+from rota.server.core.core import Core
+from rota.server.features.services.proxy.connections import BROKEN, Peer, Spares
+from rota.server.features.services.proxy.exchanges import Exchange
+from rota.server.features.services.proxy.port_holder import PortHolder
+from rota.server.features.services.proxy.requests import Reception, Redirect
+from rota.server.http.rate_limits import Origin, origin_of
+
+log = logging.getLogger(__name__)
+
+_QUIET = 75  # seconds for which a connection may bring no request
+_LINGER = 2
+
+
+class Proxy:
+    def __init__(self, core: Core, holder: PortHolder | None = None) -> None:
+        self._routes, self._holder = core.routes, holder
+        self._reception, self._spares = Reception(core.routes, core.callers), Spares()
+        self._visits = Background()
+        self._revocation = core.callers.revocation
+        core.routes.on_change.append(self._revocation.recheck)
+
+    @asynccontextmanager
+    async def serving(self, listeners: Sequence[socket.socket], tls: ssl.SSLContext | None) -> AsyncIterator[None]:
+        servers = [await asyncio.start_server(self._accept, sock=each, ssl=tls, backlog=1024) for each in listeners]
+        self._routes.on_change.append(self._hold_port)
+        self._hold_port()
+        try:
+            yield
+        finally:
+            for server in servers:
+                server.close()
+            await self._visits.close()
+            self._routes.on_change.remove(self._hold_port)
+            if self._holder and not self._routes.has_services:
+                self._holder.release()
+
+    def _hold_port(self) -> None:
+        if self._holder and self._routes.has_services:
+            try:
+                self._holder.start()
+            except OSError as error:
+                log.warning("The proxy's port will not be kept while the server is down: %s", error)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._visits.start(self._serve(reader, writer))
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        visitor = Peer(h11.SERVER, reader, writer)
+        try:
+            with suppress(*BROKEN):
+                # Nagle's algorithm would hold back each piece of a stream.
+                writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                address = (writer.get_extra_info("peername") or ("",))[0]
+                origin = origin_of(writer.get_extra_info("socket"))
+                await self._answer(visitor, address, origin)
+                while visitor.start_over():
+                    await self._answer(visitor, address, origin)
+                if visitor.http.their_state in (h11.SEND_BODY, h11.ERROR):
+                    async with asyncio.timeout(_LINGER):  # a close with data unread would take the answer with it
+                        while await reader.read(1 << 16):
+                            pass
+        except Exception:
+            log.exception("The proxy failed")
+        finally:
+            visitor.close()
+
+    async def _answer(self, visitor: Peer, address: str, origin: Origin) -> None:
+        request = None
+        try:
+            async with asyncio.timeout(_QUIET):
+                request = await visitor.receive()
+            visit = await self._reception.admit(request, address, origin)
+            async with self._revocation.while_allowed(partial(self._reception.require_still_allowed, visit)):
+                await Exchange(visitor, request, visit, self._spares).carry_out()
+        except Redirect as redirect:
+            await _say(visitor, 302, {"location": redirect.location, "set-cookie": redirect.cookie}, b"")
+        except h11.RemoteProtocolError:
+            if request:
+                raise
+            await _refuse(visitor, BadInput("This is not a request of HTTP/1.1, or its headers are over 64K."), True)
+        except RotaError as error:
+            await _refuse(visitor, error, not request or request.method != b"HEAD")
+
+
+async def _refuse(visitor: Peer, error: RotaError, with_body: bool) -> None:
+    headers = {
+        "content-type": "application/json",
+        "www-authenticate": "Bearer" * isinstance(error, Unauthenticated),
+        "retry-after": "5" * isinstance(error, Unavailable),
+    }
+    body = json.dumps({"error": error.code, "message": str(error)}).encode()
+    await _say(visitor, error.http_status, headers, body * with_body)
+
+
+async def _say(visitor: Peer, status: int, headers: dict[str, str], body: bytes) -> None:
+    headers |= {"content-length": str(len(body)), "cache-control": "no-store", "connection": "close"}
+    fields = [(name.encode(), value.encode("latin-1")) for name, value in headers.items() if value]
+    head = h11.Response(status_code=status, headers=fields, reason=HTTPStatus(status).phrase)
+    await visitor.send(head, h11.Data(body), h11.EndOfMessage())

@@ -1,0 +1,124 @@
+"""Routes for the clusters that Rota makes. A change is answered once it is checked, and `operation` follows it."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from rota.model.nodes import Node
+from rota.server.features.slurm_provisioning.controller import ClusterController, Operation
+from rota.server.features.slurm_provisioning.hosts.surveys import hardware
+from rota.server.features.slurm_provisioning.model import Host, Role, wish_for
+from rota.server.http.context import Body, Call, Context, Json, Line, Name
+from rota.server.http.routing import LazyRoute
+
+router = APIRouter(tags=["clusters"], route_class=LazyRoute)
+
+Hosts = Annotated[str, Field(max_length=20_000, description="As ssh takes them, with commas between.")]
+
+
+class NewNodes(Body):
+    hosts: Hosts
+    dry_run: bool = False
+
+
+class NewCluster(NewNodes):
+    name: Name
+    login: Hosts = ""
+    scheduler: Hosts = ""
+    compute: Hosts = ""
+    shared: Line = Field("", description="A folder that the hosts share. Without one, NFS is set up.")
+    settings: dict[Line, str] = Field({}, max_length=100, description="For slurm.conf.")
+
+
+class HostView(TypedDict):
+    name: str
+    target: str
+    address: str
+    roles: list[Role]
+    hardware: str
+    state: str
+    notes: list[str]
+
+
+class ClusterView(TypedDict):
+    name: str
+    state: str
+    trouble: str | None  # why its people, limits or jobs are not being kept in step
+    slurm_version: str
+    shared: str
+    hosts: list[HostView]
+    operation: Operation | None  # the latest, since the server started
+
+
+@router.get("/clusters", response_model=list[ClusterView])
+async def clusters(call: Call) -> Json:
+    return Json([cluster_view(call, keeper) for keeper in call.core.own_clusters.listed(call.principal)])
+
+
+@router.post("/clusters", status_code=202, response_model=list[str])
+async def create_cluster(call: Call, new: NewCluster) -> Json:
+    """Gives the plan."""
+    wish = wish_for(new.name, new.hosts, new.login, new.scheduler, new.compute, new.shared, new.settings)
+    return Json((await call.core.own_clusters.create(call.principal, wish, new.dry_run)).lines, 202)
+
+
+@router.post("/clusters/{name}/nodes", status_code=202, response_model=list[str])
+async def add_nodes(call: Call, name: str, new: NewNodes) -> Json:
+    """Gives the plan."""
+    return Json((await call.core.own_clusters.add_nodes(call.principal, name, new.hosts, new.dry_run)).lines, 202)
+
+
+@router.delete("/clusters/{name}/nodes", status_code=204)
+async def remove_node(call: Call, name: str, node: Name, force: bool = False) -> None:
+    """It is drained first. With `force` its jobs are requeued, and it need not answer."""
+    await call.core.own_clusters.remove_node(call.principal, name, node, force)
+
+
+@router.post("/clusters/{name}/restart", status_code=204)
+async def restart_cluster(call: Call, name: str) -> None:
+    await call.core.own_clusters.restart(call.principal, name)
+
+
+@router.delete("/clusters/{name}", status_code=204)
+async def delete_cluster(call: Call, name: str, force: bool = False) -> None:
+    """It leaves the list when that is done. With `force`, a host that does not answer is left as it is."""
+    await call.core.own_clusters.delete(call.principal, name, force)
+
+
+def cluster_view(call: Context, keeper: ClusterController) -> ClusterView:
+    cluster, operation, pools = keeper.cluster, keeper.operation, call.core.pools
+    site = next((state for state in pools if state.pool.name == cluster.name), None)
+    nodes = {node.name: node for node in site.inventory.nodes} if site else {}
+    hosts = [_host_view(keeper, host, nodes.get(host.name)) for host in cluster.hosts]
+    trouble = keeper.trouble or (site.trouble if site else None)
+    if operation and not operation.done:
+        state = "busy"
+    elif not cluster.whole:
+        state = "unfinished"
+    else:
+        state = "degraded" if trouble or any(host["state"] != "up" for host in hosts) else "up"
+    return {
+        "name": cluster.name,
+        "state": state,
+        "trouble": trouble,
+        "slurm_version": cluster.slurm_version,
+        "shared": cluster.shared,
+        "hosts": hosts,
+        "operation": operation,
+    }
+
+
+def _host_view(keeper: ClusterController, host: Host, node: Node | None) -> HostView:
+    fault, closed = keeper.works.faults.get(host.target), node.trouble if node else None
+    joined = keeper.cluster.whole and host.installed and (host.topology or Role.COMPUTE not in host.roles)
+    return {
+        "name": host.name,
+        "target": host.target,
+        "address": host.address,
+        "roles": list(host.roles),
+        "hardware": hardware(host),
+        "state": "error" if fault else "closed" if closed else "up" if joined else "pending",
+        "notes": [*filter(None, (fault, closed and f"{closed}.")), *keeper.works.remarks.get(host.target, ())],
+    }

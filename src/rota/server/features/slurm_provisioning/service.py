@@ -1,0 +1,298 @@
+"""What admins do to a cluster. Each is checked at once, and then goes on as an operation that can be followed."""
+
+import asyncio
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from rota.model.computes import HUB
+from rota.model.errors import NotFound, Refused, quoted
+from rota.model.people import Account, Principal
+from rota.model.pools import Pool
+from rota.model.runs import Run
+from rota.model.states import State
+from rota.model.words import counted, listed
+from rota.server.attempts.service import Spawn
+from rota.server.core.audit import Audit
+from rota.server.core.live import LiveRuns
+from rota.server.core.permissions import require_admin
+from rota.server.core.store.collection import Collection
+from rota.server.core.store.store import Store
+from rota.server.features.slurm_provisioning.controller import (
+    POLL,
+    ClusterController,
+    ControllerContext,
+    MemberLists,
+    Operation,
+)
+from rota.server.features.slurm_provisioning.hosts import surveys
+from rota.server.features.slurm_provisioning.hosts.provisioner import Works
+from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shells, on_each
+from rota.server.features.slurm_provisioning.hosts.surveys import HostPlan
+from rota.server.features.slurm_provisioning.model import (
+    DEFAULT_SHARED,
+    MAX_HOSTS,
+    Host,
+    OwnCluster,
+    Role,
+    Wish,
+    parse_targets,
+)
+from rota.server.features.slurm_provisioning.native_jobs import NativeJobs
+from rota.server.people.accounts import look_up, own_account
+from rota.server.people.directory import Directory
+from rota.server.pools.registry import Pools
+from rota.server.pools.service import PoolAdmin
+
+
+class OwnClusters:
+    def __init__(
+        self,
+        home: Path,
+        store: Store,
+        live: LiveRuns,
+        directory: Directory,
+        pools: Pools,
+        sites: PoolAdmin,
+        rosters: MemberLists,
+        native: NativeJobs,
+        audit: Audit,
+        half_life: float,
+        spawn: Spawn,
+    ) -> None:
+        self._home, self._live, self._directory = home, live, directory
+        self._pools, self._sites, self._audit = pools, sites, audit
+        self._records: Collection[str, OwnCluster] = Collection(store, OwnCluster)
+        self._means = ControllerContext(self._records, pools, rosters, native, half_life, self._has_work, spawn)
+        self._keepers: dict[str, ClusterController] = {}
+        sites.in_use_by.append(lambda name: [f"cluster {name}"] * (name in self._records and self._records[name].whole))
+        live.observe(self._on_change)
+
+    @property
+    def wanted(self) -> bool:
+        """A server that left would not see the jobs that people give to Slurm."""
+        return bool(self._records)
+
+    async def restore(self) -> None:
+        for cluster in list(self._records.values()):
+            with suppress(Refused):
+                await self._hire(cluster.name, cluster.operator)
+
+    def wake(self) -> None:
+        for keeper in self._keepers.values():
+            keeper.wake()
+
+    def listed(self, principal: Principal) -> list[ClusterController]:
+        require_admin(principal, "see clusters")
+        return [keeper for name, keeper in sorted(self._keepers.items()) if name in self._records]
+
+    def keeper(self, principal: Principal, name: str) -> ClusterController:
+        require_admin(principal, "manage clusters")
+        if name not in self._records:
+            raise NotFound(f"There is no cluster {quoted(name)}. `rota cluster status` lists them.")
+        if name not in self._keepers:
+            raise Refused(f"The account that made cluster {name} is gone. Run `rota cluster create {name}` again.")
+        return self._keepers[name]
+
+    async def create(self, principal: Principal, wish: Wish, dry_run: bool) -> HostPlan:
+        """For one that exists, it finishes or repairs that, and the caller's ssh reaches its hosts from then on."""
+        require_admin(principal, "create clusters")
+        if not (operator := await own_account(principal.person)):
+            raise Refused(f"{principal.person.name} has no Unix account whose ssh could reach the hosts.")
+        name, earlier = wish.name, self._records.get(wish.name)
+        cluster = replace(self._draft(wish), operator=operator.uid, settings=wish.settings)
+        plan = await self._plan(cluster, wish.roles)
+        if self._records.get(name, cluster).identity != cluster.identity:
+            raise Refused(f"Someone else has just created cluster {name}.")
+        if not dry_run:
+            if name in self._keepers:
+                self._keepers[name].require_free()
+            if name not in self._keepers or (earlier and earlier.operator != operator.uid):
+                await self._hire(name, operator.uid)
+            await self._carry_out(principal, plan, "create", "it is being created")
+        return plan
+
+    async def add_nodes(self, principal: Principal, name: str, hosts: str, dry_run: bool) -> HostPlan:
+        cluster = self._whole(principal, name).cluster
+        known = {host.target: host for host in cluster.hosts} | {host.name: host for host in cluster.hosts}
+        roles: dict[str, tuple[Role, ...]] = {}
+        for target in parse_targets(hosts):
+            host = known.get(target)
+            roles[host.target if host else target] = tuple(dict.fromkeys([*(host.roles if host else ()), Role.COMPUTE]))
+        if len({host.target for host in cluster.hosts} | set(roles)) > MAX_HOSTS:
+            raise Refused(f"A cluster has at most {MAX_HOSTS} hosts.")
+        plan = await self._plan(cluster, roles)
+        if self._whole(principal, name).cluster.hosts != cluster.hosts:
+            raise Refused(f"Cluster {name} changed while the hosts were checked. Try again.")
+        if not dry_run:
+            await self._carry_out(principal, plan, "add-node", f"{listed(roles)} is being added")
+        return plan
+
+    async def remove_node(self, principal: Principal, name: str, node: str, force: bool) -> None:
+        """With `force`, its jobs are requeued and not waited for, and it need not answer."""
+        keeper = self._whole(principal, name)
+        nodes = keeper.cluster.having(Role.COMPUTE)
+        if not (host := next((each for each in nodes if node in (each.name, each.target)), None)):
+            raise NotFound(f"Cluster {name} has no node {quoted(node)}. It has {listed(each.name for each in nodes)}.")
+        if not any(each.topology for each in nodes if each != host):
+            raise Refused(f"{host.name} is the last compute node. `rota cluster delete {name}` removes the cluster.")
+        keeper.begin(f"{host.name} is being removed", partial(self._remove_node, keeper, host, force))
+        await self._audit.record(principal, "cluster remove-node", name, {"node": host.name, "force": force or None})
+
+    async def restart(self, principal: Principal, name: str) -> None:
+        keeper = self._whole(principal, name)
+
+        async def restart(_: Operation) -> None:
+            async with keeper.turn:
+                await keeper.works.restart(keeper.cluster)
+                await keeper.converge()
+            await self._pools.refresh()
+
+        keeper.begin("it is being restarted", restart)
+        await self._audit.record(principal, "cluster restart", name)
+
+    async def delete(self, principal: Principal, name: str, force: bool) -> None:
+        """With `force`, a host that does not answer is left as it is."""
+        keeper = self.keeper(principal, name)
+        keeper.require_free()
+        if name in self._pools and (
+            users := [each for each in self._sites.users_of(name) if each != f"cluster {name}"]
+        ):
+            raise Refused(f"Cluster {name} cannot be deleted while it is in use by {listed(users)}.")
+        keeper.begin("it is being deleted", partial(self._delete, principal, keeper, force))
+        await self._audit.record(principal, "cluster delete", name, {"force": force or None})
+
+    def _draft(self, wish: Wish) -> OwnCluster:
+        name, shared = wish.name, wish.shared or DEFAULT_SHARED
+        if not (cluster := self._records.get(name)):
+            if name == HUB or name in self._pools:
+                raise Refused(f"The cluster's pool would be called {name}, and that name is taken.")
+            identity = f"{name}-{os.urandom(8).hex()}"
+            return OwnCluster(name, identity, 0, (), shared, not wish.shared, "", read_until=time.time())
+        roles = {host.target: set(host.roles) for host in cluster.hosts}
+        if shared != cluster.shared or any(roles.get(target) != set(each) for target, each in wish.roles.items()):
+            raise Refused(
+                f"Cluster {name} has other hosts, roles or storage, which `rota cluster status {name}` shows.\n"
+                "Give the same again, use `rota cluster add-node`, or delete it first."
+            )
+        return cluster
+
+    async def _plan(self, cluster: OwnCluster, roles: Mapping[str, tuple[Role, ...]]) -> HostPlan:
+        shells = Shells(self._home, cluster.name, await self._account(cluster.operator))
+        try:
+            roster = await self._means.rosters.of(Pool(cluster.name), cluster.accounts)
+            return await surveys.plan(shells, cluster, roles, roster)
+        except HostFault as fault:
+            raise Refused(f"{fault}\nNothing was changed.") from None
+        finally:
+            await shells.close()
+
+    async def _carry_out(self, principal: Principal, plan: HostPlan, action: str, title: str) -> None:
+        keeper = self._keepers[plan.cluster.name]
+        keeper.begin(title, partial(self._build, principal, keeper, plan))
+        self._records.put(plan.cluster)
+        await self._audit.record(principal, f"cluster {action}", keeper.name, {"hosts": ",".join(plan.targets)})
+
+    async def _build(self, principal: Principal, keeper: ClusterController, plan: HostPlan, _: Operation) -> None:
+        await self._audit.saved()  # no host bears the mark of a cluster that a crash could lose
+        async with keeper.turn:
+            self._records.put(await keeper.works.install(keeper.cluster, plan.targets))
+            await keeper.converge(needed=plan.targets)
+            if keeper.name not in self._pools:
+                await self._add_pool(principal, keeper)
+            self._records.put(replace(keeper.cluster, whole=True))
+        await self._audit.saved()
+        await self._pools.refresh()
+
+    async def _add_pool(self, principal: Principal, keeper: ClusterController) -> None:
+        cluster = keeper.cluster
+        seen_here = await surveys.require_shared(keeper.works.shells, cluster, [host.target for host in cluster.hosts])
+        settings = {
+            "host": keeper.works.keyring.alias,
+            "contact": (await self._account(os.geteuid())).name,
+            "folder": f"{cluster.shared}/$USER/.rota",
+            "shared": cluster.shared if seen_here else "nothing",
+            "accounts": "teams",
+            "poll": POLL,
+        }
+        await self._sites.add(principal, cluster.name, "slurm", settings)
+
+    async def _remove_node(self, keeper: ClusterController, host: Host, force: bool, operation: Operation) -> None:
+        operation.lines.append(f"{host.name}: what jobs have left in its /tmp and containers is not copied anywhere.")
+        if host.topology:
+            await self._drain(keeper, host, force, operation)
+        async with keeper.turn:
+            cluster, roles = keeper.cluster, tuple(role for role in host.roles if role is not Role.COMPUTE)
+            await keeper.works.strip(cluster, host, "retire" if roles else "remove", force, unmount=not roles)
+            hosts = (replace(each, roles=roles) if each.target == host.target else each for each in cluster.hosts)
+            self._records.put(replace(cluster, hosts=tuple(each for each in hosts if each.roles)))
+            await self._audit.saved()
+            await keeper.converge()
+        await self._pools.refresh()
+
+    async def _drain(self, keeper: ClusterController, host: Host, force: bool, operation: Operation) -> None:
+        state = "DOWN" if force else "DRAIN"
+        change = f"NodeName={host.name}", f"State={state}", "Reason=it is being removed"
+        await keeper.works.as_root(keeper.cluster, "scontrol", "update", *change)
+        question = ["squeue", "--noheader", "--all", "--format=%i", f"--nodelist={host.name}"]
+        while not force and (
+            jobs := (await keeper.works.shells.run(keeper.cluster.scheduler.target, question)).split()
+        ):
+            if not operation.draining:
+                operation.lines.append(f"{host.name}: draining. It is waiting for {counted(len(jobs), 'job')} to end.")
+            operation.draining = True
+            await asyncio.sleep(keeper.poll)
+        operation.draining = False
+
+    async def _delete(self, principal: Principal, keeper: ClusterController, force: bool, _: Operation) -> None:
+        async with keeper.turn:
+            cluster = keeper.cluster
+            if cluster.name in self._pools:
+                with suppress(*[HostFault] if force else []):
+                    await keeper.read_accounts()  # what has run is charged before its record goes
+                self._records.put(replace(cluster, whole=False))
+                try:
+                    await self._sites.remove(principal, cluster.name)
+                except Refused:
+                    self._records.put(cluster)
+                    raise
+                with suppress(HostFault):  # one that waits must not start while its node is stripped
+                    await keeper.works.as_root(cluster, "scancel", f"--partition={cluster.name}")
+            await on_each(cluster.hosts, lambda host: keeper.works.strip(cluster, host, "remove", force))
+            keeper.works.keyring.discard()
+            self._records.discard(cluster.name)
+            self._keepers.pop(cluster.name).dismiss()
+        await self._audit.saved()
+
+    def _whole(self, principal: Principal, name: str) -> ClusterController:
+        keeper = self.keeper(principal, name)
+        keeper.require_free()
+        if not keeper.cluster.whole:
+            raise Refused(f"Cluster {name} is unfinished. Run `rota cluster create` again, or delete it.")
+        return keeper
+
+    async def _hire(self, name: str, operator: int) -> None:
+        works = Works(self._home, name, await self._account(operator))
+        if name in self._keepers:
+            self._keepers[name].dismiss()
+        self._keepers[name] = ClusterController(name, works, self._means)
+
+    async def _account(self, uid: int) -> Account:
+        """The directory may be down."""
+        known = (each for cluster in self._records.values() for each, _ in cluster.accounts if each.uid == uid)
+        if not (account := await look_up(uid) or next(known, None)):
+            raise Refused(f"This machine has no account with uid {uid}, whose ssh reaches the hosts.")
+        return account
+
+    def _has_work(self, uid: int, pool: str) -> bool:
+        person = self._directory.with_uid(uid)
+        return bool(person and any(run.owner == person.id and run.grant.pool == pool for run in self._live))
+
+    def _on_change(self, before: Run | None, run: Run) -> None:
+        asked = run.state is State.STOPPING or (run.cancelled_by and before and before.unadmitted)
+        if run.slurm_job and asked and (keeper := self._keepers.get(run.grant.pool)):
+            keeper.cancel(run.slurm_job)

@@ -1,0 +1,205 @@
+"""SSH channels that go no faster than the slower of their two sides.
+
+Joins two streams.
+
+One SSH channel that runs a shell, a command or sftp.
+"""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, closing, suppress
+
+import asyncssh
+
+from rota.engines.exec_client import CHUNK, Command, Process, Stream
+from rota.engines.protocol import Resize
+from rota.model.errors import RotaError
+from rota.server.attempts import exec_endpoint
+
+
+async def splice(one: Stream, other: Stream) -> None:
+    """Until both have ended or either breaks. It closes both."""
+    try:
+        with suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(_carry(one[0], other[1]))
+                group.create_task(_carry(other[0], one[1]))
+    finally:
+        one[1].close()
+        other[1].close()
+
+
+async def _carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    while data := await reader.read(CHUNK):
+        writer.write(data)
+        await writer.drain()
+    if writer.can_write_eof():
+        writer.write_eof()
+    else:
+        writer.close()  # TLS cannot be closed in one direction
+
+
+class Channel:
+    """The part of an asyncssh session that every kind shares. `run` lasts no longer than the channel."""
+
+    def __init__(self) -> None:
+        self._received: list[bytes] = []
+        self._ended = False
+        self._news, self._writable = asyncio.Event(), asyncio.Event()
+        self._writable.set()
+        self._task: asyncio.Task[None] | None = None
+        self.on_close: Callable[[], None] = lambda: None
+
+    async def run(self) -> None:
+        raise NotImplementedError
+
+    async def incoming(self) -> AsyncIterator[bytes]:
+        """All that waits is taken at once, since asyncssh opens its whole window again at any delivery."""
+        while self._received or not self._ended:
+            self.channel.resume_reading()
+            await self._news.wait()
+            self._news.clear()
+            self.channel.pause_reading()
+            data, self._received = b"".join(self._received), []
+            if data:
+                yield data
+
+    async def send(self, data: bytes, stderr: bool = False) -> None:
+        self.channel.write(data, asyncssh.EXTENDED_DATA_STDERR if stderr else None)
+        await self._writable.wait()
+
+    def connection_made(self, chan: asyncssh.channel.SSHChannel[bytes]) -> None:
+        self.channel = chan
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.on_close()
+        if self._task:
+            self._task.cancel()
+
+    def session_started(self) -> None:
+        self._task = asyncio.create_task(self._see_through())
+
+    def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
+        self._received.append(data)
+        self._news.set()
+
+    def eof_received(self) -> bool:
+        self._ended = True
+        self._news.set()
+        return True
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    async def _see_through(self) -> None:
+        self.channel.pause_reading()
+        try:
+            with suppress(OSError):  # either side has gone
+                await self.run()
+        finally:
+            self.channel.close()
+
+
+class Forward(Channel, asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
+    """To a port or a socket of the run's."""
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__()
+        self._reader, self._writer = stream
+
+    async def run(self) -> None:
+        with suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._carry_in())
+                group.create_task(self._carry_out())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if not self._writer.is_closing():
+            self._writer.write(b"".join(self._received))  # it came just before the close
+            self._writer.close()
+
+    async def _carry_in(self) -> None:
+        async for data in self.incoming():
+            self._writer.write(data)
+            await self._writer.drain()
+        self._writer.write_eof()
+
+    async def _carry_out(self) -> None:
+        while data := await self._reader.read(CHUNK):
+            await self.send(data)
+        self.channel.write_eof()
+
+
+_FAILED = 255  # as ssh itself does
+_LARGEST_SIDE = 65535
+
+
+class SshSession(Channel, asyncssh.SSHServerSession[bytes]):
+    channel: asyncssh.SSHServerChannel[bytes]
+
+    def __init__(self, execute: Callable[[Command], Awaitable[Process]]) -> None:
+        super().__init__()
+        self._execute = execute
+        self._process: Process | None = None
+
+    async def run(self) -> None:
+        try:
+            self.channel.exit(await self._relay(await self._execute(self._command())))
+        except RotaError as error:
+            end = "\n" if self.channel.get_terminal_type() is None else "\r\n"
+            await self.send(f"rota: {error}\n".replace("\n", end).encode(errors="replace"), stderr=True)
+            self.channel.exit(_FAILED)
+
+    def shell_requested(self) -> bool:
+        return True
+
+    def exec_requested(self, command: str) -> bool:
+        return True
+
+    def subsystem_requested(self, subsystem: str) -> bool:
+        return subsystem == "sftp"
+
+    def terminal_size_changed(self, width: int, height: int, pixwidth: int, pixheight: int) -> None:
+        if self._process:
+            self._process.resize(self._window())
+
+    def signal_received(self, signal_name: str) -> None:
+        if self._process and (number := signal.Signals.__members__.get(f"SIG{signal_name}")):
+            self._process.signal(number)
+
+    def _window(self) -> Resize:
+        columns, rows, _, _ = self.channel.get_terminal_size()
+        return Resize(min(rows, _LARGEST_SIDE), min(columns, _LARGEST_SIDE))
+
+    def _command(self) -> Command:
+        channel = self.channel
+        if channel.get_subsystem():
+            return Command(exec_endpoint.sftp_server(), sftp=True)
+        words = exec_endpoint.shell(channel.get_command())
+        if (terminal := channel.get_terminal_type()) is None:
+            return Command(words, dict(channel.get_environment()))
+        return Command(words, {**channel.get_environment(), "TERM": terminal or "dumb"}, self._window())
+
+    async def _relay(self, process: Process) -> int:
+        self._process, feeding = process, asyncio.create_task(self._feed(process))
+        try:
+            process.resize(self._window())  # it may have changed meanwhile
+            with closing(process):
+                async with aclosing(process.output()) as chunks:
+                    async for data, stderr in chunks:
+                        await self.send(data, stderr)
+        finally:
+            feeding.cancel()
+        if not process.exit:
+            raise RotaError("The connection to the run was lost.")
+        return process.exit.code
+
+    async def _feed(self, process: Process) -> None:
+        async for data in self.incoming():
+            await process.write(data)
+        await process.write(b"")

@@ -1,0 +1,91 @@
+"""The volumes that there are, and which runs may have them."""
+
+from collections.abc import Iterator, Sequence
+
+from rota.engines.protocol import Rejected
+from rota.engines.volumes import local_volumes
+from rota.model.errors import NotAllowed, NotFound, Refused, quoted
+from rota.model.limits import Scope
+from rota.model.nodes import Node
+from rota.model.people import Person
+from rota.model.requests import Request
+from rota.model.runs import Run
+from rota.model.storage.mounts import MountKind, of_kind
+from rota.model.storage.volumes import Volume
+from rota.server.core.live import LiveRuns
+from rota.server.core.store.collection import Collection
+from rota.server.core.store.store import Store
+from rota.server.pools.registry import PoolState
+
+
+class Attachments:
+    def __init__(self, store: Store, live: LiveRuns) -> None:
+        self.saved: Collection[str, Volume] = Collection(store, Volume)
+        self.busy: dict[str, str] = {}  # by name: what is being done to it
+        self._live = live
+
+    def __getitem__(self, name: str) -> Volume:
+        if name not in self.saved:
+            raise NotFound(f"There is no volume {quoted(name)}. `rota volume list` names those that you may use.")
+        return self.saved[name]
+
+    def of(self, request: Request) -> dict[str, Volume]:
+        return {mount.source: self[mount.source] for mount in of_kind(MountKind.VOLUME, request.mounts)}
+
+    def pool_for(self, request: Request) -> str | None:
+        """A run goes where its volume is."""
+        return next((volume.pool for volume in self.of(request).values()), None)
+
+    def require(self, person: Person, request: Request, state: PoolState, image: str | None) -> None:
+        """Refuses a request whose volumes or folders it cannot have in that pool."""
+        for name, volume in self.of(request).items():
+            if not volume.open_to(person) or (volume.backing and volume.backing.personal and volume.owner != person.id):
+                whose = f"team {volume.team}'s" if volume.team and not volume.open_to(person) else f"{volume.user}'s"
+                raise NotAllowed(f"Volume {name} is {whose}, and your runs cannot have it.")
+            if volume.pool != state.pool.name:
+                raise Refused(
+                    f"Volume {name} is in pool {volume.pool}, and this run would be in {state.pool.name}.\n"
+                    "A run goes where its volumes are, so name no other pool, and only volumes of one."
+                )
+            if self.busy.get(name) == "removed" or not volume.backing:
+                advice = f"If that was cut short, `rota volume remove {name}` and create it again."
+                raise Refused(f"Volume {name} is being {self.busy.get(name, 'made')}. {advice}")
+            if (
+                _writes(request, name)
+                and (local := local_volumes(state.engine))
+                and (why := local.why_unwritable(volume))
+            ):
+                raise Refused(
+                    f"Volume {name} cannot be written in until its space is reserved: {why}.\n"
+                    f"Ask an admin to free that much, or read it with --volume {name}:PATH:ro and copy its files "
+                    "to a smaller volume."
+                )
+        try:
+            if any(mount.kind is not MountKind.BUCKET for mount in request.mounts):
+                state.engine.storage.validate(request, image)
+        except Rejected as refusal:
+            raise Refused(str(refusal)) from None
+
+    def out_of_reach(self, scopes: Sequence[Scope], nodes: Sequence[Node]) -> Iterator[str]:
+        """The nodes that a run's volumes keep it from."""
+        for volume in (self.saved.get(scope.name) for scope in scopes if scope.kind in ("writer", "reader")):
+            if volume and volume.backing:
+                yield from (node.name for node in nodes if not volume.backing.reaches(node.labels))
+
+    def runs_with(self, name: str) -> list[Run]:
+        """Those that wait count too."""
+        volumes = ((run, of_kind(MountKind.VOLUME, run.request.mounts)) for run in self._live if run.request.mounts)
+        return [run for run, mounts in volumes if any(mount.source == name for mount in mounts)]
+
+    def within(self, scope: Scope) -> list[Volume]:
+        """Those that a user has made, or that are a team's, or in a pool."""
+        known = scope.kind in ("user", "team", "pool")
+        return [volume for volume in self.saved.values() if known and getattr(volume, scope.kind) == scope.name]
+
+    def keeping(self, kind: str, name: str) -> list[str]:
+        """Those that keep a team or a pool from being removed."""
+        return [f"volume {volume.name}" for volume in self.within(Scope(kind, name))]
+
+
+def _writes(request: Request, name: str) -> bool:
+    return any(mount.source == name and not mount.read_only for mount in of_kind(MountKind.VOLUME, request.mounts))

@@ -1,0 +1,111 @@
+"""Makes a workflow's steps into runs, which from then on wait for one another as any runs do."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from rota.model.dependencies import MAX_CONDITIONS, Condition, Dependencies, RunRef, When
+from rota.model.errors import RotaError
+from rota.model.people import Person, Principal
+from rota.model.requests import Grant, Payload
+from rota.model.runs import Run
+from rota.model.states import State
+from rota.server.core.live import LiveRuns
+from rota.server.core.store.collection import Collection
+from rota.server.core.store.records import Blob
+from rota.server.core.store.store import Store
+from rota.server.features.workflows.model import Execution, Step, StepRun, Workflow, in_order
+from rota.server.features.workflows.policy import still_good
+from rota.server.runs.arrays import Arrays
+from rota.server.runs.stopping import cancel
+from rota.server.runs.submit.service import Submissions, Submit
+
+KEPT = 10  # ended ones, for each workflow. Their runs stay in the history.
+
+
+class Executions:
+    def __init__(self, store: Store, live: LiveRuns, arrays: Arrays, submissions: Submissions) -> None:
+        self._saved: Collection[tuple[str, int], Execution] = Collection(store, Execution)
+        self._live, self._arrays, self._submissions = live, arrays, submissions
+        self._numbers: defaultdict[str, list[int]] = defaultdict(list)
+        for name, number in sorted(self._saved):
+            self._numbers[name].append(number)
+
+    def of(self, workflow: str) -> list[Execution]:
+        """Oldest first."""
+        return [self._saved[workflow, number] for number in self._numbers.get(workflow, ())]
+
+    def under_way(self, workflow: str) -> list[Execution]:
+        return [execution for execution in self.of(workflow) if self.live_runs(execution)]
+
+    def live_runs(self, execution: Execution) -> list[Run]:
+        return [run for step in execution.steps if (run := self._live.get(step.run))]
+
+    def runs(self, execution: Execution) -> list[Run]:
+        return [self._live[step.run] for step in execution.steps]
+
+    def reusable(self, workflow: Workflow) -> dict[str, int]:
+        """By step, the runs of its latest execution that completed, and that nothing has outdated."""
+        earlier = {(each.name, each.digest): each.run for last in self.of(workflow.name)[-1:] for each in last.steps}
+        same = {step.name: run for step in workflow.steps if (run := earlier.get((step.name, _digest(step))))}
+        done = [name for name, run in same.items() if self._live[run].state is State.COMPLETED]
+        return {name: same[name] for name in still_good(in_order(workflow.steps), done)}
+
+    def dry_run(self, owner: Person, step: Step) -> Grant:
+        """Refuses what could not be submitted now."""
+        return self._submissions.dry_run(Principal(owner), _submit(step, ())).grant
+
+    def start(
+        self, owner: Person, workflow: Workflow, cause: str, kept: Mapping[str, int] = {}, behind: Sequence[Run] = ()
+    ) -> Execution:
+        """All its steps but those `kept` are queued, or none. They begin once the runs `behind` have ended.
+
+        There is no `await`, so the runs commit together with whatever the caller records of them.
+        """
+        steps, runs = in_order(workflow.steps), dict(kept)
+        self._submissions.require_room()
+        self._submissions.backlogs.require_room(owner.id, len(steps) - len(kept))
+        granted = [(step, self._grant(owner, step)) for step in steps if step.name not in kept]
+        earlier = [Condition(When.ENDED, RunRef(run.id)) for run in behind[:MAX_CONDITIONS]]
+        for step, grant in granted:
+            needed = [Condition(When.COMPLETED, RunRef(runs[name])) for name in step.dependencies if name not in kept]
+            runs[step.name] = self._submissions.add(Principal(owner), _submit(step, needed or earlier), grant).id
+        numbers = self._numbers[workflow.name]
+        numbers.append(numbers[-1] + 1 if numbers else 1)
+        made = tuple(StepRun(step.name, runs[step.name], _digest(step)) for step in steps)
+        execution = self._saved.put(Execution(workflow.name, numbers[-1], cause, time.time(), made))
+        self._forget([each for each in self.of(workflow.name) if not self.live_runs(each)][:-KEPT])
+        return execution
+
+    def stop(self, execution: Execution, reason: str, by: str) -> None:
+        """The last step first, so that none is taken for skipped."""
+        for run in reversed(self.live_runs(execution)):
+            cancel(self._live, self._arrays, self._live[run.id], reason, by)
+
+    def forget_all(self, workflow: str) -> None:
+        self._forget(self.of(workflow))
+        self._numbers.pop(workflow, None)
+
+    def _grant(self, owner: Person, step: Step) -> Grant:
+        try:
+            return self.dry_run(owner, step)
+        except RotaError as error:
+            raise type(error)(f"Step {step.name}: {error}") from None
+
+    def _forget(self, executions: Sequence[Execution]) -> None:
+        for execution in executions:
+            self._saved.discard(execution.key)
+            self._numbers[execution.workflow].remove(execution.number)
+
+
+def _submit(step: Step, conditions: Sequence[Condition]) -> Submit:
+    request = replace(step.request, after=Dependencies(tuple(conditions)))
+    return Submit(request, Payload(step.environment, named=step.environment))
+
+
+def _digest(step: Step) -> str:
+    """Of what bears on its result. More time or memory for it is no reason to do it again."""
+    request = step.request
+    parts = (request.command, request.image, list(map(str, request.mounts)), request.secrets, request.project)
+    return Blob.of({"parts": [*parts, sorted(step.environment.items()), sorted(step.dependencies)]}).digest[:16]

@@ -1,0 +1,119 @@
+"""A workflow's steps in columns, each to the right of those that it waits for. Places are in pixels.
+
+Workflows, each drawn as its graph.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from statistics import fmean
+from typing import NamedTuple, cast
+
+from starlette.responses import Response
+
+from rota.model.errors import NotFound
+from rota.server.features.manifests.model import Type
+from rota.server.features.workflows.model import Workflow, in_order
+from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.http.console.wording import address
+
+WIDTH, HEIGHT = 168, 54
+_ACROSS, _DOWN, _LANE = 56, 18, 8
+_MOST_WITH_LANES = 60
+
+_Stop = tuple[str, int]  # a step in its own column, or its line as it passes through a later one
+
+
+class Graph(NamedTuple):
+    places: dict[str, tuple[float, float]]  # of each step's top left corner
+    lines: list[str]  # SVG paths
+    width: float
+    height: float
+    box: tuple[int, int] = (WIDTH, HEIGHT)
+
+
+def graph(needs: Mapping[str, Sequence[str]]) -> Graph:
+    """Each step must come after those that it needs."""
+    column: dict[str, int] = {}
+    for name, earlier in needs.items():
+        column[name] = max((column[each] + 1 for each in earlier), default=0)
+    # A line that skips columns gets a lane in each, so that it passes behind no step.
+    links: dict[tuple[_Stop, _Stop], None] = {}
+    for name, earlier in needs.items():
+        for each in earlier:
+            last = column[name] if len(needs) <= _MOST_WITH_LANES else column[each] + 1
+            links |= dict.fromkeys(pairwise([*((each, at) for at in range(column[each], last)), (name, column[name])]))
+    sources: dict[_Stop, list[_Stop]] = {stop: [] for stop in column.items()}
+    for source, target in links:
+        sources.setdefault(target, []).append(source)
+
+    middle: dict[_Stop, float] = {}
+    tallest, columns = 0, max(column.values(), default=0) + 1
+    for at in range(columns):
+        stops = [stop for stop in sources if stop[1] == at]
+        stops.sort(key=lambda stop: fmean([middle[each] for each in sources[stop]] or [0]))
+        heights = [(HEIGHT if column[name] == at else _LANE) + _DOWN for name, _ in stops]
+        top, tallest = -sum(heights) / 2, max(tallest, sum(heights))
+        for stop, height in zip(stops, heights, strict=True):
+            middle[stop], top = top + height / 2, top + height
+
+    def left_of(stop: _Stop) -> tuple[float, float]:
+        return stop[1] * (WIDTH + _ACROSS) + 1, middle[stop] + tallest / 2
+
+    def line(source: _Stop, target: _Stop) -> str:
+        (x, y), (to_x, to_y) = left_of(source), left_of(target)
+        bend = (x + WIDTH + to_x) / 2
+        return f"M{x},{y}h{WIDTH}C{bend},{y} {bend},{to_y} {to_x},{to_y}"
+
+    places = {stop[0]: (left_of(stop)[0], left_of(stop)[1] - HEIGHT / 2) for stop in column.items()}
+    return Graph(places, [line(*link) for link in links], columns * (WIDTH + _ACROSS) - _ACROSS + 2, tallest)
+
+
+routes = Routes()
+
+
+@routes.get("/workflows")
+async def workflows(visit: PageRequest) -> Response:
+    resources = visit.core.resources
+    found = resources.get(visit.principal, Type.WORKFLOW, None)
+    return visit.page("workflows.html", workflows=[(each, resources.status(each.header)) for each in found])
+
+
+@routes.get("/workflows/{name}")
+async def workflow(visit: PageRequest) -> Response:
+    core, number = visit.core, visit.query.count("execution")
+    (manifest,) = core.resources.get(visit.principal, Type.WORKFLOW, visit.name)
+    body, status = cast(Workflow, manifest.body), core.workflows.status(visit.name)
+    history = await core.workflows.history(visit.principal, visit.name)
+    shown = next((each for each in history if number in (None, each.execution.number)), None)
+    if number is not None and not shown:
+        raise NotFound(f"Workflow {visit.name} has no execution {number} on record.")
+    parts = {part.name: part for part in (shown.steps if shown else status.parts)}
+    needs = {step.name: step.dependencies for step in in_order(body.steps)}
+    return visit.page(
+        "workflow.html",
+        header=manifest.header,
+        workflow=body,
+        status=status,
+        history=history,
+        shown=shown,
+        parts=parts,
+        graph=graph({name: () for name in parts if name not in needs} | needs),  # it may have changed since
+    )
+
+
+@routes.post("/workflows/{name}/start")
+async def start(visit: PageRequest) -> Response:
+    standing = await visit.core.workflows.start(visit.principal, visit.name, rerun="rerun" in visit.form)
+    return visit.done(f"Execution {standing.execution.number} has begun.", address("workflows", visit.name))
+
+
+@routes.post("/workflows/{name}/stop")
+async def stop(visit: PageRequest) -> Response:
+    await visit.core.workflows.stop(visit.principal, visit.name)
+    return visit.done(f"What {visit.name} had under way is cancelled.")
+
+
+@routes.post("/workflows/{name}/delete")
+async def delete(visit: PageRequest) -> Response:
+    await visit.core.resources.delete(visit.principal, [(Type.WORKFLOW, visit.name)])
+    return visit.done(f"Workflow {visit.name} is deleted.", "/workflows")

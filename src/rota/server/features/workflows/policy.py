@@ -1,0 +1,55 @@
+"""What the runs of a workflow's execution add up to, and which of them a rerun can keep.
+
+When a schedule fires. Clock changes are met as Debian's cron meets them.
+"""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from rota.model.runs import Run
+from rota.model.states import State
+from rota.server.features.workflows.model import Schedule, Step
+
+SKIPPED = "skipped"
+
+
+def step_state(run: Run) -> str:
+    """A run that nobody cancelled and that never began lost a dependency."""
+    lost = run.state is State.CANCELLED and run.awaiting and not (run.attempts or run.cancelled_by)
+    return SKIPPED if lost else run.state
+
+
+def execution_state(runs: Sequence[Run]) -> State:
+    states = {run.state for run in runs}
+    if not all(state.ended for state in states):
+        return State.PENDING if states == {State.PENDING} else State.RUNNING
+    if states - {State.COMPLETED, State.CANCELLED}:
+        return State.FAILED
+    return State.CANCELLED if State.CANCELLED in states else State.COMPLETED
+
+
+def still_good(ordered: Sequence[Step], done: Collection[str]) -> set[str]:
+    """Those of `done` whose inputs will not be made anew."""
+    kept: set[str] = set()
+    for step in ordered:
+        if step.name in done and kept.issuperset(step.dependencies):
+            kept.add(step.name)
+    return kept
+
+
+def next_time(schedule: Schedule, after: float) -> float | None:
+    """None if it never comes again."""
+    times = (each.timestamp() for each in CronSim(schedule.cron, _local(schedule, after)))
+    # In the second pass of an hour that is repeated, the library offers times of the first.
+    return next((time for time in times if time > after), None)
+
+
+def format_time(schedule: Schedule, time: float) -> str:
+    return f"{_local(schedule, time):%Y-%m-%d %H:%M %Z}"
+
+
+def _local(schedule: Schedule, time: float) -> datetime:
+    return datetime.fromtimestamp(time, ZoneInfo(schedule.timezone))

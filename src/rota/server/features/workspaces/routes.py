@@ -1,0 +1,49 @@
+"""Routes that say where workspaces are."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
+
+from rota.model.errors import BadInput
+from rota.model.limits import Scope
+from rota.model.storage.workspaces import Workspace
+from rota.server.http.context import Call, Json
+from rota.server.http.routing import LazyRoute
+
+router = APIRouter(tags=["storage"], route_class=LazyRoute)
+
+
+class Backing(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    team: str | None = None
+    user: str | None = None
+    source: str = Field(
+        description="A folder, BUCKET:FOLDER, or `none` for the server's own.", examples=["/shared/vision"]
+    )
+
+
+class WorkspaceView(TypedDict):
+    team: str | None
+    user: str | None  # of a private one
+    kind: str
+    source: str
+
+
+@router.get("/workspaces", response_model=list[WorkspaceView])
+async def workspaces(call: Call) -> Json:
+    """Those of the caller's teams, and their own. An admin sees every team's."""
+    return Json(list(map(_view, call.core.workspaces.listed(call.principal))))
+
+
+@router.patch("/workspaces", status_code=204)
+async def back_workspace(call: Call, backing: Backing) -> None:
+    """Say where a team's or a user's is. No file is moved."""
+    if (backing.team is None) == (backing.user is None):
+        raise BadInput("Name one team or one user.")
+    scope = Scope("user", backing.user) if backing.user is not None else Scope("team", backing.team or "")
+    await call.core.workspaces.back(call.principal, scope, Workspace.parse(scope, backing.source))
+
+
+def _view(workspace: Workspace) -> WorkspaceView:
+    team, user = (workspace.scope.name if workspace.scope.kind == kind else None for kind in ("team", "user"))
+    return {"team": team, "user": user, "kind": workspace.kind, "source": workspace.source}

@@ -1,0 +1,75 @@
+"""Stands before every page: a request must be meant for this server, and a page can load nothing from elsewhere.
+
+The small page that a browser gets when it opens an address. It fetches the real page, with the session's secret.
+"""
+
+import hashlib
+import ipaddress
+import socket
+from base64 import b64encode
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rota.server.http.context import ServerInfo
+
+_SCRIPT = (Path(__file__).with_name("static") / "load.js").read_text()
+
+_NO_SCRIPT = "<noscript>The console needs JavaScript.</noscript>"
+
+SCRIPT_HASH = f"'sha256-{b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()}'"  # for the security policy
+
+
+def loader(status: int = 200) -> Response:
+    return HTMLResponse(f"<!doctype html><script>{_SCRIPT}</script>{_NO_SCRIPT}", status)
+
+
+_POLICY = (
+    f"default-src 'none'; script-src 'self' {SCRIPT_HASH}; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Guards:
+    def __init__(self, app: ASGIApp, server: ServerInfo) -> None:
+        self._app = app
+        urls = filter(None, (server.url, server.public_url))
+        self._names = {"localhost", socket.gethostname().lower(), *(urlsplit(url).hostname for url in urls)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+
+        async def guarded_send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update({**_HEADERS, "Cache-Control": caching})
+            await send(message)
+
+        await (self._objection(scope) or self._app)(scope, receive, guarded_send)
+
+    def _objection(self, scope: Scope) -> Response | None:
+        headers = Headers(scope=scope)
+        host = headers.get("host", "").lower()
+        if not self._is_ours(host):
+            mend = "An admin can give that address as public_url in config.toml."
+            return PlainTextResponse(f"This server does not go by the name that you used. {mend}", 421)
+        if scope["method"] not in ("GET", "HEAD") and headers.get("origin", "").partition("://")[2].lower() != host:
+            return PlainTextResponse("Only the console's own pages may send it a form.", 403)
+        return None
+
+    def _is_ours(self, host: str) -> bool:
+        """Any port will do, since a tunnel has its own. So will any address: only a name can be rebound."""
+        with suppress(ValueError):
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in self._names or bool(ipaddress.ip_address(name))
+        return False

@@ -1,0 +1,137 @@
+"""What every page is given, and how a function becomes a page."""
+
+import hmac
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from rota.model.errors import NotAllowed
+from rota.server.core.permissions import require_admin
+from rota.server.http.console import sessions
+from rota.server.http.console.forms import Fields
+from rota.server.http.console.guards import loader
+from rota.server.http.console.rendering import SESSION_HEADER, by_script, go_to, is_refresh, page
+from rota.server.http.console.sessions import session_of_ticket, with_ticket
+from rota.server.http.console.state import ConsoleState, Notice
+from rota.server.http.context import Context
+from rota.server.people.sign_in.model import ConsoleSession
+
+
+@dataclass(frozen=True)
+class PageRequest(Context):
+    request: Request
+    session: ConsoleSession
+    form: Fields
+
+    @cached_property
+    def query(self) -> Fields:
+        return Fields(self.request.query_params.multi_items())
+
+    @cached_property
+    def form_key(self) -> str:
+        return sessions.form_key(self.request)
+
+    @property
+    def site(self) -> ConsoleState:
+        return ConsoleState.of(self.request)
+
+    @property
+    def name(self) -> str:
+        """What stands for {name} in the page's path."""
+        return str(self.request.path_params["name"])
+
+    def page(self, template: str, /, **values: object) -> Response:
+        notice = None if by_script(self.request) else self.site.notices.pop(self.session.id, None)
+        return page(self.request, template, notice=notice, **values)
+
+    def done(self, text: str, to: str | None = None, secret: str | None = None) -> Response:
+        """Says what a form has done, on the page `to` or else on the form's own."""
+        self.site.notices[self.session.id] = Notice(text, secret)
+        return go_to(self.request, to or sessions.own_page(self.form["back"]))
+
+
+Page = Callable[[PageRequest], Awaitable[Response]]
+OpenPage = Callable[[Request], Awaitable[Response]]
+
+
+class Routes:
+    def __init__(self, *, admin: bool = False) -> None:
+        self._routes: list[Route] = []
+        self._admin = admin
+
+    def __iter__(self) -> Iterator[Route]:
+        return iter(self._routes)
+
+    def get(self, path: str) -> Callable[[Page], Page]:
+        return lambda answer: self._add("GET", path, answer)
+
+    def post(self, path: str) -> Callable[[Page], Page]:
+        return lambda answer: self._add("POST", path, answer)
+
+    def download(self, path: str) -> Callable[[Page], Page]:
+        """Add a file to save. A browser first asks for an address with a ticket, and then downloads from that."""
+
+        def add(answer: Page) -> Page:
+            async def endpoint(request: Request) -> Response:
+                if "ticket" in request.query_params and SESSION_HEADER not in request.headers:
+                    return await answer(await _admit(request, session_of_ticket(request)))
+                if sessions.is_browser(request) and SESSION_HEADER not in request.headers:
+                    return loader(401)  # with 200, "Save link as" would save the loader as the file
+                visit = await _admit(request)
+                if SESSION_HEADER in request.headers:
+                    return go_to(request, with_ticket(request, visit.session.id))
+                return await answer(visit)
+
+            self.open("GET", path)(endpoint)
+            return answer
+
+        return add
+
+    def open(self, method: str, path: str) -> Callable[[OpenPage], OpenPage]:
+        """For those who have not signed in."""
+
+        def add(answer: OpenPage) -> OpenPage:
+            self._routes.append(Route(path, answer, methods=[method]))
+            return answer
+
+        return add
+
+    def _add(self, method: str, path: str, answer: Page) -> Page:
+        async def endpoint(request: Request) -> Response:
+            if _is_navigation(request):
+                return loader()
+            visit = await _admit(request)
+            if self._admin:
+                require_admin(visit.principal, "use this page")
+            if not is_refresh(request):
+                return await answer(visit)
+            async with visit.site.refreshes.turn():
+                if await request.is_disconnected():  # its page was closed while it waited
+                    return Response(status_code=204)
+                return await answer(visit)
+
+        self.open(method, path)(endpoint)
+        return answer
+
+
+def _is_navigation(request: Request) -> bool:
+    """Return whether a browser is opening an address itself, which it does without the session's header."""
+    opens = request.method == "GET" and request.headers.get("accept", "").startswith("text/html")
+    return opens and sessions.is_browser(request) and SESSION_HEADER not in request.headers
+
+
+async def _admit(request: Request, session_id: str | None = None) -> PageRequest:
+    site, form = ConsoleState.of(request), Fields()
+    session_id = session_id or site.core.sessions.id_of(sessions.secret_of(request))
+    principal, session = await site.core.sessions.resume(session_id, sessions.holder(request))
+    if request.method == "POST":
+        form = await Fields.posted(request)
+        if not hmac.compare_digest(form["form_key"].encode(), sessions.form_key(request).encode()):
+            raise NotAllowed("This page is from an earlier sign-in. Reload it, and send the form again.")
+    visit = PageRequest(site.core, site.server, site.core.callers.current(principal), request, session, form)
+    request.state.visit = request.scope["rota"] = visit  # the gate ends a download when its caller's access ends
+    return visit

@@ -1,0 +1,109 @@
+"""Keeps browsers from taking the server's time.
+
+What all of one server's pages share.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from starlette.requests import Request
+
+from rota.model.errors import NotAllowed
+from rota.server.core.core import Core
+from rota.server.http.console.rendering import Templates
+from rota.server.http.context import ServerInfo
+
+
+class TooManyTries(NotAllowed):
+    code = "too_many_tries"
+    http_status = 429
+
+
+class Throttle:
+    """Lets each address fail a few times a minute."""
+
+    most, period = 10, 60
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._since = clock, -math.inf
+        self._failures: dict[str, int] = {}
+
+    @contextmanager
+    def attempt(self, address: str) -> Iterator[None]:
+        """It counts as a failure until it has succeeded, so that many at once gain nothing."""
+        if (now := self._clock()) >= self._since + self.period:
+            self._since, self._failures = now, {}
+        failures = self._failures
+        if failures.get(address, 0) >= self.most:
+            raise TooManyTries("Too many sign-ins from this address have failed. Try again in a minute.")
+        failures[address] = failures.get(address, 0) + 1
+        yield
+        failures[address] -= 1
+
+
+class Pacer:
+    """Spaces work out so that it takes a tenth of a core. Many open pages then slow only one another."""
+
+    _SHARE, _LONGEST = 0.1, 1
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        await self._turn.acquire()
+        loop, began = asyncio.get_running_loop(), time.process_time()
+        overdue = loop.call_later(self._LONGEST, self._turn.release)  # the work may be waiting for a slow cluster
+        try:
+            yield
+        finally:
+            if loop.time() < overdue.when():
+                overdue.cancel()
+                rest = (time.process_time() - began) * (1 / self._SHARE - 1)
+                loop.call_later(min(rest, self._LONGEST), self._turn.release)
+
+
+class Recent:
+    """Text that is dear to make and the same for everyone, so it is made once for all who ask at about one time."""
+
+    def __init__(self) -> None:
+        self._making = asyncio.Lock()
+        self._text, self._made_at = "", -math.inf
+
+    async def get(self, make: Callable[[], Awaitable[str]], max_age: float) -> str:
+        oldest = time.monotonic() - max_age
+        if self._made_at < oldest:
+            async with self._making:
+                if self._made_at < oldest:
+                    began = time.monotonic()
+                    self._text, self._made_at = await make(), began
+        return self._text
+
+
+class Notice(NamedTuple):
+    """What a form has done, said once on the next page."""
+
+    text: str
+    secret: str | None = None
+
+
+@dataclass(frozen=True)
+class ConsoleState:
+    core: Core
+    server: ServerInfo
+    templates: Templates
+    sign_ins: Throttle = field(default_factory=Throttle)
+    refreshes: Pacer = field(default_factory=Pacer)
+    board: Recent = field(default_factory=Recent)
+    simulating: asyncio.Lock = field(default_factory=asyncio.Lock)
+    notices: dict[str, Notice] = field(default_factory=dict)  # by session
+
+    @staticmethod
+    def of(request: Request) -> "ConsoleState":
+        site: ConsoleState = request.app.state.site
+        return site

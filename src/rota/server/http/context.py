@@ -1,0 +1,112 @@
+"""What every route is given: the use cases, and who is calling.
+
+The pieces that request bodies are made of.
+"""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any
+
+from fastapi import Depends, Path, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from rota.model.errors import BadInput, NotFound
+from rota.model.limits import Scope
+from rota.model.names import is_id
+from rota.model.people import Principal
+from rota.server.core.core import Core
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    url: str
+    shared: bool
+    stop: Callable[[], None]
+    config_changed: Callable[[], bool]  # since the server read it
+    public_url: str | None = None  # by which people reach it, where that is not `url`
+
+
+@dataclass(frozen=True)
+class Context:
+    core: Core
+    server: ServerInfo
+    principal: Principal
+
+
+@dataclass(frozen=True)
+class OpenContext:
+    """For a route that also answers strangers."""
+
+    core: Core
+    principal: Principal | None
+
+
+async def _open_context(request: Request) -> OpenContext:
+    context: Context | OpenContext = request.scope["rota"]
+    return OpenContext(context.core, context.principal)
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.scope["rota"]  # put there by the gate
+    return replace(context, principal=context.core.callers.current(context.principal))
+
+
+Call = Annotated[Context, Depends(_context)]
+OpenCall = Annotated[OpenContext, Depends(_open_context)]
+Id = Annotated[int | None, Query(ge=0, lt=1 << 63)]
+PageSize = Annotated[int, Query(ge=1, le=1000)]
+_RUN_NAME = Path(
+    description="A run's id, ARRAY_INDEX for a task, or a reservation's name.", examples=["1041", "1041_3"]
+)
+
+
+async def _run_name(call: Call, name: Annotated[str, _RUN_NAME]) -> str:
+    """What is neither an id nor the name of one of the caller's runs is left for the route to refuse."""
+    with suppress(NotFound):
+        return name if is_id(name) else str((await call.core.reservations.find(call.principal, name)).id)
+    return name
+
+
+RunName = Annotated[str, Depends(_run_name)]
+
+
+class Json(Response):
+    """Views are plain typed dicts, so they need no second check on the way out.
+
+    ASCII escapes let a file name that is not UTF-8 through.
+    """
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, default=asdict, separators=(",", ":")).encode()
+
+
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+Line = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Typed = Annotated[dict[Line, Line], Field(min_length=1, max_length=100, description="Values as people type them.")]
+
+
+def require_one_owner(team: str | None, user: str | None) -> None:
+    if team is not None and user is not None:
+        raise BadInput("Name either a team or a user, and not both.")
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class Whose(Body):
+    """At most one of these."""
+
+    user: Name | None = None
+    team: Name | None = None
+    project: Name | None = None
+
+    def scope(self) -> Scope | None:
+        named = [Scope(kind, name) for kind in ("user", "team", "project") if (name := getattr(self, kind))]
+        if len(named) > 1:
+            raise BadInput("Name only one of a user, a team and a project.")
+        return named[0] if named else None

@@ -1,0 +1,89 @@
+"""OpenID Connect's code flow, with PKCE. Authlib checks the token's signature, issuer, audience, time and nonce."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+from authlib.common.errors import AuthlibBaseError
+from authlib.integrations.starlette_client import OAuth
+from httpx2 import HTTPError
+from joserfc.errors import JoseError
+
+from rota.model.errors import NotAllowed, Unavailable
+from rota.model.text import decode
+from rota.server.people.sign_in.model import Provider, Vouched
+
+_TIMEOUT = 20
+
+
+class Flow(NamedTuple):
+    """What the browser keeps while it is at the provider."""
+
+    state: str
+    nonce: str
+    code_verifier: str
+
+
+class Client:
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        try:
+            secret = decode(provider.secret_file.read_bytes()).strip() if provider.secret_file else None
+        except OSError as error:
+            raise Unavailable(f"The server cannot read secret_file, of [sign_on]: {error.strerror}.") from None
+        self._client: Any = OAuth().register(
+            "provider",
+            client_id=provider.client_id,
+            client_secret=secret,
+            server_metadata_url=f"{provider.issuer.rstrip('/')}/.well-known/openid-configuration",
+            client_kwargs={"scope": " ".join(provider.scopes), "code_challenge_method": "S256"},
+        )
+
+    async def begin(self, back: str) -> tuple[str, Flow]:
+        """Where to send the browser."""
+        async with _explained():
+            made = await self._client.create_authorization_url(back)
+        return made["url"], Flow(*(made[name] for name in Flow._fields))
+
+    async def finish(self, back: str, flow: Flow, code: str) -> Vouched:
+        async with _explained():
+            token = await self._client.fetch_access_token(back, code=code, code_verifier=flow.code_verifier)
+            token["userinfo"] = claims = await self._client.parse_id_token(token, flow.nonce)
+            if not claims:
+                raise NotAllowed("The provider sent no ID token.")
+            # Many providers keep the ID token small, and say the rest only when asked.
+            wanting = not {"email", self._provider.groups_claim} <= claims.keys()
+            if wanting and "userinfo_endpoint" in self._client.server_metadata:
+                claims = completed(claims, await self._client.userinfo(token=token))
+        return self._vouched(claims)
+
+    def _vouched(self, claims: Mapping[str, Any]) -> Vouched:
+        verified = claims.get("email_verified", self._provider.trust_email) in (True, "true")
+        email, groups = claims.get("email"), claims.get(self._provider.groups_claim) or []
+        return Vouched(
+            f"{claims['iss']} {claims['sub']}",
+            email.lower() if verified and isinstance(email, str) and email.isascii() and "@" in email else None,
+            frozenset(map(str, groups if isinstance(groups, list) else [groups])),
+        )
+
+
+def completed(signed: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    """The ID token's claims, with the rest from the UserInfo endpoint. Authlib does not compare the two."""
+    if more.get("sub") != signed["sub"]:
+        raise NotAllowed("The provider's answer was not accepted: its two parts are about different people.")
+    if signed.get("email", more.get("email")) != more.get("email"):
+        more = {name: value for name, value in more.items() if name != "email_verified"}  # that is another address
+    return {**more, **signed}
+
+
+@asynccontextmanager
+async def _explained() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_TIMEOUT):
+            yield
+    except (AuthlibBaseError, JoseError) as error:
+        raise NotAllowed(f"The provider's answer was not accepted: {str(error)[:200]}") from None
+    except (HTTPError, TimeoutError, ValueError, RuntimeError) as error:
+        why = str(error).partition("\n")[0][:200] or "no answer"
+        raise Unavailable(f"The provider cannot be reached: {why}.\n`rota console` still signs you in.") from None

@@ -1,0 +1,24 @@
+"""The route that leads from the API to the console."""
+
+from fastapi import APIRouter
+from typing_extensions import TypedDict
+
+from rota.server.http.context import Call, Json
+from rota.server.http.routing import LazyRoute
+from rota.server.runs.views import timestamp
+
+router = APIRouter(tags=["console"], route_class=LazyRoute)
+
+
+class LinkView(TypedDict):
+    url: str
+    expires_at: str
+
+
+@router.post("/console/links", status_code=201, response_model=LinkView)
+async def make_link(call: Call) -> Json:
+    """A link that signs one browser in as the caller, once."""
+    code, link = call.core.sessions.make_link(call.principal)
+    # A browser keeps a fragment to itself, so no log has the code, and no chat's preview spends it.
+    url = f"{call.server.public_url or call.server.url}/sign-in#{code}"
+    return Json(LinkView(url=url, expires_at=timestamp(link.expires_at)), 201)

@@ -1,0 +1,139 @@
+"""What admins do to teams and projects."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from rota.model.credits import write_credits
+from rota.model.errors import Refused
+from rota.model.limits import Scope
+from rota.model.people import Principal, Project, Team, checked_name
+from rota.model.pools import parse_aliases
+from rota.model.storage.workspaces import files_note
+from rota.model.words import format_credits, listed
+from rota.server.core.audit import Audit
+from rota.server.core.live import LiveRuns
+from rota.server.core.permissions import require_admin
+from rota.server.features.workspaces.service import Workspaces
+from rota.server.people.directory import Directory
+from rota.server.pools.registry import Pools
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.limits import Limits
+
+
+class TeamChange(NamedTuple):
+    """None leaves a field as it is."""
+
+    weight: float | None = None
+    priority: int | None = None
+    aliases: str | None = None
+
+
+class Teams:
+    def __init__(
+        self,
+        directory: Directory,
+        live: LiveRuns,
+        pools: Pools,
+        limits: Limits,
+        ledger: Ledger,
+        workspaces: Workspaces,
+        audit: Audit,
+    ) -> None:
+        self._directory, self._live, self._pools, self._limits, self._audit = directory, live, pools, limits, audit
+        self._ledger, self._workspaces = ledger, workspaces
+        self.in_use_by: list[Callable[[str], list[str]]] = []  # each names what else keeps a team from being removed
+        self.on_removal: list[Callable[[Scope], None]] = []
+
+    async def add(self, principal: Principal, name: str, change: TeamChange) -> Team:
+        require_admin(principal, "add teams")
+        self.check_name(name)
+        if name in self._directory.teams:
+            raise Refused(f"There is already a team {name}. `rota team set {name}` changes it.")
+        team = _changed(Team(name, generation=self._ledger.next_generation("team", name)), change)
+        self._workspaces.set_aside_team(name)  # left by an earlier release, or by a team that a restore forgot
+        return await self._save(principal, "team add", team, change)
+
+    def check_name(self, name: str) -> None:
+        if checked_name(name).lower() == "none":
+            raise Refused("A team cannot be called none, which stands for no team.")
+        if twins := [other for other in self._directory.teams if other != name and other.lower() == name.lower()]:
+            raise Refused(f"There is already a team {twins[0]}, and the two would be mistaken for each other.")
+
+    async def change(self, principal: Principal, name: str, change: TeamChange) -> Team:
+        require_admin(principal, "change teams")
+        return await self._save(principal, "team set", _changed(self._directory.team(name), change), change)
+
+    async def remove(self, principal: Principal, name: str) -> str:
+        """Return a sentence on where its files are."""
+        require_admin(principal, "remove teams")
+        directory = self._directory
+        self._require_unused(Scope("team", directory.team(name).name), self.users_of(name))
+        kept, placed = self._workspaces.set_aside_team(name), self._workspaces.placed(Scope("team", name))
+        for person in list(directory.people.values()):
+            if name in person.teams:
+                directory.put(replace(person, teams=tuple(team for team in person.teams if team != name)))
+        directory.teams.discard(name)
+        for forget in (self._limits.forget, *self.on_removal):
+            forget(Scope("team", name))
+        await self._audit.record(principal, "team remove", name, {"files": kept})
+        return files_note([kept] if kept else [], placed)
+
+    def users_of(self, name: str) -> list[str]:
+        """What keeps a team from being removed. Taking it off a pool or project unasked could open that to everyone."""
+        return (
+            [f"pool {state.pool.name}" for state in self._pools if name in state.pool.teams]
+            + [f"project {each.name}" for each in self._directory.projects.values() if each.team == name]
+            + [f"run {run.id}" for run in self._live if run.grant.team == name]
+            + [user for users_of in self.in_use_by for user in users_of(name)]
+        )
+
+    def require_spent(self, scope: Scope) -> None:
+        """Nobody could spend its grants, or take them back, once it is removed."""
+        if (left := self._ledger.grants_left(scope)) > 0:
+            raise Refused(
+                f"The {scope} has {format_credits(left)} of grants left.\n"
+                f"Take them back first: `rota credits grant --{scope.kind} {scope.name} -{write_credits(left)}`."
+            )
+
+    async def add_project(self, principal: Principal, name: str, team: str | None) -> Project:
+        require_admin(principal, "add projects")
+        if checked_name(name) in self._directory.projects:
+            raise Refused(f"There is already a project {name}.")
+        generation = self._ledger.next_generation("project", name)
+        project = Project(name, None if team is None else self._directory.team(team).name, generation)
+        kept = self._workspaces.set_aside_project(project) if generation > 1 else None  # left by an earlier release
+        self._directory.projects.put(project)
+        await self._audit.record(principal, "project add", name, {"team": team, "earlier files": kept})
+        return project
+
+    async def remove_project(self, principal: Principal, name: str) -> str:
+        """Return a sentence on where its files are."""
+        require_admin(principal, "remove projects")
+        scope = self._directory.require(Scope("project", name))
+        self._require_unused(scope, [f"run {run.id}" for run in self._live if run.grant.project == name])
+        kept = self._workspaces.set_aside_project(self._directory.project(name))
+        self._directory.projects.discard(name)
+        self._limits.forget(scope)
+        await self._audit.record(principal, "project remove", name, {"files": kept})
+        return files_note([kept] if kept else [], None)
+
+    async def _save(self, principal: Principal, action: str, team: Team, change: TeamChange) -> Team:
+        self._directory.teams.put(team)
+        await self._audit.record(principal, action, team.name, change._asdict())
+        return team
+
+    def _require_unused(self, scope: Scope, users: list[str]) -> None:
+        if users:
+            raise Refused(f"The {scope} cannot be removed while it is in use by {listed(users)}.")
+        self.require_spent(scope)
+
+
+def _changed(team: Team, change: TeamChange) -> Team:
+    weight, priority, aliases = change
+    return replace(
+        team,
+        weight=weight or team.weight,
+        priority=team.priority if priority is None else priority,
+        aliases=team.aliases if aliases is None else parse_aliases(aliases),
+    )

@@ -1,0 +1,168 @@
+"""The pools: their settings, their engines, and what those last said of their nodes."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+from rota.engines.protocol import Engine, Rejected, RentsMachines, Unreachable
+from rota.model.errors import BadInput, NotFound, Refused, Unavailable, quoted
+from rota.model.nodes import Inventory
+from rota.model.pools import ANY_NAME, Pool, known_as
+from rota.model.words import listed
+from rota.planner.snapshot import PoolSnapshot
+from rota.server.core.store.collection import Collection
+from rota.server.core.store.store import Store
+
+MakeEngine = Callable[[Pool], Engine]
+
+
+@dataclass
+class PoolState:
+    pool: Pool
+    engine: Engine
+    inventory: Inventory = field(default_factory=Inventory)
+    trouble: str | None = "it has not answered yet."
+    tried: asyncio.Event = field(default_factory=asyncio.Event)  # its engine has answered or failed, at least once
+
+    def reaches(self, folder: str) -> bool:
+        """Whether a job can start there. No folder is its owner's home on the pool."""
+        return not folder or self.engine.abilities.sees(folder)
+
+    @property
+    def site(self) -> PoolSnapshot:
+        drained = self.pool.drained
+        nodes = [
+            replace(node, trouble=drained[node.name]) if node.name in drained else node for node in self.inventory.nodes
+        ]
+        if self.inventory.foreign and not self.engine.abilities.places_work:
+            held = {share.node: share for share in self.inventory.foreign}
+            nodes = [node.without(held[node.name]) if node.name in held else node for node in nodes]
+        return PoolSnapshot(self.pool, nodes, self.engine.abilities.places_work, self.trouble)
+
+
+class Pools:
+    def __init__(
+        self,
+        store: Store,
+        built_in: Mapping[str, Engine],
+        make_engine: MakeEngine,
+        changed: Callable[[], None],
+        default: str | None = None,
+    ) -> None:
+        self._saved: Collection[str, Pool] = Collection(store, Pool)
+        self._states = {name: PoolState(self._saved.get(name, Pool(name)), engine) for name, engine in built_in.items()}
+        added = [pool for pool in self._saved.values() if pool.name not in built_in]
+        for pool in added:
+            try:
+                self._states[pool.name] = PoolState(pool, make_engine(pool))
+            except BadInput:  # it took these options when the pool was added
+                store.note_damaged(pool)
+        self._changed, self._default = changed, default
+        self.built_in = frozenset(built_in)
+
+    @property
+    def unsettled(self) -> bool:
+        """Some rented machine may yet have to be terminated."""
+        return any(isinstance(state.engine, RentsMachines) and state.engine.unsettled for state in self)
+
+    def __iter__(self) -> Iterator[PoolState]:
+        return iter(self._states.values())
+
+    def __getitem__(self, name: str | None) -> PoolState:
+        """None is the default pool."""
+        if name is None:
+            return self._states.get(self._default or "") or next(iter(self))
+        if name not in self._states:
+            raise NotFound(f"There is no pool {quoted(name)}. The pools are: {', '.join(self._states)}.")
+        return self._states[name]
+
+    def known_as(self, names: str | None) -> PoolState:
+        """The first pool that has one of these names, as its own or as an alias."""
+        if names is None:
+            return self[None]
+        pools = [state.pool for state in self]
+        for name in (*map(str.strip, names.split(",")), ANY_NAME):
+            having = (state.pool for state in self if name in state.inventory.partitions)
+            if pool := known_as(name, pools) or next(having, None):
+                return self[pool.name]
+        raise NotFound(
+            f"There is no pool {quoted(names)}. The pools are: {', '.join(self._states)}.\n"
+            f"An admin can give one another site's names, as in `rota pool set {pools[0].name} aliases=gpu,batch`."
+        )
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._states
+
+    async def wait_until_tried(self, names: Set[str | None], seconds: float) -> None:
+        """None is the default pool. A name that no pool has yet may be a partition of any."""
+        states = [self[name] for name in names] if all(name is None or name in self for name in names) else list(self)
+        if untried := [state for state in states if not state.tried.is_set()]:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    for state in untried:
+                        await state.tried.wait()
+
+    async def wait_until_all_tried(self, seconds: float = 30) -> None:
+        await self.wait_until_tried({state.pool.name for state in self}, seconds)
+
+    def keeping_logs_of(self, name: str) -> Engine:
+        """Engines put ended attempts' logs in one place, so those of a pool that was removed are still there."""
+        return self[name if name in self else None].engine
+
+    def put(self, state: PoolState) -> None:
+        self._states[state.pool.name] = state
+        self._saved.put(state.pool)
+
+    def discard(self, name: str) -> None:
+        del self._states[name]
+        self._saved.discard(name)
+
+    def heard(self, state: PoolState, inventory: Inventory) -> None:
+        if replace(inventory, readings={}) != replace(state.inventory, readings={}):
+            self._changed()
+        state.inventory = inventory
+
+    def set_trouble(self, state: PoolState, trouble: str | None) -> None:
+        if trouble != state.trouble:
+            self._changed()
+        state.trouble = trouble
+
+    async def refresh(self) -> None:
+        """An unreachable pool keeps the nodes that it last had."""
+        await asyncio.gather(*(self._refresh(state) for state in self if not state.trouble))
+
+    async def _refresh(self, state: PoolState) -> None:
+        with suppress(Unreachable):
+            self.heard(state, await state.engine.inventory())
+
+    def with_node(self, name: str, pool: str | None) -> PoolState:
+        among = [self[pool]] if pool else list(self)
+        found = [state for state in among if any(node.name == name for node in state.inventory.nodes)]
+        if len(found) > 1:
+            raise BadInput(
+                f"Several pools have that node. Name one: {listed(f'{each.pool.name}/{name}' for each in found)}."
+            )
+        if found:
+            return found[0]
+        names = listed(node.name for state in among for node in state.inventory.nodes)
+        raise NotFound(f"There is no node {quoted(name)}. The nodes are: {names}.")
+
+
+@contextmanager
+def reaching(pool: str) -> Iterator[None]:
+    """For calls that someone is waiting on."""
+    try:
+        yield
+    except Unreachable as error:
+        raise Unavailable(f"Pool {pool} is unreachable: {error}") from error
+
+
+@contextmanager
+def asking(pool: str) -> Iterator[None]:
+    """As `reaching`, for a call that the engine may also turn down."""
+    try:
+        with reaching(pool):
+            yield
+    except Rejected as refusal:
+        raise Refused(str(refusal)) from None

@@ -1,0 +1,238 @@
+"""Routes about pools and their nodes.
+
+The route that lists what cloud pools can rent.
+"""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from rota.model.computes import ANY_KEY
+from rota.model.gpus import GpuRequest, Slot
+from rota.model.nodes import GpuProcess, Node, Offer, Reading, Share
+from rota.model.pools import Backfill, QueueOrder
+from rota.server.http.context import Body, Call, Json, Line, Name
+from rota.server.http.routing import LazyRoute
+from rota.server.pools.registry import PoolState
+from rota.server.quotas.credits import unused_models
+from rota.server.runs.submit.fields import read_field
+from rota.server.runs.views import cores, money, number
+
+router = APIRouter(tags=["pools"], route_class=LazyRoute)
+
+Settings = Annotated[dict[Line, str], Field(max_length=100, description="As `rota pool set` takes them.")]
+
+
+class NewPool(Body):
+    name: Name
+    engine: Name
+    settings: Settings = {}  # noqa: RUF012
+
+
+class PoolView(TypedDict):
+    name: str
+    engine: str
+    trouble: str | None  # why it cannot be reached
+    caution: str | None  # a risk that comes with it
+    rents: bool  # its prices are those of /offers
+    image: str | None
+    settings: dict[str, str] | None  # `setup` and the engine's own keys; only admins see them
+    order: QueueOrder
+    backfill: Backfill
+    depth: int
+    teams: list[str]
+    aliases: list[str]
+    budget: float | None
+    prices: dict[str, float]
+    unused_prices: list[str]  # the models that have a price, and no slot in the pool
+
+
+class SlotView(TypedDict):
+    uuid: str
+    index: int
+    model: str
+    profile: str | None
+    gpueq: float
+    simulated: bool
+    run: int | None
+    user: str | None
+    trouble: str | None
+    utilization: int | None
+    memory_used: int | None
+    memory_total: int | None
+    processes: list[GpuProcess]
+
+
+class NodeView(TypedDict):
+    name: str
+    pool: str
+    state: str
+    trouble: str | None  # why it takes no new run
+    notes: list[str]
+    labels: dict[str, str]
+    taints: list[str]
+    cpus: float
+    cpus_held: float
+    memory: int
+    memory_held: int
+    slots: list[SlotView]
+
+
+@router.get("/pools", response_model=list[PoolView])
+async def list_pools(call: Call) -> Json:
+    return Json([_pool_view(call, state) for state in call.core.pools])
+
+
+@router.post("/pools", status_code=201, response_model=PoolView)
+async def add_pool(call: Call, pool: NewPool) -> Json:
+    """It is tried first, and refused in its engine's own words."""
+    return Json(_pool_view(call, await call.core.sites.add(call.principal, pool.name, pool.engine, pool.settings)), 201)
+
+
+@router.delete("/pools/{name}", status_code=204)
+async def remove_pool(call: Call, name: str, force: bool = False) -> None:
+    """`force` abandons any rented machines that it cannot clear up."""
+    await call.core.sites.remove(call.principal, name, force)
+
+
+@router.patch("/pools/{name}", response_model=PoolView)
+async def change_pool(call: Call, name: str, settings: Settings) -> Json:
+    return Json(_pool_view(call, await call.core.sites.change(call.principal, name, settings)))
+
+
+@router.post("/pools/{name}/login", response_model=list[str])
+async def log_in(call: Call, name: str) -> Json:
+    """Tries the caller's login once. If it needs prompts, gives the command to run on the server's machine."""
+    return Json(list(await call.core.sites.login(call.principal, name)))
+
+
+@router.post("/nodes/{name}/drain", status_code=204)
+async def drain_node(call: Call, name: str, pool: Name | None = None, reason: Line = "") -> None:
+    """Running work goes on, and nothing new starts there."""
+    await call.core.sites.drain(call.principal, name, reason, pool)
+
+
+@router.post("/nodes/{name}/resume", status_code=204)
+async def resume_node(call: Call, name: str, pool: Name | None = None) -> None:
+    await call.core.sites.resume(call.principal, name, pool)
+
+
+@router.get("/nodes", response_model=list[NodeView])
+async def nodes(call: Call) -> Json:
+    """Every node and slot, with its holder and a fresh reading."""
+    await call.core.pools.refresh()
+    held: dict[tuple[str, str], list[tuple[int, str, Share]]] = {}
+    for holder in call.core.queue.holders.values():
+        for share in holder.shares:
+            held.setdefault((holder.ask.pool, share.node), []).append((holder.run_id, holder.ask.user, share))
+    pairs = [(state, node) for state in call.core.pools for node in state.site.nodes]
+    return Json([_node_view(state, node, held.get((state.pool.name, node.name), [])) for state, node in pairs])
+
+
+def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]]) -> NodeView:
+    holders = {uuid: (run_id, user) for run_id, user, share in held for uuid in share.slots}
+    readings = state.inventory.readings
+    notes = [
+        state.trouble and f"The pool is unreachable: {state.trouble}",
+        node.trouble and f"It takes no new run: {node.trouble}.",
+        node.gpu_error and f"The GPU driver is failing: {node.gpu_error}.",
+        node.taken and f"Other tenants hold a further {node.taken}.",
+        *node.notes,
+    ]
+    return {
+        "name": node.name,
+        "pool": state.pool.name,
+        "state": "unreachable" if state.trouble else "closed" if node.trouble else "error" if node.gpu_error else "up",
+        "trouble": state.trouble or node.trouble,
+        "notes": list(filter(None, notes)),
+        "labels": {value if key == ANY_KEY else key: value for key, value in node.labels},
+        "taints": list(map(str, node.taints)),
+        "cpus": cores(node.millicpus),
+        "cpus_held": cores(sum(share.millicpus for _, _, share in held)),
+        "memory": node.memory,
+        "memory_held": sum(share.memory for _, _, share in held),
+        "slots": [_slot_view(slot, holders.get(slot.uuid), readings.get(slot.uuid, Reading())) for slot in node.slots],
+    }
+
+
+def _slot_view(slot: Slot, holder: tuple[int, str] | None, reading: Reading) -> SlotView:
+    return {
+        "uuid": slot.uuid,
+        "index": slot.index,
+        "model": slot.kind.model,
+        "profile": slot.kind.profile,
+        "gpueq": number(slot.kind.gpueq),
+        "simulated": slot.simulated,
+        "run": holder[0] if holder else None,
+        "user": holder[1] if holder else None,
+        "trouble": slot.trouble,
+        "utilization": reading.utilization,
+        "memory_used": reading.memory_used,
+        "memory_total": reading.memory_total,
+        "processes": list(reading.processes),
+    }
+
+
+def _pool_view(call: Call, state: PoolState) -> PoolView:
+    pool, prices = state.pool, state.pool.prices
+    by_key = {"gpu": prices.gpu, "cpu": prices.cpu, "memory": prices.memory}
+    by_key |= {"volume": prices.volume} if prices.volume else {}
+    by_key |= {f"gpu.{model}": price for model, price in prices.models.items()}
+    return {
+        "name": pool.name,
+        "engine": pool.engine,
+        "trouble": state.trouble,
+        "caution": state.engine.abilities.caution or None,
+        "rents": state.engine.abilities.rents,
+        "image": pool.image,
+        "settings": {**pool.options, **({"setup": pool.setup} if pool.setup else {})} if call.principal.admin else None,
+        "order": pool.order,
+        "backfill": pool.backfill,
+        "depth": pool.depth,
+        "teams": list(pool.teams),
+        "aliases": list(pool.aliases),
+        "budget": None if pool.budget is None else money(pool.budget),
+        "prices": {key: money(price) for key, price in by_key.items()},
+        "unused_prices": unused_models(prices, state.inventory.nodes),
+    }
+
+
+class OfferView(TypedDict):
+    pool: str
+    type: str
+    region: str
+    gpus: int
+    gpu_model: str | None
+    cpus: float
+    memory: int
+    spot: bool
+    price: float  # credits an hour
+
+
+@router.get("/offers", response_model=list[OfferView])
+async def list_offers(call: Call, gpus: Line | None = None, pool: Name | None = None) -> Json:
+    """Cheapest first. `gpus` is as a run would ask for them."""
+    wanted, pools = read_field("--gpus", GpuRequest.parse, gpus), call.core.pools
+    found = [
+        _offer_view(state.pool.name, offer)
+        for state in ([pools[pool]] if pool else pools)
+        for offer in (state.inventory.market.offers if state.inventory.market else ())
+        if wanted is None or offer.has(wanted)
+    ]
+    return Json(sorted(found, key=lambda view: view["price"]))
+
+
+def _offer_view(pool: str, offer: Offer) -> OfferView:
+    return {
+        "pool": pool,
+        "type": offer.type,
+        "region": offer.region,
+        "gpus": offer.gpus.count,
+        "gpu_model": offer.gpus.model,
+        "cpus": cores(offer.millicpus),
+        "memory": offer.memory,
+        "spot": offer.spot,
+        "price": money(offer.price),
+    }

@@ -1,0 +1,209 @@
+"""What admins do to pools and nodes."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from rota.engines.protocol import Engine, LoginNeeded, Rejected, RentsMachines, Unreachable
+from rota.model.computes import HUB
+from rota.model.errors import NotAllowed, Refused
+from rota.model.people import Principal, checked_name
+from rota.model.pools import Pool
+from rota.model.words import listed
+from rota.server.attempts.listeners import Listeners
+from rota.server.core.audit import Audit
+from rota.server.core.live import LiveRuns
+from rota.server.core.permissions import require_admin
+from rota.server.people.accounts import own_account
+from rota.server.people.directory import Directory
+from rota.server.pools.computes import Computes
+from rota.server.pools.registry import MakeEngine, Pools, PoolState, asking, reaching
+
+
+class PoolAdmin:
+    def __init__(
+        self,
+        pools: Pools,
+        listeners: Listeners,
+        make_engine: MakeEngine,
+        computes: Computes,
+        live: LiveRuns,
+        directory: Directory,
+        audit: Audit,
+        shared: bool,
+    ) -> None:
+        self._pools, self._listeners, self._make_engine = pools, listeners, make_engine
+        self._computes, self._live, self._directory, self._audit = computes, live, directory, audit
+        self._shared = shared
+        self._one_at_a_time = asyncio.Lock()
+        self.in_use_by: list[Callable[[str], list[str]]] = []  # each names what else keeps a pool from being removed
+
+    async def add(self, principal: Principal, name: str, engine: str, typed: Mapping[str, str]) -> PoolState:
+        """Only one that answers is added, or one that needs a login first."""
+        require_admin(principal, "add pools")
+        async with self._one_at_a_time:
+            if name == HUB:
+                raise Refused(f"A pool cannot be called {HUB}, which in a compute stands for the default pool.")
+            if checked_name(name) in self._pools:
+                raise Refused(f"There is already a pool {name}. `rota pool set {name}` changes it.")
+            uid = None if self._shared and principal.person.uid == 0 else principal.person.uid
+            state = await self._connect(self._with(Pool(name, engine=engine, added_by=uid), typed))
+            self._pools.put(state)
+            self._listeners.start(state)
+        await self._audit.record(principal, "pool add", name, {"engine": engine, **typed})
+        return state
+
+    async def change(self, principal: Principal, name: str, typed: Mapping[str, str]) -> PoolState:
+        """All of the settings or none. Attempts that have started keep their price."""
+        require_admin(principal, "change pools")
+        async with self._one_at_a_time:
+            state = self._pools[name]
+            pool = self._with(state.pool, typed)
+            if _can_stay_open(state, pool):
+                _require_images(pool, state.engine)
+                if isinstance(state.engine, RentsMachines):
+                    state.engine.adjust(pool)
+                state.pool = pool
+                self._pools.put(state)
+            else:
+                state = await self._reconnect(state, pool)
+        await self._audit.record(principal, "pool set", name, typed)
+        return state
+
+    async def dry_run(self, pool: Pool, connect: bool) -> None:
+        """Refuses what `add` or `change` would, but changes nothing. Only a new pool is connected to."""
+        if pool.name in self._pools:
+            if not _can_stay_open(self._pools[pool.name], pool):
+                self._require_reconnectable(pool)
+        elif connect:
+            await (await self._connect(pool)).engine.close()
+        else:
+            self._make_engine(pool)
+
+    async def remove(self, principal: Principal, name: str, force: bool = False) -> None:
+        """Its runs' history, logs and charges stay. `force` abandons any rented machines that it cannot clear up."""
+        require_admin(principal, "remove pools")
+        async with self._one_at_a_time:
+            state = self._pools[name]
+            self._require_unused(name)
+            if isinstance(state.engine, RentsMachines):
+                try:
+                    await state.engine.wind_up()
+                except Rejected as refusal:
+                    if not force:
+                        way_out = f"`rota pool remove {name} --force` leaves them for you to terminate."
+                        raise Refused(f"Pool {name} cannot be removed. {refusal}\n{way_out}") from None
+                self._require_unused(name)
+            self._pools.discard(name)
+            await self._listeners.stop(state)
+        await self._audit.record(principal, "pool remove --force" if force else "pool remove", name)
+
+    async def login(self, principal: Principal, name: str) -> Sequence[str]:
+        """Anyone may, for their own account. Gives the command that they must run, or none if they are in."""
+        state = self._pools[name]
+        if not (account := await own_account(principal.person)):
+            raise Refused(f"{principal.person.name} has no Unix account to log in from.")
+        with asking(name):
+            command = await state.engine.login(account)
+        with suppress(Unreachable):  # so that a submit may follow at once
+            self._pools.heard(state, await state.engine.inventory())
+            self._pools.set_trouble(state, None)
+        return command
+
+    def users_of(self, name: str) -> list[str]:
+        """What keeps a pool from being removed. Refuses one that never can be."""
+        if self._pools[name].pool.name in self._pools.built_in:
+            raise Refused(f"Pool {name} is built in. To run nothing there, `rota node drain` its node.")
+        computes = [f"compute {each.name}" for each in self._computes if each.pool == name]
+        others = [user for users_of in self.in_use_by for user in users_of(name)]
+        return computes + others + [f"run {run.id}" for run in self._live if run.grant.pool == name]
+
+    async def drain(self, principal: Principal, node: str, reason: str, pool: str | None = None) -> None:
+        """Running work goes on, and nothing new starts there."""
+        require_admin(principal, "drain nodes")
+        await self._close(
+            self._pools.with_node(node, pool),
+            node,
+            f"drained by {principal.person.name}" + (f" ({reason})" if reason else ""),
+        )
+        await self._audit.record(principal, "node drain", node, {"reason": reason or None})
+
+    async def resume(self, principal: Principal, node: str, pool: str | None = None) -> None:
+        require_admin(principal, "resume nodes")
+        await self._close(self._pools.with_node(node, pool), node, None)
+        await self._audit.record(principal, "node resume", node)
+
+    async def _close(self, state: PoolState, node: str, why: str | None) -> None:
+        """With no reason, it opens the node. Whoever places the work must be the one to keep it away."""
+        if state.engine.abilities.places_work:
+            try:
+                with reaching(state.pool.name):
+                    await state.engine.drain(node, why)
+                    self._pools.heard(state, await state.engine.inventory())
+            except Rejected as refusal:
+                raise NotAllowed(str(refusal)) from None
+        else:
+            drained = {name: text for name, text in {**state.pool.drained, node: why}.items() if text}
+            state.pool = replace(state.pool, drained=drained)
+            self._pools.put(state)
+
+    def _with(self, pool: Pool, typed: Mapping[str, str]) -> Pool:
+        for key, text in typed.items():
+            pool = pool.with_setting(key, text)
+        for team in pool.teams:
+            self._directory.team(team)
+        return pool
+
+    async def _connect(self, pool: Pool) -> PoolState:
+        state = PoolState(pool, self._make_engine(pool))
+        await state.engine.open()
+        try:
+            with asking(pool.name):
+                try:
+                    await state.engine.validate()
+                    state.inventory, state.trouble = await state.engine.inventory(), None
+                    _require_images(pool, state.engine)
+                except LoginNeeded as error:
+                    state.trouble = f"{error}."
+        except BaseException:
+            await state.engine.close()
+            raise
+        return state
+
+    def _require_unused(self, name: str) -> None:
+        if users := self.users_of(name):
+            raise Refused(f"Pool {name} cannot be removed while it is in use by {listed(users)}.")
+
+    def _require_reconnectable(self, pool: Pool) -> None:
+        """An engine with other options might not find the attempts that this one has."""
+        self._make_engine(pool)  # bad options are refused before anything is disturbed
+        if runs := [str(run.id) for run in self._live if run.attempt and run.grant.pool == pool.name]:
+            raise Refused(f"How pool {pool.name} is reached cannot change while it has work: {listed(runs)}.")
+
+    async def _reconnect(self, state: PoolState, pool: Pool) -> PoolState:
+        self._require_reconnectable(pool)
+        self._pools.set_trouble(state, "its settings are being changed.")
+        await self._listeners.stop(state)
+        try:
+            state = await self._connect(pool)
+        except BaseException:
+            state = PoolState(state.pool, self._make_engine(state.pool), state.inventory)
+            await state.engine.open()
+            raise
+        finally:
+            self._pools.put(state)
+            self._listeners.start(state)
+        return state
+
+
+def _can_stay_open(state: PoolState, pool: Pool) -> bool:
+    """An engine that rents has its say on the budget and prices too."""
+    if isinstance(state.engine, RentsMachines):
+        return state.engine.can_adjust(pool)
+    return pool.options == state.pool.options
+
+
+def _require_images(pool: Pool, engine: Engine) -> None:
+    if pool.image and not engine.abilities.images:
+        raise Refused(f"Pool {pool.name} has no program that runs images, so it cannot have a default one.")

@@ -1,0 +1,72 @@
+"""Limits, prices and grants."""
+
+from starlette.responses import Response
+
+from rota.model.credits import parse_credits
+from rota.model.errors import BadInput
+from rota.model.limits import DEFAULT, KEYS, TOTAL_KEYS, Scope, key_of
+from rota.model.units import parse_span
+from rota.model.words import format_credits
+from rota.server.http.console.forms import Fields, checked
+from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.quotas.routes import NewGrant
+
+routes = Routes(admin=True)
+
+
+@routes.get("/admin/limits")
+async def limits(visit: PageRequest) -> Response:
+    core, directory = visit.core, visit.core.directory
+    scopes = [
+        *(Scope("team", name) for name in sorted(directory.teams)),
+        *(Scope("project", name) for name in sorted(directory.projects)),
+        *sorted(Scope("user", each.name) for each in directory.people.values() if each.active),
+    ]
+    statements = (core.reports.credits(visit.principal, scope) for scope in scopes)
+    return visit.page(
+        "admin/limits.html",
+        limits=[(limit, key_of(limit.key)) for limit in core.limits.everything(visit.principal)],
+        keys=[*KEYS, *TOTAL_KEYS],
+        scopes=scopes,
+        budgets=[each for each in statements if each.allowance is not None and each.payer.kind != "member"],
+        pools=[state.pool for state in core.pools],
+    )
+
+
+@routes.post("/admin/limits")
+async def set_limit(visit: PageRequest) -> Response:
+    form, scope = visit.form, _scope(visit.form)
+    if (lasts := form.read("lasts", parse_span)) == 0:
+        raise BadInput("An override must last for some time. For good, give no duration.")
+    await visit.core.limits.change(visit.principal, scope, {form["key"]: form["value"]}, lasts)
+    whom = "everyone" if scope == DEFAULT else scope
+    return visit.done(f"`{form['key']}` is {'no longer set' if form['value'] == 'inherit' else 'set'} for {whom}.")
+
+
+@routes.post("/admin/grants")
+async def grant(visit: PageRequest) -> Response:
+    wanted = checked(NewGrant, **visit.form.given("amount", "note"))
+    if (scope := _scope(visit.form)) == DEFAULT:
+        raise BadInput("Name the user, team or project that the credits are for.")
+    amount, back = parse_credits(wanted.amount.removeprefix("-")), wanted.amount.startswith("-")
+    await visit.core.ledger.grant(visit.principal, scope, -amount if back else amount, wanted.note)
+    return visit.done(f"{format_credits(amount)} are {'taken back from' if back else 'granted to'} {scope}.")
+
+
+@routes.post("/admin/prices")
+async def set_prices(visit: PageRequest) -> Response:
+    form = visit.form
+    typed = {key: form[key] or "none" for key in ("price.gpu", "price.cpu", "price.memory", "price.volume", "budget")}
+    typed |= {f"price.gpu.{model}": "none" for model in visit.core.pools[form["pool"]].pool.prices.models}
+    for model, price in form.settings("models").items():
+        typed.pop(f"price.gpu.{model}", None)  # so that it comes after whatever lifts it under another spelling
+        typed[f"price.gpu.{model}"] = price
+    await visit.core.sites.change(visit.principal, form["pool"], typed)
+    return visit.done(f"Pool {form['pool']} has its new prices. Work that has started keeps the old.")
+
+
+def _scope(form: Fields) -> Scope:
+    kind, _, name = form["scope"].partition(" ")
+    if kind not in ("default", "user", "team", "project"):
+        raise BadInput("Choose whom it is for.")
+    return DEFAULT if kind == "default" else Scope(kind, name)

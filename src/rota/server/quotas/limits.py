@@ -1,0 +1,82 @@
+"""Keeps the limits, and shows each beside what is in use."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from fractions import Fraction
+
+from rota.model.errors import BadInput
+from rota.model.limits import KEYS, LimitSet, Override, Scope, parse_setting
+from rota.model.people import Person, Principal
+from rota.model.words import format_duration
+from rota.server.core.audit import Audit
+from rota.server.core.permissions import require_admin
+from rota.server.core.store.collection import Collection
+from rota.server.core.store.store import Store
+from rota.server.people.directory import Directory
+from rota.server.quotas.policy import Limit, Rules
+
+
+class Limits:
+    def __init__(self, store: Store, directory: Directory, audit: Audit, shared: bool = False) -> None:
+        self._sets: Collection[Scope, LimitSet] = Collection(store, LimitSet)
+        self._directory, self._audit, self._shared = directory, audit, shared
+        directory.on_user_renamed.append(self._rename_user)
+
+    def __iter__(self) -> Iterator[LimitSet]:
+        return iter(self._sets.values())
+
+    def rules(self, now: float) -> Rules:
+        return Rules(self._sets, now, self._shared)
+
+    def next_expiry(self, now: float) -> float | None:
+        ends = (override.until for each in self._sets.values() for override in each.overrides.values())
+        return min((end for end in ends if end > now), default=None)
+
+    async def change(self, principal: Principal, scope: Scope, typed: Mapping[str, str], lasts: int | None) -> None:
+        """All of the settings or none. With `lasts`, the earlier ones return after that many seconds."""
+        require_admin(principal, "set limits")
+        now, old = time.time(), self._sets.get(self._directory.require(scope), LimitSet(scope))
+        settings = dict(old.settings)
+        overrides = {key: each for key, each in old.overrides.items() if each.until > now and key not in typed}
+        for key, text in typed.items():
+            setting = parse_setting(scope, key, text)
+            if setting and lasts:
+                overrides[key] = Override(setting.value, now + lasts)
+            elif setting:
+                settings[key] = setting
+            elif lasts:
+                raise BadInput(f"{key}=inherit cannot expire. Give the value that it should have meanwhile.")
+            else:
+                settings.pop(key, None)
+        self._sets.put(LimitSet(scope, settings, overrides))
+        await self._audit.record(principal, "limits set", scope, {**typed, "for": lasts and format_duration(lasts)})
+
+    def forget(self, scope: Scope) -> None:
+        self._sets.discard(scope)
+
+    def _rename_user(self, old: str, new: str) -> None:
+        if limits := self._sets.get(Scope("user", old)):
+            self._sets.discard(limits.scope)
+            self._sets.put(replace(limits, scope=Scope("user", new)))
+
+    def of(self, person: Person) -> Iterator[Limit]:
+        """Each of their own, then whichever their teams and projects have."""
+        rules = self.rules(time.time()).for_gpu_reservations()
+        yield from (rules.personal(person, key) for key in KEYS)
+        projects = [each for each in self._directory.projects.values() if each.team in (None, *person.teams)]
+        places = [(team, None) for team in person.teams] + [(None, project.name) for project in projects]
+        for team, project in places:
+            for key in KEYS:
+                yield from (each for each in list(rules.on_run(person, team, project, key))[:-1] if each.source)
+
+    def everything(self, principal: Principal) -> list[Limit]:
+        """Every setting, as it was made."""
+        require_admin(principal, "list everyone's limits")
+        now, found = time.time(), list[Limit]()
+        for scope, each in sorted(self._sets.items()):
+            values: list[tuple[str, Fraction | None, float | None]]
+            values = [(key, setting.value, None) for key, setting in each.settings.items()]
+            values += [(key, over.value, over.until) for key, over in each.overrides.items() if over.until > now]
+            found += [Limit(key, scope, value, scope, until) for key, value, until in values]
+        return found

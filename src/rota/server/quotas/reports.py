@@ -1,0 +1,135 @@
+"""What people ask about their limits, credits and use."""
+
+import time
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from rota.model.credits import LedgerLine, Usage
+from rota.model.limits import HELD_KEYS, TOTAL, Scope
+from rota.model.people import Person, Principal
+from rota.server.attempts.gpu_use import GpuUseTracker
+from rota.server.core.live import LiveRuns
+from rota.server.core.permissions import require_admin, require_self
+from rota.server.core.store.history import Spender
+from rota.server.core.store.store import Store
+from rota.server.features.volumes.attachments import Attachments
+from rota.server.people.directory import Directory
+from rota.server.pools.registry import Pools
+from rota.server.quotas.credits import Balance
+from rota.server.quotas.ledger import Ledger, lines_of
+from rota.server.quotas.limits import Limits
+from rota.server.quotas.policy import Limit
+from rota.server.scheduler.queue import Queue
+
+
+class Statement(NamedTuple):
+    payer: Scope
+    balance: Balance
+    allowance: int | None
+    grants_left: int
+    instead: Scope | None  # for a user, the team that pays for their runs in their place
+
+
+class Reports:
+    def __init__(
+        self,
+        store: Store,
+        live: LiveRuns,
+        queue: Queue,
+        directory: Directory,
+        pools: Pools,
+        limits: Limits,
+        ledger: Ledger,
+        idleness: GpuUseTracker,
+        attachments: Attachments,
+    ) -> None:
+        self._attachments = attachments
+        self.storage_used: Callable[[Scope], int | None] = lambda _: None
+        self._store, self._live, self._queue, self._directory = store, live, queue, directory
+        self._pools, self._limits, self._ledger, self._idleness = pools, limits, ledger, idleness
+
+    def limits(self, principal: Principal, user: str | None) -> list[tuple[Limit, Fraction | None]]:
+        """Each limit on a person, with what is in use against it."""
+        require_self(principal, user, "see someone else's limits")
+        person = self._directory.person(user or principal.person.name)
+        return [(limit, self._in_use(limit)) for limit in self._limits.of(person)]
+
+    def credits(self, principal: Principal, scope: Scope | None) -> Statement:
+        """With no scope, of whoever pays for the caller's runs that name no team or project.
+
+        Of a project that gives each member an allowance, the caller's own.
+        """
+        now, person, ledger = time.time(), principal.person, self._ledger
+        if scope is None:
+            scope = self._usual_payer(person, now)
+        elif not self._shares_in(person, self._directory.require(scope)):
+            require_admin(principal, f"see the credits of {scope}")
+        elif scope.kind == "project":
+            payer = ledger.payer(person, None, scope.name, now)
+            scope = payer if payer.kind == "member" else scope
+        usual = self._usual_payer(self._directory.person(scope.name), now) if scope.kind == "user" else scope
+        balance, allowance = ledger.balance(scope, now), ledger.allowance(scope, now)
+        return Statement(scope, balance, allowance, ledger.grants_left(scope), None if usual == scope else usual)
+
+    async def usage(
+        self, principal: Principal, by: Sequence[str], only: dict[str, str]
+    ) -> dict[tuple[str | None, ...], Usage]:
+        """By the named columns of the ledger, with what running work has used so far. A user sees only their own."""
+        require_self(principal, only.get("user"), "see someone else's usage")
+        if not principal.admin:
+            only["user"] = principal.person.name
+        # Both halves are as of this instant, so an attempt that ends meanwhile is counted once.
+        now, last_line = time.time(), self._ledger.last_id
+        lines = self.running_lines(now)
+        await self._store.journal.commit_if_possible()
+        keys = {column: self._directory.key(column, name) for column, name in only.items()}
+        totals = {
+            tuple(key and self._directory.label(column, key) for column, key in zip(by, row, strict=True)): used
+            for row, used in (await self._store.usage(by, keys, last_line)).items()
+        }
+        for line in lines:
+            if all(getattr(line, column) == value for column, value in only.items()):
+                key = tuple(getattr(line, column) for column in by)
+                totals[key] = totals.get(key, Usage()) + Usage.of(line)
+        # A team that has been removed keeps its history, so only a name with none can be a mistake.
+        for column, name in () if totals else only.items():
+            self._require_known(Scope(column, name))
+        return totals
+
+    def labelled(self, spender: Spender) -> Spender:
+        """Put names in place of the ledger's keys."""
+        keys = zip(Spender._fields, spender, strict=True)
+        return Spender(*(key and self._directory.label(kind, key) for kind, key in keys))
+
+    def running_lines(self, now: float) -> list[LedgerLine]:
+        """What live attempts would be charged, were they to end now."""
+        runs = [self._live[run_id] for run_id in self._queue.holders]
+        return [line for run in runs for line in lines_of(run, self._idleness.counted(run.attempts[-1]), now)]
+
+    def _require_known(self, scope: Scope) -> None:
+        if scope.kind == "pool":
+            _ = self._pools[scope.name]
+        self._directory.require(scope)
+
+    def _usual_payer(self, person: Person, now: float) -> Scope:
+        return self._ledger.payer(person, next(iter(person.teams), None), None, now)
+
+    def _in_use(self, limit: Limit) -> Fraction | None:
+        key = limit.key.removeprefix(TOTAL)
+        if key in HELD_KEYS:
+            asks = (holder.ask for holder in self._queue.holders.values())
+            return Fraction(sum(ask.load(key) for ask in asks if limit.scope in ask.scopes))
+        if key == "volume_size":
+            return Fraction(sum(volume.size for volume in self._attachments.within(limit.scope)))
+        if key == "storage":
+            return None if (used := self.storage_used(limit.scope)) is None else Fraction(used)
+        if key == "monthly_credits":
+            balance = self._ledger.balance(limit.scope, time.time())
+            return Fraction(balance.spent + balance.held)
+        return None
+
+    def _shares_in(self, person: Person, scope: Scope) -> bool:
+        if scope.kind == "project":
+            return self._directory.project(scope.name).team in (None, *person.teams)
+        return scope.kind == "pool" or scope.name in (person.teams if scope.kind == "team" else [person.name])

@@ -1,0 +1,171 @@
+"""Routes about limits, credits and usage."""
+
+import re
+from fractions import Fraction
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from rota.model.credits import CREDIT, parse_credits
+from rota.model.errors import BadInput, quoted
+from rota.model.limits import DEFAULT, TOTAL, Scope, key_of
+from rota.model.units import CORE, parse_span
+from rota.server.http.context import Call, Json, Line, Name, Typed, Whose
+from rota.server.http.routing import LazyRoute
+from rota.server.quotas.credits import HOUR
+from rota.server.quotas.policy import Limit
+from rota.server.quotas.reports import Statement
+from rota.server.runs.views import money, number, optional_timestamp
+
+router = APIRouter(tags=["quotas"], route_class=LazyRoute)
+
+_SHOWN_IN = {"cpus": CORE, "monthly_credits": CREDIT}
+
+
+class LimitChange(Whose):
+    """With no user, team or project, it is the default that changes."""
+
+    settings: Typed
+    lasts: Annotated[Line | None, Field(description="A duration, after which the earlier settings return.")] = None
+
+
+class NewGrant(Whose):
+    amount: Annotated[Line, Field(description="Credits. A negative amount takes some back.")]
+    note: Line = ""
+
+
+class CreditsQuery(Whose):
+    pool: Name | None = None
+
+    def scope(self) -> Scope | None:
+        named = super().scope()
+        if named and self.pool:
+            raise BadInput("A pool's budget is for everyone, so name no user, team or project with it.")
+        return Scope("pool", self.pool) if self.pool else named
+
+
+class UsageQuery(Whose):
+    pool: Name | None = None
+    by: list[Literal["user", "team", "project", "month", "pool"]] = ["user"]  # noqa: RUF012
+    month: Annotated[Line | None, Field(examples=["2026-09"])] = None
+
+
+class LimitView(TypedDict):
+    """Sizes are in bytes, durations in seconds and money in credits. A null limit is no limit."""
+
+    key: str
+    limit: float | None
+    used: float | None
+    limit_text: str
+    used_text: str | None
+    applies_to: str
+    source: str | None
+    until: str | None
+
+
+class CreditsView(TypedDict):
+    """With no budget, `available` is null. `spent` is this month's."""
+
+    payer: str
+    available: float | None
+    held: float
+    spent: float
+    monthly: float | None
+    grants: float
+    instead: str | None  # for a user, the team that pays for their runs in their place
+
+
+class UsageView(TypedDict, total=False):
+    user: str | None
+    team: str | None
+    project: str | None
+    month: str | None
+    pool: str | None
+    gpu_hours: float
+    idle_gpu_hours: float | None
+    cpu_hours: float
+    cost: float
+
+
+@router.get("/limits", response_model=list[LimitView])
+async def show_limits(call: Call, user: Name | None = None) -> Json:
+    """Each limit on a person, where it comes from, and what is in use."""
+    return Json([_limit_view(limit, used) for limit, used in call.core.reports.limits(call.principal, user)])
+
+
+@router.get("/limits/all", response_model=list[LimitView])
+async def list_limits(call: Call) -> Json:
+    """Every limit that has been set."""
+    return Json([_limit_view(limit, None) for limit in call.core.limits.everything(call.principal)])
+
+
+@router.patch("/limits", status_code=204)
+async def set_limits(call: Call, change: LimitChange) -> None:
+    lasts = None if change.lasts is None else parse_span(change.lasts)
+    if lasts == 0:
+        raise BadInput("An override must last for some time. For good, give no duration.")
+    await call.core.limits.change(call.principal, change.scope() or DEFAULT, change.settings, lasts)
+
+
+@router.get("/credits", response_model=CreditsView)
+async def show_credits(call: Call, whose: Annotated[CreditsQuery, Query()]) -> Json:
+    """By default, of whoever pays for the caller's runs."""
+    return Json(_credits_view(call.core.reports.credits(call.principal, whose.scope())))
+
+
+@router.post("/credits/grants", status_code=201, response_model=CreditsView)
+async def grant_credits(call: Call, grant: NewGrant) -> Json:
+    if not (scope := grant.scope()):
+        raise BadInput("Name the user, team or project that the credits are for.")
+    amount = -parse_credits(grant.amount[1:]) if grant.amount.startswith("-") else parse_credits(grant.amount)
+    await call.core.ledger.grant(call.principal, scope, amount, grant.note)
+    return Json(_credits_view(call.core.reports.credits(call.principal, scope)), 201)
+
+
+@router.get("/usage", response_model=list[UsageView])
+async def show_usage(call: Call, query: Annotated[UsageQuery, Query()]) -> Json:
+    """Use and cost, running work included. Idle hours are null where no GPU gave a reading."""
+    if query.month is not None and not re.fullmatch("[0-9]{4}-(0[1-9]|1[0-2])", query.month):
+        raise BadInput(f"{quoted(query.month)} is not a month. Write it like 2026-09.")
+    by = list(dict.fromkeys(query.by))
+    totals = await call.core.reports.usage(call.principal, by, query.model_dump(exclude={"by"}, exclude_none=True))
+    rows = [
+        {
+            **dict(zip(by, key, strict=True)),
+            "gpu_hours": usage.gpu_seconds / HOUR,
+            "idle_gpu_hours": None if usage.idle_gpu_seconds is None else usage.idle_gpu_seconds / HOUR,
+            "cpu_hours": usage.cpu_seconds / HOUR,
+            "cost": money(usage.cost),
+        }
+        for key, usage in sorted(totals.items(), key=lambda item: [name or "" for name in item[0]])
+    ]
+    return Json(rows)
+
+
+def _limit_view(limit: Limit, used: Fraction | None) -> LimitView:
+    say, unit = key_of(limit.key).say, _SHOWN_IN.get(limit.key.removeprefix(TOTAL), 1)
+    return {
+        "key": limit.key,
+        "limit": None if limit.value is None else number(limit.value / unit),
+        "used": None if used is None else number(used / unit),
+        "limit_text": "none" if limit.value is None else say(limit.value),
+        "used_text": None if used is None else say(used),
+        "applies_to": str(limit.scope),
+        "source": " ".join(limit.source).strip() if limit.source else None,
+        "until": optional_timestamp(limit.until),
+    }
+
+
+def _credits_view(statement: Statement) -> CreditsView:
+    available, held, spent = statement.balance
+    return {
+        "payer": str(statement.payer),
+        "available": None if available is None else money(available),
+        "held": money(held),
+        "spent": money(spent),
+        "monthly": None if statement.allowance is None else money(statement.allowance),
+        "grants": money(statement.grants_left),
+        "instead": str(statement.instead) if statement.instead else None,
+    }

@@ -1,0 +1,93 @@
+"""Who holds what, as of one moment. It is made of frozen values, so it can be drawn off the loop."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rota.model.gpus import Slot
+from rota.model.nodes import Node, Reading, Share
+from rota.model.runs import Run
+from rota.model.states import State
+from rota.server.core.core import Core
+from rota.server.pools.registry import PoolState
+
+_WARM_UP = 20  # seconds; no program has its GPU busy from the first
+
+
+class SlotCell(NamedTuple):
+    slot: Slot
+    reading: Reading
+    run: Run | None = None
+    idle: bool = False
+    left: float | None = None  # seconds of its holder's time
+
+
+class Machine(NamedTuple):
+    pool: str
+    node: Node
+    trouble: str | None
+    state: str
+    millicpus_held: int
+    memory_held: int
+    seats: Sequence[SlotCell]
+    runs: Sequence[Run]
+
+
+class Totals(NamedTuple):
+    slots: int
+    held: int
+    free: int
+    idle: int | None  # None where no held slot gives a reading
+
+
+def machines(core: Core, now: float) -> list[Machine]:
+    held: dict[tuple[str, str], list[tuple[Run, Share]]] = defaultdict(list)
+    for holder in core.queue.holders.values():
+        for share in holder.shares:
+            held[holder.ask.pool, share.node].append((core.live[holder.run_id], share))
+    return [
+        _machine(state, node, held[state.pool.name, node.name], now)
+        for state in core.pools
+        for node in state.site.nodes
+    ]
+
+
+def totals(found: Sequence[Machine]) -> Totals:
+    held = [seat for machine in found for seat in machine.seats if seat.run]
+    usable = [seat for machine in found if not machine.trouble for seat in machine.seats if not seat.slot.trouble]
+    idle = [seat for seat in held if seat.idle]
+    unknown = held and all(seat.reading.utilization is None for seat in held)
+    return Totals(
+        sum(len(machine.seats) for machine in found),
+        len(held),
+        sum(not seat.run for seat in usable),
+        None if unknown else len(idle),
+    )
+
+
+def ends_at(run: Run) -> float | None:
+    """At the latest."""
+    return run.started_at + run.grant.time if run.started_at and run.grant.time else None
+
+
+def _machine(state: PoolState, node: Node, held: Sequence[tuple[Run, Share]], now: float) -> Machine:
+    holders = {uuid: run for run, share in held for uuid in share.slots}
+    return Machine(
+        state.pool.name,
+        node,
+        state.trouble or node.trouble,
+        "unreachable" if state.trouble else "closed" if node.trouble else "error" if node.gpu_error else "up",
+        sum(share.millicpus for _, share in held),
+        sum(share.memory for _, share in held),
+        [_seat(slot, holders.get(slot.uuid), state.inventory.readings, now) for slot in node.slots],
+        [run for run, _ in held],
+    )
+
+
+def _seat(slot: Slot, run: Run | None, readings: Mapping[str, Reading], now: float) -> SlotCell:
+    reading = readings.get(slot.uuid) or Reading()
+    if not run:
+        return SlotCell(slot, reading)
+    warm = run.state is not State.STARTING and now - (run.started_at or now) > _WARM_UP
+    end = ends_at(run)
+    return SlotCell(slot, reading, run, warm and reading.utilization == 0, end and max(end - now, 0))

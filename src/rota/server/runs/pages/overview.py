@@ -1,0 +1,125 @@
+"""The page that a lab keeps open, and the page of one node.
+
+Running and planned work along one axis of time. Places are in percent of its width.
+"""
+
+import asyncio
+import heapq
+import math
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from markupsafe import Markup
+from starlette.background import BackgroundTask
+from starlette.responses import Response
+
+from rota.model.people import Person, Principal
+from rota.model.runs import Run
+from rota.model.states import State
+from rota.model.words import format_duration
+from rota.server.http.console.rendering import is_refresh
+from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.http.console.state import ConsoleState
+from rota.server.http.console.wording import seconds
+from rota.server.http.context import Context
+from rota.server.runs.pages import board
+from rota.server.runs.views import run_view
+
+_STEPS = (60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 14400, 21600, 43200, 86400, 172800)
+_BEHIND, _AHEAD = 1, 5  # steps
+
+
+class Span(NamedTuple):
+    run: Run
+    start: float
+    end: float | None
+    planned: bool = False
+
+
+class Bar(NamedTuple):
+    span: Span
+    left: float
+    width: float
+
+
+class Timeline(NamedTuple):
+    bars: list[Bar]
+    ticks: list[tuple[float, str]]
+    now: float
+
+
+def timeline(spans: Sequence[Span], now: float) -> Timeline:
+    ends = sorted(span.end for span in spans if span.end)
+    # A few very long runs would squeeze the rest, so they may run off the edge.
+    usual = ends[: len(ends) - len(ends) // 5]
+    reach = max([now, *usual, *(span.start + 60 for span in spans if span.planned)]) - now
+    step = next((step for step in _STEPS if step * _AHEAD >= reach > 0), _STEPS[-1] if reach > 0 else 3600)
+
+    def place(moment: float | None) -> float:
+        steps = _AHEAD if moment is None else min(max((moment - now) / step, -_BEHIND), _AHEAD)
+        return round(100 * (steps + _BEHIND) / (_BEHIND + _AHEAD), 1)
+
+    bars = []
+    for span in spans:
+        left = min(place(span.start), 99)
+        bars.append(Bar(span, left, round(max(place(span.end) - left, 1), 1)))
+    ticks = [(place(now + n * step), f"+{format_duration(n * step)}" if n else "Now") for n in range(_AHEAD)]
+    return Timeline(bars, ticks, place(now))
+
+
+routes = Routes()
+
+_ANYONE = Principal(Person(0, ""))  # the board is shared, so it has only what everyone may see
+_SHARED_FOR = 3
+_OWN, _WAITING, _RUNNING = 3, 8, 16  # how many runs of each are shown
+
+
+@routes.get("/")
+async def overview(visit: PageRequest) -> Response:
+    drawn = await visit.site.board.get(partial(_board, visit.site), _SHARED_FOR if is_refresh(visit.request) else 0)
+    own = [run for run in visit.core.live if run.owner == visit.principal.person.id and not run.task]
+    own.sort(key=lambda run: (bool(run.awaiting or run.hold), run.state is not State.PENDING, -run.grant.gpueq))
+    shown = [run_view(visit, run) for run in own[:_OWN]]
+    response = visit.page("overview.html", board=Markup(drawn), own=shown, more=len(own) - len(shown))
+    if not is_refresh(visit.request):
+        response.background = BackgroundTask(visit.core.browsing.read_ahead)
+    return response
+
+
+@routes.get("/pools/{pool}/nodes/{name}")
+async def node(visit: PageRequest) -> Response:
+    pool = visit.core.pools.with_node(visit.name, visit.request.path_params["pool"]).pool.name
+    machines = board.machines(visit.core, time.time())
+    machine = next(each for each in machines if (each.pool, each.node.name) == (pool, visit.name))
+    return visit.page("node.html", machine=machine, runs=[run_view(visit, run) for run in machine.runs[:100]])
+
+
+async def _board(site: ConsoleState) -> str:
+    core, now = site.core, time.time()
+    anyone, machines = Context(core, site.server, _ANYONE), board.machines(core, now)
+    pending = [run for run in core.live if run.state is State.PENDING or run.unadmitted]
+    running = [run for run in core.live if run.attempt and run.state is not State.PENDING]
+    first = heapq.nsmallest(_WAITING, pending, key=lambda run: core.queue.claim_of(run.id) is None)
+    waiting = sorted((run_view(anyone, run) for run in first), key=lambda view: view["estimated_start"] or "never")
+    spans = [
+        Span(run, run.started_at or now, board.ends_at(run))
+        for run in heapq.nsmallest(_RUNNING, running, key=lambda run: board.ends_at(run) or math.inf)
+    ]
+    for view in waiting:
+        if view["estimated_start"]:
+            start = max(seconds(view["estimated_start"]), now)
+            spans.append(Span(core.live[view["id"]], start, view["time"] and start + view["time"], planned=True))
+    values = {
+        "machines": machines,
+        "totals": board.totals(machines),
+        "troubles": {state.pool.name: state.trouble for state in core.pools if state.trouble},
+        "running": len(running),
+        "people": len({run.owner for run in running}),
+        "pending": len(pending),
+        "waiting": waiting,
+        "timeline": timeline(spans, now),
+        "left_out": max(len(running) - _RUNNING, 0),
+    }
+    return await asyncio.to_thread(site.templates.render, "board.html", **values)

@@ -1,0 +1,222 @@
+"""Finding runs, and one run's page.
+
+What a run's page shows of its work: its use, its metrics, and a sweep's trials.
+
+The buttons on a run's page.
+"""
+
+import asyncio
+import json
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import StrEnum
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from rota.model.dependencies import RunRef
+from rota.model.errors import BadInput, Refused, Unavailable
+from rota.model.nodes import Shape
+from rota.model.runs import Run
+from rota.model.samples import Reported, Sample
+from rota.model.units import CORE, GIB, MIB, parse_span
+from rota.model.words import format_size
+from rota.server.core.store.history import Wanted
+from rota.server.http.console.charts import LineChart, line_chart
+from rota.server.http.console.rendering import is_refresh
+from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.http.console.wording import address
+from rota.server.runs.output.metrics import Trial
+from rota.server.runs.pages.board import ends_at
+from rota.server.runs.views import run_view
+
+MOST_METRICS = 24
+
+
+class MetricChart(NamedTuple):
+    chart: LineChart
+    by_step: bool
+
+
+def use_charts(samples: Sequence[Sample], shape: Shape) -> list[LineChart]:
+    def memory(title: str, values: Sequence[int | None]) -> LineChart | None:
+        unit = GIB if max(filter(None, values), default=0) >= GIB else MIB
+        return line_chart(title, list(zip(times, values, strict=True)), lambda size: format_size(int(size)), unit, unit)
+
+    times = [each.at for each in samples]
+    charts = (
+        line_chart("GPU use", [(each.at, each.gpu_utilization) for each in samples], "{:.0f}%".format, 100),
+        memory("GPU memory", [each.gpu_memory for each in samples]),
+        line_chart(f"CPUs, of {shape.millicpus / CORE:g}", [(each.at, round(each.cpus, 2)) for each in samples], top=1),
+        memory(f"Memory, of {format_size(shape.memory)}", [each.memory for each in samples]),
+    )
+    return list(filter(None, charts))
+
+
+def metric_charts(reported: Reported) -> list[MetricChart]:
+    """Against the step, where every point has one."""
+    charts = []
+    for name, series in list(reported.series.items())[:MOST_METRICS]:
+        by_step = all(point.step is not None for point in series)
+        if chart := line_chart(name, [(step or 0 if by_step else at, value) for at, step, value in series]):
+            charts.append(MetricChart(chart, by_step))
+    return charts
+
+
+def sorted_trials(trials: Sequence[Trial], column: str, descending: bool) -> list[Trial]:
+    """By `trial`, `state`, `score` or `with.PARAMETER`. Those that lack a value come last either way."""
+
+    def value(trial: Trial) -> object:
+        own = {"trial": trial.ref.index, "state": trial.state, "score": trial.score}
+        return own.get(column, trial.parameters.get(column.removeprefix("with.")))
+
+    def rank(trial: Trial) -> tuple[bool, float, str]:
+        found = value(trial)
+        return (False, found, "") if isinstance(found, int | float) else (True, 0, json.dumps(found))
+
+    having = sorted((each for each in trials if value(each) is not None), key=rank, reverse=descending)
+    return having + [each for each in trials if value(each) is None]
+
+
+routes = Routes()
+
+_PAGE = 50
+_POINTS = 240
+_PATIENCE = 2
+
+
+class Which(StrEnum):
+    ALL = "all"
+    LIVE = "live"
+    ENDED = "ended"
+
+
+@routes.get("/runs")
+async def find(visit: PageRequest) -> Response:
+    query, directory = visit.query, visit.core.directory
+    which, words = query.choice("show", Which.ALL), query["q"]
+    if len(words) > 256:
+        raise BadInput("A search can have 256 characters at most.")
+    named = directory.find(words)
+    wanted = Wanted(
+        words,
+        or_owner=named.id if named else None,
+        owner=directory.person(query["user"], past=True).id if query["user"] else None,
+        live=None if which is Which.ALL else which is Which.LIVE,
+        array=query.count("array"),
+    )
+    runs = await visit.core.browsing.runs(wanted, query.count("before"), _PAGE + 1)
+    asked = {name: query[name] for name in ("q", "show", "user", "array")}
+    older = runs[_PAGE - 1].id if runs[_PAGE:] else None
+    return visit.page("runs.html", runs=[run_view(visit, run) for run in runs[:_PAGE]], asked=asked, older=older)
+
+
+@routes.get("/runs/{name}")
+async def show(visit: PageRequest) -> Response:
+    core = visit.core
+    run = core.runs.find(RunRef.parse(visit.name))
+    if run.unadmitted:
+        await core.scheduler.settled()
+        run = core.live[run.id]
+    view, own = run_view(visit, run), run.owner == visit.principal.person.id or visit.principal.admin
+    work = await (_of_array if run.progress else _of_one)(visit, run, own)
+    return visit.page(
+        "run.html",
+        run=view,
+        own=own,
+        ends_at=ends_at(run),
+        rate=_rate(visit, run),
+        payer=run.grant.payer,
+        command=shlex.join(view["command"]) if view["command"] and not view["script"] else None,
+        **work,
+    )
+
+
+async def _of_array(visit: PageRequest, run: Run, own: bool) -> dict[str, object]:
+    found: dict[str, object] = {"tasks_cost": await visit.core.browsing.array_cost(run.id)}
+    if own and run.request.sweep:
+        sweep, trials = await visit.core.metrics.trials(visit.principal, RunRef(run.id))
+        sort = visit.query["sort"] or "trial", "down" in visit.query
+        return found | {"sweep": sweep, "trials": sorted_trials(trials, *sort), "sort": sort}
+    tasks = await visit.core.browsing.runs(Wanted(array=run.id), None, _PAGE)
+    return found | {"tasks": [run_view(visit, task) for task in tasks]}
+
+
+async def _of_one(visit: PageRequest, run: Run, own: bool) -> dict[str, object]:
+    """What a slow or lost pool does not give is left out, so that the rest of the page still comes."""
+    core, ref = visit.core, RunRef(run.id)
+    found: dict[str, object] = {"use": use_charts(core.samples.of(run), run.grant.shape)}
+    if own and not run.attempts:
+        found["artifacts"] = []
+    elif own:
+        with suppress(TimeoutError, Unavailable, Refused):
+            async with asyncio.timeout(_PATIENCE):
+                reported = await core.metrics.of(visit.principal, ref, _POINTS)
+                found |= {"reported": reported, "metric_charts": metric_charts(reported)}
+                if run.state.ended or not is_refresh(visit.request):  # each look may be a call to a cluster
+                    found["artifacts"] = await core.artifacts.first_page(visit.principal, ref)
+    return found
+
+
+def _rate(visit: PageRequest, run: Run) -> int:
+    if run.latest or run.state.ended:
+        return run.latest.rate if run.latest else 0
+    return visit.core.pricing.highest_rate(run.grant.pool, run.grant.shape)
+
+
+@routes.post("/runs/{name}/cancel")
+async def cancel(visit: PageRequest) -> Response:
+    run = await visit.core.runs.cancel(visit.principal, RunRef.parse(visit.name))
+    return _done(visit, run, "has ended" if run.state.ended else "is being stopped")
+
+
+@routes.post("/runs/{name}/hold")
+async def hold(visit: PageRequest) -> Response:
+    return _done(visit, await visit.core.runs.hold(visit.principal, RunRef.parse(visit.name)), "is held")
+
+
+@routes.post("/runs/{name}/release")
+async def release(visit: PageRequest) -> Response:
+    return _done(visit, await visit.core.runs.release(visit.principal, RunRef.parse(visit.name)), "may start")
+
+
+@routes.post("/runs/{name}/requeue")
+async def requeue(visit: PageRequest) -> Response:
+    return _done(visit, await visit.core.runs.requeue(visit.principal, RunRef.parse(visit.name)), "is requeued")
+
+
+@routes.post("/runs/{name}/extend")
+async def extend(visit: PageRequest) -> Response:
+    return _done(visit, await visit.core.lifecycle.extend(visit.principal, visit.name, _span(visit)), "has more time")
+
+
+@routes.post("/runs/{name}/keep-alive")
+async def keep_alive(visit: PageRequest) -> Response:
+    run = await visit.core.lifecycle.keep_alive(visit.principal, visit.name, _span(visit))
+    return _done(visit, run, "will not be stopped as idle in that time")
+
+
+@routes.post("/runs/{name}/start")
+async def start(visit: PageRequest) -> Response:
+    return _done(visit, await visit.core.lifecycle.start(visit.principal, visit.name), "is being started")
+
+
+@routes.post("/runs/{name}/stop")
+async def stop(visit: PageRequest) -> Response:
+    return _done(visit, await visit.core.lifecycle.stop(visit.principal, visit.name), "is being stopped")
+
+
+@routes.post("/runs/{name}/unpause")
+async def unpause(visit: PageRequest) -> Response:
+    return _done(visit, await visit.core.lifecycle.unpause(visit.principal, visit.name), "goes on")
+
+
+def _span(visit: PageRequest) -> int:
+    if not (seconds := visit.form.read("time", lambda text: parse_span(text.removeprefix("+")))):
+        raise BadInput("Give some time, as in 30m or 2h.")
+    return seconds
+
+
+def _done(visit: PageRequest, run: Run, what: str) -> Response:
+    return visit.done(f"Run {run.label} {what}.", address("runs", run.id))

@@ -1,0 +1,151 @@
+"""Looks through history as the console does: runs from the newest, and spending day by day.
+
+Finds runs, live and ended alike.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from rota.model.credits import Usage
+from rota.model.errors import NotFound, Unavailable
+from rota.model.people import Principal
+from rota.model.pools import ANY_NAME
+from rota.model.runs import Run, Search
+from rota.server.core.live import LiveRuns
+from rota.server.core.permissions import require_self
+from rota.server.core.store import history
+from rota.server.core.store.history import DAY, Spender, Wanted
+from rota.server.core.store.store import Store
+from rota.server.people.directory import Directory
+from rota.server.pools.registry import Pools
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.reports import Reports
+
+
+class Searches:
+    def __init__(self, store: Store, live: LiveRuns, directory: Directory, pools: Pools) -> None:
+        self._store, self._live, self._directory, self._pools = store, live, directory, pools
+
+    async def page(self, search: Search, after: int, limit: int) -> list[Run]:
+        """Oldest first. A pool or a team that is gone still has its runs."""
+        search, owners = self._resolved(search)
+        await self._store.journal.commit_if_possible()
+        return await self._store.search(search, owners, after, limit, self._live.get)
+
+    def live(self, search: Search) -> list[Run]:
+        """Those that have not ended, by its users, names, pools and teams."""
+        search, owners = self._resolved(search)
+        runs = list(self._live)
+        if users := set(owners):
+            runs = [run for run in runs if run.owner in users]
+        if names := set(search.names):
+            runs = [run for run in runs if run.request.name in names]
+        if pools := set(search.pools):
+            runs = [run for run in runs if run.grant.pool in pools]
+        if teams := set(search.teams):
+            runs = [run for run in runs if (run.grant.team or run.request.account) in teams]
+        return runs
+
+    def _resolved(self, search: Search) -> tuple[Search, list[int]]:
+        """With what its aliases mean, and the ids of its users."""
+        owners = [self._directory.person(name, past=True).id for name in search.users]
+        pools = list(search.pools)
+        for name in search.pools:
+            with suppress(NotFound):
+                pools.append(self._pools.known_as(name).pool.name)
+        teams = [team for name in search.teams for team in self._teams(name)]
+        return replace(search, pools=pools, teams=teams), owners
+
+    def _teams(self, name: str) -> list[str]:
+        teams = self._directory.teams
+        if name in teams:
+            return [name]
+        aliased = ([team.name for team in teams.values() if alias in team.aliases] for alias in (name, ANY_NAME))
+        return next(filter(None, aliased), [name])
+
+
+DAYS_KEPT = 364
+_DAYS_AT_ONCE = 30  # read ahead in one step, which is the most that a visit waits for
+
+Spending = list[dict[str | None, Usage]]
+
+
+class Browsing:
+    def __init__(self, store: Store, live: LiveRuns, ledger: Ledger, reports: Reports) -> None:
+        self._store, self._live, self._ledger, self._reports = store, live, ledger, reports
+        # The ledger only grows, so each of its lines is added up once.
+        self._days: dict[int, dict[Spender, Usage]] = {}
+        self._first_day: int | None = None
+        self._last_line = 0
+        self._adding = asyncio.Lock()
+
+    async def runs(self, wanted: Wanted, before: int | None, limit: int) -> list[Run]:
+        await self._store.journal.commit_if_possible()
+        return await history.newest_runs(self._store.database, wanted, before, limit, self._live.get)
+
+    async def ended_since(self, pool: str, since: float, limit: int) -> list[Run]:
+        await self._store.journal.commit_if_possible()
+        return await history.ended_since(self._store.database, pool, since, limit)
+
+    async def array_cost(self, array: int) -> int:
+        """What its tasks have been charged, and what those that run would be, were they to end now."""
+        tasks = {run.id for run in self._live if run.task and run.task.id == array}
+        running = sum(line.charged for line in self._reports.running_lines(time.time()) if line.run in tasks)
+        last_line = self._ledger.last_id
+        await self._store.journal.commit_if_possible()
+        return running + await history.charged_to_tasks(self._store.database, array, last_line)
+
+    async def spending(self, principal: Principal, by: str, days: range, user: str | None) -> Spending:
+        """For each step of `days`, by `user`, `team` or `project`. They lie within the latest DAYS_KEPT.
+
+        A charge falls on the day it is made, and running work on today. Only an admin sees more than their own.
+        """
+        require_self(principal, user, "see someone else's usage")
+        user = user if principal.admin else principal.person.name
+        async with self._adding:
+            now = time.time()
+            running = self._reports.running_lines(now)
+            await self._add_up(days.start, now)
+        under_way = [(Spender(line.user, line.team, line.project), Usage.of(line)) for line in running]
+        columns: list[defaultdict[str | None, list[Usage]]] = [defaultdict(list) for _ in days]
+        labelled = cache(self._reports.labelled)
+        past = [(day, zip(map(labelled, sums), sums.values(), strict=True)) for day, sums in self._days.items()]
+        for day, spent in (*past, (int(now // DAY), under_way)):
+            if days.start <= day < days.stop:
+                column = columns[(day - days.start) // days.step]
+                for spender, used in spent:
+                    if user in (None, spender.user):
+                        column[getattr(spender, by)].append(used)
+        return [{name: Usage.total(parts) for name, parts in column.items()} for column in columns]
+
+    async def read_ahead(self) -> None:
+        """Adds up the past year before anyone waits for it."""
+        now = time.time()
+        with suppress(Unavailable):
+            for back in range(_DAYS_AT_ONCE, DAYS_KEPT + _DAYS_AT_ONCE, _DAYS_AT_ONCE):
+                async with self._adding:
+                    await self._add_up(int(now // DAY) - back, now)
+
+    async def _add_up(self, first_day: int, now: float) -> None:
+        """Takes in the lines that are new, and then the days that are earlier than any so far."""
+        database, last_line, oldest = self._store.database, self._ledger.last_id, int(now // DAY) - DAYS_KEPT
+        if last_line != self._last_line:
+            await self._store.journal.commit()
+            if self._first_day is not None:
+                self._add(await history.daily_charges(database, self._first_day, self._last_line, last_line))
+            self._last_line = last_line
+        first_day = max(first_day, oldest)
+        if self._first_day is None or first_day < self._first_day:
+            self._add(await history.daily_charges(database, first_day, 0, last_line, self._first_day))
+            self._first_day = first_day
+        self._days = {day: sums for day, sums in self._days.items() if day >= oldest}
+
+    def _add(self, charges: Iterable[tuple[int, Spender, Usage]]) -> None:
+        for day, spender, used in charges:
+            sums = self._days.setdefault(day, {})
+            sums[spender] = sums[spender] + used if spender in sums else used

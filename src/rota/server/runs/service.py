@@ -1,0 +1,196 @@
+"""What people do to runs once they are submitted."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import BinaryIO
+
+from rota.model.dependencies import RunRef
+from rota.model.errors import NotAllowed, NotFound, Refused, RotaError
+from rota.model.people import Person, Principal
+from rota.model.requests import Attachment, Kind
+from rota.model.runs import Cause, Ending, Hold, Run
+from rota.model.states import State
+from rota.server.attempts import backoff
+from rota.server.attempts.service import Attempts
+from rota.server.core.audit import Audit
+from rota.server.core.live import LiveRuns
+from rota.server.core.permissions import require_admin, require_owner, require_rotas
+from rota.server.core.store.store import Store
+from rota.server.features.uploads.service import Uploads
+from rota.server.runs import stopping
+from rota.server.runs.arrays import Arrays
+from rota.server.runs.dependencies import Dependents
+from rota.server.runs.submit.admission import Admission
+from rota.server.runs.submit.environments import Environments
+
+_PAGE = 200
+
+
+class Runs:
+    def __init__(
+        self,
+        store: Store,
+        live: LiveRuns,
+        arrays: Arrays,
+        dependents: Dependents,
+        attempts: Attempts,
+        admission: Admission,
+        audit: Audit,
+        shipments: Uploads,
+        environments: Environments,
+    ) -> None:
+        self._environments = environments
+        self._dependents, self._admission, self._audit, self._uploads = dependents, admission, audit, shipments
+        self._store, self._live, self._arrays, self._attempts = store, live, arrays, attempts
+
+    def find(self, ref: RunRef) -> Run:
+        return self._arrays.find(ref)
+
+    def listed(self, owner: int | None, waiting: int | None) -> tuple[list[Run], int]:
+        """Live runs, of which only the first `waiting` pending ones, and how many that leaves out."""
+        runs = list(self._live) if owner is None else [run for run in self._live if run.owner == owner]
+        pending = [run for run in runs if run.state is State.PENDING]
+        active = [run for run in runs if run.state is not State.PENDING]
+        shown = pending[:waiting]
+        return sorted(active + shown, key=lambda run: run.id), len(pending) - len(shown)
+
+    async def history(self, owner: int | None, array: int | None, before: int | None, limit: int) -> list[Run]:
+        await self._store.journal.commit_if_possible()
+        return await self._store.ended_runs(owner, array, before, limit)
+
+    async def wait(self, ref: RunRef, seconds: float) -> Run:
+        """The run once it has ended, or as it is after `seconds`."""
+        return await self._live.until(self.find(ref).id, lambda state: state.ended, seconds)
+
+    async def cancel(self, principal: Principal, ref: RunRef, force: bool = False) -> Run:
+        """`force` frees its slots on an admin's word, without waiting to see its processes gone."""
+        run = self._own(principal, ref, "cancel")
+        if force:
+            require_admin(principal, "free a run's slots by force")
+        run = self._cancel(principal, run)
+        for each in (run, *self._arrays.live_tasks(run)) if force else ():
+            if each.attempt:
+                self._attempts.end(each.attempt.id, Cause.STOPPED, "")
+            elif each.state is State.FINISHING:
+                self._attempts.drains.give_up(each.id, "An admin would not wait for its writes to reach its buckets.")
+        return await self._saved(principal, "cancel --force" if force else "cancel", run)
+
+    async def cancel_many(self, principal: Principal, refs: Sequence[RunRef]) -> dict[RunRef, RotaError]:
+        """In one step, so that none starts in the room that another leaves. Gives those that were refused."""
+        refused: dict[RunRef, RotaError] = {}
+        for ref in sorted(refs, key=lambda ref: ref.id, reverse=True):
+            try:
+                run = self._cancel(principal, self._own(principal, ref, "cancel"))
+                self._audit.note_on_run(principal, "cancel", run)
+            except (NotFound, NotAllowed) as error:
+                refused[ref] = error
+        await self._audit.saved()
+        return refused
+
+    async def cancel_own(self, principal: Principal) -> list[Run]:
+        cancelled = self.cancel_all_of(principal, principal.person)
+        await self._audit.saved()
+        return cancelled
+
+    def cancel_all_of(self, principal: Principal, person: Person) -> list[Run]:
+        """The latest first, so that none ends for want of a dependency."""
+        runs = [run for run in self._live if run.owner == person.id and not run.task]
+        return [self._cancel(principal, self._live[run.id]) for run in reversed(runs)][::-1]
+
+    async def hold(self, principal: Principal, ref: RunRef) -> Run:
+        run = self._own(principal, ref, "hold")
+        require_rotas(run, "hold")
+        if run.state is not State.PENDING and not (run.progress and not run.state.ended):
+            raise Refused(f"Run {run.label} is {run.state}, and only a waiting run can be held.")
+        for each in (run, *self._arrays.live_tasks(run)):
+            if each.progress or each.state is State.PENDING:
+                each = self._hold(principal, each)
+                if each.attempt:  # it waits in its engine's own queue
+                    stopping.stop_attempt(self._live, each, Ending(State.PENDING, "Held."))
+        return await self._saved(principal, "hold", run)
+
+    async def release(self, principal: Principal, ref: RunRef) -> Run:
+        run = self._own(principal, ref, "release")
+        require_rotas(run, "release")
+        if run.state.ended:
+            raise Refused(f"Run {run.label} has ended. `rota requeue {run.label}` runs it again.")
+        held = [each for each in (run, *self._arrays.live_tasks(run)) if each.hold]
+        if run.request.kind is Kind.RESERVATION and run.attempt and not held:
+            raise Refused(f"{run.title} is not held in the queue. To give it back, run `rota retire {run.handle}`.")
+        if any(each.hold is Hold.ADMIN for each in held):
+            require_admin(principal, "release a run that an admin has held")
+        for each in held:
+            self._live.update(replace(each, hold=None, reason=""))
+        return await self._saved(principal, "release", run)
+
+    async def requeue(self, principal: Principal, ref: RunRef, hold: bool = False) -> Run:
+        run = self._own(principal, ref, "requeue")
+        if run.progress:
+            await self._requeue_tasks(principal, run, hold)
+        else:
+            self._requeue(principal, run, hold)
+        return await self._saved(principal, "requeue", run)
+
+    def _requeue(self, principal: Principal, run: Run, hold: bool) -> None:
+        require_rotas(run, "requeue")
+        if not run.request.requeue:
+            raise Refused(f"Run {run.label} was submitted with --no-requeue. Submit it anew.")
+        if self._attempts.drains.is_sending(run):
+            raise Refused(f"Run {run.label} is sending its last writes to its buckets. Requeue it once they are there.")
+        if run.state.ended:
+            if run.request.kind is Kind.RESERVATION:
+                raise Refused(f"{run.title} has ended. `{run.anew}` makes it anew.")
+            if run.request.attachment is not Attachment.NONE:
+                raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
+            if len(run.attempts) >= backoff.MAX_ATTEMPTS:
+                raise Refused(
+                    f"Run {run.label} has had {backoff.MAX_ATTEMPTS:,} attempts, which is the most. Submit it anew."
+                )
+            self._uploads.require_parcel(run)
+            granted = self._admission.regrant(run, run.request, time.time())  # the rules may have changed
+            again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)
+            again = replace(again, awaiting=self._dependents.resolve_again(run), cancelled_by=None)
+            again = replace(again, environment=self._environments.renew(run))
+            self._dependents.begin(self._live.update(self._live.at_the_back(again)))
+        elif run.attempt and not run.attempt.stop:
+            by_a_job = principal.run_id is not None
+            ending = Ending(State.PENDING, f"Requeued by {principal.person.name}.", backoff=by_a_job)
+            stopping.stop_attempt(self._live, self._live.at_the_back(run), ending)
+        elif run.attempt and run.attempt.stop and run.attempt.stop.state.ended:
+            raise Refused(f"Run {run.label} is being stopped. Requeue it once it has ended.")
+        if hold:
+            self._hold(principal, self._live[run.id])
+
+    async def _requeue_tasks(self, principal: Principal, array: Run, hold: bool) -> None:
+        """Those that ended without completing, a page at a time."""
+        assert array.progress
+        if array.progress.cancelled or not set(array.progress.ended) - {State.COMPLETED}:
+            state = "was cancelled" if array.progress.cancelled else "has no failed task"
+            raise Refused(f"Array {array.id} {state}. Name the tasks to requeue, as in {array.id}_3.")
+        before = None
+        while page := await self.history(None, array.id, before, _PAGE):
+            for task in (self._live[each.id] for each in reversed(page)):
+                if task.state.ended and task.state is not State.COMPLETED:
+                    self._requeue(principal, task, hold)
+            before = page[-1].id
+
+    def outputs(self, principal: Principal, ref: RunRef) -> BinaryIO:
+        return self._uploads.outputs(self._own(principal, ref, "fetch"))
+
+    def _own(self, principal: Principal, ref: RunRef, verb: str) -> Run:
+        require_owner(principal, self.find(RunRef(ref.id)), verb)
+        return self.find(ref)
+
+    def _hold(self, principal: Principal, run: Run) -> Run:
+        hold = Hold.OWNER if run.owner == principal.person.id and run.hold is not Hold.ADMIN else Hold.ADMIN
+        return self._live.update(replace(run, hold=hold))
+
+    def _cancel(self, principal: Principal, run: Run) -> Run:
+        name = principal.person.name
+        return stopping.cancel(self._live, self._arrays, run, f"Cancelled by {name}.", name)
+
+    async def _saved(self, principal: Principal, action: str, run: Run) -> Run:
+        self._audit.note_on_run(principal, action, run)
+        await self._audit.saved()
+        return self._live[run.id]

@@ -1,0 +1,180 @@
+"""The terms on which work is taken: who may use what, within which limits, paid by whom."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from rota.model.errors import NotAllowed, NotFound, Refused, Unavailable
+from rota.model.people import Person
+from rota.model.requests import Attachment, Grant, Request
+from rota.model.runs import Run
+from rota.model.words import format_credits, listed
+from rota.server.features.images.service import Images
+from rota.server.features.volumes.attachments import Attachments
+from rota.server.people.directory import Directory
+from rota.server.pools.computes import Computes
+from rota.server.pools.registry import Pools, PoolState
+from rota.server.quotas.credits import cost, cost_so_far, highest_rate, more_for
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.limits import Limits
+from rota.server.quotas.policy import within_limits
+from rota.server.quotas.pricing import Pricing
+from rota.server.runs.submit.node_choice import grant_on, grant_rented
+
+
+class Admission:
+    def __init__(
+        self,
+        directory: Directory,
+        limits: Limits,
+        ledger: Ledger,
+        pools: Pools,
+        computes: Computes,
+        pricing: Pricing,
+        images: Images,
+        attachments: Attachments,
+    ) -> None:
+        self._images, self._attachments = images, attachments
+        self._computes, self._pricing = computes, pricing
+        self._directory, self._limits, self._ledger, self._pools = directory, limits, ledger, pools
+        # Each may refuse a request in a pool, given its team: as it is granted, and again as it is about to start.
+        self.requirements: list[Callable[[Person, Request, str | None, PoolState], None]] = []
+
+    def grant(self, person: Person, request: Request, now: float) -> Grant:
+        """Refuses what could never start as things stand."""
+        pool = request.pool
+        if request.spill:
+            self.spilled(person, request, now)
+        if pool is None and request.compute is not None:
+            pool = self._computes.pool_of(self._computes[request.compute])
+        pool = self._attachments.pool_for(request) if pool is None else pool
+        try:
+            if (state := self._pools.known_as(pool)).engine.abilities.rents and pool is None:
+                raise Refused(f"Pool {state.pool.name} spends real money, so it is used only with --pool.")
+            return self._grant_in(state, person, request, now)
+        except (Refused, NotAllowed, Unavailable) as refusal:
+            if not request.movable:
+                raise
+            if other := next(self.alternatives(person, request, now), None):
+                return other
+            if other := next(self._everywhere(person, request, now), None):  # dearer, or its folder would be shipped
+                raise type(refusal)(f"{str(refusal).splitlines()[0]}\nIt fits with --pool {other.pool}.") from None
+            raise
+
+    def spilled(self, person: Person, request: Request, now: float) -> Grant:
+        """In the pool that it may spill to."""
+        assert request.spill
+        return self._grant_in(self._pools[request.spill.pool], person, request, now)
+
+    def regrant(self, run: Run, request: Request, now: float) -> Grant:
+        """In the pool that it has, under today's rules."""
+        return self._grant_in(self._pools[run.grant.pool], self.owner(run), request, now)
+
+    def recheck(self, run: Run, now: float) -> Grant:
+        """As a waiting run is about to start: its owner, their teams or their limits may have changed since."""
+        person, grant = self.owner(run), run.grant
+        self._team(person, replace(run.request, team=grant.team), self._pools[grant.pool])
+        self._attachments.require(person, run.request, self._pools[grant.pool], grant.image)
+        for require in self.requirements:
+            require(person, run.request, grant.team, self._pools[grant.pool])
+        within = within_limits(run.request, replace(grant, time=run.request.time), person, self._limits.rules(now))
+        return replace(grant, time=within.time and max(within.time - run.spent, 1))
+
+    def alternatives(self, person: Person, request: Request, now: float) -> Iterator[Grant]:
+        """In each pool that would take it, sees its folder, rents nothing, and costs no more than the default one."""
+        prices = self._pools[None].pool.prices
+        for granted in self._everywhere(person, request, now):
+            state = self._pools[granted.pool]
+            sees = (request.shipment or state.reaches(request.folder)) and not state.engine.abilities.rents
+            at_default_prices = highest_rate(prices, granted.shape, state.inventory.nodes)
+            if sees and self._pricing.highest_rate(granted.pool, granted.shape) <= at_default_prices:
+                yield granted
+
+    def _everywhere(self, person: Person, request: Request, now: float) -> Iterator[Grant]:
+        for state in self._pools:
+            with suppress(Refused, NotAllowed, Unavailable):
+                yield self._grant_in(state, person, request, now)
+
+    def _grant_in(self, state: PoolState, person: Person, request: Request, now: float) -> Grant:
+        image = request.image or state.pool.image
+        if not image and state.engine.abilities.needs_image:
+            raise Refused(
+                f"Pool {state.pool.name} runs only images. Give one with --image.\n"
+                f"An admin can set its default with `rota pool set {state.pool.name} image=IMAGE`."
+            )
+        if image and not state.engine.abilities.images:
+            raise Refused(f"Pool {state.pool.name} cannot run images. Leave out --image, or choose another --pool.")
+        if state.trouble and not (state.inventory.nodes or state.inventory.market):
+            raise Unavailable(f"Pool {state.pool.name} is unreachable: {state.trouble}")
+        if request.attachment is not Attachment.NONE and not state.engine.abilities.attaches:
+            raise Refused(f"Pool {state.pool.name} cannot run work in the foreground. Use `rota submit`.")
+        if person.uid is None:
+            raise Refused(
+                f"{person.name} has no Unix account to run as. An admin can `rota user set` --account or --uid."
+            )
+        team = self._team(person, request, state)
+        if image:
+            self._images.validate(person, image, state)
+        self._attachments.require(person, request, state, image)
+        for require in self.requirements:
+            require(person, request, team, state)
+        payer = self._ledger.payer(person, team, request.project, now)
+        compute = self._computes.for_job(request, state.pool.name)
+        if market := state.inventory.market:
+            request, granted = grant_rented(request, state.pool.name, market)
+        else:
+            request, granted = grant_on(compute, request, state.pool.name, state.inventory.nodes)
+        granted = replace(granted, team=team, project=request.project)
+        granted = replace(within_limits(request, granted, person, self._limits.rules(now)), payer=payer, image=image)
+        self._pricing.require_credits(request, granted, now)
+        return granted
+
+    def retimed(self, limits: Sequence[tuple[Run, int | None]], now: float) -> list[Run]:
+        """Each of one payer's runs with its new time limit, and the hold for that. Refuses all if one is too long.
+
+        As with a price, whoever calls this takes the holds before any `await`.
+        """
+        runs, more, rules = [], 0, self._limits.rules(now)
+        for run, seconds in limits:
+            request = replace(run.request, time=seconds and seconds + run.spent)
+            allowed = within_limits(request, replace(run.grant, time=request.time), self.owner(run), rules).time
+            run = replace(run, request=request, grant=replace(run.grant, time=allowed and max(allowed - run.spent, 1)))
+            if attempt := run.attempt:
+                held = cost(attempt.rate, seconds) if seconds else attempt.held
+                more += max(held - max(attempt.held, cost_so_far(attempt, now)), 0)
+                run = run.with_attempt(replace(attempt, held=held, retimed=True))
+            else:
+                self._pricing.require_credits(request, run.grant, now)
+            runs.append(run)
+        for payer in runs[0].grant.payers if more else ():
+            if (left := self._ledger.available(payer, now)) is not None and more > left:
+                raise Refused(
+                    f"That costs up to {format_credits(more)} more, and {payer} has {format_credits(max(left, 0))} "
+                    f"available.\nAsk for less time, or ask an admin for {more_for(payer)}."
+                )
+        return runs
+
+    def owner(self, run: Run) -> Person:
+        """Refuses if they are no longer a user."""
+        if not (person := self._directory.people[run.owner]).active:
+            raise NotFound(f"There is no user {run.user} any more, so the runs that were theirs cannot start.")
+        return person
+
+    def _team(self, person: Person, request: Request, state: PoolState) -> str | None:
+        """The team that it names or its project has, or else the first of the person's that may use the pool."""
+        open_to = state.pool.teams
+        team = None if request.team is None else self._directory.team(request.team).name
+        if request.account and not team and self._directory.teams:
+            # A real Slurm has accounts of its own.
+            with suppress(*[NotFound] if state.engine.abilities.takes_sbatch_options else []):
+                team = self._directory.team_known_as(request.account, person).name
+        if request.project is not None and (owner := self._directory.project(request.project).team):
+            if team not in (None, owner):
+                raise Refused(f"Project {request.project} is team {owner}'s, not team {team}'s. Leave out --team.")
+            team = owner
+        if team and team not in person.teams:
+            raise NotAllowed(f"You are not in team {team}. An admin can add you with `rota user set`.")
+        team = team or next((each for each in person.teams if each in open_to or not open_to), None)
+        if open_to and team not in open_to:
+            raise NotAllowed(f"Pool {state.pool.name} is open only to these teams: {listed(open_to)}. Ask an admin.")
+        return team

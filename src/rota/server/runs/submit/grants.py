@@ -1,0 +1,183 @@
+"""Fills in what a request left open, and refuses one that could never run.
+
+Works out what a request for tasks, or for so much a GPU, comes to on each node.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from rota.model.errors import NotFound, Refused, Unavailable, quoted
+from rota.model.gpus import ANY_MIG, GpuRequest
+from rota.model.nodes import Node, Shape
+from rota.model.requests import Grant, Request, Sizing
+from rota.model.units import CORE, GIB, MIB, whole_cores
+from rota.model.words import counted, format_cpus, format_duration, format_size, listed
+
+_FOR_GPU_RUNS = Fraction(9, 10)  # the rest of a node stays free for work without a GPU
+_PLAIN_MEMORY = 4 * GIB
+
+
+def allowed_nodes(request: Request, pool: str, nodes: Sequence[Node]) -> Sequence[Node]:
+    """A name to avoid need not be known, since a script may have been written for another site."""
+    if not (request.only_nodes or request.avoid_nodes):
+        return nodes
+    names = [node.name for node in nodes]
+    if unknown := sorted(set(request.only_nodes).difference(names)):
+        raise NotFound(f"Pool {pool} has no node {quoted(unknown[0])}. Its nodes are: {listed(names)}.")
+    if not (allowed := set(request.only_nodes or names).difference(request.avoid_nodes)):
+        raise Refused(f"This can never fit: it excludes every node that it could have in pool {pool}.")
+    return [node for node in nodes if node.name in allowed]
+
+
+def grant(request: Request, pool: str, nodes: Sequence[Node]) -> Grant:
+    everywhere, nodes = len(nodes), allowed_nodes(request, pool, nodes)
+    gpus = _choose_gpus(request.gpus, nodes)
+    least = Shape(request.millicpus or 1, request.memory or 1, gpus, request.nodes)
+    suitable = [node for node in nodes if node.could_hold(least)]
+    if len(suitable) < request.nodes:
+        raise _refusal(request, pool, nodes)
+    millicpus, memory = map(min, zip(*(_defaults(node, gpus) for node in suitable), strict=True))
+    shape = replace(least, millicpus=request.millicpus or millicpus, memory=request.memory or memory)
+    gpueq = max(sum(_weights(node, gpus)[::-1][: gpus.count], Fraction(0)) for node in suitable)
+    names = tuple(node.name for node in nodes) if request.only_nodes or len(nodes) < everywhere else ()
+    return Grant(pool, shape, request.time, gpueq * request.nodes, nodes=names)
+
+
+def cautions(granted: Grant) -> list[str]:
+    """What its owner should know about a grant."""
+    shape = granted.shape
+    if shape.gpus.count > 1 and granted.gpueq < shape.gpus.count * shape.nodes:
+        return ["With most drivers one process sees only one MIG instance. Start a process for each."]
+    return []
+
+
+def time_warnings(asked: Request, granted: Grant) -> list[str]:
+    """Warn a run that asked for no time limit and has one, or for a signal before a limit that it lacks."""
+    if asked.early_signal and not granted.time:
+        return ["--signal is sent only before a time limit, and this job has none. Give it one with --time."]
+    if not (asked.unlimited_time and granted.time):
+        return []
+    limit = format_duration(granted.time)
+    return [
+        f"--time asks for no limit, but your max_runtime is {limit}, so it is stopped then. An admin can raise that."
+    ]
+
+
+def _choose_gpus(gpus: GpuRequest, nodes: Sequence[Node]) -> GpuRequest:
+    """`--gpus 1` means a whole card, but where every card is split, any instance will do."""
+    if gpus == GpuRequest(1):
+        split = {bool(slot.kind.profile) for node in nodes for slot in node.slots}
+        if split == {True}:
+            return GpuRequest(1, ANY_MIG)
+    return gpus
+
+
+def _weights(node: Node, gpus: GpuRequest) -> list[Fraction]:
+    return sorted(slot.kind.gpueq for slot in node.slots_for(gpus)) if gpus.count else []
+
+
+def _defaults(node: Node, gpus: GpuRequest) -> tuple[int, int]:
+    if not gpus.count:
+        return min(CORE, node.millicpus), min(_PLAIN_MEMORY, node.memory)
+    # A node's other extended resources may be no accelerators at all.
+    rivals = [slot for slot in node.slots if "/" not in slot.kind.model or gpus.accepts(slot.kind)]
+    part = _FOR_GPU_RUNS * sum(_weights(node, gpus)[: gpus.count]) / sum(slot.kind.gpueq for slot in rivals)
+    millicpus = int(node.millicpus * part)
+    # Whole cores where there are enough. Otherwise runs share cores, so that no GPU idles for want of one.
+    return millicpus // CORE * CORE or max(millicpus, 1), max(int(node.memory * part) // MIB, 1) * MIB
+
+
+def _refusal(request: Request, pool: str, nodes: Sequence[Node]) -> Refused | Unavailable:
+    if request.gpus.count and (broken := next((node for node in nodes if node.gpu_error), None)):
+        return Unavailable(f"The GPU driver on {broken.name} is failing: {broken.gpu_error}. Run `rota doctor`.")
+    asked = [
+        str(request.gpus) if request.gpus.count else "",
+        format_cpus(request.millicpus) if request.millicpus else "",
+        f"{format_size(request.memory)} of memory" if request.memory else "",
+    ]
+    need = " and ".join(filter(None, asked))
+    if request.nodes > 1:
+        need = f"{request.nodes} nodes" + (f" with {need} each" if need else "")
+    kinds = Counter(node.describe() for node in nodes)
+    has = listed((f"{counted(count, 'node')} with {kind}" for kind, count in kinds.items()), 3) or "no nodes"
+    way_out = "Ask for no more than that."
+    if request.gpus.count and not any(node.slots for node in nodes):
+        way_out = (
+            "Leave out --gpus, or set simulated_gpus in the config.toml that `rota doctor` names, "
+            "and run `rota server restart`."
+        )
+    elif request.gpus.model and not any(node.slots_for(request.gpus) for node in nodes):
+        way_out = f"None of its GPUs is of the model {quoted(request.gpus.model)}. Name one that it has."
+    return Refused(f"This can never fit: it needs {need or 'a node'}, and pool {pool} has {has}.\n{way_out}")
+
+
+def settle(request: Request, pool: str, nodes: Sequence[Node]) -> Request:
+    """The same request in plain amounts, on the fewest nodes that hold it. An amount that it states already stays."""
+    if not (sizing := request.sizing):
+        return request
+    most = max(min(sizing.most_nodes, len(nodes)), request.nodes)
+    for count in range(request.nodes, most):
+        try:
+            return _on(replace(request, nodes=count), sizing, pool, nodes)
+        except Refused:
+            continue
+    return _on(replace(request, nodes=most), sizing, pool, nodes)
+
+
+def memory_warnings(asked: Request, shape: Shape) -> list[str]:
+    """At most sites the default memory grows with the CPUs, so scripts leave it out. Rota's does not."""
+    sizing = asked.sizing or Sizing()
+    chosen = asked.memory or sizing.memory_per_cpu or sizing.memory_per_gpu or sizing.all_memory or sizing.whole_nodes
+    if chosen or shape.gpus.count or shape.memory >= whole_cores(shape.millicpus) * GIB:
+        return []
+    has = f"{format_cpus(shape.millicpus)} share the default {format_size(shape.memory)} of memory"
+    return [f"{has}. Ask for more with --mem or --mem-per-cpu."]
+
+
+def _on(request: Request, sizing: Sizing, pool: str, nodes: Sequence[Node]) -> Request:
+    tasks, gpus = _for_each_node(request, sizing)
+    cpus = (1 if sizing.overcommit else tasks) * (request.tasks.cpus or 1)
+    if sizing.cpus_per_gpu:
+        stated = max(gpus.count * sizing.cpus_per_gpu, 1)
+    else:  # whoever asks for memory by the CPU counts on Slurm's one for each task
+        stated = cpus if request.tasks.cpus or sizing.memory_per_cpu else 0
+    least = max(sizing.least_millicpus, cpus * CORE if cpus > 1 and not stated else 0)
+    sized = replace(request, gpus=gpus, millicpus=request.millicpus or stated * CORE or None)
+    millicpus = grant(sized, pool, nodes).shape.millicpus
+    if not request.millicpus and millicpus < least:
+        sized, millicpus = replace(sized, millicpus=least), least
+    sized = replace(sized, memory=request.memory or _memory(sizing, millicpus, gpus) or None)
+    shape = grant(sized, pool, nodes).shape
+    if not (sizing.whole_nodes or sizing.all_memory):
+        return sized
+
+    suitable = [node for node in allowed_nodes(request, pool, nodes) if node.could_hold(shape)]
+    smallest = min(suitable, key=lambda node: (len(node.slots), node.millicpus, node.memory))
+    if not sizing.whole_nodes:
+        return replace(sized, memory=sized.memory or smallest.memory)
+    # Every run needs some CPU, so one that has them all is alone. It keeps others off the GPUs, so it has those too.
+    millicpus, gpus = request.millicpus or smallest.millicpus, GpuRequest(len(smallest.slots_for(gpus)), gpus.model)
+    memory = request.memory or min(_memory(sizing, millicpus, gpus) or smallest.memory, smallest.memory)
+    alike = tuple(node.name for node in suitable if node.millicpus == smallest.millicpus)
+    return replace(sized, millicpus=millicpus, memory=memory, gpus=gpus, only_nodes=alike)
+
+
+def _memory(sizing: Sizing, millicpus: int, gpus: GpuRequest) -> int:
+    return (sizing.memory_per_cpu or 0) * whole_cores(millicpus) + (sizing.memory_per_gpu or 0) * gpus.count
+
+
+def _for_each_node(request: Request, sizing: Sizing) -> tuple[int, GpuRequest]:
+    """Tasks and GPUs. Nodes are given equal shares, so an uneven division rounds up."""
+
+    def share(total: int, parts: int = request.nodes) -> int:
+        return -(-total // parts)
+
+    asked, gpus = request.tasks, request.gpus.count
+    tasks = share(asked.count) if asked.count else asked.per_node
+    gpus = max(share(gpus) if sizing.gpus_in_all else gpus, (asked.gpus or 0) * (tasks or 1))
+    if sizing.tasks_per_gpu:
+        gpus = gpus or share(tasks or 1, sizing.tasks_per_gpu)
+        tasks = tasks or gpus * sizing.tasks_per_gpu
+    return tasks or 1, replace(request.gpus, count=gpus)

@@ -1,0 +1,98 @@
+"""Chooses the machines for a run in a pool that rents them.
+
+Keeps a run to the nodes that its compute chooses, and off those whose taints it does not tolerate.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
+
+from rota.model.computes import Compute, NodeChoice
+from rota.model.errors import Refused
+from rota.model.gpus import Slot, SlotKind
+from rota.model.nodes import Market, Node, Offer, Shape
+from rota.model.requests import Grant, Request
+from rota.model.storage.mounts import MountKind, of_kind
+from rota.model.units import GIB
+from rota.model.words import counted, listed
+from rota.server.runs.submit.grants import grant, settle
+
+
+def barred_nodes(choice: NodeChoice, nodes: Sequence[Node]) -> frozenset[str]:
+    return frozenset(node.name for node in nodes if choice.objection(node.labels, node.taints))
+
+
+def grant_on(compute: Compute | None, request: Request, pool: str, nodes: Sequence[Node]) -> tuple[Request, Grant]:
+    """With the request in plain amounts."""
+    choice = compute.nodes if compute else NodeChoice()
+    if compute and compute.resource and request.gpus.count:
+        request = replace(request, gpus=replace(request.gpus, model=compute.resource))
+    objections = {node.name: choice.objection(node.labels, node.taints) for node in nodes}
+    chosen = [node for node in nodes if not objections[node.name]]
+    try:
+        if any(objections.get(name) for name in request.only_nodes):
+            raise Refused("This can never fit on the nodes that it names.")
+        request = settle(request, pool, chosen)
+        return request, replace(grant(request, pool, chosen), compute=compute.name if compute else None, choice=choice)
+    except Refused as refusal:
+        if not (others := [f"{name} {why}" for name, why in objections.items() if why]):
+            raise
+        who = f"Compute {compute.name}" if compute and request.compute else "A run with no --compute"
+        first = str(refusal).splitlines()[0] if chosen else f"No node of pool {pool} can take this."
+        raise Refused(
+            f"{first}\n{who} is kept off {counted(len(others), 'node')}: {listed(others, 3)}. "
+            "`rota get -t compute` lists the computes."
+        ) from None
+
+
+_PLAIN_MEMORY = 4 * GIB
+
+
+def grant_rented(request: Request, pool: str, market: Market) -> tuple[Request, Grant]:
+    """All of the cheapest machine that holds it, with the request in plain amounts."""
+    _require_possible(request, pool, market)
+    for offer, plain in _readings(request, pool, market):
+        if offer.holds(Shape(plain.millicpus or 1, plain.memory or _PLAIN_MEMORY, plain.gpus, spot=offer.spot)):
+            shape = Shape(offer.millicpus, offer.memory, offer.gpus, plain.nodes, offer.spot)
+            return plain, Grant(pool, shape, request.time, Fraction(offer.gpus.count * plain.nodes))
+    raise _refusal(request, pool, market)
+
+
+def _require_possible(request: Request, pool: str, market: Market) -> None:
+    if request.only_nodes or request.compute:
+        raise Refused(f"Pool {pool} starts new machines for each run, so it has no nodes or computes to choose from.")
+    if request.nodes > 1 and not market.gangs:
+        raise Refused(f"The provider of pool {pool} cannot join machines together. Leave out --nodes.")
+    if request.nodes > market.machines:
+        raise Refused(
+            f"This needs {request.nodes} machines, and pool {pool} may have {market.machines} at once.\n"
+            f"Ask for fewer, or ask an admin to run `rota pool set {pool} machines={request.nodes}`."
+        )
+    if of_kind(MountKind.BUCKET, request.mounts) and not market.buckets:
+        raise Refused(f"The machines of pool {pool} cannot mount buckets. Leave out --bucket, or use another pool.")
+
+
+def _readings(request: Request, pool: str, market: Market) -> Iterator[tuple[Offer, Request]]:
+    """What Slurm's indirect ways of asking come to depends on the machine."""
+    most = min(request.sizing.most_nodes, market.machines) if request.sizing and market.gangs else 1
+    for offer in (each for each in market.offers if each.spot == request.preemptible):
+        with suppress(Refused):
+            yield offer, settle(request, pool, _nodes(offer, max(most, request.nodes))) if request.sizing else request
+
+
+def _nodes(offer: Offer, count: int) -> list[Node]:
+    slots = tuple(Slot(str(at), SlotKind(offer.gpus.model or ""), at) for at in range(offer.gpus.count))
+    return [Node(str(number), offer.millicpus, offer.memory, slots) for number in range(count)]
+
+
+def _refusal(request: Request, pool: str, market: Market) -> Refused:
+    gpus, kind = request.gpus, "spot machine" if request.preemptible else "machine"
+    offers = [each for each in market.offers if each.spot == request.preemptible]
+    if any(offer.has(gpus) for offer in offers):
+        having = f" with {gpus}" if gpus.count else ""
+        return Refused(f"No {kind} of pool {pool}{having} has that many CPUs and that much memory. See `rota offers`.")
+    counts = sorted({each.gpus.count for each in offers if each.has(replace(gpus, count=each.gpus.count))} - {0})
+    others = f"Those that it has come with {listed(counts, 8)}. " if counts and gpus.count else ""
+    wanted = f"exactly {gpus}" if gpus.count else counted(0, "GPU")
+    return Refused(f"Pool {pool} has no {kind} with {wanted}.\n{others}`rota offers` lists what it has.")

@@ -1,0 +1,227 @@
+"""Takes requests into the queue.
+
+Keeps one person's runs from filling the server's memory.
+"""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from rota.model.dependencies import Dependencies
+from rota.model.errors import BadInput, NeedsFolder, Refused, RotaError, Unavailable, quoted
+from rota.model.names import UNNAMED, same_name
+from rota.model.people import Person, Principal
+from rota.model.requests import Grant, IgnoredOptions, Kind, Payload, Request
+from rota.model.runs import Hold, Progress, Run
+from rota.model.sizes import MAX_QUEUED, RESERVE
+from rota.model.states import State
+from rota.model.words import format_size
+from rota.server.core.live import LiveRuns
+from rota.server.core.store.store import Store
+from rota.server.features.uploads.service import Uploads
+from rota.server.pools.registry import Pools
+from rota.server.runs.arrays import Arrays
+from rota.server.runs.dependencies import Dependents
+from rota.server.runs.stopping import cancel
+from rota.server.runs.submit.admission import Admission
+from rota.server.runs.submit.environments import Environments
+
+
+class Backlogs:
+    def __init__(self, live: LiveRuns) -> None:
+        self.most = MAX_QUEUED
+        self._counts = Counter[int]()
+        live.observe(self._on_change)
+
+    def require_room(self, owner: int, more: int) -> None:
+        if self._counts[owner] + more > self.most:
+            raise Refused(
+                f"You have {self._counts[owner]:,} runs that have not ended, and the limit is {self.most:,}, "
+                "so nothing was submitted.\nWait or cancel some, use --array, or ask an admin to raise max_queued."
+            )
+
+    def _on_change(self, before: Run | None, run: Run) -> None:
+        self._counts[run.owner] += (not run.state.ended) - bool(before and not before.state.ended)
+
+
+_FIRST_ANSWER = 30
+
+
+class Submit(NamedTuple):
+    request: Request
+    payload: Payload
+    key: str | None = None
+    unheeded: IgnoredOptions = IgnoredOptions()
+
+
+class Submissions:
+    def __init__(
+        self,
+        home: Path,
+        store: Store,
+        live: LiveRuns,
+        pools: Pools,
+        admission: Admission,
+        arrays: Arrays,
+        dependents: Dependents,
+        shipments: Uploads,
+        environments: Environments,
+    ) -> None:
+        self._environments = environments
+        self._home, self._store, self._live, self._admission = home, store, live, admission
+        self._pools, self._arrays, self._dependents = pools, arrays, dependents
+        self._uploads, self.backlogs = shipments, Backlogs(live)
+        self._unsaved_keys: dict[tuple[int, str | None], int] = {}
+        self.requirements: list[Callable[[Person, Request, Grant], object]] = []  # each may refuse a request
+        self.preparations: list[Callable[[Person], Awaitable[None]]] = []  # awaited before a submit is judged
+
+    async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
+        """All of them or none. When this returns, they are on disk."""
+        owner = principal.person.id
+        # A personal server that this very command started has yet to hear from its clusters.
+        await self._pools.wait_until_tried({each.request.pool for each in batch}, _FIRST_ANSWER)
+        for prepare in self.preparations:
+            await prepare(principal.person)
+        try:
+            earlier = [self._earlier(owner, each.key) for each in batch]
+        except Unavailable as error:
+            raise Unavailable(f"{error} Nothing was submitted.") from None
+        if not all(earlier):
+            self.require_room()
+            self.backlogs.require_room(owner, earlier.count(None))
+        _require_distinct_keys(batch)
+        judged = {at: self._judge(principal, batch, at) for at, run in enumerate(earlier) if not run}
+        if wanted := [
+            at for at, (granted, _) in judged.items() if self._lacks_folder(owner, batch[at].request, granted)
+        ]:
+            raise NeedsFolder(
+                "The folder must be shipped. Send it as a parcel, and name that in `shipment`.", jobs=wanted
+            )
+
+        added: dict[int, Run] = {}
+        try:
+            for at, verdict in judged.items():
+                added[at] = self._add(principal, batch[at], *verdict)
+                self._dependents.begin(added[at])  # it may need the database
+            await self._store.journal.commit()
+        except Unavailable as error:
+            for run in added.values():
+                self._withdraw(run)
+            raise Unavailable(f"{error} Nothing was submitted.") from None
+        finally:
+            for run in added.values():
+                self._unsaved_keys.pop((owner, run.key), None)
+        return [self._latest(run or added[at]) for at, run in enumerate(earlier)]
+
+    def dry_run(self, principal: Principal, submit: Submit) -> Run:
+        """The run that a request would make, or its refusal. Nothing is queued."""
+        granted, awaiting = self._judge(principal, [submit], 0)
+        person, request = principal.person, submit.request
+        return Run(self._live.next_id, person.id, person.name, request, granted, time.time(), "", awaiting=awaiting)
+
+    def add(self, principal: Principal, submit: Submit, granted: Grant) -> Run:
+        """For a caller that has just rehearsed it, and that commits it together with records of its own."""
+        run = self._add(principal, submit, granted, self._dependents.resolve(submit.request, principal.person.id))
+        del self._unsaved_keys[run.owner, run.key]
+        return self._dependents.begin(run)
+
+    def _earlier(self, owner: int, key: str | None) -> Run | None:
+        if not key:
+            return None
+        if run_id := self._unsaved_keys.get((owner, key)):
+            return self._live[run_id]
+        return self._store.run_with_key(owner, key)
+
+    def _lacks_folder(self, owner: int, request: Request, granted: Grant) -> bool:
+        if request.shipment:
+            return not self._uploads.has(owner, request.shipment.parcel)
+        pools = (granted.pool, *([request.spill.pool] if request.spill else []))
+        if not (blind := next((pool for pool in pools if not self._pools[pool].reaches(request.folder)), None)):
+            return False
+        if request.folder != request.submitted_in:
+            raise Refused(
+                f"Pool {blind} cannot see {quoted(request.folder)}, and only the folder that a job is "
+                "submitted from is shipped. Leave out --chdir, and submit from there."
+            )
+        return True
+
+    def _latest(self, run: Run) -> Run:
+        """It was accepted, so the answer must not fail."""
+        try:
+            return self._live[run.id]
+        except Unavailable:
+            return run
+
+    def require_room(self) -> None:
+        if (free := shutil.disk_usage(self._home).free) < RESERVE:
+            raise Unavailable(
+                f"The disk that holds {self._home} is full ({format_size(free)} left), so nothing was submitted.\n"
+                "Free some space and submit again. Runs that the server already has are safe."
+            )
+
+    def _judge(self, principal: Principal, batch: Sequence[Submit], at: int) -> tuple[Grant, Dependencies]:
+        request, _, _, unheeded = batch[at]
+        try:
+            if request.kind is Kind.RESERVATION and request.name != UNNAMED:
+                self._require_free_name(principal, request.name, batch[:at])
+            granted = self._admission.grant(principal.person, request, time.time())
+            if unheeded.refusal and not self._pools[granted.pool].engine.abilities.takes_sbatch_options:
+                raise unheeded.refusal
+            for require in self.requirements:
+                require(principal.person, request, granted)
+            return granted, self._dependents.resolve(request, principal.person.id)
+        except RotaError as error:
+            if len(batch) == 1:
+                raise
+            raise type(error)(f"Job {at + 1} of the batch: {error}") from None
+
+    def _require_free_name(self, principal: Principal, name: str, earlier: Sequence[Submit]) -> None:
+        own = (run.request for run in self._live if run.owner == principal.person.id)
+        for other in (*own, *(each.request for each in earlier)):
+            if other.kind is Kind.RESERVATION and same_name(other.name, name):
+                raise Refused(
+                    f"You already have a reservation named {other.name}.\n"
+                    f"Choose another name, or end that one with `rota retire {other.name}`.",
+                    existing=other.name,
+                )
+
+    def _add(self, principal: Principal, submit: Submit, granted: Grant, awaiting: Dependencies) -> Run:
+        request, payload, key, _ = submit
+        if request.after.singleton:  # its twins may be earlier in the same batch
+            awaiting = self._dependents.resolve(request, principal.person.id)
+        variables = payload.named if granted.image else payload.environment
+        run = Run(
+            id=self._live.new_id(),
+            owner=principal.person.id,
+            user=principal.person.name,
+            request=request,
+            grant=granted,
+            submitted_at=time.time(),
+            environment=self._environments.keep(principal.person.id, variables),
+            script=self._store.keep(payload.script) if payload.script else None,
+            key=key,
+            state=State.PENDING if request.start else State.STOPPED,
+            reason="" if request.start else "It has been made, and not yet started.",
+            hold=Hold.OWNER if request.hold else None,
+            awaiting=awaiting,
+            not_before=request.begin if request.begin and request.begin > time.time() else None,
+            progress=Progress(request.array.indices) if request.array else None,
+        )
+        self._unsaved_keys[run.owner, key] = run.id
+        return self._live.add(run)
+
+    def _withdraw(self, run: Run) -> None:
+        """Its submitter was told that it failed, so it must not start once the disk has room."""
+        cancel(self._live, self._arrays, self._live[run.id], "It could not be saved, so it was never accepted.")
+        self._live.update(replace(self._live[run.id], key=None))
+
+
+def _require_distinct_keys(batch: Sequence[Submit]) -> None:
+    places: dict[str, int] = {}
+    for at, submit in enumerate(batch):
+        if submit.key and places.setdefault(submit.key, at) != at:
+            raise BadInput(f"Job {at + 1} of the batch: Its key is that of an earlier job in the batch.")

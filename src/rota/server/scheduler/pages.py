@@ -1,0 +1,94 @@
+"""A pool's order, teams' priorities and shares, and what those would have done to last month's jobs."""
+
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from rota.model.errors import BadInput, Refused
+from rota.model.people import Team
+from rota.model.pools import Backfill, QueueOrder
+from rota.model.units import CORE
+from rota.server.core.store.history import DAY
+from rota.server.http.console.forms import checked
+from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.people.routes import TeamSettings
+from rota.server.people.teams import TeamChange
+from rota.server.pools.registry import PoolState
+from rota.simulator.comparisons import Question, compare_apart
+from rota.simulator.replay import Entitlements
+from rota.simulator.scenarios import Scenario
+from rota.simulator.traces.runs import job_of
+
+routes = Routes(admin=True)
+
+_MOST_JOBS = 10_000
+
+
+class Policy(NamedTuple):
+    order: QueueOrder
+    backfill: Backfill
+    teams: list[Team]
+
+
+@routes.get("/admin/scheduling")
+async def scheduling(visit: PageRequest) -> Response:
+    state = visit.core.pools[visit.query["pool"] or None]
+    pools = [each.pool.name for each in visit.core.pools]
+    return visit.page("admin/scheduling.html", state=state, pools=pools, policy=_present(visit, state))
+
+
+@routes.post("/admin/scheduling")
+async def apply(visit: PageRequest) -> Response:
+    core, state = visit.core, visit.core.pools[visit.form["pool"]]
+    wanted = _proposed(visit, state)
+    await core.sites.change(visit.principal, state.pool.name, {"order": wanted.order, "backfill": wanted.backfill})
+    for team in wanted.teams:
+        if team != core.directory.team(team.name):
+            await core.teams.change(visit.principal, team.name, TeamChange(team.weight, team.priority))
+    return visit.done(f"Pool {state.pool.name} goes by its new rules from the next run that starts.")
+
+
+@routes.post("/admin/scheduling/preview")
+async def preview(visit: PageRequest) -> Response:
+    state = visit.core.pools[visit.form["pool"]]
+    questions = [_question(visit, state, policy) for policy in (_present(visit, state), _proposed(visit, state))]
+    if visit.site.simulating.locked():
+        raise Refused("Another preview is being worked out. Try again when it is done.")
+    async with visit.site.simulating:
+        runs = await visit.core.browsing.ended_since(state.pool.name, time.time() - 30 * DAY, _MOST_JOBS)
+        jobs = [job for job in map(job_of, runs) if job and questions[0].scenario.holds(job)]
+        before, after = await compare_apart(jobs, questions) if jobs else (None, None)
+    return visit.page("admin/preview.html", before=before, after=after, cut=len(runs) == _MOST_JOBS)
+
+
+def _present(visit: PageRequest, state: PoolState) -> Policy:
+    teams = [team for _, team in sorted(visit.core.directory.teams.items())]
+    return Policy(state.pool.order, state.pool.backfill, teams)
+
+
+def _proposed(visit: PageRequest, state: PoolState) -> Policy:
+    form, present = visit.form, _present(visit, state)
+    teams = [_reweighed(team, form[f"weight.{team.name}"], form[f"priority.{team.name}"]) for team in present.teams]
+    return Policy(form.choice("order", present.order), form.choice("backfill", present.backfill), teams)
+
+
+def _reweighed(team: Team, weight: str, priority: str) -> Team:
+    try:
+        typed = checked(TeamSettings, weight=weight or team.weight, priority=priority or team.priority)
+    except BadInput as error:
+        raise BadInput(f"Team {team.name}: {error}") from None
+    return replace(team, weight=typed.weight or team.weight, priority=typed.priority or 0)
+
+
+def _question(visit: PageRequest, state: PoolState, policy: Policy) -> Question:
+    nodes, people = state.inventory.nodes, visit.core.directory.people.values()
+    cpus, gpus = sum(node.millicpus for node in nodes) // CORE, sum(len(node.slots) for node in nodes)
+    entitlements = Entitlements(
+        team_weights={team.name: team.weight for team in policy.teams},
+        team_priorities={team.name: team.priority for team in policy.teams},
+        user_weights={person.name: person.weight for person in people},
+        user_priorities={person.name: person.priority for person in people},
+    )
+    return Question(Scenario(cpus or None, gpus, policy.order, policy.backfill), entitlements)

@@ -1,0 +1,66 @@
+"""Services and workflows, when there is much of them or the server restarts."""
+
+import json
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from rota.model.dependencies import RunRef
+from rota.server.features.manifests.formats.files import read_manifests
+from rota.server.features.manifests.model import Type
+from rota.server.features.services import health, replicas
+from tests.support.rig import serving
+from tests.support.slow_engine import Cluster, SlowEngine
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
+        yield rig
+
+
+async def apply(rig, kind, body):
+    text = json.dumps({"name": "it", "version": "v1", "type": kind, kind: body})
+    await rig.core.resources.apply(rig.me, read_manifests([("it.yaml", text.encode())]), lint=False)
+
+
+async def test_there_can_be_more_replicas_than_ports(rig, monkeypatch):
+    monkeypatch.setattr(replicas, "_PORTS", range(10000, 10002))
+    await apply(rig, "service", {"run": "exec sleep 1000", "replicas": 3})
+    await eventually(lambda: len(rig.core.live) == 3)
+    assert {run.request.role.ports for run in list(rig.core.live)[:2]} == {(10000,), (10001,)}
+    await rig.core.resources.delete(rig.me, [(Type.SERVICE, "it")])
+    await eventually(lambda: not len(rig.core.live))
+
+
+async def test_a_replica_that_hung_while_the_server_was_down_gets_no_new_time_to_start(tmp_path, monkeypatch):
+    async with Cluster(tmp_path / "cluster") as cluster:
+        async with serving(tmp_path, SlowEngine(cluster)) as rig:
+            await apply(rig, "service", {"run": "exec sleep 1000", "health": {"failures": 1, "startup": "1h"}})
+            ref = RunRef(await eventually(lambda: next((run.id for run in rig.core.live), None)))
+            await rig.reach(ref, "running")
+        monkeypatch.setattr(health, "time", SimpleNamespace(time=lambda: time.time() + 3600, monotonic=time.monotonic))
+        async with serving(tmp_path, SlowEngine(cluster)) as rig:
+            try:
+                assert "health checks in a row" in (await rig.reach(ref, "cancelled")).reason
+            finally:
+                await rig.core.resources.delete(rig.me, [(Type.SERVICE, "it")])
+                await eventually(lambda: not len(rig.core.live))
+
+
+async def test_an_ended_workflow_is_listed_without_the_database_until_a_step_is_requeued(rig, monkeypatch):
+    core, mended = rig.core, rig.core.home / "mended"
+    await apply(rig, "workflow", {"dag": [{"name": "only", "spec": {"run": f"test -e {mended}"}}]})
+    await eventually(lambda: core.workflows.status("it").state == "failed")
+    with monkeypatch.context() as patch:
+        patch.delattr(type(core.store), "run")
+        (step,) = core.workflows.status("it").parts
+
+    mended.touch()
+    await core.runs.requeue(rig.me, RunRef(step.run))
+    await rig.reach(RunRef(step.run), "completed")
+    assert core.workflows.status("it").state == "completed"

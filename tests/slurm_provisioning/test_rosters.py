@@ -1,0 +1,58 @@
+"""Who is on a cluster, while people come and their directory goes down."""
+
+import asyncio
+import os
+from dataclasses import replace
+from unittest.mock import AsyncMock, MagicMock
+
+import pytest
+
+from rota.model.pools import Pool
+from rota.server.features.slurm_provisioning.controller import ClusterController, ControllerContext, MemberLists
+from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers
+from rota.server.people import accounts
+from tests.slurm_provisioning.test_rules import BOB, SECOND, cluster_with
+from tests.support.rig import serving
+from tests.support.slow_engine import Cluster, SlowEngine
+from tests.support.waiting import eventually
+
+
+@pytest.mark.anyio
+async def test_a_server_that_starts_while_the_directory_is_down_shuts_nobody_out(tmp_path, monkeypatch):
+    system = {}
+    async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as rig:
+        core = rig.core
+        monkeypatch.setattr(accounts, "account_of", system.get)
+        core.directory.put(replace(rig.me.person, id=99, name="bob", account="bob", uid=2002, admin=False))
+
+        async def after_a_restart():
+            rosters = MemberLists(core.directory, core.keys, core.limits, core.ledger)
+            roster = await rosters.of(Pool("lab"), [(BOB.local, "staff")])
+            return [(each.name, each.group) for each in roster.members if each.local.uid != os.geteuid()]
+
+        assert await after_a_restart() == [("bob", "staff")]
+        system[2002] = replace(BOB.local, name="dana")
+        assert await after_a_restart() == []
+
+
+@pytest.mark.anyio
+async def test_someone_who_joins_while_accounts_are_being_made_is_logged_in_once_they_have_one():
+    works, rosters, events = AsyncMock(faults={}), AsyncMock(), []
+    works.shells.run.return_value, rosters.of.return_value = "", ClusterMembers(())
+    pools = {"lab": MagicMock(pool=Pool("lab"), engine=AsyncMock(login=AsyncMock(side_effect=events.append)))}
+    records = MagicMock(**{"__getitem__.return_value": cluster_with(SECOND, whole=True)})
+
+    def join_meanwhile(_, roster, *__):
+        events.append(roster)
+        rosters.of.return_value = ClusterMembers((BOB,))
+        if not roster.members:
+            keeper.wake()
+
+    works.converge.side_effect = join_meanwhile
+    native = AsyncMock(running=lambda _: [])
+    keeper = ClusterController(
+        "lab", works, ControllerContext(records, pools, rosters, native, 0, lambda *_: True, asyncio.create_task)
+    )
+    await eventually(lambda: BOB.local in events)
+    keeper.dismiss()
+    assert events == [ClusterMembers(()), ClusterMembers((BOB,)), BOB.local]
