@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
 
 
 def anchors(page):
@@ -22,5 +22,5 @@ def test_every_link_leads_somewhere():
 
 def test_the_readme_lists_every_page():
     assert set(re.findall(r"^\| \[.*\]\(docs/(.*?)\)", (ROOT / "README.md").read_text(), re.MULTILINE)) == {
-        page.name for page in PAGES
+        str(page.relative_to(ROOT / "docs")) for page in PAGES
     }

@@ -4,7 +4,7 @@ import re
 
 from tests.support.packages import CHECKOUT
 
-PAGES = {page.name: page.read_text() for page in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))}
+PAGES = {page.name: page.read_text() for page in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md")))}
 
 
 def typed(text):
