@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from pathlib import Path
 
+from rota.engines.base import BaseStorage
 from rota.engines.protocol import Rejected
 from rota.engines.remote.connection import last_words
 from rota.model.people import Account
@@ -15,7 +16,7 @@ from rota.storage import removals
 from rota.storage.artifacts import Artifacts
 
 
-class CopiedArtifacts:
+class CopiedArtifacts(BaseStorage):
     """The artifacts' half of a `Storage`, for an engine whose outputs end up on the server."""
 
     def __init__(self, home: Path) -> None:

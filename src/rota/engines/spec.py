@@ -18,16 +18,41 @@ from rota.engines.protocol import Launch
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.model.units import MIB, whole_cores
 from rota.node.buckets.plans import BucketPlan
-from rota.node.spool import Bind, EarlySignal, Files, Identity
+from rota.node.spool import Bind, EarlySignal, Files, Identity, Spec, Spool
 from rota.slurm_syntax import CLUSTER, hostlists, ulimits
 from rota.storage.space import Resource, room, space
 
 
-def files_of(launch: Launch) -> Files | None:
-    """Their names are still patterns."""
-    if not (redirects := launch.request.redirects):
-        return None
-    return Files(redirects.stdin, redirects.stdout, redirects.stderr, redirects.append or launch.attempt.number > 1)
+def build_spec(launch: Launch, command: list[str], environment: Mapping[str, str], *, local: bool) -> Spec:
+    """Return the spec that a launch has on any engine. Each engine adds its own fields with `replace`.
+
+    `local` is whether the job runs on the server's machine. The names of its log files are still patterns.
+    """
+    request, redirects, early = launch.request, launch.request.redirects, launch.request.early_signal
+    files = None
+    if redirects:
+        append = redirects.append or launch.attempt.number > 1
+        files = Files(redirects.stdin, redirects.stdout, redirects.stderr, append)
+    return Spec(
+        name=str(launch.attempt),
+        command=command,
+        folder=request.folder,
+        environment=dict(environment),
+        umask=request.umask,
+        limits=_limits(launch, local=local),
+        attachment=request.attachment,
+        window=list(request.window),
+        time=launch.grant.time,
+        grace=launch.grace,
+        files=files,
+        early_signal=EarlySignal(early.number, early.seconds, "batch" if early.batch else "steps") if early else None,
+    )
+
+
+def command_of(launch: Launch, spool: Spool) -> list[str]:
+    """Return the job's command line. The caller writes its script, if it has one, to `script/NAME` in the spool."""
+    script, words = launch.script, launch.request.command
+    return [*script.interpreter, spool.file(f"script/{script.name}"), *words] if script else list(words)
 
 
 def binds_of(launch: Launch) -> list[Bind]:
@@ -36,12 +61,7 @@ def binds_of(launch: Launch) -> list[Bind]:
     return [Bind(launch.source_of(each), each.target, each.read_only, each.standard) for each in folders]
 
 
-def early_signal_of(launch: Launch) -> EarlySignal | None:
-    early = launch.request.early_signal
-    return EarlySignal(early.number, early.seconds, "batch" if early.batch else "steps") if early else None
-
-
-def limits_of(launch: Launch, *, local: bool) -> list[list[int]]:
+def _limits(launch: Launch, *, local: bool) -> list[list[int]]:
     """Return the submitter's soft limits that apply on the job's node.
 
     Only a Slurm job takes them to another machine. MEMLOCK stays that machine's, since RDMA fails under a desktop's.
@@ -68,10 +88,10 @@ def plan_of(
     spread: bool = False,
 ) -> BucketPlan:
     """With `copied`, none is mounted. Nor with `spread`, where several nodes share the folder."""
-    orders = [replace(order, copied=order.copied or copied or spread) for order in launch.buckets]
+    buckets = [replace(each, copied=each.copied or copied or spread) for each in launch.buckets]
     # Only a root server's own machine has an owner to change to, and there the disk is the database's too.
     keep_free = _margin_of(Path(folder).parents[1]) if owner else 0
-    return BucketPlan(folder, orders, list(programs), owner, kept, spread, keep_free)
+    return BucketPlan(folder, buckets, list(programs), owner, kept, spread, keep_free)
 
 
 def _margin_of(home: Path) -> int:
@@ -147,7 +167,8 @@ def _spelled(named: Mapping[str, object]) -> dict[str, str]:
 
 def _task_count(launch: Launch) -> int | None:
     tasks, sizing, shape = launch.request.tasks, launch.request.sizing, launch.grant.shape
-    per_node = tasks.per_node or (sizing.tasks_per_gpu or 0 if sizing else 0) * shape.gpus.count
+    per_gpu = (sizing.tasks_per_gpu or 0) if sizing else 0
+    per_node = tasks.per_node or per_gpu * shape.gpus.count
     return tasks.count or per_node * shape.nodes or None
 
 

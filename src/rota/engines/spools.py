@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import socket
 from base64 import b64encode
 from bisect import bisect_right
@@ -137,8 +138,10 @@ async def send(spool: Spool, message: Message) -> None:
     await ask(spool, **request_for(message))
 
 
-def output(spool: Spool, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
-    return read_log(spool, offset, replies(spool, op="follow") if follow else None)
+def make_empty(spool: Spool) -> None:
+    """Make the spool's folder, in place of any that is there."""
+    shutil.rmtree(spool.path, ignore_errors=True)
+    os.mkdir(spool.path)
 
 
 async def read_log(spool: Spool, offset: int, wakeups: AsyncGenerator[Any, None] | None) -> AsyncGenerator[Chunk, None]:

@@ -9,14 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from rota.engines.base import first_of
 from rota.engines.cloud import lifecycle, sweeps, watching
-from rota.engines.cloud import lifecycle as leases
-from rota.engines.cloud import lifecycle as teardown
 from rota.engines.cloud.attempts import CloudAttempt, Record
 from rota.engines.cloud.engine import order_for
 from rota.engines.cloud.machines import Machine
 from rota.engines.cloud.messages import Address, ErrorKind, Failure, Found, Place, Reached
-from rota.engines.cloud.races import first_of
 from rota.engines.cloud.skypilot import Declined, SkyPilot
 from rota.engines.cloud.sweeps import Sweeper
 from rota.engines.protocol import Unreachable
@@ -60,8 +58,8 @@ def silent_machines(monkeypatch):
         raise Unreachable("no answer came")
 
     monkeypatch.setattr(Machine, "_connect", connect)
-    monkeypatch.setattr(teardown, "_PAUSES", (0, 0))
-    for module in (leases, watching):
+    monkeypatch.setattr(lifecycle, "_PAUSES", (0, 0))
+    for module in (lifecycle, watching):
         monkeypatch.setattr(module, "_RETRY", 0.001)
 
 
@@ -71,11 +69,13 @@ def sweep(folder, cloud, regions=REGIONS):
     return sweeper
 
 
-def rental_of(folder, cloud, chosen=None, tell=lambda _: None, **state):
+def rental_of(folder, cloud, chosen=None, publish=lambda _: None, **state):
     record = Record(ORDER, REGIONS, (Share("node", 1000, 1, (), Fraction()),), 0, False, False, False, 86400)
     record = replace(record, place=Place("east", [], 1), addresses=(Address("", 22, "", ""),), begun=True)
     sweeper = Sweeper(folder, cloud, REGIONS, lambda _: False)
-    office = SimpleNamespace(settings=chosen or settings(), skypilot=cloud, sweeper=sweeper, key=folder, tell=tell)
+    office = SimpleNamespace(
+        settings=chosen or settings(), skypilot=cloud, sweeper=sweeper, key=folder, publish=publish
+    )
     return CloudAttempt(office, ATTEMPT, Spool(str(folder)), replace(record, **state))
 
 

@@ -74,7 +74,7 @@ async def test_a_pod_that_talks_nonsense_is_lost_only_once_it_is_gone(cluster, m
 async def test_a_job_cannot_date_its_end_before_the_last_contact(cluster, member, monkeypatch):
     cluster.api.forward = AsyncMock()
     line = AsyncMock(greeting=AsyncMock(return_value={"begun": True, "environment": {}}))
-    monkeypatch.setattr(members, "Line", lambda _: line)
+    monkeypatch.setattr(members, "AgentConnection", lambda _: line)
     async with member._connection():
         member._hear(Status(pid=1, started_at=1))
         contact = time.time()

@@ -7,7 +7,6 @@ import asyncio
 import socket
 import time
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,6 +14,7 @@ from typing import Any, Protocol
 from pydantic import TypeAdapter
 
 from rota.engines import spools
+from rota.engines.base import Reporter
 from rota.engines.cloud.machines import REMOTE, Machine
 from rota.engines.cloud.messages import Address, LaunchRequest, Place
 from rota.engines.cloud.settings import Settings
@@ -94,7 +94,7 @@ class CloudContext(Protocol):
     key: Path
     zipapp: Path
 
-    def tell(self, report: Report) -> None: ...
+    def publish(self, report: Report) -> None: ...
 
 
 class CloudAttempt:
@@ -105,9 +105,8 @@ class CloudAttempt:
         self.status, self.note = Status(), ""  # its first supervisor's, and the server's own
         self.stopping = asyncio.Event()
         self.gone = False  # some of its machines are
-        self._changed = asyncio.Event()  # replaced at each change
+        self._reporter = Reporter(office.publish)
         self._directions: tunnel.Directions | None = None
-        self._told: Report | None = None
 
     @property
     def head(self) -> Machine:
@@ -136,12 +135,9 @@ class CloudAttempt:
             billed_from=record.tried_at if record.billed else None,
         )
 
-    async def changes(self) -> AsyncGenerator[None, None]:
-        """Now, and whenever its log may have grown, until it is over."""
-        while not self.record.outcome:
-            changed = self._changed
-            yield
-            await changed.wait()
+    def changes(self) -> AsyncGenerator[None, None]:
+        """Yield now, and whenever the log may have grown, until the attempt is over."""
+        return self._reporter.updates(lambda: bool(self.record.outcome))
 
     async def send(self, message: Message) -> None:
         if isinstance(message, TimeLimit):
@@ -170,18 +166,17 @@ class CloudAttempt:
     def save(self, surely: bool = False, **changes: Any) -> None:
         """A full disk must not keep a machine from being terminated."""
         record = replace(self.record, **changes)
-        with suppress(*[] if surely else [OSError]):
+        try:
             record.write(self.mirror.copy)
+        except OSError:
+            if surely:
+                raise
         self.record = record
         self.say(self.note)
 
     def say(self, note: str) -> None:
         self.note = note
-        self._changed.set()
-        self._changed = asyncio.Event()
-        if self._told != (report := self.report()):
-            self._told = report
-            self.office.tell(report)
+        self._reporter.update(self.report())
 
     def _machine(self, rank: int, address: Address) -> Machine:
         return Machine(self.record.shares[rank].node, address, self.office.key, self.mirror.copy)

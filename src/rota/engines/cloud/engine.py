@@ -11,7 +11,6 @@ The pool's copy of its provider's prices, so that nothing but a launch need load
 
 import asyncio
 import logging
-import os
 import re
 import shutil
 import socket
@@ -26,14 +25,14 @@ from pydantic import TypeAdapter
 
 from rota.engines import spools, zipapp
 from rota.engines.artifacts import CopiedArtifacts
-from rota.engines.base import Background, SpooledLogs
+from rota.engines.base import BaseEngine, owner_tag
 from rota.engines.cloud.attempts import CloudAttempt, Record
 from rota.engines.cloud.lifecycle import see_through
 from rota.engines.cloud.machines import as_rented
 from rota.engines.cloud.messages import ATTEMPT_TAG, OWNER_TAG, LaunchRequest
 from rota.engines.cloud.settings import Settings, read_settings
 from rota.engines.cloud.skypilot import SkyPilot
-from rota.engines.cloud.sweeps import KEPT_DAYS, Sweeper, owner_tag, require_original
+from rota.engines.cloud.sweeps import KEPT_DAYS, Sweeper, require_original
 from rota.engines.cloud.watchdog import boot_command
 from rota.engines.exec_client import NO_EXEC_ENDPOINT, Bridges
 from rota.engines.protocol import Abilities, Launch, Message, Rejected, Report, Unreachable
@@ -58,12 +57,6 @@ class CloudStorage(CopiedArtifacts):
 
     async def make_volume(self, volume: Volume, account: Account) -> Backing:
         raise Rejected("A cloud pool has no volumes. Keep data in a bucket, and use --bucket.")
-
-    async def locate_volume(self, volume: Volume) -> Backing | None:
-        return None
-
-    async def resize_volume(self, volume: Volume, account: Account) -> Backing | None:
-        return None
 
     async def remove_volume(self, volume: Volume, account: Account) -> None:
         """None was ever made."""
@@ -109,19 +102,18 @@ log = logging.getLogger(__name__)
 _LOOK_AT_PRICES_EVERY = 3600
 
 
-class CloudEngine(SpooledLogs):
+class CloudEngine(BaseEngine):
     def __init__(self, home: Path, pool: Pool) -> None:
-        self.home, self.settings, self._name = home, read_settings(pool), pool.name
+        self.settings, self._name = read_settings(pool), pool.name
+        self._folder = home / "pools" / pool.name / self.settings.provider.name
+        super().__init__(home, self._folder)
         self.abilities = Abilities(
             places_work=True, rents=True, shared_paths=(), caution=self.settings.provider.caution
         )
         self.storage = CloudStorage(home)
-        self._folder = home / "pools" / pool.name / self.settings.provider.name
         self._damaged: dict[AttemptId, Report] = {}  # on those whose records were set aside
         self._rentals: dict[AttemptId, CloudAttempt] = {}
-        self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
         self._bridges = Bridges()
-        self._background = Background()
         self._in_charge = False
 
     async def open(self) -> None:
@@ -195,9 +187,6 @@ class CloudEngine(SpooledLogs):
         await self.sweeper.sweep()
         return ()
 
-    async def drain(self, node: str, reason: str | None) -> None:
-        """It lists no node."""
-
     async def inventory(self) -> Inventory:
         self._take_charge()
         if not self._prices.market:
@@ -206,18 +195,8 @@ class CloudEngine(SpooledLogs):
 
     async def attempts(self) -> Sequence[Report]:
         self._take_charge()
-        while not self._events.empty():
-            self._events.get_nowait()
+        self._discard_events()
         return [*(rental.report() for rental in self._rentals.values()), *self._damaged.values()]
-
-    async def events(self) -> AsyncGenerator[Report | Inventory, None]:
-        watching = asyncio.create_task(self._watch_prices())
-        try:
-            while True:
-                yield await self._events.get()
-        finally:
-            watching.cancel()
-            await asyncio.wait([watching])
 
     async def start(self, launch: Launch) -> None:
         market, shape = (await self.inventory()).market, launch.grant.shape
@@ -236,10 +215,9 @@ class CloudEngine(SpooledLogs):
             drains=not all(order.read_only for order in launch.buckets),
             paid_for=launch.request.time and launch.grant.time,
         )
-        copy = self._copy(launch.attempt)
+        copy = self._spool(launch.attempt)
         try:
-            shutil.rmtree(copy.path, ignore_errors=True)
-            os.mkdir(copy.path)
+            spools.make_empty(copy)
             copy.write("log", b"")
             record.write(copy)
         except OSError as error:
@@ -251,7 +229,7 @@ class CloudEngine(SpooledLogs):
         if rental := self._rentals.get(attempt):
             rental.stopping.set()
         else:
-            self.tell(Report(attempt, outcome=Outcome(Cause.STOPPED, time.time())))
+            self._report_stopped(attempt)
 
     async def send(self, attempt: AttemptId, message: Message) -> None:
         if (rental := self._rentals.get(attempt)) and rental.at_work:
@@ -266,16 +244,13 @@ class CloudEngine(SpooledLogs):
         self._damaged.pop(attempt, None)
         if not ((rental := self._rentals.get(attempt)) and rental.record.outcome):
             return
-        spools.release(self.home, attempt, self._copy(attempt))
+        spools.release(self.home, attempt, self._spool(attempt))
         del self._rentals[attempt]
         if not self._rentals:
             await self.skypilot.rest()
 
     async def checks(self) -> Sequence[Check]:
         return list(self._checks(f"Pool {self._name}"))
-
-    def tell(self, report: Report) -> None:
-        self._events.put_nowait(report)
 
     def _checks(self, name: str) -> Iterator[Check]:
         settings, way_in = self.settings, f"log in with the key {self.key}"
@@ -310,7 +285,7 @@ class CloudEngine(SpooledLogs):
                 continue
             attempt = AttemptId(*map(int, path.name.split(".")))
             try:
-                self._track(attempt, Record.read(self._copy(attempt)), None)
+                self._track(attempt, Record.read(self._spool(attempt)), None)
             except FileNotFoundError:  # an earlier server died while it made this, and before any machine
                 shutil.rmtree(path, ignore_errors=True)
             except (OSError, ValueError) as error:
@@ -319,28 +294,25 @@ class CloudEngine(SpooledLogs):
                 detail = f"Its record on the server was damaged. Its machine's disk is kept for {KEPT_DAYS} days."
                 self._damaged[attempt] = Report(attempt, outcome=Outcome(Cause.UNKNOWN, time.time(), detail=detail))
                 with suppress(OSError):
-                    Record.set_aside(self._copy(attempt))
-                    spools.put_away(self._copy(attempt), spools.archived(self.home, attempt))
+                    Record.set_aside(self._spool(attempt))
+                    spools.put_away(self._spool(attempt), spools.archived(self.home, attempt))
         self._background.start(self.sweeper.run())
 
     def _owns(self, attempt: str) -> bool:
         return any(each.record.order.attempt == attempt and not each.record.outcome for each in self._rentals.values())
 
-    def _copy(self, attempt: AttemptId) -> Spool:
-        return Spool(str(self._folder / str(attempt)))
+    def _is_tracked(self, attempt: AttemptId) -> bool:
+        return attempt in self._rentals
 
-    def _logs(self, attempt: AttemptId) -> Spool:
-        return self._copy(attempt) if attempt in self._rentals else spools.archived(self.home, attempt)
-
-    def _growth(self, attempt: AttemptId) -> AsyncGenerator[None, None] | None:
+    def _log_wakeups(self, attempt: AttemptId) -> AsyncGenerator[None, None] | None:
         return rental.changes() if (rental := self._rentals.get(attempt)) else None
 
     def _track(self, attempt: AttemptId, record: Record, launch: Launch | None) -> None:
-        rental = self._rentals[attempt] = CloudAttempt(self, attempt, self._copy(attempt), record)
+        rental = self._rentals[attempt] = CloudAttempt(self, attempt, self._spool(attempt), record)
         if not record.outcome:
             self._background.start(see_through(rental, launch))
 
-    async def _watch_prices(self) -> None:
+    async def _watch_inventory(self) -> None:
         while True:
             try:
                 if self._prices.is_stale:

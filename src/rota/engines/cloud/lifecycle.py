@@ -16,10 +16,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from rota.engines.base import all_of, first_of
 from rota.engines.cloud.attempts import TAKEN, CloudAttempt, Record, ending
 from rota.engines.cloud.machines import REMOTE, Machine
 from rota.engines.cloud.messages import ATTEMPT_TAG, Address, ErrorKind, Found, Place, Reached
-from rota.engines.cloud.races import all_of, first_of
 from rota.engines.cloud.skypilot import Declined
 from rota.engines.cloud.sweeps import KEPT_DAYS
 from rota.engines.cloud.watchdog import TO_LAUNCH

@@ -16,9 +16,8 @@ from rota.engines.cloud.messages import Address
 from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.engines.remote import mirrors
 from rota.engines.remote.connection import SHELL, HelperConnection, Ran, last_words
-from rota.engines.remote.spec import RemoteSpool, gang_nodes, gang_variables, on_each_node
-from rota.engines.spec import binds_of, files_of, logs_in, plan_of, slurm_or_spec, slurm_variables, with_buckets_placed
-from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
+from rota.engines.remote.spec import GangSpool
+from rota.engines.spec import binds_of, plan_of, with_buckets_placed
 from rota.model.storage import workspaces
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.node.buckets.plans import PLAN
@@ -28,11 +27,9 @@ from rota.node.remote.cloud import DONE, LEASE, NEWS
 from rota.node.remote.supervisor import INBOX
 from rota.node.spool import Spool
 from rota.node.supervisor.uploads import ARCHIVE
-from rota.slurm_syntax.shims import COMMANDS, shim
 
 SHIPPED = f"{TOP}/run/folder"
 
-_COMMANDS = commands_folder(Path(ZIPAPP))
 _OF_THE_LOGIN = ("SSH_", "XDG_", "DBUS_", "SHLVL", "OLDPWD")  # which ends long before the job does
 
 
@@ -49,38 +46,18 @@ def files_for(
     launch: Launch, rank: int, login: Mapping[str, str], addresses: Sequence[str], secret: str
 ) -> dict[str, bytes]:
     """By their paths on the machine. `login` is the environment that it gives a login."""
-    remote, names, cards = (
-        RemoteSpool(launch, Spool(SPOOL)),
-        [each.node for each in launch.shares],
-        launch.grant.shape.gpus.count,
-    )
-    command, plan = remote.command(), plan_of(launch, BUCKETS, [RCLONE, "rclone"], kept=True)
-    slurm, for_srun = slurm_or_spec(launch, slurm_variables(launch, names, rank, range(cards)))
+    remote = GangSpool(launch, rank, addresses, secret)
     environment = {
         **{name: value for name, value in login.items() if not name.startswith(_OF_THE_LOGIN)},
-        **gang_variables(launch, rank, addresses[0], cards),
-        **remote.environment(),
-        **slurm,
+        **remote.gang_environment(launch.grant.shape.gpus.count),
         workspaces.VARIABLES[workspaces.OUTPUTS]: OUTPUTS,
         workspaces.VARIABLES[workspaces.SCRATCH]: SCRATCH,
     }
-    environment |= with_commands(Path(ZIPAPP), environment, logs_in(command))
-    logs = files_of(launch)
-    files = remote.finish(
-        [] if rank else on_each_node(launch, remote.after_setup(command)),
-        environment,
-        files=logs.expanded(environment) if logs and not rank else None,
-        binds=binds_of(with_buckets_placed(launch, plan)),
-        nodes=gang_nodes(launch, addresses),
-        entry=remote.entry(),
-        slurm_variables=for_srun,
-        rank=rank,
-        secret=secret,
-        **({"time": None, "early_signal": None, "attachment": "none"} if rank else {}),
-    )
-    files |= {f"{_COMMANDS}/{name}": shim(name, PYTHON, ZIPAPP) for name in COMMANDS}
-    files[f"{_COMMANDS}/{PROFILE}"] = login_profile(_COMMANDS)
-    return files | ({f"{SPOOL}/{PLAN}": encode(plan)} if launch.buckets else {})
+    plan = plan_of(launch, BUCKETS, [RCLONE, "rclone"], kept=True)
+    files = remote.finish(replace(remote.spec(environment), binds=binds_of(with_buckets_placed(launch, plan))))
+    if launch.buckets:
+        files[f"{SPOOL}/{PLAN}"] = encode(plan)
+    return files
 
 
 REMOTE = Spool(SPOOL)

@@ -10,7 +10,6 @@ own, or for strays. Nothing tells a copy from a folder that has been moved, so a
 
 import asyncio
 import logging
-import secrets
 import time
 from collections import ChainMap
 from collections.abc import Callable, Sequence
@@ -20,18 +19,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from rota.engines.base import owner_tag
 from rota.engines.cloud.messages import OWNER_TAG, Found
 from rota.engines.cloud.skypilot import SkyPilot
 from rota.engines.protocol import Unreachable
 from rota.node.spool import Spool
 
-_TAG, _WHERE = "owner", "made-in"
-
-
-def owner_tag(folder: Path) -> str:
-    if not (folder / _TAG).exists():
-        Spool(str(folder)).swap(_TAG, secrets.token_hex(4).encode(), sync=True)
-    return (folder / _TAG).read_text()
+_WHERE = "made-in"
 
 
 def require_original(folder: Path) -> None:
@@ -106,7 +100,8 @@ class Sweeper:
         """Call it before the cloud is asked for anything. Raises OSError."""
         self._notes.stirred_at = time.time()
         self._notes.regions |= self._regions
-        self._notes.kept |= {keeping: time.time() + KEPT_DAYS * _DAY} if keeping else {}
+        if keeping:
+            self._notes.kept[keeping] = time.time() + KEPT_DAYS * _DAY
         self._save()
 
     def stop_later(self, attempt: str) -> None:

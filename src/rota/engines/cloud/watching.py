@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 
 from rota.engines import spools
 from rota.engines.artifacts import keep_artifacts
+from rota.engines.base import all_of, retry
 from rota.engines.cloud.attempts import TAKEN, CloudAttempt, Record, ending
 from rota.engines.cloud.machines import REMOTE, SHIPPED, Machine
 from rota.engines.cloud.messages import Found
-from rota.engines.cloud.races import all_of
 from rota.engines.protocol import Unreachable
 from rota.engines.remote import mirrors
 from rota.engines.remote.connection import HelperConnection
@@ -93,12 +93,8 @@ async def watch(rental: CloudAttempt) -> Outcome:
 async def pass_on_stop(rental: CloudAttempt) -> Outcome:
     """It never returns."""
     await rental.stopping.wait()
-    while True:
-        try:
-            await rental.head.post(_STOP)
-            return await asyncio.Future()
-        except Unreachable:
-            await asyncio.sleep(_RETRY)
+    await retry(lambda: rental.head.post(_STOP), _RETRY)
+    return await asyncio.Future()
 
 
 async def collect(rental: CloudAttempt) -> Outcome:

@@ -127,9 +127,6 @@ class AgentConnection:
                     await self._socket.send_bytes(_DATA + data[start : start + _CHUNK])
 
 
-_DATA_CHANNEL = b"\0"  # a frame's first byte is its channel, and the other has errors
-
-
 async def passage(api: Api, pod: str, bridges: Bridges) -> socket.socket:
     forward = await api.forward(pod, EXEC_PORT)
     opened: set[bytes] = set()
@@ -144,11 +141,11 @@ async def passage(api: Api, pod: str, bridges: Bridges) -> socket.socket:
             if channel not in opened:  # the first of each has only the port
                 opened.add(channel)
             elif data:
-                return bytes(data) if channel == _DATA_CHANNEL else b""
+                return bytes(data) if channel == _DATA else b""
 
     async def send(data: bytes) -> None:
         with broken_as_unreachable():
-            await forward.send_bytes(_DATA_CHANNEL + data)
+            await forward.send_bytes(_DATA + data)
 
     async def close() -> None:
         with suppress(TimeoutError):  # the far end often never answers

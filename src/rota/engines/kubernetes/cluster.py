@@ -10,6 +10,7 @@ from contextlib import aclosing, suppress
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
+from rota.engines.base import retry
 from rota.engines.kubernetes.api import Api, Declined, Json
 from rota.engines.kubernetes.objects import Amounts, Machine, Pod, read_node, read_pod
 from rota.engines.kubernetes.settings import Settings
@@ -133,11 +134,12 @@ class ClusterConnection:
 
     async def delete(self, name: str) -> None:
         """It insists. The kubelet then kills all that is in the pod."""
-        while self.pod(name):
-            with suppress(Unreachable):
+
+        async def once() -> None:
+            if self.pod(name):
                 await self.api.call("DELETE", f"{self.api.pods}/{name}", gracePeriodSeconds=1)
-                return
-            await asyncio.sleep(_RETRY)
+
+        await retry(once, _RETRY)
 
     async def validate(self) -> None:
         namespace = self.settings.namespace

@@ -6,7 +6,6 @@ pods/POOL/ATTEMPT/  the attempt's record and log
 
 import asyncio
 import logging
-import secrets
 import shutil
 import socket
 import time
@@ -17,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rota.engines import base, spools, zipapp
-from rota.engines.base import Background, SpooledLogs
+from rota.engines.base import BaseEngine
 from rota.engines.exec_client import NO_EXEC_ENDPOINT, Bridges
 from rota.engines.kubernetes import agent_connection, capacity
 from rota.engines.kubernetes.cluster import ClusterConnection
@@ -30,7 +29,6 @@ from rota.engines.kubernetes.symptoms import WITHOUT_PYTHON
 from rota.engines.protocol import Launch, Message, Rejected, Report, TimeLimit, Unreachable
 from rota.model.checks import Check, Health
 from rota.model.nodes import Inventory
-from rota.model.people import Account
 from rota.model.pools import Pool
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.node.spool import Spool
@@ -41,39 +39,32 @@ _SETTLE = 0.1  # a busy cluster's changes are taken together
 _TO_LEAVE = 20  # a pod on a lost node never does
 
 
-def make(home: Path, pool: Pool) -> "KubernetesEngine":
-    return KubernetesEngine(home, pool)
-
-
-class KubernetesEngine(SpooledLogs):
+class KubernetesEngine(BaseEngine):
     def __init__(self, home: Path, pool: Pool) -> None:
-        self._home, self._name, self._settings = home, pool.name, read_settings(pool)
-        self._folder = home / "pods" / pool.name
+        super().__init__(home, home / "pods" / pool.name)
+        self._name, self._settings = pool.name, read_settings(pool)
         self.abilities = abilities_of(self._settings)
         self._gangs: dict[str, Gang] = {}  # by attempt, as its pods' label has it
         self._without_python: set[str] = set()  # images
         self._doomed: set[str] = set()  # the pods that are being deleted
         self._full: set[str] = set()  # nodes, as of the latest inventory
-        self._events: asyncio.Queue[Report | None] = asyncio.Queue()  # None asks for a look at the cluster
         self._look: asyncio.TimerHandle | None = None
         self._bridges = Bridges()
-        self._background = Background()
 
     async def open(self) -> None:
-        for folder in (self._home / "logs", self._folder.parent, self._folder):
+        for folder in (self.home / "logs", self._spool_folder.parent, self._spool_folder):
             folder.mkdir(mode=0o700, exist_ok=True)
-        if not (owner := self._folder / "owner").exists():
-            Spool(str(self._folder)).swap(owner.name, secrets.token_hex(4).encode(), sync=True)
-        program = await asyncio.to_thread(zlib.compress, zipapp.build(self._home).read_bytes())
-        self._cluster = ClusterConnection(self._settings, owner.read_text(), program, self._on_change)
-        self.storage = KubernetesStorage(self._home, self._settings, self._cluster.api)
-        for folder in self._folder.glob("[0-9]*.[0-9]*"):
+        owner = base.owner_tag(self._spool_folder)
+        program = await asyncio.to_thread(zlib.compress, zipapp.build(self.home).read_bytes())
+        self._cluster = ClusterConnection(self._settings, owner, program, self._on_change)
+        self.storage = KubernetesStorage(self.home, self._settings, self._cluster.api)
+        for folder in self._spool_folder.glob("[0-9]*.[0-9]*"):
             try:
                 attempt, record = AttemptId(*map(int, folder.name.split("."))), Record.read(Spool(str(folder)))
             except FileNotFoundError:  # an earlier server died while it made this, and before any pod
                 shutil.rmtree(folder, ignore_errors=True)
             except (OSError, ValueError, TypeError):
-                base.set_aside(self._home, folder)
+                base.set_aside(self.home, folder)
             else:
                 self._track(attempt, record)
         self._background.start(self._cluster.nodes.keep())
@@ -86,13 +77,6 @@ class KubernetesEngine(SpooledLogs):
 
     async def validate(self) -> None:
         await self._cluster.validate()
-
-    async def login(self, account: Account) -> Sequence[str]:
-        """Everyone's work goes in under the pool's own credentials."""
-        return ()
-
-    async def drain(self, node: str, reason: str | None) -> None:
-        """The planner places this engine's work, so it keeps away from a drained node by itself."""
 
     async def inventory(self) -> Inventory:
         cluster = await self._seen()
@@ -109,13 +93,8 @@ class KubernetesEngine(SpooledLogs):
 
     async def attempts(self) -> Sequence[Report]:
         await self._seen()
-        while not self._events.empty():  # what has piled up during a break is older than these
-            self._events.get_nowait()
+        self._discard_events()
         return [gang.report() for gang in self._gangs.values()]
-
-    async def events(self) -> AsyncGenerator[Report | Inventory, None]:
-        while True:
-            yield await self._events.get() or await self.inventory()
 
     async def start(self, launch: Launch) -> None:
         if launch.volumes:
@@ -124,7 +103,7 @@ class KubernetesEngine(SpooledLogs):
             return
         record = Record.of(launch, self._cluster)
         try:
-            record.make_folder(self._copy(launch.attempt))
+            record.make_folder(self._spool(launch.attempt))
         except OSError as error:
             raise Unreachable(f"no place could be made for its log: {error.strerror}") from error
         self._track(launch.attempt, record, launch)
@@ -133,7 +112,7 @@ class KubernetesEngine(SpooledLogs):
         if gang := self._gangs.get(str(attempt)):
             gang.stop()
         else:
-            self._tell(Report(attempt, outcome=Outcome(Cause.STOPPED, time.time())))
+            self._report_stopped(attempt)
 
     async def send(self, attempt: AttemptId, message: Message) -> None:
         if (gang := self._gangs.get(str(attempt))) and gang.begun and not gang.record.outcome:
@@ -149,7 +128,7 @@ class KubernetesEngine(SpooledLogs):
     async def release(self, attempt: AttemptId) -> None:
         if not ((gang := self._gangs.get(str(attempt))) and gang.record.outcome):
             return
-        spools.release(self._home, attempt, gang.copy)
+        spools.release(self.home, attempt, gang.copy)
         del self._gangs[str(attempt)]
 
     async def checks(self) -> Sequence[Check]:
@@ -178,22 +157,19 @@ class KubernetesEngine(SpooledLogs):
                 while pods & self._doomed:  # noqa: ASYNC110
                     await asyncio.sleep(_SETTLE)
 
-    def _copy(self, attempt: AttemptId) -> Spool:
-        return Spool(str(self._folder / str(attempt)))
+    def _is_tracked(self, attempt: AttemptId) -> bool:
+        return str(attempt) in self._gangs
 
-    def _logs(self, attempt: AttemptId) -> Spool:
-        return self._copy(attempt) if str(attempt) in self._gangs else spools.archived(self._home, attempt)
-
-    def _growth(self, attempt: AttemptId) -> AsyncGenerator[None, None] | None:
+    def _log_wakeups(self, attempt: AttemptId) -> AsyncGenerator[None, None] | None:
         return gang.changes() if (gang := self._gangs.get(str(attempt))) else None
 
-    def _tell(self, event: Report | None) -> None:
-        if event and (gang := self._gangs.get(str(event.attempt))) and gang.record.drains:
-            self._events.put_nowait(None)  # its slots are someone else's while it drains, and then free
-        self._events.put_nowait(event)
+    def publish(self, report: Report) -> None:
+        if (gang := self._gangs.get(str(report.attempt))) and gang.record.drains:
+            self._events.put_nowait(None)  # its slots count as someone else's during stage-out, and then as free
+        super().publish(report)
 
     def _track(self, attempt: AttemptId, record: Record, launch: Launch | None = None) -> None:
-        gang = self._gangs[str(attempt)] = Gang(self._cluster, attempt, self._copy(attempt), record, self._tell)
+        gang = self._gangs[str(attempt)] = Gang(self._cluster, attempt, self._spool(attempt), record, self.publish)
         image = launch.grant.image if launch else None
         lent = image in self._without_python
         gang.gather(launch, self._settings.python_image if lent else None)
@@ -203,7 +179,7 @@ class KubernetesEngine(SpooledLogs):
     async def _see_through(self, gang: Gang, image: str | None, lent: bool) -> None:
         gang.changed()
         try:
-            outcome = await gang.run(self._home)
+            outcome = await gang.run(self.home)
         except Exception as error:  # or it would hold its slots for ever
             log.exception("Attempt %s could not be seen through", gang.attempt)
             outcome = Outcome(Cause.LOST, time.time(), detail=f"Rota met a fault of its own: {error!r:.200}.")
@@ -220,7 +196,8 @@ class KubernetesEngine(SpooledLogs):
                 f"Use one that has, or have an admin run `rota pool set {self._name} python-image=IMAGE` to lend one."
             )
             return replace(outcome, detail=f"{outcome.detail} {mend}")
-        self._without_python.update([image] if image else [])
+        if image:
+            self._without_python.add(image)
         return replace(outcome, cause=Cause.REQUEUED, detail=f"{outcome.detail} It will be lent one.")
 
     def _on_change(self, what: Machine | Pod | None) -> None:
@@ -235,22 +212,28 @@ class KubernetesEngine(SpooledLogs):
         else:
             gangs = [] if isinstance(what, Pod) else list(self._gangs.values())
             self._look_soon()
-        for pod in self._cluster.pods.items.values() if what is None else ():
-            self._sweep(pod)
-        for member in (member for gang in gangs for member in gang.members):
-            member.wake()
+        if what is None:
+            for pod in self._cluster.pods.items.values():
+                self._sweep(pod)
+        for gang in gangs:
+            for member in gang.members:
+                member.wake()
 
     def _look_soon(self) -> None:
         self._look = self._look or asyncio.get_running_loop().call_later(_SETTLE, self._ask_for_look)
 
     def _ask_for_look(self) -> None:
         self._look = None
-        self._tell(None)
+        self._events.put_nowait(None)
 
     def _sweep(self, pod: Pod | None) -> None:
         """Deletes a pod of this pool's whose attempt is over. One on a lost node stays until its kubelet is back."""
         if not (pod and self._cluster.owns(pod)) or pod.name in self._doomed:
             return
-        if not ((gang := self._gangs.get(pod.attempt)) and not gang.record.outcome):
+        gang = self._gangs.get(pod.attempt)
+        if not gang or gang.record.outcome:
             self._doomed.add(pod.name)
             self._background.start(self._cluster.delete(pod.name))
+
+
+make = KubernetesEngine

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import secrets
-import shutil
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import nullcontext, suppress
@@ -14,6 +13,7 @@ from pydantic import TypeAdapter
 
 from rota.engines import spools
 from rota.engines.artifacts import keep_artifacts
+from rota.engines.base import Reporter, cancel_all
 from rota.engines.kubernetes.agent_connection import AgentConnection, Garbled
 from rota.engines.kubernetes.cluster import ClusterConnection
 from rota.engines.kubernetes.folders import ROOM, outputs_on_claim, room_on_claim
@@ -69,8 +69,7 @@ class Record:
         return _RECORDS.validate_json(Path(copy.file(_RECORD)).read_bytes())
 
     def make_folder(self, copy: Spool) -> None:
-        shutil.rmtree(copy.path, ignore_errors=True)
-        os.mkdir(copy.path)
+        spools.make_empty(copy)
         copy.write("log", b"")
         self.write(copy)
 
@@ -101,17 +100,16 @@ class Gang:
         attempt: AttemptId,
         copy: Spool,
         record: Record,
-        tell: Callable[[Report], None],
+        publish: Callable[[Report], None],
     ) -> None:
-        self._cluster, self.attempt, self.copy, self.record, self._tell = cluster, attempt, copy, record, tell
+        self._cluster, self.attempt, self.copy, self.record = cluster, attempt, copy, record
+        self._reporter = Reporter(publish)
         self.members: list[Member] = []
         self.turn = asyncio.Event()  # to make its pods
         self._launch: Launch | None = None
         self._secret = secrets.token_hex(16)
         self._stopping = asyncio.Event()
-        self._changed = asyncio.Event()  # replaced at each change
         self._timed_out = False  # and its pods had to be deleted
-        self._told: Report | None = None
 
     def gather(self, launch: Launch | None = None, python_from: str | None = None) -> None:
         """With no launch, it takes over the pods of an earlier server."""
@@ -148,18 +146,11 @@ class Gang:
         if not self.record.started_at and (self.members[0].status.started_at or self.members[0].status.cause):
             claimed = self.members[0].status.started_at or 0
             self._save(started_at=min(max(claimed, self.record.made_at), time.time()))
-        self._changed.set()
-        self._changed = asyncio.Event()
-        if self._told != (report := self.report()):
-            self._told = report
-            self._tell(report)
+        self._reporter.update(self.report())
 
-    async def changes(self) -> AsyncGenerator[None, None]:
-        """Now, and whenever its log may have grown, until it is over."""
-        while not self.record.outcome:
-            changed = self._changed
-            yield
-            await changed.wait()
+    def changes(self) -> AsyncGenerator[None, None]:
+        """Yield now, and whenever the log may have grown, until the attempt is over."""
+        return self._reporter.updates(lambda: bool(self.record.outcome))
 
     def stop(self) -> None:
         self._stopping.set()
@@ -242,9 +233,7 @@ class Gang:
             outcome = _verdict(await asyncio.gather(*members))
             return replace(outcome, cause=Cause.TIMEOUT) if self._timed_out else outcome
         finally:
-            for task in (*tasks, *chores):
-                task.cancel()
-            await asyncio.wait([*tasks, *chores])
+            await cancel_all([*tasks, *chores])
 
     async def _take_turn(self) -> None:
         """Two gangs that each had a part of a ResourceQuota would wait for each other."""

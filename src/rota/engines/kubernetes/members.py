@@ -10,6 +10,7 @@ from http import HTTPStatus
 from typing import NamedTuple, Protocol, TypeVar
 
 from rota.engines import spools
+from rota.engines.base import cancel_all, wait_for_event
 from rota.engines.kubernetes import symptoms
 from rota.engines.kubernetes.agent_connection import AgentConnection, Garbled, Greeting
 from rota.engines.kubernetes.api import Declined, Json
@@ -86,9 +87,7 @@ class Member:
         finally:
             self._over = True
             self._following.set()
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+            await cancel_all(tasks)
 
     def wake(self) -> None:
         """Its pod or a node has changed."""
@@ -110,8 +109,7 @@ class Member:
                 await self._line.send("ask", number=-1, request={"op": "stop"})
 
     async def ask(self, request: object) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._following.wait(), _RECONNECTING)
+        await wait_for_event(self._following, _RECONNECTING)
         if self._line and self._following.is_set():
             await self._line.ask("ask", request=request)
         elif not self._over:
@@ -129,7 +127,8 @@ class Member:
         self.made.set()
         bound_at = await self._until_bound()
         while True:
-            eager = (waited := time.monotonic() - bound_at) < _EAGER_UNTIL and not self.arrived.is_set()
+            waited = time.monotonic() - bound_at
+            eager = waited < _EAGER_UNTIL and not self.arrived.is_set()
             if not (eager or self._is_running()):
                 await _wait(self._to_attend)
                 continue
@@ -137,8 +136,10 @@ class Member:
                 async with self._connection() as (line, greeting):
                     self.environment = greeting.environment
                     self.arrived.set()
-                    self._cluster.starts.extend([waited] if eager else [])
-                    return (None if greeting.begun else await self._gang.stage(self, line)) or await self._follow(line)
+                    if eager:
+                        self._cluster.starts.append(waited)
+                    failure = None if greeting.begun else await self._gang.stage(self, line)
+                    return failure or await self._follow(line)
             except Garbled as error:
                 return await self._give_up(f"Rota's program in its pod failed: {error}.")
             except (Unreachable, OSError) as error:
@@ -279,9 +280,7 @@ class Member:
 
 
 async def _wait(news: asyncio.Event, seconds: float | None = None) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await news.wait()
+    await wait_for_event(news, seconds)
     news.clear()
 
 

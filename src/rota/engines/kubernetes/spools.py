@@ -2,26 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from rota.engines.kubernetes.capacity import GPU, devices
 from rota.engines.kubernetes.folders import ROOM, Folders
 from rota.engines.kubernetes.manifests import ADDRESS, host_name
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Abilities, Launch
-from rota.engines.remote.spec import RemoteSpool, gang_nodes, gang_variables, on_each_node
-from rota.engines.spec import files_of, logs_in, plan_of, slurm_or_spec, slurm_variables
-from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
+from rota.engines.remote.spec import GangSpool
+from rota.engines.spec import plan_of
 from rota.model.requests import LOGIN
 from rota.model.storage.workspaces import VARIABLES
 from rota.node.buckets.plans import PLAN
 from rota.node.channel import encode
-from rota.node.pods import BUCKETS, HOSTS, PYTHON, RCLONE, SPOOL, TOP, ZIPAPP
-from rota.node.spool import Spool
-from rota.slurm_syntax.shims import COMMANDS, shim
+from rota.node.pods import BUCKETS, HOSTS, RCLONE, SPOOL, TOP
 
 _HOME = f"{TOP}/home"
-_COMMANDS = commands_folder(Path(ZIPAPP))
 
 
 def abilities_of(settings: Settings) -> Abilities:
@@ -33,20 +28,14 @@ def files_for(
     launch: Launch, rank: int, settings: Settings, found: Sequence[Mapping[str, str]], secret: str
 ) -> dict[str, bytes]:
     """By their paths in the pod. `found` is the environment that each pod of the gang started with."""
-    abilities, shares = abilities_of(settings), launch.shares
-    home = launch.account.home if abilities.sees(launch.account.home) else _HOME
+    home = launch.account.home if abilities_of(settings).sees(launch.account.home) else _HOME
     if launch.parcel or not launch.request.folder:
         launch = launch.moved_to(f"{ROOM}/folder" if launch.parcel else home)
     addresses = [each[ADDRESS] for each in found]
-    remote = RemoteSpool(_without_login(launch), Spool(SPOOL))
-    command = on_each_node(launch, remote.after_setup(remote.command()))
-    names = [share.node for share in shares]
-    slurm, for_srun = slurm_or_spec(launch, slurm_variables(launch, names, rank, range(len(shares[rank].slots))))
+    remote = GangSpool(_without_login(launch), rank, addresses, secret)
     environment = {
         **found[rank],
-        **gang_variables(launch, rank, addresses[0], devices(shares[rank])[GPU]),
-        **remote.environment(),
-        **slurm,
+        **remote.gang_environment(devices(launch.shares[rank])[GPU]),
         "HOME": home,
         "USER": launch.account.name,
         "LOGNAME": launch.account.name,
@@ -54,22 +43,8 @@ def files_for(
     }
     environment = {name: value for name, value in environment.items() if name not in VARIABLES.values()}
     environment |= Folders(launch, settings, owner="").variables
-    environment |= with_commands(Path(ZIPAPP), environment, logs_in(remote.command()))
-    logs = files_of(launch)
-    files = remote.finish(
-        command if rank == 0 else [],
-        environment,
-        memory=launch.grant.shape.memory,
-        files=logs.expanded(environment) if logs and rank == 0 else None,
-        nodes=gang_nodes(launch, addresses),
-        entry=remote.entry(),
-        slurm_variables=for_srun,
-        rank=rank,
-        secret=secret,
-        **({"time": None, "early_signal": None, "attachment": "none"} if rank else {}),
-    )
-    files |= {f"{_COMMANDS}/{name}": shim(name, PYTHON, ZIPAPP) for name in COMMANDS}
-    files |= {f"{_COMMANDS}/{PROFILE}": login_profile(_COMMANDS), f"{_HOME}/.hushlogin": b""}
+    files = remote.finish(replace(remote.spec(environment), memory=launch.grant.shape.memory))
+    files[f"{_HOME}/.hushlogin"] = b""
     if launch.buckets:  # a pod has no FUSE, which would take privileges
         files[f"{SPOOL}/{PLAN}"] = encode(plan_of(launch, BUCKETS, [RCLONE, "rclone"], copied=True))
     return files | {HOSTS: _hosts(launch, addresses)}

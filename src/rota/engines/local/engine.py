@@ -11,7 +11,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -19,9 +18,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rota.engines import base, exec_client, zipapp
-from rota.engines import spools as spooled
-from rota.engines.base import Background, SpooledLogs
+from rota.engines import base, exec_client, spools, zipapp
+from rota.engines.base import BaseEngine, retry
 from rota.engines.local.containers.containers import Containers
 from rota.engines.local.containers.spec import with_mounts
 from rota.engines.local.hierarchies import cgroup_name
@@ -36,8 +34,7 @@ from rota.engines.remote.connection import checked
 from rota.engines.uploads import UploadStore, link_or_copy
 from rota.model.checks import Check
 from rota.model.nodes import Inventory
-from rota.model.people import Account
-from rota.model.runs import AttemptId, Cause, Outcome
+from rota.model.runs import AttemptId
 from rota.model.units import whole_cores
 from rota.node.channel import encode
 from rota.node.isolation.cgroups import Cgroup
@@ -87,39 +84,37 @@ _LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 2, 60
 _LOOK_BUDGET = 0.004  # of a core
 
 
-class LocalEngine(SpooledLogs):
+class LocalEngine(BaseEngine):
     def __init__(self, home: Path, settings: Settings) -> None:
-        self._home, self._settings = home, settings
+        super().__init__(home, home / "spool")
+        self._settings = settings
         self._machine, self._upload_store = Machine(settings), UploadStore(home)
         self._containers = Containers(home, settings.containers)
         self._abilities = Abilities(guards_keys=True, images=self._containers.available)
         self.storage = LocalStorage(home, settings)
         self.volumes = self.storage.volumes
         self._tracked: dict[AttemptId, Watch] = {}
-        self._events: asyncio.Queue[Report | Inventory] = asyncio.Queue()
-        self._background = Background()
 
     @property
     def abilities(self) -> Abilities:
         return self._abilities
 
     async def open(self) -> None:
-        spools = self._home / "spool"
-        spools.mkdir(exist_ok=True)
-        spools.chmod(0o711)
-        (self._home / "logs").mkdir(mode=0o700, exist_ok=True)
-        self._isolation = Isolation(cgroup_name(self._home))
+        self._spool_folder.mkdir(exist_ok=True)
+        self._spool_folder.chmod(0o711)
+        (self.home / "logs").mkdir(mode=0o700, exist_ok=True)
+        self._isolation = Isolation(cgroup_name(self.home))
         self._abilities = replace(self._abilities, closes_ports=self._isolation.closes_ports)
-        self._zipapp = zipapp.build(self._home)
+        self._zipapp = zipapp.build(self.home)
         self._launcher = Launcher(self._zipapp, self._isolation.hierarchies)
-        for attempt, folder in base.attempt_folders(self._home, spools).items():
+        for attempt, folder in base.attempt_folders(self.home, self._spool_folder).items():
             self._track(attempt, _read_lease(folder), adopted=True)
         # A supervisor that is slow to answer is alive all the same.
         with suppress(TimeoutError):
             async with asyncio.timeout(5):
                 await asyncio.gather(*(each.heard.wait() for each in self._tracked.values()))
         await self.storage.open(self._zipapp, list(self._tracked))
-        self._background.start(_persist(self._keep_looking))
+        self._background.start(_keep_running(self._keep_looking))
 
     async def close(self) -> None:
         await self._background.close()
@@ -132,12 +127,6 @@ class LocalEngine(SpooledLogs):
 
     async def validate(self) -> None:
         """This machine is always there. `checks` says what it lacks."""
-
-    async def login(self, account: Account) -> Sequence[str]:
-        return ()
-
-    async def drain(self, node: str, reason: str | None) -> None:
-        """The planner places this engine's work, so it keeps away from a drained node by itself."""
 
     async def inventory(self) -> Inventory:
         if not self._settings.enabled:
@@ -155,10 +144,6 @@ class LocalEngine(SpooledLogs):
     async def attempts(self) -> Sequence[Report]:
         return [each.report for each in self._tracked.values()]
 
-    async def events(self) -> AsyncGenerator[Report | Inventory, None]:
-        while True:
-            yield await self._events.get()
-
     async def start(self, launch: Launch) -> None:
         try:
             if launch.attempt not in self._tracked:
@@ -169,7 +154,8 @@ class LocalEngine(SpooledLogs):
     async def _start(self, launch: Launch) -> None:
         if launch.grant.image:
             launch = with_mounts(launch, self._settings.containers.mounts)
-        (share,), launch = launch.shares, await self.storage.stage(launch)
+        (share,) = launch.shares
+        launch = await self.storage.stage(launch)
         sandbox = None
         if launch.grant.image:
             sandbox = await self._containers.start(launch, gpus_of(self._machine, share.slots))
@@ -204,12 +190,12 @@ class LocalEngine(SpooledLogs):
 
     async def stop(self, attempt: AttemptId) -> None:
         if attempt in self._tracked:
-            await spooled.ask(self._spool(attempt), op="stop")
+            await spools.ask(self._spool(attempt), op="stop")
         else:
-            self._events.put_nowait(Report(attempt, outcome=Outcome(Cause.STOPPED, time.time())))
+            self._report_stopped(attempt)
 
     async def send(self, attempt: AttemptId, message: Message) -> None:
-        await spooled.send(self._spool(attempt), message)
+        await spools.send(self._spool(attempt), message)
 
     async def enter(self, attempt: AttemptId) -> socket.socket:
         return await exec_client.to_spool(self._spool(attempt))
@@ -220,7 +206,7 @@ class LocalEngine(SpooledLogs):
         await self.storage.release(attempt)  # one that failed to start has its folders too
         if attempt not in self._tracked:
             return
-        spooled.release(self._home, attempt, self._spool(attempt))
+        spools.release(self.home, attempt, self._spool(attempt))
         del self._tracked[attempt]
 
     async def kept(self) -> Sequence[int]:
@@ -246,21 +232,18 @@ class LocalEngine(SpooledLogs):
         machine = [*self._machine.checks(node), *self._isolation.checks(), *await self.storage.checks()]
         return [*machine, containers, *await self._containers.check_builds()]
 
-    def _spool(self, attempt: AttemptId) -> Spool:
-        return Spool(f"{self._home}/spool/{attempt}")
+    def _is_tracked(self, attempt: AttemptId) -> bool:
+        return attempt in self._tracked
 
-    def _logs(self, attempt: AttemptId) -> Spool:
-        return self._spool(attempt) if attempt in self._tracked else spooled.archived(self._home, attempt)
-
-    def _growth(self, attempt: AttemptId) -> AsyncGenerator[object, None]:
-        return spooled.replies(self._logs(attempt), op="follow")
+    def _log_wakeups(self, attempt: AttemptId) -> AsyncGenerator[object, None]:
+        return spools.replies(self._logs(attempt), op="follow")
 
     def _track(self, attempt: AttemptId, leased: Lease, adopted: bool = False) -> None:
         cgroup = Cgroup(self._isolation.hierarchies, str(attempt))
-        watch = Watch(self._home, attempt, self._spool(attempt), cgroup, leased, self._events.put_nowait, self.volumes)
-        watch.line = spooled.call(watch.spool, op="watch")
+        watch = Watch(self.home, attempt, self._spool(attempt), cgroup, leased, self.publish, self.volumes)
+        watch.line = spools.call(watch.spool, op="watch")
         self._tracked[attempt] = watch
-        self._background.start(_persist(partial(self._see_through, watch, adopted)))
+        self._background.start(_keep_running(partial(self._see_through, watch, adopted)))
 
     async def _see_through(self, watch: Watch, adopted: bool) -> None:
         await watch.follow()
@@ -280,7 +263,7 @@ class LocalEngine(SpooledLogs):
         if (folder / "lease").exists() or not any(folder.iterdir()):
             shutil.rmtree(folder, ignore_errors=True)
         else:
-            base.set_aside(self._home, folder)
+            base.set_aside(self.home, folder)
 
     async def _keep_looking(self) -> None:
         while True:
@@ -288,14 +271,9 @@ class LocalEngine(SpooledLogs):
             self._events.put_nowait(await self.inventory())
 
 
-async def _persist(work: Callable[[], Awaitable[None]]) -> None:
-    """A passing fault, such as a want of descriptors, must not leave a job unwatched for good."""
-    while True:
-        try:
-            return await work()
-        except Exception:
-            log.exception("The local engine failed, and will try again")
-            await asyncio.sleep(_LOOK_EVERY)
+async def _keep_running(work: Callable[[], Awaitable[None]]) -> None:
+    """Start `work` again after any error: a passing lack of descriptors must not leave a job unwatched for good."""
+    await retry(work, _LOOK_EVERY, (Exception,), lambda _: log.exception("The local engine failed, and will try again"))
 
 
 def _read_lease(folder: Path) -> Lease:

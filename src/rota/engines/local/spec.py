@@ -18,9 +18,8 @@ from rota.engines.local.machine import Machine
 from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.engines.spec import (
     binds_of,
-    early_signal_of,
-    files_of,
-    limits_of,
+    build_spec,
+    command_of,
     logs_in,
     plan_of,
     slurm_or_spec,
@@ -95,11 +94,10 @@ def write_spool(
     if launch.buckets:
         spool.write(PLAN, encode(plan))
     spool.write("token", launch.token.encode(), identity)
-    command = list(request.command)
+    command = command_of(launch, spool)
     if script := launch.script:
         _make_folder(spool.file("script"))
         spool.write(f"script/{script.name}", os.fsencode(script.text), identity, 0o700)
-        command = [*script.interpreter, spool.file(f"script/{script.name}"), *command]
     numbers = sorted(gpu.slot.index for gpu in gpus)
     slurm, for_srun = slurm_or_spec(launch, slurm_variables(launch, [machine.name], 0, numbers))
     environment = {
@@ -110,28 +108,19 @@ def write_spool(
         "ROTA_TOKEN_FILE": spool.file("token"),
         MARK: spool.path,
     }
-    files = files_of(launch)
-    spec = Spec(
-        name=str(launch.attempt),
-        command=command,
+    spec = build_spec(launch, command, environment | with_commands(zipapp, environment, logs_in(command)), local=True)
+    spec = replace(
+        spec,
         folder=request.folder or launch.account.home,
-        environment=environment | with_commands(zipapp, environment, logs_in(command)),
-        umask=request.umask,
-        limits=limits_of(launch, local=True),
         slurm_variables=for_srun,
         identity=identity,
-        attachment=request.attachment,
-        window=list(request.window),
-        time=launch.grant.time,
-        grace=launch.grace,
         memory=shape.memory,
         processes=processes or max(_PROCESSES_PER_CORE * whole_cores(shape.millicpus), _LEAST_PROCESSES),
         cores=lease.cores,
         cgroups=isolation.cgroups,
         denied_devices=[list(device) for device in sorted(known - allowed)],
         sandbox=isolation.sandbox(allowed),
-        files=files and files.expanded(environment),
-        early_signal=early_signal_of(launch),
+        files=spec.files and spec.files.expanded(environment),
         nodes=[Node(machine.name, whole_cores(shape.millicpus), numbers)],
         binds=binds_of(launch),
         port_filter=isolation.port_filter(launch.account.uid, request.publish),

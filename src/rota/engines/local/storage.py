@@ -32,7 +32,7 @@ _NAMES_A_WORKSPACE = re.compile(rf"(?<![\w./~)}}\]])(?:{WORKSPACE}|{TEAM})(?![\w
 _TRIAL = """
 import sys
 sys.path.insert(0, sys.argv[1])
-from rota.node import binds
+from rota.node.isolation import binds
 try:
     binds.enter([binds.Bind(sys.argv[1], "/rota-trial")], None)
 except OSError as error:
@@ -105,9 +105,6 @@ class LocalStorage(CopiedArtifacts):
 
     async def make_volume(self, volume: Volume, account: Account) -> Backing:
         return await self.volumes.make(volume)
-
-    async def locate_volume(self, volume: Volume) -> Backing | None:
-        return None
 
     async def resize_volume(self, volume: Volume, account: Account) -> Backing | None:
         return await self.volumes.resize(volume)

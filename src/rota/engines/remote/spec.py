@@ -4,47 +4,20 @@ What each node of an attempt is told of the others, where it has its nodes or po
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 from rota.engines.protocol import DEFAULT_PATH, Launch
-from rota.engines.spec import early_signal_of, files_of, limits_of
+from rota.engines.spec import build_spec, command_of, logs_in, slurm_or_spec, slurm_variables
+from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
 from rota.model.units import whole_cores
 from rota.node.channel import encode
-from rota.node.pods import MASTER_PORT, STEPS_PORT
+from rota.node.pods import MASTER_PORT, PYTHON, SPOOL, STEPS_PORT, ZIPAPP
 from rota.node.rendezvous import rendezvous
 from rota.node.spool import Node, Spec, Spool, Status, encode_status
 from rota.slurm_syntax.options import PLAIN_STEP
-
-
-def on_each_node(launch: Launch, command: list[str]) -> list[str]:
-    """Wrap a plain command so that it starts on every node. A Slurm script starts its own steps."""
-    if (count := len(launch.shares)) == 1 or launch.request.sizing or not command:
-        return command
-    layout = [f"--nodes={count}", f"--ntasks={count}", "--overlap", "--kill-on-bad-exit"]
-    return ["srun", *([] if launch.request.is_slurm_job else [PLAIN_STEP]), *layout, "--", *command]
-
-
-def gang_variables(launch: Launch, rank: int, master: str, cards: int) -> dict[str, str]:
-    share, nodes = launch.shares[rank], [each.node for each in launch.shares]
-    variables = rendezvous(nodes, MASTER_PORT, len(share.slots), rank, master, plain=not launch.request.is_slurm_job)
-    if cards:  # it has only its own, and srun divides them by this
-        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(cards)))
-    return variables | {"ROTA_SLOTS": ",".join(share.slots)}
-
-
-def gang_nodes(launch: Launch, addresses: Sequence[str]) -> list[Node]:
-    return [
-        Node(
-            share.node,
-            whole_cores(share.millicpus),
-            list(range(len(share.slots))),
-            (address, STEPS_PORT) if len(addresses) > 1 else None,
-        )
-        for share, address in zip(launch.shares, addresses, strict=True)
-    ]
-
+from rota.slurm_syntax.shims import COMMANDS, shim
 
 # True only of the server's machine.
 _LEFT_BEHIND = ("HOME", "USER", "LOGNAME", "HOSTNAME", "ROTA_HOME", "CUDA_VISIBLE_DEVICES")
@@ -68,8 +41,10 @@ class RemoteSpool:
         return self._spool.file(name)
 
     def command(self) -> list[str]:
-        script, words = self._launch.script, self._launch.request.command
-        return [*script.interpreter, self.add(f"script/{script.name}", script.text), *words] if script else list(words)
+        """Return the job's command line, and add its script to the files."""
+        if script := self._launch.script:
+            self.add(f"script/{script.name}", script.text)
+        return command_of(self._launch, self._spool)
 
     def after_setup(self, command: Sequence[str]) -> list[str]:
         setup = command and self._launch.setup
@@ -90,22 +65,70 @@ class RemoteSpool:
             del kept["PATH"]
         return kept | {"ROTA_SPOOL": self._spool.path}
 
-    def finish(self, command: list[str], environment: Mapping[str, str], **differences: Any) -> dict[str, bytes]:
-        """`differences` are fields of the spec."""
-        launch, request = self._launch, self._launch.request
-        spec = Spec(
-            name=str(launch.attempt),
-            command=command,
-            folder=request.folder,
-            environment=dict(environment),
-            umask=request.umask,
-            limits=limits_of(launch, local=False),
-            attachment=request.attachment,
-            window=list(request.window),
-            time=launch.grant.time,
-            grace=launch.grace,
-            files=files_of(launch),
-            early_signal=early_signal_of(launch),
-        )
-        own = {"spec": encode(replace(spec, **differences)), "log": b"", "status": encode_status(Status())}
+    def finish(self, spec: Spec) -> dict[str, bytes]:
+        """Return all the files, with the spec, an empty log and an empty status."""
+        own = {"spec": encode(spec), "log": b"", "status": encode_status(Status())}
         return self.files | {self._spool.file(name): data for name, data in own.items()}
+
+
+class GangSpool(RemoteSpool):
+    """The spool of one pod or cloud machine, which the attempt has to itself.
+
+    Every node has a supervisor. The one of rank 0 runs the job, and the others only run its steps.
+    """
+
+    def __init__(self, launch: Launch, rank: int, addresses: Sequence[str], secret: str) -> None:
+        super().__init__(launch, Spool(SPOOL))
+        self._rank, self._addresses, self._secret = rank, addresses, secret
+        self._names, self._slots = [share.node for share in launch.shares], launch.shares[rank].slots
+        variables = slurm_variables(launch, self._names, rank, range(len(self._slots)))
+        self._slurm, self._for_srun = slurm_or_spec(launch, variables)
+
+    def gang_environment(self, cards: int) -> dict[str, str]:
+        """Return `environment` with the variables that describe the gang. `cards` counts the node's NVIDIA GPUs."""
+        plain = not self._launch.request.is_slurm_job
+        variables = rendezvous(self._names, MASTER_PORT, len(self._slots), self._rank, self._addresses[0], plain=plain)
+        if cards:  # the node has only its own, and srun divides them by this variable
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(cards)))
+        return variables | {"ROTA_SLOTS": ",".join(self._slots)} | self.environment() | self._slurm
+
+    def spec(self, environment: dict[str, str]) -> Spec:
+        """Return this node's spec, with the Slurm-named commands on its PATH."""
+        command = self.command()
+        environment = environment | with_commands(Path(ZIPAPP), environment, logs_in(command))
+        spec = build_spec(self._launch, self._on_each_node(self.after_setup(command)), environment, local=False)
+        spec = replace(
+            spec,
+            nodes=self._nodes(),
+            entry=self.entry(),
+            slurm_variables=self._for_srun,
+            rank=self._rank,
+            secret=self._secret,
+        )
+        if self._rank:
+            return replace(spec, command=[], files=None, time=None, early_signal=None, attachment="none")
+        return replace(spec, files=spec.files and spec.files.expanded(environment))
+
+    def finish(self, spec: Spec) -> dict[str, bytes]:
+        folder = commands_folder(Path(ZIPAPP))
+        commands = {f"{folder}/{name}": shim(name, PYTHON, ZIPAPP) for name in COMMANDS}
+        return super().finish(spec) | commands | {f"{folder}/{PROFILE}": login_profile(folder)}
+
+    def _on_each_node(self, command: list[str]) -> list[str]:
+        """Wrap a plain command so that it starts on every node. A Slurm script starts its own steps."""
+        request, count = self._launch.request, len(self._names)
+        if count == 1 or request.sizing or not command:
+            return command
+        layout = [f"--nodes={count}", f"--ntasks={count}", "--overlap", "--kill-on-bad-exit"]
+        return ["srun", *([] if request.is_slurm_job else [PLAIN_STEP]), *layout, "--", *command]
+
+    def _nodes(self) -> list[Node]:
+        return [
+            Node(
+                share.node,
+                whole_cores(share.millicpus),
+                list(range(len(share.slots))),
+                (address, STEPS_PORT) if len(self._addresses) > 1 else None,
+            )
+            for share, address in zip(self._launch.shares, self._addresses, strict=True)
+        ]

@@ -8,16 +8,17 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from rota.engines.base import cancel_all, wait_for_event
 from rota.engines.protocol import Rejected, Report, Unreachable
 from rota.engines.remote.logins import Login
 from rota.engines.slurm.cluster import Listing, SlurmCommands
-from rota.engines.slurm.job import Job
+from rota.engines.slurm.records import Record
 from rota.engines.slurm.settings import Settings
 from rota.model.nodes import Shape, Share
+from rota.model.runs import AttemptId
 
 _Step = Callable[[], Awaitable[None]]
 
@@ -30,17 +31,34 @@ class SlurmContext(Protocol):
     own_folder: str
     zipapp: Path
 
-    def tell(self, report: Report) -> None: ...
+    def publish(self, report: Report) -> None: ...
 
     def place(self, nodes: Sequence[str], shape: Shape) -> tuple[Share, ...]: ...
+
+
+class TrackedJob(Protocol):
+    """What a session needs of each of its jobs. job.py has the details."""
+
+    attempt: AttemptId
+    record: Record
+    task: asyncio.Task[None]
+    unwanted: bool
+
+    def wake(self) -> None: ...
+
+    def listed(self, listing: Listing | None) -> None: ...
+
+    def adopt(self, job: int) -> None: ...
+
+    def report(self) -> None: ...
 
 
 class AccountSession:
     def __init__(self, office: SlurmContext, login: Login) -> None:
         self._office, self.login, self.home, self.settings = office, login, office.home, office.settings
-        self.tell, self.place = office.tell, office.place
+        self.publish, self.place = office.publish, office.place
         self._lines: defaultdict[tuple[str, ...], asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._jobs: dict[str, Job] = {}  # by the name of their spool
+        self._jobs: dict[str, TrackedJob] = {}  # by the name of their spool
         self._cluster: SlurmCommands | None = None
         self._setting_up, self._surveying = asyncio.Lock(), asyncio.Lock()
         self._wake: dict[_Step, asyncio.Event] = {
@@ -57,20 +75,17 @@ class AccountSession:
         return next(filter(None, self._troubles.values()), "")
 
     async def close(self) -> None:
-        tasks = [*self._tasks, *(job.task for job in self._jobs.values())]
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        await cancel_all([*self._tasks, *(job.task for job in self._jobs.values())])
         await self.login.close()
 
-    def add(self, job: Job) -> None:
+    def add(self, job: TrackedJob) -> None:
         if not self._jobs and self._cluster:
             self._due = time.monotonic() + self.settings.poll
         self._jobs[str(job.attempt)] = job
         for wake in self._wake.values():
             wake.set()
 
-    def drop(self, job: Job) -> None:
+    def drop(self, job: TrackedJob) -> None:
         """Its spool is removed once Slurm has done with it."""
         del self._jobs[str(job.attempt)]
         self._litter = True
@@ -143,9 +158,7 @@ class AccountSession:
 
     async def _sleep(self, step: _Step, seconds: float | None) -> None:
         self._wake[step].clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._wake[step].wait()
+        await wait_for_event(self._wake[step], seconds)
 
     async def _hear_news(self) -> None:
         while not self._jobs:

@@ -16,7 +16,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15
 _RESUME = """
 import sys
 sys.path.insert(0, sys.argv[1])
-from rota.supervisor.buckets import resume
+from rota.node.buckets import resume
 resume.main(sys.argv[2])
 """
 

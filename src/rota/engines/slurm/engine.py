@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import socket
 import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
@@ -10,7 +9,7 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 from rota.engines import spools, zipapp
-from rota.engines.base import account_of, attempt_folders
+from rota.engines.base import BaseEngine, account_of, attempt_folders
 from rota.engines.exec_client import NO_EXEC_ENDPOINT, Bridges
 from rota.engines.protocol import Abilities, Chunk, Launch, LoginNeeded, Message, Rejected, Report, Unreachable
 from rota.engines.remote.logins import Login
@@ -26,21 +25,21 @@ from rota.model.nodes import Inventory, Shape, Share
 from rota.model.people import Account
 from rota.model.pools import Pool
 from rota.model.requests import Attachment
-from rota.model.runs import AttemptId, Cause, Outcome
+from rota.model.runs import AttemptId
 from rota.model.words import counted
 from rota.node.spool import Spool
 
 _FOLLOW_EVERY, _FOLLOW_EVERY_ATTACHED = 0.5, 0.05
 
 
-class SlurmEngine:
+class SlurmEngine(BaseEngine):
     def __init__(self, home: Path, pool: Pool) -> None:
-        self.home, self.settings, self._name = home, read_settings(pool), pool.name
+        self.settings, self._name = read_settings(pool), pool.name
         self._folder = home / "pools" / pool.name
+        super().__init__(home, self._folder / "attempts")
         self._clerks: dict[tuple[int, str], AccountSession] = {}
         self._contact: AccountSession | None = None
         self._jobs: dict[AttemptId, Job] = {}
-        self._events: asyncio.Queue[Report | Inventory | Unreachable] = asyncio.Queue()
         self._nodes: Nodes | None = None
         self._seen: Inventory | Unreachable = Inventory()
         self._seen_at, self._looking = -self.settings.poll, asyncio.Lock()
@@ -55,12 +54,12 @@ class SlurmEngine:
         )
 
     async def open(self) -> None:
-        (self._folder / "attempts").mkdir(0o700, parents=True, exist_ok=True)
+        self._spool_folder.mkdir(0o700, parents=True, exist_ok=True)
         identity = self._folder / "identity"
         if not (identity.exists() and identity.read_text()):
             identity.write_text(f"{self._name}-{os.urandom(4).hex()}")
         self.own_folder, self.zipapp = identity.read_text(), zipapp.build(self.home)
-        copies = [Spool(str(folder)) for folder in attempt_folders(self.home, self._folder / "attempts").values()]
+        copies = [Spool(str(folder)) for folder in attempt_folders(self.home, self._spool_folder).values()]
         found = [(record, copy) for copy in copies if (record := records.load(copy))]
         for record, copy in sorted(found, key=lambda pair: pair[0].made_at):
             self._track(record, copy).begin()
@@ -86,7 +85,9 @@ class SlurmEngine:
         return ()
 
     async def drain(self, node: str, reason: str | None) -> None:
-        await (await (await self._contact_clerk()).cluster()).drain(node, reason)
+        clerk = await self._contact_clerk()
+        cluster = await clerk.cluster()
+        await cluster.drain(node, reason)
         self._seen_at = -self.settings.poll
 
     async def inventory(self) -> Inventory:
@@ -102,20 +103,8 @@ class SlurmEngine:
         return self._seen
 
     async def attempts(self) -> Sequence[Report]:
-        while not self._events.empty():
-            self._events.get_nowait()
+        self._discard_events()
         return [job.record.report for job in self._jobs.values()]
-
-    async def events(self) -> AsyncGenerator[Report | Inventory, None]:
-        watching = asyncio.create_task(self._watch_nodes())
-        try:
-            while True:
-                event = await self._events.get()
-                if isinstance(event, Unreachable):
-                    raise event
-                yield event
-        finally:
-            watching.cancel()
 
     async def start(self, launch: Launch) -> None:
         """It is handed to Slurm afterwards, in its turn, however long a login or a site's limit makes that."""
@@ -125,7 +114,7 @@ class SlurmEngine:
         if launch.attempt in self._jobs:
             return
         assert self._nodes
-        request, copy = launch.request, Spool(f"{self._folder}/attempts/{launch.attempt}")
+        request, copy = launch.request, self._spool(launch.attempt)
         record = records.Record(
             Report(launch.attempt),
             clerk.login.account,
@@ -137,8 +126,7 @@ class SlurmEngine:
             requeue=request.requeue and request.attachment is Attachment.NONE,
         )
         try:
-            shutil.rmtree(copy.path, ignore_errors=True)
-            os.mkdir(copy.path)
+            spools.make_empty(copy)
             records.save(copy, record.encode())
         except OSError as error:
             raise Unreachable(f"its record could not be saved: {error.strerror}") from error
@@ -150,7 +138,7 @@ class SlurmEngine:
         if job := self._jobs.get(attempt):
             job.stop()
         else:
-            self.tell(Report(attempt, outcome=Outcome(Cause.STOPPED, time.time())))
+            self._report_stopped(attempt)
 
     async def send(self, attempt: AttemptId, message: Message) -> None:
         if (job := self._jobs.get(attempt)) and job.record.report.started_at and not job.outcome:
@@ -167,10 +155,13 @@ class SlurmEngine:
             job = self._jobs.get(attempt)
             last = not (follow and job and not job.outcome)
             if job:
-                with suppress(*[Unreachable] if follow else []):
+                try:
                     await job.pull_log()
+                except Unreachable:
+                    if not follow:
+                        raise
             if spools.output_size(self._logs(attempt)) > offset:
-                async with aclosing(spools.output(self._logs(attempt), offset, follow=False)) as chunks:
+                async with aclosing(spools.read_log(self._logs(attempt), offset, None)) as chunks:
                     async for chunk in chunks:
                         offset += len(chunk.data)
                         yield chunk
@@ -178,13 +169,10 @@ class SlurmEngine:
                 return
             await asyncio.wait([job.task], timeout=_FOLLOW_EVERY_ATTACHED if job.record.attached else _FOLLOW_EVERY)
 
-    async def output_size(self, attempt: AttemptId) -> int:
-        return spools.output_size(self._logs(attempt))
-
     async def metrics(self, attempt: AttemptId) -> bytes:
         if job := self._jobs.get(attempt):
             await job.pull_metrics()
-        return await spools.metrics(self._logs(attempt))
+        return await super().metrics(attempt)
 
     async def release(self, attempt: AttemptId) -> None:
         if not ((job := self._jobs.get(attempt)) and job.outcome):
@@ -203,9 +191,6 @@ class SlurmEngine:
                 checks.append(Check(name, Health.WARNING, f"It is unreachable: {clerk.trouble}."))
         return checks
 
-    def tell(self, report: Report) -> None:
-        self._events.put_nowait(report)
-
     def place(self, nodes: Sequence[str], shape: Shape) -> tuple[Share, ...]:
         taken = {uuid for share in self._held() for uuid in share.slots}
         return (self._nodes or Nodes(self._name, "")).shares(nodes, shape, taken)
@@ -213,8 +198,8 @@ class SlurmEngine:
     def _held(self) -> Iterator[Share]:
         return (share for job in self._jobs.values() if not job.outcome for share in job.record.report.shares)
 
-    def _logs(self, attempt: AttemptId) -> Spool:
-        return self._jobs[attempt].mirror.copy if attempt in self._jobs else spools.archived(self.home, attempt)
+    def _is_tracked(self, attempt: AttemptId) -> bool:
+        return attempt in self._jobs
 
     def _track(self, record: records.Record, copy: Spool) -> Job:
         clerk = self._clerk(record.account)
@@ -265,7 +250,7 @@ class SlurmEngine:
                         return await clerk.cluster()
             raise
 
-    async def _watch_nodes(self) -> None:
+    async def _watch_inventory(self) -> None:
         while True:
             wait = self._contact.login.until_lost if self._contact else asyncio.sleep
             await wait(self.settings.poll)

@@ -19,13 +19,15 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from rota.engines import spools
+from rota.engines.base import retry
 from rota.engines.exec_client import Bridges
 from rota.engines.protocol import Input, Launch, Message, Notice, Rejected, TimeLimit, Unreachable
 from rota.engines.remote import mirrors, tunnel
 from rota.engines.slurm import records
+from rota.engines.slurm.account_session import AccountSession
 from rota.engines.slurm.buckets import keep_plan, resume_upload
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Listing, SlurmCommands
 from rota.engines.slurm.options import time_limit
@@ -41,9 +43,6 @@ from rota.node.remote.supervisor import FENCE, INBOX
 from rota.node.spool import Spool, Status
 from rota.slurm_syntax import hostlists
 
-if TYPE_CHECKING:
-    from rota.engines.slurm.account_session import AccountSession
-
 T = TypeVar("T")
 
 _FORGOTTEN = Listing(0, "")
@@ -54,7 +53,7 @@ _FOR_A_REASON, _FOR_A_VERDICT = 2, 10
 
 
 class Job:
-    def __init__(self, clerk: "AccountSession", record: records.Record, copy: Spool) -> None:
+    def __init__(self, clerk: AccountSession, record: records.Record, copy: Spool) -> None:
         self._clerk, self.record, self.attempt = clerk, record, record.report.attempt
         self.mirror = mirrors.Mirror(copy, record.attached)
         self._status, self._last_beat = Status(), 0.0
@@ -108,7 +107,7 @@ class Job:
             self.record.report = report
             if changes:
                 self._save()
-            self._clerk.tell(report)
+            self._clerk.publish(report)
 
     async def send(self, message: Message) -> None:
         cluster = await self._clerk.cluster()
@@ -160,12 +159,12 @@ class Job:
         self.report(outcome=outcome, finishing=None, note="")
 
     async def _insist(self, step: Callable[[SlurmCommands], Awaitable[T]]) -> T:
-        while True:
-            try:
-                return await step(await self._clerk.cluster())
-            except (Unreachable, OSError) as error:
-                self._set_trouble(str(error))
-                await asyncio.sleep(1)
+        """Run a step on the cluster until it succeeds, and show each failure in the attempt's note."""
+
+        async def once() -> T:
+            return await step(await self._clerk.cluster())
+
+        return await retry(once, 1, (Unreachable, OSError), lambda error: self._set_trouble(str(error)))
 
     def _set_trouble(self, trouble: str) -> None:
         self._trouble = trouble

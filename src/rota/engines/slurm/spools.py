@@ -14,7 +14,7 @@ from rota.engines.slurm.cluster import SlurmCommands
 from rota.engines.slurm.options import in_apptainer, is_pyxis_option, pyxis_options
 from rota.engines.slurm.settings import Settings
 from rota.engines.slurm.wrappers import RANKS, TASK_PROLOG, unset_slurm_variables
-from rota.engines.spec import binds_of, logs_in, run_variables, slurm_or_spec, with_buckets_placed
+from rota.engines.spec import binds_of, build_spec, logs_in, run_variables, slurm_or_spec, with_buckets_placed
 from rota.engines.zipapp import commands_folder, with_commands
 from rota.model.storage.buckets import VARIABLE_PREFIX
 from rota.model.storage.mounts import WORKSPACE
@@ -93,14 +93,9 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
     mounted += given.binds
     command = command and _placed(cluster, launch, remote, mounted, command)
     entry = remote.entry(_into_image(cluster, launch, mounted))
-    files |= remote.finish(
-        remote.after_setup(command),
-        environment,
-        binds=given.without_image,
-        entry=entry,
-        sample_every=_SAMPLE_EVERY,
-        slurm_variables=for_srun,
-    )
+    spec = build_spec(launch, remote.after_setup(command), environment, local=False)
+    spec = replace(spec, binds=given.without_image, entry=entry, sample_every=_SAMPLE_EVERY, slurm_variables=for_srun)
+    files |= remote.finish(spec)
     folders = {*map(os.path.dirname, files), spool.file(INBOX), *given.to_make}
     await cluster.link.put(files, sorted(folders), 0o700)
     if launch.parcel:

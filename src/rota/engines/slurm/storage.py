@@ -7,6 +7,7 @@ import errno
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from pathlib import Path
 
+from rota.engines.base import BaseStorage
 from rota.engines.protocol import Rejected
 from rota.engines.remote.mirrors import Mirror
 from rota.engines.slurm.cluster import SlurmCommands
@@ -44,7 +45,7 @@ async def bring_outputs(
     return await deliver(home, attempt, archive, outcome, where)
 
 
-class SlurmStorage:
+class SlurmStorage(BaseStorage):
     def __init__(self, cluster_of: Callable[[Account], Awaitable[SlurmCommands]], one_login: bool) -> None:
         self._cluster_of, self._one_login = cluster_of, one_login
 
@@ -63,12 +64,6 @@ class SlurmStorage:
         if personal := bool(volume.team) and not self._one_login:
             note += " Only your own runs can reach it there."
         return Backing(folder, False, note, personal)
-
-    async def locate_volume(self, volume: Volume) -> Backing | None:
-        return None
-
-    async def resize_volume(self, volume: Volume, account: Account) -> Backing | None:
-        return None
 
     async def remove_volume(self, volume: Volume, account: Account) -> None:
         cluster = await self._cluster_of(account)
