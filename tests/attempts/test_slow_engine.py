@@ -11,6 +11,10 @@ from sqlalchemy import event
 
 from rota.model.errors import Refused, Unavailable
 from rota.model.runs import AttemptId
+from rota.server.attempts.service import Attempts
+from rota.server.runs.explanations import Explanations
+from rota.server.runs.service import Runs
+from rota.server.scheduler.queue import Queue
 from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually
@@ -36,7 +40,7 @@ async def test_waiting_in_the_engines_queue_is_pending_with_its_reason_and_no_de
     async with serve() as rig:
         run = await rig.submit(nodes="2")
         await rig.says(run, "Waiting in pool far's own queue. Priority.")
-        assert (rig[run].state, rig.core.explanations.of(rig[run]).start) == ("pending", 4e9)
+        assert (rig[run].state, rig.core[Explanations].of(rig[run]).start) == ("pending", 4e9)
         cluster.accepting = True
         ended = await rig.reach(run, "completed")
         assert [share.node for share in ended.latest.shares] == ["n1", "n2"]
@@ -80,24 +84,24 @@ async def test_a_cancel_is_kept_up_until_the_engine_hears_it_even_across_a_resta
         run = await rig.submit(GATED)
         await rig.reach(run, "running")
         cluster.reachable = False
-        assert (await rig.core.runs.cancel(rig.me, run)).state == "stopping"
+        assert (await rig.core[Runs].cancel(rig.me, run)).state == "stopping"
     async with serve() as rig:
         assert rig[run].state == "stopping"
-        assert run.id in rig.core.queue.holders
+        assert run.id in rig.core[Queue].holders
         cluster.reachable = True
         await rig.reach(run, "cancelled")
 
 
 async def test_a_stop_that_is_overdue_says_so_and_an_admin_can_free_its_slots(serve, cluster):
     async with serve() as rig:
-        rig.core.attempts.stop_deadline = 0.5
+        rig.core[Attempts].stop_deadline = 0.5
         run = await rig.submit(GATED)
         await rig.reach(run, "running")
         cluster.reachable = False
-        await rig.core.runs.cancel(rig.me, run)
+        await rig.core[Runs].cancel(rig.me, run)
         await rig.says(run, "rota cancel --force")
-        assert (await rig.core.runs.cancel(rig.me, run, force=True)).state == "cancelled"
-        assert not rig.core.queue.holders
+        assert (await rig.core[Runs].cancel(rig.me, run, force=True)).state == "cancelled"
+        assert not rig.core[Queue].holders
 
         cluster.reachable = True
         await eventually(lambda: not cluster.reports)  # the work that was given up on is ended after all
@@ -132,11 +136,11 @@ async def test_hold_takes_a_run_back_out_of_the_engines_queue(serve, cluster):
     async with serve() as rig:
         run = await rig.submit()
         await rig.says(run, "own queue")
-        await rig.core.runs.hold(rig.me, run)
+        await rig.core[Runs].hold(rig.me, run)
         await rig.says(run, "Held by its owner")
         assert not cluster.queue
         cluster.accepting = True
-        await rig.core.runs.release(rig.me, run)
+        await rig.core[Runs].release(rig.me, run)
         assert (await rig.reach(run, "completed")).restarts == 0
 
 
@@ -146,7 +150,7 @@ async def test_an_arrays_cap_holds_where_the_engine_places(serve, cluster):
         array = await rig.submit(array="0-4%2")
         await eventually(lambda: len(cluster.queue) == 2)
         await rig.says(array, "2 tasks at once")
-        assert len(rig.core.queue.holders) == 2
+        assert len(rig.core[Queue].holders) == 2
         cluster.accepting = True
         await rig.reach(array, "completed")
 
@@ -163,9 +167,9 @@ async def test_a_start_that_is_never_answered_has_a_deadline(serve, monkeypatch)
 
     monkeypatch.setattr(SlowEngine, "start", swallow)
     async with serve() as rig:
-        rig.core.attempts.start_deadline = 1
+        rig.core[Attempts].start_deadline = 1
         assert (await rig.reach(await rig.submit(), "failed")).reason == "It did not start within 1s."
-        assert not rig.core.queue.holders
+        assert not rig.core[Queue].holders
 
 
 async def test_a_submit_that_cannot_be_saved_never_runs_and_can_be_made_again(serve, cluster):
@@ -190,6 +194,7 @@ async def test_a_change_that_an_observer_missed_for_want_of_the_database_is_neve
 
     async def break_an_observer():
         async with serve() as rig:
+            rig.core.hooks.on_run_changed._frozen = False
             rig.core.live.observe(needs_the_database)
             with suppress(Unavailable):
                 await rig.submit()
@@ -210,7 +215,7 @@ async def test_a_run_is_not_stopped_for_a_requeue_until_that_is_saved(serve, tmp
         await rig.reach(run, "running")
         event.listen(rig.core.store.database._engine, "commit", fail)
         with pytest.raises(Unavailable):
-            await rig.core.runs.requeue(rig.me, run)
+            await rig.core[Runs].requeue(rig.me, run)
         await rig.says(run, "It is stopped once that is saved.")
     async with serve() as rig:
         (tmp_path / "go").touch()

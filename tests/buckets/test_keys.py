@@ -10,7 +10,10 @@ from rota.model.errors import Refused
 from rota.model.limits import Scope
 from rota.model.storage.buckets import Bucket, Location
 from rota.model.storage.workspaces import Workspace
-from rota.server.people.teams import TeamChange
+from rota.server.features.buckets.service import Buckets
+from rota.server.features.workspaces.service import Workspaces
+from rota.server.people.directory import Directory
+from rota.server.people.teams import TeamChange, Teams
 from tests.support.rig import serving
 from tests.support.simulated_clock import BEN, clockwork
 
@@ -22,18 +25,18 @@ KEY = {"access_key_id": "id", "secret_access_key": "secret"}
 def world(tmp_path):
     """Its engine, like a cluster, guards no key. Ann is in team vision."""
     with patch("tests.support.simulated_clock.serving", partial(serving, shared=True)), clockwork(tmp_path) as world:
-        world.do(world.core.teams.add(world.admin, "vision", TeamChange()))
-        world.core.directory.put(replace(world.core.directory.person("ann"), teams=("vision",)))
+        world.do(world.core[Teams].add(world.admin, "vision", TeamChange()))
+        world.core[Directory].put(replace(world.core[Directory].person("ann"), teams=("vision",)))
         yield world
 
 
 def add(world, key=KEY, **options):
     bucket = Bucket("data", Location.parse("s3://data"), "", **options)
-    world.do(world.core.buckets.add(world.admin, bucket, key, anew=True, check=False))
+    world.do(world.core[Buckets].add(world.admin, bucket, key, anew=True, check=False))
 
 
 def back(world, scope):
-    world.do(world.core.workspaces.back(world.admin, scope, Workspace.parse(scope, f"data:{scope.name}")))
+    world.do(world.core[Workspaces].back(world.admin, scope, Workspace.parse(scope, f"data:{scope.name}")))
 
 
 def test_a_key_goes_where_a_runs_owner_could_read_it_only_while_an_admin_allows_that(world):

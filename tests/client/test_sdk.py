@@ -13,6 +13,7 @@ from rota.client.transport import Transport
 from rota.model.errors import BadInput, NotFound, Refused
 from rota.model.states import State
 from rota.server.http.app import create_app
+from tests.support.assembled import assembled
 from tests.support.lab import until
 
 
@@ -83,7 +84,7 @@ def test_a_body_that_is_not_json_is_bad_input(lab):
 
 
 def test_the_sdks_values_have_the_fields_that_the_spec_describes():
-    schemas = create_app().openapi()["components"]["schemas"]
+    schemas = create_app(assembled().routers).openapi()["components"]["schemas"]
     for name in (
         "Run",
         "Attempt",

@@ -5,17 +5,21 @@ import pwd
 import re
 import time
 from dataclasses import replace
+from importlib import import_module
 
 import httpx2
 import pytest
 
 from rota.model.errors import NotAllowed, Unauthenticated
 from rota.model.people import Membership, Person
-from rota.server.http.console.app import PARTS, create_app
+from rota.server.http.console.app import create_app
 from rota.server.http.console.state import Pacer, Throttle, TooManyTries
 from rota.server.http.context import ServerInfo
-from rota.server.people.sign_in.sessions import LINK_LIFE, SESSION_LIFE
+from rota.server.people.directory import Directory
+from rota.server.people.sign_in.callers import Callers
+from rota.server.people.sign_in.sessions import LINK_LIFE, SESSION_LIFE, Sessions
 from tests.console.visitors import Visitor, link_for, origin_of
+from tests.support.assembled import assembled
 from tests.support.http import status_of
 from tests.support.lab import FOUR_GPUS
 from tests.support.rig import serving
@@ -23,8 +27,8 @@ from tests.support.slow_engine import Cluster, SlowEngine
 
 ROUTES = [
     (method, re.sub("{.*?}", "1000", route.path))
-    for part in PARTS
-    for route in part.routes
+    for module in assembled().page_modules
+    for route in import_module(module).routes
     for method in sorted(route.methods - {"HEAD"})
     if not route.path.startswith("/sign-in")
 ]
@@ -145,7 +149,7 @@ async def test_a_page_that_has_closed_is_not_refreshed(tmp_path):
 
         transport = httpx2.ASGITransport(lambda scope, receive, send: app(scope, hung_up if closed else receive, send))
         async with httpx2.AsyncClient(transport=transport, base_url=origin, headers={"Origin": origin}) as page:
-            await page.post("/sign-in", data={"link": rig.core.sessions.make_link(rig.me)[0]})
+            await page.post("/sign-in", data={"link": rig.core[Sessions].make_link(rig.me)[0]})
             assert (await page.get("/runs", headers={"Rota-Script": "refresh"})).status_code == 200
             closed = True
             assert (await page.get("/runs", headers={"Rota-Script": "refresh"})).status_code == 204
@@ -154,7 +158,7 @@ async def test_a_page_that_has_closed_is_not_refreshed(tmp_path):
 @pytest.mark.anyio
 async def test_links_and_sessions_expire(tmp_path, monkeypatch):
     async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
-        sessions, principal, began = rig.core.sessions, rig.me, time.time()
+        sessions, principal, began = rig.core[Sessions], rig.me, time.time()
         code, secret = sessions.make_link(principal)[0], await sessions.open(principal, "link", "network")
         monkeypatch.setattr(time, "time", lambda: began + LINK_LIFE + 60)
         with pytest.raises(Unauthenticated):
@@ -170,7 +174,7 @@ async def test_nobody_who_has_left_in_any_way_gets_in_by_their_unix_account(tmp_
     nobody = pwd.getpwnam("nobody")
     person = Person(9, "ada@example.org", nobody.pw_name, nobody.pw_uid, membership=Membership.VOUCHED)
     async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster), shared=True) as rig:
-        directory, callers = rig.core.directory, rig.core.callers
+        directory, callers = rig.core[Directory], rig.core[Callers]
         directory.put(person)
         assert (await callers.by_uid(nobody.pw_uid)).person.id == person.id
         for membership in Membership:

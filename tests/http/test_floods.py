@@ -19,6 +19,7 @@ from rota.server.http.authentication import Authentication
 from rota.server.http.context import ServerInfo
 from rota.server.http.rate_limits import origin_of
 from rota.server.http.serving import Listener
+from rota.server.runs.service import Runs
 from tests.support import rig
 from tests.support.lab import until
 from tests.support.shared import SHARED
@@ -230,5 +231,5 @@ async def test_one_persons_runs_are_capped_until_some_end_and_a_retried_submit_s
             with pytest.raises(Refused, match="You have 2 runs that have not ended, and the limit is 2"):
                 await second.submit()
             assert await second.submit(hold=True, key="a") == kept[0]
-            await second.core.runs.cancel_many(second.me, kept[:1])
+            await second.core[Runs].cancel_many(second.me, kept[:1])
             assert (await second.submit(hold=True)).id == kept[1].id + 1

@@ -9,7 +9,10 @@ import pytest
 from rota.model.dependencies import RunRef
 from rota.server.features.manifests.formats.files import read_manifests
 from rota.server.features.manifests.model import Type
+from rota.server.features.manifests.service import Resources
 from rota.server.features.services import health, replicas
+from rota.server.features.workflows.service import Workflows
+from rota.server.runs.service import Runs
 from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually
@@ -25,7 +28,7 @@ async def rig(tmp_path):
 
 async def apply(rig, kind, body):
     text = json.dumps({"name": "it", "version": "v1", "type": kind, kind: body})
-    await rig.core.resources.apply(rig.me, read_manifests([("it.yaml", text.encode())]), lint=False)
+    await rig.core[Resources].apply(rig.me, read_manifests([("it.yaml", text.encode())]), lint=False)
 
 
 async def test_there_can_be_more_replicas_than_ports(rig, monkeypatch):
@@ -33,7 +36,7 @@ async def test_there_can_be_more_replicas_than_ports(rig, monkeypatch):
     await apply(rig, "service", {"run": "exec sleep 1000", "replicas": 3})
     await eventually(lambda: len(rig.core.live) == 3)
     assert {run.request.role.ports for run in list(rig.core.live)[:2]} == {(10000,), (10001,)}
-    await rig.core.resources.delete(rig.me, [(Type.SERVICE, "it")])
+    await rig.core[Resources].delete(rig.me, [(Type.SERVICE, "it")])
     await eventually(lambda: not len(rig.core.live))
 
 
@@ -48,19 +51,19 @@ async def test_a_replica_that_hung_while_the_server_was_down_gets_no_new_time_to
             try:
                 assert "health checks in a row" in (await rig.reach(ref, "cancelled")).reason
             finally:
-                await rig.core.resources.delete(rig.me, [(Type.SERVICE, "it")])
+                await rig.core[Resources].delete(rig.me, [(Type.SERVICE, "it")])
                 await eventually(lambda: not len(rig.core.live))
 
 
 async def test_an_ended_workflow_is_listed_without_the_database_until_a_step_is_requeued(rig, monkeypatch):
     core, mended = rig.core, rig.core.home / "mended"
     await apply(rig, "workflow", {"dag": [{"name": "only", "spec": {"run": f"test -e {mended}"}}]})
-    await eventually(lambda: core.workflows.status("it").state == "failed")
+    await eventually(lambda: core[Workflows].status("it").state == "failed")
     with monkeypatch.context() as patch:
         patch.delattr(type(core.store), "run")
-        (step,) = core.workflows.status("it").parts
+        (step,) = core[Workflows].status("it").parts
 
     mended.touch()
-    await core.runs.requeue(rig.me, RunRef(step.run))
+    await core[Runs].requeue(rig.me, RunRef(step.run))
     await rig.reach(RunRef(step.run), "completed")
-    assert core.workflows.status("it").state == "completed"
+    assert core[Workflows].status("it").state == "completed"

@@ -9,6 +9,7 @@ from rota.model.notifications import Message
 from rota.server.features.notifications import outbox as outbox_module
 from rota.server.features.notifications.channels import Channels
 from rota.server.features.notifications.outbox import MOST_AN_HOUR
+from rota.server.features.notifications.service import Notifications
 from tests.support.lab import until
 from tests.support.rig import serving
 from tests.support.shared import SHARED
@@ -27,7 +28,7 @@ def silent():
 async def rig_for(folder, *urls):
     channels = Channels(webhooks=tuple(f"{url}/" for url in urls))
     async with Cluster(folder / "cluster") as cluster, serving(folder, SlowEngine(cluster), channels=channels) as rig:
-        yield rig, rig.core.notifications.outbox
+        yield rig, rig.core[Notifications].outbox
 
 
 def allow(shared, chat):
@@ -95,7 +96,7 @@ async def test_a_message_is_given_up_when_its_time_for_retries_is_over(tmp_path,
         chat.statuses.append(503)
         outbox.post(rig.me.person.id, [f"{chat.url}/a"], Message("News", ""))
         await eventually(lambda: outbox.lost)
-        (check,) = rig.core.notifications.checks(rig.me)
+        (check,) = rig.core[Notifications].checks(rig.me)
         assert "1 message lost" in check.detail
 
 

@@ -9,6 +9,7 @@ from fastapi.routing import iter_route_contexts
 
 from rota.server.http.app import create_app
 from tests.services.served import apply
+from tests.support.assembled import assembled
 from tests.support.http import status_of
 from tests.support.laptops import laptop_of
 
@@ -179,7 +180,7 @@ ROUTES = {
 
 
 def test_every_route_is_listed_here():
-    routes = iter_route_contexts(create_app().routes)
+    routes = iter_route_contexts(create_app(assembled().routers).routes)
     assert {f"{method} {route.path}" for route in routes for method in route.methods - {"HEAD"}} == set(ROUTES)
 
 

@@ -11,8 +11,12 @@ from rota.model.credits import Prices
 from rota.model.errors import BadInput, NeedsFolder, NotFound, Refused, Unavailable
 from rota.model.gpus import GpuRequest, Slot, SlotKind
 from rota.model.nodes import Node, Shape, Share
+from rota.server.pools.registry import Pools
+from rota.server.pools.service import PoolAdmin
 from rota.server.quotas.credits import placed_rate
+from rota.server.runs.service import Runs
 from rota.server.scheduler.routing import Router
+from rota.server.scheduler.service import Scheduler
 from tests.support.lab import remove_cgroups
 from tests.support.rig import serving
 from tests.support.slow_engine import NODES, Cluster, SlowEngine
@@ -50,7 +54,7 @@ def serve(tmp_path, cluster):
 
 
 async def add(rig, **settings):
-    await rig.core.sites.add(rig.me, "uni", "slow", settings)
+    await rig.core[PoolAdmin].add(rig.me, "uni", "slow", settings)
 
 
 async def finish(rig, *refs):
@@ -78,26 +82,26 @@ async def test_a_pool_with_work_is_neither_removed_nor_reconnected(serve):
         run = await rig.submit(UNTIL_TOLD, pool="uni")
         await rig.reach(run, "running")
         with pytest.raises(Refused, match=str(run)):
-            await rig.core.sites.remove(rig.me, "uni")
+            await rig.core[PoolAdmin].remove(rig.me, "uni")
         with pytest.raises(Refused, match="while it has work"):
-            await rig.core.sites.change(rig.me, "uni", {"paths": "/data"})
+            await rig.core[PoolAdmin].change(rig.me, "uni", {"paths": "/data"})
         await finish(rig, run)
-        await rig.core.sites.change(rig.me, "uni", {"paths": "/data"})
-        assert rig.core.pools["uni"].engine.abilities.shared_paths == ("/data",)
-        await rig.core.sites.remove(rig.me, "uni")
+        await rig.core[PoolAdmin].change(rig.me, "uni", {"paths": "/data"})
+        assert rig.core[Pools]["uni"].engine.abilities.shared_paths == ("/data",)
+        await rig.core[PoolAdmin].remove(rig.me, "uni")
         with pytest.raises(NotFound):
-            await rig.core.runs.requeue(rig.me, run)
+            await rig.core[Runs].requeue(rig.me, run)
         assert rig[run].state == "completed"
 
 
 async def test_a_node_that_two_pools_have_is_named_with_its_pool(serve):
     async with serve() as rig:
         await add(rig)
-        await rig.core.sites.add(rig.me, "twin", "slow", {})
+        await rig.core[PoolAdmin].add(rig.me, "twin", "slow", {})
         with pytest.raises(BadInput, match="uni/n1, twin/n1"):
-            await rig.core.sites.drain(rig.me, "n1", "")
+            await rig.core[PoolAdmin].drain(rig.me, "n1", "")
         with pytest.raises(Refused, match="runs images"):
-            await rig.core.sites.change(rig.me, "uni", {"image": "python"})
+            await rig.core[PoolAdmin].change(rig.me, "uni", {"image": "python"})
 
 
 async def test_a_run_goes_elsewhere_only_when_it_would_wait_at_home(serve):
@@ -115,7 +119,7 @@ async def test_a_run_is_not_moved_to_a_dearer_pool_or_one_that_cannot_see_its_fi
         await add(rig, **settings)
         first, second = await rig.submit(UNTIL_TOLD), await rig.submit()
         await rig.says(second, "Waiting for")
-        await rig.core.scheduler.settled()
+        await rig.core[Scheduler].settled()
         with pytest.raises(Refused, match=r"never fit.*\nIt fits with --pool uni"):
             await rig.submit(cpus="3")
         assert await finish(rig, first, second) == ["far", "far"]
@@ -127,12 +131,12 @@ async def test_an_array_spreads_as_other_peoples_work_leaves_room(serve, cluster
         await add(rig)
         array = await rig.submit(UNTIL_TOLD, array="1-9", memory="4G")
         await rig.reach(array, "running")
-        await rig.core.scheduler.settled()
+        await rig.core[Scheduler].settled()
         assert not cluster.submits
         cluster.foreign = cluster.foreign[:1]
-        await rig.core.pools.refresh()
+        await rig.core[Pools].refresh()
         await eventually(lambda: len(cluster.submits) == 2)  # as many as one node has memory for
-        await rig.core.scheduler.settled()
+        await rig.core[Scheduler].settled()
         assert len(rig[array].progress.unmade) == 6
         await finish(rig, array)
 

@@ -16,8 +16,10 @@ from rota.model.credits import CREDIT
 from rota.model.errors import Refused
 from rota.model.limits import Scope
 from rota.model.runs import Cause
-from rota.server.people.service import PersonChange
-from rota.server.people.teams import TeamChange
+from rota.server.people.service import People, PersonChange
+from rota.server.people.teams import TeamChange, Teams
+from rota.server.quotas.ledger import Ledger
+from rota.server.runs.service import Runs
 from tests.support.simulated_clock import ANN, BEN, HOUR, MINUTE, POOL, clockwork
 
 TEAM, THE_POOL = Scope("team", "vision"), Scope("pool", POOL)
@@ -34,8 +36,8 @@ class Books(RuleBasedStateMachine):
         home = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
         self.world = world = self._stack.enter_context(clockwork(home))
         self.runs, self.granted, self.outage = [], Counter(), False
-        world.do(world.core.teams.add(world.admin, TEAM.name, TeamChange()))
-        world.do(world.core.people.change(world.admin, "cyd", PersonChange(teams=[TEAM.name])))
+        world.do(world.core[Teams].add(world.admin, TEAM.name, TeamChange()))
+        world.do(world.core[People].change(world.admin, "cyd", PersonChange(teams=[TEAM.name])))
         world.set_limits(ANN, monthly_credits=ALLOWANCES[ANN])
         world.set_limits(TEAM, **{"total.monthly_credits": ALLOWANCES[TEAM]})
         world.set_pool(budget=ALLOWANCES[THE_POOL])
@@ -71,7 +73,7 @@ class Books(RuleBasedStateMachine):
     @rule(pick=picks, verb=st.sampled_from(["cancel", "requeue"]))
     def steer(self, pick, verb):
         with suppress(Refused):
-            self.world.do(getattr(self.world.core.runs, verb)(self.world.admin, _one(self.runs, pick)))
+            self.world.do(getattr(self.world.core[Runs], verb)(self.world.admin, _one(self.runs, pick)))
 
     @rule(payer=st.sampled_from([ANN, BEN, TEAM]), amount=st.sampled_from([-2, -0.5, 0.25, 3]))
     def grant(self, payer, amount):
@@ -110,7 +112,7 @@ class Books(RuleBasedStateMachine):
 
     @invariant()
     def the_balances_are_the_sums_of_the_ledger(self):
-        ledger = self.world.core.ledger
+        ledger = self.world.core[Ledger]
         rows = self._query("payer_kind, payer, sum(granted), sum(from_grants)", "true", "payer_kind, payer")
         for kind, name, granted, spent in rows:
             payer = Scope(kind, name)
@@ -125,7 +127,7 @@ class Books(RuleBasedStateMachine):
             runs = [run for run in core.live if run.attempt and run.attempt.rate and payer in run.grant.payers]
             stated = [(run.attempt, run.request.time) for run in runs if run.request.time]
             ahead = sum(attempt.rate * (attempt.started_at + limit - now) / HOUR for attempt, limit in stated)
-            held = core.ledger.balance(payer, now).held
+            held = core[Ledger].balance(payer, now).held
             assert held >= ahead - len(runs) if runs else held == 0
 
     @invariant()

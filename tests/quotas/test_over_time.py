@@ -5,6 +5,7 @@ import pytest
 from rota.model.errors import Refused
 from rota.model.limits import DEFAULT, Scope
 from rota.model.runs import Cause
+from rota.server.runs.service import Runs
 from tests.support.simulated_clock import ANN, BEN, DAY, HOUR, MINUTE, POOL
 
 
@@ -48,7 +49,7 @@ def test_each_attempt_keeps_the_price_at_which_it_started(world):
     world.set_pool(**{"price.gpu": 5})
     world.wait(HOUR)
     assert world.costs("user") == {"ann": 2}
-    world.do(world.core.runs.requeue(world.admin, run))
+    world.do(world.core[Runs].requeue(world.admin, run))
     world.wait(HOUR)
     world.end(run)
     assert world.balance(ANN) == (None, 0, 7)

@@ -18,6 +18,11 @@ from rota.server.features.slurm_provisioning import controller as keeper
 from rota.server.features.slurm_provisioning.hosts.accounting import Queued, Stint
 from rota.server.features.slurm_provisioning.hosts.shells import HostFault
 from rota.server.features.slurm_provisioning.native_jobs import NativeJobs
+from rota.server.people.directory import Directory
+from rota.server.pools.registry import Pools
+from rota.server.quotas.ledger import Ledger
+from rota.server.runs.output.streams import Streams
+from rota.server.runs.service import Runs
 from rota.server.runs.submit.parsing import Submission
 from tests.slurm_provisioning.test_rules import GIB, SECOND, cluster_with
 from tests.support.rig import serving
@@ -42,7 +47,7 @@ def queued(job, state="PENDING"):
 async def following(tmp_path):
     async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as rig:
         core, nodes.accepting = rig.core, False
-        yield nodes, rig, NativeJobs(core.store, core.live, core.directory, core.pools, core.ledger)
+        yield nodes, rig, NativeJobs(core.store, core.live, core[Directory], core[Pools], core[Ledger])
 
 
 @pytest.mark.anyio
@@ -67,9 +72,9 @@ async def test_a_job_shows_while_it_waits_and_is_left_to_slurm(tmp_path):
         await native.follow_queue(FAR, [queued(7), queued(8)], ())
         assert rig.reason(first) == "It is Slurm's own job 7. Slurm's reason is Priority."
         with pytest.raises(Refused, match="use scontrol"):
-            await rig.core.runs.hold(rig.me, first)
+            await rig.core[Runs].hold(rig.me, first)
         with pytest.raises(NotFound, match=r"(?s)no copy of its output.*slurm-7\.out"):
-            rig.core.streams.logged(rig.me, first)
+            rig.core[Streams].logged(rig.me, first)
         own = await rig.submit()
         await eventually(lambda: nodes.submits)
         assert [attempt.run for attempt in nodes.submits] == [own.id]
@@ -84,7 +89,7 @@ async def test_a_job_shows_while_it_waits_and_is_left_to_slurm(tmp_path):
         await native.follow(FAR, [replace(stint, outcome=Outcome(Cause.LOST, time.time()))])
         await native.follow_queue(FAR, [queued(7)], ())
         assert (rig[first].state, rig[first].restarts) == ("pending", 1)
-        await rig.core.runs.cancel(rig.me, first)
+        await rig.core[Runs].cancel(rig.me, first)
         await native.follow_queue(FAR, [queued(7)], {7})
         assert rig[first].state == "cancelled"
 
@@ -114,7 +119,7 @@ async def test_a_job_is_one_run_whatever_keys_its_owner_submits_with(tmp_path):
         core = rig.core
         decoy = await rig.submit(key=f"{cluster.identity}/7", hold=True)
         for _ in range(2):  # the second has forgotten the first, as after a restart
-            native = NativeJobs(core.store, core.live, core.directory, core.pools, core.ledger)
+            native = NativeJobs(core.store, core.live, core[Directory], core[Pools], core[Ledger])
             await native.follow(cluster, [stint])
         run = core.live[core.live.next_id - 1]
         assert (run.id, run.slurm_job, run.state, len(run.attempts)) == (FIRST_ID + 1, 7, "completed", 1)

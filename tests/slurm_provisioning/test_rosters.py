@@ -10,7 +10,11 @@ import pytest
 from rota.model.pools import Pool
 from rota.server.features.slurm_provisioning.controller import ClusterController, ControllerContext, MemberLists
 from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers
+from rota.server.features.ssh_gateway.service import Keys
 from rota.server.people import accounts
+from rota.server.people.directory import Directory
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.limits import Limits
 from tests.slurm_provisioning.test_rules import BOB, SECOND, cluster_with
 from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
@@ -23,10 +27,10 @@ async def test_a_server_that_starts_while_the_directory_is_down_shuts_nobody_out
     async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as rig:
         core = rig.core
         monkeypatch.setattr(accounts, "account_of", system.get)
-        core.directory.put(replace(rig.me.person, id=99, name="bob", account="bob", uid=2002, admin=False))
+        core[Directory].put(replace(rig.me.person, id=99, name="bob", account="bob", uid=2002, admin=False))
 
         async def after_a_restart():
-            rosters = MemberLists(core.directory, core.keys, core.limits, core.ledger)
+            rosters = MemberLists(core[Directory], core[Keys], core[Limits], core[Ledger])
             roster = await rosters.of(Pool("lab"), [(BOB.local, "staff")])
             return [(each.name, each.group) for each in roster.members if each.local.uid != os.geteuid()]
 

@@ -7,9 +7,12 @@ import asyncssh
 import pytest
 
 from rota.node.exec.programs.notebook import _is_ours
+from rota.server.features.services.addresses import Addresses
 from rota.server.features.services.proxy import exchanges
 from rota.server.features.services.proxy.serving import Proxy
 from rota.server.features.ssh_gateway import connections
+from rota.server.features.ssh_gateway.service import Keys
+from rota.server.runs.service import Runs
 from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually
@@ -28,7 +31,7 @@ async def test_a_persons_ssh_channels_are_capped_and_come_free_again(tmp_path, m
     monkeypatch.setattr(connections, "MAX_CHANNELS", 2)
     key = asyncssh.generate_private_key("ssh-ed25519")
     async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
-        await rig.core.keys.add(rig.me, key.export_public_key().decode())
+        await rig.core[Keys].add(rig.me, key.export_public_key().decode())
         run = await rig.reach(ref := await rig.submit("exec sleep 1000"), "running")
         with socket.create_server(("127.0.0.1", 0)) as listener:
             ours, theirs = socket.create_connection(listener.getsockname()), listener.accept()[0]
@@ -49,7 +52,7 @@ async def test_a_persons_ssh_channels_are_capped_and_come_free_again(tmp_path, m
             await serving_ssh
             await eventually(lambda: not connections._channels[rig.me.person.id])
         finally:
-            await rig.core.runs.cancel(rig.me, ref)
+            await rig.core[Runs].cancel(rig.me, ref)
             await rig.reach(ref, "cancelled")
 
 
@@ -62,12 +65,12 @@ async def test_the_proxy_gives_up_on_an_upload_that_stalls(tmp_path, monkeypatch
         run = await rig.reach(ref := await rig.submit(f'exec python3 -c "{listen}"'), "running")
         try:
             await eventually(path.exists)
-            _, _, host, target = rig.core.routes.front(run, str(path)).split("/", 3)
+            _, _, host, target = rig.core[Addresses].front(run, str(path)).split("/", 3)
             async with Proxy(rig.core).serving([listener], None):
                 reader, writer = await asyncio.open_connection(*listener.getsockname())
                 writer.write(f"POST /{target} HTTP/1.1\r\nHost: {host}\r\nContent-Length: 1000000\r\n\r\nx".encode())
                 assert (await reader.readline()).startswith(b"HTTP/1.1 408")
                 writer.close()
         finally:
-            await rig.core.runs.cancel(rig.me, ref)
+            await rig.core[Runs].cancel(rig.me, ref)
             await rig.reach(ref, "cancelled")

@@ -9,6 +9,7 @@ from rota.model.states import State
 from rota.server.core.store.history import DAY, Wanted, daily_charges, ended_since, newest_runs
 from rota.server.core.store.store import Store
 from rota.server.demo.past import ended_runs, save
+from rota.server.runs.search import Browsing
 from rota.simulator.replay import Served
 from rota.simulator.traces.rows import Job
 from tests.support.rig import serving
@@ -60,12 +61,12 @@ async def test_spending_has_volumes_as_the_usage_report_does_and_counts_each_cha
     async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
 
         async def weeks(principal):
-            found = await rig.core.browsing.spending(principal, "user", range(today - 13, today + 8, 7), None)
+            found = await rig.core[Browsing].spending(principal, "user", range(today - 13, today + 8, 7), None)
             return [{name: used.cost for name, used in week.items()} for week in found]
 
-        (week,) = await rig.core.browsing.spending(rig.me, "user", range(today - 7, today, 7), None)
+        (week,) = await rig.core[Browsing].spending(rig.me, "user", range(today - 7, today, 7), None)
         assert {name: used.cost for name, used in week.items()} == {"ann": 4, "ben": 8}
-        await rig.core.browsing.read_ahead()
+        await rig.core[Browsing].read_ahead()
         assert await weeks(rig.me) == [{"ann": 6}, {"ben": 8}, {}]
         await rig.reach(await rig.submit(), State.COMPLETED)
         first, *rest = await weeks(rig.me)

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from rota.model.errors import Refused
+from rota.server.runs.service import Runs
 from tests.support.lab import until
 from tests.support.simulated_clock import DAY, HOUR, clockwork
 
@@ -44,14 +45,14 @@ def test_an_environment_goes_a_week_after_its_last_run_ends(tmp_path):
         world.restart(after=9 * DAY)
         world.end(run)
         world.restart(after=7 * DAY - HOUR)
-        world.do(world.core.runs.requeue(world.admin, run))
+        world.do(world.core[Runs].requeue(world.admin, run))
         world.end(run)
         world.restart(after=7 * DAY - HOUR)
         assert stored(tmp_path) == 1
         world.wait(2 * HOUR + 1)
         assert stored(tmp_path) == 0
         with pytest.raises(Refused, match="kept for 7d after a run ends"):
-            world.do(world.core.runs.requeue(world.admin, run))
+            world.do(world.core[Runs].requeue(world.admin, run))
 
 
 def test_an_upgrade_encrypts_the_environments_of_the_last_release(released):

@@ -3,12 +3,12 @@
 Run as a script, this is that interpreter. A server's arguments, folder, environment and log are what they would be.
 """
 
-import functools
 import json
 import os
 import socket
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 # An interpreter reads these only as it starts, so a server that needs others cannot be forked.
@@ -67,8 +67,8 @@ def _become_server(server, home, folder, env, ready):
 def _main():
     from rota.server import main as server
 
-    server.create_app = functools.cache(server.create_app)
-    server.create_app()
+    for feature in server.FEATURES:
+        import_module(f"rota.server.{feature}.install")
     for line in sys.stdin:
         news, ready = os.pipe()
         if not (child := os.fork()):

@@ -5,29 +5,36 @@ from contextlib import asynccontextmanager
 
 from rota.model.dependencies import RunRef
 from rota.model.people import Principal
-from rota.server.core.core import Core, Settings
+from rota.server.attempts.service import Attempts
 from rota.server.core.store.opening import open_database
 from rota.server.core.store.store import Store
+from rota.server.main import build
+from rota.server.people.directory import Directory
+from rota.server.runs.explanations import Explanations
 from rota.server.runs.submit.parsing import Submission, read_submission
-from rota.server.runs.submit.service import Submit
+from rota.server.runs.submit.service import Submissions, Submit
+from rota.server.settings import Settings
+from rota.server.subjects import running
 from tests.support.waiting import eventually
 
 
 class Rig:
     def __init__(self, core):
         self.core = core
-        self.me = Principal(core.directory.with_uid(os.geteuid()))
+        self.me = Principal(core[Directory].with_uid(os.geteuid()))
 
     async def submit(self, script="true", **options):
         submission = Submission(command=["sh", "-c", script], folder=str(self.core.home), **options)
-        (run,) = await self.core.submissions.submit(self.me, [Submit(*read_submission(submission)[:2], submission.key)])
+        (run,) = await self.core[Submissions].submit(
+            self.me, [Submit(*read_submission(submission)[:2], submission.key)]
+        )
         return RunRef(run.id)
 
     def __getitem__(self, ref):
         return self.core.live[ref.id]
 
     def reason(self, ref):
-        return self.core.explanations.of(self[ref]).reason
+        return self.core[Explanations].of(self[ref]).reason
 
     async def reach(self, ref, state):
         await eventually(lambda: self[ref].state == state)
@@ -40,8 +47,8 @@ class Rig:
 @asynccontextmanager
 async def serving(home, engine, make_engine=None, **settings):
     database = open_database(home)
-    core = Core(home, Store(database), {"far": engine}, Settings(grace=1, **settings), make_engine)
-    core.attempts.retry = 0.02
-    async with core.running():
+    core = build(home, Store(database), Settings(grace=1, **settings), {"far": engine}, make_engine)
+    core[Attempts].retry = 0.02
+    async with running(core):
         yield Rig(core)
     database.dispose()

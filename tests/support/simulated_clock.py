@@ -18,6 +18,11 @@ from rota.model.limits import Scope
 from rota.model.nodes import Inventory, Node, Reading
 from rota.model.people import Principal
 from rota.model.runs import Cause, Outcome
+from rota.server.people.directory import Directory
+from rota.server.pools.service import PoolAdmin
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.limits import Limits
+from rota.server.quotas.reports import Reports
 from tests.support.rig import serving
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -120,7 +125,7 @@ class Clockwork:
         self.admin = self.rig.me
         for name in ("ann", "ben", "cyd"):
             # They share the tests' Unix account, since nothing is run.
-            directory = self.core.directory
+            directory = self.core[Directory]
             directory.put(replace(self.admin.person, id=directory.next_id(), name=name, admin=False))
         self.set_pool(**{"price.gpu": 1})
 
@@ -161,7 +166,7 @@ class Clockwork:
         self.loop.clock.stepped += seconds
 
     def submit(self, user="ann", **options):
-        self.rig.me = Principal(self.core.directory.person(user))
+        self.rig.me = Principal(self.core[Directory].person(user))
         return self.do(self.rig.submit(**{"gpus": "1"} | options))
 
     def __getitem__(self, run):
@@ -172,21 +177,21 @@ class Clockwork:
         self.wait(0)
 
     def set_pool(self, **settings):
-        self.do(self.core.sites.change(self.admin, POOL, _typed(settings)))
+        self.do(self.core[PoolAdmin].change(self.admin, POOL, _typed(settings)))
 
     def set_limits(self, scope, lasts=None, **settings):
-        self.do(self.core.limits.change(self.admin, scope, _typed(settings), lasts))
+        self.do(self.core[Limits].change(self.admin, scope, _typed(settings), lasts))
 
     def grant(self, scope, amount):
-        self.do(self.core.ledger.grant(self.admin, scope, round(amount * CREDIT), ""))
+        self.do(self.core[Ledger].grant(self.admin, scope, round(amount * CREDIT), ""))
 
     def balance(self, scope):
         """Available, held and spent, to a ten-thousandth of a credit."""
-        amounts = self.core.ledger.balance(scope, time.time())
+        amounts = self.core[Ledger].balance(scope, time.time())
         return tuple(None if amount is None else round(amount / CREDIT, 4) for amount in amounts)
 
     def usage(self, by):
-        totals = self.do(self.core.reports.usage(self.admin, [by], {}))
+        totals = self.do(self.core[Reports].usage(self.admin, [by], {}))
         return {name: usage for (name,), usage in totals.items()}
 
     def costs(self, by):

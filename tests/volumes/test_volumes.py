@@ -17,7 +17,10 @@ from rota.model.limits import Scope
 from rota.model.people import Principal
 from rota.model.storage.volumes import Backing, volume_name, volume_size
 from rota.model.units import GIB, MIB
-from rota.server.people.teams import TeamChange
+from rota.server.features.volumes.service import Volumes
+from rota.server.people.directory import Directory
+from rota.server.people.teams import TeamChange, Teams
+from rota.server.quotas.reports import Reports
 from tests.support import needs
 from tests.support.lab import until
 from tests.support.simulated_clock import ANN, DAY, HOUR, POOL, clockwork
@@ -153,51 +156,51 @@ def world(tmp_path):
 
 
 def principal(world, name):
-    return Principal(world.core.directory.person(name))
+    return Principal(world.core[Directory].person(name))
 
 
 def test_a_volume_is_charged_by_the_gib_month_once_through_restarts_and_changes(world):
     world.set_pool(**{"price.volume": "0.73"})  # a thousandth of a credit for each GiB-hour
-    world.do(world.core.volumes.create(principal(world, "ann"), "data", 100 * GIB, None, None))
+    world.do(world.core[Volumes].create(principal(world, "ann"), "data", 100 * GIB, None, None))
     world.wait(10.5 * HOUR)
     world.restart(after=DAY - 0.5 * HOUR)  # into the next month
-    world.do(world.core.volumes.resize(principal(world, "ann"), "data", 200 * GIB))
+    world.do(world.core[Volumes].resize(principal(world, "ann"), "data", 200 * GIB))
     assert world.costs("month") == {"2031-01": 1.2, "2031-02": 2.2}
     world.wait(2.5 * HOUR)
     world.set_pool(**{"price.volume": "1.46"})
     world.wait(1.5 * HOUR)
-    world.do(world.core.volumes.remove(principal(world, "ann"), "data"))
+    world.do(world.core[Volumes].remove(principal(world, "ann"), "data"))
     world.wait(DAY)
     assert world.costs("user") == {"ann": 3.4 + 0.5 + 0.6}
     assert world.balance(ANN)[2] == 3.3
 
     world.set_limits(ANN, monthly_credits=3)
     with pytest.raises(Refused, match=f"Volumes in pool {POOL} have a price"):
-        world.do(world.core.volumes.create(principal(world, "ann"), "more", GIB, None, None))
+        world.do(world.core[Volumes].create(principal(world, "ann"), "more", GIB, None, None))
 
 
 def test_a_teams_volumes_are_held_to_its_limit_together(world):
     core = world.core
-    world.do(core.teams.add(world.admin, "vision", TeamChange()))
+    world.do(core[Teams].add(world.admin, "vision", TeamChange()))
     for name in ("ann", "ben"):
-        core.directory.put(replace(core.directory.person(name), teams=("vision",)))
+        core[Directory].put(replace(core[Directory].person(name), teams=("vision",)))
     world.set_limits(Scope("team", "vision"), **{"total.volume_size": "10G"})
 
     async def both():
-        making = (core.volumes.create(principal(world, name), name, 6 * GIB, None, None) for name in ("ann", "ben"))
+        making = (core[Volumes].create(principal(world, name), name, 6 * GIB, None, None) for name in ("ann", "ben"))
         return await asyncio.gather(*making, return_exceptions=True)
 
     made, refusal = world.do(both())
     assert "The volumes of team vision have 6G, and the limit is 10G (total.volume_size" in str(refusal)
     with pytest.raises(Refused, match="This needs 5G more"):
-        world.do(core.volumes.resize(principal(world, "ann"), made.name, 11 * GIB))
-    world.do(core.volumes.create(principal(world, "ben"), "ben", 4 * GIB, None, None))
-    used = {limit.key: used for limit, used in core.reports.limits(principal(world, "ben"), None)}
+        world.do(core[Volumes].resize(principal(world, "ann"), made.name, 11 * GIB))
+    world.do(core[Volumes].create(principal(world, "ben"), "ben", 4 * GIB, None, None))
+    used = {limit.key: used for limit, used in core[Reports].limits(principal(world, "ben"), None)}
     assert (used["volume_size"], used["total.volume_size"]) == (4 * GIB, 10 * GIB)
 
 
 def test_a_volume_whose_cluster_is_gone_is_kept_until_an_admin_has_it_forgotten(world):
-    volumes, ann = world.core.volumes, principal(world, "ann")
+    volumes, ann = world.core[Volumes], principal(world, "ann")
     world.do(volumes.create(ann, "data", GIB, None, None))
     world.engine.storage.remove_volume = AsyncMock(side_effect=Unreachable("it does not answer"))
     with pytest.raises(Unavailable, match="it does not answer"):

@@ -8,8 +8,10 @@ import pytest
 from rota.model.errors import Refused
 from rota.server.features.manifests.formats.files import read_manifests
 from rota.server.features.manifests.model import Header, Type
+from rota.server.features.manifests.service import Resources
 from rota.server.features.workflows.model import Schedule
 from rota.server.features.workflows.policy import next_time
+from rota.server.features.workflows.service import Workflows
 from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually
@@ -46,15 +48,15 @@ async def serve(tmp_path):
 
 async def apply(rig, policy, *steps):
     text = workflow(*steps, name=policy.lower(), schedule={"cron": "@yearly", "concurrencyPolicy": policy})
-    await rig.core.resources.apply(rig.me, read_manifests([("flow.yaml", text.encode())]), lint=False)
+    await rig.core[Resources].apply(rig.me, read_manifests([("flow.yaml", text.encode())]), lint=False)
 
 
 async def history(rig, name):
-    return await rig.core.workflows.history(rig.me, name)
+    return await rig.core[Workflows].history(rig.me, name)
 
 
 def summary(rig, name):
-    return rig.core.resources.status(Header(Type.WORKFLOW, name)).summary
+    return rig.core[Resources].status(Header(Type.WORKFLOW, name)).summary
 
 
 @pytest.mark.anyio
@@ -63,20 +65,20 @@ async def test_missed_times_fire_once_and_neither_a_restart_nor_a_clock_set_back
     async with serve() as rig:
         await apply(rig, "Allow", step("only", "sleep 1000"))
         assert await history(rig, "allow") == []
-        rig.core.workflows.cron.serve(now + 3 * YEAR)
+        rig.core[Workflows].cron.serve(now + 3 * YEAR)
         assert len(await history(rig, "allow")) == 1
     async with serve() as rig:
         for moment in (now + 3 * YEAR, now + YEAR, now + 3 * YEAR):
-            rig.core.workflows.cron.serve(moment)
+            rig.core[Workflows].cron.serve(moment)
         assert len(await history(rig, "allow")) == 1
         for year in range(4, 30):
-            rig.core.workflows.cron.serve(now + year * YEAR)
+            rig.core[Workflows].cron.serve(now + year * YEAR)
         assert len(await history(rig, "allow")) == 20
         assert "limit of 20 executions at once" in summary(rig, "allow")
 
-        await rig.core.workflows.stop(rig.me, "allow")
+        await rig.core[Workflows].stop(rig.me, "allow")
         await eventually(lambda: not rig.core.live)
-        await rig.core.workflows.start(rig.me, "allow")
+        await rig.core[Workflows].start(rig.me, "allow")
         assert [each.execution.number for each in await history(rig, "allow")] == list(range(21, 10, -1))
 
 
@@ -88,7 +90,7 @@ async def test_the_servers_own_loop_fires_what_it_missed_while_down(serve, monke
                 "rota.server.features.workflows.service.time",
                 type("Earlier", (), {"time": lambda: time.time() - 2 * YEAR}),
             )
-            patch.setattr(rig.core.workflows.cron, "serve", lambda now: None)
+            patch.setattr(rig.core[Workflows].cron, "serve", lambda now: None)
             await apply(rig, "Allow", step("only", "true"))
     async with serve() as rig:
         await eventually(lambda: "Execution 1: 1 completed. Next at" in summary(rig, "allow"))
@@ -100,17 +102,17 @@ async def test_forbid_passes_a_time_over_and_says_so(serve):
     async with serve() as rig:
         await apply(rig, "Forbid", step("only", "sleep 1000"))
         for year in (1, 2):
-            rig.core.workflows.cron.serve(time.time() + year * YEAR)
+            rig.core[Workflows].cron.serve(time.time() + year * YEAR)
         assert len(await history(rig, "forbid")) == 1
         assert "Execution 1 has not ended, and the policy is Forbid" in summary(rig, "forbid")
         with pytest.raises(Refused, match="rota workflow stop forbid"):
-            await rig.core.workflows.start(rig.me, "forbid")
+            await rig.core[Workflows].start(rig.me, "forbid")
 
 
 @pytest.mark.anyio
 async def test_replace_ends_the_earlier_execution_first_but_not_for_one_that_is_refused(serve):
     async with serve() as rig:
-        live, serve_at = rig.core.live, rig.core.workflows.cron.serve
+        live, serve_at = rig.core.live, rig.core[Workflows].cron.serve
         await apply(rig, "Replace", step("first", "sleep 1000"), step("second", "true", ["first"]))
         serve_at(time.time() + YEAR)
         await eventually(lambda: live[1000].state == "running")

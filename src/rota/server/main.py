@@ -15,23 +15,26 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from rota.engines.local.engine import LocalEngine
 from rota.engines.local.gpus.enforcement import Barrier
+from rota.engines.protocol import Engine
 from rota.engines.registry import make_engine
 from rota.model.errors import BadInput, NotAllowed, RotaError, Unavailable
 from rota.model.pools import DEFAULT_POOL
+from rota.server import subjects
 from rota.server.config import Config, Server, Services, database_url, has_changed, read_config
 from rota.server.core.core import Core
 from rota.server.core.store.database import Superseded
 from rota.server.core.store.opening import open_database
 from rota.server.core.store.store import Store
-from rota.server.features.services.addresses import Address
+from rota.server.features.services.addresses import Address, Addresses
 from rota.server.features.services.proxy import listening
 from rota.server.features.services.proxy.port_holder import PortHolder
 from rota.server.features.services.proxy.serving import Proxy
@@ -41,10 +44,45 @@ from rota.server.http.console import console
 from rota.server.http.context import ServerInfo
 from rota.server.http.rate_limits import ThreadsByPerson
 from rota.server.http.serving import HttpServer, Listener
+from rota.server.pools.registry import MakeEngine
+from rota.server.settings import Settings
 
 log = logging.getLogger("rota.server")
 
 _SHARED_ADDRESS, _PERSONAL_ADDRESS = ("127.0.0.1", 8470), ("127.0.0.1", 0)
+
+# Each names a folder with an install.py. One that needs another comes after it.
+FEATURES = (
+    "features.notifications",
+    "features.secrets",
+    "features.images",
+    "features.volumes",
+    "features.buckets",
+    "features.workspaces",
+    "features.files",
+    "features.uploads",
+    "people",  # admins' changes to people move their files
+    "features.disk",
+    "features.reservations",
+    "features.ssh_gateway",
+    "features.notebooks",
+    "features.manifests",
+    "features.workflows",
+    "features.services",
+    "features.queries",
+    "features.monitoring",
+    "features.slurm_provisioning",
+)
+
+
+def build(home: Path, store: Store, settings: Settings, engines: Mapping[str, Engine], make_engine: MakeEngine) -> Core:
+    """Put a server together. `engines` are the built-in pools', and `make_engine` gives that of an added pool."""
+    core = Core(home, store)
+    core.add(settings)
+    subjects.install(core, engines, make_engine)
+    for feature in FEATURES:
+        import_module(f"{__package__}.{feature}.install").install(core)
+    return core
 
 
 async def serve(home: Path, ready: Callable[[], object]) -> None:
@@ -57,12 +95,12 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
         store = Store(open_database(home, database_url(home / "config.toml", config)))
         built_in = {DEFAULT_POOL: LocalEngine(home, config.machine())}
         settings = replace(config.settings(home), make_barrier=Barrier)
-        core = Core(home, store, built_in, settings, partial(make_engine, home))
+        core = build(home, store, settings, built_in, partial(make_engine, home))
         changed = partial(has_changed, home / "config.toml", config)
         info = ServerInfo(_url(tcp, bool(tls)), config.server.shared, stop.set, changed, config.server.public_url)
-        gate = Authentication(create_app(), core, info, console(core, info), config.server.max_calls)
+        gate = Authentication(create_app(core.routers), core, info, console(core, info), config.server.max_calls)
         proxy = _proxy(home, config, core)
-        async with core.running(), proxy:
+        async with subjects.running(core), proxy:
             with _listen_unix(home, config) as unix:
                 gc.freeze()  # what start-up made is never garbage, and looking it over would stall requests
                 gc.enable()
@@ -121,7 +159,7 @@ def _proxy(home: Path, config: Config, core: Core) -> AbstractAsyncContextManage
     else:
         listeners = listening.listen_anywhere(home, _api_address(config)[1])
     here = "https" if tls else "http", "localhost", listeners[0].getsockname()[1]
-    core.routes.address = Address(*given.url or here)
+    core[Addresses].address = Address(*given.url or here)
     capped = [_capped(each, config, tls) for each in listeners]
     return Proxy(core, PortHolder(home, capped) if config.server.shared else None).serving(capped, tls)
 
@@ -164,8 +202,7 @@ async def _leave_when_idle(patience: int | None, gate: Authentication, core: Cor
     idle_before = False
     while patience and not stop.is_set():
         await asyncio.sleep(patience / 2)
-        working = core.pools.unsettled or not all(run.dormant for run in core.live)
-        needed = working or core.services.wanted or core.workflows.cron or core.own_clusters.wanted
+        needed = any(wanted() for wanted in core.hooks.keeps_server_up)
         idle = not needed and gate.idle_for() >= patience / 2
         if idle and idle_before:
             stop.set()

@@ -9,10 +9,15 @@ from typing_extensions import TypedDict
 
 import rota
 from rota.model.checks import Check
+from rota.server.core.core import result_of
 from rota.server.core.permissions import require_admin
 from rota.server.doctor import config_check, examine, unrecorded_checks
+from rota.server.features.volumes.service import Volumes
 from rota.server.http.context import Call, Id, Json, Name, PageSize
 from rota.server.http.routing import LazyRoute
+from rota.server.pools.enforcement import Enforcement
+from rota.server.pools.registry import Pools
+from rota.server.runs.damage import Damage
 from rota.server.runs.views import timestamp
 
 router = APIRouter(tags=["server"], route_class=LazyRoute)
@@ -69,33 +74,20 @@ async def stop(call: Call) -> None:
 @router.post("/server/enforce", status_code=204)
 async def enforce(call: Call, on: bool, cgroup: Name | None = None) -> None:
     """Close this machine's GPUs to plain logins, or open them. `cgroup` holds the logins: by default, user.slice."""
-    await call.core.enforcement.switch(call.principal, on, cgroup)
+    await call.core[Enforcement].switch(call.principal, on, cgroup)
 
 
 @router.get("/doctor", response_model=list[Check])
 async def doctor(call: Call) -> Json:
     """Which guarantees are in force, and how to get the rest."""
     core = call.core
-    core.damage.set_aside()
+    core[Damage].set_aside()
     config = config_check(core.home, call.server.config_changed())
-    return Json(
-        [
-            config,
-            *await examine(core.home, core.store, core.pools),
-            *core.faults.checks(),
-            *await core.storage.checks(call.principal),
-            *await core.buckets.checks(),
-            *core.volumes.checks(call.principal),
-            *await unrecorded_checks(core.home, core.store, core.volumes.attachments, core.pools),
-            *core.workspaces.checks(core.pools),
-            *core.services.checks(call.principal),
-            *core.notifications.checks(call.principal),
-            *await core.account_watch.checks(),
-            *core.user_files.checks(),
-            *core.identities.checks(),
-            *await core.enforcement.checks(),
-        ]
-    )
+    checks = [config, *await examine(core.home, core.store, core[Pools]), *core.faults.checks()]
+    for more in core.hooks.checks:
+        checks += await result_of(more(call.principal))
+    checks += await unrecorded_checks(core.home, core.store, core[Volumes].attachments, core[Pools])
+    return Json(checks)
 
 
 @router.get("/audit", response_model=list[AuditView])

@@ -9,14 +9,17 @@ from rota.model.errors import Refused
 from rota.model.people import Principal
 from rota.model.states import State
 from rota.server.attempts import backoff
+from rota.server.people.directory import Directory
+from rota.server.runs.explanations import Explanations
+from rota.server.runs.service import Runs
 from tests.support.lab import until
 from tests.support.simulated_clock import DAY, MINUTE
 
 
 def requeue_itself(world, run):
     """Returns how long the run then backs off."""
-    owner = world.core.directory.people[world[run].owner]
-    world.do(world.core.runs.requeue(Principal(owner, run.id), run))
+    owner = world.core[Directory].people[world[run].owner]
+    world.do(world.core[Runs].requeue(Principal(owner, run.id), run))
     wait = round(max((world[run].not_before or 0) - time.time(), 0))
     world.wait(wait)
     return wait
@@ -42,10 +45,10 @@ def test_a_run_has_a_most_for_its_attempts(world, monkeypatch):
     monkeypatch.setattr(backoff, "MAX_ATTEMPTS", 3)
     run = world.submit()
     for _ in range(3):
-        world.do(world.core.runs.requeue(world.admin, run))
+        world.do(world.core[Runs].requeue(world.admin, run))
     assert (world[run].state, len(world[run].attempts)) == (State.FAILED, 3)
     with pytest.raises(Refused, match="3 attempts"):
-        world.do(world.core.runs.requeue(world.admin, run))
+        world.do(world.core[Runs].requeue(world.admin, run))
 
 
 def test_the_slurm_idiom_for_requeuing_backs_off(shared):
@@ -74,8 +77,8 @@ def test_an_array_that_cannot_start_gives_back_its_gpus_and_starts_when_it_can(w
     other = world.submit("ben", gpus="4")
     world.wait(1)
     assert world[other].state is State.RUNNING
-    task = world.core.runs.find(type(array)(array.id, 1))
-    assert "could not start: her disk is away" in world.core.explanations.of(task).reason
+    task = world.core[Runs].find(type(array)(array.id, 1))
+    assert "could not start: her disk is away" in world.core[Explanations].of(task).reason
 
     world.end(other)
     world.wait(60 * MINUTE)

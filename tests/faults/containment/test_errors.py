@@ -3,6 +3,8 @@
 import pytest
 
 from rota.model.states import State
+from rota.server.attempts.service import Attempts
+from rota.server.runs.submit.admission import Admission
 from rota.server.scheduler import service as scheduler
 
 
@@ -36,13 +38,13 @@ def test_an_error_in_an_engines_start_fails_that_attempt(world, doomed):
 
 
 def test_an_error_in_hearing_a_report_fails_that_attempt(world, doomed):
-    attempts = world.core.attempts
+    attempts = world.core[Attempts]
     attempts._hear = fail_for(doomed, attempts._hear, lambda report: report.attempt.run)
     assert_failed_alone(world, world.submit())
 
 
 def test_an_error_in_admitting_a_run_fails_that_run(world, doomed):
-    admission = world.core.admission
+    admission = world.core[Admission]
     admission.recheck = fail_for(doomed, admission.recheck, lambda run: run.id)
     assert_failed_alone(world, world.submit())
 
@@ -59,6 +61,7 @@ def test_a_run_that_cannot_be_planned_is_failed_and_the_rest_are_planned(world, 
 
 def test_an_observers_error_keeps_no_other_from_hearing(world):
     heard = []
+    world.core.hooks.on_run_changed._frozen = False
     world.core.live.observe(lambda *_: 1 / 0)
     world.core.live.observe(lambda _, run: heard.append(run.state))
     world.end(world.submit())

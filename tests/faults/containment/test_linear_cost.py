@@ -4,7 +4,11 @@ from unittest.mock import patch
 
 from rota.model.dependencies import RunRef
 from rota.model.states import State
+from rota.server.features.secrets.service import Secrets
 from rota.server.quotas import credits as holds
+from rota.server.quotas.metering import Metering
+from rota.server.runs.service import Runs
+from rota.server.scheduler.service import Scheduler
 from tests.support.simulated_clock import ANN
 
 
@@ -29,7 +33,7 @@ def test_each_singleton_waits_for_one_run_and_they_go_in_turn(world):
 
 def test_a_singleton_waits_on_when_those_just_before_it_are_cancelled(world):
     first, *middle, last = singletons(world, 4)
-    world.do(world.core.runs.cancel_many(world.admin, middle))
+    world.do(world.core[Runs].cancel_many(world.admin, middle))
     world.restart()
     assert states(world, [first, last]) == ["running", "pending"]
     world.end(first)
@@ -50,14 +54,14 @@ def test_a_singleton_waits_for_a_whole_array(world):
     (run,) = singletons(world, 1)
     for index in (1, 2):
         assert world[run].state is State.PENDING
-        world.end(RunRef(world.core.runs.find(RunRef(array.id, index)).id))
+        world.end(RunRef(world.core[Runs].find(RunRef(array.id, index)).id))
     assert world[run].state is State.RUNNING
 
 
 def test_a_further_priced_job_costs_no_look_at_the_others(world):
     def looks_for_one_more():
         with patch.object(holds, "cost_so_far", wraps=holds.cost_so_far) as looks:
-            with patch.object(world.core._metering, "_review", wraps=world.core._metering._review) as reviews:
+            with patch.object(world.core[Metering], "_review", wraps=world.core[Metering]._review) as reviews:
                 world.submit(gpus=None, cpus="0.1", memory="8M")
             return looks.call_count + reviews.call_count
 
@@ -71,8 +75,8 @@ def test_setting_a_secret_does_not_wake_the_scheduler(world):
     world.submit(gpus="4")
     world.submit(gpus="4")
     world.wait(1)
-    with patch.object(world.core.scheduler, "_pass") as passes:
-        world.do(world.core.secrets.put(world.rig.me, "TOKEN", "value"))
+    with patch.object(world.core[Scheduler], "_pass") as passes:
+        world.do(world.core[Secrets].put(world.rig.me, "TOKEN", "value"))
     assert not passes.called
 
 
@@ -80,8 +84,8 @@ def test_runs_start_although_the_rules_change_during_every_pass(world):
     real = world.loop.run_in_executor
 
     def changing(executor, *call):
-        if executor is world.core.scheduler._thread:
-            world.core.scheduler.rules_changed()
+        if executor is world.core[Scheduler]._thread:
+            world.core[Scheduler].rules_changed()
         return real(executor, *call)
 
     with patch.object(world.loop, "run_in_executor", changing):

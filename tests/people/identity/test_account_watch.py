@@ -11,8 +11,10 @@ from rota.engines.protocol import Launch
 from rota.model.people import Account, Membership, Person, Principal, Project, Team
 from rota.model.runs import AttemptId
 from rota.model.storage.mounts import WORKSPACE, Mount, MountKind
+from rota.server.features.workspaces.service import Workspaces
 from rota.server.people import account_watch, accounts
-from rota.server.people.account_watch import PREVIOUS_PASSWD, Passwd
+from rota.server.people.account_watch import PREVIOUS_PASSWD, AccountWatch, Passwd
+from rota.server.people.directory import Directory
 from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 
@@ -34,11 +36,11 @@ def directory_server(monkeypatch):
 
 
 def _add_bob(rig, **fields):
-    return rig.core.directory.put(Person(2, BOB.name, BOB.name, BOB.uid, **fields))
+    return rig.core[Directory].put(Person(2, BOB.name, BOB.name, BOB.uid, **fields))
 
 
 async def test_an_outage_holds_waiting_runs_only_while_it_lasts(rig, directory_server):
-    rig.me, watch = Principal(_add_bob(rig)), rig.core.account_watch
+    rig.me, watch = Principal(_add_bob(rig)), rig.core[AccountWatch]
     run = await rig.submit(after=str((await rig.submit(hold=True)).id))
     directory_server.clear()
     (check,) = await watch.checks()
@@ -46,14 +48,14 @@ async def test_an_outage_holds_waiting_runs_only_while_it_lasts(rig, directory_s
     assert "cannot be found" in rig[run].reason
     directory_server[BOB.uid] = BOB
     assert await watch.checks() == []
-    assert (rig[run].hold, rig.core.directory.people[2].active) == (None, True)
+    assert (rig[run].hold, rig.core[Directory].people[2].active) == (None, True)
 
 
 async def test_a_uid_that_the_directory_gives_to_another_name_ends_its_users_access(rig, directory_server):
     _add_bob(rig)
     directory_server[BOB.uid] = replace(BOB, name="dana")
-    await rig.core.account_watch.checks()
-    assert rig.core.directory.people[2].membership is Membership.DELETED
+    await rig.core[AccountWatch].checks()
+    assert rig.core[Directory].people[2].membership is Membership.DELETED
 
 
 @pytest.mark.parametrize(("written", "deleted"), [(50, False), (150, True), (250, False)])
@@ -63,12 +65,12 @@ async def test_only_a_whole_backup_of_passwd_from_after_its_making_shows_an_acco
     now, backup = Passwd(200, {"root": 0, BOB.name: BOB.uid}), Passwd(written, {"root": 0})
     monkeypatch.setattr(account_watch, "read_passwd", lambda path=None: backup if path == PREVIOUS_PASSWD else now)
     _add_bob(rig, in_passwd_at=100)
-    await rig.core.account_watch.check()
-    assert rig.core.directory.people[2].active is not deleted
+    await rig.core[AccountWatch].check()
+    assert rig.core[Directory].people[2].active is not deleted
 
 
 async def test_later_holders_of_names_and_uids_have_other_folders_on_a_clusters_claim(rig, directory_server):
-    directory, folders = rig.core.directory, []
+    directory, folders = rig.core[Directory], []
     settings = Settings(None, None, "rota", (), "claim", (), None, None, None, 60, 60, ())
     mounts = (Mount(MountKind.PATH, "/unseen", WORKSPACE, standard=True),)
     for number in (1, 2):
@@ -79,7 +81,7 @@ async def test_later_holders_of_names_and_uids_have_other_folders_on_a_clusters_
         run = rig[await rig.submit(hold=True, project="atlas")]
         for each in (run, replace(run, grant=replace(run.grant, team=None, project=None))):
             launch = Launch(AttemptId(run.id, 1), account, each.request, each.grant, (), {}, None, "", 1, mounts=mounts)
-            launch = replace(launch, sharing=rig.core.workspaces.sharing(each))
+            launch = replace(launch, sharing=rig.core[Workspaces].sharing(each))
             folders.append(Folders(launch, settings, "owner").mounts[0]["subPath"])
     assert folders == [
         "projects/teams/lab/atlas",

@@ -9,8 +9,9 @@ from rota.model.nodes import Inventory
 from rota.model.runs import Cause
 from rota.server.attempts.service import Attempts, Spawn
 from rota.server.core.live import LiveRuns
+from rota.server.core.pool_state import PoolState
 from rota.server.core.tasks import contained, keep_running
-from rota.server.pools.registry import Pools, PoolState
+from rota.server.pools.registry import Pools
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from rota.model.notifications import checked_email
 from rota.model.sizes import MAX_CALLS, MAX_QUEUED
 from rota.model.storage.mounts import Mount, MountKind, absolute_path
 from rota.model.units import parse_cpus, parse_size, parse_sized, parse_span
-from rota.server.core import core as core
 from rota.server.features.notifications.channels import Channels, Relay, checked_url
 from rota.server.people.sign_in.model import Provider
+from rota.server.settings import Settings as ServerSettings
 
 T = TypeVar("T")
 
@@ -145,18 +145,18 @@ class Server(_Section):
     idle_exit: Annotated[int, _parsed(parse_span)] = 1800
     groups: list[str] = []
     half_life: Annotated[int, _parsed(parse_span), Field(gt=0)] = 7 * 86400
-    drain_deadline: Annotated[int, _parsed(parse_span), Field(gt=0)] = core.Settings.drain_deadline
+    drain_deadline: Annotated[int, _parsed(parse_span), Field(gt=0)] = ServerSettings.drain_deadline
     tls_certificate: str | None = None
     tls_key: str | None = None
     default_pool: str | None = None
     keep_logs: Annotated[int | None, _parsed(parse_span), Field(gt=0)] = None
-    keep_environments: Annotated[int, _parsed(parse_span), Field(gt=0)] = core.Settings.keep_environments
+    keep_environments: Annotated[int, _parsed(parse_span), Field(gt=0)] = ServerSettings.keep_environments
     database: SecretStr | None = None
     max_calls: int = Field(default=MAX_CALLS, ge=4)
     max_queued: int = Field(default=MAX_QUEUED, ge=1)
 
-    def settings(self) -> core.Settings:
-        return core.Settings(
+    def settings(self) -> ServerSettings:
+        return ServerSettings(
             shared=self.shared,
             groups=self.groups,
             grace=self.grace,
@@ -229,7 +229,7 @@ class Config(_Section):
     def machine(self) -> Settings:
         return replace(self.local.settings(), containers=self.containers.settings())
 
-    def settings(self, home: Path) -> core.Settings:
+    def settings(self, home: Path) -> ServerSettings:
         provider = self.sign_on.provider(home) if self.sign_on else None
         return replace(self.server.settings(), channels=self.notifications.channels(home), provider=provider)
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from rota.model.errors import Unavailable
 from rota.model.runs import FIRST_ID, Rejoining, Run, share_parts
 from rota.model.states import NEXT, State
+from rota.server.core.hooks import Hook
 from rota.server.core.store.attempt_pages import with_pages_stored
 from rota.server.core.store.store import Store
 
@@ -20,17 +21,17 @@ Observer = Callable[[Run | None, Run], None]
 
 
 class LiveRuns:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, observers: Hook[Observer]) -> None:
         self._store = store
         self._runs: dict[int, Run] = {}
         self._last_id = store.last_id(Run) or FIRST_ID - 1
-        self._observers: list[Observer] = []
+        self._observers = observers
         self._untold: deque[tuple[Run | None, Run]] = deque()
         self._changes: dict[int, asyncio.Event] = {}
 
     def observe(self, observer: Observer) -> None:
         """It is told of each change, in order, as the run before and after. It may make changes too."""
-        self._observers.append(observer)
+        self._observers.add(observer)
 
     def restore(self) -> None:
         """Tell the observers of the runs that an earlier server left, as if they were new."""

@@ -22,6 +22,7 @@ from rota.model.words import format_size
 from rota.server.core.core import Core
 from rota.server.http.context import Context, Json, OpenContext, ServerInfo
 from rota.server.http.rate_limits import ORIGIN, CallerQuota, CallerQuotas, answering
+from rota.server.people.sign_in.callers import Callers
 
 ANSWERED = "rota.answered"  # in a request's scope: its connection may already be carrying another call
 
@@ -30,7 +31,7 @@ def require_still_allowed(scope: Scope) -> None:
     """Raise if the caller's access has ended, or if they have lost a role or a team that the call may rest on."""
     if scope.get(ANSWERED) or not isinstance(call := scope.get("rota"), Context):
         return
-    before, now = call.principal, call.core.callers.still_connected(call.principal)
+    before, now = call.principal, call.core[Callers].still_connected(call.principal)
     lost = (before.admin and not now.admin) or not set(before.person.teams).issubset(now.person.teams)
     if lost and not _is_about_own_run(scope, call):
         raise Unavailable("Your role or your teams changed during this call. Make it again.")
@@ -115,7 +116,7 @@ class Authentication:
         try:
             # A change is left to finish, since one that was cancelled half-way could leave things inconsistent.
             if scope["method"] == "GET" or scope["path"].startswith((*_STREAMED, "/v1/query")):
-                async with self._core.callers.revocation.while_allowed(partial(require_still_allowed, scope)):
+                async with self._core[Callers].revocation.while_allowed(partial(require_still_allowed, scope)):
                     await app(scope, receive, send)
             else:
                 await app(scope, receive, send)
@@ -133,10 +134,10 @@ class Authentication:
     async def _identify(self, scope: Scope, headers: Headers) -> Principal:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
-            return await self._core.callers.by_token(token.strip())
+            return await self._core[Callers].by_token(token.strip())
         host, uid = scope["client"] or ("", 0)
         if host == UNIX_PEER:
-            return await self._core.callers.by_uid(uid)
+            return await self._core[Callers].by_uid(uid)
         raise Unauthenticated("This address needs a token. Set ROTA_TOKEN, or run `rota login`.")
 
 

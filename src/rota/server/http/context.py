@@ -17,6 +17,7 @@ from rota.model.limits import Scope
 from rota.model.names import is_id
 from rota.model.people import Principal
 from rota.server.core.core import Core
+from rota.server.people.sign_in.callers import Callers
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ async def _open_context(request: Request) -> OpenContext:
 
 async def _context(request: Request) -> Context:
     context: Context = request.scope["rota"]  # put there by the gate
-    return replace(context, principal=context.core.callers.current(context.principal))
+    return replace(context, principal=context.core[Callers].current(context.principal))
 
 
 Call = Annotated[Context, Depends(_context)]
@@ -64,8 +65,9 @@ _RUN_NAME = Path(
 
 async def _run_name(call: Call, name: Annotated[str, _RUN_NAME]) -> str:
     """What is neither an id nor the name of one of the caller's runs is left for the route to refuse."""
-    with suppress(NotFound):
-        return name if is_id(name) else str((await call.core.reservations.find(call.principal, name)).id)
+    for find in () if is_id(name) else call.core.hooks.find_run_by_name:
+        with suppress(NotFound):
+            return str((await find(call.principal, name)).id)
     return name
 
 

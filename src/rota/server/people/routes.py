@@ -10,8 +10,10 @@ from rota.model.people import Membership, Person, Project, Team, Token
 from rota.model.units import parse_span
 from rota.server.http.context import Body, Call, Json, Line, Name
 from rota.server.http.routing import LazyRoute
-from rota.server.people.service import PersonChange
-from rota.server.people.teams import TeamChange
+from rota.server.people.directory import Directory
+from rota.server.people.service import People, PersonChange
+from rota.server.people.sign_in.tokens import Tokens
+from rota.server.people.teams import TeamChange, Teams
 from rota.server.runs.views import timestamp
 
 router = APIRouter(tags=["people"], route_class=LazyRoute)
@@ -113,82 +115,82 @@ class SecretView(TokenView):
 @router.get("/users", response_model=list[UserView])
 async def list_users(call: Call) -> Json:
     """With those whose Unix account was deleted, until an admin removes them."""
-    return Json(list(map(_user_view, call.core.directory.listed())))
+    return Json(list(map(_user_view, call.core[Directory].listed())))
 
 
 @router.post("/users", status_code=201, response_model=AddedUserView)
 async def add_user(call: Call, user: NewUser) -> Json:
-    person, note = await call.core.people.add(call.principal, user.name, user.read(), user.restore)
+    person, note = await call.core[People].add(call.principal, user.name, user.read(), user.restore)
     return Json({**_user_view(person), "note": note}, 201)
 
 
 @router.patch("/users/{name}", response_model=UserView)
 async def change_user(call: Call, name: str, change: UserChange) -> Json:
-    return Json(_user_view(await call.core.people.change(call.principal, name, change.read())))
+    return Json(_user_view(await call.core[People].change(call.principal, name, change.read())))
 
 
 @router.delete("/users/{name}", response_model=FilesView)
 async def remove_user(call: Call, name: str, force: bool = False) -> Json:
     """With `force`, their live runs are cancelled. Their history stays, and their files are set aside."""
-    return Json(FilesView(note=await call.core.people.remove(call.principal, name, force)))
+    return Json(FilesView(note=await call.core[People].remove(call.principal, name, force)))
 
 
 @router.get("/teams", response_model=list[TeamView])
 async def list_teams(call: Call) -> Json:
-    return Json([_team_view(call, team) for _, team in sorted(call.core.directory.teams.items())])
+    return Json([_team_view(call, team) for _, team in sorted(call.core[Directory].teams.items())])
 
 
 @router.post("/teams", status_code=201, response_model=TeamView)
 async def add_team(call: Call, team: NewTeam) -> Json:
-    added = await call.core.teams.add(call.principal, team.name, team.read())
+    added = await call.core[Teams].add(call.principal, team.name, team.read())
     return Json(_team_view(call, added), 201)
 
 
 @router.patch("/teams/{name}", response_model=TeamView)
 async def change_team(call: Call, name: str, change: TeamSettings) -> Json:
-    return Json(_team_view(call, await call.core.teams.change(call.principal, name, change.read())))
+    return Json(_team_view(call, await call.core[Teams].change(call.principal, name, change.read())))
 
 
 @router.delete("/teams/{name}", response_model=FilesView)
 async def remove_team(call: Call, name: str) -> Json:
     """Its files are set aside."""
-    return Json(FilesView(note=await call.core.teams.remove(call.principal, name)))
+    return Json(FilesView(note=await call.core[Teams].remove(call.principal, name)))
 
 
 @router.get("/projects", response_model=list[ProjectView])
 async def list_projects(call: Call) -> Json:
-    return Json([_project_view(project) for _, project in sorted(call.core.directory.projects.items())])
+    return Json([_project_view(project) for _, project in sorted(call.core[Directory].projects.items())])
 
 
 @router.post("/projects", status_code=201, response_model=ProjectView)
 async def add_project(call: Call, project: NewProject) -> Json:
-    return Json(_project_view(await call.core.teams.add_project(call.principal, project.name, project.team)), 201)
+    return Json(_project_view(await call.core[Teams].add_project(call.principal, project.name, project.team)), 201)
 
 
 @router.delete("/projects/{name}", response_model=FilesView)
 async def remove_project(call: Call, name: str) -> Json:
     """Its files are set aside."""
-    return Json(FilesView(note=await call.core.teams.remove_project(call.principal, name)))
+    return Json(FilesView(note=await call.core[Teams].remove_project(call.principal, name)))
 
 
 @router.get("/tokens", response_model=list[TokenView])
 async def list_tokens(call: Call) -> Json:
     """The caller's own, or everyone's for an admin."""
-    return Json([_token_view(call, token) for token in call.core.tokens.listed(call.principal)])
+    return Json([_token_view(call, token) for token in call.core[Tokens].listed(call.principal)])
 
 
 @router.post("/tokens", status_code=201, response_model=SecretView)
 async def create_token(call: Call, wanted: NewToken) -> Json:
     """The answer holds the secret, which is never shown again."""
     life = parse_span(wanted.expires)
-    token, secret = await call.core.tokens.create(call.principal, wanted.user, wanted.name, life)
+    token, secret = await call.core[Tokens].create(call.principal, wanted.user, wanted.name, life)
     return Json({**_token_view(call, token), "token": secret}, 201)
 
 
 @router.delete("/tokens/{name}", status_code=204)
 async def revoke_token(call: Call, name: str) -> None:
     """By its id, or by the name of one of the caller's own."""
-    await call.core.tokens.revoke(call.principal, name)
+    await call.core[Tokens].revoke(call.principal, name)
 
 
 def _user_view(person: Person) -> UserView:
@@ -210,7 +212,7 @@ def _project_view(project: Project) -> ProjectView:
 
 
 def _team_view(call: Call, team: Team) -> TeamView:
-    members = sorted(person.name for person in call.core.directory.members(team.name))
+    members = sorted(person.name for person in call.core[Directory].members(team.name))
     return {
         "name": team.name,
         "members": members,
@@ -223,7 +225,7 @@ def _team_view(call: Call, team: Team) -> TeamView:
 def _token_view(call: Call, token: Token) -> TokenView:
     return {
         "id": token.id,
-        "user": call.core.directory.people[token.person].name,
+        "user": call.core[Directory].people[token.person].name,
         "name": token.label,
         "created_at": timestamp(token.created_at),
         "expires_at": timestamp(token.expires_at),

@@ -1,6 +1,5 @@
 """What admins do to teams and projects."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from rota.model.pools import parse_aliases
 from rota.model.storage.workspaces import files_note
 from rota.model.words import format_credits, listed
 from rota.server.core.audit import Audit
+from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_admin
 from rota.server.features.workspaces.service import Workspaces
@@ -39,11 +39,11 @@ class Teams:
         ledger: Ledger,
         workspaces: Workspaces,
         audit: Audit,
+        hooks: Hooks,
     ) -> None:
         self._directory, self._live, self._pools, self._limits, self._audit = directory, live, pools, limits, audit
         self._ledger, self._workspaces = ledger, workspaces
-        self.in_use_by: list[Callable[[str], list[str]]] = []  # each names what else keeps a team from being removed
-        self.on_removal: list[Callable[[Scope], None]] = []
+        self._hooks = hooks
 
     async def add(self, principal: Principal, name: str, change: TeamChange) -> Team:
         require_admin(principal, "add teams")
@@ -74,7 +74,7 @@ class Teams:
             if name in person.teams:
                 directory.put(replace(person, teams=tuple(team for team in person.teams if team != name)))
         directory.teams.discard(name)
-        for forget in (self._limits.forget, *self.on_removal):
+        for forget in (self._limits.forget, *self._hooks.on_team_removed):
             forget(Scope("team", name))
         await self._audit.record(principal, "team remove", name, {"files": kept})
         return files_note([kept] if kept else [], placed)
@@ -85,7 +85,7 @@ class Teams:
             [f"pool {state.pool.name}" for state in self._pools if name in state.pool.teams]
             + [f"project {each.name}" for each in self._directory.projects.values() if each.team == name]
             + [f"run {run.id}" for run in self._live if run.grant.team == name]
-            + [user for users_of in self.in_use_by for user in users_of(name)]
+            + [user for users_of in self._hooks.blocks_removal for user in users_of(Scope("team", name))]
         )
 
     def require_spent(self, scope: Scope) -> None:

@@ -3,42 +3,18 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from rota.engines.protocol import Engine, Rejected, RentsMachines, Unreachable
 from rota.model.errors import BadInput, NotFound, Refused, Unavailable, quoted
 from rota.model.nodes import Inventory
 from rota.model.pools import ANY_NAME, Pool, known_as
 from rota.model.words import listed
-from rota.planner.snapshot import PoolSnapshot
+from rota.server.core.pool_state import PoolState
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 
 MakeEngine = Callable[[Pool], Engine]
-
-
-@dataclass
-class PoolState:
-    pool: Pool
-    engine: Engine
-    inventory: Inventory = field(default_factory=Inventory)
-    trouble: str | None = "it has not answered yet."
-    tried: asyncio.Event = field(default_factory=asyncio.Event)  # its engine has answered or failed, at least once
-
-    def reaches(self, folder: str) -> bool:
-        """Whether a job can start there. No folder is its owner's home on the pool."""
-        return not folder or self.engine.abilities.sees(folder)
-
-    @property
-    def site(self) -> PoolSnapshot:
-        drained = self.pool.drained
-        nodes = [
-            replace(node, trouble=drained[node.name]) if node.name in drained else node for node in self.inventory.nodes
-        ]
-        if self.inventory.foreign and not self.engine.abilities.places_work:
-            held = {share.node: share for share in self.inventory.foreign}
-            nodes = [node.without(held[node.name]) if node.name in held else node for node in nodes]
-        return PoolSnapshot(self.pool, nodes, self.engine.abilities.places_work, self.trouble)
 
 
 class Pools:

@@ -13,12 +13,15 @@ from rota.model.computes import ANY_KEY
 from rota.model.gpus import GpuRequest, Slot
 from rota.model.nodes import GpuProcess, Node, Offer, Reading, Share
 from rota.model.pools import Backfill, QueueOrder
+from rota.server.core.pool_state import PoolState
 from rota.server.http.context import Body, Call, Json, Line, Name
 from rota.server.http.routing import LazyRoute
-from rota.server.pools.registry import PoolState
+from rota.server.pools.registry import Pools
+from rota.server.pools.service import PoolAdmin
 from rota.server.quotas.credits import unused_models
 from rota.server.runs.submit.fields import read_field
 from rota.server.runs.views import cores, money, number
+from rota.server.scheduler.queue import Queue
 
 router = APIRouter(tags=["pools"], route_class=LazyRoute)
 
@@ -82,52 +85,54 @@ class NodeView(TypedDict):
 
 @router.get("/pools", response_model=list[PoolView])
 async def list_pools(call: Call) -> Json:
-    return Json([_pool_view(call, state) for state in call.core.pools])
+    return Json([_pool_view(call, state) for state in call.core[Pools]])
 
 
 @router.post("/pools", status_code=201, response_model=PoolView)
 async def add_pool(call: Call, pool: NewPool) -> Json:
     """It is tried first, and refused in its engine's own words."""
-    return Json(_pool_view(call, await call.core.sites.add(call.principal, pool.name, pool.engine, pool.settings)), 201)
+    return Json(
+        _pool_view(call, await call.core[PoolAdmin].add(call.principal, pool.name, pool.engine, pool.settings)), 201
+    )
 
 
 @router.delete("/pools/{name}", status_code=204)
 async def remove_pool(call: Call, name: str, force: bool = False) -> None:
     """`force` abandons any rented machines that it cannot clear up."""
-    await call.core.sites.remove(call.principal, name, force)
+    await call.core[PoolAdmin].remove(call.principal, name, force)
 
 
 @router.patch("/pools/{name}", response_model=PoolView)
 async def change_pool(call: Call, name: str, settings: Settings) -> Json:
-    return Json(_pool_view(call, await call.core.sites.change(call.principal, name, settings)))
+    return Json(_pool_view(call, await call.core[PoolAdmin].change(call.principal, name, settings)))
 
 
 @router.post("/pools/{name}/login", response_model=list[str])
 async def log_in(call: Call, name: str) -> Json:
     """Tries the caller's login once. If it needs prompts, gives the command to run on the server's machine."""
-    return Json(list(await call.core.sites.login(call.principal, name)))
+    return Json(list(await call.core[PoolAdmin].login(call.principal, name)))
 
 
 @router.post("/nodes/{name}/drain", status_code=204)
 async def drain_node(call: Call, name: str, pool: Name | None = None, reason: Line = "") -> None:
     """Running work goes on, and nothing new starts there."""
-    await call.core.sites.drain(call.principal, name, reason, pool)
+    await call.core[PoolAdmin].drain(call.principal, name, reason, pool)
 
 
 @router.post("/nodes/{name}/resume", status_code=204)
 async def resume_node(call: Call, name: str, pool: Name | None = None) -> None:
-    await call.core.sites.resume(call.principal, name, pool)
+    await call.core[PoolAdmin].resume(call.principal, name, pool)
 
 
 @router.get("/nodes", response_model=list[NodeView])
 async def nodes(call: Call) -> Json:
     """Every node and slot, with its holder and a fresh reading."""
-    await call.core.pools.refresh()
+    await call.core[Pools].refresh()
     held: dict[tuple[str, str], list[tuple[int, str, Share]]] = {}
-    for holder in call.core.queue.holders.values():
+    for holder in call.core[Queue].holders.values():
         for share in holder.shares:
             held.setdefault((holder.ask.pool, share.node), []).append((holder.run_id, holder.ask.user, share))
-    pairs = [(state, node) for state in call.core.pools for node in state.site.nodes]
+    pairs = [(state, node) for state in call.core[Pools] for node in state.site.nodes]
     return Json([_node_view(state, node, held.get((state.pool.name, node.name), [])) for state, node in pairs])
 
 
@@ -214,7 +219,7 @@ class OfferView(TypedDict):
 @router.get("/offers", response_model=list[OfferView])
 async def list_offers(call: Call, gpus: Line | None = None, pool: Name | None = None) -> Json:
     """Cheapest first. `gpus` is as a run would ask for them."""
-    wanted, pools = read_field("--gpus", GpuRequest.parse, gpus), call.core.pools
+    wanted, pools = read_field("--gpus", GpuRequest.parse, gpus), call.core[Pools]
     found = [
         _offer_view(state.pool.name, offer)
         for state in ([pools[pool]] if pool else pools)

@@ -1,24 +1,27 @@
 """What admins do to pools and nodes."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from rota.engines.protocol import Engine, LoginNeeded, Rejected, RentsMachines, Unreachable
 from rota.model.computes import HUB
 from rota.model.errors import NotAllowed, Refused
+from rota.model.limits import Scope
 from rota.model.people import Principal, checked_name
 from rota.model.pools import Pool
 from rota.model.words import listed
 from rota.server.attempts.listeners import Listeners
 from rota.server.core.audit import Audit
+from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_admin
+from rota.server.core.pool_state import PoolState
 from rota.server.people.accounts import own_account
 from rota.server.people.directory import Directory
 from rota.server.pools.computes import Computes
-from rota.server.pools.registry import MakeEngine, Pools, PoolState, asking, reaching
+from rota.server.pools.registry import MakeEngine, Pools, asking, reaching
 
 
 class PoolAdmin:
@@ -32,12 +35,13 @@ class PoolAdmin:
         directory: Directory,
         audit: Audit,
         shared: bool,
+        hooks: Hooks,
     ) -> None:
         self._pools, self._listeners, self._make_engine = pools, listeners, make_engine
         self._computes, self._live, self._directory, self._audit = computes, live, directory, audit
         self._shared = shared
         self._one_at_a_time = asyncio.Lock()
-        self.in_use_by: list[Callable[[str], list[str]]] = []  # each names what else keeps a pool from being removed
+        self._hooks = hooks
 
     async def add(self, principal: Principal, name: str, engine: str, typed: Mapping[str, str]) -> PoolState:
         """Only one that answers is added, or one that needs a login first."""
@@ -116,7 +120,7 @@ class PoolAdmin:
         if self._pools[name].pool.name in self._pools.built_in:
             raise Refused(f"Pool {name} is built in. To run nothing there, `rota node drain` its node.")
         computes = [f"compute {each.name}" for each in self._computes if each.pool == name]
-        others = [user for users_of in self.in_use_by for user in users_of(name)]
+        others = [user for users_of in self._hooks.blocks_removal for user in users_of(Scope("pool", name))]
         return computes + others + [f"run {run.id}" for run in self._live if run.grant.pool == name]
 
     async def drain(self, principal: Principal, node: str, reason: str, pool: str | None = None) -> None:

@@ -9,6 +9,12 @@ from rota.model.units import parse_span
 from rota.model.words import format_credits
 from rota.server.http.console.forms import Fields, checked
 from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.people.directory import Directory
+from rota.server.pools.registry import Pools
+from rota.server.pools.service import PoolAdmin
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.limits import Limits
+from rota.server.quotas.reports import Reports
 from rota.server.quotas.routes import NewGrant
 
 routes = Routes(admin=True)
@@ -16,20 +22,20 @@ routes = Routes(admin=True)
 
 @routes.get("/admin/limits")
 async def limits(visit: PageRequest) -> Response:
-    core, directory = visit.core, visit.core.directory
+    core, directory = visit.core, visit.core[Directory]
     scopes = [
         *(Scope("team", name) for name in sorted(directory.teams)),
         *(Scope("project", name) for name in sorted(directory.projects)),
         *sorted(Scope("user", each.name) for each in directory.people.values() if each.active),
     ]
-    statements = (core.reports.credits(visit.principal, scope) for scope in scopes)
+    statements = (core[Reports].credits(visit.principal, scope) for scope in scopes)
     return visit.page(
         "admin/limits.html",
-        limits=[(limit, key_of(limit.key)) for limit in core.limits.everything(visit.principal)],
+        limits=[(limit, key_of(limit.key)) for limit in core[Limits].everything(visit.principal)],
         keys=[*KEYS, *TOTAL_KEYS],
         scopes=scopes,
         budgets=[each for each in statements if each.allowance is not None and each.payer.kind != "member"],
-        pools=[state.pool for state in core.pools],
+        pools=[state.pool for state in core[Pools]],
     )
 
 
@@ -38,7 +44,7 @@ async def set_limit(visit: PageRequest) -> Response:
     form, scope = visit.form, _scope(visit.form)
     if (lasts := form.read("lasts", parse_span)) == 0:
         raise BadInput("An override must last for some time. For good, give no duration.")
-    await visit.core.limits.change(visit.principal, scope, {form["key"]: form["value"]}, lasts)
+    await visit.core[Limits].change(visit.principal, scope, {form["key"]: form["value"]}, lasts)
     whom = "everyone" if scope == DEFAULT else scope
     return visit.done(f"`{form['key']}` is {'no longer set' if form['value'] == 'inherit' else 'set'} for {whom}.")
 
@@ -49,7 +55,7 @@ async def grant(visit: PageRequest) -> Response:
     if (scope := _scope(visit.form)) == DEFAULT:
         raise BadInput("Name the user, team or project that the credits are for.")
     amount, back = parse_credits(wanted.amount.removeprefix("-")), wanted.amount.startswith("-")
-    await visit.core.ledger.grant(visit.principal, scope, -amount if back else amount, wanted.note)
+    await visit.core[Ledger].grant(visit.principal, scope, -amount if back else amount, wanted.note)
     return visit.done(f"{format_credits(amount)} are {'taken back from' if back else 'granted to'} {scope}.")
 
 
@@ -57,11 +63,11 @@ async def grant(visit: PageRequest) -> Response:
 async def set_prices(visit: PageRequest) -> Response:
     form = visit.form
     typed = {key: form[key] or "none" for key in ("price.gpu", "price.cpu", "price.memory", "price.volume", "budget")}
-    typed |= {f"price.gpu.{model}": "none" for model in visit.core.pools[form["pool"]].pool.prices.models}
+    typed |= {f"price.gpu.{model}": "none" for model in visit.core[Pools][form["pool"]].pool.prices.models}
     for model, price in form.settings("models").items():
         typed.pop(f"price.gpu.{model}", None)  # so that it comes after whatever lifts it under another spelling
         typed[f"price.gpu.{model}"] = price
-    await visit.core.sites.change(visit.principal, form["pool"], typed)
+    await visit.core[PoolAdmin].change(visit.principal, form["pool"], typed)
     return visit.done(f"Pool {form['pool']} has its new prices. Work that has started keeps the old.")
 
 

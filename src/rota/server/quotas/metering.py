@@ -15,8 +15,8 @@ from rota.model.runs import Attempt, Ending, Run
 from rota.model.states import State
 from rota.model.words import format_duration
 from rota.server.attempts.service import Attempts
+from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
-from rota.server.features.notifications.service import Notifications
 from rota.server.quotas.credits import HOUR, cost, cost_so_far, more_for, rolling_hold
 from rota.server.quotas.ledger import Ledger
 from rota.server.runs.stopping import stop_attempt
@@ -79,8 +79,8 @@ _LOOK_EVERY = 60
 
 
 class Metering:
-    def __init__(self, live: LiveRuns, ledger: Ledger, attempts: Attempts, notifications: Notifications) -> None:
-        self._notifications = notifications
+    def __init__(self, live: LiveRuns, ledger: Ledger, attempts: Attempts, hooks: Hooks) -> None:
+        self._hooks = hooks
         self._live, self._ledger, self._attempts = live, ledger, attempts
         self._steps = ClockSteps(live)
         self._rolling: set[int] = set()
@@ -160,7 +160,8 @@ class Metering:
         if attempt.id.run not in self._attempts.warnings:
             advice = f"{warning} Ask an admin for {more_for(payer)}."
             self._attempts.notify(attempt.id, advice)
-            self._notifications.warn(self._live[attempt.id.run], Event.CREDIT, advice)
+            for warn in self._hooks.on_warning:
+                warn(self._live[attempt.id.run], Event.CREDIT, advice)
         self._attempts.warnings[attempt.id.run] = warning
 
     def _reassure(self, attempt: Attempt) -> None:

@@ -15,9 +15,10 @@ from rota.server.core.store.history import DAY
 from rota.server.http.console.charts import ColumnChart, column_chart
 from rota.server.http.console.rendering import COLOURS
 from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.people.directory import Directory
 from rota.server.quotas.credits import HOUR
-from rota.server.quotas.reports import Statement
-from rota.server.runs.search import DAYS_KEPT, Spending
+from rota.server.quotas.reports import Reports, Statement
+from rota.server.runs.search import DAYS_KEPT, Browsing, Spending
 
 routes = Routes()
 
@@ -46,10 +47,10 @@ class Row(NamedTuple):
 async def usage(visit: PageRequest) -> Response:
     core, query = visit.core, visit.query
     by, period, user = query.choice("by", By.USER), query.choice("days", Period.MONTH), query["user"] or None
-    limits = core.reports.limits(visit.principal, user)
+    limits = core[Reports].limits(visit.principal, user)
     today = int(time.time() // DAY)
     days = range(today - int(period) + 1, today + 1, 1 if period is Period.MONTH else 7)
-    spending = await core.browsing.spending(visit.principal, by, days, user)
+    spending = await core[Browsing].spending(visit.principal, by, days, user)
     rows = _rows(spending, visit.site.templates.colour if by is By.USER else lambda _: 0)
     priced = any(row.usage.cost for row in rows)
     return visit.page(
@@ -66,7 +67,7 @@ async def usage(visit: PageRequest) -> Response:
 
 def _statements(visit: PageRequest, user: str | None) -> list[Statement]:
     """Of each budget that could pay for the person's runs. With none, the person's own spending."""
-    directory, reports = visit.core.directory, visit.core.reports
+    directory, reports = visit.core[Directory], visit.core[Reports]
     person = directory.person(user or visit.principal.person.name)
     projects = [each.name for each in directory.projects.values() if each.team in (None, *person.teams)]
     scopes = [*(Scope("team", name) for name in person.teams), *(Scope("project", name) for name in projects)]

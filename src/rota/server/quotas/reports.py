@@ -1,7 +1,7 @@
 """What people ask about their limits, credits and use."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -9,11 +9,11 @@ from rota.model.credits import LedgerLine, Usage
 from rota.model.limits import HELD_KEYS, TOTAL, Scope
 from rota.model.people import Person, Principal
 from rota.server.attempts.gpu_use import GpuUseTracker
+from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_admin, require_self
 from rota.server.core.store.history import Spender
 from rota.server.core.store.store import Store
-from rota.server.features.volumes.attachments import Attachments
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
 from rota.server.quotas.credits import Balance
@@ -42,10 +42,9 @@ class Reports:
         limits: Limits,
         ledger: Ledger,
         idleness: GpuUseTracker,
-        attachments: Attachments,
+        hooks: Hooks,
     ) -> None:
-        self._attachments = attachments
-        self.storage_used: Callable[[Scope], int | None] = lambda _: None
+        self._hooks = hooks
         self._store, self._live, self._queue, self._directory = store, live, queue, directory
         self._pools, self._limits, self._ledger, self._idleness = pools, limits, ledger, idleness
 
@@ -120,14 +119,11 @@ class Reports:
         if key in HELD_KEYS:
             asks = (holder.ask for holder in self._queue.holders.values())
             return Fraction(sum(ask.load(key) for ask in asks if limit.scope in ask.scopes))
-        if key == "volume_size":
-            return Fraction(sum(volume.size for volume in self._attachments.within(limit.scope)))
-        if key == "storage":
-            return None if (used := self.storage_used(limit.scope)) is None else Fraction(used)
         if key == "monthly_credits":
             balance = self._ledger.balance(limit.scope, time.time())
             return Fraction(balance.spent + balance.held)
-        return None
+        amounts = (in_use(key, limit.scope) for in_use in self._hooks.limit_in_use)
+        return next((amount for amount in amounts if amount is not None), None)
 
     def _shares_in(self, person: Person, scope: Scope) -> bool:
         if scope.kind == "project":

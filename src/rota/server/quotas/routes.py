@@ -15,8 +15,10 @@ from rota.model.units import CORE, parse_span
 from rota.server.http.context import Call, Json, Line, Name, Typed, Whose
 from rota.server.http.routing import LazyRoute
 from rota.server.quotas.credits import HOUR
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.limits import Limits
 from rota.server.quotas.policy import Limit
-from rota.server.quotas.reports import Statement
+from rota.server.quotas.reports import Reports, Statement
 from rota.server.runs.views import money, number, optional_timestamp
 
 router = APIRouter(tags=["quotas"], route_class=LazyRoute)
@@ -92,13 +94,13 @@ class UsageView(TypedDict, total=False):
 @router.get("/limits", response_model=list[LimitView])
 async def show_limits(call: Call, user: Name | None = None) -> Json:
     """Each limit on a person, where it comes from, and what is in use."""
-    return Json([_limit_view(limit, used) for limit, used in call.core.reports.limits(call.principal, user)])
+    return Json([_limit_view(limit, used) for limit, used in call.core[Reports].limits(call.principal, user)])
 
 
 @router.get("/limits/all", response_model=list[LimitView])
 async def list_limits(call: Call) -> Json:
     """Every limit that has been set."""
-    return Json([_limit_view(limit, None) for limit in call.core.limits.everything(call.principal)])
+    return Json([_limit_view(limit, None) for limit in call.core[Limits].everything(call.principal)])
 
 
 @router.patch("/limits", status_code=204)
@@ -106,13 +108,13 @@ async def set_limits(call: Call, change: LimitChange) -> None:
     lasts = None if change.lasts is None else parse_span(change.lasts)
     if lasts == 0:
         raise BadInput("An override must last for some time. For good, give no duration.")
-    await call.core.limits.change(call.principal, change.scope() or DEFAULT, change.settings, lasts)
+    await call.core[Limits].change(call.principal, change.scope() or DEFAULT, change.settings, lasts)
 
 
 @router.get("/credits", response_model=CreditsView)
 async def show_credits(call: Call, whose: Annotated[CreditsQuery, Query()]) -> Json:
     """By default, of whoever pays for the caller's runs."""
-    return Json(_credits_view(call.core.reports.credits(call.principal, whose.scope())))
+    return Json(_credits_view(call.core[Reports].credits(call.principal, whose.scope())))
 
 
 @router.post("/credits/grants", status_code=201, response_model=CreditsView)
@@ -120,8 +122,8 @@ async def grant_credits(call: Call, grant: NewGrant) -> Json:
     if not (scope := grant.scope()):
         raise BadInput("Name the user, team or project that the credits are for.")
     amount = -parse_credits(grant.amount[1:]) if grant.amount.startswith("-") else parse_credits(grant.amount)
-    await call.core.ledger.grant(call.principal, scope, amount, grant.note)
-    return Json(_credits_view(call.core.reports.credits(call.principal, scope)), 201)
+    await call.core[Ledger].grant(call.principal, scope, amount, grant.note)
+    return Json(_credits_view(call.core[Reports].credits(call.principal, scope)), 201)
 
 
 @router.get("/usage", response_model=list[UsageView])
@@ -130,7 +132,7 @@ async def show_usage(call: Call, query: Annotated[UsageQuery, Query()]) -> Json:
     if query.month is not None and not re.fullmatch("[0-9]{4}-(0[1-9]|1[0-2])", query.month):
         raise BadInput(f"{quoted(query.month)} is not a month. Write it like 2026-09.")
     by = list(dict.fromkeys(query.by))
-    totals = await call.core.reports.usage(call.principal, by, query.model_dump(exclude={"by"}, exclude_none=True))
+    totals = await call.core[Reports].usage(call.principal, by, query.model_dump(exclude={"by"}, exclude_none=True))
     rows = [
         {
             **dict(zip(by, key, strict=True)),

@@ -1,7 +1,6 @@
 """Says why a run is as it is."""
 
 import time
-from collections.abc import Callable
 
 from rota.model.dependencies import Dependencies, When
 from rota.model.runs import Attempt, Hold, Run
@@ -11,6 +10,7 @@ from rota.planner.reasons import Forecast
 from rota.server.attempts import backoff
 from rota.server.attempts.endings import oom_killed
 from rota.server.attempts.service import Attempts
+from rota.server.core.hooks import Hooks
 from rota.server.pools.registry import Pools
 from rota.server.scheduler.service import Scheduler
 
@@ -18,9 +18,9 @@ _EVENTS = {When.STARTED: "start", When.ENDED: "end", When.NOT_COMPLETED: "fail"}
 
 
 class Explanations:
-    def __init__(self, pools: Pools, scheduler: Scheduler, attempts: Attempts) -> None:
+    def __init__(self, pools: Pools, scheduler: Scheduler, attempts: Attempts, hooks: Hooks) -> None:
         self._pools, self._scheduler, self._attempts = pools, scheduler, attempts
-        self.warnings: list[Callable[[Run], str | None]] = []  # each may add to a running run's reason
+        self._hooks = hooks
 
     def of(self, run: Run) -> Forecast:
         if run.state.ended:
@@ -85,7 +85,7 @@ class Explanations:
         elif news and news.note:
             sentences.append(news.note)
         sentences += filter(None, (self._attempts.warnings.get(run.id), self._attempts.reminders.get(run.id)))
-        sentences += filter(None, (warning(run) for warning in self.warnings))
+        sentences += filter(None, (warning(run) for warning in self._hooks.explain_running))
         if attempt.id in self._attempts.overdue:
             sentences.append("It keeps its slots until it is seen gone, or an admin runs `rota cancel --force`.")
         awaited = Awaited.ENGINE if run.state is State.PENDING else None

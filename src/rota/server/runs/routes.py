@@ -19,14 +19,24 @@ from rota.model.runs import Run
 from rota.model.sizes import MAX_BATCH
 from rota.model.states import State
 from rota.model.words import format_credits, format_duration
+from rota.server.features.notifications.service import Notifications
 from rota.server.http.context import Call, Context, Id, Json, PageSize, RunName
 from rota.server.http.routing import LazyRoute
+from rota.server.people.directory import Directory
+from rota.server.pools.registry import Pools
 from rota.server.quotas.credits import HOUR, cost
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.pricing import Pricing
+from rota.server.runs.changes import Changes
+from rota.server.runs.explanations import Explanations
+from rota.server.runs.search import Searches
+from rota.server.runs.service import Runs
 from rota.server.runs.submit.changes import Names, TypedChange, TypedSearch
 from rota.server.runs.submit.grants import cautions, memory_warnings, time_warnings
 from rota.server.runs.submit.parsing import Submission, read_submission
-from rota.server.runs.submit.service import Submit
+from rota.server.runs.submit.service import Submissions, Submit
 from rota.server.runs.views import RunView, cores, optional_timestamp, run_view
+from rota.server.scheduler.service import Scheduler
 
 router = APIRouter(tags=["runs"], route_class=LazyRoute)
 
@@ -69,7 +79,7 @@ async def submit(call: Call, submission: Submission) -> Json:
     """Queue a run. It is on disk by the time this answers."""
     wanted, warnings = _read(submission)
     first_new = call.core.live.next_id
-    (run,) = await call.core.submissions.submit(call.principal, [wanted])
+    (run,) = await call.core[Submissions].submit(call.principal, [wanted])
     warnings += [*_grant_warnings(call, run, wanted, submission), *_key_warnings(run, wanted, first_new)]
     return Json(Submitted(run=run_view(call, run), notes=_notes(call, run), warnings=warnings), 201)
 
@@ -78,9 +88,9 @@ async def submit(call: Call, submission: Submission) -> Json:
 async def dry_run(call: Call, submission: Submission) -> Json:
     """Say when a run would start, or refuse it as a submit would. Nothing is queued."""
     wanted, warnings = _read(submission)
-    run = call.core.submissions.dry_run(call.principal, wanted)
+    run = call.core[Submissions].dry_run(call.principal, wanted)
     warnings += _grant_warnings(call, run, wanted, submission)
-    forecast, shape = await call.core.scheduler.estimate(run), run.grant.shape
+    forecast, shape = await call.core[Scheduler].estimate(run), run.grant.shape
     return Json(
         DryRunView(
             id=run.id,
@@ -106,7 +116,7 @@ async def submit_batch(call: Call, submissions: Annotated[list[Submission], Body
         batch.append(wanted)
         warnings.append(said)
     first_new = call.core.live.next_id
-    runs = await call.core.submissions.submit(call.principal, batch)
+    runs = await call.core[Submissions].submit(call.principal, batch)
     for run, wanted, submission, said in zip(runs, batch, submissions, warnings, strict=True):
         said.extend([*_grant_warnings(call, run, wanted, submission), *_key_warnings(run, wanted, first_new)])
     return Json([{**run_view(call, run), "warnings": said} for run, said in zip(runs, warnings, strict=True)], 201)
@@ -115,14 +125,14 @@ async def submit_batch(call: Call, submissions: Annotated[list[Submission], Body
 @router.post("/runs/batch/cancel", response_model=list[Refusal])
 async def cancel_batch(call: Call, names: Annotated[Names, Body()]) -> Json:
     """Cancel several runs. The answer has those that were refused, which do not keep the rest from ending."""
-    refused = await call.core.runs.cancel_many(call.principal, [RunRef.parse(name) for name in names])
+    refused = await call.core[Runs].cancel_many(call.principal, [RunRef.parse(name) for name in names])
     return Json([Refusal(run=str(ref), error=error.code, message=str(error)) for ref, error in refused.items()])
 
 
 @router.post("/runs/cancel", response_model=list[int])
 async def cancel_own(call: Call) -> Json:
     """Cancel all the caller's runs, and give their ids."""
-    return Json([run.id for run in await call.core.runs.cancel_own(call.principal)])
+    return Json([run.id for run in await call.core[Runs].cancel_own(call.principal)])
 
 
 @router.get("/runs/{name}", response_model=RunView)
@@ -132,37 +142,37 @@ async def show(
     wait: Annotated[float, Query(ge=0, le=300, description="Wait up to this many seconds for it to end.")] = 0,
 ) -> Json:
     """One run, with the reason for its state."""
-    return await _current(call, await call.core.runs.wait(RunRef.parse(name), wait))
+    return await _current(call, await call.core[Runs].wait(RunRef.parse(name), wait))
 
 
 @router.patch("/runs/{name}", response_model=RunView)
 async def change_run(call: Call, name: RunName, change: TypedChange) -> Json:
     """Change a run that has not ended. A new time limit must be within its owner's limits and credits."""
-    return await _current(call, await call.core.changes.apply(call.principal, RunRef.parse(name), change.read()))
+    return await _current(call, await call.core[Changes].apply(call.principal, RunRef.parse(name), change.read()))
 
 
 @router.post("/runs/{name}/cancel", response_model=RunView)
 async def cancel(call: Call, name: RunName, force: bool = False) -> Json:
     """End a run: TERM, the grace period, then KILL. With `force`, an admin frees its slots at once."""
-    return await _current(call, await call.core.runs.cancel(call.principal, RunRef.parse(name), force))
+    return await _current(call, await call.core[Runs].cancel(call.principal, RunRef.parse(name), force))
 
 
 @router.post("/runs/{name}/hold", response_model=RunView)
 async def hold(call: Call, name: RunName) -> Json:
     """Keep a waiting run from starting."""
-    return await _current(call, await call.core.runs.hold(call.principal, RunRef.parse(name)))
+    return await _current(call, await call.core[Runs].hold(call.principal, RunRef.parse(name)))
 
 
 @router.post("/runs/{name}/release", response_model=RunView)
 async def release(call: Call, name: RunName) -> Json:
     """Let a held run start."""
-    return await _current(call, await call.core.runs.release(call.principal, RunRef.parse(name)))
+    return await _current(call, await call.core[Runs].release(call.principal, RunRef.parse(name)))
 
 
 @router.post("/runs/{name}/requeue", response_model=RunView)
 async def requeue(call: Call, name: RunName, hold: bool = False) -> Json:
     """Give a running or ended run a new attempt under the same id. With `hold`, that waits to be released."""
-    return await _current(call, await call.core.runs.requeue(call.principal, RunRef.parse(name), hold))
+    return await _current(call, await call.core[Runs].requeue(call.principal, RunRef.parse(name), hold))
 
 
 def _read(submission: Submission) -> tuple[Submit, list[str]]:
@@ -172,9 +182,9 @@ def _read(submission: Submission) -> tuple[Submit, list[str]]:
 
 def _grant_warnings(call: Call, run: Run, wanted: Submit, submission: Submission) -> list[str]:
     """Those that depend on the pool and the size that it was given."""
-    pools, warnings = call.core.pools, list[str]()
+    pools, warnings = call.core[Pools], list[str]()
     if not (run.grant.pool in pools and pools[run.grant.pool].engine.abilities.takes_sbatch_options):
-        warnings += [*wanted.unheeded.warnings, *call.core.notifications.unheeded(run)]
+        warnings += [*wanted.unheeded.warnings, *call.core[Notifications].unheeded(run)]
     if run.grant.pool in pools and pools[run.grant.pool].pool.engine != "local":
         named = (name for name in ("HOME", "USER", "LOGNAME") if name in submission.env)
         warnings += [f"--env {name} is ignored: pool {run.grant.pool} has its own." for name in named]
@@ -197,7 +207,7 @@ def _key_warnings(run: Run, wanted: Submit, first_new: int) -> list[str]:
 
 async def _current(call: Call, run: Run) -> Json:
     if run.unadmitted:
-        await call.core.scheduler.settled()
+        await call.core[Scheduler].settled()
     return Json(run_view(call, call.core.live[run.id]))
 
 
@@ -208,11 +218,11 @@ def _notes(call: Call, run: Run) -> list[str]:
     notes = [f"{who} gets {grant.shape} in pool {grant.pool}, {time}.", *cautions(grant)]
     if sweep := run.progress and run.request.sweep:
         notes.append(f"`rota sweep {run.id}` ranks its trials by {sweep.metric}.")
-    if rate := call.core.pricing.highest_rate(grant.pool, grant.shape):
+    if rate := call.core[Pricing].highest_rate(grant.pool, grant.shape):
         most = f", so {format_credits(cost(rate, grant.time))} at most" if grant.time else ""
-        most += ", and its launch and teardown on top" if call.core.pools[grant.pool].engine.abilities.rents else ""
+        most += ", and its launch and teardown on top" if call.core[Pools][grant.pool].engine.abilities.rents else ""
         notes.append(f"It costs {grant.payer} {format_credits(rate)} an hour{most}.")
-        left = None if run.request.time else call.core.ledger.available(grant.payer, run.submitted_at)
+        left = None if run.request.time else call.core[Ledger].available(grant.payer, run.submitted_at)
         if left is not None and left < cost(rate, grant.time or _LONG_RUN):
             lasts = format_duration(max(left, 0) * HOUR / rate, 2)
             notes.append(f"With no --time it is stopped when the credits end, which at present is after about {lasts}.")
@@ -259,15 +269,15 @@ async def list_live(
     waiting: Annotated[int | None, Query(ge=0, description="List at most this many pending runs.")] = None,
 ) -> StreamingResponse:
     """The runs that have not ended, oldest first."""
-    await call.core.scheduler.settled()
-    runs, left_out = call.core.runs.listed(_owner(call, user), waiting)
+    await call.core[Scheduler].settled()
+    runs, left_out = call.core[Runs].listed(_owner(call, user), waiting)
     return StreamingResponse(_in_pieces(call, runs, left_out), media_type=Json.media_type)
 
 
 @router.get("/history", response_model=list[RunView])
 async def list_ended(call: Call, user: User = None, array: Id = None, before: Id = None, limit: PageSize = 100) -> Json:
     """Ended runs, newest first. For the next page, give the last id as `before`."""
-    runs = await call.core.runs.history(_owner(call, user), array, before, limit)
+    runs = await call.core[Runs].history(_owner(call, user), array, before, limit)
     return Json([run_view(call, run) for run in runs])
 
 
@@ -275,8 +285,8 @@ async def list_ended(call: Call, user: User = None, array: Id = None, before: Id
 async def search(call: Call, wanted: TypedSearch, after: Id = None, limit: PageSize = 100) -> Json:
     """Live and ended runs, oldest first. For the next page, give the last id as `after`."""
     search = wanted.read()
-    await call.core.scheduler.settled()
-    return Json([run_view(call, run) for run in await call.core.searches.page(search, after or 0, limit)])
+    await call.core[Scheduler].settled()
+    return Json([run_view(call, run) for run in await call.core[Searches].page(search, after or 0, limit)])
 
 
 @router.post("/runs/crowds", response_model=list[PendingGroup])
@@ -285,12 +295,12 @@ async def list_crowds(call: Call, wanted: TypedSearch) -> Json:
     search = wanted.read()
     if search.runs or search.since is not None or search.until is not None:
         raise BadInput("Only /runs/search takes runs, since and until.")
-    await call.core.scheduler.settled()
+    await call.core[Scheduler].settled()
     crowds: dict[object, PendingGroup] = {}
-    for run in call.core.searches.live(search):
+    for run in call.core[Searches].live(search):
         kind: object = run.id
         if run.state is State.PENDING and not (run.attempts or run.task or run.progress):
-            forecast = call.core.explanations.of(run)
+            forecast = call.core[Explanations].of(run)
             kind = _CROWD(run), forecast.awaited, forecast.limit
         if crowd := crowds.get(kind):
             crowd["ids"].append(run.id)
@@ -314,4 +324,4 @@ async def _in_pieces(call: Context, runs: list[Run], left_out: int) -> AsyncIter
 
 
 def _owner(call: Call, user: str | None) -> int | None:
-    return None if user is None else call.core.directory.person(user, past=True).id
+    return None if user is None else call.core[Directory].person(user, past=True).id

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import BinaryIO
 
 from rota.model.dependencies import RunRef
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError
@@ -14,10 +13,10 @@ from rota.model.states import State
 from rota.server.attempts import backoff
 from rota.server.attempts.service import Attempts
 from rota.server.core.audit import Audit
+from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_admin, require_owner, require_rotas
 from rota.server.core.store.store import Store
-from rota.server.features.uploads.service import Uploads
 from rota.server.runs import stopping
 from rota.server.runs.arrays import Arrays
 from rota.server.runs.dependencies import Dependents
@@ -37,11 +36,11 @@ class Runs:
         attempts: Attempts,
         admission: Admission,
         audit: Audit,
-        shipments: Uploads,
         environments: Environments,
+        hooks: Hooks,
     ) -> None:
         self._environments = environments
-        self._dependents, self._admission, self._audit, self._uploads = dependents, admission, audit, shipments
+        self._dependents, self._admission, self._audit, self._hooks = dependents, admission, audit, hooks
         self._store, self._live, self._arrays, self._attempts = store, live, arrays, attempts
 
     def find(self, ref: RunRef) -> Run:
@@ -65,7 +64,7 @@ class Runs:
 
     async def cancel(self, principal: Principal, ref: RunRef, force: bool = False) -> Run:
         """`force` frees its slots on an admin's word, without waiting to see its processes gone."""
-        run = self._own(principal, ref, "cancel")
+        run = self.find_own(principal, ref, "cancel")
         if force:
             require_admin(principal, "free a run's slots by force")
         run = self._cancel(principal, run)
@@ -81,7 +80,7 @@ class Runs:
         refused: dict[RunRef, RotaError] = {}
         for ref in sorted(refs, key=lambda ref: ref.id, reverse=True):
             try:
-                run = self._cancel(principal, self._own(principal, ref, "cancel"))
+                run = self._cancel(principal, self.find_own(principal, ref, "cancel"))
                 self._audit.note_on_run(principal, "cancel", run)
             except (NotFound, NotAllowed) as error:
                 refused[ref] = error
@@ -99,7 +98,7 @@ class Runs:
         return [self._cancel(principal, self._live[run.id]) for run in reversed(runs)][::-1]
 
     async def hold(self, principal: Principal, ref: RunRef) -> Run:
-        run = self._own(principal, ref, "hold")
+        run = self.find_own(principal, ref, "hold")
         require_rotas(run, "hold")
         if run.state is not State.PENDING and not (run.progress and not run.state.ended):
             raise Refused(f"Run {run.label} is {run.state}, and only a waiting run can be held.")
@@ -111,7 +110,7 @@ class Runs:
         return await self._saved(principal, "hold", run)
 
     async def release(self, principal: Principal, ref: RunRef) -> Run:
-        run = self._own(principal, ref, "release")
+        run = self.find_own(principal, ref, "release")
         require_rotas(run, "release")
         if run.state.ended:
             raise Refused(f"Run {run.label} has ended. `rota requeue {run.label}` runs it again.")
@@ -125,7 +124,7 @@ class Runs:
         return await self._saved(principal, "release", run)
 
     async def requeue(self, principal: Principal, ref: RunRef, hold: bool = False) -> Run:
-        run = self._own(principal, ref, "requeue")
+        run = self.find_own(principal, ref, "requeue")
         if run.progress:
             await self._requeue_tasks(principal, run, hold)
         else:
@@ -139,20 +138,7 @@ class Runs:
         if self._attempts.drains.is_sending(run):
             raise Refused(f"Run {run.label} is sending its last writes to its buckets. Requeue it once they are there.")
         if run.state.ended:
-            if run.request.kind is Kind.RESERVATION:
-                raise Refused(f"{run.title} has ended. `{run.anew}` makes it anew.")
-            if run.request.attachment is not Attachment.NONE:
-                raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
-            if len(run.attempts) >= backoff.MAX_ATTEMPTS:
-                raise Refused(
-                    f"Run {run.label} has had {backoff.MAX_ATTEMPTS:,} attempts, which is the most. Submit it anew."
-                )
-            self._uploads.require_parcel(run)
-            granted = self._admission.regrant(run, run.request, time.time())  # the rules may have changed
-            again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)
-            again = replace(again, awaiting=self._dependents.resolve_again(run), cancelled_by=None)
-            again = replace(again, environment=self._environments.renew(run))
-            self._dependents.begin(self._live.update(self._live.at_the_back(again)))
+            self._requeue_ended(run)
         elif run.attempt and not run.attempt.stop:
             by_a_job = principal.run_id is not None
             ending = Ending(State.PENDING, f"Requeued by {principal.person.name}.", backoff=by_a_job)
@@ -161,6 +147,23 @@ class Runs:
             raise Refused(f"Run {run.label} is being stopped. Requeue it once it has ended.")
         if hold:
             self._hold(principal, self._live[run.id])
+
+    def _requeue_ended(self, run: Run) -> None:
+        if run.request.kind is Kind.RESERVATION:
+            raise Refused(f"{run.title} has ended. `{run.anew}` makes it anew.")
+        if run.request.attachment is not Attachment.NONE:
+            raise Refused(f"Run {run.id} ran in the foreground, and its client has gone. Run it anew.")
+        if len(run.attempts) >= backoff.MAX_ATTEMPTS:
+            raise Refused(
+                f"Run {run.label} has had {backoff.MAX_ATTEMPTS:,} attempts, which is the most. Submit it anew."
+            )
+        for validate in self._hooks.validate_requeue:
+            validate(run)
+        granted = self._admission.regrant(run, run.request, time.time())  # the rules may have changed
+        again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)
+        again = replace(again, awaiting=self._dependents.resolve_again(run), cancelled_by=None)
+        again = replace(again, environment=self._environments.renew(run))
+        self._dependents.begin(self._live.update(self._live.at_the_back(again)))
 
     async def _requeue_tasks(self, principal: Principal, array: Run, hold: bool) -> None:
         """Those that ended without completing, a page at a time."""
@@ -175,10 +178,8 @@ class Runs:
                     self._requeue(principal, task, hold)
             before = page[-1].id
 
-    def outputs(self, principal: Principal, ref: RunRef) -> BinaryIO:
-        return self._uploads.outputs(self._own(principal, ref, "fetch"))
-
-    def _own(self, principal: Principal, ref: RunRef, verb: str) -> Run:
+    def find_own(self, principal: Principal, ref: RunRef, verb: str) -> Run:
+        """Return a run that the caller may act on. `verb` words the refusal."""
         require_owner(principal, self.find(RunRef(ref.id)), verb)
         return self.find(ref)
 

@@ -14,8 +14,12 @@ from rota.model.requests import Attachment, Kind, Redirects, Request, Tasks
 from rota.model.runs import ATTEMPTS_A_PAGE, Attempt, Cause, Run, Step
 from rota.model.states import Awaited, State
 from rota.model.units import CORE
+from rota.server.attempts.gpu_use import GpuUseTracker
+from rota.server.features.reservations.idle_reaper import IdleReaper
+from rota.server.features.uploads.service import Uploads
 from rota.server.http.context import Context
 from rota.server.quotas.credits import cost_so_far
+from rota.server.runs.explanations import Explanations
 
 
 class StepView(TypedDict):
@@ -145,8 +149,8 @@ class RunView(TypedDict):
 def run_view(call: Context, run: Run) -> RunView:
     request, shape, latest = run.request, run.grant.shape, run.latest
     shares = latest.shares if latest and not run.dormant else ()
-    use = call.core.idleness.counted(latest).gpu_use if latest else None
-    forecast = call.core.explanations.of(run)
+    use = call.core[GpuUseTracker].counted(latest).gpu_use if latest else None
+    forecast = call.core[Explanations].of(run)
     # Command lines can hold secrets.
     private = run.owner == call.principal.person.id or call.principal.admin
     return {
@@ -206,7 +210,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "redirects": _redirects_view(request.redirects) if private and request.redirects else None,
         "gpu_utilization": use.utilization and round(use.utilization, 1) if use else None,
         "gpu_peak_memory": use.peak_memory if use else None,
-        "idle_since": optional_timestamp(call.core.idle_reaper.idle_since(run)),
+        "idle_since": optional_timestamp(call.core[IdleReaper].idle_since(run)),
         "kept_until": optional_timestamp(run.attempt.kept_until if run.attempt else None),
         "attempts": _attempt_views(run, private),
     }
@@ -215,7 +219,7 @@ def run_view(call: Context, run: Run) -> RunView:
 def _shipment_view(call: Context, run: Run) -> UploadView | None:
     if not (shipment := run.request.shipment):
         return None
-    kept = call.core.shipments.keeps_outputs(run)
+    kept = call.core[Uploads].keeps_outputs(run)
     return {"folder": shipment.folder, "host": shipment.host, "kept": kept, "remark": run.remark}
 
 

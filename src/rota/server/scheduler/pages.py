@@ -10,12 +10,16 @@ from rota.model.errors import BadInput, Refused
 from rota.model.people import Team
 from rota.model.pools import Backfill, QueueOrder
 from rota.model.units import CORE
+from rota.server.core.pool_state import PoolState
 from rota.server.core.store.history import DAY
 from rota.server.http.console.forms import checked
 from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.people.directory import Directory
 from rota.server.people.routes import TeamSettings
-from rota.server.people.teams import TeamChange
-from rota.server.pools.registry import PoolState
+from rota.server.people.teams import TeamChange, Teams
+from rota.server.pools.registry import Pools
+from rota.server.pools.service import PoolAdmin
+from rota.server.runs.search import Browsing
 from rota.simulator.comparisons import Question, compare_apart
 from rota.simulator.replay import Entitlements
 from rota.simulator.scenarios import Scenario
@@ -34,37 +38,37 @@ class Policy(NamedTuple):
 
 @routes.get("/admin/scheduling")
 async def scheduling(visit: PageRequest) -> Response:
-    state = visit.core.pools[visit.query["pool"] or None]
-    pools = [each.pool.name for each in visit.core.pools]
+    state = visit.core[Pools][visit.query["pool"] or None]
+    pools = [each.pool.name for each in visit.core[Pools]]
     return visit.page("admin/scheduling.html", state=state, pools=pools, policy=_present(visit, state))
 
 
 @routes.post("/admin/scheduling")
 async def apply(visit: PageRequest) -> Response:
-    core, state = visit.core, visit.core.pools[visit.form["pool"]]
+    core, state = visit.core, visit.core[Pools][visit.form["pool"]]
     wanted = _proposed(visit, state)
-    await core.sites.change(visit.principal, state.pool.name, {"order": wanted.order, "backfill": wanted.backfill})
+    await core[PoolAdmin].change(visit.principal, state.pool.name, {"order": wanted.order, "backfill": wanted.backfill})
     for team in wanted.teams:
-        if team != core.directory.team(team.name):
-            await core.teams.change(visit.principal, team.name, TeamChange(team.weight, team.priority))
+        if team != core[Directory].team(team.name):
+            await core[Teams].change(visit.principal, team.name, TeamChange(team.weight, team.priority))
     return visit.done(f"Pool {state.pool.name} goes by its new rules from the next run that starts.")
 
 
 @routes.post("/admin/scheduling/preview")
 async def preview(visit: PageRequest) -> Response:
-    state = visit.core.pools[visit.form["pool"]]
+    state = visit.core[Pools][visit.form["pool"]]
     questions = [_question(visit, state, policy) for policy in (_present(visit, state), _proposed(visit, state))]
     if visit.site.simulating.locked():
         raise Refused("Another preview is being worked out. Try again when it is done.")
     async with visit.site.simulating:
-        runs = await visit.core.browsing.ended_since(state.pool.name, time.time() - 30 * DAY, _MOST_JOBS)
+        runs = await visit.core[Browsing].ended_since(state.pool.name, time.time() - 30 * DAY, _MOST_JOBS)
         jobs = [job for job in map(job_of, runs) if job and questions[0].scenario.holds(job)]
         before, after = await compare_apart(jobs, questions) if jobs else (None, None)
     return visit.page("admin/preview.html", before=before, after=after, cut=len(runs) == _MOST_JOBS)
 
 
 def _present(visit: PageRequest, state: PoolState) -> Policy:
-    teams = [team for _, team in sorted(visit.core.directory.teams.items())]
+    teams = [team for _, team in sorted(visit.core[Directory].teams.items())]
     return Policy(state.pool.order, state.pool.backfill, teams)
 
 
@@ -83,7 +87,7 @@ def _reweighed(team: Team, weight: str, priority: str) -> Team:
 
 
 def _question(visit: PageRequest, state: PoolState, policy: Policy) -> Question:
-    nodes, people = state.inventory.nodes, visit.core.directory.people.values()
+    nodes, people = state.inventory.nodes, visit.core[Directory].people.values()
     cpus, gpus = sum(node.millicpus for node in nodes) // CORE, sum(len(node.slots) for node in nodes)
     entitlements = Entitlements(
         team_weights={team.name: team.weight for team in policy.teams},

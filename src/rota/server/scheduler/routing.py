@@ -19,7 +19,8 @@ from rota.model.requests import Grant
 from rota.model.runs import Ending, Run
 from rota.model.states import Awaited, State
 from rota.server.core.live import LiveRuns
-from rota.server.pools.registry import Pools, PoolState
+from rota.server.core.pool_state import PoolState
+from rota.server.pools.registry import Pools
 from rota.server.runs.arrays import Arrays
 from rota.server.runs.stopping import stop_attempt
 from rota.server.runs.submit.admission import Admission

@@ -8,7 +8,7 @@ from rota.model.computes import NodeChoice
 from rota.model.limits import HELD_KEYS, Scope
 from rota.model.nodes import Shape
 from rota.planner.snapshot import Ask, Cap
-from rota.server.features.volumes.attachments import Attachments
+from rota.server.core.hooks import Hooks
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
 from rota.server.quotas.credits import needed_to_start, next_month
@@ -21,15 +21,9 @@ from rota.server.scheduler.queue import Claim
 
 class SnapshotBuilder:
     def __init__(
-        self,
-        directory: Directory,
-        limits: Limits,
-        ledger: Ledger,
-        pools: Pools,
-        pricing: Pricing,
-        attachments: Attachments,
+        self, directory: Directory, limits: Limits, ledger: Ledger, pools: Pools, pricing: Pricing, hooks: Hooks
     ) -> None:
-        self._attachments = attachments
+        self._hooks = hooks
         self._directory, self._limits, self._ledger = directory, limits, ledger
         self._pools, self._pricing = pools, pricing
 
@@ -48,7 +42,8 @@ class SnapshotBuilder:
             needed, priority = needed_to_start(rates[ask.pool, ask.shape], claim.stated_time), self._priority(ask)
             if (ask.pool, claim.choice) not in barred:
                 barred[ask.pool, claim.choice] = barred_nodes(claim.choice, self._pools[ask.pool].inventory.nodes)
-            out_of_reach = self._attachments.out_of_reach(ask.scopes, self._pools[ask.pool].inventory.nodes)
+            nodes = self._pools[ask.pool].inventory.nodes
+            out_of_reach = (name for find in self._hooks.unreachable_nodes for name in find(ask.scopes, nodes))
             avoid = barred[ask.pool, claim.choice].union(out_of_reach)
             plain = not (needed or priority or avoid)
             asks[claim] = ask if plain else replace(ask, credits=needed, priority=priority, avoid=avoid)

@@ -48,7 +48,7 @@ class _RehearsalOver(Exception):
 class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._upserts = {kind: self._upsert(layout) for kind, layout in LAYOUTS.items()}
+        self._upserts = {layout.table: self._upsert(layout) for layout in LAYOUTS.values()}
 
     def write(self, batch: Batch) -> dict[Key, str]:
         """Returns the records that were left out, with the reasons. If it raises, it may be repeated."""
@@ -85,7 +85,8 @@ class Writer:
                 if isinstance(change, Removal):
                     rows[_REMOVE].append(change._asdict())
                 else:
-                    rows.setdefault(self._upserts[type(change)], []).append(LAYOUTS[type(change)].row(change))
+                    layout = LAYOUTS[type(change)]
+                    rows.setdefault(self._upserts[layout.table], []).append(layout.row(change))
             for statement, some in rows.items():
                 if some:
                     connection.execute(statement, some)
@@ -107,7 +108,7 @@ log = logging.getLogger(__name__)
 
 _RETRY = 0.5
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R")
 
 
 class Journal:

@@ -26,12 +26,6 @@ from rota.model.storage.volumes import Volume
 from rota.model.storage.workspaces import Workspace
 from rota.server.core.store import tables
 from rota.server.core.store.checkpoints import LedgerCheckpoint
-from rota.server.features.manifests.model import Header
-from rota.server.features.services.model import Deployment, Depot, StoredQueryCluster
-from rota.server.features.slurm_provisioning.model import OwnCluster
-from rota.server.features.ssh_gateway.model import SshKey
-from rota.server.features.workflows.model import AppliedWorkflow, Execution
-from rota.server.people.sign_in.model import ConsoleSession
 
 T = TypeVar("T")
 
@@ -64,34 +58,8 @@ class Environment:
     used_at: float
 
 
-Setting = (
-    Volume
-    | Workspace
-    | Image
-    | Person
-    | Team
-    | Project
-    | Token
-    | ConsoleSession
-    | SshKey
-    | LimitSet
-    | Pool
-    | OwnCluster
-    | Compute
-    | Header
-    | Deployment
-    | Depot
-    | StoredQueryCluster
-    | Subscription
-    | QueuedMessage
-    | LostMessages
-    | Secret
-    | Bucket
-    | AppliedWorkflow
-    | Execution
-    | LedgerCheckpoint
-)
-Record = Run | Blob | Environment | LedgerLine | AuditEntry | Setting
+Record = object  # a value of any class in LAYOUTS
+Setting = object  # one whose layout is in the table of settings
 
 
 class Layout(NamedTuple):
@@ -128,7 +96,17 @@ def _setting(kind: str, key_field: str) -> Layout:
     return Layout(tables.settings, key, row, kind=kind)
 
 
-LAYOUTS: Mapping[type, Layout] = {
+def setting(kind: str, *, key: str) -> Callable[[type[T]], type[T]]:
+    """Register a feature's class as a record in the table of settings, found there by `kind` and its field `key`."""
+
+    def register(record_class: type[T]) -> type[T]:
+        LAYOUTS[record_class] = _setting(kind, key)
+        return record_class
+
+    return register
+
+
+LAYOUTS: dict[type, Layout] = {
     Run: Layout(tables.runs, attrgetter("id"), _run_row),
     Blob: Layout(tables.blobs, attrgetter("digest"), asdict),  # putting it again repairs a damaged one
     Environment: Layout(tables.environments, attrgetter("owner", "digest"), asdict),
@@ -140,23 +118,14 @@ LAYOUTS: Mapping[type, Layout] = {
     Team: _setting("team", "name"),
     Project: _setting("project", "name"),
     Token: _setting("token", "id"),
-    ConsoleSession: _setting("session", "id"),
-    SshKey: _setting("ssh key", "id"),
     LimitSet: _setting("limits", "scope"),
     Pool: _setting("pool", "name"),
-    OwnCluster: _setting("own cluster", "name"),
     Compute: _setting("compute", "name"),
-    AppliedWorkflow: _setting("workflow", "workflow.name"),
-    Execution: _setting("execution", "key"),
     Workspace: _setting("workspace", "scope"),
     Volume: _setting("volume", "name"),
     Subscription: _setting("subscription", "person"),
     QueuedMessage: _setting("queued message", "id"),
     LostMessages: _setting("lost messages", "person"),
-    Deployment: _setting("service", "service.name"),
-    Depot: _setting("depot", "name"),
-    StoredQueryCluster: _setting("cluster", "cluster.name"),
-    Header: _setting("header", "key"),
     Image: _setting("image", "key"),
     Secret: _setting("secret", "key"),
     Bucket: _setting("bucket", "name"),

@@ -94,7 +94,7 @@ class Store:
         A loop of submits sends the same script each time, so one that was lately committed is not put again.
         """
         blob = Blob.of(value)
-        if blob.digest not in self._kept or self.journal.unsaved(Blob, blob.digest):
+        if blob.digest not in self._kept or self.journal.unsaved(Blob, blob.digest) is not None:
             self.journal.put(blob)
             self._kept.append(blob.digest)
         return blob.digest

@@ -7,6 +7,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from rota.model.storage.buckets import OPTIONS, Bucket, Location
+from rota.server.features.buckets.service import Buckets
 from rota.server.http.context import Body, Call, Json, Line, Name
 from rota.server.http.routing import LazyRoute
 
@@ -53,7 +54,7 @@ class BucketView(TypedDict):
 @router.get("/buckets", response_model=list[BucketView])
 async def list_buckets(call: Call) -> Json:
     """Those that the caller may use, or all for an admin."""
-    return Json([_view(bucket) for bucket in call.core.buckets.listed(call.principal)])
+    return Json([_view(bucket) for bucket in call.core[Buckets].listed(call.principal)])
 
 
 @router.post("/buckets", status_code=201, response_model=BucketView)
@@ -64,11 +65,11 @@ async def add_bucket(call: Call, new: NewBucket) -> Json:
 @router.delete("/buckets/{name}", status_code=204)
 async def remove_bucket(call: Call, name: str) -> None:
     """What is in the store stays."""
-    await call.core.buckets.remove(call.principal, name)
+    await call.core[Buckets].remove(call.principal, name)
 
 
 async def add(call: Call, new: NewBucket) -> Bucket:
-    return await call.core.buckets.add(
+    return await call.core[Buckets].add(
         call.principal, new.read(), new.credentials, anew=new.replace, check=new.check, keep=new.left_out()
     )
 

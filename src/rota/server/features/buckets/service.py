@@ -16,12 +16,12 @@ from rota.node.buckets.plans import BucketSpec
 from rota.server.core.audit import Audit
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_admin
+from rota.server.core.pool_state import PoolState
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 from rota.server.core.store.vault import Vault
 from rota.server.features.buckets.objects import Objects, Rclone, configuration
 from rota.server.people.directory import Directory
-from rota.server.pools.registry import PoolState
 
 
 class Buckets:

@@ -6,8 +6,9 @@ from rota.model.people import Person
 from rota.model.requests import Request
 from rota.model.runs import Run
 from rota.server.core.live import LiveRuns
+from rota.server.core.pool_state import PoolState
 from rota.server.features.notifications.service import Notifications
-from rota.server.pools.registry import Pools, PoolState
+from rota.server.pools.registry import Pools
 from rota.storage.guard.messages import WAY_OUT, State
 
 

@@ -13,10 +13,10 @@ from rota.model.states import State
 from rota.model.words import format_duration, format_size
 from rota.server.attempts.service import Attempts
 from rota.server.core.live import LiveRuns
+from rota.server.core.pool_state import PoolState
 from rota.server.features.disk.usage import StorageUsage
 from rota.server.features.notifications.service import Notifications
 from rota.server.people.directory import Directory
-from rota.server.pools.registry import PoolState
 from rota.server.quotas.limits import Limits
 from rota.server.runs.stopping import stop_attempt
 from rota.storage.guard.messages import WAY_OUT

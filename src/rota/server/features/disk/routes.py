@@ -7,7 +7,8 @@ from typing_extensions import TypedDict
 
 from rota.model.dependencies import RunRef
 from rota.model.units import parse_span
-from rota.server.features.disk.usage import StorageRow
+from rota.server.features.disk.logs import LogRemoval
+from rota.server.features.disk.usage import StorageRow, StorageUsage
 from rota.server.http.context import Call, Json, RunName
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.views import timestamp
@@ -49,13 +50,13 @@ class RemovedLogsView(TypedDict):
 @router.get("/storage", response_model=list[StorageView])
 async def storage(call: Call, user: str | None = None) -> Json:
     """The caller's use of the server's disk. An admin who names no user gets everyone's, largest first."""
-    return Json(list(map(storage_view, await call.core.storage.shares(call.principal, user))))
+    return Json(list(map(storage_view, await call.core[StorageUsage].shares(call.principal, user))))
 
 
 @router.delete("/runs/{name}/logs", response_model=RemovedLogsView)
 async def remove_log(call: Call, name: RunName) -> Json:
     """Remove the log and metrics of an ended run, or of each ended task of an array."""
-    return Json((await call.core.log_removal.of_run(call.principal, RunRef.parse(name)))._asdict())
+    return Json((await call.core[LogRemoval].of_run(call.principal, RunRef.parse(name)))._asdict())
 
 
 @router.delete("/logs", response_model=RemovedLogsView)
@@ -64,7 +65,7 @@ async def remove_logs(
 ) -> Json:
     """Remove the logs and metrics of all one person's ended runs: by default, the caller's."""
     age = None if older_than is None else parse_span(older_than)
-    return Json((await call.core.log_removal.of_person(call.principal, user, age))._asdict())
+    return Json((await call.core[LogRemoval].of_person(call.principal, user, age))._asdict())
 
 
 def storage_view(share: StorageRow) -> StorageView:

@@ -7,6 +7,7 @@ import time
 from array import array
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
@@ -116,6 +117,10 @@ class StorageUsage:
                     await asyncio.wait([self._surveying])
                     if self.latest.started_at >= asked_at:
                         return
+
+    def limit_in_use(self, key: str, scope: Scope) -> Fraction | None:
+        used = self.used_by(scope) if key == "storage" else None
+        return None if used is None else Fraction(used)
 
     async def checks(self, principal: Principal) -> list[Check]:
         """Name the largest users to an admin, and tell anyone else their own use."""

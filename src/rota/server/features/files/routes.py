@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from rota.model.errors import BadInput, quoted
 from rota.server.features.files.model import Entry, FileStore
+from rota.server.features.files.service import Files
 from rota.server.http.context import Call, Json
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.output.routes import BYTES, Bytes
@@ -25,7 +26,7 @@ async def _store(
     team: str | None = None,
     project: str | None = None,
 ) -> FileStore:
-    return await call.core.files.store(call.principal.person, name, team, project)
+    return await call.core[Files].store(call.principal.person, name, team, project)
 
 
 Store = Annotated[FileStore, Depends(_store)]

@@ -14,6 +14,7 @@ from rota.model.errors import BadInput, RotaError, quoted
 from rota.model.sizes import MAX_BUILD_FILES
 from rota.model.storage.images import Image, Recipe
 from rota.server.features.images.dockerfiles import read_dockerfile
+from rota.server.features.images.service import Images
 from rota.server.http.context import Body, Call, Json, Name, require_one_owner
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.output.routes import BYTES, Bytes
@@ -48,7 +49,7 @@ class ImageView(TypedDict):
 @router.get("/images", response_model=list[ImageView])
 async def list_images(call: Call, everyone: bool = False) -> Json:
     """The caller's and their teams'. Only an admin is given everyone's."""
-    return Json([_view(image) for image in call.core.images.listed(call.principal, everyone)])
+    return Json([_view(image) for image in call.core[Images].listed(call.principal, everyone)])
 
 
 @router.put("/images/{name}", response_class=Bytes, responses={200: BYTES})
@@ -57,7 +58,7 @@ async def build_image(call: Call, name: str, body: BuildRequest) -> Bytes:
 
     The build ends if its caller leaves.
     """
-    images, files = call.core.images, {_within(each.path): (each.content, each.executable) for each in body.files}
+    images, files = call.core[Images], {_within(each.path): (each.content, each.executable) for each in body.files}
     recipe = Recipe(read_dockerfile(body.dockerfile), files)
     image = images.prepare(call.principal, name, body.team, body.replace)
 
@@ -75,7 +76,7 @@ async def build_image(call: Call, name: str, body: BuildRequest) -> Bytes:
 @router.delete("/images/{name}", status_code=204)
 async def delete_image(call: Call, name: str, team: str | None = None, user: str | None = None) -> None:
     require_one_owner(team, user)
-    await call.core.images.delete(call.principal, name, team, user)
+    await call.core[Images].delete(call.principal, name, team, user)
 
 
 def _within(text: str) -> str:

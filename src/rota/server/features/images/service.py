@@ -18,10 +18,11 @@ from rota.server.attempts.service import Spawn
 from rota.server.core.audit import Audit
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_self
+from rota.server.core.pool_state import PoolState
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 from rota.server.people.directory import Directory
-from rota.server.pools.registry import Pools, PoolState
+from rota.server.pools.registry import Pools
 from rota.server.quotas.limits import Limits
 
 _MOST = 50  # for each owner

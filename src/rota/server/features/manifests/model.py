@@ -9,6 +9,7 @@ from rota.model.errors import BadInput, quoted
 from rota.model.limits import DEFAULT, LimitSet, Scope
 from rota.model.people import Team
 from rota.model.pools import Pool
+from rota.server.core.store.records import setting
 from rota.server.features.services.model import Depot, QueryCluster, Service
 from rota.server.features.workflows.model import Workflow
 
@@ -26,6 +27,7 @@ class Type(StrEnum):
     WORKFLOW = "workflow"
 
 
+@setting("header", key="key")
 @dataclass(frozen=True, slots=True)
 class Header:
     type: Type

@@ -14,7 +14,7 @@ from rota.server.features.manifests.formats.documents import write_documents
 from rota.server.features.manifests.formats.files import as_document, parse_type, read_manifests
 from rota.server.features.manifests.json_schemas import json_schema
 from rota.server.features.manifests.model import Manifest, Part, Status, Type
-from rota.server.features.manifests.service import Change
+from rota.server.features.manifests.service import Change, Resources
 from rota.server.http.context import Body, Call, Json, Name
 from rota.server.http.routing import LazyRoute
 
@@ -69,7 +69,7 @@ class ResourceView(TypedDict):
 @router.get("/resources", response_model=list[ResourceView])
 async def list_resources(call: Call, type: Name | None = None, name: Name | None = None) -> Json:  # noqa: A002
     """Each as a manifest that `apply` takes."""
-    resources = call.core.resources
+    resources = call.core[Resources]
     found = resources.get(call.principal, parse_type(type) if type else None, name)
     return await _rendered(_view, [(each, resources.status(each.header)) for each in found])
 
@@ -83,7 +83,7 @@ async def resource_schema(type: Name | None = None) -> Json:  # noqa: A002
 @router.post("/resources/apply", response_model=list[Applied])
 async def apply(call: Call, files: Files, lint: bool = False) -> Json:
     """Make things as the files say. If any of it is bad, nothing is applied. `lint` only checks and compares."""
-    resources = call.core.resources
+    resources = call.core[Resources]
     changes = await resources.apply(call.principal, await _read(files), lint)
     statuses = [None if lint else resources.status(each.after.header) for each in changes]
     return await _rendered(_applied, list(zip(changes, statuses, strict=True)))
@@ -111,7 +111,7 @@ async def _rendered(view: Callable[[T, Status | None], object], found: list[tupl
 
 async def _delete(call: Call, keys: list[tuple[Type, str]]) -> Json:
     return Json(
-        [Deleted(type=kind, name=name) for kind, name in await call.core.resources.delete(call.principal, keys)]
+        [Deleted(type=kind, name=name) for kind, name in await call.core[Resources].delete(call.principal, keys)]
     )
 
 

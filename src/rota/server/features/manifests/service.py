@@ -1,7 +1,7 @@
 """`rota apply`, `get` and `delete`: one mechanism for every type of manifest."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,12 +25,21 @@ class Change(NamedTuple):
 
 
 class Resources:
-    def __init__(self, store: Store, kinds: Mapping[Type, Kind[Any] | OwnedKind[Any]], audit: Audit) -> None:
+    def __init__(self, store: Store, audit: Audit) -> None:
         self._headers: Collection[tuple[Type, str], Header] = Collection(store, Header)
-        self._kinds, self._audit = kinds, audit
-        self._owned = {key: kind for key, kind in kinds.items() if isinstance(kind, OwnedKind)}
-        self._of_site = {key: kind for key, kind in kinds.items() if not isinstance(kind, OwnedKind)}
+        self._audit = audit
+        self._kinds: dict[Type, Kind[Any] | OwnedKind[Any]] = {}
+        self._owned: dict[Type, OwnedKind[Any]] = {}
+        self._of_site: dict[Type, Kind[Any]] = {}
         self._one_at_a_time = asyncio.Lock()
+
+    def add_kind(self, name: Type, kind: Kind[Any] | OwnedKind[Any]) -> None:
+        """Say how manifests of one type are looked up, checked, applied and deleted."""
+        self._kinds[name] = kind
+        if isinstance(kind, OwnedKind):
+            self._owned[name] = kind
+        else:
+            self._of_site[name] = kind
 
     def get(self, principal: Principal, only: Type | None, name: str | None) -> list[Manifest]:
         """Things that were made by command are here too."""

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from typing_extensions import TypedDict
 
 from rota.model.errors import Unavailable
-from rota.server.features.monitoring.service import Measure
+from rota.server.features.monitoring.service import Gauges, Measure
 from rota.server.http.context import Json, OpenCall
 from rota.server.http.routing import LazyRoute
 
@@ -35,7 +35,7 @@ async def metrics(call: OpenCall) -> Response:
     """In Prometheus's text format. A token adds who holds what, and an admin's adds credits."""
     from prometheus_client import generate_latest
 
-    gauges, principal = call.core.gauges, call.principal
+    gauges, principal = call.core[Gauges], call.principal
     named, money = gauges.named() if principal else (), gauges.money() if principal and principal.admin else ()
     text = generate_latest(_Collected(chain(gauges.anonymous(), named, money)))
     return Response(text, media_type="text/plain; version=0.0.4")

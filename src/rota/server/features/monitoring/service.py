@@ -9,8 +9,9 @@ from rota.model.credits import CREDIT
 from rota.model.runs import Run
 from rota.model.units import CORE
 from rota.server.core.live import LiveRuns
+from rota.server.core.pool_state import PoolState
 from rota.server.core.store.journal import Journal
-from rota.server.pools.registry import Pools, PoolState
+from rota.server.pools.registry import Pools
 from rota.server.quotas.ledger import Ledger
 from rota.server.scheduler.queue import Queue
 

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from rota.model.notifications import Event, Subscription
 from rota.server.features.notifications.channels import masked
-from rota.server.features.notifications.service import SubscriptionChange
+from rota.server.features.notifications.service import Notifications, SubscriptionChange
 from rota.server.http.context import Body, Call, Json, Line, Name
 from rota.server.http.routing import LazyRoute
 
@@ -32,19 +32,19 @@ class SubscriptionView(TypedDict):
 
 @router.get("/notifications", response_model=SubscriptionView)
 async def notifications(call: Call, user: Name | None = None) -> Json:
-    return Json(subscription_view(call.core.notifications.of(call.principal, user)))
+    return Json(subscription_view(call.core[Notifications].of(call.principal, user)))
 
 
 @router.patch("/notifications", response_model=SubscriptionView)
 async def change_notifications(call: Call, wanted: NotificationSettings) -> Json:
     change = SubscriptionChange(wanted.email, wanted.webhook, wanted.events)
-    return Json(subscription_view(await call.core.notifications.change(call.principal, wanted.user, change)))
+    return Json(subscription_view(await call.core[Notifications].change(call.principal, wanted.user, change)))
 
 
 @router.post("/notifications/test", response_model=list[str])
 async def test_notifications(call: Call) -> Json:
     """Sends the caller a message now, and says where it went."""
-    return Json(await call.core.notifications.test(call.principal))
+    return Json(await call.core[Notifications].test(call.principal))
 
 
 def subscription_view(subscription: Subscription) -> SubscriptionView:

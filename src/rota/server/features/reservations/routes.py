@@ -9,9 +9,14 @@ from rota.model.errors import BadInput
 from rota.model.requests import Kind
 from rota.model.samples import Sample
 from rota.model.units import parse_span
+from rota.server.features.reservations.lifecycle import ReservationLifecycle
+from rota.server.features.reservations.service import Reservations
 from rota.server.http.context import Call, Json
 from rota.server.http.routing import LazyRoute
+from rota.server.runs.output.samples import Samples
+from rota.server.runs.service import Runs
 from rota.server.runs.views import RunView, run_view, timestamp
+from rota.server.scheduler.service import Scheduler
 
 router = APIRouter(tags=["reservations"], route_class=LazyRoute)
 
@@ -35,8 +40,8 @@ class SampleView(TypedDict):
 @router.get("/reservations", response_model=list[RunView])
 async def list_reservations(call: Call, everyone: bool = False) -> Json:
     """The caller's that have not ended, stopped ones included."""
-    await call.core.scheduler.settled()
-    runs, _ = call.core.runs.listed(None if everyone else call.principal.person.id, None)
+    await call.core[Scheduler].settled()
+    runs, _ = call.core[Runs].listed(None if everyone else call.principal.person.id, None)
     return Json([run_view(call, run) for run in runs if run.request.kind is Kind.RESERVATION])
 
 
@@ -46,31 +51,31 @@ async def show_reservation(
     name: Name,
     wait: Annotated[float, Query(ge=0, le=300, description="Wait up to this many seconds for it to start.")] = 0,
 ) -> Json:
-    run = await call.core.reservations.find(call.principal, name)
-    return Json(run_view(call, await call.core.reservations.started(run, wait, even_if_waiting=True)))
+    run = await call.core[Reservations].find(call.principal, name)
+    return Json(run_view(call, await call.core[Reservations].started(run, wait, even_if_waiting=True)))
 
 
 @router.post("/reservations/{name}/start", response_model=RunView)
 async def start_reservation(call: Call, name: Name) -> Json:
     """Start a stopped one. It is pending if it must wait for room."""
-    return Json(run_view(call, await call.core.lifecycle.start(call.principal, name)))
+    return Json(run_view(call, await call.core[ReservationLifecycle].start(call.principal, name)))
 
 
 @router.post("/reservations/{name}/stop", response_model=RunView)
 async def stop_reservation(call: Call, name: Name) -> Json:
     """End its processes. It keeps its container's files, and its instance for gpu_hold."""
-    return Json(run_view(call, await call.core.lifecycle.stop(call.principal, name)))
+    return Json(run_view(call, await call.core[ReservationLifecycle].stop(call.principal, name)))
 
 
 @router.post("/reservations/{name}/pause", response_model=RunView)
 async def pause_reservation(call: Call, name: Name) -> Json:
     """Suspend its processes. It keeps its instance, and pays for it."""
-    return Json(run_view(call, await call.core.lifecycle.pause(call.principal, name)))
+    return Json(run_view(call, await call.core[ReservationLifecycle].pause(call.principal, name)))
 
 
 @router.post("/reservations/{name}/unpause", response_model=RunView)
 async def unpause_reservation(call: Call, name: Name) -> Json:
-    return Json(run_view(call, await call.core.lifecycle.unpause(call.principal, name)))
+    return Json(run_view(call, await call.core[ReservationLifecycle].unpause(call.principal, name)))
 
 
 @router.post("/reservations/{name}/extend", response_model=RunView)
@@ -78,32 +83,34 @@ async def extend_reservation(call: Call, name: Name, duration: Span) -> Json:
     """Add to its time limit, within its owner's limits and credits. It works for a job too."""
     if not (seconds := parse_span(duration)):
         raise BadInput("An extension must add some time, as in 30m or 2h.")
-    return Json(run_view(call, await call.core.lifecycle.extend(call.principal, name, seconds)))
+    return Json(run_view(call, await call.core[ReservationLifecycle].extend(call.principal, name, seconds)))
 
 
 @router.post("/reservations/{name}/keep-alive", response_model=RunView)
 async def keep_reservation_alive(call: Call, name: Name, duration: Span) -> Json:
     """For this long, at most a day, it is not stopped for idleness. 0 takes that back."""
-    return Json(run_view(call, await call.core.lifecycle.keep_alive(call.principal, name, parse_span(duration))))
+    return Json(
+        run_view(call, await call.core[ReservationLifecycle].keep_alive(call.principal, name, parse_span(duration)))
+    )
 
 
 @router.delete("/reservations/{name}", response_model=RunView)
 async def remove_reservation(call: Call, name: Name, force: bool = False) -> Json:
     """End a stopped or waiting one, or with `force` any. Its container goes."""
-    return Json(run_view(call, await call.core.lifecycle.remove(call.principal, name, force)))
+    return Json(run_view(call, await call.core[ReservationLifecycle].remove(call.principal, name, force)))
 
 
 @router.get("/runs/{name}/samples", response_model=list[SampleView])
 async def list_samples(call: Call, name: Name) -> Json:
     """Its use over its whole life, oldest first, in at most 240 samples."""
-    run = await call.core.reservations.find(call.principal, name)
-    return Json([_sample_view(run.id, sample) for sample in call.core.samples.of(run)])
+    run = await call.core[Reservations].find(call.principal, name)
+    return Json([_sample_view(run.id, sample) for sample in call.core[Samples].of(run)])
 
 
 @router.get("/samples", response_model=list[SampleView])
 async def latest_samples(call: Call) -> Json:
     """The latest sample of each run that holds an instance."""
-    return Json([_sample_view(run_id, sample) for run_id, sample in call.core.samples.latest().items()])
+    return Json([_sample_view(run_id, sample) for run_id, sample in call.core[Samples].latest().items()])
 
 
 def _sample_view(run_id: int, sample: Sample) -> SampleView:

@@ -7,6 +7,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from rota.model.storage.secrets import Secret
+from rota.server.features.secrets.service import Secrets
 from rota.server.http.context import Body, Call, Json, Name, require_one_owner
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.views import timestamp
@@ -30,18 +31,18 @@ class KeptSecretView(TypedDict):
 @router.get("/secrets", response_model=list[KeptSecretView])
 async def list_secrets(call: Call) -> Json:
     """The caller's and their teams', or everyone's for an admin."""
-    return Json([_view(secret) for secret in call.core.secrets.listed(call.principal)])
+    return Json([_view(secret) for secret in call.core[Secrets].listed(call.principal)])
 
 
 @router.put("/secrets/{name}", response_model=KeptSecretView)
 async def set_secret(call: Call, name: str, body: SecretValue) -> Json:
-    return Json(_view(await call.core.secrets.put(call.principal, name, body.value, body.team)))
+    return Json(_view(await call.core[Secrets].put(call.principal, name, body.value, body.team)))
 
 
 @router.delete("/secrets/{name}", status_code=204)
 async def remove_secret(call: Call, name: str, team: str | None = None, user: str | None = None) -> None:
     require_one_owner(team, user)
-    await call.core.secrets.remove(call.principal, name, team, user)
+    await call.core[Secrets].remove(call.principal, name, team, user)
 
 
 def _view(secret: Secret) -> KeptSecretView:

@@ -9,6 +9,7 @@ from rota.model.computes import QUERY_DEFAULT
 from rota.model.errors import BadInput, quoted
 from rota.model.requests import Health, Request, Script
 from rota.model.storage.mounts import MountKind, of_kind
+from rota.server.core.store.records import setting
 
 MAX_REPLICAS = 100
 PROXY_TOKEN = "ROTA_PROXY_TOKEN"  # the variable that holds what a replica can know Rota's requests by
@@ -51,6 +52,7 @@ class Service:
     drain: int = 300  # seconds that a retiring replica has to finish its requests
 
 
+@setting("service", key="service.name")
 @dataclass(frozen=True, slots=True)
 class Deployment:
     """A service, as the server keeps it."""
@@ -61,6 +63,7 @@ class Deployment:
     revision: int = 1
 
 
+@setting("depot", key="name")
 @dataclass(frozen=True, slots=True)
 class Depot:
     """A name for a bucket, or for a folder in one. It gives nobody the right to read that."""
@@ -86,6 +89,7 @@ class QueryCluster:
 DEFAULT_CLUSTER = QueryCluster("default")
 
 
+@setting("cluster", key="cluster.name")
 @dataclass(frozen=True, slots=True)
 class StoredQueryCluster:
     cluster: QueryCluster

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from rota.model.errors import BadInput, quoted
 from rota.model.people import Account
+from rota.server.core.store.records import setting
 
 MAX_HOSTS = 64
 DEFAULT_SHARED = "/srv/rota"
@@ -43,6 +44,7 @@ class Host:
     sudoers: tuple[str, ...] = ()  # users whose own sudo there an admin has seen in a plan
 
 
+@setting("own cluster", key="name")
 @dataclass(frozen=True, slots=True)
 class OwnCluster:
     name: str

@@ -4,6 +4,7 @@ from starlette.responses import Response
 
 from rota.server.features.slurm_provisioning.model import Wish, wish_for
 from rota.server.features.slurm_provisioning.routes import cluster_view
+from rota.server.features.slurm_provisioning.service import OwnClusters
 from rota.server.http.console.forms import Fields
 from rota.server.http.console.requests import PageRequest, Routes
 
@@ -12,51 +13,51 @@ routes = Routes(admin=True)
 
 @routes.get("/admin/clusters")
 async def clusters(visit: PageRequest) -> Response:
-    keepers = visit.core.own_clusters.listed(visit.principal)
+    keepers = visit.core[OwnClusters].listed(visit.principal)
     return visit.page("admin/clusters.html", clusters=[cluster_view(visit, keeper) for keeper in keepers])
 
 
 @routes.post("/admin/clusters/create")
 async def create(visit: PageRequest) -> Response:
-    await visit.core.own_clusters.create(visit.principal, _wish(visit.form), dry_run=False)
+    await visit.core[OwnClusters].create(visit.principal, _wish(visit.form), dry_run=False)
     return visit.done("The hosts are being set up.")
 
 
 @routes.post("/admin/clusters/create/plan")
 async def plan_cluster(visit: PageRequest) -> Response:
-    plan = await visit.core.own_clusters.create(visit.principal, _wish(visit.form), dry_run=True)
+    plan = await visit.core[OwnClusters].create(visit.principal, _wish(visit.form), dry_run=True)
     return visit.page("admin/cluster_plan.html", plan=plan)
 
 
 @routes.post("/admin/clusters/add-node")
 async def add_node(visit: PageRequest) -> Response:
-    await visit.core.own_clusters.add_nodes(visit.principal, visit.form["name"], visit.form["hosts"], dry_run=False)
+    await visit.core[OwnClusters].add_nodes(visit.principal, visit.form["name"], visit.form["hosts"], dry_run=False)
     return visit.done("The hosts are being set up.")
 
 
 @routes.post("/admin/clusters/add-node/plan")
 async def plan_node(visit: PageRequest) -> Response:
     form = visit.form
-    plan = await visit.core.own_clusters.add_nodes(visit.principal, form["name"], form["hosts"], dry_run=True)
+    plan = await visit.core[OwnClusters].add_nodes(visit.principal, form["name"], form["hosts"], dry_run=True)
     return visit.page("admin/cluster_plan.html", plan=plan)
 
 
 @routes.post("/admin/clusters/remove-node")
 async def remove_node(visit: PageRequest) -> Response:
     form = visit.form
-    await visit.core.own_clusters.remove_node(visit.principal, form["name"], form["node"], "force" in form)
+    await visit.core[OwnClusters].remove_node(visit.principal, form["name"], form["node"], "force" in form)
     return visit.done(f"{form['node']} is being drained and removed.")
 
 
 @routes.post("/admin/clusters/restart")
 async def restart(visit: PageRequest) -> Response:
-    await visit.core.own_clusters.restart(visit.principal, visit.form["name"])
+    await visit.core[OwnClusters].restart(visit.principal, visit.form["name"])
     return visit.done("Slurm is being restarted. Jobs go on.")
 
 
 @routes.post("/admin/clusters/delete")
 async def delete(visit: PageRequest) -> Response:
-    await visit.core.own_clusters.delete(visit.principal, visit.form["name"], "force" in visit.form)
+    await visit.core[OwnClusters].delete(visit.principal, visit.form["name"], "force" in visit.form)
     return visit.done(f"Cluster {visit.form['name']} is being deleted. Home folders and Rota's history stay.")
 
 

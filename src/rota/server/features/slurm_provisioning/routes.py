@@ -10,8 +10,10 @@ from rota.model.nodes import Node
 from rota.server.features.slurm_provisioning.controller import ClusterController, Operation
 from rota.server.features.slurm_provisioning.hosts.surveys import hardware
 from rota.server.features.slurm_provisioning.model import Host, Role, wish_for
+from rota.server.features.slurm_provisioning.service import OwnClusters
 from rota.server.http.context import Body, Call, Context, Json, Line, Name
 from rota.server.http.routing import LazyRoute
+from rota.server.pools.registry import Pools
 
 router = APIRouter(tags=["clusters"], route_class=LazyRoute)
 
@@ -54,41 +56,41 @@ class ClusterView(TypedDict):
 
 @router.get("/clusters", response_model=list[ClusterView])
 async def clusters(call: Call) -> Json:
-    return Json([cluster_view(call, keeper) for keeper in call.core.own_clusters.listed(call.principal)])
+    return Json([cluster_view(call, keeper) for keeper in call.core[OwnClusters].listed(call.principal)])
 
 
 @router.post("/clusters", status_code=202, response_model=list[str])
 async def create_cluster(call: Call, new: NewCluster) -> Json:
     """Gives the plan."""
     wish = wish_for(new.name, new.hosts, new.login, new.scheduler, new.compute, new.shared, new.settings)
-    return Json((await call.core.own_clusters.create(call.principal, wish, new.dry_run)).lines, 202)
+    return Json((await call.core[OwnClusters].create(call.principal, wish, new.dry_run)).lines, 202)
 
 
 @router.post("/clusters/{name}/nodes", status_code=202, response_model=list[str])
 async def add_nodes(call: Call, name: str, new: NewNodes) -> Json:
     """Gives the plan."""
-    return Json((await call.core.own_clusters.add_nodes(call.principal, name, new.hosts, new.dry_run)).lines, 202)
+    return Json((await call.core[OwnClusters].add_nodes(call.principal, name, new.hosts, new.dry_run)).lines, 202)
 
 
 @router.delete("/clusters/{name}/nodes", status_code=204)
 async def remove_node(call: Call, name: str, node: Name, force: bool = False) -> None:
     """It is drained first. With `force` its jobs are requeued, and it need not answer."""
-    await call.core.own_clusters.remove_node(call.principal, name, node, force)
+    await call.core[OwnClusters].remove_node(call.principal, name, node, force)
 
 
 @router.post("/clusters/{name}/restart", status_code=204)
 async def restart_cluster(call: Call, name: str) -> None:
-    await call.core.own_clusters.restart(call.principal, name)
+    await call.core[OwnClusters].restart(call.principal, name)
 
 
 @router.delete("/clusters/{name}", status_code=204)
 async def delete_cluster(call: Call, name: str, force: bool = False) -> None:
     """It leaves the list when that is done. With `force`, a host that does not answer is left as it is."""
-    await call.core.own_clusters.delete(call.principal, name, force)
+    await call.core[OwnClusters].delete(call.principal, name, force)
 
 
 def cluster_view(call: Context, keeper: ClusterController) -> ClusterView:
-    cluster, operation, pools = keeper.cluster, keeper.operation, call.core.pools
+    cluster, operation, pools = keeper.cluster, keeper.operation, call.core[Pools]
     site = next((state for state in pools if state.pool.name == cluster.name), None)
     nodes = {node.name: node for node in site.inventory.nodes} if site else {}
     hosts = [_host_view(keeper, host, nodes.get(host.name)) for host in cluster.hosts]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rota.model.computes import HUB
 from rota.model.errors import NotFound, Refused, quoted
+from rota.model.limits import Scope
 from rota.model.people import Account, Principal
 from rota.model.pools import Pool
 from rota.model.runs import Run
@@ -69,7 +70,6 @@ class OwnClusters:
         self._records: Collection[str, OwnCluster] = Collection(store, OwnCluster)
         self._means = ControllerContext(self._records, pools, rosters, native, half_life, self._has_work, spawn)
         self._keepers: dict[str, ClusterController] = {}
-        sites.in_use_by.append(lambda name: [f"cluster {name}"] * (name in self._records and self._records[name].whole))
         live.observe(self._on_change)
 
     @property
@@ -81,6 +81,11 @@ class OwnClusters:
         for cluster in list(self._records.values()):
             with suppress(Refused):
                 await self._hire(cluster.name, cluster.operator)
+
+    def keeping(self, scope: Scope) -> list[str]:
+        """Name the cluster that keeps its pool from being removed."""
+        cluster = self._records.get(scope.name) if scope.kind == "pool" else None
+        return [f"cluster {cluster.name}"] if cluster and cluster.whole else []
 
     def wake(self) -> None:
         for keeper in self._keepers.values():

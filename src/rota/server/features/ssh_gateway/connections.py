@@ -16,8 +16,12 @@ from rota.model.errors import NotAllowed, RotaError
 from rota.model.people import Principal
 from rota.model.runs import Run
 from rota.node.spool import Spool
+from rota.server.attempts.exec_endpoint import ExecEndpoints
 from rota.server.core.core import Core
+from rota.server.features.reservations.service import Reservations
+from rota.server.features.ssh_gateway.service import Keys
 from rota.server.features.ssh_gateway.sessions import Forward, SshSession, splice
+from rota.server.people.sign_in.callers import Callers
 
 _HOST_KEY = "ssh_host_key"
 _ITSELF = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
@@ -88,7 +92,7 @@ class _Connection(asyncssh.SSHServer):
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         """The user's name says nothing: the carrier has shown who they are."""
         self._key = key.public_data
-        return self._core.keys.opens(self._principal.person, self._key)
+        return self._core[Keys].opens(self._principal.person, self._key)
 
     def session_requested(self) -> SshSession:
         self._take_channel()
@@ -108,12 +112,12 @@ class _Connection(asyncssh.SSHServer):
         return self._forward(dest_path)
 
     async def _execute(self, command: Command) -> Process:
-        return await self._core.exec_endpoints.execute(await self._admitted(), command)
+        return await self._core[ExecEndpoints].execute(await self._admitted(), command)
 
     async def _forward(self, target: int | str) -> Forward:
         self._take_channel()
         try:
-            forward = Forward(await self._core.exec_endpoints.connect(await self._admitted(), target))
+            forward = Forward(await self._core[ExecEndpoints].connect(await self._admitted(), target))
         except RotaError as error:
             self._release_channel()
             raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, str(error)) from None
@@ -121,13 +125,13 @@ class _Connection(asyncssh.SSHServer):
         return forward
 
     async def _admitted(self) -> Run:
-        principal = self._core.callers.current(self._principal)
-        if not self._core.keys.opens(principal.person, self._key):
+        principal = self._core[Callers].current(self._principal)
+        if not self._core[Keys].opens(principal.person, self._key):
             raise NotAllowed("The key of this connection has been removed.")
-        return await self._core.reservations.connectable(principal, str(self._run.id))
+        return await self._core[Reservations].connectable(principal, str(self._run.id))
 
     async def _close_with_key(self) -> None:
-        await self._core.keys.until_removed(self._principal.person, self._key)
+        await self._core[Keys].until_removed(self._principal.person, self._key)
         self._connection.disconnect(asyncssh.DISC_BY_APPLICATION, "The key of this connection has been removed.")
 
     def _take_channel(self) -> None:

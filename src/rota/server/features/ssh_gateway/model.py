@@ -8,6 +8,7 @@ from base64 import b64decode, b64encode
 from dataclasses import dataclass
 
 from rota.model.errors import BadInput
+from rota.server.core.store.records import setting
 
 MAX_KEYS_TEXT = 1 << 18
 
@@ -24,6 +25,7 @@ _LINE = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]{1,60})\s+([A-Za-z0-9+/]+=*)(?:\s+
 _LENGTH = struct.Struct("!I")
 
 
+@setting("ssh key", key="id")
 @dataclass(frozen=True, slots=True)
 class SshKey:
     person: int

@@ -10,8 +10,11 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from rota.server.attempts import exec_routes
-from rota.server.features.notebooks.service import Notebook
+from rota.server.attempts.exec_endpoint import ExecEndpoints
+from rota.server.features.notebooks.service import Notebook, Notebooks
+from rota.server.features.reservations.service import Reservations
 from rota.server.features.ssh_gateway.model import MAX_KEYS_TEXT, SshKey
+from rota.server.features.ssh_gateway.service import Keys
 from rota.server.features.ssh_gateway.sessions import splice
 from rota.server.http.context import Body, Call, Json
 from rota.server.http.routing import LazyRoute
@@ -46,15 +49,15 @@ class EntranceView(TypedDict):
 @router.get("/runs/{name}/entrance", response_model=EntranceView)
 async def find_entrance(call: Call, name: Handle) -> Json:
     """The run that a name leads to, or why it cannot be entered."""
-    return Json(EntranceView(id=(await call.core.reservations.connectable(call.principal, name)).id))
+    return Json(EntranceView(id=(await call.core[Reservations].connectable(call.principal, name)).id))
 
 
 @router.get("/runs/{name}/exec", **_UPGRADES)
 async def execute(call: Call, name: Handle, request: Request) -> Upgraded:
     """Run a command in it. After `Upgrade: rota`, both sides send the lines of JSON that docs/access.md describes."""
-    run = await call.core.reservations.connectable(call.principal, name)
+    run = await call.core[Reservations].connectable(call.principal, name)
     require_upgrade(request)
-    return Upgraded(partial(exec_routes.talk, call.core.exec_endpoints, run))
+    return Upgraded(partial(exec_routes.talk, call.core[ExecEndpoints], run))
 
 
 @router.get("/runs/{name}/port", **_UPGRADES)
@@ -62,15 +65,15 @@ async def connect(
     call: Call, name: Handle, request: Request, number: Annotated[int, Query(ge=1, le=65535)]
 ) -> Upgraded:
     """After `Upgrade: rota`, the connection leads to a port that the run listens on."""
-    run = await call.core.reservations.connectable(call.principal, name)
+    run = await call.core[Reservations].connectable(call.principal, name)
     require_upgrade(request)
-    return Upgraded(partial(splice, await call.core.exec_endpoints.connect(run, number)))
+    return Upgraded(partial(splice, await call.core[ExecEndpoints].connect(run, number)))
 
 
 @router.get("/runs/{name}/ssh", **_UPGRADES)
 async def ssh(call: Call, name: Handle, request: Request) -> Upgraded:
     """After `Upgrade: rota`, the connection leads to an SSH server for the run, which takes the caller's keys."""
-    run = await call.core.reservations.connectable(call.principal, name)
+    run = await call.core[Reservations].connectable(call.principal, name)
     require_upgrade(request)
     await _load_gateway()
     from rota.server.features.ssh_gateway.connections import serve
@@ -81,7 +84,7 @@ async def ssh(call: Call, name: Handle, request: Request) -> Upgraded:
 @router.post("/runs/{name}/notebook", response_model=Notebook)
 async def open_notebook(call: Call, name: Handle) -> Json:
     """The port and token of the run's JupyterLab, which is started, and installed, if need be."""
-    return Json(await call.core.notebooks.open(await call.core.reservations.connectable(call.principal, name)))
+    return Json(await call.core[Notebooks].open(await call.core[Reservations].connectable(call.principal, name)))
 
 
 @router.get("/gateway", response_model=GatewayView)
@@ -96,19 +99,19 @@ async def gateway(call: Call) -> Json:
 @router.get("/keys", response_model=list[KeyView])
 async def list_keys(call: Call, user: str | None = None) -> Json:
     """The caller's SSH keys, or for an admin someone else's."""
-    return Json([_key_view(key) for key in call.core.keys.listed(call.principal, user)])
+    return Json([_key_view(key) for key in call.core[Keys].listed(call.principal, user)])
 
 
 @router.post("/keys", status_code=201, response_model=list[KeyView])
 async def add_keys(call: Call, wanted: NewKeys) -> Json:
     """Adding a key again changes nothing."""
-    return Json([_key_view(key) for key in await call.core.keys.add(call.principal, wanted.keys)], 201)
+    return Json([_key_view(key) for key in await call.core[Keys].add(call.principal, wanted.keys)], 201)
 
 
 @router.delete("/keys", status_code=204)
 async def remove_key(call: Call, key: str, user: str | None = None) -> None:
     """By its fingerprint or its name."""
-    await call.core.keys.remove(call.principal, key, user)
+    await call.core[Keys].remove(call.principal, key, user)
 
 
 async def _load_gateway() -> None:

@@ -10,9 +10,11 @@ from starlette.requests import ClientDisconnect
 from rota.archive.packing import CHUNK
 from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput
+from rota.server.features.uploads.service import Uploads
 from rota.server.http.context import Call, RunName
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.output.routes import BYTES, Bytes
+from rota.server.runs.service import Runs
 from rota.server.runs.submit.fields import DIGEST
 
 router = APIRouter(tags=["files"], route_class=LazyRoute)
@@ -25,7 +27,7 @@ async def upload(
     """Keep a folder, as a tar.gz, for the caller's submissions to name."""
     size = int(request.headers.get("content-length", 0))
     try:
-        await call.core.shipments.receive(call.principal, name, size, request.stream())
+        await call.core[Uploads].receive(call.principal, name, size, request.stream())
     except ClientDisconnect:
         raise BadInput("The parcel was cut short.") from None
 
@@ -33,7 +35,7 @@ async def upload(
 @router.get("/runs/{name}/outputs", response_class=Bytes, responses={200: BYTES})
 async def outputs(call: Call, name: RunName) -> Bytes:
     """What a shipped run made or changed, as a tar.gz, unless the server has put that in its folder."""
-    archive = call.core.runs.outputs(call.principal, RunRef.parse(name))
+    archive = call.core[Uploads].outputs(call.core[Runs].find_own(call.principal, RunRef.parse(name), "fetch"))
 
     async def body() -> AsyncGenerator[bytes, None]:
         with archive:

@@ -6,18 +6,22 @@ import os
 import tempfile
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple
 
+from rota.engines.protocol import Launch, Postponed, Rejected
 from rota.engines.uploads import UploadStore
-from rota.model.errors import BadInput, NotFound, Refused, Unavailable
-from rota.model.people import Principal
+from rota.model.errors import BadInput, NeedsFolder, NotFound, Refused, Unavailable, quoted
+from rota.model.people import Person, Principal
+from rota.model.requests import Grant, Request
 from rota.model.runs import Run
 from rota.model.states import State
 from rota.model.words import format_size
 from rota.server.core.live import LiveRuns
+from rota.server.pools.registry import Pools
 from rota.storage.removals import remove
 from rota.storage.space import room
 
@@ -40,6 +44,38 @@ class Uploads:
         self._littered = asyncio.Event()
         self._arriving = Counter[int]()  # the bytes of each person's uploads that are under way
         live.observe(self._on_change)
+
+    def require_folders(self, pools: Pools, person: Person, batch: Mapping[int, tuple[Request, Grant]]) -> None:
+        """Ask the client to ship the folder of each job whose pool cannot see it."""
+        if wanted := [at for at, job in batch.items() if self._lacks_folder(pools, person.id, *job)]:
+            raise NeedsFolder(
+                "The folder must be shipped. Send it as a parcel, and name that in `shipment`.", jobs=wanted
+            )
+
+    def _lacks_folder(self, pools: Pools, owner: int, request: Request, granted: Grant) -> bool:
+        if request.shipment:
+            return not self.has(owner, request.shipment.parcel)
+        names = (granted.pool, *([request.spill.pool] if request.spill else []))
+        if not (blind := next((pool for pool in names if not pools[pool].reaches(request.folder)), None)):
+            return False
+        if request.folder != request.submitted_in:
+            raise Refused(
+                f"Pool {blind} cannot see {quoted(request.folder)}, and only the folder that a job is "
+                "submitted from is shipped. Leave out --chdir, and submit from there."
+            )
+        return True
+
+    def added_to(self, run: Run, launch: Launch) -> Launch:
+        """Return the launch with its shipped folder, and make a place for its outputs."""
+        if not ((shipment := run.request.shipment) and shipment.parcel):
+            return launch
+        if not (archive := self._upload_store.parcel(run.owner, shipment.parcel)).exists():
+            raise Rejected("The server no longer has the folder that was shipped for it. Submit it anew.")
+        try:
+            self._upload_store.expect(launch.attempt, launch.account, run.request.folder)
+        except OSError as error:
+            raise Postponed(f"no place could be made for its outputs: {error.strerror}") from error
+        return replace(launch, parcel=archive)
 
     def has(self, owner: int, digest: str | None) -> bool:
         return digest is not None and self._upload_store.parcel(owner, digest).exists()

@@ -1,6 +1,7 @@
 """The volumes that there are, and which runs may have them."""
 
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 from rota.engines.protocol import Rejected
 from rota.engines.volumes import local_volumes
@@ -13,9 +14,9 @@ from rota.model.runs import Run
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.model.storage.volumes import Volume
 from rota.server.core.live import LiveRuns
+from rota.server.core.pool_state import PoolState
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
-from rota.server.pools.registry import PoolState
 
 
 class Attachments:
@@ -82,9 +83,12 @@ class Attachments:
         known = scope.kind in ("user", "team", "pool")
         return [volume for volume in self.saved.values() if known and getattr(volume, scope.kind) == scope.name]
 
-    def keeping(self, kind: str, name: str) -> list[str]:
+    def keeping(self, scope: Scope) -> list[str]:
         """Those that keep a team or a pool from being removed."""
-        return [f"volume {volume.name}" for volume in self.within(Scope(kind, name))]
+        return [f"volume {volume.name}" for volume in self.within(scope)]
+
+    def limit_in_use(self, key: str, scope: Scope) -> Fraction | None:
+        return Fraction(sum(volume.size for volume in self.within(scope))) if key == "volume_size" else None
 
 
 def _writes(request: Request, name: str) -> bool:

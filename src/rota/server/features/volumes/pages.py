@@ -7,10 +7,14 @@ from rota.model.storage.buckets import Location, credentials_in
 from rota.model.storage.volumes import volume_name, volume_size
 from rota.server.core.permissions import require_admin
 from rota.server.features.buckets.routes import NewBucket, add
+from rota.server.features.buckets.service import Buckets
 from rota.server.features.disk.pages import disk_use
 from rota.server.features.volumes.routes import volume_view
+from rota.server.features.volumes.service import Volumes
+from rota.server.features.workspaces.service import Workspaces
 from rota.server.http.console.forms import checked
 from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.pools.registry import Pools
 
 routes = Routes()
 
@@ -23,10 +27,10 @@ async def storage(visit: PageRequest) -> Response:
     return visit.page(
         "storage.html",
         disk_use=await disk_use(visit),
-        workspaces=core.workspaces.listed(principal),
-        volumes=[volume_view(visit, volume) for volume in core.volumes.listed(principal)],
-        buckets=core.buckets.listed(principal),
-        pools=[state.pool.name for state in core.pools],
+        workspaces=core[Workspaces].listed(principal),
+        volumes=[volume_view(visit, volume) for volume in core[Volumes].listed(principal)],
+        buckets=core[Buckets].listed(principal),
+        pools=[state.pool.name for state in core[Pools]],
     )
 
 
@@ -34,19 +38,19 @@ async def storage(visit: PageRequest) -> Response:
 async def create_volume(visit: PageRequest) -> Response:
     form = visit.form
     name, size = volume_name(form["name"]), volume_size(form["size"])
-    await visit.core.volumes.create(visit.principal, name, size, form["pool"] or None, form["team"] or None)
+    await visit.core[Volumes].create(visit.principal, name, size, form["pool"] or None, form["team"] or None)
     return visit.done(f"Volume {name} is made. Give a run `--volume {name}:/data`.")
 
 
 @routes.post("/volumes/resize")
 async def resize_volume(visit: PageRequest) -> Response:
-    volume = await visit.core.volumes.resize(visit.principal, visit.form["name"], volume_size(visit.form["size"]))
+    volume = await visit.core[Volumes].resize(visit.principal, visit.form["name"], volume_size(visit.form["size"]))
     return visit.done(f"Volume {volume.name} is resized.")
 
 
 @routes.post("/volumes/{name}/remove")
 async def remove_volume(visit: PageRequest) -> Response:
-    await visit.core.volumes.remove(visit.principal, visit.name, False)
+    await visit.core[Volumes].remove(visit.principal, visit.name, False)
     return visit.done(f"Volume {visit.name} is removed.")
 
 
@@ -77,5 +81,5 @@ async def add_bucket(visit: PageRequest) -> Response:
 
 @routes.post("/buckets/{name}/remove")
 async def remove_bucket(visit: PageRequest) -> Response:
-    await visit.core.buckets.remove(visit.principal, visit.name)
+    await visit.core[Buckets].remove(visit.principal, visit.name)
     return visit.done(f"Bucket {visit.name} is removed. What is in the store stays.")

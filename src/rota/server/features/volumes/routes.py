@@ -9,9 +9,11 @@ from typing_extensions import TypedDict
 
 from rota.model.dependencies import RunRef
 from rota.model.storage.volumes import Volume, volume_name, volume_size
+from rota.server.features.volumes.service import Volumes
 from rota.server.http.context import Body, Call, Json, RunName
 from rota.server.http.routing import LazyRoute
 from rota.server.quotas.credits import HOURS_A_MONTH
+from rota.server.runs.output.artifacts import Artifacts
 from rota.server.runs.output.routes import BYTES, ArtifactList, ArtifactView, Bytes, LeftOutView
 from rota.server.runs.views import money, timestamp
 
@@ -49,25 +51,25 @@ class RemovalView(TypedDict):
 @router.get("/volumes", response_model=list[VolumeView])
 async def volumes(call: Call) -> Json:
     """Those that the caller made or may use. An admin sees all."""
-    return Json([volume_view(call, volume) for volume in call.core.volumes.listed(call.principal)])
+    return Json([volume_view(call, volume) for volume in call.core[Volumes].listed(call.principal)])
 
 
 @router.post("/volumes", status_code=201, response_model=VolumeView)
 async def create_volume(call: Call, new: NewVolume) -> Json:
     name, size = volume_name(new.name), volume_size(new.size)
-    return Json(volume_view(call, await call.core.volumes.create(call.principal, name, size, new.pool, new.team)), 201)
+    return Json(volume_view(call, await call.core[Volumes].create(call.principal, name, size, new.pool, new.team)), 201)
 
 
 @router.patch("/volumes/{name}", response_model=VolumeView)
 async def resize_volume(call: Call, name: str, change: Size) -> Json:
     """Make it larger, while no run has it."""
-    return Json(volume_view(call, await call.core.volumes.resize(call.principal, name, volume_size(change.size))))
+    return Json(volume_view(call, await call.core[Volumes].resize(call.principal, name, volume_size(change.size))))
 
 
 @router.delete("/volumes/{name}", status_code=204)
 async def remove_volume(call: Call, name: str, force: bool = False) -> None:
     """With its data. With `force`, an admin has it forgotten even if that cannot be removed."""
-    await call.core.volumes.remove(call.principal, name, force)
+    await call.core[Volumes].remove(call.principal, name, force)
 
 
 @router.get("/runs/{name}/artifacts", response_model=list[ArtifactView | LeftOutView])
@@ -79,13 +81,13 @@ async def artifacts(
 ) -> Bytes:
     """Every file in its outputs folder. The list is streamed, and a long one is in no fixed order."""
     wanted = unquote(path, errors="surrogateescape")
-    return ArtifactList(await call.core.artifacts.pages(call.principal, RunRef.parse(name), wanted), left_out)
+    return ArtifactList(await call.core[Artifacts].pages(call.principal, RunRef.parse(name), wanted), left_out)
 
 
 @router.delete("/runs/{name}/artifacts", response_model=RemovalView)
 async def remove_artifacts(call: Call, name: RunName) -> Json:
     """Its whole outputs folder, once it has ended."""
-    return Json(RemovalView(note=await call.core.artifacts.remove(call.principal, RunRef.parse(name))))
+    return Json(RemovalView(note=await call.core[Artifacts].remove(call.principal, RunRef.parse(name))))
 
 
 @router.get("/runs/{name}/artifact", response_class=Bytes, responses={200: BYTES})
@@ -95,11 +97,11 @@ async def artifact(
     path: Annotated[str, Query(description="As it is listed, but with % and bytes that are not UTF-8 written as %XX.")],
 ) -> Bytes:
     wanted = unquote(path, errors="surrogateescape")
-    return Bytes(await call.core.artifacts.read(call.principal, RunRef.parse(name), wanted))
+    return Bytes(await call.core[Artifacts].read(call.principal, RunRef.parse(name), wanted))
 
 
 def volume_view(call: Call, volume: Volume) -> VolumeView:
-    backing, runs = volume.backing, call.core.volumes.attachments.runs_with(volume.name)
+    backing, runs = volume.backing, call.core[Volumes].attachments.runs_with(volume.name)
     return {
         "name": volume.name,
         "pool": volume.pool,
@@ -118,4 +120,4 @@ def volume_view(call: Call, volume: Volume) -> VolumeView:
 def _note(call: Call, volume: Volume) -> str:
     if not volume.backing:
         return "It is being made, or that was cut short."
-    return call.core.volumes.note(volume, volume.backing)
+    return call.core[Volumes].note(volume, volume.backing)

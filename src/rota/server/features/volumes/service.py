@@ -21,10 +21,11 @@ from rota.model.words import format_credits, format_size, listed
 from rota.planner.reasons import name_runs
 from rota.server.core.audit import Audit
 from rota.server.core.live import LiveRuns
+from rota.server.core.pool_state import PoolState
 from rota.server.features.volumes.attachments import Attachments
 from rota.server.people.accounts import account_for_files, own_account
 from rota.server.people.directory import Directory
-from rota.server.pools.registry import Pools, PoolState, asking
+from rota.server.pools.registry import Pools, asking
 from rota.server.quotas.credits import HOUR, more_for, storage_rate
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.limits import Limits

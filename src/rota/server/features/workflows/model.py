@@ -6,6 +6,7 @@ from enum import StrEnum
 from graphlib import TopologicalSorter
 
 from rota.model.requests import Request
+from rota.server.core.store.records import setting
 
 MAX_STEPS = 500
 
@@ -43,6 +44,7 @@ class Workflow:
     title: str | None = None
 
 
+@setting("workflow", key="workflow.name")
 @dataclass(frozen=True, slots=True)
 class AppliedWorkflow:
     workflow: Workflow
@@ -58,6 +60,7 @@ class StepRun:
     digest: str  # of the step, as it was then
 
 
+@setting("execution", key="key")
 @dataclass(frozen=True, slots=True)
 class Execution:
     """One pass through a workflow. How it stands is in its runs alone."""

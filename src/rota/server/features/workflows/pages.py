@@ -12,7 +12,9 @@ from starlette.responses import Response
 
 from rota.model.errors import NotFound
 from rota.server.features.manifests.model import Type
+from rota.server.features.manifests.service import Resources
 from rota.server.features.workflows.model import Workflow, in_order
+from rota.server.features.workflows.service import Workflows
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.http.console.wording import address
 
@@ -73,7 +75,7 @@ routes = Routes()
 
 @routes.get("/workflows")
 async def workflows(visit: PageRequest) -> Response:
-    resources = visit.core.resources
+    resources = visit.core[Resources]
     found = resources.get(visit.principal, Type.WORKFLOW, None)
     return visit.page("workflows.html", workflows=[(each, resources.status(each.header)) for each in found])
 
@@ -81,9 +83,9 @@ async def workflows(visit: PageRequest) -> Response:
 @routes.get("/workflows/{name}")
 async def workflow(visit: PageRequest) -> Response:
     core, number = visit.core, visit.query.count("execution")
-    (manifest,) = core.resources.get(visit.principal, Type.WORKFLOW, visit.name)
-    body, status = cast(Workflow, manifest.body), core.workflows.status(visit.name)
-    history = await core.workflows.history(visit.principal, visit.name)
+    (manifest,) = core[Resources].get(visit.principal, Type.WORKFLOW, visit.name)
+    body, status = cast(Workflow, manifest.body), core[Workflows].status(visit.name)
+    history = await core[Workflows].history(visit.principal, visit.name)
     shown = next((each for each in history if number in (None, each.execution.number)), None)
     if number is not None and not shown:
         raise NotFound(f"Workflow {visit.name} has no execution {number} on record.")
@@ -103,17 +105,17 @@ async def workflow(visit: PageRequest) -> Response:
 
 @routes.post("/workflows/{name}/start")
 async def start(visit: PageRequest) -> Response:
-    standing = await visit.core.workflows.start(visit.principal, visit.name, rerun="rerun" in visit.form)
+    standing = await visit.core[Workflows].start(visit.principal, visit.name, rerun="rerun" in visit.form)
     return visit.done(f"Execution {standing.execution.number} has begun.", address("workflows", visit.name))
 
 
 @routes.post("/workflows/{name}/stop")
 async def stop(visit: PageRequest) -> Response:
-    await visit.core.workflows.stop(visit.principal, visit.name)
+    await visit.core[Workflows].stop(visit.principal, visit.name)
     return visit.done(f"What {visit.name} had under way is cancelled.")
 
 
 @routes.post("/workflows/{name}/delete")
 async def delete(visit: PageRequest) -> Response:
-    await visit.core.resources.delete(visit.principal, [(Type.WORKFLOW, visit.name)])
+    await visit.core[Resources].delete(visit.principal, [(Type.WORKFLOW, visit.name)])
     return visit.done(f"Workflow {visit.name} is deleted.", "/workflows")

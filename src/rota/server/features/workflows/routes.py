@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from rota.model.states import State
 from rota.server.features.manifests.routes import PartView, part_view
-from rota.server.features.workflows.service import WorkflowStatus
+from rota.server.features.workflows.service import Workflows, WorkflowStatus
 from rota.server.http.context import Call, Id, Json, Name
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.views import optional_timestamp, timestamp
@@ -28,19 +28,19 @@ class ExecutionView(TypedDict):
 @router.post("/workflows/{name}/start", status_code=201, response_model=ExecutionView)
 async def start_workflow(call: Call, name: Name, rerun: bool = False) -> Json:
     """Run its steps now. With `rerun`, only those that have not completed or have changed, and what follows them."""
-    return Json(_view(await call.core.workflows.start(call.principal, name, rerun)), 201)
+    return Json(_view(await call.core[Workflows].start(call.principal, name, rerun)), 201)
 
 
 @router.post("/workflows/{name}/stop", response_model=list[ExecutionView])
 async def stop_workflow(call: Call, name: Name) -> Json:
     """Cancel the executions that are under way. Its schedule goes on."""
-    return Json(list(map(_view, await call.core.workflows.stop(call.principal, name))))
+    return Json(list(map(_view, await call.core[Workflows].stop(call.principal, name))))
 
 
 @router.get("/workflows/{name}/executions", response_model=list[ExecutionView])
 async def list_executions(call: Call, name: Name) -> Json:
     """Those that are under way and the latest that have ended, newest first."""
-    return Json(list(map(_view, await call.core.workflows.history(call.principal, name))))
+    return Json(list(map(_view, await call.core[Workflows].history(call.principal, name))))
 
 
 @router.get("/workflows/{name}/execution", response_model=ExecutionView)
@@ -51,7 +51,7 @@ async def show_execution(
     wait: Annotated[float, Query(ge=0, le=300, description="Wait up to this many seconds for it to end.")] = 0,
 ) -> Json:
     """The one of that number, or else the latest."""
-    return Json(_view(await call.core.workflows.wait(call.principal, name, number, wait)))
+    return Json(_view(await call.core[Workflows].wait(call.principal, name, number, wait)))
 
 
 def _view(standing: WorkflowStatus) -> ExecutionView:

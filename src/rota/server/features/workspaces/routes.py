@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 from rota.model.errors import BadInput
 from rota.model.limits import Scope
 from rota.model.storage.workspaces import Workspace
+from rota.server.features.workspaces.service import Workspaces
 from rota.server.http.context import Call, Json
 from rota.server.http.routing import LazyRoute
 
@@ -32,7 +33,7 @@ class WorkspaceView(TypedDict):
 @router.get("/workspaces", response_model=list[WorkspaceView])
 async def workspaces(call: Call) -> Json:
     """Those of the caller's teams, and their own. An admin sees every team's."""
-    return Json(list(map(_view, call.core.workspaces.listed(call.principal))))
+    return Json(list(map(_view, call.core[Workspaces].listed(call.principal))))
 
 
 @router.patch("/workspaces", status_code=204)
@@ -41,7 +42,7 @@ async def back_workspace(call: Call, backing: Backing) -> None:
     if (backing.team is None) == (backing.user is None):
         raise BadInput("Name one team or one user.")
     scope = Scope("user", backing.user) if backing.user is not None else Scope("team", backing.team or "")
-    await call.core.workspaces.back(call.principal, scope, Workspace.parse(scope, backing.source))
+    await call.core[Workspaces].back(call.principal, scope, Workspace.parse(scope, backing.source))
 
 
 def _view(workspace: Workspace) -> WorkspaceView:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from rota.engines.protocol import Launch, Postponed
 from rota.model.checks import Check, Health
 from rota.model.errors import Refused, Unavailable
 from rota.model.limits import Scope
@@ -17,16 +18,17 @@ from rota.model.requests import Request
 from rota.model.runs import Run
 from rota.model.storage.buckets import Bucket
 from rota.model.storage.mounts import TEAM, WORKSPACE, Mount, MountKind
-from rota.model.storage.workspaces import Sharing, Workspace, project_folder
+from rota.model.storage.workspaces import VARIABLES, Sharing, Workspace, project_folder
 from rota.model.words import listed
 from rota.server.core.audit import Audit
 from rota.server.core.permissions import require_admin
+from rota.server.core.pool_state import PoolState
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 from rota.server.features.buckets.service import Buckets
 from rota.server.features.workspaces import folders
 from rota.server.people.directory import Directory
-from rota.server.pools.registry import Pools, PoolState
+from rota.server.pools.registry import Pools
 from rota.storage import shared_folders
 
 log = logging.getLogger(__name__)
@@ -85,6 +87,21 @@ class Workspaces:
         teams = directory.people[run.owner].teams if run.request.mounts else ()  # only volumes need the members
         members = {each: self._members(each) for each in teams}
         return Sharing(team and directory.key("team", team), project and directory.key("project", project), members)
+
+    def added_to(self, run: Run, launch: Launch) -> Launch:
+        """Return the launch with the run's workspace mounted, and named in its variables.
+
+        A variable names a folder by its own path, which holds even where the engine cannot mount it.
+        """
+        try:
+            mounts = self.mounts(run, launch.account)
+        except OSError as error:
+            raise Postponed(f"its workspace could not be made: {error.strerror}") from error
+        workspaces = (mount for mount in mounts if mount.target in (WORKSPACE, TEAM))
+        variables = {VARIABLES[it.target]: it.source if it.kind is MountKind.PATH else it.target for it in workspaces}
+        return replace(
+            launch, mounts=mounts, environment={**launch.environment, **variables}, sharing=self.sharing(run)
+        )
 
     def validate(self, person: Person, request: Request, team: str | None, state: PoolState) -> None:
         """A workspace that is a bucket goes with every run that has not taken all its places."""

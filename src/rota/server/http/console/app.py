@@ -1,5 +1,6 @@
 """The pages, gathered into one application behind its guards."""
 
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -14,47 +15,24 @@ from starlette.types import ASGIApp
 
 from rota.model.errors import BadInput, NotFound, RotaError, Unauthenticated
 from rota.server.core.core import Core
-from rota.server.features.disk import pages as disk
-from rota.server.features.images import pages as images
-from rota.server.features.manifests import pages as manifests
-from rota.server.features.notebooks import pages as notebooks
-from rota.server.features.services import pages as services
-from rota.server.features.slurm_provisioning import pages as clusters
-from rota.server.features.volumes import pages as storage
-from rota.server.features.workflows import pages as workflows
 from rota.server.http.authentication import refusal
 from rota.server.http.console.guards import Guards
 from rota.server.http.console.rendering import Templates, by_script, go_to, page
 from rota.server.http.console.state import ConsoleState
 from rota.server.http.context import ServerInfo
-from rota.server.people import admin_pages as audit
-from rota.server.people import admin_pages as people
-from rota.server.people import pages as account
-from rota.server.people.sign_in import pages as sign_on
-from rota.server.people.sign_in import pages as signing_in
-from rota.server.pools import pages as pools
-from rota.server.quotas import admin_pages as limits
-from rota.server.quotas import pages as usage
-from rota.server.runs.output import pages as output
-from rota.server.runs.pages import overview, runs
-from rota.server.runs.pages import runs as steering
-from rota.server.runs.submit import pages as launching
-from rota.server.scheduler import pages as scheduling
-
-PARTS = (
-    *(sign_on, signing_in, overview, runs, output, steering, launching, notebooks, workflows, services, manifests),
-    *(usage, storage, disk, images, account, people, limits, pools, clusters, scheduling, audit),
-)
+from rota.server.people.directory import Directory
 
 
 def create_app(core: Core, server: ServerInfo) -> ASGIApp:
+    modules = [import_module(name) for name in core.page_modules]
+    folders = [Path(each).with_name("templates") for each in (__file__, *(str(it.__file__) for it in modules))]
     static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app = Starlette(
-        routes=[*(route for part in PARTS for route in part.routes), static],
+        routes=[*(route for module in modules for route in module.routes), static],
         middleware=[Middleware(Guards, server)],
         exception_handlers={RotaError: _refused, HTTPException: _unrouted},
     )
-    app.state.site = ConsoleState(core, server, Templates(core.directory))
+    app.state.site = ConsoleState(core, server, Templates(core[Directory], folders))
     return app
 
 

@@ -3,7 +3,10 @@
 A form is sent by the page's script where it can be, so that a refusal loses nothing that was typed.
 """
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
@@ -32,10 +35,10 @@ COLOURS = 8
 
 
 class Templates:
-    def __init__(self, directory: Directory) -> None:
+    def __init__(self, directory: Directory, folders: Sequence[Path]) -> None:
         self._directory = directory
         self._environment = Environment(
-            loader=PackageLoader("rota.server.http.console"),
+            loader=FileSystemLoader(list(dict.fromkeys(folders))),
             autoescape=True,
             undefined=StrictUndefined,
             trim_blocks=True,

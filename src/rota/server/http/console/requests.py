@@ -18,7 +18,9 @@ from rota.server.http.console.rendering import SESSION_HEADER, by_script, go_to,
 from rota.server.http.console.sessions import session_of_ticket, with_ticket
 from rota.server.http.console.state import ConsoleState, Notice
 from rota.server.http.context import Context
+from rota.server.people.sign_in.callers import Callers
 from rota.server.people.sign_in.model import ConsoleSession
+from rota.server.people.sign_in.sessions import Sessions
 
 
 @dataclass(frozen=True)
@@ -126,12 +128,12 @@ def _is_navigation(request: Request) -> bool:
 
 async def _admit(request: Request, session_id: str | None = None) -> PageRequest:
     site, form = ConsoleState.of(request), Fields()
-    session_id = session_id or site.core.sessions.id_of(sessions.secret_of(request))
-    principal, session = await site.core.sessions.resume(session_id, sessions.holder(request))
+    session_id = session_id or site.core[Sessions].id_of(sessions.secret_of(request))
+    principal, session = await site.core[Sessions].resume(session_id, sessions.holder(request))
     if request.method == "POST":
         form = await Fields.posted(request)
         if not hmac.compare_digest(form["form_key"].encode(), sessions.form_key(request).encode()):
             raise NotAllowed("This page is from an earlier sign-in. Reload it, and send the form again.")
-    visit = PageRequest(site.core, site.server, site.core.callers.current(principal), request, session, form)
+    visit = PageRequest(site.core, site.server, site.core[Callers].current(principal), request, session, form)
     request.state.visit = request.scope["rota"] = visit  # the gate ends a download when its caller's access ends
     return visit

@@ -25,7 +25,7 @@ from rota.model.people import Principal
 from rota.server.http.console.rendering import SESSION_HEADER, go_to
 from rota.server.http.console.state import ConsoleState
 from rota.server.http.rate_limits import ORIGIN
-from rota.server.people.sign_in.sessions import SESSION_LIFE
+from rota.server.people.sign_in.sessions import SESSION_LIFE, Sessions
 
 _LIFE = 60
 _KEY = secrets.token_bytes(32)
@@ -75,7 +75,7 @@ def holder(request: Request) -> str:
 
 async def sign_in(request: Request, principal: Principal, method: str, to: str = "/") -> Response:
     """Open a session, and send the caller to the page `to`. `method` is for the audit log, as in "link"."""
-    secret = await ConsoleState.of(request).core.sessions.open(principal, method, holder(request))
+    secret = await ConsoleState.of(request).core[Sessions].open(principal, method, holder(request))
     if is_browser(request):
         return JSONResponse({"location": own_page(to), "session": secret})
     response = go_to(request, own_page(to))

@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rota.server.core.store.records import setting
 
+
+@setting("session", key="id")
 @dataclass(frozen=True, slots=True)
 class ConsoleSession:
     id: str

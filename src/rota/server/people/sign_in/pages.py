@@ -22,6 +22,7 @@ from rota.server.http.console.rendering import by_script, page
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.http.console.state import ConsoleState
 from rota.server.people.sign_in.identities import Identities
+from rota.server.people.sign_in.sessions import Sessions
 
 if TYPE_CHECKING:
     from rota.server.people.sign_in.openid import Client
@@ -37,7 +38,7 @@ _KEY = secrets.token_bytes(32)  # a service on another port of this host can set
 @routes.open("GET", PATH)
 async def leave_for_provider(request: Request) -> Response:
     to = sessions.own_page(request.query_params.get("to", "/"))
-    url, flow = await _client(ConsoleState.of(request).core.identities).begin(_way_back(request))
+    url, flow = await _client(ConsoleState.of(request).core[Identities]).begin(_way_back(request))
     kept = urlsafe_b64encode(json.dumps([to, *flow]).encode()).decode().rstrip("=")
     response = RedirectResponse(url, 303)
     secure = sessions.is_secure(request)
@@ -53,7 +54,7 @@ async def return_from_provider(request: Request) -> Response:
         with sessions.attempt(request):  # only now, so that a neighbour's failures never lock out a right answer
             raise
     if sessions.is_browser(request):  # only the sign-in page's script can store the session
-        code, _ = ConsoleState.of(request).core.sessions.make_link(principal, "provider")
+        code, _ = ConsoleState.of(request).core[Sessions].make_link(principal, "provider")
         response: Response = RedirectResponse(f"/sign-in?{urlencode({'to': to})}#{code}", 303)
     else:
         response = await sessions.sign_in(request, principal, "provider", to)
@@ -63,7 +64,7 @@ async def return_from_provider(request: Request) -> Response:
 
 async def _finish(request: Request) -> tuple[str, Principal]:
     """Check the provider's answer. Return the page that was asked for, and who has signed in."""
-    identities, answer = ConsoleState.of(request).core.identities, request.query_params
+    identities, answer = ConsoleState.of(request).core[Identities], request.query_params
     client = _client(identities)
     from rota.server.people.sign_in.openid import Flow
 
@@ -111,7 +112,7 @@ def _cookie(request: Request) -> str:
 async def welcome(request: Request) -> Response:
     to, provider = (
         sessions.own_page(request.query_params.get("to", "/")),
-        ConsoleState.of(request).core.identities.provider,
+        ConsoleState.of(request).core[Identities].provider,
     )
     providers = [(f"Sign in with {provider.label}", f"{PATH}?{urlencode({'to': to})}")] if provider else []
     return page(request, "sign_in.html", to=to, providers=providers)
@@ -123,7 +124,7 @@ async def spend_link(request: Request) -> Response:
     if sessions.is_browser(request) and not by_script(request):
         raise BadInput("The console needs JavaScript. Turn it on, and open the link again.")
     try:
-        link = ConsoleState.of(request).core.sessions.spend_link(form["link"].rpartition("#")[2])
+        link = ConsoleState.of(request).core[Sessions].spend_link(form["link"].rpartition("#")[2])
     except Unauthenticated:
         with sessions.attempt(request):  # only now, since a link cannot be guessed and a right one must always work
             raise
@@ -132,6 +133,6 @@ async def spend_link(request: Request) -> Response:
 
 @routes.post("/sign-out")
 async def sign_out(visit: PageRequest) -> Response:
-    await visit.core.sessions.end(visit.principal, visit.session.id)
+    await visit.core[Sessions].end(visit.principal, visit.session.id)
     visit.site.notices.pop(visit.session.id, None)
     return sessions.signed_out(visit.request)

@@ -24,9 +24,13 @@ from rota.model.errors import TooLarge
 from rota.model.samples import Reported
 from rota.model.states import State
 from rota.model.storage.workspaces import Artifact
+from rota.server.features.disk.logs import Retention
 from rota.server.http.context import Call, Json, RunName
 from rota.server.http.routing import LazyRoute
+from rota.server.runs.output.metrics import Metrics
+from rota.server.runs.output.streams import Streams
 from rota.server.runs.views import file_timestamp, run_view, timestamp
+from rota.server.scheduler.service import Scheduler
 
 router = APIRouter(tags=["streams"], route_class=LazyRoute)
 
@@ -61,9 +65,9 @@ async def logs(
     attempt: Annotated[int | None, Query(ge=1)] = None,
 ) -> Bytes:
     """The run's output, byte for byte: of one attempt, or of all, end to end."""
-    streams = call.core.streams
+    streams = call.core[Streams]
     run = streams.logged(call.principal, RunRef.parse(name), attempt)
-    call.core.retention.require_log(run)
+    call.core[Retention].require_log(run)
 
     async def body() -> AsyncGenerator[bytes, None]:
         async with aclosing(streams.output(run.id, offset, follow, attempt)) as items:
@@ -81,7 +85,7 @@ async def attach(call: Call, name: RunName, offset: Offset = 0) -> Bytes:
     The body is a series of frames: a letter, a 4-byte big-endian length, and that many bytes.
     `o` is stdout, `e` is stderr, and `r` is the run as JSON. The last frame is the ended run.
     """
-    streams = call.core.streams
+    streams = call.core[Streams]
     run = streams.readable(call.principal, RunRef.parse(name))
 
     async def body() -> AsyncGenerator[bytes, None]:
@@ -91,7 +95,7 @@ async def attach(call: Call, name: RunName, offset: Offset = 0) -> Bytes:
                     letter, data = b"e" if item.stderr else b"o", item.data
                 else:
                     if item.unadmitted:
-                        await call.core.scheduler.settled()
+                        await call.core[Scheduler].settled()
                         if call.core.live.get(item.id) is not item:
                             continue
                     letter, data = b"r", json.dumps(run_view(call, item)).encode()
@@ -105,13 +109,13 @@ async def write_input(call: Call, name: RunName, request: Request, offset: Offse
     """Write to a foreground run's stdin. Bytes that are sent again at the same offset are written once."""
     if len(data := await request.body()) > _MAX_INPUT:
         raise TooLarge("Send at most 1M of input at a time.")
-    await call.core.streams.send(call.principal, RunRef.parse(name), Input(offset, data, end))
+    await call.core[Streams].send(call.principal, RunRef.parse(name), Input(offset, data, end))
 
 
 @router.post("/runs/{name}/resize", status_code=204)
 async def resize(call: Call, name: RunName, rows: Side, columns: Side) -> None:
     """Tell a run's terminal its new size."""
-    await call.core.streams.send(call.principal, RunRef.parse(name), Resize(rows, columns))
+    await call.core[Streams].send(call.principal, RunRef.parse(name), Resize(rows, columns))
 
 
 @router.post("/runs/{name}/signal", status_code=204)
@@ -122,7 +126,7 @@ async def send_signal(
     target: Literal["all", "batch", "steps"] = "all",
 ) -> None:
     """Send a signal, by its Linux number, to every process of a run, to its first alone, or to its steps."""
-    await call.core.streams.send(call.principal, RunRef.parse(name), Signal(number, target))
+    await call.core[Streams].send(call.principal, RunRef.parse(name), Signal(number, target))
 
 
 class PointView(TypedDict):
@@ -160,7 +164,7 @@ async def run_metrics(
     ] = 500,
 ) -> Json:
     """The metrics and progress that a run has reported."""
-    found = await call.core.metrics.of(call.principal, RunRef.parse(name), points)
+    found = await call.core[Metrics].of(call.principal, RunRef.parse(name), points)
     return await asyncio.to_thread(_rendered, found)  # a million points take seconds
 
 
@@ -178,7 +182,7 @@ def _rendered(found: Reported) -> Json:
 @router.get("/runs/{name}/trials", response_model=SweepView)
 async def sweep_trials(call: Call, name: RunName) -> Json:
     """A sweep's trials, and the best of those that have completed."""
-    sweep, trials = await call.core.metrics.trials(call.principal, RunRef.parse(name))
+    sweep, trials = await call.core[Metrics].trials(call.principal, RunRef.parse(name))
     views = [
         TrialView(run=str(each.ref), state=each.state, parameters=each.parameters, score=each.score) for each in trials
     ]

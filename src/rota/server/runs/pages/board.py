@@ -9,7 +9,9 @@ from rota.model.nodes import Node, Reading, Share
 from rota.model.runs import Run
 from rota.model.states import State
 from rota.server.core.core import Core
-from rota.server.pools.registry import PoolState
+from rota.server.core.pool_state import PoolState
+from rota.server.pools.registry import Pools
+from rota.server.scheduler.queue import Queue
 
 _WARM_UP = 20  # seconds; no program has its GPU busy from the first
 
@@ -42,12 +44,12 @@ class Totals(NamedTuple):
 
 def machines(core: Core, now: float) -> list[Machine]:
     held: dict[tuple[str, str], list[tuple[Run, Share]]] = defaultdict(list)
-    for holder in core.queue.holders.values():
+    for holder in core[Queue].holders.values():
         for share in holder.shares:
             held[holder.ask.pool, share.node].append((core.live[holder.run_id], share))
     return [
         _machine(state, node, held[state.pool.name, node.name], now)
-        for state in core.pools
+        for state in core[Pools]
         for node in state.site.nodes
     ]
 

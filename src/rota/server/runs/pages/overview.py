@@ -24,8 +24,11 @@ from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.http.console.state import ConsoleState
 from rota.server.http.console.wording import seconds
 from rota.server.http.context import Context
+from rota.server.pools.registry import Pools
 from rota.server.runs.pages import board
+from rota.server.runs.search import Browsing
 from rota.server.runs.views import run_view
+from rota.server.scheduler.queue import Queue
 
 _STEPS = (60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 14400, 21600, 43200, 86400, 172800)
 _BEHIND, _AHEAD = 1, 5  # steps
@@ -84,13 +87,13 @@ async def overview(visit: PageRequest) -> Response:
     shown = [run_view(visit, run) for run in own[:_OWN]]
     response = visit.page("overview.html", board=Markup(drawn), own=shown, more=len(own) - len(shown))
     if not is_refresh(visit.request):
-        response.background = BackgroundTask(visit.core.browsing.read_ahead)
+        response.background = BackgroundTask(visit.core[Browsing].read_ahead)
     return response
 
 
 @routes.get("/pools/{pool}/nodes/{name}")
 async def node(visit: PageRequest) -> Response:
-    pool = visit.core.pools.with_node(visit.name, visit.request.path_params["pool"]).pool.name
+    pool = visit.core[Pools].with_node(visit.name, visit.request.path_params["pool"]).pool.name
     machines = board.machines(visit.core, time.time())
     machine = next(each for each in machines if (each.pool, each.node.name) == (pool, visit.name))
     return visit.page("node.html", machine=machine, runs=[run_view(visit, run) for run in machine.runs[:100]])
@@ -101,7 +104,7 @@ async def _board(site: ConsoleState) -> str:
     anyone, machines = Context(core, site.server, _ANYONE), board.machines(core, now)
     pending = [run for run in core.live if run.state is State.PENDING or run.unadmitted]
     running = [run for run in core.live if run.attempt and run.state is not State.PENDING]
-    first = heapq.nsmallest(_WAITING, pending, key=lambda run: core.queue.claim_of(run.id) is None)
+    first = heapq.nsmallest(_WAITING, pending, key=lambda run: core[Queue].claim_of(run.id) is None)
     waiting = sorted((run_view(anyone, run) for run in first), key=lambda view: view["estimated_start"] or "never")
     spans = [
         Span(run, run.started_at or now, board.ends_at(run))
@@ -114,7 +117,7 @@ async def _board(site: ConsoleState) -> str:
     values = {
         "machines": machines,
         "totals": board.totals(machines),
-        "troubles": {state.pool.name: state.trouble for state in core.pools if state.trouble},
+        "troubles": {state.pool.name: state.trouble for state in core[Pools] if state.trouble},
         "running": len(running),
         "people": len({run.owner for run in running}),
         "pending": len(pending),

@@ -23,13 +23,21 @@ from rota.model.samples import Reported, Sample
 from rota.model.units import CORE, GIB, MIB, parse_span
 from rota.model.words import format_size
 from rota.server.core.store.history import Wanted
+from rota.server.features.reservations.lifecycle import ReservationLifecycle
 from rota.server.http.console.charts import LineChart, line_chart
 from rota.server.http.console.rendering import is_refresh
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.http.console.wording import address
-from rota.server.runs.output.metrics import Trial
+from rota.server.people.directory import Directory
+from rota.server.quotas.pricing import Pricing
+from rota.server.runs.output.artifacts import Artifacts
+from rota.server.runs.output.metrics import Metrics, Trial
+from rota.server.runs.output.samples import Samples
 from rota.server.runs.pages.board import ends_at
+from rota.server.runs.search import Browsing
+from rota.server.runs.service import Runs
 from rota.server.runs.views import run_view
+from rota.server.scheduler.service import Scheduler
 
 MOST_METRICS = 24
 
@@ -94,7 +102,7 @@ class Which(StrEnum):
 
 @routes.get("/runs")
 async def find(visit: PageRequest) -> Response:
-    query, directory = visit.query, visit.core.directory
+    query, directory = visit.query, visit.core[Directory]
     which, words = query.choice("show", Which.ALL), query["q"]
     if len(words) > 256:
         raise BadInput("A search can have 256 characters at most.")
@@ -106,7 +114,7 @@ async def find(visit: PageRequest) -> Response:
         live=None if which is Which.ALL else which is Which.LIVE,
         array=query.count("array"),
     )
-    runs = await visit.core.browsing.runs(wanted, query.count("before"), _PAGE + 1)
+    runs = await visit.core[Browsing].runs(wanted, query.count("before"), _PAGE + 1)
     asked = {name: query[name] for name in ("q", "show", "user", "array")}
     older = runs[_PAGE - 1].id if runs[_PAGE:] else None
     return visit.page("runs.html", runs=[run_view(visit, run) for run in runs[:_PAGE]], asked=asked, older=older)
@@ -115,9 +123,9 @@ async def find(visit: PageRequest) -> Response:
 @routes.get("/runs/{name}")
 async def show(visit: PageRequest) -> Response:
     core = visit.core
-    run = core.runs.find(RunRef.parse(visit.name))
+    run = core[Runs].find(RunRef.parse(visit.name))
     if run.unadmitted:
-        await core.scheduler.settled()
+        await core[Scheduler].settled()
         run = core.live[run.id]
     view, own = run_view(visit, run), run.owner == visit.principal.person.id or visit.principal.admin
     work = await (_of_array if run.progress else _of_one)(visit, run, own)
@@ -134,82 +142,84 @@ async def show(visit: PageRequest) -> Response:
 
 
 async def _of_array(visit: PageRequest, run: Run, own: bool) -> dict[str, object]:
-    found: dict[str, object] = {"tasks_cost": await visit.core.browsing.array_cost(run.id)}
+    found: dict[str, object] = {"tasks_cost": await visit.core[Browsing].array_cost(run.id)}
     if own and run.request.sweep:
-        sweep, trials = await visit.core.metrics.trials(visit.principal, RunRef(run.id))
+        sweep, trials = await visit.core[Metrics].trials(visit.principal, RunRef(run.id))
         sort = visit.query["sort"] or "trial", "down" in visit.query
         return found | {"sweep": sweep, "trials": sorted_trials(trials, *sort), "sort": sort}
-    tasks = await visit.core.browsing.runs(Wanted(array=run.id), None, _PAGE)
+    tasks = await visit.core[Browsing].runs(Wanted(array=run.id), None, _PAGE)
     return found | {"tasks": [run_view(visit, task) for task in tasks]}
 
 
 async def _of_one(visit: PageRequest, run: Run, own: bool) -> dict[str, object]:
     """What a slow or lost pool does not give is left out, so that the rest of the page still comes."""
     core, ref = visit.core, RunRef(run.id)
-    found: dict[str, object] = {"use": use_charts(core.samples.of(run), run.grant.shape)}
+    found: dict[str, object] = {"use": use_charts(core[Samples].of(run), run.grant.shape)}
     if own and not run.attempts:
         found["artifacts"] = []
     elif own:
         with suppress(TimeoutError, Unavailable, Refused):
             async with asyncio.timeout(_PATIENCE):
-                reported = await core.metrics.of(visit.principal, ref, _POINTS)
+                reported = await core[Metrics].of(visit.principal, ref, _POINTS)
                 found |= {"reported": reported, "metric_charts": metric_charts(reported)}
                 if run.state.ended or not is_refresh(visit.request):  # each look may be a call to a cluster
-                    found["artifacts"] = await core.artifacts.first_page(visit.principal, ref)
+                    found["artifacts"] = await core[Artifacts].first_page(visit.principal, ref)
     return found
 
 
 def _rate(visit: PageRequest, run: Run) -> int:
     if run.latest or run.state.ended:
         return run.latest.rate if run.latest else 0
-    return visit.core.pricing.highest_rate(run.grant.pool, run.grant.shape)
+    return visit.core[Pricing].highest_rate(run.grant.pool, run.grant.shape)
 
 
 @routes.post("/runs/{name}/cancel")
 async def cancel(visit: PageRequest) -> Response:
-    run = await visit.core.runs.cancel(visit.principal, RunRef.parse(visit.name))
+    run = await visit.core[Runs].cancel(visit.principal, RunRef.parse(visit.name))
     return _done(visit, run, "has ended" if run.state.ended else "is being stopped")
 
 
 @routes.post("/runs/{name}/hold")
 async def hold(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core.runs.hold(visit.principal, RunRef.parse(visit.name)), "is held")
+    return _done(visit, await visit.core[Runs].hold(visit.principal, RunRef.parse(visit.name)), "is held")
 
 
 @routes.post("/runs/{name}/release")
 async def release(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core.runs.release(visit.principal, RunRef.parse(visit.name)), "may start")
+    return _done(visit, await visit.core[Runs].release(visit.principal, RunRef.parse(visit.name)), "may start")
 
 
 @routes.post("/runs/{name}/requeue")
 async def requeue(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core.runs.requeue(visit.principal, RunRef.parse(visit.name)), "is requeued")
+    return _done(visit, await visit.core[Runs].requeue(visit.principal, RunRef.parse(visit.name)), "is requeued")
 
 
 @routes.post("/runs/{name}/extend")
 async def extend(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core.lifecycle.extend(visit.principal, visit.name, _span(visit)), "has more time")
+    return _done(
+        visit, await visit.core[ReservationLifecycle].extend(visit.principal, visit.name, _span(visit)), "has more time"
+    )
 
 
 @routes.post("/runs/{name}/keep-alive")
 async def keep_alive(visit: PageRequest) -> Response:
-    run = await visit.core.lifecycle.keep_alive(visit.principal, visit.name, _span(visit))
+    run = await visit.core[ReservationLifecycle].keep_alive(visit.principal, visit.name, _span(visit))
     return _done(visit, run, "will not be stopped as idle in that time")
 
 
 @routes.post("/runs/{name}/start")
 async def start(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core.lifecycle.start(visit.principal, visit.name), "is being started")
+    return _done(visit, await visit.core[ReservationLifecycle].start(visit.principal, visit.name), "is being started")
 
 
 @routes.post("/runs/{name}/stop")
 async def stop(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core.lifecycle.stop(visit.principal, visit.name), "is being stopped")
+    return _done(visit, await visit.core[ReservationLifecycle].stop(visit.principal, visit.name), "is being stopped")
 
 
 @routes.post("/runs/{name}/unpause")
 async def unpause(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core.lifecycle.unpause(visit.principal, visit.name), "goes on")
+    return _done(visit, await visit.core[ReservationLifecycle].unpause(visit.principal, visit.name), "goes on")
 
 
 def _span(visit: PageRequest) -> int:

@@ -1,6 +1,6 @@
 """The terms on which work is taken: who may use what, within which limits, paid by whom."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,11 +9,11 @@ from rota.model.people import Person
 from rota.model.requests import Attachment, Grant, Request
 from rota.model.runs import Run
 from rota.model.words import format_credits, listed
-from rota.server.features.images.service import Images
-from rota.server.features.volumes.attachments import Attachments
+from rota.server.core.hooks import Candidate, Hooks
+from rota.server.core.pool_state import PoolState
 from rota.server.people.directory import Directory
 from rota.server.pools.computes import Computes
-from rota.server.pools.registry import Pools, PoolState
+from rota.server.pools.registry import Pools
 from rota.server.quotas.credits import cost, cost_so_far, highest_rate, more_for
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.limits import Limits
@@ -31,14 +31,11 @@ class Admission:
         pools: Pools,
         computes: Computes,
         pricing: Pricing,
-        images: Images,
-        attachments: Attachments,
+        hooks: Hooks,
     ) -> None:
-        self._images, self._attachments = images, attachments
+        self._hooks = hooks
         self._computes, self._pricing = computes, pricing
         self._directory, self._limits, self._ledger, self._pools = directory, limits, ledger, pools
-        # Each may refuse a request in a pool, given its team: as it is granted, and again as it is about to start.
-        self.requirements: list[Callable[[Person, Request, str | None, PoolState], None]] = []
 
     def grant(self, person: Person, request: Request, now: float) -> Grant:
         """Refuses what could never start as things stand."""
@@ -47,7 +44,9 @@ class Admission:
             self.spilled(person, request, now)
         if pool is None and request.compute is not None:
             pool = self._computes.pool_of(self._computes[request.compute])
-        pool = self._attachments.pool_for(request) if pool is None else pool
+        for choose in self._hooks.choose_pool:
+            if pool is None:
+                pool = choose(request)
         try:
             if (state := self._pools.known_as(pool)).engine.abilities.rents and pool is None:
                 raise Refused(f"Pool {state.pool.name} spends real money, so it is used only with --pool.")
@@ -74,9 +73,8 @@ class Admission:
         """As a waiting run is about to start: its owner, their teams or their limits may have changed since."""
         person, grant = self.owner(run), run.grant
         self._team(person, replace(run.request, team=grant.team), self._pools[grant.pool])
-        self._attachments.require(person, run.request, self._pools[grant.pool], grant.image)
-        for require in self.requirements:
-            require(person, run.request, grant.team, self._pools[grant.pool])
+        for validate in self._hooks.validate_start:
+            validate(Candidate(person, run.request, grant.team, self._pools[grant.pool], grant.image))
         within = within_limits(run.request, replace(grant, time=run.request.time), person, self._limits.rules(now))
         return replace(grant, time=within.time and max(within.time - run.spent, 1))
 
@@ -113,11 +111,8 @@ class Admission:
                 f"{person.name} has no Unix account to run as. An admin can `rota user set` --account or --uid."
             )
         team = self._team(person, request, state)
-        if image:
-            self._images.validate(person, image, state)
-        self._attachments.require(person, request, state, image)
-        for require in self.requirements:
-            require(person, request, team, state)
+        for validate in (*self._hooks.validate_grant, *self._hooks.validate_start):
+            validate(Candidate(person, request, team, state, image))
         payer = self._ledger.payer(person, team, request.project, now)
         compute = self._computes.for_job(request, state.pool.name)
         if market := state.inventory.market:

@@ -39,7 +39,7 @@ class Environments:
             return ""
         data = dump(dict(variables)).encode()
         digest = self._vault.fingerprint(b"%d %b" % (owner, data))
-        if self._latest.get(owner) != digest or self._store.journal.unsaved(Environment, (owner, digest)):
+        if self._latest.get(owner) != digest or self._store.journal.unsaved(Environment, (owner, digest)) is not None:
             self._store.journal.put(Environment(owner, digest, self._seal(owner, digest, data), time.time()))
             self._latest[owner] = digest
         return digest

@@ -14,10 +14,17 @@ from rota.server.http.console.forms import checked
 from rota.server.http.console.rendering import go_to
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.http.console.wording import address
+from rota.server.people.directory import Directory
+from rota.server.pools.registry import Pools
 from rota.server.quotas.credits import cost
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.limits import Limits
+from rota.server.quotas.pricing import Pricing
+from rota.server.runs.service import Runs
 from rota.server.runs.submit.grants import cautions, time_warnings
 from rota.server.runs.submit.parsing import Submission, read_submission
-from rota.server.runs.submit.service import Submit
+from rota.server.runs.submit.service import Submissions, Submit
+from rota.server.scheduler.service import Scheduler
 
 routes = Routes()
 
@@ -39,14 +46,14 @@ async def submit_job(visit: PageRequest) -> Response:
     if not visit.form["script"]:
         raise BadInput("There is nothing to run. Type a command, or paste a script.")
     wanted, warnings = _read(visit, script=_script(visit.form["script"]))
-    (run,) = await visit.core.submissions.submit(visit.principal, [wanted])
+    (run,) = await visit.core[Submissions].submit(visit.principal, [wanted])
     warnings += time_warnings(wanted.request, run.grant)
     return visit.done(" ".join([f"Run {run.id} is submitted.", *warnings]), address("runs", run.id))
 
 
 @routes.get("/new/notebook")
 async def notebook_form(visit: PageRequest) -> Response:
-    runs, _ = visit.core.runs.listed(visit.principal.person.id, None)
+    runs, _ = visit.core[Runs].listed(visit.principal.person.id, None)
     held = [run for run in runs if run.request.kind is Kind.RESERVATION]
     taken = {run.request.name.lower() for run in held}
     name = next(each for n in count(1) if (each := f"notebook-{n}".removesuffix("-1")) not in taken)
@@ -62,15 +69,15 @@ async def estimate_notebook(visit: PageRequest) -> Response:
 @routes.post("/new/notebook")
 async def start_notebook(visit: PageRequest) -> Response:
     wanted, _ = _read(visit, kind=Kind.RESERVATION.value)
-    (run,) = await visit.core.submissions.submit(visit.principal, [wanted])
+    (run,) = await visit.core[Submissions].submit(visit.principal, [wanted])
     return go_to(visit.request, address("runs", run.id, "notebook"))
 
 
 async def _estimate(visit: PageRequest, wanted: Submit, warnings: list[str]) -> Response:
     core = visit.core
-    run = core.submissions.dry_run(visit.principal, wanted)
-    grant, forecast = run.grant, await core.scheduler.estimate(run)
-    rate = core.pricing.highest_rate(grant.pool, grant.shape)
+    run = core[Submissions].dry_run(visit.principal, wanted)
+    grant, forecast = run.grant, await core[Scheduler].estimate(run)
+    rate = core[Pricing].highest_rate(grant.pool, grant.shape)
     copies = len(wanted.request.array.indices) if wanted.request.array else 1
     return visit.page(
         "estimate.html",
@@ -80,23 +87,23 @@ async def _estimate(visit: PageRequest, wanted: Submit, warnings: list[str]) -> 
         rate=rate,
         copies=copies,
         most=grant.time and copies * cost(rate, grant.time),
-        available=core.ledger.available(grant.payer, run.submitted_at),
+        available=core[Ledger].available(grant.payer, run.submitted_at),
         warnings=[*warnings, *time_warnings(wanted.request, grant), *cautions(grant)],
     )
 
 
 def _choices(visit: PageRequest) -> dict[str, object]:
     core, teams = visit.core, visit.principal.person.teams
-    pools = [state for state in core.pools if not state.pool.teams or set(state.pool.teams) & set(teams)]
+    pools = [state for state in core[Pools] if not state.pool.teams or set(state.pool.teams) & set(teams)]
     kinds = {slot.kind for state in pools for node in state.inventory.nodes for slot in node.slots}
     return {
         "pools": [state.pool.name for state in pools],
         "images": any(state.engine.abilities.images for state in pools),
         "models": sorted({kind.profile or kind.model for kind in kinds}),
         "whole_cards": any(not kind.profile for kind in kinds),
-        "longest": core.limits.rules(time.time()).personal(visit.principal.person, "max_runtime").value,
+        "longest": core[Limits].rules(time.time()).personal(visit.principal.person, "max_runtime").value,
         "teams": teams,
-        "projects": sorted(each.name for each in core.directory.projects.values() if each.team in (None, *teams)),
+        "projects": sorted(each.name for each in core[Directory].projects.values() if each.team in (None, *teams)),
         "key": os.urandom(16).hex(),  # so that a form which is sent twice makes one run
     }
 

@@ -6,23 +6,23 @@ Keeps one person's runs from filling the server's memory.
 import shutil
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from rota.model.dependencies import Dependencies
-from rota.model.errors import BadInput, NeedsFolder, Refused, RotaError, Unavailable, quoted
+from rota.model.errors import BadInput, Refused, RotaError, Unavailable
 from rota.model.names import UNNAMED, same_name
-from rota.model.people import Person, Principal
+from rota.model.people import Principal
 from rota.model.requests import Grant, IgnoredOptions, Kind, Payload, Request
 from rota.model.runs import Hold, Progress, Run
 from rota.model.sizes import MAX_QUEUED, RESERVE
 from rota.model.states import State
 from rota.model.words import format_size
+from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
 from rota.server.core.store.store import Store
-from rota.server.features.uploads.service import Uploads
 from rota.server.pools.registry import Pools
 from rota.server.runs.arrays import Arrays
 from rota.server.runs.dependencies import Dependents
@@ -68,23 +68,21 @@ class Submissions:
         admission: Admission,
         arrays: Arrays,
         dependents: Dependents,
-        shipments: Uploads,
         environments: Environments,
+        hooks: Hooks,
     ) -> None:
         self._environments = environments
         self._home, self._store, self._live, self._admission = home, store, live, admission
         self._pools, self._arrays, self._dependents = pools, arrays, dependents
-        self._uploads, self.backlogs = shipments, Backlogs(live)
+        self._hooks, self.backlogs = hooks, Backlogs(live)
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
-        self.requirements: list[Callable[[Person, Request, Grant], object]] = []  # each may refuse a request
-        self.preparations: list[Callable[[Person], Awaitable[None]]] = []  # awaited before a submit is judged
 
     async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
         """All of them or none. When this returns, they are on disk."""
         owner = principal.person.id
         # A personal server that this very command started has yet to hear from its clusters.
         await self._pools.wait_until_tried({each.request.pool for each in batch}, _FIRST_ANSWER)
-        for prepare in self.preparations:
+        for prepare in self._hooks.before_submit:
             await prepare(principal.person)
         try:
             earlier = [self._earlier(owner, each.key) for each in batch]
@@ -95,12 +93,9 @@ class Submissions:
             self.backlogs.require_room(owner, earlier.count(None))
         _require_distinct_keys(batch)
         judged = {at: self._judge(principal, batch, at) for at, run in enumerate(earlier) if not run}
-        if wanted := [
-            at for at, (granted, _) in judged.items() if self._lacks_folder(owner, batch[at].request, granted)
-        ]:
-            raise NeedsFolder(
-                "The folder must be shipped. Send it as a parcel, and name that in `shipment`.", jobs=wanted
-            )
+        granted = {at: (batch[at].request, grant) for at, (grant, _) in judged.items()}
+        for validate in self._hooks.validate_batch:
+            validate(principal.person, granted)
 
         added: dict[int, Run] = {}
         try:
@@ -136,19 +131,6 @@ class Submissions:
             return self._live[run_id]
         return self._store.run_with_key(owner, key)
 
-    def _lacks_folder(self, owner: int, request: Request, granted: Grant) -> bool:
-        if request.shipment:
-            return not self._uploads.has(owner, request.shipment.parcel)
-        pools = (granted.pool, *([request.spill.pool] if request.spill else []))
-        if not (blind := next((pool for pool in pools if not self._pools[pool].reaches(request.folder)), None)):
-            return False
-        if request.folder != request.submitted_in:
-            raise Refused(
-                f"Pool {blind} cannot see {quoted(request.folder)}, and only the folder that a job is "
-                "submitted from is shipped. Leave out --chdir, and submit from there."
-            )
-        return True
-
     def _latest(self, run: Run) -> Run:
         """It was accepted, so the answer must not fail."""
         try:
@@ -171,7 +153,7 @@ class Submissions:
             granted = self._admission.grant(principal.person, request, time.time())
             if unheeded.refusal and not self._pools[granted.pool].engine.abilities.takes_sbatch_options:
                 raise unheeded.refusal
-            for require in self.requirements:
+            for require in self._hooks.validate_submit:
                 require(principal.person, request, granted)
             return granted, self._dependents.resolve(request, principal.person.id)
         except RotaError as error:

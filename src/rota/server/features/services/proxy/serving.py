@@ -15,11 +15,13 @@ import h11
 from rota.engines.base import Background
 from rota.model.errors import BadInput, RotaError, Unauthenticated, Unavailable
 from rota.server.core.core import Core
+from rota.server.features.services.addresses import Addresses
 from rota.server.features.services.proxy.connections import BROKEN, Peer, Spares
 from rota.server.features.services.proxy.exchanges import Exchange
 from rota.server.features.services.proxy.port_holder import PortHolder
 from rota.server.features.services.proxy.requests import Reception, Redirect
 from rota.server.http.rate_limits import Origin, origin_of
+from rota.server.people.sign_in.callers import Callers
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +31,11 @@ _LINGER = 2
 
 class Proxy:
     def __init__(self, core: Core, holder: PortHolder | None = None) -> None:
-        self._routes, self._holder = core.routes, holder
-        self._reception, self._spares = Reception(core.routes, core.callers), Spares()
+        self._routes, self._holder = core[Addresses], holder
+        self._reception, self._spares = Reception(core[Addresses], core[Callers]), Spares()
         self._visits = Background()
-        self._revocation = core.callers.revocation
-        core.routes.on_change.append(self._revocation.recheck)
+        self._revocation = core[Callers].revocation
+        core[Addresses].on_change.append(self._revocation.recheck)
 
     @asynccontextmanager
     async def serving(self, listeners: Sequence[socket.socket], tls: ssl.SSLContext | None) -> AsyncIterator[None]:

@@ -1,0 +1,33 @@
+"""A pool as the server knows it now: its settings, its engine, and what that last said of its nodes."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+
+from rota.engines.protocol import Engine
+from rota.model.nodes import Inventory
+from rota.model.pools import Pool
+from rota.planner.snapshot import PoolSnapshot
+
+
+@dataclass
+class PoolState:
+    pool: Pool
+    engine: Engine
+    inventory: Inventory = field(default_factory=Inventory)
+    trouble: str | None = "it has not answered yet."
+    tried: asyncio.Event = field(default_factory=asyncio.Event)  # its engine has answered or failed, at least once
+
+    def reaches(self, folder: str) -> bool:
+        """Whether a job can start there. No folder is its owner's home on the pool."""
+        return not folder or self.engine.abilities.sees(folder)
+
+    @property
+    def site(self) -> PoolSnapshot:
+        drained = self.pool.drained
+        nodes = [
+            replace(node, trouble=drained[node.name]) if node.name in drained else node for node in self.inventory.nodes
+        ]
+        if self.inventory.foreign and not self.engine.abilities.places_work:
+            held = {share.node: share for share in self.inventory.foreign}
+            nodes = [node.without(held[node.name]) if node.name in held else node for node in nodes]
+        return PoolSnapshot(self.pool, nodes, self.engine.abilities.places_work, self.trouble)

@@ -1,0 +1,23 @@
+"""Adds buckets to a server."""
+
+from rota.server.core.core import Core
+from rota.server.core.hooks import Phase
+from rota.server.core.store.vault import Vault
+from rota.server.features.buckets import routes
+from rota.server.features.buckets.objects import Rclone
+from rota.server.features.buckets.service import Buckets
+from rota.server.people.directory import Directory
+from rota.server.settings import Settings
+
+
+def install(core: Core) -> None:
+    directory, home = core[Directory], core.home
+    buckets = core.add(
+        Buckets(core.store, Vault(home), Rclone(home), directory, core.live, core.audit, core[Settings].shared)
+    )
+    core.hooks.validate_start.add(lambda it: buckets.validate(it.person, it.request, it.team, it.pool))
+    # A workspace can be a bucket, so the launch must have all its mounts by then.
+    core.hooks.extend_launch.add(lambda run, launch: buckets.added_to(launch, directory.people[run.owner]), Phase.LATE)
+    core.hooks.blocks_removal.add(lambda scope: buckets.naming(scope.name) if scope.kind == "team" else ())
+    core.hooks.checks.add(lambda _: buckets.checks())
+    core.add_routes(routes.router)

@@ -1,0 +1,35 @@
+"""Adds volumes to a server."""
+
+from dataclasses import replace
+
+from rota.model.storage.volumes import Volume
+from rota.server.core.core import Core
+from rota.server.features.volumes import routes
+from rota.server.features.volumes.attachments import Attachments
+from rota.server.features.volumes.service import Volumes
+from rota.server.people.directory import Directory
+from rota.server.pools.registry import Pools
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.limits import Limits
+from rota.server.scheduler.service import Scheduler
+
+
+def install(core: Core) -> None:
+    hooks = core.hooks
+    attachments = core.add(Attachments(core.store, core.live))
+    volumes = core.add(
+        Volumes(attachments, core.live, core[Directory], core[Pools], core[Limits], core[Ledger], core.audit)
+    )
+    hooks.choose_pool.add(attachments.pool_for)
+    hooks.validate_start.add(lambda it: attachments.require(it.person, it.request, it.pool, it.image))
+    hooks.unreachable_nodes.add(attachments.out_of_reach)
+    hooks.extend_launch.add(lambda run, launch: replace(launch, volumes=attachments.of(run.request)))
+    hooks.blocks_removal.add(attachments.keeping)
+    hooks.limit_in_use.add(attachments.limit_in_use)
+    hooks.on_rules_changed.add(volumes.wake)
+    hooks.checks.add(volumes.checks)
+    hooks.loops.add(volumes.run)
+    core.store.journal.watch((Volume,), lambda _: core[Scheduler].wake())
+    core.store.journal.watch((Volume,), lambda _: volumes.wake())
+    core.add_routes(routes.router)
+    core.add_pages(f"{__package__}.pages")

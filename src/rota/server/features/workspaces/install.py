@@ -1,0 +1,24 @@
+"""Adds workspaces to a server. It needs buckets."""
+
+from rota.server.core.core import Core
+from rota.server.features.buckets.service import Buckets
+from rota.server.features.workspaces import routes
+from rota.server.features.workspaces.service import Workspaces
+from rota.server.features.workspaces.user_files import UserFiles
+from rota.server.people.directory import Directory
+from rota.server.pools.registry import Pools
+
+
+def install(core: Core) -> None:
+    hooks, directory = core.hooks, core[Directory]
+    workspaces = core.add(Workspaces(core.home, core.store, directory, core[Buckets], core.audit))
+    user_files = core.add(UserFiles(core.home, directory))
+    hooks.validate_start.add(lambda it: workspaces.validate(it.person, it.request, it.team, it.pool))
+    hooks.extend_launch.add(workspaces.added_to)
+    hooks.on_rules_changed.add(workspaces.follow_members)
+    hooks.on_team_removed.add(workspaces.forget)
+    hooks.after_runs_restored.add(user_files.restore)
+    hooks.loops.add(workspaces.keep_sharing)
+    hooks.checks.add(lambda _: workspaces.checks(core[Pools]))
+    hooks.checks.add(lambda _: user_files.checks())
+    core.add_routes(routes.router)
