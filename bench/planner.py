@@ -63,7 +63,7 @@ def seconds(snapshot: Snapshot) -> float:
         before = time.process_time()
         planned = plan(snapshot, 0)
         times.append(time.process_time() - before)
-        pool = snapshot.sites[0].pool
+        pool = snapshot.pools[0].pool
         assert len(planned.waits) >= (1 if pool.backfill is Backfill.EASY else pool.depth)
     return min(times)
 

@@ -28,8 +28,8 @@ TRACES = {
     "philly": ("philly.csv", Scenario(None, 640), EACH_ORDER),
 }
 CONSTANTS = [
-    (order, "PATIENCE", DAY),
-    (order, "PATIENCE", 4 * DAY),
+    (order, "MAX_PASSED_OVER", DAY),
+    (order, "MAX_PASSED_OVER", 4 * DAY),
     (history, "REMEMBERED_RUNS", 1),
     (history, "REMEMBERED_RUNS", 8),
 ]

@@ -31,10 +31,10 @@ def ask(gpus=1, time=None, cpus=1, memory=1, nodes=1, user="ann", team=None, **m
 class Scene:
     """One pool, with its running and waiting work."""
 
-    def __init__(self, *nodes, order="fifo", backfill="conservative", depth=100, **standing):
+    def __init__(self, *nodes, order="fifo", backfill="conservative", depth=100, **fair_share):
         self.nodes = list(nodes or [node()])
         self.pool = Pool("local", QueueOrder(order), Backfill(backfill), depth)
-        self.standing = FairShareInputs(**standing)
+        self.fair_share = FairShareInputs(**fair_share)
         self.now, self.holders, self.waiting, self.caps = 0, {}, {}, {}
         self._ids = count(1)
 
@@ -63,8 +63,10 @@ class Scene:
         for wanted, entry in self.waiting.values():
             groups.setdefault(wanted, []).append(entry)
         queue = [Group(*group) for group in groups.items()]
-        sites = [PoolSnapshot(self.pool, self.nodes)]
-        return plan(Snapshot(sites, list(self.holders.values()), queue, self.caps, self.standing), self.now, **options)
+        pools = [PoolSnapshot(self.pool, self.nodes)]
+        return plan(
+            Snapshot(pools, list(self.holders.values()), queue, self.caps, self.fair_share), self.now, **options
+        )
 
     def starts(self):
         return [start.run_id for start in self.plan().starts]

@@ -1,4 +1,4 @@
-"""Preemptible work, and taking its room back."""
+"""Preemptible work, and taking back what it borrowed."""
 
 from rota.planner.snapshot import Obstacle, Preemption, Wait
 from tests.planner.scenes import A100, H100, Scene, node
@@ -11,7 +11,7 @@ def test_a_borrower_goes_beyond_its_limit_but_after_all_entitled_work():
     assert scene.starts() == [entitled, borrower]
 
 
-def test_a_borrower_uses_room_that_is_promised_for_later():
+def test_a_borrower_uses_capacity_that_is_promised_for_later():
     scene = Scene()
     scene.run(2, time=100)
     large, borrower = scene.submit(4), scene.submit(2, preemptible=True)
@@ -35,14 +35,14 @@ def test_of_equal_victims_the_one_that_loses_least_goes():
     assert scene.victims() == {youngest}
 
 
-def test_nobody_is_preempted_where_other_room_is_idle():
+def test_nobody_is_preempted_where_other_capacity_is_idle():
     scene = Scene(node([A100, H100]))
     scene.run(1, preemptible=True)
     entitled = scene.submit(1)
     assert (scene.starts(), scene.victims()) == ([entitled], set())
 
 
-def test_freed_room_waits_for_the_run_that_it_was_freed_for():
+def test_freed_capacity_waits_for_the_run_that_it_was_freed_for():
     scene = Scene()
     _, _, third, fourth = (scene.run(preemptible=True) for _ in range(4))
     entitled, _ = scene.submit(2), scene.submit(preemptible=True)
@@ -50,12 +50,12 @@ def test_freed_room_waits_for_the_run_that_it_was_freed_for():
     scene.step()
     scene.end(third)
     assert (scene.starts(), scene.victims()) == ([], set())
-    assert scene.wait(entitled) == Wait(Obstacle.RECLAIMING, start=scene.now, planned=True)
+    assert scene.wait(entitled) == Wait(Obstacle.PREEMPTING, start=scene.now, planned=True)
     scene.end(fourth)
     assert scene.starts() == [entitled]
 
 
-def test_the_room_of_a_cancelled_run_saves_a_borrower():
+def test_the_capacity_of_a_cancelled_run_saves_a_borrower():
     scene = Scene()
     cancelled, _ = scene.run(2), scene.run(2, preemptible=True)
     scene.stop(cancelled)

@@ -3,7 +3,7 @@
 import pytest
 
 from rota.planner.history import History
-from rota.planner.order import PATIENCE
+from rota.planner.order import MAX_PASSED_OVER
 from tests.planner.scenes import Scene, ask, node
 
 DAY = 86400
@@ -13,7 +13,7 @@ def owners(scene):
     return [start.ask.user for start in scene.plan().starts]
 
 
-def test_whoever_submits_a_batch_first_does_not_crowd_out_the_rest():
+def test_whoever_submits_a_batch_first_does_not_starve_the_rest():
     scene = Scene(order="fairshare")
     scene.submit(copies=50), scene.submit(user="bob", copies=50)
     assert owners(scene) == ["ann", "bob", "ann", "bob"]
@@ -71,7 +71,7 @@ def test_use_halves_with_each_half_life_in_whatever_order_it_is_recorded():
             assert standing.used[None, "ann"] / standing.scale == pytest.approx(left, rel=1e-3)
 
 
-def test_a_standing_is_not_changed_by_later_records():
+def test_fair_share_inputs_are_not_changed_by_later_records():
     history = History()
     history.record(ask(), 0, 5)
     before = history.standing(5)
@@ -85,7 +85,7 @@ def test_responsive_goes_by_size_and_by_history_within_the_time_limit():
     assert owners(scene) == ["cy", "bob", "ann"]
 
 
-@pytest.mark.parametrize(("waited", "first"), [(PATIENCE - 1, "bob"), (PATIENCE, "ann")])
+@pytest.mark.parametrize(("waited", "first"), [(MAX_PASSED_OVER - 1, "bob"), (MAX_PASSED_OVER, "ann")])
 def test_responsive_passes_nothing_over_for_ever(waited, first):
     scene = Scene(order="responsive")
     scene.submit(4, time=DAY)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rota.model.pools import Backfill, QueueOrder
 from rota.model.units import CORE
-from rota.planner.order import PATIENCE
+from rota.planner.order import MAX_PASSED_OVER
 from rota.planner.snapshot import Obstacle
 from tests.planner.scenes import A100, H100, SLICE, Scene, ask, node
 
@@ -194,7 +194,7 @@ def test_once_their_patience_is_out_responsive_runs_go_in_arrival_order(scene, a
     for _ in passes(scene, arriving):
         late = fork(scene)
         late.waiting = {
-            run_id: (wanted, entry._replace(since=entry.since - PATIENCE))
+            run_id: (wanted, entry._replace(since=entry.since - MAX_PASSED_OVER))
             for run_id, (wanted, entry) in scene.waiting.items()
         }
         fifo = fork(late)
@@ -242,7 +242,7 @@ def test_borrowers_never_keep_the_first_entitled_run_waiting_and_only_they_are_v
         for victim, for_run in plan.preemptions:
             assert scene.holders[victim].ask.preemptible
             assert not scene.holders[victim].leaving
-            assert plan.waits[for_run].obstacle is Obstacle.RECLAIMING
+            assert plan.waits[for_run].obstacle is Obstacle.PREEMPTING
         assert not any(scene.waiting[run_id][0].preemptible for run_id in plan.waits)
         first = next((run_id for run_id, (wanted, _) in scene.waiting.items() if not wanted.preemptible), None)
         without = fork(scene, lambda holder: not holder.ask.preemptible)
@@ -292,5 +292,5 @@ def test_a_node_whose_victims_are_leaving_gets_no_more(scene, arriving):
 @given(scenes(orders=tuple(QueueOrder), depths=(1, 100)), arrivals(preemptible=(False, False, False, True)))
 def test_planning_only_for_starts_changes_no_decision(scene, arriving):
     for _ in passes(scene, arriving):
-        full, hasty = scene.plan(), scene.plan(starts_only=True)
-        assert (hasty.starts, hasty.preemptions) == (full.starts, full.preemptions)
+        full, starts_only = scene.plan(), scene.plan(starts_only=True)
+        assert (starts_only.starts, starts_only.preemptions) == (full.starts, full.preemptions)

@@ -46,7 +46,7 @@ def planned_in_full(jobs, scenario):
             job = to_come.pop(0)
             scene.now = job.submitted
             known[scene.add(ask(job.gpus, job.limit, job.cpus, 0, user=job.user, team=job.team))] = job
-        scene.standing = history.standing(scene.now)
+        scene.fair_share = history.standing(scene.now)
         for run_id in scene.step():
             job = known[run_id]
             ends[run_id] = scene.now + min(job.duration, job.limit or math.inf)

@@ -1,1 +1,9 @@
-"""Pure decisions. The time is always an argument."""
+"""The scheduling algorithm: `plan.plan` takes a snapshot and the time, and returns what to start and preempt.
+
+Nothing here does I/O or reads a clock. The words that it uses:
+
+- An *ask* is what the planner needs to know of a run, and a *holder* is a run that has resources.
+- A *borrower* is a preemptible run, and every other run is *entitled*.
+- A *promise* is a backfill reservation: a future start that later runs may not delay. It lasts for one pass.
+- A *cap* is an upper bound on what the runs of one scope may hold together.
+"""

@@ -1,4 +1,4 @@
-"""Remembers ended work: how much each person has used lately, and how long their runs take."""
+"""The history of ended work: how much each person has used lately, and how long their runs take."""
 
 import math
 from collections.abc import Mapping
@@ -11,18 +11,22 @@ REMEMBERED_RUNS = 2
 
 
 def rate(ask: Ask) -> float:
-    """The use that a second of holding it makes, in gpueq-seconds."""
+    """Return the usage that a run adds each second, in gpueq-seconds."""
     return float(ask.gpueq) + ask.shape.millicpus * ask.shape.nodes / (1000 * CORES_PER_GPUEQ)
 
 
 def decayed(seconds: float, half_life: float) -> float:
-    """What that many seconds, ending now, count for when each has decayed since it passed."""
+    """Return the decayed length of an interval that ends now: each second counts for less the older it is."""
     decay = math.log(2) / half_life
     return -math.expm1(-decay * max(seconds, 0)) / decay
 
 
 class History:
-    """Use is kept as of one moment, which moves up once in a half-life. So time can pass at no cost."""
+    """Each user's decayed usage and latest run times.
+
+    Usage is stored as of one reference time, which moves forward once in a half-life. So the passing of time needs no
+    update.
+    """
 
     def __init__(self, half_life: float = DEFAULT_HALF_LIFE) -> None:
         self._half_life = half_life
@@ -49,13 +53,14 @@ class History:
     def standing(
         self, now: float, team_weights: Mapping[str, float] = {}, user_weights: Mapping[str, float] = {}
     ) -> FairShareInputs:
-        """A copy, which later records leave as it is."""
+        """Return a copy for the planner, which later records do not change."""
         scale = self._scale_at(now)
         return FairShareInputs(
             self._used.copy(), team_weights, user_weights, self._half_life, self._recent.copy(), scale
         )
 
     def _scale_at(self, time: float) -> float:
+        """Return the weight of usage at `time` in the stored totals, and move the reference time up if that is due."""
         if (half_lives := (time - self._as_of) / self._half_life) <= 1:
             return math.exp2(half_lives)
         self._used = {who: amount * math.exp2(-half_lives) for who, amount in self._used.items()}

@@ -10,31 +10,36 @@ from rota.model.pools import QueueOrder
 from rota.planner.history import decayed, rate
 from rota.planner.snapshot import Ask, Entry, FairShareInputs, Group, Holder, PoolSnapshot, Snapshot
 
-Key = tuple[float, ...]
+SortKey = tuple[float, ...]
 
 
 # Tuned on KTH-SP2 and checked on Philly: see docs/simulator.md.
-PATIENCE = 2 * 86400  # how long the responsive order may pass a run over
+MAX_PASSED_OVER = 2 * 86400  # how long the responsive order may pass a run over
 _FIRST_GUESS = 3600  # the run time expected of someone with no history, for a run with no time limit
 
-# Running work counts as if it had already had this much more time. That is what lets a start move its
-# owner back in line at once.
+# Running work is counted as if it had already run this many seconds longer, so that a start moves its
+# owner back in the queue at once.
 _ADVANCE = 3600
 
 
 class Ranking(Protocol):
-    """Lowest key first. Serving a run, with a start or a promise, may raise keys, but never lowers one."""
+    """A queue order: the run with the lowest key goes first.
 
-    def key(self, ask: Ask, entry: Entry) -> Key: ...
+    Serving a run, with a start or a promise, may raise keys, but never lowers one.
+    """
 
-    def own_key(self, ask: Ask, entry: Entry) -> Key:
-        """Orders the runs of one user in one team as `key` does, and never changes."""
+    def key(self, ask: Ask, entry: Entry) -> SortKey: ...
+
+    def own_key(self, ask: Ask, entry: Entry) -> SortKey:
+        """Return a key that never changes, and that orders the runs of one user in one team as `key` does."""
 
     def served(self, ask: Ask) -> None: ...
 
 
 class Arrival:
-    def key(self, ask: Ask, entry: Entry) -> Key:
+    """First in, first out."""
+
+    def key(self, ask: Ask, entry: Entry) -> SortKey:
         return entry.rank
 
     own_key = key
@@ -44,42 +49,45 @@ class Arrival:
 
 
 class FairShare:
-    """By priority, then the team that has used least for its weight, then likewise the user within it."""
+    """Orders by priority, then by the team that has used least for its weight, then likewise by user."""
 
-    def __init__(self, standing: FairShareInputs, holders: Iterable[Holder], now: float) -> None:
-        self._standing = standing
-        self._by_user = defaultdict(float, standing.used)
-        # Shares only compare, so new use can be scaled up rather than everyone's old use down.
+    def __init__(self, inputs: FairShareInputs, holders: Iterable[Holder], now: float) -> None:
+        self._inputs = inputs
+        self._by_user = defaultdict(float, inputs.used)
+        # Usage is only ever compared, so new usage is scaled up instead of decaying everyone's old usage.
         for holder in holders:
-            seconds = decayed(now - holder.since, standing.half_life) + _ADVANCE
-            self._by_user[holder.ask.team, holder.ask.user] += rate(holder.ask) * seconds * standing.scale
+            seconds = decayed(now - holder.since, inputs.half_life) + _ADVANCE
+            self._by_user[holder.ask.team, holder.ask.user] += rate(holder.ask) * seconds * inputs.scale
         self._by_team: dict[str | None, float] = defaultdict(float)
         for (team, _), used in self._by_user.items():
             self._by_team[team] += used
 
-    def key(self, ask: Ask, entry: Entry) -> Key:
-        team, standing = ask.team, self._standing
-        own = self._by_user[team, ask.user] / standing.user_weights.get(ask.user, 1)
+    def key(self, ask: Ask, entry: Entry) -> SortKey:
+        team, inputs = ask.team, self._inputs
+        own = self._by_user[team, ask.user] / inputs.user_weights.get(ask.user, 1)
         # Someone with no team competes as a team of one.
-        shared = own if team is None else self._by_team[team] / standing.team_weights.get(team, 1)
+        shared = own if team is None else self._by_team[team] / inputs.team_weights.get(team, 1)
         return -ask.priority, shared, own, *entry.rank
 
-    def own_key(self, ask: Ask, entry: Entry) -> Key:
+    def own_key(self, ask: Ask, entry: Entry) -> SortKey:
         return -ask.priority, *entry.rank
 
     def served(self, ask: Ask) -> None:
-        use = rate(ask) * _ADVANCE * self._standing.scale
+        use = rate(ask) * _ADVANCE * self._inputs.scale
         self._by_user[ask.team, ask.user] += use
         self._by_team[ask.team] += use
 
 
 class Responsive:
-    """The least expected use first. What has waited too long goes ahead of all that, in arrival order."""
+    """Orders by expected usage, least first.
 
-    def __init__(self, standing: FairShareInputs, now: float) -> None:
-        self._recent, self._overdue = standing.recent, now - PATIENCE
+    Runs that have waited too long go ahead of all others, in arrival order.
+    """
 
-    def key(self, ask: Ask, entry: Entry) -> Key:
+    def __init__(self, inputs: FairShareInputs, now: float) -> None:
+        self._recent, self._overdue = inputs.recent, now - MAX_PASSED_OVER
+
+    def key(self, ask: Ask, entry: Entry) -> SortKey:
         if entry.since <= self._overdue:
             return -1, *entry.rank
         recent, limit = self._recent.get(ask.user), ask.time
@@ -92,27 +100,30 @@ class Responsive:
         pass
 
 
-def ranking_for(site: PoolSnapshot, snapshot: Snapshot, now: float) -> Ranking:
-    match site.pool.order:
+def ranking_for(pool_snapshot: PoolSnapshot, snapshot: Snapshot, now: float) -> Ranking:
+    match pool_snapshot.pool.order:
         case QueueOrder.FIFO:
             return Arrival()
         case QueueOrder.FAIRSHARE:
-            return FairShare(snapshot.standing, snapshot.holders, now)
+            return FairShare(snapshot.fair_share, snapshot.holders, now)
         case QueueOrder.RESPONSIVE:
-            return Responsive(snapshot.standing, now)
+            return Responsive(snapshot.fair_share, now)
 
 
 class MergedQueue:
-    """Merges groups into one queue, lazily, so that a group which cannot start costs one look."""
+    """Merges groups into one queue lazily, so that a group which cannot start is examined only once."""
 
     def __init__(self, groups: Sequence[Group], ranking: Ranking) -> None:
         self._groups = groups
         self._ranking = ranking
         self._skipped = False
-        self._hopeful = dict(enumerate(groups))
+        self._undecided = dict(enumerate(groups))
 
     def __iter__(self) -> Iterator[tuple[Ask, Entry]]:
-        """Only each owner's next run competes, since serving one may raise the keys of all that their team has."""
+        """Yield the waiting runs in order.
+
+        Only each owner's next run is in the heap, since serving one run may raise the keys of all its team's runs.
+        """
         owned: defaultdict[tuple[str | None, str], list[int]] = defaultdict(list)
         for group, (ask, _) in enumerate(self._groups):
             owned[ask.team, ask.user].append(group)
@@ -132,7 +143,7 @@ class MergedQueue:
             heappush(heap, (key(ask, entry), group, ask, entry, turns))
 
     def _turns(self, groups: Iterable[int]) -> Iterator[tuple[int, Ask, Entry]]:
-        """Of one owner."""
+        """Yield one owner's runs in order, each with the number of its group."""
         key = self._ranking.own_key
         heap = [(key(self._groups[group].ask, self._groups[group].entries[0]), group, 0, 0) for group in groups]
         heapify(heap)
@@ -142,15 +153,15 @@ class MergedQueue:
             yield group, ask, entries[at]
             at, copy = (at, copy + 1) if copy + 1 < entries[at].copies else (at + 1, 0)
             if self._skipped or at == len(entries):
-                self._hopeful.pop(group, None)
+                self._undecided.pop(group, None)
             else:
                 heappush(heap, (key(ask, entries[at]), group, at, copy))
 
-    def has_hope(self, could_start: Callable[[Ask], bool]) -> bool:
-        """Whether any that is still in line could start. One that could not is never asked about again."""
-        while self._hopeful and not could_start(next(reversed(self._hopeful.values())).ask):
-            self._hopeful.popitem()
-        return bool(self._hopeful)
+    def any_could_start(self, could_start: Callable[[Ask], bool]) -> bool:
+        """Return whether any group that is still queued could start. A group that could not is never tested again."""
+        while self._undecided and not could_start(next(reversed(self._undecided.values())).ask):
+            self._undecided.popitem()
+        return bool(self._undecided)
 
     def skip_group(self) -> None:
         """Leave out the rest of the latest entry's group."""

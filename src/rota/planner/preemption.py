@@ -1,4 +1,4 @@
-"""Takes room back from preemptible work: from as few runs as it can, and then those that lose least."""
+"""Chooses which preemptible runs to stop: as few as possible, and then those that lose the least work."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from itertools import combinations
 from operator import attrgetter
 from typing import NamedTuple
 
-from rota.planner.fit import NodeState, Option, Seat
+from rota.planner.fit import Candidate, NodeState, Placement
 from rota.planner.history import rate
 from rota.planner.slot_choices import SlotChoice
 from rota.planner.snapshot import Holder, Preemption
@@ -22,36 +22,40 @@ class _Loan(NamedTuple):
     loss: float  # the work that preempting it throws away, on all its nodes
 
 
-class _Offer(NamedTuple):
+class _Eviction(NamedTuple):
+    """The borrowers that must leave for one placement, and what that costs."""
+
     cost: tuple[int, float, bool, int]
-    seat: Seat
+    placement: Placement
     loans: Sequence[_Loan]
 
 
 class Preemptor:
+    """Chooses the victims of one pass over one pool."""
+
     def __init__(self, nodes: Sequence[NodeState], now: float) -> None:
         self._loans = {node: [_loan(holder, amount, now) for holder, amount in node.borrowers] for node in nodes}
         self._places: dict[int, list[tuple[NodeState, _Loan]]] = {}
         for node, loans in self._loans.items():
             for loan in loans:
                 self._places.setdefault(loan.run_id, []).append((node, loan))
-        self._victims: dict[int, int] = {}  # for whom each leaves
-        self._offers: dict[tuple[Seat, int, int], _Offer] = {}
+        self._victims: dict[int, int] = {}  # each victim's id, and the id of the run that it is preempted for
+        self._evictions: dict[tuple[Placement, int, int], _Eviction] = {}
 
-    def clear(self, options: Sequence[Option], count: int, for_run: int) -> list[Seat]:
-        """Make `count` of `options` spare. Each must have room once all its borrowers are gone."""
-        left, seats = dict(options), []
+    def clear(self, candidates: Sequence[Candidate], count: int, for_run: int) -> list[Placement]:
+        """Evict borrowers until `count` of the candidates are free. Each must fit once all its borrowers are gone."""
+        left, placements = dict(candidates), []
         for _ in range(count):
-            offers = (self._offer(node, way) for node, choices in left.items() for way in choices)
-            best = min(offers, key=attrgetter("cost"))
+            evictions = (self._eviction(node, choice) for node, choices in left.items() for choice in choices)
+            best = min(evictions, key=attrgetter("cost"))
             for loan in best.loans:
                 self._evict(loan.run_id, for_run)
-            seats.append(best.seat)
-            del left[best.seat[0]]
-        return seats
+            placements.append(best.placement)
+            del left[best.placement[0]]
+        return placements
 
     def preemptions(self) -> list[Preemption]:
-        """Ends the reclaiming. A victim whose room a later and larger one has made needless is spared."""
+        """Return the pass's preemptions, at its end. A victim is spared if a later and larger one has freed enough."""
         for run_id in sorted(self._victims, key=lambda run_id: -self._places[run_id][0][1].loss):
             places = self._places[run_id]
             if all(node.timeline.fits(loan.amount, node.spare) for node, loan in places):
@@ -66,14 +70,14 @@ class Preemptor:
             self._loans[node].remove(loan)
             node.lent -= loan.amount
 
-    def _offer(self, node: NodeState, way: SlotChoice) -> _Offer:
-        key = (node, way), node.spare, node.lent
-        if (offer := self._offers.get(key)) is None:
-            loans = _fewest(node, way.need, self._loans[node])
-            # The tightest of equals leaves larger gaps to the runs that they were cleared for.
-            cost = len(loans), _loss(loans), not node.is_vacant(way), node.spare
-            offer = self._offers[key] = _Offer(cost, (node, way), loans)
-        return offer
+    def _eviction(self, node: NodeState, choice: SlotChoice) -> _Eviction:
+        key = (node, choice), node.spare, node.lent
+        if (eviction := self._evictions.get(key)) is None:
+            loans = _fewest_victims(node, choice.need, self._loans[node])
+            # Ties go to the fullest node, which leaves larger gaps to the runs that they were cleared for.
+            cost = len(loans), _loss(loans), not node.is_vacant(choice), node.spare
+            eviction = self._evictions[key] = _Eviction(cost, (node, choice), loans)
+        return eviction
 
 
 def _loan(holder: Holder, amount: int, now: float) -> _Loan:
@@ -84,7 +88,8 @@ def _loss(loans: Sequence[_Loan]) -> float:
     return sum(loan.loss for loan in loans)
 
 
-def _fewest(node: NodeState, need: int, loans: Sequence[_Loan]) -> Sequence[_Loan]:
+def _fewest_victims(node: NodeState, need: int, loans: Sequence[_Loan]) -> Sequence[_Loan]:
+    """Return the smallest set of loans that frees `need`, and of those the one that loses the least work."""
     fits, spare = node.timeline.fits, node.spare
 
     def enough(chosen: Sequence[_Loan]) -> bool:

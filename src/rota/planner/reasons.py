@@ -1,4 +1,4 @@
-"""Puts a plan's waits into words. Only what someone looks at is worded, and each wait only once."""
+"""Explains in sentences why each run waits. A reason is worded only when someone asks, and only once."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,31 +16,35 @@ from rota.planner.snapshot import Ask, Cap, Holder, Obstacle, Plan, PoolSnapshot
 
 
 class Forecast(NamedTuple):
+    """Why a run waits, and when it should start."""
+
     reason: str
     start: float | None = None
     awaited: Awaited | None = None
-    limit: str | None = None  # the key of the one that it waits for
+    limit: str | None = None  # the key of the limit that it waits for
 
 
 class Forecasts:
+    """The forecasts that follow from one plan."""
+
     def __init__(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
         self._snapshot, self._plan, self._now = snapshot, plan, now
-        self._sites = {site.pool.name: site for site in snapshot.sites}
-        self._worded: dict[tuple[Ask, Wait], Forecast] = {}
+        self._pools = {pool_snapshot.pool.name: pool_snapshot for pool_snapshot in snapshot.pools}
+        self._described: dict[tuple[Ask, Wait], Forecast] = {}
 
     def of(self, run_id: int, ask: Ask) -> Forecast | None:
-        """None for a run that this plan did not see waiting."""
+        """Return a run's forecast, or None if this plan did not see it waiting."""
         wait = self._plan.waits.get(run_id) or self._rest.get(ask)
         if wait is None:
             return None
-        if (forecast := self._worded.get((ask, wait))) is None:
-            forecast = self._worded[ask, wait] = self._word(ask, wait)._replace(
-                awaited=_awaited(wait), limit=_key(wait.cap) if wait.cap and _awaited(wait) is Awaited.LIMIT else None
-            )
+        if (forecast := self._described.get((ask, wait))) is None:
+            awaited = _awaited(wait)
+            limit = _limit_name(wait.cap) if wait.cap and awaited is Awaited.LIMIT else None
+            forecast = self._described[ask, wait] = self._describe(ask, wait)._replace(awaited=awaited, limit=limit)
         return forecast
 
     def singles_out(self, run_id: int) -> bool:
-        """Any other run has the same forecast as its equals."""
+        """Return whether the run has a forecast of its own. Any other shares one with the rest of its group."""
         return run_id in self._plan.waits
 
     @cached_property
@@ -61,29 +65,30 @@ class Forecasts:
                 found[holder.ask.pool, share.node].append((holder.run_id, share))
         return found
 
-    def _word(self, ask: Ask, wait: Wait) -> Forecast:
-        site = self._sites[ask.pool]
+    def _describe(self, ask: Ask, wait: Wait) -> Forecast:
+        pool_snapshot = self._pools[ask.pool]
         if wait.cap:
             return self._capped(ask, wait.cap)
         if wait.obstacle is Obstacle.UNUSABLE:
-            return Forecast(_unusable(site, ask))
-        if wait.obstacle is Obstacle.RECLAIMING:
+            return Forecast(_unusable(pool_snapshot, ask))
+        if wait.obstacle is Obstacle.PREEMPTING:
             return Forecast("Waiting for preemptible work to save its state and leave.", wait.start)
-        why = self._busy(site, ask.shape) if wait.obstacle is Obstacle.BUSY else _promised(site, ask, wait)
-        return Forecast(f"{why} {self._when(site, ask, wait)}", wait.start)
+        is_busy = wait.obstacle is Obstacle.BUSY
+        why = self._busy(pool_snapshot, ask.shape) if is_busy else _promised(pool_snapshot, ask, wait)
+        return Forecast(f"{why} {self._when(pool_snapshot, ask, wait)}", wait.start)
 
-    def _busy(self, site: PoolSnapshot, shape: Shape) -> str:
-        nodes = [node for node in site.nodes if node.could_hold(shape) and not node.trouble]
-        lacks = [self._lack(site, node, shape) for node in nodes]
+    def _busy(self, pool_snapshot: PoolSnapshot, shape: Shape) -> str:
+        nodes = [node for node in pool_snapshot.nodes if node.could_hold(shape) and not node.trouble]
+        shortages = [self._shortage(pool_snapshot, node, shape) for node in nodes]
         if len(nodes) == 1:
-            why = f"Waiting for {lacks[0]}."
+            why = f"Waiting for {shortages[0]}."
         else:
-            why = f"Waiting for {shape}: {lacks.count(None)} of {len(nodes)} suitable nodes have that free."
-        return " ".join([why, *_skipped(site.nodes, shape)])
+            why = f"Waiting for {shape}: {shortages.count(None)} of {len(nodes)} suitable nodes have that free."
+        return " ".join([why, *_gpu_notes(pool_snapshot.nodes, shape)])
 
-    def _lack(self, site: PoolSnapshot, node: Node, shape: Shape) -> str | None:
-        """What a node is short of, and who has it."""
-        holdings = self._holdings.get((site.pool.name, node.name), [])
+    def _shortage(self, pool_snapshot: PoolSnapshot, node: Node, shape: Shape) -> str | None:
+        """Say what a node is short of and which runs hold it. Return None if it has enough."""
+        holdings = self._holdings.get((pool_snapshot.pool.name, node.name), [])
         wanted = {slot.uuid for slot in node.slots_for(shape.gpus) if not slot.trouble}
         free = wanted.difference(*(share.slots for _, share in holdings))
         if len(free) < shape.gpus.count:
@@ -98,19 +103,18 @@ class Forecasts:
             return f"{format_size(shape.memory)} of memory: {format_size(memory)} free, {held_by}"
         return None
 
-    def _when(self, site: PoolSnapshot, ask: Ask, wait: Wait) -> str:
+    def _when(self, pool_snapshot: PoolSnapshot, ask: Ask, wait: Wait) -> str:
         if wait.start is not None:
             queued = wait.obstacle is Obstacle.BUSY and wait is not next(iter(self._plan.waits.values()), wait)
-            return (
-                f"It should start by {self._clock(wait.start)}{', allowing for runs that are ahead' if queued else ''}."
-            )
+            caveat = ", allowing for runs that are ahead" if queued else ""
+            return f"It should start by {self._clock(wait.start)}{caveat}."
         if ask.preemptible and not wait.planned:
             return "There is no estimate, because preemptible work takes only what nobody else wants."
         if wait.planned:
             return "There is no estimate, because work ahead of it has no time limit."
-        if site.pool.backfill is Backfill.EASY:
+        if pool_snapshot.pool.backfill is Backfill.EASY:
             return "There is no estimate, because easy backfill plans only the first run in line."
-        ahead = f"the first {counted(site.pool.depth, 'run')} in line"
+        ahead = f"the first {counted(pool_snapshot.pool.depth, 'run')} in line"
         return f"There is no estimate yet, because it is behind its owner's other runs, or behind {ahead}."
 
     def _capped(self, ask: Ask, cap: Cap) -> Forecast:
@@ -122,22 +126,24 @@ class Forecasts:
         holders = [holder for holder in self._holders if scope in holder.ask.scopes and holder.ask.load(cap.key)]
         if cap.key == "machines":
             why = f"Pool {ask.pool} may have {counted(cap.limit, 'machine')} at once, and this waits for its turn."
-            return Forecast(why, self._room_under(cap, ask, holders))
+            return Forecast(why, self._time_under_cap(cap, ask, holders))
         if scope.kind == "writer":
             why = f"Volume {scope.name} has one writer at a time, and that is {name_runs(it.run_id for it in holders)}."
-            return Forecast(f"{why} This starts after that, or at once with :ro.", self._room_under(cap, ask, holders))
-        limit = f"{KEYS[cap.key].say(Fraction(cap.limit))} ({_key(cap)})"
+            return Forecast(
+                f"{why} This starts after that, or at once with :ro.", self._time_under_cap(cap, ask, holders)
+            )
+        limit = f"{KEYS[cap.key].say(Fraction(cap.limit))} ({_limit_name(cap)})"
         if ask.load(cap.key) > cap.limit:
             return Forecast(f"It needs more than the limit that {scope} now has, {limit}. An admin can raise that.")
         held = sum(holder.ask.load(cap.key) for holder in holders)
         amount = format_number(held) if cap.key in ("gpueq", "runs") else KEYS[cap.key].say(Fraction(held))
         why = f"The limit of {scope} is {limit}, with {amount} in use by {name_runs(each.run_id for each in holders)}."
-        start = self._room_under(cap, ask, holders)
+        start = self._time_under_cap(cap, ask, holders)
         when = f", at about {self._clock(start)} if it is next" if start else ""
         return Forecast(f"{why} This starts when enough of that is free{when}.", start)
 
-    def _room_under(self, cap: Cap, ask: Ask, holders: list[Holder]) -> float | None:
-        """When enough of the holders will have ended."""
+    def _time_under_cap(self, cap: Cap, ask: Ask, holders: list[Holder]) -> float | None:
+        """Return the time by which enough holders will have ended for `ask` to fit under the cap."""
         excess = sum(holder.ask.load(cap.key) for holder in holders) + ask.load(cap.key) - cap.limit
         for until, load in sorted((each.until, each.ask.load(cap.key)) for each in holders if each.until):
             if (excess := excess - load) <= 0:
@@ -158,50 +164,53 @@ class Forecasts:
 
 
 def _awaited(wait: Wait) -> Awaited:
-    if wait.cap and (wait.cap.scope.kind == "writer" or wait.cap.key == "machines"):
+    if not (cap := wait.cap):
+        return {Obstacle.PROMISED: Awaited.TURN, Obstacle.UNUSABLE: Awaited.NODES}.get(wait.obstacle, Awaited.ROOM)
+    if cap.scope.kind == "writer" or cap.key == "machines":
         return Awaited.ROOM
-    if cap := wait.cap:
-        return (
-            Awaited.ARRAY if cap.scope.kind == "array" else Awaited.CREDITS if cap.key == "credits" else Awaited.LIMIT
-        )
-    return {Obstacle.PROMISED: Awaited.TURN, Obstacle.UNUSABLE: Awaited.NODES}.get(wait.obstacle, Awaited.ROOM)
+    if cap.scope.kind == "array":
+        return Awaited.ARRAY
+    return Awaited.CREDITS if cap.key == "credits" else Awaited.LIMIT
 
 
-def _key(cap: Cap) -> str:
-    """As it was set."""
+def _limit_name(cap: Cap) -> str:
+    """Return the cap's key as an admin set it, with `total.` where it caps a group."""
     return cap.key if cap.scope.kind in ("user", "member") else TOTAL + cap.key
 
 
-def _promised(site: PoolSnapshot, ask: Ask, wait: Wait) -> str:
-    if site.pool.backfill is Backfill.NONE:
-        return f"Run {wait.behind} is ahead of it, and pool {site.pool.name} does not backfill."
+def _promised(pool_snapshot: PoolSnapshot, ask: Ask, wait: Wait) -> str:
+    if pool_snapshot.pool.backfill is Backfill.NONE:
+        return f"Run {wait.behind} is ahead of it, and pool {pool_snapshot.pool.name} does not backfill."
     hint = "A shorter --time" if ask.time else "A --time"
     return f"There is room now, but it would delay run {wait.behind}, which is ahead. {hint} may let it go first."
 
 
-def _unusable(site: PoolSnapshot, ask: Ask) -> str:
+def _unusable(pool_snapshot: PoolSnapshot, ask: Ask) -> str:
     shape = ask.shape
-    if site.trouble:
-        return f"Pool {site.pool.name} is unreachable: {site.trouble}"
-    closed = [f"Node {node.name} is closed: {node.trouble}." for node in site.nodes if node.trouble]
+    if pool_snapshot.trouble:
+        return f"Pool {pool_snapshot.pool.name} is unreachable: {pool_snapshot.trouble}"
+    closed = [f"Node {node.name} is closed: {node.trouble}." for node in pool_snapshot.nodes if node.trouble]
     if ask.avoid:
         attached = any(scope.kind in ("writer", "reader") for scope in ask.scopes)
         bars = "Labels, taints or its volume's place" if attached else "Labels or taints"
         closed.insert(0, f"{bars} keep it off {listed(sorted(ask.avoid), 3)}.")
-    crowded = [node for node in site.nodes if node.taken and not node.could_hold(shape)]
-    closed += (f"Other tenants hold {node.taken} on {node.name}." for node in crowded)
-    causes = closed[:3] + _skipped(site.nodes, shape) or ["Its nodes have changed: see `rota nodes`."]
-    return " ".join([f"Pool {site.pool.name} cannot give {shape} at present.", *causes])
+    shared = [node for node in pool_snapshot.nodes if node.taken and not node.could_hold(shape)]
+    closed += (f"Other tenants hold {node.taken} on {node.name}." for node in shared)
+    causes = closed[:3] + _gpu_notes(pool_snapshot.nodes, shape) or ["Its nodes have changed: see `rota nodes`."]
+    return " ".join([f"Pool {pool_snapshot.pool.name} cannot give {shape} at present.", *causes])
 
 
-def _skipped(nodes: Iterable[Node], shape: Shape) -> list[str]:
+def _gpu_notes(nodes: Iterable[Node], shape: Shape) -> list[str]:
+    """Return up to three sentences about failing drivers and skipped GPUs that matter to this shape."""
+    if not shape.gpus.count:
+        return []
     notes = []
-    for node in nodes if shape.gpus.count else ():
+    for node in nodes:
         if node.gpu_error:
             notes.append(f"The GPU driver on {node.name} is failing: {node.gpu_error}.")
         else:
-            troubled = (slot for slot in node.slots_for(shape.gpus) if slot.trouble)
-            notes += (f"GPU {slot.index} on {node.name} is skipped: {slot.trouble}." for slot in troubled)
+            unusable = (slot for slot in node.slots_for(shape.gpus) if slot.trouble)
+            notes += (f"GPU {slot.index} on {node.name} is skipped: {slot.trouble}." for slot in unusable)
     return notes[:3]
 
 

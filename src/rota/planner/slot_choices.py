@@ -1,4 +1,4 @@
-"""The ways in which a node's slots can make up a shape. Nodes that are built alike share the answers."""
+"""The combinations of a node's slots that can make up a shape. Identical nodes share the cached answers."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -9,14 +9,14 @@ from rota.model.gpus import GpuRequest, SlotKind
 from rota.model.nodes import Node
 from rota.planner.timeline import pack
 
-_MAX_WAYS = 64
+_MAX_MIXES = 64
 
 
 class SlotChoice(NamedTuple):
     """One mix of a node's slot kinds that makes up a shape."""
 
-    need: int
-    counts: tuple[int, ...]
+    need: int  # the CPUs, memory and slots, packed as timeline.py describes
+    counts: tuple[int, ...]  # of each kind of slot
 
 
 class Layout:
@@ -37,7 +37,8 @@ def layout_of(node: Node) -> Layout:
 
 
 @lru_cache(maxsize=16384)
-def ways(layout: Layout, millicpus: int, memory: int, gpus: int, model: str | None) -> tuple[SlotChoice, ...]:
+def slot_choices(layout: Layout, millicpus: int, memory: int, gpus: int, model: str | None) -> tuple[SlotChoice, ...]:
+    """Return the choices that fit an empty node of this layout, best first."""
     if millicpus > layout.millicpus or memory > layout.memory:
         return ()
     return tuple([SlotChoice(pack(millicpus, memory, mix), mix) for mix in _best_mixes(layout, gpus, model)])
@@ -45,12 +46,15 @@ def ways(layout: Layout, millicpus: int, memory: int, gpus: int, model: str | No
 
 @lru_cache(maxsize=4096)
 def _best_mixes(layout: Layout, gpus: int, model: str | None) -> tuple[tuple[int, ...], ...]:
-    """Slots of one kind come before mixes, since a mix runs at the pace of its slowest card."""
+    """Return the counts by kind of slot that add up to `gpus`.
+
+    Slots of one kind come before mixes, since a mix runs at the pace of its slowest card.
+    """
     request = GpuRequest(gpus, model)
     stock = tuple(count if request.accepts(kind) else 0 for kind, count in layout.stock)
-    pure = [tuple(gpus * (at == kind) for at in range(len(stock))) for kind in range(len(stock))]
-    mixes = [mix for mix in pure if all(map(int.__le__, mix, stock))]
-    return tuple(dict.fromkeys([*mixes, *islice(_mixes(gpus, stock), _MAX_WAYS)]))
+    kinds = range(len(stock))
+    unmixed = [tuple(gpus if at == kind else 0 for at in kinds) for kind in kinds if gpus <= stock[kind]]
+    return tuple(dict.fromkeys([*unmixed, *islice(_mixes(gpus, stock), _MAX_MIXES)]))
 
 
 def _mixes(count: int, stock: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

@@ -1,4 +1,4 @@
-"""What goes into the planner, and what comes out."""
+"""The planner's input, `Snapshot`, and its output, `Plan`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,12 +33,12 @@ class Ask:
     only: frozenset[str] = frozenset()  # node names; empty allows any
 
     def load(self, key: str) -> Amount:
-        """What it counts for against a cap on `key`."""
+        """Return how much the run counts against a cap on `key`."""
         shape = self.shape
         loads: dict[str, Amount] = {
             "runs": 1,
             "machines": shape.nodes,
-            "gpueq": 0 if self.preemptible else self.gpueq,  # borrowing is beyond the limit
+            "gpueq": 0 if self.preemptible else self.gpueq,  # preemptible work does not count against the limit
             "cpus": shape.millicpus * shape.nodes,
             "memory": shape.memory * shape.nodes,
             "credits": self.credits,
@@ -56,7 +56,7 @@ class Entry(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Equal requests, in arrival order. Once one cannot start, the rest need no look."""
+    """Waiting runs with equal asks, in arrival order. Once one cannot start, the rest need not be examined."""
 
     ask: Ask
     entries: Sequence[Entry]
@@ -64,17 +64,22 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Holder:
+    """A run that holds resources."""
+
     run_id: int
     ask: Ask
     shares: tuple[Share, ...]
     since: float
-    until: float | None  # None has no end
-    leaving: bool = False  # it has been told to stop, so its room is coming and it is no victim
+    until: float | None  # None if it has no time limit
+    leaving: bool = False  # it has been told to stop, so what it holds will be freed without preemption
 
 
 @dataclass(frozen=True, slots=True)
 class Cap:
-    """The limit of a cap on credits is what is available now, with the holders' part already taken off."""
+    """An upper bound on what the runs of one scope hold together.
+
+    For credits, `limit` is what is available now, with the holders' part already taken off.
+    """
 
     scope: Scope
     key: str
@@ -93,7 +98,7 @@ class PoolSnapshot:
 
 @dataclass(frozen=True, slots=True)
 class FairShareInputs:
-    """What the orders other than arrival know about people. A weight that is not given is 1."""
+    """The usage and weights that the fair-share and responsive orders go by. A weight that is not given is 1."""
 
     used: Mapping[tuple[str | None, str], float] = field(default_factory=dict)  # by (team, user): ended work, decayed
     team_weights: Mapping[str, float] = field(default_factory=dict)
@@ -105,25 +110,29 @@ class FairShareInputs:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    sites: Sequence[PoolSnapshot]
+    pools: Sequence[PoolSnapshot]
     holders: Sequence[Holder]
     queue: Sequence[Group]
     caps: Mapping[Scope, Sequence[Cap]] = field(default_factory=dict)
-    standing: FairShareInputs = field(default_factory=FairShareInputs)
+    fair_share: FairShareInputs = field(default_factory=FairShareInputs)
 
 
 class Obstacle(Enum):
+    """What keeps a run from starting."""
+
     BUSY = auto()  # running work has what it needs
-    PROMISED = auto()  # there is room now, but an earlier run would start later for it
-    CAPPED = auto()
-    UNUSABLE = auto()  # even an empty pool has no room, as its nodes are now
-    RECLAIMING = auto()  # it starts when the preemptible work that has its room has left
+    PROMISED = auto()  # it fits now, but starting it would delay an earlier run
+    CAPPED = auto()  # starting it would exceed a cap
+    UNUSABLE = auto()  # it would not fit the pool's present nodes even if they were empty
+    PREEMPTING = auto()  # it starts when the preemptible work that holds its resources has left
 
 
 class Wait(NamedTuple):
+    """Why a run does not start in this pass, and when it is expected to."""
+
     obstacle: Obstacle
     start: float | None = None
-    planned: bool = False  # its start is promised, although behind endless runs it has no time
+    planned: bool = False  # its start is promised; `start` is still None behind runs with no time limit
     cap: Cap | None = None
     behind: int | None = None  # the earliest run that is promised what this one needs
 

@@ -1,1 +1,1 @@
-"""Replays a trace through the planner that runs the live queue."""
+"""The simulator: replays a trace of past jobs through the planner that runs the live queue."""

@@ -14,7 +14,7 @@ _COLUMNS = 36
 class _Measure(NamedTuple):
     title: str
     value: Callable[[Figures], float]
-    word: Callable[[float], str]
+    format: Callable[[float], str]
 
 
 _MEASURES = (
@@ -25,10 +25,10 @@ _MEASURES = (
 
 
 def _bars(measure: _Measure, results: Mapping[str, Figures]) -> list[tuple[str, float, str]]:
-    """A label, a length from 0 to 1, and the value in words."""
+    """Return each bar as its label, its length from 0 to 1, and its value as text."""
     values = {label: measure.value(figures) for label, figures in results.items()}
     longest = max(values.values()) or 1
-    return [(label, value / longest, measure.word(value)) for label, value in values.items()]
+    return [(label, value / longest, measure.format(value)) for label, value in values.items()]
 
 
 def text_chart(results: Mapping[str, Figures], block: str) -> str:

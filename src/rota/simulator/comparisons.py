@@ -1,4 +1,4 @@
-"""Replays the same jobs under several policies, in a process of its own so that a server goes on meanwhile."""
+"""Replays the same jobs under several policies, in a child process so that the server is not held up."""
 
 import asyncio
 import os
@@ -15,10 +15,12 @@ from rota.simulator.replay import Entitlements, Figures, measure, replay
 from rota.simulator.scenarios import Scenario
 from rota.simulator.traces.rows import Job
 
-_PATIENCE = 120
+_TIMEOUT = 120
 
 
 class Question(NamedTuple):
+    """A machine and a policy to replay the jobs on."""
+
     scenario: Scenario
     entitlements: Entitlements
 
@@ -29,6 +31,8 @@ class Waits(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """The result of one replay."""
+
     figures: Figures
     waits: dict[str, Waits]  # by user
 
@@ -44,10 +48,11 @@ def answer(jobs: Sequence[Job], question: Question) -> Answer:
 
 
 async def compare_apart(jobs: Sequence[Job], questions: Sequence[Question]) -> list[Answer]:
+    """Answer the questions in a child process of low priority."""
     command, pipe = f"from {__name__} import serve; serve()", asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(sys.executable, "-P", "-c", command, stdin=pipe, stdout=pipe)
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             output, _ = await child.communicate(pickle.dumps((jobs, questions)))
     except TimeoutError:
         raise Unavailable("The replay would take more than two minutes. Run `rota simulate history`.") from None
@@ -61,6 +66,7 @@ async def compare_apart(jobs: Sequence[Job], questions: Sequence[Question]) -> l
 
 
 def serve() -> None:
+    """Run as that child: read pickled jobs and questions from stdin, and write the answers to stdout."""
     os.nice(10)
     jobs, questions = pickle.load(sys.stdin.buffer)
     pickle.dump([answer(jobs, question) for question in questions], sys.stdout.buffer)

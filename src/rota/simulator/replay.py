@@ -1,9 +1,8 @@
-"""Plays a trace's jobs through the planner, which runs after every arrival and every end.
+"""Replays a trace's jobs through the planner, and measures how well they were served.
 
-The machine is one node, so jobs never wait because free GPUs are scattered. A job's true run time
-only schedules its end: the planner learns it afterwards, from the history, as it does on a server.
-
-How well a replay served its jobs.
+The planner runs after every arrival and every end. The machine is one node, so jobs never wait because free GPUs are
+scattered. A job's true run time only schedules its end: the planner learns it afterwards, from the history, as it does
+on a server.
 """
 
 import math
@@ -25,17 +24,20 @@ from rota.simulator.scenarios import Scenario
 from rota.simulator.traces.rows import Job
 
 _POOL = "simulated"
-_PLENTY = 1 << 60
+_UNLIMITED_MILLICPUS = 1 << 60
+_SHORTEST = 10  # seconds; the usual bound, which keeps very short jobs from swamping the mean
 
 
 class Served(NamedTuple):
+    """A job, with the times at which the replay started and ended it."""
+
     job: Job
     start: float
     end: float
 
 
 class Entitlements(NamedTuple):
-    """What fair share goes by. A weight that is not given is 1, and a priority 0."""
+    """The weights and priorities that fair share goes by. A weight that is not given is 1, and a priority 0."""
 
     team_weights: Mapping[str, float] = {}
     user_weights: Mapping[str, float] = {}
@@ -50,7 +52,7 @@ _EQUAL = Entitlements()
 
 
 def replay(jobs: Sequence[Job], scenario: Scenario, entitlements: Entitlements = _EQUAL) -> Iterator[Served]:
-    """Each job as it starts. The jobs must be in arrival order, and each must fit the empty machine."""
+    """Yield each job as it starts. The jobs must be in arrival order, and each must fit the empty machine."""
     machine = _Machine(jobs, scenario, entitlements)
     for number, job in enumerate(jobs):
         yield from machine.run_until(job.submitted)
@@ -62,11 +64,11 @@ class _Machine:
     def __init__(self, jobs: Sequence[Job], scenario: Scenario, entitlements: Entitlements) -> None:
         kind = SlotKind("GPU")
         slots = tuple(Slot(str(index), kind, index) for index in range(scenario.gpus))
-        node = Node(_POOL, scenario.cpus * CORE if scenario.cpus else _PLENTY, 0, slots)
-        self._sites = [PoolSnapshot(Pool(_POOL, scenario.order, scenario.backfill), [node])]
+        node = Node(_POOL, scenario.cpus * CORE if scenario.cpus else _UNLIMITED_MILLICPUS, 0, slots)
+        self._pools = [PoolSnapshot(Pool(_POOL, scenario.order, scenario.backfill), [node])]
         self._jobs, self._entitlements = jobs, entitlements
         self._history = None if scenario.order is QueueOrder.FIFO else History()
-        self._standing = FairShareInputs()
+        self._no_history = FairShareInputs()
         self._queue: dict[object, tuple[Group, list[Entry]]] = {}
         self._holders: dict[int, Holder] = {}
         self._ends: list[tuple[float, int]] = []
@@ -74,7 +76,7 @@ class _Machine:
 
     def arrive(self, number: int) -> list[Served]:
         job = self._jobs[number]
-        if (key := self._request(job)) not in self._queue:
+        if (key := self._group_key(job)) not in self._queue:
             entries: list[Entry] = []
             self._queue[key] = Group(_ask(job, self._entitlements.priority(job)), entries), entries
         self._queue[key][1].append(Entry((number, 0), number, job.submitted))
@@ -84,7 +86,8 @@ class _Machine:
         while self._ends and self._ends[0][0] <= time:
             now, number = heappop(self._ends)
             holder = self._holders.pop(number)
-            self._give_back(holder.ask.shape, 1)
+            self._free_millicpus += holder.ask.shape.millicpus
+            self._free_gpus += holder.ask.shape.gpus.count
             if self._history:
                 self._history.record(holder.ask, holder.since, now)
             yield from self._plan(now)
@@ -94,21 +97,22 @@ class _Machine:
         if not any(self._is_free(ask.shape) for ask, _ in groups):
             return []  # a pass could start nothing
         weights = self._entitlements.team_weights, self._entitlements.user_weights
-        standing = self._history.standing(now, *weights) if self._history else self._standing
-        snapshot = Snapshot(self._sites, list(self._holders.values()), groups, {}, standing)
+        fair_share = self._history.standing(now, *weights) if self._history else self._no_history
+        snapshot = Snapshot(self._pools, list(self._holders.values()), groups, {}, fair_share)
         served = []
         for number, ask, shares in plan(snapshot, now, starts_only=True).starts:
             job = self._jobs[number]
             end = now + min(job.duration, job.limit or math.inf)
             self._leave_queue(number)
-            self._give_back(ask.shape, -1)
+            self._free_millicpus -= ask.shape.millicpus
+            self._free_gpus -= ask.shape.gpus.count
             self._holders[number] = Holder(number, ask, shares, now, ask.time and now + ask.time)
             heappush(self._ends, (end, number))
             served.append(Served(job, now, end))
         return served
 
     def _leave_queue(self, number: int) -> None:
-        _, entries = self._queue[key := self._request(self._jobs[number])]
+        _, entries = self._queue[key := self._group_key(self._jobs[number])]
         del entries[bisect_left(entries, number, key=lambda entry: entry.run_id)]
         if not entries:
             del self._queue[key]
@@ -116,13 +120,9 @@ class _Machine:
     def _is_free(self, shape: Shape) -> bool:
         return shape.millicpus <= self._free_millicpus and shape.gpus.count <= self._free_gpus
 
-    def _give_back(self, shape: Shape, sign: int) -> None:
-        self._free_millicpus += sign * shape.millicpus
-        self._free_gpus += sign * shape.gpus.count
-
-    def _request(self, job: Job) -> object:
-        """What makes jobs equal. Arrival order takes no notice of whose they are."""
-        return job.cpus, job.gpus, job.limit, self._history and (job.user, job.team)
+    def _group_key(self, job: Job) -> object:
+        """Return the key that equal jobs share. Under FIFO, which keeps no history, their owners do not matter."""
+        return job.cpus, job.gpus, job.limit, (job.user, job.team) if self._history else None
 
 
 def _ask(job: Job, priority: int) -> Ask:
@@ -130,10 +130,9 @@ def _ask(job: Job, priority: int) -> Ask:
     return Ask(_POOL, shape, job.limit, job.user, Fraction(job.gpus), team=job.team, priority=priority)
 
 
-_SHORTEST = 10  # seconds; the usual bound, which keeps very short jobs from swamping the mean
-
-
 class Figures(NamedTuple):
+    """The summary statistics of one replay."""
+
     jobs: int
     mean_bounded_slowdown: float
     mean_wait_seconds: float

@@ -20,7 +20,7 @@ _Choice = TypeVar("_Choice", bound=StrEnum)
 
 
 class Scenario(NamedTuple):
-    cpus: int | None  # None is as many as are wanted
+    cpus: int | None  # None is unlimited
     gpus: int
     order: QueueOrder = QueueOrder.FIFO
     backfill: Backfill = Backfill.CONSERVATIVE
@@ -30,18 +30,18 @@ class Scenario(NamedTuple):
 
 
 def scenarios(trace: Trace, cpus: str | None, gpus: str | None, orders: str, backfills: str) -> list[Scenario]:
-    """Every combination of the comma-separated choices."""
+    """Return a scenario for every combination of the comma-separated choices."""
     jobs = trace.jobs
     if trace.uses_gpus:
-        own_cpus, own_gpus = trace.cpus, trace.gpus or min(_enough(jobs, lambda job: job.gpus), MAX_GPUS)
+        trace_cpus, trace_gpus = trace.cpus, trace.gpus or min(_size_for_load(jobs, lambda job: job.gpus), MAX_GPUS)
     elif gpus and not (cpus or trace.gpus):
         raise BadInput("No job in this trace asks for a GPU. Give the machine's size with --cpus.")
     else:
-        own_cpus, own_gpus = trace.cpus or _enough(jobs, lambda job: job.cpus), trace.gpus or 0
-    cpu_sizes: Sequence[int | None] = _sizes("--cpus", cpus, own_cpus, 1, _MAX_CPUS)
+        trace_cpus, trace_gpus = trace.cpus or _size_for_load(jobs, lambda job: job.cpus), trace.gpus or 0
+    cpu_sizes: Sequence[int | None] = _sizes("--cpus", cpus, trace_cpus, 1, _MAX_CPUS)
     choices = (
-        cpu_sizes or [own_cpus],
-        _sizes("--gpus", gpus, own_gpus, 0, MAX_GPUS) or [own_gpus],
+        cpu_sizes or [trace_cpus],
+        _sizes("--gpus", gpus, trace_gpus, 0, MAX_GPUS) or [trace_gpus],
         _choices("--order", orders, QueueOrder),
         _choices("--backfill", backfills, Backfill),
     )
@@ -50,21 +50,23 @@ def scenarios(trace: Trace, cpus: str | None, gpus: str | None, orders: str, bac
     return [Scenario(*choice) for choice in product(*choices)]
 
 
-def _enough(jobs: Sequence[Job], size: Callable[[Job], float]) -> int:
-    """For a trace that does not say what it ran on: a machine that its work would keep fairly busy."""
+def _size_for_load(jobs: Sequence[Job], size: Callable[[Job], float]) -> int:
+    """Return a machine size that the jobs would keep fairly busy, for a trace that does not say what it ran on."""
     span = max(job.submitted + job.duration for job in jobs) - jobs[0].submitted
     load = sum(size(job) * job.duration for job in jobs) / (span or 1)
     return math.ceil(max(load / _USUAL_LOAD, *map(size, jobs)))
 
 
-def _sizes(flag: str, text: str | None, own: int | None, least: int, most: int) -> list[int]:
-    """`+4` is four more than the first size, which is the trace's own if none comes before it."""
+def _sizes(flag: str, text: str | None, recorded: int | None, least: int, most: int) -> list[int]:
+    """Parse a list of sizes. `+4` is four more than the first size, which is the trace's if none comes before it."""
+    if text is None:
+        return []
     sizes: list[int] = []
-    for word in [] if text is None else text.replace(" ", "").split(","):
+    for word in text.replace(" ", "").split(","):
         if word.startswith("+") and not sizes:
-            if own is None:
+            if recorded is None:
                 raise BadInput(f"This trace does not say how many there were. Write it like {flag} 64,{word[:9]}.")
-            sizes.append(own)
+            sizes.append(recorded)
         base = sizes[0] if word.startswith("+") else 0
         try:
             sizes.append(base + parse_count(word.removeprefix("+"), least, most - base))

@@ -1,1 +1,1 @@
-"""Records of past work, read into jobs that the simulator can replay."""
+"""Readers of traces, which are records of past work. `files.py` detects the format, and each format has a module."""

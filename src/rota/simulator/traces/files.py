@@ -1,4 +1,4 @@
-"""Opens a trace, and tells its format by what it holds."""
+"""Opens a trace file, and detects its format from its contents."""
 
 import gzip
 import os
@@ -20,7 +20,7 @@ _HEAD = 200  # lines, in which a header must come
 
 
 def read_trace(path: str) -> Trace:
-    """`-` is standard input."""
+    """Read a trace in any of the known formats, gzipped or not. The path `-` is standard input."""
     name = quoted(os.path.basename(path) or path)
     text = decode(_contents(path, name))
     if text.count("\n") > MAX_LINES:
@@ -57,11 +57,11 @@ def _contents(path: str, name: str) -> bytes:
 
 
 def _lines(text: str) -> Iterator[Line]:
-    """Those that are not blank. Only tabs are left at their ends, where they may stand around an empty cell."""
+    """Yield the lines that are not blank, numbered and stripped. Tabs are kept, as they may mark an empty cell."""
     number, counted = 1, 0
     for match in re.finditer(r"[^\n]+", text):
         number, counted = number + text.count("\n", counted, match.start()), match.start()
         if len(match[0]) > _MAX_LINE:
             raise BadInput(f"line {number}: it is longer than the limit of {_MAX_LINE:,} characters.")
         if (line := match[0].strip(" \r\ufeff\xa0\x1a")).strip() and not line.startswith("```"):
-            yield number, unicodedata.normalize("NFC", line)  # or one person could count as two
+            yield number, unicodedata.normalize("NFC", line)  # so that two spellings of a name are one user

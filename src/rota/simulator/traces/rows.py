@@ -1,8 +1,6 @@
-"""Splits lines into cells, for the formats that have a header and may have been through a spreadsheet.
+"""What the readers of traces share: `Job` and `Trace`, parsers of numbers and times, and splitting into cells.
 
-What every kind of trace is read into.
-
-The numbers and times in a trace, and errors that say which line has a bad one.
+A format that has a header may have been through a spreadsheet, so the splitting allows for that.
 """
 
 import csv
@@ -15,9 +13,16 @@ from typing import NamedTuple, TypeVar
 from rota.model.errors import BadInput, quoted
 from rota.model.words import counted
 
+Line = tuple[int, str]  # its number, and its text
+_Raw = TypeVar("_Raw")
+_Record = TypeVar("_Record")
+_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_LARGEST = 1e10  # beyond any real count or duration; as a Unix time, the year 2286
+_FIRST_DAY, _LAST_DAY = 36526, 54789  # the years 2000 to 2050, as spreadsheets number their days
+
 
 class Job(NamedTuple):
-    """Its CPUs and GPUs are the totals over all its nodes."""
+    """One job of a trace. Its CPUs and GPUs are the totals over all its nodes."""
 
     submitted: float
     duration: float
@@ -40,6 +45,7 @@ class Trace(NamedTuple):
 
     @classmethod
     def of(cls, records: Iterable[Job | None]) -> "Trace":
+        """Build a trace from records in any order. None, and a job that asks for nothing, count as skipped."""
         jobs, skipped = [], 0
         for job in records:
             if job is None or not (job.cpus or job.gpus):
@@ -49,15 +55,8 @@ class Trace(NamedTuple):
         return cls(sorted(jobs, key=lambda job: job.submitted), skipped)
 
 
-Line = tuple[int, str]  # its number, and its text
-_Raw = TypeVar("_Raw")
-_Record = TypeVar("_Record")
-
-_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_LARGEST = 1e10  # beyond any real count or duration; as a Unix time, the year 2286
-
-
 def each_line(lines: Iterable[tuple[int, _Raw]], read: Callable[[_Raw], _Record]) -> Iterator[_Record]:
+    """Apply `read` to each line, and put the line's number in any error."""
     for number, raw in lines:
         try:
             yield read(raw)
@@ -86,16 +85,13 @@ def whole(text: str, what: str) -> int:
 
 
 def moment(text: str, what: str) -> float:
-    """A count of seconds, or a date with the year first. One with no zone is read as UTC."""
+    """Parse a time: a count of seconds, or a date with the year first. A date with no zone is read as UTC."""
     if _NUMBER.fullmatch(text):
         return amount(text, what)
     with suppress(ValueError):
         time = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
         return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
     raise BadInput(f"{what} is {quoted(text)}. Write times like 2017-10-09 07:01:55, or in seconds.")
-
-
-_FIRST_DAY, _LAST_DAY = 36526, 54789  # the years 2000 to 2050, as spreadsheets number their days
 
 
 class Header(NamedTuple):
@@ -106,6 +102,7 @@ class Header(NamedTuple):
 
 
 def possible_headers(head: Sequence[Line]) -> Iterator[Header]:
+    """Yield each line as a header, once for each delimiter that it contains."""
     for number, text in head:
         for delimiter in "|,;\t":
             if delimiter in text:
@@ -114,7 +111,7 @@ def possible_headers(head: Sequence[Line]) -> Iterator[Header]:
 
 
 def rows(header: Header, lines: Iterable[Line]) -> Iterator[tuple[int, list[str]]]:
-    """Each with its first line's number. Comments, empty rows and the header's repeats are left out."""
+    """Yield each row's first line number and its cells. Comments, empty rows and repeats of the header are left out."""
     numbers: list[int] = []
 
     def texts() -> Iterator[str]:
@@ -137,13 +134,17 @@ def rows(header: Header, lines: Iterable[Line]) -> Iterator[tuple[int, list[str]
 
 
 def by_name(names: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
-    """Columns with no name may be missing from the end, and empty cells may be added there."""
+    """Map column names to cells.
+
+    Columns with no name may be missing from the end, and empty cells may be added there.
+    """
     if any(cells[len(names) :]) or any(names[len(cells) :]):
         raise BadInput(f"it has {counted(len(cells), 'field')}, where {len(names)} were expected.")
     return dict(zip(names, cells, strict=False))
 
 
 def unambiguous(trace: Trace) -> Trace:
+    """Return the trace, or refuse it if its submit times could be a spreadsheet's day numbers."""
     if trace.jobs and all(_FIRST_DAY <= job.submitted <= _LAST_DAY for job in trace.jobs):
         raise BadInput(
             f"submit times such as {trace.jobs[0].submitted:.2f} could be seconds or a spreadsheet's days. "

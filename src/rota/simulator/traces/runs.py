@@ -1,4 +1,4 @@
-"""A server's own ended runs, as its API gives them."""
+"""Makes a trace of a server's own ended runs."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ Json = Mapping[str, Any]
 
 
 def read_runs(runs: Iterable[Json], nodes: Iterable[Json]) -> Trace:
-    """An array is left out, since its tasks are runs of their own."""
+    """Make a trace of runs and nodes as the API returns them. An array is left out, since its tasks are runs too."""
     nodes = list(nodes)
     trace = Trace.of(_job(run) for run in runs if not run["array"] or run["array_id"])
     return trace._replace(
@@ -20,7 +20,7 @@ def read_runs(runs: Iterable[Json], nodes: Iterable[Json]) -> Trace:
 
 
 def job_of(run: Run) -> Job | None:
-    """As `read_runs` takes it, for the server itself."""
+    """Convert a run inside the server, as `read_runs` converts one from the API. Return None if it never ran."""
     spans = [each.outcome.at - each.started_at for each in run.attempts if each.started_at and each.outcome]
     if not spans:
         return None
@@ -30,7 +30,7 @@ def job_of(run: Run) -> Job | None:
 
 
 def _job(run: Json) -> Job | None:
-    """Of a run that was requeued, the last attempt stands for it."""
+    """Convert a run from the API. For a run that was requeued, the last attempt is used."""
     ran = [attempt for attempt in run["attempts"] if attempt["started_at"] and attempt["ended_at"]]
     if not ran:
         return None

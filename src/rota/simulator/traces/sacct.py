@@ -61,7 +61,7 @@ def read(head: Sequence[Line], lines: Iterable[Line]) -> Trace:
 
 
 def _headers(head: Sequence[Line]) -> Iterator[Header]:
-    """Other tables have a job id too, but with a column of seconds that sacct does not have."""
+    """Yield the lines that could be sacct's header. Other tables have a job id too, but also a duration column."""
     for header in possible_headers(head):
         if _OWN_COLUMNS.intersection(header.names) and not {"duration", "runtime"}.intersection(header.names):
             yield header
@@ -81,7 +81,7 @@ def _job(row: Mapping[str, str]) -> Job | None:
         return None
     tres = dict(part.partition("=")[::2] for part in (row.get("alloctres") or row.get("reqtres", "")).split(","))
     cpus = tres.get("cpu") or row.get("alloccpus") or row.get("ncpus") or row.get("reqcpus") or "0"
-    # GPUs are listed both in all and by model.
+    # GPUs are listed both as a total and by model.
     by_model = [count for name, count in tres.items() if name.startswith("gres/gpu:")]
     gpus = sum(whole(count, "the GPU count") for count in ([tres["gres/gpu"]] if "gres/gpu" in tres else by_model))
     limit = row.get("timelimitraw", row.get("timelimit", ""))

@@ -23,7 +23,7 @@ def read(head: Sequence[Line], lines: Iterable[Line]) -> Trace:
 
 
 def _job(text: str) -> Job | None:
-    """A field that is not known holds -1."""
+    """Parse one record. A field that is not known holds -1."""
     fields = text.partition(";")[0].split()
     if len(fields) != _FIELDS:
         raise BadInput(f"a job in SWF has {_FIELDS} fields, but this has {len(fields)}.")
