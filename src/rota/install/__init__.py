@@ -1,4 +1,5 @@
-"""Puts a shared server on this machine, replaces it with a later release, and takes it away.
+"""Installs, upgrades and uninstalls a shared server on this machine.
 
-It is a client: an upgrade is carried out by the old release, which must not know the new one's insides.
+It acts as a client of the server: the old release carries out an upgrade, so it must not rely on the new one's
+internals.
 """

@@ -1,4 +1,4 @@
-"""Where an installed Rota lies."""
+"""The paths of an installed Rota."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ HOME = Path(SHARED_HOME)
 
 
 def point(link: Path, target: Path) -> None:
-    """In one step, so that a command typed meanwhile finds the old target or the new."""
+    """Point a symlink at a target atomically, so that a command typed meanwhile finds the old target or the new."""
     draft = link.with_name(f".{link.name}.new")
     draft.unlink(missing_ok=True)
     draft.symlink_to(target)

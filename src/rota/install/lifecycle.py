@@ -1,6 +1,7 @@
-"""Install, upgrade and uninstall. Each step of the first two names its undoing, so a failure changes nothing.
+"""Install, upgrade and uninstall.
 
-Copies the database before an upgrade, and back after one that failed. The server must be stopped.
+Each step of an install or an upgrade registers its undo, so a failure changes nothing. An upgrade copies the database
+while the server is stopped, and puts the copy back if it fails.
 """
 
 import fcntl
@@ -25,57 +26,11 @@ from rota.install.releases import Release
 from rota.model.errors import NotFound, Refused, RotaError
 from rota.server.backups.archives import drop_ended_environments
 
-_DATABASE = layout.HOME / "rota.db"
-
-
-def back_up() -> Path | None:
-    """None for PostgreSQL, whose backups are its operator's."""
-    if not _DATABASE.exists() and settings.uses_postgres():
-        return None
-    backup = layout.HOME / "backups" / time.strftime("before-upgrade-%Y%m%dT%H%M%SZ.db", time.gmtime())
-    backup.parent.mkdir(mode=0o700, exist_ok=True)
-    backup.touch(mode=0o600, exist_ok=False)
-    try:
-        _copy(_DATABASE, backup)
-    except BaseException:
-        backup.unlink()
-        raise
-    return backup
-
-
-def undo_migration(backup: Path | None) -> None:
-    """A database whose schema did not change stays, with whatever the failed server recorded in it."""
-    if backup and _revision(_DATABASE) != _revision(backup):
-        _copy(backup, _DATABASE)
-
-
-def _copy(source: Path, target: Path) -> None:
-    """SQLite's own copy takes in what a killed server left in the write-ahead log."""
-    try:
-        with closing(_open(source)) as reader, closing(_open(target)) as writer:
-            reader.backup(writer)
-    except sqlite3.Error as error:
-        raise RotaError(f"{source} cannot be copied to {target}: {error}.") from None
-
-
-def _revision(path: Path) -> object:
-    try:
-        with closing(_open(path)) as database:
-            return database.execute("SELECT version_num FROM alembic_version").fetchall()
-    except sqlite3.Error:
-        return None
-
-
-def _open(path: Path) -> sqlite3.Connection:
-    """Never makes the file, which would then be readable by all."""
-    return sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)
-
-
 Say = Callable[[str], None]
-
 _DISPLACED = layout.COMMAND.with_name("rota.displaced")
-_SCRATCH = ("supervisor-*.pyz", "*.lock", "socket")
-_ANSWER_PATIENCE = 120
+_RUNTIME_FILES = ("supervisor-*.pyz", "*.lock", "socket")
+_ANSWER_TIMEOUT = 120
+_DATABASE = layout.HOME / "rota.db"
 
 
 @dataclass(frozen=True)
@@ -101,7 +56,7 @@ def require_installed() -> Release:
 
 
 def install(plan: InstallPlan, say: Say) -> None:
-    with _alone(), ExitStack() as undo:
+    with _exclusive_change(), ExitStack() as undo:
         require_absent()
         server = service.find()
         undo.callback(_remove_releases)
@@ -126,7 +81,7 @@ def install(plan: InstallPlan, say: Say) -> None:
 
 
 def upgrade(python: Path, origin: str, say: Say) -> None:
-    with _alone(), ExitStack() as undo:
+    with _exclusive_change(), ExitStack() as undo:
         old, server = require_installed(), service.find()
         new = _build(python, origin, undo, say)
         version = new.version()
@@ -145,15 +100,15 @@ def upgrade(python: Path, origin: str, say: Say) -> None:
 
 
 def uninstall(force: bool, say: Say) -> None:
-    with _alone():
+    with _exclusive_change():
         require_installed()
         server = service.find()
         _end_work(server, force, say)
-        _open_gpus(say)
+        _stop_enforcing_gpus(say)
         service.stop(server)
         service.remove_unit()
         settings.set_aside()
-        for path in (each for pattern in _SCRATCH for each in layout.HOME.glob(pattern)):
+        for path in (each for pattern in _RUNTIME_FILES for each in layout.HOME.glob(pattern)):
             path.unlink()
         _remove_command()
         _remove_releases()  # last, because this may be running from there
@@ -161,10 +116,13 @@ def uninstall(force: bool, say: Say) -> None:
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
-    """One such change at a time, readable by all, and undone like any failure if the connection drops."""
+def _exclusive_change() -> Iterator[None]:
+    """Hold the lock that allows one install, upgrade or uninstall at a time.
+
+    Files that are made meanwhile are readable by all, and a dropped connection is undone like any other failure.
+    """
     os.umask(0o022)
-    socket.setdefaulttimeout(_ANSWER_PATIENCE)
+    socket.setdefaulttimeout(_ANSWER_TIMEOUT)
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     layout.PREFIX.mkdir(parents=True, exist_ok=True)
@@ -180,19 +138,23 @@ def _build(python: Path, origin: str, undo: ExitStack, say: Say) -> Release:
     release = Release.next()
     say(f"Installing into {release.folder}, on {python}.")
     undo.callback(release.remove)
-    needed = {"kubernetes": (layout.HOME / "pods").exists(), "postgres": settings.uses_postgres()}
-    needed["query"] = bool(find_spec("duckdb"))  # as the command that installs it has
-    extras = ",".join(filter(needed.get, needed))
+    needed = {
+        "kubernetes": (layout.HOME / "pods").exists(),
+        "postgres": settings.uses_postgres(),
+        "query": bool(find_spec("duckdb")),  # if the copy of Rota that is installing has it
+    }
+    extras = ",".join(name for name, is_needed in needed.items() if is_needed)
     release.build(python, origin, f"rota[{extras}]" if extras else "rota")
     return release
 
 
 def _switch(server: service.Service, old: Release, new: Release) -> Path | None:
+    """Restart the server on the new release, or go back to the old one. Return the path of the database's backup."""
     with ExitStack() as undo:
         service.stop(server)
         undo.callback(service.start, server)
-        backup = back_up()  # only now, so that it holds every run whose id was printed
-        undo.callback(undo_migration, backup)
+        backup = _back_up()  # only now, so that it holds every run whose id was printed
+        undo.callback(_undo_migration, backup)
         undo.callback(old.make_current)
         new.make_current()
         undo.callback(service.stop, server)
@@ -203,8 +165,54 @@ def _switch(server: service.Service, old: Release, new: Release) -> Path | None:
     return backup
 
 
+def _back_up() -> Path | None:
+    """Copy the database, and return the copy's path. Return None for PostgreSQL, which its operator backs up."""
+    if not _DATABASE.exists() and settings.uses_postgres():
+        return None
+    backup = layout.HOME / "backups" / time.strftime("before-upgrade-%Y%m%dT%H%M%SZ.db", time.gmtime())
+    backup.parent.mkdir(mode=0o700, exist_ok=True)
+    backup.touch(mode=0o600, exist_ok=False)
+    try:
+        _copy(_DATABASE, backup)
+    except BaseException:
+        backup.unlink()
+        raise
+    return backup
+
+
+def _undo_migration(backup: Path | None) -> None:
+    """Restore the backup if the schema has changed.
+
+    Otherwise the database stays, with whatever the failed server recorded in it.
+    """
+    if backup and _revision(_DATABASE) != _revision(backup):
+        _copy(backup, _DATABASE)
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Copy a database with SQLite's backup API, which includes what a killed server left in the write-ahead log."""
+    try:
+        with closing(_open(source)) as reader, closing(_open(target)) as writer:
+            reader.backup(writer)
+    except sqlite3.Error as error:
+        raise RotaError(f"{source} cannot be copied to {target}: {error}.") from None
+
+
+def _revision(path: Path) -> object:
+    try:
+        with closing(_open(path)) as database:
+            return database.execute("SELECT version_num FROM alembic_version").fetchall()
+    except sqlite3.Error:
+        return None
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    """Open a database without ever creating the file, which would then be readable by all."""
+    return sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)
+
+
 def _make_admin(release: Release, name: str) -> None:
-    """The database of an earlier install may know them already."""
+    """Make a user an admin, adding them unless the database of an earlier install has them already."""
     known = any(user["name"] == name for user in json.loads(_rota(release, "user", "list", "--json")))
     _rota(release, "user", "set" if known else "add", name, "--admin")
 
@@ -215,6 +223,7 @@ def _rota(release: Release, *arguments: str) -> str:
 
 
 def _end_work(server: service.Service, force: bool, say: Say) -> None:
+    """Refuse to go on while there are live runs, or with `force` cancel them and wait for them to end."""
     if not service.answers():
         if not any(layout.HOME.glob("spool/*")):
             return
@@ -232,14 +241,14 @@ def _end_work(server: service.Service, force: bool, say: Say) -> None:
             if not force:
                 count = "1 run is" if len(runs) == 1 else f"{len(runs):,} runs are"
                 raise Refused(f"{count} running or waiting; see `rota ls`. Wait, or cancel all with --force.")
-            for run in reversed(runs):  # the latest first, or those that wait would start as room is made
+            for run in reversed(runs):  # the latest first, or waiting runs would start as others end
                 with suppress(Refused):
                     client.cancel(run)
             for run in runs:
                 client.wait(run)
 
 
-def _open_gpus(say: Say) -> None:
+def _stop_enforcing_gpus(say: Say) -> None:
     if not (layout.HOME / "enforced").exists():
         return
     if not service.answers():
@@ -250,7 +259,7 @@ def _open_gpus(say: Say) -> None:
 
 
 def _place_command() -> None:
-    """`sudo pip install` puts its own `rota` in the same place."""
+    """Link the `rota` command. One that `sudo pip install` put in the same place is moved aside."""
     layout.COMMAND.parent.mkdir(parents=True, exist_ok=True)
     if layout.COMMAND.exists() and not _command_is_ours():
         layout.COMMAND.replace(_DISPLACED)
@@ -269,7 +278,7 @@ def _command_is_ours() -> bool:
 
 
 def _remove_releases() -> None:
-    """Anything else in the folder stays: someone may keep their checkout there."""
+    """Remove Rota's own files from the prefix. Anything else stays: someone may keep their checkout there."""
     layout.CURRENT.unlink(missing_ok=True)
     shutil.rmtree(layout.RELEASES, ignore_errors=True)
     (layout.PREFIX / "lock").unlink()

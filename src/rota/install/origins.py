@@ -1,4 +1,4 @@
-"""Says where to install from, always as a URL: the name `rota` on a package index is someone else's."""
+"""Finds where to install from. That is always a URL, since the name `rota` on a package index is someone else's."""
 
 import json
 import re
@@ -12,7 +12,8 @@ _ADVICE = "Give --from a checkout, a wheel, or a URL such as git+https://HOST/ro
 
 
 def find(given: str | None) -> str:
-    url = _own() if given is None else _parse(given.strip())
+    """Return the URL for a value of `--from`, or with none, the URL that this copy of Rota was installed from."""
+    url = _own_origin() if given is None else _parse(given.strip())
     parts = urlsplit(url)
     if parts.scheme == "file" and not Path(path := unquote(parts.path)).exists():
         raise BadInput(f"There is nothing to install at {path}. {_ADVICE}")
@@ -28,8 +29,8 @@ def _parse(text: str) -> str:
     raise BadInput(f"There is nothing to install at {quoted(text)}. {_ADVICE}")
 
 
-def _own() -> str:
-    """Installers record where a package came from (PEP 610), unless that was an index."""
+def _own_origin() -> str:
+    """Return where this copy came from. Installers record that (PEP 610), unless it was an index."""
     try:
         record = json.loads(metadata.distribution("rota").read_text("direct_url.json") or "null")
     except metadata.PackageNotFoundError:

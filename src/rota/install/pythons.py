@@ -17,26 +17,30 @@ print(sys.version_info[0], sys.version_info[1], int(bool(importlib.util.find_spe
 
 
 def choose(given: str | None) -> Path:
-    """PATH is not searched, because what comes first there is often someone's conda or pyenv."""
+    """Return the given Python, or else a suitable one of the system's.
+
+    PATH is not searched, because what comes first there is often someone's conda or pyenv.
+    """
     if given:
         python = Path(given).resolve()
-        if flaw := _flaw(python):
-            raise BadInput(f"--python: {flaw}.")
+        if problem := _problem(python):
+            raise BadInput(f"--python: {problem}.")
         return python
     found = (each for folder in _SYSTEM_FOLDERS for each in sorted(folder.glob("python3*")))
-    flaws = []
+    problems = []
     # Resolved, so that a change to the system's default Python changes nothing under Rota.
     for python in dict.fromkeys(each.resolve() for each in found if re.fullmatch(r"python3(\.\d+)?", each.name)):
-        if not (flaw := _flaw(python)):
+        if not (problem := _problem(python)):
             return python
-        flaws.append(flaw)
+        problems.append(problem)
     raise Refused(
-        f"Rota needs a Python that every user can run, and {'; '.join(flaws) or 'there is none in /usr/bin'}. "
+        f"Rota needs a Python that every user can run, and {'; '.join(problems) or 'there is none in /usr/bin'}. "
         "Install one with the system's packages (python3-venv or python3.11-venv), or name one with --python."
     )
 
 
-def _flaw(python: Path) -> str | None:
+def _problem(python: Path) -> str | None:
+    """Return why a Python will not do, or None if it will."""
     if not python.is_file():
         return f"{python} is not a program"
     if closed := _not_public(python):
@@ -55,6 +59,7 @@ def _flaw(python: Path) -> str | None:
 
 
 def _not_public(path: Path) -> str | None:
+    """Return a complaint unless everyone can read the path and only root can change it."""
     for each in (*reversed(path.parents), path):
         found = os.stat(each)
         if not found.st_mode & (stat.S_IXOTH if each.is_dir() else stat.S_IROTH):

@@ -21,7 +21,11 @@ class Release:
 
     @classmethod
     def next(cls) -> Self:
-        """Numbered, because a version is known only once it is installed, and such a folder cannot be moved."""
+        """Return the folder for a new release.
+
+        It is numbered, because the version is known only once it is installed, and a virtual environment cannot be
+        moved.
+        """
         taken = [int(each.name) for each in layout.RELEASES.glob("*") if each.name.isdecimal()]
         return cls(layout.RELEASES / str(max(taken, default=0) + 1))
 

@@ -18,16 +18,18 @@ from rota.client.transport import Transport
 from rota.install import layout, programs
 from rota.model.errors import RotaError, Unavailable
 
-_START_PATIENCE, _STOP_PATIENCE = 300, 30  # a start may have a large database to migrate
+_START_TIMEOUT, _STOP_TIMEOUT = 300, 30  # a start may have a large database to migrate
 _CREDENTIALS = struct.Struct("3i")
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Service(Protocol):
+    """A means of launching the server: `Systemd` or `Direct`."""
+
     def launch(self) -> None: ...
 
     def failure(self) -> str | None:
-        """The last words of the server that was launched, once it has ended."""
+        """Return the error line of the server that was launched, or None while it runs."""
 
     def halt(self) -> None:
         """End the server that was launched, whether or not it ever answered."""
@@ -45,7 +47,7 @@ class Systemd:
             return None
         # Matched by this field, the journal leaves out what systemd says about the unit.
         query = ("journalctl", "--output=cat", "--lines=1", f"_SYSTEMD_UNIT={layout.UNIT.name}")
-        return programs.last_words(programs.output(*query, failure="The server ended, and its journal is unreadable"))
+        return programs.error_line(programs.output(*query, failure="The server ended, and its journal is unreadable"))
 
     def halt(self) -> None:
         if layout.UNIT.exists():
@@ -75,11 +77,11 @@ class Direct:
             return None
         with self._log.open("rb") as log:
             log.seek(self._log_start)
-            return programs.last_words(log.read().decode(errors="replace"))
+            return programs.error_line(log.read().decode(errors="replace"))
 
     def halt(self) -> None:
         if self._process and self._process.poll() is None:
-            _end(self._process.pid)
+            _kill(self._process.pid)
             self._process.wait()
 
 
@@ -88,24 +90,24 @@ def find() -> Service:
 
 
 def start(service: Service) -> None:
-    """Returns once the server answers."""
+    """Launch the server, and wait until it answers."""
     service.launch()
-    deadline = time.monotonic() + _START_PATIENCE
+    deadline = time.monotonic() + _START_TIMEOUT
     while not answers():
         if failure := service.failure():
             raise RotaError(f"The server did not start: {failure}")
         if time.monotonic() > deadline:
-            raise RotaError(f"The server has not answered after {_START_PATIENCE} seconds.")
+            raise RotaError(f"The server has not answered after {_START_TIMEOUT} seconds.")
         time.sleep(0.1)
 
 
 def stop(service: Service) -> None:
     service.halt()
-    # One that `rota server start` or an earlier install started is known only by its socket.
+    # A server that `rota server start` or an earlier install started can be found only through its socket.
     with suppress(sockets.NoServer), sockets.connect(_address(), may_start=False) as connection:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         connection.close()
-        _end(_CREDENTIALS.unpack(credentials)[0])
+        _kill(_CREDENTIALS.unpack(credentials)[0])
 
 
 def answers() -> bool:
@@ -120,7 +122,7 @@ def answers() -> bool:
 
 
 def write_unit() -> None:
-    """Also where systemd is not running, as in a machine image that is being built."""
+    """Write and enable the systemd unit, even where systemd is not running, as while a machine image is built."""
     if shutil.which("systemctl"):
         layout.UNIT.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(Path(__file__).with_name(layout.UNIT.name), layout.UNIT)
@@ -143,11 +145,11 @@ def _systemctl(*arguments: str) -> str:
     return programs.output("systemctl", *arguments, failure=f"systemctl {arguments[0]} failed")
 
 
-def _end(pid: int) -> None:
-    """A server loses nothing by being killed."""
+def _kill(pid: int) -> None:
+    """End the server with SIGTERM, and then with SIGKILL, by which it loses nothing."""
     with suppress(ProcessLookupError):
         for number in (signal.SIGTERM, signal.SIGKILL):
             os.kill(pid, number)
-            if ends_within(pid, _STOP_PATIENCE):
+            if ends_within(pid, _STOP_TIMEOUT):
                 return
         raise RotaError(f"The server, process {pid}, cannot be ended.")

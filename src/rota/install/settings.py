@@ -18,7 +18,10 @@ ServerSection = dict[str, object]
 
 
 def wanted(groups: Sequence[str], listen: str | None) -> ServerSection:
-    """Refuses what a file that is already there would contradict, since that file is kept as it is."""
+    """Return the `[server]` section for these options.
+
+    An existing file is kept as it is, so options that it would contradict are refused.
+    """
     for group in groups:
         try:
             grp.getgrnam(group)
@@ -26,14 +29,13 @@ def wanted(groups: Sequence[str], listen: str | None) -> ServerSection:
             raise BadInput(f"--group: this machine has no group {quoted(group)}.") from None
     given: ServerSection = {"shared": True, "groups": list(groups), "listen": listen}
     section = {key: value for key, value in given.items() if value}
-    if kept := next(filter(lambda path: path.exists(), (_FILE, _SET_ASIDE)), None):
+    if kept := next((path for path in (_FILE, _SET_ASIDE) if path.exists()), None):
         try:
             has = tomllib.loads(decode(kept.read_bytes())).get("server")
         except tomllib.TOMLDecodeError as error:
             raise BadInput(f"{kept} is not valid TOML: {error}.") from None
-        if lacks := {
-            key: value for key, value in section.items() if not isinstance(has, dict) or has.get(key) != value
-        }:
+        lacks = {key: value for key, value in section.items() if not isinstance(has, dict) or has.get(key) != value}
+        if lacks:
             raise BadInput(f"{kept} is kept as it is. Put {' and '.join(_lines(lacks))} under [server] there first.")
     return section
 
@@ -51,7 +53,10 @@ def put_in_place(section: ServerSection, undo: ExitStack) -> None:
 
 
 def uses_postgres() -> bool:
-    """Before the server's first start only the settings say so, and after it the variable may have."""
+    """Return whether the server's database is PostgreSQL.
+
+    Before the first start only config.toml can tell. After it `postgres.id` does, even if a variable gave the URL.
+    """
     texts = (decode(path.read_bytes()) for path in (_FILE, _SET_ASIDE) if path.exists())
     return (layout.HOME / "postgres.id").exists() or any(
         re.search(r"^[^#\n]*postgres(ql)?://", each, re.M) for each in texts
@@ -59,7 +64,7 @@ def uses_postgres() -> bool:
 
 
 def set_aside() -> None:
-    """So that people's own copies of Rota go back to their personal servers."""
+    """Rename config.toml, so that people's own copies of Rota go back to their personal servers."""
     if _FILE.exists():
         _FILE.replace(_SET_ASIDE)
 

@@ -1,6 +1,6 @@
-"""Job arrays: sets of indices that stay ranges, however many they hold.
+"""Job arrays, and sweeps: arrays in which each task tries one point of a grid of parameters.
 
-A task's parameters, and sweeps: arrays in which each task is a trial of one point of a grid.
+An array's indices are kept as ranges, however many there are.
 """
 
 import json
@@ -13,14 +13,15 @@ from typing import Any
 from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.sizes import MAX_TASKS
 
-MAX_PARTS = 10_000
+MAX_PARTS = 10_000  # indices and ranges in one --array
 
+MAX_TRIALS = 1000
 _PART = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
 
 
 @dataclass(frozen=True, slots=True)
 class Indices:
-    """Ascending (first, last, step) spans that do not overlap."""
+    """A set of task indices, as ascending (first, last, step) spans that do not overlap."""
 
     spans: tuple[tuple[int, int, int], ...] = ()
 
@@ -79,6 +80,8 @@ def _format_span(span: range) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Array:
+    """A value of `--array`: the indices, and how many tasks may run at once."""
+
     indices: Indices
     at_once: int | None = None
 
@@ -104,15 +107,14 @@ class Array:
         return f"{self.indices}%{self.at_once}" if self.at_once else str(self.indices)
 
 
-MAX_TRIALS = 1000
-
-
 @dataclass(frozen=True, slots=True)
 class Sweep:
+    """A grid of parameters to try, and the metric that ranks the trials."""
+
     grid: Mapping[str, list[Any]]
     metric: str
     lower_is_better: bool = True
-    parameters: Mapping[str, Any] = field(default_factory=dict)  # that each point is laid over
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # the values that a point overrides
     # How the file spelt each decimal number, such as 1.10. By parameter, then by the number as JSON spells it.
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
@@ -121,7 +123,7 @@ class Sweep:
         return math.prod(map(len, self.grid.values()))
 
     def point(self, index: int) -> dict[str, Any]:
-        """The last parameter changes fastest."""
+        """Return the grid's values for one trial. The last parameter changes fastest."""
         chosen = {}
         for name, values in reversed(list(self.grid.items())):
             index, at = divmod(index, len(values))
@@ -129,12 +131,12 @@ class Sweep:
         return {name: chosen[name] for name in self.grid}
 
     def variables(self, index: int) -> dict[str, str]:
-        """What a trial has on top of its sweep's environment."""
+        """Return the variables that a trial gets on top of its sweep's environment."""
         values = {**self.parameters, **self.point(index)}
         return parameter_variables(values, self.spellings) | {"ROTA_SWEEP_METRIC": self.metric}
 
     def best(self, scores: Mapping[int, float]) -> int | None:
-        """A tie goes to the earlier trial."""
+        """Return the index of the best trial. A tie goes to the earlier one."""
         return (min if self.lower_is_better else max)(sorted(scores), key=scores.__getitem__, default=None)
 
 

@@ -1,4 +1,4 @@
-"""One line of `rota doctor`."""
+"""The result of one check of `rota doctor`."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -15,4 +15,4 @@ class Check:
     name: str
     status: Health
     detail: str
-    mend: str | None = None
+    mend: str | None = None  # how to fix it

@@ -40,7 +40,7 @@ class Toleration:
     key: str = ""  # empty for every key
     value: str | None = None  # None for every value, which is the operator Exists
     effect: Effect | None = None  # None for every effect
-    seconds: int | None = None  # for which running work outlasts a NoExecute taint
+    seconds: int | None = None  # how long running work may stay after a NoExecute taint
 
     def tolerates(self, taint: Taint) -> bool:
         return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in (None, taint.effect)
@@ -48,13 +48,13 @@ class Toleration:
 
 @dataclass(frozen=True, slots=True)
 class NodeChoice:
-    """With neither part, any node that has no taint."""
+    """A node selector and tolerations. With neither, it allows any node that has no taint."""
 
     selector: Labels = ()
     tolerations: tuple[Toleration, ...] = ()
 
     def objection(self, labels: Labels, taints: tuple[Taint, ...]) -> str | None:
-        """Why a node will not do. None if it will."""
+        """Return why a node with these labels and taints is not allowed, or None if it is."""
         for key, value in self.selector:
             if (key, value) not in labels and (ANY_KEY, value) not in labels:
                 return f"lacks the label {key}={value}"

@@ -14,6 +14,7 @@ _MAX_PRICE = 1_000_000  # charges must fit the database's 64 bits
 
 
 def parse_credits(text: str) -> int:
+    """Parse an amount of credits into millionths."""
     match = re.fullmatch(
         r"\$?((?:[0-9]{1,9}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,2})(?:\.[0-9]{1,6})?|\.[0-9]{1,6})", text.strip()
     )
@@ -23,7 +24,7 @@ def parse_credits(text: str) -> int:
 
 
 def write_credits(millionths: int) -> str:
-    """Exactly, as `parse_credits` reads it."""
+    """Write millionths as an exact decimal, which `parse_credits` reads back."""
     return f"{millionths // CREDIT}.{millionths % CREDIT:06}".rstrip("0").rstrip(".")
 
 
@@ -35,7 +36,7 @@ def parse_price(text: str) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Prices:
-    """For an hour of each gpueq, core and GiB."""
+    """A pool's prices, in millionths of a credit for an hour of each gpueq, core and GiB."""
 
     gpu: int = 0
     cpu: int = 0
@@ -48,7 +49,7 @@ class Prices:
 
 
 class Price(NamedTuple):
-    """An attempt's terms."""
+    """An attempt's hourly rate, and the credits that it holds when it starts."""
 
     rate: int = 0  # for an hour
     held: int = 0
@@ -56,7 +57,7 @@ class Price(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class LedgerLine:
-    """A grant, a repayment, or the part of an attempt's one charge that falls in one month. Never changed."""
+    """A grant, a repayment, or the part of an attempt's one charge that falls in one month. It never changes."""
 
     id: int
     at: float
@@ -86,7 +87,7 @@ class LedgerLine:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """GPU time is weighted by gpueq."""
+    """Resource time and its cost, added up. GPU time is weighted by gpueq."""
 
     gpu_seconds: float = 0
     idle_gpu_seconds: float | None = None

@@ -1,4 +1,4 @@
-"""How one run names another, and waits for it."""
+"""References to runs, and the dependencies by which one run waits for others."""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ MAX_CONDITIONS = 1000
 
 @dataclass(frozen=True, slots=True)
 class RunRef:
-    """`1041`, or `1041_3` for task 3 of array 1041."""
+    """A run's id as people type it: `1041`, or `1041_3` for task 3 of array 1041."""
 
     id: int
     index: int | None = None
@@ -30,6 +30,8 @@ class RunRef:
 
 
 class When(StrEnum):
+    """The kinds of dependency, with Slurm's names as their values."""
+
     STARTED = "after"
     ENDED = "afterany"
     COMPLETED = "afterok"
@@ -37,14 +39,15 @@ class When(StrEnum):
     SAME_TASK_COMPLETED = "aftercorr"
 
     def verdict(self, state: State, started: bool) -> bool | None:
-        """Whether a run in `state` meets this. None while that is still open."""
+        """Return whether a run in `state` meets this condition, or None while that is undecided."""
         if self is When.STARTED and started:
             return True
         if not state.ended:
             return None
         if self in (When.STARTED, When.ENDED):
             return True
-        return (state is State.COMPLETED) != (self is When.NOT_COMPLETED)
+        completed = state is State.COMPLETED
+        return not completed if self is When.NOT_COMPLETED else completed
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,15 +63,17 @@ class Condition:
 
 @dataclass(frozen=True, slots=True)
 class Dependencies:
+    """The conditions that a run waits for: all of them, or with `any_one`, the first to be met."""
+
     conditions: tuple[Condition, ...] = ()
     any_one: bool = False
     singleton: bool = False  # also wait for the owner's earlier runs of the same name
-    patient: bool = False  # once it can never be met, its run waits on, as in Slurm, and is not cancelled
-    broken_by: int | None = None  # the run that made it so
+    patient: bool = False  # if it can never be met, the run stays pending, as in Slurm, and is not cancelled
+    broken_by: int | None = None  # the run because of which it can never be met
 
     @classmethod
     def parse(cls, text: str, bare: When = When.COMPLETED) -> "Dependencies":
-        """Slurm's syntax, in which `,` means all and `?` any. `bare` is what an id alone means."""
+        """Parse Slurm's syntax, in which `,` means all and `?` any. `bare` is what an id alone means."""
         if "?" in text and "," in text:
             raise BadInput("Join dependencies with ',' (all of them) or '?' (any one), not both.")
         too_many = TooLarge(f"A run may depend on at most {MAX_CONDITIONS:,} others.")
@@ -85,18 +90,22 @@ class Dependencies:
         return bool(self.conditions)
 
     def __str__(self) -> str:
-        parts = [str(each) for each in self.conditions] + ["singleton"] * self.singleton
+        parts = [str(each) for each in self.conditions]
+        if self.singleton:
+            parts.append("singleton")
         return ("?" if self.any_one else ",").join(parts)
 
     def given(self, run_id: int, state: State, started: bool) -> "Dependencies | None":
-        """What is left to wait for, now that a run is in `state`. None if it can never be met."""
+        """Return what is left to wait for now that a run is in `state`, or None if it can never be met."""
         left = []
         for condition in self.conditions:
             verdict = condition.when.verdict(state, started) if condition.run.id == run_id else None
             if verdict is None:
                 left.append(condition)
-            elif verdict == self.any_one:
-                return Dependencies() if verdict else None
+            elif verdict and self.any_one:
+                return Dependencies()
+            elif not verdict and not self.any_one:
+                return None
         return None if self.any_one and self and not left else replace(self, conditions=tuple(left))
 
 
@@ -110,6 +119,6 @@ def _parse_conditions(part: str, bare: When) -> list[Condition]:
 
 
 def _parse_condition(when: When, text: str) -> Condition:
-    """`after:1041+5` is five minutes after the start."""
+    """Parse one run id with its optional delay: `after:1041+5` is five minutes after the start."""
     run, plus, minutes = text.partition("+") if when is When.STARTED else (text, "", "")
     return Condition(when, RunRef.parse(run.removesuffix("_*")), 60 * parse_count(minutes, 0, 10**6) if plus else 0)

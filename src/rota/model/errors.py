@@ -26,13 +26,13 @@ class TooLarge(BadInput):
 
 
 class BadOption(BadInput):
-    """Slurm's commands give this an exit status of its own."""
+    """An option is unknown or wrongly written. Slurm's commands give this an exit status of its own."""
 
     code = "bad_option"
 
 
 class Refused(RotaError):
-    """Well formed, but against a limit, or impossible as things stand."""
+    """The request is well formed, but against a limit, or impossible as things stand."""
 
     code = "refused"
     exit_status = 3
@@ -40,7 +40,7 @@ class Refused(RotaError):
 
 
 class NeedsFolder(Refused):
-    """The server asks for a submit folder to be shipped. Its fact `jobs` has the places in the batch of those."""
+    """The server needs a submit folder to be uploaded. The fact `jobs` has those jobs' positions in the batch."""
 
     code = "needs_folder"
 
@@ -81,5 +81,5 @@ BY_CODE = {kind.code: kind for kind in (*_GENERAL, TooLarge, BadOption, NeedsFol
 
 
 def quoted(text: str) -> str:
-    """Someone's text, made fit for one line of a message."""
+    """Quote someone's text for a message, on one line and cut to 60 characters."""
     return repr(text if len(text) <= 60 else text[:57] + "...")

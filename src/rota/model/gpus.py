@@ -17,7 +17,7 @@ _SLICES = {"a30": 4, "rtx pro 6000": 4, "rtx pro 5000": 2, "rtx pro 4500": 2}  #
 
 @dataclass(frozen=True, slots=True)
 class SlotKind:
-    """Slots of one kind are interchangeable."""
+    """A model of card, or a MIG profile on one. Slots of one kind are interchangeable."""
 
     model: str
     profile: str | None = None
@@ -29,7 +29,7 @@ class SlotKind:
         if not match:
             raise BadInput(f"{quoted(profile)} is not a MIG profile. Write it like 3g.40gb.")
         if card_slices is None:
-            card_slices = next((slices for card, slices in _SLICES.items() if _names(card, model)), 7)
+            card_slices = next((slices for card, slices in _SLICES.items() if _matches_model(card, model)), 7)
         # 1c.3g.71gb is one of the three compute slices of a 3g instance.
         return cls(model, match[0], Fraction(int(match[1] or match[2]), card_slices))
 
@@ -39,6 +39,8 @@ class SlotKind:
 
 @dataclass(frozen=True, slots=True)
 class Slot:
+    """A whole GPU or one MIG instance."""
+
     uuid: str
     kind: SlotKind
     index: int  # the card's place in PCI order
@@ -48,9 +50,10 @@ class Slot:
 
 @dataclass(frozen=True, slots=True)
 class GpuRequest:
-    """With no model, any whole cards. A model is part of a card's name, a MIG profile, or `mig`.
+    """A number of GPUs, and optionally their model. With no model, any whole cards will do.
 
-    An accelerator that is not NVIDIA's has its resource's name as its model, as in google.com/tpu.
+    A model is part of a card's name, a MIG profile, or `mig`. An accelerator that is not NVIDIA's has its resource's
+    name as its model, as in google.com/tpu.
     """
 
     count: int = 0
@@ -72,18 +75,18 @@ class GpuRequest:
             return kind.profile is None and "/" not in kind.model
         if kind.profile:
             return self.model.lower() in (kind.profile, ANY_MIG)
-        return _names(self.model, kind.model)
+        return _matches_model(self.model, kind.model)
 
     def __str__(self) -> str:
         return counted(self.count, f"{self.model} GPU" if self.model else "GPU")
 
 
 @lru_cache(maxsize=1024)
-def _names(wanted: str, model: str) -> bool:
-    """Whether `wanted` is made of whole words of `model`, in order, however they are spaced.
+def _matches_model(wanted: str, model: str) -> bool:
+    """Return whether `wanted` is made of whole words of `model`, in order, however they are spaced.
 
-    So `a100-80gb` names "NVIDIA A100-SXM4-80GB" and `rtx4090` names "GeForce RTX 4090",
-    but `A10` names neither an A100 nor an A10G.
+    So `a100-80gb` matches "NVIDIA A100-SXM4-80GB" and `rtx4090` matches "GeForce RTX 4090", but `A10` matches neither
+    an A100 nor an A10G.
     """
     rests = {re.sub(r"[^a-z0-9]", "", wanted.lower())}
     for word in re.findall(r"[a-z0-9]+", model.lower()):

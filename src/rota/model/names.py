@@ -24,5 +24,5 @@ def reservation_name(text: str) -> str:
 
 
 def same_name(one: str, other: str) -> bool:
-    """ssh passes a host's name on in lower case."""
+    """Compare names without regard to case, since ssh passes a host's name on in lower case."""
     return one.strip().lower() == other.strip().lower()

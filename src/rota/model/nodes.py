@@ -1,77 +1,15 @@
-"""Machines, what a run needs of them, and what it is given.
-
-Machines that are rented by the hour.
-"""
+"""Nodes, what a run needs of them and is given, and the machines that a cloud pool can rent."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from rota.model.computes import Labels, Taint
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest, Slot, SlotKind
 from rota.model.units import parse_span
 from rota.model.words import format_cpus, format_size
-
-if TYPE_CHECKING:
-    pass
-
-
-@dataclass(frozen=True, slots=True)
-class Offer:
-    """One type of machine, in one region, on one kind of terms."""
-
-    type: str
-    region: str
-    millicpus: int
-    memory: int
-    gpus: GpuRequest
-    spot: bool
-    price: int  # millionths of a credit for an hour
-
-    def has(self, gpus: GpuRequest) -> bool:
-        """Exactly so many, since a machine is paid for whole."""
-        return gpus.count == self.gpus.count and (not gpus.count or gpus.accepts(SlotKind(self.gpus.model or "")))
-
-    def holds(self, shape: "Shape") -> bool:
-        fits = shape.millicpus <= self.millicpus and shape.memory <= self.memory
-        return fits and shape.spot == self.spot and self.has(shape.gpus)
-
-
-@dataclass(frozen=True, slots=True)
-class Market:
-    """What a pool may rent."""
-
-    offers: tuple[Offer, ...]  # cheapest first
-    machines: int  # at once
-    gangs: bool = True  # a run may have several
-    buckets: bool = True
-
-    def candidates(self, shape: "Shape") -> list[Offer]:
-        """The cheapest type that holds it, in each region that has that."""
-        if not (best := next((offer for offer in self.offers if offer.holds(shape)), None)):
-            return []
-        return [each for each in self.offers if (each.type, each.gpus, each.spot) == (best.type, best.gpus, best.spot)]
-
-    def highest_rate(self, shape: "Shape") -> int:
-        return max((offer.price for offer in self.candidates(shape)), default=0) * shape.nodes
-
-
-@dataclass(frozen=True, slots=True)
-class Spill:
-    """Its owner's leave to move a run that has waited so long for room."""
-
-    pool: str
-    after: int
-
-    @classmethod
-    def parse(cls, text: str) -> "Spill":
-        pool, _, wait = (part.strip() for part in text.partition(":"))
-        if not (pool and wait):
-            raise BadInput(f"{quoted(text)} is not a pool and a wait. Write it like aws:30m.")
-        return cls(pool, parse_span(wait))
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +20,7 @@ class Shape:
     memory: int
     gpus: GpuRequest = field(default_factory=GpuRequest)
     nodes: int = 1
-    spot: bool = False  # rented on terms that let the cloud take them back
+    spot: bool = False  # spot machines, which the cloud may take back
 
     def __str__(self) -> str:
         gpus = f"{self.gpus}, " if self.gpus.count else ""
@@ -112,7 +50,7 @@ class Node:
     notes: tuple[str, ...] = ()  # about hardware that gives no slot
     labels: Labels = ()
     taints: tuple[Taint, ...] = ()
-    taken: str | None = None  # by other tenants, and left out of the amounts
+    taken: str | None = None  # what other tenants hold, in words; it is left out of the amounts above
 
     @cached_property
     def usable(self) -> tuple[tuple[SlotKind, tuple[str, ...]], ...]:
@@ -125,14 +63,14 @@ class Node:
 
     @cached_property
     def kind_number(self) -> Mapping[str, int]:
-        """Where each usable slot's kind stands in `usable`."""
+        """The index in `usable` of each usable slot's kind, by the slot's UUID."""
         return {uuid: number for number, (_, uuids) in enumerate(self.usable) for uuid in uuids}
 
     def slots_for(self, gpus: GpuRequest) -> list[Slot]:
         return [slot for slot in self.slots if gpus.accepts(slot.kind)]
 
     def could_hold(self, shape: Shape) -> bool:
-        """Whether one node's worth of `shape` would fit, were this node empty and healthy."""
+        """Return whether one node's worth of `shape` would fit if this node were empty and healthy."""
         return (
             shape.millicpus <= self.millicpus
             and shape.memory <= self.memory
@@ -140,7 +78,10 @@ class Node:
         )
 
     def without(self, foreign: Share) -> "Node":
-        """What other tenants leave for the planner. A request is judged against the whole node, since they may go."""
+        """Return the node less what other tenants hold, for the planner.
+
+        A request is still validated against the whole node, since the tenants may leave.
+        """
         return replace(
             self,
             millicpus=max(self.millicpus - foreign.millicpus, 0),
@@ -156,6 +97,61 @@ class Node:
 def describe_slots(slots: Iterable[Slot]) -> str:
     kinds = [slot.kind for slot in slots]
     return ", ".join(f"{kinds.count(kind)} x {kind}" for kind in dict.fromkeys(kinds))
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """One type of machine that can be rented in one region, either spot or on demand."""
+
+    type: str
+    region: str
+    millicpus: int
+    memory: int
+    gpus: GpuRequest
+    spot: bool
+    price: int  # millionths of a credit for an hour
+
+    def has(self, gpus: GpuRequest) -> bool:
+        """Return whether it has exactly these GPUs. More will not do, since a machine is paid for whole."""
+        return gpus.count == self.gpus.count and (not gpus.count or gpus.accepts(SlotKind(self.gpus.model or "")))
+
+    def holds(self, shape: Shape) -> bool:
+        fits = shape.millicpus <= self.millicpus and shape.memory <= self.memory
+        return fits and shape.spot == self.spot and self.has(shape.gpus)
+
+
+@dataclass(frozen=True, slots=True)
+class Market:
+    """What a pool may rent."""
+
+    offers: tuple[Offer, ...]  # cheapest first
+    machines: int  # the most that it may rent at once
+    gangs: bool = True  # whether one run may have several machines
+    buckets: bool = True
+
+    def candidates(self, shape: Shape) -> list[Offer]:
+        """Return the cheapest type of machine that holds the shape, in each region that has that type."""
+        if not (best := next((offer for offer in self.offers if offer.holds(shape)), None)):
+            return []
+        return [each for each in self.offers if (each.type, each.gpus, each.spot) == (best.type, best.gpus, best.spot)]
+
+    def highest_rate(self, shape: Shape) -> int:
+        return max((offer.price for offer in self.candidates(shape)), default=0) * shape.nodes
+
+
+@dataclass(frozen=True, slots=True)
+class Spill:
+    """A value of `--spill`: the pool that a run may move to once it has waited `after` seconds for free capacity."""
+
+    pool: str
+    after: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Spill":
+        pool, _, wait = (part.strip() for part in text.partition(":"))
+        if not (pool and wait):
+            raise BadInput(f"{quoted(text)} is not a pool and a wait. Write it like aws:30m.")
+        return cls(pool, parse_span(wait))
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,8 +175,10 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
+    """An engine's latest report of a pool's nodes."""
+
     nodes: tuple[Node, ...] = ()
     readings: Mapping[str, Reading] = field(default_factory=dict)
     foreign: tuple[Share, ...] = ()  # held by work that is not Rota's; where Rota places work, one for each node
     partitions: tuple[str, ...] = ()  # the engine's own names for parts of the pool, by which a run may ask for it
-    market: Market | None = None  # where it rents its nodes
+    market: Market | None = None  # set for a pool that rents its nodes

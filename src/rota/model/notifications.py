@@ -1,10 +1,13 @@
-"""What people can ask to be told, and where."""
+"""Notifications: the events that people can subscribe to, and the messages that are sent."""
 
 import re
 from dataclasses import dataclass
 from enum import StrEnum
 
 from rota.model.errors import BadInput, quoted
+
+_LOCAL_PART = r"[A-Za-z0-9_][A-Za-z0-9_.+'-]{0,63}"
+_DOMAIN = r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}"
 
 
 class Event(StrEnum):
@@ -14,12 +17,12 @@ class Event(StrEnum):
     REQUEUE = "requeue"
     TIMEOUT = "timeout"
     IDLE = "idle"  # a warning that it will be stopped
-    CREDIT = "credit"  # is running low
+    CREDIT = "credit"  # credits are running low
 
 
 @dataclass(frozen=True, slots=True)
 class Subscription:
-    """A person's, for all their runs."""
+    """The events that a person wants to hear of for all their runs, and where to send them."""
 
     person: int
     email: str | None = None
@@ -33,7 +36,7 @@ class Mail:
 
     events: tuple[Event, ...]
     to: tuple[str, ...] = ()  # addresses, or names in the site's domain; with none, its owner
-    each_task: bool = False  # otherwise an array is told of as a whole
+    each_task: bool = False  # otherwise there is one message for a whole array
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +68,8 @@ class LostMessages:
     at: float
 
 
-_LOCAL_PART = r"[A-Za-z0-9_][A-Za-z0-9_.+'-]{0,63}"
-_DOMAIN = r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}"
-
-
 def is_mailbox(text: str) -> bool:
-    """An address, or the part of one before its @."""
+    """Return whether the text is an email address, or the part of one before its @."""
     return bool(re.fullmatch(f"{_LOCAL_PART}(@{_DOMAIN})?", text))
 
 

@@ -1,4 +1,4 @@
-"""Who is asking, whom they work with, and whom their work runs as."""
+"""People, their Unix accounts and tokens, and their teams and projects."""
 
 import re
 from dataclasses import dataclass, field
@@ -22,9 +22,11 @@ class Account:
 
 
 class Membership(StrEnum):
+    """How a person came to be a user, or stopped being one."""
+
     ADDED = "added"  # by an admin
     ENROLLED = "enrolled"  # through a Unix group, and only for as long as they are in it
-    LEFT = "left"  # that group; they are enrolled again if they return
+    LEFT = "left"  # they left that group, and are enrolled again if they return
     VOUCHED = "vouched"  # through a group at the sign-on provider
     LAPSED = "lapsed"  # they were in no such group when they last signed in
     REMOVED = "removed"  # by an admin, which no group undoes
@@ -33,7 +35,7 @@ class Membership(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Person:
-    """Never deleted, since runs and charges refer to them."""
+    """A user of Rota. The record is never deleted, since runs and charges refer to it."""
 
     id: int
     name: str
@@ -69,7 +71,7 @@ class Person:
 
 @dataclass(frozen=True, slots=True)
 class Principal:
-    """A person, as one call knows them."""
+    """The person behind one call, and the credential that they used."""
 
     person: Person
     run_id: int | None = None  # set when the call bore an attempt's token

@@ -1,6 +1,6 @@
-"""A pool's settings.
+"""A pool's settings, and the aliases of pools and teams.
 
-Other names for a pool or a team, so that scripts written for another site run unchanged.
+Aliases are other names, which let scripts that were written for another cluster run unchanged.
 """
 
 import re
@@ -13,43 +13,16 @@ from rota.model.credits import Prices, parse_credits, parse_price, write_credits
 from rota.model.errors import BadInput, quoted
 from rota.model.units import parse_count
 
-ANY_NAME = "*"  # stands for every name that nothing else has
-MAX_ALIASES = 100
-
-
-class Aliased(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def aliases(self) -> tuple[str, ...]: ...
-
-
-T = TypeVar("T", bound=Aliased)
-
-
-def parse_aliases(text: str) -> tuple[str, ...]:
-    names = () if text.strip().lower() == "none" else tuple(dict.fromkeys(text.replace(",", " ").split()))
-    if len(names) > MAX_ALIASES or not all(len(name) <= 64 and name.isprintable() for name in names):
-        raise BadInput(f"{quoted(text)} is not a list of up to {MAX_ALIASES} names, of up to 64 characters each.")
-    return names
-
-
-def known_as(name: str, among: Sequence[T]) -> T | None:
-    """A true name comes before any alias."""
-    named = (each for each in among if each.name == name)
-    return next(named, None) or next((each for each in among if name in each.aliases), None)
-
-
 DEFAULT_POOL = "local"
-
+# The keys that every pool has.
 KEY_NAMES = (
     *("order", "backfill", "depth", "reclaim", "reclaim_jobs", "teams", "aliases", "budget"),
     *("price.gpu", "price.gpu.MODEL", "price.cpu", "price.memory", "price.volume"),
-)  # that every pool has
+)
 KEYS = ", ".join(KEY_NAMES)
 MAX_SETTING = 64 << 10
-
+ANY_NAME = "*"  # an alias that matches every name that nothing else has
+MAX_ALIASES = 100
 Choice = TypeVar("Choice", bound=StrEnum)
 
 
@@ -79,10 +52,10 @@ class Pool:
     backfill: Backfill = Backfill.CONSERVATIVE
     depth: int = 100  # how many waiting runs conservative backfill promises a start
     prices: Prices = field(default_factory=Prices)
-    teams: tuple[str, ...] = ()  # that may use it; with none, anyone may
+    teams: tuple[str, ...] = ()  # the teams that may use it; with none, anyone may
     budget: int | None = None  # for a month of everyone's work
     aliases: tuple[str, ...] = ()
-    drained: Mapping[str, str] = field(default_factory=dict)  # why, by node
+    drained: Mapping[str, str] = field(default_factory=dict)  # the reason for each drained node
     engine: str = DEFAULT_POOL
     options: Mapping[str, str] = field(default_factory=dict)  # the engine's own keys, which it checks
     added_by: int | None = None  # the uid of that admin; never root's on a shared server
@@ -92,7 +65,7 @@ class Pool:
     reclaim_jobs: bool = False  # idle_timeout applies to batch jobs with GPUs too
 
     def settings(self) -> dict[str, str]:
-        """Each key that is not at its default, as it would be typed."""
+        """Return each key that is not at its default, as it would be typed."""
         prices = {"gpu": self.prices.gpu, "cpu": self.prices.cpu, "memory": self.prices.memory}
         prices["volume"] = self.prices.volume
         typed = {
@@ -113,7 +86,7 @@ class Pool:
         return {key: text for key, text in typed.items() if text and text != _DEFAULTS.get(key)}
 
     def settings_towards(self, other: "Pool") -> dict[str, str]:
-        """What to set, in order, to make it like the other."""
+        """Return the settings to apply, in order, to make this pool like the other."""
         now, wanted = self.settings(), other.settings()
         undone = {key: _DEFAULTS.get(key, "none") for key in now if key not in wanted}
         return undone | {key: text for key, text in wanted.items() if now.get(key) != text}
@@ -147,13 +120,17 @@ class Pool:
                 price = 0 if lifted else parse_price(text)
                 return replace(self, prices=replace(self.prices, **{unit: price}))  # type: ignore[arg-type]
             case ["price", "gpu", model]:
-                if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 ._+-]{0,63}", model):
-                    raise BadInput("it must end in a model or a MIG profile, as in price.gpu.A100.")
-                models = {name: price for name, price in self.prices.models.items() if name.lower() != model.lower()}
-                models |= {} if lifted else {model: parse_price(text)}
-                return replace(self, prices=replace(self.prices, models=models))
+                return self._with_model_price(model, None if lifted else text)
             case _:
                 return self._with_engine_setting(key, None if lifted else text)
+
+    def _with_model_price(self, model: str, text: str | None) -> "Pool":
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 ._+-]{0,63}", model):
+            raise BadInput("it must end in a model or a MIG profile, as in price.gpu.A100.")
+        models = {name: price for name, price in self.prices.models.items() if name.lower() != model.lower()}
+        if text is not None:
+            models[model] = parse_price(text)
+        return replace(self, prices=replace(self.prices, models=models))
 
     def _with_engine_setting(self, key: str, text: str | None) -> "Pool":
         if self.engine == DEFAULT_POOL:
@@ -166,9 +143,34 @@ class Pool:
         return replace(self, options={name: value for name, value in options.items() if value is not None})
 
 
-_DEFAULTS = {key: str(getattr(Pool(""), key)) for key in ("order", "backfill", "depth", "reclaim")} | {
-    "reclaim_jobs": "no"
+_DEFAULTS = {
+    **{key: str(getattr(Pool(""), key)) for key in ("order", "backfill", "depth", "reclaim")},
+    "reclaim_jobs": "no",
 }
+
+
+class Aliased(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def aliases(self) -> tuple[str, ...]: ...
+
+
+T = TypeVar("T", bound=Aliased)
+
+
+def parse_aliases(text: str) -> tuple[str, ...]:
+    names = () if text.strip().lower() == "none" else tuple(dict.fromkeys(text.replace(",", " ").split()))
+    if len(names) > MAX_ALIASES or not all(len(name) <= 64 and name.isprintable() for name in names):
+        raise BadInput(f"{quoted(text)} is not a list of up to {MAX_ALIASES} names, of up to 64 characters each.")
+    return names
+
+
+def known_as(name: str, among: Sequence[T]) -> T | None:
+    """Return the pool or team with this name, or else the one with this alias."""
+    named = (each for each in among if each.name == name)
+    return next(named, None) or next((each for each in among if name in each.aliases), None)
 
 
 def is_yes(text: str) -> bool:

@@ -1,7 +1,4 @@
-"""What someone asks for: one type, whichever door it came through.
-
-What marks a run as one of several that are kept up together.
-"""
+"""What someone asks for, `Request`, and what they are granted, `Grant`. Every interface makes the same types."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,30 +14,6 @@ from rota.model.limits import DEFAULT, Scope
 from rota.model.nodes import Shape, Spill
 from rota.model.notifications import Mail
 from rota.model.storage.mounts import Mount, MountKind
-
-
-@dataclass(frozen=True, slots=True)
-class Health:
-    """How a replica is checked. Times are in seconds."""
-
-    path: str | None = None  # with none, it is enough that it takes a connection
-    period: int = 5
-    timeout: int = 5
-    failures: int = 3  # in a row, after which it is replaced
-    startup: int = 1800  # to pass its first check; a model can take long to load
-
-
-@dataclass(frozen=True, slots=True)
-class Role:
-    """Kept with the run, so that a new server knows its replicas from their own records."""
-
-    group: str
-    revision: str
-    ports: tuple[int, ...]  # where it may be listening; with none, it is ready once it runs
-    health: Health
-    token: str = field(repr=False)  # what it can know Rota's requests by
-    closed: bool = False  # its ports are for Rota alone, where its engine can see to that
-
 
 LOGIN = ("/bin/bash", "-lc", 'exec "$@"', "bash")  # before a script's interpreter, gives it a login's environment
 
@@ -68,7 +41,7 @@ class Script:
 
 @dataclass(frozen=True, slots=True)
 class Tasks:
-    """How `srun` divides the instance unless it is told otherwise. None was not asked for."""
+    """How `srun` divides the instance unless it is told otherwise. A field is None if it was not asked for."""
 
     count: int | None = None
     per_node: int | None = None
@@ -94,7 +67,7 @@ class Sizing:
 
 @dataclass(frozen=True, slots=True)
 class Redirects:
-    """Files of the job's own, as Slurm's name patterns. A relative one is in the job's folder."""
+    """The files for a job's standard streams, as Slurm's name patterns. A relative one is in the job's folder."""
 
     stdout: str
     stderr: str | None = None  # None shares stdout's file
@@ -104,7 +77,7 @@ class Redirects:
 
 @dataclass(frozen=True, slots=True)
 class EarlySignal:
-    """A warning that the time limit is near."""
+    """A signal that warns a job that its time limit is near."""
 
     number: int
     seconds: int = 60  # before the limit
@@ -113,7 +86,7 @@ class EarlySignal:
 
 @dataclass(frozen=True, slots=True)
 class Upload:
-    """The job runs in a copy of its submit folder."""
+    """The submit folder of a job that runs in a copy of it."""
 
     folder: str  # as its own machine names it
     host: str | None  # None is the server's
@@ -121,8 +94,34 @@ class Upload:
 
 
 @dataclass(frozen=True, slots=True)
+class Health:
+    """How a replica is checked. Times are in seconds."""
+
+    path: str | None = None  # with none, it is enough that it takes a connection
+    period: int = 5
+    timeout: int = 5
+    failures: int = 3  # in a row, after which it is replaced
+    startup: int = 1800  # to pass its first check; a model can take long to load
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    """What marks a run as a replica: one of several that are kept up together.
+
+    It is stored with the run, so that a new server finds its replicas from their own records.
+    """
+
+    group: str
+    revision: str
+    ports: tuple[int, ...]  # where it may be listening; with none, it is ready once it runs
+    health: Health
+    token: str = field(repr=False)  # by which the replica can recognise Rota's requests
+    closed: bool = False  # its ports are for Rota alone, where its engine can see to that
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
-    """None leaves the choice to Rota. CPUs, memory and GPUs are for each node."""
+    """A run as it was asked for. None leaves the choice to Rota. CPUs, memory and GPUs are for each node."""
 
     name: str
     command: tuple[str, ...]  # with a script, its arguments
@@ -144,7 +143,7 @@ class Request:
     preemptible: bool = False
     spill: Spill | None = None
     hold: bool = False
-    start: bool = True  # or else a reservation is made stopped
+    start: bool = True  # False creates a reservation in the stopped state
     attachment: Attachment = Attachment.NONE
     window: tuple[int, int] = (24, 80)  # a terminal's rows and columns at the start
     umask: int = 0o022
@@ -159,7 +158,7 @@ class Request:
     image: str | None = None
     passed_on: tuple[str, ...] = ()  # sbatch's options that only a real Slurm can obey, each as one word
     account: str | None = None  # a team or its alias; on a server with no teams, only a label
-    submitted_in: str = ""  # the folder
+    submitted_in: str = ""  # the folder that it was submitted from
     shipment: Upload | None = None
     redirects: Redirects | None = None
     early_signal: EarlySignal | None = None
@@ -199,7 +198,7 @@ class Payload:
 
 @dataclass(frozen=True, slots=True)
 class IgnoredOptions:
-    """What to say of the options that only a real Slurm could obey."""
+    """The warnings, or the refusal, for options that only a real Slurm could obey."""
 
     warnings: tuple[str, ...] = ()
     refusal: RotaError | None = None
@@ -211,17 +210,17 @@ class Grant:
 
     pool: str
     shape: Shape
-    time: int | None  # for an attempt; a reservation's earlier ones have been taken off
+    time: int | None  # for one attempt; for a reservation, what its earlier attempts have left
     gpueq: Fraction  # over all nodes; where slots of several weights would do, the most
     team: str | None = None
     project: str | None = None
     payer: Scope = DEFAULT
-    nodes: tuple[str, ...] = ()  # that it may have; with none, any
+    nodes: tuple[str, ...] = ()  # the nodes that it may have; with none, any
     image: str | None = None
     compute: str | None = None
     choice: NodeChoice = field(default_factory=NodeChoice)  # the compute's, as it was at submit
 
     @property
     def payers(self) -> tuple[Scope, Scope]:
-        """Its payer, and its pool, whose own budget it draws on too."""
+        """The run's payer, and its pool, whose own budget it draws on too."""
         return self.payer, Scope("pool", self.pool)

@@ -1,7 +1,4 @@
-"""Runs and their attempts.
-
-Lets runs share the parts that they have in common, which halves the memory that a long queue takes.
-"""
+"""Runs and their attempts."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -49,11 +46,13 @@ class Mode(StrEnum):
 
     RUNNING = "running"
     PAUSED = "paused"
-    VACANT = "vacant"  # there are none
+    VACANT = "vacant"  # it has no processes
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """How an attempt's processes ended, as its engine reports it."""
+
     cause: Cause
     at: float
     exit_code: int | None = None  # 128 plus the signal, where one killed it
@@ -61,21 +60,21 @@ class Outcome:
     detail: str = ""
     cpu_seconds: float | None = None
     peak_memory: int | None = None
-    remark: str = ""  # on its outputs, however it ended
-    outputs_safe: bool = False  # they have left a shipped job's folder
-    drained: bool = False  # its supervisor saw that its buckets, if any, have all that it wrote
-    unsent: str = ""  # why its run fails for their sake
+    remark: str = ""  # a note about its outputs, however it ended
+    outputs_safe: bool = False  # its outputs have been moved out of an uploaded job's folder
+    drained: bool = False  # stage-out is done: its buckets, if any, have all that it wrote
+    unsent: str = ""  # why stage-out failed, which fails the run
     held_up: float = 0  # seconds for which a full disk kept its output waiting, which are not charged
     score: float | None = None  # the last value that a sweep's trial reported for its metric
 
 
 @dataclass(frozen=True, slots=True)
 class Ending:
-    """What becomes of a run when its attempt is over. PENDING puts it back in the queue, and STOPPED aside."""
+    """What becomes of a run when its attempt is over. PENDING requeues it, and STOPPED keeps it for a later start."""
 
     state: State
     reason: str
-    backoff: bool = False  # another attempt at once would probably end the same way; see policy/backoff.py
+    backoff: bool = False  # another attempt at once would probably end the same way; see attempts/backoff.py
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,12 +95,14 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
+    """One try of a run. A requeue makes a new one."""
+
     id: AttemptId
     admitted_at: float
-    shares: tuple[Share, ...] = ()  # empty while an engine that places work has yet to
+    shares: tuple[Share, ...] = ()  # empty until an engine that places work itself has done so
     token: str = ""  # hashed
     rate: int = 0  # millionths of a credit for an hour, fixed when it is admitted
-    held: int = 0  # of its payer's credits
+    held: int = 0  # the millionths of its payer's credits that it holds
     idle: float | None = None  # seconds for which its GPUs did nothing; None if they gave no reading
     accepted: bool = False  # the engine has reported on it
     started_at: float | None = None
@@ -111,8 +112,8 @@ class Attempt:
     retimed: bool = False  # its run's time limit has changed since it was admitted
     steps: tuple[Step, ...] = ()  # the latest, where it had very many
     gpu_use: GpuUse | None = None
-    mode: Mode | None = None  # that was last asked of it
-    held_until: float | None = None  # while it is vacant
+    mode: Mode | None = None  # the mode that was last asked of it
+    held_until: float | None = None  # when a vacant attempt gives up its instance
     kept_until: float | None = None  # it is not stopped for idleness before this
     billed_from: float | None = None  # when its rented machines were launched
     job: int | None = None  # its number in its engine's own queue
@@ -126,7 +127,7 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Search:
-    """A run must meet every part that is given, by any one of its values."""
+    """A filter on runs. A run must match every field that is given, by any one of its values."""
 
     runs: Sequence[RunRef] = ()  # an array brings its tasks, and a task its array
     users: Sequence[str] = ()
@@ -138,9 +139,11 @@ class Search:
 
 
 class Hold(StrEnum):
+    """Who or what keeps a pending run out of the queue."""
+
     OWNER = "owner"
     ADMIN = "admin"
-    RULES = "rules"  # they no longer allow it, and its reason says why
+    RULES = "rules"  # the limits or permissions no longer allow it, and its reason says why
     RESTORED = "restored"  # it was live in a backup, and may have run since
 
 
@@ -158,7 +161,10 @@ class Progress:
 
 
 class Rejoining(NamedTuple):
-    """A run that asks for another attempt goes to the back of the queue. One that lost its attempt keeps its place."""
+    """The place at the back of the queue of a run that asked for another attempt.
+
+    One that lost its attempt keeps its old place.
+    """
 
     behind: int  # the newest run's id
     at: float
@@ -166,6 +172,8 @@ class Rejoining(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """A job, reservation or service: anything that holds resources or waits for them."""
+
     id: int
     owner: int
     user: str
@@ -176,12 +184,12 @@ class Run:
     script: str | None = None
     key: str | None = None  # makes a retried submit find this run
     state: State = State.PENDING
-    reason: str = ""  # empty while the planner has the say
+    reason: str = ""  # empty while the reason is the planner's to give
     hold: Hold | None = None
     awaiting: Dependencies = field(default_factory=Dependencies)
     not_before: float | None = None  # it joins the queue at this time, which clears it
     attempts: tuple[Attempt, ...] = ()
-    attempt_pages: tuple[str, ...] = ()  # digests of the first of those, which the store keeps apart
+    attempt_pages: tuple[str, ...] = ()  # digests of the pages of earlier attempts, which are stored apart
     retries_used: int = 0
     rejoined: Rejoining | None = None
     cancelled_by: str | None = None  # where a person asked for that
@@ -200,19 +208,19 @@ class Run:
         return self.attempts[ATTEMPTS_A_PAGE * len(self.attempt_pages) :]
 
     def with_attempt(self, attempt: Attempt) -> "Run":
-        """With a newer version of its latest attempt."""
+        """Return the run with a newer version of its latest attempt."""
         return replace(self, attempts=(*self.attempts[:-1], attempt))
 
     @property
     def unadmitted(self) -> int:
-        """How many instances it has yet to be given."""
+        """How many attempts it is waiting to start: 0 or 1, or for an array the number of tasks not yet made."""
         if self.progress:
             return 0 if self.progress.cancelled else len(self.progress.unmade)
         return int(self.state is State.PENDING and not self.attempt)
 
     @property
     def latest(self) -> Attempt | None:
-        """The attempt that speaks for the run: none while it waits for another."""
+        """The latest attempt, or None while the run waits for another."""
         return self.attempts[-1] if self.attempts and not self.unadmitted else None
 
     @property
@@ -231,10 +239,10 @@ class Run:
 
     @property
     def score(self) -> float | None:
-        """Only a trial that completed has one."""
-        return (
-            self.latest.outcome.score if self.state is State.COMPLETED and self.latest and self.latest.outcome else None
-        )
+        """The score of a sweep's trial, if it completed."""
+        if self.state is State.COMPLETED and self.latest and self.latest.outcome:
+            return self.latest.outcome.score
+        return None
 
     @property
     def remark(self) -> str:
@@ -248,7 +256,7 @@ class Run:
 
     @property
     def dormant(self) -> bool:
-        """It holds nothing, and nothing happens to it until someone asks."""
+        """Whether it is stopped and holds nothing, so that nothing happens to it until someone asks."""
         return self.state is State.STOPPED and not self.attempt
 
     @property
@@ -263,7 +271,7 @@ class Run:
 
     @property
     def handle(self) -> str:
-        """What its owner types to mean it."""
+        """What its owner types to refer to it: a reservation's name, or else its id."""
         named = self.request.kind is Kind.RESERVATION and self.request.name != UNNAMED
         return self.request.name if named else self.label
 
@@ -272,32 +280,39 @@ class Run:
         """The command that makes a reservation with the same name, GPUs, image and pool."""
         request, gpus = self.request, self.request.gpus
         words = ["rota", "reserve"] if self.handle == self.label else ["rota", "deploy", self.handle]
-        wanted = gpus.count and (f"{gpus.model}:{gpus.count}" if gpus.model else gpus.count)
-        options = {"--gpus": wanted, "--image": request.image, "--pool": request.pool}
-        return shlex.join(words + [str(word) for option in options.items() if option[1] for word in option])
+        if gpus.count:
+            words += ["--gpus", f"{gpus.model}:{gpus.count}" if gpus.model else str(gpus.count)]
+        if request.image:
+            words += ["--image", request.image]
+        if request.pool:
+            words += ["--pool", request.pool]
+        return shlex.join(words)
 
     @property
     def title(self) -> str:
-        """To begin a sentence."""
+        """Its name and id, in a form that can begin a sentence."""
         return f"Run {self.label}" if self.handle == self.label else f"{self.handle} (run {self.id})"
 
 
-_OF_A_RUN = ("user", "grant", "environment", "script", "awaiting")
-_OF_A_REQUEST = (
+_SHARED_RUN_FIELDS = ("user", "grant", "environment", "script", "awaiting")
+_SHARED_REQUEST_FIELDS = (
     *("name", "folder", "submitted_in", "script_path", "shipment", "redirects", "image", "mounts"),
     *("gpus", "tasks", "sizing", "after", "window", "ulimits"),
 )
 
 
 def share_parts(run: Run) -> Run:
-    """In place, which nobody can tell, since each part gives way to its equal."""
-    for whole, names in ((run, _OF_A_RUN), (run.request, _OF_A_REQUEST)):
+    """Replace a run's fields with equal objects that other runs already use, and return the run.
+
+    This halves the memory that a long queue takes. Changing the frozen run in place is safe, since no value changes.
+    """
+    for whole, names in ((run, _SHARED_RUN_FIELDS), (run.request, _SHARED_REQUEST_FIELDS)):
         for name in names:
             if (part := getattr(whole, name)) is not None:
-                object.__setattr__(whole, name, _first_like(part))
+                object.__setattr__(whole, name, _interned(part))
     return run
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _first_like(part: object) -> object:
+def _interned(part: object) -> object:
     return part

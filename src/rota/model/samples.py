@@ -1,7 +1,4 @@
-"""What a run has reported of itself.
-
-What a run does with its instance.
-"""
+"""Measurements of a run: the resources that it uses, and the metrics that it reports itself."""
 
 import json
 import math
@@ -11,12 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-_MOST = 1 << 60
+_MAX_COUNTER = 1 << 60
+_MAX_METRICS = 200
+_YEAR_3000 = 32_503_680_000
 
 
 @dataclass(frozen=True, slots=True)
 class Counters:
-    """From an attempt's supervisor. The first four count from its start."""
+    """A reading from an attempt's supervisor. The first four fields count from the attempt's start."""
 
     seconds: float = 0
     cpu_seconds: float = 0
@@ -27,15 +26,18 @@ class Counters:
     partial: bool = False  # some of its work is out of the supervisor's sight
 
     def bounded(self) -> "Counters":
-        """On a cluster the job's owner can write them, and arithmetic on them must not overflow."""
-        seconds, cpu_seconds = (min(max(each, 0), _MOST) for each in (self.seconds, self.cpu_seconds))
-        io_bytes, memory = (min(max(each, 0), _MOST) for each in (self.io_bytes, self.memory))
+        """Return the counters clamped so that arithmetic cannot overflow.
+
+        On a cluster the job's owner can write them.
+        """
+        seconds, cpu_seconds = (min(max(each, 0), _MAX_COUNTER) for each in (self.seconds, self.cpu_seconds))
+        io_bytes, memory = (min(max(each, 0), _MAX_COUNTER) for each in (self.io_bytes, self.memory))
         return replace(self, seconds=seconds, cpu_seconds=cpu_seconds, io_bytes=io_bytes, memory=memory)
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """Its use over the `seconds` up to `at`. None is unknown, which is never the same as zero."""
+    """An attempt's resource use over the `seconds` up to `at`. None is unknown, which is never the same as zero."""
 
     at: float
     seconds: float
@@ -48,7 +50,7 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class GpuUse:
-    """Over the time for which an attempt's GPUs gave readings."""
+    """An attempt's GPU use, over the time for which its GPUs gave readings."""
 
     seconds: float = 0
     busy_seconds: float = 0
@@ -59,25 +61,26 @@ class GpuUse:
         return 100 * self.busy_seconds / self.seconds if self.seconds else None
 
 
-_MOST_NAMES = 200
-_YEAR_3000 = 32_503_680_000
-
-
 class Point(NamedTuple):
     at: float
     step: float | None
-    value: float | None  # None was not a finite number
+    value: float | None  # None if it was not a finite number
 
 
 @dataclass(frozen=True, slots=True)
 class Reported:
+    """The progress and the metrics that a run has reported."""
+
     progress: float | None  # percent
     series: Mapping[str, Sequence[Point]]
     left_out: tuple[str, ...] = ()  # a sentence for each thing that is missing, other than by thinning
 
     @classmethod
     def read(cls, files: Iterable[bytes], points: int) -> "Reported":
-        """From supervisors' files, oldest first. Each series is thinned evenly to `points`, and keeps its last."""
+        """Read supervisors' files, oldest first.
+
+        Each series is thinned evenly to `points`, and keeps its last point.
+        """
         progress, too_many = None, False
         series: defaultdict[str, list[Point]] = defaultdict(list)
         for at, values in (report for data in files for report in _reports(data)):
@@ -85,16 +88,19 @@ class Reported:
             if (percent := values.pop("progress", None)) is not None:
                 progress = min(max(percent, 0.0), 100.0)
             for name, value in values.items():
-                if name in series or len(series) < _MOST_NAMES:
+                if name in series or len(series) < _MAX_METRICS:
                     series[name].append(Point(at, step, value))
                 else:
                     too_many = True
-        left_out = (f"Only the first {_MOST_NAMES} metrics that it named are given.",) if too_many else ()
+        left_out = (f"Only the first {_MAX_METRICS} metrics that it named are given.",) if too_many else ()
         return cls(progress, {name: _thinned(each, points) for name, each in sorted(series.items())}, left_out)
 
 
 def _reports(data: bytes) -> Iterator[tuple[float, dict[str, float | None]]]:
-    """On a cluster the file is its owner's, and its last line may not have arrived whole."""
+    """Yield the time and values of each valid line.
+
+    On a cluster the job's owner can write the file, and its last line may be incomplete.
+    """
     for line in data.splitlines():
         with suppress(ValueError, TypeError, AttributeError, OverflowError, RecursionError):
             at, values = json.loads(line)

@@ -2,14 +2,14 @@
 
 MAX_SCRIPT = 4 << 20
 MAX_BODY = 32 << 20
-MAX_CALLS = 512  # under way from one origin, unless config.toml says otherwise
-MAX_QUEUED = 200_000  # likewise, of one person's runs that have not ended
+MAX_CALLS = 512  # calls under way from one origin, unless config.toml says otherwise
+MAX_QUEUED = 200_000  # one person's runs that have not ended, unless config.toml says otherwise
 MAX_MANIFEST = 1 << 20
 MAX_MANIFESTS = 200  # files, in one apply
-MAX_RESOURCES = 2000  # in those
+MAX_RESOURCES = 2000  # resources, in one apply
 MAX_FILE = 1 << 40  # for `rota cp`
 MAX_SECRET = 64 << 10
-MAX_BUILD, MAX_BUILD_FILES = 20 << 20, 2000  # that a Dockerfile copies
+MAX_BUILD, MAX_BUILD_FILES = 20 << 20, 2000  # bytes and files that a Dockerfile copies
 MAX_SQL = 1 << 20
 MAX_BATCH = 1000
 MAX_TASKS = 100_000  # in an array

@@ -31,14 +31,14 @@ class Awaited(StrEnum):
 
     ROOM = "room"  # running work has what it needs
     TURN = "turn"  # an earlier run is promised what it needs
-    NODES = "nodes"  # those that could hold it are closed or unreachable
+    NODES = "nodes"  # the nodes that could hold it are closed or unreachable
     LIMIT = "limit"
     CREDITS = "credits"
     ARRAY = "array"  # as many of its tasks run as it allows
     DEPENDENCY = "dependency"
-    FAILED_DEPENDENCY = "failed_dependency"  # one that can never be met
+    FAILED_DEPENDENCY = "failed_dependency"  # a dependency that can never be met
     BEGIN = "begin"
-    OWNER = "owner"  # to release it
+    OWNER = "owner"  # it is held until its owner releases it
     ADMIN = "admin"
     ENGINE = "engine"  # it is in the engine's own queue
 

@@ -1,10 +1,10 @@
-"""Text as editors really save it."""
+"""Decodes text files, whichever encoding and line ends an editor saved them with."""
 
 import codecs
 
 
 def decode(data: bytes) -> str:
-    """Without a byte order mark or carriage returns. Bytes that are not UTF-8 are kept as they are."""
+    """Return text with no byte order mark and with Unix line ends. Bytes that are not UTF-8 are kept as they are."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = data.decode("utf-16", "replace")
     else:

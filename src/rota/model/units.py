@@ -23,7 +23,7 @@ _NO_END = {"none", "unlimited", "infinite", "-1"}
 
 
 def parse_duration(text: str) -> int | None:
-    """Seconds, or None for no end. As in Slurm, a bare number is minutes, and zero has no end."""
+    """Parse a duration into seconds, or None for no end. As in Slurm, a bare number is minutes, and zero has no end."""
     typed = text.strip().lower()
     if typed in _NO_END:
         return None
@@ -45,7 +45,7 @@ def _clock_seconds(days: str | None, parts: list[int]) -> int:
 
 
 def parse_size(text: str) -> int:
-    """Bytes. Every unit is a power of 1024, and as in Slurm a bare number is MiB."""
+    """Parse a size into bytes. Every unit is a power of 1024, and as in Slurm a bare number is MiB."""
     match = re.fullmatch(_NUMBER + r" *(?:([kmgtp])i?b?|(b))?", text.strip().lower())
     if not match:
         raise BadInput(f"{quoted(text)} is not a size. Write it like 512M, 32G or 1.5GiB.")
@@ -56,7 +56,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_cpus(text: str) -> int:
-    """Thousandths of a core, from `4`, `0.5` or Kubernetes' `500m`."""
+    """Parse `4`, `0.5` or Kubernetes' `500m` into thousandths of a core."""
     match = re.fullmatch(_NUMBER + "(m?)", text.strip())
     millicpus = int(Fraction(match[1]) * (1 if match[2] else CORE)) if match else 0
     if not 0 < millicpus <= 1_000_000 * CORE:
@@ -71,12 +71,12 @@ def parse_count(text: str, least: int, most: int) -> int:
 
 
 def whole_cores(millicpus: int) -> int:
-    """How many cores a run is pinned to."""
+    """Round up to the number of cores that a run is pinned to."""
     return -(-millicpus // CORE)
 
 
 def parse_span(text: str) -> int:
-    """Seconds, for a setting. There a bare number could be meant in any unit, so it is refused."""
+    """Parse a setting's duration into seconds. A bare number is refused, since it could be meant in any unit."""
     typed = text.strip()
     if re.fullmatch("0*[1-9][0-9]*", typed):
         raise BadInput(f"{quoted(typed)} needs a unit, as in {typed[:9]}s, {typed[:9]}m or {typed[:9]}h.")
@@ -84,7 +84,7 @@ def parse_span(text: str) -> int:
 
 
 def parse_sized(text: str) -> int:
-    """Bytes, for a setting. There a bare number is more often meant as GiB, so it is refused."""
+    """Parse a setting's size into bytes. A bare number is refused, since there it is more often meant as GiB."""
     typed = text.strip()
     if (size := parse_size(typed)) and typed[-1].isdigit():
         raise BadInput(f"{quoted(typed)} needs a unit, as in {typed}G.")

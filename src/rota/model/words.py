@@ -1,4 +1,4 @@
-"""Amounts as Rota says them. The command uses these too, so this imports nothing."""
+"""Formats amounts for people. The command uses it too, so it imports nothing."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ GPU_RESERVATIONS = "GPU reservations"  # the source of a built-in limit, as the 
 
 
 def format_duration(seconds: float, units: int = 4) -> str:
-    """In at most `units` units, from its largest."""
+    """Format seconds like `1d2h`, in at most `units` units from the largest."""
     left, parts = max(round(seconds), 0), list[str]()
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         count, left = divmod(left, length)
@@ -44,7 +44,7 @@ def listed(items: Iterable[object], most: int = 5) -> str:
 
 
 def format_money(credits: float) -> str:  # noqa: A002
-    """To the cent, unless that would hide it."""
+    """Format credits to the cent, or to more places for an amount under ten cents."""
     return f"{credits:,.2f}" if abs(credits) >= 0.1 or not credits else f"{credits:.6f}".rstrip("0").ljust(4, "0")
 
 

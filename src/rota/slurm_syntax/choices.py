@@ -1,6 +1,6 @@
-"""What someone chose, by Slurm's precedence: the command line, then variables, then the script.
+"""Collects the options of an sbatch, srun or salloc call from its command line, variables and `#SBATCH` lines.
 
-The `#SBATCH` lines at the top of a script.
+As in Slurm, the command line overrides variables, and variables override the script.
 """
 
 from __future__ import annotations
@@ -11,11 +11,14 @@ from rota.slurm_syntax.options import options_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from typing import TypeVar
 
     from rota.slurm_syntax.getopt import Option
 
-MAX_HEADER = 256 << 10  # of directives, in all
+    T = TypeVar("T")
+
+MAX_HEADER = 256 << 10  # the total length of a script's directives
 
 _MARKS = ("#SBATCH", "#SLURM")
 # sbatch reads other schedulers' directives too. These are the ones that mean the same in both.
@@ -23,127 +26,8 @@ _FOREIGN = {
     "#PBS": {"-A": "account", "-e": "error", "-N": "job-name", "-o": "output", "-q": "partition"},
     "#BSUB": {"-e": "error", "-J": "job-name", "-n": "ntasks", "-o": "output", "-q": "partition"},
 }
-_QUOTES = {"'": "'", '"': '"', "\u201c": "\u201d", "\u2018": "\u2019"}  # a word processor curls them
-
-
-class Directives:
-    """`options` holds each with its line's number, and `unknown` the long ones that only some other Slurm may have.
-
-    `warnings` names the lines that look as if they count, and do not.
-    """
-
-    def __init__(self, name: str, text: str, foreign: bool = True) -> None:
-        self.options: list[tuple[int, Option]] = []
-        self.unknown: list[tuple[int, Option]] = []
-        self.warnings: list[str] = []
-        self._name, self._table, self._size = name, options_of("sbatch"), 0
-        lines = enumerate(text.split("\n"), 1)
-        for number, line in lines:
-            if line.strip()[:1] not in ("", "#"):
-                self._look_for_late(line, lines)
-                break
-            try:
-                self.options += ((number, option) for option in self._read(number, line, foreign))
-            except BadInput as error:
-                error.args = (f"{self.place(number)}: {error}",)
-                raise
-
-    def place(self, number: int) -> str:
-        return f"{self._name}, line {number}"
-
-    def _read(self, number: int, line: str, foreign: bool) -> list[Option]:
-        if line.startswith(_MARKS):
-            words = self._words(line[7 if line.startswith("#SBATCH") else 6 :])
-            options, stray = self._table.parse(self._known(number, words))
-            if stray:
-                raise Usage(f"Invalid directive found in batch script: {quoted(stray[0])}. {_hint(stray[0])}")
-            return options
-        if line.lstrip().startswith("#SBATCH"):
-            self._warn(number, "this #SBATCH is ignored, because it is indented.")
-        mark, *rest = line.split(maxsplit=2) or [""]
-        if foreign and mark in _FOREIGN and line.startswith(mark):
-            if len(rest) == 2 and rest[0] in _FOREIGN[mark] and len(rest[1].split()) == 1:
-                return [(_FOREIGN[mark][rest[0]], rest[1].strip())]
-            self._warn(number, f"this {mark} line is ignored. Write it as an #SBATCH line.")
-        return []
-
-    def _known(self, number: int, words: list[str]) -> Iterator[str]:
-        """Sets unknown options aside, each with the next word if that could be its value."""
-        words = words[::-1]
-        while words:
-            word = words.pop()
-            if not word.startswith("--") or self._table.knows(word):
-                yield word
-                continue
-            name, equals, value = word[2:].partition("=")
-            if not equals and words and not words[-1].startswith("-"):
-                value = words.pop()
-            self.unknown.append((number, (name, value or None)))
-
-    def _words(self, text: str) -> list[str]:
-        self._size += len(text)
-        if self._size > MAX_HEADER:
-            raise TooLarge(f"The directives are longer than the limit of {MAX_HEADER >> 10}K in all.")
-        return split(text)
-
-    def _look_for_late(self, first: str, lines: Iterator[tuple[int, str]]) -> None:
-        """Only as far as a here-document, in which such lines are some other job's."""
-        for number, line in () if "<<" in first else lines:
-            if line.startswith("#SBATCH"):
-                self._warn(number, "this #SBATCH and any below are ignored, because a command comes before them.")
-            if line.startswith("#SBATCH") or "<<" in line:
-                return
-
-    def _warn(self, number: int, text: str) -> None:
-        if len(self.warnings) < 10:
-            self.warnings.append(f"{self.place(number)}: {text}")
-        elif len(self.warnings) == 10:
-            self.warnings.append(f"{self.place(number)}: this line is ignored too, and so may be others below it.")
-
-
-def split(text: str) -> list[str]:
-    """Quotes group, a backslash escapes, `#` starts a comment even inside a word, and nothing is expanded."""
-    words: list[list[str]] = []
-    closing, between, chars = None, True, iter(text)
-    for char in chars:
-        if not closing and char == "#":
-            break
-        if not closing and char.isspace():
-            between = True
-            continue
-        if between:
-            words.append([])
-        between = False
-        if char == "\\":
-            words[-1].append(next(chars, ""))
-        elif char == closing:
-            closing = None
-        elif not closing and char in _QUOTES and (char.isascii() or words[-1][-1:] in ([], ["="])):
-            closing = _QUOTES[char]
-        else:
-            words[-1].append(char)
-    if closing:
-        raise BadInput(f"A quote is opened and never closed. Add the missing {closing}.")
-    return ["".join(word) for word in words]
-
-
-def _hint(word: str) -> str:
-    if word == "hetjob":
-        return "Rota runs no heterogeneous jobs."
-    if word[:1] in ("\u2013", "\u2014"):
-        return "Its dash is a typographic one: type it again as --."
-    return "Put quotes round a value with spaces, and no spaces round =."
-
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
-    from typing import TypeVar
-
-    from rota.slurm_syntax.getopt import Option
-
-    T = TypeVar("T")
-
-_SCRIPT, _VARIABLE, _COMMAND_LINE = range(3)
+_QUOTES = {"'": "'", '"': '"', "\u201c": "\u201d", "\u2018": "\u2019"}  # word processors put in the curly ones
+_SCRIPT, _VARIABLE, _COMMAND_LINE = range(3)  # where an option was given
 # The options that a variable can give, where its name is the option's in capitals after the command's prefix.
 _VARIABLES = """
     account clusters constraint cpus-per-gpu error exclusive export gpus gpus-per-node gpus-per-task gres input job-name
@@ -167,7 +51,7 @@ _ONLY_FOR_SRUN = {
     "NTASKS": "ntasks",
     "NTASKS_PER_NODE": "ntasks-per-node",
 }
-# srun's prefix is that of the variables that describe a job, so inside one it takes only those that no job sets.
+# srun's prefix, SLURM_, is also that of the variables that describe a job. So inside a job it reads only these.
 SRUN_VARIABLES = ("SLURM_ACCOUNT", "SLURM_PARTITION", "SLURM_QOS", "SLURM_TIMELIMIT")
 # The variables that give srun an option for its step, inside a job too.
 STEP_VARIABLES = {
@@ -193,6 +77,8 @@ STEP_VARIABLES = {
 
 
 class Choice:
+    """One option with its value, and where it was given."""
+
     def __init__(self, option: Option, layer: int, place: str = "") -> None:
         self.name, self.value = option[0], option[1] or ""
         self.layer, self.place, self.in_script = layer, place, layer == _SCRIPT
@@ -200,11 +86,12 @@ class Choice:
         self.word = f"--{self.name}" if option[1] is None else f"--{self.name}={self.value}"
 
     def say(self, text: str) -> str:
+        """Return a message with the option's place, a variable or a line of the script, in front of it."""
         return f"{self.place}: {text}" if self.place else text
 
 
 class Choices:
-    """`script` is its name and text."""
+    """All the options of one call, with precedence applied. `script` is the script's name and text."""
 
     def __init__(
         self, command: str, options: Iterable[Option], variables: Mapping[str, str], script: tuple[str, str]
@@ -232,14 +119,15 @@ class Choices:
         return name in self._winners
 
     def winners(self) -> list[Choice]:
+        """Return the choice that counts for each option."""
         return list(self._winners.values())
 
     def last(self, *names: str) -> Choice | None:
-        """Of options that undo each other, the one that counts."""
+        """Return the choice that counts among options that undo each other."""
         return next((choice for choice in reversed(self._all) if choice.name in names), None)
 
     def only_one(self, *names: str) -> str | None:
-        """Of options that exclude each other, the one that counts. Two in the same place are an error."""
+        """Return the name that counts among mutually exclusive options. Two from the same source are an error."""
         if not (winner := self.last(*names)):
             return None
         for other in self._all:
@@ -252,6 +140,7 @@ class Choices:
         return choice.value if choice else None
 
     def read(self, name: str, parse: Callable[[str], T], fault: type[BadInput] = BadInput) -> T | None:
+        """Parse an option's value, or return None if it was not given. A plain BadInput is raised again as `fault`."""
         if not (choice := self._winners.get(name)):
             return None
         try:
@@ -288,7 +177,128 @@ def _from_variables(command: str, variables: Mapping[str, str]) -> tuple[list[Ch
 
 
 def _as_option(command: str, name: str, value: str) -> list[Option]:
-    """An option that takes no value is set by any but 0 or no."""
+    """Convert a variable's value to an option. An option that takes no value is set by any value but 0 or no."""
     if options_of(command).takes_value(name):
         return [(name, value)]
     return [] if value.lower() in ("0", "no") else [(name, None)]
+
+
+class Directives:
+    """The `#SBATCH` lines at the top of a script.
+
+    `options` holds each option with its line's number, and `unknown` the long options that only some other Slurm may
+    have. `warnings` names the lines that look like directives but are ignored.
+    """
+
+    def __init__(self, name: str, text: str, foreign: bool = True) -> None:
+        self.options: list[tuple[int, Option]] = []
+        self.unknown: list[tuple[int, Option]] = []
+        self.warnings: list[str] = []
+        self._name, self._table, self._size = name, options_of("sbatch"), 0
+        lines = enumerate(text.split("\n"), 1)
+        for number, line in lines:
+            if line.strip()[:1] not in ("", "#"):
+                self._warn_of_late_directives(line, lines)
+                break
+            try:
+                self.options += ((number, option) for option in self._read(number, line, foreign))
+            except BadInput as error:
+                error.args = (f"{self.place(number)}: {error}",)
+                raise
+
+    def place(self, number: int) -> str:
+        return f"{self._name}, line {number}"
+
+    def _read(self, number: int, line: str, foreign: bool) -> list[Option]:
+        if line.startswith(_MARKS):
+            words = self._words(line[len("#SBATCH" if line.startswith("#SBATCH") else "#SLURM") :])
+            options, stray = self._table.parse(self._known(number, words))
+            if stray:
+                raise Usage(f"Invalid directive found in batch script: {quoted(stray[0])}. {_hint(stray[0])}")
+            return options
+        if line.lstrip().startswith("#SBATCH"):
+            self._warn(number, "this #SBATCH is ignored, because it is indented.")
+        mark, *rest = line.split(maxsplit=2) or [""]
+        if foreign and mark in _FOREIGN and line.startswith(mark):
+            if len(rest) == 2 and rest[0] in _FOREIGN[mark] and len(rest[1].split()) == 1:
+                return [(_FOREIGN[mark][rest[0]], rest[1].strip())]
+            self._warn(number, f"this {mark} line is ignored. Write it as an #SBATCH line.")
+        return []
+
+    def _known(self, number: int, words: list[str]) -> Iterator[str]:
+        """Yield the words of known options.
+
+        Each unknown one goes to `unknown`, with the next word if that could be its value.
+        """
+        words = words[::-1]
+        while words:
+            word = words.pop()
+            if not word.startswith("--") or self._table.knows(word):
+                yield word
+                continue
+            name, equals, value = word[2:].partition("=")
+            if not equals and words and not words[-1].startswith("-"):
+                value = words.pop()
+            self.unknown.append((number, (name, value or None)))
+
+    def _words(self, text: str) -> list[str]:
+        self._size += len(text)
+        if self._size > MAX_HEADER:
+            raise TooLarge(f"The directives are longer than the limit of {MAX_HEADER >> 10}K in all.")
+        return split(text)
+
+    def _warn_of_late_directives(self, first: str, lines: Iterator[tuple[int, str]]) -> None:
+        """Warn of an #SBATCH line after the first command.
+
+        Stop at a here-document, which may hold another job's script.
+        """
+        if "<<" in first:
+            return
+        for number, line in lines:
+            if line.startswith("#SBATCH"):
+                self._warn(number, "this #SBATCH and any below are ignored, because a command comes before them.")
+            if line.startswith("#SBATCH") or "<<" in line:
+                return
+
+    def _warn(self, number: int, text: str) -> None:
+        if len(self.warnings) < 10:
+            self.warnings.append(f"{self.place(number)}: {text}")
+        elif len(self.warnings) == 10:
+            self.warnings.append(f"{self.place(number)}: this line is ignored too, and so may be others below it.")
+
+
+def split(text: str) -> list[str]:
+    """Split a directive into words, as sbatch does.
+
+    Quotes group, a backslash escapes, `#` starts a comment even inside a word, and nothing is expanded.
+    """
+    words: list[list[str]] = []
+    closing, between, chars = None, True, iter(text)
+    for char in chars:
+        if not closing and char == "#":
+            break
+        if not closing and char.isspace():
+            between = True
+            continue
+        if between:
+            words.append([])
+        between = False
+        if char == "\\":
+            words[-1].append(next(chars, ""))
+        elif char == closing:
+            closing = None
+        elif not closing and char in _QUOTES and (char.isascii() or words[-1][-1:] in ([], ["="])):
+            closing = _QUOTES[char]
+        else:
+            words[-1].append(char)
+    if closing:
+        raise BadInput(f"A quote is opened and never closed. Add the missing {closing}.")
+    return ["".join(word) for word in words]
+
+
+def _hint(word: str) -> str:
+    if word == "hetjob":
+        return "Rota runs no heterogeneous jobs."
+    if word[:1] in ("\u2013", "\u2014"):
+        return "Its dash is a typographic one: type it again as --."
+    return "Put quotes round a value with spaces, and no spaces round =."

@@ -4,7 +4,7 @@ from rota.model.errors import BadOption
 
 
 class Usage(BadOption):
-    """A command that was written wrongly. `plain` leaves `error:` out of its line, as getopt does."""
+    """A usage error, with its exit status. `plain` leaves `error:` out of its line, as getopt does."""
 
     def __init__(self, message: str, status: int = 255, plain: bool = False) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Options as getopt_long reads them, with its messages. The standard module has no optional values before 3.14."""
+"""Parses options as getopt_long does, with its messages. The standard module has no optional values before 3.14."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
 
 class Options:
-    """The table has a word for each option: its names, joined by `|`, with the one to report first.
+    """A parser for one command's options.
 
-    `time|t=` takes a value, `exclusive?` may have one attached, and `hold|H` has none.
+    The table has a word for each option: its names, joined by `|`, with the one to report first. `time|t=` takes a
+    value, `exclusive?` may have one attached, and `hold|H` has none.
     """
 
     def __init__(self, table: str, status: int = 1) -> None:
@@ -34,11 +35,11 @@ class Options:
         return self._long[name][1] in "=?"
 
     def knows(self, word: str) -> bool:
-        """Whether a long option, as typed, is one of these or the start of one."""
+        """Return whether a long option, as typed, is in the table or is a prefix of one that is."""
         return any(name.startswith(word[2:].partition("=")[0]) for name in self._long)
 
     def parse(self, words: Iterable[str], mixed: bool = False) -> tuple[list[Option], list[str]]:
-        """The options in order, and the other words. Unless `mixed`, the first of those ends the options."""
+        """Return the options in order, and the other words. Unless `mixed`, the first other word ends the options."""
         options: list[Option] = []
         others: list[str] = []
         left = iter(words)

@@ -16,14 +16,14 @@ _DIGITS = "0123456789"
 
 
 def expand(text: str) -> list[str]:
-    """The names in the order given, repeats included."""
+    """Return the names in a host list, in the order given and with any repeats."""
     names: list[str] = []
     for pieces in _entries(text):
-        room = MAX_HOSTS - len(names)
+        most = MAX_HOSTS - len(names)
         choices = []
         for at, piece in enumerate(pieces):
-            choices.append(_numbers(piece, room, text) if at % 2 else [piece])
-            room //= len(choices[-1])
+            choices.append(_numbers(piece, most, text) if at % 2 else [piece])
+            most //= len(choices[-1])
         if sum(max(map(len, each)) for each in choices) > _LONGEST_NAME:
             raise TooLarge(f"A host's name may have at most {_LONGEST_NAME} characters.")
         names += map("".join, product(*choices))
@@ -33,7 +33,10 @@ def expand(text: str) -> list[str]:
 
 
 def compress(names: Iterable[str]) -> str:
-    """Neighbours that differ only in a last number are joined. The order is kept, since it is the order of ranks."""
+    """Write names as a host list, joining neighbours that differ only in their last number.
+
+    The order is kept, since it is the order of ranks.
+    """
     parts = []
     for (stem, numbered), group in groupby(names, lambda name: (name.rstrip(_DIGITS), name[-1:] in _DIGITS)):
         members = list(group)
@@ -45,13 +48,13 @@ def compress(names: Iterable[str]) -> str:
 
 
 def repeats(numbers: Iterable[int]) -> str:
-    """A count for each host, as in `2(x3),1`."""
+    """Write a count for each host in Slurm's short form, as in `2(x3),1`."""
     runs = ((number, len(list(same))) for number, same in groupby(numbers))
     return ",".join(f"{number}(x{times})" if times > 1 else str(number) for number, times in runs)
 
 
 def _entries(text: str) -> Iterator[list[str]]:
-    """Each entry as its pieces, of which every second one stood in brackets."""
+    """Yield each entry as a list of pieces, of which every second one stood in brackets."""
     pieces: list[str] = []
     start = 0
     for at, char in enumerate(text + ","):
@@ -69,14 +72,14 @@ def _entries(text: str) -> Iterator[list[str]]:
         raise _malformed(text)
 
 
-def _numbers(ranges: str, room: int, text: str) -> list[str]:
+def _numbers(ranges: str, most: int, text: str) -> list[str]:
     numbers: list[str] = []
     for part in ranges.split(","):
         first, dash, last = part.strip().partition("-")
         last = last if dash else first
         if not all(0 < len(each) < 19 and not each.strip(_DIGITS) for each in (first, last)) or int(first) > int(last):
             raise _malformed(text)
-        if len(numbers) + int(last) - int(first) >= room:
+        if len(numbers) + int(last) - int(first) >= most:
             raise _too_many()
         numbers += (str(number).zfill(len(first)) for number in range(int(first), int(last) + 1))
     return numbers

@@ -1,4 +1,4 @@
-"""What sbatch, srun and salloc say of options that Rota cannot obey. None is passed over in silence."""
+"""The warnings and refusals of sbatch, srun and salloc for options that Rota cannot obey. None is silently ignored."""
 
 from __future__ import annotations
 

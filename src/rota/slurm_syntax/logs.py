@@ -1,7 +1,4 @@
-"""How Slurm opens a log file, and the lines that it leaves in one.
-
-The names of log files, such as `logs/%x-%j.out`.
-"""
+"""Slurm's log files: name patterns such as `logs/%x-%j.out`, how they are opened, and the lines that Slurm adds."""
 
 from __future__ import annotations
 
@@ -20,8 +17,8 @@ _WIDEST = 10
 
 
 def expand(pattern: str, variables: Mapping[str, str]) -> str:
-    """`variables` are the SLURM_* variables of whatever writes the file. A field that they lack stays as typed."""
-    if "\\" in pattern:  # turns every field off
+    """Fill in a file name pattern from the SLURM_* variables of its writer. A field that they lack stays as typed."""
+    if "\\" in pattern:  # a backslash anywhere turns off every field
         return re.sub(r"\\(.?)", r"\1", pattern)
     job, step = variables.get("SLURM_JOB_ID"), variables.get("SLURM_STEP_ID")
     values = {
@@ -51,20 +48,27 @@ def expand(pattern: str, variables: Mapping[str, str]) -> str:
 
 
 def appends(open_mode: str) -> bool:
+    """Return whether a value of `--open-mode` means append."""
     if open_mode[:1].lower() not in ("a", "t"):
         raise BadInput(f"{quoted(open_mode)} is neither append nor truncate.")
     return open_mode[0].lower() == "a"
 
 
 def log_name(path: str) -> str:
-    """Missing folders are made, and the obvious way to remove one called ~ or $SCRATCH would remove the real one."""
+    """Return a log's path, or refuse one with an unexpanded ~ or variable in it.
+
+    Missing folders are made, and the obvious command to remove one called ~ or $SCRATCH would remove the real one.
+    """
     if path.startswith(("~", "$")) or "/$" in os.path.dirname(path):
         raise BadInput(f"{quoted(path)} would be taken as it is: ~ and variables are not expanded. Write the path out.")
     return path
 
 
 def open_log(path: str, append: bool) -> int:
-    """Every write goes to the end, even in a file that is emptied first, so several writers can share it."""
+    """Open a log, making its folder if needed, and return the descriptor.
+
+    Every write goes to the end, even in a file that is emptied first, so several writers can share it.
+    """
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
     try:
         return os.open(path, flags, 0o666)
@@ -74,12 +78,12 @@ def open_log(path: str, append: bool) -> int:
 
 
 def cancelled(what: str, node: str, timeout: bool) -> bytes:
-    """`what` is like `JOB 1000` or `STEP 1000.0`."""
+    """Return the line that Slurm logs for a cancellation. `what` is like `JOB 1000` or `STEP 1000.0`."""
     when, why = time.strftime("%Y-%m-%dT%H:%M:%S"), " DUE TO TIME LIMIT" if timeout else ""
     return f"slurmstepd: error: *** {what} ON {node} CANCELLED AT {when}{why} ***\n".encode()
 
 
 def oom_killed(step: str, kills: int) -> bytes:
-    """`step` is like `1000.0` or `1000.batch`. Tools search logs for these words."""
+    """Return Slurm's line for OOM kills, which tools search logs for. `step` is like `1000.0` or `1000.batch`."""
     why = "Some of your processes may have been killed by the cgroup out-of-memory handler."
     return f"slurmstepd: error: Detected {kills} oom-kill event(s) in StepId={step}. {why}\n".encode()

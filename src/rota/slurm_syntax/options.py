@@ -1,4 +1,4 @@
-"""The options of the three commands that ask for resources. Knowing one is not obeying it: see formats/slurm."""
+"""The options that sbatch, srun and salloc accept. server/runs/submit/slurm/ decides which of them are obeyed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from rota.slurm_syntax.getopt import Option
 
-# As srun's first word, Rota's own way to start a plain command on each node: its tasks get no SLURM_* variables.
+# Rota passes this as srun's first word to start a plain command on each node, with no SLURM_* variables.
 PLAIN_STEP = "--rota-plain-step"
 
 _ALL = """
@@ -52,5 +52,5 @@ def options_of(command: str) -> Options:
 
 
 def parse(command: str, words: Iterable[str]) -> tuple[list[Option], list[str]]:
-    """The options by their long names, and what is to be run."""
+    """Return the options by their long names, and the command to run."""
     return options_of(command).parse(words)

@@ -1,9 +1,4 @@
-"""What `--export` lets through.
-
-The value of `--gres`. GPUs are the only generic resource.
-
-What a team is called on a cluster that Rota made.
-"""
+"""The values of Slurm's `--gres` and `--export` options, and the Slurm account that stands for a team."""
 
 from __future__ import annotations
 
@@ -12,9 +7,19 @@ import re
 
 from rota.model.errors import BadInput, quoted
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+JOB_PREFIXES = ("SLURM", "ROTA_", "MASTER_", "PET_")  # of the variables that describe a job
+NO_TEAM = "no-team"  # the Slurm account of people who are in no team
+
 
 def gpus_in(text: str) -> str:
-    """`gpu`, `gpu:2`, `gpu:a100`, `gpu:a100:2` or `none`, as `--gpus-per-node` would say it."""
+    """Convert a value of `--gres` to one of `--gpus-per-node`.
+
+    It may be `gpu`, `gpu:2`, `gpu:a100`, `gpu:a100:2` or `none`. GPUs are the only generic resource.
+    """
     words = text.strip().split(":")
     name, *gpus = words[1:] if words[0] == "gres" and words[1:] else words
     if name.lower() == "none" and not gpus:
@@ -24,15 +29,8 @@ def gpus_in(text: str) -> str:
     return ":".join(gpus) or "1"
 
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-JOB_PREFIXES = ("SLURM", "ROTA_", "MASTER_", "PET_")  # of the variables that describe a job
-
-
 def exported(text: str, environment: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables that a job inherits, and those that are set on top."""
+    """Apply a value of `--export`: return the variables that a job inherits, and those that are set on top."""
     inherited: dict[str, str] = {}
     given = {}
     for item in re.findall(r"""(?:[^,"']|"[^"]*"|'[^']*'|["'])+""", text):
@@ -46,11 +44,11 @@ def exported(text: str, environment: Mapping[str, str]) -> tuple[dict[str, str],
     return inherited, given
 
 
-NO_TEAM = "no-team"
-
-
 def account_for(team: str | None) -> str:
-    """Slurm folds case, and has names of its own. A team whose name would not survive gets a mark after it."""
+    """Return a team's account on a Slurm cluster that Rota made.
+
+    Slurm folds case and reserves some names, so a name that it would change or refuse gets a hash after it.
+    """
     if team is None:
         return NO_TEAM
     if re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", team) and team not in ("root", "where", "set", NO_TEAM):

@@ -1,7 +1,4 @@
-"""Buckets: places in an object store that an admin has named, and who may use them.
-
-Reads a bucket's credentials out of whatever its provider gave.
-"""
+"""Buckets: places in an object store that an admin has named, who may use them, and their credentials."""
 
 import csv
 import json
@@ -18,7 +15,7 @@ OWN_STORES = ("workspace", "team")  # which `rota cp` names as it does buckets
 
 
 class Provider(StrEnum):
-    """Each is its URLs' scheme."""
+    """The kinds of object store. Each value is the scheme of its URLs."""
 
     S3 = "s3"
     GCS = "gs"
@@ -34,6 +31,19 @@ _CREDENTIALS: Mapping[Provider, tuple[set[str], ...]] = {
     ),
     Provider.GCS: ({"service_account_credentials"}, set()),
     Provider.AZURE: ({"account", "key"}, {"sas_url"}),
+}
+# Each credential by rclone's name, and then as the providers' own tools and files spell it, in capitals with _.
+SPELLINGS = {
+    Provider.S3: {
+        "access_key_id": ("AWS_ACCESS_KEY_ID", "ACCESS_KEY_ID", "ACCESSKEYID", "ACCESSKEY"),
+        "secret_access_key": ("AWS_SECRET_ACCESS_KEY", "SECRET_ACCESS_KEY", "SECRETACCESSKEY", "SECRETKEY"),
+        "session_token": ("AWS_SESSION_TOKEN", "SESSION_TOKEN", "SESSIONTOKEN"),
+    },
+    Provider.AZURE: {
+        "account": ("AZURE_STORAGE_ACCOUNT", "ACCOUNT", "ACCOUNTNAME"),
+        "key": ("AZURE_STORAGE_KEY", "KEY", "ACCOUNTKEY"),
+        "sas_url": ("AZURE_STORAGE_SAS_URL", "SAS_URL"),
+    },
 }
 _SCHEMES = {"gcs": "gs", "azure": "az"}
 _LONGEST_PATH = 1024  # in bytes, which is S3's limit
@@ -65,23 +75,24 @@ class Location:
         return cls(Provider(scheme), match[2], inner_path(match[3] or ""), endpoint, region or None)
 
     def path(self, inner: str = "") -> str:
-        """From the bucket's own name down to a path inside the prefix."""
+        """Return the path from the bucket's own name, through the prefix, to `inner`."""
         return "/".join(filter(None, (self.bucket, self.prefix, inner_path(inner))))
 
     @property
     def url(self) -> str:
-        return f"{self.provider}://{self.path()}{'/' * self.prefix[-1:].isspace()}"  # or the space would be stripped
+        end = "/" if self.prefix[-1:].isspace() else ""  # or `parse` would strip the space
+        return f"{self.provider}://{self.path()}{end}"
 
 
 @dataclass(frozen=True, slots=True)
 class Bucket:
     name: str
     location: Location
-    sealed: str  # its credentials
+    sealed: str  # its credentials, encrypted
     teams: tuple[str, ...] = ()  # with neither teams nor users, it is open to everyone
     users: tuple[str, ...] = ()
     read_only: bool = False
-    copied: bool = False  # in and out, even where it could be mounted
+    copied: bool = False  # it is copied in and out, even where it could be mounted
     key_exposed: bool = False  # it may go to pools where a run's owner can get at it
 
     def open_to(self, person: Person) -> bool:
@@ -99,7 +110,7 @@ class Bucket:
 
 
 def checked_bucket_name(text: str) -> str:
-    """A single letter would be taken for a drive on Windows."""
+    """Validate a bucket's name. It needs two characters, since one letter would be taken for a drive on Windows."""
     if not re.fullmatch(r"[a-z][a-z0-9-]{1,62}", text):
         raise BadInput(f"{quoted(text)} cannot be a bucket's name. Use 2 to 63 small letters, digits and -.")
     if text in OWN_STORES:
@@ -108,16 +119,16 @@ def checked_bucket_name(text: str) -> str:
 
 
 def variable_for(name: str) -> str:
-    """The one that says where a job has that bucket."""
+    """Return the name of the variable that tells a job where a bucket is."""
     return VARIABLE_PREFIX + name.upper().replace("-", "_")
 
 
 def checked_credentials(provider: Provider, given: Mapping[str, str]) -> dict[str, str]:
-    """Each comes out as one line. No error repeats a value."""
+    """Validate credentials, and return each as one line. No error repeats a value."""
     if set(given) not in _CREDENTIALS[provider]:
-        ways = "; or ".join(", ".join(sorted(names)) for names in _CREDENTIALS[provider] if names)
+        accepted = "; or ".join(", ".join(sorted(names)) for names in _CREDENTIALS[provider] if names)
         found = ", ".join(sorted(given))[:200] or "none"
-        raise BadInput(f"Of its credentials, these were given: {found}.\nFor {provider}:// they must be: {ways}.")
+        raise BadInput(f"Of its credentials, these were given: {found}.\nFor {provider}:// they must be: {accepted}.")
     credentials = {name: value.strip() for name, value in given.items()}
     for name, value in credentials.items():
         if name == "service_account_credentials":
@@ -138,7 +149,7 @@ def _service_account(text: str) -> str:
 
 
 def inner_path(text: str) -> str:
-    """A path that stays inside its store, with no slash at either end. Empty is the store's top."""
+    """Validate a path inside a store, and return it with no slash at either end. The store's top is empty."""
     parts = [part for part in text.split("/") if part not in ("", ".")]
     if ".." in parts:
         raise BadInput(f"{quoted(text)} has .. in it. Name the path from the top of its store.")
@@ -149,22 +160,8 @@ def inner_path(text: str) -> str:
     return "/".join(parts)
 
 
-# Each credential by rclone's name, and then as the providers' own tools and files spell it, in capitals with _.
-SPELLINGS = {
-    Provider.S3: {
-        "access_key_id": ("AWS_ACCESS_KEY_ID", "ACCESS_KEY_ID", "ACCESSKEYID", "ACCESSKEY"),
-        "secret_access_key": ("AWS_SECRET_ACCESS_KEY", "SECRET_ACCESS_KEY", "SECRETACCESSKEY", "SECRETKEY"),
-        "session_token": ("AWS_SESSION_TOKEN", "SESSION_TOKEN", "SESSIONTOKEN"),
-    },
-    Provider.AZURE: {
-        "account": ("AZURE_STORAGE_ACCOUNT", "ACCOUNT", "ACCOUNTNAME"),
-        "key": ("AZURE_STORAGE_KEY", "KEY", "ACCOUNTKEY"),
-        "sas_url": ("AZURE_STORAGE_SAS_URL", "SAS_URL"),
-    },
-}
-
-
 def credentials_in(provider: Provider, text: str, source: str) -> dict[str, str]:
+    """Extract a bucket's credentials from whatever file its provider gave. `source` names the file in errors."""
     if provider is Provider.GCS:
         return {"service_account_credentials": text}
     names = {spelling: name for name, spellings in SPELLINGS[provider].items() for spelling in spellings}
@@ -180,7 +177,7 @@ def credentials_in(provider: Provider, text: str, source: str) -> dict[str, str]
 
 
 def _pairs(text: str) -> Iterable[tuple[str, str]]:
-    """From JSON, a console's CSV, a connection string, or lines of KEY=VALUE as in a profile or a .env file."""
+    """Return the keys and values in JSON, a console's CSV, a connection string, or a profile's or .env file's lines."""
     lines = [line.strip() for line in text.splitlines()]
     lines = [line for line in lines if line and not line.startswith(("#", ";", "```"))]
     string = r'("(?:[^"\\\0-\37]|\\["\\/]|\\u[0-9a-fA-F]{4})*")'

@@ -37,7 +37,7 @@ class Image:
 
 
 class Instruction(NamedTuple):
-    """A line of a Dockerfile, parted around the image that it names, if it names one."""
+    """A line of a Dockerfile, split around the image that it names, if it names one."""
 
     head: str
     image: str = ""
@@ -46,6 +46,8 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
+    """What an image is built from: a Dockerfile's instructions, and the files that it copies."""
+
     instructions: tuple[Instruction, ...]
     files: Mapping[str, tuple[bytes, bool]]  # for COPY, by their paths: the contents, and whether it is a program
 
@@ -65,7 +67,7 @@ def image_name(text: str) -> str:
 
 
 def registry_reference(text: str) -> tuple[str, str]:
-    """Its repository, and its digest or tag."""
+    """Split a reference to an image in a registry into its repository, and its digest or tag."""
     match = _REFERENCE.fullmatch(text.removeprefix("docker://")) if len(text) <= 400 else None
     if not match or text.partition(":")[0] in _TRANSPORTS.split() or text.startswith(BUILT):
         raise BadInput(
@@ -76,5 +78,8 @@ def registry_reference(text: str) -> tuple[str, str]:
 
 
 def packages_folder(image: str) -> str:
-    """Within a home. What is built for one image would break another, or the machine's own Python."""
+    """Return the folder, within a home, for packages that are installed under an image.
+
+    Each image has its own, since what is built for one would break another, or the machine's own Python.
+    """
     return f".local/share/rota/packages/{re.sub(r'[^a-z0-9._-]', '_', image.lower())[:200]}"

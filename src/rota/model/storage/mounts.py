@@ -31,7 +31,7 @@ class Mount:
 
     @classmethod
     def parse(cls, kind: MountKind, text: str) -> "Mount":
-        """SOURCE:TARGET[:ro]. A bucket's folder may follow a colon too, as it does for `rota cp`."""
+        """Parse SOURCE:TARGET[:ro]. A bucket's folder may follow a colon too, as it does for `rota cp`."""
         parts = text.strip().split(":")
         if kind is MountKind.BUCKET and len(parts) > 2 and parts[2].startswith("/"):
             parts[:2] = ["/".join(parts[:2])]
@@ -45,8 +45,10 @@ class Mount:
         return cls(kind, source, target, mode == "ro")
 
     def __str__(self) -> str:
-        mode = ":ro" if self.read_only else ":rw" if self.target[-1:].isspace() else ""  # or the space would be lost
-        return f"{self.source}:{self.target}{mode}"
+        text = f"{self.source}:{self.target}"
+        if self.read_only:
+            return f"{text}:ro"
+        return f"{text}:rw" if self.target[-1:].isspace() else text  # or `parse` would strip the space
 
 
 def of_kind(kind: MountKind, mounts: Iterable[Mount]) -> list[Mount]:
@@ -54,7 +56,7 @@ def of_kind(kind: MountKind, mounts: Iterable[Mount]) -> list[Mount]:
 
 
 def distinct(mounts: Iterable[Mount]) -> tuple[Mount, ...]:
-    """Refuses two at one place."""
+    """Return the mounts without repeats. Refuse two at one target, or too many."""
     found: dict[str, Mount] = {}
     for mount in mounts:
         if (other := found.setdefault(mount.target, mount)) != mount:

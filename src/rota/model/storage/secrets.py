@@ -14,7 +14,7 @@ NAMES_VARIABLE = "ROTA_SECRETS"  # tells a job's own submissions which variables
 class Secret:
     owner: Scope  # a user or a team
     name: str
-    sealed: str
+    sealed: str  # its value, encrypted
     set_by: str
     set_at: float
 

@@ -17,14 +17,17 @@ class Backing:
     """What an engine has made for a volume."""
 
     source: str  # a folder on its nodes, or a claim's name
-    enforced: bool  # whether it fills at its size
+    enforced: bool  # whether writes fail once it holds its size
     note: str = ""  # what its owner should know
     personal: bool = False  # only its maker's runs can reach it
     settled: bool = True  # otherwise the engine has yet to choose its place
     places: tuple[Labels, ...] = ()  # a node must agree with one of these; with none, any node will do
 
     def reaches(self, labels: Labels) -> bool:
-        """A node that an autoscaler has yet to make lacks most labels, so only one that differs rules it out."""
+        """Return whether a node with these labels can attach the volume.
+
+        A node that an autoscaler has yet to make lacks most labels, so only a label that differs rules it out.
+        """
         has = dict(labels)
         return not self.places or any(all(has.get(key, value) == value for key, value in each) for each in self.places)
 
@@ -57,7 +60,7 @@ def volume_name(text: str) -> str:
 
 
 def volume_size(text: str) -> int:
-    """In whole MiB."""
+    """Parse a volume's size into bytes, rounded up to a whole MiB."""
     if not LEAST <= (size := parse_sized(text)) <= MOST:
         raise BadInput(f"{quoted(text)} is not a volume's size, which is from 16M to 1024T.")
     return -(-size // MIB) * MIB

@@ -17,10 +17,10 @@ NOT_A_FILE = "a link or a special file"
 
 @dataclass(frozen=True, slots=True)
 class Workspace:
-    """Where a team's or a user's is. Each project's is a folder inside it."""
+    """The location of a team's or a user's workspace. Each project's is a folder inside it."""
 
     scope: Scope
-    source: str  # as a mount's
+    source: str  # as in `Mount.source`
     kind: MountKind = MountKind.PATH
 
     @property
@@ -29,7 +29,7 @@ class Workspace:
 
     @classmethod
     def parse(cls, scope: Scope, text: str) -> "Workspace | None":
-        """A folder, or BUCKET:FOLDER. None is the server's own folder."""
+        """Parse a folder, or BUCKET:FOLDER. Return None for `none`, which means the server's own folder."""
         if text.strip().lower() == "none":
             return None
         if re.match(r"[\w-]+:", text.strip()):
@@ -45,7 +45,7 @@ class Sharing:
     """What an engine must know of a run's team and project, to keep their files apart from others'."""
 
     team: str | None = None  # its `identity_key`, by which to name its folder
-    project: str | None = None  # the same
+    project: str | None = None  # its `identity_key`
     members: Mapping[str, frozenset[int]] = field(default_factory=dict)  # the uids in each team of its owner's
 
 
