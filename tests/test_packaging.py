@@ -60,7 +60,7 @@ def test_off_linux_the_client_needs_only_the_standard_library_and_says_to_log_in
         return lab.execute(sys.executable, "-S", "-c", ELSEWHERE + code, *arguments, env=env, **options)
 
     python(
-        "import rota.cli.main; rota.Client\nfor name in rota.cli.main.COMMANDS: __import__(f'rota.cli.{name}')\n"
+        "import rota.cli.main; rota.Client\nfor name in rota.cli.commands.SUMMARIES: rota.cli.commands.load(name)\n"
         "import rota.cli.commands.runs.foreground"
     )
     assert "usage: rota" in python(MAIN, "--help").stdout

@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
+from rota.cli.commands import SUMMARIES
 from rota.cli.completion.suggestions import arguments_of, suggest
-from rota.cli.main import SUMMARIES
 from tests.support import needs
 
 SHELLS = {
@@ -103,7 +103,7 @@ def test_a_line_is_read_as_its_command_would_read_it(here, line, expected):
     assert words(line) == expected
 
 
-def test_ids_and_names_come_from_the_server_and_no_trouble_with_it_is_shown(here):
+def test_ids_and_names_come_from_the_server_and_no_error_from_it_is_shown(here):
     here("team", "add", "vision")
     ended = str(here.finish(here.submit("--", "true"))["id"])
     named = str(here.json("container", "create", "thesis")["id"])

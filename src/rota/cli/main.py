@@ -1,225 +1,13 @@
-"""Finds the command that was asked for, and loads only that."""
+"""The entry point of `rota`. It finds the command that was typed and imports only that, or prints the help."""
 
 from __future__ import annotations
 
 import sys
 
 import rota
+from rota.cli.commands import EVERYDAY, SECTIONS, SUMMARIES, listed_under, load, named
 from rota.cli.exits import exit_with
 from rota.model.errors import BadInput, quoted
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from rota.cli.parsing import Parser
-
-    Command = Callable[[Parser], int | None]
-
-# Each command is the function of its name, with `_` for a space or a hyphen, in the module that it is listed under.
-COMMANDS = {
-    "commands.runs.submit": {
-        "run": "Run a command in the foreground",
-        "submit": "Queue a script or a command, and print its id",
-        "shell": "Open a shell on the resources that you ask for",
-    },
-    "commands.images.projects": {
-        "setup": "Set up your keys, ssh and a first project",
-        "project init": "Start a project: its folder, git repository and Dockerfile",
-        "project launch": "Build a project's image if it has changed, and deploy it",
-    },
-    "commands.reservations.reserve": {
-        "reserve": "Hold an instance until you give it back, and print its id",
-        "deploy": "Make a reservation with a name, and start it",
-        "retire": "Stop a reservation and remove it, which frees its GPUs",
-        "extend": "Give a run more time",
-        "keep-alive": "Keep a reservation from being stopped as idle, for a while",
-    },
-    "commands.reservations.containers": {
-        "container create": "Make a reservation without starting it",
-        "container start": "Start a stopped one",
-        "container attach": "Open a shell in it",
-        "container pause": "Suspend its processes",
-        "container unpause": "Let its processes go on",
-        "container stop": "End its processes, and keep its files",
-        "container remove": "Remove a stopped one",
-        "container list": "List your reservations",
-        "container stats": "Show what they are using",
-    },
-    "commands.runs.top": {"top": "Watch the GPUs, their holders and the queue"},
-    "commands.reservations.exec": {"ssh": "Open a shell in a reservation", "exec": "Run a command in a reservation"},
-    "commands.reservations.forward": {
-        "jupyter": "Open JupyterLab in a reservation",
-        "forward": "Bring a reservation's port to this machine",
-        "gateway": "Carry an SSH connection into a reservation; ssh runs this",
-        "tunnel": "Carry a connection to this machine's server; an ssh:// login runs this",
-    },
-    "commands.reservations.ssh": {
-        "ssh-config": "Make `ssh NAME.rota` work, for scp, rsync and VS Code too",
-        "key add": "Let an SSH key into your reservations",
-        "key list": "List your SSH keys",
-        "key remove": "Remove an SSH key",
-    },
-    "commands.images.images": {
-        "image create": "Write a Dockerfile for a framework, and build it",
-        "image update": "Build an image again from its Dockerfile",
-        "image list": "List your images and your teams'",
-        "image delete": "Delete an image, and keep its Dockerfile",
-    },
-    "commands.runs.show": {
-        "ls": "List runs",
-        "show": "Show one run in full",
-        "why": "Say why a run waits, or why it ended",
-        "logs": "Print a run's output",
-        "wait": "Wait for runs to end, and exit with their status",
-    },
-    "commands.runs.metrics": {
-        "metrics": "Show the metrics and progress that a run has reported",
-        "sweep": "Compare a sweep's trials, and name the best",
-    },
-    "commands.runs.fetch": {"fetch": "Bring the outputs of a run that was shipped from this machine"},
-    "commands.runs.artifacts": {
-        "artifacts": "List or fetch what a run left in its outputs folder",
-        "artifacts remove": "Remove the outputs of runs that have ended",
-    },
-    "commands.storage.disk": {
-        "storage": "Show who uses how much of the server's disk",
-        "logs remove": "Remove the logs of runs that have ended",
-    },
-    "commands.storage.volumes": {
-        "volume create": "Make a disk that outlives the runs that it is attached to",
-        "volume list": "List the volumes that you may use",
-        "volume resize": "Make a volume larger",
-        "volume remove": "Remove a volume and its data",
-    },
-    "commands.storage.files": {
-        "workspace list": "Show where your workspaces are",
-        "workspace set": "Put a team's or a user's workspace somewhere else",
-        "cp": "Copy files between this machine and a bucket or workspace",
-        "files": "List the files of a bucket or workspace",
-        "files remove": "Remove files from one",
-    },
-    "commands.runs.cancel": {
-        "cancel": "End runs",
-        "hold": "Keep waiting runs from starting",
-        "release": "Let held runs start",
-        "requeue": "Start runs again under the same id",
-    },
-    "commands.storage.secrets": {
-        "secret set": "Keep a value that runs are given with --secret",
-        "secret list": "List your secrets and your teams', without their values",
-        "secret remove": "Remove a secret",
-    },
-    "commands.storage.buckets": {
-        "bucket add": "Name a bucket in S3, Google Cloud Storage or Azure",
-        "bucket list": "List the buckets that you may use",
-        "bucket remove": "Forget a bucket; what is in it stays",
-    },
-    "commands.admin.machines": {
-        "nodes": "Show the machines and who holds each GPU",
-        "server enforce": "Close the GPUs to plain logins, or open them",
-        "doctor": "Say which guarantees are in force, and how to get the rest",
-    },
-    "commands.admin.quotas": {
-        "limits": "Show your limits beside your use",
-        "limits set": "Set limits for everyone, a team, a project or a user",
-        "limits list": "List every limit that has been set",
-        "credits": "Show the credits that pay for your runs",
-        "credits grant": "Give credits to a user, team or project",
-        "usage": "Report GPU hours and cost",
-    },
-    "commands.admin.people": {
-        "user add": "Let someone use this server",
-        "user list": "List the users",
-        "user set": "Change a user's role, teams or standing",
-        "user remove": "Shut a user out; their history and files stay",
-        "team add": "Make a team",
-        "team list": "List the teams and their members",
-        "team set": "Change a team's standing",
-        "team remove": "Remove a team",
-        "project add": "Make a project",
-        "project list": "List the projects",
-        "project remove": "Remove a project",
-        "audit": "Show who changed what",
-    },
-    "commands.tokens": {
-        "token create": "Make a token for use from another machine",
-        "token list": "List tokens",
-        "token revoke": "End a token",
-        "login": "Use a server on another machine",
-        "logout": "Go back to the server on this machine",
-    },
-    "commands.admin.pools": {
-        "pool add": "Add a pool on a cluster or a cloud",
-        "pool login": "Answer a cluster's prompts, and keep the connection open",
-        "pool role": "Print the Kubernetes role that a pool needs",
-        "pool remove": "Remove a pool; its history and logs stay",
-        "pool list": "List the pools and their prices",
-        "pool set": "Change a pool's order, prices or teams",
-        "node drain": "Start nothing new on a node",
-        "node resume": "Open a drained node again",
-        "offers": "List the machines that cloud pools can rent, with their prices",
-    },
-    "commands.admin.slurm_provisioning": {
-        "cluster create": "Make a Slurm cluster of machines that ssh reaches, and add it as a pool",
-        "cluster status": "Show a cluster's hosts, and what is wrong with them",
-        "cluster add-node": "Add compute nodes to one",
-        "cluster remove-node": "Drain a node, and take Slurm off it",
-        "cluster restart": "Restart Slurm on every host; jobs go on",
-        "cluster delete": "Take Slurm off every host; home folders and Rota's history stay",
-    },
-    "commands.shims": {"shims install": "Write sbatch, srun, squeue and Slurm's other commands in a folder"},
-    "completion": {"completion": "Print the script that makes Tab complete Rota's commands"},
-    "commands.manifests": {
-        "apply": "Make workflows, services, pools and the rest as manifests say",
-        "get": "List them, or print them as manifests",
-        "delete": "Delete them",
-        "template": "Print an example of a manifest or a task",
-        "schema": "Print a JSON Schema of manifests or tasks, for an editor",
-    },
-    "commands.console": {
-        "console": "Open the web console, signed in",
-        "demo": "Look around a throwaway server with a made-up lab",
-    },
-    "commands.workflows": {
-        "workflow start": "Run a workflow now",
-        "workflow rerun": "Run a workflow again from where it failed",
-        "workflow wait": "Wait for a workflow's latest execution to end",
-        "workflow stop": "Cancel what a workflow has under way",
-        "workflow history": "List a workflow's latest executions",
-    },
-    "commands.notifications": {
-        "notify": "Show where and when you are notified",
-        "notify set": "Be told of starts, ends and warnings, by email or webhook",
-        "notify test": "Send yourself a notification",
-    },
-    "commands.services": {
-        "service list": "List services and their URLs",
-        "service wait": "Wait until a service is ready, and print its URL",
-        "service scale": "Change a service's number of replicas",
-        "service restart": "Replace a service's replicas, one at a time",
-        "service token": "Print the token that opens a service, or a link for a browser",
-    },
-    "commands.queries": {"query": "Run SQL over files in the workspace and in depots"},
-    "commands.admin.simulate": {"simulate": "Replay a trace through the planner, to compare policies or machines"},
-    "commands.admin.server": {
-        "server start": "Start the server, and return when it is ready",
-        "server stop": "Stop the server; running work goes on",
-        "server restart": "Stop it and start it, which reads config.toml again",
-        "server status": "Say whether the server is running, and where",
-        "server run": "Run the server in the foreground",
-    },
-    "commands.admin.backups": {
-        "backup": "Save a running server's state in one file",
-        "restore": "Bring a server back from one",
-    },
-    "commands.admin.install": {
-        "server install": "Install a shared server for everyone on this machine",
-        "server upgrade": "Replace the installed release; running work goes on",
-        "server uninstall": "Remove the installed server, and keep users' data",
-    },
-}
-SUMMARIES = {name: summary for commands in COMMANDS.values() for name, summary in commands.items()}
 
 
 def main() -> None:
@@ -241,41 +29,39 @@ def _dispatch(arguments: list[str]) -> int | None:
 
     if arguments and arguments[0] in shims.COMMANDS:
         slurm.main(arguments[0], arguments[1:])
-    return _help(arguments)
-
-
-def named(arguments: list[str]) -> str | None:
-    """The command that they begin with."""
-    for words in (arguments[:2], arguments[:1]):
-        if (name := " ".join(words)) in SUMMARIES and name.split() == words:
-            return name
-    return None
-
-
-def load(name: str) -> Command:
-    module = next(module for module, commands in COMMANDS.items() if name in commands)
-    function = name.replace(" ", "_").replace("-", "_")
-    command: Command = getattr(__import__(f"rota.cli.{module}", fromlist=["_"]), function)
-    return command
-
-
-def _help(arguments: list[str]) -> int:
-    words = [word for word in arguments if word not in ("-h", "--help")]
-    names = list(SUMMARIES)
-    if words and (len(words) > 1 or not any(name.startswith(f"{words[0]} ") for name in names)):
-        from difflib import get_close_matches
-
-        typed = " ".join(words[:2]) if any(name.startswith(f"{words[0]} ") for name in names) else words[0]
-        # `container exec` means `exec`, and is nearest in spelling to `container remove`.
-        plain = [
-            word for word in words[1:2] if words[0] == "container" and word in ("deploy", "retire", "exec", "logs")
-        ]
-        close = plain or get_close_matches(typed, names, 1)
-        hint = f"Did you mean `rota {close[0]}`?" if close else "See `rota --help`."
-        raise BadInput(f"There is no command {quoted(typed)}. {hint}")
-    print("Rota shares GPUs between people.\n\nusage: rota COMMAND [OPTIONS]")
-    for commands in COMMANDS.values():
-        lines = [f"  {name:19} {summary}" for name, summary in commands.items() if words in ([], name.split()[:1])]
-        print("\n" + "\n".join(lines) + "\n" if lines else "", end="")
-    print("\nEach command takes --help.")
+    _print_help([word for word in arguments if word not in ("-h", "--help")])
     return 0
+
+
+def _print_help(words: list[str]) -> None:
+    """List every command under its heading, or only the group that `words` names, such as `pool`."""
+    if not words:
+        sections = {"Everyday commands": list(EVERYDAY)} | {heading: listed_under(heading) for heading in SECTIONS}
+    elif len(words) == 1 and (group := _group(words[0])):
+        sections = {"Commands": group}
+    else:
+        raise _unknown_command(words)
+    print("Rota shares GPUs between people.\n\nusage: rota COMMAND [OPTIONS]")
+    for heading, names in sections.items():
+        print(f"\n{heading}:")
+        for name in names:
+            print(f"  {name:19} {SUMMARIES[name]}")
+    print("\nEach command takes --help.")
+
+
+def _group(word: str) -> list[str]:
+    """Return the two-word commands whose first word this is."""
+    return [name for name in SUMMARIES if name.startswith(f"{word} ")]
+
+
+def _unknown_command(words: list[str]) -> BadInput:
+    from difflib import get_close_matches
+
+    typed = " ".join(words[:2]) if _group(words[0]) else words[0]
+    # `container exec` means `exec`, although it is nearest in spelling to `container remove`.
+    if words[0] == "container" and words[1] in ("deploy", "retire", "exec", "logs"):
+        close = [words[1]]
+    else:
+        close = get_close_matches(typed, SUMMARIES, 1)
+    hint = f"Did you mean `rota {close[0]}`?" if close else "See `rota --help`."
+    return BadInput(f"There is no command {quoted(typed)}. {hint}")

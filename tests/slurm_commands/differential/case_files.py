@@ -4,7 +4,7 @@
     #!/bin/sh                 Plain lines are saved as job.sh.
     exit 137
     $ sbatch job.sh           What the person types, in bash. This line is the default.
-    ! Exit codes              A row of the table of differences in docs/slurm.md,
+    ! Exit codes              A row of the table of differences in docs/using/slurm.md,
     - job <1> FAILED 9:0      a line that therefore only Slurm's transcript has,
     + job <1> FAILED 137:0    and one that only Rota's has.
 

@@ -1,4 +1,4 @@
-"""Every case runs on real Slurm and on Rota. Their transcripts must agree, but for what docs/slurm.md lists.
+"""Every case runs on real Slurm and on Rota. Their transcripts must agree, but for what docs/using/slurm.md lists.
 
 ROTA_TEST_CASES=TEXT runs only the cases whose topic or title has that text.
 """
@@ -24,7 +24,10 @@ CPUS, MEMORY_GB, GPUS = 128, 512, 16
 def documented_differences():
     """The rows of the tables under "Differences from Slurm", by their first cell."""
     section = (
-        (CHECKOUT / "docs/slurm.md").read_text().partition("\n## Differences from Slurm\n")[2].partition("\n## ")[0]
+        (CHECKOUT / "docs/using/slurm.md")
+        .read_text()
+        .partition("\n## Differences from Slurm\n")[2]
+        .partition("\n## ")[0]
     )
     return dict(re.findall(r"(?m)^\| (.+?) \| (.+) \|$", section))
 

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Collection
 from pathlib import Path
 
 import rota
-from rota.cli.commands import hyphenated
+from rota.cli.commands import SUMMARIES
 from rota.cli.output import note
 from rota.cli.parsing import Parser
 from rota.model.errors import BadInput, Refused
 from rota.slurm_syntax.shims import COMMANDS, MARK, shim
+
+# Commands that begin like this are also installed with a hyphen, as in `container-start`.
+_HYPHENATED = ("container ", "image ", "project init", "project launch")
+_RENAMED = {
+    "container-deploy": "deploy",
+    "container-retire": "retire",
+    "container-exec": "exec",
+    "user-setup": "setup",
+    "check-limits": "limits",
+}
 
 
 def shims_install(parser: Parser) -> None:
@@ -24,7 +35,7 @@ def shims_install(parser: Parser) -> None:
     folder = args.folder.expanduser().absolute()
     library = str(Path(rota.__file__).parents[1])
     programs = {name: shim(name, sys.executable, library) for name in COMMANDS if not args.no_slurm}
-    programs |= hyphenated.programs(sys.executable)
+    programs |= _hyphenated_programs()
     if not args.force:
         _refuse_to_hide(folder, programs)
     try:
@@ -39,6 +50,18 @@ def shims_install(parser: Parser) -> None:
         raise BadInput(f"The commands cannot be written in {folder}: {error.strerror}.") from None
     on_path = any(os.path.realpath(each) == os.path.realpath(folder) for each in os.get_exec_path())
     note(f"Wrote {', '.join(programs)} in {folder}.{'' if on_path else ' Add it to your PATH.'}")
+
+
+def _hyphenated_programs() -> dict[str, bytes]:
+    """Return the scripts that run one `rota` command each, such as `container-deploy`, by file name."""
+    commands = {name.replace(" ", "-"): name for name in SUMMARIES if name.startswith(_HYPHENATED)} | _RENAMED
+    return {program: _script(command) for program, command in commands.items()}
+
+
+def _script(command: str) -> bytes:
+    # With -P, a folder named rota in the working directory cannot shadow the package.
+    text = f'#!/bin/sh\n{MARK}\nexec {shlex.quote(sys.executable)} -P -m rota {command} "$@"\n'
+    return text.encode(errors="surrogateescape")
 
 
 def _refuse_to_hide(folder: Path, names: Collection[str]) -> None:

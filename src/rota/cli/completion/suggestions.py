@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
-from rota.cli import main
+from rota.cli import commands
 from rota.cli.commands.reservations.reserve import handle
 from rota.cli.commands.runs.show import label
 from rota.cli.parsing import Parser
@@ -93,11 +93,16 @@ class _Declaring(Parser):
     parse_known_intermixed_args = parse_known_args
 
 
-def arguments_of(command: str) -> list[argparse.Action]:
-    parser = _Declaring(command, "", [])
+def parser_of(command: str) -> Parser:
+    """Return a command's parser with all its arguments declared, without running the command."""
+    parser = _Declaring(command, commands.SUMMARIES[command], [])
     with suppress(_Declared):
-        main.load(command)(parser)
-    return parser._actions
+        commands.load(command)(parser)
+    return parser
+
+
+def arguments_of(command: str) -> list[Action]:
+    return parser_of(command)._actions
 
 
 def suggest(line: str) -> Words | None:
@@ -105,7 +110,7 @@ def suggest(line: str) -> Words | None:
     *before, begun = _split(line)
     before = before[2:] if before[1:2] == ["help"] else before[1:]
     found: Words | None = _subcommands(before)
-    if command := main.named(before):
+    if command := commands.named(before):
         own = _within(command, before[len(command.split()) :], begun)
         found = found | (own or {}) if found else own
     elif before and before[0] in shims.COMMANDS:
@@ -122,9 +127,9 @@ def _split(line: str) -> list[str]:
 
 
 def _subcommands(before: list[str]) -> Words:
-    paths = (name.split() for name in (*main.SUMMARIES, *shims.COMMANDS))
+    paths = (name.split() for name in (*commands.SUMMARIES, *shims.COMMANDS))
     following = (path[len(before)] for path in paths if path[: len(before)] == before and path != before)
-    return {word: main.SUMMARIES.get(" ".join([*before, word]), "") for word in following}
+    return {word: commands.SUMMARIES.get(" ".join([*before, word]), "") for word in following}
 
 
 def _within(command: str, typed: list[str], begun: str) -> Words | None:

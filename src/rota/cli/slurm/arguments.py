@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rota.cli.slurm.main import complain
+from rota.cli.slurm import complain
 from rota.model.errors import quoted
 from rota.slurm_syntax.errors import Usage
 from rota.slurm_syntax.getopt import Options

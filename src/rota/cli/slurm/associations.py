@@ -6,7 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from rota.cli.slurm.cluster import ServerState
+    from rota.cli.slurm.server_state import ServerState
     from rota.client.calls import Json
 
 

@@ -6,7 +6,7 @@ import os
 import time
 from functools import lru_cache
 
-from rota.cli.slurm import amounts
+from rota.cli.slurm import units
 from rota.slurm_syntax import hostlists, logs
 from rota.slurm_syntax.errors import Usage
 
@@ -99,9 +99,9 @@ class Job:
         self.state: str = _STATES.get(state) or state.upper()
         self.nodes: list[str] = self.attempt.get("nodes", [])
         self.node_count: int = run["node_count"]
-        self.start = amounts.seconds_of(self.attempt.get("started_at"))
-        self.end = amounts.seconds_of(self.attempt.get("ended_at") or run["ended_at"])
-        self.cpus = amounts.whole(run["cpus"]) * self.node_count
+        self.start = units.seconds_of(self.attempt.get("started_at"))
+        self.end = units.seconds_of(self.attempt.get("ended_at") or run["ended_at"])
+        self.cpus = units.whole(run["cpus"]) * self.node_count
         self.tasks: int = run["tasks"]["count"] or (run["tasks"]["per_node"] or 1) * self.node_count
 
     @property
@@ -117,7 +117,7 @@ class Job:
     def task_id(self) -> str | None:
         if self.indices:
             at_once = self.run["array_at_once"]
-            return amounts.ranges(self.indices) + (f"%{at_once}" if at_once else "")
+            return units.ranges(self.indices) + (f"%{at_once}" if at_once else "")
         return str(self.run["array_index"]) if self.array_id else None
 
     @property
@@ -190,17 +190,17 @@ class Job:
 
     @property
     def submitted(self) -> int | None:
-        return amounts.seconds_of(self.run["submitted_at"])
+        return units.seconds_of(self.run["submitted_at"])
 
     @property
     def eligible(self) -> int | None:
         if self.state == "PENDING" and (self.run["held"] or self.run["after"]):
             return None
-        return max(self.submitted or 0, amounts.seconds_of(self.run["begin"]) or 0)
+        return max(self.submitted or 0, units.seconds_of(self.run["begin"]) or 0)
 
     @property
     def expected_start(self) -> int | None:
-        return self.start or self.end or amounts.seconds_of(self.run["estimated_start"])
+        return self.start or self.end or units.seconds_of(self.run["estimated_start"])
 
     @property
     def expected_end(self) -> int | None:
@@ -215,11 +215,11 @@ class Job:
     def dependency(self) -> str:
         mark = "(failed)" if self.reason == "DependencyNeverSatisfied" else "(unfulfilled)"
         after: str | None = self.run["after"]
-        return after.replace(",", f"{mark},").replace("?", f"{mark}?") + mark if after else amounts.NULL
+        return after.replace(",", f"{mark},").replace("?", f"{mark}?") + mark if after else units.NULL
 
-    def resources(self, size: Callable[[int], str] = amounts.size) -> list[str]:
+    def resources(self, size: Callable[[int], str] = units.size) -> list[str]:
         run, nodes = self.run, self.node_count
-        return amounts.resources(self.cpus, run["memory"] * nodes, run["gpus"] * nodes, nodes, not self.step, size)
+        return units.resources(self.cpus, run["memory"] * nodes, run["gpus"] * nodes, nodes, not self.step, size)
 
     @property
     def derived_exit_code(self) -> str:
@@ -309,8 +309,8 @@ class Step(Job):
     def __init__(self, job: Job, facts: Json) -> None:
         vars(self).update(vars(job))
         self.step, self.name, self.tasks, self._facts = str(facts["id"]), facts["name"], facts["tasks"], facts
-        self.cpus, self.start = amounts.whole(facts["cpus"]), amounts.seconds_of(facts["started_at"])
-        self.end = amounts.seconds_of(facts["ended_at"]) or job.end
+        self.cpus, self.start = units.whole(facts["cpus"]), units.seconds_of(facts["started_at"])
+        self.end = units.seconds_of(facts["ended_at"]) or job.end
         self.nodes = job.nodes[: self.tasks]
         self.node_count = len(self.nodes)
         if not self.end:

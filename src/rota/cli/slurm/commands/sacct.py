@@ -6,11 +6,11 @@ import os
 import time
 
 from rota.cli.slurm import tables
-from rota.cli.slurm.amounts import cpu_time, duration, moment, size
 from rota.cli.slurm.arguments import Arguments
-from rota.cli.slurm.cluster import ServerState
 from rota.cli.slurm.ids import JobIds
 from rota.cli.slurm.jobs import Job, Step, states_named
+from rota.cli.slurm.server_state import ServerState
+from rota.cli.slurm.units import cpu_time, duration, moment, size
 from rota.slurm_syntax import CLUSTER
 from rota.slurm_syntax.errors import Usage
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rota.cli.slurm import tables
 from rota.cli.slurm.arguments import Arguments, completed, split
 from rota.cli.slurm.associations import Association, associations
-from rota.cli.slurm.cluster import ServerState
+from rota.cli.slurm.server_state import ServerState
 from rota.slurm_syntax import CLUSTER
 from rota.slurm_syntax.errors import Usage
 

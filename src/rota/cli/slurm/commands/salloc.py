@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from rota.cli.slurm.allocating import Allocating
-from rota.cli.slurm.main import answered
+from rota.cli.slurm import answered
+from rota.cli.slurm.foreground import ForegroundJob
 from rota.model.errors import Refused
 from rota.slurm_syntax import options
 
@@ -14,7 +14,7 @@ _HELP = """usage: salloc [OPTIONS] [COMMAND [ARGS]]
 Wait for resources, and run a command or a shell with them. They are given back when it ends.
 The options are those of sbatch.
 
-docs/slurm.md says what becomes of each."""
+docs/using/slurm.md says what becomes of each."""
 
 
 def salloc(arguments: list[str]) -> int:
@@ -26,4 +26,4 @@ def salloc(arguments: list[str]) -> int:
         raise Refused("Rota cannot obey --no-shell: use sbatch --wrap 'sleep infinity', and then srun --jobid.")
     command = command or [os.environ.get("SHELL") or "bash"]
     # Lightning knows by this name that nobody has started its workers for it.
-    return Allocating("salloc", typed, "interactive", command, terminal=True).follow()
+    return ForegroundJob("salloc", typed, "interactive", command, terminal=True).follow()

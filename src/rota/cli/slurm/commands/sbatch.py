@@ -6,8 +6,8 @@ import binascii
 import os
 import sys
 
-from rota.cli.slurm.main import answered, complain
-from rota.cli.slurm.submitting import Submission
+from rota.cli.slurm import answered, complain
+from rota.cli.slurm.submission import Submission
 from rota.client import calls
 from rota.model.errors import BadInput
 from rota.model.text import decode
@@ -34,7 +34,7 @@ The script may give the same options on #SBATCH lines, above its first command.
   -H, --hold                 -W, --wait                     --wrap=COMMAND
       --parsable                 --test-only            -Q, --quiet
 
-docs/slurm.md says what becomes of Slurm's other options."""
+docs/using/slurm.md says what becomes of Slurm's other options."""
 
 
 def sbatch(arguments: list[str]) -> int:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 
+from rota.cli.slurm import complain
 from rota.cli.slurm.arguments import Arguments, split
-from rota.cli.slurm.cluster import ServerState
 from rota.cli.slurm.ids import JobIds
 from rota.cli.slurm.jobs import states_named
-from rota.cli.slurm.main import complain
+from rota.cli.slurm.server_state import ServerState
 from rota.client import calls
 from rota.model.errors import NotAllowed, NotFound, Refused
 from rota.slurm_syntax.errors import Usage

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from rota.cli.slurm import VERSION
 from rota.cli.slurm.arguments import Arguments, completed
-from rota.cli.slurm.main import VERSION
 from rota.model.errors import quoted
 from rota.model.text import decode
 from rota.slurm_syntax import hostlists
@@ -45,7 +45,7 @@ def scontrol(arguments: list[str]) -> int:
         print(VERSION)
         return 0
     if command == "ping":
-        from rota.cli.slurm.cluster import ServerState
+        from rota.cli.slurm.server_state import ServerState
 
         print(f"Slurmctld(primary) at {ServerState().server['url']} is UP")
         return 0
@@ -53,9 +53,9 @@ def scontrol(arguments: list[str]) -> int:
         return _failed(f"too few arguments for keyword:{command}")
     if command == "show":
         return _show(words, "oneliner" in given, "details" in given)
-    from rota.cli.slurm import changes
+    from rota.cli.slurm.commands import scontrol_update
 
-    complaints = changes.update(words) if command == "update" else changes.steer(command, words)
+    complaints = scontrol_update.update(words) if command == "update" else scontrol_update.change_state(command, words)
     return max((_failed(complaint) for complaint in complaints), default=0)
 
 
@@ -66,9 +66,9 @@ def _show(words: list[str], one_line: bool, details: bool) -> int:
         return _failed(f"invalid entity:{typed[:60]} for keyword:show")
     if entity in _HOST_LISTS:
         return _show_hosts(entity, names)
-    from rota.cli.slurm import descriptions
+    from rota.cli.slurm.commands import scontrol_show
 
-    return descriptions.show(entity, names, one_line, details)
+    return scontrol_show.show(entity, names, one_line, details)
 
 
 def _show_hosts(entity: str, text: str) -> int:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from rota.cli.slurm.amounts import MIB, NULL, short_duration
+from rota.cli.slurm import VERSION
 from rota.cli.slurm.arguments import Arguments, completed
-from rota.cli.slurm.cluster import ServerState
-from rota.cli.slurm.hosts import SHORT_STATES, Host, hosts_of
 from rota.cli.slurm.layouts import Field, Layout, field_names, repeatedly
-from rota.cli.slurm.main import VERSION
+from rota.cli.slurm.nodes import SHORT_STATES, Host, hosts_of
+from rota.cli.slurm.server_state import ServerState
+from rota.cli.slurm.units import MIB, NULL, short_duration
 from rota.slurm_syntax import CLUSTER, hostlists
 from rota.slurm_syntax.errors import Usage
 

@@ -7,12 +7,12 @@ import os
 import sys
 from functools import partial
 
-from rota.cli.slurm.amounts import NULL, moment, short_duration, size, whole
 from rota.cli.slurm.arguments import Arguments, split
-from rota.cli.slurm.cluster import RECENTLY, ServerState
 from rota.cli.slurm.ids import JobIds
 from rota.cli.slurm.jobs import CODES, Follower, Job, folded, states_named
 from rota.cli.slurm.layouts import Field, Layout, field_names, repeatedly
+from rota.cli.slurm.server_state import RECENTLY, ServerState
+from rota.cli.slurm.units import NULL, moment, short_duration, size, whole
 from rota.slurm_syntax import CLUSTER, hostlists
 
 TYPE_CHECKING = False

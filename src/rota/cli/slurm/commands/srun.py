@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from rota.cli.slurm.main import answered
+from rota.cli.slurm import answered
 from rota.cli.slurm.steps.options import review, warn_of_ignored
 from rota.model.errors import NotFound, RotaError
 from rota.slurm_syntax import options
@@ -26,7 +26,7 @@ Run tasks in this job. Outside one, wait for a job of their own, which takes sba
   -K, --kill-on-bad-exit     -W, --wait=SECONDS         -t, --time=LIMIT
   -D, --chdir=FOLDER             --export=LIST          -J, --job-name=NAME
 
-docs/slurm.md says what becomes of Slurm's other options."""
+docs/using/slurm.md says what becomes of Slurm's other options."""
 
 # What a job of its own does not settle, and its one step must be told.
 _FOR_THE_STEP = """
@@ -56,13 +56,13 @@ def srun(arguments: list[str]) -> int:
 
 
 def _in_a_new_job(typed: list[Option], command: list[str]) -> int:
-    from rota.cli.slurm.allocating import Allocating
+    from rota.cli.slurm.foreground import ForegroundJob
 
     passed = [
         f"--{name}" if value is None else f"--{name}={value}" for name, value in typed if name in _FOR_THE_STEP.split()
     ]
     inner = ["srun", "--quiet", *passed, "--", *command]  # its warnings have been given
-    return Allocating("srun", typed, os.path.basename(command[0]), inner, "pty" in dict(typed)).follow()
+    return ForegroundJob("srun", typed, os.path.basename(command[0]), inner, "pty" in dict(typed)).follow()
 
 
 def _spool_of(job: str) -> str:

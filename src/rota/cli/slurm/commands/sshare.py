@@ -7,7 +7,7 @@ from functools import cached_property
 from rota.cli.slurm import tables
 from rota.cli.slurm.arguments import Arguments
 from rota.cli.slurm.associations import Association, associations
-from rota.cli.slurm.cluster import ServerState
+from rota.cli.slurm.server_state import ServerState
 from rota.slurm_syntax import CLUSTER
 
 TYPE_CHECKING = False

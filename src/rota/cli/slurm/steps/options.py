@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 
-from rota.cli.slurm.main import complain
+from rota.cli.slurm import complain
 from rota.model.errors import RotaError, quoted
 from rota.slurm_syntax import hostlists
 from rota.slurm_syntax.errors import Usage

@@ -7,11 +7,11 @@ import time
 from collections import Counter
 
 from rota.cli.output import plain
-from rota.cli.slurm.amounts import MIB, NULL, duration, moment, ranges, resources, size, whole
-from rota.cli.slurm.cluster import MIN_JOB_AGE, RECENTLY, ServerState
-from rota.cli.slurm.hosts import Host, hosts_of
+from rota.cli.slurm import VERSION
 from rota.cli.slurm.ids import JobIds
-from rota.cli.slurm.main import VERSION
+from rota.cli.slurm.nodes import Host, hosts_of
+from rota.cli.slurm.server_state import MIN_JOB_AGE, RECENTLY, ServerState
+from rota.cli.slurm.units import MIB, NULL, duration, moment, ranges, resources, size, whole
 from rota.model.sizes import MAX_TASKS
 from rota.slurm_syntax import CLUSTER, hostlists
 

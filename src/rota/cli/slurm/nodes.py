@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-from rota.cli.slurm import amounts
+from rota.cli.slurm import units
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container
 
-    from rota.cli.slurm.cluster import ServerState
+    from rota.cli.slurm.server_state import ServerState
     from rota.client.calls import Json
 
 SHORT_STATES = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "draining": "drng"}
@@ -21,8 +21,8 @@ class Host:
         self.node = node
         self.name: str = node["name"]
         self.pool: str = node["pool"]
-        self.cpus = amounts.whole(node["cpus"])
-        self.cpus_held = min(amounts.whole(node["cpus_held"]), self.cpus)
+        self.cpus = units.whole(node["cpus"])
+        self.cpus_held = min(units.whole(node["cpus_held"]), self.cpus)
         self.memory_free: int = max(node["memory"] - node["memory_held"], 0)
         self.closed = node["state"] in ("closed", "unreachable")
         self.use = "idle" if not self.cpus_held else "allocated" if node["cpus_held"] >= node["cpus"] else "mixed"
@@ -35,13 +35,13 @@ class Host:
 
     @property
     def gres(self) -> str:
-        return ",".join(f"gpu:{kind}:{len(slots)}" for kind, slots in self._kinds().items()) or amounts.NULL
+        return ",".join(f"gpu:{kind}:{len(slots)}" for kind, slots in self._kinds().items()) or units.NULL
 
     @property
     def gres_used(self) -> str:
         held = {kind: [at for at, slot in slots if slot["run"]] for kind, slots in self._kinds().items()}
-        parts = (f"gpu:{kind}:{len(used)}(IDX:{amounts.ranges(used) or 'N/A'})" for kind, used in held.items())
-        return ",".join(parts) or amounts.NULL
+        parts = (f"gpu:{kind}:{len(used)}(IDX:{units.ranges(used) or 'N/A'})" for kind, used in held.items())
+        return ",".join(parts) or units.NULL
 
     def _kinds(self) -> dict[str, list[tuple[int, Json]]]:
         """Its numbered slots, by the type that `--gres=gpu:TYPE:1` would name."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import signal
 
+from rota.cli.slurm import complain
 from rota.cli.slurm.arguments import completed
-from rota.cli.slurm.cluster import ServerState
 from rota.cli.slurm.ids import JobIds
-from rota.cli.slurm.main import complain
+from rota.cli.slurm.server_state import ServerState
 from rota.client import calls
 from rota.client.transport import segment
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused
@@ -32,7 +32,7 @@ _JOB_KEYS = {
 _NODE_STATES = {"DRAIN": "drain", "DOWN": "drain", "RESUME": "resume", "UNDRAIN": "resume", "IDLE": "resume"}
 
 
-def steer(command: str, words: list[str]) -> Iterator[str]:
+def change_state(command: str, words: list[str]) -> Iterator[str]:
     """Holds, releases or requeues, and yields the complaints."""
     cluster, requeue = ServerState(), command.startswith("requeue")
     if requeue:  # a job that requeues itself is sent TERM before the answer comes, and submitit checks the status

@@ -8,9 +8,9 @@ import threading
 
 from rota.cli.commands.runs.foreground import Foreground
 from rota.cli.exits import exit_status
-from rota.cli.slurm.main import complain
+from rota.cli.slurm import complain
 from rota.cli.slurm.steps.options import number
-from rota.cli.slurm.submitting import FAILURES, Submission
+from rota.cli.slurm.submission import FAILURES, Submission
 from rota.cli.terminals import window
 from rota.slurm_syntax.choices import Choices
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rota.slurm_syntax.getopt import Option
 
 
-class Allocating(Foreground):
+class ForegroundJob(Foreground):
     """`program` is the one that was typed. It gets a `terminal` only if it has one itself."""
 
     def __init__(self, program: str, typed: list[Option], name: str, command: list[str], terminal: bool) -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from rota.cli.slurm.main import complain
+from rota.cli.slurm import complain
 from rota.client import calls
 from rota.client.transport import Transport
 from rota.model.errors import BadInput, BadOption, RotaError, quoted
