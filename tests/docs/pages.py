@@ -1,15 +1,22 @@
-"""The README and the docs, and the commands in them."""
+"""The text of the README and the docs, and the shell commands in their code blocks."""
 
 import re
 
 from tests.support.packages import CHECKOUT
 
-PAGES = {page.name: page.read_text() for page in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md")))}
+PAGES = {
+    str(page.relative_to(CHECKOUT)): page.read_text()
+    for page in (CHECKOUT / "README.md", CHECKOUT / "SECURITY.md", *sorted(CHECKOUT.glob("docs/**/*.md")))
+}
 
 
-def typed(text):
-    """Each line of each block of commands, without its comment. One that asks first gets the --yes that it names."""
+def commands_in(text):
+    """Yield each command of each shell block, without its comment.
+
+    A command whose comment says "--yes in a script" gets that option, so that it does not prompt.
+    """
     for kind, block in re.findall(r"(?ms)^```(sh|console)\n(.*?)^```", text):
         for line in filter(None, block.replace("\\\n", "").splitlines()):
             if kind == "sh" or line.startswith("$ "):
-                yield re.sub(r"\s+# .*", " --yes" * ("--yes in a script" in line), line.removeprefix("$ "))
+                option = " --yes" if "--yes in a script" in line else ""
+                yield re.sub(r"\s+# .*", option, line.removeprefix("$ "))

@@ -1,4 +1,4 @@
-"""Every `rota` that the docs show is one that the real parsers accept."""
+"""The real parsers accept every `rota` command that the docs show."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ from rota.cli.completion.suggestions import arguments_of
 from rota.cli.parsing import Parser
 from rota.model.errors import BadInput
 from rota.slurm_syntax import shims
-from tests.docs.pages import PAGES, typed
+from tests.docs.pages import PAGES, commands_in
 from tests.support.packages import CHECKOUT
 
 
@@ -18,8 +18,8 @@ class Parsed(Exception):
     pass
 
 
-class Rehearsal(Parser):
-    """Stops its command once that has read its arguments."""
+class DryRunParser(Parser):
+    """A parser that raises `Parsed` once a command has read its arguments, so that the command does not run."""
 
     def __init__(self, name, arguments):
         super().__init__(name, "", arguments)
@@ -37,7 +37,7 @@ class Rehearsal(Parser):
 
 
 def calls_in(line):
-    """The arguments of each `rota` in a line of shell. A synopsis is given all its options."""
+    """Yield the arguments of each `rota` call in a line of shell. Optional `[--flags]` count as given."""
     line = re.sub(r"\[(--.*?)\]", r"\1", line.replace('"$(which rota)"', "rota"))
     for start in re.finditer(r"(?:^|sudo |[|&] |\$\(|-- )(?:\S*/bin/)?rota ", line):
         words = shlex.shlex(line[start.end() :], posix=True, punctuation_chars=True)
@@ -45,11 +45,12 @@ def calls_in(line):
         yield list(takewhile(lambda word: word not in ("|", ">", "&&", ";", ")"), words))
 
 
-def complaint(arguments):
+def parse_error(arguments):
+    """Return the parser's error for these arguments, or None if it accepts them."""
     if not (name := main.named(arguments)):
         return None if arguments[0] in shims.COMMANDS else "There is no such command."
     try:
-        main.load(name)(Rehearsal(name, arguments[len(name.split()) :]))
+        main.load(name)(DryRunParser(name, arguments[len(name.split()) :]))
     except Parsed:
         return None
     except BadInput as error:
@@ -58,7 +59,7 @@ def complaint(arguments):
 
 
 def exists(mention):
-    """Prose may leave out arguments, or name a whole group of commands."""
+    """Return whether a command named in prose exists. It may lack arguments, or be a whole group of commands."""
     words = mention.partition(" -- ")[0].split()
     if name := main.named(words):
         options = {option for each in arguments_of(name) for option in each.option_strings}
@@ -68,11 +69,11 @@ def exists(mention):
 
 
 def test_every_command_in_a_block_is_accepted_by_its_parser():
-    calls = [(page, call) for page, text in PAGES.items() for line in typed(text) for call in calls_in(line)]
+    calls = [(page, call) for page, text in PAGES.items() for line in commands_in(text) for call in calls_in(line)]
     assert len(calls) > 100
-    assert [(page, call, said) for page, call in calls if (said := complaint(call))] == []
+    assert [(page, call, error) for page, call in calls if (error := parse_error(call))] == []
     for mistake in ("rota lss", "x=$(rota ls --al)", "rota why | cat", "sudo rota limits set --default gpueq"):
-        assert complaint(*calls_in(mistake))
+        assert parse_error(*calls_in(mistake))
 
 
 def test_every_command_and_option_that_a_page_or_a_message_names_exists():

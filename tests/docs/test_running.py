@@ -1,4 +1,4 @@
-"""Each page's commands, typed in order by the admin of a new shared server."""
+"""Run each page's commands in order, as the admin of a new shared server."""
 
 import re
 import socket
@@ -6,12 +6,12 @@ from itertools import groupby
 
 import pytest
 
-from tests.docs.pages import PAGES, typed
+from tests.docs.pages import PAGES, commands_in
 from tests.support import needs
 from tests.support.minio import CREDENTIALS, give_rclone
 from tests.support.shared import Shared
 
-# Why a line is only parsed. Each of these has tests of its own, on the machines that it needs.
+# Lines that are parsed but not run, by reason. Each kind has tests of its own, on the machines that it needs.
 ONLY_PARSED = {
     "it needs another machine": r"(ssh|https)://|--(hosts?|via|email) |^(aws|sacct|ssh gpu1) |notify test|fetch",
     "it needs a cluster or a cloud": r"--(engine|pool|spill) |pool (login|set k8s)|rota offers|kubectl|^docker ",
@@ -25,35 +25,35 @@ ONLY_PARSED = {
 
 TEAM = "rota team add vision"
 RUN = "rota submit -- sh -c 'touch $ROTA_OUTPUTS/checkpoints; sleep 1'"
-# What a page takes for granted.
+# Commands that set up what a page assumes to exist.
 GIVEN = {
-    "access.md": ["rota deploy thesis", "mkdir data"],
-    "api.md": [
+    "docs/using/access.md": ["rota deploy thesis", "mkdir data"],
+    "docs/reference/api.md": [
         "mkdir -p .local/state; ln -s $ROTA_HOME .local/state/rota",
         """ROTA_TOKEN=$(rota token create); ROTA_URL=$(rota server status --json | grep -o 'http:[^"]*')""",
     ],
-    "buckets.md": [TEAM],
-    "containers.md": ["rota deploy thesis"],
-    "credits.md": [TEAM],
-    "limits.md": [TEAM],
-    "manifests.md": ["mkdir site"],
-    "people.md": ["rota team add speech"],
-    "pools.md": [TEAM, "rota team add speech"],
-    "query.md": [
+    "docs/using/buckets.md": [TEAM],
+    "docs/using/containers.md": ["rota deploy thesis"],
+    "docs/admin/credits.md": [TEAM],
+    "docs/admin/limits.md": [TEAM],
+    "docs/admin/manifests.md": ["mkdir site"],
+    "docs/admin/people.md": ["rota team add speech"],
+    "docs/admin/pools.md": [TEAM, "rota team add speech"],
+    "docs/using/query.md": [
         "rota bucket add results s3://lab-results",
         "rota submit -- sh -c 'cd $ROTA_WORKSPACE; mkdir runs; echo model,loss > big.csv; echo a,1 >> big.csv'",
         """rota query "COPY (FROM 'big.csv') TO 'runs/1.parquet'" """,
         "rota cp workspace:runs/1.parquet . && rota cp 1.parquet results:exports/2025/1.parquet",
         "rota apply -f results.yaml",
     ],
-    "scheduling.md": [TEAM, RUN],
-    "simulator.md": [RUN],
-    "slurm.md": [TEAM],
-    "storage.md": [TEAM, "rota bucket add lab-data s3://lab-results --team vision", RUN, RUN],
-    "tasks.md": ["rota submit sweep.yaml"],
-    "workflows.md": ["rota apply -f training.yaml"],
+    "docs/admin/scheduling.md": [TEAM, RUN],
+    "docs/admin/simulator.md": [RUN],
+    "docs/using/slurm.md": [TEAM],
+    "docs/using/storage.md": [TEAM, "rota bucket add lab-data s3://lab-results --team vision", RUN, RUN],
+    "docs/using/tasks.md": ["rota submit sweep.yaml"],
+    "docs/using/workflows.md": ["rota apply -f training.yaml"],
 }
-# Beside these, a page has its own manifests, each in a file of its name.
+# Files that the pages' commands use. Each manifest on a page is also written to NAME.yaml.
 FILES = {
     "train.py": "import sys\nif '--save' in sys.argv: open(sys.argv[-1] + '/model.pt', 'w')\n",
     "train.sh": "#!/bin/sh\n",
@@ -77,7 +77,7 @@ def can_run(line):
 
 @pytest.fixture
 def site(public_path, public_bin, unix_users, public_nursery):
-    """Of the people in the pages, bob has yet to be added."""
+    """A shared server with an admin and one user. The pages add bob themselves."""
     site = Shared(public_path, public_bin, unix_users)
     site.nursery = public_nursery
     try:
@@ -88,8 +88,8 @@ def site(public_path, public_bin, unix_users, public_nursery):
         site.close()
 
 
-def in_our_names(line, site, page):
-    """With this lab's people, machine, folders and ids. A job that is queued must also complete."""
+def adapted(line, site, page):
+    """Rewrite a line for the test's people, machine, folders and ids. A submit also waits for its job to complete."""
     for theirs, ours in {
         r"\b(alice|bob)\b": site.bob.name,
         r"\b(ann|carol)\b": site.carol.name,
@@ -97,7 +97,7 @@ def in_our_names(line, site, page):
         r"/mnt/backups/(rota-\S+)?": lambda match: "rota-*.tar.gz" if match[1] else ".",
         "/shared/vision": str(site.folder),
         r"\b(1003|1041)\b": "1000",
-        r"\b1042\b": "1001" if page == "storage.md" else "1000",
+        r"\b1042\b": "1001" if page == "docs/using/storage.md" else "1000",
         f"^{TEAM}$": f"{TEAM}; rota user set $USER --team vision",
         r"^(rota submit|sbatch) .*": r"rota wait $(\g<0> | grep -o '[0-9]*$')",
         r"^rota secret set": r"echo value | \g<0>",
@@ -110,7 +110,7 @@ def in_our_names(line, site, page):
 
 
 @needs.program("curl", "openssl", "rsync", "ssh")
-@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if any(map(can_run, typed(text)))])
+@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if any(map(can_run, commands_in(text)))])
 def test_a_pages_commands_work_in_order(site, page, request):
     reader, text = site.alice, PAGES[page]
     # A step or a replica has neither the reader's folder nor their PATH.
@@ -123,7 +123,7 @@ def test_a_pages_commands_work_in_order(site, page, request):
         path.write_text(content)
         path.chmod(0o755)
     site.execute("chown", "-R", f"{reader.name}:", reader.folder)
-    lines = [in_our_names(line, site, page) for line in (*GIVEN.get(page, ()), *filter(can_run, typed(text)))]
+    lines = [adapted(line, site, page) for line in (*GIVEN.get(page, ()), *filter(can_run, commands_in(text)))]
     env = {"HOME": reader.folder, "PATH": f"{reader.folder}/.local/bin:{reader.env['PATH']}", "BROWSER": "true"}
     if any("s3://" in line for line in lines):
         minio, env = request.getfixturevalue("minio"), env | CREDENTIALS
@@ -137,5 +137,5 @@ def test_a_pages_commands_work_in_order(site, page, request):
 
 
 def test_each_reason_to_only_parse_a_line_is_needed():
-    lines = [line for text in PAGES.values() for line in typed(text)]
+    lines = [line for text in PAGES.values() for line in commands_in(text)]
     assert all(any(re.search(pattern, line) for line in lines) for pattern in ONLY_PARSED.values())
