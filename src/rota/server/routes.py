@@ -5,10 +5,8 @@ import socket
 from dataclasses import asdict
 
 from fastapi import APIRouter
-from typing_extensions import TypedDict
 
 import rota
-from rota.model.checks import Check
 from rota.server.core.core import result_of
 from rota.server.core.permissions import require_admin
 from rota.server.doctor import config_check, examine, unrecorded_checks
@@ -19,30 +17,9 @@ from rota.server.pools.enforcement import Enforcement
 from rota.server.pools.registry import Pools
 from rota.server.runs.damage import Damage
 from rota.server.runs.views import timestamp
+from rota.wire.server import AuditView, CheckView, ServerView
 
 router = APIRouter(tags=["server"], route_class=LazyRoute)
-
-
-class ServerView(TypedDict):
-    host: str
-    pid: int
-    url: str
-    home: str
-    version: str
-    shared: bool
-    user: str
-    admin: bool
-    live_runs: int
-    config_changed: bool  # since the server read it
-
-
-class AuditView(TypedDict):
-    id: int
-    at: str
-    actor: str
-    action: str
-    target: str
-    detail: str
 
 
 @router.get("/server", response_model=ServerView)
@@ -77,7 +54,7 @@ async def enforce(call: Call, on: bool, cgroup: Name | None = None) -> None:
     await call.core[Enforcement].switch(call.principal, on, cgroup)
 
 
-@router.get("/doctor", response_model=list[Check])
+@router.get("/doctor", response_model=list[CheckView])
 async def doctor(call: Call) -> Json:
     """Which guarantees are in force, and how to get the rest."""
     core = call.core
@@ -87,7 +64,7 @@ async def doctor(call: Call) -> Json:
     for more in core.hooks.checks:
         checks += await result_of(more(call.principal))
     checks += await unrecorded_checks(core.home, core.store, core[Volumes].attachments, core[Pools])
-    return Json(checks)
+    return Json([CheckView(name=each.name, status=each.status, detail=each.detail, mend=each.mend) for each in checks])
 
 
 @router.get("/audit", response_model=list[AuditView])

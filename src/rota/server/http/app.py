@@ -6,20 +6,15 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from typing_extensions import TypedDict
 
 import rota
 from rota.model.errors import BadInput, NotFound, RotaError, quoted
 from rota.server.http.authentication import failure, refusal
 from rota.server.http.context import Json
 from rota.server.http.routing import under
+from rota.wire.common import ErrorView
 
 Routers = Sequence[tuple[str, APIRouter]]  # each with its prefix
-
-
-class Error(TypedDict):
-    error: str
-    message: str
 
 
 def create_app(routers: Routers) -> FastAPI:
@@ -49,7 +44,7 @@ def _describe(routers: Routers) -> dict[str, Any]:
         title="Rota",
         version=rota.__version__,
         description="On the Unix socket a caller is known by uid. Anywhere else it sends a bearer token.",
-        responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
+        responses={"4XX": {"model": ErrorView}, "5XX": {"model": ErrorView}},
         generate_unique_id_function=lambda route: route.name,
     )
     for prefix, router in routers:

@@ -4,9 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import Field
-from typing_extensions import TypedDict
 
-from rota.model.people import Membership, Person, Project, Team, Token
+from rota.model.people import Person, Project, Team, Token
 from rota.model.units import parse_span
 from rota.server.http.context import Body, Call, Json, Line, Name
 from rota.server.http.routing import LazyRoute
@@ -15,6 +14,8 @@ from rota.server.people.service import People, PersonChange
 from rota.server.people.sign_in.tokens import Tokens
 from rota.server.people.teams import TeamChange, Teams
 from rota.server.runs.views import timestamp
+from rota.wire.common import NoteView
+from rota.wire.people import AddedUserView, NewTokenView, ProjectView, TeamView, TokenView, UserView
 
 router = APIRouter(tags=["people"], route_class=LazyRoute)
 
@@ -67,51 +68,6 @@ class NewToken(Body):
     expires: Line = "90d"
 
 
-class UserView(TypedDict):
-    name: str
-    account: str | None
-    uid: int | None
-    admin: bool
-    teams: list[str]
-    weight: float
-    priority: int
-    membership: Membership
-    sign_in: str | None
-
-
-class AddedUserView(UserView):
-    note: str  # on an earlier user of the name
-
-
-class FilesView(TypedDict):
-    note: str  # on where the files are
-
-
-class ProjectView(TypedDict):
-    name: str
-    team: str | None
-
-
-class TeamView(TypedDict):
-    name: str
-    members: list[str]
-    aliases: list[str]
-    weight: float
-    priority: int
-
-
-class TokenView(TypedDict):
-    id: str
-    user: str
-    name: str
-    created_at: str
-    expires_at: str
-
-
-class SecretView(TokenView):
-    token: str
-
-
 @router.get("/users", response_model=list[UserView])
 async def list_users(call: Call) -> Json:
     """With those whose Unix account was deleted, until an admin removes them."""
@@ -129,10 +85,10 @@ async def change_user(call: Call, name: str, change: UserChange) -> Json:
     return Json(_user_view(await call.core[People].change(call.principal, name, change.read())))
 
 
-@router.delete("/users/{name}", response_model=FilesView)
+@router.delete("/users/{name}", response_model=NoteView)
 async def remove_user(call: Call, name: str, force: bool = False) -> Json:
     """With `force`, their live runs are cancelled. Their history stays, and their files are set aside."""
-    return Json(FilesView(note=await call.core[People].remove(call.principal, name, force)))
+    return Json(NoteView(note=await call.core[People].remove(call.principal, name, force)))
 
 
 @router.get("/teams", response_model=list[TeamView])
@@ -151,10 +107,10 @@ async def change_team(call: Call, name: str, change: TeamSettings) -> Json:
     return Json(_team_view(call, await call.core[Teams].change(call.principal, name, change.read())))
 
 
-@router.delete("/teams/{name}", response_model=FilesView)
+@router.delete("/teams/{name}", response_model=NoteView)
 async def remove_team(call: Call, name: str) -> Json:
     """Its files are set aside."""
-    return Json(FilesView(note=await call.core[Teams].remove(call.principal, name)))
+    return Json(NoteView(note=await call.core[Teams].remove(call.principal, name)))
 
 
 @router.get("/projects", response_model=list[ProjectView])
@@ -167,10 +123,10 @@ async def add_project(call: Call, project: NewProject) -> Json:
     return Json(_project_view(await call.core[Teams].add_project(call.principal, project.name, project.team)), 201)
 
 
-@router.delete("/projects/{name}", response_model=FilesView)
+@router.delete("/projects/{name}", response_model=NoteView)
 async def remove_project(call: Call, name: str) -> Json:
     """Its files are set aside."""
-    return Json(FilesView(note=await call.core[Teams].remove_project(call.principal, name)))
+    return Json(NoteView(note=await call.core[Teams].remove_project(call.principal, name)))
 
 
 @router.get("/tokens", response_model=list[TokenView])
@@ -179,7 +135,7 @@ async def list_tokens(call: Call) -> Json:
     return Json([_token_view(call, token) for token in call.core[Tokens].listed(call.principal)])
 
 
-@router.post("/tokens", status_code=201, response_model=SecretView)
+@router.post("/tokens", status_code=201, response_model=NewTokenView)
 async def create_token(call: Call, wanted: NewToken) -> Json:
     """The answer holds the secret, which is never shown again."""
     life = parse_span(wanted.expires)

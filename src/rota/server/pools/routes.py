@@ -7,12 +7,10 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from rota.model.computes import ANY_KEY
 from rota.model.gpus import GpuRequest, Slot
 from rota.model.nodes import GpuProcess, Node, Offer, Reading, Share
-from rota.model.pools import Backfill, QueueOrder
 from rota.server.core.pool_state import PoolState
 from rota.server.http.context import Body, Call, Json, Line, Name
 from rota.server.http.routing import LazyRoute
@@ -22,6 +20,7 @@ from rota.server.quotas.credits import unused_models
 from rota.server.runs.submit.fields import read_field
 from rota.server.runs.views import cores, money, number
 from rota.server.scheduler.queue import Queue
+from rota.wire.pools import GpuProcessView, NodeView, OfferView, PoolView, SlotView
 
 router = APIRouter(tags=["pools"], route_class=LazyRoute)
 
@@ -32,55 +31,6 @@ class NewPool(Body):
     name: Name
     engine: Name
     settings: Settings = {}  # noqa: RUF012
-
-
-class PoolView(TypedDict):
-    name: str
-    engine: str
-    trouble: str | None  # why it cannot be reached
-    caution: str | None  # a risk that comes with it
-    rents: bool  # its prices are those of /offers
-    image: str | None
-    settings: dict[str, str] | None  # `setup` and the engine's own keys; only admins see them
-    order: QueueOrder
-    backfill: Backfill
-    depth: int
-    teams: list[str]
-    aliases: list[str]
-    budget: float | None
-    prices: dict[str, float]
-    unused_prices: list[str]  # the models that have a price, and no slot in the pool
-
-
-class SlotView(TypedDict):
-    uuid: str
-    index: int
-    model: str
-    profile: str | None
-    gpueq: float
-    simulated: bool
-    run: int | None
-    user: str | None
-    trouble: str | None
-    utilization: int | None
-    memory_used: int | None
-    memory_total: int | None
-    processes: list[GpuProcess]
-
-
-class NodeView(TypedDict):
-    name: str
-    pool: str
-    state: str
-    trouble: str | None  # why it takes no new run
-    notes: list[str]
-    labels: dict[str, str]
-    taints: list[str]
-    cpus: float
-    cpus_held: float
-    memory: int
-    memory_held: int
-    slots: list[SlotView]
 
 
 @router.get("/pools", response_model=list[PoolView])
@@ -176,7 +126,17 @@ def _slot_view(slot: Slot, holder: tuple[int, str] | None, reading: Reading) -> 
         "utilization": reading.utilization,
         "memory_used": reading.memory_used,
         "memory_total": reading.memory_total,
-        "processes": list(reading.processes),
+        "processes": list(map(_process_view, reading.processes)),
+    }
+
+
+def _process_view(process: GpuProcess) -> GpuProcessView:
+    return {
+        "pid": process.pid,
+        "memory": process.memory,
+        "name": process.name,
+        "user": process.user,
+        "run_id": process.run_id,
     }
 
 
@@ -202,18 +162,6 @@ def _pool_view(call: Call, state: PoolState) -> PoolView:
         "prices": {key: money(price) for key, price in by_key.items()},
         "unused_prices": unused_models(prices, state.inventory.nodes),
     }
-
-
-class OfferView(TypedDict):
-    pool: str
-    type: str
-    region: str
-    gpus: int
-    gpu_model: str | None
-    cpus: float
-    memory: int
-    spot: bool
-    price: float  # credits an hour
 
 
 @router.get("/offers", response_model=list[OfferView])

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from rota.model.credits import CREDIT, parse_credits
 from rota.model.errors import BadInput, quoted
@@ -20,6 +19,7 @@ from rota.server.quotas.limits import Limits
 from rota.server.quotas.policy import Limit
 from rota.server.quotas.reports import Reports, Statement
 from rota.server.runs.views import money, number, optional_timestamp
+from rota.wire.quotas import CreditsView, LimitView, UsageView
 
 router = APIRouter(tags=["quotas"], route_class=LazyRoute)
 
@@ -52,43 +52,6 @@ class UsageQuery(Whose):
     pool: Name | None = None
     by: list[Literal["user", "team", "project", "month", "pool"]] = ["user"]  # noqa: RUF012
     month: Annotated[Line | None, Field(examples=["2026-09"])] = None
-
-
-class LimitView(TypedDict):
-    """Sizes are in bytes, durations in seconds and money in credits. A null limit is no limit."""
-
-    key: str
-    limit: float | None
-    used: float | None
-    limit_text: str
-    used_text: str | None
-    applies_to: str
-    source: str | None
-    until: str | None
-
-
-class CreditsView(TypedDict):
-    """With no budget, `available` is null. `spent` is this month's."""
-
-    payer: str
-    available: float | None
-    held: float
-    spent: float
-    monthly: float | None
-    grants: float
-    instead: str | None  # for a user, the team that pays for their runs in their place
-
-
-class UsageView(TypedDict, total=False):
-    user: str | None
-    team: str | None
-    project: str | None
-    month: str | None
-    pool: str | None
-    gpu_hours: float
-    idle_gpu_hours: float | None
-    cpu_hours: float
-    cost: float
 
 
 @router.get("/limits", response_model=list[LimitView])

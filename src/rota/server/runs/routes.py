@@ -11,7 +11,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
 from fastapi.responses import StreamingResponse
-from typing_extensions import TypedDict
 
 from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput
@@ -35,8 +34,9 @@ from rota.server.runs.submit.changes import Names, TypedChange, TypedSearch
 from rota.server.runs.submit.grants import cautions, memory_warnings, time_warnings
 from rota.server.runs.submit.parsing import Submission, read_submission
 from rota.server.runs.submit.service import Submissions, Submit
-from rota.server.runs.views import RunView, cores, optional_timestamp, run_view
+from rota.server.runs.views import cores, optional_timestamp, run_view
 from rota.server.scheduler.service import Scheduler
+from rota.wire.runs import BatchRunView, DryRunView, PendingGroupView, RefusalView, RunListView, RunView, SubmittedView
 
 router = APIRouter(tags=["runs"], route_class=LazyRoute)
 
@@ -48,40 +48,14 @@ _OPTIONS = (
 )
 
 
-class Submitted(TypedDict):
-    run: RunView
-    notes: list[str]
-    warnings: list[str]  # about options that are not obeyed, or not given
-
-
-class SubmittedRun(RunView):
-    warnings: list[str]
-
-
-class DryRunView(TypedDict):
-    id: int  # that it would have had
-    pool: str
-    nodes: int
-    cpus: float
-    reason: str
-    estimated_start: str | None
-    warnings: list[str]
-
-
-class Refusal(TypedDict):
-    run: str
-    error: str
-    message: str
-
-
-@router.post("/runs", status_code=201, response_model=Submitted)
+@router.post("/runs", status_code=201, response_model=SubmittedView)
 async def submit(call: Call, submission: Submission) -> Json:
     """Queue a run. It is on disk by the time this answers."""
     wanted, warnings = _read(submission)
     first_new = call.core.live.next_id
     (run,) = await call.core[Submissions].submit(call.principal, [wanted])
     warnings += [*_grant_warnings(call, run, wanted, submission), *_key_warnings(run, wanted, first_new)]
-    return Json(Submitted(run=run_view(call, run), notes=_notes(call, run), warnings=warnings), 201)
+    return Json(SubmittedView(run=run_view(call, run), notes=_notes(call, run), warnings=warnings), 201)
 
 
 @router.post("/runs/rehearse", response_model=DryRunView)
@@ -104,7 +78,7 @@ async def dry_run(call: Call, submission: Submission) -> Json:
     )
 
 
-@router.post("/runs/batch", status_code=201, response_model=list[SubmittedRun])
+@router.post("/runs/batch", status_code=201, response_model=list[BatchRunView])
 async def submit_batch(call: Call, submissions: Annotated[list[Submission], Body(max_length=MAX_BATCH)]) -> Json:
     """Queue several runs: all of them, or none."""
     batch, warnings = [], []
@@ -122,11 +96,11 @@ async def submit_batch(call: Call, submissions: Annotated[list[Submission], Body
     return Json([{**run_view(call, run), "warnings": said} for run, said in zip(runs, warnings, strict=True)], 201)
 
 
-@router.post("/runs/batch/cancel", response_model=list[Refusal])
+@router.post("/runs/batch/cancel", response_model=list[RefusalView])
 async def cancel_batch(call: Call, names: Annotated[Names, Body()]) -> Json:
     """Cancel several runs. The answer has those that were refused, which do not keep the rest from ending."""
     refused = await call.core[Runs].cancel_many(call.principal, [RunRef.parse(name) for name in names])
-    return Json([Refusal(run=str(ref), error=error.code, message=str(error)) for ref, error in refused.items()])
+    return Json([RefusalView(run=str(ref), error=error.code, message=str(error)) for ref, error in refused.items()])
 
 
 @router.post("/runs/cancel", response_model=list[int])
@@ -249,20 +223,7 @@ _CROWD = attrgetter(
 User = Annotated[str | None, Query(description="Only this person's runs.")]
 
 
-class Listing(TypedDict):
-    runs: list[RunView]
-    left_out: int
-
-
-class PendingGroup(TypedDict):
-    """A run, and later ones that wait for the same thing, with the same user, pool, account, qos, size and time."""
-
-    run: RunView
-    ids: list[int]
-    names: list[str]
-
-
-@router.get("/runs", response_model=Listing)
+@router.get("/runs", response_model=RunListView)
 async def list_live(
     call: Call,
     user: User = None,
@@ -289,14 +250,14 @@ async def search(call: Call, wanted: TypedSearch, after: Id = None, limit: PageS
     return Json([run_view(call, run) for run in await call.core[Searches].page(search, after or 0, limit)])
 
 
-@router.post("/runs/crowds", response_model=list[PendingGroup])
+@router.post("/runs/crowds", response_model=list[PendingGroupView])
 async def list_crowds(call: Call, wanted: TypedSearch) -> Json:
     """The runs that have not ended, in brief. It goes by `users`, `names`, `pools` and `teams`."""
     search = wanted.read()
     if search.runs or search.since is not None or search.until is not None:
         raise BadInput("Only /runs/search takes runs, since and until.")
     await call.core[Scheduler].settled()
-    crowds: dict[object, PendingGroup] = {}
+    crowds: dict[object, PendingGroupView] = {}
     for run in call.core[Searches].live(search):
         kind: object = run.id
         if run.state is State.PENDING and not (run.attempts or run.task or run.progress):
@@ -306,7 +267,7 @@ async def list_crowds(call: Call, wanted: TypedSearch) -> Json:
             crowd["ids"].append(run.id)
             crowd["names"].append(run.request.name)
         else:
-            crowds[kind] = PendingGroup(run=run_view(call, run), ids=[], names=[])
+            crowds[kind] = PendingGroupView(run=run_view(call, run), ids=[], names=[])
     return Json(list(crowds.values()))
 
 

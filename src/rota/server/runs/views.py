@@ -7,11 +7,9 @@ from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
 
-from typing_extensions import TypedDict
-
 from rota.model.credits import CREDIT
-from rota.model.requests import Attachment, Kind, Redirects, Request, Tasks
-from rota.model.runs import ATTEMPTS_A_PAGE, Attempt, Cause, Run, Step
+from rota.model.requests import Attachment, Redirects, Request, Tasks
+from rota.model.runs import ATTEMPTS_A_PAGE, Attempt, Run, Step
 from rota.model.states import Awaited, State
 from rota.model.units import CORE
 from rota.server.attempts.gpu_use import GpuUseTracker
@@ -20,130 +18,7 @@ from rota.server.features.uploads.service import Uploads
 from rota.server.http.context import Context
 from rota.server.quotas.credits import cost_so_far
 from rota.server.runs.explanations import Explanations
-
-
-class StepView(TypedDict):
-    id: int
-    name: str
-    tasks: int
-    cpus: int
-    started_at: str
-    ended_at: str | None
-    exit_code: int | None
-    signal: int | None
-    out_of_memory: bool
-    peak_memory: int | None
-
-
-class AttemptView(TypedDict):
-    number: int
-    nodes: list[str]
-    started_at: str | None
-    ended_at: str | None
-    state: State | None  # how it ended; pending where it was stopped to make way for another
-    cause: Cause | None
-    exit_code: int | None
-    signal: int | None
-    reason: str | None
-    cpu_seconds: float | None
-    peak_memory: int | None
-    cpu_ids: list[int]  # which of its node's CPUs it held; empty where its engine does not say
-    steps: list[StepView]
-
-
-class TasksView(TypedDict):
-    count: int | None
-    per_node: int | None
-    cpus: int | None
-    gpus: int | None
-
-
-class SlurmView(TypedDict):
-    """What a job asked for in Slurm's own terms."""
-
-    gpus_in_all: int | None
-    cpus_per_gpu: int | None
-    least_cpus: int | None
-    memory_per_cpu: int | None
-    memory_per_gpu: int | None
-    exclusive: bool
-    mail_to: list[str]  # empty to all but its owner and admins
-    mail_on: list[str]
-
-
-class RedirectsView(TypedDict):
-    stdout: str
-    stderr: str | None
-    stdin: str | None
-
-
-class UploadView(TypedDict):
-    folder: str
-    host: str | None  # null for the server's
-    kept: bool  # the server has outputs to be fetched
-    remark: str  # what the reason says of them
-
-
-class RunView(TypedDict):
-    id: int
-    name: str
-    kind: Kind
-    user: str
-    team: str | None
-    project: str | None
-    compute: str | None
-    image: str | None
-    pool: str
-    state: State
-    reason: str
-    waiting_for: Awaited | None
-    waiting_for_limit: str | None
-    cancelled_by: str | None
-    exit_code: int | None
-    restarts: int
-    nodes: list[str]
-    slots: list[str]
-    gpueq: float
-    cost: float
-    submitted_at: str
-    started_at: str | None
-    ended_at: str | None
-    estimated_start: str | None
-    node_count: int
-    gpus: int
-    gpu_model: str | None
-    cpus: float
-    memory: int
-    time: int | None
-    tasks: TasksView
-    slurm: SlurmView | None
-    after: str | None  # what it has yet to see happen
-    begin: str | None
-    held: bool
-    foreground: bool
-    requeue: bool
-    comment: str | None
-    qos: str | None
-    account: str | None  # as a script named it: a team's alias, or only a label
-    only_nodes: list[str]
-    avoid_nodes: list[str]
-    preemptible: bool
-    publish: list[int]  # its ports that are open to everyone
-    array: str | None
-    array_left: str | None  # the indices of the tasks that are not yet runs of their own
-    array_at_once: int | None
-    array_id: int | None
-    array_index: int | None
-    script: str | None
-    command: list[str] | None
-    folder: str | None
-    shipment: UploadView | None
-    redirects: RedirectsView | None
-    gpu_utilization: float | None  # percent, over its latest attempt; null where its GPUs gave no reading
-    gpu_peak_memory: int | None
-    idle_since: str | None
-    kept_until: str | None  # it is not stopped for idleness before this
-    attempts: list[AttemptView]
+from rota.wire.runs import AttemptView, RedirectsView, RunView, SlurmView, StepView, TasksView, UploadView
 
 
 def run_view(call: Context, run: Run) -> RunView:

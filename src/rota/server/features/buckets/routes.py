@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from rota.model.storage.buckets import OPTIONS, Bucket, Location
 from rota.server.features.buckets.service import Buckets
 from rota.server.http.context import Body, Call, Json, Line, Name
 from rota.server.http.routing import LazyRoute
+from rota.wire.storage import BucketView
 
 router = APIRouter(tags=["buckets"], route_class=LazyRoute)
 
@@ -37,18 +37,6 @@ class NewBucket(Body):
 
     def left_out(self) -> list[str]:
         return [name for name in OPTIONS if name not in self.model_fields_set or getattr(self, name) is None]
-
-
-class BucketView(TypedDict):
-    name: str
-    url: str
-    endpoint: str | None
-    region: str | None
-    teams: list[str]
-    users: list[str]
-    read_only: bool
-    copied: bool
-    key_exposed: bool
 
 
 @router.get("/buckets", response_model=list[BucketView])

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from typing_extensions import TypedDict
 
 from rota.model.dependencies import RunRef
 from rota.model.units import parse_span
@@ -12,39 +11,10 @@ from rota.server.features.disk.usage import StorageRow, StorageUsage
 from rota.server.http.context import Call, Json, RunName
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.views import timestamp
+from rota.wire.storage import AmountView, RemovedLogsView
+from rota.wire.storage import StorageView as StorageView
 
 router = APIRouter(tags=["storage"], route_class=LazyRoute)
-
-
-class AmountView(TypedDict):
-    bytes: int
-    files: int  # folders included; of volumes, how many there are
-
-
-class RunStorageView(TypedDict):
-    run: int
-    logs: int  # bytes
-    outputs: int
-
-
-class StorageView(TypedDict):
-    user: str | None  # None for what removed users and teams have left
-    bytes: int  # in all, with volumes
-    files: int
-    logs: AmountView
-    outputs: AmountView
-    scratch: AmountView
-    workspace: AmountView
-    volumes: AmountView
-    limit: int | None  # on all but volumes
-    largest_runs: list[RunStorageView]
-    complete: bool  # otherwise a folder was too large to finish, and the figures are too low
-    measured_at: str
-
-
-class RemovedLogsView(TypedDict):
-    runs: int
-    bytes: int
 
 
 @router.get("/storage", response_model=list[StorageView])

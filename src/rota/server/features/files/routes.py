@@ -7,7 +7,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request
 from starlette.requests import ClientDisconnect
-from typing_extensions import TypedDict
 
 from rota.model.errors import BadInput, quoted
 from rota.server.features.files.model import Entry, FileStore
@@ -16,6 +15,7 @@ from rota.server.http.context import Call, Json
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.output.routes import BYTES, Bytes
 from rota.server.runs.views import file_timestamp
+from rota.wire.storage import EntryView
 
 router = APIRouter(tags=["files"], route_class=LazyRoute)
 
@@ -31,12 +31,6 @@ async def _store(
 
 Store = Annotated[FileStore, Depends(_store)]
 Inner = Annotated[str, Query(description="From the top of the store.")]
-
-
-class EntryView(TypedDict):
-    path: str
-    size: int | None  # None for a folder
-    modified_at: str | None
 
 
 @router.get("/files/{name}", response_model=EntryView)

@@ -8,7 +8,6 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import Base64Bytes, Field
-from typing_extensions import TypedDict
 
 from rota.model.errors import BadInput, RotaError, quoted
 from rota.model.sizes import MAX_BUILD_FILES
@@ -19,6 +18,7 @@ from rota.server.http.context import Body, Call, Json, Name, require_one_owner
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.output.routes import BYTES, Bytes
 from rota.server.runs.views import timestamp
+from rota.wire.storage import ImageView
 
 router = APIRouter(tags=["images"], route_class=LazyRoute)
 
@@ -35,15 +35,6 @@ class BuildRequest(Body):
     team: Annotated[Name | None, Field(description="Without one, a new image is the caller's own.")] = None
     replace: Annotated[bool, Field(description="Whether an image of that name may be there already.")] = True
     afresh: Annotated[bool, Field(description="Run every step again, even if nothing has changed.")] = False
-
-
-class ImageView(TypedDict):
-    name: str
-    user: str | None
-    team: str | None
-    size: int
-    built_by: str
-    built_at: str
 
 
 @router.get("/images", response_model=list[ImageView])

@@ -3,11 +3,10 @@
 import asyncio
 import difflib
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter
 from pydantic import Base64Bytes, Field
-from typing_extensions import TypedDict
 
 from rota.model.sizes import MAX_MANIFESTS
 from rota.server.features.manifests.formats.documents import write_documents
@@ -17,6 +16,8 @@ from rota.server.features.manifests.model import Manifest, Part, Status, Type
 from rota.server.features.manifests.service import Change, Resources
 from rota.server.http.context import Body, Call, Json, Name
 from rota.server.http.routing import LazyRoute
+from rota.wire.manifests import AppliedView, DeletedView, PartView, ResourceView, StatusView
+from rota.wire.manifests import Type as WireType
 
 router = APIRouter(tags=["resources"], route_class=LazyRoute)
 
@@ -29,41 +30,6 @@ class File(Body):
 
 
 Files = Annotated[list[File], Field(max_length=MAX_MANIFESTS)]
-
-
-class Deleted(TypedDict):
-    type: Type
-    name: str
-
-
-class PartView(TypedDict):
-    name: str
-    state: str
-    run: int | None
-    reason: str
-
-
-class StatusView(TypedDict):
-    user: str | None
-    state: str
-    summary: str
-    parts: list[PartView]
-    warning: str
-
-
-class Applied(TypedDict):
-    type: Type
-    name: str
-    change: Literal["created", "changed", "unchanged"]
-    diff: str
-    warnings: list[str]
-    status: StatusView | None
-
-
-class ResourceView(TypedDict):
-    manifest: dict[str, Any]
-    yaml: str
-    status: StatusView | None
 
 
 @router.get("/resources", response_model=list[ResourceView])
@@ -80,7 +46,7 @@ async def resource_schema(type: Name | None = None) -> Json:  # noqa: A002
     return Json(json_schema(type))
 
 
-@router.post("/resources/apply", response_model=list[Applied])
+@router.post("/resources/apply", response_model=list[AppliedView])
 async def apply(call: Call, files: Files, lint: bool = False) -> Json:
     """Make things as the files say. If any of it is bad, nothing is applied. `lint` only checks and compares."""
     resources = call.core[Resources]
@@ -89,13 +55,13 @@ async def apply(call: Call, files: Files, lint: bool = False) -> Json:
     return await _rendered(_applied, list(zip(changes, statuses, strict=True)))
 
 
-@router.post("/resources/delete", response_model=list[Deleted])
+@router.post("/resources/delete", response_model=list[DeletedView])
 async def delete_described(call: Call, files: Files) -> Json:
     """Delete what the files describe."""
     return await _delete(call, [manifest.header.key for manifest in await _read(files)])
 
 
-@router.delete("/resources/{name}", response_model=list[Deleted])
+@router.delete("/resources/{name}", response_model=list[DeletedView])
 async def delete_named(call: Call, name: Name, type: Name) -> Json:  # noqa: A002
     return await _delete(call, [(parse_type(type), name)])
 
@@ -111,7 +77,10 @@ async def _rendered(view: Callable[[T, Status | None], object], found: list[tupl
 
 async def _delete(call: Call, keys: list[tuple[Type, str]]) -> Json:
     return Json(
-        [Deleted(type=kind, name=name) for kind, name in await call.core[Resources].delete(call.principal, keys)]
+        [
+            DeletedView(type=WireType(kind), name=name)
+            for kind, name in await call.core[Resources].delete(call.principal, keys)
+        ]
     )
 
 
@@ -136,11 +105,11 @@ def _text(manifest: Manifest) -> str:
     return write_documents([as_document(manifest)])
 
 
-def _applied(change: Change, status: Status | None) -> Applied:
+def _applied(change: Change, status: Status | None) -> AppliedView:
     before, after = change
     lines = difflib.unified_diff(_text(before).splitlines() if before else [], _text(after).splitlines(), lineterm="")
-    return Applied(
-        type=after.header.type,
+    return AppliedView(
+        type=WireType(after.header.type),
         name=after.header.name,
         change="created" if not before else "unchanged" if before == after else "changed",
         diff="".join(f"{line}\n" for line in list(lines)[2:] if not line.startswith("@@")),

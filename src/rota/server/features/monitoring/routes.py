@@ -5,12 +5,12 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Response
-from typing_extensions import TypedDict
 
 from rota.model.errors import Unavailable
 from rota.server.features.monitoring.service import Gauges, Measure
 from rota.server.http.context import Json, OpenCall
 from rota.server.http.routing import LazyRoute
+from rota.wire.server import HealthView
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -18,16 +18,12 @@ if TYPE_CHECKING:
 router = APIRouter(tags=["monitoring"], route_class=LazyRoute)
 
 
-class Health(TypedDict):
-    status: str
-
-
-@router.get("/healthz", response_model=Health)
+@router.get("/healthz", response_model=HealthView)
 async def health(call: OpenCall) -> Json:
     """Whether the server can take work."""
     if call.core.store.journal.error:
         raise Unavailable("The server cannot write to its database. `rota doctor` says why.")
-    return Json(Health(status="ok"))
+    return Json(HealthView(status="ok"))
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

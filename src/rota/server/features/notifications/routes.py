@@ -4,13 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import Field
-from typing_extensions import TypedDict
 
-from rota.model.notifications import Event, Subscription
+from rota.model.notifications import Subscription
 from rota.server.features.notifications.channels import masked
 from rota.server.features.notifications.service import Notifications, SubscriptionChange
 from rota.server.http.context import Body, Call, Json, Line, Name
 from rota.server.http.routing import LazyRoute
+from rota.wire.people import SubscriptionView
 
 router = APIRouter(tags=["notifications"], route_class=LazyRoute)
 
@@ -22,12 +22,6 @@ class NotificationSettings(Body):
     email: Line | None = None
     webhook: Annotated[str | None, Field(max_length=1000)] = None
     events: Annotated[Line | None, Field(examples=["end,idle,credit"])] = None
-
-
-class SubscriptionView(TypedDict):
-    email: str | None
-    webhook: str | None  # only its host
-    events: list[Event]
 
 
 @router.get("/notifications", response_model=SubscriptionView)

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
-from typing_extensions import TypedDict
 
 from rota.model.errors import BadInput
 from rota.model.requests import Kind
@@ -15,26 +14,15 @@ from rota.server.http.context import Call, Json
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.output.samples import Samples
 from rota.server.runs.service import Runs
-from rota.server.runs.views import RunView, run_view, timestamp
+from rota.server.runs.views import run_view, timestamp
 from rota.server.scheduler.service import Scheduler
+from rota.wire.output import SampleView
+from rota.wire.runs import RunView
 
 router = APIRouter(tags=["reservations"], route_class=LazyRoute)
 
 Name = Annotated[str, Path(max_length=256, description="A run's id, or the name of one of the caller's.")]
 Span = Annotated[str, Query(max_length=100, examples=["2h"])]
-
-
-class SampleView(TypedDict):
-    """Its use over the `seconds` up to `at`. Null is unknown, which is not zero."""
-
-    run: int
-    at: str
-    seconds: float
-    cpus: float
-    memory: int
-    io_rate: int  # bytes a second
-    gpu_utilization: float | None  # percent, averaged over its slots
-    gpu_memory: int | None
 
 
 @router.get("/reservations", response_model=list[RunView])

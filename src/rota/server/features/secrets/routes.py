@@ -4,13 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from rota.model.storage.secrets import Secret
 from rota.server.features.secrets.service import Secrets
 from rota.server.http.context import Body, Call, Json, Name, require_one_owner
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.views import timestamp
+from rota.wire.storage import SecretView
 
 router = APIRouter(tags=["secrets"], route_class=LazyRoute)
 
@@ -20,21 +20,13 @@ class SecretValue(Body):
     team: Annotated[Name | None, Field(description="Without one, it is the caller's own.")] = None
 
 
-class KeptSecretView(TypedDict):
-    name: str
-    user: str | None
-    team: str | None
-    set_by: str
-    set_at: str
-
-
-@router.get("/secrets", response_model=list[KeptSecretView])
+@router.get("/secrets", response_model=list[SecretView])
 async def list_secrets(call: Call) -> Json:
     """The caller's and their teams', or everyone's for an admin."""
     return Json([_view(secret) for secret in call.core[Secrets].listed(call.principal)])
 
 
-@router.put("/secrets/{name}", response_model=KeptSecretView)
+@router.put("/secrets/{name}", response_model=SecretView)
 async def set_secret(call: Call, name: str, body: SecretValue) -> Json:
     return Json(_view(await call.core[Secrets].put(call.principal, name, body.value, body.team)))
 
@@ -45,7 +37,7 @@ async def remove_secret(call: Call, name: str, team: str | None = None, user: st
     await call.core[Secrets].remove(call.principal, name, team, user)
 
 
-def _view(secret: Secret) -> KeptSecretView:
+def _view(secret: Secret) -> SecretView:
     kind, owner = secret.owner
     return {
         "name": secret.name,

@@ -6,9 +6,8 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import Field
-from typing_extensions import TypedDict
 
-from rota.server.features.manifests.routes import PartView, part_view
+from rota.server.features.manifests.routes import part_view
 from rota.server.features.queries.service import Queries
 from rota.server.features.services.addresses import Addresses
 from rota.server.features.services.model import MAX_REPLICAS, Deployment, Output
@@ -16,27 +15,9 @@ from rota.server.features.services.service import Services
 from rota.server.http.context import Body, Call, Context, Json, Name
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.output.routes import BYTES, Bytes
+from rota.wire.manifests import AccessView, ServiceView
 
 router = APIRouter(tags=["services"], route_class=LazyRoute)
-
-
-class ServiceView(TypedDict):
-    name: str
-    user: str
-    state: str
-    summary: str
-    url: str | None
-    public: bool
-    revision: int
-    wanted: int
-    ready: int
-    failures: int
-    replicas: list[PartView]
-
-
-class AccessView(TypedDict):
-    token: str
-    link: str
 
 
 class Scale(Body):

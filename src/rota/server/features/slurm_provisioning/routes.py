@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from rota.model.nodes import Node
 from rota.server.features.slurm_provisioning.controller import ClusterController, Operation
@@ -14,6 +13,8 @@ from rota.server.features.slurm_provisioning.service import OwnClusters
 from rota.server.http.context import Body, Call, Context, Json, Line, Name
 from rota.server.http.routing import LazyRoute
 from rota.server.pools.registry import Pools
+from rota.wire.pools import ClusterView, HostView, OperationView
+from rota.wire.pools import Role as WireRole
 
 router = APIRouter(tags=["clusters"], route_class=LazyRoute)
 
@@ -32,26 +33,6 @@ class NewCluster(NewNodes):
     compute: Hosts = ""
     shared: Line = Field("", description="A folder that the hosts share. Without one, NFS is set up.")
     settings: dict[Line, str] = Field({}, max_length=100, description="For slurm.conf.")
-
-
-class HostView(TypedDict):
-    name: str
-    target: str
-    address: str
-    roles: list[Role]
-    hardware: str
-    state: str
-    notes: list[str]
-
-
-class ClusterView(TypedDict):
-    name: str
-    state: str
-    trouble: str | None  # why its people, limits or jobs are not being kept in step
-    slurm_version: str
-    shared: str
-    hosts: list[HostView]
-    operation: Operation | None  # the latest, since the server started
 
 
 @router.get("/clusters", response_model=list[ClusterView])
@@ -108,7 +89,17 @@ def cluster_view(call: Context, keeper: ClusterController) -> ClusterView:
         "slurm_version": cluster.slurm_version,
         "shared": cluster.shared,
         "hosts": hosts,
-        "operation": operation,
+        "operation": _operation_view(operation) if operation else None,
+    }
+
+
+def _operation_view(operation: Operation) -> OperationView:
+    return {
+        "title": operation.title,
+        "lines": list(operation.lines),
+        "done": operation.done,
+        "error": operation.error,
+        "draining": operation.draining,
     }
 
 
@@ -119,7 +110,7 @@ def _host_view(keeper: ClusterController, host: Host, node: Node | None) -> Host
         "name": host.name,
         "target": host.target,
         "address": host.address,
-        "roles": list(host.roles),
+        "roles": list(map(WireRole, host.roles)),
         "hardware": hardware(host),
         "state": "error" if fault else "closed" if closed else "up" if joined else "pending",
         "notes": [*filter(None, (fault, closed and f"{closed}.")), *keeper.works.remarks.get(host.target, ())],

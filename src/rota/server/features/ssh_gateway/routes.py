@@ -7,11 +7,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from rota.server.attempts import exec_routes
 from rota.server.attempts.exec_endpoint import ExecEndpoints
-from rota.server.features.notebooks.service import Notebook, Notebooks
+from rota.server.features.notebooks.service import Notebooks
 from rota.server.features.reservations.service import Reservations
 from rota.server.features.ssh_gateway.model import MAX_KEYS_TEXT, SshKey
 from rota.server.features.ssh_gateway.service import Keys
@@ -20,6 +19,7 @@ from rota.server.http.context import Body, Call, Json
 from rota.server.http.routing import LazyRoute
 from rota.server.http.serving import Upgraded, require_upgrade
 from rota.server.runs.views import timestamp
+from rota.wire.access import GatewayView, KeyView, NotebookView, RunIdView
 
 router = APIRouter(tags=["access"], route_class=LazyRoute)
 
@@ -31,25 +31,10 @@ class NewKeys(Body):
     keys: Annotated[str, Field(max_length=MAX_KEYS_TEXT, description="One a line, as in a .pub file.")]
 
 
-class KeyView(TypedDict):
-    fingerprint: str
-    algorithm: str
-    name: str
-    added_at: str
-
-
-class GatewayView(TypedDict):
-    host_key: str
-
-
-class EntranceView(TypedDict):
-    id: int
-
-
-@router.get("/runs/{name}/entrance", response_model=EntranceView)
+@router.get("/runs/{name}/entrance", response_model=RunIdView)
 async def find_entrance(call: Call, name: Handle) -> Json:
     """The run that a name leads to, or why it cannot be entered."""
-    return Json(EntranceView(id=(await call.core[Reservations].connectable(call.principal, name)).id))
+    return Json(RunIdView(id=(await call.core[Reservations].connectable(call.principal, name)).id))
 
 
 @router.get("/runs/{name}/exec", **_UPGRADES)
@@ -81,10 +66,11 @@ async def ssh(call: Call, name: Handle, request: Request) -> Upgraded:
     return Upgraded(partial(serve, call.core, call.principal, run))
 
 
-@router.post("/runs/{name}/notebook", response_model=Notebook)
+@router.post("/runs/{name}/notebook", response_model=NotebookView)
 async def open_notebook(call: Call, name: Handle) -> Json:
     """The port and token of the run's JupyterLab, which is started, and installed, if need be."""
-    return Json(await call.core[Notebooks].open(await call.core[Reservations].connectable(call.principal, name)))
+    notebook = await call.core[Notebooks].open(await call.core[Reservations].connectable(call.principal, name))
+    return Json(NotebookView(port=notebook.port, token=notebook.token))
 
 
 @router.get("/gateway", response_model=GatewayView)

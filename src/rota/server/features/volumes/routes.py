@@ -5,7 +5,6 @@ from urllib.parse import unquote
 
 from fastapi import APIRouter, Query
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from rota.model.dependencies import RunRef
 from rota.model.storage.volumes import Volume, volume_name, volume_size
@@ -14,8 +13,11 @@ from rota.server.http.context import Body, Call, Json, RunName
 from rota.server.http.routing import LazyRoute
 from rota.server.quotas.credits import HOURS_A_MONTH
 from rota.server.runs.output.artifacts import Artifacts
-from rota.server.runs.output.routes import BYTES, ArtifactList, ArtifactView, Bytes, LeftOutView
+from rota.server.runs.output.routes import BYTES, ArtifactList, Bytes
 from rota.server.runs.views import money, timestamp
+from rota.wire.common import NoteView
+from rota.wire.output import ArtifactView, LeftOutView
+from rota.wire.storage import VolumeView
 
 router = APIRouter(tags=["storage"], route_class=LazyRoute)
 
@@ -28,24 +30,6 @@ class NewVolume(Size):
     name: str
     pool: str | None = None
     team: str | None = Field(None, description="By default the caller's first. With `none` it is the caller's alone.")
-
-
-class VolumeView(TypedDict):
-    name: str
-    pool: str
-    size: int
-    enforced: bool  # whether it fills at its size
-    user: str
-    team: str | None
-    source: str | None  # its folder or its claim; null until it is made
-    runs: list[int]  # that have it now
-    monthly_cost: float
-    note: str
-    created_at: str | None
-
-
-class RemovalView(TypedDict):
-    note: str  # on any part that stays
 
 
 @router.get("/volumes", response_model=list[VolumeView])
@@ -84,10 +68,10 @@ async def artifacts(
     return ArtifactList(await call.core[Artifacts].pages(call.principal, RunRef.parse(name), wanted), left_out)
 
 
-@router.delete("/runs/{name}/artifacts", response_model=RemovalView)
+@router.delete("/runs/{name}/artifacts", response_model=NoteView)
 async def remove_artifacts(call: Call, name: RunName) -> Json:
     """Its whole outputs folder, once it has ended."""
-    return Json(RemovalView(note=await call.core[Artifacts].remove(call.principal, RunRef.parse(name))))
+    return Json(NoteView(note=await call.core[Artifacts].remove(call.principal, RunRef.parse(name))))
 
 
 @router.get("/runs/{name}/artifact", response_class=Bytes, responses={200: BYTES})

@@ -3,26 +3,15 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from typing_extensions import TypedDict
 
-from rota.model.states import State
-from rota.server.features.manifests.routes import PartView, part_view
+from rota.server.features.manifests.routes import part_view
 from rota.server.features.workflows.service import Workflows, WorkflowStatus
 from rota.server.http.context import Call, Id, Json, Name
 from rota.server.http.routing import LazyRoute
 from rota.server.runs.views import optional_timestamp, timestamp
+from rota.wire.manifests import ExecutionView
 
 router = APIRouter(tags=["workflows"], route_class=LazyRoute)
-
-
-class ExecutionView(TypedDict):
-    workflow: str
-    number: int
-    cause: str
-    state: State
-    started_at: str
-    ended_at: str | None
-    steps: list[PartView]
 
 
 @router.post("/workflows/{name}/start", status_code=201, response_model=ExecutionView)

@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
-from typing_extensions import TypedDict
 
 from rota.model.errors import BadInput
 from rota.model.limits import Scope
@@ -10,6 +9,7 @@ from rota.model.storage.workspaces import Workspace
 from rota.server.features.workspaces.service import Workspaces
 from rota.server.http.context import Call, Json
 from rota.server.http.routing import LazyRoute
+from rota.wire.storage import WorkspaceView
 
 router = APIRouter(tags=["storage"], route_class=LazyRoute)
 
@@ -21,13 +21,6 @@ class Backing(BaseModel):
     source: str = Field(
         description="A folder, BUCKET:FOLDER, or `none` for the server's own.", examples=["/shared/vision"]
     )
-
-
-class WorkspaceView(TypedDict):
-    team: str | None
-    user: str | None  # of a private one
-    kind: str
-    source: str
 
 
 @router.get("/workspaces", response_model=list[WorkspaceView])

@@ -1,19 +1,14 @@
 """The route that leads from the API to the console."""
 
 from fastapi import APIRouter
-from typing_extensions import TypedDict
 
 from rota.server.http.context import Call, Json
 from rota.server.http.routing import LazyRoute
 from rota.server.people.sign_in.sessions import Sessions
 from rota.server.runs.views import timestamp
+from rota.wire.people import LinkView
 
 router = APIRouter(tags=["console"], route_class=LazyRoute)
-
-
-class LinkView(TypedDict):
-    url: str
-    expires_at: str
 
 
 @router.post("/console/links", status_code=201, response_model=LinkView)

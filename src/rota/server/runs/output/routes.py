@@ -11,18 +11,16 @@ import signal
 import struct
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
-from typing_extensions import TypedDict
 
 from rota.engines.protocol import Chunk, Input, Resize, Signal
 from rota.model.dependencies import RunRef
 from rota.model.errors import TooLarge
 from rota.model.samples import Reported
-from rota.model.states import State
 from rota.model.storage.workspaces import Artifact
 from rota.server.features.disk.logs import Retention
 from rota.server.http.context import Call, Json, RunName
@@ -31,6 +29,7 @@ from rota.server.runs.output.metrics import Metrics
 from rota.server.runs.output.streams import Streams
 from rota.server.runs.views import file_timestamp, run_view, timestamp
 from rota.server.scheduler.service import Scheduler
+from rota.wire.output import ArtifactView, LeftOutView, MetricsView, PointView, SweepView, TrialView
 
 router = APIRouter(tags=["streams"], route_class=LazyRoute)
 
@@ -129,32 +128,6 @@ async def send_signal(
     await call.core[Streams].send(call.principal, RunRef.parse(name), Signal(number, target))
 
 
-class PointView(TypedDict):
-    at: str
-    step: float | None
-    value: float | None  # null where the job reported NaN or infinity
-
-
-class MetricsView(TypedDict):
-    progress: float | None  # percent
-    metrics: dict[str, list[PointView]]
-    left_out: NotRequired[list[str]]  # a sentence for each thing that is missing, other than by `points`
-
-
-class TrialView(TypedDict):
-    run: str
-    state: State
-    parameters: dict[str, Any]
-    score: float | None
-
-
-class SweepView(TypedDict):
-    metric: str
-    lower_is_better: bool
-    best: TrialView | None
-    trials: list[TrialView]
-
-
 @router.get("/runs/{name}/metrics", response_model=MetricsView)
 async def run_metrics(
     call: Call,
@@ -188,16 +161,6 @@ async def sweep_trials(call: Call, name: RunName) -> Json:
     ]
     best = next((view for view, trial in zip(views, trials, strict=True) if trial.best), None)
     return Json(SweepView(metric=sweep.metric, lower_is_better=sweep.lower_is_better, best=best, trials=views))
-
-
-class ArtifactView(TypedDict):
-    name: str
-    size: int
-    modified_at: str | None
-
-
-class LeftOutView(ArtifactView):
-    left_out: str  # why it cannot be fetched
 
 
 class ArtifactList(Bytes):

@@ -1,0 +1,7 @@
+"""The shape of every API reply, as typed dicts, and the table of submit options. Standard library only.
+
+Routes build these shapes, the CLI reads them, and the SDK's classes in `rota.client.values` are generated from them.
+The CLI imports them only under `TYPE_CHECKING`, so they cost its start-up nothing.
+
+Sizes are in bytes, durations in seconds and money in credits. A class's docstring appears in `/openapi.json`.
+"""
