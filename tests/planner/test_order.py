@@ -67,16 +67,16 @@ def test_use_halves_with_each_half_life_in_whatever_order_it_is_recorded():
         forward.record(ask(2, cpus=50), *span), backward.record(ask(2, cpus=50), *other)
     for history in (forward, backward):
         for days, left in [(1, 30 / 2 + 30), (1.5, (30 / 2 + 30) / 2**0.5), (2, 30 / 4 + 30 / 2), (9999, 0)]:
-            standing = history.standing(days * DAY + 10)
-            assert standing.used[None, "ann"] / standing.scale == pytest.approx(left, rel=1e-3)
+            inputs = history.fair_share_inputs(days * DAY + 10)
+            assert inputs.used[None, "ann"] / inputs.scale == pytest.approx(left, rel=1e-3)
 
 
 def test_fair_share_inputs_are_not_changed_by_later_records():
     history = History()
     history.record(ask(), 0, 5)
-    before = history.standing(5)
+    before = history.fair_share_inputs(5)
     history.record(ask(), 0, 6), history.record(ask(), 0, 7)
-    assert (before.recent, history.standing(7).recent) == ({"ann": (5,)}, {"ann": (6, 7)})
+    assert (before.recent, history.fair_share_inputs(7).recent) == ({"ann": (5,)}, {"ann": (6, 7)})
 
 
 def test_responsive_goes_by_size_and_by_history_within_the_time_limit():

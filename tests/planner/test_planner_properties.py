@@ -56,7 +56,7 @@ def scenes(draw, orders=("fifo",), backfills=tuple(Backfill), depths=(100,), cap
 
 
 def arrivals(**options):
-    """Each ask, with the seconds that pass after it."""
+    """Return a strategy for lists of asks, each with the seconds that pass after it."""
     return st.lists(st.tuples(asks(**options), st.sampled_from([0, 0, 0, 1, 4])), min_size=6, max_size=20)
 
 

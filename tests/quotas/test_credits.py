@@ -16,7 +16,7 @@ A_CREDIT_A_SECOND = "price.gpu=3600"
 
 
 def charges(lab):
-    """By run and attempt."""
+    """Return the charges, by run and attempt."""
     lab("usage")  # waits for the database
     with closing(sqlite3.connect(lab.home / "rota.db")) as database:
         query = "SELECT run, attempt, sum(from_allowance + from_grants) / 1e6 FROM ledger WHERE run GROUP BY 1, 2"
@@ -168,7 +168,7 @@ def test_the_first_of_project_team_and_user_that_has_a_budget_pays(priced, me):
     lab("project", "add", "atlas")
 
     def payer(*whose):
-        """Of a run in the project. It must be the first that `whose` pays for."""
+        """Return who pays for a run in the project. It must be the first run that `whose` pays for."""
         before = lab.json("credits", *whose)["spent"]
         cost = lab.finish(lab.submit("--project", "atlas", "--gpus", 1, "--", "true"))["cost"]
         after = lab.json("credits", *whose)

@@ -8,7 +8,7 @@ SLICES = FOUR_GPUS.replace("count = 4", f"count = 2, mig = {['1g.10gb'] * 7}")
 
 
 def limits_of(caller, *arguments):
-    """The caller's own, by key."""
+    """Return the caller's own limits, by key."""
     return {each["key"]: each for each in reversed(caller.json("limits", *arguments))}
 
 

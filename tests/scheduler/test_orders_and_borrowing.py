@@ -4,7 +4,7 @@ from tests.support.lab import until
 
 
 def start_order(lab, *requests):
-    """Queues them behind a run that has every GPU, and gives their places in `requests` as they started."""
+    """Queue the requests behind a run that has every GPU, and return their indices in the order in which they started."""
     gate = lab.gate()
     lab.reach(lab.submit("--gpus", "4", *gate.command()), "running")
     runs = [lab.submit("--gpus", "4", *options, "--", "true") for options in requests]
@@ -14,7 +14,7 @@ def start_order(lab, *requests):
 
 
 def share_between(lab, *teams):
-    """The first is the usual one."""
+    """Add the teams and put the lab's owner in them. The first is the owner's default team."""
     for team in teams:
         lab("team", "add", team)
     lab("user", "set", lab.json("user", "list")[0]["name"], *(f"--team={team}" for team in teams))

@@ -33,7 +33,7 @@ traces = st.lists(
 
 
 def planned_in_full(jobs, scenario):
-    """Each job's start, from a whole pass after every event."""
+    """Return each job's start, found by a full pass after every event."""
     scene = Scene(node([A100] * scenario.gpus, cpus=scenario.cpus), order=scenario.order, backfill=scenario.backfill)
     history, to_come, known, ends, starts = History(), list(jobs), {}, {}, []
     while to_come or ends:
@@ -46,7 +46,7 @@ def planned_in_full(jobs, scenario):
             job = to_come.pop(0)
             scene.now = job.submitted
             known[scene.add(ask(job.gpus, job.limit, job.cpus, 0, user=job.user, team=job.team))] = job
-        scene.fair_share = history.standing(scene.now)
+        scene.fair_share = history.fair_share_inputs(scene.now)
         for run_id in scene.step():
             job = known[run_id]
             ends[run_id] = scene.now + min(job.duration, job.limit or math.inf)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from rota.model.credits import CREDIT, parse_credits, write_credits
 from rota.model.errors import BadInput, quoted
 from rota.model.units import CORE, parse_count, parse_cpus, parse_sized, parse_span
-from rota.model.words import counted, format_cpus, format_credits, format_duration, format_size
+from rota.model.words import counted, format_cpus, format_credits, format_duration, format_number, format_size
 
 TOTAL = "total."
 
@@ -55,6 +55,7 @@ class ValueKind:
     say: Callable[[Fraction], str]  # for people, as in "2 CPUs"
     write: Callable[[Fraction], str] = str  # exactly, as `parse` reads it
     api_unit: int = 1  # how many of the stored units make one of the API's
+    say_bare: Callable[[Fraction], str] | None = None  # without its noun, if that is not just `say`'s first word
 
 
 def _parse_gpueq(text: str) -> Fraction:
@@ -101,7 +102,7 @@ def _count_of(noun: str) -> ValueKind:
     return ValueKind(lambda text: parse_count(text, 0, 1_000_000), lambda value: counted(value, noun))
 
 
-_GPUEQ = ValueKind(_parse_gpueq, _say_gpueq, _write_decimal)
+_GPUEQ = ValueKind(_parse_gpueq, _say_gpueq, _write_decimal, say_bare=format_number)
 _CPUS = ValueKind(parse_cpus, lambda value: format_cpus(int(value)), lambda value: _write_decimal(value / CORE), CORE)
 _CREDITS = ValueKind(
     parse_credits, lambda value: format_credits(int(value)), lambda value: _write_decimal(value / CREDIT), CREDIT
@@ -134,6 +135,10 @@ class LimitKey:
     def say(self, value: Fraction) -> str:
         """Format a value for people."""
         return self.kind.say(value)
+
+    def say_bare(self, value: Fraction) -> str:
+        """Format a value without its noun, as the 2 in "2 of 4 CPUs"."""
+        return self.kind.say_bare(value) if self.kind.say_bare else self.say(value).split()[0]
 
     def write(self, value: Fraction) -> str:
         """Format a value so that it parses back exactly."""

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from rota.planner.snapshot import DEFAULT_HALF_LIFE, Ask, FairShareInputs
-from rota.server.core.store.checkpoints import PastUse
 
 CORES_PER_GPUEQ = 50  # CPUs count for a little, so that a pool without GPUs is shared fairly too
 REMEMBERED_RUNS = 2
@@ -19,6 +19,16 @@ def decayed(seconds: float, half_life: float) -> float:
     """Return the decayed length of an interval that ends now: each second counts for less the older it is."""
     decay = math.log(2) / half_life
     return -math.expm1(-decay * max(seconds, 0)) / decay
+
+
+@dataclass(frozen=True, slots=True)
+class PastUse:
+    """A `History` in the form in which it is stored."""
+
+    half_life: float
+    as_of: float
+    used: tuple[tuple[tuple[str | None, str], float], ...]  # by team and user
+    recent: Mapping[str, tuple[float, ...]]
 
 
 class History:
@@ -50,7 +60,7 @@ class History:
         self._used[who] = self._used.get(who, 0) + added
         self._recent[ask.user] = (*self._recent.get(ask.user, ()), seconds)[-REMEMBERED_RUNS:]
 
-    def standing(
+    def fair_share_inputs(
         self, now: float, team_weights: Mapping[str, float] = {}, user_weights: Mapping[str, float] = {}
     ) -> FairShareInputs:
         """Return a copy for the planner, which later records do not change."""

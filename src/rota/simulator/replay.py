@@ -97,7 +97,7 @@ class _Machine:
         if not any(self._is_free(ask.shape) for ask, _ in groups):
             return []  # a pass could start nothing
         weights = self._entitlements.team_weights, self._entitlements.user_weights
-        fair_share = self._history.standing(now, *weights) if self._history else self._no_history
+        fair_share = self._history.fair_share_inputs(now, *weights) if self._history else self._no_history
         snapshot = Snapshot(self._pools, list(self._holders.values()), groups, {}, fair_share)
         served = []
         for number, ask, shares in plan(snapshot, now, starts_only=True).starts:

@@ -1,10 +1,10 @@
-"""Limits, prices and grants."""
+"""The console's admin page for limits, prices and grants."""
 
 from starlette.responses import Response
 
 from rota.model.credits import parse_credits
 from rota.model.errors import BadInput
-from rota.model.limits import DEFAULT, KEYS, TOTAL_KEYS, Scope, key_of
+from rota.model.limits import DEFAULT, KEYS, TOTAL_KEYS, Scope, key_of, label_of
 from rota.model.units import parse_span
 from rota.model.words import format_credits
 from rota.server.http.console.forms import Fields, checked
@@ -21,18 +21,18 @@ routes = Routes(admin=True)
 
 
 @routes.get("/admin/limits")
-async def limits(visit: PageRequest) -> Response:
-    core, directory = visit.core, visit.core[Directory]
+async def limits(request: PageRequest) -> Response:
+    core, directory = request.core, request.core[Directory]
     scopes = [
         *(Scope("team", name) for name in sorted(directory.teams)),
         *(Scope("project", name) for name in sorted(directory.projects)),
         *sorted(Scope("user", each.name) for each in directory.people.values() if each.active),
     ]
-    statements = (core[Reports].credits(visit.principal, scope) for scope in scopes)
-    return visit.page(
+    statements = (core[Reports].credits(request.principal, scope) for scope in scopes)
+    return request.page(
         "admin/limits.html",
-        limits=[(limit, key_of(limit.key)) for limit in core[Limits].everything(visit.principal)],
-        keys=[*KEYS, *TOTAL_KEYS],
+        limits=[(limit, key_of(limit.key)) for limit in core[Limits].everything(request.principal)],
+        labelled_keys=[(key, label_of(key)) for key in (*KEYS, *TOTAL_KEYS)],
         scopes=scopes,
         budgets=[each for each in statements if each.allowance is not None and each.payer.kind != "member"],
         pools=[state.pool for state in core[Pools]],
@@ -40,35 +40,35 @@ async def limits(visit: PageRequest) -> Response:
 
 
 @routes.post("/admin/limits")
-async def set_limit(visit: PageRequest) -> Response:
-    form, scope = visit.form, _scope(visit.form)
+async def set_limit(request: PageRequest) -> Response:
+    form, scope = request.form, _scope(request.form)
     if (lasts := form.read("lasts", parse_span)) == 0:
         raise BadInput("An override must last for some time. For good, give no duration.")
-    await visit.core[Limits].change(visit.principal, scope, {form["key"]: form["value"]}, lasts)
+    await request.core[Limits].change(request.principal, scope, {form["key"]: form["value"]}, lasts)
     whom = "everyone" if scope == DEFAULT else scope
-    return visit.done(f"`{form['key']}` is {'no longer set' if form['value'] == 'inherit' else 'set'} for {whom}.")
+    return request.done(f"`{form['key']}` is {'no longer set' if form['value'] == 'inherit' else 'set'} for {whom}.")
 
 
 @routes.post("/admin/grants")
-async def grant(visit: PageRequest) -> Response:
-    wanted = checked(NewGrant, **visit.form.given("amount", "note"))
-    if (scope := _scope(visit.form)) == DEFAULT:
+async def grant(request: PageRequest) -> Response:
+    wanted = checked(NewGrant, **request.form.given("amount", "note"))
+    if (scope := _scope(request.form)) == DEFAULT:
         raise BadInput("Name the user, team or project that the credits are for.")
     amount, back = parse_credits(wanted.amount.removeprefix("-")), wanted.amount.startswith("-")
-    await visit.core[Ledger].grant(visit.principal, scope, -amount if back else amount, wanted.note)
-    return visit.done(f"{format_credits(amount)} are {'taken back from' if back else 'granted to'} {scope}.")
+    await request.core[Ledger].grant(request.principal, scope, -amount if back else amount, wanted.note)
+    return request.done(f"{format_credits(amount)} are {'taken back from' if back else 'granted to'} {scope}.")
 
 
 @routes.post("/admin/prices")
-async def set_prices(visit: PageRequest) -> Response:
-    form = visit.form
+async def set_prices(request: PageRequest) -> Response:
+    form = request.form
     typed = {key: form[key] or "none" for key in ("price.gpu", "price.cpu", "price.memory", "price.volume", "budget")}
-    typed |= {f"price.gpu.{model}": "none" for model in visit.core[Pools][form["pool"]].pool.prices.models}
+    typed |= {f"price.gpu.{model}": "none" for model in request.core[Pools][form["pool"]].pool.prices.models}
     for model, price in form.settings("models").items():
-        typed.pop(f"price.gpu.{model}", None)  # so that it comes after whatever lifts it under another spelling
+        typed.pop(f"price.gpu.{model}", None)  # so that it is applied after a `none` for another spelling of it
         typed[f"price.gpu.{model}"] = price
-    await visit.core[PoolAdmin].change(visit.principal, form["pool"], typed)
-    return visit.done(f"Pool {form['pool']} has its new prices. Work that has started keeps the old.")
+    await request.core[PoolAdmin].change(request.principal, form["pool"], typed)
+    return request.done(f"Pool {form['pool']} has its new prices. Work that has started keeps the old.")
 
 
 def _scope(form: Fields) -> Scope:

@@ -1,4 +1,4 @@
-"""Keeps the ledger's recap near its end, so that neither a start nor a report grows slower with history."""
+"""Keeps the ledger's checkpoint near its end, so that neither a start nor a report grows slower with history."""
 
 import asyncio
 from contextlib import suppress
@@ -10,8 +10,8 @@ from rota.server.core.store.store import Store
 from rota.server.quotas.ledger import Ledger
 from rota.server.scheduler.fair_share import history_until
 
-_MOST_BEHIND = 500  # lines, which take a few milliseconds to add
-_EVERY = 60
+_MAX_LINES_BEHIND = 500  # lines, which take a few milliseconds to add
+_CHECK_EVERY = 60
 
 
 class LedgerCheckpoints:
@@ -23,14 +23,14 @@ class LedgerCheckpoints:
             if self._is_stale(self._store.checkpoint):
                 with suppress(Unavailable):
                     self._store.keep_checkpoint(await asyncio.to_thread(self._renewed))
-            await asyncio.sleep(_EVERY)
+            await asyncio.sleep(_CHECK_EVERY)
 
     def _is_stale(self, checkpoint: LedgerCheckpoint) -> bool:
-        retuned = checkpoint.past_use is not None and checkpoint.past_use.half_life != self._half_life
-        return retuned or self._ledger.last_id - checkpoint.last_line >= _MOST_BEHIND
+        half_life_changed = checkpoint.past_use is not None and checkpoint.past_use.half_life != self._half_life
+        return half_life_changed or self._ledger.last_id - checkpoint.last_line >= _MAX_LINES_BEHIND
 
     def _renewed(self) -> LedgerCheckpoint:
-        """From what has been committed, so that it never has a line which the database lacks."""
+        """Make a checkpoint from committed lines only, so that it never has a line which the database lacks."""
         last_line = self._store.last_id(LedgerLine) or 0
         subtotals = added_up(self._store.subtotals(last_line), lambda heading: heading)
         return LedgerCheckpoint(

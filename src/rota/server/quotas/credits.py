@@ -1,7 +1,4 @@
-"""What work costs, and what a budget can still pay for.
-
-The credits that one payer's live attempts hold, kept as running totals so that a balance needs no walk over them.
-"""
+"""The arithmetic of credits: rates, costs, holds and balances. Amounts are in millionths, and rates are hourly."""
 
 import math
 from bisect import bisect_left, insort
@@ -24,7 +21,7 @@ HOURS_A_MONTH = 730  # a twelfth of a year
 
 
 def rate_of(prices: Prices, shares: Sequence[Share], nodes: Sequence[Node]) -> int:
-    """An instance's price for an hour."""
+    """Return an instance's price for an hour."""
     names = {share.node for share in shares}
     kinds = {slot.uuid: slot.kind for node in nodes if node.name in names for slot in node.slots}
     gpus = sum(_slot_rate(prices, kinds[uuid]) for share in shares for uuid in share.slots)
@@ -32,7 +29,7 @@ def rate_of(prices: Prices, shares: Sequence[Share], nodes: Sequence[Node]) -> i
 
 
 def placed_rate(prices: Prices, shape: Shape, shares: Sequence[Share], nodes: Sequence[Node], most: int) -> int:
-    """For an attempt that was admitted at `most`, once its engine has said where it runs."""
+    """Return the rate of an attempt that was admitted at `most`, once its engine has said where it runs."""
     known = {slot.uuid for node in nodes for slot in node.slots}
     if all(len(known.intersection(share.slots)) == shape.gpus.count for share in shares):
         return min(most, rate_of(prices, shares, nodes))
@@ -40,7 +37,7 @@ def placed_rate(prices: Prices, shape: Shape, shares: Sequence[Share], nodes: Se
 
 
 def highest_rate(prices: Prices, shape: Shape, nodes: Sequence[Node]) -> int:
-    """The most that an instance of this shape could cost, before it is known which slots it gets."""
+    """Return the most that an instance of this shape could cost, before it is known which slots it gets."""
     count = shape.gpus.count
     rates = (sorted(_slot_rate(prices, slot.kind) for slot in node.slots_for(shape.gpus)) for node in nodes)
     gpus = max((sum(each[-count:]) for each in rates), default=0) if count else 0
@@ -57,7 +54,10 @@ def _slot_rate(prices: Prices, kind: SlotKind) -> Fraction:
 
 
 def _priced_as(prices: Prices, kind: SlotKind) -> str | None:
-    """A MIG profile's price goes before its card's, and a longer name before a shorter."""
+    """Return the model whose price applies to a slot.
+
+    A MIG profile goes before its card, and a longer name before a shorter.
+    """
     for named in (kind, SlotKind(kind.model)):
         if models := [model for model in prices.models if GpuRequest(1, model).accepts(named)]:
             return max(models, key=len)
@@ -65,12 +65,12 @@ def _priced_as(prices: Prices, kind: SlotKind) -> str | None:
 
 
 def storage_rate(prices: Prices, size: int) -> int:
-    """A volume's price for an hour."""
+    """Return a volume's price for an hour."""
     return round(Fraction(prices.volume * size, GIB * HOURS_A_MONTH))
 
 
 def unused_models(prices: Prices, nodes: Sequence[Node]) -> list[str]:
-    """Those whose price no slot has, which may be misspelt."""
+    """Return the priced models that match no slot, and so may be misspelt."""
     used = {_priced_as(prices, kind) for kind in {slot.kind for node in nodes for slot in node.slots}}
     return [model for model in prices.models if model not in used]
 
@@ -80,12 +80,18 @@ def cost(rate: int, seconds: float) -> int:
 
 
 def needed_to_start(rate: int, stated_time: int | None) -> int:
-    """All of a stated time. Work that states none starts on any balance, and stops when that ends."""
+    """Return the balance that a run needs to start: the cost of all its stated time.
+
+    Work that states no time starts on any balance, and stops when that runs out.
+    """
     return cost(rate, stated_time) if stated_time else min(rate, max(cost(rate, 1), 1))
 
 
 def charged_until(attempt: Attempt, now: float) -> float:
-    """A loss may be found long after it happened, so a lost attempt pays no more than it held, unless it rented."""
+    """Return the time up to which an attempt is charged.
+
+    A loss may be found long after it happened, so a lost attempt pays no more than it held, unless it rented machines.
+    """
     if not attempt.outcome:
         return now
     if attempt.outcome.cause is Cause.LOST and attempt.rate and attempt.started_at and not attempt.billed_from:
@@ -99,17 +105,19 @@ def cost_so_far(attempt: Attempt, now: float) -> int:
 
 
 def rolling_hold(attempt: Attempt, time_limit: int | None, now: float) -> int:
-    """What a run that states no time holds if it can: up to an hour from now, or up to `max_runtime`."""
+    """Return the hold wanted for a run that states no time: its cost up to an hour from now, or to `max_runtime`."""
     ahead = cost_so_far(attempt, now) + attempt.rate
     return min(ahead, cost(attempt.rate, time_limit)) if time_limit else ahead
 
 
 def more_for(payer: Scope) -> str:
-    """What an admin can give it."""
+    """Return the words for what an admin can give a payer that is short of credits."""
     return {"pool": "a larger budget", "member": "a larger allowance"}.get(payer.kind, "a grant")
 
 
-class Part(NamedTuple):
+class MonthPart(NamedTuple):
+    """The part of an interval that falls in one month, and its cost."""
+
     month: str
     end: float
     seconds: float
@@ -125,19 +133,19 @@ def next_month(time: float) -> float:
     return datetime(day.year + day.month // 12, day.month % 12 + 1, 1, tzinfo=UTC).timestamp()
 
 
-def by_month(rate: int, start: float, end: float) -> Iterator[Part]:
-    """The parts add up to the whole cost exactly."""
+def by_month(rate: int, start: float, end: float) -> Iterator[MonthPart]:
+    """Split an interval at the ends of months. The parts' costs add up to the whole cost exactly."""
     since, end = start, max(start, end)
     while True:
         until = min(next_month(since), end)
-        yield Part(month_of(since), until, until - since, cost(rate, until - start) - cost(rate, since - start))
+        yield MonthPart(month_of(since), until, until - since, cost(rate, until - start) - cost(rate, since - start))
         if until == end:
             return
         since = until
 
 
 class Balance(NamedTuple):
-    available: int | None  # None has no limit
+    available: int | None  # None if there is no budget
     held: int
     spent: int  # this month
 
@@ -161,18 +169,23 @@ class Books:
         return max(allowance - self.from_allowance[month], 0)
 
     def split(self, allowance: int | None, month: str, amount: int) -> tuple[int, int]:
-        """How much of a charge the month's allowance pays, and how much grants."""
+        """Return how much of a charge the month's allowance pays, and how much grants pay."""
         if allowance is None:
             return amount, 0
         from_allowance = min(self.allowance_left(allowance, month), amount)
         return from_allowance, amount - from_allowance
 
     def repayable(self, allowance: int, month: str) -> int:
-        """How much of an overdraft the month's allowance can pay."""
+        """Return how much of an overdraft the month's allowance can pay."""
         return min(self.allowance_left(allowance, month), max(-self.grants_left, 0))
 
 
 class Holds:
+    """The credits that one payer's live attempts hold.
+
+    They are running totals, so a balance needs no walk over the attempts.
+    """
+
     def __init__(self) -> None:
         self._attempts: dict[int, Attempt] = {}  # by run
         self._held = 0

@@ -1,4 +1,4 @@
-"""The books: grants, what live attempts hold, and the one charge for each attempt that ends.
+"""The ledger: grants, what live attempts hold, and the one charge for each attempt that ends.
 
 Lines name users, teams and projects by `identity_key`, so that a new holder of a name has none of an old one's.
 """
@@ -38,8 +38,8 @@ class Ledger:
     ) -> None:
         self._store, self._directory, self._limits, self._pools, self._audit = store, directory, limits, pools, audit
         self.last_id = store.last_id(LedgerLine) or 0
-        self._books: defaultdict[Scope, Books] = defaultdict(Books)  # by key
-        self._mentioned: set[tuple[str, str | None]] = set()  # the kinds and keys in any line
+        self._books: defaultdict[Scope, Books] = defaultdict(Books)  # by identity key
+        self._mentioned: set[tuple[str, str | None]] = set()  # the kinds and identity keys that any line has
         self._holds: defaultdict[Scope, Holds] = defaultdict(Holds)
         for line in store.ledger_totals():
             self._add_up(line)
@@ -48,7 +48,7 @@ class Ledger:
         live.observe(self._on_change)
 
     def payer(self, person: Person, team: str | None, project: str | None, now: float) -> Scope:
-        """The first that has a budget, or else the person."""
+        """Return who pays for a run: the first of its scopes that has a budget, or else the person."""
         limits = self._limits.rules(now).on_run(person, team, project, _KEY)
         return next((each.scope for each in limits if self._allowance(each) is not None), Scope("user", person.name))
 
@@ -56,11 +56,14 @@ class Ledger:
         return self._holds[scope].balance(self._books_of(scope), self.allowance(scope, now), now)
 
     def available(self, scope: Scope, now: float) -> int | None:
-        """None where there is no budget, which costs nothing to find."""
+        """Return the credits that a scope can still spend.
+
+        If it has no budget, return None without computing a balance.
+        """
         return None if self.allowance(scope, now) is None else self.balance(scope, now).available
 
     def scopes(self) -> list[Scope]:
-        """All that have been granted or charged anything."""
+        """Return every scope that has been granted or charged anything."""
         used = (key for key, books in self._books.items() if books.ever_granted or any(books.charged.values()))
         return list(map(self._label, used))
 
@@ -72,7 +75,7 @@ class Ledger:
         return self._books_of(scope).grants_left
 
     def allowance(self, scope: Scope, now: float) -> int | None:
-        """For a month. None where the scope has no budget."""
+        """Return a scope's monthly allowance, or None if it has no budget."""
         rules = self._limits.rules(now)
         if scope.kind == "pool":
             return self._pools[scope.name].pool.budget if scope.name in self._pools else None
@@ -81,13 +84,13 @@ class Ledger:
         return self._allowance(rules.shared(scope, _KEY))
 
     def _allowance(self, limit: Limit) -> int | None:
-        """A grant alone makes a budget, unless the limit has been lifted in so many words."""
+        """Return the allowance under a limit. A grant alone makes a budget, unless the limit is explicitly `none`."""
         if limit.value is not None:
             return int(limit.value)
         return 0 if self._books_of(limit.scope).ever_granted and not limit.source else None
 
     async def grant(self, principal: Principal, scope: Scope, amount: int, note: str) -> None:
-        """A negative amount takes back what is left of earlier grants."""
+        """Grant credits to a scope. A negative amount takes back what is left of earlier grants."""
         require_admin(principal, "grant credits")
         now = time.time()
         if not amount:
@@ -101,17 +104,20 @@ class Ledger:
         await self._audit.record(principal, "credits grant", scope, detail)
 
     def charge_storage(self, volume: Volume, now: float) -> None:
-        """From when it was last charged. Nothing is held for it, so it can overdraw."""
+        """Charge for a volume since it was last charged. Nothing is held for it, so this can overdraw."""
         for part in by_month(volume.rate, volume.charged_until, now):
             if part.cost:
                 line = LedgerLine(0, part.end, part.month, *volume.payer, from_allowance=part.cost)
-                about = replace(
+                described = replace(
                     line, note=f"volume {volume.name}", user=volume.user, team=volume.team, pool=volume.pool
                 )
-                self._charge(volume.payer, about, now)
+                self._charge(volume.payer, described, now)
 
     def repay_overdrafts(self, now: float) -> None:
-        """Not left to the next charge: whoever owes more than a month's allowance can start nothing."""
+        """Pay off overdrafts from this month's allowances.
+
+        This cannot wait for the next charge, since whoever owes more than a month's allowance can start nothing.
+        """
         month = month_of(now)
         for scope in [self._label(key) for key, books in self._books.items() if books.grants_left < 0]:
             if amount := self._books_of(scope).repayable(self.allowance(scope, now) or 0, month):
@@ -165,13 +171,13 @@ class Ledger:
 
 
 def ended_attempt(before: Run | None, run: Run) -> Attempt | None:
-    """The attempt that this change ended, if it ended one."""
+    """Return the attempt that this change ended, if it ended one."""
     attempt = run.attempts[len(before.attempts) - 1] if before and before.attempt else None
     return attempt if attempt and attempt.outcome else None
 
 
 def lines_of(run: Run, attempt: Attempt, now: float) -> Iterator[LedgerLine]:
-    """What an attempt has used so far, by month. One that never started owes nothing."""
+    """Yield a ledger line for each month of what an attempt has used so far. One that never started owes nothing."""
     if attempt.charged_from is None:
         return
     grant, until = run.grant, charged_until(attempt, now)

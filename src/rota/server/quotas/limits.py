@@ -1,4 +1,4 @@
-"""Keeps the limits, and shows each beside what is in use."""
+"""Stores the limits that admins set, and lists those that apply to a person."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -34,7 +34,7 @@ class Limits:
         return min((end for end in ends if end > now), default=None)
 
     async def change(self, principal: Principal, scope: Scope, typed: Mapping[str, str], lasts: int | None) -> None:
-        """All of the settings or none. With `lasts`, the earlier ones return after that many seconds."""
+        """Apply all of the settings or none. With `lasts`, the earlier ones return after that many seconds."""
         require_admin(principal, "set limits")
         now, old = time.time(), self._sets.get(self._directory.require(scope), LimitSet(scope))
         settings = dict(old.settings)
@@ -61,17 +61,18 @@ class Limits:
             self._sets.put(replace(limits, scope=Scope("user", new)))
 
     def of(self, person: Person) -> Iterator[Limit]:
-        """Each of their own, then whichever their teams and projects have."""
+        """Yield a person's own limit of each key, and then those that are set for their teams and projects."""
         rules = self.rules(time.time()).for_gpu_reservations()
         yield from (rules.personal(person, key) for key in KEYS)
         projects = [each for each in self._directory.projects.values() if each.team in (None, *person.teams)]
         places = [(team, None) for team in person.teams] + [(None, project.name) for project in projects]
         for team, project in places:
             for key in KEYS:
-                yield from (each for each in list(rules.on_run(person, team, project, key))[:-1] if each.source)
+                *shared, _personal = rules.on_run(person, team, project, key)
+                yield from (each for each in shared if each.source)
 
     def everything(self, principal: Principal) -> list[Limit]:
-        """Every setting, as it was made."""
+        """Return every setting and unexpired override, as it was made."""
         require_admin(principal, "list everyone's limits")
         now, found = time.time(), list[Limit]()
         for scope, each in sorted(self._sets.items()):

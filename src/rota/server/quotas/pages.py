@@ -1,4 +1,4 @@
-"""Limits and credits beside use, and spending over time."""
+"""The console's usage page: limits and credits beside what is in use, and spending over time."""
 
 import time
 from collections import defaultdict
@@ -44,19 +44,19 @@ class Row(NamedTuple):
 
 
 @routes.get("/usage")
-async def usage(visit: PageRequest) -> Response:
-    core, query = visit.core, visit.query
+async def usage(request: PageRequest) -> Response:
+    core, query = request.core, request.query
     by, period, user = query.choice("by", By.USER), query.choice("days", Period.MONTH), query["user"] or None
-    limits = core[Reports].limits(visit.principal, user)
+    limits = core[Reports].limits(request.principal, user)
     today = int(time.time() // DAY)
     days = range(today - int(period) + 1, today + 1, 1 if period is Period.MONTH else 7)
-    spending = await core[Browsing].spending(visit.principal, by, days, user)
-    rows = _rows(spending, visit.site.templates.colour if by is By.USER else lambda _: 0)
+    spending = await core[Browsing].spending(request.principal, by, days, user)
+    rows = _rows(spending, request.site.templates.colour if by is By.USER else lambda _: 0)
     priced = any(row.usage.cost for row in rows)
-    return visit.page(
+    return request.page(
         "usage.html",
-        limits=[(limit, used, key_of(limit.key).say) for limit, used in limits],
-        statements=_statements(visit, user),
+        limits=[(limit, used, key_of(limit.key)) for limit, used in limits],
+        statements=_statements(request, user),
         rows=rows,
         series=_SERIES,
         priced=priced,
@@ -65,19 +65,22 @@ async def usage(visit: PageRequest) -> Response:
     )
 
 
-def _statements(visit: PageRequest, user: str | None) -> list[Statement]:
-    """Of each budget that could pay for the person's runs. With none, the person's own spending."""
-    directory, reports = visit.core[Directory], visit.core[Reports]
-    person = directory.person(user or visit.principal.person.name)
+def _statements(request: PageRequest, user: str | None) -> list[Statement]:
+    """Return a statement for each budget that could pay for the person's runs, or with none, for their own spending."""
+    directory, reports = request.core[Directory], request.core[Reports]
+    person = directory.person(user or request.principal.person.name)
     projects = [each.name for each in directory.projects.values() if each.team in (None, *person.teams)]
     scopes = [*(Scope("team", name) for name in person.teams), *(Scope("project", name) for name in projects)]
-    own, *shared = (reports.credits(visit.principal, scope) for scope in (Scope("user", person.name), *scopes))
+    own, *shared = (reports.credits(request.principal, scope) for scope in (Scope("user", person.name), *scopes))
     budgets = [each for each in shared if each.allowance is not None]
     return budgets if own.instead and own.allowance is None else [own, *budgets]
 
 
 def _rows(spending: Spending, colour: Callable[[str], int]) -> list[Row]:
-    """The largest first. A person has the colour that they have elsewhere, unless a larger one has taken it."""
+    """Return a row for each spender, largest first.
+
+    A person has the colour that they have elsewhere, unless a larger spender has taken it.
+    """
     parts: defaultdict[str | None, list[Usage]] = defaultdict(list)
     for column in spending:
         for name, used in column.items():
@@ -93,7 +96,7 @@ def _rows(spending: Spending, colour: Callable[[str], int]) -> list[Row]:
 
 
 def _chart(spending: Spending, rows: list[Row], days: range, priced: bool) -> ColumnChart:
-    """Of credits, or where nothing has a price, of GPU hours."""
+    """Chart the credits spent, or where nothing has a price, the GPU hours."""
     series = {row.name: min(at, _SERIES) for at, row in enumerate(rows)}
     stacks = {}
     for day, column in zip(days, spending, strict=True):

@@ -6,22 +6,28 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from rota.model.errors import Refused
-from rota.model.limits import DEFAULT, TOTAL, LimitSet, Scope, key_of
+from rota.model.limits import DEFAULT, TOTAL, LimitSet, Scope, key_of, label_of
 from rota.model.people import Person
 from rota.model.requests import Grant, Kind, Request
 from rota.model.words import GPU_RESERVATIONS
 
-# On a shared server, until an admin sets these keys.
+# Built-in limits, which apply until an admin sets these keys. The first are for shared servers only.
 _FOR_GPU_RESERVATIONS = {"idle_timeout": Fraction(2 * 3600), "max_runtime": Fraction(72 * 3600)}
 _FOR_RENTED_MACHINES = {"idle_timeout": Fraction(3600)}  # on any server
 
 
 class Limit(NamedTuple):
+    """One limit as it applies to one scope. A value of None is no limit."""
+
     key: str  # as it was set, so with `total.` where it caps a group
     scope: Scope  # whose runs it counts
     value: Fraction | None = None
     source: Scope | None = None  # where it was set; None if nowhere
     until: float | None = None
+
+    @property
+    def label(self) -> str:
+        return label_of(self.key)
 
     def __str__(self) -> str:
         amount = "none" if self.value is None else key_of(self.key).say(self.value)
@@ -50,26 +56,26 @@ class Rules:
         return bool(self._sets or self._built_in)
 
     def seconds(self, person: Person, grant: Grant, key: str) -> int | None:
-        """The shortest of a run's limits of this key."""
+        """Return the shortest of a run's limits of this key."""
         values = (limit.value for limit in self.on_run(person, grant.team, grant.project, key))
         return min((int(value) for value in values if value is not None), default=None)
 
     def personal(self, person: Person, key: str) -> Limit:
-        """Their own, else the most generous of their teams', else the default."""
+        """Return a person's own limit, or else the most generous of their teams', or else the default."""
         scope = Scope("user", person.name)
         teams = [found for team in person.teams if (found := self._set_for(Scope("team", team), key, scope))]
-        most = max(teams, key=lambda limit: (limit.value is None, limit.value or 0), default=None)
+        most_generous = max(teams, key=lambda limit: (limit.value is None, limit.value or 0), default=None)
         unset = Limit(key, scope, self._built_in.get(key), Scope(GPU_RESERVATIONS) if key in self._built_in else None)
-        return self._set_for(scope, key, scope) or most or self._set_for(DEFAULT, key, scope) or unset
+        return self._set_for(scope, key, scope) or most_generous or self._set_for(DEFAULT, key, scope) or unset
 
     def shared(self, scope: Scope, key: str) -> Limit:
-        """On a team, a project, or one member of a project."""
+        """Return the limit on a team, a project, or one member of a project."""
         if scope.kind == "member":
             return self._set_for(Scope("project", scope.name.partition("/")[0]), key, scope) or Limit(key, scope)
         return self._set_for(scope, TOTAL + key, scope) or Limit(TOTAL + key, scope)
 
     def on_run(self, person: Person, team: str | None, project: str | None, key: str) -> Iterator[Limit]:
-        """Every limit of one key that a run is under, in the order in which their scopes pay."""
+        """Yield every limit of one key that a run is under, in the order in which their scopes pay."""
         if project:
             yield self.shared(Scope("project", project), key)
             yield self.shared(Scope.member(project, person.name), key)
@@ -87,14 +93,14 @@ class Rules:
 
 
 def within_limits(request: Request, grant: Grant, person: Person, rules: Rules) -> Grant:
-    """What Rota chose is cut to fit. What was asked for, and could never fit, is refused."""
+    """Return the grant with what Rota chose cut to fit the limits. Refuse what was asked for and could never fit."""
     if request.kind is Kind.RESERVATION and grant.shape.gpus.count:
         rules = rules.for_gpu_reservations()
     if not rules.has_any:
         return grant
 
     def tightest(key: str, asked: int | Fraction | None) -> Fraction | None:
-        """Refuses if `asked` is over it."""
+        """Return the lowest limit of this key, and refuse the run if `asked` is over it."""
         limits = [each for each in rules.on_run(person, grant.team, grant.project, key) if each.value is not None]
         limit = min(limits, key=lambda each: each.value or 0, default=None)
         if limit and limit.value is not None and asked is not None and asked > limit.value:
@@ -114,7 +120,7 @@ def within_limits(request: Request, grant: Grant, person: Person, rules: Rules) 
 
 
 def _refusal(limit: Limit, asked: Fraction) -> Refused:
-    way_out = "Ask for less, or ask an admin to raise it."
+    hint = "Ask for less, or ask an admin to raise it."
     if limit.key.endswith("gpueq"):
-        way_out = "Ask for fewer, add --preemptible to borrow idle GPUs, or ask an admin to raise it."
-    return Refused(f"This needs {key_of(limit.key).say(asked)}, and the limit is {limit}.\n{way_out}")
+        hint = "Ask for fewer, add --preemptible to borrow idle GPUs, or ask an admin to raise it."
+    return Refused(f"This needs {key_of(limit.key).say(asked)}, and the limit is {limit}.\n{hint}")

@@ -1,4 +1,4 @@
-"""What work costs, and whether its payers have that."""
+"""Prices a run, and checks that its payers can afford it."""
 
 from collections.abc import Sequence
 
@@ -19,9 +19,9 @@ class Pricing:
         self._ledger, self._pools = ledger, pools
 
     def price(self, run: Run, shares: Sequence[Share], now: float) -> Price | None:
-        """What an attempt would pay and hold. None if there is not the money.
+        """Return what an attempt would pay and hold, or None if its payers lack the credits.
 
-        Whoever calls this takes the hold before any `await`, which makes the check and the taking one step.
+        The caller must take the hold before any `await`, which makes the check and the taking one step.
         """
         state, stated = self._pools[run.grant.pool], run.request.time and run.grant.time
         if shares and state.pool.prices:
@@ -30,12 +30,13 @@ class Pricing:
             rate = self.highest_rate(run.grant.pool, run.grant.shape)
         if not rate:
             return Price(0, 0)
-        lefts = [left for payer in run.grant.payers if (left := self._ledger.available(payer, now)) is not None]
-        if any(left < needed_to_start(rate, stated) for left in lefts):
+        balances = [left for payer in run.grant.payers if (left := self._ledger.available(payer, now)) is not None]
+        if any(left < needed_to_start(rate, stated) for left in balances):
             return None
-        return Price(
-            rate, cost(rate, stated) if stated else min([cost(rate, min(run.grant.time or HOUR, HOUR)), *lefts])
-        )
+        if stated:
+            return Price(rate, cost(rate, stated))
+        first_hour = cost(rate, min(run.grant.time or HOUR, HOUR))
+        return Price(rate, min([first_hour, *balances]))
 
     def highest_rate(self, pool: str, shape: Shape) -> int:
         state = self._pools[pool]
@@ -44,9 +45,14 @@ class Pricing:
         return highest_rate(state.pool.prices, shape, state.inventory.nodes) if state.pool.prices else 0
 
     def require_credits(self, request: Request, granted: Grant, now: float) -> None:
-        """What other runs hold may come back, so a run that needs that waits for it and is not refused."""
+        """Refuse a run that its payers could never afford.
+
+        Credits that other runs hold may come back, so a run that needs those waits and is not refused.
+        """
         needed = needed_to_start(self.highest_rate(granted.pool, granted.shape), request.time)
-        for payer in granted.payers if needed else ():
+        if not needed:
+            return
+        for payer in granted.payers:
             available, held, _ = self._ledger.balance(payer, now)
             if available is not None and needed > available + held:
                 raise _unaffordable(payer, needed, available + held, request.time)

@@ -1,4 +1,4 @@
-"""What people ask about their limits, credits and use."""
+"""Reports on people's limits, credits and usage."""
 
 import time
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ from rota.server.scheduler.queue import Queue
 
 
 class Statement(NamedTuple):
+    """One payer's balance, allowance and grants."""
+
     payer: Scope
     balance: Balance
     allowance: int | None
@@ -41,28 +43,29 @@ class Reports:
         pools: Pools,
         limits: Limits,
         ledger: Ledger,
-        idleness: GpuUseTracker,
+        gpu_use: GpuUseTracker,
         hooks: Hooks,
     ) -> None:
         self._hooks = hooks
         self._store, self._live, self._queue, self._directory = store, live, queue, directory
-        self._pools, self._limits, self._ledger, self._idleness = pools, limits, ledger, idleness
+        self._pools, self._limits, self._ledger, self._gpu_use = pools, limits, ledger, gpu_use
 
     def limits(self, principal: Principal, user: str | None) -> list[tuple[Limit, Fraction | None]]:
-        """Each limit on a person, with what is in use against it."""
+        """Return each limit on a person, with what is in use against it."""
         require_self(principal, user, "see someone else's limits")
         person = self._directory.person(user or principal.person.name)
         return [(limit, self._in_use(limit)) for limit in self._limits.of(person)]
 
     def credits(self, principal: Principal, scope: Scope | None) -> Statement:
-        """With no scope, of whoever pays for the caller's runs that name no team or project.
+        """Return a scope's statement.
 
-        Of a project that gives each member an allowance, the caller's own.
+        With no scope, it is that of whoever pays for the caller's runs that name no team or project. For a project that
+        gives each member an allowance, it is the caller's own.
         """
         now, person, ledger = time.time(), principal.person, self._ledger
         if scope is None:
             scope = self._usual_payer(person, now)
-        elif not self._shares_in(person, self._directory.require(scope)):
+        elif not self._belongs_to(person, self._directory.require(scope)):
             require_admin(principal, f"see the credits of {scope}")
         elif scope.kind == "project":
             payer = ledger.payer(person, None, scope.name, now)
@@ -74,11 +77,11 @@ class Reports:
     async def usage(
         self, principal: Principal, by: Sequence[str], only: dict[str, str]
     ) -> dict[tuple[str | None, ...], Usage]:
-        """By the named columns of the ledger, with what running work has used so far. A user sees only their own."""
+        """Return usage grouped by columns of the ledger, with that of running work. A user sees only their own."""
         require_self(principal, only.get("user"), "see someone else's usage")
         if not principal.admin:
             only["user"] = principal.person.name
-        # Both halves are as of this instant, so an attempt that ends meanwhile is counted once.
+        # The ledger and running work are both read as of this instant, so an attempt that ends meanwhile counts once.
         now, last_line = time.time(), self._ledger.last_id
         lines = self.running_lines(now)
         await self._store.journal.commit_if_possible()
@@ -92,8 +95,9 @@ class Reports:
                 key = tuple(getattr(line, column) for column in by)
                 totals[key] = totals.get(key, Usage()) + Usage.of(line)
         # A team that has been removed keeps its history, so only a name with none can be a mistake.
-        for column, name in () if totals else only.items():
-            self._require_known(Scope(column, name))
+        if not totals:
+            for column, name in only.items():
+                self._require_known(Scope(column, name))
         return totals
 
     def labelled(self, spender: Spender) -> Spender:
@@ -102,9 +106,9 @@ class Reports:
         return Spender(*(key and self._directory.label(kind, key) for kind, key in keys))
 
     def running_lines(self, now: float) -> list[LedgerLine]:
-        """What live attempts would be charged, were they to end now."""
+        """Return the lines that live attempts would be charged if they ended now."""
         runs = [self._live[run_id] for run_id in self._queue.holders]
-        return [line for run in runs for line in lines_of(run, self._idleness.counted(run.attempts[-1]), now)]
+        return [line for run in runs for line in lines_of(run, self._gpu_use.counted(run.attempts[-1]), now)]
 
     def _require_known(self, scope: Scope) -> None:
         if scope.kind == "pool":
@@ -125,7 +129,7 @@ class Reports:
         amounts = (in_use(key, limit.scope) for in_use in self._hooks.limit_in_use)
         return next((amount for amount in amounts if amount is not None), None)
 
-    def _shares_in(self, person: Person, scope: Scope) -> bool:
+    def _belongs_to(self, person: Person, scope: Scope) -> bool:
         if scope.kind == "project":
             return self._directory.project(scope.name).team in (None, *person.teams)
         return scope.kind == "pool" or scope.name in (person.teams if scope.kind == "team" else [person.name])

@@ -1,7 +1,4 @@
-"""Applies a task's backoff to its array, and ends each backoff by a clock that nobody can set.
-
-Lets runs into the queue when their time to begin has come.
-"""
+"""Keeps runs out of the queue until their `not_before`, which is a time to begin or the end of a backoff."""
 
 import asyncio
 import heapq
@@ -14,6 +11,8 @@ from rota.server.core.live import LiveRuns
 
 
 class Deferrals:
+    """Lets runs into the queue when their time to begin has come."""
+
     def __init__(self, live: LiveRuns) -> None:
         self._live = live
         self._due: list[tuple[float, int]] = []
@@ -35,6 +34,8 @@ class Deferrals:
 
 
 class Backoffs:
+    """Extends a task's backoff to its array, and ends each backoff by the monotonic clock, which nobody can set."""
+
     def __init__(self, live: LiveRuns) -> None:
         self._live = live
         live.observe(self._on_change)

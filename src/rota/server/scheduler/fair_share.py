@@ -1,4 +1,4 @@
-"""Keeps each person's past use, which fair share and the responsive order go by. It is kept by `identity_key`."""
+"""Keeps each person's past usage, by `identity_key`, for the fair-share and responsive orders."""
 
 import time
 from dataclasses import replace
@@ -28,16 +28,17 @@ class FairShareUsage:
         live.observe(self._on_change)
 
     def at(self, now: float) -> FairShareInputs:
+        """Return the planner's inputs, with current names in place of identity keys."""
         if all(state.pool.order is QueueOrder.FIFO for state in self._pools):
             return FairShareInputs()
         teams = {team.name: team.weight for team in self._directory.teams.values()}
         people = self._directory.people.values()
-        standing = self._history.standing(now, teams, {each.name: each.weight for each in people})
+        inputs = self._history.fair_share_inputs(now, teams, {each.name: each.weight for each in people})
         if {each.generation for each in people} | {each.generation for each in self._directory.teams.values()} == {1}:
-            return standing
+            return inputs
         label = cache(self._directory.label)
-        used = {(team and label("team", team), label("user", user)): it for (team, user), it in standing.used.items()}
-        return replace(standing, used=used, recent={label("user", user): it for user, it in standing.recent.items()})
+        used = {(team and label("team", team), label("user", user)): it for (team, user), it in inputs.used.items()}
+        return replace(inputs, used=used, recent={label("user", user): it for user, it in inputs.recent.items()})
 
     def _on_change(self, before: Run | None, run: Run) -> None:
         if attempt := ended_attempt(before, run):
@@ -48,6 +49,7 @@ class FairShareUsage:
 
 
 def history_until(store: Store, half_life: float, last_line: int) -> History:
+    """Rebuild the history up to a ledger line, from the checkpoint if that has the same half-life."""
     checkpoint = store.checkpoint
     if checkpoint.past_use and checkpoint.past_use.half_life == half_life:
         history, lines = History.resumed(checkpoint.past_use), store.charges_after(checkpoint.last_line)

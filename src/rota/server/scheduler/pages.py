@@ -1,4 +1,4 @@
-"""A pool's order, teams' priorities and shares, and what those would have done to last month's jobs."""
+"""The console's scheduling page: a pool's order, teams' priorities and weights, and a preview on last month's jobs."""
 
 import time
 from dataclasses import replace
@@ -27,7 +27,7 @@ from rota.simulator.traces.runs import job_of
 
 routes = Routes(admin=True)
 
-_MOST_JOBS = 10_000
+_MAX_JOBS = 10_000
 
 
 class Policy(NamedTuple):
@@ -37,48 +37,50 @@ class Policy(NamedTuple):
 
 
 @routes.get("/admin/scheduling")
-async def scheduling(visit: PageRequest) -> Response:
-    state = visit.core[Pools][visit.query["pool"] or None]
-    pools = [each.pool.name for each in visit.core[Pools]]
-    return visit.page("admin/scheduling.html", state=state, pools=pools, policy=_present(visit, state))
+async def scheduling(request: PageRequest) -> Response:
+    state = request.core[Pools][request.query["pool"] or None]
+    pools = [each.pool.name for each in request.core[Pools]]
+    return request.page("admin/scheduling.html", state=state, pools=pools, policy=_present(request, state))
 
 
 @routes.post("/admin/scheduling")
-async def apply(visit: PageRequest) -> Response:
-    core, state = visit.core, visit.core[Pools][visit.form["pool"]]
-    wanted = _proposed(visit, state)
-    await core[PoolAdmin].change(visit.principal, state.pool.name, {"order": wanted.order, "backfill": wanted.backfill})
+async def apply(request: PageRequest) -> Response:
+    core, state = request.core, request.core[Pools][request.form["pool"]]
+    wanted = _proposed(request, state)
+    await core[PoolAdmin].change(
+        request.principal, state.pool.name, {"order": wanted.order, "backfill": wanted.backfill}
+    )
     for team in wanted.teams:
         if team != core[Directory].team(team.name):
-            await core[Teams].change(visit.principal, team.name, TeamChange(team.weight, team.priority))
-    return visit.done(f"Pool {state.pool.name} goes by its new rules from the next run that starts.")
+            await core[Teams].change(request.principal, team.name, TeamChange(team.weight, team.priority))
+    return request.done(f"Pool {state.pool.name} goes by its new rules from the next run that starts.")
 
 
 @routes.post("/admin/scheduling/preview")
-async def preview(visit: PageRequest) -> Response:
-    state = visit.core[Pools][visit.form["pool"]]
-    questions = [_question(visit, state, policy) for policy in (_present(visit, state), _proposed(visit, state))]
-    if visit.site.simulating.locked():
+async def preview(request: PageRequest) -> Response:
+    state = request.core[Pools][request.form["pool"]]
+    questions = [_question(request, state, policy) for policy in (_present(request, state), _proposed(request, state))]
+    if request.site.simulating.locked():
         raise Refused("Another preview is being worked out. Try again when it is done.")
-    async with visit.site.simulating:
-        runs = await visit.core[Browsing].ended_since(state.pool.name, time.time() - 30 * DAY, _MOST_JOBS)
+    async with request.site.simulating:
+        runs = await request.core[Browsing].ended_since(state.pool.name, time.time() - 30 * DAY, _MAX_JOBS)
         jobs = [job for job in map(job_of, runs) if job and questions[0].scenario.holds(job)]
         before, after = await compare_apart(jobs, questions) if jobs else (None, None)
-    return visit.page("admin/preview.html", before=before, after=after, cut=len(runs) == _MOST_JOBS)
+    return request.page("admin/preview.html", before=before, after=after, cut=len(runs) == _MAX_JOBS)
 
 
-def _present(visit: PageRequest, state: PoolState) -> Policy:
-    teams = [team for _, team in sorted(visit.core[Directory].teams.items())]
+def _present(request: PageRequest, state: PoolState) -> Policy:
+    teams = [team for _, team in sorted(request.core[Directory].teams.items())]
     return Policy(state.pool.order, state.pool.backfill, teams)
 
 
-def _proposed(visit: PageRequest, state: PoolState) -> Policy:
-    form, present = visit.form, _present(visit, state)
-    teams = [_reweighed(team, form[f"weight.{team.name}"], form[f"priority.{team.name}"]) for team in present.teams]
+def _proposed(request: PageRequest, state: PoolState) -> Policy:
+    form, present = request.form, _present(request, state)
+    teams = [_with_settings(team, form[f"weight.{team.name}"], form[f"priority.{team.name}"]) for team in present.teams]
     return Policy(form.choice("order", present.order), form.choice("backfill", present.backfill), teams)
 
 
-def _reweighed(team: Team, weight: str, priority: str) -> Team:
+def _with_settings(team: Team, weight: str, priority: str) -> Team:
     try:
         typed = checked(TeamSettings, weight=weight or team.weight, priority=priority or team.priority)
     except BadInput as error:
@@ -86,8 +88,8 @@ def _reweighed(team: Team, weight: str, priority: str) -> Team:
     return replace(team, weight=typed.weight or team.weight, priority=typed.priority or 0)
 
 
-def _question(visit: PageRequest, state: PoolState, policy: Policy) -> Question:
-    nodes, people = state.inventory.nodes, visit.core[Directory].people.values()
+def _question(request: PageRequest, state: PoolState, policy: Policy) -> Question:
+    nodes, people = state.inventory.nodes, request.core[Directory].people.values()
     cpus, gpus = sum(node.millicpus for node in nodes) // CORE, sum(len(node.slots) for node in nodes)
     entitlements = Entitlements(
         team_weights={team.name: team.weight for team in policy.teams},

@@ -1,4 +1,4 @@
-"""Carries out a plan's starts and preemptions, against the runs as they are by now."""
+"""Carries out a plan's starts and preemptions, against the runs as they are now."""
 
 import logging
 import time
@@ -23,13 +23,8 @@ class PlanApplier:
     def __init__(
         self, live: LiveRuns, admission: Admission, pricing: Pricing, arrays: Arrays, attempts: Attempts
     ) -> None:
-        self._live, self._admission, self._pricing, self._arrays, self._attempts = (
-            live,
-            admission,
-            pricing,
-            arrays,
-            attempts,
-        )
+        self._live, self._admission, self._pricing = live, admission, pricing
+        self._arrays, self._attempts = arrays, attempts
 
     def start(self, start: Start) -> None:
         """Admit a run that the planner chose. An unexpected error fails that run alone."""
@@ -47,7 +42,10 @@ class PlanApplier:
             fail(self._live, self._arrays, run, unexpected(error))
 
     def _start(self, start: Start) -> None:
-        """Only the scheduler takes resources, so what was free is still free. Money may have been spent."""
+        """Check the rules and the credits again, and admit the run.
+
+        Only the scheduler takes resources, so what was free is still free. Credits may have been spent.
+        """
         run, now = self._live[start.run_id], time.time()
         try:
             granted = self._admission.recheck(run, now)

@@ -27,6 +27,8 @@ class Claim(NamedTuple):
 
 
 class Queue:
+    """The waiting runs, grouped by claim, and the runs that hold resources."""
+
     def __init__(self, live: LiveRuns) -> None:
         self._groups: dict[Claim, tuple[Claim, list[Entry]]] = {}
         self._places: dict[int, tuple[Claim, Entry]] = {}
@@ -41,7 +43,7 @@ class Queue:
         return {claim: tuple(entries) for claim, entries in self._groups.values()}
 
     def claim_of(self, run_id: int) -> Claim | None:
-        """None for a run that is not in the queue. Equal runs get the very same object."""
+        """Return a run's claim, or None if it is not in the queue. Equal runs get the very same object."""
         place = self._places.get(run_id)
         return place[0] if place else None
 
@@ -88,7 +90,7 @@ class Queue:
 
 
 def claim_for(run: Run) -> Claim:
-    # Once it has run, its logs and checkpoints are in that pool.
+    # A run that has had an attempt stays in its pool, where its logs and checkpoints are.
     movable = run.request.movable and not run.attempts
     stated_time = run.request.time and run.grant.time
     return Claim(ask_of(run), run.grant.project, run.grant.payers, stated_time, movable, run.grant.choice)

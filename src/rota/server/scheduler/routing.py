@@ -1,11 +1,10 @@
-"""Moves waiting runs that named no pool to another that has room for them now.
+"""Moves waiting runs between pools.
 
-Choosing late, and not at submit, needs no guess about another site's queue. One that then waits in an engine's own
-queue after all is taken back, once, when a pool that Rota places has room.
+A run that named no pool moves to another that has free capacity for it now. Choosing late, and not at submit, needs no
+guess about another cluster's queue. If it then waits in an engine's own queue after all, it is recalled, once, when a
+pool in which Rota places work has free capacity.
 
-Whether a pool has room for one more run at this moment, as far as can be seen from outside it.
-
-Moves a run to the pool that its owner named for that, once it has waited long enough for room.
+A run with `--spill` moves to the pool that its owner named, once it has waited long enough.
 """
 
 import math
@@ -27,8 +26,13 @@ from rota.server.runs.submit.admission import Admission
 from rota.server.runs.submit.node_choice import barred_nodes
 from rota.server.scheduler.queue import Queue
 
+_LACKS_CAPACITY = (Awaited.ROOM, Awaited.TURN, Awaited.NODES)
+_MAX_RECALLS = 20  # runs that are considered in one pass
+
 
 class Vacancy:
+    """A pool's free capacity at this moment, as far as it can be seen from outside the pool."""
+
     def __init__(self, nodes: Sequence[Node], held: Iterable[Share]) -> None:
         usable = (replace(node, slots=tuple(slot for slot in node.slots if not slot.trouble)) for node in nodes)
         self._left = {node.name: node for node in usable if not node.trouble}
@@ -36,7 +40,7 @@ class Vacancy:
             self._take(share)
 
     def claim(self, shape: Shape, barred: Collection[str] = ()) -> bool:
-        """Takes room for it, if there is any."""
+        """Take capacity for a shape, and return whether there was enough."""
         found = [node for node in self._left.values() if node.could_hold(shape) and node.name not in barred]
         if len(found) < shape.nodes:
             return False
@@ -51,89 +55,52 @@ class Vacancy:
             self._left[node.name] = Node(node.name, node.millicpus - share.millicpus, node.memory - share.memory, slots)
 
 
-FOR_WANT_OF_ROOM = (Awaited.ROOM, Awaited.TURN, Awaited.NODES)
-
-
-class Spills:
-    def __init__(self, live: LiveRuns, admission: Admission) -> None:
-        self._live, self._admission = live, admission
-        self._due: dict[int, float | None] = {}  # by run; None until a pass has seen it wait
-        self._leaving: dict[int, Grant] = {}  # new grants, for runs that are being taken out of an engine's own queue
-        live.observe(self._on_change)
-
-    def next_due(self, now: float) -> float:
-        return min((due for due in self._due.values() if due and due > now), default=math.inf)
-
-    def review(self, awaited: Callable[[int], Awaited | None], now: float) -> None:
-        """One that the other pool would refuse at present goes on waiting."""
-        for run in [self._live[run_id] for run_id in self._due]:
-            assert run.request.spill
-            due = self._due[run.id] = self._due[run.id] or now + run.request.spill.after
-            if due <= now and (run.attempt or awaited(run.id) in FOR_WANT_OF_ROOM):
-                with suppress(RotaError):
-                    self._move(run, self._admission.spilled(self._admission.owner(run), run.request, now))
-
-    def _move(self, run: Run, granted: Grant) -> None:
-        if run.attempt:
-            self._leaving[run.id] = granted
-            stop_attempt(self._live, run, Ending(State.PENDING, f"Spilled to pool {granted.pool}."))
-        else:
-            self._live.update(replace(run, grant=granted))
-
-    def _on_change(self, _: Run | None, run: Run) -> None:
-        if _may_spill(run):
-            self._due.setdefault(run.id, None)
-        else:
-            self._due.pop(run.id, None)
-        if not run.attempt and (granted := self._leaving.pop(run.id, None)) and run.unadmitted:
-            self._live.update(replace(self._live[run.id], grant=granted))
-
-
-def _may_spill(run: Run) -> bool:
-    """Once it has run, its logs and checkpoints are in that pool."""
-    if not (spill := run.request.spill) or spill.pool == run.grant.pool:
-        return False
-    waiting = run.state is State.PENDING if run.attempt else run.unadmitted
-    held_back = run.hold or run.awaiting or run.not_before
-    return bool(waiting and not held_back and not any(each.started_at for each in run.attempts))
-
-
-_RECALLS = 20  # looked at in one pass
-
-
 class Router:
     patience = 60.0  # seconds in an engine's own queue before a run may be taken back
 
     def __init__(self, live: LiveRuns, queue: Queue, pools: Pools, admission: Admission, arrays: Arrays) -> None:
         self._live, self._queue, self._pools, self._admission, self._arrays = live, queue, pools, admission, arrays
-        self._returning: dict[int, Grant] = {}
+        self._returning: dict[int, Grant] = {}  # new grants, for runs that are being recalled
         self.spills = Spills(live, admission)
         live.observe(self._on_change)
 
     def reroute(self, awaited: Callable[[int], Awaited | None], now: float) -> None:
-        """`awaited` says what a run waits for, by the latest plan."""
+        """Move runs that wait for capacity to pools that have it.
+
+        `awaited` says what a run waits for, by the latest plan.
+        """
         if len(list(self._pools)) == 1:
             return
         groups = sorted(self._queue.groups().items(), key=lambda group: group[1][0])
-        crowded = [(claim, entries) for claim, entries in groups if awaited(entries[-1].run_id) in FOR_WANT_OF_ROOM]
-        # A newcomer must not pass those who wait there already.
-        full = {claim.ask.pool for claim, _ in crowded}
+        blocked = [(claim, entries) for claim, entries in groups if awaited(entries[-1].run_id) in _LACKS_CAPACITY]
+        # A moved run must not pass the runs that already wait in a pool.
+        full = {claim.ask.pool for claim, _ in blocked}
         vacancies = {each.pool.name: self._vacancy(each) for each in self._pools if each.pool.name not in full}
-        for claim, entries in crowded if vacancies else ():
-            turns = (entry.run_id for entry in entries for _ in range(entry.copies))
-            for run_id in turns if claim.movable else ():
+        if not vacancies:
+            return
+        for claim, entries in blocked:
+            if not claim.movable:
+                continue
+            for run_id in (entry.run_id for entry in entries for _ in range(entry.copies)):
                 if not self._move(self._live[run_id], vacancies, now):
                     break
 
     def recall(self, now: float) -> None:
-        """Does nothing while others wait, or while earlier ones are on their way back, since they come first."""
+        """Take runs back from an engine's own queue to a pool that has capacity.
+
+        It does nothing while other runs wait, or while earlier ones are on their way back, since those come first.
+        """
         if self._queue or self._returning:
             return
         unplaced = (self._live[each.run_id] for each in self._queue.holders.values() if not each.shares)
         stranded = [run for run in unplaced if _is_stranded(run, now - self.patience)]
-        ours = (each for each in self._pools if stranded and not each.engine.abilities.places_work)
-        vacancies = {each.pool.name: self._vacancy(each) for each in ours}
-        for run in stranded[:_RECALLS] if vacancies else ():
+        if not stranded:
+            return
+        placed_by_rota = (each for each in self._pools if not each.engine.abilities.places_work)
+        vacancies = {each.pool.name: self._vacancy(each) for each in placed_by_rota}
+        if not vacancies:
+            return
+        for run in stranded[:_MAX_RECALLS]:
             if granted := self._claim(run, vacancies, now):
                 self._returning[run.id] = granted
                 stop_attempt(self._live, run, Ending(State.PENDING, f"Moved, since pool {granted.pool} has room."))
@@ -167,5 +134,55 @@ class Router:
 
 
 def _is_stranded(run: Run, since: float) -> bool:
+    """Return whether a movable run's first attempt has been in an engine's own queue from `since` or before."""
     first, *later = run.attempts
     return run.request.movable and run.state is State.PENDING and not later and first.admitted_at <= since
+
+
+class Spills:
+    """Moves runs to their `--spill` pool when their wait is over."""
+
+    def __init__(self, live: LiveRuns, admission: Admission) -> None:
+        self._live, self._admission = live, admission
+        self._due: dict[int, float | None] = {}  # by run; None until a pass has seen it wait
+        self._leaving: dict[int, Grant] = {}  # new grants, for runs that are being taken out of an engine's own queue
+        live.observe(self._on_change)
+
+    def next_due(self, now: float) -> float:
+        return min((due for due in self._due.values() if due and due > now), default=math.inf)
+
+    def review(self, awaited: Callable[[int], Awaited | None], now: float) -> None:
+        """Move the runs that are due. One that the other pool would refuse at present goes on waiting."""
+        for run in [self._live[run_id] for run_id in self._due]:
+            assert run.request.spill
+            due = self._due[run.id] = self._due[run.id] or now + run.request.spill.after
+            if due <= now and (run.attempt or awaited(run.id) in _LACKS_CAPACITY):
+                with suppress(RotaError):
+                    self._move(run, self._admission.spilled(self._admission.owner(run), run.request, now))
+
+    def _move(self, run: Run, granted: Grant) -> None:
+        if run.attempt:
+            self._leaving[run.id] = granted
+            stop_attempt(self._live, run, Ending(State.PENDING, f"Spilled to pool {granted.pool}."))
+        else:
+            self._live.update(replace(run, grant=granted))
+
+    def _on_change(self, _: Run | None, run: Run) -> None:
+        if _may_spill(run):
+            self._due.setdefault(run.id, None)
+        else:
+            self._due.pop(run.id, None)
+        if not run.attempt and (granted := self._leaving.pop(run.id, None)) and run.unadmitted:
+            self._live.update(replace(self._live[run.id], grant=granted))
+
+
+def _may_spill(run: Run) -> bool:
+    """Return whether a run is waiting and may spill.
+
+    One that has run may not: its logs and checkpoints are in its pool.
+    """
+    if not (spill := run.request.spill) or spill.pool == run.grant.pool:
+        return False
+    waiting = run.state is State.PENDING if run.attempt else run.unadmitted
+    held_back = run.hold or run.awaiting or run.not_before
+    return bool(waiting and not held_back and not any(each.started_at for each in run.attempts))

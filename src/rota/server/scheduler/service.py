@@ -1,9 +1,7 @@
-"""The loop that applies the planner. It sleeps until something changes, and changes coalesce.
+"""The loop that runs the planner. It sleeps until something changes, and changes coalesce.
 
-Finding why each run waits is most of a pass's cost. So for a short while after a full pass, passes are *hasty* and find
-only starts. A full one always follows, and comes at once when someone asks for reasons.
-
-What one plan says of the runs that wait.
+Finding why each run waits is most of a pass's cost. So for a short while after a full pass, passes find only starts. A
+full one always follows, and comes at once when someone asks for reasons.
 """
 
 import asyncio
@@ -28,16 +26,23 @@ from rota.server.scheduler.queue import Claim, Queue, claim_for
 from rota.server.scheduler.routing import Router
 from rota.server.scheduler.snapshot_builder import SnapshotBuilder
 
+_REFRESH = 30  # estimates, fair-share usage and balances drift with the clock alone
+_REASONS_TIMEOUT = 0.5  # the longest that a caller waits for fresh reasons
+_MAX_DELAY = 0.5  # the longest that a full pass is put off
+_STARTS_ONLY_FACTOR = 30  # passes find only starts for this many times the last full one, up to _MAX_DELAY
+
 
 class StartEstimates:
+    """The forecasts of one plan, looked up by run."""
+
     def __init__(self, asks: Mapping[Claim, Ask], forecasts: Forecasts) -> None:
-        """`asks` are the claims as that plan weighed them."""
+        """`asks` has the ask that the plan was given for each claim."""
         self._asks, self._forecasts = asks, forecasts
-        # By a claim's identity, since hashing one for each run would be most of a long listing.
+        # Keyed by a claim's identity, since hashing one for each run would be most of a long listing.
         self._shared: dict[int, tuple[Claim, Forecast | None]] = {}
 
     def of(self, run_id: int, claim: Claim) -> Forecast | None:
-        """None for a run of a kind that the plan did not see."""
+        """Return a run's forecast, or None if the plan did not see its claim."""
         if self._forecasts.singles_out(run_id):
             return self._forecast(run_id, claim)
         if id(claim) not in self._shared:
@@ -47,12 +52,6 @@ class StartEstimates:
     def _forecast(self, run_id: int, claim: Claim) -> Forecast | None:
         ask = self._asks.get(claim)
         return self._forecasts.of(run_id, ask) if ask else None
-
-
-_REFRESH = 30  # estimates, standings and balances drift with the clock alone
-_PATIENCE = 0.5  # the longest that a caller waits for fresh reasons
-_BURST = 0.5  # the longest that a full pass is put off
-_HASTE = 30  # passes are hasty for this many times as long as the last full one took, up to _BURST
 
 
 class Scheduler:
@@ -72,16 +71,16 @@ class Scheduler:
         self._deferrals, self._router = Deferrals(live), router
         self._wake = asyncio.Event()
         self._settled = asyncio.Event()  # set when the pass that covers the latest change is done
-        self._rules = 0  # counts changes that could make a plan in progress unsafe
+        self._rules_version = 0  # counts changes that could make a plan in progress unsafe
         self._estimates = StartEstimates({}, Forecasts(Snapshot((), (), ()), Plan(), 0))
         self._later: asyncio.TimerHandle | None = None  # set while a full pass is owed
-        self._hasty_until = 0.0
-        self._asked = False  # someone waits for reasons
-        self._voided = False  # the rules changed during the last pass
+        self._starts_only_until = 0.0
+        self._reasons_wanted = False
+        self._discarded = False  # the last plan was discarded, because the rules changed while it was made
         live.observe(self._on_change)
 
     def _on_change(self, before: Run | None, run: Run) -> None:
-        """A newcomer cannot start while its equals wait, so a burst of them is planned for once."""
+        """Wake the loop, but later for a new run behind its equals: it cannot start, so a burst is planned for once."""
         if before or not self._queue.is_behind_an_equal(run.id):
             self.wake()
         else:
@@ -89,7 +88,7 @@ class Scheduler:
 
     def _wake_later(self) -> None:
         if not self._later:
-            self._later = asyncio.get_running_loop().call_later(_BURST, self.wake)
+            self._later = asyncio.get_running_loop().call_later(_MAX_DELAY, self.wake)
 
     def wake(self) -> None:
         if self._later:
@@ -100,17 +99,17 @@ class Scheduler:
             self._wake.set()
 
     def rules_changed(self) -> None:
-        self._rules += 1
-        self._hasty_until = 0
+        self._rules_version += 1
+        self._starts_only_until = 0
         self.wake()
 
     async def settled(self) -> None:
         """Wait, briefly, until the plan has seen every change, so that reasons are current."""
         if self._later or self._wake.is_set():
-            self._asked = True
+            self._reasons_wanted = True
             self.wake()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_REASONS_TIMEOUT):
                 await self._settled.wait()
 
     def forecast(self, run: Run) -> Forecast | None:
@@ -122,11 +121,11 @@ class Scheduler:
             self._deferrals.release(now := time.time())
             settled = self._settled
             self._wake.clear()
-            hasty = _ticks() < self._hasty_until and not self._asked
-            self._asked = False
+            starts_only = _loop_time() < self._starts_only_until and not self._reasons_wanted
+            self._reasons_wanted = False
             if self._queue:
                 try:
-                    await self._pass(now, hasty)
+                    await self._pass(now, starts_only)
                 except Unavailable:
                     raise
                 except Exception:
@@ -143,7 +142,7 @@ class Scheduler:
                     await self._wake.wait()
 
     async def estimate(self, run: Run) -> Forecast:
-        """What would become of a run that is not in the queue, were it to join the end."""
+        """Forecast what would become of a run that is not in the queue, if it joined the end."""
         now, claim, groups = time.time(), claim_for(run), self._queue.groups()
         groups[claim] = (*groups.get(claim, ()), Entry((run.id, 0), run.id, now))
         snapshot, asks = self._snapshot(groups, now)
@@ -153,7 +152,7 @@ class Scheduler:
         return Forecasts(snapshot, planned, now).of(run.id, asks[claim]) or Forecast("It would wait.")
 
     def _snapshot(self, groups: Mapping[Claim, Sequence[Entry]], now: float) -> tuple[Snapshot, dict[Claim, Ask]]:
-        asks, caps = self._snapshot_builder.weigh(groups, now)
+        asks, caps = self._snapshot_builder.asks_and_caps(groups, now)
         snapshot = Snapshot(
             [state.site for state in self._pools],
             list(self._queue.holders.values()),
@@ -163,22 +162,23 @@ class Scheduler:
         )
         return snapshot, asks
 
-    async def _pass(self, now: float, hasty: bool) -> None:
-        rules, began, hasty = self._rules, _ticks(), hasty or self._voided
-        if hasty:
+    async def _pass(self, now: float, starts_only: bool) -> None:
+        rules, began, starts_only = self._rules_version, _loop_time(), starts_only or self._discarded
+        if starts_only:
             self._wake_later()
         snapshot, asks = self._snapshot(self._queue.groups(), now)
-        planning = partial(plan, snapshot, now, starts_only=hasty)
-        if self._voided:  # nothing can change under a pass on the loop, so a stream of changes cannot stop all starts
+        planning = partial(plan, snapshot, now, starts_only=starts_only)
+        if self._discarded:
+            # Plan on the loop, where nothing can change meanwhile, so that a stream of changes cannot stop all starts.
             planned = planning()
         else:
             planned = await asyncio.get_running_loop().run_in_executor(self._thread, planning)
-        self._voided = rules != self._rules
-        if self._voided:
+        self._discarded = rules != self._rules_version
+        if self._discarded:
             return
-        if not hasty:
+        if not starts_only:
             self._estimates = StartEstimates(asks, Forecasts(snapshot, planned, now))
-            self._hasty_until = _ticks() + min(_HASTE * (_ticks() - began), _BURST)
+            self._starts_only_until = _loop_time() + min(_STARTS_ONLY_FACTOR * (_loop_time() - began), _MAX_DELAY)
         for start in planned.starts:
             # Since the snapshot, the run may have left the queue or been changed.
             if (claim := self._queue.claim_of(start.run_id)) and asks.get(claim) == start.ask:
@@ -186,7 +186,7 @@ class Scheduler:
         for preemption in planned.preemptions:
             if self._queue.claim_of(preemption.for_run):
                 self._plan_applier.preempt(preemption)
-        if not hasty:
+        if not starts_only:
             self._router.reroute(self._awaited, now)
 
     def _fail_unplannable(self, now: float) -> bool:
@@ -207,5 +207,5 @@ class Scheduler:
         return forecast.awaited if forecast else None
 
 
-def _ticks() -> float:
+def _loop_time() -> float:
     return asyncio.get_running_loop().time()

@@ -28,11 +28,11 @@ class SnapshotBuilder:
         self._pools, self._pricing = pools, pricing
 
     def next_change(self, now: float) -> float:
-        """When limits or balances next change by the clock alone."""
+        """Return when limits or balances next change by the clock alone."""
         return min(self._limits.next_expiry(now) or math.inf, next_month(now))
 
-    def weigh(self, claims: Iterable[Claim], now: float) -> tuple[dict[Claim, Ask], dict[Scope, list[Cap]]]:
-        """Each claim as it stands now, and the caps that they are under."""
+    def asks_and_caps(self, claims: Iterable[Claim], now: float) -> tuple[dict[Claim, Ask], dict[Scope, list[Cap]]]:
+        """Return each claim's ask as it is now, and the caps that the asks are under."""
         asks, rates = {}, dict[tuple[str, Shape], int]()
         barred: dict[tuple[str, NodeChoice], frozenset[str]] = {}
         for claim in claims:

@@ -1,17 +1,18 @@
-"""The ledger added up as far as one of its lines, so that nobody has to read all of history."""
+"""Ledger checkpoints: the ledger added up as far as one of its lines, so that nobody has to read all of history."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeVar
 
 from rota.model.credits import Usage
+from rota.planner.history import PastUse
 
 K = TypeVar("K")
 
 
 class Heading(NamedTuple):
-    """What lines that are added up together have in common."""
+    """The columns by which ledger lines are grouped into subtotals."""
 
     month: str
     payer_kind: str
@@ -20,10 +21,12 @@ class Heading(NamedTuple):
     team: str | None
     project: str | None
     pool: str | None
-    gift: bool  # what was given stands apart from what was taken back
+    gift: bool  # whether they grant credits, so that grants are not netted against what was taken back
 
 
 class Sums(NamedTuple):
+    """The amounts of a group of ledger lines, added up."""
+
     granted: int
     from_allowance: int
     from_grants: int
@@ -46,6 +49,7 @@ Subtotal = tuple[Heading, Sums]
 
 
 def added_up(subtotals: Iterable[Subtotal], by: Callable[[Heading], K]) -> dict[K, Sums]:
+    """Total the subtotals under the key that `by` gives for each heading."""
     parts: defaultdict[K, list[Sums]] = defaultdict(list)
     for heading, sums in subtotals:
         parts[by(heading)].append(sums)
@@ -53,18 +57,11 @@ def added_up(subtotals: Iterable[Subtotal], by: Callable[[Heading], K]) -> dict[
 
 
 @dataclass(frozen=True, slots=True)
-class PastUse:
-    """What the orders remember of ended work."""
-
-    half_life: float
-    as_of: float
-    used: tuple[tuple[tuple[str | None, str], float], ...]  # by team and user
-    recent: Mapping[str, tuple[float, ...]]
-
-
-@dataclass(frozen=True, slots=True)
 class LedgerCheckpoint:
-    """It says nothing that the lines do not, so losing it costs only time."""
+    """The subtotals and fair-share usage up to `last_line`.
+
+    It is derived from the lines, so losing it costs only time.
+    """
 
     key: ClassVar[str] = "ledger"
 
