@@ -4,7 +4,7 @@ from tests.support.lab import until
 
 
 def start_order(lab, *requests):
-    """Queue the requests behind a run that has every GPU, and return their indices in the order in which they started."""
+    """Queue the requests behind a run that has every GPU, and return their indices in starting order."""
     gate = lab.gate()
     lab.reach(lab.submit("--gpus", "4", *gate.command()), "running")
     runs = [lab.submit("--gpus", "4", *options, "--", "true") for options in requests]
