@@ -40,6 +40,7 @@ def test_each_key_resolves_by_user_then_the_most_generous_team_then_the_default(
         "gpu_hold": ("0", "1m", "2m"),
         "monthly_credits": ("0.5", "$20", "1,000"),
         "volume_size": ("0", "1G", "1T"),
+        "storage": ("1T", "2T", "4T"),
     }
 
     def set_all(level, *scope):
@@ -49,17 +50,17 @@ def test_each_key_resolves_by_user_then_the_most_generous_team_then_the_default(
         found = limits_of(lab)
         return {each["source"] for each in found.values()}, [found[key]["limit"] for key in typed]
 
-    assert shown() == ({None}, [None] * 10)
+    assert shown() == ({None}, [None] * len(typed))
     lab("team", "add", "small")
     lab("team", "add", "large")
     lab("user", "set", me, "--team", "small,large")
     set_all(1, "--default")
-    assert shown() == ({"default"}, [2, 2, 2, 2, 2 << 30, 7200, 1200, 60, 20, 1 << 30])
+    assert shown() == ({"default"}, [2, 2, 2, 2, 2 << 30, 7200, 1200, 60, 20, 1 << 30, 2 << 40])
     set_all(0, "--team", "small")
-    least = [1, 1, 1, 0.5, 1 << 30, 3600, 600, 0, 0.5, 0]
+    least = [1, 1, 1, 0.5, 1 << 30, 3600, 600, 0, 0.5, 0, 1 << 40]
     assert shown() == ({"team small"}, least)
     set_all(2, "--team", "large")
-    assert shown() == ({"team large"}, [3.5, 3, 3, 4, 4 << 30, 86400, 1800, 120, 1000, 1 << 40])
+    assert shown() == ({"team large"}, [3.5, 3, 3, 4, 4 << 30, 86400, 1800, 120, 1000, 1 << 40, 4 << 40])
     set_all(0, "--user", me)
     lab.kill_server()
     assert shown() == ({f"user {me}"}, least)
