@@ -131,7 +131,7 @@ print(port.getsockname()[1], flush=True)
 
 # Without ssh, the test's login is outside the cluster's network.
 @pytest.mark.parametrize("rig", ["local", "slurm-over-ssh", "kubernetes"], indirect=True)
-async def test_its_entrance_runs_commands_and_reaches_its_own_listeners(rig):
+async def test_its_exec_endpoint_runs_commands_and_reaches_its_own_listeners(rig):
     async def execute(*words, **more):
         return await exec_client.execute(await rig.engine.enter(ATTEMPT), exec_client.Command(words, **more))
 

@@ -26,7 +26,7 @@ CHUNK = 1 << 18
 WINDOW = 4  # pieces of input that may be on their way
 NO_EXEC_ENDPOINT = "it has ended, or an earlier release of Rota started it"
 
-_PATIENCE = 30
+_TIMEOUT = 30
 _LONGEST_LINE = 4096
 
 
@@ -49,37 +49,37 @@ class Exit(NamedTuple):
 
 async def to_spool(spool: Spool) -> socket.socket:
     """A passage to a supervisor on this machine."""
-    passage = socket.socket(socket.AF_UNIX)
-    passage.setblocking(False)
+    tunnel = socket.socket(socket.AF_UNIX)
+    tunnel.setblocking(False)
     try:
         with spool.address(SOCKET) as address:
-            async with asyncio.timeout(_PATIENCE):
-                while (number := passage.connect_ex(address)) == errno.EAGAIN:  # noqa: ASYNC110  its backlog is full
+            async with asyncio.timeout(_TIMEOUT):
+                while (number := tunnel.connect_ex(address)) == errno.EAGAIN:  # noqa: ASYNC110  its backlog is full
                     await asyncio.sleep(0.01)
         if number:
             raise OSError(number, os.strerror(number))
     except BaseException as error:
-        passage.close()
+        tunnel.close()
         if isinstance(error, FileNotFoundError | ConnectionError):
             raise Rejected(NO_EXEC_ENDPOINT) from None
         if isinstance(error, OSError):
             raise Unreachable(error.strerror or "its supervisor gave no answer") from None
         raise
-    return passage
+    return tunnel
 
 
-async def connect(passage: socket.socket, target: int | str) -> Stream:
+async def connect(tunnel: socket.socket, target: int | str) -> Stream:
     """Takes the passage over."""
     try:
-        if handed := await _ask(passage, {"op": "connect", "target": target}):
-            passage.close()
-            return await asyncio.open_connection(sock=(passage := handed), limit=CHUNK)
+        if received := await _ask(tunnel, {"op": "connect", "target": target}):
+            tunnel.close()
+            return await asyncio.open_connection(sock=(tunnel := received), limit=CHUNK)
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(CHUNK)
-        transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), sock=passage)
+        transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), sock=tunnel)
         transport.write(b"\n")
         return reader, _PieceWriter(transport, protocol, reader, loop)
     except BaseException:
-        passage.close()
+        tunnel.close()
         raise
 
 
@@ -98,13 +98,13 @@ class _PieceWriter(asyncio.StreamWriter):
             super().write(PIECE.pack(0))
 
 
-async def execute(passage: socket.socket, command: Command) -> "Process":
+async def execute(tunnel: socket.socket, command: Command) -> "Process":
     """Takes the passage over."""
     request = {"op": "execute", **asdict(command)}
     try:
-        return await Process.start(await asyncio.open_connection(sock=passage, limit=CHUNK), request)
+        return await Process.start(await asyncio.open_connection(sock=tunnel, limit=CHUNK), request)
     except BaseException:
-        passage.close()
+        tunnel.close()
         raise
 
 
@@ -113,7 +113,7 @@ class Process:
 
     def __init__(self, stream: Stream) -> None:
         self._reader, self._writer = stream
-        self._room = asyncio.Semaphore(WINDOW)
+        self._window = asyncio.Semaphore(WINDOW)
         self.exit: Exit | None = None  # once the output is over, unless the connection was lost
 
     @classmethod
@@ -121,8 +121,8 @@ class Process:
         process = cls(stream)
         try:
             stream[1].write(encode(request))
-            async with asyncio.timeout(_PATIENCE):
-                _require_assent(await stream[0].readline())
+            async with asyncio.timeout(_TIMEOUT):
+                _require_success(await stream[0].readline())
         except (OSError, ValueError):
             process.close()
             raise Unreachable("its supervisor gave no answer") from None
@@ -136,7 +136,7 @@ class Process:
             with suppress(OSError, EOFError, ValueError, TypeError, KeyError, RecursionError):
                 while "exit_code" not in (message := json.loads(await self._reader.readline())):
                     if "taken" in message:
-                        self._room.release()
+                        self._window.release()
                     elif 0 <= (size := message["size"]) <= CHUNK:
                         yield Chunk(await self._reader.readexactly(size), bool(message["stderr"]))
                     else:
@@ -148,10 +148,10 @@ class Process:
     async def write(self, data: bytes) -> None:
         """No data is the end of its input. Once it is over, all is dropped."""
         for start in range(0, len(data) or 1, CHUNK):
-            await self._room.acquire()
+            await self._window.acquire()
             piece = data[start : start + CHUNK]
             if not self._send({"op": "input", "size": len(piece)}, piece):
-                self._room.release()
+                self._window.release()
 
     def resize(self, window: Resize) -> None:
         self._send({"op": "resize", "window": window})
@@ -161,7 +161,7 @@ class Process:
 
     def close(self) -> None:
         self._writer.transport.abort()
-        self._room.release()
+        self._window.release()
 
     def _send(self, message: object, data: bytes = b"") -> bool:
         if self._writer.is_closing():
@@ -186,7 +186,7 @@ class Bridges:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
 
-        async def carry() -> None:
+        async def relay() -> None:
             try:
                 with ours, suppress(ExceptionGroup):
                     async with asyncio.TaskGroup() as group:
@@ -197,7 +197,7 @@ class Bridges:
                 with suppress(Unreachable):
                     await close()
 
-        self._background.start(carry())
+        self._background.start(relay())
         return theirs
 
     async def close(self) -> None:
@@ -216,36 +216,36 @@ async def _inward(ours: socket.socket, send: Callable[[bytes], Awaitable[None]])
             await send(data)
 
 
-async def _ask(passage: socket.socket, request: object) -> socket.socket | None:
+async def _ask(tunnel: socket.socket, request: object) -> socket.socket | None:
     """The socket that came with the answer."""
-    loop, line, handed = asyncio.get_running_loop(), b"", None
-    passage.setblocking(False)
+    loop, line, received = asyncio.get_running_loop(), b"", None
+    tunnel.setblocking(False)
     try:
-        async with asyncio.timeout(_PATIENCE):
-            await loop.sock_sendall(passage, encode(request))
+        async with asyncio.timeout(_TIMEOUT):
+            await loop.sock_sendall(tunnel, encode(request))
             while not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
-                await _readable(passage)
-                data, fds, _, _ = socket.recv_fds(passage, _LONGEST_LINE, 1)
+                await _readable(tunnel)
+                data, fds, _, _ = socket.recv_fds(tunnel, _LONGEST_LINE, 1)
                 for fd in fds:
                     os.set_inheritable(fd, False)
-                    handed = socket.socket(fileno=fd)
+                    received = socket.socket(fileno=fd)
                 line += data or b"\n"
-        _require_assent(line)
+        _require_success(line)
     except (OSError, ValueError):
         raise Unreachable("its supervisor gave no answer") from None
-    return handed
+    return received
 
 
-async def _readable(passage: socket.socket) -> None:
+async def _readable(tunnel: socket.socket) -> None:
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(passage, ready.set)
+    loop.add_reader(tunnel, ready.set)
     try:
         await ready.wait()
     finally:
-        loop.remove_reader(passage)
+        loop.remove_reader(tunnel)
 
 
-def _require_assent(line: bytes) -> None:
+def _require_success(line: bytes) -> None:
     """Raises ValueError unless it is an answer."""
     answer: dict[str, Any] = checked(dict[str, Any], json.loads(line[:_LONGEST_LINE]))
     if "error" in answer:

@@ -111,7 +111,7 @@ class Launch:
     grace: float
     array: Indices | None = None  # all the indices of the array that it is a task of
     setup: str | None = None  # the pool's
-    parcel: Path | None = None  # to go in the spool. The engine then picks the job's folder, the same for each attempt.
+    upload: Path | None = None  # to go in the spool. The engine then picks the job's folder, the same for each attempt.
     mounts: tuple[Mount, ...] = ()  # those that it asked for, and the standard ones
     built_image: str | None = None  # where the grant's image is one that Rota built: how its engine knows it
     buckets: tuple[BucketSpec, ...] = ()
@@ -304,7 +304,7 @@ class RunsContainers(Protocol):
     async def discard(self, run: int) -> None:
         """Remove that of a run that has ended, with its files."""
 
-    def build(self, order: Build) -> AsyncGenerator[str | int, None]:
+    def build(self, request: Build) -> AsyncGenerator[str | int, None]:
         """Its output as it comes, and last the image's size. Raises Rejected if a step fails."""
 
     async def has_image(self, name: str) -> bool: ...

@@ -72,12 +72,12 @@ def _limits(launch: Launch, *, local: bool) -> list[list[int]]:
     return ulimits.numbered({name: soft for name, soft in limits.items() if local or name != "MEMLOCK"})
 
 
-def logs_in(command: Sequence[str]) -> bool:
+def is_login_shell(command: Sequence[str]) -> bool:
     """Whether it looks like `bash -l`. A wrong guess of yes does no harm."""
     return any(re.search(r"(?:^| )(?:--login|-[a-z]*l[a-z]*)(?: |$)", word) for word in command[1:4])
 
 
-def plan_of(
+def bucket_plan(
     launch: Launch,
     folder: str,
     programs: Sequence[str],
@@ -90,11 +90,11 @@ def plan_of(
     """With `copied`, none is mounted. Nor with `spread`, where several nodes share the folder."""
     buckets = [replace(each, copied=each.copied or copied or spread) for each in launch.buckets]
     # Only a root server's own machine has an owner to change to, and there the disk is the database's too.
-    keep_free = _margin_of(Path(folder).parents[1]) if owner else 0
+    keep_free = _space_to_keep_free(Path(folder).parents[1]) if owner else 0
     return BucketPlan(folder, buckets, list(programs), owner, kept, spread, keep_free)
 
 
-def _margin_of(home: Path) -> int:
+def _space_to_keep_free(home: Path) -> int:
     return space(home, Resource.BYTES).free - room(home)
 
 
@@ -107,7 +107,7 @@ def with_buckets_placed(launch: Launch, plan: BucketPlan) -> Launch:
     return replace(launch, mounts=tuple(placed.get(mount, mount) for mount in launch.mounts))
 
 
-def slurm_or_spec(launch: Launch, variables: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+def split_slurm_variables(launch: Launch, variables: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     """Return the SLURM_* variables for the job's environment, and those for its spec. One of the two is empty."""
     return (variables, {}) if launch.request.is_slurm_job else ({}, variables)
 
@@ -153,15 +153,15 @@ def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers
         "TOPOLOGY_ADDR_PATTERN": "node",
     }
     named = singles | {name: value for names, value in variables.items() for name in names}
-    return _spelled(named) | run_variables(launch) | {"SLURMD_NODENAME": nodes[rank], "HOSTNAME": nodes[rank]}
+    return _with_prefix(named) | run_variables(launch) | {"SLURMD_NODENAME": nodes[rank], "HOSTNAME": nodes[rank]}
 
 
 def run_variables(launch: Launch) -> dict[str, str]:
     """Those that even a real Slurm cannot know, since it is given each attempt as a job of its own."""
-    return _spelled({"RESTART_COUNT": int(launch.environment.get("ROTA_RESTARTS", 0)) or None, **_array(launch)})
+    return _with_prefix({"RESTART_COUNT": int(launch.environment.get("ROTA_RESTARTS", 0)) or None, **_array(launch)})
 
 
-def _spelled(named: Mapping[str, object]) -> dict[str, str]:
+def _with_prefix(named: Mapping[str, object]) -> dict[str, str]:
     return {f"SLURM_{name}": str(value) for name, value in named.items() if value is not None}
 
 

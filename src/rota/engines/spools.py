@@ -83,17 +83,19 @@ def call(spool: Spool, **request: object) -> socket.socket | None:
     """Makes a request without waiting for the loop, if it can. `replies_on` gives the answers."""
     try:
         with ExitStack() as unless_sent, spool.address() as address:
-            line = unless_sent.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK))
-            line.connect(address)
-            line.sendall(encode(request))
+            connection = unless_sent.enter_context(
+                socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+            )
+            connection.connect(address)
+            connection.sendall(encode(request))
             unless_sent.pop_all()
     except OSError:
         return None
-    return line
+    return connection
 
 
-async def replies_on(line: socket.socket) -> AsyncGenerator[Any, None]:
-    async with aclosing(_lines(*await asyncio.open_unix_connection(sock=line, limit=_LONGEST_REPLY))) as lines:
+async def replies_on(connection: socket.socket) -> AsyncGenerator[Any, None]:
+    async with aclosing(_lines(*await asyncio.open_unix_connection(sock=connection, limit=_LONGEST_REPLY))) as lines:
         async for line in lines:
             yield line
 

@@ -36,16 +36,16 @@ class UploadStore:
     def address(self, run: int) -> Path:
         return self.outputs / str(run) / "address"
 
-    def make_room(self, attempt: AttemptId, account: Account) -> None:
+    def make_parent_folder(self, attempt: AttemptId, account: Account) -> None:
         """For a job on this machine: the parent of its folder, which only its owner can enter."""
-        room = self.folder(attempt.run).parent
+        parent = self.folder(attempt.run).parent
         self.shipped.mkdir(exist_ok=True)
         self.shipped.chmod(0o711)
         if attempt.number == 1:  # an earlier database may have had the same ids
-            remove_tree(room)
-        room.mkdir(0o700, exist_ok=True)
+            remove_tree(parent)
+        parent.mkdir(0o700, exist_ok=True)
         if os.geteuid() == 0:
-            os.chown(room, account.uid, account.gid)
+            os.chown(parent, account.uid, account.gid)
 
     def folder(self, run: int) -> Path:
         return self.shipped / str(run) / "folder"
@@ -65,13 +65,13 @@ async def deliver(home: Path, attempt: AttemptId, archive: Path, outcome: Outcom
     `archive` is on the server's disk, and stays the caller's. It need not exist. `where` names the
     job's folder on the pool, for an owner who must go and get the files.
     """
-    depot = UploadStore(home)
-    if outcome.cause is Cause.LAUNCH_FAILED or not depot.address(attempt.run).exists():
+    store = UploadStore(home)
+    if outcome.cause is Cause.LAUNCH_FAILED or not store.address(attempt.run).exists():
         return outcome
     if not await asyncio.to_thread(archive.exists):
         return undelivered(outcome, f"No outputs came back. Whatever it wrote is in {where}.")
     try:
-        return replace(outcome, remark=await _deliver(depot, attempt.run, archive), outputs_safe=True)
+        return replace(outcome, remark=await _deliver(store, attempt.run, archive), outputs_safe=True)
     except (OSError, ValueError) as error:
         return left_behind(outcome, error, where)
 
@@ -87,15 +87,15 @@ def undelivered(outcome: Outcome, remark: str) -> Outcome:
     return replace(outcome, remark=remark, unsent=outcome.unsent or (remark if succeeded else ""))
 
 
-async def _deliver(depot: UploadStore, run: int, archive: Path) -> str:
-    folder, identity = json.loads(depot.address(run).read_text())
-    await asyncio.to_thread(link_or_copy, archive, depot.kept(run))
+async def _deliver(store: UploadStore, run: int, archive: Path) -> str:
+    folder, identity = json.loads(store.address(run).read_text())
+    await asyncio.to_thread(link_or_copy, archive, store.kept(run))
     if not folder:
         return f"`rota fetch {run}` brings its outputs."
-    done, remark = await _unpack(depot.kept(run), folder, run, *identity)
+    done, remark = await _unpack(store.kept(run), folder, run, *identity)
     if not done:
         return f"Its outputs could not all be put in its folder: {remark} `rota fetch {run}` brings them."
-    depot.kept(run).unlink()
+    store.kept(run).unlink()
     return remark
 
 
@@ -104,13 +104,13 @@ async def _unpack(archive: Path, *arguments: object) -> tuple[bool, str]:
     with archive.open("rb") as file:
         process = await asyncio.create_subprocess_exec(*command, stdin=file, stdout=asyncio.subprocess.PIPE)
     try:
-        said, _ = await asyncio.wait_for(process.communicate(), _DELIVERY_DEADLINE)
+        output, _ = await asyncio.wait_for(process.communicate(), _DELIVERY_DEADLINE)
     except TimeoutError:
         return False, "It took more than an hour."
     finally:
         with suppress(ProcessLookupError):
             process.kill()
-    return process.returncode == 0, said.decode(errors="replace").strip()
+    return process.returncode == 0, output.decode(errors="replace").strip()
 
 
 def link_or_copy(source: Path, target: Path) -> None:

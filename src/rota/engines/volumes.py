@@ -115,14 +115,14 @@ class LocalVolumes:
         """Return what `rota doctor` says of the volume, if anything is wrong with it."""
         name, disk = f"Volume {volume.name}", self._disk(volume)
         if disk.is_lost:
-            mend = f"Put back {disk.top} from a copy, or run `rota volume remove {volume.name}`."
-            return Check(name, Health.ERROR, f"It is {volume.user}'s, and its files are gone from the disk.", mend)
+            hint = f"Put back {disk.top} from a copy, or run `rota volume remove {volume.name}`."
+            return Check(name, Health.ERROR, f"It is {volume.user}'s, and its files are gone from the disk.", hint)
         if why := self.why_unwritable(volume):
-            mend = "Free that much, or mount it with :ro and copy its files to a smaller volume."
-            return Check(name, Health.ERROR, f"It is {volume.user}'s, and no new run can write in it: {why}.", mend)
+            hint = "Free that much, or mount it with :ro and copy its files to a smaller volume."
+            return Check(name, Health.ERROR, f"It is {volume.user}'s, and no new run can write in it: {why}.", hint)
         if disk.damaged:
-            mend = "Look for disk errors in `dmesg`. Its filesystem is repaired before the next run writes in it."
-            return Check(name, Health.WARNING, "A write to it has failed, so its latest files may be wrong.", mend)
+            hint = "Look for disk errors in `dmesg`. Its filesystem is repaired before the next run writes in it."
+            return Check(name, Health.WARNING, "A write to it has failed, so its latest files may be wrong.", hint)
         if missing := disk.missing:
             detail = f"{format_size(missing)} of it has no space reserved yet. That is tried before a run writes in it."
             return Check(name, Health.WARNING, detail)

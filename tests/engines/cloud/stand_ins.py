@@ -86,7 +86,7 @@ def runpod(cloud, order, region):
     import runpod
     from sky.provision.runpod import utils
 
-    from rota.engines.cloud.worker import runpod as pilot
+    from rota.engines.cloud.worker import runpod as worker
 
     ports = [
         {"isIpPublic": True, "privatePort": 22, "publicPort": 2222, "ip": "192.0.2.9"},
@@ -100,7 +100,7 @@ def runpod(cloud, order, region):
         return pods["1"]
 
     with (
-        patch.object(pilot, "_CREATE_POD", create_pod),
+        patch.object(worker, "_CREATE_POD", create_pod),
         patch.multiple(runpod, terminate_pod=pods.pop, get_gpu=lambda _: {"memoryInGb": 80}),
         patch.multiple(
             utils, _sky_get_pods=lambda: list(pods.values()), _list_pod_templates_with_container_registry=list

@@ -1,4 +1,4 @@
-"""Rentals and the sweep, against a cloud that fails them."""
+"""Cloud attempts and the sweep, against a cloud that fails them."""
 
 import asyncio
 import time
@@ -69,20 +69,20 @@ def sweep(folder, cloud, regions=REGIONS):
     return sweeper
 
 
-def rental_of(folder, cloud, chosen=None, publish=lambda _: None, **state):
+def attempt_of(folder, cloud, chosen=None, publish=lambda _: None, **state):
     record = Record(ORDER, REGIONS, (Share("node", 1000, 1, (), Fraction()),), 0, False, False, False, 86400)
     record = replace(record, place=Place("east", [], 1), addresses=(Address("", 22, "", ""),), begun=True)
     sweeper = Sweeper(folder, cloud, REGIONS, lambda _: False)
-    office = SimpleNamespace(
+    context = SimpleNamespace(
         settings=chosen or settings(), skypilot=cloud, sweeper=sweeper, key=folder, publish=publish
     )
-    return CloudAttempt(office, ATTEMPT, Spool(str(folder)), replace(record, **state))
+    return CloudAttempt(context, ATTEMPT, Spool(str(folder)), replace(record, **state))
 
 
-def see_through(folder, cloud, **state):
-    rental = rental_of(folder, cloud, **state)
-    asyncio.run(asyncio.wait_for(lifecycle.see_through(rental, None), 20))
-    return rental.record.outcome
+def run_attempt(folder, cloud, **state):
+    attempt = attempt_of(folder, cloud, **state)
+    asyncio.run(asyncio.wait_for(lifecycle.run_attempt(attempt, None), 20))
+    return attempt.record.outcome
 
 
 def test_a_stray_that_will_not_go_does_not_shield_the_others(tmp_path):
@@ -94,7 +94,7 @@ def test_a_stray_that_will_not_go_does_not_shield_the_others(tmp_path):
 
 def test_a_kept_machine_that_could_not_be_stopped_is_stopped_by_the_sweep_and_only_once(tmp_path):
     cloud = FaultyCloud("7-1", broken=["stop"])
-    assert "goes on trying" in see_through(tmp_path, cloud, verdict=ENDED, keep=True).remark
+    assert "goes on trying" in run_attempt(tmp_path, cloud, verdict=ENDED, keep=True).remark
     with suppress(Unreachable):
         sweep(tmp_path, cloud)
     cloud.broken.clear()
@@ -107,23 +107,23 @@ def test_a_kept_machine_that_could_not_be_stopped_is_stopped_by_the_sweep_and_on
 
 def test_another_regions_outage_does_not_keep_a_machine_running(tmp_path):
     cloud = FaultyCloud("7-1", broken=["west"])
-    assert (see_through(tmp_path, cloud, verdict=ENDED).remark, cloud.running) == ("", {})
+    assert (run_attempt(tmp_path, cloud, verdict=ENDED).remark, cloud.running) == ("", {})
 
 
 def test_a_spot_machine_that_cannot_be_started_again_is_lost_at_once(tmp_path):
     cloud = FaultyCloud("7-1", broken=["reach"])
-    outcome = see_through(tmp_path, cloud, order=replace(ORDER, spot=True), leased_until=time.time() + 86400)
+    outcome = run_attempt(tmp_path, cloud, order=replace(ORDER, spot=True), leased_until=time.time() + 86400)
     assert (outcome.cause, outcome.detail, cloud.running) == (Cause.LOST, "The cloud took its machine away.", {})
 
 
 def test_a_lost_machine_is_paid_for_until_it_was_last_heard_from(tmp_path):
     now = time.time()
-    outcome = see_through(tmp_path, FaultyCloud(), started_at=now - 900, heard_at=now - 800, leased_until=now + 86400)
+    outcome = run_attempt(tmp_path, FaultyCloud(), started_at=now - 900, heard_at=now - 800, leased_until=now + 86400)
     assert (outcome.cause, outcome.at) == (Cause.LOST, now - 800)
 
 
 def test_a_job_that_failed_on_two_machines_is_not_lost_because_its_teardown_is_repeated(tmp_path):
-    outcome = see_through(tmp_path, FaultyCloud(), order=replace(ORDER, count=2), verdict=replace(ENDED, exit_code=3))
+    outcome = run_attempt(tmp_path, FaultyCloud(), order=replace(ORDER, count=2), verdict=replace(ENDED, exit_code=3))
     assert (outcome.cause, outcome.exit_code) == (Cause.EXITED, 3)
 
 
@@ -131,14 +131,14 @@ def test_a_job_that_failed_on_two_machines_is_not_lost_because_its_teardown_is_r
     ("exit_code", "broken", "cause"), [(3, [], Cause.LOST), (0, [], Cause.EXITED), (3, ["machines"], Cause.EXITED)]
 )
 def test_a_failure_is_put_down_to_a_peer_that_the_cloud_says_is_gone(tmp_path, exit_code, broken, cause):
-    rental = rental_of(tmp_path, FaultyCloud("7-1", "8-1", broken=broken), order=replace(ORDER, count=2))
-    assert asyncio.run(watching.blame_a_lost_peer(rental, replace(ENDED, exit_code=exit_code))).cause is cause
+    attempt = attempt_of(tmp_path, FaultyCloud("7-1", "8-1", broken=broken), order=replace(ORDER, count=2))
+    assert asyncio.run(watching.blame_a_lost_peer(attempt, replace(ENDED, exit_code=exit_code))).cause is cause
 
 
 @pytest.mark.parametrize(("provider", "spot"), [("aws", True), ("runpod", False)])
 def test_a_machine_that_cannot_be_stopped_runs_on_for_its_results_but_not_for_ever(tmp_path, provider, spot):
     cloud, notes, until = FaultyCloud("7-1"), [], time.time() + 3600
-    rental = rental_of(
+    attempt = attempt_of(
         tmp_path,
         cloud,
         settings(provider=provider),
@@ -149,17 +149,17 @@ def test_a_machine_that_cannot_be_stopped_runs_on_for_its_results_but_not_for_ev
     )
 
     async def until_it_waits():
-        await first_of(lifecycle.see_through(rental, None), eventually(lambda: any(notes)))
+        await first_of(lifecycle.run_attempt(attempt, None), eventually(lambda: any(notes)))
 
     asyncio.run(until_it_waits())
     assert notes[-1].startswith("The disk is full. The machine tagged rota-attempt=7-1 cannot be stopped")
     assert cloud.running == {"7-1": True}
     assert Record.read(Spool(str(tmp_path))).held_until >= until
 
-    rental.save(held_until=time.time())
-    asyncio.run(lifecycle.see_through(rental, None))
-    assert (rental.record.outcome.exit_code, cloud.running) == (0, {})
-    assert "what was left there is lost" in rental.record.outcome.remark
+    attempt.save(held_until=time.time())
+    asyncio.run(lifecycle.run_attempt(attempt, None))
+    assert (attempt.record.outcome.exit_code, cloud.running) == (0, {})
+    assert "what was left there is lost" in attempt.record.outcome.remark
 
 
 def test_a_region_that_cannot_be_asked_hides_no_stray_and_fails_no_sweep_once_it_is_dropped(tmp_path, monkeypatch):
@@ -187,6 +187,6 @@ def test_a_sweep_whose_notes_are_damaged_keeps_what_it_finds(tmp_path):
 def test_an_answer_that_cannot_be_read_is_a_failed_call(tmp_path):
     (python := tmp_path / "python").write_text("#!/bin/sh\nread request; echo Welcome\n")
     python.chmod(0o755)
-    pilot = SkyPilot(tmp_path, tmp_path / "skypilot", settings(python=str(python)), "0a1b2c3d")
+    worker = SkyPilot(tmp_path, tmp_path / "skypilot", settings(python=str(python)), "0a1b2c3d")
     with pytest.raises(Unreachable, match="could not be read"):
-        asyncio.run(pilot.call(list[Found], "machines", regions=REGIONS))
+        asyncio.run(worker.call(list[Found], "machines", regions=REGIONS))

@@ -1,4 +1,4 @@
-"""What the commands tell an admin and a researcher. The server is real, and its pilot gives set answers."""
+"""What the commands tell an admin and a researcher. The server is real, and its SkyPilot worker gives set answers."""
 
 import json
 from dataclasses import asdict
@@ -22,11 +22,11 @@ def lab(tmp_path, nursery):
 
 def test_a_pool_says_what_it_exposes_what_it_costs_and_what_its_removal_would_leave(lab, tmp_path):
     offers = json.dumps({"value": [asdict(offer("pod", 8, 32, "0", 2, "US"))]})
-    (pilot := tmp_path / "python").write_text(
+    (worker := tmp_path / "python").write_text(
         f"""#!/bin/sh\nread -r asked; case $asked in *offers*) echo '{offers}';; *) echo '{{"value": []}}';; esac\n"""
     )
-    pilot.chmod(0o755)
-    flags = ("--engine", "cloud", "--provider", "runpod", "--budget", "9", "--python", pilot, "--disk", "50G")
+    worker.chmod(0o755)
+    flags = ("--engine", "cloud", "--provider", "runpod", "--budget", "9", "--python", worker, "--disk", "50G")
     assert "SSH port is open to the world" in lab("pool", "add", "pods", *flags).stderr
     assert "see `rota offers`" in lab("pool", "list").stdout
     assert "Pool local has nothing to rent" in lab("offers", "--pool", "local").stderr
@@ -35,7 +35,7 @@ def test_a_pool_says_what_it_exposes_what_it_costs_and_what_its_removal_would_le
     assert "2.00 credits at most, and its launch and teardown on top" in submitted.stderr
     lab("cancel", submitted.stdout.strip())
 
-    pilot.unlink()
+    worker.unlink()
     assert "may still have machines" in lab("pool", "remove", "pods", status=3).stderr
     lab("pool", "remove", "pods", "--force")
     assert [pool["name"] for pool in lab.json("pool", "list")] == ["local"]

@@ -1,4 +1,4 @@
-"""Control over an engine that rents. That is the real one, with a pilot that never answers."""
+"""The server's handling of a cloud pool. The engine is real, and its SkyPilot worker never finishes a launch."""
 
 import asyncio
 import time

@@ -38,8 +38,8 @@ def settings_of(provider, python):
     return settings(provider=provider, python=str(python), **{"ssh_from": SERVER} if provider != "runpod" else {})
 
 
-async def order_of_a100s(pilot, chosen):
-    offers = await pilot.call(list[Offer], "offers", regions=chosen.regions)
+async def order_of_a100s(worker, chosen):
+    offers = await worker.call(list[Offer], "offers", regions=chosen.regions)
     (offer,) = (each for each in offers if each.gpus.count == 8 and not each.spot)
     return offer, order_for(AttemptId(1000, 1), offer, 1, chosen)
 
@@ -47,9 +47,9 @@ async def order_of_a100s(pilot, chosen):
 @pytest.mark.parametrize("provider", PRICES)
 def test_a_request_passes_the_dry_run_at_the_price_that_was_offered(provider, offline, tmp_path):
     async def dry_run():
-        pilot = SkyPilot(tmp_path, tmp_path / "skypilot", chosen := settings_of(provider, offline), OWNER)
-        offer, order = await order_of_a100s(pilot, chosen)
-        return offer, order, await pilot.call(dict, "dry_run", order=order, region=offer.region)
+        worker = SkyPilot(tmp_path, tmp_path / "skypilot", chosen := settings_of(provider, offline), OWNER)
+        offer, order = await order_of_a100s(worker, chosen)
+        return offer, order, await worker.call(dict, "dry_run", order=order, region=offer.region)
 
     offer, order, planned = asyncio.run(dry_run())
     assert offer.price / CREDIT == planned["price"] == PRICES[provider]
@@ -66,8 +66,8 @@ def test_a_request_passes_the_dry_run_at_the_price_that_was_offered(provider, of
 @pytest.mark.parametrize("provider", PRICES)
 def test_what_a_launch_asks_of_the_provider(provider, offline, tmp_path):
     """stand_ins.py has the checks, since they need SkyPilot's Python."""
-    pilot = SkyPilot(tmp_path, tmp_path / "skypilot", chosen := settings_of(provider, offline), OWNER)
-    offer, order = asyncio.run(order_of_a100s(pilot, chosen))
+    worker = SkyPilot(tmp_path, tmp_path / "skypilot", chosen := settings_of(provider, offline), OWNER)
+    offer, order = asyncio.run(order_of_a100s(worker, chosen))
     program = [
         offline,
         "-I",

@@ -130,7 +130,7 @@ def test_the_boot_command_can_stand_inside_any_quotes(provider):
 
 
 @pytest.mark.parametrize(
-    ("words", "trouble"),
+    ("words", "kind"),
     [
         ("An error occurred (InsufficientInstanceCapacity) when calling RunInstances", ErrorKind.CAPACITY),
         ("ZONE_RESOURCE_POOL_EXHAUSTED: The zone does not have enough resources", ErrorKind.CAPACITY),
@@ -144,11 +144,11 @@ def test_the_boot_command_can_stand_inside_any_quotes(provider):
         ("An error occurred (RequestLimitExceeded)", ErrorKind.OTHER),
     ],
 )
-def test_a_providers_error_is_found_beneath_skypilots_own(words, trouble):
+def test_a_providers_error_is_found_beneath_skypilots_own(words, kind):
     wrapped = RuntimeError("Failed to launch instances. Max attempts exceeded.")
     wrapped.__cause__ = ValueError(words)
     failure = failure_of(wrapped)
-    assert failure.trouble is trouble
+    assert failure.trouble is kind
     assert words in failure.words
 
 

@@ -33,7 +33,7 @@ async def test_a_pod_whose_room_was_taken_after_the_plan_goes_back_to_the_queue(
     assert (outcome.cause, "Insufficient cpu" in outcome.detail) == (Cause.REQUEUED, True)
 
 
-async def test_pods_that_an_earlier_server_left_unfurnished_are_given_up(kubernetes, rig):
+async def test_pods_that_an_earlier_server_left_unstaged_are_given_up(kubernetes, rig):
     await rig.start("touch ran")
     await rig.close()
     await rig.open()

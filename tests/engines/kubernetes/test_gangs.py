@@ -38,14 +38,14 @@ async def cluster():
 @pytest.fixture
 async def member(cluster, tmp_path):
     gang = Gang(cluster, AttemptId(1, 1), Spool(str(tmp_path)), RECORD, lambda _: None)
-    gang.gather()
+    gang.make_members()
     show(cluster, gang.members[0], "running")
     return gang.members[0]
 
 
 def show(cluster, member, state):
     status = {"containerStatuses": [{"name": "job", "state": {state: {}}}]}
-    cluster.pods.items["rota", member.seat.pod] = pod(about={"labels": {"rota/owner": "us"}}, status=status)
+    cluster.pods.items["rota", member.placement.pod] = pod(about={"labels": {"rota/owner": "us"}}, status=status)
     member.wake()
     member._symptom()
 
@@ -73,13 +73,13 @@ async def test_a_pod_that_talks_nonsense_is_lost_only_once_it_is_gone(cluster, m
 
 async def test_a_job_cannot_date_its_end_before_the_last_contact(cluster, member, monkeypatch):
     cluster.api.forward = AsyncMock()
-    line = AsyncMock(greeting=AsyncMock(return_value={"begun": True, "environment": {}}))
-    monkeypatch.setattr(members, "AgentConnection", lambda _: line)
+    agent = AsyncMock(greeting=AsyncMock(return_value={"begun": True, "environment": {}}))
+    monkeypatch.setattr(members, "AgentConnection", lambda _: agent)
     async with member._connection():
-        member._hear(Status(pid=1, started_at=1))
+        member._update(Status(pid=1, started_at=1))
         contact = time.time()
     broken = time.time()
-    assert contact <= member._hear(Status(pid=1, started_at=1, ended_at=2, cause="exited", exit_code=0)).at <= broken
+    assert contact <= member._update(Status(pid=1, started_at=1, ended_at=2, cause="exited", exit_code=0)).at <= broken
 
 
 async def test_two_gangs_do_not_split_a_quota_between_them(cluster, tmp_path):
@@ -97,7 +97,7 @@ async def test_two_gangs_do_not_split_a_quota_between_them(cluster, tmp_path):
     for run in (1, 2):
         record = replace(RECORD, nodes=("n", "m"), begun=False)
         gang = Gang(cluster, AttemptId(run, 1), Spool(str(tmp_path)), record, lambda _: None)
-        gang.gather()
+        gang.make_members()
         gang._launch = SimpleNamespace()
         for rank, member in enumerate(gang.members):
             member._manifest = {"run": run, "rank": rank}
@@ -135,14 +135,14 @@ async def test_an_outcome_is_recorded_even_on_a_full_disk(cluster, tmp_path):
     room = copy.size("record")
     (tmp_path / "record.new").symlink_to("/dev/full")
     gang = Gang(cluster, AttemptId(1, 1), copy, RECORD, lambda _: None)
-    gang.gather()
+    gang.make_members()
     gang.conclude(outcome := Outcome(Cause.EXITED, 2, 0))
     assert (Record.read(copy).outcome, copy.size("record")) == (outcome, room)
 
 
 async def test_a_step_of_the_clock_does_not_make_a_start_late(cluster, tmp_path, monkeypatch):
     gang = Gang(cluster, AttemptId(1, 1), Spool(str(tmp_path)), replace(RECORD, begun=False), lambda _: None)
-    gang.gather()
+    gang.make_members()
     waiting = Symptom(Cause.LAUNCH_FAILED, "Its pod has not answered.", None)
     monkeypatch.setattr(time, "time", lambda: 4e9)
     assert not gang.members[0]._is_fatal(waiting, 0)

@@ -109,7 +109,7 @@ def test_a_node_says_whether_it_can_leave_out_an_images_groups():
 
 def test_a_passing_taint_closes_a_node_and_bars_no_request():
     pressed = node({}, taints=[{"key": "node.kubernetes.io/disk-pressure", "effect": "NoSchedule"}])
-    assert (pressed.taints, "disk-pressure" in pressed.trouble) == ((), True)
+    assert (pressed.taints, "disk-pressure" in pressed.error) == ((), True)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ def test_a_server_imports_the_extra_only_for_a_pool_that_needs_it():
 
 
 @pytest.mark.skipif("ROTA_TEST_OLD_PYTHON" not in os.environ, reason="needs ROTA_TEST_OLD_PYTHON, a Python 3.8")
-def test_python_3_8_can_be_lent_and_can_load_the_porter(tmp_path):
+def test_python_3_8_can_be_lent_and_can_load_the_pod_agent(tmp_path):
     library = f"import sys; sys.path.append({str(zipapp.build(tmp_path))!r}); from rota.node.pods import "
     lend = f"{library}lending; lending.main({str(tmp_path / 'python')!r})"
     subprocess.run([os.environ["ROTA_TEST_OLD_PYTHON"], "-ISc", lend], check=True)

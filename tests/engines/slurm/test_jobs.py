@@ -192,9 +192,9 @@ def test_the_tasks_of_an_array_share_one_upload_which_goes_when_they_have_ended(
     add_pool(rootless, "host=cluster")
     run = batch.start(rootless, "echo; readlink -e $ROTA_SPOOL/parcel.tar.gz", "--partition=hpc", "--array=1-3")
     assert rootless.finish(run)["state"] == "completed"
-    (parcel,) = {rootless.logs(f"{run}_{index}").split()[-1] for index in (1, 2, 3)}
-    assert Path(parcel).is_relative_to(rootless.user.pw_dir)
-    until(lambda: not Path(parcel).exists())
+    (upload,) = {rootless.logs(f"{run}_{index}").split()[-1] for index in (1, 2, 3)}
+    assert Path(upload).is_relative_to(rootless.user.pw_dir)
+    until(lambda: not Path(upload).exists())
 
 
 def test_an_image_is_refused_where_nothing_can_run_it(alice):

@@ -59,7 +59,7 @@ class Record:
     def rate(self) -> int | None:
         return round(self.place.price * CREDIT) * self.order.count if self.place else None
 
-    def within_its_life(self, moment: float) -> float:
+    def clamped(self, moment: float) -> float:
         """A machine's clock is its owner's to set."""
         return max(self.started_at or self.tried_at, min(moment, time.time()))
 
@@ -98,32 +98,32 @@ class CloudContext(Protocol):
 
 
 class CloudAttempt:
-    def __init__(self, office: CloudContext, attempt: AttemptId, copy: Spool, record: Record) -> None:
-        self.office, self.attempt, self.record = office, attempt, record
+    def __init__(self, context: CloudContext, attempt: AttemptId, copy: Spool, record: Record) -> None:
+        self.context, self.id, self.record = context, attempt, record
         self.mirror = mirrors.Mirror(copy, record.attached)
         self.machines = [self._machine(*each) for each in enumerate(record.addresses)]
         self.status, self.note = Status(), ""  # its first supervisor's, and the server's own
         self.stopping = asyncio.Event()
         self.gone = False  # some of its machines are
-        self._reporter = Reporter(office.publish)
-        self._directions: tunnel.Directions | None = None
+        self._reporter = Reporter(context.publish)
+        self._exec_address: tunnel.ExecAddress | None = None
 
     @property
     def head(self) -> Machine:
         return self.machines[0]
 
     @property
-    def at_work(self) -> bool:
+    def running(self) -> bool:
         return bool(self.record.started_at and not self.record.verdict)
 
     @property
     def stoppable(self) -> bool:
         """Its machines can be switched off, and keep their disks."""
-        return self.office.settings.provider.virtual and not self.record.order.spot
+        return self.context.settings.provider.virtual and not self.record.order.spot
 
     def report(self) -> Report:
         """It is never finishing, since it pays for its machines until they are gone."""
-        record, own = self.record, spools.report_of(self.attempt, self.status)
+        record, own = self.record, spools.report_of(self.id, self.status)
         return replace(
             own,
             started_at=record.started_at,
@@ -144,14 +144,14 @@ class CloudAttempt:
             self.save(paid_for=message.seconds)
         posted = await self.head.post(spools.request_for(message))
         # Its sender must wait until the work has room for more.
-        while isinstance(message, Input) and self.at_work:
-            if await mirrors.is_taken(await self.head.link(), posted, 1):
+        while isinstance(message, Input) and self.running:
+            if await mirrors.is_taken(await self.head.connection(), posted, 1):
                 return
 
     async def enter(self, bridges: Bridges) -> socket.socket:
-        link = await self.head.link()
-        self._directions = self._directions or await tunnel.directions_to(link, REMOTE)
-        return await tunnel.passage(link, replace(self._directions, host="127.0.0.1"), bridges)
+        connection = await self.head.connection()
+        self._exec_address = self._exec_address or await tunnel.find_exec_address(connection, REMOTE)
+        return await tunnel.open_tunnel(connection, replace(self._exec_address, host="127.0.0.1"), bridges)
 
     def move_to(self, addresses: list[Address]) -> None:
         """A machine that is started again has a new public address, and keeps its private one."""
@@ -163,23 +163,23 @@ class CloudAttempt:
             self.machines = [self._machine(*each) for each in enumerate(addresses)]
         self.save(addresses=tuple(machine.address for machine in self.machines), billed=True)
 
-    def save(self, surely: bool = False, **changes: Any) -> None:
+    def save(self, strict: bool = False, **changes: Any) -> None:
         """A full disk must not keep a machine from being terminated."""
         record = replace(self.record, **changes)
         try:
             record.write(self.mirror.copy)
         except OSError:
-            if surely:
+            if strict:
                 raise
         self.record = record
-        self.say(self.note)
+        self.set_note(self.note)
 
-    def say(self, note: str) -> None:
+    def set_note(self, note: str) -> None:
         self.note = note
         self._reporter.update(self.report())
 
     def _machine(self, rank: int, address: Address) -> Machine:
-        return Machine(self.record.shares[rank].node, address, self.office.key, self.mirror.copy)
+        return Machine(self.record.shares[rank].node, address, self.context.key, self.mirror.copy)
 
 
 def ending(cause: Cause, detail: str = "") -> Outcome:

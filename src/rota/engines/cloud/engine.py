@@ -27,8 +27,8 @@ from rota.engines import spools, zipapp
 from rota.engines.artifacts import CopiedArtifacts
 from rota.engines.base import BaseEngine, owner_tag
 from rota.engines.cloud.attempts import CloudAttempt, Record
-from rota.engines.cloud.lifecycle import see_through
-from rota.engines.cloud.machines import as_rented
+from rota.engines.cloud.lifecycle import run_attempt
+from rota.engines.cloud.machines import for_cloud_machine
 from rota.engines.cloud.messages import ATTEMPT_TAG, OWNER_TAG, LaunchRequest
 from rota.engines.cloud.settings import Settings, read_settings
 from rota.engines.cloud.skypilot import SkyPilot
@@ -99,7 +99,7 @@ class PriceList:
 
 log = logging.getLogger(__name__)
 
-_LOOK_AT_PRICES_EVERY = 3600
+_CHECK_PRICES_EVERY = 3600
 
 
 class CloudEngine(BaseEngine):
@@ -112,7 +112,7 @@ class CloudEngine(BaseEngine):
         )
         self.storage = CloudStorage(home)
         self._damaged: dict[AttemptId, Report] = {}  # on those whose records were set aside
-        self._rentals: dict[AttemptId, CloudAttempt] = {}
+        self._attempts: dict[AttemptId, CloudAttempt] = {}
         self._bridges = Bridges()
         self._in_charge = False
 
@@ -131,7 +131,7 @@ class CloudEngine(BaseEngine):
     async def close(self) -> None:
         await self._bridges.close()
         await self._background.close()
-        await self.skypilot.rest()
+        await self.skypilot.stop_spare()
 
     async def validate(self) -> None:
         title, settings = self.settings.provider.title, self.settings
@@ -176,7 +176,7 @@ class CloudEngine(BaseEngine):
                 raise Unreachable(": ".join(unseen))
         except Unreachable as error:
             raise Rejected(f"It may still have machines, tagged {OWNER_TAG}={self._owner}: {error}.") from None
-        if leaving := [each.record.order.attempt for each in self._rentals.values() if not each.record.outcome]:
+        if leaving := [each.record.order.attempt for each in self._attempts.values() if not each.record.outcome]:
             raise Rejected(f"The machines of {listed(leaving)} are still being given back. Try again soon.")
         if kept := self.sweeper.kept:
             raise Rejected(f"{_left_on('stopped', kept)} Take what is wanted, and terminate them.")
@@ -196,23 +196,23 @@ class CloudEngine(BaseEngine):
     async def attempts(self) -> Sequence[Report]:
         self._take_charge()
         self._discard_events()
-        return [*(rental.report() for rental in self._rentals.values()), *self._damaged.values()]
+        return [*(tracked.report() for tracked in self._attempts.values()), *self._damaged.values()]
 
     async def start(self, launch: Launch) -> None:
         market, shape = (await self.inventory()).market, launch.grant.shape
-        if launch.attempt in self._rentals:
+        if launch.attempt in self._attempts:
             return
         if not (market and (offers := market.candidates(shape))):
             raise Rejected(f"Pool {self._name} no longer has a machine with {shape}. See `rota offers`.")
-        launch = as_rented(replace(launch, shares=tuple(_shares(launch))), market.buckets)
+        launch = for_cloud_machine(replace(launch, shares=tuple(_shares(launch))), market.buckets)
         record = Record(
             order_for(launch.attempt, offers[0], shape.nodes, self.settings),
             tuple(offer.region for offer in offers),
             launch.shares,
             launch.account.uid,
             attached=launch.request.attachment is not Attachment.NONE,
-            shipped=bool(launch.parcel),
-            drains=not all(order.read_only for order in launch.buckets),
+            shipped=bool(launch.upload),
+            drains=not all(each.read_only for each in launch.buckets),
             paid_for=launch.request.time and launch.grant.time,
         )
         copy = self._spool(launch.attempt)
@@ -226,51 +226,53 @@ class CloudEngine(BaseEngine):
 
     async def stop(self, attempt: AttemptId) -> None:
         self._take_charge()
-        if rental := self._rentals.get(attempt):
-            rental.stopping.set()
+        if tracked := self._attempts.get(attempt):
+            tracked.stopping.set()
         else:
             self._report_stopped(attempt)
 
     async def send(self, attempt: AttemptId, message: Message) -> None:
-        if (rental := self._rentals.get(attempt)) and rental.at_work:
-            await rental.send(message)
+        if (tracked := self._attempts.get(attempt)) and tracked.running:
+            await tracked.send(message)
 
     async def enter(self, attempt: AttemptId) -> socket.socket:
-        if not ((rental := self._rentals.get(attempt)) and rental.at_work):
+        if not ((tracked := self._attempts.get(attempt)) and tracked.running):
             raise Rejected(NO_EXEC_ENDPOINT)
-        return await rental.enter(self._bridges)
+        return await tracked.enter(self._bridges)
 
     async def release(self, attempt: AttemptId) -> None:
         self._damaged.pop(attempt, None)
-        if not ((rental := self._rentals.get(attempt)) and rental.record.outcome):
+        if not ((tracked := self._attempts.get(attempt)) and tracked.record.outcome):
             return
         spools.release(self.home, attempt, self._spool(attempt))
-        del self._rentals[attempt]
-        if not self._rentals:
-            await self.skypilot.rest()
+        del self._attempts[attempt]
+        if not self._attempts:
+            await self.skypilot.stop_spare()
 
     async def checks(self) -> Sequence[Check]:
         return list(self._checks(f"Pool {self._name}"))
 
     def _checks(self, name: str) -> Iterator[Check]:
-        settings, way_in = self.settings, f"log in with the key {self.key}"
+        settings, how_to_log_in = self.settings, f"log in with the key {self.key}"
         self._take_charge()
-        if trouble := self.sweeper.trouble:
-            detail = f"Stray machines cannot be looked for: {trouble}."
+        if error := self.sweeper.error:
+            detail = f"Stray machines cannot be looked for: {error}."
             yield Check(name, Health.ERROR, detail, f"`rota pool login {self._name}` tries again.")
         else:
             where = f"{settings.provider.title} in {listed(settings.regions)}"
             yield Check(name, Health.OK, f"It may rent {counted(settings.machines, 'machine')} from {where}.")
         for region, why in self.sweeper.unseen.items():
             detail = f"Stray machines cannot be looked for in its former region: {why}."
-            mend = f"Look in {region} for any that are tagged {OWNER_TAG}={self._owner}."
-            yield Check(f"{name} {region}", Health.WARNING, detail, mend)
+            hint = f"Look in {region} for any that are tagged {OWNER_TAG}={self._owner}."
+            yield Check(f"{name} {region}", Health.WARNING, detail, hint)
         if kept := self.sweeper.kept:
-            yield Check(f"{name} results", Health.WARNING, _left_on("stopped", kept), f"Start one, and {way_in}.")
-        for record in (each.record for each in self._rentals.values() if each.record.held_until and each.record.keep):
+            yield Check(
+                f"{name} results", Health.WARNING, _left_on("stopped", kept), f"Start one, and {how_to_log_in}."
+            )
+        for record in (each.record for each in self._attempts.values() if each.record.held_until and each.record.keep):
             head, detail = record.addresses[0], _left_on("running", [record.order.attempt])
-            mend = f"They will soon be terminated, so {way_in}, as {head.user}@{head.host}, port {head.port}."
-            yield Check(f"{name} results", Health.ERROR, detail, mend)
+            hint = f"They will soon be terminated, so {how_to_log_in}, as {head.user}@{head.host}, port {head.port}."
+            yield Check(f"{name} results", Health.ERROR, detail, hint)
 
     def _take_charge(self) -> None:
         """Of the machines that earlier servers left. Raises Unreachable while they may be another server's."""
@@ -299,18 +301,18 @@ class CloudEngine(BaseEngine):
         self._background.start(self.sweeper.run())
 
     def _owns(self, attempt: str) -> bool:
-        return any(each.record.order.attempt == attempt and not each.record.outcome for each in self._rentals.values())
+        return any(each.record.order.attempt == attempt and not each.record.outcome for each in self._attempts.values())
 
     def _is_tracked(self, attempt: AttemptId) -> bool:
-        return attempt in self._rentals
+        return attempt in self._attempts
 
     def _log_wakeups(self, attempt: AttemptId) -> AsyncGenerator[None, None] | None:
-        return rental.changes() if (rental := self._rentals.get(attempt)) else None
+        return tracked.changes() if (tracked := self._attempts.get(attempt)) else None
 
     def _track(self, attempt: AttemptId, record: Record, launch: Launch | None) -> None:
-        rental = self._rentals[attempt] = CloudAttempt(self, attempt, self._spool(attempt), record)
+        tracked = self._attempts[attempt] = CloudAttempt(self, attempt, self._spool(attempt), record)
         if not record.outcome:
-            self._background.start(see_through(rental, launch))
+            self._background.start(run_attempt(tracked, launch))
 
     async def _watch_inventory(self) -> None:
         while True:
@@ -320,7 +322,7 @@ class CloudEngine(BaseEngine):
                     self._events.put_nowait(await self.inventory())
             except Unreachable as error:
                 log.warning("Pool %s keeps its old prices: %s", self._name, error)
-            await asyncio.sleep(_LOOK_AT_PRICES_EVERY)
+            await asyncio.sleep(_CHECK_PRICES_EVERY)
 
 
 def order_for(attempt: AttemptId, offer: Offer, count: int, settings: Settings) -> LaunchRequest:

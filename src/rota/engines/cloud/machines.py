@@ -17,7 +17,7 @@ from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.engines.remote import mirrors
 from rota.engines.remote.connection import SHELL, HelperConnection, Ran, last_words
 from rota.engines.remote.spec import GangSpool
-from rota.engines.spec import binds_of, plan_of, with_buckets_placed
+from rota.engines.spec import binds_of, bucket_plan, with_buckets_placed
 from rota.model.storage import workspaces
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.node.buckets.plans import PLAN
@@ -33,9 +33,9 @@ SHIPPED = f"{TOP}/run/folder"
 _OF_THE_LOGIN = ("SSH_", "XDG_", "DBUS_", "SHLVL", "OLDPWD")  # which ends long before the job does
 
 
-def as_rented(launch: Launch, mounts_buckets: bool) -> Launch:
+def for_cloud_machine(launch: Launch, mounts_buckets: bool) -> Launch:
     """A workspace that would end with its machine would lose work unseen, so it has none unless that is a bucket."""
-    moved = launch.moved_to(SHIPPED if launch.parcel else OUTPUTS)
+    moved = launch.moved_to(SHIPPED if launch.upload else OUTPUTS)
     mounts = tuple(of_kind(MountKind.BUCKET, launch.mounts)) if mounts_buckets else ()
     unset = [name for target, name in workspaces.VARIABLES.items() if target not in (each.target for each in mounts)]
     environment = {name: value for name, value in moved.environment.items() if name not in unset}
@@ -53,7 +53,7 @@ def files_for(
         workspaces.VARIABLES[workspaces.OUTPUTS]: OUTPUTS,
         workspaces.VARIABLES[workspaces.SCRATCH]: SCRATCH,
     }
-    plan = plan_of(launch, BUCKETS, [RCLONE, "rclone"], kept=True)
+    plan = bucket_plan(launch, BUCKETS, [RCLONE, "rclone"], kept=True)
     files = remote.finish(replace(remote.spec(environment), binds=binds_of(with_buckets_placed(launch, plan))))
     if launch.buckets:
         files[f"{SPOOL}/{PLAN}"] = encode(plan)
@@ -81,43 +81,43 @@ class Machine:
     def __init__(self, name: str, address: Address, key: Path, copy: Spool) -> None:
         self.name, self.address, self._copy = name, address, copy
         self._key = os.path.relpath(key, copy.path)  # ssh would read a % in the server's own path
-        self._link: HelperConnection | None = None
+        self._connection: HelperConnection | None = None
         self._connecting = asyncio.Lock()
 
     @property
     def connected(self) -> bool:
-        return bool(self._link and not self._link.lost)
+        return bool(self._connection and not self._connection.lost)
 
-    async def link(self) -> HelperConnection:
+    async def connection(self) -> HelperConnection:
         async with self._connecting:
-            if not (self._link and self.connected):
-                self._link = await self._connect()
-            return self._link
+            if not (self._connection and self.connected):
+                self._connection = await self._connect()
+            return self._connection
 
     async def close(self) -> None:
-        if self._link:
-            await self._link.close()
+        if self._connection:
+            await self._connection.close()
 
     async def stage(
         self, launch: Launch, rank: int, addresses: Sequence[str], secret: str, zipapp: Path, boot: str
     ) -> None:
         """It may be called again. Raises Rejected if the machine cannot be made to halt itself."""
-        link = await self.link()
+        connection = await self.connection()
         said = await self._run("sh", "-c", 'echo "$(id -u):$(id -g)"; env -0')
         owner, _, variables = said.stdout.partition("\n")
         login = dict(each.split("=", 1) for each in variables.split("\0") if "=" in each)
         hosts = [f"{address} {share.node}" for address, share in zip(addresses, launch.shares, strict=True)]
-        await self._take_over(owner, hosts, boot)
+        await self._prepare(owner, hosts, boot)
         files = files_for(launch, rank, login, addresses, secret)
-        await link.put(files, sorted({*map(os.path.dirname, files), REMOTE.file(INBOX), NEWS}), 0o700)
-        around: dict[str, str] = await link.call(dict[str, str], "surroundings", folder=TOP)
-        await link.call(None, "link", target=around.get("python", ""), path=PYTHON)
-        await link.upload(zipapp, ZIPAPP)
+        await connection.put(files, sorted({*map(os.path.dirname, files), REMOTE.file(INBOX), NEWS}), 0o700)
+        surroundings: dict[str, str] = await connection.call(dict[str, str], "surroundings", folder=TOP)
+        await connection.call(None, "link", target=surroundings.get("python", ""), path=PYTHON)
+        await connection.upload(zipapp, ZIPAPP)
         if launch.buckets and launch.rclone:
-            await link.upload(Path(launch.rclone), RCLONE)
+            await connection.upload(Path(launch.rclone), RCLONE)
             await self._run("chmod", "+x", RCLONE)
-        if launch.parcel:
-            await link.upload(launch.parcel, REMOTE.file(ARCHIVE))
+        if launch.upload:
+            await connection.upload(launch.upload, REMOTE.file(ARCHIVE))
 
     async def begin(self) -> None:
         """Starts its supervisor, unless that has been done. One that has died has its results gathered."""
@@ -125,19 +125,19 @@ class Machine:
             raise Unreachable(f"its supervisor could not be started: {last_words(ran.stderr)}")
 
     async def lease(self, seconds: float) -> None:
-        await (await self.link()).put({LEASE: b"%d" % seconds})
+        await (await self.connection()).put({LEASE: b"%d" % seconds})
 
     async def post(self, request: object) -> str:
-        return await mirrors.post(await self.link(), REMOTE, request)
+        return await mirrors.post(await self.connection(), REMOTE, request)
 
     async def is_done(self) -> bool:
-        return await (await self.link()).read(DONE, most=0) is not None
+        return await (await self.connection()).read(DONE, most=0) is not None
 
     async def news(self, seconds: float) -> None:
         """Returns when there is some, or after that time."""
-        await (await self.link()).call_unqueued(list[str], "take", folder=NEWS, seconds=seconds)
+        await (await self.connection()).call_unqueued(list[str], "take", folder=NEWS, seconds=seconds)
 
-    async def _take_over(self, owner: str, hosts: Sequence[str], boot: str) -> None:
+    async def _prepare(self, owner: str, hosts: Sequence[str], boot: str) -> None:
         """No work starts where the backstop is not seen to run, whether or not the boot started it."""
         running = f"! flock -n {watchdog.LOCK} true"
         script = f"""\
@@ -148,14 +148,14 @@ class Machine:
                 {boot}
                 sleep 0.5
             done
-            echo "its backstop does not run" >&2; exit 1
+            echo "its watchdog does not run" >&2; exit 1
         """
         if (ran := await self._run("sh", "-c", _AS_ROOT, stdin=script)).status:
             raise Rejected(f"Its machine could not be set up: {last_words(ran.stderr)}.")
 
     async def _run(self, *command: str, stdin: str = "") -> Ran:
-        link = await self.link()
-        return await link.call(Ran, "run", command=command, stdin=stdin, unset="", variables={}, seconds=60)
+        connection = await self.connection()
+        return await connection.call(Ran, "run", command=command, stdin=stdin, unset="", variables={}, seconds=60)
 
     async def _connect(self) -> HelperConnection:
         """Its host key is taken on trust when it is new, and must then stay the same wherever it moves."""
@@ -164,11 +164,11 @@ class Machine:
         ssh = ["ssh", "-TF", os.devnull, "-i", self._key, *(f"-o{each}" for each in options), f"-p{address.port}"]
         command = [*ssh, "-l", address.user, "--", address.host, *SHELL]
         try:
-            link = await HelperConnection.start(
+            connection = await HelperConnection.start(
                 partial(asyncio.create_subprocess_exec, *command, cwd=self._copy.path, start_new_session=True)
             )
         except OSError as error:
             raise Unreachable(f"ssh could not be started: {error}") from error
-        if not await link.open(None, ""):
-            raise Unreachable(last_words(link.stderr) or "no answer came")
-        return link
+        if not await connection.open(None, ""):
+            raise Unreachable(last_words(connection.stderr) or "no answer came")
+        return connection

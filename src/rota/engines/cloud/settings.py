@@ -59,7 +59,7 @@ def read_settings(pool: Pool) -> Settings:
         read("disk", _disk, "256G"),
         read("machine-image", lambda text: _matching(text, r"[\w.:/@-]{0,500}", "ami-0abc1234") or None),
         read("ssh-from", _sources, _OWN_ADDRESS),
-        read("backstop", _patience, "1h"),
+        read("backstop", _backstop, "1h"),
         read("python", lambda text: _matching(text, r"(/[^\x00-\x1f]{1,1000})?", "/opt/sky/bin/python") or None),
     )
 
@@ -91,7 +91,7 @@ def _disk(text: str) -> int:
     return size
 
 
-def _patience(text: str) -> int:
+def _backstop(text: str) -> int:
     if not 0 < (seconds := parse_span(text)) <= 86400:
         raise BadInput("it cannot be turned off, or be longer than a day.")
     return seconds

@@ -26,8 +26,8 @@ from rota.engines.cloud.settings import Settings
 from rota.engines.protocol import Unreachable
 from rota.engines.remote.connection import checked, last_words
 
-_WHOLE = "installed"
-_PATIENCE = 1800
+_INSTALLED_MARK = "installed"
+_INSTALL_TIMEOUT = 1800
 _AS_UV_CALLS_IT = {"index-url": "UV_DEFAULT_INDEX", "cert": "SSL_CERT_FILE"}
 _installing: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -37,9 +37,9 @@ async def installed_python(home: Path, provider: Provider) -> Path:
     folder, package = home / "skypilot" / f"{provider.name}-{SKYPILOT}", f"skypilot[{provider.name}]=={SKYPILOT}"
     python = folder / "bin" / "python"
     async with _installing[folder]:
-        if not ((folder / _WHOLE).exists() and python.exists()):
+        if not ((folder / _INSTALLED_MARK).exists() and python.exists()):
             try:
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_INSTALL_TIMEOUT):
                     await _install(package, folder, python)
             except (OSError, Unreachable) as error:
                 raise Unreachable(
@@ -69,7 +69,7 @@ async def _install(package: str, folder: Path, python: Path) -> None:
     await _run(python, "-Im", "pip", "install", "--quiet", "--no-input", "uv")
     mirror = mirror_of(await _run(python, "-Im", "pip", "config", "list"))
     await _run(folder / "bin/uv", "pip", "install", "--quiet", "--no-cache", "--python", python, package, **mirror)
-    (folder / _WHOLE).touch()
+    (folder / _INSTALLED_MARK).touch()
 
 
 async def _run(*command: str | Path, **defaults: str) -> str:
@@ -141,45 +141,45 @@ class SkyPilot:
     ) -> T:
         """`op` is a method of pilot/cloud.py. Raises Unreachable. However it ends, the pilot is gone by then."""
         async with self._launches if op == "launch" else self._others:  # a teardown never waits for launches
-            pilot, self._spare = self._spare, None
-            if not pilot or pilot.process.returncode is not None:
-                pilot = await self._start()
+            worker, self._spare = self._spare, None
+            if not worker or worker.process.returncode is not None:
+                worker = await self._start()
             try:
                 async with asyncio.timeout(_CALL_TIMEOUT):
-                    return checked(kind, await self._ask(pilot, [op, arguments], trying))
+                    return checked(kind, await self._ask(worker, [op, arguments], trying))
             except TimeoutError:
                 raise Unreachable(f"{self._settings.provider.title} gave no answer") from None
             except ValueError as error:
                 raise Unreachable(f"SkyPilot's answer could not be read: {last_words(str(error))}") from error
             finally:
-                await pilot.end()
+                await worker.end()
 
-    async def warm(self) -> None:
+    async def start_spare(self) -> None:
         """SkyPilot takes seconds to load, and a machine is paid for meanwhile."""
         async with self._warming:
             with suppress(Unreachable):
                 self._spare = self._spare or await self._start()
 
-    async def rest(self) -> None:
+    async def stop_spare(self) -> None:
         async with self._warming:
-            pilot, self._spare = self._spare, None
-            if pilot:
-                await pilot.end()
+            worker, self._spare = self._spare, None
+            if worker:
+                await worker.end()
 
-    async def _ask(self, pilot: _Worker, request: object, trying: Callable[[Place], None] | None) -> object:
-        assert pilot.process.stdin
-        assert pilot.process.stdout
-        pilot.process.stdin.write(json.dumps(request, default=asdict).encode() + b"\n")
-        async for line in pilot.process.stdout:
+    async def _ask(self, worker: _Worker, request: object, trying: Callable[[Place], None] | None) -> object:
+        assert worker.process.stdin
+        assert worker.process.stdout
+        worker.process.stdin.write(json.dumps(request, default=asdict).encode() + b"\n")
+        async for line in worker.process.stdout:
             message = json.loads(line) if line.endswith(b"\n") else {}
             if "value" in message:
                 return message["value"]
             if "failure" in message:
-                self._keep_log(pilot)
+                self._keep_log(worker)
                 raise self._declined(checked(Failure, message["failure"]))
             if trying and "trying" in message:
                 trying(checked(Place, message["trying"]))
-        raise Unreachable(f"SkyPilot failed: {last_words(self._keep_log(pilot), 1) or 'it was killed'}")
+        raise Unreachable(f"SkyPilot failed: {last_words(self._keep_log(worker), 1) or 'it was killed'}")
 
     def _declined(self, failure: Failure) -> Declined:
         provider = self._settings.provider
@@ -191,16 +191,16 @@ class SkyPilot:
         }
         return Declined(failure, words.get(failure.trouble, "{}").format(failure.words))
 
-    def _keep_log(self, pilot: _Worker) -> str:
+    def _keep_log(self, worker: _Worker) -> str:
         with suppress(OSError):
-            return (pilot.scratch / "log").replace(self._folder / "last-failure.log").read_text(errors="replace")
+            return (worker.scratch / "log").replace(self._folder / "last-failure.log").read_text(errors="replace")
         return ""
 
     async def _start(self) -> _Worker:
         provider = self._settings.provider
         try:
             python = Path(self._settings.python or await installed_python(self._home, provider))
-            scratch = self._furnish()
+            scratch = self._make_scratch()
             with (scratch / "log").open("wb") as log:
                 process = await asyncio.create_subprocess_exec(
                     *(str(python), "-Ic", _START, *rota.__path__, provider.name, self._owner),
@@ -216,7 +216,7 @@ class SkyPilot:
             raise Unreachable(f"SkyPilot could not be started: {error}") from error
         return _Worker(process, scratch)
 
-    def _furnish(self) -> Path:
+    def _make_scratch(self) -> Path:
         """Gives a new scratch folder."""
         credentials = self._settings.provider.credentials
         for folder in (self._folder / "tmp", (link := self._folder / credentials).parent):

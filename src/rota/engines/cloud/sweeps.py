@@ -30,7 +30,7 @@ _WHERE = "made-in"
 
 def require_original(folder: Path) -> None:
     """Raises Unreachable."""
-    here = _whereabouts(folder)
+    here = _folder_identity(folder)
     if not (folder / _WHERE).exists():
         Spool(str(folder)).swap(_WHERE, here, sync=True)
     if (folder / _WHERE).read_bytes() != here:
@@ -41,7 +41,7 @@ def require_original(folder: Path) -> None:
         )
 
 
-def _whereabouts(folder: Path) -> bytes:
+def _folder_identity(folder: Path) -> bytes:
     machine = b""
     with suppress(OSError):
         machine = Path("/etc/machine-id").read_bytes().strip()
@@ -58,7 +58,7 @@ _FILE = "sweeps.json"
 
 
 @dataclass
-class _Notes:
+class _State:
     regions: set[str] = field(default_factory=set)  # where there may be machines, whatever the pool's are now
     kept: dict[str, float] = field(default_factory=dict)  # until when, by attempt
     unstopped: set[str] = field(default_factory=set)  # those of them that the cloud has yet to stop
@@ -67,52 +67,52 @@ class _Notes:
     forgetful: bool = False  # earlier notes were damaged, so any stray may be one that was to be kept
 
 
-_NOTES = TypeAdapter(_Notes)
+_STATE = TypeAdapter(_State)
 
 
 class Sweeper:
     def __init__(self, folder: Path, skypilot: SkyPilot, regions: Sequence[str], owned: Callable[[str], bool]) -> None:
         self._folder, self._skypilot, self._owned, self._regions = folder, skypilot, owned, set(regions)
         self._sweeping = asyncio.Lock()
-        self.trouble = ""
+        self.error = ""
         self.unseen: dict[str, str] = {}  # why, by each former region that the latest sweep could not look in
         try:
-            self._notes = _NOTES.validate_json((folder / _FILE).read_bytes())
+            self._state = _STATE.validate_json((folder / _FILE).read_bytes())
         except FileNotFoundError:
-            self._notes = _Notes()
+            self._state = _State()
         except (OSError, ValueError):
-            self._notes = _Notes(forgetful=True, stirred_at=time.time())
+            self._state = _State(forgetful=True, stirred_at=time.time())
 
     @property
     def kept(self) -> list[str]:
-        return [attempt for attempt, until in self._notes.kept.items() if until > time.time()]
+        return [attempt for attempt, until in self._state.kept.items() if until > time.time()]
 
     @property
     def unsettled(self) -> bool:
         """A later sweep may have a machine to terminate."""
-        return bool(self._notes.kept) or self._is_stirred
+        return bool(self._state.kept) or self._recently_active
 
     @property
     def is_due(self) -> bool:
-        return self._is_stirred or self._notes.swept_at < time.time() - _DAY
+        return self._recently_active or self._state.swept_at < time.time() - _DAY
 
     def expect_strays(self, keeping: str | None = None) -> None:
         """Call it before the cloud is asked for anything. Raises OSError."""
-        self._notes.stirred_at = time.time()
-        self._notes.regions |= self._regions
+        self._state.stirred_at = time.time()
+        self._state.regions |= self._regions
         if keeping:
-            self._notes.kept[keeping] = time.time() + KEPT_DAYS * _DAY
+            self._state.kept[keeping] = time.time() + KEPT_DAYS * _DAY
         self._save()
 
     def stop_later(self, attempt: str) -> None:
         """And keep it. It is stopped only once, since an admin may start it for its results."""
-        self._notes.unstopped.add(attempt)
+        self._state.unstopped.add(attempt)
         with suppress(OSError):
             self.expect_strays(keeping=attempt)
 
     async def run(self) -> None:
         """A pool that is being added has its first sweep from whoever vets it."""
-        if not self._notes.swept_at and not self._notes.stirred_at:
+        if not self._state.swept_at and not self._state.stirred_at:
             await asyncio.sleep(_SETTLED)
         while True:
             if self.is_due:
@@ -128,52 +128,54 @@ class Sweeper:
             failures = await self._sweep()
             with suppress(OSError):
                 self._save()
-            self.trouble = str(failures[0]) if failures else ""
+            self.error = str(failures[0]) if failures else ""
             if failures:
                 raise failures[0]
 
     @property
-    def _is_stirred(self) -> bool:
-        return bool(self._notes.stirred_at) and self._notes.swept_at < self._notes.stirred_at + _SETTLED
+    def _recently_active(self) -> bool:
+        return bool(self._state.stirred_at) and self._state.swept_at < self._state.stirred_at + _SETTLED
 
     async def _sweep(self) -> list[Unreachable]:
-        notes, began, once_kept = self._notes, time.time(), set(self._notes.kept)
-        found, blind = await self._look(sorted(notes.regions | self._regions))
-        self.unseen = {region: str(error) for region, error in blind.items() if region not in self._regions}
-        failures = [error for region, error in blind.items() if region in self._regions]
+        state, began, once_kept = self._state, time.time(), set(self._state.kept)
+        found, unreachable = await self._list_machines(sorted(state.regions | self._regions))
+        self.unseen = {region: str(error) for region, error in unreachable.items() if region not in self._regions}
+        failures = [error for region, error in unreachable.items() if region in self._regions]
         unowned = {each.attempt for each in found if not self._owned(each.attempt)}
-        if notes.forgetful:
+        if state.forgetful:
             for attempt in unowned - once_kept:
                 self.stop_later(attempt)
-            notes.forgetful = bool(blind)
-        notes.unstopped -= unowned - {each.attempt for each in found if each.running}
-        strays = dict.fromkeys(unowned & notes.unstopped, "stop") | dict.fromkeys(unowned - {*self.kept}, "terminate")
+            state.forgetful = bool(unreachable)
+        state.unstopped -= unowned - {each.attempt for each in found if each.running}
+        strays = dict.fromkeys(unowned & state.unstopped, "stop") | dict.fromkeys(unowned - {*self.kept}, "terminate")
         for attempt, op in sorted(strays.items()):
             log.warning("The cloud machines of attempt %r belong to no run, and are being told to %s", attempt, op)
             try:
                 regions = sorted({each.region for each in found if each.attempt == attempt})
                 await self._skypilot.call(list[Found], op, attempt=attempt, regions=regions)
-                notes.unstopped.discard(attempt)
+                state.unstopped.discard(attempt)
             except Unreachable as error:  # one that will not go must not shield the rest
                 failures.append(error)
-        over = once_kept - {*self.kept} if blind else once_kept - {each.attempt for each in found}
-        notes.kept = {attempt: until for attempt, until in notes.kept.items() if attempt not in over}
-        notes.unstopped &= set(notes.kept)
+        over = once_kept - {*self.kept} if unreachable else once_kept - {each.attempt for each in found}
+        state.kept = {attempt: until for attempt, until in state.kept.items() if attempt not in over}
+        state.unstopped &= set(state.kept)
         if not strays and not failures:
-            notes.swept_at = began
-            if not self._is_stirred:
-                notes.regions = {each.region for each in found} | set(blind)
+            state.swept_at = began
+            if not self._recently_active:
+                state.regions = {each.region for each in found} | set(unreachable)
         return failures
 
-    async def _look(self, regions: list[str]) -> tuple[list[Found], dict[str, Unreachable]]:
+    async def _list_machines(self, regions: list[str]) -> tuple[list[Found], dict[str, Unreachable]]:
         """With the regions that cannot be asked, which must not hide the others' machines."""
         try:
             return await self._skypilot.call(list[Found], "machines", regions=regions), {}
         except Unreachable as error:
             if len(regions) == 1:
                 return [], {regions[0]: error}
-        looks = [await self._look([region]) for region in regions]
-        return [each for found, _ in looks for each in found], dict(ChainMap(*(blind for _, blind in looks)))
+        listings = [await self._list_machines([region]) for region in regions]
+        return [each for found, _ in listings for each in found], dict(
+            ChainMap(*(unreachable for _, unreachable in listings))
+        )
 
     def _save(self) -> None:
-        Spool(str(self._folder)).swap(_FILE, _NOTES.dump_json(self._notes), sync=True)
+        Spool(str(self._folder)).swap(_FILE, _STATE.dump_json(self._state), sync=True)

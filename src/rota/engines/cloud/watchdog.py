@@ -12,11 +12,11 @@ from rota.node.pods import SPOOL
 from rota.node.remote.cloud import DONE, HALTED, LEASE
 from rota.node.remote.supervisor import FENCE, INBOX
 
-TO_LAUNCH = 1200  # a new machine waits at least this long to hear from its server
+LAUNCH_TIMEOUT = 1200  # a new machine waits at least this long to hear from its server
 LOCK = "/run/rota-backstop.lock"  # held while it runs
 
 _SCRIPT = "/run/rota-backstop"
-_TO_PACK = 600
+_PACK_TIMEOUT = 600
 _FENCE = encode(FENCE | {"why": "Its machine lost touch with the server, and halted itself."}).decode().strip()
 
 
@@ -41,7 +41,7 @@ while sleep {min(patience / 10, 20):g}; do
     heard=$(written {LEASE}) ended=$(written {DONE})
     left=$(($(cat {LEASE} 2>/dev/null | tr -cd 0-9 | cut -c-9 | sed s/^0*//) + 0))
     if [ "$heard" -lt "$booted" ]; then
-        due=$((booted + {max(patience, TO_LAUNCH)}))
+        due=$((booted + {max(patience, LAUNCH_TIMEOUT)}))
     elif [ "$ended" -gt 0 ]; then
         due=$(((ended > heard ? ended : heard) + (left < {patience} ? left : {patience})))
     else
@@ -51,7 +51,7 @@ while sleep {min(patience / 10, 20):g}; do
 done
 if [ -d {SPOOL}/{INBOX} ]; then
     echo '{_FENCE}' | install -m 644 /dev/stdin {SPOOL}/{INBOX}/.halt && mv {SPOOL}/{INBOX}/.halt {SPOOL}/{INBOX}/halt
-    for _ in $(seq {_TO_PACK}); do [ -e {DONE} ] || sleep 1; done
+    for _ in $(seq {_PACK_TIMEOUT}); do [ -e {DONE} ] || sleep 1; done
 fi
 [ -e {HALTED} ] || install -m 644 /dev/null {HALTED}
 sync

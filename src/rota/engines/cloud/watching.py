@@ -28,14 +28,14 @@ from rota.node.spool import Spool
 from rota.node.supervisor.uploads import OUTPUTS
 
 
-async def bring_home(
-    home: Path, attempt: AttemptId, record: Record, link: HelperConnection, mirror: Mirror, outcome: Outcome
+async def bring_results(
+    home: Path, attempt: AttemptId, record: Record, connection: HelperConnection, mirror: Mirror, outcome: Outcome
 ) -> tuple[Outcome, bool]:
     """With whether they are all safe. It may be called again after it raises Unreachable."""
     try:
-        await mirror.pull_log(link, REMOTE)
-        await mirror.pull_metrics(link, REMOTE)
-        archive, *_ = [await mirror.fetch(link, REMOTE, name) for name in (OUTPUTS, ARCHIVE, LEFT_OUT)]
+        await mirror.pull_log(connection, REMOTE)
+        await mirror.pull_metrics(connection, REMOTE)
+        archive, *_ = [await mirror.fetch(connection, REMOTE, name) for name in (OUTPUTS, ARCHIVE, LEFT_OUT)]
     except OSError as error:
         return replace(outcome, remark=f"Its results could not be brought back: {error.strerror}."), False
     safe = True
@@ -43,17 +43,17 @@ async def bring_home(
         outcome = await deliver(home, attempt, archive, outcome, f"{SHIPPED} on its machine")
         safe = outcome.outputs_safe
     if lack := await asyncio.to_thread(keep_artifacts, home, attempt.run, record.uid, mirror.copy):
-        return remarked(outcome, f"Not all of its artifacts came back: {lack}."), False
+        return with_remark(outcome, f"Not all of its artifacts came back: {lack}."), False
     return outcome, safe
 
 
-async def bring_artifacts(home: Path, attempt: AttemptId, record: Record, link: HelperConnection) -> str:
+async def bring_artifacts(home: Path, attempt: AttemptId, record: Record, connection: HelperConnection) -> str:
     """Add the outputs folder of a machine other than the first to the run's. Return why, if not all of it came."""
     try:
         with TemporaryDirectory(dir=home / "pools", prefix=".artifacts-") as folder:
             mirror = Mirror(Spool(folder), attached=False)
             for name in (ARCHIVE, LEFT_OUT):
-                await mirror.fetch(link, REMOTE, name)
+                await mirror.fetch(connection, REMOTE, name)
             return await asyncio.to_thread(keep_artifacts, home, attempt.run, record.uid, mirror.copy)
     except OSError as error:
         return str(error.strerror)
@@ -66,7 +66,7 @@ def failed_for_its_results(outcome: Outcome) -> Outcome:
     return outcome
 
 
-def remarked(outcome: Outcome, remark: str) -> Outcome:
+def with_remark(outcome: Outcome, remark: str) -> Outcome:
     return replace(outcome, remark=f"{outcome.remark} {remark}".strip())
 
 
@@ -74,86 +74,88 @@ _STOP = {"op": "stop"}
 _RETRY, _LOOK_EVERY = 2.0, 15
 
 
-async def watch(rental: CloudAttempt) -> Outcome:
+async def watch(attempt: CloudAttempt) -> Outcome:
     """Until its results are home, or out of reach for good."""
     while True:
         try:
-            await rental.head.begin()
-            while not await rental.head.is_done():
-                await _catch_up(rental)
-                await rental.head.news(_LOOK_EVERY)
-            return await collect(rental)
+            await attempt.head.begin()
+            while not await attempt.head.is_done():
+                await _catch_up(attempt)
+                await attempt.head.news(_LOOK_EVERY)
+            return await collect(attempt)
         except Unreachable as error:
-            if rental.gone:
+            if attempt.gone:
                 return ending(Cause.LOST, TAKEN)
-            rental.say(f"Its machine does not answer: {error}.")
+            attempt.set_note(f"Its machine does not answer: {error}.")
         await asyncio.sleep(_RETRY)
 
 
-async def pass_on_stop(rental: CloudAttempt) -> Outcome:
+async def pass_on_stop(attempt: CloudAttempt) -> Outcome:
     """It never returns."""
-    await rental.stopping.wait()
-    await retry(lambda: rental.head.post(_STOP), _RETRY)
+    await attempt.stopping.wait()
+    await retry(lambda: attempt.head.post(_STOP), _RETRY)
     return await asyncio.Future()
 
 
-async def collect(rental: CloudAttempt) -> Outcome:
+async def collect(attempt: CloudAttempt) -> Outcome:
     """From a job that is done. It may be called again, and notes whether anything is left on its machines."""
-    await _catch_up(rental)
-    await _date_its_end(rental)
-    own = spools.report_of(rental.attempt, rental.status).outcome or ending(Cause.LOST, "It left no status.")
+    await _catch_up(attempt)
+    await _record_end_time(attempt)
+    own = spools.report_of(attempt.id, attempt.status).outcome or ending(Cause.LOST, "It left no status.")
     own = replace(own, detail=own.detail[:1000].encode(errors="replace").decode())
-    rental.say("Its results are being brought back.")
-    record, link, others = rental.record, await rental.head.link(), rental.machines[1:]
-    others = [each for each in others if each.connected or not rental.gone]
+    attempt.set_note("Its results are being brought back.")
+    record, connection, others = attempt.record, await attempt.head.connection(), attempt.machines[1:]
+    others = [each for each in others if each.connected or not attempt.gone]
     drained = await all_of(*(_finish(each) for each in others))
     # One at a time and the first machine last, so that its file is kept where several have one of the same name.
-    lacks = [await bring_artifacts(rental.office.home, rental.attempt, record, await each.link()) for each in others]
-    outcome, safe = await bring_home(rental.office.home, rental.attempt, record, link, rental.mirror, own)
+    lacks = [
+        await bring_artifacts(attempt.context.home, attempt.id, record, await each.connection()) for each in others
+    ]
+    outcome, safe = await bring_results(attempt.context.home, attempt.id, record, connection, attempt.mirror, own)
     if lack := next(filter(None, lacks), ""):
-        outcome, safe = remarked(outcome, f"Not all of its other machines' artifacts came back: {lack}."), False
-    if len(others) < len(rental.machines) - 1 and outcome.cause is Cause.EXITED and not outcome.exit_code:
-        outcome = failed_for_its_results(remarked(outcome, "The cloud took one of its machines, with its outputs."))
+        outcome, safe = with_remark(outcome, f"Not all of its other machines' artifacts came back: {lack}."), False
+    if len(others) < len(attempt.machines) - 1 and outcome.cause is Cause.EXITED and not outcome.exit_code:
+        outcome = failed_for_its_results(with_remark(outcome, "The cloud took one of its machines, with its outputs."))
     if record.shipped and others:
-        outcome = remarked(outcome, "Of its folder, only the first machine's copy came back.")
+        outcome = with_remark(outcome, "Of its folder, only the first machine's copy came back.")
     if record.drains and not (own.drained and all(drained)):
         outcome, safe = replace(outcome, unsent="Its writes did not all reach its buckets."), False
-    outcome = await blame_a_lost_peer(rental, outcome)
-    rental.save(keep=not safe)
+    outcome = await blame_a_lost_peer(attempt, outcome)
+    attempt.save(keep=not safe)
     return outcome
 
 
-async def blame_a_lost_peer(rental: CloudAttempt, outcome: Outcome) -> Outcome:
+async def blame_a_lost_peer(attempt: CloudAttempt, outcome: Outcome) -> Outcome:
     """A job may fail before the loss is noticed. Ask before the teardown, after which every machine looks lost."""
-    order, place = rental.record.order, rental.record.place
+    order, place = attempt.record.order, attempt.record.place
     if place and order.count > 1 and outcome.cause is Cause.EXITED and outcome.exit_code:
         with suppress(Unreachable):
-            found = await rental.office.skypilot.call(list[Found], "machines", regions=[place.region])
+            found = await attempt.context.skypilot.call(list[Found], "machines", regions=[place.region])
             if sum(each.running and each.attempt == order.attempt for each in found) < order.count:
                 return replace(outcome, cause=Cause.LOST, detail=TAKEN)
     return outcome
 
 
-async def _catch_up(rental: CloudAttempt) -> None:
+async def _catch_up(attempt: CloudAttempt) -> None:
     """The log is copied as it grows, since a spot machine can go at any moment."""
-    if found := await mirrors.read_status(link := await rental.head.link(), REMOTE):
-        rental.status = found[0]
-        if not rental.record.started_at:
-            rental.save(started_at=rental.record.within_its_life(rental.status.started_at or 0))
+    if found := await mirrors.read_status(connection := await attempt.head.connection(), REMOTE):
+        attempt.status = found[0]
+        if not attempt.record.started_at:
+            attempt.save(started_at=attempt.record.clamped(attempt.status.started_at or 0))
     with suppress(OSError):  # it is tried again at the end
-        await rental.mirror.pull_log(link, REMOTE)
-    await rental.mirror.pull_metrics(link, REMOTE)
-    rental.say("")
+        await attempt.mirror.pull_log(connection, REMOTE)
+    await attempt.mirror.pull_metrics(connection, REMOTE)
+    attempt.set_note("")
 
 
-async def _date_its_end(rental: CloudAttempt) -> None:
+async def _record_end_time(attempt: CloudAttempt) -> None:
     """One that was switched off from outside has no note of when, but ran as long as its job did."""
-    if not (record := rental.record).halted_at:
-        rental.save(heard_at=time.time())
+    if not (record := attempt.record).halted_at:
+        attempt.save(heard_at=time.time())
         return
-    noted = await (await rental.head.link()).read(HALTED, most=0)
-    said = noted.changed_at if noted else rental.status.ended_at or 0
-    rental.save(halted_at=max(min(said, record.leased_until), record.halted_at))
+    noted = await (await attempt.head.connection()).read(HALTED, most=0)
+    said = noted.changed_at if noted else attempt.status.ended_at or 0
+    attempt.save(halted_at=max(min(said, record.leased_until), record.halted_at))
 
 
 async def _finish(other: Machine) -> bool:
@@ -162,5 +164,5 @@ async def _finish(other: Machine) -> bool:
     await other.begin()
     while not await other.is_done():
         await other.news(_LOOK_EVERY)
-    found = await mirrors.read_status(await other.link(), REMOTE)
+    found = await mirrors.read_status(await other.connection(), REMOTE)
     return not (found and found[0].unsent_in)

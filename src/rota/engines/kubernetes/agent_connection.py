@@ -21,7 +21,7 @@ from rota.node.pods import EXEC_PORT
 
 _CHUNK = 1 << 18
 _LONGEST_MESSAGE = 4 << 20
-_PATIENCE = 60
+_TIMEOUT = 60
 # A frame's first byte is its channel. The first frame of each has only the port.
 _DATA, _ERRORS = b"\0", b"\1"
 
@@ -52,7 +52,7 @@ class AgentConnection:
     async def greeting(self, zipapp: bytes) -> Json:
         """`zipapp` is compressed, and is sent only to a pod that lacks it."""
         with broken_as_unreachable():
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT):
                 if first := await self.receive():
                     return first
                 await self._write(b"%d\n%b" % (len(zipapp), zipapp))
@@ -127,7 +127,7 @@ class AgentConnection:
                     await self._socket.send_bytes(_DATA + data[start : start + _CHUNK])
 
 
-async def passage(api: Api, pod: str, bridges: Bridges) -> socket.socket:
+async def open_tunnel(api: Api, pod: str, bridges: Bridges) -> socket.socket:
     forward = await api.forward(pod, EXEC_PORT)
     opened: set[bytes] = set()
 

@@ -21,7 +21,7 @@ from rota.engines.protocol import Unreachable
 
 Json = dict[str, Any]
 
-_PATIENCE = 30
+_TIMEOUT = 30
 _WATCH_SECONDS = 120
 _LONGEST_EVENT = 2 << 20  # etcd stores nothing larger
 
@@ -48,21 +48,21 @@ class Api:
         # Each running pod keeps a connection.
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), read_bufsize=_LONGEST_EVENT)
         self._credentials: _Credentials | None = None
-        self._loading, self._room = asyncio.Lock(), asyncio.Semaphore(32)
+        self._loading, self._in_flight = asyncio.Lock(), asyncio.Semaphore(32)
 
     async def close(self) -> None:
         await self._session.close()
 
     async def call(self, method: str, path: str, body: object = None, **query: str | int) -> Json:
-        timeout = aiohttp.ClientTimeout(total=_PATIENCE)
-        async with self._room, self._request(method, path, json=body, params=query, timeout=timeout) as response:
+        timeout = aiohttp.ClientTimeout(total=_TIMEOUT)
+        async with self._in_flight, self._request(method, path, json=body, params=query, timeout=timeout) as response:
             answer: Json = await response.json()
             return answer
 
     async def watch(self, path: str, version: str) -> AsyncGenerator[Json, None]:
         """The events since that version. It ends every so often, so that a dead connection does not go unseen."""
         query = {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": 1, "timeoutSeconds": _WATCH_SECONDS}
-        timeout = aiohttp.ClientTimeout(total=_WATCH_SECONDS + _PATIENCE, connect=_PATIENCE)
+        timeout = aiohttp.ClientTimeout(total=_WATCH_SECONDS + _TIMEOUT, connect=_TIMEOUT)
         async with self._request("GET", path, params=query, timeout=timeout) as response:
             async for line in response.content:
                 if (event := json.loads(line))["type"] == "ERROR":
@@ -74,9 +74,9 @@ class Api:
         url, options = await _options(credentials, f"{self.pods}/{pod}/portforward?ports={port}")
         with broken_as_unreachable():
             try:
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_TIMEOUT):
                     socket: aiohttp.ClientWebSocketResponse = await self._session.ws_connect(
-                        url, protocols=["v4.channel.k8s.io"], heartbeat=2 * _PATIENCE, **options
+                        url, protocols=["v4.channel.k8s.io"], heartbeat=2 * _TIMEOUT, **options
                     )
                     return socket
             except aiohttp.WSServerHandshakeError as error:
@@ -108,7 +108,7 @@ class Api:
     async def _load(self) -> _Credentials:
         async with self._loading:
             try:
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_TIMEOUT):
                     self._credentials = self._credentials or await _find_credentials(self._settings)
             except Exception as error:  # the loader lets through whatever a bad file makes it meet
                 where = self._settings.kubeconfig or "the server's surroundings"

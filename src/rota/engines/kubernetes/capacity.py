@@ -39,23 +39,23 @@ def inventory(
     for pod in others:
         if pod.requests:
             on[pod.node].append(pod)
-    stand_ins = {shape.name: [_stand_in(shape, name) for name in shape.nodes] for shape in shapes}
+    placeholders = {shape.name: [_placeholder(shape, name) for name in shape.nodes] for shape in shapes}
     found: list[tuple[Node, list[Pod]]] = []
     for machine in sorted(machines, key=lambda machine: machine.name):
-        standing = sum((pod.requests for pod in on[machine.name] if pod.standing), Amounts())
-        tenants = [pod for pod in on[machine.name] if not pod.standing]
+        with_node = sum((pod.requests for pod in on[machine.name] if pod.with_node), Amounts())
+        other_pods = [pod for pod in on[machine.name] if not pod.with_node]
         if not (shape := next((each for each in shapes if set(each.labels) <= set(machine.labels)), None)):
-            found.append((_node(replace(machine, allocatable=machine.allocatable - standing)), tenants))
-        elif tenants and stand_ins[shape.name]:
-            found.append((stand_ins[shape.name].pop(), tenants))
-    found += [(node, []) for nodes in stand_ins.values() for node in nodes]
-    held = [_occupied(node, tenants, ours) for node, tenants in sorted(found, key=lambda pair: pair[0].name)]
+            found.append((_node(replace(machine, allocatable=machine.allocatable - with_node)), other_pods))
+        elif other_pods and placeholders[shape.name]:
+            found.append((placeholders[shape.name].pop(), other_pods))
+    found += [(node, []) for nodes in placeholders.values() for node in nodes]
+    held = [_occupied(node, other_pods, ours) for node, other_pods in sorted(found, key=lambda pair: pair[0].name)]
     return Inventory(tuple(node for node, _ in held), foreign=tuple(share for _, share in held if share))
 
 
 def as_full(machine: Machine) -> Machine:
     """The planner does not count pods, so a node that can take no more is closed."""
-    return replace(machine, trouble=machine.trouble or f"it has all the {machine.allocatable['pods']} pods it may have")
+    return replace(machine, error=machine.error or f"it has all the {machine.allocatable['pods']} pods it may have")
 
 
 def devices(share: Share) -> Amounts:
@@ -66,14 +66,14 @@ def _resource(slot: str) -> str:
     return slot.partition("/")[2].rpartition("/")[0]
 
 
-def _occupied(node: Node, tenants: Sequence[Pod], ours: Collection[str]) -> tuple[Node, Share | None]:
-    if not tenants:
+def _occupied(node: Node, other_pods: Sequence[Pod], ours: Collection[str]) -> tuple[Node, Share | None]:
+    if not other_pods:
         return node, None
-    used, slots = sum((pod.requests for pod in tenants), Amounts()), []
+    used, slots = sum((pod.requests for pod in other_pods), Amounts()), []
     for slot in reversed(node.slots):
         if slot.uuid not in ours and used[resource := _resource(slot.uuid)] > 0:
             used[resource] -= 1
-            holders = sorted({pod.namespace for pod in tenants if pod.requests[resource]})
+            holders = sorted({pod.namespace for pod in other_pods if pod.requests[resource]})
             slot = replace(slot, trouble=f"it is held by other pods, in {listed(holders, 3)}")
         slots.append(slot)
     return replace(node, slots=tuple(slots[::-1])), Share(node.name, used["cpu"], used["memory"])
@@ -83,7 +83,7 @@ def _node(machine: Machine) -> Node:
     labels, has = dict(machine.labels), machine.allocatable
     slots = [Slot(uuid, kind, index) for index, (uuid, kind) in enumerate(_slots(machine.name, has, labels))]
     return Node(
-        machine.name, has["cpu"], has["memory"], tuple(slots), machine.trouble, None, (), machine.labels, machine.taints
+        machine.name, has["cpu"], has["memory"], tuple(slots), machine.error, None, (), machine.labels, machine.taints
     )
 
 
@@ -108,7 +108,7 @@ def _kind(resource: str, labels: Mapping[str, str]) -> SlotKind:
     return SlotKind(f"{resource} {profile}")
 
 
-def _stand_in(shape: NodeShape, name: str) -> Node:
+def _placeholder(shape: NodeShape, name: str) -> Node:
     has = Amounts({"cpu": shape.millicpus, "memory": shape.memory, shape.resource or GPU: shape.gpus.count})
     labels = ((_MODEL_LABELS[0], shape.gpus.model or ""), *shape.labels)
     node = _node(Machine(name, has, labels, (*shape.taints, _ON_DEMAND), None, silent=False))

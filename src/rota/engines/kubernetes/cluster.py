@@ -28,7 +28,7 @@ class Watched(Generic[T]):
         """`changed` is given each object that has come, changed or gone, or None where any may have."""
         self._api, self._path, self._read, self._changed = api, path, read, changed
         self.items: dict[Key, T] = {}
-        self.trouble: str | None = "it has not answered yet"  # why `items` may be out of date
+        self.error: str | None = "it has not answered yet"  # why `items` may be out of date
         self.tried = asyncio.Event()
 
     async def keep(self) -> None:
@@ -36,17 +36,17 @@ class Watched(Generic[T]):
         while True:
             try:
                 version = await self._list()
-                self._set_trouble(None)
+                self._set_error(None)
                 while True:
                     version, pause = await self._follow(version), 0.5
             except Unreachable as error:
                 if not (isinstance(error, Declined) and error.status == HTTPStatus.GONE):  # which asks for a new list
-                    self._set_trouble(str(error))
+                    self._set_error(str(error))
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    def _set_trouble(self, trouble: str | None) -> None:
-        self.trouble = trouble
+    def _set_error(self, error: str | None) -> None:
+        self.error = error
         self.tried.set()
         self._changed(None)
 
@@ -100,8 +100,8 @@ class ClusterConnection:
         self.making = asyncio.Lock()  # held by the gang whose pods are being made
 
     @property
-    def trouble(self) -> str | None:
-        return self.nodes.trouble or self.pods.trouble
+    def error(self) -> str | None:
+        return self.nodes.error or self.pods.error
 
     def node(self, name: str | None) -> Machine | None:
         return self.nodes.items.get(("", name or ""))
@@ -124,11 +124,11 @@ class ClusterConnection:
 
     def is_crowded(self, name: str, wanted: Amounts) -> bool:
         """Whether a node has closed or filled, or other tenants have left too little. The planner knows too."""
-        if not (node := self.node(name)) or node.trouble or name in self.full_nodes():
+        if not (node := self.node(name)) or node.error or name in self.full_nodes():
             return True
         staying = [pod for pod in self.pods.items.values() if pod.node == name and not (self.owns(pod) and pod.deleted)]
         used = sum((pod.requests for pod in staying), wanted)
-        return any(not (self.owns(pod) or pod.standing) for pod in staying) and any(
+        return any(not (self.owns(pod) or pod.with_node) for pod in staying) and any(
             used[key] > node.allocatable[key] for key in wanted
         )
 
@@ -143,16 +143,16 @@ class ClusterConnection:
 
     async def validate(self) -> None:
         namespace = self.settings.namespace
-        mend = f"Have the cluster's admin run `rota pool role --namespace {namespace} | kubectl apply -f -`."
+        hint = f"Have the cluster's admin run `rota pool role --namespace {namespace} | kubectl apply -f -`."
         if lacking := [f"{right[0]} {right[1]}" for right in _RIGHTS if not await self._may(*right)]:
             raise Rejected(
-                f"With these credentials and namespace {namespace}, Rota may not {', '.join(lacking)}.\n{mend}"
+                f"With these credentials and namespace {namespace}, Rota may not {', '.join(lacking)}.\n{hint}"
             )
         try:
             await self.api.call("POST", self.api.pods, {"metadata": {"name": "rota"}}, dryRun="All")
         except Declined as refusal:  # as such a pod always is
             if refusal.status == HTTPStatus.NOT_FOUND:
-                raise Rejected(f"The cluster has no namespace {namespace}.\n{mend}") from None
+                raise Rejected(f"The cluster has no namespace {namespace}.\n{hint}") from None
 
     async def _may(self, verb: str, path: str, in_namespace: bool) -> bool:
         resource, _, part = path.partition("/")

@@ -36,7 +36,7 @@ from rota.node.spool import Spool
 log = logging.getLogger(__name__)
 
 _SETTLE = 0.1  # a busy cluster's changes are taken together
-_TO_LEAVE = 20  # a pod on a lost node never does
+_DELETE_TIMEOUT = 20  # a pod on a lost node never does
 
 
 class KubernetesEngine(BaseEngine):
@@ -46,9 +46,9 @@ class KubernetesEngine(BaseEngine):
         self.abilities = abilities_of(self._settings)
         self._gangs: dict[str, Gang] = {}  # by attempt, as its pods' label has it
         self._without_python: set[str] = set()  # images
-        self._doomed: set[str] = set()  # the pods that are being deleted
+        self._deleting: set[str] = set()  # the pods that are being deleted
         self._full: set[str] = set()  # nodes, as of the latest inventory
-        self._look: asyncio.TimerHandle | None = None
+        self._inventory_timer: asyncio.TimerHandle | None = None
         self._bridges = Bridges()
 
     async def open(self) -> None:
@@ -81,9 +81,9 @@ class KubernetesEngine(BaseEngine):
     async def inventory(self) -> Inventory:
         cluster = await self._seen()
         # A pod that drains its buckets still has its GPUs, though its attempt is over.
-        draining = {name for name, gang in self._gangs.items() if gang.draining}
-        others = (pod for pod in cluster.pods.items.values() if not cluster.owns(pod) or pod.attempt in draining)
-        holders = (gang for gang in self._gangs.values() if not (gang.record.outcome or gang.draining))
+        staging_out = {name for name, gang in self._gangs.items() if gang.staging_out}
+        others = (pod for pod in cluster.pods.items.values() if not cluster.owns(pod) or pod.attempt in staging_out)
+        holders = (gang for gang in self._gangs.values() if not (gang.record.outcome or gang.staging_out))
         held = {slot for gang in holders for slot in gang.record.slots}
         self._full = cluster.full_nodes()
         machines = [
@@ -98,7 +98,7 @@ class KubernetesEngine(BaseEngine):
 
     async def start(self, launch: Launch) -> None:
         if launch.volumes:
-            await self._see_off(set(self._doomed))
+            await self._wait_until_deleted(set(self._deleting))
         if str(launch.attempt) in self._gangs:
             return
         record = Record.of(launch, self._cluster)
@@ -123,7 +123,7 @@ class KubernetesEngine(BaseEngine):
     async def enter(self, attempt: AttemptId) -> socket.socket:
         if not ((gang := self._gangs.get(str(attempt))) and gang.begun) or gang.record.outcome:
             raise Rejected(NO_EXEC_ENDPOINT)
-        return await agent_connection.passage(self._cluster.api, gang.members[0].seat.pod, self._bridges)
+        return await agent_connection.open_tunnel(self._cluster.api, gang.members[0].placement.pod, self._bridges)
 
     async def release(self, attempt: AttemptId) -> None:
         if not ((gang := self._gangs.get(str(attempt))) and gang.record.outcome):
@@ -146,15 +146,15 @@ class KubernetesEngine(BaseEngine):
     async def _seen(self) -> ClusterConnection:
         await self._cluster.nodes.tried.wait()
         await self._cluster.pods.tried.wait()
-        if trouble := self._cluster.trouble:
-            raise Unreachable(trouble)
+        if error := self._cluster.error:
+            raise Unreachable(error)
         return self._cluster
 
-    async def _see_off(self, pods: set[str]) -> None:
+    async def _wait_until_deleted(self, pods: set[str]) -> None:
         """While an ended attempt's pod has a disk mounted, that can go neither to another node nor to another group."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_TO_LEAVE):
-                while pods & self._doomed:  # noqa: ASYNC110
+            async with asyncio.timeout(_DELETE_TIMEOUT):
+                while pods & self._deleting:  # noqa: ASYNC110
                     await asyncio.sleep(_SETTLE)
 
     def _is_tracked(self, attempt: AttemptId) -> bool:
@@ -172,11 +172,11 @@ class KubernetesEngine(BaseEngine):
         gang = self._gangs[str(attempt)] = Gang(self._cluster, attempt, self._spool(attempt), record, self.publish)
         image = launch.grant.image if launch else None
         lent = image in self._without_python
-        gang.gather(launch, self._settings.python_image if lent else None)
+        gang.make_members(launch, self._settings.python_image if lent else None)
         if not record.outcome:
-            self._background.start(self._see_through(gang, image, lent))
+            self._background.start(self._run(gang, image, lent))
 
-    async def _see_through(self, gang: Gang, image: str | None, lent: bool) -> None:
+    async def _run(self, gang: Gang, image: str | None, lent: bool) -> None:
         gang.changed()
         try:
             outcome = await gang.run(self.home)
@@ -185,17 +185,17 @@ class KubernetesEngine(BaseEngine):
             outcome = Outcome(Cause.LOST, time.time(), detail=f"Rota met a fault of its own: {error!r:.200}.")
         gang.conclude(self._lend_python(outcome, image, lent) if outcome.detail == WITHOUT_PYTHON else outcome)
         for member in gang.members:
-            self._sweep(self._cluster.pod(member.seat.pod))
+            self._delete_if_over(self._cluster.pod(member.placement.pod))
 
     def _lend_python(self, outcome: Outcome, image: str | None, lent: bool) -> Outcome:
         """An init container slows a start, so one lends a Python only to an image that has been seen to need it."""
         if lent:
             return replace(outcome, detail=f"{outcome.detail} That of its pool's python-image does not run in it.")
         if not self._settings.python_image:
-            mend = (
+            hint = (
                 f"Use one that has, or have an admin run `rota pool set {self._name} python-image=IMAGE` to lend one."
             )
-            return replace(outcome, detail=f"{outcome.detail} {mend}")
+            return replace(outcome, detail=f"{outcome.detail} {hint}")
         if image:
             self._without_python.add(image)
         return replace(outcome, cause=Cause.REQUEUED, detail=f"{outcome.detail} It will be lent one.")
@@ -204,35 +204,37 @@ class KubernetesEngine(BaseEngine):
         if isinstance(what, Pod) and self._cluster.owns(what):
             gangs = [gang] if (gang := self._gangs.get(what.attempt)) else []
             if pod := self._cluster.pod(what.name):
-                self._sweep(pod)
+                self._delete_if_over(pod)
             else:
-                self._doomed.discard(what.name)
+                self._deleting.discard(what.name)
             if self._cluster.full_nodes() != self._full:
-                self._look_soon()
+                self._refresh_soon()
         else:
             gangs = [] if isinstance(what, Pod) else list(self._gangs.values())
-            self._look_soon()
+            self._refresh_soon()
         if what is None:
             for pod in self._cluster.pods.items.values():
-                self._sweep(pod)
+                self._delete_if_over(pod)
         for gang in gangs:
             for member in gang.members:
                 member.wake()
 
-    def _look_soon(self) -> None:
-        self._look = self._look or asyncio.get_running_loop().call_later(_SETTLE, self._ask_for_look)
+    def _refresh_soon(self) -> None:
+        self._inventory_timer = self._inventory_timer or asyncio.get_running_loop().call_later(
+            _SETTLE, self._ask_for_inventory
+        )
 
-    def _ask_for_look(self) -> None:
-        self._look = None
+    def _ask_for_inventory(self) -> None:
+        self._inventory_timer = None
         self._events.put_nowait(None)
 
-    def _sweep(self, pod: Pod | None) -> None:
+    def _delete_if_over(self, pod: Pod | None) -> None:
         """Deletes a pod of this pool's whose attempt is over. One on a lost node stays until its kubelet is back."""
-        if not (pod and self._cluster.owns(pod)) or pod.name in self._doomed:
+        if not (pod and self._cluster.owns(pod)) or pod.name in self._deleting:
             return
         gang = self._gangs.get(pod.attempt)
         if not gang or gang.record.outcome:
-            self._doomed.add(pod.name)
+            self._deleting.add(pod.name)
             self._background.start(self._cluster.delete(pod.name))
 
 

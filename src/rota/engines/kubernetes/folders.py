@@ -13,12 +13,12 @@ from rota.model.storage.mounts import TEAM, WORKSPACE, Mount, MountKind
 from rota.model.storage.workspaces import OUTPUTS, SCRATCH, VARIABLES
 from rota.node import pods
 
-ROOM = f"{pods.TOP}/run"  # a shipped folder is in the room
+RUN_FOLDER = f"{pods.TOP}/run"  # a shipped folder is in the room
 
 
-def room_on_claim(owner: str, launch: Launch) -> str:
+def run_folder_on_claim(owner: str, launch: Launch) -> str:
     """An earlier database may have had the same ids."""
-    return f"{owner}/runs/{launch.attempt.run}-{launch.account.uid}-{launch.parcel.name[:8] if launch.parcel else ''}"
+    return f"{owner}/runs/{launch.attempt.run}-{launch.account.uid}-{launch.upload.name[:8] if launch.upload else ''}"
 
 
 def outputs_on_claim(owner: str, run: int, uid: int) -> str:
@@ -38,8 +38,8 @@ class Folders:
         if settings.scratch:
             scratch = self._claim(settings.scratch)
             self._mount(pods.OUTPUTS, scratch, outputs_on_claim(owner, launch.attempt.run, launch.account.uid))
-            if launch.parcel:
-                self._mount(ROOM, scratch, room_on_claim(owner, launch))
+            if launch.upload:
+                self._mount(RUN_FOLDER, scratch, run_folder_on_claim(owner, launch))
 
     @property
     def volumes(self) -> list[Json]:

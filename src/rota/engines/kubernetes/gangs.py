@@ -16,7 +16,7 @@ from rota.engines.artifacts import keep_artifacts
 from rota.engines.base import Reporter, cancel_all
 from rota.engines.kubernetes.agent_connection import AgentConnection, Garbled
 from rota.engines.kubernetes.cluster import ClusterConnection
-from rota.engines.kubernetes.folders import ROOM, outputs_on_claim, room_on_claim
+from rota.engines.kubernetes.folders import RUN_FOLDER, outputs_on_claim, run_folder_on_claim
 from rota.engines.kubernetes.manifests import ADDRESS, pod_for, pod_name
 from rota.engines.kubernetes.members import Member, PodPlacement
 from rota.engines.kubernetes.spools import files_for
@@ -30,9 +30,9 @@ from rota.node.pods.agent import STRANDED
 from rota.node.spool import Spool
 from rota.node.supervisor.uploads import ARCHIVE, OUTPUTS
 
-_RECORD, _RECORD_ROOM = "record", 8192
+_RECORD, _RECORD_SIZE = "record", 8192
 _KEEP_THEM = "Write to a bucket, or ask an admin to give the pool a scratch claim."
-_CONTAGIOUS = (Cause.LOST, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)
+_SPREADS_TO_GANG = (Cause.LOST, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +57,11 @@ class Record:
         """Return a new attempt's record. Raises Rejected if its pods would not be safe to make."""
         _require_own_groups(launch, cluster)
         claim = cluster.settings.scratch
-        where = f"{room_on_claim(cluster.owner, launch)} on claim {claim}" if claim else "its pod, which is gone"
+        where = f"{run_folder_on_claim(cluster.owner, launch)} on claim {claim}" if claim else "its pod, which is gone"
         nodes = tuple(share.node for share in launch.shares)
         slots = tuple(slot for share in launch.shares for slot in share.slots)
-        record = cls(nodes, slots, time.time(), where if launch.parcel else None, launch.grace, launch.grant.time)
-        return replace(record, uid=launch.account.uid, drains=not all(order.read_only for order in launch.buckets))
+        record = cls(nodes, slots, time.time(), where if launch.upload else None, launch.grace, launch.grant.time)
+        return replace(record, uid=launch.account.uid, drains=not all(each.read_only for each in launch.buckets))
 
     @classmethod
     def read(cls, copy: Spool) -> "Record":
@@ -75,7 +75,7 @@ class Record:
 
     def write(self, copy: Spool) -> None:
         """Until the job may have started, nothing is lost with its record."""
-        copy.swap(_RECORD, _RECORDS.dump_json(self).ljust(_RECORD_ROOM), sync=self.begun)
+        copy.swap(_RECORD, _RECORDS.dump_json(self).ljust(_RECORD_SIZE), sync=self.begun)
 
     def rewrite(self, copy: Spool) -> None:
         """On a full disk, in the room that it has. With its pod gone and no outcome, a job would be run again."""
@@ -92,7 +92,7 @@ _RECORDS = TypeAdapter(Record)
 
 class Gang:
     overstay = 900.0  # for packing and sending outputs, beyond the grace period
-    longest_drain = 86400.0  # its pods have their GPUs meanwhile, and nobody is charged
+    longest_stage_out = 86400.0  # its pods have their GPUs meanwhile, and nobody is charged
 
     def __init__(
         self,
@@ -111,30 +111,30 @@ class Gang:
         self._stopping = asyncio.Event()
         self._timed_out = False  # and its pods had to be deleted
 
-    def gather(self, launch: Launch | None = None, python_from: str | None = None) -> None:
+    def make_members(self, launch: Launch | None = None, python_from: str | None = None) -> None:
         """With no launch, it takes over the pods of an earlier server."""
         cluster, self._launch = self._cluster, launch
         deadline = time.monotonic() + cluster.settings.start_within
         for rank, node in enumerate(self.record.nodes):
             name = pod_name(cluster.owner, self.attempt, rank)
-            seat = PodPlacement(self.attempt, rank, name, node, None if rank else self.copy, deadline)
+            placement = PodPlacement(self.attempt, rank, name, node, None if rank else self.copy, deadline)
             strict = cluster.has_strict_groups(node)
             manifest = pod_for(launch, rank, cluster.settings, cluster.owner, python_from, strict) if launch else None
-            self.members.append(Member(cluster, self, seat, manifest))
+            self.members.append(Member(cluster, self, placement, manifest))
 
     @property
     def begun(self) -> bool:
         return self.record.begun
 
     @property
-    def draining(self) -> bool:
+    def staging_out(self) -> bool:
         return bool(self.record.finishing and not self.record.outcome)
 
     def report(self) -> Report:
         first = self.members[0].status
         note = next(filter(None, (member.note for member in self.members)), "" if first.cause else first.note[:1000])
         note = note or next(filter(None, (member.status.sending[:1000] for member in self.members)), "")
-        finishing = self.record.finishing if self.draining else None
+        finishing = self.record.finishing if self.staging_out else None
         own = replace(spools.report_of(self.attempt, first), note=note, finishing=finishing)
         return replace(own, started_at=self.record.started_at, outcome=self.record.outcome)
 
@@ -170,7 +170,7 @@ class Gang:
                 rest = f"The rest are in {folder} on claim {claim}." if claim else "The rest went with its pod."
                 remark = f"{outcome.remark} Not all of its artifacts came back: {lack}. {rest}".strip()
                 outcome = replace(outcome, remark=remark) if claim else undelivered(outcome, f"{remark} {_KEEP_THEM}")
-        if nodes := [each.seat.node for each in self.members[1:] if each.status.note.endswith(STRANDED)]:
+        if nodes := [each.placement.node for each in self.members[1:] if each.status.note.endswith(STRANDED)]:
             lost = f"What it wrote to $ROTA_OUTPUTS on {listed(nodes)} went with the pods there. {_KEEP_THEM}"
             return undelivered(outcome, f"{outcome.remark} {lost}".strip())
         return outcome
@@ -187,7 +187,7 @@ class Gang:
         if self._cluster.settings.scratch:
             # Any other run may be requeued, to go on from its checkpoints.
             if (outcome.cause, outcome.exit_code, outcome.outputs_safe) == (Cause.EXITED, 0, True):
-                await self.members[0].clear(ROOM)
+                await self.members[0].clear(RUN_FOLDER)
         elif len(self.members) > 1:
             remark = "Only its first node's files came back, since the pool has no scratch claim."
             return replace(outcome, remark=f"{outcome.remark} {remark}".strip())
@@ -197,7 +197,7 @@ class Gang:
         self._save(outcome=outcome)
         self.changed()
 
-    async def stage(self, member: Member, line: AgentConnection) -> Outcome | None:
+    async def stage(self, member: Member, agent: AgentConnection) -> Outcome | None:
         """Sends a pod its spool, and starts its supervisor. The first goes last, since it starts the job."""
         if not (launch := self._launch):
             return Outcome(Cause.REQUEUED, time.time(), detail=INTERRUPTED)
@@ -205,23 +205,23 @@ class Gang:
             raise Garbled("it did not give its address")
         for each in self.members:
             await each.arrived.wait()
-        rank, settings = member.seat.rank, self._cluster.settings
+        rank, settings = member.placement.rank, self._cluster.settings
         found = [each.environment for each in self.members]
         for path, data in files_for(launch, rank, settings, found, self._secret).items():
-            await line.send("put", data, path=path, offset=0)
+            await agent.send("put", data, path=path, offset=0)
         if launch.buckets and launch.rclone:
-            await line.upload(Path(launch.rclone), RCLONE)
-        if launch.parcel and not (rank and settings.scratch):
-            await line.upload(launch.parcel, f"{SPOOL}/{ARCHIVE}")
+            await agent.upload(Path(launch.rclone), RCLONE)
+        if launch.upload and not (rank and settings.scratch):
+            await agent.upload(launch.upload, f"{SPOOL}/{ARCHIVE}")
         if rank == 0:
             for each in self.members[1:]:
                 await each.ready.wait()
             self._save(begun=True)
-        await line.send("begin")
+        await agent.send("begin")
         return None
 
     async def _until_over(self) -> Outcome:
-        chores = [asyncio.create_task(each) for each in (self._take_turn(), self._delete_if_overstaying())]
+        helpers = [asyncio.create_task(each) for each in (self._take_turn(), self._delete_if_overstaying())]
         members = [asyncio.create_task(member.run()) for member in self.members]
         tasks: list[asyncio.Task[object]] = [*members, asyncio.create_task(self._stopping.wait())]
         try:
@@ -230,10 +230,10 @@ class Gang:
                 return next((task.result() for task in members if task.done()), Outcome(Cause.STOPPED, time.time()))
             self.stop()
             tasks += [asyncio.create_task(member.stop()) for member in self.members]
-            outcome = _verdict(await asyncio.gather(*members))
+            outcome = _combined_outcome(await asyncio.gather(*members))
             return replace(outcome, cause=Cause.TIMEOUT) if self._timed_out else outcome
         finally:
-            await cancel_all([*tasks, *chores])
+            await cancel_all([*tasks, *helpers])
 
     async def _take_turn(self) -> None:
         """Two gangs that each had a part of a ResourceQuota would wait for each other."""
@@ -245,13 +245,13 @@ class Gang:
     async def _delete_if_overstaying(self) -> None:
         """A supervisor in a pod is its owner's process, so a job can keep it from doing its duty."""
         overdue, every = 0.0, self.overstay / 10
-        while overdue < self.record.grace + (self.longest_drain if self.draining else self.overstay):
+        while overdue < self.record.grace + (self.longest_stage_out if self.staging_out else self.overstay):
             await asyncio.sleep(every)
             due = self._stopping.is_set() or self._is_past_limit()
             # While the cluster cannot be reached, nor can the pod's log be saved.
-            overdue = overdue + every if due and not self._cluster.trouble else 0
+            overdue = overdue + every if due and not self._cluster.error else 0
         self._timed_out = not self._stopping.is_set()
-        await asyncio.gather(*(self._cluster.delete(member.seat.pod) for member in self.members))
+        await asyncio.gather(*(self._cluster.delete(member.placement.pod) for member in self.members))
 
     def _is_past_limit(self) -> bool:
         started_at, limit = self.record.started_at, self.record.time_limit
@@ -276,11 +276,11 @@ def _require_own_groups(launch: Launch, cluster: ClusterConnection) -> None:
         )
 
 
-def _verdict(outcomes: Sequence[Outcome]) -> Outcome:
+def _combined_outcome(outcomes: Sequence[Outcome]) -> Outcome:
     """The first node's, unless that only suffered from what befell another."""
     first, *others = outcomes
     first = replace(first, drained=all(each.drained for each in outcomes))
     suffered = first.cause is Cause.STOPPED or (first.cause is Cause.EXITED and first.exit_code)
-    if suffered and (other := next((each for each in others if each.cause in _CONTAGIOUS), None)):
+    if suffered and (other := next((each for each in others if each.cause in _SPREADS_TO_GANG), None)):
         return replace(first, cause=other.cause, detail=other.detail)
     return first

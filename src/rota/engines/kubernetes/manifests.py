@@ -141,8 +141,8 @@ def _placement(launch: Launch, share: Share, settings: Settings) -> Json:
         "tolerations": list(map(_toleration, choice.tolerations)),
     }
     if not shape:
-        admission = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [share.node]}]}]
-        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": admission}}
+        terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [share.node]}]}]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
         placement["affinity"] = {"nodeAffinity": required}
     return placement
 

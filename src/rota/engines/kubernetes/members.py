@@ -41,7 +41,7 @@ class PodPlacement(NamedTuple):
     deadline: float  # for its start, by the monotonic clock
 
 
-class Leader(Protocol):
+class GangContext(Protocol):
     """What a member needs of its gang."""
 
     turn: asyncio.Event
@@ -49,7 +49,7 @@ class Leader(Protocol):
     @property
     def begun(self) -> bool: ...
 
-    async def stage(self, member: "Member", line: AgentConnection) -> Outcome | None: ...
+    async def stage(self, member: "Member", agent: AgentConnection) -> Outcome | None: ...
 
     def changed(self) -> None: ...
 
@@ -57,27 +57,32 @@ class Leader(Protocol):
 
 
 class Member:
-    def __init__(self, cluster: ClusterConnection, gang: Leader, seat: PodPlacement, manifest: Json | None) -> None:
+    def __init__(
+        self, cluster: ClusterConnection, gang: GangContext, placement: PodPlacement, manifest: Json | None
+    ) -> None:
         """With no manifest, an earlier server made the pod."""
-        self._cluster, self._gang, self.seat, self._manifest = cluster, gang, seat, manifest
+        self._cluster, self._gang, self.placement, self._manifest = cluster, gang, placement, manifest
         self.environment: dict[str, str] = {}  # that its container started with
         self.made, self.arrived, self.started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.ready = asyncio.Event()  # for steps, with its buckets in place
         self.status, self.note = Status(), ""
         self.finishing: Outcome | None = None  # from when its processes are gone
-        self._line: AgentConnection | None = None
+        self._agent: AgentConnection | None = None
         self._following = asyncio.Event()
-        self._to_attend, self._to_examine = asyncio.Event(), asyncio.Event()  # each wakes that one of its two tasks
+        self._wake_communicate, self._wake_monitor = (
+            asyncio.Event(),
+            asyncio.Event(),
+        )  # each wakes that one of its two tasks
         self._seen = manifest is None
         self._node: str | None = None
-        self._trouble = ""  # with the latest call
+        self._error = ""  # with the latest call
         self._eviction = ""
         self._ran = False  # when its pod was last seen
         self._live_until = 0.0  # when the latest connection that had shown it at work broke
         self._stopping = self._seen_live = self._over = False
 
     async def run(self) -> Outcome:
-        tasks = [asyncio.create_task(each) for each in (self._attend(), self._examine())]
+        tasks = [asyncio.create_task(each) for each in (self._communicate(), self._monitor())]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             outcome = next(task for task in tasks if task.done()).result()
@@ -91,12 +96,12 @@ class Member:
 
     def wake(self) -> None:
         """Its pod or a node has changed."""
-        self._to_attend.set()
-        self._to_examine.set()
-        if not (pod := self._cluster.pod(self.seat.pod)):
+        self._wake_communicate.set()
+        self._wake_monitor.set()
+        if not (pod := self._cluster.pod(self.placement.pod)):
             return
         self._ran = pod.runs
-        if self._line and self.started.is_set() and pod.deleted:
+        if self._agent and self.started.is_set() and pod.deleted:
             # Only the first node can tell every task, and all must have their grace period to save in.
             self._eviction = symptoms.of_deletion(pod).words
             self._gang.stop()
@@ -104,24 +109,24 @@ class Member:
     async def stop(self) -> None:
         """If it cannot be told now, it is when it is next reached."""
         self._stopping = True
-        if self._line and self._following.is_set():
+        if self._agent and self._following.is_set():
             with suppress(Unreachable):
-                await self._line.send("ask", number=-1, request={"op": "stop"})
+                await self._agent.send("ask", number=-1, request={"op": "stop"})
 
     async def ask(self, request: object) -> None:
         await wait_for_event(self._following, _RECONNECTING)
-        if self._line and self._following.is_set():
-            await self._line.ask("ask", request=request)
+        if self._agent and self._following.is_set():
+            await self._agent.ask("ask", request=request)
         elif not self._over:
-            raise Unreachable(self._trouble or "its pod cannot be reached")
+            raise Unreachable(self._error or "its pod cannot be reached")
 
     async def clear(self, folder: str) -> None:
         with suppress(Unreachable, Garbled, TimeoutError):
-            async with asyncio.timeout(_RECONNECTING), self._connection() as (line, _):
-                await line.send("clear", folder=folder)
-                await line.receive()
+            async with asyncio.timeout(_RECONNECTING), self._connection() as (agent, _):
+                await agent.send("clear", folder=folder)
+                await agent.receive()
 
-    async def _attend(self) -> Outcome:
+    async def _communicate(self) -> Outcome:
         if refusal := await self._create():
             return refusal
         self.made.set()
@@ -130,20 +135,20 @@ class Member:
             waited = time.monotonic() - bound_at
             eager = waited < _EAGER_UNTIL and not self.arrived.is_set()
             if not (eager or self._is_running()):
-                await _wait(self._to_attend)
+                await _wait(self._wake_communicate)
                 continue
             try:
-                async with self._connection() as (line, greeting):
+                async with self._connection() as (agent, greeting):
                     self.environment = greeting.environment
                     self.arrived.set()
                     if eager:
                         self._cluster.starts.append(waited)
-                    failure = None if greeting.begun else await self._gang.stage(self, line)
-                    return failure or await self._follow(line)
+                    failure = None if greeting.begun else await self._gang.stage(self, agent)
+                    return failure or await self._follow(agent)
             except Garbled as error:
                 return await self._give_up(f"Rota's program in its pod failed: {error}.")
             except (Unreachable, OSError) as error:
-                self._trouble = str(error)
+                self._error = str(error)
             await asyncio.sleep(_EAGER_EVERY if eager else _RETRY)
 
     async def _give_up(self, words: str) -> Outcome:
@@ -151,16 +156,16 @@ class Member:
         if not self.started.is_set():
             return Outcome(Cause.LAUNCH_FAILED, time.time(), detail=words)
         self._eviction = words
-        await self._cluster.delete(self.seat.pod)
+        await self._cluster.delete(self.placement.pod)
         while self._ran:
-            await _wait(self._to_attend)
+            await _wait(self._wake_communicate)
         return Outcome(Cause.LOST, time.time(), detail=words)
 
     async def _create(self) -> Outcome | None:
         if not self._gang.turn.is_set():
-            self._trouble = "an earlier job's pods come first"
+            self._error = "an earlier job's pods come first"
             await self._gang.turn.wait()
-            self._trouble = ""
+            self._error = ""
         while self._manifest:
             try:
                 await self._cluster.api.call("POST", self._cluster.api.pods, self._manifest)
@@ -170,17 +175,17 @@ class Member:
                     break  # the answer to an earlier try was lost
                 if refusal.status != HTTPStatus.CONFLICT and "exceeded quota" not in str(refusal):
                     return Outcome(Cause.LAUNCH_FAILED, time.time(), detail=f"Kubernetes refused its pod: {refusal}.")
-                self._trouble = str(refusal)
+                self._error = str(refusal)
             except Unreachable as error:
-                self._trouble = str(error)
+                self._error = str(error)
             await asyncio.sleep(5 * _RETRY)
-        self._trouble = ""
+        self._error = ""
         return None
 
     async def _until_bound(self) -> float:
         """Returns when that was, or the distant past for a pod that is not worth calling unasked."""
-        while not ((pod := self._cluster.pod(self.seat.pod)) and pod.node):
-            await _wait(self._to_attend)
+        while not ((pod := self._cluster.pod(self.placement.pod)) and pod.node):
+            await _wait(self._wake_communicate)
         if not self._manifest or self._manifest["spec"]["initContainers"]:
             return -math.inf
         bound_at = time.monotonic()
@@ -189,59 +194,59 @@ class Member:
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[tuple[AgentConnection, Greeting]]:
-        line = AgentConnection(await self._cluster.api.forward(self.seat.pod, AGENT_PORT))
+        agent = AgentConnection(await self._cluster.api.forward(self.placement.pod, AGENT_PORT))
         try:
-            greeting = _checked(Greeting, await line.greeting(self._cluster.zipapp))
-            self._line, self._trouble = line, ""
-            yield line, greeting
+            greeting = _checked(Greeting, await agent.greeting(self._cluster.zipapp))
+            self._agent, self._error = agent, ""
+            yield agent, greeting
         finally:
-            self._line = None
+            self._agent = None
             if self._seen_live:
                 self._seen_live, self._live_until = False, time.time()
             if not self._over:
                 self._following.clear()
-            self._to_examine.set()
-            await line.close()
+            self._wake_monitor.set()
+            await agent.close()
 
-    async def _follow(self, line: AgentConnection) -> Outcome:
-        copy = self.seat.copy
-        await line.send("follow", offsets={name: copy.size(name) for name in SENT} if copy else {})
+    async def _follow(self, agent: AgentConnection) -> Outcome:
+        copy = self.placement.copy
+        await agent.send("follow", offsets={name: copy.size(name) for name in SENT} if copy else {})
         self._following.set()
         if self._stopping:
             await self.stop()
         while True:
-            message = await line.receive()
+            message = await agent.receive()
             if copy and message.get("file") in SENT:
                 _append(copy.file(message["file"]), _checked(bytes, message.get("data")))
-            elif outcome := self._hear(_checked(Status, message.get("status"))):
+            elif outcome := self._update(_checked(Status, message.get("status"))):
                 return outcome
             self._gang.changed()
 
-    def _hear(self, status: Status) -> Outcome | None:
+    def _update(self, status: Status) -> Outcome | None:
         if {status.cause, status.finishing} - {None, *Cause}:
             raise Garbled("it gave an unknown cause")
         self.status = status
         self.started.set()
         if status.started_at:
             self.ready.set()
-        report = spools.report_of(self.seat.attempt, status)
+        report = spools.report_of(self.placement.attempt, status)
         if not self.finishing and (outcome := report.outcome or report.finishing):
-            self.finishing = self._believed(outcome)
+            self.finishing = self._sanitized(outcome)
         if not (report.outcome and self.finishing):
             self._seen_live = True
             return None
-        return replace(self._believed(report.outcome), at=self.finishing.at)
+        return replace(self._sanitized(report.outcome), at=self.finishing.at)
 
-    def _believed(self, outcome: Outcome) -> Outcome:
+    def _sanitized(self, outcome: Outcome) -> Outcome:
         # The pod's clock is its owner's to set, so it counts only where the server did not see the end.
         at = time.time() if self._seen_live or not outcome.at else min(max(outcome.at, self._live_until), time.time())
         return replace(outcome, at=at, detail=outcome.detail[:1000].encode(errors="replace").decode())
 
-    async def _examine(self) -> Outcome:
+    async def _monitor(self) -> Outcome:
         """Until something is wrong with its pod, and has been for long enough."""
         kind, since = None, 0.0
         while True:
-            symptom = None if self._cluster.trouble else self._symptom()
+            symptom = None if self._cluster.error else self._symptom()
             if kind != (symptom and symptom.kind):
                 kind, since = symptom and symptom.kind, time.monotonic()
             if symptom and self._is_fatal(symptom, time.monotonic() - since):
@@ -249,17 +254,17 @@ class Member:
             if self.note != (note := symptom.words if symptom else ""):
                 self.note = note
                 self._gang.changed()
-            await _wait(self._to_examine, _RETRY if symptom else None)
+            await _wait(self._wake_monitor, _RETRY if symptom else None)
 
     def _is_fatal(self, symptom: Symptom, lasted: float) -> bool:
-        late = not self._gang.begun and time.monotonic() > self.seat.deadline
+        late = not self._gang.begun and time.monotonic() > self.placement.deadline
         return late or (symptom.patience is not None and lasted >= symptom.patience)
 
     def _symptom(self) -> Symptom | None:
         cluster, begun = self._cluster, self._gang.begun
-        if self._line and self.started.is_set():
+        if self._agent and self.started.is_set():
             return None  # whatever Kubernetes says, there may be more to read
-        if pod := cluster.pod(self.seat.pod):
+        if pod := cluster.pod(self.placement.pod):
             self._seen, self._node = True, pod.node
         if (node := cluster.node(self._node)) and node.silent:
             return symptoms.of_silent_node(node.name, cluster.settings.lost_after, begun)
@@ -268,15 +273,17 @@ class Member:
         if not (pod or begun or self._manifest):
             return Symptom(Cause.REQUEUED, symptoms.INTERRUPTED)
         if not self._seen:
-            return Symptom(Cause.LAUNCH_FAILED, f"Its pod has yet to be made{_because(self._trouble)}.", None)
-        on_demand = bool(cluster.settings.shape_of(self.seat.node))
-        crowded = bool(pod and pod.unschedulable and not on_demand and cluster.is_crowded(self.seat.node, pod.requests))
-        if (symptom := symptoms.of_pod(pod, begun, on_demand, crowded)) or self._line:
+            return Symptom(Cause.LAUNCH_FAILED, f"Its pod has yet to be made{_because(self._error)}.", None)
+        on_demand = bool(cluster.settings.shape_of(self.placement.node))
+        crowded = bool(
+            pod and pod.unschedulable and not on_demand and cluster.is_crowded(self.placement.node, pod.requests)
+        )
+        if (symptom := symptoms.of_pod(pod, begun, on_demand, crowded)) or self._agent:
             return symptom
-        return Symptom(Cause.LAUNCH_FAILED, f"Its pod has not answered{_because(self._trouble)}.", None)
+        return Symptom(Cause.LAUNCH_FAILED, f"Its pod has not answered{_because(self._error)}.", None)
 
     def _is_running(self) -> bool:
-        return bool((pod := self._cluster.pod(self.seat.pod)) and pod.runs)
+        return bool((pod := self._cluster.pod(self.placement.pod)) and pod.runs)
 
 
 async def _wait(news: asyncio.Event, seconds: float | None = None) -> None:

@@ -29,7 +29,7 @@ class Machine:
     allocatable: Amounts
     labels: Labels
     taints: tuple[Taint, ...]
-    trouble: str | None
+    error: str | None
     silent: bool  # its kubelet has stopped reporting
     strict_groups: bool = False  # its runtime can leave out the groups that an image's /etc/group would add
 
@@ -50,7 +50,7 @@ class Pod:
     node: str | None
     requests: Amounts  # none once it has ended
     ended: bool
-    standing: bool  # it comes with its node, as a DaemonSet's does
+    with_node: bool  # it comes with its node, as a DaemonSet's does
     owner: str | None = None  # the pool that made it. What follows is read only for Rota's pods.
     attempt: str = ""
     deleted: bool = False
@@ -71,20 +71,20 @@ def read_node(node: Json) -> Machine:
     ]
     passing = [taint for taint in taints if taint.key.startswith(_PASSING_TAINTS)]
     ready = _condition(status, "Ready").get("status")
-    trouble: str | None
+    error: str | None
     if ready != "True":
-        trouble = "its kubelet has stopped reporting" if ready == "Unknown" else "it is not ready"
+        error = "its kubelet has stopped reporting" if ready == "Unknown" else "it is not ready"
     elif node["spec"].get("unschedulable"):
-        trouble = "it is cordoned"
+        error = "it is cordoned"
     else:
         binding = (taint for taint in passing if taint.effect is not Effect.PREFER_NO_SCHEDULE)
-        trouble = next((f"it has the taint {taint}" for taint in binding), None)
+        error = next((f"it has the taint {taint}" for taint in binding), None)
     return Machine(
         node["metadata"]["name"],
         _amounts(status.get("allocatable", {})),
         tuple(sorted(node["metadata"].get("labels", {}).items())),
         tuple(taint for taint in taints if taint not in passing),
-        trouble,
+        error,
         ready == "Unknown",
         status.get("features", {}).get("supplementalGroupsPolicy", False),
     )
@@ -94,8 +94,8 @@ def read_pod(pod: Json) -> Pod:
     about, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     ended = status.get("phase") in ("Succeeded", "Failed")
     requests = Amounts() if ended else _requests(spec)
-    standing = any(owner["kind"] in ("DaemonSet", "Node") for owner in about.get("ownerReferences", ()))
-    common = about["namespace"], about["name"], spec.get("nodeName"), requests, ended, standing
+    with_node = any(owner["kind"] in ("DaemonSet", "Node") for owner in about.get("ownerReferences", ()))
+    common = about["namespace"], about["name"], spec.get("nodeName"), requests, ended, with_node
     if OWNER not in (labels := about.get("labels", {})):
         return Pod(*common)
     scheduled = _condition(status, "PodScheduled")

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rota.engines.kubernetes.capacity import GPU, devices
-from rota.engines.kubernetes.folders import ROOM, Folders
+from rota.engines.kubernetes.folders import RUN_FOLDER, Folders
 from rota.engines.kubernetes.manifests import ADDRESS, host_name
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Abilities, Launch
 from rota.engines.remote.spec import GangSpool
-from rota.engines.spec import plan_of
+from rota.engines.spec import bucket_plan
 from rota.model.requests import LOGIN
 from rota.model.storage.workspaces import VARIABLES
 from rota.node.buckets.plans import PLAN
@@ -29,8 +29,8 @@ def files_for(
 ) -> dict[str, bytes]:
     """By their paths in the pod. `found` is the environment that each pod of the gang started with."""
     home = launch.account.home if abilities_of(settings).sees(launch.account.home) else _HOME
-    if launch.parcel or not launch.request.folder:
-        launch = launch.moved_to(f"{ROOM}/folder" if launch.parcel else home)
+    if launch.upload or not launch.request.folder:
+        launch = launch.moved_to(f"{RUN_FOLDER}/folder" if launch.upload else home)
     addresses = [each[ADDRESS] for each in found]
     remote = GangSpool(_without_login(launch), rank, addresses, secret)
     environment = {
@@ -46,7 +46,7 @@ def files_for(
     files = remote.finish(replace(remote.spec(environment), memory=launch.grant.shape.memory))
     files[f"{_HOME}/.hushlogin"] = b""
     if launch.buckets:  # a pod has no FUSE, which would take privileges
-        files[f"{SPOOL}/{PLAN}"] = encode(plan_of(launch, BUCKETS, [RCLONE, "rclone"], copied=True))
+        files[f"{SPOOL}/{PLAN}"] = encode(bucket_plan(launch, BUCKETS, [RCLONE, "rclone"], copied=True))
     return files | {HOSTS: _hosts(launch, addresses)}
 
 

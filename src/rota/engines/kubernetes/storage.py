@@ -94,8 +94,8 @@ class KubernetesStorage(CopiedArtifacts):
             if refusal.status == unless:
                 return
             role = f"rota pool role --namespace {self._settings.namespace} | kubectl apply -f -"
-            mend = f"\nHave the cluster's admin run `{role}`." if "cannot" in str(refusal) else ""
-            raise Rejected(f"Kubernetes would not {verb} its claim: {refusal}.{mend}") from None
+            hint = f"\nHave the cluster's admin run `{role}`." if "cannot" in str(refusal) else ""
+            raise Rejected(f"Kubernetes would not {verb} its claim: {refusal}.{hint}") from None
 
 
 def _claim(volume: Volume) -> str:

@@ -70,8 +70,8 @@ class Launcher:
             self._socket.close()
             self._start()
         with spool.listen() as listener:
-            order = os.fsencode(f"{'' if owner is None else owner} {spool.path}")
-            socket.send_fds(self._socket, [order], [listener.fileno()])
+            message = os.fsencode(f"{'' if owner is None else owner} {spool.path}")
+            socket.send_fds(self._socket, [message], [listener.fileno()])
 
     def close(self) -> None:
         self._socket.close()
@@ -80,8 +80,8 @@ class Launcher:
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 2, 60
-_LOOK_BUDGET = 0.004  # of a core
+_POLL_EVERY, _POLL_AT_LEAST_EVERY = 2, 60
+_POLL_BUDGET = 0.004  # of a core
 
 
 class LocalEngine(BaseEngine):
@@ -112,9 +112,9 @@ class LocalEngine(BaseEngine):
         # A supervisor that is slow to answer is alive all the same.
         with suppress(TimeoutError):
             async with asyncio.timeout(5):
-                await asyncio.gather(*(each.heard.wait() for each in self._tracked.values()))
+                await asyncio.gather(*(each.has_status.wait() for each in self._tracked.values()))
         await self.storage.open(self._zipapp, list(self._tracked))
-        self._background.start(_keep_running(self._keep_looking))
+        self._background.start(_keep_running(self._poll_gpus))
 
     async def close(self) -> None:
         await self._background.close()
@@ -133,7 +133,7 @@ class LocalEngine(BaseEngine):
             return Inventory(())
         before = list(self._tracked.items())
         self._abilities = replace(self._abilities, images=self._containers.available)
-        await self._machine.look()
+        await self._machine.refresh()
         holders, supervisors = defaultdict(set), {}
         for attempt, tracked in (*before, *self._tracked.items()):
             supervisors[tracked.status.pid or -1] = attempt.run
@@ -165,8 +165,8 @@ class LocalEngine(BaseEngine):
         leased = lease(self._machine.cores, whole_cores(share.millicpus), share.slots, others, cpus)
         try:
             shutil.rmtree(spool.path, ignore_errors=True)
-            if launch.parcel:
-                self._upload_store.make_room(launch.attempt, launch.account)
+            if launch.upload:
+                self._upload_store.make_parent_folder(launch.attempt, launch.account)
                 launch = launch.moved_to(str(self._upload_store.folder(launch.attempt.run)))
             write_spool(
                 spool,
@@ -178,8 +178,8 @@ class LocalEngine(BaseEngine):
                 self._zipapp,
                 sandbox,
             )
-            if launch.parcel:
-                link_or_copy(launch.parcel, Path(spool.file(ARCHIVE)))
+            if launch.upload:
+                link_or_copy(launch.upload, Path(spool.file(ARCHIVE)))
             self._launcher.launch(spool, None if sandbox else launch.account.uid)
         except OSError as error:
             shutil.rmtree(spool.path, ignore_errors=True)
@@ -215,8 +215,8 @@ class LocalEngine(BaseEngine):
     async def discard(self, run: int) -> None:
         await self._containers.discard(run)
 
-    def build(self, order: Build) -> AsyncGenerator[str | int, None]:
-        return self._containers.build(order)
+    def build(self, request: Build) -> AsyncGenerator[str | int, None]:
+        return self._containers.build(request)
 
     async def has_image(self, name: str) -> bool:
         return await self._containers.images.has(name)
@@ -241,11 +241,11 @@ class LocalEngine(BaseEngine):
     def _track(self, attempt: AttemptId, leased: Lease, adopted: bool = False) -> None:
         cgroup = Cgroup(self._isolation.hierarchies, str(attempt))
         watch = Watch(self.home, attempt, self._spool(attempt), cgroup, leased, self.publish, self.volumes)
-        watch.line = spools.call(watch.spool, op="watch")
+        watch.connection = spools.call(watch.spool, op="watch")
         self._tracked[attempt] = watch
-        self._background.start(_keep_running(partial(self._see_through, watch, adopted)))
+        self._background.start(_keep_running(partial(self._follow, watch, adopted)))
 
-    async def _see_through(self, watch: Watch, adopted: bool) -> None:
+    async def _follow(self, watch: Watch, adopted: bool) -> None:
         await watch.follow()
         if watch.status.cause:
             return
@@ -256,7 +256,7 @@ class LocalEngine(BaseEngine):
         # An earlier server died while it made this spool. Nothing ran, so it can be started afresh.
         del self._tracked[watch.attempt]
         self._discard_unstarted(Path(watch.spool.path))
-        watch.heard.set()
+        watch.has_status.set()
 
     def _discard_unstarted(self, folder: Path) -> None:
         """Remove a half-made spool. A folder that Rota did not make is set aside."""
@@ -265,15 +265,15 @@ class LocalEngine(BaseEngine):
         else:
             base.set_aside(self.home, folder)
 
-    async def _keep_looking(self) -> None:
+    async def _poll_gpus(self) -> None:
         while True:
-            await asyncio.sleep(min(max(self._machine.cost / _LOOK_BUDGET, _LOOK_EVERY), _LOOK_AT_LEAST_EVERY))
+            await asyncio.sleep(min(max(self._machine.cost / _POLL_BUDGET, _POLL_EVERY), _POLL_AT_LEAST_EVERY))
             self._events.put_nowait(await self.inventory())
 
 
 async def _keep_running(work: Callable[[], Awaitable[None]]) -> None:
     """Start `work` again after any error: a passing lack of descriptors must not leave a job unwatched for good."""
-    await retry(work, _LOOK_EVERY, (Exception,), lambda _: log.exception("The local engine failed, and will try again"))
+    await retry(work, _POLL_EVERY, (Exception,), lambda _: log.exception("The local engine failed, and will try again"))
 
 
 def _read_lease(folder: Path) -> Lease:

@@ -146,10 +146,10 @@ class Isolation:
         fix = "Let the server make mount and IPC namespaces. A container cannot unless it is privileged."
         return Check(name, Health.WARNING, "Runs share the machine's /dev/shm, and what they leave there stays.", fix)
 
-    def _check(self, name: str, controller: str, strong: str, weak: str, mend: str | None = None) -> Check:
+    def _check(self, name: str, controller: str, strong: str, weak: str, hint: str | None = None) -> Check:
         if controller in self._versions:
             return Check(name, Health.OK, f"{strong} (cgroup v{self._versions[controller]}).")
-        return Check(name, Health.WARNING, weak, mend or self._how_to_get(controller))
+        return Check(name, Health.WARNING, weak, hint or self._how_to_get(controller))
 
     def _how_to_get(self, controller: str) -> str:
         if switch := hierarchies.switch_for(self.hierarchies, controller):

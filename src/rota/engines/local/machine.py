@@ -38,9 +38,9 @@ def read_simulated(folder: str, uuid: str) -> Reading:
     return Reading()
 
 
-_DRIVER_PATIENCE = 20
-_MEND_CARD = "See `nvidia-smi` and the kernel's log."
-_MEND_USE = "If a process belongs there, name it in ignore_processes or raise outside_memory in config.toml."
+_DRIVER_TIMEOUT = 20
+_CARD_HINT = "See `nvidia-smi` and the kernel's log."
+_IN_USE_HINT = "If a process belongs there, name it in ignore_processes or raise outside_memory in config.toml."
 
 
 class Machine:
@@ -52,8 +52,8 @@ class Machine:
         self.cost = 0.0  # CPU seconds that the latest look at the GPUs took
         self._discovery = Discovery()
         self._error: str | None = None
-        self._looking: Future[Discovery] | None = None
-        self._patient_until = 0.0
+        self._pending: Future[Discovery] | None = None
+        self._deadline = 0.0
 
     @property
     def cuda_order(self) -> bool:
@@ -65,7 +65,7 @@ class Machine:
                 name = uuid.uuid5(uuid.NAMESPACE_OID, f"{index}/{number}/{kind}")
                 yield Gpu(Slot(f"{'MIG' if kind.profile else 'GPU'}-{name}", kind, index, simulated=True))
 
-    async def look(self) -> None:
+    async def refresh(self) -> None:
         """Find the GPUs again. Slots that stop answering stay listed, with the reason."""
         if self._settings.simulated_cards is not None:
             if folder := self._settings.simulated_readings:
@@ -75,11 +75,11 @@ class Machine:
             found = self._discovery = await self._ask_driver()
         except DriverError as error:
             self._error = str(error)
-            self.gpus = {key: _troubled(gpu, "the driver is failing") for key, gpu in self.gpus.items()}
+            self.gpus = {key: _with_error(gpu, "the driver is failing") for key, gpu in self.gpus.items()}
             return
         self._error = None
         lost = {
-            key: _troubled(gpu, f"it does not answer ({found.failed.get(gpu.slot.index, 'no longer listed')})")
+            key: _with_error(gpu, f"it does not answer ({found.failed.get(gpu.slot.index, 'no longer listed')})")
             for key, gpu in self.gpus.items()
             if gpu.card not in found.cards
         }
@@ -88,14 +88,14 @@ class Machine:
 
     async def _ask_driver(self) -> Discovery:
         # A sick driver can block for ever, so it gets one thread, which nothing waits for at exit.
-        if self._looking is None or self._looking.done():
-            self._looking, self._patient_until = Future(), time.monotonic() + _DRIVER_PATIENCE
-            self._looking.set_running_or_notify_cancel()  # so that a caller who gives up cancels nothing
-            threading.Thread(target=self._discover, args=[self._looking], daemon=True).start()
-        if (patience := self._patient_until - time.monotonic()) > 0:
+        if self._pending is None or self._pending.done():
+            self._pending, self._deadline = Future(), time.monotonic() + _DRIVER_TIMEOUT
+            self._pending.set_running_or_notify_cancel()  # so that a caller who gives up cancels nothing
+            threading.Thread(target=self._discover, args=[self._pending], daemon=True).start()
+        if (left := self._deadline - time.monotonic()) > 0:
             with suppress(TimeoutError):
-                return await asyncio.wait_for(asyncio.wrap_future(self._looking), patience)
-        raise DriverError(f"it has not answered for {_DRIVER_PATIENCE} seconds")
+                return await asyncio.wait_for(asyncio.wrap_future(self._pending), left)
+        raise DriverError(f"it has not answered for {_DRIVER_TIMEOUT} seconds")
 
     def _discover(self, answer: Future[Discovery]) -> None:
         try:
@@ -144,8 +144,8 @@ class Machine:
 
     def checks(self, node: Node) -> Iterator[Check]:
         if node.gpu_error:
-            mend = "Check `nvidia-smi`. After a driver update, reboot. To go without GPUs, set simulated_gpus = []."
-            yield Check("GPUs", Health.ERROR, f"The driver is failing: {node.gpu_error}.", mend)
+            hint = "Check `nvidia-smi`. After a driver update, reboot. To go without GPUs, set simulated_gpus = []."
+            yield Check("GPUs", Health.ERROR, f"The driver is failing: {node.gpu_error}.", hint)
             return
         if self._settings.simulated_cards:
             source = "simulated in config.toml"
@@ -153,15 +153,15 @@ class Machine:
             source = f"driver {self._discovery.driver}" if self._discovery.driver else "no NVIDIA driver in use"
         yield Check("GPUs", Health.OK, f"{describe_slots(node.slots) or 'None'} ({source}).")
         for note in node.notes:
-            yield Check("GPUs", Health.WARNING, note, _MEND_CARD)
+            yield Check("GPUs", Health.WARNING, note, _CARD_HINT)
         for slot in node.slots:
             if slot.trouble:
-                mend = _MEND_CARD if self.gpus[slot.uuid].slot.trouble else _MEND_USE
-                yield Check("GPUs", Health.WARNING, f"GPU {slot.index} is skipped: {slot.trouble}.", mend)
+                hint = _CARD_HINT if self.gpus[slot.uuid].slot.trouble else _IN_USE_HINT
+                yield Check("GPUs", Health.WARNING, f"GPU {slot.index} is skipped: {slot.trouble}.", hint)
 
 
-def _troubled(gpu: Gpu, trouble: str) -> Gpu:
-    return replace(gpu, slot=replace(gpu.slot, trouble=trouble), reading=Reading())
+def _with_error(gpu: Gpu, error: str) -> Gpu:
+    return replace(gpu, slot=replace(gpu.slot, trouble=error), reading=Reading())
 
 
 def _identify(process: GpuProcess, supervisors: Mapping[int, int]) -> GpuProcess:

@@ -18,12 +18,12 @@ from rota.engines.local.machine import Machine
 from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.engines.spec import (
     binds_of,
+    bucket_plan,
     build_spec,
     command_of,
-    logs_in,
-    plan_of,
-    slurm_or_spec,
+    is_login_shell,
     slurm_variables,
+    split_slurm_variables,
     with_buckets_placed,
 )
 from rota.engines.zipapp import with_commands
@@ -78,7 +78,7 @@ def write_spool(
 ) -> None:
     if launch.buckets:
         folder = f"{zipapp.parent}/buckets/{launch.attempt}"
-        plan = plan_of(launch, folder, [launch.rclone or "rclone"], _identity(launch), kept=True)
+        plan = bucket_plan(launch, folder, [launch.rclone or "rclone"], _identity(launch), kept=True)
         launch = with_buckets_placed(launch, plan)
     launch = on_image(launch, sandbox) if sandbox else launch
     request, shape = launch.request, launch.grant.shape
@@ -99,7 +99,7 @@ def write_spool(
         _make_folder(spool.file("script"))
         spool.write(f"script/{script.name}", os.fsencode(script.text), identity, 0o700)
     numbers = sorted(gpu.slot.index for gpu in gpus)
-    slurm, for_srun = slurm_or_spec(launch, slurm_variables(launch, [machine.name], 0, numbers))
+    slurm, for_srun = split_slurm_variables(launch, slurm_variables(launch, [machine.name], 0, numbers))
     environment = {
         **rendezvous([machine.name], lease.port, len(gpus), plain=not request.is_slurm_job),
         **launch.environment,
@@ -108,7 +108,9 @@ def write_spool(
         "ROTA_TOKEN_FILE": spool.file("token"),
         MARK: spool.path,
     }
-    spec = build_spec(launch, command, environment | with_commands(zipapp, environment, logs_in(command)), local=True)
+    spec = build_spec(
+        launch, command, environment | with_commands(zipapp, environment, is_login_shell(command)), local=True
+    )
     spec = replace(
         spec,
         folder=request.folder or launch.account.home,

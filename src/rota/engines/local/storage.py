@@ -48,11 +48,11 @@ class LocalStorage(CopiedArtifacts):
         self.volumes = LocalVolumes(home)
         self.guard = DiskGuard(home, self._scratch)
         self._removals = RemovalQueue()
-        self._tenants: dict[int, tuple[AttemptId, int | None]] = {}  # by run: who has its folders, and their uid
+        self._folder_holders: dict[int, tuple[AttemptId, int | None]] = {}  # by run: who has its folders, and their uid
 
     async def open(self, zipapp: Path, attempts: Collection[AttemptId]) -> None:
         """Clears up after attempts that an earlier server did not see to their end."""
-        self._tenants = {attempt.run: (attempt, None) for attempt in sorted(attempts)}
+        self._folder_holders = {attempt.run: (attempt, None) for attempt in sorted(attempts)}
         self._trial = asyncio.create_task(_try_namespace(zipapp))
         await self.volumes.open(attempts)
         for folder in self._scratch.glob(".gone-*"):
@@ -67,7 +67,7 @@ class LocalStorage(CopiedArtifacts):
         """Makes its folders and attaches its volumes. Its variables then name them as it will see them."""
         run, account = launch.attempt.run, launch.account
         await self.volumes.attach(launch)
-        self._tenants[run] = launch.attempt, account.uid
+        self._folder_holders[run] = launch.attempt, account.uid
         try:
             own = {OUTPUTS: str(self._artifacts.make(run, account)), SCRATCH: str(self._make_scratch(run, account))}
         except OSError as error:
@@ -81,7 +81,7 @@ class LocalStorage(CopiedArtifacts):
             mounts = [*launch.mounts, *(Mount(MountKind.PATH, own[at], places[at], standard=True) for at in own)]
             names = {at: at for at in (WORKSPACE, TEAM) if at in taken} | places
         else:
-            bare = (self._only_on_demand and not _wants_paths(launch)) or bool(await self._lack_of_paths())
+            bare = (self._only_on_demand and not _wants_paths(launch)) or bool(await self._why_no_standard_mounts())
             mounts, names = [each for each in launch.mounts if not _is_left_out(each, launch, bare)], own
         environment = {**launch.environment, **{VARIABLES[at]: path for at, path in names.items()}}
         return replace(launch, mounts=tuple(mounts), environment=environment)
@@ -90,15 +90,15 @@ class LocalStorage(CopiedArtifacts):
         """A later attempt of its run may have taken its folders over already."""
         await self.volumes.detach(str(attempt))
         self.guard.remove(str(attempt))
-        tenant, uid = self._tenants.get(attempt.run, (None, None))
-        if tenant == attempt:
-            del self._tenants[attempt.run]
+        holder, uid = self._folder_holders.get(attempt.run, (None, None))
+        if holder == attempt:
+            del self._folder_holders[attempt.run]
             self._discard(self._scratch / str(attempt.run))
             if uid is not None:
                 self._artifacts.drop_if_empty(attempt.run, uid)
 
     async def checks(self) -> list[Check]:
-        return list(self._checks(await self._lack_of_paths()))
+        return list(self._checks(await self._why_no_standard_mounts()))
 
     def validate(self, request: Request, image: str | None) -> None:
         """Whether a folder is there, and its owner's to read, is known only as it is opened."""
@@ -155,7 +155,7 @@ class LocalStorage(CopiedArtifacts):
         """Without root the standard mounts take a user namespace, in which sudo and much else fails."""
         return self._settings.workspace_paths is None and os.geteuid() != 0
 
-    async def _lack_of_paths(self) -> str:
+    async def _why_no_standard_mounts(self) -> str:
         """Why a plain job cannot be given the standard mounts."""
         if self._settings.workspace_paths is False:
             return "workspace_paths is false"
@@ -164,9 +164,9 @@ class LocalStorage(CopiedArtifacts):
     def _checks(self, lack: str) -> Iterator[Check]:
         name, instead = "Workspace", "ROTA_WORKSPACE names its workspace"
         if lack:
-            mend = "Allow user namespaces, or run the server as root." if os.geteuid() else None
+            hint = "Allow user namespaces, or run the server as root." if os.geteuid() else None
             detail = f"A job with no image has no {WORKSPACE}, and {instead}: {lack}."
-            yield Check(name, Health.WARNING, detail, None if self._settings.workspace_paths is False else mend)
+            yield Check(name, Health.WARNING, detail, None if self._settings.workspace_paths is False else hint)
         elif used := [path for path in (WORKSPACE, TEAM) if _is_in_use(path)]:
             detail = (
                 f"This machine has a {' and a '.join(used)} of its own. A job with no image sees that, and {instead}."

@@ -39,7 +39,7 @@ from rota.storage import quarantine
 from rota.storage.guard.client import verdict
 
 
-async def sweep(spool: Spool, cgroup: Cgroup) -> None:
+async def kill_orphans(spool: Spool, cgroup: Cgroup) -> None:
     """Returns only when every process is gone, however long that takes."""
     by_mark = not cgroup.exists()  # an earlier server, with no cgroups, may have started it
     while pids := cgroup.pids() | (await asyncio.to_thread(_marked, spool.path) if by_mark else set()):
@@ -62,39 +62,39 @@ def _marked(path: str) -> set[int]:
     return found
 
 
-_LOOK_EVERY, _BETWEEN_CARRIERS = 0.25, 5
+_POLL_EVERY, _BETWEEN_MOUNTERS = 0.25, 5
 
 
-async def drain(spool: Spool) -> AsyncGenerator[str, None]:
+async def resume_stage_out(spool: Spool) -> AsyncGenerator[str, None]:
     """Gives a sentence on how it stands, now and then, until the store has everything."""
     while plan := BucketPlan.read(spool):
         yield f"What it wrote to its buckets is kept in {plan.folder}, and is being sent."
-        while _is_carried(spool):  # noqa: ASYNC110  by the process of an earlier server
-            await asyncio.sleep(_LOOK_EVERY)
-        news = {}
-        reader, writer, carrier = await _start_carrier(spool)
+        while _has_mounter(spool):  # noqa: ASYNC110  by the process of an earlier server
+            await asyncio.sleep(_POLL_EVERY)
+        message = {}
+        reader, writer, mounter = await _start_mounter(spool)
         try:
             async for line in reader:
-                if note := (news := json.loads(line)).get("note") or news.get("failed"):
+                if note := (message := json.loads(line)).get("note") or message.get("failed"):
                     yield note
-                elif "say" in news:
-                    add_to_log(spool, news["say"])
-            await asyncio.to_thread(carrier.wait)
+                elif "say" in message:
+                    add_to_log(spool, message["say"])
+            await asyncio.to_thread(mounter.wait)
         finally:
             writer.close()
-        await asyncio.sleep(_BETWEEN_CARRIERS if "drained" not in news and BucketPlan.read(spool) else 0)
+        await asyncio.sleep(_BETWEEN_MOUNTERS if "drained" not in message and BucketPlan.read(spool) else 0)
 
 
-async def _start_carrier(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, Popen[bytes]]:
+async def _start_mounter(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, Popen[bytes]]:
     """It outlives the server, as asyncio's own processes do not."""
     ours, theirs = socket.socketpair()
     with theirs:
         command = [sys.executable, "-P", "-m", "rota.node.buckets.mounter", spool.path]
-        carrier = Popen(command, stdin=theirs.fileno(), start_new_session=True)  # noqa: ASYNC220
-    return *await asyncio.open_connection(sock=ours), carrier
+        mounter = Popen(command, stdin=theirs.fileno(), start_new_session=True)  # noqa: ASYNC220
+    return *await asyncio.open_connection(sock=ours), mounter
 
 
-def _is_carried(spool: Spool) -> bool:
+def _has_mounter(spool: Spool) -> bool:
     try:
         with open(spool.file(PLAN)) as plan:
             fcntl.flock(plan, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -113,12 +113,12 @@ class Watch:
     spool: Spool
     cgroup: Cgroup
     lease: Lease
-    tell: Callable[[Report], None]
+    publish: Callable[[Report], None]
     volumes: LocalVolumes
     status: Status = field(default_factory=Status)
-    heard: asyncio.Event = field(default_factory=asyncio.Event)
+    has_status: asyncio.Event = field(default_factory=asyncio.Event)
     delivered: Outcome | None = None  # the outcome, with what became of its volumes and shipped outputs
-    line: socket.socket | None = None
+    connection: socket.socket | None = None
 
     @property
     def report(self) -> Report:
@@ -127,15 +127,15 @@ class Watch:
 
     async def follow(self) -> None:
         """For as long as its supervisor lives."""
-        line, self.line = self.line, None
-        async for reply in spools.replies_on(line) if line else spools.replies(self.spool, op="watch"):
-            await self._hear(load_status(reply))
+        connection, self.connection = self.connection, None
+        async for reply in spools.replies_on(connection) if connection else spools.replies(self.spool, op="watch"):
+            await self._update(load_status(reply))
 
     def last_status(self) -> Status:
         """Read the status that the supervisor left. A damaged one is set aside, and stands for an unknown result."""
         path, status = Path(self.spool.file("status")), None
         with suppress(FileNotFoundError, IsADirectoryError, ValueError, TypeError, AttributeError):
-            status = _whole(json.loads(path.read_bytes()), self.spool)
+            status = _valid_status(json.loads(path.read_bytes()), self.spool)
         if status or not os.path.lexists(self.spool.file("control")):  # which is made as the supervisor is launched
             return status or Status()
         with suppress(OSError):
@@ -148,39 +148,39 @@ class Watch:
     async def conclude(self, status: Status) -> None:
         """From the status that its supervisor left."""
         if status.finishing == Cause.UNKNOWN:
-            await sweep(self.spool, self.cgroup)
+            await kill_orphans(self.spool, self.cgroup)
         if not (status.cause or status.finishing):
             rebooted = status.boot not in (None, boot_id())
-            await self._hear(replace(status, note="Its supervisor is gone, and its processes are being ended."))
-            await sweep(self.spool, self.cgroup)
+            await self._update(replace(status, note="Its supervisor is gone, and its processes are being ended."))
+            await kill_orphans(self.spool, self.cgroup)
             if rebooted:  # a file's time comes from a coarser clock, and so can be just before the start
                 ended_at = max(self.spool.last_beat(), status.started_at or 0)
                 status = replace(status, finishing=Cause.LOST, ended_at=ended_at, note="Its machine was restarted.")
             else:
                 status = replace(status.ended_now(), finishing=Cause.LOST, note="Its supervisor died.")
         if not status.cause:
-            async for sending in drain(self.spool):
-                await self._hear(replace(status, sending=sending))
+            async for sending in resume_stage_out(self.spool):
+                await self._update(replace(status, sending=sending))
             status = replace(status, cause=status.finishing, unsent_in="")
-        await self._hear(status)
+        await self._update(status)
 
-    async def _hear(self, status: Status) -> None:
+    async def _update(self, status: Status) -> None:
         if (status.cause or status.finishing) and (why := verdict(self.spool)):
             status = replace(status, cause=status.cause and Cause.DISK_FULL, finishing=Cause.DISK_FULL, note=why)
         outcome = spools.report_of(self.attempt, status).outcome
         if outcome and self.volumes.has(self.attempt):
-            await self._hear(replace(status, cause=None, note="Its volumes are being flushed."))
+            await self._update(replace(status, cause=None, note="Its volumes are being flushed."))
             outcome = replace(outcome, unsent=await self.volumes.flush(self.attempt))
         if outcome and os.access(self.spool.file(ARCHIVE), os.F_OK):
-            await self._hear(replace(status, cause=None, note="Its outputs are being brought back."))
+            await self._update(replace(status, cause=None, note="Its outputs are being brought back."))
             outputs, where = Path(self.spool.file(OUTPUTS)), str(UploadStore(self.home).folder(self.attempt.run))
             outcome = await deliver(self.home, self.attempt, outputs, outcome, where)
         self.status, self.delivered = status, outcome
-        self.heard.set()
-        self.tell(self.report)
+        self.has_status.set()
+        self.publish(self.report)
 
 
-def _whole(written: dict[str, object], spool: Spool) -> Status | None:
+def _valid_status(written: dict[str, object], spool: Spool) -> Status | None:
     """Return the status if it is as a supervisor could have written it. Raises ValueError for a wrong value."""
     status = checked(Status, written)
     Cause(status.cause or status.finishing or Cause.LOST)

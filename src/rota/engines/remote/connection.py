@@ -20,7 +20,7 @@ from pydantic import Base64Bytes, ConfigDict, TypeAdapter
 
 from rota.engines.protocol import Unreachable
 from rota.node.channel import encode
-from rota.node.remote import helper as liaison
+from rota.node.remote import helper
 
 T = TypeVar("T")
 _Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -30,7 +30,7 @@ CHUNK = 1 << 20
 SHELL = ("bash", "-ls")
 
 _LONGEST_LINE = 32 << 20
-_PATIENCE = 120
+_TIMEOUT = 120
 _AT_ONCE = 16
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)))
 
@@ -61,8 +61,8 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 def last_words(text: str, lines: int = 2) -> str:
     """The end of what a program printed, as part of a sentence."""
-    said = [line.strip().rstrip(".") for line in text.splitlines() if line.strip()]
-    return "".join(char if char.isprintable() else "?" for char in "; ".join(said[-lines:])[-600:])
+    printed = [line.strip().rstrip(".") for line in text.splitlines() if line.strip()]
+    return "".join(char if char.isprintable() else "?" for char in "; ".join(printed[-lines:])[-600:])
 
 
 class HelperConnection:
@@ -70,11 +70,11 @@ class HelperConnection:
 
     patience: float | None = None  # with an answer, where the usual is too little
 
-    def __init__(self, process: Process, talk: _Stream, errors: _Stream) -> None:
-        self.process, (self._stdout, self._stdin), self._errors = process, talk, errors
+    def __init__(self, process: Process, channel: _Stream, errors: _Stream) -> None:
+        self.process, (self._stdout, self._stdin), self._errors = process, channel, errors
         self._numbers = itertools.count(1)
         self._answers: dict[int, asyncio.Future[tuple[object, str | None]]] = {}
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._in_flight = asyncio.Semaphore(_AT_ONCE)
         self._greeted = asyncio.Event()
         self.stderr = ""
         self.ended = asyncio.create_task(self._listen())
@@ -85,23 +85,23 @@ class HelperConnection:
 
         They are sockets of the link's own, since ssh may hand them to a kept-open connection that outlives the process.
         """
-        (talk, their_talk), (errors, their_errors) = socket.socketpair(), socket.socketpair()
-        with their_talk, their_errors, ExitStack() as on_failure:
+        (channel, their_channel), (errors, their_errors) = socket.socketpair(), socket.socketpair()
+        with their_channel, their_errors, ExitStack() as on_failure:
             streams = []
-            for each in (talk, errors):
+            for each in (channel, errors):
                 streams.append(await asyncio.open_connection(sock=each, limit=_LONGEST_LINE))
                 on_failure.callback(streams[-1][1].close)
-            process = await spawn(stdin=their_talk, stdout=their_talk, stderr=their_errors)
+            process = await spawn(stdin=their_channel, stdout=their_channel, stderr=their_errors)
             on_failure.pop_all()
         return cls(process, *streams)
 
     async def open(self, python: str | None, more_path: str) -> bool:
         """False if it ended first, and `stderr` then says why."""
-        source = inspect.getsource(liaison).encode()
+        source = inspect.getsource(helper).encode()
         self._stdin.write(_bootstrap([python] if python else _PYTHONS, more_path, len(source)).encode() + source)
         greeted = asyncio.create_task(self._greeted.wait())
         try:
-            await asyncio.wait([greeted, self.ended], timeout=_PATIENCE, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([greeted, self.ended], timeout=_TIMEOUT, return_when=asyncio.FIRST_COMPLETED)
         finally:
             greeted.cancel()
             if not self._greeted.is_set():
@@ -118,7 +118,7 @@ class HelperConnection:
 
     async def call(self, kind: type[T] | Any, op: str, **arguments: object) -> T:
         """`op` is a function of the liaison's, and `kind` is what it must return."""
-        async with self._room:
+        async with self._in_flight:
             return await self.call_unqueued(kind, op, **arguments)
 
     async def call_unqueued(self, kind: type[T] | Any, op: str, **arguments: object) -> T:
@@ -129,7 +129,7 @@ class HelperConnection:
         answer = self._answers[number] = asyncio.get_running_loop().create_future()
         try:
             self._stdin.write(encode([number, op, arguments]))
-            async with asyncio.timeout(self.patience or _PATIENCE):  # wait_for can swallow a cancellation
+            async with asyncio.timeout(self.patience or _TIMEOUT):  # wait_for can swallow a cancellation
                 value, error = await answer
             if error is not None:
                 raise Unreachable(last_words(error))
@@ -179,7 +179,7 @@ class HelperConnection:
         with suppress(OSError, ValueError, RecursionError):
             async for line in self._stdout:
                 if not self._greeted.is_set():
-                    if line == liaison.GREETING:
+                    if line == helper.GREETING:
                         self._greeted.set()
                     continue
                 number, value, error = checked(tuple[int, object, str | None], json.loads(line))

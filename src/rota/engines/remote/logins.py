@@ -62,14 +62,14 @@ class Login:
         self._refused = home / "pools" / pool / f"refused-{account.uid}"  # outlasts the server
         name = hashlib.sha256(repr([socket.gethostname(), str(home), pool, host]).encode()).hexdigest()[:10]
         self._master = f"~/.ssh/rota-{name}"
-        self._link: HelperConnection | None = None
+        self._connection: HelperConnection | None = None
         self._connecting = asyncio.Lock()
-        self._trouble: Unreachable | None = None
+        self._error: Unreachable | None = None
         self._pause, self._next_try = 0.0, 0.0
 
     @property
     def connected(self) -> bool:
-        return bool(self._link and not self._link.lost)
+        return bool(self._connection and not self._connection.lost)
 
     @property
     def command(self) -> list[str]:
@@ -81,32 +81,32 @@ class Login:
     async def link(self, attended: bool = False) -> HelperConnection:
         """`attended` is for when a person has asked: it tries once, whatever happened before."""
         async with self._connecting:
-            if self._link and self.connected:
-                return self._link
-            if self._trouble and not attended and time.monotonic() < self._next_try:
-                raise self._trouble.with_traceback(None)
+            if self._connection and self.connected:
+                return self._connection
+            if self._error and not attended and time.monotonic() < self._next_try:
+                raise self._error.with_traceback(None)
             self._pause = 1 if attended else min(self._pause * 2 or 1, _LONGEST_PAUSE)
             try:
-                self._link = await self._connect(attended)
-            except Unreachable as trouble:
-                self._trouble = trouble
-                self._next_try = float("inf") if isinstance(trouble, LoginNeeded) else time.monotonic() + self._pause
+                self._connection = await self._connect(attended)
+            except Unreachable as error:
+                self._error = error
+                self._next_try = float("inf") if isinstance(error, LoginNeeded) else time.monotonic() + self._pause
                 raise
             # One that is dropped at once, again and again, must not make a flood of logins.
-            self._trouble, self._next_try = Unreachable("the connection was lost"), time.monotonic() + self._pause
-            self._link.ended.add_done_callback(partial(self._on_end, time.monotonic()))
-            return self._link
+            self._error, self._next_try = Unreachable("the connection was lost"), time.monotonic() + self._pause
+            self._connection.ended.add_done_callback(partial(self._on_end, time.monotonic()))
+            return self._connection
 
     async def until_lost(self, seconds: float) -> None:
         """Returns when the present connection ends, or after that time."""
-        if self._link and self.connected:
-            await asyncio.wait([self._link.ended], timeout=seconds)
+        if self._connection and self.connected:
+            await asyncio.wait([self._connection.ended], timeout=seconds)
         else:
             await asyncio.sleep(seconds)
 
     async def close(self) -> None:
-        if self._link:
-            await self._link.close()
+        if self._connection:
+            await self._connection.close()
 
     def _on_end(self, made_at: float, _: object) -> None:
         if time.monotonic() - made_at >= _LONGEST_PAUSE:
@@ -122,20 +122,20 @@ class Login:
                 return await self._open(*ssh, "-S", self._master, "-oProxyCommand=false", "--", self._host, *SHELL)
             if self._refused.exists() and not attended:
                 raise self._login_needed("")
-            link = await self._open(*ssh, "--", self._host, *SHELL, logs_in=True)
+            connection = await self._open(*ssh, "--", self._host, *SHELL, logs_in=True)
             self._refused.unlink(missing_ok=True)
         except OSError as error:
             raise Unreachable(f"no connection could be started: {error}") from error
-        return link
+        return connection
 
     async def _open(self, *command: str, logs_in: bool = False) -> HelperConnection:
-        link = await HelperConnection.start(partial(self._start, *command))
-        if await link.open(self._python, "" if self._host else os.environ.get("PATH", "")):
-            return link
-        words, name = last_words(link.stderr) or "no answer came", self.account.name
-        if not self._host or link.process.returncode == 127:
+        connection = await HelperConnection.start(partial(self._start, *command))
+        if await connection.open(self._python, "" if self._host else os.environ.get("PATH", "")):
+            return connection
+        words, name = last_words(connection.stderr) or "no answer came", self.account.name
+        if not self._host or connection.process.returncode == 127:
             raise Unreachable(words)
-        if logs_in and (refusal := refusal_in(link.stderr)):
+        if logs_in and (refusal := refusal_in(connection.stderr)):
             self._refused.touch()
             raise self._login_needed(f" ({refusal})")
         raise Unreachable(f"{words}. Check that `ssh {self._host}` works for {name}")

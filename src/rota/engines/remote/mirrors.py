@@ -27,37 +27,37 @@ class Mirror:
         self.copy, self._attached = copy, attached
         self._pulling = asyncio.Lock()
 
-    async def pull_log(self, link: HelperConnection, spool: Spool) -> None:
+    async def pull_log(self, connection: HelperConnection, spool: Spool) -> None:
         """As far as it went when this was called."""
         async with self._pulling:
             end = None
             with open(self.copy.file("log"), "ab", buffering=0) as log:  # noqa: ASYNC230
-                while (piece := await link.read(spool.file("log"), log.tell())) and piece.data:
+                while (piece := await connection.read(spool.file("log"), log.tell())) and piece.data:
                     self._require_room(piece, log.tell())
                     if self._attached:  # a reader must never have bytes without their ranges
-                        await self._pull(link, spool, "log.stderr")
+                        await self._pull(connection, spool, "log.stderr")
                     log.write(piece.data)
                     if log.tell() >= (end := end or piece.size):
                         return
 
-    async def pull_metrics(self, link: HelperConnection, spool: Spool) -> None:
+    async def pull_metrics(self, connection: HelperConnection, spool: Spool) -> None:
         """As far as there is room for them."""
         async with self._pulling:
             with suppress(OSError):
-                await self._pull(link, spool, METRICS)
+                await self._pull(connection, spool, METRICS)
 
-    async def fetch(self, link: HelperConnection, spool: Spool, name: str) -> Path:
+    async def fetch(self, connection: HelperConnection, spool: Spool, name: str) -> Path:
         """A file that no longer changes. It goes on from where an earlier call broke off."""
         path = Path(self.copy.file(name))
         try:
-            await self._pull(link, spool, name)
+            await self._pull(connection, spool, name)
         except OSError:
             await asyncio.to_thread(path.unlink, missing_ok=True)
             raise
         return path
 
-    async def _pull(self, link: HelperConnection, spool: Spool, name: str) -> None:
-        while piece := await link.read(spool.file(name), offset := self.copy.size(name)):
+    async def _pull(self, connection: HelperConnection, spool: Spool, name: str) -> None:
+        while piece := await connection.read(spool.file(name), offset := self.copy.size(name)):
             self._require_room(piece, offset)
             with open(self.copy.file(name), "ab") as file:  # noqa: ASYNC230
                 file.write(piece.data)
@@ -70,9 +70,9 @@ class Mirror:
             raise OSError(errno.ENOSPC, "the server's disk has too little room")
 
 
-async def read_status(link: HelperConnection, spool: Spool) -> tuple[Status, float] | None:
+async def read_status(connection: HelperConnection, spool: Spool) -> tuple[Status, float] | None:
     """With the time of its supervisor's last beat. None unless there is a whole one, of work that has started."""
-    if not (piece := await link.read(spool.file("status"))):
+    if not (piece := await connection.read(spool.file("status"))):
         return None
     try:
         status = checked(Status, json.loads(piece.data))
@@ -82,13 +82,13 @@ async def read_status(link: HelperConnection, spool: Spool) -> tuple[Status, flo
     return (status, piece.changed_at) if status.started_at else None
 
 
-async def post(link: HelperConnection, spool: Spool, request: object) -> str:
+async def post(connection: HelperConnection, spool: Spool, request: object) -> str:
     """Gives the path of the request's file."""
     path = spool.file(f"{INBOX}/{time.time_ns()}")
-    await link.put({path: encode(request)}, [spool.file(INBOX)])
+    await connection.put({path: encode(request)}, [spool.file(INBOX)])
     return path
 
 
-async def is_taken(link: HelperConnection, path: str, seconds: float) -> bool:
+async def is_taken(connection: HelperConnection, path: str, seconds: float) -> bool:
     """Whether a supervisor carries out a posted request within that time."""
-    return await link.call_unqueued(bool, "vanishes", path=path, seconds=seconds)
+    return await connection.call_unqueued(bool, "vanishes", path=path, seconds=seconds)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rota.engines.protocol import DEFAULT_PATH, Launch
-from rota.engines.spec import build_spec, command_of, logs_in, slurm_or_spec, slurm_variables
+from rota.engines.spec import build_spec, command_of, is_login_shell, slurm_variables, split_slurm_variables
 from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
 from rota.model.units import whole_cores
 from rota.node.channel import encode
@@ -20,7 +20,7 @@ from rota.slurm_syntax.options import PLAIN_STEP
 from rota.slurm_syntax.shims import COMMANDS, shim
 
 # True only of the server's machine.
-_LEFT_BEHIND = ("HOME", "USER", "LOGNAME", "HOSTNAME", "ROTA_HOME", "CUDA_VISIBLE_DEVICES")
+_SERVER_ONLY = ("HOME", "USER", "LOGNAME", "HOSTNAME", "ROTA_HOME", "CUDA_VISIBLE_DEVICES")
 
 # `source activate` would take the job's words for its own arguments.
 _AFTER_SETUP = (
@@ -60,7 +60,7 @@ class RemoteSpool:
     def environment(self) -> dict[str, str]:
         """What goes on top of the node's own."""
         given = self._launch.environment.items()
-        kept = {name: value for name, value in given if name not in _LEFT_BEHIND}
+        kept = {name: value for name, value in given if name not in _SERVER_ONLY}
         if kept.get("PATH") == DEFAULT_PATH:
             del kept["PATH"]
         return kept | {"ROTA_SPOOL": self._spool.path}
@@ -82,7 +82,7 @@ class GangSpool(RemoteSpool):
         self._rank, self._addresses, self._secret = rank, addresses, secret
         self._names, self._slots = [share.node for share in launch.shares], launch.shares[rank].slots
         variables = slurm_variables(launch, self._names, rank, range(len(self._slots)))
-        self._slurm, self._for_srun = slurm_or_spec(launch, variables)
+        self._slurm, self._for_srun = split_slurm_variables(launch, variables)
 
     def gang_environment(self, cards: int) -> dict[str, str]:
         """Return `environment` with the variables that describe the gang. `cards` counts the node's NVIDIA GPUs."""
@@ -95,7 +95,7 @@ class GangSpool(RemoteSpool):
     def spec(self, environment: dict[str, str]) -> Spec:
         """Return this node's spec, with the Slurm-named commands on its PATH."""
         command = self.command()
-        environment = environment | with_commands(Path(ZIPAPP), environment, logs_in(command))
+        environment = environment | with_commands(Path(ZIPAPP), environment, is_login_shell(command))
         spec = build_spec(self._launch, self._on_each_node(self.after_setup(command)), environment, local=False)
         spec = replace(
             spec,

@@ -21,43 +21,43 @@ _LONGEST_LINE = 4096
 
 
 @dataclass(frozen=True)
-class Directions:
+class ExecAddress:
     host: str
     port: int
     secret: str
 
 
-async def directions_to(link: HelperConnection, spool: Spool) -> Directions:
+async def find_exec_address(connection: HelperConnection, spool: Spool) -> ExecAddress:
     """A job has no port open until someone wants in."""
-    await mirrors.is_taken(link, await mirrors.post(link, spool, {"op": "publish"}), _TO_OPEN)
+    await mirrors.is_taken(connection, await mirrors.post(connection, spool, {"op": "publish"}), _TO_OPEN)
     with suppress(ValueError, RecursionError):
-        if piece := await link.read(spool.file(DIRECTIONS)):
-            return checked(Directions, json.loads(piece.data))
+        if piece := await connection.read(spool.file(DIRECTIONS)):
+            return checked(ExecAddress, json.loads(piece.data))
     raise Rejected(NO_EXEC_ENDPOINT)
 
 
-async def passage(link: HelperConnection, directions: Directions, bridges: Bridges) -> socket.socket:
+async def open_tunnel(connection: HelperConnection, address: ExecAddress, bridges: Bridges) -> socket.socket:
     try:
-        call = _Call(link, await link.call_unqueued(int, "dial", host=directions.host, port=directions.port))
+        relay = _Relay(connection, await connection.call_unqueued(int, "dial", host=address.host, port=address.port))
     except Unreachable as error:
-        raise Unreachable(f"its login node cannot call port {directions.port} of the job's node: {error}") from None
+        raise Unreachable(f"its login node cannot call port {address.port} of the job's node: {error}") from None
     try:
-        answer = proof(directions.secret, await call.hear("challenge"))
-        await call.send(encode({"proof": answer}))
-        if await call.hear("proof") != proof(directions.secret, answer):
+        answer = proof(address.secret, await relay.read_field("challenge"))
+        await relay.send(encode({"proof": answer}))
+        if await relay.read_field("proof") != proof(address.secret, answer):
             raise Rejected(NO_EXEC_ENDPOINT)
     except BaseException:
         with suppress(Unreachable):
-            await call.close()
+            await relay.close()
         raise
-    return bridges.make(call.receive, call.send, call.close)
+    return bridges.make(relay.receive, relay.send, relay.close)
 
 
-class _Call:
-    def __init__(self, link: HelperConnection, number: int) -> None:
-        self._link, self._number = link, number
+class _Relay:
+    def __init__(self, connection: HelperConnection, number: int) -> None:
+        self._connection, self._number = connection, number
 
-    async def hear(self, name: str) -> str:
+    async def read_field(self, name: str) -> str:
         """A field of the next line."""
         line = b""
         while not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
@@ -75,11 +75,11 @@ class _Call:
     async def send(self, data: bytes) -> None:
         while data:
             content = b64encode(data).decode()
-            sent: int = await self._link.call_unqueued(int, "push", call=self._number, content=content)
+            sent: int = await self._connection.call_unqueued(int, "push", call=self._number, content=content)
             data = data[sent:]
 
     async def close(self) -> None:
-        await self._link.call_unqueued(None, "hang_up", call=self._number)
+        await self._connection.call_unqueued(None, "hang_up", call=self._number)
 
     async def _pull(self) -> bytes | None:
-        return await self._link.call_unqueued(Base64Bytes | None, "pull", call=self._number)
+        return await self._connection.call_unqueued(Base64Bytes | None, "pull", call=self._number)

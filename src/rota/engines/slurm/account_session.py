@@ -54,25 +54,25 @@ class TrackedJob(Protocol):
 
 
 class AccountSession:
-    def __init__(self, office: SlurmContext, login: Login) -> None:
-        self._office, self.login, self.home, self.settings = office, login, office.home, office.settings
-        self.publish, self.place = office.publish, office.place
-        self._lines: defaultdict[tuple[str, ...], asyncio.Lock] = defaultdict(asyncio.Lock)
+    def __init__(self, context: SlurmContext, login: Login) -> None:
+        self._context, self.login, self.home, self.settings = context, login, context.home, context.settings
+        self.publish, self.place = context.publish, context.place
+        self._submit_locks: defaultdict[tuple[str, ...], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._jobs: dict[str, TrackedJob] = {}  # by the name of their spool
         self._cluster: SlurmCommands | None = None
-        self._setting_up, self._surveying = asyncio.Lock(), asyncio.Lock()
+        self._setting_up, self._polling = asyncio.Lock(), asyncio.Lock()
         self._wake: dict[_Step, asyncio.Event] = {
-            step: asyncio.Event() for step in (self._hear_news, self._survey_when_due)
+            step: asyncio.Event() for step in (self._hear_news, self._poll_when_due)
         }
-        self._troubles: dict[_Step, str] = {}
-        self._surveyed_at, self._due = -self.settings.poll, 0.0
-        self._litter = False  # there may be spools or parcels that no attempt owns
-        self._strangers: set[int] = set()
+        self._errors: dict[_Step, str] = {}
+        self._polled_at, self._due = -self.settings.poll, 0.0
+        self._may_have_orphans = False  # there may be spools or parcels that no attempt owns
+        self._unowned: set[int] = set()
         self._tasks = [asyncio.create_task(self._repeat(step)) for step in self._wake]
 
     @property
-    def trouble(self) -> str:
-        return next(filter(None, self._troubles.values()), "")
+    def error(self) -> str:
+        return next(filter(None, self._errors.values()), "")
 
     async def close(self) -> None:
         await cancel_all([*self._tasks, *(job.task for job in self._jobs.values())])
@@ -88,29 +88,33 @@ class AccountSession:
     def drop(self, job: TrackedJob) -> None:
         """Its spool is removed once Slurm has done with it."""
         del self._jobs[str(job.attempt)]
-        self._litter = True
+        self._may_have_orphans = True
 
-    def line_for(self, options: Sequence[str]) -> asyncio.Lock:
+    def submit_lock(self, options: Sequence[str]) -> asyncio.Lock:
         """Jobs that a site's limits count together are offered one at a time, in order of arrival."""
-        return self._lines[tuple(word for word in options if word.startswith(("--partition=", "--account=", "--qos=")))]
+        return self._submit_locks[
+            tuple(word for word in options if word.startswith(("--partition=", "--account=", "--qos=")))
+        ]
 
-    def hurry(self, after: float = 0) -> None:
-        self._due = min(self._due, max(self._surveyed_at + self.settings.hurried, time.monotonic() + after))
-        self._wake[self._survey_when_due].set()
+    def poll_soon(self, after: float = 0) -> None:
+        self._due = min(self._due, max(self._polled_at + self.settings.least_gap, time.monotonic() + after))
+        self._wake[self._poll_when_due].set()
 
     async def cluster(self, attended: bool = False) -> SlurmCommands:
-        link, office = await self.login.link(attended), self._office
+        connection, context = await self.login.link(attended), self._context
         async with self._setting_up:
-            if not (self._cluster and self._cluster.link is link):
-                self._cluster = await SlurmCommands.set_up(link, self.settings, office.own_folder, office.zipapp)
-                self._litter = True
-                self.hurry()  # word may have been lost with the last connection
+            if not (self._cluster and self._cluster.connection is connection):
+                self._cluster = await SlurmCommands.set_up(
+                    connection, self.settings, context.own_folder, context.zipapp
+                )
+                self._may_have_orphans = True
+                self.poll_soon()  # word may have been lost with the last connection
             return self._cluster
 
-    async def survey(self) -> None:
-        async with self._surveying:
+    async def poll(self) -> None:
+        async with self._polling:
             cluster = await self.cluster()
-            self._surveyed_at, self._due = time.monotonic(), time.monotonic() + self.settings.poll
+            self._polled_at, self._due = time.monotonic(), time.monotonic() + self.settings.poll
             # Only a job that Slurm had before it was asked can be called forgotten.
             expected = {job.record.job for job in self._jobs.values()}
             listings = {listing.job: listing for listing in await cluster.queue()}
@@ -118,8 +122,8 @@ class AccountSession:
             for job in list(self._jobs.values()):
                 if job.record.job in listings or (job.record.job and job.record.job in expected):
                     job.listed(listings.get(job.record.job or 0))
-            if self._litter:
-                await self._clear_litter(cluster, {each.spool for each in listings.values() if not each.ended})
+            if self._may_have_orphans:
+                await self._clear_orphans(cluster, {each.spool for each in listings.values() if not each.ended})
 
     async def _cancel(self, cluster: SlurmCommands, listings: dict[int, Listing]) -> None:
         """Those of stopped attempts, and those that no attempt owns. One that is only just over gets time to go."""
@@ -127,34 +131,34 @@ class AccountSession:
             if (job := self._jobs.get(listing.spool)) and job.record.offered and not job.record.job:
                 job.adopt(listing.job)
         live = {listing.job for listing in listings.values() if not listing.ended and listing.state != "COMPLETING"}
-        strangers = live - {job.record.job for job in self._jobs.values()}
+        unowned = live - {job.record.job for job in self._jobs.values()}
         unwanted = live & {job.record.job for job in self._jobs.values() if job.unwanted}
-        await cluster.cancel(sorted(unwanted | (strangers & self._strangers)))
-        self._strangers = strangers
+        await cluster.cancel(sorted(unwanted | (unowned & self._unowned)))
+        self._unowned = unowned
         for number in unwanted:
             if listings[number].state == "PENDING":
                 listings[number] = Listing(number, "CANCELLED")
 
-    async def _clear_litter(self, cluster: SlurmCommands, in_use: set[str]) -> None:
-        self._litter = False
+    async def _clear_orphans(self, cluster: SlurmCommands, in_use: set[str]) -> None:
+        self._may_have_orphans = False
         left = {name for name in await cluster.spools() if name not in self._jobs}
         await cluster.remove(cluster.spool(name).path for name in left - in_use)
-        cleared = await cluster.clear_parcels(but={job.record.parcel for job in self._jobs.values()})
+        cleared = await cluster.clear_uploads(but={job.record.parcel for job in self._jobs.values()})
         if left & in_use or not cleared:
-            self._litter = True
+            self._may_have_orphans = True
 
     async def _repeat(self, step: _Step) -> None:
         while True:
-            trouble = ""
+            error = ""
             try:
                 await step()
-            except (Unreachable, Rejected) as error:
-                trouble = str(error).rstrip(".")
-            if trouble != self._troubles.get(step, ""):
-                self._troubles[step] = trouble
+            except (Unreachable, Rejected) as failure:
+                error = str(failure).rstrip(".")
+            if error != self._errors.get(step, ""):
+                self._errors[step] = error
                 for job in self._jobs.values():
                     job.report()
-            await asyncio.sleep(1 if trouble else 0)
+            await asyncio.sleep(1 if error else 0)
 
     async def _sleep(self, step: _Step, seconds: float | None) -> None:
         self._wake[step].clear()
@@ -164,15 +168,15 @@ class AccountSession:
         while not self._jobs:
             await self._sleep(self._hear_news, None)
         cluster = await self.cluster()
-        if self._troubles.get(self._hear_news):
+        if self._errors.get(self._hear_news):
             return  # its jobs should hear at once that the trouble is over
         for name in await cluster.news():
             if job := self._jobs.get(name):
                 job.wake()
 
-    async def _survey_when_due(self) -> None:
-        while not (self._jobs or self._litter):
-            await self._sleep(self._survey_when_due, None)
+    async def _poll_when_due(self) -> None:
+        while not (self._jobs or self._may_have_orphans):
+            await self._sleep(self._poll_when_due, None)
         while (left := self._due - time.monotonic()) > 0:
-            await self._sleep(self._survey_when_due, left)
-        await self.survey()
+            await self._sleep(self._poll_when_due, left)
+        await self.poll()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rota.engines.protocol import Launch
 from rota.engines.remote.connection import last_words
 from rota.engines.slurm.cluster import SlurmCommands
-from rota.engines.spec import plan_of
+from rota.engines.spec import bucket_plan
 from rota.node.buckets import resume
 from rota.node.buckets.plans import PLAN, BucketPlan
 from rota.node.channel import encode
@@ -22,8 +22,8 @@ resume.main(sys.argv[2])
 
 
 def plan_for(cluster: SlurmCommands, launch: Launch) -> BucketPlan:
-    top, spread = cluster.around.folder, launch.grant.shape.nodes > 1  # a mount is one node's
-    return plan_of(launch, f"{top}/buckets/{launch.attempt}", [f"{top}/bin/rclone", "rclone"], spread=spread)
+    top, spread = cluster.surroundings.folder, launch.grant.shape.nodes > 1  # a mount is one node's
+    return bucket_plan(launch, f"{top}/buckets/{launch.attempt}", [f"{top}/bin/rclone", "rclone"], spread=spread)
 
 
 def keep_plan(cluster: SlurmCommands, launch: Launch, copy: Spool) -> None:
@@ -32,7 +32,7 @@ def keep_plan(cluster: SlurmCommands, launch: Launch, copy: Spool) -> None:
         copy.write(PLAN, encode(plan))
 
 
-async def resume_upload(cluster: SlurmCommands, spool: Spool, copy: Spool, tell: Callable[[str], None]) -> bool:
+async def resume_upload(cluster: SlurmCommands, spool: Spool, copy: Spool, on_progress: Callable[[str], None]) -> bool:
     """Return True once the stores have everything, or False if the login node cannot send it."""
     if not (plan := await asyncio.to_thread(BucketPlan.read, copy)):
         return False
@@ -42,6 +42,6 @@ async def resume_upload(cluster: SlurmCommands, spool: Spool, copy: Spool, tell:
         if ran.status in (resume.DRAINED, resume.NO_RCLONE):
             return ran.status == resume.DRAINED
         kept = f"They are being sent from {plan.folder} by the cluster's login node"
-        tell(f"{last_words(ran.stdout or ran.stderr) or kept}.")
+        on_progress(f"{last_words(ran.stdout or ran.stderr) or kept}.")
         await asyncio.sleep(pause)
         pause = min(pause * 1.5, _LONGEST_PAUSE)

@@ -102,10 +102,10 @@ class Nodes:
         name, state, reason = row["name"], row["state"].lower(), row["reason"].strip()
         kinds = self._gpus(row["gres"]).elements()
         slots = tuple(Slot(f"{self._pool}/{name}/gpu{index}", kind, index) for index, kind in enumerate(kinds))
-        trouble = f"Slurm has it as {state}" + ("" if reason in ("", "none") else f" ({reason})")
+        why_closed = f"Slurm has it as {state}" + ("" if reason in ("", "none") else f" ({reason})")
         size = int(row["cpus"]) * CORE, int(row["memory"]) * MIB
         labels = tuple((ANY_KEY, feature) for feature in row["features"].split(",") if feature not in ("", "(null)"))
-        self._nodes[name] = Node(name, *size, slots, trouble if _CLOSED.search(state) else None, labels=labels)
+        self._nodes[name] = Node(name, *size, slots, why_closed if _CLOSED.search(state) else None, labels=labels)
         self._in_use[name] = int(row["cpus_used"]) * CORE, int(row["memory_used"]) * MIB, self._gpus(row["gres_used"])
 
     def _gpus(self, gres: str) -> Counter[SlotKind]:
@@ -145,7 +145,7 @@ _ENDED = """
     BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED LAUNCH_FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED RECONFIG_FAIL
     SPECIAL_EXIT TIMEOUT
 """.split()  # noqa: SIM905
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,24 +174,29 @@ class Surroundings:
 
 class SlurmCommands:
     def __init__(
-        self, link: HelperConnection, around: Surroundings, programs: Mapping[str, str], own: str, zipapp: str
+        self,
+        connection: HelperConnection,
+        surroundings: Surroundings,
+        programs: Mapping[str, str],
+        own: str,
+        zipapp: str,
     ) -> None:
-        self.link, self.around, self.programs = link, around, programs
-        self._own = PurePosixPath(around.folder, own)
+        self.connection, self.surroundings, self.programs = connection, surroundings, programs
+        self._own = PurePosixPath(surroundings.folder, own)
         self.zipapp = Path(self._own, zipapp)
         self.runtime: str | None = None  # for images
         self._shipping = asyncio.Lock()
 
     @classmethod
-    async def set_up(cls, link: HelperConnection, settings: Settings, own: str, zipapp: Path) -> "SlurmCommands":
+    async def set_up(cls, connection: HelperConnection, settings: Settings, own: str, zipapp: Path) -> "SlurmCommands":
         """`own` names a folder that no other pool or server uses."""
-        around: Surroundings = await link.call(Surroundings, "surroundings", folder=settings.folder)
+        surroundings: Surroundings = await connection.call(Surroundings, "surroundings", folder=settings.folder)
         wanted = [*COMMANDS, "apptainer", "singularity"]
-        programs: dict[str, str] = await link.call(dict[str, str], "find", names=wanted, unless=MARK)
+        programs: dict[str, str] = await connection.call(dict[str, str], "find", names=wanted, unless=MARK)
         if missing := [name for name in _NEEDED if name not in programs]:
             where = f"on {settings.host}" if settings.host else "on this machine. To reach another, use host=NAME"
             raise Unreachable(f"Slurm's {missing[0]} is not on the PATH of a login shell {where}")
-        cluster = cls(link, around, programs, own, zipapp.name)
+        cluster = cls(connection, surroundings, programs, own, zipapp.name)
         await cluster._install(zipapp)
         cluster.runtime = settings.containers or await cluster._find_runtime()
         return cluster
@@ -199,50 +204,50 @@ class SlurmCommands:
     def spool(self, name: object) -> Spool:
         return Spool(f"{self._own}/spools/{name}")
 
-    def room(self, run: int) -> str:
+    def run_folder(self, run: int) -> str:
         """The parent of a shipped run's folder."""
         return f"{self._own}/runs/{run}"
 
     def outputs(self, run: int) -> str:
         return f"{self._own}/outputs/{run}"
 
-    async def ship(self, parcel: Path, spool: Spool) -> None:
+    async def ship(self, upload: Path, spool: Spool) -> None:
         """A parcel is named for its digest, and all the attempts that need it share one copy."""
-        folder = f"{self._own}/parcels/{parcel.name}"
+        folder = f"{self._own}/parcels/{upload.name}"
         async with self._shipping:
-            await self.link.put({}, [folder])
-            await self.link.upload(parcel, f"{folder}/{ARCHIVE}")
-        await self.link.call(None, "link", target=f"{folder}/{ARCHIVE}", path=spool.file(ARCHIVE))
+            await self.connection.put({}, [folder])
+            await self.connection.upload(upload, f"{folder}/{ARCHIVE}")
+        await self.connection.call(None, "link", target=f"{folder}/{ARCHIVE}", path=spool.file(ARCHIVE))
 
-    async def clear_parcels(self, but: Collection[str | None]) -> bool:
+    async def clear_uploads(self, but: Collection[str | None]) -> bool:
         """False if it must be asked again, since an upload is under way."""
         if self._shipping.locked():
             return False
         async with self._shipping:
-            names: list[str] = await self.link.call(list[str], "names", folder=f"{self._own}/parcels")
+            names: list[str] = await self.connection.call(list[str], "names", folder=f"{self._own}/parcels")
             await self.remove(f"{self._own}/parcels/{name}" for name in names if name not in but)
         return True
 
     async def keep_log(self, attempt: object) -> str:
         """Where it outlasts its spool. It stays in the spool too, for a server that dies before it has told of this."""
         path = f"{self._own}/logs/{attempt}.log"
-        await self.link.call(None, "keep", source=self.spool(attempt).file("log"), path=path)
+        await self.connection.call(None, "keep", source=self.spool(attempt).file("log"), path=path)
         return path
 
     async def spools(self) -> list[str]:
-        return await self.link.call(list[str], "names", folder=f"{self._own}/spools")
+        return await self.connection.call(list[str], "names", folder=f"{self._own}/spools")
 
     async def news(self) -> list[str]:
         """The spools whose status has changed, or none after a while."""
-        return await self.link.call_unqueued(list[str], "take", folder=f"{self._own}/{NEWS}", seconds=20)
+        return await self.connection.call_unqueued(list[str], "take", folder=f"{self._own}/{NEWS}", seconds=20)
 
     async def remove(self, folders: Iterable[str]) -> None:
-        await self.link.call(None, "remove", folders=list(folders))
+        await self.connection.call(None, "remove", folders=list(folders))
 
     async def submit(self, spool: Spool, options: Sequence[str]) -> int:
         """After Unreachable the job may be in the queue or not."""
         own = ["--parsable", "--no-requeue", "--export=ALL", f"--chdir={spool.path}", f"--output={SLURM_OUTPUT}"]
-        script = wrappers.batch_script(self.around.python, self.zipapp, spool)
+        script = wrappers.batch_script(self.surroundings.python, self.zipapp, spool)
         ran = await self._run("sbatch", *options, *own, stdin=script)
         if ids := re.findall(r"(?m)^(?:Submitted batch job )?(\d{1,12})(?:;.*)?$", ran.stdout):
             return int(ids[-1])
@@ -255,7 +260,7 @@ class SlurmCommands:
     async def dry_run(self, options: Sequence[str]) -> None:
         """A site may refuse so bare a job for reasons of its own, which says nothing against the pool."""
         ran = await self._run("sbatch", "--test-only", "--time=1", *options, stdin="#!/bin/sh\n")
-        if ran.status and refusals.mend_for(ran):
+        if ran.status and refusals.hint_for(ran):
             raise Rejected(refusals.refusal(ran))
 
     async def queue(self) -> list[Listing]:
@@ -292,14 +297,14 @@ class SlurmCommands:
 
     async def python(self, *arguments: str, stdin: str) -> Ran:
         """Run the login node's Python."""
-        return await self._call([self.around.python, *arguments], stdin, {})
+        return await self._call([self.surroundings.python, *arguments], stdin, {})
 
     async def _install(self, zipapp: Path) -> None:
         folder = commands_folder(self.zipapp)
         files = {f"{folder}/{name}": data for name, data in wrappers.commands(folder, self.programs).items()}
-        await self.link.put(files, [str(folder), f"{self._own}/{NEWS}"], 0o700)
-        if not await self.link.read(str(self.zipapp), most=0):
-            await self.link.put({str(self.zipapp): zipapp.read_bytes()})  # noqa: ASYNC240
+        await self.connection.put(files, [str(folder), f"{self._own}/{NEWS}"], 0o700)
+        if not await self.connection.read(str(self.zipapp), most=0):
+            await self.connection.put({str(self.zipapp): zipapp.read_bytes()})  # noqa: ASYNC240
 
     async def _find_runtime(self) -> str | None:
         if "--container-image" in (await self._run("srun", "--help")).stdout:
@@ -316,8 +321,8 @@ class SlurmCommands:
         return await self._call([self.programs[name], *arguments], stdin, variables)
 
     async def _call(self, command: list[str], stdin: str, variables: dict[str, str]) -> Ran:
-        return await self.link.call(
-            Ran, "run", command=command, stdin=stdin, unset=_UNSET, variables=variables, seconds=_PATIENCE
+        return await self.connection.call(
+            Ran, "run", command=command, stdin=stdin, unset=_UNSET, variables=variables, seconds=_TIMEOUT
         )
 
 

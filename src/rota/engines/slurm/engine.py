@@ -37,12 +37,12 @@ class SlurmEngine(BaseEngine):
         self.settings, self._name = read_settings(pool), pool.name
         self._folder = home / "pools" / pool.name
         super().__init__(home, self._folder / "attempts")
-        self._clerks: dict[tuple[int, str], AccountSession] = {}
+        self._sessions: dict[tuple[int, str], AccountSession] = {}
         self._contact: AccountSession | None = None
         self._jobs: dict[AttemptId, Job] = {}
         self._nodes: Nodes | None = None
         self._seen: Inventory | Unreachable = Inventory()
-        self._seen_at, self._looking = -self.settings.poll, asyncio.Lock()
+        self._seen_at, self._fetching_nodes = -self.settings.poll, asyncio.Lock()
         self._bridges = Bridges()
         self._images = True  # until the cluster has been seen
         self.storage = SlurmStorage(self._cluster_of, one_login=bool(self.settings.user))
@@ -66,35 +66,35 @@ class SlurmEngine(BaseEngine):
 
     async def close(self) -> None:
         await self._bridges.close()
-        await asyncio.gather(*(clerk.close() for clerk in self._clerks.values()))
+        await asyncio.gather(*(session.close() for session in self._sessions.values()))
 
     async def validate(self) -> None:
-        await self._validate(await self._contact_clerk())
+        await self._validate(await self._contact_session())
 
     async def login(self, account: Account) -> Sequence[str]:
-        clerk = await self._clerk_for(account)
-        if clerk.login.account.uid != account.uid:  # anyone else's failed tries could lock the pool's account
-            if clerk.login.connected:
+        session = await self._session_for(account)
+        if session.login.account.uid != account.uid:  # anyone else's failed tries could lock the pool's account
+            if session.login.connected:
                 return ()
             raise Rejected(f"Pool {self._name} logs in as {self.settings.user}, who must run this.")
         try:
-            await self._validate(clerk)
+            await self._validate(session)
         except LoginNeeded:
-            return clerk.login.command
+            return session.login.command
         self._seen_at = -self.settings.poll
         return ()
 
     async def drain(self, node: str, reason: str | None) -> None:
-        clerk = await self._contact_clerk()
-        cluster = await clerk.cluster()
+        session = await self._contact_session()
+        cluster = await session.cluster()
         await cluster.drain(node, reason)
         self._seen_at = -self.settings.poll
 
     async def inventory(self) -> Inventory:
-        async with self._looking:
-            if time.monotonic() - self._seen_at >= self.settings.hurried:
+        async with self._fetching_nodes:
+            if time.monotonic() - self._seen_at >= self.settings.least_gap:
                 try:
-                    self._seen = await self._look()
+                    self._seen = await self._fetch_inventory()
                 except (Unreachable, Rejected) as error:
                     self._seen = error if isinstance(error, Unreachable) else Unreachable(str(error).rstrip("."))
                 self._seen_at = time.monotonic()
@@ -108,7 +108,7 @@ class SlurmEngine(BaseEngine):
 
     async def start(self, launch: Launch) -> None:
         """It is handed to Slurm afterwards, in its turn, however long a login or a site's limit makes that."""
-        clerk = await self._clerk_for(launch.account)
+        session = await self._session_for(launch.account)
         if not self._nodes:
             await self.inventory()
         if launch.attempt in self._jobs:
@@ -117,12 +117,12 @@ class SlurmEngine(BaseEngine):
         request, copy = launch.request, self._spool(launch.attempt)
         record = records.Record(
             Report(launch.attempt),
-            clerk.login.account,
+            session.login.account,
             launch.grant.shape,
             time.time(),
             launch.grace,
             attached=request.attachment is not Attachment.NONE,
-            parcel=launch.parcel.name if launch.parcel else None,
+            parcel=launch.upload.name if launch.upload else None,
             requeue=request.requeue and request.attachment is Attachment.NONE,
         )
         try:
@@ -178,17 +178,17 @@ class SlurmEngine(BaseEngine):
         if not ((job := self._jobs.get(attempt)) and job.outcome):
             return
         spools.release(self.home, attempt, job.mirror.copy)
-        self._clerk(job.record.account).drop(self._jobs.pop(attempt))
+        self._session(job.record.account).drop(self._jobs.pop(attempt))
 
     async def checks(self) -> Sequence[Check]:
         nodes, where = counted(len((await self.inventory()).nodes), "node"), self.settings.host or "this machine"
         checks = [Check(f"Pool {self._name}", Health.OK, f"Slurm answers on {where}, with {nodes}.")]
         paths = "Only a job with an image has /workspace there. For any other, ROTA_WORKSPACE names it."
         checks.append(Check(f"Pool {self._name} storage", Health.OK, paths))
-        for clerk in self._clerks.values():
-            if clerk.trouble:
-                name = f"Pool {self._name}, for {clerk.login.account.name}"
-                checks.append(Check(name, Health.WARNING, f"It is unreachable: {clerk.trouble}."))
+        for session in self._sessions.values():
+            if session.error:
+                name = f"Pool {self._name}, for {session.login.account.name}"
+                checks.append(Check(name, Health.WARNING, f"It is unreachable: {session.error}."))
         return checks
 
     def place(self, nodes: Sequence[str], shape: Shape) -> tuple[Share, ...]:
@@ -202,38 +202,38 @@ class SlurmEngine(BaseEngine):
         return attempt in self._jobs
 
     def _track(self, record: records.Record, copy: Spool) -> Job:
-        clerk = self._clerk(record.account)
-        job = self._jobs[record.report.attempt] = Job(clerk, record, copy)
-        clerk.add(job)
+        session = self._session(record.account)
+        job = self._jobs[record.report.attempt] = Job(session, record, copy)
+        session.add(job)
         return job
 
-    def _clerk(self, account: Account) -> AccountSession:
-        if (key := (account.uid, account.suffix)) not in self._clerks:  # a uid's next holder has a login of their own
+    def _session(self, account: Account) -> AccountSession:
+        if (key := (account.uid, account.suffix)) not in self._sessions:  # a uid's next holder has a login of their own
             login = Login(self.home, self._name, account, self.settings.host, self.settings.python)
-            self._clerks[key] = AccountSession(self, login)
-        return self._clerks[key]
+            self._sessions[key] = AccountSession(self, login)
+        return self._sessions[key]
 
-    async def _clerk_for(self, owner: Account) -> AccountSession:
-        return await self._contact_clerk() if self.settings.user else self._clerk(owner)
+    async def _session_for(self, owner: Account) -> AccountSession:
+        return await self._contact_session() if self.settings.user else self._session(owner)
 
     async def _cluster_of(self, owner: Account) -> SlurmCommands:
         if owner.gone and not self.settings.user:
             raise Rejected(f"Only the deleted account {owner.name} could reach them. Ask the cluster's admin.")
-        return await (await self._clerk_for(owner)).cluster()
+        return await (await self._session_for(owner)).cluster()
 
-    async def _contact_clerk(self) -> AccountSession:
+    async def _contact_session(self) -> AccountSession:
         if not self._contact:
             if not (account := await asyncio.to_thread(account_of, self.settings.contact)):
                 raise Rejected(f"This machine has no account {self.settings.contact} for the pool to log in with.")
             if self.settings.user and account.uid == 0:
                 raise Rejected("With that user, everyone's jobs would run as root. Name an ordinary account.")
-            self._contact = self._clerk(account)
+            self._contact = self._session(account)
         return self._contact
 
-    async def _validate(self, clerk: AccountSession) -> None:
-        await (await clerk.cluster(attended=True)).dry_run(site_options(self.settings))
+    async def _validate(self, session: AccountSession) -> None:
+        await (await session.cluster(attended=True)).dry_run(site_options(self.settings))
 
-    async def _look(self) -> Inventory:
+    async def _fetch_inventory(self) -> Inventory:
         cluster = await self._any_cluster()
         self._nodes = Nodes(self._name, await cluster.nodes(self.settings.partitions))
         self._images = bool(cluster.runtime)
@@ -242,12 +242,12 @@ class SlurmEngine(BaseEngine):
     async def _any_cluster(self) -> SlurmCommands:
         """Those who are logged in need not wait for the contact."""
         try:
-            return await (await self._contact_clerk()).cluster()
+            return await (await self._contact_session()).cluster()
         except (Unreachable, Rejected):
-            for clerk in list(self._clerks.values()):
-                if clerk.login.connected and clerk is not self._contact:
+            for session in list(self._sessions.values()):
+                if session.login.connected and session is not self._contact:
                     with suppress(Unreachable):
-                        return await clerk.cluster()
+                        return await session.cluster()
             raise
 
     async def _watch_inventory(self) -> None:

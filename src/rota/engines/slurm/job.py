@@ -31,7 +31,7 @@ from rota.engines.slurm.account_session import AccountSession
 from rota.engines.slurm.buckets import keep_plan, resume_upload
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Listing, SlurmCommands
 from rota.engines.slurm.options import time_limit
-from rota.engines.slurm.outcomes import is_plain, note_on, verdict
+from rota.engines.slurm.outcomes import is_conclusive, note_on, verdict
 from rota.engines.slurm.refusals import AtLimit
 from rota.engines.slurm.spools import write_spool
 from rota.engines.slurm.storage import bring_log, bring_outputs
@@ -46,29 +46,29 @@ from rota.slurm_syntax import hostlists
 T = TypeVar("T")
 
 _FORGOTTEN = Listing(0, "")
-_TO_TAKE_A_REQUEST = 10  # a supervisor looks every second
-_TO_OBEY_A_FENCE = 60  # past the grace period
+_REQUEST_TIMEOUT = 10  # a supervisor looks every second
+_FENCE_TIMEOUT = 60  # past the grace period
 # How many hurried surveys a new job gets for its reason to show, and a failed one for Slurm to say why.
-_FOR_A_REASON, _FOR_A_VERDICT = 2, 10
+_POLLS_FOR_A_REASON, _POLLS_FOR_A_CAUSE = 2, 10
 
 
 class Job:
-    def __init__(self, clerk: AccountSession, record: records.Record, copy: Spool) -> None:
-        self._clerk, self.record, self.attempt = clerk, record, record.report.attempt
+    def __init__(self, session: AccountSession, record: records.Record, copy: Spool) -> None:
+        self._session, self.record, self.attempt = session, record, record.report.attempt
         self.mirror = mirrors.Mirror(copy, record.attached)
         self._status, self._last_beat = Status(), 0.0
         self._listing: Listing | None = None
         self._changed = asyncio.Event()
-        self._hurried_surveys = 0  # how many more are to come early for its sake
-        self._trouble = ""
-        self._directions: tunnel.Directions | None = None
+        self._early_polls = 0  # how many more are to come early for its sake
+        self._error = ""
+        self._exec_address: tunnel.ExecAddress | None = None
         self._stopping = False
         self.unwanted = False  # its Slurm job is to be cancelled
 
     def begin(self, launch: Launch | None = None, options: Sequence[str] = ()) -> None:
         """There is no launch for one that an earlier server began."""
         self._launch, self._options = launch, options
-        self.task = asyncio.create_task(self._carry())
+        self.task = asyncio.create_task(self._run())
 
     @property
     def outcome(self) -> Outcome | None:
@@ -88,9 +88,9 @@ class Job:
 
     def listed(self, listing: Listing | None) -> None:
         """By a survey that began after it was submitted."""
-        self._listing, self._hurried_surveys = listing or _FORGOTTEN, max(self._hurried_surveys - 1, 0)
-        if self._hurried_surveys:
-            self._clerk.hurry()
+        self._listing, self._early_polls = listing or _FORGOTTEN, max(self._early_polls - 1, 0)
+        if self._early_polls:
+            self._session.poll_soon()
         if not listing or listing.state != "PENDING":
             self.wake()
         self.report()
@@ -100,99 +100,105 @@ class Job:
             return
         listing, started = self._listing, self.record.report.started_at
         estimate = listing.start if listing and listing.state == "PENDING" and not started else None
-        note = note_on(self.record.job, listing, self._status, self._clerk.trouble or self._trouble)
+        note = note_on(self.record.job, listing, self._status, self._session.error or self._error)
         report = replace(self.record.report, note=note, estimated_start=estimate, job=self.record.job)
         report = replace(report, **changes)  # type: ignore[arg-type]
         if report != self.record.report:
             self.record.report = report
             if changes:
                 self._save()
-            self._clerk.publish(report)
+            self._session.publish(report)
 
     async def send(self, message: Message) -> None:
-        cluster = await self._clerk.cluster()
-        posted = await mirrors.post(cluster.link, cluster.spool(self.attempt), spools.request_for(message))
+        cluster = await self._session.cluster()
+        posted = await mirrors.post(cluster.connection, cluster.spool(self.attempt), spools.request_for(message))
         if isinstance(message, TimeLimit):
             seconds = message.seconds and time_limit(message.seconds, bool(self._status.unsent_in))
             if words := await cluster.retime(self.record.job or 0, seconds):
                 await self.send(Notice(f"Slurm keeps the time limit that it had: {words}."))
         # Its sender must wait until the work has room for more.
-        while isinstance(message, Input) and not self.outcome and not await mirrors.is_taken(cluster.link, posted, 1):
+        while (
+            isinstance(message, Input)
+            and not self.outcome
+            and not await mirrors.is_taken(cluster.connection, posted, 1)
+        ):
             pass
 
     async def enter(self, bridges: Bridges) -> socket.socket:
-        cluster = await self._clerk.cluster()
-        self._directions = self._directions or await tunnel.directions_to(cluster.link, cluster.spool(self.attempt))
-        return await tunnel.passage(cluster.link, self._directions, bridges)
+        cluster = await self._session.cluster()
+        self._exec_address = self._exec_address or await tunnel.find_exec_address(
+            cluster.connection, cluster.spool(self.attempt)
+        )
+        return await tunnel.open_tunnel(cluster.connection, self._exec_address, bridges)
 
     async def pull_log(self) -> None:
         if self.record.report.started_at and not self.outcome:
-            cluster = await self._clerk.cluster()
+            cluster = await self._session.cluster()
             try:
-                await self.mirror.pull_log(cluster.link, cluster.spool(self.attempt))
+                await self.mirror.pull_log(cluster.connection, cluster.spool(self.attempt))
             except OSError as error:
                 raise Unreachable(f"its log could not be saved on the server: {error.strerror}") from error
 
     async def pull_metrics(self) -> None:
         if self.record.report.started_at and not self.outcome:
-            cluster = await self._clerk.cluster()
-            await self.mirror.pull_metrics(cluster.link, cluster.spool(self.attempt))
+            cluster = await self._session.cluster()
+            await self.mirror.pull_metrics(cluster.connection, cluster.spool(self.attempt))
 
-    async def _carry(self) -> None:
+    async def _run(self) -> None:
         if self.outcome:
             return
         try:
             if not self.record.job:
-                await self._hand_over()
+                await self._submit_in_turn()
             if not (self._over or self.record.report.started_at):
                 await self._changed.wait()  # so a waiting job costs the cluster nothing
-            outcome = await self._insist(self._see_out)
+            outcome = await self._retry(self._wait_for_outcome)
         except Rejected as refusal:
             outcome = Outcome(Cause.LAUNCH_FAILED, time.time(), detail=str(refusal))
         if self._status.unsent_in:
-            outcome = await self._insist(lambda cluster: self._resume_upload(cluster, outcome))
+            outcome = await self._retry(lambda cluster: self._resume_upload(cluster, outcome))
         if self.record.report.started_at:
-            remark = await self._insist(lambda cluster: bring_log(cluster, self.mirror, self.attempt))
+            remark = await self._retry(lambda cluster: bring_log(cluster, self.mirror, self.attempt))
             if self.record.parcel:
-                outcome = await self._insist(lambda cluster: self._bring_outputs(cluster, outcome))
+                outcome = await self._retry(lambda cluster: self._bring_outputs(cluster, outcome))
             outcome = replace(outcome, remark=f"{outcome.remark} {remark}".strip())
         self.report(outcome=outcome, finishing=None, note="")
 
-    async def _insist(self, step: Callable[[SlurmCommands], Awaitable[T]]) -> T:
+    async def _retry(self, step: Callable[[SlurmCommands], Awaitable[T]]) -> T:
         """Run a step on the cluster until it succeeds, and show each failure in the attempt's note."""
 
         async def once() -> T:
-            return await step(await self._clerk.cluster())
+            return await step(await self._session.cluster())
 
-        return await retry(once, 1, (Unreachable, OSError), lambda error: self._set_trouble(str(error)))
+        return await retry(once, 1, (Unreachable, OSError), lambda error: self._set_error(str(error)))
 
-    def _set_trouble(self, trouble: str) -> None:
-        self._trouble = trouble
+    def _set_error(self, error: str) -> None:
+        self._error = error
         self.report()
 
-    async def _hand_over(self) -> None:
+    async def _submit_in_turn(self) -> None:
         """It keeps its place in line only through trouble that those behind it would meet too."""
-        while await self._is_still_to_offer():
-            async with self._clerk.line_for(self._options):
-                while await self._offer() and await self._is_still_to_offer():
+        while await self._needs_submit():
+            async with self._session.submit_lock(self._options):
+                while await self._try_submit() and await self._needs_submit():
                     pass
-        self._set_trouble("")
+        self._set_error("")
 
-    async def _is_still_to_offer(self) -> bool:
+    async def _needs_submit(self) -> bool:
         if self.record.offered and not self.record.job:
             # Slurm may have it. Should that show only after this look, the claim still lets just one job run.
-            await asyncio.sleep(self._clerk.settings.poll / 3)
-            await self._insist(lambda _: self._clerk.survey())
-            await self._insist(self._read_status)
+            await asyncio.sleep(self._session.settings.poll / 3)
+            await self._retry(lambda _: self._session.poll())
+            await self._retry(self._read_status)
         return bool(self._launch) and not (self.record.job or self._stopping)
 
-    async def _offer(self) -> bool:
+    async def _try_submit(self) -> bool:
         """True if it failed as any job would have."""
         try:
-            await self._submit(await self._clerk.cluster())
+            await self._submit(await self._session.cluster())
         except (Unreachable, OSError) as error:
-            shared = isinstance(error, AtLimit) or bool(self._clerk.trouble) or not self._clerk.login.connected
-            self._set_trouble(str(error))
+            shared = isinstance(error, AtLimit) or bool(self._session.error) or not self._session.login.connected
+            self._set_error(str(error))
             await asyncio.sleep(1)
             return shared
         return False
@@ -203,13 +209,13 @@ class Job:
             return
         if not record.offered:
             keep_plan(cluster, self._launch, self.mirror.copy)
-            await write_spool(cluster, self._launch, self._clerk.settings)
+            await write_spool(cluster, self._launch, self._session.settings)
         record.offered = True
-        await asyncio.to_thread(records.save_for_good, self.mirror.copy, record.encode())
+        await asyncio.to_thread(records.save_durably, self.mirror.copy, record.encode())
         self._save()
         self.adopt(await cluster.submit(cluster.spool(self.attempt), self._options))
-        self._launch, self._hurried_surveys = None, _FOR_A_REASON
-        self._clerk.hurry(after=self._clerk.settings.hurried)
+        self._launch, self._early_polls = None, _POLLS_FOR_A_REASON
+        self._session.poll_soon(after=self._session.settings.least_gap)
 
     def adopt(self, job: int) -> None:
         if job != self.record.job:
@@ -222,60 +228,60 @@ class Job:
         """As far as Slurm knows."""
         return not self.record.job or self._listing is _FORGOTTEN or bool(self._listing and self._listing.ended)
 
-    async def _see_out(self, cluster: SlurmCommands) -> Outcome:
+    async def _wait_for_outcome(self, cluster: SlurmCommands) -> Outcome:
         told_to_stop = asked_why = False
         while True:
             over = self._over  # before the status is read, so that none is missed
             self._changed.clear()
             await self._read_status(cluster)
-            self._set_trouble("")
-            slurm_is_silent = asked_why and not self._hurried_surveys
-            if is_plain(self._status) or slurm_is_silent or (over and self._over):
+            self._set_error("")
+            slurm_is_silent = asked_why and not self._early_polls
+            if is_conclusive(self._status) or slurm_is_silent or (over and self._over):
                 break
             if self._status.cause and not asked_why:
-                asked_why, self._hurried_surveys = True, _FOR_A_VERDICT
-                self._clerk.hurry()
+                asked_why, self._early_polls = True, _POLLS_FOR_A_CAUSE
+                self._session.poll_soon()
             elif self._stopping and not (told_to_stop or self._status.cause):
                 told_to_stop = True
-                if not await self._tell(cluster, {"op": "stop"}):
-                    self.unwanted, self._hurried_surveys = True, _FOR_A_VERDICT
-                    self._clerk.hurry()
+                if not await self._send_request(cluster, {"op": "stop"}):
+                    self.unwanted, self._early_polls = True, _POLLS_FOR_A_CAUSE
+                    self._session.poll_soon()
             await self._changed.wait()
-            cluster = await self._clerk.cluster()
+            cluster = await self._session.cluster()
         if not self._status.cause:
             await self._fence(cluster)
-        outcome = await self._judge(cluster)
+        outcome = await self._decide_outcome(cluster)
         if (outcome.cause is Cause.LOST or not self._status.cause) and self.record.report.started_at:
             await cluster.remove([cluster.spool(self.attempt).file(INBOX)])  # which ends any step that is left
             await asyncio.sleep(WATCH_EVERY + 1)
         return outcome
 
-    async def _tell(self, cluster: SlurmCommands, request: object) -> bool:
+    async def _send_request(self, cluster: SlurmCommands, request: object) -> bool:
         """False if no supervisor took it. If none has started, none now will."""
-        spool, link = cluster.spool(self.attempt), cluster.link
-        if not self.record.report.started_at and await link.call(bool, "claim", path=spool.file(CLAIM)):
+        spool, connection = cluster.spool(self.attempt), cluster.connection
+        if not self.record.report.started_at and await connection.call(bool, "claim", path=spool.file(CLAIM)):
             return False
-        return await mirrors.is_taken(link, await mirrors.post(link, spool, request), _TO_TAKE_A_REQUEST)
+        return await mirrors.is_taken(connection, await mirrors.post(connection, spool, request), _REQUEST_TIMEOUT)
 
     async def _fence(self, cluster: SlurmCommands) -> None:
         """A node that Slurm has lost may be running on. One that is cut off finds the fence when it is back."""
-        if (self.unwanted and not self.record.report.started_at) or not await self._tell(cluster, FENCE):
+        if (self.unwanted and not self.record.report.started_at) or not await self._send_request(cluster, FENCE):
             return
-        deadline = time.monotonic() + self.record.grace + _TO_OBEY_A_FENCE
+        deadline = time.monotonic() + self.record.grace + _FENCE_TIMEOUT
         while not self._status.cause and time.monotonic() < deadline:
             await asyncio.sleep(0.25)
             await self._read_status(cluster)
 
-    async def _judge(self, cluster: SlurmCommands) -> Outcome:
+    async def _decide_outcome(self, cluster: SlurmCommands) -> Outcome:
         record, listing = self.record, self._listing if self._listing and self._listing.ended else None
         own = spools.report_of(self.attempt, self._status).outcome
-        if own and is_plain(self._status):
+        if own and is_conclusive(self._status):
             outcome = own
         elif not record.job:
             detail = "" if self._stopping else "The server restarted before Slurm had it."
             outcome = Outcome(Cause.STOPPED if self._stopping else Cause.REQUEUED, time.time(), detail=detail)
         else:
-            said = await cluster.link.read(cluster.spool(self.attempt).file(SLURM_OUTPUT), -4096, 4096)
+            said = await cluster.connection.read(cluster.spool(self.attempt).file(SLURM_OUTPUT), -4096, 4096)
             output, started = said.data.decode(errors="replace") if said else "", bool(record.report.started_at)
             at = (listing and listing.end) or self._last_beat or time.time()
             outcome = verdict(own, started, listing.state if listing else None, output, at, record.requeue)
@@ -285,31 +291,33 @@ class Job:
         """Finish its upload from the login node. A job that had ended by itself then keeps its own result."""
         ending = self.record.report.finishing or outcome
 
-        def tell(note: str) -> None:
+        def on_progress(note: str) -> None:
             self._status = replace(self._status, sending=note)
             self.report(finishing=ending)
 
-        if await resume_upload(cluster, cluster.spool(self.attempt), self.mirror.copy, tell):
+        if await resume_upload(cluster, cluster.spool(self.attempt), self.mirror.copy, on_progress):
             return replace(ending, drained=True)
         kept = f"What it had yet to send to its buckets is in {self._status.unsent_in} on the cluster."
         return replace(outcome, remark=kept)
 
     async def _bring_outputs(self, cluster: SlurmCommands, outcome: Outcome) -> Outcome:
-        outcome = await bring_outputs(cluster, self.mirror, self.attempt, outcome, self._clerk.home)
+        outcome = await bring_outputs(cluster, self.mirror, self.attempt, outcome, self._session.home)
         if outcome.outputs_safe and (outcome.cause, outcome.exit_code, self._stopping) == (Cause.EXITED, 0, False):
-            await cluster.remove([cluster.room(self.attempt.run)])  # no attempt will follow
+            await cluster.remove([cluster.run_folder(self.attempt.run)])  # no attempt will follow
         return outcome
 
     async def _read_status(self, cluster: SlurmCommands) -> None:
-        if self._status.cause or not (found := await mirrors.read_status(cluster.link, cluster.spool(self.attempt))):
+        if self._status.cause or not (
+            found := await mirrors.read_status(cluster.connection, cluster.spool(self.attempt))
+        ):
             return
         (self._status, self._last_beat), report = found, self.record.report
         if self._status.job:
             self.adopt(self._status.job)
         started_at = report.started_at or _between(self.record.made_at, self._status.started_at or 0)
-        shares = report.shares or self._clerk.place(self._nodes(), self.record.shape)
+        shares = report.shares or self._session.place(self._nodes(), self.record.shape)
         if (started_at, shares) != (report.started_at, report.shares):
-            self._hurried_surveys = 0
+            self._early_polls = 0
             self.report(started_at=started_at, shares=shares, estimated_start=None)
         own = spools.report_of(self.attempt, self._status)
         if own.finishing and not report.finishing:

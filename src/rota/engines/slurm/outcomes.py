@@ -16,9 +16,9 @@ _LASTING = ("PartitionTime", "PartitionNode", "PartitionConfig", "BadConstraints
 _ADVICE = " That will not pass by itself: see `sinfo` there, and ask for less or elsewhere."
 
 
-def note_on(job: int | None, listing: Listing | None, status: Status, trouble: str) -> str:
-    if trouble:
-        return f"{'Slurm cannot be asked about it' if job else 'Slurm does not have it yet'}: {trouble}."
+def note_on(job: int | None, listing: Listing | None, status: Status, error: str) -> str:
+    if error:
+        return f"{'Slurm cannot be asked about it' if job else 'Slurm does not have it yet'}: {error}."
     if not job:
         return "It is being handed to Slurm."
     if listing and listing.state == "PENDING" and listing.reason not in ("", "None") and not status.pid:
@@ -48,7 +48,7 @@ _BY_WORDS = {
 }
 
 
-def is_plain(status: Status) -> bool:
+def is_conclusive(status: Status) -> bool:
     """Whether Slurm could add nothing.
 
     A job may have failed of a lost node or of too little memory, and srun can exit with 0 when its nodes are lost.
@@ -80,5 +80,5 @@ def verdict(own: Outcome | None, started: bool, state: str | None, output: str, 
         return Outcome(Cause.STOPPED, at)
     if not (state or said):
         return Outcome(Cause.STOPPED, at, detail="Slurm no longer knows of its job.")
-    mend = "The pool's folder and python must be the same on every node."
-    return Outcome(Cause.LAUNCH_FAILED, at, detail=f"Its Slurm job ended before the supervisor started.{said} {mend}")
+    hint = "The pool's folder and python must be the same on every node."
+    return Outcome(Cause.LAUNCH_FAILED, at, detail=f"Its Slurm job ended before the supervisor started.{said} {hint}")

@@ -39,7 +39,7 @@ def save(spool: Spool, record: bytes) -> None:
     os.replace(spool.file(f"{_LATEST}.new"), spool.file(_LATEST))
 
 
-def save_for_good(spool: Spool, record: bytes) -> None:
+def save_durably(spool: Spool, record: bytes) -> None:
     """Before Slurm can have the job. It is written once, and is enough to find the job again."""
     if _read(spool, _DURABLE):
         return

@@ -6,7 +6,7 @@ from rota.engines.protocol import Unreachable
 from rota.engines.remote.connection import Ran, last_words
 
 # After some of these the job is in the queue all the same.
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"(?:socket|connection|sbatch|scontrol) timed out|unable to contact slurm controller|zero bytes were transmitted|"
     r"temporarily (?:unavailable|unable|disabled)|transport endpoint is not connected|connection (?:refused|reset)|"
     r"in standby mode|unexpected message received|communication (?:connection|shutdown) failure|i/o error writing|"
@@ -15,7 +15,7 @@ _PASSING = re.compile(
     re.IGNORECASE,
 )
 _LIMIT = re.compile(r"\b(?:QOS|Assoc)(?:Max|Grp)SubmitJob")
-_MENDS = {
+_HINTS = {
     "invalid partition name": "`sinfo` there lists the partitions. Name one with partition=NAME or --partition.",
     "invalid account": "`sshare -U` there lists your accounts. Name one on an #SBATCH --account line.",
     "invalid qos": "`sacctmgr show qos` there lists them. Name one with qos=NAME or --qos.",
@@ -32,14 +32,14 @@ def is_at_limit(ran: Ran) -> bool:
 
 
 def may_pass(ran: Ran) -> bool:
-    return ran.status < 0 or bool(_PASSING.search(ran.stderr))
+    return ran.status < 0 or bool(_TRANSIENT.search(ran.stderr))
 
 
-def mend_for(ran: Ran) -> str | None:
-    return next((mend for words, mend in _MENDS.items() if words in ran.stderr.lower()), None)
+def hint_for(ran: Ran) -> str | None:
+    return next((hint for words, hint in _HINTS.items() if words in ran.stderr.lower()), None)
 
 
 def refusal(ran: Ran) -> str:
     words = last_words(re.sub(r"(?m)^sbatch: (?:error: )?|^Try .*", "", ran.stderr), 4)
     words = words or f"sbatch exited with status {ran.status} and gave no job id"
-    return f"Slurm refused it: {words}. {mend_for(ran) or ''}".strip()
+    return f"Slurm refused it: {words}. {hint_for(ran) or ''}".strip()

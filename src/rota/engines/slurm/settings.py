@@ -44,7 +44,7 @@ class Settings:
     teams_are_accounts: bool = False
 
     @property
-    def hurried(self) -> float:
+    def least_gap(self) -> float:
         """The least time between two questions of one kind."""
         return self.poll / 10
 

@@ -14,7 +14,14 @@ from rota.engines.slurm.cluster import SlurmCommands
 from rota.engines.slurm.options import in_apptainer, is_pyxis_option, pyxis_options
 from rota.engines.slurm.settings import Settings
 from rota.engines.slurm.wrappers import RANKS, TASK_PROLOG, unset_slurm_variables
-from rota.engines.spec import binds_of, build_spec, logs_in, run_variables, slurm_or_spec, with_buckets_placed
+from rota.engines.spec import (
+    binds_of,
+    build_spec,
+    is_login_shell,
+    run_variables,
+    split_slurm_variables,
+    with_buckets_placed,
+)
 from rota.engines.zipapp import commands_folder, with_commands
 from rota.model.storage.buckets import VARIABLE_PREFIX
 from rota.model.storage.mounts import WORKSPACE
@@ -50,7 +57,7 @@ class Folders:
         if not bind.standard or bind.target in self._launch.in_buckets or self._sees(bind.source):
             return bind
         launch = self._launch
-        own = f"{self._cluster.around.folder}/workspaces/{launch.account.name}{launch.account.suffix}"
+        own = f"{self._cluster.surroundings.folder}/workspaces/{launch.account.name}{launch.account.suffix}"
         project = (launch.sharing.project or launch.grant.project) if bind.target == WORKSPACE else None
         return replace(bind, source=project_folder(own, project))
 
@@ -66,13 +73,13 @@ _SLURMS_OWN = ("SLURM_CONF", "SLURM_GPUS", "SLURM_CPUS", "SLURM_NTASKS", "SLURM_
 
 
 def shipped_folder(cluster: SlurmCommands, run: int) -> str:
-    return f"{cluster.room(run)}/folder"
+    return f"{cluster.run_folder(run)}/folder"
 
 
 async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings) -> None:
     spool, run = cluster.spool(launch.attempt), launch.attempt.run
-    if launch.parcel or not launch.request.folder:
-        launch = launch.moved_to(shipped_folder(cluster, run) if launch.parcel else cluster.around.home)
+    if launch.upload or not launch.request.folder:
+        launch = launch.moved_to(shipped_folder(cluster, run) if launch.upload else cluster.surroundings.home)
     files = {}
     if launch.buckets:
         plan = plan_for(cluster, launch)
@@ -80,12 +87,14 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
     remote, given = RemoteSpool(launch, spool), Folders(cluster, launch, settings)
     command = remote.command()
     environment = {name: value for name, value in remote.environment().items() if not name.startswith(_SLURMS_OWN)}
-    environment |= with_commands(cluster.zipapp, {"PATH": cluster.around.path} | environment, logs_in(command))
+    environment |= with_commands(
+        cluster.zipapp, {"PATH": cluster.surroundings.path} | environment, is_login_shell(command)
+    )
     own = run_variables(launch) | {"SLURM_SUBMIT_DIR": launch.request.submitted_in or launch.request.folder}
     if cluster.runtime != "pyxis":  # which would look for it inside each step's container
         prolog = f"{commands_folder(cluster.zipapp)}/{TASK_PROLOG}"
         own["SLURM_TASK_PROLOG"] = environment.get("SLURM_TASK_PROLOG", prolog)
-    slurm, for_srun = slurm_or_spec(launch, own)
+    slurm, for_srun = split_slurm_variables(launch, own)
     environment |= slurm | given.variables
     if not settings.user:  # in an account that all share, anyone could read it
         environment["ROTA_TOKEN_FILE"] = remote.add("token", launch.token)
@@ -97,9 +106,9 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
     spec = replace(spec, binds=given.without_image, entry=entry, sample_every=_SAMPLE_EVERY, slurm_variables=for_srun)
     files |= remote.finish(spec)
     folders = {*map(os.path.dirname, files), spool.file(INBOX), *given.to_make}
-    await cluster.link.put(files, sorted(folders), 0o700)
-    if launch.parcel:
-        await cluster.ship(launch.parcel, spool)
+    await cluster.connection.put(files, sorted(folders), 0o700)
+    if launch.upload:
+        await cluster.ship(launch.upload, spool)
 
 
 def _into_image(cluster: SlurmCommands, launch: Launch, folders: list[Bind]) -> list[str]:

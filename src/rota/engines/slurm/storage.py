@@ -24,9 +24,9 @@ from rota.node.supervisor.uploads import OUTPUTS
 
 async def bring_log(cluster: SlurmCommands, mirror: Mirror, attempt: AttemptId) -> str:
     """With its metrics. Gives a remark if it cannot."""
-    await mirror.pull_metrics(cluster.link, cluster.spool(attempt))
+    await mirror.pull_metrics(cluster.connection, cluster.spool(attempt))
     try:
-        await mirror.pull_log(cluster.link, cluster.spool(attempt))
+        await mirror.pull_log(cluster.connection, cluster.spool(attempt))
     except OSError as error:
         path = await cluster.keep_log(attempt)
         return f"Its log could not all be brought back: {error.strerror}. It is at {path} on the cluster."
@@ -39,7 +39,7 @@ async def bring_outputs(
     """Those of a shipped folder."""
     where = f"{shipped_folder(cluster, attempt.run)} on the cluster"
     try:
-        archive = await mirror.fetch(cluster.link, cluster.spool(attempt), OUTPUTS)
+        archive = await mirror.fetch(cluster.connection, cluster.spool(attempt), OUTPUTS)
     except OSError as error:
         return left_behind(outcome, error, where)
     return await deliver(home, attempt, archive, outcome, where)
@@ -59,7 +59,7 @@ class SlurmStorage(BaseStorage):
 
     async def make_volume(self, volume: Volume, account: Account) -> Backing:
         cluster = await self._cluster_of(account)
-        await cluster.link.put({}, [folder := _folder(cluster, volume)])
+        await cluster.connection.put({}, [folder := _folder(cluster, volume)])
         note = "It is a folder on the cluster, and only the site's quotas hold its size."
         if personal := bool(volume.team) and not self._one_login:
             note += " Only your own runs can reach it there."
@@ -73,16 +73,16 @@ class SlurmStorage(BaseStorage):
         self, run: int, account: Account, parts: list[str]
     ) -> AsyncGenerator[list[Artifact], None]:
         cluster = await self._cluster_of(account)
-        number: int = await cluster.link.call(int, "walk", top=cluster.outputs(run), path="/".join(parts))
+        number: int = await cluster.connection.call(int, "walk", top=cluster.outputs(run), path="/".join(parts))
         page: list[Artifact]
-        while page := await cluster.link.call(list[Artifact], "walk_on", number=number):
+        while page := await cluster.connection.call(list[Artifact], "walk_on", number=number):
             yield page
 
     async def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
         cluster, offset = await self._cluster_of(account), 0
         path = "/".join([cluster.outputs(run), *artifact_parts(name)])
         while True:
-            if not (piece := await cluster.link.read(path, offset)):
+            if not (piece := await cluster.connection.read(path, offset)):
                 raise FileNotFoundError(errno.ENOENT, "It is not there")
             yield piece.data
             if not piece.data or (offset := offset + len(piece.data)) >= piece.size:
@@ -96,11 +96,11 @@ class SlurmStorage(BaseStorage):
 
 async def _remove(cluster: SlurmCommands, folder: str) -> None:
     await cluster.remove([folder])
-    if await cluster.link.call(list[str], "names", folder=folder):
+    if await cluster.connection.call(list[str], "names", folder=folder):
         raise Rejected(f"Some of its files could not be removed. They are in {folder} on the cluster.")
 
 
 def _folder(cluster: SlurmCommands, volume: Volume) -> str:
     """Where it was made, though the pool's folder may have changed since."""
     made = volume.backing and volume.backing.source.endswith(f"/volumes/{volume.id}")
-    return volume.backing.source if volume.backing and made else f"{cluster.around.folder}/volumes/{volume.id}"
+    return volume.backing.source if volume.backing and made else f"{cluster.surroundings.folder}/volumes/{volume.id}"

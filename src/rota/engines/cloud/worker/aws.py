@@ -39,7 +39,7 @@ class Aws(Cloud):
         del config.node_config["IamInstanceProfile"]
         return config
 
-    def whereabouts(self, attempt: str, region: str, zone: str | None) -> Json:
+    def provider_config(self, attempt: str, region: str, zone: str | None) -> Json:
         return {"region": region, "security_group": self._group}
 
     def remove(self, attempt: str, region: str, zone: str | None) -> None:

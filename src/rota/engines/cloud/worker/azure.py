@@ -48,7 +48,7 @@ class Azure(Cloud):
         client.deployments.begin_create_or_update(group, constants.DEPLOYMENT_NAME, {"properties": deployment}).result()
         return self.bootstrap(config, order, region)
 
-    def whereabouts(self, attempt: str, region: str, zone: str | None) -> Json:
+    def provider_config(self, attempt: str, region: str, zone: str | None) -> Json:
         return {"subscription_id": azure.get_subscription_id(), "resource_group": f"{self.name_of(attempt)}-{region}"}
 
     def _client(self, name: str) -> Any:

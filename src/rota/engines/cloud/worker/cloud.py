@@ -114,7 +114,7 @@ class Cloud(ABC):
         """They keep their disks."""
         found = self._of(attempt, regions)
         for region, zone in {(each.region, each.zone) for each in found}:
-            provision.stop_instances(self.name, self.name_of(attempt), self.whereabouts(attempt, region, zone))
+            provision.stop_instances(self.name, self.name_of(attempt), self.provider_config(attempt, region, zone))
         return found
 
     @abstractmethod
@@ -130,11 +130,11 @@ class Cloud(ABC):
         """Makes the network, open only to the server."""
 
     @abstractmethod
-    def whereabouts(self, attempt: str, region: str, zone: str | None) -> Json:
+    def provider_config(self, attempt: str, region: str, zone: str | None) -> Json:
         """The part of SkyPilot's `provider` section by which it finds them."""
 
     def remove(self, attempt: str, region: str, zone: str | None) -> None:
-        provision.terminate_instances(self.name, self.name_of(attempt), self.whereabouts(attempt, region, zone))
+        provision.terminate_instances(self.name, self.name_of(attempt), self.provider_config(attempt, region, zone))
 
     def bootstrap(self, config: ProvisionConfig, order: LaunchRequest, region: str) -> ProvisionConfig:
         return provision.bootstrap_instances(self.name, region, self.name_of(order.attempt), config)

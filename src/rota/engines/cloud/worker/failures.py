@@ -25,10 +25,10 @@ def failure_of(error: BaseException) -> Failure:
     if isinstance(error, Failed):
         return error.failure
     said = [(type(each).__name__, _words(each)) for each in _causes(error)][::-1]
-    for trouble in (ErrorKind.QUOTA, ErrorKind.CAPACITY, ErrorKind.CREDENTIALS):
+    for error_kind in (ErrorKind.QUOTA, ErrorKind.CAPACITY, ErrorKind.CREDENTIALS):
         for kind, words in said:
-            if re.search(_SIGNS[trouble], f"{kind} {words}", re.IGNORECASE):
-                return Failure(trouble, words)
+            if re.search(_SIGNS[error_kind], f"{kind} {words}", re.IGNORECASE):
+                return Failure(error_kind, words)
     return Failure(ErrorKind.OTHER, ": ".join(dict.fromkeys([said[-1][1], said[0][1]])))
 
 

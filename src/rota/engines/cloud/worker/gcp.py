@@ -51,7 +51,7 @@ class Gcp(Cloud):
                 self._finish(firewalls.patch(project=self._project, firewall=body["name"], body=rule))
         return self.bootstrap(config, order, region)
 
-    def whereabouts(self, attempt: str, region: str, zone: str | None) -> Json:
+    def provider_config(self, attempt: str, region: str, zone: str | None) -> Json:
         return {"project_id": self._project, "availability_zone": zone}
 
     @cached_property

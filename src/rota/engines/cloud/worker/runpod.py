@@ -53,7 +53,7 @@ class Runpod(Cloud):
     def prepare(self, config: ProvisionConfig, order: LaunchRequest, region: str) -> ProvisionConfig:
         return self.bootstrap(config, order, region)
 
-    def whereabouts(self, attempt: str, region: str, zone: str | None) -> Json:
+    def provider_config(self, attempt: str, region: str, zone: str | None) -> Json:
         return {}
 
 

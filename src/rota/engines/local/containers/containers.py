@@ -63,8 +63,8 @@ class Containers:
     async def start(self, launch: Launch, gpus: Sequence[Gpu]) -> Sandbox:
         """A reservation gets back the files that it had. A job's attempts each start from the image."""
         run, about = launch.attempt.run, await self.daemon.about()
-        if trouble := _mismatch(about):
-            raise Rejected(" ".join(trouble))
+        if mismatch := _mismatch(about):
+            raise Rejected(" ".join(mismatch))
         try:
             if image := await self._image_for(launch, gpus):
                 await self._create(launch, image, gpus, about)
@@ -72,7 +72,7 @@ class Containers:
         except Failed as failure:
             raise Rejected(f"Its container cannot be started: {failure}") from None
         try:
-            return _vessel(await self.daemon.call("GET", f"/containers/{self._name(run)}/json"), gpus)
+            return _sandbox_of(await self.daemon.call("GET", f"/containers/{self._name(run)}/json"), gpus)
         except Rejected:
             await self.stop(run)
             raise
@@ -94,10 +94,10 @@ class Containers:
         await self._remove(run)
         await self.images.remove(_snapshot_of(run))
 
-    async def build(self, order: Build) -> AsyncGenerator[str | int, None]:
-        if not (order.trusted or await self._anyone_builds()):
+    async def build(self, request: Build) -> AsyncGenerator[str | int, None]:
+        if not (request.trusted or await self._anyone_builds()):
             raise Refused(f"{_ONLY_ADMINS_BUILD}\n{_TO_LET_ALL_BUILD}")
-        async with aclosing(images.build(self.daemon, self.images, order)) as steps:
+        async with aclosing(images.build(self.daemon, self.images, request)) as steps:
             async for step in steps:
                 yield step
 
@@ -108,19 +108,22 @@ class Containers:
         return []
 
     async def check(self, has_gpus: bool) -> Check:
-        mend = _FOR_OTHERS if os.geteuid() else _FOR_ROOT
+        hint = _FOR_OTHERS if os.geteuid() else _FOR_ROOT
         if not self.available:
-            return Check("Containers", Health.OK, f"None, so runs cannot have --image. {mend}")
+            return Check("Containers", Health.OK, f"None, so runs cannot have --image. {hint}")
         try:
             about = await self.daemon.about(fresh=True)
         except (Unreachable, Failed) as error:
-            return Check("Containers", Health.WARNING, f"Images cannot run: {str(error).rstrip('.')}.", mend)
-        if trouble := _mismatch(about):
-            return Check("Containers", Health.WARNING, *trouble)
-        found, means = f"{about.name} {about.version}", container_gpus.gpu_mechanism(about, self._settings.cdi_folders)
-        if has_gpus and not means:
-            return Check("Containers", Health.WARNING, f"{found} cannot give them GPUs.", container_gpus.MEND)
-        gpus = f", with GPUs through {means}" if has_gpus else ""
+            return Check("Containers", Health.WARNING, f"Images cannot run: {str(error).rstrip('.')}.", hint)
+        if mismatch := _mismatch(about):
+            return Check("Containers", Health.WARNING, *mismatch)
+        found, mechanism = (
+            f"{about.name} {about.version}",
+            container_gpus.gpu_mechanism(about, self._settings.cdi_folders),
+        )
+        if has_gpus and not mechanism:
+            return Check("Containers", Health.WARNING, f"{found} cannot give them GPUs.", container_gpus.HINT)
+        gpus = f", with GPUs through {mechanism}" if has_gpus else ""
         return Check("Containers", Health.OK, f"{found} at {self.daemon.socket}{gpus}.")
 
     async def _anyone_builds(self) -> bool:
@@ -198,7 +201,7 @@ def _is_for(launch: Launch, found: Any) -> bool:
     return bool(found) and (found["Config"].get("Labels") or {}).get(_USER) == launch.account.name
 
 
-def _vessel(container: Any, gpus: Sequence[Gpu]) -> Sandbox:
+def _sandbox_of(container: Any, gpus: Sequence[Gpu]) -> Sandbox:
     pid, variables = container["State"]["Pid"], (each.partition("=") for each in container["Config"]["Env"])
     try:
         mounts = os.stat(f"/proc/{pid}/ns/mnt").st_ino

@@ -15,7 +15,7 @@ from rota.engines.protocol import Rejected, Unreachable
 if TYPE_CHECKING:
     import httpx2
 
-_PATIENCE = 120
+_TIMEOUT = 120
 _PODMAN_WITH_CDI = (5, 4)  # earlier ones pass over a request for such a device in silence
 _PODMAN_WITHOUT_BUILD_VOLUMES = (5, 2)  # earlier ones give a step copies of the image's, which are not nodev
 
@@ -118,11 +118,11 @@ class Daemon:
             raise Unreachable("neither Podman nor Docker is running")
         if not self._client:
             transport = httpx2.AsyncHTTPTransport(uds=self.socket, verify=False, limits=httpx2.Limits())
-            self._client = httpx2.AsyncClient(transport=transport, base_url="http://daemon", timeout=_PATIENCE)
+            self._client = httpx2.AsyncClient(transport=transport, base_url="http://daemon", timeout=_TIMEOUT)
         try:
             async with self._client.stream(method, path, **parts) as answer:
                 if answer.is_error:
-                    raise Failed(_words(await answer.aread()), answer.status_code)
+                    raise Failed(_error_message(await answer.aread()), answer.status_code)
                 yield answer
         except (httpx2.TransportError, json.JSONDecodeError) as error:
             raise Unreachable(f"the daemon at {self.socket} does not answer ({str(error) or 'timed out'})") from error
@@ -132,7 +132,7 @@ def _release(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall("[0-9]+", version)[:2]))
 
 
-def _words(body: bytes) -> str:
+def _error_message(body: bytes) -> str:
     try:
         return str(json.loads(body)["message"])
     except (ValueError, KeyError, TypeError):

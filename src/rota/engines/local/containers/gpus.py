@@ -11,7 +11,7 @@ from rota.engines.local.containers.daemon import About
 from rota.engines.local.gpus.nvml import Gpu, gpu_files
 from rota.engines.protocol import Rejected
 
-MEND = (
+HINT = (
     "An admin can install NVIDIA's Container Toolkit, and run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`. "
     "Podman must be 5.4 or later."
 )
@@ -39,7 +39,7 @@ def ask_for(gpus: Sequence[Gpu], daemon: About, cdi_folders: Sequence[str]) -> d
     if _has_hook(daemon):
         uuids = [slot.uuid for slot in real]
         return {"DeviceRequests": [{"Driver": "nvidia", "DeviceIDs": uuids, "Capabilities": [["compute", "utility"]]}]}
-    raise Rejected(f"{daemon.name} has no way to give a container GPU {real[0].index} and its driver. {MEND}")
+    raise Rejected(f"{daemon.name} has no way to give a container GPU {real[0].index} and its driver. {HINT}")
 
 
 def verify(pid: int, gpus: Sequence[Gpu]) -> None:
@@ -48,7 +48,7 @@ def verify(pid: int, gpus: Sequence[Gpu]) -> None:
     given = set(gpu_files(Path(f"/proc/{pid}/root/dev")).values())
     if given != wanted and all(gpu.separable or gpu.slot.simulated for gpu in gpus):
         fault = "a GPU that is not its own" if given - wanted else "fewer GPUs than it holds"
-        raise Rejected(f"Its container was given {fault}, so it was not run. {MEND}")
+        raise Rejected(f"Its container was given {fault}, so it was not run. {HINT}")
 
 
 def _has_hook(daemon: About) -> bool:

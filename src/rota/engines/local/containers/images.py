@@ -20,7 +20,7 @@ from rota.model.words import format_size
 
 PRIVATE = "rota.private"  # the label of every image that Rota makes
 
-_GLANCE, _REMEMBERED = 1, 5  # seconds, for which a pull is waited for, and its result kept
+_PULL_WAIT, _PULL_REMEMBERED = 1, 5  # seconds, for which a pull is waited for, and its result kept
 
 
 class Pulling(Unreachable):
@@ -80,7 +80,7 @@ class Images:
             pull = self._pulls[reference] = _Pull()
             pull.task = asyncio.create_task(self._fetch(pull, repository, version))
             pull.task.add_done_callback(lambda task: self._forget(reference, task))
-        if not (await asyncio.wait([pull.task], timeout=_GLANCE))[0]:
+        if not (await asyncio.wait([pull.task], timeout=_PULL_WAIT))[0]:
             so_far = f" ({format_size(fetched)} so far)" if (fetched := sum(pull.fetched.values())) else ""
             raise Pulling(f"{reference} is being pulled{so_far}")
         try:
@@ -98,41 +98,41 @@ class Images:
     def _forget(self, reference: str, task: asyncio.Task[None]) -> None:
         if not task.cancelled():
             task.exception()  # nobody may be left to ask for it
-            asyncio.get_running_loop().call_later(_REMEMBERED, self._pulls.pop, reference)
+            asyncio.get_running_loop().call_later(_PULL_REMEMBERED, self._pulls.pop, reference)
 
 
 _PERIOD = 100_000  # microseconds
 _DOCKERFILE = ".rota.Dockerfile"
 
 
-async def build(daemon: Daemon, images: Images, order: Build) -> AsyncGenerator[str | int, None]:
+async def build(daemon: Daemon, images: Images, request: Build) -> AsyncGenerator[str | int, None]:
     """Its progress, and last the image's size. Until it is whole, the image of that name stays as it was."""
     ids = {"": ""}
-    for name in (each.image for each in order.recipe.instructions):
+    for name in (each.image for each in request.recipe.instructions):
         told = ""
         while name not in ids:
             try:
-                ids[name] = await _vetted(images, name)
+                ids[name] = await _base_image_id(images, name)
             except Pulling as news:
                 if told != (told := f"{news}\n"):
                     yield told
-    lines = [f"{head}{ids[image]}{tail}" for head, image, tail in order.recipe.instructions]
-    archive = await asyncio.to_thread(_pack, order.recipe, [*lines, f"LABEL {PRIVATE}={order.name}"])
-    query = {"t": images.tagged(order.name), "dockerfile": _DOCKERFILE, "forcerm": 1, "nocache": int(order.afresh)}
-    limits = {} if (await daemon.about()).rootless else _limits(order)
-    before = await images.find(images.tagged(order.name))
+    lines = [f"{head}{ids[image]}{tail}" for head, image, tail in request.recipe.instructions]
+    archive = await asyncio.to_thread(_pack, request.recipe, [*lines, f"LABEL {PRIVATE}={request.name}"])
+    query = {"t": images.tagged(request.name), "dockerfile": _DOCKERFILE, "forcerm": 1, "nocache": int(request.afresh)}
+    limits = {} if (await daemon.about()).rootless else _limits(request)
+    before = await images.find(images.tagged(request.name))
     async with aclosing(daemon.follow("/build", archive, **query, **limits)) as progress:
         async for step in progress:
             if text := step.get("stream"):
                 yield text
-    image = await images.inspect(order.name)
+    image = await images.inspect(request.name)
     if before and before["Id"] != image["Id"]:
         with suppress(Failed):  # a container has it
             await daemon.call("DELETE", f"/images/{before['Id']}")
     yield int(image["Size"])
 
 
-async def _vetted(images: Images, name: str) -> str:
+async def _base_image_id(images: Images, name: str) -> str:
     """Its id, which unlike a name cannot be taken for anything else."""
     image = await images.inspect(name)
     if image["Config"].get("OnBuild"):
@@ -140,9 +140,11 @@ async def _vetted(images: Images, name: str) -> str:
     return str(image["Id"]).removeprefix("sha256:")
 
 
-def _limits(order: Build) -> dict[str, int]:
-    memory = {"memory": order.memory, "memswap": order.memory} if order.memory else {}
-    cpus = {"cpuperiod": _PERIOD, "cpuquota": max(_PERIOD * order.millicpus // CORE, 1000)} if order.millicpus else {}
+def _limits(request: Build) -> dict[str, int]:
+    memory = {"memory": request.memory, "memswap": request.memory} if request.memory else {}
+    cpus = (
+        {"cpuperiod": _PERIOD, "cpuquota": max(_PERIOD * request.millicpus // CORE, 1000)} if request.millicpus else {}
+    )
     return memory | cpus
 
 

@@ -104,20 +104,20 @@ def discover() -> Discovery:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-            raise DriverError(_words(error)) from None
+            raise DriverError(_message(error)) from None
         if _has_hardware():
             raise DriverError("there is an NVIDIA card, but no libnvidia-ml.so.1") from None
         return Discovery()
     try:
         return _discover()
     except pynvml.NVMLError as error:
-        raise DriverError(_words(error)) from None
+        raise DriverError(_message(error)) from None
     finally:
         with suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
 
 
-def _words(error: Exception) -> str:
+def _message(error: Exception) -> str:
     return str(error).rstrip(".")
 
 
@@ -139,7 +139,7 @@ def _discover() -> Discovery:
             uuid, pci = pynvml.nvmlDeviceGetUUID(card), _optional(pynvml.nvmlDeviceGetPciInfo, card)
             found = list(_gpus(card, uuid, index))
         except (pynvml.NVMLError, BadInput) as error:
-            failed[index] = _words(error)
+            failed[index] = _message(error)
             continue
         addresses[uuid] = (pci.domain, pci.bus, pci.device) if pci else ()
         gpus += found
