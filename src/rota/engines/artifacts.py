@@ -1,4 +1,4 @@
-"""Outputs folders on the server's disk: written there, or copied from nodes that do not outlast their attempts."""
+"""Runs' outputs folders on the server's disk: written there, or copied from nodes that end with their attempts."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -17,7 +17,7 @@ from rota.storage.artifacts import Artifacts
 
 
 class CopiedArtifacts(BaseStorage):
-    """The artifacts' half of a `Storage`, for an engine whose outputs end up on the server."""
+    """The artifact methods of a `Storage`, for an engine whose outputs end up on the server."""
 
     def __init__(self, home: Path) -> None:
         self._artifacts = Artifacts(home)
@@ -41,7 +41,7 @@ async def discard_artifacts(artifacts: Artifacts, run: int, uid: int) -> None:
 
 
 def keep_artifacts(home: Path, run: int, uid: int, copy: Spool) -> str:
-    """Those that a node has sent. Says why, if they are not all."""
+    """Store the artifacts that a node has sent. Return why some are missing, or nothing if none is."""
     try:
         if copy.size(ARCHIVE):
             Artifacts(home).take(run, uid, Path(copy.file(ARCHIVE)))

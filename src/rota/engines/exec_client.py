@@ -1,6 +1,6 @@
-"""The server's side of a supervisor's entrance, whichever engine led there.
+"""The client of a supervisor's exec endpoint, which runs commands in an attempt and connects to its ports.
 
-A job's owner may control the far end, so nothing that it says is trusted.
+It works over a tunnel from any engine's `enter`. A job's owner may control the far end, so no answer is trusted.
 """
 
 import asyncio
@@ -31,15 +31,17 @@ _LONGEST_LINE = 4096
 
 
 class NotListening(Rejected):
-    """None of the attempt's processes listens there."""
+    """None of the attempt's processes listens on that port or socket."""
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
+    """A command to run inside an attempt."""
+
     words: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)  # on top of the work's own
     window: Resize | None = None  # with one it has a terminal, and otherwise pipes
-    sftp: bool = False  # the words only serve that, so a supervisor that sees the work's files may do it instead
+    sftp: bool = False  # the command is an SFTP server, which a supervisor that sees the files may be itself
 
 
 class Exit(NamedTuple):
@@ -48,7 +50,7 @@ class Exit(NamedTuple):
 
 
 async def to_spool(spool: Spool) -> socket.socket:
-    """A passage to a supervisor on this machine."""
+    """Open a tunnel to the exec endpoint of a supervisor on this machine."""
     tunnel = socket.socket(socket.AF_UNIX)
     tunnel.setblocking(False)
     try:
@@ -69,11 +71,12 @@ async def to_spool(spool: Spool) -> socket.socket:
 
 
 async def connect(tunnel: socket.socket, target: int | str) -> Stream:
-    """Takes the passage over."""
+    """Connect to a port or Unix socket inside the attempt. The tunnel is consumed, whatever the result."""
     try:
         if received := await _ask(tunnel, {"op": "connect", "target": target}):
             tunnel.close()
-            return await asyncio.open_connection(sock=(tunnel := received), limit=CHUNK)
+            tunnel = received
+            return await asyncio.open_connection(sock=tunnel, limit=CHUNK)
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(CHUNK)
         transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), sock=tunnel)
         transport.write(b"\n")
@@ -84,7 +87,7 @@ async def connect(tunnel: socket.socket, target: int | str) -> Stream:
 
 
 class _PieceWriter(asyncio.StreamWriter):
-    """Writes to an usher that carries the connection."""
+    """Frames what is written, for a port forwarder that relays the connection and cannot hand its socket over."""
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         if data:
@@ -99,7 +102,7 @@ class _PieceWriter(asyncio.StreamWriter):
 
 
 async def execute(tunnel: socket.socket, command: Command) -> "Process":
-    """Takes the passage over."""
+    """Start a command inside the attempt. The tunnel is consumed, whatever the result."""
     request = {"op": "execute", **asdict(command)}
     try:
         return await Process.start(await asyncio.open_connection(sock=tunnel, limit=CHUNK), request)
@@ -109,7 +112,10 @@ async def execute(tunnel: socket.socket, command: Command) -> "Process":
 
 
 class Process:
-    """A command in an attempt. Someone must be reading `output` for a `write` to return. Closing it hangs it up."""
+    """A command that runs inside an attempt.
+
+    Someone must be reading `output` for a `write` to return. `close` hangs the command up.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self._reader, self._writer = stream
@@ -146,7 +152,7 @@ class Process:
             self.close()
 
     async def write(self, data: bytes) -> None:
-        """No data is the end of its input. Once it is over, all is dropped."""
+        """Write to the command's stdin. Empty data closes it, and data for a command that has ended is dropped."""
         for start in range(0, len(data) or 1, CHUNK):
             await self._window.acquire()
             piece = data[start : start + CHUNK]
@@ -171,7 +177,7 @@ class Process:
 
 
 class Bridges:
-    """Makes passages of connections that are not sockets of this machine."""
+    """Turns connections that are not sockets of this machine into tunnels, by relaying them through socket pairs."""
 
     def __init__(self) -> None:
         self._background = Background()
@@ -182,7 +188,10 @@ class Bridges:
         send: Callable[[bytes], Awaitable[None]],
         close: Callable[[], Awaitable[None]],
     ) -> socket.socket:
-        """`receive` gives nothing at the end. Any may raise Unreachable."""
+        """Return a socket that is relayed through the three functions.
+
+        `receive` returns no bytes at the end of the stream. Any of them may raise Unreachable.
+        """
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
 
@@ -217,7 +226,7 @@ async def _inward(ours: socket.socket, send: Callable[[bytes], Awaitable[None]])
 
 
 async def _ask(tunnel: socket.socket, request: object) -> socket.socket | None:
-    """The socket that came with the answer."""
+    """Send a request, and return the socket that came with the answer, if one did."""
     loop, line, received = asyncio.get_running_loop(), b"", None
     tunnel.setblocking(False)
     try:
@@ -246,7 +255,7 @@ async def _readable(tunnel: socket.socket) -> None:
 
 
 def _require_success(line: bytes) -> None:
-    """Raises ValueError unless it is an answer."""
+    """Raise Rejected if the answer is an error, or ValueError if the line is no answer at all."""
     answer: dict[str, Any] = checked(dict[str, Any], json.loads(line[:_LONGEST_LINE]))
     if "error" in answer:
         raise (NotListening if answer.get("refused") else Rejected)(last_words(str(answer["error"])))

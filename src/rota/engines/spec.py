@@ -1,11 +1,7 @@
-"""The SLURM_* variables of a job.
+"""Builds the spec that a supervisor runs: its common fields, its buckets and mounts, and its SLURM_* variables.
 
-Only a Slurm job has them in its environment, since libraries take them to mean that srun has started their workers.
+Only a Slurm job has SLURM_* in its environment, since libraries take them to mean that srun has started their workers.
 Any other run's are kept in its spec, for the tasks of an `srun` that it may call.
-
-The parts of a supervisor's spec that are the same on every engine.
-
-Turns a launch's buckets into a plan for its carrier, and into folders for the job.
 """
 
 import re
@@ -56,24 +52,13 @@ def command_of(launch: Launch, spool: Spool) -> list[str]:
 
 
 def binds_of(launch: Launch) -> list[Bind]:
-    """Where a volume is a folder of the node's."""
+    """Return the bind mounts for all but the launch's buckets, on an engine whose volumes are folders of the node."""
     folders = (mount for mount in launch.mounts if mount.kind is not MountKind.BUCKET)
     return [Bind(launch.source_of(each), each.target, each.read_only, each.standard) for each in folders]
 
 
-def _limits(launch: Launch, *, local: bool) -> list[list[int]]:
-    """Return the submitter's soft limits that apply on the job's node.
-
-    Only a Slurm job takes them to another machine. MEMLOCK stays that machine's, since RDMA fails under a desktop's.
-    """
-    limits = dict(launch.request.ulimits) if local or launch.request.is_slurm_job else {}
-    if launch.request.is_slurm_job:  # scripts read their memory from `ulimit -m`, which Linux does not enforce
-        limits["RSS"] = launch.grant.shape.memory
-    return ulimits.numbered({name: soft for name, soft in limits.items() if local or name != "MEMLOCK"})
-
-
 def is_login_shell(command: Sequence[str]) -> bool:
-    """Whether it looks like `bash -l`. A wrong guess of yes does no harm."""
+    """Return whether the command looks like `bash -l`. A wrong guess of yes does no harm."""
     return any(re.search(r"(?:^| )(?:--login|-[a-z]*l[a-z]*)(?: |$)", word) for word in command[1:4])
 
 
@@ -87,19 +72,18 @@ def bucket_plan(
     copied: bool = False,
     spread: bool = False,
 ) -> BucketPlan:
-    """With `copied`, none is mounted. Nor with `spread`, where several nodes share the folder."""
+    """Return the plan by which the mounter puts the launch's buckets in `folder`.
+
+    With `copied`, every bucket is copied and not mounted. So it is with `spread`, where several nodes share the folder.
+    """
     buckets = [replace(each, copied=each.copied or copied or spread) for each in launch.buckets]
     # Only a root server's own machine has an owner to change to, and there the disk is the database's too.
     keep_free = _space_to_keep_free(Path(folder).parents[1]) if owner else 0
     return BucketPlan(folder, buckets, list(programs), owner, kept, spread, keep_free)
 
 
-def _space_to_keep_free(home: Path) -> int:
-    return space(home, Resource.BYTES).free - room(home)
-
-
 def with_buckets_placed(launch: Launch, plan: BucketPlan) -> Launch:
-    """Each is then a folder of the node like any other."""
+    """Return the launch with each bucket mount turned into a mount of that bucket's folder on the node."""
     placed = {
         mount: replace(mount, kind=MountKind.PATH, source=f"{plan.folder}/{launch.in_buckets[mount.target]}")
         for mount in of_kind(MountKind.BUCKET, launch.mounts)
@@ -113,7 +97,10 @@ def split_slurm_variables(launch: Launch, variables: dict[str, str]) -> tuple[di
 
 
 def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers: Sequence[int]) -> dict[str, str]:
-    """For the node at `rank`. Old and new spellings are both set, and what was not asked for is not."""
+    """Return the SLURM_* variables for the node at `rank`.
+
+    Old and new spellings are both set, and what was not asked for is left out.
+    """
     request, grant, account = launch.request, launch.grant, launch.account
     tasks, cpus, count = request.tasks, whole_cores(grant.shape.millicpus), _task_count(launch)
     per_cpu, per_gpu = (request.sizing.memory_per_cpu, request.sizing.memory_per_gpu) if request.sizing else (0, 0)
@@ -157,8 +144,23 @@ def slurm_variables(launch: Launch, nodes: Sequence[str], rank: int, gpu_numbers
 
 
 def run_variables(launch: Launch) -> dict[str, str]:
-    """Those that even a real Slurm cannot know, since it is given each attempt as a job of its own."""
+    """Return the SLURM_* variables that even a real Slurm cannot know, since each attempt is a new job to it."""
     return _with_prefix({"RESTART_COUNT": int(launch.environment.get("ROTA_RESTARTS", 0)) or None, **_array(launch)})
+
+
+def _limits(launch: Launch, *, local: bool) -> list[list[int]]:
+    """Return the submitter's soft limits that apply on the job's node.
+
+    Only a Slurm job takes them to another machine. MEMLOCK stays that machine's, since RDMA fails under a desktop's.
+    """
+    limits = dict(launch.request.ulimits) if local or launch.request.is_slurm_job else {}
+    if launch.request.is_slurm_job:  # scripts read their memory from `ulimit -m`, which Linux does not enforce
+        limits["RSS"] = launch.grant.shape.memory
+    return ulimits.numbered({name: soft for name, soft in limits.items() if local or name != "MEMLOCK"})
+
+
+def _space_to_keep_free(home: Path) -> int:
+    return space(home, Resource.BYTES).free - room(home)
 
 
 def _with_prefix(named: Mapping[str, object]) -> dict[str, str]:

@@ -42,6 +42,7 @@ _LONGEST_REPLY = 1 << 20
 
 
 def report_of(attempt: AttemptId, status: Status) -> Report:
+    """Turn a supervisor's status into a report."""
     steps = tuple(Step(**vars(step)) for step in status.steps)
     report = Report(attempt, status.started_at, steps=steps, oom_kills=status.oom_kills)
     if not (cause := status.cause or status.finishing):
@@ -67,7 +68,7 @@ def report_of(attempt: AttemptId, status: Status) -> Report:
 
 
 async def replies(spool: Spool, **request: object) -> AsyncGenerator[Any, None]:
-    """What the supervisor says to a request, until it is gone. Nothing, if it already is."""
+    """Send a request to the supervisor, and yield its replies until it is gone. Yield none if it already is."""
     try:
         with spool.address() as address:
             reader, writer = await asyncio.open_unix_connection(address, limit=_LONGEST_REPLY)
@@ -80,7 +81,10 @@ async def replies(spool: Spool, **request: object) -> AsyncGenerator[Any, None]:
 
 
 def call(spool: Spool, **request: object) -> socket.socket | None:
-    """Makes a request without waiting for the loop, if it can. `replies_on` gives the answers."""
+    """Send a request without yielding to the event loop, or return None if that fails.
+
+    `replies_on` reads the replies.
+    """
     try:
         with ExitStack() as unless_sent, spool.address() as address:
             connection = unless_sent.enter_context(
@@ -113,12 +117,13 @@ async def _lines(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
 
 
 async def ask(spool: Spool, **request: object) -> bool:
-    """False if no supervisor was there to answer."""
+    """Send a request and wait for one reply. Return False if no supervisor was there to answer."""
     async with aclosing(replies(spool, **request)) as answers:
         return await anext(answers, None) is not None
 
 
 def request_for(message: Message) -> dict[str, object]:
+    """Turn a message into the request that a supervisor understands."""
     match message:
         case Input(offset, data, end):
             return {"op": "input", "offset": offset, "data": b64encode(data).decode(), "end": end}
@@ -147,7 +152,7 @@ def make_empty(spool: Spool) -> None:
 
 
 async def read_log(spool: Spool, offset: int, wakeups: AsyncGenerator[Any, None] | None) -> AsyncGenerator[Chunk, None]:
-    """It reads on at each of the nudges, and once more when they end."""
+    """Yield the log from `offset`. With `wakeups`, read on at each of them, and once more when they end."""
     try:
         log = _LogReader(spool, offset)
     except FileNotFoundError:
@@ -183,12 +188,12 @@ async def metrics(spool: Spool) -> bytes:
 
 
 def archived(home: Path, attempt: AttemptId) -> Spool:
-    """Where a released attempt's log is, whichever engine ran it."""
+    """Return where a released attempt's log is, whichever engine ran it."""
     return Spool(f"{home}/logs/{attempt.run // 1000}/{attempt}")
 
 
 def release(home: Path, attempt: AttemptId, spool: Spool) -> None:
-    """Leaves only its log, at `archived`."""
+    """Remove an attempt's spool, all but its log, which moves to `archived`."""
     try:
         put_away(spool, archived(home, attempt))
     except OSError as error:
@@ -216,7 +221,7 @@ def put_away(spool: Spool, archive: Spool) -> None:
 
 
 class _LogReader:
-    """Holds the folder open, since release moves it."""
+    """Reads a log and tells its stderr from its stdout. It holds the folder open, since release moves it."""
 
     def __init__(self, spool: Spool, offset: int) -> None:
         self._folder = os.open(spool.path, os.O_PATH)
@@ -226,7 +231,7 @@ class _LogReader:
         self._offset = offset
 
     def read(self) -> Iterator[Chunk]:
-        """As far as the log went when this was called."""
+        """Yield the log up to the size that it had when this was called."""
         if self._log is None:
             return
         size = os.fstat(self._log).st_size

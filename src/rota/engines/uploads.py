@@ -1,4 +1,4 @@
-"""Where shipped files lie on the server's disk, and how a job's outputs get back to its submitter.
+"""Where uploaded folders lie on the server's disk, and how a job's outputs get back to its submitter.
 
 parcels/OWNER/DIGEST   a submit folder as its client packed it
 outputs/RUN/address    where the run's outputs go
@@ -31,13 +31,15 @@ class UploadStore:
         return self.parcels / str(owner) / digest
 
     def kept(self, run: int) -> Path:
+        """Return the path of the archive of a run's outputs, which waits there to be fetched."""
         return self.outputs / str(run) / "archive"
 
     def address(self, run: int) -> Path:
+        """Return the path of the file that says where a run's outputs go."""
         return self.outputs / str(run) / "address"
 
     def make_parent_folder(self, attempt: AttemptId, account: Account) -> None:
-        """For a job on this machine: the parent of its folder, which only its owner can enter."""
+        """Make the parent of the folder of a job on this machine. Only the job's owner can enter it."""
         parent = self.folder(attempt.run).parent
         self.shipped.mkdir(exist_ok=True)
         self.shipped.chmod(0o711)
@@ -51,7 +53,10 @@ class UploadStore:
         return self.shipped / str(run) / "folder"
 
     def expect(self, attempt: AttemptId, account: Account, folder: str) -> None:
-        """Note where its outputs go, for whichever server sees it end. With no folder, they wait to be fetched."""
+        """Note where the attempt's outputs go, for whichever server sees it end.
+
+        With no folder, they wait to be fetched.
+        """
         if attempt.number == 1:  # an earlier database may have had the same ids
             self.kept(attempt.run).unlink(missing_ok=True)
         identity = [account.uid, account.gid, *account.groups] if os.geteuid() == 0 else []
@@ -60,10 +65,11 @@ class UploadStore:
 
 
 async def deliver(home: Path, attempt: AttemptId, archive: Path, outcome: Outcome, where: str) -> Outcome:
-    """The outcome, with what its owner should know of its outputs. Safe to repeat, and for a run that was not shipped.
+    """Send a shipped run's outputs to its submitter, and return the outcome with a remark on how that went.
 
-    `archive` is on the server's disk, and stays the caller's. It need not exist. `where` names the
-    job's folder on the pool, for an owner who must go and get the files.
+    It is safe to repeat, and does nothing for a run that was not shipped. `archive` is on the server's disk, stays the
+    caller's, and need not exist. `where` names the job's folder on the pool, for an owner who must go and get the
+    files.
     """
     store = UploadStore(home)
     if outcome.cause is Cause.LAUNCH_FAILED or not store.address(attempt.run).exists():
@@ -77,6 +83,7 @@ async def deliver(home: Path, attempt: AttemptId, archive: Path, outcome: Outcom
 
 
 def left_behind(outcome: Outcome, error: Exception, where: str) -> Outcome:
+    """Return the outcome with a remark that this error left the outputs at `where`."""
     cause = getattr(error, "strerror", None) or error
     return undelivered(outcome, f"Its outputs could not be brought back: {cause}. They are in {where}.")
 

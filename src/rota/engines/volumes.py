@@ -46,7 +46,7 @@ class LocalVolumes:
                 await self._try(disk, Disk.reserve)
 
     async def reserve_missing(self) -> None:
-        """Allocate sparse images. One that is not attached waits for its next writer unless there is ample room."""
+        """Allocate sparse images. One that is not attached waits for its next writer, unless space is ample."""
         for disk in await asyncio.to_thread(self._worth_reserving):
             if disk.attempts() or 2 * disk.missing <= room(disk.top):
                 await self._try(disk, Disk.reserve)
@@ -58,7 +58,8 @@ class LocalVolumes:
         return await self._on_disk("It could not be resized", self._disk(volume), Disk.grow, volume.size)
 
     async def remove(self, volume: Volume) -> None:
-        await self._on_disk("It could not be unmounted", disk := self._disk(volume), Disk.close)
+        disk = self._disk(volume)
+        await self._on_disk("It could not be unmounted", disk, Disk.close)
         await removals.remove(disk.top)
 
     async def attach(self, launch: Launch) -> None:
@@ -66,7 +67,8 @@ class LocalVolumes:
         written = {mount.source for mount in of_kind(MountKind.VOLUME, launch.mounts) if not mount.read_only}
         self.learn_names(launch.volumes.values())
         for name, volume in launch.volumes.items():
-            self._attached.setdefault(attempt, []).append(disk := self._disk(volume))
+            disk = self._disk(volume)
+            self._attached.setdefault(attempt, []).append(disk)
             failure = f"Volume {name} could not be attached"
             members = {uid, *launch.sharing.members.get(volume.team, ())} if volume.team else ()
             await self._on_disk(failure, disk, Disk.attach, attempt, uid, name in written, members)
@@ -138,7 +140,7 @@ class LocalVolumes:
         return attached
 
     def _worth_reserving(self) -> list[Disk]:
-        """Return the sparse disks that there is room for: those in use, and then the nearest to whole."""
+        """Return the sparse disks that there is space for: those in use first, and then those that lack the least."""
         found = []
         for disk in Disk.all(self._home):
             with suppress(OSError):  # it is being removed
@@ -156,7 +158,10 @@ class LocalVolumes:
             log.warning("%s", error)
 
     async def _on_disk(self, failure: str, disk: Disk, work: Callable[..., T], *arguments: object) -> T:
-        """Checking a large one takes minutes, which runs that have other volumes must not wait for."""
+        """Run `work` in a thread under the disk's own lock, and turn an OSError into Rejected.
+
+        Checking a large disk takes minutes, which runs that have other volumes must not wait for.
+        """
 
         async def locked() -> T:
             async with self._locks[disk.top]:

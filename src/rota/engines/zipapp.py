@@ -21,7 +21,10 @@ PROFILE = ".rota-bash-env"
 
 
 def build(folder: Path) -> Path:
-    """Named for its contents, so that an upgrade changes nothing under running jobs."""
+    """Write the zipapp in `folder` unless it is there, and return its path.
+
+    It is named for its contents, so that an upgrade changes nothing under running jobs.
+    """
     top = Path(rota.__file__).parent
     paths = [top / "__init__.py", *sorted(path for name in _PACKAGES for path in (top / name).rglob("*.py"))]
     sources = {path: path.read_bytes() for path in paths}
@@ -43,7 +46,10 @@ def build(folder: Path) -> Path:
 
 
 def with_commands(zipapp: Path, environment: Mapping[str, str], login: bool) -> dict[str, str]:
-    """The variables that put the commands on a job's PATH. A `login` shell resets that, and then reads BASH_ENV."""
+    """Return the variables that put the Slurm-named commands on a job's PATH.
+
+    A `login` shell resets PATH, and then reads BASH_ENV.
+    """
     folder = commands_folder(zipapp)
     others = [each for each in environment.get("PATH", "").split(":") if each != str(folder)]
     variables = {"PATH": ":".join([str(folder), *others])}
@@ -59,6 +65,7 @@ def commands_folder(zipapp: Path) -> Path:
 
 
 def login_profile(folder: Path) -> bytes:
+    """Return the script for BASH_ENV, which puts `folder` back on PATH and then reads the job's own BASH_ENV."""
     quoted = shlex.quote(str(folder))
     profile = (
         f'case ":$PATH:" in *:{quoted}:*) ;; *) PATH={quoted}:$PATH ;; esac\n'

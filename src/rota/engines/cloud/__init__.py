@@ -1,1 +1,1 @@
-"""Runs each attempt on machines of its own, which SkyPilot starts."""
+"""Runs each attempt on cloud machines of its own, which SkyPilot starts."""

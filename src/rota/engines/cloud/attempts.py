@@ -1,7 +1,4 @@
-"""How one attempt's machines stand. lifecycle.py moves them on, and all that it learns is kept and told from here.
-
-All that a later server needs to take an attempt over, or to clear up after it.
-"""
+"""The state of one attempt and its machines. lifecycle.py changes it, and this module stores and publishes it."""
 
 import asyncio
 import socket
@@ -30,9 +27,13 @@ from rota.node.spool import Spool, Status
 
 _RECORD = "record"
 
+TAKEN = "The cloud took its machine away."
+
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """All that a later server needs to take an attempt over, or to clean up after it."""
+
     order: LaunchRequest
     regions: tuple[str, ...]  # cheapest first
     shares: tuple[Share, ...]
@@ -50,7 +51,7 @@ class Record:
     heard_at: float = 0  # when they were last seen to run, before any halt
     halted_at: float | None = None  # only once the cloud has said that they did
     verdict: Outcome | None = None  # its results are dealt with, and only its machines are left
-    keep: bool = False  # since they have results that are nowhere else
+    keep: bool = False  # its machines are to be kept, since they have results that are nowhere else
     held_until: float | None = None  # for the sake of those results, where they cannot be stopped
     billed: bool = False  # it is known to have had machines
     outcome: Outcome | None = None
@@ -60,17 +61,17 @@ class Record:
         return round(self.place.price * CREDIT) * self.order.count if self.place else None
 
     def clamped(self, moment: float) -> float:
-        """A machine's clock is its owner's to set."""
+        """Clamp a time to between the attempt's start and now, since a machine's clock is its owner's to set."""
         return max(self.started_at or self.tried_at, min(moment, time.time()))
 
     @classmethod
     def read(cls, copy: Spool) -> "Record":
-        """Raises OSError or ValueError."""
+        """Read the record in an attempt's folder. Raises OSError or ValueError."""
         return _RECORDS.validate_json(Path(copy.file(_RECORD)).read_bytes())
 
     @staticmethod
     def set_aside(copy: Spool) -> None:
-        """One that cannot be read, for whoever can make sense of it."""
+        """Move a record that cannot be read out of its folder, for whoever can make sense of it."""
         folder = Path(copy.path)
         (folder / _RECORD).replace(folder.with_name(f"damaged-{folder.name}"))
 
@@ -81,11 +82,8 @@ class Record:
 _RECORDS = TypeAdapter(Record)
 
 
-TAKEN = "The cloud took its machine away."
-
-
 class CloudContext(Protocol):
-    """What all of a pool's rentals share."""
+    """What all of a pool's attempts share. The engine provides it."""
 
     home: Path
     settings: Settings
@@ -102,9 +100,9 @@ class CloudAttempt:
         self.context, self.id, self.record = context, attempt, record
         self.mirror = mirrors.Mirror(copy, record.attached)
         self.machines = [self._machine(*each) for each in enumerate(record.addresses)]
-        self.status, self.note = Status(), ""  # its first supervisor's, and the server's own
+        self.status, self.note = Status(), ""  # the first supervisor's status, and the server's own note
         self.stopping = asyncio.Event()
-        self.gone = False  # some of its machines are
+        self.gone = False  # the cloud has taken some of its machines away
         self._reporter = Reporter(context.publish)
         self._exec_address: tunnel.ExecAddress | None = None
 
@@ -118,11 +116,11 @@ class CloudAttempt:
 
     @property
     def stoppable(self) -> bool:
-        """Its machines can be switched off, and keep their disks."""
+        """Whether its machines can be switched off and keep their disks."""
         return self.context.settings.provider.virtual and not self.record.order.spot
 
     def report(self) -> Report:
-        """It is never finishing, since it pays for its machines until they are gone."""
+        """Return the attempt's report. It is never finishing, since it pays for its machines until they are gone."""
         record, own = self.record, spools.report_of(self.id, self.status)
         return replace(
             own,
@@ -143,7 +141,7 @@ class CloudAttempt:
         if isinstance(message, TimeLimit):
             self.save(paid_for=message.seconds)
         posted = await self.head.post(spools.request_for(message))
-        # Its sender must wait until the work has room for more.
+        # The sender of input must wait until the work can take more.
         while isinstance(message, Input) and self.running:
             if await mirrors.is_taken(await self.head.connection(), posted, 1):
                 return
@@ -154,7 +152,10 @@ class CloudAttempt:
         return await tunnel.open_tunnel(connection, replace(self._exec_address, host="127.0.0.1"), bridges)
 
     def move_to(self, addresses: list[Address]) -> None:
-        """A machine that is started again has a new public address, and keeps its private one."""
+        """Take the machines' addresses.
+
+        One that is started again has a new public address, and keeps its private one.
+        """
         if self.machines:
             moved = {each.private: each for each in addresses}
             for machine in self.machines:
@@ -164,7 +165,10 @@ class CloudAttempt:
         self.save(addresses=tuple(machine.address for machine in self.machines), billed=True)
 
     def save(self, strict: bool = False, **changes: Any) -> None:
-        """A full disk must not keep a machine from being terminated."""
+        """Change the record, store it and publish the report.
+
+        A failed write is ignored unless `strict`, since a full disk must not keep a machine from being terminated.
+        """
         record = replace(self.record, **changes)
         try:
             record.write(self.mirror.copy)
@@ -183,4 +187,5 @@ class CloudAttempt:
 
 
 def ending(cause: Cause, detail: str = "") -> Outcome:
+    """Return an outcome that is dated now."""
     return Outcome(cause, time.time(), detail=detail)

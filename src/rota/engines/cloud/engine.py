@@ -1,12 +1,8 @@
-"""The engine: a rental for each attempt, the price list, and the sweep.
+"""The cloud engine: its attempts, its storage, its price list, and the sweep for stray machines.
 
 pools/POOL/PROVIDER/owner       tags the pool's machines, so that several pools and servers can share an account
 pools/POOL/PROVIDER/ATTEMPT/    the attempt's record and log
 pools/POOL/PROVIDER/skypilot/   SkyPilot's home, with its catalog and the pool's SSH key
-
-A rented machine has nothing that outlasts it. What is to be kept goes to the server, or to a bucket.
-
-The pool's copy of its provider's prices, so that nothing but a launch need load SkyPilot.
 """
 
 import asyncio
@@ -49,55 +45,12 @@ from rota.model.words import counted, listed
 from rota.node.spool import Spool
 from rota.storage import quarantine
 
-
-class CloudStorage(CopiedArtifacts):
-    def validate(self, request: Request, image: str | None) -> None:
-        if folders := of_kind(MountKind.PATH, request.mounts):
-            raise Rejected(f"A cloud machine cannot see {folders[0].source}. Put it in a bucket, and use --bucket.")
-
-    async def make_volume(self, volume: Volume, account: Account) -> Backing:
-        raise Rejected("A cloud pool has no volumes. Keep data in a bucket, and use --bucket.")
-
-    async def remove_volume(self, volume: Volume, account: Account) -> None:
-        """None was ever made."""
+log = logging.getLogger(__name__)
 
 
 _FILE = "offers.json"
 _KEPT_FOR = 86400
 _SAVED = TypeAdapter(tuple[tuple[str, ...], float, list[Offer]])  # the regions that were asked about, and when
-
-
-class PriceList:
-    def __init__(self, folder: Path, skypilot: SkyPilot, settings: Settings) -> None:
-        self._folder, self._skypilot, self._settings = folder, skypilot, settings
-        self.market: Market | None = None
-        self._fetched_at = 0.0
-        with suppress(OSError, ValueError):
-            regions, at, offers = _SAVED.validate_json((folder / _FILE).read_bytes())
-            if regions == settings.regions:
-                self._take(offers, at)
-
-    @property
-    def is_stale(self) -> bool:
-        return time.time() - self._fetched_at > _KEPT_FOR
-
-    async def fetch(self) -> list[Offer]:
-        """Of every type. Raises Unreachable."""
-        regions = self._settings.regions
-        offers: list[Offer] = await self._skypilot.call(list[Offer], "offers", regions=regions)
-        self._take(offers, time.time())
-        with suppress(OSError):
-            Spool(str(self._folder)).swap(_FILE, _SAVED.dump_json((regions, self._fetched_at, offers)), sync=False)
-        return offers
-
-    def _take(self, offers: list[Offer], at: float) -> None:
-        settings, virtual = self._settings, self._settings.provider.virtual
-        allowed = sorted((each for each in offers if settings.allows(each.type)), key=lambda each: each.price)
-        self.market = Market(tuple(allowed), settings.machines, gangs=virtual, buckets=virtual)
-        self._fetched_at = at
-
-
-log = logging.getLogger(__name__)
 
 _CHECK_PRICES_EVERY = 3600
 
@@ -182,7 +135,7 @@ class CloudEngine(BaseEngine):
             raise Rejected(f"{_left_on('stopped', kept)} Take what is wanted, and terminate them.")
 
     async def login(self, account: Account) -> Sequence[str]:
-        """Everyone's work goes in under the server's credentials, which a sweep tries."""
+        """Try the server's credentials with a sweep. Everyone's work goes in under those, so there is no command."""
         self._take_charge()
         await self.sweeper.sweep()
         return ()
@@ -275,7 +228,7 @@ class CloudEngine(BaseEngine):
             yield Check(f"{name} results", Health.ERROR, detail, hint)
 
     def _take_charge(self) -> None:
-        """Of the machines that earlier servers left. Raises Unreachable while they may be another server's."""
+        """Take over the machines that earlier servers left. Raises Unreachable while they may be another server's."""
         if self._in_charge:
             return
         require_original(self._folder)
@@ -325,7 +278,54 @@ class CloudEngine(BaseEngine):
             await asyncio.sleep(_CHECK_PRICES_EVERY)
 
 
+class CloudStorage(CopiedArtifacts):
+    """A cloud machine has no storage that outlasts it. What is to be kept goes to the server, or to a bucket."""
+
+    def validate(self, request: Request, image: str | None) -> None:
+        if folders := of_kind(MountKind.PATH, request.mounts):
+            raise Rejected(f"A cloud machine cannot see {folders[0].source}. Put it in a bucket, and use --bucket.")
+
+    async def make_volume(self, volume: Volume, account: Account) -> Backing:
+        raise Rejected("A cloud pool has no volumes. Keep data in a bucket, and use --bucket.")
+
+    async def remove_volume(self, volume: Volume, account: Account) -> None:
+        """Do nothing: a cloud pool never makes a volume."""
+
+
+class PriceList:
+    """The pool's copy of its provider's prices, so that nothing but a launch need load SkyPilot."""
+
+    def __init__(self, folder: Path, skypilot: SkyPilot, settings: Settings) -> None:
+        self._folder, self._skypilot, self._settings = folder, skypilot, settings
+        self.market: Market | None = None
+        self._fetched_at = 0.0
+        with suppress(OSError, ValueError):
+            regions, at, offers = _SAVED.validate_json((folder / _FILE).read_bytes())
+            if regions == settings.regions:
+                self._take(offers, at)
+
+    @property
+    def is_stale(self) -> bool:
+        return time.time() - self._fetched_at > _KEPT_FOR
+
+    async def fetch(self) -> list[Offer]:
+        """Fetch the prices, and return the offers of every type, allowed or not. Raises Unreachable."""
+        regions = self._settings.regions
+        offers: list[Offer] = await self._skypilot.call(list[Offer], "offers", regions=regions)
+        self._take(offers, time.time())
+        with suppress(OSError):
+            Spool(str(self._folder)).swap(_FILE, _SAVED.dump_json((regions, self._fetched_at, offers)), sync=False)
+        return offers
+
+    def _take(self, offers: list[Offer], at: float) -> None:
+        settings, virtual = self._settings, self._settings.provider.virtual
+        allowed = sorted((each for each in offers if settings.allows(each.type)), key=lambda each: each.price)
+        self.market = Market(tuple(allowed), settings.machines, gangs=virtual, buckets=virtual)
+        self._fetched_at = at
+
+
 def order_for(attempt: AttemptId, offer: Offer, count: int, settings: Settings) -> LaunchRequest:
+    """Return the request that launches `count` machines of an offer for an attempt."""
     return LaunchRequest(
         _tag_of(attempt),
         offer.type,

@@ -1,10 +1,7 @@
-"""Keeps an attempt's machines from halting themselves, and finds out what became of one that is silent.
+"""The life of an attempt's machines: launched, watched, emptied of results and terminated, whatever happens.
 
-Gives an attempt's machines back, and settles until when they are paid for. All of it may be repeated.
-
-Gets an attempt its machines, and makes them ready for its job.
-
-An attempt's machines are launched, watched, emptied of results and terminated, whatever happens on the way.
+`run_attempt` is the whole of it. `start` launches the machines, `keep_leased` keeps them from halting themselves while
+the job runs, and `tear_down` gives them back.
 """
 
 import asyncio
@@ -32,140 +29,47 @@ from rota.node.remote.supervisor import FENCE
 
 log = logging.getLogger(__name__)
 
+
 ASK_CLOUD_EVERY = 60
 OVERSTAY = 7200  # for packing and sending results, once it should have ended
 
 _RETRY, _RENEW_EVERY = 2.0, 15
 _SILENCE = 600  # a large machine takes nearly this long to boot
 
-
-def lease_length(attempt: CloudAttempt) -> float:
-    """Time that is paid for goes on without the server."""
-    now, record = time.time(), attempt.record
-    left = (record.started_at or now) + record.paid_for - now if record.paid_for else 0
-    return attempt.context.settings.backstop + max(left, 0)
-
-
-async def keep_leased(attempt: CloudAttempt, overstay: float = OVERSTAY) -> Outcome:
-    """Returns only if it must be given up."""
-    heard_at = due_at = time.monotonic()
-    asked_at, answered = -float(ASK_CLOUD_EVERY), False
-    while True:
-        now = time.monotonic()
-        if await renew(attempt, lease_length(attempt)):
-            heard_at = now
-        elif now - asked_at > ASK_CLOUD_EVERY:
-            asked_at, answered = now, await ask_cloud(attempt)
-        due_at = due_at if _should_have_ended(attempt) else now
-        unleased = attempt.stopping.is_set() or time.time() > attempt.record.leased_until
-        if now - due_at > overstay or (now - heard_at > _SILENCE and answered and unleased and not attempt.gone):
-            attempt.save(keep=True)
-            return ending(Cause.LOST, "Its machine stopped answering, or would not end its work.")
-        await _until_disconnect(attempt.machines, min(attempt.context.settings.backstop / 4, _RENEW_EVERY))
-
-
-async def renew(attempt: CloudAttempt, seconds: float) -> bool:
-    """True if every machine took it."""
-
-    async def offer(machine: Machine) -> bool:
-        with suppress(Unreachable):
-            await machine.lease(seconds)
-            return True
-        return False
-
-    taken = await all_of(*map(offer, attempt.machines))
-    if taken and taken[0] and not attempt.record.halted_at:
-        attempt.save(heard_at=time.time(), leased_until=time.time() + seconds)
-    return bool(taken) and all(taken)
-
-
-async def ask_cloud(attempt: CloudAttempt) -> bool:
-    """Machines that have halted are started again, for their results. False if the cloud gives no answer."""
-    if attempt.gone:
-        return True
-    record = attempt.record
-    try:
-        reached = await attempt.context.skypilot.call(Reached, "reach", order=record.order, place=record.place)
-    except Unreachable as error:
-        kind = error.failure.trouble if isinstance(error, Declined) else None
-        no_capacity = kind in (ErrorKind.CAPACITY, ErrorKind.QUOTA)
-        evicted = no_capacity and record.order.spot  # Azure stops a spot machine that it takes, and goes on listing it
-        if kind is not ErrorKind.GONE and not evicted:
-            log.warning("The machines of attempt %s could not be reached again: %s", attempt.id, error)
-            return no_capacity
-        attempt.gone = True
-        with suppress(Unreachable):  # the first may be left
-            await attempt.head.post(FENCE | {"why": TAKEN})
-        return True
-    if reached.had_halted and record.begun and not record.halted_at:
-        attempt.save(halted_at=record.clamped(record.heard_at))  # until the machine itself says when
-    attempt.move_to(reached.addresses)
-    return True
-
-
-def _should_have_ended(attempt: CloudAttempt) -> bool:
-    record, status = attempt.record, attempt.status
-    overtime = record.started_at and record.paid_for and time.time() > record.started_at + record.paid_for
-    return bool(attempt.stopping.is_set() or overtime or status.finishing or status.cause or record.halted_at)
-
-
-async def _until_disconnect(machines: list[Machine], seconds: float) -> None:
-    connections = [await machine.connection() for machine in machines if machine.connected]
-    if len(connections) == len(machines):
-        await asyncio.wait(
-            [connection.ended for connection in connections], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
-        )
-    else:
-        await asyncio.sleep(min(seconds, _RETRY))
-
-
-_PAUSES = (2, 10)
-
-
-async def tear_down(attempt: CloudAttempt, verdict: Outcome) -> Outcome:
-    """What cannot be terminated now is left to its backstop and the sweep."""
-    record, sweeper = attempt.record, attempt.context.sweeper
-    with suppress(OSError):
-        sweeper.expect_strays(keeping=record.order.attempt if record.keep else None)
-    if not record.place:
-        return replace(verdict, at=time.time())
-    attempt.set_note("Its machine is being given back.")
-    try:
-        found = await _stop_or_terminate(attempt, "stop" if record.keep else "terminate", record.place)
-    except Unreachable as error:
-        if record.keep:
-            sweeper.stop_later(record.order.attempt)
-        await renew(attempt, 0)
-        words = f"Its machine could not be given back: {error}. It halts itself, and Rota goes on trying."
-        return _charged(attempt.record, with_remark(verdict, words), running=False)
-    if record.keep and found:
-        where = f"The machine tagged {ATTEMPT_TAG}={record.order.attempt} in {record.place.region}"
-        verdict = with_remark(verdict, f"{where} is stopped, and keeps its disk for {KEPT_DAYS} days. Tell an admin.")
-    attempt.save(billed=record.billed or bool(found))
-    return _charged(attempt.record, verdict, running=any(each.running for each in found))
-
-
-async def _stop_or_terminate(attempt: CloudAttempt, op: str, place: Place) -> list[Found]:
-    """In every region, since a launch may have been cut short before it could say where it had got to."""
-    call = partial(attempt.context.skypilot.call, list[Found], op, attempt=attempt.record.order.attempt)
-    for pause in _PAUSES:
-        with suppress(Unreachable):
-            return await call(regions=attempt.record.regions)
-        await asyncio.sleep(pause)
-    return await call(regions=(place.region,))  # another region's outage must not keep it running
-
-
-def _charged(record: Record, verdict: Outcome, running: bool) -> Outcome:
-    """For as long as its machines are known to have run."""
-    until = record.halted_at or (time.time() if running else record.heard_at)
-    return replace(verdict, at=record.clamped(until))
-
+_PAUSES = (2, 10)  # between tries at a teardown
 
 _LAUNCH_RETRY = 0.5
 
+_TRY_AGAIN_EVERY = 60
+
+
+async def run_attempt(attempt: CloudAttempt, launch: Launch | None) -> None:
+    """Drive an attempt to its outcome. There is no launch for one that an earlier server began."""
+    try:
+        attempt.set_note("")
+        verdict = attempt.record.verdict or await _run_job(attempt, launch)
+        attempt.save(verdict=verdict)
+        if attempt.record.keep and not attempt.stoppable:
+            verdict = await _keep_running(attempt, verdict)
+        outcome = await tear_down(attempt, verdict)
+        attempt.save(outcome=failed_for_its_results(outcome) if attempt.record.keep else outcome)
+    finally:
+        await asyncio.gather(*(machine.close() for machine in attempt.machines))
+
+
+async def _run_job(attempt: CloudAttempt, launch: Launch | None) -> Outcome:
+    try:
+        if not attempt.record.begun and (failure := await start(attempt, launch)):
+            return failure
+        return await first_of(watch(attempt), keep_leased(attempt), pass_on_stop(attempt))
+    except Exception as error:  # or its machines would run for ever
+        log.exception("Attempt %s could not be seen through", attempt.id)
+        attempt.save(keep=attempt.record.begun)
+        return ending(Cause.LOST, f"Rota met a fault of its own: {error!r:.200}.")
+
 
 async def start(attempt: CloudAttempt, launch: Launch | None) -> Outcome | None:
-    """Gives an outcome if its job cannot begin."""
+    """Launch the machines and make them ready. Return an outcome only if the job cannot begin."""
     if not launch:
         return ending(Cause.REQUEUED, "The server restarted while its machine was being launched.")
     try:
@@ -208,7 +112,10 @@ async def _set_up(attempt: CloudAttempt, launch: Launch) -> Outcome | None:
 
 
 async def _make_ready(attempt: CloudAttempt, launch: Launch, secret: str, rank: int) -> Outcome | None:
-    """The first machine starts the job, so its supervisor is left until all the others are ready for steps."""
+    """Stage one machine, and return an outcome only if that fails.
+
+    The first machine starts the job, so its supervisor is left until all the others are ready for steps.
+    """
     machine, peers = attempt.machines[rank], [each.private for each in attempt.record.addresses]
     await machine.stage(launch, rank, peers, secret, attempt.context.zipapp, attempt.record.order.boot)
     await machine.lease(lease_length(attempt) + LAUNCH_TIMEOUT)
@@ -222,7 +129,7 @@ async def _make_ready(attempt: CloudAttempt, launch: Launch, secret: str, rank: 
 
 
 async def _retry_while_booting(attempt: CloudAttempt, step: Callable[[], Awaitable[Outcome | None]]) -> Outcome | None:
-    """Through the time that a new machine takes to boot."""
+    """Retry a step through the time that a new machine takes to boot, unless the cloud takes the machine away."""
     asked_at = time.monotonic()
     while True:
         try:
@@ -237,38 +144,101 @@ async def _retry_while_booting(attempt: CloudAttempt, step: Callable[[], Awaitab
         await asyncio.sleep(_LAUNCH_RETRY)
 
 
-_TRY_AGAIN_EVERY = 60
+def lease_length(attempt: CloudAttempt) -> float:
+    """Return how long the machines may run without hearing from the server.
+
+    Time that is paid for goes on without it.
+    """
+    now, record = time.time(), attempt.record
+    left = (record.started_at or now) + record.paid_for - now if record.paid_for else 0
+    return attempt.context.settings.backstop + max(left, 0)
 
 
-async def run_attempt(attempt: CloudAttempt, launch: Launch | None) -> None:
-    """There is no launch for one that an earlier server began."""
+async def keep_leased(attempt: CloudAttempt, overstay: float = OVERSTAY) -> Outcome:
+    """Renew the machines' leases, and ask the cloud about silent ones. Return only if the attempt must be given up."""
+    heard_at = due_at = time.monotonic()
+    asked_at, answered = -float(ASK_CLOUD_EVERY), False
+    while True:
+        now = time.monotonic()
+        if await renew(attempt, lease_length(attempt)):
+            heard_at = now
+        elif now - asked_at > ASK_CLOUD_EVERY:
+            asked_at, answered = now, await ask_cloud(attempt)
+        if not _should_have_ended(attempt):
+            due_at = now
+        unleased = attempt.stopping.is_set() or time.time() > attempt.record.leased_until
+        if now - due_at > overstay or (now - heard_at > _SILENCE and answered and unleased and not attempt.gone):
+            attempt.save(keep=True)
+            return ending(Cause.LOST, "Its machine stopped answering, or would not end its work.")
+        await _until_disconnect(attempt.machines, min(attempt.context.settings.backstop / 4, _RENEW_EVERY))
+
+
+async def renew(attempt: CloudAttempt, seconds: float) -> bool:
+    """Write a lease of that many seconds on each machine. Return True if every one took it."""
+
+    async def offer(machine: Machine) -> bool:
+        with suppress(Unreachable):
+            await machine.lease(seconds)
+            return True
+        return False
+
+    taken = await all_of(*map(offer, attempt.machines))
+    if taken and taken[0] and not attempt.record.halted_at:
+        attempt.save(heard_at=time.time(), leased_until=time.time() + seconds)
+    return bool(taken) and all(taken)
+
+
+async def ask_cloud(attempt: CloudAttempt) -> bool:
+    """Ask the cloud what became of silent machines, and start halted ones again for their results.
+
+    Return False if the cloud gives no answer.
+    """
+    if attempt.gone:
+        return True
+    record = attempt.record
     try:
-        attempt.set_note("")
-        verdict = attempt.record.verdict or await _run_job(attempt, launch)
-        attempt.save(verdict=verdict)
-        if attempt.record.keep and not attempt.stoppable:
-            verdict = await _keep_running(attempt, verdict)
-        outcome = await tear_down(attempt, verdict)
-        attempt.save(outcome=failed_for_its_results(outcome) if attempt.record.keep else outcome)
-    finally:
-        await asyncio.gather(*(machine.close() for machine in attempt.machines))
+        reached = await attempt.context.skypilot.call(Reached, "reach", order=record.order, place=record.place)
+    except Unreachable as error:
+        kind = error.failure.trouble if isinstance(error, Declined) else None
+        no_capacity = kind in (ErrorKind.CAPACITY, ErrorKind.QUOTA)
+        evicted = no_capacity and record.order.spot  # Azure stops a spot machine that it takes, and goes on listing it
+        if kind is not ErrorKind.GONE and not evicted:
+            log.warning("The machines of attempt %s could not be reached again: %s", attempt.id, error)
+            return no_capacity
+        attempt.gone = True
+        with suppress(Unreachable):  # the first may be left
+            await attempt.head.post(FENCE | {"why": TAKEN})
+        return True
+    if reached.had_halted and record.begun and not record.halted_at:
+        attempt.save(halted_at=record.clamped(record.heard_at))  # until the machine itself says when
+    attempt.move_to(reached.addresses)
+    return True
 
 
-async def _run_job(attempt: CloudAttempt, launch: Launch | None) -> Outcome:
-    try:
-        if not attempt.record.begun and (failure := await start(attempt, launch)):
-            return failure
-        return await first_of(watch(attempt), keep_leased(attempt), pass_on_stop(attempt))
-    except Exception as error:  # or its machines would run for ever
-        log.exception("Attempt %s could not be seen through", attempt.id)
-        attempt.save(keep=attempt.record.begun)
-        return ending(Cause.LOST, f"Rota met a fault of its own: {error!r:.200}.")
+def _should_have_ended(attempt: CloudAttempt) -> bool:
+    record, status = attempt.record, attempt.status
+    overtime = record.started_at and record.paid_for and time.time() > record.started_at + record.paid_for
+    return bool(attempt.stopping.is_set() or overtime or status.finishing or status.cause or record.halted_at)
+
+
+async def _until_disconnect(machines: list[Machine], seconds: float) -> None:
+    connections = [await machine.connection() for machine in machines if machine.connected]
+    if len(connections) == len(machines):
+        await asyncio.wait(
+            [connection.ended for connection in connections], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+        )
+    else:
+        await asyncio.sleep(min(seconds, _RETRY))
 
 
 async def _keep_running(attempt: CloudAttempt, verdict: Outcome) -> Outcome:
-    """A machine that cannot be stopped has its results only while it runs, so it gets the pool's backstop more."""
+    """Keep machines that cannot be stopped running for the pool's `backstop` time, and try again for their results.
+
+    Such a machine has its results only while it runs.
+    """
     patience = attempt.context.settings.backstop
-    attempt.save(held_until=(until := attempt.record.held_until or time.time() + patience))
+    until = attempt.record.held_until or time.time() + patience
+    attempt.save(held_until=until)
     try:
         await first_of(_collect_again(attempt, verdict, until), keep_leased(attempt, patience + OVERSTAY))
     except Exception:
@@ -291,5 +261,51 @@ async def _collect_again(attempt: CloudAttempt, verdict: Outcome, until: float) 
         await asyncio.sleep(min(left, attempt.context.settings.backstop / 4, _TRY_AGAIN_EVERY))
         with suppress(Unreachable):
             if await attempt.head.is_done():
-                attempt.save(verdict=(verdict := await collect(attempt)))
+                verdict = await collect(attempt)
+                attempt.save(verdict=verdict)
     return verdict
+
+
+async def tear_down(attempt: CloudAttempt, verdict: Outcome) -> Outcome:
+    """Terminate or stop the machines, and date the outcome at the end of what is paid for.
+
+    It may be repeated. What cannot be terminated now is left to its watchdog and the sweep.
+    """
+    record, sweeper = attempt.record, attempt.context.sweeper
+    with suppress(OSError):
+        sweeper.expect_strays(keeping=record.order.attempt if record.keep else None)
+    if not record.place:
+        return replace(verdict, at=time.time())
+    attempt.set_note("Its machine is being given back.")
+    try:
+        found = await _stop_or_terminate(attempt, "stop" if record.keep else "terminate", record.place)
+    except Unreachable as error:
+        if record.keep:
+            sweeper.stop_later(record.order.attempt)
+        await renew(attempt, 0)
+        words = f"Its machine could not be given back: {error}. It halts itself, and Rota goes on trying."
+        return _charged(attempt.record, with_remark(verdict, words), running=False)
+    if record.keep and found:
+        where = f"The machine tagged {ATTEMPT_TAG}={record.order.attempt} in {record.place.region}"
+        verdict = with_remark(verdict, f"{where} is stopped, and keeps its disk for {KEPT_DAYS} days. Tell an admin.")
+    attempt.save(billed=record.billed or bool(found))
+    return _charged(attempt.record, verdict, running=any(each.running for each in found))
+
+
+async def _stop_or_terminate(attempt: CloudAttempt, op: str, place: Place) -> list[Found]:
+    """Stop or terminate the attempt's machines in every region, and return those that were found.
+
+    A launch may have been cut short before it could say which region it had got to.
+    """
+    call = partial(attempt.context.skypilot.call, list[Found], op, attempt=attempt.record.order.attempt)
+    for pause in _PAUSES:
+        with suppress(Unreachable):
+            return await call(regions=attempt.record.regions)
+        await asyncio.sleep(pause)
+    return await call(regions=(place.region,))  # another region's outage must not keep it running
+
+
+def _charged(record: Record, verdict: Outcome, running: bool) -> Outcome:
+    """Date the outcome at the last moment that the machines are known to have run."""
+    until = record.halted_at or (time.time() if running else record.heard_at)
+    return replace(verdict, at=record.clamped(until))

@@ -1,7 +1,4 @@
-"""One rented machine, reached by ssh with the pool's key. A job's owner is root there, so no answer is trusted.
-
-All that one machine is sent before its supervisor starts.
-"""
+"""One cloud machine, and the files that it is sent before its supervisor starts."""
 
 import asyncio
 import os
@@ -30,35 +27,7 @@ from rota.node.supervisor.uploads import ARCHIVE
 
 SHIPPED = f"{TOP}/run/folder"
 
-_OF_THE_LOGIN = ("SSH_", "XDG_", "DBUS_", "SHLVL", "OLDPWD")  # which ends long before the job does
-
-
-def for_cloud_machine(launch: Launch, mounts_buckets: bool) -> Launch:
-    """A workspace that would end with its machine would lose work unseen, so it has none unless that is a bucket."""
-    moved = launch.moved_to(SHIPPED if launch.upload else OUTPUTS)
-    mounts = tuple(of_kind(MountKind.BUCKET, launch.mounts)) if mounts_buckets else ()
-    unset = [name for target, name in workspaces.VARIABLES.items() if target not in (each.target for each in mounts)]
-    environment = {name: value for name, value in moved.environment.items() if name not in unset}
-    return replace(moved, mounts=mounts, buckets=launch.buckets if mounts else (), environment=environment)
-
-
-def files_for(
-    launch: Launch, rank: int, login: Mapping[str, str], addresses: Sequence[str], secret: str
-) -> dict[str, bytes]:
-    """By their paths on the machine. `login` is the environment that it gives a login."""
-    remote = GangSpool(launch, rank, addresses, secret)
-    environment = {
-        **{name: value for name, value in login.items() if not name.startswith(_OF_THE_LOGIN)},
-        **remote.gang_environment(launch.grant.shape.gpus.count),
-        workspaces.VARIABLES[workspaces.OUTPUTS]: OUTPUTS,
-        workspaces.VARIABLES[workspaces.SCRATCH]: SCRATCH,
-    }
-    plan = bucket_plan(launch, BUCKETS, [RCLONE, "rclone"], kept=True)
-    files = remote.finish(replace(remote.spec(environment), binds=binds_of(with_buckets_placed(launch, plan))))
-    if launch.buckets:
-        files[f"{SPOOL}/{PLAN}"] = encode(plan)
-    return files
-
+_OF_THE_LOGIN = ("SSH_", "XDG_", "DBUS_", "SHLVL", "OLDPWD")  # the login ends long before the job does
 
 REMOTE = Spool(SPOOL)
 
@@ -76,7 +45,10 @@ _BEGIN = f"import sys; sys.path.insert(0, {ZIPAPP!r}); from rota.node.remote.clo
 
 
 class Machine:
-    """Its calls raise Unreachable."""
+    """A cloud machine, reached by ssh with the pool's key.
+
+    Its calls raise Unreachable. A job's owner is root there, so no answer is trusted.
+    """
 
     def __init__(self, name: str, address: Address, key: Path, copy: Spool) -> None:
         self.name, self.address, self._copy = name, address, copy
@@ -101,7 +73,10 @@ class Machine:
     async def stage(
         self, launch: Launch, rank: int, addresses: Sequence[str], secret: str, zipapp: Path, boot: str
     ) -> None:
-        """It may be called again. Raises Rejected if the machine cannot be made to halt itself."""
+        """Send the machine its spool and programs.
+
+        It may be repeated. Raises Rejected if the machine cannot be made to halt itself.
+        """
         connection = await self.connection()
         said = await self._run("sh", "-c", 'echo "$(id -u):$(id -g)"; env -0')
         owner, _, variables = said.stdout.partition("\n")
@@ -120,11 +95,12 @@ class Machine:
             await connection.upload(launch.upload, REMOTE.file(ARCHIVE))
 
     async def begin(self) -> None:
-        """Starts its supervisor, unless that has been done. One that has died has its results gathered."""
+        """Start the supervisor, unless that has been done. If it has died, its results are gathered."""
         if (ran := await self._run(PYTHON, "-ISc", _BEGIN)).status:
             raise Unreachable(f"its supervisor could not be started: {last_words(ran.stderr)}")
 
     async def lease(self, seconds: float) -> None:
+        """Let the machine run for that many seconds more before its watchdog halts it."""
         await (await self.connection()).put({LEASE: b"%d" % seconds})
 
     async def post(self, request: object) -> str:
@@ -134,11 +110,14 @@ class Machine:
         return await (await self.connection()).read(DONE, most=0) is not None
 
     async def news(self, seconds: float) -> None:
-        """Returns when there is some, or after that time."""
+        """Wait until the supervisor's status changes, or for that many seconds."""
         await (await self.connection()).call_unqueued(list[str], "take", folder=NEWS, seconds=seconds)
 
     async def _prepare(self, owner: str, hosts: Sequence[str], boot: str) -> None:
-        """No work starts where the backstop is not seen to run, whether or not the boot started it."""
+        """Make Rota's folder, add the peers to /etc/hosts, and ensure that the watchdog runs.
+
+        No work starts where the watchdog is not seen to run, whether or not the boot started it.
+        """
         running = f"! flock -n {watchdog.LOCK} true"
         script = f"""\
             mkdir -p {TOP}; chown {shlex.quote(owner)} {TOP}
@@ -158,7 +137,7 @@ class Machine:
         return await connection.call(Ran, "run", command=command, stdin=stdin, unset="", variables={}, seconds=60)
 
     async def _connect(self) -> HelperConnection:
-        """Its host key is taken on trust when it is new, and must then stay the same wherever it moves."""
+        """Connect by ssh. The host key is trusted when it is new, and must then stay the same at any address."""
         address = self.address
         options = (*_SSH_OPTIONS, f"HostKeyAlias={self.name}", "UserKnownHostsFile=known_hosts")
         ssh = ["ssh", "-TF", os.devnull, "-i", self._key, *(f"-o{each}" for each in options), f"-p{address.port}"]
@@ -172,3 +151,33 @@ class Machine:
         if not await connection.open(None, ""):
             raise Unreachable(last_words(connection.stderr) or "no answer came")
         return connection
+
+
+def for_cloud_machine(launch: Launch, mounts_buckets: bool) -> Launch:
+    """Return the launch with the folder and mounts that it can have on a cloud machine.
+
+    It has no workspace unless that is a bucket, since one that ended with its machine would lose work unnoticed.
+    """
+    moved = launch.moved_to(SHIPPED if launch.upload else OUTPUTS)
+    mounts = tuple(of_kind(MountKind.BUCKET, launch.mounts)) if mounts_buckets else ()
+    unset = [name for target, name in workspaces.VARIABLES.items() if target not in (each.target for each in mounts)]
+    environment = {name: value for name, value in moved.environment.items() if name not in unset}
+    return replace(moved, mounts=mounts, buckets=launch.buckets if mounts else (), environment=environment)
+
+
+def files_for(
+    launch: Launch, rank: int, login: Mapping[str, str], addresses: Sequence[str], secret: str
+) -> dict[str, bytes]:
+    """Return the files by their paths on the machine. `login` is the environment that the machine gives a login."""
+    remote = GangSpool(launch, rank, addresses, secret)
+    environment = {
+        **{name: value for name, value in login.items() if not name.startswith(_OF_THE_LOGIN)},
+        **remote.gang_environment(launch.grant.shape.gpus.count),
+        workspaces.VARIABLES[workspaces.OUTPUTS]: OUTPUTS,
+        workspaces.VARIABLES[workspaces.SCRATCH]: SCRATCH,
+    }
+    plan = bucket_plan(launch, BUCKETS, [RCLONE, "rclone"], kept=True)
+    files = remote.finish(replace(remote.spec(environment), binds=binds_of(with_buckets_placed(launch, plan))))
+    if launch.buckets:
+        files[f"{SPOOL}/{PLAN}"] = encode(plan)
+    return files

@@ -1,4 +1,4 @@
-"""What the server and the pilot say to each other. SkyPilot's Python imports this too."""
+"""The messages between the server and the SkyPilot worker. SkyPilot's Python imports this too."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,7 +8,7 @@ OWNER_TAG, ATTEMPT_TAG = "rota-owner", "rota-attempt"
 
 @dataclass(frozen=True)
 class LaunchRequest:
-    """For the machines of one attempt."""
+    """A request for the machines of one attempt."""
 
     attempt: str  # as in 1000-1, since not every cloud takes a dot
     type: str
@@ -23,6 +23,8 @@ class LaunchRequest:
 
 @dataclass(frozen=True)
 class Place:
+    """A region and zones in which a launch is tried."""
+
     region: str
     zones: list[str]
     price: float  # of one machine for an hour
@@ -38,6 +40,8 @@ class Address:
 
 @dataclass(frozen=True)
 class Reached:
+    """The answer to `reach`: where an attempt's machines are now, and whether they had halted."""
+
     addresses: list[Address]
     had_halted: bool
 

@@ -1,8 +1,8 @@
-"""How the clouds differ, as far as the server need know."""
+"""How the cloud providers differ, as far as the server needs to know."""
 
 from dataclasses import dataclass
 
-SKYPILOT = "0.14.1"  # pilot/ calls parts that change between releases
+SKYPILOT = "0.14.1"  # worker/ calls parts that change between releases
 
 # A virtual machine that only powers off goes on being charged for, so it asks Azure to take it back.
 _DEALLOCATE = """\

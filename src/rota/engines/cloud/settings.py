@@ -1,4 +1,4 @@
-"""A cloud pool's own keys."""
+"""The settings of a cloud pool."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from rota.model.units import GIB, parse_count, parse_sized, parse_span
 T = TypeVar("T")
 
 _KEYS = ("provider", "machines", "regions", "types", "disk", "machine-image", "ssh-from", "backstop", "python")
-_OWN_ADDRESS = "https://checkip.amazonaws.com"  # answers with its caller's
+_OWN_ADDRESS = "https://checkip.amazonaws.com"  # answers with its caller's address
 _WIDEST_NETWORK = 8
 
 
@@ -28,7 +28,7 @@ class Settings:
     disk: int  # GiB
     machine_image: str | None
     ssh_from: tuple[str, ...]  # networks, or the one URL that tells this server's address
-    backstop: int  # seconds
+    backstop: int  # seconds for which a machine's watchdog waits for the server
     python: str | None  # one that has SkyPilot, in place of Rota's own
 
     def allows(self, machine_type: str) -> bool:
@@ -81,7 +81,7 @@ def _words(text: str, form: str, example: str) -> tuple[str, ...]:
 
 
 def _regions(text: str, example: str) -> tuple[str, ...]:
-    """In the provider's own letter case."""
+    """Parse a list of regions, and put them in the provider's own letter case."""
     return _words(text.upper() if example.isupper() else text.lower(), r"[A-Za-z][A-Za-z0-9-]{0,39}", example)
 
 

@@ -1,6 +1,7 @@
-"""The server's side of the pilot. Each call is a process, so it can be cut short, and an idle pool has none.
+"""Installs SkyPilot and calls the SkyPilot worker.
 
-Gives SkyPilot an environment of its own, since it holds back libraries that Rota uses.
+Each call is a process, so it can be cut short, and an idle pool has none. SkyPilot gets a Python environment of its
+own, since it holds back libraries that Rota uses.
 """
 
 import asyncio
@@ -26,71 +27,13 @@ from rota.engines.cloud.settings import Settings
 from rota.engines.protocol import Unreachable
 from rota.engines.remote.connection import checked, last_words
 
+T = TypeVar("T")
+
+
 _INSTALLED_MARK = "installed"
 _INSTALL_TIMEOUT = 1800
 _AS_UV_CALLS_IT = {"index-url": "UV_DEFAULT_INDEX", "cert": "SSL_CERT_FILE"}
 _installing: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
-
-
-async def installed_python(home: Path, provider: Provider) -> Path:
-    """The first call takes a while. Raises Unreachable."""
-    folder, package = home / "skypilot" / f"{provider.name}-{SKYPILOT}", f"skypilot[{provider.name}]=={SKYPILOT}"
-    python = folder / "bin" / "python"
-    async with _installing[folder]:
-        if not ((folder / _INSTALLED_MARK).exists() and python.exists()):
-            try:
-                async with asyncio.timeout(_INSTALL_TIMEOUT):
-                    await _install(package, folder, python)
-            except (OSError, Unreachable) as error:
-                raise Unreachable(
-                    f"SkyPilot could not be installed ({str(error) or 'it took too long'}). "
-                    f"Install {package} yourself, and name its Python with python=PATH"
-                ) from error
-    return python
-
-
-def mirror_of(pip_settings: str) -> dict[str, str]:
-    """The variables that send uv where pip goes, from the output of `pip config list`."""
-    found = {
-        (section, key): value for section, key, value in re.findall(r"^(\S+)\.([\w-]+)='(.*)'$", pip_settings, re.M)
-    }
-    return {
-        variable: found[section, key]
-        for section in ("global", "install", ":env:")  # the last wins
-        for key, variable in _AS_UV_CALLS_IT.items()
-        if (section, key) in found
-    }
-
-
-async def _install(package: str, folder: Path, python: Path) -> None:
-    """With uv, since pip can search for hours among the releases of the providers' tools."""
-    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-    await _run(sys.executable, "-m", "venv", folder)
-    await _run(python, "-Im", "pip", "install", "--quiet", "--no-input", "uv")
-    mirror = mirror_of(await _run(python, "-Im", "pip", "config", "list"))
-    await _run(folder / "bin/uv", "pip", "install", "--quiet", "--no-cache", "--python", python, package, **mirror)
-    (folder / _INSTALLED_MARK).touch()
-
-
-async def _run(*command: str | Path, **defaults: str) -> str:
-    process = await asyncio.create_subprocess_exec(
-        *command,
-        env=defaults | dict(os.environ),
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-    )
-    try:
-        said = (await process.communicate())[0].decode(errors="replace")
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-    if process.returncode:
-        raise Unreachable(last_words(said))
-    return said
-
-
-T = TypeVar("T")
 
 _AT_ONCE = 8  # each has about 200 MB
 _CALL_TIMEOUT = 1200
@@ -108,7 +51,7 @@ _START = (
 
 
 class Declined(Unreachable):
-    """By the provider, or by SkyPilot."""
+    """The provider or SkyPilot refused a request."""
 
     def __init__(self, failure: Failure, words: str) -> None:
         super().__init__(words)
@@ -127,8 +70,9 @@ class _Worker(NamedTuple):
 
 
 class SkyPilot:
+    """Runs the worker for one pool. `folder` is SkyPilot's home, so nothing in anyone's ~/.sky bears on the pool."""
+
     def __init__(self, home: Path, folder: Path, settings: Settings, owner: str) -> None:
-        """`folder` is SkyPilot's home, so that nothing in anyone's ~/.sky bears on a pool."""
         self._home, self._folder, self._settings, self._owner = home, folder, settings, owner
         self._launches, self._others = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_AT_ONCE)
         self._spare: _Worker | None = None
@@ -139,7 +83,10 @@ class SkyPilot:
     async def call(
         self, kind: type[T], op: str, trying: Callable[[Place], None] | None = None, **arguments: object
     ) -> T:
-        """`op` is a method of pilot/cloud.py. Raises Unreachable. However it ends, the pilot is gone by then."""
+        """Call the method `op` of `Cloud` in worker/cloud.py, and return its result, which must be a `kind`.
+
+        Raises Unreachable. However the call ends, its worker is gone by then.
+        """
         async with self._launches if op == "launch" else self._others:  # a teardown never waits for launches
             worker, self._spare = self._spare, None
             if not worker or worker.process.returncode is not None:
@@ -155,7 +102,7 @@ class SkyPilot:
                 await worker.end()
 
     async def start_spare(self) -> None:
-        """SkyPilot takes seconds to load, and a machine is paid for meanwhile."""
+        """Start a worker for the next call. SkyPilot takes seconds to load, and a machine is paid for meanwhile."""
         async with self._warming:
             with suppress(Unreachable):
                 self._spare = self._spare or await self._start()
@@ -217,7 +164,7 @@ class SkyPilot:
         return _Worker(process, scratch)
 
     def _make_scratch(self) -> Path:
-        """Gives a new scratch folder."""
+        """Return a new scratch folder for a worker, and link the provider's credentials into SkyPilot's home."""
         credentials = self._settings.provider.credentials
         for folder in (self._folder / "tmp", (link := self._folder / credentials).parent):
             folder.mkdir(parents=True, exist_ok=True)
@@ -230,3 +177,61 @@ class SkyPilot:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SKYPILOT_", "SKY_"))}
         own = {"HOME": self._folder, "TMPDIR": scratch, "PATH": f"{python.parent}:{os.environ.get('PATH', '')}"}
         return inherited | _NO_TELEMETRY | {"SKYPILOT_USER_ID": self._owner} | {n: str(v) for n, v in own.items()}
+
+
+async def installed_python(home: Path, provider: Provider) -> Path:
+    """Return the Python that has SkyPilot for a provider. The first call installs it. Raises Unreachable."""
+    folder, package = home / "skypilot" / f"{provider.name}-{SKYPILOT}", f"skypilot[{provider.name}]=={SKYPILOT}"
+    python = folder / "bin" / "python"
+    async with _installing[folder]:
+        if not ((folder / _INSTALLED_MARK).exists() and python.exists()):
+            try:
+                async with asyncio.timeout(_INSTALL_TIMEOUT):
+                    await _install(package, folder, python)
+            except (OSError, Unreachable) as error:
+                raise Unreachable(
+                    f"SkyPilot could not be installed ({str(error) or 'it took too long'}). "
+                    f"Install {package} yourself, and name its Python with python=PATH"
+                ) from error
+    return python
+
+
+def mirror_of(pip_settings: str) -> dict[str, str]:
+    """Return the variables that send uv to pip's package index, from the output of `pip config list`."""
+    found = {
+        (section, key): value for section, key, value in re.findall(r"^(\S+)\.([\w-]+)='(.*)'$", pip_settings, re.M)
+    }
+    return {
+        variable: found[section, key]
+        for section in ("global", "install", ":env:")  # the last wins
+        for key, variable in _AS_UV_CALLS_IT.items()
+        if (section, key) in found
+    }
+
+
+async def _install(package: str, folder: Path, python: Path) -> None:
+    """Install the package in a new environment with uv, since pip can search for hours among the providers' tools."""
+    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+    await _run(sys.executable, "-m", "venv", folder)
+    await _run(python, "-Im", "pip", "install", "--quiet", "--no-input", "uv")
+    mirror = mirror_of(await _run(python, "-Im", "pip", "config", "list"))
+    await _run(folder / "bin/uv", "pip", "install", "--quiet", "--no-cache", "--python", python, package, **mirror)
+    (folder / _INSTALLED_MARK).touch()
+
+
+async def _run(*command: str | Path, **defaults: str) -> str:
+    process = await asyncio.create_subprocess_exec(
+        *command,
+        env=defaults | dict(os.environ),
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+    try:
+        said = (await process.communicate())[0].decode(errors="replace")
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+    if process.returncode:
+        raise Unreachable(last_words(said))
+    return said

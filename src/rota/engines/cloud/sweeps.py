@@ -1,11 +1,6 @@
-"""Terminates machines that have the pool's tag and no attempt.
+"""Terminates stray machines: those that have the pool's tag and no attempt.
 
-It looks after each launch and teardown until all has been quiet for a while, and else once a day.
-
-The tag that marks a pool's machines. It holds only in the folder where it was made.
-
-A copy of the server's folder has the same tag and the same run ids, so it would take the original's machines for its
-own, or for strays. Nothing tells a copy from a folder that has been moved, so an admin must.
+A sweep runs after each launch and teardown until all has been quiet for a while, and otherwise once a day.
 """
 
 import asyncio
@@ -25,30 +20,10 @@ from rota.engines.cloud.skypilot import SkyPilot
 from rota.engines.protocol import Unreachable
 from rota.node.spool import Spool
 
-_WHERE = "made-in"
-
-
-def require_original(folder: Path) -> None:
-    """Raises Unreachable."""
-    here = _folder_identity(folder)
-    if not (folder / _WHERE).exists():
-        Spool(str(folder)).swap(_WHERE, here, sync=True)
-    if (folder / _WHERE).read_bytes() != here:
-        raise Unreachable(
-            f"the server's folder has been copied or moved, so the machines tagged {OWNER_TAG}={owner_tag(folder)} "
-            f"may be another server's. If that one is gone for good, delete {folder / _WHERE}. "
-            "If not, add a pool with another name"
-        )
-
-
-def _folder_identity(folder: Path) -> bytes:
-    machine = b""
-    with suppress(OSError):
-        machine = Path("/etc/machine-id").read_bytes().strip()
-    return b"%s %d %s" % (machine, folder.stat().st_ino, bytes(folder.resolve()))
-
-
 log = logging.getLogger(__name__)
+
+
+_WHERE = "made-in"
 
 KEPT_DAYS = 7
 
@@ -62,9 +37,9 @@ class _State:
     regions: set[str] = field(default_factory=set)  # where there may be machines, whatever the pool's are now
     kept: dict[str, float] = field(default_factory=dict)  # until when, by attempt
     unstopped: set[str] = field(default_factory=set)  # those of them that the cloud has yet to stop
-    stirred_at: float = 0
+    stirred_at: float = 0  # when the latest launch or teardown began
     swept_at: float = 0  # when the latest sweep that found nothing began
-    forgetful: bool = False  # earlier notes were damaged, so any stray may be one that was to be kept
+    forgetful: bool = False  # the earlier file was damaged, so any stray may be one that was to be kept
 
 
 _STATE = TypeAdapter(_State)
@@ -85,11 +60,12 @@ class Sweeper:
 
     @property
     def kept(self) -> list[str]:
+        """The attempts whose stopped machines are kept for their results."""
         return [attempt for attempt, until in self._state.kept.items() if until > time.time()]
 
     @property
     def unsettled(self) -> bool:
-        """A later sweep may have a machine to terminate."""
+        """Whether a later sweep may have a machine to terminate."""
         return bool(self._state.kept) or self._recently_active
 
     @property
@@ -97,7 +73,10 @@ class Sweeper:
         return self._recently_active or self._state.swept_at < time.time() - _DAY
 
     def expect_strays(self, keeping: str | None = None) -> None:
-        """Call it before the cloud is asked for anything. Raises OSError."""
+        """Record that sweeps are due, before the cloud is asked for anything. Raises OSError.
+
+        `keeping` names an attempt whose machines are to be kept for their results.
+        """
         self._state.stirred_at = time.time()
         self._state.regions |= self._regions
         if keeping:
@@ -105,13 +84,16 @@ class Sweeper:
         self._save()
 
     def stop_later(self, attempt: str) -> None:
-        """And keep it. It is stopped only once, since an admin may start it for its results."""
+        """Have a sweep stop an attempt's machines, and keep them.
+
+        They are stopped only once, since an admin may start them for their results.
+        """
         self._state.unstopped.add(attempt)
         with suppress(OSError):
             self.expect_strays(keeping=attempt)
 
     async def run(self) -> None:
-        """A pool that is being added has its first sweep from whoever vets it."""
+        """Sweep whenever that is due. A pool that is being added gets its first sweep when it is validated."""
         if not self._state.swept_at and not self._state.stirred_at:
             await asyncio.sleep(_SETTLED)
         while True:
@@ -123,7 +105,7 @@ class Sweeper:
             await asyncio.sleep(_SETTLED)
 
     async def sweep(self) -> None:
-        """Raises Unreachable, once it has done all that it can."""
+        """Sweep once. Raises Unreachable if any part failed, once it has done all that it can."""
         async with self._sweeping:
             failures = await self._sweep()
             with suppress(OSError):
@@ -166,7 +148,10 @@ class Sweeper:
         return failures
 
     async def _list_machines(self, regions: list[str]) -> tuple[list[Found], dict[str, Unreachable]]:
-        """With the regions that cannot be asked, which must not hide the others' machines."""
+        """Return the pool's machines, and the error of each region that cannot be asked.
+
+        Such a region must not hide the others' machines.
+        """
         try:
             return await self._skypilot.call(list[Found], "machines", regions=regions), {}
         except Unreachable as error:
@@ -179,3 +164,27 @@ class Sweeper:
 
     def _save(self) -> None:
         Spool(str(self._folder)).swap(_FILE, _STATE.dump_json(self._state), sync=True)
+
+
+def require_original(folder: Path) -> None:
+    """Raise Unreachable unless the pool's folder is where its tag was made.
+
+    A copy of the server's folder has the same tag and the same run ids, so it would take the original's machines for
+    its own, or for strays. Nothing tells a copy from a folder that has been moved, so an admin must.
+    """
+    here = _folder_identity(folder)
+    if not (folder / _WHERE).exists():
+        Spool(str(folder)).swap(_WHERE, here, sync=True)
+    if (folder / _WHERE).read_bytes() != here:
+        raise Unreachable(
+            f"the server's folder has been copied or moved, so the machines tagged {OWNER_TAG}={owner_tag(folder)} "
+            f"may be another server's. If that one is gone for good, delete {folder / _WHERE}. "
+            "If not, add a pool with another name"
+        )
+
+
+def _folder_identity(folder: Path) -> bytes:
+    machine = b""
+    with suppress(OSError):
+        machine = Path("/etc/machine-id").read_bytes().strip()
+    return b"%s %d %s" % (machine, folder.stat().st_ino, bytes(folder.resolve()))

@@ -1,7 +1,8 @@
-"""The few lines of shell by which a machine halts itself once its server is gone. They run as root from each boot.
+"""The watchdog: a shell script by which a machine halts itself once its server is gone.
 
-The server writes a number of seconds in the lease, again and again. The machine halts when that many have passed
-since it last did, or when the pool's backstop has passed since both that and the end of its work.
+It runs as root from each boot. The server writes a number of seconds in the lease, again and again. The machine halts
+when that many have passed since the last write, or when the pool's `backstop` time has passed since both that write and
+the end of its work.
 """
 
 from base64 import b64encode
@@ -21,7 +22,7 @@ _FENCE = encode(FENCE | {"why": "Its machine lost touch with the server, and hal
 
 
 def boot_command(settings: Settings) -> str:
-    """One line with no quote in it, which may be run again."""
+    """Return the command that starts the watchdog. It is one line with no quote in it, and may be run again."""
     script = b64encode(_script(settings).encode()).decode()
     start = f"flock -n {LOCK} sh {_SCRIPT}"
     return (

@@ -1,7 +1,4 @@
-"""Follows the job on an attempt's machines, until its results are home.
-
-Brings an attempt's results home from its first machine.
-"""
+"""Follows the job on an attempt's machines, and brings its results back to the server."""
 
 import asyncio
 import time
@@ -27,11 +24,71 @@ from rota.node.remote.cloud import HALTED
 from rota.node.spool import Spool
 from rota.node.supervisor.uploads import OUTPUTS
 
+_STOP = {"op": "stop"}
+_RETRY, _LOOK_EVERY = 2.0, 15
+
+
+async def watch(attempt: CloudAttempt) -> Outcome:
+    """Start the job and follow it, until its results are on the server or out of reach for good."""
+    while True:
+        try:
+            await attempt.head.begin()
+            while not await attempt.head.is_done():
+                await _catch_up(attempt)
+                await attempt.head.news(_LOOK_EVERY)
+            return await collect(attempt)
+        except Unreachable as error:
+            if attempt.gone:
+                return ending(Cause.LOST, TAKEN)
+            attempt.set_note(f"Its machine does not answer: {error}.")
+        await asyncio.sleep(_RETRY)
+
+
+async def pass_on_stop(attempt: CloudAttempt) -> Outcome:
+    """Wait for the attempt to be stopped, and tell its supervisor. It never returns."""
+    await attempt.stopping.wait()
+    await retry(lambda: attempt.head.post(_STOP), _RETRY)
+    return await asyncio.Future()
+
+
+async def collect(attempt: CloudAttempt) -> Outcome:
+    """Collect the results of a job that is done, and return its outcome.
+
+    It may be called again, and records whether anything is left on the machines.
+    """
+    await _catch_up(attempt)
+    await _record_end_time(attempt)
+    own = spools.report_of(attempt.id, attempt.status).outcome or ending(Cause.LOST, "It left no status.")
+    own = replace(own, detail=own.detail[:1000].encode(errors="replace").decode())
+    attempt.set_note("Its results are being brought back.")
+    record, connection, others = attempt.record, await attempt.head.connection(), attempt.machines[1:]
+    others = [each for each in others if each.connected or not attempt.gone]
+    drained = await all_of(*(_finish(each) for each in others))
+    # One at a time and the first machine last, so that its file is kept where several have one of the same name.
+    lacks = [
+        await bring_artifacts(attempt.context.home, attempt.id, record, await each.connection()) for each in others
+    ]
+    outcome, safe = await bring_results(attempt.context.home, attempt.id, record, connection, attempt.mirror, own)
+    if lack := next(filter(None, lacks), ""):
+        outcome, safe = with_remark(outcome, f"Not all of its other machines' artifacts came back: {lack}."), False
+    if len(others) < len(attempt.machines) - 1 and outcome.cause is Cause.EXITED and not outcome.exit_code:
+        outcome = failed_for_its_results(with_remark(outcome, "The cloud took one of its machines, with its outputs."))
+    if record.shipped and others:
+        outcome = with_remark(outcome, "Of its folder, only the first machine's copy came back.")
+    if record.drains and not (own.drained and all(drained)):
+        outcome, safe = replace(outcome, unsent="Its writes did not all reach its buckets."), False
+    outcome = await blame_a_lost_peer(attempt, outcome)
+    attempt.save(keep=not safe)
+    return outcome
+
 
 async def bring_results(
     home: Path, attempt: AttemptId, record: Record, connection: HelperConnection, mirror: Mirror, outcome: Outcome
 ) -> tuple[Outcome, bool]:
-    """With whether they are all safe. It may be called again after it raises Unreachable."""
+    """Fetch the first machine's log, outputs and artifacts.
+
+    Return the outcome, and whether they are all safe. It may be called again after it raises Unreachable.
+    """
     try:
         await mirror.pull_log(connection, REMOTE)
         await mirror.pull_metrics(connection, REMOTE)
@@ -70,63 +127,11 @@ def with_remark(outcome: Outcome, remark: str) -> Outcome:
     return replace(outcome, remark=f"{outcome.remark} {remark}".strip())
 
 
-_STOP = {"op": "stop"}
-_RETRY, _LOOK_EVERY = 2.0, 15
-
-
-async def watch(attempt: CloudAttempt) -> Outcome:
-    """Until its results are home, or out of reach for good."""
-    while True:
-        try:
-            await attempt.head.begin()
-            while not await attempt.head.is_done():
-                await _catch_up(attempt)
-                await attempt.head.news(_LOOK_EVERY)
-            return await collect(attempt)
-        except Unreachable as error:
-            if attempt.gone:
-                return ending(Cause.LOST, TAKEN)
-            attempt.set_note(f"Its machine does not answer: {error}.")
-        await asyncio.sleep(_RETRY)
-
-
-async def pass_on_stop(attempt: CloudAttempt) -> Outcome:
-    """It never returns."""
-    await attempt.stopping.wait()
-    await retry(lambda: attempt.head.post(_STOP), _RETRY)
-    return await asyncio.Future()
-
-
-async def collect(attempt: CloudAttempt) -> Outcome:
-    """From a job that is done. It may be called again, and notes whether anything is left on its machines."""
-    await _catch_up(attempt)
-    await _record_end_time(attempt)
-    own = spools.report_of(attempt.id, attempt.status).outcome or ending(Cause.LOST, "It left no status.")
-    own = replace(own, detail=own.detail[:1000].encode(errors="replace").decode())
-    attempt.set_note("Its results are being brought back.")
-    record, connection, others = attempt.record, await attempt.head.connection(), attempt.machines[1:]
-    others = [each for each in others if each.connected or not attempt.gone]
-    drained = await all_of(*(_finish(each) for each in others))
-    # One at a time and the first machine last, so that its file is kept where several have one of the same name.
-    lacks = [
-        await bring_artifacts(attempt.context.home, attempt.id, record, await each.connection()) for each in others
-    ]
-    outcome, safe = await bring_results(attempt.context.home, attempt.id, record, connection, attempt.mirror, own)
-    if lack := next(filter(None, lacks), ""):
-        outcome, safe = with_remark(outcome, f"Not all of its other machines' artifacts came back: {lack}."), False
-    if len(others) < len(attempt.machines) - 1 and outcome.cause is Cause.EXITED and not outcome.exit_code:
-        outcome = failed_for_its_results(with_remark(outcome, "The cloud took one of its machines, with its outputs."))
-    if record.shipped and others:
-        outcome = with_remark(outcome, "Of its folder, only the first machine's copy came back.")
-    if record.drains and not (own.drained and all(drained)):
-        outcome, safe = replace(outcome, unsent="Its writes did not all reach its buckets."), False
-    outcome = await blame_a_lost_peer(attempt, outcome)
-    attempt.save(keep=not safe)
-    return outcome
-
-
 async def blame_a_lost_peer(attempt: CloudAttempt, outcome: Outcome) -> Outcome:
-    """A job may fail before the loss is noticed. Ask before the teardown, after which every machine looks lost."""
+    """Turn a failure into a loss if the cloud has taken one of the job's machines.
+
+    A job may fail before the loss is noticed. Call this before the teardown, after which every machine looks lost.
+    """
     order, place = attempt.record.order, attempt.record.place
     if place and order.count > 1 and outcome.cause is Cause.EXITED and outcome.exit_code:
         with suppress(Unreachable):
@@ -137,7 +142,7 @@ async def blame_a_lost_peer(attempt: CloudAttempt, outcome: Outcome) -> Outcome:
 
 
 async def _catch_up(attempt: CloudAttempt) -> None:
-    """The log is copied as it grows, since a spot machine can go at any moment."""
+    """Read the status, and copy what the log has gained, since a spot machine can go at any moment."""
     if found := await mirrors.read_status(connection := await attempt.head.connection(), REMOTE):
         attempt.status = found[0]
         if not attempt.record.started_at:
@@ -149,7 +154,10 @@ async def _catch_up(attempt: CloudAttempt) -> None:
 
 
 async def _record_end_time(attempt: CloudAttempt) -> None:
-    """One that was switched off from outside has no note of when, but ran as long as its job did."""
+    """Record until when the machines ran.
+
+    One that was switched off from outside has no note of when, but ran as long as its job did.
+    """
     if not (record := attempt.record).halted_at:
         attempt.save(heard_at=time.time())
         return
@@ -159,7 +167,7 @@ async def _record_end_time(attempt: CloudAttempt) -> None:
 
 
 async def _finish(other: Machine) -> bool:
-    """End the work on a machine other than the first. Return False if it has writes that its buckets have not."""
+    """End the work on a machine other than the first. Return False if some of its writes did not reach its buckets."""
     await other.post(_STOP)
     await other.begin()
     while not await other.is_done():

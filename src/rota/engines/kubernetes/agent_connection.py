@@ -1,6 +1,6 @@
-"""The server's side of one connection to a pod's porter. The job's owner controls the far end, so it is not trusted.
+"""Connections to a pod through forwarded ports: to its pod agent, and to its supervisor's exec endpoint.
 
-A passage to the supervisor in a pod, by a forwarded port.
+The job's owner controls the far end, so it is not trusted.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ _DATA, _ERRORS = b"\0", b"\1"
 
 
 class Garbled(Exception):
-    """The porter has failed, or says what none would."""
+    """The pod agent has failed, or has sent something that no real one would."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class Greeting:
 
 
 class AgentConnection:
-    """Its calls raise Unreachable once it is broken."""
+    """One connection to a pod agent. Its calls raise Unreachable once it is broken."""
 
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         self._socket = socket
@@ -50,7 +50,7 @@ class AgentConnection:
         self._closed = False
 
     async def greeting(self, zipapp: bytes) -> Json:
-        """`zipapp` is compressed, and is sent only to a pod that lacks it."""
+        """Return the agent's first message. `zipapp` is compressed, and is sent only to a pod that lacks it."""
         with broken_as_unreachable():
             async with asyncio.timeout(_TIMEOUT):
                 if first := await self.receive():
@@ -77,7 +77,7 @@ class AgentConnection:
                 await self.send("put", data, path=path, offset=file.tell() - len(data))
 
     async def ask(self, op: str, **request: object) -> None:
-        """Returns when it has been carried out. Someone must be receiving meanwhile."""
+        """Send a request, and wait until it has been carried out. Someone must be calling `receive` meanwhile."""
         number = next(self._numbers)
         answer = self._answers[number] = asyncio.get_running_loop().create_future()
         try:
@@ -88,7 +88,7 @@ class AgentConnection:
             del self._answers[number]
 
     async def receive(self) -> Json:
-        """The next message that is not an answer."""
+        """Return the next message that is not an answer to `ask`."""
         while True:
             while not self._messages:
                 await self._read()
@@ -128,6 +128,7 @@ class AgentConnection:
 
 
 async def open_tunnel(api: Api, pod: str, bridges: Bridges) -> socket.socket:
+    """Open a tunnel to the exec endpoint of the supervisor in a pod."""
     forward = await api.forward(pod, EXEC_PORT)
     opened: set[bytes] = set()
 

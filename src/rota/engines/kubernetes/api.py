@@ -40,7 +40,7 @@ class _Credentials(NamedTuple):
 
 
 class Api:
-    """Every call may raise Unreachable."""
+    """A client of one cluster's API server. Every call may raise Unreachable."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -60,7 +60,7 @@ class Api:
             return answer
 
     async def watch(self, path: str, version: str) -> AsyncGenerator[Json, None]:
-        """The events since that version. It ends every so often, so that a dead connection does not go unseen."""
+        """Yield the events since that version. It ends every so often, so that a dead connection is noticed."""
         query = {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": 1, "timeoutSeconds": _WATCH_SECONDS}
         timeout = aiohttp.ClientTimeout(total=_WATCH_SECONDS + _TIMEOUT, connect=_TIMEOUT)
         async with self._request("GET", path, params=query, timeout=timeout) as response:
@@ -70,6 +70,7 @@ class Api:
                 yield event
 
     async def forward(self, pod: str, port: int) -> aiohttp.ClientWebSocketResponse:
+        """Open a WebSocket that is forwarded to a port of the pod."""
         credentials = await self._load()
         url, options = await _options(credentials, f"{self.pods}/{pod}/portforward?ports={port}")
         with broken_as_unreachable():
@@ -86,7 +87,7 @@ class Api:
 
     @asynccontextmanager
     async def _request(self, method: str, path: str, **more: Any) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Credentials that have expired are loaded again, which runs a kubeconfig's `exec` command."""
+        """Make a request. Credentials that have expired are loaded again, which runs a kubeconfig's `exec` command."""
         for last_try in (False, True):
             credentials = await self._load()
             url, options = await _options(credentials, path)

@@ -34,7 +34,10 @@ _NOT_ACCELERATORS = re.compile(r"kubernetes\.io/|kubevirt\.io/|^vpc\.amazonaws\.
 def inventory(
     machines: Iterable[Machine], shapes: Sequence[NodeShape], others: Iterable[Pod], ours: Collection[str]
 ) -> Inventory:
-    """`others` are the pods that are not this pool's, and `ours` are the slots that its attempts hold."""
+    """Return the cluster as an inventory.
+
+    `others` are the pods that are not this pool's, and `ours` are the slots that its attempts hold.
+    """
     on: defaultdict[str | None, list[Pod]] = defaultdict(list)
     for pod in others:
         if pod.requests:
@@ -54,11 +57,12 @@ def inventory(
 
 
 def as_full(machine: Machine) -> Machine:
-    """The planner does not count pods, so a node that can take no more is closed."""
+    """Mark a node that can take no more pods as closed, since the planner does not count pods."""
     return replace(machine, error=machine.error or f"it has all the {machine.allocatable['pods']} pods it may have")
 
 
 def devices(share: Share) -> Amounts:
+    """Count a share's slots by their extended resource."""
     return Amounts(map(_resource, share.slots))
 
 
@@ -67,6 +71,7 @@ def _resource(slot: str) -> str:
 
 
 def _occupied(node: Node, other_pods: Sequence[Pod], ours: Collection[str]) -> tuple[Node, Share | None]:
+    """Return the node with the slots of other pods closed, and the CPUs and memory that those pods hold."""
     if not other_pods:
         return node, None
     used, slots = sum((pod.requests for pod in other_pods), Amounts()), []
@@ -95,7 +100,10 @@ def _slots(node: str, has: Amounts, labels: Mapping[str, str]) -> Iterator[tuple
 
 
 def _kind(resource: str, labels: Mapping[str, str]) -> SlotKind:
-    """Where all of a node's cards are split alike, its instances are counted as GPUs, and a label has the profile."""
+    """Return the kind of slot that a resource counts.
+
+    Where all of a node's cards are split alike, its MIG instances are counted as GPUs, and a label has the profile.
+    """
     product = next(filter(None, map(labels.get, _MODEL_LABELS)), "GPU")
     model, _, profile = product.partition("-MIG-")
     profile = profile.removesuffix("-SHARED") or labels.get(_GKE_PROFILE, "")
@@ -109,6 +117,7 @@ def _kind(resource: str, labels: Mapping[str, str]) -> SlotKind:
 
 
 def _placeholder(shape: NodeShape, name: str) -> Node:
+    """Return a node that stands for one that the autoscaler would make."""
     has = Amounts({"cpu": shape.millicpus, "memory": shape.memory, shape.resource or GPU: shape.gpus.count})
     labels = ((_MODEL_LABELS[0], shape.gpus.model or ""), *shape.labels)
     node = _node(Machine(name, has, labels, (*shape.taints, _ON_DEMAND), None, silent=False))

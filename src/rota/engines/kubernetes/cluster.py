@@ -1,7 +1,4 @@
-"""A pool's connection to its cluster, and all that it has seen there.
-
-Keeps a copy of all of a cluster's objects of one kind, so that looking at them costs no call.
-"""
+"""A pool's connection to its cluster, with the server's copies of the cluster's nodes and pods."""
 
 import asyncio
 from collections import Counter, deque
@@ -17,21 +14,35 @@ from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Rejected, Unreachable
 
 T = TypeVar("T")
+
 Key = tuple[str, str]  # a namespace, or none, and a name
 
 _PAGE = 500
 _LONGEST_PAUSE = 10
 
+_RETRY = 2
+# As `rota pool role` grants them: a verb, a resource, and whether only in the pool's namespace.
+_RIGHTS = (
+    *((verb, "pods", True) for verb in ("create", "delete")),
+    *((verb, "pods/portforward", True) for verb in ("create", "get")),
+    *((verb, resource, False) for resource in ("nodes", "pods") for verb in ("list", "watch")),
+)
+
 
 class Watched(Generic[T]):
+    """A copy of all of a cluster's objects of one kind, so that reading them costs no call.
+
+    `changed` is called with each object that has come, changed or gone, or with None when any may have.
+    """
+
     def __init__(self, api: Api, path: str, read: Callable[[Json], T], changed: Callable[[T | None], None]) -> None:
-        """`changed` is given each object that has come, changed or gone, or None where any may have."""
         self._api, self._path, self._read, self._changed = api, path, read, changed
         self.items: dict[Key, T] = {}
         self.error: str | None = "it has not answered yet"  # why `items` may be out of date
         self.tried = asyncio.Event()
 
     async def keep(self) -> None:
+        """List the objects and watch them, for ever."""
         pause = 0.5
         while True:
             try:
@@ -78,20 +89,12 @@ def _key(found: Json) -> Key:
     return found["metadata"].get("namespace", ""), found["metadata"]["name"]
 
 
-_RETRY = 2
-# As `rota pool role` grants them: a verb, a resource, and whether only in the pool's namespace.
-_RIGHTS = (
-    *((verb, "pods", True) for verb in ("create", "delete")),
-    *((verb, "pods/portforward", True) for verb in ("create", "get")),
-    *((verb, resource, False) for resource in ("nodes", "pods") for verb in ("list", "watch")),
-)
-
-
 class ClusterConnection:
+    """What a pool knows of its cluster. `owner` marks the pool's pods, and `zipapp` is the program that they get."""
+
     def __init__(
         self, settings: Settings, owner: str, zipapp: bytes, changed: Callable[[Machine | Pod | None], None]
     ) -> None:
-        """`owner` marks this pool's pods, and `zipapp` is what they are sent."""
         self.settings, self.owner, self.zipapp = settings, owner, zipapp
         self.api = Api(settings)
         self.starts: deque[float] = deque(maxlen=8)  # how long after they were bound its latest pods first answered
@@ -113,17 +116,23 @@ class ClusterConnection:
         return (pod.namespace, pod.owner) == (self.settings.namespace, self.owner)
 
     def has_strict_groups(self, name: str) -> bool:
-        """A kubelet that lacks them refuses a pod that asks. A node yet to be made counts as like the rest."""
+        """Return whether the node supports supplementalGroupsPolicy.
+
+        A kubelet that does not refuses a pod that asks for it. A node that is yet to be made counts as like the rest.
+        """
         nodes = [node] if (node := self.node(name)) else list(self.nodes.items.values())
         return bool(nodes) and all(each.strict_groups for each in nodes)
 
     def full_nodes(self) -> set[str]:
-        """Those that have as many pods as their kubelets allow."""
+        """Return the names of the nodes that have as many pods as their kubelets allow."""
         counts = Counter(pod.node for pod in self.pods.items.values() if not pod.ended)
         return {node.name for node in self.nodes.items.values() if 0 < node.allocatable["pods"] <= counts[node.name]}
 
     def is_crowded(self, name: str, wanted: Amounts) -> bool:
-        """Whether a node has closed or filled, or other tenants have left too little. The planner knows too."""
+        """Return whether a node has closed or filled, or other tenants have left too little.
+
+        The planner then sees that too.
+        """
         if not (node := self.node(name)) or node.error or name in self.full_nodes():
             return True
         staying = [pod for pod in self.pods.items.values() if pod.node == name and not (self.owns(pod) and pod.deleted)]
@@ -133,7 +142,7 @@ class ClusterConnection:
         )
 
     async def delete(self, name: str) -> None:
-        """It insists. The kubelet then kills all that is in the pod."""
+        """Delete a pod, and retry until that is accepted. The kubelet then kills all that is in it."""
 
         async def once() -> None:
             if self.pod(name):

@@ -36,7 +36,7 @@ from rota.node.spool import Spool
 log = logging.getLogger(__name__)
 
 _SETTLE = 0.1  # a busy cluster's changes are taken together
-_DELETE_TIMEOUT = 20  # a pod on a lost node never does
+_DELETE_TIMEOUT = 20  # a pod on a lost node never goes
 
 
 class KubernetesEngine(BaseEngine):
@@ -45,7 +45,7 @@ class KubernetesEngine(BaseEngine):
         self._name, self._settings = pool.name, read_settings(pool)
         self.abilities = abilities_of(self._settings)
         self._gangs: dict[str, Gang] = {}  # by attempt, as its pods' label has it
-        self._without_python: set[str] = set()  # images
+        self._without_python: set[str] = set()  # the images that have been seen to lack it
         self._deleting: set[str] = set()  # the pods that are being deleted
         self._full: set[str] = set()  # nodes, as of the latest inventory
         self._inventory_timer: asyncio.TimerHandle | None = None
@@ -80,7 +80,7 @@ class KubernetesEngine(BaseEngine):
 
     async def inventory(self) -> Inventory:
         cluster = await self._seen()
-        # A pod that drains its buckets still has its GPUs, though its attempt is over.
+        # A pod in stage-out still has its GPUs, though its attempt is over.
         staging_out = {name for name, gang in self._gangs.items() if gang.staging_out}
         others = (pod for pod in cluster.pods.items.values() if not cluster.owns(pod) or pod.attempt in staging_out)
         holders = (gang for gang in self._gangs.values() if not (gang.record.outcome or gang.staging_out))
@@ -144,6 +144,7 @@ class KubernetesEngine(BaseEngine):
         return checks
 
     async def _seen(self) -> ClusterConnection:
+        """Return the cluster once it has been listed. Raises Unreachable if the copies may be out of date."""
         await self._cluster.nodes.tried.wait()
         await self._cluster.pods.tried.wait()
         if error := self._cluster.error:
@@ -151,7 +152,10 @@ class KubernetesEngine(BaseEngine):
         return self._cluster
 
     async def _wait_until_deleted(self, pods: set[str]) -> None:
-        """While an ended attempt's pod has a disk mounted, that can go neither to another node nor to another group."""
+        """Wait a while for these pods to go.
+
+        While an ended attempt's pod has a disk mounted, that can go neither to another node nor to another group.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(_DELETE_TIMEOUT):
                 while pods & self._deleting:  # noqa: ASYNC110
@@ -188,7 +192,10 @@ class KubernetesEngine(BaseEngine):
             self._delete_if_over(self._cluster.pod(member.placement.pod))
 
     def _lend_python(self, outcome: Outcome, image: str | None, lent: bool) -> Outcome:
-        """An init container slows a start, so one lends a Python only to an image that has been seen to need it."""
+        """Return the outcome of an attempt whose image had no Python, and requeue it if one can be lent.
+
+        An init container slows a start, so one lends a Python only to an image that has been seen to need it.
+        """
         if lent:
             return replace(outcome, detail=f"{outcome.detail} That of its pool's python-image does not run in it.")
         if not self._settings.python_image:
@@ -229,7 +236,7 @@ class KubernetesEngine(BaseEngine):
         self._events.put_nowait(None)
 
     def _delete_if_over(self, pod: Pod | None) -> None:
-        """Deletes a pod of this pool's whose attempt is over. One on a lost node stays until its kubelet is back."""
+        """Delete a pod of this pool's whose attempt is over. One on a lost node stays until its kubelet is back."""
         if not (pod and self._cluster.owns(pod)) or pod.name in self._deleting:
             return
         gang = self._gangs.get(pod.attempt)

@@ -13,11 +13,14 @@ from rota.model.storage.mounts import TEAM, WORKSPACE, Mount, MountKind
 from rota.model.storage.workspaces import OUTPUTS, SCRATCH, VARIABLES
 from rota.node import pods
 
-RUN_FOLDER = f"{pods.TOP}/run"  # a shipped folder is in the room
+RUN_FOLDER = f"{pods.TOP}/run"  # the parent of a shipped job's working folder
 
 
 def run_folder_on_claim(owner: str, launch: Launch) -> str:
-    """An earlier database may have had the same ids."""
+    """Return the path of a shipped run's folder on the scratch claim.
+
+    It has the uid and the upload's digest in it, since an earlier database may have had the same run ids.
+    """
     return f"{owner}/runs/{launch.attempt.run}-{launch.account.uid}-{launch.upload.name[:8] if launch.upload else ''}"
 
 
@@ -51,7 +54,10 @@ class Folders:
 
     @property
     def security(self) -> Json:
-        """A new disk is root's. Some drivers would give a shared claim's every file to the group as well."""
+        """The part of the pod's securityContext that opens its volumes to the job, since a new disk is root's.
+
+        It is left out beside a shared claim, whose every file some drivers would give to the group as well.
+        """
         if not self._launch.volumes or any(folder.claim for folder in self._settings.shared):
             return {}
         return {"fsGroup": self._launch.account.gid, "fsGroupChangePolicy": "OnRootMismatch"}
@@ -73,7 +79,10 @@ class Folders:
             self.variables[VARIABLES[mount.target]] = seen_at
 
     def _add_workspace(self, mount: Mount) -> str | None:
-        """Where the job sees it. None is better than a place that ends with its pod, which would lose work unseen."""
+        """Mount a workspace, and return the path where the job sees it.
+
+        Return None if nothing can keep it: a folder that ended with its pod would lose work unnoticed.
+        """
         grant, source, scratch = self._launch.grant, PurePosixPath(mount.source), self._settings.scratch
         sharing, account = self._launch.sharing, self._launch.account
         project = (sharing.project or grant.project) if mount.target == WORKSPACE else None

@@ -37,12 +37,12 @@ _SPREADS_TO_GANG = (Cause.LOST, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """All that a later server needs to take an attempt over. It lies beside the copy of the log."""
+    """All that a later server needs to take an attempt over. It is stored beside the copy of the log."""
 
     nodes: tuple[str, ...]
     slots: tuple[str, ...]
     made_at: float
-    shipped_to: str | None  # in words
+    shipped_to: str | None  # where its shipped folder is, in words
     grace: float
     time_limit: float | None
     begun: bool = False  # the job may have been started
@@ -65,7 +65,7 @@ class Record:
 
     @classmethod
     def read(cls, copy: Spool) -> "Record":
-        """Raises OSError or ValueError."""
+        """Read the record in an attempt's folder. Raises OSError or ValueError."""
         return _RECORDS.validate_json(Path(copy.file(_RECORD)).read_bytes())
 
     def make_folder(self, copy: Spool) -> None:
@@ -74,11 +74,14 @@ class Record:
         self.write(copy)
 
     def write(self, copy: Spool) -> None:
-        """Until the job may have started, nothing is lost with its record."""
+        """Write the record, and sync it once the job may have started. Until then, nothing is lost with it."""
         copy.swap(_RECORD, _RECORDS.dump_json(self).ljust(_RECORD_SIZE), sync=self.begun)
 
     def rewrite(self, copy: Spool) -> None:
-        """On a full disk, in the room that it has. With its pod gone and no outcome, a job would be run again."""
+        """Write the record, in place if the disk is full.
+
+        With its pod gone and no outcome recorded, a job would be run again.
+        """
         try:
             self.write(copy)
         except OSError:
@@ -105,14 +108,14 @@ class Gang:
         self._cluster, self.attempt, self.copy, self.record = cluster, attempt, copy, record
         self._reporter = Reporter(publish)
         self.members: list[Member] = []
-        self.turn = asyncio.Event()  # to make its pods
+        self.turn = asyncio.Event()  # set when it may make its pods
         self._launch: Launch | None = None
         self._secret = secrets.token_hex(16)
         self._stopping = asyncio.Event()
         self._timed_out = False  # and its pods had to be deleted
 
     def make_members(self, launch: Launch | None = None, python_from: str | None = None) -> None:
-        """With no launch, it takes over the pods of an earlier server."""
+        """Make a member for each node. With no launch, they take over the pods of an earlier server."""
         cluster, self._launch = self._cluster, launch
         deadline = time.monotonic() + cluster.settings.start_within
         for rank, node in enumerate(self.record.nodes):
@@ -139,6 +142,7 @@ class Gang:
         return replace(own, started_at=self.record.started_at, outcome=self.record.outcome)
 
     def changed(self) -> None:
+        """Bring the record up to date with the members, and publish the report."""
         if self.record.drains and any(member.finishing for member in self.members):
             self.stop()
             if not self.record.finishing and all(member.finishing for member in self.members):
@@ -159,7 +163,7 @@ class Gang:
         self._save(time_limit=seconds)
 
     async def run(self, home: Path) -> Outcome:
-        """When this returns, all that its pods had is on the server's disk."""
+        """Run the attempt to its outcome. When this returns, all that its pods had is on the server's disk."""
         outcome = await self._deliver(home, await self._until_over())
         if self.record.drains and self.record.started_at and not outcome.drained:
             remark = f"{outcome.remark} Its latest writes to its buckets may have been lost with its pod."
@@ -198,7 +202,10 @@ class Gang:
         self.changed()
 
     async def stage(self, member: Member, agent: AgentConnection) -> Outcome | None:
-        """Sends a pod its spool, and starts its supervisor. The first goes last, since it starts the job."""
+        """Send a pod its spool and start its supervisor, or return an outcome if that cannot be done.
+
+        The first pod goes last, since it starts the job.
+        """
         if not (launch := self._launch):
             return Outcome(Cause.REQUEUED, time.time(), detail=INTERRUPTED)
         if ADDRESS not in member.environment:
@@ -236,14 +243,20 @@ class Gang:
             await cancel_all([*tasks, *helpers])
 
     async def _take_turn(self) -> None:
-        """Two gangs that each had a part of a ResourceQuota would wait for each other."""
+        """Let the members make their pods, one gang at a time.
+
+        Two gangs that each had a part of a ResourceQuota would wait for each other.
+        """
         async with self._cluster.making if self._launch and len(self.members) > 1 else nullcontext():
             self.turn.set()
             for member in self.members:
                 await member.made.wait()
 
     async def _delete_if_overstaying(self) -> None:
-        """A supervisor in a pod is its owner's process, so a job can keep it from doing its duty."""
+        """Delete the pods if they run on long after a stop or the time limit.
+
+        A supervisor in a pod is its owner's process, so a job can keep it from ending the work.
+        """
         overdue, every = 0.0, self.overstay / 10
         while overdue < self.record.grace + (self.longest_stage_out if self.staging_out else self.overstay):
             await asyncio.sleep(every)
@@ -277,7 +290,7 @@ def _require_own_groups(launch: Launch, cluster: ClusterConnection) -> None:
 
 
 def _combined_outcome(outcomes: Sequence[Outcome]) -> Outcome:
-    """The first node's, unless that only suffered from what befell another."""
+    """Return the first node's outcome, with another node's cause if the first only failed because of that one."""
     first, *others = outcomes
     first = replace(first, drained=all(each.drained for each in outcomes))
     suffered = first.cause is Cause.STOPPED or (first.cause is Cause.EXITED and first.exit_code)

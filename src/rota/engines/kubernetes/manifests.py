@@ -1,4 +1,7 @@
-"""The pod for one node of an attempt. It holds nothing of the job's own: that goes through the porter."""
+"""The manifest of the pod for one node of an attempt.
+
+A pod starts with no job in it. The server sends the job to the pod agent, through a forwarded port.
+"""
 
 import inspect
 import math
@@ -50,7 +53,7 @@ def host_name(node: str) -> str:
 def pod_for(
     launch: Launch, rank: int, settings: Settings, owner: str, python_from: str | None, strict_groups: bool
 ) -> Json:
-    """`python_from` is the image that lends its Python, where the job's has none."""
+    """Return the manifest of one pod. `python_from` is the image that lends its Python, where the job's has none."""
     share, account = launch.shares[rank], launch.account
     volumes, mounts = _storage(launch, folders := Folders(launch, settings, owner))
     first = [_running(lending, PYTHON) | _container(LENDER, python_from, share)] if python_from else []
@@ -107,7 +110,7 @@ def _source(module: ModuleType) -> str:
 
 
 def _container(name: str, image: str | None, share: Share) -> Json:
-    """Init containers run before the job's, so what they ask for adds nothing to the pod's needs."""
+    """Return a container's spec. Init containers run before the job's, so their requests add nothing to the pod's."""
     limits = {"cpu": whole_cores(share.millicpus), "memory": share.memory + _FOR_ROTA}
     given = devices(share) if name == JOB else Amounts()
     has_cards = any(resource.startswith("nvidia.com/") for resource in given)
@@ -126,7 +129,7 @@ def _container(name: str, image: str | None, share: Share) -> Json:
 
 
 def _storage(launch: Launch, folders: Folders) -> tuple[list[Json], list[Json]]:
-    """Volumes, and the job's mounts."""
+    """Return the pod's volumes, and the mounts of the job's container."""
     shm = {"medium": "Memory", "sizeLimit": launch.grant.shape.memory}
     volumes: list[Json] = [{"name": "rota", "emptyDir": {}}, {"name": "shm", "emptyDir": shm}]
     mounts: list[Json] = [{"name": "shm", "mountPath": "/dev/shm"}]
@@ -134,7 +137,10 @@ def _storage(launch: Launch, folders: Folders) -> tuple[list[Json], list[Json]]:
 
 
 def _placement(launch: Launch, share: Share, settings: Settings) -> Json:
-    """A pod given its `nodeName` would pass the scheduler by, and could take what that has promised to another."""
+    """Return the fields that steer the scheduler to the planned node.
+
+    A pod that was given its `nodeName` would bypass the scheduler, and could take what that has promised to another.
+    """
     choice, shape = launch.grant.choice, settings.shape_of(share.node)
     placement: Json = {
         "nodeSelector": dict((*choice.selector, *(shape.labels if shape else ()))),

@@ -1,4 +1,4 @@
-"""One pod of a gang, from its making to its outcome."""
+"""One pod of a gang, from its creation to its outcome."""
 
 import asyncio
 import math
@@ -25,19 +25,21 @@ from rota.node.spool import Spool, Status
 
 T = TypeVar("T")
 
-# The kubelet tells of a running container a second or so late. So a pod is called unasked for a little while, from
-# just before the quickest of the latest pods answered.
+# The kubelet reports a running container a second or so late. So a new pod is called eagerly for a little while,
+# starting just before the time in which the quickest of the latest pods answered.
 _EAGER_LEAD, _EAGER_UNTIL, _EAGER_EVERY = 0.1, 3, 0.05
 _RETRY = 1
 _RECONNECTING = 10
 
 
 class PodPlacement(NamedTuple):
+    """Which pod of which attempt a member is, and where and by when it is to start."""
+
     attempt: AttemptId
     rank: int
     pod: str
     node: str  # as planned
-    copy: Spool | None  # where the first keeps what its porter sends
+    copy: Spool | None  # where the first member keeps what its pod agent sends
     deadline: float  # for its start, by the monotonic clock
 
 
@@ -57,14 +59,18 @@ class GangContext(Protocol):
 
 
 class Member:
+    """Drives one pod with two tasks: one talks to its pod agent, and one monitors what Kubernetes says of it.
+
+    With no manifest, an earlier server made the pod.
+    """
+
     def __init__(
         self, cluster: ClusterConnection, gang: GangContext, placement: PodPlacement, manifest: Json | None
     ) -> None:
-        """With no manifest, an earlier server made the pod."""
         self._cluster, self._gang, self.placement, self._manifest = cluster, gang, placement, manifest
-        self.environment: dict[str, str] = {}  # that its container started with
+        self.environment: dict[str, str] = {}  # the one that its container started with
         self.made, self.arrived, self.started = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self.ready = asyncio.Event()  # for steps, with its buckets in place
+        self.ready = asyncio.Event()  # set when it can run steps, with its buckets in place
         self.status, self.note = Status(), ""
         self.finishing: Outcome | None = None  # from when its processes are gone
         self._agent: AgentConnection | None = None
@@ -77,7 +83,7 @@ class Member:
         self._node: str | None = None
         self._error = ""  # with the latest call
         self._eviction = ""
-        self._ran = False  # when its pod was last seen
+        self._ran = False  # whether its pod was running when it was last seen
         self._live_until = 0.0  # when the latest connection that had shown it at work broke
         self._stopping = self._seen_live = self._over = False
 
@@ -95,7 +101,7 @@ class Member:
             await cancel_all(tasks)
 
     def wake(self) -> None:
-        """Its pod or a node has changed."""
+        """Take note that the pod or a node has changed."""
         self._wake_communicate.set()
         self._wake_monitor.set()
         if not (pod := self._cluster.pod(self.placement.pod)):
@@ -107,7 +113,7 @@ class Member:
             self._gang.stop()
 
     async def stop(self) -> None:
-        """If it cannot be told now, it is when it is next reached."""
+        """Tell the supervisor to stop. If the pod cannot be reached now, it is told when it next can be."""
         self._stopping = True
         if self._agent and self._following.is_set():
             with suppress(Unreachable):
@@ -121,12 +127,14 @@ class Member:
             raise Unreachable(self._error or "its pod cannot be reached")
 
     async def clear(self, folder: str) -> None:
+        """Have the pod agent empty a folder, if it can be reached."""
         with suppress(Unreachable, Garbled, TimeoutError):
             async with asyncio.timeout(_RECONNECTING), self._connection() as (agent, _):
                 await agent.send("clear", folder=folder)
                 await agent.receive()
 
     async def _communicate(self) -> Outcome:
+        """Create the pod, stage it and follow it to its outcome, and connect again after each break."""
         if refusal := await self._create():
             return refusal
         self.made.set()
@@ -152,7 +160,10 @@ class Member:
             await asyncio.sleep(_EAGER_EVERY if eager else _RETRY)
 
     async def _give_up(self, words: str) -> Outcome:
-        """Work that has started keeps its slots until it is gone."""
+        """Return the outcome for a pod whose agent has failed.
+
+        Work that has started keeps its slots until it is gone.
+        """
         if not self.started.is_set():
             return Outcome(Cause.LAUNCH_FAILED, time.time(), detail=words)
         self._eviction = words
@@ -162,6 +173,7 @@ class Member:
         return Outcome(Cause.LOST, time.time(), detail=words)
 
     async def _create(self) -> Outcome | None:
+        """Create the pod in its gang's turn. Return an outcome only if Kubernetes refuses it for good."""
         if not self._gang.turn.is_set():
             self._error = "an earlier job's pods come first"
             await self._gang.turn.wait()
@@ -183,7 +195,10 @@ class Member:
         return None
 
     async def _until_bound(self) -> float:
-        """Returns when that was, or the distant past for a pod that is not worth calling unasked."""
+        """Wait until the pod is bound to a node, and return when that was.
+
+        Return the distant past for a pod that is not worth calling before the kubelet says that it runs.
+        """
         while not ((pod := self._cluster.pod(self.placement.pod)) and pod.node):
             await _wait(self._wake_communicate)
         if not self._manifest or self._manifest["spec"]["initContainers"]:
@@ -223,6 +238,7 @@ class Member:
             self._gang.changed()
 
     def _update(self, status: Status) -> Outcome | None:
+        """Take a status from the pod, and return its outcome if it has one."""
         if {status.cause, status.finishing} - {None, *Cause}:
             raise Garbled("it gave an unknown cause")
         self.status = status
@@ -243,7 +259,7 @@ class Member:
         return replace(outcome, at=at, detail=outcome.detail[:1000].encode(errors="replace").decode())
 
     async def _monitor(self) -> Outcome:
-        """Until something is wrong with its pod, and has been for long enough."""
+        """Wait until something has been wrong with the pod for long enough, and return the outcome for that."""
         kind, since = None, 0.0
         while True:
             symptom = None if self._cluster.error else self._symptom()

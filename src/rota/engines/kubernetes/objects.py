@@ -25,6 +25,8 @@ _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "
 
 @dataclass(frozen=True, slots=True)
 class Machine:
+    """A Kubernetes node."""
+
     name: str
     allocatable: Amounts
     labels: Labels
@@ -124,7 +126,10 @@ def _condition(status: Json, kind: str) -> Json:
 
 
 def _requests(spec: Json) -> Amounts:
-    """As the scheduler counts them: sidecars stay, and other init containers run one at a time before the rest."""
+    """Return a pod's requests as the scheduler counts them.
+
+    Sidecars stay, and other init containers run one at a time before the rest.
+    """
 
     def of(part: Json) -> Amounts:
         return _amounts(part.get("resources", {}).get("requests", {}))

@@ -1,4 +1,4 @@
-"""A Kubernetes pool's own keys."""
+"""The settings of a Kubernetes pool."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -46,7 +46,7 @@ class NodeShape:
 
     @property
     def nodes(self) -> list[str]:
-        """These stand for the group's nodes, however many there are just now."""
+        """The names that stand for the group's nodes, however many exist just now."""
         return [f"{self.name}-{number}" for number in range(1, self.most + 1)]
 
 

@@ -1,4 +1,4 @@
-"""All that the porter of one pod is sent before its supervisor starts."""
+"""The files that one pod's agent is sent before its supervisor starts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ def abilities_of(settings: Settings) -> Abilities:
 def files_for(
     launch: Launch, rank: int, settings: Settings, found: Sequence[Mapping[str, str]], secret: str
 ) -> dict[str, bytes]:
-    """By their paths in the pod. `found` is the environment that each pod of the gang started with."""
+    """Return the files by their paths in the pod. `found` is the environment that each pod of the gang started with."""
     home = launch.account.home if abilities_of(settings).sees(launch.account.home) else _HOME
     if launch.upload or not launch.request.folder:
         launch = launch.moved_to(f"{RUN_FOLDER}/folder" if launch.upload else home)
@@ -51,14 +51,14 @@ def files_for(
 
 
 def _without_login(launch: Launch) -> Launch:
-    """An image has its own environment. A login would undo that, and it may have no bash."""
+    """Run the script without a login shell, which would undo the image's environment. The image may lack bash too."""
     if not ((script := launch.script) and script.interpreter[: len(LOGIN)] == LOGIN):
         return launch
     return replace(launch, script=replace(script, interpreter=script.interpreter[len(LOGIN) :]))
 
 
 def _hosts(launch: Launch, addresses: Sequence[str]) -> bytes:
-    """In a gang's pods, a node's name means the pod that the gang has there."""
+    """Return /etc/hosts for a gang's pods, in which a node's name means the pod that the gang has there."""
     pairs = zip(addresses, launch.shares, strict=True)
     lines = [f"{address} {share.node} {host_name(share.node)}" for address, share in pairs]
     return "\n".join(["127.0.0.1 localhost", "::1 localhost", *lines, ""]).encode()

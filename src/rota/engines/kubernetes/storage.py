@@ -1,4 +1,4 @@
-"""Volumes, which are claims, and the copies of outputs that pods have sent."""
+"""Volumes, which are persistent volume claims, and the copies of outputs that pods have sent."""
 
 import asyncio
 from collections.abc import Iterator
@@ -31,7 +31,10 @@ class KubernetesStorage(CopiedArtifacts):
         self._claims = f"/api/v1/namespaces/{settings.namespace}/persistentvolumeclaims"
 
     def validate(self, request: Request, image: str | None) -> None:
-        """The kubelet would open a folder further in as root, for anyone."""
+        """Refuse the mounts that a pod cannot have.
+
+        A part of a shared folder is one, since the kubelet would open it as root, for anyone.
+        """
         shared = [folder.path for folder in self._settings.shared]
         for mount in of_kind(MountKind.PATH, request.mounts):
             if mount.source not in shared:
@@ -103,7 +106,10 @@ def _claim(volume: Volume) -> str:
 
 
 def _places(disk: Json) -> Iterator[Labels]:
-    """Drivers say where a disk is by `In`. Any other rule is left to the cluster's scheduler."""
+    """Yield each set of labels of the nodes that can reach a disk.
+
+    Drivers state those with `In`, and any other rule is left to the cluster's scheduler.
+    """
     for term in disk["spec"].get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", ()):
         rules = [rule for rule in term.get("matchExpressions", ()) if rule["operator"] == "In"]
         yield from product(*([(rule["key"], value) for value in rule["values"]] for rule in rules))

@@ -12,14 +12,17 @@ _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")
 _NO_SUCH_IMAGE = ("not found", "manifest unknown", "denied", "unauthorized", "forbidden")
 _PULL_PATIENCE = 45  # for the kubelet's first three tries
 _BIND_PATIENCE = 120  # an earlier pod may still be on its way out
-_FOR_THE_PLANNER = 1  # to hear of the others too
+_FOR_THE_PLANNER = 1  # time for the planner to hear of the other pods too
 
 INTERRUPTED = "The server was restarted while its pods were starting."
 WITHOUT_PYTHON = "Its image has no Python 3.8 or later, which Rota needs beside a job."
 
 
 class Symptom(NamedTuple):
-    """It ends the attempt once it has lasted for `patience`, or at the deadline for a start if that is None."""
+    """Something that is wrong with a pod.
+
+    It ends the attempt once it has lasted for `patience` seconds, or at the deadline for a start if that is None.
+    """
 
     cause: Cause
     words: str
@@ -28,13 +31,19 @@ class Symptom(NamedTuple):
 
 
 def of_silent_node(node: str, lost_after: int, begun: bool) -> Symptom:
-    """The pod's own lease runs out before Rota has waited this long, so its processes are then gone."""
+    """Return the symptom of a node that has stopped reporting.
+
+    The pod's own lease runs out before Rota has waited this long, so its processes are then gone.
+    """
     words = f"Node {node} has stopped reporting, and counts as lost after {format_duration(lost_after)}."
     return Symptom(Cause.LOST, words, lost_after + 1 if begun else 0, "silence")
 
 
 def of_vanishing(what: str, lost_after: int) -> Symptom:
-    """No kubelet has said that its processes are gone, so its lease is waited out."""
+    """Return the symptom of a running pod or node that was deleted.
+
+    No kubelet has said that its processes are gone, so its lease is waited out.
+    """
     return Symptom(Cause.LOST, f"{what} was deleted while it ran.", lost_after + 1, "silence")
 
 
@@ -43,7 +52,10 @@ def of_deletion(pod: Pod | None) -> Symptom:
 
 
 def of_pod(pod: Pod | None, begun: bool, on_demand: bool, crowded_out: bool) -> Symptom | None:
-    """None while its job's container runs. `crowded_out` is whether others have taken the room that was planned."""
+    """Return what is wrong with a pod, or None while its job's container runs.
+
+    `crowded_out` is whether other pods have taken the capacity that was planned for it.
+    """
     if pod is None or (pod.deleted and not pod.runs):
         return of_deletion(pod)
     if pod.failure:
@@ -89,6 +101,6 @@ def _of_exit(container: Container, begun: bool, disruption: str | None) -> Sympt
 
 
 def _sentence(start: str, cause: str | None) -> str:
-    """The end of a long message is what has the cause."""
+    """Join a start and a cause into a sentence. A long cause loses its middle, since its end says the most."""
     said = " ".join((cause or "").split()).rstrip(".")
     return f"{start}: {said if len(said) < 600 else f'{said[:200]} ... {said[-400:]}'}." if said else f"{start}."

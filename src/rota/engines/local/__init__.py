@@ -1,1 +1,1 @@
-"""The engine for the machine that the server is on."""
+"""The engine for the machine that the server is on, with its isolation, its GPUs and its containers."""

@@ -1,7 +1,4 @@
-"""Runs attempts as processes on this machine, each under a supervisor that outlives the server.
-
-The server's handle on the process that forks supervisors.
-"""
+"""Runs attempts as processes on this machine, each under a supervisor that outlives the server."""
 
 import asyncio
 import json
@@ -41,44 +38,8 @@ from rota.node.isolation.cgroups import Cgroup
 from rota.node.spool import Hierarchy, Spool
 from rota.node.supervisor.uploads import ARCHIVE
 
-
-class Launcher:
-    def __init__(self, zipapp: Path, hierarchies: list[Hierarchy], python: str = sys.executable) -> None:
-        self._command = [python, "-I", "-S", str(zipapp)]
-        self._hierarchies = hierarchies
-        self._start()
-
-    def _start(self) -> None:
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            self._process = subprocess.Popen(
-                [*self._command, str(theirs.fileno()), encode(self._hierarchies).decode().strip()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                cwd="/",
-                env={"LC_ALL": "C.UTF-8"},
-                start_new_session=True,
-            )
-
-    def launch(self, spool: Spool, owner: int | None = None) -> None:
-        """The control socket exists before the supervisor does, so there is no moment to miss it in.
-
-        Attempts that are given the same `owner` may have the same supervisor, one after another.
-        """
-        if self._process.poll() is not None:
-            self._socket.close()
-            self._start()
-        with spool.listen() as listener:
-            message = os.fsencode(f"{'' if owner is None else owner} {spool.path}")
-            socket.send_fds(self._socket, [message], [listener.fileno()])
-
-    def close(self) -> None:
-        self._socket.close()
-        self._process.wait()
-
-
 log = logging.getLogger(__name__)
+
 
 _POLL_EVERY, _POLL_AT_LEAST_EVERY = 2, 60
 _POLL_BUDGET = 0.004  # of a core
@@ -126,7 +87,7 @@ class LocalEngine(BaseEngine):
             self._isolation.close()
 
     async def validate(self) -> None:
-        """This machine is always there. `checks` says what it lacks."""
+        """Do nothing: this machine is always there, and `checks` says what it lacks."""
 
     async def inventory(self) -> Inventory:
         if not self._settings.enabled:
@@ -246,6 +207,7 @@ class LocalEngine(BaseEngine):
         self._background.start(_keep_running(partial(self._follow, watch, adopted)))
 
     async def _follow(self, watch: Watch, adopted: bool) -> None:
+        """Follow an attempt to its outcome. An `adopted` one was started by an earlier server."""
         await watch.follow()
         if watch.status.cause:
             return
@@ -269,6 +231,45 @@ class LocalEngine(BaseEngine):
         while True:
             await asyncio.sleep(min(max(self._machine.cost / _POLL_BUDGET, _POLL_EVERY), _POLL_AT_LEAST_EVERY))
             self._events.put_nowait(await self.inventory())
+
+
+class Launcher:
+    """The server's handle on the warm process that forks supervisors."""
+
+    def __init__(self, zipapp: Path, hierarchies: list[Hierarchy], python: str = sys.executable) -> None:
+        self._command = [python, "-I", "-S", str(zipapp)]
+        self._hierarchies = hierarchies
+        self._start()
+
+    def _start(self) -> None:
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self._process = subprocess.Popen(
+                [*self._command, str(theirs.fileno()), encode(self._hierarchies).decode().strip()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                cwd="/",
+                env={"LC_ALL": "C.UTF-8"},
+                start_new_session=True,
+            )
+
+    def launch(self, spool: Spool, owner: int | None = None) -> None:
+        """Have a supervisor run the spool.
+
+        The control socket is made here, before the supervisor exists, so no request can come too early. Attempts that
+        are given the same `owner` may have the same supervisor, one after another.
+        """
+        if self._process.poll() is not None:
+            self._socket.close()
+            self._start()
+        with spool.listen() as listener:
+            message = os.fsencode(f"{'' if owner is None else owner} {spool.path}")
+            socket.send_fds(self._socket, [message], [listener.fileno()])
+
+    def close(self) -> None:
+        self._socket.close()
+        self._process.wait()
 
 
 async def _keep_running(work: Callable[[], Awaitable[None]]) -> None:

@@ -16,6 +16,8 @@ _OWN_VERSION_2 = "/run/rota-cgroup2"
 
 
 class Mount(NamedTuple):
+    """A mounted cgroup hierarchy."""
+
     top: Path
     own: Path  # the cgroup that this process is in
     version: int
@@ -23,12 +25,12 @@ class Mount(NamedTuple):
 
 
 def cgroup_name(home: Path) -> str:
-    """Each server on a machine has its own."""
+    """Return the name of this server's cgroups. Each server on a machine has its own."""
     return f"rota-{hashlib.sha256(bytes(home)).hexdigest()[:10]}"
 
 
 def claim(name: str) -> list[Hierarchy]:
-    """A cgroup called `name` in each hierarchy that allows it.
+    """Make a cgroup called `name` in each hierarchy that allows it, and return those.
 
     One with no controllers serves only to take supervisors out of the server's service or session.
     """
@@ -42,12 +44,12 @@ def claim(name: str) -> list[Hierarchy]:
 
 
 def give_up(hierarchies: list[Hierarchy]) -> None:
-    """The kernel keeps any that still hold a process."""
+    """Remove the server's cgroups. The kernel keeps any that still hold a process."""
     cgroups.Cgroup(hierarchies, "").remove()
 
 
 def switch_for(hierarchies: list[Hierarchy], controller: str) -> str | None:
-    """The file in which the cgroup above has left this controller off, if it could pass it on."""
+    """Return the file that would turn this controller on, if the parent cgroup has it and could pass it on."""
     for parent in (os.path.dirname(each.path) for each in hierarchies if each.version == 2):
         # Only the machine's top, which has no type, may have processes of its own and pass controllers on.
         crowded = cgroups.read(parent, "cgroup.type") and cgroups.read(parent, "cgroup.procs")
@@ -79,6 +81,7 @@ def closing_ports(hierarchies: list[Hierarchy], trial: PortFilter) -> Hierarchy 
 
 
 def mounts() -> Iterator[Mount]:
+    """Yield the cgroup hierarchies of use to Rota that this process is in."""
     memberships = [line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()]
     for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
         if not (match := re.fullmatch(r"(?:\S+ ){3}(\S+) (\S+) .* - cgroup(2?) \S+ (\S+)", line)):
@@ -93,7 +96,10 @@ def mounts() -> Iterator[Mount]:
 
 
 def _highest_owned(mount: Mount) -> Path | None:
-    """For root that is the top. For anyone else it is what has been delegated to them, if anything."""
+    """Return the highest cgroup above this process that it may write to.
+
+    For root that is the top, and for anyone else it is what has been delegated to them, if anything.
+    """
     above = [each for each in (mount.own, *mount.own.parents) if each.is_relative_to(mount.top)]
     owned = [each for each in above if os.access(each, os.W_OK) and os.access(each / "cgroup.procs", os.W_OK)]
     return owned[-1] if owned else None
@@ -124,7 +130,11 @@ def _enable(path: str, controller: str) -> bool:
 
 
 def _on_offer(path: str) -> list[str]:
-    """Beneath a cgroup that has both processes and controllers to pass on, the kernel lets no process in."""
+    """Return the controllers that the cgroup can pass on.
+
+    It has none beneath a cgroup that has both processes and controllers to pass on, since the kernel lets no process in
+    there.
+    """
     usable = cgroups.read(path, "cgroup.type") != "domain invalid"
     return cgroups.read(path, "cgroup.controllers").split() if usable else []
 

@@ -1,7 +1,4 @@
-"""The strongest confinement that this machine and user allow, and an honest account of it.
-
-Reads the layout of the running kernel's structures from its BPF Type Format data.
-"""
+"""Finds the strongest confinement that this machine and user allow, and reports it to `rota doctor`."""
 
 import os
 import shutil
@@ -24,25 +21,6 @@ _STRUCT = 4
 # The bytes that follow a type's record, by its kind: once, and for each of its members.
 _ONCE = {1: 4, 3: 12, 14: 4, 17: 4}
 _EACH = {4: 12, 5: 12, 6: 8, 13: 8, 15: 12, 19: 12}
-
-
-def offset_of(structure: str, member: str) -> int:
-    """Return a member's offset in bytes. Raise OSError if the kernel does not describe it."""
-    data = _VMLINUX.read_bytes()
-    start, types_at, types_size, names_at, _ = _HEADER.unpack_from(data)
-    names = data[start + names_at :]
-    structure_name, member_name = (names.find(f"\0{name}\0".encode()) + 1 for name in (structure, member))
-    at = start + types_at
-    while structure_name and member_name and at < start + types_at + types_size:
-        name, info = _TYPE.unpack_from(data, at)
-        kind, count, body = info >> 24 & 0x1F, info & 0xFFFF, at + _TYPE.size
-        at = body + _ONCE.get(kind, 0) + count * _EACH.get(kind, 0)
-        if (kind, name) == (_STRUCT, structure_name):
-            members: dict[int, int] = dict(_MEMBER.iter_unpack(data[body:at]))
-            if member_name in members:
-                return (members[member_name] & 0xFFFFFF) // 8
-    raise OSError(f"the kernel does not describe {structure}.{member}")
-
 
 # What a sandbox's own /dev lacks and jobs need, beside their GPUs. With the machine's pts, it could open no terminal.
 _SHARED_DEVICES = ("nvidia[!0-9-]*", "nvidia-[!c]*", "dri", "kfd", "dxg", "infiniband", "fuse", "shm")
@@ -80,11 +58,17 @@ class Isolation:
         return PortFilter(uid, list(published), self._uid_offset) if self._closing else None
 
     def separates_shared_memory(self, has_mounts: bool) -> bool:
-        """Without root it takes a user namespace, which breaks sudo. A job that has mounts is in one anyway."""
+        """Return whether a job gets its own /dev/shm.
+
+        Without root that takes a user namespace, which breaks sudo. A job that has mounts is in one anyway.
+        """
         return has_mounts if os.geteuid() else self._own_shared_memory
 
     def sandbox(self, allowed: Collection[Device]) -> list[str]:
-        """Only where there is a GPU to hide, since setuid programs do not work in a sandbox."""
+        """Return the bubblewrap command that hides all but the allowed GPUs from a job.
+
+        It is empty unless there is a GPU to hide, since setuid programs do not work in a sandbox.
+        """
         if not self._bubblewrap or all(device in allowed for device in gpu_files().values()):
             return []
         shown = [str(path) for pattern in _SHARED_DEVICES for path in Path("/dev").glob(pattern)]
@@ -168,7 +152,7 @@ class Isolation:
 
 
 def _can_mount_shared_memory() -> bool:
-    """Try it in a thread, whose namespaces end with it."""
+    """Return whether a private /dev/shm can be mounted. It is tried in a thread, whose namespaces end with it."""
 
     def trial() -> None:
         kernel.own_mounts()
@@ -179,7 +163,7 @@ def _can_mount_shared_memory() -> bool:
 
 
 def _load_unified_memory() -> None:
-    """CUDA has this setuid program make /dev/nvidia-uvm at first use, which it cannot do from a sandbox."""
+    """Make /dev/nvidia-uvm. CUDA has a setuid program make it at first use, which cannot work from a sandbox."""
     if (program := shutil.which("nvidia-modprobe")) and not os.path.exists("/dev/nvidia-uvm"):
         with suppress(subprocess.TimeoutExpired):
             subprocess.run([program, "-u", "-c", "0"], capture_output=True, check=False, timeout=10)
@@ -190,3 +174,24 @@ def _working_bubblewrap() -> str | None:
         return None
     trial = [program, "--dev-bind", "/", "/", "--dev", "/dev", "--", program, "--version"]
     return program if subprocess.run(trial, capture_output=True, check=False).returncode == 0 else None
+
+
+def offset_of(structure: str, member: str) -> int:
+    """Return the offset in bytes of a member of a kernel structure, from the kernel's BPF Type Format data.
+
+    Raises OSError if the kernel does not describe it.
+    """
+    data = _VMLINUX.read_bytes()
+    start, types_at, types_size, names_at, _ = _HEADER.unpack_from(data)
+    names = data[start + names_at :]
+    structure_name, member_name = (names.find(f"\0{name}\0".encode()) + 1 for name in (structure, member))
+    at = start + types_at
+    while structure_name and member_name and at < start + types_at + types_size:
+        name, info = _TYPE.unpack_from(data, at)
+        kind, count, body = info >> 24 & 0x1F, info & 0xFFFF, at + _TYPE.size
+        at = body + _ONCE.get(kind, 0) + count * _EACH.get(kind, 0)
+        if (kind, name) == (_STRUCT, structure_name):
+            members: dict[int, int] = dict(_MEMBER.iter_unpack(data[body:at]))
+            if member_name in members:
+                return (members[member_name] & 0xFFFFFF) // 8
+    raise OSError(f"the kernel does not describe {structure}.{member}")

@@ -1,7 +1,4 @@
-"""This machine as a node: its CPUs, memory and GPUs, and who is using those.
-
-Readings for simulated GPUs, which have none unless something writes them.
-"""
+"""This machine as a node: its CPUs, memory and GPUs, and who is using those."""
 
 import asyncio
 import os
@@ -25,18 +22,7 @@ from rota.model.nodes import GpuProcess, Inventory, Node, Reading, describe_slot
 from rota.model.units import CORE, MIB
 from rota.model.words import format_size
 
-_STALE = 10
-
-
-def read_simulated(folder: str, uuid: str) -> Reading:
-    """The file has three numbers: percent busy, MiB used, and MiB in all."""
-    file = Path(folder, uuid)
-    with suppress(OSError, ValueError):
-        if time.time() - file.stat().st_mtime < _STALE:
-            busy, used, total = map(int, file.read_bytes().split())
-            return Reading(busy, used * MIB, total * MIB)
-    return Reading()
-
+_STALE = 10  # seconds, after which a simulated reading is ignored
 
 _DRIVER_TIMEOUT = 20
 _CARD_HINT = "See `nvidia-smi` and the kernel's log."
@@ -49,7 +35,7 @@ class Machine:
         self.name = socket.gethostname().partition(".")[0]
         self.cores = sorted(os.sched_getaffinity(0))
         self.gpus: dict[str, Gpu] = {gpu.slot.uuid: gpu for gpu in self._simulated()}
-        self.cost = 0.0  # CPU seconds that the latest look at the GPUs took
+        self.cost = 0.0  # CPU seconds that the latest refresh of the GPUs took
         self._discovery = Discovery()
         self._error: str | None = None
         self._pending: Future[Discovery] | None = None
@@ -87,7 +73,7 @@ class Machine:
         self.gpus = dict(sorted(gpus.items(), key=lambda item: item[1].slot.index))
 
     async def _ask_driver(self) -> Discovery:
-        # A sick driver can block for ever, so it gets one thread, which nothing waits for at exit.
+        # A failing driver can block for ever, so it gets one thread, which nothing waits for at exit.
         if self._pending is None or self._pending.done():
             self._pending, self._deadline = Future(), time.monotonic() + _DRIVER_TIMEOUT
             self._pending.set_running_or_notify_cancel()  # so that a caller who gives up cancels nothing
@@ -107,7 +93,11 @@ class Machine:
             answer.set_result(found)
 
     def inventory(self, holders: Mapping[str, Collection[int]], supervisors: Mapping[int, int]) -> Inventory:
-        """`holders` has the runs that held each slot during the look, and `supervisors` the run of each pid."""
+        """Return this machine as an inventory.
+
+        `holders` has the runs that held each slot during the latest `refresh`, and `supervisors` has the run of each
+        supervisor's pid.
+        """
         slots, readings = [], {}
         for key, gpu in self.gpus.items():
             processes = tuple(_identify(process, supervisors) for process in gpu.reading.processes)
@@ -127,6 +117,7 @@ class Machine:
         return Inventory((node,), readings)
 
     def _intrudes(self, process: GpuProcess, holders: Collection[int]) -> bool:
+        """Return whether a process on a GPU belongs to none of its holders, and so closes it to new runs."""
         if process.name in self._settings.ignore_processes:
             return False
         if process.memory is not None and process.memory < self._settings.outside_memory:
@@ -158,6 +149,19 @@ class Machine:
             if slot.trouble:
                 hint = _CARD_HINT if self.gpus[slot.uuid].slot.trouble else _IN_USE_HINT
                 yield Check("GPUs", Health.WARNING, f"GPU {slot.index} is skipped: {slot.trouble}.", hint)
+
+
+def read_simulated(folder: str, uuid: str) -> Reading:
+    """Return a simulated GPU's reading, which is empty unless something keeps writing its file.
+
+    The file has three numbers: percent busy, MiB used, and MiB in all.
+    """
+    file = Path(folder, uuid)
+    with suppress(OSError, ValueError):
+        if time.time() - file.stat().st_mtime < _STALE:
+            busy, used, total = map(int, file.read_bytes().split())
+            return Reading(busy, used * MIB, total * MIB)
+    return Reading()
 
 
 def _with_error(gpu: Gpu, error: str) -> Gpu:

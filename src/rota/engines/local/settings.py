@@ -1,4 +1,4 @@
-"""What an admin may say about this machine. None leaves it to detection."""
+"""The settings that an admin may give for this machine. None leaves a value to detection."""
 
 from dataclasses import dataclass, field
 

@@ -1,7 +1,4 @@
-"""Turns a launch into a supervisor's spool.
-
-Hands out what the planner only counts: the very cores, and a port for each job's rendezvous.
-"""
+"""Writes the spool of an attempt on this machine, and chooses its cores and its rendezvous port."""
 
 import os
 from collections import Counter
@@ -33,9 +30,17 @@ from rota.node.channel import encode
 from rota.node.rendezvous import free_port, rendezvous
 from rota.node.spool import Bind, Identity, Node, Spec, Spool
 
+# Marks a job's processes, so that they can be found should their supervisor die where there are no cgroups.
+MARK = "ROTA_SPOOL"
+
+_PROCESSES_PER_CORE, _LEAST_PROCESSES = 1024, 4096
+_SHARED_MEMORY = "/dev/shm/"
+
 
 @dataclass(frozen=True)
 class Lease:
+    """What an attempt holds on this machine. The planner only counts cores; this says which they are."""
+
     cores: list[int]
     port: int
     slots: list[str]
@@ -57,13 +62,6 @@ def lease(cores: Sequence[int], count: int, slots: Sequence[str], others: Collec
 def _least_used(numbers: Sequence[int], count: int, taken: Iterable[Sequence[int]]) -> list[int]:
     load = Counter(chain.from_iterable(taken))
     return sorted(sorted(numbers, key=lambda number: load.get(number, 0))[:count])
-
-
-# Marks a job's processes, so that they can be found should their supervisor die where there are no cgroups.
-MARK = "ROTA_SPOOL"
-
-_PROCESSES_PER_CORE, _LEAST_PROCESSES = 1024, 4096
-_SHARED_MEMORY = "/dev/shm/"
 
 
 def write_spool(
@@ -149,7 +147,7 @@ def gpus_of(machine: Machine, slots: Sequence[str]) -> list[Gpu]:
 
 
 def _make_folder(path: str) -> None:
-    """The job's owner can pass through it, but neither list nor change it."""
+    """Make a folder that the job's owner can pass through, but neither list nor change."""
     Path(path).mkdir()
     Path(path).chmod(0o711)
 
@@ -164,9 +162,10 @@ def _identity(launch: Launch) -> Identity | None:
 
 
 def _visible(gpus: Sequence[Gpu], alone: bool, cuda_order: bool) -> dict[str, str]:
-    """Integers wherever they are sure, since some programs cannot read a UUID.
+    """Return the variables that show a job its GPUs.
 
-    CUDA numbers only the devices that it can open, so those of a job that is `alone` with its own start from 0.
+    They are integers wherever those are sure, since some programs cannot read a UUID. CUDA numbers only the devices
+    that it can open, so those of a job that is `alone` with its own start from 0.
     """
     slots = sorted((gpu.slot for gpu in gpus), key=lambda slot: slot.index)
     instances = any(slot.kind.profile for slot in slots)

@@ -48,10 +48,11 @@ class LocalStorage(CopiedArtifacts):
         self.volumes = LocalVolumes(home)
         self.guard = DiskGuard(home, self._scratch)
         self._removals = RemovalQueue()
-        self._folder_holders: dict[int, tuple[AttemptId, int | None]] = {}  # by run: who has its folders, and their uid
+        # By run: the attempt that has its folders, and its owner's uid.
+        self._folder_holders: dict[int, tuple[AttemptId, int | None]] = {}
 
     async def open(self, zipapp: Path, attempts: Collection[AttemptId]) -> None:
-        """Clears up after attempts that an earlier server did not see to their end."""
+        """Start the disk guard, and clean up after attempts that an earlier server did not see to their end."""
         self._folder_holders = {attempt.run: (attempt, None) for attempt in sorted(attempts)}
         self._trial = asyncio.create_task(_try_namespace(zipapp))
         await self.volumes.open(attempts)
@@ -64,7 +65,10 @@ class LocalStorage(CopiedArtifacts):
         await self.guard.close()
 
     async def stage(self, launch: Launch) -> Launch:
-        """Makes its folders and attaches its volumes. Its variables then name them as it will see them."""
+        """Make the attempt's folders and attach its volumes.
+
+        Return the launch with variables that name them as the job will see them.
+        """
         run, account = launch.attempt.run, launch.account
         await self.volumes.attach(launch)
         self._folder_holders[run] = launch.attempt, account.uid
@@ -87,7 +91,7 @@ class LocalStorage(CopiedArtifacts):
         return replace(launch, mounts=tuple(mounts), environment=environment)
 
     async def release(self, attempt: AttemptId) -> None:
-        """A later attempt of its run may have taken its folders over already."""
+        """Detach the attempt's volumes and remove its folders, unless a later attempt has taken them over."""
         await self.volumes.detach(str(attempt))
         self.guard.remove(str(attempt))
         holder, uid = self._folder_holders.get(attempt.run, (None, None))
@@ -101,7 +105,7 @@ class LocalStorage(CopiedArtifacts):
         return list(self._checks(await self._why_no_standard_mounts()))
 
     def validate(self, request: Request, image: str | None) -> None:
-        """Whether a folder is there, and its owner's to read, is known only as it is opened."""
+        """Accept any request: whether a folder is there, and its owner's to read, is known only as it is opened."""
 
     async def make_volume(self, volume: Volume, account: Account) -> Backing:
         return await self.volumes.make(volume)
@@ -113,7 +117,7 @@ class LocalStorage(CopiedArtifacts):
         await self.volumes.remove(volume)
 
     def _started(self, attempt: AttemptId, uid: int, at: float, outputs: list[str], shared: list[str]) -> Started:
-        """Tell the disk guard where an attempt writes."""
+        """Return the message that tells the disk guard where an attempt writes."""
         own = [
             ("its log and metrics", f"{self._home}/spool/{attempt}"),
             ("its log and metrics", archived(self._home, attempt).path),
@@ -135,15 +139,19 @@ class LocalStorage(CopiedArtifacts):
         return None
 
     def _make_scratch(self, run: int, account: Account) -> Path:
-        """It is named for the run, since a container keeps its mounts from one attempt to the next."""
-        self._discard(folder := shared_folders.make_traversable(self._scratch) / str(run))
+        """Make an empty scratch folder.
+
+        It is named for the run, since a container keeps its mounts from one attempt to the next.
+        """
+        folder = shared_folders.make_traversable(self._scratch) / str(run)
+        self._discard(folder)
         folder.mkdir(0o700)
         if os.geteuid() == 0:
             os.chown(folder, account.uid, account.gid)
         return folder
 
     def _discard(self, folder: Path) -> None:
-        """It is gone at once, however long emptying it takes."""
+        """Move a folder out of the way at once, and remove it in the background."""
         with suppress(OSError):
             folder.rmdir()
         with suppress(OSError):  # it was empty, and has gone already
@@ -152,11 +160,14 @@ class LocalStorage(CopiedArtifacts):
 
     @property
     def _only_on_demand(self) -> bool:
-        """Without root the standard mounts take a user namespace, in which sudo and much else fails."""
+        """Whether a job gets the standard mounts only if it seems to need them.
+
+        Without root they take a user namespace, in which sudo and much else fails.
+        """
         return self._settings.workspace_paths is None and os.geteuid() != 0
 
     async def _why_no_standard_mounts(self) -> str:
-        """Why a plain job cannot be given the standard mounts."""
+        """Return why a job with no image cannot be given the standard mounts, or nothing if it can."""
         if self._settings.workspace_paths is False:
             return "workspace_paths is false"
         return await asyncio.shield(self._trial)
@@ -184,13 +195,16 @@ class LocalStorage(CopiedArtifacts):
 
 
 def _wants_paths(launch: Launch) -> bool:
-    """Whether it names a workspace's path, or asks for mounts and so needs a namespace anyway."""
+    """Return whether the job names a workspace's path, or asks for mounts and so needs a namespace anyway."""
     texts = launch.request.folder, *launch.request.command, launch.script.text if launch.script else ""
     return bool(launch.request.mounts) or any(map(_NAMES_A_WORKSPACE.search, texts))
 
 
 def _is_left_out(mount: Mount, launch: Launch, no_namespace: bool) -> bool:
-    """A standard mount must hide nothing of the machine's. It makes / read-only, so a job that runs in / has none."""
+    """Return whether a standard mount must be left out of a job with no image.
+
+    It must hide nothing of the machine's. It also makes / read-only, so a job that runs in / has none.
+    """
     usual = mount.standard and mount.kind is MountKind.PATH
     return usual and (no_namespace or launch.request.folder == "/" or _is_in_use(mount.target))
 
@@ -204,7 +218,10 @@ def _is_in_use(path: str) -> bool:
 
 
 async def _try_namespace(zipapp: Path) -> str:
-    """Why this machine gives none, if it does not. A process that has tried and failed cannot go back."""
+    """Return why this machine gives no mount namespace, or nothing if it does.
+
+    A new process tries it, since one that has tried and failed cannot go back.
+    """
     pipes = asyncio.subprocess
     try:
         trial = await asyncio.create_subprocess_exec(sys.executable, "-ISc", _TRIAL, zipapp, stderr=pipes.PIPE)

@@ -1,8 +1,7 @@
-"""Follows one attempt's supervisor to an outcome, and finds the outcome itself if the supervisor dies.
+"""Follows one attempt's supervisor to an outcome.
 
-Ends what a dead supervisor left behind.
-
-Drains the buckets that a dead supervisor left, after a crash or a reboot.
+If the supervisor dies, as in a crash or a reboot, this ends the processes that it left, finishes the stage-out of its
+buckets, and finds the outcome itself.
 """
 
 import asyncio
@@ -38,76 +37,15 @@ from rota.node.supervisor.uploads import ARCHIVE, OUTPUTS
 from rota.storage import quarantine
 from rota.storage.guard.client import verdict
 
-
-async def kill_orphans(spool: Spool, cgroup: Cgroup) -> None:
-    """Returns only when every process is gone, however long that takes."""
-    by_mark = not cgroup.exists()  # an earlier server, with no cgroups, may have started it
-    while pids := cgroup.pids() | (await asyncio.to_thread(_marked, spool.path) if by_mark else set()):
-        cgroup.kill()
-        processes.send(pids, signal.SIGKILL)
-        await asyncio.sleep(0.05)
-    cgroup.remove()
-    with suppress(OSError, ValueError):  # a power loss may have cost the spec
-        if (spec := spool.spec()).container and spool.status().boot == boot_id():
-            container.stop(spec.container)
-        await asyncio.to_thread(remove_tree, spec.runtime_folder)
-
-
-def _marked(path: str) -> set[int]:
-    found = set()
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if process.environ().get(MARK) == path:
-                found |= {process.pid, *(child.pid for child in process.children(recursive=True))}
-    return found
-
-
 _POLL_EVERY, _BETWEEN_MOUNTERS = 0.25, 5
-
-
-async def resume_stage_out(spool: Spool) -> AsyncGenerator[str, None]:
-    """Gives a sentence on how it stands, now and then, until the store has everything."""
-    while plan := BucketPlan.read(spool):
-        yield f"What it wrote to its buckets is kept in {plan.folder}, and is being sent."
-        while _has_mounter(spool):  # noqa: ASYNC110  by the process of an earlier server
-            await asyncio.sleep(_POLL_EVERY)
-        message = {}
-        reader, writer, mounter = await _start_mounter(spool)
-        try:
-            async for line in reader:
-                if note := (message := json.loads(line)).get("note") or message.get("failed"):
-                    yield note
-                elif "say" in message:
-                    add_to_log(spool, message["say"])
-            await asyncio.to_thread(mounter.wait)
-        finally:
-            writer.close()
-        await asyncio.sleep(_BETWEEN_MOUNTERS if "drained" not in message and BucketPlan.read(spool) else 0)
-
-
-async def _start_mounter(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, Popen[bytes]]:
-    """It outlives the server, as asyncio's own processes do not."""
-    ours, theirs = socket.socketpair()
-    with theirs:
-        command = [sys.executable, "-P", "-m", "rota.node.buckets.mounter", spool.path]
-        mounter = Popen(command, stdin=theirs.fileno(), start_new_session=True)  # noqa: ASYNC220
-    return *await asyncio.open_connection(sock=ours), mounter
-
-
-def _has_mounter(spool: Spool) -> bool:
-    try:
-        with open(spool.file(PLAN)) as plan:
-            fcntl.flock(plan, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
 
 _NEEDED = {"pid", "started_at", "cause", "ended_at", "exit_code", "signal"}  # every release's status has these
 
 
 @dataclass
 class Watch:
+    """The local engine's state for one attempt."""
+
     home: Path
     attempt: AttemptId
     spool: Spool
@@ -126,7 +64,7 @@ class Watch:
         return replace(report, outcome=self.delivered or report.outcome, cpu_ids=tuple(self.lease.cpu_ids))
 
     async def follow(self) -> None:
-        """For as long as its supervisor lives."""
+        """Take each status that the supervisor sends, for as long as it lives."""
         connection, self.connection = self.connection, None
         async for reply in spools.replies_on(connection) if connection else spools.replies(self.spool, op="watch"):
             await self._update(load_status(reply))
@@ -146,7 +84,7 @@ class Watch:
         return Status(finishing=Cause.UNKNOWN, ended_at=ended_at, note=note)
 
     async def conclude(self, status: Status) -> None:
-        """From the status that its supervisor left."""
+        """Bring the attempt to an outcome from the status that its supervisor left."""
         if status.finishing == Cause.UNKNOWN:
             await kill_orphans(self.spool, self.cgroup)
         if not (status.cause or status.finishing):
@@ -165,6 +103,7 @@ class Watch:
         await self._update(status)
 
     async def _update(self, status: Status) -> None:
+        """Publish a status. Before an outcome, the attempt's volumes are flushed and its outputs delivered."""
         if (status.cause or status.finishing) and (why := verdict(self.spool)):
             status = replace(status, cause=status.cause and Cause.DISK_FULL, finishing=Cause.DISK_FULL, note=why)
         outcome = spools.report_of(self.attempt, status).outcome
@@ -187,3 +126,68 @@ def _valid_status(written: dict[str, object], spool: Spool) -> Status | None:
     with suppress(OSError, ValueError, TypeError, AttributeError):  # damaged steps cost only themselves
         status = replace(status, steps=spool.status().steps)
     return status if written.keys() >= _NEEDED else None
+
+
+async def kill_orphans(spool: Spool, cgroup: Cgroup) -> None:
+    """Kill what a dead supervisor left. It returns only when every process is gone, however long that takes."""
+    by_mark = not cgroup.exists()  # an earlier server, with no cgroups, may have started it
+    while pids := cgroup.pids() | (await asyncio.to_thread(_marked, spool.path) if by_mark else set()):
+        cgroup.kill()
+        processes.send(pids, signal.SIGKILL)
+        await asyncio.sleep(0.05)
+    cgroup.remove()
+    with suppress(OSError, ValueError):  # a power loss may have cost the spec
+        if (spec := spool.spec()).container and spool.status().boot == boot_id():
+            container.stop(spec.container)
+        await asyncio.to_thread(remove_tree, spec.runtime_folder)
+
+
+def _marked(path: str) -> set[int]:
+    """Return the pids of the processes whose environment names this spool, and of their descendants."""
+    found = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(MARK) == path:
+                found |= {process.pid, *(child.pid for child in process.children(recursive=True))}
+    return found
+
+
+async def resume_stage_out(spool: Spool) -> AsyncGenerator[str, None]:
+    """Send what a dead supervisor left to its buckets, and yield notes on the progress until all has arrived."""
+    while plan := BucketPlan.read(spool):
+        yield f"What it wrote to its buckets is kept in {plan.folder}, and is being sent."
+        while _has_mounter(spool):  # noqa: ASYNC110  an earlier server started it
+            await asyncio.sleep(_POLL_EVERY)
+        message = {}
+        reader, writer, mounter = await _start_mounter(spool)
+        try:
+            async for line in reader:
+                message = json.loads(line)
+                if note := message.get("note") or message.get("failed"):
+                    yield note
+                elif "say" in message:
+                    add_to_log(spool, message["say"])
+            await asyncio.to_thread(mounter.wait)
+        finally:
+            writer.close()
+        failed = "drained" not in message and BucketPlan.read(spool)
+        await asyncio.sleep(_BETWEEN_MOUNTERS if failed else 0)
+
+
+async def _start_mounter(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, Popen[bytes]]:
+    """Start a mounter with Popen, so that it outlives the server as asyncio's own processes do not."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = [sys.executable, "-P", "-m", "rota.node.buckets.mounter", spool.path]
+        mounter = Popen(command, stdin=theirs.fileno(), start_new_session=True)  # noqa: ASYNC220
+    return *await asyncio.open_connection(sock=ours), mounter
+
+
+def _has_mounter(spool: Spool) -> bool:
+    """Return whether a mounter holds the lock on the spool's bucket plan."""
+    try:
+        with open(spool.file(PLAN)) as plan:
+            fcntl.flock(plan, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -1,0 +1,1 @@
+"""How engines reach other machines: logins, the remote helper, and remote spools with their copies and tunnels."""

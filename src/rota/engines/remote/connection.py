@@ -1,4 +1,7 @@
-"""The server's side of one connection to a liaison. Whoever logged in controls the far end, so no answer is trusted."""
+"""The server's side of one connection to the remote helper, node/remote/helper.py.
+
+Whoever logged in controls the far end, so no answer is trusted.
+"""
 
 import asyncio
 import inspect
@@ -36,6 +39,8 @@ _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)))
 
 
 class Ran(NamedTuple):
+    """The result of a command that the helper ran."""
+
     status: int
     stdout: str
     stderr: str
@@ -43,13 +48,15 @@ class Ran(NamedTuple):
 
 @dataclass(frozen=True)
 class Piece:
+    """A part of a file that the helper read."""
+
     data: Base64Bytes
     size: int  # of the whole file
     changed_at: float
 
 
 def checked(kind: type[T], data: object) -> T:
-    """Raises ValueError."""
+    """Validate untrusted JSON data as a `kind`, and return it. Raises ValueError."""
     value: T = _adapter(kind).validate_python([data])[0]  # type: ignore[arg-type]
     return value
 
@@ -60,15 +67,15 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def last_words(text: str, lines: int = 2) -> str:
-    """The end of what a program printed, as part of a sentence."""
+    """Return the last lines that a program printed, made safe to use as part of a sentence."""
     printed = [line.strip().rstrip(".") for line in text.splitlines() if line.strip()]
     return "".join(char if char.isprintable() else "?" for char in "; ".join(printed[-lines:])[-600:])
 
 
 class HelperConnection:
-    """Calls may overlap, and any may raise Unreachable."""
+    """A connection to one remote helper. Calls may overlap, and any may raise Unreachable."""
 
-    patience: float | None = None  # with an answer, where the usual is too little
+    patience: float | None = None  # seconds to wait for an answer, where the default is too short
 
     def __init__(self, process: Process, channel: _Stream, errors: _Stream) -> None:
         self.process, (self._stdout, self._stdin), self._errors = process, channel, errors
@@ -81,9 +88,10 @@ class HelperConnection:
 
     @classmethod
     async def start(cls, spawn: Callable[..., Awaitable[Process]]) -> "HelperConnection":
-        """`spawn` takes the standard streams of a process that is, or leads to, SHELL.
+        """Start a process that is, or leads to, SHELL, by calling `spawn` with its standard streams.
 
-        They are sockets of the link's own, since ssh may hand them to a kept-open connection that outlives the process.
+        The streams are sockets of this connection's own, since ssh may hand them to a master connection that outlives
+        the process.
         """
         (channel, their_channel), (errors, their_errors) = socket.socketpair(), socket.socketpair()
         with their_channel, their_errors, ExitStack() as on_failure:
@@ -96,7 +104,7 @@ class HelperConnection:
         return cls(process, *streams)
 
     async def open(self, python: str | None, more_path: str) -> bool:
-        """False if it ended first, and `stderr` then says why."""
+        """Send the helper's source, and wait for its greeting. Return False if it ended first: `stderr` says why."""
         source = inspect.getsource(helper).encode()
         self._stdin.write(_bootstrap([python] if python else _PYTHONS, more_path, len(source)).encode() + source)
         greeted = asyncio.create_task(self._greeted.wait())
@@ -117,12 +125,12 @@ class HelperConnection:
         await asyncio.wait([self.ended])
 
     async def call(self, kind: type[T] | Any, op: str, **arguments: object) -> T:
-        """`op` is a function of the liaison's, and `kind` is what it must return."""
+        """Call the helper's function `op`, and return its result, which must be a `kind`."""
         async with self._in_flight:
             return await self.call_unqueued(kind, op, **arguments)
 
     async def call_unqueued(self, kind: type[T] | Any, op: str, **arguments: object) -> T:
-        """For those that do nothing but wait."""
+        """Do as `call` does, outside the limit on calls in flight. This is for operations that only wait."""
         if self.lost:
             raise Unreachable("the connection was lost")
         number = next(self._numbers)
@@ -148,7 +156,10 @@ class HelperConnection:
         return await self.call(Piece | None, "read", path=path, offset=offset, most=most)
 
     async def upload(self, source: Path, path: str) -> None:
-        """It goes on from where an earlier call broke off, so `path` must never hold anything else."""
+        """Copy a file to `path`.
+
+        It resumes where an earlier call broke off, so `path` must never hold anything else.
+        """
         there = await self.read(path, most=0)
         with source.open("rb") as file:
             if there and there.size == os.fstat(file.fileno()).st_size:
@@ -192,7 +203,7 @@ class HelperConnection:
 
 
 def _bootstrap(pythons: Sequence[str], more_path: str, size: int) -> str:
-    """One line, which either becomes the liaison or exits: the shell never reads what follows it."""
+    """Return one line of shell that either becomes the helper or exits, so the shell never reads what follows it."""
     recent = "import sys; sys.exit(sys.version_info < (3, 8))"
     start = f"import sys; exec(sys.stdin.buffer.read({size}))"
     lacking = "Python 3.8 or later was not found there. Name one with python=PATH."

@@ -1,7 +1,7 @@
-"""One account's way into a cluster: a shell on this machine, or one through ssh, always as that account.
+"""One account's login to a cluster: a shell on this machine, or one through ssh, always as that account.
 
-The server never answers a prompt. Once a login has failed, other than of the network, it tries no other,
-since sites lock accounts for that. It then uses only the connection that `rota pool login` leaves open.
+The server never answers a prompt. Once a login has failed for any cause but the network, it tries no other, since sites
+lock accounts for that. It then uses only the connection that `rota pool login` leaves open.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ _LONGEST_PAUSE = 60
 
 
 def refusal_in(stderr: str) -> str | None:
-    """The words of a failed ssh, unless they show that it never got as far as a login."""
+    """Return the error of a failed ssh, or None if its output shows that it never got as far as a login."""
     if refusal := next(filter(_REFUSAL.search, stderr.splitlines()), None):
         return last_words(refusal)
     said = _AFTER_A_JUMP.sub("", stderr)
@@ -55,6 +55,8 @@ def refusal_in(stderr: str) -> str | None:
 
 
 class Login:
+    """Keeps one account's connection to the remote helper, and makes it again with growing pauses when it is lost."""
+
     options: tuple[str, ...] = ()  # for ssh, over every configuration file
 
     def __init__(self, home: Path, pool: str, account: Account, host: str | None, python: str | None) -> None:
@@ -73,13 +75,16 @@ class Login:
 
     @property
     def command(self) -> list[str]:
-        """Asks a person the prompts, and leaves a connection open."""
+        """The ssh command that asks a person the login's prompts, and leaves a master connection open."""
         # `auto` clears away a stale socket. ControlPersist would hide what a jump host says.
         options = ["ControlMaster=auto", "ControlPersist=no", "ServerAliveInterval=15", "ClearAllForwardings=yes"]
         return ["ssh", "-fNS", self._master, *(f"-o{option}" for option in options), "--", self._host or ""]
 
     async def link(self, attended: bool = False) -> HelperConnection:
-        """`attended` is for when a person has asked: it tries once, whatever happened before."""
+        """Return the connection, and make it if need be.
+
+        `attended` is for when a person has asked: it tries once, whatever happened before.
+        """
         async with self._connecting:
             if self._connection and self.connected:
                 return self._connection
@@ -92,13 +97,13 @@ class Login:
                 self._error = error
                 self._next_try = float("inf") if isinstance(error, LoginNeeded) else time.monotonic() + self._pause
                 raise
-            # One that is dropped at once, again and again, must not make a flood of logins.
+            # A connection that drops at once, again and again, must not cause a flood of logins.
             self._error, self._next_try = Unreachable("the connection was lost"), time.monotonic() + self._pause
             self._connection.ended.add_done_callback(partial(self._on_end, time.monotonic()))
             return self._connection
 
     async def until_lost(self, seconds: float) -> None:
-        """Returns when the present connection ends, or after that time."""
+        """Wait until the present connection ends, or for that many seconds."""
         if self._connection and self.connected:
             await asyncio.wait([self._connection.ended], timeout=seconds)
         else:

@@ -1,4 +1,7 @@
-"""A spool on another machine, and the server's copy of its log. The copy only ever grows, so a break loses nothing."""
+"""Reads a spool on another machine, posts requests to it, and keeps the server's copy of its log.
+
+The copy only ever grows, so a broken connection loses nothing.
+"""
 
 import asyncio
 import errno
@@ -17,18 +20,21 @@ from rota.node.spool import Spool, Status
 from rota.node.supervisor.metrics import METRICS
 from rota.storage.space import room
 
-_SPARED = 4 * RESERVE  # so that the server still takes new runs
+_SPARED = 4 * RESERVE  # bytes left free, so that the server still takes new runs
 
 
 class Mirror:
-    """Its calls raise OSError when the server's own disk fails them, or has no room for the rest of a file."""
+    """The server's copy of a remote spool.
+
+    Its calls raise OSError when the server's own disk fails, or has no space for the rest of a file.
+    """
 
     def __init__(self, copy: Spool, attached: bool) -> None:
         self.copy, self._attached = copy, attached
         self._pulling = asyncio.Lock()
 
     async def pull_log(self, connection: HelperConnection, spool: Spool) -> None:
-        """As far as it went when this was called."""
+        """Copy the log up to the size that it had when this was called."""
         async with self._pulling:
             end = None
             with open(self.copy.file("log"), "ab", buffering=0) as log:  # noqa: ASYNC230
@@ -41,13 +47,16 @@ class Mirror:
                         return
 
     async def pull_metrics(self, connection: HelperConnection, spool: Spool) -> None:
-        """As far as there is room for them."""
+        """Copy the metrics, as far as there is space for them."""
         async with self._pulling:
             with suppress(OSError):
                 await self._pull(connection, spool, METRICS)
 
     async def fetch(self, connection: HelperConnection, spool: Spool, name: str) -> Path:
-        """A file that no longer changes. It goes on from where an earlier call broke off."""
+        """Copy a file that no longer changes, and return the copy's path.
+
+        It resumes where an earlier call broke off.
+        """
         path = Path(self.copy.file(name))
         try:
             await self._pull(connection, spool, name)
@@ -71,7 +80,10 @@ class Mirror:
 
 
 async def read_status(connection: HelperConnection, spool: Spool) -> tuple[Status, float] | None:
-    """With the time of its supervisor's last beat. None unless there is a whole one, of work that has started."""
+    """Return the status and the time of its supervisor's last heartbeat.
+
+    Return None unless the status is valid and the work has started.
+    """
     if not (piece := await connection.read(spool.file("status"))):
         return None
     try:
@@ -83,12 +95,12 @@ async def read_status(connection: HelperConnection, spool: Spool) -> tuple[Statu
 
 
 async def post(connection: HelperConnection, spool: Spool, request: object) -> str:
-    """Gives the path of the request's file."""
+    """Put a request in the supervisor's inbox, and return the path of its file."""
     path = spool.file(f"{INBOX}/{time.time_ns()}")
     await connection.put({path: encode(request)}, [spool.file(INBOX)])
     return path
 
 
 async def is_taken(connection: HelperConnection, path: str, seconds: float) -> bool:
-    """Whether a supervisor carries out a posted request within that time."""
+    """Return whether a supervisor carries out a posted request within that many seconds."""
     return await connection.call_unqueued(bool, "vanishes", path=path, seconds=seconds)

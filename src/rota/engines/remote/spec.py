@@ -1,7 +1,4 @@
-"""Turns a launch into a spool for a node that is not the server's machine.
-
-What each node of an attempt is told of the others, where it has its nodes or pods to itself.
-"""
+"""Turns a launch into the files of a spool, for a node that is not the server's machine."""
 
 import os
 from collections.abc import Sequence
@@ -19,7 +16,7 @@ from rota.node.spool import Node, Spec, Spool, Status, encode_status
 from rota.slurm_syntax.options import PLAIN_STEP
 from rota.slurm_syntax.shims import COMMANDS, shim
 
-# True only of the server's machine.
+# Variables whose values hold only on the server's machine.
 _SERVER_ONLY = ("HOME", "USER", "LOGNAME", "HOSTNAME", "ROTA_HOME", "CUDA_VISIBLE_DEVICES")
 
 # `source activate` would take the job's words for its own arguments.
@@ -30,13 +27,14 @@ _AFTER_SETUP = (
 
 
 class RemoteSpool:
-    """Gathers the files, by their paths on the node."""
+    """Gathers the files of a remote spool, by their paths on the node."""
 
     def __init__(self, launch: Launch, spool: Spool) -> None:
         self._launch, self._spool = launch, spool
         self.files: dict[str, bytes] = {}
 
     def add(self, name: str, text: str) -> str:
+        """Add a file to the spool, and return its path on the node."""
         self.files[self._spool.file(name)] = os.fsencode(text)
         return self._spool.file(name)
 
@@ -47,18 +45,22 @@ class RemoteSpool:
         return command_of(self._launch, self._spool)
 
     def after_setup(self, command: Sequence[str]) -> list[str]:
+        """Wrap the job's command so that its pool's setup script runs first."""
         setup = command and self._launch.setup
         return ["bash", "-c", _AFTER_SETUP, self.add("setup", f"{setup}\n"), *command] if setup else list(command)
 
     def entry(self, wrapper: Sequence[str] = ()) -> list[str]:
-        """For a command that comes in by the entrance. What the setup prints must not mix with what that does."""
+        """Return the prefix for commands that come in by the exec endpoint.
+
+        It runs the pool's setup, whose output must not mix with the command's.
+        """
         if not (setup := self._launch.setup):
             return list(wrapper)
         quietly = _AFTER_SETUP.replace('. "$0"', '. "$0" </dev/null >&2')
         return ["bash", "-c", quietly, self.add("setup", f"{setup}\n"), *wrapper]
 
     def environment(self) -> dict[str, str]:
-        """What goes on top of the node's own."""
+        """Return the variables that go on top of the node's own."""
         given = self._launch.environment.items()
         kept = {name: value for name, value in given if name not in _SERVER_ONLY}
         if kept.get("PATH") == DEFAULT_PATH:

@@ -1,4 +1,4 @@
-"""A passage to a job's supervisor: through the liaison, which calls its node from where it is logged in."""
+"""A tunnel to a remote job's exec endpoint. The remote helper connects to the job's node, and relays the bytes."""
 
 import json
 import socket
@@ -22,13 +22,15 @@ _LONGEST_LINE = 4096
 
 @dataclass(frozen=True)
 class ExecAddress:
+    """Where a job's exec endpoint listens, and the secret that both ends must prove that they know."""
+
     host: str
     port: int
     secret: str
 
 
 async def find_exec_address(connection: HelperConnection, spool: Spool) -> ExecAddress:
-    """A job has no port open until someone wants in."""
+    """Ask the supervisor to open its exec port, and return the address. A job has none open until it is asked."""
     await mirrors.is_taken(connection, await mirrors.post(connection, spool, {"op": "publish"}), _TO_OPEN)
     with suppress(ValueError, RecursionError):
         if piece := await connection.read(spool.file(DIRECTIONS)):
@@ -54,11 +56,13 @@ async def open_tunnel(connection: HelperConnection, address: ExecAddress, bridge
 
 
 class _Relay:
+    """A TCP connection that the remote helper holds for the server."""
+
     def __init__(self, connection: HelperConnection, number: int) -> None:
         self._connection, self._number = connection, number
 
     async def read_field(self, name: str) -> str:
-        """A field of the next line."""
+        """Read a line of JSON, and return one of its fields."""
         line = b""
         while not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
             line += await self._pull() or b"\n"

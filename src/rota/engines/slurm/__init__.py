@@ -1,1 +1,1 @@
-"""Runs attempts as jobs of an existing Slurm cluster. docs/clusters.md says how."""
+"""Runs attempts as jobs of an existing Slurm cluster, through one login for each account."""

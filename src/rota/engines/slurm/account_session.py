@@ -1,7 +1,7 @@
-"""All of one account's business with a cluster.
+"""One account's session with a cluster: its login, and the polling of all its jobs.
 
-Slurm is asked about its jobs in one call, at a rate that their number does not change. Starts and
-ends are heard sooner, and without Slurm, from one folder in which supervisors leave word.
+Slurm is asked about all the jobs in one call, at a rate that their number does not change. Starts and ends are seen
+sooner, and without Slurm, in one folder in which supervisors leave a file when their status changes.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ _Step = Callable[[], Awaitable[None]]
 
 
 class SlurmContext(Protocol):
-    """What all of a pool's clerks share."""
+    """What all of a pool's sessions share. The engine provides it."""
 
     home: Path
     settings: Settings
@@ -66,7 +66,7 @@ class AccountSession:
         }
         self._errors: dict[_Step, str] = {}
         self._polled_at, self._due = -self.settings.poll, 0.0
-        self._may_have_orphans = False  # there may be spools or parcels that no attempt owns
+        self._may_have_orphans = False  # there may be spools or uploads that no attempt owns
         self._unowned: set[int] = set()
         self._tasks = [asyncio.create_task(self._repeat(step)) for step in self._wake]
 
@@ -86,21 +86,23 @@ class AccountSession:
             wake.set()
 
     def drop(self, job: TrackedJob) -> None:
-        """Its spool is removed once Slurm has done with it."""
+        """Forget a job. Its spool is removed once Slurm has done with it."""
         del self._jobs[str(job.attempt)]
         self._may_have_orphans = True
 
     def submit_lock(self, options: Sequence[str]) -> asyncio.Lock:
-        """Jobs that a site's limits count together are offered one at a time, in order of arrival."""
+        """Return the lock under which jobs that a site's limits count together are submitted, in order of arrival."""
         return self._submit_locks[
             tuple(word for word in options if word.startswith(("--partition=", "--account=", "--qos=")))
         ]
 
     def poll_soon(self, after: float = 0) -> None:
+        """Bring the next poll forward to `after` seconds from now, as far as the least gap between polls allows."""
         self._due = min(self._due, max(self._polled_at + self.settings.least_gap, time.monotonic() + after))
         self._wake[self._poll_when_due].set()
 
     async def cluster(self, attended: bool = False) -> SlurmCommands:
+        """Return the cluster's commands over a live connection, and set the cluster up for each new connection."""
         connection, context = await self.login.link(attended), self._context
         async with self._setting_up:
             if not (self._cluster and self._cluster.connection is connection):
@@ -108,10 +110,11 @@ class AccountSession:
                     connection, self.settings, context.own_folder, context.zipapp
                 )
                 self._may_have_orphans = True
-                self.poll_soon()  # word may have been lost with the last connection
+                self.poll_soon()  # news may have been lost with the last connection
             return self._cluster
 
     async def poll(self) -> None:
+        """Ask squeue about the account's jobs, update each, and cancel and remove what is no longer wanted."""
         async with self._polling:
             cluster = await self.cluster()
             self._polled_at, self._due = time.monotonic(), time.monotonic() + self.settings.poll
@@ -126,7 +129,10 @@ class AccountSession:
                 await self._clear_orphans(cluster, {each.spool for each in listings.values() if not each.ended})
 
     async def _cancel(self, cluster: SlurmCommands, listings: dict[int, Listing]) -> None:
-        """Those of stopped attempts, and those that no attempt owns. One that is only just over gets time to go."""
+        """Cancel the jobs of stopped attempts, and those that no attempt owns.
+
+        An unowned job gets until the next poll to go, since its attempt may have only just ended.
+        """
         for listing in listings.values():
             if (job := self._jobs.get(listing.spool)) and job.record.offered and not job.record.job:
                 job.adopt(listing.job)
@@ -169,7 +175,7 @@ class AccountSession:
             await self._sleep(self._hear_news, None)
         cluster = await self.cluster()
         if self._errors.get(self._hear_news):
-            return  # its jobs should hear at once that the trouble is over
+            return  # its jobs should hear at once that the error is over
         for name in await cluster.news():
             if job := self._jobs.get(name):
                 job.wake()

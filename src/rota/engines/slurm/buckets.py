@@ -1,4 +1,4 @@
-"""An attempt's buckets on a cluster, and how their upload is resumed from the login node if its job cannot end it."""
+"""An attempt's buckets on a cluster, and how the login node resumes a stage-out that the job could not finish."""
 
 import asyncio
 from collections.abc import Callable
@@ -27,13 +27,16 @@ def plan_for(cluster: SlurmCommands, launch: Launch) -> BucketPlan:
 
 
 def keep_plan(cluster: SlurmCommands, launch: Launch, copy: Spool) -> None:
-    """Keep it on the server until the attempt is released. On the cluster the job could read its keys."""
+    """Keep the bucket plan on the server until the attempt is released. On the cluster, the job could read its keys."""
     if launch.buckets and (plan := plan_for(cluster, launch)).writes:
         copy.write(PLAN, encode(plan))
 
 
 async def resume_upload(cluster: SlurmCommands, spool: Spool, copy: Spool, on_progress: Callable[[str], None]) -> bool:
-    """Return True once the stores have everything, or False if the login node cannot send it."""
+    """Finish the stage-out from the login node.
+
+    Return True once the stores have everything, or False if that node cannot send it.
+    """
     if not (plan := await asyncio.to_thread(BucketPlan.read, copy)):
         return False
     pause = _FIRST_PAUSE

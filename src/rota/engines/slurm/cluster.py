@@ -1,7 +1,4 @@
-"""Slurm's commands and Rota's folder on a cluster, as one account has them over one connection.
-
-The cluster's nodes, from one call of sinfo.
-"""
+"""Slurm's commands and Rota's folder on a cluster, as one account has them, and the nodes that sinfo lists."""
 
 import asyncio
 import math
@@ -41,100 +38,6 @@ _MIG = re.compile(rf"(?:(.+)[_-])?({MIG_PROFILE.pattern})")
 _CLOSED = re.compile(r"^(?:down|drain|fail|future|inval|maint|reboot|unk)|\*$")
 _UNTYPED = "GPU"
 
-
-class Nodes:
-    """Slurm says how many GPUs a job has on a node, but not cheaply which. So slots here are counted, not named."""
-
-    def __init__(self, pool: str, sinfo: str) -> None:
-        self._pool = pool
-        self._types: dict[SlotKind, str] = {}
-        self._nodes: dict[str, Node] = {}
-        self._in_use: dict[str, tuple[int, int, Counter[SlotKind]]] = {}
-        self._members: dict[str, list[Node]] = {}
-        self._default: str | None = None
-        for row in filter(None, map(_ROW.fullmatch, map(str.strip, sinfo.splitlines()))):
-            if row["name"] not in self._nodes:  # it has a row for each of its partitions
-                self._add(row)
-            self._members.setdefault(row["partition"], []).append(self._nodes[row["name"]])
-            if row["default"]:
-                self._default = row["partition"]
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self._nodes)
-
-    @property
-    def partitions(self) -> tuple[str, ...]:
-        return tuple(self._members)
-
-    def inventory(self, ours: Iterable[Share]) -> Inventory:
-        held: dict[str, list[Share]] = {}
-        for share in ours:
-            held.setdefault(share.node, []).append(share)
-        foreign = (self._foreign(node, held.get(name, [])) for name, node in self._nodes.items())
-        return Inventory(tuple(self._nodes.values()), foreign=tuple(filter(None, foreign)), partitions=self.partitions)
-
-    def partition_for(self, shape: Shape, choice: NodeChoice) -> str | None:
-        """None leaves it to Slurm. Its default partition often has no GPUs, and it would try no other."""
-        members = ((name, _chosen(nodes, choice)) for name, nodes in self._members.items())
-        able = [name for name, nodes in members if sum(node.could_hold(shape) for node in nodes) >= shape.nodes]
-        return None if self._default in able else next(iter(able), None)
-
-    def gpu_type(self, gpus: GpuRequest, partitions: Sequence[str], choice: NodeChoice) -> str | None:
-        """Slurm takes one type, so of several that would do, this is the commonest."""
-        names = partitions or [self._default or ""]
-        nodes = [node for name in names for node in self._members.get(name, ())] or self._nodes.values()
-        fitting = (slots for node in _chosen(nodes, choice) if len(slots := node.slots_for(gpus)) >= gpus.count)
-        kinds = Counter(slot.kind for slots in fitting for slot in slots)
-        return self._types[kinds.most_common(1)[0][0]] if kinds and gpus.model else gpus.model
-
-    def shares(self, names: Sequence[str], shape: Shape, taken: Collection[str]) -> tuple[Share, ...]:
-        def share(name: str) -> Share:
-            slots = self._nodes[name].slots_for(shape.gpus) if name in self._nodes else []
-            slots = sorted(slots, key=lambda slot: slot.uuid in taken)[: shape.gpus.count]
-            gpueq = sum((slot.kind.gpueq for slot in slots), Fraction(shape.gpus.count - len(slots)))
-            uuids = tuple(slot.uuid for slot in slots)
-            return Share(name, whole_cores(shape.millicpus) * CORE, shape.memory, uuids, gpueq)
-
-        return tuple(map(share, names))
-
-    def _add(self, row: re.Match[str]) -> None:
-        name, state, reason = row["name"], row["state"].lower(), row["reason"].strip()
-        kinds = self._gpus(row["gres"]).elements()
-        slots = tuple(Slot(f"{self._pool}/{name}/gpu{index}", kind, index) for index, kind in enumerate(kinds))
-        why_closed = f"Slurm has it as {state}" + ("" if reason in ("", "none") else f" ({reason})")
-        size = int(row["cpus"]) * CORE, int(row["memory"]) * MIB
-        labels = tuple((ANY_KEY, feature) for feature in row["features"].split(",") if feature not in ("", "(null)"))
-        self._nodes[name] = Node(name, *size, slots, why_closed if _CLOSED.search(state) else None, labels=labels)
-        self._in_use[name] = int(row["cpus_used"]) * CORE, int(row["memory_used"]) * MIB, self._gpus(row["gres_used"])
-
-    def _gpus(self, gres: str) -> Counter[SlotKind]:
-        counts = Counter[SlotKind]()
-        for name, count in _GPUS.findall(gres):
-            mig = _MIG.fullmatch(name)
-            kind = SlotKind.mig(mig[1] or _UNTYPED, mig[2]) if mig else SlotKind(name or _UNTYPED)
-            self._types[kind] = name
-            counts[kind] += int(count)
-        return counts
-
-    def _foreign(self, node: Node, ours: Sequence[Share]) -> Share | None:
-        millicpus, memory, gpus = self._in_use[node.name]
-        taken = {uuid for share in ours for uuid in share.slots}
-        gpus = gpus - Counter(slot.kind for slot in node.slots if slot.uuid in taken)
-        free = [slot for slot in reversed(node.slots) if slot.uuid not in taken]
-        slots = [slot for kind, count in gpus.items() for slot in [each for each in free if each.kind == kind][:count]]
-        millicpus = max(millicpus - sum(share.millicpus for share in ours), 0)
-        memory = max(memory - sum(share.memory for share in ours), 0)
-        if not (millicpus or memory or slots):
-            return None
-        gpueq = sum((slot.kind.gpueq for slot in slots), Fraction(0))
-        return Share(node.name, millicpus, memory, tuple(slot.uuid for slot in slots), gpueq)
-
-
-def _chosen(nodes: Iterable[Node], choice: NodeChoice) -> list[Node]:
-    return [node for node in nodes if not choice.objection(node.labels, node.taints)]
-
-
 SLURM_OUTPUT = "slurm.out"  # in the spool: what Slurm and Python had to say, and nothing of the job's
 
 _NEEDED = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
@@ -157,7 +60,7 @@ class Listing:
     start: float | None = None  # an estimate, while it waits
     end: float | None = None
     reason: str = ""
-    spool: str = ""  # its name
+    spool: str = ""  # the name of its spool
 
     @property
     def ended(self) -> bool:
@@ -166,6 +69,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class Surroundings:
+    """What the remote helper finds at its login: Rota's folder, the home folder, PATH and its own Python."""
+
     folder: str
     home: str
     path: str
@@ -173,6 +78,8 @@ class Surroundings:
 
 
 class SlurmCommands:
+    """Runs Slurm's commands and manages Rota's folder on the cluster, over one connection."""
+
     def __init__(
         self,
         connection: HelperConnection,
@@ -184,12 +91,12 @@ class SlurmCommands:
         self.connection, self.surroundings, self.programs = connection, surroundings, programs
         self._own = PurePosixPath(surroundings.folder, own)
         self.zipapp = Path(self._own, zipapp)
-        self.runtime: str | None = None  # for images
+        self.runtime: str | None = None  # the container runtime, if the site has one
         self._shipping = asyncio.Lock()
 
     @classmethod
     async def set_up(cls, connection: HelperConnection, settings: Settings, own: str, zipapp: Path) -> "SlurmCommands":
-        """`own` names a folder that no other pool or server uses."""
+        """Find Slurm's programs and install Rota's files. `own` names a folder that no other pool or server uses."""
         surroundings: Surroundings = await connection.call(Surroundings, "surroundings", folder=settings.folder)
         wanted = [*COMMANDS, "apptainer", "singularity"]
         programs: dict[str, str] = await connection.call(dict[str, str], "find", names=wanted, unless=MARK)
@@ -205,14 +112,14 @@ class SlurmCommands:
         return Spool(f"{self._own}/spools/{name}")
 
     def run_folder(self, run: int) -> str:
-        """The parent of a shipped run's folder."""
+        """Return the parent of a shipped run's working folder."""
         return f"{self._own}/runs/{run}"
 
     def outputs(self, run: int) -> str:
         return f"{self._own}/outputs/{run}"
 
     async def ship(self, upload: Path, spool: Spool) -> None:
-        """A parcel is named for its digest, and all the attempts that need it share one copy."""
+        """Send an upload and link it into the spool. It is named for its digest, and attempts share one copy."""
         folder = f"{self._own}/parcels/{upload.name}"
         async with self._shipping:
             await self.connection.put({}, [folder])
@@ -220,7 +127,7 @@ class SlurmCommands:
         await self.connection.call(None, "link", target=f"{folder}/{ARCHIVE}", path=spool.file(ARCHIVE))
 
     async def clear_uploads(self, but: Collection[str | None]) -> bool:
-        """False if it must be asked again, since an upload is under way."""
+        """Remove all uploads `but` those. Return False if one is being sent, so that this must be called again."""
         if self._shipping.locked():
             return False
         async with self._shipping:
@@ -229,7 +136,10 @@ class SlurmCommands:
         return True
 
     async def keep_log(self, attempt: object) -> str:
-        """Where it outlasts its spool. It stays in the spool too, for a server that dies before it has told of this."""
+        """Keep an attempt's log on the cluster beyond its spool, and return the path.
+
+        It stays in the spool too, for a server that dies before it has reported the path.
+        """
         path = f"{self._own}/logs/{attempt}.log"
         await self.connection.call(None, "keep", source=self.spool(attempt).file("log"), path=path)
         return path
@@ -238,14 +148,14 @@ class SlurmCommands:
         return await self.connection.call(list[str], "names", folder=f"{self._own}/spools")
 
     async def news(self) -> list[str]:
-        """The spools whose status has changed, or none after a while."""
+        """Wait for the names of spools whose status has changed. Return none if none has after a while."""
         return await self.connection.call_unqueued(list[str], "take", folder=f"{self._own}/{NEWS}", seconds=20)
 
     async def remove(self, folders: Iterable[str]) -> None:
         await self.connection.call(None, "remove", folders=list(folders))
 
     async def submit(self, spool: Spool, options: Sequence[str]) -> int:
-        """After Unreachable the job may be in the queue or not."""
+        """Submit the spool's job, and return its id. After Unreachable, the job may be in the queue or not."""
         own = ["--parsable", "--no-requeue", "--export=ALL", f"--chdir={spool.path}", f"--output={SLURM_OUTPUT}"]
         script = wrappers.batch_script(self.surroundings.python, self.zipapp, spool)
         ran = await self._run("sbatch", *options, *own, stdin=script)
@@ -258,13 +168,16 @@ class SlurmCommands:
         raise Rejected(refusals.refusal(ran))
 
     async def dry_run(self, options: Sequence[str]) -> None:
-        """A site may refuse so bare a job for reasons of its own, which says nothing against the pool."""
+        """Raise Rejected if `sbatch --test-only` refuses the pool's partition, account or QOS.
+
+        Other refusals are ignored: a site may refuse so bare a job for reasons of its own.
+        """
         ran = await self._run("sbatch", "--test-only", "--time=1", *options, stdin="#!/bin/sh\n")
         if ran.status and refusals.hint_for(ran):
             raise Rejected(refusals.refusal(ran))
 
     async def queue(self) -> list[Listing]:
-        """This pool's jobs, with those that ended in the last few minutes. A job's work folder is its spool."""
+        """Return this pool's jobs, with those that ended in the last few minutes. A job's work folder is its spool."""
         options = ("--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%S|%e|%r|%Z")
         listed, spools = await self._output("squeue", *options, SLURM_TIME_FORMAT="%s"), self.spool("").path
         return [
@@ -278,7 +191,10 @@ class SlurmCommands:
             await self._output("scancel", "--quiet", *map(str, jobs[at : at + 1000]))
 
     async def retime(self, job: int, seconds: float | None) -> str | None:
-        """Gives Slurm's words if it will not. Most sites let only their operators raise a limit."""
+        """Change a job's time limit, and return Slurm's error if it refuses.
+
+        Most sites let only their operators raise a limit.
+        """
         limit = math.ceil(seconds / 60) if seconds else "UNLIMITED"
         ran = await self._run("scontrol", "update", f"JobId={job}", f"TimeLimit={limit}")
         return last_words(ran.stderr) if ran.status else None
@@ -292,7 +208,7 @@ class SlurmCommands:
         ran = await self._run("scontrol", "update", f"NodeName={node}", *change)
         if ran.status and refusals.may_pass(ran):
             raise Unreachable(last_words(ran.stderr))
-        if ran.status and (reason or "Invalid node state" not in ran.stderr):  # which one that is open already gives
+        if ran.status and (reason or "Invalid node state" not in ran.stderr):  # the error for a node that is open
             raise Rejected(f"Slurm refused it: {last_words(ran.stderr)}. Only the cluster's operators may do that.")
 
     async def python(self, *arguments: str, stdin: str) -> Ran:
@@ -328,3 +244,108 @@ class SlurmCommands:
 
 def _moment(text: str) -> float | None:
     return float(text) if re.fullmatch(r"[0-9]{1,11}", text) else None
+
+
+class Nodes:
+    """The cluster's nodes, from one call of sinfo.
+
+    Slurm says how many GPUs a job has on a node, but not cheaply which. So slots here are counted, not named.
+    """
+
+    def __init__(self, pool: str, sinfo: str) -> None:
+        self._pool = pool
+        self._types: dict[SlotKind, str] = {}
+        self._nodes: dict[str, Node] = {}
+        self._in_use: dict[str, tuple[int, int, Counter[SlotKind]]] = {}
+        self._members: dict[str, list[Node]] = {}
+        self._default: str | None = None
+        for row in filter(None, map(_ROW.fullmatch, map(str.strip, sinfo.splitlines()))):
+            if row["name"] not in self._nodes:  # it has a row for each of its partitions
+                self._add(row)
+            self._members.setdefault(row["partition"], []).append(self._nodes[row["name"]])
+            if row["default"]:
+                self._default = row["partition"]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._nodes)
+
+    @property
+    def partitions(self) -> tuple[str, ...]:
+        return tuple(self._members)
+
+    def inventory(self, ours: Iterable[Share]) -> Inventory:
+        held: dict[str, list[Share]] = {}
+        for share in ours:
+            held.setdefault(share.node, []).append(share)
+        foreign = (self._foreign(node, held.get(name, [])) for name, node in self._nodes.items())
+        return Inventory(tuple(self._nodes.values()), foreign=tuple(filter(None, foreign)), partitions=self.partitions)
+
+    def partition_for(self, shape: Shape, choice: NodeChoice) -> str | None:
+        """Return a partition that can hold the shape, or None to leave the choice to Slurm.
+
+        Its default partition often has no GPUs, and it would try no other.
+        """
+        members = ((name, _chosen(nodes, choice)) for name, nodes in self._members.items())
+        able = [name for name, nodes in members if sum(node.could_hold(shape) for node in nodes) >= shape.nodes]
+        return None if self._default in able else next(iter(able), None)
+
+    def gpu_type(self, gpus: GpuRequest, partitions: Sequence[str], choice: NodeChoice) -> str | None:
+        """Return the GPU type to ask Slurm for.
+
+        It takes only one, so of several that would do, this is the commonest.
+        """
+        names = partitions or [self._default or ""]
+        nodes = [node for name in names for node in self._members.get(name, ())] or self._nodes.values()
+        fitting = (slots for node in _chosen(nodes, choice) if len(slots := node.slots_for(gpus)) >= gpus.count)
+        kinds = Counter(slot.kind for slots in fitting for slot in slots)
+        return self._types[kinds.most_common(1)[0][0]] if kinds and gpus.model else gpus.model
+
+    def shares(self, names: Sequence[str], shape: Shape, taken: Collection[str]) -> tuple[Share, ...]:
+        """Return a job's shares of the named nodes, with slots that are not `taken` as far as there are any."""
+
+        def share(name: str) -> Share:
+            slots = self._nodes[name].slots_for(shape.gpus) if name in self._nodes else []
+            slots = sorted(slots, key=lambda slot: slot.uuid in taken)[: shape.gpus.count]
+            gpueq = sum((slot.kind.gpueq for slot in slots), Fraction(shape.gpus.count - len(slots)))
+            uuids = tuple(slot.uuid for slot in slots)
+            return Share(name, whole_cores(shape.millicpus) * CORE, shape.memory, uuids, gpueq)
+
+        return tuple(map(share, names))
+
+    def _add(self, row: re.Match[str]) -> None:
+        name, state, reason = row["name"], row["state"].lower(), row["reason"].strip()
+        kinds = self._gpus(row["gres"]).elements()
+        slots = tuple(Slot(f"{self._pool}/{name}/gpu{index}", kind, index) for index, kind in enumerate(kinds))
+        why_closed = f"Slurm has it as {state}" + ("" if reason in ("", "none") else f" ({reason})")
+        size = int(row["cpus"]) * CORE, int(row["memory"]) * MIB
+        labels = tuple((ANY_KEY, feature) for feature in row["features"].split(",") if feature not in ("", "(null)"))
+        self._nodes[name] = Node(name, *size, slots, why_closed if _CLOSED.search(state) else None, labels=labels)
+        self._in_use[name] = int(row["cpus_used"]) * CORE, int(row["memory_used"]) * MIB, self._gpus(row["gres_used"])
+
+    def _gpus(self, gres: str) -> Counter[SlotKind]:
+        counts = Counter[SlotKind]()
+        for name, count in _GPUS.findall(gres):
+            mig = _MIG.fullmatch(name)
+            kind = SlotKind.mig(mig[1] or _UNTYPED, mig[2]) if mig else SlotKind(name or _UNTYPED)
+            self._types[kind] = name
+            counts[kind] += int(count)
+        return counts
+
+    def _foreign(self, node: Node, ours: Sequence[Share]) -> Share | None:
+        """Return the share of a node that jobs other than ours hold, if they hold any."""
+        millicpus, memory, gpus = self._in_use[node.name]
+        taken = {uuid for share in ours for uuid in share.slots}
+        gpus = gpus - Counter(slot.kind for slot in node.slots if slot.uuid in taken)
+        free = [slot for slot in reversed(node.slots) if slot.uuid not in taken]
+        slots = [slot for kind, count in gpus.items() for slot in [each for each in free if each.kind == kind][:count]]
+        millicpus = max(millicpus - sum(share.millicpus for share in ours), 0)
+        memory = max(memory - sum(share.memory for share in ours), 0)
+        if not (millicpus or memory or slots):
+            return None
+        gpueq = sum((slot.kind.gpueq for slot in slots), Fraction(0))
+        return Share(node.name, millicpus, memory, tuple(slot.uuid for slot in slots), gpueq)
+
+
+def _chosen(nodes: Iterable[Node], choice: NodeChoice) -> list[Node]:
+    return [node for node in nodes if not choice.objection(node.labels, node.taints)]

@@ -1,4 +1,4 @@
-"""The engine: a clerk for each account that has work, and one watch on the nodes."""
+"""The Slurm engine: a session for each account that has work, and one poll of the nodes."""
 
 import asyncio
 import os
@@ -107,7 +107,7 @@ class SlurmEngine(BaseEngine):
         return [job.record.report for job in self._jobs.values()]
 
     async def start(self, launch: Launch) -> None:
-        """It is handed to Slurm afterwards, in its turn, however long a login or a site's limit makes that."""
+        """Record the attempt. It is submitted afterwards, in its turn, however long a login or a site's limit takes."""
         session = await self._session_for(launch.account)
         if not self._nodes:
             await self.inventory()
@@ -150,7 +150,7 @@ class SlurmEngine(BaseEngine):
         return await job.enter(self._bridges)
 
     async def output(self, attempt: AttemptId, offset: int, follow: bool) -> AsyncGenerator[Chunk, None]:
-        """A log is fetched only when someone reads it, and at its attempt's end."""
+        """Yield the log. It is fetched from the cluster only when someone reads it, and at its attempt's end."""
         while True:
             job = self._jobs.get(attempt)
             last = not (follow and job and not job.outcome)
@@ -192,6 +192,7 @@ class SlurmEngine(BaseEngine):
         return checks
 
     def place(self, nodes: Sequence[str], shape: Shape) -> tuple[Share, ...]:
+        """Return the shares of a job that Slurm has started on these nodes."""
         taken = {uuid for share in self._held() for uuid in share.slots}
         return (self._nodes or Nodes(self._name, "")).shares(nodes, shape, taken)
 
@@ -222,6 +223,7 @@ class SlurmEngine(BaseEngine):
         return await (await self._session_for(owner)).cluster()
 
     async def _contact_session(self) -> AccountSession:
+        """Return the session of the account through which the pool watches its nodes."""
         if not self._contact:
             if not (account := await asyncio.to_thread(account_of, self.settings.contact)):
                 raise Rejected(f"This machine has no account {self.settings.contact} for the pool to log in with.")
@@ -240,7 +242,7 @@ class SlurmEngine(BaseEngine):
         return self._nodes.inventory(self._held())
 
     async def _any_cluster(self) -> SlurmCommands:
-        """Those who are logged in need not wait for the contact."""
+        """Return the contact's connection, or else any live one, so that those who are logged in need not wait."""
         try:
             return await (await self._contact_session()).cluster()
         except (Unreachable, Rejected):

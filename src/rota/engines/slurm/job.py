@@ -1,16 +1,16 @@
-"""One attempt as one Slurm job: offered, watched, stopped or fenced, and brought home.
+"""One attempt as one Slurm job: submitted, watched, stopped or fenced, and its files fetched.
 
 Its stage is not stored apart. It follows from its record, so a later server goes on from the same place:
 
     stage    its record has       what happens                             a stop
     new      none of the below    it waits in line, then spool and sbatch  ends it at once
-    offered  offered              Slurm is asked, and it is offered again  ends the offering
+    offered  offered              Slurm is asked, then sbatch is retried   ends the retries
     queued   job                  nothing, until there is news             takes the claim, then scancel
     running  report.started_at    its status is read when there is news    goes to its inbox, or else scancel
     over     report.outcome       it waits to be released                  does nothing
 
-Between the last two, Slurm is asked why unless that is plain, a silent supervisor is fenced, an upload to its buckets
-that was cut short is resumed, and its files are fetched.
+Between the last two, Slurm is asked why the job ended unless its status is conclusive, a silent supervisor is fenced,
+a stage-out that was cut short is resumed, and the job's files are fetched.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ T = TypeVar("T")
 _FORGOTTEN = Listing(0, "")
 _REQUEST_TIMEOUT = 10  # a supervisor looks every second
 _FENCE_TIMEOUT = 60  # past the grace period
-# How many hurried surveys a new job gets for its reason to show, and a failed one for Slurm to say why.
+# How many early polls a new job gets for its reason to show, and a failed one for Slurm to say why.
 _POLLS_FOR_A_REASON, _POLLS_FOR_A_CAUSE = 2, 10
 
 
@@ -59,14 +59,14 @@ class Job:
         self._status, self._last_beat = Status(), 0.0
         self._listing: Listing | None = None
         self._changed = asyncio.Event()
-        self._early_polls = 0  # how many more are to come early for its sake
+        self._early_polls = 0  # how many more polls are to come early for this job
         self._error = ""
         self._exec_address: tunnel.ExecAddress | None = None
         self._stopping = False
         self.unwanted = False  # its Slurm job is to be cancelled
 
     def begin(self, launch: Launch | None = None, options: Sequence[str] = ()) -> None:
-        """There is no launch for one that an earlier server began."""
+        """Start the task that drives the job. There is no launch for one that an earlier server began."""
         self._launch, self._options = launch, options
         self.task = asyncio.create_task(self._run())
 
@@ -83,11 +83,11 @@ class Job:
             self.wake()
 
     def wake(self) -> None:
-        """Its spool is worth a look."""
+        """Have the job read its spool again."""
         self._changed.set()
 
     def listed(self, listing: Listing | None) -> None:
-        """By a survey that began after it was submitted."""
+        """Take the job's line from a poll that began after it was submitted. None means that Slurm has forgotten it."""
         self._listing, self._early_polls = listing or _FORGOTTEN, max(self._early_polls - 1, 0)
         if self._early_polls:
             self._session.poll_soon()
@@ -96,6 +96,7 @@ class Job:
         self.report()
 
     def report(self, **changes: object) -> None:
+        """Apply changes to the attempt's report, bring its note up to date, and publish it if it differs."""
         if self.outcome:
             return
         listing, started = self._listing, self.record.report.started_at
@@ -116,7 +117,7 @@ class Job:
             seconds = message.seconds and time_limit(message.seconds, bool(self._status.unsent_in))
             if words := await cluster.retime(self.record.job or 0, seconds):
                 await self.send(Notice(f"Slurm keeps the time limit that it had: {words}."))
-        # Its sender must wait until the work has room for more.
+        # The sender of input must wait until the work can take more.
         while (
             isinstance(message, Input)
             and not self.outcome
@@ -177,7 +178,10 @@ class Job:
         self.report()
 
     async def _submit_in_turn(self) -> None:
-        """It keeps its place in line only through trouble that those behind it would meet too."""
+        """Submit the job in its turn.
+
+        It keeps its place in line only through errors that those behind it would meet too.
+        """
         while await self._needs_submit():
             async with self._session.submit_lock(self._options):
                 while await self._try_submit() and await self._needs_submit():
@@ -185,6 +189,7 @@ class Job:
         self._set_error("")
 
     async def _needs_submit(self) -> bool:
+        """Return whether sbatch must still be called. After a call that gave no id, look for the job first."""
         if self.record.offered and not self.record.job:
             # Slurm may have it. Should that show only after this look, the claim still lets just one job run.
             await asyncio.sleep(self._session.settings.poll / 3)
@@ -193,7 +198,7 @@ class Job:
         return bool(self._launch) and not (self.record.job or self._stopping)
 
     async def _try_submit(self) -> bool:
-        """True if it failed as any job would have."""
+        """Try to submit the job. Return True if that failed in a way that any other job would have too."""
         try:
             await self._submit(await self._session.cluster())
         except (Unreachable, OSError) as error:
@@ -218,6 +223,7 @@ class Job:
         self._session.poll_soon(after=self._session.settings.least_gap)
 
     def adopt(self, job: int) -> None:
+        """Record the id of the attempt's Slurm job."""
         if job != self.record.job:
             self.record.job, self._listing = job, None
             self._save()
@@ -225,7 +231,7 @@ class Job:
 
     @property
     def _over(self) -> bool:
-        """As far as Slurm knows."""
+        """Whether the job is over as far as Slurm knows."""
         return not self.record.job or self._listing is _FORGOTTEN or bool(self._listing and self._listing.ended)
 
     async def _wait_for_outcome(self, cluster: SlurmCommands) -> Outcome:
@@ -257,14 +263,17 @@ class Job:
         return outcome
 
     async def _send_request(self, cluster: SlurmCommands, request: object) -> bool:
-        """False if no supervisor took it. If none has started, none now will."""
+        """Post a request, and return whether a supervisor took it. If none has started, this ensures that none will."""
         spool, connection = cluster.spool(self.attempt), cluster.connection
         if not self.record.report.started_at and await connection.call(bool, "claim", path=spool.file(CLAIM)):
             return False
         return await mirrors.is_taken(connection, await mirrors.post(connection, spool, request), _REQUEST_TIMEOUT)
 
     async def _fence(self, cluster: SlurmCommands) -> None:
-        """A node that Slurm has lost may be running on. One that is cut off finds the fence when it is back."""
+        """Tell a silent supervisor to end its work, and wait until it has.
+
+        A node that Slurm has lost may still be running. One that is cut off finds the request when it is back.
+        """
         if (self.unwanted and not self.record.report.started_at) or not await self._send_request(cluster, FENCE):
             return
         deadline = time.monotonic() + self.record.grace + _FENCE_TIMEOUT
@@ -288,7 +297,7 @@ class Job:
         return replace(outcome, at=_between(record.report.started_at or record.made_at, outcome.at))
 
     async def _resume_upload(self, cluster: SlurmCommands, outcome: Outcome) -> Outcome:
-        """Finish its upload from the login node. A job that had ended by itself then keeps its own result."""
+        """Finish the stage-out from the login node. A job that had ended by itself then keeps its own result."""
         ending = self.record.report.finishing or outcome
 
         def on_progress(note: str) -> None:
@@ -332,11 +341,14 @@ class Job:
         return []
 
     def _save(self) -> None:
-        """All but `offered` can be learnt again from the cluster, so a full disk need not stop the news."""
+        """Save the record if the disk allows.
+
+        All but `offered` can be learnt again from the cluster, so a full disk need not stop reports.
+        """
         with suppress(OSError):
             records.save(self.mirror.copy, self.record.encode())
 
 
 def _between(earliest: float, moment: float) -> float:
-    """A node's clock may be wrong."""
+    """Clamp a time to between `earliest` and now, since a node's clock may be wrong."""
     return max(earliest, min(moment, time.time()))

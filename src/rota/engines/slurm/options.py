@@ -1,6 +1,6 @@
-"""The options that ask Slurm for what Rota has granted.
+"""The options that ask Slurm for what Rota has granted, and those that run a command in an image.
 
-Runs a job's command in an image, by whichever means the site has. The supervisor stays outside.
+An image is run by Apptainer or Pyxis, whichever the site has. The supervisor stays outside it.
 """
 
 import math
@@ -17,67 +17,14 @@ from rota.node.spool import Bind
 from rota.slurm_syntax import hostlists
 from rota.slurm_syntax.values import account_for
 
-
-def is_pyxis_option(word: str) -> bool:
-    """Given to sbatch, these would put the supervisor itself in the container."""
-    return word.startswith(("--container-", "--no-container-"))
-
-
-def in_apptainer(program: str, launch: Launch, folders: Sequence[str | Bind], command: Sequence[str]) -> list[str]:
-    image = launch.grant.image or ""
-    source = image if _is_file(image) or "://" in image else f"docker://{image}"
-    mounts = [
-        f"--mount=type=bind,{_field('src', each.source)},{_field('dst', each.target)}{',ro' if each.read_only else ''}"
-        for each in _binds(folders)
-    ]
-    gpus = ["--nv"] if launch.grant.shape.gpus.count else []
-    return [program, "--quiet", "exec", *gpus, *mounts, f"--pwd={launch.request.folder}", "--", source, *command]
-
-
-def pyxis_options(launch: Launch, folders: Sequence[str | Bind], with_image: bool) -> list[str]:
-    """For srun. Empty for a job that has no use for Pyxis."""
-    theirs = list(filter(is_pyxis_option, launch.request.passed_on))
-    image = launch.grant.image if with_image else None
-    if not (theirs or image):
-        return []
-    paths = (path for each in _binds(folders) for path in (each.source, each.target))
-    if awkward := next((path for path in paths if re.search("[,:]", path)), None):
-        raise Rejected(f"Pyxis cannot mount {quoted(awkward)}, which has a comma or a colon in its path.")
-    mounts = [word.partition("=")[2] for word in theirs if word.startswith("--container-mounts=")]
-    mounts += [f"{each.source}:{each.target}{':ro' if each.read_only else ''}" for each in _binds(folders)]
-    ours = {"image": image and _for_enroot(image), "workdir": launch.request.folder}
-    named = {word.partition("=")[0]: word for word in theirs}
-    options = {f"--container-{name}": f"--container-{name}={value}" for name, value in ours.items() if value} | named
-    return [*(options | {"--container-mounts": f"--container-mounts={','.join(mounts)}"}).values()]
-
-
-def _binds(folders: Sequence[str | Bind]) -> list[Bind]:
-    """A bare path is mounted at itself. Of two for one place, the later has it."""
-    binds = (Bind(each, each) if isinstance(each, str) else each for each in folders)
-    return list({bind.target: bind for bind in binds}.values())
-
-
-def _field(key: str, path: str) -> str:
-    escaped = path.replace('"', '""')
-    return f'"{key}={escaped}"'
-
-
-def _is_file(image: str) -> bool:
-    return image.startswith("/") or image.endswith((".sif", ".sqsh"))
-
-
-def _for_enroot(image: str) -> str:
-    """It parts the registry from the name with #."""
-    if _is_file(image):
-        return image if image.startswith("/") else f"./{image}"
-    return re.sub(r"^(localhost|[^/#]*[.:][^/#]*)/", r"\1#", image.removeprefix("docker://"))
-
-
 _LEAST_FOR_BUCKETS, _MOST_FOR_BUCKETS = 2 * 60, 30 * 60
 
 
 def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
-    """The last of a kind wins, so nothing that is passed on can undo the rest."""
+    """Return sbatch's options for a launch.
+
+    The last of a kind wins, so those that are passed on come first and can undo nothing.
+    """
     request, grant = launch.request, launch.grant
     partitions = _partitions(launch, settings, nodes)
     own = {
@@ -101,7 +48,10 @@ def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
 
 
 def time_limit(seconds: float, with_buckets: bool) -> float:
-    """Slurm would end an upload along with its job. --time-min is no help, since backfill then gives only that."""
+    """Return the time limit to ask Slurm for, with a margin for stage-out if the job has buckets.
+
+    Slurm would end a stage-out along with its job. --time-min is no help, since backfill then gives only that.
+    """
     return seconds + min(max(seconds / 10, _LEAST_FOR_BUCKETS), _MOST_FOR_BUCKETS) if with_buckets else seconds
 
 
@@ -111,7 +61,7 @@ def site_options(settings: Settings) -> list[str]:
 
 
 def _partitions(launch: Launch, settings: Settings, nodes: Nodes) -> Sequence[str]:
-    """A run names a pool, a partition of one, or several."""
+    """Return the partitions to ask for. A run names a pool, a partition of one, or several partitions."""
     typed = launch.request.pool or ""
     named = [name for name in map(str.strip, typed.split(",")) if name in nodes.partitions]
     if settings.partitions and (typed == launch.grant.pool or not named):
@@ -120,13 +70,16 @@ def _partitions(launch: Launch, settings: Settings, nodes: Nodes) -> Sequence[st
 
 
 def _excluded(launch: Launch, nodes: Nodes) -> list[str]:
-    """A grant lists the nodes that would do, while --nodelist would ask for every one of them."""
+    """Return the nodes to exclude. A grant lists the nodes that would do, but --nodelist would ask for all of them."""
     allowed = set(launch.grant.nodes)
     return [name for name in nodes.names if name not in allowed] if allowed else []
 
 
 def _features(launch: Launch) -> dict[str, str]:
-    """Slurm reads these from left to right, so what comes last binds the whole. --prefer replaces --constraint."""
+    """Add the run's node selector to --constraint, and to --prefer, which replaces it.
+
+    Slurm reads features from left to right, so what comes last binds the whole.
+    """
     if not (features := dict.fromkeys(value for _, value in launch.grant.choice.selector)):
         return {}
     given = {name: value for name, _, value in (word[2:].partition("=") for word in launch.request.passed_on)}
@@ -135,7 +88,10 @@ def _features(launch: Launch) -> dict[str, str]:
 
 
 def _tasks(request: Request, cores: int, nodes: int) -> dict[str, int | None]:
-    """No count is made up, since SLURM_NTASKS changes what programs do. --mincpus would not allocate."""
+    """Return the options for tasks and CPUs.
+
+    No task count is made up, since SLURM_NTASKS changes what programs do. --mincpus would not allocate the CPUs.
+    """
     tasks, per_gpu = request.tasks, request.sizing.tasks_per_gpu if request.sizing else None
     per_node = tasks.per_node or (per_gpu * request.gpus.count if per_gpu and not tasks.count else None)
     on_each = -(-tasks.count // nodes) if tasks.count else per_node or 1
@@ -158,4 +114,64 @@ def _gpus(launch: Launch, kind: str | None) -> dict[str, str]:
 def _memory_and_sharing(sizing: Sizing, memory: int) -> list[str]:
     # Steps that run side by side divide the memory only if it was asked for by the CPU.
     size = f"--mem-per-cpu={sizing.memory_per_cpu // MIB}" if sizing.memory_per_cpu else f"--mem={-(-memory // MIB)}"
-    return [f"{size}M", *["--exclusive"] * sizing.whole_nodes, *["--overcommit"] * sizing.overcommit]
+    options = [f"{size}M"]
+    if sizing.whole_nodes:
+        options.append("--exclusive")
+    if sizing.overcommit:
+        options.append("--overcommit")
+    return options
+
+
+def is_pyxis_option(word: str) -> bool:
+    """Return whether it is an option of Pyxis. Given to sbatch, one would put the supervisor in the container."""
+    return word.startswith(("--container-", "--no-container-"))
+
+
+def in_apptainer(program: str, launch: Launch, folders: Sequence[str | Bind], command: Sequence[str]) -> list[str]:
+    image = launch.grant.image or ""
+    source = image if _is_file(image) or "://" in image else f"docker://{image}"
+    mounts = [
+        f"--mount=type=bind,{_field('src', each.source)},{_field('dst', each.target)}{',ro' if each.read_only else ''}"
+        for each in _binds(folders)
+    ]
+    gpus = ["--nv"] if launch.grant.shape.gpus.count else []
+    return [program, "--quiet", "exec", *gpus, *mounts, f"--pwd={launch.request.folder}", "--", source, *command]
+
+
+def pyxis_options(launch: Launch, folders: Sequence[str | Bind], with_image: bool) -> list[str]:
+    """Return Pyxis's options for srun. There are none for a job that has no use for Pyxis."""
+    theirs = list(filter(is_pyxis_option, launch.request.passed_on))
+    image = launch.grant.image if with_image else None
+    if not (theirs or image):
+        return []
+    paths = (path for each in _binds(folders) for path in (each.source, each.target))
+    if awkward := next((path for path in paths if re.search("[,:]", path)), None):
+        raise Rejected(f"Pyxis cannot mount {quoted(awkward)}, which has a comma or a colon in its path.")
+    mounts = [word.partition("=")[2] for word in theirs if word.startswith("--container-mounts=")]
+    mounts += [f"{each.source}:{each.target}{':ro' if each.read_only else ''}" for each in _binds(folders)]
+    ours = {"image": image and _for_enroot(image), "workdir": launch.request.folder}
+    named = {word.partition("=")[0]: word for word in theirs}
+    options = {f"--container-{name}": f"--container-{name}={value}" for name, value in ours.items() if value} | named
+    return [*(options | {"--container-mounts": f"--container-mounts={','.join(mounts)}"}).values()]
+
+
+def _binds(folders: Sequence[str | Bind]) -> list[Bind]:
+    """Return one bind for each target, where the later of two wins. A bare path is mounted at itself."""
+    binds = (Bind(each, each) if isinstance(each, str) else each for each in folders)
+    return list({bind.target: bind for bind in binds}.values())
+
+
+def _field(key: str, path: str) -> str:
+    escaped = path.replace('"', '""')
+    return f'"{key}={escaped}"'
+
+
+def _is_file(image: str) -> bool:
+    return image.startswith("/") or image.endswith((".sif", ".sqsh"))
+
+
+def _for_enroot(image: str) -> str:
+    """Write an image's name as Enroot does, with # between the registry and the rest."""
+    if _is_file(image):
+        return image if image.startswith("/") else f"./{image}"
+    return re.sub(r"^(localhost|[^/#]*[.:][^/#]*)/", r"\1#", image.removeprefix("docker://"))

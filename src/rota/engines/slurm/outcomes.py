@@ -1,6 +1,6 @@
-"""How an attempt ended, from what its supervisor wrote and what Slurm says. It needs no accounting.
+"""An attempt's note while it runs, and its outcome, from what its supervisor wrote and what Slurm says.
 
-What an attempt's owner is told of how it stands with Slurm.
+Neither needs Slurm's accounting.
 """
 
 import re
@@ -14,20 +14,6 @@ from rota.node.spool import Status
 
 _LASTING = ("PartitionTime", "PartitionNode", "PartitionConfig", "BadConstraints")  # how such reasons begin
 _ADVICE = " That will not pass by itself: see `sinfo` there, and ask for less or elsewhere."
-
-
-def note_on(job: int | None, listing: Listing | None, status: Status, error: str) -> str:
-    if error:
-        return f"{'Slurm cannot be asked about it' if job else 'Slurm does not have it yet'}: {error}."
-    if not job:
-        return "It is being handed to Slurm."
-    if listing and listing.state == "PENDING" and listing.reason not in ("", "None") and not status.pid:
-        lasts = listing.reason.startswith(_LASTING) or "PerJob" in listing.reason
-        return f"Slurm's reason for its job {job} is {listing.reason}.{_ADVICE if lasts else ''}"
-    if listing and listing.state == "SUSPENDED":
-        return f"Slurm has suspended its job {job}."
-    return f"It is Slurm's job {job}. {status.sending or status.note}".strip()
-
 
 _BY_STATE = {
     "TIMEOUT": (Cause.TIMEOUT, ""),
@@ -48,8 +34,22 @@ _BY_WORDS = {
 }
 
 
+def note_on(job: int | None, listing: Listing | None, status: Status, error: str) -> str:
+    """Return the sentence that tells an attempt's owner how it stands with Slurm."""
+    if error:
+        return f"{'Slurm cannot be asked about it' if job else 'Slurm does not have it yet'}: {error}."
+    if not job:
+        return "It is being handed to Slurm."
+    if listing and listing.state == "PENDING" and listing.reason not in ("", "None") and not status.pid:
+        lasts = listing.reason.startswith(_LASTING) or "PerJob" in listing.reason
+        return f"Slurm's reason for its job {job} is {listing.reason}.{_ADVICE if lasts else ''}"
+    if listing and listing.state == "SUSPENDED":
+        return f"Slurm has suspended its job {job}."
+    return f"It is Slurm's job {job}. {status.sending or status.note}".strip()
+
+
 def is_conclusive(status: Status) -> bool:
-    """Whether Slurm could add nothing.
+    """Return whether the supervisor's status gives the outcome, so that Slurm could add nothing.
 
     A job may have failed of a lost node or of too little memory, and srun can exit with 0 when its nodes are lost.
     """
@@ -59,7 +59,7 @@ def is_conclusive(status: Status) -> bool:
 
 
 def verdict(own: Outcome | None, started: bool, state: str | None, output: str, at: float, requeue: bool) -> Outcome:
-    """`own` is the supervisor's, and `state` is Slurm's, if it has one for an ended job."""
+    """Decide an ended job's outcome. `own` is the supervisor's, and `state` is Slurm's, if it still has one."""
     state = state or next((state for words, state in _BY_WORDS.items() if re.search(words, output)), None)
     # The kernel may have killed only a child, which the job then outlived.
     outlived = state == "OUT_OF_MEMORY" and own and (own.cause, own.exit_code) == (Cause.EXITED, 0)

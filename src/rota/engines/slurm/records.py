@@ -1,4 +1,4 @@
-"""What the server keeps of each attempt, so that its successor can go on without asking the cluster."""
+"""The server's record of each attempt, by which a later server can go on without asking the cluster."""
 
 import json
 import os
@@ -20,7 +20,7 @@ class Record:
     made_at: float
     grace: float
     attached: bool
-    parcel: str | None  # its digest, if the run is shipped
+    parcel: str | None  # the digest of its upload, if the run is shipped
     requeue: bool
     offered: bool = False  # sbatch has been called, whatever came of that
     job: int | None = None
@@ -34,13 +34,13 @@ _LATEST, _DURABLE = "record", "record.offered"
 
 
 def save(spool: Spool, record: bytes) -> None:
-    """A power cut may spoil it."""
+    """Save the latest record. It is not synced, so a power cut may spoil it."""
     spool.write(f"{_LATEST}.new", record)
     os.replace(spool.file(f"{_LATEST}.new"), spool.file(_LATEST))
 
 
 def save_durably(spool: Spool, record: bytes) -> None:
-    """Before Slurm can have the job. It is written once, and is enough to find the job again."""
+    """Save and sync a record, before Slurm can have the job. It is written once, and is enough to find the job."""
     if _read(spool, _DURABLE):
         return
     spool.write(_DURABLE, record)
@@ -53,7 +53,7 @@ def save_durably(spool: Spool, record: bytes) -> None:
 
 
 def load(spool: Spool) -> Record | None:
-    """None only for an attempt that Slurm was never offered."""
+    """Return the best record that is left. There is none only for an attempt for which sbatch was never called."""
     latest = _read(spool, _LATEST)
     return latest if latest and latest.offered else _read(spool, _DURABLE) or latest
 

@@ -32,6 +32,7 @@ def is_at_limit(ran: Ran) -> bool:
 
 
 def may_pass(ran: Ran) -> bool:
+    """Return whether the command failed for a transient cause, so that it is worth another try."""
     return ran.status < 0 or bool(_TRANSIENT.search(ran.stderr))
 
 
@@ -40,6 +41,7 @@ def hint_for(ran: Ran) -> str | None:
 
 
 def refusal(ran: Ran) -> str:
+    """Return the message for a job that sbatch refused, with a hint if there is one."""
     words = last_words(re.sub(r"(?m)^sbatch: (?:error: )?|^Try .*", "", ran.stderr), 4)
     words = words or f"sbatch exited with status {ran.status} and gave no job id"
     return f"Slurm refused it: {words}. {hint_for(ran) or ''}".strip()

@@ -1,4 +1,4 @@
-"""A Slurm pool's own keys."""
+"""The settings of a Slurm pool."""
 
 import re
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Settings:
 
     @property
     def least_gap(self) -> float:
-        """The least time between two questions of one kind."""
+        """The least time between two calls of squeue, or of sinfo."""
         return self.poll / 10
 
 

@@ -1,7 +1,4 @@
-"""Puts all that an attempt needs on the cluster.
-
-Where a job's workspace, outputs and scratch space are on a cluster, and what is mounted for it.
-"""
+"""Writes an attempt's spool on the cluster, and decides where its folders are and what is mounted for it."""
 
 import os
 import shlex
@@ -32,48 +29,8 @@ from rota.node.channel import encode
 from rota.node.remote.supervisor import INBOX
 from rota.node.spool import Bind
 
-
-class Folders:
-    def __init__(self, cluster: SlurmCommands, launch: Launch, settings: Settings) -> None:
-        self._cluster, self._launch, self._settings = cluster, launch, settings
-        self.binds = list(map(self._on_cluster, binds_of(launch)))
-        own = {OUTPUTS: cluster.outputs(launch.attempt.run), SCRATCH: cluster.spool(launch.attempt).file("scratch")}
-        places = {bind.target: bind.source for bind in self.binds if bind.target in VARIABLES} | own
-        self.variables = {VARIABLES[target]: path for target, path in places.items()}
-        # Steps are Slurm's, and have none of the supervisor's mounts. So a bucket's variable has its real place.
-        real = {bind.target: bind.source for bind in self.binds if bind.target in launch.in_buckets}
-        named = ((name, value) for name, value in launch.environment.items() if name.startswith(VARIABLE_PREFIX))
-        self.variables |= {name: real[target] for name, target in named if target in real}
-        self.to_make = [*own.values(), *(bind.source for bind in self.binds if bind not in binds_of(launch))]
-
-    @property
-    def without_image(self) -> list[Bind]:
-        """What the supervisor must mount. A user namespace is too dear a price for /workspace alone."""
-        if self._launch.grant.image or any(map(is_pyxis_option, self._launch.request.passed_on)):
-            return []
-        return [bind for bind in self.binds if not bind.standard and (bind.read_only or bind.source != bind.target)]
-
-    def _on_cluster(self, bind: Bind) -> Bind:
-        if not bind.standard or bind.target in self._launch.in_buckets or self._sees(bind.source):
-            return bind
-        launch = self._launch
-        own = f"{self._cluster.surroundings.folder}/workspaces/{launch.account.name}{launch.account.suffix}"
-        project = (launch.sharing.project or launch.grant.project) if bind.target == WORKSPACE else None
-        return replace(bind, source=project_folder(own, project))
-
-    def _sees(self, folder: str) -> bool:
-        """A login node that shares `/` seldom shares the server's own folder."""
-        is_servers = folder.startswith(f"{self._launch.environment.get('ROTA_HOME')}/workspaces/")
-        shared = tuple(path for path in self._settings.shared if path != "/" or not is_servers)
-        return Abilities(shared_paths=shared).sees(folder) and not self._settings.user
-
-
 _SAMPLE_EVERY = 30  # each sample is a write and a read on the cluster's shared filesystem
 _SLURMS_OWN = ("SLURM_CONF", "SLURM_GPUS", "SLURM_CPUS", "SLURM_NTASKS", "SLURM_JOB_")
-
-
-def shipped_folder(cluster: SlurmCommands, run: int) -> str:
-    return f"{cluster.run_folder(run)}/folder"
 
 
 async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings) -> None:
@@ -111,8 +68,55 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
         await cluster.ship(launch.upload, spool)
 
 
+def shipped_folder(cluster: SlurmCommands, run: int) -> str:
+    return f"{cluster.run_folder(run)}/folder"
+
+
+class Folders:
+    """Where a job's workspace, outputs and scratch space are on the cluster, and the variables that name them."""
+
+    def __init__(self, cluster: SlurmCommands, launch: Launch, settings: Settings) -> None:
+        self._cluster, self._launch, self._settings = cluster, launch, settings
+        self.binds = list(map(self._on_cluster, binds_of(launch)))
+        own = {OUTPUTS: cluster.outputs(launch.attempt.run), SCRATCH: cluster.spool(launch.attempt).file("scratch")}
+        places = {bind.target: bind.source for bind in self.binds if bind.target in VARIABLES} | own
+        self.variables = {VARIABLES[target]: path for target, path in places.items()}
+        # Steps are Slurm's, and have none of the supervisor's mounts. So a bucket's variable has its real place.
+        real = {bind.target: bind.source for bind in self.binds if bind.target in launch.in_buckets}
+        named = ((name, value) for name, value in launch.environment.items() if name.startswith(VARIABLE_PREFIX))
+        self.variables |= {name: real[target] for name, target in named if target in real}
+        self.to_make = [*own.values(), *(bind.source for bind in self.binds if bind not in binds_of(launch))]
+
+    @property
+    def without_image(self) -> list[Bind]:
+        """The mounts that the supervisor must make itself.
+
+        A user namespace is too high a price for /workspace alone.
+        """
+        if self._launch.grant.image or any(map(is_pyxis_option, self._launch.request.passed_on)):
+            return []
+        return [bind for bind in self.binds if not bind.standard and (bind.read_only or bind.source != bind.target)]
+
+    def _on_cluster(self, bind: Bind) -> Bind:
+        if not bind.standard or bind.target in self._launch.in_buckets or self._sees(bind.source):
+            return bind
+        launch = self._launch
+        own = f"{self._cluster.surroundings.folder}/workspaces/{launch.account.name}{launch.account.suffix}"
+        project = (launch.sharing.project or launch.grant.project) if bind.target == WORKSPACE else None
+        return replace(bind, source=project_folder(own, project))
+
+    def _sees(self, folder: str) -> bool:
+        """Return whether the cluster sees the folder. A login node that shares `/` seldom shares the server's own."""
+        is_servers = folder.startswith(f"{self._launch.environment.get('ROTA_HOME')}/workspaces/")
+        shared = tuple(path for path in self._settings.shared if path != "/" or not is_servers)
+        return Abilities(shared_paths=shared).sees(folder) and not self._settings.user
+
+
 def _into_image(cluster: SlurmCommands, launch: Launch, folders: list[Bind]) -> list[str]:
-    """Goes before a command. Pyxis works only through srun, so with that the entrance leads to the bare node."""
+    """Return the prefix that runs a command in the job's image.
+
+    Pyxis works only through srun, so with Pyxis the exec endpoint leads to the bare node.
+    """
     if not (launch.grant.image and (runtime := cluster.runtime)) or runtime == "pyxis":
         return []
     return in_apptainer(cluster.programs.get(runtime, runtime), launch, folders, [])
@@ -121,7 +125,7 @@ def _into_image(cluster: SlurmCommands, launch: Launch, folders: list[Bind]) -> 
 def _placed(
     cluster: SlurmCommands, launch: Launch, remote: RemoteSpool, folders: list[Bind], command: list[str]
 ) -> list[str]:
-    """In its image, and on every node unless it is a Slurm script, which starts its own steps."""
+    """Wrap the command to run in its image, and on every node unless it is a Slurm script, which starts its steps."""
     runtime, shape = cluster.runtime, launch.grant.shape
     pyxis = pyxis_options(launch, folders, with_image=runtime == "pyxis")
     if launch.grant.image and not pyxis:

@@ -1,6 +1,7 @@
-"""Volumes and outputs on a cluster: folders on its shared filesystem, reached through their owner's login.
+"""Volumes and outputs on a cluster, and the fetching of an ended attempt's files.
 
-Brings an ended attempt's files home. What the server's disk cannot hold stays on the cluster.
+They are folders on the cluster's shared filesystem, reached through their owner's login. What the server's disk cannot
+hold stays on the cluster.
 """
 
 import errno
@@ -20,29 +21,6 @@ from rota.model.storage.mounts import MountKind
 from rota.model.storage.volumes import Backing, Volume
 from rota.model.storage.workspaces import Artifact, artifact_parts
 from rota.node.supervisor.uploads import OUTPUTS
-
-
-async def bring_log(cluster: SlurmCommands, mirror: Mirror, attempt: AttemptId) -> str:
-    """With its metrics. Gives a remark if it cannot."""
-    await mirror.pull_metrics(cluster.connection, cluster.spool(attempt))
-    try:
-        await mirror.pull_log(cluster.connection, cluster.spool(attempt))
-    except OSError as error:
-        path = await cluster.keep_log(attempt)
-        return f"Its log could not all be brought back: {error.strerror}. It is at {path} on the cluster."
-    return ""
-
-
-async def bring_outputs(
-    cluster: SlurmCommands, mirror: Mirror, attempt: AttemptId, outcome: Outcome, home: Path
-) -> Outcome:
-    """Those of a shipped folder."""
-    where = f"{shipped_folder(cluster, attempt.run)} on the cluster"
-    try:
-        archive = await mirror.fetch(cluster.connection, cluster.spool(attempt), OUTPUTS)
-    except OSError as error:
-        return left_behind(outcome, error, where)
-    return await deliver(home, attempt, archive, outcome, where)
 
 
 class SlurmStorage(BaseStorage):
@@ -94,6 +72,29 @@ class SlurmStorage(BaseStorage):
         return ""
 
 
+async def bring_log(cluster: SlurmCommands, mirror: Mirror, attempt: AttemptId) -> str:
+    """Fetch an attempt's log and metrics. Return a remark for its outcome if the log could not all be fetched."""
+    await mirror.pull_metrics(cluster.connection, cluster.spool(attempt))
+    try:
+        await mirror.pull_log(cluster.connection, cluster.spool(attempt))
+    except OSError as error:
+        path = await cluster.keep_log(attempt)
+        return f"Its log could not all be brought back: {error.strerror}. It is at {path} on the cluster."
+    return ""
+
+
+async def bring_outputs(
+    cluster: SlurmCommands, mirror: Mirror, attempt: AttemptId, outcome: Outcome, home: Path
+) -> Outcome:
+    """Fetch and deliver the outputs of a shipped folder, and return the outcome with a remark on that."""
+    where = f"{shipped_folder(cluster, attempt.run)} on the cluster"
+    try:
+        archive = await mirror.fetch(cluster.connection, cluster.spool(attempt), OUTPUTS)
+    except OSError as error:
+        return left_behind(outcome, error, where)
+    return await deliver(home, attempt, archive, outcome, where)
+
+
 async def _remove(cluster: SlurmCommands, folder: str) -> None:
     await cluster.remove([folder])
     if await cluster.connection.call(list[str], "names", folder=folder):
@@ -101,6 +102,6 @@ async def _remove(cluster: SlurmCommands, folder: str) -> None:
 
 
 def _folder(cluster: SlurmCommands, volume: Volume) -> str:
-    """Where it was made, though the pool's folder may have changed since."""
+    """Return the folder where the volume was made, though the pool's folder may have changed since."""
     made = volume.backing and volume.backing.source.endswith(f"/volumes/{volume.id}")
     return volume.backing.source if volume.backing and made else f"{cluster.surroundings.folder}/volumes/{volume.id}"

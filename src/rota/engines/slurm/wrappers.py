@@ -50,7 +50,10 @@ exit 0
 
 
 def commands(folder: Path, programs: Mapping[str, str]) -> dict[str, bytes]:
-    """They lead to Slurm's own, whatever the submitter's PATH lacks and whichever of Rota's shims it has."""
+    """Return the scripts that go first on a job's PATH, by name.
+
+    They run Slurm's own commands, whatever the submitter's PATH lacks and whichever of Rota's shims it has.
+    """
     # bash, since other shells drop exported functions such as `module`.
     before = {"scontrol": _RESTORE + _REQUEUE, "srun": _RESTORE}
     scripts = {

@@ -1,4 +1,7 @@
-"""Takes a line of JSON, and answers with lines that have `trying`, and last one with `value` or `failure`."""
+"""Reads one request as a line of JSON.
+
+Answers with lines that have `trying`, and last one with `value` or `failure`.
+"""
 
 import json
 import os
@@ -35,11 +38,16 @@ def main(provider: str, owner: str) -> None:
 
 
 def _read(name: str, value: Any) -> Any:
-    return LaunchRequest(**value) if name == "order" else Place(**value) if name == "place" else value
+    if name == "order":
+        return LaunchRequest(**value)
+    return Place(**value) if name == "place" else value
 
 
 def _leave_with_the_server() -> None:
-    """A launch that went on could make a machine after the next server had cleared up."""
+    """Kill this worker when the server goes.
+
+    A launch that went on could make a machine after the next server had cleaned up.
+    """
     while os.read(0, 1):
         pass
     os.killpg(0, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Machines with no instance profile, in a security group of the pool's own in the default VPC."""
+"""AWS: machines with no instance profile, in a security group of the pool's own in the default VPC."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -43,7 +43,7 @@ class Aws(Cloud):
         return {"region": region, "security_group": self._group}
 
     def remove(self, attempt: str, region: str, zone: str | None) -> None:
-        """By the very tags that it was found by."""
+        """Terminate the machines by the same tags that they were found by."""
         tags = _filters({f"tag:{OWNER_TAG}": [self.owner], f"tag:{ATTEMPT_TAG}": [attempt]})
         aws.resource("ec2", region_name=region).instances.filter(Filters=tags).terminate()
 
@@ -52,7 +52,10 @@ class Aws(Cloud):
         return {"GroupName": f"rota-{self.owner}", "ManagedBySkyPilot": False}
 
     def _secure(self, ec2: Any, networks: Sequence[str]) -> str:
-        """Another launch may be doing the same."""
+        """Open the pool's security group to its members and to SSH from `networks` alone, and return its id.
+
+        Another launch may be doing the same.
+        """
         group = self._find_group(ec2)
         ours = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group["GroupId"]}]}
         admitted = {each["CidrIp"] for rule in group["IpPermissions"] for each in rule["IpRanges"]}

@@ -1,4 +1,4 @@
-"""An attempt is a resource group. Its machines may switch each other off, and do nothing else."""
+"""Azure: an attempt is a resource group. Its machines may switch each other off, and do nothing else."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ class Azure(Cloud):
         return [each for group in self._groups() for each in self._within(group)]
 
     def terminate(self, attempt: str, regions: Sequence[str]) -> list[Found]:
-        """A launch that made no machine has still made a group."""
+        """Delete the attempt's resource groups. A launch that made no machine has still made a group."""
         groups = [group for group in self._groups() if group.tags[ATTEMPT_TAG] == attempt]
         found = [each for group in groups for each in self._within(group)]
         for group in groups:
@@ -38,7 +38,7 @@ class Azure(Cloud):
         config.provider_config["tags"] = self.tags(order)
 
     def prepare(self, config: ProvisionConfig, order: LaunchRequest, region: str) -> ProvisionConfig:
-        """SkyPilot takes a deployment that is there already in place of its own."""
+        """Deploy Rota's network first. SkyPilot takes a deployment that is there already in place of its own."""
         group, client = config.provider_config["resource_group"], self._client("resource")
         cluster, firewall = bootstrapping.get_cluster_id_and_nsg_name(group, self.name_of(order.attempt))
         values = {"subnet": _SUBNET, "clusterId": cluster, "nsgName": firewall, "location": region}
@@ -70,7 +70,7 @@ class Azure(Cloud):
 
 
 def network_template(networks: Sequence[str]) -> Json:
-    """SkyPilot's own lets the world in at port 22, and makes a machine a Contributor."""
+    """Return SkyPilot's network template, narrowed. Its own opens port 22 to all, and makes a machine a Contributor."""
     template: Json = json.loads(Path(bootstrapping.__file__).with_name("azure-config-template.json").read_text())
     template["variables"]["contributor"] = (
         f"[subscriptionResourceId('Microsoft.Authorization/roleDefinitions', '{_POWER_ROLE}')]"

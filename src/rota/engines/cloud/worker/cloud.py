@@ -1,4 +1,4 @@
-"""The requests that the pilot takes, and what they have in common on every cloud."""
+"""The operations that the SkyPilot worker takes, as far as they are the same on every cloud."""
 
 import re
 import tempfile
@@ -47,11 +47,15 @@ check.get_cloud_credential_file_mounts = lambda _: {}  # or it would gather ever
 
 
 class Cloud(ABC):
+    """One provider. The server calls the public methods by name, with their arguments by keyword.
+
+    SkyPilot has `owner` as its user's id, and so ends each machine's name with it.
+    """
+
     name: str
     plain_types: str  # a pattern for those with no GPU that run the default image
 
     def __init__(self, owner: str, trying: Callable[[Place], None]) -> None:
-        """SkyPilot has `owner` as its user's id, and so ends each machine's name with it."""
         if sky.__version__ != SKYPILOT:
             raise SystemExit(f"Rota needs SkyPilot {SKYPILOT}, and this is {sky.__version__}")
         self.owner, self._trying = owner, trying
@@ -59,6 +63,7 @@ class Cloud(ABC):
         check.get_cached_enabled_clouds_or_refresh = lambda *_, **__: [self._cloud]  # or it would try every cloud
 
     def offers(self, regions: Sequence[str]) -> list[Offer]:
+        """Return the cheapest price of each machine type in each of the regions, on demand and as spot."""
         wanted, cheapest = {region.lower() for region in regions}, dict[Offer, int]()
         for kind, region, cpus, memory, gpus, *prices in self._catalog():
             for spot, price in zip((False, True), prices, strict=True):
@@ -68,13 +73,13 @@ class Cloud(ABC):
         return [replace(offer, price=price) for offer, price in cheapest.items()]
 
     def dry_run(self, order: LaunchRequest, region: str) -> Json:
-        """SkyPilot's dry run, which asks the cloud nothing. Gives the machine as it would be asked for."""
+        """Return the machine as it would be asked for, by SkyPilot's dry run, which asks the cloud nothing."""
         place = next(self._places(order, [region]))
         config = self._config(order, place, dryrun=True)
         return {"price": place.price, "provider": config.provider_config, "machine": config.node_config}
 
     def launch(self, order: LaunchRequest, regions: Sequence[str]) -> list[Address]:
-        """In the first place that has them."""
+        """Launch the machines in the first place that has them."""
         failure = Failure(ErrorKind.CAPACITY, f"its catalog no longer has {order.type}")
         try:
             self.machines(regions[:1])  # bad credentials must show while there is nothing to clear up
@@ -94,13 +99,13 @@ class Cloud(ABC):
         raise Failed(replace(failure, clean=True))
 
     def reach(self, order: LaunchRequest, place: Place) -> Reached:
-        """Starts those that have stopped, and lets in the address that the server has now."""
+        """Start the machines that have stopped, and let in the address that the server has now."""
         if len(found := self._of(order.attempt, [place.region])) < order.count:
             raise Failed(Failure(ErrorKind.GONE, "the cloud no longer has it"))
         return Reached(self._provision(self._with_networks(order), place), not any(each.running for each in found))
 
     def terminate(self, attempt: str, regions: Sequence[str]) -> list[Found]:
-        """Gives those that there were."""
+        """Terminate an attempt's machines, and return those that there were."""
         found = self._of(attempt, regions)
         for region, zone in {(each.region, each.zone) for each in found}:
             self.remove(attempt, region, zone)
@@ -111,7 +116,7 @@ class Cloud(ABC):
         return found
 
     def stop(self, attempt: str, regions: Sequence[str]) -> list[Found]:
-        """They keep their disks."""
+        """Stop an attempt's machines, which keep their disks, and return those that there were."""
         found = self._of(attempt, regions)
         for region, zone in {(each.region, each.zone) for each in found}:
             provision.stop_instances(self.name, self.name_of(attempt), self.provider_config(attempt, region, zone))
@@ -119,19 +124,19 @@ class Cloud(ABC):
 
     @abstractmethod
     def machines(self, regions: Sequence[str]) -> list[Found]:
-        """As the cloud itself has them, since SkyPilot's records know nothing of a launch that was cut short."""
+        """List the pool's machines from the cloud itself, since SkyPilot's records miss a launch that was cut short."""
 
     @abstractmethod
     def amend(self, config: ProvisionConfig, order: LaunchRequest) -> None:
-        """Adds the backstop to SkyPilot's template, and takes away its powers. It asks the cloud nothing."""
+        """Add the watchdog to SkyPilot's template, and take away the machine's powers. This asks the cloud nothing."""
 
     @abstractmethod
     def prepare(self, config: ProvisionConfig, order: LaunchRequest, region: str) -> ProvisionConfig:
-        """Makes the network, open only to the server."""
+        """Make the network, open only to the server."""
 
     @abstractmethod
     def provider_config(self, attempt: str, region: str, zone: str | None) -> Json:
-        """The part of SkyPilot's `provider` section by which it finds them."""
+        """Return the part of SkyPilot's `provider` section by which it finds an attempt's machines."""
 
     def remove(self, attempt: str, region: str, zone: str | None) -> None:
         provision.terminate_instances(self.name, self.name_of(attempt), self.provider_config(attempt, region, zone))
@@ -165,13 +170,15 @@ class Cloud(ABC):
             if re.match(self.plain_types, str(row.InstanceType)):
                 yield row.InstanceType, row.Region, row.vCPUs, row.MemoryGiB, GpuRequest(), row.Price, row.SpotPrice
         for model, rows in catalog.list_accelerators(clouds=self.name, all_regions=True).items():
-            for row in () if _NOT_NVIDIA_ON_X86.search(model) else rows:
+            if _NOT_NVIDIA_ON_X86.search(model):
+                continue
+            for row in rows:
                 if row.instance_type and row.accelerator_count >= 1:
                     gpus = GpuRequest(int(row.accelerator_count), model)
                     yield row.instance_type, row.region, row.cpu_count, row.memory, gpus, row.price, row.spot_price
 
     def _places(self, order: LaunchRequest, regions: Sequence[str]) -> Iterator[Place]:
-        """Spot prices differ between zones."""
+        """Yield each place to try, with its price. Spot prices differ between zones."""
         for region in regions:
             (wanted := self.resources(order, region)).validate()
             for zones in self._cloud.zones_provision_loop(
@@ -219,7 +226,7 @@ class Cloud(ABC):
         return [Address(it.get_feasible_ip(), it.ssh_port, user["ssh_user"], it.internal_ip) for it in machines]
 
     def _wait_until_up(self, name: str, region: str) -> None:
-        """EC2 may not list a new machine at once."""
+        """Wait for the machines, with retries, since EC2 may not list a new one at once."""
         for _ in range(5):
             with suppress(RuntimeError):
                 provision.wait_instances(self.name, region, name, state=ClusterStatus.UP)
@@ -233,6 +240,7 @@ class Cloud(ABC):
             raise Failed(failure) from error
 
     def _with_networks(self, order: LaunchRequest) -> LaunchRequest:
+        """If `ssh_from` is a URL, replace it with this server's address as that URL tells it."""
         if not (order.ssh_from and "://" in (url := order.ssh_from[0])):
             return order
         try:
@@ -244,7 +252,7 @@ class Cloud(ABC):
 
 
 def with_boot_command(cloud_config: str, command: str) -> str:
-    """cloud-init runs these early in every boot."""
+    """Add a command to a cloud-init config's `bootcmd`, which runs early in every boot."""
     settings = yaml_utils.safe_load(cloud_config)
     settings["bootcmd"] = [command, *settings.get("bootcmd", ())]
     return f"#cloud-config\n{yaml_utils.dump_yaml_str(settings)}"

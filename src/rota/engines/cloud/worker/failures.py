@@ -1,4 +1,4 @@
-"""Reads the clouds' many errors as a few kinds of trouble."""
+"""Sorts the clouds' many errors into a few kinds."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ class Failed(Exception):
 
 
 def failure_of(error: BaseException) -> Failure:
-    """SkyPilot wraps a provider's error in its own, and the provider's says more."""
+    """Classify an error, by its innermost cause first. SkyPilot wraps a provider's error, which says more."""
     if isinstance(error, Failed):
         return error.failure
     said = [(type(each).__name__, _words(each)) for each in _causes(error)][::-1]

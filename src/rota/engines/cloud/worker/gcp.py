@@ -1,4 +1,4 @@
-"""Machines with no service account, in a network of the pool's own."""
+"""Google Cloud: machines with no service account, in a network of the pool's own."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -72,7 +72,7 @@ class Gcp(Cloud):
             request = instances.aggregatedList_next(request, page)
 
     def _make(self, collection: Any, body: Json) -> bool:
-        """False if it is there already."""
+        """Create a resource. Return False if it is there already."""
         try:
             self._finish(collection.insert(project=self._project, body=body))
         except gcp.http_error_exception() as error:

@@ -1,4 +1,4 @@
-"""Pods, which have no tags and so are known by their names."""
+"""Runpod: machines are pods, which have no tags and so are known by their names."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -32,13 +32,16 @@ class Runpod(Cloud):
         ]
 
     def reach(self, order: LaunchRequest, place: Place) -> Reached:
-        """SkyPilot does not start a pod that has exited, as an outbid one has. It would rent an empty one beside it."""
+        """Treat a pod that has exited, as an outbid one has, as gone.
+
+        SkyPilot would not start it, but rent an empty one beside it.
+        """
         if not any(each.running for each in self._of(order.attempt, [place.region])):
             raise Failed(Failure(ErrorKind.GONE, "its pod has exited"))
         return super().reach(order, place)
 
     def amend(self, config: ProvisionConfig, order: LaunchRequest) -> None:
-        """A pod's command and ports are not in the template, so they are changed on their way to Runpod."""
+        """Change a pod's command and ports on their way to Runpod, since they are not in the template."""
 
         def amended(create: Callable[..., Any]) -> Callable[..., Any]:
             def create_pod(*, docker_args: str, **pod: object) -> Any:

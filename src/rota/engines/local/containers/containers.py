@@ -1,4 +1,4 @@
-"""One container for each run that has an image. It only sleeps: supervisor/container.py moves the work into it."""
+"""One container for each run that has an image. It only sleeps: node/isolation/container.py moves the work into it."""
 
 import json
 import os
@@ -22,8 +22,9 @@ from rota.model.requests import Kind
 from rota.model.units import MIB
 
 _HOME, _RUN, _SLOTS, _USER = "rota.home", "rota.run", "rota.slots", "rota.user"
-# The sleeper is the image's program, and runs outside the attempt's cgroup before the image's devices are shut. So it
-# is nobody, with no network and no sight of other processes, and neither it nor the run's owner can reach the other.
+# The container's `sleep` comes from the image, and runs outside the attempt's cgroup before the image's devices are
+# shut. So it runs as nobody, with no network and no sight of other processes, and it and the run's owner cannot reach
+# each other.
 _NOBODY = "65534:65534"
 _SLEEPERS_LIMITS = {"Memory": 64 * MIB, "PidsLimit": 32, "NanoCpus": 10**9}
 _FOR_ROOT = "Install Docker, or Podman and run `systemctl enable --now podman.socket`."
@@ -53,7 +54,7 @@ class Containers:
 
     @property
     def available(self) -> bool:
-        """A daemon that is down for a while only keeps its runs waiting."""
+        """Whether runs may have images. A daemon that is expected, and down for a while, only keeps them waiting."""
         return self._settings.expected or bool(self.daemon.socket)
 
     async def close(self) -> None:
@@ -61,7 +62,10 @@ class Containers:
         await self.daemon.close()
 
     async def start(self, launch: Launch, gpus: Sequence[Gpu]) -> Sandbox:
-        """A reservation gets back the files that it had. A job's attempts each start from the image."""
+        """Start the run's container.
+
+        A reservation gets back the files that it had, while a job's attempts each start from the image.
+        """
         run, about = launch.attempt.run, await self.daemon.about()
         if mismatch := _mismatch(about):
             raise Rejected(" ".join(mismatch))
@@ -133,12 +137,12 @@ class Containers:
         return f"{self._server}-{run}"
 
     async def _inspect(self, run: int) -> Any:
-        """None unless it is this server's own."""
+        """Return the daemon's description of the run's container, or None unless it is this server's own."""
         found = await self.daemon.find("GET", f"/containers/{self._name(run)}/json")
         return found if found and (found["Config"].get("Labels") or {}).get(_HOME) == str(self._home) else None
 
     async def _image_for(self, launch: Launch, gpus: Sequence[Gpu]) -> str | None:
-        """None where the container that it has will serve again."""
+        """Return the id of the image to make the run's container from, or None if its present container will do."""
         run = launch.attempt.run
         if launch.request.kind is Kind.RESERVATION and launch.attempt.number > 1:
             if _is_for(launch, kept := await self._inspect(run)):
@@ -186,7 +190,10 @@ class Containers:
             await self.daemon.call("POST", "/containers/create", wanted, name=self._name(run))
 
     async def _snapshot(self, run: int) -> str:
-        """A container's devices cannot be changed, so its files go to a new one."""
+        """Save the run's container as an image, and return its id.
+
+        A container's devices cannot be changed, so its files must go to a new one.
+        """
         repository, _, tag = self.images.tagged(_snapshot_of(run)).rpartition(":")
         query = {"container": self._name(run), "repo": repository, "tag": tag, "changes": f"LABEL {PRIVATE}=1"}
         return str((await self.daemon.call("POST", "/commit", {}, **query))["Id"])
@@ -197,7 +204,7 @@ def _snapshot_of(run: int) -> str:
 
 
 def _is_for(launch: Launch, found: Any) -> bool:
-    """An earlier database gave the same id to someone else."""
+    """Return whether a container or snapshot is this user's. An earlier database may have given the id to another."""
     return bool(found) and (found["Config"].get("Labels") or {}).get(_USER) == launch.account.name
 
 
@@ -219,7 +226,10 @@ def _slots(gpus: Sequence[Gpu]) -> str:
 
 
 def _mismatch(about: About) -> tuple[str, str] | None:
-    """What is wrong, and the mend. A container can be entered only by the user whose daemon made it."""
+    """Return the problem and its fix if the daemon is another user's.
+
+    A container can be entered only by the user whose daemon made it.
+    """
     if about.rootless == bool(os.geteuid()):
         return None
     if about.rootless:

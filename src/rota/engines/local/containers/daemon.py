@@ -21,7 +21,7 @@ _PODMAN_WITHOUT_BUILD_VOLUMES = (5, 2)  # earlier ones give a step copies of the
 
 
 class Failed(Rejected):
-    """The daemon's own words."""
+    """An error from the daemon, in its own words."""
 
     def __init__(self, words: str, status: int = 500) -> None:
         super().__init__(" ".join(words.split())[:400].rstrip(".") + ".")
@@ -30,6 +30,8 @@ class Failed(Rejected):
 
 @dataclass(frozen=True, slots=True)
 class About:
+    """Which daemon it is, and what it can do."""
+
     name: str
     version: str
     rootless: bool
@@ -38,7 +40,7 @@ class About:
 
 
 def usual_sockets(environment: Mapping[str, str]) -> tuple[str, ...]:
-    """Where this user's own daemon would be. A variable that names one is the only place to look."""
+    """Return the paths where this user's own daemon would be. A variable that names one is the only place to look."""
     if named := environment.get("CONTAINER_HOST") or environment.get("DOCKER_HOST"):
         return (named.removeprefix("unix://"),) if named.startswith("unix://") else ()
     folder = environment.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}") if os.geteuid() else "/run"
@@ -46,8 +48,9 @@ def usual_sockets(environment: Mapping[str, str]) -> tuple[str, ...]:
 
 
 class Daemon:
+    """A client of the daemon at whichever of the sockets is first seen to exist."""
+
     def __init__(self, sockets: Sequence[str]) -> None:
-        """It is whichever of the sockets is first seen to exist."""
         self.sockets = sockets
         self._socket: str | None = None
         self._client: httpx2.AsyncClient | None = None
@@ -76,7 +79,10 @@ class Daemon:
         return self._about
 
     async def confines_builds(self) -> bool:
-        """From the machine's devices. A step may have any device file, which its user's login finds by /proc."""
+        """Return whether the daemon keeps builds from the machine's devices.
+
+        A build step may make any device file, which its user's login could then open through /proc.
+        """
         about = await self.about()
         if about.rootless:
             return True
@@ -91,7 +97,7 @@ class Daemon:
             return json.loads(await answer.aread() or "null")
 
     async def find(self, method: str, path: str, **query: Any) -> Any:
-        """None where there is no such thing."""
+        """Do as `call` does, but return None where there is no such object."""
         try:
             return await self.call(method, path, **query)
         except Failed as failure:
@@ -100,7 +106,10 @@ class Daemon:
             return None
 
     async def follow(self, path: str, archive: bytes = b"", **query: Any) -> AsyncGenerator[dict[str, Any], None]:
-        """The progress of a pull or a build. Either may be silent for any length of time, and ends if left."""
+        """Start a pull or a build, and yield its progress.
+
+        Either may be silent for any length of time, and ends if the generator is closed.
+        """
         headers = {"Content-Type": "application/x-tar"}
         async with self._ask("POST", path, content=archive, headers=headers, params=query, timeout=None) as answer:
             async for line in answer.aiter_lines():

@@ -20,14 +20,14 @@ _KIND = "nvidia.com/gpu"
 
 
 def gpu_mechanism(daemon: About, cdi_folders: Sequence[str]) -> str | None:
-    """How the driver's libraries can get into a container, if they can."""
+    """Return the name of the mechanism that can put the driver's libraries in a container, if there is one."""
     if daemon.reads_cdi and _cdi_names(cdi_folders):
         return "CDI"
     return "NVIDIA's runtime" if _has_hook(daemon) else None
 
 
 def ask_for(gpus: Sequence[Gpu], daemon: About, cdi_folders: Sequence[str]) -> dict[str, Any]:
-    """Part of a HostConfig."""
+    """Return the part of a container's HostConfig that asks for these GPUs."""
     if not (real := [gpu.slot for gpu in gpus if not gpu.slot.simulated]):
         return {}
     known = _cdi_names(cdi_folders) if daemon.reads_cdi else set()
@@ -43,7 +43,10 @@ def ask_for(gpus: Sequence[Gpu], daemon: About, cdi_folders: Sequence[str]) -> d
 
 
 def verify(pid: int, gpus: Sequence[Gpu]) -> None:
-    """A CDI file goes stale when cards move, and a daemon may say nothing of a request that it passed over."""
+    """Raise Rejected unless the container has exactly these GPUs.
+
+    A CDI file goes stale when cards move, and a daemon may say nothing of a request that it ignored.
+    """
     wanted = {device for gpu in gpus for device in gpu.devices}
     given = set(gpu_files(Path(f"/proc/{pid}/root/dev")).values())
     if given != wanted and all(gpu.separable or gpu.slot.simulated for gpu in gpus):

@@ -1,7 +1,4 @@
-"""The daemon's images: those that are pulled, which anyone may use, and those that Rota made, which are private.
-
-Has the daemon build an image from a recipe.
-"""
+"""Pulls and builds the daemon's images. Anyone may use one that is pulled, and those that Rota makes are private."""
 
 import asyncio
 import io
@@ -22,9 +19,12 @@ PRIVATE = "rota.private"  # the label of every image that Rota makes
 
 _PULL_WAIT, _PULL_REMEMBERED = 1, 5  # seconds, for which a pull is waited for, and its result kept
 
+_PERIOD = 100_000  # microseconds
+_DOCKERFILE = ".rota.Dockerfile"
+
 
 class Pulling(Unreachable):
-    """The pull goes on, whether or not anyone asks again."""
+    """The image is still being pulled. The pull goes on whether or not anyone asks again."""
 
 
 @dataclass
@@ -34,8 +34,9 @@ class _Pull:
 
 
 class Images:
+    """One server's images. All that it makes are tags of one repository, which no short name can be taken for."""
+
     def __init__(self, daemon: Daemon, server: str) -> None:
-        """All that this server makes are tags of one repository, which no short name can be taken for."""
         self._daemon, self.repository = daemon, f"localhost/{server}"
         self._pulls: dict[str, _Pull] = {}
 
@@ -44,7 +45,7 @@ class Images:
             pull.task.cancel()
 
     async def inspect(self, name: str) -> dict[str, Any]:
-        """One that is missing is pulled."""
+        """Return the daemon's description of an image, which is pulled if it is missing."""
         if name.startswith(BUILT):
             if not (image := await self.find(self.tagged(name))):
                 raise Rejected("Its image is no longer on this machine. `rota image update` builds it again.")
@@ -68,7 +69,7 @@ class Images:
         return bool(await self.find(self.tagged(name)))
 
     async def remove(self, name: str) -> None:
-        """One that Rota made. Its layers stay for as long as a container has them."""
+        """Remove an image that Rota made. Its layers stay for as long as a container has them."""
         await self._daemon.find("DELETE", f"/images/{self.tagged(name)}")
 
     async def find(self, reference: str) -> dict[str, Any] | None:
@@ -101,12 +102,11 @@ class Images:
             asyncio.get_running_loop().call_later(_PULL_REMEMBERED, self._pulls.pop, reference)
 
 
-_PERIOD = 100_000  # microseconds
-_DOCKERFILE = ".rota.Dockerfile"
-
-
 async def build(daemon: Daemon, images: Images, request: Build) -> AsyncGenerator[str | int, None]:
-    """Its progress, and last the image's size. Until it is whole, the image of that name stays as it was."""
+    """Build an image from a recipe.
+
+    Yield the progress, and last the image's size. Until the build is complete, the image of that name stays as it was.
+    """
     ids = {"": ""}
     for name in (each.image for each in request.recipe.instructions):
         told = ""
@@ -114,8 +114,9 @@ async def build(daemon: Daemon, images: Images, request: Build) -> AsyncGenerato
             try:
                 ids[name] = await _base_image_id(images, name)
             except Pulling as news:
-                if told != (told := f"{news}\n"):
-                    yield told
+                if (line := f"{news}\n") != told:
+                    told = line
+                    yield line
     lines = [f"{head}{ids[image]}{tail}" for head, image, tail in request.recipe.instructions]
     archive = await asyncio.to_thread(_pack, request.recipe, [*lines, f"LABEL {PRIVATE}={request.name}"])
     query = {"t": images.tagged(request.name), "dockerfile": _DOCKERFILE, "forcerm": 1, "nocache": int(request.afresh)}
@@ -133,7 +134,7 @@ async def build(daemon: Daemon, images: Images, request: Build) -> AsyncGenerato
 
 
 async def _base_image_id(images: Images, name: str) -> str:
-    """Its id, which unlike a name cannot be taken for anything else."""
+    """Validate a base image and return its id, which unlike a name cannot be taken for anything else."""
     image = await images.inspect(name)
     if image["Config"].get("OnBuild"):
         raise Rejected(f"{name} has ONBUILD instructions, which Rota does not run. Choose another base.")

@@ -1,4 +1,4 @@
-"""What a supervisor's spec has more when the work is in a container."""
+"""What is added to a launch and its supervisor's spec when the work runs in a container."""
 
 import grp
 import os
@@ -17,21 +17,22 @@ from rota.model.storage.mounts import Mount
 from rota.node.spool import Bind, Container, Spec
 from rota.slurm_syntax.shims import COMMANDS, MARK
 
-# The machine's would hide the image's own.
+# Folders that are never mounted from the machine, since that would hide the image's own.
 _OF_THE_IMAGE = re.compile(r"/|/(bin|etc|lib\w*|opt|run|sbin|usr(/local)?(/s?bin|/lib\w*)?|var)|/(dev|proc|sys)(/.*)?")
-# The daemon's would describe the sleeper, with its lack of a network and its limits, by which programs size themselves.
+# Paths that are always mounted from the machine. The daemon's would describe the container's `sleep`, with its lack of
+# a network and its limits, by which programs size themselves.
 _OF_THE_MACHINE = ("/proc", "/sys", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
 _OF_THE_DAEMON = ("HOME", "HOSTNAME", "TERM", "container")
 
 
 def with_mounts(launch: Launch, defaults: Sequence[Mount]) -> Launch:
-    """An admin's, but for those that its owner has put something else in place of."""
+    """Add the admin's mounts for every container, except where the launch mounts something else at that path."""
     taken = {mount.target for mount in launch.mounts}
     return replace(launch, mounts=(*launch.mounts, *(each for each in defaults if each.target not in taken)))
 
 
 def on_image(launch: Launch, sandbox: Sandbox) -> Launch:
-    """Its variables over the image's. What pip installs goes in the owner's home, apart for each image."""
+    """Lay the launch's variables over the image's. What pip installs goes in the owner's home, apart for each image."""
     given, account = dict(launch.environment), launch.account
     theirs = {name: value for name, value in sandbox.environment.items() if name not in _OF_THE_DAEMON}
     if given.get("PATH") == DEFAULT_PATH and "PATH" in theirs:
@@ -43,7 +44,10 @@ def on_image(launch: Launch, sandbox: Sandbox) -> Launch:
 
 
 def contained(spec: Spec, launch: Launch, sandbox: Sandbox, zipapp: Path) -> Spec:
-    """It sees its owner's home, the folder that it starts in and the server's, each at its own path."""
+    """Add the container to a spec.
+
+    The job sees its owner's home, the folder that it starts in and the server's folder, each at its own path.
+    """
     account, binds = launch.account, list(spec.binds)
     folders = (each for each in (account.home, spec.folder, str(zipapp.parent)) if not _OF_THE_IMAGE.fullmatch(each))
     for path in (*filter(os.path.exists, _OF_THE_MACHINE), *folders):
@@ -69,7 +73,7 @@ def _groups(account: Account) -> Iterator[str]:
 
 
 def _commands(zipapp: Path) -> Path:
-    """srun and the rest, for the image's Python, since the server's is not there."""
+    """Return a folder of the Slurm-named commands that use the image's Python, since the server's is not there."""
     folder, usual = zipapp.with_suffix(".image"), commands_folder(zipapp)
     if not folder.exists():
         (draft := zipapp.with_suffix(".draft")).mkdir(exist_ok=True)

@@ -1,0 +1,1 @@
+"""This machine's GPUs: finding them, and closing them to processes outside Rota."""

@@ -24,7 +24,10 @@ _PEOPLE = range(1000, 65534)
 
 
 class Barrier:
-    """Each call may be repeated. What it does lasts until the cgroup is removed, as at a reboot."""
+    """Closes and opens the GPUs to logins.
+
+    Each call may be repeated. What it does lasts until the cgroup is removed, as at a reboot.
+    """
 
     def __init__(self, home: Path, logins: str) -> None:
         self._logins, self._jobs = logins, cgroup_name(home)
@@ -59,6 +62,7 @@ class Barrier:
                 _write_rules(Path(folder), "devices.allow")
 
     def ways_round(self) -> Iterator[str]:
+        """Yield a description of each group of people who can still reach the GPUs."""
         yield "root"
         accounts = pwd.getpwall()
         for name in _AS_GOOD_AS_ROOT:

@@ -1,7 +1,4 @@
-"""Finds GPUs through NVIDIA's management library.
-
-NVIDIA's device files.
-"""
+"""Finds GPUs through NVIDIA's management library, and the device files that open them."""
 
 import os
 import re
@@ -19,8 +16,15 @@ from rota.model.errors import BadInput
 from rota.model.gpus import Slot, SlotKind
 from rota.model.nodes import GpuProcess, Reading
 
+T = TypeVar("T")
+
+
 _CARD_MAJOR = 195
 _MIG_CONTROLS = ("nvidia-cap1", "nvidia-cap2")  # for configuring and monitoring; they open no instance
+
+_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+# What a healthy card answers when it has no such figure, or will not show it to this user.
+_UNKNOWN = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 
 
 class Device(NamedTuple):
@@ -33,7 +37,7 @@ def card_device(minor: int) -> Device:
 
 
 def capabilities(card_minor: int | None) -> dict[str, Device]:
-    """The devices of every MIG instance that a card could have, by names like gi2 and gi2/ci0."""
+    """Return the devices of every MIG instance that a card could have, by names like gi2 and gi2/ci0."""
     try:
         major = re.search(r"^ *(\d+) nvidia-caps$", Path("/proc/devices").read_text(), re.MULTILINE)
         table = Path("/proc/driver/nvidia-caps/mig-minors").read_text()
@@ -44,7 +48,7 @@ def capabilities(card_minor: int | None) -> dict[str, Device]:
 
 
 def gpu_files(dev: Path = Path("/dev")) -> dict[str, Device]:
-    """Every file that opens a card or an instance, including those that the driver no longer lists."""
+    """Return every file that opens a card or an instance, including those that the driver no longer lists."""
     found = {}
     cards = [f"{dev}/{name}" for name in _names(dev) if name.startswith("nvidia") and name[6:7].isdigit()]
     caps = f"{dev}/nvidia-caps"
@@ -56,18 +60,11 @@ def gpu_files(dev: Path = Path("/dev")) -> dict[str, Device]:
 
 
 def _names(folder: Path | str) -> list[str]:
-    """Every start asks, and a glob takes several times as long."""
+    """List a folder, or nothing if it cannot be read. Every start does this, and a glob takes several times as long."""
     try:
         return os.listdir(folder)
     except OSError:
         return []
-
-
-_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
-# What a healthy card answers when it has no such figure, or will not show it to this user.
-_UNKNOWN = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
-
-T = TypeVar("T")
 
 
 class DriverError(Exception):
@@ -99,7 +96,10 @@ class Discovery:
 
 
 def discover() -> Discovery:
-    """The library is opened anew each time: held open, it misses changes and stops admins making them."""
+    """Find the GPUs.
+
+    The library is opened anew each time: held open, it misses changes and stops admins making them.
+    """
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
@@ -143,7 +143,8 @@ def _discover() -> Discovery:
             continue
         addresses[uuid] = (pci.domain, pci.bus, pci.device) if pci else ()
         gpus += found
-        empty += [] if found else [index]
+        if not found:
+            empty.append(index)
     if failed and not addresses:
         raise DriverError(f"no card answers ({failed[0]})")
     # CUDA counts in PCI order, which NVML does not promise, and only the whole cards that it can use.
@@ -185,7 +186,7 @@ def _instances(card: Any, most: int) -> Iterator[Any]:
 
 
 def _processes(device: Any) -> list[Any]:
-    """Drivers before 510 have only the second version."""
+    """Return the device's compute processes. Drivers before 510 have only the second version of the call."""
     found = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, device)
     return (_optional(pynvml.nvmlDeviceGetComputeRunningProcesses_v2, device) or []) if found is None else found
 
@@ -199,6 +200,7 @@ def _reading(device: Any, utilization: int | None, processes: list[Any]) -> Read
 
 
 def _optional(query: Callable[[Any], T], device: Any) -> T | None:
+    """Return the query's answer, or None if the device has no such figure or will not show it to this user."""
     try:
         return query(device)
     except pynvml.NVMLError as error:
