@@ -15,8 +15,13 @@ from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput, Refused
 from rota.model.limits import DEFAULT, Scope
 from rota.model.states import State
+from rota.server.features.reservations.idle_reaper import IdleReaper
+from rota.server.pools.service import PoolAdmin
+from rota.server.quotas.ledger import Ledger
+from rota.server.quotas.limits import Limits
+from rota.server.runs.service import Runs
 from rota.server.runs.submit.parsing import Submission, read_submission
-from rota.server.runs.submit.service import Submit
+from rota.server.runs.submit.service import Submissions, Submit
 from tests.engines.cloud.test_rules import MARKET
 from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
@@ -46,7 +51,7 @@ def rented(tmp_path, monkeypatch):
             serving(home, SlowEngine(cluster), lambda pool: CloudEngine(home, pool), **settings) as rig,
         ):
             typed = {"provider": "aws", "budget": "100", "regions": "east,west", "machines": "2"}
-            await rig.core.sites.add(rig.me, "sky", "cloud", typed | {"ssh-from": "192.0.2.7"})
+            await rig.core[PoolAdmin].add(rig.me, "sky", "cloud", typed | {"ssh-from": "192.0.2.7"})
             rig.cluster = cluster
             yield rig
 
@@ -56,12 +61,12 @@ def rented(tmp_path, monkeypatch):
 async def submit(rig, **options):
     """With no folder, none is shipped."""
     submission = Submission(**{"command": ["true"], **options})
-    (run,) = await rig.core.submissions.submit(rig.me, [Submit(*read_submission(submission)[:2])])
+    (run,) = await rig.core[Submissions].submit(rig.me, [Submit(*read_submission(submission)[:2])])
     return RunRef(run.id)
 
 
 def held(rig):
-    return rig.core.ledger.balance(Scope("pool", "sky"), time.time()).held / CREDIT
+    return rig.core[Ledger].balance(Scope("pool", "sky"), time.time()).held / CREDIT
 
 
 def test_a_launch_holds_the_real_price_and_is_charged_though_it_never_starts(rented):
@@ -75,9 +80,9 @@ def test_a_launch_holds_the_real_price_and_is_charged_though_it_never_starts(ren
             second = await submit(rig, pool="sky", gpus="H100:8", time="1h")
             await rig.says(second, "pool sky has 50")
             for each in (second, run):
-                await rig.core.runs.cancel(rig.me, each)
+                await rig.core[Runs].cancel(rig.me, each)
             attempt = (await rig.reach(run, State.CANCELLED)).attempts[0]
-            spent = rig.core.ledger.balance(Scope("pool", "sky"), time.time()).spent
+            spent = rig.core[Ledger].balance(Scope("pool", "sky"), time.time()).spent
             assert spent == round(50 * CREDIT * (attempt.outcome.at - attempt.billed_from) / 3600) > 0
             assert held(rig) == 0
 
@@ -88,14 +93,14 @@ def test_a_pool_keeps_its_budget_its_cap_on_machines_and_an_idle_timeout(rented)
     async def scenario():
         async with rented() as rig:
             with pytest.raises(BadInput, match="must have a budget"):
-                await rig.core.sites.change(rig.me, "sky", {"budget": "none"})
+                await rig.core[PoolAdmin].change(rig.me, "sky", {"budget": "none"})
             pair = await submit(rig, pool="sky", nodes="2", kind="reservation", command=[])
             third = await submit(rig, pool="sky")
             await rig.says(third, "may have 2 machines at once")
-            assert rig.core.idle_reaper.timeout(rig[pair]) == 3600
-            await rig.core.limits.change(rig.me, DEFAULT, {"idle_timeout": "3h"}, None)
-            assert rig.core.idle_reaper.timeout(rig[pair]) == 3 * 3600
-            await rig.core.runs.cancel(rig.me, pair)
+            assert rig.core[IdleReaper].timeout(rig[pair]) == 3600
+            await rig.core[Limits].change(rig.me, DEFAULT, {"idle_timeout": "3h"}, None)
+            assert rig.core[IdleReaper].timeout(rig[pair]) == 3 * 3600
+            await rig.core[Runs].cancel(rig.me, pair)
             await rig.reach(third, State.STARTING)
 
     asyncio.run(scenario())
@@ -107,8 +112,8 @@ def test_the_cap_on_machines_can_change_while_a_pool_has_work(rented):
             await rig.reach(await submit(rig, pool="sky", nodes="2"), State.STARTING)
             await rig.says(third := await submit(rig, pool="sky"), "may have 2 machines at once")
             with pytest.raises(Refused, match="while it has work"):
-                await rig.core.sites.change(rig.me, "sky", {"regions": "east"})
-            await rig.core.sites.change(rig.me, "sky", {"machines": "3"})
+                await rig.core[PoolAdmin].change(rig.me, "sky", {"regions": "east"})
+            await rig.core[PoolAdmin].change(rig.me, "sky", {"machines": "3"})
             await rig.reach(third, State.STARTING)
 
     asyncio.run(scenario())
@@ -118,7 +123,7 @@ def test_a_mistyped_region_is_named_before_the_cloud_is_asked_about_it(rented):
     async def scenario():
         async with rented() as rig:
             with pytest.raises(Refused, match="AWS has no region eest"):
-                await rig.core.sites.change(rig.me, "sky", {"regions": "eest"})
+                await rig.core[PoolAdmin].change(rig.me, "sky", {"regions": "eest"})
 
     asyncio.run(scenario())
 
@@ -144,7 +149,7 @@ def test_a_run_that_waits_for_rotas_own_nodes_spills_too(rented, monkeypatch):
     async def scenario():
         async with rented() as rig:
             for node in ("n1", "n2"):
-                await rig.core.sites.drain(rig.me, node, "")
+                await rig.core[PoolAdmin].drain(rig.me, node, "")
             kept_back = await submit(rig, spill="sky:0s", hold=True)
             spilling = await submit(rig, spill="sky:1s")
             await rig.says(spilling, "being launched")

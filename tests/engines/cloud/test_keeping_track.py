@@ -12,6 +12,8 @@ from rota.engines.protocol import Rejected, Unreachable
 from rota.model.errors import Refused
 from rota.model.pools import Pool
 from rota.model.runs import AttemptId
+from rota.server.pools.registry import Pools
+from rota.server.pools.service import PoolAdmin
 from tests.engines.cloud.test_clearing_up import FaultyCloud
 from tests.engines.cloud.test_rules import MARKET
 from tests.support.rig import serving
@@ -47,14 +49,14 @@ async def with_a_pool(folder):
         Cluster(folder / "cluster") as cluster,
         serving(home, SlowEngine(cluster), lambda pool: CloudEngine(home, pool)) as rig,
     ):
-        await rig.core.sites.add(rig.me, "sky", "cloud", OPTIONS | {"budget": "100"})
+        await rig.core[PoolAdmin].add(rig.me, "sky", "cloud", OPTIONS | {"budget": "100"})
         yield rig
 
 
 def test_a_pool_is_removed_only_once_it_has_no_machine(tmp_path, cloud):
     async def scenario():
         async with with_a_pool(tmp_path) as rig:
-            sites, pools = rig.core.sites, rig.core.pools
+            sites, pools = rig.core[PoolAdmin], rig.core[Pools]
             assert not pools.unsettled
             cloud.running = {"7-1": False, "8-1": True}
             pools["sky"].engine.sweeper.expect_strays(keeping="7-1")
@@ -76,9 +78,9 @@ def test_a_pool_whose_cloud_cannot_be_asked_is_removed_only_by_force(tmp_path, c
         async with with_a_pool(tmp_path) as rig:
             cloud.broken.add("machines")
             with pytest.raises(Refused, match=r"(?s)may still have machines, tagged rota-owner=\w{8}.*--force"):
-                await rig.core.sites.remove(rig.me, "sky")
-            await rig.core.sites.remove(rig.me, "sky", force=True)
-            assert "sky" not in rig.core.pools
+                await rig.core[PoolAdmin].remove(rig.me, "sky")
+            await rig.core[PoolAdmin].remove(rig.me, "sky", force=True)
+            assert "sky" not in rig.core[Pools]
 
     asyncio.run(scenario())
 
