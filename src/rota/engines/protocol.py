@@ -81,7 +81,7 @@ class Launch:
     grace: float
     array: Indices | None = None  # all the indices of the array that it is a task of
     setup: str | None = None  # the pool's setup script
-    upload: Path | None = None  # the packed submit folder. The engine picks the job's folder, one for all attempts.
+    parcel: Path | None = None  # the packed submit folder. The engine picks the job's folder, one for all attempts.
     mounts: tuple[Mount, ...] = ()  # those that it asked for, and the standard ones
     built_image: str | None = None  # where the grant's image is one that Rota built: how its engine knows it
     buckets: tuple[BucketSpec, ...] = ()

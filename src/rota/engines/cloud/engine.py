@@ -164,7 +164,7 @@ class CloudEngine(BaseEngine):
             launch.shares,
             launch.account.uid,
             attached=launch.request.attachment is not Attachment.NONE,
-            shipped=bool(launch.upload),
+            shipped=bool(launch.parcel),
             drains=not all(each.read_only for each in launch.buckets),
             paid_for=launch.request.time and launch.grant.time,
         )

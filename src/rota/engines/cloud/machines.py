@@ -91,8 +91,8 @@ class Machine:
         if launch.buckets and launch.rclone:
             await connection.upload(Path(launch.rclone), RCLONE)
             await self._run("chmod", "+x", RCLONE)
-        if launch.upload:
-            await connection.upload(launch.upload, REMOTE.file(ARCHIVE))
+        if launch.parcel:
+            await connection.upload(launch.parcel, REMOTE.file(ARCHIVE))
 
     async def begin(self) -> None:
         """Start the supervisor, unless that has been done. If it has died, its results are gathered."""
@@ -158,7 +158,7 @@ def for_cloud_machine(launch: Launch, mounts_buckets: bool) -> Launch:
 
     It has no workspace unless that is a bucket, since one that ended with its machine would lose work unnoticed.
     """
-    moved = launch.moved_to(SHIPPED if launch.upload else OUTPUTS)
+    moved = launch.moved_to(SHIPPED if launch.parcel else OUTPUTS)
     mounts = tuple(of_kind(MountKind.BUCKET, launch.mounts)) if mounts_buckets else ()
     unset = [name for target, name in workspaces.VARIABLES.items() if target not in (each.target for each in mounts)]
     environment = {name: value for name, value in moved.environment.items() if name not in unset}

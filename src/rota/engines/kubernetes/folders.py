@@ -21,7 +21,7 @@ def run_folder_on_claim(owner: str, launch: Launch) -> str:
 
     It has the uid and the upload's digest in it, since an earlier database may have had the same run ids.
     """
-    return f"{owner}/runs/{launch.attempt.run}-{launch.account.uid}-{launch.upload.name[:8] if launch.upload else ''}"
+    return f"{owner}/runs/{launch.attempt.run}-{launch.account.uid}-{launch.parcel.name[:8] if launch.parcel else ''}"
 
 
 def outputs_on_claim(owner: str, run: int, uid: int) -> str:
@@ -41,7 +41,7 @@ class Folders:
         if settings.scratch:
             scratch = self._claim(settings.scratch)
             self._mount(pods.OUTPUTS, scratch, outputs_on_claim(owner, launch.attempt.run, launch.account.uid))
-            if launch.upload:
+            if launch.parcel:
                 self._mount(RUN_FOLDER, scratch, run_folder_on_claim(owner, launch))
 
     @property

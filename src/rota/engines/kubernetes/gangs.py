@@ -60,7 +60,7 @@ class Record:
         where = f"{run_folder_on_claim(cluster.owner, launch)} on claim {claim}" if claim else "its pod, which is gone"
         nodes = tuple(share.node for share in launch.shares)
         slots = tuple(slot for share in launch.shares for slot in share.slots)
-        record = cls(nodes, slots, time.time(), where if launch.upload else None, launch.grace, launch.grant.time)
+        record = cls(nodes, slots, time.time(), where if launch.parcel else None, launch.grace, launch.grant.time)
         return replace(record, uid=launch.account.uid, drains=not all(each.read_only for each in launch.buckets))
 
     @classmethod
@@ -218,8 +218,8 @@ class Gang:
             await agent.send("put", data, path=path, offset=0)
         if launch.buckets and launch.rclone:
             await agent.upload(Path(launch.rclone), RCLONE)
-        if launch.upload and not (rank and settings.scratch):
-            await agent.upload(launch.upload, f"{SPOOL}/{ARCHIVE}")
+        if launch.parcel and not (rank and settings.scratch):
+            await agent.upload(launch.parcel, f"{SPOOL}/{ARCHIVE}")
         if rank == 0:
             for each in self.members[1:]:
                 await each.ready.wait()

@@ -29,8 +29,8 @@ def files_for(
 ) -> dict[str, bytes]:
     """Return the files by their paths in the pod. `found` is the environment that each pod of the gang started with."""
     home = launch.account.home if abilities_of(settings).sees(launch.account.home) else _HOME
-    if launch.upload or not launch.request.folder:
-        launch = launch.moved_to(f"{RUN_FOLDER}/folder" if launch.upload else home)
+    if launch.parcel or not launch.request.folder:
+        launch = launch.moved_to(f"{RUN_FOLDER}/folder" if launch.parcel else home)
     addresses = [each[ADDRESS] for each in found]
     remote = GangSpool(_without_login(launch), rank, addresses, secret)
     environment = {

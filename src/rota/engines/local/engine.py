@@ -126,7 +126,7 @@ class LocalEngine(BaseEngine):
         leased = lease(self._machine.cores, whole_cores(share.millicpus), share.slots, others, cpus)
         try:
             shutil.rmtree(spool.path, ignore_errors=True)
-            if launch.upload:
+            if launch.parcel:
                 self._upload_store.make_parent_folder(launch.attempt, launch.account)
                 launch = launch.moved_to(str(self._upload_store.folder(launch.attempt.run)))
             write_spool(
@@ -139,8 +139,8 @@ class LocalEngine(BaseEngine):
                 self._zipapp,
                 sandbox,
             )
-            if launch.upload:
-                link_or_copy(launch.upload, Path(spool.file(ARCHIVE)))
+            if launch.parcel:
+                link_or_copy(launch.parcel, Path(spool.file(ARCHIVE)))
             self._launcher.launch(spool, None if sandbox else launch.account.uid)
         except OSError as error:
             shutil.rmtree(spool.path, ignore_errors=True)

@@ -122,7 +122,7 @@ class SlurmEngine(BaseEngine):
             time.time(),
             launch.grace,
             attached=request.attachment is not Attachment.NONE,
-            parcel=launch.upload.name if launch.upload else None,
+            parcel=launch.parcel.name if launch.parcel else None,
             requeue=request.requeue and request.attachment is Attachment.NONE,
         )
         try:

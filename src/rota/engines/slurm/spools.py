@@ -35,8 +35,8 @@ _SLURMS_OWN = ("SLURM_CONF", "SLURM_GPUS", "SLURM_CPUS", "SLURM_NTASKS", "SLURM_
 
 async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings) -> None:
     spool, run = cluster.spool(launch.attempt), launch.attempt.run
-    if launch.upload or not launch.request.folder:
-        launch = launch.moved_to(shipped_folder(cluster, run) if launch.upload else cluster.surroundings.home)
+    if launch.parcel or not launch.request.folder:
+        launch = launch.moved_to(shipped_folder(cluster, run) if launch.parcel else cluster.surroundings.home)
     files = {}
     if launch.buckets:
         plan = plan_for(cluster, launch)
@@ -64,8 +64,8 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
     files |= remote.finish(spec)
     folders = {*map(os.path.dirname, files), spool.file(INBOX), *given.to_make}
     await cluster.connection.put(files, sorted(folders), 0o700)
-    if launch.upload:
-        await cluster.ship(launch.upload, spool)
+    if launch.parcel:
+        await cluster.ship(launch.parcel, spool)
 
 
 def shipped_folder(cluster: SlurmCommands, run: int) -> str:
