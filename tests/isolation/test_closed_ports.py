@@ -149,6 +149,38 @@ def test_the_machines_own_address_serves_the_owner_and_other_machines_only_what_
     assert result.stdout == BOTH + BOTH + NEITHER, result.stderr
 
 
+# Runs in a network namespace of its own. The server and its caller are both in the job's cgroup.
+LINK_LOCAL = """
+import os, socket, subprocess, sys
+from rota.engines.local import btf
+from rota.supervisor import ports
+from rota.supervisor.spool import PortFilter
+setup = "ip link add eth0 type veth peer name eth1; ip a add fe80::1/64 dev eth0 nodad"
+subprocess.run(["sh", "-ec", f"{setup}; for each in lo eth0 eth1; do ip link set $each up; done"], check=True)
+ports.filters.attach(sys.argv[1], PortFilter(0, [], btf.offset_of("sock", "sk_uid")))
+with open(f"{sys.argv[1]}/cgroup.procs", "w") as members:
+    members.write(str(os.getpid()))
+socket.setdefaulttimeout(20)
+address = ("fe80::1", 80, 0, socket.if_nametoindex("eth0"))
+with socket.create_server(address, family=socket.AF_INET6), socket.socket(socket.AF_INET6) as caller:
+    caller.connect(address)
+server, caller = (socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) for _ in range(2))
+server.bind(address)
+caller.connect(address)
+caller.send(b"hi")
+print(server.recv(9).decode())
+"""
+
+
+@needs.program("unshare", "ip")
+def test_a_jobs_processes_reach_each_other_at_a_link_local_address(claimed):
+    cgroup = next(each.path for each in claimed if each.version == 2)
+    with hierarchies._probe(cgroup) as job:
+        command = ["unshare", "--net", sys.executable, "-c", LINK_LOCAL, job]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.stdout == "hi\n", result.stderr
+
+
 def test_a_reservation_of_the_last_release_stays_closed_and_can_still_be_entered(released):
     (port,) = free_ports(1)
     released.bob("reserve", "--name", "desk")

@@ -6,6 +6,10 @@ is the owner's. A packet from another machine has no such socket. Nothing outsid
 
 A UDP client cannot be told from a server. So a second filter records where the cgroup sends datagrams, and replies
 from there are let in.
+
+The kernel's lookup misses a sender that is bound to a network device, as all that use a link-local IPv6 address are.
+So the second filter also tags what the cgroup sends within the machine, and the first trusts its owner's tag. The
+tag is the packet's priority, which means nothing on loopback, and which needs privilege to be set above 6.
 """
 
 from __future__ import annotations
@@ -38,7 +42,7 @@ from rota.supervisor.bpf import (
 )
 from rota.supervisor.spool import PortFilter
 
-_PACKET_TYPE, _ETHER_TYPE, _INTERFACE, _ITS_SOCKET = 4, 16, 40, 168  # in struct __sk_buff
+_PACKET_TYPE, _ETHER_TYPE, _PRIORITY, _INTERFACE, _ITS_SOCKET = 4, 16, 32, 40, 168  # in struct __sk_buff
 _PROTOCOL, _PORT, _STATE = 12, 44, 72  # in struct bpf_sock
 _LOOPBACK_INTERFACE, _LOOPED_MULTICAST, _IPV4 = 1, 5, socket.htons(0x0800)
 _UNCONNECTED, _LISTENING = 7, 10
@@ -66,7 +70,7 @@ class Filters:
         if rules != self._rules:
             self.close()
             with bpf.lru_map(_FLOW_BYTES, 4, _MOST_FLOWS) as flows:
-                self.descriptors.append(bpf.load(bpf.LEAVING, _outgoing(flows)))
+                self.descriptors.append(bpf.load(bpf.LEAVING, _outgoing(flows, rules)))
                 self.descriptors.append(bpf.load(bpf.ARRIVING, _incoming(flows, rules)))
             self._rules = rules
         for hook, loaded in zip((bpf.LEAVING, bpf.ARRIVING), self.descriptors):
@@ -82,7 +86,16 @@ class Filters:
 filters = Filters()  # this process's
 
 
-def _outgoing(flows: int) -> Program:
+def _tag(rules: PortFilter) -> int:
+    return rules.uid ^ (1 << 31)
+
+
+def _outgoing(flows: int, rules: PortFilter) -> Program:
+    yield instruction(LOAD_WORD, 2, source=CONTEXT, offset=_INTERFACE)
+    yield Jump(SKIP_UNLESS, 2, _LOOPBACK_INTERFACE, "tagged")
+    yield instruction(SET, 2, value=_tag(rules))
+    yield instruction(bpf.STORE_WORD, CONTEXT, source=2, offset=_PRIORITY)
+    yield "tagged"
     yield from _select_socket([])
     yield Jump(SKIP_UNLESS, _TRANSPORT, socket.IPPROTO_UDP, "allow")
     yield from _read_flow(incoming=False, unreadable="allow")
@@ -173,12 +186,14 @@ def _read_flow(incoming: bool, unreadable: str) -> Program:
 
 def _require_owner(find: int, rules: PortFilter) -> Program:
     """Drop the packet unless a socket of the owner's on this machine sent it."""
-    local = f"local {find}"
+    local, owners = f"local {find}", f"owner's {find}"
     yield instruction(LOAD_WORD, 1, source=_PACKET, offset=_INTERFACE)
     yield Jump(SKIP_IF, 1, _LOOPBACK_INTERFACE, local)
     yield instruction(LOAD_WORD, 1, source=_PACKET, offset=_PACKET_TYPE)
     yield Jump(SKIP_UNLESS, 1, _LOOPED_MULTICAST, "drop")
     yield local
+    yield instruction(LOAD_WORD, 1, source=_PACKET, offset=_PRIORITY)
+    yield Jump(bpf.SKIP_IF_WORD, 1, _tag(rules), owners)
     yield instruction(COPY, 1, source=_PACKET)
     yield from _address(2, _FLOW)
     yield instruction(COPY, 3, source=_FLOW_SIZE)
@@ -198,6 +213,7 @@ def _require_owner(find: int, rules: PortFilter) -> Program:
     yield instruction(CALL, value=_RELEASE)
     yield instruction(LOAD_WORD, 1, source=STACK, offset=_WORD)
     yield Jump(bpf.SKIP_UNLESS_WORD, 1, rules.uid, "drop")
+    yield owners
 
 
 def _read_kernel(size: int) -> Program:
