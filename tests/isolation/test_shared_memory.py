@@ -85,3 +85,48 @@ def test_a_job_keeps_its_owners_tmp_and_their_choice_of_tmpdir(shared):
         assert (
             shared.bob("run", "--", "sh", "-c", "cat $TMPDIR/input", env={"TMPDIR": folder}).stdout == "from the login"
         )
+
+
+@pytest.fixture
+def in_shared_memory(shared):
+    """A folder of bob's in the machine's /dev/shm."""
+    with TemporaryDirectory(dir="/dev/shm") as folder:
+        os.chown(folder, shared.bob.user.pw_uid, -1)
+        yield Path(folder)
+
+
+def test_a_tmpdir_in_shared_memory_exists_in_the_run(shared, in_shared_memory):
+    made = shared.bob("run", "--", "mktemp", env={"TMPDIR": str(in_shared_memory)}).stdout
+    assert Path(made).parent == in_shared_memory
+    assert not list(in_shared_memory.iterdir())
+
+
+def test_a_log_in_the_machines_shared_memory_outlasts_its_job(shared, in_shared_memory):
+    shared.bob("sbatch", "--wait", "--output", in_shared_memory / "log", "--wrap", "echo kept")
+    assert (in_shared_memory / "log").read_text() == "kept\n"
+
+
+def test_a_job_submitted_in_dev_shm_itself_keeps_its_results(shared, in_shared_memory):
+    shared.bob("run", "--", "sh", "-c", f"echo kept > {in_shared_memory.name}/result", cwd="/dev/shm")
+    assert (in_shared_memory / "result").read_text() == "kept\n"
+
+
+def test_a_folder_of_the_machines_shared_memory_can_be_mounted_at_its_own_path(shared, in_shared_memory):
+    (in_shared_memory / "data").write_text("staged")
+    mount = f"{in_shared_memory}:{in_shared_memory}"
+    assert shared.bob("run", "--mount", mount, "--", "cat", in_shared_memory / "data").stdout == "staged"
+
+
+def test_a_slurm_jobs_missing_tmpdir_is_made(shared):
+    wanted = shared.bob.folder / "not-yet"
+    assert Path(shared.bob("srun", "mktemp", env={"TMPDIR": str(wanted)}).stdout).parent == wanted
+
+
+def test_a_slurm_job_gets_tmp_where_its_tmpdir_cannot_be_made(shared):
+    shared.bob("sbatch", "--wait", "--output", "log", "--wrap", "echo $TMPDIR", env={"TMPDIR": "/no/such"})
+    assert (shared.bob.folder / "log").read_text().endswith("Setting TMPDIR to /tmp\n/tmp\n")
+
+
+def test_a_slurm_job_submitted_from_a_run_gets_tmp(shared):
+    shared.bob("run", "--", "sbatch", "--wait", "--output", "log", "--wrap", "echo $TMPDIR", env={"TMPDIR": None})
+    assert (shared.bob.folder / "log").read_text() == "/tmp\n"

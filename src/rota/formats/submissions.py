@@ -279,7 +279,7 @@ def _payload(given: Submission, script: Script | None, choices: Choices) -> Payl
         variables = {"ENVIRONMENT": "BATCH", **variables} if script else variables
     variables |= _script_folder(given, script) | given.env
     named = job_environment(defaults, variables)
-    environment = named if given.shipment else job_environment(defaults | inherited, variables)
+    environment = named if given.shipment else defaults | job_environment(inherited, variables)
     if script and (export or given.slurm) and "PATH" not in environment:  # Slurm then gives a login's environment
         script = replace(script, interpreter=(*LOGIN, *script.interpreter))
     return Payload(environment, script, named)

@@ -40,7 +40,8 @@ class Mount:
             form = "HOST:PATH" if kind is MountKind.PATH else "NAME:PATH"
             raise BadInput(f"{quoted(text)} is not {form}, or {form}:ro to only read it.")
         source, target = _source(kind, parts[0]), absolute_path(parts[1])
-        if target == "/" or any(PurePosixPath(target).is_relative_to(each) for each in _OF_THE_SYSTEM):
+        of_the_system = any(PurePosixPath(target).is_relative_to(each) for each in _OF_THE_SYSTEM)
+        if target == "/" or (of_the_system and not target.startswith("/dev/shm/")):
             raise BadInput(f"Nothing can be mounted at {quoted(target)}. Choose a folder such as /data.")
         return cls(kind, source, target, mode == "ro")
 

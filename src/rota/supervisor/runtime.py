@@ -67,6 +67,30 @@ def for_step(given: Mapping[str, str], attempt: Mapping[str, str]) -> dict[str, 
     return variables
 
 
+def make_chosen_tmpdir(spec: Spec) -> None:
+    """Make a TMPDIR that the submitter set. Call it in the job's process, as its owner.
+
+    One in /dev/shm is made because the run's own /dev/shm starts empty. A Slurm job's is made wherever it is, and
+    replaced by /tmp if that fails, as slurmstepd does.
+    """
+    path = spec.environment.get("TMPDIR")
+    if not path or os.access(path, os.W_OK | os.X_OK):
+        return
+    slurm_job = "SLURM_JOB_ID" in spec.environment
+    try:
+        if path.startswith("/dev/shm/"):
+            os.makedirs(path, 0o700, exist_ok=True)
+        elif slurm_job:
+            with suppress(FileExistsError):  # another task came first
+                os.mkdir(path, 0o700)
+        problem = "" if os.access(path, os.W_OK | os.X_OK) else f"TMPDIR [{path}] is not writeable"
+    except OSError as error:
+        problem = f"Unable to create TMPDIR [{path}]: {error.strerror}"
+    if problem and slurm_job:
+        spec.environment["TMPDIR"] = "/tmp"
+        os.write(2, os.fsencode(f"slurmstepd: error: {problem}\nslurmstepd: error: Setting TMPDIR to /tmp\n"))
+
+
 def _make_private(path: str, owner: Identity | None) -> int:
     os.mkdir(path, 0o700)
     fd = os.open(path, os.O_DIRECTORY | os.O_NOFOLLOW)

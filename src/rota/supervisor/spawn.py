@@ -20,6 +20,7 @@ from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.files import redirect
 from rota.supervisor.namespaces import Entry
 from rota.supervisor.pins import CannotMount
+from rota.supervisor.runtime import make_chosen_tmpdir
 from rota.supervisor.spool import Spec
 from rota.supervisor.templates import Template
 from rota.supervisor.workspaces import make_for_project
@@ -134,6 +135,7 @@ def _become(
     if not spec.command:
         os._exit(0)
     make_for_project(spec.environment.get("ROTA_WORKSPACE", ""))
+    make_chosen_tmpdir(spec)
     program = spec.command[0]
     try:
         _execute(spec)

@@ -107,11 +107,24 @@ def _with_private_folders(spec: Spec, isolation: Isolation) -> Spec:
     scratch = spec.environment.get("ROTA_SCRATCH", "")
     if scratch and "TMPDIR" not in spec.environment:
         spec = replace(spec, temporary_folder=f"{scratch}/.tmp")
-    hides_its_files = any(path.startswith(_SHARED_MEMORY) for path in (scratch, spec.environment[MARK]))
-    if hides_its_files or not isolation.separates_shared_memory(bool(spec.binds)):
+    if _needs_machines_shared_memory(spec) or not isolation.separates_shared_memory(bool(spec.binds)):
         return spec
     kept = [Bind(spec.folder, spec.folder)] if f"{spec.folder}/".startswith(_SHARED_MEMORY) else []
     return replace(spec, shared_memory=spec.memory, binds=[*spec.binds, *kept])
+
+
+def _needs_machines_shared_memory(spec: Spec) -> bool:
+    """Return whether a /dev/shm of its own would hide the job's spool, scratch, folder, input or logs.
+
+    A working folder below /dev/shm does not count, nor do the files in it, because that folder is mounted.
+    """
+    folder = os.path.join(os.path.normpath(spec.folder), "")
+    streams = (spec.files.stdin, spec.files.stdout, spec.files.stderr) if spec.files else ()
+    paths = [os.path.normpath(os.path.join(folder, name)) for name in streams if name]
+    if folder.startswith(_SHARED_MEMORY):
+        paths = [path for path in paths if not path.startswith(folder)]
+    paths += [spec.environment.get("ROTA_SCRATCH", ""), spec.environment[MARK]]
+    return folder == _SHARED_MEMORY or any(path.startswith(_SHARED_MEMORY) for path in paths)
 
 
 def gpus_of(machine: Machine, slots: Sequence[str]) -> list[Gpu]:
