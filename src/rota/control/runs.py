@@ -1,5 +1,6 @@
 """What people do to runs once they are submitted."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,6 +26,7 @@ from rota.policy import backoff
 from rota.store.store import Store
 
 _PAGE = 200
+_CANCELS_AT_ONCE = 1000
 
 
 class Runs:
@@ -89,14 +91,21 @@ class Runs:
         return refused
 
     async def cancel_own(self, principal: Principal) -> list[Run]:
-        cancelled = self.cancel_all_of(principal, principal.person)
+        """Cancel all the caller's runs, the latest first. Others' calls are served after each thousand."""
+        cancelled: list[Run] = []
+        for run in self._latest_first(principal.person):
+            cancelled.append(self._cancel(principal, self._live[run.id]))
+            if len(cancelled) % _CANCELS_AT_ONCE == 0:
+                await asyncio.sleep(0.01)  # a call needs several turns of the loop
         await self._audit.saved()
-        return cancelled
+        return cancelled[::-1]
 
     def cancel_all_of(self, principal: Principal, person: Person) -> list[Run]:
-        """The latest first, so that none ends for want of a dependency."""
-        runs = [run for run in self._live if run.owner == person.id and not run.task]
-        return [self._cancel(principal, self._live[run.id]) for run in reversed(runs)][::-1]
+        return [self._cancel(principal, self._live[run.id]) for run in self._latest_first(person)][::-1]
+
+    def _latest_first(self, person: Person) -> list[Run]:
+        """Return their live runs in the order in which none ends for want of a dependency."""
+        return [run for run in self._live if run.owner == person.id and not run.task][::-1]
 
     async def hold(self, principal: Principal, ref: RunRef) -> Run:
         run = self._own(principal, ref, "hold")

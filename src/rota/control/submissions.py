@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rota.control.arrays import Arrays
 from rota.control.backlogs import Backlogs
 from rota.control.dependencies import Dependents
+from rota.control.disk.submits import SubmitAllowance
 from rota.control.environments import Environments
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
@@ -54,6 +55,7 @@ class Submissions:
         self._home, self._store, self._live, self._terms = home, store, live, terms
         self._pools, self._arrays, self._dependents = pools, arrays, dependents
         self._shipments, self.backlogs = shipments, Backlogs(live)
+        self._allowance = SubmitAllowance(home)
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
         self.requirements: list[Callable[[Person, Request, Grant], object]] = []  # each may refuse a request
         self.preparations: list[Callable[[Person], Awaitable[None]]] = []  # awaited before a submit is judged
@@ -80,6 +82,8 @@ class Submissions:
             raise NeedsFolder(
                 "The folder must be shipped. Send it as a parcel, and name that in `shipment`.", jobs=wanted
             )
+        if judged:
+            self._allowance.spend(owner, [(batch[at].request, batch[at].payload) for at in judged])
 
         added: dict[int, Run] = {}
         try:
