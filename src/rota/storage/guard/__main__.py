@@ -19,13 +19,16 @@ from rota.storage.guard.watch import Watch
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.launcher import OWN_CGROUP
 
-_STATE_SIZE = 8192  # it is overwritten in place, which needs no free space
+_STATE_SIZE = 65536  # it is overwritten in place, which needs no free space
 
 
 class Guard:
     def __init__(self, home: str, folders: list[str]) -> None:
         self._home, self._state_file = home, Path(home, STATE)
-        self._watch = Watch(folders, self._saved() or State())
+        earlier = self._saved() or State()
+        for attempt in earlier.paused.keys() - earlier.stopping.keys():  # that guard died during a search
+            Attempt(home, Started(attempt, 0, 0, [], [])).resume_all_but(set(earlier.paused[attempt]))
+        self._watch = Watch(folders, earlier, self._save)
         self._published: State | None = None
         self._received = b""
         self._has_server = True
@@ -74,13 +77,18 @@ class Guard:
         except (OSError, ValueError):
             return None
 
-    def _publish(self) -> None:
-        if (state := self._watch.state) == self._published:
-            return
+    def _save(self, state: State) -> None:
+        """Write the state for the next guard. Unlike `_publish`, this never waits for the server."""
+        self._published = None
         if self._has_server or not self._is_superseded():
             with suppress(OSError), open(os.open(self._state_file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.write(state.encode().ljust(_STATE_SIZE))
                 file.truncate()
+
+    def _publish(self) -> None:
+        if (state := self._watch.state) == self._published:
+            return
+        self._save(state)
         with suppress(OSError), open(1, "wb", closefd=False) as server:
             server.write(state.encode())
         self._published = state

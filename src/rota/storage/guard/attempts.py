@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from collections.abc import Collection
 from contextlib import suppress
 
 from rota.storage.guard.messages import VERDICT, Started
@@ -20,6 +21,7 @@ class Attempt:
         self.spool = Spool(f"{home}/spool/{self.id}")
         self.ended_at: float | None = None
         self._paused: list[int] = []  # parents first; not those that were suspended already
+        self.suspended: list[int] = []  # those that were, at the latest pause
 
     def supervisor(self) -> int | None:
         """Return its supervisor's pid, while the attempt can have processes."""
@@ -39,6 +41,7 @@ class Attempt:
     def pause(self) -> None:
         """Stop its processes, until a round finds no new one: a process may fork just before it is stopped."""
         supervisor, seen = self.supervisor(), set[int]()
+        self.suspended = []
         for _ in range(_MOST_ROUNDS):
             if not (supervisor and (new := [pid for pid in tree.descendants(supervisor) if pid not in seen])):
                 return
@@ -46,10 +49,17 @@ class Attempt:
             awake = [pid for pid in new if tree.stat(pid)[:1] != [b"T"]]
             tree.send(awake, signal.SIGSTOP)
             self._paused += awake
+            self.suspended += set(new).difference(self._paused)
 
     def resume(self) -> None:
-        tree.send(reversed(self._paused), signal.SIGCONT)
-        self._paused = []
+        """Continue the processes that `pause` stopped. Any thread may call this."""
+        with suppress(IndexError):
+            while True:
+                tree.send([self._paused.pop()], signal.SIGCONT)
+
+    def resume_all_but(self, suspended: Collection[int]) -> None:
+        """Continue the processes that an earlier guard stopped."""
+        tree.send((pid for pid in reversed(self.pids()) if pid not in suspended), signal.SIGCONT)
 
     def kill(self, why: str) -> None:
         """End it with no grace period, since whatever it wrote in one would come out of others' space."""

@@ -8,8 +8,9 @@ import errno
 import os
 import stat
 import struct
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -20,6 +21,9 @@ from rota.supervisor.folders import mount_id, walk
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _STATX = struct.Struct("I76xqI164x")  # the mask, and the time of birth
 LARGE = MIB
+_TIME_TO_OPEN, _MOST_STALLED = 0.2, 256
+
+_opening: set[str] = set()  # the folders that a thread is still trying to open
 
 
 class File(NamedTuple):
@@ -48,16 +52,34 @@ class Filesystem:
         finally:
             os.close(handle)
 
+    def reachable(self, folders: Sequence[str]) -> list[str]:
+        """Return those that are on this filesystem and open promptly.
+
+        A user's path may lead through a stalled mount, where no signal ends the wait. So each is tried in a thread.
+        """
+        until, found, threads = time.monotonic() + _TIME_TO_OPEN, set[str](), []
+
+        def try_to_open(folder: str) -> None:
+            if (handle := self._open(folder)) is not None:
+                os.close(handle)
+                found.add(folder)
+            _opening.discard(folder)
+
+        for folder in folders:
+            if folder not in _opening and len(_opening) < _MOST_STALLED and time.monotonic() < until:
+                _opening.add(folder)
+                threads.append(threading.Thread(target=try_to_open, args=[folder], daemon=True))
+                threads[-1].start()
+        for thread in threads:
+            thread.join(until - time.monotonic())
+        return [folder for folder in folders if folder in found]
+
     def files_in(self, folder: str, seconds: float) -> Iterator[File]:
         """Yield those that are found within that time. There are none if the folder is on another filesystem."""
         until = time.monotonic() + seconds
-        try:
-            handle = os.open(folder, os.O_PATH | os.O_DIRECTORY)
-        except OSError:
+        if (handle := self._open(folder)) is None:
             return
         try:
-            if not (mount := self._mounts.get(mount_id(handle))) or mount.device != self._device:
-                return
             with closing(walk(f"/proc/self/fd/{handle}/.")) as entries:
                 for entry in entries:
                     yield from self._file(entry.name, entry.folder)
@@ -79,6 +101,18 @@ class Filesystem:
                     mounts = mounts or self._mounts | _mounts(pid)
                     if int(about[b"flags:"], 8) & os.O_ACCMODE and self._holds(mounts[int(about[b"mnt_id:"])], link):
                         yield from ((file, os.path.dirname(target)) for file in self._file(link, None))
+
+    def _open(self, folder: str) -> int | None:
+        """Return a descriptor of a folder, if it is on this filesystem."""
+        try:
+            handle = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+        except (OSError, ValueError):
+            return None
+        with suppress(OSError, KeyError):
+            if self._mounts[mount_id(handle)].device == self._device:
+                return handle
+        os.close(handle)
+        return None
 
     def _holds(self, mount: _Mount, path: str) -> bool:
         """A container's own files are on an overlay, which has the size of the filesystem that takes its writes."""

@@ -91,9 +91,10 @@ class Evidence:
         growth.recent = max(growth.recent, at_that_rate(self._recently, self._left_recently))
 
     def add_other_files(self, seconds: float) -> None:
-        until = time.monotonic() + seconds
         named = (folder for attempt in self._attempts for folder in attempt.started.shared)
         folders = [each for each in dict.fromkeys([*self._folders, *named, "/tmp", "/var/tmp"]) if each != "/"]
+        folders = self._filesystem.reachable(folders)
+        until = time.monotonic() + seconds
         by_owner = defaultdict(list)
         for attempt in sorted(self._attempts, key=lambda each: -self.growth[each].recent):
             by_owner[attempt.uid].append(attempt)

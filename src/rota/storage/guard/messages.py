@@ -48,6 +48,8 @@ class State:
     stopping: dict[str, str] = field(default_factory=dict)  # by attempt: why it is paused and about to be killed
     bans: list[Ban] = field(default_factory=list)
     reserved: int = 0  # bytes
+    # The attempts that are paused for a search, each with those of its processes that were suspended already.
+    paused: dict[str, list[int]] = field(default_factory=dict)
 
     def encode(self) -> bytes:
         return json.dumps(vars(self)).encode() + b"\n"
@@ -58,6 +60,7 @@ class State:
         try:
             data = json.loads(line)
             bans = [Ban(uid, path, Resource(resource), *amounts) for uid, path, resource, *amounts in data["bans"]]
-            return cls(int(data["pid"]), dict(data["warned"]), dict(data["stopping"]), bans, data["reserved"])
+            warned, stopping, paused = dict(data["warned"]), dict(data["stopping"]), dict(data.get("paused", {}))
+            return cls(int(data["pid"]), warned, stopping, bans, data["reserved"], paused)
         except (KeyError, TypeError) as error:
             raise ValueError("it is not the guard's state") from error

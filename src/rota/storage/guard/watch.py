@@ -1,9 +1,12 @@
 """The guard's decisions: whom to warn, pause, kill and ban, and when to poll again."""
 
 import os
+import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from rota.storage.guard.attempts import Attempt
@@ -16,6 +19,7 @@ from rota.storage.space import Resource
 _SHORTEST_POLL, _LONGEST_POLL, _IDLE_POLL = 0.005, 0.25, 5
 _TIME_TO_LOOK = 0.2
 _SEARCH = 0.4  # seconds, for each kind of file
+_LONGEST_PAUSE = 10  # seconds, after which a search is given up
 _TIME_TO_FREE_SPACE = 3  # between pausing an attempt and killing it
 _MOST_ENDED = 5000
 
@@ -27,7 +31,9 @@ class _Stop(NamedTuple):
 
 
 class Watch:
-    def __init__(self, folders: Sequence[str], earlier: State) -> None:
+    def __init__(self, folders: Sequence[str], earlier: State, save: Callable[[State], None]) -> None:
+        """`save` stores a state for the next guard, in case this one dies."""
+        self._save = save
         by_device = {os.stat(folder).st_dev: folder for folder in reversed(folders) if os.path.isdir(folder)}
         self._levels = {(path, kind): Level(path, kind) for path in by_device.values() for kind in Resource}
         self._histories: defaultdict[Level, SizeHistory] = defaultdict(dict)
@@ -113,25 +119,52 @@ class Watch:
     def _intervene(self, level: Level) -> None:
         """Pause every attempt while finding those that are responsible. Only those stay paused."""
         paused = list(reversed(self.live.values()))
-        try:
-            for attempt in paused:
-                attempt.pause()
-            _wait_until_steady(level)
-            level.read()
-            culprits = self._find_culprits(level, [each for each in paused if each.id not in self._stops])
-            for attempt, growth in culprits.items():
-                self._schedule_stop(attempt, _finding(level, growth), growth)
-        finally:
-            # Someone who has filled it once must not take the rest with their other runs.
-            at_fault = {uid for uid, _ in self._bans} | {stop.attempt.uid for stop in self._stops.values()}
-            level.plan(strict=any(each.uid in at_fault and each.id not in self._stops for each in paused))
-            for attempt in paused:
-                if attempt.id not in self._stops:
-                    attempt.resume()
+        with self._pausing(paused) as overdue:
+            try:
+                _wait_until_steady(level)
+                level.read()
+                culprits = self._find_culprits(level, [each for each in paused if each.id not in self._stops])
+                if overdue.is_set():  # all were running again, so one may have been blamed for another's writes
+                    culprits = {}
+                for attempt, growth in culprits.items():
+                    self._schedule_stop(attempt, _finding(level, growth), growth)
+            finally:
+                # Someone who has filled it once must not take the rest with their other runs.
+                at_fault = {uid for uid, _ in self._bans} | {stop.attempt.uid for stop in self._stops.values()}
+                level.plan(strict=any(each.uid in at_fault and each.id not in self._stops for each in paused))
         for uid in {attempt.uid for attempt in culprits}:
             taken = sum(growth.overall for attempt, growth in culprits.items() if attempt.uid == uid)
             needed = min(level.comfortable, level.latest.left + int(taken) // 2)
             self._bans[uid, level] = max(needed, level.latest.left + 1, self._bans.get((uid, level), 0))
+
+    @contextmanager
+    def _pausing(self, attempts: Sequence[Attempt]) -> Iterator[threading.Event]:
+        """Pause attempts, and then resume those that are not to be stopped.
+
+        If the block takes too long, a thread resumes them and sets the event. If the guard dies, the next one does.
+        """
+        done, overdue = threading.Event(), threading.Event()
+
+        def resume() -> None:
+            for attempt in attempts:
+                if attempt.id not in self._stops:
+                    attempt.resume()
+
+        def resume_when_overdue() -> None:
+            while not done.wait(_LONGEST_PAUSE):
+                overdue.set()
+                resume()
+
+        self._save(replace(self.state, paused={each.id: [] for each in attempts}))
+        threading.Thread(target=resume_when_overdue, daemon=True).start()
+        try:
+            for attempt in attempts:
+                attempt.pause()
+            self._save(replace(self.state, paused={each.id: each.suspended for each in attempts}))
+            yield overdue
+        finally:
+            done.set()
+            resume()
 
     def _find_culprits(self, level: Level, suspects: Sequence[Attempt]) -> dict[Attempt, Growth]:
         evidence = self._evidence(level, level.above_floor)
