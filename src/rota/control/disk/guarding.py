@@ -1,5 +1,8 @@
 """Passes on the disk guard's warnings, and refuses new work to those whom it has banned."""
 
+import asyncio
+from dataclasses import replace
+
 from rota.control.live import LiveRuns
 from rota.control.notifications import Notifications
 from rota.control.pools import Pools, PoolState
@@ -7,13 +10,17 @@ from rota.engines.storage import Guarded
 from rota.model.errors import Refused
 from rota.model.people import Person
 from rota.model.requests import Request
-from rota.model.runs import Run
+from rota.model.runs import Hold, Run
 from rota.storage.guard.messages import WAY_OUT, State
+
+_BANNED = "have nearly filled the server's disk"  # in the reason of each run that a ban holds
 
 
 class Guarding:
     def __init__(self, live: LiveRuns, pools: Pools, notifications: Notifications) -> None:
         self._live, self._notifications = live, notifications
+        self._refused: dict[int, int | None] = {}  # the uids of those whom a ban has refused, by person
+        self._ban_lifted = asyncio.Event()
         self._state = State()
         self.guard = next((it.engine.storage.guard for it in pools if isinstance(it.engine.storage, Guarded)), None)
         if self.guard:
@@ -28,13 +35,27 @@ class Guarding:
     def vet(self, person: Person, request: Request, team: str | None, pool: PoolState) -> None:
         banned = any(ban.uid == person.uid and ban.applies() for ban in self._state.bans)
         if banned and isinstance(pool.engine.storage, Guarded):
+            self._refused[person.id] = person.uid
             raise Refused(
-                f"Runs of {person.name} have nearly filled the server's disk, so no more can start until some of "
+                f"Runs of {person.name} {_BANNED}, so no more can start until some of "
                 f"those files are removed. The log of a run that was stopped says where they are. {WAY_OUT}"
             )
 
+    async def run(self) -> None:
+        """Release the runs that a ban held once it is lifted, which may have been while the server was down."""
+        while True:
+            self._ban_lifted.clear()
+            banned = {ban.uid for ban in self._state.bans}
+            for run_id in [run.id for run in self._live if run.hold is Hold.RULES and _BANNED in run.reason]:
+                run = self._live[run_id]
+                if self._refused.get(run.owner) not in banned:
+                    self._live.update(replace(run, hold=None, reason=""))
+            await self._ban_lifted.wait()
+
     def _hear(self, state: State) -> None:
         before, self._state = self._state, state
+        if {ban.uid for ban in before.bans} - {ban.uid for ban in state.bans}:
+            self._ban_lifted.set()
         for attempt in state.warned.keys() - before.warned.keys():
             self._alert(attempt, "is filling the disk", f"{state.warned[attempt]} {WAY_OUT}")
         for attempt in state.stopping.keys() - before.stopping.keys():

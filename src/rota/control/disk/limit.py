@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 
 from rota.control.attempts import Attempts
 from rota.control.directory import Directory
@@ -25,6 +26,7 @@ _GRACE = 15  # seconds from the warning to the stop
 _SURVEY_EVERY, _REST = 2, 10  # seconds, or that many times as long as a survey takes
 _SUBMIT_PATIENCE = 2
 _FRESH = 1
+_REMEDY = f"{WAY_OUT} An admin can raise the limit."  # it ends the reason of each run that this limit holds
 
 
 class StorageLimit:
@@ -56,7 +58,7 @@ class StorageLimit:
 
     def vet(self, person: Person, request: Request, team: str | None, pool: PoolState) -> None:
         if excess := self._excess(person):
-            raise Refused(f"{excess} {WAY_OUT} An admin can raise the limit.")
+            raise Refused(f"{excess} {_REMEDY}")
 
     async def before_submit(self, person: Person) -> None:
         """Measure again if the answer could have changed, so that nobody is refused for files that are gone."""
@@ -73,9 +75,11 @@ class StorageLimit:
             if self._needs_survey():
                 await self._usage.refresh(None)
                 self._review()
+                self._release_holds()
                 await asyncio.sleep(max(_SURVEY_EVERY, _REST * self._usage.latest.took))
                 continue
             self._warned.clear()
+            self._release_holds()
             expiry = self._limits.next_expiry(time.time())
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), expiry and expiry - time.time())
@@ -106,8 +110,19 @@ class StorageLimit:
             return None
         return f"{person.name} uses {format_size(used)} of storage, and the limit is {limit}."
 
+    def _release_holds(self) -> None:
+        """Release the runs that this limit held, of those who are within it again."""
+        for owner, run_ids in list(self._watched.items()):
+            held = [run for run in map(self._live.get, run_ids) if run and run.hold is Hold.RULES]
+            if held and not self._excess(self._directory.people[owner]):
+                for run in held:
+                    if run.reason.endswith(_REMEDY):
+                        self._live.update(replace(self._live[run.id], hold=None, reason=""))
+
     def _review(self) -> None:
+        """Warn the runs of those over their limit. Stop a run only on a survey that began after its grace period."""
         earlier, self._warned, now = self._warned, {}, time.monotonic()
+        surveyed_at = now - max(time.time() - self._usage.latest.started_at, 0)
         for owner, run_ids in list(self._watched.items()):
             excess = self._excess(self._directory.people[owner]) if run_ids else None
             for run in [self._live[run_id] for run_id in run_ids] if excess else ():
@@ -118,6 +133,6 @@ class StorageLimit:
                 if run.attempt.id not in earlier:
                     self._attempts.notify(run.attempt.id, f"Warning: {text}")
                     self._notifications.alert(run, "will be stopped", text)
-                elif now - warned_at >= _GRACE:
+                elif surveyed_at - warned_at >= _GRACE:
                     state = State.STOPPED if run.request.kind is Kind.RESERVATION else State.FAILED
                     stop_attempt(self._live, run, Ending(state, f"Stopped at the storage limit. {excess} {WAY_OUT}"))
