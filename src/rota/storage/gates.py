@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.storage.walking import walk
+from rota.storage.walking import walk_handles
 
 _ACCESS, _DEFAULT = "system.posix_acl_access", "system.posix_acl_default"
 _OWNER, _USER, _GROUP, _MASK, _OTHERS = 1, 2, 4, 0x10, 0x20
@@ -57,13 +57,9 @@ def share_stepwise(top: Path, uids: Collection[int]) -> Iterator[None]:
         return
     unfinished = [entry._replace(permissions=0) if entry.id == _ROOT else entry for entry in wanted]
     _write(top, _DEFAULT, unfinished)
-    for found in walk(top):
+    for fd in walk_handles(top):
         with suppress(FileNotFoundError, PermissionError):  # it has just gone, or is immutable
-            fd = os.open(found.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=found.parent)
-            try:
-                _share_one(fd, uids)
-            finally:
-                os.close(fd)
+            _share_one(fd, uids)
         yield
     _write(top, _DEFAULT, wanted)
 

@@ -1,17 +1,24 @@
 """Walks a folder tree that its users can change meanwhile, safely for root: by descriptors, following no link.
 
-`supervisor.folders.walk` is for removing and measuring: it gives no paths, and stops where a folder was moved.
+It stays on the mount that it began on. A mount point is reported, but not entered.
+
+`supervisor.folders.walk` is for removing and measuring: it gives no paths, and stops where a folder was moved. Both
+enter folders with `open_folder`, which has the safety rules.
 """
 
+import errno
 import os
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from rota.supervisor.folders import mount_id, open_folder
+
 LONGEST_PATH = 4096  # PATH_MAX. A folder with a longer path is reported, but not entered.
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_NOT_TO_ENTER = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EXDEV)
 
 
 class Found(NamedTuple):
@@ -32,7 +39,7 @@ def walk(top: Path | str) -> Generator[Found, None, None]:
 
     However deep or wide the tree, this holds a few descriptors and only the names of the folders still to enter.
     """
-    fd = os.open(top, _FOLDER)
+    fd, mount = open_folder(os.fspath(top), None, None)
     try:
         levels = [_Level("", os.fstat(fd), [])]
         yield from _entries(fd, levels[0])
@@ -41,9 +48,11 @@ def walk(top: Path | str) -> Generator[Found, None, None]:
             if level.subfolders:
                 name = level.subfolders.pop()
                 try:
-                    inner = os.open(name, _FOLDER, dir_fd=fd)
-                except (FileNotFoundError, NotADirectoryError, PermissionError):
-                    continue
+                    inner, _ = open_folder(name, fd, mount)
+                except OSError as error:
+                    if error.errno in _NOT_TO_ENTER:
+                        continue
+                    raise
                 os.close(fd)
                 fd = inner
                 levels.append(_Level(f"{level.prefix}{name}/", os.fstat(fd), []))
@@ -55,6 +64,23 @@ def walk(top: Path | str) -> Generator[Found, None, None]:
                     os.close(left)
     finally:
         os.close(fd)
+
+
+def walk_handles(top: Path) -> Generator[int, None, None]:
+    """Yield an O_PATH descriptor of everything below `top`, each valid until the next. Use this to change files.
+
+    Whatever is mounted there, folder or file, is left out.
+    """
+    for found in walk(top):
+        try:
+            fd = os.open(found.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=found.parent)
+        except (FileNotFoundError, PermissionError):
+            continue
+        try:
+            if mount_id(fd) == mount_id(found.parent):
+                yield fd
+        finally:
+            os.close(fd)
 
 
 def open_below(top: Path | str, parts: list[str], flags: int = os.O_PATH) -> int:

@@ -6,6 +6,7 @@ folder open, follows no link, and stays on the mount that it began on.
 
 from __future__ import annotations
 
+import errno
 import os
 from contextlib import suppress
 from typing import Generator, NamedTuple
@@ -29,7 +30,7 @@ def walk(top: str | os.PathLike[str], *, unlock: bool = False) -> Generator[Entr
     With `unlock`, folders that their owner has made unreadable or read-only are opened up first.
     """
     try:
-        here, mount = _enter(os.fspath(top), None, None, unlock)
+        here, mount = open_folder(os.fspath(top), None, None, unlock)
     except OSError:
         return
     try:
@@ -39,7 +40,7 @@ def walk(top: str | os.PathLike[str], *, unlock: bool = False) -> Generator[Entr
             if levels[-1].unvisited:
                 name = levels[-1].unvisited.pop()
                 try:
-                    inner, _ = _enter(name, here, mount, unlock)
+                    inner, _ = open_folder(name, here, mount, unlock)
                 except OSError:
                     continue
                 os.close(here)
@@ -77,13 +78,13 @@ def mount_id(fd: int) -> int:
         return int(file.read(512).partition(b"mnt_id:")[2].split()[0])
 
 
-def _enter(name: str, parent: int | None, mount: int | None, unlock: bool) -> tuple[int, int]:
+def open_folder(name: str, parent: int | None, mount: int | None, unlock: bool = False) -> tuple[int, int]:
     """Open a folder for listing. Return its descriptor and its mount, which must be `mount` if that is given."""
     handle = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
     try:
         found = mount_id(handle)
         if mount not in (None, found):
-            raise OSError("another filesystem is mounted there")
+            raise OSError(errno.EXDEV, "another filesystem is mounted there")
         if unlock and os.fstat(handle).st_mode & 0o700 != 0o700:
             with suppress(PermissionError):
                 os.chmod(f"/proc/self/fd/{handle}", 0o700)

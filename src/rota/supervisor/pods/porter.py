@@ -27,6 +27,7 @@ from rota.supervisor.buckets import resume
 from rota.supervisor.buckets.plans import Plan
 from rota.supervisor.cgroups import Cgroup
 from rota.supervisor.channel import Caller, serve
+from rota.supervisor.folders import remove_tree
 from rota.supervisor.metrics import METRICS
 from rota.supervisor.parcels import OUTPUTS
 from rota.supervisor.pods import ENTRANCE_PORT, PROBE_PORT, SPOOL, artifacts
@@ -233,9 +234,7 @@ def _put(path: str, offset: int, data: bytes) -> None:
 
 
 def _empty(folder: str) -> None:
-    import shutil
-
-    shutil.rmtree(folder, ignore_errors=True)  # it is a mount point, and so stays
+    remove_tree(folder)  # it is a mount point, and so stays
 
 
 def _drain(spool: Spool, plan: Plan, status: Status) -> None:
