@@ -124,6 +124,16 @@ def test_a_download_has_a_ticket_that_opens_only_that_file(browser, shared):
     assert stranger.get(f"/runs/{run}/artifact?path=b&ticket={url.rpartition('ticket=')[2]}").status_code == 303
 
 
+def test_a_middle_click_downloads_the_file(browser, shared):
+    run = shared.bob.submit("--", "echo", "printed")
+    shared.bob.finish(run)
+    with signed_in(browser, link_for(shared.bob)) as page:
+        page.goto(f"/runs/{run}")
+        with page.expect_download() as download:
+            page.get_by_role("link", name="Download").click(button="middle")
+        assert download.value.path().read_text() == "printed\n"
+
+
 def test_the_cookie_of_a_service_is_of_no_use_to_another_user_and_ends_with_its_session(browser, shared, dashboard):
     chat = Served(shared.carol, "chat")
     with signed_in(browser, link_for(shared.carol)) as page:

@@ -26,7 +26,7 @@ document.addEventListener("click", async ({ target }) => {
 });
 
 // A download cannot carry the session's header, so the server first gives it an address with a ticket.
-document.addEventListener("click", async (event) => {
+async function download(event) {
   const link = event.target.closest("a[download]");
   if (!link) return;
   event.preventDefault();
@@ -35,7 +35,9 @@ document.addEventListener("click", async (event) => {
   } catch (error) {
     say(document.getElementById("trouble"), error.message);
   }
-});
+}
+document.addEventListener("click", download);
+document.addEventListener("auxclick", (event) => event.button === 1 && download(event));
 
 // A link from `rota console` has its code after the #.
 function spendLink() {
