@@ -41,6 +41,15 @@ def test_a_newcomer_with_a_former_users_name_gets_their_history_only_if_an_admin
         assert by_name(shared, "user")[name]["uid"] == newcomer.pw_uid
 
 
+def test_a_newcomer_is_told_that_a_run_under_their_name_is_an_earlier_users(shared):
+    bob = shared.bob
+    run = bob.submit("--", "true")
+    bob.finish(run)
+    shared("user", "remove", bob.name)
+    shared("user", "add", bob.name)
+    assert f"is an earlier {bob.name}'s" in bob("logs", run, status=5).stderr
+
+
 def test_someone_with_no_unix_account_can_look_but_not_run(shared):
     alice = shared.alice
     assert "cannot run jobs" in alice("user", "add", "zoë@example.org").stderr

@@ -7,7 +7,8 @@ from rota.model.runs import Run
 
 def require_owner(principal: Principal, run: Run, verb: str) -> None:
     if run.owner != principal.person.id and not principal.admin:
-        raise NotAllowed(f"Run {run.label} is {run.user}'s. Only they or an admin may {verb} it.")
+        owner = f"an earlier {run.user}" if run.user == principal.person.name else run.user
+        raise NotAllowed(f"Run {run.label} is {owner}'s. Only they or an admin may {verb} it.")
 
 
 def require_rotas(run: Run, verb: str) -> None:
