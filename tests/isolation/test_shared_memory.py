@@ -130,3 +130,8 @@ def test_a_slurm_job_gets_tmp_where_its_tmpdir_cannot_be_made(shared):
 def test_a_slurm_job_submitted_from_a_run_gets_tmp(shared):
     shared.bob("run", "--", "sbatch", "--wait", "--output", "log", "--wrap", "echo $TMPDIR", env={"TMPDIR": None})
     assert (shared.bob.folder / "log").read_text() == "/tmp\n"
+
+
+def test_a_step_that_exports_nothing_gets_tmp(shared):
+    shared.bob("sbatch", "--wait", "--output", "log", "--wrap", "srun --export=NONE printenv TMPDIR")
+    assert (shared.bob.folder / "log").read_text() == "/tmp\n"

@@ -71,12 +71,12 @@ def make_chosen_tmpdir(spec: Spec) -> None:
     """Make a TMPDIR that the submitter set. Call it in the job's process, as its owner.
 
     One in /dev/shm is made because the run's own /dev/shm starts empty. A Slurm job's is made wherever it is, and
-    replaced by /tmp if that fails, as slurmstepd does.
+    replaced by /tmp if that fails or it is unset, as slurmstepd does.
     """
-    path = spec.environment.get("TMPDIR")
+    slurm_job = "SLURM_JOB_ID" in spec.environment
+    path = spec.environment.setdefault("TMPDIR", "/tmp") if slurm_job else spec.environment.get("TMPDIR")
     if not path or os.access(path, os.W_OK | os.X_OK):
         return
-    slurm_job = "SLURM_JOB_ID" in spec.environment
     try:
         if path.startswith("/dev/shm/"):
             os.makedirs(path, 0o700, exist_ok=True)
