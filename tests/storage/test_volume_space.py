@@ -114,10 +114,10 @@ def test_a_resize_that_the_disk_cannot_hold_changes_nothing(server):
 
 def test_one_person_cannot_take_the_whole_disk_unless_an_admin_sets_their_limit(server):
     bob = server.bob
-    bob("volume", "create", "first", "--size=190M")
-    assert "three quarters" in bob("volume", "create", "second", "--size=20M", status=3).stderr
+    bob("volume", "create", "first", "--size=186M")
+    assert "three quarters" in bob("volume", "create", "second", "--size=16M", status=3).stderr
     server("limits", "set", "--user", bob.name, "volume_size=1G")
-    bob("volume", "create", "second", "--size=20M")
+    bob("volume", "create", "second", "--size=16M")
 
 
 def test_a_filesystem_that_cannot_reserve_space_is_refused(server):

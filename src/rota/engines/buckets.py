@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rota.engines.protocol import Launch
 from rota.model.mounts import MountKind, of_kind
-from rota.storage.space import Resource, room, space
+from rota.storage.space import Resource, room_for_runs, space
 from rota.supervisor.buckets.plans import Plan
 from rota.supervisor.spool import Identity
 
@@ -29,7 +29,7 @@ def plan_of(
 
 
 def _margin_of(home: Path) -> int:
-    return space(home, Resource.BYTES).free - room(home)
+    return space(home, Resource.BYTES).free - room_for_runs(home)
 
 
 def with_buckets_placed(launch: Launch, plan: Plan) -> Launch:

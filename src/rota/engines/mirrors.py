@@ -11,7 +11,7 @@ from pathlib import Path
 from rota.engines.links import CHUNK, Link, Piece, checked
 from rota.model.runs import Cause
 from rota.model.sizes import RESERVE
-from rota.storage.space import room
+from rota.storage.space import room_for_runs
 from rota.supervisor.channel import encode
 from rota.supervisor.inbox import INBOX
 from rota.supervisor.metrics import METRICS
@@ -65,7 +65,7 @@ class Mirror:
                 return
 
     def _require_room(self, piece: Piece, offset: int) -> None:
-        allowed = min(room(self.copy.path), shutil.disk_usage(self.copy.path).free - _SPARED)
+        allowed = min(room_for_runs(self.copy.path), shutil.disk_usage(self.copy.path).free - _SPARED)
         if max(piece.size - offset, len(piece.data)) > allowed:
             raise OSError(errno.ENOSPC, "the server's disk has too little room")
 

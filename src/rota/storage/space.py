@@ -41,6 +41,19 @@ def margin(total: int, resource: Resource) -> int:
 
 
 def room(path: Path | str) -> int:
-    """Return how many bytes may still be allocated there, as for a volume, without coming near the margin."""
+    """Return how many bytes a volume or an upload may take there, and still leave runs space to write in.
+
+    Runs keep all the space in which the guard warns. On a disk over 512M they keep up to eight margins more, which is
+    closed only to large requests.
+    """
+    total, free = space(path, Resource.BYTES)
+    kept = margin(total, Resource.BYTES)
+    above_warnings = free - kept * 15 // 8
+    for_runs = min(max(total - 512 * MIB, 0) // 8, 8 * kept)
+    return max(above_warnings - for_runs, min(above_warnings, kept // 16), 0)
+
+
+def room_for_runs(path: Path | str) -> int:
+    """Return how many bytes may be written there on behalf of runs, as for their logs, without nearing the margin."""
     total, free = space(path, Resource.BYTES)
     return max(free - margin(total, Resource.BYTES) * 5 // 4, 0)
