@@ -149,6 +149,7 @@ def test_a_server_starts_and_works_with_every_other_setting_damaged(shared):
 
     shared("server", "start")
     assert all(name in quarantined(shared) for name in ("team-lab", "project-atlas", "pool-local", "token-", "limits-"))
+    shared("pool", "set", "local", "teams=none")
     assert shared.carol.finish(shared.carol.submit("--", "true"))["state"] == "completed"
     assert "damaged entry" in shared("audit").stdout
     shared("release", waiting)

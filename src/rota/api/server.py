@@ -85,6 +85,7 @@ async def doctor(call: Call) -> Json:
             config,
             *await examine(control.home, control.store, control.pools),
             *control.faults.checks(),
+            *control.damage.checks(),
             *await control.storage.checks(call.principal),
             *await control.buckets.checks(),
             *control.volumes.checks(call.principal),

@@ -32,7 +32,8 @@ def revoke_again(store: Store, replaced: Replaced) -> list[str]:
     changed = {entry.target for entry in replaced.actions if entry.action != "restore"}
     revoked: list[str] = []
     for person in people.values():
-        if (later := later_people.get(person.id)) and (replaced.diverged_at is None or person.name in changed):
+        later = later_people.get(person.id)
+        if later and not later.damaged and (replaced.diverged_at is None or person.name in changed):
             store.journal.put(narrowed := _narrowed(person, later))
             revoked += _losses(person, narrowed)
     gone = [
@@ -48,15 +49,30 @@ def revoke_again(store: Store, replaced: Replaced) -> list[str]:
     newcomers = [person for person in later_people.values() if person.id not in people]
     names = {person.name for person in people.values()}
     for person in newcomers:  # so that their ids, and with those their files, go to nobody else
-        name = person.key if person.name in names else person.name  # the backup keeps secrets and limits by name
-        store.journal.put(replace(_without_access(person), name=name))
+        kept = _without_access(person)
+        if person.name in names:  # the backup keeps secrets and limits by name
+            kept = replace(kept, name=person.key, membership=Membership.REMOVED)
+        store.journal.put(kept)
     return [
         *_section("Revoked after the backup, and still revoked:", revoked),
         *_section(
             "Added after the backup. Their files stay, and `rota user add` lets each in again:",
-            (person.name for person in newcomers if person.active),
+            (
+                f"{person.name}, as `rota user add {person.key} --restore`, since an earlier user has the name"
+                if person.name in names
+                else person.name
+                for person in newcomers
+                if person.active
+            ),
         ),
     ]
+
+
+def forget_passwd(store: Store) -> None:
+    """Forget when each account was seen in /etc/passwd. On a rebuilt machine, one that is absent was not deleted."""
+    for person in store.settings(Person):
+        if person.in_passwd_at is not None:
+            store.journal.put(replace(person, in_passwd_at=None))
 
 
 def describe(store: Store, replaced: Replaced | None) -> list[str]:
@@ -94,6 +110,7 @@ def _narrowed(person: Person, later: Person) -> Person:
         teams=tuple(team for team in person.teams if team in later.teams),
         weight=person.weight,
         priority=person.priority,
+        damaged=person.damaged,
     )
 
 

@@ -15,14 +15,15 @@ from rota.backups.archives import CONFIG, DATABASE, PAIRING, configured_url
 from rota.model.errors import RotaError
 from rota.model.images import Image
 from rota.model.limits import Scope
-from rota.model.people import AuditEntry, Team
+from rota.model.people import AuditEntry, Person, Team
 from rota.model.pools import DEFAULT_POOL, Pool
 from rota.model.runs import Run
 from rota.model.volumes import Volume
 from rota.model.words import listed
 from rota.model.workflows import AppliedWorkflow
 from rota.store import snapshots, tables
-from rota.store.records import LAYOUTS, load
+from rota.store.attempt_pages import with_pages_read
+from rota.store.records import LAYOUTS, Damaged, load
 from rota.store.sqlite import Sqlite
 from rota.store.store import Store
 
@@ -73,7 +74,10 @@ def _compare(later: Store, later_file: Path, backup: Store, backup_file: Path) -
         database.execute("ATTACH ? AS backup", (str(backup_file),))
         (shared,) = database.execute("SELECT max(id) FROM audit JOIN backup.audit USING (id, document)").fetchone()
         changed = "SELECT new.document FROM runs new JOIN backup.runs old USING (id) WHERE new.document != old.document"
-        runs = {run.id: run for run in _readable(Run, (document for (document,) in database.execute(changed)))}
+        runs = {}
+        for run in _readable(Run, (document for (document,) in database.execute(changed))):
+            with suppress(Damaged):
+                runs[run.id] = with_pages_read(later.database, run)
     last_entry = backup.last_id(AuditEntry)
     if last_entry and not shared:
         return None
@@ -103,8 +107,16 @@ def keep_later_storage(store: Store, replaced: Replaced) -> list[str]:
     removed = {entry.target for entry in replaced.actions if entry.action == "volume remove"}
     for name in (before.keys() - later.keys()) & removed:
         store.journal.remove(before[name])
+    people = by_key(store, Person)
+    names = {each.name: people[each.id].name for each in replaced.of(Person).values()}
+
+    def renamed(scope: Scope) -> Scope:
+        """Return the restored scope of a later one. A user's name may have gone to someone else in between."""
+        return Scope("user", names.get(scope.name, scope.name)) if scope.kind == "user" else scope
+
     lines = []
     for volume in later.values():
+        volume = replace(volume, user=names.get(volume.user, volume.user), payer=renamed(volume.payer))
         if volume.pool in later_pools:
             source = volume.backing.source if volume.backing else volume.id
             lines.append(f"Volume {volume.name} is not listed, since its pool is gone. Its data stays at {source}.")
@@ -115,7 +127,7 @@ def keep_later_storage(store: Store, replaced: Replaced) -> list[str]:
             store.journal.put(volume)
     for image in replaced.of(Image).values():
         if image.owner.kind == "user" or image.owner.name in teams:
-            store.journal.put(image)
+            store.journal.put(replace(image, owner=renamed(image.owner)))
     if later_pools:
         lines.append(
             f"These pools came after the backup, and are forgotten: {listed(sorted(later_pools), len(later_pools))}. "

@@ -75,6 +75,7 @@ async def _reconcile(store: Store, replaced: Replaced | None, home: Path, archiv
     writing = asyncio.create_task(store.journal.run())
     findings = access.revoke_again(store, replaced) if replaced else []
     await store.journal.commit()
+    access.forget_passwd(store)
     findings += access.describe(store, replaced)
     if replaced:
         findings += keep_later_storage(store, replaced)

@@ -14,6 +14,7 @@ from rota.model.pools import DEFAULT_POOL
 from rota.model.requests import Grant, Request
 from rota.model.runs import FIRST_ID, Attempt, AttemptId, Cause, Ending, Hold, Outcome, Run
 from rota.model.states import State
+from rota.store.attempt_pages import with_pages_stored
 from rota.store.store import Store
 
 _BY_ATTEMPT = ("logs/*/*", "spool/*", "pods/*/*", "pools/*/*", "pools/*/*/*")
@@ -35,8 +36,8 @@ def hold_live_runs(store: Store, replaced: Replaced | None, home: Path) -> list[
     held = []
     for run in filter(None, map(store.run, sorted(live | retried | later_runs.keys()))):
         later = later_runs.get(run.id)
-        if later and later.state.ended and (owner := people.get(run.owner)) and not owner.active:
-            store.journal.put(later)
+        if later and later.state.ended and (owner := people.get(run.owner)) and not (owner.active or owner.damaged):
+            _put(store, later)
             continue
         run = _with_later_attempts(run, later) if later and not run.slurm_job else run
         run = _with_unrecorded_attempts(run, last_attempts.get(run.id, 0))
@@ -45,8 +46,13 @@ def hold_live_runs(store: Store, replaced: Replaced | None, home: Path) -> list[
         if not run.state.ended:
             run = replace(run, hold=run.hold or Hold.RESTORED)
             held.append(run.id)
-        store.journal.put(run)
+        _put(store, run)
     return held
+
+
+def _put(store: Store, run: Run) -> None:
+    """Put a run and all its pages of attempts, since the backup lacks the later ones."""
+    store.journal.put(with_pages_stored(store.journal, replace(run, attempt_pages=())))
 
 
 def reserve_later_ids(store: Store, replaced: Replaced | None, home: Path) -> list[str]:

@@ -106,11 +106,13 @@ class AccountWatch:
             if passwd.uids.get(account) != person.uid:
                 if since is not None:
                     self._missing.add(person.id)
-            elif person.id in self._missing:
-                self._mark_deleted(person)
-            elif since is None:
+            elif since is None:  # it is seen here for the first time, as on a machine that is being rebuilt
+                self._runs_outdated |= person.id in self._missing
+                self._missing.discard(person.id)
                 self._directory.put(replace(person, in_passwd_at=passwd.modified))
-            elif previous and previous.modified > since and previous.uids.get(account) != person.uid:
+            elif person.id in self._missing or (
+                previous and previous.modified > since and previous.uids.get(account) != person.uid
+            ):
                 self._mark_deleted(person)
         return passwd
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import os
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +14,14 @@ from rota.control.directory import Directory
 from rota.control.live import LiveRuns
 from rota.control.pools import Pools
 from rota.control.stopping import fail
+from rota.model.checks import Check, Health
+from rota.model.people import UNKNOWN_TEAM, Person
 from rota.model.runs import Cause, Run
 from rota.model.states import State
+from rota.model.words import listed
 from rota.storage import quarantine
+from rota.store.collection import Collection
+from rota.store.records import DamagedCopy
 from rota.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -35,6 +42,7 @@ class Damage:
     ) -> None:
         self._home, self._store, self._live, self._arrays = home, store, live, arrays
         self._attempts, self._directory, self._pools = attempts, directory, pools
+        self._uncopied: Collection[str, DamagedCopy] = Collection(store, DamagedCopy)
 
     def restore(self) -> None:
         """Deal with what was found damaged as the server started. Call it before anything is scheduled."""
@@ -56,19 +64,47 @@ class Damage:
     def set_aside(self) -> None:
         """Copy each damaged record to the quarantine folder, and replace or remove its row."""
         found, journal = self._store.database.damaged, self._store.journal
+        for copy in list(self._uncopied.values()):
+            if self._write(copy):
+                self._uncopied.discard(copy.id)
         while found:
             (kind, key), damaged = found.popitem()
-            try:
-                quarantine.write(self._home, f"{kind}-{key}".replace('"', ""), str(damaged.document).encode())
-            except OSError as error:
-                log.error("The damaged record of %s %s cannot be set aside: %s", kind, key, error.strerror)
+            copy = DamagedCopy(os.urandom(8).hex(), f"{kind}-{key}".replace('"', ""), str(damaged.document))
+            if not self._write(copy):
+                self._uncopied.put(copy)  # in the same commit as the change to its row
             placeholder = damaged.placeholder
             if isinstance(placeholder, Run) and not placeholder.state.ended:
                 self._live.update(replace(placeholder, state=State.FAILED, hold=None, ended_at=time.time()))
+            elif isinstance(placeholder, Person):  # the server's own account has been given a sound record already
+                journal.put(self._directory.people.get(placeholder.id, placeholder))
             elif placeholder:
                 journal.put(placeholder)
             else:
                 journal.remove_row(kind, key)
+
+    def checks(self) -> Iterator[Check]:
+        """Yield what an admin has yet to do about damaged records."""
+        if names := sorted(copy.name for copy in self._uncopied.values()):
+            detail = f"These are damaged, and wait in the database to be set aside: {listed(names, 20)}."
+            yield Check("Damaged records", Health.ERROR, detail, f"Make {self._home / quarantine.FOLDER} writable.")
+        if names := sorted(each.name for each in self._directory.people.values() if each.damaged):
+            detail = f"The record of {listed(names, 20)} was damaged, so they have no access."
+            mend = "Run `rota user add NAME --restore`, with the --team, --admin, --account or --uid that they had."
+            yield Check("Damaged users", Health.WARNING, detail, mend)
+        closed = "It is closed, because its record was damaged."
+        for name in (each.name for each in self._directory.projects.values() if each.team == UNKNOWN_TEAM):
+            yield Check(f"Project {name}", Health.ERROR, closed, f"Run `rota project add {name} [--team TEAM]`.")
+        for name in (state.pool.name for state in self._pools if UNKNOWN_TEAM in state.pool.teams):
+            mend = f"Run `rota pool set {name} teams=TEAM,...` or `teams=none`, with its other settings."
+            yield Check(f"Pool {name} access", Health.ERROR, closed, mend)
+
+    def _write(self, copy: DamagedCopy) -> bool:
+        try:
+            quarantine.write(self._home, copy.name, copy.document.encode())
+        except OSError as error:
+            log.error("The damaged record %s cannot be set aside yet: %s", copy.name, error.strerror)
+            return False
+        return True
 
     def _missing(self, run: Run) -> str | None:
         if run.grant.pool not in self._pools:

@@ -94,6 +94,13 @@ class Directory:
         found = [each for each in self.people.values() if each.uid == uid and account in (None, each.account)]
         return max(found, key=lambda person: (person.active, person.holds_uid, person.admin, person.id), default=None)
 
+    def reused_uids(self, person: Person) -> frozenset[int]:
+        """Return a person's former uids that someone else has had too. A shared file with one may be either's."""
+        if not (former := frozenset(person.former_uids)):
+            return former
+        others = (each for each in self.people.values() if each.id != person.id)
+        return former.intersection(uid for each in others for uid in (each.uid, *each.former_uids))
+
     def person(self, name: str, *, past: bool = False) -> Person:
         """With `past`, also one who has been removed."""
         if (person := self.find(name)) and (past or person.active):

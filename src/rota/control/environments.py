@@ -85,7 +85,8 @@ class Environments:
         """A run may have ended up to one interval after its environment was last marked as in use."""
         self._latest.clear()
         in_use = {(run.owner, run.environment) for run in self._live}
-        removed = [each.id for each in self._directory.people.values() if each.membership is Membership.REMOVED]
+        people = self._directory.people.values()
+        removed = [each.id for each in people if each.membership is Membership.REMOVED and not each.damaged]
         before = now - self._keep - self._interval
         await self._store.journal.erase(partial(table.expire, in_use=in_use, now=now, before=before, removed=removed))
 

@@ -58,6 +58,8 @@ class LostAccess:
         directory.on_person_replaced.append(self._on_person)
 
     async def run(self) -> None:
+        # The last server may have died between saving a change of teams and cancelling the runs.
+        self._left_a_team |= {self._live[run_id].owner for run_id in self._queue.holders}
         while True:
             self._wake.clear()
             await self._kill(await self._cancel_runs())
@@ -77,12 +79,17 @@ class LostAccess:
             left, self._left_a_team = self._left_a_team, set()
             uids = {uid for each in left if (uid := self._directory.people[each].uid)}
             paths = await asyncio.to_thread(_paths_in_use, uids) if uids else {}
-            holders = [self._live[run_id] for run_id in self._queue.holders]
-            lost = [(run, why) for run in holders if (why := self._loss(run, paths))]
+            lost = self._cancel(paths)
             self._made_read_only.clear()
-            for run, why in lost:
-                if (attempt := self._live[run.id].attempt) and not (attempt.stop and attempt.stop.state.ended):
-                    stopping.cancel(self._live, self._arrays, self._live[run.id], f"Stopped, because {why}.")
+        return lost
+
+    def _cancel(self, in_use: Mapping[tuple[int | None, int], set[str]]) -> list[Run]:
+        """Cancel the runs that have lost access, and return them with those that were already cancelled for it."""
+        holders = [self._live[run_id] for run_id in self._queue.holders]
+        lost = [(run, why) for run in holders if (why := self._loss(run, in_use))]
+        for run, why in lost:
+            if (attempt := self._live[run.id].attempt) and not (attempt.stop and attempt.stop.state.ended):
+                stopping.cancel(self._live, self._arrays, self._live[run.id], f"Stopped, because {why}.")
         return [run for run, _ in lost]
 
     async def _kill(self, runs: list[Run]) -> None:
@@ -127,6 +134,7 @@ class LostAccess:
         elif bucket.name in self._writable:
             self._writable.remove(bucket.name)
             self._made_read_only.add(bucket.name)
+            self._cancel({})  # in the same commit, since the next server cannot tell which runs could write
 
     def _on_person(self, before: Person | None, person: Person) -> None:
         if before and before.active and set(before.teams) - set(person.teams if person.active else ()):

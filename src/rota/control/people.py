@@ -93,13 +93,15 @@ class People:
         account = await self._account(change)
         if not (account or change.uid) and person.account and not (account := await look_up(person.account)):
             raise Refused(f"This machine has no Unix account {person.account}. Give {name} one with --account.")
+        if person.damaged and not (account or change.uid):
+            account = await look_up(name.partition("~")[0])
         if (person := self._directory.people[person.id]).membership not in _GONE:
             raise Refused(
                 f"{name} has not been removed. To restore an earlier holder of the name, give it as {name}~1."
             )
         if not (account or change.uid) and person.gid is not None:
             change = replace(change, uid=person.uid, gid=person.gid)
-        person = replace(person, name=name.partition("~")[0], membership=Membership.ADDED)
+        person = replace(person, name=name.partition("~")[0], membership=Membership.ADDED, damaged=False)
         return await self._save(principal, "user restore", person, change, account)
 
     async def change(self, principal: Principal, name: str, change: PersonChange) -> Person:
@@ -127,7 +129,7 @@ class People:
             raise Refused(f"{name} has {counted(len(runs), 'live run')}. Add --force to cancel them.")
         self._runs.cancel_all_of(principal, person)
         self._tokens.revoke_all(person)
-        self._directory.put(replace(person, membership=Membership.REMOVED, admin=False, teams=()))
+        self._directory.put(replace(person, membership=Membership.REMOVED, admin=False, teams=(), damaged=False))
         await self._audit.record(principal, "user remove", name)
         await self._lost_access.stop_runs()
         return files_note(self._files.kept(person), self._workspaces.placed(Scope("user", name)))
@@ -161,6 +163,7 @@ class People:
         await self._audit.record(principal, action, person.name, asdict(change) | {"teams": teams})
         await self._lost_access.stop_runs()
         await self._files.bring_back(person)
+        await self._files.update_team_files(before, person)
         await self._workspaces.shared()
         return person
 

@@ -151,7 +151,7 @@ class Sites:
     def _with(self, pool: Pool, typed: Mapping[str, str]) -> Pool:
         for key, text in typed.items():
             pool = pool.with_setting(key, text)
-        for team in pool.teams:
+        for team in pool.checked_teams():
             self._directory.team(team)
         return pool
 

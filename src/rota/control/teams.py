@@ -16,7 +16,7 @@ from rota.model.aliases import parse_aliases
 from rota.model.credits import write_credits
 from rota.model.errors import Refused
 from rota.model.limits import Scope
-from rota.model.people import Principal, Project, Team, checked_name
+from rota.model.people import UNKNOWN_TEAM, Principal, Project, Team, checked_name
 from rota.model.words import format_credits, listed
 from rota.model.workspaces import files_note
 
@@ -98,11 +98,13 @@ class Teams:
 
     async def add_project(self, principal: Principal, name: str, team: str | None) -> Project:
         require_admin(principal, "add projects")
-        if checked_name(name) in self._directory.projects:
+        known = self._directory.projects.get(checked_name(name))
+        if known and known.team != UNKNOWN_TEAM:  # a placeholder is completed, and keeps its files and credits
             raise Refused(f"There is already a project {name}.")
-        generation = self._ledger.next_generation("project", name)
+        generation = known.generation if known else self._ledger.next_generation("project", name)
         project = Project(name, None if team is None else self._directory.team(team).name, generation)
-        kept = self._workspaces.set_aside_project(project) if generation > 1 else None  # left by an earlier release
+        reused = generation > 1 and not known  # an earlier release left the last holder's files in place
+        kept = self._workspaces.set_aside_project(project) if reused else None
         self._directory.projects.put(project)
         await self._audit.record(principal, "project add", name, {"team": team, "earlier files": kept})
         return project
@@ -112,7 +114,10 @@ class Teams:
         require_admin(principal, "remove projects")
         scope = self._directory.require(Scope("project", name))
         self._require_unused(scope, [f"run {run.id}" for run in self._live if run.grant.project == name])
-        kept = self._workspaces.set_aside_project(self._directory.project(name))
+        project = self._directory.project(name)
+        kept = self._workspaces.set_aside_project(
+            replace(project, team=None) if project.team == UNKNOWN_TEAM else project
+        )
         self._directory.projects.discard(name)
         self._limits.forget(scope)
         await self._audit.record(principal, "project remove", name, {"files": kept})

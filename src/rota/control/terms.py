@@ -13,7 +13,7 @@ from rota.control.limits import Limits
 from rota.control.pools import Pools, PoolState
 from rota.control.pricing import Pricing
 from rota.model.errors import NotAllowed, NotFound, Refused, Unavailable
-from rota.model.people import Person
+from rota.model.people import UNKNOWN_TEAM, Person
 from rota.model.requests import Attachment, Grant, Request
 from rota.model.runs import Run
 from rota.model.words import format_credits, listed
@@ -163,13 +163,18 @@ class Terms:
 
     def _team(self, person: Person, request: Request, state: PoolState) -> str | None:
         """The team that it names or its project has, or else the first of the person's that may use the pool."""
-        open_to = state.pool.teams
+        open_to = state.pool.checked_teams()
         team = None if request.team is None else self._directory.team(request.team).name
         if request.account and not team and self._directory.teams:
             # A real Slurm has accounts of its own.
             with suppress(*[NotFound] if state.engine.abilities.takes_sbatch_options else []):
                 team = self._directory.team_known_as(request.account, person).name
         if request.project is not None and (owner := self._directory.project(request.project).team):
+            if owner == UNKNOWN_TEAM:
+                raise NotAllowed(
+                    f"Project {request.project} is closed, because its record was damaged.\n"
+                    f"An admin opens it with `rota project add {request.project}`, and its --team if it had one."
+                )
             if team not in (None, owner):
                 raise Refused(f"Project {request.project} is team {owner}'s, not team {team}'s. Leave out --team.")
             team = owner

@@ -16,6 +16,10 @@ from rota.storage.user_folders import UserFolders
 log = logging.getLogger(__name__)
 
 _UNCLAIMED = "unclaimed"  # the label for folders of a uid that no record explains
+# Such folders are labelled damaged~UID~ID~ID... while there are people whose record, and so whose uid, is lost.
+# The one of those people who is given that uid again gets them.
+_DAMAGED = "damaged"
+_MOST_IDS = 40  # that fit in a folder's name
 
 
 class UserFiles:
@@ -27,11 +31,14 @@ class UserFiles:
 
     async def restore(self) -> None:
         """At the server's start, finish the moves that an earlier server did not make."""
+        people = list(self._directory.people.values())
+        damaged = "".join([f"~{each.id}" for each in people if each.damaged][:_MOST_IDS])
         for uid in self._folders.uids():
             holder = self._directory.with_uid(uid)
-            self._set_aside(uid, _label(holder) if holder else f"{_UNCLAIMED}-{uid}")
+            label = _label(holder) if holder else f"{_UNCLAIMED}-{uid}"
+            self._set_aside(uid, f"{_DAMAGED}~{uid}{damaged}" if damaged else label)
         labels = self._folders.labels()
-        for person in [each for each in self._directory.people.values() if each.holds_uid and _label(each) in labels]:
+        for person in [each for each in people if each.holds_uid and _labels_of(each, labels)]:
             try:
                 await self.bring_back(person)
             except Unavailable as error:
@@ -39,20 +46,34 @@ class UserFiles:
 
     def kept(self, person: Person) -> list[Path]:
         """Return where a person's files are set aside."""
-        return self._folders.kept(_label(person))
+        return [path for label in _labels_of(person, self._folders.labels()) for path in self._folders.kept(label)]
 
     async def bring_back(self, person: Person) -> None:
         """Give a person what was set aside for them, under the uid that they have now."""
         async with self._moving:
             if not self.kept(person) or not (account := await own_account(person)):
                 return
-            former_uids = {uid for _, uid in person.former_accounts} - {account.uid}
+            former_uids = set(person.former_uids) - {account.uid}
             try:
-                await asyncio.to_thread(self._folders.bring_back, _label(person), former_uids, account)
+                for label in _labels_of(person, self._folders.labels()):
+                    await asyncio.to_thread(self._folders.bring_back, label, former_uids, account)
             except OSError as error:
                 cause = f"The files of {person.name} could not be brought back from {error.filename}: {error.strerror}."
                 raise Unavailable(f"{cause}\nThe server tries again when it is restarted.") from None
             self._set_aside(account.uid, _label(person))  # if they were removed again meanwhile
+
+    async def update_team_files(self, before: Person | None, person: Person) -> None:
+        """Give a person's uid the files that they made under an earlier one, in teams where that is not yet done."""
+        done = before.teams if before and before.holds_uid and before.uid == person.uid else ()
+        former_uids = set(person.former_uids) - self._directory.reused_uids(person) - {person.uid}
+        if not former_uids or not (account := await own_account(person)):
+            return
+        for team in set(person.teams) - set(done):
+            try:
+                await asyncio.to_thread(self._folders.change_owner_in_team, team, former_uids, account)
+            except OSError as error:
+                cause = f"The files of {person.name} in team {team} could not be given their new uid: {error.strerror}."
+                raise Unavailable(f"{cause}\nTo try again, take them out of the team and put them back.") from None
 
     def checks(self) -> list[Check]:
         mend = "Correct that, and run `rota server restart` before the uid is given out again."
@@ -61,6 +82,11 @@ class UserFiles:
         if unclaimed := [str(path) for label in labels for path in self._folders.kept(label)]:
             detail = f"Files of a uid that was no user's are set aside in {listed(unclaimed)}."
             checks.append(Check("Users' files", Health.WARNING, detail, "Give them to their owner, or delete them."))
+        labels = sorted(label for label in self._folders.labels() if label.startswith(f"{_DAMAGED}~"))
+        if waiting := [str(path) for label in labels for path in self._folders.kept(label)]:
+            detail = f"Files of a user whose record was damaged are set aside in {listed(waiting)}."
+            mend = "`rota user add NAME --restore` gives them back, if the user has the uid that follows `damaged~`."
+            checks.append(Check("Damaged users' files", Health.WARNING, detail, mend))
         return checks
 
     def _on_change(self, before: Person | None, person: Person) -> None:
@@ -82,6 +108,13 @@ class UserFiles:
         except OSError as error:
             self._failures[uid] = f"{error.filename} could not be moved out of uid {uid}'s reach: {error.strerror}."
             log.warning("%s", self._failures[uid])
+
+
+def _labels_of(person: Person, labels: set[str]) -> list[str]:
+    """Return the labels, among these, whose folders are a person's."""
+    start = f"{_DAMAGED}~{person.uid}~"
+    lost = (each for each in labels if each.startswith(start) and str(person.id) in each.split("~")[2:])
+    return [*labels & {_label(person)}, *sorted(lost)]
 
 
 def _label(person: Person) -> str:

@@ -192,7 +192,7 @@ class Volumes:
         return volume
 
     def _team(self, person: Person, named: str | None, state: PoolState) -> str | None:
-        open_to = state.pool.teams
+        open_to = state.pool.checked_teams()
         usual = next((each for each in person.teams if each in open_to or not open_to), None)
         team = usual if named is None else None if named.lower() == "none" else self._directory.team(named).name
         if team and team not in person.teams:

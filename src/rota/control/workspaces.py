@@ -82,9 +82,11 @@ class Workspaces:
 
     def sharing(self, run: Run) -> Sharing:
         team, project, directory = run.grant.team, run.grant.project, self._directory
-        teams = directory.people[run.owner].teams if run.request.mounts else ()  # only volumes need the members
+        owner = directory.people[run.owner]
+        teams = owner.teams if run.request.mounts else ()  # only volumes need the members
         members = {each: self._members(each) for each in teams}
-        return Sharing(team and directory.key("team", team), project and directory.key("project", project), members)
+        keys = team and directory.key("team", team), project and directory.key("project", project)
+        return Sharing(*keys, members, owner.former_uids, directory.reused_uids(owner))
 
     def vet(self, person: Person, request: Request, team: str | None, state: PoolState) -> None:
         """A workspace that is a bucket goes with every run that has not taken all its places."""

@@ -6,6 +6,9 @@ from enum import StrEnum
 
 from rota.model.errors import BadInput, quoted
 
+# The team of a project or a pool whose record was damaged. Nobody is in it, and no real team can have the name.
+UNKNOWN_TEAM = "(unknown)"
+
 
 @dataclass(frozen=True, slots=True)
 class Account:
@@ -52,10 +55,15 @@ class Person:
     suffix: str = ""  # as an Account's
     former_accounts: tuple[tuple[str | None, int], ...] = ()  # the names and uids that they had before, oldest first
     in_passwd_at: int | None = None  # the mtime, in nanoseconds, of an /etc/passwd that had their account
+    damaged: bool = False  # this is a placeholder for a damaged record, and no admin has removed them
 
     @property
     def key(self) -> str:
         return identity_key(self.name.partition("~")[0], self.generation)
+
+    @property
+    def former_uids(self) -> tuple[int, ...]:
+        return tuple(uid for _, uid in self.former_accounts)
 
     @property
     def holds_uid(self) -> bool:

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from rota.model.aliases import parse_aliases
 from rota.model.credits import Prices, parse_credits, parse_price, write_credits
-from rota.model.errors import BadInput, quoted
+from rota.model.errors import BadInput, NotAllowed, quoted
+from rota.model.people import UNKNOWN_TEAM
 from rota.model.units import parse_count
 
 DEFAULT_POOL = "local"
@@ -60,6 +61,15 @@ class Pool:
     setup: str | None = None  # shell commands that come before each job, in its environment
     reclaim: Reclaim = Reclaim.ALWAYS
     reclaim_jobs: bool = False  # idle_timeout applies to batch jobs with GPUs too
+
+    def checked_teams(self) -> tuple[str, ...]:
+        """Return the teams that may use it. Refuses if they were lost with a damaged record."""
+        if UNKNOWN_TEAM in self.teams:
+            raise NotAllowed(
+                f"Pool {self.name} is closed, because its record was damaged.\n"
+                f"An admin opens it with `rota pool set {self.name} teams=TEAM,...`, or `teams=none` for everyone."
+            )
+        return self.teams
 
     def settings(self) -> dict[str, str]:
         """Each key that is not at its default, as it would be typed."""

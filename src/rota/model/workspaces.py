@@ -47,6 +47,8 @@ class Sharing:
     team: str | None = None  # its `identity_key`, by which to name its folder
     project: str | None = None  # the same
     members: Mapping[str, frozenset[int]] = field(default_factory=dict)  # the uids in each team of its owner's
+    former_uids: tuple[int, ...] = ()  # its owner's, oldest first
+    reused_uids: frozenset[int] = frozenset()  # those of them that someone else has had too
 
 
 @dataclass(frozen=True, slots=True)

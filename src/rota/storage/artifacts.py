@@ -26,7 +26,7 @@ from rota.model.workspaces import NOT_A_FILE, Artifact, artifact_parts
 from rota.parcels.entries import CHUNK
 from rota.parcels.members import members
 from rota.storage import gates
-from rota.storage.set_aside import make_closed, move_aside
+from rota.storage.set_aside import intended_name, make_closed, move_aside, move_back, moved_to
 from rota.storage.walking import LONGEST_PATH, open_below, walk
 
 _PAGE = 1000  # files
@@ -87,17 +87,17 @@ class Artifacts:
     def anywhere(self, run: int, uid: int) -> list[Path]:
         """Return a run's folders, even if they have been set aside. A pod's copy comes last."""
         removed = self._top / "removed"
-        return self.folders(run, uid) or [*removed.glob(f"*/{run}"), *removed.glob(f"*/copies/{run}")]
+        return self.folders(run, uid) or [*removed.glob(f"*/{run}"), *removed.glob(f"*/copies*/{run}")]
 
     def uids(self) -> list[int]:
         names = (path.name for pattern in ("*", "copies/*") for path in self._top.glob(pattern))
         return [int(name) for name in names if name.isdecimal()]
 
     def labels(self) -> list[str]:
-        return [path.name for path in self._top.glob("removed/*")]
+        return [intended_name(path) for path in self._top.glob("removed/*")]
 
     def kept(self, label: str) -> list[Path]:
-        return list(filter(Path.exists, [self._top / "removed" / label]))
+        return moved_to(self._top / "removed" / label)
 
     def set_aside(self, uid: int, label: str) -> None:
         """Move all of a uid's outputs to where only root can reach them."""
@@ -109,10 +109,9 @@ class Artifacts:
                 move_aside(copies, make_closed(kept) / "copies")
 
     def bring_back(self, label: str, uid: int) -> None:
-        kept = self._top / "removed" / label
-        if (kept / "copies").exists():
-            _move_runs(kept / "copies", make_closed(make_closed(self._top / "copies") / str(uid)))
-        if kept.exists():
+        for kept in self.kept(label):
+            for copies in moved_to(kept / "copies"):
+                _move_runs(copies, make_closed(make_closed(self._top / "copies") / str(uid)))
             _move_runs(kept, gates.make_passage(self._top / str(uid)))
 
     def _folder(self, run: int, uid: int) -> Path:
@@ -127,7 +126,7 @@ class Artifacts:
 
 def _move_runs(source: Path, destination: Path) -> None:
     for folder in list(source.iterdir()):
-        folder.rename(destination / folder.name)
+        move_back(folder, destination / folder.name)
     source.rmdir()
 
 

@@ -25,7 +25,15 @@ def move(home: Path, path: Path, name: str) -> None:
 
 def write(home: Path, name: str, data: bytes) -> None:
     """Keep a copy of something damaged there. Raises OSError."""
-    (target := _new_path(home, name)).write_bytes(data)
+    target = _new_path(home, name)
+    try:
+        with target.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        target.unlink(missing_ok=True)
+        raise
     log.warning("Damaged data was set aside as %s", target)
 
 

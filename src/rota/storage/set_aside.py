@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,22 @@ def move_aside(folder: Path | str, destination: Path, parent: int | None = None)
         destination = destination.with_name(f"{destination.name}.{os.urandom(4).hex()}")
     os.rename(folder, destination, src_dir_fd=parent)
     return destination
+
+
+def intended_name(path: Path) -> str:
+    """Return a moved folder's name without the suffix that `move_aside` adds to one that is taken."""
+    return re.sub(r"\.[0-9a-f]{8}$", "", path.name)
+
+
+def moved_to(destination: Path) -> list[Path]:
+    """Return every folder that `move_aside` has moved to a destination."""
+    return sorted(path for path in destination.parent.glob("*") if intended_name(path) == destination.name)
+
+
+def move_back(folder: Path, place: Path) -> None:
+    """Move a folder to its place, or into a new folder there if the place has files already."""
+    in_use = place.is_dir() and any(place.iterdir())
+    folder.rename(place / f"restored-{os.urandom(4).hex()}" if in_use else place)
 
 
 def make_closed(folder: Path) -> Path:

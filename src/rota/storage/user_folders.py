@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rota.model.people import Account
 from rota.storage.artifacts import Artifacts
-from rota.storage.set_aside import change_owner, move_aside
+from rota.storage.set_aside import change_owner, intended_name, move_aside, move_back, moved_to
 from rota.storage.workspaces import Workspaces
 
 
@@ -23,7 +23,7 @@ class UserFolders:
 
     def labels(self) -> set[str]:
         """Return those under which anything is set aside."""
-        return {*os.listdir(self._workspaces.of_removed_user("")), *self._artifacts.labels()}
+        return {*map(intended_name, self._workspaces.of_removed_user("").iterdir()), *self._artifacts.labels()}
 
     def set_aside(self, uid: int, label: str) -> None:
         move_aside(self._workspaces.of_user(uid), self._workspaces.of_removed_user(label))
@@ -35,15 +35,17 @@ class UserFolders:
 
     def kept(self, label: str) -> list[Path]:
         """Return the folders that are set aside under a label."""
-        workspace = self._workspaces.of_removed_user(label)
-        return [*filter(Path.exists, [workspace]), *self._artifacts.kept(label)]
+        return [*moved_to(self._workspaces.of_removed_user(label)), *self._artifacts.kept(label)]
 
     def bring_back(self, label: str, former_uids: Collection[int], account: Account) -> None:
         """Put them under an account's uid. With `former_uids` this visits every file, so call it in a thread."""
         for folder in self.kept(label):
             change_owner(folder, former_uids, account)
         self._artifacts.bring_back(label, account.uid)
-        if (kept := self._workspaces.of_removed_user(label)).exists():
-            place = self._workspaces.of_user(account.uid)
-            in_use = place.exists() and any(place.iterdir())
-            kept.rename(place / f"restored-{os.urandom(4).hex()}" if in_use else place)
+        for kept in moved_to(self._workspaces.of_removed_user(label)):
+            move_back(kept, self._workspaces.of_user(account.uid))
+
+    def change_owner_in_team(self, team: str, former_uids: Collection[int], account: Account) -> None:
+        """Give an account its person's earlier files in a team's workspace. Call it in a thread."""
+        if (folder := self._workspaces.of_team(team)).exists():
+            change_owner(folder, former_uids, account)

@@ -1,11 +1,13 @@
-"""Reads records that may be damaged. Each damaged one is noted, and a run or a person gets a placeholder."""
+"""Reads records that may be damaged. Each damaged one is noted, and those that others depend on get a placeholder."""
 
 import json
 import math
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
+from itertools import count
 from typing import Any, TypeVar, get_type_hints
 
 from sqlalchemy import select
@@ -13,14 +15,15 @@ from sqlalchemy import select
 from rota.model.credits import LedgerLine
 from rota.model.dependencies import RunRef
 from rota.model.nodes import Shape
-from rota.model.people import AuditEntry, Membership, Person
+from rota.model.people import UNKNOWN_TEAM, AuditEntry, Membership, Person, Project, Team
+from rota.model.pools import DEFAULT_POOL, Pool
 from rota.model.requests import Grant, Request
 from rota.model.runs import Attempt, AttemptId, Cause, Ending, Hold, Outcome, Run
 from rota.model.states import State
 from rota.store.attempt_pages import with_pages_read
 from rota.store.database import DamagedRecord, Database
 from rota.store.records import LAYOUTS, Damaged, load
-from rota.store.tables import runs, settings
+from rota.store.tables import ledger, runs, settings
 
 T = TypeVar("T")
 
@@ -45,14 +48,20 @@ def read_run(database: Database, run_id: int, document: str) -> Run:
 
 
 def read_setting(database: Database, kind: type[T], key: str, document: str) -> T | None:
-    """Return the setting, or None. A person gets a placeholder, so that their id never goes to someone else."""
+    """Return the setting. For a damaged one, return a placeholder that gives no new access, or None."""
     layout = LAYOUTS[kind]
     record: Any = None
     with suppress(Damaged):
         if json.dumps(layout.key(found := load(kind, document))) == key:
             return found
     if kind is Person and key.isdecimal():
-        record = Person(int(key), _name_in_runs(database, int(key)), membership=Membership.REMOVED)
+        record = _placeholder_person(database, int(key), str(document))
+    elif kind is Team and (name := _name_in_key(key)):
+        record = Team(name, generation=_generation(database, layout.kind, name, str(document)))
+    elif kind is Project and (name := _name_in_key(key)):
+        record = Project(name, UNKNOWN_TEAM, _generation(database, layout.kind, name, str(document)))
+    elif kind is Pool and _name_in_key(key) == DEFAULT_POOL:
+        record = Pool(DEFAULT_POOL, teams=(UNKNOWN_TEAM,))
     database.damaged[layout.kind, key] = DamagedRecord(document, record)
     return record  # type: ignore[no-any-return]
 
@@ -100,6 +109,39 @@ def _placeholder_run(database: Database, run_id: int) -> Run:
     )
 
 
+def _placeholder_person(database: Database, person: int, document: str) -> Person:
+    """Return a removed person who keeps the id, and the name unless a sound record has it."""
+    written = re.search(r'"name":"(\w[\w.@-]*)["~]', document)
+    name = _name_in_runs(database, person, written[1] if written else "").partition("~")[0]
+    namesakes = []
+    with database.reading() as connection:
+        for text in connection.scalars(select(settings.c.document).where(settings.c.kind == LAYOUTS[Person].kind)):
+            with suppress(Damaged):
+                if (other := load(Person, text)).name.partition("~")[0] == name and text != document:
+                    namesakes.append(other)
+    generation = next(number for number in count(1) if all(each.generation != number for each in namesakes))
+    if any(each.name == name for each in namesakes):
+        name = f"{name}~{generation}"
+    return Person(person, name, membership=Membership.REMOVED, generation=generation, damaged=True)
+
+
+def _name_in_key(key: str) -> str | None:
+    with suppress(Damaged):
+        if json.dumps(name := load(str, key)) == key:
+            return name
+    return None
+
+
+def _generation(database: Database, kind: str, name: str, document: str) -> int:
+    """Return a team's or a project's generation, from what is left of its record or else the ledger's latest."""
+    if written := re.search(r'"generation":([1-9][0-9]{0,8})[,}]', document):
+        return int(written[1])
+    query = select(ledger.c.payer).where(ledger.c.payer_kind == kind).union(select(ledger.c[kind]))
+    with database.reading() as connection:
+        numbers = [str(key).partition("~") for key in connection.scalars(query)]
+    return max((int(number) for base, _, number in numbers if base == name and number.isdecimal()), default=1)
+
+
 def _name_of_person(database: Database, person: int) -> str:
     query = select(settings.c.document).where(settings.c.kind == LAYOUTS[Person].kind, settings.c.key == str(person))
     with database.reading() as connection, suppress(Damaged):
@@ -107,8 +149,8 @@ def _name_of_person(database: Database, person: int) -> str:
     return _name_in_runs(database, person)
 
 
-def _name_in_runs(database: Database, person: int) -> str:
+def _name_in_runs(database: Database, person: int, default: str = "") -> str:
     query = select(runs.c.document).where(runs.c.owner == person).order_by(runs.c.id.desc()).limit(1)
     with database.reading() as connection, suppress(Damaged):
         return load(Run, connection.scalar(query) or "").user
-    return f"user-{person}"
+    return default or f"user-{person}"

@@ -64,6 +64,15 @@ class Environment:
     used_at: float
 
 
+@dataclass(frozen=True, slots=True)
+class DamagedCopy:
+    """A damaged document, kept in the database for as long as the quarantine folder cannot take it."""
+
+    id: str
+    name: str
+    document: str
+
+
 Setting = (
     Volume
     | Workspace
@@ -90,6 +99,7 @@ Setting = (
     | AppliedWorkflow
     | Execution
     | Recap
+    | DamagedCopy
 )
 Record = Run | Blob | Environment | LedgerLine | AuditEntry | Setting
 
@@ -161,6 +171,7 @@ LAYOUTS: Mapping[type, Layout] = {
     Secret: _setting("secret", "key"),
     Bucket: _setting("bucket", "name"),
     Recap: _setting("recap", "key"),
+    DamagedCopy: _setting("damaged copy", "id"),
 }
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rota.engines.artifacts import CopiedArtifacts
 from rota.engines.local.settings import Settings
+from rota.engines.local.volume_owners import update_owners
 from rota.engines.protocol import Launch, Unreachable
 from rota.engines.spooled import archived
 from rota.engines.volumes import LocalVolumes
@@ -67,6 +68,8 @@ class LocalStorage(CopiedArtifacts):
         """Makes its folders and attaches its volumes. Its variables then name them as it will see them."""
         run, account = launch.attempt.run, launch.account
         await self.volumes.attach(launch)
+        if launch.volumes and launch.sharing.former_uids:
+            await asyncio.to_thread(update_owners, self._home, launch)
         self._tenants[run] = launch.attempt, account.uid
         try:
             own = {OUTPUTS: str(self._artifacts.make(run, account)), SCRATCH: str(self._make_scratch(run, account))}
