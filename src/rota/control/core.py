@@ -311,7 +311,7 @@ class Control:
 
     def _make_disk(self) -> None:
         home, store, live, directory, limits = self.home, self.store, self.live, self.directory, self.limits
-        guarding = Guarding(live, self.pools, self.notifications)
+        self._guarding = guarding = Guarding(live, self.pools, self.notifications)
         self.storage = StorageUsage(
             home, store, directory, limits, self.workspaces, self._attachments, guarding.guard, self._spawn
         )
@@ -371,6 +371,7 @@ class Control:
                 self.volumes.run,
                 self.retention.run,
                 self._storage_limit.run,
+                self._guarding.run,
                 self.workflows.timetable.run,
                 self.enforcement.keep_up,
                 self.callers.keep_sweeping,

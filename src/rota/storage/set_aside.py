@@ -4,11 +4,10 @@ import errno
 import os
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
 from rota.model.people import Account
-from rota.storage.walking import walk
+from rota.storage.walking import walk_handles
 
 
 def move_aside(folder: Path | str, destination: Path, parent: int | None = None) -> Path | None:
@@ -56,9 +55,8 @@ def change_owner(top: Path, former_uids: Collection[int], account: Account) -> N
     """Give to an account whatever in a tree belongs to the uids that its person had before."""
     if not former_uids:
         return
-    for found in walk(top):
-        with suppress(FileNotFoundError):
-            if os.lstat(found.name, dir_fd=found.parent).st_uid in former_uids:
-                os.chown(found.name, account.uid, account.gid, dir_fd=found.parent, follow_symlinks=False)
+    for fd in walk_handles(top):
+        if os.fstat(fd).st_uid in former_uids:
+            os.chown(f"/proc/self/fd/{fd}", account.uid, account.gid)  # of a link, this changes the link itself
     if top.stat().st_uid in former_uids:
         os.chown(top, account.uid, account.gid)
