@@ -20,7 +20,7 @@ from rota.model.units import MIB, whole_cores
 from rota.node.buckets.plans import BucketPlan
 from rota.node.spool import Bind, EarlySignal, Files, Identity
 from rota.slurm_syntax import CLUSTER, hostlists, ulimits
-from rota.storage.space import Resource, room, space
+from rota.storage.space import Resource, room_for_runs, space
 
 
 def files_of(launch: Launch) -> Files | None:
@@ -75,7 +75,7 @@ def plan_of(
 
 
 def _margin_of(home: Path) -> int:
-    return space(home, Resource.BYTES).free - room(home)
+    return space(home, Resource.BYTES).free - room_for_runs(home)
 
 
 def with_buckets_placed(launch: Launch, plan: BucketPlan) -> Launch:

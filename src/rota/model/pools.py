@@ -10,7 +10,8 @@ from enum import StrEnum
 from typing import Protocol, TypeVar
 
 from rota.model.credits import Prices, parse_credits, parse_price, write_credits
-from rota.model.errors import BadInput, quoted
+from rota.model.errors import BadInput, NotAllowed, quoted
+from rota.model.people import UNKNOWN_TEAM
 from rota.model.units import parse_count
 
 ANY_NAME = "*"  # stands for every name that nothing else has
@@ -90,6 +91,15 @@ class Pool:
     setup: str | None = None  # shell commands that come before each job, in its environment
     reclaim: IdleStopRule = IdleStopRule.ALWAYS
     reclaim_jobs: bool = False  # idle_timeout applies to batch jobs with GPUs too
+
+    def checked_teams(self) -> tuple[str, ...]:
+        """Return the teams that may use it. Refuses if they were lost with a damaged record."""
+        if UNKNOWN_TEAM in self.teams:
+            raise NotAllowed(
+                f"Pool {self.name} is closed, because its record was damaged.\n"
+                f"An admin opens it with `rota pool set {self.name} teams=TEAM,...`, or `teams=none` for everyone."
+            )
+        return self.teams
 
     def settings(self) -> dict[str, str]:
         """Each key that is not at its default, as it would be typed."""

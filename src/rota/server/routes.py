@@ -83,6 +83,7 @@ async def doctor(call: Call) -> Json:
             config,
             *await examine(core.home, core.store, core.pools),
             *core.faults.checks(),
+            *core.damage.checks(),
             *await core.storage.checks(call.principal),
             *await core.buckets.checks(),
             *core.volumes.checks(call.principal),

@@ -9,16 +9,16 @@ that a server can stop meanwhile.
 import asyncio
 import errno
 import os
+import re
 import threading
 from collections.abc import Collection
 from concurrent.futures import Future
-from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
 from rota.model.people import Account
 from rota.node.folders import remove_tree
-from rota.storage.walking import walk
+from rota.storage.walking import walk_handles
 
 
 def move_aside(folder: Path | str, destination: Path, parent: int | None = None) -> Path | None:
@@ -40,6 +40,22 @@ def move_aside(folder: Path | str, destination: Path, parent: int | None = None)
     return destination
 
 
+def intended_name(path: Path) -> str:
+    """Return a moved folder's name without the suffix that `move_aside` adds to one that is taken."""
+    return re.sub(r"\.[0-9a-f]{8}$", "", path.name)
+
+
+def moved_to(destination: Path) -> list[Path]:
+    """Return every folder that `move_aside` has moved to a destination."""
+    return sorted(path for path in destination.parent.glob("*") if intended_name(path) == destination.name)
+
+
+def move_back(folder: Path, place: Path) -> None:
+    """Move a folder to its place, or into a new folder there if the place has files already."""
+    in_use = place.is_dir() and any(place.iterdir())
+    folder.rename(place / f"restored-{os.urandom(4).hex()}" if in_use else place)
+
+
 def make_closed(folder: Path) -> Path:
     """Make a folder that only the server can enter."""
     folder.mkdir(0o700, exist_ok=True)
@@ -50,10 +66,9 @@ def change_owner(top: Path, former_uids: Collection[int], account: Account) -> N
     """Give to an account whatever in a tree belongs to the uids that its person had before."""
     if not former_uids:
         return
-    for found in walk(top):
-        with suppress(FileNotFoundError):
-            if os.lstat(found.name, dir_fd=found.parent).st_uid in former_uids:
-                os.chown(found.name, account.uid, account.gid, dir_fd=found.parent, follow_symlinks=False)
+    for fd in walk_handles(top):
+        if os.fstat(fd).st_uid in former_uids:
+            os.chown(f"/proc/self/fd/{fd}", account.uid, account.gid)  # of a link, this changes the link itself
     if top.stat().st_uid in former_uids:
         os.chown(top, account.uid, account.gid)
 

@@ -15,7 +15,7 @@ from rota.node.channel import encode
 from rota.node.remote.supervisor import INBOX
 from rota.node.spool import Spool, Status
 from rota.node.supervisor.metrics import METRICS
-from rota.storage.space import room
+from rota.storage.space import room_for_runs
 
 _SPARED = 4 * RESERVE  # so that the server still takes new runs
 
@@ -65,7 +65,7 @@ class Mirror:
                 return
 
     def _require_room(self, piece: Piece, offset: int) -> None:
-        allowed = min(room(self.copy.path), shutil.disk_usage(self.copy.path).free - _SPARED)
+        allowed = min(room_for_runs(self.copy.path), shutil.disk_usage(self.copy.path).free - _SPARED)
         if max(piece.size - offset, len(piece.data)) > allowed:
             raise OSError(errno.ENOSPC, "the server's disk has too little room")
 

@@ -26,6 +26,7 @@ from rota.node import descriptors, pods, processes
 from rota.node.buckets import resume
 from rota.node.buckets.plans import BucketPlan
 from rota.node.channel import Caller, serve
+from rota.node.folders import remove_tree
 from rota.node.isolation.cgroups import Cgroup
 from rota.node.pods import EXEC_PORT, PROBE_PORT, SPOOL, artifacts
 from rota.node.reactor import Reactor
@@ -233,9 +234,7 @@ def _put(path: str, offset: int, data: bytes) -> None:
 
 
 def _empty(folder: str) -> None:
-    import shutil
-
-    shutil.rmtree(folder, ignore_errors=True)  # it is a mount point, and so stays
+    remove_tree(folder)  # it is a mount point, and so stays
 
 
 def _drain(spool: Spool, plan: BucketPlan, status: Status) -> None:

@@ -23,6 +23,7 @@ from rota.node.isolation.mount_sources import CannotMount, make_for_project
 from rota.node.isolation.namespaces import Entry
 from rota.node.spool import Spec
 from rota.node.supervisor.log import redirect
+from rota.node.supervisor.runtime_folder import make_chosen_tmpdir
 
 # The statuses that a shell gives, and the one that container runtimes give for a fault of their own.
 NOT_FOUND, NOT_RUNNABLE, NOT_PREPARED = 127, 126, 125
@@ -134,6 +135,7 @@ def _become(
     if not spec.command:
         os._exit(0)
     make_for_project(spec.environment.get("ROTA_WORKSPACE", ""))
+    make_chosen_tmpdir(spec)
     program = spec.command[0]
     try:
         _execute(spec)

@@ -29,6 +29,7 @@ from rota.server.backups import access
 from rota.server.backups.archives import CONFIG, DATABASE, KEY, PAIRING, configured_url, unpack
 from rota.server.backups.replaced import Replaced, by_key, keep_later_storage, keep_schedules_served, read_replaced
 from rota.server.core.store import snapshots
+from rota.server.core.store.attempt_pages import with_pages_stored
 from rota.server.core.store.opening import open_database
 from rota.server.core.store.sqlite import Sqlite
 from rota.server.core.store.store import Store
@@ -52,8 +53,8 @@ def hold_live_runs(store: Store, replaced: Replaced | None, home: Path) -> list[
     held = []
     for run in filter(None, map(store.run, sorted(live | retried | later_runs.keys()))):
         later = later_runs.get(run.id)
-        if later and later.state.ended and (owner := people.get(run.owner)) and not owner.active:
-            store.journal.put(later)
+        if later and later.state.ended and (owner := people.get(run.owner)) and not (owner.active or owner.damaged):
+            _put(store, later)
             continue
         run = _with_later_attempts(run, later) if later and not run.slurm_job else run
         run = _with_unrecorded_attempts(run, last_attempts.get(run.id, 0))
@@ -62,8 +63,13 @@ def hold_live_runs(store: Store, replaced: Replaced | None, home: Path) -> list[
         if not run.state.ended:
             run = replace(run, hold=run.hold or Hold.RESTORED)
             held.append(run.id)
-        store.journal.put(run)
+        _put(store, run)
     return held
+
+
+def _put(store: Store, run: Run) -> None:
+    """Put a run and all its pages of attempts, since the backup lacks the later ones."""
+    store.journal.put(with_pages_stored(store.journal, replace(run, attempt_pages=())))
 
 
 def reserve_later_ids(store: Store, replaced: Replaced | None, home: Path) -> list[str]:
@@ -167,6 +173,7 @@ async def _reconcile(store: Store, replaced: Replaced | None, home: Path, archiv
     writing = asyncio.create_task(store.journal.run())
     findings = access.revoke_again(store, replaced) if replaced else []
     await store.journal.commit()
+    access.forget_passwd(store)
     findings += access.describe(store, replaced)
     if replaced:
         findings += keep_later_storage(store, replaced)

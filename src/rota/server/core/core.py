@@ -309,7 +309,7 @@ class Core:
 
     def _make_disk(self) -> None:
         home, store, live, directory, limits = self.home, self.store, self.live, self.directory, self.limits
-        guarding = Guarding(live, self.pools, self.notifications)
+        self._guarding = guarding = Guarding(live, self.pools, self.notifications)
         self.storage = StorageUsage(
             home, store, directory, limits, self.workspaces, self._attachments, guarding.guard, self._spawn
         )
@@ -369,6 +369,7 @@ class Core:
                 self.volumes.run,
                 self.retention.run,
                 self._storage_limit.run,
+                self._guarding.run,
                 self.workflows.cron.run,
                 self.enforcement.keep_up,
                 self.callers.keep_sweeping,

@@ -28,6 +28,7 @@ from rota.server.runs.arrays import Arrays
 from rota.server.runs.dependencies import Dependents
 from rota.server.runs.stopping import cancel
 from rota.server.runs.submit.admission import Admission
+from rota.server.runs.submit.disk_allowance import SubmitAllowance
 from rota.server.runs.submit.environments import Environments
 
 
@@ -75,6 +76,7 @@ class Submissions:
         self._home, self._store, self._live, self._admission = home, store, live, admission
         self._pools, self._arrays, self._dependents = pools, arrays, dependents
         self._uploads, self.backlogs = shipments, Backlogs(live)
+        self._allowance = SubmitAllowance(home)
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
         self.requirements: list[Callable[[Person, Request, Grant], object]] = []  # each may refuse a request
         self.preparations: list[Callable[[Person], Awaitable[None]]] = []  # awaited before a submit is judged
@@ -101,6 +103,8 @@ class Submissions:
             raise NeedsFolder(
                 "The folder must be shipped. Send it as a parcel, and name that in `shipment`.", jobs=wanted
             )
+        if judged:
+            self._allowance.spend(owner, [(batch[at].request, batch[at].payload) for at in judged])
 
         added: dict[int, Run] = {}
         try:
