@@ -16,7 +16,7 @@ from rota.model.units import MIB, whole_cores
 from rota.node.buckets.plans import BucketPlan
 from rota.node.spool import Bind, EarlySignal, Files, Identity, Spec, Spool
 from rota.slurm_syntax import CLUSTER, hostlists, ulimits
-from rota.storage.space import Resource, room, space
+from rota.storage.space import Resource, room_for_runs, space
 
 
 def build_spec(launch: Launch, command: list[str], environment: Mapping[str, str], *, local: bool) -> Spec:
@@ -160,7 +160,7 @@ def _limits(launch: Launch, *, local: bool) -> list[list[int]]:
 
 
 def _space_to_keep_free(home: Path) -> int:
-    return space(home, Resource.BYTES).free - room(home)
+    return space(home, Resource.BYTES).free - room_for_runs(home)
 
 
 def _with_prefix(named: Mapping[str, object]) -> dict[str, str]:

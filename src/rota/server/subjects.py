@@ -158,6 +158,7 @@ def _add_scheduling(core: Core) -> None:
     core.add(Backoffs(live))
     damage = core.add(Damage(core.home, store, live, arrays, attempts, directory, pools))
     hooks.after_runs_restored.add(damage.restore, Phase.EARLY)
+    hooks.checks.add(lambda _: damage.checks(), Phase.EARLY)
     hooks.on_rules_changed.add(scheduler.rules_changed)
     hooks.on_rules_changed.add(metering.wake)
     for loop in (scheduler.run, metering.run, damage.run):

@@ -58,6 +58,15 @@ class Environment:
     used_at: float
 
 
+@dataclass(frozen=True, slots=True)
+class DamagedCopy:
+    """A damaged document, kept in the database for as long as the quarantine folder cannot take it."""
+
+    id: str
+    name: str
+    document: str
+
+
 Record = object  # a value of any class in LAYOUTS
 Setting = object  # one whose layout is in the table of settings
 
@@ -130,6 +139,7 @@ LAYOUTS: dict[type, Layout] = {
     Secret: _setting("secret", "key"),
     Bucket: _setting("bucket", "name"),
     LedgerCheckpoint: _setting("recap", "key"),
+    DamagedCopy: _setting("damaged copy", "id"),
 }
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)

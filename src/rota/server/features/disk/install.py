@@ -39,6 +39,7 @@ def install(core: Core) -> None:
     hooks.checks.add(usage.checks, Phase.EARLY)
     hooks.loops.add(retention.run)
     hooks.loops.add(limit.run)
+    hooks.loops.add(guarding.run)
     store.journal.watch((Person, LimitSet), lambda _: limit.wake())
     core.add_routes(routes.router)
     core.add_pages(f"{__package__}.pages")

@@ -28,6 +28,7 @@ from rota.server.runs.arrays import Arrays
 from rota.server.runs.dependencies import Dependents
 from rota.server.runs.stopping import cancel
 from rota.server.runs.submit.admission import Admission
+from rota.server.runs.submit.disk_allowance import SubmitAllowance
 from rota.server.runs.submit.environments import Environments
 
 
@@ -75,6 +76,7 @@ class Submissions:
         self._home, self._store, self._live, self._admission = home, store, live, admission
         self._pools, self._arrays, self._dependents = pools, arrays, dependents
         self._hooks, self.backlogs = hooks, Backlogs(live)
+        self._allowance = SubmitAllowance(home)
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
 
     async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
@@ -96,6 +98,8 @@ class Submissions:
         granted = {at: (batch[at].request, grant) for at, (grant, _) in judged.items()}
         for validate in self._hooks.validate_batch:
             validate(principal.person, granted)
+        if judged:
+            self._allowance.spend(owner, [(batch[at].request, batch[at].payload) for at in judged])
 
         added: dict[int, Run] = {}
         try:
