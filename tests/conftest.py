@@ -25,9 +25,27 @@ settings.load_profile("rota")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# A test that has one of these starts a server process, makes Unix accounts, or needs a system program.
+_SLOW_FIXTURES = {"nursery", "public_root", "minio", "kubernetes_cluster", "postgres"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only tests that need no system program or server process")
+
+
+def _is_quick(item):
+    return _SLOW_FIXTURES.isdisjoint(item.fixturenames) and not item.get_closest_marker("skipif")
+
+
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    """Tests on Kubernetes take turns, so one worker begins with them all. Left to the end, every worker would wait."""
+def pytest_collection_modifyitems(config, items):
+    """Choose the quick tests if asked, and put those on Kubernetes first.
+
+    Tests on Kubernetes take turns, so one worker begins with them all. Left to the end, every worker would wait.
+    """
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
+        items[:] = filter(_is_quick, items)
     items.sort(key=lambda item: "kubernetes" not in item.fixturenames and "[kubernetes" not in item.name)
 
 
