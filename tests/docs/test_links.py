@@ -26,3 +26,10 @@ def test_every_link_leads_somewhere():
 def test_the_index_lists_every_page():
     listed = re.findall(r"^\| \[.*?\]\((?!\.\./)(.*?)\)", INDEX.read_text(), re.MULTILINE)
     assert {DOCS / path for path in listed} == set(DOCS.rglob("*.md")) - {INDEX}
+
+
+def test_every_source_file_that_the_architecture_names_exists():
+    text = (DOCS / "internals/architecture.md").read_text()
+    paths = re.findall(r"`(\w+/[\w/]+\.py)`", text)
+    assert paths
+    assert [path for path in paths if not ((CHECKOUT / "src/rota" / path).exists() or (CHECKOUT / path).exists())] == []

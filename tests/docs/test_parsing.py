@@ -5,7 +5,7 @@ import shlex
 from functools import partial
 from itertools import takewhile
 
-from rota.cli import main
+from rota.cli import commands
 from rota.cli.completion.suggestions import arguments_of
 from rota.cli.parsing import Parser
 from rota.model.errors import BadInput
@@ -47,10 +47,10 @@ def calls_in(line):
 
 def parse_error(arguments):
     """Return the parser's error for these arguments, or None if it accepts them."""
-    if not (name := main.named(arguments)):
+    if not (name := commands.named(arguments)):
         return None if arguments[0] in shims.COMMANDS else "There is no such command."
     try:
-        main.load(name)(DryRunParser(name, arguments[len(name.split()) :]))
+        commands.load(name)(DryRunParser(name, arguments[len(name.split()) :]))
     except Parsed:
         return None
     except BadInput as error:
@@ -61,10 +61,10 @@ def parse_error(arguments):
 def exists(mention):
     """Return whether a command named in prose exists. It may lack arguments, or be a whole group of commands."""
     words = mention.partition(" -- ")[0].split()
-    if name := main.named(words):
+    if name := commands.named(words):
         options = {option for each in arguments_of(name) for option in each.option_strings}
         return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", " ".join(words))) <= options
-    is_group = any(name.startswith(f"{words[0]} ") for name in main.SUMMARIES)
+    is_group = any(name.startswith(f"{words[0]} ") for name in commands.SUMMARIES)
     return words[0] in shims.COMMANDS or (is_group and not re.fullmatch("[a-z-]+", "".join(words[1:2])))
 
 
