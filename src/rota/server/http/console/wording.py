@@ -4,14 +4,12 @@ import re
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from fractions import Fraction
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from markupsafe import Markup, escape
 
 from rota.model.credits import CREDIT
-from rota.model.limits import TOTAL, key_of
 from rota.model.words import counted, format_duration, format_money, format_number, format_size, listed
 
 Moment = float | str  # seconds since 1970, or as the API writes it
@@ -64,14 +62,6 @@ def _utc(moment: Moment) -> datetime:
     return datetime.fromtimestamp(int(seconds(moment)), UTC)
 
 
-def amount(value: Fraction, key: str) -> str:
-    """Of what a limit counts, without the noun that the limit beside it has."""
-    key = key.removeprefix(TOTAL)
-    if key == "monthly_credits":
-        return money(float(value / CREDIT))
-    return format_number(value) if key == "gpueq" else key_of(key).say(value).split()[0]
-
-
 def money(credits: float) -> str:  # noqa: A002
     return "< 0.01" if 0 < credits < 0.005 else f"{credits:,.2f}"
 
@@ -84,7 +74,6 @@ def sentence(text: str) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     "ago": ago,
     "ahead": ahead,
-    "amount": amount,
     "clock": clock,
     "counted": counted,
     "credits": lambda millionths: money(millionths / CREDIT),
