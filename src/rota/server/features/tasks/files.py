@@ -3,21 +3,22 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from rota.model.arrays import Sweep, parameter_variables, variable_for
 from rota.model.errors import BadInput, quoted
-from rota.model.gpus import GpuRequest
 from rota.model.storage.secrets import NAMES_VARIABLE
-from rota.model.units import parse_count, parse_cpus, parse_duration
 from rota.model.words import listed
 from rota.server.features.manifests.formats.documents import Document, read_documents
+from rota.server.features.manifests.formats.options import checked_as, with_option_keys
 from rota.server.features.manifests.formats.schemas import Exact, Schema, Text, Variables, at, check, parsed, suggestion
 from rota.server.features.tasks.parameters import Placeholders, has_secret, read_parameters, reads_arguments
-from rota.server.runs.submit.fields import image_name, memory_size, one_line
+from rota.server.runs.submit.fields import one_line
 from rota.server.runs.submit.variables import check_strings
+from rota.wire.options import OPTIONS, Option
 
 # A later attempt finds the checkout of an earlier one, with its checkpoints.
 _CLONE = """\
@@ -33,48 +34,48 @@ _PREPARING = """\
 set -e
 trap '[[ $- != *e* ]] || echo "rota: The source or the setup failed, so run was not started." >&2' ERR"""
 _PREPARED = "set +e; trap - ERR"
-_MOST_WARNINGS = 5
+_MAX_WARNINGS = 5
 
 _FOR_A_CLOUD = ("disk_space", "instance_type", "cloud", "region", "zone", "use_spot")
 
 
-def _option(parse: Any, tidy: Any = str.strip) -> Any:
-    """It stays text, as on the command line, but a mistake is caught while its line is known."""
-
-    def read(text: str) -> str:
-        parse(tidied := tidy(text))
-        return str(tidied)
-
-    return parsed(read)
+def _options_under(section: str) -> dict[str, Option]:
+    """Return the submit options of one section of a task file, by their keys. The top level is ""."""
+    places = [(option, *option.task_key.rpartition(".")) for option in OPTIONS if option.task_key]
+    return {key: option for option, parent, _, key in places if parent == section}
 
 
 def _at_least(text: str) -> str:
-    """SkyPilot's `4+`."""
+    """Drop the plus sign of SkyPilot's `4+`, which means at least 4."""
     return text.strip().removesuffix("+")
 
 
 def _gigabytes(text: str) -> str:
+    """Give a bare number the unit G, as SkyPilot does."""
     return re.sub(r"^[0-9.]+$", r"\g<0>G", _at_least(text))
 
 
 def _accelerators(value: Any) -> Any:
-    """SkyPilot also writes {A100: 2}."""
+    """Turn SkyPilot's {A100: 2} into A100:2."""
     return "{}:{}".format(*next(iter(value.items()))) if isinstance(value, dict) and len(value) == 1 else value
 
 
 class _Keys(Schema):
+    """A schema whose keys are in snake case, unlike a manifest's."""
+
     model_config = ConfigDict(alias_generator=str)
 
 
+@with_option_keys(_options_under("resources"))
 class _Resources(_Keys):
     ignored = ("fleet_name",)
 
     compute_provider: Text | None = None
-    cpus: Annotated[Text | None, _option(parse_cpus, _at_least)] = None
-    memory: Annotated[Text | None, _option(memory_size, _gigabytes)] = None
-    accelerators: Annotated[Text | None, _option(GpuRequest.parse), BeforeValidator(_accelerators)] = None
-    num_nodes: Annotated[Text | None, _option(lambda text: parse_count(text, 1, 100_000))] = None
-    image_id: Annotated[Text | None, _option(image_name)] = None
+    cpus: Annotated[Text | None, checked_as("cpus", _at_least)] = None
+    memory: Annotated[Text | None, checked_as("memory", _gigabytes)] = None
+    accelerators: Annotated[Text | None, checked_as("gpus"), BeforeValidator(_accelerators)] = None
+    num_nodes: Annotated[Text | None, checked_as("nodes")] = None
+    image_id: Annotated[Text | None, checked_as("image")] = None
     disk_space: Text | None = None
     instance_type: Text | None = None
     cloud: Text | None = None
@@ -89,12 +90,13 @@ class _Sweeps(_Keys):
     lower_is_better: bool = True
 
 
+@with_option_keys(_options_under(""))
 class TaskFile(_Keys):
     name: Annotated[str, parsed(one_line)]
     run: Exact
     setup: Exact = ""
     resources: _Resources = _Resources()
-    minutes_requested: Annotated[Text | None, _option(parse_duration)] = None
+    minutes_requested: Annotated[Text | None, checked_as("time")] = None
     envs: Variables = {}  # noqa: RUF012
     parameters: dict[Text, Any] = {}  # noqa: RUF012
     sweeps: _Sweeps | None = None
@@ -105,8 +107,10 @@ class TaskFile(_Keys):
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """A task file, turned into what a submission is made of."""
+
     script: str
-    options: dict[str, str | None]  # by the names that a submission has for them
+    options: dict[str, Any]  # by their names in `rota.wire.options`
     variables: dict[str, str]
     secrets: list[str]
     sweep: Sweep | None
@@ -118,7 +122,11 @@ def is_task_file(path: str, data: bytes) -> bool:
 
 
 def read_task(file: str, data: bytes, overridden: Mapping[str, str] = {}, arguments: Sequence[str] = ()) -> Task:
-    """The `overridden` variables are given on the command line, and so left out. `arguments` follow the file there."""
+    """Parse a task file.
+
+    `overridden` holds the variables that the command line sets, which win over the file's.
+    `arguments` are the words that follow the file's name there.
+    """
     document = _only_document(file, data)
     given = check(TaskFile, document.value, document, (), "rota template task")
     if not given.run.strip():
@@ -134,7 +142,8 @@ def read_task(file: str, data: bytes, overridden: Mapping[str, str] = {}, argume
             check_strings("The value", [f"{name}={value}"])
             if name not in overridden and placeholders.are_in(value or ""):
                 lines.append(f"export {_shell_name(name)}={placeholders.as_word(value or '')}")
-                lines += [f"{NAMES_VARIABLE}+=,{name}"] if has_secret(value or "") else []
+                if has_secret(value or ""):
+                    lines.append(f"{NAMES_VARIABLE}+=,{name}")
             else:
                 variables[name] = value or ""
     lines += _source(given, placeholders, document)
@@ -143,23 +152,15 @@ def read_task(file: str, data: bytes, overridden: Mapping[str, str] = {}, argume
             check_strings(key.capitalize(), text.split("\n"))
             lines += [placeholders.in_script(text), then]
     image = resources.image_id or ""
-    options = {
-        "name": given.name,
-        "pool": resources.compute_provider,
-        "cpus": resources.cpus,
-        "memory": resources.memory,
-        "gpus": resources.accelerators,
-        "nodes": resources.num_nodes,
-        "time": given.minutes_requested,
-        "image": image.removeprefix("docker:") if image.startswith("docker:") else None,
-    }
-    unheeded = [key for key in _FOR_A_CLOUD if getattr(resources, key)]
+    options = {option.name: attrgetter(option.task_key)(given) for option in OPTIONS if option.task_key}
+    options["image"] = image.removeprefix("docker:") if image.startswith("docker:") else None
+    ignored = [key for key in _FOR_A_CLOUD if getattr(resources, key)]
     if image and not options["image"]:
-        unheeded.append("image_id")
+        ignored.append("image_id")
     warnings = document.warnings + [
-        f"{document.place('resources', key)}: {key} is for a cloud's machines, and is ignored." for key in unheeded
+        f"{document.place('resources', key)}: {key} is for a cloud's machines, and is ignored." for key in ignored
     ]
-    for name in list(placeholders.unknown)[:_MOST_WARNINGS]:
+    for name in list(placeholders.unknown)[:_MAX_WARNINGS]:
         close = suggestion(name, list(parameters | grid), "Add it under parameters.")
         warnings.append(f"{file}: {{{{{name}}}}} is not a parameter, and is left as it is. {close}")
     sweep = Sweep(grid, sweeps.sweep_metric, sweeps.lower_is_better, parameters, spellings) if sweeps else None
@@ -212,10 +213,11 @@ def _shell_name(name: str) -> str:
 
 
 def _source(given: TaskFile, placeholders: Placeholders, document: Document) -> list[str]:
-    """The job clones it, so that is done as its owner and within its limits."""
+    """Return the script's lines that clone the repository. The job clones it, as its owner and within its limits."""
     if not given.github_repo_url:
-        for key in (key for key in ("github_repo_dir", "github_repo_branch") if getattr(given, key)):
-            raise document.error((key,), f"{key} needs a github_repo_url. Add one, or take this out.")
+        for key in ("github_repo_dir", "github_repo_branch"):
+            if getattr(given, key):
+                raise document.error((key,), f"{key} needs a github_repo_url. Add one, or take this out.")
         return []
     with at(document, ("github_repo_url",)):
         words = [given.github_repo_url, given.github_repo_branch or "", given.github_repo_dir or "."]

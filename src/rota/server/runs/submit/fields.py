@@ -1,41 +1,41 @@
-"""Moments, as Slurm's `--begin` and `--starttime` take them.
-
-Fields of a request that every door reads alike.
-
-Reads --mount, --volume and --bucket.
-
-Reads a job script.
-
-What a submission says of shipping its folder.
-"""
+"""Parsers for the single fields of a request, shared by the API, the console, manifests and task files."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
 from functools import partial
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rota.model.arrays import Array
+from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, TooLarge, quoted
+from rota.model.gpus import GpuRequest
+from rota.model.nodes import Spill
 from rota.model.requests import Request, Script, Upload
 from rota.model.sizes import MAX_SCRIPT
 from rota.model.storage.mounts import Mount, MountKind, distinct
 from rota.model.text import decode
-from rota.model.units import MAX_DURATION, MIB, parse_duration, parse_size
+from rota.model.units import MAX_DURATION, MIB, parse_count, parse_cpus, parse_duration, parse_size
 from rota.model.words import format_size
 from rota.server.runs.submit.variables import check_strings
+from rota.wire.options import BY_NAME
 
 MAX_NAME = 200
 MAX_COMMENT = 1024
+MAX_NODES = 100_000
+MAX_RETRIES = 100
 MIN_MEMORY = 8 * MIB
+DIGEST = r"^[0-9a-f]{64}$"
+NOT_GIVEN: tuple[object, ...] = (None, False, [])  # the value of an option that was left out, by its kind
 
 T = TypeVar("T")
 
 
 def read_field(label: str, parse: Callable[[str], T], text: str | None) -> T | None:
-    """An error starts with the label."""
+    """Return the parsed text, or None if there is none. An error's message starts with the label."""
     try:
         return None if text is None else parse(text)
     except BadInput as error:
@@ -43,7 +43,10 @@ def read_field(label: str, parse: Callable[[str], T], text: str | None) -> T | N
 
 
 def one_line(text: str, most: int = MAX_NAME) -> str:
-    """Joiners are part of Persian, and of emoji. A no-break space comes with pasting."""
+    """Return the text stripped, and refuse it unless it is one short printable line.
+
+    Zero-width joiners are allowed, since Persian and emoji need them. A pasted no-break space becomes a space.
+    """
     text = text.replace("\xa0", " ")
     if len(text) > most or not text.replace("\u200c", "").replace("\u200d", "").isprintable():
         raise BadInput(f"it must be one line of at most {most:,} printable characters.")
@@ -62,7 +65,56 @@ def image_name(text: str) -> str:
     return text.strip()
 
 
+def _port(text: str) -> int:
+    if ":" in text:
+        raise BadInput(f"{quoted(text)} is not a port. Give the one that the run listens on, as in 6006.")
+    return parse_count(text, 1, 65535)
+
+
+class Parser(NamedTuple):
+    """How the value of a submit option becomes a field of `Request`."""
+
+    field: str
+    parse: Callable[[Any], object]  # takes a string, a list of strings or True, by the option's kind
+    write: Callable[[Any], object] = str  # the reverse, for an option that manifests have
+
+
+# By the names in `rota.wire.options`. Mounts, volumes and buckets make one field together: see `read_mounts`.
+PARSERS = {
+    "name": Parser("name", lambda text: one_line(text) or None),
+    "pool": Parser("pool", str),
+    "image": Parser("image", image_name),
+    "compute": Parser("compute", str),
+    "team": Parser("team", str),
+    "project": Parser("project", str),
+    "gpus": Parser("gpus", GpuRequest.parse),
+    "cpus": Parser("millicpus", parse_cpus),
+    "memory": Parser("memory", memory_size),
+    "nodes": Parser("nodes", lambda text: parse_count(text, 1, MAX_NODES)),
+    "array": Parser("array", Array.parse),
+    "after": Parser("after", Dependencies.parse),
+    "retries": Parser("retries", lambda text: parse_count(text, 0, MAX_RETRIES)),
+    "secrets": Parser("secrets", lambda names: tuple(dict.fromkeys(map(one_line, names)))),
+    "publish": Parser("publish", lambda ports: tuple(sorted(set(map(_port, ports))))),
+    "spill": Parser("spill", Spill.parse),
+    "preemptible": Parser("preemptible", bool),
+    "hold": Parser("hold", bool),
+    "time": Parser("time", parse_duration),
+}
+
+
+def read_options(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields of `Request` that these submit options set. Options that were not given set none."""
+    fields = {}
+    for name, value in values.items():
+        if value not in NOT_GIVEN:
+            parser = PARSERS[name]
+            fields[parser.field] = read_field(BY_NAME[name].flag, parser.parse, value)
+    return {field: value for field, value in fields.items() if value is not None}
+
+
 def read_mounts(paths: Sequence[str], volumes: Sequence[str], buckets: Sequence[str]) -> tuple[Mount, ...]:
+    """Return the mounts that --mount, --volume and --bucket ask for."""
     given = (
         ("--mount", MountKind.PATH, paths),
         ("--volume", MountKind.VOLUME, volumes),
@@ -73,12 +125,13 @@ def read_mounts(paths: Sequence[str], volumes: Sequence[str], buckets: Sequence[
 
 
 def read_script(name: str, data: bytes, sbatch: bool = False) -> Script:
+    """Return a job script with its interpreter. `sbatch` only changes the advice in an error."""
     if len(data) > MAX_SCRIPT:
         raise TooLarge(f"The script {quoted(name)} is larger than the limit of {format_size(MAX_SCRIPT)}.")
     text = decode(data)
     if "\0" in text:
-        way_out = "Run it with --wrap." if sbatch else "Put -- before it to run it where it is."
-        raise BadInput(f"{quoted(name)} is a program, not a script. {way_out}")
+        hint = "Run it with --wrap." if sbatch else "Put -- before it to run it where it is."
+        raise BadInput(f"{quoted(name)} is a program, not a script. {hint}")
     if not text.strip():
         raise BadInput(f"The script {quoted(name)} is empty.")
     # The copy keeps its name for the sake of error messages, but only as far as that is a safe file name.
@@ -87,7 +140,7 @@ def read_script(name: str, data: bytes, sbatch: bool = False) -> Script:
 
 
 def _interpreter(name: str, text: str) -> tuple[str, ...]:
-    """What the kernel would make of the #! line, which here may have blank lines or comments above it."""
+    """Return the interpreter of the #! line as the kernel would, but allow blank lines and comments above it."""
     for line in text.split("\n", 200)[:200]:
         line = line.strip()
         if line.startswith("#!") and line[2:].strip().startswith("/"):
@@ -97,11 +150,8 @@ def _interpreter(name: str, text: str) -> tuple[str, ...]:
     return ("/usr/bin/env", "python3" if name.endswith(".py") else "bash")
 
 
-DIGEST = r"^[0-9a-f]{64}$"
-
-
 class Shipping(BaseModel):
-    """With this, the job gets none of the submitter's environment."""
+    """The submit folder, for a job that runs in a copy of it. Such a job gets none of the submitter's environment."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -110,9 +160,10 @@ class Shipping(BaseModel):
     parcel: str | None = Field(None, pattern=DIGEST, description="The SHA-256 of the folder's archive.")
 
 
-def with_shipment(request: Request, given: Shipping) -> Request:
+def with_upload(request: Request, given: Shipping) -> Request:
+    """Return the request set to run in a copy of its submit folder, with its redirects pointing into the copy."""
     check_strings("The folder", [given.folder])
-    if given.host and request.folder:  # it names one on the server's machine instead
+    if given.host and request.folder:  # a remote client has named a folder on the server's machine instead
         return replace(request, submitted_in="")
     if not given.folder:
         return replace(request, folder="", submitted_in="")
@@ -127,7 +178,7 @@ def with_shipment(request: Request, given: Shipping) -> Request:
 
 
 def inside(folder: str, path: str) -> str:
-    """A path that is in a shipped folder, as the job must name it. Any other stays as it is."""
+    """Return a path inside a shipped folder as a relative path. Any other path stays as it is."""
     if not folder.startswith("/"):  # from Windows
         folder, path = folder.replace("\\", "/"), path.replace("\\", "/")
     return f".{path.removeprefix(folder)}" if folder and f"{path}/".startswith(f"{folder}/") else path
@@ -140,9 +191,10 @@ _MOMENT = re.compile(r"(?P<date>.*?)[t -]?(?P<clock>(?<![0-9])[0-9]{1,2}(?:(?::[
 
 
 def parse_moment(text: str, now: float, zone: tzinfo | None = None, past: bool = False) -> float:
-    """A time of day alone is the next time that the clock shows it, or today's where the `past` is meant.
+    """Return the Unix time of a moment that is written as Slurm's `--begin` and `--starttime` take it.
 
-    With no `zone`, it is this machine's clock.
+    A time of day alone is the next time that the clock shows it, or today's if `past` is set.
+    With no `zone`, this machine's time zone is used.
     """
     typed = text.strip().lower()
     if relative := re.fullmatch(r"now(?: *([+-]) *([0-9.]+)( *[a-z].*)?)?", typed):
@@ -164,13 +216,13 @@ def _absolute(typed: str, now: datetime, past: bool) -> datetime:
     date, clock = match["date"], (match["clock"] or "0:00").replace(" ", "")
     if short := re.fullmatch(r"([0-9]{2})[/.]?([0-9]{2})", date):
         date = f"{now.year}-{short[1]}-{short[2]}"
-    day = now + timedelta(_DAYS_AHEAD.get(date, 0)) if date in ("", *_DAYS_AHEAD) else _read(date, _DATES)
-    hour = _read(clock, ("%H:%M", "%H:%M:%S", "%I%p", "%I:%M%p", "%I:%M:%S%p"))
+    day = now + timedelta(_DAYS_AHEAD.get(date, 0)) if date in ("", *_DAYS_AHEAD) else _strptime(date, _DATES)
+    hour = _strptime(clock, ("%H:%M", "%H:%M:%S", "%I%p", "%I:%M%p", "%I:%M:%S%p"))
     moment = datetime.combine(day.date(), hour.time(), now.tzinfo)
     return moment + timedelta(1) if not (date or past) and moment < now else moment
 
 
-def _read(text: str, forms: tuple[str, ...]) -> datetime:
+def _strptime(text: str, forms: tuple[str, ...]) -> datetime:
     for form in forms:
         try:
             return datetime.strptime(text, form)

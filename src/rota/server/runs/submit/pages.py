@@ -1,4 +1,4 @@
-"""Forms that start work, and say beforehand what it will cost and when it should start."""
+"""The console's forms for a new job and a new notebook, with estimates of the cost and the start time."""
 
 import os
 import time
@@ -25,15 +25,16 @@ from rota.server.runs.submit.grants import cautions, time_warnings
 from rota.server.runs.submit.parsing import Submission, read_submission
 from rota.server.runs.submit.service import Submissions, Submit
 from rota.server.scheduler.service import Scheduler
+from rota.wire.options import LIST, OPTIONS
 
 routes = Routes()
 
-_OPTIONS = ("name", "cpus", "memory", "nodes", "time", "pool", "team", "project", "image", "array", "folder", "key")
+_FORM_OPTIONS = [option for option in OPTIONS if option.form]
 
 
 @routes.get("/new/job")
 async def job_form(visit: PageRequest) -> Response:
-    return visit.page("new_job.html", **_choices(visit))
+    return visit.page("new_job.html", **_form_context(visit, "submit"))
 
 
 @routes.post("/new/job/estimate")
@@ -54,11 +55,12 @@ async def submit_job(visit: PageRequest) -> Response:
 @routes.get("/new/notebook")
 async def notebook_form(visit: PageRequest) -> Response:
     runs, _ = visit.core[Runs].listed(visit.principal.person.id, None)
-    held = [run for run in runs if run.request.kind is Kind.RESERVATION]
-    taken = {run.request.name.lower() for run in held}
-    name = next(each for n in count(1) if (each := f"notebook-{n}".removesuffix("-1")) not in taken)
-    running = [run for run in held if run.state is State.RUNNING]
-    return visit.page("new_notebook.html", name=name, running=running, **_choices(visit))
+    reservations = [run for run in runs if run.request.kind is Kind.RESERVATION]
+    taken = {run.request.name.lower() for run in reservations}
+    names = (f"notebook-{n}" if n > 1 else "notebook" for n in count(1))
+    name = next(each for each in names if each not in taken)
+    running = [run for run in reservations if run.state is State.RUNNING]
+    return visit.page("new_notebook.html", name=name, running=running, **_form_context(visit, "reserve"))
 
 
 @routes.post("/new/notebook/estimate")
@@ -92,11 +94,13 @@ async def _estimate(visit: PageRequest, wanted: Submit, warnings: list[str]) -> 
     )
 
 
-def _choices(visit: PageRequest) -> dict[str, object]:
+def _form_context(visit: PageRequest, command: str) -> dict[str, object]:
+    """Return what a form offers this person. It has the options of that `rota` command."""
     core, teams = visit.core, visit.principal.person.teams
     pools = [state for state in core[Pools] if not state.pool.teams or set(state.pool.teams) & set(teams)]
     kinds = {slot.kind for state in pools for node in state.inventory.nodes for slot in node.slots}
     return {
+        "options": [each for each in _FORM_OPTIONS if each.form is not True and command in each.commands],
         "pools": [state.pool.name for state in pools],
         "images": any(state.engine.abilities.images for state in pools),
         "models": sorted({kind.profile or kind.model for kind in kinds}),
@@ -109,18 +113,21 @@ def _choices(visit: PageRequest) -> dict[str, object]:
 
 
 def _script(typed: str) -> dict[str, str]:
-    """Even one command is sent as a script, so that it may have several lines and #SBATCH ones."""
+    """Return the text as a submission's script. Even one command is a script, so it may have #SBATCH lines."""
     text = typed if typed.startswith("#!") else f"#!/bin/bash -l\n{typed}"
     return {"path": "job", "content": b64encode(f"{text}\n".encode()).decode()}
 
 
 def _read(visit: PageRequest, **what: object) -> tuple[Submit, list[str]]:
+    """Parse the posted form, together with the submission's fields in `what`. Return it with its warnings."""
     form = visit.form
-    gpus = f"{form['gpu_model']}:{form['gpus']}" if form["gpu_model"] and form["gpus"] else form["gpus"] or None
-    lists = {name: form[name].replace(",", " ").split() for name in ("secrets", "volumes", "buckets", "publish")}
-    submission = checked(
-        Submission, **lists, **what, gpus=gpus, env=form.settings("variables"), **form.given(*_OPTIONS)
-    )
-    request, payload, warnings, unheeded = read_submission(submission)
-    unused = ["The kind of GPU counts only if you fill in GPUs too."] if form["gpu_model"] and not gpus else []
-    return Submit(request, payload, submission.key, unheeded), [*warnings, *unheeded.warnings, *unused]
+    values: dict[str, object] = {**what, **form.given("folder"), "env": form.settings("variables")}
+    for option in _FORM_OPTIONS:
+        if text := form[option.name]:
+            values[option.name] = text.replace(",", " ").split() if option.kind == LIST else text
+    if form["gpu_model"] and form["gpus"]:
+        values["gpus"] = f"{form['gpu_model']}:{form['gpus']}"
+    submission = checked(Submission, **values)
+    request, payload, warnings, ignored = read_submission(submission)
+    unused = ["The kind of GPU counts only if you fill in GPUs too."] if form["gpu_model"] and not form["gpus"] else []
+    return Submit(request, payload, submission.key, ignored), [*warnings, *ignored.warnings, *unused]

@@ -1,4 +1,4 @@
-"""Reads a submission, whose options are still as someone typed them, into a request."""
+"""The body of a submit call, `Submission`, whose options are still text, and its parsing into a `Request`."""
 
 import os
 import re
@@ -6,30 +6,25 @@ import resource
 from base64 import b64decode
 from dataclasses import replace
 from datetime import timedelta, timezone
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from rota.model.arrays import Array, Indices
-from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, quoted
-from rota.model.gpus import GpuRequest
 from rota.model.names import UNNAMED, reservation_name
-from rota.model.nodes import Spill
 from rota.model.requests import LOGIN, Attachment, IgnoredOptions, Kind, Payload, Request, Script
-from rota.model.units import parse_count, parse_cpus, parse_duration
 from rota.server.features.tasks.files import is_task_file, read_task
 from rota.server.runs.submit.fields import (
     MAX_NAME,
+    NOT_GIVEN,
+    PARSERS,
     Shipping,
-    image_name,
     inside,
-    memory_size,
-    one_line,
-    read_field,
     read_mounts,
+    read_options,
     read_script,
-    with_shipment,
+    with_upload,
 )
 from rota.server.runs.submit.slurm.ignored_options import review
 from rota.server.runs.submit.slurm.requests import echoed, redirects, with_choices
@@ -37,9 +32,7 @@ from rota.server.runs.submit.variables import check_strings, job_environment, wh
 from rota.slurm_syntax import ulimits
 from rota.slurm_syntax.choices import Choices
 from rota.slurm_syntax.values import exported
-
-MAX_RETRIES = 100
-
+from rota.wire.options import JOB_COMMANDS, LIST, OPTIONS, SWITCH, Option
 
 _Side = Annotated[int, Field(ge=0, le=65535)]
 _LimitName = Annotated[str, Field(pattern=f"^({'|'.join(ulimits.NAMES)})$")]
@@ -64,6 +57,25 @@ class SlurmOptions(_Strict):
     )
 
 
+def _option_field(option: Option) -> tuple[Any, Any]:
+    """Return the type and the pydantic field of a submit option."""
+    description, examples = option.description, list(option.examples) or None
+    if option.kind == SWITCH:
+        return bool, Field(False, description=description)
+    if option.kind == LIST:
+        lists = [examples] if examples else None
+        return list[str], Field([], max_length=option.max_items, description=description, examples=lists)
+    return str | None, Field(None, description=description, examples=examples)
+
+
+def _with_option_fields(model: type[BaseModel]) -> type[BaseModel]:
+    """Give a model a field for each submit option that it does not declare itself."""
+    missing = [option for option in OPTIONS if option.sent and option.name not in model.model_fields]
+    fields: dict[str, Any] = {option.name: _option_field(option) for option in missing}
+    return create_model(model.__name__, __base__=model, __module__=__name__, **fields)
+
+
+@_with_option_fields
 class Submission(_Strict):
     kind: Literal["job", "reservation"] = Field("job", description="A reservation runs nothing, and only holds.")
     start: bool = Field(True, description="False makes a reservation that is stopped.")
@@ -80,42 +92,23 @@ class Submission(_Strict):
     key: str | None = Field(None, max_length=128, description="A second submit with this key finds the first.")
 
     slurm: SlurmOptions | None = Field(None, description="Makes it a job of that command's, with its defaults.")
-
-    name: str | None = None
-    pool: str | None = None
-    compute: str | None = None
-    image: str | None = None
-    team: str | None = None
-    project: str | None = None
-    gpus: str | None = Field(None, examples=["2", "A100:2", "3g.40gb:1"])
-    cpus: str | None = None
-    memory: str | None = Field(None, examples=["32G"])
-    nodes: str | None = None
-    time: str | None = Field(None, examples=["2h", "1-12:00:00"])
-    array: str | None = Field(None, examples=["0-9%2"])
-    after: str | None = Field(None, examples=["1041", "afterany:1041:1042"])
-    retries: str | None = None
-    mounts: list[str] = Field([], max_length=1000, examples=[["/srv/imagenet:/data:ro"]])
-    volumes: list[str] = Field([], max_length=1000, examples=[["cache:/cache"]])
-    buckets: list[str] = Field([], max_length=1000, examples=[["results:/results"]])
-    secrets: list[str] = Field([], max_length=100, examples=[["HF_TOKEN"]])
-    publish: list[str] = Field([], max_length=100, examples=[[6006]], description="Ports to open to everyone.")
-    spill: str | None = Field(None, examples=["aws:30m"], description="Where it may go after waiting so long.")
-    preemptible: bool = False
-    hold: bool = False
     attachment: Attachment = Attachment.NONE
     window: tuple[_Side, _Side] = Field((24, 80), description="A terminal's rows and columns.")
 
+    if TYPE_CHECKING:
 
-class Reading(NamedTuple):
+        def __getattr__(self, option: str) -> Any: ...
+
+
+class ParsedSubmission(NamedTuple):
     request: Request
     payload: Payload
     warnings: list[str]
-    unheeded: IgnoredOptions  # where its pool is not a real Slurm
+    ignored_options: IgnoredOptions  # these apply only if its pool is not a real Slurm
 
 
-def read_submission(given: Submission) -> Reading:
-    """Rota's own options win over Slurm's, wherever those came from."""
+def read_submission(given: Submission) -> ParsedSubmission:
+    """Parse a job, a task file or a reservation. Rota's own options win over Slurm's, wherever those came from."""
     if given.kind == "reservation":
         return _reservation(given)
     if not given.start:
@@ -125,23 +118,24 @@ def read_submission(given: Submission) -> Reading:
     return _job(given, _script(given.script, given.slurm is not None) if given.script else None)
 
 
-def _task(given: Submission, file: str, data: bytes) -> Reading:
+def _task(given: Submission, file: str, data: bytes) -> ParsedSubmission:
+    """Parse a task file as the script that it stands for. The submission's options win over the file's."""
     task = read_task(_printable(file), data, given.env, given.command)
     if task.sweep and (given.array or given.attachment is not Attachment.NONE):
         raise BadInput(
             "A sweep is an array of its own, so it takes no --array and has no foreground. Use `rota submit`."
         )
-    options = {name: text for name, text in task.options.items() if getattr(given, name) is None}
-    if given.compute:  # which has its own pool
+    options = {name: value for name, value in task.options.items() if getattr(given, name) in NOT_GIVEN}
+    if given.compute:  # a compute has its own pool
         options.pop("pool", None)
     more = {"env": task.variables | given.env, "secrets": [*task.secrets, *given.secrets]}
-    reading = _job(given.model_copy(update=options | more), read_script("task.sh", os.fsencode(task.script)))
-    array = Array(Indices.of(range(task.sweep.size))) if task.sweep else reading.request.array
-    request = replace(reading.request, array=array, sweep=task.sweep)
-    return reading._replace(request=request, warnings=task.warnings + reading.warnings)
+    job = _job(given.model_copy(update=options | more), read_script("task.sh", os.fsencode(task.script)))
+    array = Array(Indices.of(range(task.sweep.size))) if task.sweep else job.request.array
+    request = replace(job.request, array=array, sweep=task.sweep)
+    return job._replace(request=request, warnings=task.warnings + job.warnings)
 
 
-def _job(given: Submission, script: Script | None) -> Reading:
+def _job(given: Submission, script: Script | None) -> ParsedSubmission:
     if not script and not (given.command and given.command[0]):
         raise BadInput("There is nothing to run. Give a script, or a command after --.")
     if given.folder and not given.folder.startswith("/"):
@@ -169,18 +163,18 @@ def _job(given: Submission, script: Script | None) -> Reading:
     if batch and (given.slurm or any(name in choices for name in ("output", "error", "input"))):
         request = replace(request, redirects=redirects(choices, request.array is not None))
     if given.shipment:
-        request = with_shipment(request, given.shipment)
+        request = with_upload(request, given.shipment)
     check_strings("The command", [request.folder, request.submitted_in, *request.command, *request.passed_on])
     if request.array and request.attachment is not Attachment.NONE:
         raise BadInput("An array cannot run in the foreground. Use `rota submit`.")
     text, payload = script.text if script else "", _payload(given, script, choices)
-    ignored, unheeded = review(choices, text, given.slurm is not None)
-    warnings = [*choices.warnings, *ignored, *_overruled(given, choices, request.is_slurm_job)]
+    always_ignored, ignored_options = review(choices, text, given.slurm is not None)
+    warnings = [*choices.warnings, *always_ignored, *_overruled(given, choices, request.is_slurm_job)]
     if "open-mode" in choices and batch and not request.redirects:
         warnings.append("--open-mode is ignored: the script names no --output.")
     if not request.is_slurm_job:
         warnings += _unset_slurm_variables(" ".join([text, *request.command]), payload)
-    return Reading(request, payload, warnings, unheeded)
+    return ParsedSubmission(request, payload, warnings, ignored_options)
 
 
 def _ulimits(given: Submission, choices: Choices) -> tuple[tuple[str, int], ...]:
@@ -201,17 +195,16 @@ def _unset_slurm_variables(text: str, payload: Payload) -> list[str]:
         return []
     if (name := used[1] or used[2]) in payload.environment:
         return []
-    way_out = "Use ROTA_RUN_ID, ROTA_ARRAY_INDEX and the like, or give the script an #SBATCH line, or use sbatch."
-    return [f"${name} will be empty: only a Slurm job gets SLURM_* variables. {way_out}"]
+    hint = "Use ROTA_RUN_ID, ROTA_ARRAY_INDEX and the like, or give the script an #SBATCH line, or use sbatch."
+    return [f"${name} will be empty: only a Slurm job gets SLURM_* variables. {hint}"]
 
 
-def _reservation(given: Submission) -> Reading:
-    """It starts in its owner's home, as a login does, so no folder is shipped for it."""
+def _reservation(given: Submission) -> ParsedSubmission:
+    """Parse a reservation. It starts in its owner's home, as a login does, so no folder is shipped for it."""
     only_for_jobs = {
         "a command": given.command or given.script,
         "Slurm's options": given.slurm,
-        "--array": given.array,
-        "--retries": given.retries,
+        **{each.flag: getattr(given, each.name) for each in OPTIONS if each.sent and each.commands == JOB_COMMANDS},
         "an attachment": given.attachment is not Attachment.NONE,
     }
     if part := next((part for part, there in only_for_jobs.items() if there), None):
@@ -222,7 +215,9 @@ def _reservation(given: Submission) -> Reading:
     )
     choices = Choices("sbatch", [], {}, ("", ""))
     request = replace(request, ulimits=_ulimits(given, choices))
-    return Reading(request, _payload(given, None, choices), _overruled(given, choices, False), IgnoredOptions())
+    return ParsedSubmission(
+        request, _payload(given, None, choices), _overruled(given, choices, False), IgnoredOptions()
+    )
 
 
 def _overruled(given: Submission, choices: Choices, slurm_job: bool) -> list[str]:
@@ -235,31 +230,13 @@ def _overruled(given: Submission, choices: Choices, slurm_job: bool) -> list[str
 
 
 def _with_own_options(request: Request, given: Submission) -> Request:
-    own: dict[str, Any] = {
-        "name": read_field("--name", one_line, given.name) or None,
-        "pool": given.pool,
-        "image": read_field("--image", image_name, given.image),
-        "compute": given.compute,
-        "team": given.team,
-        "project": given.project,
-        "gpus": read_field("--gpus", GpuRequest.parse, given.gpus),
-        "millicpus": read_field("--cpus", parse_cpus, given.cpus),
-        "memory": read_field("--memory", memory_size, given.memory),
-        "nodes": read_field("--nodes", lambda text: parse_count(text, 1, 100_000), given.nodes),
-        "array": read_field("--array", Array.parse, given.array),
-        "after": read_field("--after", Dependencies.parse, given.after),
-        "retries": read_field("--retries", lambda text: parse_count(text, 0, MAX_RETRIES), given.retries),
-        "mounts": read_mounts(given.mounts, given.volumes, given.buckets) or None,
-        "secrets": tuple({read_field("--secret", one_line, name): None for name in given.secrets}) or None,
-        "publish": tuple(sorted({read_field("--publish", _port, text) or 0 for text in given.publish})) or None,
-        "spill": read_field("--spill", Spill.parse, given.spill),
-        "preemptible": given.preemptible or None,
-        "hold": given.hold or None,
-    }
-    own = {name: value for name, value in own.items() if value is not None}
+    """Return the request with Rota's own options applied, over whatever Slurm's options have set."""
+    own = read_options({name: getattr(given, name) for name in PARSERS})
+    if mounts := read_mounts(given.mounts, given.volumes, given.buckets):
+        own["mounts"] = mounts
     if given.time is not None:  # `none` lifts a script's limit
-        own["time"] = read_field("--time", parse_duration, given.time)
-        own["unlimited_time"] = own["time"] is None
+        own["unlimited_time"] = "time" not in own
+        own.setdefault("time", None)
     request = replace(request, **own)
     if given.gpus is not None:
         request = replace(request, tasks=replace(request.tasks, gpus=None))
@@ -270,13 +247,8 @@ def _with_own_options(request: Request, given: Submission) -> Request:
     return request
 
 
-def _port(text: str) -> int:
-    if ":" in text:
-        raise BadInput(f"{quoted(text)} is not a port. Give the one that the run listens on, as in 6006.")
-    return parse_count(text, 1, 65535)
-
-
 def _payload(given: Submission, script: Script | None, choices: Choices) -> Payload:
+    """Return the job's environment and script."""
     export = choices.text("export") if script else None  # srun applies its own to the step
     inherited, variables = exported(export, given.environment) if export else (given.environment, {})
     overridden = () if given.gpus is None else ("SLURM_GPUS",)
@@ -305,7 +277,10 @@ def _content(file: ScriptFile) -> bytes:
 
 
 def _script_folder(given: Submission, script: Script | None) -> dict[str, str]:
-    """Python looks for modules beside a script, and the copy has none beside it."""
+    """Return the variables that point at the script's original folder.
+
+    The job runs a copy of the script, so Python would not otherwise find the modules beside the original.
+    """
     if not (given.script and script and (folder := os.path.dirname(given.script.path))):
         return {}
     others = given.environment.get("PYTHONPATH")

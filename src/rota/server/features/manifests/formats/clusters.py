@@ -11,7 +11,7 @@ from rota.model.units import parse_span
 from rota.model.words import format_duration
 from rota.server.features.manifests.formats.documents import Document
 from rota.server.features.manifests.formats.schemas import Schema, Some, Text, check, filled, parsed
-from rota.server.features.manifests.formats.steps import Resources, write_amounts
+from rota.server.features.manifests.formats.specs import Resources, write_amounts
 from rota.server.features.services.model import DEFAULT_CLUSTER, Depot, QueryCluster
 
 _MOST_DEPOTS = 24

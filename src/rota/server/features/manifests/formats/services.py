@@ -14,7 +14,7 @@ from rota.model.units import parse_span
 from rota.model.words import format_duration
 from rota.server.features.manifests.formats.documents import Document
 from rota.server.features.manifests.formats.schemas import Schema, at, check, filled, parsed
-from rota.server.features.manifests.formats.steps import Spec, write_spec
+from rota.server.features.manifests.formats.specs import Spec, write_spec
 from rota.server.features.manifests.model import Manifest
 from rota.server.features.services.model import MAX_REPLICAS, Ingress, Service, Template, ingress_path
 

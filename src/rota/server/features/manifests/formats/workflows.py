@@ -14,9 +14,9 @@ from rota.model.errors import BadInput, quoted
 from rota.model.words import listed
 from rota.server.features.manifests.formats.documents import Document, Path
 from rota.server.features.manifests.formats.schemas import Schema, Some, Text, at, check, filled, parsed, suggestion
-from rota.server.features.manifests.formats.steps import Spec, write_spec
+from rota.server.features.manifests.formats.specs import Spec, write_spec
 from rota.server.features.workflows.model import MAX_STEPS, Concurrency, Schedule, Step, Workflow, in_order
-from rota.server.runs.submit.parsing import MAX_RETRIES
+from rota.server.runs.submit.fields import MAX_RETRIES
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",

@@ -1,4 +1,4 @@
-"""The `spec` of a workflow's step: what it runs, and on what."""
+"""A `spec`: the keys that say what to run and on what, which a workflow's step and a service share."""
 
 import re
 import shlex
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
+from pydantic.alias_generators import to_camel
 
 from rota.model.gpus import GpuRequest
 from rota.model.requests import Request
@@ -13,11 +14,14 @@ from rota.model.storage.mounts import Mount, MountKind, of_kind
 from rota.model.storage.secrets import checked_secret_name
 from rota.model.units import MIB, parse_cpus, parse_sized, parse_span
 from rota.model.words import format_duration
+from rota.server.features.manifests.formats.options import with_option_keys
 from rota.server.features.manifests.formats.schemas import Exact, Schema, Some, Text, Variables, filled, parsed
-from rota.server.runs.submit.fields import image_name, memory_size, read_mounts
+from rota.server.runs.submit.fields import MAX_NODES, PARSERS, image_name, memory_size, read_mounts, read_options
 from rota.server.runs.submit.variables import check_strings, job_environment
+from rota.wire.options import OPTIONS
 
 _SHELL = ("sh", "-ec")
+_OPTION_KEYS = {option.name: option for option in OPTIONS if option.manifest}
 
 
 def _words(value: object) -> object:
@@ -25,7 +29,7 @@ def _words(value: object) -> object:
 
 
 def _mount(kind: MountKind) -> BeforeValidator:
-    """It stays text, but a mistake is caught while its line is known."""
+    """Return a validator that keeps a mount as text, but catches a mistake while its line is known."""
     return parsed(lambda text: str(Mount.parse(kind, text)))
 
 
@@ -62,6 +66,7 @@ class _Container(Schema):
     arguments: Some[Exact] = []  # noqa: RUF012
 
 
+@with_option_keys(_OPTION_KEYS)
 class Spec(Schema):
     ignored: ClassVar[tuple[str, ...]] = ("logLevel",)
 
@@ -70,15 +75,13 @@ class Spec(Schema):
     stack_spec: _Container | None = None
     run: Exact | None = None
     resources: Resources = Resources()
-    nodes: Annotated[int, Field(ge=1, le=100_000)] = 1
+    nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] = 1
     time: Annotated[int, parsed(parse_span)] = 0
     envs: Variables = {}  # noqa: RUF012
     secrets: Some[Annotated[Text, parsed(lambda text: checked_secret_name(text.strip()))]] = []  # noqa: RUF012
     mounts: Some[Annotated[Text, _mount(MountKind.PATH)]] = []  # noqa: RUF012
     volumes: Some[Annotated[Text, _mount(MountKind.VOLUME)]] = []  # noqa: RUF012
     buckets: Some[Annotated[Text, _mount(MountKind.BUCKET)]] = []  # noqa: RUF012
-    team: Text | None = None
-    project: Text | None = None
 
     @model_validator(mode="after")
     def _has_one_command(self) -> Self:
@@ -94,7 +97,7 @@ class Spec(Schema):
         return self
 
     def request(self, name: str, retries: int) -> Request:
-        """A run has one amount of each thing, and is held to it. So a limit wins over a request."""
+        """Return the run to submit. A run has one amount of each resource, so `limits` wins over `requests`."""
         container, asked, most = self.stack_spec, self.resources.requests, self.resources.limits
         words = (*container.command, *container.arguments) if container else ()
         command = words or (*_SHELL, self.run or "")
@@ -103,7 +106,6 @@ class Spec(Schema):
             name=name,
             command=command,
             folder="",
-            compute=self.compute,
             image=container.image if container else None,
             gpus=most.gpu or asked.gpu or GpuRequest(),
             millicpus=most.cpu or asked.cpu,
@@ -113,8 +115,7 @@ class Spec(Schema):
             retries=retries,
             mounts=read_mounts(self.mounts, self.volumes, self.buckets),
             secrets=tuple(dict.fromkeys(self.secrets)),
-            team=self.team,
-            project=self.project,
+            **read_options({key: getattr(self, key) for key in _OPTION_KEYS}),
         )
 
     def environment(self) -> dict[str, str]:
@@ -126,20 +127,27 @@ def write_amounts(millicpus: int | None, memory: int | None) -> dict[str, Any]:
     return filled({"cpu": millicpus and f"{millicpus}m", "memory": size})
 
 
+def _write_options(request: Request) -> dict[str, Any]:
+    written = {}
+    for key in _OPTION_KEYS:
+        if value := getattr(request, PARSERS[key].field):
+            written[to_camel(key)] = PARSERS[key].write(value)
+    return written
+
+
 def write_spec(request: Request, environment: Mapping[str, str]) -> dict[str, Any]:
+    """Return the `spec` that would be read as this request."""
     command, gpus = list(request.command), request.gpus
-    short = len(command) == 3 and request.command[:2] == _SHELL and command[2].strip()
+    is_shell_line = len(command) == 3 and request.command[:2] == _SHELL and command[2].strip()
     amounts = {
         **write_amounts(request.millicpus, request.memory),
         "gpu": gpus.count and (f"{gpus.model}:{gpus.count}" if gpus.model else str(gpus.count)),
     }
-    container = {"image": request.image} | ({} if short else {"command": command[:1], "arguments": command[1:]})
+    container = {"image": request.image} | ({} if is_shell_line else {"command": command[:1], "arguments": command[1:]})
     mounts = {kind: list(map(str, of_kind(kind, request.mounts))) for kind in MountKind}
     return filled(
         {
-            "compute": request.compute,
-            "team": request.team,
-            "project": request.project,
+            **_write_options(request),
             "resources": filled({"requests": filled(amounts)}),
             "nodes": request.nodes > 1 and str(request.nodes),
             "time": request.time and format_duration(request.time),
@@ -150,6 +158,6 @@ def write_spec(request: Request, environment: Mapping[str, str]) -> dict[str, An
             "buckets": mounts[MountKind.BUCKET],
             "stack": request.image and "container",
             "stackSpec": filled(container),
-            "run": short and command[2],
+            "run": is_shell_line and command[2],
         }
     )
