@@ -24,7 +24,7 @@ def words(line):
 
 @pytest.fixture
 def here(lab, monkeypatch):
-    """This process's own commands go to the lab."""
+    """Point commands that run in this process at the lab's server."""
     monkeypatch.setattr(os, "environ", lab.env)
     return lab
 
@@ -40,7 +40,7 @@ def test_tab_completes_in_a_real_shell(lab, shell):
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
 
     def completed(typed):
-        """The line is then made the arguments of a printf."""
+        """Type a line and Tab, and return its words, by turning the line into the arguments of a printf."""
         os.write(keyboard, f"{typed}\t\x01printf '<%s>' \x05 end\n".encode())
         screen = b""
         while b"<end>" not in screen:

@@ -1,4 +1,4 @@
-"""The real cluster that other tests stand on."""
+"""The real Slurm cluster that other tests use."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""A batch job's own files."""
+"""A batch job's --output, --error and --input files."""
 
 import os
 import re

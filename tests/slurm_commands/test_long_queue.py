@@ -1,4 +1,4 @@
-"""A long queue is fetched in brief or in pieces, and reads the same."""
+"""A long queue is fetched as pending groups or in pieces, and prints the same either way."""
 
 import json
 
@@ -6,12 +6,12 @@ import pytest
 
 from rota import Client
 from rota.cli.slurm.commands import squeue
-from tests.slurm_commands.asking import lines
+from tests.slurm_commands.helpers import lines
 from tests.support.lab import FOUR_GPUS, Lab
 
 
 @pytest.fixture(scope="module")
-def crowded(tmp_path_factory):
+def long_queue(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("work")).configure(FOUR_GPUS)
     try:
         lab.reach(lab.submit("--gpus", "4", "--", "sleep", "600"), "running")
@@ -29,22 +29,22 @@ def crowded(tmp_path_factory):
 @pytest.mark.parametrize(
     "options", [[], ["-S", "-j,m"], ["-n", "é3,wrap"], ["-A", "lab"], ["--qos=normal", "-r"], ["--me", "-p", "local"]]
 )
-def test_squeue_prints_the_same_from_crowds_as_from_whole_runs(crowded, options):
+def test_squeue_prints_the_same_from_pending_groups_as_from_whole_runs(long_queue, options):
     fields = ",".join(f"{name}:30" for name in sorted(squeue._OWN | squeue._SHARED))
-    brief = lines(crowded, "squeue", "-tPD", "-O", fields, *options)
-    whole = lines(crowded, "squeue", "-tPD", "-O", f"{fields},comment:10", *options)
+    brief = lines(long_queue, "squeue", "-tPD", "-O", fields, *options)
+    whole = lines(long_queue, "squeue", "-tPD", "-O", f"{fields},comment:10", *options)
     assert len(brief) > 1
     assert brief == [line[:-10] for line in whole]
 
 
-def test_runs_that_wait_alike_are_one_crowd(crowded):
-    with Client(home=crowded.home) as client:
-        crowds = client._transport.post("/runs/crowds", {})
-    assert len(crowds) < 20
-    assert sorted(each for crowd in crowds for each in (crowd["run"]["id"], *crowd["ids"])) == list(range(1000, 1603))
+def test_runs_that_wait_alike_are_one_pending_group(long_queue):
+    with Client(home=long_queue.home) as client:
+        groups = client._transport.post("/runs/crowds", {})
+    assert len(groups) < 20
+    assert sorted(each for group in groups for each in (group["run"]["id"], *group["ids"])) == list(range(1000, 1603))
 
 
-def test_ls_json_lists_every_run_in_the_form_of_any_other_json(crowded):
-    text = crowded("ls", "--json").stdout
+def test_ls_json_lists_every_run_in_the_form_of_any_other_json(long_queue):
+    text = long_queue("ls", "--json").stdout
     assert [run["id"] for run in json.loads(text)] == list(range(1000, 1603))
     assert text == json.dumps(json.loads(text)) + "\n"

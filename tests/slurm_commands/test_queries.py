@@ -11,7 +11,7 @@ import pytest
 from rota import Client
 from rota.engines import zipapp
 from rota.model.states import Awaited
-from tests.slurm_commands.asking import accounted, described, lines, queued, sbatch
+from tests.slurm_commands.helpers import accounted, described, lines, queued, sbatch
 from tests.support.lab import FOUR_GPUS, Lab, until
 
 ME = getpass.getuser()

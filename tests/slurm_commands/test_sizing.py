@@ -1,4 +1,4 @@
-"""What Slurm's options come to on a pool of several nodes."""
+"""The nodes, CPUs and GPUs that Slurm's options give a job on a pool of several nodes."""
 
 import pytest
 

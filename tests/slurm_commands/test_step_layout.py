@@ -40,7 +40,7 @@ def test_placed_steps_have_what_they_asked_for_and_owners_never_share(asked):
             for part in parts:
                 assert len(part.cpus) == part.tasks * need.cpus_per_task * need.owns_cpus
                 assert len(part.gpus or ()) == part.tasks * (need.gpus_per_task or 0)
-    seats = [(need, part) for need, parts in running for part in parts]
-    cpus = [(part.node, cpu) for _, part in seats for cpu in part.cpus]
-    gpus = [(part.node, gpu) for need, part in seats if need.owns_gpus for gpu in part.gpus or ()]
+    placed = [(need, part) for need, parts in running for part in parts]
+    cpus = [(part.node, cpu) for _, part in placed for cpu in part.cpus]
+    gpus = [(part.node, gpu) for need, part in placed if need.owns_gpus for gpu in part.gpus or ()]
     assert (len(cpus), len(gpus)) == (len(set(cpus)), len(set(gpus)))

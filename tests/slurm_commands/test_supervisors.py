@@ -34,7 +34,7 @@ def free_address():
 
 
 class Pair:
-    """One attempt on n1, with 2 CPUs and 2 GPUs, and n2, with 4 and 2."""
+    """The two supervisors of one attempt: on n1, with 2 CPUs and 2 GPUs, and on n2, with 4 CPUs and 2 GPUs."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -62,8 +62,8 @@ class Pair:
         asyncio.run(spools.send(self.spools[0], message))
 
     @contextmanager
-    def door(self):
-        """A function that asks as srun does, on one connection. The answer is None once that has closed."""
+    def step_server(self):
+        """Yield a function that sends requests as srun does, on one connection. It returns None once that closes."""
 
         def ask(**request):
             with suppress(ConnectionError):
@@ -198,7 +198,7 @@ def test_a_lifted_limit_no_longer_ends_the_job(pair):
 def test_no_step_starts_once_the_script_has_exited(pair):
     pair.start(f"exec {waiter('a')}")
     script = pair.pid("a.")
-    with pair.door() as ask:
+    with pair.step_server() as ask:
         os.kill(script, signal.SIGTERM)  # after which its supervisor lingers, in case this is a shutdown
         until(lambda: not os.path.exists(f"/proc/{script}"))
         assert ask(op="launch") in (None, {"error": "Job/step already completing or completed"})
@@ -210,17 +210,17 @@ def test_a_step_beyond_the_most_that_a_job_may_have_waits_its_turn(pair):
     need = {"name": "x", "tasks": 1, "nodes": [0], "node_count": 1, "owns_cpus": True}
     with ExitStack() as others:
         for _ in range(MAX_STEPS):
-            others.enter_context(pair.door())(op="reserve", need=need)
+            others.enter_context(pair.step_server())(op="reserve", need=need)
         (pair.folder / "go").touch()
         assert "temporarily disabled, retrying" in until(pair.lines)[0]
     assert (pair.outcome().exit_code, pair.lines()[-1]) == (0, "ran")
 
 
-def test_a_killed_keeper_takes_its_steps_processes_with_it(pair):
-    task = waiter("a", first="setsid sleep 600 & echo $! > worker; echo $PPID > keeper")
+def test_a_killed_stepd_takes_its_steps_processes_with_it(pair):
+    task = waiter("a", first="setsid sleep 600 & echo $! > worker; echo $PPID > stepd")
     pair.start(f"srun -N1 {task}; echo $$ > ended; await go")
     processes = pair.pid("a.0"), pair.pid("worker")
-    os.kill(pair.pid("keeper"), signal.SIGKILL)
+    os.kill(pair.pid("stepd"), signal.SIGKILL)
     until((pair.folder / "ended").exists)
     assert not any(map(alive, processes))
 

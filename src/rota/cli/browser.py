@@ -1,7 +1,4 @@
-"""A port on this machine's loopback that leads somewhere else, for its own user alone.
-
-Opens a link that holds a secret.
-"""
+"""Gets the user's browser to a page: opens a link that holds a secret, and forwards a private local port."""
 
 from __future__ import annotations
 
@@ -20,9 +17,14 @@ from rota.client.addresses import login_path
 from rota.client.ssh_tunnel import End, join
 from rota.model.errors import Refused, RotaError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from contextlib import AbstractContextManager
+
 
 def open_in_browser(url: str) -> bool:
-    """False where there is none to open."""
+    """Open a URL in the user's browser. Return False if there is no browser."""
     if sys.platform != "linux":
         return webbrowser.open(url)
     if any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY")):
@@ -32,7 +34,10 @@ def open_in_browser(url: str) -> bool:
 
 
 def _private_redirect(url: str) -> str:
-    """Every user of a Linux machine can read a browser's command line, so that names only a file."""
+    """Write a private file that redirects to the URL, and return the file's URI.
+
+    Every user of a Linux machine can read a browser's command line, so the secret must not be in it.
+    """
     path = Path(login_path()).absolute().with_name("redirect.html")
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
@@ -40,15 +45,11 @@ def _private_redirect(url: str) -> str:
     return path.as_uri()
 
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from contextlib import AbstractContextManager
-
-
 class LocalPort:
+    """A listening port on this machine's loopback, which forwards only this user's connections."""
+
     def __init__(self, wanted: int | None, preferred: int) -> None:
-        """Unless one is `wanted`, any will do when `preferred` is taken."""
+        """Listen on `wanted`, or fail. If that is None, try `preferred` and then any free port."""
         try:
             self._listener = socket.create_server(("127.0.0.1", preferred if wanted is None else wanted))
         except OSError as error:
@@ -57,18 +58,22 @@ class LocalPort:
                 raise Refused(f"Port {wanted} of this machine {why}. Choose another, or leave that to Rota.") from None
             self._listener = socket.create_server(("127.0.0.1", 0))
         self.number: int = self._listener.getsockname()[1]
-        self._told = ""
+        self._last_error = ""
 
-    def tell_way_from_afar(self) -> None:
-        """For someone who has logged in to this machine, and has their browser on another."""
-        if words := os.environ.get("SSH_CONNECTION", "").split()[2:3]:
+    def print_ssh_hint(self) -> None:
+        """Tell someone who is logged in over ssh how to reach this port from their own machine."""
+        words = os.environ.get("SSH_CONNECTION", "").split()  # client address and port, server address and port
+        if len(words) > 2:
             import getpass
 
-            forward = f"{self.number}:127.0.0.1:{self.number} {getpass.getuser()}@{words[0]}"
+            forward = f"{self.number}:127.0.0.1:{self.number} {getpass.getuser()}@{words[2]}"
             note(f"To reach it from your own machine, also run this there: ssh -N -L {forward}")
 
-    def serve(self, reach: Callable[[], AbstractContextManager[End]], check: Callable[[], object]) -> None:
-        """Until Ctrl-C, or until `check` raises. That is called every few seconds."""
+    def serve(self, connect: Callable[[], AbstractContextManager[End]], check: Callable[[], object]) -> None:
+        """Forward each connection to `connect()` until Ctrl-C.
+
+        `check` is called every few seconds, and may raise to stop it.
+        """
         self._listener.settimeout(5)
         with self._listener, suppress(KeyboardInterrupt):
             while True:
@@ -77,25 +82,28 @@ class LocalPort:
                 except TimeoutError:
                     check()
                 else:
-                    threading.Thread(target=self._carry, args=(connection, reach), daemon=True).start()
+                    threading.Thread(target=self._forward, args=(connection, connect), daemon=True).start()
 
-    def _carry(self, connection: socket.socket, reach: Callable[[], AbstractContextManager[End]]) -> None:
+    def _forward(self, connection: socket.socket, connect: Callable[[], AbstractContextManager[End]]) -> None:
         with connection, suppress(OSError):
             try:
-                if not _is_own(connection):
+                if not _is_from_this_user(connection):
                     raise Refused("A connection from another user of this machine was turned away.")
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                with reach() as far:
-                    self._told = ""
-                    join(End.of_socket(connection), far).join()
+                with connect() as remote:
+                    self._last_error = ""
+                    join(End.of_socket(connection), remote).join()
             except RotaError as error:
-                if self._told != str(error):
-                    self._told = str(error)
-                    note(self._told.partition("\n")[0])
+                if self._last_error != str(error):
+                    self._last_error = str(error)
+                    note(self._last_error.partition("\n")[0])
 
 
-def _is_own(connection: socket.socket) -> bool:
-    """Only Linux can tell. Under WSL the browser is on the Windows side."""
+def _is_from_this_user(connection: socket.socket) -> bool:
+    """Return whether a loopback connection comes from this user or from root.
+
+    Only Linux can tell, so elsewhere the answer is True. That includes WSL, where the browser is on the Windows side.
+    """
     if sys.platform != "linux" or "microsoft" in os.uname().release.lower():
         return True
     ends = [

@@ -1,4 +1,4 @@
-"""How a command ends: with a status and a plain line, never a traceback."""
+"""Ends a command with an exit status and a one-line error, never a traceback."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ if TYPE_CHECKING:
 
 
 def exit_status(run: Json) -> int:
+    """Return the status that a command exits with for a run that has ended."""
     return 0 if run["state"] == "completed" else run["exit_code"] or 1
 
 
 def exit_with(command: Callable[[], int | None], program: str) -> NoReturn:
+    """Run a command, print any error as `program: message`, and exit the process."""
     if sys.stdout is None:  # it was closed, and the next file to be opened would take its place
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -28,17 +30,18 @@ def exit_with(command: Callable[[], int | None], program: str) -> NoReturn:
         sys.stdout.flush()
     except RotaError as error:
         try:  # noqa: SIM105 (contextlib is slow to import)
-            sys.stdout.flush()  # what it had printed by then
+            sys.stdout.flush()  # so that the error comes after the command's output
         except OSError:
             pass
         print(f"{program}: {error}", file=sys.stderr)
         status = error.exit_status
     except KeyboardInterrupt:
         status = 130
+    except BrokenPipeError:  # the reader has gone, as with `| head`
+        status = 141
     except OSError as error:
-        if not isinstance(error, BrokenPipeError):  # whoever was reading has had enough
-            print(f"{program}: {error.strerror or error}.", file=sys.stderr)
-        status = 141 if isinstance(error, BrokenPipeError) else 1
+        print(f"{program}: {error.strerror or error}.", file=sys.stderr)
+        status = 1
     if sys.stderr:
         sys.stderr.flush()
     os._exit(status)  # tearing the interpreter down would add a tenth to the command's time

@@ -1,4 +1,4 @@
-"""Prints data for people and for programs."""
+"""Prints tables, fields and JSON on stdout, and messages on stderr."""
 
 from __future__ import annotations
 
@@ -24,33 +24,37 @@ def print_json(data: object) -> None:
 
 
 def note(text: str) -> None:
-    """For a person, and never mixed with data."""
+    """Print a message for a person on stderr, so that it never mixes with data."""
     sys.stdout.flush()
     print(plain(text), file=sys.stderr, flush=True)
 
 
 def one_line(error: Exception) -> str:
-    """For where an error's second line would be shown as an escape."""
+    """Return an error's text on one line, for places that would show a line break as an escape."""
     return " ".join(str(error).splitlines())
 
 
 def plain(value: object) -> str:
-    """Other people's text must not be able to drive this terminal."""
+    """Return a value as text with control characters escaped, or `-` for None.
+
+    Other people's text must not be able to drive this terminal.
+    """
     text = "-" if value is None else str(value)
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], cut: bool = False) -> None:
-    """With `cut`, lines end at the terminal's edge."""
+    """Print aligned columns. With `cut`, shorten the last column to fit the terminal."""
     cells = [list(header), *([plain(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     terminal = sys.stdout.isatty()
     colour = terminal and not os.environ.get("NO_COLOR")
-    room = (os.get_terminal_size().columns if terminal and cut else 0) - sum(widths[:-1]) - 2 * len(widths)
+    screen_width = os.get_terminal_size().columns if terminal and cut else 0
+    last_width = screen_width - sum(widths[:-1]) - 2 * len(widths)
     lines = []
     for row in cells:
-        if room > 10 and len(row[-1]) > room:
-            row[-1] = row[-1][: room - 3] + "..."
+        if last_width > 10:
+            row[-1] = shorten(row[-1], last_width)
         padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
         if colour:
             padded = [_paint(cell) if name == "STATE" else cell for cell, name in zip(padded, header, strict=True)]
@@ -58,34 +62,40 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], cut: bo
     print("\n".join(lines))
 
 
+def _paint(cell: str) -> str:
+    code = _COLOURS.get(cell.strip())
+    return f"\x1b[{code}m{cell}\x1b[0m" if code else cell
+
+
 def print_listing(as_json: bool, items: list[Json], header: list[str], row: Callable[[Json], list[object]]) -> None:
+    """Print items as JSON, or as a table with `row(item)` for each."""
     if as_json:
         print_json(items)
     else:
         print_table(header, map(row, items))
 
 
-def _paint(cell: str) -> str:
-    code = _COLOURS.get(cell.strip())
-    return f"\x1b[{code}m{cell}\x1b[0m" if code else cell
-
-
 def print_fields(fields: dict[str, object]) -> None:
-    """Those that have a value."""
+    """Print a name and its value on each line, leaving out the empty values."""
     width = max(map(len, fields))
     for name, value in fields.items():
         if value not in (None, "", []):
             print(f"{name:{width}}  {plain(value)}")
 
 
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
 def seconds_between(start: str, end: str | None) -> float:
-    """Until now, if there is no end."""
+    """Return the seconds between two ISO timestamps. An `end` of None means now."""
     from datetime import UTC, datetime
 
     return ((datetime.fromisoformat(end) if end else datetime.now(UTC)) - datetime.fromisoformat(start)).total_seconds()
 
 
 def local_time(timestamp: str | None) -> str | None:
+    """Format an ISO timestamp in this machine's time zone."""
     from datetime import datetime
 
     return timestamp and f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M:%S}"

@@ -1,4 +1,4 @@
-"""Argument parsing, with Rota's errors."""
+"""The argument parser that every command is given. It raises Rota's errors instead of exiting."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class _Formatter(argparse.HelpFormatter):
 
 
 class _Store(argparse.Action):
-    """Stores an option's value, and says so when that replaces another."""
+    """Stores an option's value, and warns when it replaces a different one."""
 
     earlier: object = None
 
@@ -31,7 +31,7 @@ class _Store(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    """Knows its command's name, summary and arguments."""
+    """The parser of one command. It holds the arguments that were typed, so `parse` takes none."""
 
     def __init__(self, name: str, summary: str, arguments: list[str]) -> None:
         super().__init__(f"rota {name}", description=f"{summary}.", formatter_class=_Formatter, allow_abbrev=False)
@@ -45,19 +45,19 @@ class Parser(argparse.ArgumentParser):
         self.flag("--json", help="print JSON")
 
     def parse(self) -> argparse.Namespace:
-        return self._whole(*self.parse_known_args(self.arguments))
+        return self._checked(*self.parse_known_args(self.arguments))
 
     def parse_mixed(self) -> argparse.Namespace:
-        """For a command whose options may stand between its other arguments."""
-        return self._whole(*self.parse_known_intermixed_args(self.arguments))
+        """Parse a command line whose options may come between its positional arguments."""
+        return self._checked(*self.parse_known_intermixed_args(self.arguments))
 
     def parse_json_flag(self) -> bool:
-        """For a command that takes nothing else."""
+        """Parse a command line that takes only --json, and return whether it was given."""
         self.json_flag()
         return bool(self.parse().json)
 
     def parse_settings(self, optional: bool = False) -> tuple[argparse.Namespace, dict[str, str]]:
-        """For a command that ends in KEY=VALUE..."""
+        """Parse a command line that ends in KEY=VALUE..., and return the arguments and the settings."""
         self.add_argument("settings", metavar="KEY=VALUE", nargs="*" if optional else "+", default=[])
         args = self.parse_mixed()
         if bad := next((text for text in args.settings if not all(text.partition("="))), None):
@@ -67,7 +67,8 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message[:1].upper()}{message[1:300]}. See `{self.prog} --help`.")
 
-    def _whole(self, args: argparse.Namespace, left_over: list[str]) -> argparse.Namespace:
+    def _checked(self, args: argparse.Namespace, left_over: list[str]) -> argparse.Namespace:
+        """Return `args`, after refusing unknown arguments and more than one output format."""
         if left_over:
             typed = left_over[0].partition("=")[0]
             if meant := self._nearest_option(typed):
@@ -87,7 +88,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def by_key(pairs: Iterable[Sequence[str]]) -> dict[str, str]:
-    """Return KEY=VALUE settings as a dict, and say so where one replaces another."""
+    """Return KEY=VALUE settings as a dict, and warn when one replaces another."""
     settings: dict[str, str] = {}
     for key, value in pairs:
         if settings.get(key, value) != value:
@@ -97,6 +98,7 @@ def by_key(pairs: Iterable[Sequence[str]]) -> dict[str, str]:
 
 
 def count(text: str) -> int:
+    """Parse a whole number, as an argparse `type`."""
     if not (text.isascii() and text.isdigit() and len(text) < 10):
         raise argparse.ArgumentTypeError(f"{quoted(text)} is not a whole number")
     return int(text)

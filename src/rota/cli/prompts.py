@@ -1,7 +1,4 @@
-"""Asks a person what a flag could have said. Without a terminal, the default is the answer.
-
-Reads the file that an argument names.
-"""
+"""A command's input other than its arguments: questions at the terminal, and the files that arguments name."""
 
 from __future__ import annotations
 
@@ -17,10 +14,14 @@ def can_ask() -> bool:
 
 
 def ask(question: str, default: str, choices: Collection[str] = ()) -> str:
-    """A choice may be cut short, and typed in any case."""
+    """Ask a question and return the answer. Without a terminal, or on Enter alone, return the default.
+
+    A choice may be abbreviated, and typed in any letter case.
+    """
     while can_ask():
         among = f" ({', '.join(choices)})" if choices else ""
-        print(f"{question}{among}{f' [{default}]' if default else ''}: ", end="", file=sys.stderr, flush=True)
+        suggestion = f" [{default}]" if default else ""
+        print(f"{question}{among}{suggestion}: ", end="", file=sys.stderr, flush=True)
         if not (answer := sys.stdin.readline().strip()):
             break
         matches = [each for each in choices if each.startswith(answer.lower())]
@@ -31,20 +32,21 @@ def ask(question: str, default: str, choices: Collection[str] = ()) -> str:
 
 
 def confirm_removal(what: str) -> None:
-    """This one has no default: without a terminal it is refused."""
+    """Ask before removing something, and raise unless the answer is yes. Without a terminal, refuse."""
     if not os.isatty(0):
         raise BadInput(f"This removes {what}. With no terminal to ask at, add --yes.")
-    if not agrees(f"Remove {what}?"):
+    if not confirm(f"Remove {what}?"):
         raise Refused("Nothing was removed.")
 
 
-def agrees(question: str) -> bool:
+def confirm(question: str) -> bool:
+    """Ask a yes-or-no question whose default is no."""
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def read_file(path: str, most: int) -> bytes:
-    """`-` is standard input. A file that is too large gives one byte more than `most`."""
+    """Read a file, or standard input for `-`. It returns up to `most + 1` bytes, so the caller can detect excess."""
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             return file.read(most + 1)

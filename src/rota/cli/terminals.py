@@ -1,4 +1,4 @@
-"""This process's own input and terminal, for the commands that lend them to a job."""
+"""This process's terminal and standard input, for the commands that connect them to a job."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from contextlib import ExitStack
 
+LINUX_SIGINT = 2  # jobs run on Linux, whatever this machine is
+
 
 def window() -> tuple[int, int]:
-    """Rows and columns."""
+    """Return the terminal's size as rows and columns."""
     try:
         columns, rows = os.get_terminal_size(1)
     except OSError:
@@ -20,6 +22,7 @@ def window() -> tuple[int, int]:
 
 
 def make_raw(restore: ExitStack) -> None:
+    """Put the terminal in raw mode until `restore` is closed."""
     import termios
     import tty
 
@@ -28,7 +31,7 @@ def make_raw(restore: ExitStack) -> None:
 
 
 def read_input() -> bytes:
-    """Empty at the end."""
+    """Read the next bytes of standard input. Return empty bytes at its end, or if it cannot be read."""
     try:
         # Reading the terminal from the background would stop this process.
         if sys.platform != "win32" and os.isatty(0) and os.tcgetpgrp(0) != os.getpgrp():

@@ -1,4 +1,4 @@
-"""Somewhere that a person types Slurm's commands, and the transcript of all that each case did there."""
+"""Runs the cases on one site, which is real Slurm or Rota, and records a transcript of each."""
 
 import os
 import re
@@ -35,12 +35,12 @@ class Job(NamedTuple):
 
     @property
     def recorded(self):
-        """Slurm may record a job's end before the rest."""
+        """Return whether the job is fully recorded. Slurm may record its end before its other fields."""
         return self.refused or (self.end != "Unknown" and self.folder)
 
     @property
     def refused(self):
-        """Slurm records some submissions that it refused."""
+        """Return whether this is a submission that was refused. Slurm records some of those as jobs."""
         return (self.state, self.nodes) == ("FAILED", "None assigned")
 
     def is_in(self, folder):
@@ -48,7 +48,7 @@ class Job(NamedTuple):
 
 
 class Site:
-    """`enter` is the start of a command line that runs the rest there, and `hosts` what its machine is called."""
+    """A place to run Slurm's commands. `enter` is a command prefix that runs there, and `hosts` its machine's names."""
 
     def __init__(self, folder, user, hosts, env, enter=()):
         self.folder, self.user, self.hosts, self.enter = folder, user, hosts, enter
@@ -57,7 +57,7 @@ class Site:
         self.env = env | names | {"PATH": f"{env['PATH']}:{folder}/commands", "LC_ALL": "C.UTF-8"}
 
     def transcripts(self, cases):
-        """For each case: what its terminal showed, how its jobs ended, and the files that it left."""
+        """Run the cases. Return what each one's terminal showed, how its jobs ended, and the files that it left."""
         self._deadline = time.monotonic() + PATIENCE
         folders = [self._folder_for(number, case) for number, case in enumerate(cases)]
         self._play(cases, folders)
@@ -74,7 +74,7 @@ class Site:
         return folder
 
     def _play(self, cases, folders):
-        """Cases that need the whole node go first, and alone. Then the slowest lead the rest."""
+        """Run the cases that need the whole node first, and alone. Then run the rest together, the slowest first."""
         order = sorted(zip(cases, folders, strict=True), key=lambda pair: pair[0].topic != "time_limits")
         with ThreadPoolExecutor(_AT_ONCE) as threads:
             for pair in order:
@@ -106,7 +106,7 @@ class Site:
         return subprocess.run(command, env=self.env, input="", capture_output=True, text=True, umask=0o022)
 
     def _jobs(self):
-        """Every job, once all have ended, or patience has."""
+        """Return every job, once all have ended or the time has run out."""
         # Only when asked by id does Slurm list a job that never could have started.
         ids = ",".join(map(str, range(FIRST_ID, FIRST_ID + 500)))
         sacct = f"sacct -nXP --format=WorkDir,JobID,State,ExitCode,End,NodeList --jobs={ids}"
@@ -130,7 +130,7 @@ class Site:
         return Transcript(lines, (folder / ".errors").read_text(), finished)
 
     def _renamer(self, folder, jobs):
-        """Replaces what cannot be the same at two sites. A case's jobs become <1>, <2> and so on."""
+        """Return a function that replaces what differs between sites. A case's jobs become <1>, <2> and so on."""
         submitted = sorted({int(job.id.partition("_")[0]) for job in jobs})
         ids = {str(job): f"<{number}>" for number, job in enumerate(submitted, 1)}
         words = dict.fromkeys(self.hosts, "<node>") | {self.user.pw_name: "<user>", str(self.user.pw_uid): "<uid>"}

@@ -69,7 +69,7 @@ def test_dask_scales_up_computes_and_scales_down(lab, tool):
 
 @pytest.mark.timeout(360)
 def test_snakemake_runs_a_workflow_and_reports_its_broken_rule(lab, tool):
-    """Once asking sacct and once squeue, side by side, since it always waits 40 seconds before it asks."""
+    """Run it polling sacct and polling squeue at the same time, since it waits 40 seconds before its first poll."""
     options = ["--executor=slurm", "--jobs=3", "--keep-going", "--scheduler=greedy"]
     options += ["--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"]
     options += ["--default-resources", "mem_mb=1000", "runtime=5"]

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
-from rota.cli.browser import open_in_browser
+from rota.cli.browser import LocalPort, open_in_browser
 from rota.cli.output import note, print_json
+from rota.client.ssh_tunnel import End, SshTunnel
 from rota.client.transport import Transport
 from rota.model.errors import RotaError
 
@@ -33,7 +35,7 @@ def console(parser: Parser) -> None:
             present(url, browser=not args.no_browser)
 
     if address.over_ssh and url.startswith("http:"):
-        _carry(address, url, show)
+        _forward_over_ssh(address, url, show)
     elif address.url and not address.over_ssh:  # the server may not know the name by which it is reached from here
         show(address.url + url[url.rindex("/") :])
     else:
@@ -49,8 +51,7 @@ def demo(parser: Parser) -> None:
 
 
 def present(url: str, browser: bool) -> None:
-    from urllib.parse import urlsplit
-
+    """Print a sign-in link, and open it in the browser or say how to reach it from another machine."""
     print(url, flush=True)
     note("This link signs you in once, within five minutes.")
     parts = urlsplit(url)
@@ -59,15 +60,11 @@ def present(url: str, browser: bool) -> None:
         note(f"To open it on your own machine, first run this there: ssh -N -L {forward}")
 
 
-def _carry(address: Address, url: str, show: Callable[[str], None]) -> None:
-    """The console listens on the server's loopback, so a port here leads to it for as long as this runs."""
-    from urllib.parse import urlsplit
-
-    from rota.cli.browser import LocalPort
-    from rota.client.ssh_tunnel import End, SshTunnel
+def _forward_over_ssh(address: Address, url: str, show: Callable[[str], None]) -> None:
+    """Forward a local port to the console until Ctrl-C, since the console listens on the server's loopback."""
 
     @contextmanager
-    def reach() -> Iterator[End]:
+    def connect() -> Iterator[End]:
         with SshTunnel(str(address)).connect("--console") as connection:
             yield End.of_socket(connection)
 
@@ -75,4 +72,4 @@ def _carry(address: Address, url: str, show: Callable[[str], None]) -> None:
     here = LocalPort(None, parts.port or 0)
     show(parts._replace(netloc=f"127.0.0.1:{here.number}").geturl())
     note("It is carried over ssh until you press Ctrl-C.")
-    here.serve(reach, lambda: None)
+    here.serve(connect, lambda: None)

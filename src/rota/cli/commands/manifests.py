@@ -6,7 +6,7 @@ import binascii
 import os
 from pathlib import Path
 
-from rota.cli.output import note, plain, print_json, print_table
+from rota.cli.output import note, plain, print_json, print_table, shorten
 from rota.cli.prompts import read_file
 from rota.client.transport import Transport, segment
 from rota.model.errors import BadInput, TooLarge, quoted
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from rota.client.calls import Json
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_OTHER_NAMES = {"compute": "etl", "machine-learning": "ml"}
+_TEMPLATE_ALIASES = {"compute": "etl", "machine-learning": "ml"}
+_WIDEST_SUMMARY = 70
 
 
 def apply(parser: Parser) -> None:
@@ -32,8 +33,9 @@ def apply(parser: Parser) -> None:
     for each in changes:
         would = "would be " if args.lint and each["change"] != "unchanged" else ""
         print(f"{each['type']} {each['name']}: {would}{each['change']}")
-        for line in each["diff"].splitlines() if each["change"] == "changed" else ():
-            print(f"  {plain(line)}")
+        if each["change"] == "changed":
+            for line in each["diff"].splitlines():
+                print(f"  {plain(line)}")
         for warning in each.get("warnings", ()):
             note(f"Warning: {warning}")
         if status := each.get("status"):
@@ -77,15 +79,16 @@ def delete(parser: Parser) -> None:
         parser.error("give either -f, or both -t and -n")
     if args.json:
         print_json(deleted)
-    for each in () if args.json else deleted:
-        note(f"{each['type']} {each['name']}: deleted")
+    else:
+        for each in deleted:
+            note(f"{each['type']} {each['name']}: deleted")
 
 
 def template(parser: Parser) -> None:
     known = {path.stem: path.read_text() for path in sorted(_TEMPLATES.glob("*.yaml"))}
     parser.add_argument("name", metavar="NAME", nargs="?", help=f"{', '.join(known)} (default: all but task)")
     name = parser.parse().name
-    name = _OTHER_NAMES.get(name, name)
+    name = _TEMPLATE_ALIASES.get(name, name)
     if name and name not in known:
         raise BadInput(f"There is no template {quoted(name)}. The templates are: {', '.join(known)}.")
     print(known[name] if name else "---\n".join(text for each, text in known.items() if each != "task"), end="")
@@ -108,9 +111,11 @@ def _name_options(parser: Parser) -> None:
 
 
 def _files(paths: list[str]) -> list[Json]:
+    """Read the files that the paths name, and the YAML files in the folders that they name, for sending."""
     found: list[str] = []
     for path in paths:
-        found += [] if os.path.isdir(path) else [path]
+        if not os.path.isdir(path):
+            found.append(path)
         for folder, folders, names in os.walk(path):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             found += sorted(os.path.join(folder, name) for name in names if _is_manifest(name))
@@ -131,19 +136,20 @@ def _file(path: str) -> Json:
 
 
 def _rows(resource: Json) -> list[list[object]]:
+    """Return a resource's table row, followed by one for each of its parts, such as a workflow's steps."""
     manifest, status = resource["manifest"], resource.get("status")
     state, summary = (status["state"], status["summary"]) if status else (None, _summary(manifest))
     return [
         [manifest["type"], manifest["name"], state, summary, manifest.get("description")],
         *(
-            ["", f"  {each['name']}", each["state"], _short(_detail(each)), ""]
+            ["", f"  {each['name']}", each["state"], shorten(_detail(each), _WIDEST_SUMMARY), ""]
             for each in (status or {}).get("parts", ())
         ),
     ]
 
 
 def _as_comments(status: Json | None) -> str:
-    """So that what is printed can still be applied."""
+    """Format a status as YAML comments, so that the printed manifest can still be applied."""
     if not status:
         return ""
     width = max((len(each["name"]) for each in status["parts"]), default=0)
@@ -163,10 +169,5 @@ def _summary(manifest: Json) -> str:
             "purpose": body["purpose"],
             "nodes": [":".join(pair) for pair in body.get("nodePool", {}).get("nodeSelector", {}).items()] or "any",
         }
-    return _short(
-        " ".join(f"{key}={','.join(value) if isinstance(value, list) else value}" for key, value in body.items())
-    )
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= 70 else f"{text[:67]}..."
+    settings = (f"{key}={','.join(value) if isinstance(value, list) else value}" for key, value in body.items())
+    return shorten(" ".join(settings), _WIDEST_SUMMARY)

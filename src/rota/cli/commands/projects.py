@@ -1,6 +1,7 @@
-"""`rota project init` and `launch`: a folder, a Dockerfile, an image and a container, all of one name.
+"""`rota project init`, `project launch` and `setup`.
 
-`rota setup`: a newcomer's keys, ssh config and first project. It may be run again.
+A project is a folder, a Dockerfile, an image and a container that share one name. `rota setup` prepares a newcomer's
+keys, ssh config and first project, and may be run again.
 """
 
 from __future__ import annotations
@@ -11,7 +12,6 @@ from pathlib import Path
 
 from rota.cli.commands.images import dockerfiles, images
 from rota.cli.commands.reservations import reserve, ssh
-from rota.cli.commands.reservations import ssh as ssh_config
 from rota.cli.output import note
 from rota.cli.parsing import Parser
 from rota.cli.prompts import ask, can_ask
@@ -19,10 +19,6 @@ from rota.client.transport import Transport
 from rota.model.errors import BadInput, NotFound, RotaError
 from rota.model.names import reservation_name
 from rota.model.storage.images import image_name
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from rota.cli.parsing import Parser
 
 _FOLDERS = ("data", "notebooks", "outputs", "src")
 _IGNORED = "/data/\n/outputs/\n__pycache__/\n.ipynb_checkpoints/\n"
@@ -37,10 +33,10 @@ Its image is built from ~/dockerfiles/{name}.Dockerfile.
 def project_init(parser: Parser) -> None:
     parser.epilog = "It makes ~/workspace/NAME and ~/dockerfiles/NAME.Dockerfile. No file of yours is changed."
     parser.add_argument("name", metavar="NAME", nargs="?")
-    images.add_recipe_options(parser)
+    images.add_dockerfile_options(parser)
     parser.flag("--no-git", help="do not make it a git repository")
     args = parser.parse()
-    if not (typed := args.name or ask_for_name("The project's name")):
+    if not (typed := args.name or _ask_for_name("The project's name")):
         parser.error("the project has no name")
     name = image_name(reservation_name(typed))
     images.write_dockerfile(name, args)
@@ -57,7 +53,7 @@ def project_init(parser: Parser) -> None:
 def project_launch(parser: Parser) -> None:
     parser.epilog = "It is `rota image update`, if the Dockerfile has changed, and then `rota deploy`."
     reserve.add_wait_flag(parser)
-    args, transport, body = reserve.parse_named(parser)
+    args, transport, body = reserve.parse_new(parser)
     name = image_name(reservation_name(args.called))
     if args.image:
         raise BadInput("A project's image is built from its Dockerfile. For another, use `rota deploy --image`.")
@@ -66,14 +62,16 @@ def project_launch(parser: Parser) -> None:
             f"There is no {dockerfiles.dockerfile_path(name)}. `rota project init {name}` makes the project."
         )
     image = images.build(transport, name)
-    run = reserve.deployed(transport, reserve.with_project(transport, body), wait=not args.no_wait, image=name)
+    run = reserve.create_and_start(
+        transport, reserve.with_project_defaults(transport, body), wait=not args.no_wait, image=name
+    )
     if any(each["started_at"] and each["started_at"] < image["built_at"] for each in run["attempts"]):
         note(f"It still has the image's earlier build. For the new one, run `rota retire {name}` and then this again.")
     reserve.print_run(run, args.json)
 
 
-def ask_for_name(question: str) -> str:
-    """Empty for none."""
+def _ask_for_name(question: str) -> str:
+    """Ask until the answer is a valid project name, and return it. An empty answer means none."""
     while typed := ask(question, ""):
         try:
             return image_name(reservation_name(typed))
@@ -83,7 +81,7 @@ def ask_for_name(question: str) -> str:
 
 
 def _lay_out(folder: Path, name: str) -> None:
-    """One that has files already has its own layout."""
+    """Make a project's folder with the usual contents. Leave a folder that already has files as it is."""
     folder.mkdir(parents=True, exist_ok=True)
     if not any(folder.iterdir()):
         for each in _FOLDERS:
@@ -114,14 +112,14 @@ def setup(parser: Parser) -> None:
     if not shutil.which("ssh"):
         note("OpenSSH's client is not installed here, so ~/.ssh is left alone. `rota ssh NAME` works without it.")
     elif not args.no_ssh_config:
-        ssh_config.install(transport)
-    added = [ssh.add(transport, key) for key in args.key if key]
+        ssh.install(transport)
+    added = [ssh.add_keys(transport, key) for key in args.key if key]
     if not transport.address.url and (added or (not args.key and _ask_for_key(transport))):
         note("Put this in the laptop's ~/.ssh/config:")
-        print(ssh_config.laptop_block(None), end="")
+        print(ssh.laptop_block(None), end="")
 
     if (name := args.project) is None:
-        name = ask_for_name("A name for your first project, or Enter for none")
+        name = _ask_for_name("A name for your first project, or Enter for none")
     if name:
         project_init(Parser("project init", "Make a project", [*for_project, "--", name]))
     else:
@@ -131,7 +129,7 @@ def setup(parser: Parser) -> None:
 def _ask_for_key(transport: Transport) -> bool:
     while can_ask() and (key := ask("To work from a laptop, paste its ~/.ssh/id_ed25519.pub, or press Enter", "")):
         try:
-            return bool(ssh.add(transport, key))
+            return bool(ssh.add_keys(transport, key))
         except BadInput as error:
             note(str(error))
     return False

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from rota.cli.parsing import Parser
 
-_MEASURED = 1000  # rows that set the widths of a table's columns
+_MEASURED_ROWS = 1000  # rows that set the widths of a table's columns
 _WIDEST = 80
 
 
@@ -37,11 +37,11 @@ def query(parser: Parser) -> None:
     if (args.sql is None) == (args.file is None):
         parser.error("give either the SQL or -f")
     sql = _read(args.file) if args.file else args.sql
-    pieces = calls.query(Transport(), sql, args.cluster, args.format, note)
+    chunks = calls.query(Transport(), sql, args.cluster, args.format, note)
     if args.format == "table":
-        return _print_table(pieces)
-    for piece in pieces:
-        sys.stdout.buffer.write(piece)
+        return _print_table(chunks)
+    for chunk in chunks:
+        sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
     return None
 
@@ -52,28 +52,33 @@ def _read(path: str) -> str:
     return decode(data)
 
 
-class _Pieces(io.RawIOBase):
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._left = filter(None, pieces), memoryview(b"")
+class _ChunkReader(io.RawIOBase):
+    """A readable file over an iterator of byte strings."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._left = filter(None, chunks), memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._left = self._left or memoryview(next(self._pieces, b""))
+        self._left = self._left or memoryview(next(self._chunks, b""))
         size = min(len(buffer), len(self._left))
         buffer[:size], self._left = self._left[:size], self._left[size:]
         return size
 
 
-def _print_table(pieces: Iterator[bytes]) -> None:
-    """A later value that is wider than its column pushes the rest along. None is cut."""
+def _print_table(chunks: Iterator[bytes]) -> None:
+    """Print streamed CSV as a table, with column widths taken from the first rows.
+
+    No value is cut: a later one that is wider than its column pushes the rest of its row along.
+    """
     import csv
 
     csv.field_size_limit((1 << 31) - 1)
-    records = csv.reader(io.TextIOWrapper(io.BufferedReader(_Pieces(pieces)), "utf-8", "replace", newline=""))
-    first = list(itertools.islice(records, _MEASURED))
-    if first[:1] == [["explain_key", "explain_value"]]:  # a drawing
+    records = csv.reader(io.TextIOWrapper(io.BufferedReader(_ChunkReader(chunks)), "utf-8", "replace", newline=""))
+    first = list(itertools.islice(records, _MEASURED_ROWS))
+    if first[:1] == [["explain_key", "explain_value"]]:  # EXPLAIN's output is a diagram, not a table
         print(*(plain(line) for row in first[1:] for line in row[-1].splitlines()), sep="\n")
         return
     widths = [min(max(len(plain(cell)) for cell in column), _WIDEST) for column in zip(*first, strict=False)]

@@ -34,14 +34,15 @@ def service_list(parser: Parser) -> None:
 
 
 def service_wait(parser: Parser) -> None:
-    args, path = _named(parser)
-    transport, said = Transport(), None
+    args, path = _parse_name(parser)
+    transport, last_reported = Transport(), None
     while (service := transport.get(path))["state"] not in ("ready", "stopped"):
         if service["state"] in ("failing", "degraded"):
             raise RotaError(f"The service {args.name} is {service['state']}: {service['summary']}")
         waiting = next((each for each in service["replicas"] if each["state"] == "pending"), None)
-        if waiting and said != (said := waiting["run"]):
-            note(f"Run {said}: {waiting['reason']}")
+        if waiting and waiting["run"] != last_reported:
+            last_reported = waiting["run"]
+            note(f"Run {waiting['run']}: {waiting['reason']}")
         time.sleep(0.2)
     if args.json:
         print_json(service)
@@ -58,14 +59,14 @@ def service_scale(parser: Parser) -> None:
 
 
 def service_restart(parser: Parser) -> None:
-    args, path = _named(parser)
+    args, path = _parse_name(parser)
     _report(args, Transport().post(f"{path}/restart"))
 
 
 def service_token(parser: Parser) -> None:
     parser.flag("--link", help="print a link that opens the service in a browser")
     parser.flag("--renew", help="make a new token, and end the old one and its links")
-    args, path = _named(parser)
+    args, path = _parse_name(parser)
     access = Transport().post(f"{path}/token", renew=args.renew)
     if args.json:
         print_json(access)
@@ -73,7 +74,8 @@ def service_token(parser: Parser) -> None:
         print(access["link" if args.link else "token"])
 
 
-def _named(parser: Parser) -> tuple[argparse.Namespace, str]:
+def _parse_name(parser: Parser) -> tuple[argparse.Namespace, str]:
+    """Parse the command line, and return the arguments and the service's API path."""
     parser.add_argument("name", metavar="NAME")
     parser.json_flag()
     args = parser.parse()

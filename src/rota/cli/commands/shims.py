@@ -1,4 +1,4 @@
-"""`rota shims install`."""
+"""`rota shims install`, which writes small programs named sbatch, container-deploy and so on."""
 
 from __future__ import annotations
 
@@ -65,6 +65,7 @@ def _script(command: str) -> bytes:
 
 
 def _refuse_to_hide(folder: Path, names: Collection[str]) -> None:
+    """Raise if a shim would replace another program in the folder, or hide one on the PATH."""
     for name in names:
         if os.path.lexists(folder / name) and not _is_shim(folder / name):
             raise Refused(f"{folder / name} is not Rota's. Choose another folder, or replace it with --force.")

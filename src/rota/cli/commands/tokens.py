@@ -80,6 +80,7 @@ def logout(parser: Parser) -> None:
 
 
 def _read_certificate(path: str) -> str:
+    """Return the PEM certificates in a file, after checking that they load."""
     import ssl
 
     try:

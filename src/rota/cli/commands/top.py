@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import sys
 import time
 from contextlib import ExitStack, redirect_stdout, suppress
 
-from rota.cli.commands.reservations.containers import figures, idle
+from rota.cli.commands.admin.machines import slot_memory, slot_model
+from rota.cli.commands.reservations.containers import idle_for, usage_cells
 from rota.cli.commands.runs.show import label
 from rota.cli.output import local_time, plain, print_json, print_table, seconds_between
 from rota.cli.terminals import window
 from rota.client.transport import Transport
 from rota.model.errors import RotaError
-from rota.model.words import format_duration, format_size
+from rota.model.words import format_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
 
-_EVERY, _WAITING, _BAR = 2, 50, 10
+_REFRESH_SECONDS, _MOST_WAITING, _BAR_WIDTH = 2, 50, 10
 _TAKE_SCREEN, _GIVE_SCREEN_BACK = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
@@ -31,18 +33,18 @@ def top(parser: Parser) -> None:
     parser.flag("--once", help="print one view, and leave")
     parser.json_flag()
     args, transport = parser.parse(), Transport()
-    view = _look(transport)
+    view = _fetch_view(transport)
     if args.json:
         print_json(view)
     elif args.once or not (os.isatty(0) and os.isatty(1)):
-        print(_text(view), end="")
+        print(_render(view), end="")
     else:
         with suppress(KeyboardInterrupt):
-            _keep_showing(transport, _text(view))
+            _keep_showing(transport, _render(view))
 
 
-def _look(transport: Transport) -> Json:
-    listing = transport.get("/runs", waiting=_WAITING)
+def _fetch_view(transport: Transport) -> Json:
+    listing = transport.get("/runs", waiting=_MOST_WAITING)
     return {"nodes": transport.get("/nodes"), **listing, "samples": transport.get("/samples")}
 
 
@@ -56,15 +58,16 @@ def _keep_showing(transport: Transport, text: str) -> None:
                 lines[rows - 2 :] = [f"... and {len(lines) - rows + 2} more lines. `rota top --once` prints all."]
             frame = "".join(f"{_CLEAR_LINE}{line[: columns or None]}\n" for line in lines)
             print(_HOME + frame + _CLEAR_BELOW, end="", flush=True)
-            if _asked_to_leave():
+            if _wait_for_quit():
                 return
             try:
-                text = _text(_look(transport))
+                text = _render(_fetch_view(transport))
             except RotaError as error:
                 text = "\n".join(map(plain, str(error).splitlines()))
 
 
 def _take_screen(restore: ExitStack) -> None:
+    """Switch to the alternate screen and read single keys, until `restore` is closed."""
     if sys.platform != "win32":
         import signal
         import termios
@@ -77,17 +80,17 @@ def _take_screen(restore: ExitStack) -> None:
     print(_TAKE_SCREEN, end="")
 
 
-def _asked_to_leave() -> bool:
-    """Waits until it is time to look again."""
+def _wait_for_quit() -> bool:
+    """Wait for a key or the next refresh, and return whether the user asked to quit."""
     if sys.platform == "win32":
-        time.sleep(_EVERY)
+        time.sleep(_REFRESH_SECONDS)
         return False
     import select
 
-    return bool(select.select([0], [], [], _EVERY)[0]) and os.read(0, 1).lower() in (b"q", b"\x04", b"")
+    return bool(select.select([0], [], [], _REFRESH_SECONDS)[0]) and os.read(0, 1).lower() in (b"q", b"\x04", b"")
 
 
-def _text(view: Json) -> str:
+def _render(view: Json) -> str:
     slots = [(node, slot) for node in view["nodes"] for slot in node["slots"]]
     samples = {sample["run"]: sample for sample in view["samples"]}
     holding = [run for run in view["runs"] if run["nodes"] and run["state"] != "pending"]
@@ -118,18 +121,23 @@ def _slot_row(node: Json, slot: Json) -> list[object]:
     return [
         node["name"],
         slot["index"],
-        " ".join(filter(None, [slot["model"], slot["profile"], slot["simulated"] and "(simulated)"])),
-        None if use is None else f"[{'|' * -(-use * _BAR // 100):{_BAR}}] {use}%",
-        slot["memory_total"] and f"{format_size(slot['memory_used'])}/{format_size(slot['memory_total'])}",
+        slot_model(slot),
+        None if use is None else _bar(use),
+        slot_memory(slot),
         "; ".join(holders) or slot["trouble"] or node["trouble"] or "free",
     ]
+
+
+def _bar(percent: int) -> str:
+    filled = "|" * math.ceil(percent * _BAR_WIDTH / 100)
+    return f"[{filled:{_BAR_WIDTH}}] {percent}%"
 
 
 def _holder_row(run: Json, sample: Json | None) -> list[object]:
     elapsed = format_duration(seconds_between(run["started_at"], None), 2) if run["started_at"] else "-"
     elapsed += f"/{format_duration(run['time'], 2)}" if run["time"] else ""
-    use = figures(sample) if sample else [None] * 4
-    return [label(run), run["name"][:24], run["user"], run["state"], run["gpus"] or None, elapsed, *use, idle(run)]
+    use = usage_cells(sample) if sample else [None] * 4
+    return [label(run), run["name"][:24], run["user"], run["state"], run["gpus"] or None, elapsed, *use, idle_for(run)]
 
 
 def _waiting_row(run: Json) -> list[object]:

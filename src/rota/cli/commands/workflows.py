@@ -1,4 +1,4 @@
-"""`rota workflow ...`. A workflow is made by `rota apply`."""
+"""`rota workflow`. A workflow itself is made by `rota apply`."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def workflow_stop(parser: Parser) -> None:
 def workflow_wait(parser: Parser) -> int:
     args, path = _parse(parser)
     transport = Transport()
-    return _see_out(transport, path, transport.get(f"{path}/execution"), args.json)
+    return _wait_and_report(transport, path, transport.get(f"{path}/execution"), args.json)
 
 
 def workflow_history(parser: Parser) -> None:
@@ -49,6 +49,7 @@ def workflow_history(parser: Parser) -> None:
 
 
 def _parse(parser: Parser) -> tuple[Namespace, str]:
+    """Parse the command line, and return the arguments and the workflow's API path."""
     parser.add_argument("name", metavar="NAME")
     parser.json_flag()
     args = parser.parse()
@@ -61,12 +62,12 @@ def _start(parser: Parser, rerun: bool) -> int:
     transport = Transport()
     execution = transport.post(f"{path}/start", rerun=rerun)
     if args.wait:
-        return _see_out(transport, path, execution, args.json)
+        return _wait_and_report(transport, path, execution, args.json)
     _print(execution, args.json)
     return 0
 
 
-def _see_out(transport: Transport, path: str, execution: Json, as_json: bool) -> int:
+def _wait_and_report(transport: Transport, path: str, execution: Json, as_json: bool) -> int:
     while not execution["ended_at"]:
         execution = transport.get(f"{path}/execution", number=execution["number"], wait=_LONG_POLL)
     _print(execution, as_json)

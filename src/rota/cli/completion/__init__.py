@@ -1,4 +1,4 @@
-"""`rota completion`. Each shell's script asks this command again at every Tab, so none goes stale."""
+"""`rota completion`, and the shell scripts that it prints. They call it again at every Tab, so they never go stale."""
 
 from pathlib import Path
 
@@ -18,7 +18,10 @@ def completion(parser: Parser) -> None:
 
 
 def _answer(line: str) -> None:
-    """`files`, or else `words` and then a line for each: the word, a tab and what it means."""
+    """Print the completions of a line, for a shell script to read.
+
+    The first line is `files` or `words`. After `words`, each line has a word, a tab and the word's description.
+    """
     found = suggest(line)
     print("files" if found is None else "words")
     for word, meaning in (found or {}).items():

@@ -12,15 +12,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container
 
-VERSION = "slurm 22.05.8"  # the release whose ways these commands follow; tools read it to choose their options
+VERSION = "slurm 22.05.8"  # the release that these commands follow; tools read it to choose their options
 
 
 def complain(name: str, message: object, level: str = "error") -> None:
+    """Print each line of a message on stderr as Slurm does: `sbatch: error: ...`."""
     for line in str(message).splitlines():
         print(f"{name}: {level}: {line}", file=sys.stderr)
 
 
-def answered(given: Container[str], usage: str) -> bool:
+def print_help_or_version(given: Container[str], usage: str) -> bool:
     """Print the help or the version if an option asks for it, and return whether one did."""
     if "help" in given or "usage" in given:
         print(usage)

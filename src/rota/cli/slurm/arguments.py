@@ -1,4 +1,4 @@
-"""The command line of a command that only asks or steers."""
+"""Parses the command line of the commands that submit nothing, such as squeue, scancel and scontrol."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Arguments:
-    """Options may stand anywhere among the other words, and may be repeated."""
+    """A command's options and other words. Options may come anywhere among the words, and may be repeated."""
 
     def __init__(self, program: str, table: str, words: list[str]) -> None:
         self._program, self._table = program, table
@@ -30,7 +30,7 @@ class Arguments:
             self.warn(f"--{name} is ignored: {reason}.")
 
     def keep_first(self, *names: str) -> None:
-        """Of options that exclude each other, warn of those that lose to one which is earlier in `names`."""
+        """Warn about mutually exclusive options: of those given, all but the earliest in `names` are ignored."""
         given = [name for name in names if name in self]
         for name in given[1:]:
             self.ignore(name, f"--{given[0]} is given too")
@@ -45,25 +45,29 @@ class Arguments:
         return next((value for given, value in reversed(self.options) if given == name), None)
 
     def joined(self, name: str) -> str:
+        """Return all the values of a repeated option, joined with commas."""
         return ",".join(value for given, value in self.options if given == name and value)
 
     def listed(self, name: str) -> list[str]:
+        """Return the comma-separated items in all the values of an option."""
         return split(self.joined(name))
 
     def refuse_words(self) -> None:
         if self.words:
             raise Usage(f"Unrecognized option: {quoted(self.words[0])}", 1)
 
-    def helped(self, usage: str, fields: Iterable[str] = ()) -> bool:
-        """Whether help was asked for, which has then been printed."""
+    def print_help(self, usage: str, fields: Iterable[str] = ()) -> bool:
+        """Print the help if an option asks for it, and return whether one did."""
         if not any(name in self for name in ("help", "usage", "helpformat")):
             return False
         import textwrap
 
         if "helpformat" not in self:
-            print(f"Usage: {usage}\n", *map(_spelled_out, self._table.split()), sep="\n")
-            print("\nFields:\n" if fields else "", end="")
-        print(*(f"  {line}\n" for line in textwrap.wrap(" ".join(fields), 100, break_on_hyphens=False)), sep="", end="")
+            print(f"Usage: {usage}\n", *map(_help_line, self._table.split()), sep="\n")
+            if fields:
+                print("\nFields:")
+        for line in textwrap.wrap(" ".join(fields), 100, break_on_hyphens=False):
+            print(f"  {line}")
         return True
 
 
@@ -71,13 +75,13 @@ def split(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-def completed(typed: str, names: Iterable[str]) -> str | None:
-    """The name that was typed in any letter case, or else the first that begins so."""
+def unabbreviate(typed: str, names: Iterable[str]) -> str | None:
+    """Return the name that was typed, in any letter case, or else the first name that begins with it."""
     starting = [name for name in names if typed and name.lower().startswith(typed.lower())]
     return next((name for name in starting if len(name) == len(typed)), next(iter(starting), None))
 
 
-def _spelled_out(entry: str) -> str:
+def _help_line(entry: str) -> str:
     names = sorted(entry.rstrip("=?").split("|"), key=lambda name: len(name) > 1)
     value = {"=": "=VALUE", "?": "[=VALUE]"}.get(entry[-1], "")
     return "  " + ", ".join(f"--{name}" if len(name) > 1 else f"-{name}" for name in names) + value

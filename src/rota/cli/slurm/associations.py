@@ -1,4 +1,4 @@
-"""Who is in which team, as the rows that sshare and sacctmgr call associations."""
+"""Team memberships, as the rows that sshare and sacctmgr call associations."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Association:
-    """A team, a user in a team, or a user who has none."""
+    """A team, a user in a team, or a user who has no team."""
 
     def __init__(self, team: Json | None, user: Json | None) -> None:
         self.team, self.user = team or {}, user or {}
@@ -21,7 +21,7 @@ class Association:
 
 
 def associations(cluster: ServerState, users: Sequence[str] = (), teams: Sequence[str] = ()) -> list[Association]:
-    """Each team comes before its members. `users` leaves the teams' own rows in."""
+    """Return the rows, each team before its members. Filtering by `users` keeps the teams' own rows."""
     rows = [Association(None, user) for user in cluster.users.values() if not user["teams"]]
     for team in cluster.teams.values():
         rows += [Association(team, None), *(Association(team, cluster.users.get(name)) for name in team["members"])]

@@ -21,16 +21,19 @@ if TYPE_CHECKING:
 
 
 class ForegroundJob(Foreground):
-    """`program` is the one that was typed. It gets a `terminal` only if it has one itself."""
+    """Submits a job and follows it.
+
+    `program` is srun or salloc. The job gets a terminal if `terminal` is set and this process has one.
+    """
 
     def __init__(self, program: str, typed: list[Option], name: str, command: list[str], terminal: bool) -> None:
         self._program, self._choices = program, Choices(program, typed, os.environ, ("", ""))
-        self._waited = self._too_late = False
-        self._patience = number("immediate", self._choices.text("immediate") or "1", 0)
+        self._waited = self._gave_up = False
+        self._immediate_timeout = number("immediate", self._choices.text("immediate") or "1", 0)
         terminal = terminal and os.isatty(0) and os.isatty(1)
-        submission = Submission(
-            program, [("job-name", name), *typed] if "job-name" not in self._choices else typed, self._choices
-        )
+        if "job-name" not in self._choices:
+            typed = [("job-name", name), *typed]
+        submission = Submission(program, typed, self._choices)
         answer = submission.post(
             "/runs", command=command, attachment="terminal" if terminal else "pipes", window=window()
         )
@@ -44,7 +47,7 @@ class ForegroundJob(Foreground):
             self._say(f"Pending job allocation {run['id']}")
         self._say(f"job {run['id']} queued and waiting for resources")
         if "immediate" in self._choices:
-            timer = threading.Timer(self._patience or 0, self._give_up)
+            timer = threading.Timer(self._immediate_timeout or 0, self._give_up)
             timer.daemon = True
             timer.start()
 
@@ -55,10 +58,10 @@ class ForegroundJob(Foreground):
             self._say(f"Granted job allocation {run['id']}")
 
     def on_end(self, run: Json) -> int:
-        own_doing = run["state"] in ("completed", "failed") and run["reason"].startswith(("Exited", "Killed"))
-        if self._too_late:
+        ended_by_itself = run["state"] in ("completed", "failed") and run["reason"].startswith(("Exited", "Killed"))
+        if self._gave_up:
             complain(self._program, f"{FAILURES[self._program]}: Requested nodes are busy")
-        elif not own_doing:
+        elif not ended_by_itself:
             self._say(f"Job allocation {run['id']} has been revoked.")
             complain(self._program, run["reason"])
         elif self._program == "salloc":
@@ -67,8 +70,8 @@ class ForegroundJob(Foreground):
 
     def _give_up(self) -> None:
         if not self.started:
-            self._too_late = True
-            self.ask("/cancel")
+            self._gave_up = True
+            self.send("/cancel")
 
     def _say(self, text: str) -> None:
         if "quiet" not in self._choices:

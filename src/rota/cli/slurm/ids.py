@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 class JobIds:
-    """With no ids, every job is meant. `complaint` has a place for an id that cannot be read."""
+    """A parsed list of job ids. An empty list means every job.
+
+    `complaint` is the error for an id that cannot be read, with `{}` where the id goes.
+    """
 
     def __init__(self, text: str = "", complaint: str = "Invalid job id: {}") -> None:
         self.steps: dict[str, set[str | None]] = {}  # by Rota's name for the run; None is the whole job
@@ -36,7 +39,10 @@ class JobIds:
         self.refs = list(self.steps)
 
     def jobs(self, runs: list[Json]) -> Iterator[Job]:
-        """An array is no job to Slurm. It stands for those of its tasks that are not yet runs."""
+        """Turn runs into rows.
+
+        Slurm has no job for an array itself, so its row holds the tasks that are not yet runs.
+        """
         last_tasks = {(run["id"], _indices(run["array"].partition("%")[0])[-1]) for run in runs if run["array"]}
         for run in runs:
             if not run["array"]:
@@ -51,7 +57,7 @@ class JobIds:
                 yield Job(run, indices)
 
     def names(self, row: Job) -> bool:
-        """Whether a job that was found, or one of its steps, is itself meant."""
+        """Return whether the ids select this row, which is a job that was found or one of its steps."""
         if row.indices or not self.refs:
             return True
         names = (str(row.run["id"]), str(row.array_id), f"{row.array_id}_{row.task_id}")

@@ -1,4 +1,4 @@
-"""Runs, as Slurm would tell of them."""
+"""Presents Rota's runs in Slurm's terms: jobs, steps, states and reasons."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ CODES = {
     "SPECIAL_EXIT": "SE", "STAGE_OUT": "SO",
 }  # fmt: skip
 
-# The rest have the same name on both sides. Tools take a state that they do not know, CONFIGURING too, for an end.
+# Rota's states that have another name in Slurm. `starting` is not CONFIGURING, since tools take any state that they do
+# not know for an end.
 _STATES = {
     "starting": "RUNNING",
     "paused": "SUSPENDED",
@@ -35,6 +36,7 @@ _STATES = {
     "idle": "CANCELLED",
     "out_of_credits": "CANCELLED",
 }
+# Slurm's reason for each thing that a run waits for, each limit that holds it back, and each way that it ends.
 _WAITS = {
     "room": "Resources",
     "turn": "Priority",
@@ -69,7 +71,7 @@ _SAME_ROW = ("waiting_for", "waiting_for_limit", "after", "name", "time", "comme
 
 
 def states_named(typed: Iterable[str]) -> set[str]:
-    """By their names or codes, in any letter case."""
+    """Return the Slurm states that were typed as names or codes, in any letter case."""
     known = {**{name: name for name in CODES}, **{code: name for name, code in CODES.items()}}
     states = set()
     for word in typed:
@@ -80,10 +82,14 @@ def states_named(typed: Iterable[str]) -> set[str]:
 
 
 class Job:
-    """One row. `indices` makes it some of an array's tasks that have not started; `attempt`, an earlier attempt."""
+    """One row of squeue or sacct: a run, as Slurm would describe it.
+
+    With `indices`, the row is those tasks of an array, which have not started. With `attempt`, it is an earlier
+    attempt.
+    """
 
     step: str | None = None
-    last_task = False  # of its array
+    last_task = False  # whether it is the last task of its array
 
     def __init__(self, run: Json, indices: list[int] | None = None, attempt: Json | None = None) -> None:
         self.run, self.indices = run, indices
@@ -99,13 +105,14 @@ class Job:
         self.state: str = _STATES.get(state) or state.upper()
         self.nodes: list[str] = self.attempt.get("nodes", [])
         self.node_count: int = run["node_count"]
-        self.start = units.seconds_of(self.attempt.get("started_at"))
-        self.end = units.seconds_of(self.attempt.get("ended_at") or run["ended_at"])
-        self.cpus = units.whole(run["cpus"]) * self.node_count
+        self.start = units.epoch_seconds(self.attempt.get("started_at"))
+        self.end = units.epoch_seconds(self.attempt.get("ended_at") or run["ended_at"])
+        self.cpus = units.whole_cpus(run["cpus"]) * self.node_count
         self.tasks: int = run["tasks"]["count"] or (run["tasks"]["per_node"] or 1) * self.node_count
 
     @property
-    def like(self) -> Job:
+    def template(self) -> Job:
+        """The row to read shared fields from. Only for a `BriefJob` is it another row."""
         return self
 
     @property
@@ -131,7 +138,7 @@ class Job:
 
     @property
     def accounted_id(self) -> str:
-        """In Slurm an array's last task keeps the array's id, and Snakemake looks in sacct for that id alone."""
+        """sacct's JobIDRaw. In Slurm an array's last task keeps the array's id, and Snakemake looks for only that."""
         return self._with_step(self.array_id) if self.last_task else self.raw_id
 
     @property
@@ -140,7 +147,7 @@ class Job:
 
     @property
     def refs(self) -> list[str]:
-        """What Rota calls the runs in this row."""
+        """Rota's ids for the runs in this row."""
         return [f"{self.array_id}_{index}" for index in self.indices] if self.indices else [str(self.run["id"])]
 
     @property
@@ -154,7 +161,7 @@ class Job:
 
     @property
     def priority(self) -> int:
-        """A pool's order gives no run a number. Scripts read 0 as held."""
+        """1, or 0 if the job is held, which is how scripts read 0. A pool's order gives no run a number."""
         return int(not self.run["held"])
 
     @property
@@ -163,17 +170,23 @@ class Job:
         if self.state == "PENDING":
             return _LIMITS.get(run["waiting_for_limit"]) or _WAITS.get(run["waiting_for"], "None")
         if self.state == "FAILED":
-            return "NonZeroExitCode" if self.exit[0] and not self.unlaunched else "JobLaunchFailure"
+            return "NonZeroExitCode" if self.exit[0] and not self.launch_failed else "JobLaunchFailure"
         return _ENDINGS.get(self.attempt.get("state", ""), "None")
 
     @property
-    def unlaunched(self) -> bool:
-        """To Slurm, a program that cannot be found or run has been launched, and has failed."""
+    def launch_failed(self) -> bool:
+        """Whether the job was never launched.
+
+        To Slurm, a program that cannot be found or run was launched and failed.
+        """
         return self.attempt.get("cause") == "launch_failed" and self.attempt["exit_code"] not in (126, 127)
 
     @property
     def exit(self) -> tuple[int, int]:
-        """Its status and the signal that killed it. A job that was stopped has neither; its batch step has them."""
+        """The exit status and the signal that killed it.
+
+        A job that was stopped has neither; its batch step has them.
+        """
         return (0, 0) if self.state in ("CANCELLED", "TIMEOUT", "REQUEUED") else _exit(self.attempt)
 
     @property
@@ -190,17 +203,17 @@ class Job:
 
     @property
     def submitted(self) -> int | None:
-        return units.seconds_of(self.run["submitted_at"])
+        return units.epoch_seconds(self.run["submitted_at"])
 
     @property
     def eligible(self) -> int | None:
         if self.state == "PENDING" and (self.run["held"] or self.run["after"]):
             return None
-        return max(self.submitted or 0, units.seconds_of(self.run["begin"]) or 0)
+        return max(self.submitted or 0, units.epoch_seconds(self.run["begin"]) or 0)
 
     @property
     def expected_start(self) -> int | None:
-        return self.start or self.end or units.seconds_of(self.run["estimated_start"])
+        return self.start or self.end or units.epoch_seconds(self.run["estimated_start"])
 
     @property
     def expected_end(self) -> int | None:
@@ -223,12 +236,12 @@ class Job:
 
     @property
     def derived_exit_code(self) -> str:
-        """The highest of its steps', leaving out the batch script."""
+        """The highest exit code of its steps, leaving out the batch script."""
         return "{}:{}".format(*max((step.exit for step in self.steps() if step.step != "batch"), default=(0, 0)))
 
     @property
     def steps_not_kept(self) -> int:
-        """How many of its steps have been forgotten. They are numbered from 0, and only the latest are kept."""
+        """How many of its steps are no longer recorded. They are numbered from 0, and only the latest are kept."""
         steps = self.attempt.get("steps", ())
         return max((int(step["id"]) + 1 for step in steps), default=0) - len(steps)
 
@@ -239,22 +252,28 @@ class Job:
 
     @property
     def asked(self) -> Json:
-        """What it asked for in Slurm's own terms. Empty for a run that is no Slurm job."""
+        """What the job asked for, in Slurm's own terms. Empty for a run that is not a Slurm job."""
         return self.run.get("slurm") or {}
 
     @property
     def command(self) -> str:
-        """Empty for someone else's, and as in Slurm, for a script from --wrap or stdin."""
+        """The script and its arguments.
+
+        Empty for someone else's job and, as in Slurm, for a script from --wrap or stdin.
+        """
         if self.run["script"] in ("wrap", "sbatch"):
             return ""
         return " ".join(filter(None, [self.run["script"], *(self.run["command"] or ())]))
 
-    def is_among(self, node_list: str, qos: list[str]) -> bool:
-        """Whether it has one of the nodes, and one of the labels. Either may be empty, for any."""
+    def matches(self, node_list: str, qos: list[str]) -> bool:
+        """Return whether the job has one of the nodes and one of the QOS names. An empty filter matches any job."""
         return (not qos or self.qos in qos) and (not node_list or not _hosts(node_list).isdisjoint(self.nodes))
 
     def file(self, stream: str) -> str | None:
-        """None for a run that has only Rota's own log, and for someone else's."""
+        """Return the path of the job's stdin, stdout or stderr.
+
+        None if it has only Rota's log, or is someone else's.
+        """
         run, files = self.run, self.run["redirects"]
         if not files:
             return None
@@ -276,12 +295,12 @@ class Job:
         yield from (Step(self, step) for step in self.attempt.get("steps", ()))
 
     def earlier(self) -> list[Job]:
-        """A row for each attempt that ran before this one."""
+        """Return a row for each attempt that ran before this one."""
         attempts = (each for each in self.run["attempts"] if each["started_at"] and each is not self.attempt)
         return [Job(self.run, attempt=attempt) for attempt in attempts]
 
     def unfolded(self) -> list[Job]:
-        """A row for each task."""
+        """Return a separate row for each task in this row."""
         if not self.indices:
             return [self]
         tasks = [Job(self.run) for _ in self.indices]
@@ -293,24 +312,24 @@ class Job:
         return f"{job_id}.{self.step}" if self.step else str(job_id)
 
 
-class Follower:
-    """A waiting job, of which only its id and name are known, and that it is otherwise much `like` another."""
+class BriefJob:
+    """A pending job of which only the id and name were fetched. Its other fields are those of its `template`."""
 
-    __slots__ = ("id", "like", "name", "order", "raw_id")
+    __slots__ = ("id", "name", "order", "raw_id", "template")
 
-    def __init__(self, like: Job, run_id: int, name: str) -> None:
-        self.like, self.name, self.order = like, name, (run_id, 0)
+    def __init__(self, template: Job, run_id: int, name: str) -> None:
+        self.template, self.name, self.order = template, name, (run_id, 0)
         self.id = self.raw_id = run_id
 
 
 class Step(Job):
-    """What one srun started, or the batch script itself."""
+    """A job step: what one srun started, or the batch script itself."""
 
     def __init__(self, job: Job, facts: Json) -> None:
         vars(self).update(vars(job))
         self.step, self.name, self.tasks, self._facts = str(facts["id"]), facts["name"], facts["tasks"], facts
-        self.cpus, self.start = units.whole(facts["cpus"]), units.seconds_of(facts["started_at"])
-        self.end = units.seconds_of(facts["ended_at"]) or job.end
+        self.cpus, self.start = units.whole_cpus(facts["cpus"]), units.epoch_seconds(facts["started_at"])
+        self.end = units.epoch_seconds(facts["ended_at"]) or job.end
         self.nodes = job.nodes[: self.tasks]
         self.node_count = len(self.nodes)
         if not self.end:
@@ -328,13 +347,13 @@ class Step(Job):
 
     @property
     def peak_memory(self) -> int | None:
-        """The batch step's is the whole job's."""
+        """The step's peak memory. For the batch step it is the whole job's."""
         peak: int | None = self._facts.get("peak_memory")
         return peak
 
 
 def folded(jobs: Iterable[Job]) -> list[Job]:
-    """Tasks of one array that wait alike share a row, whether or not Rota has made runs of them yet."""
+    """Merge into one row an array's tasks that wait in the same way, whether or not they are runs yet."""
     rows: dict[object, list[Job]] = {}
     for job in jobs:
         waits = job.array_id and job.state == "PENDING" and not job.run["attempts"]

@@ -1,4 +1,4 @@
-"""The two ways in which squeue and sinfo are told what to print: `-o '%.8i %j'` and `-O jobid:.8,name`."""
+"""The output formats of squeue and sinfo, which are given as `-o '%.8i %j'` or `-O jobid:.8,name`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _WIDEST = 10_000
 _NEVER_CUT = ("timeused", "timeleft", "timelimit")  # part of a duration would read as another
-# And part of a list would read as a shorter one, so these overflow their column when they hold one.
+# Part of a list would read as a shorter list, so these fields overflow their column when they hold one.
 _LISTS = (
     *("arraytaskid", "dependency", "excnodes", "gres", "gresused", "groups", "jobarrayid", "nodelist", "reasonlist"),
     *("reqnodes", "tres", "tres-alloc"),
@@ -27,7 +27,10 @@ _LIST = re.compile(r"[\[,?]|^[0-9]+-")
 
 
 class Field:
-    """`letter` is its name after a `%`. It is sorted by `key`, or else by its text with the numbers as numbers."""
+    """A value that can be printed or sorted by.
+
+    `letter` is its name after a `%`. It sorts by `key`, or else by its text, with digits compared as numbers.
+    """
 
     def __init__(
         self, letter: str, heading: str, value: Callable[[Any], object], key: Callable[[Any], Any] | None = None
@@ -37,27 +40,32 @@ class Field:
 
     @classmethod
     def fixed(cls, letter: str, heading: str, value: object) -> Field:
-        """For a notion of Slurm's that has only one value here."""
+        """Make a field for something in Slurm that has only one value in Rota."""
         return cls(letter, heading, lambda _: value)
 
 
 class Column:
-    """A width of None fits the widest value, and 0 pads nothing."""
+    """A field's place in the output. A width of None fits the widest value, and 0 means no padding."""
 
     def __init__(self, name: str, width: int | None, right: bool, suffix: str) -> None:
         self.name, self.width, self.right, self.suffix = name, width and min(width, _WIDEST), right, suffix
 
 
 class Layout:
+    """The columns that were chosen, with the means to sort rows and print them."""
+
     def __init__(self, fields: Mapping[str, Field], subject: str, shared: Container[str] = ()) -> None:
-        """In the `shared` fields, a row has the values of the row that it is `like`."""
+        """Start with no columns. A `shared` field is read from each row's `template`, once for each template."""
         self._fields, self._subject, self._shared = fields, subject, shared
         self._by_letter = {field.letter: name for name, field in fields.items() if field.letter}
         self._prefix = ""
         self.columns: list[Column] = []
 
     def choose(self, given: Arguments, variable: str, default: str, preset: bool = False) -> Layout:
-        """An option wins, then the default if an option has `preset` it, then the variables."""
+        """Read the format from an option, else the environment variables, else `default`.
+
+        If another option has `preset` the default, as --long does, the variables are not read.
+        """
         short, long = given.last("format"), given.last("Format")
         if short is None and long is None and not preset:
             short, long = os.environ.get(variable) or None, os.environ.get(f"{variable}2") or None
@@ -68,11 +76,11 @@ class Layout:
         return self
 
     def names(self, order: str) -> set[str]:
-        """Of the fields that it prints or sorts by."""
+        """Return the names of the fields that are printed or sorted by."""
         return {column.name for column in self.columns} | {name for name, _ in self._keys(order)}
 
     def sort(self, rows: list[Any], order: str) -> None:
-        """By letters or names, as in `P,t,-V`."""
+        """Sort rows in place by fields' letters or names, as in `P,t,-V`."""
         for name, descending in reversed(self._keys(order)):
             keys = self._for_each(rows, name, self._fields[name].key)
             rows[:] = [rows[at] for at in sorted(range(len(rows)), key=keys.__getitem__, reverse=descending)]
@@ -83,7 +91,7 @@ class Layout:
             print(time.ctime())
         count, cells = len(rows) + 1, [self._cells(column, rows) for column in self.columns]
         lines = list(map("".join, zip([self._prefix] * count, *cells, ["\n"] * count)))
-        print("".join(lines[int(not heading) :]), end="")
+        print("".join(lines if heading else lines[1:]), end="")
 
     def _keys(self, order: str) -> list[tuple[str, bool]]:
         words = [typed.strip() for typed in order.split(",")]
@@ -92,11 +100,12 @@ class Layout:
     def _for_each(self, rows: Sequence[Any], name: str, work: Callable[[Any], Any]) -> list[Any]:
         if name not in self._shared:
             return list(map(work, rows))
-        likes = [row.like for row in rows]
-        return list(map({like: work(like) for like in set(likes)}.__getitem__, likes))
+        templates = [row.template for row in rows]
+        results = {template: work(template) for template in set(templates)}
+        return [results[template] for template in templates]
 
     def _cells(self, column: Column, rows: Sequence[object]) -> list[str]:
-        """The heading, and then the values."""
+        """Return a column's padded cells, the heading first."""
         field = self._fields[column.name]
         texts = self._for_each(rows, column.name, lambda row: plain(field.value(row)))
         distinct = set(texts)
@@ -134,7 +143,7 @@ class Layout:
 
 
 def repeatedly(given: Arguments) -> Iterator[None]:
-    """Once, or with --iterate, until interrupted."""
+    """Yield once, or with --iterate, at that interval until interrupted."""
     typed = given.last("iterate")
     if typed is not None and not re.fullmatch(r"0*[1-9][0-9]{0,5}", typed):
         raise Usage(f"--iterate={typed[:60]} is not a number of seconds.", 1)

@@ -1,4 +1,4 @@
-"""Runs one Slurm-named command, and reports its errors as Slurm would."""
+"""The entry point of the Slurm-named commands. It runs one, and reports its errors as Slurm would."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from rota.slurm_syntax.errors import Usage
 
 
 def main(name: str, arguments: list[str] | None = None) -> None:
-    """Each command is the function of its name, in the module of its name."""
+    """Run the command of this name and exit. It is the function of that name, in the module of that name."""
     exit_with(lambda: _run(name, sys.argv[1:] if arguments is None else arguments), name)
 
 

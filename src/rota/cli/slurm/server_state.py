@@ -1,4 +1,4 @@
-"""What the commands ask the server. Each list is fetched once, and only if something needs it."""
+"""Fetches what the Slurm-named commands need from the server."""
 
 from __future__ import annotations
 
@@ -19,52 +19,57 @@ if TYPE_CHECKING:
     from rota.cli.slurm.jobs import Job
     from rota.client.calls import Json
 
-MIN_JOB_AGE = 300  # for how many seconds squeue and scontrol go on knowing a job that has ended
+MIN_JOB_AGE = 300  # seconds for which squeue and scontrol still show a job that has ended
 RECENTLY = f"now-{MIN_JOB_AGE}"
 
 
 class ServerState:
+    """The server's jobs, users, teams and pools. Jobs are fetched at each call; the rest once, on first use."""
+
     def __init__(self) -> None:
         self.transport = Transport()
         self.utc_offset = time.localtime().tm_gmtoff  # the server reads typed times by this clock
 
-    def jobs(self, ids: JobIds, users: Sequence[str] = (), **wanted: object) -> list[Job]:
-        """`wanted` is the rest of a search."""
+    def jobs(self, ids: JobIds, users: Sequence[str] = (), **filters: object) -> list[Job]:
+        """Return the jobs that match the ids, the users and the other filters of a run search."""
         names = [self.user_named(each) for each in users]
         try:
-            runs = calls.search(self.transport, ids.refs, users=names, utc_offset=self.utc_offset, **wanted)
+            runs = calls.search(self.transport, ids.refs, users=names, utc_offset=self.utc_offset, **filters)
         except NotFound:
             if unknown := [name for name in names if name not in self.users]:
                 raise Usage(f"Invalid user: {unknown[0][:60]}", 1) from None
             raise
         return list(ids.jobs(runs))
 
-    def crowds(self, users: Sequence[str], **wanted: object) -> list[Json] | None:
-        """Live runs in brief. None where `jobs` must be asked: for an unknown user, or of an earlier release."""
-        search = {"users": [self.user_named(each) for each in users], **wanted}
+    def pending_groups(self, users: Sequence[str], **filters: object) -> list[Json] | None:
+        """Return the live runs in brief: equal pending runs come as one run, with the others' ids and names.
+
+        Return None if the caller must use `jobs` instead: a user is unknown, or the server is of an earlier release.
+        """
+        search = {"users": [self.user_named(each) for each in users], **filters}
         try:
-            crowds: list[Json] = self.transport.post("/runs/crowds", search, repeatable=True)
+            groups: list[Json] = self.transport.post("/runs/crowds", search, repeatable=True)
         except (BadInput, NotFound):
             return None
-        return crowds
+        return groups
 
     def user_named(self, typed: str) -> str:
-        """Rota's name for someone who is given by that, by their Unix account or by its uid."""
+        """Return Rota's name for a user who is given by that name, a Unix account or a uid."""
         by_account = (name for name, user in self.users.items() if typed in (user["account"], str(user["uid"])))
         return typed if typed in self.users else next(by_account, typed)
 
     def pool_named(self, typed: str) -> str:
-        """By its name or an alias."""
+        """Return the name of the pool that has this name or alias."""
         aliased = (name for word in (typed, "*") for name, pool in self.pools.items() if word in pool["aliases"])
         return typed if typed in self.pools else next(aliased, typed)
 
     def uid(self, name: str) -> str:
-        """Empty for someone who is no longer a user."""
+        """Return a user's uid, or an empty string for someone who is no longer a user."""
         uid = self.users.get(name, {}).get("uid")
         return "" if uid is None else str(uid)
 
     def group(self, name: str) -> tuple[str, str]:
-        """The name and gid of someone's group, as far as this machine knows them."""
+        """Return the name and gid of a user's primary group, or empty strings if this machine does not know them."""
         try:
             import grp
             import pwd
@@ -89,12 +94,12 @@ class ServerState:
 
     @cached_property
     def pools(self) -> dict[str, Json]:
-        """The default comes first."""
+        """The pools by name, the default first."""
         return self._by_name("/pools")
 
     @cached_property
     def max_runtime(self) -> int | None:
-        """The caller's, which is what a partition's MaxTime means to them."""
+        """The caller's limit on a job's run time, which is what a partition's MaxTime means to them."""
         on_jobs = (each for each in self.transport.get("/limits") if each["source"] != GPU_RESERVATIONS)
         limits = (each["limit"] for each in on_jobs if each["key"].endswith("max_runtime"))
         return min((int(limit) for limit in limits if limit), default=None)

@@ -1,4 +1,4 @@
-"""How sbatch, srun and salloc ask for a job."""
+"""Sends the job request of sbatch, srun or salloc to the server."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ FAILURES = {
 
 
 class Submission:
+    """A job request: the options as they were typed, with this process's folder and environment."""
+
     def __init__(self, program: str, typed: list[Option], choices: Choices) -> None:
         self._program, self._choices, self.transport = program, choices, Transport()
         prefix = "SLURM_" if program == "srun" else f"{program.upper()}_"
@@ -45,14 +47,17 @@ class Submission:
             raise BadInput(f"--chdir: there is no folder {quoted(folder)}.")
 
     def post(self, path: str, **fields: object) -> Json:
+        """Send the request with further fields, print the server's warnings, and return its reply."""
         try:
             answer: Json = calls.submit(self.transport, path, {**self._body, **fields})
         except BadOption as error:
             raise Usage(str(error)) from None
         except RotaError as error:
             raise RotaError(f"{FAILURES[self._program]}: {error}") from None
-        for warning in () if "quiet" in self._choices else answer["warnings"]:
-            complain(self._program, warning, "warning")
-        for note in answer.get("notes", ()) if "verbose" in self._choices else ():
-            print(f"{self._program}: {note}", file=sys.stderr)
+        if "quiet" not in self._choices:
+            for warning in answer["warnings"]:
+                complain(self._program, warning, "warning")
+        if "verbose" in self._choices:
+            for note in answer.get("notes", ()):
+                print(f"{self._program}: {note}", file=sys.stderr)
         return answer

@@ -1,11 +1,11 @@
-"""The tables of sacct, sshare and sacctmgr: `JobID,State%20`, ruled or parsable."""
+"""The output tables of sacct, sshare and sacctmgr, whose columns are given like `JobID,State%20`."""
 
 from __future__ import annotations
 
 import re
 
 from rota.cli.output import plain
-from rota.cli.slurm.arguments import completed, split
+from rota.cli.slurm.arguments import split, unabbreviate
 from rota.slurm_syntax.errors import Usage
 
 TYPE_CHECKING = False
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from rota.cli.slurm.arguments import Arguments
 
-    # By heading: a width, which is negative to justify left, and the value in a row, which is None for a blank.
+    # By heading: the width, negative to justify left, and a function that gives a row's value, or None for a blank.
     Fields = Mapping[str, tuple[int, Callable[[Any], object]]]
 
 OPTIONS = "noheader|n parsable|p parsable2|P"
@@ -23,6 +23,8 @@ _WIDEST = 10_000
 
 
 class Table:
+    """The columns that were chosen. It prints rows padded under a rule, or with delimiters for --parsable."""
+
     def __init__(self, fields: Fields, names: str) -> None:
         self._fields = fields
         self._columns = [column for typed in split(names) or [names] for column in self._read(typed)]
@@ -48,14 +50,14 @@ class Table:
             headings = list(self._fields)
         else:
             by_word = {heading.replace(" ", ""): heading for heading in self._fields}
-            if not (match and (word := completed(match[1], by_word))):
+            if not (match and (word := unabbreviate(match[1], by_word))):
                 raise Usage(f'Invalid field requested: "{typed[:60]}"', 1)
             headings = [by_word[word]]
         return [(each, max(-_WIDEST, min(int(match[2] or self._fields[each][0]), _WIDEST))) for each in headings]
 
 
 def blank(_: object) -> None:
-    """For what Rota does not measure or have."""
+    """Return no value, for a field that Rota does not measure or have."""
 
 
 def _pad(text: str, width: int) -> str:

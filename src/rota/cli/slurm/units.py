@@ -1,4 +1,4 @@
-"""Times, sizes and resources, as Slurm prints them."""
+"""Formats times, sizes and resources as Slurm prints them."""
 
 from __future__ import annotations
 
@@ -15,18 +15,19 @@ NULL = "(null)"
 MIB = 1 << 20
 
 
-def seconds_of(timestamp: str | None) -> int | None:
-    """Whole seconds, so that an elapsed time is the difference of the two times beside it."""
-    return int(datetime.fromisoformat(timestamp).timestamp()) if timestamp else None
+def epoch_seconds(text: str | None) -> int | None:
+    """Parse an ISO timestamp into whole seconds, so that an elapsed time equals the printed end minus start."""
+    return int(datetime.fromisoformat(text).timestamp()) if text else None
 
 
-def moment(at: float | None, missing: str = "Unknown") -> str:
+def timestamp(at: float | None, missing: str = "Unknown") -> str:
+    """Format a time in the local zone, following SLURM_TIME_FORMAT."""
     form = os.environ.get("SLURM_TIME_FORMAT", "")
     return missing if at is None else time.strftime(form if "%" in form else "%Y-%m-%dT%H:%M:%S", time.localtime(at))
 
 
 def duration(seconds: int | None) -> str:
-    """`00:10:00`, or `1-02:00:00`."""
+    """Format a duration like `00:10:00` or `1-02:00:00`."""
     if seconds is None:
         return "UNLIMITED"
     days = f"{seconds // 86400}-" if seconds >= 86400 else ""
@@ -34,7 +35,7 @@ def duration(seconds: int | None) -> str:
 
 
 def short_duration(seconds: int | None) -> str:
-    """`0:05`, `10:00` or `2:00:00`."""
+    """Format a duration like `0:05`, `10:00` or `2:00:00`."""
     if seconds is None or seconds >= 86400:
         return duration(seconds)
     hours, minutes = divmod(seconds // 60, 60)
@@ -42,27 +43,27 @@ def short_duration(seconds: int | None) -> str:
 
 
 def cpu_time(seconds: float | None) -> str:
-    """Under an hour it has milliseconds: `01:02.345`."""
+    """Format CPU time as a duration, with milliseconds when it is under an hour: `01:02.345`."""
     if not seconds or seconds >= 3600:
         return duration(int(seconds or 0))
     return f"{duration(int(seconds))[3:]}.{int(seconds * 1000) % 1000:03}"
 
 
 def size(amount: int, convert: bool = True) -> str:
-    """In the largest unit, from M up, of which it is a whole number. Unless it is to `convert`, in M."""
+    """Format bytes in the largest unit, from M up, that gives a whole number. Without `convert`, always use M."""
     count, units = amount // MIB, "MGTP" if convert else "M"
     while count and not count % 1024 and len(units) > 1:
         count, units = count // 1024, units[1:]
     return f"{count}{units[0]}"
 
 
-def whole(cpus: float) -> int:
-    """Slurm has no parts of a CPU."""
+def whole_cpus(cpus: float) -> int:
+    """Round a CPU count up, since Slurm has no fractions of a CPU."""
     return -int(-cpus // 1)
 
 
 def ranges(numbers: Iterable[int]) -> str:
-    """`0-3,8`, of ascending numbers."""
+    """Format ascending numbers like `0-3,8`."""
     runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
@@ -70,6 +71,6 @@ def ranges(numbers: Iterable[int]) -> str:
 def resources(
     cpus: int, memory: int, gpus: int, nodes: int = 0, billed: bool = True, size: Callable[[int], str] = size
 ) -> list[str]:
-    """What Slurm calls TRES. `size` writes the memory."""
+    """Return the entries of a TRES list, such as `cpu=4` and `mem=8G`. `size` formats the memory."""
     amounts = {"cpu": cpus, "mem": memory and size(memory), "node": nodes, "billing": billed and cpus, "gres/gpu": gpus}
     return [f"{name}={amount}" for name, amount in amounts.items() if amount]

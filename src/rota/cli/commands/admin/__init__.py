@@ -1,0 +1,1 @@
+"""Commands for admins: the server, pools, machines, people and limits."""

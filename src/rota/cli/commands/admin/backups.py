@@ -1,4 +1,4 @@
-"""`rota backup` and `restore`. They need the server's own code, so each becomes a process that has it."""
+"""`rota backup` and `restore`. Both need the server's code, so they exec `rota.server.backups`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def backup(parser: Parser) -> None:
         path = os.path.join(path, time.strftime("rota-%Y%m%dT%H%M%S.tar.gz"))
     elif not os.path.isdir(folder := os.path.dirname(path) or "."):
         raise NotFound(f"There is no folder {quoted(folder)} to put it in. Make it or mount it first.")
-    _become("backup", path, args.logs)
+    _exec_server_module("backup", path, args.logs)
 
 
 def restore(parser: Parser) -> None:
@@ -37,10 +37,10 @@ def restore(parser: Parser) -> None:
         parser.error(f"{quoted(args.file)} is a folder. Name one backup in it")
     if not os.path.exists(args.file):
         raise NotFound(f"There is no file {quoted(args.file)}, or you cannot reach it.")
-    _become("restore", args.file, args.force)
+    _exec_server_module("restore", args.file, args.force)
 
 
-def _become(command: str, path: str, flag: bool) -> None:
+def _exec_server_module(command: str, path: str, flag: bool) -> None:
     if url := find().url:
         raise Refused(f"You are logged in to {url}. Run `rota {command}` on that server's machine, as its owner.")
     words = [command, str(Address(home=local_home())), os.path.abspath(path), str(int(flag))]

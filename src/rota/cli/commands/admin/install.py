@@ -20,7 +20,7 @@ def server_install(parser: Parser) -> None:
         action=argparse.BooleanOptionalAction,
         help="put those who have used least first in the queue (default: ask on a terminal, else arrival order)",
     )
-    args = _parse(parser)
+    args = _parse_as_root(parser)
     from rota.install import lifecycle, origins, pythons, settings
 
     lifecycle.require_absent()
@@ -30,14 +30,15 @@ def server_install(parser: Parser) -> None:
     admin = None if caller in ("", "root") else caller
     fairshare = _offer_fairshare() if args.fairshare is None else args.fairshare
     lifecycle.install(lifecycle.InstallPlan(python, origin, server, admin, fairshare), note)
-    note(f"{f'{admin} and root are admins' if admin else 'root is its admin'}. `rota user add NAME` lets someone in.")
+    admins = f"{admin} and root are admins" if admin else "root is its admin"
+    note(f"{admins}. `rota user add NAME` lets someone in.")
     if not fairshare and args.fairshare is None:
         note("To put those who have used least first in the queue, run `rota pool set local order=fairshare`.")
 
 
 def server_upgrade(parser: Parser) -> None:
     _source_options(parser)
-    args = _parse(parser)
+    args = _parse_as_root(parser)
     from rota.install import lifecycle, origins, pythons
 
     python = lifecycle.require_installed().python
@@ -47,7 +48,7 @@ def server_upgrade(parser: Parser) -> None:
 
 def server_uninstall(parser: Parser) -> None:
     parser.flag("--force", help="cancel every run that has not ended")
-    args = _parse(parser)
+    args = _parse_as_root(parser)
     from rota.install import lifecycle
 
     lifecycle.require_installed()
@@ -61,8 +62,11 @@ def _source_options(parser: Parser) -> None:
     parser.add_argument("--python", metavar="PATH", help="one that every user can run (default: the system's)")
 
 
-def _parse(parser: Parser) -> argparse.Namespace:
-    """What installs is imported only after this, since it needs Linux."""
+def _parse_as_root(parser: Parser) -> argparse.Namespace:
+    """Parse the command line, and refuse unless this is root on Linux, outside a job.
+
+    Callers import `rota.install` only after this, since it needs Linux.
+    """
     args = parser.parse()
     local_home()
     if os.geteuid() != 0:

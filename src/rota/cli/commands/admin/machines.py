@@ -56,12 +56,12 @@ def doctor(parser: Parser) -> int:
     if args.json:
         print_json(checks)
     else:
-        rows, last_mend = [], None
+        rows, last_fix = [], None
         for check in checks:
             rows.append((check["status"], check["name"], check["detail"]))
-            if mend := check["mend"]:
-                rows.append(("", "", "The same step mends this." if mend == last_mend else mend))
-            last_mend = mend
+            if fix := check["mend"]:
+                rows.append(("", "", "The same step fixes this." if fix == last_fix else fix))
+            last_fix = fix
         print_table(("STATE", "CHECK", "FINDING"), rows)
     return int(any(check["status"] == "error" for check in checks))
 
@@ -78,13 +78,20 @@ def _node_row(node: Json) -> tuple[object, ...]:
 
 
 def _slot_row(node: Json, slot: Json) -> tuple[object, ...]:
-    model = " ".join(filter(None, [slot["model"], slot["profile"], slot["simulated"] and "(simulated)"]))
     holder = [slot["run"] and f"run {slot['run']} ({slot['user']})", slot["trouble"] and f"skipped: {slot['trouble']}"]
     return (
         node["name"],
         slot["index"],
-        model,
+        slot_model(slot),
         None if slot["utilization"] is None else f"{slot['utilization']}%",
-        slot["memory_total"] and f"{format_size(slot['memory_used'])}/{format_size(slot['memory_total'])}",
+        slot_memory(slot),
         "; ".join(filter(None, holder)) or "free",
     )
+
+
+def slot_model(slot: Json) -> str:
+    return " ".join(filter(None, [slot["model"], slot["profile"], slot["simulated"] and "(simulated)"]))
+
+
+def slot_memory(slot: Json) -> object:
+    return slot["memory_total"] and f"{format_size(slot['memory_used'])}/{format_size(slot['memory_total'])}"

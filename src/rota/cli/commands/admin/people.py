@@ -1,7 +1,4 @@
-"""`rota user`, `team` and `project`.
-
-`rota audit`.
-"""
+"""`rota user`, `team`, `project` and `audit`. `project init` and `launch` are in commands/projects.py."""
 
 from __future__ import annotations
 
@@ -15,12 +12,11 @@ from rota.model.errors import BadInput, Refused
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.cli.parsing import Parser
     from rota.client.calls import Json
 
 
 def user_add(parser: Parser) -> int:
-    """One name that is refused does not keep the rest from being added."""
+    """Add each of the users. One name that is refused does not keep the rest from being added."""
     parser.flag(
         "--restore", help="it is the removed user of that name: give them back their files, credits and history"
     )
@@ -30,7 +26,7 @@ def user_add(parser: Parser) -> int:
     transport, status = Transport(), 0
     for name in (args.name, *args.others):
         try:
-            _say(added := transport.post("/users", {"name": name, "restore": args.restore, **change}))
+            _print_note(added := transport.post("/users", {"name": name, "restore": args.restore, **change}))
             if added["uid"] is None:
                 note(
                     f"This machine has no Unix account {name}, so they cannot run jobs until given --account or --uid."
@@ -60,7 +56,7 @@ def user_list(parser: Parser) -> None:
         account = user["account"] or (user["uid"] and f"uid {user['uid']}")
         if user["membership"] == "deleted":
             account = f"{account} (deleted)"
-        return [user["name"], role, ",".join(user["teams"]) or None, account, *_standing(user)]
+        return [user["name"], role, ",".join(user["teams"]) or None, account, *_fair_share_cells(user)]
 
     print_listing(
         parser.parse_json_flag(),
@@ -93,7 +89,7 @@ def team_list(parser: Parser) -> None:
         parser.parse_json_flag(),
         Transport().get("/teams"),
         header,
-        lambda team: [team["name"], *_standing(team), ", ".join(team["members"]) or None],
+        lambda team: [team["name"], *_fair_share_cells(team), ", ".join(team["members"]) or None],
     )
 
 
@@ -115,63 +111,6 @@ def project_list(parser: Parser) -> None:
         note("These are for --project. Those from `rota project init` are in ~/workspace and `rota image list`.")
 
 
-def _remove(path: str, **query: object) -> None:
-    _say(Transport().call("DELETE", path, None, query, repeatable=False))
-
-
-def _say(answer: Json) -> None:
-    if answer["note"]:
-        note(answer["note"])
-
-
-def _parse_name(parser: Parser, several: bool = False) -> argparse.Namespace:
-    parser.add_argument("name", metavar="NAME")
-    if several:
-        parser.add_argument("others", metavar="NAME", nargs="*", default=[], help="more of them")
-    return parser.parse()
-
-
-def _parse_standing(parser: Parser, several: bool = False) -> tuple[argparse.Namespace, Json]:
-    parser.add_argument("--weight", help="under fair share, 2 gets twice the share of 1 (default: 1)")
-    parser.add_argument("--priority", help="under fair share, higher goes first (default: 0)")
-    args = _parse_name(parser, several)
-    return args, {"weight": args.weight, "priority": args.priority}
-
-
-def _parse_team(parser: Parser) -> tuple[argparse.Namespace, Json]:
-    parser.add_argument("--aliases", metavar="A,B", help="accounts that mean this team in Slurm scripts; *, or none")
-    args, change = _parse_standing(parser)
-    return args, change | {"aliases": args.aliases}
-
-
-def _parse_user(parser: Parser, several: bool = False) -> tuple[argparse.Namespace, Json]:
-    parser.add_argument("--admin", action=argparse.BooleanOptionalAction, help="an admin is as powerful as root")
-    parser.add_argument(
-        "--team", action="append", help="repeat it to give all their teams, the usual one first; or none"
-    )
-    parser.add_argument("--account", help="the Unix account that their jobs run as (default: their name)")
-    parser.add_argument("--uid", help="that their jobs run as, where this machine has no account for them")
-    parser.add_argument("--gid", help="with --uid (default: the same number)")
-    parser.add_argument("--sign-in", metavar="EMAIL", help="their address at the single sign-on provider; or none")
-    args, change = _parse_standing(parser, several)
-    if "none" in (args.team or ()) and len(args.team) > 1:
-        parser.error("give either --team none, or their teams")
-    teams = args.team and [team.strip() for text in args.team for team in text.split(",") if text != "none"]
-    return args, {
-        **change,
-        "admin": args.admin,
-        "teams": teams,
-        "account": args.account,
-        "uid": args.uid,
-        "gid": args.gid,
-        "sign_in": args.sign_in,
-    }
-
-
-def _standing(who: Json) -> list[object]:
-    return [f"{who['weight']:g}", who["priority"]]
-
-
 def audit(parser: Parser) -> None:
     parser.add_argument("--limit", type=count, default=100, metavar="N", help="the latest N; 0 for all (default: 100)")
     parser.json_flag()
@@ -186,3 +125,60 @@ def audit(parser: Parser) -> None:
     )
     if len(found) > len(entries):
         note("Earlier entries are left out. --limit 0 lists them all.")
+
+
+def _remove(path: str, **query: object) -> None:
+    _print_note(Transport().call("DELETE", path, None, query, repeatable=False))
+
+
+def _print_note(answer: Json) -> None:
+    if answer["note"]:
+        note(answer["note"])
+
+
+def _parse_name(parser: Parser, several: bool = False) -> argparse.Namespace:
+    parser.add_argument("name", metavar="NAME")
+    if several:
+        parser.add_argument("others", metavar="NAME", nargs="*", default=[], help="more of them")
+    return parser.parse()
+
+
+def _parse_fair_share(parser: Parser, several: bool = False) -> tuple[argparse.Namespace, Json]:
+    parser.add_argument("--weight", help="under fair share, 2 gets twice the share of 1 (default: 1)")
+    parser.add_argument("--priority", help="under fair share, higher goes first (default: 0)")
+    args = _parse_name(parser, several)
+    return args, {"weight": args.weight, "priority": args.priority}
+
+
+def _parse_team(parser: Parser) -> tuple[argparse.Namespace, Json]:
+    parser.add_argument("--aliases", metavar="A,B", help="accounts that mean this team in Slurm scripts; *, or none")
+    args, change = _parse_fair_share(parser)
+    return args, change | {"aliases": args.aliases}
+
+
+def _parse_user(parser: Parser, several: bool = False) -> tuple[argparse.Namespace, Json]:
+    parser.add_argument("--admin", action=argparse.BooleanOptionalAction, help="an admin is as powerful as root")
+    parser.add_argument(
+        "--team", action="append", help="repeat it to give all their teams, the usual one first; or none"
+    )
+    parser.add_argument("--account", help="the Unix account that their jobs run as (default: their name)")
+    parser.add_argument("--uid", help="that their jobs run as, where this machine has no account for them")
+    parser.add_argument("--gid", help="with --uid (default: the same number)")
+    parser.add_argument("--sign-in", metavar="EMAIL", help="their address at the single sign-on provider; or none")
+    args, change = _parse_fair_share(parser, several)
+    if "none" in (args.team or ()) and len(args.team) > 1:
+        parser.error("give either --team none, or their teams")
+    teams = args.team and [team.strip() for text in args.team for team in text.split(",") if text != "none"]
+    return args, {
+        **change,
+        "admin": args.admin,
+        "teams": teams,
+        "account": args.account,
+        "uid": args.uid,
+        "gid": args.gid,
+        "sign_in": args.sign_in,
+    }
+
+
+def _fair_share_cells(who: Json) -> list[object]:
+    return [f"{who['weight']:g}", who["priority"]]

@@ -1,7 +1,4 @@
-"""`rota pool` and `node`.
-
-`rota offers`.
-"""
+"""`rota pool`, `node` and `offers`."""
 
 from __future__ import annotations
 
@@ -22,7 +19,7 @@ if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
 
-_QUIET_FOR = 10
+_SLOW_ADD = 10  # seconds, after which `pool add` says that it is still working
 
 # The keys that `pool add` also takes as flags.
 _ENGINE_KEYS = {
@@ -88,7 +85,7 @@ def pool_add(parser: Parser) -> None:
     if twice := [key for key in flags if key in settings]:
         parser.error(f"give either --{twice[0]} or {twice[0]}=")
     settings |= flags
-    slow = threading.Timer(_QUIET_FOR, note, ["Still trying it. A first pool of its kind may have to install things."])
+    slow = threading.Timer(_SLOW_ADD, note, ["Still trying it. A first pool of its kind may have to install things."])
     if sys.stderr.isatty():
         slow.start()
     try:
@@ -113,13 +110,19 @@ def pool_login(parser: Parser) -> None:
 
 
 def _connect(command: list[str]) -> bool:
-    """ssh prompts on the terminal. What it leaves running must outlive that, and hold no pipe of this command's."""
+    """Run the ssh command that opens a shared connection, and return whether it succeeded.
+
+    ssh prompts on the terminal. The process that it leaves running must outlive the terminal, and must not hold this
+    command's pipes, so its output goes to a temporary file.
+    """
     os.makedirs(os.path.expanduser("~/.ssh"), 0o700, exist_ok=True)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    with tempfile.TemporaryFile("w+", errors="replace") as said:
-        status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=said, stderr=None if os.isatty(2) else said)
-        said.seek(0)
-        sys.stderr.write(said.read())
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        status = subprocess.call(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=None if os.isatty(2) else output
+        )
+        output.seek(0)
+        sys.stderr.write(output.read())
     return not status
 
 
@@ -177,11 +180,6 @@ def node_resume(parser: Parser) -> None:
             note(f"Node {name} still takes no new run: {node['trouble'].rstrip('.')}.")
 
 
-if TYPE_CHECKING:
-    from rota.cli.parsing import Parser
-    from rota.client.calls import Json
-
-
 def offers(parser: Parser) -> None:
     parser.epilog = "A run gets the cheapest machine that holds it. Only one that is --preemptible gets a spot machine."
     parser.add_argument("--gpus", metavar="GPUS", help="only machines with exactly these, as in H100:8")
@@ -191,7 +189,7 @@ def offers(parser: Parser) -> None:
     found = Transport().get("/offers", gpus=args.gpus, pool=args.pool)
     if found or args.json:
         header = ["POOL", "TYPE", "REGION", "GPUS", "CPUS", "MEMORY", "TERMS", "CREDITS AN HOUR"]
-        print_listing(args.json, found, header, _row)
+        print_listing(args.json, found, header, _offer_row)
     elif args.gpus:
         note("No cloud pool has a machine with exactly those GPUs. `rota offers` lists all that they have.")
     elif args.pool:
@@ -200,7 +198,7 @@ def offers(parser: Parser) -> None:
         note("No cloud pool has anything to rent. An admin adds one with `rota pool add NAME --engine cloud`.")
 
 
-def _row(offer: Json) -> list[object]:
+def _offer_row(offer: Json) -> list[object]:
     return [
         offer["pool"],
         offer["type"],

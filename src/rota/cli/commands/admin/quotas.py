@@ -149,7 +149,7 @@ def _print_csv(columns: list[str], rows: list[Json]) -> None:
 
 
 def spreadsheet_cell(value: str | float | None) -> str:
-    """A spreadsheet would take some text for a formula."""
+    """Format a CSV cell, with a leading quote on text that a spreadsheet would run as a formula."""
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1].isspace() else value
     return "" if value is None else f"{value:.6f}"

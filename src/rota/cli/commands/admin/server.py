@@ -17,35 +17,35 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
 
-_STOP_PATIENCE = 30
+_STOP_TIMEOUT = 30
 
 
 def server_start(parser: Parser) -> None:
     parser.json_flag()
     args, address = parser.parse(), Address(home=local_home())
-    _require_login(address)
-    if not _answers(address):
+    _refuse_inside_job(address)
+    if not _is_running(address):
         _require_root(str(address), "start")
         _start(str(address))
     _report(address, args.json)
 
 
 def server_restart(parser: Parser) -> None:
-    """Whatever would keep this caller from starting it is refused while it still runs."""
+    """Restart the server. Every check comes before the stop, so a refusal leaves it running."""
     as_json = parser.parse_json_flag()
     if url := find().url:
         raise Refused(f"You are logged in to {url}. Run `rota server restart` on that server's machine.")
     address = Address(home=local_home())
-    _require_login(address)
+    _refuse_inside_job(address)
     _require_root(str(address), "restart")
-    if _answers(address):
-        _require_sound_config(str(address))
+    if _is_running(address):
+        _require_valid_config(str(address))
         _stop(Transport(address, may_start=False))
     _start(str(address))
     _report(address, as_json)
 
 
-def _require_sound_config(home: str) -> None:
+def _require_valid_config(home: str) -> None:
     import subprocess
 
     command = [sys.executable, "-P", "-m", "rota.server.config", os.path.join(home, "config.toml")]
@@ -53,7 +53,7 @@ def _require_sound_config(home: str) -> None:
         raise BadInput(f"{check.stderr.strip()}\nThe server was left running.")
 
 
-def _require_login(address: Address) -> None:
+def _refuse_inside_job(address: Address) -> None:
     if in_job_of(address):
         raise Refused("A server that a job started would end with that job. Start it from a login.")
 
@@ -72,7 +72,7 @@ def _report(address: Address, as_json: bool) -> None:
         note("Its config.toml has changed since it started. Run `rota server restart`; running work goes on.")
 
 
-def _answers(address: Address) -> bool:
+def _is_running(address: Address) -> bool:
     with suppress(sockets.NoServer), sockets.connect(address, may_start=False):
         return True
     return False
@@ -101,8 +101,8 @@ def _stop(transport: Transport) -> None:
     pid = transport.get("/server")["pid"]
     with suppress(Interrupted):
         transport.post("/server/stop")
-    if transport.address.home and not ends_within(pid, _STOP_PATIENCE):
-        raise RotaError(f"The server, process {pid}, has not stopped after {_STOP_PATIENCE} seconds.")
+    if transport.address.home and not ends_within(pid, _STOP_TIMEOUT):
+        raise RotaError(f"The server, process {pid}, has not stopped after {_STOP_TIMEOUT} seconds.")
 
 
 def server_status(parser: Parser) -> int:

@@ -45,7 +45,7 @@ def simulate(parser: Parser) -> int:
     flag, typed, stated = ("--gpus", args.gpus, trace.gpus) if trace.uses_gpus else ("--cpus", args.cpus, trace.cpus)
     if not stated and (typed or "+").lstrip().startswith("+"):
         note(f"The trace does not say what it ran on, so the machine's size is a guess from its load. Give {flag}.")
-    jobs = _fitting(trace, chosen)
+    jobs = _jobs_that_fit(trace, chosen)
     results = {
         each: measure(_with_progress(replay(jobs, each), len(jobs), _label(each, chosen)), each) for each in chosen
     }
@@ -65,6 +65,7 @@ def simulate(parser: Parser) -> int:
 
 
 def _history(pool: str) -> tuple[Trace, Pool]:
+    """Return a trace of the runs that a pool of this server has finished, and the pool's own policy."""
     transport = Transport()
     settings = next((each for each in transport.get("/pools") if each["name"] == pool), None)
     if not settings:
@@ -76,8 +77,8 @@ def _history(pool: str) -> tuple[Trace, Pool]:
     return trace, Pool(pool, QueueOrder(settings["order"]), Backfill(settings["backfill"]))
 
 
-def _fitting(trace: Trace, chosen: Sequence[Scenario]) -> list[Job]:
-    """Only those that fit every machine, so that the replays compare like with like."""
+def _jobs_that_fit(trace: Trace, chosen: Sequence[Scenario]) -> list[Job]:
+    """Return the jobs that fit every scenario's machine, so that the replays compare like with like."""
     jobs = [job for job in trace.jobs if all(scenario.holds(job) for scenario in chosen)]
     if not jobs:
         raise Refused("Every job in the trace is larger than the machine. Raise --cpus or --gpus.")
@@ -98,10 +99,10 @@ def _with_progress(served: Iterable[Served], total: int, label: str) -> Iterable
 
 
 def _label(scenario: Scenario, chosen: Sequence[Scenario]) -> str:
-    """What sets it apart from the others."""
+    """Name a scenario by the settings in which it differs from the others."""
     words = (f"{scenario.cpus} CPUs", f"{scenario.gpus} GPUs", scenario.order, f"{scenario.backfill} backfill")
-    apart = [word for word, values in zip(words, zip(*chosen, strict=True), strict=True) if len(set(values)) > 1]
-    return ", ".join(apart or words[2:])
+    differing = [word for word, values in zip(words, zip(*chosen, strict=True), strict=True) if len(set(values)) > 1]
+    return ", ".join(differing or words[2:])
 
 
 def _row(scenario: Scenario, figures: Figures) -> tuple[object, ...]:

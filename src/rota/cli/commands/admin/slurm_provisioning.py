@@ -1,4 +1,4 @@
-"""`rota cluster`."""
+"""`rota cluster`, which makes and maintains a Slurm cluster on a lab's own machines."""
 
 import argparse
 import time
@@ -26,7 +26,7 @@ def cluster_create(parser: Parser) -> None:
     _plan_flags(parser)
     args, settings = parser.parse_settings(optional=True)
     body = {key: getattr(args, key) for key in ("name", "hosts", "login", "scheduler", "compute", "shared")}
-    if _plan_and_do(args, "/clusters", body | {"settings": settings}):
+    if _plan_and_apply(args, "/clusters", body | {"settings": settings}):
         note(f"Cluster {args.name} is ready. Try `rota run --pool {args.name} -- hostname`.")
 
 
@@ -35,7 +35,7 @@ def cluster_add_node(parser: Parser) -> None:
     parser.add_argument("hosts", metavar="HOST", nargs="+", help=_HOSTS)
     _plan_flags(parser)
     args = parser.parse()
-    if _plan_and_do(args, f"/clusters/{segment(args.name)}/nodes", {"hosts": ",".join(args.hosts)}):
+    if _plan_and_apply(args, f"/clusters/{segment(args.name)}/nodes", {"hosts": ",".join(args.hosts)}):
         note(f"Cluster {args.name} has grown.")
 
 
@@ -95,7 +95,8 @@ def _plan_flags(parser: Parser) -> None:
     parser.flag("-y", "--yes", help="do not ask first")
 
 
-def _plan_and_do(args: argparse.Namespace, path: str, body: Json) -> bool:
+def _plan_and_apply(args: argparse.Namespace, path: str, body: Json) -> bool:
+    """Show the plan, confirm it, and follow the work. Return False for --dry-run."""
     note("Checking the hosts.")
     at_once = args.yes and not args.dry_run
     for line in Transport().post(path, body | {"dry_run": not at_once}):
@@ -124,7 +125,7 @@ def _named(name: str) -> Json:
 
 
 def _follow(name: str) -> None:
-    """The server does the work, so leaving stops nothing."""
+    """Print a cluster operation's progress until it ends. The server does the work, so Ctrl-C stops nothing."""
     shown, transport, title = 0, Transport(), None
     while cluster := next((each for each in transport.get("/clusters") if each["name"] == name), None):
         operation = cluster["operation"]
@@ -134,7 +135,7 @@ def _follow(name: str) -> None:
             note(line)
         shown = len(operation["lines"])
         if operation["error"]:
-            raise RotaError(f"{operation['error']}\nOnce that is mended, run this again to go on.")
+            raise RotaError(f"{operation['error']}\nOnce that is fixed, run this again to go on.")
         if operation["done"]:
             return
         time.sleep(0.25)

@@ -1,0 +1,1 @@
+"""`rota image`, and the Dockerfiles that it writes."""

@@ -1,7 +1,4 @@
-"""Writes a project's Dockerfile, and adds packages to it.
-
-Where a project's files are. As with images and reservations, its name may be typed in either case.
-"""
+"""Finds a project's folder and Dockerfile, and writes the Dockerfile."""
 
 from __future__ import annotations
 
@@ -14,25 +11,8 @@ from pathlib import Path
 
 from rota.model.errors import BadInput, RotaError, quoted
 
-
-def dockerfile(project: str) -> str:
-    return _in_any_case("~/dockerfiles", f"{project}.Dockerfile")
-
-
-def folder(project: str) -> str:
-    return _in_any_case("~/workspace", project)
-
-
-def _in_any_case(parent: str, name: str) -> str:
-    parent = os.path.expanduser(parent)
-    if not os.path.lexists(os.path.join(parent, name)):
-        with suppress(OSError):
-            name = min((each for each in os.listdir(parent) if each.lower() == name.lower()), default=name)
-    return os.path.join(parent, name)
-
-
 _PYTHON = "docker.io/library/python:3.12-slim"
-# Each one's base, and what that lacks.
+# Each framework's base image, and the packages to add to it.
 FRAMEWORKS = {
     "pytorch": ("docker.io/pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime", ()),
     "jax": (_PYTHON, ("jax[cuda12]", "flax", "optax")),
@@ -54,38 +34,57 @@ _NOTEBOOKS = ("jupyterlab", "ipykernel")
 
 
 def dockerfile_path(project: str) -> Path:
-    return Path(dockerfile(project))
+    return _in_any_case("~/dockerfiles", f"{project}.Dockerfile")
 
 
 def project_folder(project: str) -> Path:
-    return Path(folder(project))
+    return _in_any_case("~/workspace", project)
+
+
+def _in_any_case(parent: str, name: str) -> Path:
+    """Return the path of `name` in a folder, preferring an entry that exists in another letter case.
+
+    As with images and reservations, a project's name may be typed in any case.
+    """
+    parent = os.path.expanduser(parent)
+    if not os.path.lexists(os.path.join(parent, name)):
+        with suppress(OSError):
+            name = min((each for each in os.listdir(parent) if each.lower() == name.lower()), default=name)
+    return Path(parent, name)
 
 
 def compose(project: str, base: str, use: str, packages: Sequence[str]) -> str:
-    """`base` is a framework, or else any image, to which nothing is added unasked."""
+    """Return a new Dockerfile's text.
+
+    `base` is a framework's name, which also brings common tools and JupyterLab, or any image, which brings nothing.
+    """
     head = (
         f"# Edit this, then run `rota image update {project}`.\n"
         f"# COPY takes its files from ~/workspace/{project}. Containers run as you, so install system packages here.\n"
     )
     if framework := FRAMEWORKS.get(base.lower()):
-        start = f"FROM {framework[0]}\n\n{_TOOLS}{install([*framework[1], *_NOTEBOOKS])}"
+        start = f"FROM {framework[0]}\n\n{_TOOLS}{pip_line([*framework[1], *_NOTEBOOKS])}"
     elif re.fullmatch(r"\w[\w.:/@-]*", base):
         start = f"FROM {base}\n"
     else:
         raise BadInput(f"{quoted(base)} is not an image. Write it like python:3.12.")
-    return head + start + install(USES[use]) + install(packages)
+    return head + start + pip_line(USES[use]) + pip_line(packages)
 
 
-def install(packages: Sequence[str]) -> str:
-    if odd := next((each for each in packages if not (each.isprintable() and each[:1].isalnum())), None):
-        raise BadInput(f"{quoted(odd)} is not a package. Write it like timm or 'numpy<2'.")
+def pip_line(packages: Sequence[str]) -> str:
+    """Return the RUN line that installs the packages, or nothing if there are none."""
+    if invalid := next((each for each in packages if not (each.isprintable() and each[:1].isalnum())), None):
+        raise BadInput(f"{quoted(invalid)} is not a package. Write it like timm or 'numpy<2'.")
     return f"RUN python3 -m pip install --no-cache-dir {shlex.join(packages)}\n" if packages else ""
 
 
 def split_packages(texts: Sequence[str]) -> list[str]:
-    """At spaces and commas, but for those within one requirement, as in `numpy >= 1.2, <2` or `ray[a,b]`."""
-    closed_up = (re.sub(r"\s*([<>=!~]=|[<>])\s*", r"\1", text) for text in texts)
-    words = (word for text in closed_up for word in re.findall(r"(?:\[[^\]]*\]|,(?=[<>=!~])|[^\s,])+", text))
+    """Split lists of pip requirements at spaces and commas.
+
+    Those inside one requirement, as in `numpy >= 1.2, <2` or `ray[a,b]`, do not split it.
+    """
+    unspaced = (re.sub(r"\s*([<>=!~]=|[<>])\s*", r"\1", text) for text in texts)
+    words = (word for text in unspaced for word in re.findall(r"(?:\[[^\]]*\]|,(?=[<>=!~])|[^\s,])+", text))
     return [word.replace(" ", "") for word in words]
 
 

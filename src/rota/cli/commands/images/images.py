@@ -1,7 +1,4 @@
-"""`rota image ...`.
-
-Offers to put what was installed with pip in a container into its image.
-"""
+"""`rota image`, and the offer to add a container's pip packages to its image."""
 
 from __future__ import annotations
 
@@ -13,7 +10,6 @@ from rota.cli.commands.images import dockerfiles
 from rota.cli.output import local_time, note, plain, print_json, print_listing
 from rota.cli.prompts import ask
 from rota.client import images
-from rota.client.images import read_dockerfile
 from rota.client.transport import Transport, segment
 from rota.model.errors import NotFound, Refused, RotaError
 from rota.model.storage.images import image_name, packages_folder
@@ -26,14 +22,14 @@ if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
 
-_TEAM = "make it this team's, for its members to use and change"
+_TEAM_HELP = "make it this team's, for its members to use and change"
 
 
 def image_create(parser: Parser) -> None:
     parser.epilog = "It writes ~/dockerfiles/NAME.Dockerfile, unless you have, and builds that."
     parser.add_argument("name", metavar="NAME")
-    add_recipe_options(parser)
-    parser.add_argument("--team", help=_TEAM)
+    add_dockerfile_options(parser)
+    parser.add_argument("--team", help=_TEAM_HELP)
     parser.flag("--no-build", help="only write the Dockerfile")
     parser.json_flag()
     args = parser.parse()
@@ -44,7 +40,7 @@ def image_create(parser: Parser) -> None:
     if args.no_build:
         note(f"`rota image update {name}` builds it.")
     else:
-        _tell(build(Transport(), name, team=args.team, replace=False), args.json)
+        _report_built(build(Transport(), name, team=args.team, replace=False), args.json)
 
 
 def image_update(parser: Parser) -> None:
@@ -53,12 +49,12 @@ def image_update(parser: Parser) -> None:
     )
     parser.add_argument("name", metavar="NAME")
     parser.add_argument("--add", metavar="PACKAGES", action="append", default=[], help="first add these for pip")
-    parser.add_argument("--team", help=_TEAM)
+    parser.add_argument("--team", help=_TEAM_HELP)
     parser.flag("--no-cache", help="run every step again")
     parser.json_flag()
     args = parser.parse()
     name, packages = image_name(args.name), dockerfiles.split_packages(args.add)
-    _tell(build(Transport(), name, packages, team=args.team, afresh=args.no_cache), args.json)
+    _report_built(build(Transport(), name, packages, team=args.team, afresh=args.no_cache), args.json)
 
 
 def image_list(parser: Parser) -> None:
@@ -84,7 +80,7 @@ def image_delete(parser: Parser) -> None:
     note(f"{args.name} is deleted. Its Dockerfile is kept.")
 
 
-def add_recipe_options(parser: Parser) -> None:
+def add_dockerfile_options(parser: Parser) -> None:
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--framework", type=str.lower, choices=dockerfiles.FRAMEWORKS, help="(default: pytorch)")
     start.add_argument("--base", metavar="IMAGE", help="start from this image, and add only what you name")
@@ -93,7 +89,7 @@ def add_recipe_options(parser: Parser) -> None:
 
 
 def write_dockerfile(name: str, args: Namespace) -> None:
-    """One that is there is never replaced."""
+    """Write a project's Dockerfile from the options, asking for what they leave out. Never replace one."""
     path, chosen = dockerfiles.dockerfile_path(name), any((args.framework, args.base, args.use, args.packages))
     if path.exists() and not chosen:
         note(f"{path} is there already, and is used as it is.")
@@ -109,15 +105,17 @@ def write_dockerfile(name: str, args: Namespace) -> None:
 
 
 def build(transport: Transport, name: str, packages: list[str] | None = None, **options: object) -> Json:
-    """The Dockerfile gains the `packages` only once it has been built with them."""
+    """Build a project's image. Extra `packages` are saved in the Dockerfile only if the build succeeds."""
     path = dockerfiles.dockerfile_path(name)
     if not path.exists():
         raise NotFound(f"There is no {path}. `rota image create {name}` writes one.")
     dockerfile = images.read_dockerfile(path)
     if packages:
-        dockerfile = f"{dockerfile.rstrip()}\n{dockerfiles.install(packages)}"
+        dockerfile = f"{dockerfile.rstrip()}\n{dockerfiles.pip_line(packages)}"
     try:
-        image = images.build(transport, name, dockerfile, dockerfiles.project_folder(name), _show, **options)
+        image = images.build(
+            transport, name, dockerfile, dockerfiles.project_folder(name), _print_build_output, **options
+        )
     except RotaError as error:
         if type(error) is not RotaError or packages:
             raise
@@ -127,45 +125,44 @@ def build(transport: Transport, name: str, packages: list[str] | None = None, **
     return image
 
 
-def _show(text: str) -> None:
-    """A base image's programs must not be able to drive this terminal."""
+def _print_build_output(text: str) -> None:
+    """Print a build's output without escape sequences, so that a base image cannot drive the terminal."""
     lines = (
         re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text).replace("\r\n", "\n").replace("\r", "\n").expandtabs().split("\n")
     )
     print("\n".join(map(plain, lines)), end="", file=sys.stderr, flush=True)
 
 
-def _tell(image: Json, as_json: bool) -> None:
+def _report_built(image: Json, as_json: bool) -> None:
     if as_json:
         print_json(image)
     name = image["name"]
     note(f"{name} is built ({format_size(image['size'])}). `rota deploy {name}` runs it, and so does --image {name}.")
 
 
-if TYPE_CHECKING:
-    from rota.client.calls import Json
-    from rota.client.transport import Transport
-
-
 def offer_to_save(transport: Transport, run: Json, save: bool | None, may_ask: bool) -> None:
-    """They are in the owner's home, so they outlive the container whatever the answer."""
+    """Offer to add the packages that pip installed in a container to its image.
+
+    They are in the owner's home folder, so they outlive the container whatever the answer.
+    """
     if save is False or run["user"] != transport.get("/server")["user"]:
         return
     own = next((each for each in transport.get("/images") if each["name"].lower() == run["image"].lower()), None)
     name = own["name"] if own else run["name"]
     path = dockerfiles.dockerfile_path(name)
-    dockerfile = read_dockerfile(path) if path.exists() else ""
+    dockerfile = images.read_dockerfile(path) if path.exists() else ""
     if not (packages := [each for each in _installed(run["image"]) if each not in dockerfile.split()]):
         if save:
             note("There are no newly installed packages to save.")
         return
     note(f"These are installed in your home, and are not in the image: {' '.join(packages)}.")
-    # Its Dockerfile is a teammate's, or the name is taken by that of something else.
-    if not dockerfile if own else dockerfile:
-        way = f"Add them to the Dockerfile of {run['image']} yourself."
+    built_by_teammate = own and not dockerfile
+    name_is_taken = dockerfile and not own  # by the Dockerfile of some other image
+    if built_by_teammate or name_is_taken:
+        hint = f"Add them to the Dockerfile of {run['image']} yourself."
         if save:
-            raise Refused(f"They cannot be saved: {path} is not what it was built from. {way}")
-        note(way)
+            raise Refused(f"They cannot be saved: {path} is not what it was built from. {hint}")
+        note(hint)
     elif save or (may_ask and ask(f"Add them to {path}, and build it?", "no", ("yes", "no")) == "yes"):
         if not own:
             dockerfiles.save(name, dockerfiles.compose(name, run["image"], "none", []))
@@ -176,7 +173,11 @@ def offer_to_save(transport: Transport, run: Json, save: bool | None, may_ask: b
 
 
 def _installed(image: str) -> list[str]:
-    """Those that were asked for by name, since a dependency comes by itself and a folder would not be there."""
+    """Return the packages that the user installed by name for an image, as `name==version`.
+
+    Dependencies are left out because pip brings them anyway, and installs from a folder because a build would not have
+    the folder.
+    """
     found = Path.home().glob(f"{packages_folder(image)}/lib*/python*/site-packages/*.dist-info/REQUESTED")
     names = (each.parent.stem for each in found if not each.with_name("direct_url.json").exists())
     return sorted({name.replace("-", "==") for name in names if re.fullmatch(r"\w[\w.]*-[\w.+]+", name)})

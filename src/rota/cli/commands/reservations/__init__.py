@@ -1,0 +1,1 @@
+"""Commands that make reservations, enter them and forward their ports."""

@@ -1,11 +1,10 @@
-"""`rota container ...`: the single steps in the life of a reservation, with an image or without."""
+"""`rota container`: each step in the life of a reservation, whether or not it has an image."""
 
 from __future__ import annotations
 
 from rota.cli.commands.reservations import reserve
 from rota.cli.output import note, print_listing, seconds_between
 from rota.client import calls
-from rota.client import calls as reservations
 from rota.client.transport import Transport
 from rota.model.words import format_duration, format_size
 
@@ -14,12 +13,12 @@ if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
 
-_EVERYONE = "everyone's, and not only yours"
+_ALL_HELP = "everyone's, and not only yours"
 
 
 def container_create(parser: Parser) -> None:
-    args, transport, body = reserve.parse_named(parser)
-    run = reserve.make(transport, body | {"start": False})
+    args, transport, body = reserve.parse_new(parser)
+    run = reserve.create(transport, body | {"start": False})
     reserve.print_run(run, args.json)
     note(run["reason"])
 
@@ -27,7 +26,7 @@ def container_create(parser: Parser) -> None:
 def container_start(parser: Parser) -> None:
     reserve.add_wait_flag(parser)
     args, transport = reserve.parse_name(parser), Transport()
-    run = reserve.see_started(transport, reservations.act(transport, args.name, "start"), not args.no_wait)
+    run = reserve.wait_until_started(transport, calls.act(transport, args.name, "start"), not args.no_wait)
     reserve.print_run(run, args.json)
 
 
@@ -53,18 +52,27 @@ def container_remove(parser: Parser) -> None:
     parser.flag("--force", "-f", help="even if it is running")
     parser.flag("--yes", "-y", help="do not ask before its files are lost")
     args, transport = reserve.parse_name(parser), Transport()
-    run = transport.get(reservations.path(args.name))
+    run = transport.get(calls.path(args.name))
     if run["state"] in ("stopped", "pending") or (args.force and not run["ended_at"]):
         reserve.confirm_loss(run, args.yes)
-    reserve.tell(reservations.remove(transport, run["id"], args.force), args.json)
+    reserve.report_state(calls.remove(transport, run["id"], args.force), args.json)
 
 
 def container_list(parser: Parser) -> None:
     def row(run: Json) -> list[object]:
         held = format_duration(seconds_between(run["started_at"], None), 2) if run["nodes"] else None
-        return [run["id"], run["name"], run["user"], run["state"], run["gpus"] or None, run["image"], held, idle(run)]
+        return [
+            run["id"],
+            run["name"],
+            run["user"],
+            run["state"],
+            run["gpus"] or None,
+            run["image"],
+            held,
+            idle_for(run),
+        ]
 
-    parser.flag("--all", "-a", help=_EVERYONE)
+    parser.flag("--all", "-a", help=_ALL_HELP)
     parser.json_flag()
     args = parser.parse()
     runs = Transport().get("/reservations", everyone=args.all)
@@ -76,10 +84,10 @@ def container_list(parser: Parser) -> None:
 
 def container_stats(parser: Parser) -> None:
     def row(use: Json) -> list[object]:
-        return [use["run"], use["name"], *figures(use), f"{format_size(use['io_rate'])}/s", idle(use)]
+        return [use["run"], use["name"], *usage_cells(use), f"{format_size(use['io_rate'])}/s", idle_for(use)]
 
     parser.add_argument("name", metavar="NAME", nargs="?", help="or an id (default: all yours that hold an instance)")
-    parser.flag("--all", "-a", help=_EVERYONE)
+    parser.flag("--all", "-a", help=_ALL_HELP)
     parser.json_flag()
     args, transport = parser.parse(), Transport()
     if args.name and args.all:
@@ -87,7 +95,7 @@ def container_stats(parser: Parser) -> None:
     if args.name is None:
         runs, samples = transport.get("/reservations", everyone=args.all), transport.get("/samples")
     else:
-        runs = [transport.get(reservations.path(args.name))]
+        runs = [transport.get(calls.path(args.name))]
         samples = transport.get(calls.run_path(runs[0]["id"], "/samples"))[-1:] if runs[0]["nodes"] else []
     facts = {run["id"]: {name: run[name] for name in ("name", "idle_since")} for run in runs}
     uses = [sample | facts[sample["run"]] for sample in samples if sample["run"] in facts]
@@ -97,17 +105,17 @@ def container_stats(parser: Parser) -> None:
         note("There is no sample yet. A reservation gives them while it holds an instance.")
 
 
-def figures(sample: Json) -> list[object]:
-    """CPUs, memory, GPU utilisation and GPU memory."""
+def usage_cells(sample: Json) -> list[object]:
+    """Return a sample's table cells: CPUs, memory, GPU utilisation and GPU memory."""
     use, memory = sample["gpu_utilization"], sample["gpu_memory"]
     gpu = [None if use is None else f"{use:.0f}%", None if memory is None else format_size(memory)]
     return [f"{sample['cpus']:.2f}", format_size(sample["memory"]), *gpu]
 
 
-def idle(run: Json) -> str | None:
+def idle_for(run: Json) -> str | None:
     return format_duration(seconds_between(run["idle_since"], None), 2) if run["idle_since"] else None
 
 
 def _act(parser: Parser, action: str) -> None:
     args = reserve.parse_name(parser)
-    reserve.tell(reservations.act(Transport(), args.name, action), args.json)
+    reserve.report_state(calls.act(Transport(), args.name, action), args.json)

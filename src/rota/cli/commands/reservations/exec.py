@@ -9,7 +9,7 @@ import threading
 from contextlib import ExitStack, suppress
 
 from rota.cli.output import note
-from rota.cli.terminals import make_raw, read_input, window
+from rota.cli.terminals import LINUX_SIGINT, make_raw, read_input, window
 from rota.client.calls import run_path
 from rota.client.exec import Command
 from rota.client.ssh_tunnel import write_all
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from rota.client.calls import Json
 
 NAME_HELP = "a reservation's name, or the id of any run of yours"
-_LINUX_SIGINT = 2
-_ENDED_BY_A_STOP = (129, 137, 143)  # HUP, KILL and TERM
+_ENDED_BY_A_STOP = (129, 137, 143)  # the statuses for SIGHUP, SIGKILL and SIGTERM
 
 
 def exec(parser: Parser) -> int:  # noqa: A001
@@ -33,18 +32,18 @@ def exec(parser: Parser) -> int:  # noqa: A001
     args, words = _parse(parser)
     if not words:
         parser.error(f"there is no command. Put one after --, or use `rota ssh {args.name}` for a shell")
-    return _enter(args, {"command": words}, terminal=os.isatty(0) and os.isatty(1))
+    return _run_remotely(args, {"command": words}, terminal=os.isatty(0) and os.isatty(1))
 
 
 def ssh(parser: Parser) -> int:
     parser.usage = "rota ssh [OPTIONS] NAME [-- LINE]"
     parser.epilog = "As with ssh, a LINE goes to your shell there. For OpenSSH itself, run `rota ssh-config`."
     args, words = _parse(parser)
-    return _enter(args, {"line": " ".join(words) or None}, terminal=os.isatty(0) and not words)
+    return _run_remotely(args, {"line": " ".join(words) or None}, terminal=os.isatty(0) and not words)
 
 
 def _parse(parser: Parser) -> tuple[Namespace, list[str]]:
-    """All from the first word after the name is the command, as is all after --."""
+    """Return Rota's own arguments, and the command: everything after --, or from the first word after the name."""
     parser.add_argument("name", metavar="NAME", help=NAME_HELP)
     parser.add_argument("--env", "-e", metavar="K=V", action="append", default=[], help="set a variable, or pass on K")
     parser.add_argument("--tty", "-t", action="store_true", default=None, help="give it a terminal")
@@ -54,52 +53,55 @@ def _parse(parser: Parser) -> tuple[Namespace, list[str]]:
         named |= not given[at].startswith("-")
         at += 2 if given[at] in ("--env", "-e") else 1
     parser.arguments = given[:at]
-    return parser.parse(), given[at + (given[at : at + 1] == ["--"]) :]
+    command = given[at:]
+    return parser.parse(), command[1:] if command[:1] == ["--"] else command
 
 
-def _enter(args: Namespace, opening: Json, terminal: bool) -> int:
+def _run_remotely(args: Namespace, request: Json, terminal: bool) -> int:
+    """Run a command or a shell in a run, connected to this terminal or these pipes, and return its status."""
     terminal = terminal if args.tty is None else args.tty
     variables = {"TERM": os.environ.get("TERM", "xterm")} if terminal else {}
-    if visit := terminal and not any(opening.values()):
-        variables["debian_chroot"] = args.name  # which Debian's and Ubuntu's prompts begin with
+    is_interactive_shell = terminal and not any(request.values())
+    if is_interactive_shell:
+        variables["debian_chroot"] = args.name  # Debian's and Ubuntu's shell prompts begin with this
     for name, equals, value in (text.partition("=") for text in args.env):
         if equals or name in os.environ:
             variables[name] = value if equals else os.environ[name]
         else:
             note(f"--env {name} is ignored: it has no value, here or in your environment.")
-    opening |= {"variables": variables, "window": window() if terminal else None}
-    command = Command(Transport(), args.name, opening)
-    if visit:
+    request |= {"variables": variables, "window": window() if terminal else None}
+    command = Command(Transport(), args.name, request)
+    if is_interactive_shell:
         note(f"You are in {args.name}. `exit` leaves it running.")
 
-    def tell(message: Json) -> None:
-        """From a thread, since a signal's handler may have interrupted another."""
+    def send(message: Json) -> None:
+        """Send a message from a new thread, since the signal handler that calls this may have interrupted a send."""
         threading.Thread(target=command.send, args=[message], daemon=True).start()
 
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a second one hangs up
-        tell({"signal": _LINUX_SIGINT})
+        send({"signal": LINUX_SIGINT})
 
     with ExitStack() as restore:
         if terminal and os.isatty(0) and sys.platform != "win32":
             make_raw(restore)
-            signal.signal(signal.SIGWINCH, lambda *_: tell({"window": window()}))
-            signal.signal(signal.SIGTERM, lambda number, _: _leave(restore, number))
+            signal.signal(signal.SIGWINCH, lambda *_: send({"window": window()}))
+            signal.signal(signal.SIGTERM, lambda number, _: _exit_on_signal(restore, number))
         signal.signal(signal.SIGINT, interrupt)
         command.feed(read_input)
         status = command.follow(write_all)
     if status in _ENDED_BY_A_STOP:
-        _tell_of_stop(args.name)
+        _note_if_stopped(args.name)
     return status
 
 
-def _tell_of_stop(name: str) -> None:
+def _note_if_stopped(name: str) -> None:
     with suppress(RotaError):
         if (run := Transport().get(run_path(name)))["state"] not in ("running", "paused"):
             note("")  # the cursor is still after a prompt
             note(f"{name}: {run['reason']}")
 
 
-def _leave(restore: ExitStack, number: int) -> None:
+def _exit_on_signal(restore: ExitStack, number: int) -> None:
     restore.close()
     os._exit(128 + number)

@@ -1,4 +1,4 @@
-"""`rota forward` and `rota jupyter`, and the two commands that ssh runs."""
+"""`rota forward` and `jupyter`, and `gateway` and `tunnel`, which ssh runs."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import threading
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from rota.cli.browser import LocalPort
+from rota.cli.browser import LocalPort, open_in_browser
 from rota.cli.commands.reservations.exec import NAME_HELP
 from rota.cli.output import note, print_json
 from rota.client.addresses import Address, local_home
 from rota.client.calls import run_path
 from rota.client.sockets import connect
-from rota.client.ssh_tunnel import End, join, write_all
+from rota.client.ssh_tunnel import GREETING, End, join, write_all
 from rota.client.transport import Transport
 from rota.model.errors import BadInput, Unavailable, quoted
 
@@ -59,8 +59,6 @@ def jupyter(parser: Parser) -> None:
     _print(args.json, url, port=here.number, token=notebook["token"])
     note("Ctrl-C closes this tunnel. JupyterLab and its kernels go on, and this command finds them again.")
     if not (args.no_browser or args.json):
-        from rota.cli.browser import open_in_browser
-
         threading.Thread(target=open_in_browser, args=[url], daemon=True).start()
     _serve(here, transport, run, notebook["port"])
 
@@ -69,13 +67,11 @@ def gateway(parser: Parser) -> None:
     parser.add_argument("name", metavar="HOST", help=f"a run's name or id, with or without {SUFFIX}")
     name = parser.parse().name
     name = name[: -len(SUFFIX)] if name.lower().endswith(SUFFIX) else name
-    with _upgraded(Transport().address, run_path(name, "/ssh")) as far:
-        join(End.of_stdio(), far)
+    with _upgraded(Transport().address, run_path(name, "/ssh")) as remote:
+        join(End.of_stdio(), remote)
 
 
 def tunnel(parser: Parser) -> None:
-    from rota.client.ssh_tunnel import GREETING
-
     parser.flag("--console", help="lead to its port, and not to its socket")
     args, address = parser.parse(), Address(home=local_home())
     server = connect(Address(url=Transport(address).get("/server")["url"]) if args.console else address, may_start=True)
@@ -90,7 +86,10 @@ def _port(text: str) -> int:
 
 
 def _is_elsewhere(transport: Transport, run: int) -> bool:
-    """On this machine, taking the port's own number would keep the run from listening on it."""
+    """Return whether a run is on another machine.
+
+    If it is on this one, taking the port's own number locally would keep the run from listening on it.
+    """
     import socket
 
     names = {node.partition(".")[0] for node in transport.get(run_path(run))["nodes"]}
@@ -105,17 +104,20 @@ def _print(as_json: bool, url: str, **more: object) -> None:
 
 
 def _serve(here: LocalPort, transport: Transport, run: int, port: int) -> None:
+    """Forward the local port to a port of the run, until Ctrl-C or until the run stops."""
+
     def check() -> None:
         with suppress(Unavailable):  # the tunnel outlasts a restart of the server
             if transport.call("GET", run_path(run), None, {}, repeatable=False)["state"] not in ("running", "paused"):
-                transport.get(run_path(run, "/entrance"))  # which says why, and what to run
+                transport.get(run_path(run, "/entrance"))  # raises an error that says why, and what to run
 
-    here.tell_way_from_afar()
+    here.print_ssh_hint()
     here.serve(partial(_upgraded, transport.address, run_path(run, "/port"), number=port), check)
 
 
 @contextmanager
 def _upgraded(address: Address, path: str, **query: object) -> Iterator[End]:
+    """Open a raw connection through the server, by an HTTP upgrade."""
     connection, reader = Transport(address).upgrade(path, **query)
     with connection, reader:
         yield End.of_socket(connection, reader.read1)

@@ -8,12 +8,11 @@ from argparse import BooleanOptionalAction
 from rota.cli.commands.images import dockerfiles
 from rota.cli.commands.runs.submit import parse_options
 from rota.cli.output import local_time, note, print_json
-from rota.cli.prompts import agrees, can_ask
+from rota.cli.prompts import can_ask, confirm
 from rota.client import calls
-from rota.client import calls as reservations
 from rota.client.transport import Transport
 from rota.model.errors import Refused
-from rota.model.words import format_duration
+from rota.model.words import counted, format_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,51 +21,59 @@ if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
 
-_RETELL = 10
+_LONG_POLL = 10  # seconds
 
 
 def reserve(parser: Parser) -> None:
     parser.json_flag()
     args, transport, body = parse_options(parser, with_command=False)
-    run = make(transport, body)
+    run = create(transport, body)
     print_run(run, args.json)
-    note(f"`rota ssh {handle(run)}` enters it once it runs, and `rota retire {handle(run)}` gives it back.")
+    note(f"`rota ssh {name_or_id(run)}` enters it once it runs, and `rota retire {name_or_id(run)}` gives it back.")
 
 
 def deploy(parser: Parser) -> None:
     parser.epilog = "It is `rota container create` and then `start`. One that you already have is only started."
     add_wait_flag(parser)
-    args, transport, body = parse_named(parser)
-    if not (body["image"] or body["pool"] or body["compute"]) and os.path.exists(dockerfiles.dockerfile(args.called)):
+    args, transport, body = parse_new(parser)
+    has_project = os.path.exists(dockerfiles.dockerfile_path(args.called))
+    if has_project and not (body["image"] or body["pool"] or body["compute"]):
         note(f"This is not in the image of your project {args.called}. `rota project launch` builds and deploys that.")
-    run = deployed(transport, body, wait=not args.no_wait, image=args.image)
+    run = create_and_start(transport, body, wait=not args.no_wait, image=args.image)
     print_run(run, args.json)
 
 
-def deployed(transport: Transport, body: Json, wait: bool = True, image: str | None = None) -> Json:
-    """The reservation that a submission names, made if need be and started. `image` is one that it must have."""
+def create_and_start(transport: Transport, body: Json, wait: bool = True, image: str | None = None) -> Json:
+    """Create the reservation that a submission names, unless it exists, and start it.
+
+    One that exists must have the GPUs that were asked for, and `image` if that is given.
+    """
     try:
-        run = make(transport, body)
+        run = create(transport, body)
     except Refused as refusal:
         if "existing" not in refusal.facts:
             raise
-        _require_alike(transport.get(reservations.path(refusal.facts["existing"])), body["gpus"], image)
+        _require_matching(transport.get(calls.path(refusal.facts["existing"])), body["gpus"], image)
         note(f"You already have {body['name']}, and it stays as it was made. To change that, retire it first.")
-        run = reservations.act(transport, refusal.facts["existing"], "start")
+        run = calls.act(transport, refusal.facts["existing"], "start")
     else:
         if not run["gpus"] and body["gpus"] is None:
             note("It has no GPU, since you asked for none with --gpus.")
-        if run["image"] and f"{(folder := dockerfiles.folder(run['name']))}:/workspace" in body.get("mounts", ()):
+        folder = dockerfiles.project_folder(run["name"])
+        if run["image"] and f"{folder}:/workspace" in body.get("mounts", ()):
             note(f"{folder} is at /workspace there. Files outside that, your home and its mounts are lost at its end.")
-    return see_started(transport, run, wait)
+    return wait_until_started(transport, run, wait)
 
 
-def _require_alike(run: Json, gpus: str | None, image: str | None) -> None:
-    """Someone who asks for a GPU must not be told that all is well by a reservation that has none."""
+def _require_matching(run: Json, gpus: str | None, image: str | None) -> None:
+    """Refuse to reuse a reservation with another number of GPUs or another image.
+
+    Someone who asks for a GPU must not be handed a reservation that has none.
+    """
     from rota.model.gpus import GpuRequest
 
     if gpus is not None and GpuRequest.parse(gpus).count != run["gpus"]:
-        has = f"{run['gpus'] or 'no'} GPU{'s' * (run['gpus'] > 1)}"
+        has = counted(run["gpus"], "GPU") if run["gpus"] else "no GPU"
     elif image and image.lower() != (run["image"] or "").lower():
         has = f"the image {run['image']}" if run["image"] else "no image"
     else:
@@ -83,11 +90,11 @@ def retire(parser: Parser) -> None:
     saving = "add what pip installed there to its image, or do not (default: ask, at a terminal)"
     parser.add_argument("--save-packages", action=BooleanOptionalAction, help=saving)
     args, transport = parse_name(parser), Transport()
-    run = transport.get(reservations.path(args.name))
+    run = transport.get(calls.path(args.name))
     if not run["ended_at"]:
         confirm_loss(run, args.yes)
-        run = reservations.remove(transport, run["id"], force=True)
-    tell(run, args.json)
+        run = calls.remove(transport, run["id"], force=True)
+    report_state(run, args.json)
     if run["image"]:
         from rota.cli.commands.images.images import offer_to_save
 
@@ -99,10 +106,10 @@ def extend(parser: Parser) -> None:
     parser.add_argument("duration", metavar="DURATION", help="how much to add: 30m, 2h, 1d")
     parser.json_flag()
     args = parser.parse()
-    run = Transport().post(reservations.path(args.name, "/extend"), duration=args.duration)
+    run = Transport().post(calls.path(args.name, "/extend"), duration=args.duration)
     if args.json:
         print_json(run)
-    note(f"The time limit of {handle(run)} is now {format_duration(run['time'])}.")
+    note(f"The time limit of {name_or_id(run)} is now {format_duration(run['time'])}.")
 
 
 def keep_alive(parser: Parser) -> None:
@@ -112,38 +119,39 @@ def keep_alive(parser: Parser) -> None:
     )
     parser.json_flag()
     args = parser.parse()
-    run = reservations.act(Transport(), args.name, "keep-alive", duration=args.duration)
+    run = calls.act(Transport(), args.name, "keep-alive", duration=args.duration)
     if args.json:
         print_json(run)
-    until = local_time(run["kept_until"])
-    note(f"{handle(run)} is not stopped for idleness before {until}." if until else f"{handle(run)} has no keep-alive.")
+    name, until = name_or_id(run), local_time(run["kept_until"])
+    note(f"{name} is not stopped for idleness before {until}." if until else f"{name} has no keep-alive.")
 
 
 def parse_name(parser: Parser) -> Namespace:
+    """Parse the command line of a command that acts on an existing reservation."""
     parser.add_argument("name", metavar="NAME", help="or an id")
     parser.json_flag()
     return parser.parse()
 
 
-def parse_named(parser: Parser) -> tuple[Namespace, Transport, Json]:
-    """For a command that makes a reservation called NAME."""
+def parse_new(parser: Parser) -> tuple[Namespace, Transport, Json]:
+    """Parse the command line of a command that creates a reservation called NAME, and build its submission."""
     parser.add_argument("called", metavar="NAME", help="what to call it")
     parser.json_flag()
     args, transport, body = parse_options(parser, with_command=False)
     if body["name"] not in (None, args.called):
         parser.error("it has two names. Leave out --name")
-    return args, transport, with_project(transport, body | {"name": args.called})
+    return args, transport, with_project_defaults(transport, body | {"name": args.called})
 
 
-def with_project(transport: Transport, body: Json) -> Json:
-    """With the image and the folder in ~/workspace that have its name, where nothing else was asked for."""
+def with_project_defaults(transport: Transport, body: Json) -> Json:
+    """Add the image and the ~/workspace folder that have the reservation's name, if no others are asked for."""
     name, image, mounts = body["name"], body["image"], body.get("mounts", [])
     if body["pool"] not in (None, "local") or body["compute"]:
         return body
     image = image or next(
         (each["name"] for each in transport.get("/images") if each["name"].lower() == name.lower()), None
     )
-    folder = dockerfiles.folder(name)
+    folder = dockerfiles.project_folder(name)
     taken = body["project"] or any(":/workspace:" in f"{each.rstrip('/')}:" for each in mounts)
     if image and "folder" in body and not taken and os.path.isdir(folder):
         mounts = [*mounts, f"{folder}:/workspace"]
@@ -154,7 +162,7 @@ def add_wait_flag(parser: Parser) -> None:
     parser.flag("--no-wait", help="return at once if it must wait in the queue")
 
 
-def make(transport: Transport, body: Json) -> Json:
+def create(transport: Transport, body: Json) -> Json:
     answer = calls.submit(transport, "/runs", body | {"kind": "reservation"})
     for text in answer["warnings"] + answer["notes"]:
         note(text)
@@ -162,39 +170,44 @@ def make(transport: Transport, body: Json) -> Json:
     return run
 
 
-def see_started(transport: Transport, run: Json, wait: bool) -> Json:
-    """Interrupting this leaves it in the queue."""
-    told, patience = "", 0.001
+def wait_until_started(transport: Transport, run: Json, wait: bool) -> Json:
+    """Wait for a reservation to start, and return it. Ctrl-C leaves it in the queue.
+
+    Without `wait`, return as soon as it turns out to be queued.
+    """
+    last_cause, timeout = "", 0.001
     while run["state"] in ("pending", "starting"):
         try:
-            run, patience = transport.get(reservations.path(run["id"]), wait=patience), _RETELL
+            run, timeout = transport.get(calls.path(run["id"]), wait=timeout), _LONG_POLL
         except KeyboardInterrupt:
             note("")  # the cursor is still after the ^C
-            note(f"{handle(run)} will still start. `rota retire {handle(run)}` gives it up.")
+            note(f"{name_or_id(run)} will still start. `rota retire {name_or_id(run)}` gives it up.")
             raise
-        if run["state"] == "pending" and run["waiting_for"] != told:
-            told = run["waiting_for"]
-            note(f"{handle(run)} is waiting. {run['reason']}")
+        if run["state"] == "pending" and run["waiting_for"] != last_cause:
+            last_cause = run["waiting_for"]
+            note(f"{name_or_id(run)} is waiting. {run['reason']}")
             if not wait:
                 break
     if run["state"] == "pending":
         return run
     if run["state"] != "running":
-        raise Refused(f"{handle(run)} did not start, and is {run['state']}. {run['reason']}")
-    name = handle(run)
+        raise Refused(f"{name_or_id(run)} did not start, and is {run['state']}. {run['reason']}")
+    name = name_or_id(run)
     note(f"{name} is running. `rota ssh {name}` enters it, and `rota jupyter {name}` opens a notebook.")
     return run
 
 
 def confirm_loss(run: Json, yes: bool) -> None:
+    """Warn that a container's own files will be lost, and ask at a terminal whether to go on."""
     if not run["image"] or not run["attempts"]:
         return
-    note(f"What {handle(run)} has in /workspace, your home and its mounts is kept. Its other files are lost.")
-    if not yes and can_ask() and not agrees("Go on?"):
+    note(f"What {name_or_id(run)} has in /workspace, your home and its mounts is kept. Its other files are lost.")
+    if not yes and can_ask() and not confirm("Go on?"):
         raise Refused("Nothing was changed.")
 
 
-def handle(run: Json) -> str:
+def name_or_id(run: Json) -> str:
+    """Return what to call a run in a command: a named reservation's name, or else the id."""
     return str(run["id"] if run["kind"] != "reservation" or run["name"] == "reservation" else run["name"])
 
 
@@ -205,7 +218,7 @@ def print_run(run: Json, as_json: bool) -> None:
         print(run["id"])
 
 
-def tell(run: Json, as_json: bool) -> None:
+def report_state(run: Json, as_json: bool) -> None:
     if as_json:
         print_json(run)
-    note(f"{handle(run)}: {run['reason']}")
+    note(f"{name_or_id(run)}: {run['reason']}")

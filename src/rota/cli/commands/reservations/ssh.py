@@ -1,7 +1,4 @@
-"""`rota ssh-config`, which makes `ssh NAME.rota` work.
-
-`rota key`.
-"""
+"""`rota key`, and `rota ssh-config`, which makes `ssh NAME.rota` work."""
 
 from __future__ import annotations
 
@@ -27,13 +24,16 @@ if TYPE_CHECKING:
     from rota.client.calls import Json
 
 _MAX_FILE = 1 << 18
+# The files that `rota ssh-config` writes in ~/.ssh.
+_CONFIG, _KEY, _KNOWN_HOSTS = "rota.conf", "rota_ed25519", "rota_known_hosts"
+_ALIAS = "rota-gateway"
 
 
 def key_add(parser: Parser) -> None:
     parser.add_argument("key", metavar="KEY", nargs="+", help="a .pub file, the key's own text, or - for stdin")
     parser.json_flag()
     args = parser.parse()
-    added = add(Transport(), " ".join(args.key))
+    added = add_keys(Transport(), " ".join(args.key))
     if args.json:
         print_json(added)
 
@@ -55,8 +55,8 @@ def key_remove(parser: Parser) -> None:
     Transport().delete("/keys", key=args.key, user=args.user)
 
 
-def add(transport: Transport, given: str) -> list[Json]:
-    """`given` is as `rota key add` takes it."""
+def add_keys(transport: Transport, given: str) -> list[Json]:
+    """Register public keys with the gateway. `given` is a file's path, a key's own text, or `-` for stdin."""
     pasted = given.lstrip().startswith(("ssh-", "ecdsa-", "sk-")) and not os.path.exists(given) and "AAAA" in given
     text = (given if pasted else _read(given)).encode(errors="replace").decode()
     if "PRIVATE KEY" in text or text.startswith("PuTTY-User-Key"):
@@ -71,14 +71,6 @@ def _read(path: str) -> str:
     if len(data := read_file(os.path.expanduser(path), _MAX_FILE)) > _MAX_FILE:
         raise BadInput(f"{quoted(path)} is larger than the limit of 256K, so it is no list of keys.")
     return decode(data)
-
-
-if TYPE_CHECKING:
-    from rota.cli.parsing import Parser
-
-# In ~/.ssh.
-_CONFIG, _KEY, _KNOWN_HOSTS = "rota.conf", "rota_ed25519", "rota_known_hosts"
-_ALIAS = "rota-gateway"
 
 
 def ssh_config(parser: Parser) -> None:
@@ -97,11 +89,14 @@ def ssh_config(parser: Parser) -> None:
 
 
 def install(transport: Transport) -> Path:
-    """It may be repeated, and must be after logging in to another server."""
+    """Write Rota's key, known host and config in ~/.ssh, and return the config's path.
+
+    It is safe to repeat, and must be repeated after logging in to another server.
+    """
     folder, host_key = Path.home() / ".ssh", transport.get("/gateway")["host_key"]
     try:
         folder.mkdir(0o700, exist_ok=True)
-        add(transport, _own_key(folder / _KEY))
+        add_keys(transport, _own_key(folder / _KEY))
         _replace(folder / _KNOWN_HOSTS, f"{_ALIAS} {' '.join(host_key.split()[:2])}\n".encode())
         _replace(folder / _CONFIG, os.fsencode(_own_block(folder)))
         _include(folder / "config", folder / _CONFIG)
@@ -112,13 +107,14 @@ def install(transport: Transport) -> Path:
 
 
 def laptop_block(via: str | None) -> str:
+    """Return the ssh config for a machine that has no Rota, and reaches the gateway through this one."""
     via = via or f"{getpass.getuser()}@{socket.gethostname()}"
     if via.startswith("-") or len(via.split()) != 1 or not via.isprintable():
         raise BadInput("--via takes what you would give ssh, as in alice@gpu1.")
     # The laptop's shell reads it first, and then this machine's. Windows knows only double quotes.
     remote = shlex.join(_gateway_command()).replace("%", "%%")
     remote = "".join(f"\\{char}" if char in '\\"$`' else char for char in remote)
-    return _block(
+    return _host_block(
         ProxyCommand=f'ssh -T {shlex.quote(via)} "{remote} %h"',
         HostKeyAlias=f"{_ALIAS}-{socket.gethostname()}",
         StrictHostKeyChecking="accept-new",  # it comes over a connection that ssh has already checked
@@ -127,25 +123,28 @@ def laptop_block(via: str | None) -> str:
 
 def _own_block(folder: Path) -> str:
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    return "# `rota ssh-config` writes this file afresh each time.\n" + _block(
+    return "# `rota ssh-config` writes this file afresh each time.\n" + _host_block(
         ProxyCommand=f"{join(_gateway_command()).replace('%', '%%')} %h",
-        IdentityFile=_word(folder / _KEY).replace("%", "%%"),
+        IdentityFile=_quote_path(folder / _KEY).replace("%", "%%"),
         IdentitiesOnly="yes",
         HostKeyAlias=_ALIAS,
-        UserKnownHostsFile=_word(folder / _KNOWN_HOSTS).replace("%", "%%"),
+        UserKnownHostsFile=_quote_path(folder / _KNOWN_HOSTS).replace("%", "%%"),
     )
 
 
-def _block(**settings: str) -> str:
+def _host_block(**settings: str) -> str:
     return "".join([f"Host *{SUFFIX}\n", *(f"    {name} {value}\n" for name, value in settings.items())])
 
 
-def _word(path: Path) -> str:
+def _quote_path(path: Path) -> str:
     return '"' + path.as_posix().replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def _gateway_command() -> list[str]:
-    """With full paths, since an editor starts ssh with a PATH of its own. Links are kept: they outlast upgrades."""
+    """Return the command that ssh runs as its ProxyCommand.
+
+    Paths are absolute, since an editor starts ssh with its own PATH. Symlinks are kept, since they outlast upgrades.
+    """
     program = sys.argv[0] if Path(sys.argv[0]).stem == "rota" else shutil.which("rota")
     command = [os.path.abspath(program)] if program else [sys.executable, "-Pm", "rota"]
     if (home := os.environ.get("ROTA_HOME")) and sys.platform != "win32":
@@ -154,7 +153,10 @@ def _gateway_command() -> list[str]:
 
 
 def _own_key(path: Path) -> str:
-    """Its public half. It has no passphrase, since it opens nothing without its owner's way to the server too."""
+    """Make Rota's key pair if it is missing, and return the public key.
+
+    It has no passphrase, since it opens nothing without its owner's access to the server too.
+    """
     try:
         if not path.exists():
             _keygen("-q", "-t", "ed25519", "-N", "", "-C", f"rota@{socket.gethostname()}", "-f", str(path))
@@ -171,8 +173,8 @@ def _keygen(*arguments: str) -> str:
 
 
 def _include(config: Path, ours: Path) -> None:
-    """At the top, since below a Host line it would hold only for that host."""
-    line = os.fsencode(f"Include {_word(ours)}")
+    """Add an Include line at the top of the ssh config. Below a Host line it would apply only to that host."""
+    line = os.fsencode(f"Include {_quote_path(ours)}")
     before = config.read_bytes().removeprefix(b"\xef\xbb\xbf") if config.exists() else b""
     if line not in before.splitlines():
         _replace(config.resolve(), line + b"\n\n" + before)

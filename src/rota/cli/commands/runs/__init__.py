@@ -1,0 +1,1 @@
+"""Commands that submit, inspect and cancel runs, and fetch their results."""

@@ -47,7 +47,8 @@ def artifacts_remove(parser: Parser) -> None:
     parser.add_argument("ids", metavar="ID", nargs="+")
     parser.flag("-y", "--yes", help="do not ask first")
     args, transport = parser.parse_mixed(), Transport()
-    for run in args.ids:  # a file's name here must not cost the whole folder of the run before it
+    # Check every id first: `artifacts remove 1041 model.pt` must not remove all the outputs of 1041.
+    for run in args.ids:
         transport.get(run_path(run))
     if not args.yes:
         confirm_removal(f"all the outputs of {listed(args.ids)}")

@@ -52,11 +52,12 @@ def _parse(parser: Parser, how_many: str = "+") -> Namespace:
 
 
 def _apply(action: str, args: Namespace, **query: object) -> int:
-    """One bad id does not keep the rest from being dealt with."""
+    """Apply an action to each run, and return the exit status. One bad id does not stop the rest."""
     transport, runs, status = Transport(), [], 0
     for each in args.ids:
         try:
-            run = transport.call("POST", calls.run_path(each, f"/{action}"), None, query, action != "requeue")
+            path = calls.run_path(each, f"/{action}")
+            run = transport.call("POST", path, None, query, repeatable=action != "requeue")
         except RotaError as error:
             note(f"rota: {one_line(error)}")
             status = status or error.exit_status

@@ -1,4 +1,4 @@
-"""`rota fetch`, and the end of a `rota run` that was shipped."""
+"""`rota fetch`, which downloads the outputs of a run that ran in an uploaded copy of its folder."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def fetch(parser: Parser) -> int:
     for each in tasks or [run]:
         try:
             unpacked = uploads.fetch(transport, each, args.to)
-        except NotFound as error:  # one task with no outputs does not keep the rest away
+        except NotFound as error:  # one task with no outputs does not stop the rest
             note(f"rota: {one_line(error)}")
             status = error.exit_status
             continue
@@ -41,13 +41,14 @@ def fetch(parser: Parser) -> int:
     return status
 
 
-def bring_back(transport: Transport, run: Json) -> bool:
-    """Says what became of an ended run's outputs, if that is not plain. False if they could not be fetched."""
-    shipment, said = run["shipment"], not run["reason"].startswith("Exited")
-    remark = "" if said else shipment["remark"]
-    if shipment["host"] and shipment["kept"]:
+def fetch_outputs(transport: Transport, run: Json) -> bool:
+    """Fetch a foreground run's outputs when it ends, and print any remark on them. Return False on failure."""
+    upload = run["shipment"]
+    # Any other reason has been printed already, and includes the remark.
+    remark = upload["remark"] if run["reason"].startswith("Exited") else ""
+    if upload["host"] and upload["kept"]:
         try:
-            remark = uploads.fetch(transport, run, shipment["folder"]).remark
+            remark = uploads.fetch(transport, run, upload["folder"]).remark
         except (RotaError, OSError) as error:
             why = one_line(error).rstrip(".")
             note(f"rota: Its outputs could not be fetched: {why}. Try `rota fetch {run['id']}`.")

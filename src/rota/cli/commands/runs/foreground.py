@@ -1,4 +1,4 @@
-"""Joins this terminal, or these pipes, to a run until it ends."""
+"""Connects this process's terminal or pipes to a run until the run ends."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 from rota.cli.exits import exit_status
 from rota.cli.output import note
-from rota.cli.terminals import make_raw, read_input, window
+from rota.cli.terminals import LINUX_SIGINT, make_raw, read_input, window
 from rota.client import calls
 from rota.client.transport import Transport
 from rota.model.errors import RotaError
@@ -18,43 +18,46 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.client.calls import Json
 
-_LINUX_SIGINT = 2
-
 
 class Foreground:
-    """The `on_` methods say all that it says, so that another command can use other words."""
+    """A run that this process is attached to.
+
+    Only `on_waiting`, `on_start` and `on_end` print messages, so that srun and salloc can use Slurm's words.
+    """
 
     def __init__(self, transport: Transport, run: Json, terminal: bool) -> None:
         self._transport, self._run, self._terminal = transport, run, terminal
         self._interrupts = 0
-        self._told = ""
+        self._last_reason = ""
         self.started = False
-        self._feeder: _Feeder | None = None
+        self._input: _InputSender | None = None
 
     def follow(self) -> int:
+        """Relay input, output and signals until the run ends, and return the exit status."""
         signal.signal(signal.SIGINT, self._on_interrupt)
         for name in ("SIGTERM", "SIGHUP"):
             if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-                signal.signal(getattr(signal, name), lambda *_: self.ask("/cancel"))
+                signal.signal(getattr(signal, name), lambda *_: self.send("/cancel"))
         try:
             with ExitStack() as restore:
-                for letter, content in calls.attach(self._transport, self._run["id"]):
-                    if letter == b"r":
-                        self._on_news(content, restore)
+                for kind, content in calls.attach(self._transport, self._run["id"]):
+                    if kind == b"r":  # the run itself; the others are its stdout and stderr
+                        self._on_update(content, restore)
                     else:
                         self._notice_start()
-                        stream = (sys.stdout if letter == b"o" else sys.stderr).buffer
+                        stream = (sys.stdout if kind == b"o" else sys.stderr).buffer
                         stream.write(content)
                         stream.flush()
         except OSError:
-            self.ask("/cancel")
+            self.send("/cancel")
             raise
         status = self.on_end(self._run)
         if self._run["shipment"]:
-            from rota.cli.commands.runs.fetch import bring_back
+            from rota.cli.commands.runs.fetch import fetch_outputs
 
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            status = status if bring_back(self._transport, self._run) else status or 1
+            if not fetch_outputs(self._transport, self._run):
+                status = status or 1
         return 130 if self._interrupts and self._run["state"] == "cancelled" else status
 
     def on_waiting(self, run: Json) -> None:
@@ -69,26 +72,26 @@ class Foreground:
         return exit_status(run)
 
     def _notice_start(self) -> None:
-        """A quick run's output, or its end, can come before any news that it is running."""
+        """Call `on_start` once. A quick run's output, or its end, can arrive before any update says it is running."""
         if not self.started:
             self.started = True
             self.on_start(self._run)
 
-    def _on_news(self, run: Json, restore: ExitStack) -> None:
+    def _on_update(self, run: Json, restore: ExitStack) -> None:
         self._run = run
-        if run["state"] == "pending" and run["reason"] != self._told:
-            self._told = run["reason"]
+        if run["state"] == "pending" and run["reason"] != self._last_reason:
+            self._last_reason = run["reason"]
             self.on_waiting(run)
         if run["started_at"]:
             self._notice_start()
         if run["state"] == "running":
-            if not self._feeder:
+            if not self._input:
                 if self._terminal and sys.platform != "win32":
                     self._take_terminal(restore)
-                self._feeder = _Feeder(Transport(self._transport.address), run["id"])
-                self._feeder.start()
-            elif self._feeder.at_end:  # a new attempt must not wait for input that an earlier one had
-                self.ask("/input", offset=0, end=True)
+                self._input = _InputSender(Transport(self._transport.address), run["id"])
+                self._input.start()
+            elif self._input.at_end:  # a new attempt must not wait for input that an earlier one had
+                self.send("/input", offset=0, end=True)
 
     def _take_terminal(self, restore: ExitStack) -> None:
         make_raw(restore)
@@ -97,18 +100,21 @@ class Foreground:
 
     def _on_resize(self, *_: object) -> None:
         rows, columns = window()
-        self.ask("/resize", rows=rows, columns=columns)
+        self.send("/resize", rows=rows, columns=columns)
 
     def _on_interrupt(self, *_: object) -> None:
-        """The first goes to the job. The second, or one before it has started, cancels it."""
+        """Handle Ctrl-C. The first goes to the job; the second, or one before the job has started, cancels it."""
         self._interrupts += 1
-        if self._interrupts > 1 or not self.ask("/signal", number=_LINUX_SIGINT):
-            self.ask("/cancel")
+        if self._interrupts > 1 or not self.send("/signal", number=LINUX_SIGINT):
+            self.send("/cancel")
         if self._interrupts > 2:
             raise KeyboardInterrupt
 
-    def ask(self, action: str, **query: object) -> bool:
-        """On a connection of its own, since this may be a signal handler."""
+    def send(self, action: str, **query: object) -> bool:
+        """Post an action on the run, and return whether it succeeded.
+
+        It opens a connection of its own, since it may be called from a signal handler.
+        """
         transport = Transport(self._transport.address)
         try:
             transport.call("POST", calls.run_path(self._run["id"], action), None, query, repeatable=False)
@@ -119,8 +125,8 @@ class Foreground:
         return True
 
 
-class _Feeder(threading.Thread):
-    """Passes stdin on. A thread, since Windows cannot wait on stdin and a socket together."""
+class _InputSender(threading.Thread):
+    """Sends stdin to the run. It is a thread because Windows cannot wait on stdin and a socket together."""
 
     def __init__(self, transport: Transport, run_id: int) -> None:
         super().__init__(daemon=True)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
 
-_ALL, _DRAWN = 100_000, 30
+_JSON_POINTS, _SPARKLINE_POINTS = 100_000, 30
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -21,18 +21,18 @@ def metrics(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID")
     parser.json_flag()
     args = parser.parse()
-    found = Transport().get(run_path(args.id, "/metrics"), points=_ALL if args.json else _DRAWN)
+    found = Transport().get(run_path(args.id, "/metrics"), points=_JSON_POINTS if args.json else _SPARKLINE_POINTS)
     for sentence in found.get("left_out", ()):
         note(sentence)
     if args.json:
-        if any(len(points) == _ALL for points in found["metrics"].values()):
-            note(f"A metric with more than {_ALL:,} points is thinned evenly to that many.")
+        if any(len(points) == _JSON_POINTS for points in found["metrics"].values()):
+            note(f"A metric with more than {_JSON_POINTS:,} points is thinned evenly to that many.")
         return print_json(found)
-    rows: list[list[object]] = (
-        [["progress", f"{found['progress']:.3g}%", None, ""]] if found["progress"] is not None else []
-    )
+    rows: list[list[object]] = []
+    if found["progress"] is not None:
+        rows.append(["progress", f"{found['progress']:.3g}%", None, ""])
     for name, points in found["metrics"].items():
-        rows.append([name, _number(points[-1]["value"]) or "nan", _number(points[-1]["step"], 15), _drawn(points)])
+        rows.append([name, _number(points[-1]["value"]) or "nan", _number(points[-1]["step"], 15), _sparkline(points)])
     if not rows:
         return note(f"Run {args.id} has reported nothing. A job does so with `echo loss=0.5 >> $ROTA_METRICS`.")
     return print_table(["METRIC", "LATEST", "STEP", "COURSE"], rows)
@@ -68,8 +68,8 @@ def _settings(trial: Json) -> str:
     return " ".join(f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in pairs)
 
 
-def _drawn(points: list[Json]) -> str:
-    values = [point["value"] / 2 for point in points if point["value"] is not None]  # so that no range overflows
+def _sparkline(points: list[Json]) -> str:
+    values = [point["value"] / 2 for point in points if point["value"] is not None]  # halved: high - low may overflow
     if len(set(values)) < 2:
         return ""
     low, high = min(values), max(values)

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from rota.cli.exits import exit_status
-from rota.cli.output import local_time, note, plain, print_fields, print_json, print_table, seconds_between
+from rota.cli.output import local_time, note, plain, print_fields, print_json, print_table, seconds_between, shorten
 from rota.cli.parsing import Parser, count
 from rota.client import calls
 from rota.client.transport import Transport
@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.client.calls import Json
 
-_ROWS, _TASKS = 50, 1000
+_DEFAULT_ROWS, _MAX_TASKS = 50, 1000
 
 
 def ls(parser: Parser) -> None:
@@ -27,11 +27,12 @@ def ls(parser: Parser) -> None:
         "--limit",
         type=count,
         metavar="N",
-        help=f"at most N waiting and N ended runs; 0 for all (default: {_ROWS}, or all with --json)",
+        help=f"at most N waiting and N ended runs; 0 for all (default: {_DEFAULT_ROWS}, or all with --json)",
     )
     parser.json_flag()
     args, transport = parser.parse(), Transport()
-    limit = (_ROWS if args.limit is None and not args.json else args.limit) or None
+    default_limit = None if args.json else _DEFAULT_ROWS
+    limit = default_limit if args.limit is None else args.limit or None
     if args.json and not (limit or args.all or sys.stdout.isatty()):
         # Parsing a long queue only to write it again would double the time.
         listing = transport.fetch("GET", "/runs", None, {"user": args.user}, repeatable=True)
@@ -109,7 +110,7 @@ def why(parser: Parser) -> None:
     if as_json:
         print_json({name: run[name] for name in ("id", "state", "reason", "estimated_start")})
     else:
-        print(plain(_verdict(run)))
+        print(plain(_explain(run)))
 
 
 def logs(parser: Parser) -> None:
@@ -118,12 +119,12 @@ def logs(parser: Parser) -> None:
     parser.add_argument("--attempt", type=count, metavar="N", help="only this attempt's (default: all, in order)")
     args, transport, printed = parser.parse(), Transport(), 0
     if args.follow:
-        _tell_of_waiting(transport, args.id)
+        _note_if_waiting(transport, args.id)
     for data in calls.logs(transport, args.id, args.follow, args.attempt):
         printed += sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
     if not (printed or args.attempt):
-        _tell_of_silence(transport, args.id)
+        _note_no_output(transport, args.id)
 
 
 def wait(parser: Parser) -> int:
@@ -137,11 +138,12 @@ def wait(parser: Parser) -> int:
         print_json(runs)
     for run in runs:
         if run["state"] != "completed":
-            note(_verdict(run))
+            note(_explain(run))
     return next(filter(None, map(exit_status, runs)), 0)
 
 
 def label(run: Json) -> str:
+    """Return a run's id as people type it: `1041`, or `1041_3` for a task of an array."""
     return f"{run['array_id']}_{run['array_index']}" if run["array_id"] else str(run["id"])
 
 
@@ -152,31 +154,32 @@ def _one_run(parser: Parser) -> tuple[Json, bool]:
     return Transport().get(calls.run_path(args.id)), args.json
 
 
-def _verdict(run: Json) -> str:
-    verdict = f"Run {label(run)} {'ended as' if run['ended_at'] else 'is'} {run['state']}. {run['reason']}"
+def _explain(run: Json) -> str:
+    """Return a sentence or two on a run's state and the reason for it."""
+    sentence = f"Run {label(run)} {'ended as' if run['ended_at'] else 'is'} {run['state']}. {run['reason']}"
     if run["array"] and run["state"] == "failed" and (failed := _failed_tasks(run)):
-        return f"{verdict} Those that did not complete: {listed(failed)}. See `rota why {run['id']}_{failed[0]}`."
-    return verdict
+        return f"{sentence} Those that did not complete: {listed(failed)}. See `rota why {run['id']}_{failed[0]}`."
+    return sentence
 
 
-def _tell_of_waiting(transport: Transport, name: str) -> None:
-    with suppress(RotaError):  # asking for the log then gives the error, or outlasts it
+def _note_if_waiting(transport: Transport, name: str) -> None:
+    with suppress(RotaError):  # the request for the log will report the error, or wait it out
         run = transport.get(calls.run_path(name))
         if run["state"] == "pending" and not run["array"]:
-            note(_verdict(run))
+            note(_explain(run))
 
 
-def _tell_of_silence(transport: Transport, name: str) -> None:
+def _note_no_output(transport: Transport, name: str) -> None:
     with suppress(RotaError):  # the log was read, so the command has done its work
         run = transport.get(calls.run_path(name))
-        note(f"There is no output{'' if run['ended_at'] else ' yet'}. {_verdict(run)}")
+        note(f"There is no output{'' if run['ended_at'] else ' yet'}. {_explain(run)}")
 
 
 def _row(run: Json) -> tuple[object, ...]:
     elapsed = format_duration(seconds_between(run["started_at"], run["ended_at"]), 2) if run["started_at"] else "-"
     return (
-        f"{run['id']}_[{_short(run['array'], 16)}]" if run["array"] else label(run),
-        _short(run["name"], 24),
+        f"{run['id']}_[{shorten(run['array'], 16)}]" if run["array"] else label(run),
+        shorten(run["name"], 24),
         run["user"],
         run["state"],
         _gpus(run) if run["gpus"] else None,
@@ -186,11 +189,16 @@ def _row(run: Json) -> tuple[object, ...]:
 
 
 def _failed_tasks(array: Json) -> list[int]:
-    """Among the latest to end, which it says where there are more."""
-    tasks = list(calls.history(Transport(), _TASKS + 1, array=array["id"]))
-    if len(tasks) > _TASKS:
-        note(f"Only the last {_TASKS:,} tasks to end are looked at. `rota sacct -X -j {array['id']}` lists them all.")
-    return sorted(task["array_index"] for task in tasks[:_TASKS] if task["state"] != "completed")
+    """Return the indices of an array's tasks that did not complete.
+
+    Only the latest tasks to end are looked at, and a note says so if there are more.
+    """
+    tasks = list(calls.history(Transport(), _MAX_TASKS + 1, array=array["id"]))
+    if len(tasks) > _MAX_TASKS:
+        note(
+            f"Only the last {_MAX_TASKS:,} tasks to end are looked at. `rota sacct -X -j {array['id']}` lists them all."
+        )
+    return sorted(task["array_index"] for task in tasks[:_MAX_TASKS] if task["state"] != "completed")
 
 
 def _progress(run: Json) -> str | None:
@@ -214,7 +222,3 @@ def _gpu_use(run: Json) -> str:
 
 def _gpus(run: Json) -> str:
     return f"{run['gpu_model']}:{run['gpus']}" if run["gpu_model"] else str(run["gpus"])
-
-
-def _short(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 3]}..."

@@ -1,0 +1,1 @@
+"""Commands for files, workspaces, volumes, buckets, secrets and disk usage."""

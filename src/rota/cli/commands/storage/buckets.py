@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
 
+# The field, then the flag that turns it on with its help, then the flag that turns it off with its help.
 _SWITCHES = (
     ("read_only", "--read-only", "nobody may write to it", "--writable", "allow writes"),
     ("copied", "--copy", "copy it in and out, even where it could be mounted", "--no-copy", "mount it where possible"),
@@ -71,9 +72,12 @@ def bucket_add(parser: Parser) -> None:
 
 def bucket_list(parser: Parser) -> None:
     def row(bucket: Json) -> list[object]:
-        ways = ["read" if bucket["read_only"] else "read, write", *["copied"] * bucket["copied"]]
-        ways += ["key exposed"] * bucket["key_exposed"]
-        return [bucket["name"], bucket["url"], bucket["endpoint"], ", ".join(ways), _audience(bucket)]
+        access = ["read" if bucket["read_only"] else "read, write"]
+        if bucket["copied"]:
+            access.append("copied")
+        if bucket["key_exposed"]:
+            access.append("key exposed")
+        return [bucket["name"], bucket["url"], bucket["endpoint"], ", ".join(access), _audience(bucket)]
 
     header = ["NAME", "URL", "ENDPOINT", "ACCESS", "OPEN TO"]
     print_listing(parser.parse_json_flag(), Transport().get("/buckets"), header, row)
@@ -87,9 +91,14 @@ def bucket_remove(parser: Parser) -> None:
 
 
 def _names(given: list[str] | None, may_be_empty: bool) -> list[str] | None:
-    """None keeps what the bucket has. An empty name clears one list, if the other is given."""
-    if given is None or (given == [""] and may_be_empty):
-        return given and []
+    """Return the names in repeated, comma-separated options. None keeps the list that the bucket has.
+
+    An empty name clears the list if it `may_be_empty`, which is when the other list, of teams or users, is given.
+    """
+    if given is None:
+        return None
+    if given == [""] and may_be_empty:
+        return []
     return [name.strip() for each in given for name in each.split(",")]
 
 
@@ -98,6 +107,7 @@ def _audience(bucket: Json) -> str:
 
 
 def _credentials(provider: Provider, path: str | None) -> dict[str, str]:
+    """Return a bucket's credentials from a file, else the provider's variables, else a prompt."""
     if provider is Provider.GCS:
         path = path or os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
         if not path:

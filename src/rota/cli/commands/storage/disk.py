@@ -21,20 +21,20 @@ def storage(parser: Parser) -> None:
     parser.add_argument("--user", metavar="NAME", help="only this person's")
     parser.json_flag()
     args = parser.parse()
-    shares = Transport().get("/storage", user=args.user)
+    usages = Transport().get("/storage", user=args.user)
     if args.json:
-        print_json(shares)
+        print_json(usages)
         return
-    print_table(["USER", "TOTAL", "FILES", *map(str.upper, _KINDS), "LIMIT"], map(_row, shares))
-    runs = [(run, share["user"]) for share in shares for run in share["largest_runs"]]
+    print_table(["USER", "TOTAL", "FILES", *map(str.upper, _KINDS), "LIMIT"], map(_row, usages))
+    runs = [(run, usage["user"]) for usage in usages for run in usage["largest_runs"]]
     runs.sort(key=lambda each: -each[0]["logs"] - each[0]["outputs"])
     if rows := [[run["run"], user, format_size(run["logs"]), format_size(run["outputs"])] for run, user in runs]:
         print()
         print_table(["LARGEST RUNS", "USER", "LOGS", "OUTPUTS"], rows[:_LARGEST_RUNS])
-    if partial := [share["user"] or "others" for share in shares if not share["complete"]]:
+    if partial := [usage["user"] or "others" for usage in usages if not usage["complete"]]:
         note(f"The figures of {listed(partial)} are too low: a folder had too many files to count.")
-    if shares and seconds_between(shares[0]["measured_at"], None) > _STALE:
-        note(f"This was measured at {local_time(shares[0]['measured_at'])}.")
+    if usages and seconds_between(usages[0]["measured_at"], None) > _STALE:
+        note(f"This was measured at {local_time(usages[0]['measured_at'])}.")
 
 
 def logs_remove(parser: Parser) -> None:
@@ -65,7 +65,7 @@ def logs_remove(parser: Parser) -> None:
         note(f"Removed the logs of {counted(removed['runs'], 'run')}, {format_size(removed['bytes'])}.")
 
 
-def _row(share: dict[str, Any]) -> list[object]:
-    sizes = [format_size(share[kind]["bytes"]) for kind in _KINDS]
-    limit = None if share["limit"] is None else format_size(share["limit"])
-    return [share["user"] or "(set aside)", format_size(share["bytes"]), share["files"], *sizes, limit]
+def _row(usage: dict[str, Any]) -> list[object]:
+    sizes = [format_size(usage[kind]["bytes"]) for kind in _KINDS]
+    limit = None if usage["limit"] is None else format_size(usage["limit"])
+    return [usage["user"] or "(set aside)", format_size(usage["bytes"]), usage["files"], *sizes, limit]

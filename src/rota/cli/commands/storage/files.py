@@ -1,7 +1,4 @@
-"""`rota cp` and `rota files`.
-
-`rota workspace`.
-"""
+"""`rota cp`, `files` and `workspace`."""
 
 from __future__ import annotations
 
@@ -30,11 +27,17 @@ def cp(parser: Parser) -> None:
     parser.flag("-r", "--recursive", help="is taken for granted")
     args = _parse(parser)
     if args.target == "-":
-        _print([Place.require(text, args.team, args.project) for text in args.sources])
+        _write_to_stdout([Place.require(text, args.team, args.project) for text in args.sources])
         return
     with progress_line("Copying") as show:
         sizes = copy(
-            Files(), args.sources, args.target, team=args.team, project=args.project, skipped=_skipped, progress=show
+            Files(),
+            args.sources,
+            args.target,
+            team=args.team,
+            project=args.project,
+            skipped=_note_skipped,
+            progress=show,
         )
     note(f"Copied {counted(len(sizes), 'file')}, {format_size(sum(sizes))}.")
 
@@ -51,9 +54,10 @@ def files(parser: Parser) -> None:
     parser.flag("-r", "--recursive", help="list what is in its folders too")
     parser.json_flag()
     args = _parse(parser)
-    store, _, path = args.place.lstrip("/").partition("/")  # as --bucket has it, or a run sees /workspace
+    # Without a colon, take STORE/PATH as --bucket does, or /workspace/PATH as a run sees it.
+    store, _, path = args.place.lstrip("/").partition("/")
     place = Place.require(args.place if ":" in args.place else f"{store}:{path}", args.team, args.project)
-    entries = sorted(Files().entries(place, args.recursive, _skipped), key=lambda entry: entry["path"])
+    entries = sorted(Files().entries(place, args.recursive, _note_skipped), key=lambda entry: entry["path"])
     print_listing(args.json, entries, ["SIZE", "MODIFIED", "NAME"], row)
 
 
@@ -66,27 +70,11 @@ def files_remove(parser: Parser) -> None:
         Files().remove(place, args.recursive)
 
 
-def _skipped(path: str) -> None:
-    note(f"Skipped {quoted(path)}, which is neither a file nor a real folder, or leads out of its store.")
-
-
-def _parse(parser: Parser) -> argparse.Namespace:
-    parser.add_argument("--team", help="whose workspace is meant (default: your first team's)")
-    parser.add_argument("--project", help="mean this project's workspace")
-    return parser.parse()
-
-
-def _print(places: list[Place]) -> None:
-    store = Files()
-    for place in places:
-        if store.size(place) is None:
-            raise BadInput(f"{quoted(str(place))} is a folder, and only files can go to stdout.")
-        sys.stdout.buffer.writelines(store.read(place))
-
-
 def workspace_list(parser: Parser) -> None:
-    as_json, keys = parser.parse_json_flag(), ("team", "user", "source")
-    print_listing(as_json, Transport().get("/workspaces"), ["TEAM", "USER", "WHERE"], lambda it: [*map(it.get, keys)])
+    def row(workspace: Json) -> list[object]:
+        return [workspace.get("team"), workspace.get("user"), workspace.get("source")]
+
+    print_listing(parser.parse_json_flag(), Transport().get("/workspaces"), ["TEAM", "USER", "WHERE"], row)
 
 
 def workspace_set(parser: Parser) -> None:
@@ -101,3 +89,21 @@ def workspace_set(parser: Parser) -> None:
     note("Runs that start from now on have it. No file was moved.")
     if args.source.strip().startswith("/"):
         note("The folder is neither made nor checked now. A run that cannot open it on its node will not start.")
+
+
+def _note_skipped(path: str) -> None:
+    note(f"Skipped {quoted(path)}, which is neither a file nor a real folder, or leads out of its store.")
+
+
+def _parse(parser: Parser) -> argparse.Namespace:
+    parser.add_argument("--team", help="whose workspace is meant (default: your first team's)")
+    parser.add_argument("--project", help="mean this project's workspace")
+    return parser.parse()
+
+
+def _write_to_stdout(places: list[Place]) -> None:
+    store = Files()
+    for place in places:
+        if store.size(place) is None:
+            raise BadInput(f"{quoted(str(place))} is a folder, and only files can go to stdout.")
+        sys.stdout.buffer.writelines(store.read(place))

@@ -60,6 +60,7 @@ def secret_remove(parser: Parser) -> None:
 
 
 def ask_privately(what: str) -> str:
+    """Prompt for a value without echoing it."""
     from getpass import getpass
 
     try:
@@ -69,8 +70,8 @@ def ask_privately(what: str) -> str:
 
 
 def read_private(path: str | None) -> str:
-    """A file, or stdin."""
-    most = 2 * MAX_SECRET + 8  # in UTF-16
+    """Read a secret's value from a file, or from stdin if `path` is None."""
+    most = 2 * MAX_SECRET + 8  # it may be in UTF-16
     if len(data := read_file("-" if path is None else path, most)) > most:
         raise TooLarge(f"{quoted(path or 'stdin')} is larger than the limit of {MAX_SECRET >> 10}K.")
     return trimmed(decode(data))

@@ -22,7 +22,9 @@ def volume_create(parser: Parser) -> None:
     args = parser.parse()
     volume = Transport().post("/volumes", {key: getattr(args, key) for key in ("name", "size", "pool", "team")})
     whose = f", for team {volume['team']}" if volume["team"] else ""
-    _tell(volume, args.json, f"is made in pool {volume['pool']}{whose}. Attach it with --volume {volume['name']}:/data")
+    _report(
+        volume, args.json, f"is made in pool {volume['pool']}{whose}. Attach it with --volume {volume['name']}:/data"
+    )
 
 
 def volume_list(parser: Parser) -> None:
@@ -43,7 +45,7 @@ def volume_resize(parser: Parser) -> None:
     args = parser.parse_mixed()
     if bool(args.size) == bool(args.bare_size):
         parser.error("give its new size once, as in --size 200G")
-    _tell(Transport().patch(_path(args.name), {"size": args.size or args.bare_size}), args.json, "is resized")
+    _report(Transport().patch(_path(args.name), {"size": args.size or args.bare_size}), args.json, "is resized")
 
 
 def volume_remove(parser: Parser) -> None:
@@ -52,7 +54,7 @@ def volume_remove(parser: Parser) -> None:
     parser.flag("--force", help="for an admin: forget it even if its pool cannot remove its data")
     args, transport = parser.parse(), Transport()
     name = volume_name(args.name)
-    # The server refuses any other at once, and says why.
+    # Ask only about a volume that is listed. The server refuses any other name at once, and says why.
     if not args.yes and any(each["name"] == name for each in transport.get("/volumes")):
         confirm_removal(f"volume {name} and all its data")
     transport.delete(_path(name), force=args.force or None)
@@ -63,8 +65,8 @@ def _path(name: str) -> str:
     return f"/volumes/{quote(volume_name(name))}"
 
 
-def _tell(volume: Json, as_json: bool, news: str) -> None:
+def _report(volume: Json, as_json: bool, outcome: str) -> None:
     if as_json:
         print_json(volume)
     cost = f" It costs {volume['monthly_cost']:g} credits a month." if volume["monthly_cost"] else ""
-    note(f"Volume {volume['name']} ({format_size(volume['size'])}) {news}.{cost} {volume['note']}".strip())
+    note(f"Volume {volume['name']} ({format_size(volume['size'])}) {outcome}.{cost} {volume['note']}".strip())

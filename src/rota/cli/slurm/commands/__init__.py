@@ -1,0 +1,1 @@
+"""One module for each Slurm-named command, with a function of the same name. scontrol has two more for its verbs."""

@@ -10,7 +10,7 @@ from rota.cli.slurm.arguments import Arguments
 from rota.cli.slurm.ids import JobIds
 from rota.cli.slurm.jobs import Job, Step, states_named
 from rota.cli.slurm.server_state import ServerState
-from rota.cli.slurm.units import cpu_time, duration, moment, size
+from rota.cli.slurm.units import cpu_time, duration, size, timestamp
 from rota.slurm_syntax import CLUSTER
 from rota.slurm_syntax.errors import Usage
 
@@ -40,7 +40,7 @@ _UNMEASURED = """
 def sacct(arguments: list[str]) -> int:
     given, cluster = Arguments("sacct", _OPTIONS, arguments), ServerState()
     fields = _fields(cluster, _unit(given), "noconvert" not in given)
-    if given.helped("sacct [OPTIONS]", sorted(fields)):
+    if given.print_help("sacct [OPTIONS]", sorted(fields)):
         return 0
     given.refuse_words()
     given.keep_first("allusers", "user")
@@ -70,7 +70,7 @@ def _rows(cluster: ServerState, given: Arguments) -> Iterator[Job]:
     for latest in sorted(jobs, key=lambda job: job.order):
         earlier = latest.earlier() if "duplicates" in given else []
         for job in earlier + (latest.unfolded() if "array" in given else [latest]):
-            if (not states or _state(job) in states) and job.is_among(given.joined("nodelist"), given.listed("qos")):
+            if (not states or _state(job) in states) and job.matches(given.joined("nodelist"), given.listed("qos")):
                 if job.steps_not_kept and "allocations" not in given:
                     given.warn(f"Job {job.id} had {job.steps_not_kept:,} earlier steps, which are not kept.")
                 yield from filter(ids.names, [job, *([] if "allocations" in given else job.steps())])
@@ -89,7 +89,7 @@ def _unit(given: Arguments) -> str | None:
 
 def _fields(cluster: ServerState, unit: str | None, convert: bool) -> tables.Fields:
     def of_job(value: Callable[[Job], object]) -> Callable[[Job], object]:
-        """Blank in a step's row."""
+        """Wrap a field so that it is blank in a step's row."""
         return lambda row: None if row.step else value(row)
 
     def memory(amount: int) -> str:
@@ -102,21 +102,23 @@ def _fields(cluster: ServerState, unit: str | None, convert: bool) -> tables.Fie
         return f"CANCELLED by {cluster.uid(by) or by}" if by else _state(row)
 
     def used(row: Job, key: str) -> Any:
-        """Use is measured for the whole attempt, and is shown as the batch step's."""
+        """Return a usage figure. It is measured for the whole attempt, and shown for the job and its batch step."""
         return row.attempt.get(key) if row.step in (None, "batch") else None
 
     def peak(row: Job) -> str | None:
-        """A job from srun or salloc has no batch step, so its own row has the whole job's."""
+        """Return MaxRSS. A job from srun or salloc has no batch step, so its own row has the whole job's peak."""
         whole_job = row.attempt.get("peak_memory") if row.run["foreground"] else None
         if (amount := row.peak_memory if isinstance(row, Step) else whole_job) is None:
             return None
-        return memory(amount) if unit else f"{amount >> 10}K" if convert else str(amount)
+        if unit:
+            return memory(amount)
+        return f"{amount >> 10}K" if convert else str(amount)
 
     def waited(job: Job) -> str:
         since = job.eligible
         return duration(max((job.start or job.end or int(time.time())) - since, 0) if since else 0)
 
-    # An abbreviation means the first that it fits.
+    # The order matters: an abbreviation means the first field that it fits.
     return {
         "Account": (10, lambda row: row.account),
         "AllocCPUS": (10, lambda row: row.cpus),
@@ -129,8 +131,8 @@ def _fields(cluster: ServerState, unit: str | None, convert: bool) -> tables.Fie
         "DerivedExitCode": (15, of_job(lambda job: job.derived_exit_code)),
         "Elapsed": (10, lambda row: duration(row.elapsed)),
         "ElapsedRaw": (10, lambda row: row.elapsed),
-        "Eligible": (19, lambda row: moment(row.start if row.step else row.eligible)),
-        "End": (19, lambda row: moment(row.end)),
+        "Eligible": (19, lambda row: timestamp(row.start if row.step else row.eligible)),
+        "End": (19, lambda row: timestamp(row.end)),
         "ExitCode": (8, lambda row: row.exit_code),
         "GID": (6, of_job(lambda job: cluster.group(job.run["user"])[1])),
         "Group": (9, of_job(lambda job: cluster.group(job.run["user"])[0])),
@@ -153,11 +155,11 @@ def _fields(cluster: ServerState, unit: str | None, convert: bool) -> tables.Fie
         "ReqTRES": (10, of_job(lambda job: ",".join(sorted(job.resources(memory))))),
         "Reserved": (10, of_job(waited)),
         "Restarts": (8, of_job(lambda job: job.run["restarts"])),
-        "Start": (19, lambda row: moment(row.start, "None" if row.end else "Unknown")),
+        "Start": (19, lambda row: timestamp(row.start, "None" if row.end else "Unknown")),
         "State": (10, state),
         "StdErr": (20, of_job(lambda job: job.file("stderr"))),
         "StdOut": (20, of_job(lambda job: job.file("stdout"))),
-        "Submit": (19, lambda row: moment(row.start if row.step else row.submitted)),
+        "Submit": (19, lambda row: timestamp(row.start if row.step else row.submitted)),
         "SubmitLine": (20, of_job(lambda job: job.command)),
         "Suspended": (10, lambda _: duration(0)),
         "Timelimit": (10, of_job(lambda job: duration(job.run["time"]))),

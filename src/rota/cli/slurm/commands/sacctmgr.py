@@ -1,9 +1,9 @@
-"""`sacctmgr`, which here only lists."""
+"""`sacctmgr`, which in Rota can only list."""
 
 from __future__ import annotations
 
 from rota.cli.slurm import tables
-from rota.cli.slurm.arguments import Arguments, completed, split
+from rota.cli.slurm.arguments import Arguments, split, unabbreviate
 from rota.cli.slurm.associations import Association, associations
 from rota.cli.slurm.server_state import ServerState
 from rota.slurm_syntax import CLUSTER
@@ -31,12 +31,12 @@ _SYNONYMS = {"defaultaccount": "DefAcct", "adminlevel": "Admin", "fairshare": "S
 
 def sacctmgr(arguments: list[str]) -> int:
     given, cluster = Arguments("sacctmgr", _OPTIONS, arguments), ServerState()
-    if given.helped(_USAGE, _fields(False)):
+    if given.print_help(_USAGE, _fields(False)):
         return 0
     verb, typed, *words = [*given.words, "", ""]
-    if not completed(verb, ("list", "show")):
+    if not unabbreviate(verb, ("list", "show")):
         raise Usage("Only list and show work here. Admins make changes with `rota user`, `team` and `limits`.", 1)
-    if not (entity := completed(typed, _FORMATS)):
+    if not (entity := unabbreviate(typed, _FORMATS)):
         raise Usage(f"Say what to list: {', '.join(_FORMATS)}.", 1)
     chosen = _conditions(entity, words)
     for key in sorted(chosen.keys() - {"", "where", "format", *_CONDITIONS[entity]}):
@@ -52,12 +52,13 @@ def sacctmgr(arguments: list[str]) -> int:
 
 
 def _conditions(entity: str, words: list[str]) -> dict[str, list[str]]:
+    """Parse words such as `user=alice,bob` and `format=User` into lists of values, by full key."""
     chosen: dict[str, list[str]] = {}
     for word in words:
         typed, equals, value = word.partition("=")
         if word.lower() in ("", "where", "withassoc"):
             chosen[word.lower()] = []
-        elif key := completed(typed, ("users", "accounts", "format", "names", "clusters")) if equals else "names":
+        elif key := unabbreviate(typed, ("users", "accounts", "format", "names", "clusters")) if equals else "names":
             chosen.setdefault(entity if key == "names" else key, []).extend(split(value if equals else word))
         else:
             raise Usage(f"Unknown condition: {word[:60]}", 1)

@@ -6,7 +6,7 @@ import binascii
 import os
 import sys
 
-from rota.cli.slurm import answered, complain
+from rota.cli.slurm import complain, print_help_or_version
 from rota.cli.slurm.submission import Submission
 from rota.client import calls
 from rota.model.errors import BadInput
@@ -40,23 +40,24 @@ docs/using/slurm.md says what becomes of Slurm's other options."""
 def sbatch(arguments: list[str]) -> int:
     typed, words = options.parse("sbatch", arguments)
     given = dict(typed)
-    if answered(given, _HELP):
+    if print_help_or_version(given, _HELP):
         return 0
     script = _script(given.get("wrap"), words)
     text = decode(binascii.a2b_base64(script["content"]))
     choices = Choices("sbatch", typed, os.environ, (os.path.basename(script["path"]), text))
     submission = Submission("sbatch", typed, choices)
     if "test-only" in choices:
-        return _foretell(submission.post("/runs/rehearse", script=script, command=words[1:]))
+        return _print_estimate(submission.post("/runs/rehearse", script=script, command=words[1:]))
     run = submission.post("/runs", script=script, command=words[1:])["run"]
     if "parsable" in choices:
         print(run["id"], flush=True)
     elif "quiet" not in choices:
         print(f"Submitted batch job {run['id']}", flush=True)
-    return _report(calls.wait(submission.transport, run["id"])) if "wait" in choices else 0
+    return _exit_status(calls.wait(submission.transport, run["id"])) if "wait" in choices else 0
 
 
 def _script(wrap: str | None, words: list[str]) -> Json:
+    """Return the script to send: --wrap's command, stdin, or a file here or on the PATH."""
     if wrap is not None:
         if words:
             raise BadInput("Script arguments not permitted with --wrap option")
@@ -71,20 +72,24 @@ def _script(wrap: str | None, words: list[str]) -> Json:
     return calls.script_file(path)
 
 
-def _foretell(run: Json) -> int:
+def _print_estimate(run: Json) -> int:
     from datetime import datetime
+
+    from rota.cli.slurm.units import whole_cpus
 
     start = run["estimated_start"]
     when = f"{datetime.fromisoformat(start).astimezone():%Y-%m-%dT%H:%M:%S}" if start else "an unknown time"
-    using = f"{-int(-run['cpus'] // 1) * run['nodes']} processors"
+    using = f"{whole_cpus(run['cpus']) * run['nodes']} processors"
     print(f"sbatch: Job {run['id']} to start at {when} using {using} in partition {run['pool']}", file=sys.stderr)
     return 0
 
 
-def _report(run: Json) -> int:
-    """A job that was never launched has no log to say why."""
+def _exit_status(run: Json) -> int:
+    """Return the status for --wait. Print why a job was never launched, since it has no log to say so."""
     from rota.cli.slurm.jobs import Job
 
-    if Job(run).unlaunched:
+    if Job(run).launch_failed:
         complain("sbatch", f"Job {run['id']}: {run['reason']}")
-    return 0 if run["state"] == "completed" else (run["state"] == "failed" and run["exit_code"]) or 1
+    if run["state"] == "failed":
+        return run["exit_code"] or 1
+    return 0 if run["state"] == "completed" else 1

@@ -34,7 +34,7 @@ _COMPLAINTS = {
 
 def scancel(arguments: list[str]) -> int:
     given, cluster = Arguments("scancel", _OPTIONS, arguments), ServerState()
-    if given.helped("scancel [OPTIONS] [JOB[_TASK]]..."):
+    if given.print_help("scancel [OPTIONS] [JOB[_TASK]]..."):
         return 0
     _refuse_blanks(given)
     given.keep_first("me", "user")
@@ -54,8 +54,10 @@ def scancel(arguments: list[str]) -> int:
         usual = "all" if "full" in given else "batch" if "batch" in given else "steps"
         targets = {ref: "batch" if "batch" in ids.steps.get(ref, ()) and usual != "all" else usual for ref in refs}
         refusals = _signal(cluster, targets, number)
-    for ref in refs if "verbose" in given else ():
-        print(f"scancel: {'Terminating' if number == _KILL else f'Signal {number} to'} job {ref}", file=sys.stderr)
+    if "verbose" in given:
+        action = "Terminating" if number == _KILL else f"Signal {number} to"
+        for ref in refs:
+            print(f"scancel: {action} job {ref}", file=sys.stderr)
     status = 0
     for ref, code in refusals:
         text, its_status = _COMPLAINTS[code]
@@ -67,7 +69,7 @@ def scancel(arguments: list[str]) -> int:
 
 
 def _refuse_blanks(given: Arguments) -> None:
-    """A variable that a script forgot to set must not widen the choice to every job."""
+    """Refuse empty values, so that a script's unset variable does not widen the choice to every job."""
     values = [(f"--{name}", value) for name, value in given.options] + [("A job id", word) for word in given.words]
     for name, value in values:
         if value is not None and not split(value):
@@ -83,13 +85,13 @@ def _signal_number(typed: str) -> int:
 
 
 def _filter(cluster: ServerState, given: Arguments, ids: JobIds, waiting_too: bool) -> list[str]:
-    """Unless it names them, a filter leaves out the jobs that the caller may not touch."""
+    """Return the runs that the filters select. Unless users or ids are named, only an admin gets others' jobs."""
     me, states = cluster.server["user"], states_named(given.listed("state"))
     users = [me] if "me" in given else given.listed("user") or ([] if ids.refs or cluster.server["admin"] else [me])
     wanted = {"names": given.listed("name"), "pools": given.listed("partition"), "teams": given.listed("account")}
     refs = []
     for job in cluster.jobs(ids, users, since="now", **wanted):
-        chosen = (not states or job.state in states) and job.is_among(given.joined("nodelist"), given.listed("qos"))
+        chosen = (not states or job.state in states) and job.matches(given.joined("nodelist"), given.listed("qos"))
         if chosen and (waiting_too or job.start):
             # Cancelling the array is one step, where naming its tasks would make a run of each.
             whole_array = job.indices and not states and (not ids.refs or str(job.array_id) in ids.steps)
@@ -98,12 +100,14 @@ def _filter(cluster: ServerState, given: Arguments, ids: JobIds, waiting_too: bo
 
 
 def _cancel(cluster: ServerState, refs: list[str]) -> Iterator[tuple[str, str]]:
-    for batch in reversed(calls.batches(refs)):  # the latest first, so that they do not start in the others' room
+    """Cancel runs, and yield the id and error code of each that is refused."""
+    for batch in reversed(calls.batches(refs)):  # the latest first, so that they do not start on what the others free
         for refusal in cluster.transport.post("/runs/batch/cancel", batch, repeatable=True):
             yield refusal["run"], refusal["error"]
 
 
 def _signal(cluster: ServerState, targets: dict[str, str], number: int) -> Iterator[tuple[str, str]]:
+    """Signal runs, and yield the id and error code of each that is refused."""
     for ref, target in targets.items():
         try:
             cluster.transport.post(calls.run_path(ref, "/signal"), number=number, target=target)

@@ -1,4 +1,4 @@
-"""`scontrol`. Job scripts turn to it for host lists, which it answers without loading a client."""
+"""`scontrol`. Job scripts call it to expand host lists, so it does that without importing the HTTP client."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import sys
 
 from rota.cli.slurm import VERSION
-from rota.cli.slurm.arguments import Arguments, completed
+from rota.cli.slurm.arguments import Arguments, unabbreviate
 from rota.model.errors import quoted
 from rota.model.text import decode
 from rota.slurm_syntax import hostlists
@@ -29,11 +29,11 @@ _MAX_FILE = 4 << 20
 
 def scontrol(arguments: list[str]) -> int:
     given = Arguments("scontrol", _OPTIONS, arguments)
-    if given.helped(_USAGE):
+    if given.print_help(_USAGE):
         return 0
     if not given.words:
         raise Usage("Give a command, as in `scontrol show job`. There is no interactive mode.", 1)
-    command, words = completed(given.words[0], _COMMANDS), given.words[1:]
+    command, words = unabbreviate(given.words[0], _COMMANDS), given.words[1:]
     if command is None:
         return _failed(f"invalid keyword: {given.words[0][:60]}")
     if command != "show":
@@ -61,7 +61,7 @@ def scontrol(arguments: list[str]) -> int:
 
 def _show(words: list[str], one_line: bool, details: bool) -> int:
     typed, _, value = words[0].partition("=")
-    entity, names = completed(typed, _ENTITIES + _HOST_LISTS), ",".join(filter(None, [value, *words[1:]]))
+    entity, names = unabbreviate(typed, _ENTITIES + _HOST_LISTS), ",".join(filter(None, [value, *words[1:]]))
     if entity is None:
         return _failed(f"invalid entity:{typed[:60]} for keyword:show")
     if entity in _HOST_LISTS:

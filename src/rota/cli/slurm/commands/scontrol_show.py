@@ -1,4 +1,4 @@
-"""What `scontrol show` says of a job, a node, a partition and the configuration, as lines of KEY=VALUE."""
+"""`scontrol show`: describes jobs, nodes, partitions and the configuration as lines of KEY=VALUE."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from collections import Counter
 from rota.cli.output import plain
 from rota.cli.slurm import VERSION
 from rota.cli.slurm.ids import JobIds
-from rota.cli.slurm.nodes import Host, hosts_of
+from rota.cli.slurm.nodes import Node, fetch_nodes
 from rota.cli.slurm.server_state import MIN_JOB_AGE, RECENTLY, ServerState
-from rota.cli.slurm.units import MIB, NULL, duration, moment, ranges, resources, size, whole
+from rota.cli.slurm.units import MIB, NULL, duration, ranges, resources, size, timestamp, whole_cpus
 from rota.model.sizes import MAX_TASKS
 from rota.slurm_syntax import CLUSTER, hostlists
 
@@ -29,7 +29,7 @@ def show(entity: str, names: str, one_line: bool, details: bool) -> int:
         if not settings:
             print(f"There is no setting {plain(names[:60])}. `scontrol show config` lists them.", file=sys.stderr)
             return 1
-        print(f"Configuration data as of {moment(time.time())}")
+        print(f"Configuration data as of {timestamp(time.time())}")
         print(*(f"{key:<23} = {value}" for key, value in settings.items()), sep="\n")
         return 0
     if entity.startswith("job"):
@@ -37,12 +37,13 @@ def show(entity: str, names: str, one_line: bool, details: bool) -> int:
         if names and not jobs:
             print("slurm_load_jobs error: Invalid job id specified", file=sys.stderr)
             return 1
-        hosts = {(host.pool, host.name): host for host in hosts_of(cluster)} if details else None
-        records = [_job_lines(cluster, job, hosts) for job in sorted(jobs, key=lambda job: job.order)]
+        nodes = {(node.pool, node.name): node for node in fetch_nodes(cluster)} if details else None
+        records = [_job_lines(cluster, job, nodes) for job in sorted(jobs, key=lambda job: job.order)]
     elif entity == "reservations":
         records = []
     else:
-        kind, known = ("Node", _nodes(cluster)) if entity.startswith("node") else ("Partition", _partitions(cluster))
+        kind = "Node" if entity.startswith("node") else "Partition"
+        known = _all_node_lines(cluster) if kind == "Node" else _all_partition_lines(cluster)
         wanted = [name if kind == "Node" else cluster.pool_named(name) for name in hostlists.expand(names)]
         if missing := [name for name in wanted if name not in known]:
             print(f"{kind} {plain(missing[0])} not found")
@@ -55,19 +56,19 @@ def show(entity: str, names: str, one_line: bool, details: bool) -> int:
     return 0
 
 
-def _nodes(cluster: ServerState) -> dict[str, list[str]]:
-    return {host.name: _node_lines(host) for host in hosts_of(cluster)}
+def _all_node_lines(cluster: ServerState) -> dict[str, list[str]]:
+    return {node.name: _node_lines(node) for node in fetch_nodes(cluster)}
 
 
-def _partitions(cluster: ServerState) -> dict[str, list[str]]:
-    hosts = hosts_of(cluster)
+def _all_partition_lines(cluster: ServerState) -> dict[str, list[str]]:
+    nodes = fetch_nodes(cluster)
     return {
-        pool: _partition_lines(cluster, pool, [host for host in hosts if host.pool == pool]) for pool in cluster.pools
+        pool: _partition_lines(cluster, pool, [node for node in nodes if node.pool == pool]) for pool in cluster.pools
     }
 
 
-def _job_lines(cluster: ServerState, job: Job, hosts: dict[tuple[str, str], Host] | None) -> list[str]:
-    """With `hosts`, by pool and name, it has the details too."""
+def _job_lines(cluster: ServerState, job: Job, nodes: dict[tuple[str, str], Node] | None) -> list[str]:
+    """Return the lines that describe a job. Giving `nodes`, by pool and name, adds the lines of --details."""
     run, (group, gid) = job.run, cluster.group(job.run["user"])
     array = f"ArrayJobId={job.array_id} ArrayTaskId={job.task_id} " if job.array_id else ""
     throttle = f"ArrayTaskThrottle={run['array_at_once']} " if run["array_at_once"] else ""
@@ -78,6 +79,7 @@ def _job_lines(cluster: ServerState, job: Job, hosts: dict[tuple[str, str], Host
     least_memory = f"MinMemoryNode={0 if asked.get('memory_per_gpu') else size(run['memory'])}"
     if asked.get("memory_per_cpu"):
         least_memory = f"MinMemoryCPU={size(asked['memory_per_cpu'])}"
+    last_scheduled = timestamp(job.start or job.end or time.time())
     gpu = f"gres:gpu:{run['gpu_model']}" if run["gpu_model"] else "gres:gpu"
     lines = [
         f"JobId={run['id']} {array}{throttle}JobName={job.name}",
@@ -85,12 +87,12 @@ def _job_lines(cluster: ServerState, job: Job, hosts: dict[tuple[str, str], Host
         f"Priority={job.priority} Nice=0 Account={job.account or NULL} QOS={job.qos}",
         f"JobState={job.state} Reason={job.reason} Dependency={job.dependency}",
         f"Requeue={run['requeue']:d} Restarts={run['restarts']} BatchFlag={batch:d} Reboot=0 ExitCode={job.exit_code}",
-        f"DerivedExitCode={job.derived_exit_code}" if hosts is not None else None,
+        f"DerivedExitCode={job.derived_exit_code}" if nodes is not None else None,
         f"RunTime={duration(job.elapsed)} TimeLimit={duration(run['time'])} TimeMin=N/A",
-        f"SubmitTime={moment(job.submitted)} EligibleTime={moment(job.eligible)}",
-        f"AccrueTime={moment(job.eligible)}",
-        f"StartTime={moment(job.expected_start)} EndTime={moment(job.expected_end)} Deadline=N/A",
-        f"SuspendTime=None SecsPreSuspend=0 LastSchedEval={moment(job.start or job.end or time.time())} Scheduler=Main",
+        f"SubmitTime={timestamp(job.submitted)} EligibleTime={timestamp(job.eligible)}",
+        f"AccrueTime={timestamp(job.eligible)}",
+        f"StartTime={timestamp(job.expected_start)} EndTime={timestamp(job.expected_end)} Deadline=N/A",
+        f"SuspendTime=None SecsPreSuspend=0 LastSchedEval={last_scheduled} Scheduler=Main",
         f"Partition={run['pool']} AllocNode:Sid=localhost:0",
         f"ReqNodeList={only} ExcNodeList={avoid}",
         f"NodeList={job.node_list}",
@@ -99,8 +101,8 @@ def _job_lines(cluster: ServerState, job: Job, hosts: dict[tuple[str, str], Host
         "ReqB:S:C:T=0:0:*:*",
         f"TRES={','.join(job.resources())}",
         f"Socks/Node=* NtasksPerN:B:S:C={run['tasks']['per_node'] or 0}:0:*:* CoreSpec=*",
-        *(_allocation_lines(job, hosts) if hosts is not None and job.nodes else ()),
-        f"MinCPUsNode={least_cpus if asked else whole(run['cpus'])} {least_memory} MinTmpDiskNode=0",
+        *(_allocation_lines(job, nodes) if nodes is not None and job.nodes else ()),
+        f"MinCPUsNode={least_cpus if asked else whole_cpus(run['cpus'])} {least_memory} MinTmpDiskNode=0",
         f"Features={NULL} DelayBoot=00:00:00",
         f"OverSubscribe={'NO' if asked.get('exclusive') else 'OK'} Contiguous=0 Licenses={NULL} Network={NULL}",
         f"Command={job.command or NULL}",
@@ -118,13 +120,13 @@ def _job_lines(cluster: ServerState, job: Job, hosts: dict[tuple[str, str], Host
     return [*(line for line in lines if line), ""]
 
 
-def _allocation_lines(job: Job, hosts: dict[tuple[str, str], Host]) -> list[str]:
-    """The CPUs, memory and GPUs that it has on each node. As in Slurm, an ended job's GPUs are only counted."""
+def _allocation_lines(job: Job, nodes: dict[tuple[str, str], Node]) -> list[str]:
+    """Return the job's CPUs, memory and GPUs on each node. As in Slurm, an ended job's GPUs are only counted."""
     counts: Counter[str] = Counter()
     run, lines = job.run, []
     for name in job.nodes:
-        host = hosts.get((run["pool"], name))
-        held = host.slots_among(run["slots"]) if host else {}
+        node = nodes.get((run["pool"], name))
+        held = node.slots_among(run["slots"]) if node else {}
         counts.update({kind: len(numbers) for kind, numbers in held.items()})
         gres = ",".join(f"gpu:{kind}:{len(numbers)}(IDX:{ranges(numbers)})" for kind, numbers in held.items())
         cpu_ids = ranges(job.attempt.get("cpu_ids", ())) or "N/A"
@@ -140,31 +142,32 @@ def _mail_line(job: Job) -> str:
     return f"MailUser={','.join(job.asked['mail_to']) or job.run['user']} MailType={types}"
 
 
-def _node_lines(host: Host) -> list[str]:
-    node, held = host.node, sum(bool(slot["run"]) for slot in host.node["slots"])
-    state = "DOWN+NOT_RESPONDING" if host.state == "down*" else host.use.upper() + "+DRAIN" * host.closed
+def _node_lines(node: Node) -> list[str]:
+    info, held = node.info, sum(bool(slot["run"]) for slot in node.info["slots"])
+    use = node.use.upper() + ("+DRAIN" if node.closed else "")
+    state = "DOWN+NOT_RESPONDING" if node.state == "down*" else use
     return [
-        f"NodeName={host.name} CoresPerSocket={host.cpus} ",
-        f"CPUAlloc={host.cpus_held} CPUEfctv={host.cpus} CPUTot={host.cpus} CPULoad=N/A",
+        f"NodeName={node.name} CoresPerSocket={node.cpus} ",
+        f"CPUAlloc={node.cpus_held} CPUEfctv={node.cpus} CPUTot={node.cpus} CPULoad=N/A",
         f"AvailableFeatures={NULL}",
         f"ActiveFeatures={NULL}",
-        f"Gres={host.gres}",
-        f"GresUsed={host.gres_used}",
-        f"NodeAddr={host.name} NodeHostName={host.name} Version={VERSION.split()[1]}",
-        f"RealMemory={node['memory'] // MIB} AllocMem={node['memory_held'] // MIB} FreeMem={host.memory_free // MIB} "
+        f"Gres={node.gres}",
+        f"GresUsed={node.gres_used}",
+        f"NodeAddr={node.name} NodeHostName={node.name} Version={VERSION.split()[1]}",
+        f"RealMemory={info['memory'] // MIB} AllocMem={info['memory_held'] // MIB} FreeMem={node.memory_free // MIB} "
         "Sockets=1 Boards=1",
         f"State={state} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
-        f"Partitions={host.pool} ",
-        f"CfgTRES={','.join(resources(host.cpus, node['memory'], len(node['slots'])))}",
-        f"AllocTRES={','.join(resources(host.cpus_held, node['memory_held'], held, billed=False))}",
-        *([f"Reason={node['trouble']}"] if node["trouble"] else []),
+        f"Partitions={node.pool} ",
+        f"CfgTRES={','.join(resources(node.cpus, info['memory'], len(info['slots'])))}",
+        f"AllocTRES={','.join(resources(node.cpus_held, info['memory_held'], held, billed=False))}",
+        *([f"Reason={info['trouble']}"] if info["trouble"] else []),
     ]
 
 
-def _partition_lines(cluster: ServerState, name: str, hosts: list[Host]) -> list[str]:
-    cpus, memory = sum(host.cpus for host in hosts), sum(host.node["memory"] for host in hosts)
-    gpus, longest = sum(len(host.node["slots"]) for host in hosts), cluster.max_runtime
-    state = "DOWN" if all(host.state == "down*" for host in hosts) else "UP"
+def _partition_lines(cluster: ServerState, name: str, nodes: list[Node]) -> list[str]:
+    cpus, memory = sum(node.cpus for node in nodes), sum(node.info["memory"] for node in nodes)
+    gpus, longest = sum(len(node.info["slots"]) for node in nodes), cluster.max_runtime
+    state = "DOWN" if all(node.state == "down*" for node in nodes) else "UP"
     return [
         f"PartitionName={name}",
         f"AllowGroups=ALL AllowAccounts={','.join(cluster.pools[name]['teams']) or 'ALL'} AllowQos=ALL",
@@ -172,18 +175,18 @@ def _partition_lines(cluster: ServerState, name: str, hosts: list[Host]) -> list
         f"DefaultTime={duration(longest) if longest else 'NONE'} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 "
         "Hidden=NO",
         f"MaxNodes=UNLIMITED MaxTime={duration(longest)} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
-        f"Nodes={hostlists.compress(host.name for host in hosts) or NULL}",
+        f"Nodes={hostlists.compress(node.name for node in nodes) or NULL}",
         "PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO",
         "OverTimeLimit=NONE PreemptMode=OFF",
-        f"State={state} TotalCPUs={cpus} TotalNodes={len(hosts)} SelectTypeParameters=NONE",
+        f"State={state} TotalCPUs={cpus} TotalNodes={len(nodes)} SelectTypeParameters=NONE",
         f"JobDefaults={NULL}",
         "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED",
-        f"TRES={','.join(resources(cpus, memory, gpus, len(hosts)))}",
+        f"TRES={','.join(resources(cpus, memory, gpus, len(nodes)))}",
     ]
 
 
 def _settings(cluster: ServerState) -> dict[str, object]:
-    """Those that tools read, each as the Slurm setting that would behave as Rota does."""
+    """Return the slurm.conf settings that tools read, with the values that would make Slurm behave as Rota does."""
     pool = next(iter(cluster.pools.values()))
     return {
         "AccountingStorageTRES": "cpu,mem,node,billing,gres/gpu",

@@ -1,4 +1,4 @@
-"""What `scontrol` changes. One job's refusal does not keep the rest from being dealt with."""
+"""`scontrol update`, `hold`, `release` and `requeue`. One job's refusal does not stop the rest."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 import signal
 
 from rota.cli.slurm import complain
-from rota.cli.slurm.arguments import completed
+from rota.cli.slurm.arguments import unabbreviate
 from rota.cli.slurm.ids import JobIds
 from rota.cli.slurm.server_state import ServerState
 from rota.client import calls
@@ -33,7 +33,7 @@ _NODE_STATES = {"DRAIN": "drain", "DOWN": "drain", "RESUME": "resume", "UNDRAIN"
 
 
 def change_state(command: str, words: list[str]) -> Iterator[str]:
-    """Holds, releases or requeues, and yields the complaints."""
+    """Hold, release or requeue jobs, and yield an error message for each that is refused."""
     cluster, requeue = ServerState(), command.startswith("requeue")
     if requeue:  # a job that requeues itself is sent TERM before the answer comes, and submitit checks the status
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -48,7 +48,7 @@ def change_state(command: str, words: list[str]) -> Iterator[str]:
 
 
 def update(words: list[str]) -> Iterator[str]:
-    """Yields the complaints."""
+    """Change the settings of jobs or nodes, and yield an error message for each that is refused."""
     if len(words) > 1 and "=" not in words[0] + words[1]:  # `update job 1041 ...`
         words = [f"{words[0]}={words[1]}", *words[2:]]
     settings = dict(map(_setting, words))
@@ -70,13 +70,13 @@ def _setting(word: str) -> tuple[str, str]:
     typed, equals, value = word.partition("=")
     if typed.endswith(("+", "-")):  # TimeLimit+=30
         typed, value = typed[:-1], typed[-1] + value
-    if not (equals and (key := completed(typed, ("JobId", "NodeName", "State", "Reason", *_JOB_KEYS)))):
+    if not (equals and (key := unabbreviate(typed, ("JobId", "NodeName", "State", "Reason", *_JOB_KEYS)))):
         raise Usage(f"Update of this parameter is not supported: {word[:60]}\nRequest aborted", 1)
     return key, value
 
 
 def _dependency(typed: str) -> str:
-    """To Slurm 0 is none, and a bare id need only end."""
+    """Normalise a dependency. To Slurm, 0 means none, and a bare id means `afterany`."""
     return "" if typed == "0" else re.sub(r"(^|[,?])(?=[0-9])", r"\1afterany:", typed)
 
 
@@ -94,21 +94,26 @@ def _update_nodes(settings: dict[str, str]) -> Iterator[str]:
             yield f"Invalid node name specified: {name[:60]}"
 
 
-def _refs(cluster: ServerState, word: str, by_task: bool) -> list[str]:
-    """`word` is ids, `JobId=` and ids, or `JobName=` and a name of the caller's jobs."""
+def _refs(cluster: ServerState, word: str, split_arrays: bool) -> list[str]:
+    """Return the runs that a word names: ids, `JobId=` and ids, or `JobName=` and the name of the caller's jobs.
+
+    With `split_arrays`, an array stands for those of its tasks that are already runs.
+    """
     key, _, value = word.rpartition("=")
     if value and key.lower() in ("name", "jobname"):
         jobs = cluster.jobs(JobIds(), [cluster.server["user"]], names=[value], since="now")
         if not jobs:
             raise Usage(f"You have no job named {value[:60]!r}.", 1)
-        return [job.raw_id for job in jobs if not (by_task and job.indices)]
-    ids = _ids(value if completed(key, ["jobid"]) else word)
-    if not by_task:
+        return [job.raw_id for job in jobs if not (split_arrays and job.indices)]
+    ids = _ids(value if unabbreviate(key, ["jobid"]) else word)
+    if not split_arrays:
         return ids.refs
     tasks: dict[str, list[str]] = {}
     for job in cluster.jobs(ids):
         if job.array_id:
-            tasks.setdefault(str(job.array_id), []).extend([] if job.indices else [job.raw_id])
+            task_ids = tasks.setdefault(str(job.array_id), [])
+            if not job.indices:
+                task_ids.append(job.raw_id)
     return [each for ref in ids.refs for each in tasks.get(ref, [ref])]
 
 

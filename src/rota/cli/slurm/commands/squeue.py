@@ -9,10 +9,10 @@ from functools import partial
 
 from rota.cli.slurm.arguments import Arguments, split
 from rota.cli.slurm.ids import JobIds
-from rota.cli.slurm.jobs import CODES, Follower, Job, folded, states_named
+from rota.cli.slurm.jobs import CODES, BriefJob, Job, folded, states_named
 from rota.cli.slurm.layouts import Field, Layout, field_names, repeatedly
 from rota.cli.slurm.server_state import RECENTLY, ServerState
-from rota.cli.slurm.units import NULL, moment, short_duration, size, whole
+from rota.cli.slurm.units import NULL, short_duration, size, timestamp, whole_cpus
 from rota.slurm_syntax import CLUSTER, hostlists
 
 TYPE_CHECKING = False
@@ -32,7 +32,8 @@ _PRESETS = {
     "only-job-state": "%.18i %.2t",
 }
 _LIVE = {"PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "STOPPED"}
-# With only these fields a long queue is fetched as crowds: those that a follower has itself, and those that it shares.
+# If only these fields are used, a long queue is fetched as pending groups. A BriefJob has the first set itself, and
+# takes the second from its template.
 _OWN = frozenset(["jobarrayid", "jobid", "name"])
 _SHARED = frozenset(
     """
@@ -45,7 +46,7 @@ _SHARED = frozenset(
 def squeue(arguments: list[str]) -> int:
     given, cluster = Arguments("squeue", _OPTIONS, arguments), ServerState()
     fields = _fields(cluster, "steps" in given, partial(size, convert="noconvert" not in given))
-    if given.helped("squeue [OPTIONS]", field_names(fields)):
+    if given.print_help("squeue [OPTIONS]", field_names(fields)):
         return 0
     if "jobs" not in given and "steps" not in given:
         given.refuse_words()
@@ -68,7 +69,9 @@ def squeue(arguments: list[str]) -> int:
     return 0
 
 
-def _rows(cluster: ServerState, given: Arguments, ids: JobIds, brief: bool) -> list[Job | Follower]:
+def _rows(cluster: ServerState, given: Arguments, ids: JobIds, brief: bool) -> list[Job | BriefJob]:
+    """Return the rows that the options select. With `brief`, equal pending jobs may be fetched as groups."""
+
     def listed(option: str, variable: str) -> list[str]:
         return given.listed(option) or split(os.environ.get(f"SQUEUE_{variable}", ""))
 
@@ -79,20 +82,20 @@ def _rows(cluster: ServerState, given: Arguments, ids: JobIds, brief: bool) -> l
         "pools": listed("partition", "PARTITION"),
         "teams": listed("account", "ACCOUNT"),
     }
-    crowds = cluster.crowds(users, **wanted) if brief and states <= _LIVE and not ids.refs else None
-    if crowds is None:
+    groups = cluster.pending_groups(users, **wanted) if brief and states <= _LIVE and not ids.refs else None
+    if groups is None:
         jobs = cluster.jobs(ids, users, since="now" if states <= _LIVE else RECENTLY, **wanted)
     else:
-        jobs = list(ids.jobs([crowd["run"] for crowd in crowds]))
-    jobs = [job for job in jobs if job.state in states and job.is_among(given.joined("nodelist"), given.listed("qos"))]
+        jobs = list(ids.jobs([group["run"] for group in groups]))
+    jobs = [job for job in jobs if job.state in states and job.matches(given.joined("nodelist"), given.listed("qos"))]
     if "steps" in given:
         return [step for job in jobs for step in job.steps() if not step.end and ids.names(step)]
     unfold = "array" in given or os.environ.get("SQUEUE_ARRAY")
-    rows: list[Job | Follower] = [task for job in jobs for task in job.unfolded()] if unfold else [*folded(jobs)]
-    if followed := {crowd["run"]["id"]: crowd for crowd in crowds or () if crowd["ids"]}:
+    rows: list[Job | BriefJob] = [task for job in jobs for task in job.unfolded()] if unfold else [*folded(jobs)]
+    if by_template := {group["run"]["id"]: group for group in groups or () if group["ids"]}:
         for job in jobs:
-            if crowd := followed.get(job.run["id"]):
-                rows += map(partial(Follower, job), crowd["ids"], crowd["names"])
+            if group := by_template.get(job.run["id"]):
+                rows += map(partial(BriefJob, job), group["ids"], group["names"])
         rows.sort(key=lambda row: row.order)
     return rows
 
@@ -126,8 +129,8 @@ def _fields(cluster: ServerState, of_steps: bool, memory: Callable[[int], str]) 
         "comment": fact("k", "COMMENT", "comment"),
         "cpus-per-task": Field("", "CPUS_PER_TASK", lambda job: job.run["tasks"]["cpus"] or 1),
         "dependency": Field("E", "DEPENDENCY", lambda job: job.dependency),
-        "eligibletime": Field("", "ELIGIBLE_TIME", lambda job: moment(job.eligible, "N/A")),
-        "endtime": Field("e", "END_TIME", lambda job: moment(job.expected_end, "N/A")),
+        "eligibletime": Field("", "ELIGIBLE_TIME", lambda job: timestamp(job.eligible, "N/A")),
+        "endtime": Field("e", "END_TIME", lambda job: timestamp(job.expected_end, "N/A")),
         "excnodes": Field("x", "EXC_NODES", lambda job: hostlists.compress(job.run["avoid_nodes"])),
         "exit_code": Field("", "EXIT_CODE", lambda job: job.exit[0] << 8 | job.exit[1]),
         "feature": Field.fixed("f", "FEATURES", NULL),
@@ -137,7 +140,7 @@ def _fields(cluster: ServerState, of_steps: bool, memory: Callable[[int], str]) 
         "jobarrayid": Field("i", "STEPID" if of_steps else "JOBID", lambda job: job.id, lambda job: job.order),
         "jobid": Field("A", "JOBID", lambda job: job.raw_id),
         "licenses": Field.fixed("W", "LICENSES", NULL),
-        "mincpus": Field("c", "MIN_CPUS", lambda job: job.run["tasks"]["cpus"] or whole(job.run["cpus"])),
+        "mincpus": Field("c", "MIN_CPUS", lambda job: job.run["tasks"]["cpus"] or whole_cpus(job.run["cpus"])),
         "minmemory": Field("m", "MIN_MEMORY", lambda job: memory(_least_memory(job)), _least_memory),
         "mintmpdisk": Field.fixed("d", "MIN_TMP_DISK", 0),
         "name": Field("j", "NAME", lambda job: job.name),
@@ -159,17 +162,19 @@ def _fields(cluster: ServerState, of_steps: bool, memory: Callable[[int], str]) 
         "restartcnt": fact("", "RESTART_COUNT", "restarts"),
         "schednodes": Field.fixed("Y", "SCHEDNODES", NULL),
         "sct": Field.fixed("z", "S:C:T", "*:*:*"),
-        "starttime": Field("S", "START_TIME", lambda job: moment(job.expected_start, "N/A")),
+        "starttime": Field("S", "START_TIME", lambda job: timestamp(job.expected_start, "N/A")),
         "state": Field("T", "STATE", lambda job: job.state, _state_order),
         "statecompact": Field("t", "ST", lambda job: CODES[job.state], _state_order),
         "stderr": Field("", "STDERR", lambda job: job.file("stderr") or NULL),
         "stdin": Field("", "STDIN", lambda job: job.file("stdin") or NULL),
         "stdout": Field("", "STDOUT", lambda job: job.file("stdout") or NULL),
         "stepid": Field("", "STEPID", lambda job: job.id),
-        "submittime": Field("V", "SUBMIT_TIME", lambda job: moment(job.submitted)),
-        "timeleft": Field("L", "TIME_LEFT", lambda job: short_duration(job.time_left), lambda job: _far(job.time_left)),
+        "submittime": Field("V", "SUBMIT_TIME", lambda job: timestamp(job.submitted)),
+        "timeleft": Field(
+            "L", "TIME_LEFT", lambda job: short_duration(job.time_left), lambda job: _none_last(job.time_left)
+        ),
         "timelimit": Field(
-            "l", "TIME_LIMIT", lambda job: short_duration(job.run["time"]), lambda job: _far(job.run["time"])
+            "l", "TIME_LIMIT", lambda job: short_duration(job.run["time"]), lambda job: _none_last(job.run["time"])
         ),
         "timeused": Field("M", "TIME", lambda job: short_duration(job.elapsed), lambda job: job.elapsed),
         "tres": Field("", "TRES_ALLOC", lambda job: ",".join(job.resources(memory))),
@@ -182,5 +187,5 @@ def _fields(cluster: ServerState, of_steps: bool, memory: Callable[[int], str]) 
     }
 
 
-def _far(seconds: int | None) -> float:
+def _none_last(seconds: int | None) -> float:
     return math.inf if seconds is None else seconds

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from rota.cli.slurm import answered
-from rota.cli.slurm.steps.options import review, warn_of_ignored
+from rota.cli.slurm import print_help_or_version
+from rota.cli.slurm.steps.options import refuse_unsupported, warn_of_ignored
 from rota.model.errors import NotFound, RotaError
 from rota.slurm_syntax import options
 from rota.slurm_syntax.choices import step_options
@@ -28,7 +28,7 @@ Run tasks in this job. Outside one, wait for a job of their own, which takes sba
 
 docs/using/slurm.md says what becomes of Slurm's other options."""
 
-# What a job of its own does not settle, and its one step must be told.
+# When srun asks for a job of its own, these options are passed on to the srun that runs inside it.
 _FOR_THE_STEP = """
     cpu-bind cpus-per-task distribution error export gpu-bind input kill-on-bad-exit label open-mode output overcommit
     preserve-env propagate pty unbuffered wait
@@ -40,11 +40,11 @@ def srun(arguments: list[str]) -> int:
     typed, command = options.parse("srun", arguments[1:] if plain else arguments)
     typed = typed if plain else [*step_options(os.environ), *typed]
     given = dict(typed)
-    if answered(given, _HELP):
+    if print_help_or_version(given, _HELP):
         return 0
     if not command:
         raise RotaError("No command given to execute.")
-    review(given)
+    refuse_unsupported(given)
     current, spool = os.environ.get("SLURM_JOB_ID") or os.environ.get("ROTA_RUN_ID"), os.environ.get("ROTA_SPOOL")
     job = given.get("jobid") or current
     if not job or not (spool or "jobid" in given):
@@ -61,11 +61,12 @@ def _in_a_new_job(typed: list[Option], command: list[str]) -> int:
     passed = [
         f"--{name}" if value is None else f"--{name}={value}" for name, value in typed if name in _FOR_THE_STEP.split()
     ]
-    inner = ["srun", "--quiet", *passed, "--", *command]  # its warnings have been given
+    inner = ["srun", "--quiet", *passed, "--", *command]  # the outer srun has given the warnings
     return ForegroundJob("srun", typed, os.path.basename(command[0]), inner, "pty" in dict(typed)).follow()
 
 
 def _spool_of(job: str) -> str:
+    """Ask the server for the spool folder of a running job on this machine, for --jobid."""
     from rota.client import calls
     from rota.client.transport import Transport
 

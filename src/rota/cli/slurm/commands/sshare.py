@@ -35,7 +35,7 @@ def sshare(arguments: list[str]) -> int:
         "RawUsage": (11, shares.cpu_seconds),
         "User": (10, lambda row: row.name),
     }
-    if given.helped("sshare [OPTIONS]", fields):
+    if given.print_help("sshare [OPTIONS]", fields):
         return 0
     given.refuse_words()
     given.keep_first("all", "users")
@@ -52,11 +52,11 @@ class _Shares:
         self._cluster = cluster
 
     def among_peers(self, row: Association) -> float:
-        """Someone with no team competes as a team of one."""
+        """Return a row's weight as a fraction of its siblings' total. Someone with no team counts as a team of one."""
         return row.weight / sum(each.weight for each in self._everyone if _parent(each) == _parent(row))
 
     def cpu_seconds(self, row: Association) -> int | None:
-        """Only an admin sees others' use."""
+        """Return a row's CPU usage, or None if it is someone else's and the caller is not an admin."""
         server = self._cluster.server
         if not server["admin"] and row.name != server["user"]:
             return None

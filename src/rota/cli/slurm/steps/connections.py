@@ -24,7 +24,7 @@ class _Busy(Exception):
 
 
 class SupervisorConnection:
-    """Messages are kept until they are asked for, or until something listens."""
+    """A connection to one supervisor. Messages queue until `receive` takes them or a listener is set."""
 
     def __init__(self, reactor: Reactor, connection: socket.socket) -> None:
         self._reactor = reactor
@@ -54,8 +54,8 @@ class Allocation:
 
     def __init__(self, reactor: Reactor, spool: str) -> None:
         self.reactor, self._spool = reactor, spool
-        line, description = self._patiently(lambda: self._open(None), lambda: None)
-        line.caller.close()
+        supervisor, description = self._retry_while_busy(lambda: self._open(None), lambda: None)
+        supervisor.caller.close()
         self.nodes: list[Json] = description["nodes"]
         self.variables: dict[str, str] = description["variables"]
         # The SLURM_* variables of a run that is no Slurm job. An earlier release's supervisor sends none.
@@ -66,16 +66,16 @@ class Allocation:
         self._secret: str = description["secret"]
 
     def ask(self, rank: int, request: Json, on_delay: Callback = lambda: None) -> tuple[SupervisorConnection, Json]:
-        """A new connection to the supervisor of that node, and its answer."""
+        """Send a request to the supervisor of the node of this rank. Return the new connection and the answer."""
 
         def attempt() -> tuple[SupervisorConnection, Json]:
-            line, _ = self._open(None if rank == self.rank else self.nodes[rank])
-            line.send(request)
-            return line, line.receive()
+            supervisor, _ = self._open(None if rank == self.rank else self.nodes[rank])
+            supervisor.send(request)
+            return supervisor, supervisor.receive()
 
-        return self._patiently(attempt, on_delay)
+        return self._retry_while_busy(attempt, on_delay)
 
-    def _patiently(
+    def _retry_while_busy(
         self, attempt: Callable[[], tuple[SupervisorConnection, Json]], on_delay: Callback
     ) -> tuple[SupervisorConnection, Json]:
         pause = _FIRST_PAUSE
@@ -84,12 +84,13 @@ class Allocation:
                 return attempt()
             except _Busy:
                 on_delay()
-                self.reactor.run_for(pause * (1 + os.urandom(1)[0] / 256))  # so that a crowd does not return as one
+                self.reactor.run_for(pause * (1 + os.urandom(1)[0] / 256))  # so that many sruns do not retry at once
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _open(self, peer: Json | None) -> tuple[SupervisorConnection, Json]:
-        line = self._connect_peer(peer) if peer else self._connect_here()
-        return line, line.receive()
+        """Connect to a peer's supervisor, or to this node's for None. Return the connection and its greeting."""
+        supervisor = self._connect_peer(peer) if peer else self._connect_here()
+        return supervisor, supervisor.receive()
 
     def _connect_here(self) -> SupervisorConnection:
         connection = socket.socket(socket.AF_UNIX)
@@ -110,6 +111,6 @@ class Allocation:
             raise RotaError(f"Node {node['name']} cannot be reached: {error.strerror or error}") from None
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        line = SupervisorConnection(self.reactor, connection)
-        line.send({"proof": proof(self._secret, line.receive()["challenge"])})
-        return line
+        supervisor = SupervisorConnection(self.reactor, connection)
+        supervisor.send({"proof": proof(self._secret, supervisor.receive()["challenge"])})
+        return supervisor

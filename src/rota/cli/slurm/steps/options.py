@@ -1,7 +1,4 @@
-"""What a step asks for: srun's options, and where they are silent, what the job was given.
-
-srun's options as they were typed, by their long names.
-"""
+"""Works out what a step asks for, from srun's options and, for those left out, from the job's own."""
 
 from __future__ import annotations
 
@@ -19,13 +16,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from rota.client.calls import Json
+
+    # srun's options as they were typed, by their long names.
     Given = Mapping[str, str | None]
 
-_OF_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+_MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 _GPU_OPTIONS = ("gpus-per-task", "gpus-per-node", "gres", "gpus")  # the first that is given counts
 
 
-def review(given: Given) -> None:
+def refuse_unsupported(given: Given) -> None:
     """Refuse the options that Rota cannot obey, and without which the result would differ."""
     for name, value in given.items():
         if name in REFUSED_BY_SRUN:
@@ -36,7 +36,9 @@ def review(given: Given) -> None:
 
 def warn_of_ignored(given: Given) -> None:
     """Warn of each option that changes nothing for a step in a job that is already running."""
-    for name, value in () if "quiet" in given else given.items():
+    if "quiet" in given:
+        return
+    for name, value in given.items():
         if reason := _why_ignored(given, name, value or ""):
             complain("srun", f"--{name} is ignored: {reason}.", "warning")
 
@@ -48,13 +50,13 @@ def _why_ignored(given: Given, name: str, value: str) -> str | None:
         return "with --overlap, a step shares the job's CPUs and GPUs"
     if name in FOR_A_STEP:
         return None
-    if name in _OF_MEMORY:
+    if name in _MEMORY_OPTIONS:
         return None if value == "0" else "a step may use all of its job's memory"
     return "it is for a new job, and this step is in one already" if name in FOR_A_JOB else why_ignored(name, value)
 
 
 def with_jobs_layout(given: Given, variables: Mapping[str, str]) -> Given:
-    """Where srun is silent, its tasks are laid out as the job asked."""
+    """Return the options with the job's task layout filled in where srun gives none."""
     layout = {name: variables.get(variable(name)) for name in LAYOUT_OPTIONS}
     per_gpu = given.get("ntasks-per-gpu") or variables.get("SLURM_NTASKS_PER_GPU")
     if per_gpu and not layout["gpu-bind"]:
@@ -63,10 +65,12 @@ def with_jobs_layout(given: Given, variables: Mapping[str, str]) -> Given:
 
 
 def variable(name: str, prefix: str = "SLURM_") -> str:
+    """Return the environment variable for an option: SLURM_CPUS_PER_TASK for `cpus-per-task`."""
     return prefix + name.upper().replace("-", "_")
 
 
 def number(name: str, text: str | None, least: int = 1) -> int | None:
+    """Parse the value of option `name` as a whole number. None stays None."""
     if text is None:
         return None
     if not (text.isascii() and text.strip().isdigit() and len(text) < 10 and int(text) >= least):
@@ -74,14 +78,8 @@ def number(name: str, text: str | None, least: int = 1) -> int | None:
     return int(text)
 
 
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from rota.client.calls import Json
-
-
 def need(given: Given, variables: Mapping[str, str], nodes: list[Json], command: list[str]) -> Json:
-    """As the roster takes it."""
+    """Return the step's request for tasks, CPUs and GPUs, as the job's first supervisor takes it."""
 
     def typed(name: str) -> int | None:
         return number(name, given.get(name))
@@ -102,7 +100,7 @@ def need(given: Given, variables: Mapping[str, str], nodes: list[Json], command:
         complain("srun", f"can't run {tasks} processes on {count} nodes, setting nnodes to {tasks}", "warning")
     count = min(count or len(usable), tasks)
     gpus = _gpus(given, variables, count)
-    # What it inherits gives way, for the scripts that were written when srun inherited nothing.
+    # An inherited --cpus-per-task is lowered to fit, for scripts that were written when srun did not inherit it.
     most = max(sum(nodes[node]["cpus"] for node in usable[:count]) // tasks, 1)
     cpus = typed("cpus-per-task") or inherited("cpus-per-task", "SRUN_") or min(inherited("cpus-per-task") or 1, most)
     exact = "overlap" not in given and any(name in given for name in ("exact", "exclusive", "cpus-per-task"))
@@ -123,7 +121,7 @@ def need(given: Given, variables: Mapping[str, str], nodes: list[Json], command:
 
 
 def _nodes(given: Given, names: list[str]) -> tuple[list[int], int]:
-    """Those that it may use, and how many at the start of that list it must."""
+    """Return the ranks of the nodes that the step may use, and how many at the start of that list it must use."""
     wanted = list(dict.fromkeys(hostlists.expand(given.get("nodelist") or "")))
     first = number("relative", given.get("relative"), 0) or 0
     unwanted = {*hostlists.expand(given.get("exclude") or ""), *names[:first]}
@@ -144,7 +142,10 @@ def _node_count(given: Given, usable: int, required: int) -> int | None:
 
 
 def _gpus(given: Given, variables: Mapping[str, str], nodes: int) -> Json:
-    """A job's GPUs are all of the kind that it asked for, so a model's name is passed over."""
+    """Return the step's GPUs per task or per node.
+
+    A model's name is ignored, since a job's GPUs are all of one model.
+    """
 
     def count(name: str, text: str | None) -> int:
         last = (text or "").rpartition(":")[2]

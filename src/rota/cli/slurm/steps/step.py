@@ -1,4 +1,4 @@
-"""One step, from its reservation to its status."""
+"""Runs one step: reserves its CPUs and GPUs, launches its tasks, and reports its status."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
 
 def run_step(job_id: str, spool: str, given: Given, command: list[str], plain: bool) -> int:
-    """The tasks of a `plain` step are a run's own command on each node, and get no SLURM_* variables."""
+    """Run a step in a job, and return its exit status.
+
+    The tasks of a `plain` step are a run's own command on each node, and get no SLURM_* variables.
+    """
     try:
         step = _Step(job_id, Allocation(Reactor(), spool), given, command, plain)
         placed = step.reserve()
@@ -57,10 +60,11 @@ class _Step:
         self._waiting = False
 
     def reserve(self) -> Json:
-        self._roster, answer = self._job.ask(0, {"op": "reserve", "need": self._need}, self._start_waiting)
+        """Reserve CPUs and GPUs at the job's first node, waiting if they are busy, and return the placement."""
+        self._reservation, answer = self._job.ask(0, {"op": "reserve", "need": self._need}, self._start_waiting)
         if "waiting" in answer:
             self._start_waiting()
-            answer = self._roster.receive()
+            answer = self._reservation.receive()
         if self._waiting:
             self._waiting = False
             self._say(f"Step created for StepId={self._id}.{answer['step']}")
@@ -104,14 +108,14 @@ class _Step:
         relay = Relay(job.reactor, f"{self._id}.{placed['step']}", nodes, Output(given, job, self._folder, variables))
         relay.kill_on_bad_exit, relay.wait = self._kill_on_bad_exit, self._wait
         # Every node is reached before any task starts.
-        keepers = {node: job.ask(node, {"op": "launch"})[0] for node in by_node}
+        stepds = {node: job.ask(node, {"op": "launch"})[0] for node in by_node}
         relay.catch_signals()
         if "pty" in given and os.isatty(0):
             make_raw(restore)
-        for node, keeper in keepers.items():
-            keeper.send({**start, "tasks": by_node[node]})
-            relay.add(keeper, by_node[node])
-        self._roster.listen(
+        for node, stepd in stepds.items():
+            stepd.send({**start, "tasks": by_node[node]})
+            relay.add(stepd, by_node[node])
+        self._reservation.listen(
             lambda message: relay.signal(message["signal"], message["everyone"]) if "signal" in message else None
         )
         if self._time:
@@ -119,11 +123,14 @@ class _Step:
         return relay
 
     def _without_slurm(self, variables: dict[str, str]) -> dict[str, str]:
-        """Drop the SLURM_* variables but for those that the run's owner set."""
+        """Drop the SLURM_* variables, except those that the run's owner set."""
         return {name: text for name, text in variables.items() if name in os.environ or not name.startswith("SLURM")}
 
     def _streams(self, rank: int, variables: dict[str, str]) -> Json:
-        """`--input` is all, none, the one task that reads srun's own, or a file that each opens."""
+        """Return how a task's stdin is connected.
+
+        `--input` is all, none, the rank of the one task that reads srun's stdin, or a file that each task opens.
+        """
         if "pty" in self._given:
             return {"attachment": "pipes" if rank else "terminal", "fed": not rank, "stdin": None}
         source = self._given.get("input") or "all"
@@ -135,17 +142,17 @@ class _Step:
         }
 
     def _exported(self) -> dict[str, str]:
-        """Whatever --export says, a task must find its job and its programs."""
+        """Return the environment that --export chooses, plus what a task needs to find its job and its programs."""
         inherited, chosen = exported(self._given.get("export") or "ALL", self._environment)
         kept = {name: value for name, value in self._environment.items() if name.startswith(JOB_PREFIXES)}
         return {**kept, "PATH": self._environment.get("PATH", os.defpath), **inherited, **chosen, "PWD": self._folder}
 
     def _finish(self, code: int, killed_by: int | None) -> None:
-        """Waits to be heard, so that the next step finds this one's CPUs free."""
-        heard: list[Json] = []
-        self._roster.listen(heard.append)
-        self._roster.send({"op": "finish", "exit_code": code, "signal": killed_by})
-        self._job.reactor.run(until=lambda: {} in heard or self._roster.caller.closed)
+        """Report the step's status and wait for the reply, so that the next step finds this one's CPUs free."""
+        replies: list[Json] = []
+        self._reservation.listen(replies.append)
+        self._reservation.send({"op": "finish", "exit_code": code, "signal": killed_by})
+        self._job.reactor.run(until=lambda: {} in replies or self._reservation.caller.closed)
 
     def _give_up(self) -> None:
         if self._waiting:
@@ -183,7 +190,10 @@ def _time_limit(given: Given) -> int | None:
 
 
 def _inheritance() -> Json:
-    """What the tasks would have had from srun, were they its children. srun then takes all the descriptors it may."""
+    """Return the umask and window size that the tasks would inherit if they were srun's children.
+
+    It also raises srun's own limit on open files to the maximum.
+    """
     umask = os.umask(0)
     os.umask(umask)
     with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""What the tests of squeue, sacct and their kin share."""
+"""Helpers for the tests of squeue, sacct, scontrol and the other commands that query jobs."""
 
 import re
 
@@ -20,5 +20,5 @@ def accounted(who, fields, *options):
 
 
 def described(who, *what):
-    """The KEY=VALUE pairs of `scontrol show`, each value up to its first space."""
+    """Return the KEY=VALUE pairs of `scontrol show`, each value up to its first space."""
     return dict(re.findall(r"(\S+?)=(\S*)", who("scontrol", "show", *what).stdout))

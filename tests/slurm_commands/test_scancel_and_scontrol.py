@@ -3,7 +3,7 @@
 import getpass
 
 from rota import Client
-from tests.slurm_commands.asking import accounted, described, lines, queued, sbatch
+from tests.slurm_commands.helpers import accounted, described, lines, queued, sbatch
 from tests.support.lab import until
 
 ME = getpass.getuser()
