@@ -45,9 +45,11 @@ def limits_list(parser: Parser) -> None:
 
 
 def limits_set(parser: Parser) -> None:
+    from rota.model.limits import KEYS  # imported here, since it would slow the other commands
+
+    keys = ", ".join(f"{key.name} ({key.help})" for key in KEYS.values())
     parser.epilog = (
-        "Keys: gpueq, slots_per_run, runs, cpus, memory, max_runtime, idle_timeout, gpu_hold, monthly_credits, "
-        "volume_size. "
+        f"Keys: {keys}. "
         "Each is for one person; total.KEY caps a team or project together. "
         "`none` lifts a limit, and `inherit` takes this setting away."
     )
