@@ -57,11 +57,11 @@ _GPU_OPTIONS = ("gpus-per-task", "gpus", "gpus-per-node", "gres")
 
 
 def with_resources(request: Request, choices: Choices) -> Request:
-    def count(name: str) -> int | None:
+    def number(name: str) -> int | None:
         return choices.read(name, count, BadOption)
 
     per_task, per_node, in_all, model = _gpus(choices)
-    tasks = Tasks(count("ntasks"), count("ntasks-per-node"), count("cpus-per-task"), per_task or None)
+    tasks = Tasks(number("ntasks"), number("ntasks-per-node"), number("cpus-per-task"), per_task or None)
     if per_task and not (tasks.count or tasks.per_node):  # as many as the GPUs allow
         tasks = replace(tasks, count=in_all // per_task or None, per_node=per_node // per_task or None)
     only = tuple(dict.fromkeys(choices.read("nodelist", hostlists.expand) or ()))
@@ -81,9 +81,9 @@ def with_resources(request: Request, choices: Choices) -> Request:
         sizing=Sizing(
             most_nodes=most,
             gpus_in_all=gpus_in_all,
-            tasks_per_gpu=count("ntasks-per-gpu"),
-            least_millicpus=(count("mincpus") or 0) * CORE,
-            cpus_per_gpu=count("cpus-per-gpu")
+            tasks_per_gpu=number("ntasks-per-gpu"),
+            least_millicpus=(number("mincpus") or 0) * CORE,
+            cpus_per_gpu=number("cpus-per-gpu")
             if choices.only_one("cpus-per-task", "cpus-per-gpu") == "cpus-per-gpu"
             else None,
             overcommit="overcommit" in choices,
