@@ -1,19 +1,16 @@
-"""The Python SDK, and the API's description of itself."""
+"""The Python SDK."""
 
 import signal
-from dataclasses import fields
 from datetime import datetime
 
 import pytest
 
 from rota import Client
-from rota.client import values
 from rota.client.addresses import Address
 from rota.client.transport import Transport
 from rota.model.errors import BadInput, NotFound, Refused
 from rota.model.states import State
-from rota.server.http.app import create_app
-from tests.support.assembled import assembled
+from tests.client import generate_values
 from tests.support.lab import until
 
 
@@ -83,23 +80,5 @@ def test_a_body_that_is_not_json_is_bad_input(lab):
             transport.post("/runs", body)
 
 
-def test_the_sdks_values_have_the_fields_that_the_spec_describes():
-    schemas = create_app(assembled().routers).openapi()["components"]["schemas"]
-    for name in (
-        "Run",
-        "Attempt",
-        "Node",
-        "Slot",
-        "Check",
-        "GpuProcess",
-        "Limit",
-        "Credits",
-        "Usage",
-        "Volume",
-        "Artifact",
-        "Bucket",
-        "Entry",
-        "KeptSecret",
-    ):
-        schema = schemas.get(f"{name}View") or schemas[name]
-        assert [each.name for each in fields(getattr(values, name))] == list(schema["properties"])
+def test_the_sdks_values_are_generated_from_the_current_api_shapes():
+    assert generate_values.PATH.read_text() == generate_values.generated(), "Run python -m tests.client.generate_values"

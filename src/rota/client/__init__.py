@@ -1,1 +1,4 @@
-"""The way to a server: a small transport, and the typed SDK over it. Standard library only."""
+"""The client side of the API: a small HTTP transport, the calls that the CLI and SDK share, and the SDK.
+
+It uses only the standard library.
+"""

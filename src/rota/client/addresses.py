@@ -1,4 +1,4 @@
-"""Which server a client talks to."""
+"""Finds the server that a client should talk to."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ SHARED_HOME = "/var/lib/rota"
 
 
 class Address:
-    """A server's folder on this machine, or else its URL."""
+    """Where a server is: its folder on this machine, or else its URL."""
 
     def __init__(
         self,
@@ -36,12 +36,12 @@ class Address:
 
     @property
     def host(self) -> str:
-        """As HTTP names it."""
+        """The value of the HTTP Host header."""
         return self.url.partition("//")[2] if self.url and not self.over_ssh else "localhost"
 
     @property
     def is_local(self) -> bool:
-        """A folder or loopback. The latter may still be a tunnel to another machine."""
+        """Whether this is a folder or a loopback URL. A loopback URL may still be a tunnel to another machine."""
         if not self.url:
             return True
         if self.over_ssh:
@@ -60,6 +60,7 @@ class Address:
 
 
 def find() -> Address:
+    """Return the address from ROTA_URL, ROTA_HOME or the saved login, in that order, or else this machine's server."""
     environment = os.environ
     token = environment.get("ROTA_TOKEN")
     if url := environment.get("ROTA_URL"):
@@ -85,6 +86,7 @@ def find() -> Address:
 
 
 def local_home() -> str:
+    """Return the folder of this machine's server: ROTA_HOME, the shared server's, or else the user's own."""
     if sys.platform != "linux":
         raise RotaError("Rota's server runs only on Linux. Run `rota login` with the address of one.")
     if home := os.environ.get("ROTA_HOME"):
@@ -95,7 +97,7 @@ def local_home() -> str:
 
 
 def in_job_of(address: Address) -> bool:
-    """Whether this process is part of a job that the server at `address` runs."""
+    """Return whether this process is part of a job that the server at `address` runs."""
     token_file = os.environ.get("ROTA_TOKEN_FILE", "")
     return bool(address.home) and token_file.startswith(f"{address.home}/") and os.path.exists(token_file)
 

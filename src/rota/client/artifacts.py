@@ -1,4 +1,4 @@
-"""Fetches and removes what a run left in its outputs folder."""
+"""Lists, fetches and removes artifacts: the files that a run left in its outputs folder."""
 
 import os
 import posixpath
@@ -23,9 +23,9 @@ class Listing(NamedTuple):
 
 
 def chosen(transport: Transport, run: str, names: Sequence[str]) -> Listing:
-    """List the files that have those names or are in those folders. With no names, all.
+    """List the artifacts that have these names or are in these folders, or all if there are no names.
 
-    An array's are those of its tasks that have ended, each with its `task`.
+    For an array, list those of its tasks that have ended, each with its `task`.
     """
     whole = transport.get(run_path(run))
     runs = sorted(_ended_tasks(transport, whole), key=itemgetter("array_index")) if whole["array"] else [whole]
@@ -41,23 +41,23 @@ def chosen(transport: Transport, run: str, names: Sequence[str]) -> Listing:
                 seen.add(path)
             by_name.update((entry["name"], entry | task) for entry in entries)
         found += (by_name[name] for name in sorted(by_name))
-        if lack := re.search(r"Not all of its artifacts came back.*", each["reason"] or ""):
-            omissions.append(f"Run {task.get('task', run)}: {lack[0]}")
+        if incomplete := re.search(r"Not all of its artifacts came back.*", each["reason"] or ""):
+            omissions.append(f"Run {task.get('task', run)}: {incomplete[0]}")
     if missing := [name for path, name in paths.items() if path not in seen]:
         advice = omissions[0] if omissions else f"`rota artifacts {run}` lists them."
         raise NotFound(f"Run {run} has no artifact {quoted(missing[0])}. {advice}")
-    return Listing([each for each in found if "left_out" not in each], [*omissions, *_left_out(found)])
+    return Listing([each for each in found if "left_out" not in each], [*omissions, *_left_out_notes(found)])
 
 
 def listed(transport: Transport, run: str) -> list[dict[str, Any]]:
-    """List one run's files for a program, with a warning of any that cannot be fetched."""
+    """List one run's artifacts for the SDK, with a Python warning about any that cannot be fetched."""
     found = transport.get(run_path(run, "/artifacts"), left_out=True)
-    for sentence in _left_out(found):
+    for sentence in _left_out_notes(found):
         warnings.warn(f"Run {run}: {sentence}", stacklevel=3)
     return sorted((each for each in found if "left_out" not in each), key=itemgetter("name"))
 
 
-def _left_out(found: list[dict[str, Any]]) -> Iterator[str]:
+def _left_out_notes(found: list[dict[str, Any]]) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for each in found:
         if reason := each.get("left_out"):
@@ -72,26 +72,26 @@ def read(transport: Transport, run: str, name: str) -> Iterator[bytes]:
 
 
 def fetch(transport: Transport, run: str, name: str, folder: str) -> str:
-    """It replaces a file of its name only once it is whole. Gives its path."""
+    """Download an artifact into `folder`, and return its path. An existing file is replaced only by a whole one."""
     if os.name == "nt" and re.search(r"[\\:]", name):
         raise RotaError(f"No file here can be called {quoted(name)}.")
     path = os.path.join(folder, *artifact_parts(name))
-    draft = os.path.join(os.path.dirname(path), f".rota-{os.urandom(4).hex()}.part")
+    partial = os.path.join(os.path.dirname(path), f".rota-{os.urandom(4).hex()}.part")
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(draft, "xb") as file:
+        with open(partial, "xb") as file:
             file.writelines(read(transport, run, name))
-        os.replace(draft, path)
+        os.replace(partial, path)
     except OSError as error:
         raise RotaError(f"{quoted(path)} cannot be written: {error.strerror}.") from None
     finally:
         with suppress(OSError):
-            os.unlink(draft)
+            os.unlink(partial)
     return path
 
 
 def remove(transport: Transport, run: str) -> list[str]:
-    """All of them, and an array's are those of its tasks that have ended. Gives a sentence on each part that stays."""
+    """Remove a run's artifacts, or those of an array's ended tasks. Return a sentence on each part that stays."""
     found = transport.get(run_path(run))
     ended = _ended_tasks(transport, found) if found["array"] else [found]
     paths = (run_path(each["id"], "/artifacts") for each in ended)

@@ -1,9 +1,4 @@
-"""The calls that take more than one request, shared by the command and the SDK.
-
-The calls about a reservation, shared by the command and the SDK.
-
-Removes logs from the server. Each call returns how many `runs` had one, and their `bytes`.
-"""
+"""The API calls that the CLI and the SDK share, such as those that page, retry or stream."""
 
 from __future__ import annotations
 
@@ -36,7 +31,7 @@ def run_path(run: object, action: str = "") -> str:
 
 
 def context(transport: Transport) -> Json:
-    """What a job takes from the process that submits it."""
+    """Return the fields that a submission takes from this process: its folder, environment, umask and ulimits."""
     try:
         folder = os.getcwd()
     except OSError:
@@ -55,9 +50,9 @@ def _on_this_machine(transport: Transport) -> bool:
 
 
 def submit(transport: Transport, path: str, body: Json | list[Json]) -> Any:
-    """Posts a submission or a batch, and ships the folders that the server asks for.
+    """Post a submission or a batch, and upload the folders that the server asks for.
 
-    A submission's `ship` is for this function: True offers its folder unasked, and False withholds it.
+    A submission's `ship` is read here and not sent: True offers its folder unasked, and False withholds it.
     """
     jobs = body if isinstance(body, list) else [body]
 
@@ -71,18 +66,19 @@ def submit(transport: Transport, path: str, body: Json | list[Json]) -> Any:
     try:
         return post()
     except NeedsFolder as needs:
-        places: Any = needs.facts["jobs"]
+        indices: Any = needs.facts["jobs"]
     from rota.client.uploads import submit_with_folders
 
-    return submit_with_folders(transport, [jobs[at] for at in places], post)
+    return submit_with_folders(transport, [jobs[at] for at in indices], post)
 
 
 def new_key() -> str:
+    """Return an idempotency key, with which a retried submit makes no second run."""
     return os.urandom(16).hex()
 
 
 def script_file(path: str) -> Json:
-    """A script as a submission carries it. `-` is standard input."""
+    """Read a script into the form that a submission carries. `-` is standard input."""
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(MAX_SCRIPT + 1)
@@ -97,11 +93,12 @@ def script_file(path: str) -> Json:
 
 
 def history(transport: Transport, most: int | None = None, **filters: object) -> Iterator[Json]:
-    """Ended runs, newest first."""
+    """Yield ended runs, newest first."""
     return pages(transport, "/history", most, **filters)
 
 
 def pages(transport: Transport, path: str, most: int | None, **filters: object) -> Iterator[Json]:
+    """Yield up to `most` items from a route that pages with `before` and `limit`."""
     before, left = None, sys.maxsize if most is None else most
     while left:
         page = transport.get(path, before=before, limit=min(left, _PAGE), **filters)
@@ -112,7 +109,7 @@ def pages(transport: Transport, path: str, most: int | None, **filters: object) 
 
 
 def search(transport: Transport, runs: Sequence[str] = (), **wanted: object) -> list[Json]:
-    """Live and ended runs, oldest first."""
+    """Return the live and ended runs that match, oldest first."""
     found: dict[int, Json] = {}
     for some in batches(runs) or [()]:
         after, body = 0, {"runs": some, **wanted}
@@ -130,7 +127,7 @@ def batches(runs: Sequence[str]) -> list[Sequence[str]]:
 
 
 def wait(transport: Transport, run: object, timeout: float | None = None) -> Json:
-    """The run once it has ended, or as it is when the time is up."""
+    """Return the run once it has ended, or as it is when the time is up."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     while True:
         seconds = min(max(deadline - time.monotonic(), 0), _LONG_POLL)
@@ -140,7 +137,7 @@ def wait(transport: Transport, run: object, timeout: float | None = None) -> Jso
 
 
 def logs(transport: Transport, run: object, follow: bool, attempt: int | None = None) -> Iterator[bytes]:
-    """Goes on from the same byte if the server restarts."""
+    """Yield a run's output. If the server restarts, resume from the same byte."""
     offset, outage = 0, Outage()
     while True:
         query: dict[str, object] = {"offset": offset, "follow": follow, "attempt": attempt}
@@ -150,13 +147,16 @@ def logs(transport: Transport, run: object, follow: bool, attempt: int | None = 
                 offset += len(data)
                 yield data
         except (Interrupted, NoServer) as error:
-            outage.endure(error)
+            outage.wait_or_raise(error)
         else:
             return
 
 
 def attach(transport: Transport, run: object) -> Iterator[tuple[bytes, Any]]:
-    """Frames: `o` or `e` with bytes of stdout or stderr, and `r` with the run. It too outlasts a restart."""
+    """Yield a run's frames: `o` or `e` with bytes of stdout or stderr, and `r` with the run.
+
+    If the server restarts, resume from the same byte.
+    """
     offset, outage = 0, Outage()
     while True:
         try:
@@ -165,7 +165,7 @@ def attach(transport: Transport, run: object) -> Iterator[tuple[bytes, Any]]:
                 offset += 0 if letter == b"r" else len(data)
                 yield letter, json.loads(data) if letter == b"r" else data
         except (Interrupted, NoServer) as error:
-            outage.endure(error)
+            outage.wait_or_raise(error)
         else:
             return
 
@@ -173,7 +173,10 @@ def attach(transport: Transport, run: object) -> Iterator[tuple[bytes, Any]]:
 def query(
     transport: Transport, sql: str, cluster: str | None, output: str, tell: Callable[[str], object]
 ) -> Iterator[bytes]:
-    """The result, in pieces. `tell` is told why it waits. It may have written files, so it is never sent twice."""
+    """Run SQL, and yield the result in chunks. `tell` is called with the reason for any wait.
+
+    A query may write files, so it is never sent twice.
+    """
     body = {"sql": sql, "cluster": cluster, "output": output}
     for letter, data in _frames(transport.stream("POST", "/query", body, {})):
         if letter == b"d":
@@ -186,6 +189,7 @@ def query(
 
 
 def _frames(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Split a stream into frames: each is a letter, a 4-byte big-endian length, and that many bytes."""
     buffer = b""
     for piece in pieces:
         buffer += piece
@@ -194,27 +198,28 @@ def _frames(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
             buffer = buffer[end:]
 
 
-if TYPE_CHECKING:
-    pass
-
-
-def path(name: object, action: str = "") -> str:
+def reservation_path(name: object, action: str = "") -> str:
     return f"/reservations/{segment(name)}{action}"
 
 
-def act(transport: Transport, name: object, action: str, **query: object) -> Json:
-    run: Json = transport.call("POST", path(name, f"/{action}"), None, query, repeatable=True)
+def reservation_action(transport: Transport, name: object, action: str, **query: object) -> Json:
+    run: Json = transport.call("POST", reservation_path(name, f"/{action}"), None, query, repeatable=True)
     return run
 
 
-def remove(transport: Transport, name: object, force: bool) -> Json:
-    run: Json = transport.call("DELETE", path(name), None, {"force": force}, repeatable=True)
+def remove_reservation(transport: Transport, name: object, force: bool) -> Json:
+    run: Json = transport.call("DELETE", reservation_path(name), None, {"force": force}, repeatable=True)
     return run
 
 
 def remove_log(transport: Transport, run: str) -> dict[str, int]:
+    """Remove the log of a run or an array. Return how many `runs` had one, and their `bytes`."""
     return dict(transport.call("DELETE", run_path(run, "/logs"), None, {}, repeatable=True))
 
 
 def remove_logs(transport: Transport, user: str | None, older_than: str | None) -> dict[str, int]:
+    """Remove the logs of a person's ended runs. Return how many `runs` had one, and their `bytes`."""
     return dict(transport.call("DELETE", "/logs", None, {"user": user, "older_than": older_than}, repeatable=True))
+
+
+path, act, remove = reservation_path, reservation_action, remove_reservation

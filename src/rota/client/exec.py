@@ -1,4 +1,4 @@
-"""A command that runs inside a run, seen from its client."""
+"""The client's side of the `rota exec` protocol."""
 
 from __future__ import annotations
 
@@ -17,43 +17,44 @@ if TYPE_CHECKING:
     from rota.client.transport import Transport
 
 CHUNK = 1 << 18
-_WINDOW = 4  # pieces of input that may be on their way
+_WINDOW = 4  # how many chunks of input may be unacknowledged
 
 
 class Command:
-    """It takes the transport's connection over."""
+    """A command that runs inside a run. It takes over the transport's connection."""
 
-    def __init__(self, transport: Transport, name: object, opening: Json) -> None:
+    def __init__(self, transport: Transport, name: object, request: Json) -> None:
         self._socket, self._reader = transport.upgrade(run_path(name, "/exec"))
-        self._room, self._sending = threading.Semaphore(_WINDOW), threading.Lock()
-        self.send(opening)
+        self._window, self._sending = threading.Semaphore(_WINDOW), threading.Lock()
+        self.send(request)
 
     def send(self, message: Json, data: bytes = b"") -> None:
-        with self._sending, suppress(OSError):  # `follow` tells of a break
+        with self._sending, suppress(OSError):  # `follow` reports a broken connection
             self._socket.sendall(json.dumps(message).encode() + b"\n" + data)
 
     def feed(self, read: Callable[[], bytes]) -> None:
-        """In the background, until `read` gives nothing. It may give CHUNK at most."""
+        """Send input from a background thread, until `read` returns nothing. It may return at most CHUNK bytes."""
 
-        def pass_on() -> None:
-            data = b"?"
-            while data:
+        def forward() -> None:
+            while True:
                 data = read()
-                self._room.acquire()
+                self._window.acquire()
                 self.send({"size": len(data)}, data)
+                if not data:
+                    return
 
-        threading.Thread(target=pass_on, daemon=True).start()
+        threading.Thread(target=forward, daemon=True).start()
 
     def follow(self, write: Callable[[int, bytes], object]) -> int:
-        """Gives its exit status. `write` gets 1 with its stdout, and 2 with its stderr."""
+        """Pass the command's output to `write`, with 1 for stdout and 2 for stderr, and return its exit status."""
         with self._socket, self._reader:
             while "exit_code" not in (message := self._receive()):
                 if "error" in message:
                     raise BY_CODE.get(message["error"], RotaError)(message["message"])
                 if "taken" in message:
-                    self._room.release()
+                    self._window.release()
                 else:
-                    write(1 + message["stderr"], message["data"])
+                    write(2 if message["stderr"] else 1, message["data"])
         return int(message["exit_code"])
 
     def _receive(self) -> Json:

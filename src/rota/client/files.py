@@ -1,6 +1,6 @@
-"""Lists a store, and copies files and folders between it and this machine. No file is ever whole in memory.
+"""Lists a store, and copies files between it and this machine, for `rota cp` and `rota files`.
 
-Works out what `rota cp` means, and carries it out.
+A store is a bucket or a workspace. No file is ever whole in memory.
 """
 
 from __future__ import annotations
@@ -24,11 +24,13 @@ from rota.model.storage.buckets import inner_path
 
 STORES = "A STORE is a bucket's name, or `workspace` or `team` as your runs have them."
 
-_AT_ONCE = 4
+_THREADS = 4
 
 
 @dataclass(frozen=True)
 class Place:
+    """A path in a store."""
+
     store: str
     path: str = ""
     team: str | None = None
@@ -36,7 +38,7 @@ class Place:
 
     @classmethod
     def parse(cls, text: str, team: str | None = None, project: str | None = None) -> Place | None:
-        """STORE:PATH. None for a path of this machine's, such as C:\\data or ./a:b."""
+        """Parse STORE:PATH. Return None for a local path, such as C:\\data or ./a:b."""
         if not (match := re.fullmatch(r"([\w-]{2,}):(.*)", text, re.DOTALL)):
             return None
         if match[2].startswith("//") and match[1] in ("s3", "gs", "az", "http", "https"):
@@ -63,15 +65,19 @@ class Place:
         return {"path": self.path, "team": self.team, "project": self.project, **more}
 
 
-class Move(NamedTuple):
-    here: str
-    there: Place
+class Transfer(NamedTuple):
+    """One file or folder to upload or download."""
+
+    local: str
+    remote: Place
     size: int | None  # None for a folder
 
 
 class Files:
+    """The calls on stores, with a connection for each thread that makes them."""
+
     def __init__(self, address: Address | None = None) -> None:
-        self._address, self._given_up = address, False
+        self._address, self._aborted = address, False
         self._transports: dict[int, Transport] = {}  # by thread
 
     @property
@@ -85,7 +91,7 @@ class Files:
             transport.close()
 
     def size(self, place: Place) -> int | None:
-        """None for a folder."""
+        """Return a file's size, or None for a folder."""
         size: int | None = self._transport.call("GET", place.route, None, place.query(), repeatable=True)["size"]
         return size
 
@@ -97,7 +103,7 @@ class Files:
     def entries(
         self, place: Place, recursive: bool = False, skipped: Callable[[str], None] = lambda _: None
     ) -> Iterator[dict[str, Any]]:
-        """`skipped` is given each name that is neither a file nor a folder of the store's own."""
+        """Yield a folder's entries. `skipped` is called with each that is neither a file nor a folder of the store."""
         rest, query = b"", place.query(recursive=recursive, left_out=True)
         for data in self._transport.stream("GET", f"{place.route}/entries", None, query):
             *lines, rest = (rest + data).split(b"\n")
@@ -113,98 +119,107 @@ class Files:
     def remove(self, place: Place, recursive: bool = False) -> None:
         self._transport.call("DELETE", place.route, None, place.query(recursive=recursive), repeatable=False)
 
-    def to_upload(self, here: str, there: Place, skipped: Callable[[str], None]) -> Iterator[Move]:
-        """A link to a file stands for that file. Below the top, a link to a folder is skipped."""
-        about = os.stat(here)
-        if stat.S_ISREG(about.st_mode):
-            yield Move(here, there, about.st_size)
-        elif not stat.S_ISDIR(about.st_mode):
-            raise BadInput(f"{quoted(here)} is neither a file nor a folder.")
-        elif not (entries := sorted(os.scandir(here), key=lambda entry: entry.name)):
-            yield from [Move(here, there, None)] * bool(there.path)
+    def to_upload(self, local: str, remote: Place, skipped: Callable[[str], None]) -> Iterator[Transfer]:
+        """Yield the transfers that upload a file or folder.
+
+        A link to a file is followed. Below the top, a link to a folder is skipped.
+        """
+        status = os.stat(local)
+        if stat.S_ISREG(status.st_mode):
+            yield Transfer(local, remote, status.st_size)
+        elif not stat.S_ISDIR(status.st_mode):
+            raise BadInput(f"{quoted(local)} is neither a file nor a folder.")
+        elif not (entries := sorted(os.scandir(local), key=lambda entry: entry.name)):
+            if remote.path:  # the top of a store always exists
+                yield Transfer(local, remote, None)
         else:
             for entry in entries:
                 if os.path.isfile(entry.path) or entry.is_dir(follow_symlinks=False):
-                    yield from self.to_upload(entry.path, there / entry.name, skipped)
+                    yield from self.to_upload(entry.path, remote / entry.name, skipped)
                 else:
                     skipped(entry.path)
 
-    def to_download(self, there: Place, size: int | None, here: str, skipped: Callable[[str], None]) -> Iterator[Move]:
-        yield Move(here, there, size)
-        for entry in list(self.entries(there, True, skipped)) if size is None else ():
-            yield Move(below(here, entry["path"]), there / entry["path"], entry["size"])
+    def to_download(
+        self, remote: Place, size: int | None, local: str, skipped: Callable[[str], None]
+    ) -> Iterator[Transfer]:
+        yield Transfer(local, remote, size)
+        if size is not None:
+            return
+        for entry in list(self.entries(remote, True, skipped)):
+            yield Transfer(below(local, entry["path"]), remote / entry["path"], entry["size"])
 
-    def upload(self, moves: Sequence[Move], progress: Callable[[int], None]) -> None:
-        """`progress` is given the bytes done so far, from any thread."""
-        self._in_parallel(self._upload, moves, progress)
+    def upload(self, transfers: Sequence[Transfer], progress: Callable[[int], None]) -> None:
+        """Upload in parallel. `progress` is called, from any thread, with the bytes done so far."""
+        self._in_parallel(self._upload, transfers, progress)
 
-    def download(self, moves: Sequence[Move], progress: Callable[[int], None]) -> None:
-        self._in_parallel(self._download, moves, progress)
+    def download(self, transfers: Sequence[Transfer], progress: Callable[[int], None]) -> None:
+        self._in_parallel(self._download, transfers, progress)
 
     def _in_parallel(
         self,
-        work: Callable[[Move, Callable[[int], None]], None],
-        moves: Sequence[Move],
+        work: Callable[[Transfer, Callable[[int], None]], None],
+        transfers: Sequence[Transfer],
         progress: Callable[[int], None],
     ) -> None:
         total, lock = 0, threading.Lock()
 
-        def carry(move: Move) -> None:
+        def run_one(transfer: Transfer) -> None:
             counted = 0
 
-            def reached(done: int) -> None:
+            def report(done: int) -> None:
                 nonlocal total, counted
-                if self._given_up:
+                if self._aborted:
                     raise RotaError("It was given up.")
                 with lock:
                     total, counted = total + done - counted, done
                     progress(total)
 
-            reached(0)
-            work(move, reached)
+            report(0)
+            work(transfer, report)
 
-        self._given_up = False
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
+        self._aborted = False
+        with ThreadPoolExecutor(_THREADS) as threads:
             try:
-                for future in as_completed([threads.submit(carry, move) for move in moves]):
+                for future in as_completed([threads.submit(run_one, transfer) for transfer in transfers]):
                     future.result()
             finally:
-                self._given_up = True
+                self._aborted = True
 
-    def _upload(self, move: Move, reached: Callable[[int], None]) -> None:
-        route, query = f"{move.there.route}/content", move.there.query()
-        if move.size is None:
-            self._transport.call("PUT", route, b"", query | {"path": f"{move.there.path}/"}, repeatable=True)
+    def _upload(self, transfer: Transfer, report: Callable[[int], None]) -> None:
+        route, query = f"{transfer.remote.route}/content", transfer.remote.query()
+        if transfer.size is None:
+            self._transport.call("PUT", route, b"", query | {"path": f"{transfer.remote.path}/"}, repeatable=True)
             return
-        with open(move.here, "rb") as file:
+        with open(transfer.local, "rb") as file:
 
             def sent(done: int, size: int) -> None:
                 if os.fstat(file.fileno()).st_size != size:
-                    raise RotaError(f"{quoted(move.here)} changed while it was being sent. Copy it again.")
-                reached(done)
+                    raise RotaError(f"{quoted(transfer.local)} changed while it was being sent. Copy it again.")
+                report(done)
 
             self._transport.call("PUT", route, Upload(file, sent), query, repeatable=True)
 
-    def _download(self, move: Move, reached: Callable[[int], None]) -> None:
-        os.makedirs(move.here if move.size is None else os.path.dirname(move.here) or ".", exist_ok=True)
-        if move.size is None:
+    def _download(self, transfer: Transfer, report: Callable[[int], None]) -> None:
+        if transfer.size is None:
+            os.makedirs(transfer.local, exist_ok=True)
             return
-        draft = os.path.join(os.path.dirname(move.here), f".rota-{os.urandom(8).hex()}")
+        os.makedirs(os.path.dirname(transfer.local) or ".", exist_ok=True)
+        partial = os.path.join(os.path.dirname(transfer.local), f".rota-{os.urandom(8).hex()}")
         try:
-            with open(draft, "xb") as file:
-                for data in self.read(move.there):
+            with open(partial, "xb") as file:
+                for data in self.read(transfer.remote):
                     file.write(data)
-                    reached(file.tell())
-                if file.tell() != move.size:
-                    raise RotaError(f"{move.there} changed while it was being fetched. Copy it again.")
-            os.replace(draft, move.here)
+                    report(file.tell())
+                if file.tell() != transfer.size:
+                    raise RotaError(f"{transfer.remote} changed while it was being fetched. Copy it again.")
+            os.replace(partial, transfer.local)
         finally:
             with suppress(FileNotFoundError):
-                os.unlink(draft)
+                os.unlink(partial)
 
 
 def below(folder: str, name: str) -> str:
-    """A name from a store must stay in the folder that it is fetched to."""
+    """Join a name from a store to a local folder, refusing any name that would lead out of it."""
     parts = name.split("/")
     if any(part in ("", ".", "..") or (os.name == "nt" and re.search(r"[\\:]", part)) for part in parts):
         raise RotaError(f"The store has {quoted(name)}, which cannot be the name of a file here.")
@@ -221,22 +236,23 @@ def copy(
     skipped: Callable[[str], None] = lambda _: None,
     progress: Callable[[int, int], None] = lambda *_: None,
 ) -> list[int]:
-    """One side is STORE:PATH. Gives the size of each file that was copied."""
-    *places, there = (Place.parse(text, team, project) for text in (*sources, target))
-    if there and any(places):
+    """Copy to or from STORE:PATH, and return the size of each file that was copied."""
+    *places, remote = (Place.parse(text, team, project) for text in (*sources, target))
+    if remote and any(places):
         raise BadInput("Both sides are stores. Fetch it to this machine first, or copy it in a run that mounts both.")
-    if not (there or all(places)):
+    if not (remote or all(places)):
         raise BadInput("One side must be a store, with a colon, as in `rota cp model.pt workspace:models/`.")
     inside = len(sources) > 1 or target.endswith(("/", os.sep))
     try:
-        if there:
-            moves = _uploads(files, sources, there, inside, skipped)
-            _require_no_clash(files, moves)
+        if remote:
+            transfers = _uploads(files, sources, remote, inside, skipped)
+            _require_no_clash(files, transfers)
         else:
-            moves = _downloads(files, list(filter(None, places)), target, inside, skipped)
-        sizes = [move.size for move in moves if move.size is not None]
+            transfers = _downloads(files, list(filter(None, places)), target, inside, skipped)
+        sizes = [transfer.size for transfer in transfers if transfer.size is not None]
         total = sum(sizes)
-        (files.upload if there else files.download)(moves, lambda done: progress(done, total))
+        run_all = files.upload if remote else files.download
+        run_all(transfers, lambda done: progress(done, total))
     except OSError as error:
         kind = NotFound if isinstance(error, FileNotFoundError) else RotaError
         raise kind(f"{quoted(str(error.filename2 or error.filename or target))}: {error.strerror}.") from None
@@ -245,42 +261,46 @@ def copy(
 
 def _uploads(
     files: Files, sources: Sequence[str], target: Place, inside: bool, skipped: Callable[[str], None]
-) -> list[Move]:
-    moves: list[Move] = []
+) -> list[Transfer]:
+    transfers: list[Transfer] = []
     for source in sources:
         goes_inside = inside or not target.path or (os.path.isfile(source) and files.is_folder(target))
         name = os.path.basename(source.rstrip("/" + os.sep))
-        moves += files.to_upload(source, target / name if goes_inside and name != ".." else target, skipped)
-    return moves
+        transfers += files.to_upload(source, target / name if goes_inside and name != ".." else target, skipped)
+    return transfers
 
 
 def _downloads(
     files: Files, sources: list[Place], target: str, inside: bool, skipped: Callable[[str], None]
-) -> list[Move]:
-    moves: list[Move] = []
+) -> list[Transfer]:
+    transfers: list[Transfer] = []
     for source in sources:
         try:
             size, name = files.size(source), source.path.rpartition("/")[2]
         except NotFound as error:
-            hint = "\nA store's names take no wildcards. Name each file, or their folder." * ("*" in source.path)
-            raise NotFound(f"{error}{hint}") from None
+            if "*" not in source.path:
+                raise
+            raise NotFound(f"{error}\nA store's names take no wildcards. Name each file, or their folder.") from None
         goes_inside = inside or os.path.basename(target) in (".", "..") or (size is not None and os.path.isdir(target))
-        moves += files.to_download(source, size, below(target, name) if goes_inside and name else target, skipped)
-    return moves
+        transfers += files.to_download(source, size, below(target, name) if goes_inside and name else target, skipped)
+    return transfers
 
 
-def _require_no_clash(files: Files, moves: Sequence[Move]) -> None:
-    """An object store would take a file and a folder of one name, and then hide one of them."""
+def _require_no_clash(files: Files, transfers: Sequence[Transfer]) -> None:
+    """Refuse to upload a file where the store has a folder of that name, or the reverse.
+
+    An object store would accept both, and then hide one of them.
+    """
     wanted: defaultdict[str, dict[str, bool]] = defaultdict(dict)  # by folder: whether each name in it is a folder
-    for move in moves:
-        path, is_folder = move.there.path, move.size is None
+    for transfer in transfers:
+        path, is_folder = transfer.remote.path, transfer.size is None
         while path:
             path, _, name = path.rpartition("/")
             wanted[path][name], is_folder = is_folder, True
-    folders = [replace(move.there, path="") for move in moves[:1]]
-    for folder in folders:
+    folders = [replace(transfer.remote, path="") for transfer in transfers[:1]]
+    for folder in folders:  # it grows as subfolders are found
         names = wanted[folder.path]
-        for name, is_folder in _kinds(files, folder, list(names)).items():
+        for name, is_folder in _existing(files, folder, list(names)).items():
             if is_folder != names[name]:
                 has, sent = ("folder", "file") if is_folder else ("file", "folder")
                 raise BadInput(
@@ -291,8 +311,11 @@ def _require_no_clash(files: Files, moves: Sequence[Move]) -> None:
                 folders.append(folder / name)
 
 
-def _kinds(files: Files, folder: Place, names: list[str]) -> dict[str, bool]:
-    """Whether each of those that exist is a folder. One name is not worth listing a folder that may be huge."""
+def _existing(files: Files, folder: Place, names: list[str]) -> dict[str, bool]:
+    """Return, for each of the names that exists in a folder, whether it is a folder itself.
+
+    A single name is looked up directly, since the folder may be huge.
+    """
     with suppress(NotFound):
         if len(names) == 1:
             return {names[0]: files.size(folder / names[0]) is None}

@@ -1,4 +1,4 @@
-"""Has the server build an image from a Dockerfile on this machine."""
+"""Sends a local Dockerfile, and the files that it copies, to the server to be built."""
 
 from __future__ import annotations
 
@@ -34,34 +34,37 @@ def read_dockerfile(path: Path) -> str:
 def build(
     transport: Transport, name: str, dockerfile: str, folder: Path, show: Callable[[str], object], **options: object
 ) -> Json:
-    """COPY takes its files from `folder`. `show` is given the build's output as it comes."""
+    """Build an image and return it.
+
+    COPY takes its files from `folder`, and `show` is called with the build's output.
+    """
     body, rest = {"dockerfile": dockerfile, "files": _files(dockerfile, folder), **options}, b""
     for data in transport.stream("PUT", f"/images/{segment(name)}", body, {}):
         *lines, rest = (rest + data).split(b"\n")
-        for news in map(json.loads, lines):
-            if "error" in news:
-                raise BY_CODE.get(news["error"], RotaError)(news["message"])
-            if "image" in news:
-                image: Json = news["image"]
+        for message in map(json.loads, lines):
+            if "error" in message:
+                raise BY_CODE.get(message["error"], RotaError)(message["message"])
+            if "image" in message:
+                image: Json = message["image"]
                 return image
-            show(news["text"])
+            show(message["text"])
     raise Interrupted(f"The server stopped before {name} was built.")
 
 
 def _files(dockerfile: str, folder: Path) -> list[Json]:
-    """Only those that it copies, since a project's folder may hold its data too."""
+    """Read only the files that the Dockerfile copies, since a project's folder may hold its data too."""
     found: dict[Path, Json] = {}
-    room = MAX_BUILD
+    bytes_left = MAX_BUILD
     for source in dict.fromkeys(_sources(dockerfile)):
-        for path in _below(folder, source):
+        for path in _matching_files(folder, source):
             if path in found:
                 continue
             try:
                 with path.open("rb") as file:
-                    data = file.read(room + 1)
+                    data = file.read(bytes_left + 1)
             except OSError as error:
                 raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
-            if (room := room - len(data)) < 0 or len(found) == MAX_BUILD_FILES:
+            if (bytes_left := bytes_left - len(data)) < 0 or len(found) == MAX_BUILD_FILES:
                 raise TooLarge(
                     f"The Dockerfile copies more than the limit of {MAX_BUILD >> 20}M in {MAX_BUILD_FILES} files.\n"
                     "Copy only what the build needs. A container sees the whole project at /workspace."
@@ -72,6 +75,7 @@ def _files(dockerfile: str, folder: Path) -> list[Json]:
 
 
 def _sources(dockerfile: str) -> Iterator[str]:
+    """Yield the local sources of the Dockerfile's COPY and ADD instructions."""
     joined = re.sub(r"\\[ \t]*\n(?:[ \t]*(?:#.*)?\n)*", "", dockerfile)
     for flags, rest in re.findall(r"(?im)^[ \t]*(?:COPY|ADD)[ \t]+((?:--\S+[ \t]+)*)(.*)", joined):
         try:
@@ -82,7 +86,7 @@ def _sources(dockerfile: str) -> Iterator[str]:
             yield from (str(word) for word in words[:-1] if not re.search("^<<|://|^git@", str(word)))
 
 
-def _below(folder: Path, source: str) -> Iterator[Path]:
+def _matching_files(folder: Path, source: str) -> Iterator[Path]:
     pattern = os.path.normpath(source.lstrip("/"))
     if pattern.split(os.sep)[0] == "..":
         raise BadInput(f"The Dockerfile copies {quoted(source)}, which is outside {folder}.")
@@ -95,7 +99,8 @@ def _below(folder: Path, source: str) -> Iterator[Path]:
     if not matches and not re.search(r"[*?\[]", pattern):
         raise BadInput(f"The Dockerfile copies {quoted(source)}, which is not in {folder}.")
     for match in matches:
-        yield from [match] if match.is_file() else ()
-        for above, folders, names in os.walk(match):
+        if match.is_file():
+            yield match
+        for parent, folders, names in os.walk(match):
             folders[:] = sorted(name for name in folders if name != ".git")
-            yield from (path for name in sorted(names) if (path := Path(above, name)).is_file())
+            yield from (path for name in sorted(names) if (path := Path(parent, name)).is_file())

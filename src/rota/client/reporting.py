@@ -1,4 +1,7 @@
-"""For a job's own code. Outside a job these do nothing, so the same program runs anywhere."""
+"""`rota.report` and `rota.parameters`, for a job's own code.
+
+Outside a job they do nothing, so the same program runs anywhere.
+"""
 
 import json
 import os
@@ -8,7 +11,10 @@ from typing import Any, SupportsFloat
 
 
 def report(metrics: Mapping[str, SupportsFloat] = {}, /, **more: SupportsFloat) -> None:
-    """`step` says where the others belong, and `progress` is in percent. A tensor of one number will do."""
+    """Record metrics for this run. A value may be a tensor of one number.
+
+    Two names are special: `step` is the step that the other values belong to, and `progress` is in percent.
+    """
     line = json.dumps({name: float(value) for name, value in {**metrics, **more}.items()})
     if path := os.environ.get("ROTA_METRICS"):
         with suppress(OSError), open(path, "a") as file:  # a full disk is no reason to lose the training
@@ -16,6 +22,6 @@ def report(metrics: Mapping[str, SupportsFloat] = {}, /, **more: SupportsFloat) 
 
 
 def parameters() -> dict[str, Any]:
-    """Those of its task file, with a sweep's trial laid over them."""
+    """Return the parameters of this run's task file, overridden by those of its sweep trial."""
     found: dict[str, Any] = json.loads(os.environ.get("ROTA_PARAMETERS", "{}"))
     return found

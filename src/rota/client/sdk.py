@@ -1,4 +1,4 @@
-"""Rota for Python programs."""
+"""The Python SDK: `rota.Client`."""
 
 import json
 import os
@@ -11,11 +11,8 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
 from rota.client import artifacts, calls
-from rota.client import calls as reservations
-from rota.client import calls as storage
-from rota.client import files as copies
 from rota.client.addresses import Address
-from rota.client.files import Files, Place
+from rota.client.files import Files, Place, copy
 from rota.client.transport import Transport, segment
 from rota.client.values import (
     Artifact,
@@ -23,11 +20,11 @@ from rota.client.values import (
     Check,
     Credits,
     Entry,
-    KeptSecret,
     Limit,
     Node,
     Run,
     Sample,
+    Secret,
     Storage,
     Usage,
     Volume,
@@ -40,7 +37,7 @@ from rota.model.storage.volumes import volume_name
 RunId = Run | int | str
 StrPath = str | os.PathLike[str]
 
-_BATCH = MAX_BATCH // 4  # leaves each job room for a large environment within one request
+_BATCH = MAX_BATCH // 4  # so that one request can hold a large environment for each job
 
 
 class Options(TypedDict, total=False):
@@ -80,7 +77,10 @@ class Job(Options, total=False):
 
 
 class BucketOptions(TypedDict, total=False):
-    """Those of `rota bucket add`. Credentials have rclone's names, such as `access_key_id` and `secret_access_key`."""
+    """The options of `rota bucket add`.
+
+    Credentials have rclone's names, such as `access_key_id` and `secret_access_key`.
+    """
 
     credentials: dict[str, str]
     endpoint: str
@@ -95,16 +95,16 @@ class BucketOptions(TypedDict, total=False):
 
 
 class Whose(TypedDict, total=False):
-    """Which workspace the stores `workspace` and `team` are."""
+    """The team and project that decide which workspaces the stores `workspace` and `team` refer to."""
 
     team: str
     project: str
 
 
 class Client:
-    """With no arguments it finds the server as the `rota` command does. Give each thread its own.
+    """A connection to a Rota server. With no arguments it finds the server as the `rota` command does.
 
-    Calls raise the errors of `rota.model.errors`.
+    Give each thread its own. Calls raise the errors of `rota.model.errors`.
     """
 
     def __init__(self, url: str | None = None, token: str | None = None, *, home: StrPath | None = None) -> None:
@@ -127,11 +127,11 @@ class Client:
         return _submitted(calls.submit(self._transport, "/runs", body))
 
     def submit_many(self, jobs: Iterable[Job]) -> list[Run]:
-        """Much quicker than one at a time. Jobs go 250 together, and each 250 are all taken or all refused."""
+        """Queue many jobs, much faster than one at a time. Each batch of 250 is accepted or refused as a whole."""
         context, rest, runs = calls.context(self._transport), iter(jobs), []
         while batch := [_submission(context, job) for job in islice(rest, _BATCH)]:
             runs += calls.submit(self._transport, "/runs/batch", batch)
-        for text in dict.fromkeys(text for run in runs for text in run.get("warnings", ())):
+        for text in dict.fromkeys(text for run in runs for text in run["warnings"]):
             warnings.warn(text, stacklevel=2)
         return list(map(Run.from_json, runs))
 
@@ -139,11 +139,11 @@ class Client:
         return Run.from_json(self._transport.get(_path(run)))
 
     def runs(self, *, user: str | None = None) -> list[Run]:
-        """The runs that have not ended, oldest first."""
+        """Return the runs that have not ended, oldest first."""
         return list(map(Run.from_json, self._transport.get("/runs", user=user)["runs"]))
 
     def history(self, *, user: str | None = None, array: int | None = None) -> Iterator[Run]:
-        """Ended runs, newest first."""
+        """Yield ended runs, newest first."""
         return map(Run.from_json, calls.history(self._transport, user=user, array=array))
 
     def search(
@@ -157,21 +157,21 @@ class Client:
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> list[Run]:
-        """The runs, live or ended, that meet all that is given, oldest first. An array brings its tasks."""
+        """Return the live and ended runs that match every filter, oldest first. An array comes with its tasks."""
         values = {"users": user, "names": name, "pools": pool, "teams": team}
         wanted: dict[str, Any] = {key: [value] for key, value in values.items() if value is not None}
-        wanted |= {key: _moment(at) for key, at in (("since", since), ("until", until)) if at}
+        wanted |= {key: _utc_text(at) for key, at in (("since", since), ("until", until)) if at}
         return list(map(Run.from_json, calls.search(self._transport, list(map(_id, runs)), utc_offset=0, **wanted)))
 
     def wait(self, run: RunId, timeout: float | None = None) -> Run:
-        """The run once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
+        """Return the run once it has ended, in any state. Raise TimeoutError after `timeout` seconds."""
         found = Run.from_json(calls.wait(self._transport, _id(run), timeout))
         if not found.state.ended:
             raise TimeoutError(f"Run {found.id} is still {found.state}. {found.reason}")
         return found
 
     def logs(self, run: RunId, *, follow: bool = False, attempt: int | None = None) -> Iterator[bytes]:
-        """Its output, in pieces, on a connection of its own."""
+        """Yield a run's output in chunks, over a connection of its own."""
         transport = Transport(self._transport.address)
         try:
             yield from calls.logs(transport, _id(run), follow, attempt)
@@ -179,15 +179,15 @@ class Client:
             transport.close()
 
     def metrics(self, run: RunId, points: int = 100_000) -> dict[str, Any]:
-        """What it has reported, as `rota metrics --json` gives it, with at most `points` of each metric."""
+        """Return what a run has reported, as `rota metrics --json` does, with at most `points` of each metric."""
         return dict(self._transport.get(_path(run, "/metrics"), points=points))
 
     def sweep(self, run: RunId) -> dict[str, Any]:
-        """Its `trials` and the `best`, as `rota sweep --json` gives them."""
+        """Return a sweep's `trials` and the `best`, as `rota sweep --json` does."""
         return dict(self._transport.get(_path(run, "/trials")))
 
     def fetch(self, run: RunId, to: StrPath | None = None) -> list[str]:
-        """Bring a shipped run's outputs, as `rota fetch` does for one run or task. Returns their names."""
+        """Download the outputs of one run or task whose folder was uploaded, as `rota fetch` does. Return their names."""
         from rota.client import uploads
 
         return uploads.fetch(self._transport, self._transport.get(_path(run)), os.fspath(to) if to else None).files
@@ -206,9 +206,13 @@ class Client:
         after: str | None = None,
         begin: datetime | None = None,
     ) -> Run:
-        """`time` may be relative, as in `+30m`. `at_once` caps an array, unless it is 0. An empty `after` is none."""
+        """Change a run that has not ended.
+
+        `time` may be relative, as in `+30m`. `at_once` caps an array's running tasks, and 0 removes the cap. An empty
+        `after` removes the dependencies.
+        """
         body = {"name": name, "comment": comment, "time": time, "at_once": at_once, "after": after, "utc_offset": 0}
-        body["begin"] = _moment(begin) if begin else None
+        body["begin"] = _utc_text(begin) if begin else None
         return Run.from_json(self._transport.call("PATCH", _path(run), body, {}, repeatable=False))
 
     def hold(self, run: RunId) -> Run:
@@ -221,19 +225,22 @@ class Client:
         return Run.from_json(self._transport.post(_path(run, "/requeue"), hold=hold))
 
     def signal(self, run: RunId, number: int, target: Literal["all", "batch", "steps"] = "all") -> None:
-        """`batch` is its first process alone, and `steps` is all that srun has started."""
+        """Send a signal to a run.
+
+        The target `batch` is its first process alone, and `steps` is all that srun has started.
+        """
         self._transport.post(_path(run, "/signal"), number=int(number), target=target)
 
     def query(self, sql: str, *, cluster: str | None = None) -> list[dict[str, Any]]:
-        """Its rows, all in memory. `rota query` streams them."""
+        """Run SQL, and return all its rows in memory. `rota query` streams them instead."""
         return list(json.loads(b"".join(calls.query(self._transport, sql, cluster, "json", _warn_of_query))))
 
     def artifacts(self, run: RunId) -> list[Artifact]:
-        """The files in its outputs folder."""
+        """List the files in a run's outputs folder."""
         return list(map(Artifact.from_json, artifacts.listed(self._transport, _id(run))))
 
     def read_artifact(self, run: RunId, name: str) -> Iterator[bytes]:
-        """In pieces, on a connection of its own."""
+        """Yield an artifact's content in chunks, over a connection of its own."""
         transport = Transport(self._transport.address)
         try:
             yield from artifacts.read(transport, _id(run), name)
@@ -241,29 +248,29 @@ class Client:
             transport.close()
 
     def remove_artifacts(self, run: RunId) -> list[str]:
-        """An ended run's or an array's outputs, without asking. Gives a sentence on each part that stays."""
+        """Remove an ended run's or an array's outputs, without asking. Return a sentence on each part that stays."""
         return artifacts.remove(self._transport, _id(run))
 
     def storage(self, *, user: str | None = None) -> list[Storage]:
-        """Your use of the server's disk. An admin who names no user gets everyone's, largest first."""
+        """Return your use of the server's disk. An admin who names no user gets everyone's, largest first."""
         return list(map(Storage.from_json, self._transport.get("/storage", user=user)))
 
     def remove_log(self, run: RunId) -> int:
-        """Remove an ended run's or an array's logs and metrics, without asking. Returns the bytes that were freed."""
-        return storage.remove_log(self._transport, _id(run))["bytes"]
+        """Remove an ended run's or an array's logs and metrics, without asking. Return the bytes that were freed."""
+        return calls.remove_log(self._transport, _id(run))["bytes"]
 
     def remove_logs(self, *, older_than: str | None = None, user: str | None = None) -> int:
-        """As `remove_log`, for all your ended runs, or those that ended longer ago than a duration such as `30d`."""
-        return storage.remove_logs(self._transport, user, older_than)["bytes"]
+        """Do `remove_log` for all your ended runs, or those that ended longer ago than a duration such as `30d`."""
+        return calls.remove_logs(self._transport, user, older_than)["bytes"]
 
-    def secrets(self) -> list[KeptSecret]:
-        """Without their values."""
-        return list(map(KeptSecret.from_json, self._transport.get("/secrets")))
+    def secrets(self) -> list[Secret]:
+        """List secrets, without their values."""
+        return list(map(Secret.from_json, self._transport.get("/secrets")))
 
-    def set_secret(self, name: str, value: str, *, team: str | None = None) -> KeptSecret:
-        """The value is kept exactly as it is given."""
+    def set_secret(self, name: str, value: str, *, team: str | None = None) -> Secret:
+        """Store a secret. The value is kept exactly as it is given."""
         path, body = f"/secrets/{checked_secret_name(name)}", {"value": value, "team": team}
-        return KeptSecret.from_json(self._transport.call("PUT", path, body, {}, repeatable=True))
+        return Secret.from_json(self._transport.call("PUT", path, body, {}, repeatable=True))
 
     def remove_secret(self, name: str, *, team: str | None = None, user: str | None = None) -> None:
         self._transport.delete(f"/secrets/{checked_secret_name(name)}", team=team, user=user)
@@ -275,19 +282,19 @@ class Client:
         return Bucket.from_json(self._transport.post("/buckets", {"name": name, "url": url, **options}))
 
     def remove_bucket(self, name: str) -> None:
-        """What is in the store stays."""
+        """Remove a bucket from Rota. Its objects stay in the store."""
         self._transport.delete(f"/buckets/{segment(name)}")
 
     def files(self, place: str = "workspace:", *, recursive: bool = False, **whose: Unpack[Whose]) -> list[Entry]:
-        """What is in STORE:PATH, by paths from there."""
+        """List what is in STORE:PATH, with paths relative to it."""
         with closing(Files(self._transport.address)) as files:
             found = map(Entry.from_json, files.entries(Place.require(place, **whose), recursive))
             return sorted(found, key=lambda entry: entry.path)
 
     def copy(self, source: StrPath, target: StrPath, **whose: Unpack[Whose]) -> None:
-        """As `rota cp` does: one side is STORE:PATH."""
+        """Copy files as `rota cp` does. One side is STORE:PATH."""
         with closing(Files(self._transport.address)) as files:
-            copies.copy(files, [os.fspath(source)], os.fspath(target), **whose)
+            copy(files, [os.fspath(source)], os.fspath(target), **whose)
 
     def remove_files(self, place: str, *, recursive: bool = False, **whose: Unpack[Whose]) -> None:
         with closing(Files(self._transport.address)) as files:
@@ -304,7 +311,7 @@ class Client:
         return Volume.from_json(self._transport.patch(f"/volumes/{quote(volume_name(name))}", {"size": size}))
 
     def remove_volume(self, name: str) -> None:
-        """With its data, and without asking."""
+        """Remove a volume and its data, without asking."""
         self._transport.delete(f"/volumes/{quote(volume_name(name))}")
 
     def reserve(self, **options: Unpack[Options]) -> Run:
@@ -315,21 +322,26 @@ class Client:
         return _submitted(calls.submit(self._transport, "/runs", body))
 
     def start(self, run: RunId, timeout: float = 60) -> Run:
-        """Start a reservation if it is stopped. It is still pending if it has no room within `timeout`, at most 300."""
-        started = reservations.act(self._transport, _id(run), "start")
-        return Run.from_json(self._transport.get(reservations.path(started["id"]), wait=timeout))
+        """Start a reservation if it is stopped, and wait for it for `timeout` seconds, at most 300.
+
+        It is still pending if there was no free capacity in that time.
+        """
+        started = calls.reservation_action(self._transport, _id(run), "start")
+        return Run.from_json(self._transport.get(calls.reservation_path(started["id"]), wait=timeout))
 
     def stop(self, run: RunId) -> Run:
-        return Run.from_json(reservations.act(self._transport, _id(run), "stop"))
+        return Run.from_json(calls.reservation_action(self._transport, _id(run), "stop"))
 
     def retire(self, run: RunId) -> Run:
-        return Run.from_json(reservations.remove(self._transport, _id(run), force=True))
+        """End a reservation, even a running one, and remove its container."""
+        return Run.from_json(calls.remove_reservation(self._transport, _id(run), force=True))
 
     def keep_alive(self, run: RunId, duration: str) -> Run:
-        return Run.from_json(reservations.act(self._transport, _id(run), "keep-alive", duration=duration))
+        """Keep a reservation from being stopped as idle for a duration such as `2h`."""
+        return Run.from_json(calls.reservation_action(self._transport, _id(run), "keep-alive", duration=duration))
 
     def samples(self, run: RunId) -> list[Sample]:
-        """What it has used over its life, oldest first."""
+        """Return a run's resource use over its life, oldest first."""
         return list(map(Sample.from_json, self._transport.get(_path(run, "/samples"))))
 
     def nodes(self) -> list[Node]:
@@ -349,7 +361,7 @@ class Client:
 
 
 def _submitted(answer: Mapping[str, Any]) -> Run:
-    """Return the run, and raise a Python warning for each option that is not obeyed."""
+    """Return the submitted run, and raise a Python warning for each ignored option."""
     for text in answer["warnings"]:
         warnings.warn(text, stacklevel=3)
     return Run.from_json(answer["run"])
@@ -370,7 +382,7 @@ def _path(run: RunId, action: str = "") -> str:
     return calls.run_path(_id(run), action)
 
 
-def _moment(at: datetime) -> str:
+def _utc_text(at: datetime) -> str:
     return f"{at.astimezone(UTC):%Y-%m-%dT%H:%M:%S}"
 
 

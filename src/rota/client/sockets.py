@@ -13,7 +13,7 @@ _CONNECT_TIMEOUT = 10
 
 
 class NoServer(Unavailable):
-    """Nothing answered, so nothing was asked."""
+    """No server answered, so the request was never sent."""
 
 
 def connect(address: Address, may_start: bool) -> socket.socket:
@@ -28,8 +28,8 @@ def connect(address: Address, may_start: bool) -> socket.socket:
         return connection
     if not may_start:
         raise NoServer(f"No server is running in {home}.")
-    theirs = os.path.exists(home) and os.stat(home).st_uid != os.geteuid()
-    if home == SHARED_HOME or theirs:
+    someone_elses = os.path.exists(home) and os.stat(home).st_uid != os.geteuid()
+    if home == SHARED_HOME or someone_elses:
         raise NoServer(f"The server in {home} is not running. An admin can run `sudo rota server start`.")
     if in_job_of(address):  # one started here would be confined to this job, and end with it
         raise NoServer(f"The server in {home} is not running. Run `rota server start` outside any job.")
@@ -38,6 +38,7 @@ def connect(address: Address, may_start: bool) -> socket.socket:
 
 
 def start(home: str) -> None:
+    """Start a server in `home`, unless one answers there."""
     from rota.client.server_process import start_server
 
     def answers() -> bool:
@@ -86,14 +87,14 @@ def _connect_url(address: Address) -> socket.socket:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         if parts.scheme == "https":
-            connection = _secured(connection, host, address)
+            connection = _wrap_tls(connection, host, address)
     except (OSError, UnicodeError) as error:
         raise NoServer(f"Cannot reach {url}: {getattr(error, 'strerror', None) or error}.") from None
     connection.settimeout(None)
     return connection
 
 
-def _secured(connection: socket.socket, host: str, address: Address) -> socket.socket:
+def _wrap_tls(connection: socket.socket, host: str, address: Address) -> socket.socket:
     import ssl
 
     try:

@@ -1,6 +1,7 @@
-"""Reaches a server over the system's ssh, which runs `rota tunnel` there. The server then knows its caller by uid.
+"""Reaches a server through the system's ssh, which runs `rota tunnel` there. The server then knows the caller's uid.
 
-Copies bytes between sockets and pipes. With threads, since Windows cannot wait on both kinds together.
+It also has the helpers that copy bytes between sockets and pipes. They use threads, since Windows cannot wait on both
+kinds together.
 """
 
 from __future__ import annotations
@@ -25,10 +26,99 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 CHUNK = 1 << 18
+GREETING = b"rota-tunnel\n"
+# A command over ssh gets no login's PATH, so a login shell is the fallback.
+_FIND_ROTA = 'PATH=$PATH:$HOME/.local/bin; command -v rota >/dev/null && exec rota "$@"; exec bash -lc "exec rota $*"'
+_SSH = ("ssh", "-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
+_LONGEST_BANNER = 1000  # in lines
+_LONGEST_FOLDER = 64  # with room for ssh's own name for a socket in it
+
+
+class SshTunnel:
+    """A tunnel to an address like ssh://USER@HOST:PORT/PATH/TO/rota, where all but the host is optional."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            user, _, place = parts.netloc.rpartition("@")
+            self._port = parts.port
+            host = (place.rpartition(":")[0] if self._port else place).strip("[]")  # ssh's aliases are case-sensitive
+            self.destination = f"{unquote(user)}@{host}" if user else host
+            if not host or parts.password or parts.query or parts.fragment or not _is_plain(user, host):
+                raise ValueError
+        except ValueError:
+            raise BadInput(f"{quoted(url)} is not an address for ssh. Write it like ssh://alice@gpu1.") from None
+        self._program = unquote(parts.path)
+
+    def connect(self, *options: str) -> socket.socket:
+        """Start ssh, and return a socket that leads to the server. `options` are for `rota tunnel`."""
+        remote = shlex.join(
+            [*([self._program] if self._program else ["sh", "-c", _FIND_ROTA, "sh"]), "tunnel", *options]
+        )
+        master, pipe = self._control_socket(), subprocess.PIPE
+        sharing = (
+            ["-oControlMaster=auto", "-oControlPersist=10m", "-S", str(master).replace("%", "%%")] if master else []
+        )
+        port = ["-p", str(self._port)] if self._port else []
+        command = [*_SSH, *sharing, *port, "--", self.destination, remote]
+        # In its own session, ssh is spared the Ctrl-C that is meant for Rota. But there it cannot prompt.
+        own_session = bool(master and _answers(master))
+        with tempfile.TemporaryFile() as errors:
+            try:
+                ssh = subprocess.Popen(
+                    command, stdin=pipe, stdout=pipe, stderr=errors, bufsize=0, start_new_session=own_session
+                )
+            except FileNotFoundError:
+                raise RotaError("An ssh:// address needs OpenSSH's `ssh` on the PATH.") from None
+            assert ssh.stdout
+            if GREETING not in (line for line, _ in zip(ssh.stdout, range(_LONGEST_BANNER), strict=False)):
+                ssh.kill()
+                ssh.communicate()
+                errors.seek(0)
+                raise NoServer(self._explain(errors.read().decode(errors="replace")))
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=_relay, args=(theirs, ssh), daemon=True).start()
+        return ours
+
+    def _control_socket(self) -> Path | None:
+        """Return the path of the ControlMaster socket, by which one login serves ten minutes of commands.
+
+        Return None if there can be none, as with OpenSSH for Windows.
+        """
+        name = sha256(repr([socket.gethostname(), self.destination, self._port]).encode()).hexdigest()[:10]
+        folder = Path.home() / ".ssh"
+        usable = sys.platform != "win32" and os.access(folder, os.W_OK) and len(bytes(folder)) < _LONGEST_FOLDER
+        return folder / f"rota-{name}" if usable else None
+
+    def _explain(self, stderr: str) -> str:
+        words = " ".join(stderr.strip().splitlines()[-2:]).rstrip(".") or "it said nothing"
+        if "not found" in words or "No such file" in words:
+            return f"`rota` was not found on {self.destination}. Put its full path there after the host in the address."
+        return f"Cannot reach Rota through `ssh {self.destination}`: {words.removeprefix('rota: ')}."
+
+
+def _is_plain(*names: str) -> bool:
+    """Return whether ssh would neither take the names for options nor let a ProxyCommand's shell expand them."""
+    texts = [unquote(name) for name in names]
+    return not any(text.startswith("-") or any(not (c.isalnum() or c in "._-@:+") for c in text) for text in texts)
+
+
+def _answers(master: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(master)) == 0
+
+
+def _relay(connection: socket.socket, ssh: subprocess.Popen[bytes]) -> None:
+    with connection, ssh:
+        assert ssh.stdin
+        assert ssh.stdout
+        stdin_fd = ssh.stdin.fileno()
+        far = End(ssh.stdout.read, lambda data: write_all(stdin_fd, data), ssh.stdin.close)
+        join(End.of_socket(connection), far).join()
 
 
 class End:
-    """`read` gives nothing at the end, and `finish` says that nothing more will be written."""
+    """One end of a two-way copy. `read` returns nothing at its end, and `finish` says that no more will be written."""
 
     def __init__(
         self, read: Callable[[int], bytes], write: Callable[[bytes], object], finish: Callable[[], None]
@@ -37,7 +127,7 @@ class End:
 
     @classmethod
     def of_socket(cls, connection: socket.socket, read: Callable[[int], bytes] | None = None) -> End:
-        """`read` is that of a buffer in front of it."""
+        """Return the End for a socket. Give `read` if there is a buffer in front of the socket."""
         how = socket.SHUT_WR if type(connection) is socket.socket else socket.SHUT_RDWR  # TLS has no half close
         return cls(read or connection.recv, connection.sendall, lambda: socket.socket.shutdown(connection, how))
 
@@ -57,7 +147,7 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def join(near: End, far: End) -> threading.Thread:
-    """Returns when `far` has ended, with the thread that may still be copying from `near`."""
+    """Copy both ways until `far` ends. Return the thread that may still be copying from `near`."""
     thread = threading.Thread(target=_copy, args=(near, far), daemon=True)
     thread.start()
     _copy(far, near)
@@ -70,89 +160,3 @@ def _copy(source: End, sink: End) -> None:
             sink.write(data)
     with suppress(OSError):
         sink.finish()
-
-
-GREETING = b"rota-tunnel\n"
-
-# A command over ssh gets no login's PATH, so one is tried if it must be.
-_FIND = 'PATH=$PATH:$HOME/.local/bin; command -v rota >/dev/null && exec rota "$@"; exec bash -lc "exec rota $*"'
-_SSH = ("ssh", "-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
-_LONGEST_BANNER = 1000  # in lines
-_LONGEST_FOLDER = 64  # with room for ssh's own name for a socket in it
-
-
-class SshTunnel:
-    """Of an address like ssh://USER@HOST:PORT/PATH/TO/rota, where all but the host is optional."""
-
-    def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            user, _, place = parts.netloc.rpartition("@")
-            self._port = parts.port
-            host = (place.rpartition(":")[0] if self._port else place).strip("[]")  # ssh's aliases heed letter case
-            self.destination = f"{unquote(user)}@{host}" if user else host
-            if not host or parts.password or parts.query or parts.fragment or not _is_plain(user, host):
-                raise ValueError
-        except ValueError:
-            raise BadInput(f"{quoted(url)} is not an address for ssh. Write it like ssh://alice@gpu1.") from None
-        self._program = unquote(parts.path)
-
-    def connect(self, *options: str) -> socket.socket:
-        """`options` are for `rota tunnel`."""
-        remote = shlex.join([*([self._program] if self._program else ["sh", "-c", _FIND, "sh"]), "tunnel", *options])
-        master, pipe = self._master(), subprocess.PIPE
-        sharing = (
-            ["-oControlMaster=auto", "-oControlPersist=10m", "-S", str(master).replace("%", "%%")] if master else []
-        )
-        port = ["-p", str(self._port)] if self._port else []
-        command = [*_SSH, *sharing, *port, "--", self.destination, remote]
-        apart = bool(master and _answers(master))  # from Ctrl-C, which is for Rota; but then it cannot prompt
-        with tempfile.TemporaryFile() as errors:
-            try:
-                ssh = subprocess.Popen(
-                    command, stdin=pipe, stdout=pipe, stderr=errors, bufsize=0, start_new_session=apart
-                )
-            except FileNotFoundError:
-                raise RotaError("An ssh:// address needs OpenSSH's `ssh` on the PATH.") from None
-            assert ssh.stdout
-            if GREETING not in (line for line, _ in zip(ssh.stdout, range(_LONGEST_BANNER), strict=False)):
-                ssh.kill()
-                ssh.communicate()
-                errors.seek(0)
-                raise NoServer(self._explain(errors.read().decode(errors="replace")))
-        ours, theirs = socket.socketpair()
-        threading.Thread(target=_carry, args=(theirs, ssh), daemon=True).start()
-        return ours
-
-    def _master(self) -> Path | None:
-        """One login serves the next ten minutes' commands. OpenSSH for Windows cannot do that."""
-        name = sha256(repr([socket.gethostname(), self.destination, self._port]).encode()).hexdigest()[:10]
-        folder = Path.home() / ".ssh"
-        usable = sys.platform != "win32" and os.access(folder, os.W_OK) and len(bytes(folder)) < _LONGEST_FOLDER
-        return folder / f"rota-{name}" if usable else None
-
-    def _explain(self, said: str) -> str:
-        words = " ".join(said.strip().splitlines()[-2:]).rstrip(".") or "it said nothing"
-        if "not found" in words or "No such file" in words:
-            return f"`rota` was not found on {self.destination}. Put its full path there after the host in the address."
-        return f"Cannot reach Rota through `ssh {self.destination}`: {words.removeprefix('rota: ')}."
-
-
-def _is_plain(*names: str) -> bool:
-    """ssh would take the others for options, or hand them to a shell in a ProxyCommand."""
-    texts = [unquote(name) for name in names]
-    return not any(text.startswith("-") or any(not (c.isalnum() or c in "._-@:+") for c in text) for text in texts)
-
-
-def _answers(master: Path) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        return probe.connect_ex(str(master)) == 0
-
-
-def _carry(connection: socket.socket, ssh: subprocess.Popen[bytes]) -> None:
-    with connection, ssh:
-        assert ssh.stdin
-        assert ssh.stdout
-        inward = ssh.stdin.fileno()
-        far = End(ssh.stdout.read, lambda data: write_all(inward, data), ssh.stdin.close)
-        join(End.of_socket(connection), far).join()

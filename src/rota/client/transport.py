@@ -1,4 +1,4 @@
-"""Just enough HTTP to talk to Rota's server. Importing http.client would double a command's time."""
+"""A minimal HTTP client for Rota's server. Importing http.client would double a command's time."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from io import BufferedReader
     from typing import IO, Any
 
-_PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.")
-_PATIENCE = 60  # how long a call that has been cut off, or told that its server is busy, goes on trying
-_MOST_HEADERS, _LONGEST_LINE, _PIECE = 200, 1 << 16, 1 << 20
+_UNESCAPED = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.")
+_RETRY_FOR = 60  # seconds for which a call is retried, after a broken connection or a busy reply
+_MAX_HEADERS, _LONGEST_LINE, _CHUNK = 200, 1 << 16, 1 << 20
 _STALE_AFTER = 2  # the server closes a connection that is idle for 5 seconds
 
 
@@ -28,7 +28,7 @@ class Interrupted(Unavailable):
 
 
 class Upload:
-    """A body that is read from a file as it is sent. `progress` is given bytes sent, and in all."""
+    """A request body that is read from a file as it is sent. `progress` gets the bytes sent and the total."""
 
     def __init__(self, file: IO[bytes], progress: Callable[[int, int], None]) -> None:
         self._file, self._progress, self.size = file, progress, file.seek(0, 2)
@@ -41,7 +41,7 @@ class Upload:
 
 
 def segment(name: object) -> str:
-    """A name as one part of a path."""
+    """Escape a name for use as one segment of a URL's path."""
     if not str(name).strip() or "/" in str(name):
         raise BadInput(f"{quoted(str(name))} is not the name or id of anything.")
     return _escape(name)
@@ -53,11 +53,11 @@ def _unsendable(value: object) -> None:
 
 def _escape(text: object) -> str:
     data = str(text).encode(errors="replace")
-    return "".join(chr(byte) if byte in _PLAIN else f"%{byte:02X}" for byte in data)
+    return "".join(chr(byte) if byte in _UNESCAPED else f"%{byte:02X}" for byte in data)
 
 
 class Transport:
-    """One connection, kept open between calls. It is not for sharing between threads."""
+    """One connection to a server, kept open between calls. It is not thread-safe."""
 
     def __init__(self, address: addresses.Address | None = None, may_start: bool = True) -> None:
         self.address = address or addresses.find()
@@ -78,11 +78,11 @@ class Transport:
         self.call("DELETE", path, None, query, repeatable=False)
 
     def call(self, method: str, path: str, body: object, query: dict[str, object], repeatable: bool) -> Any:
-        """The answer's JSON."""
+        """Make a request, and return the reply's JSON."""
         return self._decode(self.fetch(method, path, body, query, repeatable))
 
     def fetch(self, method: str, path: str, body: object, query: dict[str, object], repeatable: bool) -> bytes:
-        """The answer's body. A repeatable call rides out a restart of the server."""
+        """Make a request, and return the reply's body. A repeatable one is retried while the server restarts."""
         outage = Outage()
         while True:
             try:
@@ -90,13 +90,13 @@ class Transport:
             except (Interrupted, NoServer) as error:
                 if not repeatable:
                     raise
-                outage.endure(error)
+                outage.wait_or_raise(error)
 
     def stream(self, method: str, path: str, body: object, query: dict[str, object]) -> Iterator[bytes]:
-        """The answer's body, in the pieces in which it was sent."""
+        """Make a request, and yield the reply's body in the chunks in which it was sent."""
         request, finished = self._encode(method, path, body, query), False
         try:
-            yield from self._body(self._ask(request, body, range(300)))
+            yield from self._body(self._request(request, body, range(300)))
             finished = True
         except (OSError, EOFError, ValueError, IndexError) as error:
             raise Interrupted(f"The connection to the server at {self.address} broke.") from error
@@ -106,10 +106,10 @@ class Transport:
                 self.close()
 
     def upgrade(self, path: str, **query: object) -> tuple[socket.socket, BufferedReader]:
-        """Gives up the connection, and what reads from it, to a route that takes it over."""
+        """Call a route that takes the connection over. Return the socket and its reader, which the caller then owns."""
         try:
             request = self._encode("GET", path, None, query)[:-2] + b"Connection: Upgrade\r\nUpgrade: rota\r\n\r\n"
-            self._ask(request, None, range(101, 102))
+            self._request(request, None, range(101, 102))
             assert self._socket
             connection, self._socket = self._socket, None
         except (OSError, EOFError, ValueError, IndexError) as error:
@@ -143,8 +143,11 @@ class Transport:
             lines.append(f"Authorization: Bearer {self.address.token}")
         return "\r\n".join([*lines, "", ""]).encode() + data
 
-    def _ask(self, request: bytes, body: object, welcome: range) -> dict[bytes, bytes]:
-        """The headers of an answer whose status is welcome. A busy server has done nothing, and is asked again."""
+    def _request(self, request: bytes, body: object, expected: range) -> dict[bytes, bytes]:
+        """Send a request, and return the reply's headers, or raise its error if its status is not expected.
+
+        A busy server has done nothing, so it is asked again.
+        """
         outage = Outage()
         while True:
             try:
@@ -155,12 +158,12 @@ class Transport:
                 if not self._socket:  # otherwise it may have said why before it hung up
                     raise
             status, headers = self._head()
-            if status in welcome:
+            if status in expected:
                 return headers
             if not isinstance(error := self._error(status, b"".join(self._body(headers))), Busy):
                 raise error
             self.close()
-            outage.endure(error)
+            outage.wait_or_raise(error)
 
     def _send(self, request: bytes) -> None:
         if self._socket and time.monotonic() - self._last_used < _STALE_AFTER:
@@ -179,7 +182,7 @@ class Transport:
             raise RotaError(f"What answers at {self.address} is not a Rota server.")
         status = int(words[1][:4])
         headers: dict[bytes, bytes] = {}
-        for _ in range(_MOST_HEADERS):
+        for _ in range(_MAX_HEADERS):
             if not (line := self._line()):
                 return status, headers
             name, _colon, value = line.partition(b":")
@@ -201,9 +204,9 @@ class Transport:
         self._read(2)
 
     def _read(self, size: int) -> bytes:
-        """In pieces, so that memory is taken for what arrives and not for what is promised."""
+        """Read exactly `size` bytes, in chunks, so that a false Content-Length allocates no memory."""
         pieces = []
-        while size > 0 and (piece := self._reader.read(min(size, _PIECE))):
+        while size > 0 and (piece := self._reader.read(min(size, _CHUNK))):
             pieces.append(piece)
             size -= len(piece)
         if size:
@@ -230,12 +233,13 @@ class Outage:
     def __init__(self) -> None:
         self._since: float | None = None
 
-    def endure(self, error: Unavailable) -> None:
+    def wait_or_raise(self, error: Unavailable) -> None:
+        """Pause before the next try, or raise `error` if there should be none."""
         if self._since is None:
             if isinstance(error, NoServer):
                 raise error
             self._since = time.monotonic()
-        elif time.monotonic() - self._since > _PATIENCE:
+        elif time.monotonic() - self._since > _RETRY_FOR:
             raise error
         else:
             time.sleep(0.2)

@@ -1,4 +1,4 @@
-"""Sends a submit folder to a server that has asked for it, and fetches what the job made there."""
+"""Uploads a submit folder to a server that has asked for it, and fetches what the job made there."""
 
 from __future__ import annotations
 
@@ -26,24 +26,24 @@ if TYPE_CHECKING:
 
     from rota.client.calls import Json
 
-_WAY_OUT = "List what the job does not need in .gitignore or .rotaignore, or give --no-ship."
+_HINT = "List what the job does not need in .gitignore or .rotaignore, or give --no-ship."
 
 
 def submit_with_folders(transport: Transport, wanted: Sequence[Json], post: Callable[[], Any]) -> Any:
-    """`wanted` are the submissions whose folders the server needs, and `post` sends them again."""
+    """Pack and upload the folders of the `wanted` submissions, and call `post` to submit again."""
     with ExitStack() as stack:
         digests, archives = {}, {}
         for job in wanted:
-            shipment = job["shipment"] = {"folder": job.get("folder", ""), **job.get("shipment", {})}
-            folder = shipment["folder"]
+            upload = job["shipment"] = {"folder": job.get("folder", ""), **job.get("shipment", {})}
+            folder = upload["folder"]
             if job.get("ship") is False or _holds_home(folder):
-                shipment["folder"] = ""
+                upload["folder"] = ""
                 continue
             if folder not in digests:
                 archive = stack.enter_context(tempfile.TemporaryFile())
                 digests[folder] = _pack(folder, archive)
                 archives[digests[folder]] = archive
-            shipment["parcel"] = digests[folder]
+            upload["parcel"] = digests[folder]
         with suppress(NeedsFolder):  # the server may have them already
             return post()
         for digest, archive in archives.items():
@@ -53,7 +53,10 @@ def submit_with_folders(transport: Transport, wanted: Sequence[Json], post: Call
 
 
 def _holds_home(folder: str) -> bool:
-    """That has its owner's keys, and is where people are when they mean no folder in particular."""
+    """Return whether a folder is or contains the user's home, and say so on a terminal.
+
+    A home is never uploaded: it has its owner's keys, and is where people are when they mean no folder in particular.
+    """
     top, home = (os.path.join(os.path.realpath(path), "") for path in (folder, os.path.expanduser("~")))
     if home.startswith(top) and _terminal():
         print("A home folder is never shipped, so the job starts in your home on its pool.", file=sys.stderr)
@@ -61,7 +64,7 @@ def _holds_home(folder: str) -> bool:
 
 
 def _pack(folder: str, archive: IO[bytes]) -> str:
-    """Returns the archive's digest."""
+    """Pack a folder into `archive`, and return the archive's digest."""
     try:
         entries = list(islice(walk(folder, Ignores(folder).keep), MAX_FOLDER_ENTRIES + 1))
         _require_small(folder, entries)
@@ -71,9 +74,7 @@ def _pack(folder: str, archive: IO[bytes]) -> str:
         if not error.filename:
             raise RotaError(f"The folder could not be packed in {tempfile.gettempdir()}: {error}.") from None
         name = quoted(os.path.relpath(error.filename, folder))
-        raise BadInput(
-            f"{name} cannot be read, so the folder cannot be shipped: {error.strerror}.\n{_WAY_OUT}"
-        ) from None
+        raise BadInput(f"{name} cannot be read, so the folder cannot be shipped: {error.strerror}.\n{_HINT}") from None
     archive.seek(0)
     return digest_of(archive)
 
@@ -83,23 +84,24 @@ def _require_small(folder: str, entries: list[Entry]) -> None:
         fullest = Counter(entry.name.partition("/")[0] for entry in entries if "/" in entry.name).most_common(3)
         where = f" Most are in {', '.join(quoted(name) for name, _ in fullest)}." if fullest else ""
         too_many = f"has more than the limit of {MAX_FOLDER_ENTRIES:,} files"
-        raise TooLarge(f"The folder {quoted(folder)} must be shipped, and {too_many}.{where}\n{_WAY_OUT}")
+        raise TooLarge(f"The folder {quoted(folder)} must be shipped, and {too_many}.{where}\n{_HINT}")
     if (size := sum(entry.size for entry in entries)) > MAX_FOLDER:
         largest = sorted(entries, key=lambda entry: -entry.size)[:3]
         raise TooLarge(
             f"The folder {quoted(folder)} must be shipped, and its {format_size(size)} is more than the limit of "
             f"{format_size(MAX_FOLDER)}. Its largest files are "
-            f"{', '.join(f'{quoted(entry.name)} ({format_size(entry.size)})' for entry in largest)}.\n{_WAY_OUT}"
+            f"{', '.join(f'{quoted(entry.name)} ({format_size(entry.size)})' for entry in largest)}.\n{_HINT}"
         )
 
 
 def fetch(transport: Transport, run: Json, folder: str | None) -> Unpacked:
-    """With no folder, into the current one, which must be the run's: a server does not choose where a client writes."""
-    shipment = run["shipment"]
-    if shipment and not folder and os.path.realpath(shipment["folder"]) != os.path.realpath("."):
-        raise BadInput(
-            f"Run {run['id']} was submitted from {shipment['folder']!r}. Fetch it there, or give --to FOLDER."
-        )
+    """Download a run's outputs into `folder`.
+
+    With none, use the current folder, which must be the run's: a server does not choose where a client writes.
+    """
+    upload = run["shipment"]
+    if upload and not folder and os.path.realpath(upload["folder"]) != os.path.realpath("."):
+        raise BadInput(f"Run {run['id']} was submitted from {upload['folder']!r}. Fetch it there, or give --to FOLDER.")
     with tempfile.TemporaryFile() as archive:
         with progress_line("Fetching") as progress:
             for data in transport.stream("GET", run_path(run["id"], "/outputs"), None, {}):
@@ -116,7 +118,7 @@ def _terminal() -> bool:
 
 @contextmanager
 def progress_line(doing: str) -> Iterator[Callable[[int, int], None]]:
-    """One line that is rewritten, and wiped at the end. A total of 0 is unknown."""
+    """Show progress on one line of a terminal, and erase it at the end. A total of 0 means unknown."""
     shown, due, terminal = "", 0.0, _terminal()
 
     def show(done: int, total: int) -> None:

@@ -1,10 +1,14 @@
-"""What the SDK returns. A field that a later server adds is ignored."""
+"""The values that the SDK returns: the API's replies as frozen dataclasses, with datetimes and enums.
+
+`rota.wire` describes their fields. A field that a newer server adds is ignored.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
+from enum import Enum
 from functools import cache, partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from rota.model.checks import Health
 from rota.model.requests import Kind
@@ -31,7 +35,7 @@ def _names(kind: type) -> list[str]:
 
 @cache
 def _readers(kind: type) -> list[tuple[str, Callable[[Any], Any]]]:
-    """For those of its fields that JSON has no type for."""
+    """Return a converter for each field whose type JSON does not have."""
     return [(each.name, read) for each in fields(kind) if (read := _reader(each.type))]
 
 
@@ -41,13 +45,39 @@ def _reader(kind: Any) -> Callable[[Any], Any] | None:
         return partial(_read_each, read) if read and getattr(kind, "__origin__", None) is list else read
     if kind is datetime:
         return datetime.fromisoformat
-    if kind in (State, Awaited, Cause, Kind, Health):
-        return cast("Callable[[Any], Any]", kind)
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return kind
     return kind.from_json if isinstance(kind, type) and issubclass(kind, _Value) else None
 
 
 def _read_each(read: Callable[[Any], Any], values: list[Any]) -> list[Any]:
     return [None if value is None else read(value) for value in values]
+
+
+# The rest is generated from rota.wire by `python -m tests.client.generate_values`. Do not edit it.
+
+
+@dataclass(frozen=True)
+class Tasks(_Value):
+    count: int | None
+    per_node: int | None
+    cpus: int | None
+    gpus: int | None
+
+
+@dataclass(frozen=True)
+class Upload(_Value):
+    folder: str
+    host: str | None
+    kept: bool
+    remark: str
+
+
+@dataclass(frozen=True)
+class Redirects(_Value):
+    stdout: str
+    stderr: str | None
+    stdin: str | None
 
 
 @dataclass(frozen=True)
@@ -60,6 +90,7 @@ class Step(_Value):
     ended_at: datetime | None
     exit_code: int | None
     signal: int | None
+    out_of_memory: bool
     peak_memory: int | None
 
 
@@ -78,29 +109,6 @@ class Attempt(_Value):
     peak_memory: int | None
     cpu_ids: list[int]
     steps: list[Step]
-
-
-@dataclass(frozen=True)
-class Tasks(_Value):
-    count: int | None
-    per_node: int | None
-    cpus: int | None
-    gpus: int | None
-
-
-@dataclass(frozen=True)
-class Redirects(_Value):
-    stdout: str
-    stderr: str | None
-    stdin: str | None
-
-
-@dataclass(frozen=True)
-class Shipment(_Value):
-    folder: str
-    host: str | None
-    kept: bool
-    remark: str
 
 
 @dataclass(frozen=True)
@@ -157,13 +165,32 @@ class Run(_Value):
     script: str | None
     command: list[str] | None
     folder: str | None
-    shipment: Shipment | None
+    shipment: Upload | None
     redirects: Redirects | None
     gpu_utilization: float | None
     gpu_peak_memory: int | None
     idle_since: datetime | None
     kept_until: datetime | None
     attempts: list[Attempt]
+
+
+@dataclass(frozen=True)
+class Artifact(_Value):
+    name: str
+    size: int
+    modified_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Sample(_Value):
+    run: int
+    at: datetime
+    seconds: float
+    cpus: float
+    memory: int
+    io_rate: int
+    gpu_utilization: float | None
+    gpu_memory: int | None
 
 
 @dataclass(frozen=True)
@@ -209,14 +236,6 @@ class Node(_Value):
 
 
 @dataclass(frozen=True)
-class Check(_Value):
-    name: str
-    status: Health
-    detail: str
-    mend: str | None
-
-
-@dataclass(frozen=True)
 class Limit(_Value):
     key: str
     limit: float | None
@@ -253,6 +272,14 @@ class Usage(_Value):
 
 
 @dataclass(frozen=True)
+class Check(_Value):
+    name: str
+    status: Health
+    detail: str
+    mend: str | None
+
+
+@dataclass(frozen=True)
 class Volume(_Value):
     name: str
     pool: str
@@ -264,7 +291,7 @@ class Volume(_Value):
     runs: list[int]
     monthly_cost: float
     note: str
-    created_at: datetime
+    created_at: datetime | None
 
 
 @dataclass(frozen=True)
@@ -297,13 +324,6 @@ class Storage(_Value):
 
 
 @dataclass(frozen=True)
-class Artifact(_Value):
-    name: str
-    size: int
-    modified_at: datetime | None
-
-
-@dataclass(frozen=True)
 class Bucket(_Value):
     name: str
     url: str
@@ -319,26 +339,14 @@ class Bucket(_Value):
 @dataclass(frozen=True)
 class Entry(_Value):
     path: str
-    size: int | None  # None for a folder
+    size: int | None
     modified_at: datetime | None
 
 
 @dataclass(frozen=True)
-class KeptSecret(_Value):
+class Secret(_Value):
     name: str
     user: str | None
     team: str | None
     set_by: str
     set_at: datetime
-
-
-@dataclass(frozen=True)
-class Sample(_Value):
-    run: int
-    at: datetime
-    seconds: float
-    cpus: float
-    memory: int
-    io_rate: int
-    gpu_utilization: float | None
-    gpu_memory: int | None
