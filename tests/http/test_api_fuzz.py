@@ -41,4 +41,4 @@ def test_no_request_that_the_schema_suggests_makes_the_server_fail(rootless):
     env = {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}
     done = subprocess.run(command, cwd=rootless.folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr
-    assert "team add" in done.stdout  # it got past the gate, and changed things
+    assert "team add" in done.stdout  # it got past authentication, and changed things

@@ -13,8 +13,7 @@ import pytest
 from rota.client import transport
 from rota.client.addresses import Address
 from rota.model.errors import Busy, Refused
-from rota.server.http import rate_limits as shares
-from rota.server.http import serving
+from rota.server.http import rate_limits, serving
 from rota.server.http.authentication import Authentication
 from rota.server.http.context import ServerInfo
 from rota.server.http.rate_limits import origin_of
@@ -40,12 +39,12 @@ def answer(connection):
         return response.status, response.read().decode()
 
 
-def test_one_users_connections_are_capped_at_every_door_and_another_user_is_served(shared):
+def test_one_users_connections_are_capped_on_every_socket_and_another_user_is_served(shared):
     shared.restart(f"{SHARED}max_calls = {CALLS}\n")
     url, token = shared.url, shared.bob.token()
     port, proxy = urlsplit(url).port, int((shared.home / "proxy.port").read_text())
-    visit = f"import http.client as h; c = h.HTTPConnection('127.0.0.1', {proxy}); c.request('GET', '/'); "
-    visit += "print(c.getresponse().status)"
+    request = f"import http.client as h; c = h.HTTPConnection('127.0.0.1', {proxy}); c.request('GET', '/'); "
+    request += "print(c.getresponse().status)"
     with ExitStack() as held:
 
         def connect(address):
@@ -61,7 +60,7 @@ def test_one_users_connections_are_capped_at_every_door_and_another_user_is_serv
             assert "You have 8 connections open" in text
         assert shared.bob.finish(shared.bob.submit("--", "true"))["state"] == "completed"
         shared.bob("ls", env={"ROTA_URL": url, "ROTA_TOKEN": token})
-        assert shared.bob.execute(shared.bin_folder / "python", "-c", visit).stdout == "404\n"
+        assert shared.bob.execute(shared.bin_folder / "python", "-c", request).stdout == "404\n"
         waiting = shared.start("submit", "--hold", "--", "true")
     with waiting:
         assert waiting.communicate()[0] == "1001\n"
@@ -91,8 +90,8 @@ def test_a_connection_from_this_machine_is_known_by_its_user_for_as_long_as_it_h
         assert origin_of(ours) == host
 
 
-class Door:
-    """The real gate and HTTP server, before routes that read their body, note their path and answer when told."""
+class StubServer:
+    """The real HTTP server and authentication, with routes that read the body, note the path and answer when told."""
 
     def __init__(self, home):
         self.home, self.seen, self.go, self._writers = home, [], asyncio.Event(), []
@@ -126,99 +125,103 @@ class Door:
 @asynccontextmanager
 async def opened(home):
     async with Cluster(home / "cluster") as cluster, rig.serving(home, SlowEngine(cluster)) as running:
-        door, stop = Door(home), asyncio.Event()
-        door.gate = Authentication(door.app, running.core, ServerInfo("", False, stop.set, bool), max_calls=CALLS)
+        server, stop = StubServer(home), asyncio.Event()
+        server.authentication = Authentication(
+            server.app, running.core, ServerInfo("", False, stop.set, bool), max_calls=CALLS
+        )
         with Listener(socket.create_server(str(home / "socket"), family=socket.AF_UNIX), 2 * CALLS) as listener:
-            server = asyncio.create_task(serving.HttpServer(door.gate, stop).serve([listener]))
+            task = asyncio.create_task(serving.HttpServer(server.authentication, stop).serve([listener]))
             try:
-                yield door
+                yield server
             finally:
-                for writer in door._writers:
+                for writer in server._writers:
                     writer.transport.abort()
                 stop.set()
-                await server
+                await task
 
 
 @pytest.fixture
-async def door(tmp_path):
-    async with opened(tmp_path) as door:
-        yield door
+async def server(tmp_path):
+    async with opened(tmp_path) as server:
+        yield server
 
 
 @pytest.mark.anyio
-async def test_calls_count_even_when_their_caller_has_hung_up_and_the_client_tries_again(door, monkeypatch):
+async def test_calls_count_even_when_their_caller_has_hung_up_and_the_client_tries_again(server, monkeypatch):
     for count in range(1, CALLS + 1):
-        _, writer = await door.send(head("/v1/held"))
-        await eventually(lambda: len(door.seen) == count)  # noqa: B023
+        _, writer = await server.send(head("/v1/held"))
+        await eventually(lambda: len(server.seen) == count)  # noqa: B023
         writer.close()
-    assert await door.status(head("/v1/quick")) == 429
+    assert await server.status(head("/v1/quick")) == 429
     with monkeypatch.context() as patch:
-        patch.setattr(transport, "_PATIENCE", -1)
+        patch.setattr(transport, "_RETRY_FOR", -1)
         with pytest.raises(Busy, match=r"You have 4 calls under way.*max_calls"):
-            await door.call("/once")
+            await server.call("/once")
 
-    loop, endure = asyncio.get_running_loop(), transport.Outage.endure
+    loop, wait_or_raise = asyncio.get_running_loop(), transport.Outage.wait_or_raise
     monkeypatch.setattr(
-        transport.Outage, "endure", lambda *both: (loop.call_soon_threadsafe(door.go.set), endure(*both))
+        transport.Outage,
+        "wait_or_raise",
+        lambda *both: (loop.call_soon_threadsafe(server.go.set), wait_or_raise(*both)),
     )
-    assert await door.call("/once") == 1
-    assert door.seen.count("/v1/once") == 1
+    assert await server.call("/once") == 1
+    assert server.seen.count("/v1/once") == 1
 
 
 @pytest.mark.anyio
-async def test_a_client_hears_why_it_was_turned_away_while_it_was_still_sending(door, monkeypatch):
-    monkeypatch.setattr(transport, "_PATIENCE", -1)
+async def test_a_client_hears_why_it_was_turned_away_while_it_was_still_sending(server, monkeypatch):
+    monkeypatch.setattr(transport, "_RETRY_FOR", -1)
     for _ in range(2 * CALLS):
-        await door.send(b"")
+        await server.send(b"")
     with pytest.raises(Busy, match="8 connections"):
-        await door.call("/quick", b"x" * (4 << 20))
+        await server.call("/quick", b"x" * (4 << 20))
 
 
 @pytest.mark.anyio
 async def test_another_origins_call_does_not_wait_behind_a_flood():
     begun = []
 
-    async def call(origin, among):
-        await among.enter(origin).take_turn()
+    async def call(origin, quotas):
+        await quotas.enter(origin).take_turn()
         begun.append(origin)
 
-    among = shares.CallerQuotas(100)
-    await asyncio.gather(*(call(origin, among) for origin in ["flood"] * 100 + ["other"] * 2))
+    quotas = rate_limits.CallerQuotas(100)
+    await asyncio.gather(*(call(origin, quotas) for origin in ["flood"] * 100 + ["other"] * 2))
     assert begun[:5].count("other") == 2
 
 
 @pytest.mark.anyio
-async def test_what_is_too_large_is_refused_before_it_is_read(door, monkeypatch):
-    assert await door.status(head("/v1/quick", 1 << 30)) == 413
-    assert await door.status(b"GET /v1/quick HTTP/1.1\r\nCookie: " + b"x" * (64 << 10)) == 413
-    assert await door.status(head("/v1/held") * 100) == 400
-    door.seen.clear()
+async def test_what_is_too_large_is_refused_before_it_is_read(server, monkeypatch):
+    assert await server.status(head("/v1/quick", 1 << 30)) == 413
+    assert await server.status(b"GET /v1/quick HTTP/1.1\r\nCookie: " + b"x" * (64 << 10)) == 413
+    assert await server.status(head("/v1/held") * 100) == 400
+    server.seen.clear()
 
-    monkeypatch.setattr(shares, "MAX_HELD", 9 << 20)
-    _, writer = await door.send(head("/v1/first", 8 << 20))
-    await eventually(lambda: "/v1/first" in door.seen)
-    assert await door.status(head("/v1/second", 2 << 20)) == 429
-    assert await door.status(head("/v1/files/streamed", 10 << 20) + b"x" * (10 << 20)) == 200
+    monkeypatch.setattr(rate_limits, "MAX_HELD", 9 << 20)
+    _, writer = await server.send(head("/v1/first", 8 << 20))
+    await eventually(lambda: "/v1/first" in server.seen)
+    assert await server.status(head("/v1/second", 2 << 20)) == 429
+    assert await server.status(head("/v1/files/streamed", 10 << 20) + b"x" * (10 << 20)) == 200
     writer.close()
-    await eventually(lambda: door.gate._shares._shares[os.geteuid()].held == 0)
+    await eventually(lambda: server.authentication._quotas._quotas[os.geteuid()].held == 0)
 
-    reader, _ = await door.send(head("/v1/large"))
+    reader, _ = await server.send(head("/v1/large"))
     await reader.readuntil(b"\r\n\r\n")
-    assert await door.status(head("/v1/second", 2 << 20)) == 429
+    assert await server.status(head("/v1/second", 2 << 20)) == 429
     await reader.readexactly(8 << 20)
-    assert await door.call("/second", b"x" * (2 << 20)) == 1
+    assert await server.call("/second", b"x" * (2 << 20)) == 1
 
 
 @pytest.mark.anyio
-async def test_a_request_that_does_not_arrive_is_dropped_and_one_that_waits_for_its_answer_is_not(door, monkeypatch):
-    monkeypatch.setattr(serving, "PATIENCE", 0.05)
+async def test_a_request_that_does_not_arrive_is_dropped_and_one_that_waits_for_its_answer_is_not(server, monkeypatch):
+    monkeypatch.setattr(serving, "CHECK_INTERVAL", 0.05)
     with socket.socket(socket.AF_UNIX) as patient:
-        patient.connect(str(door.home / "socket"))
+        patient.connect(str(server.home / "socket"))
         patient.sendall(head("/v1/held"))
         slow = (b"", b"GET /v1/qu", head("/v1/quick", 100) + b"{", head("/v1/quick", 1 << 30))
-        for reader, _ in [await door.send(data) for data in slow]:
+        for reader, _ in [await server.send(data) for data in slow]:
             assert b"arriving too slowly" in await reader.read()
-        door.go.set()
+        server.go.set()
         assert await asyncio.to_thread(answer, patient) == (200, "1")
 
 

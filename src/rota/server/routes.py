@@ -4,27 +4,25 @@ import os
 import socket
 from dataclasses import asdict
 
-from fastapi import APIRouter
-
 import rota
 from rota.server.core.core import result_of
 from rota.server.core.permissions import require_admin
 from rota.server.doctor import config_check, examine, unrecorded_checks
 from rota.server.features.volumes.service import Volumes
-from rota.server.http.context import Call, Id, Json, Name, PageSize
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Call, Id, Name, PageSize
+from rota.server.http.replies import Json, timestamp
+from rota.server.http.routing import api_router
 from rota.server.pools.enforcement import Enforcement
 from rota.server.pools.registry import Pools
 from rota.server.runs.damage import Damage
-from rota.server.runs.views import timestamp
 from rota.wire.server import AuditView, CheckView, ServerView
 
-router = APIRouter(tags=["server"], route_class=LazyRoute)
+router = api_router("server")
 
 
 @router.get("/server", response_model=ServerView)
 async def status(call: Call) -> Json:
-    """The server, and who it takes the caller for."""
+    """Return the server's status, and who it takes the caller to be."""
     view = ServerView(
         host=socket.gethostname(),
         pid=os.getpid(),
@@ -56,7 +54,7 @@ async def enforce(call: Call, on: bool, cgroup: Name | None = None) -> None:
 
 @router.get("/doctor", response_model=list[CheckView])
 async def doctor(call: Call) -> Json:
-    """Which guarantees are in force, and how to get the rest."""
+    """Report which guarantees are in force, and how to get the rest."""
     core = call.core
     core[Damage].set_aside()
     config = config_check(core.home, call.server.config_changed())
@@ -69,6 +67,6 @@ async def doctor(call: Call) -> Json:
 
 @router.get("/audit", response_model=list[AuditView])
 async def audit(call: Call, before: Id = None, limit: PageSize = 100) -> Json:
-    """Who changed what, newest first. For the next page, give the last id as `before`."""
+    """List who changed what, newest first. For the next page, give the last id as `before`."""
     entries = await call.core.audit.entries(call.principal, before, limit)
     return Json([asdict(entry) | {"at": timestamp(entry.at)} for entry in entries])

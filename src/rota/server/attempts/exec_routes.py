@@ -1,4 +1,7 @@
-"""The talk of `rota exec`: lines of JSON, of which one that has a `size` is followed by that many bytes."""
+"""The server's side of the `rota exec` protocol, on an upgraded connection.
+
+Both sides send lines of JSON. A line that has a `size` is followed by that many bytes.
+"""
 
 import asyncio
 import json
@@ -16,27 +19,32 @@ from rota.server.attempts import exec_endpoint
 from rota.server.attempts.exec_endpoint import ExecEndpoints
 from rota.server.http.context import Body
 
-Side = Annotated[int, Field(ge=0, le=65535)]
+_TerminalSize = Annotated[int, Field(ge=0, le=65535)]
 
 
-class Opening(Body):
-    command: tuple[str, ...] = ()  # none is the owner's shell
-    line: str | None = None  # for that shell to run
+class _ExecRequest(Body):
+    """The client's first line."""
+
+    command: tuple[str, ...] = ()  # if empty, the owner's shell
+    line: str | None = None  # a command line for that shell
     variables: dict[str, str] = Field(default_factory=dict)
-    window: tuple[Side, Side] | None = None  # rows and columns; with one it has a terminal
+    window: tuple[_TerminalSize, _TerminalSize] | None = None  # rows and columns; with one it has a terminal
 
 
-class Remark(Body):
-    size: Annotated[int | None, Field(ge=0, le=CHUNK)] = None  # of input; 0 is its end
-    window: tuple[Side, Side] | None = None
+class _Control(Body):
+    """Any later line from the client."""
+
+    size: Annotated[int | None, Field(ge=0, le=CHUNK)] = None  # the bytes of input that follow; 0 ends the input
+    window: tuple[_TerminalSize, _TerminalSize] | None = None
     signal: Annotated[int | None, Field(ge=1, le=64)] = None
 
 
-async def talk(exec_endpoints: ExecEndpoints, run: Run, stream: Stream) -> None:
+async def serve_exec(exec_endpoints: ExecEndpoints, run: Run, stream: Stream) -> None:
+    """Run the client's command in `run`, relay its input and output, and send its exit code or an error."""
     reader, writer = stream
     with suppress(OSError):
         try:
-            with closing(await exec_endpoints.execute(run, await _opening(reader))) as process:
+            with closing(await exec_endpoints.execute(run, await _read_command(reader))) as process:
                 await _relay(process, stream)
             if not process.exit:
                 raise Unavailable(f"The connection to run {run.label} was lost.")
@@ -48,23 +56,28 @@ async def talk(exec_endpoints: ExecEndpoints, run: Run, stream: Stream) -> None:
             pass
 
 
-async def _opening(reader: asyncio.StreamReader) -> Command:
+async def _read_command(reader: asyncio.StreamReader) -> Command:
     try:
         line = await reader.readline()
     except ValueError:
         raise TooLarge("The command and its variables are larger than the limit of 1M.") from None
     try:
-        opening = Opening.model_validate(json.loads(line))  # Pydantic's own reader takes no file name that is not UTF-8
+        request = _ExecRequest.model_validate(
+            json.loads(line)
+        )  # Pydantic's own reader takes no file name that is not UTF-8
     except (ValueError, RecursionError):
         raise BadInput("The first line must be JSON, with `command`, `line`, `variables` or `window`.") from None
-    window = Resize(*opening.window) if opening.window else None
-    return Command(opening.command or exec_endpoint.shell(opening.line), opening.variables, window)
+    window = Resize(*request.window) if request.window else None
+    return Command(request.command or exec_endpoint.shell(request.line), request.variables, window)
 
 
 async def _relay(process: Process, stream: Stream) -> None:
     reader, writer = stream
-    pieces: asyncio.Queue[bytes] = asyncio.Queue(WINDOW)
-    tasks = [asyncio.create_task(each) for each in (_listen(reader, process, pieces), _feed(pieces, process, writer))]
+    pending_input: asyncio.Queue[bytes] = asyncio.Queue(WINDOW)
+    tasks = [
+        asyncio.create_task(each)
+        for each in (_read_client(reader, process, pending_input), _write_input(pending_input, process, writer))
+    ]
     try:
         async with aclosing(process.output()) as chunks:
             async for data, stderr in chunks:
@@ -76,21 +89,24 @@ async def _relay(process: Process, stream: Stream) -> None:
         await asyncio.wait(tasks)
 
 
-async def _listen(reader: asyncio.StreamReader, process: Process, pieces: asyncio.Queue[bytes]) -> None:
-    """Input waits in `pieces`, so that a command that takes none can still be signalled and hung up on."""
+async def _read_client(reader: asyncio.StreamReader, process: Process, pending_input: asyncio.Queue[bytes]) -> None:
+    """Apply the client's control lines, and queue its input.
+
+    Input is queued so that a command that reads none can still be signalled and hung up on.
+    """
     with suppress(OSError, EOFError, ValueError):
         while True:
-            remark = Remark.model_validate_json(await reader.readline())
-            if remark.size is not None:
-                await pieces.put(await reader.readexactly(remark.size))
-            if remark.window:
-                process.resize(Resize(*remark.window))
-            if remark.signal:
-                process.signal(remark.signal)
+            control = _Control.model_validate_json(await reader.readline())
+            if control.size is not None:
+                await pending_input.put(await reader.readexactly(control.size))
+            if control.window:
+                process.resize(Resize(*control.window))
+            if control.signal:
+                process.signal(control.signal)
     process.close()
 
 
-async def _feed(pieces: asyncio.Queue[bytes], process: Process, writer: asyncio.StreamWriter) -> None:
+async def _write_input(pending_input: asyncio.Queue[bytes], process: Process, writer: asyncio.StreamWriter) -> None:
     while not writer.is_closing():
-        await process.write(await pieces.get())
+        await process.write(await pending_input.get())
         writer.write(encode({"taken": True}))

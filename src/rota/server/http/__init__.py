@@ -1,1 +1,1 @@
-"""The HTTP API."""
+"""The HTTP server, authentication, rate limits, what routes are built with, and the shell of the console."""

@@ -1,4 +1,4 @@
-"""The routes, gathered into one application with one shape of error."""
+"""Gathers the subjects' routes into one FastAPI application, which reports every error in the same shape."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 import rota
 from rota.model.errors import BadInput, NotFound, RotaError, quoted
 from rota.server.http.authentication import failure, refusal
-from rota.server.http.context import Json
-from rota.server.http.routing import under
+from rota.server.http.replies import Json
+from rota.server.http.routing import with_prefix
 from rota.wire.common import ErrorView
 
 Routers = Sequence[tuple[str, APIRouter]]  # each with its prefix
@@ -29,11 +29,13 @@ def create_app(routers: Routers) -> FastAPI:
         },
     )
     app.state.routers = routers
-    app.router.routes += [under(prefix, route) for prefix, router in routers for route in router.routes]
+    app.router.routes += [with_prefix(prefix, route) for prefix, router in routers for route in router.routes]
     return app
 
 
 class _App(FastAPI):
+    """An application that builds its OpenAPI description only when that is first requested."""
+
     def openapi(self) -> dict[str, Any]:
         self.openapi_schema = self.openapi_schema or _describe(self.state.routers)
         return self.openapi_schema
@@ -59,7 +61,7 @@ async def _refused(_: Request, error: RotaError) -> Json:
 
 
 async def _failed(_: Request, error: Exception) -> Json:
-    """The error goes on to the gate, which logs it."""
+    """Reply to an unexpected error. Starlette then raises it again, and `Authentication` logs it."""
     return failure(error)
 
 

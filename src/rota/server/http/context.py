@@ -1,15 +1,11 @@
-"""What every route is given: the use cases, and who is calling.
+"""What a route receives: the core and the caller, and the common types of parameters and request bodies."""
 
-The pieces that request bodies are made of.
-"""
-
-import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Annotated
 
-from fastapi import Depends, Path, Query, Request, Response
+from fastapi import Depends, Path, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from rota.model.errors import BadInput, NotFound
@@ -22,15 +18,19 @@ from rota.server.people.sign_in.callers import Callers
 
 @dataclass(frozen=True)
 class ServerInfo:
+    """What routes and pages know about the server process."""
+
     url: str
     shared: bool
     stop: Callable[[], None]
     config_changed: Callable[[], bool]  # since the server read it
-    public_url: str | None = None  # by which people reach it, where that is not `url`
+    public_url: str | None = None  # the address that people use, if that is not `url`
 
 
 @dataclass(frozen=True)
 class Context:
+    """The context of a request from an authenticated caller. Routes take it as `call: Call`."""
+
     core: Core
     server: ServerInfo
     principal: Principal
@@ -38,7 +38,7 @@ class Context:
 
 @dataclass(frozen=True)
 class OpenContext:
-    """For a route that also answers strangers."""
+    """The context of a route that also answers unauthenticated callers."""
 
     core: Core
     principal: Principal | None
@@ -50,7 +50,7 @@ async def _open_context(request: Request) -> OpenContext:
 
 
 async def _context(request: Request) -> Context:
-    context: Context = request.scope["rota"]  # put there by the gate
+    context: Context = request.scope["rota"]  # set by `Authentication`
     return replace(context, principal=context.core[Callers].current(context.principal))
 
 
@@ -64,8 +64,13 @@ _RUN_NAME = Path(
 
 
 async def _run_name(call: Call, name: Annotated[str, _RUN_NAME]) -> str:
-    """What is neither an id nor the name of one of the caller's runs is left for the route to refuse."""
-    for find in () if is_id(name) else call.core.hooks.find_run_by_name:
+    """Resolve the name of one of the caller's runs to its id.
+
+    Anything else is returned unchanged, for the route to parse or refuse.
+    """
+    if is_id(name):
+        return name
+    for find in call.core.hooks.find_run_by_name:
         with suppress(NotFound):
             return str((await find(call.principal, name)).id)
     return name
@@ -74,18 +79,7 @@ async def _run_name(call: Call, name: Annotated[str, _RUN_NAME]) -> str:
 RunName = Annotated[str, Depends(_run_name)]
 
 
-class Json(Response):
-    """Views are plain typed dicts, so they need no second check on the way out.
-
-    ASCII escapes let a file name that is not UTF-8 through.
-    """
-
-    media_type = "application/json"
-
-    def render(self, content: Any) -> bytes:
-        return json.dumps(content, default=asdict, separators=(",", ":")).encode()
-
-
+OwnRunName = Annotated[str, Path(max_length=256, description="The name or id of one of the caller's runs.")]
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 Line = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Typed = Annotated[dict[Line, Line], Field(min_length=1, max_length=100, description="Values as people type them.")]
@@ -97,11 +91,13 @@ def require_one_owner(team: str | None, user: str | None) -> None:
 
 
 class Body(BaseModel):
+    """The base of request bodies. It refuses unknown fields."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
 class Whose(Body):
-    """At most one of these."""
+    """Names at most one user, team or project."""
 
     user: Name | None = None
     team: Name | None = None

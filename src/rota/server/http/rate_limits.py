@@ -1,8 +1,7 @@
-"""What one origin may take of the server at once, so that its flood is refused and holds up nobody else.
+"""Limits what one caller may use of the server at once: calls, memory and threads.
 
-Where a connection comes from: a Unix user of this machine, or else an address.
-
-Gives each person's calls their own threads, so that one person's slow calls hold up nobody else's.
+A flood from one caller is refused, and delays nobody else. Calls and memory are counted before authentication, by
+origin: the Unix user for a connection from this machine, and otherwise the address.
 """
 
 import asyncio
@@ -25,17 +24,25 @@ from rota.server.http.context import Context
 
 Origin = int | str  # a uid, or an address
 
-ORIGIN = "rota.origin"  # in a request's scope
+ORIGIN = "rota.origin"  # scope key: the request's Origin
+
+MAX_HELD = 4 * MAX_BODY  # bytes for each origin, of bodies in use and of replies not yet read
+_LARGE_REPLY = 1 << 18
+_THREADS_PER_PERSON = 4
+_SERVER_THREADS = 32
 
 _CREDENTIALS = struct.Struct("iII")
-# Linux's sock_diag(7): the question about one TCP socket, and the part of the answer that has its uid and inode.
+# Linux's sock_diag(7): the request about one TCP socket, and the part of the reply that has its uid and inode.
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _REQUEST, _ANY = 4, 20, 1, 0xFFFFFFFF
-_QUESTION, _ENDS = struct.Struct("=IHH8xBB2xI36s4xII"), struct.Struct("!HH16s16s")
-_ANSWER = struct.Struct("=4xH74xII")
+_DIAG_REQUEST, _ENDS = struct.Struct("=IHH8xBB2xI36s4xII"), struct.Struct("!HH16s16s")
+_DIAG_REPLY = struct.Struct("=4xH74xII")
 
 
 def origin_of(connection: socket.socket) -> Origin:
-    """Everyone on this machine, or tunnelled to it, has one address. So there the other end's owner counts."""
+    """Return the uid that owns the other end of a connection, or else its address.
+
+    Everyone on this machine, or tunnelled to it, has the same address, so they are told apart by uid.
+    """
     if connection.family == socket.AF_UNIX:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         return int(_CREDENTIALS.unpack(credentials)[1])
@@ -46,7 +53,7 @@ def origin_of(connection: socket.socket) -> Origin:
         if address == ours[0] or address.startswith("127."):
             hosts = (socket.inet_pton(connection.family, end[0]) for end in (theirs, ours))
             kind, uid, inode = _ask_kernel(connection.family, _ENDS.pack(theirs[1], ours[1], *hosts))
-            if kind == _BY_FAMILY and inode:  # one that has been closed has no owner
+            if kind == _BY_FAMILY and inode:  # a socket that has been closed has no owner
                 return uid
     return address
 
@@ -54,27 +61,27 @@ def origin_of(connection: socket.socket) -> Origin:
 def _ask_kernel(family: int, ends: bytes) -> tuple[int, ...]:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK, _NETLINK_SOCK_DIAG) as kernel:
         kernel.send(
-            _QUESTION.pack(_QUESTION.size, _BY_FAMILY, _REQUEST, family, socket.IPPROTO_TCP, _ANY, ends, _ANY, _ANY)
+            _DIAG_REQUEST.pack(
+                _DIAG_REQUEST.size, _BY_FAMILY, _REQUEST, family, socket.IPPROTO_TCP, _ANY, ends, _ANY, _ANY
+            )
         )
-        return _ANSWER.unpack_from(kernel.recv(4096))
-
-
-MAX_HELD = 4 * MAX_BODY  # of bodies being worked on, and of answers not yet read
-_LARGE = 1 << 18
+        return _DIAG_REPLY.unpack_from(kernel.recv(4096))
 
 
 class CallerQuota:
+    """One origin's calls in progress, and the bytes that they hold in memory."""
+
     def __init__(self) -> None:
         self.calls = self.held = 0
         self._turn = asyncio.Lock()
 
     async def take_turn(self) -> None:
-        """Its calls begin one to each round of the event loop, so another's call never waits behind them all."""
+        """Start one of this origin's calls per pass of the event loop, so that others never wait behind them all."""
         if self.calls > 1:
             async with self._turn:
                 await asyncio.sleep(0)
 
-    def require_room(self, size: int) -> None:
+    def require_capacity(self, size: int) -> None:
         if self.held + size > MAX_HELD:
             raise Busy(
                 f"Your calls' bodies and unread answers have reached the limit of {format_size(MAX_HELD)} at once. "
@@ -82,8 +89,11 @@ class CallerQuota:
             )
 
     async def deliver(self, message: Message, send: Send) -> None:
-        """A large answer counts until it has been read. A stream needs no counting, since it waits for its reader."""
-        if (size := len(message.get("body", b""))) < _LARGE or message.get("more_body"):
+        """Send part of a reply, counting a large one against the quota until it has been read.
+
+        A stream is not counted, since it waits for its reader.
+        """
+        if (size := len(message.get("body", b""))) < _LARGE_REPLY or message.get("more_body"):
             return await send(message)
         self.held += size
         try:
@@ -94,29 +104,28 @@ class CallerQuota:
 
 
 class CallerQuotas:
-    def __init__(self, most_calls: int) -> None:
-        self._most_calls = most_calls
-        self._shares = defaultdict[Origin, CallerQuota](CallerQuota)
+    """The quota of each origin that has a call in progress."""
+
+    def __init__(self, max_calls: int) -> None:
+        self._max_calls = max_calls
+        self._quotas = defaultdict[Origin, CallerQuota](CallerQuota)
 
     def enter(self, origin: Origin) -> CallerQuota:
-        if (share := self._shares[origin]).calls >= self._most_calls:
+        if (quota := self._quotas[origin]).calls >= self._max_calls:
             raise Busy(
-                f"You have {self._most_calls:,} calls under way, which is the limit. "
+                f"You have {self._max_calls:,} calls under way, which is the limit. "
                 "Make fewer at a time, or ask an admin to raise max_calls in config.toml."
             )
-        share.calls += 1
-        return share
+        quota.calls += 1
+        return quota
 
     def leave(self, origin: Origin) -> None:
-        self._shares[origin].calls -= 1
-        if not self._shares[origin].calls:
-            del self._shares[origin]
+        self._quotas[origin].calls -= 1
+        if not self._quotas[origin].calls:
+            del self._quotas[origin]
 
 
-_FOR_EACH_PERSON = 4
-_FOR_THE_SERVER = 32
-
-# The call under way. It is emptied at the call's end, since tasks that the call started inherit it and may live on.
+# The scope of the current request. It is emptied at its end, since tasks that it started inherit it and may live on.
 _call: ContextVar[list[Scope] | None] = ContextVar("call", default=None)
 
 P = ParamSpec("P")
@@ -134,11 +143,14 @@ def answering(scope: Scope) -> Iterator[None]:
 
 
 class ThreadsByPerson(ThreadPoolExecutor):
-    """The event loop's default executor. Its own threads do the work that belongs to no call."""
+    """The event loop's default executor, with a thread pool for each person.
+
+    One person's slow calls thus delay nobody else's. Its own threads do the work that belongs to no call.
+    """
 
     def __init__(self) -> None:
-        super().__init__(_FOR_THE_SERVER, "server")
-        self._pools = defaultdict[int, ThreadPoolExecutor](partial(ThreadPoolExecutor, _FOR_EACH_PERSON, "call"))
+        super().__init__(_SERVER_THREADS, "server")
+        self._pools = defaultdict[int, ThreadPoolExecutor](partial(ThreadPoolExecutor, _THREADS_PER_PERSON, "call"))
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         if (call := _call.get()) and isinstance(context := call[0].get("rota"), Context):

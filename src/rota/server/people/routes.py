@@ -2,22 +2,21 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter
 from pydantic import Field
 
 from rota.model.people import Person, Project, Team, Token
 from rota.model.units import parse_span
-from rota.server.http.context import Body, Call, Json, Line, Name
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Body, Call, Line, Name
+from rota.server.http.replies import Json, timestamp
+from rota.server.http.routing import api_router
 from rota.server.people.directory import Directory
 from rota.server.people.service import People, PersonChange
 from rota.server.people.sign_in.tokens import Tokens
 from rota.server.people.teams import TeamChange, Teams
-from rota.server.runs.views import timestamp
 from rota.wire.common import NoteView
 from rota.wire.people import AddedUserView, NewTokenView, ProjectView, TeamView, TokenView, UserView
 
-router = APIRouter(tags=["people"], route_class=LazyRoute)
+router = api_router("people")
 
 UnixId = Annotated[int | None, Field(ge=1, lt=1 << 31, description="For someone with no account on the server.")]
 
@@ -43,7 +42,7 @@ class UserChange(FairShareSettings):
 
 class NewUser(UserChange):
     name: Annotated[str, Field(max_length=80)]
-    restore: Annotated[bool, Field(description="It is the removed user of that name, who gets all back.")] = False
+    restore: Annotated[bool, Field(description="Restore the removed user of that name, with all they had.")] = False
 
 
 class TeamSettings(FairShareSettings):
@@ -70,7 +69,7 @@ class NewToken(Body):
 
 @router.get("/users", response_model=list[UserView])
 async def list_users(call: Call) -> Json:
-    """With those whose Unix account was deleted, until an admin removes them."""
+    """List users. One whose Unix account was deleted is listed until an admin removes them."""
     return Json(list(map(_user_view, call.core[Directory].listed())))
 
 
@@ -87,7 +86,7 @@ async def change_user(call: Call, name: str, change: UserChange) -> Json:
 
 @router.delete("/users/{name}", response_model=NoteView)
 async def remove_user(call: Call, name: str, force: bool = False) -> Json:
-    """With `force`, their live runs are cancelled. Their history stays, and their files are set aside."""
+    """Remove a user. Their history stays, and their files are set aside. `force` cancels their live runs."""
     return Json(NoteView(note=await call.core[People].remove(call.principal, name, force)))
 
 
@@ -109,7 +108,7 @@ async def change_team(call: Call, name: str, change: TeamSettings) -> Json:
 
 @router.delete("/teams/{name}", response_model=NoteView)
 async def remove_team(call: Call, name: str) -> Json:
-    """Its files are set aside."""
+    """Remove a team. Its files are set aside."""
     return Json(NoteView(note=await call.core[Teams].remove(call.principal, name)))
 
 
@@ -125,19 +124,19 @@ async def add_project(call: Call, project: NewProject) -> Json:
 
 @router.delete("/projects/{name}", response_model=NoteView)
 async def remove_project(call: Call, name: str) -> Json:
-    """Its files are set aside."""
+    """Remove a project. Its files are set aside."""
     return Json(NoteView(note=await call.core[Teams].remove_project(call.principal, name)))
 
 
 @router.get("/tokens", response_model=list[TokenView])
 async def list_tokens(call: Call) -> Json:
-    """The caller's own, or everyone's for an admin."""
+    """List the caller's tokens, or everyone's for an admin."""
     return Json([_token_view(call, token) for token in call.core[Tokens].listed(call.principal)])
 
 
 @router.post("/tokens", status_code=201, response_model=NewTokenView)
 async def create_token(call: Call, wanted: NewToken) -> Json:
-    """The answer holds the secret, which is never shown again."""
+    """Create a token. The reply holds its secret, which is never shown again."""
     life = parse_span(wanted.expires)
     token, secret = await call.core[Tokens].create(call.principal, wanted.user, wanted.name, life)
     return Json({**_token_view(call, token), "token": secret}, 201)
@@ -145,7 +144,7 @@ async def create_token(call: Call, wanted: NewToken) -> Json:
 
 @router.delete("/tokens/{name}", status_code=204)
 async def revoke_token(call: Call, name: str) -> None:
-    """By its id, or by the name of one of the caller's own."""
+    """Revoke a token by its id, or one of the caller's own by its name."""
     await call.core[Tokens].revoke(call.principal, name)
 
 

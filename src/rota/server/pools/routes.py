@@ -1,28 +1,24 @@
-"""Routes about pools and their nodes.
-
-The route that lists what cloud pools can rent.
-"""
+"""Routes for pools, their nodes, and the machines that cloud pools can rent."""
 
 from typing import Annotated
 
-from fastapi import APIRouter
 from pydantic import Field
 
 from rota.model.computes import ANY_KEY
 from rota.model.gpus import GpuRequest, Slot
 from rota.model.nodes import GpuProcess, Node, Offer, Reading, Share
 from rota.server.core.pool_state import PoolState
-from rota.server.http.context import Body, Call, Json, Line, Name
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Body, Call, Line, Name
+from rota.server.http.replies import Json, cores, money, number
+from rota.server.http.routing import api_router
 from rota.server.pools.registry import Pools
 from rota.server.pools.service import PoolAdmin
 from rota.server.quotas.credits import unused_models
 from rota.server.runs.submit.fields import read_field
-from rota.server.runs.views import cores, money, number
 from rota.server.scheduler.queue import Queue
 from rota.wire.pools import GpuProcessView, NodeView, OfferView, PoolView, SlotView
 
-router = APIRouter(tags=["pools"], route_class=LazyRoute)
+router = api_router("pools")
 
 Settings = Annotated[dict[Line, str], Field(max_length=100, description="As `rota pool set` takes them.")]
 
@@ -40,15 +36,14 @@ async def list_pools(call: Call) -> Json:
 
 @router.post("/pools", status_code=201, response_model=PoolView)
 async def add_pool(call: Call, pool: NewPool) -> Json:
-    """It is tried first, and refused in its engine's own words."""
-    return Json(
-        _pool_view(call, await call.core[PoolAdmin].add(call.principal, pool.name, pool.engine, pool.settings)), 201
-    )
+    """Add a pool. Its connection is tested first, and a failure is reported with the engine's own message."""
+    added = await call.core[PoolAdmin].add(call.principal, pool.name, pool.engine, pool.settings)
+    return Json(_pool_view(call, added), 201)
 
 
 @router.delete("/pools/{name}", status_code=204)
 async def remove_pool(call: Call, name: str, force: bool = False) -> None:
-    """`force` abandons any rented machines that it cannot clear up."""
+    """Remove a pool. `force` abandons any rented machines that cannot be terminated."""
     await call.core[PoolAdmin].remove(call.principal, name, force)
 
 
@@ -59,13 +54,13 @@ async def change_pool(call: Call, name: str, settings: Settings) -> Json:
 
 @router.post("/pools/{name}/login", response_model=list[str])
 async def log_in(call: Call, name: str) -> Json:
-    """Tries the caller's login once. If it needs prompts, gives the command to run on the server's machine."""
+    """Try the caller's login to a pool once. If it needs prompts, return the command to run on the server's machine."""
     return Json(list(await call.core[PoolAdmin].login(call.principal, name)))
 
 
 @router.post("/nodes/{name}/drain", status_code=204)
 async def drain_node(call: Call, name: str, pool: Name | None = None, reason: Line = "") -> None:
-    """Running work goes on, and nothing new starts there."""
+    """Stop new runs from starting on a node. Running work goes on."""
     await call.core[PoolAdmin].drain(call.principal, name, reason, pool)
 
 
@@ -76,7 +71,7 @@ async def resume_node(call: Call, name: str, pool: Name | None = None) -> None:
 
 @router.get("/nodes", response_model=list[NodeView])
 async def nodes(call: Call) -> Json:
-    """Every node and slot, with its holder and a fresh reading."""
+    """List every node and GPU slot, with the run that holds it and a fresh reading."""
     await call.core[Pools].refresh()
     held: dict[tuple[str, str], list[tuple[int, str, Share]]] = {}
     for holder in call.core[Queue].holders.values():
@@ -84,6 +79,19 @@ async def nodes(call: Call) -> Json:
             held.setdefault((holder.ask.pool, share.node), []).append((holder.run_id, holder.ask.user, share))
     pairs = [(state, node) for state in call.core[Pools] for node in state.site.nodes]
     return Json([_node_view(state, node, held.get((state.pool.name, node.name), [])) for state, node in pairs])
+
+
+@router.get("/offers", response_model=list[OfferView])
+async def list_offers(call: Call, gpus: Line | None = None, pool: Name | None = None) -> Json:
+    """List the machines that cloud pools can rent, cheapest first. `gpus` is written as for a run."""
+    wanted, pools = read_field("--gpus", GpuRequest.parse, gpus), call.core[Pools]
+    found = [
+        _offer_view(state.pool.name, offer)
+        for state in ([pools[pool]] if pool else pools)
+        for offer in (state.inventory.market.offers if state.inventory.market else ())
+        if wanted is None or offer.has(wanted)
+    ]
+    return Json(sorted(found, key=lambda view: view["price"]))
 
 
 def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]]) -> NodeView:
@@ -99,7 +107,7 @@ def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]])
     return {
         "name": node.name,
         "pool": state.pool.name,
-        "state": "unreachable" if state.trouble else "closed" if node.trouble else "error" if node.gpu_error else "up",
+        "state": _node_state(state, node),
         "trouble": state.trouble or node.trouble,
         "notes": list(filter(None, notes)),
         "labels": {value if key == ANY_KEY else key: value for key, value in node.labels},
@@ -110,6 +118,14 @@ def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]])
         "memory_held": sum(share.memory for _, _, share in held),
         "slots": [_slot_view(slot, holders.get(slot.uuid), readings.get(slot.uuid, Reading())) for slot in node.slots],
     }
+
+
+def _node_state(state: PoolState, node: Node) -> str:
+    if state.trouble:
+        return "unreachable"
+    if node.trouble:
+        return "closed"
+    return "error" if node.gpu_error else "up"
 
 
 def _slot_view(slot: Slot, holder: tuple[int, str] | None, reading: Reading) -> SlotView:
@@ -143,8 +159,12 @@ def _process_view(process: GpuProcess) -> GpuProcessView:
 def _pool_view(call: Call, state: PoolState) -> PoolView:
     pool, prices = state.pool, state.pool.prices
     by_key = {"gpu": prices.gpu, "cpu": prices.cpu, "memory": prices.memory}
-    by_key |= {"volume": prices.volume} if prices.volume else {}
+    if prices.volume:
+        by_key["volume"] = prices.volume
     by_key |= {f"gpu.{model}": price for model, price in prices.models.items()}
+    settings = dict(pool.options)
+    if pool.setup:
+        settings["setup"] = pool.setup
     return {
         "name": pool.name,
         "engine": pool.engine,
@@ -152,7 +172,7 @@ def _pool_view(call: Call, state: PoolState) -> PoolView:
         "caution": state.engine.abilities.caution or None,
         "rents": state.engine.abilities.rents,
         "image": pool.image,
-        "settings": {**pool.options, **({"setup": pool.setup} if pool.setup else {})} if call.principal.admin else None,
+        "settings": settings if call.principal.admin else None,
         "order": pool.order,
         "backfill": pool.backfill,
         "depth": pool.depth,
@@ -162,19 +182,6 @@ def _pool_view(call: Call, state: PoolState) -> PoolView:
         "prices": {key: money(price) for key, price in by_key.items()},
         "unused_prices": unused_models(prices, state.inventory.nodes),
     }
-
-
-@router.get("/offers", response_model=list[OfferView])
-async def list_offers(call: Call, gpus: Line | None = None, pool: Name | None = None) -> Json:
-    """Cheapest first. `gpus` is as a run would ask for them."""
-    wanted, pools = read_field("--gpus", GpuRequest.parse, gpus), call.core[Pools]
-    found = [
-        _offer_view(state.pool.name, offer)
-        for state in ([pools[pool]] if pool else pools)
-        for offer in (state.inventory.market.offers if state.inventory.market else ())
-        if wanted is None or offer.has(wanted)
-    ]
-    return Json(sorted(found, key=lambda view: view["price"]))
 
 
 def _offer_view(pool: str, offer: Offer) -> OfferView:

@@ -4,30 +4,30 @@ import re
 from fractions import Fraction
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 from pydantic import Field
 
 from rota.model.credits import CREDIT, parse_credits
 from rota.model.errors import BadInput, quoted
 from rota.model.limits import DEFAULT, TOTAL, Scope, key_of
 from rota.model.units import CORE, parse_span
-from rota.server.http.context import Call, Json, Line, Name, Typed, Whose
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Call, Line, Name, Typed, Whose
+from rota.server.http.replies import Json, money, number, optional_timestamp
+from rota.server.http.routing import api_router
 from rota.server.quotas.credits import HOUR
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.limits import Limits
 from rota.server.quotas.policy import Limit
 from rota.server.quotas.reports import Reports, Statement
-from rota.server.runs.views import money, number, optional_timestamp
 from rota.wire.quotas import CreditsView, LimitView, UsageView
 
-router = APIRouter(tags=["quotas"], route_class=LazyRoute)
+router = api_router("quotas")
 
 _SHOWN_IN = {"cpus": CORE, "monthly_credits": CREDIT}
 
 
 class LimitChange(Whose):
-    """With no user, team or project, it is the default that changes."""
+    """A change to limits. With no user, team or project, it changes the defaults."""
 
     settings: Typed
     lasts: Annotated[Line | None, Field(description="A duration, after which the earlier settings return.")] = None
@@ -56,13 +56,13 @@ class UsageQuery(Whose):
 
 @router.get("/limits", response_model=list[LimitView])
 async def show_limits(call: Call, user: Name | None = None) -> Json:
-    """Each limit on a person, where it comes from, and what is in use."""
+    """List each limit on a person, where it comes from, and how much of it is in use."""
     return Json([_limit_view(limit, used) for limit, used in call.core[Reports].limits(call.principal, user)])
 
 
 @router.get("/limits/all", response_model=list[LimitView])
 async def list_limits(call: Call) -> Json:
-    """Every limit that has been set."""
+    """List every limit that has been set."""
     return Json([_limit_view(limit, None) for limit in call.core[Limits].everything(call.principal)])
 
 
@@ -76,7 +76,7 @@ async def set_limits(call: Call, change: LimitChange) -> None:
 
 @router.get("/credits", response_model=CreditsView)
 async def show_credits(call: Call, whose: Annotated[CreditsQuery, Query()]) -> Json:
-    """By default, of whoever pays for the caller's runs."""
+    """Return a credit balance: by default, that of whoever pays for the caller's runs."""
     return Json(_credits_view(call.core[Reports].credits(call.principal, whose.scope())))
 
 
@@ -91,7 +91,7 @@ async def grant_credits(call: Call, grant: NewGrant) -> Json:
 
 @router.get("/usage", response_model=list[UsageView])
 async def show_usage(call: Call, query: Annotated[UsageQuery, Query()]) -> Json:
-    """Use and cost, running work included. Idle hours are null where no GPU gave a reading."""
+    """Report usage and cost, running work included. Idle hours are null where no GPU gave a reading."""
     if query.month is not None and not re.fullmatch("[0-9]{4}-(0[1-9]|1[0-2])", query.month):
         raise BadInput(f"{quoted(query.month)} is not a month. Write it like 2026-09.")
     by = list(dict.fromkeys(query.by))

@@ -1,13 +1,11 @@
-"""Runs as JSON, and the times and numbers that every view has."""
+"""Turns runs into the shapes of `rota.wire.runs`, for the API and the console."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from fractions import Fraction
 from functools import lru_cache
+from operator import attrgetter
 
-from rota.model.credits import CREDIT
 from rota.model.requests import Attachment, Redirects, Request, Tasks
 from rota.model.runs import ATTEMPTS_A_PAGE, Attempt, Run, Step
 from rota.model.states import Awaited, State
@@ -16,17 +14,44 @@ from rota.server.attempts.gpu_use import GpuUseTracker
 from rota.server.features.reservations.idle_reaper import IdleReaper
 from rota.server.features.uploads.service import Uploads
 from rota.server.http.context import Context
+from rota.server.http.replies import cores, money, number, optional_timestamp, timestamp
 from rota.server.quotas.credits import cost_so_far
 from rota.server.runs.explanations import Explanations
-from rota.wire.runs import AttemptView, RedirectsView, RunView, SlurmView, StepView, TasksView, UploadView
+from rota.wire.runs import (
+    AttemptView,
+    PendingGroupView,
+    RedirectsView,
+    RunView,
+    SlurmView,
+    StepView,
+    TasksView,
+    UploadView,
+)
+
+# What waiting runs must have in common to form a pending group. `squeue` prints these once for the group.
+_GROUP_KEY = attrgetter(
+    "user",
+    "grant.pool",
+    "grant.team",
+    "grant.time",
+    "grant.shape.nodes",
+    "grant.shape.millicpus",
+    "grant.shape.memory",
+    "grant.shape.gpus.count",
+    "grant.shape.gpus.model",
+    "request.account",
+    "request.qos",
+    "request.sizing",
+)
 
 
 def run_view(call: Context, run: Run) -> RunView:
+    """Return a run as the caller may see it."""
     request, shape, latest = run.request, run.grant.shape, run.latest
     shares = latest.shares if latest and not run.dormant else ()
     use = call.core[GpuUseTracker].counted(latest).gpu_use if latest else None
     forecast = call.core[Explanations].of(run)
-    # Command lines can hold secrets.
+    # Command lines and paths can hold secrets, so only the owner and admins see them.
     private = run.owner == call.principal.person.id or call.principal.admin
     return {
         "id": run.id,
@@ -39,7 +64,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "image": run.grant.image,
         "pool": run.grant.pool,
         "state": run.state,
-        "reason": forecast.reason if private else _public(forecast.reason, run.attempts[-2:], forecast.awaited),
+        "reason": forecast.reason if private else _public_reason(forecast.reason, run.attempts[-2:], forecast.awaited),
         "waiting_for": forecast.awaited,
         "waiting_for_limit": forecast.limit,
         "cancelled_by": run.cancelled_by if run.state is State.CANCELLED or run.progress else None,
@@ -81,7 +106,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "script": request.script_path if private else None,
         "command": list(request.command) if private else None,
         "folder": request.folder if private else None,
-        "shipment": _shipment_view(call, run) if private else None,
+        "shipment": _upload_view(call, run) if private else None,
         "redirects": _redirects_view(request.redirects) if private and request.redirects else None,
         "gpu_utilization": use.utilization and round(use.utilization, 1) if use else None,
         "gpu_peak_memory": use.peak_memory if use else None,
@@ -91,15 +116,34 @@ def run_view(call: Context, run: Run) -> RunView:
     }
 
 
-def _shipment_view(call: Context, run: Run) -> UploadView | None:
-    if not (shipment := run.request.shipment):
+def pending_groups(call: Context, runs: Sequence[Run]) -> list[PendingGroupView]:
+    """Group the pending runs that are alike and wait for the same thing. Any other run is a group of its own."""
+    groups: dict[object, PendingGroupView] = {}
+    for run in runs:
+        key: object = run.id
+        if run.state is State.PENDING and not (run.attempts or run.task or run.progress):
+            forecast = call.core[Explanations].of(run)
+            key = _GROUP_KEY(run), forecast.awaited, forecast.limit
+        if group := groups.get(key):
+            group["ids"].append(run.id)
+            group["names"].append(run.request.name)
+        else:
+            groups[key] = PendingGroupView(run=run_view(call, run), ids=[], names=[])
+    return list(groups.values())
+
+
+def _upload_view(call: Context, run: Run) -> UploadView | None:
+    if not (upload := run.request.shipment):
         return None
     kept = call.core[Uploads].keeps_outputs(run)
-    return {"folder": shipment.folder, "host": shipment.host, "kept": kept, "remark": run.remark}
+    return {"folder": upload.folder, "host": upload.host, "kept": kept, "remark": run.remark}
 
 
-def _public(reason: str, attempts: Sequence[Attempt], awaited: Awaited | None = None) -> str:
-    """Without its payer's balance, or an engine's own words, which can name its paths and programs."""
+def _public_reason(reason: str, attempts: Sequence[Attempt], awaited: Awaited | None = None) -> str:
+    """Return a reason as other users may see it.
+
+    It leaves out the payer's balance, and the engine's own messages, which can name the run's paths and programs.
+    """
     if awaited is Awaited.CREDITS:
         return "Waiting for credits."
     for outcome in filter(None, (attempt.outcome for attempt in attempts)):
@@ -133,7 +177,7 @@ def _redirects_view(files: Redirects) -> RedirectsView:
 
 @dataclass(frozen=True, slots=True)
 class _Page:
-    """Earlier attempts, which never change and so are known by their digest."""
+    """A page of earlier attempts. They never change, so the page's digest serves as its cache key."""
 
     digest: str
     attempts: tuple[Attempt, ...] = field(compare=False)
@@ -162,7 +206,7 @@ def _attempt_view(attempt: Attempt, private: bool) -> AttemptView:
         "cause": outcome.cause if outcome else None,
         "exit_code": outcome.exit_code if outcome else None,
         "signal": outcome.signal if outcome else None,
-        "reason": reason if private else reason and _public(reason, [attempt]),
+        "reason": reason if private else reason and _public_reason(reason, [attempt]),
         "cpu_seconds": outcome.cpu_seconds if outcome else None,
         "peak_memory": outcome.peak_memory if outcome else None,
         "cpu_ids": list(attempt.cpu_ids),
@@ -183,29 +227,3 @@ def _step_view(step: Step) -> StepView:
         "out_of_memory": step.out_of_memory,
         "peak_memory": step.peak_memory,
     }
-
-
-def timestamp(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec="microseconds")
-
-
-def optional_timestamp(at: float | None) -> str | None:
-    return None if at is None else timestamp(at)
-
-
-def file_timestamp(modified: float | None) -> str | None:
-    """A job can give its files any time, even one that no date can express."""
-    return timestamp(modified) if modified and 0 < modified < 1e11 else None
-
-
-def number(value: Fraction | int) -> float:
-    """Whole numbers stay integers."""
-    return value.numerator if value.denominator == 1 else float(value)
-
-
-def money(millionths: int) -> float:
-    return millionths / CREDIT
-
-
-def cores(millicpus: int) -> float:
-    return millicpus / CORE if millicpus % CORE else millicpus // CORE

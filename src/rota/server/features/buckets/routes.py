@@ -1,17 +1,17 @@
-"""Routes about buckets. None answers with credentials."""
+"""Routes for buckets. No reply contains credentials."""
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter
 from pydantic import Field
 
 from rota.model.storage.buckets import OPTIONS, Bucket, Location
 from rota.server.features.buckets.service import Buckets
-from rota.server.http.context import Body, Call, Json, Line, Name
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Body, Call, Line, Name
+from rota.server.http.replies import Json
+from rota.server.http.routing import api_router
 from rota.wire.storage import BucketView
 
-router = APIRouter(tags=["buckets"], route_class=LazyRoute)
+router = api_router("buckets")
 
 
 class NewBucket(Body):
@@ -28,20 +28,21 @@ class NewBucket(Body):
     replace: Annotated[
         bool, Field(description="Change the bucket of this name. Each field that is left out stays.")
     ] = False
-    check: Annotated[bool, Field(description="The store must take the credentials first.")] = True
+    check: Annotated[bool, Field(description="Test the credentials against the store first.")] = True
 
     def read(self) -> Bucket:
         location = Location.parse(self.url, self.endpoint, self.region)
-        ways = self.read_only, self.copied, self.key_exposed
-        return Bucket(self.name, location, "", tuple(self.teams), tuple(self.users), *ways)
+        flags = self.read_only, self.copied, self.key_exposed
+        return Bucket(self.name, location, "", tuple(self.teams), tuple(self.users), *flags)
 
     def left_out(self) -> list[str]:
+        """Return the options that the request does not set, which a replaced bucket keeps."""
         return [name for name in OPTIONS if name not in self.model_fields_set or getattr(self, name) is None]
 
 
 @router.get("/buckets", response_model=list[BucketView])
 async def list_buckets(call: Call) -> Json:
-    """Those that the caller may use, or all for an admin."""
+    """List the buckets that the caller may use, or all for an admin."""
     return Json([_view(bucket) for bucket in call.core[Buckets].listed(call.principal)])
 
 
@@ -52,7 +53,7 @@ async def add_bucket(call: Call, new: NewBucket) -> Json:
 
 @router.delete("/buckets/{name}", status_code=204)
 async def remove_bucket(call: Call, name: str) -> None:
-    """What is in the store stays."""
+    """Remove a bucket from Rota. Its objects stay in the store."""
     await call.core[Buckets].remove(call.principal, name)
 
 

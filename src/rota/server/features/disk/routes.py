@@ -2,24 +2,24 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 
 from rota.model.dependencies import RunRef
 from rota.model.units import parse_span
 from rota.server.features.disk.logs import LogRemoval
 from rota.server.features.disk.usage import StorageRow, StorageUsage
-from rota.server.http.context import Call, Json, RunName
-from rota.server.http.routing import LazyRoute
-from rota.server.runs.views import timestamp
+from rota.server.http.context import Call, RunName
+from rota.server.http.replies import Json, timestamp
+from rota.server.http.routing import api_router
 from rota.wire.storage import AmountView, RemovedLogsView
 from rota.wire.storage import StorageView as StorageView
 
-router = APIRouter(tags=["storage"], route_class=LazyRoute)
+router = api_router("storage")
 
 
 @router.get("/storage", response_model=list[StorageView])
 async def storage(call: Call, user: str | None = None) -> Json:
-    """The caller's use of the server's disk. An admin who names no user gets everyone's, largest first."""
+    """Report the caller's use of the server's disk. An admin who names no user gets everyone's, largest first."""
     return Json(list(map(storage_view, await call.core[StorageUsage].shares(call.principal, user))))
 
 
@@ -38,21 +38,21 @@ async def remove_logs(
     return Json((await call.core[LogRemoval].of_person(call.principal, user, age))._asdict())
 
 
-def storage_view(share: StorageRow) -> StorageView:
+def storage_view(row: StorageRow) -> StorageView:
     def amount(kind: str) -> AmountView:
-        return {"bytes": share.usage.bytes.get(kind, 0), "files": share.usage.files.get(kind, 0)}
+        return {"bytes": row.usage.bytes.get(kind, 0), "files": row.usage.files.get(kind, 0)}
 
     return {
-        "user": share.person.name if share.person else None,
-        "bytes": share.bytes,
-        "files": share.files,
+        "user": row.person.name if row.person else None,
+        "bytes": row.bytes,
+        "files": row.files,
         "logs": amount("logs"),
         "outputs": amount("outputs"),
         "scratch": amount("scratch"),
         "workspace": amount("workspace"),
-        "volumes": {"bytes": sum(share.volumes), "files": len(share.volumes)},
-        "limit": share.limit,
-        "largest_runs": [{"run": run, "logs": logs, "outputs": rest} for run, logs, rest in share.usage.largest_runs],
-        "complete": share.usage.complete,
-        "measured_at": timestamp(share.measured_at),
+        "volumes": {"bytes": sum(row.volumes), "files": len(row.volumes)},
+        "limit": row.limit,
+        "largest_runs": [{"run": run, "logs": logs, "outputs": rest} for run, logs, rest in row.usage.largest_runs],
+        "complete": row.usage.complete,
+        "measured_at": timestamp(row.measured_at),
     }

@@ -5,19 +5,18 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path, Query, Request
+from fastapi import Depends, Path, Query, Request
 from starlette.requests import ClientDisconnect
 
 from rota.model.errors import BadInput, quoted
 from rota.server.features.files.model import Entry, FileStore
 from rota.server.features.files.service import Files
-from rota.server.http.context import Call, Json
-from rota.server.http.routing import LazyRoute
-from rota.server.runs.output.routes import BYTES, Bytes
-from rota.server.runs.views import file_timestamp
+from rota.server.http.context import Call
+from rota.server.http.replies import BYTES, Bytes, Json, file_timestamp
+from rota.server.http.routing import api_router
 from rota.wire.storage import EntryView
 
-router = APIRouter(tags=["files"], route_class=LazyRoute)
+router = api_router("files")
 
 
 async def _store(
@@ -30,17 +29,20 @@ async def _store(
 
 
 Store = Annotated[FileStore, Depends(_store)]
-Inner = Annotated[str, Query(description="From the top of the store.")]
+StorePath = Annotated[str, Query(description="From the top of the store.")]
 
 
 @router.get("/files/{name}", response_model=EntryView)
-async def describe_file(store: Store, path: Inner = "") -> Json:
+async def describe_file(store: Store, path: StorePath = "") -> Json:
     return Json(_view(await store.stat(path)))
 
 
 @router.get("/files/{name}/entries", response_class=Bytes, responses={200: BYTES})
-async def list_files(store: Store, path: Inner = "", recursive: bool = False, left_out: bool = False) -> Bytes:
-    """A line of JSON for each thing in a folder. With `left_out`, also for each that cannot be fetched, saying why."""
+async def list_files(store: Store, path: StorePath = "", recursive: bool = False, left_out: bool = False) -> Bytes:
+    """List a folder, as a line of JSON for each entry.
+
+    `left_out` adds the entries that cannot be fetched, with the reason.
+    """
 
     async def lines() -> AsyncGenerator[bytes, None]:
         async with aclosing(store.entries(path, recursive)) as entries:
@@ -50,19 +52,19 @@ async def list_files(store: Store, path: Inner = "", recursive: bool = False, le
                 elif left_out:
                     yield json.dumps({"path": entry.path, "left_out": entry.left_out}).encode() + b"\n"
 
-    return await _once_begun(lines())
+    return await _started_stream(lines())
 
 
 @router.get("/files/{name}/content", response_class=Bytes, responses={200: BYTES})
-async def read_file(store: Store, path: Inner) -> Bytes:
+async def read_file(store: Store, path: StorePath) -> Bytes:
     if (await store.stat(path)).size is None:
         raise BadInput(f"{quoted(path)} is a folder.")
-    return await _once_begun(store.read(path))
+    return await _started_stream(store.read(path))
 
 
 @router.put("/files/{name}/content", status_code=204, openapi_extra={"requestBody": BYTES})
-async def write_file(store: Store, path: Inner, request: Request) -> None:
-    """A path that ends in / makes a folder."""
+async def write_file(store: Store, path: StorePath, request: Request) -> None:
+    """Write a file. A path that ends in / creates a folder."""
     if path.endswith("/"):
         return await store.make_folder(path)
     try:
@@ -72,12 +74,15 @@ async def write_file(store: Store, path: Inner, request: Request) -> None:
 
 
 @router.delete("/files/{name}", status_code=204)
-async def remove_file(store: Store, path: Inner, recursive: bool = False) -> None:
+async def remove_file(store: Store, path: StorePath, recursive: bool = False) -> None:
     await store.remove(path, recursive)
 
 
-async def _once_begun(source: AsyncGenerator[bytes, None]) -> Bytes:
-    """So that a failure at the start is answered as one. A later failure cuts the answer short."""
+async def _started_stream(source: AsyncGenerator[bytes, None]) -> Bytes:
+    """Return a streamed reply after reading its first chunk, so that an early failure becomes an error reply.
+
+    A later failure can only cut the reply short.
+    """
 
     async def body() -> AsyncGenerator[bytes, None]:
         async with aclosing(source):

@@ -6,7 +6,6 @@ from contextlib import aclosing
 from pathlib import PurePosixPath
 from typing import Annotated
 
-from fastapi import APIRouter
 from pydantic import Base64Bytes, Field
 
 from rota.model.errors import BadInput, RotaError, quoted
@@ -14,13 +13,12 @@ from rota.model.sizes import MAX_BUILD_FILES
 from rota.model.storage.images import Image, Recipe
 from rota.server.features.images.dockerfiles import read_dockerfile
 from rota.server.features.images.service import Images
-from rota.server.http.context import Body, Call, Json, Name, require_one_owner
-from rota.server.http.routing import LazyRoute
-from rota.server.runs.output.routes import BYTES, Bytes
-from rota.server.runs.views import timestamp
+from rota.server.http.context import Body, Call, Name, require_one_owner
+from rota.server.http.replies import BYTES, Bytes, Json, timestamp
+from rota.server.http.routing import api_router
 from rota.wire.storage import ImageView
 
-router = APIRouter(tags=["images"], route_class=LazyRoute)
+router = api_router("images")
 
 
 class BuildFile(Body):
@@ -39,17 +37,20 @@ class BuildRequest(Body):
 
 @router.get("/images", response_model=list[ImageView])
 async def list_images(call: Call, everyone: bool = False) -> Json:
-    """The caller's and their teams'. Only an admin is given everyone's."""
+    """List the images of the caller and their teams. Only an admin may list everyone's."""
     return Json([_view(image) for image in call.core[Images].listed(call.principal, everyone)])
 
 
 @router.put("/images/{name}", response_class=Bytes, responses={200: BYTES})
 async def build_image(call: Call, name: str, body: BuildRequest) -> Bytes:
-    """Lines of JSON: each has some `text` of the build, and the last has the `image` or an error.
+    """Build an image. The build ends if its caller disconnects.
 
-    The build ends if its caller leaves.
+    The reply is lines of JSON: each has some `text` of the build's output, and the last has the `image` or an error.
     """
-    images, files = call.core[Images], {_within(each.path): (each.content, each.executable) for each in body.files}
+    images, files = (
+        call.core[Images],
+        {_relative_path(each.path): (each.content, each.executable) for each in body.files},
+    )
     recipe = Recipe(read_dockerfile(body.dockerfile), files)
     image = images.prepare(call.principal, name, body.team, body.replace)
 
@@ -70,15 +71,15 @@ async def delete_image(call: Call, name: str, team: str | None = None, user: str
     await call.core[Images].delete(call.principal, name, team, user)
 
 
-def _within(text: str) -> str:
+def _relative_path(text: str) -> str:
     path = PurePosixPath(text)
     if path.is_absolute() or not path.parts or ".." in path.parts or not text.isprintable():
         raise BadInput(f"{quoted(text)} is not the path of a file within the project's folder.")
     return str(path)
 
 
-def _line(news: object) -> bytes:
-    return json.dumps(news).encode() + b"\n"
+def _line(message: object) -> bytes:
+    return json.dumps(message).encode() + b"\n"
 
 
 def _view(image: Image) -> ImageView:

@@ -3,9 +3,8 @@
 import asyncio
 import difflib
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from fastapi import APIRouter
 from pydantic import Base64Bytes, Field
 
 from rota.model.sizes import MAX_MANIFESTS
@@ -14,12 +13,13 @@ from rota.server.features.manifests.formats.files import as_document, parse_type
 from rota.server.features.manifests.json_schemas import json_schema
 from rota.server.features.manifests.model import Manifest, Part, Status, Type
 from rota.server.features.manifests.service import Change, Resources
-from rota.server.http.context import Body, Call, Json, Name
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Body, Call, Name
+from rota.server.http.replies import Json
+from rota.server.http.routing import api_router
 from rota.wire.manifests import AppliedView, DeletedView, PartView, ResourceView, StatusView
 from rota.wire.manifests import Type as WireType
 
-router = APIRouter(tags=["resources"], route_class=LazyRoute)
+router = api_router("resources")
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ Files = Annotated[list[File], Field(max_length=MAX_MANIFESTS)]
 
 @router.get("/resources", response_model=list[ResourceView])
 async def list_resources(call: Call, type: Name | None = None, name: Name | None = None) -> Json:  # noqa: A002
-    """Each as a manifest that `apply` takes."""
+    """List resources, each as a manifest that `apply` accepts."""
     resources = call.core[Resources]
     found = resources.get(call.principal, parse_type(type) if type else None, name)
     return await _rendered(_view, [(each, resources.status(each.header)) for each in found])
@@ -42,13 +42,16 @@ async def list_resources(call: Call, type: Name | None = None, name: Name | None
 
 @router.get("/resources/schema", response_model=dict[str, Any])
 async def resource_schema(type: Name | None = None) -> Json:  # noqa: A002
-    """The JSON Schema of one type of manifest, of a `task` file, or else of any manifest."""
+    """Return the JSON Schema of one type of manifest, of a `task` file, or by default of any manifest."""
     return Json(json_schema(type))
 
 
 @router.post("/resources/apply", response_model=list[AppliedView])
 async def apply(call: Call, files: Files, lint: bool = False) -> Json:
-    """Make things as the files say. If any of it is bad, nothing is applied. `lint` only checks and compares."""
+    """Create or change what the files describe.
+
+    If any of it is invalid, nothing is applied. `lint` only checks and compares.
+    """
     resources = call.core[Resources]
     changes = await resources.apply(call.principal, await _read(files), lint)
     statuses = [None if lint else resources.status(each.after.header) for each in changes]
@@ -71,7 +74,7 @@ async def _read(files: list[File]) -> list[Manifest]:
 
 
 async def _rendered(view: Callable[[T, Status | None], object], found: list[tuple[T, Status | None]]) -> Json:
-    """Writing and comparing YAML can take seconds, which the loop and so the proxy must not wait for."""
+    """Build the reply in a thread. Writing and comparing YAML can take seconds, which would stall the proxy."""
     return await asyncio.to_thread(lambda: Json([view(*each) for each in found]))
 
 
@@ -108,10 +111,13 @@ def _text(manifest: Manifest) -> str:
 def _applied(change: Change, status: Status | None) -> AppliedView:
     before, after = change
     lines = difflib.unified_diff(_text(before).splitlines() if before else [], _text(after).splitlines(), lineterm="")
+    change_kind: Literal["created", "changed", "unchanged"] = "created"
+    if before:
+        change_kind = "unchanged" if before == after else "changed"
     return AppliedView(
         type=WireType(after.header.type),
         name=after.header.name,
-        change="created" if not before else "unchanged" if before == after else "changed",
+        change=change_kind,
         diff="".join(f"{line}\n" for line in list(lines)[2:] if not line.startswith("@@")),
         warnings=list(after.warnings),
         status=_status_view(after, status),

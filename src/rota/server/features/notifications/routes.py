@@ -1,22 +1,22 @@
-"""Routes about being told by email or webhook."""
+"""Routes for a person's email and webhook notifications."""
 
 from typing import Annotated
 
-from fastapi import APIRouter
 from pydantic import Field
 
 from rota.model.notifications import Subscription
 from rota.server.features.notifications.channels import masked
 from rota.server.features.notifications.service import Notifications, SubscriptionChange
-from rota.server.http.context import Body, Call, Json, Line, Name
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Body, Call, Line, Name
+from rota.server.http.replies import Json
+from rota.server.http.routing import api_router
 from rota.wire.people import SubscriptionView
 
-router = APIRouter(tags=["notifications"], route_class=LazyRoute)
+router = api_router("notifications")
 
 
 class NotificationSettings(Body):
-    """What is left out stays as it is, and "none" clears it."""
+    """A change to notification settings. A field that is left out stays as it is, and "none" clears it."""
 
     user: Name | None = None
     email: Line | None = None
@@ -37,7 +37,7 @@ async def change_notifications(call: Call, wanted: NotificationSettings) -> Json
 
 @router.post("/notifications/test", response_model=list[str])
 async def test_notifications(call: Call) -> Json:
-    """Sends the caller a message now, and says where it went."""
+    """Send the caller a test message, and return where it went."""
     return Json(await call.core[Notifications].test(call.principal))
 
 

@@ -1,8 +1,8 @@
-"""Routes about reservations, and about what runs do with their instances. `POST /runs` makes a reservation."""
+"""Routes for reservations, and for the usage samples of runs. `POST /runs` creates a reservation."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query
+from fastapi import Path, Query
 
 from rota.model.errors import BadInput
 from rota.model.requests import Kind
@@ -10,16 +10,17 @@ from rota.model.samples import Sample
 from rota.model.units import parse_span
 from rota.server.features.reservations.lifecycle import ReservationLifecycle
 from rota.server.features.reservations.service import Reservations
-from rota.server.http.context import Call, Json
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Call
+from rota.server.http.replies import Json, timestamp
+from rota.server.http.routing import api_router
 from rota.server.runs.output.samples import Samples
 from rota.server.runs.service import Runs
-from rota.server.runs.views import run_view, timestamp
+from rota.server.runs.views import run_view
 from rota.server.scheduler.service import Scheduler
 from rota.wire.output import SampleView
 from rota.wire.runs import RunView
 
-router = APIRouter(tags=["reservations"], route_class=LazyRoute)
+router = api_router("reservations")
 
 Name = Annotated[str, Path(max_length=256, description="A run's id, or the name of one of the caller's.")]
 Span = Annotated[str, Query(max_length=100, examples=["2h"])]
@@ -27,7 +28,7 @@ Span = Annotated[str, Query(max_length=100, examples=["2h"])]
 
 @router.get("/reservations", response_model=list[RunView])
 async def list_reservations(call: Call, everyone: bool = False) -> Json:
-    """The caller's that have not ended, stopped ones included."""
+    """List the caller's reservations that have not ended, stopped ones included."""
     await call.core[Scheduler].settled()
     runs, _ = call.core[Runs].listed(None if everyone else call.principal.person.id, None)
     return Json([run_view(call, run) for run in runs if run.request.kind is Kind.RESERVATION])
@@ -45,19 +46,19 @@ async def show_reservation(
 
 @router.post("/reservations/{name}/start", response_model=RunView)
 async def start_reservation(call: Call, name: Name) -> Json:
-    """Start a stopped one. It is pending if it must wait for room."""
+    """Start a stopped reservation. It is pending if it must wait for free capacity."""
     return Json(run_view(call, await call.core[ReservationLifecycle].start(call.principal, name)))
 
 
 @router.post("/reservations/{name}/stop", response_model=RunView)
 async def stop_reservation(call: Call, name: Name) -> Json:
-    """End its processes. It keeps its container's files, and its instance for gpu_hold."""
+    """End a reservation's processes. It keeps its container's files, and keeps its instance for gpu_hold."""
     return Json(run_view(call, await call.core[ReservationLifecycle].stop(call.principal, name)))
 
 
 @router.post("/reservations/{name}/pause", response_model=RunView)
 async def pause_reservation(call: Call, name: Name) -> Json:
-    """Suspend its processes. It keeps its instance, and pays for it."""
+    """Suspend a reservation's processes. It keeps its instance, and pays for it."""
     return Json(run_view(call, await call.core[ReservationLifecycle].pause(call.principal, name)))
 
 
@@ -68,7 +69,7 @@ async def unpause_reservation(call: Call, name: Name) -> Json:
 
 @router.post("/reservations/{name}/extend", response_model=RunView)
 async def extend_reservation(call: Call, name: Name, duration: Span) -> Json:
-    """Add to its time limit, within its owner's limits and credits. It works for a job too."""
+    """Add to the time limit of a reservation or a job, within its owner's limits and credits."""
     if not (seconds := parse_span(duration)):
         raise BadInput("An extension must add some time, as in 30m or 2h.")
     return Json(run_view(call, await call.core[ReservationLifecycle].extend(call.principal, name, seconds)))
@@ -76,7 +77,7 @@ async def extend_reservation(call: Call, name: Name, duration: Span) -> Json:
 
 @router.post("/reservations/{name}/keep-alive", response_model=RunView)
 async def keep_reservation_alive(call: Call, name: Name, duration: Span) -> Json:
-    """For this long, at most a day, it is not stopped for idleness. 0 takes that back."""
+    """Keep a reservation from being stopped as idle for `duration`, at most a day. 0 cancels that."""
     return Json(
         run_view(call, await call.core[ReservationLifecycle].keep_alive(call.principal, name, parse_span(duration)))
     )
@@ -84,20 +85,20 @@ async def keep_reservation_alive(call: Call, name: Name, duration: Span) -> Json
 
 @router.delete("/reservations/{name}", response_model=RunView)
 async def remove_reservation(call: Call, name: Name, force: bool = False) -> Json:
-    """End a stopped or waiting one, or with `force` any. Its container goes."""
+    """End a stopped or waiting reservation, and remove its container. `force` also ends a running one."""
     return Json(run_view(call, await call.core[ReservationLifecycle].remove(call.principal, name, force)))
 
 
 @router.get("/runs/{name}/samples", response_model=list[SampleView])
 async def list_samples(call: Call, name: Name) -> Json:
-    """Its use over its whole life, oldest first, in at most 240 samples."""
+    """Return a run's resource use over its whole life, oldest first, in at most 240 samples."""
     run = await call.core[Reservations].find(call.principal, name)
     return Json([_sample_view(run.id, sample) for sample in call.core[Samples].of(run)])
 
 
 @router.get("/samples", response_model=list[SampleView])
 async def latest_samples(call: Call) -> Json:
-    """The latest sample of each run that holds an instance."""
+    """Return the latest sample of each run that holds an instance."""
     return Json([_sample_view(run_id, sample) for run_id, sample in call.core[Samples].latest().items()])
 
 

@@ -1,18 +1,17 @@
-"""Routes about secrets. None answers with a value."""
+"""Routes for secrets. No reply contains a secret's value."""
 
 from typing import Annotated
 
-from fastapi import APIRouter
 from pydantic import Field
 
 from rota.model.storage.secrets import Secret
 from rota.server.features.secrets.service import Secrets
-from rota.server.http.context import Body, Call, Json, Name, require_one_owner
-from rota.server.http.routing import LazyRoute
-from rota.server.runs.views import timestamp
+from rota.server.http.context import Body, Call, Name, require_one_owner
+from rota.server.http.replies import Json, timestamp
+from rota.server.http.routing import api_router
 from rota.wire.storage import SecretView
 
-router = APIRouter(tags=["secrets"], route_class=LazyRoute)
+router = api_router("secrets")
 
 
 class SecretValue(Body):
@@ -22,7 +21,7 @@ class SecretValue(Body):
 
 @router.get("/secrets", response_model=list[SecretView])
 async def list_secrets(call: Call) -> Json:
-    """The caller's and their teams', or everyone's for an admin."""
+    """List the secrets of the caller and their teams, or everyone's for an admin."""
     return Json([_view(secret) for secret in call.core[Secrets].listed(call.principal)])
 
 

@@ -1,25 +1,17 @@
-"""Routes for volumes, and for what runs leave in their outputs folders."""
+"""Routes for volumes."""
 
-from typing import Annotated
-from urllib.parse import unquote
-
-from fastapi import APIRouter, Query
 from pydantic import Field
 
-from rota.model.dependencies import RunRef
 from rota.model.storage.volumes import Volume, volume_name, volume_size
 from rota.server.features.volumes.service import Volumes
-from rota.server.http.context import Body, Call, Json, RunName
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Body, Call
+from rota.server.http.replies import Json, money, timestamp
+from rota.server.http.routing import api_router
 from rota.server.quotas.credits import HOURS_A_MONTH
-from rota.server.runs.output.artifacts import Artifacts
-from rota.server.runs.output.routes import BYTES, ArtifactList, Bytes
-from rota.server.runs.views import money, timestamp
-from rota.wire.common import NoteView
-from rota.wire.output import ArtifactView, LeftOutView
+from rota.server.runs.output.artifact_routes import router as moved
 from rota.wire.storage import VolumeView
 
-router = APIRouter(tags=["storage"], route_class=LazyRoute)
+router = api_router("storage")
 
 
 class Size(Body):
@@ -34,7 +26,7 @@ class NewVolume(Size):
 
 @router.get("/volumes", response_model=list[VolumeView])
 async def volumes(call: Call) -> Json:
-    """Those that the caller made or may use. An admin sees all."""
+    """List the volumes that the caller created or may use. An admin sees all."""
     return Json([volume_view(call, volume) for volume in call.core[Volumes].listed(call.principal)])
 
 
@@ -46,42 +38,14 @@ async def create_volume(call: Call, new: NewVolume) -> Json:
 
 @router.patch("/volumes/{name}", response_model=VolumeView)
 async def resize_volume(call: Call, name: str, change: Size) -> Json:
-    """Make it larger, while no run has it."""
+    """Enlarge a volume that no run has mounted."""
     return Json(volume_view(call, await call.core[Volumes].resize(call.principal, name, volume_size(change.size))))
 
 
 @router.delete("/volumes/{name}", status_code=204)
 async def remove_volume(call: Call, name: str, force: bool = False) -> None:
-    """With its data. With `force`, an admin has it forgotten even if that cannot be removed."""
+    """Remove a volume and its data. With `force`, an admin removes its record even if the data cannot be removed."""
     await call.core[Volumes].remove(call.principal, name, force)
-
-
-@router.get("/runs/{name}/artifacts", response_model=list[ArtifactView | LeftOutView])
-async def artifacts(
-    call: Call,
-    name: RunName,
-    path: Annotated[str, Query(description="Only this file or folder, written as for `/artifact`.")] = "",
-    left_out: Annotated[bool, Query(description="List what cannot be fetched too, such as links.")] = False,
-) -> Bytes:
-    """Every file in its outputs folder. The list is streamed, and a long one is in no fixed order."""
-    wanted = unquote(path, errors="surrogateescape")
-    return ArtifactList(await call.core[Artifacts].pages(call.principal, RunRef.parse(name), wanted), left_out)
-
-
-@router.delete("/runs/{name}/artifacts", response_model=NoteView)
-async def remove_artifacts(call: Call, name: RunName) -> Json:
-    """Its whole outputs folder, once it has ended."""
-    return Json(NoteView(note=await call.core[Artifacts].remove(call.principal, RunRef.parse(name))))
-
-
-@router.get("/runs/{name}/artifact", response_class=Bytes, responses={200: BYTES})
-async def artifact(
-    call: Call,
-    name: RunName,
-    path: Annotated[str, Query(description="As it is listed, but with % and bytes that are not UTF-8 written as %XX.")],
-) -> Bytes:
-    wanted = unquote(path, errors="surrogateescape")
-    return Bytes(await call.core[Artifacts].read(call.principal, RunRef.parse(name), wanted))
 
 
 def volume_view(call: Call, volume: Volume) -> VolumeView:
@@ -105,3 +69,6 @@ def _note(call: Call, volume: Volume) -> str:
     if not volume.backing:
         return "It is being made, or that was cut short."
     return call.core[Volumes].note(volume, volume.backing)
+
+
+router.routes += moved.routes

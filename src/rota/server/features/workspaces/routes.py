@@ -1,17 +1,17 @@
-"""Routes that say where workspaces are."""
+"""Routes that show and set where workspaces are stored."""
 
-from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from rota.model.errors import BadInput
 from rota.model.limits import Scope
 from rota.model.storage.workspaces import Workspace
 from rota.server.features.workspaces.service import Workspaces
-from rota.server.http.context import Call, Json
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Call
+from rota.server.http.replies import Json
+from rota.server.http.routing import api_router
 from rota.wire.storage import WorkspaceView
 
-router = APIRouter(tags=["storage"], route_class=LazyRoute)
+router = api_router("storage")
 
 
 class Backing(BaseModel):
@@ -25,13 +25,13 @@ class Backing(BaseModel):
 
 @router.get("/workspaces", response_model=list[WorkspaceView])
 async def workspaces(call: Call) -> Json:
-    """Those of the caller's teams, and their own. An admin sees every team's."""
+    """List the workspaces of the caller and their teams. An admin sees every team's."""
     return Json(list(map(_view, call.core[Workspaces].listed(call.principal))))
 
 
 @router.patch("/workspaces", status_code=204)
 async def back_workspace(call: Call, backing: Backing) -> None:
-    """Say where a team's or a user's is. No file is moved."""
+    """Set where a team's or a user's workspace is stored. No file is moved."""
     if (backing.team is None) == (backing.user is None):
         raise BadInput("Name one team or one user.")
     scope = Scope("user", backing.user) if backing.user is not None else Scope("team", backing.team or "")

@@ -1,20 +1,18 @@
-"""The route that leads from the API to the console."""
+"""The route that makes sign-in links for the console."""
 
-from fastapi import APIRouter
-
-from rota.server.http.context import Call, Json
-from rota.server.http.routing import LazyRoute
+from rota.server.http.context import Call
+from rota.server.http.replies import Json, timestamp
+from rota.server.http.routing import api_router
 from rota.server.people.sign_in.sessions import Sessions
-from rota.server.runs.views import timestamp
 from rota.wire.people import LinkView
 
-router = APIRouter(tags=["console"], route_class=LazyRoute)
+router = api_router("console")
 
 
 @router.post("/console/links", status_code=201, response_model=LinkView)
 async def make_link(call: Call) -> Json:
-    """A link that signs one browser in as the caller, once."""
+    """Return a link that signs one browser in as the caller. It works once."""
     code, link = call.core[Sessions].make_link(call.principal)
-    # A browser keeps a fragment to itself, so no log has the code, and no chat's preview spends it.
+    # Browsers do not send a URL's fragment, so the code reaches no log, and a chat's link preview cannot use it up.
     url = f"{call.server.public_url or call.server.url}/sign-in#{code}"
     return Json(LinkView(url=url, expires_at=timestamp(link.expires_at)), 201)
