@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
 from rota.client import artifacts, calls
@@ -33,6 +33,12 @@ from rota.model.errors import BadInput
 from rota.model.sizes import MAX_BATCH
 from rota.model.storage.secrets import checked_secret_name
 from rota.model.storage.volumes import volume_name
+from rota.wire.options import BY_NAME
+
+if TYPE_CHECKING:
+    from rota.wire.options import Keywords
+else:
+    Keywords = TypedDict("Keywords", dict.fromkeys(BY_NAME, Any), total=False)
 
 RunId = Run | int | str
 StrPath = str | os.PathLike[str]
@@ -40,36 +46,12 @@ StrPath = str | os.PathLike[str]
 _BATCH = MAX_BATCH // 4  # so that one request can hold a large environment for each job
 
 
-class Options(TypedDict, total=False):
+class Options(Keywords, total=False):
     """The options of `rota submit`, in the same forms. A bare number is MiB of memory, or minutes of time."""
 
     script: StrPath
-    name: str
-    pool: str
-    spill: str
-    compute: str
-    image: str
-    team: str
-    project: str
-    gpus: int | str
-    cpus: float | str
-    memory: int | str
-    nodes: int
-    time: int | str
-    array: str
     after: RunId | Sequence[RunId]
-    retries: int
-    preemptible: bool
-    hold: bool
-    env: Mapping[str, str]
-    mounts: Sequence[str]
-    volumes: Sequence[str]
-    buckets: Sequence[str]
-    secrets: Sequence[str]
-    publish: Sequence[int]
     folder: StrPath
-    ship: bool
-    key: str
 
 
 class Job(Options, total=False):
@@ -187,7 +169,7 @@ class Client:
         return dict(self._transport.get(_path(run, "/trials")))
 
     def fetch(self, run: RunId, to: StrPath | None = None) -> list[str]:
-        """Download the outputs of one run or task whose folder was uploaded, as `rota fetch` does. Return their names."""
+        """Fetch the outputs of one run or task with an uploaded folder, as `rota fetch` does. Return their names."""
         from rota.client import uploads
 
         return uploads.fetch(self._transport, self._transport.get(_path(run)), os.fspath(to) if to else None).files

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from fastapi import Query
 from pydantic import Field
 
-from rota.model.credits import CREDIT, parse_credits
+from rota.model.credits import parse_credits
 from rota.model.errors import BadInput, quoted
-from rota.model.limits import DEFAULT, TOTAL, Scope, key_of
-from rota.model.units import CORE, parse_span
+from rota.model.limits import DEFAULT, Scope, key_of
+from rota.model.units import parse_span
 from rota.server.http.context import Call, Line, Name, Typed, Whose
 from rota.server.http.replies import Json, money, number, optional_timestamp
 from rota.server.http.routing import api_router
@@ -22,8 +22,6 @@ from rota.server.quotas.reports import Reports, Statement
 from rota.wire.quotas import CreditsView, LimitView, UsageView
 
 router = api_router("quotas")
-
-_SHOWN_IN = {"cpus": CORE, "monthly_credits": CREDIT}
 
 
 class LimitChange(Whose):
@@ -110,7 +108,8 @@ async def show_usage(call: Call, query: Annotated[UsageQuery, Query()]) -> Json:
 
 
 def _limit_view(limit: Limit, used: Fraction | None) -> LimitView:
-    say, unit = key_of(limit.key).say, _SHOWN_IN.get(limit.key.removeprefix(TOTAL), 1)
+    key = key_of(limit.key)
+    say, unit = key.say, key.kind.api_unit
     return {
         "key": limit.key,
         "limit": None if limit.value is None else number(limit.value / unit),
