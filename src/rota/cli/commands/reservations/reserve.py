@@ -26,7 +26,7 @@ _LONG_POLL = 10  # seconds
 
 def reserve(parser: Parser) -> None:
     parser.json_flag()
-    args, transport, body = parse_options(parser, with_command=False)
+    args, transport, body = parse_options(parser, "reserve")
     run = create(transport, body)
     print_run(run, args.json)
     note(f"`rota ssh {name_or_id(run)}` enters it once it runs, and `rota retire {name_or_id(run)}` gives it back.")
@@ -137,7 +137,7 @@ def parse_new(parser: Parser) -> tuple[Namespace, Transport, Json]:
     """Parse the command line of a command that creates a reservation called NAME, and build its submission."""
     parser.add_argument("called", metavar="NAME", help="what to call it")
     parser.json_flag()
-    args, transport, body = parse_options(parser, with_command=False)
+    args, transport, body = parse_options(parser, "reserve")
     if body["name"] not in (None, args.called):
         parser.error("it has two names. Leave out --name")
     return args, transport, with_project_defaults(transport, body | {"name": args.called})
