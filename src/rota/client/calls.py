@@ -92,12 +92,12 @@ def script_file(path: str) -> Json:
     return {"path": "stdin" if path == "-" else os.path.abspath(path), "content": content}
 
 
-def history(transport: Transport, most: int | None = None, **filters: object) -> Iterator[Json]:
+def history(transport: Transport, most: int | None = None, **filters: object) -> Iterator[Any]:
     """Yield ended runs, newest first."""
     return pages(transport, "/history", most, **filters)
 
 
-def pages(transport: Transport, path: str, most: int | None, **filters: object) -> Iterator[Json]:
+def pages(transport: Transport, path: str, most: int | None, **filters: object) -> Iterator[Any]:
     """Yield up to `most` items from a route that pages with `before` and `limit`."""
     before, left = None, sys.maxsize if most is None else most
     while left:
@@ -108,7 +108,7 @@ def pages(transport: Transport, path: str, most: int | None, **filters: object) 
         before, left = page[-1]["id"], left - len(page)
 
 
-def search(transport: Transport, runs: Sequence[str] = (), **wanted: object) -> list[Json]:
+def search(transport: Transport, runs: Sequence[str] = (), **wanted: object) -> list[Any]:
     """Return the live and ended runs that match, oldest first."""
     found: dict[int, Json] = {}
     for some in batches(runs) or [()]:
@@ -126,7 +126,7 @@ def batches(runs: Sequence[str]) -> list[Sequence[str]]:
     return [runs[at : at + MAX_BATCH] for at in range(0, len(runs), MAX_BATCH)]
 
 
-def wait(transport: Transport, run: object, timeout: float | None = None) -> Json:
+def wait(transport: Transport, run: object, timeout: float | None = None) -> Any:
     """Return the run once it has ended, or as it is when the time is up."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     while True:
@@ -202,12 +202,12 @@ def reservation_path(name: object, action: str = "") -> str:
     return f"/reservations/{segment(name)}{action}"
 
 
-def reservation_action(transport: Transport, name: object, action: str, **query: object) -> Json:
+def reservation_action(transport: Transport, name: object, action: str, **query: object) -> Any:
     run: Json = transport.call("POST", reservation_path(name, f"/{action}"), None, query, repeatable=True)
     return run
 
 
-def remove_reservation(transport: Transport, name: object, force: bool) -> Json:
+def remove_reservation(transport: Transport, name: object, force: bool) -> Any:
     run: Json = transport.call("DELETE", reservation_path(name), None, {"force": force}, repeatable=True)
     return run
 

@@ -102,7 +102,7 @@ class Files:
 
     def entries(
         self, place: Place, recursive: bool = False, skipped: Callable[[str], None] = lambda _: None
-    ) -> Iterator[dict[str, Any]]:
+    ) -> Iterator[Any]:
         """Yield a folder's entries. `skipped` is called with each that is neither a file nor a folder of the store."""
         rest, query = b"", place.query(recursive=recursive, left_out=True)
         for data in self._transport.stream("GET", f"{place.route}/entries", None, query):

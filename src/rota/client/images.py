@@ -17,6 +17,7 @@ from rota.model.text import decode
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+    from typing import Any
 
     from rota.client.calls import Json
 
@@ -33,7 +34,7 @@ def read_dockerfile(path: Path) -> str:
 
 def build(
     transport: Transport, name: str, dockerfile: str, folder: Path, show: Callable[[str], object], **options: object
-) -> Json:
+) -> Any:
     """Build an image and return it.
 
     COPY takes its files from `folder`, and `show` is called with the build's output.

@@ -94,7 +94,7 @@ def _require_small(folder: str, entries: list[Entry]) -> None:
         )
 
 
-def fetch(transport: Transport, run: Json, folder: str | None) -> Unpacked:
+def fetch(transport: Transport, run: Any, folder: str | None) -> Unpacked:
     """Download a run's outputs into `folder`.
 
     With none, use the current folder, which must be the run's: a server does not choose where a client writes.
