@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import NoReturn
 
-    from rota.client.calls import Json
+    from rota.wire.runs import RunView
 
 
-def exit_status(run: Json) -> int:
+def exit_status(run: RunView) -> int:
     """Return the status that a command exits with for a run that has ended."""
     return 0 if run["state"] == "completed" else run["exit_code"] or 1
 

@@ -9,8 +9,9 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
+    from typing import TypeVar
 
-    from rota.client.calls import Json
+    Item = TypeVar("Item")
 
 _COLOURS = {
     **dict.fromkeys(("running", "ok", "up"), 32),
@@ -67,7 +68,7 @@ def _paint(cell: str) -> str:
     return f"\x1b[{code}m{cell}\x1b[0m" if code else cell
 
 
-def print_listing(as_json: bool, items: list[Json], header: list[str], row: Callable[[Json], list[object]]) -> None:
+def print_listing(as_json: bool, items: list[Item], header: list[str], row: Callable[[Item], list[object]]) -> None:
     """Print items as JSON, or as a table with `row(item)` for each."""
     if as_json:
         print_json(items)

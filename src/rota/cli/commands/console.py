@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 
     from rota.cli.parsing import Parser
     from rota.client.addresses import Address
+    from rota.wire.people import LinkView
 
 
 def console(parser: Parser) -> None:
     parser.flag("--no-browser", help="only print the link")
     parser.json_flag()
     args, transport = parser.parse(), Transport()
-    link = transport.post("/console/links")
+    link: LinkView = transport.post("/console/links")
     address, url = transport.address, link["url"]
 
     def show(url: str) -> None:

@@ -16,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
+    from rota.wire.manifests import AppliedView, DeletedView, PartView, ResourceView, StatusView
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _TEMPLATE_ALIASES = {"compute": "etl", "machine-learning": "ml"}
@@ -27,7 +28,7 @@ def apply(parser: Parser) -> None:
     parser.flag("--lint", help="check it and show what would change, but change nothing")
     parser.json_flag()
     args = parser.parse()
-    changes = Transport().post("/resources/apply", _files(args.file), lint=args.lint)
+    changes: list[AppliedView] = Transport().post("/resources/apply", _files(args.file), lint=args.lint)
     if args.json:
         return print_json(changes)
     for each in changes:
@@ -50,7 +51,7 @@ def get(parser: Parser) -> None:
     parser.flag("--yaml", help="print manifests that `rota apply` takes (the default with --name)")
     parser.json_flag()
     args = parser.parse()
-    found = Transport().get("/resources", type=args.type, name=args.name)
+    found: list[ResourceView] = Transport().get("/resources", type=args.type, name=args.name)
     if args.json:
         print_json([each["manifest"] | ({"status": each["status"]} if each.get("status") else {}) for each in found])
     elif args.yaml:
@@ -72,7 +73,7 @@ def delete(parser: Parser) -> None:
     parser.json_flag()
     args = parser.parse()
     if args.file and not (args.type or args.name):
-        deleted = Transport().post("/resources/delete", _files(args.file))
+        deleted: list[DeletedView] = Transport().post("/resources/delete", _files(args.file))
     elif args.type and args.name and not args.file:
         deleted = Transport().call("DELETE", f"/resources/{segment(args.name)}", None, {"type": args.type}, False)
     else:
@@ -135,20 +136,18 @@ def _file(path: str) -> Json:
     }
 
 
-def _rows(resource: Json) -> list[list[object]]:
+def _rows(resource: ResourceView) -> list[list[object]]:
     """Return a resource's table row, followed by one for each of its parts, such as a workflow's steps."""
     manifest, status = resource["manifest"], resource.get("status")
     state, summary = (status["state"], status["summary"]) if status else (None, _summary(manifest))
-    return [
-        [manifest["type"], manifest["name"], state, summary, manifest.get("description")],
-        *(
-            ["", f"  {each['name']}", each["state"], shorten(_detail(each), _WIDEST_SUMMARY), ""]
-            for each in (status or {}).get("parts", ())
-        ),
-    ]
+    rows: list[list[object]] = [[manifest["type"], manifest["name"], state, summary, manifest.get("description")]]
+    if status:
+        for part in status["parts"]:
+            rows.append(["", f"  {part['name']}", part["state"], shorten(_detail(part), _WIDEST_SUMMARY), ""])
+    return rows
 
 
-def _as_comments(status: Json | None) -> str:
+def _as_comments(status: StatusView | None) -> str:
     """Format a status as YAML comments, so that the printed manifest can still be applied."""
     if not status:
         return ""
@@ -157,8 +156,8 @@ def _as_comments(status: Json | None) -> str:
     return "".join(f"# {plain(line).rstrip()}\n" for line in (f"{status['state']}: {status['summary']}", *parts))
 
 
-def _detail(part: Json) -> str:
-    return ": ".join(filter(None, (part["run"] and f"run {part['run']}", part["reason"])))
+def _detail(part: PartView) -> str:
+    return ": ".join(filter(None, (f"run {part['run']}" if part["run"] else None, part["reason"])))
 
 
 def _summary(manifest: Json) -> str:

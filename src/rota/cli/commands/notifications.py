@@ -8,7 +8,7 @@ from rota.client.transport import Transport
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.people import SubscriptionView
 
 
 def notify(parser: Parser) -> None:
@@ -37,7 +37,7 @@ def notify_test(parser: Parser) -> None:
     note(f"Sent to {' and '.join(Transport().post('/notifications/test'))}.")
 
 
-def _show(subscription: Json, as_json: bool) -> None:
+def _show(subscription: SubscriptionView, as_json: bool) -> None:
     if as_json:
         print_json(subscription)
         return

@@ -20,6 +20,10 @@ from rota.model.errors import BadInput, NotFound, RotaError
 from rota.model.names import reservation_name
 from rota.model.storage.images import image_name
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.wire.server import ServerView
+
 _FOLDERS = ("data", "notebooks", "outputs", "src")
 _IGNORED = "/data/\n/outputs/\n__pycache__/\n.ipynb_checkpoints/\n"
 _README = """\
@@ -106,7 +110,7 @@ def setup(parser: Parser) -> None:
     if for_project and not args.project:
         parser.error(f"{' '.join(for_project)} is not an option, or needs --project")
     transport = Transport()
-    server = transport.get("/server")
+    server: ServerView = transport.get("/server")
     note(f"You are {server['user']} on {server['host']}.")
 
     if not shutil.which("ssh"):

@@ -14,13 +14,15 @@ if TYPE_CHECKING:
     import argparse
 
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.manifests import AccessView, ServiceView
 
 
 def service_list(parser: Parser) -> None:
+    as_json = parser.parse_json_flag()
+    services: list[ServiceView] = Transport().get("/services")
     print_listing(
-        parser.parse_json_flag(),
-        Transport().get("/services"),
+        as_json,
+        services,
         ["NAME", "USER", "STATE", "READY", "ACCESS", "URL"],
         lambda each: [
             each["name"],
@@ -36,6 +38,7 @@ def service_list(parser: Parser) -> None:
 def service_wait(parser: Parser) -> None:
     args, path = _parse_name(parser)
     transport, last_reported = Transport(), None
+    service: ServiceView
     while (service := transport.get(path))["state"] not in ("ready", "stopped"):
         if service["state"] in ("failing", "degraded"):
             raise RotaError(f"The service {args.name} is {service['state']}: {service['summary']}")
@@ -67,7 +70,7 @@ def service_token(parser: Parser) -> None:
     parser.flag("--link", help="print a link that opens the service in a browser")
     parser.flag("--renew", help="make a new token, and end the old one and its links")
     args, path = _parse_name(parser)
-    access = Transport().post(f"{path}/token", renew=args.renew)
+    access: AccessView = Transport().post(f"{path}/token", renew=args.renew)
     if args.json:
         print_json(access)
     else:
@@ -82,7 +85,7 @@ def _parse_name(parser: Parser) -> tuple[argparse.Namespace, str]:
     return args, f"/services/{segment(args.name)}"
 
 
-def _report(args: argparse.Namespace, service: Json) -> None:
+def _report(args: argparse.Namespace, service: ServiceView) -> None:
     if args.json:
         print_json(service)
     else:

@@ -17,6 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
+    from rota.wire.people import NewTokenView, TokenView
+    from rota.wire.server import ServerView
 
 _MAX_CERTIFICATES = 1 << 20
 
@@ -27,7 +29,7 @@ def token_create(parser: Parser) -> None:
     parser.add_argument("--user", help="as an admin, make it for someone else")
     parser.json_flag()
     args = parser.parse()
-    made = Transport().post("/tokens", {"user": args.user, "name": args.name, "expires": args.expires})
+    made: NewTokenView = Transport().post("/tokens", {"user": args.user, "name": args.name, "expires": args.expires})
     if args.json:
         print_json(made)
     else:
@@ -36,7 +38,7 @@ def token_create(parser: Parser) -> None:
 
 
 def token_list(parser: Parser) -> None:
-    def row(token: Json) -> list[object]:
+    def row(token: TokenView) -> list[object]:
         return [token["id"], token["user"], token["name"] or None, local_time(token["expires_at"])]
 
     print_listing(parser.parse_json_flag(), Transport().get("/tokens"), ["ID", "USER", "NAME", "EXPIRES"], row)
@@ -63,7 +65,7 @@ def login(parser: Parser) -> None:
     if not (address := Address(url=args.url)).over_ssh:
         address = Address(url=args.url, token=os.environ.get("ROTA_TOKEN") or _ask_for_token(), certificate=certificate)
     try:
-        status = Transport(address).call("GET", "/server", None, {}, repeatable=False)
+        status: ServerView = Transport(address).call("GET", "/server", None, {}, repeatable=False)
     except Interrupted as error:
         raise RotaError(f"{error} A server that has a certificate answers only to https://.") from None
     _save({"url": address.url, "token": address.token or "", "certificate": certificate})

@@ -21,7 +21,14 @@ from rota.model.words import format_duration
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.output import SampleView
+    from rota.wire.pools import NodeView, SlotView
+    from rota.wire.runs import RunListView, RunView
+
+    class Overview(RunListView):
+        nodes: list[NodeView]
+        samples: list[SampleView]
+
 
 _REFRESH_SECONDS, _MOST_WAITING, _BAR_WIDTH = 2, 50, 10
 _TAKE_SCREEN, _GIVE_SCREEN_BACK = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
@@ -43,8 +50,8 @@ def top(parser: Parser) -> None:
             _keep_showing(transport, _render(view))
 
 
-def _fetch_view(transport: Transport) -> Json:
-    listing = transport.get("/runs", waiting=_MOST_WAITING)
+def _fetch_view(transport: Transport) -> Overview:
+    listing: RunListView = transport.get("/runs", waiting=_MOST_WAITING)
     return {"nodes": transport.get("/nodes"), **listing, "samples": transport.get("/samples")}
 
 
@@ -90,7 +97,7 @@ def _wait_for_quit() -> bool:
     return bool(select.select([0], [], [], _REFRESH_SECONDS)[0]) and os.read(0, 1).lower() in (b"q", b"\x04", b"")
 
 
-def _render(view: Json) -> str:
+def _render(view: Overview) -> str:
     slots = [(node, slot) for node in view["nodes"] for slot in node["slots"]]
     samples = {sample["run"]: sample for sample in view["samples"]}
     holding = [run for run in view["runs"] if run["nodes"] and run["state"] != "pending"]
@@ -113,7 +120,7 @@ def _render(view: Json) -> str:
     return page.getvalue()
 
 
-def _slot_row(node: Json, slot: Json) -> list[object]:
+def _slot_row(node: NodeView, slot: SlotView) -> list[object]:
     use = slot["utilization"]
     outsiders = [each for each in slot["processes"] if each["name"] and not each["run_id"]]
     holders = [f"run {slot['run']} ({slot['user']})"] if slot["run"] else []
@@ -133,13 +140,13 @@ def _bar(percent: int) -> str:
     return f"[{filled:{_BAR_WIDTH}}] {percent}%"
 
 
-def _holder_row(run: Json, sample: Json | None) -> list[object]:
+def _holder_row(run: RunView, sample: SampleView | None) -> list[object]:
     elapsed = format_duration(seconds_between(run["started_at"], None), 2) if run["started_at"] else "-"
     elapsed += f"/{format_duration(run['time'], 2)}" if run["time"] else ""
     use = usage_cells(sample) if sample else [None] * 4
     return [label(run), run["name"][:24], run["user"], run["state"], run["gpus"] or None, elapsed, *use, idle_for(run)]
 
 
-def _waiting_row(run: Json) -> list[object]:
+def _waiting_row(run: RunView) -> list[object]:
     expected = local_time(run["estimated_start"])
     return [label(run), run["name"][:24], run["user"], run["gpus"] or None, expected, run["reason"]]

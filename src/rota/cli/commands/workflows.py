@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from argparse import Namespace
 
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.manifests import ExecutionView
 
 _LONG_POLL = 60
 
@@ -28,7 +28,7 @@ def workflow_rerun(parser: Parser) -> int:
 
 def workflow_stop(parser: Parser) -> None:
     args, path = _parse(parser)
-    stopped = Transport().post(f"{path}/stop", repeatable=True)
+    stopped: list[ExecutionView] = Transport().post(f"{path}/stop", repeatable=True)
     if args.json:
         print_json(stopped)
     else:
@@ -60,14 +60,14 @@ def _start(parser: Parser, rerun: bool) -> int:
     parser.flag("--wait", help="wait for it to end, and exit with 1 unless it completes")
     args, path = _parse(parser)
     transport = Transport()
-    execution = transport.post(f"{path}/start", rerun=rerun)
+    execution: ExecutionView = transport.post(f"{path}/start", rerun=rerun)
     if args.wait:
         return _wait_and_report(transport, path, execution, args.json)
     _print(execution, args.json)
     return 0
 
 
-def _wait_and_report(transport: Transport, path: str, execution: Json, as_json: bool) -> int:
+def _wait_and_report(transport: Transport, path: str, execution: ExecutionView, as_json: bool) -> int:
     while not execution["ended_at"]:
         execution = transport.get(f"{path}/execution", number=execution["number"], wait=_LONG_POLL)
     _print(execution, as_json)
@@ -79,7 +79,7 @@ def _wait_and_report(transport: Transport, path: str, execution: Json, as_json: 
     return int(execution["state"] != "completed")
 
 
-def _print(execution: Json, as_json: bool) -> None:
+def _print(execution: ExecutionView, as_json: bool) -> None:
     if as_json:
         print_json(execution)
     else:
@@ -87,7 +87,7 @@ def _print(execution: Json, as_json: bool) -> None:
         print_table(["STEP", "STATE", "RUN", "REASON"], rows, cut=True)
 
 
-def _row(execution: Json) -> list[object]:
+def _row(execution: ExecutionView) -> list[object]:
     took = format_duration(seconds_between(execution["started_at"], execution["ended_at"]), 2)
     tally = Counter(step["state"] for step in execution["steps"])
     steps = ", ".join(f"{count} {state}" for state, count in tally.items())

@@ -4,6 +4,8 @@ Commands and options come from the commands' own parsers. Ids and names come fro
 and answers quickly.
 """
 
+from __future__ import annotations
+
 import argparse
 import re
 import shlex
@@ -21,6 +23,10 @@ from rota.cli.parsing import Parser
 from rota.client.transport import Transport
 from rota.model.errors import RotaError
 from rota.slurm_syntax import shims
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.wire.runs import RunView
 
 Words = dict[str, str]  # each word with its description
 Source = Callable[[Transport], Words]
@@ -177,7 +183,7 @@ def _reservations(transport: Transport) -> Words:
 
 def _runs(transport: Transport, ended: bool) -> Words:
     user = transport.get("/server")["user"]
-    runs = transport.get("/runs", user=user, waiting=_MOST_RUNS)["runs"]
+    runs: list[RunView] = transport.get("/runs", user=user, waiting=_MOST_RUNS)["runs"]
     if ended:
         runs += transport.get("/history", user=user, limit=_MOST_RUNS)
     return {label(run): f"{run['name']}, {run['state']}" for run in runs}

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
+    from typing import Any
 
     from rota.cli.slurm.server_state import ServerState
-    from rota.client.calls import Json
 
 
 class Association:
     """A team, a user in a team, or a user who has no team."""
 
-    def __init__(self, team: Json | None, user: Json | None) -> None:
+    def __init__(self, team: Mapping[str, Any] | None, user: Mapping[str, Any] | None) -> None:
         self.team, self.user = team or {}, user or {}
         self.account: str | None = self.team.get("name")
         self.name: str | None = self.user.get("name")

@@ -16,8 +16,8 @@ from rota.slurm_syntax.choices import Choices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.client.calls import Json
     from rota.slurm_syntax.getopt import Option
+    from rota.wire.runs import RunView
 
 
 class ForegroundJob(Foreground):
@@ -39,7 +39,7 @@ class ForegroundJob(Foreground):
         )
         super().__init__(submission.transport, answer["run"], terminal)
 
-    def on_waiting(self, run: Json) -> None:
+    def on_waiting(self, run: RunView) -> None:
         if self._waited:
             return
         self._waited = True
@@ -51,13 +51,13 @@ class ForegroundJob(Foreground):
             timer.daemon = True
             timer.start()
 
-    def on_start(self, run: Json) -> None:
+    def on_start(self, run: RunView) -> None:
         if self._waited:
             self._say(f"job {run['id']} has been allocated resources")
         if self._program == "salloc":
             self._say(f"Granted job allocation {run['id']}")
 
-    def on_end(self, run: Json) -> int:
+    def on_end(self, run: RunView) -> int:
         ended_by_itself = run["state"] in ("completed", "failed") and run["reason"].startswith(("Exited", "Killed"))
         if self._gave_up:
             complain(self._program, f"{FAILURES[self._program]}: Requested nodes are busy")

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from rota.client.calls import Json
+    from rota.wire.runs import RunView
 
 
 class JobIds:
@@ -38,7 +38,7 @@ class JobIds:
             self.steps.setdefault(f"{match[1]}_{match[2]}" if match[2] else match[1], set()).add(match[3])
         self.refs = list(self.steps)
 
-    def jobs(self, runs: list[Json]) -> Iterator[Job]:
+    def jobs(self, runs: list[RunView]) -> Iterator[Job]:
         """Turn runs into rows.
 
         Slurm has no job for an array itself, so its row holds the tasks that are not yet runs.
@@ -50,7 +50,7 @@ class JobIds:
                 job.last_task = (run["array_id"], run["array_index"]) in last_tasks
                 yield job
                 continue
-            indices = _indices(run["array_left"])
+            indices = _indices(run["array_left"] or "")
             if self.refs and str(run["id"]) not in self.steps:
                 indices = [index for index in indices if f"{run['id']}_{index}" in self.steps]
             if indices:

@@ -12,9 +12,12 @@ from rota.slurm_syntax.errors import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from typing import Any, Literal
 
-    from rota.client.calls import Json
+    from rota.wire.runs import AttemptView, RunView
+
+    Facts = Mapping[str, Any]  # a part of a run, such as its attempt or a step; empty if the run has none
 
 CODES = {
     "PENDING": "PD", "RUNNING": "R", "SUSPENDED": "S", "COMPLETING": "CG", "STOPPED": "ST", "COMPLETED": "CD",
@@ -91,17 +94,17 @@ class Job:
     step: str | None = None
     last_task = False  # whether it is the last task of its array
 
-    def __init__(self, run: Json, indices: list[int] | None = None, attempt: Json | None = None) -> None:
+    def __init__(self, run: RunView, indices: list[int] | None = None, attempt: AttemptView | None = None) -> None:
         self.run, self.indices = run, indices
         self.name: str = run["name"]
         if attempt:
-            state = "requeued" if attempt["state"] == "pending" else attempt["state"]
+            state = "requeued" if attempt["state"] == "pending" else str(attempt["state"])
         elif run["array"]:
             state = "cancelled" if run["ended_at"] or run["cancelled_by"] else "pending"
         else:
             state = run["state"]
             attempt = run["attempts"][-1] if run["attempts"] and (run["started_at"] or run["nodes"]) else None
-        self.attempt: Json = attempt or {}
+        self.attempt: Facts = attempt or {}
         self.state: str = _STATES.get(state) or state.upper()
         self.nodes: list[str] = self.attempt.get("nodes", [])
         self.node_count: int = run["node_count"]
@@ -168,7 +171,7 @@ class Job:
     def reason(self) -> str:
         run = self.run
         if self.state == "PENDING":
-            return _LIMITS.get(run["waiting_for_limit"]) or _WAITS.get(run["waiting_for"], "None")
+            return _LIMITS.get(run["waiting_for_limit"] or "") or _WAITS.get(run["waiting_for"] or "", "None")
         if self.state == "FAILED":
             return "NonZeroExitCode" if self.exit[0] and not self.launch_failed else "JobLaunchFailure"
         return _ENDINGS.get(self.attempt.get("state", ""), "None")
@@ -251,7 +254,7 @@ class Job:
         return f"gres:gpu:{model}{self.run['gpus']}" if self.run["gpus"] else None
 
     @property
-    def asked(self) -> Json:
+    def asked(self) -> Facts:
         """What the job asked for, in Slurm's own terms. Empty for a run that is not a Slurm job."""
         return self.run.get("slurm") or {}
 
@@ -269,7 +272,7 @@ class Job:
         """Return whether the job has one of the nodes and one of the QOS names. An empty filter matches any job."""
         return (not qos or self.qos in qos) and (not node_list or not _hosts(node_list).isdisjoint(self.nodes))
 
-    def file(self, stream: str) -> str | None:
+    def file(self, stream: Literal["stdin", "stdout", "stderr"]) -> str | None:
         """Return the path of the job's stdin, stdout or stderr.
 
         None if it has only Rota's log, or is someone else's.
@@ -325,7 +328,7 @@ class BriefJob:
 class Step(Job):
     """A job step: what one srun started, or the batch script itself."""
 
-    def __init__(self, job: Job, facts: Json) -> None:
+    def __init__(self, job: Job, facts: Facts) -> None:
         vars(self).update(vars(job))
         self.step, self.name, self.tasks, self._facts = str(facts["id"]), facts["name"], facts["tasks"], facts
         self.cpus, self.start = units.whole_cpus(facts["cpus"]), units.epoch_seconds(facts["started_at"])
@@ -367,8 +370,8 @@ def _hosts(node_list: str) -> frozenset[str]:
 
 
 def _indices(jobs: list[Job]) -> list[int]:
-    return sorted(index for job in jobs for index in job.indices or [job.run["array_index"]])
+    return sorted(index for job in jobs for index in job.indices or [job.run["array_index"] or 0])
 
 
-def _exit(facts: Json) -> tuple[int, int]:
+def _exit(facts: Facts) -> tuple[int, int]:
     return (0, facts["signal"]) if facts.get("signal") else (facts.get("exit_code") or 0, 0)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Container
 
     from rota.cli.slurm.server_state import ServerState
-    from rota.client.calls import Json
+    from rota.wire.pools import NodeView, SlotView
 
 SHORT_STATES = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "draining": "drng"}
 
@@ -19,7 +19,7 @@ SHORT_STATES = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "drain
 class Node:
     """A node, with Slurm's state and GRES. `info` is the node as the API gave it."""
 
-    def __init__(self, node: Json) -> None:
+    def __init__(self, node: NodeView) -> None:
         self.info = node
         self.name: str = node["name"]
         self.pool: str = node["pool"]
@@ -49,9 +49,9 @@ class Node:
         parts = (f"gpu:{kind}:{len(used)}(IDX:{units.ranges(used) or 'N/A'})" for kind, used in held.items())
         return ",".join(parts) or units.NULL
 
-    def _slots_by_type(self) -> dict[str, list[tuple[int, Json]]]:
+    def _slots_by_type(self) -> dict[str, list[tuple[int, SlotView]]]:
         """Return the slots with their numbers, by the type that `--gres=gpu:TYPE:1` would name."""
-        kinds: dict[str, list[tuple[int, Json]]] = {}
+        kinds: dict[str, list[tuple[int, SlotView]]] = {}
         for at, slot in enumerate(self.info["slots"]):
             kinds.setdefault(re.sub(r"\s+", "_", slot["profile"] or slot["model"]).lower(), []).append((at, slot))
         return kinds

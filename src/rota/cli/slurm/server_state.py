@@ -15,9 +15,14 @@ from rota.slurm_syntax.errors import Usage
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Any
 
     from rota.cli.slurm.jobs import Job
-    from rota.client.calls import Json
+    from rota.wire.people import TeamView, UserView
+    from rota.wire.pools import PoolView
+    from rota.wire.quotas import LimitView
+    from rota.wire.runs import PendingGroupView
+    from rota.wire.server import ServerView
 
 MIN_JOB_AGE = 300  # seconds for which squeue and scontrol still show a job that has ended
 RECENTLY = f"now-{MIN_JOB_AGE}"
@@ -41,14 +46,14 @@ class ServerState:
             raise
         return list(ids.jobs(runs))
 
-    def pending_groups(self, users: Sequence[str], **filters: object) -> list[Json] | None:
+    def pending_groups(self, users: Sequence[str], **filters: object) -> list[PendingGroupView] | None:
         """Return the live runs in brief: equal pending runs come as one run, with the others' ids and names.
 
         Return None if the caller must use `jobs` instead: a user is unknown, or the server is of an earlier release.
         """
         search = {"users": [self.user_named(each) for each in users], **filters}
         try:
-            groups: list[Json] = self.transport.post("/runs/crowds", search, repeatable=True)
+            groups: list[PendingGroupView] = self.transport.post("/runs/crowds", search, repeatable=True)
         except (BadInput, NotFound):
             return None
         return groups
@@ -65,7 +70,7 @@ class ServerState:
 
     def uid(self, name: str) -> str:
         """Return a user's uid, or an empty string for someone who is no longer a user."""
-        uid = self.users.get(name, {}).get("uid")
+        uid = self.users[name]["uid"] if name in self.users else None
         return "" if uid is None else str(uid)
 
     def group(self, name: str) -> tuple[str, str]:
@@ -80,29 +85,30 @@ class ServerState:
         return group.gr_name, str(group.gr_gid)
 
     @cached_property
-    def server(self) -> Json:
-        server: Json = self.transport.get("/server")
+    def server(self) -> ServerView:
+        server: ServerView = self.transport.get("/server")
         return server
 
     @cached_property
-    def users(self) -> dict[str, Json]:
+    def users(self) -> dict[str, UserView]:
         return self._by_name("/users")
 
     @cached_property
-    def teams(self) -> dict[str, Json]:
+    def teams(self) -> dict[str, TeamView]:
         return self._by_name("/teams")
 
     @cached_property
-    def pools(self) -> dict[str, Json]:
+    def pools(self) -> dict[str, PoolView]:
         """The pools by name, the default first."""
         return self._by_name("/pools")
 
     @cached_property
     def max_runtime(self) -> int | None:
         """The caller's limit on a job's run time, which is what a partition's MaxTime means to them."""
-        on_jobs = (each for each in self.transport.get("/limits") if each["source"] != GPU_RESERVATIONS)
+        every_limit: list[LimitView] = self.transport.get("/limits")
+        on_jobs = (each for each in every_limit if each["source"] != GPU_RESERVATIONS)
         limits = (each["limit"] for each in on_jobs if each["key"].endswith("max_runtime"))
         return min((int(limit) for limit in limits if limit), default=None)
 
-    def _by_name(self, path: str) -> dict[str, Json]:
+    def _by_name(self, path: str) -> dict[str, Any]:
         return {each["name"]: each for each in self.transport.get(path)}

@@ -15,7 +15,8 @@ from rota.slurm_syntax.values import exported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.client.calls import Json
+    from typing import Any
+
     from rota.slurm_syntax.choices import Choices
     from rota.slurm_syntax.getopt import Option
 
@@ -46,10 +47,10 @@ class Submission:
         if (folder := choices.text("chdir")) and "folder" in self._body and not os.path.isdir(folder):
             raise BadInput(f"--chdir: there is no folder {quoted(folder)}.")
 
-    def post(self, path: str, **fields: object) -> Json:
+    def post(self, path: str, **fields: object) -> Any:
         """Send the request with further fields, print the server's warnings, and return its reply."""
         try:
-            answer: Json = calls.submit(self.transport, path, {**self._body, **fields})
+            answer = calls.submit(self.transport, path, {**self._body, **fields})
         except BadOption as error:
             raise Usage(str(error)) from None
         except RotaError as error:

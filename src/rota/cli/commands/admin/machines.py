@@ -9,14 +9,17 @@ from rota.model.words import format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.pools import NodeView, SlotView
+    from rota.wire.server import CheckView
 
 
 def nodes(parser: Parser) -> int:
     parser.json_flag()
     args = parser.parse()
-    found = Transport().get("/nodes")
+    found: list[NodeView] = Transport().get("/nodes")
     if args.json:
         print_json(found)
         return 0
@@ -49,24 +52,26 @@ def server_enforce(parser: Parser) -> None:
 def doctor(parser: Parser) -> int:
     parser.json_flag()
     args = parser.parse()
+    checks: list[CheckView]
     try:
         checks = Transport().get("/doctor")
     except RotaError as error:
-        checks = [{"name": "Server", "status": "error", "detail": one_line(error), "mend": None}]
+        failure: Any = {"name": "Server", "status": "error", "detail": one_line(error), "mend": None}
+        checks = [failure]
     if args.json:
         print_json(checks)
     else:
         rows, last_fix = [], None
         for check in checks:
             rows.append((check["status"], check["name"], check["detail"]))
-            if fix := check["mend"]:
+            if fix := check.get("mend"):
                 rows.append(("", "", "The same step fixes this." if fix == last_fix else fix))
             last_fix = fix
         print_table(("STATE", "CHECK", "FINDING"), rows)
     return int(any(check["status"] == "error" for check in checks))
 
 
-def _node_row(node: Json) -> tuple[object, ...]:
+def _node_row(node: NodeView) -> tuple[object, ...]:
     return (
         node["name"],
         node["pool"],
@@ -77,21 +82,23 @@ def _node_row(node: Json) -> tuple[object, ...]:
     )
 
 
-def _slot_row(node: Json, slot: Json) -> tuple[object, ...]:
-    holder = [slot["run"] and f"run {slot['run']} ({slot['user']})", slot["trouble"] and f"skipped: {slot['trouble']}"]
+def _slot_row(node: NodeView, slot: SlotView) -> tuple[object, ...]:
+    holder = [f"run {slot['run']} ({slot['user']})"] if slot["run"] else []
+    if slot["trouble"]:
+        holder.append(f"skipped: {slot['trouble']}")
     return (
         node["name"],
         slot["index"],
         slot_model(slot),
         None if slot["utilization"] is None else f"{slot['utilization']}%",
         slot_memory(slot),
-        "; ".join(filter(None, holder)) or "free",
+        "; ".join(holder) or "free",
     )
 
 
-def slot_model(slot: Json) -> str:
-    return " ".join(filter(None, [slot["model"], slot["profile"], slot["simulated"] and "(simulated)"]))
+def slot_model(slot: SlotView) -> str:
+    return " ".join(filter(None, [slot["model"], slot["profile"], "(simulated)" if slot["simulated"] else None]))
 
 
-def slot_memory(slot: Json) -> object:
-    return slot["memory_total"] and f"{format_size(slot['memory_used'])}/{format_size(slot['memory_total'])}"
+def slot_memory(slot: SlotView) -> object:
+    return slot["memory_total"] and f"{format_size(slot['memory_used'] or 0)}/{format_size(slot['memory_total'])}"

@@ -13,6 +13,9 @@ from rota.model.errors import BadInput, Refused
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.client.calls import Json
+    from rota.wire.common import NoteView
+    from rota.wire.people import AddedUserView, ProjectView, TeamView, UserView
+    from rota.wire.server import AuditView
 
 
 def user_add(parser: Parser) -> int:
@@ -26,7 +29,8 @@ def user_add(parser: Parser) -> int:
     transport, status = Transport(), 0
     for name in (args.name, *args.others):
         try:
-            _print_note(added := transport.post("/users", {"name": name, "restore": args.restore, **change}))
+            added: AddedUserView = transport.post("/users", {"name": name, "restore": args.restore, **change})
+            _print_note(added)
             if added["uid"] is None:
                 note(
                     f"This machine has no Unix account {name}, so they cannot run jobs until given --account or --uid."
@@ -51,7 +55,7 @@ def user_remove(parser: Parser) -> None:
 
 
 def user_list(parser: Parser) -> None:
-    def row(user: Json) -> list[object]:
+    def row(user: UserView) -> list[object]:
         role = "admin" if user["admin"] else "user"
         account = user["account"] or (user["uid"] and f"uid {user['uid']}")
         if user["membership"] == "deleted":
@@ -84,13 +88,10 @@ def team_remove(parser: Parser) -> None:
 
 
 def team_list(parser: Parser) -> None:
-    header = ["NAME", "WEIGHT", "PRIORITY", "MEMBERS"]
-    print_listing(
-        parser.parse_json_flag(),
-        Transport().get("/teams"),
-        header,
-        lambda team: [team["name"], *_fair_share_cells(team), ", ".join(team["members"]) or None],
-    )
+    def row(team: TeamView) -> list[object]:
+        return [team["name"], *_fair_share_cells(team), ", ".join(team["members"]) or None]
+
+    print_listing(parser.parse_json_flag(), Transport().get("/teams"), ["NAME", "WEIGHT", "PRIORITY", "MEMBERS"], row)
 
 
 def project_add(parser: Parser) -> None:
@@ -106,7 +107,8 @@ def project_remove(parser: Parser) -> None:
 
 def project_list(parser: Parser) -> None:
     as_json = parser.parse_json_flag()
-    print_listing(as_json, Transport().get("/projects"), ["NAME", "TEAM"], lambda each: [each["name"], each["team"]])
+    projects: list[ProjectView] = Transport().get("/projects")
+    print_listing(as_json, projects, ["NAME", "TEAM"], lambda each: [each["name"], each["team"]])
     if not as_json:
         note("These are for --project. Those from `rota project init` are in ~/workspace and `rota image list`.")
 
@@ -115,7 +117,7 @@ def audit(parser: Parser) -> None:
     parser.add_argument("--limit", type=count, default=100, metavar="N", help="the latest N; 0 for all (default: 100)")
     parser.json_flag()
     args = parser.parse()
-    found = list(calls.pages(Transport(), "/audit", args.limit + 1 if args.limit else None))
+    found: list[AuditView] = list(calls.pages(Transport(), "/audit", args.limit + 1 if args.limit else None))
     entries = found[: args.limit or None][::-1]
     print_listing(
         args.json,
@@ -131,7 +133,7 @@ def _remove(path: str, **query: object) -> None:
     _print_note(Transport().call("DELETE", path, None, query, repeatable=False))
 
 
-def _print_note(answer: Json) -> None:
+def _print_note(answer: NoteView) -> None:
     if answer["note"]:
         note(answer["note"])
 
@@ -180,5 +182,5 @@ def _parse_user(parser: Parser, several: bool = False) -> tuple[argparse.Namespa
     }
 
 
-def _fair_share_cells(who: Json) -> list[object]:
+def _fair_share_cells(who: UserView | TeamView) -> list[object]:
     return [f"{who['weight']:g}", who["priority"]]

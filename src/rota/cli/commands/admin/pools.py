@@ -17,7 +17,7 @@ from rota.model.words import format_money, format_size
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.pools import NodeView, OfferView, PoolView
 
 _SLOW_ADD = 10  # seconds, after which `pool add` says that it is still working
 
@@ -56,7 +56,7 @@ _ENGINE_KEYS = {
 
 
 def pool_list(parser: Parser) -> None:
-    def row(pool: Json) -> list[object]:
+    def row(pool: PoolView) -> list[object]:
         prices = " ".join(f"{key}={price:g}" for key, price in pool["prices"].items() if price or "." in key)
         budget = None if pool["budget"] is None else format_money(pool["budget"])
         return [
@@ -89,7 +89,7 @@ def pool_add(parser: Parser) -> None:
     if sys.stderr.isatty():
         slow.start()
     try:
-        pool = Transport().post("/pools", {"name": args.name, "engine": args.engine, "settings": settings})
+        pool: PoolView = Transport().post("/pools", {"name": args.name, "engine": args.engine, "settings": settings})
     finally:
         slow.cancel()
     note(f"Pool {args.name} is added, but {pool['trouble']}" if pool["trouble"] else f"Pool {args.name} is ready.")
@@ -156,7 +156,7 @@ def pool_set(parser: Parser) -> None:
     )
     parser.add_argument("name", metavar="NAME")
     args, settings = parser.parse_settings()
-    pool = Transport().patch(f"/pools/{segment(args.name)}", settings)
+    pool: PoolView = Transport().patch(f"/pools/{segment(args.name)}", settings)
     for model in pool["unused_prices"]:
         if f"price.gpu.{model}" in settings:
             note(f"No GPU of pool {args.name} takes the price of {model} at present. `rota nodes` shows their models.")
@@ -175,7 +175,8 @@ def node_resume(parser: Parser) -> None:
     pool, _, name = parser.parse().name.rpartition("/")
     transport = Transport()
     transport.post(f"/nodes/{segment(name)}/resume", pool=pool or None)
-    for node in transport.get("/nodes"):
+    nodes: list[NodeView] = transport.get("/nodes")
+    for node in nodes:
         if node["name"] == name and pool in ("", node["pool"]) and node["trouble"]:
             note(f"Node {name} still takes no new run: {node['trouble'].rstrip('.')}.")
 
@@ -186,7 +187,7 @@ def offers(parser: Parser) -> None:
     parser.add_argument("--pool", metavar="POOL", help="only this pool's")
     parser.json_flag()
     args = parser.parse()
-    found = Transport().get("/offers", gpus=args.gpus, pool=args.pool)
+    found: list[OfferView] = Transport().get("/offers", gpus=args.gpus, pool=args.pool)
     if found or args.json:
         header = ["POOL", "TYPE", "REGION", "GPUS", "CPUS", "MEMORY", "TERMS", "CREDITS AN HOUR"]
         print_listing(args.json, found, header, _offer_row)
@@ -198,7 +199,7 @@ def offers(parser: Parser) -> None:
         note("No cloud pool has anything to rent. An admin adds one with `rota pool add NAME --engine cloud`.")
 
 
-def _offer_row(offer: Json) -> list[object]:
+def _offer_row(offer: OfferView) -> list[object]:
     return [
         offer["pool"],
         offer["type"],

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
+    from rota.wire.quotas import CreditsView, LimitView
 
 _SCOPES = ("user", "team", "project")
 _GROUPINGS = (*_SCOPES, "month", "pool")
@@ -26,11 +27,11 @@ def limits(parser: Parser) -> None:
     parser.json_flag()
     args = parser.parse()
 
-    def row(limit: Json) -> list[object]:
+    def row(limit: LimitView) -> list[object]:
         return [limit["key"], limit["limit_text"], limit["used_text"], limit["source"], local_time(limit["until"])]
 
     transport = Transport()
-    found = transport.get("/limits", user=args.user)
+    found: list[LimitView] = transport.get("/limits", user=args.user)
     print_listing(args.json, found, ["KEY", "LIMIT", "IN USE", "SET FOR", "UNTIL"], row)
     own = next(limit for limit in found if limit["key"] == "monthly_credits")
     if own["limit"] is not None:
@@ -38,7 +39,7 @@ def limits(parser: Parser) -> None:
 
 
 def limits_list(parser: Parser) -> None:
-    def row(limit: Json) -> list[object]:
+    def row(limit: LimitView) -> list[object]:
         return [limit["source"], limit["key"], limit["limit_text"], local_time(limit["until"])]
 
     print_listing(parser.parse_json_flag(), Transport().get("/limits/all"), ["SET FOR", "KEY", "LIMIT", "UNTIL"], row)
@@ -68,7 +69,7 @@ def credits(parser: Parser) -> None:  # noqa: A001
     _add_scopes(parser, required=False).add_argument("--pool")
     parser.json_flag()
     args = parser.parse()
-    found = Transport().get("/credits", pool=args.pool, **_scope(args))
+    found: CreditsView = Transport().get("/credits", pool=args.pool, **_scope(args))
     if args.json:
         print_json(found)
         return
@@ -93,7 +94,7 @@ def credits_grant(parser: Parser) -> None:
     parser.add_argument("--note", default="", help="what it is for")
     parser.json_flag()
     args = parser.parse()
-    found = Transport().post("/credits/grants", {**_scope(args), "amount": args.amount, "note": args.note})
+    found: CreditsView = Transport().post("/credits/grants", {**_scope(args), "amount": args.amount, "note": args.note})
     if args.json:
         print_json(found)
     available = "no limit" if found["available"] is None else f"{format_money(found['available'])} credits available"
@@ -112,7 +113,7 @@ def _note_team_pays(team: str) -> None:
     note(f"Team {team} now pays for its members' runs, so their own monthly_credits do not limit those.")
 
 
-def _note_other_payer(found: Json) -> None:
+def _note_other_payer(found: CreditsView) -> None:
     if found["instead"]:
         note(f"The runs of {found['payer']} are paid by {found['instead']}, which has a budget and so comes first.")
 

@@ -16,6 +16,7 @@ from rota.model.errors import BadInput, NotAllowed, Refused, RotaError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
+    from rota.wire.server import ServerView
 
 _STOP_TIMEOUT = 30
 
@@ -64,7 +65,7 @@ def _require_root(home: str, verb: str) -> None:
 
 
 def _report(address: Address, as_json: bool) -> None:
-    status = Transport(address, may_start=False).get("/server")
+    status: ServerView = Transport(address, may_start=False).get("/server")
     if as_json:
         print_json({"running": True, **status})
     note(f"The server is running, as process {status['pid']}.")
@@ -109,7 +110,7 @@ def server_status(parser: Parser) -> int:
     parser.json_flag()
     args, transport = parser.parse(), Transport(may_start=False)
     try:
-        status = transport.get("/server")
+        status: ServerView = transport.get("/server")
     except sockets.NoServer as error:
         if args.json:
             print_json({"running": False, "pid": None, "url": None, "home": transport.address.home})

@@ -1,8 +1,9 @@
 """`rota cluster`, which makes and maintains a Slurm cluster on a lab's own machines."""
 
+from __future__ import annotations
+
 import argparse
 import time
-from typing import Any
 
 from rota.cli.output import note, plain, print_json, print_table
 from rota.cli.parsing import Parser
@@ -10,7 +11,9 @@ from rota.cli.prompts import ask, can_ask
 from rota.client.transport import Transport, segment
 from rota.model.errors import BadInput, NotFound, Refused, RotaError, quoted
 
-Json = dict[str, Any]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.wire.pools import ClusterView
 
 _HOSTS = "as ssh on the server's machine takes them, with commas between; each needs sudo with no password"
 
@@ -73,7 +76,7 @@ def cluster_status(parser: Parser) -> None:
     parser.add_argument("name", metavar="NAME", nargs="?")
     parser.json_flag()
     args = parser.parse()
-    clusters = [_named(args.name)] if args.name else Transport().get("/clusters")
+    clusters: list[ClusterView] = [_named(args.name)] if args.name else Transport().get("/clusters")
     if args.json:
         print_json(clusters[0] if args.name else clusters)
         return
@@ -81,12 +84,16 @@ def cluster_status(parser: Parser) -> None:
         note("There is no cluster. `rota cluster create` makes one.")
     for cluster in clusters:
         print(plain("{name} is {state}. It has Slurm {slurm_version}, and home folders in {shared}.".format(**cluster)))
-        hosts, operation = cluster["hosts"], cluster["operation"] or {"done": True, "error": None}
+        hosts, operation = cluster["hosts"], cluster["operation"]
         rows = ([each["name"], each["state"], ",".join(each["roles"]), each["hardware"]] for each in hosts)
         print_table(["HOST", "STATE", "ROLES", "HAS"], rows)
         notes = [f"{each['name']}: {text}" for each in hosts for text in each["notes"]]
-        under_way = [] if operation["done"] else operation["lines"][-1:]
-        for line in filter(None, [*notes, cluster["trouble"], *(operation["error"] or "").splitlines(), *under_way]):
+        notes.append(cluster["trouble"] or "")
+        if operation:
+            notes += (operation["error"] or "").splitlines()
+            if not operation["done"]:
+                notes += operation["lines"][-1:]
+        for line in filter(None, notes):
             print(plain(line))
 
 
@@ -95,7 +102,7 @@ def _plan_flags(parser: Parser) -> None:
     parser.flag("-y", "--yes", help="do not ask first")
 
 
-def _plan_and_apply(args: argparse.Namespace, path: str, body: Json) -> bool:
+def _plan_and_apply(args: argparse.Namespace, path: str, body: dict[str, object]) -> bool:
     """Show the plan, confirm it, and follow the work. Return False for --dry-run."""
     note("Checking the hosts.")
     at_once = args.yes and not args.dry_run
@@ -117,9 +124,13 @@ def _confirm(args: argparse.Namespace, question: str) -> None:
         raise Refused("Nothing was changed.")
 
 
-def _named(name: str) -> Json:
-    clusters: list[Json] = Transport().get("/clusters")
-    if not (cluster := next((each for each in clusters if each["name"] == name), None)):
+def _find(transport: Transport, name: str) -> ClusterView | None:
+    clusters: list[ClusterView] = transport.get("/clusters")
+    return next((each for each in clusters if each["name"] == name), None)
+
+
+def _named(name: str) -> ClusterView:
+    if not (cluster := _find(Transport(), name)):
         raise NotFound(f"There is no cluster {quoted(name)}. `rota cluster status` lists them.")
     return cluster
 
@@ -127,7 +138,7 @@ def _named(name: str) -> Json:
 def _follow(name: str) -> None:
     """Print a cluster operation's progress until it ends. The server does the work, so Ctrl-C stops nothing."""
     shown, transport, title = 0, Transport(), None
-    while cluster := next((each for each in transport.get("/clusters") if each["name"] == name), None):
+    while cluster := _find(transport, name):
         operation = cluster["operation"]
         if not operation or operation["title"] != (title := title or operation["title"]):
             raise RotaError("That was cut short, by a restart of the server or another change. Run it again.")

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from argparse import Namespace
 
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.runs import RunView
+    from rota.wire.storage import ImageView
 
 _TEAM_HELP = "make it this team's, for its members to use and change"
 
@@ -58,14 +59,15 @@ def image_update(parser: Parser) -> None:
 
 
 def image_list(parser: Parser) -> None:
-    def row(image: Json) -> list[object]:
+    def row(image: ImageView) -> list[object]:
         owner = image["user"] or f"team {image['team']}"
         return [image["name"], owner, format_size(image["size"]), local_time(image["built_at"])]
 
     parser.flag("--all", "-a", help="as an admin, everyone's")
     parser.json_flag()
     args = parser.parse()
-    if (found := Transport().get("/images", everyone=args.all)) or args.json:
+    found: list[ImageView] = Transport().get("/images", everyone=args.all)
+    if found or args.json:
         print_listing(args.json, found, ["NAME", "OWNER", "SIZE", "BUILT"], row)
     else:
         note("You have no images. `rota image create NAME` makes one.")
@@ -104,7 +106,7 @@ def write_dockerfile(name: str, args: Namespace) -> None:
     note(f"Wrote {path}, which is yours to edit.")
 
 
-def build(transport: Transport, name: str, packages: list[str] | None = None, **options: object) -> Json:
+def build(transport: Transport, name: str, packages: list[str] | None = None, **options: object) -> ImageView:
     """Build a project's image. Extra `packages` are saved in the Dockerfile only if the build succeeds."""
     path = dockerfiles.dockerfile_path(name)
     if not path.exists():
@@ -113,7 +115,7 @@ def build(transport: Transport, name: str, packages: list[str] | None = None, **
     if packages:
         dockerfile = f"{dockerfile.rstrip()}\n{dockerfiles.pip_line(packages)}"
     try:
-        image = images.build(
+        image: ImageView = images.build(
             transport, name, dockerfile, dockerfiles.project_folder(name), _print_build_output, **options
         )
     except RotaError as error:
@@ -133,25 +135,25 @@ def _print_build_output(text: str) -> None:
     print("\n".join(map(plain, lines)), end="", file=sys.stderr, flush=True)
 
 
-def _report_built(image: Json, as_json: bool) -> None:
+def _report_built(image: ImageView, as_json: bool) -> None:
     if as_json:
         print_json(image)
     name = image["name"]
     note(f"{name} is built ({format_size(image['size'])}). `rota deploy {name}` runs it, and so does --image {name}.")
 
 
-def offer_to_save(transport: Transport, run: Json, save: bool | None, may_ask: bool) -> None:
+def offer_to_save(transport: Transport, run: RunView, image: str, save: bool | None, may_ask: bool) -> None:
     """Offer to add the packages that pip installed in a container to its image.
 
     They are in the owner's home folder, so they outlive the container whatever the answer.
     """
     if save is False or run["user"] != transport.get("/server")["user"]:
         return
-    own = next((each for each in transport.get("/images") if each["name"].lower() == run["image"].lower()), None)
+    own = next((each for each in transport.get("/images") if each["name"].lower() == image.lower()), None)
     name = own["name"] if own else run["name"]
     path = dockerfiles.dockerfile_path(name)
     dockerfile = images.read_dockerfile(path) if path.exists() else ""
-    if not (packages := [each for each in _installed(run["image"]) if each not in dockerfile.split()]):
+    if not (packages := [each for each in _installed(image) if each not in dockerfile.split()]):
         if save:
             note("There are no newly installed packages to save.")
         return
@@ -159,17 +161,17 @@ def offer_to_save(transport: Transport, run: Json, save: bool | None, may_ask: b
     built_by_teammate = own and not dockerfile
     name_is_taken = dockerfile and not own  # by the Dockerfile of some other image
     if built_by_teammate or name_is_taken:
-        hint = f"Add them to the Dockerfile of {run['image']} yourself."
+        hint = f"Add them to the Dockerfile of {image} yourself."
         if save:
             raise Refused(f"They cannot be saved: {path} is not what it was built from. {hint}")
         note(hint)
     elif save or (may_ask and ask(f"Add them to {path}, and build it?", "no", ("yes", "no")) == "yes"):
         if not own:
-            dockerfiles.save(name, dockerfiles.compose(name, run["image"], "none", []))
+            dockerfiles.save(name, dockerfiles.compose(name, image, "none", []))
         build(transport, name, packages)
         note(f"They are saved in your image {name}, which `rota deploy {name}` runs.")
     else:
-        note(f"They are kept for {run['image']}. `rota retire {run['id']} --save-packages` adds them.")
+        note(f"They are kept for {image}. `rota retire {run['id']} --save-packages` adds them.")
 
 
 def _installed(image: str) -> list[str]:

@@ -11,7 +11,13 @@ from rota.model.words import format_duration, format_size
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.output import SampleView
+    from rota.wire.runs import RunView
+
+    class NamedSample(SampleView):
+        name: str
+        idle_since: str | None
+
 
 _ALL_HELP = "everyone's, and not only yours"
 
@@ -26,7 +32,9 @@ def container_create(parser: Parser) -> None:
 def container_start(parser: Parser) -> None:
     reserve.add_wait_flag(parser)
     args, transport = reserve.parse_name(parser), Transport()
-    run = reserve.wait_until_started(transport, calls.act(transport, args.name, "start"), not args.no_wait)
+    run = reserve.wait_until_started(
+        transport, calls.reservation_action(transport, args.name, "start"), not args.no_wait
+    )
     reserve.print_run(run, args.json)
 
 
@@ -52,15 +60,16 @@ def container_remove(parser: Parser) -> None:
     parser.flag("--force", "-f", help="even if it is running")
     parser.flag("--yes", "-y", help="do not ask before its files are lost")
     args, transport = reserve.parse_name(parser), Transport()
-    run = transport.get(calls.path(args.name))
+    run: RunView = transport.get(calls.reservation_path(args.name))
     if run["state"] in ("stopped", "pending") or (args.force and not run["ended_at"]):
         reserve.confirm_loss(run, args.yes)
-    reserve.report_state(calls.remove(transport, run["id"], args.force), args.json)
+    reserve.report_state(calls.remove_reservation(transport, run["id"], args.force), args.json)
 
 
 def container_list(parser: Parser) -> None:
-    def row(run: Json) -> list[object]:
-        held = format_duration(seconds_between(run["started_at"], None), 2) if run["nodes"] else None
+    def row(run: RunView) -> list[object]:
+        since = run["started_at"] if run["nodes"] else None
+        held = since and format_duration(seconds_between(since, None), 2)
         return [
             run["id"],
             run["name"],
@@ -75,7 +84,7 @@ def container_list(parser: Parser) -> None:
     parser.flag("--all", "-a", help=_ALL_HELP)
     parser.json_flag()
     args = parser.parse()
-    runs = Transport().get("/reservations", everyone=args.all)
+    runs: list[RunView] = Transport().get("/reservations", everyone=args.all)
     if runs or args.json:
         print_listing(args.json, runs, ["ID", "NAME", "USER", "STATE", "GPUS", "IMAGE", "HELD FOR", "IDLE FOR"], row)
     else:
@@ -83,7 +92,7 @@ def container_list(parser: Parser) -> None:
 
 
 def container_stats(parser: Parser) -> None:
-    def row(use: Json) -> list[object]:
+    def row(use: NamedSample) -> list[object]:
         return [use["run"], use["name"], *usage_cells(use), f"{format_size(use['io_rate'])}/s", idle_for(use)]
 
     parser.add_argument("name", metavar="NAME", nargs="?", help="or an id (default: all yours that hold an instance)")
@@ -95,7 +104,7 @@ def container_stats(parser: Parser) -> None:
     if args.name is None:
         runs, samples = transport.get("/reservations", everyone=args.all), transport.get("/samples")
     else:
-        runs = [transport.get(calls.path(args.name))]
+        runs = [transport.get(calls.reservation_path(args.name))]
         samples = transport.get(calls.run_path(runs[0]["id"], "/samples"))[-1:] if runs[0]["nodes"] else []
     facts = {run["id"]: {name: run[name] for name in ("name", "idle_since")} for run in runs}
     uses = [sample | facts[sample["run"]] for sample in samples if sample["run"] in facts]
@@ -105,17 +114,17 @@ def container_stats(parser: Parser) -> None:
         note("There is no sample yet. A reservation gives them while it holds an instance.")
 
 
-def usage_cells(sample: Json) -> list[object]:
+def usage_cells(sample: SampleView) -> list[object]:
     """Return a sample's table cells: CPUs, memory, GPU utilisation and GPU memory."""
     use, memory = sample["gpu_utilization"], sample["gpu_memory"]
     gpu = [None if use is None else f"{use:.0f}%", None if memory is None else format_size(memory)]
     return [f"{sample['cpus']:.2f}", format_size(sample["memory"]), *gpu]
 
 
-def idle_for(run: Json) -> str | None:
+def idle_for(run: RunView | NamedSample) -> str | None:
     return format_duration(seconds_between(run["idle_since"], None), 2) if run["idle_since"] else None
 
 
 def _act(parser: Parser, action: str) -> None:
     args = reserve.parse_name(parser)
-    reserve.report_state(calls.act(Transport(), args.name, action), args.json)
+    reserve.report_state(calls.reservation_action(Transport(), args.name, action), args.json)

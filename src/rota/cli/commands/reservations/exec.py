@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
+    from rota.wire.runs import RunView
 
 NAME_HELP = "a reservation's name, or the id of any run of yours"
 _ENDED_BY_A_STOP = (129, 137, 143)  # the statuses for SIGHUP, SIGKILL and SIGTERM
@@ -97,7 +98,8 @@ def _run_remotely(args: Namespace, request: Json, terminal: bool) -> int:
 
 def _note_if_stopped(name: str) -> None:
     with suppress(RotaError):
-        if (run := Transport().get(run_path(name)))["state"] not in ("running", "paused"):
+        run: RunView = Transport().get(run_path(name))
+        if run["state"] not in ("running", "paused"):
             note("")  # the cursor is still after a prompt
             note(f"{name}: {run['reason']}")
 

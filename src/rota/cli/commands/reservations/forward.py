@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from rota.cli.parsing import Parser
+    from rota.wire.access import NotebookView
 
 SUFFIX = ".rota"  # of a run's host name
 _JUPYTER_PORT = 8888
@@ -52,7 +53,7 @@ def jupyter(parser: Parser) -> None:
     waiting = threading.Timer(_SLOW, note, ["Starting JupyterLab. Where it is missing, the first time installs it."])
     waiting.start()
     try:
-        notebook = transport.post(run_path(run, "/notebook"), repeatable=True)
+        notebook: NotebookView = transport.post(run_path(run, "/notebook"), repeatable=True)
     finally:
         waiting.cancel()
     url = f"http://127.0.0.1:{here.number}/lab?token={notebook['token']}"

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
+    from rota.wire.runs import RunView, SubmittedView
 
 _LONG_POLL = 10  # seconds
 
@@ -43,7 +44,7 @@ def deploy(parser: Parser) -> None:
     print_run(run, args.json)
 
 
-def create_and_start(transport: Transport, body: Json, wait: bool = True, image: str | None = None) -> Json:
+def create_and_start(transport: Transport, body: Json, wait: bool = True, image: str | None = None) -> RunView:
     """Create the reservation that a submission names, unless it exists, and start it.
 
     One that exists must have the GPUs that were asked for, and `image` if that is given.
@@ -53,9 +54,9 @@ def create_and_start(transport: Transport, body: Json, wait: bool = True, image:
     except Refused as refusal:
         if "existing" not in refusal.facts:
             raise
-        _require_matching(transport.get(calls.path(refusal.facts["existing"])), body["gpus"], image)
+        _require_matching(transport.get(calls.reservation_path(refusal.facts["existing"])), body["gpus"], image)
         note(f"You already have {body['name']}, and it stays as it was made. To change that, retire it first.")
-        run = calls.act(transport, refusal.facts["existing"], "start")
+        run = calls.reservation_action(transport, refusal.facts["existing"], "start")
     else:
         if not run["gpus"] and body["gpus"] is None:
             note("It has no GPU, since you asked for none with --gpus.")
@@ -65,7 +66,7 @@ def create_and_start(transport: Transport, body: Json, wait: bool = True, image:
     return wait_until_started(transport, run, wait)
 
 
-def _require_matching(run: Json, gpus: str | None, image: str | None) -> None:
+def _require_matching(run: RunView, gpus: str | None, image: str | None) -> None:
     """Refuse to reuse a reservation with another number of GPUs or another image.
 
     Someone who asks for a GPU must not be handed a reservation that has none.
@@ -90,15 +91,15 @@ def retire(parser: Parser) -> None:
     saving = "add what pip installed there to its image, or do not (default: ask, at a terminal)"
     parser.add_argument("--save-packages", action=BooleanOptionalAction, help=saving)
     args, transport = parse_name(parser), Transport()
-    run = transport.get(calls.path(args.name))
+    run: RunView = transport.get(calls.reservation_path(args.name))
     if not run["ended_at"]:
         confirm_loss(run, args.yes)
-        run = calls.remove(transport, run["id"], force=True)
+        run = calls.remove_reservation(transport, run["id"], force=True)
     report_state(run, args.json)
     if run["image"]:
         from rota.cli.commands.images.images import offer_to_save
 
-        offer_to_save(transport, run, args.save_packages, may_ask=not args.yes)
+        offer_to_save(transport, run, run["image"], args.save_packages, may_ask=not args.yes)
 
 
 def extend(parser: Parser) -> None:
@@ -106,10 +107,10 @@ def extend(parser: Parser) -> None:
     parser.add_argument("duration", metavar="DURATION", help="how much to add: 30m, 2h, 1d")
     parser.json_flag()
     args = parser.parse()
-    run = Transport().post(calls.path(args.name, "/extend"), duration=args.duration)
+    run: RunView = Transport().post(calls.reservation_path(args.name, "/extend"), duration=args.duration)
     if args.json:
         print_json(run)
-    note(f"The time limit of {name_or_id(run)} is now {format_duration(run['time'])}.")
+    note(f"The time limit of {name_or_id(run)} is now {format_duration(run['time'] or 0)}.")
 
 
 def keep_alive(parser: Parser) -> None:
@@ -119,7 +120,7 @@ def keep_alive(parser: Parser) -> None:
     )
     parser.json_flag()
     args = parser.parse()
-    run = calls.act(Transport(), args.name, "keep-alive", duration=args.duration)
+    run: RunView = calls.reservation_action(Transport(), args.name, "keep-alive", duration=args.duration)
     if args.json:
         print_json(run)
     name, until = name_or_id(run), local_time(run["kept_until"])
@@ -162,15 +163,14 @@ def add_wait_flag(parser: Parser) -> None:
     parser.flag("--no-wait", help="return at once if it must wait in the queue")
 
 
-def create(transport: Transport, body: Json) -> Json:
-    answer = calls.submit(transport, "/runs", body | {"kind": "reservation"})
+def create(transport: Transport, body: Json) -> RunView:
+    answer: SubmittedView = calls.submit(transport, "/runs", body | {"kind": "reservation"})
     for text in answer["warnings"] + answer["notes"]:
         note(text)
-    run: Json = answer["run"]
-    return run
+    return answer["run"]
 
 
-def wait_until_started(transport: Transport, run: Json, wait: bool) -> Json:
+def wait_until_started(transport: Transport, run: RunView, wait: bool) -> RunView:
     """Wait for a reservation to start, and return it. Ctrl-C leaves it in the queue.
 
     Without `wait`, return as soon as it turns out to be queued.
@@ -178,7 +178,7 @@ def wait_until_started(transport: Transport, run: Json, wait: bool) -> Json:
     last_cause, timeout = "", 0.001
     while run["state"] in ("pending", "starting"):
         try:
-            run, timeout = transport.get(calls.path(run["id"]), wait=timeout), _LONG_POLL
+            run, timeout = transport.get(calls.reservation_path(run["id"]), wait=timeout), _LONG_POLL
         except KeyboardInterrupt:
             note("")  # the cursor is still after the ^C
             note(f"{name_or_id(run)} will still start. `rota retire {name_or_id(run)}` gives it up.")
@@ -197,7 +197,7 @@ def wait_until_started(transport: Transport, run: Json, wait: bool) -> Json:
     return run
 
 
-def confirm_loss(run: Json, yes: bool) -> None:
+def confirm_loss(run: RunView, yes: bool) -> None:
     """Warn that a container's own files will be lost, and ask at a terminal whether to go on."""
     if not run["image"] or not run["attempts"]:
         return
@@ -206,19 +206,19 @@ def confirm_loss(run: Json, yes: bool) -> None:
         raise Refused("Nothing was changed.")
 
 
-def name_or_id(run: Json) -> str:
+def name_or_id(run: RunView) -> str:
     """Return what to call a run in a command: a named reservation's name, or else the id."""
     return str(run["id"] if run["kind"] != "reservation" or run["name"] == "reservation" else run["name"])
 
 
-def print_run(run: Json, as_json: bool) -> None:
+def print_run(run: RunView, as_json: bool) -> None:
     if as_json:
         print_json(run)
     else:
         print(run["id"])
 
 
-def report_state(run: Json, as_json: bool) -> None:
+def report_state(run: RunView, as_json: bool) -> None:
     if as_json:
         print_json(run)
     note(f"{name_or_id(run)}: {run['reason']}")

@@ -21,7 +21,7 @@ from rota.model.text import decode
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.access import KeyView
 
 _MAX_FILE = 1 << 18
 # The files that `rota ssh-config` writes in ~/.ssh.
@@ -39,7 +39,7 @@ def key_add(parser: Parser) -> None:
 
 
 def key_list(parser: Parser) -> None:
-    def row(key: Json) -> list[object]:
+    def row(key: KeyView) -> list[object]:
         return [key["fingerprint"], key["algorithm"], local_time(key["added_at"]), key["name"] or None]
 
     parser.add_argument("--user", help="as an admin, someone else's")
@@ -55,13 +55,13 @@ def key_remove(parser: Parser) -> None:
     Transport().delete("/keys", key=args.key, user=args.user)
 
 
-def add_keys(transport: Transport, given: str) -> list[Json]:
+def add_keys(transport: Transport, given: str) -> list[KeyView]:
     """Register public keys with the gateway. `given` is a file's path, a key's own text, or `-` for stdin."""
     pasted = given.lstrip().startswith(("ssh-", "ecdsa-", "sk-")) and not os.path.exists(given) and "AAAA" in given
     text = (given if pasted else _read(given)).encode(errors="replace").decode()
     if "PRIVATE KEY" in text or text.startswith("PuTTY-User-Key"):
         raise BadInput("That is a private key, and it was not sent. Give its public half, the file that ends in .pub.")
-    added: list[Json] = transport.post("/keys", {"keys": text}, repeatable=True)
+    added: list[KeyView] = transport.post("/keys", {"keys": text}, repeatable=True)
     for key in added:
         note(f"The gateway takes your key {key['name'] or key['fingerprint']}.")
     return added

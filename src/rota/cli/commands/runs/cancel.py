@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from argparse import Namespace
 
     from rota.cli.parsing import Parser
+    from rota.wire.runs import RunView
 
 
 def cancel(parser: Parser) -> int:
@@ -57,7 +58,7 @@ def _apply(action: str, args: Namespace, **query: object) -> int:
     for each in args.ids:
         try:
             path = calls.run_path(each, f"/{action}")
-            run = transport.call("POST", path, None, query, repeatable=action != "requeue")
+            run: RunView = transport.call("POST", path, None, query, repeatable=action != "requeue")
         except RotaError as error:
             note(f"rota: {one_line(error)}")
             status = status or error.exit_status

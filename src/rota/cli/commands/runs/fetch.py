@@ -11,7 +11,7 @@ from rota.model.words import counted
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.runs import RunView, UploadView
 
 
 def fetch(parser: Parser) -> int:
@@ -19,8 +19,8 @@ def fetch(parser: Parser) -> int:
     parser.add_argument("--to", metavar="FOLDER", help="where to put them (default: here, where it was submitted)")
     parser.json_flag()
     args, transport = parser.parse(), Transport()
-    run = transport.get(calls.run_path(args.id))
-    tasks = list(calls.history(transport, array=run["id"]))[::-1] if run["array"] else []
+    run: RunView = transport.get(calls.run_path(args.id))
+    tasks: list[RunView] = list(calls.history(transport, array=run["id"]))[::-1] if run["array"] else []
     files, status = [], 0
     for each in tasks or [run]:
         try:
@@ -41,9 +41,8 @@ def fetch(parser: Parser) -> int:
     return status
 
 
-def fetch_outputs(transport: Transport, run: Json) -> bool:
+def fetch_outputs(transport: Transport, run: RunView, upload: UploadView) -> bool:
     """Fetch a foreground run's outputs when it ends, and print any remark on them. Return False on failure."""
-    upload = run["shipment"]
     # Any other reason has been printed already, and includes the remark.
     remark = upload["remark"] if run["reason"].startswith("Exited") else ""
     if upload["host"] and upload["kept"]:

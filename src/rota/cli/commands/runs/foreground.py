@@ -16,7 +16,7 @@ from rota.model.errors import RotaError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.client.calls import Json
+    from rota.wire.runs import RunView
 
 
 class Foreground:
@@ -25,7 +25,7 @@ class Foreground:
     Only `on_waiting`, `on_start` and `on_end` print messages, so that srun and salloc can use Slurm's words.
     """
 
-    def __init__(self, transport: Transport, run: Json, terminal: bool) -> None:
+    def __init__(self, transport: Transport, run: RunView, terminal: bool) -> None:
         self._transport, self._run, self._terminal = transport, run, terminal
         self._interrupts = 0
         self._last_reason = ""
@@ -52,21 +52,21 @@ class Foreground:
             self.send("/cancel")
             raise
         status = self.on_end(self._run)
-        if self._run["shipment"]:
+        if upload := self._run["shipment"]:
             from rota.cli.commands.runs.fetch import fetch_outputs
 
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            if not fetch_outputs(self._transport, self._run):
+            if not fetch_outputs(self._transport, self._run, upload):
                 status = status or 1
         return 130 if self._interrupts and self._run["state"] == "cancelled" else status
 
-    def on_waiting(self, run: Json) -> None:
+    def on_waiting(self, run: RunView) -> None:
         note(f"Run {run['id']} is waiting. {run['reason']}")
 
-    def on_start(self, run: Json) -> None:
+    def on_start(self, run: RunView) -> None:
         pass
 
-    def on_end(self, run: Json) -> int:
+    def on_end(self, run: RunView) -> int:
         if not run["reason"].startswith("Exited"):
             note(f"Run {run['id']} ended as {run['state']}. {run['reason']}")
         return exit_status(run)
@@ -77,7 +77,7 @@ class Foreground:
             self.started = True
             self.on_start(self._run)
 
-    def _on_update(self, run: Json, restore: ExitStack) -> None:
+    def _on_update(self, run: RunView, restore: ExitStack) -> None:
         self._run = run
         if run["state"] == "pending" and run["reason"] != self._last_reason:
             self._last_reason = run["reason"]

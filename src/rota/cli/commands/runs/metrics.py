@@ -11,7 +11,7 @@ from rota.client.transport import Transport
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.output import MetricsView, PointView, SweepView, TrialView
 
 _JSON_POINTS, _SPARKLINE_POINTS = 100_000, 30
 _BARS = "▁▂▃▄▅▆▇█"
@@ -21,7 +21,9 @@ def metrics(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID")
     parser.json_flag()
     args = parser.parse()
-    found = Transport().get(run_path(args.id, "/metrics"), points=_JSON_POINTS if args.json else _SPARKLINE_POINTS)
+    found: MetricsView = Transport().get(
+        run_path(args.id, "/metrics"), points=_JSON_POINTS if args.json else _SPARKLINE_POINTS
+    )
     for sentence in found.get("left_out", ()):
         note(sentence)
     if args.json:
@@ -42,7 +44,7 @@ def sweep(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID")
     parser.json_flag()
     args = parser.parse()
-    found = Transport().get(run_path(args.id, "/trials"))
+    found: SweepView = Transport().get(run_path(args.id, "/trials"))
     if args.json:
         return print_json(found)
     trials, best = found["trials"], found["best"]
@@ -63,12 +65,12 @@ def _number(value: float | None, digits: int = 6) -> str | None:
     return None if value is None else f"{value:.{digits}g}"
 
 
-def _settings(trial: Json) -> str:
+def _settings(trial: TrialView) -> str:
     pairs = trial["parameters"].items()
     return " ".join(f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in pairs)
 
 
-def _sparkline(points: list[Json]) -> str:
+def _sparkline(points: list[PointView]) -> str:
     values = [point["value"] / 2 for point in points if point["value"] is not None]  # halved: high - low may overflow
     if len(set(values)) < 2:
         return ""

@@ -15,7 +15,7 @@ from rota.model.words import format_duration, format_money, format_size, listed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.client.calls import Json
+    from rota.wire.runs import AttemptView, RunListView, RunView
 
 _DEFAULT_ROWS, _MAX_TASKS = 50, 1000
 
@@ -38,8 +38,8 @@ def ls(parser: Parser) -> None:
         listing = transport.fetch("GET", "/runs", None, {"user": args.user}, repeatable=True)
         sys.stdout.buffer.writelines([memoryview(listing)[listing.index(b"[") : listing.rindex(b"]") + 1], b"\n"])
         return
-    live = transport.get("/runs", user=args.user, waiting=limit)
-    ended = list(calls.history(transport, limit and limit + 1, user=args.user)) if args.all else []
+    live: RunListView = transport.get("/runs", user=args.user, waiting=limit)
+    ended: list[RunView] = list(calls.history(transport, limit and limit + 1, user=args.user)) if args.all else []
     # A run that ended between the two calls is in both.
     by_id = {run["id"]: run for run in (*live["runs"], *ended[:limit])}
     runs = [by_id[run_id] for run_id in sorted(by_id)]
@@ -132,8 +132,8 @@ def wait(parser: Parser) -> int:
     parser.json_flag()
     args, transport = parser.parse(), Transport()
     # A wrong id is refused now, not after hours of waiting for the ones before it.
-    known = [transport.get(calls.run_path(each)) for each in args.ids]
-    runs = [run if run["ended_at"] else calls.wait(transport, run["id"]) for run in known]
+    known: list[RunView] = [transport.get(calls.run_path(each)) for each in args.ids]
+    runs: list[RunView] = [run if run["ended_at"] else calls.wait(transport, run["id"]) for run in known]
     if args.json:
         print_json(runs)
     for run in runs:
@@ -142,19 +142,19 @@ def wait(parser: Parser) -> int:
     return next(filter(None, map(exit_status, runs)), 0)
 
 
-def label(run: Json) -> str:
+def label(run: RunView) -> str:
     """Return a run's id as people type it: `1041`, or `1041_3` for a task of an array."""
     return f"{run['array_id']}_{run['array_index']}" if run["array_id"] else str(run["id"])
 
 
-def _one_run(parser: Parser) -> tuple[Json, bool]:
+def _one_run(parser: Parser) -> tuple[RunView, bool]:
     parser.add_argument("id", metavar="ID")
     parser.json_flag()
     args = parser.parse()
     return Transport().get(calls.run_path(args.id)), args.json
 
 
-def _explain(run: Json) -> str:
+def _explain(run: RunView) -> str:
     """Return a sentence or two on a run's state and the reason for it."""
     sentence = f"Run {label(run)} {'ended as' if run['ended_at'] else 'is'} {run['state']}. {run['reason']}"
     if run["array"] and run["state"] == "failed" and (failed := _failed_tasks(run)):
@@ -164,18 +164,18 @@ def _explain(run: Json) -> str:
 
 def _note_if_waiting(transport: Transport, name: str) -> None:
     with suppress(RotaError):  # the request for the log will report the error, or wait it out
-        run = transport.get(calls.run_path(name))
+        run: RunView = transport.get(calls.run_path(name))
         if run["state"] == "pending" and not run["array"]:
             note(_explain(run))
 
 
 def _note_no_output(transport: Transport, name: str) -> None:
     with suppress(RotaError):  # the log was read, so the command has done its work
-        run = transport.get(calls.run_path(name))
+        run: RunView = transport.get(calls.run_path(name))
         note(f"There is no output{'' if run['ended_at'] else ' yet'}. {_explain(run)}")
 
 
-def _row(run: Json) -> tuple[object, ...]:
+def _row(run: RunView) -> tuple[object, ...]:
     elapsed = format_duration(seconds_between(run["started_at"], run["ended_at"]), 2) if run["started_at"] else "-"
     return (
         f"{run['id']}_[{shorten(run['array'], 16)}]" if run["array"] else label(run),
@@ -188,20 +188,20 @@ def _row(run: Json) -> tuple[object, ...]:
     )
 
 
-def _failed_tasks(array: Json) -> list[int]:
+def _failed_tasks(array: RunView) -> list[int]:
     """Return the indices of an array's tasks that did not complete.
 
     Only the latest tasks to end are looked at, and a note says so if there are more.
     """
-    tasks = list(calls.history(Transport(), _MAX_TASKS + 1, array=array["id"]))
+    tasks: list[RunView] = list(calls.history(Transport(), _MAX_TASKS + 1, array=array["id"]))
     if len(tasks) > _MAX_TASKS:
         note(
             f"Only the last {_MAX_TASKS:,} tasks to end are looked at. `rota sacct -X -j {array['id']}` lists them all."
         )
-    return sorted(task["array_index"] for task in tasks[:_MAX_TASKS] if task["state"] != "completed")
+    return sorted(task["array_index"] or 0 for task in tasks[:_MAX_TASKS] if task["state"] != "completed")
 
 
-def _progress(run: Json) -> str | None:
+def _progress(run: RunView) -> str | None:
     try:
         percent = Transport().get(calls.run_path(run["id"], "/metrics"), points=1)["progress"]
     except RotaError:  # the rest is worth showing while its pool cannot be reached
@@ -209,16 +209,16 @@ def _progress(run: Json) -> str | None:
     return None if percent is None else f"{percent:.3g}%"
 
 
-def _use(attempt: Json) -> str:
-    cpu, memory = format_duration(attempt["cpu_seconds"]), format_size(attempt["peak_memory"])
+def _use(attempt: AttemptView) -> str:
+    cpu, memory = format_duration(attempt["cpu_seconds"] or 0), format_size(attempt["peak_memory"] or 0)
     return f"{cpu} of CPU time; its memory peaked at {memory}"
 
 
-def _gpu_use(run: Json) -> str:
+def _gpu_use(run: RunView) -> str:
     use, peak = run["gpu_utilization"], run["gpu_peak_memory"]
     busy = "no reading of utilisation" if use is None else f"{use:.0f}% busy on average"
     return busy if peak is None else f"{busy}; at most {format_size(peak)} of GPU memory"
 
 
-def _gpus(run: Json) -> str:
+def _gpus(run: RunView) -> str:
     return f"{run['gpu_model']}:{run['gpus']}" if run["gpu_model"] else str(run["gpus"])

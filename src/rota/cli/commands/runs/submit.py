@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
     from rota.wire.options import Option
+    from rota.wire.runs import SubmittedView
 
 
 def submit(parser: Parser) -> None:
@@ -27,7 +28,7 @@ def submit(parser: Parser) -> None:
     if words and "--" not in parser.arguments[: -len(words)]:
         body |= {"script": calls.script_file(words[0]), "command": words[1:]}
         _warn_of_late_options(words)
-    answer = calls.submit(transport, "/runs", body)
+    answer: SubmittedView = calls.submit(transport, "/runs", body)
     if args.json:
         print_json(answer["run"])
     else:
@@ -132,7 +133,7 @@ def _variable(text: str) -> tuple[str, str]:
 
 
 def _in_foreground(transport: Transport, body: Json) -> int:
-    answer = calls.submit(transport, "/runs", body)
+    answer: SubmittedView = calls.submit(transport, "/runs", body)
     # Imported only now, so that the import overlaps the job's start.
     from rota.cli.commands.runs.foreground import Foreground
 

@@ -13,7 +13,7 @@ from rota.model.storage.buckets import SPELLINGS, Location, Provider, credential
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.storage import BucketView
 
 # The field, then the flag that turns it on with its help, then the flag that turns it off with its help.
 _SWITCHES = (
@@ -65,13 +65,13 @@ def bucket_add(parser: Parser) -> None:
         "replace": args.replace,
         "check": not args.no_check,
     }
-    added = Transport().post("/buckets", {name: value for name, value in new.items() if value is not None})
+    added: BucketView = Transport().post("/buckets", {name: value for name, value in new.items() if value is not None})
     state = f"open to {_audience(added)}{', read-only' if added['read_only'] else ''}"
     note(f"Added, {state}. A run mounts it with --bucket {args.name}:/data.")
 
 
 def bucket_list(parser: Parser) -> None:
-    def row(bucket: Json) -> list[object]:
+    def row(bucket: BucketView) -> list[object]:
         access = ["read" if bucket["read_only"] else "read, write"]
         if bucket["copied"]:
             access.append("copied")
@@ -102,7 +102,7 @@ def _names(given: list[str] | None, may_be_empty: bool) -> list[str] | None:
     return [name.strip() for each in given for name in each.split(",")]
 
 
-def _audience(bucket: Json) -> str:
+def _audience(bucket: BucketView) -> str:
     return ", ".join([*(f"team {team}" for team in bucket["teams"]), *bucket["users"]]) or "everyone"
 
 

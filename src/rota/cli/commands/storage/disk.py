@@ -1,6 +1,6 @@
 """`rota storage` and `rota logs remove`."""
 
-from typing import Any
+from __future__ import annotations
 
 from rota.cli.output import local_time, note, print_json, print_table, seconds_between
 from rota.cli.parsing import Parser
@@ -11,7 +11,13 @@ from rota.client.transport import Transport
 from rota.model.errors import BadInput
 from rota.model.words import counted, format_size, listed
 
-_KINDS = ("logs", "outputs", "scratch", "workspace", "volumes")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Final
+
+    from rota.wire.storage import StorageView
+
+_KINDS: Final = ("logs", "outputs", "scratch", "workspace", "volumes")
 _LARGEST_RUNS = 5
 _STALE = 30  # seconds
 
@@ -21,7 +27,7 @@ def storage(parser: Parser) -> None:
     parser.add_argument("--user", metavar="NAME", help="only this person's")
     parser.json_flag()
     args = parser.parse()
-    usages = Transport().get("/storage", user=args.user)
+    usages: list[StorageView] = Transport().get("/storage", user=args.user)
     if args.json:
         print_json(usages)
         return
@@ -65,7 +71,7 @@ def logs_remove(parser: Parser) -> None:
         note(f"Removed the logs of {counted(removed['runs'], 'run')}, {format_size(removed['bytes'])}.")
 
 
-def _row(usage: dict[str, Any]) -> list[object]:
+def _row(usage: StorageView) -> list[object]:
     sizes = [format_size(usage[kind]["bytes"]) for kind in _KINDS]
     limit = None if usage["limit"] is None else format_size(usage["limit"])
     return [usage["user"] or "(set aside)", format_size(usage["bytes"]), usage["files"], *sizes, limit]

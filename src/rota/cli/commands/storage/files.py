@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import argparse
 
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.storage import EntryView, WorkspaceView
 
 
 def cp(parser: Parser) -> None:
@@ -43,7 +43,7 @@ def cp(parser: Parser) -> None:
 
 
 def files(parser: Parser) -> None:
-    def row(entry: Json) -> list[object]:
+    def row(entry: EntryView) -> list[object]:
         name = entry["path"] or place.path
         if entry["size"] is None:
             return [None, None, f"{name}/"]
@@ -57,7 +57,9 @@ def files(parser: Parser) -> None:
     # Without a colon, take STORE/PATH as --bucket does, or /workspace/PATH as a run sees it.
     store, _, path = args.place.lstrip("/").partition("/")
     place = Place.require(args.place if ":" in args.place else f"{store}:{path}", args.team, args.project)
-    entries = sorted(Files().entries(place, args.recursive, _note_skipped), key=lambda entry: entry["path"])
+    entries: list[EntryView] = sorted(
+        Files().entries(place, args.recursive, _note_skipped), key=lambda entry: entry["path"]
+    )
     print_listing(args.json, entries, ["SIZE", "MODIFIED", "NAME"], row)
 
 
@@ -71,7 +73,7 @@ def files_remove(parser: Parser) -> None:
 
 
 def workspace_list(parser: Parser) -> None:
-    def row(workspace: Json) -> list[object]:
+    def row(workspace: WorkspaceView) -> list[object]:
         return [workspace.get("team"), workspace.get("user"), workspace.get("source")]
 
     print_listing(parser.parse_json_flag(), Transport().get("/workspaces"), ["TEAM", "USER", "WHERE"], row)

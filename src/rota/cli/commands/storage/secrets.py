@@ -15,7 +15,7 @@ from rota.model.text import decode
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
-    from rota.client.calls import Json
+    from rota.wire.storage import SecretView
 
 
 def secret_set(parser: Parser) -> None:
@@ -39,7 +39,7 @@ def secret_set(parser: Parser) -> None:
 
 
 def secret_list(parser: Parser) -> None:
-    def row(secret: Json) -> list[object]:
+    def row(secret: SecretView) -> list[object]:
         return [
             secret["name"],
             secret["user"] or f"team {secret['team']}",

@@ -1,6 +1,7 @@
 """`rota volume`."""
 
-from typing import Any
+from __future__ import annotations
+
 from urllib.parse import quote
 
 from rota.cli.output import note, print_json, print_listing
@@ -10,7 +11,9 @@ from rota.client.transport import Transport
 from rota.model.storage.volumes import volume_name
 from rota.model.words import format_size
 
-Json = dict[str, Any]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.wire.storage import VolumeView
 
 
 def volume_create(parser: Parser) -> None:
@@ -20,7 +23,9 @@ def volume_create(parser: Parser) -> None:
     parser.add_argument("--team", help="whose members may use it, or none (default: your first)")
     parser.json_flag()
     args = parser.parse()
-    volume = Transport().post("/volumes", {key: getattr(args, key) for key in ("name", "size", "pool", "team")})
+    volume: VolumeView = Transport().post(
+        "/volumes", {key: getattr(args, key) for key in ("name", "size", "pool", "team")}
+    )
     whose = f", for team {volume['team']}" if volume["team"] else ""
     _report(
         volume, args.json, f"is made in pool {volume['pool']}{whose}. Attach it with --volume {volume['name']}:/data"
@@ -28,7 +33,7 @@ def volume_create(parser: Parser) -> None:
 
 
 def volume_list(parser: Parser) -> None:
-    def row(volume: Json) -> list[object]:
+    def row(volume: VolumeView) -> list[object]:
         size = format_size(volume["size"]) + ("" if volume["enforced"] else " (not enforced)")
         runs, cost = ",".join(map(str, volume["runs"])) or None, volume["monthly_cost"] or "free"
         return [volume["name"], volume["pool"], size, volume["user"], volume["team"], runs, cost]
@@ -65,7 +70,7 @@ def _path(name: str) -> str:
     return f"/volumes/{quote(volume_name(name))}"
 
 
-def _report(volume: Json, as_json: bool, outcome: str) -> None:
+def _report(volume: VolumeView, as_json: bool, outcome: str) -> None:
     if as_json:
         print_json(volume)
     cost = f" It costs {volume['monthly_cost']:g} credits a month." if volume["monthly_cost"] else ""

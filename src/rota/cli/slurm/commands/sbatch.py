@@ -17,6 +17,7 @@ from rota.slurm_syntax.choices import Choices
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.client.calls import Json
+    from rota.wire.runs import DryRunView, RunView
 
 _HELP = """usage: sbatch [OPTIONS] [SCRIPT [ARGS]]
 
@@ -72,7 +73,7 @@ def _script(wrap: str | None, words: list[str]) -> Json:
     return calls.script_file(path)
 
 
-def _print_estimate(run: Json) -> int:
+def _print_estimate(run: DryRunView) -> int:
     from datetime import datetime
 
     from rota.cli.slurm.units import whole_cpus
@@ -84,7 +85,7 @@ def _print_estimate(run: Json) -> int:
     return 0
 
 
-def _exit_status(run: Json) -> int:
+def _exit_status(run: RunView) -> int:
     """Return the status for --wait. Print why a job was never launched, since it has no log to say so."""
     from rota.cli.slurm.jobs import Job
 

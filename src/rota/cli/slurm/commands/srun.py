@@ -13,6 +13,7 @@ from rota.slurm_syntax.choices import step_options
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.slurm_syntax.getopt import Option
+    from rota.wire.runs import RunView
 
 _HELP = """usage: srun [OPTIONS] COMMAND [ARGS]
 
@@ -72,7 +73,7 @@ def _spool_of(job: str) -> str:
 
     transport = Transport()
     try:
-        run = transport.get(calls.run_path(job))
+        run: RunView = transport.get(calls.run_path(job))
     except NotFound:
         raise RotaError(f"Unable to confirm allocation for job {job}: Invalid job id specified") from None
     if run["state"] != "running":

@@ -12,7 +12,7 @@ from rota.slurm_syntax import CLUSTER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.client.calls import Json
+    from rota.wire.quotas import UsageView
 
 _OPTIONS = f"""
     {tables.OPTIONS} accounts|A= all|a clusters|cluster|M= format|o= helpformat|e long|l users|u= Users|U
@@ -68,7 +68,7 @@ class _Shares:
         return associations(self._cluster)
 
     @cached_property
-    def _usage(self) -> list[Json]:
+    def _usage(self) -> list[UsageView]:
         return list(self._cluster.transport.get("/usage", by=["team", "user"]))
 
 
