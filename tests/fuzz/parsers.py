@@ -43,7 +43,6 @@ from rota.node.supervisor import metrics
 from rota.server.config import read_config
 from rota.server.features.images.dockerfiles import read_dockerfile
 from rota.server.features.manifests.formats.documents import read_documents, write_documents
-from rota.server.features.manifests.formats.files import as_document, read_manifests
 from rota.server.features.notifications.channels import checked_url
 from rota.server.features.slurm_provisioning.hosts.accounting import read_stints
 from rota.server.features.slurm_provisioning.model import parse_targets
@@ -56,6 +55,7 @@ from rota.server.runs.submit.parsing import Submission, read_submission
 from rota.simulator.traces.files import read_trace
 from rota.slurm_syntax import hostlists, logs, options
 from rota.slurm_syntax import values as exports
+from tests.manifests.formats import as_document, read_manifests
 
 PARSERS = {}  # by name: a function of text, and its samples
 NOW = 1_800_000_000

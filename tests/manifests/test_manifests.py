@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rota.model.computes import Effect, NodeChoice, Taint, Toleration
 from rota.model.errors import BadInput, TooLarge
 from rota.server.features.manifests.formats.documents import write_documents
-from rota.server.features.manifests.formats.files import as_document, read_manifests
+from tests.manifests.formats import as_document, read_manifests
 
 CLEAN = """name: etl
 version: v1

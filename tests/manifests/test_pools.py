@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from rota.model.dependencies import RunRef
-from rota.server.features.manifests.formats.files import read_manifests
 from rota.server.features.manifests.model import Type
 from rota.server.features.manifests.service import Resources
 from rota.server.features.services import health, replicas
 from rota.server.features.workflows.service import Workflows
 from rota.server.runs.service import Runs
+from tests.manifests.formats import read_manifests
 from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually

@@ -12,9 +12,9 @@ from rota.model.errors import BadInput
 from rota.model.gpus import GpuRequest
 from rota.model.storage.secrets import NAMES_VARIABLE
 from rota.server.features.manifests.formats.documents import write_documents
-from rota.server.features.manifests.formats.files import as_document, read_manifests
 from rota.server.features.workflows.model import Concurrency, Schedule
 from rota.server.runs.submit.parsing import Submission, read_submission
+from tests.manifests.formats import as_document, read_manifests
 from tests.workflows.samples import AS_SAVED, NIGHTLY, TUNE, step, workflow
 
 

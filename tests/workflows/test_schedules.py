@@ -6,12 +6,12 @@ from datetime import datetime
 import pytest
 
 from rota.model.errors import Refused
-from rota.server.features.manifests.formats.files import read_manifests
 from rota.server.features.manifests.model import Header, Type
 from rota.server.features.manifests.service import Resources
 from rota.server.features.workflows.model import Schedule
 from rota.server.features.workflows.policy import next_time
 from rota.server.features.workflows.service import Workflows
+from tests.manifests.formats import read_manifests
 from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually

@@ -11,6 +11,7 @@ from jsonschema import Draft7Validator
 import rota.cli
 from rota.server.features.manifests.json_schemas import json_schema
 from rota.server.features.manifests.model import Type
+from tests.manifests.formats import FORMATS
 from tests.workflows.samples import NIGHTLY, TUNE
 
 TEMPLATES = Path(rota.cli.__file__).with_name("commands") / "templates"
@@ -18,7 +19,7 @@ TEMPLATES = Path(rota.cli.__file__).with_name("commands") / "templates"
 
 @cache
 def validator(name):
-    Draft7Validator.check_schema(schema := json.loads(json.dumps(json_schema(name))))
+    Draft7Validator.check_schema(schema := json.loads(json.dumps(json_schema(name, FORMATS))))
     return Draft7Validator(schema)
 
 

@@ -1,43 +1,29 @@
-"""What `rota apply` takes: things that should exist, each as it should be."""
+"""Manifests, which `rota apply` takes: each describes a resource that should exist."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
+from typing import Any
 
-from rota.model.computes import Compute
 from rota.model.errors import BadInput, quoted
-from rota.model.limits import DEFAULT, LimitSet, Scope
+from rota.model.limits import DEFAULT, Scope
 from rota.model.people import Team
-from rota.model.pools import Pool
 from rota.server.core.store.records import setting
-from rota.server.features.services.model import Depot, QueryCluster, Service
-from rota.server.features.workflows.model import Workflow
-
-
-class Type(StrEnum):
-    """In the order in which they are applied: each may refer to those above it."""
-
-    TEAM = "team"
-    POOL = "pool"
-    COMPUTE = "compute"
-    LIMITS = "limits"
-    DEPOT = "depot"
-    CLUSTER = "cluster"
-    SERVICE = "service"
-    WORKFLOW = "workflow"
+from rota.wire.manifests import Type as Type
 
 
 @setting("header", key="key")
 @dataclass(frozen=True, slots=True)
 class Header:
+    """The keys that every manifest has above its body."""
+
     type: Type
     name: str
     version: str = "v1"
     description: str | None = None
     tags: tuple[str, ...] = ()
-    owner: str | None = None  # a note on whom to ask; it grants nothing
+    owner: str | None = None  # only a note on whom to ask; it grants nothing
     layer: str | None = None
-    user: str | None = None  # whose it is, for a type that belongs to whoever applies it
+    user: str | None = None  # who applied it, for the types that belong to whoever applies them
 
     @property
     def key(self) -> tuple[Type, str]:
@@ -65,7 +51,7 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """How a resource that is made of runs is doing."""
+    """The state of a resource that is made of runs."""
 
     state: str
     summary: str = ""
@@ -73,26 +59,23 @@ class Status:
     warning: str = ""
 
 
-Body = Compute | Pool | TeamManifest | LimitSet | Depot | QueryCluster | Service | Workflow
-
-
 @dataclass(frozen=True, slots=True)
 class Manifest:
     header: Header
-    body: Body
+    body: Any  # the value that its type's `Format` reads, such as a `Pool`
     # Where the whole ("") and each key of the body, such as "dag.0.name", were written: "site.yaml, line 3".
     places: Mapping[str, str] = field(default_factory=dict, compare=False)
-    warnings: tuple[str, ...] = field(default=(), compare=False)  # on what its file has that is ignored
+    warnings: tuple[str, ...] = field(default=(), compare=False)  # about the keys that are ignored
 
     def place(self, key: str = "") -> str:
-        """Of that key, or of the nearest that holds it."""
+        """Return the file and line of a key of the body, or of the nearest key that contains it."""
         while key and key not in self.places:
             key = key.rpartition(".")[0]
         return self.places.get(key, str(self.header))
 
 
 def scope_named(name: str) -> Scope:
-    """Limits are named for whom they apply to."""
+    """Return the scope that a limits manifest applies to, from its name, such as `team-vision`."""
     kind, _, whose = name.partition("-")
     if name != DEFAULT.kind and not (whose and kind in ("user", "team", "project")):
         raise BadInput(f"{quoted(name)} names nobody. Name limits default, user-NAME, team-NAME or project-NAME.")
@@ -100,4 +83,5 @@ def scope_named(name: str) -> Scope:
 
 
 def name_of(scope: Scope) -> str:
+    """Return the name of the limits manifest for a scope."""
     return f"{scope.kind}-{scope.name}" if scope.name else scope.kind

@@ -1,9 +1,10 @@
 """Adds workflows and their schedules to a server. It needs manifests."""
 
 from rota.server.core.core import Core
+from rota.server.features.manifests.formats.files import Formats
 from rota.server.features.manifests.model import Type
 from rota.server.features.manifests.service import Resources
-from rota.server.features.workflows import routes
+from rota.server.features.workflows import manifest, routes
 from rota.server.features.workflows.executions import Executions
 from rota.server.features.workflows.service import Workflows
 from rota.server.people.directory import Directory
@@ -20,6 +21,7 @@ def install(core: Core) -> None:
     workflows = Workflows(
         store, live, executions, core[Directory], core[Pools], core[Computes], core[Explanations], core.audit
     )
+    core[Formats].add(manifest.FORMATS)
     core[Resources].add_kind(Type.WORKFLOW, core.add(workflows))
     core.hooks.loops.add(workflows.cron.run)
     core.hooks.keeps_server_up.add(lambda: bool(workflows.cron))

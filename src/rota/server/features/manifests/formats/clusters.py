@@ -1,4 +1,4 @@
-"""The bodies of depots and query clusters, in the shapes that DataOS gave them."""
+"""The formats of depot and query cluster manifests, in the shapes that DataOS gave them."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -10,12 +10,14 @@ from rota.model.storage.buckets import checked_bucket_name, inner_path
 from rota.model.units import parse_span
 from rota.model.words import format_duration
 from rota.server.features.manifests.formats.documents import Document
+from rota.server.features.manifests.formats.files import Format
 from rota.server.features.manifests.formats.schemas import Schema, Some, Text, check, filled, parsed
 from rota.server.features.manifests.formats.specs import Resources, write_amounts
+from rota.server.features.manifests.model import Type
 from rota.server.features.services.model import DEFAULT_CLUSTER, Depot, QueryCluster
 
-_MOST_DEPOTS = 24
-_MOST_ENGINES = 16
+_MAX_DEPOTS = 24
+_MAX_ENGINES = 16
 
 
 def _depot_named(address: str) -> str:
@@ -34,16 +36,16 @@ class _Address(Schema):
 
 
 def _addresses(value: object) -> object:
-    """A name alone will do."""
-    return (
-        [{"address": each} if isinstance(each, str) else each for each in value] if isinstance(value, list) else value
-    )
+    """Accept a depot's bare name in place of `address: NAME`."""
+    if not isinstance(value, list):
+        return value
+    return [{"address": each} if isinstance(each, str) else each for each in value]
 
 
 class _Minerva(Schema):
     ignored = ("debug",)
 
-    replicas: Annotated[int, Field(ge=1, le=_MOST_ENGINES)] = 1
+    replicas: Annotated[int, Field(ge=1, le=_MAX_ENGINES)] = 1
     resources: Resources = Resources()
     depots: Annotated[Some[_Address], BeforeValidator(_addresses)] = []  # noqa: RUF012
     idle_timeout: Annotated[int, parsed(parse_span), Field(ge=1)] = DEFAULT_CLUSTER.idle
@@ -70,8 +72,8 @@ def read_cluster(name: str, body: Any, document: Document) -> QueryCluster:
     asked, most = engines.resources.requests, engines.resources.limits
     if asked.gpu or most.gpu:
         raise document.error((*here, "resources"), "queries do not use GPUs. Take out gpu.")
-    if len(depots := tuple(dict.fromkeys(each.address for each in engines.depots))) > _MOST_DEPOTS:
-        raise document.error((*here, "depots"), f"a cluster can have {_MOST_DEPOTS} depots. Make a second one.")
+    if len(depots := tuple(dict.fromkeys(each.address for each in engines.depots))) > _MAX_DEPOTS:
+        raise document.error((*here, "depots"), f"a cluster can have {_MAX_DEPOTS} depots. Make a second one.")
     cpus, memory = most.cpu or asked.cpu, most.memory or asked.memory
     return QueryCluster(name, given.compute, engines.replicas, cpus, memory, depots, engines.idle_timeout)
 
@@ -84,3 +86,9 @@ def write_cluster(cluster: QueryCluster) -> dict[str, Any]:
         "idleTimeout": format_duration(cluster.idle),
     }
     return {"compute": cluster.compute, "minerva": filled(engines)}
+
+
+FORMATS = {
+    Type.DEPOT: Format(read_depot, write_depot, DepotBody),
+    Type.CLUSTER: Format(read_cluster, write_cluster, ClusterBody),
+}

@@ -1,4 +1,4 @@
-"""The body of a service: the keys of a workflow step's `spec`, and how it is kept up and reached."""
+"""The format of a service's manifest: the keys of a `spec`, with its replicas, ingress and health check."""
 
 import re
 from collections.abc import Iterable
@@ -13,13 +13,14 @@ from rota.model.requests import Health, Kind
 from rota.model.units import parse_span
 from rota.model.words import format_duration
 from rota.server.features.manifests.formats.documents import Document
+from rota.server.features.manifests.formats.files import Format
 from rota.server.features.manifests.formats.schemas import Schema, at, check, filled, parsed
 from rota.server.features.manifests.formats.specs import Spec, write_spec
-from rota.server.features.manifests.model import Manifest
+from rota.server.features.manifests.model import Manifest, Type
 from rota.server.features.services.model import MAX_REPLICAS, Ingress, Service, Template, ingress_path
 
-_USUAL = Health()
-_DRAIN = 300
+_DEFAULT_HEALTH = Health()
+_DEFAULT_DRAIN = 300
 
 
 def _health_path(text: str) -> str:
@@ -41,10 +42,10 @@ class _Ingress(Schema):
 
 class _Health(Schema):
     path: Annotated[str | None, parsed(_health_path)] = None
-    period: _Period = _USUAL.period
-    timeout: _Period = _USUAL.timeout
-    failures: Annotated[int, Field(ge=1, le=1000)] = _USUAL.failures
-    startup: _Period = _USUAL.startup
+    period: _Period = _DEFAULT_HEALTH.period
+    timeout: _Period = _DEFAULT_HEALTH.timeout
+    failures: Annotated[int, Field(ge=1, le=1000)] = _DEFAULT_HEALTH.failures
+    startup: _Period = _DEFAULT_HEALTH.startup
 
 
 class ServiceBody(Spec):
@@ -54,7 +55,7 @@ class ServiceBody(Spec):
     service_port: Annotated[int | None, Field(ge=1, le=65535)] = None
     ingress: _Ingress = _Ingress()
     health: _Health | None = None
-    drain: Annotated[int, parsed(parse_span)] = _DRAIN
+    drain: Annotated[int, parsed(parse_span)] = _DEFAULT_DRAIN
 
 
 def read(name: str, body: Any, document: Document) -> Service:
@@ -64,25 +65,26 @@ def read(name: str, body: Any, document: Document) -> Service:
         raise document.error(("service", "envs", "PORT"), text)
     with at(document, ("service",)):
         request, environment = replace(given.request(name, 0), kind=Kind.SERVICE), given.environment()
-    door = given.ingress
+    written = given.ingress
     for key in ("path", "strip_path", "public", "no_authentication"):
-        if not door.enabled and getattr(door, key):
+        if not written.enabled and getattr(written, key):
             document.warn(("service", "ingress", to_camel(key)), f"{to_camel(key)} is ignored, since enabled is false.")
-    listens = door.enabled or given.service_port or given.health
+    listens = written.enabled or given.service_port or given.health
     health = Health(**dict(given.health or _Health())) if listens else None
-    strips = door.path is None if door.strip_path is None else door.strip_path
-    ingress = Ingress(door.path or f"/{name}", strips, door.public or door.no_authentication) if door.enabled else None
-    template = Template(request, environment, health, given.service_port, closed=door.enabled)
+    strips = written.path is None if written.strip_path is None else written.strip_path
+    public = written.public or written.no_authentication
+    ingress = Ingress(written.path or f"/{name}", strips, public) if written.enabled else None
+    template = Template(request, environment, health, given.service_port, closed=written.enabled)
     with at(document, ("service", "replicas")):
         template.require_room_for(given.replicas)
     return Service(name, template, given.replicas, ingress, given.drain)
 
 
 def check_paths(manifests: Iterable[Manifest]) -> None:
-    """Of services that are applied together."""
+    """Refuse services that are applied together if their ingress paths overlap."""
     seen: list[tuple[Manifest, Ingress]] = []
     for manifest in manifests:
-        if isinstance(manifest.body, Service) and (ingress := manifest.body.ingress):
+        if ingress := manifest.body.ingress:
             if other := next((each for each, theirs in seen if ingress.overlaps(theirs)), None):
                 raise BadInput(
                     f"{manifest.place('ingress.path')}: its path overlaps that of {other.header}. Change one."
@@ -92,15 +94,15 @@ def check_paths(manifests: Iterable[Manifest]) -> None:
 
 def write(service: Service) -> dict[str, Any]:
     template, ingress = service.template, service.ingress
-    door: dict[str, Any] = {"enabled": bool(ingress)}
+    written: dict[str, Any] = {"enabled": bool(ingress)}
     if ingress:
-        door |= {"path": ingress.path, "stripPath": ingress.strips_path, "public": ingress.public}
-    implied = _USUAL if ingress or template.port else None
+        written |= {"path": ingress.path, "stripPath": ingress.strips_path, "public": ingress.public}
+    implied = _DEFAULT_HEALTH if ingress or template.port else None
     return {
         "replicas": str(service.replicas),
-        **filled({"servicePort": template.port and str(template.port), "ingress": door}),
+        **filled({"servicePort": template.port and str(template.port), "ingress": written}),
         **({"health": _write_health(template.health)} if template.health and template.health != implied else {}),
-        **({} if service.drain == _DRAIN else {"drain": format_duration(service.drain)}),
+        **({} if service.drain == _DEFAULT_DRAIN else {"drain": format_duration(service.drain)}),
         **write_spec(template.request, template.environment),
     }
 
@@ -108,3 +110,6 @@ def write(service: Service) -> dict[str, Any]:
 def _write_health(health: Health) -> dict[str, Any]:
     spans = {key: format_duration(getattr(health, key)) for key in ("period", "timeout", "startup")}
     return filled({"path": health.path, **spans, "failures": str(health.failures)})
+
+
+FORMATS = {Type.SERVICE: Format(read, write, ServiceBody, check_together=check_paths)}

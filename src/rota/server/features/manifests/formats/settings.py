@@ -1,6 +1,6 @@
-"""The bodies of pools, teams and limits, whose keys are those of their commands.
+"""The formats of team, pool, limits and compute manifests.
 
-The body of a compute, in the shape that DataOS gave it.
+Teams, pools and limits have the keys of their commands. A compute has the shape that DataOS gave it.
 """
 
 import re
@@ -60,11 +60,14 @@ def read_team(name: str, body: Any, document: Document) -> TeamManifest:
     return TeamManifest(Team(name, given.weight, given.priority, aliases), members)
 
 
-def write_team(roster: TeamManifest) -> dict[str, Any]:
-    team = roster.team
+def write_team(manifest: TeamManifest) -> dict[str, Any]:
+    team = manifest.team
     body: dict[str, Any] = {"weight": f"{team.weight:.15g}", "priority": str(team.priority)}
-    body |= {"aliases": list(team.aliases)} if team.aliases else {}
-    return body if roster.members is None else body | {"members": list(roster.members)}
+    if team.aliases:
+        body["aliases"] = list(team.aliases)
+    if manifest.members is not None:
+        body["members"] = list(manifest.members)
+    return body
 
 
 def read_pool(name: str, body: Any, document: Document) -> Pool:
@@ -93,7 +96,10 @@ def read_limits(name: str, body: Any, document: Document) -> LimitSet:
 
 
 def _flatten(value: Any, document: Document, path: Path) -> Iterator[tuple[str, Path, str]]:
-    """`price: {gpu: 2}` is `price.gpu: 2`, and a list is its items with commas between."""
+    """Yield each setting as its dotted key, its path and its text.
+
+    `price: {gpu: 2}` becomes `price.gpu: 2`, and a list becomes its items with commas between.
+    """
     if isinstance(value, dict):
         for key, each in value.items():
             yield from _flatten(each, document, (*path, key))
@@ -157,20 +163,21 @@ class ComputeBody(Schema):
     node_pool: _NodePool = _NodePool()
 
 
-def read(name: str, body: Any, document: Document) -> Compute:
+def read_compute(name: str, body: Any, document: Document) -> Compute:
     given = check(ComputeBody, body, document, ("compute",))
     selector = tuple(sorted((key, value or "") for key, value in given.node_pool.node_selector.items()))
     choice = NodeChoice(selector, tuple(each.read() for each in given.node_pool.tolerations))
     return Compute(name, given.purpose, given.dataplane, choice, given.resource)
 
 
-def write(compute: Compute) -> dict[str, Any]:
-    nodes = {"nodeSelector": dict(compute.nodes.selector), "tolerations": list(map(_write, compute.nodes.tolerations))}
+def write_compute(compute: Compute) -> dict[str, Any]:
+    choice = compute.nodes
+    nodes = {"nodeSelector": dict(choice.selector), "tolerations": list(map(_write_toleration, choice.tolerations))}
     body = {"dataplane": compute.pool, "purpose": str(compute.purpose), "resource": compute.resource}
     return filled(body | {"nodePool": filled(nodes)})
 
 
-def _write(toleration: Toleration) -> dict[str, Any]:
+def _write_toleration(toleration: Toleration) -> dict[str, Any]:
     return filled(
         {
             "key": toleration.key,

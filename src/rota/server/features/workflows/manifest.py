@@ -1,4 +1,4 @@
-"""The body of a workflow, in the shape that DataOS gave it."""
+"""The format of a workflow's manifest, in the shape that DataOS gave it."""
 
 import re
 from datetime import UTC, datetime
@@ -13,8 +13,10 @@ from pydantic import Field
 from rota.model.errors import BadInput, quoted
 from rota.model.words import listed
 from rota.server.features.manifests.formats.documents import Document, Path
+from rota.server.features.manifests.formats.files import Format
 from rota.server.features.manifests.formats.schemas import Schema, Some, Text, at, check, filled, parsed, suggestion
 from rota.server.features.manifests.formats.specs import Spec, write_spec
+from rota.server.features.manifests.model import Type
 from rota.server.features.workflows.model import MAX_STEPS, Concurrency, Schedule, Step, Workflow, in_order
 from rota.server.runs.submit.fields import MAX_RETRIES
 
@@ -30,6 +32,7 @@ _NICKNAMES = {
 
 
 def _cron(text: str) -> str:
+    """Return a cron line as five fields, and refuse one whose time never comes."""
     fields = _NICKNAMES.get(text.strip().lower(), text).replace("?", "*").split()
     try:
         if len(fields) != 5 or len(text) > 500:
@@ -46,6 +49,7 @@ def _cron(text: str) -> str:
 
 @cache
 def _zones() -> dict[str, str]:
+    """Return the time zones' names, by their lower-case spellings."""
     return {name.lower(): name for name in sorted(available_timezones() - {"localtime", "Factory"})}
 
 
@@ -113,7 +117,7 @@ def read(name: str, body: Any, document: Document) -> Workflow:
 def _read_step(workflow: str, step: _Step, paths: dict[str, Path], document: Document) -> Step:
     path = paths[step.name]
     names = tuple(dict.fromkeys(",".join(step.dependencies).replace(",", " ").split()))
-    for unknown in (name for name in names if name not in paths):
+    if unknown := next((name for name in names if name not in paths), None):
         close = suggestion(unknown, list(paths), f"The steps are: {listed(paths, 10)}.")
         raise document.error((*path, "dependencies"), f"there is no step {quoted(unknown)}. {close}")
     with at(document, (*path, "spec")):
@@ -138,3 +142,6 @@ def _write_step(step: Step) -> dict[str, Any]:
             "spec": write_spec(step.request, step.environment),
         }
     )
+
+
+FORMATS = {Type.WORKFLOW: Format(read, write, WorkflowBody)}
