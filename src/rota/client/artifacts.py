@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 from rota.client.calls import history, run_path
@@ -15,6 +15,9 @@ from rota.client.transport import Transport
 from rota.model import words
 from rota.model.errors import NotFound, RotaError, quoted
 from rota.model.storage.workspaces import artifact_parts
+
+if TYPE_CHECKING:
+    from rota.wire.runs import RunView
 
 
 class Listing(NamedTuple):
@@ -99,5 +102,5 @@ def remove(transport: Transport, run: str) -> list[str]:
     return list(dict.fromkeys(filter(None, notes)))
 
 
-def _ended_tasks(transport: Transport, array: dict[str, Any]) -> list[dict[str, Any]]:
+def _ended_tasks(transport: Transport, array: "RunView") -> list["RunView"]:
     return [task for task in history(transport, array=array["id"]) if task["array_id"]]

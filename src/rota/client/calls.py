@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
+    from rota.wire.runs import RunView
+
     Json = dict[str, Any]
 
 _PAGE = 1000
@@ -92,7 +94,7 @@ def script_file(path: str) -> Json:
     return {"path": "stdin" if path == "-" else os.path.abspath(path), "content": content}
 
 
-def history(transport: Transport, most: int | None = None, **filters: object) -> Iterator[Any]:
+def history(transport: Transport, most: int | None = None, **filters: object) -> Iterator[RunView]:
     """Yield ended runs, newest first."""
     return pages(transport, "/history", most, **filters)
 
@@ -108,9 +110,9 @@ def pages(transport: Transport, path: str, most: int | None, **filters: object) 
         before, left = page[-1]["id"], left - len(page)
 
 
-def search(transport: Transport, runs: Sequence[str] = (), **wanted: object) -> list[Any]:
+def search(transport: Transport, runs: Sequence[str] = (), **wanted: object) -> list[RunView]:
     """Return the live and ended runs that match, oldest first."""
-    found: dict[int, Json] = {}
+    found: dict[int, RunView] = {}
     for some in batches(runs) or [()]:
         after, body = 0, {"runs": some, **wanted}
         while True:
@@ -126,12 +128,12 @@ def batches(runs: Sequence[str]) -> list[Sequence[str]]:
     return [runs[at : at + MAX_BATCH] for at in range(0, len(runs), MAX_BATCH)]
 
 
-def wait(transport: Transport, run: object, timeout: float | None = None) -> Any:
+def wait(transport: Transport, run: object, timeout: float | None = None) -> RunView:
     """Return the run once it has ended, or as it is when the time is up."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     while True:
         seconds = min(max(deadline - time.monotonic(), 0), _LONG_POLL)
-        found: Json = transport.get(run_path(run), wait=f"{seconds:.3f}")
+        found: RunView = transport.get(run_path(run), wait=f"{seconds:.3f}")
         if found["ended_at"] or seconds < _LONG_POLL:
             return found
 
@@ -202,13 +204,13 @@ def reservation_path(name: object, action: str = "") -> str:
     return f"/reservations/{segment(name)}{action}"
 
 
-def reservation_action(transport: Transport, name: object, action: str, **query: object) -> Any:
-    run: Json = transport.call("POST", reservation_path(name, f"/{action}"), None, query, repeatable=True)
+def reservation_action(transport: Transport, name: object, action: str, **query: object) -> RunView:
+    run: RunView = transport.call("POST", reservation_path(name, f"/{action}"), None, query, repeatable=True)
     return run
 
 
-def remove_reservation(transport: Transport, name: object, force: bool) -> Any:
-    run: Json = transport.call("DELETE", reservation_path(name), None, {"force": force}, repeatable=True)
+def remove_reservation(transport: Transport, name: object, force: bool) -> RunView:
+    run: RunView = transport.call("DELETE", reservation_path(name), None, {"force": force}, repeatable=True)
     return run
 
 
@@ -220,6 +222,3 @@ def remove_log(transport: Transport, run: str) -> dict[str, int]:
 def remove_logs(transport: Transport, user: str | None, older_than: str | None) -> dict[str, int]:
     """Remove the logs of a person's ended runs. Return how many `runs` had one, and their `bytes`."""
     return dict(transport.call("DELETE", "/logs", None, {"user": user, "older_than": older_than}, repeatable=True))
-
-
-path, act, remove = reservation_path, reservation_action, remove_reservation

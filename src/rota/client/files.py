@@ -15,12 +15,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rota.client.addresses import Address
 from rota.client.transport import Transport, Upload, segment
 from rota.model.errors import BadInput, NotFound, RotaError, quoted
 from rota.model.storage.buckets import inner_path
+
+if TYPE_CHECKING:
+    from rota.wire.storage import EntryView
 
 STORES = "A STORE is a bucket's name, or `workspace` or `team` as your runs have them."
 
@@ -102,7 +105,7 @@ class Files:
 
     def entries(
         self, place: Place, recursive: bool = False, skipped: Callable[[str], None] = lambda _: None
-    ) -> Iterator[Any]:
+    ) -> Iterator[EntryView]:
         """Yield a folder's entries. `skipped` is called with each that is neither a file nor a folder of the store."""
         rest, query = b"", place.query(recursive=recursive, left_out=True)
         for data in self._transport.stream("GET", f"{place.route}/entries", None, query):

@@ -17,9 +17,9 @@ from rota.model.text import decode
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from typing import Any
 
     from rota.client.calls import Json
+    from rota.wire.storage import ImageView
 
 _LONGEST_SOURCE = 1024
 
@@ -34,7 +34,7 @@ def read_dockerfile(path: Path) -> str:
 
 def build(
     transport: Transport, name: str, dockerfile: str, folder: Path, show: Callable[[str], object], **options: object
-) -> Any:
+) -> ImageView:
     """Build an image and return it.
 
     COPY takes its files from `folder`, and `show` is called with the build's output.
@@ -46,7 +46,7 @@ def build(
             if "error" in message:
                 raise BY_CODE.get(message["error"], RotaError)(message["message"])
             if "image" in message:
-                image: Json = message["image"]
+                image: ImageView = message["image"]
                 return image
             show(message["text"])
     raise Interrupted(f"The server stopped before {name} was built.")

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from typing import IO, Any
 
     from rota.client.calls import Json
+    from rota.wire.runs import RunView
 
 _HINT = "List what the job does not need in .gitignore or .rotaignore, or give --no-ship."
 
@@ -94,7 +95,7 @@ def _require_small(folder: str, entries: list[Entry]) -> None:
         )
 
 
-def fetch(transport: Transport, run: Any, folder: str | None) -> Unpacked:
+def fetch(transport: Transport, run: RunView, folder: str | None) -> Unpacked:
     """Download a run's outputs into `folder`.
 
     With none, use the current folder, which must be the run's: a server does not choose where a client writes.
