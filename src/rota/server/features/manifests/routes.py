@@ -3,13 +3,14 @@
 import asyncio
 import difflib
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Base64Bytes, Field
 
 from rota.model.sizes import MAX_MANIFESTS
 from rota.server.features.manifests.formats.documents import write_documents
-from rota.server.features.manifests.formats.files import as_document, parse_type, read_manifests
+from rota.server.features.manifests.formats.files import Formats, parse_type
 from rota.server.features.manifests.json_schemas import json_schema
 from rota.server.features.manifests.model import Manifest, Part, Status, Type
 from rota.server.features.manifests.service import Change, Resources
@@ -17,7 +18,6 @@ from rota.server.http.context import Body, Call, Name
 from rota.server.http.replies import Json
 from rota.server.http.routing import api_router
 from rota.wire.manifests import AppliedView, DeletedView, PartView, ResourceView, StatusView
-from rota.wire.manifests import Type as WireType
 
 router = api_router("resources")
 
@@ -37,13 +37,15 @@ async def list_resources(call: Call, type: Name | None = None, name: Name | None
     """List resources, each as a manifest that `apply` accepts."""
     resources = call.core[Resources]
     found = resources.get(call.principal, parse_type(type) if type else None, name)
-    return await _rendered(_view, [(each, resources.status(each.header)) for each in found])
+    return await _rendered(
+        partial(_view, call.core[Formats]), [(each, resources.status(each.header)) for each in found]
+    )
 
 
 @router.get("/resources/schema", response_model=dict[str, Any])
-async def resource_schema(type: Name | None = None) -> Json:  # noqa: A002
+async def resource_schema(call: Call, type: Name | None = None) -> Json:  # noqa: A002
     """Return the JSON Schema of one type of manifest, of a `task` file, or by default of any manifest."""
-    return Json(json_schema(type))
+    return Json(json_schema(type, call.core[Formats]))
 
 
 @router.post("/resources/apply", response_model=list[AppliedView])
@@ -53,15 +55,15 @@ async def apply(call: Call, files: Files, lint: bool = False) -> Json:
     If any of it is invalid, nothing is applied. `lint` only checks and compares.
     """
     resources = call.core[Resources]
-    changes = await resources.apply(call.principal, await _read(files), lint)
+    changes = await resources.apply(call.principal, await _read(call, files), lint)
     statuses = [None if lint else resources.status(each.after.header) for each in changes]
-    return await _rendered(_applied, list(zip(changes, statuses, strict=True)))
+    return await _rendered(partial(_applied, call.core[Formats]), list(zip(changes, statuses, strict=True)))
 
 
 @router.post("/resources/delete", response_model=list[DeletedView])
 async def delete_described(call: Call, files: Files) -> Json:
     """Delete what the files describe."""
-    return await _delete(call, [manifest.header.key for manifest in await _read(files)])
+    return await _delete(call, [manifest.header.key for manifest in await _read(call, files)])
 
 
 @router.delete("/resources/{name}", response_model=list[DeletedView])
@@ -69,8 +71,8 @@ async def delete_named(call: Call, name: Name, type: Name) -> Json:  # noqa: A00
     return await _delete(call, [(parse_type(type), name)])
 
 
-async def _read(files: list[File]) -> list[Manifest]:
-    return await asyncio.to_thread(read_manifests, [(file.name, file.content) for file in files])
+async def _read(call: Call, files: list[File]) -> list[Manifest]:
+    return await asyncio.to_thread(call.core[Formats].read, [(file.name, file.content) for file in files])
 
 
 async def _rendered(view: Callable[[T, Status | None], object], found: list[tuple[T, Status | None]]) -> Json:
@@ -80,10 +82,7 @@ async def _rendered(view: Callable[[T, Status | None], object], found: list[tupl
 
 async def _delete(call: Call, keys: list[tuple[Type, str]]) -> Json:
     return Json(
-        [
-            DeletedView(type=WireType(kind), name=name)
-            for kind, name in await call.core[Resources].delete(call.principal, keys)
-        ]
+        [DeletedView(type=kind, name=name) for kind, name in await call.core[Resources].delete(call.principal, keys)]
     )
 
 
@@ -91,8 +90,9 @@ def part_view(part: Part) -> PartView:
     return PartView(name=part.name, state=part.state, run=part.run, reason=part.reason)
 
 
-def _view(manifest: Manifest, status: Status | None) -> ResourceView:
-    return ResourceView(manifest=as_document(manifest), yaml=_text(manifest), status=_status_view(manifest, status))
+def _view(formats: Formats, manifest: Manifest, status: Status | None) -> ResourceView:
+    document = formats.as_document(manifest)
+    return ResourceView(manifest=document, yaml=write_documents([document]), status=_status_view(manifest, status))
 
 
 def _status_view(manifest: Manifest, status: Status | None) -> StatusView | None:
@@ -104,18 +104,18 @@ def _status_view(manifest: Manifest, status: Status | None) -> StatusView | None
     )
 
 
-def _text(manifest: Manifest) -> str:
-    return write_documents([as_document(manifest)])
+def _lines(formats: Formats, manifest: Manifest | None) -> list[str]:
+    return write_documents([formats.as_document(manifest)]).splitlines() if manifest else []
 
 
-def _applied(change: Change, status: Status | None) -> AppliedView:
+def _applied(formats: Formats, change: Change, status: Status | None) -> AppliedView:
     before, after = change
-    lines = difflib.unified_diff(_text(before).splitlines() if before else [], _text(after).splitlines(), lineterm="")
+    lines = difflib.unified_diff(_lines(formats, before), _lines(formats, after), lineterm="")
     change_kind: Literal["created", "changed", "unchanged"] = "created"
     if before:
         change_kind = "unchanged" if before == after else "changed"
     return AppliedView(
-        type=WireType(after.header.type),
+        type=after.header.type,
         name=after.header.name,
         change=change_kind,
         diff="".join(f"{line}\n" for line in list(lines)[2:] if not line.startswith("@@")),
