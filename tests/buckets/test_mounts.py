@@ -159,7 +159,7 @@ def test_past_its_deadline_a_run_fails_and_the_upload_goes_on_even_after_everyth
     assert lab.finish(run)["state"] == "completed"
 
 
-def test_a_mount_that_crashes_is_mended_under_the_running_job(lab, stored):
+def test_a_mount_that_crashes_is_restarted_under_the_running_job(lab, stored):
     gate = lab.gate()
     (lab.folder / "job").write_text(
         f"#!/bin/sh\necho before > /data/before\n{gate.command()[-1]}\n"
@@ -176,7 +176,7 @@ def test_a_mount_that_crashes_is_mended_under_the_running_job(lab, stored):
 
 
 def test_the_next_attempt_starts_only_when_a_lost_ones_writes_have_arrived(lab, stored):
-    """Its supervisor dies, and then its carrier. Its own log file is in the bucket too."""
+    """Its supervisor dies, and then its mounter. Its own log file is in the bucket too."""
     (lab.folder / "job").write_text(
         "#!/bin/sh\n#SBATCH --output=/data/log\necho $ROTA_RESTARTS >> /data/steps\n"
         "[ $ROTA_RESTARTS = 2 ] || { touch written$ROTA_RESTARTS; sleep 999; }; cat /data/steps"
@@ -213,7 +213,7 @@ def test_a_teams_workspace_can_be_a_bucket_that_others_cannot_read(shared, minio
     assert "mounted through FUSE" in shared("doctor", status=None).stdout
 
 
-def test_a_containers_mount_is_mended_and_drained_when_it_is_retired(shared, podman, minio):
+def test_a_containers_mount_is_restarted_and_staged_out_when_it_is_retired(shared, podman, minio):
     bob, stored = podman.serve(shared).bob, minio.new_bucket().add_to(shared)
     bob("secret", "set", "KEY", stdin="value")
     bob("deploy", "box", "--image", BUSYBOX, *DATA, "--secret", "KEY")

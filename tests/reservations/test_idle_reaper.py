@@ -13,7 +13,7 @@ from tests.support.terminal import Terminal
 SMALL = ("--cpus", 1, "--memory", "1G")
 
 
-def test_an_idle_reservation_is_warned_and_reclaimed_while_busy_ones_with_no_connection_are_not(lab):
+def test_an_idle_reservation_is_warned_and_stopped_while_busy_ones_with_no_connection_are_not(lab):
     driver = Driver(lab, [*rtx4090s(3), mig := h100_mig(minor=0)])
     cards = {card.uuid: card for card in driver.cards} | {part.uuid: part for part in mig.instances}
     wanted = {"forgotten": "4090:1", "training": "4090:1", "sliced": "3g.40gb:1", "computing": 0, "kept": 0}

@@ -1,4 +1,4 @@
-"""Services that run replica.py, and visitors to them."""
+"""Services that run replica.py, and clients to them."""
 
 import json
 import shutil
@@ -66,7 +66,7 @@ class Served:
         """Gives the list of what replicas saw. No request may fail."""
         answers, faults, over = [], [], threading.Event()
 
-        def visit():
+        def send_requests():
             while not over.wait(0.005):
                 try:
                     response = self.ask()
@@ -74,14 +74,14 @@ class Served:
                 except Exception as error:
                     faults.append(error)
 
-        visitors = [threading.Thread(target=visit) for _ in range(3)]
-        for each in visitors:
+        clients = [threading.Thread(target=send_requests) for _ in range(3)]
+        for each in clients:
             each.start()
         try:
             until(lambda: answers or faults)
             yield answers
         finally:
             over.set()
-            for each in visitors:
+            for each in clients:
                 each.join()
         assert not faults

@@ -98,6 +98,6 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(clean, typed):
         ),
     ],
 )
-def test_a_mistake_is_named_with_its_line_and_its_mend(clean, typed, words):
+def test_a_mistake_is_named_with_its_line_and_its_fix(clean, typed, words):
     with pytest.raises(BadInput, match=f"site.yaml, {words}"):
         read(SITE.replace(clean, typed))

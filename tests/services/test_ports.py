@@ -51,10 +51,10 @@ def test_a_server_that_cannot_close_it_says_so_at_apply_and_in_doctor(rootless):
     assert "$ROTA_PROXY_TOKEN" in said
     assert warnings(rootless) == ["Service open"]
 
-    for mended in (
+    for fixed in (
         {"run": "exec sleep 1000 # $ROTA_PROXY_TOKEN"},
         {"run": "exec sleep 1000", "ingress": {"public": True}},
     ):
-        assert "Warning" not in apply(rootless, "service", "open", mended).stderr
+        assert "Warning" not in apply(rootless, "service", "open", fixed).stderr
     assert warnings(rootless) == []
     rootless("delete", "-t", "service", "-n", "open")

@@ -18,7 +18,7 @@ def test_a_broken_revision_goes_before_the_good_one_that_it_was_to_replace():
 
 
 def test_a_replica_in_its_successors_way_goes_first_and_only_one_at_a_time():
-    first, second = (ReplicaStatus(run, False, ready=True, in_the_way=True) for run in (1, 2))
+    first, second = (ReplicaStatus(run, False, ready=True, conflicts=True) for run in (1, 2))
     assert next_moves(1, [first]) == (0, [1])
     assert next_moves(2, [first, second]) == (0, [2])
     assert next_moves(2, [first]) == (1, [])

@@ -26,7 +26,7 @@ for minor in 0 1; do
 done
 printf '#!/bin/sh\\necho "<nvidia_smi_log>%s</nvidia_smi_log>"' "$cards" | install /dev/stdin /usr/bin/nvidia-smi
 """
-VISIT = """
+OPEN_PAGE = """
 import httpx2, json, re, sys
 link, path, fields = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
 origin = link.partition("/sign-in")[0]
@@ -63,7 +63,7 @@ class Story:
     def console(self, path, **fields):
         """As alice, from the desk, which alone can reach the server."""
         return self.alice.execute(
-            "python", "-c", VISIT, self.alice.json("console")["url"], path, json.dumps(fields)
+            "python", "-c", OPEN_PAGE, self.alice.json("console")["url"], path, json.dumps(fields)
         ).stdout
 
     def native(self, name, state):
@@ -123,7 +123,7 @@ class Story:
         self.alice("pool", "set", "lab", "poll=2s", "price.cpu=36", "price.gpu=360")
         until(lambda: self.nodes() == {"b": "up", "c": "up"})
 
-    def a_user_runs_jobs_by_both_doors(self):
+    def a_user_runs_jobs_through_rota_and_through_slurm(self):
         bob = self.bob
         run = bob.submit(
             "--pool=lab", "--nodes=2", "--cpus=1", "--memory=200M", "--", "sh", "-c", "echo $(id -un)@$(hostname)"
@@ -266,7 +266,7 @@ def test_machines_become_a_cluster_and_give_way_to_another(public_path, public_b
         story = Story(hosts, home, public_bin)
         story.bad_hosts_stop_it_before_any_change()
         story.it_is_made_despite_an_interruption()
-        story.a_user_runs_jobs_by_both_doors()
+        story.a_user_runs_jobs_through_rota_and_through_slurm()
         story.users_are_confined_and_admins_are_not()
         story.people_and_limits_are_carried_in()
         story.one_task_of_an_array_is_cancelled_alone()

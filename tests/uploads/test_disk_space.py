@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,7 +12,7 @@ from rota.model.people import Person, Principal
 from rota.server.core.live import LiveRuns
 from rota.server.core.store.sqlite import Sqlite
 from rota.server.core.store.store import Store
-from rota.server.features.uploads import service as shipments
+from rota.server.features.uploads import service
 
 DISK = 1000
 
@@ -19,9 +20,9 @@ DISK = 1000
 @pytest.fixture
 def upload(tmp_path, monkeypatch):
     """Upload 200 bytes as a person, to a disk with room for 1,000. Return where they are kept."""
-    monkeypatch.setattr(shipments, "room", lambda home: DISK - 200 * len(list(home.glob("parcels/*/*"))))
+    monkeypatch.setattr(service, "room", lambda home: DISK - 200 * len(list(home.glob("parcels/*/*"))))
     database = Sqlite(tmp_path / "rota.db")
-    uploads = shipments.Uploads(tmp_path, LiveRuns(Store(database)))
+    uploads = service.Uploads(tmp_path, LiveRuns(Store(database)), Mock())
 
     def send(person):
         data = os.urandom(200)

@@ -15,9 +15,9 @@ def install(core: Core) -> None:
     buckets = core.add(
         Buckets(core.store, Vault(home), Rclone(home), directory, core.live, core.audit, core[Settings].shared)
     )
-    core.hooks.validate_start.add(lambda it: buckets.validate(it.person, it.request, it.team, it.pool))
+    core.hooks.validate_start.add(buckets.validate_start)
     # A workspace can be a bucket, so the launch must have all its mounts by then.
-    core.hooks.extend_launch.add(lambda run, launch: buckets.added_to(launch, directory.people[run.owner]), Phase.LATE)
-    core.hooks.blocks_removal.add(lambda scope: buckets.naming(scope.name) if scope.kind == "team" else ())
-    core.hooks.checks.add(lambda _: buckets.checks())
+    core.hooks.extend_launch.add(buckets.extend_launch, Phase.LATE)
+    core.hooks.blocks_removal.add(buckets.blocks_removal)
+    core.hooks.checks.add(buckets.checks)
     core.add_routes(routes.router)

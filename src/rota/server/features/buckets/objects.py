@@ -1,7 +1,4 @@
-"""Lists, reads and writes a bucket from the server, in a stream. Each call is one run of rclone.
-
-The server's rclone, and what it must be told of a bucket.
-"""
+"""Lists, reads and writes a bucket from the server, as streams. Each call runs rclone once."""
 
 import asyncio
 import hashlib
@@ -24,15 +21,19 @@ from rota.node.buckets.plans import OLDEST, REMOTE, environment
 from rota.server.features.files.model import Entry
 from rota.server.features.files.programs import CHUNK, Streams, feed, running
 
-# A bucket is never made unasked, and a folder that is empty is still there for the next run.
+# With these settings rclone never creates a bucket.
 _SETTINGS: Mapping[Provider, Mapping[str, str]] = {
     Provider.S3: {"type": "s3", "no_check_bucket": "true", "chunk_size": "16M", "use_multipart_etag": "false"},
     Provider.GCS: {"type": "google cloud storage", "no_check_bucket": "true", "bucket_policy_only": "true"},
     Provider.AZURE: {"type": "azureblob", "no_check_container": "true", "chunk_size": "16M"},
 }
+_VERIFY_TIMEOUT = 60
+_LISTING = ("--no-mimetype", "--use-server-modtime")  # either would cost a request for each object
 
 
 class Rclone:
+    """Finds the server's rclone program, in its bin/ folder or on the PATH."""
+
     def __init__(self, home: Path) -> None:
         self._folder = home / "bin"
 
@@ -47,6 +48,7 @@ class Rclone:
         raise Refused(f"Buckets need rclone, and the server has none.\nPut it on its PATH, or in {self._folder}.")
 
     async def check(self) -> Check:
+        """Report whether rclone is new enough, and whether this machine can mount through FUSE."""
         needed = f"rclone {'.'.join(map(str, OLDEST))} or later"
         if not (found := self.find()):
             return Check("Buckets", Health.ERROR, "The server has no rclone.", f"Put {needed} in {self._folder}.")
@@ -56,11 +58,13 @@ class Rclone:
             return Check("Buckets", Health.ERROR, f"{found} is too old.", f"Put {needed} in {self._folder}.")
         if shutil.which("fusermount3", path=environment(found)["PATH"]) and os.access("/dev/fuse", os.R_OK | os.W_OK):
             return Check("Buckets", Health.OK, f"On this machine they are mounted through FUSE, by {found}.")
-        mend = "Install fuse3, and let the server open /dev/fuse."
-        return Check("Buckets", Health.WARNING, "This machine has no FUSE, so they are copied in and out.", mend)
+        hint = "Install fuse3, and let the server open /dev/fuse."
+        return Check("Buckets", Health.WARNING, "This machine has no FUSE, so they are copied in and out.", hint)
 
 
 def configuration(location: Location, credentials: Mapping[str, str]) -> str:
+    """Return the text of an rclone configuration file for a bucket."""
+    # Directory markers keep an empty folder for the next run.
     settings = {**_SETTINGS[location.provider], "directory_markers": "true", "env_auth": "false", **credentials}
     if location.endpoint:
         settings["endpoint"] = location.endpoint
@@ -72,23 +76,20 @@ def configuration(location: Location, credentials: Mapping[str, str]) -> str:
     return "".join([f"[{REMOTE}]\n", *(f"{name} = {value}\n" for name, value in settings.items())])
 
 
-_PROOF_DEADLINE = 60
-_LISTING = ("--no-mimetype", "--use-server-modtime")  # either would cost a request for each object
-
-
 class Objects:
+    """A bucket as a FileStore. Every path is relative to the folder `inner`."""
+
     def __init__(self, program: Rclone, bucket: Bucket, credentials: Mapping[str, str], inner: str = "") -> None:
-        """Every path is taken to be below `inner`."""
         self._rclone, self._bucket, self._inner = program, bucket, inner
         self._configuration = configuration(bucket.location, credentials)
 
-    async def prove(self) -> None:
-        """That the store answers, has the bucket and takes the credentials."""
+    async def verify(self) -> None:
+        """Raise unless the store answers, has the bucket and accepts the credentials."""
         try:
-            async with asyncio.timeout(_PROOF_DEADLINE), self._start("", plans.probe(self._path(""))):
+            async with asyncio.timeout(_VERIFY_TIMEOUT), self._start("", plans.probe(self._path(""))):
                 pass
         except TimeoutError:
-            raise Unavailable(f"Bucket {self._bucket.name} gave no answer in {_PROOF_DEADLINE} seconds.") from None
+            raise Unavailable(f"Bucket {self._bucket.name} gave no answer in {_VERIFY_TIMEOUT} seconds.") from None
 
     async def entries(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]:
         if (found := await self.stat(path)).size is not None:
@@ -106,7 +107,7 @@ class Objects:
         return _entry(json.loads(answer) | {"Path": ""})
 
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
-        """Yield a file's bytes. The last are held back until all of them have the store's checksum."""
+        """Yield a file's bytes. The last chunk is held back until the whole file matches the store's checksum."""
         expected, digest, held = await self._md5(path), hashlib.md5(usedforsecurity=False), b""
         # Given a folder, cat would join all that is in it.
         folder, _, name = inner_path(path).rpartition("/")
@@ -143,7 +144,7 @@ class Objects:
             raise BadInput(f"{quoted(path)} is a folder. Add --recursive to remove it with all that is in it.")
 
     async def _md5(self, path: str) -> str:
-        """Return a file's MD5, or nothing if the store has none."""
+        """Return a file's MD5, or an empty string if the store has none."""
         words = "lsjson", "--stat", "--hash-type=md5", "--dump=headers", "--log-file=/dev/stdout", *_LISTING
         async with self._run(path, *words, *plans.QUICK) as streams:
             answer = await streams.output.read()
@@ -166,7 +167,9 @@ class Objects:
         return True
 
     async def _listing(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]:
-        words = ["lsjson", *_LISTING, *plans.QUICK, *["--recursive"] * recursive]
+        words = ["lsjson", *_LISTING, *plans.QUICK]
+        if recursive:
+            words.append("--recursive")
         async with self._start(path, [*words, plans.remote(self._path(path), marked=False)]) as streams:
             async for line in streams.output:
                 if line.startswith(b"{"):

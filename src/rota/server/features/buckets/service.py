@@ -1,4 +1,4 @@
-"""Keeps the named buckets and their credentials, and says who may use which."""
+"""Stores the named buckets and their credentials, and decides who may use which."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -7,13 +7,16 @@ from dataclasses import replace
 from rota.engines.protocol import Launch
 from rota.model.checks import Check
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, quoted
+from rota.model.limits import Scope
 from rota.model.people import Person, Principal
 from rota.model.requests import Request
+from rota.model.runs import Run
 from rota.model.storage.buckets import Bucket, checked_bucket_name, checked_credentials, variable_for
 from rota.model.storage.mounts import TEAM, Mount, MountKind, of_kind
 from rota.model.words import listed
 from rota.node.buckets.plans import BucketSpec
 from rota.server.core.audit import Audit
+from rota.server.core.hooks import Candidate
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_admin
 from rota.server.core.pool_state import PoolState
@@ -38,7 +41,7 @@ class Buckets:
         self._shared = shared
         self._saved: Collection[str, Bucket] = Collection(store, Bucket)
         self._vault, self._rclone, self._directory, self._live, self._audit = vault, rclone, directory, live, audit
-        self.in_use_by: list[Callable[[str], list[str]]] = [self._runs_with]  # each names what keeps a bucket
+        self.in_use_by: list[Callable[[str], list[str]]] = [self._runs_with]  # each lists a bucket's users
         self.requirements: list[Callable[[Bucket], None]] = []  # each may refuse one that is being added
         directory.on_user_renamed.append(self._rename_user)
 
@@ -52,21 +55,25 @@ class Buckets:
         return [bucket for bucket in buckets if principal.admin or bucket.open_to(principal.person)]
 
     def usable(self, person: Person, name: str) -> Bucket:
+        """Return a bucket, or raise NotAllowed if it is not open to the person."""
         if not self[name].open_to(person):
             raise NotAllowed(f"Bucket {name} is not open to you. An admin can change that with --replace.")
         return self[name]
 
     def credentials(self, bucket: Bucket) -> dict[str, str]:
-        """By rclone's names for them. For a run's start, and never for an answer."""
+        """Return a bucket's credentials, under rclone's names. They start runs, and must never be in a reply."""
         credentials: dict[str, str] = json.loads(self._vault.open(_label(bucket), bucket.sealed))
         return credentials
 
-    def validate(self, person: Person, request: Request, _team: str | None, state: PoolState) -> None:
-        for mount in _asked_for(request):
-            self.require_fit(self.usable(person, _name(mount)), state, f"Bucket {_name(mount)}")
+    def validate_start(self, candidate: Candidate) -> None:
+        for name in map(_name, _bucket_mounts(candidate.request)):
+            self.require_key_protected(self.usable(candidate.person, name), candidate.pool, f"Bucket {name}")
 
-    def require_fit(self, bucket: Bucket, state: PoolState, subject: str) -> None:
-        """Refuses to send a key where a run's owner could read it. A personal server's keys are that owner's own."""
+    def require_key_protected(self, bucket: Bucket, state: PoolState, subject: str) -> None:
+        """Refuse a pool in which a run's owner could read the bucket's key.
+
+        A personal server's keys are that owner's own, so it refuses none.
+        """
         guarded = state.engine.abilities.guards_keys or not self._shared
         if not (guarded or bucket.key_exposed) and self.credentials(bucket):
             raise Refused(
@@ -74,26 +81,28 @@ class Buckets:
                 f"Choose another --pool, or ask an admin to add {bucket.name} again with --replace --expose-key."
             )
 
-    def added_to(self, launch: Launch, person: Person) -> Launch:
-        """With all that its supervisor needs to mount its buckets."""
+    def extend_launch(self, run: Run, launch: Launch) -> Launch:
+        """Return the launch with all that its supervisor needs to mount its buckets."""
         wanted = of_kind(MountKind.BUCKET, launch.mounts)
         if not wanted:
             return launch
+        person = self._directory.people[run.owner]
         buckets = {each: self[_name(each)] if each.standard else self.usable(person, _name(each)) for each in wanted}
-        # A workspace is the team's or a folder of that. With a cache each, neither would see the other's writes.
+        # /workspace is the team's workspace or a folder in it, so the two share one mount. With a cache each,
+        # neither would see the other's writes.
         team = next((each for each in wanted if each.standard and each.target == TEAM), None)
         outer = {each: team if team and each.standard else each for each in wanted}
         tops = list(dict.fromkeys(outer.values()))
         places = {
             each.target: f"{tops.index(top)}{each.source.removeprefix(top.source)}" for each, top in outer.items()
         }
-        sealed = {each: replace(each, read_only=True) for each in wanted if buckets[each].read_only}
+        read_only = {each: replace(each, read_only=True) for each in wanted if buckets[each].read_only}
         variables = {variable_for(_name(each)): each.target for each in reversed(wanted) if not each.standard}
         return replace(
             launch,
             environment={**launch.environment, **variables},
-            mounts=tuple(sealed.get(each, each) for each in launch.mounts),
-            buckets=tuple(self._order(buckets[top], top) for top in tops),
+            mounts=tuple(read_only.get(each, each) for each in launch.mounts),
+            buckets=tuple(self._spec(buckets[top], top) for top in tops),
             in_buckets=places,
             rclone=self._rclone.find(),
         )
@@ -117,43 +126,47 @@ class Buckets:
         credentials = checked_credentials(bucket.location.provider, credentials)
         if check:
             try:
-                await Objects(self._rclone, bucket, credentials).prove()
+                await Objects(self._rclone, bucket, credentials).verify()
             except RotaError as error:
                 raise Refused(f"{error}\nNothing was added. --no-check adds it untried.") from None
-            bucket = self._checked(given, anew, keep)  # much can change while a store is asked
+            bucket = self._checked(given, anew, keep)  # again: much can change while the store answers
         sealed = self._vault.seal(_label(bucket), json.dumps(credentials).encode())
         bucket = self._saved.put(replace(bucket, sealed=sealed))
         where = {"url": bucket.location.url, "endpoint": bucket.location.endpoint}
         who = {"teams": ",".join(bucket.teams) or None, "users": ",".join(bucket.users) or None}
-        ways = {"read_only": bucket.read_only or None, "key_exposed": bucket.key_exposed or None}
-        await self._audit.record(principal, "bucket add", bucket.name, where | who | ways)
+        options = {"read_only": bucket.read_only or None, "key_exposed": bucket.key_exposed or None}
+        await self._audit.record(principal, "bucket add", bucket.name, where | who | options)
         return bucket
 
     async def remove(self, principal: Principal, name: str) -> None:
-        """What is in the store stays."""
+        """Remove a bucket's record. Its data stays in the store."""
         require_admin(principal, "remove buckets")
         if users := [user for users_of in self.in_use_by for user in users_of(self[name].name)]:
             raise Refused(f"Bucket {name} cannot be removed while it is in use by {listed(users)}.")
         self._saved.discard(name)
         await self._audit.record(principal, "bucket remove", name)
 
-    async def checks(self) -> list[Check]:
+    async def checks(self, _principal: Principal) -> list[Check]:
         return [await self._rclone.check()] if self._saved else []
 
-    def naming(self, team: str) -> list[str]:
-        """Those that keep a team from being removed. Taking it off a bucket unasked could open that to everyone."""
-        return [f"bucket {each.name}" for each in self._saved.values() if team in each.teams]
+    def blocks_removal(self, scope: Scope) -> list[str]:
+        """Name the buckets that list a team. Dropping the team from one could open it to everyone."""
+        return [
+            f"bucket {each.name}" for each in self._saved.values() if scope.kind == "team" and scope.name in each.teams
+        ]
 
-    def _order(self, bucket: Bucket, mount: Mount) -> BucketSpec:
+    def _spec(self, bucket: Bucket, mount: Mount) -> BucketSpec:
         path = bucket.location.path(mount.source.partition("/")[2])
         settings = configuration(bucket.location, self.credentials(bucket))
         return BucketSpec(bucket.name, path, settings, mount.read_only or bucket.read_only, bucket.copied)
 
     def _runs_with(self, name: str) -> list[str]:
-        return [f"run {run.id}" for run in self._live if not run.task and name in map(_name, _asked_for(run.request))]
+        return [
+            f"run {run.id}" for run in self._live if not run.task and name in map(_name, _bucket_mounts(run.request))
+        ]
 
     def _rename_user(self, old: str, new: str) -> None:
-        """A name is never dropped from a bucket, which could open that to everyone."""
+        """Rename a user in each bucket. Dropping the name could open the bucket to everyone."""
         for bucket in [each for each in self._saved.values() if old in each.users]:
             self._saved.put(replace(bucket, users=tuple(new if name == old else name for name in bucket.users)))
 
@@ -171,7 +184,7 @@ class Buckets:
         return bucket
 
 
-def _asked_for(request: Request) -> list[Mount]:
+def _bucket_mounts(request: Request) -> list[Mount]:
     return of_kind(MountKind.BUCKET, request.mounts)
 
 
@@ -180,5 +193,5 @@ def _name(mount: Mount) -> str:
 
 
 def _label(bucket: Bucket) -> str:
-    """It has the endpoint, so that the credentials can be sent to no other."""
+    """Return the vault's label for a bucket's key. It includes the endpoint, so the key can be sent to no other."""
     return f"key of bucket {bucket.name} at {bucket.location.endpoint or bucket.location.url}"

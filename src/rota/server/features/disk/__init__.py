@@ -1,8 +1,8 @@
-"""Who uses the server's disk, and what is done about those who use too much.
+"""The server's disk: who uses how much of it, and what happens to those who use too much.
 
-usage.py     measures it, for `rota storage` and `rota doctor`
-limit.py     enforces the limit `storage`
-guarding.py  passes on the disk guard's warnings, and keeps its bans
-submits.py   bounds what each person's submits store on a nearly full disk
-logs.py      removes logs when their owners ask
+survey.py  measures it, in a process of its own
+usage.py   reports the latest survey, for `rota storage` and `rota doctor`
+limit.py   enforces the limit `storage`
+guard.py   passes on the disk guard's warnings, and enforces its bans
+logs.py    removes logs, on request and by age
 """

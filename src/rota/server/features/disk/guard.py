@@ -5,11 +5,9 @@ from dataclasses import replace
 
 from rota.engines.protocol import Guarded
 from rota.model.errors import Refused
-from rota.model.people import Person
-from rota.model.requests import Request
 from rota.model.runs import Hold, Run
+from rota.server.core.hooks import Candidate
 from rota.server.core.live import LiveRuns
-from rota.server.core.pool_state import PoolState
 from rota.server.features.notifications.service import Notifications
 from rota.server.pools.registry import Pools
 from rota.storage.guard.messages import WAY_OUT, State
@@ -17,7 +15,9 @@ from rota.storage.guard.messages import WAY_OUT, State
 _BANNED = "have nearly filled the server's disk"  # in the reason of each run that a ban holds
 
 
-class Guarding:
+class GuardListener:
+    """Follows the state of the local engine's disk guard, if there is one."""
+
     def __init__(self, live: LiveRuns, pools: Pools, notifications: Notifications) -> None:
         self._live, self._notifications = live, notifications
         self._refused: dict[int, int | None] = {}  # the uids of those whom a ban has refused, by person
@@ -25,17 +25,19 @@ class Guarding:
         self._state = State()
         self.guard = next((it.engine.storage.guard for it in pools if isinstance(it.engine.storage, Guarded)), None)
         if self.guard:
-            self.guard.on_change.append(self._hear)
+            self.guard.on_change.append(self._on_guard_change)
 
-    def warning(self, run: Run) -> str | None:
+    def explain_running(self, run: Run) -> str | None:
+        """Return the guard's warning about a run, if it has one."""
         attempt = str(run.attempt.id) if run.attempt else ""
         if why := self._state.stopping.get(attempt):
             return f"It is paused, and will be stopped. {why}"
         return self._state.warned.get(attempt)
 
-    def validate(self, person: Person, request: Request, team: str | None, pool: PoolState) -> None:
+    def validate_start(self, candidate: Candidate) -> None:
+        person = candidate.person
         banned = any(ban.uid == person.uid and ban.applies() for ban in self._state.bans)
-        if banned and isinstance(pool.engine.storage, Guarded):
+        if banned and isinstance(candidate.pool.engine.storage, Guarded):
             self._refused[person.id] = person.uid
             raise Refused(
                 f"Runs of {person.name} {_BANNED}, so no more can start until some of "
@@ -53,7 +55,7 @@ class Guarding:
                     self._live.update(replace(run, hold=None, reason=""))
             await self._ban_lifted.wait()
 
-    def _hear(self, state: State) -> None:
+    def _on_guard_change(self, state: State) -> None:
         before, self._state = self._state, state
         if {ban.uid for ban in before.bans} - {ban.uid for ban in state.bans}:
             self._ban_lifted.set()

@@ -6,7 +6,7 @@ from rota.server.attempts.service import Attempts
 from rota.server.core.core import Core
 from rota.server.core.hooks import Phase
 from rota.server.features.disk import routes
-from rota.server.features.disk.guard import Guarding
+from rota.server.features.disk.guard import GuardListener
 from rota.server.features.disk.limit import StorageLimit
 from rota.server.features.disk.logs import LogRemoval, Retention
 from rota.server.features.disk.usage import StorageUsage
@@ -23,23 +23,23 @@ from rota.server.settings import Settings
 def install(core: Core) -> None:
     home, store, live, hooks = core.home, core.store, core.live, core.hooks
     directory, limits, notifications = core[Directory], core[Limits], core[Notifications]
-    guarding = Guarding(live, core[Pools], notifications)
+    listener = GuardListener(live, core[Pools], notifications)
     usage = StorageUsage(
-        home, store, directory, limits, core[Workspaces], core[Attachments], guarding.guard, core.spawn
+        home, store, directory, limits, core[Workspaces], core[Attachments], listener.guard, core.spawn
     )
     limit = StorageLimit(live, directory, limits, core.add(usage), core[Attempts], notifications)
     retention = core.add(Retention(home, live, core[Settings].keep_logs))
     core.add(LogRemoval(home, store, core[Arrays], directory, core.audit))
     hooks.before_submit.add(limit.before_submit)
-    hooks.validate_start.add(lambda it: guarding.validate(it.person, it.request, it.team, it.pool))
-    hooks.validate_start.add(lambda it: limit.validate(it.person, it.request, it.team, it.pool))
-    hooks.explain_running.add(guarding.warning)
-    hooks.explain_running.add(limit.warning)
+    hooks.validate_start.add(listener.validate_start)
+    hooks.validate_start.add(limit.validate_start)
+    hooks.explain_running.add(listener.explain_running)
+    hooks.explain_running.add(limit.explain_running)
     hooks.limit_in_use.add(usage.limit_in_use)
     hooks.checks.add(usage.checks, Phase.EARLY)
     hooks.loops.add(retention.run)
     hooks.loops.add(limit.run)
-    hooks.loops.add(guarding.run)
+    hooks.loops.add(listener.run)
     store.journal.watch((Person, LimitSet), lambda _: limit.wake())
     core.add_routes(routes.router)
     core.add_pages(f"{__package__}.pages")

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from rota.model.errors import Refused
 from rota.model.people import Person
-from rota.model.requests import Kind, Request
+from rota.model.requests import Kind
 from rota.model.runs import AttemptId, Ending, Hold, Run
 from rota.model.states import State
 from rota.model.words import format_duration, format_size
 from rota.server.attempts.service import Attempts
+from rota.server.core.hooks import Candidate
 from rota.server.core.live import LiveRuns
-from rota.server.core.pool_state import PoolState
 from rota.server.features.disk.usage import StorageUsage
 from rota.server.features.notifications.service import Notifications
 from rota.server.people.directory import Directory
@@ -23,14 +23,15 @@ from rota.server.runs.stopping import stop_attempt
 from rota.storage.guard.messages import WAY_OUT
 
 _GRACE = 15  # seconds from the warning to the stop
-_SURVEY_EVERY, _REST = 2, 10  # seconds, or that many times as long as a survey takes
-_SUBMIT_PATIENCE = 2
-_FRESH = 1
-_REMEDY = f"{WAY_OUT} An admin can raise the limit."  # it ends the reason of each run that this limit holds
+_SURVEY_EVERY = 2  # seconds between surveys, at least
+_REST = 10  # the pause after a survey, as a multiple of the time that it took
+_SUBMIT_TIMEOUT = 2
+_FRESH = 1  # seconds for which a survey is recent enough for a submit
+_HINT = f"{WAY_OUT} An admin can raise the limit."  # it ends the reason of each run that this limit holds
 
 
 class StorageLimit:
-    """Nothing is measured unless someone who has the limit has work that is running or held."""
+    """Enforces the limit `storage`. It measures only while someone with that limit has a running or held run."""
 
     def __init__(
         self,
@@ -44,21 +45,21 @@ class StorageLimit:
         self._live, self._directory, self._limits, self._usage = live, directory, limits, usage
         self._attempts, self._notifications = attempts, notifications
         self._watched: defaultdict[int, set[int]] = defaultdict(set)  # by person: their running and held runs
-        self._ended_at: dict[int, float] = {}  # by person: when their latest attempt did
+        self._ended_at: dict[int, float] = {}  # by person: when their latest attempt ended
         self._warned: dict[AttemptId, tuple[float, str]] = {}  # when, by the monotonic clock, and with what
         self._wake = asyncio.Event()
         live.observe(self._on_change)
 
     def wake(self) -> None:
-        """Call this when a limit may have changed."""
+        """Check everyone's use again, because a limit may have changed."""
         self._wake.set()
 
-    def warning(self, run: Run) -> str | None:
+    def explain_running(self, run: Run) -> str | None:
         return self._warned[run.attempt.id][1] if run.attempt and run.attempt.id in self._warned else None
 
-    def validate(self, person: Person, request: Request, team: str | None, pool: PoolState) -> None:
-        if excess := self._excess(person):
-            raise Refused(f"{excess} {_REMEDY}")
+    def validate_start(self, candidate: Candidate) -> None:
+        if excess := self._excess(candidate.person):
+            raise Refused(f"{excess} {_HINT}")
 
     async def before_submit(self, person: Person) -> None:
         """Measure again if the answer could have changed, so that nobody is refused for files that are gone."""
@@ -67,7 +68,7 @@ class StorageLimit:
         latest = self._usage.latest
         stale = self._is_unmeasured(person) and time.time() - latest.started_at > _FRESH and latest.took < _FRESH / 2
         if stale or self._excess(person):
-            await self._usage.refresh(_SUBMIT_PATIENCE)
+            await self._usage.refresh(_SUBMIT_TIMEOUT)
 
     async def run(self) -> None:
         while True:
@@ -99,10 +100,11 @@ class StorageLimit:
         return any(self._watched[person.id] or self._is_unmeasured(person) for person in people)
 
     def _is_unmeasured(self, person: Person) -> bool:
+        """Return whether an attempt of the person's has ended since the latest survey began."""
         return self._ended_at.get(person.id, 0) >= self._usage.latest.started_at
 
     def _excess(self, person: Person) -> str | None:
-        """Say by how much they are over their limit, if they are."""
+        """Return a sentence that gives the person's use and limit, or None if they are within it."""
         if not (used := self._usage.latest.bytes_of(person)):
             return None
         limit = self._limits.rules(time.time()).personal(person, "storage")
@@ -111,12 +113,12 @@ class StorageLimit:
         return f"{person.name} uses {format_size(used)} of storage, and the limit is {limit}."
 
     def _release_holds(self) -> None:
-        """Release the runs that this limit held, of those who are within it again."""
+        """Release the runs that this limit held, if their owners are within it again."""
         for owner, run_ids in list(self._watched.items()):
             held = [run for run in map(self._live.get, run_ids) if run and run.hold is Hold.RULES]
             if held and not self._excess(self._directory.people[owner]):
                 for run in held:
-                    if run.reason.endswith(_REMEDY):
+                    if run.reason.endswith(_HINT):
                         self._live.update(replace(self._live[run.id], hold=None, reason=""))
 
     def _review(self) -> None:
@@ -124,8 +126,9 @@ class StorageLimit:
         earlier, self._warned, now = self._warned, {}, time.monotonic()
         surveyed_at = now - max(time.time() - self._usage.latest.started_at, 0)
         for owner, run_ids in list(self._watched.items()):
-            excess = self._excess(self._directory.people[owner]) if run_ids else None
-            for run in [self._live[run_id] for run_id in run_ids] if excess else ():
+            if not run_ids or not (excess := self._excess(self._directory.people[owner])):
+                continue
+            for run in [self._live[run_id] for run_id in run_ids]:
                 if not (run.attempt and run.attempt.started_at) or run.attempt.stop or run.state is State.STOPPED:
                     continue
                 text = f"{excess} This run is stopped in {format_duration(_GRACE)} unless space is freed. {WAY_OUT}"

@@ -1,11 +1,7 @@
-"""Removes the logs, metrics and samples of runs that ended long ago.
-
-Removes archived logs, and remembers which were removed.
+"""Removes ended runs' logs and metrics: when their owner or an admin asks, and with their samples after `keep_logs`.
 
 logs/N/RUN.ATTEMPT/  an attempt's log and metrics, where N is RUN // 1000. One that printed nothing has no folder.
 logs/N/removed       the ids of the runs whose logs were removed on request, one on each line
-
-Removes ended runs' logs and metrics, when their owner or an admin asks.
 """
 
 import asyncio
@@ -35,6 +31,8 @@ from rota.server.runs.arrays import Arrays
 REMOVED = "removed"
 
 _ARCHIVE = re.compile(r"(\d+)\.\d+")
+_ARCHIVE_TIMEOUT = 5
+_SWEEP_MARKER = "logs/removed-until"  # runs that ended before this file's mtime may have lost their logs
 
 
 class Removed(NamedTuple):
@@ -74,23 +72,22 @@ def was_removed(home: Path, run: int) -> bool:
         return False
 
 
-_TIME_TO_RELEASE = 5
-
-
 class LogRemoval:
+    """Removes logs on request, for `rota logs remove`."""
+
     def __init__(self, home: Path, store: Store, arrays: Arrays, directory: Directory, audit: Audit) -> None:
         self._home, self._store, self._arrays, self._directory, self._audit = home, store, arrays, directory, audit
-        self._turn = asyncio.Lock()  # so that removals take one of the shared threads at most
+        self._lock = asyncio.Lock()  # so that removals take one of the shared threads at most
 
     async def of_run(self, principal: Principal, ref: RunRef) -> Removed:
-        """An array's id means each of its tasks that has ended."""
+        """Remove an ended run's logs. An array's id means each of its tasks that has ended."""
         require_owner(principal, self._arrays.find(RunRef(ref.id)), "remove the log of")
         run = self._arrays.find(ref)
         if run.request.array:
             return await self._remove(principal, run.label, await self._ended(run.owner, run.id, None))
         if not run.state.ended:
             raise Refused(f"Run {run.label} has not ended, and is still writing its log. Wait, or end it first.")
-        until = time.monotonic() + _TIME_TO_RELEASE  # its log is archived a moment after it has ended
+        until = time.monotonic() + _ARCHIVE_TIMEOUT  # its log is archived a moment after it has ended
         while run.attempts and os.access(f"{self._home}/spool/{run.attempts[-1].id}", os.F_OK):
             if time.monotonic() > until:
                 break
@@ -98,7 +95,7 @@ class LogRemoval:
         return await self._remove(principal, run.label, {run.id})
 
     async def of_person(self, principal: Principal, user: str | None, older_than: int | None) -> Removed:
-        """Those of all their runs that have ended, or that ended more than that many seconds ago."""
+        """Remove the logs of all a person's ended runs, or of those that ended over `older_than` seconds ago."""
         require_self(principal, user, "remove someone else's logs")
         person = principal.person if user is None else self._directory.person(user, past=True)
         runs = await self._ended(person.id, None, None if older_than is None else time.time() - older_than)
@@ -111,7 +108,7 @@ class LogRemoval:
 
     async def _remove(self, principal: Principal, target: str, runs: set[int]) -> Removed:
         try:
-            async with self._turn:
+            async with self._lock:
                 removed = await asyncio.to_thread(remove, self._home, runs)
         except OSError as error:
             raise Unavailable(f"{error.filename} could not be removed or written: {error.strerror}.") from None
@@ -119,12 +116,10 @@ class LogRemoval:
         return removed
 
 
-_GONE = "logs/removed-until"  # its time is the latest at which a run whose log was removed can have ended
-
-
 class Retention:
+    """Removes the logs, metrics and samples of runs that ended over `keep` seconds ago. None keeps them for ever."""
+
     def __init__(self, home: Path, live: LiveRuns, keep: float | None) -> None:
-        """`keep` is in seconds from a run's end. None is for ever."""
         self._home, self._live, self._keep = home, live, keep
 
     def require_log(self, run: Run) -> None:
@@ -135,7 +130,7 @@ class Retention:
         if was_removed(self._home, run.id):
             raise NotFound(f"The log of run {run.label} has been removed, with `rota logs remove`.")
         with suppress(FileNotFoundError):
-            if run.ended_at <= (self._home / _GONE).stat().st_mtime:
+            if run.ended_at <= (self._home / _SWEEP_MARKER).stat().st_mtime:
                 rule = f" Logs are kept for {format_duration(self._keep)} (keep_logs)." if self._keep else ""
                 raise NotFound(f"The log of run {run.label} has been removed.{rule}")
 
@@ -146,7 +141,7 @@ class Retention:
             await asyncio.sleep(min(self._keep, 3600))
 
     async def _sweep(self, before: float) -> None:
-        marker = self._home / _GONE
+        marker = self._home / _SWEEP_MARKER
         if not marker.exists() or marker.stat().st_mtime < before:  # raising keep_logs brings no log back
             marker.touch()
             os.utime(marker, (before, before))

@@ -1,4 +1,4 @@
-"""The use of the server's disk, which the storage page shows, and the removal of logs."""
+"""Supplies the storage page's table of disk use, and the form that removes logs."""
 
 from contextlib import suppress
 
@@ -14,17 +14,19 @@ from rota.server.http.console.requests import PageRequest, Routes
 
 routes = Routes()
 
-_PATIENCE = 2
+_SURVEY_TIMEOUT = 2
 
 
-async def disk_use(visit: PageRequest) -> list[StorageView]:
-    """Return nothing while the first survey is under way."""
+async def disk_use(request: PageRequest) -> list[StorageView]:
+    """Return the rows of disk use that the caller may see. There are none until the first survey ends."""
     with suppress(Unavailable):
-        return list(map(storage_view, await visit.core[StorageUsage].shares(visit.principal, patience=_PATIENCE)))
+        return list(
+            map(storage_view, await request.core[StorageUsage].shares(request.principal, timeout=_SURVEY_TIMEOUT))
+        )
     return []
 
 
 @routes.post("/logs/remove")
-async def remove_log(visit: PageRequest) -> Response:
-    removed = await visit.core[LogRemoval].of_run(visit.principal, RunRef.parse(visit.form["run"]))
-    return visit.done(f"Removed the logs of {counted(removed.runs, 'run')}, {format_size(removed.bytes)}.")
+async def remove_log(request: PageRequest) -> Response:
+    removed = await request.core[LogRemoval].of_run(request.principal, RunRef.parse(request.form["run"]))
+    return request.done(f"Removed the logs of {counted(removed.runs, 'run')}, {format_size(removed.bytes)}.")

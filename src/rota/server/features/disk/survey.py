@@ -1,7 +1,7 @@
 """Measures who uses how much of the server's disk, in a process of its own.
 
-It reads an Order as a line of JSON, and then each run's owner as an array of integers, indexed by run id. It prints a
-Usage for each owner, as JSON.
+It reads a SurveyRequest as a line of JSON, and then each run's owner as an array of integers, indexed by run id. It
+prints a Usage for each owner, as JSON.
 """
 
 import heapq
@@ -35,7 +35,7 @@ _GROWING_IN_A_SPOOL = ("log", "log.stderr", METRICS, "reported")
 class SurveyRequest(NamedTuple):
     home: str
     scratch: str
-    workspaces: list[str]  # those that an admin has put elsewhere
+    workspaces: list[str]  # the folders of workspaces that an admin has put elsewhere
     people: list[tuple[int, int]]  # a uid, and the id of the person who holds it
 
 
@@ -47,8 +47,8 @@ class Usage(NamedTuple):
 
 
 class _Survey:
-    def __init__(self, order: SurveyRequest, owners: "array[int]") -> None:
-        self._order, self._owners, self._people = order, owners, dict(order.people)
+    def __init__(self, request: SurveyRequest, owners: "array[int]") -> None:
+        self._request, self._owners, self._people = request, owners, dict(request.people)
         self._bytes: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._files: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._by_run: dict[str, Counter[int]] = {kind: Counter() for kind in KINDS}
@@ -56,12 +56,12 @@ class _Survey:
         self._incomplete: set[int] = set()
 
     def run(self) -> dict[int, Usage]:
-        home = Path(self._order.home)
+        home = Path(self._request.home)
         folders = {
             "logs": home.glob("logs/[0-9]*/[0-9]*"),
             "outputs": (folder for pattern in _OUTPUTS for folder in home.glob(pattern)),
             "scratch": [
-                *Path(self._order.scratch).glob("[0-9]*"),
+                *Path(self._request.scratch).glob("[0-9]*"),
                 *(it for each in _SCRATCH for it in home.glob(each)),
             ],
         }
@@ -77,7 +77,7 @@ class _Survey:
         for folder in home.glob("parcels/[0-9]*"):
             self._add_tree(folder, "scratch", _run_of(folder))  # named for a person's id
         workspaces = [*home.glob("workspaces/users/*"), *home.glob("workspaces/teams/*")]
-        for workspace in {os.path.realpath(each) for each in (*workspaces, *map(Path, self._order.workspaces))}:
+        for workspace in {os.path.realpath(each) for each in (*workspaces, *map(Path, self._request.workspaces))}:
             self._add_tree(workspace, "workspace", None)
         for folder in home.glob("workspaces/removed/*"):
             self._add_tree(folder, "workspace", NOBODY)
@@ -88,7 +88,7 @@ class _Survey:
         return self._owners[run] if run < len(self._owners) else NOBODY
 
     def _add_tree(self, top: Path | str, kind: str, owner: int | None) -> int:
-        """Return its bytes. With no owner, each file counts for whoever wrote it."""
+        """Count a tree's files, and return their bytes. With no owner, each file counts for whoever wrote it."""
         total, until, whose = 0, time.monotonic() + _SECONDS_A_TREE, set()
         for found in _stats(top):
             whose.add(person := self._people.get(found.st_uid, NOBODY) if owner is None else owner)
@@ -99,6 +99,7 @@ class _Survey:
         return total
 
     def _add(self, found: os.stat_result, kind: str, owner: int) -> int:
+        """Count one file, and return its bytes. A file with several hard links counts once."""
         if found.st_nlink > 1:
             if (found.st_dev, found.st_ino) in self._linked:
                 return 0

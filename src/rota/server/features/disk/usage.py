@@ -1,4 +1,4 @@
-"""Says who uses how much of the server's disk, from the latest survey."""
+"""Reports who uses how much of the server's disk, from the latest survey."""
 
 import asyncio
 import json
@@ -32,20 +32,22 @@ from rota.storage.space import Resource, margin, space
 
 _NO_USAGE = Usage({}, {}, [], True)
 _QUICK = 1  # a survey that takes fewer seconds is made afresh for each caller
-_REST = 4  # between slower ones, as a multiple of their time
+_REST = 4  # the pause after a slower survey, as a multiple of the time that it took
 _LONGEST_SURVEY = 3600
-_PATIENCE = 5
+_SURVEY_TIMEOUT = 5
 _USERS_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Survey:
+    """The result of measuring the disk once."""
+
     started_at: float = 0
     took: float = 0
     usage: dict[int, Usage] = field(default_factory=dict)  # by person
 
     def bytes_of(self, person: Person) -> int:
-        """Return what counts against their limit."""
+        """Return the bytes that count against a person's limit."""
         return sum(self.usage.get(person.id, _NO_USAGE).bytes.values())
 
 
@@ -66,6 +68,8 @@ class StorageRow(NamedTuple):
 
 
 class StorageUsage:
+    """Runs surveys of the disk when they are needed, and keeps the latest."""
+
     def __init__(
         self,
         home: Path,
@@ -85,18 +89,18 @@ class StorageUsage:
         self.latest = Survey()
 
     async def shares(
-        self, principal: Principal, user: str | None = None, patience: float = _PATIENCE
+        self, principal: Principal, user: str | None = None, timeout: float = _SURVEY_TIMEOUT
     ) -> list[StorageRow]:
-        """Return one person's, or for an admin who names nobody, everyone's, largest first."""
+        """Return one person's use of the disk. An admin who names nobody gets everyone's, largest first."""
         require_self(principal, user, "see someone else's storage")
         named = self._directory.person(user, past=True) if user is not None else principal.person
-        await self.refresh(patience)
+        await self.refresh(timeout)
         if not self.latest.started_at:
             raise Unavailable(f"The use of the disk is not known yet: {self._error}. Ask again in a minute.")
         if user is not None or not principal.admin:
-            return [self._share(named)]
-        shares = map(self._share, [*self._directory.people.values(), None])
-        shown = (each for each in shares if each.bytes or each.files or (each.person and each.person.active))
+            return [self._row(named)]
+        rows = map(self._row, [*self._directory.people.values(), None])
+        shown = (each for each in rows if each.bytes or each.files or (each.person and each.person.active))
         return sorted(shown, key=lambda each: -each.bytes)
 
     def used_by(self, scope: Scope) -> int | None:
@@ -104,13 +108,13 @@ class StorageUsage:
         person = self._directory.find(scope.name) if scope.kind == "user" else None
         return self.latest.bytes_of(person) if person and self.latest.started_at else None
 
-    async def refresh(self, patience: float | None) -> None:
-        """Wait, for at most that long, for a survey that begins after this call. A slow one is not repeated soon."""
+    async def refresh(self, timeout: float | None) -> None:
+        """Wait up to `timeout` seconds for a survey that begins after this call. A slow one is not repeated soon."""
         asked_at, latest = time.time(), self.latest
         if latest.took > _QUICK and 0 <= asked_at - latest.started_at < latest.took * (1 + _REST):
             return
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 for _ in range(2):  # one that is under way may have begun too early
                     if not self._surveying or self._surveying.done():
                         self._surveying = self._spawn(self._survey())
@@ -130,13 +134,15 @@ class StorageUsage:
         if self._guard and (reserved := self._guard.state.reserved):
             detail += f" Rota holds {format_size(reserved)} more in reserve."
         try:
-            shares = [each for each in await self.shares(principal, patience=_PATIENCE / 2) if each.bytes or each.files]
+            rows = [
+                each for each in await self.shares(principal, timeout=_SURVEY_TIMEOUT / 2) if each.bytes or each.files
+            ]
         except Unavailable as error:
-            shares, detail = [], f"{detail} {error}"
+            rows, detail = [], f"{detail} {error}"
         if inodes.free < 2 * margin(inodes.total, Resource.INODES):
-            shares.sort(key=lambda each: -each.files)
-        if shares:
-            users = ", ".join(map(_described, shares[:_USERS_NAMED]))
+            rows.sort(key=lambda each: -each.files)
+        if rows:
+            users = ", ".join(map(_described, rows[:_USERS_NAMED]))
             detail += f" The largest users are: {users}." if principal.admin else f" Your own use: {users}."
         bans = {ban.uid for ban in self._guard.state.bans if ban.applies()} if self._guard else set()
         if banned := [it.name for it in self._directory.people.values() if it.holds_uid and it.uid in bans]:
@@ -150,7 +156,7 @@ class StorageUsage:
         value = self._limits.rules(time.time()).personal(person, "storage").value
         return None if value is None else int(value)
 
-    def _share(self, person: Person | None) -> StorageRow:
+    def _row(self, person: Person | None) -> StorageRow:
         usage = self.latest.usage.get(person.id if person else NOBODY, _NO_USAGE)
         volumes = [volume.size for volume in self._attachments.within(Scope("user", person.name))] if person else []
         return StorageRow(person, usage, volumes, self.limit_of(person) if person else None, self.latest.started_at)
@@ -160,18 +166,19 @@ class StorageUsage:
         try:
             await self._store.journal.commit_if_possible()
             await asyncio.to_thread(self._learn_owners)
-            answer = await _run_survey(json.dumps(self._order()).encode() + b"\n" + self._owners.tobytes())
+            answer = await _run_survey(json.dumps(self._survey_request()).encode() + b"\n" + self._owners.tobytes())
             usage = {int(person): Usage(*each) for person, each in json.loads(answer).items()}
             self.latest = Survey(started_at, time.monotonic() - began, usage)
         except (OSError, ValueError, Unavailable) as error:
             self._error = f"measuring it failed ({str(error) or 'it took too long'})"
 
     def _learn_owners(self) -> None:
+        """Add the owners of the runs that were submitted since the last survey."""
         for run, owner in owners_from(self._store.database, len(self._owners)):
             self._owners.extend([NOBODY] * (run - len(self._owners)))
             self._owners.append(owner)
 
-    def _order(self) -> SurveyRequest:
+    def _survey_request(self) -> SurveyRequest:
         people = [person for person in self._directory.people.values() if person.holds_uid]
         workspaces = (self._workspaces.of(person, team) for person in people for team in (None, *person.teams))
         return SurveyRequest(
@@ -182,17 +189,17 @@ class StorageUsage:
         )
 
 
-async def _run_survey(order: bytes) -> bytes:
+async def _run_survey(request: bytes) -> bytes:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(sys.executable, "-P", "-m", survey.__name__, stdin=pipe, stdout=pipe)
     try:
-        answer, _ = await asyncio.wait_for(process.communicate(order), _LONGEST_SURVEY)
+        answer, _ = await asyncio.wait_for(process.communicate(request), _LONGEST_SURVEY)
     finally:
         with suppress(ProcessLookupError):
             process.kill()
     return answer
 
 
-def _described(share: StorageRow) -> str:
-    name = share.person.name if share.person else "(set aside)"
-    return f"{name} ({format_size(share.bytes)} in {counted(share.files, 'file')})"
+def _described(row: StorageRow) -> str:
+    name = row.person.name if row.person else "(set aside)"
+    return f"{name} ({format_size(row.bytes)} in {counted(row.files, 'file')})"

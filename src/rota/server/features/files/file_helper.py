@@ -1,4 +1,7 @@
-"""Does one thing in a folder, as a user. Its request is a line on stdin, and a file's bytes follow that."""
+"""A program that does one file operation in a folder, as a given user.
+
+Its request is a line of JSON on stdin. For a write, the file's bytes follow that line.
+"""
 
 import errno
 import json
@@ -18,34 +21,36 @@ _MISNAMED = (errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG, errn
 
 
 class FileHelper:
+    """The operations of a FileStore, on the folder `top`. Results go to stdout."""
+
     def __init__(self, top: str) -> None:
         os.makedirs(top, exist_ok=True)
         self._top = os.path.realpath(top)
 
     def stat(self, path: str) -> None:
-        _print("", self._place(path))
+        _print("", self._resolve(path))
 
     def entries(self, path: str, recursive: bool) -> None:
-        if not os.path.isdir(place := self._place(path)):
+        if not os.path.isdir(resolved := self._resolve(path)):
             return self.stat(path)
-        for name in self._names(place, recursive):
+        for name in self._names(resolved, recursive):
             if self._can_be_fetched(name):
                 with suppress(FileNotFoundError):
-                    _print(os.path.relpath(name, place), name)
+                    _print(os.path.relpath(name, resolved), name)
             elif os.path.lexists(name):
-                print(json.dumps([os.path.relpath(name, place), None, None, "a link or a special file"]))
+                print(json.dumps([os.path.relpath(name, resolved), None, None, "a link or a special file"]))
         return None
 
     def read(self, path: str) -> None:
-        if not os.path.isfile(place := self._place(path)):
+        if not os.path.isfile(resolved := self._resolve(path)):
             raise NotFound(f"There is no file {quoted(path)}.")
-        with open(place, "rb") as file:
+        with open(resolved, "rb") as file:
             shutil.copyfileobj(file, sys.stdout.buffer, _CHUNK)
 
     def write(self, path: str, size: int) -> None:
-        if os.path.isdir(place := self._place(path)):
+        if os.path.isdir(resolved := self._resolve(path)):
             raise BadInput(f"{quoted(path or '/')} is a folder.")
-        os.makedirs(folder := os.path.dirname(place), exist_ok=True)
+        os.makedirs(folder := os.path.dirname(resolved), exist_ok=True)
         draft = f"{folder}/.rota-{os.urandom(8).hex()}"
         try:
             with open(draft, "xb") as file:
@@ -55,37 +60,40 @@ class FileHelper:
                 file.flush()
                 os.fsync(file.fileno())
             with suppress(OSError):
-                shutil.copymode(place, draft)
-            os.rename(draft, place)
+                shutil.copymode(resolved, draft)
+            os.rename(draft, resolved)
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(draft)
 
     def make_folder(self, path: str) -> None:
-        os.makedirs(self._place(path), exist_ok=True)
+        os.makedirs(self._resolve(path), exist_ok=True)
 
     def remove(self, path: str, recursive: bool) -> None:
         folder, name = os.path.split(path)
         if not name:
             raise BadInput("That is the top of the store. Name something in it.")
-        place = os.path.join(self._place(folder), name)
-        if os.path.islink(place) or not os.path.isdir(place):
-            os.unlink(place)
+        resolved = os.path.join(self._resolve(folder), name)
+        if os.path.islink(resolved) or not os.path.isdir(resolved):
+            os.unlink(resolved)
         elif recursive:
-            remove_tree(place)
-            if os.path.lexists(place):
-                os.rmdir(place)  # which says why it stays
+            remove_tree(resolved)
+            if os.path.lexists(resolved):
+                os.rmdir(resolved)  # its error says why the folder could not be removed
         else:
             raise BadInput(f"{quoted(path)} is a folder. Add --recursive to remove it with all that is in it.")
 
-    def _place(self, path: str) -> str:
-        """A race here would reach only what this user could open anyway."""
-        if not self._holds(place := os.path.realpath(os.path.join(self._top, path))):
-            raise NotAllowed(f"{quoted(path)} leads out of its store, by a symbolic link.")
-        return place
+    def _resolve(self, path: str) -> str:
+        """Return a path's real location, and refuse one outside the store.
 
-    def _holds(self, place: str) -> bool:
-        return os.path.commonpath([self._top, place]) == self._top
+        A race here would reach only what this user could open anyway.
+        """
+        if not self._contains(resolved := os.path.realpath(os.path.join(self._top, path))):
+            raise NotAllowed(f"{quoted(path)} leads out of its store, by a symbolic link.")
+        return resolved
+
+    def _contains(self, resolved: str) -> bool:
+        return os.path.commonpath([self._top, resolved]) == self._top
 
     def _names(self, folder: str, recursive: bool) -> Iterator[str]:
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
@@ -94,15 +102,15 @@ class FileHelper:
                 yield from self._names(entry.path, recursive)
 
     def _can_be_fetched(self, path: str) -> bool:
-        """Of links, only those to files in the store."""
+        """Return whether a path is a file, a folder, or a link to a file in the store."""
         if os.path.islink(path):
-            return os.path.isfile(path) and self._holds(os.path.realpath(path))
+            return os.path.isfile(path) and self._contains(os.path.realpath(path))
         return os.path.isfile(path) or os.path.isdir(path)
 
 
-def _print(name: str, place: str) -> None:
-    about = os.stat(place)
-    print(json.dumps([name, None if os.path.isdir(place) else about.st_size, about.st_mtime]))
+def _print(name: str, resolved: str) -> None:
+    about = os.stat(resolved)
+    print(json.dumps([name, None if os.path.isdir(resolved) else about.st_size, about.st_mtime]))
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Lists, reads and writes a folder as one of its users, in a stream. Each call is one run of `folder_clerk`."""
+"""Lists, reads and writes a folder as one of its users, as streams. Each call runs file_helper.py once."""
 
 import asyncio
 import json
@@ -21,6 +21,8 @@ _CHECK_EVERY = 8 << 20
 
 
 class Folder:
+    """A folder as a FileStore, with the rights of one Unix account."""
+
     def __init__(self, top: str, account: Account) -> None:
         self._top, self._account = top, account
 
@@ -40,9 +42,9 @@ class Folder:
                 yield data
 
     async def write(self, path: str, size: int, chunks: AsyncIterator[bytes]) -> None:
-        await self._require_room(size)
+        await self._require_space(size)
         async with self._run("write", path, size=size) as streams:
-            await feed(streams, self._while_there_is_room(size, chunks))
+            await feed(streams, self._while_there_is_space(size, chunks))
 
     async def make_folder(self, path: str) -> None:
         async with self._run("make_folder", path):
@@ -52,8 +54,8 @@ class Folder:
         async with self._run("remove", path, recursive=recursive):
             pass
 
-    async def _require_room(self, size: int) -> None:
-        """Keep an upload from taking the disk's margin. Only runs can be stopped for that."""
+    async def _require_space(self, size: int) -> None:
+        """Refuse an upload that would use the disk's margin. The disk guard can stop only runs."""
         with suppress(OSError):  # the folder has yet to be made, or is closed to the server
             if size > (left := await asyncio.to_thread(room, self._top)):
                 raise Refused(
@@ -61,14 +63,14 @@ class Folder:
                     "give.\nFree some with `rota files remove`, or put it in a bucket."
                 )
 
-    async def _while_there_is_room(self, size: int, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        """Pass on no more than `size` bytes. Other uploads may take the room meanwhile."""
+    async def _while_there_is_space(self, size: int, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Pass on at most `size` bytes, and keep checking the free space, which other uploads may take."""
         checked = left = size
         async for chunk in chunks:
             if (left := left - len(chunk)) < 0:
                 raise BadInput("The file is longer than its Content-Length.")
             if checked - left > _CHECK_EVERY:
-                await self._require_room(checked := left)
+                await self._require_space(checked := left)
             yield chunk
 
     def _run(self, op: str, path: str, **arguments: object) -> AbstractAsyncContextManager[Streams]:

@@ -1,4 +1,4 @@
-"""A store, as `rota cp` and `rota files` know it: a bucket or a workspace."""
+"""The interface through which `rota cp` and `rota files` use a store, which is a bucket or a workspace."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
@@ -7,14 +7,16 @@ from typing import Protocol
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    path: str  # from the folder that was listed; empty where what was named is a file
+    """A file or a folder in a store."""
+
+    path: str  # relative to the folder that was listed; empty if a file was listed
     size: int | None  # None for a folder
     modified: float | None = None
     left_out: str = ""  # why it can be neither fetched nor listed as a file or a folder, as in "a link to a folder"
 
 
 class FileStore(Protocol):
-    """A path is from its top, and none leads out of it. One that is not there raises NotFound."""
+    """A tree of files. Paths are relative to its top and cannot leave it. A missing one raises NotFound."""
 
     def entries(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]: ...
 
@@ -23,7 +25,7 @@ class FileStore(Protocol):
     def read(self, path: str) -> AsyncGenerator[bytes, None]: ...
 
     async def write(self, path: str, size: int, chunks: AsyncIterator[bytes]) -> None:
-        """The file is whole, or else as it was."""
+        """Write a file atomically: after a failure it is as it was."""
 
     async def make_folder(self, path: str) -> None: ...
 

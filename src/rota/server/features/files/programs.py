@@ -20,7 +20,11 @@ class Streams(NamedTuple):
 async def running(
     start: Callable[..., Awaitable[asyncio.subprocess.Process]], failure: Callable[[int, bytes], RotaError]
 ) -> AsyncIterator[Streams]:
-    """If the block fails, the program is ended before it sees the end of its input, so it takes no part for a whole."""
+    """Start a program and give its streams. If it exits with an error, raise what `failure` makes of that.
+
+    If the block fails, the program is ended before it sees the end of its input, so that it does not mistake a part of
+    a file for the whole.
+    """
     process = await start(stdin=PIPE, stdout=PIPE, stderr=PIPE, limit=CHUNK)
     assert process.stdin
     assert process.stdout
@@ -40,7 +44,8 @@ async def running(
 
 
 async def feed(streams: Streams, chunks: AsyncIterator[bytes]) -> None:
-    with suppress(ConnectionError):  # the program has gone, and will say why
+    """Write the chunks to a program's input."""
+    with suppress(ConnectionError):  # the program has exited, and `running` reports why
         async for chunk in chunks:
             streams.input.write(chunk)
             await streams.input.drain()

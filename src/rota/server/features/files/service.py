@@ -17,7 +17,11 @@ class Files:
         self._directory, self._buckets, self._workspaces = directory, buckets, workspaces
 
     async def store(self, person: Person, name: str, team: str | None, project: str | None) -> FileStore:
-        """`workspace` and `team` are what a run of theirs, with that team and project, has at /workspace and /team."""
+        """Return the store of that name, if the person may use it.
+
+        `workspace` and `team` are what a run of theirs, with that team and project, has at /workspace and /team. Any
+        other name is a bucket's.
+        """
         if name not in OWN_STORES:
             if team or project:
                 raise Refused(f"{name} is a bucket, which is the same for every team. Leave out --team and --project.")

@@ -1,4 +1,4 @@
-"""A container belongs to its run: it outlives an attempt, and is discarded when the run ends."""
+"""Removes a run's container when the run ends. Until then the container outlives each attempt."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ class Containers:
         live.observe(self._on_change)
 
     async def keep_sweeping(self) -> None:
-        """For those that were missed while the server or the daemon was down."""
+        """Periodically remove the containers that were missed while the server or the daemon was down."""
         while True:
             for engine in self._engines():
                 with suppress(Unreachable, Rejected):
@@ -43,7 +43,7 @@ class Containers:
     async def _discard(self, engine: RunsContainers, run_id: int) -> None:
         await self._journal.commit_eventually()
         try:
-            # One that no attempt on record made is from a run that a restore forgot, and is an admin's to remove.
+            # A container with no recorded attempt belongs to a run that a restore forgot. An admin must remove it.
             if (run := self._live.find(run_id)) and run.attempts and run.state.ended:
                 await engine.discard(run_id)
         except (Unreachable, Rejected, Unavailable) as error:

@@ -1,7 +1,7 @@
-"""Reads a Dockerfile into a recipe.
+"""Parses a Dockerfile into a recipe.
 
-Root's daemon builds it, so the daemon is never given the text itself. It gets one plain line for each instruction,
-and every image that those name has been picked out, to be checked.
+A daemon that runs as root builds it, so the daemon never gets the original text. It gets one plain line for each
+instruction, and each image that a line names is kept apart so that it can be checked.
 """
 
 import re
@@ -33,7 +33,7 @@ def read_dockerfile(text: str) -> tuple[Instruction, ...]:
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Joined where they end in a backslash, and without comments."""
+    """Yield each instruction with its line number. Continuation lines are joined, and comments are dropped."""
     first, joined = 0, ""
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), 1):
         if line.strip() and not line.lstrip().startswith("#"):
@@ -112,6 +112,7 @@ class _Reader:
             self._add("COPY --from=", source, f" {words}")
 
     def _add(self, head: str, source: str, tail: str) -> None:
+        """Add an instruction that names `source`, which is an earlier stage, `scratch` or an image."""
         finished = self.stages if head == "FROM " else self.stages[:-1]
         if source and source.lower() in finished:
             self.instructions.append(Instruction(f"{head}stage{finished.index(source.lower())}{tail}"))

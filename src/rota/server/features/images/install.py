@@ -1,7 +1,5 @@
 """Adds images, and the containers that are made of them, to a server."""
 
-from dataclasses import replace
-
 from rota.server.core.core import Core
 from rota.server.features.images import routes
 from rota.server.features.images.containers import Containers
@@ -15,9 +13,9 @@ def install(core: Core) -> None:
     store, live, pools = core.store, core.live, core[Pools]
     images = core.add(Images(store, live, pools, core[Directory], core[Limits], core.audit, core.spawn))
     containers = Containers(live, pools, store.journal, core.spawn)
-    core.hooks.validate_grant.add(lambda it: images.validate(it.person, it.image, it.pool) if it.image else None)
-    core.hooks.extend_launch.add(lambda run, launch: replace(launch, built_image=images.built_for(run)))
-    core.hooks.on_team_removed.add(images.forget)
+    core.hooks.validate_grant.add(images.validate_grant)
+    core.hooks.extend_launch.add(images.extend_launch)
+    core.hooks.on_team_removed.add(images.on_team_removed)
     core.hooks.loops.add(containers.keep_sweeping)
     core.add_routes(routes.router)
     core.add_pages(f"{__package__}.pages")

@@ -1,4 +1,4 @@
-"""The images that were built here."""
+"""The console's page of the images that were built on this server."""
 
 from starlette.responses import Response
 
@@ -9,12 +9,12 @@ routes = Routes()
 
 
 @routes.get("/images")
-async def images(visit: PageRequest) -> Response:
-    return visit.page("images.html", images=visit.core[Images].listed(visit.principal, everyone=True))
+async def images(request: PageRequest) -> Response:
+    return request.page("images.html", images=request.core[Images].listed(request.principal, everyone=True))
 
 
 @routes.post("/images/{name}/delete")
-async def delete_image(visit: PageRequest) -> Response:
-    form = visit.form
-    await visit.core[Images].delete(visit.principal, visit.name, form["team"] or None, form["user"] or None)
-    return visit.done(f"Image {visit.name} is deleted.")
+async def delete_image(request: PageRequest) -> Response:
+    form = request.form
+    await request.core[Images].delete(request.principal, request.name, form["team"] or None, form["user"] or None)
+    return request.done(f"Image {request.name} is deleted.")

@@ -1,4 +1,4 @@
-"""Builds users' and teams' images, and says which one a run means."""
+"""Builds users' and teams' images, and finds the one that a run names."""
 
 import asyncio
 import secrets
@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
-from rota.engines.protocol import Build, Rejected, RunsContainers, Unreachable
+from rota.engines.protocol import Build, Launch, Rejected, RunsContainers, Unreachable
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError, Unavailable, quoted
 from rota.model.limits import Scope
 from rota.model.people import Person, Principal
@@ -16,16 +16,16 @@ from rota.model.storage.images import BUILT, Image, Recipe, image_name, registry
 from rota.model.words import format_duration, listed
 from rota.server.attempts.service import Spawn
 from rota.server.core.audit import Audit
+from rota.server.core.hooks import Candidate
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_self
-from rota.server.core.pool_state import PoolState
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
 from rota.server.quotas.limits import Limits
 
-_MOST = 50  # for each owner
+_MAX_IMAGES = 50  # for each owner
 _LONGEST_BUILD = 4 * 3600
 
 
@@ -47,20 +47,23 @@ class Images:
         directory.on_user_renamed.append(self._rename_user)
 
     def listed(self, principal: Principal, everyone: bool = False) -> list[Image]:
-        """The caller's and their teams'. An admin may see everyone's."""
+        """Return the caller's images and their teams'. With `everyone`, an admin gets all."""
         owners = _owners(principal.person)
         return [
             image for _, image in sorted(self._saved.items()) if image.owner in owners or (everyone and principal.admin)
         ]
 
     def find(self, person: Person, name: str | None, team: str | None = None) -> Image | None:
-        """Their own, else that of the run's team, else another team's of theirs."""
+        """Return the image of that name: the person's own, else the run's team's, else another of their teams'."""
         found = (self._saved.get((*owner, (name or "").lower())) for owner in _owners(person, team))
         return next(filter(None, found), None)
 
-    def validate(self, person: Person, name: str, state: PoolState) -> None:
-        """Refuses a pool that could not run it, so that another may be chosen."""
-        own, here = self.find(person, name), isinstance(state.engine, RunsContainers)
+    def validate_grant(self, candidate: Candidate) -> None:
+        """Refuse a pool that cannot run the request's image, so that another pool may be chosen."""
+        name, state = candidate.image, candidate.pool
+        if not name:
+            return
+        own, here = self.find(candidate.person, name), isinstance(state.engine, RunsContainers)
         if own and not here:
             raise Refused(f"Your image {own.name} is on the server's machine, and pool {state.pool.name} is elsewhere.")
         if here and not own:
@@ -70,7 +73,7 @@ class Images:
                 raise Refused(str(error)) from None
 
     def prepare(self, principal: Principal, name: str, team: str | None, replacing: bool) -> Image:
-        """Refuses a build that could not begin, and otherwise gives the record that it would replace or add."""
+        """Return the record that a build would add or replace. Refuse a build that could not begin."""
         self._engine()
         person, name = principal.person, image_name(name)
         found = self.find(person, name) if replacing and team is None else None
@@ -78,26 +81,29 @@ class Images:
         new = Image(owner, name, f"{BUILT}{secrets.token_hex(8)}", "", person.name, 0, 0)
         if new.key in self._saved and not replacing:
             raise Refused(f"There is already an image {name}. `rota image update {name}` builds it again.")
-        if new.key not in self._saved and sum(each.owner == owner for each in self._saved.values()) >= _MOST:
-            raise Refused(f"There are already {_MOST} images for {owner}, which is the limit. Delete one first.")
+        if new.key not in self._saved and sum(each.owner == owner for each in self._saved.values()) >= _MAX_IMAGES:
+            raise Refused(f"There are already {_MAX_IMAGES} images for {owner}, which is the limit. Delete one first.")
         return self._saved.get(new.key, new)
 
     async def build(
         self, principal: Principal, image: Image, recipe: Recipe, afresh: bool
     ) -> AsyncGenerator[str | Image, None]:
-        """Its progress, and last its record. One that was built from the same is left as it is, unless `afresh`."""
+        """Build an image. Yield lines of progress, and last the image's record.
+
+        An image that was built from the same recipe is left as it is, unless `afresh` is set.
+        """
         person = principal.person
         recipe = self._with_own_bases(person, recipe)
-        if image.recipe == recipe.digest and not afresh and await self._is_there(image):
+        if image.recipe == recipe.digest and not afresh and await self._exists(image):
             yield image
             return
         memory, millicpus, seconds = (self._limit(person, key) for key in ("memory", "cpus", "max_runtime"))
         seconds = min(seconds or _LONGEST_BUILD, _LONGEST_BUILD)
         deadline = asyncio.get_running_loop().time() + seconds
-        order = Build(image.built, recipe, afresh, memory, millicpus, trusted=principal.admin)
+        build = Build(image.built, recipe, afresh, memory, millicpus, trusted=principal.admin)
         self._begin(person, image)
         try:
-            async with aclosing(self._engine().build(order)) as steps:
+            async with aclosing(self._engine().build(build)) as steps:
                 while True:
                     async with asyncio.timeout_at(deadline):
                         step = await anext(steps)
@@ -132,15 +138,15 @@ class Images:
         self._saved.discard(image.key)
         await self._audit.record(principal, "image delete", image.name, {image.owner.kind: image.owner.name})
 
-    def forget(self, owner: Scope) -> None:
-        """Whoever is given its name next must not have its images."""
+    def on_team_removed(self, owner: Scope) -> None:
+        """Delete a removed team's images, so that a later team of the same name does not get them."""
         for image in [each for each in self._saved.values() if each.owner == owner]:
             self._saved.discard(image.key)
             self._spawn(self._remove_if_possible(image))
 
-    def built_for(self, run: Run) -> str | None:
+    def extend_launch(self, run: Run, launch: Launch) -> Launch:
         image = self._of(run)
-        return image.built if image else None
+        return replace(launch, built_image=image.built if image else None)
 
     def _rename_user(self, old: str, new: str) -> None:
         for image in [each for each in self._saved.values() if each.owner == Scope("user", old)]:
@@ -159,6 +165,7 @@ class Images:
         return self.find(self._directory.people[run.owner], grant.image, grant.team) if grant.image else None
 
     def _with_own_bases(self, person: Person, recipe: Recipe) -> Recipe:
+        """Return the recipe with each base that is one of the person's images replaced by its built name."""
         instructions = []
         for each in recipe.instructions:
             if own := self.find(person, each.image):
@@ -175,7 +182,7 @@ class Images:
         value = self._limits.rules(time.time()).personal(person, key).value
         return None if value is None else int(value)
 
-    async def _is_there(self, image: Image) -> bool:
+    async def _exists(self, image: Image) -> bool:
         with suppress(Rejected, Unreachable):
             return await self._engine().has_image(image.built)
         return False

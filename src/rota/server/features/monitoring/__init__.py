@@ -1,0 +1,1 @@
+"""Monitoring: metrics for Prometheus, and the health check. service.py computes the metrics."""

@@ -1,4 +1,4 @@
-"""How the whole site stands, as numbers for Prometheus."""
+"""Computes the server's metrics for Prometheus."""
 
 import time
 from collections import Counter
@@ -19,6 +19,8 @@ Samples = dict[tuple[str, ...], float]
 
 
 class Measure(NamedTuple):
+    """One Prometheus metric, with a sample for each combination of its labels."""
+
     name: str
     meaning: str
     labels: tuple[str, ...]
@@ -27,7 +29,7 @@ class Measure(NamedTuple):
 
 
 class Gauges:
-    """Counts are kept as runs change, so a scrape costs the same however many wait."""
+    """The source of every metric. Counts are updated as runs change, so a long queue does not slow a scrape."""
 
     def __init__(self, live: LiveRuns, queue: Queue, pools: Pools, ledger: Ledger, journal: Journal) -> None:
         self._live, self._queue, self._pools, self._ledger, self._journal = live, queue, pools, ledger, journal
@@ -38,7 +40,7 @@ class Gauges:
         live.observe(self._on_change)
 
     def anonymous(self) -> Iterator[Measure]:
-        """With no name of a run, a person or a team."""
+        """Yield the metrics that name no run, person or team."""
         pools, pool = list(self._pools), ("pool",)
         yield Measure("database_up", "Whether the database takes writes.", (), {(): not self._journal.error})
         yield Measure("pool_up", "Whether its engine answers.", pool, {(s.pool.name,): not s.trouble for s in pools})
@@ -50,6 +52,7 @@ class Gauges:
         yield from self._readings(pools)
 
     def named(self) -> Iterator[Measure]:
+        """Yield the metrics that say which run and user holds which GPUs."""
         holders = [(holder, self._live[run_id]) for run_id, holder in self._queue.holders.items()]
         held: Samples = {
             (str(run.id), run.request.name, run.user, run.grant.team or "", run.grant.pool): float(holder.ask.gpueq)
@@ -62,6 +65,7 @@ class Gauges:
         yield Measure("slot_holder", "Who holds a slot.", ("slot", "run", "user"), slots)
 
     def money(self) -> Iterator[Measure]:
+        """Yield each payer's spent and available credits."""
         now = time.time()
         balances = {tuple(scope): self._ledger.balance(scope, now) for scope in self._ledger.scopes()}
         spent = {scope: each.spent / CREDIT for scope, each in balances.items()}
@@ -94,7 +98,7 @@ class Gauges:
         yield Measure("memory_bytes", "Main memory.", ("pool", "use"), memory)
 
     def _readings(self, pools: list[PoolState]) -> Iterator[Measure]:
-        """A slot that gives no reading has no sample, since it may be busy."""
+        """Yield the GPUs' readings. A slot with no reading has no sample, rather than zero, since it may be busy."""
         read = {
             (state.pool.name, node.name, slot.uuid): reading
             for state in pools

@@ -1,4 +1,4 @@
-"""The way from a run to its JupyterLab."""
+"""The console's pages that wait for a run and then open its JupyterLab."""
 
 from starlette.responses import Response
 
@@ -12,24 +12,24 @@ from rota.server.runs.views import run_view
 
 routes = Routes()
 
-_PATIENCE = 20
+_START_TIMEOUT = 20
 
 
 @routes.get("/runs/{name}/notebook")
-async def waiting_room(visit: PageRequest) -> Response:
-    reservations = visit.core[Reservations]
-    run = await reservations.started(await reservations.find(visit.principal, visit.name), 0)
-    return visit.page("notebook.html", run=run_view(visit, run))
+async def waiting_page(request: PageRequest) -> Response:
+    reservations = request.core[Reservations]
+    run = await reservations.started(await reservations.find(request.principal, request.name), 0)
+    return request.page("notebook.html", run=run_view(request, run))
 
 
 @routes.post("/runs/{name}/notebook")
-async def enter(visit: PageRequest) -> Response:
-    """While the run waits, it leads back to the waiting room, which asks again."""
-    core = visit.core
-    run = await core[Reservations].find(visit.principal, visit.name)
+async def open_notebook(request: PageRequest) -> Response:
+    """Redirect to the run's JupyterLab. While the run waits, redirect to the waiting page, which posts again."""
+    core = request.core
+    run = await core[Reservations].find(request.principal, request.name)
     if run.state in (State.PENDING, State.STARTING):
-        await core[Reservations].started(run, _PATIENCE, even_if_waiting=True)
-        return go_to(visit.request, visit.request.url.path)
-    run = await core[Reservations].connectable(visit.principal, visit.name)
+        await core[Reservations].started(run, _START_TIMEOUT, even_if_waiting=True)
+        return go_to(request.request, request.request.url.path)
+    run = await core[Reservations].connectable(request.principal, request.name)
     notebook = await core[Notebooks].open(run)
-    return go_to(visit.request, core[Addresses].front(run, notebook.port, notebook.token, "/lab", visit.principal))
+    return go_to(request.request, core[Addresses].front(run, notebook.port, notebook.token, "/lab", request.principal))

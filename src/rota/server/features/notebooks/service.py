@@ -1,4 +1,4 @@
-"""JupyterLab in a run. The server remembers nothing of it, so it is found again after a restart."""
+"""Starts JupyterLab in a run. The server stores nothing about it, and finds it again after a restart."""
 
 import asyncio
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from rota.model.storage.mounts import WORKSPACE
 from rota.server.attempts import exec_endpoint
 from rota.server.attempts.exec_endpoint import ExecEndpoints
 
-_TO_START = 900  # which may include installing it
+_START_TIMEOUT = 900  # seconds, which may include installing JupyterLab
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +30,14 @@ class Notebooks:
         self._starting: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
     async def open(self, run: Run) -> Notebook:
-        """The run's own, which is started if need be. The caller has checked who may enter."""
+        """Return the run's JupyterLab, starting it if needed. The caller has checked who may enter the run."""
         has_project = run.request.project or any(mount.target == WORKSPACE for mount in run.request.mounts)
         words, source = exec_endpoint.notebook_starter(WORKSPACE if has_project else ".")
         try:
-            async with asyncio.timeout(_TO_START), self._starting.setdefault(run.id, asyncio.Lock()):
+            async with asyncio.timeout(_START_TIMEOUT), self._starting.setdefault(run.id, asyncio.Lock()):
                 code, stdout, stderr = await self._exec_endpoints.capture(run, Command(words), source)
         except TimeoutError:
-            raise Unavailable(f"JupyterLab has not started in run {run.label} after {_TO_START // 60}m.") from None
+            raise Unavailable(f"JupyterLab has not started in run {run.label} after {_START_TIMEOUT // 60}m.") from None
         try:
             return TypeAdapter(Notebook).validate_json(stdout.strip().rpartition(b"\n")[2])
         except ValueError:

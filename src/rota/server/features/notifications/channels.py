@@ -1,11 +1,4 @@
-"""Email, through the site's SMTP server.
-
-Which URLs a person may have the server call.
-
-Where an admin lets messages go.
-
-Posts in the form that Slack, Mattermost and their like take.
-"""
+"""Sends a message by email or to a webhook, and checks webhooks' URLs against what an admin allows."""
 
 import html
 import json
@@ -27,11 +20,13 @@ from rota.model.notifications import Message
 from rota.model.text import decode
 from rota.model.words import listed
 
-# No user name, escape or backslash, so that no two readers can disagree on where it leads.
+# No user name, escape or backslash, so that no two parsers can disagree on where it leads.
 _URL = re.compile(r"(https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?)(/[\w./~@:+=,-]*)?(\?[\w.~%&=+,:/-]*)?", re.A)
+TIMEOUT = 15
 
 
 def checked_url(text: str) -> str:
+    """Return a webhook's URL in its normal form, or raise BadInput."""
     url = text.strip()
     if len(url) > 1000 or not (match := _URL.fullmatch(url)) or ".." in (match[2] or "").split("/"):
         raise BadInput(f"{quoted(text)} is not a plain URL, such as https://hooks.slack.com/services/T0/B0/x.")
@@ -39,26 +34,23 @@ def checked_url(text: str) -> str:
 
 
 def require_allowed(url: str, allowed: Sequence[str]) -> None:
-    """Each that is allowed covers itself and what lies below it."""
+    """Refuse a URL unless it is one of the allowed URLs, or lies below one."""
     if not any(url.partition("?")[0] == each or url.startswith(f"{each.rstrip('/')}/") for each in allowed):
         where = f"only to {listed(allowed)}" if allowed else "nowhere"
         raise Refused(f"Webhooks may go {where}.\nAn admin can add to `webhooks` under [notifications] in config.toml.")
 
 
 def masked(url: str) -> str:
-    """Whoever has the whole of it can post there."""
+    """Return a webhook's URL without its path, since anyone who has the whole URL can post to it."""
     return f"{'/'.join(url.split('/')[:3])}/..."
 
 
-TIMEOUT = 15
-
-
 class Undelivered(Exception):
-    """It says why, without the secret that an address may hold."""
+    """A message could not be sent. The text gives the cause, without any secret that the address holds."""
 
-    def __init__(self, why: str, *, lasting: bool = False) -> None:
+    def __init__(self, why: str, *, permanent: bool = False) -> None:
         super().__init__(why)
-        self.lasting = lasting  # another try would fail too
+        self.permanent = permanent  # another try would fail too
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +68,8 @@ class Relay:
 
 @dataclass(frozen=True, slots=True)
 class Channels:
+    """The places to which an admin lets messages go."""
+
     relay: Relay | None = None
     webhooks: tuple[str, ...] = ()  # how a webhook's URL may begin
 
@@ -90,10 +84,10 @@ def send_mail(relay: Relay, to: str, message: Message) -> None:
                 server.starttls(context=ssl.create_default_context())
             if relay.user and relay.password_file:
                 server.login(relay.user, decode(relay.password_file.read_bytes()).strip())
-            server.send_message(_letter(relay, to, message), relay.sender, [to])
+            server.send_message(_compose(relay, to, message), relay.sender, [to])
     except smtplib.SMTPRecipientsRefused as error:
         code, _ = error.recipients[to]
-        raise Undelivered(f"the mail server refused {to}, with code {code}", lasting=code >= 500) from None
+        raise Undelivered(f"the mail server refused {to}, with code {code}", permanent=code >= 500) from None
     except (OSError, UnicodeError) as error:
         raise Undelivered(f"the mail server {relay.host}:{relay.port} failed: {error}") from None
 
@@ -104,21 +98,24 @@ def _connect(relay: Relay) -> smtplib.SMTP:
     return smtplib.SMTP(relay.host, relay.port, timeout=TIMEOUT)
 
 
-def _letter(relay: Relay, to: str, message: Message) -> EmailMessage:
-    letter = EmailMessage()
-    letter["From"], letter["To"] = relay.sender, to
+def _compose(relay: Relay, to: str, message: Message) -> EmailMessage:
+    mail = EmailMessage()
+    mail["From"], mail["To"] = relay.sender, to
     # The library would decode a name that looks like an encoded word, line breaks and all.
-    letter["Subject"] = f"[Rota] {' '.join(message.subject.split())}".replace("=?", "= ?")
-    letter["Date"], letter["Message-ID"] = formatdate(), make_msgid(domain=relay.sender.partition("@")[2])
-    letter["Auto-Submitted"] = "auto-generated"  # so that nobody's holiday notice answers it
-    letter.set_content(message.text, cte="quoted-printable")
-    return letter
+    mail["Subject"] = f"[Rota] {' '.join(message.subject.split())}".replace("=?", "= ?")
+    mail["Date"], mail["Message-ID"] = formatdate(), make_msgid(domain=relay.sender.partition("@")[2])
+    mail["Auto-Submitted"] = "auto-generated"  # so that no auto-reply answers it
+    mail.set_content(message.text, cte="quoted-printable")
+    return mail
 
 
 def post(url: str, message: Message) -> None:
-    """It follows no redirect, which could lead where an admin has not allowed."""
+    """Post a message in the form that Slack and Mattermost accept.
+
+    Redirects are not followed, since one could lead where an admin has not allowed.
+    """
     parts = urlsplit(url)
-    # Escaped, a run's name can be neither a link nor a call to the whole channel.
+    # Escaping keeps a run's name from becoming a link, or a mention of the whole channel.
     text = html.escape(f"{message.subject}\n{message.text}", quote=False).replace("@", "@\u200b")
     kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
     try:
@@ -130,4 +127,4 @@ def post(url: str, message: Message) -> None:
     except (OSError, HTTPException, OverflowError, UnicodeError) as error:
         raise Undelivered(f"{masked(url)} cannot be reached: {error}") from None
     if status >= 300:
-        raise Undelivered(f"{masked(url)} answered with status {status}", lasting=status < 500 and status != 429)
+        raise Undelivered(f"{masked(url)} answered with status {status}", permanent=status < 500 and status != 429)

@@ -1,6 +1,6 @@
 """Keeps notifications in the database until they are delivered, and delivers them in the background.
 
-A message is stored in the same commit as the change that it tells of, and removed once it has been sent. So it
+A message is stored in the same commit as the change that it reports, and removed once it has been sent. So it
 survives a crash, and a crash just after sending repeats it. Each address of each person has its own queue and task.
 """
 
@@ -18,7 +18,7 @@ from rota.model.errors import Refused
 from rota.model.notifications import LostMessages, Message, QueuedMessage
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
-from rota.server.features.notifications.channels import Channels, Undelivered, require_allowed
+from rota.server.features.notifications.channels import Channels, Undelivered, post, require_allowed, send_mail
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Outbox:
 
     def post(self, person: int, addresses: list[str], message: Message, *, urgent: bool = False) -> None:
         """Queue a message. An `urgent` one is counted apart, so that a flood of news cannot silence a warning."""
-        if addresses and (left := self.take_turn(person, urgent)):
+        if addresses and (left := self.use_allowance(person, urgent)):
             message = replace(message, text=message.text + _MUTED) if left == 1 else message
             for address in addresses:
                 self._last_id += 1
@@ -65,8 +65,8 @@ class Outbox:
                 self._enqueue(self._messages.put(queued))
                 self._trim(person)
 
-    def take_turn(self, person: int, urgent: bool = False) -> int:
-        """Count one message against a person's hourly rate. Return how many they had left, with this one."""
+    def use_allowance(self, person: int, urgent: bool = False) -> int:
+        """Count one message against a person's hourly rate. Return how many they had left before it."""
         recent, now = self._recent[person, urgent], time.monotonic()
         if left := MOST_AN_HOUR - sum(now - at < 3600 for at in recent):
             recent.append(now)
@@ -106,7 +106,7 @@ class Outbox:
         queues = self._queues[queued.person]
         if queued.address not in queues:
             queues[queued.address] = _Queue()
-            self._spawn(self._work_off(queued.person, queued.address))
+            self._spawn(self._deliver_queue(queued.person, queued.address))
         queues[queued.address].ids.append(queued.id)
 
     def _remove(self, queued: QueuedMessage) -> None:
@@ -130,12 +130,12 @@ class Outbox:
         count = self.lost[person].count if person in self.lost else 0
         self.lost.put(LostMessages(person, count + 1, message.subject, why, time.time()))
 
-    async def _work_off(self, person: int, address: str) -> None:
+    async def _deliver_queue(self, person: int, address: str) -> None:
         queue, pause = self._queues[person][address], 1
         try:
             while queue.ids:
                 queued = self._messages[queue.ids[0]]
-                await self._journal.commit_if_possible()  # what it tells of must not be undone by a crash
+                await self._journal.commit_if_possible()  # the change that it reports must not be undone by a crash
                 if await self._try(queue, queued):
                     pause = 1
                     continue
@@ -147,12 +147,12 @@ class Outbox:
             del self._queues[person][address]
 
     async def _try(self, queue: _Queue, queued: QueuedMessage) -> bool:
-        """Send a message once. Return whether it is done with, by delivery or for good."""
+        """Send a message once. Return whether it has left the queue, because it was delivered or given up."""
         try:
             await self._deliver(queued.person, queued.address, queued.message)
             queue.error, final = None, True
         except Undelivered as error:
-            queue.error, final = str(error), error.lasting or time.time() >= queued.queued_at + RETRY_FOR
+            queue.error, final = str(error), error.permanent or time.time() >= queued.queued_at + RETRY_FOR
         if self._messages.get(queued.id) is not queued:  # it was dropped or readdressed meanwhile
             return True
         if not queue.error:
@@ -179,7 +179,7 @@ class Outbox:
                 done.set_exception(error)
             except Exception as error:
                 log.exception("Sending a notification failed")
-                done.set_exception(Undelivered(f"the server failed with {type(error).__name__}", lasting=True))
+                done.set_exception(Undelivered(f"the server failed with {type(error).__name__}", permanent=True))
             else:
                 done.set_result(None)
 
@@ -187,16 +187,13 @@ class Outbox:
         await asyncio.wrap_future(done)
 
     def _send(self, address: str, message: Message) -> None:
-        # Imported here, because most servers send nothing.
-        from rota.server.features.notifications.channels import post, send_mail
-
         if "://" in address:
             try:
                 require_allowed(address, self.channels.webhooks)  # an admin may have taken it away since
             except Refused:
-                raise Undelivered("webhooks may no longer go there", lasting=True) from None
+                raise Undelivered("webhooks may no longer go there", permanent=True) from None
             post(address, message)
         elif self.channels.relay:
             send_mail(self.channels.relay, address, message)
         else:
-            raise Undelivered("this server no longer sends mail", lasting=True)
+            raise Undelivered("this server no longer sends mail", permanent=True)

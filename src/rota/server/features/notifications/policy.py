@@ -1,4 +1,4 @@
-"""Which changes to a run are worth telling its owner, and in what words."""
+"""Decides which changes to a run are reported to its owner, and in what words."""
 
 from typing import NamedTuple
 
@@ -9,16 +9,21 @@ from rota.model.words import format_duration, listed
 from rota.server.attempts.endings import oom_killed
 from rota.server.quotas.credits import Balance
 
-_LOW = 10  # percent
+_LOW = 10  # percent of the month's credits
 
 
 class News(NamedTuple):
+    """A message, and the events that it counts as."""
+
     events: frozenset[Event]  # whoever asked for any of them is told, once
     message: Message
 
 
 def news_of(before: Run, run: Run) -> list[News]:
-    """In order. Work that was over before the server heard of its start has both."""
+    """Return the news of a change to a run, in order.
+
+    A run that ended before the server heard of its start has news of both.
+    """
     news = []
     if run.started_at and not before.started_at:
         nodes = [share.node for share in run.attempts[-1].shares] if run.attempts else []
@@ -39,13 +44,14 @@ def news_of(before: Run, run: Run) -> list[News]:
 
 
 def about(run: Run, what: str, detail: str) -> Message:
+    """Return a message about a run, with the subject "Run ID (NAME) " and then `what`."""
     more = f"`rota show {run.label}` says more, and `rota logs {run.label}` prints its output."
     parts = (f"Run {run.label} ({run.request.name}) {what}", f"{detail}\n\n{more}".strip())
     return Message(*(part.encode(errors="backslashreplace").decode() for part in parts))
 
 
 def is_low(balance: Balance) -> bool:
-    """Of what there was to spend this month. What is only held may come back, and so still counts as left."""
+    """Return whether little is left of this month's credits. Held credits may come back, so they count as left."""
     if balance.available is None or not balance.spent:
         return False
     left = balance.available + balance.held

@@ -1,4 +1,4 @@
-"""Tells people what they asked to hear of, by email or webhook."""
+"""Keeps people's subscriptions, and queues a message for each event that they subscribe to."""
 
 import time
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ _NO_RELAY = "This server sends no mail. An admin can set `smtp` under [notificat
 
 @dataclass(frozen=True)
 class SubscriptionChange:
-    """As people type them. None leaves a field as it is, and "none" clears it."""
+    """A change to a subscription, as a person typed it. None leaves a field as it is, and "none" clears it."""
 
     email: str | None = None
     webhook: str | None = None
@@ -55,7 +55,7 @@ class Notifications:
             live.observe(self._on_change)
 
     def of(self, principal: Principal, user: str | None = None) -> Subscription:
-        """With the address that the site's domain gives them, if they have given none."""
+        """Return a person's subscription. If they gave no email address, it has NAME@domain from the config."""
         require_self(principal, user, "see someone else's notifications")
         person = self._directory.person(user or principal.person.name)
         return replace(self._subscription(person), email=next(iter(self._mailboxes(person)), None))
@@ -81,11 +81,11 @@ class Notifications:
         return self.of(principal, user)
 
     async def test(self, principal: Principal) -> list[str]:
-        """Where it went."""
+        """Send the caller a test message now, and return the addresses that it went to."""
         person = principal.person
         if not (addresses := self._addresses(person)):
             raise Refused("You have no address to be told at. Give one with `rota notify set --email` or `--webhook`.")
-        if not self.outbox.take_turn(person.id):
+        if not self.outbox.use_allowance(person.id):
             raise Refused(f"You have had {MOST_AN_HOUR} notifications within an hour, which is the limit.")
         try:
             message = Message("This is a test", f"Notifications reach {person.name}.")
@@ -112,7 +112,7 @@ class Notifications:
         ]
 
     def warn(self, run: Run, event: Event, text: str) -> None:
-        """That the run will soon be stopped."""
+        """Warn a run's owner that it will soon be stopped, if they subscribe to that event."""
         person = self._directory.people[run.owner]
         if event in self._subscription(person).events:
             self.outbox.post(person.id, self._addresses(person), about(run, "will be stopped", text), urgent=True)
@@ -127,8 +127,8 @@ class Notifications:
             self.outbox.post(person.id, self._addresses(person), about(run, what, text), urgent=True)
 
     def unheeded(self, run: Run) -> list[str]:
-        """What to say at submit, if the run asks for mail that cannot reach anyone."""
-        if not run.request.mail or self._slurm_mails(run) or self._asked_for_by(run):
+        """Return a warning for the submitter if the run asks for mail that cannot reach anyone."""
+        if not run.request.mail or self._slurm_mails(run) or self._addresses_for_mail_option(run):
             return []
         why = "Give your address with `rota notify set --email`." if self.outbox.channels.relay else _NO_RELAY
         return [f"--mail-type is ignored: nothing can reach you. {why}"]
@@ -142,13 +142,13 @@ class Notifications:
             if not run.task and events.intersection(self._subscription(person).events):
                 addresses += self._addresses(person)
             if mail and events.intersection(mail.events) and (mail.each_task or not run.task):
-                addresses += [] if self._slurm_mails(run) else self._asked_for_by(run)
+                addresses += [] if self._slurm_mails(run) else self._addresses_for_mail_option(run)
             self.outbox.post(person.id, list(dict.fromkeys(addresses)), message)
         if (attempt := ended_attempt(before, run)) and attempt.rate:
             self._review_credits(person, run.grant.payer)
 
     def _review_credits(self, person: Person, payer: Scope) -> None:
-        """Each person is told once, until the balance has been higher again."""
+        """Warn a person if their payer's credits are low. This happens once, until the balance has risen again."""
         balance = self._ledger.balance(payer, time.time())
         if not is_low(balance):
             self._told_low.discard((person.id, payer))
@@ -160,7 +160,7 @@ class Notifications:
             self.outbox.post(person.id, self._addresses(person), message, urgent=True)
 
     def _slurm_mails(self, run: Run) -> bool:
-        """A real Slurm is given the options, and nobody wants each mail twice."""
+        """Return whether a real Slurm gets the run's mail options. Rota then sends none, or each would come twice."""
         pool = run.grant.pool
         return (
             bool(run.request.passed_on)
@@ -176,14 +176,15 @@ class Notifications:
         addresses = [*(mailboxes or self._mailboxes(person)), *([webhook] if webhook else [])]
         return addresses if person.active else []
 
-    def _asked_for_by(self, run: Run) -> list[str]:
+    def _addresses_for_mail_option(self, run: Run) -> list[str]:
         named = run.request.mail.to if run.request.mail else ()
-        return self._addresses(self._directory.people[run.owner], self._completed(*named))
+        return self._addresses(self._directory.people[run.owner], self._mail_addresses(*named))
 
     def _mailboxes(self, person: Person) -> list[str]:
-        return self._completed(self._subscription(person).email or person.name)
+        return self._mail_addresses(self._subscription(person).email or person.name)
 
-    def _completed(self, *names: str) -> list[str]:
+    def _mail_addresses(self, *names: str) -> list[str]:
+        """Return the email address for each name or address. A name needs the relay's domain."""
         if not (relay := self.outbox.channels.relay):
             return []
         return [name if "@" in name else f"{name}@{relay.domain}" for name in names if "@" in name or relay.domain]

@@ -1,0 +1,8 @@
+"""`rota query`: SQL over workspaces and buckets, answered by DuckDB engines that run as replicas.
+
+service.py        starts each caller's engines, and relays queries to them
+clusters.py       depots and query clusters, as types of manifest
+query_engine.py   the program that an engine runs
+query_readers.py  intercepts DuckDB's file readers
+query_files.py    chooses the options with which a file is read
+"""

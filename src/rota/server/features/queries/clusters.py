@@ -23,7 +23,7 @@ class Depots:
         self._buckets = buckets
 
     def mounts(self, person: Person, names: Iterable[str]) -> Iterable[Mount]:
-        """Those whose buckets are open to that person."""
+        """Yield a read-only mount for each named depot whose bucket is open to the person."""
         open_to_them = {bucket.name for bucket in self._buckets.listed(Principal(person)) if bucket.open_to(person)}
         for depot in (self._saved[name] for name in names if name in self._saved):
             if depot.bucket in open_to_them:
@@ -34,7 +34,7 @@ class Depots:
         return self._saved
 
     async def check(self, owner: Person, body: Depot, coming: Coming) -> Depot:
-        """Only an admin adds buckets, so its own may come later."""
+        """Accept any depot. Only an admin adds buckets, so its bucket may come later."""
         return body
 
     def put(self, owner: Person, body: Depot) -> None:
@@ -71,7 +71,10 @@ class QueryClusters:
         raise NotFound(f"There is no cluster {quoted(name)}. The clusters are: {names}.")
 
     def usual(self, person: Person) -> QueryCluster:
-        """Their own, or else an admin's. Never a stranger's, who would choose what their queries cost."""
+        """Return the cluster for a query that names none: the person's own, or else an admin's.
+
+        It is never another user's, who would then choose what the queries cost.
+        """
         people = self._directory.people
         own = [each.cluster for each in self._saved.values() if each.owner == person.id]
         found = own or [each.cluster for each in self._saved.values() if people[each.owner].admin]

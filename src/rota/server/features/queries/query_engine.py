@@ -43,7 +43,7 @@ _NO_DUCKDB = (
 
 
 def open_database(scratch: str, folders: list[str], threads: int, memory: int) -> Any:
-    """It can reach those folders and nothing else: no other file, no host, and so no extension that it lacks."""
+    """Open a DuckDB database that can reach only those folders: no other file, no host, and so no new extension."""
     nowhere = os.path.join(scratch, "no-extensions")
     database = duckdb.connect(
         config={
@@ -66,7 +66,10 @@ def open_database(scratch: str, folders: list[str], threads: int, memory: int) -
 
 
 class Sessions:
-    """Queries that overlap share a database, and so one limit on memory. Nothing in it outlasts the last of them."""
+    """Gives each query a cursor.
+
+    Queries that overlap share a database, and so one limit on memory. Nothing in it outlasts the last of them.
+    """
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self._make, self._database = make, make()
@@ -110,6 +113,8 @@ class Engine(socketserver.ThreadingTCPServer):
 
 
 class Query(socketserver.StreamRequestHandler):
+    """Handles one connection, which brings one query."""
+
     server: Engine
     disable_nagle_algorithm = True
 
@@ -136,7 +141,7 @@ class Query(socketserver.StreamRequestHandler):
                 self._send(b"z", b"")
 
     def _answer(self, cursor: Any, sql: str, output: str) -> None:
-        """DuckDB writes the rows itself, into a pipe, so that Python never touches one."""
+        """Run a query and send its rows. DuckDB writes them into a pipe, so that Python never parses one."""
         if (result := run_checked(cursor, sql, lambda note: self._send(b"n", note.encode()))) is None:
             self._send(b"d", b"[]\n" if output == "json" else b"")
             return
@@ -187,6 +192,7 @@ class Query(socketserver.StreamRequestHandler):
             over.set()
 
     def _explain(self, error: Exception) -> tuple[str, str]:
+        """Return the error code and the message for one of DuckDB's errors."""
         text = str(error).strip()[:2000]
         if re.search(r"\bextensions?\b", text, re.IGNORECASE) and not isinstance(error, duckdb.ParserException):
             return "bad_input", f"{text.splitlines()[0]}\nQueries have only DuckDB's built-in extensions."
@@ -197,8 +203,8 @@ class Query(socketserver.StreamRequestHandler):
         if isinstance(error, duckdb.OutOfMemoryException):
             return "refused", f"{text.splitlines()[0]}\nRaise the cluster's memory, under resources."
         if "No files found that match" in text:
-            mend = "A relative path is in your workspace. `rota cp FILE workspace:` puts a file there."
-            return "bad_input", f"{text}\n{mend}"
+            hint = "A relative path is in your workspace. `rota cp FILE workspace:` puts a file there."
+            return "bad_input", f"{text}\n{hint}"
         return "bad_input", text
 
     def _fail(self, code: str, message: str) -> None:
@@ -210,7 +216,7 @@ class Query(socketserver.StreamRequestHandler):
 
 
 def _for_json(column: str, kind: object) -> str:
-    """JSON has no NaN or infinity."""
+    """Return a column's expression for JSON output, with NaN and infinity as NULL, since JSON has neither."""
     name = '"' + column.replace('"', '""') + '"'
     return f"CASE WHEN isfinite({name}) THEN {name} END AS {name}" if str(kind) in ("FLOAT", "DOUBLE") else name
 

@@ -94,17 +94,21 @@ class _Layout(NamedTuple):
 
 
 class Files:
-    """Each public method returns the query that stands in for a reader's call. It raises duckdb.Error."""
+    """Plans reads of files.
+
+    Each public method returns the query that replaces a reader's call, or raises duckdb.Error.
+    """
 
     def __init__(self, cursor: Any, note: Callable[[str], None]) -> None:
         self._cursor, self._send_note = cursor, note
         self._notes: set[str] = set()
 
     def parquet(self, path: Any, given: dict[str, Any]) -> str:
-        """By default DuckDB would drop the columns that the first file lacks, and round to its types."""
+        """Read Parquet files by column name. By default DuckDB keeps only the first file's columns and types."""
         return _from("read_parquet", path, given if "schema" in given else {"union_by_name": True, **given})
 
     def json(self, reader: str, path: Any, given: dict[str, Any]) -> str:
+        """Read JSON files, with types detected from all of their values."""
         given = {_ALIASES.get(name, name): value for name, value in given.items()}
         if "columns" in given or "schema" in given or given.get("auto_detect") is False:
             return _from(reader, path, given)
@@ -125,7 +129,7 @@ class Files:
         return _from(reader, path, options)
 
     def csv(self, path: Any, given: dict[str, Any]) -> str:
-        """Files with different columns are joined by name, and a column gets a type that holds all of its values."""
+        """Read CSV files. Those with different columns are joined by name, in types that hold all the values."""
         given = {_ALIASES.get(name, name): value for name, value in given.items()}
         matches = [self._rows(f"FROM glob({_literal(each)})") for each in (path if isinstance(path, list) else [path])]
         if not (matches and all(matches)) or "schema" in given or given.get("auto_detect") is False:
@@ -153,17 +157,17 @@ class Files:
         self.csv(path, {"header": header} if header else {"header": True, "skip": 0})
 
     def _with_true_line(self, error: Exception) -> Exception:
-        """DuckDB numbers JSON lines from 2, and does not count blank ones."""
+        """Correct the line number in a JSON error. DuckDB numbers lines from 2, and does not count blank ones."""
         if not (bad := _MALFORMED_JSON.search(str(error))):
             return error
         found = self._rows(
             f"{self._lines(bad['path'], {})} WHERE trim(line) != '' LIMIT 1 OFFSET {int(bad['line']) - 2}"
         )
         problem = f"{bad['path']}, line {found[0][1] if found else bad['line']}: this is not JSON ({bad['cause']})."
-        return duckdb.InvalidInputException(f"{problem}\nMend the line, or give read_json ignore_errors=true.")
+        return duckdb.InvalidInputException(f"{problem}\nFix the line, or give read_json ignore_errors=true.")
 
     def _layout(self, path: str, given: dict[str, Any]) -> _Layout | None:
-        """Return None for a file with nothing in it."""
+        """Work out how to read a CSV file. Return None if it is empty."""
         head = [line or "" for line, _ in self._rows(f"{self._lines(path, given)} LIMIT {_HEAD_LINES}")]
         if not any(line.strip() for line in head):
             return None
@@ -281,7 +285,7 @@ class Files:
                 raise _refusal(layout.path, self._line_of(layout, value), problem, *choices)
 
     def _require_decimal_points(self, layout: _Layout, as_text: str, name: str) -> None:
-        """Where semicolons part the fields, 1.200 is as likely to be twelve hundred."""
+        """Refuse numbers such as 1.200 in a file with semicolons, where that is as likely to be twelve hundred."""
         grouped = _matches(name, r"-?(0|[1-9]\d{0,2}(\.\d{3})*)")
         query = (
             f"SELECT bool_and({grouped}), first({sql_name(name)}) FILTER (contains({sql_name(name)}, '.')) {as_text}"
@@ -342,6 +346,7 @@ class Files:
         return {column[0]: row[at] for at, column in enumerate(self._cursor.description)}
 
     def _each(self, aggregates: dict[str, str], source: str) -> dict[str, Any]:
+        """Compute the aggregates over `source`, and return their values under the same keys."""
         wanted = list(aggregates.values())
         batches = (wanted[at : at + _COLUMNS_AT_ONCE] for at in range(0, len(wanted), _COLUMNS_AT_ONCE))
         row = [value for batch in batches for value in self._rows(f"SELECT {', '.join(batch)} {source}")[0]]
@@ -352,7 +357,7 @@ class Files:
 
 
 def _require_one_line_ending(path: str, options: dict[str, Any]) -> None:
-    """DuckDB refuses a file that mixes them, but does not say where."""
+    """Refuse a file that mixes CRLF and LF, and name the line. DuckDB refuses it too, but does not say where."""
     if "strict_mode" in options or "compression" in options or path.endswith((".gz", ".zst")):
         return
     with open(path, "rb") as file:

@@ -89,12 +89,19 @@ def _plan(call: str, virtual: dict[str, bool], files: Files) -> str:
 
 
 def _check_copy(statement: str, files: Files) -> None:
-    """`COPY t FROM 'x.csv'` reaches no macro. Unless it says how to read the file, that must pass the same checks."""
+    """Check the file of a `COPY t FROM 'x.csv'`, which reaches no macro, unless the statement says how to read it."""
     copy = _COPY_FROM.fullmatch(statement)
     if copy and re.search(r"\.[ct]sv(\.gz|\.zst)?$", copy["path"], re.IGNORECASE):
         words = set(re.findall(r"\w+", (copy["options"] or "").lower()))
         if words <= {"format", "csv", "header", "true"}:
             files.check_copy(copy["path"].replace("''", "'"), "header" in words)
+
+
+def _as_named_argument(piece: str, word: str) -> str:
+    """Rewrite the token after an option's name: `=` becomes `:=`, and an option with no value gets `:= true`."""
+    if re.fullmatch(r"=[-+]?", word):
+        return f" := {piece[1:]}"
+    return f" := true{piece}" if word in (",", ")") else piece
 
 
 def _statements(sql: str) -> Iterator[str]:
@@ -108,22 +115,22 @@ def _statements(sql: str) -> Iterator[str]:
     for (start, kind), end in zip(tokens, ends):  # noqa: B905  older Pythons lack strict
         piece = data[start:end].decode()
         if kind == duckdb.token_type.comment:
-            pieces += [piece] if words else []
+            if words:
+                pieces.append(piece)
             continue
         word = piece.strip().strip('"').lower()
         if word == ";":
-            yield from ["".join(pieces)] if words else []
+            if words:
+                yield "".join(pieces)
             pieces, words = [], []
             continue
         if calls and calls[-1] in _FORMAT_OF and words[-2:-1] == [","]:  # the piece before this one is an option's name
-            if re.fullmatch(r"=[-+]?", word):
-                piece = f" := {piece[1:]}"
-            elif word in (",", ")"):
-                piece = f" := true{piece}"
+            piece = _as_named_argument(piece, word)
         if word in ("(", "[", "{"):
             calls.append(words[-1] if words else "")
         elif word in (")", "]", "}") and calls:
             calls.pop()
         pieces.append(piece)
         words.append(word)
-    yield from ["".join(pieces)] if words else []
+    if words:
+        yield "".join(pieces)

@@ -1,4 +1,4 @@
-"""Answers SQL. Each caller has engines of their own, so the system itself keeps a query to what they may read."""
+"""Answers SQL queries. Each caller has engines of their own, so the operating system limits what a query can read."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ from rota.server.core.live import LiveRuns
 from rota.server.core.store.records import Blob
 from rota.server.features.manifests.model import Status
 from rota.server.features.queries.clusters import Depots, QueryClusters
-from rota.server.features.services.endpoints import NO_WAY_IN, Endpoint
+from rota.server.features.services.endpoints import CONNECT_ERRORS, Endpoint
 from rota.server.features.services.model import Output, QueryCluster, Template
 from rota.server.features.services.replicas import Group, Groups, Wanted
 from rota.server.people.directory import Directory
@@ -32,9 +32,9 @@ from rota.server.runs.submit.service import Submissions, Submit
 
 _FRAME = struct.Struct("!cI")
 _GROUP = "cluster"
-_LONGEST_QUERY = 86400  # on an engine that has been replaced
+_LONGEST_QUERY = 86400  # seconds that a replaced engine has to finish its queries
 _REVIEW_EVERY = 5
-_GOING = (State.STOPPING, State.FINISHING)
+_LEAVING = (State.STOPPING, State.FINISHING)
 # The server's own Python has DuckDB. Where a node or an image lacks that one, its own must have it.
 _PYTHON = ("/bin/sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable)
 _LOADER = """\
@@ -49,7 +49,10 @@ exec(compile({engine!r}, "query_engine.py", "exec"))
 
 
 class Frame(NamedTuple):
-    """`d` is data and `n` a note for the caller. The last is `z` for success, or `e` with an error as JSON."""
+    """A piece of a query's answer.
+
+    `d` is data and `n` a note for the caller. The last is `z` for success, or `e` with an error as JSON.
+    """
 
     letter: bytes
     data: bytes = b""
@@ -58,7 +61,9 @@ class Frame(NamedTuple):
         return _FRAME.pack(self.letter, len(self.data)) + self.data
 
 
-class _Engines(NamedTuple):
+class _GroupKey(NamedTuple):
+    """Names one person's engines on one cluster."""
+
     cluster: str
     person: int
 
@@ -78,15 +83,15 @@ class Queries:
     ) -> None:
         self._clusters, self._depots, self._groups = clusters, depots, groups
         self._submissions, self._live, self._directory = submissions, live, directory
-        self._last_used: dict[_Engines, float] = {}
+        self._last_used: dict[_GroupKey, float] = {}
         self._changed = asyncio.Event()
         clusters.describe, clusters.changed = self._status, self._changed.set
         live.observe(self._on_change)
 
     def restore(self) -> None:
-        """Engines that an earlier server left stay warm."""
+        """Adopt the engines that an earlier server left, so that they stay warm."""
         for run in list(self._live):
-            if (role := run.request.role) and role.group.startswith(f"{_GROUP} ") and run.state not in _GOING:
+            if (role := run.request.role) and role.group.startswith(f"{_GROUP} ") and run.state not in _LEAVING:
                 with suppress(NotFound):
                     self._warm(self._clusters.named(role.group.split()[1]), self._directory.people[run.owner])
 
@@ -100,7 +105,10 @@ class Queries:
                 self._review(engines)
 
     def ask(self, principal: Principal, cluster: str | None, sql: str, output: Output) -> AsyncGenerator[Frame, None]:
-        """Refuses at once what it can. Closing the answer cancels the query."""
+        """Start a query, and return the frames of its answer. Closing those cancels the query.
+
+        What can be refused before an engine starts is refused at once.
+        """
         if len(sql) > MAX_SQL:
             raise TooLarge(f"The query is longer than the limit of {MAX_SQL >> 20}M.")
         if not sql.strip(" \t\r\n;"):
@@ -109,13 +117,13 @@ class Queries:
             raise BadInput("The query holds something that is not text. Save it as UTF-8.")
         person = principal.person
         chosen = self._clusters.named(cluster) if cluster else self._clusters.usual(person)
-        engines = _Engines(chosen.name, person.id)
+        engines = _GroupKey(chosen.name, person.id)
         if engines not in self._last_used or not self._groups[str(engines)].endpoints:
             self._submissions.dry_run(Principal(person), Submit(self._request(chosen, person), Payload()))
         return self._answer(engines, self._warm(chosen, person), json.dumps({"sql": sql, "output": output}))
 
-    async def _answer(self, engines: _Engines, group: Group, asked: str) -> AsyncGenerator[Frame, None]:
-        failures, said, failed = group.failures, "", list[Endpoint]()
+    async def _answer(self, engines: _GroupKey, group: Group, asked: str) -> AsyncGenerator[Frame, None]:
+        failures, note, failed = group.failures, "", list[Endpoint]()
         while len(failed) < 3:
             await group.endpoints.wait(1)
             if group.closed:
@@ -126,8 +134,8 @@ class Queries:
                 async with group.endpoints.one(failed) as endpoint:
                     try:
                         reader, writer = await endpoint.connect()
-                    except NO_WAY_IN:
-                        endpoint.doubt()
+                    except CONNECT_ERRORS:
+                        endpoint.request_check()
                         failed.append(endpoint)
                         continue
                     with closing(writer):
@@ -144,22 +152,26 @@ class Queries:
             if group.failures > failures:
                 if not group.busy:  # an older engine may still be answering
                     self._drop(engines, "It could not start.")  # nobody waits for another try
-                yield _failure(Unavailable(f"Your query engine could not start. {group.trouble}"))
+                yield _failure(Unavailable(f"Your query engine could not start. {group.error_text}"))
                 return
-            if (hindrance := next((each for each in group.parts() if each.state == "pending"), None)) and not said:
-                said = f"Waiting for your query engine, run {hindrance.run}. {hindrance.reason}"
-                yield Frame(b"n", said.encode())
+            if (pending := next((each for each in group.parts() if each.state == "pending"), None)) and not note:
+                note = f"Waiting for your query engine, run {pending.run}. {pending.reason}"
+                yield Frame(b"n", note.encode())
         yield _failure(Unavailable(f"Your query engine cannot be reached. See `rota why {failed[-1].run}`."))
 
     def _warm(self, cluster: QueryCluster, person: Person) -> Group:
-        engines = _Engines(cluster.name, person.id)
+        """Return the group of a person's engines on a cluster, starting it if needed."""
+        engines = _GroupKey(cluster.name, person.id)
         if not self._last_used:
             self._changed.set()
         self._last_used[engines] = time.monotonic()
         return self._groups.want(str(engines), self._wanted(cluster, person))
 
-    def _review(self, engines: _Engines) -> None:
-        """An engine goes when it is idle, or has what its caller may no longer read. The next query starts another."""
+    def _review(self, engines: _GroupKey) -> None:
+        """Stop engines that are idle, or that mount what their owner may no longer read.
+
+        The next query starts others.
+        """
         group, person = self._groups[str(engines)], self._directory.people[engines.person]
         try:
             cluster = self._clusters.named(engines.cluster)
@@ -174,12 +186,12 @@ class Queries:
         return None
 
     def _on_change(self, before: Run | None, run: Run) -> None:
-        """Someone who cancels an engine wants its room back, and not another in its place."""
+        """Drop a group when one of its engines is cancelled. Whoever did that wants the capacity, not a replacement."""
         if run.cancelled_by and before and not before.cancelled_by and (role := run.request.role):
             for engines in [each for each in self._last_used if str(each) == role.group]:
                 self._drop(engines, f"Run {run.id} was cancelled by {run.cancelled_by}.")
 
-    def _drop(self, engines: _Engines, reason: str) -> None:
+    def _drop(self, engines: _GroupKey, reason: str) -> None:
         if self._last_used.pop(engines, None) is not None:
             self._groups.drop(str(engines), reason)
 
@@ -225,7 +237,7 @@ def _program() -> tuple[Script, str]:
 
 
 async def _next_frame(reader: asyncio.StreamReader, run: int) -> Frame:
-    """Its caller controls the engine, so nothing that it says is trusted."""
+    """Read an engine's next frame. The caller controls the engine, so nothing that it sends is trusted."""
     with suppress(OSError, EOFError):
         letter, size = _FRAME.unpack(await reader.readexactly(_FRAME.size))
         if letter in b"dnez" and size <= 1 << 20:

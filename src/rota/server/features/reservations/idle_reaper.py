@@ -1,8 +1,7 @@
-"""Warns a run that is idle or nearly out of time, and takes back the instance of one that stays idle.
+"""Warns a run that is idle or nearly out of time, and stops one that stays idle.
 
-It acts only as a sample arrives, so a run that cannot be seen is never taken for idle.
-
-Carries each attempt's idle clock over a restart of the server.
+It acts only when a sample arrives, so a run that cannot be observed is never taken for idle. Each attempt's idle timer
+is saved, and goes on after a restart of the server.
 """
 
 import time
@@ -22,8 +21,8 @@ from rota.model.runs import Attempt, Ending, Mode, Run
 from rota.model.states import Awaited, State
 from rota.model.words import format_duration
 from rota.server.attempts.service import Attempts
+from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
-from rota.server.features.notifications.service import Notifications
 from rota.server.features.reservations.policy import IdleTimer, gpus_at_work, is_interactive, notice_for, window_for
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
@@ -34,43 +33,41 @@ from rota.server.runs.stopping import stop_attempt
 from rota.server.scheduler.queue import Queue
 from rota.server.scheduler.service import Scheduler
 
-_FORM = TypeAdapter(dict[str, IdleTimer])  # by attempt
+_TIMERS = TypeAdapter(dict[str, IdleTimer])  # by attempt
 _SAVE_EVERY = 10
+_REPORT_IDLE_AFTER = 60  # seconds
 
 
 class SavedIdleTimers:
-    """A file beside the database. To lose it, or its last seconds, only starts some clocks again."""
+    """Idle timers in a file beside the database. Losing it, or its last seconds, only restarts some timers."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._saved_at = path, 0.0
         self._unclaimed: dict[str, IdleTimer] = {}
         with suppress(OSError, ValueError):
-            self._unclaimed = _FORM.validate_json(path.read_bytes())
+            self._unclaimed = _TIMERS.validate_json(path.read_bytes())
 
     def take(self, attempt: Attempt) -> IdleTimer | None:
-        """As an earlier server left it."""
+        """Return an attempt's timer as an earlier server left it. Each is returned only once."""
         idle_timer = self._unclaimed.pop(str(attempt.id), None)
-        # One from before the attempt is of another run, which had the same id in an earlier database.
+        # A timer older than the attempt belongs to another run, which had the same id in an earlier database.
         return idle_timer if idle_timer and idle_timer.active_at > attempt.admitted_at else None
 
     def save(self, idle_timers: Callable[[], Mapping[str, IdleTimer]], window: float) -> None:
-        """Unless that was done a moment ago."""
+        """Write the timers to the file, unless it was written a moment ago."""
         if abs(time.time() - self._saved_at) >= min(window, _SAVE_EVERY):
             self._saved_at = time.time()
             with suppress(OSError):
                 self._path.parent.mkdir(exist_ok=True)
-                (draft := self._path.with_suffix(".new")).write_bytes(_FORM.dump_json(dict(idle_timers())))
+                (draft := self._path.with_suffix(".new")).write_bytes(_TIMERS.dump_json(dict(idle_timers())))
                 draft.replace(self._path)
-
-
-_WORTH_TELLING = 60  # idle seconds
 
 
 @dataclass
 class _Watched:
     idle_timer: IdleTimer
-    pace: float | None = None  # that its supervisor was asked for
-    told_of_limit: int | None = None
+    pace: float | None = None  # the interval between samples that its supervisor was asked for
+    warned_of_limit: int | None = None
 
 
 class IdleReaper:
@@ -84,26 +81,25 @@ class IdleReaper:
         scheduler: Scheduler,
         attempts: Attempts,
         samples: Samples,
-        notifications: Notifications,
+        hooks: Hooks,
     ) -> None:
         self._live, self._queue, self._pools, self._directory = live, queue, pools, directory
         self._limits, self._scheduler, self._attempts = limits, scheduler, attempts
-        self._notifications = notifications
+        self._hooks = hooks
         self._watched: dict[int, _Watched] = {}
         self._saved = SavedIdleTimers(samples.folder / "vigils.json")
         samples.observe(self._review)
         live.observe(self._on_change)
 
     def idle_since(self, run: Run) -> float | None:
-        """None if it is at work, was so a moment ago, or is not known to be idle."""
+        """Return when a run became idle, or None if it is busy, was busy a moment ago, or is not known to be idle."""
         idle_timer = self._watched[run.id].idle_timer if run.id in self._watched else None
-        return (
-            idle_timer.active_at
-            if idle_timer and (idle_timer.stop_at or time.time() - idle_timer.active_at > _WORTH_TELLING)
-            else None
-        )
+        if idle_timer and (idle_timer.stop_at or time.time() - idle_timer.active_at > _REPORT_IDLE_AFTER):
+            return idle_timer.active_at
+        return None
 
     def timeout(self, run: Run) -> int | None:
+        """Return the `idle_timeout` that applies to a run, or None if it is never stopped for idleness."""
         request, gpus = run.request, run.grant.shape.gpus.count
         batch = request.kind is Kind.JOB and gpus and self._pools[run.grant.pool].pool.reclaim_jobs
         if not (is_interactive(request) or batch):
@@ -119,6 +115,7 @@ class IdleReaper:
             self._attempts.reminders.pop(run.id, None)
 
     def _review(self, seen: Observation) -> None:
+        """Update a run's idle timer from a new sample, and warn or stop the run if that is due."""
         run, now = seen.run, time.time()
         if not (attempt := run.attempt) or attempt.stop or attempt.mode is Mode.VACANT:
             return
@@ -146,8 +143,8 @@ class IdleReaper:
         limit_warning = self._limit_warning(run, limit, limit - seen.counters.seconds) if limit else ""
         if idle_warning and not before.stop_at:
             self._warn(run, idle_warning)
-        if limit_warning and watched.told_of_limit != limit:
-            watched.told_of_limit = limit
+        if limit_warning and watched.warned_of_limit != limit:
+            watched.warned_of_limit = limit
             self._warn(run, limit_warning)
         self._attempts.reminders[run.id] = f"{idle_warning} {limit_warning}".strip()
 
@@ -180,10 +177,14 @@ class IdleReaper:
 
     def _warn(self, run: Run, text: str) -> None:
         self._attempts.notify(run.attempts[-1].id, text)
-        self._notifications.warn(run, Event.IDLE, text)
+        for warn in self._hooks.on_warning:
+            warn(run, Event.IDLE, text)
 
     def _is_wanted(self, run: Run, attempt: Attempt) -> bool:
-        """By a run that waits for room in its pool, and if it has GPUs, for such GPUs as those."""
+        """Return whether another run waits for capacity in this run's pool.
+
+        If this run has GPUs, only a run that waits for that kind of GPU counts.
+        """
         pool, held = run.grant.pool, {uuid for share in attempt.shares for uuid in share.slots}
         kinds = {slot.kind for node in self._pools[pool].inventory.nodes for slot in node.slots if slot.uuid in held}
         firsts = [self._live[entries[0].run_id] for entries in self._queue.groups().values()]
@@ -199,7 +200,7 @@ class IdleReaper:
         return forecast.awaited if forecast else None
 
     def _is_freeing(self, run: Run) -> bool:
-        """Another is on its way out of the pool, which may be all that those who wait need."""
+        """Return whether another run is leaving the pool, which may free all that the waiting runs need."""
         return any(holder.leaving and holder.ask.pool == run.grant.pool for holder in self._queue.holders.values())
 
 

@@ -1,8 +1,7 @@
-"""Adds reservations, and the stopping of idle runs, to a server. It needs notifications."""
+"""Adds reservations, and the stopping of idle runs, to a server."""
 
 from rota.server.attempts.service import Attempts
 from rota.server.core.core import Core
-from rota.server.features.notifications.service import Notifications
 from rota.server.features.reservations import routes
 from rota.server.features.reservations.idle_reaper import IdleReaper
 from rota.server.features.reservations.lifecycle import ReservationLifecycle
@@ -21,7 +20,7 @@ from rota.server.scheduler.service import Scheduler
 def install(core: Core) -> None:
     live, directory, limits, scheduler = core.live, core[Directory], core[Limits], core[Scheduler]
     queue, pools, attempts, samples = core[Queue], core[Pools], core[Attempts], core[Samples]
-    core.add(IdleReaper(live, queue, pools, directory, limits, scheduler, attempts, samples, core[Notifications]))
+    core.add(IdleReaper(live, queue, pools, directory, limits, scheduler, attempts, samples, core.hooks))
     reservations = core.add(Reservations(core.store, live, core[Arrays], scheduler, core[Explanations]))
     core.add(ReservationLifecycle(live, reservations, core[Changes], directory, limits, core.audit))
     core.hooks.find_run_by_name.add(reservations.find)

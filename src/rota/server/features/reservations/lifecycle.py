@@ -1,7 +1,8 @@
-"""The life of a reservation: stopped and started, paused, given more time, and retired.
+"""Starts, stops, pauses, extends and retires reservations.
 
-A stopped one is still a live run. Under `gpu_hold` its attempt goes on, vacant, so that the instance is held, counted
-and charged as ever. After that it holds nothing, and a start gives it a new attempt from the back of the queue.
+A stopped reservation is still a live run. During `gpu_hold` its attempt goes on with no processes (Mode.VACANT), so its
+instance is still held, counted and charged. After that it holds nothing, and a start gives it a new attempt from the
+back of the queue.
 """
 
 import asyncio
@@ -26,12 +27,15 @@ from rota.server.quotas.limits import Limits
 from rota.server.runs.changes import Change, Changes, NewTime
 from rota.server.runs.stopping import stop_attempt
 
-_PATIENCE = 60
+_TIMEOUT = 60
 _LEAVING = (State.STOPPING, State.FINISHING)
 
 
 class ReservationLifecycle:
-    """Each call may be repeated, except `extend`. It returns when the change has taken effect, or after a minute."""
+    """The actions on a reservation.
+
+    Each except `extend` is idempotent. Each returns when the change has taken effect, or after a minute.
+    """
 
     def __init__(
         self,
@@ -48,9 +52,9 @@ class ReservationLifecycle:
         live.observe(self._on_change)
 
     async def start(self, principal: Principal, name: str) -> Run:
-        """It may have to wait in the queue, and is then returned as pending."""
-        run = await self._open(principal, name, "start")
-        run = _require_open(await self._until(run, lambda state: state not in _LEAVING))
+        """Start or resume a reservation. One that has to wait in the queue is returned as pending."""
+        run = await self._own_live(principal, name, "start")
+        run = _require_not_ended(await self._until(run, lambda state: state not in _LEAVING))
         if run.state in _LEAVING:
             raise Refused(f"{run.title} is still {run.state}. `rota why {run.id}` says what it waits for.")
         if (attempt := run.attempt) and attempt.mode is Mode.VACANT:
@@ -59,15 +63,15 @@ class ReservationLifecycle:
             self._set(run, replace(attempt, mode=Mode.RUNNING))
         elif run.state is State.STOPPED:
             self._live.update(self._live.at_the_back(replace(run, state=State.PENDING, reason="")))
-        run = await self._settled(principal, "start", run, lambda state: state is not State.PAUSED)
-        return await self._reservations.started(run, _PATIENCE)
+        run = await self._audit_and_wait(principal, "start", run, lambda state: state is not State.PAUSED)
+        return await self._reservations.started(run, _TIMEOUT)
 
     async def stop(self, principal: Principal, name: str) -> Run:
-        run = await self._open(principal, name, "stop")
+        run = await self._own_live(principal, name, "stop")
         attempt, reason, now = run.attempt, f"Stopped by {principal.person.name}.", time.time()
         hold = self._limits.rules(now).seconds(self._directory.people[run.owner], run.grant, "gpu_hold")
         if run.state is State.FINISHING:
-            self._once_drained(run, Ending(State.STOPPED, reason))
+            self._end_after_stage_out(run, Ending(State.STOPPED, reason))
         elif not attempt:
             self._live.update(replace(run, state=State.STOPPED, reason=reason))
         elif attempt.stop or not (hold and attempt.started_at and run.grant.shape.gpus.count):
@@ -75,7 +79,7 @@ class ReservationLifecycle:
         elif attempt.mode is not Mode.VACANT:
             vacated = replace(attempt, mode=Mode.VACANT, held_until=now + hold)
             self._set(replace(run, reason=reason), vacated, State.STOPPING)
-        return await self._settled(principal, "stop", run, lambda state: state not in _LEAVING)
+        return await self._audit_and_wait(principal, "stop", run, lambda state: state not in _LEAVING)
 
     async def pause(self, principal: Principal, name: str) -> Run:
         return await self._switch(principal, name, "pause", Mode.PAUSED, State.RUNNING)
@@ -84,18 +88,18 @@ class ReservationLifecycle:
         return await self._switch(principal, name, "unpause", Mode.RUNNING, State.PAUSED)
 
     async def remove(self, principal: Principal, name: str, force: bool = False) -> Run:
-        """Ends it, and its container goes. Without `force`, only one that is stopped or waiting."""
+        """End a reservation and remove its container. Without `force`, it must be stopped or waiting."""
         run = await self._own(principal, name, "remove")
         ending, attempt = Ending(State.COMPLETED, f"Retired by {principal.person.name}."), run.attempt
         if run.state in (State.STARTING, State.RUNNING, State.PAUSED) and not force:
             raise Refused(f"{run.title} is {run.state}. `rota retire {run.handle}` stops it and then removes it.")
         if run.state is State.FINISHING:
-            self._once_drained(run, ending)
+            self._end_after_stage_out(run, ending)
         elif attempt and not (attempt.stop and attempt.stop.state.ended):
             stop_attempt(self._live, run, ending)
         elif not attempt and not run.state.ended:
             self._live.update(replace(run, state=ending.state, reason=ending.reason, ended_at=time.time()))
-        return await self._settled(principal, "remove", run, lambda state: state.ended)
+        return await self._audit_and_wait(principal, "remove", run, lambda state: state.ended)
 
     async def extend(self, principal: Principal, name: str, seconds: int) -> Run:
         run = await self._reservations.find(principal, name)
@@ -105,7 +109,7 @@ class ReservationLifecycle:
         return await self._changes.apply(principal, RunRef(run.id), Change(time=NewTime(seconds, 1)))
 
     async def keep_alive(self, principal: Principal, name: str, seconds: int) -> Run:
-        """For this long from now it is not stopped for idleness. Zero takes that back."""
+        """Keep a run from being stopped for idleness for the next `seconds`. Zero cancels that."""
         run = await self._reservations.find(principal, name)
         require_owner(principal, run, "keep")
         if seconds > LONGEST_KEEP_ALIVE:
@@ -113,14 +117,14 @@ class ReservationLifecycle:
         if not run.attempt or run.state not in (State.RUNNING, State.PAUSED):
             raise Refused(f"{run.title} is {run.state}, and only one that runs can be idle.")
         self._set(run, replace(run.attempt, kept_until=time.time() + seconds if seconds else None))
-        return await self._settled(principal, "keep-alive", run, lambda _: True)
+        return await self._audit_and_wait(principal, "keep-alive", run, lambda _: True)
 
     async def _switch(self, principal: Principal, name: str, verb: str, mode: Mode, until_not: State) -> Run:
-        run = await self._open(principal, name, verb)
+        run = await self._own_live(principal, name, verb)
         if not run.attempt or run.state not in (State.RUNNING, State.PAUSED):
             raise Refused(f"{run.title} is {run.state}, so it has no processes to {verb}.")
         self._set(run, replace(run.attempt, mode=mode))
-        return await self._settled(principal, verb, run, lambda state: state is not until_not)
+        return await self._audit_and_wait(principal, verb, run, lambda state: state is not until_not)
 
     async def _own(self, principal: Principal, name: str, verb: str) -> Run:
         run = await self._reservations.find(principal, name)
@@ -130,25 +134,26 @@ class ReservationLifecycle:
             raise Refused(f"{run.title} is a {kind}, and not a reservation. `rota cancel {run.label}` ends it.")
         return run
 
-    async def _open(self, principal: Principal, name: str, verb: str) -> Run:
-        return _require_open(await self._own(principal, name, verb))
+    async def _own_live(self, principal: Principal, name: str, verb: str) -> Run:
+        return _require_not_ended(await self._own(principal, name, verb))
 
-    def _once_drained(self, run: Run, ending: Ending) -> None:
+    def _end_after_stage_out(self, run: Run, ending: Ending) -> None:
         if not ((stop := run.attempts[-1].stop) and stop.state.ended):
             self._set(run, replace(run.attempts[-1], stop=ending))
 
     def _set(self, run: Run, attempt: Attempt, state: State | None = None) -> None:
         self._live.update(replace(run.with_attempt(attempt), state=state or run.state))
 
-    async def _settled(self, principal: Principal, action: str, run: Run, done: Callable[[State], bool]) -> Run:
+    async def _audit_and_wait(self, principal: Principal, action: str, run: Run, done: Callable[[State], bool]) -> Run:
         self._audit.note_on_run(principal, action, run)
         await self._audit.saved()
         return await self._until(run, done)
 
     async def _until(self, run: Run, done: Callable[[State], bool]) -> Run:
-        return await self._live.until(run.id, done, _PATIENCE)
+        return await self._live.until(run.id, done, _TIMEOUT)
 
     def _on_change(self, _: Run | None, run: Run) -> None:
+        """Schedule the end of a stopped reservation's `gpu_hold`."""
         if expiry := self._expiries.pop(run.id, None):
             expiry.cancel()
         if (attempt := run.attempt) and attempt.held_until and not attempt.stop:
@@ -160,7 +165,7 @@ class ReservationLifecycle:
         stop_attempt(self._live, run, Ending(State.STOPPED, run.reason))
 
 
-def _require_open(run: Run) -> Run:
+def _require_not_ended(run: Run) -> Run:
     stop = run.attempts[-1].stop if run.state in _LEAVING else None
     if run.state.ended or (stop and stop.state.ended):
         raise Refused(f"{run.title} has ended. {run.reason}\n`{run.anew}` makes it anew.")

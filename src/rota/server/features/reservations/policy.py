@@ -1,4 +1,4 @@
-"""What counts as activity, and when a run that shows none is warned and stopped."""
+"""Decides what counts as activity, and when a run that shows none is warned and stopped."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,32 +21,39 @@ def is_interactive(request: Request) -> bool:
 
 
 def window_for(timeout: float) -> float:
-    """Activity is seen up to a window late, and its end up to a sample late, which together is a tenth."""
+    """Return the seconds over which activity is measured: a twentieth of the timeout, within bounds.
+
+    Activity is seen up to a window late, and its end up to a sample late, which together is a tenth of the timeout.
+    """
     return min(max(timeout / 20, _SHORTEST_WINDOW), _LONGEST_WINDOW)
 
 
 def notice_for(timeout: float) -> float:
-    """How long before a stop its warning comes."""
+    """Return how many seconds before a stop its warning comes."""
     return min(timeout / 3, _LONGEST_NOTICE)
 
 
 def gpus_at_work(readings: Sequence[Reading], counters: Counters) -> bool:
-    """Where utilisation is unknown, as under MIG, a GPU is at work unless no process has it."""
-    return any(
-        bool(reading.processes) or counters.gpu_open if reading.utilization is None else reading.utilization >= BUSY_GPU
-        for reading in readings
-    )
+    """Return whether any GPU is busy. Where utilisation is unknown, as under MIG, one is busy if a process has it."""
+    for reading in readings:
+        if reading.utilization is None:
+            if reading.processes or counters.gpu_open:
+                return True
+        elif reading.utilization >= BUSY_GPU:
+            return True
+    return False
 
 
 @dataclass(frozen=True, slots=True)
 class IdleTimer:
-    """How an attempt's idleness stands."""
+    """When an attempt was last active, and when it is to be stopped."""
 
     active_at: float
-    recent: tuple[Counters, ...] = ()  # from the last one before the window
-    stop_at: float | None = None  # as its owner has been warned
+    recent: tuple[Counters, ...] = ()  # the samples in the window, and the last one before it
+    stop_at: float | None = None  # the time of the stop, once its owner has been warned
 
     def seeing(self, counters: Counters, gpus_busy: bool, window: float, now: float) -> "IdleTimer":
+        """Return the timer after one more sample. Any activity restarts it."""
         recent = (*self.recent, counters)
         while len(recent) > 2 and counters.seconds - recent[1].seconds >= window:
             recent = recent[1:]
@@ -55,7 +62,10 @@ class IdleTimer:
         return replace(self, recent=recent)
 
     def judged(self, timeout: float | None, kept_until: float | None, now: float) -> "IdleTimer":
-        """Nothing is stopped without notice, even when its timeout is shortened or begins to apply."""
+        """Return the timer with `stop_at` set if a warning is due, and cleared if not.
+
+        Nothing is stopped without notice, even when its timeout is shortened or begins to apply.
+        """
         if timeout is None:
             return replace(self, stop_at=None)
         due, notice = max(self.active_at + timeout, kept_until or 0), notice_for(timeout)

@@ -1,4 +1,4 @@
-"""Finds the run that someone means by a name or an id, and says why it cannot be entered if it cannot."""
+"""Finds a run by its name or id, and checks that the caller can enter it."""
 
 from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, quoted
@@ -14,8 +14,8 @@ from rota.server.runs.arrays import Arrays
 from rota.server.runs.explanations import Explanations
 from rota.server.scheduler.service import Scheduler
 
-_TO_START = 30
-_REMEMBERED = 200  # of a person's ended runs, among which a name is looked for
+_START_TIMEOUT = 30
+_REMEMBERED = 200  # how many of a person's ended runs are searched for a name
 
 
 class Reservations:
@@ -26,7 +26,10 @@ class Reservations:
         self._scheduler, self._explanations = scheduler, explanations
 
     async def find(self, principal: Principal, name: str) -> Run:
-        """Anyone's run by its id, or the caller's by its name: a live one, else the latest reservation to end."""
+        """Return anyone's run by its id, or the caller's by its name.
+
+        A name means a live run if there is one, and otherwise the reservation that ended last.
+        """
         if is_id(name):
             return self._arrays.find(RunRef.parse(name))
         owner = principal.person.id
@@ -40,16 +43,16 @@ class Reservations:
         for run in await self._store.ended_runs(owner, None, None, _REMEMBERED):
             if run.request.kind is Kind.RESERVATION and same_name(run.request.name, name):
                 return self._live[run.id]
-        way_on = "`rota container list` shows yours, and `rota deploy NAME` makes one."
+        hint = "`rota container list` shows yours, and `rota deploy NAME` makes one."
         theirs = (run for run in self._live if run.request.kind is Kind.RESERVATION and same_name(run.handle, name))
         if principal.admin and (found := [f"{run.id} for {run.user}'s" for run in theirs]):
-            way_on = f"Other people's go by their ids: {listed(found)}."
-        raise NotFound(f"You have no reservation named {quoted(name)}. {way_on}")
+            hint = f"Other people's go by their ids: {listed(found)}."
+        raise NotFound(f"You have no reservation named {quoted(name)}. {hint}")
 
     async def connectable(self, principal: Principal, name: str) -> Run:
-        """The caller's own running run, of any kind. It waits a while for one that is about to run.
+        """Return the caller's own running run, of any kind. Wait a while for one that is about to run.
 
-        Not even an admin enters someone else's.
+        Not even an admin may enter someone else's run.
         """
         run = await self.find(principal, name)
         if run.owner != principal.person.id:
@@ -57,28 +60,31 @@ class Reservations:
         if array := run.request.array:
             raise Refused(f"Run {run.id} is an array. Name one of its tasks, as in {run.id}_{array.indices.first}.")
         if run.state is not State.RUNNING:
-            run = await self.started(run, _TO_START)
+            run = await self.started(run, _START_TIMEOUT)
         if run.state is not State.RUNNING:
-            raise Refused(self._why_closed(run))
+            raise Refused(self._why_not_connectable(run))
         return run
 
     async def started(self, run: Run, seconds: float, even_if_waiting: bool = False) -> Run:
-        """The run once it is past starting, or is seen to wait, or as it is after `seconds`."""
+        """Return the run once it is no longer starting, or as it is after `seconds`.
+
+        A run that waits in the queue is returned at once, unless `even_if_waiting` is set.
+        """
         early = (State.STARTING, State.PENDING) if even_if_waiting else (State.STARTING,)
         if run.unadmitted:
             await self._scheduler.settled()
         return await self._live.until(run.id, lambda state: state not in early, seconds)
 
-    def _why_closed(self, run: Run) -> str:
+    def _why_not_connectable(self, run: Run) -> str:
         title, handle, reason = run.title, run.handle, self._explanations.of(run).reason
         if run.state.ended:
             return f"{title} has ended. {reason}\n`{run.anew}` gives you a new instance."
         if run.state is State.STOPPED:  # its reason says how to start it
             return f"{title} is stopped. {reason}"
-        way_on = {
+        hint = {
             State.PENDING: f"Try again once it runs. `rota container start {run.id}` waits for that.",
             State.PAUSED: f"`rota container unpause {handle}` lets it go on.",
         }.get(run.state)
-        if not way_on or run.request.kind is not Kind.RESERVATION:
-            way_on = f"`rota why {run.label}` says how it stands."
-        return f"{title} is {run.state}. {reason}\n{way_on}"
+        if not hint or run.request.kind is not Kind.RESERVATION:
+            hint = f"`rota why {run.label}` says how it stands."
+        return f"{title} is {run.state}. {reason}\n{hint}"

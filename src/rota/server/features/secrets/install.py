@@ -8,11 +8,8 @@ from rota.server.people.directory import Directory
 
 
 def install(core: Core) -> None:
-    directory = core[Directory]
-    secrets = core.add(Secrets(core.store, Vault(core.home), directory, core.audit))
-    core.hooks.validate_submit.add(secrets.validate)
-    core.hooks.launch_variables.add(
-        lambda run: secrets.variables(directory.people[run.owner], run.grant.team, run.request.secrets)
-    )
-    core.hooks.on_team_removed.add(secrets.forget)
+    secrets = core.add(Secrets(core.store, Vault(core.home), core[Directory], core.audit))
+    core.hooks.validate_submit.add(secrets.validate_submit)
+    core.hooks.launch_variables.add(secrets.launch_variables)
+    core.hooks.on_team_removed.add(secrets.on_team_removed)
     core.add_routes(routes.router)

@@ -1,4 +1,4 @@
-"""Keeps users' and teams' secrets. Nothing but a run's start reads a value back."""
+"""Stores users' and teams' secrets. A value is read back only to start a run."""
 
 import os
 import time
@@ -10,6 +10,7 @@ from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, TooLarge
 from rota.model.limits import Scope
 from rota.model.people import Person, Principal
 from rota.model.requests import Grant, Request
+from rota.model.runs import Run
 from rota.model.storage.secrets import NAMES_VARIABLE, Secret, checked_secret_name, checked_secret_value
 from rota.server.core.audit import Audit
 from rota.server.core.permissions import require_self
@@ -18,8 +19,8 @@ from rota.server.core.store.store import Store
 from rota.server.core.store.vault import Vault
 from rota.server.people.directory import Directory
 
-_MOST = 200  # for each owner
-_MOST_BYTES = 512 << 10  # for each run; with its other variables, still less than a process can be given
+_MAX_SECRETS = 200  # for each owner
+_MAX_BYTES = 512 << 10  # for each run; with its other variables, still less than a process can be given
 
 
 class Secrets:
@@ -29,17 +30,19 @@ class Secrets:
         directory.on_user_renamed.append(self._rename_user)
 
     def listed(self, principal: Principal) -> list[Secret]:
-        """The caller's and their teams', or everyone's for an admin."""
+        """Return the caller's secrets and their teams', or everyone's for an admin."""
         person = principal.person
         owners = {Scope("user", person.name), *(Scope("team", team) for team in person.teams)}
         return [secret for _, secret in sorted(self._saved.items()) if principal.admin or secret.owner in owners]
 
     async def put(self, principal: Principal, name: str, value: str, team: str | None = None) -> Secret:
-        """Attempts that have started keep the value that they were given."""
+        """Set a secret. Attempts that have already started keep the value that they were given."""
         owner = self._owner(principal, team, None)
         checked_secret_name(name)
-        if (*owner, name) not in self._saved and len(self._of(owner)) >= _MOST:
-            raise Refused(f"There are already {_MOST} secrets for {owner}, which is the limit. Remove one first.")
+        if (*owner, name) not in self._saved and len(self._of(owner)) >= _MAX_SECRETS:
+            raise Refused(
+                f"There are already {_MAX_SECRETS} secrets for {owner}, which is the limit. Remove one first."
+            )
         sealed = self._vault.seal(_label(owner, name), checked_secret_value(value))
         secret = self._saved.put(Secret(owner, name, sealed, principal.person.name, time.time()))
         await self._audit.record(principal, "secret set", name, {owner.kind: owner.name})
@@ -54,30 +57,30 @@ class Secrets:
         self._saved.discard((*owner, name))
         await self._audit.record(principal, "secret remove", name, {owner.kind: owner.name})
 
-    def forget(self, owner: Scope) -> None:
-        """Whoever is given its name next must not have its secrets."""
+    def on_team_removed(self, owner: Scope) -> None:
+        """Delete a removed team's secrets, so that a later team of the same name does not get them."""
         for secret in self._of(owner):
             self._saved.discard(secret.key)
 
-    def validate(self, person: Person, request: Request, grant: Grant) -> None:
+    def validate_submit(self, person: Person, request: Request, grant: Grant) -> None:
         self.require(person, grant.team, request.secrets)
 
     def require(self, person: Person, team: str | None, names: Sequence[str]) -> list[Secret]:
-        """The person's own, or else that of the run's team. Refuses by name."""
+        """Return the named secrets: the person's own, or else those of the run's team. Refuse if one is missing."""
         found = [self._find(person, team, checked_secret_name(name)) for name in dict.fromkeys(names)]
-        if sum(len(secret.sealed) * 3 // 4 for secret in found) > _MOST_BYTES:
-            raise TooLarge(f"Together its secrets are larger than the limit of {_MOST_BYTES >> 10}K.")
+        if sum(len(secret.sealed) * 3 // 4 for secret in found) > _MAX_BYTES:
+            raise TooLarge(f"Together its secrets are larger than the limit of {_MAX_BYTES >> 10}K.")
         return found
 
-    def variables(self, person: Person, team: str | None, names: Sequence[str]) -> dict[str, str]:
+    def launch_variables(self, run: Run) -> dict[str, str]:
         values = {
             secret.name: os.fsdecode(self._vault.open(_label(secret.owner, secret.name), secret.sealed))
-            for secret in self.require(person, team, names)
+            for secret in self.require(self._directory.people[run.owner], run.grant.team, run.request.secrets)
         }
         return values | {NAMES_VARIABLE: ",".join(values)} if values else {}
 
     def _rename_user(self, old: str, new: str) -> None:
-        """Seal each again, since a sealed value is bound to its owner's name."""
+        """Seal each of a user's secrets again, since a sealed value is bound to its owner's name."""
         owner = Scope("user", new)
         for secret in self._of(Scope("user", old)):
             self._saved.discard(secret.key)

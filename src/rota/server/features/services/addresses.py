@@ -1,6 +1,6 @@
-"""Which address leads where. The proxy asks; services and single runs' ports are entered here.
+"""The proxy's routing table, with a route for each service and for each opened port of a single run.
 
-Signed passes, which let a browser into one service or notebook without giving it the route's token.
+Also here are signed passes, which let a browser into one route without giving it the route's token.
 """
 
 import hmac
@@ -22,22 +22,25 @@ from rota.server.core.live import LiveRuns
 from rota.server.features.services.endpoints import Endpoint, Endpoints
 
 _PREFIX = "rota_pass_"
+_LINK_LIFE = 300
+_MAX_ROUTES_PER_RUN = 16
 
 
 class Pass(NamedTuple):
-    """With no person, it stands for the route's own token."""
+    """A signed claim of access to one route. With no person, it stands for the route's own token."""
 
     person: int | None = None
     token: str | None = None  # the token and the session that the person had, with which the pass ends
     session: str | None = None
-    expires_at: float | None = None  # of one in a link
-    holder: str | None = None  # of one in a cookie: the only uid or address that may show it
+    expires_at: float | None = None  # set for a pass in a link
+    holder: str | None = None  # set for a pass in a cookie: the only uid or address that may use it
 
 
 _PASS = TypeAdapter(Pass)
 
 
 def sign(value: Pass, key: str) -> str:
+    """Return a pass as text, signed with `key`."""
     claim = urlsafe_b64encode(json.dumps(value).encode()).decode().rstrip("=")
     return f"{_PREFIX}{claim}.{_signature(claim, key)}"
 
@@ -58,12 +61,8 @@ def _signature(claim: str, key: str) -> str:
     return hmac.new(key.encode(), claim.encode(), "sha256").hexdigest()
 
 
-_LINK_LIFE = 300
-_MOST_OF_A_RUN = 16
-
-
 class Address(NamedTuple):
-    """Of the proxy, as visitors see it."""
+    """The proxy's address, as clients see it."""
 
     scheme: str = "http"
     domain: str = "localhost"
@@ -72,17 +71,21 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """One destination of the proxy: a service, or a port of a run."""
+
     label: str  # the first part of its own host name
     owner: int
     token: str
     endpoints: Endpoints
-    way_in: str  # for someone who is refused
+    hint: str  # tells someone who is refused how to get access
     path: str = ""  # on the bare host name; empty if it has none
     strips_path: bool = True
     public: bool = False
 
 
 class Addresses:
+    """The routes, found by host name or by path."""
+
     def __init__(self, live: LiveRuns, exec_endpoints: ExecEndpoints) -> None:
         self._live, self._exec_endpoints = live, exec_endpoints
         self.address = Address()
@@ -101,18 +104,22 @@ class Addresses:
         return self._by_label.get(label)
 
     def at(self, path: str) -> Route | None:
-        """No service's path lies inside another's."""
+        """Return the route whose path contains `path`. There is at most one, since services' paths never nest."""
         path = path[:256]
         while path and path not in self._by_path:
             path = path.rpartition("/")[0]
         return self._by_path.get(path)
 
     def label_in(self, host: str) -> str | None:
+        """Return the label in a Host header, or None if it is not a subdomain of the proxy's."""
         name, ending = host.lower().partition(":")[0], f".{self.address.domain}"
         return name.removesuffix(ending) if name.endswith(ending) else None
 
     def origin(self, route: Route | None = None, host: str = "") -> str:
-        """The route's own, or the bare one. It keeps the port of a visitor's `host`, who may come through a tunnel."""
+        """Return a route's own origin, or with no route that of the bare host name.
+
+        It keeps the port in the client's `host`, since the client may come through a tunnel.
+        """
         scheme, domain, port = self.address
         typed = host.rpartition(":")[2]
         port = int(typed) if typed.isascii() and typed.isdigit() and len(typed) < 6 else port
@@ -127,7 +134,8 @@ class Addresses:
         if principal:
             key = sign(Pass(principal.person.id, principal.token, principal.session, time.time() + _LINK_LIFE), key)
         path = path or ("/" if route.strips_path else f"{route.path}/")
-        return self.origin(route) + quote(path) + f"?rota_token={key}" * (not route.public)
+        url = self.origin(route) + quote(path)
+        return url if route.public else f"{url}?rota_token={key}"
 
     def put(self, route: Route) -> Route:
         self.remove(route.label)
@@ -146,19 +154,20 @@ class Addresses:
     def front(
         self, run: Run, target: int | str, token: str = "", path: str = "/", principal: Principal | None = None
     ) -> str:
-        """A link to a port or socket of a run that the caller may enter, such as a notebook's.
+        """Return a link to a port or socket of a run that the caller may enter, such as a notebook's.
 
-        `token` is what the program there wants as a bearer. The link lasts until the attempt ends or the server stops.
+        `token` is the bearer token that the program there requires. The link lasts until the attempt ends or the server
+        stops.
         """
         routes = self._of_runs.setdefault(run.id, {})
         if (target, token) not in routes:
             endpoints = Endpoints(lambda: f"Run {run.label} is not running.")
             endpoints.offer(Endpoint(self._live, self._exec_endpoints, run.id, target, token))
-            if len(routes) >= _MOST_OF_A_RUN:
+            if len(routes) >= _MAX_ROUTES_PER_RUN:
                 self.remove(routes.pop(next(iter(routes))).label)
             # Nobody can guess the host name, so nobody can lure the browser to it on a port of their own.
-            label, way_in = f"run-{run.id}-{secrets.randbits(96)}", "Open it again from the console."
-            routes[target, token] = self.put(Route(label, run.owner, new_token(), endpoints, way_in))
+            label, hint = f"run-{run.id}-{secrets.randbits(96)}", "Open it again from the console."
+            routes[target, token] = self.put(Route(label, run.owner, new_token(), endpoints, hint))
         return self.link(routes[target, token], path, principal)
 
     def _changed(self) -> None:

@@ -30,7 +30,7 @@ def install(core: Core) -> None:
     core[Resources].add_kind(Type.SERVICE, core.add(services))
     core.hooks.after_pools_heard.add(services.restore)
     core.hooks.after_pools_heard.add(groups.end_unwanted, Phase.LATE)  # once every feature has said which it wants
-    core.hooks.keeps_server_up.add(lambda: bool(services.wanted))
+    core.hooks.keeps_server_up.add(services.keeps_server_up)
     core.hooks.checks.add(services.checks)
     core.add_routes(routes.router)
     core.add_pages(f"{__package__}.pages")

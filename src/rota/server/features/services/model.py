@@ -12,7 +12,7 @@ from rota.model.storage.mounts import MountKind, of_kind
 from rota.server.core.store.records import setting
 
 MAX_REPLICAS = 100
-PROXY_TOKEN = "ROTA_PROXY_TOKEN"  # the variable that holds what a replica can know Rota's requests by
+PROXY_TOKEN = "ROTA_PROXY_TOKEN"  # the variable with the token by which a replica recognises the proxy
 DEPOTS = "/depots"  # where a query sees them, each under its name
 RUN_LABEL = re.compile(r"run-[0-9]+(-[0-9]+)?")  # the host name of a single run's port
 
@@ -35,6 +35,8 @@ class Template:
 
 @dataclass(frozen=True, slots=True)
 class Ingress:
+    """Where the proxy serves a service, and whether it asks for a token."""
+
     path: str
     strips_path: bool = True
     public: bool = False
@@ -45,6 +47,8 @@ class Ingress:
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """A service, as its manifest describes it."""
+
     name: str
     template: Template
     replicas: int = 1
@@ -105,10 +109,12 @@ class Output(StrEnum):
 
 
 def written_volumes(request: Request) -> set[str]:
+    """Return the names of the volumes that a request mounts for writing."""
     return {mount.source for mount in of_kind(MountKind.VOLUME, request.mounts) if not mount.read_only}
 
 
 def ingress_path(text: str) -> str:
+    """Return a service's path in its normal form, or raise BadInput."""
     path = "/" + text.strip().strip("/")
     if len(path) > 200 or not re.fullmatch(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)+", path):
         raise BadInput(f"{quoted(text)} cannot be a service's path. Write it like /files or /models/chat.")

@@ -1,4 +1,4 @@
-"""Services and their replicas."""
+"""The console's page of services and their replicas."""
 
 from starlette.responses import Response
 
@@ -15,36 +15,36 @@ routes = Routes()
 
 
 @routes.get("/services")
-async def services(visit: PageRequest) -> Response:
-    kept = visit.core[Services]
+async def services(request: PageRequest) -> Response:
+    store = request.core[Services]
     found = [
-        (each.service, kept.user_of(each), kept.status(each.service.name), kept.url(each.service))
-        for each in kept.listed(visit.principal)
+        (each.service, store.user_of(each), store.status(each.service.name), store.url(each.service))
+        for each in store.listed(request.principal)
     ]
-    return visit.page("services.html", services=found)
+    return request.page("services.html", services=found)
 
 
 @routes.get("/services/{name}/open")
-async def open_service(visit: PageRequest) -> Response:
-    """So that its token is in no page."""
-    route = visit.core[Services].route(visit.principal, visit.name)
-    return go_to(visit.request, visit.core[Addresses].link(route, principal=visit.principal))
+async def open_service(request: PageRequest) -> Response:
+    """Redirect to a service with a signed link, so that its token is in no page."""
+    route = request.core[Services].route(request.principal, request.name)
+    return go_to(request.request, request.core[Addresses].link(route, principal=request.principal))
 
 
 @routes.post("/services/scale")
-async def scale(visit: PageRequest) -> Response:
-    name, wanted = visit.form["name"], checked(Scale, **visit.form.given("replicas"))
-    await visit.core[Services].scale(visit.principal, name, wanted.replicas)
-    return visit.done(f"{name} is scaled to {wanted.replicas}, until its manifest is next applied.")
+async def scale(request: PageRequest) -> Response:
+    name, wanted = request.form["name"], checked(Scale, **request.form.given("replicas"))
+    await request.core[Services].scale(request.principal, name, wanted.replicas)
+    return request.done(f"{name} is scaled to {wanted.replicas}, until its manifest is next applied.")
 
 
 @routes.post("/services/{name}/restart")
-async def restart(visit: PageRequest) -> Response:
-    await visit.core[Services].restart(visit.principal, visit.name)
-    return visit.done(f"The replicas of {visit.name} are being replaced, one at a time.")
+async def restart(request: PageRequest) -> Response:
+    await request.core[Services].restart(request.principal, request.name)
+    return request.done(f"The replicas of {request.name} are being replaced, one at a time.")
 
 
 @routes.post("/services/{name}/delete")
-async def delete(visit: PageRequest) -> Response:
-    await visit.core[Resources].delete(visit.principal, [(Type.SERVICE, visit.name)])
-    return visit.done(f"Service {visit.name} is deleted.")
+async def delete(request: PageRequest) -> Response:
+    await request.core[Resources].delete(request.principal, [(Type.SERVICE, request.name)])
+    return request.done(f"Service {request.name} is deleted.")

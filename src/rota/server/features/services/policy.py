@@ -7,22 +7,27 @@ LONGEST_BACK_OFF = 300
 
 
 class ReplicaStatus(NamedTuple):
-    """Of a replica that is not on its way out."""
+    """The state of a replica that is not being retired."""
 
     run: int
-    current: bool  # it runs what the service now says
+    current: bool  # it runs the service's current revision
     ready: bool = False
-    blocked: bool = False  # it has waited a while for room
-    in_the_way: bool = False  # it holds a volume or a port that its successor needs
+    blocked: bool = False  # it has waited a while for free capacity
+    conflicts: bool = False  # it holds a volume or a port that its successor needs
 
 
 class Moves(NamedTuple):
+    """How many replicas to start, and the runs of those to retire."""
+
     start: int
     retire: list[int]
 
 
 def next_moves(wanted: int, replicas: Sequence[ReplicaStatus]) -> Moves:
-    """An update has one replica to spare: a new one starts, and an old one goes only when that is ready."""
+    """Return the next step towards `wanted` replicas of the current revision.
+
+    An update uses one extra replica: a new one starts, and an old one is retired only when that is ready.
+    """
     best_first = sorted(replicas, key=lambda each: (not each.ready, each.run))
     new, old = [each for each in best_first if each.current], [each for each in best_first if not each.current]
     new, surplus = new[:wanted], new[wanted:]
@@ -30,13 +35,13 @@ def next_moves(wanted: int, replicas: Sequence[ReplicaStatus]) -> Moves:
     old, replaced = [each for each in old[:kept] if not each.blocked], old[kept:]
     replaced += [each for each in replicas if each.blocked and not each.current and each not in replaced]
 
-    # There can be no spare beside those that are in its way, so each goes before its successor starts.
-    if any(each.in_the_way for each in old):
+    # A new replica cannot run beside an old one that conflicts with it, so each goes before its successor starts.
+    if any(each.conflicts for each in old):
         missing = max(wanted - len(new) - len(old), 0)
         settled = not (missing or surplus or replaced) and all(each.ready for each in new)
         return Moves(missing, [old[-1].run] if settled else [each.run for each in surplus + replaced])
 
-    # With no room for the spare, an old one makes room: never the last that serves, and never two at once.
+    # With no capacity for the extra replica, an old one goes first: never the last that serves, nor two at once.
     serving = sum(each.ready for each in new + old)
     if old and not (surplus or replaced) and any(each.blocked for each in new):
         if not old[-1].ready or serving >= max(wanted, 2):
@@ -47,5 +52,5 @@ def next_moves(wanted: int, replicas: Sequence[ReplicaStatus]) -> Moves:
 
 
 def back_off(failures: int) -> float:
-    """Seconds to wait after that many failures in a row. The first is mended at once."""
+    """Return the seconds to wait after that many failures in a row. The first is retried at once."""
     return 0 if failures < 2 else min(2.0 ** min(failures - 2, 20), LONGEST_BACK_OFF)

@@ -1,7 +1,4 @@
-"""Services: what each should be, whose it is, and what people do to them.
-
-Says where a service's token can be bypassed, because its pool cannot close a replica's own port.
-"""
+"""Stores services, carries out what people do to them, and warns where a service's token can be bypassed."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -26,15 +23,18 @@ from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
 from rota.server.runs.submit.service import Submissions, Submit
 
-_MEND = f"Have its program require `Authorization: Bearer ${PROXY_TOKEN}`, and name that variable in `run`."
+_EXPOSURE_HINT = f"Have its program require `Authorization: Bearer ${PROXY_TOKEN}`, and name that variable in `run`."
+MAX_SERVICES = 100  # for each person
 
 
 class Exposure:
+    """Finds services whose token can be bypassed, because their pool cannot close a replica's own port."""
+
     def __init__(self, live: LiveRuns, pools: Pools, submissions: Submissions, directory: Directory) -> None:
         self._live, self._pools, self._submissions, self._directory = live, pools, submissions, directory
 
     def of(self, deployment: Deployment, runs: Iterable[int]) -> Check | None:
-        """A command that names the proxy's token is taken to require it."""
+        """Return a warning if a service is exposed. A command that names the proxy's token is taken to require it."""
         service = deployment.service
         if not (service.ingress and service.replicas) or service.ingress.public:
             return None
@@ -44,16 +44,13 @@ class Exposure:
         if not (left_open := sorted(each for each in pools if not self._pools[each].engine.abilities.closes_ports)):
             return None
         detail = f"Pool {listed(left_open)} cannot close its port, so others on a replica's machine need no token."
-        return Check(f"Service {service.name}", Health.WARNING, detail, _MEND)
+        return Check(f"Service {service.name}", Health.WARNING, detail, _EXPOSURE_HINT)
 
     def _next_pool(self, deployment: Deployment) -> set[str]:
         owner, request = Principal(self._directory.people[deployment.owner]), deployment.service.template.request
         with suppress(RotaError):
             return {self._submissions.dry_run(owner, Submit(request, Payload())).grant.pool}
         return set()
-
-
-MAX_SERVICES = 100  # for each person
 
 
 class Services:
@@ -74,11 +71,10 @@ class Services:
 
     def restore(self) -> None:
         for deployment in self._saved.values():
-            self._bring_about(deployment)
+            self._apply(deployment)
 
-    @property
-    def wanted(self) -> bool:
-        """Whether any needs the server, even with no run at this moment."""
+    def keeps_server_up(self) -> bool:
+        """Return whether any service wants replicas, even if it has no run at this moment."""
         return any(each.service.replicas for each in self._saved.values())
 
     def listed(self, principal: Principal) -> list[Deployment]:
@@ -93,7 +89,7 @@ class Services:
         return deployment
 
     def failures(self, name: str) -> int:
-        """Of its latest revision's replicas, in a row."""
+        """Return how many replicas of a service's latest revision have failed in a row."""
         return self._groups[_group(name)].failures
 
     def checks(self, principal: Principal) -> list[Check]:
@@ -106,13 +102,13 @@ class Services:
         return f"{self._routes.origin()}{service.ingress.path}" if service.ingress else None
 
     def route(self, principal: Principal, name: str) -> Route:
-        """It holds the token."""
+        """Return a service's route, which holds its token."""
         if not (route := self._routes.named(self.find(principal, name).service.name)):
             raise Refused(f"The service {name} has no URL, because its ingress is not enabled.")
         return route
 
     async def scale(self, principal: Principal, name: str, replicas: int) -> Deployment:
-        """Until its manifest is next applied."""
+        """Set a service's number of replicas, until its manifest is next applied."""
         deployment = self.find(principal, name)
         if replicas > deployment.service.replicas and deployment.owner != principal.person.id:
             raise NotAllowed(f"The service {name} runs as {self.user_of(deployment)}. Only they may add replicas.")
@@ -121,7 +117,7 @@ class Services:
         return await self._change(principal, scaled, "service scale", replicas=replicas)
 
     async def restart(self, principal: Principal, name: str) -> Deployment:
-        """As an update does, to take up new code, a new image under the same tag, or a changed secret."""
+        """Replace the replicas as an update does, to take up new code, a retagged image or a changed secret."""
         deployment = self.find(principal, name)
         return await self._change(principal, replace(deployment, revision=deployment.revision + 1), "service restart")
 
@@ -129,7 +125,7 @@ class Services:
         deployment = replace(self.find(principal, name), sealed=self._new_token(name))
         await self._change(principal, deployment, "service token")
 
-    # As a type of manifest.
+    # The rest is the interface of a type of manifest.
 
     def existing(self) -> Mapping[str, Service]:
         return {name: each.service for name, each in self._saved.items()}
@@ -137,7 +133,7 @@ class Services:
     async def check(self, owner: Person, body: Service, coming: Coming) -> Service:
         if RUN_LABEL.fullmatch(body.name):
             raise BadInput(f"Names like {body.name} are kept for runs. Choose another.")
-        self._require_room(owner, body, coming)
+        self._require_under_limit(owner, body, coming)
         self._require_free_path(body, coming)
         request, before = body.template.request, self._saved.get(body.name)
         if (Type.COMPUTE, request.compute) not in coming and not (before and before.service.template == body.template):
@@ -147,11 +143,11 @@ class Services:
 
     def put(self, owner: Person, body: Service) -> None:
         if before := self._saved.get(body.name):
-            revision = before.revision + (before.service.template != body.template)
+            revision = before.revision if before.service.template == body.template else before.revision + 1
             deployment = replace(before, service=body, revision=revision)
         else:
             deployment = Deployment(body, owner.id, self._new_token(body.name))
-        self._bring_about(self._saved.put(deployment))
+        self._apply(self._saved.put(deployment))
 
     def status(self, name: str) -> Status:
         service, group = self._saved[name].service, self._groups[_group(name)]
@@ -159,9 +155,9 @@ class Services:
         ready = sum(part.state == "ready" for part in parts)
         summary = " at ".join(filter(None, (f"{ready} of {service.replicas} ready", self.url(service))))
         state = _state(group, ready)
-        hindrance = "" if state == "ready" else group.hindrance()
+        why = "" if state == "ready" else group.why_not_ready()
         warning = f"{exposed.detail} {exposed.mend}" if (exposed := self._exposed(name)) else ""
-        return Status(state, f"{summary}. {hindrance}" if hindrance else summary, parts, warning)
+        return Status(state, f"{summary}. {why}" if why else summary, parts, warning)
 
     def needs(self, body: Service) -> Iterable[tuple[Type, str]]:
         return [(Type.COMPUTE, compute)] if (compute := body.template.request.compute) else []
@@ -174,7 +170,7 @@ class Services:
     def _exposed(self, name: str) -> Check | None:
         return self._exposure.of(self._saved[name], self._groups[_group(name)].runs)
 
-    def _require_room(self, owner: Person, body: Service, coming: Coming) -> None:
+    def _require_under_limit(self, owner: Person, body: Service, coming: Coming) -> None:
         if body.name in self._saved:
             return
         new = sum(kind is Type.SERVICE and name not in self._saved for kind, name in coming)
@@ -182,7 +178,7 @@ class Services:
             raise Refused(f"That would pass the limit of {MAX_SERVICES} services. Remove some with `rota delete`.")
 
     def _require_free_path(self, body: Service, coming: Coming) -> None:
-        """Those that come together were compared as they were read."""
+        """Refuse a path that overlaps another service's. Those applied together were compared as they were read."""
         for name, other in self.existing().items():
             if (Type.SERVICE, name) in coming or not (body.ingress and other.ingress):
                 continue
@@ -191,14 +187,15 @@ class Services:
                 raise AtKey("ingress.path", Refused(text))
 
     async def _change(self, principal: Principal, deployment: Deployment, action: str, **detail: object) -> Deployment:
-        self._bring_about(self._saved.put(deployment))
+        self._apply(self._saved.put(deployment))
         await self._audit.record(principal, action, deployment.service.name, detail)
         return deployment
 
     def _new_token(self, name: str) -> str:
         return self._vault.seal(_label(name), new_token().encode())
 
-    def _bring_about(self, deployment: Deployment) -> None:
+    def _apply(self, deployment: Deployment) -> None:
+        """Make a service's group of replicas and its route match its record."""
         service, owner = deployment.service, deployment.owner
         wanted = Wanted(owner, service.template, str(deployment.revision), service.replicas, service.drain)
         group = self._groups.want(_group(service.name), wanted)
@@ -209,11 +206,9 @@ class Services:
             token = self._vault.open(_label(service.name), deployment.sealed).decode()
         except RotaError:
             token = new_token()  # a lost key must not keep the server from starting
-        way_in = f"Its owner gets one with `rota service token {service.name}`, and a link with --link."
+        hint = f"Its owner gets one with `rota service token {service.name}`, and a link with --link."
         self._routes.put(
-            Route(
-                service.name, owner, token, group.endpoints, way_in, ingress.path, ingress.strips_path, ingress.public
-            )
+            Route(service.name, owner, token, group.endpoints, hint, ingress.path, ingress.strips_path, ingress.public)
         )
 
 

@@ -1,7 +1,4 @@
-"""Looks after one cluster: carries out what admins ask, one thing at a time, and in between keeps it in step.
-
-Who is to be on a cluster, and under which limits.
-"""
+"""The controller of one cluster. It runs admins' operations one at a time, and in between keeps the cluster in step."""
 
 import asyncio
 import grp
@@ -23,7 +20,7 @@ from rota.server.core.store.collection import Collection
 from rota.server.core.tasks import keep_running
 from rota.server.features.slurm_provisioning.hosts import accounting
 from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers, Group, Member
-from rota.server.features.slurm_provisioning.hosts.provisioner import Works
+from rota.server.features.slurm_provisioning.hosts.provisioner import Provisioner
 from rota.server.features.slurm_provisioning.model import OwnCluster
 from rota.server.features.slurm_provisioning.native_jobs import NativeJobs
 from rota.server.features.ssh_gateway.service import Keys
@@ -33,32 +30,42 @@ from rota.server.pools.registry import Pools
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.limits import Limits
 
+log = logging.getLogger(__name__)
+POLL = "10s"
+_LATE_RECORDS = 3600  # seconds by which job records may be late: slurmctld keeps them while slurmdbd is down
+_RETRY = 120  # seconds; more often, failed logins would get the server banned
+
 
 class MemberLists:
+    """Works out who is to have an account on a cluster, and under which limits."""
+
     def __init__(self, directory: Directory, keys: Keys, limits: Limits, ledger: Ledger) -> None:
         self._directory, self._keys, self._limits, self._ledger = directory, keys, limits, ledger
         self._seen: dict[Person, tuple[Account, str]] = {}  # with the name of its group
 
     async def of(self, pool: Pool, earlier: Sequence[tuple[Account, str]] = ()) -> ClusterMembers:
-        """A directory that is down must shut nobody out, so an account that cannot be found is taken from `earlier`."""
+        """Return the members and teams for a cluster's pool.
+
+        A user directory that is down must shut nobody out, so an account that cannot be found is taken from `earlier`.
+        """
         people = [person for person in self._directory.people.values() if person.active]
         for person in people:
             if person not in self._seen and (found := await _account_of(person, earlier)):
                 self._seen[person] = found
         now = time.time()
         rules = self._limits.rules(now)
-        heirs = [person for person in people if person.suffix and self._has_earlier_users_account(person)]
-        everyone = [self._member(each, pool, now) for each in people if each in self._seen and each not in heirs]
+        reusing = [person for person in people if person.suffix and self._has_earlier_users_account(person)]
+        everyone = [self._member(each, pool, now) for each in people if each in self._seen and each not in reusing]
         teams = (
             Group(name, team.weight, {key: rules.shared(Scope("team", name), key).value for key in HELD_KEYS})
             for name, team in self._directory.teams.items()
         )
-        left_out = [f"{each.name}, since {each.unfit}" for each in everyone if each.unfit]
-        left_out += (f"{each.name}, since an earlier user had that account's name and uid" for each in heirs)
-        return ClusterMembers(tuple(each for each in everyone if not each.unfit), tuple(teams), tuple(left_out))
+        left_out = [f"{each.name}, since {each.ineligible}" for each in everyone if each.ineligible]
+        left_out += (f"{each.name}, since an earlier user had that account's name and uid" for each in reusing)
+        return ClusterMembers(tuple(each for each in everyone if not each.ineligible), tuple(teams), tuple(left_out))
 
     def _has_earlier_users_account(self, person: Person) -> bool:
-        """On the hosts it would be the very same account, with the earlier user's home folder."""
+        """Return whether an earlier user had this name and uid. On the hosts it would be their account and home."""
         others = (each for each in self._directory.people.values() if each.id < person.id)
         return any((each.account or each.name, each.uid) == (person.account, person.uid) for each in others)
 
@@ -76,7 +83,10 @@ class MemberLists:
         )
 
     def _is_barred(self, person: Person, team: str | None, pool: Pool, now: float) -> bool:
-        """Credits that are held are not yet spent, and may be held by the very run that Slurm is to start."""
+        """Return whether a person may start nothing for a team: the pool is closed to it, or credits are spent.
+
+        Held credits are not yet spent, and may be held by the very run that Slurm is to start.
+        """
         if pool.teams and team not in pool.teams:
             return True
         payers = (self._ledger.payer(person, team, None, now), Scope("pool", pool.name)) if pool.prices else ()
@@ -97,15 +107,10 @@ def _group_of(account: Account) -> str:
     return account.name
 
 
-log = logging.getLogger(__name__)
-
-POLL = "10s"
-_LATE_RECORDS = 3600  # slurmctld keeps them while slurmdbd is down
-_RETRY = 120  # more often, failed logins would get the server banned
-
-
 @dataclass
 class Operation:
+    """An admin's action on a cluster, with its progress so far."""
+
     title: str
     lines: list[str] = field(default_factory=list)
     done: bool = False
@@ -115,37 +120,39 @@ class Operation:
 
 @dataclass(frozen=True)
 class ControllerContext:
+    """The parts of the server that every controller uses."""
+
     records: Collection[str, OwnCluster]
     pools: Pools
-    rosters: MemberLists
+    member_lists: MemberLists
     native: NativeJobs
     half_life: float
-    has_work: Callable[[int, str], bool]  # of a uid, in a pool
+    has_work: Callable[[int, str], bool]  # whether a uid has live runs in a pool
     spawn: Spawn
 
 
 class ClusterController:
-    def __init__(self, name: str, works: Works, means: ControllerContext) -> None:
-        self.name, self.works, self._means = name, works, means
+    def __init__(self, name: str, provisioner: Provisioner, context: ControllerContext) -> None:
+        self.name, self.works, self._context = name, provisioner, context
         self.operation: Operation | None = None
         self.trouble: str | None = None
-        self.turn = asyncio.Lock()  # to change anything on the hosts
+        self.lock = asyncio.Lock()  # held while anything on the hosts is changed
         self._woken = asyncio.Event()
         self._operating: asyncio.Task[None] | None = None
         self._retry_at = 0.0
-        self._readable_since: float | None = None  # Slurm's accounts, without a break
-        self._unwanted: set[int | None] = set()
+        self._readable_since: float | None = None  # since when sacct has answered without a break
+        self._to_cancel: set[int | None] = set()
         self._enrolled: Sequence[Account] = ()  # as the hosts were last told
-        self._let: set[Account] = set()
-        self._keeping = means.spawn(keep_running(self._keep))
+        self._logged_in: set[Account] = set()
+        self._loop = context.spawn(keep_running(self._run))
 
     @property
     def cluster(self) -> OwnCluster:
-        return self._means.records[self.name]
+        return self._context.records[self.name]
 
     @property
     def pool(self) -> Pool:
-        return self._means.pools[self.name].pool if self.name in self._means.pools else Pool(self.name)
+        return self._context.pools[self.name].pool if self.name in self._context.pools else Pool(self.name)
 
     @property
     def poll(self) -> int:
@@ -159,77 +166,82 @@ class ClusterController:
         self._woken.set()
 
     def cancel(self, job: int) -> None:
-        """Even if an admin ends its run by force first."""
-        self._unwanted.add(job)
+        """Have Slurm cancel a job, even if an admin ends its run by force first."""
+        self._to_cancel.add(job)
         self.wake()
 
     def dismiss(self) -> None:
-        self._keeping.cancel()
+        """Stop this controller's loop."""
+        self._loop.cancel()
 
     def require_free(self) -> None:
         if self.operation and self._busy:
             raise Refused(f"Cluster {self.name} is busy: {self.operation.title}. `rota cluster status` follows that.")
 
     def begin(self, title: str, work: Callable[[Operation], Awaitable[None]]) -> None:
-        """It goes on when its caller has left."""
+        """Start an operation in the background. It goes on when its caller has left."""
         self.require_free()
         if self._operating:
             self._operating.cancel()
         self.operation = Operation(title)
-        self._operating = self._means.spawn(self._operate(self.operation, work))
+        self._operating = self._context.spawn(self._operate(self.operation, work))
 
     async def converge(self, needed: Sequence[str] = ()) -> None:
-        roster = await self._means.rosters.of(self.pool, self.cluster.accounts)
-        if (accounts := tuple((each.local, each.group) for each in roster.members)) != self.cluster.accounts:
-            self._means.records.put(replace(self.cluster, accounts=accounts))
-        await self.works.converge(self.cluster, roster, self.pool, self._means.half_life, needed)
-        self._enrolled = [member.local for member in roster.members]
+        """Bring the hosts up to date. Raise HostFault if the scheduler or a `needed` host fails."""
+        wanted = await self._context.member_lists.of(self.pool, self.cluster.accounts)
+        if (accounts := tuple((each.local, each.group) for each in wanted.members)) != self.cluster.accounts:
+            self._context.records.put(replace(self.cluster, accounts=accounts))
+        await self.works.converge(self.cluster, wanted, self.pool, self._context.half_life, needed)
+        self._enrolled = [member.local for member in wanted.members]
 
     async def read_accounts(self) -> None:
-        """A job that still runs is listed however old it is, so only one that has gone missing needs a longer look."""
+        """Update native jobs' runs from sacct.
+
+        A job that still runs is listed however old it is, so only one that has gone missing needs a longer look back.
+        """
         cluster, now = self.cluster, time.time()
         since, self._readable_since = self._readable_since or now, None
-        stints = await self._stints(now - cluster.read_until)
-        listed, running = {stint.job for stint in stints}, self._means.native.running(self.name)
+        records = await self._read_job_records(now - cluster.read_until)
+        listed, running = {record.job for record in records}, self._context.native.running(self.name)
         if missing := [run.started_at or now for run in running if run.slurm_job not in listed]:
-            stints = await self._stints(now - min(cluster.read_until, *missing))
+            records = await self._read_job_records(now - min(cluster.read_until, *missing))
         self._readable_since = since
-        await self._means.native.follow(cluster, stints)
+        await self._context.native.follow(cluster, records)
         # When slurmdbd comes back, it answers before it has been told what ran without it.
         if now - max(cluster.read_until, since) > _LATE_RECORDS / 4:
-            self._means.records.put(replace(self.cluster, read_until=now))
+            self._context.records.put(replace(self.cluster, read_until=now))
 
-    async def _stints(self, seconds: float) -> list[accounting.Stint]:
+    async def _read_job_records(self, seconds: float) -> list[accounting.Stint]:
         delimiter = _delimiter()
-        question = accounting.question(seconds + _LATE_RECORDS, delimiter)
-        return accounting.read_stints(await self.works.shells.run(self.cluster.scheduler.target, question), delimiter)
+        command = accounting.sacct_command(seconds + _LATE_RECORDS, delimiter)
+        return accounting.read_stints(await self.works.shells.run(self.cluster.scheduler.target, command), delimiter)
 
     async def _read_queue(self) -> None:
         delimiter = _delimiter()
-        answer = await self.works.shells.run(self.cluster.scheduler.target, accounting.queue_question(delimiter))
-        await self._means.native.follow_queue(self.cluster, accounting.read_queue(answer, delimiter), self._unwanted)
+        answer = await self.works.shells.run(self.cluster.scheduler.target, accounting.squeue_command(delimiter))
+        await self._context.native.follow_queue(self.cluster, accounting.read_queue(answer, delimiter), self._to_cancel)
 
     async def _operate(self, operation: Operation, work: Callable[[Operation], Awaitable[None]]) -> None:
         try:
-            async with self.turn:
+            async with self.lock:
                 self.works.forget()
-                self._let.clear()
-            self.works.say = operation.lines.append
+                self._logged_in.clear()
+            self.works.report = operation.lines.append
             await work(operation)
         except (RotaError, OSError) as error:
             operation.error = str(error)
         finally:
             operation.done = True
             if self.operation is operation:
-                self.works.say, self.trouble, self._retry_at = lambda _: None, None, time.monotonic() + _RETRY
+                self.works.report, self.trouble, self._retry_at = lambda _: None, None, time.monotonic() + _RETRY
                 self.wake()
 
-    async def _keep(self) -> None:
+    async def _run(self) -> None:
         try:
             while True:
                 self._woken.clear()
-                async with self.turn:
-                    if not self._busy and self.name in self._means.pools and self.cluster.whole:
+                async with self.lock:
+                    if not self._busy and self.name in self._context.pools and self.cluster.whole:
                         await self._keep_in_step()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_RETRY if self.trouble else self.poll):
@@ -241,30 +253,33 @@ class ClusterController:
         if time.monotonic() >= self._retry_at:
             self.works.faults.clear()
             self._retry_at = time.monotonic() + _RETRY
-        troubles = []
-        for step in (self._cancel_unwanted, self.read_accounts, self._read_queue, self.converge, self._let_in):
+        errors = []
+        for step in (self._cancel_jobs, self.read_accounts, self._read_queue, self.converge, self._log_in_members):
             try:
                 await step()
             except (RotaError, OSError) as error:
-                troubles.append(str(error))
-        if troubles and troubles[0] != self.trouble:
-            log.warning("Cluster %s is out of step: %s", self.name, troubles[0])
-        self.trouble = next(iter(troubles), None)
+                errors.append(str(error))
+        if errors and errors[0] != self.trouble:
+            log.warning("Cluster %s is out of step: %s", self.name, errors[0])
+        self.trouble = next(iter(errors), None)
 
-    async def _cancel_unwanted(self) -> None:
-        runs = self._means.native.running(self.name)
-        if jobs := self._unwanted | {run.slurm_job for run in runs if run.attempt and run.attempt.stop}:
+    async def _cancel_jobs(self) -> None:
+        runs = self._context.native.running(self.name)
+        if jobs := self._to_cancel | {run.slurm_job for run in runs if run.attempt and run.attempt.stop}:
             await self.works.shells.script(self.cluster.scheduler.target, "cancel", jobs=list(map(str, jobs)))
-            self._unwanted -= jobs
+            self._to_cancel -= jobs
 
-    async def _let_in(self) -> None:
-        """Someone who submitted before their account was made has had a failed login, which no server repeats."""
+    async def _log_in_members(self) -> None:
+        """Log in the members who have work in the pool.
+
+        Someone who submitted before their account was made has had a failed login, which no server repeats by itself.
+        """
         if self.cluster.login.target not in self.works.faults:
             for account in self._enrolled:
-                if account not in self._let and self._means.has_work(account.uid, self.name):
+                if account not in self._logged_in and self._context.has_work(account.uid, self.name):
                     with suppress(Unreachable, Rejected):
-                        await self._means.pools[self.name].engine.login(account)
-                        self._let.add(account)
+                        await self._context.pools[self.name].engine.login(account)
+                        self._logged_in.add(account)
 
 
 def _delimiter() -> str:

@@ -1,4 +1,4 @@
-"""A Slurm cluster that Rota made of a lab's own machines."""
+"""The record of a Slurm cluster that Rota installed, and the parsing of an admin's request for one."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -30,16 +30,16 @@ class Card:
 @dataclass(frozen=True, slots=True)
 class Host:
     target: str  # as ssh takes it
-    name: str  # its own, which is its node's
+    name: str  # its host name, which is also its Slurm node's name
     address: str
     port: int
-    key: str  # its sshd's
+    key: str  # its sshd's host key
     roles: tuple[Role, ...]
     cpus: int
     memory: int
     cards: tuple[Card, ...] = ()
     installed: bool = False
-    topology: str = ""  # in slurmd's words, once it has that
+    topology: str = ""  # as `slurmd -C` prints it, once slurmd is installed
     mount: str = ""  # the mount point that the shared folder was under when it was checked
     sudoers: tuple[str, ...] = ()  # users whose own sudo there an admin has seen in a plan
 
@@ -55,8 +55,8 @@ class OwnCluster:
     exported: bool  # by the scheduler, over NFS that Rota set up
     slurm_version: str
     settings: Mapping[str, str] = field(default_factory=dict)  # an admin's own, for slurm.conf
-    whole: bool = False  # its making has finished, and its deletion has not begun
-    read_until: float = 0  # Slurm's accounts
+    whole: bool = False  # its creation has finished, and its deletion has not begun
+    read_until: float = 0  # the time up to which sacct has been read
     accounts: tuple[tuple[Account, str], ...] = ()  # its members' on the server's machine, with their groups' names
 
     def having(self, role: Role) -> list[Host]:
@@ -84,7 +84,10 @@ class Wish:
 def wish_for(
     name: str, hosts: str, login: str, scheduler: str, compute: str, shared: str, settings: Mapping[str, str]
 ) -> Wish:
-    """What is left empty gets its default: the first host logs in and schedules, and every host computes."""
+    """Parse an admin's request for a cluster.
+
+    By default the first host is login node and scheduler, and all compute.
+    """
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", name):
         raise BadInput(f"{quoted(name)} cannot name a cluster. Use up to 32 small letters, digits and _, as in lab.")
     targets = parse_targets(hosts)
@@ -116,7 +119,7 @@ def _target(text: str) -> str:
 
 
 def _among(targets: Sequence[str], text: str) -> list[str]:
-    """A host may be named without its user and port."""
+    """Return the targets that `text` names. A host may be named without its user and port."""
     found = []
     for named in parse_targets(text) if text.strip() else ():
         matches = [each for each in targets if named in (each, re.sub(r"^ssh://(.*@)?|^.*@|:\d+$", "", each))]

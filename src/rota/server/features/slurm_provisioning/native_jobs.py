@@ -1,6 +1,6 @@
-"""Makes a run of each job that someone gave to Slurm themselves, so that it shows, counts and is charged.
+"""Records a run for each job that someone submitted to Slurm directly, so that it is shown, counted and charged.
 
-Slurm has the say over such a run. Its record follows Slurm's accounts, and Rota can only ask for it to be cancelled.
+Slurm controls such a run. Its record follows Slurm's accounting, and Rota can only ask for it to be cancelled.
 """
 
 import time
@@ -27,8 +27,8 @@ from rota.server.quotas.credits import rate_of
 from rota.server.quotas.ledger import Ledger
 from rota.slurm_syntax.values import account_for
 
-_CLOCKS_DIFFER = 300  # at most, or munge would refuse
-_KEY_LENGTH = 200  # more than a submission's may have, or someone could have their job taken for a cheaper run
+_MAX_CLOCK_SKEW = 300  # at most, or munge would refuse
+_KEY_LENGTH = 200  # longer than a submit's key may be, or someone could pass their job off as a cheaper run
 
 
 class NativeJobs:
@@ -40,7 +40,7 @@ class NativeJobs:
         return [run for run in self._in(pool).values() if run.attempt]
 
     async def follow(self, cluster: OwnCluster, stints: Sequence[Stint]) -> None:
-        """A run that has started and is not among `stints` is given up."""
+        """Update the runs from sacct's records. A run that has started and is not among them is ended as lost."""
         await self._store.journal.commit()  # runs that have ended are looked up on disk
         runs = {job: run.id for job, run in self._in(cluster.name).items()}
         settled, unsure = self._settled.get(cluster.name, ()), set()
@@ -59,7 +59,10 @@ class NativeJobs:
                 self._end(run, Outcome(Cause.LOST, time.time(), detail="Slurm's accounts no longer have it."))
 
     async def follow_queue(self, cluster: OwnCluster, queue: Sequence[Queued], unwanted: Collection[object]) -> None:
-        """A waiting run holds nothing. `queue` is newer than the last stints, and `unwanted` is being cancelled."""
+        """Update the waiting runs, which hold nothing, from squeue's list.
+
+        `queue` is newer than the last records from sacct. The jobs in `unwanted` are being cancelled.
+        """
         await self._store.journal.commit()
         runs = self._in(cluster.name)
         for job in queue:
@@ -67,9 +70,9 @@ class NativeJobs:
             if person and self._is_rotas(job, person, cluster) is False:
                 self._keep_waiting(runs.get(job.job) or self._run_for(cluster, job, person), job)
         # One that has left the queue by starting is soon in the accounts.
-        hopeful = {job.job for job in queue if job.state not in ("CANCELLED", "DEADLINE")}
+        not_cancelled = {job.job for job in queue if job.state not in ("CANCELLED", "DEADLINE")}
         for number, run in runs.items():
-            if run.unadmitted and number not in hopeful:
+            if run.unadmitted and number not in not_cancelled:
                 reason = "Cancelled in Slurm while it waited."
                 self._live.update(replace(run, state=State.CANCELLED, reason=reason, ended_at=time.time()))
 
@@ -80,7 +83,10 @@ class NativeJobs:
         return self._directory.with_uid(0 if job.uid == STAND_IN_ID else job.uid)
 
     def _is_rotas(self, job: Stint | Queued, person: Person, cluster: OwnCluster) -> bool | None:
-        """Anyone can name a folder like a spool, so its attempt must have that number. None until that is known."""
+        """Return whether Rota itself submitted a job, or None if that is not known yet.
+
+        Anyone can name a folder like a spool, so the spool's attempt must also have the job's number.
+        """
         spool = spool_at(job.folder)
         run = spool and self._live.find(spool.run)
         if not run or run.slurm_job or (run.owner, run.grant.pool) != (person.id, cluster.name):
@@ -92,10 +98,10 @@ class NativeJobs:
         if not attempt.outcome:
             return None
         # It ended before sbatch had answered, or under a release that kept no number.
-        return attempt.admitted_at - _CLOCKS_DIFFER <= job.submitted_at <= attempt.outcome.at + _CLOCKS_DIFFER
+        return attempt.admitted_at - _MAX_CLOCK_SKEW <= job.submitted_at <= attempt.outcome.at + _MAX_CLOCK_SKEW
 
     def _run_for(self, cluster: OwnCluster, job: Stint | Queued, person: Person) -> Run:
-        """The one that has ended, or else a new one."""
+        """Return the job's earlier run, which has ended, or else add a new one."""
         key = f"{cluster.identity}/{job.job}/".ljust(_KEY_LENGTH, "-")
         if run := self._store.run_with_key(person.id, key):
             return self._live[run.id]
@@ -134,7 +140,7 @@ class NativeJobs:
         return self._end(run, stint.outcome) if stint.outcome else run
 
     def _begin(self, run: Run, stint: Stint) -> Run:
-        """It is charged for what it was given, which may be more than it waited for."""
+        """Start a run's next attempt. It is charged for what Slurm gave it, which may be more than it asked for."""
         request, grant = self._admission(run.grant.pool, stint, self._directory.people[run.owner])
         run = replace(run, request=request, grant=grant)
         state, shares = self._pools[run.grant.pool], self._shares(run, stint)
@@ -153,7 +159,7 @@ class NativeJobs:
         return self._live.update(conclude(run, attempt, outcome))
 
     def _shares(self, run: Run, stint: Stint) -> tuple[Share, ...]:
-        """Slurm's accounts do not say which GPUs, nor how many on which node."""
+        """Guess which GPUs a job has on each node. Slurm's accounting gives only their total."""
         nodes = {node.name: node for node in self._pools[run.grant.pool].inventory.nodes}
         attempts = (each.attempt for each in self._live if each.attempt and each.grant.pool == run.grant.pool)
         taken = {uuid for attempt in attempts for share in attempt.shares for uuid in share.slots}

@@ -1,4 +1,4 @@
-"""The clusters that Rota made."""
+"""The console's page of the clusters that Rota installed."""
 
 from starlette.responses import Response
 
@@ -12,53 +12,57 @@ routes = Routes(admin=True)
 
 
 @routes.get("/admin/clusters")
-async def clusters(visit: PageRequest) -> Response:
-    keepers = visit.core[OwnClusters].listed(visit.principal)
-    return visit.page("admin/clusters.html", clusters=[cluster_view(visit, keeper) for keeper in keepers])
+async def clusters(request: PageRequest) -> Response:
+    controllers = request.core[OwnClusters].listed(request.principal)
+    return request.page(
+        "admin/clusters.html", clusters=[cluster_view(request, controller) for controller in controllers]
+    )
 
 
 @routes.post("/admin/clusters/create")
-async def create(visit: PageRequest) -> Response:
-    await visit.core[OwnClusters].create(visit.principal, _wish(visit.form), dry_run=False)
-    return visit.done("The hosts are being set up.")
+async def create(request: PageRequest) -> Response:
+    await request.core[OwnClusters].create(request.principal, _wish(request.form), dry_run=False)
+    return request.done("The hosts are being set up.")
 
 
 @routes.post("/admin/clusters/create/plan")
-async def plan_cluster(visit: PageRequest) -> Response:
-    plan = await visit.core[OwnClusters].create(visit.principal, _wish(visit.form), dry_run=True)
-    return visit.page("admin/cluster_plan.html", plan=plan)
+async def plan_cluster(request: PageRequest) -> Response:
+    plan = await request.core[OwnClusters].create(request.principal, _wish(request.form), dry_run=True)
+    return request.page("admin/cluster_plan.html", plan=plan)
 
 
 @routes.post("/admin/clusters/add-node")
-async def add_node(visit: PageRequest) -> Response:
-    await visit.core[OwnClusters].add_nodes(visit.principal, visit.form["name"], visit.form["hosts"], dry_run=False)
-    return visit.done("The hosts are being set up.")
+async def add_node(request: PageRequest) -> Response:
+    await request.core[OwnClusters].add_nodes(
+        request.principal, request.form["name"], request.form["hosts"], dry_run=False
+    )
+    return request.done("The hosts are being set up.")
 
 
 @routes.post("/admin/clusters/add-node/plan")
-async def plan_node(visit: PageRequest) -> Response:
-    form = visit.form
-    plan = await visit.core[OwnClusters].add_nodes(visit.principal, form["name"], form["hosts"], dry_run=True)
-    return visit.page("admin/cluster_plan.html", plan=plan)
+async def plan_node(request: PageRequest) -> Response:
+    form = request.form
+    plan = await request.core[OwnClusters].add_nodes(request.principal, form["name"], form["hosts"], dry_run=True)
+    return request.page("admin/cluster_plan.html", plan=plan)
 
 
 @routes.post("/admin/clusters/remove-node")
-async def remove_node(visit: PageRequest) -> Response:
-    form = visit.form
-    await visit.core[OwnClusters].remove_node(visit.principal, form["name"], form["node"], "force" in form)
-    return visit.done(f"{form['node']} is being drained and removed.")
+async def remove_node(request: PageRequest) -> Response:
+    form = request.form
+    await request.core[OwnClusters].remove_node(request.principal, form["name"], form["node"], "force" in form)
+    return request.done(f"{form['node']} is being drained and removed.")
 
 
 @routes.post("/admin/clusters/restart")
-async def restart(visit: PageRequest) -> Response:
-    await visit.core[OwnClusters].restart(visit.principal, visit.form["name"])
-    return visit.done("Slurm is being restarted. Jobs go on.")
+async def restart(request: PageRequest) -> Response:
+    await request.core[OwnClusters].restart(request.principal, request.form["name"])
+    return request.done("Slurm is being restarted. Jobs go on.")
 
 
 @routes.post("/admin/clusters/delete")
-async def delete(visit: PageRequest) -> Response:
-    await visit.core[OwnClusters].delete(visit.principal, visit.form["name"], "force" in visit.form)
-    return visit.done(f"Cluster {visit.form['name']} is being deleted. Home folders and Rota's history stay.")
+async def delete(request: PageRequest) -> Response:
+    await request.core[OwnClusters].delete(request.principal, request.form["name"], "force" in request.form)
+    return request.done(f"Cluster {request.form['name']} is being deleted. Home folders and Rota's history stay.")
 
 
 def _wish(form: Fields) -> Wish:

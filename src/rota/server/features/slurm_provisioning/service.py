@@ -1,4 +1,4 @@
-"""What admins do to a cluster. Each is checked at once, and then goes on as an operation that can be followed."""
+"""Admins' actions on clusters. Each is checked at once, and then goes on as an operation that can be followed."""
 
 import asyncio
 import os
@@ -31,7 +31,7 @@ from rota.server.features.slurm_provisioning.controller import (
     Operation,
 )
 from rota.server.features.slurm_provisioning.hosts import surveys
-from rota.server.features.slurm_provisioning.hosts.provisioner import Works
+from rota.server.features.slurm_provisioning.hosts.provisioner import Provisioner
 from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shells, on_each
 from rota.server.features.slurm_provisioning.hosts.surveys import HostPlan
 from rota.server.features.slurm_provisioning.model import (
@@ -58,53 +58,55 @@ class OwnClusters:
         live: LiveRuns,
         directory: Directory,
         pools: Pools,
-        sites: PoolAdmin,
-        rosters: MemberLists,
+        pool_admin: PoolAdmin,
+        member_lists: MemberLists,
         native: NativeJobs,
         audit: Audit,
         half_life: float,
         spawn: Spawn,
     ) -> None:
         self._home, self._live, self._directory = home, live, directory
-        self._pools, self._sites, self._audit = pools, sites, audit
+        self._pools, self._pool_admin, self._audit = pools, pool_admin, audit
         self._records: Collection[str, OwnCluster] = Collection(store, OwnCluster)
-        self._means = ControllerContext(self._records, pools, rosters, native, half_life, self._has_work, spawn)
-        self._keepers: dict[str, ClusterController] = {}
+        self._context = ControllerContext(self._records, pools, member_lists, native, half_life, self._has_work, spawn)
+        self._controllers: dict[str, ClusterController] = {}
         live.observe(self._on_change)
 
-    @property
-    def wanted(self) -> bool:
-        """A server that left would not see the jobs that people give to Slurm."""
+    def keeps_server_up(self) -> bool:
+        """Return whether there is a cluster. A server that exited would miss the jobs that people submit to it."""
         return bool(self._records)
 
     async def restore(self) -> None:
         for cluster in list(self._records.values()):
             with suppress(Refused):
-                await self._hire(cluster.name, cluster.operator)
+                await self._start_controller(cluster.name, cluster.operator)
 
-    def keeping(self, scope: Scope) -> list[str]:
+    def blocks_removal(self, scope: Scope) -> list[str]:
         """Name the cluster that keeps its pool from being removed."""
         cluster = self._records.get(scope.name) if scope.kind == "pool" else None
         return [f"cluster {cluster.name}"] if cluster and cluster.whole else []
 
     def wake(self) -> None:
-        for keeper in self._keepers.values():
-            keeper.wake()
+        for controller in self._controllers.values():
+            controller.wake()
 
     def listed(self, principal: Principal) -> list[ClusterController]:
         require_admin(principal, "see clusters")
-        return [keeper for name, keeper in sorted(self._keepers.items()) if name in self._records]
+        return [controller for name, controller in sorted(self._controllers.items()) if name in self._records]
 
-    def keeper(self, principal: Principal, name: str) -> ClusterController:
+    def controller(self, principal: Principal, name: str) -> ClusterController:
         require_admin(principal, "manage clusters")
         if name not in self._records:
             raise NotFound(f"There is no cluster {quoted(name)}. `rota cluster status` lists them.")
-        if name not in self._keepers:
+        if name not in self._controllers:
             raise Refused(f"The account that made cluster {name} is gone. Run `rota cluster create {name}` again.")
-        return self._keepers[name]
+        return self._controllers[name]
 
     async def create(self, principal: Principal, wish: Wish, dry_run: bool) -> HostPlan:
-        """For one that exists, it finishes or repairs that, and the caller's ssh reaches its hosts from then on."""
+        """Create a cluster, or with `dry_run` only return the plan.
+
+        For one that exists, this finishes or repairs it, and the caller's ssh reaches its hosts from then on.
+        """
         require_admin(principal, "create clusters")
         if not (operator := await own_account(principal.person)):
             raise Refused(f"{principal.person.name} has no Unix account whose ssh could reach the hosts.")
@@ -114,15 +116,15 @@ class OwnClusters:
         if self._records.get(name, cluster).identity != cluster.identity:
             raise Refused(f"Someone else has just created cluster {name}.")
         if not dry_run:
-            if name in self._keepers:
-                self._keepers[name].require_free()
-            if name not in self._keepers or (earlier and earlier.operator != operator.uid):
-                await self._hire(name, operator.uid)
-            await self._carry_out(principal, plan, "create", "it is being created")
+            if name in self._controllers:
+                self._controllers[name].require_free()
+            if name not in self._controllers or (earlier and earlier.operator != operator.uid):
+                await self._start_controller(name, operator.uid)
+            await self._begin_install(principal, plan, "create", "it is being created")
         return plan
 
     async def add_nodes(self, principal: Principal, name: str, hosts: str, dry_run: bool) -> HostPlan:
-        cluster = self._whole(principal, name).cluster
+        cluster = self._ready_controller(principal, name).cluster
         known = {host.target: host for host in cluster.hosts} | {host.name: host for host in cluster.hosts}
         roles: dict[str, tuple[Role, ...]] = {}
         for target in parse_targets(hosts):
@@ -131,47 +133,51 @@ class OwnClusters:
         if len({host.target for host in cluster.hosts} | set(roles)) > MAX_HOSTS:
             raise Refused(f"A cluster has at most {MAX_HOSTS} hosts.")
         plan = await self._plan(cluster, roles)
-        if self._whole(principal, name).cluster.hosts != cluster.hosts:
+        if self._ready_controller(principal, name).cluster.hosts != cluster.hosts:
             raise Refused(f"Cluster {name} changed while the hosts were checked. Try again.")
         if not dry_run:
-            await self._carry_out(principal, plan, "add-node", f"{listed(roles)} is being added")
+            await self._begin_install(principal, plan, "add-node", f"{listed(roles)} is being added")
         return plan
 
     async def remove_node(self, principal: Principal, name: str, node: str, force: bool) -> None:
-        """With `force`, its jobs are requeued and not waited for, and it need not answer."""
-        keeper = self._whole(principal, name)
-        nodes = keeper.cluster.having(Role.COMPUTE)
+        """Drain a compute node and remove it. With `force` its jobs are requeued, and it need not answer."""
+        controller = self._ready_controller(principal, name)
+        nodes = controller.cluster.having(Role.COMPUTE)
         if not (host := next((each for each in nodes if node in (each.name, each.target)), None)):
             raise NotFound(f"Cluster {name} has no node {quoted(node)}. It has {listed(each.name for each in nodes)}.")
         if not any(each.topology for each in nodes if each != host):
             raise Refused(f"{host.name} is the last compute node. `rota cluster delete {name}` removes the cluster.")
-        keeper.begin(f"{host.name} is being removed", partial(self._remove_node, keeper, host, force))
+        controller.begin(f"{host.name} is being removed", partial(self._remove_node, controller, host, force))
         await self._audit.record(principal, "cluster remove-node", name, {"node": host.name, "force": force or None})
 
     async def restart(self, principal: Principal, name: str) -> None:
-        keeper = self._whole(principal, name)
+        controller = self._ready_controller(principal, name)
 
         async def restart(_: Operation) -> None:
-            async with keeper.turn:
-                await keeper.works.restart(keeper.cluster)
-                await keeper.converge()
+            async with controller.lock:
+                await controller.works.restart(controller.cluster)
+                await controller.converge()
             await self._pools.refresh()
 
-        keeper.begin("it is being restarted", restart)
+        controller.begin("it is being restarted", restart)
         await self._audit.record(principal, "cluster restart", name)
 
     async def delete(self, principal: Principal, name: str, force: bool) -> None:
-        """With `force`, a host that does not answer is left as it is."""
-        keeper = self.keeper(principal, name)
-        keeper.require_free()
+        """Remove a cluster's pool, and Slurm from its hosts.
+
+        With `force`, a host that does not answer is left alone.
+        """
+        controller = self.controller(principal, name)
+        controller.require_free()
         if name in self._pools and (
-            users := [each for each in self._sites.users_of(name) if each != f"cluster {name}"]
+            users := [each for each in self._pool_admin.users_of(name) if each != f"cluster {name}"]
         ):
             raise Refused(f"Cluster {name} cannot be deleted while it is in use by {listed(users)}.")
-        keeper.begin("it is being deleted", partial(self._delete, principal, keeper, force))
+        controller.begin("it is being deleted", partial(self._delete, principal, controller, force))
         await self._audit.record(principal, "cluster delete", name, {"force": force or None})
 
     def _draft(self, wish: Wish) -> OwnCluster:
+        """Return a new cluster's record with no hosts yet, or the existing record if the request matches it."""
         name, shared = wish.name, wish.shared or DEFAULT_SHARED
         if not (cluster := self._records.get(name)):
             if name == HUB or name in self._pools:
@@ -189,105 +195,111 @@ class OwnClusters:
     async def _plan(self, cluster: OwnCluster, roles: Mapping[str, tuple[Role, ...]]) -> HostPlan:
         shells = Shells(self._home, cluster.name, await self._account(cluster.operator))
         try:
-            roster = await self._means.rosters.of(Pool(cluster.name), cluster.accounts)
-            return await surveys.plan(shells, cluster, roles, roster)
+            wanted = await self._context.member_lists.of(Pool(cluster.name), cluster.accounts)
+            return await surveys.plan(shells, cluster, roles, wanted)
         except HostFault as fault:
             raise Refused(f"{fault}\nNothing was changed.") from None
         finally:
             await shells.close()
 
-    async def _carry_out(self, principal: Principal, plan: HostPlan, action: str, title: str) -> None:
-        keeper = self._keepers[plan.cluster.name]
-        keeper.begin(title, partial(self._build, principal, keeper, plan))
+    async def _begin_install(self, principal: Principal, plan: HostPlan, action: str, title: str) -> None:
+        controller = self._controllers[plan.cluster.name]
+        controller.begin(title, partial(self._build, principal, controller, plan))
         self._records.put(plan.cluster)
-        await self._audit.record(principal, f"cluster {action}", keeper.name, {"hosts": ",".join(plan.targets)})
+        await self._audit.record(principal, f"cluster {action}", controller.name, {"hosts": ",".join(plan.targets)})
 
-    async def _build(self, principal: Principal, keeper: ClusterController, plan: HostPlan, _: Operation) -> None:
+    async def _build(self, principal: Principal, controller: ClusterController, plan: HostPlan, _: Operation) -> None:
         await self._audit.saved()  # no host bears the mark of a cluster that a crash could lose
-        async with keeper.turn:
-            self._records.put(await keeper.works.install(keeper.cluster, plan.targets))
-            await keeper.converge(needed=plan.targets)
-            if keeper.name not in self._pools:
-                await self._add_pool(principal, keeper)
-            self._records.put(replace(keeper.cluster, whole=True))
+        async with controller.lock:
+            self._records.put(await controller.works.install(controller.cluster, plan.targets))
+            await controller.converge(needed=plan.targets)
+            if controller.name not in self._pools:
+                await self._add_pool(principal, controller)
+            self._records.put(replace(controller.cluster, whole=True))
         await self._audit.saved()
         await self._pools.refresh()
 
-    async def _add_pool(self, principal: Principal, keeper: ClusterController) -> None:
-        cluster = keeper.cluster
-        seen_here = await surveys.require_shared(keeper.works.shells, cluster, [host.target for host in cluster.hosts])
+    async def _add_pool(self, principal: Principal, controller: ClusterController) -> None:
+        cluster = controller.cluster
+        seen_here = await surveys.require_shared(
+            controller.works.shells, cluster, [host.target for host in cluster.hosts]
+        )
         settings = {
-            "host": keeper.works.keyring.alias,
+            "host": controller.works.keyring.alias,
             "contact": (await self._account(os.geteuid())).name,
             "folder": f"{cluster.shared}/$USER/.rota",
             "shared": cluster.shared if seen_here else "nothing",
             "accounts": "teams",
             "poll": POLL,
         }
-        await self._sites.add(principal, cluster.name, "slurm", settings)
+        await self._pool_admin.add(principal, cluster.name, "slurm", settings)
 
-    async def _remove_node(self, keeper: ClusterController, host: Host, force: bool, operation: Operation) -> None:
+    async def _remove_node(self, controller: ClusterController, host: Host, force: bool, operation: Operation) -> None:
         operation.lines.append(f"{host.name}: what jobs have left in its /tmp and containers is not copied anywhere.")
         if host.topology:
-            await self._drain(keeper, host, force, operation)
-        async with keeper.turn:
-            cluster, roles = keeper.cluster, tuple(role for role in host.roles if role is not Role.COMPUTE)
-            await keeper.works.strip(cluster, host, "retire" if roles else "remove", force, unmount=not roles)
+            await self._drain(controller, host, force, operation)
+        async with controller.lock:
+            cluster, roles = controller.cluster, tuple(role for role in host.roles if role is not Role.COMPUTE)
+            await controller.works.uninstall(cluster, host, "retire" if roles else "remove", force, unmount=not roles)
             hosts = (replace(each, roles=roles) if each.target == host.target else each for each in cluster.hosts)
             self._records.put(replace(cluster, hosts=tuple(each for each in hosts if each.roles)))
             await self._audit.saved()
-            await keeper.converge()
+            await controller.converge()
         await self._pools.refresh()
 
-    async def _drain(self, keeper: ClusterController, host: Host, force: bool, operation: Operation) -> None:
+    async def _drain(self, controller: ClusterController, host: Host, force: bool, operation: Operation) -> None:
         state = "DOWN" if force else "DRAIN"
         change = f"NodeName={host.name}", f"State={state}", "Reason=it is being removed"
-        await keeper.works.as_root(keeper.cluster, "scontrol", "update", *change)
-        question = ["squeue", "--noheader", "--all", "--format=%i", f"--nodelist={host.name}"]
+        await controller.works.as_root(controller.cluster, "scontrol", "update", *change)
+        command = ["squeue", "--noheader", "--all", "--format=%i", f"--nodelist={host.name}"]
         while not force and (
-            jobs := (await keeper.works.shells.run(keeper.cluster.scheduler.target, question)).split()
+            jobs := (await controller.works.shells.run(controller.cluster.scheduler.target, command)).split()
         ):
             if not operation.draining:
                 operation.lines.append(f"{host.name}: draining. It is waiting for {counted(len(jobs), 'job')} to end.")
             operation.draining = True
-            await asyncio.sleep(keeper.poll)
+            await asyncio.sleep(controller.poll)
         operation.draining = False
 
-    async def _delete(self, principal: Principal, keeper: ClusterController, force: bool, _: Operation) -> None:
-        async with keeper.turn:
-            cluster = keeper.cluster
+    async def _delete(self, principal: Principal, controller: ClusterController, force: bool, _: Operation) -> None:
+        async with controller.lock:
+            cluster = controller.cluster
             if cluster.name in self._pools:
-                with suppress(*[HostFault] if force else []):
-                    await keeper.read_accounts()  # what has run is charged before its record goes
+                try:
+                    await controller.read_accounts()  # what has run is charged before its record goes
+                except HostFault:
+                    if not force:
+                        raise
                 self._records.put(replace(cluster, whole=False))
                 try:
-                    await self._sites.remove(principal, cluster.name)
+                    await self._pool_admin.remove(principal, cluster.name)
                 except Refused:
                     self._records.put(cluster)
                     raise
-                with suppress(HostFault):  # one that waits must not start while its node is stripped
-                    await keeper.works.as_root(cluster, "scancel", f"--partition={cluster.name}")
-            await on_each(cluster.hosts, lambda host: keeper.works.strip(cluster, host, "remove", force))
-            keeper.works.keyring.discard()
+                with suppress(HostFault):  # one that waits must not start while its node is being uninstalled
+                    await controller.works.as_root(cluster, "scancel", f"--partition={cluster.name}")
+            await on_each(cluster.hosts, lambda host: controller.works.uninstall(cluster, host, "remove", force))
+            controller.works.keyring.discard()
             self._records.discard(cluster.name)
-            self._keepers.pop(cluster.name).dismiss()
+            self._controllers.pop(cluster.name).dismiss()
         await self._audit.saved()
 
-    def _whole(self, principal: Principal, name: str) -> ClusterController:
-        keeper = self.keeper(principal, name)
-        keeper.require_free()
-        if not keeper.cluster.whole:
+    def _ready_controller(self, principal: Principal, name: str) -> ClusterController:
+        """Return the controller of a cluster that is fully created and not busy."""
+        controller = self.controller(principal, name)
+        controller.require_free()
+        if not controller.cluster.whole:
             raise Refused(f"Cluster {name} is unfinished. Run `rota cluster create` again, or delete it.")
-        return keeper
+        return controller
 
-    async def _hire(self, name: str, operator: int) -> None:
-        works = Works(self._home, name, await self._account(operator))
-        if name in self._keepers:
-            self._keepers[name].dismiss()
-        self._keepers[name] = ClusterController(name, works, self._means)
+    async def _start_controller(self, name: str, operator: int) -> None:
+        provisioner = Provisioner(self._home, name, await self._account(operator))
+        if name in self._controllers:
+            self._controllers[name].dismiss()
+        self._controllers[name] = ClusterController(name, provisioner, self._context)
 
     async def _account(self, uid: int) -> Account:
-        """The directory may be down."""
+        """Return the account with a uid. If the user directory is down, take it from the clusters' records."""
         known = (each for cluster in self._records.values() for each, _ in cluster.accounts if each.uid == uid)
         if not (account := await look_up(uid) or next(known, None)):
             raise Refused(f"This machine has no account with uid {uid}, whose ssh reaches the hosts.")
@@ -299,5 +311,5 @@ class OwnClusters:
 
     def _on_change(self, before: Run | None, run: Run) -> None:
         asked = run.state is State.STOPPING or (run.cancelled_by and before and before.unadmitted)
-        if run.slurm_job and asked and (keeper := self._keepers.get(run.grant.pool)):
-            keeper.cancel(run.slurm_job)
+        if run.slurm_job and asked and (controller := self._controllers.get(run.grant.pool)):
+            controller.cancel(run.slurm_job)

@@ -1,4 +1,4 @@
-"""One SSH connection: into one run, by its owner, with one of their keys."""
+"""Serves one SSH connection, which leads into one run and needs one of its owner's keys."""
 
 import asyncio
 import logging
@@ -24,7 +24,7 @@ from rota.server.features.ssh_gateway.sessions import Forward, SshSession, splic
 from rota.server.people.sign_in.callers import Callers
 
 _HOST_KEY = "ssh_host_key"
-_ITSELF = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_LOCAL_NAMES = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _KEEPALIVE = 60
 MAX_CHANNELS = 512  # sessions and forwards, over all of one person's connections
 _CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")  # ChaCha20 is far slower
@@ -36,15 +36,16 @@ logging.getLogger("asyncssh").setLevel(logging.ERROR)
 
 @cache
 def host_key(home: Path) -> asyncssh.SSHKey:
+    """Return the gateway's host key, creating it the first time."""
     if not (home / _HOST_KEY).exists():
         Spool(str(home)).swap(_HOST_KEY, asyncssh.generate_private_key("ssh-ed25519").export_private_key(), sync=True)
     return asyncssh.read_private_key(home / _HOST_KEY)
 
 
-async def serve(core: Core, principal: Principal, run: Run, carrier: Stream) -> None:
-    """For as long as the carrier lasts."""
+async def serve(core: Core, principal: Principal, run: Run, tunnel: Stream) -> None:
+    """Run an SSH server on a tunnel through the API, until the tunnel closes."""
     ours, theirs = socket.socketpair()
-    carrying = asyncio.create_task(splice(carrier, await asyncio.open_connection(sock=ours, limit=CHUNK)))
+    splicing = asyncio.create_task(splice(tunnel, await asyncio.open_connection(sock=ours, limit=CHUNK)))
     try:
         with suppress(OSError, asyncssh.Error):
             connection = await asyncssh.run_server(
@@ -63,9 +64,9 @@ async def serve(core: Core, principal: Principal, run: Run, carrier: Stream) -> 
                 await connection.wait_closed()
             finally:
                 connection.abort()
-        await asyncio.wait([carrying], timeout=1)  # for its last words
+        await asyncio.wait([splicing], timeout=1)  # so that its last bytes are sent
     finally:
-        carrying.cancel()
+        splicing.cancel()
 
 
 class _Connection(asyncssh.SSHServer):
@@ -90,7 +91,7 @@ class _Connection(asyncssh.SSHServer):
         return True
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
-        """The user's name says nothing: the carrier has shown who they are."""
+        """Accept any of the caller's keys. The user name is ignored, since the API has authenticated them."""
         self._key = key.public_data
         return self._core[Keys].opens(self._principal.person, self._key)
 
@@ -103,7 +104,7 @@ class _Connection(asyncssh.SSHServer):
     def connection_requested(
         self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
     ) -> Awaitable[Forward]:
-        if dest_host.lower() not in _ITSELF:
+        if dest_host.lower() not in _LOCAL_NAMES:
             reason = "Rota forwards only to the run's own ports, on localhost."
             raise asyncssh.ChannelOpenError(asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED, reason)
         return self._forward(dest_port)
@@ -125,6 +126,7 @@ class _Connection(asyncssh.SSHServer):
         return forward
 
     async def _admitted(self) -> Run:
+        """Return the run, after checking again that the caller and their key may enter it."""
         principal = self._core[Callers].current(self._principal)
         if not self._core[Keys].opens(principal.person, self._key):
             raise NotAllowed("The key of this connection has been removed.")

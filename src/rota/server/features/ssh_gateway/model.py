@@ -1,4 +1,4 @@
-"""SSH public keys, read as people paste them."""
+"""SSH public keys, and a parser for them as people paste them."""
 
 import binascii
 import hashlib
@@ -36,7 +36,7 @@ class SshKey:
 
     @property
     def fingerprint(self) -> str:
-        """As ssh-keygen -l prints it."""
+        """The key's fingerprint, as `ssh-keygen -l` prints it."""
         return f"SHA256:{b64encode(hashlib.sha256(b64decode(self.content)).digest()).decode().rstrip('=')}"
 
     @property
@@ -45,7 +45,7 @@ class SshKey:
 
 
 def parse_keys(text: str, person: int, now: float) -> list[SshKey]:
-    """One a line, as in a .pub file."""
+    """Parse public keys, one on each line as in a .pub file."""
     keys = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text.replace("\ufeff", "")), 1):
         if (line := line.strip()) and not line.startswith("#"):
@@ -59,7 +59,7 @@ def parse_keys(text: str, person: int, now: float) -> list[SshKey]:
 
 
 def _advice(line: str) -> str:
-    """The line itself is never repeated, since it may be secret."""
+    """Return a hint for a line that is not a public key. It never repeats the line, which may be secret."""
     if "BEGIN SSH2" in line:
         return "Convert it with `ssh-keygen -i -f FILE`."
     if _LINE.search(line):
@@ -82,6 +82,7 @@ def _checked(algorithm: str, content: str, line: int) -> str:
 
 
 def _split(data: bytes) -> list[bytes]:
+    """Split a key in SSH's wire format into its fields. Return none if their lengths do not add up."""
     fields, at = [], 0
     while at < len(data):
         start = at + _LENGTH.size

@@ -1,4 +1,4 @@
-"""People's SSH keys, which let them through the gateway."""
+"""Stores people's SSH keys, which let them through the gateway."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ class Keys:
         self._removal = asyncio.Event()
 
     def opens(self, person: Person, key: bytes) -> bool:
-        """`key` is in SSH's wire format."""
+        """Return whether a key, in SSH's wire format, is one of the person's."""
         return any(each.content == b64encode(key).decode() for each in self._of(person))
 
     async def until_removed(self, person: Person, key: bytes) -> None:
@@ -32,7 +32,7 @@ class Keys:
             await self._removal.wait()
 
     async def add(self, principal: Principal, text: str) -> list[SshKey]:
-        """All or none. One that they have already stays as it is."""
+        """Add all the keys in a text, or none. A key that the caller already has stays as it is."""
         if principal.run_id:
             raise NotAllowed("A job cannot add a key, since that would outlive it.")
         person = principal.person
@@ -51,7 +51,7 @@ class Keys:
         return sorted(self._of(self._directory.person(user or principal.person.name)), key=lambda key: key.added_at)
 
     async def remove(self, principal: Principal, name: str, user: str | None) -> None:
-        """By its fingerprint or its label."""
+        """Remove the keys with that fingerprint or label."""
         require_self(principal, user, "remove someone else's key")
         person, name = self._directory.person(user or principal.person.name), name.strip()
         keys = [key for key in self._of(person) if name in (key.fingerprint, key.fingerprint[7:], key.label or None)]

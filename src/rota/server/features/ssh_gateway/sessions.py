@@ -1,9 +1,4 @@
-"""SSH channels that go no faster than the slower of their two sides.
-
-Joins two streams.
-
-One SSH channel that runs a shell, a command or sftp.
-"""
+"""The channels of an SSH connection: sessions and forwards. Each goes no faster than the slower of its two sides."""
 
 import asyncio
 import signal
@@ -17,20 +12,23 @@ from rota.engines.protocol import Resize
 from rota.model.errors import RotaError
 from rota.server.attempts import exec_endpoint
 
+_FAILED = 255  # the exit status with which ssh itself fails
+_LARGEST_SIDE = 65535
+
 
 async def splice(one: Stream, other: Stream) -> None:
-    """Until both have ended or either breaks. It closes both."""
+    """Copy between two streams until both have ended or either breaks, and then close both."""
     try:
         with suppress(ExceptionGroup):
             async with asyncio.TaskGroup() as group:
-                group.create_task(_carry(one[0], other[1]))
-                group.create_task(_carry(other[0], one[1]))
+                group.create_task(_copy(one[0], other[1]))
+                group.create_task(_copy(other[0], one[1]))
     finally:
         one[1].close()
         other[1].close()
 
 
-async def _carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     while data := await reader.read(CHUNK):
         writer.write(data)
         await writer.drain()
@@ -46,7 +44,7 @@ class Channel:
     def __init__(self) -> None:
         self._received: list[bytes] = []
         self._ended = False
-        self._news, self._writable = asyncio.Event(), asyncio.Event()
+        self._input_arrived, self._writable = asyncio.Event(), asyncio.Event()
         self._writable.set()
         self._task: asyncio.Task[None] | None = None
         self.on_close: Callable[[], None] = lambda: None
@@ -55,11 +53,14 @@ class Channel:
         raise NotImplementedError
 
     async def incoming(self) -> AsyncIterator[bytes]:
-        """All that waits is taken at once, since asyncssh opens its whole window again at any delivery."""
+        """Yield what the client sends.
+
+        All waiting data is taken at once, since asyncssh opens its whole window again at any delivery.
+        """
         while self._received or not self._ended:
             self.channel.resume_reading()
-            await self._news.wait()
-            self._news.clear()
+            await self._input_arrived.wait()
+            self._input_arrived.clear()
             self.channel.pause_reading()
             data, self._received = b"".join(self._received), []
             if data:
@@ -78,15 +79,15 @@ class Channel:
             self._task.cancel()
 
     def session_started(self) -> None:
-        self._task = asyncio.create_task(self._see_through())
+        self._task = asyncio.create_task(self._run_and_close())
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         self._received.append(data)
-        self._news.set()
+        self._input_arrived.set()
 
     def eof_received(self) -> bool:
         self._ended = True
-        self._news.set()
+        self._input_arrived.set()
         return True
 
     def pause_writing(self) -> None:
@@ -95,7 +96,7 @@ class Channel:
     def resume_writing(self) -> None:
         self._writable.set()
 
-    async def _see_through(self) -> None:
+    async def _run_and_close(self) -> None:
         self.channel.pause_reading()
         try:
             with suppress(OSError):  # either side has gone
@@ -105,7 +106,7 @@ class Channel:
 
 
 class Forward(Channel, asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
-    """To a port or a socket of the run's."""
+    """A channel that forwards to a port or a Unix socket in the run."""
 
     def __init__(self, stream: Stream) -> None:
         super().__init__()
@@ -114,8 +115,8 @@ class Forward(Channel, asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[by
     async def run(self) -> None:
         with suppress(ExceptionGroup):
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._carry_in())
-                group.create_task(self._carry_out())
+                group.create_task(self._copy_in())
+                group.create_task(self._copy_out())
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -123,23 +124,21 @@ class Forward(Channel, asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[by
             self._writer.write(b"".join(self._received))  # it came just before the close
             self._writer.close()
 
-    async def _carry_in(self) -> None:
+    async def _copy_in(self) -> None:
         async for data in self.incoming():
             self._writer.write(data)
             await self._writer.drain()
         self._writer.write_eof()
 
-    async def _carry_out(self) -> None:
+    async def _copy_out(self) -> None:
         while data := await self._reader.read(CHUNK):
             await self.send(data)
         self.channel.write_eof()
 
 
-_FAILED = 255  # as ssh itself does
-_LARGEST_SIDE = 65535
-
-
 class SshSession(Channel, asyncssh.SSHServerSession[bytes]):
+    """A channel that runs a shell, a command or sftp in the run."""
+
     channel: asyncssh.SSHServerChannel[bytes]
 
     def __init__(self, execute: Callable[[Command], Awaitable[Process]]) -> None:

@@ -1,4 +1,4 @@
-"""Shipped folders and their outputs, for as long as the server keeps them."""
+"""Receives the archives of shipped folders, serves their runs' outputs, and removes both when they are old."""
 
 import asyncio
 import hashlib
@@ -28,7 +28,7 @@ from rota.storage.space import room
 KEPT_DAYS = 14  # after the last run that used them ended
 
 _SWEEP_EVERY = 3600
-_TO_SUBMIT = 600  # for how long an upload is safe before a run names it
+_SUBMIT_GRACE = 600  # seconds for which a new upload is kept although no run names it yet
 
 
 class _Upload(NamedTuple):
@@ -38,34 +38,34 @@ class _Upload(NamedTuple):
 
 
 class Uploads:
-    def __init__(self, home: Path, live: LiveRuns) -> None:
-        self._home, self._live, self._upload_store = home, live, UploadStore(home)
+    def __init__(self, home: Path, live: LiveRuns, pools: Pools) -> None:
+        self._home, self._live, self._pools, self._upload_store = home, live, pools, UploadStore(home)
         self._trash = home / "trash"  # what is moved here is gone at once, however long removing it takes
-        self._littered = asyncio.Event()
+        self._trash_filled = asyncio.Event()
         self._arriving = Counter[int]()  # the bytes of each person's uploads that are under way
         live.observe(self._on_change)
 
-    def require_folders(self, pools: Pools, person: Person, batch: Mapping[int, tuple[Request, Grant]]) -> None:
+    def validate_batch(self, person: Person, batch: Mapping[int, tuple[Request, Grant]]) -> None:
         """Ask the client to ship the folder of each job whose pool cannot see it."""
-        if wanted := [at for at, job in batch.items() if self._lacks_folder(pools, person.id, *job)]:
+        if wanted := [at for at, job in batch.items() if self._lacks_folder(person.id, *job)]:
             raise NeedsFolder(
                 "The folder must be shipped. Send it as a parcel, and name that in `shipment`.", jobs=wanted
             )
 
-    def _lacks_folder(self, pools: Pools, owner: int, request: Request, granted: Grant) -> bool:
+    def _lacks_folder(self, owner: int, request: Request, granted: Grant) -> bool:
         if request.shipment:
             return not self.has(owner, request.shipment.parcel)
         names = (granted.pool, *([request.spill.pool] if request.spill else []))
-        if not (blind := next((pool for pool in names if not pools[pool].reaches(request.folder)), None)):
+        if not (remote := next((pool for pool in names if not self._pools[pool].reaches(request.folder)), None)):
             return False
         if request.folder != request.submitted_in:
             raise Refused(
-                f"Pool {blind} cannot see {quoted(request.folder)}, and only the folder that a job is "
+                f"Pool {remote} cannot see {quoted(request.folder)}, and only the folder that a job is "
                 "submitted from is shipped. Leave out --chdir, and submit from there."
             )
         return True
 
-    def added_to(self, run: Run, launch: Launch) -> Launch:
+    def extend_launch(self, run: Run, launch: Launch) -> Launch:
         """Return the launch with its shipped folder, and make a place for its outputs."""
         if not ((shipment := run.request.shipment) and shipment.parcel):
             return launch
@@ -78,15 +78,16 @@ class Uploads:
         return replace(launch, parcel=archive)
 
     def has(self, owner: int, digest: str | None) -> bool:
+        """Return whether the server has a person's archive with that SHA-256."""
         return digest is not None and self._upload_store.parcel(owner, digest).exists()
 
     async def receive(self, principal: Principal, digest: str, size: int, pieces: AsyncIterator[bytes]) -> None:
-        """When this returns, it is on disk."""
+        """Save an archive under its SHA-256. When this returns, the archive is on disk."""
         owner = principal.person.id
         path, found = self._upload_store.parcel(owner, digest), hashlib.sha256()
         self._arriving[owner] += size
         try:
-            await self._make_room(owner, path.parent)
+            await self._free_space_for(owner, path.parent)
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
                 async for piece in pieces:
@@ -96,14 +97,14 @@ class Uploads:
                     await asyncio.to_thread(draft.write, piece)
                 if found.hexdigest() != digest:
                     raise BadInput("The parcel's SHA-256 is not the one in its address. Send it again.")
-                await asyncio.to_thread(_keep, draft.file, draft.name, path)
+                await asyncio.to_thread(_link_durably, draft.file, draft.name, path)
         except OSError as error:
             raise Unavailable(f"The server could not save the folder: {error.strerror}.") from None
         finally:
             self._arriving[owner] -= size
 
-    async def _make_room(self, owner: int, folder: Path) -> None:
-        """Keep a person's uploads to half of the room on the disk, by removing their oldest that no run needs."""
+    async def _free_space_for(self, owner: int, folder: Path) -> None:
+        """Keep a person's uploads to half of the free disk space, by removing their oldest that no run needs."""
         uploads = await asyncio.to_thread(_uploads_in, folder)
         free, held = room(self._home) - self._arriving.total(), sum(each.size for each in uploads)
         excess = (held + self._arriving[owner] - free) / 2
@@ -113,8 +114,8 @@ class Uploads:
             )
         if excess <= 0:
             return
-        needed = {self._parcel_of(run) for run in self._live if run.owner == owner and run.request.shipment}
-        unused = [each for each in uploads if each.path not in needed and each.used_at < time.time() - _TO_SUBMIT]
+        needed = {self._archive_of(run) for run in self._live if run.owner == owner and run.request.shipment}
+        unused = [each for each in uploads if each.path not in needed and each.used_at < time.time() - _SUBMIT_GRACE]
         if sum(each.size for each in unused) < excess:
             raise Refused(
                 f"Your shipped folders would take {format_size(held + self._arriving[owner])}, which is more than half "
@@ -126,7 +127,8 @@ class Uploads:
                 self._discard(upload.path)
                 excess -= upload.size
 
-    def require_parcel(self, run: Run) -> None:
+    def validate_requeue(self, run: Run) -> None:
+        """Refuse to requeue a run whose archive has been removed."""
         if run.request.shipment and not self.has(run.owner, run.request.shipment.parcel):
             raise Refused(
                 f"The folder that was shipped for run {run.label} is gone: one is kept for {KEPT_DAYS} days. "
@@ -137,6 +139,7 @@ class Uploads:
         return bool(run.attempts) and self._upload_store.kept(run.id).exists()
 
     def outputs(self, run: Run) -> BinaryIO:
+        """Open the archive of a shipped run's outputs, or raise NotFound with the reason that there is none."""
         if not run.request.shipment:
             raise NotFound(f"Run {run.label} was not shipped, so it wrote straight to its folder.")
         if self.keeps_outputs(run):
@@ -152,31 +155,32 @@ class Uploads:
         raise NotFound(f"The server has no outputs of run {run.label}. {run.reason}")
 
     async def keep_sweeping(self) -> None:
+        """Remove old archives and outputs each hour, and empty the trash whenever something is put in it."""
         due = 0.0
         while True:
             if time.monotonic() >= due:
                 due = time.monotonic() + _SWEEP_EVERY
                 await self._sweep(time.time() - KEPT_DAYS * 86400)
-            self._littered.clear()
+            self._trash_filled.clear()
             await _empty(self._trash)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._littered.wait(), due - time.monotonic())
+                await asyncio.wait_for(self._trash_filled.wait(), due - time.monotonic())
 
     async def _sweep(self, too_old: float) -> None:
-        depot = self._upload_store
-        needed = {self._parcel_of(run) for run in self._live if run.request.shipment}
-        for path in list(depot.parcels.glob("*/*")):
+        store = self._upload_store
+        needed = {self._archive_of(run) for run in self._live if run.request.shipment}
+        for path in list(store.parcels.glob("*/*")):
             with suppress(OSError):
                 if path not in needed and path.stat().st_mtime < too_old:
                     self._discard(path)
-        for path in (*depot.outputs.glob("[0-9]*"), *depot.shipped.glob("[0-9]*")):
+        for path in (*store.outputs.glob("[0-9]*"), *store.shipped.glob("[0-9]*")):
             run = self._live.find(int(path.name)) if path.name.isdecimal() else None
-            # What no attempt on record made is from a run that a restore forgot, and is an admin's to remove.
+            # A folder with no recorded attempt belongs to a run that a restore forgot. An admin must remove it.
             if run and run.attempts and run.ended_at and run.ended_at < too_old:
                 self._discard(path)
             await asyncio.sleep(0)
 
-    def _parcel_of(self, run: Run) -> Path:
+    def _archive_of(self, run: Run) -> Path:
         assert run.request.shipment
         return self._upload_store.parcel(run.owner, str(run.request.shipment.parcel))
 
@@ -184,7 +188,7 @@ class Uploads:
         if not (run.request.shipment and run.state.ended):
             return
         with suppress(OSError):
-            os.utime(self._parcel_of(run))
+            os.utime(self._archive_of(run))
         # Any other run may be requeued to go on from its checkpoints.
         if run.state is State.COMPLETED and run.latest and run.latest.outcome and run.latest.outcome.outputs_safe:
             self._discard(self._upload_store.shipped / str(run.id))
@@ -193,10 +197,10 @@ class Uploads:
         with suppress(OSError):
             self._trash.mkdir(exist_ok=True)
             path.rename(self._trash / os.urandom(8).hex())
-            self._littered.set()
+            self._trash_filled.set()
 
 
-def _keep(draft: IO[bytes], name: str, path: Path) -> None:
+def _link_durably(draft: IO[bytes], name: str, path: Path) -> None:
     draft.flush()
     os.fsync(draft.fileno())
     with suppress(FileExistsError):
@@ -209,7 +213,7 @@ def _keep(draft: IO[bytes], name: str, path: Path) -> None:
 
 
 def _uploads_in(folder: Path) -> list[_Upload]:
-    """Return those that are whole, oldest first."""
+    """Return the complete uploads in a folder, oldest first."""
     uploads = []
     for path in folder.glob("[0-9a-f]*"):
         with suppress(FileNotFoundError):

@@ -1,0 +1,6 @@
+"""Volumes: named disks of a fixed size, which live in one pool and outlast runs.
+
+attachments.py  the volumes' records, and which runs may mount them
+service.py      creates, resizes, removes and charges for volumes
+pages.py        the console's storage page, which also shows workspaces, buckets and disk use
+"""

@@ -1,20 +1,20 @@
-"""The volumes that there are, and which runs may have them."""
+"""Holds the volumes' records, and decides which runs may mount them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
-from rota.engines.protocol import Rejected
+from rota.engines.protocol import Launch, Rejected
 from rota.engines.volumes import local_volumes
 from rota.model.errors import NotAllowed, NotFound, Refused, quoted
 from rota.model.limits import Scope
 from rota.model.nodes import Node
-from rota.model.people import Person
 from rota.model.requests import Request
 from rota.model.runs import Run
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.model.storage.volumes import Volume
+from rota.server.core.hooks import Candidate
 from rota.server.core.live import LiveRuns
-from rota.server.core.pool_state import PoolState
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 
@@ -31,14 +31,16 @@ class Attachments:
         return self.saved[name]
 
     def of(self, request: Request) -> dict[str, Volume]:
+        """Return the volumes that a request mounts, by name."""
         return {mount.source: self[mount.source] for mount in of_kind(MountKind.VOLUME, request.mounts)}
 
-    def pool_for(self, request: Request) -> str | None:
-        """A run goes where its volume is."""
+    def choose_pool(self, request: Request) -> str | None:
+        """Return the pool of the request's first volume, since a run goes where its volumes are."""
         return next((volume.pool for volume in self.of(request).values()), None)
 
-    def require(self, person: Person, request: Request, state: PoolState, image: str | None) -> None:
-        """Refuses a request whose volumes or folders it cannot have in that pool."""
+    def validate_start(self, candidate: Candidate) -> None:
+        """Refuse a request that cannot have its volumes or folders in that pool."""
+        person, request, state = candidate.person, candidate.request, candidate.pool
         for name, volume in self.of(request).items():
             if not volume.open_to(person) or (volume.backing and volume.backing.personal and volume.owner != person.id):
                 whose = f"team {volume.team}'s" if volume.team and not volume.open_to(person) else f"{volume.user}'s"
@@ -63,28 +65,31 @@ class Attachments:
                 )
         try:
             if any(mount.kind is not MountKind.BUCKET for mount in request.mounts):
-                state.engine.storage.validate(request, image)
+                state.engine.storage.validate(request, candidate.image)
         except Rejected as refusal:
             raise Refused(str(refusal)) from None
 
-    def out_of_reach(self, scopes: Sequence[Scope], nodes: Sequence[Node]) -> Iterator[str]:
-        """The nodes that a run's volumes keep it from."""
+    def unreachable_nodes(self, scopes: Sequence[Scope], nodes: Sequence[Node]) -> Iterator[str]:
+        """Yield the names of the nodes on which a run's volumes cannot be mounted."""
         for volume in (self.saved.get(scope.name) for scope in scopes if scope.kind in ("writer", "reader")):
             if volume and volume.backing:
                 yield from (node.name for node in nodes if not volume.backing.reaches(node.labels))
 
+    def extend_launch(self, run: Run, launch: Launch) -> Launch:
+        return replace(launch, volumes=self.of(run.request))
+
     def runs_with(self, name: str) -> list[Run]:
-        """Those that wait count too."""
+        """Return the live runs that mount a volume, including those that wait."""
         volumes = ((run, of_kind(MountKind.VOLUME, run.request.mounts)) for run in self._live if run.request.mounts)
         return [run for run, mounts in volumes if any(mount.source == name for mount in mounts)]
 
     def within(self, scope: Scope) -> list[Volume]:
-        """Those that a user has made, or that are a team's, or in a pool."""
+        """Return the volumes that a user has made, that a team has, or that are in a pool."""
         known = scope.kind in ("user", "team", "pool")
         return [volume for volume in self.saved.values() if known and getattr(volume, scope.kind) == scope.name]
 
-    def keeping(self, scope: Scope) -> list[str]:
-        """Those that keep a team or a pool from being removed."""
+    def blocks_removal(self, scope: Scope) -> list[str]:
+        """Name the volumes that keep a team or a pool from being removed."""
         return [f"volume {volume.name}" for volume in self.within(scope)]
 
     def limit_in_use(self, key: str, scope: Scope) -> Fraction | None:

@@ -1,7 +1,5 @@
 """Adds volumes to a server."""
 
-from dataclasses import replace
-
 from rota.model.storage.volumes import Volume
 from rota.server.core.core import Core
 from rota.server.features.volumes import routes
@@ -20,11 +18,11 @@ def install(core: Core) -> None:
     volumes = core.add(
         Volumes(attachments, core.live, core[Directory], core[Pools], core[Limits], core[Ledger], core.audit)
     )
-    hooks.choose_pool.add(attachments.pool_for)
-    hooks.validate_start.add(lambda it: attachments.require(it.person, it.request, it.pool, it.image))
-    hooks.unreachable_nodes.add(attachments.out_of_reach)
-    hooks.extend_launch.add(lambda run, launch: replace(launch, volumes=attachments.of(run.request)))
-    hooks.blocks_removal.add(attachments.keeping)
+    hooks.choose_pool.add(attachments.choose_pool)
+    hooks.validate_start.add(attachments.validate_start)
+    hooks.unreachable_nodes.add(attachments.unreachable_nodes)
+    hooks.extend_launch.add(attachments.extend_launch)
+    hooks.blocks_removal.add(attachments.blocks_removal)
     hooks.limit_in_use.add(attachments.limit_in_use)
     hooks.on_rules_changed.add(volumes.wake)
     hooks.checks.add(volumes.checks)

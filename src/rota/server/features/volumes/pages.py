@@ -1,4 +1,4 @@
-"""Workspaces, volumes and buckets."""
+"""The console's storage page: workspaces, volumes, buckets and disk use."""
 
 from starlette.responses import Response
 
@@ -18,53 +18,57 @@ from rota.server.pools.registry import Pools
 
 routes = Routes()
 
-_LIFTED_BY = {"read_only": "writable", "copied": "mounted", "key_exposed": "key_guarded"}  # these checkboxes
+_LIFTED_BY = {"read_only": "writable", "copied": "mounted", "key_exposed": "key_guarded"}  # checkboxes that clear them
 
 
 @routes.get("/storage")
-async def storage(visit: PageRequest) -> Response:
-    core, principal = visit.core, visit.principal
-    return visit.page(
+async def storage(request: PageRequest) -> Response:
+    core, principal = request.core, request.principal
+    return request.page(
         "storage.html",
-        disk_use=await disk_use(visit),
+        disk_use=await disk_use(request),
         workspaces=core[Workspaces].listed(principal),
-        volumes=[volume_view(visit, volume) for volume in core[Volumes].listed(principal)],
+        volumes=[volume_view(request, volume) for volume in core[Volumes].listed(principal)],
         buckets=core[Buckets].listed(principal),
         pools=[state.pool.name for state in core[Pools]],
     )
 
 
 @routes.post("/volumes/create")
-async def create_volume(visit: PageRequest) -> Response:
-    form = visit.form
+async def create_volume(request: PageRequest) -> Response:
+    form = request.form
     name, size = volume_name(form["name"]), volume_size(form["size"])
-    await visit.core[Volumes].create(visit.principal, name, size, form["pool"] or None, form["team"] or None)
-    return visit.done(f"Volume {name} is made. Give a run `--volume {name}:/data`.")
+    await request.core[Volumes].create(request.principal, name, size, form["pool"] or None, form["team"] or None)
+    return request.done(f"Volume {name} is made. Give a run `--volume {name}:/data`.")
 
 
 @routes.post("/volumes/resize")
-async def resize_volume(visit: PageRequest) -> Response:
-    volume = await visit.core[Volumes].resize(visit.principal, visit.form["name"], volume_size(visit.form["size"]))
-    return visit.done(f"Volume {volume.name} is resized.")
+async def resize_volume(request: PageRequest) -> Response:
+    volume = await request.core[Volumes].resize(
+        request.principal, request.form["name"], volume_size(request.form["size"])
+    )
+    return request.done(f"Volume {volume.name} is resized.")
 
 
 @routes.post("/volumes/{name}/remove")
-async def remove_volume(visit: PageRequest) -> Response:
-    await visit.core[Volumes].remove(visit.principal, visit.name, False)
-    return visit.done(f"Volume {visit.name} is removed.")
+async def remove_volume(request: PageRequest) -> Response:
+    await request.core[Volumes].remove(request.principal, request.name, False)
+    return request.done(f"Volume {request.name} is removed.")
 
 
 @routes.post("/buckets/add")
-async def add_bucket(visit: PageRequest) -> Response:
-    """One with no credentials is public, and so is only read."""
-    require_admin(visit.principal, "add buckets")
-    form = visit.form
+async def add_bucket(request: PageRequest) -> Response:
+    """Add a bucket. One with no credentials is public, and so is read-only."""
+    require_admin(request.principal, "add buckets")
+    form = request.form
     provider, pasted = Location.parse(form["url"]).provider, form["credentials"]
     lifted: dict[str, object] = {name: False for name, box in _LIFTED_BY.items() if box in form}
-    lifted |= {"teams": [], "users": []} if "everyone" in form else {}
+    if "everyone" in form:
+        lifted |= {"teams": [], "users": []}
     given: dict[str, object] = {name: True for name in _LIFTED_BY if name in form}
     given |= {name: names for name in ("teams", "users") if (names := form[name].replace(",", " ").split())}
-    given |= {} if pasted else {"read_only": True}
+    if not pasted:
+        given["read_only"] = True
     if given.keys() & lifted.keys():
         raise BadInput("The form both sets and lifts the same option. Choose one.")
     new = checked(
@@ -75,11 +79,11 @@ async def add_bucket(visit: PageRequest) -> Response:
         replace="replace" in form,
         check="untried" not in form,
     )
-    await add(visit, new)
-    return visit.done(f"Bucket {new.name} is added. Give a run `--bucket {new.name}:/data`.")
+    await add(request, new)
+    return request.done(f"Bucket {new.name} is added. Give a run `--bucket {new.name}:/data`.")
 
 
 @routes.post("/buckets/{name}/remove")
-async def remove_bucket(visit: PageRequest) -> Response:
-    await visit.core[Buckets].remove(visit.principal, visit.name)
-    return visit.done(f"Bucket {visit.name} is removed. What is in the store stays.")
+async def remove_bucket(request: PageRequest) -> Response:
+    await request.core[Buckets].remove(request.principal, request.name)
+    return request.done(f"Bucket {request.name} is removed. What is in the store stays.")

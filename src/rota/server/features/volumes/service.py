@@ -1,4 +1,4 @@
-"""What people do to volumes, and what keeping them costs."""
+"""Creates, resizes and removes volumes, and charges for keeping them."""
 
 import asyncio
 import os
@@ -57,10 +57,10 @@ class Volumes:
 
     def listed(self, principal: Principal) -> list[Volume]:
         volumes = (volume for _, volume in sorted(self._saved.items()))
-        return [each for each in volumes if principal.admin or _concerns(each, principal.person)]
+        return [each for each in volumes if principal.admin or _is_visible_to(each, principal.person)]
 
     async def create(self, principal: Principal, name: str, size: int, pool: str | None, team: str | None) -> Volume:
-        """With no team it is that of the person's runs, and with `none` their own."""
+        """Create a volume. With no `team` it belongs to the caller's usual team, and with "none" to them alone."""
         person, state = principal.person, self._pools[pool]
         account, now = await self._account(person), time.time()
         if name in self._saved:
@@ -68,11 +68,11 @@ class Volumes:
         team = self._team(person, team, state)
         payer = self._ledger.payer(person, team, None, now)
         volume = Volume(name, os.urandom(8).hex(), state.pool.name, size, person.id, person.name, team, payer, now, now)
-        self._require_room(volume, size, now)
+        self._require_within_limits(volume, size, now)
         self._require_share(principal, volume, size, now)
-        # It counts against the limit from here on, and a server that dies leaves nothing that has no name.
+        # Saved first, so that it counts against the limit at once and a crash leaves no storage without a record.
         self._saved.put(volume)
-        with self._doing(volume, "made"):
+        with self._busy(volume, "made"):
             await self._audit.saved()
             try:
                 backing = await state.engine.storage.make_volume(volume, account)
@@ -90,12 +90,12 @@ class Volumes:
         volume, now = self._own(principal, name), time.time()
         if size < volume.size:
             raise Refused(f"Volume {name} has {format_size(volume.size)}, and can only grow. Copy it to a smaller one.")
-        self._require_free(volume, "resized", [run for run in self.attachments.runs_with(name) if run.attempt])
-        self._require_room(volume, size - volume.size, now)
+        self._require_unused(volume, "resized", [run for run in self.attachments.runs_with(name) if run.attempt])
+        self._require_within_limits(volume, size - volume.size, now)
         self._require_share(principal, volume, size - volume.size, now)
         grown = self._saved.put(replace(volume, size=size))
         try:
-            with self._doing(volume, "resized"):
+            with self._busy(volume, "resized"):
                 backing = await self._pools[volume.pool].engine.storage.resize_volume(grown, account)
         except RotaError:
             self._saved.put(replace(self._saved[name], size=volume.size))
@@ -105,14 +105,18 @@ class Volumes:
         return grown
 
     async def remove(self, principal: Principal, name: str, force: bool = False) -> None:
-        """With `force`, an admin has it forgotten even if its data cannot be removed."""
+        """Remove a volume and its data. With `force`, an admin drops the record even if the data cannot be removed."""
         volume = self._own(principal, name)
         if force and not principal.admin:
             raise NotAllowed("Only an admin may have a volume forgotten by force.")
-        self._require_free(volume, "removed", self.attachments.runs_with(name))
-        with suppress(*[RotaError] if force else []), self._doing(volume, "removed"):
-            account = await self._account(self._directory.people[volume.owner], account_for_files)
-            await self._pools[volume.pool].engine.storage.remove_volume(volume, account)
+        self._require_unused(volume, "removed", self.attachments.runs_with(name))
+        try:
+            with self._busy(volume, "removed"):
+                account = await self._account(self._directory.people[volume.owner], account_for_files)
+                await self._pools[volume.pool].engine.storage.remove_volume(volume, account)
+        except RotaError:
+            if not force:
+                raise
         self._charge(self._saved[name], time.time())
         self._saved.discard(name)
         await self._audit.record(principal, "volume remove", name, {"owner": volume.user, "force": force or None})
@@ -123,7 +127,7 @@ class Volumes:
         return [check for check in found if check]
 
     def note(self, volume: Volume, backing: Backing) -> str:
-        """Return what its owner should know. For an image on the server's disk, that is how it stands now."""
+        """Return what a volume's owner should know. For an image on the server's disk, that is its current state."""
         if not (backing.enforced and (local := self._local.get(volume.pool))):
             return backing.note
         return check.detail if (check := local.check(volume)) else ""
@@ -146,7 +150,7 @@ class Volumes:
             await asyncio.sleep(_RESERVE_EVERY)
 
     async def _keep_charged(self) -> None:
-        """Charges each hour and at a change of price, and learns where volumes have been put."""
+        """Charge for volumes each hour and when a price changes, and learn where new ones have been placed."""
         while True:
             self._wake.clear()
             now = time.time()
@@ -175,13 +179,13 @@ class Volumes:
             backing = await self._pools[volume.pool].engine.storage.locate_volume(volume)
             if backing and (latest := self._saved.get(volume.name)) and latest.id == volume.id:
                 self._saved.put(replace(latest, backing=backing))
-                self._audit.note(None, "volume bound", volume.name)  # which has the queue planned afresh
+                self._audit.note(None, "volume bound", volume.name)
 
     def _rate(self, volume: Volume) -> int:
         return storage_rate(self._pools[volume.pool].pool.prices, volume.size) if volume.backing else 0
 
     def _charge(self, volume: Volume, now: float) -> Volume:
-        """Up to now at its old rate. The record and the ledger's lines commit together."""
+        """Charge for a volume up to now, at its old rate. The record and the ledger's lines commit together."""
         self._ledger.charge_storage(volume, now)
         return self._saved.put(replace(volume, charged_until=max(now, volume.charged_until), rate=self._rate(volume)))
 
@@ -195,28 +199,30 @@ class Volumes:
     def _team(self, person: Person, named: str | None, state: PoolState) -> str | None:
         open_to = state.pool.checked_teams()
         usual = next((each for each in person.teams if each in open_to or not open_to), None)
-        team = usual if named is None else None if named.lower() == "none" else self._directory.team(named).name
+        team = usual
+        if named is not None:
+            team = None if named.lower() == "none" else self._directory.team(named).name
         if team and team not in person.teams:
             raise NotAllowed(f"You are not in team {team}. An admin can add you with `rota user set`.")
         if open_to and (team or usual) not in open_to:
             raise NotAllowed(f"Pool {state.pool.name} is open only to these teams: {listed(open_to)}. Ask an admin.")
         return team
 
-    def _require_free(self, volume: Volume, verb: str, runs: list[Run]) -> None:
+    def _require_unused(self, volume: Volume, verb: str, runs: list[Run]) -> None:
         if doing := self.attachments.busy.get(volume.name):
             raise Refused(f"Volume {volume.name} is being {doing}. Try again when that is done.")
         if runs:
-            way_out = f"Wait, or `rota cancel {runs[0].label}`."
+            hint = f"Wait, or `rota cancel {runs[0].label}`."
             if runs[0].request.kind is Kind.RESERVATION:
-                way_out = f"A reservation keeps it, stopped or not, until `rota retire {runs[0].label}`."
+                hint = f"A reservation keeps it, stopped or not, until `rota retire {runs[0].label}`."
                 if verb == "resized":
-                    way_out = f"Use `rota container stop {runs[0].label}` first."
+                    hint = f"Use `rota container stop {runs[0].label}` first."
             raise Refused(
                 f"Volume {volume.name} cannot be {verb} while it is attached to {name_runs(run.id for run in runs)}.\n"
-                f"{way_out}"
+                f"{hint}"
             )
 
-    def _require_room(self, volume: Volume, more: int, now: float) -> None:
+    def _require_within_limits(self, volume: Volume, more: int, now: float) -> None:
         person = self._directory.people[volume.owner]
         for limit in self._limits.rules(now).on_run(person, volume.team, None, "volume_size"):
             held = sum(each.size for each in self.attachments.within(limit.scope))
@@ -256,7 +262,8 @@ class Volumes:
         return account
 
     @contextmanager
-    def _doing(self, volume: Volume, what: str) -> Iterator[None]:
+    def _busy(self, volume: Volume, what: str) -> Iterator[None]:
+        """Mark a volume as being made, resized or removed, while its engine is asked to do that."""
         self.attachments.busy[volume.name] = what
         try:
             with asking(volume.pool):
@@ -265,5 +272,5 @@ class Volumes:
             del self.attachments.busy[volume.name]
 
 
-def _concerns(volume: Volume, person: Person) -> bool:
+def _is_visible_to(volume: Volume, person: Person) -> bool:
     return volume.owner == person.id or volume.open_to(person)

@@ -1,4 +1,4 @@
-"""The folders that are workspaces until an admin names others.
+"""Creates and moves the default workspaces, which are used unless an admin names other folders.
 
 workspaces/users/UID                       of the person who holds that uid, for their runs with no team
 workspaces/teams/NAME
@@ -20,7 +20,7 @@ from rota.storage.removals import make_closed, move_aside
 from rota.storage.walking import open_below
 
 
-class Workspaces:
+class WorkspaceFolders:
     def __init__(self, home: Path) -> None:
         self.top = shared_folders.make_traversable(home / "workspaces")
         self._users, self._teams = (shared_folders.make_traversable(self.top / name) for name in ("users", "teams"))
@@ -45,6 +45,7 @@ class Workspaces:
         return inner.partition("/")[0] if path.startswith("/") and not inner.startswith("/") else None
 
     def private(self, account: Account) -> Path:
+        """Create an account's own workspace if needed, and return it."""
         path = self.of_user(account.uid)
         path.mkdir(mode=0o700, exist_ok=True)
         if os.geteuid() == 0:
@@ -52,6 +53,7 @@ class Workspaces:
         return path
 
     def team(self, name: str, members: Set[int]) -> Path:
+        """Create a team's workspace if needed, open it to those uids, and return it."""
         path = self.of_team(name)
         if not path.is_dir():
             path.mkdir(mode=0o700)
@@ -68,7 +70,10 @@ class Workspaces:
         return [int(name) for name in os.listdir(self._users) if name.isdecimal()]
 
     def admit(self, team: str, members: Set[int]) -> bool:
-        """Let in those uids alone, and return whether that is a change. A server without root has only one user."""
+        """Open a team's folder to those uids alone, and return whether that is a change.
+
+        A server without root has only one user, and does nothing.
+        """
         if os.geteuid() != 0 or self._admitted.get(team) == members:
             return False
         shared_folders.admit(self._teams / team, members)

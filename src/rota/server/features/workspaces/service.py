@@ -1,4 +1,4 @@
-"""Says which workspace a run has, and keeps each team's open to its members alone."""
+"""Decides which workspace a run gets, and keeps each team's workspace open to its members alone."""
 
 import asyncio
 import logging
@@ -14,15 +14,14 @@ from rota.model.checks import Check, Health
 from rota.model.errors import Refused, Unavailable
 from rota.model.limits import Scope
 from rota.model.people import Account, Person, Principal, Project
-from rota.model.requests import Request
 from rota.model.runs import Run
 from rota.model.storage.buckets import Bucket
 from rota.model.storage.mounts import TEAM, WORKSPACE, Mount, MountKind
 from rota.model.storage.workspaces import VARIABLES, Sharing, Workspace, project_folder
 from rota.model.words import listed
 from rota.server.core.audit import Audit
+from rota.server.core.hooks import Candidate
 from rota.server.core.permissions import require_admin
-from rota.server.core.pool_state import PoolState
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 from rota.server.features.buckets.service import Buckets
@@ -34,34 +33,36 @@ from rota.storage import shared_folders
 log = logging.getLogger(__name__)
 
 _FILES_AT_ONCE = 1000  # whose ACLs are rewritten in one turn of a thread
-_PATIENCE = 20  # seconds for which an admin's command waits for that
+_SHARING_TIMEOUT = 20  # seconds for which an admin's command waits for that
 
 
 class Workspaces:
-    def __init__(self, home: Path, store: Store, directory: Directory, buckets: Buckets, audit: Audit) -> None:
-        self._backed: Collection[Scope, Workspace] = Collection(store, Workspace)
-        self._folders, self._directory, self._audit = folders.Workspaces(home), directory, audit
-        self._buckets = buckets
-        buckets.in_use_by.append(self._keeping)
+    def __init__(
+        self, home: Path, store: Store, directory: Directory, buckets: Buckets, pools: Pools, audit: Audit
+    ) -> None:
+        self._placed: Collection[Scope, Workspace] = Collection(store, Workspace)
+        self._folders, self._directory, self._audit = folders.WorkspaceFolders(home), directory, audit
+        self._buckets, self._pools = buckets, pools
+        buckets.in_use_by.append(self._bucket_users)
         buckets.requirements.append(lambda bucket: self._require_private(bucket, self._in_bucket(bucket.name)))
         directory.on_user_renamed.append(self._rename_user)
         self.team_holding = self._folders.team_holding
-        self._to_share: set[str] = set()  # teams whose files do not name all and only their members yet
+        self._to_share: set[str] = set()  # teams whose files' ACLs do not match their members yet
         self._unshared: dict[str, str] = {}  # by team: why that failed
         self._sharing_needed, self._all_shared = asyncio.Event(), asyncio.Event()
         self.follow_members()
 
     def of(self, person: Person, team: str | None) -> Workspace:
-        """The team's, or with no team the person's own. Its folder may be yet to be made."""
-        if team and (self._folders.shareable or Scope("team", team) in self._backed):
+        """Return the team's workspace, or with no team the person's own. Its folder may not exist yet."""
+        if team and (self._folders.shareable or Scope("team", team) in self._placed):
             return self._of_team(team)
         scope = Scope("user", person.name)
-        return self._backed.get(scope) or Workspace(scope, str(self._folders.of_user(person.uid)))
+        return self._placed.get(scope) or Workspace(scope, str(self._folders.of_user(person.uid)))
 
     def ready(self, person: Person, team: str | None, account: Account) -> Workspace:
-        """With its folder made, where that is the server's to make. Raises OSError."""
+        """Return the workspace, after creating its folder if it is a default one. Raises OSError."""
         workspace = self.of(person, team)
-        if workspace.scope not in self._backed:
+        if workspace.scope not in self._placed:
             if workspace.scope.kind == "team":
                 self._folders.team(workspace.scope.name, self._members(workspace.scope.name))
             else:
@@ -69,7 +70,7 @@ class Workspaces:
         return workspace
 
     def mounts(self, run: Run, account: Account) -> tuple[Mount, ...]:
-        """Its own, after the standard ones whose places it has not taken. Raises OSError."""
+        """Return a run's mounts: /workspace and /team, unless it mounts others there, and its own. Raises OSError."""
         workspace = self.ready(self._directory.people[run.owner], run.grant.team, account)
         whole = Mount(workspace.kind, workspace.source, TEAM, standard=True)
         own = replace(whole, source=self.project_folder(workspace, run.grant.project), target=WORKSPACE)
@@ -78,11 +79,16 @@ class Workspaces:
         return *standard, *run.request.mounts
 
     def project_folder(self, workspace: Workspace, project: str | None) -> str:
-        """Rota moves no file in a workspace that an admin has placed, so there a name's later holder has its key."""
-        placed = project and workspace.scope in self._backed
+        """Return a project's folder in a workspace.
+
+        Rota moves no file in a workspace that an admin has placed. There the folder is named by the project's key, so
+        that a later project of the same name gets another.
+        """
+        placed = project and workspace.scope in self._placed
         return project_folder(workspace.source, self._directory.key("project", project or "") if placed else project)
 
     def sharing(self, run: Run) -> Sharing:
+        """Return what an engine needs to know of a run's team and owner to share files correctly."""
         team, project, directory = run.grant.team, run.grant.project, self._directory
         owner = directory.people[run.owner]
         teams = owner.teams if run.request.mounts else ()  # only volumes need the members
@@ -90,7 +96,7 @@ class Workspaces:
         keys = team and directory.key("team", team), project and directory.key("project", project)
         return Sharing(*keys, members, owner.former_uids, directory.reused_uids(owner))
 
-    def added_to(self, run: Run, launch: Launch) -> Launch:
+    def extend_launch(self, run: Run, launch: Launch) -> Launch:
         """Return the launch with the run's workspace mounted, and named in its variables.
 
         A variable names a folder by its own path, which holds even where the engine cannot mount it.
@@ -105,33 +111,41 @@ class Workspaces:
             launch, mounts=mounts, environment={**launch.environment, **variables}, sharing=self.sharing(run)
         )
 
-    def validate(self, person: Person, request: Request, team: str | None, state: PoolState) -> None:
-        """A workspace that is a bucket goes with every run that has not taken all its places."""
-        workspace = self.of(person, team) if self._backed else None
-        if workspace and workspace.bucket and {WORKSPACE, *[TEAM] * bool(team)} - {it.target for it in request.mounts}:
+    def validate_start(self, candidate: Candidate) -> None:
+        """Refuse a pool that would expose the key of a workspace that is a bucket.
+
+        Every run mounts its workspace, unless it mounts something else at each of the workspace's paths.
+        """
+        workspace = self.of(candidate.person, candidate.team) if self._placed else None
+        targets = {WORKSPACE, TEAM} if candidate.team else {WORKSPACE}
+        if workspace and workspace.bucket and targets - {mount.target for mount in candidate.request.mounts}:
             subject = f"The workspace of {workspace.scope}, in bucket {workspace.bucket},"
-            self._buckets.require_fit(self._buckets[workspace.bucket], state, subject)
+            self._buckets.require_key_protected(self._buckets[workspace.bucket], candidate.pool, subject)
 
     def listed(self, principal: Principal) -> list[Workspace]:
-        """The caller's teams' and their own. An admin sees every team's, and all that have been set."""
+        """Return the caller's teams' workspaces and their own. An admin gets every team's, and all that were set."""
         teams = sorted(self._directory.teams) if principal.admin else principal.person.teams
         found = [*map(self._of_team, teams), self.of(principal.person, None)]
-        return list(dict.fromkeys([*found, *(self._backed.values() if principal.admin else ())]))
+        return list(dict.fromkeys([*found, *(self._placed.values() if principal.admin else ())]))
 
     async def back(self, principal: Principal, scope: Scope, workspace: Workspace | None) -> None:
-        """None goes back to the server's own folder. No file is moved, and attempts keep what they were given."""
+        """Set where a team's or a user's workspace is. None goes back to the server's own folder.
+
+        No file is moved, and running attempts keep what they were given.
+        """
         require_admin(principal, "say where a workspace is")
         self._directory.require(scope)
         if workspace and workspace.bucket:
             self._require_private(self._buckets[workspace.bucket], {scope, *self._in_bucket(workspace.bucket)})
         if workspace:
-            self._backed.put(workspace)
+            self._placed.put(workspace)
         else:
             self.forget(scope)
         await self._audit.record(principal, "workspace set", scope, {"to": workspace.source if workspace else "none"})
 
     def forget(self, scope: Scope) -> None:
-        self._backed.discard(scope)
+        """Drop the workspace that an admin has set for a team or a user."""
+        self._placed.discard(scope)
 
     def follow_members(self) -> None:
         """Let only its members into each team's folder at once, and leave the files inside to `keep_sharing`."""
@@ -165,9 +179,9 @@ class Workspaces:
                 del walks[team]
 
     async def shared(self) -> None:
-        """Wait, for a limited time, until every team's files are its present members'."""
+        """Wait, for a limited time, until the ACLs of every team's files match its current members."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_SHARING_TIMEOUT):
                 await self._all_shared.wait()
 
     def set_aside_team(self, name: str) -> Path | None:
@@ -180,7 +194,7 @@ class Workspaces:
             raise _not_set_aside(error) from None
 
     def set_aside_project(self, project: Project) -> Path | None:
-        """Do the same for a project's folder in each of the server's workspaces in which its runs may have one."""
+        """Move a project's folders, in each default workspace that may have one, to where only root can reach."""
         folders = self._folders
         teams = [project.team] if project.team else folders.teams()
         uids = [] if project.team and folders.shareable else folders.uids()
@@ -191,22 +205,22 @@ class Workspaces:
 
     def placed(self, scope: Scope) -> Workspace | None:
         """Return the workspace that an admin has set for a team or a user, if any."""
-        return self._backed.get(scope)
+        return self._placed.get(scope)
 
-    def checks(self, pools: Pools) -> Iterator[Check]:
+    def checks(self, _principal: Principal) -> Iterator[Check]:
         teams = list(map(self._of_team, self._directory.teams))
-        mend = "Put each on a shared filesystem: `rota workspace set --team TEAM FOLDER`."
-        if not self._folders.shareable and any(each.scope not in self._backed for each in teams):
+        hint = "Put each on a shared filesystem: `rota workspace set --team TEAM FOLDER`."
+        if not self._folders.shareable and any(each.scope not in self._placed for each in teams):
             detail = f"{self._folders.top} can have no ACLs, so each member of a team has a private workspace instead."
-            yield Check("Workspaces", Health.WARNING, detail, mend)
+            yield Check("Workspaces", Health.WARNING, detail, hint)
         for team, cause in self._unshared.items():
             detail = f"Who may use the files in {self._folders.of_team(team)} could not be set: {cause}."
             yield Check("Workspaces", Health.ERROR, detail, "Correct that, and run `rota server restart`.")
-        for state in pools:
+        for state in self._pools:
             folders_only = (each for each in teams if each.kind is MountKind.PATH)
             if unseen := [each.scope.name for each in folders_only if not state.reaches(each.source)]:
                 detail = f"It cannot see the workspace of {listed(unseen)}, so runs there have a separate one."
-                yield Check(f"Pool {state.pool.name} workspaces", Health.WARNING, detail, mend)
+                yield Check(f"Pool {state.pool.name} workspaces", Health.WARNING, detail, hint)
 
     def _share_again(self, team: str) -> None:
         self._to_share.add(team)
@@ -218,18 +232,22 @@ class Workspaces:
         log.warning("Who may use the workspace of team %s could not be set: %s", team, error)
 
     def _rename_user(self, old: str, new: str) -> None:
-        if workspace := self._backed.get(Scope("user", old)):
-            self._backed.discard(workspace.scope)
-            self._backed.put(replace(workspace, scope=Scope("user", new)))
+        if workspace := self._placed.get(Scope("user", old)):
+            self._placed.discard(workspace.scope)
+            self._placed.put(replace(workspace, scope=Scope("user", new)))
 
     def _in_bucket(self, name: str) -> set[Scope]:
-        return {each.scope for each in self._backed.values() if each.bucket == name}
+        return {each.scope for each in self._placed.values() if each.bucket == name}
 
-    def _keeping(self, name: str) -> list[str]:
+    def _bucket_users(self, name: str) -> list[str]:
         return [f"the workspace of {scope}" for scope in sorted(self._in_bucket(name))]
 
     def _require_private(self, bucket: Bucket, scopes: Set[Scope]) -> None:
-        """Their runs have it whether or not it is open to them. Whoever it is open to can read it all."""
+        """Refuse a bucket in which the workspaces of those teams and users would not be private.
+
+        Their runs get the workspace whether or not the bucket is open to them. Anyone to whom it is open can read it
+        all.
+        """
         if bucket.key_exposed and len(scopes) > 1:
             raise Refused(
                 f"With the key of bucket {bucket.name} exposed, {listed(map(str, sorted(scopes)))} could read each "
@@ -247,7 +265,7 @@ class Workspaces:
                 )
 
     def _of_team(self, team: str) -> Workspace:
-        return self._backed.get(scope := Scope("team", team)) or Workspace(scope, str(self._folders.of_team(team)))
+        return self._placed.get(scope := Scope("team", team)) or Workspace(scope, str(self._folders.of_team(team)))
 
     def _members(self, team: str) -> frozenset[int]:
         return frozenset(person.uid for person in self._directory.members(team) if person.uid is not None)

@@ -1,6 +1,6 @@
-"""Keeps each person's workspace and outputs under a uid only for as long as that uid is theirs.
+"""Moves a person's workspace and outputs aside when they lose their uid, and back when they have one again.
 
-All that the server keeps for one uid, which is moved aside when its holder loses the uid.
+So whoever is given the uid next gets none of their files.
 """
 
 import asyncio
@@ -12,27 +12,37 @@ from pathlib import Path
 
 from rota.model.checks import Check, Health
 from rota.model.errors import Unavailable
-from rota.model.people import Account, Person
+from rota.model.people import Account, Person, Principal
 from rota.model.words import listed
-from rota.server.features.workspaces.folders import Workspaces
+from rota.server.features.workspaces.folders import WorkspaceFolders
 from rota.server.people.accounts import own_account
 from rota.server.people.directory import Directory
 from rota.storage.artifacts import Artifacts
 from rota.storage.removals import change_owner, intended_name, move_aside, move_back, moved_to
 
+log = logging.getLogger(__name__)
+_UNCLAIMED = "unclaimed"  # the label for folders of a uid that no record explains
+# Such folders are labelled damaged~UID~ID~ID... while there are people whose record, and so whose uid, is lost.
+# The one of those people who is given that uid again gets them.
+_DAMAGED = "damaged"
+_MOST_IDS = 40  # that fit in a folder's name
+
 
 class UserFolders:
-    """A `label` says whose the folders are. Every method raises OSError."""
+    """All the folders that the server keeps for each uid.
+
+    A `label` says whose the folders are once they are set aside. Every method raises OSError.
+    """
 
     def __init__(self, home: Path) -> None:
-        self._workspaces, self._artifacts, self._shipped = Workspaces(home), Artifacts(home), home / "shipped"
+        self._workspaces, self._artifacts, self._shipped = WorkspaceFolders(home), Artifacts(home), home / "shipped"
 
     def uids(self) -> set[int]:
-        """Return those that have a workspace or outputs."""
+        """Return the uids that have a workspace or outputs."""
         return {*self._workspaces.uids(), *self._artifacts.uids()}
 
     def labels(self) -> set[str]:
-        """Return those under which anything is set aside."""
+        """Return the labels under which anything is set aside."""
         return {*map(intended_name, self._workspaces.of_removed_user("").iterdir()), *self._artifacts.labels()}
 
     def set_aside(self, uid: int, label: str) -> None:
@@ -48,7 +58,7 @@ class UserFolders:
         return [*moved_to(self._workspaces.of_removed_user(label)), *self._artifacts.kept(label)]
 
     def bring_back(self, label: str, former_uids: Collection[int], account: Account) -> None:
-        """Put them under an account's uid. With `former_uids` this visits every file, so call it in a thread."""
+        """Move a label's folders under an account's uid. With `former_uids` it walks every file: use a thread."""
         for folder in self.kept(label):
             change_owner(folder, former_uids, account)
         self._artifacts.bring_back(label, account.uid)
@@ -61,16 +71,9 @@ class UserFolders:
             change_owner(folder, former_uids, account)
 
 
-log = logging.getLogger(__name__)
-
-_UNCLAIMED = "unclaimed"  # the label for folders of a uid that no record explains
-# Such folders are labelled damaged~UID~ID~ID... while there are people whose record, and so whose uid, is lost.
-# The one of those people who is given that uid again gets them.
-_DAMAGED = "damaged"
-_MOST_IDS = 40  # that fit in a folder's name
-
-
 class UserFiles:
+    """Moves people's folders as their records change."""
+
     def __init__(self, home: Path, directory: Directory) -> None:
         self._directory, self._folders = directory, UserFolders(home)
         self._failures: dict[int, str] = {}  # by uid
@@ -123,9 +126,9 @@ class UserFiles:
                 cause = f"The files of {person.name} in team {team} could not be given their new uid: {error.strerror}."
                 raise Unavailable(f"{cause}\nTo try again, take them out of the team and put them back.") from None
 
-    def checks(self) -> list[Check]:
-        mend = "Correct that, and run `rota server restart` before the uid is given out again."
-        checks = [Check("Users' files", Health.ERROR, detail, mend) for detail in self._failures.values()]
+    def checks(self, _principal: Principal) -> list[Check]:
+        hint = "Correct that, and run `rota server restart` before the uid is given out again."
+        checks = [Check("Users' files", Health.ERROR, detail, hint) for detail in self._failures.values()]
         labels = sorted(label for label in self._folders.labels() if label.startswith(f"{_UNCLAIMED}-"))
         if unclaimed := [str(path) for label in labels for path in self._folders.kept(label)]:
             detail = f"Files of a uid that was no user's are set aside in {listed(unclaimed)}."
@@ -133,8 +136,8 @@ class UserFiles:
         labels = sorted(label for label in self._folders.labels() if label.startswith(f"{_DAMAGED}~"))
         if waiting := [str(path) for label in labels for path in self._folders.kept(label)]:
             detail = f"Files of a user whose record was damaged are set aside in {listed(waiting)}."
-            mend = "`rota user add NAME --restore` gives them back, if the user has the uid that follows `damaged~`."
-            checks.append(Check("Damaged users' files", Health.WARNING, detail, mend))
+            hint = "`rota user add NAME --restore` gives them back, if the user has the uid that follows `damaged~`."
+            checks.append(Check("Damaged users' files", Health.WARNING, detail, hint))
         return checks
 
     def _on_change(self, before: Person | None, person: Person) -> None:
@@ -147,7 +150,7 @@ class UserFiles:
             self._set_aside(has, f"{_UNCLAIMED}-{has}", new_holder=person)
 
     def _set_aside(self, uid: int, label: str, new_holder: Person | None = None) -> None:
-        """Do nothing while someone other than `new_holder` holds the uid."""
+        """Set a uid's folders aside under a label, unless someone other than `new_holder` holds the uid."""
         holders = (each for each in self._directory.people.values() if each.uid == uid and each.holds_uid)
         if os.geteuid() != 0 or uid == 0 or any(each is not new_holder for each in holders):
             return

@@ -1,7 +1,4 @@
-"""Carries one request to a replica and its answer back, each as it comes.
-
-Which headers pass through the proxy, and which it adds.
-"""
+"""Streams one request to a replica and its response back, and decides which headers pass and which are added."""
 
 import asyncio
 import re
@@ -11,61 +8,64 @@ from typing import Any
 import h11
 
 from rota.model.errors import BadInput, RotaError
-from rota.server.features.services.endpoints import NO_WAY_IN, Endpoint
-from rota.server.features.services.proxy.connections import BROKEN, Peer, Spares
+from rota.server.features.services.endpoints import CONNECT_ERRORS, Endpoint
+from rota.server.features.services.proxy.connections import BROKEN, ConnectionPool, Peer
 from rota.server.features.services.proxy.requests import ProxyRequest
 
 Headers = list[tuple[bytes, bytes]]
 
-_OF_ONE_HOP = {b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"te", b"trailer", b"upgrade"}
-_CLAIMED = re.compile(rb"x[-_]forwarded[-_].*|forwarded|x[-_]real[-_]ip|expect|cookie|authorization")
+_HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"te", b"trailer", b"upgrade"}
+_SET_BY_PROXY = re.compile(rb"x[-_]forwarded[-_].*|forwarded|x[-_]real[-_]ip|expect|cookie|authorization")
 _DOMAIN = re.compile(rb";\s*domain\s*=[^;]*", re.IGNORECASE)
 # All services share the bare host name, so there a page gets no origin, and with it no cookies and no scripts.
 _SANDBOX = (b"content-security-policy", b"sandbox")
+_REPEATABLE = {b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE"}
+# A request's body up to this size is buffered so that it can be sent again, and a response's so that it is never cut.
+_MAX_BUFFERED = 1 << 16
+_TRIES = 4
+_TO_SEND = 75  # seconds that a client has to send a buffered body, or each _MIN_PROGRESS bytes of a longer one
+_MIN_PROGRESS = 16 << 10
 
 
-def for_replica(visit: ProxyRequest, headers: Headers, token: str) -> Headers:
-    """`token` is the replica's, by which it can tell the proxy from a neighbour on its machine."""
-    vouched = f"Bearer {token}" if token and not visit.route.public else ""
-    kept = [(name, value) for name, value in _end_to_end(headers) if not _CLAIMED.fullmatch(name)]
+def for_replica(request: ProxyRequest, headers: Headers, token: str) -> Headers:
+    """Return the headers to send to a replica.
+
+    `token` is the replica's own, by which it can tell the proxy from a neighbour on its machine.
+    """
+    bearer = f"Bearer {token}" if token and not request.route.public else ""
+    kept = [(name, value) for name, value in _end_to_end(headers) if not _SET_BY_PROXY.fullmatch(name)]
     added = {
-        b"transfer-encoding": visit.header(b"transfer-encoding"),
-        b"authorization": visit.authorization or vouched,
-        b"cookie": visit.cookies,
-        b"x-forwarded-for": visit.address,
-        b"x-forwarded-host": visit.header(b"host"),
-        b"x-forwarded-proto": visit.scheme,
-        b"x-forwarded-prefix": visit.prefix,
+        b"transfer-encoding": request.header(b"transfer-encoding"),
+        b"authorization": request.authorization or bearer,
+        b"cookie": request.cookies,
+        b"x-forwarded-for": request.address,
+        b"x-forwarded-host": request.header(b"host"),
+        b"x-forwarded-proto": request.scheme,
+        b"x-forwarded-prefix": request.prefix,
     }
-    if visit.header(b"upgrade").lower() == "websocket":
+    if request.header(b"upgrade").lower() == "websocket":
         added |= {b"connection": "Upgrade", b"upgrade": "websocket"}
     return kept + [(name, value.encode("latin-1")) for name, value in added.items() if value]
 
 
-def for_visitor(visit: ProxyRequest, headers: Headers) -> Headers:
-    kept = [] if visit.own_host else [_SANDBOX]
+def for_client(request: ProxyRequest, headers: Headers) -> Headers:
+    """Return the headers of a replica's response, as the client is to get them."""
+    kept = [] if request.own_host else [_SANDBOX]
     for name, value in _end_to_end(headers):
         if name == b"location" and value.startswith(b"/") and not value.startswith(b"//"):
-            kept.append((name, visit.prefix.encode() + value))
+            kept.append((name, request.prefix.encode() + value))
         elif name != b"set-cookie":
             kept.append((name, value))
-        elif visit.own_host:
+        elif request.own_host:
             kept.append((name, _DOMAIN.sub(b"", value)))  # with a domain, other services would be sent it
     return kept
 
 
 def _end_to_end(headers: Headers) -> Iterable[tuple[bytes, bytes]]:
-    """Chunks are made anew for each hop, and overrule a length."""
+    """Drop the hop-by-hop headers. Chunked encoding is redone for each hop, and overrides a Content-Length."""
     chunked = any(name == b"transfer-encoding" for name, _ in headers)
-    dropped = _OF_ONE_HOP | ({b"transfer-encoding", b"content-length"} if chunked else set())
+    dropped = _HOP_BY_HOP | ({b"transfer-encoding", b"content-length"} if chunked else set())
     return ((name, value) for name, value in headers if name not in dropped)
-
-
-_REPEATABLE = {b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE"}
-_MOST_KEPT = 1 << 16  # of a body, so that it can be sent again; of an answer, so that half of one is never sent
-_TRIES = 4
-_TO_SEND = 75  # seconds, for such a body, or for each 16K of a longer one
-_LEAST = 16 << 10
 
 
 class NoAnswer(RotaError):
@@ -78,86 +78,93 @@ class TooSlow(BadInput):
 
 
 class Exchange:
-    def __init__(self, visitor: Peer, request: h11.Request, visit: ProxyRequest, spares: Spares) -> None:
-        self._visitor, self._visit, self._spares = visitor, visit, spares
-        self._request = request
-        self._body: list[Any] | None = None  # where it is short, all of it
+    """One request and its response."""
 
-    async def carry_out(self) -> None:
-        visitor, visit = self._visitor, self._visit
-        if visitor.http.they_are_waiting_for_100_continue:
-            await visitor.send(h11.InformationalResponse(status_code=100, headers=[]))
-        if not visit.header(b"transfer-encoding") and int(visit.header(b"content-length") or 0) <= _MOST_KEPT:
+    def __init__(self, client: Peer, head: h11.Request, request: ProxyRequest, pool: ConnectionPool) -> None:
+        self._client, self._request, self._pool = client, request, pool
+        self._head = head
+        self._body: list[Any] | None = None  # the whole body, if it is short enough to buffer
+
+    async def forward(self) -> None:
+        """Send the request to a replica and the response back. Try another replica where that is safe."""
+        client, request = self._client, self._request
+        if client.http.they_are_waiting_for_100_continue:
+            await client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        if not request.header(b"transfer-encoding") and int(request.header(b"content-length") or 0) <= _MAX_BUFFERED:
             async with asyncio.timeout(_TO_SEND):
-                self._body = await _whole(visitor)
-        repeatable = self._body is not None and self._request.method in _REPEATABLE
+                self._body = await _read_body(client)
+        repeatable = self._body is not None and self._head.method in _REPEATABLE
         failed: list[Endpoint] = []
         while len(failed) < _TRIES:
-            async with visit.route.endpoints.one(failed) as endpoint:
+            async with request.route.endpoints.one(failed) as endpoint:
                 failed.append(endpoint)
                 try:
-                    replica = await self._spares.take(endpoint)
-                except NO_WAY_IN:
-                    endpoint.doubt()
+                    replica = await self._pool.take(endpoint)
+                except CONNECT_ERRORS:
+                    endpoint.request_check()
                     continue
                 try:
                     return await _first_of(self._upload(replica, endpoint.token), self._download(replica, repeatable))
                 except BROKEN:
-                    if visitor.http.our_state is not h11.SEND_RESPONSE or visitor.http.their_state is h11.ERROR:
+                    if client.http.our_state is not h11.SEND_RESPONSE or client.http.their_state is h11.ERROR:
                         raise
-                    endpoint.doubt()
+                    endpoint.request_check()
                     if not repeatable:
                         raise NoAnswer("The replica went away before it answered. It may have acted.") from None
                 finally:
-                    self._spares.give_back(endpoint, replica)
+                    self._pool.give_back(endpoint, replica)
         raise NoAnswer("No replica answered. `rota service list` says how they are.")
 
     async def _upload(self, replica: Peer, token: str) -> None:
-        """Returns only if the visitor leaves, so that the replica can stop working for nobody."""
-        sent = for_replica(self._visit, list(self._request.headers), token)
-        head = h11.Request(method=self._request.method, target=self._visit.target.encode("latin-1"), headers=sent)
-        taking = await _offer(replica, head, *self._body or ())
-        loop, received, patience = asyncio.get_running_loop(), 0, float(_TO_SEND)
-        while taking and self._visitor.http.their_state is h11.SEND_BODY:
-            began = loop.time()  # the time that the replica takes does not count against the visitor
+        """Send the request. Return only if the client leaves, so that the replica can stop working for nobody."""
+        sent = for_replica(self._request, list(self._head.headers), token)
+        head = h11.Request(method=self._head.method, target=self._request.target.encode("latin-1"), headers=sent)
+        taking = await _try_send(replica, head, *self._body or ())
+        loop, received, time_left = asyncio.get_running_loop(), 0, float(_TO_SEND)
+        while taking and self._client.http.their_state is h11.SEND_BODY:
+            began = loop.time()  # the time that the replica takes does not count against the client
             try:
-                async with asyncio.timeout(patience):
-                    event = await self._visitor.receive()
+                async with asyncio.timeout(time_left):
+                    event = await self._client.receive()
             except TimeoutError:
                 raise TooSlow("The request was arriving too slowly. Send it again.") from None
             received += len(event.data) if isinstance(event, h11.Data) else 0
-            received, patience = (0, _TO_SEND) if received >= _LEAST else (received, patience - (loop.time() - began))
-            taking = await _offer(replica, event)
-        if not (taking and not self._visit.header(b"upgrade") and await self._visitor.hung_up()):
+            if received >= _MIN_PROGRESS:
+                received, time_left = 0, _TO_SEND
+            else:
+                time_left -= loop.time() - began
+            taking = await _try_send(replica, event)
+        if not (taking and not self._request.header(b"upgrade") and await self._client.hung_up()):
             await asyncio.Future()
 
     async def _download(self, replica: Peer, repeatable: bool) -> None:
+        """Send the replica's response to the client."""
         head = await replica.receive()
         while head.status_code < 200 and head.status_code != 101:
             head = await replica.receive()
-        passed = for_visitor(self._visit, list(head.headers))
+        passed = for_client(self._request, list(head.headers))
         if head.status_code == 101:
             passed += [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
-            await self._visitor.send(h11.InformationalResponse(status_code=101, headers=passed, reason=head.reason))
-            return await _first_of(replica.pour_into(self._visitor), self._visitor.pour_into(replica))
-        short = any(name == b"content-length" and int(value) <= _MOST_KEPT for name, value in passed)
-        body = await _whole(replica) if short and repeatable else []
-        await self._visitor.send(h11.Response(status_code=head.status_code, headers=passed, reason=head.reason), *body)
-        while self._visitor.http.our_state is h11.SEND_BODY:
+            await self._client.send(h11.InformationalResponse(status_code=101, headers=passed, reason=head.reason))
+            return await _first_of(replica.copy_to(self._client), self._client.copy_to(replica))
+        short = any(name == b"content-length" and int(value) <= _MAX_BUFFERED for name, value in passed)
+        body = await _read_body(replica) if short and repeatable else []
+        await self._client.send(h11.Response(status_code=head.status_code, headers=passed, reason=head.reason), *body)
+        while self._client.http.our_state is h11.SEND_BODY:
             event = await replica.receive()
-            await self._visitor.send(event if isinstance(event, h11.Data) else h11.EndOfMessage())
+            await self._client.send(event if isinstance(event, h11.Data) else h11.EndOfMessage())
         return None
 
 
-async def _whole(peer: Peer) -> list[Any]:
+async def _read_body(peer: Peer) -> list[Any]:
     pieces = []
     while isinstance(event := await peer.receive(), h11.Data):
         pieces.append(event)
     return [*pieces, h11.EndOfMessage()]
 
 
-async def _offer(replica: Peer, *events: Any) -> bool:
-    """One that stops reading may still have answered, to refuse."""
+async def _try_send(replica: Peer, *events: Any) -> bool:
+    """Send events, and return whether the replica took them. One that stops reading may have answered, to refuse."""
     try:
         await replica.send(*events)
     except BROKEN:
@@ -165,8 +172,9 @@ async def _offer(replica: Peer, *events: Any) -> bool:
     return True
 
 
-async def _first_of(*works: Coroutine[None, None, None]) -> None:
-    tasks = [asyncio.create_task(work) for work in works]
+async def _first_of(*coroutines: Coroutine[None, None, None]) -> None:
+    """Run coroutines until the first ends, and cancel the rest."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

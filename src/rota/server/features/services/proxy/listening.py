@@ -1,4 +1,4 @@
-"""Finds the proxy a port, and the same one at each start, since its URLs are meant to be handed out."""
+"""Opens the proxy's listening sockets, on the same port at each start, since services' URLs are handed out."""
 
 import errno
 import ipaddress
@@ -8,21 +8,23 @@ from contextlib import suppress
 from pathlib import Path
 
 from rota.model.errors import BadInput, RotaError
-from rota.server.features.services.proxy.port_holder import reclaim
+from rota.server.features.services.proxy.port_holder import take_held_sockets
 
 log = logging.getLogger(__name__)
 
+_ANY_PORT = 0
 _FRESH_TRIES = 10
 
 
 def listen_at(home: Path, host: str, port: int, tls: bool) -> list[socket.socket]:
+    """Listen at the address that config.toml gives."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if not ipaddress.ip_address(address[0]).is_loopback and not tls:
             raise BadInput(f"config.toml: services.listen: {host} is not loopback, so it needs tls_certificate.")
         if host in ("localhost", "127.0.0.1"):
-            return _kept(home, "127.0.0.1", port) or _on_loopback(port)
-        return _kept(home, str(address[0]), port) or [socket.create_server(address, family=family)]
+            return _inherited(home, "127.0.0.1", port) or _on_loopback(port)
+        return _inherited(home, str(address[0]), port) or [socket.create_server(address, family=family)]
     except OSError as error:
         raise RotaError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Change listen under [services] in config.toml."
@@ -30,13 +32,13 @@ def listen_at(home: Path, host: str, port: int, tls: bool) -> list[socket.socket
 
 
 def listen_anywhere(home: Path, api_port: int) -> list[socket.socket]:
-    """On loopback: where it was before, or else next to an API whose port is fixed, or else wherever there is room."""
+    """Listen on loopback: on the last port used, or else next to the API's fixed port, or else on any free one."""
     record, wanted = home / "proxy.port", [api_port + 1] if api_port else []
     with suppress(OSError, ValueError):
         wanted.insert(0, int(record.read_text()))
-    if kept := _kept(home, "127.0.0.1", wanted[0] if wanted else 0):
+    if kept := _inherited(home, "127.0.0.1", wanted[0] if wanted else 0):
         return kept
-    for port in [*wanted, *[0] * _FRESH_TRIES]:
+    for port in wanted + [_ANY_PORT] * _FRESH_TRIES:
         with suppress(OSError, OverflowError):
             listeners = _on_loopback(port)
             if port not in wanted[:1] and record.exists():
@@ -48,9 +50,9 @@ def listen_anywhere(home: Path, api_port: int) -> list[socket.socket]:
     raise RotaError("No port on loopback is free for services. Set listen under [services] in config.toml.")
 
 
-def _kept(home: Path, host: str, port: int) -> list[socket.socket]:
+def _inherited(home: Path, host: str, port: int) -> list[socket.socket]:
     """Return the sockets that the last server left, if they are at this address. Any others are closed."""
-    listeners = reclaim(home)
+    listeners = take_held_sockets(home)
     if listeners and listeners[0].getsockname()[:2] == (host, port):
         return listeners
     for listener in listeners:
@@ -59,7 +61,7 @@ def _kept(home: Path, host: str, port: int) -> list[socket.socket]:
 
 
 def _on_loopback(port: int) -> list[socket.socket]:
-    """`localhost` is ::1 too, and whoever else listened there would be sent the tokens."""
+    """Listen on both 127.0.0.1 and ::1. `localhost` means either, and another listener would be sent the tokens."""
     first = socket.create_server(("127.0.0.1", port))
     try:
         return [first, socket.create_server(("::1", first.getsockname()[1]), family=socket.AF_INET6)]

@@ -1,7 +1,7 @@
 """Keeps the proxy's port while a shared server is down.
 
 Programs go on sending tokens to a service's URL, so another user must not be able to listen there. A small process
-shares the listening sockets, hangs up on visitors once the server has gone, and hands the sockets to the next server.
+shares the listening sockets, hangs up on clients once the server has gone, and hands the sockets to the next server.
 """
 
 import os
@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SOCKET = "proxy.holder"
-_PATIENCE = 10
+_TIMEOUT = 10
 
 # Its input ends when the server does. A byte there tells it that the port need not be kept.
 _PROGRAM = """
@@ -44,11 +44,11 @@ class PortHolder:
             return
         path = self._home / _SOCKET
         path.unlink(missing_ok=True)
-        with socket.socket(socket.AF_UNIX) as core, _short_path(self._home) as address:
-            core.bind(address)
+        with socket.socket(socket.AF_UNIX) as control, _short_path(self._home) as address:
+            control.bind(address)
             path.chmod(0o600)
-            core.listen()
-            numbers = [each.fileno() for each in (core, *self._listeners)]
+            control.listen()
+            numbers = [each.fileno() for each in (control, *self._listeners)]
             self._process = subprocess.Popen(
                 [sys.executable, "-ISc", _PROGRAM, path, *map(str, numbers)],
                 stdin=subprocess.PIPE,
@@ -66,10 +66,10 @@ class PortHolder:
             (self._home / _SOCKET).unlink(missing_ok=True)
 
 
-def reclaim(home: Path) -> list[socket.socket]:
+def take_held_sockets(home: Path) -> list[socket.socket]:
     """Return the listening sockets that an earlier server left with a holder, if it left any."""
     with suppress(OSError), socket.socket(socket.AF_UNIX) as holder, _short_path(home) as address:
-        holder.settimeout(_PATIENCE)
+        holder.settimeout(_TIMEOUT)
         holder.connect(address)
         listeners = [socket.socket(fileno=number) for number in socket.recv_fds(holder, 1, 2)[1]]
         for listener in listeners:

@@ -1,4 +1,4 @@
-"""Takes visitors' connections, and answers for itself where no replica does."""
+"""Accepts clients' connections, and sends the proxy's own redirects and errors."""
 
 import asyncio
 import json
@@ -16,24 +16,24 @@ from rota.engines.base import Background
 from rota.model.errors import BadInput, RotaError, Unauthenticated, Unavailable
 from rota.server.core.core import Core
 from rota.server.features.services.addresses import Addresses
-from rota.server.features.services.proxy.connections import BROKEN, Peer, Spares
+from rota.server.features.services.proxy.connections import BROKEN, ConnectionPool, Peer
 from rota.server.features.services.proxy.exchanges import Exchange
 from rota.server.features.services.proxy.port_holder import PortHolder
-from rota.server.features.services.proxy.requests import Reception, Redirect
+from rota.server.features.services.proxy.requests import Authorizer, Redirect
 from rota.server.http.rate_limits import Origin, origin_of
 from rota.server.people.sign_in.callers import Callers
 
 log = logging.getLogger(__name__)
 
-_QUIET = 75  # seconds for which a connection may bring no request
+_IDLE_TIMEOUT = 75  # seconds for which a connection may bring no request
 _LINGER = 2
 
 
 class Proxy:
     def __init__(self, core: Core, holder: PortHolder | None = None) -> None:
         self._routes, self._holder = core[Addresses], holder
-        self._reception, self._spares = Reception(core[Addresses], core[Callers]), Spares()
-        self._visits = Background()
+        self._authorizer, self._pool = Authorizer(core[Addresses], core[Callers]), ConnectionPool()
+        self._connections = Background()
         self._revocation = core[Callers].revocation
         core[Addresses].on_change.append(self._revocation.recheck)
 
@@ -47,7 +47,7 @@ class Proxy:
         finally:
             for server in servers:
                 server.close()
-            await self._visits.close()
+            await self._connections.close()
             self._routes.on_change.remove(self._hold_port)
             if self._holder and not self._routes.has_services:
                 self._holder.release()
@@ -60,58 +60,58 @@ class Proxy:
                 log.warning("The proxy's port will not be kept while the server is down: %s", error)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._visits.start(self._serve(reader, writer))
+        self._connections.start(self._serve(reader, writer))
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        visitor = Peer(h11.SERVER, reader, writer)
+        client = Peer(h11.SERVER, reader, writer)
         try:
             with suppress(*BROKEN):
                 # Nagle's algorithm would hold back each piece of a stream.
                 writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 address = (writer.get_extra_info("peername") or ("",))[0]
                 origin = origin_of(writer.get_extra_info("socket"))
-                await self._answer(visitor, address, origin)
-                while visitor.start_over():
-                    await self._answer(visitor, address, origin)
-                if visitor.http.their_state in (h11.SEND_BODY, h11.ERROR):
+                await self._answer(client, address, origin)
+                while client.next_cycle():
+                    await self._answer(client, address, origin)
+                if client.http.their_state in (h11.SEND_BODY, h11.ERROR):
                     async with asyncio.timeout(_LINGER):  # a close with data unread would take the answer with it
                         while await reader.read(1 << 16):
                             pass
         except Exception:
             log.exception("The proxy failed")
         finally:
-            visitor.close()
+            client.close()
 
-    async def _answer(self, visitor: Peer, address: str, origin: Origin) -> None:
-        request = None
+    async def _answer(self, client: Peer, address: str, origin: Origin) -> None:
+        head = None
         try:
-            async with asyncio.timeout(_QUIET):
-                request = await visitor.receive()
-            visit = await self._reception.admit(request, address, origin)
-            async with self._revocation.while_allowed(partial(self._reception.require_still_allowed, visit)):
-                await Exchange(visitor, request, visit, self._spares).carry_out()
+            async with asyncio.timeout(_IDLE_TIMEOUT):
+                head = await client.receive()
+            request = await self._authorizer.admit(head, address, origin)
+            async with self._revocation.while_allowed(partial(self._authorizer.require_still_allowed, request)):
+                await Exchange(client, head, request, self._pool).forward()
         except Redirect as redirect:
-            await _say(visitor, 302, {"location": redirect.location, "set-cookie": redirect.cookie}, b"")
+            await _respond(client, 302, {"location": redirect.location, "set-cookie": redirect.cookie}, b"")
         except h11.RemoteProtocolError:
-            if request:
+            if head:
                 raise
-            await _refuse(visitor, BadInput("This is not a request of HTTP/1.1, or its headers are over 64K."), True)
+            await _refuse(client, BadInput("This is not a request of HTTP/1.1, or its headers are over 64K."), True)
         except RotaError as error:
-            await _refuse(visitor, error, not request or request.method != b"HEAD")
+            await _refuse(client, error, not head or head.method != b"HEAD")
 
 
-async def _refuse(visitor: Peer, error: RotaError, with_body: bool) -> None:
+async def _refuse(client: Peer, error: RotaError, with_body: bool) -> None:
     headers = {
         "content-type": "application/json",
-        "www-authenticate": "Bearer" * isinstance(error, Unauthenticated),
-        "retry-after": "5" * isinstance(error, Unavailable),
+        "www-authenticate": "Bearer" if isinstance(error, Unauthenticated) else "",
+        "retry-after": "5" if isinstance(error, Unavailable) else "",
     }
     body = json.dumps({"error": error.code, "message": str(error)}).encode()
-    await _say(visitor, error.http_status, headers, body * with_body)
+    await _respond(client, error.http_status, headers, body if with_body else b"")
 
 
-async def _say(visitor: Peer, status: int, headers: dict[str, str], body: bytes) -> None:
+async def _respond(client: Peer, status: int, headers: dict[str, str], body: bytes) -> None:
     headers |= {"content-length": str(len(body)), "cache-control": "no-store", "connection": "close"}
     fields = [(name.encode(), value.encode("latin-1")) for name, value in headers.items() if value]
     head = h11.Response(status_code=status, headers=fields, reason=HTTPStatus(status).phrase)
-    await visitor.send(head, h11.Data(body), h11.EndOfMessage())
+    await client.send(head, h11.Data(body), h11.EndOfMessage())

@@ -1,4 +1,4 @@
-"""A cluster's jobs: those that have started from one call of sacct, and those that wait from one of squeue."""
+"""Reads a cluster's jobs: those that have started from sacct, and those that wait from squeue."""
 
 import re
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _CAUSES = {
 
 @dataclass(frozen=True, slots=True)
 class Stint:
-    """One time that a job ran. Its amounts are over all its nodes."""
+    """One execution of a job, as sacct reports it. Its amounts are totals over all its nodes."""
 
     job: int
     uid: int
@@ -48,7 +48,7 @@ class Stint:
 
     @property
     def spool(self) -> AttemptId | None:
-        """The attempt of Rota's that it claims to be."""
+        """The attempt of Rota's that the job claims to be, by its folder."""
         return spool_at(self.folder)
 
 
@@ -70,34 +70,39 @@ class Queued:
     gpu_model: str | None
     state: str
     reason: str
-    tasks: str | None  # those of an array's that it stands for
+    tasks: str | None  # the tasks of an array that it stands for
 
 
 def spool_at(folder: str) -> AttemptId | None:
+    """Return the attempt whose spool a folder is named as, if any."""
     found = re.search(r"/spools/([0-9]{1,12})\.([0-9]{1,6})$", folder)
     return AttemptId(int(found[1]), int(found[2])) if found else None
 
 
-def question(seconds: float, delimiter: str) -> list[str]:
-    """For all that ran in the last so many seconds."""
+def sacct_command(seconds: float, delimiter: str) -> list[str]:
+    """Return the command that lists all the jobs that ran in the last `seconds`."""
     options = ["--allusers", "--allocations", "--duplicates", "--noheader", "--parsable", f"--delimiter={delimiter}"]
     return ["env", "SLURM_TIME_FORMAT=%s", "sacct", *options, f"--starttime=now-{int(seconds)}", f"--format={_FIELDS}"]
 
 
 def read_stints(answer: str, delimiter: str) -> list[Stint]:
-    """In order of their starts."""
-    return sorted(filter(None, map(_stint, _rows(answer, delimiter, _FIELDS))), key=lambda stint: stint.started_at)
+    """Parse sacct's output, in order of start time."""
+    return sorted(
+        filter(None, map(_parse_sacct_row, _rows(answer, delimiter, _FIELDS))), key=lambda stint: stint.started_at
+    )
 
 
-def queue_question(delimiter: str) -> list[str]:
-    """sacct would leave out the jobs that are held, or wait for a time or another job."""
+def squeue_command(delimiter: str) -> list[str]:
+    """Return the command that lists the queue. sacct leaves out jobs that are held, or wait for a time or a job."""
     columns = ",".join(f"{field}:{delimiter}" for field in _QUEUE_FIELDS.split(","))
     return ["env", "SLURM_TIME_FORMAT=%s", "squeue", "--all", "--states=all", "--noheader", f"--Format={columns}"]
 
 
 def read_queue(answer: str, delimiter: str) -> list[Queued]:
-    """In order of arrival."""
-    return sorted(filter(None, map(_queued, _rows(answer, delimiter, _QUEUE_FIELDS))), key=lambda each: each.job)
+    """Parse squeue's output, in order of arrival."""
+    return sorted(
+        filter(None, map(_parse_squeue_row, _rows(answer, delimiter, _QUEUE_FIELDS))), key=lambda each: each.job
+    )
 
 
 def _rows(answer: str, delimiter: str, fields: str) -> Iterator[list[str]]:
@@ -105,8 +110,8 @@ def _rows(answer: str, delimiter: str, fields: str) -> Iterator[list[str]]:
     return (cells[at : at + width] for at in range(0, len(cells) - width, width))
 
 
-def _stint(row: list[str]) -> Stint | None:
-    """None for one that has not started."""
+def _parse_sacct_row(row: list[str]) -> Stint | None:
+    """Parse a row of sacct's. Return None for a job that has not started."""
     job, uid, account, state, submitted, started, ended, minutes, status, tres, nodes, name, folder, _ = row
     try:
         return Stint(
@@ -126,7 +131,7 @@ def _stint(row: list[str]) -> Stint | None:
         return None
 
 
-def _queued(row: list[str]) -> Queued | None:
+def _parse_squeue_row(row: list[str]) -> Queued | None:
     job, uid, account, state, submitted, limit, tres, reason, tasks, name, folder = row
     try:
         time = parse_duration(limit) if limit[:1].isdigit() else None
@@ -137,7 +142,7 @@ def _queued(row: list[str]) -> Queued | None:
 
 
 def _amounts(tres: str) -> tuple[int, int, int, int, str | None]:
-    """Nodes, CPUs, memory, GPUs and their model."""
+    """Return the nodes, CPUs, memory, GPUs and GPU model in a TRES string."""
     held = dict(part.split("=", 1) for part in tres.split(",") if "=" in part)
     model = next((key.partition(":")[2] for key in held if key.startswith("gres/gpu:")), None)
     gpus = held.get("gres/gpu") or held.get(f"gres/gpu:{model}", "0")

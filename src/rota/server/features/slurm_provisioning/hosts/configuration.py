@@ -1,4 +1,4 @@
-"""The files in /etc/slurm, which are alike on every host."""
+"""Writes the text of the files in /etc/slurm, which are the same on every host."""
 
 import re
 from collections.abc import Iterator
@@ -69,6 +69,7 @@ _ORDERS = {
 
 
 def files(cluster: OwnCluster, pool: Pool, half_life: float) -> dict[str, str]:
+    """Return the text of slurm.conf, gres.conf and cgroup.conf, under the names of slurm.sh's variables."""
     nodes = [host for host in cluster.having(Role.COMPUTE) if host.topology]
     settings = {
         "ClusterName": cluster.name,

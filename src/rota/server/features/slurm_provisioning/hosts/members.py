@@ -1,8 +1,7 @@
-"""Teams and limits as sacctmgr takes them.
+"""Rota's people, teams and limits as a cluster is to have them, and the sacctmgr commands that set them.
 
-A team is an account, which has its totals. A person's limits span their teams, so those go in a QOS of their own.
-
-Rota's people and teams, as a cluster is to have them.
+A team is a Slurm account, which has the team's totals. A person's limits span their teams, so those go in a QOS of
+their own.
 """
 
 import math
@@ -19,12 +18,16 @@ Caps = Mapping[str, Fraction | None]  # by the key of a limit
 
 # Root on the server's machine has this account on the cluster, so that no key of Rota's opens root's.
 STAND_IN, STAND_IN_ID = "rota", 64990
+LISTING = ("sacctmgr", "--noheader", "--parsable2", "list", "associations", "format=account,user")
+Association = tuple[str, str]  # an account, and a user or nothing
 
 
 @dataclass(frozen=True)
 class Member:
+    """A person who has an account on a cluster."""
+
     local: Account  # on the server's machine
-    group: str  # the name of that account's own
+    group: str  # the name of that account's primary group
     admin: bool = False
     keys: tuple[str, ...] = ()
     teams: tuple[str, ...] = ()
@@ -45,8 +48,8 @@ class Member:
         return (self.group, self.local.gid) if self.local.uid else (STAND_IN, STAND_IN_ID)
 
     @property
-    def unfit(self) -> str | None:
-        """Why they can have no account on a cluster."""
+    def ineligible(self) -> str | None:
+        """Why they can have no account on a cluster, or None if they can."""
         if not all(re.fullmatch(r"[a-z_][a-z0-9_.-]{0,31}", name) for name in (self.name, self.own_group[0])):
             return "Slurm needs names of small letters, digits and _ . -"
         return "that is a system account" if self.uid < 1000 or not self.own_group[1] else None
@@ -54,6 +57,8 @@ class Member:
 
 @dataclass(frozen=True)
 class Group:
+    """A team, with its fair-share weight and its limits."""
+
     name: str
     weight: float = 1
     caps: Caps = field(default_factory=dict)
@@ -66,25 +71,23 @@ class ClusterMembers:
     left_out: tuple[str, ...] = ()  # each with the reason
 
 
-LISTING = ("sacctmgr", "--noheader", "--parsable2", "list", "associations", "format=account,user")
-
-Association = tuple[str, str]  # an account, and a user or nothing
-
-
 def read_associations(listing: str) -> set[Association]:
     return {(account, user) for account, _, user in (line.partition("|") for line in listing.splitlines())}
 
 
-def orders(roster: ClusterMembers, existing: Collection[Association]) -> Iterator[str]:
-    """Each may be repeated. An association that is no longer wanted is closed, since running jobs may have it."""
+def orders(given: ClusterMembers, existing: Collection[Association]) -> Iterator[str]:
+    """Yield the arguments of the sacctmgr calls that give Slurm these members. Each call is idempotent.
+
+    An association that is no longer wanted is closed and not deleted, since running jobs may have it.
+    """
     yield f"add account {NO_TEAM}"
-    for team in roster.teams:
+    for team in given.teams:
         account, caps = account_for(team.name), team.caps
         yield f"add account {account}"
-        totals = f"GrpJobs={_whole(caps.get('runs'))} GrpTRES={_held(caps)}"
+        totals = f"GrpJobs={_whole(caps.get('runs'))} GrpTRES={_tres(caps)}"
         yield f"modify account where name={account} set Fairshare={_shares(team.weight)} {totals}"
-    wanted = {(account_for(team), member.name) for member in roster.members for team in member.teams or [None]}
-    for member in roster.members:
+    wanted = {(account_for(team), member.name) for member in given.members for team in member.teams or [None]}
+    for member in given.members:
         yield from _for_member(member)
     for account, user in sorted(set(existing) - wanted):
         if user not in ("", "root"):
@@ -100,7 +103,7 @@ def _for_member(member: Member) -> Iterator[str]:
     yield f"add qos {qos}"
     yield (
         f"modify qos where name={qos} set Flags=DenyOnLimit MaxJobsPerUser={_whole(caps.get('runs'))} "
-        f"MaxTRESPerUser={_held(caps)} MaxTRESPerJob=gres/gpu={_whole(caps.get('slots_per_run'))} "
+        f"MaxTRESPerUser={_tres(caps)} MaxTRESPerJob=gres/gpu={_whole(caps.get('slots_per_run'))} "
         f"MaxWall={-1 if runtime is None else math.ceil(runtime / 60)}"
     )
     for team in teams:
@@ -114,13 +117,13 @@ def _for_member(member: Member) -> Iterator[str]:
     yield f"modify user where name={name} set DefaultAccount={account_for(teams[0])} AdminLevel={level}"
 
 
-def _held(caps: Caps) -> str:
+def _tres(caps: Caps) -> str:
     cpus, memory = _whole(caps.get("cpus"), CORE, math.ceil), _whole(caps.get("memory"), MIB, math.ceil)
     return f"cpu={cpus},mem={memory},gres/gpu={_whole(caps.get('gpueq'))}"
 
 
 def _whole(value: Fraction | None, unit: int = 1, rounded: Callable[[Fraction], int] = math.floor) -> int:
-    """To sacctmgr, -1 is no limit."""
+    """Return a limit as a whole number of `unit`. To sacctmgr, -1 is no limit."""
     return -1 if value is None else rounded(value / unit)
 
 

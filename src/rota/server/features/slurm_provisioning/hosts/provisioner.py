@@ -1,7 +1,4 @@
-"""Brings a cluster's hosts to where its record says that they should be. Every step may be repeated.
-
-Each member's own key to a cluster's login node, with which the server runs their jobs. Nobody need set up ssh.
-"""
+"""Brings a cluster's hosts to the state that its record describes. Every step is idempotent."""
 
 import os
 import re
@@ -20,14 +17,29 @@ from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shel
 from rota.server.features.slurm_provisioning.hosts.surveys import nfs_source
 from rota.server.features.slurm_provisioning.model import Host, OwnCluster, Role
 
+_PACKAGES = {
+    Role.LOGIN: [],
+    Role.SCHEDULER: ["slurmctld", "slurmdbd", "mariadb-server"],
+    Role.COMPUTE: ["slurmd", "dbus"],  # Slurm asks systemd for its cgroups
+}
+_TOPOLOGY = re.compile(r"CPUs=\d+ Boards=\d+ SocketsPerBoard=\d+ CoresPerSocket=\d+ ThreadsPerCore=\d+")
+
 
 class Keyring:
+    """Each member's own key to a cluster's login node, with which the server runs their jobs.
+
+    Nobody need set up ssh.
+    """
+
     def __init__(self, home: Path, cluster: str) -> None:
         self._folder = home / "clusters" / cluster
         self.alias = f"{cluster}.rota-cluster"  # the pool's host
 
     def public_key(self, member: Member) -> str:
-        """Made when first asked for. Only its owner can read the private half, and only the server write this one."""
+        """Return a member's line for authorized_keys, making the key at first use.
+
+        Only its owner can read the private half, and only the server can write the public one.
+        """
         private, public = self._path(member), self._path(member).with_suffix(".pub")
         if not (private.exists() and public.exists()):
             from cryptography.hazmat.primitives import serialization as forms
@@ -41,7 +53,7 @@ class Keyring:
         return f"restrict {public.read_text()}"
 
     def open_to(self, members: Sequence[Member], login: Host) -> None:
-        """The server's own ssh configuration includes what this writes."""
+        """Write the ssh configuration by which those members reach the login node. The server's own includes it."""
         self._write(self._folder / "known_hosts", f"{self.alias} {login.key}\n".encode())
         lines = [
             f"Host {self.alias}",
@@ -84,56 +96,55 @@ def _quoted(path: Path) -> str:
     return f'"{str(path).replace("%", "%%")}"'
 
 
-_PACKAGES = {
-    Role.LOGIN: [],
-    Role.SCHEDULER: ["slurmctld", "slurmdbd", "mariadb-server"],
-    Role.COMPUTE: ["slurmd", "dbus"],  # Slurm asks systemd for its cgroups
-}
-_TOPOLOGY = re.compile(r"CPUs=\d+ Boards=\d+ SocketsPerBoard=\d+ CoresPerSocket=\d+ ThreadsPerCore=\d+")
+class Provisioner:
+    """Installs, configures and removes Slurm on one cluster's hosts."""
 
-
-class Works:
     def __init__(self, home: Path, name: str, operator: Account) -> None:
         self.shells, self.keyring = Shells(home, name, operator), Keyring(home, name)
-        self.say: Callable[[str], object] = lambda _: None
+        self.report: Callable[[str], object] = lambda _: None
         self.faults: dict[str, str] = {}  # by target: why it was passed over
         self.remarks: dict[str, list[str]] = {}  # by target: whom it could give no account
         self._done: dict[tuple[str, str], object] = {}  # what each step was last given, on each host
-        self._roster: ClusterMembers | None = None  # that Slurm has
-        self._orders: set[str] = set()  # that gave it that
+        self._members: ClusterMembers | None = None  # those that Slurm has
+        self._orders: set[str] = set()  # the sacctmgr calls that gave it those
         self._munge_key = ""
 
     def forget(self) -> None:
-        """Takes nothing for done, and no host for lost."""
-        self._done, self._roster, self._orders, self._munge_key = {}, None, set(), ""
+        """Forget which steps are done and which hosts have failed, so that everything is tried again."""
+        self._done, self._members, self._orders, self._munge_key = {}, None, set(), ""
         self.faults.clear()
 
     async def install(self, cluster: OwnCluster, targets: Sequence[str]) -> OwnCluster:
+        """Install Slurm's packages on the `targets`, and return the cluster's updated record."""
+
         async def install(host: Host) -> Host:
             if host.target not in targets:
                 return host
-            self.say(f"{host.name}: installing Slurm.")
+            self.report(f"{host.name}: installing Slurm.")
             packages = ["munge", "slurm-client", *(name for role in host.roles for name in _PACKAGES[role])]
             if cluster.exported:
                 packages.append("nfs-kernel-server" if host == cluster.scheduler else "nfs-common")
-            said = await self.shells.script(host.target, "install", identity=cluster.identity, packages=packages)
-            if not (topology := _TOPOLOGY.search(said)) and Role.COMPUTE in host.roles:
+            output = await self.shells.script(host.target, "install", identity=cluster.identity, packages=packages)
+            if not (topology := _TOPOLOGY.search(output)) and Role.COMPUTE in host.roles:
                 raise HostFault(f"{host.target}: `slurmd -C` did not describe its CPUs.")
-            self.say(f"{host.name}: Slurm is installed.")
+            self.report(f"{host.name}: Slurm is installed.")
             return replace(host, installed=True, topology=topology[0] if topology else "")
 
         return replace(cluster, hosts=tuple(await on_each(cluster.hosts, install)))
 
     async def converge(
-        self, cluster: OwnCluster, roster: ClusterMembers, pool: Pool, half_life: float, needed: Sequence[str] = ()
+        self, cluster: OwnCluster, wanted: ClusterMembers, pool: Pool, half_life: float, needed: Sequence[str] = ()
     ) -> None:
-        """Asks nothing of a host that is up to date. One that fails is noted in `faults`, unless it is needed."""
+        """Bring every host up to date, asking nothing of one that already is.
+
+        A host that fails is noted in `faults` and skipped, unless it is `needed`.
+        """
         scheduler, files = cluster.scheduler, configuration.files(cluster, pool, half_life)
 
         async def bring_up(host: Host) -> None:
-            await self._withdraw(cluster, host, roster)
+            await self._revoke_access(cluster, host, wanted)
             await self._share(cluster, host)
-            await self._enrol(cluster, host, roster)
+            await self._make_accounts(cluster, host, wanted)
             await self._start_slurm(cluster, host, files)
 
         async def try_to(work: Callable[[Host], Awaitable[None]], host: Host) -> None:
@@ -144,7 +155,7 @@ class Works:
                 self.faults[host.target] = str(fault)
                 if host.target in needed:
                     raise
-                self.say(f"{fault} It is passed over, and tried again later.")
+                self.report(f"{fault} It is passed over, and tried again later.")
 
         passed_over = {scheduler.target, *self.faults.keys() - set(needed)}
         others = [each for each in cluster.hosts if each.installed and each.target not in passed_over]
@@ -152,15 +163,15 @@ class Works:
             await bring_up(scheduler)
         except HostFault:  # nothing can be given without it, but what was given can be taken away
             with suppress(HostFault):
-                await on_each(others, partial(try_to, lambda host: self._withdraw(cluster, host, roster)))
+                await on_each(others, partial(try_to, lambda host: self._revoke_access(cluster, host, wanted)))
             raise
         self.faults.pop(scheduler.target, None)
         await on_each(others, partial(try_to, bring_up))
-        await self._associate(scheduler, roster)
-        self.keyring.open_to(roster.members, cluster.login)  # last, since it lets their jobs through
+        await self._set_associations(scheduler, wanted)
+        self.keyring.open_to(wanted.members, cluster.login)  # last, since it lets their jobs through
 
     async def restart(self, cluster: OwnCluster) -> None:
-        """At the next `converge`."""
+        """Mark every host, so that the next `converge` restarts its daemons."""
 
         async def mark(host: Host) -> None:
             try:
@@ -168,22 +179,23 @@ class Works:
                 self._done.pop((host.target, "slurm"), None)
             except HostFault as fault:
                 self.faults[host.target] = str(fault)
-                self.say(f"{fault} It is passed over.")
+                self.report(f"{fault} It is passed over.")
 
         await on_each(cluster.hosts, mark)
 
     async def as_root(self, cluster: OwnCluster, *command: str) -> str:
+        """Run a command as root on the scheduler's host, and return its output."""
         return await self.shells.script(cluster.scheduler.target, "command", command=command)
 
-    async def strip(self, cluster: OwnCluster, host: Host, script: str, force: bool, unmount: bool = False) -> None:
-        self.say(f"{host.name}: removing Slurm.")
+    async def uninstall(self, cluster: OwnCluster, host: Host, script: str, force: bool, unmount: bool = False) -> None:
+        self.report(f"{host.name}: removing Slurm.")
         mount = cluster.shared if unmount and cluster.exported else ""
         try:
             await self.shells.script(host.target, script, identity=cluster.identity, roles=host.roles, mount=mount)
         except HostFault as fault:
             if not force:
                 raise HostFault(f"{fault} With --force it is left as it is.") from None
-            self.say(f"{fault} It is left as it is.")
+            self.report(f"{fault} It is left as it is.")
 
     async def _share(self, cluster: OwnCluster, host: Host) -> None:
         if not cluster.exported:
@@ -196,14 +208,14 @@ class Works:
             source = nfs_source(cluster)
             await self._step(cluster, host, "mount", "mounting the home folders", shared=cluster.shared, source=source)
 
-    async def _withdraw(self, cluster: OwnCluster, host: Host, roster: ClusterMembers) -> None:
-        people = self._people(host, roster)
+    async def _revoke_access(self, cluster: OwnCluster, host: Host, wanted: ClusterMembers) -> None:
+        people = self._people(host, wanted)
         if self._done.get((host.target, "withdraw")) != {"people": people}:
             self._done.pop((host.target, "people"), None)
         await self._step(cluster, host, "withdraw", None, people=people)
 
-    async def _enrol(self, cluster: OwnCluster, host: Host, roster: ClusterMembers) -> None:
-        said = await self._step(
+    async def _make_accounts(self, cluster: OwnCluster, host: Host, wanted: ClusterMembers) -> None:
+        output = await self._step(
             cluster,
             host,
             "people",
@@ -212,18 +224,19 @@ class Works:
             mount=host.mount,
             roles=host.roles,
             sudoers=host.sudoers,
-            people=self._people(host, roster),
+            people=self._people(host, wanted),
         )
-        if said is not None:
-            self.remarks[host.target] = said.splitlines()
+        if output is not None:
+            self.remarks[host.target] = output.splitlines()
 
-    def _people(self, host: Host, roster: ClusterMembers) -> list[str]:
+    def _people(self, host: Host, wanted: ClusterMembers) -> list[str]:
         def entry(member: Member) -> str:
-            keys = [*member.keys, *[self.keyring.public_key(member)] * (Role.LOGIN in host.roles)]
+            server_key = self.keyring.public_key(member)
+            keys = [*member.keys, server_key] if Role.LOGIN in host.roles else member.keys
             kind = "rota-admins" if member.admin and member.local.uid else "rota-users"
             return "\n".join([" ".join(map(str, (member.name, member.uid, *member.own_group, kind))), *keys])
 
-        return list(map(entry, roster.members))
+        return list(map(entry, wanted.members))
 
     async def _start_slurm(self, cluster: OwnCluster, host: Host, files: dict[str, str]) -> None:
         self._munge_key = self._munge_key or await self.as_root(cluster, "base64", "/etc/munge/munge.key")
@@ -240,26 +253,27 @@ class Works:
             **files,
         )
 
-    async def _associate(self, scheduler: Host, roster: ClusterMembers) -> None:
-        if self._roster == roster:
+    async def _set_associations(self, scheduler: Host, wanted: ClusterMembers) -> None:
+        if self._members == wanted:
             return
         existing = members.read_associations(await self.shells.run(scheduler.target, members.LISTING))
-        orders, given = list(members.orders(roster, existing)), self._orders
-        self._roster, self._orders = None, set()
-        self.say(f"{scheduler.name}: giving Slurm the teams and limits.")
+        orders, given = list(members.orders(wanted, existing)), self._orders
+        self._members, self._orders = None, set()
+        self.report(f"{scheduler.name}: giving Slurm the teams and limits.")
         await self.shells.script(
             scheduler.target, "associations", orders=[each for each in orders if each not in given]
         )
-        self._roster, self._orders = roster, set(orders)
+        self._members, self._orders = wanted, set(orders)
 
     async def _step(
         self, cluster: OwnCluster, host: Host, script: str, doing: str | None, /, **values: str | Sequence[str]
     ) -> str | None:
+        """Run a script on a host and return its output. Return None if it last ran with the same values."""
         if self._done.get((host.target, script)) == values:
             return None
         if doing:
-            self.say(f"{host.name}: {doing}.")
+            self.report(f"{host.name}: {doing}.")
         self._done.pop((host.target, script), None)
-        said = await self.shells.script(host.target, script, identity=cluster.identity, **values)
+        output = await self.shells.script(host.target, script, identity=cluster.identity, **values)
         self._done[host.target, script] = values
-        return said
+        return output

@@ -22,11 +22,11 @@ _AS_ROOT = '[ "$(id -u)" = 0 ] || set -- sudo -n "$@"; exec "$@" "$SSH_CONNECTIO
 
 
 class HostFault(Refused):
-    """Each line names a host and a cause."""
+    """Something failed on one or more hosts. Each line names a host and a cause."""
 
 
 class _HostLogin(Login):
-    # Whatever ~/.ssh/config says. With a host go the cluster's key and everyone's files.
+    # This overrides ~/.ssh/config, since a host is given the cluster's key and everyone's files.
     options = ("-oStrictHostKeyChecking=yes",)
 
     def _login_needed(self, why: str) -> LoginNeeded:
@@ -45,13 +45,14 @@ class Shells:
         await asyncio.gather(*(login.close() for login in self._logins.values()))
 
     async def run(self, target: str, command: Sequence[str], stdin: str = "") -> str:
+        """Run a command on a host, and return its output. Raises HostFault."""
         if target not in self._logins:
             (self._home / "pools" / self._name).mkdir(parents=True, exist_ok=True)
             self._logins[target] = _HostLogin(self._home, self._name, self._operator, target, None)
         try:
-            link = await self._logins[target].link(attended=True)
-            link.patience = _LONGEST + 60
-            ran: Ran = await link.call(
+            connection = await self._logins[target].link(attended=True)
+            connection.patience = _LONGEST + 60
+            ran: Ran = await connection.call(
                 Ran,
                 "run",
                 command=command,
@@ -69,11 +70,14 @@ class Shells:
         raise HostFault(f"{target}: {last_words(ran.stderr, 4) or f'a command exited with status {ran.status}'}.")
 
     async def python(self, target: str, source: str, *arguments: str) -> str:
-        """As root. Its last argument is SSH_CONNECTION, which sudo would drop."""
+        """Run Python source on a host as root. Its last argument is SSH_CONNECTION, which sudo would drop."""
         return await self.run(target, ["sh", "-c", _AS_ROOT, "sh", "python3", "-I", "-", *arguments], source)
 
     async def script(self, target: str, name: str, /, **values: str | Sequence[str]) -> str:
-        """One of scripts/, as root. The values become its variables, and no process's arguments show them."""
+        """Run one of scripts/ on a host as root.
+
+        The values become its variables, and show in no process's arguments.
+        """
         variables = "".join(
             f"{key}={shlex.quote(value) if isinstance(value, str) else f'({shlex.join(value)})'}\n"
             for key, value in values.items()
@@ -89,7 +93,7 @@ def source_of(name: str) -> str:
 
 
 async def on_each(items: Iterable[T], work: Callable[[T], Awaitable[R]]) -> list[R]:
-    """All at once. One host's fault does not cut the others short, and all are told together."""
+    """Run `work` for all the items at once. One host's fault does not stop the others, and all are raised together."""
     results = await asyncio.gather(*map(work, items), return_exceptions=True)
     faults = [each for each in results if isinstance(each, BaseException)]
     if faults:

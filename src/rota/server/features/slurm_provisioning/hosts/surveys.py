@@ -1,7 +1,4 @@
-"""What a host is like, and what would stand in the way of its joining a cluster.
-
-Checks hosts before anything is changed on them, and says what would be.
-"""
+"""Checks hosts before anything is changed on them, and describes the changes that joining a cluster would make."""
 
 import ipaddress
 import json
@@ -24,17 +21,19 @@ _NO_NODES_NAME = ("localhost", "default", "all")  # the last two are words of sl
 
 @dataclass(frozen=True)
 class Survey:
+    """A description of a host, as scripts/survey.py prints it."""
+
     name: str
     address: str  # at which ssh reached it
     port: int
     key: str
     cpus: int
     memory: int
-    slurm_version: str  # that it has, or else would get
+    slurm_version: str  # the one that it has, or else would get
     has_apt: bool = True
     has_mysql: bool = False
     sshd_includes: bool = True
-    mark: str = ""  # of the cluster that it is in
+    mark: str = ""  # the identity of the cluster that it is in
     slurm_traces: tuple[str, ...] = ()
     cards: tuple[Card, ...] = ()
     split_cards: int = 0  # those in MIG mode
@@ -49,7 +48,7 @@ class Survey:
     sudoers: tuple[str, ...] = ()  # among those accounts
     leftovers: tuple[str, ...] = ()  # Slurm's and munge's folders that have files
     shared_mount: str = ""  # the mount point that the shared folder is under
-    unmounted: str = ""  # one in /etc/fstab that it ought to be under
+    unmounted: str = ""  # a mount point in /etc/fstab above the shared folder that is not mounted
 
     @property
     def slurm_release(self) -> str:
@@ -73,25 +72,28 @@ async def survey(shells: Shells, target: str, shared: str, members: Sequence[Mem
 
 
 def _require_address(text: str) -> None:
-    """It goes in the server's ssh configuration, and to ipaddress almost any text after a % is a zone."""
+    """Raise ValueError unless the text is a plain IP address.
+
+    It goes in the server's ssh configuration, and `ipaddress` takes almost any text after a % as a zone.
+    """
     ipaddress.ip_address(text)
     if not re.fullmatch(r"[\w.:%-]+", text, re.ASCII):
         raise ValueError(text)
 
 
 def obstacles(cluster: OwnCluster, host: Host, found: Survey, members: Sequence[Member]) -> Iterator[str]:
-    """`cluster` is as it would be, with that host in it."""
+    """Yield each reason why a host cannot join. `cluster` is as it would be with that host in it."""
     if not found.has_apt:
         yield "it is not Debian or Ubuntu"
         return
-    yield from _in_its_system(cluster, host, found)
-    yield from _in_its_slurm(cluster, found)
-    yield from _in_its_storage(cluster, host, found)
+    yield from _system_obstacles(cluster, host, found)
+    yield from _slurm_obstacles(cluster, found)
+    yield from _storage_obstacles(cluster, host, found)
     for member in members:
-        yield from _in_its_accounts(cluster, found, member)
+        yield from _account_obstacles(cluster, found, member)
 
 
-def _in_its_system(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[str]:
+def _system_obstacles(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[str]:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,62}", host.name) or host.name.lower() in _NO_NODES_NAME:
         yield f"its host name, {host.name!r}, cannot name a node"
     for other in cluster.hosts[: cluster.hosts.index(host)]:
@@ -107,7 +109,7 @@ def _in_its_system(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[s
         yield "it has MySQL, which the scheduler's MariaDB would replace. Choose another with --scheduler"
 
 
-def _in_its_slurm(cluster: OwnCluster, found: Survey) -> Iterator[str]:
+def _slurm_obstacles(cluster: OwnCluster, found: Survey) -> Iterator[str]:
     if found.mark and found.mark != cluster.identity:
         yield f"it is in another cluster, as its /etc/rota-cluster says ({found.mark[:60]})"
     elif found.slurm_traces and not found.mark:
@@ -122,7 +124,7 @@ def _in_its_slurm(cluster: OwnCluster, found: Survey) -> Iterator[str]:
         yield f"it would get Slurm {found.slurm_release}, and {cluster.scheduler.name} {cluster.slurm_version}"
 
 
-def _in_its_storage(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[str]:
+def _storage_obstacles(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[str]:
     if found.unmounted and (Role.SCHEDULER in host.roles or not cluster.exported):
         yield f"{found.unmounted} is in its /etc/fstab, and is not mounted. Mount it first"
     elif not cluster.exported:
@@ -137,7 +139,7 @@ def _in_its_storage(cluster: OwnCluster, host: Host, found: Survey) -> Iterator[
             yield f"it has {found.shared_source} mounted at {cluster.shared}, where NFS must go. Mount that elsewhere"
 
 
-def _in_its_accounts(cluster: OwnCluster, found: Survey, member: Member) -> Iterator[str]:
+def _account_obstacles(cluster: OwnCluster, found: Survey, member: Member) -> Iterator[str]:
     name, uid, (group, gid) = member.name, member.uid, member.own_group
     if found.uids.get(name, uid) != uid:
         yield f"{name} has uid {found.uids[name]} there, and {uid} on the server's machine"
@@ -157,19 +159,21 @@ def nfs_source(cluster: OwnCluster) -> str:
 
 @dataclass(frozen=True)
 class HostPlan:
+    """The changes that creating or growing a cluster would make."""
+
     cluster: OwnCluster  # as it will be
     targets: tuple[str, ...]  # the hosts to install on
     lines: tuple[str, ...]
 
 
 async def plan(
-    shells: Shells, cluster: OwnCluster, roles: Mapping[str, tuple[Role, ...]], roster: ClusterMembers
+    shells: Shells, cluster: OwnCluster, roles: Mapping[str, tuple[Role, ...]], people: ClusterMembers
 ) -> HostPlan:
-    """For giving those hosts those roles. Raises HostFault with all that stands in the way."""
-    surveys = await on_each(roles, lambda target: survey(shells, target, cluster.shared, roster.members))
+    """Survey the hosts, and return the plan that gives them those roles. Raises HostFault with every obstacle."""
+    surveys = await on_each(roles, lambda target: survey(shells, target, cluster.shared, people.members))
     found = dict(zip(roles, surveys, strict=True))
     before = {host.target: host for host in cluster.hosts}
-    users = {member.name for member in roster.members if not member.admin}
+    users = {member.name for member in people.members if not member.admin}
     joining = {
         target: replace(each.as_host(target, roles[target]), sudoers=tuple(sorted(users & set(each.sudoers))))
         for target, each in found.items()
@@ -182,17 +186,20 @@ async def plan(
     faults = [
         f"{target}: {obstacle}."
         for target, host in joining.items()
-        for obstacle in obstacles(cluster, host, found[target], roster.members)
+        for obstacle in obstacles(cluster, host, found[target], people.members)
     ]
     if faults:
         raise HostFault("\n".join(faults))
     if not cluster.exported:
         await require_shared(shells, cluster, list(roles))
-    return HostPlan(cluster, tuple(roles), tuple(_lines(cluster, list(joining.values()), found, roster)))
+    return HostPlan(cluster, tuple(roles), tuple(_lines(cluster, list(joining.values()), found, people)))
 
 
 async def require_shared(shells: Shells, cluster: OwnCluster, targets: Sequence[str]) -> bool:
-    """A file is shown to each host and removed, since mounts' names prove nothing. True if this machine saw it too."""
+    """Raise HostFault unless the hosts share the cluster's folder. Return whether this machine shares it too.
+
+    A file is written, looked for on each host and removed, since mounts' names prove nothing.
+    """
     probe, scheduler = f"{cluster.shared}/.rota-probe-{os.urandom(8).hex()}", cluster.scheduler
     await shells.script(scheduler.target, "probe", action="leave", probe=probe, owner=scheduler.name)
     try:
@@ -206,12 +213,13 @@ async def require_shared(shells: Shells, cluster: OwnCluster, targets: Sequence[
 
 
 def hardware(host: Host) -> str:
+    """Describe a host's CPUs, memory and GPUs."""
     cards = [f"{count} x {model}" for model, count in Counter(card.model for card in host.cards).items()]
     return ", ".join([counted(host.cpus, "CPU"), f"{format_size(host.memory)} of memory", *(cards or ["no GPUs"])])
 
 
 def _lines(
-    cluster: OwnCluster, hosts: Sequence[Host], found: Mapping[str, Survey], roster: ClusterMembers
+    cluster: OwnCluster, hosts: Sequence[Host], found: Mapping[str, Survey], people: ClusterMembers
 ) -> Iterator[str]:
     for host in hosts:
         yield f"{host.name} ({host.address}) is for {', '.join(host.roles)}. It has {hardware(host)}."
@@ -219,12 +227,12 @@ def _lines(
     yield f"Each gets Slurm {cluster.slurm_version} and munge.{database}"
     how = f"{cluster.scheduler.name} exports over NFS" if cluster.exported else "is shared already"
     yield f"Home folders go in {cluster.shared}, which {how}."
-    yield f"Accounts: {listed((member.name for member in roster.members), 20)}."
-    if admins := [member.name for member in roster.members if member.admin and member.local.uid]:
+    yield f"Accounts: {listed((member.name for member in people.members), 20)}."
+    if admins := [member.name for member in people.members if member.admin and member.local.uid]:
         yield f"With sudo and SSH on every host: {listed(admins, 20)}."
     if closed := [host.name for host in hosts if Role.LOGIN not in host.roles]:
         yield f"Rota's other users cannot SSH to {listed(closed, 20)}, even if they can today."
-    yield from (f"Left out: {reason}." for reason in roster.left_out)
+    yield from (f"Left out: {reason}." for reason in people.left_out)
     for host in hosts:
         homes = found[host.target].homes
         if local := [name for name, home in homes.items() if not home.startswith(f"{cluster.shared}/")]:

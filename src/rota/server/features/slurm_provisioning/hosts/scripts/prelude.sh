@@ -1,4 +1,4 @@
-# What every script here starts with. Its variables follow, from ../works.py, and among them the cluster's identity.
+# What every script here starts with. Its variables follow, from ../shells.py, and among them the cluster's identity.
 set -euo pipefail
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
 umask 022

@@ -1,4 +1,4 @@
-"""Runs on a host, as root, and prints what it is like. It changes nothing. See ../surveys.py for the fields."""
+"""Prints a description of a host as JSON. It runs there as root and changes nothing. ../surveys.py has the fields."""
 
 import glob
 import grp
@@ -15,7 +15,8 @@ from contextlib import suppress
 from xml.etree import ElementTree
 
 
-def said(*command: str) -> str:
+def run(*command: str) -> str:
+    """Return a command's output, or an empty string if the host does not have the command."""
     if not shutil.which(command[0]):
         return ""
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300).stdout.strip()
@@ -28,7 +29,7 @@ def read(path: str) -> str:
 
 
 def installed(*patterns: str) -> "dict[str, str]":
-    listing = said("dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status} ${Version}\n", *patterns)
+    listing = run("dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status} ${Version}\n", *patterns)
     return {row[0]: row[2] for row in map(str.split, listing.splitlines()) if row[1] == "installed"}
 
 
@@ -36,15 +37,15 @@ def slurm_on_offer() -> str:
     with tempfile.TemporaryDirectory() as lists:
         os.chmod(lists, 0o755)
         elsewhere = [f"-oDir::State::lists={lists}", "-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache="]
-        said("apt-get", *elsewhere, "-oAcquire::Languages=none", "update")
-        found = re.search(r"Candidate: (\d\S*)", said("apt-cache", *elsewhere, "policy", "slurm-client"))
+        run("apt-get", *elsewhere, "-oAcquire::Languages=none", "update")
+        found = re.search(r"Candidate: (\d\S*)", run("apt-cache", *elsewhere, "policy", "slurm-client"))
     return found[1] if found else ""
 
 
 def gpus() -> "dict[str, object]":
     if not shutil.which("nvidia-smi"):
         return {}
-    report = said("nvidia-smi", "--query", "--xml-format")
+    report = run("nvidia-smi", "--query", "--xml-format")
     try:
         cards = ElementTree.fromstring(report).findall("gpu")
     except ElementTree.ParseError:
@@ -57,21 +58,21 @@ def gpus() -> "dict[str, object]":
 
 
 def leftovers() -> "list[str]":
-    """Folders that deleting the cluster would remove, and that have files already."""
+    """Return the folders that deleting the cluster would remove, and that have files already."""
     folders = "/etc/slurm", "/etc/munge", "/var/lib/slurm", "/var/log/slurm"
     return [folder for folder in folders if any(files for _, _, files in os.walk(folder))]
 
 
 def unmounted(shared: str) -> str:
-    """What /etc/fstab would mount at or above that folder, if it is not mounted."""
-    listed = said("findmnt", "--fstab", "--noheadings", "--output=TARGET").splitlines()
-    mounted = said("findmnt", "--list", "--noheadings", "--output=TARGET").splitlines()
+    """Return the mount point in /etc/fstab at or above that folder, if it is not mounted."""
+    listed = run("findmnt", "--fstab", "--noheadings", "--output=TARGET").splitlines()
+    mounted = run("findmnt", "--list", "--noheadings", "--output=TARGET").splitlines()
     points = {each.rstrip("/") for each in listed} - {"", *mounted}
     return next((point for point in points if f"{shared}/".startswith(f"{point}/")), "")
 
 
 def accounts(names: "list[str]", uids: "list[int]", gids: "list[int]") -> "dict[str, object]":
-    """Each is asked for, since a directory may not list them."""
+    """Look up those users and groups one by one, since a directory service may not list them."""
     users, groups = [], {}
     for name, uid in zip(names, uids):  # noqa: B905 (an old host must be told so, and not crash)
         with suppress(KeyError):
@@ -85,7 +86,7 @@ def accounts(names: "list[str]", uids: "list[int]", gids: "list[int]") -> "dict[
         "uids": {user.pw_name: user.pw_uid for user in users},
         "homes": {user.pw_name: user.pw_dir for user in users},
         "groups": groups,
-        "sudoers": [name for name in {user.pw_name for user in users} if " may run " in said("sudo", "-l", "-U", name)],
+        "sudoers": [name for name in {user.pw_name for user in users} if " may run " in run("sudo", "-l", "-U", name)],
     }
 
 
@@ -111,8 +112,8 @@ def survey(shared: str, wanted: str, connection: str) -> "dict[str, object]":
         "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         "shared_exists": os.path.isdir(shared),
         "shared_has_files": os.path.isdir(shared) and bool(os.listdir(shared)),
-        "shared_source": said("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", shared).split("\n")[-1],
-        "shared_mount": said("findmnt", "--noheadings", "--output=TARGET", "--target", shared).split("\n")[-1],
+        "shared_source": run("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", shared).split("\n")[-1],
+        "shared_mount": run("findmnt", "--noheadings", "--output=TARGET", "--target", shared).split("\n")[-1],
         "unmounted": unmounted(shared),
         "folder_owners": {name: os.stat(path).st_uid for name, path in folders.items() if os.path.exists(path)},
         **accounts(names, uids, gids),
