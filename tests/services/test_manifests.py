@@ -3,8 +3,8 @@ import pytest
 from rota.model.errors import BadInput
 from rota.model.requests import Health
 from rota.server.features.manifests.formats.documents import write_documents
-from rota.server.features.manifests.formats.files import as_document, read_manifests
 from rota.server.features.services.model import Depot, Ingress, QueryCluster
+from tests.manifests.formats import as_document, read_manifests
 
 SITE = """\
 name: chat

@@ -15,8 +15,9 @@ from rota.server.features.slurm_provisioning.hosts import accounting, configurat
 from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers, Group, Member
 from rota.server.features.slurm_provisioning.hosts.shells import HostFault
 from rota.server.features.slurm_provisioning.hosts.surveys import Survey, obstacles, survey
-from rota.server.features.slurm_provisioning.model import Card, OwnCluster, Role, wish_for
+from rota.server.features.slurm_provisioning.model import Card, OwnCluster, wish_for
 from rota.slurm_syntax.values import account_for
+from rota.wire.pools import Role
 
 GIB = 1 << 30
 BOB = Member(Account("bob", 2002, 2002, (), "/home/bob", "/bin/sh"), "bob")
@@ -118,8 +119,8 @@ def test_cards_and_the_pools_settings_reach_the_configuration():
 
 def test_limits_become_slurms_and_what_is_no_longer_wanted_is_closed():
     caps = {"gpueq": Fraction(5, 2), "cpus": Fraction(1500), "memory": Fraction(GIB), "max_runtime": Fraction(90)}
-    roster = ClusterMembers((replace(BOB, teams=("vision",), caps=caps),), (Group("vision", 2, {"runs": Fraction(3)}),))
-    orders = "\n".join(members.orders(roster, {("root", "root"), ("old", ""), ("old", "bob"), ("vision", "bob")}))
+    wanted = ClusterMembers((replace(BOB, teams=("vision",), caps=caps),), (Group("vision", 2, {"runs": Fraction(3)}),))
+    orders = "\n".join(members.orders(wanted, {("root", "root"), ("old", ""), ("old", "bob"), ("vision", "bob")}))
     assert "MaxTRESPerUser=cpu=2,mem=1024,gres/gpu=2 MaxTRESPerJob=gres/gpu=-1 MaxWall=2" in orders
     assert "name=vision set Fairshare=200 GrpJobs=3" in orders
     assert [line for line in orders.splitlines() if "MaxSubmitJobs=0" in line] == [

@@ -8,9 +8,10 @@ from rota.model.dependencies import RunRef
 from rota.model.errors import Unavailable
 from rota.model.words import counted, format_size
 from rota.server.features.disk.logs import LogRemoval
-from rota.server.features.disk.routes import StorageView, storage_view
+from rota.server.features.disk.routes import storage_view
 from rota.server.features.disk.usage import StorageUsage
 from rota.server.http.console.requests import PageRequest, Routes
+from rota.wire.storage import StorageView
 
 routes = Routes()
 

@@ -2,6 +2,7 @@
 
 service.py        starts each caller's engines, and relays queries to them
 clusters.py       depots and query clusters, as types of manifest
+manifest.py       the formats of those manifests
 query_engine.py   the program that an engine runs
 query_readers.py  intercepts DuckDB's file readers
 query_files.py    chooses the options with which a file is read

@@ -4,9 +4,10 @@ from rota.server.attempts.exec_endpoint import ExecEndpoints
 from rota.server.core.core import Core
 from rota.server.core.hooks import Phase
 from rota.server.core.store.vault import Vault
+from rota.server.features.manifests.formats.files import Formats
 from rota.server.features.manifests.model import Type
 from rota.server.features.manifests.service import Resources
-from rota.server.features.services import routes
+from rota.server.features.services import manifest, routes
 from rota.server.features.services.addresses import Addresses
 from rota.server.features.services.replicas import Groups, ReplicaContext
 from rota.server.features.services.service import Exposure, Services
@@ -27,6 +28,7 @@ def install(core: Core) -> None:
     groups = core.add(Groups(context))
     exposure = Exposure(live, pools, submissions, directory)
     services = Services(core.store, Vault(core.home), groups, addresses, exposure, submissions, directory, core.audit)
+    core[Formats].add(manifest.FORMATS)
     core[Resources].add_kind(Type.SERVICE, core.add(services))
     core.hooks.after_pools_heard.add(services.restore)
     core.hooks.after_pools_heard.add(groups.end_unwanted, Phase.LATE)  # once every feature has said which it wants

@@ -3,22 +3,16 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 from rota.model.errors import BadInput, quoted
 from rota.model.people import Account
 from rota.server.core.store.records import setting
+from rota.wire.pools import Role as Role
 
 MAX_HOSTS = 64
 DEFAULT_SHARED = "/srv/rota"
 
 _TARGET = r"(?:ssh://)?(?:\w[\w.-]{0,31}@)?\w[\w.-]{0,252}(?::[0-9]{1,5})?"
-
-
-class Role(StrEnum):
-    LOGIN = "login"
-    SCHEDULER = "scheduler"
-    COMPUTE = "compute"
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,7 +39,6 @@ from rota.server.features.slurm_provisioning.model import (
     MAX_HOSTS,
     Host,
     OwnCluster,
-    Role,
     Wish,
     parse_targets,
 )
@@ -48,6 +47,7 @@ from rota.server.people.accounts import look_up, own_account
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
 from rota.server.pools.service import PoolAdmin
+from rota.wire.pools import Role
 
 
 class OwnClusters:

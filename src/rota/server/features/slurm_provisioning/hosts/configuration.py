@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from rota.model.pools import Backfill, Pool, QueueOrder
 from rota.model.units import MIB
-from rota.server.features.slurm_provisioning.model import Card, Host, OwnCluster, Role
+from rota.server.features.slurm_provisioning.model import Card, Host, OwnCluster
+from rota.wire.pools import Role
 
 _HEADING = "# Rota writes this file, and undoes changes to it.\n"
 _FOR_JOBS = 0.9  # of a node's memory

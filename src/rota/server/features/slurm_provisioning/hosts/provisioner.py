@@ -15,7 +15,8 @@ from rota.server.features.slurm_provisioning.hosts import configuration, members
 from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers, Member
 from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shells, on_each
 from rota.server.features.slurm_provisioning.hosts.surveys import nfs_source
-from rota.server.features.slurm_provisioning.model import Host, OwnCluster, Role
+from rota.server.features.slurm_provisioning.model import Host, OwnCluster
+from rota.wire.pools import Role
 
 _PACKAGES = {
     Role.LOGIN: [],

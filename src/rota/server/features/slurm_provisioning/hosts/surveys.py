@@ -13,7 +13,8 @@ from rota.engines.remote.connection import checked
 from rota.model.words import counted, format_size, listed
 from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers, Member
 from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shells, on_each, source_of
-from rota.server.features.slurm_provisioning.model import Card, Host, OwnCluster, Role
+from rota.server.features.slurm_provisioning.model import Card, Host, OwnCluster
+from rota.wire.pools import Role
 
 _OLDEST_SLURM = "22.05"  # the first that knows cgroup v2
 _NO_NODES_NAME = ("localhost", "default", "all")  # the last two are words of slurm.conf
