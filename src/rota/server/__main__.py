@@ -3,7 +3,7 @@
 import gc
 import sys
 
-gc.disable()  # until it serves: a start makes hardly any garbage, and looking for it takes a fifth of the time
+gc.disable()  # until `serve` is ready: start-up makes little garbage, and collecting takes a fifth of its time
 
 from rota.server.main import main  # noqa: E402
 

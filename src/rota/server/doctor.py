@@ -1,6 +1,7 @@
-"""Names for `rota doctor` the files and containers that no record accounts for, such as those a restore left.
+"""The server's checks for `rota doctor`.
 
-The server's account of its own health.
+They cover its database, config and pools, and the files and containers that no record accounts for, such as those that
+a restore left.
 """
 
 import asyncio
@@ -21,11 +22,15 @@ from rota.server.features.volumes.attachments import Attachments
 from rota.server.pools.registry import Pools
 from rota.storage import quarantine
 
+_MARKER = "forgotten"  # the name of the run by which a restore reserves ids
+_BY_RUN = ("outputs/*", "shipped/*", "artifacts/[!c]*/*", "artifacts/copies/*/*", "logs/*/*")
+_MOST_NAMED = 10
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.sshfs")
 
 
 async def examine(home: Path, store: Store, pools: Pools) -> list[Check]:
-    checks = [_store(home, store), *quarantine.checks(home)]
+    """Return the checks of the database, the quarantine folder and each pool's engine."""
+    checks = [_store_check(home, store), *quarantine.checks(home)]
     for state in pools:
         try:
             checks += await state.engine.checks()
@@ -37,14 +42,14 @@ async def examine(home: Path, store: Store, pools: Pools) -> list[Check]:
 def config_check(home: Path, changed: bool) -> Check:
     path = home / "config.toml"
     if changed:
-        mend = "Run `rota server restart`. Running work goes on."
-        return Check("Config", Health.WARNING, f"{path} has changed since the server read it.", mend)
+        hint = "Run `rota server restart`. Running work goes on."
+        return Check("Config", Health.WARNING, f"{path} has changed since the server read it.", hint)
     return Check(
         "Config", Health.OK, f"{path} is in force." if path.exists() else f"There is no {path}, and none is needed."
     )
 
 
-def _store(home: Path, store: Store) -> Check:
+def _store_check(home: Path, store: Store) -> Check:
     journal, database = store.journal, store.database
     if journal.refused:
         detail = f"The database refused {counted(len(journal.refused), 'record')}, which a restart would lose."
@@ -66,11 +71,6 @@ def _store(home: Path, store: Store) -> Check:
     return Check("Store", Health.OK, where)
 
 
-_MARKER = "forgotten"  # the name of the run by which a restore reserves ids
-_BY_RUN = ("outputs/*", "shipped/*", "artifacts/[!c]*/*", "artifacts/copies/*/*", "logs/*/*")
-_MOST_NAMED = 10
-
-
 async def unrecorded_checks(home: Path, store: Store, attachments: Attachments, pools: Pools) -> list[Check]:
     """Return a warning for each volume that has no record, and one for all the files of forgotten runs."""
     folders = await asyncio.to_thread(lambda: sorted(home.glob("volumes/*/")))
@@ -80,27 +80,27 @@ async def unrecorded_checks(home: Path, store: Store, attachments: Attachments, 
         return checks
     if paths := await asyncio.to_thread(_files_of, home, forgotten):
         detail = f"A restore forgot the runs that left {counted(len(paths), 'folder')} in {home}: "
-        mend = "Give their owners what they need, and remove the rest. An `archive` in outputs/ is a tar.gz."
-        checks.append(Check("Restore", Health.WARNING, f"{detail}{listed(paths, _MOST_NAMED)}.", mend))
+        hint = "Give their owners what they need, and remove the rest. An `archive` in outputs/ is a tar.gz."
+        checks.append(Check("Restore", Health.WARNING, f"{detail}{listed(paths, _MOST_NAMED)}.", hint))
     for engine in (state.engine for state in pools):
         if isinstance(engine, RunsContainers) and engine.abilities.images:
             with suppress(Unreachable, Rejected):
                 if kept := [str(run) for run in await engine.kept() if any(run in ids for ids in forgotten)]:
                     detail = f"A restore forgot these runs, whose containers are kept: {listed(kept, _MOST_NAMED)}."
-                    mend = "Each one's name ends in its run's id. Use `cp`, and then `rm`, of podman or docker."
-                    checks.append(Check("Restored containers", Health.WARNING, detail, mend))
+                    hint = "Each one's name ends in its run's id. Use `cp`, and then `rm`, of podman or docker."
+                    checks.append(Check("Restored containers", Health.WARNING, detail, hint))
     return checks
 
 
 def _volume_check(folder: Path) -> Check:
     image = folder / "image"
     source = f"`mount -o loop,ro {image} /mnt` shows its files" if image.exists() else f"Its files are in {folder}/data"
-    mend = f"{source}. Copy them into a new volume, and then remove {folder}."
-    return Check(f"Volume {folder.name}", Health.WARNING, "It is on disk, and no record lists it.", mend)
+    hint = f"{source}. Copy them into a new volume, and then remove {folder}."
+    return Check(f"Volume {folder.name}", Health.WARNING, "It is on disk, and no record lists it.", hint)
 
 
 def _forgotten_ids(store: Store) -> list[range]:
-    """Return the ids from after the last run that each restore knew, up to its marker."""
+    """Return the range of run ids that each restore lost: from after the last run that it knew, to its marker."""
     markers = select(runs.c.id).where(runs.c.name == _MARKER, runs.c.document.contains('"user":"(rota)"'))
     with store.database.reading() as connection:
         ranges = []

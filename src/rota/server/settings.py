@@ -1,4 +1,4 @@
-"""What config.toml says of the server, as its parts read it by `core[Settings]`."""
+"""The server's settings from config.toml. A part reads them as `core[Settings]`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +16,13 @@ from rota.server.runs.submit.environments import DEFAULT_KEEP
 class Settings:
     shared: bool = False
     groups: Sequence[str] = ()  # Unix groups whose members are enrolled at first use
-    grace: float | None = None  # None goes by how the run was submitted
+    grace: float | None = None  # seconds from TERM to KILL; with None, it depends on how the run was submitted
     half_life: float = DEFAULT_HALF_LIFE
-    default_pool: str | None = None  # until there is one of this name, the first built-in one
-    drain_deadline: int = DEFAULT_DEADLINE
+    default_pool: str | None = None  # the first built-in pool is the default until this one exists
+    drain_deadline: int = DEFAULT_DEADLINE  # seconds that a run waits for its stage-out to buckets
     channels: Channels = NO_CHANNELS
     provider: Provider | None = None
-    keep_logs: float | None = None  # from a run's end; None is for ever
-    keep_environments: int = DEFAULT_KEEP  # likewise
+    keep_logs: float | None = None  # seconds from a run's end; None keeps them for ever
+    keep_environments: int = DEFAULT_KEEP  # seconds from a run's end
     make_barrier: MakeBarrier | None = None
     max_queued: int = MAX_QUEUED

@@ -1,8 +1,8 @@
-"""Puts together the subjects that every server has: people, pools, quotas, runs, attempts and the scheduler.
+"""Builds the subjects that every server has: people, pools, quotas, runs, attempts and the scheduler.
 
-They depend on one another, so they are built in stages and not one after another. Each stage needs only the ones before
-it. The order is also that in which parts hear of a change to a run: the ledger before the queue, and both before the
-scheduler.
+The subjects depend on one another, so their parts are built in stages, and each stage needs only the ones before it.
+Parts hear of a change to a run in the order in which they were built, and that order matters: the ledger comes before
+the queue, and both before the scheduler.
 """
 
 from collections.abc import AsyncIterator, Mapping
@@ -69,14 +69,25 @@ from rota.server.settings import Settings
 
 _ROUTES = (run_routes, output_routes, pool_routes, people_routes, sign_in_routes, quota_routes, server_routes)
 _PAGES = (
-    *("people.sign_in.pages", "people.pages", "people.admin_pages", "pools.pages", "scheduler.pages"),
-    *("quotas.pages", "quotas.admin_pages"),
-    *("runs.pages.overview", "runs.pages.runs", "runs.output.pages", "runs.submit.pages"),
+    "people.sign_in.pages",
+    "people.pages",
+    "people.admin_pages",
+    "pools.pages",
+    "scheduler.pages",
+    "quotas.pages",
+    "quotas.admin_pages",
+    "runs.pages.overview",
+    "runs.pages.runs",
+    "runs.output.pages",
+    "runs.submit.pages",
 )
 
 
 def install(core: Core, engines: Mapping[str, Engine], make_engine: MakeEngine) -> None:
-    """Add the subjects' parts. `engines` are the built-in pools', and `make_engine` gives that of an added pool."""
+    """Add the subjects' parts, routes and pages to the core.
+
+    `engines` are those of the built-in pools. `make_engine` makes the engine of a pool that an admin added.
+    """
     _add_rules(core, engines, make_engine)
     _add_sign_in(core)
     _add_admission(core)
@@ -91,7 +102,7 @@ def install(core: Core, engines: Mapping[str, Engine], make_engine: MakeEngine) 
 
 @asynccontextmanager
 async def running(core: Core) -> AsyncIterator[None]:
-    """Open the pools' engines, and run the server's loops. Running work goes on when they stop."""
+    """Open the pools' engines, and run the server's loops. Jobs keep running after the block ends."""
     async with AsyncExitStack() as stack:
         stack.enter_context(core.faults.listening())
         for state in core[Pools]:
@@ -102,7 +113,7 @@ async def running(core: Core) -> AsyncIterator[None]:
 
 
 def _add_rules(core: Core, engines: Mapping[str, Engine], make_engine: MakeEngine) -> None:
-    """Add who there is, where they can run, and within which limits and budgets."""
+    """Add the users and teams, the pools, and the limits and credits."""
     store, live, audit, settings = core.store, core.live, core.audit, core[Settings]
     directory = core.add(Directory(store))
     pools = core.add(Pools(store, engines, make_engine, core.rules_changed, settings.default_pool))
@@ -112,12 +123,13 @@ def _add_rules(core: Core, engines: Mapping[str, Engine], make_engine: MakeEngin
     core.add(Pricing(ledger, pools))
     core.hooks.loops.add(LedgerCheckpoints(store, ledger, settings.half_life).run)
     core.hooks.keeps_server_up.add(lambda: pools.unsettled or not all(run.dormant for run in live))
-    # Only what admins set can void a plan in progress.
+    # A change to one of these records, or a grant of credits, invalidates the plan that is being computed.
     store.journal.watch((Person, Team, Project, LimitSet, Pool, Compute), lambda _: core.rules_changed())
     store.journal.watch((LedgerLine,), lambda line: core.rules_changed() if line.granted else None)
 
 
 def _add_sign_in(core: Core) -> None:
+    """Add the parts that authenticate callers."""
     store, audit, directory, settings = core.store, core.audit, core[Directory], core[Settings]
     tokens = core.add(Tokens(store, directory, core.live, audit))
     identities = core.add(Identities(settings.provider, directory, tokens, audit))
@@ -128,7 +140,7 @@ def _add_sign_in(core: Core) -> None:
 
 
 def _add_admission(core: Core) -> None:
-    """Add what turns a request into a waiting run."""
+    """Add the parts that turn a request into a waiting run."""
     store, live, directory = core.store, core.live, core[Directory]
     core.add(Queue(live))
     core.add(Arrays(live, store))
@@ -139,14 +151,14 @@ def _add_admission(core: Core) -> None:
 
 
 def _add_scheduling(core: Core) -> None:
-    """Add what starts a waiting run, and follows its attempt to the end."""
+    """Add the parts that start a waiting run, and follow its attempt to the end."""
     store, live, hooks, settings = core.store, core.live, core.hooks, core[Settings]
     directory, pools, ledger, pricing = core[Directory], core[Pools], core[Ledger], core[Pricing]
     queue, arrays, admission = core[Queue], core[Arrays], core[Admission]
     gpu_use = core.add(GpuUseTracker(live))
     launches = Launches(core.home, store, live, directory, core[Environments], hooks, settings.grace)
     attempts = core.add(Attempts(live, pools, launches, gpu_use, store.journal, core.spawn))
-    attempts.drains.deadline = settings.drain_deadline
+    attempts.stage_out.deadline = settings.drain_deadline
     core.add(Listeners(pools, live, attempts, core.spawn))
     core.add(Samples(core.home, live, attempts))
     fair_share = FairShareUsage(store, live, directory, pools, settings.half_life)
@@ -166,13 +178,14 @@ def _add_scheduling(core: Core) -> None:
 
 
 def _add_run_actions(core: Core) -> None:
-    """Add what people do to runs, and ask about them."""
+    """Add the parts with which people submit runs, act on them and read their output."""
     store, live, audit, hooks = core.store, core.live, core.audit, core.hooks
     directory, pools, arrays, admission = core[Directory], core[Pools], core[Arrays], core[Admission]
     scheduler, attempts, environments = core[Scheduler], core[Attempts], core[Environments]
     dependents = Dependents(live, arrays)
     submissions = Submissions(core.home, store, live, pools, admission, arrays, dependents, environments, hooks)
-    core.add(submissions).backlogs.most = core[Settings].max_queued
+    core.add(submissions)
+    submissions.backlogs.most = core[Settings].max_queued
     core.add(Changes(live, core[Queue], scheduler, arrays, dependents, admission, audit))
     runs = core.add(Runs(store, live, arrays, dependents, attempts, admission, audit, environments, hooks))
     streams = core.add(Streams(live, arrays, pools))
@@ -184,12 +197,14 @@ def _add_run_actions(core: Core) -> None:
 
 
 def _add_administration(core: Core, make_engine: MakeEngine) -> None:
+    """Add pool administration, usage reports and `rota server enforce`."""
     store, live, audit, hooks, settings = core.store, core.live, core.audit, core.hooks, core[Settings]
     directory, pools, ledger = core[Directory], core[Pools], core[Ledger]
     listeners, computes = core[Listeners], core[Computes]
     core.add(PoolAdmin(pools, listeners, make_engine, computes, live, directory, audit, settings.shared, hooks))
     reports = Reports(store, live, core[Queue], directory, pools, core[Limits], ledger, core[GpuUseTracker], hooks)
-    core.add(Browsing(store, live, ledger, core.add(reports)))
+    core.add(reports)
+    core.add(Browsing(store, live, ledger, reports))
     enforcement = core.add(Enforcement(core.home, audit, settings.make_barrier))
     hooks.loops.add(enforcement.keep_up)
     hooks.checks.add(lambda _: enforcement.checks(), Phase.LATE)

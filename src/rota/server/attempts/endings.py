@@ -1,4 +1,4 @@
-"""What an outcome means for an attempt, and whether its run gets another."""
+"""Decides what an outcome means for an attempt, and whether its run gets another."""
 
 from dataclasses import replace
 from signal import Signals
@@ -24,12 +24,12 @@ _BY_CAUSE = {
 
 
 def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
-    """The run, once its attempt has had this outcome."""
+    """Return the run as it is once its attempt has ended with this outcome."""
     if outcome.unsent:  # another attempt would start without what this one wrote
-        ending = Ending(State.FAILED, f"{_judge(run, outcome).reason} {outcome.unsent}")
+        ending = Ending(State.FAILED, f"{_ending_for(run, outcome).reason} {outcome.unsent}")
         run = run.with_attempt(replace(attempt, outcome=outcome, ending=ending))
         return replace(run, state=ending.state, reason=ending.reason, ended_at=outcome.at)
-    after = _with_backoff(_concluded(run, attempt, outcome), outcome)
+    after = _with_backoff(_with_ending(run, attempt, outcome), outcome)
     if after.state.ended or run.request.kind is not Kind.RESERVATION:
         return after
     if attempt.mode is Mode.VACANT:  # nobody has asked for it to start again
@@ -41,8 +41,9 @@ def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
     return replace(after, grant=replace(run.grant, time=left))
 
 
-def _concluded(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
-    ending = _judge(run, outcome)
+def _with_ending(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
+    """Return the run with its attempt's ending recorded: either ended, or pending for another attempt."""
+    ending = _ending_for(run, outcome)
     stop = attempt.stop
     # Work that ended by itself just before a cancel keeps its true result. A requeue always wins,
     # because jobs ask for one and then exit.
@@ -83,7 +84,8 @@ def _survives_loss(run: Run) -> bool:
     return run.request.requeue and run.request.attachment is Attachment.NONE and losses <= MAX_LOSSES
 
 
-def _judge(run: Run, outcome: Outcome) -> Ending:
+def _ending_for(run: Run, outcome: Outcome) -> Ending:
+    """Return the state and the reason that an outcome stands for, leaving stops and retries aside."""
     grant = run.grant
     match outcome.cause:
         case Cause.EXITED if outcome.exit_code == _CTRL_C and run.request.attachment is Attachment.PIPES:
@@ -109,7 +111,7 @@ def _judge(run: Run, outcome: Outcome) -> Ending:
 
 
 def oom_killed(kills: int, memory: int) -> str:
-    """Say that processes were killed for memory, in a run that may have gone on without them."""
+    """Return a sentence on processes that were killed for memory, in a run that may have gone on without them."""
     return (
         f"Out of memory: the kernel killed {kills} of its processes at {format_size(memory)}. Raise it with --memory."
     )
@@ -118,8 +120,8 @@ def oom_killed(kills: int, memory: int) -> str:
 def _timeout(run: Run) -> str:
     if not run.grant.time:
         return "Reached the time limit that its cluster sets. Ask for more with --time."
-    way_out = "Raise it with --time." if run.request.time else "That is max_runtime, which an admin can raise."
-    return f"Reached its time limit of {format_duration(run.grant.time + run.spent)}. {way_out}"
+    hint = "Raise it with --time." if run.request.time else "That is max_runtime, which an admin can raise."
+    return f"Reached its time limit of {format_duration(run.grant.time + run.spent)}. {hint}"
 
 
 def _signal_name(number: int) -> str:

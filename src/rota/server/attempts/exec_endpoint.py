@@ -1,6 +1,6 @@
-"""The way into a running attempt, on any engine: to a port of its own, or to run a command beside its work.
+"""Runs a command in a running attempt, or connects to one of its ports, on any engine.
 
-The commands that Rota itself runs in an instance. Each finds its program there, since images differ.
+The commands that Rota itself runs there are at the end. Each looks for its program, since images differ.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ _MAX_OUTPUT = 1 << 20
 
 
 class NobodyListens(Unavailable):
-    """The run is up, but none of its processes listens there."""
+    """The run is up, but none of its processes listens on that port or socket."""
 
 
 class Finished(NamedTuple):
@@ -34,26 +34,26 @@ class Finished(NamedTuple):
 
 
 class ExecEndpoints:
-    """Its callers decide who may enter. A run of several nodes is entered at its first."""
+    """Connects to the exec server of a run, on its first node. The caller must check who may enter the run."""
 
     def __init__(self, live: LiveRuns, pools: Pools) -> None:
         self._live, self._pools = live, pools
 
     async def connect(self, run: Run, target: int | str) -> Stream:
-        """`target` is a TCP port, or the path of a Unix socket as the run sees it."""
+        """Connect to a TCP port of the run, or to a Unix socket by its path as the run sees it."""
         if isinstance(target, int) and not 0 < target < 1 << 16:
             raise BadInput(f"{target} is not a port. Those go from 1 to 65535.")
         if isinstance(target, str) and (not target or "\0" in target):
             raise BadInput(f"{quoted(target)} is not the path of a socket.")
         with _entering(run):
             try:
-                return await exec_client.connect(await self._passage(run), target)
+                return await exec_client.connect(await self._open_tunnel(run), target)
             except NotListening:
                 where = f"on port {target}" if isinstance(target, int) else f"at {quoted(target)}"
                 raise NobodyListens(f"Nothing in run {run.label} listens {where}.") from None
 
     async def execute(self, run: Run, command: Command) -> Process:
-        """It runs as the owner, in the work's folder, environment, container and limits."""
+        """Start a command as the run's owner, in the job's folder, environment, container and limits."""
         if not command.words or not command.words[0]:
             raise BadInput("There is no command to run.")
         if any("\0" in text for text in (*command.words, *command.variables, *command.variables.values())):
@@ -61,15 +61,16 @@ class ExecEndpoints:
         if (bad := next((name for name in command.variables if not name or "=" in name), None)) is not None:
             raise BadInput(f"{quoted(bad)} is not the name of a variable.")
         with _entering(run):
-            return await exec_client.execute(await self._passage(run), command)
+            return await exec_client.execute(await self._open_tunnel(run), command)
 
     async def capture(self, run: Run, command: Command, stdin: bytes = b"") -> Finished:
-        """Runs it to its end, and keeps the last 1M of each output."""
+        """Run a command to its end. Return its exit code, and the last 1M of its stdout and of its stderr."""
         process, outputs = await self.execute(run, command), [b"", b""]
 
         async def feed() -> None:
-            for data in dict.fromkeys((stdin, b"")):
-                await process.write(data)
+            if stdin:
+                await process.write(stdin)
+            await process.write(b"")  # end of input
 
         feeding = asyncio.create_task(feed())
         try:
@@ -82,13 +83,13 @@ class ExecEndpoints:
             raise Unavailable(f"The connection to run {run.label} was lost.")
         return Finished(process.exit.code, *outputs)
 
-    async def _passage(self, run: Run) -> socket.socket:
+    async def _open_tunnel(self, run: Run) -> socket.socket:
         run = self._live[run.id]
         if run.state is not State.RUNNING or not run.attempt:
             raise Refused(f"Run {run.label} is {run.state}, so it cannot be entered.")
         if job := run.slurm_job:
-            way = f"srun --overlap --jobid={job} --pty bash"
-            raise Refused(f"Run {run.label} is Slurm's own job {job}. To enter it, run `{way}` on the login node.")
+            command = f"srun --overlap --jobid={job} --pty bash"
+            raise Refused(f"Run {run.label} is Slurm's own job {job}. To enter it, run `{command}` on the login node.")
         return await self._pools[run.grant.pool].engine.enter(run.attempt.id)
 
 
@@ -113,7 +114,7 @@ echo "rota: sftp and scp need Python 3 or OpenSSH's sftp-server, and this image 
 exit 127
 """
 
-# It is kept as a file, since it starts kernels too.
+# The program is saved to a file, since it also starts the kernels.
 _NOTEBOOK = """\
 command -v python3 >/dev/null || { echo "Jupyter needs python3, which is not on the PATH there." >&2; exit 127; }
 [ ! -d "$1" ] || cd "$1"
@@ -124,12 +125,13 @@ folder=$HOME/.rota/jupyter
 
 
 def shell(line: str | None = None) -> list[str]:
-    """The owner's shell, to run `line` or else to read its input."""
+    """Return the command for the owner's shell, which runs `line` or else reads its input."""
     return ["/bin/sh", "-c", _SHELL, "sh", *([] if line is None else ["-c", line])]
 
 
 @cache
 def sftp_server() -> list[str]:
+    """Return the command for an SFTP server: OpenSSH's if the image has it, or else Rota's own."""
     from rota.node.exec.programs import sftp
 
     return ["/bin/sh", "-c", _SFTP, "sh", inspect.getsource(sftp)]
@@ -137,7 +139,7 @@ def sftp_server() -> list[str]:
 
 @cache
 def notebook_starter(folder: str) -> tuple[list[str], bytes]:
-    """With its input. JupyterLab shows `folder`, if that is there."""
+    """Return the command that starts JupyterLab, and its input. JupyterLab shows `folder`, if that exists."""
     from rota.node.exec.programs import notebook
 
     return ["/bin/sh", "-c", _NOTEBOOK, "sh", folder], inspect.getsource(notebook).encode()

@@ -37,6 +37,7 @@ class Launches:
         self._live, self._hooks = live, hooks
 
     async def prepare(self, run: Run, token: str, setup: str | None) -> Launch:
+        """Return the launch for a run's latest attempt. Raises Postponed, Unreachable or Rejected."""
         if not (account := await own_account(self._directory.people[run.owner])):
             # A directory server that is down looks the same as a removed account, so it is tried again later.
             raise Postponed(f"the Unix account of {run.user} cannot be found")

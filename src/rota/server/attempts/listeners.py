@@ -1,4 +1,4 @@
-"""Listens to a pool's engine, and squares the records with it after every break."""
+"""Reads the reports of each pool's engine, and reconciles the runs with the engine after every reconnection."""
 
 import asyncio
 import logging
@@ -15,18 +15,18 @@ from rota.server.pools.registry import Pools
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 2
+_PATIENCE = 2  # seconds for which start-up waits for the pools' first answers
 
 
 class Listeners:
-    """One for each pool. Each takes an open engine, and closes it when it stops."""
+    """Runs one listener for each pool. Each takes an open engine, and closes it when it stops."""
 
     def __init__(self, pools: Pools, live: LiveRuns, attempts: Attempts, spawn: Spawn) -> None:
         self._pools, self._live, self._attempts, self._spawn = pools, live, attempts, spawn
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def start_all(self) -> None:
-        """Returns when every pool has answered or failed, but a slow one does not keep the others waiting."""
+        """Start every listener, and wait briefly for each pool to answer or fail. A slow one delays no other."""
         for state in self._pools:
             self.start(state)
         await self._pools.wait_until_tried({state.pool.name for state in self._pools}, _PATIENCE)
@@ -60,7 +60,7 @@ class _Listener:
                         if isinstance(event, Report):
                             self._attempts.hear(event, state.engine)
                         else:
-                            self._hear(event)
+                            self._on_inventory(event)
             except Unreachable as error:
                 if state.trouble != f"{error}.":
                     log.warning("Pool %s is unreachable: %s", state.pool.name, error)
@@ -68,12 +68,13 @@ class _Listener:
                 state.tried.set()
             await asyncio.sleep(self._attempts.retry)
 
-    def _hear(self, inventory: Inventory) -> None:
+    def _on_inventory(self, inventory: Inventory) -> None:
         self._pools.heard(self._state, inventory)
         with contained(f"Measuring the GPUs of pool {self._state.pool.name}"):
             self._attempts.measure(self._state.pool.name, inventory)
 
     async def _reconcile(self) -> None:
+        """Bring the records up to what the engine has, and end the attempts that it has lost."""
         state = self._state
         here = [run for run in self._live if run.attempt and run.grant.pool == state.pool.name and not run.slurm_job]
         # Only what the engine had before it was asked can be called missing.
@@ -88,5 +89,5 @@ class _Listener:
             self._attempts.end(attempt_id, cause, "Its engine no longer knows of it.")
         for run in here:
             self._attempts.drive(run)
-        self._hear(await state.engine.inventory())
+        self._on_inventory(await state.engine.inventory())
         self._pools.set_trouble(state, None)

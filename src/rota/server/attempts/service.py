@@ -37,42 +37,46 @@ Spawn = Callable[[Coroutine[None, None, None]], asyncio.Task[None]]
 
 
 class Attempts:
+    """Drives each live attempt in a task of its own, and applies engines' reports to the runs."""
+
     start_deadline = 300.0
     stop_deadline = 60.0  # past the grace period
     retry = 1.0
 
     def __init__(
-        self, live: LiveRuns, pools: Pools, launches: Launches, idleness: GpuUseTracker, journal: Journal, spawn: Spawn
+        self, live: LiveRuns, pools: Pools, launches: Launches, gpu_use: GpuUseTracker, journal: Journal, spawn: Spawn
     ) -> None:
         self._live, self._pools, self._launches, self._journal = live, pools, launches, journal
-        self._idleness, self._spawn = idleness, spawn
+        self._gpu_use, self._spawn = gpu_use, spawn
         self._tokens: dict[int, str] = {}
-        self.drains = StageOut(live, self._conclude)
+        self.stage_out = StageOut(live, self._conclude)
         self._driven: set[AttemptId] = set()
-        self.news: dict[AttemptId, Report] = {}  # the engine's latest words on each live attempt
+        self.news: dict[AttemptId, Report] = {}  # the engine's latest report on each live attempt
         self.overdue: set[AttemptId] = set()  # those that should have stopped by now
         self.warnings: dict[int, str] = {}  # by run: that its credits will soon end
-        self.reminders: dict[int, str] = {}  # and that idleness or its time limit will soon stop it
+        self.reminders: dict[int, str] = {}  # that idleness or its time limit will soon stop it
         self.on_counters: list[Callable[[Run, Counters], None]] = []
         self.on_readings: list[Callable[[Run, list[Reading]], None]] = []  # one for each of its slots
 
     def admit(self, run: Run, shares: tuple[Share, ...], price: Price) -> None:
+        """Give a run a new attempt on these shares, and start driving it."""
         token = self._tokens[run.id] = attempt_token(run)
         attempt = Attempt(AttemptId(run.id, len(run.attempts) + 1), time.time(), shares, hashed(token), *price)
         self.drive(self._live.update(replace(run, state=State.STARTING, attempts=(*run.attempts, attempt))))
 
     def drive(self, run: Run) -> None:
+        """Start the task that drives a run's attempt, unless it has one."""
         if run.attempt and run.attempt.id not in self._driven:
             self._driven.add(run.attempt.id)
             self._spawn(self._drive(run.attempt.id, self._pools[run.grant.pool].engine))
 
     def current(self, attempt_id: AttemptId) -> tuple[Run, Attempt] | None:
-        """None once the attempt is over."""
+        """Return an attempt with its run, or None once the attempt is over."""
         run = self._live.get(attempt_id.run)
         return (run, run.attempt) if run and run.attempt and run.attempt.id == attempt_id else None
 
     def hear(self, report: Report, engine: Engine) -> None:
-        """Bring a run's record up to an engine's report."""
+        """Update a run's record from an engine's report. An unexpected error fails only that attempt."""
         try:
             self._hear(report, engine)
         except Unavailable:
@@ -91,9 +95,9 @@ class Attempts:
 
     def _hear(self, report: Report, engine: Engine) -> None:
         if not (current := self.current(report.attempt)):
-            self.drains.hear(report)
+            self.stage_out.hear(report)
             if report.attempt not in self._driven and not report.finishing:
-                self._spawn(self._disown(report, engine))
+                self._spawn(self._clean_up_orphan(report, engine))
             return
         run, attempt = current
         attempt = self._priced(run, attempt, report)
@@ -115,7 +119,7 @@ class Attempts:
             self._conclude(run, attempt, report.outcome)
             return
         if report.finishing:
-            self.drains.begin(run, self._idleness.counted(attempt), report.finishing, report.note)
+            self.stage_out.begin(run, self._gpu_use.counted(attempt), report.finishing, report.note)
             return
         self._note(report)
         state = _state(attempt, report, engine)
@@ -133,32 +137,34 @@ class Attempts:
             self._conclude(*current, Outcome(cause, time.time(), detail=detail))
 
     def measure(self, pool: str, inventory: Inventory) -> None:
+        """Pass a pool's latest GPU readings to the totals and the observers of its attempts."""
         here = [found for found in map(self.current, self._driven) if found and found[0].grant.pool == pool]
-        self._idleness.sample([attempt for _, attempt in here], inventory.readings)
+        self._gpu_use.sample([attempt for _, attempt in here], inventory.readings)
         for run, attempt in here:
-            for observer in self.on_readings if (readings := readings_of(attempt, inventory.readings)) else ():
-                observer(run, readings)
+            if readings := readings_of(attempt, inventory.readings):
+                for observer in self.on_readings:
+                    observer(run, readings)
 
     def notify(self, attempt_id: AttemptId, text: str) -> None:
-        """Put a line in its output, where its owner is looking."""
+        """Write a line to an attempt's output, where its owner will see it."""
         self.send(attempt_id, Notice(text))
 
     def send(self, attempt_id: AttemptId, message: Message) -> None:
         engine = self._pools[self._live[attempt_id.run].grant.pool].engine
-        self._spawn(self._insist(lambda: engine.send(attempt_id, message)))
+        self._spawn(self._retry_until_reached(lambda: engine.send(attempt_id, message)))
 
     def _priced(self, run: Run, attempt: Attempt, report: Report) -> Attempt:
-        """Once its engine has placed it, or rented its machines."""
+        """Return the attempt with its real rate, which is known once its engine has placed it or rented machines."""
         if report.rate:
             return _at_rate(replace(attempt, billed_from=attempt.billed_from or report.billed_from), report.rate)
         if not (attempt.rate and report.shares and not attempt.shares):
             return attempt
-        site = self._pools[run.grant.pool]
-        rate = placed_rate(site.pool.prices, run.grant.shape, report.shares, site.inventory.nodes, attempt.rate)
+        state = self._pools[run.grant.pool]
+        rate = placed_rate(state.pool.prices, run.grant.shape, report.shares, state.inventory.nodes, attempt.rate)
         return _at_rate(attempt, rate)
 
     def _conclude(self, run: Run, attempt: Attempt, outcome: Outcome) -> None:
-        after = conclude(run, self._idleness.counted(attempt), outcome)
+        after = conclude(run, self._gpu_use.counted(attempt), outcome)
         # An attempt that its engine gave up before it started has not had its turn.
         by_choice = after.retries_used > run.retries_used or (outcome.cause is Cause.REQUEUED and attempt.started_at)
         self._live.update(self._live.at_the_back(after) if by_choice else after)
@@ -177,13 +183,13 @@ class Attempts:
         await self._stop(attempt_id, engine)
         self.news.pop(attempt_id, None)
         self.overdue.discard(attempt_id)
-        self._idleness.forget(attempt_id)
+        self._gpu_use.forget(attempt_id)
         await self._journal.commit_eventually()
         self._driven.discard(attempt_id)
-        if attempt_id in self.drains:
+        if attempt_id in self.stage_out:
             return  # it is released when its last report has been heard and saved
         await self._journal.commit_eventually()  # that report may have come meanwhile
-        await self._insist(lambda: engine.release(attempt_id))
+        await self._retry_until_reached(lambda: engine.release(attempt_id))
 
     async def _start(self, attempt_id: AttemptId, engine: Engine) -> None:
         token = self._tokens.pop(attempt_id.run, None)
@@ -217,28 +223,33 @@ class Attempts:
             stop_attempt(self._live, current[0], ending)
 
     async def _follow(self, attempt_id: AttemptId, engine: Engine) -> None:
-        """Until it is over or is to be stopped."""
+        """Send the engine each new time limit or mode, until the attempt is over or must be stopped."""
         told: dict[type, Message] = {}
         while (current := self.current(attempt_id)) and not current[1].stop:
             run, attempt = current
-            if not (news := next((each for each in _orders(run, attempt) if told.get(type(each)) != each), None)):
+            message = next((each for each in _messages(run, attempt) if told.get(type(each)) != each), None)
+            if not message:
                 await self._live.changed(attempt_id.run)
                 continue
             try:
                 await self._journal.commit()
-                await engine.send(attempt_id, news)
-                told[type(news)] = news
+                await engine.send(attempt_id, message)
+                told[type(message)] = message
             except (Unavailable, Unreachable):
                 await self._pause(attempt_id, run)
 
     async def _renew_token(self, run: Run, attempt: Attempt) -> str:
-        """Only its hash was stored, by a server that died before the engine had the attempt."""
+        """Give an attempt a new token.
+
+        The server that made the old one stored only its hash, and died before the engine had the attempt.
+        """
         token = attempt_token(run)
         self._live.update(run.with_attempt(replace(attempt, token=hashed(token))))
         await self._journal.commit_eventually()
         return token
 
     async def _stop(self, attempt_id: AttemptId, engine: Engine) -> None:
+        """Keep asking the engine to stop an attempt, until it is over."""
         overdue = time.monotonic() + self._launches.longest_grace + self.stop_deadline
         while current := self.current(attempt_id):
             try:
@@ -262,18 +273,21 @@ class Attempts:
             await self._pause(attempt_id, current[0])
 
     async def _pause(self, attempt_id: AttemptId, seen: Run) -> None:
-        """Until the run changes, or it is time to ask again."""
+        """Wait until the run changes, or it is time to try again."""
         if self._live.get(attempt_id.run) is seen:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.retry):
                     await self._live.changed(attempt_id.run)
 
-    async def _disown(self, report: Report, engine: Engine) -> None:
-        """Work that no run owns: an admin gave up on it, or its server died before releasing it."""
-        await self._journal.commit_eventually()
-        await self._insist(lambda: (engine.release if report.outcome else engine.stop)(report.attempt))
+    async def _clean_up_orphan(self, report: Report, engine: Engine) -> None:
+        """Stop or release an attempt that no run owns.
 
-    async def _insist(self, call: Callable[[], Coroutine[None, None, None]]) -> None:
+        Either an admin gave up on it, or its server died before releasing it.
+        """
+        await self._journal.commit_eventually()
+        await self._retry_until_reached(lambda: (engine.release if report.outcome else engine.stop)(report.attempt))
+
+    async def _retry_until_reached(self, call: Callable[[], Coroutine[None, None, None]]) -> None:
         while True:
             try:
                 return await call()
@@ -282,7 +296,7 @@ class Attempts:
 
 
 def _at_rate(attempt: Attempt, rate: int) -> Attempt:
-    """Its hold covers the same time as before."""
+    """Return the attempt at a new rate, with its held credits scaled to cover the same time."""
     return replace(attempt, rate=rate, held=-(-attempt.held * rate // (attempt.rate or rate)))
 
 
@@ -296,8 +310,8 @@ def _state(attempt: Attempt, report: Report, engine: Engine) -> State:
     return {Mode.PAUSED: State.PAUSED, Mode.VACANT: State.STARTING}.get(report.mode, State.RUNNING)
 
 
-def _orders(run: Run, attempt: Attempt) -> Iterator[Message]:
-    """All that has been asked of it since it was launched. Each can be told again."""
+def _messages(run: Run, attempt: Attempt) -> Iterator[Message]:
+    """Yield a message for each change that was asked for since the launch. Each is safe to send again."""
     if attempt.started_at and attempt.retimed:
         yield TimeLimit(run.grant.time)
     if attempt.started_at and attempt.mode:

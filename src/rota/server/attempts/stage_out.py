@@ -1,4 +1,7 @@
-"""Holds a run in `finishing` while what it wrote is on its way to its buckets. Its slots and charges are done with."""
+"""Keeps a run in `finishing` while its writes are uploaded to its buckets.
+
+By then its slots are free, and it is no longer charged.
+"""
 
 import asyncio
 import time
@@ -20,24 +23,25 @@ class StageOut:
         self.deadline: float = DEFAULT_DEADLINE
         self._timers: dict[int, asyncio.TimerHandle] = {}
         self._notes: dict[int, str] = {}
-        self._sending: set[AttemptId] = set()  # those that were given up on too
+        self._sending: set[AttemptId] = set()  # includes those whose run has stopped waiting
         live.observe(self._on_change)
 
     def __contains__(self, attempt: AttemptId) -> bool:
-        """Its engine has yet to be heard to say that it is drained."""
+        """Return whether the attempt's engine has yet to report that its stage-out is over."""
         return attempt in self._sending
 
     def begin(self, run: Run, attempt: Attempt, outcome: Outcome, note: str) -> None:
-        """The attempt is over, but what that means for its run is left until it is drained."""
+        """Put a run in `finishing`. Its attempt is over, but is concluded only after the stage-out."""
         self._notes[run.id] = note
         self._sending.add(attempt.id)
         self._live.update(replace(run.with_attempt(replace(attempt, outcome=outcome)), state=State.FINISHING))
 
     def is_sending(self, run: Run) -> bool:
-        """Its writes could then land on top of those of another attempt."""
+        """Return whether a run's writes are still being uploaded, and so could overwrite another attempt's."""
         return run.state is State.FINISHING or any(attempt.id in self._sending for attempt in run.attempts[-1:])
 
     def hear(self, report: Report) -> None:
+        """Take a report on a stage-out, and conclude the attempt if that is over."""
         if report.outcome:
             self._sending.discard(report.attempt)
         elif report.finishing:
@@ -59,7 +63,7 @@ class StageOut:
         return f"Its processes are gone, and it ends when its buckets have its writes. {note}".strip()
 
     def give_up(self, run_id: int, why: str) -> None:
-        """The upload goes on."""
+        """Stop waiting, and fail the run. The upload goes on."""
         run = self._live[run_id]
         if run.state is State.FINISHING and (outcome := run.attempts[-1].outcome):
             unsent = " ".join(filter(None, (why, self._notes.get(run_id), "The upload goes on.")))
@@ -71,7 +75,7 @@ class StageOut:
         if run.state is not State.FINISHING or not (outcome := run.attempts[-1].outcome):
             self._notes.pop(run.id, None)
             return
-        # After a restart its engine must have time to say that it was drained meanwhile.
+        # After a restart its engine must have time to report a stage-out that ended meanwhile.
         left = max(outcome.at + self.deadline - time.time(), min(self.deadline, 60))
         why = f"Its writes had not reached its buckets after {format_duration(self.deadline)}."
         self._timers[run.id] = asyncio.get_running_loop().call_later(left, self.give_up, run.id, why)

@@ -1,4 +1,4 @@
-"""`python -m rota.server.backups backup|restore HOME FILE FLAG`."""
+"""`python -m rota.server.backups backup|restore HOME FILE FLAG`. A FLAG of 1 includes logs, or forces a restore."""
 
 import os
 import sys

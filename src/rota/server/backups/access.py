@@ -150,7 +150,7 @@ def _access_of(person: Person, credentials: list[_Credential]) -> str:
 
 
 def _rule(record: object) -> object:
-    """Leave out of a record what changes by itself."""
+    """Return a record without the parts that change by themselves."""
     return record.workflow if isinstance(record, AppliedWorkflow) else record
 
 

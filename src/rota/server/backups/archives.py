@@ -1,7 +1,4 @@
-"""Writes and unpacks a backup's archive.
-
-Takes the environments of ended runs out of a copy of the database, which is kept for longer than they are.
-"""
+"""Writes and unpacks a backup's archive."""
 
 import os
 import re
@@ -18,6 +15,9 @@ from rota.model.errors import BadInput, NotFound, Refused, RotaError
 from rota.server.config import database_url, read_config
 from rota.server.core.store import snapshots
 
+DATABASE, CONFIG, PAIRING = "rota.db", "config.toml", "postgres.id"
+KEY = r"[\w-]+[._]key"
+_STATE = re.compile(rf"rota\.db|config\.toml|{KEY}|logs/\d+/(removed|\d+\.\d+/[\w][\w.]*)")
 _USED = "SELECT {}json_extract(document, '$.environment') FROM runs WHERE json_valid(document) AND live"
 # Owner 0 has those that a server has yet to encrypt.
 _FROM_OWN_TABLE = f"""DELETE FROM environments WHERE (owner, digest) IN
@@ -28,7 +28,10 @@ _FROM_BLOBS = f"""DELETE FROM blobs WHERE digest IN
 
 
 def drop_ended_environments(copy: Path) -> None:
-    """Delete the environments that no live run needs, and all that SQLite's free pages still hold."""
+    """Delete from a copy of the database the environments that no live run needs.
+
+    A backup is kept for longer than they may be. What SQLite's free pages still hold is removed too.
+    """
     try:
         with closing(sqlite3.connect(copy, isolation_level=None)) as database:
             has_table = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'environments'").fetchall()
@@ -38,12 +41,8 @@ def drop_ended_environments(copy: Path) -> None:
         raise RotaError(f"The environments in {copy} cannot be deleted: {error}.") from None
 
 
-DATABASE, CONFIG, PAIRING = "rota.db", "config.toml", "postgres.id"
-KEY = r"[\w-]+[._]key"
-_STATE = re.compile(rf"rota\.db|config\.toml|{KEY}|logs/\d+/(removed|\d+\.\d+/[\w][\w.]*)")
-
-
 def backup(home: Path, archive: Path, with_logs: bool) -> str:
+    """Write a backup of a server's folder, and return a note for the admin."""
     if not ((home / DATABASE).exists() or (home / PAIRING).exists()):
         raise NotFound(f"No server has run in {home}, so there is nothing to back up.")
     if archive.exists():
@@ -75,7 +74,7 @@ def configured_url(config: Path) -> str | None:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """It takes only the names that a backup has, as plain files."""
+    """Unpack and check an archive. It may hold only plain files, with the names that a backup has."""
     damaged = BadInput(f"{archive} is not a whole backup of Rota's. Nothing was changed.")
     try:
         with GzipFile(archive) as stream:

@@ -45,6 +45,7 @@ class Replaced:
         return self.settings[kind]
 
     def lost_track_of(self, made_at: float) -> bool:
+        """Return whether these records never had something made at this time, because of an earlier restore."""
         return self.diverged_at is not None and made_at > self.diverged_at
 
 

@@ -42,11 +42,16 @@ def _hint(text: str, complaint: str) -> str:
         return " It has a Markdown fence. Take out the lines of backticks."
     if "overwrite" in complaint:
         return " That setting is there twice."
-    return ' Text needs straight quotes, as in memory = "32G".' * ("value" in complaint or "newline" in complaint)
+    if "value" in complaint or "newline" in complaint:
+        return ' Text needs straight quotes, as in memory = "32G".'
+    return ""
 
 
 def database_url(path: Path, config: Config) -> str | None:
-    """Takes the variable out of the environment, so that no program that the server starts has the password."""
+    """Return the URL of the PostgreSQL database, or None for SQLite.
+
+    It takes ROTA_DATABASE_URL out of the environment, so that no program that the server starts has the password.
+    """
     if url := os.environ.pop("ROTA_DATABASE_URL", "").strip():
         return url
     if not config.server.database:
@@ -58,6 +63,7 @@ def database_url(path: Path, config: Config) -> str | None:
 
 
 def has_changed(path: Path, config: Config) -> bool:
+    """Return whether the file no longer says what `config` does."""
     try:
         return read_config(path) != config
     except BadInput:
@@ -82,4 +88,4 @@ def _suggest(key: str) -> str:
     known |= {name: f"[{name}]" for name in Config.model_fields}
     known |= {"client_secret": known["secret_file"], "sso": known["sign_on"], "oidc": known["sign_on"]}
     close = difflib.get_close_matches(key.lower(), known, 1)
-    return f"Did you mean {known[close[0]]}?" if close else "See docs/configuration.md."
+    return f"Did you mean {known[close[0]]}?" if close else "See docs/reference/configuration.md."

@@ -62,7 +62,7 @@ def _domain(text: str) -> str:
 
 
 def _origin(text: str) -> tuple[str, str, int | None]:
-    """Each service is given a name under its host's, so that cannot be a number."""
+    """Parse the services' URL. Each service gets a subdomain of its host, so that cannot be an IP address."""
     match = re.fullmatch(r"(https?)://((?:[a-z0-9-]+\.)*[a-z][a-z0-9-]*)(?::([0-9]{1,5}))?/?", text.strip().lower())
     if not match or int(match[3] or 0) > 65535:
         raise BadInput(f"{quoted(text)} is not a URL with a host name. Write it like https://apps.example.org:8471.")

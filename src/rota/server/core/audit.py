@@ -1,4 +1,4 @@
-"""Who changed what."""
+"""The audit log, which records who changed what."""
 
 import time
 from collections.abc import Mapping
@@ -16,22 +16,28 @@ class Audit:
         self._last_id = store.last_id(AuditEntry) or 0
 
     def note(self, actor: Principal | None, action: str, target: object, detail: Mapping[str, object] = {}) -> None:
-        """Call it beside the change, with no `await` between, so that both commit together. None is Rota."""
+        """Add an entry.
+
+        An actor of None stands for Rota itself. Call it beside the change, with no `await` between them, so that both
+        commit together.
+        """
         self._last_id += 1
         who = actor.person.name if actor else "(rota)"
         words = " ".join(f"{key}={value}" for key, value in detail.items() if value is not None)
         self._store.journal.put(AuditEntry(self._last_id, time.time(), who, action, str(target), words))
 
     def note_on_run(self, actor: Principal, action: str, run: Run, detail: Mapping[str, object] = {}) -> None:
-        """What people do to their own runs is left out."""
+        """Add an entry for an action on a run, unless the actor owns the run."""
         if run.owner != actor.person.id:
             self.note(actor, action, f"run {run.label}", {"owner": run.user, **detail})
 
     async def record(self, actor: Principal, action: str, target: object, detail: Mapping[str, object] = {}) -> None:
+        """Add an entry, and wait until it is on disk with its change."""
         self.note(actor, action, target, detail)
         await self.saved()
 
     async def saved(self) -> None:
+        """Wait until all changes are on disk. If that fails, tell the caller that the change still stands."""
         try:
             await self._store.journal.commit()
         except Unavailable as error:

@@ -1,4 +1,4 @@
-"""What every part of the server is built on: the store, the live runs, the hooks, and the other parts."""
+"""`Core`, which holds the store, the live runs, the hooks and every other part of the server."""
 
 import asyncio
 import inspect
@@ -46,7 +46,7 @@ class Core:
         self.routers.append((prefix, router))
 
     def add_pages(self, module: str) -> None:
-        """Add a module of console pages by name. It is imported when the console is first visited."""
+        """Add a module of console pages by name. It is imported when the console is first opened."""
         self.page_modules.append(module)
 
     def rules_changed(self) -> None:
@@ -55,8 +55,11 @@ class Core:
             tell()
 
     @asynccontextmanager
-    async def running(self, hear_pools: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
-        """Restore what the last server left, and run the loops. Only the loss of the database ends them."""
+    async def running(self, start_listeners: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+        """Restore the last server's state, and run the loops for the length of the block.
+
+        `start_listeners` connects to the pools' engines. Only the loss of the database ends the loops early.
+        """
         self.hooks.freeze()
         async with AsyncExitStack() as stack:
             group = await stack.enter_async_context(asyncio.TaskGroup())
@@ -64,7 +67,7 @@ class Core:
             stack.push_async_callback(self._tasks.close)
             for step in (*self.hooks.before_runs_restored, self.live.restore, *self.hooks.after_runs_restored):
                 await result_of(step())
-            await hear_pools()
+            await start_listeners()
             for step in self.hooks.after_pools_heard:
                 with contained(step.__qualname__):
                     await result_of(step())
@@ -75,5 +78,5 @@ class Core:
 
 
 async def result_of(value: T | Awaitable[T]) -> T:
-    """Return what a hook's function gave, awaiting it if that was a coroutine function."""
+    """Return the result of a hook's function, awaiting it if the function was a coroutine function."""
     return await value if inspect.isawaitable(value) else value

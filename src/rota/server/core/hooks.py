@@ -18,6 +18,7 @@ from rota.model.notifications import Event
 from rota.model.people import Person, Principal
 from rota.model.requests import Grant, Request
 from rota.model.runs import Run
+from rota.model.storage.mounts import Mount
 from rota.server.core.pool_state import PoolState
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ class Phase(IntEnum):
 
 
 class Hook(Generic[T]):
-    """An ordered list that is filled while the server is put together."""
+    """An ordered list of functions, which is filled while the server is built and frozen when it starts."""
 
     def __init__(self) -> None:
         self._entries: list[tuple[Phase, T]] = []
@@ -61,16 +62,16 @@ class Candidate(NamedTuple):
 
 
 class Hooks:
-    """Every hook. A function of a `validate_` hook refuses by raising a RotaError."""
+    """All the hooks. A function of a `validate_` hook refuses by raising a RotaError."""
 
     def __init__(self) -> None:
         # Submitting, in the order of the calls.
         self.before_submit = Hook[Callable[[Person], Awaitable[None]]]()
         self.choose_pool = Hook[Callable[[Request], str | None]]()  # for a request that names none
         self.validate_grant = Hook[Callable[[Candidate], None]]()  # for each pool that is considered
-        self.validate_start = Hook[Callable[[Candidate], None]]()  # likewise, and again just before the run starts
+        self.validate_start = Hook[Callable[[Candidate], None]]()  # for each pool too, and again just before a start
         self.validate_submit = Hook[Callable[[Person, Request, Grant], object]]()
-        self.validate_batch = Hook[Callable[[Person, Mapping[int, tuple[Request, Grant]]], None]]()  # by place
+        self.validate_batch = Hook[Callable[[Person, Mapping[int, tuple[Request, Grant]]], None]]()  # by position
         self.validate_requeue = Hook[Callable[[Run], None]]()  # of a run that has ended
 
         # Scheduling and starting.
@@ -87,16 +88,17 @@ class Hooks:
         # Administration.
         self.on_rules_changed = Hook[Callable[[], None]]()  # people, teams, limits, grants, pools or their nodes
         self.blocks_removal = Hook[Callable[[Scope], Iterable[str]]]()  # names what still needs a team or a pool
+        self.explain_lost_mount = Hook[Callable[[Person, Mount], str | None]]()  # why they may no longer use it
         self.on_team_removed = Hook[Callable[[Scope], None]]()
         self.limit_in_use = Hook[Callable[[str, Scope], Fraction | None]]()  # None for a key that is not its own
         self.checks = Hook[Callable[[Principal], Iterable[Check] | Awaitable[Iterable[Check]]]]()  # for `rota doctor`
 
-        # The server's life, in order. A function of the three start-up hooks may be a coroutine function.
+        # Start-up and the main loops, in order. A function of the three start-up hooks may be a coroutine function.
         self.before_runs_restored = Hook[Callable[[], Awaitable[None] | None]]()
         self.after_runs_restored = Hook[Callable[[], Awaitable[None] | None]]()
         self.after_pools_heard = Hook[Callable[[], Awaitable[None] | None]]()  # an error here is only logged
         self.loops = Hook[Callable[[], Awaitable[None]]]()  # each starts again if it fails
-        self.keeps_server_up = Hook[Callable[[], bool]]()  # a personal server leaves only when all say no
+        self.keeps_server_up = Hook[Callable[[], bool]]()  # a personal server exits only if all return False
 
     def freeze(self) -> None:
         for hook in vars(self).values():

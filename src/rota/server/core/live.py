@@ -21,6 +21,8 @@ Observer = Callable[[Run | None, Run], None]
 
 
 class LiveRuns:
+    """Every change to a run goes through `add` or `update`, which save it and tell the observers."""
+
     def __init__(self, store: Store, observers: Hook[Observer]) -> None:
         self._store = store
         self._runs: dict[int, Run] = {}
@@ -30,11 +32,14 @@ class LiveRuns:
         self._changes: dict[int, asyncio.Event] = {}
 
     def observe(self, observer: Observer) -> None:
-        """It is told of each change, in order, as the run before and after. It may make changes too."""
+        """Add an observer, which is called in order with the run before and after each change.
+
+        It may make changes of its own.
+        """
         self._observers.add(observer)
 
     def restore(self) -> None:
-        """Tell the observers of the runs that an earlier server left, as if they were new."""
+        """Load the runs that an earlier server left, and tell the observers of them as if they were new."""
         self._runs = {run.id: run for run in self._store.live_runs() if not run.state.ended}
         self._tell([(None, run) for run in self._runs.values()])
 
@@ -45,16 +50,17 @@ class LiveRuns:
         return len(self._runs)
 
     def __getitem__(self, run_id: int) -> Run:
-        """The latest version of a run that is known to exist, ended or not."""
+        """Return the latest version of a run that is known to exist, ended or not."""
         if run := self.find(run_id):
             return run
         raise KeyError(run_id)
 
     def get(self, run_id: int) -> Run | None:
-        """None once it has ended."""
+        """Return a live run, or None if it has ended."""
         return self._runs.get(run_id)
 
     def find(self, run_id: int) -> Run | None:
+        """Return a run, live or ended, or None if there is none with this id."""
         return self._runs.get(run_id) or self._store.run(run_id)
 
     @property
@@ -62,6 +68,7 @@ class LiveRuns:
         return self._last_id + 1
 
     def at_the_back(self, run: Run) -> Run:
+        """Return a copy of the run that queues behind all the runs submitted so far."""
         return replace(run, rejoined=Rejoining(self._last_id, time.time()))
 
     def new_id(self) -> int:
@@ -78,10 +85,11 @@ class LiveRuns:
         return self._apply(before, run)
 
     async def changed(self, run_id: int) -> None:
+        """Wait for the run's next change."""
         await self._changes.setdefault(run_id, asyncio.Event()).wait()
 
     async def until(self, run_id: int, done: Callable[[State], bool], seconds: float) -> Run:
-        """The run once its state is `done`, or as it is after `seconds`."""
+        """Wait up to `seconds` for the run's state to satisfy `done`, and return the run as it is then."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not done(self[run_id].state):
@@ -119,7 +127,10 @@ class LiveRuns:
                 self._untold.popleft()
 
     def _tell_all(self, before: Run | None, run: Run) -> None:
-        """An observer's own error is only logged, since the next server would meet it again with the same run."""
+        """Call every observer.
+
+        An observer's error is only logged, since a restarted server would meet it again with the same run.
+        """
         for observer in self._observers:
             try:
                 observer(before, run)

@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""The checks of who may do what. `verb` and `what` name the action in the refusal."""
 
 from rota.model.errors import NotAllowed, Refused
 from rota.model.people import Principal
@@ -6,12 +6,14 @@ from rota.model.runs import Run
 
 
 def require_owner(principal: Principal, run: Run, verb: str) -> None:
+    """Refuse anyone but the run's owner or an admin."""
     if run.owner != principal.person.id and not principal.admin:
         owner = f"an earlier {run.user}" if run.user == principal.person.name else run.user
         raise NotAllowed(f"Run {run.label} is {owner}'s. Only they or an admin may {verb} it.")
 
 
-def require_rotas(run: Run, verb: str) -> None:
+def require_not_native(run: Run, verb: str) -> None:
+    """Refuse a run that mirrors a job submitted directly to Slurm."""
     if run.slurm_job:
         raise Refused(f"Run {run.label} is Slurm's own job {run.slurm_job}. To {verb} it, use scontrol on its cluster.")
 
@@ -23,6 +25,6 @@ def require_admin(principal: Principal, what: str) -> None:
 
 
 def require_self(principal: Principal, name: str | None, what: str) -> None:
-    """No name means the caller."""
+    """Refuse a caller who names another user, unless they are an admin. No name means the caller."""
     if name not in (None, principal.person.name):
         require_admin(principal, what)

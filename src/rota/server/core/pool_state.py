@@ -1,4 +1,4 @@
-"""A pool as the server knows it now: its settings, its engine, and what that last said of its nodes."""
+"""A pool as the server knows it now: its settings, its engine, and the nodes that the engine last reported."""
 
 import asyncio
 from dataclasses import dataclass, field, replace
@@ -14,15 +14,16 @@ class PoolState:
     pool: Pool
     engine: Engine
     inventory: Inventory = field(default_factory=Inventory)
-    trouble: str | None = "it has not answered yet."
+    trouble: str | None = "it has not answered yet."  # why the pool is unreachable, if it is
     tried: asyncio.Event = field(default_factory=asyncio.Event)  # its engine has answered or failed, at least once
 
     def reaches(self, folder: str) -> bool:
-        """Whether a job can start there. No folder is its owner's home on the pool."""
+        """Return whether a job in this pool can start in a folder. An empty one means its owner's home there."""
         return not folder or self.engine.abilities.sees(folder)
 
     @property
     def site(self) -> PoolSnapshot:
+        """The pool as the planner sees it: drained nodes are marked, and what other work holds is taken off."""
         drained = self.pool.drained
         nodes = [
             replace(node, trouble=drained[node.name]) if node.name in drained else node for node in self.inventory.nodes

@@ -1,4 +1,4 @@
-"""Keeps an unexpected error from ending more than the task that met it, and names such errors in `rota doctor`."""
+"""Background tasks. An unexpected error ends only the task that met it, and `rota doctor` reports it."""
 
 import asyncio
 import logging
@@ -54,7 +54,7 @@ async def keep_running(loop: Callable[[], Awaitable[None]]) -> None:
 
 @contextmanager
 def contained(what: str) -> Iterator[None]:
-    """Log an unexpected error as the failure of `what`, and go on. A database that is away is still raised."""
+    """Log an unexpected error as the failure of `what`, and go on. Unavailable is still raised."""
     try:
         yield
     except Unavailable:
@@ -64,7 +64,7 @@ def contained(what: str) -> Iterator[None]:
 
 
 def unexpected(error: Exception) -> str:
-    """Word an error for a run's reason, which anyone may read."""
+    """Return a sentence about an error for a run's reason. Anyone may read that, so it has no details."""
     return f"Rota met an unexpected error ({type(error).__name__}). An admin finds the details in the server's log."
 
 

@@ -17,7 +17,7 @@ from rota.client.addresses import Address
 from rota.client.server_process import ends_within
 from rota.client.transport import Interrupted, Transport, segment
 from rota.server.demo import lab, past
-from rota.server.demo.cast import Cast
+from rota.server.demo.users import DemoUsers
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TOP_UP_EVERY = 10
@@ -33,14 +33,14 @@ def main(browser: bool) -> None:
         (home / "config.toml").write_text(lab.config(home))
         asyncio.run(past.save(home, lab.records(time.time())))
         with _server(home) as transport:
-            cast = Cast(home, transport)
-            cast.begin()
+            users = DemoUsers(home, transport)
+            users.begin()
             present(transport.post("/console/links")["url"], browser)
             note(f"You are {lab.ADMIN}, an admin. For the command line, or another link: export ROTA_HOME={home}")
             note("The GPUs and last month are made up, but today's jobs really run. Ctrl-C removes it all.")
             while True:
                 time.sleep(_TOP_UP_EVERY)
-                cast.top_up()
+                users.top_up()
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def _server(home: Path) -> Iterator[Transport]:
 
 
 def _end_everything(transport: Transport) -> None:
-    """Resources go first, since a service would replace its runs."""
+    """Delete the resources, runs and volumes. Resources go first, since a service would replace its runs."""
     for kind in ("service", "workflow"):
         for each in transport.get("/resources", type=kind):
             transport.delete(f"/resources/{segment(each['manifest']['name'])}", type=kind)

@@ -58,7 +58,7 @@ def config(home: Path) -> str:
 
 
 def records(now: float) -> Iterator[Record]:
-    """Everyone has the Unix account of whoever runs the demo, so it needs no root."""
+    """Yield the lab's records. Every user has the Unix account of whoever runs the demo, so it needs no root."""
     account = account_of(os.geteuid())
     assert account
     people = {
@@ -76,12 +76,12 @@ def records(now: float) -> Iterator[Record]:
 
 
 def _last_month(now: float) -> list[Job]:
-    chance, jobs = random.Random(7), []
+    rng, jobs = random.Random(7), []
     for day in range(30, 0, -1):
-        bustle = 0.4 if day % 7 in (2, 3) else 1.7
+        load = 0.4 if day % 7 in (2, 3) else 1.7
         for name, (count, sizes, hours) in _HABITS.items():
-            for _ in range(round(count * bustle * chance.uniform(0.5, 1.5))):
-                at, gpus = now - day * DAY + chance.uniform(0, DAY), chance.choice(sizes)
-                seconds = min(chance.expovariate(1 / (hours * 3600)) + 120, DAY)
+            for _ in range(round(count * load * rng.uniform(0.5, 1.5))):
+                at, gpus = now - day * DAY + rng.uniform(0, DAY), rng.choice(sizes)
+                seconds = min(rng.expovariate(1 / (hours * 3600)) + 120, DAY)
                 jobs.append(Job(at, seconds, 6 * gpus, gpus, 3600 * (int(seconds / 2400) + 1), name, TEAM_OF[name]))
     return sorted(jobs, key=lambda job: job.submitted)

@@ -34,21 +34,21 @@ _AT_ONCE = 5000
 def ended_runs(
     served: Iterable[Served], people: Mapping[str, Person], projects: Mapping[str, str], gpu_price: int
 ) -> Iterator[Record]:
-    """`projects` are by the person who works on each."""
-    chance, line_ids = random.Random(7), count(1)
+    """Yield a run and its ledger lines for each simulated job. `projects` maps a user to their project."""
+    rng, line_ids = random.Random(7), count(1)
     for run_id, (job, start, end) in enumerate(served, FIRST_ID):
         shape = Shape(round(job.cpus * CORE), 48 * GIB * job.gpus, GpuRequest(job.gpus))
-        name, project = f"{chance.choice(_NAMES)}-{run_id % 97}", projects.get(job.user)
+        name, project = f"{rng.choice(_NAMES)}-{run_id % 97}", projects.get(job.user)
         request = Request(name, ("true",), "", gpus=shape.gpus, time=job.limit, requeue=False, comment="Made up.")
         grant = Grant(
             DEFAULT_POOL, shape, job.limit, Fraction(job.gpus), job.team, project, Scope("team", job.team or "")
         )
-        ending, exit_code = _FAILED if chance.random() < 0.12 else _COMPLETED
+        ending, exit_code = _FAILED if rng.random() < 0.12 else _COMPLETED
         attempt = Attempt(
             AttemptId(run_id, 1),
             start,
             rate=gpu_price * job.gpus,
-            idle=job.duration * chance.random() ** 6,
+            idle=job.duration * rng.random() ** 6,
             started_at=start,
             outcome=Outcome(Cause.EXITED, end, exit_code),
             ending=ending,
@@ -59,7 +59,7 @@ def ended_runs(
 
 
 async def save(home: Path, records: Iterator[Record]) -> None:
-    """In the database of a server that has yet to start."""
+    """Write records to the database of a server that has not started yet."""
     store = Store(open_database(home))
     writing = asyncio.create_task(store.journal.run())
     try:

@@ -13,7 +13,7 @@ _CARD = 81920  # MiB
 
 
 def train_once(weights: list[float], truth: list[float], rate: float) -> tuple[float, float]:
-    """One step of logistic regression on a new batch. Gives the loss and the accuracy."""
+    """Do one step of logistic regression on a new batch. Return the loss and the accuracy."""
     loss = right = 0.0
     for _ in range(_BATCH):
         point = [random.gauss(0, 1) for _ in truth]

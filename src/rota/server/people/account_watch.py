@@ -2,11 +2,7 @@
 
 An account is *deleted* when it has left /etc/passwd, or its uid or name is now another's. Its person then loses all
 access, until an admin restores them. It is only *missing* when a directory server does not give it, which may be an
-outage. Its person's waiting runs are then held until it is back.
-
-Reads /etc/passwd, and waits for it to change.
-
-Unlike a directory server, this file is never down. So an account that has left it was deleted.
+outage. Its person's waiting runs are then held until it is back. Unlike a directory server, /etc/passwd is never down.
 """
 
 import asyncio
@@ -28,6 +24,12 @@ from rota.server.people.accounts import look_up
 from rota.server.people.directory import Directory
 from rota.server.people.sign_in.tokens import Tokens
 
+log = logging.getLogger(__name__)
+
+_ASK_DIRECTORY_EVERY = 60
+_DOCTOR_TIMEOUT = 5  # seconds for which `rota doctor` waits for a directory server
+_DELETED = "Its owner's Unix account was deleted."
+_MISSING = "Its owner's Unix account cannot be found. It is released when that is back."
 PASSWD, PREVIOUS_PASSWD = "/etc/passwd", "/etc/passwd-"  # useradd and userdel keep the version before as the second
 
 _IN_CLOSE_WRITE, _IN_MOVED_TO = 0x8, 0x80
@@ -76,14 +78,6 @@ def watching_passwd(changed: Callable[[], None]) -> Iterator[None]:
         os.close(fd)
 
 
-log = logging.getLogger(__name__)
-
-_ASK_DIRECTORY_EVERY = 60
-_PATIENCE = 5  # seconds for which `rota doctor` waits for a directory server
-_DELETED = "Its owner's Unix account was deleted."
-_MISSING = "Its owner's Unix account cannot be found. It is released when that is back."
-
-
 class AccountWatch:
     def __init__(self, directory: Directory, live: LiveRuns, tokens: Tokens, audit: Audit) -> None:
         self._directory, self._live, self._tokens, self._audit = directory, live, tokens, audit
@@ -110,7 +104,7 @@ class AccountWatch:
                             await self.check()
 
     async def check(self, ask_directory: bool = False) -> None:
-        """Compare people with /etc/passwd. Without `ask_directory`, look up only those whom that puts in doubt."""
+        """Compare users with /etc/passwd. Without `ask_directory`, look up only those whom it puts in doubt."""
         passwd = self._check_passwd()
         local = passwd.uids if passwd else {}
         local_uids = set(local.values())
@@ -123,19 +117,19 @@ class AccountWatch:
 
     async def checks(self) -> list[Check]:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_DOCTOR_TIMEOUT):
                 await self.check(ask_directory=True)
         people, checks = self._directory.people, []
         if deleted := [each.name for each in people.values() if each.membership is Membership.DELETED]:
             detail = f"The Unix account of {listed(deleted, 50)} was deleted, so they have no access."
-            mend = (
+            hint = (
                 "Run `rota user remove --force NAME`. If it is back and still theirs, `rota user add NAME --restore`."
             )
-            checks.append(Check("Accounts", Health.WARNING, detail, mend))
+            checks.append(Check("Accounts", Health.WARNING, detail, hint))
         if missing := [people[each].name for each in sorted(self._missing)]:
             detail = f"The Unix account of {listed(missing, 50)} cannot be found, so their waiting runs are held."
-            mend = "If the directory server is up and they have left, run `rota user remove --force NAME`."
-            checks.append(Check("Accounts", Health.WARNING, detail, mend))
+            hint = "If the directory server is up and they have left, run `rota user remove --force NAME`."
+            checks.append(Check("Accounts", Health.WARNING, detail, hint))
         return checks
 
     def _watched(self) -> list[Person]:
@@ -144,7 +138,7 @@ class AccountWatch:
         return [each for each in people if each.holds_uid and each.account and each.uid != 0]
 
     def _passwd_changed(self) -> None:
-        """Read it at once, since a useradd may undo a userdel within milliseconds."""
+        """Read /etc/passwd at once, since a useradd may undo a userdel within milliseconds."""
         self._check_passwd()
         self._wake.set()
 
@@ -198,7 +192,7 @@ class AccountWatch:
             self._audit.note(None, "account deleted", person.name, {"uid": person.uid})
 
     def _hold_waiting_runs(self) -> None:
-        """Hold those of people with no account, and release those that were held for that and need not be."""
+        """Hold the waiting runs of users with no account, and release those whose owner has one again."""
         self._runs_outdated = False
         people = self._directory.people.values()
         reasons = dict.fromkeys(self._missing, _MISSING)

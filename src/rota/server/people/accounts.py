@@ -1,4 +1,4 @@
-"""Asks the system about Unix accounts. It may ask a directory server in turn, so this is done off the loop."""
+"""Looks up Unix accounts. The system may ask a directory server, so look-ups run in threads."""
 
 import asyncio
 import grp
@@ -39,7 +39,7 @@ async def account_for_files(person: Person) -> Account | None:
 
 
 def in_any(account: Account, groups: Sequence[str]) -> bool | None:
-    """None if it is in none of those that could be found, and some could not."""
+    """Return whether an account is in any of these groups, or None if that depends on a group that was not found."""
     unsure = False
     for name in groups:
         try:

@@ -1,7 +1,4 @@
-"""People, teams and projects.
-
-Who changed what.
-"""
+"""The console's admin pages for users, teams and projects, and for the audit log."""
 
 from starlette.responses import Response
 
@@ -15,85 +12,88 @@ from rota.server.people.teams import Teams
 
 routes = Routes(admin=True)
 
+_PAGE = 50  # audit entries
+
 
 @routes.get("/admin/people")
-async def people(visit: PageRequest) -> Response:
-    directory = visit.core[Directory]
-    return visit.page(
+async def people(request: PageRequest) -> Response:
+    directory = request.core[Directory]
+    return request.page(
         "admin/people.html",
         people=directory.listed(),
-        sign_on=visit.core[Identities].provider,
+        sign_on=request.core[Identities].provider,
         teams=[(team, directory.members(name)) for name, team in sorted(directory.teams.items())],
         projects=[project for _, project in sorted(directory.projects.items())],
     )
 
 
 @routes.post("/admin/people/add")
-async def add_person(visit: PageRequest) -> Response:
-    wanted = _person(visit)
-    person, note = await visit.core[People].add(visit.principal, wanted.name, wanted.read(), "restore" in visit.form)
-    return visit.done(f"{person.name} is added, and can sign in with `rota console`. {note}".strip())
+async def add_person(request: PageRequest) -> Response:
+    wanted = _person(request)
+    person, note = await request.core[People].add(
+        request.principal, wanted.name, wanted.read(), "restore" in request.form
+    )
+    return request.done(f"{person.name} is added, and can sign in with `rota console`. {note}".strip())
 
 
 @routes.post("/admin/people/change")
-async def change_person(visit: PageRequest) -> Response:
-    wanted = _person(visit)
-    if wanted.admin == visit.core[Directory].person(wanted.name, past=True).admin:
+async def change_person(request: PageRequest) -> Response:
+    wanted = _person(request)
+    if wanted.admin == request.core[Directory].person(wanted.name, past=True).admin:
         wanted.admin = None
-    await visit.core[People].change(visit.principal, wanted.name, wanted.read())
-    return visit.done(f"{wanted.name} is changed.")
+    await request.core[People].change(request.principal, wanted.name, wanted.read())
+    return request.done(f"{wanted.name} is changed.")
 
 
 @routes.post("/admin/people/{name}/remove")
-async def remove_person(visit: PageRequest) -> Response:
-    note = await visit.core[People].remove(visit.principal, visit.name, force=True)
-    return visit.done(f"{visit.name} is removed. Their history stays. {note}".strip())
+async def remove_person(request: PageRequest) -> Response:
+    note = await request.core[People].remove(request.principal, request.name, force=True)
+    return request.done(f"{request.name} is removed. Their history stays. {note}".strip())
 
 
 @routes.post("/admin/teams/add")
-async def add_team(visit: PageRequest) -> Response:
-    wanted = checked(NewTeam, **visit.form.given("name", "weight", "priority", "aliases"))
-    await visit.core[Teams].add(visit.principal, wanted.name, wanted.read())
-    return visit.done(f"Team {wanted.name} is made.")
+async def add_team(request: PageRequest) -> Response:
+    wanted = checked(NewTeam, **request.form.given("name", "weight", "priority", "aliases"))
+    await request.core[Teams].add(request.principal, wanted.name, wanted.read())
+    return request.done(f"Team {wanted.name} is made.")
 
 
 @routes.post("/admin/teams/change")
-async def change_team(visit: PageRequest) -> Response:
-    wanted = checked(NewTeam, **visit.form.given("name", "weight", "priority"), aliases=visit.form["aliases"] or "none")
-    await visit.core[Teams].change(visit.principal, wanted.name, wanted.read())
-    return visit.done(f"Team {wanted.name} is changed.")
+async def change_team(request: PageRequest) -> Response:
+    wanted = checked(
+        NewTeam, **request.form.given("name", "weight", "priority"), aliases=request.form["aliases"] or "none"
+    )
+    await request.core[Teams].change(request.principal, wanted.name, wanted.read())
+    return request.done(f"Team {wanted.name} is changed.")
 
 
 @routes.post("/admin/teams/{name}/remove")
-async def remove_team(visit: PageRequest) -> Response:
-    note = await visit.core[Teams].remove(visit.principal, visit.name)
-    return visit.done(f"Team {visit.name} is removed. {note}".strip())
+async def remove_team(request: PageRequest) -> Response:
+    note = await request.core[Teams].remove(request.principal, request.name)
+    return request.done(f"Team {request.name} is removed. {note}".strip())
 
 
 @routes.post("/admin/projects/add")
-async def add_project(visit: PageRequest) -> Response:
-    wanted = checked(NewProject, **visit.form.given("name", "team"))
-    await visit.core[Teams].add_project(visit.principal, wanted.name, wanted.team)
-    return visit.done(f"Project {wanted.name} is made.")
+async def add_project(request: PageRequest) -> Response:
+    wanted = checked(NewProject, **request.form.given("name", "team"))
+    await request.core[Teams].add_project(request.principal, wanted.name, wanted.team)
+    return request.done(f"Project {wanted.name} is made.")
 
 
 @routes.post("/admin/projects/{name}/remove")
-async def remove_project(visit: PageRequest) -> Response:
-    note = await visit.core[Teams].remove_project(visit.principal, visit.name)
-    return visit.done(f"Project {visit.name} is removed. {note}".strip())
+async def remove_project(request: PageRequest) -> Response:
+    note = await request.core[Teams].remove_project(request.principal, request.name)
+    return request.done(f"Project {request.name} is removed. {note}".strip())
 
 
-def _person(visit: PageRequest) -> NewUser:
-    form = visit.form
+def _person(request: PageRequest) -> NewUser:
+    form = request.form
     given = form.given("name", "account", "weight", "priority", "sign_in")
     return checked(NewUser, **given, admin="admin" in form, teams=form["teams"].replace(",", " ").split())
 
 
-_PAGE = 50
-
-
 @routes.get("/admin/audit")
-async def audit(visit: PageRequest) -> Response:
-    entries = await visit.core.audit.entries(visit.principal, visit.query.count("before"), _PAGE + 1)
+async def audit(request: PageRequest) -> Response:
+    entries = await request.core.audit.entries(request.principal, request.query.count("before"), _PAGE + 1)
     older = entries[_PAGE - 1].id if entries[_PAGE:] else None
-    return visit.page("admin/audit.html", entries=entries[:_PAGE], older=older)
+    return request.page("admin/audit.html", entries=entries[:_PAGE], older=older)

@@ -24,7 +24,7 @@ class Directory:
         self.projects: Collection[str, Project] = Collection(store, Project)
         self.on_person_changed: list[Callable[[], None]] = []
         self.on_person_replaced: list[Callable[[Person | None, Person], None]] = []  # told of the old and new record
-        self.on_user_renamed: list[Callable[[str, str], None]] = []  # each moves what it keeps under the old name
+        self.on_user_renamed: list[Callable[[str, str], None]] = []  # each moves its records to the new name
         self._ids = {person.name: person.id for person in self.people.values()}
         if not self.with_uid(os.geteuid()):
             # Whoever runs the server can rewrite its database, so there is no point in denying them anything.
@@ -84,13 +84,15 @@ class Directory:
     def _holder(self, kind: str, name: str) -> Person | Team | Project | None:
         if kind == "user":
             return self.find(name)
-        return self.teams.get(name) if kind == "team" else self.projects.get(name) if kind == "project" else None
+        if kind == "team":
+            return self.teams.get(name)
+        return self.projects.get(name) if kind == "project" else None
 
     def find(self, name: str) -> Person | None:
         return self.people.get(self._ids.get(name, 0))
 
     def with_uid(self, uid: int, account: str | None = None) -> Person | None:
-        """Where there have been several, the one who holds it, or else the latest."""
+        """Return the user with this uid. If several have had it, return its present holder, or else the latest."""
         found = [each for each in self.people.values() if each.uid == uid and account in (None, each.account)]
         return max(found, key=lambda person: (person.active, person.holds_uid, person.admin, person.id), default=None)
 
@@ -102,7 +104,7 @@ class Directory:
         return former.intersection(uid for each in others for uid in (each.uid, *each.former_uids))
 
     def person(self, name: str, *, past: bool = False) -> Person:
-        """With `past`, also one who has been removed."""
+        """Return an active user by name, or raise NotFound. With `past`, a removed user is found too."""
         if (person := self.find(name)) and (past or person.active):
             return person
         raise NotFound(f"There is no user {quoted(name)}. `rota user list` names them all.")
@@ -111,7 +113,7 @@ class Directory:
         return _named("team", self.teams, name)
 
     def team_known_as(self, name: str, person: Person) -> Team:
-        """By its name or an alias. Where several teams have the alias, it is the person's own."""
+        """Return a team by its name or an alias. If several have the alias, the person's own team wins."""
         teams = [*map(self.team, person.teams), *self.teams.values()]
         if team := known_as(name, teams) or known_as(ANY_NAME, teams):
             return team
@@ -132,6 +134,7 @@ class Directory:
         return [person for person in self.people.values() if person.active and team in person.teams]
 
     def require(self, scope: Scope) -> Scope:
+        """Return the scope, or raise NotFound if its user, team or project does not exist."""
         look_ups = {"user": self.person, "team": self.team, "project": self.project}
         if scope.kind in look_ups:
             look_ups[scope.kind](scope.name)  # type: ignore[operator]

@@ -1,4 +1,4 @@
-"""Adds what admins do to people and teams. That moves their files, so it needs workspaces, volumes and buckets."""
+"""Builds user and team administration. It moves people's files, so it is installed after the workspaces."""
 
 from rota.server.core.core import Core
 from rota.server.core.hooks import Phase

@@ -30,7 +30,7 @@ from rota.server.runs import stopping
 from rota.server.runs.arrays import Arrays
 from rota.server.scheduler.queue import Queue
 
-_PATIENCE = 10  # seconds for which an admin's command waits for the runs to be gone
+_KILL_TIMEOUT = 10  # seconds for which an admin's command waits for the runs to be gone
 
 
 class LostAccess:
@@ -49,8 +49,8 @@ class LostAccess:
         self._live, self._queue, self._arrays, self._pools, self._directory = live, queue, arrays, pools, directory
         self._buckets, self._attachments, self._workspaces = buckets, attachments, workspaces
         self._writable = {bucket.name for bucket in store.settings(Bucket) if not bucket.read_only}
-        self._made_read_only: set[str] = set()  # buckets, since runs were last looked at
-        self._left_a_team: set[int] = set()  # people, likewise
+        self._made_read_only: set[str] = set()  # buckets' names, since runs were last checked
+        self._left_a_team: set[int] = set()  # people's ids, since runs were last checked
         self._wake = asyncio.Event()
         self._one_at_a_time = asyncio.Lock()
         store.journal.watch((Person, Bucket, Volume), lambda _: self._wake.set())
@@ -69,7 +69,7 @@ class LostAccess:
         """Kill every run that has lost access, and wait a while for them to be gone."""
         await self._kill(runs := await self._cancel_runs())
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_KILL_TIMEOUT):
                 for run in runs:
                     while self._live[run.id].attempt:
                         await self._live.changed(run.id)
@@ -95,13 +95,13 @@ class LostAccess:
     async def _kill(self, runs: list[Run]) -> None:
         async def kill(run: Run) -> None:
             with suppress(Unreachable, Rejected, RotaError, TimeoutError):  # the cancellation reaches it later
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_KILL_TIMEOUT):
                     await self._pools[run.grant.pool].engine.send(run.attempts[-1].id, Signal(signal.SIGKILL))
 
         await asyncio.gather(*map(kill, runs))
 
     def _loss(self, run: Run, in_use: Mapping[tuple[int | None, int], set[str]]) -> str | None:
-        """Say what a run has that its owner may no longer use."""
+        """Return a clause that says what access the run's owner has lost, or None."""
         person, request = self._directory.people[run.owner], run.request
         if run.slurm_job or not run.attempt:
             return None

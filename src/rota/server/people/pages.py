@@ -1,4 +1,4 @@
-"""A person's ways in, their secrets, and how they are told of things."""
+"""The console's account page: a user's SSH keys, tokens, sessions, secrets and notifications."""
 
 from starlette.responses import Response
 
@@ -20,10 +20,10 @@ routes = Routes()
 
 
 @routes.get("/account")
-async def account(visit: PageRequest) -> Response:
-    core, principal = visit.core, visit.principal
+async def account(request: PageRequest) -> Response:
+    core, principal = request.core, request.principal
     tokens = [(token, core[Directory].people[token.person].name) for token in core[Tokens].listed(principal)]
-    return visit.page(
+    return request.page(
         "account.html",
         keys=core[Keys].listed(principal, None),
         tokens=tokens,
@@ -35,64 +35,64 @@ async def account(visit: PageRequest) -> Response:
 
 
 @routes.post("/account/keys")
-async def add_keys(visit: PageRequest) -> Response:
-    keys = await visit.core[Keys].add(visit.principal, visit.form["keys"])
-    return visit.done(f"You can now enter your runs with {listed(key.label or key.fingerprint for key in keys)}.")
+async def add_keys(request: PageRequest) -> Response:
+    keys = await request.core[Keys].add(request.principal, request.form["keys"])
+    return request.done(f"You can now enter your runs with {listed(key.label or key.fingerprint for key in keys)}.")
 
 
 @routes.post("/account/keys/remove")
-async def remove_key(visit: PageRequest) -> Response:
-    await visit.core[Keys].remove(visit.principal, visit.form["fingerprint"], None)
-    return visit.done("The key is removed.")
+async def remove_key(request: PageRequest) -> Response:
+    await request.core[Keys].remove(request.principal, request.form["fingerprint"], None)
+    return request.done("The key is removed.")
 
 
 @routes.post("/account/secrets")
-async def set_secret(visit: PageRequest) -> Response:
-    form = visit.form
+async def set_secret(request: PageRequest) -> Response:
+    form = request.form
     value = trimmed(form.exact("value").removeprefix("\ufeff"))
-    secret = await visit.core[Secrets].put(visit.principal, form["name"], value, form["team"] or None)
-    return visit.done(f"{secret.name} is set. Give a run `--secret {secret.name}`.")
+    secret = await request.core[Secrets].put(request.principal, form["name"], value, form["team"] or None)
+    return request.done(f"{secret.name} is set. Give a run `--secret {secret.name}`.")
 
 
 @routes.post("/account/secrets/{name}/remove")
-async def remove_secret(visit: PageRequest) -> Response:
-    form = visit.form
-    await visit.core[Secrets].remove(visit.principal, visit.name, form["team"] or None, form["user"] or None)
-    return visit.done(f"{visit.name} is removed.")
+async def remove_secret(request: PageRequest) -> Response:
+    form = request.form
+    await request.core[Secrets].remove(request.principal, request.name, form["team"] or None, form["user"] or None)
+    return request.done(f"{request.name} is removed.")
 
 
 @routes.post("/account/notifications")
-async def set_notifications(visit: PageRequest) -> Response:
-    """A webhook's address is a secret that no page shows, so an empty field keeps it."""
-    form, events = visit.form, ",".join(visit.form.every("events")) or "none"
+async def set_notifications(request: PageRequest) -> Response:
+    """Change the notification settings. No page shows a webhook's secret address, so an empty field keeps it."""
+    form, events = request.form, ",".join(request.form.every("events")) or "none"
     wanted = checked(NotificationSettings, **form.given("webhook"), email=form["email"] or "none", events=events)
     change = SubscriptionChange(wanted.email, wanted.webhook, wanted.events)
-    await visit.core[Notifications].change(visit.principal, None, change)
-    return visit.done("Your notifications are changed.")
+    await request.core[Notifications].change(request.principal, None, change)
+    return request.done("Your notifications are changed.")
 
 
 @routes.post("/account/notifications/test")
-async def try_notifications(visit: PageRequest) -> Response:
-    return visit.done(f"A message has gone to {listed(await visit.core[Notifications].test(visit.principal))}.")
+async def try_notifications(request: PageRequest) -> Response:
+    return request.done(f"A message has gone to {listed(await request.core[Notifications].test(request.principal))}.")
 
 
 @routes.post("/account/tokens")
-async def create_token(visit: PageRequest) -> Response:
-    wanted = checked(NewToken, **visit.form.given("name", "expires"))
-    token, secret = await visit.core[Tokens].create(visit.principal, None, wanted.name, parse_span(wanted.expires))
+async def create_token(request: PageRequest) -> Response:
+    wanted = checked(NewToken, **request.form.given("name", "expires"))
+    token, secret = await request.core[Tokens].create(request.principal, None, wanted.name, parse_span(wanted.expires))
     lasts = format_duration(round(token.expires_at - token.created_at), 2)
     ends = " It ends with the token that signed this browser in." if token.parent else ""
     text = f"Token {token.id} is made, and lasts {lasts}.{ends} Copy it now: it is not shown again."
-    return visit.done(text, secret=secret)
+    return request.done(text, secret=secret)
 
 
 @routes.post("/account/tokens/{name}/revoke")
-async def revoke_token(visit: PageRequest) -> Response:
-    await visit.core[Tokens].revoke(visit.principal, visit.name)
-    return visit.done(f"Token {visit.name} is revoked.")
+async def revoke_token(request: PageRequest) -> Response:
+    await request.core[Tokens].revoke(request.principal, request.name)
+    return request.done(f"Token {request.name} is revoked.")
 
 
 @routes.post("/account/sessions/{name}/end")
-async def end_session(visit: PageRequest) -> Response:
-    await visit.core[Sessions].end(visit.principal, visit.name)
-    return visit.done("That browser is signed out.")
+async def end_session(request: PageRequest) -> Response:
+    await request.core[Sessions].end(request.principal, request.name)
+    return request.done("That browser is signed out.")

@@ -1,4 +1,4 @@
-"""What admins do to people."""
+"""User administration: adding, changing, removing and restoring users."""
 
 import os
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _GONE = (Membership.REMOVED, Membership.DELETED)  # whose name may go to someone
 
 @dataclass(frozen=True)
 class PersonChange:
-    """None leaves a field as it is."""
+    """The fields of a user to change. None leaves a field as it is."""
 
     admin: bool | None = None
     teams: Sequence[str] | None = None
@@ -105,7 +105,10 @@ class People:
         return await self._save(principal, "user restore", person, change, account)
 
     async def change(self, principal: Principal, name: str, change: PersonChange) -> Person:
-        """Giving an account to someone whose own was deleted says that it is the same person, and restores them."""
+        """Change a user.
+
+        Giving an account to one whose own was deleted confirms that it is the same person, and restores them.
+        """
         require_admin(principal, "change users")
         account = await self._account(change)
         person = self._directory.person(name, past=True)
@@ -120,7 +123,7 @@ class People:
         return await self._save(principal, "user set", person, change, account)
 
     async def remove(self, principal: Principal, name: str, force: bool) -> str:
-        """Their history and charges stay, and their files are set aside. Return a sentence on where those are."""
+        """Remove a user, and return a sentence on where their files were set aside. History and charges stay."""
         require_admin(principal, "remove users")
         person = self._directory.person(name, past=True)
         self._require_another_admin(principal, person)
@@ -215,16 +218,21 @@ class People:
         return replace(person, sign_in=email, subject=None)
 
     def _other_holder(self, person: Person, uid: int, account: str | None) -> Person | None:
-        """The system may give a uid to a new account. One that an admin gave is held whatever its name."""
+        """Return another active user who holds this uid.
+
+        The system may give a uid to a new account, so the account's name must match too. A uid that an admin gave is
+        held whatever its name.
+        """
         others = (each for each in self._directory.people.values() if each.active and each.id != person.id)
         return next(
             (each for each in others if each.uid == uid and (not account or each.account in (None, account))), None
         )
 
     def _require_another_admin(self, principal: Principal, person: Person) -> None:
-        """The check and the change have no `await` between them, so two requests cannot both pass.
+        """Refuse to take away the last admin.
 
-        Root does not count as another admin unless root is asking: a lab's admins may not have its password.
+        The check and the change have no `await` between them, so two requests cannot both pass. Root does not count as
+        another admin unless root is asking: a lab's admins may not have its password.
         """
         owner = os.geteuid()
         if person.uid == owner:

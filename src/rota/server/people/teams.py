@@ -1,4 +1,4 @@
-"""What admins do to teams and projects."""
+"""Team and project administration."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from rota.server.quotas.limits import Limits
 
 
 class TeamChange(NamedTuple):
-    """None leaves a field as it is."""
+    """The fields of a team to change. None leaves a field as it is."""
 
     weight: float | None = None
     priority: int | None = None
@@ -65,7 +65,7 @@ class Teams:
         return await self._save(principal, "team set", _changed(self._directory.team(name), change), change)
 
     async def remove(self, principal: Principal, name: str) -> str:
-        """Return a sentence on where its files are."""
+        """Remove an unused team, and return a sentence on where its files are."""
         require_admin(principal, "remove teams")
         directory = self._directory
         self._require_unused(Scope("team", directory.team(name).name), self.users_of(name))
@@ -80,7 +80,10 @@ class Teams:
         return files_note([kept] if kept else [], placed)
 
     def users_of(self, name: str) -> list[str]:
-        """What keeps a team from being removed. Taking it off a pool or project unasked could open that to everyone."""
+        """Return what keeps a team from being removed.
+
+        Pools and projects count, since taking the team off one could open it to everyone.
+        """
         return (
             [f"pool {state.pool.name}" for state in self._pools if name in state.pool.teams]
             + [f"project {each.name}" for each in self._directory.projects.values() if each.team == name]
@@ -89,7 +92,7 @@ class Teams:
         )
 
     def require_spent(self, scope: Scope) -> None:
-        """Nobody could spend its grants, or take them back, once it is removed."""
+        """Refuse a team or project that has grants left. Once it is removed, nobody could spend or withdraw them."""
         if (left := self._ledger.grants_left(scope)) > 0:
             raise Refused(
                 f"The {scope} has {format_credits(left)} of grants left.\n"
@@ -110,7 +113,7 @@ class Teams:
         return project
 
     async def remove_project(self, principal: Principal, name: str) -> str:
-        """Return a sentence on where its files are."""
+        """Remove an unused project, and return a sentence on where its files are."""
         require_admin(principal, "remove projects")
         scope = self._directory.require(Scope("project", name))
         self._require_unused(scope, [f"run {run.id}" for run in self._live if run.grant.project == name])

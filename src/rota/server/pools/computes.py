@@ -1,4 +1,4 @@
-"""Keeps the computes, and says which one a run has."""
+"""Stores the computes, and chooses the one that a run uses."""
 
 from collections.abc import Iterator
 
@@ -35,7 +35,10 @@ class Computes:
         return self._default_pool if compute.pool == HUB else compute.pool
 
     def for_job(self, request: Request, pool: str) -> Compute | None:
-        """The one that it names. Otherwise the default, if that is in its pool and it has no GPU."""
+        """Return the compute that a request names.
+
+        If it names none, return the default compute, provided that is in this pool and the request has no GPU.
+        """
         if request.compute is None:
             default = self[RUNNABLE_DEFAULT]
             return default if self.pool_of(default) == pool and not request.gpus.count else None
@@ -50,18 +53,19 @@ class Computes:
         return compute
 
     def check(self, compute: Compute) -> None:
+        """Refuse a change to the purpose of a built-in compute."""
         if (default := _DEFAULTS.get(compute.name)) and default.purpose is not compute.purpose:
             raise Refused(f"The purpose of {compute.name} must stay {default.purpose}.")
 
     async def put(self, principal: Principal, compute: Compute) -> None:
-        """Runs that were submitted already keep the nodes that it chose then."""
+        """Save a compute. Runs that were already submitted keep the nodes that it selected then."""
         require_admin(principal, "change computes")
         self.check(compute)
         self._saved.put(compute)
         await self._audit.record(principal, "compute set", compute.name, {"pool": compute.pool})
 
     def users_of(self, name: str) -> list[str]:
-        """What keeps a compute from being deleted. Refuses one that never can be."""
+        """Return what keeps a compute from being deleted. Raises Refused for a built-in one."""
         if name in _DEFAULTS:
             raise Refused(f"Compute {name} is built in. It can be changed with `rota apply`, but not deleted.")
         return [f"run {run.id}" for run in self._live if run.grant.compute == name and not run.task]

@@ -26,7 +26,7 @@ esac
 
 
 class Barrier(Protocol):
-    """Between one cgroup and this machine's GPUs. A call may raise Refused or OSError."""
+    """Denies one cgroup access to this machine's GPUs. A call may raise Refused or OSError."""
 
     def close(self) -> None: ...
 
@@ -39,7 +39,10 @@ MakeBarrier = Callable[[Path, str], Barrier]
 
 
 class Enforcement:
-    """It is a fact about this machine, so it is kept in the server's folder and not in its database."""
+    """Closes and opens the GPUs to logins.
+
+    The setting belongs to this machine, so it is kept in the server's folder and not in its database.
+    """
 
     def __init__(self, home: Path, audit: Audit, make_barrier: MakeBarrier | None) -> None:
         self._home, self._mark, self._audit = home, home / "enforced", audit
@@ -65,9 +68,10 @@ class Enforcement:
         await self._audit.record(principal, f"server enforce {'on' if on else 'off'}", logins, {})
 
     async def keep_up(self) -> None:
+        """Close the GPUs again every few seconds, for as long as enforcement is on."""
         while True:
             if logins := self._logins():
-                with suppress(Refused, OSError):  # the doctor tells of it
+                with suppress(Refused, OSError):  # `rota doctor` reports it
                     self._barrier(logins).close()
             await asyncio.sleep(_AGAIN_EVERY)
 
@@ -79,7 +83,7 @@ class Enforcement:
             barrier.close()
         except (Refused, OSError) as error:
             detail = f"The GPUs should be closed to logins, and are not. {' '.join(str(error).splitlines())}"
-            return [Check("Logins", Health.ERROR, detail, "Mend that, or run `rota server enforce off`.")]
+            return [Check("Logins", Health.ERROR, detail, "Fix that, or run `rota server enforce off`.")]
         ways = await asyncio.to_thread(lambda: "; ".join(barrier.ways_round()))
         return [Check("Logins", Health.OK, f"The GPUs are closed to {logins}. These can get round that: {ways}.")]
 
@@ -106,6 +110,7 @@ class Enforcement:
         return self._make_barrier(self._home, logins)
 
     def _logins(self) -> str | None:
+        """Return the cgroup to which the GPUs are closed, or None if enforcement is off."""
         try:
             return self._mark.read_text()
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""The pools: their settings, their engines, and what those last said of their nodes."""
+"""The registry of pools, with their settings, their engines and the nodes that those last reported."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Set
@@ -32,21 +32,21 @@ class Pools:
         for pool in added:
             try:
                 self._states[pool.name] = PoolState(pool, make_engine(pool))
-            except BadInput:  # it took these options when the pool was added
+            except BadInput:  # these options were valid when the pool was added
                 store.note_damaged(pool)
         self._changed, self._default = changed, default
         self.built_in = frozenset(built_in)
 
     @property
     def unsettled(self) -> bool:
-        """Some rented machine may yet have to be terminated."""
+        """Whether some rented machine may still have to be terminated."""
         return any(isinstance(state.engine, RentsMachines) and state.engine.unsettled for state in self)
 
     def __iter__(self) -> Iterator[PoolState]:
         return iter(self._states.values())
 
     def __getitem__(self, name: str | None) -> PoolState:
-        """None is the default pool."""
+        """Return a pool by name, or the default pool for None."""
         if name is None:
             return self._states.get(self._default or "") or next(iter(self))
         if name not in self._states:
@@ -54,7 +54,7 @@ class Pools:
         return self._states[name]
 
     def known_as(self, names: str | None) -> PoolState:
-        """The first pool that has one of these names, as its own or as an alias."""
+        """Return the first pool that has one of these comma-separated names as its name, an alias or a partition."""
         if names is None:
             return self[None]
         pools = [state.pool for state in self]
@@ -71,7 +71,10 @@ class Pools:
         return name in self._states
 
     async def wait_until_tried(self, names: Set[str | None], seconds: float) -> None:
-        """None is the default pool. A name that no pool has yet may be a partition of any."""
+        """Wait up to `seconds` for these pools to answer or fail for the first time.
+
+        None is the default pool. An unknown name may be a partition of any pool, so it waits for them all.
+        """
         states = [self[name] for name in names] if all(name is None or name in self for name in names) else list(self)
         if untried := [state for state in states if not state.tried.is_set()]:
             with suppress(TimeoutError):
@@ -83,7 +86,10 @@ class Pools:
         await self.wait_until_tried({state.pool.name for state in self}, seconds)
 
     def keeping_logs_of(self, name: str) -> Engine:
-        """Engines put ended attempts' logs in one place, so those of a pool that was removed are still there."""
+        """Return an engine that can read a pool's logs, even if the pool was removed.
+
+        All engines put the logs of ended attempts in one place.
+        """
         return self[name if name in self else None].engine
 
     def put(self, state: PoolState) -> None:
@@ -95,17 +101,19 @@ class Pools:
         self._saved.discard(name)
 
     def heard(self, state: PoolState, inventory: Inventory) -> None:
+        """Record the inventory that a pool's engine has reported."""
         if replace(inventory, readings={}) != replace(state.inventory, readings={}):
             self._changed()
         state.inventory = inventory
 
     def set_trouble(self, state: PoolState, trouble: str | None) -> None:
+        """Record why a pool is unreachable, or None if it answers."""
         if trouble != state.trouble:
             self._changed()
         state.trouble = trouble
 
     async def refresh(self) -> None:
-        """An unreachable pool keeps the nodes that it last had."""
+        """Ask each engine for its inventory. An unreachable pool keeps the nodes that it last had."""
         await asyncio.gather(*(self._refresh(state) for state in self if not state.trouble))
 
     async def _refresh(self, state: PoolState) -> None:
@@ -113,6 +121,7 @@ class Pools:
             self.heard(state, await state.engine.inventory())
 
     def with_node(self, name: str, pool: str | None) -> PoolState:
+        """Return the one pool that has a node of this name. With `pool`, look only there."""
         among = [self[pool]] if pool else list(self)
         found = [state for state in among if any(node.name == name for node in state.inventory.nodes)]
         if len(found) > 1:
@@ -127,7 +136,7 @@ class Pools:
 
 @contextmanager
 def reaching(pool: str) -> Iterator[None]:
-    """For calls that someone is waiting on."""
+    """Turn an engine's Unreachable into Unavailable, for a call that a client is waiting on."""
     try:
         yield
     except Unreachable as error:
@@ -136,7 +145,7 @@ def reaching(pool: str) -> Iterator[None]:
 
 @contextmanager
 def asking(pool: str) -> Iterator[None]:
-    """As `reaching`, for a call that the engine may also turn down."""
+    """Do as `reaching` does, and also turn an engine's Rejected into Refused."""
     try:
         with reaching(pool):
             yield

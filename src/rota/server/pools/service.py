@@ -1,4 +1,4 @@
-"""What admins do to pools and nodes."""
+"""Pool administration: adding, changing and removing pools, and draining nodes."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -44,7 +44,7 @@ class PoolAdmin:
         self._hooks = hooks
 
     async def add(self, principal: Principal, name: str, engine: str, typed: Mapping[str, str]) -> PoolState:
-        """Only one that answers is added, or one that needs a login first."""
+        """Add a pool, provided that its engine answers or only needs a login first."""
         require_admin(principal, "add pools")
         async with self._one_at_a_time:
             if name == HUB:
@@ -52,18 +52,18 @@ class PoolAdmin:
             if checked_name(name) in self._pools:
                 raise Refused(f"There is already a pool {name}. `rota pool set {name}` changes it.")
             uid = None if self._shared and principal.person.uid == 0 else principal.person.uid
-            state = await self._connect(self._with(Pool(name, engine=engine, added_by=uid), typed))
+            state = await self._connect(self._with_settings(Pool(name, engine=engine, added_by=uid), typed))
             self._pools.put(state)
             self._listeners.start(state)
         await self._audit.record(principal, "pool add", name, {"engine": engine, **typed})
         return state
 
     async def change(self, principal: Principal, name: str, typed: Mapping[str, str]) -> PoolState:
-        """All of the settings or none. Attempts that have started keep their price."""
+        """Change a pool's settings, either all of them or none. Attempts that have started keep their price."""
         require_admin(principal, "change pools")
         async with self._one_at_a_time:
             state = self._pools[name]
-            pool = self._with(state.pool, typed)
+            pool = self._with_settings(state.pool, typed)
             if _can_stay_open(state, pool):
                 _require_images(pool, state.engine)
                 if isinstance(state.engine, RentsMachines):
@@ -76,7 +76,7 @@ class PoolAdmin:
         return state
 
     async def dry_run(self, pool: Pool, connect: bool) -> None:
-        """Refuses what `add` or `change` would, but changes nothing. Only a new pool is connected to."""
+        """Refuse what `add` or `change` would, but change nothing. Only a new pool is connected to."""
         if pool.name in self._pools:
             if not _can_stay_open(self._pools[pool.name], pool):
                 self._require_reconnectable(pool)
@@ -86,7 +86,10 @@ class PoolAdmin:
             self._make_engine(pool)
 
     async def remove(self, principal: Principal, name: str, force: bool = False) -> None:
-        """Its runs' history, logs and charges stay. `force` abandons any rented machines that it cannot clear up."""
+        """Remove an unused pool, and keep its runs' history, logs and charges.
+
+        `force` abandons any rented machines that cannot be terminated.
+        """
         require_admin(principal, "remove pools")
         async with self._one_at_a_time:
             state = self._pools[name]
@@ -96,15 +99,18 @@ class PoolAdmin:
                     await state.engine.wind_up()
                 except Rejected as refusal:
                     if not force:
-                        way_out = f"`rota pool remove {name} --force` leaves them for you to terminate."
-                        raise Refused(f"Pool {name} cannot be removed. {refusal}\n{way_out}") from None
+                        hint = f"`rota pool remove {name} --force` leaves them for you to terminate."
+                        raise Refused(f"Pool {name} cannot be removed. {refusal}\n{hint}") from None
                 self._require_unused(name)
             self._pools.discard(name)
             await self._listeners.stop(state)
         await self._audit.record(principal, "pool remove --force" if force else "pool remove", name)
 
     async def login(self, principal: Principal, name: str) -> Sequence[str]:
-        """Anyone may, for their own account. Gives the command that they must run, or none if they are in."""
+        """Return the command with which the caller logs in to a pool, or nothing if they are logged in.
+
+        Any user may ask, for their own account.
+        """
         state = self._pools[name]
         if not (account := await own_account(principal.person)):
             raise Refused(f"{principal.person.name} has no Unix account to log in from.")
@@ -116,7 +122,7 @@ class PoolAdmin:
         return command
 
     def users_of(self, name: str) -> list[str]:
-        """What keeps a pool from being removed. Refuses one that never can be."""
+        """Return what keeps a pool from being removed. Raises Refused for a built-in one."""
         if self._pools[name].pool.name in self._pools.built_in:
             raise Refused(f"Pool {name} is built in. To run nothing there, `rota node drain` its node.")
         computes = [f"compute {each.name}" for each in self._computes if each.pool == name]
@@ -124,9 +130,9 @@ class PoolAdmin:
         return computes + others + [f"run {run.id}" for run in self._live if run.grant.pool == name]
 
     async def drain(self, principal: Principal, node: str, reason: str, pool: str | None = None) -> None:
-        """Running work goes on, and nothing new starts there."""
+        """Keep new runs off a node. Running work goes on."""
         require_admin(principal, "drain nodes")
-        await self._close(
+        await self._set_drained(
             self._pools.with_node(node, pool),
             node,
             f"drained by {principal.person.name}" + (f" ({reason})" if reason else ""),
@@ -135,11 +141,11 @@ class PoolAdmin:
 
     async def resume(self, principal: Principal, node: str, pool: str | None = None) -> None:
         require_admin(principal, "resume nodes")
-        await self._close(self._pools.with_node(node, pool), node, None)
+        await self._set_drained(self._pools.with_node(node, pool), node, None)
         await self._audit.record(principal, "node resume", node)
 
-    async def _close(self, state: PoolState, node: str, why: str | None) -> None:
-        """With no reason, it opens the node. Whoever places the work must be the one to keep it away."""
+    async def _set_drained(self, state: PoolState, node: str, why: str | None) -> None:
+        """Drain a node, or resume it if `why` is None. An engine that places work itself must do that itself."""
         if state.engine.abilities.places_work:
             try:
                 with reaching(state.pool.name):
@@ -152,7 +158,7 @@ class PoolAdmin:
             state.pool = replace(state.pool, drained=drained)
             self._pools.put(state)
 
-    def _with(self, pool: Pool, typed: Mapping[str, str]) -> Pool:
+    def _with_settings(self, pool: Pool, typed: Mapping[str, str]) -> Pool:
         for key, text in typed.items():
             pool = pool.with_setting(key, text)
         for team in pool.checked_teams():
@@ -180,7 +186,7 @@ class PoolAdmin:
             raise Refused(f"Pool {name} cannot be removed while it is in use by {listed(users)}.")
 
     def _require_reconnectable(self, pool: Pool) -> None:
-        """An engine with other options might not find the attempts that this one has."""
+        """Refuse new options while a pool has attempts, since an engine with those might not find them."""
         self._make_engine(pool)  # bad options are refused before anything is disturbed
         if runs := [str(run.id) for run in self._live if run.attempt and run.grant.pool == pool.name]:
             raise Refused(f"How pool {pool.name} is reached cannot change while it has work: {listed(runs)}.")
@@ -202,7 +208,7 @@ class PoolAdmin:
 
 
 def _can_stay_open(state: PoolState, pool: Pool) -> bool:
-    """An engine that rents has its say on the budget and prices too."""
+    """Return whether the open engine can take the new settings. One that rents also checks budget and prices."""
     if isinstance(state.engine, RentsMachines):
         return state.engine.can_adjust(pool)
     return pool.options == state.pool.options

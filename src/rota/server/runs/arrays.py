@@ -19,7 +19,7 @@ class Arrays:
         live.observe(self._on_change)
 
     def find(self, ref: RunRef) -> Run:
-        """The run that `ref` names. Naming a task makes it."""
+        """Return the run that `ref` names. A task that does not exist yet is made."""
         run = self._live.find(ref.id)
         if not run:
             raise NotFound(f"There is no run {ref.id}.")
@@ -85,7 +85,7 @@ def _count(progress: Progress, before: Run | None, task: Run) -> Progress:
 
 
 def with_progress(array: Run, progress: Progress, now: float | None) -> Run:
-    """An array in the state that its tasks put it in."""
+    """Return the array with this progress, in the state that its tasks put it in."""
     assert array.request.array
     total = len(array.request.array.indices)
     ended = Counter(progress.ended)
@@ -104,7 +104,7 @@ def with_progress(array: Run, progress: Progress, now: float | None) -> Run:
 
 
 def _winner(array: Run, progress: Progress) -> str:
-    """Anyone may read a reason, so it has neither the score nor the parameters."""
+    """Return a sentence that names a sweep's best trial. Anyone may read it, so it has no score or parameters."""
     if not (sweep := array.request.sweep):
         return ""
     if (best := sweep.best(progress.scores)) is None:

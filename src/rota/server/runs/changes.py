@@ -1,7 +1,4 @@
-"""Changes a run after it was submitted: all that was asked, or nothing.
-
-What may be changed in a run after it was submitted.
-"""
+"""Changes a run after it was submitted. Either all that was asked for is changed, or nothing."""
 
 import math
 import time
@@ -16,7 +13,7 @@ from rota.model.units import MAX_DURATION, parse_duration
 from rota.model.words import format_duration
 from rota.server.core.audit import Audit
 from rota.server.core.live import LiveRuns
-from rota.server.core.permissions import require_owner, require_rotas
+from rota.server.core.permissions import require_not_native, require_owner
 from rota.server.runs.arrays import Arrays
 from rota.server.runs.dependencies import Dependents
 from rota.server.runs.submit.admission import Admission
@@ -26,12 +23,14 @@ from rota.server.scheduler.service import Scheduler
 
 @dataclass(frozen=True, slots=True)
 class NewTime:
-    seconds: int | None  # None has no end
+    """A new time limit, or an amount to add to the present one or take from it."""
+
+    seconds: int | None  # None is no limit
     sign: int = 0  # 1 or -1 where it is added to the present limit, or taken from it
 
     @classmethod
     def parse(cls, text: str) -> "NewTime":
-        """`2h`, `+30m`, `-30m` or `none`."""
+        """Parse `2h`, `+30m`, `-30m` or `none`."""
         sign = {"+": 1, "-": -1}.get(text.strip()[:1], 0)
         seconds = parse_duration(text.strip()[abs(sign) :])
         if sign and not seconds:
@@ -39,6 +38,7 @@ class NewTime:
         return cls(seconds, sign)
 
     def given(self, limit: int | None) -> int | None:
+        """Return the new limit of a run whose present one is `limit`."""
         if not (self.sign and self.seconds):
             return self.seconds
         if limit is None:
@@ -50,12 +50,12 @@ class NewTime:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """None leaves a field as it is."""
+    """The fields of a run to change. None leaves a field as it is."""
 
     name: str | None = None
     comment: str | None = None
     time: NewTime | None = None
-    at_once: int | None = None  # 0 lifts it
+    at_once: int | None = None  # how many of an array's tasks may run at once; 0 is no limit
     after: Dependencies | None = None
     begin: float | None = None
 
@@ -71,28 +71,24 @@ class Changes:
         admission: Admission,
         audit: Audit,
     ) -> None:
-        self._live, self._arrays, self._dependents, self._admission, self._audit = (
-            live,
-            arrays,
-            dependents,
-            admission,
-            audit,
-        )
+        self._live, self._arrays, self._dependents = live, arrays, dependents
+        self._admission, self._audit = admission, audit
         self._queue, self._scheduler = queue, scheduler
 
     async def apply(self, principal: Principal, ref: RunRef, change: Change) -> Run:
-        """What is changed in an array is changed in its live tasks too."""
+        """Change a run, and return it. A change to an array applies to its live tasks too."""
         require_owner(principal, self._arrays.find(RunRef(ref.id)), "change")
         run, now = self._arrays.find(ref), time.time()
         _require_changeable(run, change)
         awaiting = None if change.after is None else self._dependents.resolve_anew(run, change.after)
-        changed = [_reworded(each, change, now) for each in (run, *self._arrays.live_tasks(run))]
+        changed = [_with_plain_changes(each, change, now) for each in (run, *self._arrays.live_tasks(run))]
         if new_time := change.time:
             changed = self._admission.retimed([(each, new_time.given(each.grant.time)) for each in changed], now)
             if (limit := changed[0].grant.time) and not new_time.given(run.grant.time):
                 raise Refused(f"Its max_runtime is {format_duration(limit)}. Ask for a time within that.")
-            for each in () if principal.admin else changed:
-                self._require_nobody_delayed(each)
+            if not principal.admin:
+                for each in changed:
+                    self._require_nobody_delayed(each)
         for each in changed:
             if awaiting is not None and each.unadmitted:
                 self._dependents.begin(self._live.update(replace(each, awaiting=awaiting)))
@@ -104,7 +100,10 @@ class Changes:
         return self._live[run.id]
 
     def _require_nobody_delayed(self, run: Run) -> None:
-        """It may have been let in ahead of others only because it was short."""
+        """Refuse more time for a running job if that could delay another user's.
+
+        The job may have been backfilled ahead of others only because it was short.
+        """
         was = self._live[run.id].grant.time
         if not (run.attempt and was and (limit := run.grant.time or math.inf) > was):
             return
@@ -117,14 +116,17 @@ class Changes:
                 )
 
     def _could_start_before(self, waiting: Run, end: float) -> bool:
-        """One that waits for its own limits or credits has been promised nothing."""
+        """Return whether a waiting run could start before `end`.
+
+        One that waits for its own limits or credits has been promised nothing, and does not count.
+        """
         if not (forecast := self._scheduler.forecast(waiting)):
             return True
         return forecast.awaited not in (Awaited.LIMIT, Awaited.CREDITS) and (forecast.start or 0) < end
 
 
 def _require_changeable(run: Run, change: Change) -> None:
-    require_rotas(run, "change")
+    require_not_native(run, "change")
     if run.state.ended:
         raise Refused(f"Run {run.label} has ended.")
     if change.at_once is not None and not run.progress:
@@ -133,8 +135,8 @@ def _require_changeable(run: Run, change: Change) -> None:
         raise Refused(f"Run {run.label} is {run.state}, and only a waiting run can be made to wait longer.")
 
 
-def _reworded(run: Run, change: Change, now: float) -> Run:
-    """With the changes that need nobody's leave."""
+def _with_plain_changes(run: Run, change: Change, now: float) -> Run:
+    """Return the run with the changes that need no check against limits or other runs."""
     request = replace(run.request, name=change.name or run.request.name)
     if change.comment is not None:
         request = replace(request, comment=change.comment or None)

@@ -89,14 +89,14 @@ class Damage:
             yield Check("Damaged records", Health.ERROR, detail, f"Make {self._home / quarantine.FOLDER} writable.")
         if names := sorted(each.name for each in self._directory.people.values() if each.damaged):
             detail = f"The record of {listed(names, 20)} was damaged, so they have no access."
-            mend = "Run `rota user add NAME --restore`, with the --team, --admin, --account or --uid that they had."
-            yield Check("Damaged users", Health.WARNING, detail, mend)
+            hint = "Run `rota user add NAME --restore`, with the --team, --admin, --account or --uid that they had."
+            yield Check("Damaged users", Health.WARNING, detail, hint)
         closed = "It is closed, because its record was damaged."
         for name in (each.name for each in self._directory.projects.values() if each.team == UNKNOWN_TEAM):
             yield Check(f"Project {name}", Health.ERROR, closed, f"Run `rota project add {name} [--team TEAM]`.")
         for name in (state.pool.name for state in self._pools if UNKNOWN_TEAM in state.pool.teams):
-            mend = f"Run `rota pool set {name} teams=TEAM,...` or `teams=none`, with its other settings."
-            yield Check(f"Pool {name} access", Health.ERROR, closed, mend)
+            hint = f"Run `rota pool set {name} teams=TEAM,...` or `teams=none`, with its other settings."
+            yield Check(f"Pool {name} access", Health.ERROR, closed, hint)
 
     def _write(self, copy: DamagedCopy) -> bool:
         try:
@@ -107,6 +107,7 @@ class Damage:
         return True
 
     def _missing(self, run: Run) -> str | None:
+        """Name the record that a run needs and no longer has, or return None."""
         if run.grant.pool not in self._pools:
             return f"its pool, {run.grant.pool},"
         if run.owner not in self._directory.people or not self._directory.find(run.user):

@@ -1,4 +1,4 @@
-"""Lets runs into the queue as what they wait for happens."""
+"""Lets a run into the queue once its dependencies are met."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -23,7 +23,7 @@ class Dependents:
         live.observe(self._on_change)
 
     def resolve(self, request: Request, owner: int) -> Dependencies:
-        """A request's dependencies with every run named by its own id. Refuses one that does not exist."""
+        """Return a request's dependencies with every run named by its own id. Refuse a run that does not exist."""
         after = request.after
         conditions = [replace(each, run=RunRef(self._arrays.find(each.run).id)) for each in after.conditions]
         if request.array and _corresponds(after) and len(request.array.indices) * len(conditions) > MAX_CORRESPONDING:
@@ -35,7 +35,10 @@ class Dependents:
         return Dependencies(tuple(conditions), after.any_one, patient=after.patient)
 
     def resolve_anew(self, run: Run, after: Dependencies) -> Dependencies:
-        """In place of a waiting run's. If they can never be met it waits on, so that a slip can be put right."""
+        """Return dependencies to replace those of a waiting run.
+
+        If they can never be met the run keeps waiting, so that a mistake can be corrected.
+        """
         if run.progress and _corresponds(after):
             raise Refused("An array can be given aftercorr only when it is submitted.")
         named = self.resolve(replace(run.request, after=replace(after, singleton=False)), run.owner)
@@ -45,7 +48,10 @@ class Dependents:
         return Dependencies(conditions, after.any_one, patient=True)
 
     def resolve_again(self, run: Run) -> Dependencies:
-        """For an ended run that is requeued. If it had started, it waits only for what is itself running again."""
+        """Return the dependencies of an ended run that is requeued.
+
+        If it had started, it waits only for runs that are live again.
+        """
         after = (self._live[run.task.id] if run.task else run).request.after
         conditions = [replace(each, run=RunRef(self._arrays.find(each.run).id)) for each in after.conditions]
         if run.task and run.task.index is not None:
@@ -76,7 +82,7 @@ class Dependents:
         return self._singleton(run.owner, run.request.name, _array_or_own_id(run))
 
     def _needs(self, run_ids: list[int], needed: Run) -> bool:
-        """Whether any of these runs is `needed` or one of its tasks, or waits for it by way of others."""
+        """Return whether any of these runs is `needed` or one of its tasks, or waits for it through others."""
         seen = set(run_ids)
         while run_ids:
             if not (run := self._live.get(run_ids.pop())):
@@ -91,7 +97,7 @@ class Dependents:
         return False
 
     def begin(self, run: Run) -> Run:
-        """Take account of what had happened before a new run was submitted."""
+        """Apply to a new run's dependencies what had happened before it was submitted."""
         if not (run.request.array and _corresponds(run.awaiting)):
             return self._review(run, {each.run.id for each in run.awaiting.conditions})
         # Each task waits for something else, so all are made now.
@@ -133,6 +139,7 @@ class Dependents:
                 self._review(waiting, {run.id})
 
     def _review(self, run: Run, others: set[int]) -> Run:
+        """Update a run's dependencies from the states of `others`. Cancel it or mark it if they cannot be met."""
         left, not_before = run.awaiting, run.not_before
         if left.broken_by:
             return run
@@ -160,7 +167,10 @@ class Dependents:
 
 
 def _namesake_key(run: Run) -> tuple[int, str] | None:
-    """A task needs no entry, since its array is live for as long as it is."""
+    """Return a run's owner and name, for singleton dependencies.
+
+    An ended run has no key. Nor has a task, since its array is live for as long as it is.
+    """
     return None if run.state.ended or run.task else (run.owner, run.request.name)
 
 

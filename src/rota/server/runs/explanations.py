@@ -1,4 +1,4 @@
-"""Says why a run is as it is."""
+"""Explains why a run is in its present state, and when it may start."""
 
 import time
 
@@ -30,7 +30,7 @@ class Explanations:
         if run.attempt:
             return self._admitted(run, run.attempt)
         if run.state is State.FINISHING:
-            return Forecast(self._attempts.drains.explain(run))
+            return Forecast(self._attempts.stage_out.explain(run))
         forecast = self._waiting(run) if run.unadmitted else Forecast("")
         if run.progress and run.request.array and run.state is not State.PENDING:
             done = f"{sum(run.progress.ended.values()):,} of its {counted(len(run.request.array.indices), 'task')}"
@@ -68,7 +68,7 @@ class Explanations:
         return forecast
 
     def _admitted(self, run: Run, attempt: Attempt) -> Forecast:
-        news, trouble = self._attempts.news.get(attempt.id), self._pools[run.grant.pool].trouble
+        news, pool_error = self._attempts.news.get(attempt.id), self._pools[run.grant.pool].trouble
         nodes = listed(share.node for share in attempt.shares)
         if run.state is State.STOPPING:
             sentences = [attempt.stop.reason if attempt.stop else run.reason, "Waiting for its processes to end."]
@@ -80,8 +80,8 @@ class Explanations:
             sentences.append(oom_killed(attempt.oom_kills, run.grant.shape.memory))
         if run.slurm_job:
             sentences.append(f"It is Slurm's own job {run.slurm_job}, and its output is where Slurm puts it.")
-        if trouble:
-            sentences.append(f"The pool is unreachable: {trouble}")
+        if pool_error:
+            sentences.append(f"The pool is unreachable: {pool_error}")
         elif news and news.note:
             sentences.append(news.note)
         sentences += filter(None, (self._attempts.warnings.get(run.id), self._attempts.reminders.get(run.id)))

@@ -1,7 +1,4 @@
-"""Looks through history as the console does: runs from the newest, and spending day by day.
-
-Finds runs, live and ended alike.
-"""
+"""Searches runs, live and ended alike, and adds up spending day by day for the console."""
 
 import asyncio
 import time
@@ -26,19 +23,26 @@ from rota.server.pools.registry import Pools
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.reports import Reports
 
+DAYS_KEPT = 364
+_DAYS_AT_ONCE = 30  # read ahead in one step, which is the most that a page waits for
+
+Spending = list[dict[str | None, Usage]]
+
 
 class Searches:
+    """The API's search of runs."""
+
     def __init__(self, store: Store, live: LiveRuns, directory: Directory, pools: Pools) -> None:
         self._store, self._live, self._directory, self._pools = store, live, directory, pools
 
     async def page(self, search: Search, after: int, limit: int) -> list[Run]:
-        """Oldest first. A pool or a team that is gone still has its runs."""
+        """Return a page of matching runs, oldest first. The runs of a removed pool or team are still found."""
         search, owners = self._resolved(search)
         await self._store.journal.commit_if_possible()
         return await self._store.search(search, owners, after, limit, self._live.get)
 
     def live(self, search: Search) -> list[Run]:
-        """Those that have not ended, by its users, names, pools and teams."""
+        """Return the live runs that match a search's users, names, pools and teams."""
         search, owners = self._resolved(search)
         runs = list(self._live)
         if users := set(owners):
@@ -52,7 +56,7 @@ class Searches:
         return runs
 
     def _resolved(self, search: Search) -> tuple[Search, list[int]]:
-        """With what its aliases mean, and the ids of its users."""
+        """Return the search with its aliases resolved, and the ids of its users."""
         owners = [self._directory.person(name, past=True).id for name in search.users]
         pools = list(search.pools)
         for name in search.pools:
@@ -69,13 +73,9 @@ class Searches:
         return next(filter(None, aliased), [name])
 
 
-DAYS_KEPT = 364
-_DAYS_AT_ONCE = 30  # read ahead in one step, which is the most that a visit waits for
-
-Spending = list[dict[str | None, Usage]]
-
-
 class Browsing:
+    """The console's queries of history: runs from the newest, and spending by day."""
+
     def __init__(self, store: Store, live: LiveRuns, ledger: Ledger, reports: Reports) -> None:
         self._store, self._live, self._ledger, self._reports = store, live, ledger, reports
         # The ledger only grows, so each of its lines is added up once.
@@ -93,7 +93,7 @@ class Browsing:
         return await history.ended_since(self._store.database, pool, since, limit)
 
     async def array_cost(self, array: int) -> int:
-        """What its tasks have been charged, and what those that run would be, were they to end now."""
+        """Return what an array's tasks have been charged, plus what its running tasks would be if they ended now."""
         tasks = {run.id for run in self._live if run.task and run.task.id == array}
         running = sum(line.charged for line in self._reports.running_lines(time.time()) if line.run in tasks)
         last_line = self._ledger.last_id
@@ -101,9 +101,10 @@ class Browsing:
         return running + await history.charged_to_tasks(self._store.database, array, last_line)
 
     async def spending(self, principal: Principal, by: str, days: range, user: str | None) -> Spending:
-        """For each step of `days`, by `user`, `team` or `project`. They lie within the latest DAYS_KEPT.
+        """Return the spending in each step of `days`, grouped by `user`, `team` or `project`.
 
-        A charge falls on the day it is made, and running work on today. Only an admin sees more than their own.
+        The days must lie within the latest DAYS_KEPT. A charge falls on the day it is made, and running work on today.
+        Only an admin sees more than their own.
         """
         require_self(principal, user, "see someone else's usage")
         user = user if principal.admin else principal.person.name
@@ -124,7 +125,7 @@ class Browsing:
         return [{name: Usage.total(parts) for name, parts in column.items()} for column in columns]
 
     async def read_ahead(self) -> None:
-        """Adds up the past year before anyone waits for it."""
+        """Add up the past year's spending before anyone waits for it."""
         now = time.time()
         with suppress(Unavailable):
             for back in range(_DAYS_AT_ONCE, DAYS_KEPT + _DAYS_AT_ONCE, _DAYS_AT_ONCE):
@@ -132,7 +133,7 @@ class Browsing:
                     await self._add_up(int(now // DAY) - back, now)
 
     async def _add_up(self, first_day: int, now: float) -> None:
-        """Takes in the lines that are new, and then the days that are earlier than any so far."""
+        """Add the new ledger lines to the daily sums, and then any days from `first_day` that are still missing."""
         database, last_line, oldest = self._store.database, self._ledger.last_id, int(now // DAY) - DAYS_KEPT
         if last_line != self._last_line:
             await self._store.journal.commit()

@@ -1,4 +1,4 @@
-"""What people do to runs once they are submitted."""
+"""Lists, cancels, holds, releases and requeues runs."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from rota.server.attempts.service import Attempts
 from rota.server.core.audit import Audit
 from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
-from rota.server.core.permissions import require_admin, require_owner, require_rotas
+from rota.server.core.permissions import require_admin, require_not_native, require_owner
 from rota.server.core.store.store import Store
 from rota.server.runs import stopping
 from rota.server.runs.arrays import Arrays
@@ -49,7 +49,7 @@ class Runs:
         return self._arrays.find(ref)
 
     def listed(self, owner: int | None, waiting: int | None) -> tuple[list[Run], int]:
-        """Live runs, of which only the first `waiting` pending ones, and how many that leaves out."""
+        """Return the live runs, with only the first `waiting` pending ones, and the number that this leaves out."""
         runs = list(self._live) if owner is None else [run for run in self._live if run.owner == owner]
         pending = [run for run in runs if run.state is State.PENDING]
         active = [run for run in runs if run.state is not State.PENDING]
@@ -61,24 +61,30 @@ class Runs:
         return await self._store.ended_runs(owner, array, before, limit)
 
     async def wait(self, ref: RunRef, seconds: float) -> Run:
-        """The run once it has ended, or as it is after `seconds`."""
+        """Wait up to `seconds` for a run to end, and return it as it is then."""
         return await self._live.until(self.find(ref).id, lambda state: state.ended, seconds)
 
     async def cancel(self, principal: Principal, ref: RunRef, force: bool = False) -> Run:
-        """`force` frees its slots on an admin's word, without waiting to see its processes gone."""
+        """Cancel a run. With `force`, an admin frees its slots without waiting to see its processes gone."""
         run = self.find_own(principal, ref, "cancel")
         if force:
             require_admin(principal, "free a run's slots by force")
         run = self._cancel(principal, run)
-        for each in (run, *self._arrays.live_tasks(run)) if force else ():
+        if force:
+            self._force_end(run)
+        return await self._saved(principal, "cancel --force" if force else "cancel", run)
+
+    def _force_end(self, run: Run) -> None:
+        for each in (run, *self._arrays.live_tasks(run)):
             if each.attempt:
                 self._attempts.end(each.attempt.id, Cause.STOPPED, "")
             elif each.state is State.FINISHING:
-                self._attempts.drains.give_up(each.id, "An admin would not wait for its writes to reach its buckets.")
-        return await self._saved(principal, "cancel --force" if force else "cancel", run)
+                self._attempts.stage_out.give_up(
+                    each.id, "An admin would not wait for its writes to reach its buckets."
+                )
 
     async def cancel_many(self, principal: Principal, refs: Sequence[RunRef]) -> dict[RunRef, RotaError]:
-        """In one step, so that none starts in the room that another leaves. Gives those that were refused."""
+        """Cancel runs in one step, so that none starts in the capacity that another frees. Return the refusals."""
         refused: dict[RunRef, RotaError] = {}
         for ref in sorted(refs, key=lambda ref: ref.id, reverse=True):
             try:
@@ -103,12 +109,12 @@ class Runs:
         return [self._cancel(principal, self._live[run.id]) for run in self._latest_first(person)][::-1]
 
     def _latest_first(self, person: Person) -> list[Run]:
-        """Return their live runs in the order in which none ends for want of a dependency."""
+        """Return a user's live runs, latest first. Cancelled in that order, none ends for a failed dependency."""
         return [run for run in self._live if run.owner == person.id and not run.task][::-1]
 
     async def hold(self, principal: Principal, ref: RunRef) -> Run:
         run = self.find_own(principal, ref, "hold")
-        require_rotas(run, "hold")
+        require_not_native(run, "hold")
         if run.state is not State.PENDING and not (run.progress and not run.state.ended):
             raise Refused(f"Run {run.label} is {run.state}, and only a waiting run can be held.")
         for each in (run, *self._arrays.live_tasks(run)):
@@ -120,7 +126,7 @@ class Runs:
 
     async def release(self, principal: Principal, ref: RunRef) -> Run:
         run = self.find_own(principal, ref, "release")
-        require_rotas(run, "release")
+        require_not_native(run, "release")
         if run.state.ended:
             raise Refused(f"Run {run.label} has ended. `rota requeue {run.label}` runs it again.")
         held = [each for each in (run, *self._arrays.live_tasks(run)) if each.hold]
@@ -141,10 +147,10 @@ class Runs:
         return await self._saved(principal, "requeue", run)
 
     def _requeue(self, principal: Principal, run: Run, hold: bool) -> None:
-        require_rotas(run, "requeue")
+        require_not_native(run, "requeue")
         if not run.request.requeue:
             raise Refused(f"Run {run.label} was submitted with --no-requeue. Submit it anew.")
-        if self._attempts.drains.is_sending(run):
+        if self._attempts.stage_out.is_sending(run):
             raise Refused(f"Run {run.label} is sending its last writes to its buckets. Requeue it once they are there.")
         if run.state.ended:
             self._requeue_ended(run)
@@ -175,7 +181,7 @@ class Runs:
         self._dependents.begin(self._live.update(self._live.at_the_back(again)))
 
     async def _requeue_tasks(self, principal: Principal, array: Run, hold: bool) -> None:
-        """Those that ended without completing, a page at a time."""
+        """Requeue an array's tasks that ended without completing, a page at a time."""
         assert array.progress
         if array.progress.cancelled or not set(array.progress.ended) - {State.COMPLETED}:
             state = "was cancelled" if array.progress.cancelled else "has no failed task"

@@ -1,4 +1,4 @@
-"""Ends a run, whatever it is doing."""
+"""Ends a run, whatever its state."""
 
 import time
 from dataclasses import replace
@@ -10,20 +10,21 @@ from rota.server.runs.arrays import Arrays, with_progress
 
 
 def stop_attempt(live: LiveRuns, run: Run, ending: Ending) -> Run:
-    """It keeps its instance until its engine says that every process is gone."""
+    """Mark a run's attempt to be stopped. It keeps its instance until its engine reports every process gone."""
     assert run.attempt
     stopping = run.with_attempt(replace(run.attempt, stop=ending))
     return live.update(replace(stopping, state=State.STOPPING, reason=ending.reason))
 
 
 def cancel(live: LiveRuns, arrays: Arrays, run: Run, reason: str, by: str | None = None) -> Run:
+    """Cancel a run, or an array with its tasks. A run that has ended is left as it is."""
     now = time.time()
     if run.state.ended:
         return run
     run = replace(run, cancelled_by=by)
     if run.attempt:
         return stop_attempt(live, run, Ending(State.CANCELLED, reason))
-    if run.state is State.FINISHING:  # it is still drained, and then gets no other attempt
+    if run.state is State.FINISHING:  # its stage-out goes on, and then it gets no other attempt
         return live.update(run.with_attempt(replace(run.attempts[-1], stop=Ending(State.CANCELLED, reason))))
     if not run.progress:
         return live.update(replace(run, state=State.CANCELLED, reason=reason, ended_at=now))

@@ -22,7 +22,7 @@ class _Page:
 
 
 def with_pages_stored(journal: Journal, run: Run) -> Run:
-    """Put each new full page, and return the run with their digests."""
+    """Store each new full page of a run's attempts, and return the run with the pages' digests."""
     while len(rest := run.unpaged_attempts) > ATTEMPTS_A_PAGE:
         journal.put(page := Blob.of(_Page(rest[:ATTEMPTS_A_PAGE])))
         run = replace(run, attempt_pages=(*run.attempt_pages, page.digest))
@@ -30,7 +30,7 @@ def with_pages_stored(journal: Journal, run: Run) -> Run:
 
 
 def with_pages_read(database: Database, stored: Run) -> Run:
-    """Return a run that was read from its document with all its attempts. Raises Damaged."""
+    """Return a run that was read from its document, with its earlier attempts added. Raises Damaged."""
     if not stored.attempt_pages:
         return stored
     earlier = [attempt for digest in stored.attempt_pages for attempt in _read_page(database, digest)]

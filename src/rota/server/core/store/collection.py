@@ -1,4 +1,4 @@
-"""A small set of records, kept whole in memory and written through."""
+"""A small set of records that is kept whole in memory. Each change is also put in the journal."""
 
 from collections.abc import Iterator, Mapping
 from typing import Generic, TypeVar

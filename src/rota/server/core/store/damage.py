@@ -84,7 +84,10 @@ def read_ledger_lines(database: Database, rows: Iterable[Sequence[Any]]) -> Iter
 
 
 def _placeholder_run(database: Database, run_id: int) -> Run:
-    """A live run's placeholder is held, until the server fails it in the sight of whatever waits for it."""
+    """Return a stand-in for a damaged run, made of its other columns.
+
+    That of a live run is held, until the server fails it in a way that its dependents hear of.
+    """
     with database.reading() as connection:
         row = connection.execute(select(runs).where(runs.c.id == run_id)).one()
     at = row.ended_at or time.time()

@@ -1,4 +1,4 @@
-"""What the store needs of a database, and the migration that every kind shares."""
+"""The interface that each kind of database implements, and the schema migration that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Superseded(RotaError):
-    """The database is no longer as this server left it, so what the server has in memory is void."""
+    """The database is no longer as this server left it, so the server's state in memory is invalid."""
 
 
 class DamagedRecord(NamedTuple):
@@ -28,9 +28,9 @@ class DamagedRecord(NamedTuple):
 
 
 class Database(ABC):
-    name: str  # fit for any message
+    name: str  # has no password, so any message may show it
     remote = False
-    heartbeat: float | None = None  # how often it needs a write, if only an empty one
+    heartbeat: float | None = None  # the most seconds between two writes, which may be empty
 
     @cached_property
     def damaged(self) -> dict[tuple[str, str], DamagedRecord]:
@@ -39,14 +39,17 @@ class Database(ABC):
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Connection]:
-        """A transaction. Only one thread may write."""
+        """Return a transaction. Only one thread may write."""
 
     @abstractmethod
     def reading(self, *, quick: bool = False) -> AbstractContextManager[Connection]:
-        """Raises Unavailable. A `quick` read holds up the event loop, and is soon given up."""
+        """Return a connection to read from.
+
+        Raises Unavailable. A `quick` read blocks the event loop, so it has a short timeout.
+        """
 
     def look_up(self, query: Select[Any], values: Mapping[str, object]) -> Any:
-        """A quick read of one text or bytes, or None. Call it on the event loop."""
+        """Return the one text or bytes value that a query selects, or None. Call it on the event loop."""
         with self.reading(quick=True) as connection:
             return connection.scalar(query, values)
 
@@ -56,18 +59,18 @@ class Database(ABC):
 
     @abstractmethod
     def insert(self, table: Table) -> "sqlite.Insert | postgresql.Insert":
-        """The dialect's own, which knows ON CONFLICT."""
+        """Return the SQL dialect's own INSERT, which supports ON CONFLICT."""
 
     @abstractmethod
     def blames_row(self, error: DBAPIError) -> bool:
-        """Whether the same values would fail again, however well the database is."""
+        """Return whether an error is caused by the row's values, so that they would fail on a healthy database."""
 
     @abstractmethod
     def dispose(self) -> None: ...
 
 
 def cause(error: BaseException) -> str:
-    """The driver's first line. The rest, and SQLAlchemy's own words, may quote people's values."""
+    """Return the first line of the driver's error. The rest, and SQLAlchemy's own text, may quote users' values."""
     return str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
 
 
@@ -91,6 +94,7 @@ def is_current(connection: Connection) -> bool:
 
 
 def migrate(connection: Connection, name: str) -> None:
+    """Create the tables of a new database, or upgrade those of an existing one."""
     if inspect(connection).has_table("alembic_version"):
         upgrade(connection, name)
         return

@@ -24,7 +24,10 @@ def read(database: Database, owner: int, digest: str) -> bytes | None:
 def expire(
     connection: Connection, in_use: Collection[tuple[int, str]], now: float, before: float, removed: Collection[int]
 ) -> int:
-    """Mark those in use, and delete those unused since `before` and those of removed people. Return how many went."""
+    """Delete the environments unused since `before`, and those of removed users.
+
+    Return the number deleted. Those that are `in_use` are first marked as used now.
+    """
     if in_use:
         connection.execute(_TOUCH, [{"whose": owner, "which": digest, "used_at": now} for owner, digest in in_use])
     conditions = (_c.used_at < before, _c.owner.in_(removed))
@@ -37,7 +40,10 @@ def has_unencrypted(database: Database) -> bool:
 
 
 def encrypt_all(connection: Connection, seal: Callable[[int, str, bytes], bytes], now: float, since: float) -> int:
-    """Encrypt the unencrypted ones that runs have used since a time, and delete them all. Return how many went."""
+    """Encrypt the unencrypted environments that runs have used since a time.
+
+    Delete all the unencrypted rows, and return their number.
+    """
     used: dict[tuple[int, str], float] = {}
     recent = select(runs.c.owner, runs.c.ended_at, runs.c.document).where(or_(runs.c.live, runs.c.ended_at >= since))
     for owner, ended_at, document in connection.execute(recent):

@@ -1,7 +1,4 @@
-"""The queries behind pages that people leaf through.
-
-Queries that give runs' ids alone, for work on their files. They block, so call them in a thread.
-"""
+"""Queries of past runs and charges, for the console's pages and for work on runs' files."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -21,11 +18,14 @@ from rota.server.core.store.store import any_of
 from rota.server.core.store.tables import ledger, runs
 
 DAY = 86400
+_PAGE = 10_000
 
 
 class Wanted(NamedTuple):
+    """The filters of the console's list of runs."""
+
     words: str = ""  # part of a name, or an id
-    or_owner: int | None = None  # whom the words name
+    or_owner: int | None = None  # the user whose name the words are, if any
     owner: int | None = None
     live: bool | None = None
     array: int | None = None
@@ -40,16 +40,18 @@ class Spender(NamedTuple):
 async def newest_runs(
     database: Database, wanted: Wanted, before: int | None, limit: int, known: Callable[[int], Run | None]
 ) -> list[Run]:
-    """A run that is `known` is not read again."""
+    """Return matching runs, newest first. One that `known` returns is not read from its document."""
     c = runs.c
     exact = ((c.owner, wanted.owner), (c.live, wanted.live), (c.array_id, wanted.array))
     query = select(c.id, c.document).where(*(column == value for column, value in exact if value is not None))
-    query = query.where(*_matching(wanted), *([] if before is None else [c.id < before]))
+    query = query.where(*_matching(wanted))
+    if before is not None:
+        query = query.where(c.id < before)
     return await _runs(database, query.order_by(c.id.desc()).limit(limit), known)
 
 
 async def ended_since(database: Database, pool: str, since: float, limit: int) -> list[Run]:
-    """The latest to end."""
+    """Return a pool's runs that ended since a time, the latest first."""
     query = select(runs.c.id, runs.c.document).where(runs.c.ended_at >= since, runs.c.pool == pool)
     return await _runs(database, query.order_by(runs.c.ended_at.desc()).limit(limit), lambda _: None)
 
@@ -57,16 +59,18 @@ async def ended_since(database: Database, pool: str, since: float, limit: int) -
 async def daily_charges(
     database: Database, first_day: int, after: int, up_to: int, before_day: int | None = None
 ) -> list[tuple[int, Spender, Usage]]:
-    """The lines between two ids and two days, summed by day since 1970 and by who spent."""
+    """Sum the ledger lines between two ids and two days, by day since 1970 and by spender."""
     c = ledger.c
-    # A cast rounds in PostgreSQL and cuts in SQLite, which for whole seconds is all one.
+    # A cast rounds in PostgreSQL and truncates in SQLite, which is the same for whole seconds.
     groups = [(c.at.cast(BigInteger) // DAY).label("day"), c.user, c.team, c.project]
     times = (c.seconds * c.gpueq, c.idle_seconds * c.gpueq, c.seconds * c.cpus)
     query = select(*groups, *map(func.sum, times), func.sum(c.from_allowance + c.from_grants).cast(BigInteger))
-    # Adding nothing hides a column's index, so that the database goes by the one that narrows it.
+    # `+ 0` hides a column's index, so that the database uses the more selective one.
     line, at = (c.id, c.at + 0) if after else (c.id + 0, c.at)
     query = query.where(c.pool.is_not(None), line > after, line <= up_to, at >= first_day * DAY)
-    query = query.where(*([] if before_day is None else [at < before_day * DAY])).group_by("day", *groups[1:])
+    if before_day is not None:
+        query = query.where(at < before_day * DAY)
+    query = query.group_by("day", *groups[1:])
     spender = cache(Spender)  # the same few come every day
     return await asyncio.to_thread(
         lambda: [(row[0], spender(*row[1:4]), Usage(*row[4:])) for row in _rows(database, query)]
@@ -74,7 +78,7 @@ async def daily_charges(
 
 
 async def charged_to_tasks(database: Database, array: int, up_to: int) -> int:
-    """The sum of the lines, as far as an id, for an array's tasks."""
+    """Return the credits charged to an array's tasks, in the ledger lines up to an id."""
     c = ledger.c
     query = select(func.sum(c.from_allowance + c.from_grants).cast(BigInteger)).join(runs, runs.c.id == c.run)
     rows = await asyncio.to_thread(_rows, database, query.where(runs.c.array_id == array, c.id <= up_to))
@@ -84,13 +88,14 @@ async def charged_to_tasks(database: Database, array: int, up_to: int) -> int:
 def _matching(wanted: Wanted) -> list[ColumnElement[bool]]:
     if not wanted.words:
         return []
-    ways = [runs.c.name.icontains(wanted.words, autoescape=True)]
+    conditions = [runs.c.name.icontains(wanted.words, autoescape=True)]
     with suppress(BadInput):
         ref = RunRef.parse(wanted.words)
         task = (runs.c.array_id == ref.id) & (runs.c.array_index == ref.index)
-        ways.append(runs.c.id == ref.id if ref.index is None else task)
-    ways += [runs.c.owner == wanted.or_owner] if wanted.or_owner else []
-    return [any_of(ways)]
+        conditions.append(runs.c.id == ref.id if ref.index is None else task)
+    if wanted.or_owner:
+        conditions.append(runs.c.owner == wanted.or_owner)
+    return [any_of(conditions)]
 
 
 async def _runs(database: Database, query: Select[Any], known: Callable[[int], Run | None]) -> list[Run]:
@@ -104,11 +109,8 @@ def _rows(database: Database, query: Select[Any]) -> list[Any]:
         return list(connection.execute(query).all())
 
 
-_PAGE = 10_000
-
-
 def owners_from(database: Database, first: int) -> Iterator[tuple[int, int]]:
-    """Yield each run's id and its owner's, in order, from the id `first`."""
+    """Yield each run's id and its owner's, in order, from the id `first`. It blocks, so call it in a thread."""
     while True:
         query = select(runs.c.id, runs.c.owner).where(runs.c.id >= first).order_by(runs.c.id).limit(_PAGE)
         with database.reading() as connection:
@@ -120,7 +122,10 @@ def owners_from(database: Database, first: int) -> Iterator[tuple[int, int]]:
 
 
 def ended_runs(database: Database, owner: int, array: int | None, before: float | None) -> set[int]:
-    """Return the ids of someone's ended runs: only an array's tasks, or those that ended before a time, if given."""
+    """Return the ids of a user's ended runs. It blocks, so call it in a thread.
+
+    With `array`, return only that array's tasks. With `before`, return only the runs that ended before that time.
+    """
     query = select(runs.c.id).where(runs.c.owner == owner, runs.c.live.is_(False))
     if array is not None:
         query = query.where(runs.c.array_id == array)

@@ -1,9 +1,7 @@
-"""Writes records to the database in groups, off the event loop.
+"""Writes records to the database in batches, off the event loop.
 
-The server decides in memory and tells the journal. Whatever was put without an `await` in between
-commits together. Nothing is acknowledged, started or forgotten until `commit` has returned.
-
-Turns a batch of changes into one transaction, which no bad record can keep from committing.
+The server decides in memory and then tells the journal. Records that were put with no `await` between them commit
+together. Nothing is acknowledged, started or forgotten until `commit` has returned.
 """
 
 import asyncio
@@ -23,6 +21,11 @@ from rota.server.core.store.database import Database, cause
 from rota.server.core.store.records import LAYOUTS, Layout, Record, Setting
 from rota.server.core.store.tables import settings
 
+log = logging.getLogger(__name__)
+
+R = TypeVar("R")
+
+_RETRY = 0.5
 _REMOVE = delete(settings).where(settings.c.kind == bindparam("kind"), settings.c.key == bindparam("key"))
 
 
@@ -41,17 +44,19 @@ class _BadRecord(Exception):
     pass
 
 
-class _RehearsalOver(Exception):
+class _RollBack(Exception):
     pass
 
 
 class Writer:
+    """Writes a batch of changes as one transaction, which no bad record can keep from committing."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._upserts = {layout.table: self._upsert(layout) for layout in LAYOUTS.values()}
 
     def write(self, batch: Batch) -> dict[Key, str]:
-        """Returns the records that were left out, with the reasons. If it raises, it may be repeated."""
+        """Write a batch, and return the records that were left out, with the reasons. It is safe to repeat."""
         refusals: dict[Key, str] = {}
         while True:
             keys = [key for key in batch if key not in refusals]
@@ -59,20 +64,20 @@ class Writer:
                 with self._database.writing() as connection:
                     self._execute(connection, map(batch.__getitem__, keys))
             except _BadRecord as error:
-                key, why = self._culprit(batch, keys, str(error))
+                key, why = self._first_bad_record(batch, keys, str(error))
                 refusals[key] = why
             else:
                 return refusals
 
-    def _culprit(self, batch: Batch, keys: Sequence[Key], why: str) -> tuple[Key, str]:
-        """The first record that makes the batch fail, found by halving in transactions that are rolled back."""
+    def _first_bad_record(self, batch: Batch, keys: Sequence[Key], why: str) -> tuple[Key, str]:
+        """Find the first record that makes the batch fail, by bisection in transactions that are rolled back."""
         good, bad = 0, len(keys)
         while bad - good > 1:
             middle = (good + bad) // 2
             try:
-                with suppress(_RehearsalOver), self._database.writing() as connection:
+                with suppress(_RollBack), self._database.writing() as connection:
                     self._execute(connection, map(batch.__getitem__, keys[:middle]))
-                    raise _RehearsalOver
+                    raise _RollBack
                 good = middle
             except _BadRecord as error:
                 bad, why = middle, str(error)
@@ -96,19 +101,12 @@ class Writer:
             raise _BadRecord(cause(error)) from None
 
     def _upsert(self, layout: Layout) -> Insert:
-        """Safe to repeat, since a commit whose answer was lost may have been made."""
+        """Return an INSERT that is safe to repeat, since a commit whose answer was lost may have been made."""
         statement = self._database.insert(layout.table)
         if layout.immutable:
             return statement.on_conflict_do_nothing()
         values = {column.name: column for column in statement.excluded if not column.primary_key}
         return statement.on_conflict_do_update(index_elements=layout.table.primary_key, set_=values)
-
-
-log = logging.getLogger(__name__)
-
-_RETRY = 0.5
-
-R = TypeVar("R")
 
 
 class Journal:
@@ -149,11 +147,12 @@ class Journal:
             watcher(record)
 
     def abandon(self, fault: Exception) -> None:
-        """What is in memory cannot be trusted. Nothing more is written, and `run` raises."""
+        """Stop writing, because the state in memory cannot be trusted. `run` then raises the fault."""
         self._fault = fault
         self._wake.set()
 
     def unsaved(self, kind: type[R], key: object) -> R | None:
+        """Return the record with this key if it was put and is not on disk yet."""
         record = self._waiting.get((kind, key)) or self._writing.get((kind, key)) or self.refused.get((kind, key))
         return record if isinstance(record, kind) else None
 
@@ -161,19 +160,20 @@ class Journal:
         return (record for record in (self._writing | self._waiting).values() if isinstance(record, kind))
 
     async def commit(self) -> None:
-        """Returns when all that was put is on disk. If it raises, the journal goes on trying."""
+        """Wait until all that was put is on disk. If this raises Unavailable, the journal keeps trying."""
         if self._waiting or self._writing:
             self._waiters.append(waiter := asyncio.get_running_loop().create_future())
             self._wake.set()
             await waiter
 
     async def commit_if_possible(self) -> None:
-        """For readers, who should still be answered when the database is full or away."""
+        """Commit, but ignore a failure. Readers use it, so that they are answered when the database is full or down."""
         if not self.error:
             with suppress(Unavailable):
                 await self.commit()
 
     async def commit_eventually(self) -> None:
+        """Wait until all that was put is on disk, however long the database is down."""
         while True:
             try:
                 return await self.commit()
@@ -196,7 +196,7 @@ class Journal:
             raise Unavailable(f"The server cannot write to its database: {cause(error)}.") from None
 
     async def run(self) -> None:
-        """Raises Superseded if the database is no longer this server's."""
+        """Write batches for ever. Raises Superseded if the database is no longer this server's."""
         loop = asyncio.get_running_loop()
         while True:
             with suppress(TimeoutError):
@@ -226,7 +226,7 @@ class Journal:
                     waiter.set_result(None)
 
     def _settle(self, refusals: Mapping[Key, str]) -> str | None:
-        """After a commit. What to tell those who waited for it, if it left something out."""
+        """Record the result of a commit. Return an error for its waiters if it left a record out."""
         if self.error:
             log.info("The database can be written again")
         self.error = None

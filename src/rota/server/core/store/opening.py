@@ -1,6 +1,7 @@
 """Opens the database that belongs with a server's folder.
 
-With any other, a server would know none of the running work and stop it, and give old logs to new runs.
+Any other database is refused. With one, the server would know none of the running work and stop it, and would give old
+logs to new runs.
 """
 
 from pathlib import Path
@@ -11,7 +12,7 @@ from rota.server.core.store.sqlite import Sqlite
 
 
 def open_database(home: Path, url: str | None = None) -> Database:
-    """SQLite, unless `url` names a PostgreSQL database."""
+    """Open the folder's SQLite file, or the PostgreSQL database that `url` names."""
     file, pairing = home / "rota.db", home / "postgres.id"
     if url is None:
         if pairing.exists():
@@ -30,8 +31,8 @@ def open_database(home: Path, url: str | None = None) -> Database:
     except ImportError as error:
         missing = str(error).partition("\n")[0].rstrip(".")
         raise RotaError(f"PostgreSQL needs psycopg ({missing}). Install Rota with its extra: rota[postgres].") from None
-    site = pairing.read_text().strip() if pairing.exists() else None
-    database = Postgres(url, site)
-    if not site:
-        pairing.write_text(f"{database.site}\n")
+    database_id = pairing.read_text().strip() if pairing.exists() else None
+    database = Postgres(url, database_id)
+    if not database_id:
+        pairing.write_text(f"{database.id}\n")
     return database

@@ -72,6 +72,8 @@ Setting = object  # one whose layout is in the table of settings
 
 
 class Layout(NamedTuple):
+    """How one kind of record is stored: its table, its key, and the row that it becomes."""
+
     table: Table
     key: Callable[[Any], Any]
     row: Callable[[Any], Mapping[str, object]]
@@ -145,7 +147,7 @@ LAYOUTS: dict[type, Layout] = {
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-# Both go by way of the json module, which unlike Pydantic's own keeps file names that are not UTF-8.
+# `dump` and `load` use the json module, which unlike Pydantic's own keeps file names that are not UTF-8.
 def dump(value: object) -> str:
     plain = value if isinstance(value, dict) else _adapter(type(value)).dump_python(value)
     return json.dumps(plain, default=str, separators=(",", ":"))

@@ -1,4 +1,4 @@
-"""All of a server's records as one SQLite file, whichever database they are in."""
+"""Snapshots: all of a server's records as one SQLite file, whichever database they came from."""
 
 import sqlite3
 from contextlib import closing
@@ -17,7 +17,7 @@ _BATCH, _PATIENCE = 500, 300
 
 
 def take(home: Path, url: str | None, target: Path) -> None:
-    """As of one moment. The server goes on, and knows nothing of it."""
+    """Copy the records as of one moment to `target`. A running server is not disturbed."""
     try:
         if url:
             _take_from_postgres(url, target)
@@ -39,7 +39,7 @@ def is_sound(snapshot: Path) -> bool:
 
 
 def load(snapshot: Database, target: Database) -> None:
-    """All or nothing, and only into an empty one."""
+    """Copy a snapshot into an empty database, in one transaction."""
     try:
         with snapshot.reading() as source, target.writing() as connection:
             if any(connection.scalar(select(func.count()).select_from(table)) for table in _TABLES):

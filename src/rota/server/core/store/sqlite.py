@@ -28,8 +28,8 @@ class Sqlite(Database):
                     migrate(connection, self.name)
         except DBAPIError as error:
             raise RotaError(f"The database {path} cannot be opened: {cause(error)}.") from error
-        self._looking = sqlite3.connect(path, check_same_thread=False)
-        _configure(self._looking, None)
+        self._look_up_connection = sqlite3.connect(path, check_same_thread=False)
+        _configure(self._look_up_connection, None)
 
     def writing(self) -> AbstractContextManager[Connection]:
         return self._engine.begin()
@@ -38,11 +38,11 @@ class Sqlite(Database):
         return connected(self._engine)
 
     def look_up(self, query: Select[Any], values: Mapping[str, object]) -> Any:
-        """Straight to the driver, since each submit makes one and SQLAlchemy would be most of its cost."""
+        """Query the driver directly, since each submit makes a look-up and SQLAlchemy would be most of its cost."""
         sql, encoders = _prepared(query)
         encoded = {name: encoders[name](value) if name in encoders else value for name, value in values.items()}
         try:
-            rows = self._looking.execute(sql, encoded).fetchall()
+            rows = self._look_up_connection.execute(sql, encoded).fetchall()
         except sqlite3.Error as error:
             raise unreadable(cause(error)) from None
         return rows[0][0] if rows else None
@@ -60,13 +60,13 @@ class Sqlite(Database):
         return isinstance(error, DataError | IntegrityError)
 
     def dispose(self) -> None:
-        self._looking.close()
+        self._look_up_connection.close()
         self._engine.dispose()
 
 
 @cache
 def _prepared(query: Select[Any]) -> tuple[str, dict[str, Callable[[Any], Any]]]:
-    """Its text, and what its columns' types do to the values that they are compared with."""
+    """Return a query's SQL, and the function that encodes each parameter for its column's type."""
     compiled = query.compile(dialect=(named := dialect(paramstyle="named")))
     encoders = {name: parameter.type.bind_processor(named) for name, parameter in compiled.binds.items()}
     return str(compiled), {name: encode for name, encode in encoders.items() if encode}

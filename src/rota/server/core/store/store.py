@@ -42,9 +42,10 @@ _SUBTOTALS = select(
 
 
 class Store:
-    """Look-ups by index are quick, and are made on the loop: no state changes under them.
+    """The database and its journal, with the queries that read them.
 
-    Any read may raise Unavailable.
+    Look-ups by index are quick, and are made on the event loop, so no state changes during one. Any read may raise
+    Unavailable.
     """
 
     def __init__(self, database: Database) -> None:
@@ -58,12 +59,12 @@ class Store:
         return [setting for setting in found if setting is not None]
 
     def note_damaged(self, setting: Setting) -> None:
-        """Have a setting set aside that reads well, but cannot be as Rota wrote it."""
+        """Mark a setting as damaged although it parses, because Rota cannot have written it so."""
         row = LAYOUTS[type(setting)].row(setting)
         self.database.damaged[str(row["kind"]), str(row["key"])] = DamagedRecord(dump(setting))
 
     def note_unreadable(self, kind: str, name: str, data: object) -> None:
-        """Have what is left of a script or an environment set aside."""
+        """Mark a script or an environment as damaged, so that what is left of it is set aside."""
         self.database.damaged[kind, name] = DamagedRecord("" if data is None else repr(data))
 
     def live_runs(self) -> list[Run]:
@@ -79,7 +80,7 @@ class Store:
         return self.journal.unsaved(Run, run_id) or self._one_run(_RUN_BY_ID, id=run_id)
 
     def run_with_key(self, owner: int, key: str) -> Run | None:
-        """Finds only what has been committed."""
+        """Return the owner's run with this idempotency key. Only committed runs are found."""
         found = self._one_run(_RUN_BY_KEY, owner=owner, key=key)
         return found and self.run(found.id)
 
@@ -89,9 +90,9 @@ class Store:
         return next((run for run in self.journal.all_unsaved(Run) if run.task == ref), None)
 
     def keep(self, value: object) -> str:
-        """Puts a blob, and gives its digest.
+        """Store a value as a blob, and return its digest.
 
-        A loop of submits sends the same script each time, so one that was lately committed is not put again.
+        A loop of submits sends the same script each time, so one that was recently committed is not put again.
         """
         blob = Blob.of(value)
         if blob.digest not in self._kept or self.journal.unsaved(Blob, blob.digest) is not None:
@@ -110,7 +111,7 @@ class Store:
         return None
 
     async def ended_runs(self, owner: int | None, array_id: int | None, before: int | None, limit: int) -> list[Run]:
-        """Newest first."""
+        """Return ended runs, newest first."""
         query = _RUNS.order_by(runs.c.id.desc()).limit(limit)
         if owner is None:
             query = query.where(runs.c.live == False)  # noqa: E712
@@ -128,16 +129,16 @@ class Store:
     async def search(
         self, search: Search, owners: Sequence[int], after: int, limit: int, known: Callable[[int], Run | None]
     ) -> list[Run]:
-        """Among what has been committed, oldest first. A run that is `known` is not read again.
+        """Return the committed runs that match a search, oldest first.
 
-        `owners` are the ids of the search's users.
+        `owners` are the ids of the search's users. A run that `known` returns is not read from its document.
         """
         query = _RUNS.where(runs.c.id > after, *_conditions(search, owners))
         rows = self._rows(query.order_by(runs.c.id).limit(limit))
         return await asyncio.to_thread(list, (known(row.id) or read_run(self.database, *row) for row in rows))
 
     async def audit_entries(self, before: int | None, limit: int) -> list[AuditEntry]:
-        """Newest first."""
+        """Return entries of the audit log, newest first."""
         query = select(audit.c.id, audit.c.document).order_by(audit.c.id.desc()).limit(limit)
         rows = self._rows(query if before is None else query.where(audit.c.id < before))
         return await asyncio.to_thread(list, (read_audit_entry(*row) for row in rows))
@@ -151,7 +152,7 @@ class Store:
         self.journal.put(checkpoint)
 
     def subtotals(self, last_id: int) -> list[Subtotal]:
-        """Of the ledger up to a line: the recap's, and then those of the lines since."""
+        """Return the ledger's subtotals up to a line: the checkpoint's, and then those of the lines since."""
         checkpoint = self.checkpoint
         if checkpoint.last_line > last_id:  # it was renewed while the caller waited
             checkpoint = LedgerCheckpoint()
@@ -160,7 +161,7 @@ class Store:
         return [*checkpoint.subtotals, *((Heading(*row[:split]), Sums(*row[split:])) for row in rows)]
 
     def ledger_totals(self) -> Iterator[LedgerLine]:
-        """One line for each payer, pool and month, with the sum of their money. What was given stands apart."""
+        """Yield one line for each payer, pool and month, with the sum of their credits. Grants are summed apart."""
         for _ in self._lines(select(ledger).where(ledger.c.id > self.checkpoint.last_line)):
             pass  # reading them notes the damaged ones, which a sum would hide
         subtotals = self.subtotals(self.last_id(LedgerLine) or 0)
@@ -177,7 +178,7 @@ class Store:
     async def usage(
         self, by: Sequence[str], only: Mapping[str, str], last_id: int
     ) -> dict[tuple[str | None, ...], Usage]:
-        """The charges up to a line, summed by the columns `by`, where columns have the values `only`."""
+        """Sum the charges up to a line, grouped by the columns `by`. `only` filters on columns' values."""
         charges = [each for each in await asyncio.to_thread(self.subtotals, last_id) if each[0].pool is not None]
         for name, value in only.items():
             charges = [each for each in charges if getattr(each[0], name) == value]
@@ -211,7 +212,8 @@ def _conditions(search: Search, owners: Sequence[int]) -> Iterator[ColumnElement
     recent = [] if search.since is None else [c.ended_at.is_(None), c.ended_at >= search.since]
     if search.runs:
         yield any_of(_named(search.runs))
-        yield from [or_(*recent)] if recent else []
+        if recent:
+            yield or_(*recent)
     elif recent:
         yield any_of(recent)
 
@@ -226,5 +228,8 @@ def _named(refs: Sequence[RunRef]) -> Iterator[ColumnElement[bool]]:
 
 
 def any_of(conditions: Iterable[ColumnElement[bool]]) -> ColumnElement[bool]:
-    """Each goes by its own index. Given OR, SQLite would rather walk all of history in the order of its ids."""
+    """Return an OR of conditions in which each uses its own index.
+
+    Given a plain OR, SQLite would scan all of history in the order of its ids.
+    """
     return runs.c.id.in_(union_all(*(select(runs.c.id).where(each).correlate(None) for each in conditions)))

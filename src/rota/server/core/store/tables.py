@@ -1,4 +1,4 @@
-"""The schema as it is now. migrations/ says how it came to be, and a test holds the two together.
+"""The schema as it is now. migrations/ has its history, and a test checks that the two agree.
 
 A record is kept whole as a JSON document. Columns repeat only what queries search by.
 """
@@ -24,8 +24,8 @@ REVISION = "0003"
 metadata = MetaData()
 
 
-class _Words(TypeDecorator[str]):
-    """People's text. NUL and lone surrogates, which a database refuses, are written and searched for as escapes."""
+class _UserText(TypeDecorator[str]):
+    """Text from users. NUL and lone surrogates, which a database refuses, are stored and searched for as escapes."""
 
     impl = String
     cache_ok = True
@@ -52,12 +52,12 @@ runs = Table(
     Column("id", _Id, primary_key=True, autoincrement=False),
     Column("owner", BigInteger, nullable=False),
     Column("live", Boolean, nullable=False),
-    Column("key", _Words),
+    Column("key", _UserText),
     Column("array_id", BigInteger),
     Column("array_index", BigInteger),
-    Column("name", _Words, nullable=False),
-    Column("pool", _Words, nullable=False),
-    Column("team", _Words),
+    Column("name", _UserText, nullable=False),
+    Column("pool", _UserText, nullable=False),
+    Column("team", _UserText),
     Column("submitted_at", Double, nullable=False),
     Column("ended_at", Double),
     Column("document", Text, nullable=False),
@@ -90,19 +90,19 @@ ledger = Table(
     metadata,
     Column("id", _Id, primary_key=True, autoincrement=False),
     Column("at", Double, nullable=False),
-    Column("month", _Words, nullable=False),
+    Column("month", _UserText, nullable=False),
     Column("payer_kind", String, nullable=False),
-    Column("payer", _Words, nullable=False),
+    Column("payer", _UserText, nullable=False),
     Column("granted", BigInteger, nullable=False),
     Column("from_allowance", BigInteger, nullable=False),
     Column("from_grants", BigInteger, nullable=False),
-    Column("note", _Words, nullable=False),
+    Column("note", _UserText, nullable=False),
     Column("run", BigInteger),
     Column("attempt", BigInteger),
-    Column("user", _Words),
-    Column("team", _Words),
-    Column("project", _Words),
-    Column("pool", _Words),
+    Column("user", _UserText),
+    Column("team", _UserText),
+    Column("project", _UserText),
+    Column("pool", _UserText),
     Column("seconds", Double, nullable=False),
     Column("gpueq", Double, nullable=False),
     Column("cpus", Double, nullable=False),
@@ -118,7 +118,8 @@ audit = Table(
     Column("document", Text, nullable=False),
 )
 
-# One row, and only in PostgreSQL: which database this is, the server that last started on it, and that one's commits.
+# Which server owns a PostgreSQL database. Its one row has the database's id (`site`), the server that last started on
+# it, and the number of that server's commits.
 tenure = Table(
     "tenure",
     metadata,

@@ -18,7 +18,10 @@ _KEY_SIZE, _NONCE_SIZE = 32, 12
 
 
 class Vault:
-    """A value is bound to its `label`, so that one who can write the database cannot move it to a row of theirs."""
+    """Encrypts values with AES-GCM.
+
+    Each value is bound to its `label`, so that someone who can write the database cannot move it to a row of theirs.
+    """
 
     def __init__(self, home: Path) -> None:
         self._path = home / KEY_FILE

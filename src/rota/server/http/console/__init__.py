@@ -1,4 +1,14 @@
-"""The web pages. They are drawn on the server, and call the same use cases as the API."""
+"""The shell of the web console. Pages are rendered on the server, and call the same services as the API.
+
+Each subject and feature has its own pages.py and templates/. This folder has what they share.
+
+app.py         gathers the pages into one application; guards.py checks hosts and origins
+requests.py    `Routes`, which declares pages, and the `PageRequest` that each is given
+sessions.py    how a request shows who is calling
+forms.py       reads forms and query strings
+rendering.py   fills templates; wording.py has their filters, and charts.py lays out their charts
+state.py       the state that all pages share, with its rate limits
+"""
 
 from functools import cache
 
@@ -9,7 +19,7 @@ from rota.server.http.context import ServerInfo
 
 
 def console(core: Core, server: ServerInfo) -> ASGIApp:
-    """It is loaded at the first visit, so a server whose pages nobody opens does not pay for them."""
+    """Return the console's application. It loads at its first request, so an unused console costs nothing."""
 
     @cache
     def loaded() -> ASGIApp:

@@ -1,4 +1,4 @@
-"""The pages, gathered into one application behind its guards."""
+"""Gathers the console's pages into one application."""
 
 from importlib import import_module
 from pathlib import Path
@@ -32,7 +32,7 @@ def create_app(core: Core, server: ServerInfo) -> ASGIApp:
         middleware=[Middleware(Guards, server)],
         exception_handlers={RotaError: _refused, HTTPException: _unrouted},
     )
-    app.state.site = ConsoleState(core, server, Templates(core[Directory], folders))
+    app.state.console = ConsoleState(core, server, Templates(core[Directory], folders))
     return app
 
 

@@ -1,4 +1,4 @@
-"""Lines and columns. Places are in percent of the plot, from its top left corner."""
+"""Lays out line and column charts. Positions are in percent of the plot, from its top left corner."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ class Axis(NamedTuple):
 
     @classmethod
     def around(cls, low: float, high: float, unit: float = 1) -> "Axis":
-        """From one round number of the unit to another."""
+        """Return an axis that covers a range, and starts and ends at round numbers of the unit."""
         low, high = (min(max(each / unit, -1e300), 1e300) for each in (low, high))
         if high - low <= max(abs(high) * 1e-9, 1e-300):
             low, high = (low - abs(low) / 10, high + abs(high) / 10) if abs(high) > 1e-290 else (0, 1)
@@ -35,11 +35,12 @@ class Axis(NamedTuple):
         return cls(first * step * unit, last * step * unit, last - first)
 
     def share(self, value: float) -> float:
+        """Return a value's position along the axis, in percent."""
         part, whole = value / 2 - self.low / 2, self.high / 2 - self.low / 2  # halves cannot overflow
         return 100 * min(max(part / whole, 0.0), 1.0) if whole else 0.0
 
     def labels(self, say: Say) -> list[str]:
-        """From the top down."""
+        """Return the labels of the ticks, from the top down."""
         return [say(self.low + (self.high - self.low) * n / self.steps) for n in range(self.steps, -1, -1)]
 
 
@@ -55,7 +56,10 @@ class LineChart(NamedTuple):
 def line_chart(
     title: str, points: Sequence[Point], say: Say = say_number, top: float | None = None, unit: float = 1
 ) -> LineChart | None:
-    """With a `top`, it starts at zero and reaches at least that. None if nothing is known."""
+    """Lay out a line chart, or return None if no point has a value.
+
+    With `top`, the axis starts at zero and reaches at least that.
+    """
     points = [(x, y if y is not None and math.isfinite(y) else None) for x, y in points]
     if not (values := [y for _, y in points if y is not None]):
         return None
@@ -76,7 +80,7 @@ def line_chart(
 
 
 def _thinned(points: Sequence[Point]) -> Sequence[Point]:
-    """Each stretch keeps its lowest and its highest, so that no spike is lost."""
+    """Downsample the points. Each stretch keeps its lowest and its highest, so that no spike is lost."""
     if len(points) <= _MOST_POINTS:
         return points
     kept: list[Point] = []
@@ -107,12 +111,13 @@ class ColumnChart(NamedTuple):
 
 
 def column_chart(stacks: Mapping[str, Sequence[float]]) -> ColumnChart:
-    """Each column's label, and its amount of each series."""
+    """Lay out stacked columns. `stacks` maps each column's label to its amount of each series."""
     axis, pitch, columns = Axis.around(0, max(map(sum, stacks.values()))), 100 / len(stacks), []
     for at, (label, amounts) in enumerate(stacks.items()):
         blocks, top = [], 100.0
         for series, height in enumerate(map(axis.share, amounts)):
             top -= height
-            blocks += [Block(series, round(top, 2), round(height, 2))] if height else []
+            if height:
+                blocks.append(Block(series, round(top, 2), round(height, 2)))
         columns.append(Column(label, sum(amounts), round((at + 0.14) * pitch, 2), blocks))
     return ColumnChart(columns, round(0.72 * pitch, 2), axis.labels(say_number))

@@ -1,4 +1,4 @@
-"""What was typed into a form, or into an address."""
+"""Reads and validates the fields of a form or a query string."""
 
 from collections.abc import Callable, Iterable
 from enum import StrEnum
@@ -38,7 +38,7 @@ class Fields:
         return name in self._values
 
     def __getitem__(self, name: str) -> str:
-        """Without the spaces that come with pasting. Empty if it was not sent."""
+        """Return a field without the spaces that come with pasting, or an empty string if it was not sent."""
         return self.exact(name).strip()
 
     def exact(self, name: str) -> str:
@@ -48,11 +48,11 @@ class Fields:
         return self._values.get(name, [])
 
     def given(self, *names: str) -> dict[str, str]:
-        """Those of them that were filled in."""
+        """Return those of the named fields that were filled in."""
         return {name: self[name] for name in names if self[name]}
 
     def settings(self, name: str) -> dict[str, str]:
-        """A field with NAME=VALUE on each line."""
+        """Parse a field that has NAME=VALUE on each line."""
         lines = [line.strip() for line in self[name].split("\n") if line.strip()]
         if bad := next((line for line in lines if "=" not in line or line.startswith("=")), None):
             raise BadInput(f"{_label(name)}: {quoted(bad)} is not a setting. Write it like NAME=VALUE, one to a line.")
@@ -67,6 +67,7 @@ class Fields:
         return type(default)(text)
 
     def read(self, name: str, parse: Callable[[str], T]) -> T | None:
+        """Parse a field, or return None if it is empty. An error names the field."""
         try:
             return parse(self[name]) if self[name] else None
         except BadInput as error:
@@ -74,7 +75,7 @@ class Fields:
 
 
 def checked(body: type[Model], /, **values: object) -> Model:
-    """By the rules that the API has for the same request."""
+    """Validate a form's values with the model that the API uses for the same request."""
     try:
         return body.model_validate(values)
     except ValidationError as error:

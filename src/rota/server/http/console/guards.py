@@ -1,6 +1,6 @@
-"""Stands before every page: a request must be meant for this server, and a page can load nothing from elsewhere.
+"""Security checks and headers for every page.
 
-The small page that a browser gets when it opens an address. It fetches the real page, with the session's secret.
+A request must be meant for this server, and a page can load nothing from elsewhere.
 """
 
 import hashlib
@@ -25,6 +25,7 @@ SCRIPT_HASH = f"'sha256-{b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).de
 
 
 def loader(status: int = 200) -> Response:
+    """Return the small page that a browser gets first. Its script fetches the real page with the session's secret."""
     return HTMLResponse(f"<!doctype html><script>{_SCRIPT}</script>{_NO_SCRIPT}", status)
 
 
@@ -55,20 +56,23 @@ class Guards:
                 MutableHeaders(scope=message).update({**_HEADERS, "Cache-Control": caching})
             await send(message)
 
-        await (self._objection(scope) or self._app)(scope, receive, guarded_send)
+        await (self._refusal(scope) or self._app)(scope, receive, guarded_send)
 
-    def _objection(self, scope: Scope) -> Response | None:
+    def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
         if not self._is_ours(host):
-            mend = "An admin can give that address as public_url in config.toml."
-            return PlainTextResponse(f"This server does not go by the name that you used. {mend}", 421)
+            hint = "An admin can give that address as public_url in config.toml."
+            return PlainTextResponse(f"This server does not go by the name that you used. {hint}", 421)
         if scope["method"] not in ("GET", "HEAD") and headers.get("origin", "").partition("://")[2].lower() != host:
             return PlainTextResponse("Only the console's own pages may send it a form.", 403)
         return None
 
     def _is_ours(self, host: str) -> bool:
-        """Any port will do, since a tunnel has its own. So will any address: only a name can be rebound."""
+        """Return whether a Host header names this server.
+
+        Any port will do, since a tunnel has its own. So will any IP address, since DNS rebinding needs a name.
+        """
         with suppress(ValueError):
             name = urlsplit(f"//{host}").hostname or ""
             return name in self._names or bool(ipaddress.ip_address(name))

@@ -17,15 +17,17 @@ SESSION_HEADER = "rota-session"
 
 
 def by_script(request: Request) -> bool:
+    """Return whether the page's script sent the request, and not the browser itself."""
     return "rota-script" in request.headers
 
 
 def is_refresh(request: Request) -> bool:
-    """Nobody has asked for it: an open page is keeping itself current."""
+    """Return whether the request is an open page's automatic refresh."""
     return request.headers.get("rota-script") == "refresh"
 
 
 def go_to(request: Request, address: str) -> Response:
+    """Redirect the caller. The page's script is given the address as JSON."""
     if by_script(request) or SESSION_HEADER in request.headers:
         return JSONResponse({"location": address})
     return RedirectResponse(address, 303)
@@ -52,13 +54,13 @@ class Templates:
         return self._environment.get_template(template).render(values)
 
     def colour(self, name: str) -> int:
-        """A person has the same on every page, and in a small lab nobody else has it."""
+        """Return a user's colour. It is the same on every page, and in a small lab nobody else has it."""
         person = self._directory.find(name)
         return ((person.id if person else 0) - 1) % COLOURS
 
 
 def page(request: Request, template: str, status: int = 200, /, **values: object) -> Response:
-    visit, theme = getattr(request.state, "visit", None), request.cookies.get("rota-theme", "")
-    templates: Templates = request.app.state.site.templates
-    text = templates.render(template, **{"visit": visit, "theme": theme, "notice": None, **values})
+    page_request, theme = getattr(request.state, "page_request", None), request.cookies.get("rota-theme", "")
+    templates: Templates = request.app.state.console.templates
+    text = templates.render(template, **{"visit": page_request, "theme": theme, "notice": None, **values})
     return HTMLResponse(text.encode(errors="replace"), status)  # a file's name need not be UTF-8

@@ -1,4 +1,4 @@
-"""What every page is given, and how a function becomes a page."""
+"""`Routes`, which turns functions into console pages, and the `PageRequest` that each is given."""
 
 import hmac
 from collections.abc import Awaitable, Callable, Iterator
@@ -25,6 +25,8 @@ from rota.server.people.sign_in.sessions import Sessions
 
 @dataclass(frozen=True)
 class PageRequest(Context):
+    """A signed-in user's request for a page."""
+
     request: Request
     session: ConsoleSession
     form: Fields
@@ -43,7 +45,7 @@ class PageRequest(Context):
 
     @property
     def name(self) -> str:
-        """What stands for {name} in the page's path."""
+        """The value of {name} in the page's path."""
         return str(self.request.path_params["name"])
 
     def page(self, template: str, /, **values: object) -> Response:
@@ -51,7 +53,7 @@ class PageRequest(Context):
         return page(self.request, template, notice=notice, **values)
 
     def done(self, text: str, to: str | None = None, secret: str | None = None) -> Response:
-        """Says what a form has done, on the page `to` or else on the form's own."""
+        """Finish a form: redirect to `to`, or else to the form's own page, and show `text` there."""
         self.site.notices[self.session.id] = Notice(text, secret)
         return go_to(self.request, to or sessions.own_page(self.form["back"]))
 
@@ -61,6 +63,8 @@ OpenPage = Callable[[Request], Awaitable[Response]]
 
 
 class Routes:
+    """The pages of one module. With `admin`, only admins may use them."""
+
     def __init__(self, *, admin: bool = False) -> None:
         self._routes: list[Route] = []
         self._admin = admin
@@ -69,55 +73,55 @@ class Routes:
         return iter(self._routes)
 
     def get(self, path: str) -> Callable[[Page], Page]:
-        return lambda answer: self._add("GET", path, answer)
+        return lambda handler: self._add("GET", path, handler)
 
     def post(self, path: str) -> Callable[[Page], Page]:
-        return lambda answer: self._add("POST", path, answer)
+        return lambda handler: self._add("POST", path, handler)
 
     def download(self, path: str) -> Callable[[Page], Page]:
         """Add a file to save. A browser first asks for an address with a ticket, and then downloads from that."""
 
-        def add(answer: Page) -> Page:
+        def add(handler: Page) -> Page:
             async def endpoint(request: Request) -> Response:
                 if "ticket" in request.query_params and SESSION_HEADER not in request.headers:
-                    return await answer(await _admit(request, session_of_ticket(request)))
+                    return await handler(await _authenticate(request, session_of_ticket(request)))
                 if sessions.is_browser(request) and SESSION_HEADER not in request.headers:
                     return loader(401)  # with 200, "Save link as" would save the loader as the file
-                visit = await _admit(request)
+                page_request = await _authenticate(request)
                 if SESSION_HEADER in request.headers:
-                    return go_to(request, with_ticket(request, visit.session.id))
-                return await answer(visit)
+                    return go_to(request, with_ticket(request, page_request.session.id))
+                return await handler(page_request)
 
             self.open("GET", path)(endpoint)
-            return answer
+            return handler
 
         return add
 
     def open(self, method: str, path: str) -> Callable[[OpenPage], OpenPage]:
-        """For those who have not signed in."""
+        """Add a page that needs no sign-in."""
 
-        def add(answer: OpenPage) -> OpenPage:
-            self._routes.append(Route(path, answer, methods=[method]))
-            return answer
+        def add(handler: OpenPage) -> OpenPage:
+            self._routes.append(Route(path, handler, methods=[method]))
+            return handler
 
         return add
 
-    def _add(self, method: str, path: str, answer: Page) -> Page:
+    def _add(self, method: str, path: str, handler: Page) -> Page:
         async def endpoint(request: Request) -> Response:
             if _is_navigation(request):
                 return loader()
-            visit = await _admit(request)
+            page_request = await _authenticate(request)
             if self._admin:
-                require_admin(visit.principal, "use this page")
+                require_admin(page_request.principal, "use this page")
             if not is_refresh(request):
-                return await answer(visit)
-            async with visit.site.refreshes.turn():
+                return await handler(page_request)
+            async with page_request.site.refreshes.turn():
                 if await request.is_disconnected():  # its page was closed while it waited
                     return Response(status_code=204)
-                return await answer(visit)
+                return await handler(page_request)
 
         self.open(method, path)(endpoint)
-        return answer
+        return handler
 
 
 def _is_navigation(request: Request) -> bool:
@@ -126,14 +130,17 @@ def _is_navigation(request: Request) -> bool:
     return opens and sessions.is_browser(request) and SESSION_HEADER not in request.headers
 
 
-async def _admit(request: Request, session_id: str | None = None) -> PageRequest:
-    site, form = ConsoleState.of(request), Fields()
-    session_id = session_id or site.core[Sessions].id_of(sessions.secret_of(request))
-    principal, session = await site.core[Sessions].resume(session_id, sessions.holder(request))
+async def _authenticate(request: Request, session_id: str | None = None) -> PageRequest:
+    console, form = ConsoleState.of(request), Fields()
+    session_id = session_id or console.core[Sessions].id_of(sessions.secret_of(request))
+    principal, session = await console.core[Sessions].resume(session_id, sessions.holder(request))
     if request.method == "POST":
         form = await Fields.posted(request)
         if not hmac.compare_digest(form["form_key"].encode(), sessions.form_key(request).encode()):
             raise NotAllowed("This page is from an earlier sign-in. Reload it, and send the form again.")
-    visit = PageRequest(site.core, site.server, site.core[Callers].current(principal), request, session, form)
-    request.state.visit = request.scope["rota"] = visit  # the gate ends a download when its caller's access ends
-    return visit
+    page_request = PageRequest(
+        console.core, console.server, console.core[Callers].current(principal), request, session, form
+    )
+    request.state.page_request = page_request
+    request.scope["rota"] = page_request  # so that `Authentication` ends a download when its caller's access ends
+    return page_request

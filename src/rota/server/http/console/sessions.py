@@ -5,7 +5,7 @@ session's secret in its storage, which only the console's own origin can read, a
 A program such as curl, which opens no other pages, gets a cookie. On the server's machine, either works only for the
 Unix user whose connection signed in.
 
-Addresses that let a browser download one file. A download cannot carry the session's header.
+A download cannot carry the session's header, so its address has a short-lived ticket instead.
 """
 
 import hashlib
@@ -27,13 +27,13 @@ from rota.server.http.console.state import ConsoleState
 from rota.server.http.rate_limits import ORIGIN
 from rota.server.people.sign_in.sessions import SESSION_LIFE, Sessions
 
-_LIFE = 60
+_TICKET_LIFE = 60
 _KEY = secrets.token_bytes(32)
 
 
 def with_ticket(request: Request, session: str) -> str:
     """Return the request's address with a ticket, which opens only that address and only for a minute."""
-    claim = f"{session}.{int(time.time()) + _LIFE}"
+    claim = f"{session}.{int(time.time()) + _TICKET_LIFE}"
     url = request.url.include_query_params(ticket=f"{claim}.{_signature(request, claim)}")
     return f"{url.path}?{url.query}"
 
@@ -56,15 +56,15 @@ def _signature(request: Request, claim: str) -> str:
 
 
 def attempt(request: Request) -> AbstractContextManager[None]:
-    """Refuses an origin that has failed too often. An error from within counts as a failure."""
-    site = ConsoleState.of(request)
-    # A proxy in front puts its visitor's address last. One who makes that up still locks out nobody of another origin.
-    forwarded = ",".join(request.headers.getlist("x-forwarded-for")) if site.server.public_url else ""
-    return site.sign_ins.attempt(f"{request.scope.get(ORIGIN)} {forwarded.rpartition(',')[2].strip()[:50]}")
+    """Count a sign-in attempt, and refuse an origin that has failed too often. An error in the block is a failure."""
+    console = ConsoleState.of(request)
+    # A proxy in front puts its client's address last. Forging that cannot lock out anyone of another origin.
+    forwarded = ",".join(request.headers.getlist("x-forwarded-for")) if console.server.public_url else ""
+    return console.sign_ins.attempt(f"{request.scope.get(ORIGIN)} {forwarded.rpartition(',')[2].strip()[:50]}")
 
 
 def is_browser(request: Request) -> bool:
-    return request.headers.get("user-agent", "").startswith("Mozilla/") or "sec-fetch-site" in request.headers
+    return request.headers.get("user-agent", "").startswith("Mozilla/") or "sec-fetch-console" in request.headers
 
 
 def holder(request: Request) -> str:
@@ -103,17 +103,20 @@ def form_key(request: Request) -> str:
 
 
 def own_page(address: str) -> str:
-    """The address if it is one of the console's, and else the first page's."""
+    """Return the address if it is one of the console's, and otherwise that of the front page."""
     return address if re.fullmatch(r"/(?![/\\])[!-~]{0,2000}", address) else "/"
 
 
 def is_secure(request: Request) -> bool:
-    """Whether the browser speaks TLS, be it only to a proxy in front."""
+    """Return whether the browser uses TLS, even if only as far as a proxy in front."""
     public = urlsplit(ConsoleState.of(request).server.public_url or "")
     return request.url.scheme == "https" or (public.scheme, public.hostname) == ("https", request.url.hostname)
 
 
 def _cookie(request: Request) -> str:
-    """Cookies take no notice of ports, so each server has a name of its own. The prefix keeps subdomains off it."""
+    """Return the session cookie's name.
+
+    Cookies ignore ports, so each server has its own name. The prefix keeps subdomains from setting it.
+    """
     server = hashlib.sha256(bytes(ConsoleState.of(request).core.home) + socket.gethostname().encode()).hexdigest()[:8]
     return f"{'__Host-' if is_secure(request) else ''}rota-{server}"

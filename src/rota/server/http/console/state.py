@@ -1,7 +1,4 @@
-"""Keeps browsers from taking the server's time.
-
-What all of one server's pages share.
-"""
+"""The state that all of a server's pages share, and the limits that keep browsers from taking its time."""
 
 import asyncio
 import math
@@ -35,7 +32,7 @@ class Throttle:
 
     @contextmanager
     def attempt(self, address: str) -> Iterator[None]:
-        """It counts as a failure until it has succeeded, so that many at once gain nothing."""
+        """Count one attempt. It is a failure until it has succeeded, so that many at once gain nothing."""
         if (now := self._clock()) >= self._since + self.period:
             self._since, self._failures = now, {}
         failures = self._failures
@@ -69,7 +66,7 @@ class Pacer:
 
 
 class Recent:
-    """Text that is dear to make and the same for everyone, so it is made once for all who ask at about one time."""
+    """A cache of one text that is slow to make and the same for everyone. Concurrent callers share one result."""
 
     def __init__(self) -> None:
         self._making = asyncio.Lock()
@@ -86,7 +83,7 @@ class Recent:
 
 
 class Notice(NamedTuple):
-    """What a form has done, said once on the next page."""
+    """A message about what a form has done, which the next page shows once."""
 
     text: str
     secret: str | None = None
@@ -99,11 +96,11 @@ class ConsoleState:
     templates: Templates
     sign_ins: Throttle = field(default_factory=Throttle)
     refreshes: Pacer = field(default_factory=Pacer)
-    board: Recent = field(default_factory=Recent)
+    summary: Recent = field(default_factory=Recent)
     simulating: asyncio.Lock = field(default_factory=asyncio.Lock)
     notices: dict[str, Notice] = field(default_factory=dict)  # by session
 
     @staticmethod
     def of(request: Request) -> "ConsoleState":
-        site: ConsoleState = request.app.state.site
-        return site
+        console: ConsoleState = request.app.state.console
+        return console

@@ -1,4 +1,4 @@
-"""Values as pages say them."""
+"""The templates' filters, which format times, amounts and addresses."""
 
 import re
 import time
@@ -16,7 +16,7 @@ Moment = float | str  # seconds since 1970, or as the API writes it
 
 
 def address(*path: object, **query: object) -> str:
-    """Parts of the query that are None or empty are left out."""
+    """Build a console address. Parts of the query that are None or empty are left out."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
     asked = urlencode(given, errors="backslashreplace")
     return "/" + "/".join(quote(str(part), safe="", errors="replace") for part in path) + (f"?{asked}" if asked else "")
@@ -27,20 +27,23 @@ def seconds(moment: Moment) -> float:
 
 
 def duration(length: float, units: int = 2) -> str:
-    """To the minute once it is over ten, so that a page does not flicker."""
+    """Format a duration. Over ten minutes it is rounded to the minute, so that a page does not flicker."""
     rounded = length if length < 600 else round(length / 60) * 60
     return re.sub("(?<=[a-z])(?=[0-9])", " ", format_duration(rounded, units))
 
 
 def clock(moment: Moment, style: str = "full") -> Markup:
-    """The page's script puts it in the reader's own zone. The styles are `full`, `time`, `date` and `day`."""
+    """Format a time, which the page's script puts in the reader's zone.
+
+    The styles are `full`, `time`, `date` and `day`.
+    """
     at = _utc(moment)
     text = at.strftime({"full": "%d %b %Y, %H:%M UTC", "time": "%H:%M", "date": "%d %b %Y", "day": "%d %b"}[style])
     return Markup('<time datetime="{}" data-style="{}">{}</time>').format(at.isoformat(), style, text)
 
 
 def elapsed(start: Moment, end: Moment | None = None) -> str:
-    """With no end, until now."""
+    """Format the time from `start` to `end`, or to now."""
     return duration((seconds(end) if end else time.time()) - seconds(start))
 
 
@@ -67,7 +70,7 @@ def money(credits: float) -> str:  # noqa: A002
 
 
 def sentence(text: str) -> Markup:
-    """Rota's messages put commands between backticks."""
+    """Escape a message, and show the commands between its backticks as code."""
     return Markup(re.sub("`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 

@@ -1,4 +1,4 @@
-"""Works out who is calling, enrolling the members of an allowed Unix group as they come."""
+"""Finds the user behind a call. A member of an allowed Unix group is enrolled at their first call."""
 
 import asyncio
 import os
@@ -43,7 +43,10 @@ class Callers:
         return await self.checked(self._tokens.bearer(secret))
 
     def current(self, principal: Principal) -> Principal:
-        """As they stand now: a role may have been taken away while their request was on its way."""
+        """Return the caller with their latest record, or raise if their access has ended.
+
+        A role may have been taken away while their request was on its way.
+        """
         person = self._directory.people[principal.person.id]
         if person.membership is Membership.REMOVED:
             raise NotAllowed(f"{person.name} has been removed from this server. Ask an admin.")
@@ -58,7 +61,7 @@ class Callers:
         return replace(principal, person=person)
 
     def still_connected(self, principal: Principal) -> Principal:
-        """As `current`, for a caller with a stream open. Their Unix group is then looked up again within seconds."""
+        """Do as `current` does, for a caller with an open stream. Their Unix group is checked again in seconds."""
         principal = self.current(principal)
         if principal.person.membership is Membership.ENROLLED:
             self._connected.add(principal.person.id)
@@ -75,7 +78,7 @@ class Callers:
         return self.current(Principal(self._directory.people[person], token=token, session=session))
 
     async def keep_sweeping(self) -> None:
-        """Those who leave lose their tokens even if they never call again."""
+        """Check enrolled users' groups periodically, so that those who leave lose their tokens without a call."""
         due = 0.0
         while True:
             people, self._connected = self._connected, set()
@@ -90,7 +93,7 @@ class Callers:
                 await asyncio.wait_for(self._someone_connected.wait(), due - time.monotonic())
 
     async def checked(self, principal: Principal) -> Principal:
-        """Refuses someone who has proved who they are, but may no longer use the server."""
+        """Return an authenticated caller, or raise if they may no longer use the server."""
         person = principal.person
         if person.uid != os.geteuid():
             self._require_shared()
@@ -106,7 +109,10 @@ class Callers:
         return await asyncio.get_running_loop().run_in_executor(LOOKUP_THREADS, in_any, account, self._groups)
 
     async def _still_in_group(self, person: Person) -> bool | None:
-        """None when the system cannot say, which is no reason to take anything away."""
+        """Return whether a user is still in an allowed group, and revoke their access if not.
+
+        Return None if the system cannot say, which is no reason to take anything away.
+        """
         account = await own_account(person)
         member = await self._in_group(account) if account else None
         person = self._directory.people[person.id]

@@ -1,4 +1,4 @@
-"""Works out which person a provider has vouched for. A name from a provider never leads to a Unix account."""
+"""Maps an identity from the single sign-on provider to a user. A provider's name never selects a Unix account."""
 
 import os
 from dataclasses import replace
@@ -18,7 +18,10 @@ class Identities:
         self.provider, self._directory, self._tokens, self._audit = provider, directory, tokens, audit
 
     def recognise(self, vouched: Vouched) -> Person:
-        """The teams that stand for groups follow what the provider says now. Other teams are an admin's to set."""
+        """Return the user for an identity, and add one for a newcomer who is in a mapped group.
+
+        Teams that are mapped from groups follow what the provider says now. Other teams are an admin's to set.
+        """
         assert self.provider
         mapped = {group: team for group, team in self.provider.teams.items() if team in self._directory.teams}
         earned = [team for group, team in mapped.items() if group in vouched.groups]
@@ -41,7 +44,7 @@ class Identities:
         return person
 
     def checks(self) -> list[Check]:
-        """What would otherwise show only when someone fails to sign in."""
+        """Return the mistakes in [sign_on] that would otherwise show only when someone fails to sign in."""
         if not self.provider:
             return []
         checks, secret = [], self.provider.secret_file
@@ -49,12 +52,15 @@ class Identities:
             checks.append(Check("Sign-on", Health.ERROR, f"{secret} cannot be read.", "Put the client's secret there."))
         if missing := sorted(set(self.provider.teams.values()).difference(self._directory.teams)):
             detail = f"There is no team {listed(missing)}, so no group leads there."
-            mend = "Make each with `rota team add`, or change `teams` under [sign_on]."
-            checks.append(Check("Sign-on", Health.WARNING, detail, mend))
+            hint = "Make each with `rota team add`, or change `teams` under [sign_on]."
+            checks.append(Check("Sign-on", Health.WARNING, detail, hint))
         return checks
 
     def _known(self, vouched: Vouched) -> Person | None:
-        """An address counts only the first time, since it may later be given to someone else."""
+        """Find the user by subject, or else by email address.
+
+        An address counts only at the first sign-in, since it may later be given to someone else.
+        """
         people = self._directory.people.values()
         by_subject = (each for each in people if each.subject == vouched.subject)
         by_email = (each for each in people if vouched.email and each.sign_in == vouched.email and not each.subject)

@@ -1,7 +1,4 @@
-"""Single sign-on: the provider that an admin trusts, and what it says of someone.
-
-A browser that someone has signed in.
-"""
+"""Console sessions, and the values of single sign-on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,6 +10,8 @@ from rota.server.core.store.records import setting
 @setting("session", key="id")
 @dataclass(frozen=True, slots=True)
 class ConsoleSession:
+    """A browser or a program that someone has signed in to the console."""
+
     id: str
     person: int
     digest: str
@@ -25,6 +24,8 @@ class ConsoleSession:
 
 @dataclass(frozen=True, slots=True)
 class Provider:
+    """The OpenID Connect provider that an admin trusts."""
+
     issuer: str
     client_id: str
     secret_file: Path | None = None
@@ -37,6 +38,8 @@ class Provider:
 
 @dataclass(frozen=True, slots=True)
 class Vouched:
+    """A person's identity, as the provider has confirmed it."""
+
     subject: str  # the issuer, and its lasting id for them
     email: str | None  # only one that it has checked
     groups: frozenset[str]

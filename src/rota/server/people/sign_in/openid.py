@@ -18,7 +18,7 @@ _TIMEOUT = 20
 
 
 class Flow(NamedTuple):
-    """What the browser keeps while it is at the provider."""
+    """The values that the browser keeps while it is at the provider."""
 
     state: str
     nonce: str
@@ -41,13 +41,14 @@ class Client:
         )
 
     async def begin(self, back: str) -> tuple[str, Flow]:
-        """Where to send the browser."""
-        async with _explained():
+        """Return the provider's URL to send the browser to, and the values for it to keep."""
+        async with _provider_errors():
             made = await self._client.create_authorization_url(back)
         return made["url"], Flow(*(made[name] for name in Flow._fields))
 
     async def finish(self, back: str, flow: Flow, code: str) -> Vouched:
-        async with _explained():
+        """Exchange the provider's code for the person's identity."""
+        async with _provider_errors():
             token = await self._client.fetch_access_token(back, code=code, code_verifier=flow.code_verifier)
             token["userinfo"] = claims = await self._client.parse_id_token(token, flow.nonce)
             if not claims:
@@ -69,7 +70,10 @@ class Client:
 
 
 def completed(signed: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
-    """The ID token's claims, with the rest from the UserInfo endpoint. Authlib does not compare the two."""
+    """Return the ID token's claims, with the rest from the UserInfo endpoint.
+
+    Both must be about the same person, which Authlib does not check.
+    """
     if more.get("sub") != signed["sub"]:
         raise NotAllowed("The provider's answer was not accepted: its two parts are about different people.")
     if signed.get("email", more.get("email")) != more.get("email"):
@@ -78,7 +82,7 @@ def completed(signed: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, A
 
 
 @asynccontextmanager
-async def _explained() -> AsyncIterator[None]:
+async def _provider_errors() -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(_TIMEOUT):
             yield

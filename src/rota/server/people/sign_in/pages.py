@@ -1,7 +1,4 @@
-"""Signing in through the site's OpenID Connect provider.
-
-Signing in with a link from `rota console`, and signing out.
-"""
+"""The console's pages for signing in, by single sign-on or with a link from `rota console`, and for signing out."""
 
 import hmac
 import json
@@ -31,18 +28,18 @@ routes = Routes()
 
 PATH = "/sign-in/provider"
 _BACK = f"{PATH}/back"
-_PATIENCE = 600
+_FLOW_COOKIE_LIFE = 600
 _KEY = secrets.token_bytes(32)  # a service on another port of this host can set cookies, but cannot sign one
 
 
 @routes.open("GET", PATH)
 async def leave_for_provider(request: Request) -> Response:
     to = sessions.own_page(request.query_params.get("to", "/"))
-    url, flow = await _client(ConsoleState.of(request).core[Identities]).begin(_way_back(request))
+    url, flow = await _client(ConsoleState.of(request).core[Identities]).begin(_redirect_uri(request))
     kept = urlsafe_b64encode(json.dumps([to, *flow]).encode()).decode().rstrip("=")
     response = RedirectResponse(url, 303)
     secure = sessions.is_secure(request)
-    response.set_cookie(_cookie(request), f"{kept}.{_signature(kept)}", _PATIENCE, secure=secure, httponly=True)
+    response.set_cookie(_cookie(request), f"{kept}.{_signature(kept)}", _FLOW_COOKIE_LIFE, secure=secure, httponly=True)
     return response
 
 
@@ -68,13 +65,13 @@ async def _finish(request: Request) -> tuple[str, Principal]:
     client = _client(identities)
     from rota.server.people.sign_in.openid import Flow
 
-    to, *kept = _kept(request)
+    to, *kept = _read_flow_cookie(request)
     flow = Flow(*kept)
     if not hmac.compare_digest(answer.get("state", "").encode(), flow.state.encode()):
         raise NotAllowed("This answer is for another sign-in than this browser's latest. Sign in again.")
     if "code" not in answer:
         raise NotAllowed(f"The provider did not sign you in: {quoted(answer.get('error', ''))}.")
-    return to, Principal(identities.recognise(await client.finish(_way_back(request), flow, answer["code"])))
+    return to, Principal(identities.recognise(await client.finish(_redirect_uri(request), flow, answer["code"])))
 
 
 @cache
@@ -88,11 +85,11 @@ def _client(identities: Identities) -> "Client":
     return Client(identities.provider)
 
 
-def _way_back(request: Request) -> str:
+def _redirect_uri(request: Request) -> str:
     return f"{'https' if sessions.is_secure(request) else 'http'}://{request.url.netloc}{_BACK}"
 
 
-def _kept(request: Request) -> list[str]:
+def _read_flow_cookie(request: Request) -> list[str]:
     kept, _, signature = request.cookies.get(_cookie(request), "").partition(".")
     if not hmac.compare_digest(signature.encode(), _signature(kept).encode()):
         raise NotAllowed("This sign-in took too long, or began in another browser. Sign in again.")
@@ -132,7 +129,7 @@ async def spend_link(request: Request) -> Response:
 
 
 @routes.post("/sign-out")
-async def sign_out(visit: PageRequest) -> Response:
-    await visit.core[Sessions].end(visit.principal, visit.session.id)
-    visit.site.notices.pop(visit.session.id, None)
-    return sessions.signed_out(visit.request)
+async def sign_out(request: PageRequest) -> Response:
+    await request.core[Sessions].end(request.principal, request.session.id)
+    request.site.notices.pop(request.session.id, None)
+    return sessions.signed_out(request.request)

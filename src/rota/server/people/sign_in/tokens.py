@@ -1,7 +1,4 @@
-"""Tokens: people's, and the one that each attempt is given. Only their hashes are kept.
-
-Ends open streams and connections when the access behind them ends.
-"""
+"""API tokens: users' own, and the one that each attempt is given. Only their hashes are stored."""
 
 import asyncio
 import hashlib
@@ -23,6 +20,10 @@ from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 from rota.server.people.directory import Directory
 
+MAX_LIFE = 366 * 86400
+MAX_LIFE_BY_SIGN_ON = 30 * 86400  # the provider says that someone has left only when they next sign in
+MAX_TOKENS = 100  # for each person
+_NOT_VALID = "The token is not valid: it is wrong, or has been revoked."
 _RECHECK_EVERY = 1  # seconds; this is what notices an expiry
 
 
@@ -34,6 +35,8 @@ class _Open:
 
 
 class Revocation:
+    """Ends open streams and connections when the access behind them ends."""
+
     def __init__(self) -> None:
         self._open: set[_Open] = set()
         self._timer: asyncio.Handle | None = None
@@ -77,12 +80,6 @@ class Revocation:
                 entry.timeout.reschedule(0)
 
 
-MAX_LIFE = 366 * 86400
-MAX_LIFE_BY_SIGN_ON = 30 * 86400  # the provider says that someone has left only when they next sign in
-MAX_TOKENS = 100  # for each person
-_NOT_VALID = "The token is not valid: it is wrong, or has been revoked."
-
-
 def attempt_token(run: Run) -> str:
     return f"run_{run.id}_{secrets.token_urlsafe(32)}"
 
@@ -99,6 +96,7 @@ class Tokens:
         self.revocation = Revocation()
 
     def bearer(self, secret: str) -> Principal:
+        """Return the caller who holds this token, or raise Unauthenticated."""
         kind, name, *_ = (*secret.split("_", 2), "")
         people = self._directory.people
         if kind == "run" and name.isdecimal() and len(name) < 19 and (run := self._live.get(int(name))):
@@ -149,12 +147,12 @@ class Tokens:
         return token, secret
 
     def listed(self, principal: Principal) -> list[Token]:
-        """An admin sees everyone's."""
+        """Return the caller's tokens, oldest first. An admin gets everyone's."""
         tokens = self._tokens.values() if principal.admin else self._of(principal.person)
         return sorted(tokens, key=lambda token: token.created_at)
 
     async def revoke(self, principal: Principal, name: str) -> None:
-        """By its id, or by the name of one's own."""
+        """Revoke a token by its id, or the caller's own tokens by their name."""
         mine = [token for token in self._of(principal.person) if token.label == name]
         if not (tokens := [self._tokens[name]] if name in self._tokens else mine):
             raise NotFound(f"There is no token {quoted(name[:17])}. `rota token list` gives their ids.")
@@ -165,7 +163,7 @@ class Tokens:
         await self._audit.saved()
 
     def on_revoke_all(self, revoke: Callable[[Person], None]) -> None:
-        """For a person's other ways in, which end when all their tokens do."""
+        """Have `revoke_all` call a function that ends another kind of credential, such as sessions."""
         self._on_revoke_all.append(revoke)
 
     def revoke_all(self, person: Person) -> None:

@@ -1,4 +1,4 @@
-"""What runs have left in their outputs folders."""
+"""Lists, reads and removes artifacts: the files that runs have left in their outputs folders."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -46,7 +46,10 @@ class Artifacts:
             return await anext(pages, [])
 
     async def read(self, principal: Principal, ref: RunRef, name: str) -> AsyncGenerator[bytes, None]:
-        """Its first piece is read before this returns, so that a refusal comes before any byte."""
+        """Return an artifact's content in pieces.
+
+        The first piece is read before this returns, so that a refusal comes before any byte.
+        """
         run, account = await self._own(principal, ref)
         pieces = self._pools.keeping_logs_of(run.grant.pool).storage.read_artifact(run.id, account, name)
         try:
@@ -66,7 +69,7 @@ class Artifacts:
         return whole()
 
     async def remove(self, principal: Principal, ref: RunRef) -> str:
-        """Gives a sentence on any part that stays."""
+        """Remove an ended run's artifacts. Return a sentence on any part that stays."""
         _, account = await self._own(principal, ref, "clear")
         run = self._arrays.find(ref)  # it may have been requeued meanwhile
         if not run.state.ended:

@@ -1,4 +1,4 @@
-"""What runs have reported of themselves, and how the trials of a sweep compare."""
+"""Reads the metrics that jobs report, and compares the trials of a sweep."""
 
 import asyncio
 from dataclasses import replace
@@ -17,7 +17,7 @@ from rota.server.runs.output.streams import Streams
 from rota.server.runs.service import Runs
 
 _ATTEMPTS_READ = 10
-_PATIENCE = 10  # `rota show` asks too, and must not hang on a cluster that has gone quiet
+_READ_TIMEOUT = 10  # `rota show` asks too, and must not hang on a cluster that has gone quiet
 
 
 class Trial(NamedTuple):
@@ -33,12 +33,12 @@ class Metrics:
         self._arrays, self._pools, self._runs, self._streams = arrays, pools, runs, streams
 
     async def of(self, principal: Principal, ref: RunRef, points: int) -> Reported:
-        """Those of its latest attempts, end to end. They are as private as its log."""
+        """Return the metrics of a run's latest attempts, end to end. They are as private as its log."""
         run = self._streams.readable(principal, ref)
         engine = self._pools.keeping_logs_of(run.grant.pool)
         started = [each for each in run.attempts if each.started_at]
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_READ_TIMEOUT):
                 with reaching(run.grant.pool):
                     files = [await engine.metrics(attempt.id) for attempt in started[-_ATTEMPTS_READ:]]
         except TimeoutError:
@@ -50,7 +50,7 @@ class Metrics:
         return reported
 
     async def trials(self, principal: Principal, ref: RunRef) -> tuple[Sweep, list[Trial]]:
-        """Of the sweep that `ref` names, or names a trial of."""
+        """Return the sweep that `ref` names, or names a trial of, with all its trials."""
         require_owner(principal, run := self._arrays.find(RunRef(ref.id)), "read")
         array_id = run.task.id if run.task else run.id
         made = self._arrays.live_tasks(self._arrays.find(RunRef(array_id)))

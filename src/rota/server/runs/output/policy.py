@@ -9,10 +9,10 @@ from rota.model.samples import Counters, Sample
 MOST_SAMPLES = 240
 
 
-def sample_of(before: Counters, after: Counters, looks: Sequence[Sequence[Reading]], now: float) -> Sample:
-    """Each of `looks` has one reading for each of its slots."""
+def sample_of(before: Counters, after: Counters, polls: Sequence[Sequence[Reading]], now: float) -> Sample:
+    """Return the sample for the time between two counters. Each of `polls` has one reading for each slot."""
     seconds = after.seconds - before.seconds
-    uses = [reading.utilization for look in looks for reading in look if reading.utilization is not None]
+    uses = [reading.utilization for poll in polls for reading in poll if reading.utilization is not None]
     return Sample(
         now,
         seconds,
@@ -20,7 +20,7 @@ def sample_of(before: Counters, after: Counters, looks: Sequence[Sequence[Readin
         after.memory,
         int(max(after.io_bytes - before.io_bytes, 0) / seconds),
         fmean(uses) if uses else None,
-        gpu_memory(looks[-1]) if looks else None,
+        gpu_memory(polls[-1]) if polls else None,
     )
 
 
@@ -30,7 +30,10 @@ def gpu_memory(readings: Sequence[Reading]) -> int | None:
 
 
 def with_sample(history: Sequence[Sample], sample: Sample) -> list[Sample]:
-    """When it is full, the two neighbours that span least become one, so it always covers the whole run."""
+    """Return the history with a sample added.
+
+    When it is full, the two neighbours that span the least time are merged, so that it always covers the whole run.
+    """
     samples = [*history, sample]
     if len(samples) > MOST_SAMPLES:
         at = min(range(len(samples) - 2), key=lambda at: samples[at + 1].at - samples[at].at + samples[at].seconds)
@@ -39,7 +42,7 @@ def with_sample(history: Sequence[Sample], sample: Sample) -> list[Sample]:
 
 
 def _merged(*samples: Sample) -> Sample:
-    """Rates are averaged, and memory keeps its peak."""
+    """Merge samples into one. Rates are averaged, and memory keeps its peak."""
     weights = [each.seconds for each in samples]
     uses = [(each.gpu_utilization, each.seconds) for each in samples if each.gpu_utilization is not None]
     return Sample(

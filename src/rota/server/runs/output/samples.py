@@ -1,4 +1,4 @@
-"""Keeps each run's history of use, from its supervisor's counters and its GPUs' readings."""
+"""Keeps each run's history of resource use, from its supervisor's counters and its GPUs' readings."""
 
 import json
 import time
@@ -19,7 +19,7 @@ _FOLDER = "samples"
 _STALE = 120  # an older reading says nothing of the present
 _SAVE_EVERY = 300
 _SHORTEST = 0.1
-_MOST_LOOKS = 100  # between two samples; a supervisor of an earlier release gives none
+_MOST_POLLS = 100  # between two samples; a supervisor of an earlier release gives none
 
 
 def history_file(home: Path, run_id: int) -> Path:
@@ -37,52 +37,52 @@ class _Track:
     history: list[Sample]
     saved_at: float
     counters: Counters | None = None
-    looks: list[Sequence[Reading]] = field(default_factory=list)  # since the last sample
-    look: Sequence[Reading] = ()  # the latest
-    looked_at: float = 0
+    polls: list[Sequence[Reading]] = field(default_factory=list)  # since the last sample
+    poll: Sequence[Reading] = ()  # the latest
+    polled_at: float = 0
 
 
 class Samples:
-    """A history is a file beside the database, since losing its last minutes to a crash does no harm."""
+    """Keeps each history in a file beside the database, since losing its last minutes to a crash does no harm."""
 
     def __init__(self, home: Path, live: LiveRuns, attempts: Attempts) -> None:
         self._home, self.folder = home, home / _FOLDER
         self._tracks: dict[AttemptId, _Track] = {}
         self._observers: list[Callable[[Observation], None]] = []
         live.observe(self._on_change)
-        attempts.on_counters.append(self._hear)
-        attempts.on_readings.append(self._read_gpus)
+        attempts.on_counters.append(self._on_counters)
+        attempts.on_readings.append(self._on_readings)
 
     def observe(self, observer: Callable[[Observation], None]) -> None:
         self._observers.append(observer)
 
     def of(self, run: Run) -> list[Sample]:
-        """Over all its attempts, oldest first."""
+        """Return a run's samples over all its attempts, oldest first."""
         track = self._tracks.get(run.attempt.id) if run.attempt else None
         return track.history if track else self._load(run)
 
     def latest(self) -> dict[int, Sample]:
-        """By run, for those that hold an instance."""
+        """Return the latest sample of each run that holds an instance, by run id."""
         tracks = self._tracks.items()
         return {attempt.run: track.history[-1] for attempt, track in tracks if track.counters and track.history}
 
-    def _read_gpus(self, run: Run, readings: Sequence[Reading]) -> None:
+    def _on_readings(self, run: Run, readings: Sequence[Reading]) -> None:
         track = self._track(run)
-        track.look, track.looked_at = readings, time.time()
-        track.looks = [*track.looks, readings][-_MOST_LOOKS:]
+        track.poll, track.polled_at = readings, time.time()
+        track.polls = [*track.polls, readings][-_MOST_POLLS:]
 
-    def _hear(self, run: Run, counters: Counters) -> None:
+    def _on_counters(self, run: Run, counters: Counters) -> None:
         track, now = self._track(run), time.time()
         before = track.counters or Counters()
         if counters.seconds < before.seconds + _SHORTEST:
             return
-        looks = track.looks or ([track.look] if now - track.looked_at < _STALE else [])
+        polls = track.polls or ([track.poll] if now - track.polled_at < _STALE else [])
         if track.counters or counters.seconds < _STALE:  # or else an earlier server heard its beginning
-            track.history = with_sample(track.history, sample_of(before, counters, looks, now))
-        track.counters, track.looks = counters, []
+            track.history = with_sample(track.history, sample_of(before, counters, polls, now))
+        track.counters, track.polls = counters, []
         if now - track.saved_at > _SAVE_EVERY:
             self._save(run, track)
-        readings = [reading for look in looks for reading in look] or [Reading()] * run.grant.shape.gpus.count
+        readings = [reading for poll in polls for reading in poll] or [Reading()] * run.grant.shape.gpus.count
         for observer in self._observers:
             observer(Observation(run, counters, readings))
 

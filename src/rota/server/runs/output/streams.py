@@ -1,4 +1,4 @@
-"""A run's output and input, and the tie between a foreground run and its client."""
+"""Streams a run's output and input, and cancels a foreground run whose client has gone."""
 
 import asyncio
 from collections import Counter
@@ -17,7 +17,7 @@ from rota.server.pools.registry import Pools, reaching
 from rota.server.runs.arrays import Arrays
 from rota.server.runs.stopping import cancel
 
-_RETELL = 5  # a waiting run's reason changes without the run changing
+_RESEND_STATUS_EVERY = 5  # a waiting run's reason changes without the run changing
 
 
 class Streams:
@@ -32,6 +32,7 @@ class Streams:
         live.observe(self._on_change)
 
     def readable(self, principal: Principal, ref: RunRef, attempt: int | None = None) -> Run:
+        """Return a run whose log the caller may read."""
         require_owner(principal, self._arrays.find(RunRef(ref.id)), "read")
         run = self._arrays.find(ref)
         if run.request.array:
@@ -42,7 +43,10 @@ class Streams:
         return run
 
     def logged(self, principal: Principal, ref: RunRef, attempt: int | None = None) -> Run:
-        """As `readable`, for a caller who would take an empty log to mean that nothing was printed."""
+        """Do as `readable` does, but refuse a job submitted directly to Slurm.
+
+        Rota has no log of one, and the caller would take an empty log to mean that nothing was printed.
+        """
         run = self.readable(principal, ref, attempt)
         if job := run.slurm_job:
             raise NotFound(
@@ -54,7 +58,7 @@ class Streams:
     async def output(
         self, run_id: int, offset: int = 0, follow: bool = False, only: int | None = None
     ) -> AsyncGenerator[Chunk | Run, None]:
-        """The logs of its attempts, end to end. A follower is also given the run whenever that has news."""
+        """Yield the logs of a run's attempts, end to end. With `follow`, also yield the run when its status changes."""
         done = only - 1 if only else 0
         while True:
             run = self._live[run_id]
@@ -77,16 +81,16 @@ class Streams:
                 yield run
                 if run.state.ended:
                     return
-                await self._news(run)
+                await self._wait_for_change(run)
 
     async def size(self, run: Run) -> int:
-        """Of all that `output` would give."""
+        """Return the number of bytes that `output` would yield."""
         engine = self._pools.keeping_logs_of(run.grant.pool)
         with reaching(run.grant.pool):
             return sum([await engine.output_size(each.id) for each in run.attempts if each.started_at or each.outcome])
 
     async def attach(self, run: Run, offset: int) -> AsyncGenerator[Chunk | Run, None]:
-        """Follows the run as its client, for as long as the caller does."""
+        """Follow a run's output as its client, for as long as the caller iterates."""
         self._clients[run.id] += 1
         self._expect_client(run.id, None)
         try:
@@ -108,10 +112,10 @@ class Streams:
             for each in running:
                 await self._pools[run.grant.pool].engine.send(each.attempts[-1].id, message)
 
-    async def _news(self, seen: Run) -> None:
+    async def _wait_for_change(self, seen: Run) -> None:
         if self._live.get(seen.id) is seen:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_RETELL):
+                async with asyncio.timeout(_RESEND_STATUS_EVERY):
                     await self._live.changed(seen.id)
 
     def _on_change(self, before: Run | None, run: Run) -> None:

@@ -1,7 +1,4 @@
-"""The page that a lab keeps open, and the page of one node.
-
-Running and planned work along one axis of time. Places are in percent of its width.
-"""
+"""The console's front page, with its timeline of running and planned work, and the page of one node."""
 
 import asyncio
 import heapq
@@ -25,11 +22,16 @@ from rota.server.http.console.state import ConsoleState
 from rota.server.http.console.wording import seconds
 from rota.server.http.context import Context
 from rota.server.pools.registry import Pools
-from rota.server.runs.pages import board
+from rota.server.runs.pages import slots
 from rota.server.runs.search import Browsing
 from rota.server.runs.views import run_view
 from rota.server.scheduler.queue import Queue
 
+routes = Routes()
+
+_ANYONE = Principal(Person(0, ""))  # the summary is shared, so it has only what everyone may see
+_SHARED_FOR = 3
+_OWN, _WAITING, _RUNNING = 3, 8, 16  # how many runs of each are shown
 _STEPS = (60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 14400, 21600, 43200, 86400, 172800)
 _BEHIND, _AHEAD = 1, 5  # steps
 
@@ -54,6 +56,7 @@ class Timeline(NamedTuple):
 
 
 def timeline(spans: Sequence[Span], now: float) -> Timeline:
+    """Lay out runs along one axis of time. Positions are in percent of its width."""
     ends = sorted(span.end for span in spans if span.end)
     # A few very long runs would squeeze the rest, so they may run off the edge.
     usual = ends[: len(ends) - len(ends) // 5]
@@ -72,43 +75,39 @@ def timeline(spans: Sequence[Span], now: float) -> Timeline:
     return Timeline(bars, ticks, place(now))
 
 
-routes = Routes()
-
-_ANYONE = Principal(Person(0, ""))  # the board is shared, so it has only what everyone may see
-_SHARED_FOR = 3
-_OWN, _WAITING, _RUNNING = 3, 8, 16  # how many runs of each are shown
-
-
 @routes.get("/")
-async def overview(visit: PageRequest) -> Response:
-    drawn = await visit.site.board.get(partial(_board, visit.site), _SHARED_FOR if is_refresh(visit.request) else 0)
-    own = [run for run in visit.core.live if run.owner == visit.principal.person.id and not run.task]
+async def overview(request: PageRequest) -> Response:
+    drawn = await request.site.summary.get(
+        partial(_render_summary, request.site), _SHARED_FOR if is_refresh(request.request) else 0
+    )
+    own = [run for run in request.core.live if run.owner == request.principal.person.id and not run.task]
     own.sort(key=lambda run: (bool(run.awaiting or run.hold), run.state is not State.PENDING, -run.grant.gpueq))
-    shown = [run_view(visit, run) for run in own[:_OWN]]
-    response = visit.page("overview.html", board=Markup(drawn), own=shown, more=len(own) - len(shown))
-    if not is_refresh(visit.request):
-        response.background = BackgroundTask(visit.core[Browsing].read_ahead)
+    shown = [run_view(request, run) for run in own[:_OWN]]
+    response = request.page("overview.html", summary=Markup(drawn), own=shown, more=len(own) - len(shown))
+    if not is_refresh(request.request):
+        response.background = BackgroundTask(request.core[Browsing].read_ahead)
     return response
 
 
 @routes.get("/pools/{pool}/nodes/{name}")
-async def node(visit: PageRequest) -> Response:
-    pool = visit.core[Pools].with_node(visit.name, visit.request.path_params["pool"]).pool.name
-    machines = board.machines(visit.core, time.time())
-    machine = next(each for each in machines if (each.pool, each.node.name) == (pool, visit.name))
-    return visit.page("node.html", machine=machine, runs=[run_view(visit, run) for run in machine.runs[:100]])
+async def node(request: PageRequest) -> Response:
+    pool = request.core[Pools].with_node(request.name, request.request.path_params["pool"]).pool.name
+    machines = slots.machines(request.core, time.time())
+    machine = next(each for each in machines if (each.pool, each.node.name) == (pool, request.name))
+    return request.page("node.html", machine=machine, runs=[run_view(request, run) for run in machine.runs[:100]])
 
 
-async def _board(site: ConsoleState) -> str:
-    core, now = site.core, time.time()
-    anyone, machines = Context(core, site.server, _ANYONE), board.machines(core, now)
+async def _render_summary(console: ConsoleState) -> str:
+    """Render the part of the overview that is the same for everyone."""
+    core, now = console.core, time.time()
+    anyone, machines = Context(core, console.server, _ANYONE), slots.machines(core, now)
     pending = [run for run in core.live if run.state is State.PENDING or run.unadmitted]
     running = [run for run in core.live if run.attempt and run.state is not State.PENDING]
     first = heapq.nsmallest(_WAITING, pending, key=lambda run: core[Queue].claim_of(run.id) is None)
     waiting = sorted((run_view(anyone, run) for run in first), key=lambda view: view["estimated_start"] or "never")
     spans = [
-        Span(run, run.started_at or now, board.ends_at(run))
-        for run in heapq.nsmallest(_RUNNING, running, key=lambda run: board.ends_at(run) or math.inf)
+        Span(run, run.started_at or now, slots.ends_at(run))
+        for run in heapq.nsmallest(_RUNNING, running, key=lambda run: slots.ends_at(run) or math.inf)
     ]
     for view in waiting:
         if view["estimated_start"]:
@@ -116,8 +115,8 @@ async def _board(site: ConsoleState) -> str:
             spans.append(Span(core.live[view["id"]], start, view["time"] and start + view["time"], planned=True))
     values = {
         "machines": machines,
-        "totals": board.totals(machines),
-        "troubles": {state.pool.name: state.trouble for state in core[Pools] if state.trouble},
+        "totals": slots.totals(machines),
+        "pool_errors": {state.pool.name: state.trouble for state in core[Pools] if state.trouble},
         "running": len(running),
         "people": len({run.owner for run in running}),
         "pending": len(pending),
@@ -125,4 +124,4 @@ async def _board(site: ConsoleState) -> str:
         "timeline": timeline(spans, now),
         "left_out": max(len(running) - _RUNNING, 0),
     }
-    return await asyncio.to_thread(site.templates.render, "board.html", **values)
+    return await asyncio.to_thread(console.templates.render, "summary.html", **values)

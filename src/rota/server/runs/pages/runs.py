@@ -1,9 +1,4 @@
-"""Finding runs, and one run's page.
-
-What a run's page shows of its work: its use, its metrics, and a sweep's trials.
-
-The buttons on a run's page.
-"""
+"""The console's list of runs, and one run's page with its charts and buttons."""
 
 import asyncio
 import json
@@ -33,12 +28,17 @@ from rota.server.quotas.pricing import Pricing
 from rota.server.runs.output.artifacts import Artifacts
 from rota.server.runs.output.metrics import Metrics, Trial
 from rota.server.runs.output.samples import Samples
-from rota.server.runs.pages.board import ends_at
+from rota.server.runs.pages.slots import ends_at
 from rota.server.runs.search import Browsing
 from rota.server.runs.service import Runs
 from rota.server.runs.views import run_view
 from rota.server.scheduler.service import Scheduler
 
+routes = Routes()
+
+_PAGE = 50
+_POINTS = 240
+_POOL_TIMEOUT = 2
 MOST_METRICS = 24
 
 
@@ -48,6 +48,8 @@ class MetricChart(NamedTuple):
 
 
 def use_charts(samples: Sequence[Sample], shape: Shape) -> list[LineChart]:
+    """Return the charts of a run's GPU, CPU and memory use."""
+
     def memory(title: str, values: Sequence[int | None]) -> LineChart | None:
         unit = GIB if max(filter(None, values), default=0) >= GIB else MIB
         return line_chart(title, list(zip(times, values, strict=True)), lambda size: format_size(int(size)), unit, unit)
@@ -63,7 +65,7 @@ def use_charts(samples: Sequence[Sample], shape: Shape) -> list[LineChart]:
 
 
 def metric_charts(reported: Reported) -> list[MetricChart]:
-    """Against the step, where every point has one."""
+    """Return a chart for each metric: against the step if every point has one, and otherwise against time."""
     charts = []
     for name, series in list(reported.series.items())[:MOST_METRICS]:
         by_step = all(point.step is not None for point in series)
@@ -73,7 +75,7 @@ def metric_charts(reported: Reported) -> list[MetricChart]:
 
 
 def sorted_trials(trials: Sequence[Trial], column: str, descending: bool) -> list[Trial]:
-    """By `trial`, `state`, `score` or `with.PARAMETER`. Those that lack a value come last either way."""
+    """Sort trials by `trial`, `state`, `score` or `with.PARAMETER`. Those with no value always come last."""
 
     def value(trial: Trial) -> object:
         own = {"trial": trial.ref.index, "state": trial.state, "score": trial.score}
@@ -87,13 +89,6 @@ def sorted_trials(trials: Sequence[Trial], column: str, descending: bool) -> lis
     return having + [each for each in trials if value(each) is None]
 
 
-routes = Routes()
-
-_PAGE = 50
-_POINTS = 240
-_PATIENCE = 2
-
-
 class Which(StrEnum):
     ALL = "all"
     LIVE = "live"
@@ -101,8 +96,8 @@ class Which(StrEnum):
 
 
 @routes.get("/runs")
-async def find(visit: PageRequest) -> Response:
-    query, directory = visit.query, visit.core[Directory]
+async def find(request: PageRequest) -> Response:
+    query, directory = request.query, request.core[Directory]
     which, words = query.choice("show", Which.ALL), query["q"]
     if len(words) > 256:
         raise BadInput("A search can have 256 characters at most.")
@@ -114,119 +109,130 @@ async def find(visit: PageRequest) -> Response:
         live=None if which is Which.ALL else which is Which.LIVE,
         array=query.count("array"),
     )
-    runs = await visit.core[Browsing].runs(wanted, query.count("before"), _PAGE + 1)
+    runs = await request.core[Browsing].runs(wanted, query.count("before"), _PAGE + 1)
     asked = {name: query[name] for name in ("q", "show", "user", "array")}
     older = runs[_PAGE - 1].id if runs[_PAGE:] else None
-    return visit.page("runs.html", runs=[run_view(visit, run) for run in runs[:_PAGE]], asked=asked, older=older)
+    return request.page("runs.html", runs=[run_view(request, run) for run in runs[:_PAGE]], asked=asked, older=older)
 
 
 @routes.get("/runs/{name}")
-async def show(visit: PageRequest) -> Response:
-    core = visit.core
-    run = core[Runs].find(RunRef.parse(visit.name))
+async def show(request: PageRequest) -> Response:
+    core = request.core
+    run = core[Runs].find(RunRef.parse(request.name))
     if run.unadmitted:
         await core[Scheduler].settled()
         run = core.live[run.id]
-    view, own = run_view(visit, run), run.owner == visit.principal.person.id or visit.principal.admin
-    work = await (_of_array if run.progress else _of_one)(visit, run, own)
-    return visit.page(
+    view, own = run_view(request, run), run.owner == request.principal.person.id or request.principal.admin
+    work = await (_of_array if run.progress else _of_one)(request, run, own)
+    return request.page(
         "run.html",
         run=view,
         own=own,
         ends_at=ends_at(run),
-        rate=_rate(visit, run),
+        rate=_rate(request, run),
         payer=run.grant.payer,
         command=shlex.join(view["command"]) if view["command"] and not view["script"] else None,
         **work,
     )
 
 
-async def _of_array(visit: PageRequest, run: Run, own: bool) -> dict[str, object]:
-    found: dict[str, object] = {"tasks_cost": await visit.core[Browsing].array_cost(run.id)}
+async def _of_array(request: PageRequest, run: Run, own: bool) -> dict[str, object]:
+    found: dict[str, object] = {"tasks_cost": await request.core[Browsing].array_cost(run.id)}
     if own and run.request.sweep:
-        sweep, trials = await visit.core[Metrics].trials(visit.principal, RunRef(run.id))
-        sort = visit.query["sort"] or "trial", "down" in visit.query
+        sweep, trials = await request.core[Metrics].trials(request.principal, RunRef(run.id))
+        sort = request.query["sort"] or "trial", "down" in request.query
         return found | {"sweep": sweep, "trials": sorted_trials(trials, *sort), "sort": sort}
-    tasks = await visit.core[Browsing].runs(Wanted(array=run.id), None, _PAGE)
-    return found | {"tasks": [run_view(visit, task) for task in tasks]}
+    tasks = await request.core[Browsing].runs(Wanted(array=run.id), None, _PAGE)
+    return found | {"tasks": [run_view(request, task) for task in tasks]}
 
 
-async def _of_one(visit: PageRequest, run: Run, own: bool) -> dict[str, object]:
-    """What a slow or lost pool does not give is left out, so that the rest of the page still comes."""
-    core, ref = visit.core, RunRef(run.id)
+async def _of_one(request: PageRequest, run: Run, own: bool) -> dict[str, object]:
+    """Return the charts and artifacts for the page of a run that is not an array.
+
+    What a slow or unreachable pool does not give is left out, so that the rest of the page still loads.
+    """
+    core, ref = request.core, RunRef(run.id)
     found: dict[str, object] = {"use": use_charts(core[Samples].of(run), run.grant.shape)}
     if own and not run.attempts:
         found["artifacts"] = []
     elif own:
         with suppress(TimeoutError, Unavailable, Refused):
-            async with asyncio.timeout(_PATIENCE):
-                reported = await core[Metrics].of(visit.principal, ref, _POINTS)
+            async with asyncio.timeout(_POOL_TIMEOUT):
+                reported = await core[Metrics].of(request.principal, ref, _POINTS)
                 found |= {"reported": reported, "metric_charts": metric_charts(reported)}
-                if run.state.ended or not is_refresh(visit.request):  # each look may be a call to a cluster
-                    found["artifacts"] = await core[Artifacts].first_page(visit.principal, ref)
+                if run.state.ended or not is_refresh(request.request):  # each listing may be a call to a cluster
+                    found["artifacts"] = await core[Artifacts].first_page(request.principal, ref)
     return found
 
 
-def _rate(visit: PageRequest, run: Run) -> int:
+def _rate(request: PageRequest, run: Run) -> int:
     if run.latest or run.state.ended:
         return run.latest.rate if run.latest else 0
-    return visit.core[Pricing].highest_rate(run.grant.pool, run.grant.shape)
+    return request.core[Pricing].highest_rate(run.grant.pool, run.grant.shape)
 
 
 @routes.post("/runs/{name}/cancel")
-async def cancel(visit: PageRequest) -> Response:
-    run = await visit.core[Runs].cancel(visit.principal, RunRef.parse(visit.name))
-    return _done(visit, run, "has ended" if run.state.ended else "is being stopped")
+async def cancel(request: PageRequest) -> Response:
+    run = await request.core[Runs].cancel(request.principal, RunRef.parse(request.name))
+    return _done(request, run, "has ended" if run.state.ended else "is being stopped")
 
 
 @routes.post("/runs/{name}/hold")
-async def hold(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core[Runs].hold(visit.principal, RunRef.parse(visit.name)), "is held")
+async def hold(request: PageRequest) -> Response:
+    return _done(request, await request.core[Runs].hold(request.principal, RunRef.parse(request.name)), "is held")
 
 
 @routes.post("/runs/{name}/release")
-async def release(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core[Runs].release(visit.principal, RunRef.parse(visit.name)), "may start")
+async def release(request: PageRequest) -> Response:
+    return _done(request, await request.core[Runs].release(request.principal, RunRef.parse(request.name)), "may start")
 
 
 @routes.post("/runs/{name}/requeue")
-async def requeue(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core[Runs].requeue(visit.principal, RunRef.parse(visit.name)), "is requeued")
+async def requeue(request: PageRequest) -> Response:
+    return _done(
+        request, await request.core[Runs].requeue(request.principal, RunRef.parse(request.name)), "is requeued"
+    )
 
 
 @routes.post("/runs/{name}/extend")
-async def extend(visit: PageRequest) -> Response:
+async def extend(request: PageRequest) -> Response:
     return _done(
-        visit, await visit.core[ReservationLifecycle].extend(visit.principal, visit.name, _span(visit)), "has more time"
+        request,
+        await request.core[ReservationLifecycle].extend(request.principal, request.name, _span(request)),
+        "has more time",
     )
 
 
 @routes.post("/runs/{name}/keep-alive")
-async def keep_alive(visit: PageRequest) -> Response:
-    run = await visit.core[ReservationLifecycle].keep_alive(visit.principal, visit.name, _span(visit))
-    return _done(visit, run, "will not be stopped as idle in that time")
+async def keep_alive(request: PageRequest) -> Response:
+    run = await request.core[ReservationLifecycle].keep_alive(request.principal, request.name, _span(request))
+    return _done(request, run, "will not be stopped as idle in that time")
 
 
 @routes.post("/runs/{name}/start")
-async def start(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core[ReservationLifecycle].start(visit.principal, visit.name), "is being started")
+async def start(request: PageRequest) -> Response:
+    return _done(
+        request, await request.core[ReservationLifecycle].start(request.principal, request.name), "is being started"
+    )
 
 
 @routes.post("/runs/{name}/stop")
-async def stop(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core[ReservationLifecycle].stop(visit.principal, visit.name), "is being stopped")
+async def stop(request: PageRequest) -> Response:
+    return _done(
+        request, await request.core[ReservationLifecycle].stop(request.principal, request.name), "is being stopped"
+    )
 
 
 @routes.post("/runs/{name}/unpause")
-async def unpause(visit: PageRequest) -> Response:
-    return _done(visit, await visit.core[ReservationLifecycle].unpause(visit.principal, visit.name), "goes on")
+async def unpause(request: PageRequest) -> Response:
+    return _done(request, await request.core[ReservationLifecycle].unpause(request.principal, request.name), "goes on")
 
 
-def _span(visit: PageRequest) -> int:
-    if not (seconds := visit.form.read("time", lambda text: parse_span(text.removeprefix("+")))):
+def _span(request: PageRequest) -> int:
+    if not (seconds := request.form.read("time", lambda text: parse_span(text.removeprefix("+")))):
         raise BadInput("Give some time, as in 30m or 2h.")
     return seconds
 
 
-def _done(visit: PageRequest, run: Run, what: str) -> Response:
-    return visit.done(f"Run {run.label} {what}.", address("runs", run.id))
+def _done(request: PageRequest, run: Run, what: str) -> Response:
+    return request.done(f"Run {run.label} {what}.", address("runs", run.id))

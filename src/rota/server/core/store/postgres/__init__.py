@@ -1,4 +1,4 @@
-"""PostgreSQL, which unlike a file can go away, fall silent, or be taken by another server."""
+"""PostgreSQL, which unlike a file can go down, stop answering, or be taken over by another server."""
 
 from rota.server.core.store.postgres.database import Postgres
 

@@ -1,4 +1,4 @@
-"""Connections that never wait for ever, made from a URL that is never shown."""
+"""Connections to PostgreSQL. Each has a timeout, and no message shows the URL, which may have a password."""
 
 import math
 import re
@@ -41,7 +41,7 @@ class Address:
         self.name = f"{given.get('dbname', 'of PostgreSQL')} at {place or 'the default address'}"
 
     def engine(self, patience: float, **options: Any) -> Engine:
-        """Its connections fail after `patience` seconds of silence."""
+        """Return an SQLAlchemy engine whose connections fail after `patience` seconds without an answer."""
         usual = {"application_name": "rota", "connect_timeout": min(math.ceil(patience), 10), **_KEEPALIVES}
         settings: dict[str, Any] = {**usual, **self._given, "client_encoding": "UTF8"}
 
@@ -56,7 +56,7 @@ class Address:
 
 
 class _Connection(psycopg.Connection[Any]):
-    """No setting of libpq's covers a server that is frozen, since its kernel still answers."""
+    """A connection that times out. No setting of libpq's covers a frozen server, whose kernel still answers."""
 
     patience = math.inf
 
@@ -64,7 +64,10 @@ class _Connection(psycopg.Connection[Any]):
         return super().wait(self._watched(gen), *args, **kwargs)
 
     def _watched(self, exchange: PQGen[T]) -> PQGen[T]:
-        """psycopg resumes an exchange when its socket is ready, and with 0 ten times a second when it is not."""
+        """Wrap an exchange with the timeout.
+
+        psycopg resumes an exchange when its socket is ready, and with 0 ten times a second when it is not.
+        """
         heard = time.monotonic()
         try:
             awaited = next(exchange)

@@ -1,4 +1,4 @@
-"""Keeps a PostgreSQL database to one server, through any break.
+"""A PostgreSQL database that only one server writes to, even across broken connections.
 
 Every write goes through the one session that holds an advisory lock, and begins by checking the `tenure` row. So a
 server whose session broke writes again only if no other has started since, and none of its own commits is missing.
@@ -26,14 +26,14 @@ _END_SESSION = text("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHER
 class Postgres(Database):
     remote = True
     heartbeat = 5.0
-    # Seconds of silence after which each is given up.
+    # The timeouts, in seconds without an answer.
     look_up_patience = 2.0
     write_patience = 10.0
     query_patience = 300.0
     lock_patience = 3.0  # the session of a server that was just killed takes a moment to end
 
-    def __init__(self, url: str, site: str | None = None) -> None:
-        """With a `site`, it must be the database of that id."""
+    def __init__(self, url: str, expected_id: str | None = None) -> None:
+        """Connect, and take the lock. With `expected_id`, refuse a database that has another id."""
         address = Address(url)
         self.name = address.name
         readers = {"isolation_level": "AUTOCOMMIT", "pool_pre_ping": True, "pool_size": 2, "max_overflow": -1}
@@ -44,7 +44,7 @@ class Postgres(Database):
         self._server, self._commits = f"rota {secrets.token_hex(8)}", 0
         self._outage: str | None = None  # while it is set, reads fail at once
         try:
-            self.site = self._begin_tenure(site)
+            self.id = self._take_ownership(expected_id)
         except BaseException as error:
             self.dispose()
             if not isinstance(error, DBAPIError):
@@ -67,10 +67,10 @@ class Postgres(Database):
             if not self.blames_row(error):
                 if error.connection_invalidated or not self._session:
                     self._outage = cause(error)
-                self._hang_up()
+                self._close_session()
             raise
         except Superseded:
-            self._hang_up()
+            self._close_session()
             raise
         self._commits += 1
         self._outage = None
@@ -98,11 +98,12 @@ class Postgres(Database):
         return isinstance(error, DataError | IntegrityError) or _state(error) == _LIMIT_EXCEEDED
 
     def dispose(self) -> None:
-        self._hang_up()
+        self._close_session()
         for engine in (self._quick, self._patient):
             engine.dispose()
 
-    def _begin_tenure(self, site: str | None) -> str:
+    def _take_ownership(self, expected_id: str | None) -> str:
+        """Take the lock, migrate the schema and write this server into the `tenure` row. Return the database's id."""
         session = self._session = self._writer.connect()
         with session.begin():
             if (encoding := session.scalar(text("SHOW server_encoding"))) != "UTF8":
@@ -113,7 +114,7 @@ class Postgres(Database):
                 migrate(slow, self.name)
         with session.begin():
             found: str | None = session.scalar(select(tenure.c.site))
-            if site and site != found:
+            if expected_id and expected_id != found:
                 raise Refused(
                     f"The database {self.name} is not the one that this server's folder was used with.\n"
                     "Name that one, or give this one a new folder."
@@ -138,7 +139,7 @@ class Postgres(Database):
         session.execute(select(func.pg_advisory_lock(LOCK)))
         session.execute(select(func.set_config("application_name", self._server, False)))
 
-    def _hang_up(self) -> None:
+    def _close_session(self) -> None:
         if session := self._session:
             self._session = None
             session.invalidate()

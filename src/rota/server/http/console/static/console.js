@@ -33,7 +33,7 @@ async function download(event) {
   try {
     location.assign((await (await call(link.href)).json()).location);
   } catch (error) {
-    say(document.getElementById("trouble"), error.message);
+    say(document.getElementById("page-error"), error.message);
   }
 }
 document.addEventListener("click", download);

@@ -4,7 +4,7 @@ import { call, say } from "./calls.js";
 import { localise } from "./times.js";
 
 const post = (address, form) => call(address, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-const refusalIn = (form) => form.querySelector(".refusal") ?? document.getElementById("trouble");
+const refusalIn = (form) => form.querySelector(".refusal") ?? document.getElementById("page-error");
 
 function agreed(question, verb) {
   const dialog = document.getElementById("question");

@@ -30,17 +30,17 @@ async function refresh() {
 }
 
 async function keepCurrent() {
-  const trouble = document.getElementById("trouble");
+  const pageError = document.getElementById("page-error");
   let failed = false;
   while (document.querySelector("[data-live]")) {
     await pause(EVERY);
     await seen();
     try {
       await refresh();
-      if (failed) say(trouble, "");
+      if (failed) say(pageError, "");
       failed = false;
     } catch (error) {
-      say(trouble, `This page is out of date. ${error.message}`);
+      say(pageError, `This page is out of date. ${error.message}`);
       failed = true;
     }
   }

@@ -1,4 +1,4 @@
-"""What the demo's people do today. They are ordinary clients, each with a token."""
+"""Submits the demo's jobs. Each of its users is an ordinary client with a token."""
 
 import shlex
 import sys
@@ -61,7 +61,7 @@ service:
 """
 
 
-class Cast:
+class DemoUsers:
     def __init__(self, home: Path, admin: Transport) -> None:
         self._home, self._admin = home, admin
         tokens = {name: admin.post("/tokens", {"user": name, "name": "demo"})["token"] for name in TEAM_OF}
@@ -81,7 +81,7 @@ class Cast:
         self.top_up()
 
     def top_up(self) -> None:
-        """Keeps one short job going, so that there is something to see start and end."""
+        """Keep one short job going, so that there is something to see start and end."""
         if self._short is None or self._admin.get(f"/runs/{self._short}")["ended_at"]:
             with suppress(Refused, NotAllowed):  # whoever is trying the demo may have changed the rules
                 self._short = self._submit(next(self._turns), "quick-test", "3g.40gb:1", 90, 55)

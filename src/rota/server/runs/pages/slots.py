@@ -1,4 +1,4 @@
-"""Who holds what, as of one moment. It is made of frozen values, so it can be drawn off the loop."""
+"""Which run holds each slot of each node, at one moment. The values are frozen, so a thread can render them."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,8 @@ _WARM_UP = 20  # seconds; no program has its GPU busy from the first
 
 
 class SlotCell(NamedTuple):
+    """A GPU slot, with its latest reading and the run that holds it."""
+
     slot: Slot
     reading: Reading
     run: Run | None = None
@@ -25,13 +27,15 @@ class SlotCell(NamedTuple):
 
 
 class Machine(NamedTuple):
+    """A node, with its state and what runs hold of it."""
+
     pool: str
     node: Node
-    trouble: str | None
+    error: str | None
     state: str
     millicpus_held: int
     memory_held: int
-    seats: Sequence[SlotCell]
+    cells: Sequence[SlotCell]
     runs: Sequence[Run]
 
 
@@ -55,38 +59,44 @@ def machines(core: Core, now: float) -> list[Machine]:
 
 
 def totals(found: Sequence[Machine]) -> Totals:
-    held = [seat for machine in found for seat in machine.seats if seat.run]
-    usable = [seat for machine in found if not machine.trouble for seat in machine.seats if not seat.slot.trouble]
-    idle = [seat for seat in held if seat.idle]
-    unknown = held and all(seat.reading.utilization is None for seat in held)
+    held = [cell for machine in found for cell in machine.cells if cell.run]
+    usable = [cell for machine in found if not machine.error for cell in machine.cells if not cell.slot.trouble]
+    idle = [cell for cell in held if cell.idle]
+    unknown = held and all(cell.reading.utilization is None for cell in held)
     return Totals(
-        sum(len(machine.seats) for machine in found),
+        sum(len(machine.cells) for machine in found),
         len(held),
-        sum(not seat.run for seat in usable),
+        sum(not cell.run for cell in usable),
         None if unknown else len(idle),
     )
 
 
 def ends_at(run: Run) -> float | None:
-    """At the latest."""
+    """Return when a run reaches its time limit, or None if it has none or has not started."""
     return run.started_at + run.grant.time if run.started_at and run.grant.time else None
 
 
 def _machine(state: PoolState, node: Node, held: Sequence[tuple[Run, Share]], now: float) -> Machine:
     holders = {uuid: run for run, share in held for uuid in share.slots}
+    if state.trouble:
+        status = "unreachable"
+    elif node.trouble:
+        status = "closed"
+    else:
+        status = "error" if node.gpu_error else "up"
     return Machine(
         state.pool.name,
         node,
         state.trouble or node.trouble,
-        "unreachable" if state.trouble else "closed" if node.trouble else "error" if node.gpu_error else "up",
+        status,
         sum(share.millicpus for _, share in held),
         sum(share.memory for _, share in held),
-        [_seat(slot, holders.get(slot.uuid), state.inventory.readings, now) for slot in node.slots],
+        [_cell(slot, holders.get(slot.uuid), state.inventory.readings, now) for slot in node.slots],
         [run for run, _ in held],
     )
 
 
-def _seat(slot: Slot, run: Run | None, readings: Mapping[str, Reading], now: float) -> SlotCell:
+def _cell(slot: Slot, run: Run | None, readings: Mapping[str, Reading], now: float) -> SlotCell:
     reading = readings.get(slot.uuid) or Reading()
     if not run:
         return SlotCell(slot, reading)
