@@ -14,18 +14,31 @@ from sqlalchemy import select
 
 from rota.engines.protocol import Rejected, RunsContainers, Unreachable
 from rota.model.checks import Check, Health
+from rota.model.people import Principal
 from rota.model.sizes import RESERVE
 from rota.model.words import counted, format_size, listed
+from rota.server.core.core import Core, result_of
 from rota.server.core.store.store import Store
 from rota.server.core.store.tables import runs
 from rota.server.features.volumes.attachments import Attachments
 from rota.server.pools.registry import Pools
+from rota.server.runs.damage import Damage
 from rota.storage import quarantine
 
 _MARKER = "forgotten"  # the name of the run by which a restore reserves ids
 _BY_RUN = ("outputs/*", "shipped/*", "artifacts/[!c]*/*", "artifacts/copies/*/*", "logs/*/*")
 _MOST_NAMED = 10
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.sshfs")
+
+
+async def all_checks(core: Core, principal: Principal, config_changed: bool) -> list[Check]:
+    """Return every check, the features' included. Damaged records are set aside first, so that the checks name them."""
+    core[Damage].set_aside()
+    config = config_check(core.home, config_changed)
+    checks = [config, *await examine(core.home, core.store, core[Pools]), *core.faults.checks()]
+    for more in core.hooks.checks:
+        checks += await result_of(more(principal))
+    return checks + await unrecorded_checks(core.home, core.store, core[Attachments], core[Pools])
 
 
 async def examine(home: Path, store: Store, pools: Pools) -> list[Check]:

@@ -48,6 +48,7 @@ from rota.server.runs.changes import Changes
 from rota.server.runs.damage import Damage
 from rota.server.runs.dependencies import Dependents
 from rota.server.runs.explanations import Explanations
+from rota.server.runs.output import artifact_routes
 from rota.server.runs.output import routes as output_routes
 from rota.server.runs.output.artifacts import Artifacts
 from rota.server.runs.output.metrics import Metrics
@@ -67,7 +68,16 @@ from rota.server.scheduler.service import Scheduler
 from rota.server.scheduler.snapshot_builder import SnapshotBuilder
 from rota.server.settings import Settings
 
-_ROUTES = (run_routes, output_routes, pool_routes, people_routes, sign_in_routes, quota_routes, server_routes)
+_ROUTES = (
+    run_routes,
+    output_routes,
+    pool_routes,
+    people_routes,
+    sign_in_routes,
+    quota_routes,
+    server_routes,
+    artifact_routes,
+)
 _PAGES = (
     "people.sign_in.pages",
     "people.pages",

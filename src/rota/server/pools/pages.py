@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from rota.model.computes import DEFAULT_COMPUTES
 from rota.server.features.manifests.formats.documents import write_documents
-from rota.server.features.manifests.formats.files import as_document
+from rota.server.features.manifests.formats.files import Formats
 from rota.server.features.manifests.model import Type
 from rota.server.features.manifests.service import Resources
 from rota.server.http.console.requests import PageRequest, Routes
@@ -21,7 +21,7 @@ routes = Routes(admin=True)
 @routes.get("/admin/pools")
 async def pools(request: PageRequest) -> Response:
     core = request.core
-    documents = map(as_document, core[Resources].get(request.principal, Type.COMPUTE, None))
+    documents = map(core[Formats].as_document, core[Resources].get(request.principal, Type.COMPUTE, None))
     return request.page(
         "admin/pools.html",
         pools=list(core[Pools]),

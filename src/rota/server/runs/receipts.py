@@ -13,16 +13,14 @@ from rota.server.pools.registry import Pools
 from rota.server.quotas.credits import HOUR, cost
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.pricing import Pricing
+from rota.server.runs.submit.fields import PARSERS
 from rota.server.runs.submit.grants import cautions, memory_warnings, time_warnings
 from rota.server.runs.submit.parsing import Submission, read_submission
 from rota.server.runs.submit.service import Submissions, Submit
 
 _LONG_RUN = 7 * 86400  # what a run with no time limit is assumed to last
-# The fields of a request that Rota's own options fill in.
-_OPTIONS = (
-    *("name", "pool", "compute", "image", "team", "project", "gpus", "millicpus", "memory", "nodes", "time", "array"),
-    *("after", "retries", "mounts", "secrets", "publish", "spill", "preemptible"),
-)
+# The fields of a request that a repeated key is compared by: those that Rota's own options fill in, except `hold`.
+_OPTIONS = ("mounts", *(parser.field for parser in PARSERS.values() if parser.field != "hold"))
 
 
 class Receipt(NamedTuple):

@@ -11,8 +11,8 @@ from rota.model.dependencies import RunRef
 from rota.model.runs import Run
 from rota.server.features.disk.logs import Retention
 from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.http.replies import Bytes
 from rota.server.runs.output.artifacts import Artifacts
-from rota.server.runs.output.routes import Bytes
 from rota.server.runs.output.streams import Streams
 
 routes = Routes()
