@@ -46,7 +46,7 @@ def timed(work: Callable[[], object]) -> float:
 
 
 class System:
-    """Whichever has its sbatch, squeue and scancel in `programs`."""
+    """Slurm or Rota, driven through the sbatch, squeue and scancel in `programs`."""
 
     def __init__(self, programs: Path) -> None:
         self._programs = programs
@@ -72,7 +72,7 @@ class System:
         return figures
 
     def queue(self, jobs: int) -> dict[str, float]:
-        """Slurm has no call that takes many jobs."""
+        """Queue the jobs one by one, because Slurm has no call that takes many."""
         seconds = timed(lambda: [self("sbatch", *SMALL, "--wrap", "true") for _ in range(jobs)])
         return {SINGLY: seconds, BATCHES: seconds}
 
@@ -88,7 +88,7 @@ class System:
         return float(self._until(stamp.read_text)) - before
 
     def _array(self) -> float:
-        """Until the last task has run. Asking the scheduler meanwhile would slow it."""
+        """Time an array until its last task has run. It does not poll the scheduler, which would slow it."""
         done, before = Path("done"), time.time()
         done.write_text("")
         self("sbatch", *SMALL, f"--array=1-{TASKS}", "--wrap", f"echo >> {done}")

@@ -69,7 +69,7 @@ def through_rota(lab: CloudLab) -> float:
 
 
 def at_rest(lab: CloudLab) -> tuple[int, int]:
-    """A new server's memory, and its processes."""
+    """Return a new server's memory use, and its processes."""
     lab("server", "stop")
     lab("server", "start")
     time.sleep(1)

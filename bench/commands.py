@@ -63,7 +63,7 @@ class Server:
         return time.perf_counter() - before
 
     def time_to_start(self) -> float:
-        """The job is `date`, so its output is the moment at which it ran."""
+        """Time a job's start. The job is `date`, so its output is the moment at which it ran."""
         time.sleep(QUIET)
         before = time.time()
         run = self.run("rota", "submit", "--time", "1m", "--", "date", "+%s.%N").strip()
@@ -71,13 +71,13 @@ class Server:
         return float(self.run("rota", "logs", "--follow", run)) - before
 
     def processes(self) -> list[Path]:
-        """The server and its launcher. A supervisor belongs to its job."""
+        """Return the server and its launcher. A supervisor counts as part of its job."""
         server = Path("/proc", str(json.loads(self.run("rota", "server", "status", "--json"))["pid"]))
         return [server, *(each for each in Path("/proc").glob("[0-9]*") if stat(each)[1:2] == [server.name])]
 
 
 def stat(process: Path) -> list[str]:
-    """The fields of proc_pid_stat(5) that follow the name."""
+    """Return the fields of proc_pid_stat(5) that follow the name."""
     try:
         return (process / "stat").read_text().rpartition(")")[2].split()
     except OSError:
@@ -89,7 +89,7 @@ def cpu_seconds(processes: list[Path]) -> float:
 
 
 def measure(server: Server, rounds: int, idle: float) -> Figures:
-    """Each round times every command once, so that a change in the machine's load meets them all alike."""
+    """Time every command once a round, so that a change in the machine's load affects them all alike."""
     samples = [
         {
             BASELINE: server.timed("python", "-c", "pass"),
@@ -128,7 +128,10 @@ def installed_server(venv: Path | None) -> Iterator[Server]:
 
 @contextmanager
 def long_queue(server: Server, waiting: int) -> Iterator[None]:
-    """One job holds every GPU, and the rest wait for them. The timed jobs need none, and pass the whole queue."""
+    """Measure behind a long queue.
+
+    One job holds every GPU, and the rest wait for them. The timed jobs need none, and pass the whole queue.
+    """
     sizes = ("--gpus", "4", "--cpus", "4", "--memory", "8G", "--time", "2h")
     holder = server.run("rota", "submit", *sizes, "--", "sleep", "7200").strip()
     try:
@@ -141,7 +144,7 @@ def long_queue(server: Server, waiting: int) -> Iterator[None]:
 
 
 def report(empty: Figures, full: Figures, waiting: int) -> bool:
-    """Prints the table, and says whether every target is met."""
+    """Print the table, and return whether every target is met."""
 
     def times(name: str) -> list[str]:
         ratio = "" if name == BASELINE else "**{:.1f}x**, "

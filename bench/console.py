@@ -1,4 +1,4 @@
-"""How quick the console's pages are on a large site, and what open ones cost jobs. Prints a Markdown table.
+"""How quick the console's pages are on a busy server, and what open ones cost jobs. Prints a Markdown table.
 
     .venv/bin/python bench/console.py
 
@@ -30,8 +30,8 @@ BASELINE = "/sign-in"
 
 
 @contextmanager
-def busy_site(runs: int) -> Iterator[tuple[Server, int]]:
-    """The server, and a run with a log of 1 GB."""
+def busy_server(runs: int) -> Iterator[tuple[Server, int]]:
+    """Set up a busy server, and a run with a log of 1 GB."""
     with tempfile.TemporaryDirectory(prefix="rota-bench-") as folder, rota.Client(home=folder) as client:
         home, server = Path(folder), Server(Path(sys.prefix), Path(folder))
         (home / "config.toml").write_text(CONFIG)
@@ -64,7 +64,7 @@ def timed(browser: httpx2.Client, path: str) -> float:
 
 
 def keep_open(url: str, cookies: dict[str, str], paths: list[str]) -> None:
-    """As each page's script does. Browsers are on other machines, so here they take only spare time."""
+    """Poll as an open page's script does. Real browsers are on other machines, so this takes only spare CPU time."""
 
     async def page(client: httpx2.AsyncClient, number: int) -> None:
         await asyncio.sleep(REFRESH * number / OPEN_PAGES)
@@ -81,7 +81,7 @@ def keep_open(url: str, cookies: dict[str, str], paths: list[str]) -> None:
 
 
 def start_times(server: Server, browser: httpx2.Client, paths: list[str], rounds: int) -> tuple[float, float]:
-    """With no page open, measured before and after, and with them all."""
+    """Time jobs' starts with every page open, and before and after that with none."""
     alone = [server.time_to_start() for _ in range(rounds // 2)]
     pages = Process(target=keep_open, args=(str(browser.base_url), dict(browser.cookies), paths))
     pages.start()
@@ -102,7 +102,7 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=8)
     args = parser.parse_args()
-    with busy_site(args.runs) as (server, talker):
+    with busy_server(args.runs) as (server, talker):
         browser, run = sign_in(server), f"/runs/{talker + 1}"
         pages = {
             "Sign-in, which reads nothing": BASELINE,

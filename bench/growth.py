@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import psutil
 from commands import Server, hardware
-from scale import site, until
+from scale import temporary_server, until
 
 import rota
 
@@ -50,7 +50,7 @@ def requeues(_: Server, client: rota.Client, count: int) -> None:
 
 
 def cpu_seconds(work: Work, count: int) -> float:
-    with site(CONFIG) as (server, home), rota.Client(home=home) as client:
+    with temporary_server(CONFIG) as (server, home), rota.Client(home=home) as client:
         client.wait(client.submit(["true"]))  # so that what is loaded at first use is not counted
         process = psutil.Process(int(server.processes()[0].name))
         before = sum(process.cpu_times()[:2])

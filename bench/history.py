@@ -36,7 +36,7 @@ COPIES = (
 
 
 def first_stretch(seconds: float) -> Iterator[Record]:
-    """By people who all have this account."""
+    """Make the first part of the history. All its users have this Unix account."""
     chance, teams = random.Random(1), [f"team{n}" for n in range(8)]
     people = [Person(n + 1, f"user{n}", None, os.geteuid(), not n, (teams[n % 8],)) for n in range(PEOPLE)]
     starts = ((NOW - 3600 - YEAR + seconds * n / STRETCH, chance.choice(people)) for n in range(STRETCH))
@@ -46,7 +46,7 @@ def first_stretch(seconds: float) -> Iterator[Record]:
 
 
 def make_history(home: Path, runs: int, latest: int | None = None) -> None:
-    """With `latest`, the database has only that many of them, from the end of the year."""
+    """Write the year's runs to the database. With `latest`, write only that many, from the end of the year."""
     stretches, adapter = runs // STRETCH, TypeAdapter(Run)
     seconds, next_run = YEAR / stretches, FIRST_ID + STRETCH
     asyncio.run(past.save(home, first_stretch(seconds)))

@@ -68,7 +68,7 @@ def time_start(cluster: KubernetesCluster, lab: Lab, bare: bool) -> float:
 
 
 def calls_while_waiting(cluster: KubernetesCluster, lab: Lab, jobs: int, seconds: float) -> int:
-    """All but the renewals of the pool's two watches, from the first waiting job's submit on."""
+    """Measure the API calls from the first waiting job's submit on, except renewals of the pool's two watches."""
     whole = (*SMALL, "--gpus", 4, "--time", "1h")
     holders = [lab.submit(*whole, "--", "sleep", 3600) for _ in range(2)]
     for run in holders:

@@ -47,7 +47,7 @@ def full_cluster(dice: random.Random) -> tuple[list[Node], list[Holder]]:
 
 
 def queue(dice: random.Random, length: int) -> list[Group]:
-    """Hardly any two are equal, which is the planner's worst case."""
+    """Make waiting runs of which hardly any two are equal, which is the planner's worst case."""
     groups: dict[Ask, list[Entry]] = {}
     for run_id in range(100_000, 100_000 + length):
         gpus, nodes = dice.choice([(1, 1), (1, 1), (1, 1), (2, 1), (2, 1), (4, 1), (8, 1), (8, 2), (8, 4), (4, 16)])
@@ -57,7 +57,7 @@ def queue(dice: random.Random, length: int) -> list[Group]:
 
 
 def seconds(snapshot: Snapshot) -> float:
-    """Of CPU, the least of three passes."""
+    """Return the CPU time of the quickest of three passes."""
     times = []
     for _ in range(3):
         before = time.process_time()

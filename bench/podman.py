@@ -23,7 +23,7 @@ def server_on_podman():
 
 
 def beside(podman, *command):
-    """Runs it where the daemon is, and gives its stderr."""
+    """Run a command in the daemon's namespaces, and return its stderr."""
     return subprocess.run(podman.beside(*command), check=True, capture_output=True).stderr
 
 
@@ -35,7 +35,10 @@ def timed(lab, quiet, *arguments):
 
 
 def report(bare_name, name, rounds, target):
-    """Each round has the bare time and Rota's, and the first only warms up. Gives whether the target is missed."""
+    """Print the table, and return whether the target is missed.
+
+    Each round has the bare time and Rota's. The first round only warms up.
+    """
     bare, ours = map(statistics.median, zip(*rounds[1:], strict=True))
     print("| Command | Median | Ratio | Target |\n|---|---|---|---|")
     print(f"| `{bare_name}` | {bare * 1000:.0f} ms | 1 | |")

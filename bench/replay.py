@@ -36,7 +36,7 @@ CONSTANTS = [
 
 
 def report(label: str, jobs: Sequence[Job], scenario: Scenario) -> float:
-    """Prints a row, and gives the CPU time."""
+    """Print a row, and return the CPU time."""
     before = time.process_time()
     _, slowdown, mean, longest, _ = measure(replay(jobs, scenario), scenario)
     took = time.process_time() - before

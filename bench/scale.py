@@ -43,7 +43,7 @@ class Row(NamedTuple):
 
 
 @contextmanager
-def site(config: str, prepare: Callable[[Path], None] = lambda _: None) -> Iterator[tuple[Server, Path]]:
+def temporary_server(config: str, prepare: Callable[[Path], None] = lambda _: None) -> Iterator[tuple[Server, Path]]:
     with tempfile.TemporaryDirectory(prefix="rota-bench-") as folder:
         home, server = Path(folder), Server(Path(sys.prefix), Path(folder))
         (home / "config.toml").write_text(config)
@@ -69,19 +69,19 @@ def megabytes(process: Path, file: str, field: str) -> float:
     return int(found[1]) * 1024 / 1e6
 
 
-def has_recap(home: Path) -> bool:
-    """A server that made this history itself would have kept one as it went."""
+def has_checkpoint(home: Path) -> bool:
+    """Return whether the ledger has a checkpoint, as it would if the server had made this history itself."""
     with closing(sqlite3.connect(home / "rota.db")) as database:
         return bool(database.execute("SELECT 1 FROM settings WHERE kind = 'recap'").fetchall())
 
 
 def history() -> Iterator[Row]:
-    """Two servers take turns. They have the same latest runs, so their commands print as much."""
+    """Time commands on a young and an old server in turn. Both have the same latest runs, so they print as much."""
     with (
-        site(CONFIG, lambda home: make_history(home, PAST, RECENT)) as (young, young_home),
-        site(CONFIG, lambda home: make_history(home, PAST)) as (old, old_home),
+        temporary_server(CONFIG, lambda home: make_history(home, PAST, RECENT)) as (young, young_home),
+        temporary_server(CONFIG, lambda home: make_history(home, PAST)) as (old, old_home),
     ):
-        until(lambda: has_recap(young_home) and has_recap(old_home))
+        until(lambda: has_checkpoint(young_home) and has_checkpoint(old_home))
         jobs = {server: server.run("rota", "submit", "--", "echo", "hello").strip() for server in (young, old)}
         times: defaultdict[tuple[str, Server], list[float]] = defaultdict(list)
         for command in COMMANDS * ROUNDS:
@@ -97,12 +97,12 @@ def history() -> Iterator[Row]:
 
 
 def waiting() -> Iterator[Row]:
-    """Each job has a command of its own, and there are 200 sizes. They wait for one that holds every GPU."""
+    """Measure a long queue behind a job that holds every GPU. Each job has its own command, in one of 200 sizes."""
     jobs = (
         {"command": ["python", "train.py", f"--seed={n}"], "gpus": 1 + n % 4, "time": f"{10 + n // 4 % 50}m"}
         for n in range(WAITING)
     )
-    with site(CONFIG) as (server, home), rota.Client(home=home) as client:
+    with temporary_server(CONFIG) as (server, home), rota.Client(home=home) as client:
         holder = client.submit(["sleep", "1d"], gpus=4, cpus=4, time="1d")
         try:
             client.submit_many(jobs)
@@ -118,7 +118,7 @@ def waiting() -> Iterator[Row]:
 
 
 def family(server: Server) -> list[Path]:
-    """The server and all that descends from it."""
+    """Return the server and all its descendants."""
     parents = {each: stat(each)[1:2] for each in Path("/proc").glob("[0-9]*")}
     found = server.processes()[:1]
     for process in found:
@@ -127,7 +127,7 @@ def family(server: Server) -> list[Path]:
 
 
 def running() -> Iterator[Row]:
-    """All that the server, its launcher and the supervisors gain is put down to the jobs."""
+    """Measure what running jobs cost: all that the server, its launcher and the supervisors gain."""
 
     def is_job(process: Path) -> bool:
         return (process / "comm").read_text() == "sleep\n"
@@ -135,7 +135,7 @@ def running() -> Iterator[Row]:
     def held() -> float:
         return sum(megabytes(each, "smaps_rollup", "Pss") for each in family(server) if not is_job(each))
 
-    with site(ROOMY) as (server, home), rota.Client(home=home) as client:
+    with temporary_server(ROOMY) as (server, home), rota.Client(home=home) as client:
         until(lambda: len(family(server)) == 2)  # what it started to try the machine has gone
         before = held()
         jobs = client.submit_many({"command": ["sleep", "1d"], "cpus": 1, "memory": "1G"} for _ in range(RUNNING))

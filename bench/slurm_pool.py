@@ -32,7 +32,7 @@ def logged_at(log: Path, words: str) -> float:
 
 
 def time_to_start(slurm: SlurmCluster, *submit: object) -> float:
-    """The job writes the moment at which it ran."""
+    """Time a job's start. The job writes the moment at which it ran."""
     stamp, logs = slurm.folder / "stamp", slurm.folder / "log"
     stamp.unlink(missing_ok=True)
     typed = float(slurm("sh", "-c", 'date +%s.%N; exec "$@" >/dev/null', "sh", *submit, f"date +%s.%N >{stamp}").stdout)
@@ -43,15 +43,15 @@ def time_to_start(slurm: SlurmCluster, *submit: object) -> float:
 
 
 def load(slurm: SlurmCluster, waiting: int, seconds: float) -> tuple[float, float]:
-    """Questions to slurmctld a minute, and the liaison's share of a core, with that many jobs in Slurm's queue."""
+    """Return calls to slurmctld a minute, and the remote helper's share of a core, with that many jobs queued."""
     more = waiting - len(slurm("squeue", "--noheader", "--states=pending").stdout.splitlines())
     slurm(ROTA, "submit", "--pool", "hpc", "--gpus", "1", "--array", f"1-{more}", "--", "true")
     until(lambda: time.sleep(1) or len(slurm("squeue", "-h", "--states=pending").stdout.splitlines()) == waiting, 600)
     time.sleep(10)  # a new job is asked about sooner, twice
-    (liaison,) = (each for each in psutil.Process().children(recursive=True) if "rota-liaison" in each.cmdline())
+    (helper,) = (each for each in psutil.Process().children(recursive=True) if "rota-liaison" in each.cmdline())
 
     def counters() -> tuple[int, float]:
-        return sum(map(int, QUESTIONS.findall(slurm("sdiag").stdout))), sum(liaison.cpu_times()[:2])
+        return sum(map(int, QUESTIONS.findall(slurm("sdiag").stdout))), sum(helper.cpu_times()[:2])
 
     before = counters()
     time.sleep(seconds)
@@ -82,7 +82,7 @@ def main() -> int:
     queues = f"10 and {args.waiting:,} waiting"
     requests = f"{few[0]:.1f}, {many[0]:.1f} | no more{'' if steady else ' (missed)'}"
     print(f"| Requests to slurmctld a minute, {queues} | {requests} |")
-    print(f"| The liaison's share of a core, {queues} | {few[1]:.2f}%, {many[1]:.2f}% | |")
+    print(f"| The remote helper's share of a core, {queues} | {few[1]:.2f}%, {many[1]:.2f}% | |")
     print(f"\nMedians of {args.rounds} rounds, on {hardware()}.")
     return 0 if quick and steady else 1
 

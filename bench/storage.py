@@ -67,7 +67,7 @@ def time_to_start(lab, *options):
 
 
 def peak_memory(lab, *arguments):
-    """Of the command, and of the server with its rclone."""
+    """Return the peak memory of the command, and of the server with its rclone."""
     server, peaks = psutil.Process(lab.pid), [0, 0]
     with lab.start("cp", *arguments) as client:
         while client.poll() is None:

@@ -33,14 +33,14 @@ def new_layer(inputs: int, units: int, rng: random.Random) -> Layer:
 
 
 def forward(model: list[Layer], point: list[float]) -> tuple[list[float], list[float]]:
-    """The hidden layer's activations, and each arm's probability."""
+    """Return the hidden layer's activations, and each arm's probability."""
     hidden = [*(math.tanh(sum(map(mul, row, point))) for row in model[0]), 1.0]
     scores = [math.exp(sum(map(mul, row, hidden))) for row in model[1]]
     return hidden, [score / sum(scores) for score in scores]
 
 
 def learn(model: list[Layer], point: list[float], arm: int) -> float:
-    """One step of gradient descent on the cross-entropy. Returns the loss before it."""
+    """Take one step of gradient descent on the cross-entropy, and return the loss before it."""
     hidden, chances = forward(model, point)
     errors = [chance - (index == arm) for index, chance in enumerate(chances)]
     columns = list(zip(*model[1], strict=True))
@@ -57,13 +57,13 @@ def accuracy(model: list[Layer], examples: list[Example]) -> float:
 
 
 def checkpoint_path() -> Path | None:
-    """A run keeps its id when it is requeued. The workspace is shared with other runs."""
+    """Return a path named for the run's id, which survives a requeue. Other runs share the workspace."""
     workspace = os.environ.get("ROTA_WORKSPACE")
     return Path(workspace, f"train-{os.environ['ROTA_RUN_ID']}.json") if workspace else None
 
 
 def save(path: Path, epoch: int, model: list[Layer]) -> None:
-    """By renaming, so that being stopped halfway leaves the last checkpoint whole."""
+    """Save by renaming, so that being stopped halfway leaves the last checkpoint whole."""
     draft = path.with_suffix(".new")
     draft.write_text(json.dumps([epoch, model]))
     draft.replace(path)

@@ -27,7 +27,7 @@ def spirals(count: int, seed: int, device: torch.device) -> tuple[torch.Tensor, 
 
 
 def checkpoint_path() -> Path | None:
-    """A run keeps its id when it is requeued. The workspace is shared with other runs."""
+    """Return a path named for the run's id, which survives a requeue. Other runs share the workspace."""
     workspace = os.environ.get("ROTA_WORKSPACE")
     return Path(workspace, f"train-{os.environ['ROTA_RUN_ID']}.pt") if workspace else None
 

@@ -1,3 +1,5 @@
+"""The fixtures that tests of several subjects share, and the `--quick` option."""
+
 import os
 import shutil
 import signal
@@ -12,8 +14,10 @@ from tests.support.containers import ContainerHost
 from tests.support.lab import FOUR_GPUS, Lab
 from tests.support.minio import Minio
 from tests.support.nursery import Nursery
+from tests.support.postgres import PostgresServer
 from tests.support.released import Released, install_release
 from tests.support.shared import Shared
+from tests.support.simulated_clock import clockwork
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.ssh_gateway import SshGateway
 from tests.support.users import public_install, unix_user
@@ -24,17 +28,24 @@ settings.load_profile("rota")
 # A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-
-# A test that has one of these starts a server process, makes Unix accounts, or needs a system program.
-_SLOW_FIXTURES = {"nursery", "public_root", "minio", "kubernetes_cluster", "postgres"}
+# `--quick` leaves out a test that uses one of these fixtures, directly or through another fixture. Each starts a server
+# process, makes Unix accounts, or needs a system program.
+_NOT_QUICK_FIXTURES = {"lab", "nursery", "public_root", "minio", "kubernetes_cluster", "postgres"}
+# It also leaves out a test with one of these marks. Hypothesis marks its property and fuzz tests itself.
+_NOT_QUICK_MARKS = {"not_quick", "skipif", "hypothesis"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only tests that need no system program or server process")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "not_quick: left out by --quick; needs a system program, or takes seconds")
+
+
 def _is_quick(item):
-    return _SLOW_FIXTURES.isdisjoint(item.fixturenames) and not item.get_closest_marker("skipif")
+    marks = {mark.name for mark in item.iter_markers()}
+    return _NOT_QUICK_FIXTURES.isdisjoint(item.fixturenames) and _NOT_QUICK_MARKS.isdisjoint(marks)
 
 
 @pytest.hookimpl(trylast=True)
@@ -51,18 +62,21 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def nursery():
+    """Forks servers as the user who runs the tests."""
     with Nursery() as nursery:
         yield nursery
 
 
 @pytest.fixture(scope="session")
 def public_nursery(public_bin):
+    """Forks root's servers from the copy of Rota that every user can read."""
     with Nursery(public_bin / "python") as nursery:
         yield nursery
 
 
 @pytest.fixture(scope="session")
 def rootless_nursery(public_bin, unix_users):
+    """Forks servers as alice."""
     user = unix_users["alice"]
     with Nursery(public_bin / "python", user=user.pw_uid, group=user.pw_gid, extra_groups=[user.pw_gid]) as nursery:
         yield nursery
@@ -79,6 +93,13 @@ def lab(tmp_path, nursery):
     lab.close()
 
 
+@pytest.fixture
+def world(tmp_path):
+    """A server in the test's own process, with a scripted engine and a simulated clock."""
+    with clockwork(tmp_path) as world:
+        yield world
+
+
 @pytest.fixture(scope="session")
 def public_root():
     """A folder that other users can reach, as pytest's own are not."""
@@ -92,6 +113,7 @@ def public_root():
 
 @pytest.fixture
 def public_path(public_root):
+    """Like `tmp_path`, but other users can reach it."""
     folder = Path(tempfile.mkdtemp(dir=public_root))
     folder.chmod(0o755)
     return folder
@@ -99,19 +121,20 @@ def public_path(public_root):
 
 @pytest.fixture(scope="session")
 def public_bin(public_root):
+    """The folder of a `rota` that every user can run."""
     return public_install(public_root / "venv")
 
 
 @pytest.fixture(scope="session")
 def unix_users(public_root):
-    """The pwd entries of three real accounts, by the start of their names."""
+    """The pwd entries of three real accounts, under the keys "alice", "bob" and "carol"."""
     with ExitStack() as stack:
         yield {name: stack.enter_context(unix_user(name, public_root)) for name in ("alice", "bob", "carol")}
 
 
 @pytest.fixture
 def rootless(public_path, public_bin, unix_users, rootless_nursery):
-    """Like `lab`, but an ordinary user's."""
+    """Like `lab`, but the server runs as an ordinary user."""
     user = unix_users["alice"]
     for name in ("home", "work"):
         (public_path / name).mkdir()
@@ -167,7 +190,7 @@ def minio():
 
 @pytest.fixture(scope="session")
 def podman(public_root):
-    """Root's, in namespaces of its own. `podman.serve(lab)` has a server use it."""
+    """A real Podman, run by root in its own namespaces. `podman.serve(lab)` makes a server use it."""
     with ContainerHost(public_root, "podman") as host:
         yield host
 
@@ -176,6 +199,26 @@ def podman(public_root):
 def docker(public_root):
     with ContainerHost(public_root, "docker") as host:
         yield host
+
+
+@pytest.fixture(scope="session")
+def _postgres_server():
+    server = PostgresServer()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def postgres(_postgres_server):
+    """A real PostgreSQL, started again if an earlier test stopped it."""
+    _postgres_server.start()
+    return _postgres_server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.not_quick)])
+def database_url(request):
+    """The URL of an empty database of each kind. For SQLite it is None."""
+    return request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -190,7 +233,7 @@ def pytest_sessionfinish(session):
 
 
 def _unexpected_skips(reporter):
-    """CI installs all that the tests need, so there only missing public data is a reason to skip."""
+    """Return the skips that fail the run. CI installs every program, so only missing public data excuses one."""
     skipped = reporter.stats.get("skipped", []) if os.environ.get("ROTA_TEST_NO_SKIP") else []
     return [report for report in skipped if "ROTA_TEST_DATA" not in str(report.longrepr)]
 

@@ -1,4 +1,4 @@
-"""What control relies on, held against every engine."""
+"""What the server relies on, checked against every engine."""
 
 import asyncio
 import os
@@ -26,7 +26,7 @@ from tests.support.lab import remove_cgroups, until
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.not_quick]
 
 ATTEMPT = AttemptId(1000, 1)
 

@@ -11,6 +11,7 @@ from rota.engines.remote.connection import HelperConnection
 from rota.engines.remote.mirrors import Mirror
 from rota.engines.slurm.cluster import SlurmCommands
 from rota.engines.slurm.storage import bring_log
+from rota.node.remote import helper
 from rota.node.spool import Spool
 
 pytestmark = pytest.mark.anyio
@@ -48,3 +49,8 @@ async def test_a_log_that_stays_on_the_cluster_is_told_of_again_by_a_server_that
     kept.unlink()
     assert size == 8 << 40
     assert [f"It is at {kept} on" in each for each in told] == [True, True]
+
+
+def test_a_cluster_folder_with_an_unset_variable_is_refused():
+    with pytest.raises(OSError, match="does not set"):
+        helper.surroundings("$NO_SUCH_SCRATCH/rota")

@@ -16,7 +16,7 @@ from tests.support import relay
 from tests.support.kubernetes_cluster import KubernetesCluster
 from tests.support.minio import Minio
 from tests.support.nursery import Nursery
-from tests.support.postgres import Cluster
+from tests.support.postgres import PostgresServer
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.ssh_gateway import SshGateway
 from tests.support.users import public_install, unix_user
@@ -53,7 +53,7 @@ class Beds(ExitStack):
         self.users = [self.enter_context(unix_user(f"user{number}", folder)) for number in range(_USERS)]
         self.careless = {name: self.enter_context(unix_user(name, folder)) for name in ("bytes", "inodes", "records")}
         self.minio = self.enter_context(Minio())
-        self.postgres = self.enter_context(closing(Cluster()))
+        self.postgres = self.enter_context(closing(PostgresServer()))
         if "slurm" in self.pools:
             self.slurm = self.enter_context(SlurmCluster(folder / "slurm"))
             # The first user's jobs stay on the local pool, so theirs is the login that asks for a second factor.

@@ -145,3 +145,9 @@ def test_a_personal_server_serves_nobody_else_on_any_port(rootless, unix_users):
     for path in ("/openapi.json", "/metrics", "/v1/server", "/v1/runs"):
         assert (status_of(status["url"], f"GET {path}"), status_of(proxy, f"GET {path}")) == (401, 404)
     assert status_of(status["url"], "GET /v1/runs", rootless("token", "create").stdout.strip()) == 200
+
+
+def test_others_see_that_a_run_failed_but_not_the_program_that_it_named(shared):
+    run = shared.bob.submit("--name", "x", "--", "/secret/program")
+    assert "/secret/program" in shared.bob.finish(run)["reason"]
+    assert "secret" not in str(shared.carol.show(run))

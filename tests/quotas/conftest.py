@@ -1,13 +1,5 @@
 import pytest
 
-from tests.support.simulated_clock import clockwork
-
-
-@pytest.fixture
-def world(tmp_path):
-    with clockwork(tmp_path) as world:
-        yield world
-
 
 @pytest.fixture
 def me(lab):

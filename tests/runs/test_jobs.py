@@ -194,3 +194,17 @@ def test_a_submitted_job_survives_the_end_of_its_login_session(lab):
     gate.open()
     lab("wait", run)
     assert lab.pid == server
+
+
+def test_an_empty_log_and_a_failed_array_say_where_to_look(lab):
+    run = lab.submit("--hold", "--", "echo a && echo b")
+    waiting = lab("logs", run)
+    assert (waiting.stdout, f"no output yet. Run {run} is pending. Held" in waiting.stderr) == ("", True)
+    with lab.start("logs", "-f", run) as follower:
+        assert "is pending. Held" in follower.stderr.readline()
+        lab("release", run)
+        assert "give a line of shell to `sh -c`" in follower.stderr.read()
+
+    array = lab.submit("--array", "0-1", "--", "sh", "-c", "echo hi; exit $ROTA_ARRAY_INDEX")
+    assert f"did not complete: 1. See `rota why {array}_1`" in lab("wait", array, status=1).stderr
+    assert lab("logs", f"{array}_1").stderr == ""

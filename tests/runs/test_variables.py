@@ -2,6 +2,7 @@
 
 import pytest
 
+from rota.server.runs.submit.variables import job_environment
 from tests.support import batch, needs
 
 SHOW = "env | grep -E '^(SLURM|MASTER_|PET_NNODES|RANK)' | cut -d= -f1 | sort"
@@ -64,3 +65,8 @@ def test_no_submission_raises_a_limit_past_the_hard_one(shared):
     run = int(shared.bob.execute(shared.bin_folder / "python", "-c", submit).stdout)
     shared.bob.finish(run)
     assert shared.bob.logs(run) == hard * 2
+
+
+@pytest.mark.parametrize("variable", ["ROTA_PROXY_TOKEN", "ROTA_SCRIPT_DIR"])
+def test_a_job_does_not_inherit_what_was_set_for_the_run_that_submits_it(variable):
+    assert job_environment({variable: "theirs", "MODE": "fast"}, {}) == {"MODE": "fast", "PYTHONUNBUFFERED": "1"}

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+import rota
 from tests.support.lab import FOUR_GPUS, until
 
 MIG = FOUR_GPUS.replace("count = 4 }", 'count = 1 }, { model = "H100", mig = ["3g.40gb", "2g.20gb", "1g.10gb"] }')
@@ -183,3 +184,9 @@ def test_ls_shortens_a_long_queue_for_people_and_says_so(lab):
     assert "1 more" in result.stderr
     assert lab.json("cancel", "--all") == [1000, 1001, 1002]
     assert lab.json("ls") == []
+
+
+def test_singletons_of_one_batch_take_turns(lab):
+    with rota.Client(home=lab.home) as client:
+        first, second = client.submit_many([{"command": ["true"], "after": "singleton", "hold": True}] * 2)
+    assert lab.show(second.id)["after"] == f"afterany:{first.id}"

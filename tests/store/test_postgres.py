@@ -18,7 +18,7 @@ END_SESSIONS = (
 
 
 @pytest.fixture
-def url(postgres):
+def database_url(postgres):
     return postgres.new_database()
 
 
@@ -32,21 +32,21 @@ def read(database):
         return connection.exec_driver_sql("SELECT 1").scalar()
 
 
-def lose_the_lock(postgres, url, database):
-    postgres.execute(url, END_SESSIONS)
+def lose_the_lock(postgres, database_url, database):
+    postgres.execute(database_url, END_SESSIONS)
     with pytest.raises(DBAPIError):
         write(database)
 
 
-def test_a_server_takes_its_lock_again_unless_another_has_come_between(postgres, url, database, monkeypatch):
-    lose_the_lock(postgres, url, database)
+def test_a_server_takes_its_lock_again_unless_another_has_come_between(postgres, database_url, database, monkeypatch):
+    lose_the_lock(postgres, database_url, database)
     assert write(database) == 0
     monkeypatch.setattr(Postgres, "lock_patience", 0.5)
     with pytest.raises(Refused, match="Another server"):
-        Postgres(url)
+        Postgres(database_url)
 
-    lose_the_lock(postgres, url, database)
-    second = Postgres(url)
+    lose_the_lock(postgres, database_url, database)
+    second = Postgres(database_url)
     with pytest.raises(Superseded):
         write(database)
     assert write(second) == 0
@@ -55,16 +55,16 @@ def test_a_server_takes_its_lock_again_unless_another_has_come_between(postgres,
         write(database)
 
 
-def test_a_database_that_has_lost_commits_is_not_written(postgres, url, database):
+def test_a_database_that_has_lost_commits_is_not_written(postgres, database_url, database):
     write(database)
-    postgres.execute(url, "UPDATE tenure SET commits = commits - 1")
+    postgres.execute(database_url, "UPDATE tenure SET commits = commits - 1")
     with pytest.raises(Superseded, match="earlier state"):
         write(database)
 
 
-def test_a_silent_database_is_waited_for_once(postgres, url, monkeypatch):
+def test_a_silent_database_is_waited_for_once(postgres, database_url, monkeypatch):
     monkeypatch.setattr(Postgres, "write_patience", 2)
-    database = Postgres(url)
+    database = Postgres(database_url)
     read(database)
     with postgres.frozen():
         with pytest.raises(Unavailable, match="timeout"):
@@ -77,7 +77,7 @@ def test_a_silent_database_is_waited_for_once(postgres, url, monkeypatch):
     database.dispose()
 
 
-def test_a_folder_keeps_to_its_database(tmp_path, postgres, url, database):
+def test_a_folder_keeps_to_its_database(tmp_path, postgres, database_url, database):
     database.dispose()
     with pytest.raises(Refused, match="ROTA_DATABASE_URL"):
         open_database(tmp_path)
@@ -86,11 +86,11 @@ def test_a_folder_keeps_to_its_database(tmp_path, postgres, url, database):
     (tmp_path / "other").mkdir()
     open_database(tmp_path / "other").dispose()
     with pytest.raises(Refused, match="does not copy"):
-        open_database(tmp_path / "other", url)
+        open_database(tmp_path / "other", database_url)
 
 
 def test_what_cannot_be_opened_is_explained_without_the_password(tmp_path, postgres):
-    for url, kind, words in (
+    for database_url, kind, words in (
         (postgres.url(password=f"not-{PASSWORD}"), RotaError, "password authentication failed"),
         (postgres.url("missing"), RotaError, "does not exist"),
         (postgres.new_database("TEMPLATE template0 ENCODING 'LATIN1'"), Refused, "UTF8"),
@@ -99,7 +99,7 @@ def test_what_cannot_be_opened_is_explained_without_the_password(tmp_path, postg
         (postgres.url().replace("postgresql", "mysql"), BadInput, "Write it like"),
     ):
         with pytest.raises(kind, match=words) as caught:
-            open_database(tmp_path, url)
+            open_database(tmp_path, database_url)
         assert PASSWORD not in str(caught.value)
 
 

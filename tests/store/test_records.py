@@ -102,7 +102,7 @@ async def test_live_runs_come_back_sharing_what_they_have_in_common(store):
     assert first.request.tasks is second.request.tasks
 
 
-@pytest.mark.parametrize("url", [None], ids=["sqlite"])
+@pytest.mark.parametrize("database_url", [None], ids=["sqlite"])
 async def test_no_everyday_query_takes_more_steps_for_a_longer_history(store, database):
     steps = []
     event.listen(database._engine, "checkout", lambda raw, *_: raw.set_progress_handler(lambda: steps.append(1), 1))

@@ -12,8 +12,8 @@ from tests.support.lab import FOUR_GPUS, Lab, alive, until
 from tests.support.postgres import PASSWORD
 
 
-def test_a_killed_server_loses_and_repeats_nothing(url, lab):
-    lab.configure(FOUR_GPUS + (f'database = "{url}"' if url else ""))
+def test_a_killed_server_loses_and_repeats_nothing(database_url, lab):
+    lab.configure(FOUR_GPUS + (f'database = "{database_url}"' if database_url else ""))
     gate = lab.gate()
     first = lab.submit("--gpus", 4, "--key", "once", *gate.command("echo done"))
     second = lab.submit("--after", first, "--", "true")
@@ -23,11 +23,11 @@ def test_a_killed_server_loses_and_repeats_nothing(url, lab):
     assert lab.submit("--key", "once", "--", "true") == first
     lab("wait", first, second)
     assert (lab.logs(first), gate.starts, lab.submit("--", "true")) == ("done\n", 1, second + 1)
-    assert (lab.home / "rota.db").exists() == (url is None)
+    assert (lab.home / "rota.db").exists() == (database_url is None)
 
 
 def test_work_goes_on_while_the_database_is_down_and_is_charged_once(postgres, lab):
-    url = lab.env["ROTA_DATABASE_URL"] = postgres.new_database()
+    database_url = lab.env["ROTA_DATABASE_URL"] = postgres.new_database()
     gate = lab.gate()
     first = lab.submit("--gpus", 4, *gate.command("env"))
     second = lab.submit("--gpus", 4, "--", "true")
@@ -50,26 +50,26 @@ def test_work_goes_on_while_the_database_is_down_and_is_charged_once(postgres, l
     postgres.start()
     lab("wait", second)
     assert lab.submit("--hold", "--", "true") == second + 1
-    assert postgres.execute(url, "SELECT run FROM ledger ORDER BY id") == [(first,), (second,)]
+    assert postgres.execute(database_url, "SELECT run FROM ledger ORDER BY id") == [(first,), (second,)]
     assert (lab.pid, gate.starts) == (server.pid, 1)
     assert PASSWORD not in refusal + report + lab.logs(first) + (lab.home / "server.log").read_text()
 
 
 def test_a_server_whose_database_fails_while_it_starts_says_so_plainly(postgres, lab):
-    url = lab.env["ROTA_DATABASE_URL"] = postgres.new_database()
+    database_url = lab.env["ROTA_DATABASE_URL"] = postgres.new_database()
     lab("ls")
     lab("server", "stop")
-    postgres.execute(url, "ALTER TABLE runs RENAME live TO gone")  # which only the last step of a start reads
+    postgres.execute(database_url, "ALTER TABLE runs RENAME live TO gone")  # which only the last step of a start reads
     assert "cannot read its database" in lab("server", "start", status=1).stderr
 
 
 def test_a_second_server_is_refused_and_one_that_was_replaced_stops(postgres, lab, tmp_path):
-    url = lab.env["ROTA_DATABASE_URL"] = postgres.new_database()
+    database_url = lab.env["ROTA_DATABASE_URL"] = postgres.new_database()
     lab("ls")
     pid, other = lab.pid, Lab(tmp_path / "other", lab.folder)
-    refusal = other("ls", status=3, env={"ROTA_DATABASE_URL": url}).stderr
+    refusal = other("ls", status=3, env={"ROTA_DATABASE_URL": database_url}).stderr
     assert "Another server is using the database" in refusal
-    postgres.execute(url, f"UPDATE tenure SET server = 'another'; {END_SESSIONS}")
+    postgres.execute(database_url, f"UPDATE tenure SET server = 'another'; {END_SESSIONS}")
     until(lambda: not alive(pid))
     assert "taken by another server" in (lab.home / "server.log").read_text()
 

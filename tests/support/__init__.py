@@ -1,3 +1,5 @@
+"""What the tests share: servers to drive, real system programs to run them against, and stand-ins for the rest."""
+
 import os
 
 # No server that a test starts may look for this machine's own Podman or Docker.

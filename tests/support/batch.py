@@ -1,4 +1,4 @@
-"""Batch scripts, for tests of what happens inside one."""
+"""Helpers that submit batch scripts with `sbatch`, for tests of what happens inside one."""
 
 from tests.support.lab import until
 
@@ -6,7 +6,7 @@ AWAIT = 'await() { until [ -e "$1" ]; do sleep 0.05; done; }'
 
 
 def start(caller, body, *options, shebang="#!/bin/bash"):
-    """Its id. The script is given `await FILE`, which returns once that exists."""
+    """Submit a script and return its id. The script can call `await FILE`, which returns once the file exists."""
     script = f"{shebang}\n{AWAIT}\n{body}\n"
     return int(caller("sbatch", "--parsable", *options, stdin=script).stdout)
 
@@ -16,7 +16,7 @@ def log(caller, run):
 
 
 def run(caller, body, *options, **more):
-    """The lines of its log, once it has completed."""
+    """Run a script to completion and return the lines of its log."""
     shown = caller.finish(start(caller, body, *options, **more))
     assert shown["state"] == "completed", (shown["reason"], log(caller, shown["id"]))
     return log(caller, shown["id"]).splitlines()
@@ -27,6 +27,6 @@ def await_files(caller, *names):
 
 
 def waiter(name, then="true", first="true"):
-    """A task that makes NAME.RANK, with its pid, and waits for `go`."""
+    """Return a task's command, which writes its pid to NAME.RANK and waits for the file `go`."""
     made = f"echo $$ > .{name}$SLURM_PROCID; mv .{name}$SLURM_PROCID {name}.$SLURM_PROCID"
     return f"sh -c '{first}; {made}; until [ -e go ]; do sleep 0.05; done; {then}'"

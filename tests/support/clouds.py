@@ -21,7 +21,7 @@ ENVIRONMENT = {
     "SKYPILOT_DISABLE_USAGE_COLLECTION": "1",
     "AZURE_CORE_COLLECT_TELEMETRY": "0",
 }
-SERVER = "192.0.2.7"  # the address that machines let in, so that no pool looks its own up
+SERVER = "192.0.2.7"  # given as --ssh-from, so that no pool looks up its own public address
 
 _VMS = "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region"
 _IMAGES = "Tag,Region,OS,OSVersion,ImageId,CreationDate"
@@ -41,7 +41,7 @@ def _on_aws(kind, hardware, price, spot, region="us-east-1"):
     return f"{kind},{hardware},{price},{spot},{region},{_ZONES[region]},x86_64,,False,,"
 
 
-# Its prices are made up.
+# SkyPilot's catalog of instance types. The prices are made up.
 CATALOG = {
     "common/accelerators.csv": ["AcceleratorName,Clouds", *(f"{it},\"['AWS']\"" for it in ("A100", "A10G", "H100"))],
     "common/metadata.csv": ["GPU,MemoryGB,Manufacturer", "A100,40,NVIDIA"],
@@ -80,7 +80,7 @@ CATALOG = {
 
 
 def write_catalog(skypilot_home):
-    """SkyPilot fetches none in place of one that has been edited."""
+    """Write CATALOG where SkyPilot reads it. SkyPilot does not download a catalog over one that has been edited."""
     for name, rows in CATALOG.items():
         (path := skypilot_home / ".sky/catalogs/v8" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text("\n".join([*rows, ""]))
@@ -94,7 +94,7 @@ def skypilot_python():
 
 
 class MockAws:
-    """Use it in a `with`. mock_aws.py has the files in `folder` that steer it."""
+    """A running mock of AWS, as a context manager. Files in `folder` steer it, as mock_aws.py describes."""
 
     def __init__(self, folder):
         self.folder, self.python = folder, skypilot_python()
@@ -130,6 +130,7 @@ class MockAws:
         self._namespaces.communicate()
 
     def inside(self, *command):
+        """Return the command line that runs `command` in the mock's network namespace."""
         return ["nsenter", f"--target={self.pid}", "--net", *command]
 
     def ec2(self, call, region="us-east-1", **arguments):
@@ -137,7 +138,7 @@ class MockAws:
         return json.loads(self._client.stdout.readline())
 
     def instances(self, states=("pending", "running", "stopping", "stopped")):
-        """With their tags as a dict."""
+        """Return the instances in these states, each with its tags as a dict."""
         found = (each for region in _ZONES for each in self.ec2("describe_instances", region)["Reservations"])
         return [
             each | {"Tags": {tag["Key"]: tag["Value"] for tag in each.get("Tags", ())}}
@@ -159,7 +160,7 @@ for region, call, arguments in map(json.loads, sys.stdin):
 
 
 class CloudLab(Lab):
-    """Its commands, and so its server, run where the mock is all that can be reached."""
+    """A Lab whose commands and server run in the mock's network namespace, where nothing else can be reached."""
 
     nursery = None
 
@@ -173,7 +174,7 @@ class CloudLab(Lab):
         return super().popen(*self.aws.inside(*command), **options)
 
     def execute(self, *command, timeout=400, **options):
-        """On a busy machine, SkyPilot is slow to load."""
+        """Run a program with a longer timeout, because SkyPilot is slow to load on a busy machine."""
         return super().execute(*command, timeout=timeout, **options)
 
     def add_pool(self, *settings, name="aws", budget=500, **options):

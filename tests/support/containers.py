@@ -65,7 +65,7 @@ def _layers(folder):
 
 
 class ContainerHost:
-    """`daemon` is podman or docker. With a `user`, it is that user's rootless one."""
+    """A running daemon, as a context manager. `daemon` is "podman" or "docker". With a `user`, it is rootless."""
 
     def __init__(self, public_root, daemon, user=None):
         variable = f"ROTA_TEST_{daemon.upper()}"
@@ -112,10 +112,7 @@ class ContainerHost:
         assert answer.is_success, answer.text
 
     def serve(self, lab, settings=""):
-        """Have that server use it, from its next start. One that is running is stopped.
-
-        `settings` are more for its [containers].
-        """
+        """Restart the lab's server so that it uses this daemon. `settings` is more lines for its [containers]."""
         if (lab.home / "socket").exists():
             lab("server", "stop")
         config = (lab.home / "config.toml").read_text()
@@ -125,11 +122,11 @@ class ContainerHost:
         return lab
 
     def beside(self, *command):
-        """The words that run a command where the daemon is, and where `podman` means this one."""
+        """Return the command line that runs `command` in the daemon's namespaces, where `podman` reaches it."""
         return [self._command[0], "beside", *self._command[2:], *command]
 
     def containers(self, lab):
-        """All that that server has made here, by their runs' ids."""
+        """Return the containers that the lab's server has made, by run id."""
         found = self.api.get("/containers/json", params={"all": 1}).json()
         ours = (each for each in found if each["Labels"].get("rota.home") == str(lab.home.resolve()))
         return {int(each["Labels"]["rota.run"]): each for each in ours}
@@ -140,7 +137,7 @@ class ContainerHost:
         }
 
     def publish(self, name):
-        """Put busybox under that name in a registry that only this daemon can reach, and give its reference."""
+        """Put busybox under `name` in a registry that only this daemon can reach, and return its reference."""
         top, kind = self.folder / "registry" / "v2" / name, "application/vnd.docker"
 
         def blob(data, media, folder="blobs"):

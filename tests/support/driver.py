@@ -48,7 +48,7 @@ class Card:
 
 
 def rtx4090s(count=8):
-    """The device files of a real machine with eight of them are in this order."""
+    """Return RTX 4090s whose device files are out of order, as on a real machine with eight of them."""
     return [Card("NVIDIA GeForce RTX 4090", minor, 24564, 346) for minor in (2, 3, 1, 0, 6, 7, 5, 4)[:count]]
 
 
@@ -58,7 +58,7 @@ def h100_mig(minor=0):
 
 
 def h200_mig(minor=0):
-    """Its 3g instance is split again, into two compute instances."""
+    """Return an H200 in MIG mode, whose 3g instance is split into two compute instances."""
     parts = [("1c.3g.71gb", 2, 0, 71424), ("2c.3g.71gb", 2, 1, 71424), ("2g.35gb", 3, 0, 33280)]
     return Card("NVIDIA H200", minor, 143771, slices=7, instances=[Instance(*part) for part in parts])
 
@@ -70,7 +70,7 @@ def a30_mig(minor=0):
 
 class Driver:
     def __init__(self, lab, cards):
-        """Gives the lab's server, which must not have started, these cards in place of simulated ones."""
+        """Give these cards to the lab's server in place of simulated ones. The server must not have started."""
         if not shutil.which("gcc"):
             pytest.skip("needs gcc on PATH")
         self.cards, self.version, self.error = cards, 590, 0
@@ -84,6 +84,7 @@ class Driver:
 
     @contextmanager
     def changing(self):
+        """Let the block change the cards, and then show the changes to the server."""
         yield
         self._write()
 

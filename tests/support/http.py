@@ -11,7 +11,7 @@ def connect(url):
 
 
 def status_of(url, route, token=None, body=None, headers=None):
-    """`route` is as in "GET /v1/runs"."""
+    """Send a request and return its status. `route` is a method and a path, such as "GET /v1/runs"."""
     headers = {"Content-Type": "application/json", **(headers or {})}
     if token:
         headers["Authorization"] = f"Bearer {token}"

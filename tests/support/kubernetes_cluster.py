@@ -31,7 +31,7 @@ _AUDIT = {
 
 
 class KubernetesCluster:
-    """Use it in a `with`. Processes that name one `folder` share one cluster, which ends when the last has left."""
+    """The cluster, as a context manager. Processes that name one `folder` share it, until the last has left."""
 
     def __init__(self, folder):
         self._programs = Path(os.environ.get("ROTA_TEST_KUBERNETES", "/nonexistent"))
@@ -53,13 +53,13 @@ class KubernetesCluster:
 
     @contextmanager
     def turn(self):
-        """The cluster to oneself."""
+        """Hold the lock that gives one test at a time the whole cluster."""
         with open(f"{self.folder}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     def kubectl(self, *arguments, stdin="", status=0):
-        """As the cluster's admin, in Rota's namespace."""
+        """Run kubectl as the cluster's admin, in Rota's namespace."""
         command = [self._programs / "bin/kubectl", f"--kubeconfig={self.folder}/outside.conf", *map(str, arguments)]
         variables = {"KUBECACHEDIR": str(self.folder / "cache")}
         result = subprocess.run(command, input=stdin, env=variables, capture_output=True, text=True, timeout=120)
@@ -73,7 +73,7 @@ class KubernetesCluster:
         self.kubectl("create", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
 
     def offer(self, node, resources):
-        """Sets a node's extended resources, as a device plug-in would. None takes one away."""
+        """Set a node's extended resources, as a device plug-in would. A value of None removes one."""
         patch = json.dumps({"status": {"capacity": resources, "allocatable": resources}})
         self.kubectl("patch", "node", node, "--subresource=status", "--type=merge", "--patch", patch)
 
@@ -87,7 +87,7 @@ class KubernetesCluster:
             until(self._is_ready)
 
     def calls(self):
-        """Every request that Rota has made."""
+        """Return every request that Rota has made, from the audit log."""
         return [json.loads(line) for line in (self.folder / "audit.log").read_text().splitlines()]
 
     def write_kubeconfig(self, path, user):
@@ -156,7 +156,7 @@ class KubernetesCluster:
         return sum(map(ready, self.get("nodes"))) == len(NODES)
 
     def _leave(self):
-        """The last to leave waits until the cluster and its cgroups are gone."""
+        """Stop using the cluster. The last process to leave waits until the cluster and its cgroups are gone."""
         watcher = os.open(self.folder / "lifeline", os.O_RDONLY | os.O_NONBLOCK)
         os.close(self._lifeline)
         with suppress(BlockingIOError), open(self.folder / "machine.log") as log:

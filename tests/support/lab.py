@@ -1,4 +1,4 @@
-"""A real server in a folder of its own, driven by the real command."""
+"""A real server process in a folder of its own, driven by the real `rota` command."""
 
 import json
 import os
@@ -25,7 +25,10 @@ grace = "1s"
 
 
 def until(condition, timeout=60):
-    """The condition's first true value. Most run a command, so a long wait asks less often, or it would fill a core."""
+    """Poll `condition` and return its first true value.
+
+    Most conditions run a command, so a long wait polls less often. Otherwise it would fill a core.
+    """
     began = time.monotonic()
     while not (value := condition()):
         waited = time.monotonic() - began
@@ -59,7 +62,7 @@ class Gate:
 
 
 class Caller:
-    """Someone who types commands. `user` is a pwd entry, where that is not the one running the tests."""
+    """A person who types commands. `user` is their pwd entry, if they are not the user who runs the tests."""
 
     def __init__(self, home, folder, bin_folder=Path(sys.executable).parent, user=None):
         self.home, self.folder, self.user = home, folder, user
@@ -77,14 +80,14 @@ class Caller:
             self._identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
 
     def popen(self, *command, env=None, **options):
-        """Any program, as this caller. A variable that is None is unset."""
+        """Start any program as this caller. A variable whose value in `env` is None is unset."""
         variables = {name: str(value) for name, value in (self.env | (env or {})).items() if value is not None}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         words = [word if isinstance(word, bytes) else str(word) for word in command]
         return subprocess.Popen(words, env=variables, **self._identity, **({"cwd": self.folder} | pipes | options))
 
     def execute(self, *command, status=0, stdin=None, timeout=120, **options):
-        """`status` is what it must exit with, or None for any."""
+        """Run any program to its end, and check its exit status. A `status` of None accepts any."""
         with self.popen(*command, stdin=subprocess.PIPE, **options) as process:
             try:
                 out, err = process.communicate(stdin, timeout=timeout)
@@ -97,6 +100,7 @@ class Caller:
         return self.popen(self.program, *arguments, **options)
 
     def __call__(self, *arguments, **options):
+        """Run `rota` with these arguments, as `execute` does, and check that it printed no traceback."""
         result = self.execute(self.program, *arguments, **options)
         assert "Traceback" not in str(result.stderr) or arguments[0] == "run", result.stderr
         return result
@@ -114,7 +118,7 @@ class Caller:
         return self("logs", run).stdout
 
     def reach(self, run, state):
-        """The run, once it is in that state. Fails at once if it ends in another."""
+        """Wait until the run is in `state`, and return it. Fail at once if it ends in another state."""
 
         def reached():
             shown = self.show(run)
@@ -124,7 +128,7 @@ class Caller:
         return until(reached)
 
     def finish(self, run):
-        """The run, once it has ended in any way."""
+        """Wait until the run has ended in any way, and return it."""
         return self.json("wait", run, status=None)[0]
 
     def gate(self, name="gate"):
@@ -132,10 +136,10 @@ class Caller:
 
 
 class Lab(Caller):
-    """The server's owner. As for any user, the server starts at the first command.
+    """A server and the person who owns it. As for any user, the first command starts the server.
 
-    With a `nursery` it is forked just before that command, which is quicker. Set it to None to test the start itself,
-    or where the server must run in other namespaces.
+    If `nursery` is set, the server is forked just before that command, which is quicker. Set it to None to test the
+    start itself, or where the server must run in other namespaces.
     """
 
     nursery = None
@@ -159,11 +163,11 @@ class Lab(Caller):
         until(lambda: not alive(pid))
 
     def supervisor(self, run, attempt=1):
-        """The pid of an attempt's supervisor."""
+        """Return the pid of an attempt's supervisor."""
         return json.loads((self.home / "spool" / f"{run}.{attempt}" / "status").read_text())["pid"]
 
     def close(self):
-        """Ends the server and all that it started, and fails if the server met an error on the way."""
+        """End the server and everything it started, and fail if its log has a traceback."""
         self("server", "stop", status=None)
         for status in (self.home / "spool").glob("*/status"):
             with suppress(ValueError, TypeError, psutil.Error):
@@ -172,7 +176,7 @@ class Lab(Caller):
                     for process in supervisor.children(recursive=True):
                         with suppress(psutil.NoSuchProcess):
                             process.kill()
-                    supervisor.terminate()  # a reservation's has no process to end with
+                    supervisor.terminate()  # a reservation's supervisor has no child whose end would stop it
                     until(lambda pid=supervisor.pid: not alive(pid))
         remove_cgroups(self.home)
         log = self.home / "server.log"
@@ -180,7 +184,7 @@ class Lab(Caller):
 
 
 def remove_cgroups(home):
-    """Those that a server in `home` made, and left because it was killed or had work."""
+    """Remove the cgroups that the server in `home` left, because it was killed or still had work."""
     name, top = cgroup_name(home.resolve()), Path("/sys/fs/cgroup")
     for made in (*top.glob(name), *top.glob(f"*/{name}")):
         for folder, _, _ in os.walk(made, topdown=False):

@@ -37,21 +37,21 @@ class Machine:
 
     @property
     def enter(self):
-        """The start of a command line that runs in it, cgroups included."""
+        """The command prefix that runs a program on this machine, in its cgroups too."""
         groups = [line.split(":") for line in Path(f"/proc/{self.init.pid}/cgroup").read_text().splitlines()]
         own = [f"/sys/fs/cgroup/{kind.removeprefix('name=')}{path}" for _, kind, path in groups if "rota-test" in path]
         join = "".join(f"echo $$ >{folder}/cgroup.procs; " for folder in own)
         return ["sh", "-c", f'{join}exec nsenter --target={self.init.pid} --all "$@"', "sh"]
 
     def __call__(self, script, *arguments):
-        """Runs bash in it, as root, and gives the output."""
+        """Run a bash script on this machine as root, and return its output."""
         command = [*self.enter, "bash", "-ec", script, "bash", *map(str, arguments)]
         ran = subprocess.run(command, env={"PATH": _PATH}, input="", capture_output=True, text=True, umask=0o022)
         assert not ran.returncode, f"{self.name}: {script}: {ran.stdout[-2000:]}{ran.stderr}"
         return ran.stdout
 
     def switch_off(self):
-        """Every process ends at once."""
+        """End every process on this machine at once."""
         if self._holder.returncode is None:
             self._holder.communicate()
 
@@ -74,7 +74,7 @@ class Someone(Caller):
 
 
 class LabHosts:
-    """Use it in a `with`. `desk` is a machine for Rota's server, which knows the hosts' names and keys."""
+    """The machines, as a context manager. `desk` runs Rota's server, and knows the hosts' names and keys."""
 
     def __init__(self, folder):
         if os.geteuid() != 0 or not Path(os.environ.get("ROTA_TEST_HOST_PACKAGES", "/"), "Packages").exists():
@@ -97,14 +97,14 @@ class LabHosts:
         return self._machines[name]
 
     def add_person(self, name, uid):
-        """An account on the desk alone. Gives its public key."""
+        """Make an account on `desk` only, and return its public key."""
         self.desk('useradd --uid "$2" --create-home --shell /bin/bash "$1"', name, uid)
         return self.desk(
             """runuser "$1" -c 'ssh-keygen -qt ed25519 -N "" -f ~/.ssh/id_ed25519 >&2; cat ~/.ssh/*.pub'""", name
         )
 
     def add_hosts(self, names, key):
-        """Each has the account `ops`, with sudo, which that key opens."""
+        """Start hosts with these names. Each has the account `ops`, with sudo, which accepts `key`."""
         hosts = [self._switch_on(name) for name in names]
         for host in hosts:
             pair = ["ip", "link", "add", f"to-{host.name}", "type", "veth", "peer", "eth0", "netns", str(host.init.pid)]

@@ -1,8 +1,8 @@
-"""A client that takes itself to be on another machine than its server."""
+"""A client that believes it is on a different machine from its server."""
 
 from tests.support.lab import Caller
 
-# Renaming a real host takes root. test_tokens.py does that; this needs none, and so serves every other test.
+# Renaming a real host takes root. test_tokens.py does that; the other tests use this script, which needs no root.
 _ELSEWHERE = """#!{python}
 import os
 from rota.cli.main import main
@@ -13,7 +13,7 @@ main()
 
 
 def laptop_of(caller):
-    """The same person in the same folder, by way of the server's port and a token."""
+    """Return a Caller for the same person and folder, which reaches the server through its port with a token."""
     python = caller.program.removesuffix("rota") + "python"
     program = caller.folder.parent / f"laptop-{caller.folder.name}"
     program.write_text(_ELSEWHERE.format(python=python))

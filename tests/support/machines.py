@@ -1,4 +1,4 @@
-"""Starts a server in a mount namespace of its own, where a test can give it another machine.
+"""Helpers that start a server in its own mount namespace, where a test can change how the machine looks.
 
 Each function but `start_server` returns the shell commands for one change.
 """
@@ -31,7 +31,7 @@ def start_server(lab, *changes):
 
 
 def own_dev(cards):
-    """A /dev with the files of these cards and of the instances that they have now."""
+    """Mount a /dev with the device files of these cards and of their current MIG instances."""
     devices = {"null": "1 3", "zero": "1 5", "full": "1 7", "random": "1 8", "urandom": "1 9", "tty": "5 0"}
     devices |= {"ptmx": "5 2", "nvidiactl": "195 255", "nvidia-uvm": f"{CAPS_MAJOR + 1} 0"}
     devices |= {f"nvidia-caps/nvidia-cap{minor}": f"{CAPS_MAJOR} {minor}" for minor in (1, 2)}
@@ -54,7 +54,7 @@ def capability_minors(card, instance):
 
 
 def capability_table():
-    """Numbered as the driver does: each card has 15 GPU instances, and each of those 8 compute instances."""
+    """Number the MIG capabilities as the driver does: 15 GPU instances a card, and 8 compute instances in each."""
     parts = ("", *(f"/ci{ci}" for ci in range(8)))
     names = [f"gpu{gpu}/gi{gi}{part}/access" for gpu in range(4) for gi in range(15) for part in parts]
     table = "\n".join(f"{name} {minor}" for minor, name in enumerate(["config", "monitor", *names], 1))
@@ -71,7 +71,7 @@ def without_cgroups():
 
 
 def without_version_1_devices():
-    """Leaves devices to the version 2 hierarchy."""
+    """Unmount the cgroup v1 devices controller, which leaves devices to cgroup v2."""
     return "if mountpoint -q /sys/fs/cgroup/devices; then umount /sys/fs/cgroup/devices; fi"
 
 

@@ -29,14 +29,14 @@ def program(name):
 
 
 def give_rclone(home):
-    """To the server that has this folder."""
+    """Make rclone available to the server whose folder is `home`."""
     (home / "bin").mkdir(mode=0o755, exist_ok=True)
     with suppress(FileExistsError):
         (home / "bin" / "rclone").symlink_to(program("rclone"))
 
 
 class Minio:
-    """It listens on loopback. A context manager."""
+    """A running MinIO on loopback, as a context manager."""
 
     def __init__(self):
         self._program, self._process = program("minio"), None
@@ -80,7 +80,7 @@ class Minio:
 
     @contextmanager
     def reachable_from(self, pid, host):
-        """Its endpoint for the network namespace of a test's cluster, which has that process and address."""
+        """Make MinIO reachable at `host` in the network namespace of process `pid`, a test's cluster."""
 
         def listen():
             with open(f"/proc/{pid}/ns/net") as namespace:
@@ -97,7 +97,7 @@ class Minio:
 
     @cached_property
     def client(self):
-        """boto3's, so that what Rota wrote is not read back by the same code."""
+        """A boto3 client, so that what Rota wrote is not read back by the same code."""
         import boto3
         from botocore.config import Config
 
@@ -121,7 +121,7 @@ class Minio:
 
 
 class StoredBucket:
-    """A bucket as the store has it: `bucket["key"] = b"data"`, and the same to read."""
+    """A bucket as MinIO holds it. `bucket["key"]` reads or writes an object's bytes."""
 
     def __init__(self, minio):
         self._minio, self.name = minio, f"test-{secrets.token_hex(4)}"
@@ -134,7 +134,7 @@ class StoredBucket:
         return self
 
     def encrypt(self):
-        """From now on, and so its objects' ETags are not their MD5s."""
+        """Encrypt objects that are written from now on, so that their ETags are not their MD5s."""
         rule = {"ApplyServerSideEncryptionByDefault": {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": _KMS_KEY}}
         self._minio.client.put_bucket_encryption(Bucket=self.name, ServerSideEncryptionConfiguration={"Rules": [rule]})
         return self
@@ -149,7 +149,7 @@ class StoredBucket:
         return self._minio.client.get_object(Bucket=self.name, Key=key)["Body"]
 
     def listing(self):
-        """What the store says of each object, by its key. The markers of folders are left out."""
+        """Return what MinIO lists for each object, by key. Folder markers are left out."""
         pages = self._minio.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
         return {each["Key"]: each for page in pages for each in page.get("Contents", ()) if each["Key"][-1] != "/"}
 

@@ -70,7 +70,7 @@ class Machine:
         self.process = subprocess.Popen(command, env={"PATH": "/usr/sbin:/usr/bin"}, stdin=subprocess.DEVNULL)
 
     def install(self):
-        """The part of cloud-init that SkyPilot and Rota use."""
+        """Apply the user data. This is the part of cloud-init that SkyPilot and Rota use."""
         data = self.instance.user_data
         settings = yaml.safe_load(data.decode() if hasattr(data, "decode") else base64.b64decode(data))
         (user,), disk = settings["users"], self.disk
@@ -102,7 +102,7 @@ class Machine:
 
 
 def write_firmware():
-    """There is no systemd."""
+    """Write stand-ins for what systemd would provide, since the machines have none."""
     (folder := FOLDER / "firmware/sbin").mkdir(parents=True)
     for name, text in {"poweroff": "touch /var/power-button", "systemd-run": "exit 1", "systemctl": "exit 1"}.items():
         (folder / name).write_text(f"#!/bin/sh\n{text}\n")
@@ -110,7 +110,7 @@ def write_firmware():
 
 
 def open_the_default_networks():
-    """An empty moto has no internet gateway, without which SkyPilot uses no subnet."""
+    """Give the default networks an internet gateway. An empty moto has none, and then SkyPilot uses no subnet."""
     for backend in backends():
         vpc, gateway = backend.get_default_vpc(), backend.create_internet_gateway()
         backend.attach_internet_gateway(gateway.id, vpc.id)

@@ -1,4 +1,4 @@
-"""Skips, with the reason, for tests that need more than Python."""
+"""Marks that skip a test, with the reason, when it needs more than Python."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ def program(*names):
 
 
 def data(name):
-    """A file of the public data that ROTA_TEST_DATA points to. Call it inside the test."""
+    """Return the path of a file under ROTA_TEST_DATA, or skip the test. Call it inside the test."""
     path = Path(os.environ.get("ROTA_TEST_DATA", "/nonexistent"), name)
     if not path.exists():
         pytest.skip(f"needs {name} under ROTA_TEST_DATA")

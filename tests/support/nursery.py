@@ -1,6 +1,7 @@
-"""Forks real servers from an interpreter that has already imported Rota, since that is most of a start's cost.
+"""A fork server, which starts real Rota servers quickly because it has already imported Rota.
 
-Run as a script, this is that interpreter. A server's arguments, folder, environment and log are what they would be.
+Importing is most of the cost of a start. Run as a script, this file is the fork server. A forked server has the same
+arguments, folder, environment and log as one that a command starts.
 """
 
 import json
@@ -42,7 +43,10 @@ class Nursery:
         self._process.communicate()
 
     def serve(self, home, folder, env):
-        """Where that fails or cannot be done, the next command starts a server itself, and says what is wrong."""
+        """Fork a server for `home`, unless one is running.
+
+        If that fails or cannot be done, the next command starts a server itself, and says what is wrong.
+        """
         if _fixed(env) != _fixed(self._env) or not home.is_dir() or _is_served(home):
             return
         kept = {name: value for name, value in env.items() if name == "ROTA_DATABASE_URL" or name[:5] != "ROTA_"}

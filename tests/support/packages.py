@@ -28,7 +28,7 @@ def build_wheel(source):
 
 
 def lend_libraries(libraries, folder):
-    """Variables with which pip fetches no library, but finds for each a wheel that only points to `libraries`."""
+    """Return variables that keep pip offline: for each library it finds a wheel that points to `libraries`."""
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     extras = project["project"]["optional-dependencies"]
     folder.mkdir()
@@ -45,7 +45,7 @@ def lend_libraries(libraries, folder):
 
 
 def git_url(source):
-    """Makes `source` a repository, with all that is in it on the branch `stable`."""
+    """Commit all of `source` to the branch `stable` of a new repository there, and return its URL."""
     git = ["git", "-C", source, "-c", "user.name=Test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
     for arguments in (["init", "--initial-branch=stable"], ["add", "."], ["commit", "--message=Release"]):
         subprocess.run([*git, *arguments], check=True, capture_output=True)

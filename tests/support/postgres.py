@@ -19,7 +19,7 @@ from tests.support.lab import until
 PASSWORD = "open-sesame"
 
 
-class Cluster:
+class PostgresServer:
     def __init__(self):
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         if not (initdb := shutil.which("initdb") or (debian and debian[-1])):
@@ -64,7 +64,7 @@ class Cluster:
 
     @contextmanager
     def frozen(self):
-        """As behind a network that drops everything: connections stay open, and nothing answers."""
+        """Suspend the server, as if the network dropped everything: connections stay open, and nothing answers."""
         first = psutil.Process(self._process.pid)
         first.suspend()
         others = first.children()

@@ -25,7 +25,7 @@ exec cat
 
 
 class Login(Caller):
-    """Someone on that machine, with no ROTA_HOME, who types the `rota` in `bin_folder`."""
+    """A user of the private machine, with no ROTA_HOME, who runs the `rota` in `bin_folder`."""
 
     def __init__(self, machine, user=None, bin_folder=Path("/usr/local/bin")):
         super().__init__(machine.home, Path(user.pw_dir) if user else machine.folder, bin_folder, user)
@@ -45,7 +45,7 @@ class Machine:
         self.pid, self.folder, self.home = pid, folder, folder / "home"
 
     def names(self, folder, pattern="*"):
-        """What is in one of its folders."""
+        """Return the names in a folder, as the private machine sees it."""
         return sorted(path.name for path in Path(f"/proc/{self.pid}/root{folder}").glob(pattern))
 
 

@@ -1,4 +1,4 @@
-"""Serves a folder as an image registry that can only be pulled from: `registry.py FOLDER PORT`."""
+"""A pull-only image registry that serves a folder: `registry.py FOLDER PORT`."""
 
 import sys
 from functools import partial

@@ -1,4 +1,4 @@
-"""Passes the callers of a socket, which it inherits from another network namespace, on to an address in its own."""
+"""A TCP relay from a listening socket, inherited from another network namespace, to an address in its own."""
 
 import asyncio
 import socket

@@ -1,4 +1,4 @@
-"""Control in the test's own loop, over any engine."""
+"""A server that runs in the test's own event loop, over any engine, with no process or socket."""
 
 import os
 from contextlib import asynccontextmanager
@@ -19,6 +19,8 @@ from tests.support.waiting import eventually
 
 
 class Rig:
+    """A test's handle on that server. It submits as `me`, and `self[ref]` is a live run."""
+
     def __init__(self, core):
         self.core = core
         self.me = Principal(core[Directory].with_uid(os.geteuid()))
@@ -41,11 +43,13 @@ class Rig:
         return self[ref]
 
     async def says(self, ref, words):
+        """Wait until the run's reason contains these words."""
         await eventually(lambda: words in self.reason(ref))
 
 
 @asynccontextmanager
 async def serving(home, engine, make_engine=None, **settings):
+    """Run a server in `home`, with `engine` as its pool "far"."""
     database = open_database(home)
     core = build(home, Store(database), Settings(grace=1, **settings), {"far": engine}, make_engine)
     core[Attempts].retry = 0.02

@@ -4,7 +4,7 @@ import os
 
 from tests.support.lab import FOUR_GPUS, Caller, Lab, until
 
-# It ends in [server], so a test can add to that section.
+# This config ends in [server], so a test can add to that section.
 SHARED = FOUR_GPUS + 'shared = true\nlisten = "127.0.0.1:0"\n'
 
 
@@ -22,13 +22,13 @@ class Member(Caller):
         return self("token", "create", *options).stdout.strip()
 
     def job_token(self):
-        """A new job of theirs, which runs until it is ended, and that job's token."""
+        """Start a job that runs until it is cancelled, and return its id and its token."""
         run = self.submit("--", "sh", "-c", "cat $ROTA_TOKEN_FILE; exec sleep 1000")
         return run, until(lambda: self.logs(run))
 
 
 class Shared(Lab):
-    """Called itself, it is root. Only root's commands start the server."""
+    """A shared server with three users. Calling it runs a command as root, and only root's commands start it."""
 
     def __init__(self, folder, bin_folder, users):
         for name in ("home", "work"):

@@ -1,4 +1,4 @@
-"""Real control and store, on a clock that skips ahead whenever nothing is happening.
+"""A real in-process server and store, on a clock that skips ahead whenever nothing is happening.
 
 No process can follow such a clock, so the engine here only reports what a test says has happened.
 """
@@ -48,7 +48,7 @@ class _Loop(asyncio.SelectorEventLoop):
         self.clock, self.time = selector, lambda: selector.elapsed
 
     def run_in_executor(self, _, function, *arguments):
-        """The clock would not wait for a thread."""
+        """Run the function in the loop itself, because the clock would not wait for a thread."""
 
         async def call():
             return function(*arguments)
@@ -57,7 +57,7 @@ class _Loop(asyncio.SelectorEventLoop):
 
 
 class ScriptedEngine:
-    """Work starts at once, and goes on until its time limit, a stop, or `end`."""
+    """An engine that runs nothing. An attempt starts at once, and lasts until its time limit, a stop, or `end`."""
 
     abilities = Abilities()
     storage = None
@@ -117,7 +117,10 @@ class ScriptedEngine:
 
 
 class Clockwork:
-    """Ann, Ben and Cyd share four GPUs, at a credit an hour each. Every method returns once the server is at rest."""
+    """A server on the simulated clock, where Ann, Ben and Cyd share four GPUs at a credit an hour each.
+
+    Every method returns once the server has nothing left to do.
+    """
 
     def __init__(self, home, loop):
         self.home, self.loop, self.engine = home, loop, ScriptedEngine()
@@ -141,7 +144,7 @@ class Clockwork:
         self.core = self.rig.core
 
     def kill(self):
-        """Whatever has not been committed is lost."""
+        """Stop the server abruptly, so that whatever it has not committed is lost."""
         for task in asyncio.all_tasks(self.loop):
             task.cancel()
         self.loop.run_until_complete(asyncio.wait([self._server]))
@@ -152,6 +155,7 @@ class Clockwork:
         self.start()
 
     def do(self, work):
+        """Run a coroutine in the server's loop, and return its result."""
         try:
             return self.loop.run_until_complete(work)
         finally:
@@ -186,7 +190,7 @@ class Clockwork:
         self.do(self.core[Ledger].grant(self.admin, scope, round(amount * CREDIT), ""))
 
     def balance(self, scope):
-        """Available, held and spent, to a ten-thousandth of a credit."""
+        """Return the credits available, held and spent, to a ten-thousandth of a credit."""
         amounts = self.core[Ledger].balance(scope, time.time())
         return tuple(None if amount is None else round(amount / CREDIT, 4) for amount in amounts)
 
@@ -207,7 +211,7 @@ def _typed(settings):
 
 @contextmanager
 def clockwork(home):
-    """It starts twelve hours before the end of January 2031."""
+    """Yield a Clockwork whose clock starts twelve hours before the end of January 2031."""
     selector, start = _Skipping(), datetime(2031, 1, 31, 12, tzinfo=UTC).timestamp()
     loop = _Loop(selector)
     with (

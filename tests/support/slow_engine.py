@@ -1,4 +1,4 @@
-"""An engine that queues for itself, answers late and can be cut off. Its work is real."""
+"""An engine that has its own queue, answers late and can be cut off. It runs real processes."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ NODES = tuple(Node(name, 4000, 8 << 30) for name in ("n1", "n2"))
 
 
 class Cluster:
-    """What outlives the server: a queue, and one place to run in."""
+    """The cluster behind a SlowEngine, which outlives the server: a queue, and room for one job at a time."""
 
     def __init__(self, folder):
         folder.mkdir()

@@ -22,7 +22,7 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf
 
 
 class SlurmCluster:
-    """Use it in a `with`. Its nodes are n1, n2 and so on, alike, and in one partition.
+    """The cluster, as a context manager. Its nodes, n1, n2 and so on, are identical and in one partition.
 
     `folder` must be one that the cluster's users can reach. `accounts` gives each account's users, and turns
     accounting on, even if empty. `settings` is more lines for slurm.conf.
@@ -70,19 +70,19 @@ class SlurmCluster:
         self._namespaces.communicate()
 
     def inside(self, *command, cwd="/"):
-        """The command line that runs `command` in the cluster. Slurm's commands need `env` too."""
+        """Return the command line that runs `command` in the cluster. Slurm's commands need `env` too."""
         enter = ["nsenter", f"--target={self._init.pid}", "--net", "--mount", "--pid", "--uts", f"--wdns={cwd}"]
         return [*enter, *map(str, command)]
 
     def __call__(self, *command, status=0, **options):
-        """Runs a command inside, as root. `status` is what it must exit with, or None for any."""
+        """Run a command in the cluster as root, and check its exit status. A `status` of None accepts any."""
         streams = {"capture_output": True, "text": True, "input": ""}
         result = subprocess.run(self.inside(*command), env=self.env, timeout=120, **(streams | options))
         assert status in (None, result.returncode), f"{command} exited with {result.returncode}: {result.stderr}"
         return result
 
     def commands_from_outside(self):
-        """A folder of Slurm's commands that work for root on either side, given SLURM_CONF."""
+        """Return a folder of Slurm's commands that root can run inside or outside, given SLURM_CONF."""
         folder = self.folder / "outside"
         folder.mkdir(exist_ok=True)
         for name in ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"):
@@ -99,7 +99,7 @@ class SlurmCluster:
         self._start(node, "unshare", "--uts", "sh", "-c", f"hostname {node}; exec slurmd -D -N {node}")
 
     def daemon(self, node):
-        """The pid of a node's slurmd, as this machine knows it."""
+        """Return the pid of a node's slurmd, as seen from outside the cluster."""
         return next(each.pid for each in self._init.children() if each.cmdline() == ["slurmd", "-D", "-N", node])
 
     def _start(self, name, *command):

@@ -28,7 +28,7 @@ def own_mount_namespace():
 
 @contextmanager
 def small_disk(folder, kind):
-    """Mounts a filesystem of 400M there, with no reserve for root. Use it in a namespace of your own."""
+    """Mount a 400M filesystem on `folder`, with no reserve for root. Use it in a mount namespace of your own."""
     folder.mkdir()
     if kind == "tmpfs":
         source = ["-t", "tmpfs", "-o", "size=400M,nr_inodes=20000,mode=755", "tmpfs"]
@@ -46,7 +46,10 @@ def small_disk(folder, kind):
 
 @contextmanager
 def shared_on_small_disk(folder, kind, bin_folder, users, config=SHARED):
-    """As the fixture `shared`. Everyone can write in `.data`, or $DATA, on that disk. Their homes are not on it."""
+    """Yield a server like the fixture `shared`, on a small disk.
+
+    Everyone can write in `.data`, or $DATA, on that disk. Their homes are not on it.
+    """
     with own_mount_namespace(), small_disk(folder, kind):
         shared = Shared(folder, bin_folder, users).configure(config)
         shared.data = folder / "data"

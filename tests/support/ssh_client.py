@@ -31,7 +31,7 @@ def running(process):
 
 
 def shout(address, words=b"hello"):
-    """What comes back from a port of this machine's, or from a socket's path."""
+    """Send `words` to a local port or a Unix socket's path, and return the reply."""
     by_port = isinstance(address, int)
     with closing(socket.socket(socket.AF_INET if by_port else socket.AF_UNIX)) as connection:
         connection.settimeout(60)
@@ -45,7 +45,7 @@ def shout(address, words=b"hello"):
 
 @contextmanager
 def tunnel(caller, *arguments):
-    """What `rota forward` or `rota jupyter` prints, while it runs."""
+    """Run `rota forward` or `rota jupyter` during the block, and yield the JSON that it prints."""
     with running(caller.start(*arguments, "--json")) as process:
         yield json.loads(process.stdout.readline() or process.stderr.read())
 
@@ -68,7 +68,7 @@ class SshClient:
 
     @contextmanager
     def forwarding(self, host, target):
-        """A socket's path that `ssh -L` joins to the target, and that ssh."""
+        """Run `ssh -L` from a Unix socket to `target`, and yield the socket's path and the process."""
         path = self._caller.folder / "L"
         with running(self._caller.popen(*self.command("-NL", f"./L:{target}", host))) as process:
             until(lambda: path.exists() or process.poll() is not None)
@@ -78,7 +78,7 @@ class SshClient:
         path.unlink()
 
     def check_all_ways_into(self, name, there="there"):
-        """A command, scp both ways, `ssh -L` and `rota forward`."""
+        """Check that a command, scp in both directions, `ssh -L` and `rota forward` all reach `name`."""
         caller, host, bulk = self._caller, f"{name}.rota", os.urandom(1 << 20)
         assert self(host, "cat; exit 42", stdin="in", status=42).stdout == "in"
         (caller.folder / "up").write_bytes(bulk)

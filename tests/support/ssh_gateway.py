@@ -39,7 +39,7 @@ Host gate
 
 
 class SshGateway:
-    """Use it in a `with`. Each of `users` can then `ssh cluster`, and both hosts ask `two_factor` for CODE too.
+    """The hosts, as a context manager. Each of `users` can `ssh cluster`. Both hosts ask `two_factor` for CODE too.
 
     Programs in `bin` come first on a login shell's PATH there.
     """
@@ -76,19 +76,19 @@ class SshGateway:
             shutil.rmtree(Path(user.pw_dir, ".ssh"))
 
     def cut(self):
-        """Ends every connection. While `open` is false, so does each new one."""
+        """End every connection. While `open` is false, each new one is ended too."""
         while self._connections:
             with self._connections.pop() as connection, suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
     @property
     def visits(self):
-        """How many connections the jump host has served."""
+        """The number of connections that the jump host has served."""
         return len(self._servers)
 
     @property
     def answers(self):
-        """All that has been typed at a prompt."""
+        """The lines that have been typed at a prompt."""
         return (self._folder / "answers").read_text().splitlines()
 
     def _serve(self):

@@ -19,7 +19,7 @@ _COUNT = itertools.count()
 
 
 def change_accounts(*command):
-    """useradd and its kin give up when another holds their lock, as a parallel test may."""
+    """Run useradd or a related command under a lock. They give up if a parallel test holds their own lock."""
     with _locked():
         subprocess.run(command, check=True, capture_output=True)
 
@@ -36,7 +36,7 @@ def _locked():
 
 @contextmanager
 def unix_user(name, folder):
-    """The name is made unique, and so is the uid, even after the account is removed."""
+    """Make an account for the block. Its name is made unique, and its uid is not reused after it is removed."""
     unique, home = f"{name}-{os.getpid()}", folder / name
     uid = str(1_000_000 + os.getpid() * 100 + next(_COUNT))
     change_accounts(
@@ -71,7 +71,7 @@ def public_install(folder, package=Path(rota.__file__).parent):
 
 
 def _link(source, target):
-    """A link is far quicker than a copy, but shares its mode with the original."""
+    """Hard-link a file that anyone can read, and copy any other. A link is far quicker, but shares the mode."""
     if os.stat(source).st_mode & 0o004:
         with suppress(OSError):
             return os.link(source, target)

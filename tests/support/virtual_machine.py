@@ -38,7 +38,7 @@ _NOT_NEEDED = shutil.ignore_patterns("test", "config-*", "distutils", "ensurepip
 
 
 class VirtualMachine:
-    """It has one account beside root's: alice, whose uid is 1000."""
+    """The machine's files, and the means to boot it. Beside root it has one account: alice, whose uid is 1000."""
 
     def __init__(self, folder):
         self._root, self._disk = folder / "root", folder / "disk"
@@ -55,11 +55,11 @@ class VirtualMachine:
         self._write("etc/hosts", "127.0.0.1 localhost guest\n")
 
     def add(self, source, path=None):
-        """A file of this machine."""
+        """Copy a file from the host into the machine."""
         _copy(source, self._root / Path(path or source).relative_to("/"))
 
     def add_libraries(self, *names):
-        """From the tests' own environment, with all that they require."""
+        """Copy these Python libraries, and all that they require, from the tests' environment."""
         wanted, found = list(names), {}
         while wanted:
             if (library := metadata.distribution(wanted.pop())).name not in found:
@@ -74,7 +74,7 @@ class VirtualMachine:
                 _copy(installed / top, self._library / top)
 
     def run(self, command, timeout):
-        """Boots, runs that as root, and gives all that the console showed."""
+        """Boot the machine, run `command` as root, and return the console's output."""
         self._write("init", _INIT.format(command=command))
         linked = subprocess.run(["ldd", PYTHON, *self._root.rglob("*.so")], capture_output=True, text=True).stdout
         for path in set(re.findall(r"\s(/(?:usr/)?lib\S+) \(0x", linked)):

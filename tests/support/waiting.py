@@ -2,7 +2,7 @@ import asyncio
 
 
 async def eventually(condition):
-    """The condition's first true value, for tests that share a loop with what they wait for."""
+    """Poll `condition` and return its first true value, in tests that share an event loop with what they await."""
     async with asyncio.timeout(60):
         while not (value := condition()):  # noqa: ASYNC110
             await asyncio.sleep(0.01)

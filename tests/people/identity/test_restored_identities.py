@@ -4,9 +4,9 @@ import os
 
 from rota.model.people import Account
 from rota.server.features.workspaces.user_files import UserFolders
-from tests.faults.containment.test_damage import sql
+from tests.backups.test_restores import back_up, restore
 from tests.people.identity.steps import sh, team
-from tests.store.test_restores import back_up, restore
+from tests.store.test_damage import sql
 from tests.support.lab import until
 
 

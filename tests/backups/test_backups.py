@@ -5,8 +5,10 @@ from pathlib import Path
 from tests.support.lab import FOUR_GPUS, Lab
 
 
-def test_a_live_servers_backup_is_restored_elsewhere_and_to_the_other_kind_of_database(lab, url, postgres, tmp_path):
-    lab.configure(FOUR_GPUS + (f'database = "{url}"\n' if url else ""))
+def test_a_live_servers_backup_is_restored_elsewhere_and_to_the_other_kind_of_database(
+    lab, database_url, postgres, tmp_path
+):
+    lab.configure(FOUR_GPUS + (f'database = "{database_url}"\n' if database_url else ""))
     lab("secret", "set", "KEY", stdin="value")
     done = lab.finish(lab.submit("--", "echo", "logged"))["id"]
     waiting = lab.submit("--after", lab.submit("--", "sleep", 999), "--secret", "KEY", "--", "true")
@@ -17,7 +19,9 @@ def test_a_live_servers_backup_is_restored_elsewhere_and_to_the_other_kind_of_da
 
     (tmp_path / "new").mkdir()
     new = Lab(tmp_path / "new", lab.folder)
-    new.configure(FOUR_GPUS + ("" if url else f'database = "{postgres.new_database()}"\n')).nursery = lab.nursery
+    new.configure(
+        FOUR_GPUS + ("" if database_url else f'database = "{postgres.new_database()}"\n')
+    ).nursery = lab.nursery
     try:
         assert "2 live runs, now held" in new.execute(new.program, "restore", archive).stderr
         assert new.logs(done) == "logged\n"

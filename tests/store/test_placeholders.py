@@ -1,8 +1,8 @@
 """A damaged person, team, project or pool loses no file and opens nothing, and doctor's advice repairs it."""
 
-from tests.faults.containment.test_damage import quarantined, sql
+from tests.backups.test_restores import back_up, doctor, restore
 from tests.people.identity.steps import sh, team
-from tests.store.test_restores import back_up, doctor, restore
+from tests.store.test_damage import quarantined, sql
 
 WRITE = "echo thesis > /workspace/thesis; echo result > $ROTA_OUTPUTS/r"
 

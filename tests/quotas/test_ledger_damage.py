@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.faults.containment.test_damage import quarantined, sql
+from tests.store.test_damage import quarantined, sql
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tests.support.lab import Caller, until
 
 pytestmark = needs.root
 
-DEPLOY = Path(__file__).parents[1] / "deploy"
+DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
 @needs.program("openssl", "setpriv")

@@ -1,1 +1,0 @@
-from tests.quotas.conftest import world  # noqa: F401
