@@ -21,7 +21,7 @@ def claimed(public_path):
 
 @pytest.fixture
 def delegation(claimed, unix_users):
-    """The change that starts a server in cgroups handed to the `rootless` user.
+    """Shell lines that start a server in cgroups handed to the `rootless` user.
 
     Ask for it before that fixture, so that it outlasts the server.
     """

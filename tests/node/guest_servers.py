@@ -32,7 +32,7 @@ def any_ebpf_is_loaded():
 
 
 def delegate():
-    """As systemd does. Gives the file by which a process joins the session."""
+    """Delegate a cgroup as systemd does. Return the file by which a process joins the session."""
     (TOP / "alice/session").mkdir(parents=True)
     (TOP / "alice/cgroup.subtree_control").write_text("+memory +pids +cpuset")
     for name in ("", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads"):
@@ -42,7 +42,7 @@ def delegate():
 
 @pytest.fixture(scope="module", params=["root", "delegated"])
 def server(request):
-    """Root's, which alice shares, or her own. When it has stopped, nothing of it may be left."""
+    """A server: root's, which alice shares, or her own. When it has stopped, nothing of it may be left."""
     (TOP / "cgroup.subtree_control").write_text("+memory +pids +cpuset")
     before, folder = user_processes(), Path(tempfile.mkdtemp())
     folder.chmod(0o755)

@@ -114,11 +114,11 @@ def test_ports_are_closed_where_only_cgroup_v1_is_mounted(shared):
 # Runs in a network namespace of its own, which is the machine, and makes a second one for the other machine.
 TWO_MACHINES = """
 import os, subprocess, sys
-from rota.engines.local import btf
-from rota.node import ports
-from rota.supervisor.spool import PortFilter
+from rota.engines.local.isolation import offset_of
+from rota.node.isolation import ports
+from rota.node.spool import PortFilter
 cgroup, serve, call = sys.argv[1:]
-ports.filters.attach(cgroup, PortFilter(0, [81], btf.offset_of("sock", "sk_uid")))
+ports.filters.attach(cgroup, PortFilter(0, [81], offset_of("sock", "sk_uid")))
 def start(*command):
     process = subprocess.Popen(command, stdout=subprocess.PIPE)
     process.stdout.readline()
@@ -152,12 +152,12 @@ def test_the_machines_own_address_serves_the_owner_and_other_machines_only_what_
 # Runs in a network namespace of its own. The server and its caller are both in the job's cgroup.
 LINK_LOCAL = """
 import os, socket, subprocess, sys
-from rota.engines.local import btf
-from rota.node import ports
-from rota.supervisor.spool import PortFilter
+from rota.engines.local.isolation import offset_of
+from rota.node.isolation import ports
+from rota.node.spool import PortFilter
 setup = "ip link add eth0 type veth peer name eth1; ip a add fe80::1/64 dev eth0 nodad"
 subprocess.run(["sh", "-ec", f"{setup}; for each in lo eth0 eth1; do ip link set $each up; done"], check=True)
-ports.filters.attach(sys.argv[1], PortFilter(0, [], btf.offset_of("sock", "sk_uid")))
+ports.filters.attach(sys.argv[1], PortFilter(0, [], offset_of("sock", "sk_uid")))
 with open(f"{sys.argv[1]}/cgroup.procs", "w") as members:
     members.write(str(os.getpid()))
 socket.setdefaulttimeout(20)

@@ -14,25 +14,25 @@ CAP = "/dev/nvidia-caps/nvidia-cap"
 
 
 def try_devices(lab, gpus, paths):
-    """What CUDA_VISIBLE_DEVICES was, and how each path answered once that was changed."""
+    """Return what CUDA_VISIBLE_DEVICES was, and how each path answered once that was changed."""
     script = 'echo "$CUDA_VISIBLE_DEVICES"; CUDA_VISIBLE_DEVICES=0,1,2,3 exec python -c "$@"'
     output = lab("run", "--gpus", gpus, "--", "sh", "-c", script, "sh", machines.TRY_DEVICES, *paths).stdout
     visible, *answers = output.splitlines()
     return visible, answers
 
 
-@pytest.mark.parametrize("means", ["cgroup", "cgroup v2", pytest.param("bubblewrap", marks=needs.program("bwrap"))])
-def test_a_job_can_open_only_its_own_cards_and_instances(means, request):
-    lab = request.getfixturevalue("rootless" if means == "bubblewrap" else "lab")
-    yes, no = "allowed", "hidden" if means == "bubblewrap" else "denied"
+@pytest.mark.parametrize("mechanism", ["cgroup", "cgroup v2", pytest.param("bubblewrap", marks=needs.program("bwrap"))])
+def test_a_job_can_open_only_its_own_cards_and_instances(mechanism, request):
+    lab = request.getfixturevalue("rootless" if mechanism == "bubblewrap" else "lab")
+    yes, no = "allowed", "hidden" if mechanism == "bubblewrap" else "denied"
     mig = h200_mig(minor=0)
     cards = [*rtx4090s(3), mig]  # with the files 2, 3, 1 and 0
     Driver(lab, cards)
-    changes = [machines.without_version_1_devices()] if means == "cgroup v2" else []
+    changes = [machines.without_version_1_devices()] if mechanism == "cgroup v2" else []
     machines.start_server(lab, machines.own_dev(cards), machines.capability_table(), *changes)
     (access,) = (check for check in lab.json("doctor") if check["name"] == "GPU access")
     assert access["status"] == "ok"
-    assert f"({means}" in access["detail"]
+    assert f"({mechanism}" in access["detail"]
 
     files = [f"/dev/nvidia{name}" for name in (0, 1, 2, 3, "ctl", "-uvm")]
     lab.reach(lab.submit("--gpus", 1, *lab.gate().command()), "running")
@@ -43,7 +43,7 @@ def test_a_job_can_open_only_its_own_cards_and_instances(means, request):
     instances = [*mig.instances, Instance("1g.18gb", 9, 0, 16384)]
     minors = [minor for each in instances for minor in machines.capability_minors(mig, each)]
     paths = [f"{CAP}{minor}" for minor in minors]
-    if means != "bubblewrap":
+    if mechanism != "bubblewrap":
         for minor in minors[-2:]:
             os.mknod(lab.folder / str(minor), 0o020666, os.makedev(machines.CAPS_MAJOR, minor))
         paths[-2:] = map(str, minors[-2:])

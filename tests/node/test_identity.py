@@ -1,4 +1,4 @@
-"""A root engine runs each job as its owner, and lends it nothing."""
+"""A root engine runs each job as its owner, with none of root's privileges."""
 
 import asyncio
 import os
@@ -27,7 +27,7 @@ def alice(unix_users):
 
 @pytest.fixture
 def run(public_path, alice):
-    """Runs a command as alice, and gives its outcome and its output."""
+    """A function that runs a command as alice, and returns its outcome and its output."""
     plain = Request("job", (), "")
     grant = Grant("local", Shape(1000, 1 << 28), None, Fraction(0))
 

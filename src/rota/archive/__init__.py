@@ -1,4 +1,5 @@
-"""A folder as a tar.gz, on its way to a job or back. The client, the server and the supervisor all use this.
+"""Packs and unpacks a folder as a tar.gz, on its way to a job or back.
 
-It runs on Python 3.8 and on Windows, and always with no more power than the files' owner has.
+The client, the server and the supervisor all use it. It runs on Python 3.8 and on Windows, and never with more
+privilege than the files' owner has.
 """

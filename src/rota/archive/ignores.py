@@ -1,4 +1,4 @@
-"""Which entries of a folder its .gitignore files leave out, by git's rules and without git."""
+"""Decides which entries of a folder its .gitignore and .rotaignore files leave out, by git's rules and without git."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ class _Rule(NamedTuple):
 
 class Ignores:
     def __init__(self, folder: str) -> None:
-        """Inside a checkout, the files above `folder` count too, unless they leave the folder itself out."""
+        """Read the rules for a folder.
+
+        Inside a checkout, the files above it count too, unless they ignore the folder itself.
+        """
         self._prefix = ""
         top = _checkout(folder) or folder
         rules = _read(os.path.join(top, ".git", "info", "exclude"), "")
@@ -45,7 +48,7 @@ class Ignores:
         self._rules = {"": rules + _rules_in(folder, self._prefix)}
 
     def keep(self, entry: Entry) -> bool:
-        """A folder must be asked about before its contents."""
+        """Return whether no rule ignores an entry. A folder must be asked about before its contents."""
         rules, name = self._rules[entry.name.rpartition("/")[0]], self._prefix + entry.name
         if _ignored(rules, name, entry.is_folder):
             return False
@@ -89,7 +92,8 @@ def _rule(line: str, prefix: str) -> _Rule | None:
     text = re.sub(r"^!|/$", "", text)
     if not text or line.startswith("#"):
         return None
-    glob = _glob(["**/"] * ("/" not in text) + _PIECES.findall(re.sub("^/", "", text)))
+    pieces = _PIECES.findall(re.sub("^/", "", text))
+    glob = _glob(pieces if "/" in text else ["**/", *pieces])  # a rule with no slash matches at any depth
     try:
         return _Rule(re.compile(re.escape(prefix) + glob, re.S), ignores, folders_only)
     except re.error:  # such as [z-a], which matches nothing
@@ -97,6 +101,7 @@ def _rule(line: str, prefix: str) -> _Rule | None:
 
 
 def _glob(pieces: list[str]) -> str:
+    """Translate a pattern's pieces to a regular expression."""
     blocks = [[""]]  # what lies between one **/ and the next, and within that between one * and the next
     for piece in pieces:
         if piece == "*":
@@ -110,7 +115,10 @@ def _glob(pieces: list[str]) -> str:
 
 
 def _joined(parts: list[str], gap: str, groups: Iterator[int]) -> str:
-    """A part between two gaps is best put at the first place where it fits. Trying the others would take for ever."""
+    """Join regular expressions with a wildcard `gap`, without backtracking.
+
+    A part between two gaps is fixed at the first place where it fits. Trying the others would take exponential time.
+    """
     settled = (f"(?=(?P<g{number}>{gap}{part}))(?P=g{number})" for part, number in zip(parts[1:-1], groups))
     return parts[0] + "".join(settled) + (gap + parts[-1] if parts[1:] else "")
 
@@ -120,9 +128,9 @@ def _translate(piece: str) -> str:
         return ".*"
     if piece.startswith("[") and len(piece) > 1:
         negated = piece[1] in "!^"
-        members = re.sub(r"\[:([a-z]+):\]|\\?([^-])|\\(-)", _member, piece[1 + negated : -1])
+        members = re.sub(r"\[:([a-z]+):\]|\\?([^-])|\\(-)", _member, piece[2:-1] if negated else piece[1:-1])
         members = re.sub(r"(?<!\\)-(?=-)", r"\\-", members)  # or Python warns of a syntax that it may one day have
-        return f"(?!/)[{'^' * negated}{members}]"
+        return f"(?!/)[^{members}]" if negated else f"(?!/)[{members}]"
     return "[^/]" if piece == "?" else re.escape(piece[-1])
 
 

@@ -1,6 +1,6 @@
-"""What travels: files, links and folders, each named by its path from the top, with forward slashes.
+"""Lists a folder's entries and writes them to an archive. The same entries give the same bytes.
 
-Writes entries to an archive. The same entries give the same bytes.
+An entry is a file, a link or a folder, named by its path from the top, with forward slashes.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ FOLDER = "folder"  # every folder's fingerprint
 WAS = "ROTA.was"  # the header that lists the fingerprints of the versions that an entry may replace
 
 _JUNCTION = 0xA0000003  # Windows' link to a folder, which lstat calls a folder
+# More than this is mostly weights or data, which gzip takes minutes over and hardly shrinks.
+_WORTH_COMPRESSING = 128 << 20
 
 
 class Entry(NamedTuple):
@@ -34,7 +36,7 @@ class Entry(NamedTuple):
 
 
 def walk(top: str, wanted: Callable[[Entry], bool] = lambda _: True) -> Iterator[Entry]:
-    """In a fixed order, each folder before its contents. No link is followed."""
+    """Yield the entries below `top` in a fixed order, each folder before its contents. No link is followed."""
     folders = [("", top)]
     while folders:
         prefix, folder = folders.pop()
@@ -42,15 +44,16 @@ def walk(top: str, wanted: Callable[[Entry], bool] = lambda _: True) -> Iterator
             path = os.path.join(folder, name)
             try:
                 entry = Entry(prefix + name, path, os.lstat(path))
-            except FileNotFoundError:  # such as an editor's passing file
+            except FileNotFoundError:  # such as an editor's temporary file
                 continue
-            if _travels(name, entry) and wanted(entry):
+            if _is_packable(name, entry) and wanted(entry):
                 yield entry
                 if entry.is_folder:
                     folders.append((f"{entry.name}/", path))
 
 
-def _travels(name: str, entry: Entry) -> bool:
+def _is_packable(name: str, entry: Entry) -> bool:
+    """Return False for special files, git's folder, bytecode caches and Python environments."""
     if name.lower() in (".git", "__pycache__"):
         return False
     if entry.is_folder:
@@ -63,7 +66,7 @@ def is_real_folder(status: os.stat_result) -> bool:
 
 
 def fingerprint(path: str) -> str | None:
-    """The same for the same contents. None if nothing is there."""
+    """Return a string that is the same for the same contents, or None if nothing is at the path."""
     try:
         status = os.lstat(path)
     except FileNotFoundError:
@@ -83,17 +86,16 @@ def digest_of(file: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-# More than this is mostly weights or data, which gzip takes minutes over and hardly shrinks.
-_WORTH_COMPRESSING = 128 << 20
-
-
 def pack(
     entries: Sequence[Entry],
     archive: IO[bytes],
     replaces: Mapping[str, Sequence[str]] | None = None,
     progress: Callable[[int, int], None] = lambda *_: None,
 ) -> None:
-    """`replaces` has the fingerprints of each name's earlier versions. `progress` is given bytes done, and in all."""
+    """Write entries to a tar.gz.
+
+    `replaces` has the fingerprints of each name's earlier versions. `progress` is given the bytes done and the total.
+    """
     done, total = 0, sum(entry.size for entry in entries)
     packed = gzip.GzipFile("", "wb", int(total <= _WORTH_COMPRESSING), archive, mtime=0)
     with packed, tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar:

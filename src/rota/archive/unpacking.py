@@ -1,9 +1,7 @@
-"""Puts an archive's entries in a folder. The archive is not trusted, and nothing of the folder's is lost.
+"""Unpacks an archive into a folder. The archive is not trusted, and nothing in the folder is lost.
 
-An entry replaces only a version that its header lists. Anything else in its way stays, and the entry
-is put beside it under another name. That goes for a link in place of a folder too, so none is followed.
-
-Goes through a tar that is not trusted. tarfile believes its headers, and they can make it loop or fill memory.
+An entry replaces only a version that its header lists. Anything else in its way stays, and the entry is put beside it
+under another name. That goes for a link in place of a folder too, so none is followed.
 """
 
 from __future__ import annotations
@@ -25,9 +23,15 @@ from rota.model.words import counted, listed
 
 _LONGEST_HEADER = 1 << 18
 _DIGITS = re.compile(rb"(?<![0-9])[0-9]{1000}")  # older Pythons take minutes over a long run of them
+_LONGEST_NAME = 255
+_DEEPEST = 200  # Python cannot remove a tree that is much deeper
+_OTHER_ON_WINDOWS = r"(?i)[\\:]|[. ]$|^git~\d"  # names that mean some other file there
+_DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 
 
-class _Measured:
+class _GuardedFile:
+    """A file for tarfile to read, which refuses headers that are too long or too slow to parse."""
+
     def __init__(self, file: Any) -> None:
         self._file, self.in_header = file, True
         self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
@@ -41,25 +45,22 @@ class _Measured:
 
 
 def members(file: IO[bytes] | Any) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
-    """Raises TarError for any damage."""
-    measured: Any = _Measured(file)
+    """Yield the members of a tar that is not trusted, and raise TarError for any damage.
+
+    tarfile alone believes the headers, and they can make it loop or fill memory.
+    """
+    guarded: Any = _GuardedFile(file)
     try:
-        with tarfile.open(fileobj=measured, mode="r:", encoding="utf-8") as tar:
+        with tarfile.open(fileobj=guarded, mode="r:", encoding="utf-8") as tar:
             for member in tar:
                 # Rota packs no sparse file, and a few bytes of one could fill a disk.
                 if member.size < 0 or tar.offset < member.offset_data or member.issparse():
                     raise tarfile.ReadError("an entry has an impossible size")
-                measured.in_header = False
+                guarded.in_header = False
                 yield tar, member
-                measured.in_header = True
+                guarded.in_header = True
     except (ValueError, OverflowError, IndexError, RecursionError):
         raise tarfile.ReadError("a header cannot be read") from None
-
-
-_LONGEST_NAME = 255
-_DEEPEST = 200  # Python cannot remove a tree that is much deeper
-_OTHER_ON_WINDOWS = r"(?i)[\\:]|[. ]$|^git~\d"  # names that mean some other file there
-_DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 
 
 class Unpacked(NamedTuple):
@@ -75,7 +76,10 @@ class Unpacked(NamedTuple):
 
 
 def unpack(archive: IO[bytes], folder: str, run: object) -> Unpacked:
-    """Doing it again changes nothing. An entry that cannot be written does not keep the rest out."""
+    """Unpack a tar.gz into a folder. `run` goes in the new name of an entry whose own is taken.
+
+    Doing it again changes nothing. An entry that cannot be written does not keep the rest out.
+    """
     target, unpacked, failures = _Target(folder, f"rota-{run}"), Unpacked([], []), []
     try:
         with gzip.GzipFile(fileobj=archive, mode="rb") as plain:
@@ -87,7 +91,8 @@ def unpack(archive: IO[bytes], folder: str, run: object) -> Unpacked:
                     continue
                 if not member.isdir():
                     unpacked.files.append(name)
-                    unpacked.set_aside.extend([name] if name != member.name else [])
+                    if name != member.name:
+                        unpacked.set_aside.append(name)
             while plain.read(CHUNK):  # the checksum is at the end
                 pass
     except _DAMAGE as error:
@@ -103,7 +108,7 @@ class _Target:
         self._top, self._tag = folder, tag
 
     def put(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> str:
-        """Returns the name that it took."""
+        """Write one entry, and return the name that it was given."""
         *parents, last = _parts(member.name)
         folder, taken = self._top, []
         for part in parents:
@@ -116,7 +121,7 @@ class _Target:
         return "/".join([*taken, last])
 
     def _make_folder(self, parent: str, name: str, mode: int | None = None) -> str:
-        """One that is there already keeps its mode."""
+        """Make a folder and return the name that it was given. One that is there already keeps its mode."""
         paths = (os.path.join(parent, each) for each in self._names(name))
         path = next(each for each in paths if not os.path.lexists(each) or is_real_folder(os.lstat(each)))
         if not os.path.lexists(path):
@@ -132,7 +137,11 @@ class _Target:
         try:
             _write(draft, tar, member)
             replaceable = {None, fingerprint(draft), *member.pax_headers.get(WAS, "").split()}
-            free = next(each for each in self._names(name) if _holds(os.path.join(folder, each)) in replaceable)
+            free = next(
+                each
+                for each in self._names(name)
+                if _fingerprint_if_readable(os.path.join(folder, each)) in replaceable
+            )
             os.replace(draft, os.path.join(folder, free))
             return free
         finally:
@@ -140,7 +149,7 @@ class _Target:
                 os.unlink(draft)
 
     def _names(self, name: str) -> Iterator[str]:
-        """`model.pt`, `model.rota-1041.pt`, `model.rota-1041-2.pt` and so on."""
+        """Yield the names to try: `model.pt`, `model.rota-1041.pt`, `model.rota-1041-2.pt` and so on."""
         yield name
         stem, suffix = os.path.splitext(name)
         for number in itertools.count(1):
@@ -171,7 +180,7 @@ def _write(path: str, tar: tarfile.TarFile, member: tarfile.TarInfo) -> None:
         raise OSError(errno.EINVAL, "It is not a file, a link or a folder")
 
 
-def _holds(path: str) -> str | None:
+def _fingerprint_if_readable(path: str) -> str | None:
     try:
         return fingerprint(path)
     except PermissionError:

@@ -1,7 +1,7 @@
-"""How supervisors are spoken to: lines of JSON over a socket, each request naming its `op`.
+"""The protocol of a supervisor's sockets: lines of JSON, in which each request names its `op`.
 
-A line that has a `size` is followed by that many bytes, which its receiver gets as `data`.
-srun uses this and the reactor too, so neither imports anything slow.
+A line that has a `size` is followed by that many bytes, which its receiver gets as `data`. srun uses this module and
+the reactor too, so neither imports anything slow.
 """
 
 from __future__ import annotations
@@ -24,14 +24,17 @@ def encode(value: object) -> bytes:
 
 
 def proof(secret: str, challenge: str) -> str:
-    """Shows that a caller knows the secret, without giving it to whoever else may hold the port."""
+    """Return the answer to a challenge.
+
+    It shows that a caller knows the secret, without giving it to whoever else may hold the port.
+    """
     import hmac
 
     return hmac.new(secret.encode(), challenge.encode(), "sha256").hexdigest()
 
 
 class Caller:
-    """One connection. Sending never blocks, so a stuck caller cannot hold up the job."""
+    """One connection to another process. Sending never blocks, so a stuck peer cannot hold up the job."""
 
     def __init__(self, reactor: Reactor, connection: socket.socket, handle: Handler) -> None:
         self._reactor, self.socket, self._handle = reactor, connection, handle
@@ -39,7 +42,7 @@ class Caller:
         self._when_sent: list[Callback] = []
         self.closed = False
         self.on_close: Callback | None = None
-        self.patience: int | None = None  # how many bytes may pile up either way before it is hung up on
+        self.max_buffered: int | None = None  # bytes in either direction, past which the connection is closed
         connection.setblocking(False)
         self.listen(True)
 
@@ -54,16 +57,17 @@ class Caller:
             self._check(self._unsent)
 
     def wake(self) -> None:
-        """An empty message, unless the caller has yet to take an earlier one."""
+        """Send an empty message, unless an earlier message is still unsent."""
         if not self._unsent:
             self.send({})
 
     @property
     def behind(self) -> bool:
+        """Whether data is waiting to be sent."""
         return bool(self._unsent)
 
     def when_sent(self, callback: Callback) -> None:
-        """Called once nothing is left to send, or nobody to send it to."""
+        """Call `callback` once nothing is left to send, or the connection is closed."""
         self._when_sent.append(callback)
         self._settle()
 
@@ -78,7 +82,7 @@ class Caller:
                 self._reactor.after(0, self.on_close)
 
     def receive(self) -> None:
-        """Handles what has come, if anything has."""
+        """Handle the messages that have arrived, if any."""
         try:
             data = self.socket.recv(1 << 18)
         except BlockingIOError:
@@ -100,7 +104,7 @@ class Caller:
         try:
             with suppress(BlockingIOError):
                 self._unsent = self._unsent[self.socket.send(self._unsent) :]
-        except OSError:  # what it said before it went is still to be read, and its end closes this
+        except OSError:  # what the peer sent before it left is still to be read, and EOF then closes this
             self._unsent = b""
         self._reactor.on_writable(self.socket.fileno(), self._flush if self._unsent else None)
         self._settle()
@@ -109,13 +113,13 @@ class Caller:
         while self._when_sent and not self._unsent:
             self._when_sent.pop()()
 
-    def _check(self, pile: bytes) -> None:
-        if self.patience and len(pile) > self.patience:
+    def _check(self, buffered: bytes) -> None:
+        if self.max_buffered and len(buffered) > self.max_buffered:
             self.close()
 
 
 def split(received: bytes) -> tuple[list[Any], bytes]:
-    """The whole messages, and the rest."""
+    """Return the complete messages in a buffer, and the bytes that are left."""
     messages, start = [], 0
     while end := received.find(b"\n", start) + 1:
         message = json.loads(received[start:end])
@@ -133,6 +137,8 @@ def split(received: bytes) -> tuple[list[Any], bytes]:
 def serve(
     reactor: Reactor, listener: socket.socket, handle: Handler, greet: Callable[[Caller], None] | None = None
 ) -> None:
+    """Accept connections, calling `greet` with each new one and `handle` with each request."""
+
     def answer(caller: Caller, request: Any) -> None:
         try:
             handle(caller, request)

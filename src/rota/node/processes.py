@@ -1,4 +1,7 @@
-"""The processes below this one. A supervisor adopts orphans, so no daemon can leave its tree."""
+"""Finds, signals and measures processes, through /proc.
+
+A supervisor adopts orphans, so no daemon can leave its process tree.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import ctypes
 import os
 import signal
 from contextlib import suppress
-from typing import Iterable
+from typing import Iterable, Iterator, Sequence
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -14,8 +17,8 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def adopt_orphans(willing: bool = True) -> None:
-    if libc.prctl(_PR_SET_CHILD_SUBREAPER, int(willing), 0, 0, 0):
+def adopt_orphans(enabled: bool = True) -> None:
+    if libc.prctl(_PR_SET_CHILD_SUBREAPER, int(enabled), 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot adopt orphaned processes")
 
 
@@ -28,20 +31,33 @@ def has_children() -> bool:
 
 
 def die_with(parent: int) -> None:
-    """It lasts through exec, but not through a change of user."""
+    """Have this process killed when its parent dies. That lasts through exec, but not through a change of user."""
     libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     if os.getppid() != parent:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
 def descendants(root: int) -> list[int]:
-    """Parents come before their children."""
+    """Return the pids below a process, parents before their children."""
     # Without CONFIG_PROC_CHILDREN, the only way to find children is to ask every process.
     everyone = None if os.path.exists(f"/proc/{root}/task/{root}/children") else _children_by_parent()
     found = [root]
     for pid in found:
         found += _children(pid) if everyone is None else everyone.get(pid, [])
     return found[1:]
+
+
+def with_marked(pids: Sequence[int], uid: int, mark: str) -> Iterator[int]:
+    """Yield `pids`, and then the user's other processes that have `mark`, a NAME=VALUE, in their environment.
+
+    This finds the steps that a real Slurm starts outside a supervisor's tree.
+    """
+    yield from pids
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            is_candidate = pid not in pids and os.stat(f"/proc/{pid}").st_uid == uid
+            if is_candidate and os.fsencode(mark) in read(pid, "environ").split(b"\0"):
+                yield pid
 
 
 def _children(pid: int) -> list[int]:
@@ -61,7 +77,7 @@ def _children_by_parent() -> dict[int, list[int]]:
 
 
 def stat(pid: int) -> list[bytes]:
-    """From its state on. Empty once it is gone."""
+    """Return the fields of /proc/PID/stat, from the state on. There are none once the process is gone."""
     return read(pid, "stat").rpartition(b")")[2].split()
 
 
@@ -76,7 +92,7 @@ def send(pids: Iterable[int], number: int) -> None:
 
 
 def resident_memory(pids: Iterable[int]) -> int:
-    """Quick, but counts a page once for each process that shares it."""
+    """Return the processes' resident bytes. It is quick, but counts a page once for each process that shares it."""
     return _PAGE * sum(int(pages) for pid in pids for pages in read(pid, "statm").split()[1:2])
 
 
@@ -95,6 +111,7 @@ def private_memory(pids: Iterable[int], shared_memory: int = 0) -> int:
 
 
 def read(pid: int, name: str) -> bytes:
+    """Return a file of /proc/PID, or empty bytes if it cannot be read."""
     try:
         with open(f"/proc/{pid}/{name}", "rb") as file:
             return file.read()

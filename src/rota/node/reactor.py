@@ -19,6 +19,8 @@ _LONGEST_WAIT = 3600  # poll takes its timeout as a C int of milliseconds
 
 
 class Reactor:
+    """Runs callbacks for descriptors, signals and timers. A callback of None stops watching a descriptor."""
+
     def __init__(self) -> None:
         self._readers: dict[int, Callback] = {}
         self._writers: dict[int, Callback] = {}
@@ -61,7 +63,9 @@ class Reactor:
     def _poll(self, seconds: float) -> None:
         poll = select.poll()
         for fd in self._readers.keys() | self._writers.keys():
-            poll.register(fd, select.POLLIN * (fd in self._readers) | select.POLLOUT * (fd in self._writers))
+            reading = select.POLLIN if fd in self._readers else 0
+            writing = select.POLLOUT if fd in self._writers else 0
+            poll.register(fd, reading | writing)
         for fd, events in poll.poll(1000 * min(max(seconds, 0), _LONGEST_WAIT)):
             if events & ~select.POLLOUT and fd in self._readers and not self._stopped:
                 self._readers[fd]()

@@ -1,4 +1,4 @@
-"""Where a job's processes find each other."""
+"""The port and the variables by which a distributed job's processes find each other."""
 
 from __future__ import annotations
 

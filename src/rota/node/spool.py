@@ -1,19 +1,19 @@
 """The spool: one attempt's folder, which is all that a supervisor and a server share.
 
     spec        what to run, written by the engine and removed at release
-    status      how it stands, written only by the supervisor, which also touches it at each heartbeat
+    status      its state, written only by the supervisor, which also touches it at each heartbeat
     log         stdout and stderr, byte for byte
     log.stderr  which ranges of the log were stderr, for an attached run
     reported    the file that the job appends its metrics to
-    metrics     the supervisor's copy of those; see metrics.py
+    metrics     the supervisor's copy of those; see supervisor/metrics.py
     control     the supervisor's socket, which speaks lines of JSON
-    entrance    its socket for commands and connections; see entrance/
+    entrance    the exec server's socket, for commands and connections; see exec/
     steps       its socket for srun, the only one that the job's owner can reach
     buckets     the plan for them; see buckets/
     steps.json  the latest steps, which are part of the status but have no room set aside
     script/     the copy of the job's script
     token       the attempt's credential
-    *.tar.gz    a shipped job's folder, and its outputs; see parcels.py
+    *.tar.gz    the job's uploaded folder, and its outputs; see supervisor/uploads.py
 
 A job may read its script and token, but cannot write in the folder, so a root server can trust the
 status. Servers adopt the supervisors of earlier releases: fields may be added, with defaults, and
@@ -38,9 +38,9 @@ from rota.slurm_syntax import logs
 VERSION = 1
 STDERR_RANGE = struct.Struct("!QQ")
 
-# The status has its room from the start and is overwritten in place, so a full disk cannot lose it.
+# The status file has its full size from the start and is overwritten in place, so a full disk cannot lose it.
 _STATUS_SIZE = 4096
-_LEAST_STEP = 1  # of the clock, in seconds. Less may be only the time between two readings.
+_LEAST_CLOCK_JUMP = 1  # seconds. A smaller jump may be only the time between two readings.
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class Files:
     append: bool = False
 
     def expanded(self, variables: dict[str, str]) -> Files:
-        """With the fields in their names, such as %j, filled in."""
+        """Return a copy in which the patterns in the names, such as %j, are filled in."""
         names = (self.stdin, self.stdout, self.stderr)
         stdin, stdout, stderr = (name and logs.expand(name, variables) for name in names)
         return Files(stdin, stdout, stderr, self.append)
@@ -79,6 +79,8 @@ class Files:
 
 @dataclass(frozen=True)
 class EarlySignal:
+    """A signal that warns the job of its time limit, as with sbatch --signal."""
+
     number: int
     seconds: float  # before the time limit
     target: str
@@ -106,17 +108,17 @@ class Bind:
 
 @dataclass(frozen=True)
 class Container:
-    """One that is running, for the work to join."""
+    """A running container, for the job to join."""
 
     pid: int  # of its first process
     mounts: int  # the number of its mount namespace
-    passwd: str  # the owner's line
-    groups: str  # and theirs in /etc/group
+    passwd: str  # the owner's line for /etc/passwd
+    groups: str  # the owner's lines for /etc/group
 
 
 @dataclass(frozen=True)
 class PortFilter:
-    """Who may connect to the attempt's ports. See ports.py."""
+    """Who may connect to the attempt's ports. See isolation/ports.py."""
 
     uid: int
     published: list[int]  # the ports that are open to everyone
@@ -125,6 +127,8 @@ class PortFilter:
 
 @dataclass(frozen=True)
 class Spec:
+    """What a supervisor is to run on one node, and under which limits."""
+
     name: str
     command: list[str]  # empty on a node that only runs steps
     folder: str
@@ -132,7 +136,7 @@ class Spec:
     version: int = VERSION
     umask: int = 0o022
     identity: Identity | None = None  # None stays as the supervisor's own user
-    attachment: str = "none"
+    attachment: str = "none"  # or "pipes" or "terminal"
     window: list[int] = field(default_factory=lambda: [24, 80])
     time: float | None = None
     grace: float = 10
@@ -144,19 +148,19 @@ class Spec:
     cgroups: list[Hierarchy] = field(default_factory=list)
     denied_devices: list[list[int]] = field(default_factory=list)  # major and minor
     sandbox: list[str] = field(default_factory=list)  # a command that runs the job as its only child
-    entry: list[str] = field(default_factory=list)  # goes before a command that comes in by the entrance
+    entry: list[str] = field(default_factory=list)  # a prefix for each command that the exec server runs
     limits: list[list[int]] = field(default_factory=list)  # a resource, and its soft limit
     slurm_variables: dict[str, str] = field(default_factory=dict)  # for srun's tasks, where the work gets none itself
     files: Files | None = None
     early_signal: EarlySignal | None = None
     nodes: list[Node] = field(default_factory=list)
-    rank: int = 0  # of this one
-    secret: str = ""  # the same on each
+    rank: int = 0  # this node's index in `nodes`
+    secret: str = ""  # for the step servers' ports; the same on each node
     binds: list[Bind] = field(default_factory=list)
     container: Container | None = None
     port_filter: PortFilter | None = None
     shared_memory: int | None = None  # the size of its own /dev/shm. None leaves it the machine's.
-    runtime_folder: str = field(default_factory=lambda: f"/tmp/rota-run-{os.urandom(5).hex()}")  # see runtime.py
+    runtime_folder: str = field(default_factory=lambda: f"/tmp/rota-run-{os.urandom(5).hex()}")
     temporary_folder: str = ""  # to make, and name in TMPDIR
 
 
@@ -185,7 +189,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Counters:
-    """The first four count from the attempt's start."""
+    """A sample of the job's activity. The first four fields count from the attempt's start."""
 
     seconds: float
     cpu_seconds: float
@@ -198,6 +202,8 @@ class Counters:
 
 @dataclass(frozen=True)
 class Status:
+    """An attempt's state on one node, as its supervisor reports it."""
+
     version: int = VERSION
     pid: int | None = None  # the supervisor's
     boot: str | None = None
@@ -213,11 +219,11 @@ class Status:
     oom_kills: int = 0  # how many of them the kernel has killed for memory so far
     held_up: float = 0  # seconds for which a full disk kept its output waiting
     score: float | None = None  # the last value of the metric that its sweep goes by
-    finishing: str | None = None  # the cause, while the buckets are still being drained
-    unsent_in: str = ""  # the folder that may have writes which its buckets have not
-    sending: str = ""  # how that stands
+    finishing: str | None = None  # the cause, during the stage-out of its buckets
+    unsent_in: str = ""  # the folder that may hold writes that are not uploaded yet
+    sending: str = ""  # a sentence on the progress of those uploads
     steps: list[Step] = field(default_factory=list)
-    mode: str = "running"  # see modes.py
+    mode: str = "running"  # see supervisor/modes.py
     counters: Counters | None = None
     job: int | None = None  # where Slurm started it: its id there
     nodes: str = ""  # and the host list that it was given
@@ -227,11 +233,14 @@ class Status:
         return replace(self, started_at=time.time(), started_uptime=_uptime())
 
     def ended_now(self) -> Status:
-        """If the clock was set meanwhile, the start moves with it, so that the two are as far apart as they were."""
+        """Return a copy that ends now.
+
+        If the clock was set meanwhile, the start moves with it, so that the duration stays true.
+        """
         now, started_at = time.time(), self.started_at
         if started_at and self.started_uptime:
             by_uptime = now - (_uptime() - self.started_uptime)
-            started_at = by_uptime if abs(by_uptime - started_at) > _LEAST_STEP else started_at
+            started_at = by_uptime if abs(by_uptime - started_at) > _LEAST_CLOCK_JUMP else started_at
         return replace(self, started_at=started_at, ended_at=now)
 
 
@@ -240,7 +249,7 @@ def _uptime() -> float:
 
 
 def load(kind: type[T], data: dict[str, Any]) -> T:
-    """Fields from a later release are ignored."""
+    """Build a dataclass from a dict, ignoring the fields that a later release has added."""
     known = kind.__dataclass_fields__  # type: ignore[attr-defined]
     return kind(**{name: value for name, value in data.items() if name in known})
 
@@ -274,7 +283,10 @@ class Spool:
             file.write(data)
 
     def swap(self, name: str, data: bytes, *, sync: bool) -> None:
-        """A reader finds the old contents or the new. With `sync`, so does one after a power loss."""
+        """Replace a file atomically.
+
+        With `sync`, a reader finds the old contents or the new even after a power loss.
+        """
         with open(self.file(f"{name}.new"), "wb") as file:
             file.write(data)
             if sync:
@@ -301,7 +313,7 @@ class Spool:
         return load(Spec, data)
 
     def status(self) -> Status:
-        """A status with no pid belongs to work that never started."""
+        """Read the status. One with no pid belongs to work that never started."""
         return load_status({**self._read("status", {}), "steps": self._read("steps.json", [])})
 
     def _read(self, name: str, otherwise: object) -> Any:
@@ -327,12 +339,12 @@ class Spool:
         os.utime(self.file("status"))
 
     def last_beat(self) -> float:
-        """When the supervisor was last known to be alive."""
+        """Return when the supervisor was last known to be alive."""
         return os.stat(self.file("status")).st_mtime
 
     @contextmanager
     def address(self, name: str = "control") -> Iterator[str]:
-        """A short name for a socket, since its own may pass the limit of 107 bytes."""
+        """Yield a short path to a socket in the spool, since its real one may pass the limit of 107 bytes."""
         folder = os.open(self.path, os.O_PATH)
         try:
             yield f"/proc/self/fd/{folder}/{name}"
@@ -340,7 +352,10 @@ class Spool:
             os.close(folder)
 
     def listen(self, name: str = "control", owner: Identity | None = None) -> socket.socket:
-        """Whoever holds the control socket is the attempt's supervisor. It refuses callers once that is dead."""
+        """Create a listening socket in the spool.
+
+        Whoever holds the control socket is the attempt's supervisor, so connections are refused once that is dead.
+        """
         listener = socket.socket(socket.AF_UNIX)
         with self.address(name) as address:
             listener.bind(address)

@@ -5,7 +5,7 @@ artifacts/copies/UID/RUN                as a pod sent them
 artifacts/removed/NAME-ID/RUN           the same two, of a person who no longer holds that uid
 artifacts/removed/NAME-ID/copies/RUN
 
-The first is its owner's to arrange. So the server follows no link in it, and reads only what that owner owns.
+A run's owner controls the first. So the server follows no link in it, and reads only the files that the owner owns.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ class Artifacts:
             self._written(run, uid).rmdir()
 
     def take(self, run: int, uid: int, archive: Path) -> None:
-        """Adds the files of a tar that is not trusted. Raises OSError."""
+        """Add the files of an untrusted tar to a run's outputs. Raises OSError."""
         try:
             with archive.open("rb") as packed:
                 for tar, member in members(packed):
@@ -75,13 +75,13 @@ class Artifacts:
             yield page
 
     async def read(self, run: int, uid: int, name: str) -> AsyncGenerator[bytes, None]:
-        """Raises OSError."""
+        """Yield the contents of one output file. Raises OSError."""
         with await asyncio.to_thread(lambda: _open(self._folder(run, uid), name)) as file:
             while data := await asyncio.to_thread(file.read, CHUNK):
                 yield data
 
     def folders(self, run: int, uid: int) -> list[Path]:
-        """Those that it has."""
+        """Return those of a run's output folders that exist."""
         return [folder for folder in (self._written(run, uid), self._copied(run, uid)) if folder.exists()]
 
     def anywhere(self, run: int, uid: int) -> list[Path]:
@@ -94,9 +94,11 @@ class Artifacts:
         return [int(name) for name in names if name.isdecimal()]
 
     def labels(self) -> list[str]:
+        """Return the labels, NAME-ID, of the people whose outputs are set aside."""
         return [intended_name(path) for path in self._top.glob("removed/*")]
 
     def kept(self, label: str) -> list[Path]:
+        """Return the folders that are set aside under a label."""
         return moved_to(self._top / "removed" / label)
 
     def set_aside(self, uid: int, label: str) -> None:
@@ -109,6 +111,7 @@ class Artifacts:
                 move_aside(copies, make_closed(kept) / "copies")
 
     def bring_back(self, label: str, uid: int) -> None:
+        """Undo `set_aside`, putting the outputs under the person's present uid."""
         for kept in self.kept(label):
             for copies in moved_to(kept / "copies"):
                 _move_runs(copies, make_closed(make_closed(self._top / "copies") / str(uid)))

@@ -1,11 +1,9 @@
-"""Mounts an ext4 image through a loop device, in a way that keeps its space and reports its write errors.
+"""Allocates the ext4 images of volumes, and mounts them through loop devices.
 
-Runs the system's programs for filesystems, such as mount and e2fsck.
-
-Reserves disk space for a volume's image, so that no write inside the volume can meet a full disk.
+An image's space is reserved in full, so that no write inside the volume can meet a full disk. It is mounted in a way
+that keeps that space and reports write errors.
 """
 
-import ctypes
 import errno
 import fcntl
 import os
@@ -18,13 +16,23 @@ from contextlib import suppress
 from pathlib import Path
 
 from rota.model.words import format_size
+from rota.node.processes import libc
 from rota.storage.space import room
 
 _PATH = "/usr/sbin:/sbin:/usr/bin:/bin"
+_GET_FLAGS, _SET_FLAGS, _NO_COPY_ON_WRITE = 0x80086601, 0x40086602, 0x00800000
+_ONE_AT_A_TIME = threading.Lock()  # or two volumes could each be promised the same free space
+# A loop device turns each discard, and each range that the kernel zeroes, into a hole in the image.
+_KEEP_SPACE = "nodiscard,noinit_itable"
+_STOP_AT_ERRORS = "errors=remount-ro,data_err=abort"
+_LOOP_ADD, _LOOP_REMOVE = 0x4C80, 0x4C81
 
 
 def run(*command: str | Path, fine: Collection[int] = (0,)) -> str:
-    """Return its output. Raises OSError with its own words if its exit status is not in `fine`."""
+    """Run a system program, such as mount or e2fsck, and return its output.
+
+    Raises OSError with the program's message if its exit status is not in `fine`.
+    """
     if not shutil.which(command[0], path=_PATH):
         raise OSError(errno.ENOENT, f"{command[0]} is not installed")
     ran = subprocess.run(command, input="", capture_output=True, text=True, env={"PATH": _PATH}, check=False)
@@ -32,10 +40,6 @@ def run(*command: str | Path, fine: Collection[int] = (0,)) -> str:
         said = " ".join((ran.stderr or ran.stdout).split()).rstrip(".")[-300:]
         raise OSError(errno.ENOSPC if os.strerror(errno.ENOSPC) in said else errno.EIO, said)
     return ran.stdout
-
-
-_GET_FLAGS, _SET_FLAGS, _NO_COPY_ON_WRITE = 0x80086601, 0x40086602, 0x00800000
-_ONE_AT_A_TIME = threading.Lock()  # or two volumes could each be promised the same free space
 
 
 def create(image: Path) -> None:
@@ -47,18 +51,18 @@ def create(image: Path) -> None:
 
 
 def allocated(image: Path) -> int:
-    """Return how many of its bytes have their place on the disk."""
+    """Return how many of an image's bytes are allocated on the disk."""
     about = image.stat()
     return min(about.st_blocks * 512, about.st_size)
 
 
 def missing(image: Path) -> int:
-    """Return how many of its bytes have no place on the disk yet."""
+    """Return how many of an image's bytes are not allocated yet."""
     return image.stat().st_size - allocated(image)
 
 
 def shortage(folder: Path, needed: int) -> str:
-    """Say, with the figures, that the folder's disk cannot give that many bytes. Empty if it can."""
+    """Return why the folder's disk cannot give that many bytes, with the figures, or an empty string if it can."""
     if not needed or needed <= (left := room(folder)):
         return ""
     return (
@@ -68,7 +72,7 @@ def shortage(folder: Path, needed: int) -> str:
 
 
 def reserve(image: Path, size: int) -> bool:
-    """Allocate its first `size` bytes, keeping their contents. Return False on a filesystem that cannot, such as ZFS.
+    """Allocate an image's first `size` bytes, keeping their contents. Return False where that cannot be, as on ZFS.
 
     Raises OSError with ENOSPC if there is no room.
     """
@@ -85,14 +89,6 @@ def reserve(image: Path, size: int) -> bool:
                 return False
             raise
         return allocated(image) >= size
-
-
-# A loop device turns each discard, and each range that the kernel zeroes, into a hole in the image.
-_KEEP_SPACE = "nodiscard,noinit_itable"
-_STOP_AT_ERRORS = "errors=remount-ro,data_err=abort"
-_LOOP_ADD, _LOOP_REMOVE = 0x4C80, 0x4C81
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def mount(image: Path, folder: Path) -> None:
@@ -113,7 +109,7 @@ def flush(folder: Path) -> bool:
     except OSError:  # a filesystem that has shut down cannot even be opened
         return False
     try:
-        return not (_libc.syncfs(descriptor) or os.fstatvfs(descriptor).f_flag & os.ST_RDONLY or has_errors(folder))
+        return not (libc.syncfs(descriptor) or os.fstatvfs(descriptor).f_flag & os.ST_RDONLY or has_errors(folder))
     finally:
         os.close(descriptor)
 

@@ -18,13 +18,13 @@ _LONGEST_NAME = 200
 
 
 def move(home: Path, path: Path, name: str) -> None:
-    """Move a file or folder there, under a name that says what it was. Raises OSError."""
+    """Move a file or folder into quarantine, under a name that says what it was. Raises OSError."""
     shutil.move(path, target := _new_path(home, name))
     log.warning("%s was set aside as %s", path, target)
 
 
 def write(home: Path, name: str, data: bytes) -> None:
-    """Keep a copy of something damaged there. Raises OSError."""
+    """Keep a copy of damaged data in quarantine. Raises OSError."""
     target = _new_path(home, name)
     try:
         with target.open("wb") as file:

@@ -1,6 +1,6 @@
-"""Moves the folders of removed users, teams and projects to where only root can reach them, and back.
+"""Removes users' folder trees for the server, or sets them aside where only root can reach them.
 
-Removes users' folder trees for the server.
+The folders of removed users, teams and projects are set aside, and can be moved back.
 
 A tree can take minutes to remove, so this never uses the event loop's shared thread pool. The threads are daemons, so
 that a server can stop meanwhile.
@@ -19,6 +19,8 @@ from queue import SimpleQueue
 from rota.model.people import Account
 from rota.node.folders import remove_tree
 from rota.storage.walking import walk_handles
+
+_LARGE = 16 << 20
 
 
 def move_aside(folder: Path | str, destination: Path, parent: int | None = None) -> Path | None:
@@ -71,9 +73,6 @@ def change_owner(top: Path, former_uids: Collection[int], account: Account) -> N
             os.chown(f"/proc/self/fd/{fd}", account.uid, account.gid)  # of a link, this changes the link itself
     if top.stat().st_uid in former_uids:
         os.chown(top, account.uid, account.gid)
-
-
-_LARGE = 16 << 20
 
 
 def unlink(path: str) -> None:

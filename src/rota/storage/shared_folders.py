@@ -1,7 +1,7 @@
 """Shares a folder between several Unix accounts by POSIX ACLs, with no Unix group to make.
 
 The top folder's ACL says who may enter, so one change there shuts someone out. Inside, default ACLs give each new file
-to the members by uid, and to no group or other user. So a file stays closed to strangers wherever it is moved.
+to the members by uid, and to no group or other user. So a file stays closed to other users wherever it is moved.
 """
 
 import errno
@@ -33,7 +33,7 @@ _OPEN_TO_ALL = [_Entry(tag, _ALL) for tag in (_OWNER, _GROUP, _OTHERS)]
 
 
 def make_traversable(folder: Path) -> Path:
-    """Anyone can pass through it, but only the server can list or change it."""
+    """Make a folder that anyone can pass through, but only the server can list or change."""
     folder.mkdir(exist_ok=True)
     folder.chmod(0o711)
     return folder

@@ -1,4 +1,4 @@
-"""Volumes on the server's machine.
+"""Stores volumes on the server's machine, as ext4 images or plain folders.
 
 volumes/ID/image           an ext4 filesystem in a fully allocated file, where this server can mount one
 volumes/ID/data            where that is mounted while it is attached; with no image, the volume itself
@@ -22,17 +22,18 @@ from tempfile import TemporaryFile
 from rota.model.storage.volumes import Backing
 from rota.model.words import format_size
 from rota.storage import loop_devices, shared_folders
-from rota.storage import loop_devices as loops
 from rota.storage.loop_devices import run
 
 # The defaults for a small filesystem would serve it badly once it has grown. A new image reads as zeros already.
 _FORMAT = ("mkfs.ext4", "-q", "-m0", "-b4096", "-i8192", "-Enodiscard,lazy_itable_init=1,lazy_journal_init=1")
-_TO_BE_LET_GO = 10
+_RELEASE_TIMEOUT = 10
 _READER = " ro"
 _ATTEMPT = re.compile(r"[0-9]+\.[0-9]+")
 
 
 class Disk:
+    """The files of one volume."""
+
     def __init__(self, home: Path, volume_id: str) -> None:
         self.top = home / "volumes" / volume_id
         self._image, self._data, self._attached = (self.top / name for name in ("image", "data", "attached"))
@@ -44,12 +45,12 @@ class Disk:
 
     @property
     def allocated(self) -> int:
-        """The bytes of the server's disk that its image has."""
+        """How many bytes its image takes on the server's disk."""
         return loop_devices.allocated(self._image) if self._image.exists() else 0
 
     @property
     def missing(self) -> int:
-        """The bytes of its image that have no place on the server's disk. Earlier releases made sparse images."""
+        """How many bytes of its image are not allocated. Earlier releases made sparse images."""
         return loop_devices.missing(self._image) if self._image.exists() else 0
 
     @property
@@ -62,6 +63,7 @@ class Disk:
         return self._damaged.exists()
 
     def make(self, size: int) -> Backing:
+        """Create the volume as an ext4 image, or as a plain folder where this server cannot mount one."""
         shared_folders.make_traversable(self.top.parent)
         for folder in (self.top, self._attached):
             folder.mkdir(0o700)
@@ -88,11 +90,11 @@ class Disk:
         return Backing(str(self._data), True)
 
     def grow(self, size: int) -> Backing | None:
-        """None for a plain folder, which has no size to change."""
+        """Enlarge the image and its filesystem. Return None for a plain folder, which has no size to change."""
         if not self._image.exists():
             return None
         self._require_possible(size)
-        self._let_go()
+        self._release_image()
         before = self._image.stat().st_size
         try:
             self._reserve_all(max(size, before))
@@ -113,10 +115,10 @@ class Disk:
         """Keep a mount that an earlier server made from giving space back."""
         if self._image.exists():
             self._mount()
-            loops.remount(self._data)
+            loop_devices.remount(self._data)
 
     def close(self) -> None:
-        """After this, its folder can be removed like any other."""
+        """Unmount and delete the image, so that the volume's folder can be removed like any other."""
         self._unmount()
         self._image.unlink(missing_ok=True)
 
@@ -133,7 +135,7 @@ class Disk:
         (self._attached / attempt).write_text(f"{uid}{'' if writes else _READER}")
         if self._image.exists():
             self._mount()
-            if writes and (self.damaged or loops.has_errors(self._data)):
+            if writes and (self.damaged or loop_devices.has_errors(self._data)):
                 self._repair_for(attempt)
         if members and os.geteuid() == 0 and (writes or not (self.missing or self.damaged)):
             self._share(members)
@@ -159,7 +161,10 @@ class Disk:
             self._admit()
 
     def _writers(self) -> list[str]:
-        """An attempt whose marker is damaged counts as one, so that its writes are still flushed and checked."""
+        """Return the attempts that may write.
+
+        One whose marker is damaged counts, so that its writes are still flushed and checked.
+        """
         return [attempt for attempt in self.attempts() if not self._marker(attempt).endswith(_READER)]
 
     def _marker(self, attempt: str) -> str:
@@ -169,8 +174,11 @@ class Disk:
         return self.top / f"failed.{attempt}"
 
     def _flush(self) -> None:
-        """The kernel reports a write error only once, so it is recorded for everyone who may have lost by it."""
-        if self._is_mounted() and not loops.flush(self._data):
+        """Flush the mount.
+
+        The kernel reports a write error only once, so one is recorded for every attempt that may have lost data by it.
+        """
+        if self._is_mounted() and not loop_devices.flush(self._data):
             for mark in (*map(self._failure, self._writers()), self._damaged):
                 with suppress(FileExistsError):
                     mark.hardlink_to(self._image)
@@ -202,7 +210,7 @@ class Disk:
                 f"a write to it has failed, and it can be repaired only once run {others[0].partition('.')[0]} "
                 "has ended. Until then it can be read, with :ro",
             )
-        self._let_go()
+        self._release_image()
         self._repair()
         self._failure(attempt).unlink(missing_ok=True)  # it has written nothing yet
         self.reserve()
@@ -233,6 +241,7 @@ class Disk:
                 raise
 
     def _admit(self) -> None:
+        """Let only the owners of the attached attempts into the volume's folder."""
         if os.geteuid() != 0:
             return
         written = (self._marker(attempt).removesuffix(_READER) for attempt in self.attempts())
@@ -252,21 +261,22 @@ class Disk:
         if self._is_mounted():
             return
         self._data.mkdir(0o700, exist_ok=True)
-        loops.mount(self._image, self._data)
+        loop_devices.mount(self._image, self._data)
         with suppress(OSError):  # a database refuses a folder that is not empty
             (self._data / "lost+found").rmdir()
 
     def _unmount(self) -> None:
         if self._is_mounted():
             self._flush()
-            loops.unmount(self._data)
+            loop_devices.unmount(self._data)
         elif self._image.exists():
             with suppress(FileNotFoundError):
                 self._data.rmdir()
 
-    def _let_go(self) -> None:
+    def _release_image(self) -> None:
+        """Unmount the image, and wait until no loop device has it open."""
         self._unmount()
-        deadline = time.monotonic() + _TO_BE_LET_GO
+        deadline = time.monotonic() + _RELEASE_TIMEOUT
         while run("losetup", "--associated", self._image):
             if time.monotonic() > deadline:
                 raise OSError(errno.EBUSY, "a process outside Rota has a file open in it")

@@ -2,7 +2,7 @@
 
 It stays on the mount that it began on. A mount point is reported, but not entered.
 
-`supervisor.folders.walk` is for removing and measuring: it gives no paths, and stops where a folder was moved. Both
+`rota.node.folders.walk` is for removing and measuring: it gives no paths, and stops where a folder was moved. Both
 enter folders with `open_folder`, which has the safety rules.
 """
 

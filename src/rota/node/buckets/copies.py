@@ -35,55 +35,60 @@ _SAMPLE = 20  # of the files that differ from their ETag, all of which must be e
 
 
 class Copied(Source):
+    """A bucket as a local copy. Each *pass* lists the copy, and uploads how it differs from the saved listing."""
+
     def __init__(self, plan: BucketPlan, number: int) -> None:
         super().__init__(plan, number)
-        self._remote, self._staged = plans.remote(f"{self.order.path}/"), f"{self.place}.staged"
+        self._remote, self._staged = plans.remote(f"{self.bucket.path}/"), f"{self.place}.staged"
         self._sender: int | None = None  # the process that makes a pass while the job runs
         self._began = self._next_pass = 0.0
 
     @property
-    def keeps_in(self) -> str:
+    def unsent_folder(self) -> str:
         return self.place
 
     def open(self) -> None:
         os.makedirs(self.place, 0o700, exist_ok=True)
-        remote = plans.remote(f"{self.order.path}/", marked=False)
+        remote = plans.remote(f"{self.bucket.path}/", marked=False)
         size = json.loads(self._run("size", "--json", *plans.QUICK, remote))["bytes"]
         if size > (free := self._room()):
             raise Failed(
                 f"a copy of it needs {format_size(size)}, and the node has {format_size(free)} to give. "
-                f"Ask for a part of it, as in --bucket {self.order.name}/FOLDER:PATH"
+                f"Ask for a part of it, as in --bucket {self.bucket.name}/FOLDER:PATH"
             )
         if size or self._run("lsf", remote):
             self._run("copy", *_MANY, "--create-empty-src-dirs", "--use-server-modtime", remote, self.place)
             self._verify(remote)
         self._hand_over()
-        if not self.order.read_only:
+        if not self.bucket.read_only:
             self._save(self._listing())
             open_files.record_open(self._plan)
 
-    def tend(self) -> None:
-        """Passes are made by a child process, so that open files are noted every second however long one takes."""
-        if self.order.read_only:
+    def monitor(self) -> None:
+        """Note the open files, and start a pass if one is due.
+
+        A child process makes the pass, so that open files are noted every second however long it takes.
+        """
+        if self.bucket.read_only:
             return
         with suppress(OSError):
             open_files.record_open(self._plan)
             if not self._is_sending() and time.monotonic() > self._next_pass:
                 self._start_pass()
 
-    def drain(self) -> bool:
+    def stage_out(self) -> bool:
         if self._is_sending():
             return False
         if not os.path.exists(self._private(LISTING)):
             return True
         try:
-            now = self._listing()  # first, since another node may drain the folder meanwhile and begin to empty it
+            now = self._listing()  # first, since another node may stage out the folder meanwhile and begin to empty it
             self._send_rest(self._saved(), now)
             os.unlink(self._private(LISTING))
         except (Failed, FileNotFoundError) as error:
-            self.trouble = str(error)
+            self.error = str(error)
             return False
-        self._sync()  # with its listing, a folder that was removed would stand for so many deletions
+        self._sync()  # if the listing came back after a power loss, the removed files would count as deletions
         return True
 
     def remove(self) -> None:
@@ -113,7 +118,10 @@ class Copied(Source):
         return [line[2:] for line in lines if line.startswith(b"* ")]
 
     def _hand_over(self) -> None:
-        """Links are made last and from the bottom up, so that nothing was ever written through one."""
+        """Give the copy to the job's owner, and restore its links.
+
+        Links are made last and from the bottom up, so that nothing is ever written through one.
+        """
         owner = self._plan.owner
         for folder, _, names in os.walk(self.place, topdown=False):
             for path in (os.path.join(folder, name) for name in names):
@@ -144,13 +152,16 @@ class Copied(Source):
             os.close(folder)
 
     def _listing(self) -> Listing:
-        """A store's times are in seconds, so a file that is renamed over another is told by its ctime."""
+        """List the copy as it is now.
+
+        A store's times are in seconds, so a file that is renamed over another is detected by its ctime.
+        """
         options = ("--recursive", "--links", "--format=tsp", "--time-format=max")
         listed = _parsed(self._run("lsf", *options, self.place, user=self._plan.owner))
         return {name: b"%d,%s" % (self._changed_at(name), version) for name, version in listed.items()}
 
     def _stat(self, name: bytes) -> os.stat_result | None:
-        """None if it has gone, or is a link, or rclone spells it otherwise."""
+        """Return a file's status, or None if it has gone, is a link, or has a name that rclone encodes."""
         with suppress(OSError):
             return os.lstat(os.path.join(os.fsencode(self.place), name))
         return None
@@ -163,16 +174,16 @@ class Copied(Source):
         if pid := os.fork():
             self._sender = pid
             return
-        trouble = "Rota's own program failed"
+        failure = "Rota's own program failed"
         try:
             processes.die_with(parent)
             self._send_closed()
-            trouble = ""
+            failure = ""
         except (Failed, OSError) as error:
-            trouble = str(error)
+            failure = str(error)
         finally:
             with suppress(OSError), open(self._private(".trouble"), "wb") as file:
-                file.write(os.fsencode(trouble))
+                file.write(os.fsencode(failure))
             os._exit(0)
 
     def _is_sending(self) -> bool:
@@ -180,7 +191,7 @@ class Copied(Source):
             self._sender, now = None, time.monotonic()
             self._next_pass = now + min(max((now - self._began - 1) * _PAUSE_PER_SECOND, _LEAST_PAUSE), _LONGEST_PAUSE)
             with suppress(OSError), open(self._private(".trouble"), "rb") as file:
-                self.trouble = os.fsdecode(file.read())
+                self.error = os.fsdecode(file.read())
         return bool(self._sender)
 
     def _send_closed(self) -> None:
@@ -189,7 +200,7 @@ class Copied(Source):
         changed, gone = _changed(before, now), before.keys() - now.keys()
         if now == before:
             return
-        self._prove()
+        self._probe_store()
         whole = self._whole(changed, before, now)
         fitting = self._fitting(whole, now)
         if sent := self._stage(fitting, before, now):
@@ -206,7 +217,9 @@ class Copied(Source):
             raise Failed(f"the node has no room for a snapshot of {os.fsdecode(min(too_large))!r}, so that must wait")
 
     def _whole(self, names: Collection[bytes], before: Listing, now: Listing) -> list[bytes]:
-        """Return those that nobody is writing and that are still as listed, and logs, which only grow."""
+        """Return the files that are safe to upload: those that are closed and still as listed, and logs, which only
+        grow.
+        """
         writing = open_files.open_for_writing(self._plan, mapped=True)
 
         def is_whole(name: bytes) -> bool:
@@ -221,7 +234,7 @@ class Copied(Source):
         return list(filter(is_whole, names))
 
     def _fitting(self, names: Iterable[bytes], now: Listing) -> list[bytes]:
-        """Return as many as take no more than half of the free space, smallest first."""
+        """Return as many of the files as fit in half of the free space, smallest first."""
         left, chosen = self._room() // 2, []
         for name in sorted(names, key=lambda name: _size(now[name])):
             if (left := left - _size(now[name])) >= 0:
@@ -242,12 +255,15 @@ class Copied(Source):
         return self._whole(set(names) & set(staged), before, now)
 
     def _send_rest(self, before: Listing, now: Listing) -> None:
-        """Deletions come last, so that a file that was renamed is never missing under both names."""
+        """Upload the last changes, after the job.
+
+        Deletions come last, so that a file that was renamed is never missing under both names.
+        """
         changed, gone = _changed(before, now), before.keys() - now.keys()
         self.unsent = len(changed)
         if now != before:
-            self._prove()
-            self.trouble = ""
+            self._probe_store()
+            self.error = ""
         is_unfinished = open_files.may_be_unfinished(self._plan)
         replacing = (name for name in changed if _is_stored(before, name))
         doubtful = {name for name in replacing if (file := self._stat(name)) and is_unfinished(file)}
@@ -261,7 +277,7 @@ class Copied(Source):
         ends = f"{self.place}/{name}", f"{self._remote}{name}{_PARTIAL}"
         self._run("copyto", "--no-check-dest", *_MANY, *ends, user=self._plan.owner)
         return (
-            f"The job may have been writing {name!r} when it was interrupted. Bucket {self.order.name} keeps the "
+            f"The job may have been writing {name!r} when it was interrupted. Bucket {self.bucket.name} keeps the "
             f"version before, and has this one as {name + _PARTIAL!r}."
         )
 
@@ -291,11 +307,11 @@ class Copied(Source):
         for name in folders:
             if name[:-1].rpartition(b"/")[0] + b"/" not in folders:
                 with suppress(Failed):  # it had no marker
-                    self._run(*plans.removal("rmdirs", f"{self.order.path}/{os.fsdecode(name)}"))
+                    self._run(*plans.removal("rmdirs", f"{self.bucket.path}/{os.fsdecode(name)}"))
 
 
 def _parsed(listing: bytes) -> Listing:
-    """rclone spells a newline in a name otherwise."""
+    """Parse the output of `rclone lsf`. Splitting at newlines is safe, since rclone encodes those in names."""
     fields = (line.split(b";", 2) for line in listing.split(b"\n") if line)
     return {name: b"%s;%s" % (moment, size) for moment, size, name in fields}
 
@@ -318,7 +334,7 @@ def _size(version: bytes) -> int:
 
 
 def _as_link(path: str) -> str:
-    """It stays a file if it cannot be one."""
+    """Turn a .rclonelink file into the link that it describes, and return its path. It stays a file if that fails."""
     try:
         with open(path, "rb") as file:
             os.symlink(file.read(4096), path[: -len(_LINK)])

@@ -1,14 +1,15 @@
-"""The process that holds an attempt's buckets.
+"""The mounter: the process that mounts or copies an attempt's buckets, and stages them out.
 
-Its supervisor nudges it when the job is gone. It answers in lines of JSON:
+Its supervisor wakes it when the job is gone. It reports in lines of JSON:
 
     say      a sentence for the job's log
-    note     how things stand, for the run's reason
+    note     its progress, for the run's reason
     ready    the job may start
     failed   why the job cannot start, or cannot go on
-    drained  the store has everything
+    drained  the stage-out is done: the store has everything
 
-If the supervisor dies first, so does this, and every cache stays. Run with the spool, this module drains them.
+If the supervisor dies first, so does the mounter, and every cache stays. Run this module with the spool's path to
+stage them out.
 """
 
 from __future__ import annotations
@@ -30,35 +31,35 @@ from rota.node.buckets.sources import Failed, Source
 from rota.node.channel import encode
 from rota.node.spool import Spool
 
-_TEND_EVERY = 1
-_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_IN_TROUBLE = 0.01, 0.25, 600
+_MONITOR_EVERY = 1
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_PAUSE = 0.01, 0.25, 600
 
 
 class Mounter:
-    def __init__(self, spool: Spool, plan: BucketPlan, line: socket.socket) -> None:
-        self._spool, self._plan, self._line = spool, plan, line
+    def __init__(self, spool: Spool, plan: BucketPlan, connection: socket.socket) -> None:
+        self._spool, self._plan, self._connection = spool, plan, connection
         self._sources: list[Source] = []
         self._note = ""
 
     def run(self, resuming: bool) -> None:
-        # Slurm and a shutdown send it to everything, and what the job writes in its grace period must be drained too.
+        # Slurm and a shutdown send it to everything, and what the job writes in its grace period must be uploaded too.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         os.umask(0o022)
         try:
-            self._settle_in()
+            self._prepare_folders()
             if resuming:
                 self._sources = [self._left_at(number) for number in range(len(self._plan.orders))]
-            elif self._open() and not self._tend():
+            elif self._open() and not self._monitor():
                 return
         except OSError as error:
             self._tell(failed=f"Its buckets cannot be kept in {self._plan.folder}: {error.strerror}.")
             if resuming or self._sources:
                 return
-        self._drain()
-        self._clear_away()
+        self._stage_out()
+        self._clean_up()
         self._tell(drained=True)
 
-    def _settle_in(self) -> None:
+    def _prepare_folders(self) -> None:
         if self._plan.kept and os.path.exists(self._spool.file(PLAN)):
             fcntl.flock(plan := os.open(self._spool.file(PLAN), os.O_RDONLY), fcntl.LOCK_EX)
             os.fsync(plan)
@@ -68,15 +69,16 @@ class Mounter:
         os.chdir(self._plan.private)
 
     def _left_at(self, number: int) -> Source:
+        """Return the bucket that an earlier mounter left under that number."""
         return (Copied if os.path.exists(f"{number}.copied") else Mounted)(self._plan, number)
 
     def _open(self) -> bool:
-        for number, order in enumerate(self._plan.orders):
+        for number, bucket in enumerate(self._plan.orders):
             try:
-                if order.copied or not self._mount(number):
+                if bucket.copied or not self._mount(number):
                     self._copy(number)
             except Failed as error:
-                self._tell(failed=f"Bucket {order.name} cannot be used: {error}.")
+                self._tell(failed=f"Bucket {bucket.name} cannot be used: {error}.")
                 return False
         self._tell(ready=True)
         return True
@@ -87,7 +89,7 @@ class Mounter:
             mounted.open()
         except NoFuse as reason:
             self._sources.pop().remove()
-            self._tell(say=f"Bucket {mounted.order.name} is copied in and out, since it cannot be mounted: {reason}.")
+            self._tell(say=f"Bucket {mounted.bucket.name} is copied in and out, since it cannot be mounted: {reason}.")
             return False
         return True
 
@@ -98,35 +100,35 @@ class Mounter:
         self._sources.append(Copied(self._plan, number))
         self._sources[-1].open()
 
-    def _tend(self) -> bool:
-        """False if the supervisor has died."""
-        tended = list(self._sources)
-        while not select.select([self._line], [], [], _TEND_EVERY)[0]:
-            for source in list(tended):
+    def _monitor(self) -> bool:
+        """Monitor the buckets until the job is gone. Return False if the supervisor died instead."""
+        monitored = list(self._sources)
+        while not select.select([self._connection], [], [], _MONITOR_EVERY)[0]:
+            for source in list(monitored):
                 try:
-                    source.tend()
+                    source.monitor()
                 except Failed as error:
-                    tended.remove(source)
-                    self._tell(failed=f"Bucket {source.order.name} was lost: {error}.")
-            self._report([source for source in self._sources if source.trouble])
+                    monitored.remove(source)
+                    self._tell(failed=f"Bucket {source.bucket.name} was lost: {error}.")
+            self._report([source for source in self._sources if source.error])
         with suppress(ConnectionError):
-            return bool(self._line.recv(1))
+            return bool(self._connection.recv(1))
         return False
 
-    def _drain(self) -> None:
+    def _stage_out(self) -> None:
         left, pause, warned, began = self._sources, _FIRST_PAUSE, False, time.monotonic()
-        while left := [source for source in left if not source.drain()]:
+        while left := [source for source in left if not source.stage_out()]:
             self._report(left)
-            if not warned and (warned := any(source.trouble for source in left)):
+            if not warned and (warned := any(source.error for source in left)):
                 self._tell(say=f"The job has ended, and its writes wait to be sent. {self._note}")
-            stuck = all(source.trouble for source in left)
-            time.sleep(_pause_in_trouble(time.monotonic() - began) if stuck else pause)
+            stuck = all(source.error for source in left)
+            time.sleep(_retry_pause(time.monotonic() - began) if stuck else pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE)
         for source in self._sources:
             for remark in source.remarks:
                 self._tell(say=remark)
 
-    def _clear_away(self) -> None:
+    def _clean_up(self) -> None:
         for source in self._sources:
             source.remove()
         with suppress(OSError):
@@ -138,25 +140,28 @@ class Mounter:
             os.unlink(self._spool.file(PLAN))
 
     def _report(self, sources: list[Source]) -> None:
-        if (note := " ".join(map(_standing, sources))) != self._note:
+        if (note := " ".join(map(_progress, sources))) != self._note:
             self._note = note
             self._tell(note=note)
 
-    def _tell(self, **news: object) -> None:
+    def _tell(self, **message: object) -> None:
         with suppress(OSError):
-            self._line.sendall(encode(news))
+            self._connection.sendall(encode(message))
 
 
-def _pause_in_trouble(waited: float) -> float:
-    """A file that its store will never take is tried for ever, and each try may send all the others again."""
-    return min(max(waited / 20, 0.5), _LONGEST_IN_TROUBLE)
+def _retry_pause(waited: float) -> float:
+    """Return the pause before another try, which grows with the wait.
+
+    A file that its store will never take is tried for ever, and each try may send all the others again.
+    """
+    return min(max(waited / 20, 0.5), _LONGEST_RETRY_PAUSE)
 
 
-def _standing(source: Source) -> str:
+def _progress(source: Source) -> str:
     files = counted(source.unsent, "file") if source.unsent else "its writes"
-    if source.trouble:
-        return f"Bucket {source.order.name} is failing: {source.trouble}. Kept in {source.keeps_in}: {files}."
-    return f"Sending {files} from {source.keeps_in} to bucket {source.order.name}."
+    if source.error:
+        return f"Bucket {source.bucket.name} is failing: {source.error}. Kept in {source.unsent_folder}: {files}."
+    return f"Sending {files} from {source.unsent_folder} to bucket {source.bucket.name}."
 
 
 if __name__ == "__main__":

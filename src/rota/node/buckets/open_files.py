@@ -3,7 +3,7 @@
 Such a file may be half-written, and must not replace a good one in the store. Files are known by inode number, since
 the job sees them under other paths. Two records lie in the plan's private folder:
 
-    open        those open at the carrier's latest look, and its time
+    open        those open at the mounter's latest check, and its time
     unfinished  written once the job is gone: those that a signal caught open, each with the time of the signal
 """
 
@@ -44,7 +44,7 @@ def record_open(plan: BucketPlan) -> None:
 
 
 class Interruptions:
-    """The supervisor's notes of what its signals caught open."""
+    """The supervisor's record of the files that were open for writing when it signalled the job."""
 
     def __init__(self, plan: BucketPlan) -> None:
         self._plan = plan
@@ -58,7 +58,10 @@ class Interruptions:
             self._lately_open = dict.fromkeys(_read(self._plan, _OPEN).get("inodes", ()), until)
 
     def conclude(self, succeeded: bool, sudden: bool) -> None:
-        """Record them. After a `sudden` death, such as for memory, the carrier's last look is all that is known."""
+        """Write the `unfinished` record.
+
+        After a `sudden` death, such as for memory, the mounter's last check is all that is known.
+        """
         self.before_signal()
         caught = {} if succeeded else {**((self._lately_open or {}) if sudden else {}), **self._caught}
         record = json.dumps({"caught": list(caught.items())}).encode()
@@ -66,7 +69,7 @@ class Interruptions:
 
 
 def may_be_unfinished(plan: BucketPlan) -> Callable[[os.stat_result], bool]:
-    """Return a test of a file, for use once the job is gone."""
+    """Return a function that says whether a file may be half-written. Use it once the job is gone."""
     if ended := _read(plan, _UNFINISHED):
         caught = dict(ended["caught"])
         return lambda file: bool(file.st_ctime <= caught.get(file.st_ino, 0))

@@ -1,6 +1,6 @@
-"""How rclone is run, by a supervisor and by the server.
+"""The plan that tells a mounter what to do, and how the mounter and the server run rclone.
 
-What a carrier is to do. It has credentials in it, so it is kept apart from the spec.
+A plan has credentials in it, so it is kept apart from the spec.
 """
 
 from __future__ import annotations
@@ -15,6 +15,13 @@ from typing import IO, Any, Mapping
 from rota.node.spool import Identity, Spool, load
 
 PLAN = "buckets"  # in the spool
+REMOTE = "store"  # the one section of a configuration
+OLDEST = (1, 69)  # the first rclone that keeps symbolic links in a mount
+# Without these, a silent store would hold up a start for ten minutes.
+QUICK = ("--retries=1", "--low-level-retries=2", "--timeout=1m")
+NOT_THERE = (3, 4)  # rclone's exit statuses for a missing folder and a missing file
+
+_PASSED_ON = re.compile(r"(?i:(?:https?|no)_proxy)|SSL_CERT_(?:FILE|DIR)|PATH")
 
 
 @dataclass(frozen=True)
@@ -29,11 +36,11 @@ class BucketSpec:
 @dataclass(frozen=True)
 class BucketPlan:
     folder: str  # never inside the spool, since whatever removed that would remove what is mounted in it
-    orders: list[BucketSpec]
+    orders: list[BucketSpec]  # the buckets
     programs: list[str]  # the first rclone that is there is used
     owner: Identity | None = None
-    kept: bool = False  # in the spool until all is drained, for another carrier to go on from
-    spread: bool = False  # other nodes write in the same folder, out of this one's sight
+    kept: bool = False  # it stays in the spool until the stage-out is done, so another mounter can resume
+    spread: bool = False  # other nodes write in the same folder, and this one cannot see their open files
     keep_free: int = 0  # bytes of the folder's disk that copies and caches must leave
 
     @classmethod
@@ -50,7 +57,7 @@ class BucketPlan:
         return load(cls, {**data, "orders": orders, "owner": data["owner"] and load(Identity, data["owner"])})
 
     def place(self, number: int) -> str:
-        """Where the job's bind finds that order's bucket."""
+        """Return the folder where that bucket is mounted or copied, which is the source of the job's bind."""
         return f"{self.folder}/{number}"
 
     @property
@@ -59,19 +66,13 @@ class BucketPlan:
 
     @property
     def writes(self) -> bool:
-        return not all(order.read_only for order in self.orders)
-
-
-REMOTE = "store"  # the one section of a configuration
-OLDEST = (1, 69)  # the first that keeps symbolic links in a mount
-QUICK = ("--retries=1", "--low-level-retries=2", "--timeout=1m")  # or a silent store would hold a start for ten
-NOT_THERE = (3, 4)  # its exit statuses for a folder and a file
-
-_PASSED_ON = re.compile(r"(?i:(?:https?|no)_proxy)|SSL_CERT_(?:FILE|DIR)|PATH")
+        return not all(bucket.read_only for bucket in self.orders)
 
 
 def configuration(text: str, owner: int | None = None) -> IO[bytes]:
-    """A file with no name, so that credentials are on no command line and in no environment."""
+    """Return an rclone configuration as a file with no name, so that credentials are on no command line and in no
+    environment.
+    """
     file = tempfile.TemporaryFile(buffering=0, dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)  # noqa: SIM115
     file.write(text.encode())
     if owner is not None:
@@ -80,17 +81,23 @@ def configuration(text: str, owner: int | None = None) -> IO[bytes]:
 
 
 def remote(path: str, *, marked: bool = True) -> str:
-    """Unless folders are `marked`, a prefix that has nothing under it is empty, and only a bucket can be missing."""
+    """Return rclone's name for a path in the store.
+
+    Unless folders are `marked`, a prefix that has nothing under it is empty, and only a bucket can be missing.
+    """
     return f"{REMOTE}{'' if marked else ',directory_markers=false'}:{path}"
 
 
 def probe(path: str) -> list[str]:
-    """Words that succeed if the store answers, has the bucket and takes the credentials, however much it holds."""
+    """Return rclone arguments that succeed if the store answers, has the bucket and takes the credentials.
+
+    The bucket's size does not matter.
+    """
     return ["lsf", *QUICK, remote(f"{path}/.rota-probe/", marked=False)]
 
 
 def removal(operation: str, path: str) -> list[str]:
-    """Words that `purge` a folder inside a bucket, or take its empty folders with `rmdirs`.
+    """Return rclone arguments that `purge` a folder inside a bucket, or remove its empty folders with `rmdirs`.
 
     The commands of those names would leave its marker, or on S3 destroy a versioned bucket's history too.
     """
@@ -100,7 +107,10 @@ def removal(operation: str, path: str) -> list[str]:
 
 
 def checks(configuration: str) -> list[str]:
-    """rclone takes an ETag for an MD5, which in an encrypted bucket it is not. S3 itself checks what it is sent."""
+    """Return the checksum options for a store.
+
+    rclone takes an ETag for an MD5, which in an encrypted bucket it is not. S3 itself checks what it is sent.
+    """
     return ["--ignore-checksum"] if "\ntype = s3\n" in configuration else []
 
 
@@ -110,19 +120,19 @@ def count_encrypted(dumped_headers: bytes) -> int:
 
 
 def command(program: str, config: IO[bytes], *words: str) -> list[str]:
-    """Its process must be passed the file."""
+    """Return rclone's command line. Its process must inherit the descriptor of `config`."""
     return [program, f"--config=/proc/self/fd/{config.fileno()}", "--contimeout=10s", *words]
 
 
 def environment(program: str, own: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """With nothing that could lend it the machine's own identity at a cloud."""
+    """Return rclone's environment, which has nothing that could give it the machine's own cloud identity."""
     kept = {name: value for name, value in own.items() if _PASSED_ON.fullmatch(name)}
     path = f"{os.path.dirname(program)}:{kept.get('PATH', '')}".rstrip(":")  # for fusermount3
     return {**kept, "PATH": f"{path}:/usr/bin:/bin", "HOME": "/nonexistent", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def complaint(log: bytes) -> str:
-    """The gist of its last error. A URL loses its query, which may be a signature."""
+    """Return the gist of the last error in rclone's log. A URL loses its query, which may be a signature."""
     lines = log.decode(errors="replace").strip().splitlines() or ["rclone gave no reason"]
     line = next((each for each in reversed(lines) if re.search("ERROR|CRITICAL|Failed", each)), lines[-1])
     line = re.sub(r"^[\d/]+ [\d:]+ (?:[A-Z]+ *: )?", "", re.sub(r"(://[^\s?\"]*)\?[^\s\"]*", r"\1", line))

@@ -1,4 +1,4 @@
-"""Sends what an interrupted attempt left in its buckets' caches, on a login node, in a pod or after a reboot."""
+"""Finishes the stage-out of an interrupted attempt: on a login node, in a pod or after a reboot."""
 
 from __future__ import annotations
 
@@ -21,18 +21,21 @@ from rota.node.spool import Spool, Status
 DRAINED, SENDING, NO_RCLONE = 0, 75, 76  # exit statuses of `main`
 
 
-def drain(spool: Spool, plan: BucketPlan, tell: Callable[[str], None]) -> None:
-    """Return once the stores have everything. `tell` is given a sentence on how it stands, now and then."""
+def stage_out(spool: Spool, plan: BucketPlan, tell: Callable[[str], None]) -> None:
+    """Upload what is left, and return once the stores have everything.
+
+    `tell` is given a sentence on the progress now and then.
+    """
     reactor = Reactor()
 
-    def hear(kind: str, text: str) -> None:
+    def on_message(kind: str, text: str) -> None:
         with suppress(OSError):
             if kind == "say":
                 add_to_log(spool, text)
             else:
                 tell(text)
 
-    Buckets(reactor, spool, hear, plan).resume(reactor.stop)
+    Buckets(reactor, spool, on_message, plan).resume(reactor.stop)
     reactor.run()
 
 
@@ -47,13 +50,13 @@ def sending(status: Status) -> Status:
     return replace(status, sending=f"They are kept in {status.unsent_in} meanwhile.")
 
 
-def drained(status: Status) -> Status:
-    """Return the last status of such an attempt."""
+def staged_out(status: Status) -> Status:
+    """Return the final status of an attempt whose supervisor died, once its writes have been sent."""
     return replace(status, cause=status.finishing, finishing=None, unsent_in="", sending="")
 
 
 def main(spool: str) -> None:
-    """Start draining the plan on stdin unless that is under way, print how it stands, and exit at once."""
+    """Start the stage-out of the plan on stdin unless it is under way, print its progress, and exit at once."""
     plan = BucketPlan.load(json.load(sys.stdin))
     notes = Spool(plan.private)
     if not os.path.isdir(notes.path) or os.path.exists(notes.file("drained")):
@@ -65,20 +68,20 @@ def main(spool: str) -> None:
     with suppress(OSError):
         lock.bind(f"\0rota-drain-{os.getuid()}-{hashlib.sha256(os.fsencode(plan.folder)).hexdigest()}")
         if not os.fork():
-            _drain_detached(Spool(spool), plan, lock)
+            _stage_out_detached(Spool(spool), plan, lock)
     with suppress(FileNotFoundError), open(notes.file("note")) as note:
         print(note.read())
     sys.exit(SENDING)
 
 
-def _drain_detached(spool: Spool, plan: BucketPlan, lock: socket.socket) -> None:
+def _stage_out_detached(spool: Spool, plan: BucketPlan, lock: socket.socket) -> None:
     notes = Spool(plan.private)
     try:
         os.setsid()
         for fd in range(3):
             os.dup2(os.open(os.devnull, os.O_RDWR), fd)
         descriptors.close_all_but(lock.fileno())
-        drain(spool, plan, lambda text: notes.write("note", os.fsencode(text)))
+        stage_out(spool, plan, lambda text: notes.write("note", os.fsencode(text)))
         notes.write("drained", b"")  # where the folder could not be removed
     finally:
         os._exit(0)

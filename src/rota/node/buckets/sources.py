@@ -18,36 +18,41 @@ _NO_GROUP = 65534
 
 
 class Failed(Exception):
-    """Says why, as the end of a sentence."""
+    """A bucket cannot be used. The message says why, as the end of a sentence."""
 
 
 class Source(ABC):
+    """One bucket of a plan, as the mounter drives it: `open`, `monitor` while the job runs, `stage_out`, `remove`."""
+
     def __init__(self, plan: BucketPlan, number: int) -> None:
-        self.order, self.place = plan.orders[number], plan.place(number)
+        self.bucket, self.place = plan.orders[number], plan.place(number)
         self._plan, self._number = plan, number
-        self.trouble = ""  # with sending what was written
+        self.error = ""  # why uploads are failing, if they are
         self.unsent = 0  # files
-        self.remarks: list[str] = []  # for the job's log, once it is drained
+        self.remarks: list[str] = []  # for the job's log, after the stage-out
 
     @abstractmethod
     def open(self) -> None:
-        """When this returns, the bucket is at its place."""
+        """Make the bucket available at `place`."""
 
-    def tend(self) -> None:  # noqa: B027
-        """Called now and then while the job runs. Raises Failed if the job can no longer reach the bucket."""
+    def monitor(self) -> None:  # noqa: B027
+        """Check on the bucket, now and then while the job runs. Raise Failed if the job can no longer reach it."""
 
     @abstractmethod
-    def drain(self) -> bool:
-        """One step. True once the store has all that was written, whichever carrier opened it."""
+    def stage_out(self) -> bool:
+        """Do one step of the stage-out, whichever mounter opened the bucket.
+
+        Return whether the store has everything.
+        """
 
     @abstractmethod
     def remove(self) -> None:
-        """Only once it is drained."""
+        """Remove the local files. Call it only after the stage-out."""
 
     @property
     @abstractmethod
-    def keeps_in(self) -> str:
-        """The folder that has what is unsent."""
+    def unsent_folder(self) -> str:
+        """The folder that holds the writes that are not uploaded yet."""
 
     def _private(self, suffix: str) -> str:
         return f"{self._plan.private}/{self._number}{suffix}"
@@ -68,11 +73,11 @@ class Source(ABC):
             if user:
                 # In another group than its user's, it is closed to them: they can read neither its files nor memory.
                 os.setgroups(user.groups)
-                os.setgid(_NO_GROUP - (user.gid == _NO_GROUP))
+                os.setgid(_NO_GROUP - 1 if user.gid == _NO_GROUP else _NO_GROUP)
                 os.setuid(user.uid)
             processes.die_with(parent)
 
-        command = plans.command(program, config, *plans.checks(self.order.configuration), *words)
+        command = plans.command(program, config, *plans.checks(self.bucket.configuration), *words)
         environment = plans.environment(program)
         try:
             return subprocess.Popen(command, env=environment, pass_fds=[config.fileno()], preexec_fn=prepare, **streams)
@@ -88,10 +93,11 @@ class Source(ABC):
 
     def _try(self, *words: str, given: bytes = b"", user: Identity | None = None) -> subprocess.CompletedProcess[bytes]:
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        with plans.configuration(self.order.configuration, user.uid if user else None) as config:
+        with plans.configuration(self.bucket.configuration, user.uid if user else None) as config:
             process = self._start(config, words, user, cwd="/", **pipes)
         output, log = process.communicate(given)
         return subprocess.CompletedProcess(words, process.returncode, output, log)
 
-    def _prove(self) -> None:
-        self._run(*plans.probe(self.order.path))
+    def _probe_store(self) -> None:
+        """Raise Failed unless the store answers, has the bucket and takes the credentials."""
+        self._run(*plans.probe(self.bucket.path))

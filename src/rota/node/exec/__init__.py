@@ -1,13 +1,15 @@
-"""The server's way into a running attempt. Each connection makes one request, in the manner of channel.py.
+"""The exec server, through which the server runs commands in a running attempt and connects to its ports.
 
-    execute  run `words` beside the work; session.py has the rest of the talk
-    connect  reach `target`, a port or a socket's path, where the attempt listens; see usher.py
+Each connection makes one request, in the format of channel.py:
 
-Either is refused with an `error`. All that they allow, the attempt's owner could do from inside it.
+    execute  run `words` beside the job; session.py has the messages that follow
+    connect  reach `target`, a port or a socket's path, where the attempt listens; see port_forwarder.py
+
+Either may be refused with an `error`. They allow nothing that the attempt's owner could not do from inside it.
 """
 
 import struct
 
-PIECE = struct.Struct("!I")  # the length of what follows, on the way to an usher
-SOCKET = "entrance"  # in the spool
-DIRECTIONS = "entrance.json"  # in the spool, where the way in is a port: its `host`, `port` and `secret`
+PIECE = struct.Struct("!I")  # the length of the data that follows, on its way to a port forwarder
+SOCKET = "entrance"  # the exec server's Unix socket, in the spool
+DIRECTIONS = "entrance.json"  # in the spool, if it listens on a port: its `host`, `port` and `secret`

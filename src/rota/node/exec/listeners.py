@@ -7,7 +7,7 @@ import socket
 import struct
 from contextlib import suppress
 from itertools import islice
-from typing import Callable, Iterable, Iterator, NamedTuple, Sequence
+from typing import Callable, Iterable, Iterator, NamedTuple
 
 _LISTEN = "0A"
 # The address that reaches a listener, where that is not the one that it is bound to.
@@ -22,22 +22,12 @@ class Listener(NamedTuple):
 
     @property
     def is_open(self) -> bool:
-        """While it is, nobody else can have its address."""
+        """Whether the process still has the socket. While it does, nobody else can have its address."""
         return _link(self.descriptor) == self.target
 
 
-def members(pids: Sequence[int], uid: int, mark: str) -> Iterator[int]:
-    """`pids`, and then those of the owner's that have the variable `mark`: Slurm starts steps outside the tree."""
-    yield from pids
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        with suppress(OSError):
-            if pid not in pids and os.stat(f"/proc/{pid}").st_uid == uid:
-                with open(f"/proc/{pid}/environ", "rb") as file:
-                    marked = os.fsencode(mark) in file.read().split(b"\0")
-                yield from [pid] if marked else []
-
-
 def on_port(port: int, pids: Callable[[], Iterable[int]]) -> Listener | None:
+    """Return the socket with which one of those processes listens on a TCP port, if any does."""
     for family, host, target in _listening(port):
         for pid in pids():
             with suppress(OSError):
@@ -48,7 +38,10 @@ def on_port(port: int, pids: Callable[[], Iterable[int]]) -> Listener | None:
 
 
 def _listening(port: int) -> Iterator[tuple[socket.AddressFamily, str, str]]:
-    """Listeners come first in these tables. They are read in sips, since the rest costs the kernel milliseconds."""
+    """Yield the family, host and /proc link text of each socket that listens on a port.
+
+    Listeners come first in the kernel's tables. The buffer is small, since reading the rest takes milliseconds.
+    """
     for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
         with suppress(FileNotFoundError), open(f"/proc/net/{table}", "rb", buffering=128) as file:
             for fields in (line.decode().split() for line in islice(file, 1, None)):
@@ -60,7 +53,10 @@ def _listening(port: int) -> Iterator[tuple[socket.AddressFamily, str, str]]:
 
 
 def _is_here(family: socket.AddressFamily, host: str) -> bool:
-    """With IP_FREEBIND anyone can listen on another machine's address, which root would then call for them."""
+    """Return whether an address is this machine's.
+
+    With IP_FREEBIND anyone can listen on another machine's address, which root would then connect to for them.
+    """
     with suppress(OSError), socket.socket(family) as probe:
         probe.bind((host, 0))
         return True

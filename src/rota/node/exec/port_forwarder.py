@@ -1,12 +1,9 @@
-"""A short-lived process that joins the server to a port or a socket of the attempt's, as its owner.
+"""Connects the server to a port or a Unix socket of the attempt's.
 
-It answers `{}`. On the server's own machine the connection comes attached to that. Elsewhere the server then sends
-one byte, and the usher carries all that follows. What the server sends then comes in pieces, each after its length,
-and an empty one is its end: a pod's forwarded port cannot be closed in one direction.
-
-Connects a server on this machine to a port without an usher, whose fork and search would cost each request dearly.
-
-A replica that speaks HTTP/1.0 needs a connection for every request.
+A forwarder is a short-lived process that runs as the attempt's owner. It answers `{}`. On the server's own machine, the
+connected socket is attached to that answer. Elsewhere the server then sends one byte, and the forwarder relays all that
+follows. The server's data comes in pieces, each after its length, and an empty piece marks the end, because a pod's
+forwarded port cannot be closed in one direction.
 """
 
 from __future__ import annotations
@@ -21,28 +18,31 @@ from contextlib import suppress
 from functools import partial
 from typing import Callable, Iterator
 
-from rota.node import descriptors
+from rota.node import descriptors, processes
 from rota.node.channel import encode
 from rota.node.exec import PIECE, listeners
+from rota.node.job.job import Job
+from rota.node.job.spawn import assume_identity, fork
 from rota.node.sockets import peer_of
 from rota.node.spool import Spec
-from rota.node.supervisor.job import Job
-from rota.node.supervisor.spawn import assume_identity, fork
 
-_PATIENCE = 10
+_TIMEOUT = 10
 _CHUNK = 1 << 18
 
 
 def start(spec: Spec, job: Job, server: socket.socket, target: int | str) -> None:
+    """Fork a forwarder, which takes over the server's connection."""
     pids = job.pids()
 
-    def show_in() -> None:
+    def forward() -> None:
         _forget_supervisor(server)
         uid = spec.identity.uid if spec.identity else os.getuid()
-        members = partial(listeners.members, pids, uid, f"ROTA_SPOOL={spec.environment.get('ROTA_SPOOL')}")
+        members = partial(processes.with_marked, pids, uid, f"ROTA_SPOOL={spec.environment.get('ROTA_SPOOL')}")
         try:
             connection = (
-                _dial(spec, job, members, target) if isinstance(target, int) else _knock(spec, members(), target)
+                _connect_port(spec, job, members, target)
+                if isinstance(target, int)
+                else _connect_path(spec, members(), target)
             )
         except OSError as error:
             server.sendall(
@@ -56,7 +56,7 @@ def start(spec: Spec, job: Job, server: socket.socket, target: int | str) -> Non
             if server.recv(1):
                 _relay(server, connection)
 
-    fork(show_in)
+    fork(forward)
 
 
 def _forget_supervisor(server: socket.socket) -> None:
@@ -68,11 +68,11 @@ def _forget_supervisor(server: socket.socket) -> None:
     server.setblocking(True)
 
 
-def _dial(spec: Spec, job: Job, members: Callable[[], Iterator[int]], port: int) -> socket.socket:
+def _connect_port(spec: Spec, job: Job, members: Callable[[], Iterator[int]], port: int) -> socket.socket:
     if not (listener := listeners.on_port(port, members)):
         raise _refusal()
     connection = job.new_socket(listener.family)
-    connection.settimeout(_PATIENCE)
+    connection.settimeout(_TIMEOUT)
     connection.connect((listener.host, port))
     if not listener.is_open:
         raise _refusal()
@@ -82,8 +82,11 @@ def _dial(spec: Spec, job: Job, members: Callable[[], Iterator[int]], port: int)
     return connection
 
 
-def _knock(spec: Spec, members: Iterator[int], path: str) -> socket.socket:
-    """A path means what it does to the attempt's processes, which may have mounts of their own."""
+def _connect_path(spec: Spec, members: Iterator[int], path: str) -> socket.socket:
+    """Connect to a Unix socket of the attempt's.
+
+    The path is resolved as its processes see it, since they may have mounts of their own.
+    """
     pids = list(members)
     roots = {}
     for pid in pids:
@@ -110,17 +113,17 @@ def _refusal() -> OSError:
 
 
 def _relay(server: socket.socket, connection: socket.socket) -> None:
-    threading.Thread(target=_carry_out, args=(connection, server), daemon=True).start()
+    threading.Thread(target=_copy_to_server, args=(connection, server), daemon=True).start()
     with suppress(OSError, struct.error), server.makefile("rb") as pieces:
         while size := PIECE.unpack(pieces.read(PIECE.size))[0]:
             connection.sendall(pieces.read(size))
         connection.shutdown(socket.SHUT_WR)
     with suppress(OSError):
-        while server.recv(_CHUNK):  # until it hangs up, having had all
+        while server.recv(_CHUNK):  # until the server has read everything and hangs up
             pass
 
 
-def _carry_out(connection: socket.socket, server: socket.socket) -> None:
+def _copy_to_server(connection: socket.socket, server: socket.socket) -> None:
     with suppress(OSError):
         while data := connection.recv(_CHUNK):
             server.sendall(data)
@@ -128,13 +131,18 @@ def _carry_out(connection: socket.socket, server: socket.socket) -> None:
         server.shutdown(socket.SHUT_WR)
 
 
-class Shortcuts:
+class DirectConnector:
+    """Connects a server on this machine to a port without a forwarder, whose fork and search are slow.
+
+    That matters for a replica that speaks HTTP/1.0, which needs a connection for every request.
+    """
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._known: dict[int, listeners.Listener] = {}
 
-    def take(self, server: socket.socket, target: int | str) -> bool:
-        """Answers as an usher would. It never waits, and leaves all that is not simple to one."""
+    def try_connect(self, server: socket.socket, target: int | str) -> bool:
+        """Answer as a forwarder would, and return True. Return False if that is not simple, or would mean waiting."""
         if server.family != socket.AF_UNIX or not isinstance(target, int):
             return False
         with suppress(OSError):

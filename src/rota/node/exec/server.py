@@ -1,4 +1,4 @@
-"""Takes the server's connections, and gives each to a session or an usher."""
+"""The exec server: accepts the server's connections, and gives each to an exec session or a port forwarder."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from typing import Any, Callable
 
 from rota.node.channel import Caller, encode, serve
 from rota.node.exec import DIRECTIONS, port_forwarder
-from rota.node.exec.port_forwarder import Shortcuts
+from rota.node.exec.port_forwarder import DirectConnector
 from rota.node.exec.session import ExecSession
+from rota.node.job.job import Job
 from rota.node.reactor import Reactor
 from rota.node.sockets import Challenges, listen_everywhere
 from rota.node.spool import Spec, Spool
-from rota.node.supervisor.job import Job
 
 _MAX_SESSIONS = 100
-_LONGEST_PILE = 8 << 20  # more than a server may have on its way
+_MAX_BUFFERED = 8 << 20  # more than a server may have in flight
 
 
 class ExecServer:
@@ -26,28 +26,32 @@ class ExecServer:
         self._secret = os.urandom(16).hex()
         self._challenges = Challenges(self._secret, Caller.close)
         self._sessions: dict[Caller, ExecSession] = {}
-        self._shortcuts = Shortcuts(job)
-        self._published = self._shut = False
+        self._direct = DirectConnector(job)
+        self._published = self._refusing = False
 
     def serve(self, listener: socket.socket) -> None:
-        """Only the server and the attempt's own processes may be able to reach it."""
-        serve(self._reactor, listener, self._handle, _welcome)
+        """Accept connections with no authentication.
+
+        Only the server and the attempt's own processes may be able to reach `listener`.
+        """
+        serve(self._reactor, listener, self._handle, _configure)
 
     def publish(self, spool: Spool) -> None:
-        """Opens a port for a server that is elsewhere, and says in the spool how to use it."""
+        """Open a port for a server on another machine, and write its address and secret in the spool."""
         if self._published:
             return
         listener = listen_everywhere(0)
         directions = {"host": socket.gethostname(), "port": listener.getsockname()[1], "secret": self._secret}
         spool.write(DIRECTIONS, encode(directions))
-        serve(self._reactor, listener, self._handle, self._challenges.pose)
+        serve(self._reactor, listener, self._handle, self._challenges.send)
         self._published = True
 
-    def shut(self) -> None:
-        self._shut = True
+    def refuse_new(self) -> None:
+        """Refuse new requests. Open sessions go on."""
+        self._refusing = True
 
     def announce(self, text: bytes) -> None:
-        """To every open terminal."""
+        """Write a notice to every open terminal."""
         for session in list(self._sessions.values()):
             session.announce(text)
 
@@ -56,14 +60,14 @@ class ExecServer:
             return
         if caller in self._challenges:
             if answer := self._challenges.check(caller, request):
-                _welcome(caller)
+                _configure(caller)
                 caller.send({"proof": answer})
         elif caller in self._sessions:
-            self._sessions[caller].hear(request)
-        elif self._shut:
+            self._sessions[caller].handle(request)
+        elif self._refusing:
             caller.send({"error": "it is ending"})
         elif request["op"] == "connect":
-            if not self._shortcuts.take(caller.socket, request["target"]):
+            if not self._direct.try_connect(caller.socket, request["target"]):
                 port_forwarder.start(self._spec, self._job, caller.socket, request["target"])
             caller.close()
         elif request["op"] != "execute":
@@ -82,7 +86,7 @@ class ExecServer:
             caller.on_close = lambda: self._sessions.pop(caller).hang_up()
 
 
-def _welcome(caller: Caller) -> None:
-    caller.patience = _LONGEST_PILE
+def _configure(caller: Caller) -> None:
+    caller.max_buffered = _MAX_BUFFERED
     if caller.socket.family != socket.AF_UNIX:
         caller.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,14 +1,12 @@
-"""One command that runs beside the work, on the same terms, for as long as its caller stays.
+"""Runs one command beside the job, with the same user, limits and mounts, for as long as its caller stays connected.
 
-The caller sends these, and gets `{}` first, then `stderr` with `data` for output, and last `exit_code` and `signal`.
+The caller gets `{}` first, then `stderr` with `data` for output, and last `exit_code` and `signal`. It may send:
 
     input   `data`, or none for the end; answered with `taken` once the command has room for more
     resize  to `window`
     signal  by `number`
 
-As under sshd, what it leaves behind goes on.
-
-Serves sftp from a fork of the supervisor, as the owner and among the work's mounts. So an image needs nothing.
+As under sshd, the processes that the command leaves behind go on.
 """
 
 from __future__ import annotations
@@ -22,30 +20,31 @@ from typing import Any, Callable, Sequence
 from rota.node import descriptors, processes
 from rota.node.channel import Caller
 from rota.node.exec.programs import sftp
+from rota.node.job.job import Job
+from rota.node.job.spawn import Child, Confinement, Exit, confine, fork, spawn
+from rota.node.job.streams import READS_TO_DRAIN, Input, Stdio, read
 from rota.node.reactor import Reactor
 from rota.node.spool import Spec
-from rota.node.supervisor.job import Job
-from rota.node.supervisor.spawn import Child, Confinement, Exit, confine, fork, spawn
-from rota.node.supervisor.streams import READS_TO_DRAIN, Input, Stdio, read
 
 
-def serve(spec: Spec, confinement: Confinement, stdio: Sequence[int]) -> Child:
-    complaints, complain = os.pipe()
+def _spawn_sftp(spec: Spec, confinement: Confinement, stdio: Sequence[int]) -> Child:
+    """Serve SFTP from a fork of the supervisor, as the owner and with the job's mounts, so an image needs nothing."""
+    error_pipe, error_writer = os.pipe()
 
     def child() -> None:
         try:
             confine(spec, confinement, stdio)
             os.chdir(spec.folder)
         except OSError as error:
-            os.write(complain, os.fsencode(f"Its files cannot be reached: {error}"[:500]))
+            os.write(error_writer, os.fsencode(f"Its files cannot be reached: {error}"[:500]))
             return
         descriptors.close_all_but()  # none may stay within the owner's reach
         sftp.main()
         os._exit(0)
 
     pid = fork(child)
-    os.close(complain)
-    return Child(pid, complaints)
+    os.close(error_writer)
+    return Child(pid, error_pipe)
 
 
 class ExecSession:
@@ -66,21 +65,21 @@ class ExecSession:
         self._outputs = dict(self._stdio.outputs)  # those that are still open
         self._exit: Exit | None = None
         try:
-            start = serve if request["sftp"] and not spec.entry else spawn
+            start = _spawn_sftp if request["sftp"] and not spec.entry else spawn
             with job.confinement() as confinement:
-                self._pid, self._complaints = start(spec, confinement, self._stdio.theirs)
+                self._pid, self._error_pipe = start(spec, confinement, self._stdio.theirs)
         except OSError:
             self._close()
             raise
         finally:
             self._stdio.close_theirs()
-        job.guests[self._pid] = self._on_exit
+        job.exec_commands[self._pid] = self._on_exit
         for fd in self._outputs:
             os.set_blocking(fd, False)
         caller.send({})
         self._listen(True)
 
-    def hear(self, request: Any) -> None:
+    def handle(self, request: Any) -> None:
         op = request["op"]
         if op == "input":
             data = request["data"]
@@ -103,9 +102,13 @@ class ExecSession:
         self._close()
 
     def _signal(self, number: int) -> None:
-        """A sandbox ends with its child, and would hide what that made of the signal."""
+        """Signal the command and its descendants.
+
+        A sandbox is spared: it ends with its child, and would hide how the child handled the signal.
+        """
         if not self._exit:
-            processes.send([*([] if self._spec.sandbox else [self._pid]), *processes.descendants(self._pid)], number)
+            command = [] if self._spec.sandbox else [self._pid]
+            processes.send([*command, *processes.descendants(self._pid)], number)
 
     def _listen(self, listening: bool) -> None:
         for fd in self._outputs:
@@ -129,9 +132,9 @@ class ExecSession:
 
     def _on_exit(self, status: Exit) -> None:
         self._exit = status
-        if complaint := os.read(self._complaints, 4096):
+        if complaint := os.read(self._error_pipe, 4096):
             self._caller.send({"stderr": True}, b"rota: %b%b\n" % (complaint, b"\r" if self._spec.window else b""))
-        os.close(self._complaints)
+        os.close(self._error_pipe)
         for fd in list(self._outputs):
             for _ in range(READS_TO_DRAIN):
                 if not self._copy(fd):
@@ -140,7 +143,10 @@ class ExecSession:
             self._report(status)
 
     def _report(self, status: Exit) -> None:
-        """The caller hangs up first. Closing a socket with input unread would cost it the last output."""
+        """Send the exit status, and leave it to the caller to hang up.
+
+        Closing a socket with input unread would lose the last output.
+        """
         self._close()
         self._caller.send({"exit_code": status.code, "signal": status.signal})
 

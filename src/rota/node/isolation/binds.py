@@ -1,13 +1,9 @@
-"""Gives a plain process its mounts, in a mount namespace of its own. Without root, that is in a user namespace.
+"""Gives a plain process its bind mounts, in a mount namespace of its own. Without root, that is in a user namespace.
 
-A target that is missing from a folder of root's, as /workspace is from /, is not made on the machine. That folder is
-covered by a read-only one that has all the same entries, and the target too.
+A target that is missing from a folder of root's, as /workspace is from /, is not made on the machine. Instead a *cover*
+is mounted over that folder: a read-only tmpfs that has all the same entries, and the target too.
 
-Root works here in a tree that the job's owner has had a hand in, so it goes by descriptors, and imports nothing.
-
-A mount namespace that has / covered already, which a spare keeps so that each start only copies it.
-
-No job runs in it, and it has only empty targets. So every start still opens its own sources, as its owner.
+Root works here in a tree that the job's owner can change, so it uses descriptors instead of paths, and imports nothing.
 """
 
 from __future__ import annotations
@@ -22,10 +18,12 @@ from typing import Iterable, NoReturn, Sequence
 from rota.node import descriptors
 from rota.node.isolation import kernel
 from rota.node.isolation.kernel import BIND, NO_DEVICES, NO_SUID, READ_ONLY, RECURSIVE, REMOUNT, mount
-from rota.node.isolation.mount_sources import CannotMount, Pin, as_owner, pin, pin_folders
+from rota.node.isolation.mount_sources import CannotMount, OpenedSource, as_owner, open_folder_sources, open_sources
 from rota.node.spool import Bind, Identity, Spec
 
 _LOCKED = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount must repeat
+_TEMPLATE_PARTS = ("/proc/self/ns/mnt", "/")
+_TEMPLATE_TIMEOUT = 0.5  # covering / looks at all that is in it, where a mount may hang
 
 
 def enter(binds: Sequence[Bind], owner: Identity | None, shared_memory: int | None = None) -> None:
@@ -40,9 +38,9 @@ def enter(binds: Sequence[Bind], owner: Identity | None, shared_memory: int | No
     forbid_setuid_if_needed(binds)
     standard = all(bind.standard for bind in binds)
     ordered = sorted(binds, key=lambda bind: bind.target.count("/"))
-    sources = pin_folders(ordered, owner) if standard else None
+    sources = open_folder_sources(ordered, owner) if standard else None
     if sources is None:
-        sources = pin(ordered, owner)
+        sources = open_sources(ordered, owner)
     if shared_memory:  # after the sources are open, since one may be in the machine's /dev/shm
         own_shared_memory(shared_memory)
     os.umask(0o022)
@@ -57,9 +55,12 @@ def enter(binds: Sequence[Bind], owner: Identity | None, shared_memory: int | No
 
 
 def forbid_setuid_if_needed(binds: Sequence[Bind]) -> None:
-    """With an /etc of their own making, anyone could talk a setuid program into anything."""
+    """Disable setuid programs if the user chose any target.
+
+    With an /etc of their own, anyone could trick one into anything.
+    """
     if not all(bind.standard for bind in binds):
-        kernel.gain_nothing()
+        kernel.no_new_privileges()
 
 
 def own_shared_memory(size: int) -> None:
@@ -71,7 +72,7 @@ def own_shared_memory(size: int) -> None:
 
 
 def make_targets(folders: Iterable[str]) -> None:
-    """As `enter` would, with nothing mounted on them."""
+    """Enter a new mount namespace and make those folders in it as `enter` would, with nothing mounted on them."""
     _unshare()
     os.umask(0o022)
     with _View(None) as view:
@@ -87,7 +88,10 @@ def _unshare() -> None:
 
 
 class _View(ExitStack):
-    """Its working folder is /proc/self/fd, so a descriptor's number is a path that no mount can redirect."""
+    """Builds the process's view of the filesystem, making mount targets and covers as needed.
+
+    Its working folder is /proc/self/fd, so a descriptor's number is a path that no mount can redirect.
+    """
 
     def __init__(self, owner: Identity | None) -> None:
         super().__init__()
@@ -96,7 +100,7 @@ class _View(ExitStack):
         self._root_uid = os.stat("/").st_uid
         os.chdir("/proc/self/fd")
 
-    def add(self, bind: Bind, source: Pin) -> None:
+    def add(self, bind: Bind, source: OpenedSource) -> None:
         self.callback(os.close, source.fd)
         self.make(bind.target, source.is_folder)
         mount(source.fd, bind.target, BIND | RECURSIVE)
@@ -104,7 +108,7 @@ class _View(ExitStack):
             _make_read_only(self._open(bind.target))
 
     def seal(self) -> None:
-        """What was written in a cover would be lost unseen."""
+        """Make the covers read-only, since what was written in one would be lost silently."""
         for cover in self._covers.values():
             mount("none", cover, REMOUNT | BIND | READ_ONLY | NO_SUID | NO_DEVICES)
 
@@ -119,8 +123,12 @@ class _View(ExitStack):
             return _create(folder, name, is_folder)
         coverable = about.st_uid == self._root_uid and about.st_mode & 0o7 == 0o5
         if above != "/":
-            with suppress(*[OSError] if coverable else []), as_owner(self._owner):
-                return _create(folder, name, is_folder)
+            try:
+                with as_owner(self._owner):
+                    return _create(folder, name, is_folder)
+            except OSError:
+                if not coverable:
+                    raise
         return _create(self._cover(folder, above), name, is_folder)
 
     def _open(self, path: str, flags: int = 0, within: int | None = None) -> int:
@@ -129,6 +137,7 @@ class _View(ExitStack):
         return fd
 
     def _cover(self, folder: int, path: str) -> int:
+        """Mount a tmpfs over a folder, bind all of the folder's entries into it, and return its descriptor."""
         entries = {}
         for name in os.listdir(str(folder)):
             with suppress(OSError):  # it has just gone, or is a mount that is dead
@@ -161,28 +170,29 @@ def _create(folder: int, name: str, is_folder: bool) -> None:
 
 
 def _make_read_only(mounted: int) -> None:
-    """With all that is mounted below it, from Linux 5.12."""
+    """Make a mount read-only. From Linux 5.12, that includes all that is mounted below it."""
     if kernel.seal(mounted):
         mount("none", mounted, REMOUNT | BIND | READ_ONLY | os.fstatvfs(mounted).f_flag & _LOCKED)
 
 
-_PARTS = ("/proc/self/ns/mnt", "/")
-_PATIENCE = 0.5  # covering / looks at all that is in it, where a mount may hang
-
-
 class Template:
+    """A mount namespace in which / is covered already. A spare supervisor keeps one, so that each start only copies it.
+
+    No job runs in it, and it has only empty targets. So every start still opens its own sources, as its owner.
+    """
+
     def __init__(self) -> None:
-        self.descriptors: list[int] = []  # of its _PARTS, or none
+        self.descriptors: list[int] = []  # one for each of _TEMPLATE_PARTS, or none
         self._made_for: object = None
 
     def fit(self, spec: Spec) -> None:
-        """Makes it anew unless it is what `spec` would build for itself now. Failing that, there is none."""
+        """Rebuild the template unless it matches what `spec` needs now. If that fails, there is no template."""
         targets = {bind.target for bind in spec.binds}
         usual = all(bind.standard and os.path.dirname(bind.target) == "/" for bind in spec.binds)
         wanted = None
         with suppress(OSError):
             if spec.command and targets and usual and not (spec.container or os.geteuid()):
-                wanted = targets, _machine()
+                wanted = targets, _root_state()
         if wanted != self._made_for:
             self._close()
             self._made_for = wanted
@@ -193,7 +203,7 @@ class Template:
                 self._close()
 
     def enter(self) -> None:
-        """The caller must take a copy of it before it mounts anything."""
+        """Join the template's namespace, if there is one. The caller must copy it before mounting anything."""
         if self.descriptors:
             kernel.join_mounts(*self.descriptors)
         self._close()
@@ -205,8 +215,8 @@ class Template:
                 if not (pid := os.fork()):
                     _build(targets, theirs)
             try:
-                ours.settimeout(_PATIENCE)
-                for _ in _PARTS:
+                ours.settimeout(_TEMPLATE_TIMEOUT)
+                for _ in _TEMPLATE_PARTS:
                     if (fd := descriptors.receive(ours, 1)[1]) is None:
                         raise OSError("it could not be made")
                     self.descriptors.append(fd)
@@ -220,18 +230,18 @@ class Template:
             os.close(self.descriptors.pop())
 
 
-def _build(targets: set[str], line: socket.socket) -> NoReturn:
+def _build(targets: set[str], connection: socket.socket) -> NoReturn:
     try:
         make_targets(targets)
-        parts = [os.open(part, os.O_RDONLY) for part in _PARTS]
+        parts = [os.open(part, os.O_RDONLY) for part in _TEMPLATE_PARTS]
         kernel.join_mounts(*parts)  # that takes a capability which making it may not have
         for fd in parts:
-            descriptors.send(line, b".", fd)
+            descriptors.send(connection, b".", fd)
     finally:
         os._exit(0)
 
 
-def _machine() -> object:
-    """All that a cover is made from."""
+def _root_state() -> object:
+    """Return everything that a cover of / is made from, to tell when a template is out of date."""
     with open("/proc/self/mountinfo", "rb", buffering=0) as mounts, os.scandir("/") as entries:
         return mounts.read(), os.stat("/").st_mtime_ns, {entry.name: entry.inode() for entry in entries}

@@ -1,6 +1,6 @@
-"""Attaches small eBPF programs to version 2 cgroups. A program goes when its cgroup does.
+"""Assembles small eBPF programs and attaches them to version 2 cgroups. A program goes when its cgroup does.
 
-Denies character devices to a version 2 cgroup, which takes an eBPF program and nothing simpler.
+The device filter is here too, since a version 2 cgroup has no simpler way to deny a device.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ LOAD_BYTE, LOAD_WORD, LOAD_POINTER, SET_WORD, STORE_WORD, STORE_POINTER = 0x71, 
 SET, COPY, ADD, ADD_REGISTER, SUBTRACT_REGISTER, AND, SHIFT_LEFT = 0xB7, 0xBF, 0x07, 0x0F, 0x1F, 0x57, 0x67
 JUMP, SKIP_IF, SKIP_IF_WORD, SKIP_UNLESS, SKIP_UNLESS_WORD, CALL, EXIT = 0x05, 0x15, 0x16, 0x55, 0x56, 0x85, 0x95
 RESULT, CONTEXT, STACK = 0, 1, 10  # registers. A result of 0 refuses, and 1 allows.
+_CHARACTER_DEVICE = 2
+_TYPE, _MAJOR, _MINOR = 2, 3, 4  # the device filter's registers
 
 
 class Hook(NamedTuple):
@@ -61,7 +63,7 @@ def load_map(register: int, fd: int) -> Program:
 
 
 def lru_map(key_size: int, value_size: int, entries: int) -> ContextManager[int]:
-    """Make a hash map and give its descriptor. The programs that use the map keep it alive."""
+    """Make a hash map and yield its descriptor. The programs that use the map keep it alive."""
     return _closing(_bpf(_MAP_CREATE, struct.pack("=IIII", _LRU_HASH, key_size, value_size, entries)))
 
 
@@ -79,7 +81,10 @@ def _assemble(program: Program) -> bytes:
 
 
 def attach(cgroup: str, hook: Hook, program: Program, name: str = "") -> None:
-    """With a `name`, of up to 15 letters, digits and underscores, it can be found again and taken back."""
+    """Load a program and attach it to a cgroup.
+
+    With a `name`, of up to 15 letters, digits and underscores, it can be found again and detached.
+    """
     with _closing(load(hook, program, name)) as loaded:
         attach_loaded(cgroup, hook, loaded)
 
@@ -131,20 +136,16 @@ def _bpf(command: int, attributes: bytes) -> int:
     machine = os.uname().machine
     if machine not in _SYS_BPF:
         raise OSError(f"cgroup filters are not supported on {machine}")
-    room = ctypes.create_string_buffer(attributes, 128)  # the kernel writes some answers here
-    result: int = libc.syscall(_SYS_BPF[machine], command, room, len(room))
+    buffer = ctypes.create_string_buffer(attributes, 128)  # the kernel writes some answers here
+    result: int = libc.syscall(_SYS_BPF[machine], command, buffer, len(buffer))
     if result < 0:
         raise OSError(ctypes.get_errno(), f"the cgroup's filter was refused: {os.strerror(ctypes.get_errno())}")
     return result
 
 
-_CHARACTER_DEVICE = 2
-_TYPE, _MAJOR, _MINOR = 2, 3, 4  # registers
-
-
 def deny(cgroup: str, devices: Sequence[Sequence[int]], name: str = "") -> None:
-    """With a `name`, of up to 15 letters, digits and underscores, it can be found again and taken back."""
-    attach(cgroup, DEVICES, _program(devices), name)
+    """Deny a cgroup the character devices with those major and minor numbers. With a `name`, `allow` can undo it."""
+    attach(cgroup, DEVICES, _device_filter(devices), name)
 
 
 def is_denying(cgroup: str, name: str) -> bool:
@@ -155,8 +156,11 @@ def allow(cgroup: str, name: str) -> None:
     detach(cgroup, DEVICES, name)
 
 
-def _program(devices: Sequence[Sequence[int]]) -> Iterator[bytes]:
-    """The kernel passes three words: the access and device type, the major, and the minor."""
+def _device_filter(devices: Sequence[Sequence[int]]) -> Iterator[bytes]:
+    """Yield the device filter.
+
+    The kernel passes it three words: the access and device type, the major, and the minor.
+    """
     yield instruction(LOAD_WORD, _TYPE, source=CONTEXT, offset=0)
     yield instruction(AND, _TYPE, value=0xFFFF)
     yield instruction(LOAD_WORD, _MAJOR, source=CONTEXT, offset=4)

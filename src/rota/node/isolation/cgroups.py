@@ -20,7 +20,7 @@ class MemoryUse(NamedTuple):
 
 
 class Cgroup:
-    """With no hierarchies, it holds nothing and enforces nothing."""
+    """A cgroup of one name under each parent hierarchy. With no parents, it holds nothing and enforces nothing."""
 
     def __init__(self, parents: Sequence[Hierarchy], name: str) -> None:
         self._parts = [Hierarchy(os.path.join(each.path, name), each.version, each.controllers) for each in parents]
@@ -57,7 +57,10 @@ class Cgroup:
         ports.filters.attach(next(part.path for part in self._parts if part.version == 2), rules)
 
     def enter(self) -> None:
-        """Move the caller in. It must have one thread, and moving that spares the kernel a global lock."""
+        """Move the calling process in.
+
+        It must have only one thread: moving just that spares the kernel a global lock.
+        """
         for part in self._parts:
             write(part.path, "cgroup.procs" if part.version == 2 else "tasks", 0)
 
@@ -127,7 +130,7 @@ def _counts(cgroup: str, name: str) -> Counter[str]:
 
 
 def _remove(cgroup: str) -> bool:
-    """Whether it is gone. One with processes or cgroups in it stays."""
+    """Remove a cgroup, and return whether it is gone. One with processes or cgroups in it stays."""
     try:
         os.rmdir(cgroup)
     except OSError as error:
@@ -136,7 +139,7 @@ def _remove(cgroup: str) -> bool:
 
 
 def read(cgroup: str, name: str) -> str:
-    """Empty where the cgroup or its controller is gone."""
+    """Return the text of a cgroup's file, which is empty if the cgroup or its controller is gone."""
     try:
         with open(f"{cgroup}/{name}", "rb", buffering=0) as file:
             return file.read().decode().strip()

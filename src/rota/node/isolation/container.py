@@ -1,16 +1,9 @@
 """Moves a process into the attempt's container.
 
-The daemon's own process there only sleeps. The work joins its files and its shared memory, and stays in this
-supervisor's tree and cgroup, so it is limited, measured and signalled like any other.
+The container daemon's own process there only sleeps. The job joins its files and its shared memory, but stays in the
+supervisor's process tree and cgroup, so it is limited, measured and signalled like any other.
 
 Root works here among files that the job's owner chose, so it follows no link by name, and imports nothing.
-
-Keeps an image's device files shut.
-
-An image is anyone's work, and may have a file for any of the machine's devices, with any mode. The daemon leaves that
-to a cgroup of its own, which the work is not in. Nor is a login, which could come in by /proc/PID/root.
-
-Gives the owner a name in an image's /etc. Root does it among their files, so it follows no link.
 """
 
 from __future__ import annotations
@@ -30,11 +23,121 @@ from typing import NamedTuple, Sequence
 from rota.node import processes
 from rota.node.isolation import kernel
 from rota.node.isolation.kernel import NO_DEVICES, NO_SUID
-from rota.node.isolation.mount_sources import CannotMount, as_owner, pin
+from rota.node.isolation.mount_sources import CannotMount, as_owner, open_sources
 from rota.node.processes import libc
 from rota.node.spool import Bind, Container, Identity
 
 _OF_THE_DAEMON = {(b"/dev", b"/", b"tmpfs"), (b"/dev/pts", b"/", b"devpts")}
+_LONGEST_ACCOUNTS = 1 << 20
+_OPEN_TREE, _MOVE_MOUNT = 428, 429
+_CLONE = 1 | os.O_CLOEXEC | kernel.AT_EMPTY_PATH | kernel.AT_RECURSIVE
+_BY_DESCRIPTORS = 0x04 | 0x40
+_PR_CAPBSET_DROP = 24
+
+
+class _Namespaces(NamedTuple):
+    user: int
+    ipc: int
+    mnt: int
+
+
+@lru_cache(maxsize=None)
+def hold(container: Container) -> _Namespaces:
+    """Open the container's namespaces, once.
+
+    The supervisor calls this first. They then outlast the sleeping process, which is the image's program and may end.
+    """
+    held = _Namespaces(*(os.open(f"/proc/{container.pid}/ns/{name}", os.O_RDONLY) for name in _Namespaces._fields))
+    if os.fstat(held.mnt).st_ino != container.mounts:
+        raise OSError("its container has stopped")
+    if not os.geteuid():  # the kernel gives a rootless daemon no device files
+        _block_devices(held.mnt)
+    return held
+
+
+def stop(container: Container) -> None:
+    """Kill the container's sleeping process. The daemon sees it end, and keeps the container's files."""
+    with suppress(OSError):
+        if os.stat(f"/proc/{container.pid}/ns/mnt").st_ino == container.mounts:
+            processes.send([container.pid], signal.SIGKILL)
+
+
+def enter(container: Container, binds: Sequence[Bind], owner: Identity | None) -> None:
+    """Join the container and mount `binds` in it. Call it before dropping to the owner.
+
+    The mounts are this process's own, and end with its descendants.
+    """
+    held, uid, gid = hold(container), os.geteuid(), os.getegid()
+    # The container has terminals of its own, so this one would have no name there.
+    terminal = [Bind(os.ttyname(0), "/dev/console")] if os.isatty(0) else []
+    ordered = sorted([*binds, *terminal], key=lambda bind: bind.target.count("/"))
+    if uid:
+        kernel.call(libc.setns(held.user, 0))
+    kernel.own_mounts()
+    sources = [(_detach(each.fd), each.is_folder) for each in open_sources(ordered, owner)]
+    sys.meta_path.clear()
+    for namespace in (held.ipc, held.mnt):
+        kernel.call(libc.setns(namespace, 0))
+    kernel.own_mounts()
+    os.umask(0o022)
+    with suppress(OSError):  # an image may have no /etc, or links for these
+        _add_accounts("passwd", container.passwd)
+        _add_accounts("group", container.groups)
+    if not uid and not os.access("/", os.W_OK):  # Podman's is 555, which stops a root that cannot pass over modes
+        os.chmod("/", 0o755)
+    # Root makes folders only while all that it can reach is the image's.
+    for bind, (_, is_folder) in zip(ordered, sources):
+        with suppress(OSError):
+            os.close(_make(bind.target, is_folder))
+    for bind, source in zip(ordered, sources):
+        try:
+            _attach(bind, *source, owner)
+        except OSError as error:
+            raise CannotMount(f"{bind.source!r} cannot be mounted at {bind.target}: {error.strerror}.") from None
+    if uid:  # a rootless daemon's root is this user, who gets their own number back
+        kernel.own_users((uid, gid))
+    kernel.no_new_privileges()
+    for capability in count():
+        if libc.prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0):
+            break
+
+
+def _detach(source: int) -> int:
+    """Return a detached copy of a source's mounts, which can be attached in another namespace."""
+    try:
+        return kernel.call(libc.syscall(ctypes.c_long(_OPEN_TREE), source, b"", _CLONE))
+    finally:
+        os.close(source)
+
+
+def _attach(bind: Bind, source: int, is_folder: bool, owner: Identity | None) -> None:
+    with as_owner(owner):
+        target = _make(bind.target, is_folder)
+    kernel.call(libc.syscall(ctypes.c_long(_MOVE_MOUNT), source, b"", target, b"", _BY_DESCRIPTORS))
+    if bind.read_only:
+        kernel.call(kernel.seal(source))
+    os.close(source)
+    os.close(target)
+
+
+def _make(path: str, is_folder: bool) -> int:
+    """Make a mount target and return its descriptor.
+
+    Links are resolved as text, since following those in /proc would lead out of the container.
+    """
+    names, fd = os.path.realpath(path).split("/")[1:], os.open("/", os.O_PATH)
+    for place, name in enumerate(names, 1):
+        folder, above = is_folder or place < len(names), fd
+        try:
+            with suppress(FileExistsError):
+                if folder:
+                    os.mkdir(name, 0o755, dir_fd=above)
+                else:
+                    os.mknod(name, 0o644, dir_fd=above)
+            fd = os.open(name, os.O_PATH | os.O_NOFOLLOW | (os.O_DIRECTORY if folder else 0), dir_fd=above)
+        finally:
+            os.close(above)
+    return fd
 
 
 class _Mount(NamedTuple):
@@ -44,12 +147,16 @@ class _Mount(NamedTuple):
     kind: bytes
 
 
-def enforce(mounts: int) -> None:
-    """In that mount namespace and its later copies, only the devices that the daemon put in /dev can be opened."""
+def _block_devices(mounts: int) -> None:
+    """Allow only the devices that the daemon put in /dev to be opened, in that mount namespace and its later copies.
+
+    An image is untrusted, and may have a file for any of the machine's devices, with any mode. The daemon leaves that
+    to a cgroup of its own, which the job is not in. Nor is a login, which could reach the files by /proc/PID/root.
+    """
     if not (pid := os.fork()):
         number = errno.EIO
         try:
-            _enforce(mounts)
+            _remount_nodev(mounts)
             number = 0
         except OSError as error:
             number = error.errno or number
@@ -59,7 +166,7 @@ def enforce(mounts: int) -> None:
         raise OSError(f"its image's devices cannot be shut: {os.strerror(os.WEXITSTATUS(status) or errno.EINTR)}")
 
 
-def _enforce(mounts: int) -> None:
+def _remount_nodev(mounts: int) -> None:
     myself, trusted = os.open("/proc/self", os.O_PATH), {os.stat("/dev").st_dev}
     kernel.call(libc.setns(mounts, 0))
     with open(os.open("mountinfo", os.O_RDONLY, dir_fd=myself), "rb") as table:
@@ -77,11 +184,8 @@ def _parse(line: bytes) -> _Mount:
     return _Mount(os.makedev(*map(int, words[2].split(b":"))), words[4], words[3], words[words.index(b"-") + 1])
 
 
-_LONGEST_ACCOUNTS = 1 << 20
-
-
-def enrol(name: str, entries: str) -> None:
-    """Put these lines in a file of /etc, in place of any that have the same name or number."""
+def _add_accounts(name: str, entries: str) -> None:
+    """Put lines in the image's /etc/passwd or /etc/group, in place of any that have the same name or number."""
     etc = os.open("/etc", os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY)
     try:
         fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, 0o644, dir_fd=etc)
@@ -100,107 +204,5 @@ def enrol(name: str, entries: str) -> None:
 
 
 def _keys(entry: bytes) -> list[bytes]:
-    """Its name and its number."""
+    """Return an entry's name and number."""
     return entry.split(b":")[0:3:2]
-
-
-_OPEN_TREE, _MOVE_MOUNT = 428, 429
-_CLONE = 1 | os.O_CLOEXEC | kernel.AT_EMPTY_PATH | kernel.AT_RECURSIVE
-_BY_DESCRIPTORS = 0x04 | 0x40
-_PR_CAPBSET_DROP = 24
-
-
-class _Namespaces(NamedTuple):
-    user: int
-    ipc: int
-    mnt: int
-
-
-@lru_cache(maxsize=None)
-def hold(container: Container) -> _Namespaces:
-    """The supervisor calls it first. They then outlast the sleeper, which is the image's program and may end."""
-    held = _Namespaces(*(os.open(f"/proc/{container.pid}/ns/{name}", os.O_RDONLY) for name in _Namespaces._fields))
-    if os.fstat(held.mnt).st_ino != container.mounts:
-        raise OSError("its container has stopped")
-    if not os.geteuid():  # the kernel gives a rootless daemon no device files
-        enforce(held.mnt)
-    return held
-
-
-def stop(container: Container) -> None:
-    """The daemon sees its process end, and keeps the container's files."""
-    with suppress(OSError):
-        if os.stat(f"/proc/{container.pid}/ns/mnt").st_ino == container.mounts:
-            processes.send([container.pid], signal.SIGKILL)
-
-
-def enter(container: Container, binds: Sequence[Bind], owner: Identity | None) -> None:
-    """Call it before dropping to the owner. The mounts are this process's own, and end with its descendants."""
-    held, uid, gid = hold(container), os.geteuid(), os.getegid()
-    # The container has terminals of its own, so this one would have no name there.
-    terminal = [Bind(os.ttyname(0), "/dev/console")] if os.isatty(0) else []
-    ordered = sorted([*binds, *terminal], key=lambda bind: bind.target.count("/"))
-    if uid:
-        kernel.call(libc.setns(held.user, 0))
-    kernel.own_mounts()
-    sources = [(_detach(each.fd), each.is_folder) for each in pin(ordered, owner)]
-    sys.meta_path.clear()
-    for namespace in (held.ipc, held.mnt):
-        kernel.call(libc.setns(namespace, 0))
-    kernel.own_mounts()
-    os.umask(0o022)
-    with suppress(OSError):  # an image may have no /etc, or links for these
-        enrol("passwd", container.passwd)
-        enrol("group", container.groups)
-    if not uid and not os.access("/", os.W_OK):  # Podman's is 555, which stops a root that cannot pass over modes
-        os.chmod("/", 0o755)
-    # Root makes folders only while all that it can reach is the image's.
-    for bind, (_, is_folder) in zip(ordered, sources):
-        with suppress(OSError):
-            os.close(_make(bind.target, is_folder))
-    for bind, source in zip(ordered, sources):
-        try:
-            _attach(bind, *source, owner)
-        except OSError as error:
-            raise CannotMount(f"{bind.source!r} cannot be mounted at {bind.target}: {error.strerror}.") from None
-    if uid:  # a rootless daemon's root is this user, who gets their own number back
-        kernel.own_users((uid, gid))
-    kernel.gain_nothing()
-    for capability in count():
-        if libc.prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0):
-            break
-
-
-def _detach(source: int) -> int:
-    """A copy of its mounts, which can be taken to another namespace."""
-    try:
-        return kernel.call(libc.syscall(ctypes.c_long(_OPEN_TREE), source, b"", _CLONE))
-    finally:
-        os.close(source)
-
-
-def _attach(bind: Bind, source: int, is_folder: bool, owner: Identity | None) -> None:
-    with as_owner(owner):
-        target = _make(bind.target, is_folder)
-    kernel.call(libc.syscall(ctypes.c_long(_MOVE_MOUNT), source, b"", target, b"", _BY_DESCRIPTORS))
-    if bind.read_only:
-        kernel.call(kernel.seal(source))
-    os.close(source)
-    os.close(target)
-
-
-def _make(path: str, is_folder: bool) -> int:
-    """Links are read as text, since those in /proc would lead out of the container if they were followed."""
-    names, fd = os.path.realpath(path).split("/")[1:], os.open("/", os.O_PATH)
-    for place, name in enumerate(names, 1):
-        folder, above = is_folder or place < len(names), fd
-        try:
-            with suppress(FileExistsError):
-                if folder:
-                    os.mkdir(name, 0o755, dir_fd=above)
-                else:
-                    os.mknod(name, 0o644, dir_fd=above)
-            fd = os.open(name, os.O_PATH | os.O_NOFOLLOW | (os.O_DIRECTORY if folder else 0), dir_fd=above)
-        finally:
-            os.close(above)
-    return fd

@@ -17,7 +17,7 @@ _PR_SET_NO_NEW_PRIVS = 38
 
 
 def own_users(seen_as: tuple[int, int]) -> None:
-    """A user namespace, in which this process has that uid and gid."""
+    """Enter a new user namespace, in which this process has that uid and gid."""
     uid, gid = (f"{inside} {outside} 1" for inside, outside in zip(seen_as, (os.geteuid(), os.getegid())))
     call(libc.unshare(_NEW_USERS))
     for name, text in (("setgroups", "deny"), ("uid_map", uid), ("gid_map", gid)):
@@ -26,7 +26,7 @@ def own_users(seen_as: tuple[int, int]) -> None:
 
 
 def own_mounts() -> None:
-    """A mount namespace that follows the one it came from, and changes nothing there."""
+    """Enter a new mount namespace, which receives its parent's mounts and changes nothing there."""
     call(libc.unshare(_NEW_MOUNTS))
     mount("none", "/", RECURSIVE | SLAVE)
 
@@ -41,29 +41,32 @@ def join(namespace: int) -> None:
 
 
 def join_mounts(namespace: int, root: int) -> None:
-    """Joining alone would give it the namespace's own root, and so lead out of a chroot."""
+    """Join a mount namespace and chroot to `root`.
+
+    Joining alone would use the namespace's own root, and so escape a chroot.
+    """
     call(libc.setns(namespace, _NEW_MOUNTS))
     os.fchdir(root)
     os.chroot(".")
 
 
-def gain_nothing() -> None:
-    """From now on, a setuid program gives this process and its descendants no privileges."""
+def no_new_privileges() -> None:
+    """Stop setuid programs from giving this process and its descendants any privileges."""
     call(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 
 
 def seal(mounted: int) -> int:
-    """Make it read-only."""
+    """Make a mount and all below it read-only. Return -1 on failure."""
     return restrict(mounted, READ_ONLY)
 
 
 def restrict(mounted: int, flags: int) -> int:
-    """Sets those flags on it and on all that is mounted below it. Before Linux 5.12 that fails, with -1."""
+    """Set flags on a mount and all below it. Return -1 on failure, as always before Linux 5.12."""
     return _set_attributes(mounted, AT_RECURSIVE, flags, 0)
 
 
 def relax(mounted: int, flags: int) -> int:
-    """Clears those flags on that mount alone."""
+    """Clear flags on that mount alone. Return -1 on failure."""
     return _set_attributes(mounted, 0, 0, flags)
 
 
@@ -78,6 +81,7 @@ def mount(source: int | str, target: int | str, flags: int, kind: bytes | None =
 
 
 def call(result: int) -> int:
+    """Return the result of a libc call, or raise its errno if it failed."""
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result

@@ -19,7 +19,7 @@ from rota.node.reactor import Reactor
 from rota.node.spool import Spec
 
 _PATHS = ("/proc/self/ns/user", "/proc/self/ns/ipc", "/proc/self/ns/mnt", "/")
-_PATIENCE = 5  # seconds that a second process waits for the first one's mounts
+_TIMEOUT = 5  # seconds that a second process waits for the first one's mounts
 
 
 class Entry(NamedTuple):
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     supervisor: socket.socket | None = None
 
     def enter(self, spec: Spec) -> None:
-        """Call it in the new process, before dropping to the owner."""
+        """Join or make the namespaces. Call it in the new process, before dropping to the owner."""
         if self.held:
             user, ipc, mounts, root = self.held
             if os.geteuid():
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
 
 
 class Namespaces:
-    """The supervisor's hold on them."""
+    """The supervisor's descriptors of the namespaces, which keep them alive."""
 
     def __init__(self, reactor: Reactor, spec: Spec) -> None:
         self._reactor, self._spec = reactor, spec
@@ -54,11 +54,11 @@ class Namespaces:
 
     @contextmanager
     def entry(self) -> Iterator[Entry]:
-        """Give the entry for one process, which must be forked inside the block."""
+        """Yield the entry for one process, which must be forked inside the block."""
         if self._maker:
             waiting = select.poll()
             waiting.register(self._maker, select.POLLIN)
-            if not waiting.poll(1000 * _PATIENCE):
+            if not waiting.poll(1000 * _TIMEOUT):
                 raise OSError(errno.ETIMEDOUT, "its folders are still being mounted")
             self._receive()
         if self._held or self._spec.container or not (self._spec.binds or self._spec.shared_memory):
@@ -80,13 +80,16 @@ class Namespaces:
         return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
 
     def release(self) -> None:
-        """Let go of them. A process that starts afterwards makes new ones."""
+        """Close the namespaces' descriptors. A process that starts afterwards makes new namespaces."""
         self._hang_up()
         while self._held:
             os.close(self._held.pop())
 
     def _receive(self) -> None:
-        """A process that failed sends nothing, and the next one tries again."""
+        """Receive the descriptors from the process that made the namespaces.
+
+        One that failed sends nothing, and the next one tries again.
+        """
         assert self._maker
         try:
             received = descriptors.receive_all(self._maker, len(_PATHS))

@@ -60,7 +60,7 @@ _BEGUN_OUTSIDE, _BEGUN_INSIDE = 0, 1
 
 
 class Filters:
-    """The two programs as last loaded. Loading takes a millisecond, so a spare keeps them for its next attempt."""
+    """The two loaded programs. Loading takes a millisecond, so a spare supervisor keeps them for its next attempt."""
 
     def __init__(self) -> None:
         self.descriptors: list[int] = []
@@ -77,7 +77,7 @@ class Filters:
             bpf.attach_loaded(cgroup, hook, loaded)
 
     def close(self) -> None:
-        """Release the descriptors. What is attached stays so."""
+        """Close the programs' descriptors. Programs that are attached stay attached."""
         self._rules = None
         while self.descriptors:
             os.close(self.descriptors.pop())

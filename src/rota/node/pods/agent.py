@@ -1,4 +1,4 @@
-"""A pod's first process: the server's hands there. It keeps the pod until the server has all of the spool.
+"""The pod agent: a pod's first process, which acts for the server and stays until the server has all of the spool.
 
 It greets a caller with `begun` and its `environment`, and then takes these requests:
 
@@ -46,13 +46,16 @@ _OWN_CGROUP = (Hierarchy("/sys/fs/cgroup", 2, ["memory"]), Hierarchy("/sys/fs/cg
 
 class PodAgent:
     def __init__(self, listener: socket.socket, lease: float) -> None:
-        """If the kubelet does not probe it for `lease` seconds, the attempt may have been given up, so it is ended."""
+        """`lease` is in seconds.
+
+        If the kubelet sends no probe for that long, the server may have given the attempt up, so the agent kills it.
+        """
         self._reactor, self._spool = Reactor(), Spool(SPOOL)
         self._lease, self._probed = lease, time.monotonic()
         self._supervisor: int | None = None
         self._status: Status | None = None
         self._fenced = False
-        self._plan: BucketPlan | None = None  # for its buckets, should the supervisor die before they are drained
+        self._plan: BucketPlan | None = None  # kept in case the supervisor dies before the stage-out is done
         self._follower: _Follower | None = None
         self._server: Caller | None = None
         serve(self._reactor, listener, self._handle, self._greet)
@@ -67,7 +70,7 @@ class PodAgent:
 
     def _greet(self, caller: Caller) -> None:
         if self._server:
-            self._server.close()  # what it has yet to say must not be mixed with the newcomer's
+            self._server.close()  # its remaining requests must not be mixed with the new connection's
         self._server = caller
         with open("/proc/self/environ", "rb") as file:  # Python has added to its own
             pairs = (os.fsdecode(each).partition("=") for each in file.read().split(b"\0") if each)
@@ -77,19 +80,19 @@ class PodAgent:
         if caller.closed:
             return
         try:
-            self._obey(caller, request["op"], request)
+            self._apply(caller, request["op"], request)
         except Exception as error:  # whatever follows may count on this one
             caller.send({"error": str(error)})
             caller.close()
 
-    def _obey(self, caller: Caller, op: str, request: Any) -> None:
+    def _apply(self, caller: Caller, op: str, request: Any) -> None:
         if op == "put":
             _put(request["path"], request["offset"], request["data"])
         elif op == "begin" and not self._supervisor:
             self._begin()
         elif op == "follow":
             self._follower = _Follower(self._reactor, self._spool, caller, request["offsets"])
-            self._hear(self._status)
+            self._set_status(self._status)
         elif op == "ask":
             self._ask(request["request"], lambda: caller.send({"answered": request["number"]}))
         elif op == "clear":
@@ -103,10 +106,13 @@ class PodAgent:
             if not self._supervisor:
                 _supervise(self._spool, control)
         self._call({"op": "watch"}, lambda _, status: self._on_status(load_status(status)))
-        self._call({"op": "follow"}, lambda *_: self._hear(self._status))
+        self._call({"op": "follow"}, lambda *_: self._set_status(self._status))
 
     def _call(self, request: object, handle: Callable[[Caller, Any], None]) -> Caller | None:
-        """None once the supervisor is gone."""
+        """Send a request to the supervisor on a new connection, and return that.
+
+        Return None if the supervisor is gone.
+        """
         connection = socket.socket(socket.AF_UNIX)
         if connection.connect_ex(self._spool.file("control")):
             connection.close()
@@ -123,9 +129,9 @@ class PodAgent:
 
     def _on_status(self, status: Status) -> None:
         if not (status.cause or self._ended):  # the last is read when the supervisor is gone
-            self._hear(status)
+            self._set_status(status)
 
-    def _hear(self, status: Status | None) -> None:
+    def _set_status(self, status: Status | None) -> None:
         self._status = status
         if self._follower and status:
             self._follower.catch_up(status)
@@ -139,7 +145,7 @@ class PodAgent:
             while pid := os.waitpid(-1, os.WNOHANG)[0]:
                 if pid == self._supervisor:
                     processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
-                    self._hear(self._resumed() or self._concluded(self._spool.status()))
+                    self._set_status(self._resumed() or self._concluded(self._spool.status()))
 
     def _resumed(self) -> Status | None:
         """Start sending the writes that a dead supervisor left, and return the status meanwhile."""
@@ -150,10 +156,11 @@ class PodAgent:
         status = status if status.finishing else replace(status.ended_now(), finishing=ending.cause, note=ending.note)
         self._supervisor = os.fork()
         if not self._supervisor:
-            _drain(self._spool, plan, status)
+            _stage_out(self._spool, plan, status)
         return resume.sending(status)
 
     def _concluded(self, status: Status) -> Status:
+        """Return the final status, correcting its cause by what only the agent knows: a lost lease or an OOM kill."""
         if self._fenced:
             return replace(status, cause="lost", note="Its node's kubelet went silent, so it was ended.")
         killed = any(Cgroup([hierarchy], "").oom_kills() for hierarchy in _OWN_CGROUP)
@@ -181,7 +188,7 @@ class PodAgent:
 
 
 class _Follower:
-    """Sends no faster than its caller takes."""
+    """Streams the spool's files and status to the server, no faster than the server reads them."""
 
     def __init__(self, reactor: Reactor, spool: Spool, caller: Caller, offsets: dict[str, int]) -> None:
         self._reactor, self._spool, self._caller, self._offsets = reactor, spool, caller, offsets
@@ -210,7 +217,10 @@ class _Follower:
             self._caller.when_sent(lambda: self._reactor.after(0.001, self._go_on))
 
     def _send_log(self) -> bool:
-        """The server must never have bytes without their ranges, which are written before them."""
+        """Send the log's next chunk, and return whether there was one.
+
+        The stderr ranges go first, since the server must never have bytes without them.
+        """
         most = os.path.getsize(self._spool.file("log")) - self._offsets["log"]
         while self._send("log.stderr"):
             pass
@@ -226,7 +236,7 @@ class _Follower:
 
 
 def _put(path: str, offset: int, data: bytes) -> None:
-    """In place, since one of them is mounted as /etc/hosts."""
+    """Write part of a file in place, since one such file is mounted as /etc/hosts."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | (0 if offset else os.O_TRUNC), 0o700), "wb") as file:
         file.seek(offset)
@@ -237,14 +247,14 @@ def _empty(folder: str) -> None:
     remove_tree(folder)  # it is a mount point, and so stays
 
 
-def _drain(spool: Spool, plan: BucketPlan, status: Status) -> None:
+def _stage_out(spool: Spool, plan: BucketPlan, status: Status) -> None:
     try:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         descriptors.close_all_but()
-        resume.drain(spool, plan, lambda _: None)
-        spool.write_status(resume.drained(status))
+        resume.stage_out(spool, plan, lambda _: None)
+        spool.write_status(resume.staged_out(status))
     except BaseException:
         traceback.print_exc()
     finally:

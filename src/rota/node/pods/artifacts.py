@@ -9,7 +9,7 @@ from contextlib import suppress
 from rota.node.pods import OUTPUTS, SCRATCH
 from rota.node.spool import Spool
 
-ARCHIVE, LEFT_OUT = "artifacts.tar", "artifacts.left"  # the second has a sentence, if not all are in the first
+ARCHIVE, LEFT_OUT = "artifacts.tar", "artifacts.left"  # the second says why any files are not in the first
 
 _MOST_BYTES, _MOST_FILES = 4 << 30, 1_000_000  # the attempt holds its slots until they are sent
 
@@ -20,7 +20,10 @@ def make_folders() -> None:
 
 
 def pack(spool: Spool, most_bytes: int = _MOST_BYTES) -> None:
-    """Pack the smallest first. A link or a special file goes as an empty FIFO, so that the server can name it."""
+    """Pack the outputs folder into the spool, smallest files first.
+
+    A link or a special file goes as an empty FIFO, so that the server can name it.
+    """
     files, unreadable = _files()
     if not files and not unreadable:
         return

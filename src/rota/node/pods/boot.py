@@ -1,4 +1,7 @@
-"""A pod's first program. It is given as text, so it imports nothing of Rota's until it has been sent the zipapp."""
+"""A pod's first program, which receives the zipapp and starts the pod agent.
+
+It is run as source text, so it imports nothing from Rota until it has the zipapp.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import sys
 import zlib
 from contextlib import suppress
 
-_EMPTY_HANDED = b"{}\n"
+_NO_ZIPAPP_YET = b"{}\n"  # the greeting that asks the server for it
 # The supervisor's slow imports, loaded while the server is on its way.
 _NEEDED_LATER = ("base64", "ctypes", "dataclasses", "json", "traceback", "typing")
 
@@ -29,12 +32,15 @@ def main(port: str, zipapp: str, python: str, lease: str) -> None:
 
 
 def _receive(listener: socket.socket, zipapp: str) -> socket.socket:
-    """Returns the connection that brought it: a line with its size, and then that much, compressed."""
+    """Receive the zipapp, and return the connection that brought it.
+
+    It comes compressed, after a line with its size.
+    """
     while True:
         connection = listener.accept()[0]
         connection.settimeout(60)
         with suppress(ConnectionError, socket.timeout, ValueError, zlib.error), connection.makefile("rb") as incoming:
-            connection.sendall(_EMPTY_HANDED)
+            connection.sendall(_NO_ZIPAPP_YET)
             with open(zipapp, "wb") as file:
                 file.write(zlib.decompress(incoming.read(int(incoming.readline()))))
             return connection

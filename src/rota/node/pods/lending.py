@@ -1,6 +1,6 @@
 """Copies this Python to where a container of another image can run it, along with its loader and libraries.
 
-It is given as text to an init container, so it imports nothing of Rota's.
+An init container runs it as source text, so it imports nothing from Rota.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _UNNEEDED = ("site-packages", "config-*", "test", "ensurepip", "idlelib", "tkint
 
 
 def main(python: str) -> None:
-    """`python` is the program to make."""
+    """Copy this Python to the folder `python`.d, and write a script at `python` that runs it."""
     top, library = f"{python}.d", os.path.dirname(os.__file__)
     for folder in ("bin", "libraries"):
         os.makedirs(f"{top}/{folder}", exist_ok=True)

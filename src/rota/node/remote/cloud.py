@@ -1,4 +1,4 @@
-"""The supervisor on a rented machine, which is its attempt's alone. Its folders are laid out as a pod's are.
+"""The supervisor on a cloud machine, which runs only this attempt. Its folders are laid out as a pod's are.
 
     news/   gains a file when the status or the log changes
     done    made once all that the server is to fetch is in the spool
@@ -23,17 +23,17 @@ from rota.node.buckets.plans import BucketPlan
 from rota.node.pods import SPOOL, TOP, artifacts
 from rota.node.remote.supervisor import RemoteSupervisor
 from rota.node.spool import Spool, Status
-from rota.node.supervisor.uploads import Shipped
+from rota.node.supervisor.uploads import UploadedFolder
 
 NEWS, DONE = f"{TOP}/news", f"{TOP}/done"
-# The backstop's own: see engines/cloud/backstop.py.
+# The watchdog's files: see engines/cloud/watchdog.py.
 LEASE, HALTED = f"{TOP}/lease", f"{TOP}/halted"
 
-_LOOK_EVERY = 0.25
+_POLL_EVERY = 0.25
 
 
 def main() -> None:
-    """Returns at once, and leaves the rest to a process that outlives its caller's connection."""
+    """Start the attempt in a daemon process, which outlives the caller's connection, and return at once."""
     spool = _WatchedSpool(SPOOL)
     lock = os.open(SPOOL, os.O_RDONLY)
     try:
@@ -62,14 +62,14 @@ def _detach(errors: str) -> None:
 
 
 def _supervise(spool: _WatchedSpool) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: None)  # outlives a shutdown's, in case there is time to pack
+    signal.signal(signal.SIGTERM, lambda *_: None)  # survive a shutdown's SIGTERM, in case there is time to pack
     if pid := os.fork():
         while os.wait()[0] != pid:
             pass
         return
     try:
         artifacts.make_folders()
-        _RentedSupervisor(spool).run()
+        _CloudSupervisor(spool).run()
     except BaseException:
         traceback.print_exc()
     finally:
@@ -77,22 +77,24 @@ def _supervise(spool: _WatchedSpool) -> None:
 
 
 def _salvage(spool: Spool) -> None:
-    """Its supervisor died, or the machine did. What the job wrote is still worth having."""
+    """Pack the outputs, stage out the buckets and record the attempt as lost, after its supervisor or machine died."""
     processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
-    shipped, status, at = Shipped(spool, spool.spec()), spool.status(), spool.last_beat()
-    trouble = shipped.unpack() or shipped.pack()
-    note = f"Its supervisor died, or its machine restarted. {trouble}".strip()
+    upload, status, at = UploadedFolder(spool, spool.spec()), spool.status(), spool.last_beat()
+    error = upload.unpack() or upload.pack()
+    note = f"Its supervisor died, or its machine restarted. {error}".strip()
     status = replace(status, started_at=status.started_at or at, ended_at=status.ended_at or at)
     if status.unsent_in and (plan := BucketPlan.read(spool)):
         status = status if status.finishing else replace(status, finishing="lost", note=note)
         spool.write_status(resume.sending(status))
-        resume.drain(spool, plan, lambda text: spool.write_status(replace(status, sending=text[:600])))
-        spool.write_status(resume.drained(status))
+        resume.stage_out(spool, plan, lambda text: spool.write_status(replace(status, sending=text[:600])))
+        spool.write_status(resume.staged_out(status))
     else:
         spool.write_status(replace(status, cause="lost", note=note))
 
 
 class _WatchedSpool(Spool):
+    """A spool that leaves a file in news/ at each change of status."""
+
     def write_status(self, status: Status, *, sync: bool = False) -> None:
         super().write_status(status, sync=sync)
         self.announce()
@@ -102,16 +104,16 @@ class _WatchedSpool(Spool):
             Spool(NEWS).write("changed", b"")
 
 
-class _RentedSupervisor(RemoteSupervisor):
+class _CloudSupervisor(RemoteSupervisor):
     def __init__(self, spool: _WatchedSpool) -> None:
-        super().__init__(spool, _LOOK_EVERY)
+        super().__init__(spool, _POLL_EVERY)
         self._announce = spool.announce
 
-    def _obey(self, op: str, request: dict[str, Any]) -> None:
+    def _apply(self, op: str, request: dict[str, Any]) -> None:
         if op in ("fence", "abandoned"):
             self._stop("lost", request.get("why", ""))
         else:
-            super()._obey(op, request)
+            super()._apply(op, request)
 
     def _on_log(self) -> None:
         self._announce()

@@ -1,7 +1,9 @@
-"""A server's hands on another machine: runs programs, reads and writes files, and calls nodes, as whoever logged in.
+"""The remote helper: runs programs, reads and writes files, and opens TCP connections for the server, as the ssh user.
 
-Its source is sent at each connection, so it imports nothing of Rota's and is never of another release
-than its server. It takes requests as lines of JSON, answers each when it is done, and leaves with its input.
+Its source is sent at each connection, so it imports nothing from Rota and is always of the server's release. It takes
+requests as lines of JSON, answers each when it is done, and exits when its input ends.
+
+The server calls the functions in `_OPS` by name, with keyword arguments, from strings that no type checker sees.
 """
 
 from __future__ import annotations
@@ -25,14 +27,15 @@ GREETING = b"rota-liaison\n"
 
 _answering = threading.Lock()
 _programs: set[subprocess.Popen[bytes]] = set()
-_calls: dict[int, socket.socket] = {}
+_connections: dict[int, socket.socket] = {}
 _walks: dict[int, Iterator[dict[str, object]]] = {}
 _MOST_WALKS = 64
-_call_numbers = itertools.count()
-_CALL_PATIENCE = 20  # at a time, since the server gives up on a request that takes long
+_numbers = itertools.count()
+_SOCKET_TIMEOUT = 20  # at a time, since the server gives up on a request that takes long
 
 
 def surroundings(folder: str) -> dict[str, str]:
+    """Return the pool's folder as an absolute path, and the login's home, PATH and Python."""
     expanded = os.path.expandvars(folder)
     if "$" in expanded:
         raise OSError(f"the pool's folder, {folder}, names a variable that its login does not set")
@@ -41,7 +44,7 @@ def surroundings(folder: str) -> dict[str, str]:
 
 
 def find(names: list[str], unless: str) -> dict[str, str]:
-    """Programs on PATH, passing over any that has `unless` near its start."""
+    """Return the paths of programs on PATH, by name. Any that has the text `unless` near its start is skipped."""
 
     def genuine(path: str) -> bool:
         with suppress(OSError), open(path, "rb") as file:
@@ -54,7 +57,10 @@ def find(names: list[str], unless: str) -> dict[str, str]:
 
 
 def run(command: list[str], stdin: str, unset: str, variables: dict[str, str], seconds: float) -> list[object]:
-    """Its status, stdout and stderr. `unset` is a pattern for the variables that it must not inherit."""
+    """Run a program, and return its status, stdout and stderr.
+
+    `unset` is a pattern for the variables that it must not inherit.
+    """
     environment = {name: value for name, value in os.environ.items() if not re.fullmatch(unset, name)}
     try:
         os.getcwd()
@@ -73,7 +79,7 @@ def run(command: list[str], stdin: str, unset: str, variables: dict[str, str], s
 
 
 def put(folders: list[str], files: dict[str, str], mode: int) -> None:
-    """No reader sees part of a file."""
+    """Make folders, and write files from base64. Each file is replaced atomically."""
     for folder in folders:
         os.makedirs(folder, exist_ok=True)
     for path, content in files.items():
@@ -90,7 +96,10 @@ def write(path: str, offset: int, content: str) -> None:
 
 
 def read(path: str, offset: int, most: int) -> dict[str, object] | None:
-    """An offset below zero counts from the end."""
+    """Return part of a file with its size and mtime, or None if it is missing.
+
+    A negative offset counts from the end.
+    """
     try:
         with open(path, "rb") as file:
             found = os.fstat(file.fileno())
@@ -106,7 +115,7 @@ def link(target: str, path: str) -> None:
 
 
 def keep(source: str, path: str) -> None:
-    """Gives a file a second name, or moves it where a file can have only one."""
+    """Hard-link a file at `path`, or move it there on a filesystem that has no hard links."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with suppress(FileNotFoundError):
         if not os.path.samefile(source, path):
@@ -118,7 +127,7 @@ def keep(source: str, path: str) -> None:
 
 
 def claim(path: str) -> bool:
-    """True for the first to ask, on whichever machine."""
+    """Make a folder as a lock. Return True only to the first caller, on whichever machine."""
     try:
         os.makedirs(path)
     except FileExistsError:
@@ -136,13 +145,13 @@ def walk(top: str, path: str) -> int:
     """Begin to list a file, or all below a folder, by paths from `top`. Return the number to give to `walk_on`."""
     for abandoned in sorted(_walks)[:-_MOST_WALKS]:
         _walks.pop(abandoned, None)
-    number = next(_call_numbers)
+    number = next(_numbers)
     _walks[number] = _below(top, path)
     return number
 
 
 def walk_on(number: int) -> list[dict[str, object]]:
-    """Return the next page, which is empty at the end."""
+    """Return the next page of a listing, which is empty at the end."""
     page = list(itertools.islice(_walks[number], 2000))
     if not page:
         del _walks[number]
@@ -170,7 +179,7 @@ def _below(top: str, path: str) -> Iterator[dict[str, object]]:
 
 
 def take(folder: str, seconds: float) -> list[str]:
-    """Removes a folder's files and gives their names, as soon as it has any."""
+    """Wait until a folder has files, remove them, and return their names."""
     found: list[str] = _wait(lambda: names(folder), seconds)
     for name in found:
         with suppress(FileNotFoundError):
@@ -179,6 +188,7 @@ def take(folder: str, seconds: float) -> list[str]:
 
 
 def vanishes(path: str, seconds: float) -> bool:
+    """Wait for a file to be removed, and return whether it was."""
     # NFS asks its server when a folder is opened, but may answer a stat from memory for a minute.
     folder, name = os.path.split(path)
     return bool(_wait(lambda: name not in names(folder), seconds))
@@ -194,30 +204,30 @@ def remove(folders: list[str]) -> None:
 
 
 def dial(host: str, port: int) -> int:
-    """Gives the number of a TCP connection."""
-    connection, number = socket.create_connection((host, port), _CALL_PATIENCE), next(_call_numbers)
+    """Open a TCP connection, and return its number for `pull`, `push` and `hang_up`."""
+    connection, number = socket.create_connection((host, port), _SOCKET_TIMEOUT), next(_numbers)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    _calls[number] = connection
+    _connections[number] = connection
     return number
 
 
 def pull(call: int) -> str | None:
-    """Empty at the end, and None if nothing has come yet."""
+    """Receive from a connection, as base64. Return an empty string at the end, and None if nothing has come yet."""
     with suppress(socket.timeout):
-        return b64encode(_calls[call].recv(1 << 18)).decode()
+        return b64encode(_connections[call].recv(1 << 18)).decode()
     return None
 
 
 def push(call: int, content: str) -> int:
-    """How much was sent."""
+    """Send base64 data on a connection, and return how many bytes were sent."""
     with suppress(socket.timeout):
-        return _calls[call].send(b64decode(content))
+        return _connections[call].send(b64decode(content))
     return 0
 
 
 def hang_up(call: int) -> None:
-    with _calls.pop(call) as connection, suppress(OSError):
+    with _connections.pop(call) as connection, suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)  # which wakes a `pull`
 
 

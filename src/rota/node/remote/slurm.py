@@ -1,6 +1,6 @@
 """The supervisor as a Slurm job's batch script. Its spool is on the cluster's shared filesystem.
 
-    spools/ATTEMPT/claim/   made by the first Slurm job to start, or by a server that wants none to
+    spools/ATTEMPT/claim/   made by the first Slurm job to start, or by the server so that none does
     spools/ATTEMPT/inbox/   requests
     spools/ATTEMPT/slurm.sh Slurm's variables, for the srun of a run that does not have them itself
     news/ATTEMPT            made at each change of status, so that a server need not look at every spool
@@ -29,7 +29,7 @@ from rota.slurm_syntax import hostlists
 CLAIM, NEWS, SLURM_VARIABLES = "claim", "news", "slurm.sh"
 GIVEN_UP = "This attempt has run already, or has been given up."
 
-_LOOK_EVERY = 1
+_POLL_EVERY = 1
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -40,13 +40,14 @@ def main(path: str) -> None:
     except (FileExistsError, FileNotFoundError):
         sys.exit(GIVEN_UP)
     spool.write("spec", encode(_on_this_node(spool, spool.spec())))
-    sys.exit(_BatchSupervisor(spool).see_through())  # so that Slurm's own records are true
+    sys.exit(_BatchSupervisor(spool).run_to_exit())  # so that Slurm's own records are true
 
 
 def _on_this_node(spool: Spool, spec: Spec) -> Spec:
+    """Return the spec with the variables and log names that are known only once Slurm has started the job."""
     given, plain = dict(os.environ), bool(spec.slurm_variables)
     nodes, gpus = hostlists.expand(given["SLURM_JOB_NODELIST"]), int(given.get("SLURM_GPUS_ON_NODE", 0))
-    meeting = rendezvous(nodes, free_port() or 0, gpus, plain=plain)
+    rendezvous_variables = rendezvous(nodes, free_port() or 0, gpus, plain=plain)
     if plain:
         names = [name for name in given if name.startswith("SLURM") and name.isidentifier() and name != "SLURM_CONF"]
         hidden = {**{name: given.pop(name) for name in names}, **spec.slurm_variables}
@@ -54,13 +55,15 @@ def _on_this_node(spool: Spool, spec: Spec) -> Spec:
             f"export {name}={shlex.quote(text)}\n" for name, text in hidden.items() if name not in spec.environment
         )
         spool.write(SLURM_VARIABLES, os.fsencode("".join(exports)))
-    environment = {**given, **meeting, **spec.environment, "ROTA_SLURM_JOB": os.environ["SLURM_JOB_ID"]}
+    environment = {**given, **rendezvous_variables, **spec.environment, "ROTA_SLURM_JOB": os.environ["SLURM_JOB_ID"]}
     # A log file is named for the id that its submitter was given.
     files = spec.files and spec.files.expanded({**environment, "SLURM_JOB_ID": spec.name.partition(".")[0]})
     return replace(spec, environment=environment, files=files)
 
 
 class _SharedSpool(Spool):
+    """A spool on a shared filesystem, which leaves a file in news/ at each change of status."""
+
     def write_status(self, status: Status, *, sync: bool = False) -> None:
         self.publish_log()
         super().write_status(status, sync=sync)
@@ -69,7 +72,7 @@ class _SharedSpool(Spool):
             Spool(os.path.join(os.path.dirname(spools), NEWS)).write(name, b"")
 
     def publish_log(self) -> None:
-        """NFS shows other machines what was written only once the file has been closed."""
+        """Open and close the log, since NFS shows other machines a write only after a close."""
         for name in ("log.stderr", "log"):
             with suppress(OSError):
                 os.close(os.open(self.file(name), os.O_WRONLY))
@@ -77,27 +80,28 @@ class _SharedSpool(Spool):
 
 class _BatchSupervisor(RemoteSupervisor):
     def __init__(self, spool: _SharedSpool) -> None:
-        super().__init__(spool, _LOOK_EVERY)
+        super().__init__(spool, _POLL_EVERY)
         job, nodes = os.environ["SLURM_JOB_ID"], os.environ["SLURM_JOB_NODELIST"]
         self._status = replace(self._status, job=int(job), nodes=nodes)
         self._publish_log = spool.publish_log
         self._log_grew = self._ended_by_slurm = False
 
-    def see_through(self) -> int | None:
+    def run_to_exit(self) -> int | None:
+        """Run the attempt, passing Slurm's signals on to its script, and return its exit code."""
         for number in _PASSED_ON:
             self._reactor.on_signal(number, partial(self._signal, number, "batch"))
         self.run()
         return self._status.exit_code
 
-    def _look(self) -> None:
-        super()._look()
+    def _poll(self) -> None:
+        super()._poll()
         if not self._status.stepped and "srun" in map(processes.command, self._job.pids()):
             self._update(stepped=True)
         if self._log_grew:
             self._log_grew = False
             self._publish_log()
 
-    def _obey(self, op: str, request: dict[str, Any]) -> None:
+    def _apply(self, op: str, request: dict[str, Any]) -> None:
         if op == "fence":
             self._stop("lost")
         elif op == "abandoned":
@@ -109,7 +113,7 @@ class _BatchSupervisor(RemoteSupervisor):
                 self._cause = None
             self._stop("requeued", "The job asked for that.")
         else:
-            super()._obey(op, request)
+            super()._apply(op, request)
 
     def _on_log(self) -> None:
         self._log_grew = True

@@ -1,4 +1,7 @@
-"""One step's tasks on one node. The keeper is their parent, runs as their owner, and is told what to do by srun."""
+"""The stepd, which runs one step's tasks on one node.
+
+It is their parent, runs as their owner, and takes its requests from srun.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +17,11 @@ from typing import Any
 from rota.node import descriptors, processes
 from rota.node.channel import Caller, encode
 from rota.node.isolation.cgroups import Cgroup
+from rota.node.job import runtime_folder
+from rota.node.job.spawn import NOT_FOUND, NOT_RUNNABLE, Confinement, Exit, command_of, confine, fork, spawn
+from rota.node.job.streams import READS_TO_DRAIN, Input, Stdio, read
 from rota.node.reactor import Reactor
 from rota.node.spool import Files, Spec
-from rota.node.supervisor import runtime_folder
-from rota.node.supervisor.spawn import NOT_FOUND, NOT_RUNNABLE, Confinement, Exit, command_of, confine, fork, spawn
-from rota.node.supervisor.streams import READS_TO_DRAIN, Input, Stdio, read
 
 # What only this node knows. The rest of a task's environment comes from srun.
 _OF_THE_NODE = ("ROTA_SPOOL", "ROTA_TOKEN_FILE", "ROTA_NODE_RANK", "PET_NODE_RANK", "SLURM_JOB_GPUS")
@@ -29,7 +32,9 @@ _FOR_EVERYONE = (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT)
 
 
 def start(spec: Spec, confinement: Confinement, connection: socket.socket) -> int:
-    def keep() -> None:
+    """Fork a stepd that serves srun on `connection`. Return the pid of its parent, which cleans up after it."""
+
+    def child() -> None:
         try:
             confine(replace(spec, attachment="none"), confinement, [os.open(os.devnull, os.O_RDWR)] * 3)
         except OSError as error:
@@ -41,16 +46,19 @@ def start(spec: Spec, confinement: Confinement, connection: socket.socket) -> in
             signal.signal(number, signal.SIG_IGN)
         processes.adopt_orphans()
         if pid := os.fork():
-            _clear_up_after(pid)
+            _clean_up_after(pid)
         else:
             _Stepd(replace(spec, identity=None, binds=[], container=None), connection).run()
 
-    return fork(keep)
+    return fork(child)
 
 
-def _clear_up_after(keeper: int) -> None:
-    """A killed keeper's processes come here. The connection stays open, and so the step's GPUs held, until they die."""
-    os.waitpid(keeper, 0)
+def _clean_up_after(stepd_pid: int) -> None:
+    """Wait for the stepd, and kill whatever it leaves.
+
+    The connection stays open until all have died, so the step keeps its GPUs until then.
+    """
+    os.waitpid(stepd_pid, 0)
     while left := processes.descendants(os.getpid()):
         processes.send(left, signal.SIGKILL)
         os.wait()
@@ -61,7 +69,7 @@ class _Task:
     rank: int
     stdio: Stdio
     input: Input
-    complaints: int
+    error_pipe: int
 
 
 class _Stepd:
@@ -118,9 +126,9 @@ class _Stepd:
             cores=[cores[cpu % len(cores)] for cpu in task["cpus"]] if cores else [],
         )
         stdio = Stdio(spec)
-        pid, complaints = spawn(spec, Confinement(Cgroup([], "")), stdio.theirs, tied=True)
+        pid, error_pipe = spawn(spec, Confinement(Cgroup([], "")), stdio.theirs, tied=True)
         stdio.close_theirs()
-        self._tasks[pid] = _Task(task["rank"], stdio, Input(self._reactor, stdio.input), complaints)
+        self._tasks[pid] = _Task(task["rank"], stdio, Input(self._reactor, stdio.input), error_pipe)
         if not task["fed"] and stdio.terminal is None:
             self._tasks[pid].input.feed(0, b"", True, lambda: None)
         for fd, stderr in stdio.outputs.items():
@@ -136,7 +144,10 @@ class _Stepd:
         return variables
 
     def _feed(self, data: bytes) -> None:
-        """No data is the end. srun sends more once every task has taken this."""
+        """Write to every task's stdin, where empty data means the end.
+
+        srun sends more once every task has taken this.
+        """
 
         def taken() -> None:
             self._unfed -= 1
@@ -188,7 +199,10 @@ class _Stepd:
                 self._kill()  # what they left behind
 
     def _leave(self) -> None:
-        """srun hangs up first. Closing a socket with input unread would cost it the last output."""
+        """Tell srun that the step is done, and exit once it has hung up.
+
+        Closing a socket with input unread would lose the last output.
+        """
         if self._srun.closed:
             self._reactor.stop()
         else:
@@ -198,19 +212,25 @@ class _Stepd:
         for fd in task.stdio.outputs:
             self._drain(fd)
         task.input.close()
-        complaint = os.read(task.complaints, 4096).decode(errors="replace")
+        complaint = os.read(task.error_pipe, 4096).decode(errors="replace")
         code = _SLURM_STATUS.get(status.code, 1) if complaint else status.code
         self._srun.send({"rank": task.rank, "exit_code": code, "signal": status.signal, "complaint": complaint})
 
     def _signal(self, number: int, everyone: bool) -> None:
-        """A warning is for the tasks alone. It would kill their workers, which have no handler."""
+        """Signal the tasks, or all their processes.
+
+        A warning goes to the tasks alone, since it would kill their workers, which have no handler.
+        """
         if everyone or number in _FOR_EVERYONE:
             self._send(number)
         else:
             processes.send((pid for task in self._tasks for pid in command_of(self._spec, task)), number)
 
     def _send(self, number: int) -> None:
-        """A sandbox ends with its child, and would hide what that made of the signal."""
+        """Signal all of the step's processes.
+
+        A sandbox is spared: it ends with its child, and would hide how the child handled the signal.
+        """
         spared = self._tasks if self._spec.sandbox and number != signal.SIGKILL else ()
         processes.send((pid for pid in processes.descendants(os.getpid()) if pid not in spared), number)
 

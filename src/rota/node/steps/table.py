@@ -1,8 +1,6 @@
-"""An attempt's steps, as its first node knows them: which run, which wait, and how the others ended.
+"""The table of an attempt's steps, kept on its first node: which run and where, which wait, and how the others ended.
 
-Which nodes, CPUs and GPUs a step's tasks get. CPUs and GPUs are numbered from 0 within the attempt's share.
-
-Which step the kernel killed for memory. It counts kills only for the whole job, so this goes by when they came.
+CPUs and GPUs are numbered from 0 within the attempt's share of each node.
 """
 
 from __future__ import annotations
@@ -17,26 +15,32 @@ from rota.node.channel import Caller
 from rota.node.isolation.cgroups import Cgroup
 from rota.node.spool import Node, Step, load
 
+MAX_STEPS = 400  # running or waiting. Each takes a descriptor, of which a supervisor may have only 1,024.
+MAX_TASKS = 512  # on each node
+_REMEMBERED = 100  # ended steps
+
 
 @dataclass(frozen=True)
 class Need:
+    """The resources that srun requests for a step."""
+
     name: str
     tasks: int
-    nodes: list[int]  # those that it may use, of which the first `required` must be
+    nodes: list[int]  # those that it may use. It must use the first `required` of them.
     node_count: int
     required: int = 0
     tasks_per_node: int | None = None
     cpus_per_task: int = 1
     gpus_per_task: int | None = None
     gpus_per_node: int | None = None  # with neither, it shares all that the node has
-    owns_cpus: bool = False  # it waits for other owners, and they for it
+    owns_cpus: bool = False  # exclusively: it never shares them with another step that owns its CPUs
     owns_gpus: bool = False
     overcommit: bool = False
 
 
 @dataclass(frozen=True)
 class Part:
-    """A step on one node. An empty `cpus` or a `gpus` of None is all of them, shared."""
+    """A step's tasks on one node. An empty `cpus` or a `gpus` of None means all of them, shared."""
 
     node: int
     tasks: int
@@ -45,16 +49,16 @@ class Part:
 
 
 def place(need: Need, nodes: Sequence[Node], running: Collection[tuple[Need, list[Part]]]) -> list[Part] | None:
-    """None if it does not fit beside the running steps."""
+    """Choose the nodes, CPUs and GPUs for a step's tasks. Return None if it does not fit beside the running steps."""
     free = {node: _free(need, node, nodes[node], running) for node in need.nodes}
-    room = {node: _room(need, *free[node]) for node in need.nodes}
-    optional = sorted(need.nodes[need.required :], key=lambda node: -min(room[node], need.tasks))
+    capacity = {node: _capacity(need, *free[node]) for node in need.nodes}
+    optional = sorted(need.nodes[need.required :], key=lambda node: -min(capacity[node], need.tasks))
     chosen = sorted([*need.nodes[: need.required], *optional][: need.node_count])
-    if not all(room[node] for node in chosen) or sum(room[node] for node in chosen) < need.tasks:
+    if not all(capacity[node] for node in chosen) or sum(capacity[node] for node in chosen) < need.tasks:
         return None
     counts, left = dict.fromkeys(chosen, 0), need.tasks
     while left:
-        for node in [node for node in chosen if counts[node] < room[node]][:left]:
+        for node in [node for node in chosen if counts[node] < capacity[node]][:left]:
             counts[node] += 1
             left -= 1
     return [_part(need, node, tasks, *free[node]) for node, tasks in counts.items()]
@@ -63,7 +67,7 @@ def place(need: Need, nodes: Sequence[Node], running: Collection[tuple[Need, lis
 def _free(
     need: Need, index: int, node: Node, running: Collection[tuple[Need, list[Part]]]
 ) -> tuple[list[int], list[int]]:
-    """The CPUs and GPUs that it could have there, the least used first."""
+    """Return the CPUs and GPUs that a step could have on a node, the least used first."""
     here = [(other, part) for other, parts in running for part in parts if part.node == index]
     owned_cpus = {cpu for _, part in here if need.owns_cpus for cpu in part.cpus}
     owned_gpus = {gpu for other, part in here if need.owns_gpus and other.owns_gpus for gpu in part.gpus or ()}
@@ -74,8 +78,8 @@ def _free(
     )
 
 
-def _room(need: Need, cpus: list[int], gpus: list[int]) -> int:
-    """For how many tasks."""
+def _capacity(need: Need, cpus: list[int], gpus: list[int]) -> int:
+    """Return how many of a step's tasks fit on those CPUs and GPUs."""
     if len(gpus) < (need.gpus_per_node or 0):
         return 0
     limits = [need.tasks_per_node or need.tasks]
@@ -97,11 +101,15 @@ def _part(need: Need, node: int, tasks: int, cpus: list[int], gpus: list[int]) -
 
 
 class Kills:
-    """`tell` is given a step's id and its number of kills."""
+    """Attributes the kernel's out-of-memory kills to steps.
+
+    The kernel counts kills only for the whole job, so this goes by when they came. `tell` is given a step's id and its
+    number of kills.
+    """
 
     def __init__(self, cgroup: Cgroup, tell: Callable[[int, int], None]) -> None:
         self._cgroup, self._tell = cgroup, tell
-        self._before: dict[int, int] = {}  # for each running step, the count that is none of its doing
+        self._before: dict[int, int] = {}  # for each running step, the count of kills that are not its own
         self._of_steps = 0
 
     @property
@@ -112,7 +120,7 @@ class Kills:
         self._before[step] = self._cgroup.oom_kills()
 
     def end(self, step: int, failed: bool) -> bool:
-        """Whether it ran out of memory. Kills belong to the first step to fail after them."""
+        """Return whether a step that has ended ran out of memory. Kills belong to the first step to fail after them."""
         before = self._before.pop(step)
         if not failed or (now := self._cgroup.oom_kills()) <= before:
             return False
@@ -122,13 +130,8 @@ class Kills:
         return True
 
 
-MAX_STEPS = 400  # running or waiting. Each takes a descriptor, of which a supervisor may have only 1,024.
-MAX_TASKS = 512  # on each node
-_REMEMBERED = 100  # ended steps
-
-
 class StepTable:
-    """Each step is known by the connection of its srun."""
+    """The waiting, running and ended steps. Each live step is identified by the connection of its srun."""
 
     def __init__(self, nodes: Sequence[Node], kills: Kills, changed: Callable[[list[Step]], None]) -> None:
         self._nodes, self._kills, self._changed = nodes, kills, changed
@@ -149,13 +152,16 @@ class StepTable:
         if refusal := self._refusal(need):
             srun.send({"error": refusal})
         elif len(self._waiting) + len(self._running) >= MAX_STEPS:
-            put_off(srun)
+            retry_later(srun)
         elif not self._admit(srun, need):
             self._waiting[srun] = need
             srun.send({"waiting": True})
 
     def finish(self, srun: Caller, exit_code: int = 128 + signal.SIGKILL, number: int | None = signal.SIGKILL) -> None:
-        """With no status, its srun has died, and its keepers kill the tasks."""
+        """End a step, and start the waiting ones that now fit.
+
+        The default status is for an srun that died, whose stepds kill the tasks.
+        """
         if not (_within(exit_code, 0, 255) and (number is None or _within(number, 1, 64))):
             raise ValueError("that is not an exit status")
         self._waiting.pop(srun, None)
@@ -171,7 +177,7 @@ class StepTable:
         return self._running[srun].id
 
     def set_peak_memory(self, step_id: int | None, peak: int) -> None:
-        """A step's last process may be reaped before or after its srun reports the end."""
+        """Record a step's peak memory. Its last process may be reaped before or after its srun reports the end."""
 
         def measured(step: Step) -> Step:
             return replace(step, peak_memory=peak) if step.id == step_id else step
@@ -180,7 +186,7 @@ class StepTable:
         self._ended = list(map(measured, self._ended))
         self._publish()
 
-    def turn_away(self, reason: str) -> None:
+    def reject_waiting(self, reason: str) -> None:
         while self._waiting:
             self._waiting.popitem()[0].send({"error": reason})
 
@@ -209,7 +215,7 @@ class StepTable:
         return None
 
     def _checked(self, asked: dict[str, Any]) -> Need:
-        """It comes from the job, which is not trusted."""
+        """Parse and validate a request. It comes from the job, which is not trusted."""
         need, count, most = load(Need, asked), len(self._nodes), 1 << 30
         optional = (need.tasks_per_node, need.gpus_per_task, need.gpus_per_node)
         if not (
@@ -225,8 +231,8 @@ class StepTable:
         return replace(need, name="".join(char if char.isprintable() else "?" for char in str(need.name)[:64]))
 
 
-def put_off(srun: Caller) -> None:
-    """It asks again later, and holds no descriptor meanwhile."""
+def retry_later(srun: Caller) -> None:
+    """Tell srun to try again later, and hang up, so that it holds no descriptor meanwhile."""
     srun.send({"busy": True})
     srun.close()
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Callable
 
 from rota.node import processes
+from rota.node.job.job import Job
 from rota.node.reactor import Reactor
 from rota.node.spool import Counters, Spec
-from rota.node.supervisor.job import Job
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _FIRST_WHEN_INTERACTIVE = 0.5  # the server then says how often it wants them
@@ -18,35 +18,37 @@ _GPU_FILES = "/dev/nvidia"
 
 
 class Activity:
+    """Samples the job's CPU time, I/O, memory and keystrokes at intervals, and publishes them as `Counters`."""
+
     def __init__(self, reactor: Reactor, spec: Spec, job: Job, publish: Callable[[Counters], None]) -> None:
         self._reactor, self._spec, self._job, self._publish = reactor, spec, job, publish
         self._start, self._every = time.monotonic(), spec.sample_every
-        self._paces = self._keystrokes = self._io = self._io_of_the_living = 0
+        self._interval_changes = self._keystrokes = self._io = self._io_of_live_processes = 0
         interactive = not spec.command or spec.attachment == "terminal"
         if not spec.rank:
             self._after(_FIRST_WHEN_INTERACTIVE if interactive else self._every)
 
     def typed(self) -> None:
-        """Someone has typed at one of its terminals."""
+        """Count one input to any of the job's terminals."""
         self._keystrokes += 1
 
     def pace(self, seconds: float | None) -> None:
-        """Sample this often, if that is more often than usual."""
+        """Set the interval between samples. It is never longer than the spec's."""
         self._every = min(seconds or self._spec.sample_every, self._spec.sample_every)
-        self._paces += 1
+        self._interval_changes += 1
         self._after(self._every)
 
     def _after(self, seconds: float) -> None:
-        paces = self._paces
-        self._reactor.after(seconds, lambda: self._sample() if paces == self._paces else None)
+        changes = self._interval_changes
+        self._reactor.after(seconds, lambda: self._sample() if changes == self._interval_changes else None)
 
     def _sample(self) -> None:
         self._after(self._every)
         pids = self._job.pids()
-        # A process's figures pass to the parent that reaps it, so the sum falls only when this one does the reaping.
+        # A process's counts pass to the parent that reaps it, so the sum falls only when the supervisor reaps one.
         io = sum(map(_io_bytes, pids))
-        self._io += max(io - self._io_of_the_living, 0)
-        self._io_of_the_living = io
+        self._io += max(io - self._io_of_live_processes, 0)
+        self._io_of_live_processes = io
         self._publish(
             Counters(
                 seconds=round(time.monotonic() - self._start, 3),
@@ -66,7 +68,10 @@ def _cpu_seconds(pid: int) -> float:
 
 
 def _io_bytes(pid: int) -> int:
-    """What it read from a disk, and wrote anywhere. Other reads are left out, since `top` makes many."""
+    """Return the bytes that a process read from a disk, and wrote anywhere.
+
+    Other reads are left out, since `top` makes many.
+    """
     words = processes.read(pid, "io").split()
     counts = dict(zip(words[::2], words[1::2]))
     return int(counts.get(b"read_bytes:", 0)) + int(counts.get(b"wchar:", 0))

@@ -14,6 +14,8 @@ _SHORTEST_WAIT = 0.1
 
 
 class Deadline:
+    """Calls `send` with the early signal when that is due, and `expire` at the time limit."""
+
     def __init__(
         self,
         reactor: Reactor,
@@ -22,7 +24,7 @@ class Deadline:
         expire: Callable[[], None],
         held_up: Callable[[], float] = lambda: 0,
     ) -> None:
-        """`held_up` gives the seconds for which Rota has kept the job waiting, which do not count."""
+        """`held_up` returns the seconds for which Rota has kept the job waiting. They do not count toward the limit."""
         self._held_up = held_up
         self._reactor, self._early, self._send, self._expire = reactor, early, send, expire
         self._start = time.monotonic()
@@ -30,7 +32,10 @@ class Deadline:
         self._warned = False
 
     def set(self, limit: float | None) -> None:
-        """Seconds from the start. A job that has been warned is warned again if the limit moves far enough."""
+        """Set the limit, in seconds from the start.
+
+        A job that has been warned is warned again if the limit moves far enough.
+        """
         self._changes += 1
         if not limit:
             return

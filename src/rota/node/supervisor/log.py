@@ -1,12 +1,10 @@
-"""Log files of a job's own, as Slurm gives them.
+"""Copies a job's output to the spool's log.
 
-The job opens them, as its owner, and writes to them directly. It hands the supervisor a second
-descriptor of each, from which the start of what they gain is copied to the spool's log.
+Output normally arrives through pipes (`Log`). Given the file itself, a job would empty it with its first `>
+/dev/stderr`, and would see errors when the disk fills.
 
-The spool's log.
-
-Output reaches it through pipes. Given the file itself, a job would empty it with its first
-`> /dev/stderr`, and would see errors when the disk fills.
+A job may instead have log files of its own, as under Slurm. It opens them as its owner and writes to them directly. It
+sends the supervisor a second descriptor of each, from which the start of the output is copied (`Mirror`).
 """
 
 from __future__ import annotations
@@ -14,8 +12,6 @@ from __future__ import annotations
 import errno
 import os
 import socket
-import stat
-import struct
 import threading
 import time
 from collections import deque
@@ -24,38 +20,23 @@ from functools import partial
 from typing import TYPE_CHECKING, Callable
 
 from rota.node import descriptors
+from rota.node.job.streams import LOG_FILE_HEADER, read
 from rota.node.reactor import Reactor
-from rota.node.spool import STDERR_RANGE, Files, Spool
-from rota.node.supervisor.streams import read
-from rota.slurm_syntax.logs import open_log
+from rota.node.spool import STDERR_RANGE, Spool
+
+if TYPE_CHECKING:
+    from rota.node.reactor import Callback
 
 MOST_COPIED = 4 << 20  # for each attempt. The spool is on the server's disk, outside its owner's quota.
 
-# Seconds for which the files are waited for: at an ordinary look, to write or close, and at the last look.
-_TO_GLANCE, _TO_ADD, _TO_FINISH = 0.02, 0.5, 2
-_ABOUT = struct.Struct("q?")  # a file's size, and whether it has stderr
-
-
-def redirect(files: Files, handover: socket.socket | None) -> None:
-    """Make them this process's standard streams. It must already be the job's owner, in the job's folder."""
-    if files.stdin:
-        os.dup2(os.open(files.stdin, os.O_RDONLY), 0)
-    paths = {target: path for target, path in ((1, files.stdout), (2, files.stderr or files.stdout)) if path}
-    for target, path in paths.items():
-        os.dup2(open_log(path, files.append), target)
-    opened: list[os.stat_result] = []
-    for target in paths:
-        found = os.fstat(target)
-        if handover and stat.S_ISREG(found.st_mode) and not any(os.path.samestat(found, each) for each in opened):
-            opened.append(found)
-            with suppress(OSError):  # a file that its owner may not read is only left out of the copy
-                fd = os.open(f"/proc/self/fd/{target}", os.O_RDWR | os.O_APPEND)
-                about = _ABOUT.pack(found.st_size, os.path.samestat(found, os.fstat(2)))
-                descriptors.send(handover, about, fd)
+# Seconds to wait for the job's own files: in an ordinary read, in a write or close, and in the last read.
+_READ_TIMEOUT, _WRITE_TIMEOUT, _LAST_READ_TIMEOUT = 0.02, 0.5, 2
+_MIRROR_EVERY = 0.25  # the files may be on a network filesystem, which does not report changes
+_RESERVE, _CHECK_SPACE_EVERY = 8 << 20, 1 << 20  # bytes
 
 
 class Mirror:
-    """The supervisor's view of those files. Their filesystem may stall, so only a thread ever touches them."""
+    """Reads a job's own log files. Their filesystem may stall, so only a thread ever touches them."""
 
     def __init__(self) -> None:
         self._ours, self.theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -63,17 +44,17 @@ class Mirror:
         self._offsets: dict[int, int] = {}
         self._stderr: int | None = None
         self._thread: threading.Thread | None = None
-        self._unclaimed: deque[bytes] = deque()
-        self._room = MOST_COPIED
+        self._pending: deque[bytes] = deque()
+        self._bytes_left = MOST_COPIED
         self._ended = False
 
-    def news(self, last: bool = False) -> bytes:
-        """What they have gained. A copy that stops short ends by saying where the rest is."""
+    def read_new(self, last: bool = False) -> bytes:
+        """Return what has been added to the files. A copy that stops short ends by saying where the rest is."""
         if self._ended:
             return b""
-        in_time = self._attend(self._read, _TO_FINISH if last else _TO_GLANCE)
-        too_long = in_time and self._room < 0
-        data = b"".join(self._unclaimed.popleft() for _ in range(len(self._unclaimed)))
+        in_time = self._in_thread(self._read, _LAST_READ_TIMEOUT if last else _READ_TIMEOUT)
+        too_long = in_time and self._bytes_left < 0
+        data = b"".join(self._pending.popleft() for _ in range(len(self._pending)))
         self._ended = too_long or last
         if too_long or (last and not in_time):
             paths = " and ".join(os.readlink(f"/proc/self/fd/{fd}") for fd in list(self._offsets))
@@ -81,7 +62,7 @@ class Mirror:
         return data
 
     def add(self, data: bytes) -> bool:
-        """Put Rota's own words in the one that has stderr. False unless they will come back as news."""
+        """Append a message from Rota to the file that has stderr. Return whether `read_new` will later include it."""
         written = []
 
         def write() -> None:
@@ -89,10 +70,10 @@ class Mirror:
                 if self._files() and self._stderr is not None:
                     written.append(os.write(self._stderr, data))
 
-        return self._attend(write, _TO_ADD) and written == [len(data)] and not self._ended
+        return self._in_thread(write, _WRITE_TIMEOUT) and written == [len(data)] and not self._ended
 
     def close(self) -> None:
-        """A file in a bucket is sent only once nobody has it open."""
+        """Close the files, since a file in a bucket is uploaded only once nobody has it open."""
 
         def close_all() -> None:
             for fd in self._files():
@@ -100,10 +81,13 @@ class Mirror:
                     os.close(fd)
             self._offsets, self._stderr = {}, None
 
-        self._attend(close_all, _TO_ADD)
+        self._in_thread(close_all, _WRITE_TIMEOUT)
 
-    def _attend(self, work: Callable[[], None], seconds: float) -> bool:
-        """Whether it was done in time. It is not begun while earlier work is stuck."""
+    def _in_thread(self, work: Callable[[], None], seconds: float) -> bool:
+        """Run `work` in a thread, and return whether it ended in time.
+
+        It is not started while earlier work is stuck.
+        """
         if not self._is_idle(seconds):
             return False
         if not self._files():  # the job has handed none over, so no thread is needed
@@ -122,35 +106,29 @@ class Mirror:
         return not (self._thread and self._thread.is_alive())
 
     def _read(self) -> None:
-        """The room goes below zero once something has been left out."""
+        """Queue the files' new bytes. `_bytes_left` goes below zero once something has been left out."""
         for fd in self._files():
             with suppress(OSError):
                 size = os.fstat(fd).st_size
                 if size < self._offsets[fd]:  # the job has emptied it
                     self._offsets[fd] = 0
-                if self._room >= 0 and size > self._offsets[fd]:
-                    data = os.pread(fd, min(size - self._offsets[fd], self._room + 1), self._offsets[fd])
-                    self._unclaimed.append(data[: self._room])
+                if self._bytes_left >= 0 and size > self._offsets[fd]:
+                    data = os.pread(fd, min(size - self._offsets[fd], self._bytes_left + 1), self._offsets[fd])
+                    self._pending.append(data[: self._bytes_left])
                     self._offsets[fd] += len(data)
-                    self._room -= len(data)
+                    self._bytes_left -= len(data)
 
     def _files(self) -> list[int]:
+        """Return the descriptors that the job has sent so far."""
         with suppress(BlockingIOError):
             while len(self._offsets) < 2:
                 about, fd = descriptors.receive(self._ours, 64)
                 if fd is None:
                     break
-                self._offsets[fd], has_stderr = _ABOUT.unpack(about)
+                self._offsets[fd], has_stderr = LOG_FILE_HEADER.unpack(about)
                 if has_stderr:
                     self._stderr = fd
         return list(self._offsets)
-
-
-if TYPE_CHECKING:
-    from rota.node.reactor import Callback
-
-_MIRROR_EVERY = 0.25  # the files may be on a network, where nothing tells of a change
-_RESERVE, _LOOK_EVERY = 8 << 20, 1 << 20
 
 
 class Log:
@@ -162,10 +140,10 @@ class Log:
         self._mirror = mirror
         self._reactor, self._sources, self._changed = reactor, dict(sources), changed
         self._log = os.open(spool.file("log"), os.O_WRONLY | os.O_APPEND)
-        self._keeps_apart = any(sources.values())
-        if self._keeps_apart:
+        self._separates_stderr = any(sources.values())
+        if self._separates_stderr:
             self._ranges = os.open(spool.file("log.stderr"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._size, self._next_look = 0, _LOOK_EVERY
+        self._size, self._next_space_check = 0, _CHECK_SPACE_EVERY
         self._unwritten: list[tuple[int, bytes]] = []
         self.error: str | None = None
         self._held_since: float | None = None
@@ -181,13 +159,13 @@ class Log:
         return self._held_before + (0 if self._held_since is None else time.monotonic() - self._held_since)
 
     def add(self, data: bytes) -> None:
-        """Rota's own words."""
+        """Append a message from Rota itself."""
         if not (self._mirror and self._mirror.add(data)):
-            self._append(data, self._keeps_apart)
+            self._append(data, self._separates_stderr)
             self._flush()
 
     def drain(self) -> bool:
-        """Copy what the pipes still hold. False if the disk will not take it yet."""
+        """Copy what the pipes still hold. Return False if the disk cannot take it yet."""
         for fd in list(self._sources):
             while self._flush() and self._copy(fd):
                 pass
@@ -199,7 +177,7 @@ class Log:
         self._reactor.after(_MIRROR_EVERY, self._keep_mirroring)
 
     def _copy_files(self, last: bool = False) -> None:
-        if self._mirror and (data := self._mirror.news(last)):
+        if self._mirror and (data := self._mirror.read_new(last)):
             self._append(data, False)
             self._flush()
 
@@ -245,7 +223,7 @@ class Log:
         if not self._unwritten:
             return True
         try:
-            self._spare_the_reserve()
+            self._check_space()
             while self._unwritten:
                 fd, data = self._unwritten[0]
                 rest = data[os.write(fd, data) :]
@@ -257,10 +235,13 @@ class Log:
         self._changed()
         return not self._unwritten
 
-    def _spare_the_reserve(self) -> None:
-        """The server's database may be on this disk, and one job's flood must not stop everyone's work."""
-        if self._size >= self._next_look:
+    def _check_space(self) -> None:
+        """Raise ENOSPC if the disk is nearly full.
+
+        The server's database may be on it, and one job's output must not stop everyone's work.
+        """
+        if self._size >= self._next_space_check:
             disk = os.fstatvfs(self._log)
             if disk.f_blocks and disk.f_bavail * disk.f_frsize < _RESERVE:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            self._next_look = self._size + _LOOK_EVERY
+            self._next_space_check = self._size + _CHECK_SPACE_EVERY

@@ -1,4 +1,4 @@
-"""One attempt, from its first process to its outcome. None of this needs the server."""
+"""Supervises one attempt, from its first process to its outcome. None of this needs the server to be up."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from rota.node.channel import Caller, serve
 from rota.node.exec import SOCKET
 from rota.node.exec.server import ExecServer
 from rota.node.isolation.binds import Template
+from rota.node.job.job import Job
+from rota.node.job.spawn import NOT_PREPARED
+from rota.node.job.streams import Input, Stdio
 from rota.node.reactor import Reactor
 from rota.node.spool import Spool, Status, boot_id
 from rota.node.steps.server import StepServer
 from rota.node.supervisor.activity import Activity
 from rota.node.supervisor.deadline import Deadline
-from rota.node.supervisor.job import Job
 from rota.node.supervisor.log import Log, Mirror
 from rota.node.supervisor.metrics import Metrics
 from rota.node.supervisor.modes import VACANT, Modes
-from rota.node.supervisor.oom import Overruns
-from rota.node.supervisor.spawn import NOT_PREPARED
-from rota.node.supervisor.streams import Input, Stdio
-from rota.node.supervisor.uploads import Shipped
+from rota.node.supervisor.oom import MemoryWatch
+from rota.node.supervisor.uploads import UploadedFolder
 from rota.slurm_syntax.logs import cancelled
 
 _KILLS_BEFORE_STUCK = 50
@@ -37,18 +37,25 @@ _SHUTDOWN_RACE = 0.25
 
 
 class Supervisor:
+    """Runs the attempt that a spool describes, and writes its status there.
+
+    `run` opens the buckets, unpacks the uploaded folder and starts the job. When the command exits or a stop is
+    requested, `_terminate` signals what is left. Once no process remains, `_finish` packs the outputs and stages out
+    the buckets, and `_conclude` records the cause. `_handle` takes the server's requests throughout.
+    """
+
     def __init__(self, spool: Spool, listener: socket.socket | None, template: Template | None = None) -> None:
         self._spool, self._spec = spool, spool.spec()
         self._reactor = Reactor()
         self._job = Job(self._reactor, self._spec, template)
-        self._shipped = Shipped(spool, self._spec)
+        self._upload = UploadedFolder(spool, self._spec)
         self._buckets = Buckets(self._reactor, spool, self._on_buckets)
         self._stdio = Stdio(self._spec)
         self._mirror = Mirror() if self._spec.files else None
         self._log = Log(self._reactor, spool, self._stdio.outputs, self._mirror, self._on_log)
         self._metrics = Metrics(self._reactor, spool, self._spec, self._on_log, self._say)
-        self._overruns = Overruns(self._reactor, self._spec, self._job, self._say)
-        kills = self._overruns.kills
+        self._memory_watch = MemoryWatch(self._reactor, self._spec, self._job, self._say)
+        kills = self._memory_watch.kills
         self._step_server = StepServer(
             self._reactor, self._spec, self._job, kills, lambda steps: self._update(steps=steps)
         )
@@ -64,13 +71,13 @@ class Supervisor:
             self._status = self._status.started_now()
         self._watchers: list[Caller] = []
         self._followers: list[Caller] = []
-        self._complaints: int | None = None
+        self._error_pipe: int | None = None
         self._cause: str | None = None
         self._detail = ""  # more about the cause
         self._terminating = self._over = False
-        self._impatient = False  # asked to end, so it will not wait for a full disk
+        self._stop_requested = False  # once asked to stop, it does not wait for a full disk
         if listener:
-            # Heard at once, or a short job could end before its watcher is known.
+            # Read each first request at once, or a short job could end before its watcher is known.
             serve(self._reactor, listener, self._handle, greet=Caller.receive)
             self.exec_server.serve(spool.listen(SOCKET))
 
@@ -84,23 +91,23 @@ class Supervisor:
             self._buckets.open()
             reactor.run(until=lambda: self._buckets.ready or self._cause)
             self._publish(replace(self._status.started_now(), unsent_in=self._buckets.unsent_in, sending=""))
-        if not self._cause and (failure := self._shipped.unpack() or self._start()):
+        if not self._cause and (failure := self._upload.unpack() or self._start()):
             self._cause, self._detail = "launch_failed", failure
         if self._cause:
             self._job.exit_code = NOT_PREPARED if self._cause == "launch_failed" else None
-            self._shut()
+            self._refuse_new()
             reactor.after(0, self._finish)
         self._deadline.set(self._spec.time)
-        self._overruns.watch(self._on_overrun, self._on_oom_kill)
+        self._memory_watch.watch(self._on_overrun, self._on_oom_kill)
         reactor.after(self._spec.heartbeat, self._beat)
         reactor.run()
 
     def _start(self) -> str:
-        """Says why, if it cannot."""
+        """Start the job. Return why that failed, or an empty string."""
         try:
             self._metrics.open()
             self._step_server.open(self._spool)
-            self._complaints = self._job.start(self._stdio, self._mirror.theirs if self._mirror else None)
+            self._error_pipe = self._job.start(self._stdio, self._mirror.theirs if self._mirror else None)
         except OSError as error:
             return f"It could not be confined: {error}."
         return ""
@@ -116,7 +123,7 @@ class Supervisor:
         elif op == "input":
             self._feed(request, caller.wake)
         else:
-            self._obey(op, request)
+            self._apply(op, request)
             caller.send({})
 
     def _feed(self, request: dict[str, Any], taken: Callable[[], None]) -> None:
@@ -124,7 +131,7 @@ class Supervisor:
             self._activity.typed()
         self._input.feed(request["offset"], b64decode(request["data"]), request["end"], taken)
 
-    def _obey(self, op: str, request: dict[str, Any]) -> None:
+    def _apply(self, op: str, request: dict[str, Any]) -> None:
         if op == "stop":
             self._stop("stopped")
         elif op == "signal":
@@ -144,6 +151,7 @@ class Supervisor:
             raise ValueError(f"unknown op {op}")
 
     def _say(self, text: bytes) -> None:
+        """Write a message from Rota in the job's log."""
         self._log.add(text if self._stdio.terminal is None else text.replace(b"\n", b"\r\n"))
 
     def _signal(self, number: int, target: str = "all") -> None:
@@ -158,7 +166,7 @@ class Supervisor:
         all_gone = self._job.reap()
         if self._job.exit_code is None and (self._spec.command or not self._terminating):
             return
-        self._shut()
+        self._refuse_new()
         terminated = self._job.exit_code == 128 + signal.SIGTERM
         if not terminated:
             self._cause = self._cause or "exited"
@@ -167,10 +175,10 @@ class Supervisor:
         else:
             self._terminate()
 
-    def _shut(self) -> None:
-        """A process that began after the last was counted would outlive the outcome."""
-        self._step_server.shut()
-        self.exec_server.shut()
+    def _refuse_new(self) -> None:
+        """Refuse new steps and commands. A process that began after the last was counted would outlive the outcome."""
+        self._step_server.refuse_new()
+        self.exec_server.refuse_new()
 
     def _on_shutdown(self) -> None:
         self._stop("lost", "Its machine was shutting down.")
@@ -186,7 +194,10 @@ class Supervisor:
             self._cause, self._detail = "launch_failed", text
 
     def _beat(self) -> None:
-        """A machine that loses power writes no outcome, and the last beat then tells when the work ended."""
+        """Touch the status file.
+
+        A machine that loses power writes no outcome, and the last heartbeat then tells when the work ended.
+        """
         with suppress(OSError):
             self._spool.beat()
         self._reactor.after(self._spec.heartbeat, self._beat)
@@ -198,13 +209,13 @@ class Supervisor:
 
     def _on_oom_kill(self) -> None:
         if not self._over:
-            self._overruns.report()
-            self._update(oom_kills=self._overruns.reported)
+            self._memory_watch.report()
+            self._update(oom_kills=self._memory_watch.reported)
 
     def _on_overrun(self) -> None:
         if not self._cause:
             self._cause = "out_of_memory"
-            self._overruns.tell(1)
+            self._memory_watch.report_to_slurm_script(1)
 
     def _stop(self, cause: str, detail: str = "") -> None:
         if not self._cause:
@@ -212,16 +223,17 @@ class Supervisor:
             if self._spec.files:
                 job, node = (self._spec.environment.get(name, "") for name in ("SLURM_JOB_ID", "SLURMD_NODENAME"))
                 self._log.add(cancelled(f"JOB {job}", node, cause == "timeout"))
-        self._impatient = True
+        self._stop_requested = True
         self._terminate()
         if not self._spec.command:
             self._on_child()
 
     def _terminate(self) -> None:
+        """Send SIGTERM to the job, and SIGKILL after its grace period."""
         if self._terminating:
             return
         self._terminating = True
-        self._shut()
+        self._refuse_new()
         self._buckets.note_open_files()
         self._signal(signal.SIGTERM)
         if self._stdio.terminal is not None:
@@ -249,21 +261,22 @@ class Supervisor:
             self._update(note=f"Its log cannot be written, so its output is held up: {error}." if error else "")
 
     def _finish(self) -> None:
+        """Work out the outcome, clean up and begin the stage-out. Call it once no process is left."""
         if self._over:
             return
-        if self._cause in (None, "exited") and self._overruns.ended_it():
+        if self._cause in (None, "exited") and self._memory_watch.ended_the_job():
             self._cause = "out_of_memory"
-            self._overruns.tell(self._overruns.kills.outside_steps)
+            self._memory_watch.report_to_slurm_script(self._memory_watch.kills.outside_steps)
         if not (self._spec.files and self._cause == "out_of_memory"):  # a Slurm script has just had Slurm's line
-            self._overruns.report()
+            self._memory_watch.report()
         note, score = self._detail, self._metrics.finish()
         if not self._log.drain():
-            if not self._impatient:
+            if not self._stop_requested:
                 self._reactor.after(0.5, self._finish)
                 return
             note = f"The end of its output was lost: {self._log.error}."
         job, cause = self._job, self._cause or "exited"
-        complaint = os.read(self._complaints, 4096) if self._complaints is not None else b""
+        complaint = os.read(self._error_pipe, 4096) if self._error_pipe is not None else b""
         if complaint:
             cause, note = "launch_failed", complaint.decode(errors="replace")
         self._over = self._terminating = True
@@ -273,7 +286,7 @@ class Supervisor:
             self._mirror.close()
         self._step_server.close()
         ended = self._status.ended_now()  # packing is not charged for
-        note = f"{note} {self._shipped.pack()}".strip()
+        note = f"{note} {self._upload.pack()}".strip()
         self._status = replace(
             ended,
             note=note,
@@ -283,11 +296,11 @@ class Supervisor:
             cpu_seconds=round(job.cpu_seconds, 3),
             peak_memory=peak_memory,
             held_up=round(self._log.held_up(), 3),
-            oom_kills=self._overruns.reported,
+            oom_kills=self._memory_watch.reported,
         )
         if folder := self._buckets.unsent_in:
             self._update(finishing=cause, sending=f"They are kept in {folder} meanwhile.")
-        self._buckets.drain(lambda: self._conclude(cause), cause, job.exit_code)
+        self._buckets.stage_out(lambda: self._conclude(cause), cause, job.exit_code)
 
     def _conclude(self, cause: str) -> None:
         self._update(cause=cause, finishing=None, unsent_in="", sending="")

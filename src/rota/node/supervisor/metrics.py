@@ -1,4 +1,4 @@
-"""What a job reports of itself, by appending lines to the file that ROTA_METRICS names.
+"""Collects the metrics that a job appends to the file that ROTA_METRICS names.
 
 A line is a JSON object, or NAME=NUMBER pairs. Each is copied to the spool's `metrics` as `[time, {name: number}]`.
 """
@@ -22,7 +22,7 @@ METRICS = "metrics"
 MOST_NAMES, LONGEST_NAME = 200, 100
 
 _REPORTED = "reported"
-_LOOK_EVERY = 1
+_POLL_EVERY = 1
 _AT_A_TIME, _MOST_BEHIND, _LONGEST_LINE = 1 << 20, 8 << 20, 64 << 10
 # Once the copy is this large, reports are merged for a second. That time doubles with each further _DOUBLING.
 _ALL_KEPT, _DOUBLING = 2 << 20, 256 << 10
@@ -42,14 +42,14 @@ class Metrics:
         self._complained = False
 
     def open(self) -> None:
-        """Before the job starts. The job cannot replace the file, so reading it lends no power."""
+        """Create the file, before the job starts. The job cannot replace it, so it is safe for root to read."""
         self._source = os.open(self._spool.file(_REPORTED), os.O_RDONLY | os.O_CREAT, 0o600)
         self._spool.write(_REPORTED, b"", self._spec.identity)  # once it is the owner's, root may be unable to open it
         self._spec.environment["ROTA_METRICS"] = self._spool.file(_REPORTED)
-        self._reactor.after(_LOOK_EVERY, self._look)
+        self._reactor.after(_POLL_EVERY, self._poll)
 
     def finish(self) -> float | None:
-        """Takes the last reports. Gives the latest value of the metric that its sweep goes by."""
+        """Read the last reports. Return the latest value of the metric that the run's sweep is ranked by."""
         for _ in range(_MOST_BEHIND // _AT_A_TIME):
             if not self._read():
                 break
@@ -59,11 +59,11 @@ class Metrics:
         self._write()
         return self._latest.get(self._spec.environment.get("ROTA_SWEEP_METRIC", ""))
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         self._read()
         self._keep_if_due()
         self._write()
-        self._reactor.after(_LOOK_EVERY, self._look)
+        self._reactor.after(_POLL_EVERY, self._poll)
 
     def _read(self) -> bool:
         data = b""
@@ -103,7 +103,10 @@ class Metrics:
             self._merged, self._size, self._kept_at = {}, self._size + len(line), time.monotonic()
 
     def _write(self) -> None:
-        """Closed each time, since NFS shows other machines only what has been. A full disk is tried again."""
+        """Append the pending lines to the spool's copy. After a full disk, the next call tries again.
+
+        The file is closed each time, since NFS shows other machines a write only after a close.
+        """
         if self._unwritten:
             with suppress(OSError):
                 with open(
@@ -120,7 +123,7 @@ class Metrics:
 
 
 def parse(line: bytes) -> dict[str, float | None]:
-    """Only the numbers. One that is not finite is None."""
+    """Return the numbers in one line, by name. One that is not finite is None."""
     if len(line) > _LONGEST_LINE:
         raise ValueError("too long")
     text = line.decode("utf-8-sig").strip()

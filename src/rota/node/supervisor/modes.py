@@ -7,16 +7,18 @@ import time
 from typing import Callable
 
 from rota.node import processes
+from rota.node.job.job import Job
 from rota.node.reactor import Reactor
-from rota.node.supervisor.job import Job
 
 RUNNING, PAUSED, VACANT = "running", "paused", "vacant"
 
-_LOOK_EVERY = 0.05
+_POLL_EVERY = 0.05
 _MOST_ROUNDS = 100
 
 
 class Modes:
+    """Moves the job between running, paused and vacant (no processes), and calls `reached` with each mode."""
+
     def __init__(self, reactor: Reactor, job: Job, grace: float, reached: Callable[[str], None]) -> None:
         self._reactor, self._job, self._grace, self._reached = reactor, job, grace, reached
         self._wanted = RUNNING
@@ -24,7 +26,7 @@ class Modes:
         self._vacating = False
 
     def set(self, mode: str) -> None:
-        """It may be asked for the same one again."""
+        """Begin the change to a mode. Asking for the same one again does no harm."""
         self._wanted = mode
         if self._vacating:
             return
@@ -38,12 +40,12 @@ class Modes:
             self._vacating = True
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGCONT):
                 processes.send(self._job.pids(), number)
-            self._see_out(time.monotonic() + self._grace)
+            self._wait_until_vacant(time.monotonic() + self._grace)
         else:
             self._reached(mode)
 
     def _pause(self) -> None:
-        """Until a round finds nobody new, since a process may fork just before it is stopped."""
+        """Stop every process, repeating until no new one is found: a process may fork just before it is stopped."""
         seen = set(self._paused)
         for _ in range(_MOST_ROUNDS):
             if not (new := [pid for pid in self._job.pids() if pid not in seen]):
@@ -53,11 +55,11 @@ class Modes:
             processes.send(awake, signal.SIGSTOP)
             self._paused += awake
 
-    def _see_out(self, kill_at: float) -> None:
+    def _wait_until_vacant(self, kill_at: float) -> None:
         if left := self._job.pids():
             if time.monotonic() >= kill_at:
                 processes.send(left, signal.SIGKILL)
-            self._reactor.after(_LOOK_EVERY, lambda: self._see_out(kill_at))
+            self._reactor.after(_POLL_EVERY, lambda: self._wait_until_vacant(kill_at))
             return
         self._vacating = False
         if self._wanted == VACANT:

@@ -8,22 +8,22 @@ from typing import Callable
 
 from rota.node import processes
 from rota.node.isolation import cgroups
+from rota.node.job.job import Job
 from rota.node.reactor import Reactor
 from rota.node.spool import Spec
 from rota.node.steps.table import Kills
-from rota.node.supervisor.job import Job
 from rota.slurm_syntax.logs import oom_killed
 
-_LOOK_EVERY = 0.25
-_SETTLED_AFTER, _LOOK_EVERY_SETTLED = 10, 1  # unless the looks are what enforces the limit
+_POLL_EVERY = 0.25
+_SETTLED_AFTER, _POLL_EVERY_SETTLED = 10, 1  # unless polling is what enforces the limit
 
 
-class Overruns:
+class MemoryWatch:
     def __init__(self, reactor: Reactor, spec: Spec, job: Job, say: Callable[[bytes], None]) -> None:
         self._reactor, self._spec, self._job, self._say = reactor, spec, job, say
-        self.kills = Kills(job.cgroup, self._tell_of_step)
-        self.reported = 0  # the kills that its log has been told of
-        self._slurms = cgroups.of_slurm_script(
+        self.kills = Kills(job.cgroup, self._report_step)
+        self.reported = 0  # how many kills the log has been told of
+        self._slurm_cgroup = cgroups.of_slurm_script(
             os.fsdecode(processes.read(os.getpid(), "cgroup")) if job.under_slurm else ""
         )
 
@@ -34,17 +34,17 @@ class Overruns:
         """
         settled_at = time.monotonic() + _SETTLED_AFTER
 
-        def look() -> None:
+        def poll() -> None:
             self._job.sample_memory()
             if self._job.needs_watching and self._job.over_memory():
                 caught()
                 self._job.kill()
             if self._unreported() > 0:
-                self._reactor.after(_LOOK_EVERY, killed)  # time for a step or the job to fail of it, and say so itself
+                self._reactor.after(_POLL_EVERY, killed)  # time for a step or the job to fail of it, and say so itself
             often = self._job.needs_watching or time.monotonic() < settled_at
-            self._reactor.after(_LOOK_EVERY if often else _LOOK_EVERY_SETTLED, look)
+            self._reactor.after(_POLL_EVERY if often else _POLL_EVERY_SETTLED, poll)
 
-        self._reactor.after(_LOOK_EVERY, look)
+        self._reactor.after(_POLL_EVERY, poll)
 
     def report(self) -> None:
         """Write a line in the log if there are new kills that no failed step accounts for."""
@@ -55,18 +55,21 @@ class Overruns:
             self._say(f"rota: {text}\n".encode())
 
     def _unreported(self) -> int:
-        return self.kills.outside_steps + self._slurms.oom_kills() - self.reported
+        return self.kills.outside_steps + self._slurm_cgroup.oom_kills() - self.reported
 
-    def ended_it(self) -> bool:
-        """A script hears of a step's failure, and someone at a terminal sees what is killed. Either may go on."""
+    def ended_the_job(self) -> bool:
+        """Return whether an out-of-memory kill is what ended the job.
+
+        A script sees a step fail, and someone at a terminal sees what is killed. Either may go on and succeed.
+        """
         if self._job.exit_code:
             return self._job.was_oom_killed()
         return self._spec.attachment != "terminal" and self.kills.outside_steps > 0
 
-    def tell(self, kills: int) -> None:
-        """Of those outside its steps. Only a Slurm script is told."""
+    def report_to_slurm_script(self, kills: int) -> None:
+        """Write Slurm's oom-kill line for kills outside any step. Only a Slurm script gets it."""
         if kills and self._spec.files:
-            self._tell_of_step("batch", kills)
+            self._report_step("batch", kills)
 
-    def _tell_of_step(self, step: int | str, kills: int) -> None:
+    def _report_step(self, step: int | str, kills: int) -> None:
         self._say(oom_killed(f"{self._spec.name.partition('.')[0]}.{step}", kills))

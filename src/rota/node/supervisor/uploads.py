@@ -1,7 +1,7 @@
-"""A shipped job's folder: unpacked before its first attempt, and searched for outputs after each.
+"""Unpacks a job's uploaded folder before its first attempt, and packs the outputs in it after each.
 
-Beside the folder is its manifest, FOLDER.json, which has the fingerprint of each version of each name
-that was shipped or sent back. So the folder's parent must be one that the job's owner can write in.
+Beside the folder is its manifest, FOLDER.json, which has the fingerprint of each version of each file that was uploaded
+or sent back. So the folder's parent must be one that the job's owner can write in.
 """
 
 from __future__ import annotations
@@ -14,18 +14,19 @@ import time
 from contextlib import suppress
 from typing import IO, Callable
 
+from rota.node.job.spawn import assume_identity
 from rota.node.spool import Spec, Spool
-from rota.node.supervisor.spawn import assume_identity
 
 ARCHIVE, OUTPUTS = "parcel.tar.gz", "outputs.tar.gz"
 
-_PATIENCE = 3600  # the attempt holds its slots meanwhile
+_TIMEOUT = 3600  # the attempt holds its slots meanwhile
 
 
-class Shipped:
-    """Each method does nothing if the spool has no parcel, and gives a sentence if it fails.
+class UploadedFolder:
+    """The folder that a job was uploaded with.
 
-    They block the supervisor, which has no process to watch at those times.
+    `unpack` and `pack` do nothing if the spool has no archive, and return an error message or an empty string. They
+    block the supervisor, which has no process to watch at those times.
     """
 
     def __init__(self, spool: Spool, spec: Spec) -> None:
@@ -53,7 +54,7 @@ class Shipped:
         return error and f"Its outputs could not be packed: {error}"
 
     def _unpack(self, archive: IO[bytes]) -> None:
-        # Few jobs are shipped, and every supervisor would pay for these. The owner may be unable to read them.
+        # Imported here, since few jobs have an upload. It must come first: the owner may be unable to read them.
         from rota.archive.packing import fingerprint
         from rota.archive.unpacking import unpack
 
@@ -91,7 +92,10 @@ class Shipped:
         os.replace(file.name, self._manifest)
 
     def _as_owner(self, work: Callable[[IO[bytes]], None], name: str, mode: str) -> str:
-        """In a child, which opens that file of the spool's. `work` gives up root before it touches any other."""
+        """Run `work` on a file of the spool in a child process. Return an error message or an empty string.
+
+        `work` must give up root before it touches any other file.
+        """
         try:
             errors, tell = os.pipe()
             pid = os.fork()
@@ -108,14 +112,14 @@ class Shipped:
             finally:
                 os._exit(1)
         os.close(tell)
-        with open(errors, errors="replace") as complaints:
-            complaint = complaints.read() if self._ends_in_time(errors) else "It took more than an hour."
+        with open(errors, errors="replace") as error_pipe:
+            complaint = error_pipe.read() if self._ends_in_time(errors) else "It took more than an hour."
         if complaint:
             os.kill(pid, signal.SIGKILL)
         return (complaint or "It was killed.") if os.waitpid(pid, 0)[1] else ""
 
     def _ends_in_time(self, errors: int) -> bool:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not select.select([errors], [], [], self._spec.heartbeat)[0]:
             with suppress(OSError):
                 self._spool.beat()

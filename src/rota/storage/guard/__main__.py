@@ -23,6 +23,8 @@ _STATE_SIZE = 65536  # it is overwritten in place, which needs no free space
 
 
 class Guard:
+    """The guard's main loop, which reads the server's messages, polls the disks and publishes its state."""
+
     def __init__(self, home: str, folders: list[str]) -> None:
         self._home, self._state_file = home, Path(home, STATE)
         earlier = self._saved() or State()

@@ -1,4 +1,4 @@
-"""The guard's hold on an attempt: its processes, which it pauses and kills, and its supervisor."""
+"""An attempt as the guard controls it: it pauses and kills the processes, and sends notices to the supervisor."""
 
 import os
 import signal
@@ -21,7 +21,7 @@ class Attempt:
         self.spool = Spool(f"{home}/spool/{self.id}")
         self.ended_at: float | None = None
         self._paused: list[int] = []  # parents first; not those that were suspended already
-        self.suspended: list[int] = []  # those that were, at the latest pause
+        self.suspended: list[int] = []  # those that were suspended already, at the latest pause
 
     def supervisor(self) -> int | None:
         """Return its supervisor's pid, while the attempt can have processes."""
@@ -62,7 +62,7 @@ class Attempt:
         processes.send((pid for pid in reversed(self.pids()) if pid not in suspended), signal.SIGCONT)
 
     def kill(self, why: str) -> None:
-        """End it with no grace period, since whatever it wrote in one would come out of others' space."""
+        """Kill the attempt with no grace period, since whatever it wrote in one would come out of others' space."""
         if not self.supervisor():
             return
         with suppress(OSError):
@@ -80,7 +80,7 @@ class Attempt:
         """Return how much its processes have written, to any file or pipe."""
         total = 0
         for pid in self._with_supervisor():
-            counts = dict(line.split(b": ") for line in processes.read(pid, "io").splitlines())
+            counts = dict(connection.split(b": ") for connection in processes.read(pid, "io").splitlines())
             total += max(int(counts.get(b"wchar", 0)), int(counts.get(b"write_bytes", 0)))
         return total
 
@@ -89,16 +89,19 @@ class Attempt:
         return sum(int(ticks) for pid in self._with_supervisor() for ticks in processes.stat(pid)[12:15:2]) / _TICKS
 
     def _with_supervisor(self) -> list[int]:
-        """The supervisor's counters include those of the processes that it has reaped."""
+        """Return the supervisor's pid and the job's.
+
+        The supervisor's counters include those of the processes that it has reaped.
+        """
         return [supervisor, *processes.descendants(supervisor)] if (supervisor := self.supervisor()) else []
 
     def _call(self, request: bytes) -> bool:
         """Send a request without waiting for the answer. Return whether a supervisor is listening."""
         try:
-            with socket.socket(socket.AF_UNIX) as line, self.spool.address() as address:
-                line.setblocking(False)
-                line.connect(address)
-                line.sendall(request)
+            with socket.socket(socket.AF_UNIX) as connection, self.spool.address() as address:
+                connection.setblocking(False)
+                connection.connect(address)
+                connection.sendall(request)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return True

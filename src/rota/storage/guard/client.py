@@ -20,7 +20,7 @@ _LONGEST_STATE = 64 << 20
 
 
 class DiskGuard:
-    """The process starts with the first attempt, and is started again if it dies."""
+    """Runs the guard's process and keeps its latest state. It starts with the first attempt, and again if it dies."""
 
     def __init__(self, home: Path, scratch: Path) -> None:
         self._home, self.scratch = home, scratch
@@ -39,7 +39,7 @@ class DiskGuard:
             await self._require_started()
 
     async def add(self, started: Started) -> None:
-        """Call this before the attempt has any process."""
+        """Tell the guard of an attempt. Call this before the attempt has any process."""
         await self._require_started()
         self._attempts[started.attempt] = started
         self._send(started)
@@ -49,7 +49,7 @@ class DiskGuard:
             self._send(attempt)
 
     async def close(self) -> None:
-        """The process stays for as long as attempts are running."""
+        """Disconnect from the guard. Its process stays for as long as attempts are running."""
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])

@@ -1,16 +1,10 @@
-"""Measures how much of a filesystem's fall in free space each attempt has caused.
+"""Measures how much of a filesystem's fall in free space each attempt has caused, and decides which are responsible.
 
 There are three kinds of evidence, of which the later are sought only if the earlier do not explain the fall:
 
 1. the files in an attempt's own folders, and those that it has open;
 2. how far free space falls while it runs and all others are paused;
 3. its owner's new files anywhere else, if the attempt's counters show that it could have made them.
-
-Finds the files that have lately changed on one filesystem, in folders and among processes' open files.
-
-A mount is told by its id, so that nothing here touches a filesystem that may have stalled, such as a bucket's.
-
-Decides which attempts are responsible for a filesystem's filling.
 """
 
 import ctypes
@@ -38,6 +32,11 @@ _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _STATX = struct.Struct("I76xqI164x")  # the mask, and the time of birth
 LARGE = MIB
 _TIME_TO_OPEN, _MOST_STALLED = 0.2, 256
+_CLOCK_TICK = 0.01  # files' times come from a coarser clock
+_TRIAL = 0.08  # seconds
+_FILES_A_SYSTEM_SECOND = 1_000_000  # at most
+
+SizeHistory = dict[int, list[tuple[float, int]]]  # of large files, by inode: times, and the size at each
 
 _opening: set[str] = set()  # the folders that a thread is still trying to open
 
@@ -58,8 +57,13 @@ class _Mount(NamedTuple):
 
 
 class Filesystem:
+    """Finds the files that have lately changed on one filesystem, in folders and among processes' open files.
+
+    A mount is identified by its id, so nothing here touches a filesystem that may have stalled, such as a bucket's.
+    """
+
     def __init__(self, path: str, since: float) -> None:
-        """It gives each file that has changed after `since`, once."""
+        """Search the filesystem that holds `path`. Each file that has changed after `since` is yielded only once."""
         self._since, self._seen = since, set[int]()
         self._mounts, self._blocks = _mounts(os.getpid()), os.statvfs(path).f_blocks
         handle = os.open(path, os.O_PATH)
@@ -69,7 +73,7 @@ class Filesystem:
             os.close(handle)
 
     def reachable(self, folders: Sequence[str]) -> list[str]:
-        """Return those that are on this filesystem and open promptly.
+        """Return the folders that are on this filesystem and open promptly.
 
         A user's path may lead through a stalled mount, where no signal ends the wait. So each is tried in a thread.
         """
@@ -91,7 +95,10 @@ class Filesystem:
         return [folder for folder in folders if folder in found]
 
     def files_in(self, folder: str, seconds: float) -> Iterator[File]:
-        """Yield those that are found within that time. There are none if the folder is on another filesystem."""
+        """Yield the changed files that are found in a folder within that time.
+
+        There are none if the folder is on another filesystem.
+        """
         until = time.monotonic() + seconds
         if (handle := self._open(folder)) is None:
             return
@@ -105,7 +112,7 @@ class Filesystem:
             os.close(handle)
 
     def files_open_in(self, pid: int) -> Iterator[tuple[File, str]]:
-        """Yield those that a process has open for writing, deleted or not, each with its folder."""
+        """Yield the changed files that a process has open for writing, deleted or not, each with its folder."""
         mounts = None
         with suppress(OSError):
             for fd in os.listdir(f"/proc/{pid}/fd"):
@@ -131,11 +138,17 @@ class Filesystem:
         return None
 
     def _holds(self, mount: _Mount, path: str) -> bool:
-        """A container's own files are on an overlay, which has the size of the filesystem that takes its writes."""
+        """Return whether a mount writes to this filesystem.
+
+        A container's own files are on an overlay, which has the size of the filesystem that takes its writes.
+        """
         return mount.device == self._device or (mount.kind == b"overlay" and os.statvfs(path).f_blocks == self._blocks)
 
     def _file(self, name: str, folder: int | None) -> Iterator[File]:
-        """Yield it if it is new. With no folder, the name is a link in /proc, which is followed."""
+        """Yield a file if it has changed and is not yet seen.
+
+        With no folder, the name is a link in /proc, which is followed.
+        """
         try:
             found = os.stat(name, dir_fd=folder, follow_symlinks=folder is None)
         except OSError:
@@ -171,21 +184,18 @@ def _has_data(name: str, folder: int | None) -> bool:
     return True
 
 
-_CLOCK_TICK = 0.01  # files' times come from a coarser clock
-_TRIAL = 0.08  # seconds
-_FILES_A_SYSTEM_SECOND = 1_000_000  # at most
-
-SizeHistory = dict[int, list[tuple[float, int]]]  # of large files, by inode: times, and the size at each
-
-
 @dataclass
 class Growth:
+    """How many bytes or inodes one attempt has taken."""
+
     overall: float = 0  # since the filesystem had plenty of room
     recent: float = 0  # in the last stretch of the fall
     places: Counter[str] = field(default_factory=Counter)  # the overall growth, by folder
 
 
 class Evidence:
+    """One search for who is filling a filesystem. Each `add_` method gathers one kind of evidence into `growth`."""
+
     def __init__(self, level: Level, recently: Reading, attempts: Sequence[Attempt], history: SizeHistory) -> None:
         """`attempts` are newest first. `history` is added to, and makes the next measurement more exact."""
         self._level, self._attempts, self._history = level, attempts, history

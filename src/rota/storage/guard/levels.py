@@ -1,9 +1,4 @@
-"""Follows the free bytes or inodes of one filesystem, and says when the guard must act.
-
-Bytes or inodes that the guard allocates ahead, to give up when a filesystem fills.
-
-They are files with no name, so they go when the guard does, and are in no backup.
-"""
+"""Follows the free bytes or inodes of one filesystem, keeps a reserve of them, and says when the guard must act."""
 
 import ctypes
 import os
@@ -17,16 +12,25 @@ from rota.node.processes import libc
 from rota.storage.space import Resource, margin, space
 
 _PLENTY_OF_INODES = 800_000  # the margin of a filesystem with so many is more than a run can take between two polls
+# The most that runs are taken to use in a second. Only fallocate is faster, and the reserve is for that.
+_FASTEST = {Resource.BYTES: 4 * GIB, Resource.INODES: 300_000}
+# The reserve is given up altogether before less than this is free, since the server then refuses new runs.
+_WORKING_ROOM = {Resource.BYTES: RESERVE * 3 // 2, Resource.INODES: 100}
 
 
 class Reserve:
+    """Bytes or inodes that the guard allocates ahead, to give up when a filesystem fills.
+
+    They are files with no name, so they go when the guard does, and are in no backup.
+    """
+
     def __init__(self, folder: str, resource: Resource) -> None:
         self._folder, self._resource = folder, resource
         self._files: list[int] = []
         self.held = 0
 
     def most(self, total: int) -> int:
-        """Return its full size on a filesystem of that size."""
+        """Return the reserve's full size on a filesystem of `total` bytes or inodes."""
         if self._resource is Resource.INODES:
             return min(total // 16, 900) if total < _PLENTY_OF_INODES else 0  # each takes a descriptor
         return min(total // 5, 256 * MIB if os.geteuid() == 0 else 32 * MIB)
@@ -61,21 +65,15 @@ class Reserve:
         self._files.append(os.open(self._folder, os.O_TMPFILE | os.O_WRONLY, 0o600))
 
 
-# The most that runs are taken to use in a second. Only fallocate is faster, and the reserve is for that.
-_FASTEST = {Resource.BYTES: 4 * GIB, Resource.INODES: 300_000}
-# The reserve is given up altogether before less than this is free, since the server then refuses new runs.
-_WORKING_ROOM = {Resource.BYTES: RESERVE * 3 // 2, Resource.INODES: 100}
-
-
 class Reading(NamedTuple):
     at: float
     left: int  # free, with the reserve counted in
 
 
 class Level:
-    """The guard acts when `free` falls below `floor`.
+    """The free bytes or inodes of one filesystem. The guard acts when `free` falls below `floor`.
 
-    That starts at the margin. After each time that the guard has acted, it is half of what is then free.
+    The floor starts at the margin. After each time that the guard has acted, it is half of what is then free.
     """
 
     def __init__(self, path: str, resource: Resource) -> None:
@@ -84,23 +82,23 @@ class Level:
         self._total, self.free = space(path, resource)
         self.margin = margin(self._total, resource)
         self.latest = Reading(time.time(), self.free)
-        self.roomy = self.latest  # the last at which there was plenty of room, or much had been freed
+        self.roomy = self.latest  # the last reading with plenty of room, or after much had been freed
         self._lowest = self.free  # since then
         self.plan()
 
     @property
     def comfortable(self) -> int:
-        """With this much left, nobody is kept from starting work."""
+        """The amount left at which nobody is kept from starting work."""
         return self.reserve.most(self._total) + 2 * self.margin
 
     @property
     def too_much(self) -> int:
-        """Whoever has lately taken this much is taking what others need."""
+        """The amount of recent growth at which one person is taking what others need."""
         return max(self.latest.left // 3, self.margin // 8)
 
     @property
     def seconds_to_floor(self) -> float:
-        """At the fastest."""
+        """The least time in which runs could bring the free space down to the floor."""
         return (self.free - self.floor) / _FASTEST[self.resource] if self.floor else float("inf")
 
     def free_now(self) -> int:

@@ -56,7 +56,7 @@ class State:
 
     @classmethod
     def decode(cls, line: bytes) -> "State":
-        """Raises ValueError."""
+        """Parse a line that `encode` made. Raises ValueError."""
         try:
             data = json.loads(line)
             bans = [Ban(uid, path, Resource(resource), *amounts) for uid, path, resource, *amounts in data["bans"]]

@@ -182,13 +182,16 @@ class Watch:
 
 
 def _finding(level: Level, growth: Growth) -> str:
-    """Others can read a run's reason, so this names no folder."""
+    """Return a sentence on how much a run took. Others can read a run's reason, so it names no folder."""
     say, state = level.resource.say, "nearly full" if level.resource is Resource.BYTES else "nearly out of inodes"
     return f"The server's disk is {state} ({say(level.free)} free), and this run took at least {say(growth.overall)}."
 
 
 def _wait_until_steady(level: Level) -> None:
-    """An fallocate that is under way cannot be paused. It must end before it is measured or the reserve is freed."""
+    """Wait briefly for free space to stop falling.
+
+    An fallocate that is under way cannot be paused, and must end before it is measured or the reserve is freed.
+    """
     for _ in range(50):
         before = level.free_now()
         time.sleep(0.01)

@@ -1,1 +1,4 @@
-"""Programs that the server sends into an instance as source. They run on its Python, and import nothing of Rota's."""
+"""Programs that the server sends into an instance as source text.
+
+They run on its Python, and import nothing from Rota.
+"""

@@ -1,6 +1,7 @@
-"""Starts this attempt's JupyterLab unless it runs, and prints its port and token. With arguments, it is a kernel.
+"""Starts this attempt's JupyterLab unless it is running, and prints its port and token.
 
-What a Python lacks is installed beside this file, once for each kind of Python, so no environment is changed.
+Given `jupyterlab` or `ipykernel` as an argument, it runs that package instead. A package that a Python lacks is
+installed beside this file, once for each kind of Python, so no environment is changed.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ _MARKED = ("*/pyvenv.cfg", "*/conda-meta", "*/env/pyvenv.cfg", "~/*/pyvenv.cfg")
 
 
 def running() -> dict[str, str] | None:
-    """The variables of a JupyterLab that this program started in this attempt."""
+    """Return the environment of the JupyterLab that this program started in this attempt, if it is running."""
     for process in glob.glob("/proc/[0-9]*"):
         with suppress(OSError), open(f"{process}/cmdline", "rb") as words, open(f"{process}/environ", "rb") as pairs:
             if os.fsdecode(words.read()).split("\0")[1:3] == [__file__, _LAB]:
@@ -51,6 +52,7 @@ def _attempt() -> str:
 
 
 def start() -> dict[str, str]:
+    """Start JupyterLab, wait until it listens, and return the variables that it was given."""
     data = [_write_kernels(), os.environ.get("JUPYTER_PATH")]
     variables = {"ROTA_JUPYTER": _attempt(), "JUPYTER_TOKEN": os.urandom(24).hex(), "JUPYTER_PORT": str(_free_port())}
     if supplied := _supply(_LAB):
@@ -91,7 +93,10 @@ def _answers(port: int) -> bool:
 
 
 def _write_kernels() -> str:
-    """Gives their folder. That of the work's own Python is the default."""
+    """Write a kernel spec for each Python environment found, and return their folder.
+
+    The job's own Python is the default.
+    """
     folder = f"{_HERE}/kernels/{os.environ.get('ROTA_RUN_ID')}"
     shutil.rmtree(folder, ignore_errors=True)
     kernels = {"python3": (sys.executable, "Python 3")}
@@ -117,7 +122,7 @@ def _environments() -> Iterator[str]:
 
 
 def _supply(package: str) -> str | None:
-    """The folder that has it, unless this Python does."""
+    """Return a folder that has the package, installing it there if need be. Return None if this Python has it."""
     if find_spec(package):
         return None
     kind = f"{sysconfig.get_config_var('SOABI')}-{''.join(platform.libc_ver())}"
@@ -128,7 +133,7 @@ def _supply(package: str) -> str | None:
     try:
         command = [*_installer(package), "--quiet", f"--target={draft}", package]
         if subprocess.call(command, stdin=subprocess.DEVNULL, stdout=sys.stderr):
-            sys.exit(f"{package} could not be installed. Mend pip's settings there, or put it in the image.")
+            sys.exit(f"{package} could not be installed. Fix pip's settings there, or put it in the image.")
         with suppress(OSError):  # another run was quicker
             os.rename(draft, folders[1])
     finally:
@@ -149,7 +154,7 @@ def _installer(package: str) -> list[str]:
 
 
 def _keep_sockets_apart() -> None:
-    """In a private folder, whose path is short enough for a socket's address as a home's may not be."""
+    """Put Jupyter's sockets in a private folder with a short path. A home's may be too long for a socket's address."""
     folder = tempfile.mkdtemp(prefix="rota-", dir="/tmp" if os.access("/tmp", os.W_OK) else None)
     os.environ["JUPYTER_RUNTIME_DIR"] = folder
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
@@ -174,8 +179,11 @@ def _is_ours(connection: socket.socket) -> bool:
     return not listed  # a sandbox such as gVisor lists no sockets, and has no other users
 
 
-def _turn_away_other_users() -> None:
-    """A browser sends JupyterLab's cookie to every port of 127.0.0.1, so the cookie must be of no use to others."""
+def _refuse_other_users() -> None:
+    """Make JupyterLab drop other users' connections.
+
+    A browser sends JupyterLab's cookie to every port of 127.0.0.1, so the cookie must be of no use to others.
+    """
     server = import_module("tornado.httpserver").HTTPServer
     serve = server.handle_stream
 
@@ -191,21 +199,21 @@ def _turn_away_other_users() -> None:
     server.handle_stream = handle_stream
 
 
-def become(package: str) -> None:
-    """In a kernel, the environment's own packages come first."""
+def run_package(package: str) -> None:
+    """Run JupyterLab or a kernel in this process. In a kernel, the environment's own packages come first."""
     sys.path[:] = [each for each in sys.path if os.path.realpath(each) != os.path.realpath(_HERE)]
     if supplied := _supply(package):
         sys.path.insert(0 if package == _LAB else len(sys.path), supplied)
     del sys.argv[1]
     if package == _LAB:
         _keep_sockets_apart()
-        _turn_away_other_users()
+        _refuse_other_users()
     runpy.run_module(package, run_name="__main__", alter_sys=True)
 
 
 def main() -> None:
     if sys.argv[1:]:
-        become(sys.argv[1])
+        run_package(sys.argv[1])
         return
     while (found := running()) and not _answers(int(found["JUPYTER_PORT"])):
         time.sleep(0.1)  # it is on its way up or down

@@ -1,4 +1,4 @@
-"""Serves version 3 of SFTP on its standard streams. A supervisor can run it too; see entrance/files.py."""
+"""Serves version 3 of SFTP on its standard streams. A supervisor can also run it in a fork; see exec/session.py."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _NAMES_AT_ONCE = 100
 
 
 class Packet:
+    """Reads the fields of one request, in order."""
+
     def __init__(self, data: bytes) -> None:
         self._data, self._at = data, 0
 
@@ -37,7 +39,7 @@ class Packet:
         return self._data[self._at - size : self._at]
 
     def mode(self, default: int) -> int:
-        """Of the attributes that come next."""
+        """Read the attributes that come next, and return their permission bits."""
         return self.attributes().get(_MODE, [default])[0] & 0o7777
 
     def attributes(self) -> dict[int, list[int]]:
@@ -91,13 +93,13 @@ def _rename(old: bytes, new: bytes) -> None:
     os.rename(old, new)
 
 
-def _room(path: bytes) -> tuple[int, bytes]:
+def _statvfs(path: bytes) -> tuple[int, bytes]:
     found = os.statvfs(path)
     return _EXTENDED_REPLY, struct.pack("!11Q", *found[:8], found.f_fsid, found.f_flag & 3, found.f_namemax)
 
 
 class Server:
-    """A request's handler gives the kind and body of its answer, or None for plain success."""
+    """Answers SFTP requests. Each handler returns the kind and body of its answer, or None for plain success."""
 
     def __init__(self) -> None:
         self._files: dict[bytes, int] = {}
@@ -125,7 +127,7 @@ class Server:
             b"posix-rename@openssh.com": lambda packet: os.rename(packet.text(), packet.text()),
             b"hardlink@openssh.com": lambda packet: os.link(packet.text(), packet.text()),
             b"fsync@openssh.com": lambda packet: os.fsync(self._files[packet.text()]),
-            b"statvfs@openssh.com": lambda packet: _room(packet.text()),
+            b"statvfs@openssh.com": lambda packet: _statvfs(packet.text()),
         }
 
     def answer(self, packet: Packet) -> bytes:

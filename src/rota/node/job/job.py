@@ -1,4 +1,4 @@
-"""A job's processes, taken as one: signalled together, measured together, and gone only when all are."""
+"""A job's processes as one unit, which is started, signalled, measured and reaped together."""
 
 from __future__ import annotations
 
@@ -9,17 +9,16 @@ from contextlib import contextmanager
 from typing import Callable, Collection, Iterator, NamedTuple
 
 from rota.node import processes
-from rota.node.exec.listeners import members
 from rota.node.isolation import container
 from rota.node.isolation.binds import Template
 from rota.node.isolation.cgroups import Cgroup
 from rota.node.isolation.namespaces import Namespaces
+from rota.node.job.memory import CgroupPeak, ProcessPeak
+from rota.node.job.runtime_folder import RuntimeFolder
+from rota.node.job.spawn import Confinement, Exit, command_of, dry_run, spawn
+from rota.node.job.streams import Stdio
 from rota.node.reactor import Reactor
 from rota.node.spool import Spec
-from rota.node.supervisor.memory import CgroupPeak, ProcessPeak
-from rota.node.supervisor.runtime_folder import RuntimeFolder
-from rota.node.supervisor.spawn import Confinement, Exit, command_of, dry_run, spawn
-from rota.node.supervisor.streams import Stdio
 
 
 class _StepMemory(NamedTuple):
@@ -28,22 +27,25 @@ class _StepMemory(NamedTuple):
 
 
 class Job:
-    """On all but its first node it has no command, and only steps."""
+    """The processes of one attempt on this node.
+
+    On all nodes but the first, a job has no command and runs only steps.
+    """
 
     def __init__(self, reactor: Reactor, spec: Spec, template: Template | None = None) -> None:
         self._spec, self._template = spec, template
         self.cgroup = Cgroup(spec.cgroups, spec.name)
         self.namespaces, self._runtime = Namespaces(reactor, spec), RuntimeFolder()
         self._pid: int | None = None
-        self.keepers: dict[int, _StepMemory] = {}  # by pid. Each has one step's processes below it
-        self.guests: dict[int, Callable[[Exit], None]] = {}  # the commands that came in by the entrance
+        self.stepds: dict[int, _StepMemory] = {}  # by pid. Each has one step's processes below it
+        self.exec_commands: dict[int, Callable[[Exit], None]] = {}  # by pid: what to call when each exits
         self.exit_code: int | None = None  # of the first process
         self.signal: int | None = None
         self.cpu_seconds = 0.0
         self._peak = CgroupPeak(self.cgroup) if self.cgroup.enforces("memory") else ProcessPeak()
 
     def start(self, stdio: Stdio, handover: socket.socket | None) -> int | None:
-        """Returns the pipe on which a failure to start is told."""
+        """Set up the job's isolation and start its command. Return the pipe that reports a failure to start."""
         processes.adopt_orphans()
         self.cgroup.remove()  # one left by an earlier database has its own limits and count of kills
         self.cgroup.create()
@@ -55,27 +57,27 @@ class Job:
         if self._template:
             self._template.fit(self._spec)
         self._runtime.create(self._spec)
-        complaints = None
+        error_pipe = None
         if self._spec.command:
             with self.confinement() as confinement:
-                self._pid, complaints = spawn(self._spec, confinement, stdio.theirs, handover, template=self._template)
+                self._pid, error_pipe = spawn(self._spec, confinement, stdio.theirs, handover, template=self._template)
         elif self._spec.container:
             dry_run(self._spec, Confinement(self.cgroup), stdio.theirs)
         stdio.close_theirs()
-        return complaints
+        return error_pipe
 
     @contextmanager
     def confinement(self) -> Iterator[Confinement]:
-        """Give what one new process of the job must enter. Fork it inside the block."""
+        """Yield the cgroup and namespaces for one new process of the job. Fork it inside the block."""
         with self.namespaces.entry() as entry:
             yield Confinement(self.cgroup, entry)
 
-    def add_keeper(self, pid: int, report_peak: Callable[[int], None]) -> None:
-        """`report_peak` is given the step's peak memory once its processes are gone."""
-        self.keepers[pid] = _StepMemory(ProcessPeak(), report_peak)
+    def add_stepd(self, pid: int, report_peak: Callable[[int], None]) -> None:
+        """Track a step's stepd. `report_peak` is given the step's peak memory once its processes are gone."""
+        self.stepds[pid] = _StepMemory(ProcessPeak(), report_peak)
 
     def pids(self) -> list[int]:
-        """A sandbox passes on no signals and ends with its child, so it is left out."""
+        """Return the job's pids. A sandbox's own is left out, since it passes on no signals and ends with its child."""
         return [pid for pid in processes.descendants(os.getpid()) if not (self._spec.sandbox and pid == self._pid)]
 
     def new_socket(self, family: socket.AddressFamily) -> socket.socket:
@@ -86,11 +88,12 @@ class Job:
         return connection
 
     def send(self, number: int, but: Collection[int]) -> None:
-        """To all that is not part of a step."""
-        spared = {*but, *self.keepers, *(pid for keeper in self.keepers for pid in processes.descendants(keeper))}
+        """Signal every process that is not part of a step, except those in `but`."""
+        spared = {*but, *self.stepds, *(pid for stepd in self.stepds for pid in processes.descendants(stepd))}
         processes.send((pid for pid in self.pids() if pid not in spared), number)
 
     def send_first(self, number: int) -> None:
+        """Signal only the job's command, such as its batch script."""
         if self._pid and self.exit_code is None:
             processes.send(command_of(self._spec, self._pid), number)
 
@@ -99,7 +102,7 @@ class Job:
         processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
 
     def reap(self) -> bool:
-        """Collect whatever has exited. True when no process is left."""
+        """Reap the processes that have exited. Return whether none is left."""
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
@@ -109,16 +112,17 @@ class Job:
                 return False
             self.cpu_seconds += usage.ru_utime + usage.ru_stime
             self._peak.reaped(usage)
-            if step := self.keepers.pop(pid, None):
+            if step := self.stepds.pop(pid, None):
                 step.peak.reaped(usage)
                 step.report(step.peak.value)
-            if pid in self.guests:
-                self.guests.pop(pid)(Exit.of(status))
+            if pid in self.exec_commands:
+                self.exec_commands.pop(pid)(Exit.of(status))
             if pid == self._pid and self.exit_code is None:
                 self.exit_code, self.signal = Exit.of(status)
 
     @property
     def needs_watching(self) -> bool:
+        """Whether the job has a memory limit that no cgroup enforces, so that the supervisor must poll for it."""
         return bool(self._spec.memory) and not self.cgroup.enforces("memory")
 
     def over_memory(self) -> bool:
@@ -136,19 +140,19 @@ class Job:
             self._peak.sample()
         else:
             self._peak.sample(self._pids_with_slurm_steps(), self.namespaces.shared_memory_used())
-        for pid, step in self.keepers.items():
-            step.peak.sample(processes.descendants(pid)[1:])  # the first is the keeper's own second half
+        for pid, step in self.stepds.items():
+            step.peak.sample(processes.descendants(pid)[1:])  # the first is the stepd's own fork
 
     @property
     def under_slurm(self) -> bool:
         return "ROTA_SLURM_JOB" in self._spec.environment and not self._spec.nodes
 
     def _pids_with_slurm_steps(self) -> list[int]:
-        """A real Slurm starts steps outside this process's tree."""
+        """Return the job's pids, with those of the steps that a real Slurm starts outside this process's tree."""
         pids = self.pids()
         if not (self.under_slurm and "srun" in map(processes.command, pids)):
             return pids
-        return list(members(pids, os.getuid(), f"ROTA_SPOOL={self._spec.environment.get('ROTA_SPOOL')}"))
+        return list(processes.with_marked(pids, os.getuid(), f"ROTA_SPOOL={self._spec.environment.get('ROTA_SPOOL')}"))
 
     def peak_memory(self) -> int:
         """Return the peak of all its processes together. Call it before `clean_up`."""

@@ -21,7 +21,7 @@ _LONGEST_TMPDIR = 39  # a socket's path has 107 bytes, and Ray adds 68 to this o
 
 
 class RuntimeFolder(ExitStack):
-    """Closing it removes the folder."""
+    """An attempt's runtime and temporary folders. Closing it removes them."""
 
     def create(self, spec: Spec) -> None:
         """Make the folder and add its variables to the spec's. A full /tmp keeps no job from starting."""

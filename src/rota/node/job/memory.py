@@ -22,7 +22,10 @@ class ProcessPeak:
         self._resident, self._counted_at = 0, 0.0
 
     def sample(self, pids: Sequence[int], shared_memory: int = 0) -> None:
-        """An exact count reads every page table, so it is made only when the quick one suggests a new peak."""
+        """Update the peak.
+
+        An exact count reads every page table, so it is made only when the quick one suggests a new peak.
+        """
         resident, now = processes.resident_memory(pids) + shared_memory, time.monotonic()
         due = resident > self._resident * _RECOUNT_AT_GROWTH or now > self._counted_at + _RECOUNT_AFTER
         if resident > self.value and due:
@@ -30,7 +33,7 @@ class ProcessPeak:
             self.value = max(self.value, processes.private_memory(pids, shared_memory))
 
     def reaped(self, usage: resource.struct_rusage) -> None:
-        """The kernel knows the peak of the largest single process, however brief."""
+        """Include a reaped process. The kernel knows the peak of the largest single process, however brief."""
         self.value = max(self.value, usage.ru_maxrss * 1024)
 
 

@@ -1,36 +1,62 @@
-"""The standard streams of a job or a task: their ends, and the feeding of stdin."""
+"""The standard streams of a job or a task: pipes, a terminal or files, and the feeding of stdin."""
 
 from __future__ import annotations
 
 import fcntl
 import os
+import socket
+import stat
 import struct
 import termios
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from rota.node import descriptors
 from rota.node.reactor import Reactor
-from rota.node.spool import Spec
+from rota.node.spool import Files, Spec
+from rota.slurm_syntax.logs import open_log
 
 if TYPE_CHECKING:
     from rota.node.reactor import Callback
 
 READS_TO_DRAIN = 64  # when a process has ended. Bounded, since something that it left behind may go on writing.
+LOG_FILE_HEADER = struct.Struct("q?")  # sent with a log file's descriptor: its size, and whether it has stderr
 _CHUNK = 1 << 16
 
 
 def read(fd: int) -> bytes | None:
-    """Empty at the end, and None while there is nothing."""
+    """Read without blocking. Return empty bytes at the end, and None while there is nothing yet."""
     try:
         return os.read(fd, _CHUNK)
     except BlockingIOError:
         return None
-    except OSError:  # a terminal's way of saying that nobody has it open
+    except OSError:  # a terminal gives EIO once nobody has it open
         return b""
 
 
+def redirect(files: Files, handover: socket.socket | None) -> None:
+    """Make those files this process's standard streams, and send each log's descriptor to `handover`.
+
+    The process must already be the job's owner, in the job's folder.
+    """
+    if files.stdin:
+        os.dup2(os.open(files.stdin, os.O_RDONLY), 0)
+    paths = {target: path for target, path in ((1, files.stdout), (2, files.stderr or files.stdout)) if path}
+    for target, path in paths.items():
+        os.dup2(open_log(path, files.append), target)
+    opened: list[os.stat_result] = []
+    for target in paths:
+        found = os.fstat(target)
+        if handover and stat.S_ISREG(found.st_mode) and not any(os.path.samestat(found, each) for each in opened):
+            opened.append(found)
+            with suppress(OSError):  # a file that its owner may not read is only left out of the copy
+                fd = os.open(f"/proc/self/fd/{target}", os.O_RDWR | os.O_APPEND)
+                about = LOG_FILE_HEADER.pack(found.st_size, os.path.samestat(found, os.fstat(2)))
+                descriptors.send(handover, about, fd)
+
+
 class Stdio:
-    """Both ends of a job's streams. `outputs` says of each source whether it is stderr."""
+    """Both ends of a job's streams. `theirs` are the job's, and `outputs` says of each of ours whether it is stderr."""
 
     def __init__(self, spec: Spec) -> None:
         self.input: int | None
@@ -50,7 +76,8 @@ class Stdio:
             self.input, self.outputs = None, {out: False}
         if spec.identity:
             # Opening /dev/stdout checks who owns the pipe.
-            for fd in self.theirs[self.input is None :]:
+            owned = self.theirs[1:] if self.input is None else self.theirs  # never /dev/null
+            for fd in owned:
                 os.fchown(fd, spec.identity.uid, -1)
 
     def close_theirs(self) -> None:
@@ -75,7 +102,7 @@ class Input:
             os.set_blocking(fd, False)
 
     def feed(self, offset: int, data: bytes, end: bool, taken: Callback) -> None:
-        """`taken` is called once the job has room for more."""
+        """Queue data for the job. `taken` is called once the job has room for more."""
         self._buffer += data[max(self._received - offset, 0) :]
         self._received = max(self._received, offset + len(data))
         if end and not self._ending and self._fd is not None and os.isatty(self._fd):
@@ -85,7 +112,7 @@ class Input:
         self._write()
 
     def close(self) -> None:
-        """Drop what has not been taken."""
+        """Close the job's stdin, and drop what it has not read."""
         self._buffer, self._ending = b"", True
         self._write()
 

@@ -1,4 +1,4 @@
-"""Starts a job's process: confined first, then as its owner, and only then on its owner's terms."""
+"""Starts a job's process: fork, enter its cgroup and namespaces, become its owner, and only then use its paths."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from rota.node.isolation.binds import Template
 from rota.node.isolation.cgroups import Cgroup
 from rota.node.isolation.mount_sources import CannotMount, make_for_project
 from rota.node.isolation.namespaces import Entry
+from rota.node.job.runtime_folder import make_chosen_tmpdir
+from rota.node.job.streams import redirect
 from rota.node.spool import Spec
-from rota.node.supervisor.log import redirect
-from rota.node.supervisor.runtime_folder import make_chosen_tmpdir
 
 # The statuses that a shell gives, and the one that container runtimes give for a fault of their own.
 NOT_FOUND, NOT_RUNNABLE, NOT_PREPARED = 127, 126, 125
 
-_TO_REHEARSE = 2
+_DRY_RUN_TIMEOUT = 2
 _SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 
 
@@ -41,7 +41,7 @@ class Confinement(NamedTuple):
 
 class Child(NamedTuple):
     pid: int
-    complaints: int  # a pipe that says why the command did not start, or closes empty when it does
+    error_pipe: int  # a pipe that says why the command did not start, or closes empty when it does
 
 
 class Exit(NamedTuple):
@@ -64,34 +64,43 @@ def spawn(
     tied: bool = False,
     template: Template | None = None,
 ) -> Child:
-    """`handover` is sent the log files that it opens. If `tied`, it dies with this process."""
-    parent, (complaints, complain) = os.getpid(), os.pipe()
+    """Start the spec's command in a child process.
+
+    The child sends the log files that it opens to `handover`. If `tied`, it dies with this process.
+    """
+    parent, (error_pipe, error_writer) = os.getpid(), os.pipe()
 
     def child() -> None:
         if tied:
             processes.die_with(parent)
-        _become(spec, confinement, stdio, complain, handover, template)
+        _prepare_and_execute(spec, confinement, stdio, error_writer, handover, template)
 
     pid = fork(child)
-    os.close(complain)
-    return Child(pid, complaints)
+    os.close(error_writer)
+    return Child(pid, error_pipe)
 
 
 def dry_run(spec: Spec, confinement: Confinement, stdio: Sequence[int]) -> None:
-    """Where there is no command, raises now what would stop every later one. A slow disk is not waited for."""
-    with open(spawn(spec, confinement, stdio).complaints, "rb", buffering=0) as complaints:
-        if select.select([complaints], [], [], _TO_REHEARSE)[0] and (complaint := complaints.read(4096)):
+    """Confine a child that runs nothing, and raise now the error that would stop every later command.
+
+    It is for a spec with no command. A slow disk is not waited for.
+    """
+    with open(spawn(spec, confinement, stdio).error_pipe, "rb", buffering=0) as error_pipe:
+        if select.select([error_pipe], [], [], _DRY_RUN_TIMEOUT)[0] and (complaint := error_pipe.read(4096)):
             raise OSError(os.fsdecode(complaint).rstrip("."))
 
 
 def command_of(spec: Spec, pid: int) -> list[int]:
-    """The process that runs a spawned command, once there is one. A sandbox passes on no signals."""
+    """Return the pid that runs a spawned command, once there is one.
+
+    Under a sandbox that is its child, since a sandbox passes on no signals.
+    """
     return processes.descendants(pid)[:1] if spec.sandbox else [pid]
 
 
 def fork(child: Callable[[], None]) -> int:
-    """`child` must call `confine` first."""
-    # Held back until the child has dropped this process's handlers, so that it misses no early stop.
+    """Run `child` in a fork with all signals blocked, and return its pid. It must call `confine` first."""
+    # Signals stay blocked until the child has dropped this process's handlers, so that it misses no early stop.
     mask = _signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     try:
         pid = os.fork()
@@ -105,16 +114,16 @@ def fork(child: Callable[[], None]) -> int:
     return pid
 
 
-def _become(
+def _prepare_and_execute(
     spec: Spec,
     confinement: Confinement,
     stdio: Sequence[int],
-    complain: int,
+    error_writer: int,
     handover: socket.socket | None,
     template: Template | None,
 ) -> NoReturn:
     def give_up(message: str, status: int) -> NoReturn:
-        os.write(complain, os.fsencode(message[:500]))
+        os.write(error_writer, os.fsencode(message[:500]))
         os._exit(status)
 
     try:
@@ -157,7 +166,7 @@ def _execute(spec: Spec) -> NoReturn:
 
 
 def _limit(limits: list[list[int]]) -> None:
-    """As far as this machine's hard limits allow."""
+    """Set soft resource limits, as far as this machine's hard limits allow."""
     for kind, soft in limits:
         with suppress(OSError, ValueError):
             hard = resource.getrlimit(kind)[1]
@@ -166,7 +175,10 @@ def _limit(limits: list[list[int]]) -> None:
 
 
 def _find(program: str, environment: dict[str, str]) -> None:
-    """Fails as exec would. A sandbox tells of that with a status of 1, like any failure of the job."""
+    """Raise the error that exec would for this program.
+
+    A sandbox reports it only as status 1, like any failure of the job.
+    """
     paths = [os.path.join(each, program) for each in ([""] if "/" in program else os.get_exec_path(environment))]
     if not any(os.path.isfile(each) and os.access(each, os.X_OK) for each in paths):
         number = errno.EACCES if any(map(os.path.exists, paths)) else errno.ENOENT
@@ -174,6 +186,7 @@ def _find(program: str, environment: dict[str, str]) -> None:
 
 
 def confine(spec: Spec, confinement: Confinement, stdio: Sequence[int]) -> None:
+    """Give this new process its streams, session, cgroup, cores and namespaces, and then drop to the job's owner."""
     signal.set_wakeup_fd(-1)
     for number in _SIGNALS:
         _signal.signal(number, _signal.SIG_DFL)
