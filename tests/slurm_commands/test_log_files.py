@@ -48,8 +48,8 @@ def test_a_stalled_filesystem_is_not_waited_for(tmp_path, monkeypatch):
     (tmp_path / "out").write_text("unread")
     with (tmp_path / "out").open("a+") as file:
         socket.send_fds(mirror.theirs, [struct.pack("q?", 0, True)], [file.fileno()])
-    assert (mirror.news(), mirror.add(b"cancelled")) == (b"", False)
-    assert f"The whole log is in {tmp_path / 'out'}." in mirror.news(last=True).decode()
+    assert (mirror.read_new(), mirror.add(b"cancelled")) == (b"", False)
+    assert f"The whole log is in {tmp_path / 'out'}." in mirror.read_new(last=True).decode()
     recovered.set()
 
 
