@@ -2,7 +2,7 @@
 
 import pytest
 
-from rota.server.features.manifests.service import MOST_OWNED
+from rota.server.features.manifests.service import MAX_OWNED
 
 WORKFLOW = (
     "{name: %s, version: v1, type: workflow, %s workflow: {schedule: {cron: '@yearly'}, dag: [{name: a, spec: %s}]}}"
@@ -37,6 +37,6 @@ def test_a_step_that_cannot_be_obeyed_is_refused(lab, spec, said):
 
 
 def test_one_persons_schedules_are_capped(shared):
-    manifests = "\n---\n".join(WORKFLOW % (f"w{n}", "", "{run: 'true'}") for n in range(MOST_OWNED + 1))
-    assert f"the limit is {MOST_OWNED}" in shared.bob("apply", "-f", "-", stdin=manifests, status=3).stderr
+    manifests = "\n---\n".join(WORKFLOW % (f"w{n}", "", "{run: 'true'}") for n in range(MAX_OWNED + 1))
+    assert f"the limit is {MAX_OWNED}" in shared.bob("apply", "-f", "-", stdin=manifests, status=3).stderr
     assert shared.bob.json("get", "-t", "workflow") == []

@@ -73,7 +73,7 @@ def test_what_is_written_reads_back_the_same():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "mend"),
+    ("old", "new", "line", "hint"),
     [
         ("type: compute", "type: workflow", 3, "Write `type: compute`"),
         ("type: compute\n", "", 1, "Add `type: compute`"),
@@ -106,11 +106,11 @@ def test_what_is_written_reads_back_the_same():
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_mistake_gets_its_file_line_and_mend(old, new, line, mend):
+def test_a_mistake_gets_its_file_line_and_hint(old, new, line, hint):
     with pytest.raises(BadInput) as error:
         read(CLEAN.replace(old, new, 1))
     assert str(error.value).startswith(f"site.yaml, line {line}: ")
-    assert mend in str(error.value)
+    assert hint in str(error.value)
 
 
 def test_one_apply_takes_a_limited_number_of_manifests():

@@ -56,14 +56,14 @@ async def test_a_replica_that_hung_while_the_server_was_down_gets_no_new_time_to
 
 
 async def test_an_ended_workflow_is_listed_without_the_database_until_a_step_is_requeued(rig, monkeypatch):
-    core, mended = rig.core, rig.core.home / "mended"
-    await apply(rig, "workflow", {"dag": [{"name": "only", "spec": {"run": f"test -e {mended}"}}]})
+    core, fixed = rig.core, rig.core.home / "fixed"
+    await apply(rig, "workflow", {"dag": [{"name": "only", "spec": {"run": f"test -e {fixed}"}}]})
     await eventually(lambda: core[Workflows].status("it").state == "failed")
     with monkeypatch.context() as patch:
         patch.delattr(type(core.store), "run")
         (step,) = core[Workflows].status("it").parts
 
-    mended.touch()
+    fixed.touch()
     await core[Runs].requeue(rig.me, RunRef(step.run))
     await rig.reach(RunRef(step.run), "completed")
     assert core[Workflows].status("it").state == "completed"

@@ -67,7 +67,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "mend"),
+    ("old", "new", "line", "hint"),
     [
         ("[extract]", "[extrakt]", 23, "there is no step 'extrakt'. Did you mean extract?"),
         ("[extract]", "[train]", 23, "train would wait for itself"),
@@ -103,14 +103,14 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
         ("count: 2", "count: 101", 24, "100"),
     ],
 )
-def test_a_mistake_in_a_workflow_gets_its_file_line_and_mend(old, new, line, mend):
+def test_a_mistake_in_a_workflow_gets_its_file_line_and_hint(old, new, line, hint):
     with pytest.raises(BadInput, match=f"^flow.yaml, line {line}: ") as refusal:
         manifest(NIGHTLY.replace(old, new))
-    assert mend in str(refusal.value)
+    assert hint in str(refusal.value)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "mend"),
+    ("old", "new", "line", "hint"),
     [
         ("run:", "runs:", 11, "Did you mean run?"),
         ("run: python train.py", "run: ' '", 11, "run is empty"),
@@ -130,10 +130,10 @@ def test_a_mistake_in_a_workflow_gets_its_file_line_and_mend(old, new, line, men
         ("minutes_requested: 30", "version: v1\ntype: workflow", 3, "rota apply -f"),
     ],
 )
-def test_a_mistake_in_a_task_gets_its_file_line_and_mend(old, new, line, mend):
+def test_a_mistake_in_a_task_gets_its_file_line_and_hint(old, new, line, hint):
     with pytest.raises(BadInput, match=f"^task.yaml, line {line}: ") as refusal:
         task(TUNE.replace(old, new))
-    assert mend in str(refusal.value)
+    assert hint in str(refusal.value)
 
 
 def test_a_misspelt_placeholder_is_named_and_a_task_is_told_from_a_manifest():

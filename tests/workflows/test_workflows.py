@@ -16,7 +16,7 @@ def test_a_failure_skips_what_depends_on_it_and_a_rerun_starts_from_there(lab):
         return workflow(
             step("d", f"{last} {note}", ["b", "c"]),
             step("a", f"echo a {note}"),
-            step("b", f"echo b {note}; test -e {lab.folder}/mended; true", ["a"], retries=1),
+            step("b", f"echo b {note}; test -e {lab.folder}/fixed; true", ["a"], retries=1),
             step("c", f'echo "$WORD" {note}', ["a"], envs={"WORD": "c"}),
         )
 
@@ -32,7 +32,7 @@ def test_a_failure_skips_what_depends_on_it_and_a_rerun_starts_from_there(lab):
     assert f"#   b  failed     run {runs(failed)['b']}: Exited with status 1." in shown
     assert "flow: unchanged" in apply(lab, shown).stdout
 
-    (lab.folder / "mended").touch()
+    (lab.folder / "fixed").touch()
     again = lab.json("workflow", "rerun", "flow", "--wait")
     assert (again["number"], again["state"], ran()) == (2, "completed", "abbbcd")
     assert runs(again)["a"] == runs(failed)["a"]

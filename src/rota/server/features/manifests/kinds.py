@@ -1,6 +1,6 @@
-"""How each type of manifest is looked up, checked, applied and deleted: always by the use cases of its commands.
+"""Kinds: how each type of manifest is looked up, checked, applied and deleted.
 
-What `rota apply` needs of a type whose resources belong to whoever applied them, and run as that person.
+A kind calls the same services as the type's commands do, so both follow the same rules.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -23,33 +23,7 @@ from rota.server.pools.service import PoolAdmin
 from rota.server.quotas.limits import Limits
 
 B = TypeVar("B")
-
-
-@runtime_checkable
-class OwnedKind(Protocol[B]):
-    """`Resources` has settled who may do what before it calls any of these.
-
-    Anyone may take a name that is free. Only its owner changes a resource, and only they and admins see or delete it.
-    """
-
-    def existing(self) -> Mapping[str, B]:
-        """Everyone's."""
-
-    async def check(self, owner: Person, body: B, coming: Collection[tuple[Type, str]]) -> B:
-        """Changes nothing. Returns the body as `existing` would give it once applied."""
-
-    def put(self, owner: Person, body: B) -> None:
-        """With no `await`, so that it commits together with the record of whose it is."""
-
-    def status(self, name: str) -> Status: ...
-
-    def needs(self, body: B) -> Iterable[tuple[Type, str]]:
-        """The resources that it names, which cannot be deleted while it stays."""
-
-    async def delete(self, principal: Principal, name: str) -> None: ...
-
-
-Coming = Collection[tuple[Type, str]]  # all that is being applied together
+Coming = Collection[tuple[Type, str]]  # all the resources that are being applied together
 
 
 class AtKey(Exception):
@@ -61,6 +35,7 @@ class AtKey(Exception):
 
 @contextmanager
 def at_key(key: str) -> Iterator[None]:
+    """Attribute any error that is raised inside to one key of the body, so that it gets that key's line."""
     try:
         yield
     except RotaError as error:
@@ -68,17 +43,44 @@ def at_key(key: str) -> Iterator[None]:
 
 
 class Kind(Protocol[B]):
+    """The operations on a type of resource that admins manage, such as pools."""
+
     public: bool  # whether people who are not admins may see them
 
     def existing(self) -> Mapping[str, B]: ...
 
     async def check(self, body: B, coming: Coming, connect: bool) -> B:
-        """Changes nothing. Returns the body as `existing` would give it once applied."""
+        """Validate a body, and return it as `existing` would once it is applied. Change nothing."""
 
     async def apply(self, principal: Principal, body: B) -> None: ...
 
     def users_of(self, name: str) -> list[str]:
-        """What keeps it from being deleted, such as `pool uni`. Refuses if something else does."""
+        """Return what keeps a resource from being deleted, such as `pool uni`. Refuse if something else does."""
+
+    async def delete(self, principal: Principal, name: str) -> None: ...
+
+
+@runtime_checkable
+class OwnedKind(Protocol[B]):
+    """The operations on a type of resource that belongs to whoever applied it, and runs as that person.
+
+    Anyone may take a name that is free. Only its owner changes a resource, and only they and admins see or delete it.
+    `Resources` checks this before it calls any of these methods.
+    """
+
+    def existing(self) -> Mapping[str, B]:
+        """Return everyone's resources of this type, by name."""
+
+    async def check(self, owner: Person, body: B, coming: Coming) -> B:
+        """Validate a body, and return it as `existing` would once it is applied. Change nothing."""
+
+    def put(self, owner: Person, body: B) -> None:
+        """Create or change a resource. There is no `await`, so it commits together with the record of its owner."""
+
+    def status(self, name: str) -> Status: ...
+
+    def needs(self, body: B) -> Iterable[tuple[Type, str]]:
+        """Return the resources that a body names, which cannot be deleted while it exists."""
 
     async def delete(self, principal: Principal, name: str) -> None: ...
 
@@ -122,8 +124,8 @@ class TeamKind:
 class PoolKind:
     public = False
 
-    def __init__(self, pools: Pools, sites: PoolAdmin, directory: Directory) -> None:
-        self._pools, self._sites, self._directory = pools, sites, directory
+    def __init__(self, pools: Pools, admin: PoolAdmin, directory: Directory) -> None:
+        self._pools, self._admin, self._directory = pools, admin, directory
 
     def existing(self) -> Mapping[str, Pool]:
         return {state.pool.name: replace(state.pool, drained={}) for state in self._pools}
@@ -135,20 +137,20 @@ class PoolKind:
                     self._directory.team(team)
         if (now := self.existing().get(body.name)) and now.engine != body.engine:
             raise AtKey("engine", Refused(f"The engine of pool {body.name} is {now.engine}, and cannot change."))
-        await self._sites.dry_run(body, connect)
+        await self._admin.dry_run(body, connect)
         return body
 
     async def apply(self, principal: Principal, body: Pool) -> None:
         if now := self.existing().get(body.name):
-            await self._sites.change(principal, body.name, now.settings_towards(body))
+            await self._admin.change(principal, body.name, now.settings_towards(body))
         else:
-            await self._sites.add(principal, body.name, body.engine, body.settings())
+            await self._admin.add(principal, body.name, body.engine, body.settings())
 
     def users_of(self, name: str) -> list[str]:
-        return self._sites.users_of(name)
+        return self._admin.users_of(name)
 
     async def delete(self, principal: Principal, name: str) -> None:
-        await self._sites.remove(principal, name)
+        await self._admin.remove(principal, name)
 
 
 class ComputeKind:
@@ -179,7 +181,7 @@ class ComputeKind:
 
 
 class LimitsKind:
-    """An override that expires is no part of a manifest. Only a change to its own key ends it."""
+    """Limits as manifests. A manifest leaves out overrides that expire, and ends one only by changing its key."""
 
     public = False
 

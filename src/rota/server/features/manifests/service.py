@@ -16,7 +16,7 @@ from rota.server.core.store.store import Store
 from rota.server.features.manifests.kinds import AtKey, Coming, Kind, OwnedKind
 from rota.server.features.manifests.model import Header, Manifest, Status, Type
 
-MOST_OWNED = 200  # workflows, services, clusters and depots of one person who is no admin
+MAX_OWNED = 200  # workflows, services, clusters and depots of one person who is no admin
 
 
 class Change(NamedTuple):
@@ -25,12 +25,14 @@ class Change(NamedTuple):
 
 
 class Resources:
+    """Lists, applies and deletes resources of every type, and decides who may do so."""
+
     def __init__(self, store: Store, audit: Audit) -> None:
         self._headers: Collection[tuple[Type, str], Header] = Collection(store, Header)
         self._audit = audit
         self._kinds: dict[Type, Kind[Any] | OwnedKind[Any]] = {}
         self._owned: dict[Type, OwnedKind[Any]] = {}
-        self._of_site: dict[Type, Kind[Any]] = {}
+        self._admin_managed: dict[Type, Kind[Any]] = {}
         self._one_at_a_time = asyncio.Lock()
 
     def add_kind(self, name: Type, kind: Kind[Any] | OwnedKind[Any]) -> None:
@@ -39,10 +41,10 @@ class Resources:
         if isinstance(kind, OwnedKind):
             self._owned[name] = kind
         else:
-            self._of_site[name] = kind
+            self._admin_managed[name] = kind
 
     def get(self, principal: Principal, only: Type | None, name: str | None) -> list[Manifest]:
-        """Things that were made by command are here too."""
+        """Return the manifests that someone may see, including those of resources that a command made."""
         if only and not self._open_to_all(only):
             require_admin(principal, f"see manifests of type {only}")
         types = [only] if only else [kind for kind in Type if self._open_to_all(kind) or principal.admin]
@@ -53,11 +55,11 @@ class Resources:
         return found
 
     def status(self, header: Header) -> Status | None:
-        """Of one that `get` gave."""
+        """Return the status of a resource that `get` returned, or None if its type has none."""
         return self._owned[header.type].status(header.name) if header.type in self._owned else None
 
     async def apply(self, principal: Principal, manifests: Sequence[Manifest], lint: bool) -> list[Change]:
-        """Everything is checked before anything is changed. With `lint`, that is all."""
+        """Check all the manifests, and then apply them. With `lint`, only check them."""
         for kind in (each.header.type for each in manifests):
             if not (kind in self._owned or (lint and self._open_to_all(kind))):
                 require_admin(principal, f"apply manifests of type {kind}")
@@ -68,18 +70,24 @@ class Resources:
                 await self._check(principal, existing[each.header.type].get(each.header.name), each, coming, not lint)
                 for each in sorted(manifests, key=lambda each: list(Type).index(each.header.type))
             ]
+            if lint:
+                return changes
             done: list[Header] = []
-            for before, after in () if lint else changes:
+            for before, after in changes:
                 try:
                     await self._change(principal, before, after)
                 except RotaError as error:  # something changed since the check, such as a cluster's health
                     so_far = f"\nThese were applied before it: {listed(done)}." if done else ""
                     raise type(error)(f"{after.place()}: {error}{so_far}") from None
-                done += [after.header] if before != after else []
+                if before != after:
+                    done.append(after.header)
         return changes
 
     async def delete(self, principal: Principal, keys: Sequence[tuple[Type, str]]) -> list[tuple[Type, str]]:
-        """All are checked first, and those that refer to others go first. Any that are gone are passed over."""
+        """Check that all the resources may be deleted, then delete them, and return those that existed.
+
+        Those that refer to others are deleted first.
+        """
         async with self._one_at_a_time:
             for key in keys:
                 self._require_may_delete(principal, key)
@@ -87,9 +95,9 @@ class Resources:
             if keys and not present:
                 raise _missing(*keys[0])
             present.sort(key=lambda key: -list(Type).index(key[0]))
-            going = set(map(" ".join, present))
+            deleting = set(map(" ".join, present))
             for kind, name in present:
-                if users := [user for user in self._users_of(kind, name) if user not in going]:
+                if users := [user for user in self._users_of(kind, name) if user not in deleting]:
                     raise Refused(f"Nothing was deleted, because {kind} {name} is in use by {listed(users)}.")
             for at, (kind, name) in enumerate(present):
                 try:
@@ -110,10 +118,10 @@ class Resources:
     def _require_room(self, principal: Principal, manifests: Sequence[Manifest]) -> None:
         new = sum(each.header.type in self._owned and each.header.key not in self._headers for each in manifests)
         owned = sum(header.user == principal.person.name for header in self._headers.values())
-        if new and owned + new > MOST_OWNED and not principal.admin:
+        if new and owned + new > MAX_OWNED and not principal.admin:
             raise Refused(
                 f"You would have {owned + new:,} workflows, services, clusters and depots, and the limit is "
-                f"{MOST_OWNED}. Nothing was applied.\nRemove some with `rota delete`."
+                f"{MAX_OWNED}. Nothing was applied.\nRemove some with `rota delete`."
             )
 
     def _existing(self, kind: Type) -> dict[str, Manifest]:
@@ -121,7 +129,7 @@ class Resources:
         return {name: Manifest(self._headers.get((kind, name), Header(kind, name)), body) for name, body in bodies}
 
     def _open_to_all(self, kind: Type) -> bool:
-        return kind in self._owned or self._of_site[kind].public
+        return kind in self._owned or self._admin_managed[kind].public
 
     def _require_may_delete(self, principal: Principal, key: tuple[Type, str]) -> None:
         if key[0] not in self._owned:
@@ -130,7 +138,7 @@ class Resources:
             raise NotAllowed(f"The {header} is {header.user}'s. Only they or an admin may delete it.")
 
     def _users_of(self, kind: Type, name: str) -> list[str]:
-        users = self._of_site[kind].users_of(name) if kind in self._of_site else []
+        users = self._admin_managed[kind].users_of(name) if kind in self._admin_managed else []
         return users + [
             f"{other} {each}"
             for other, owned in self._owned.items()
@@ -146,19 +154,18 @@ class Resources:
         if before and isinstance(before.body, Pool) and isinstance(manifest.body, Pool):
             manifest = replace(manifest, body=manifest.body.keeping_restrictions(before.body, manifest.places))
         try:
-            if header.type in self._of_site:
-                body = await self._of_site[header.type].check(manifest.body, coming, connect)
+            if header.type in self._admin_managed:
+                body = await self._admin_managed[header.type].check(manifest.body, coming, connect)
             elif before and before.header.user != person.name:
                 if not principal.admin or before != replace(manifest, header=replace(header, user=before.header.user)):
                     raise NotAllowed(f"The {header} is {before.header.user}'s, and runs as them. Choose another name.")
-                return Change(
-                    before, replace(before, warnings=manifest.warnings)
-                )  # an admin's copy of the whole site holds everyone's
+                # An admin may apply it unchanged, since their export of all resources holds everyone's.
+                return Change(before, replace(before, warnings=manifest.warnings))
             else:
                 header = replace(header, user=person.name)
                 body = await self._owned[header.type].check(person, manifest.body, coming)
-        except AtKey as fault:
-            raise _placed(fault.error, manifest.place(fault.key)) from None
+        except AtKey as located:
+            raise _placed(located.error, manifest.place(located.key)) from None
         except RotaError as error:
             raise _placed(error, manifest.place()) from None
         return Change(before, replace(manifest, header=header, body=body))
@@ -169,14 +176,14 @@ class Resources:
             if kind in self._owned:
                 self._owned[kind].put(principal.person, after.body)
             else:
-                await self._of_site[kind].apply(principal, after.body)
+                await self._admin_managed[kind].apply(principal, after.body)
         if before != after:
             self._headers.put(after.header)
             await self._audit.record(principal, "apply", after.header, {"from": after.place()})
 
 
 def _placed(error: RotaError, place: str) -> RotaError:
-    """A name that does not exist is a fault of the file's."""
+    """Return the error with its file and line. A name that does not exist is a mistake in the file, so bad input."""
     return (BadInput if isinstance(error, NotFound) else type(error))(f"{place}: {error}")
 
 

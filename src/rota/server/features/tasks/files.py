@@ -168,6 +168,7 @@ def read_task(file: str, data: bytes, overridden: Mapping[str, str] = {}, argume
 
 
 def _only_document(file: str, data: bytes) -> Document:
+    """Return the file's one document. If it is not a task, say what it looks like instead."""
     if not (documents := read_documents(file, data)):
         raise BadInput(f"{file} is empty. `rota template task` prints an example.")
     first = documents[0]

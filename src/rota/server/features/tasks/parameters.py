@@ -1,6 +1,6 @@
-"""A task's parameters and its sweep. YAML's scalars arrive as text, and get their types here.
+"""A task's parameters, its sweep's grid, and the placeholders that refer to them.
 
-`{{secret.NAME}}` and `{{parameter}}`. Each becomes a variable, so its value is never read as shell.
+YAML's scalars arrive as text, and get their types here.
 """
 
 import json
@@ -38,7 +38,7 @@ _SPEC_KEYS = (
 )
 # A grid's "1e-5" is quoted out of habit, since older YAML readers take it for text either way.
 _SMALL = re.compile(r"[1-9](\.[0-9]+)?[eE]-[0-9]{1,3}")
-_TRUTHS = {"true": True, "false": False}
+_BOOLEANS = {"true": True, "false": False}
 
 
 def _guessed(text: str) -> Any:
@@ -50,7 +50,7 @@ def _guessed(text: str) -> Any:
         return int(word)
     if _DECIMAL.fullmatch(word) and math.isfinite(float(word)) and not word.lstrip("+-").isdecimal():
         return float(word)
-    return _TRUTHS.get(word.lower(), text)
+    return _BOOLEANS.get(word.lower(), text)
 
 
 def _float(text: str) -> float:
@@ -66,7 +66,9 @@ def _int(text: str) -> int:
 
 
 def _bool(text: str) -> bool:
-    return (_TRUTHS | {"yes": True, "no": False, "on": True, "off": False, "1": True, "0": False})[text.strip().lower()]
+    return (_BOOLEANS | {"yes": True, "no": False, "on": True, "off": False, "1": True, "0": False})[
+        text.strip().lower()
+    ]
 
 
 _TYPES: Mapping[str, Callable[[str], Any]] = {
@@ -81,13 +83,16 @@ _TYPES: Mapping[str, Callable[[str], Any]] = {
 class Parameters(NamedTuple):
     values: dict[str, Any]
     grid: dict[str, list[Any]]
-    spellings: dict[str, dict[str, str]]  # as a Sweep's
+    spellings: dict[str, dict[str, str]]  # as in `Sweep`
 
 
 def read_parameters(
     given: Mapping[str, Any], axes: Mapping[str, Any], document: Document, overrides: Mapping[str, str]
 ) -> Parameters:
-    """A parameter's type and bounds hold for its values in the grid too, and for `overrides` from the command line."""
+    """Return a task's typed parameters and its sweep's grid.
+
+    A parameter's type and bounds also hold for its values in the grid, and for `overrides` from the command line.
+    """
     types = {name: _type_of(value, document, ("parameters", name)) for name, value in given.items()}
     specs = {name: given[name] for name in given if types[name]}
     parameters, grid, spellings = {}, {}, {}
@@ -98,7 +103,7 @@ def read_parameters(
         if name in specs:
             _check_keys(name, specs[name], document, has_value=written is not None or name in axes)
         with at(document, ("parameters", name)):
-            parameters[name] = _within(specs.get(name, {}), _typed(written, types[name]), types[name])
+            parameters[name] = _checked_range(specs.get(name, {}), _typed(written, types[name]), types[name])
             spellings[name] = _spellings([written], types[name])
     for name, values in axes.items():
         axis, kind = ("sweeps", "sweep_config", name), types.get(name)
@@ -106,7 +111,7 @@ def read_parameters(
             written = [overrides[name]] if name in overrides else _axis(name, values)
             if type(parameters.get(name)) in (int, float):
                 written = [str(each) if _SMALL.fullmatch(str(each)) else each for each in written]
-            typed = [_within(specs.get(name, {}), _typed(each, kind), kind) for each in written]
+            typed = [_checked_range(specs.get(name, {}), _typed(each, kind), kind) for each in written]
             grid[name] = list({json.dumps(value): value for value in typed}.values())
             spellings[name] = _spellings(written, kind)
         if len(grid[name]) < len(typed):
@@ -123,7 +128,7 @@ def read_parameters(
 
 
 def _type_of(value: Any, document: Document, path: Path) -> str | None:
-    """None for a plain value. A mapping such as {type: adam, beta: 0.9} is one."""
+    """Return a parameter's declared type, or None for a plain value, such as {type: adam, beta: 0.9}."""
     if not (isinstance(value, dict) and ("default" in value or str(value.get("type")).lower() in _TYPES)):
         return None
     if (kind := str(value.get("type") or "json").strip().lower()) not in _TYPES:
@@ -145,7 +150,9 @@ def _typed(value: Any, kind: str | None) -> Any:
 
 
 def _check_keys(name: str, spec: Mapping[str, Any], document: Document, has_value: bool) -> None:
-    for key in (key for key in spec if key not in _SPEC_KEYS):
+    for key in spec:
+        if key in _SPEC_KEYS:
+            continue
         close = suggestion(key, list(_SPEC_KEYS), "To keep it, put the mapping under default, with the type json.")
         if not has_value:
             raise document.error(("parameters", name, key), f"there is no key {quoted(key)} here. {close}")
@@ -154,7 +161,7 @@ def _check_keys(name: str, spec: Mapping[str, Any], document: Document, has_valu
         document.warn(("parameters", name), f"{quoted(name)} has no default, so its value is null.")
 
 
-def _within(spec: Mapping[str, Any], value: Any, kind: str | None) -> Any:
+def _checked_range(spec: Mapping[str, Any], value: Any, kind: str | None) -> Any:
     """Return the value, or refuse one that the parameter's min, max or options rule out."""
     for key, outside in (("min", operator.lt), ("max", operator.gt)):
         if (
@@ -174,7 +181,9 @@ def _within(spec: Mapping[str, Any], value: Any, kind: str | None) -> Any:
 def _spellings(written: list[Any], kind: str | None) -> dict[str, str]:
     """Return how each decimal number of no stated type was written, by how JSON writes it."""
     found: dict[str, str] = {}
-    for text in written if kind in (None, "enum", "json") else ():
+    if kind not in (None, "enum", "json"):
+        return found
+    for text in written:
         if isinstance(text, str) and isinstance(number := _guessed(text), float):
             first = found.setdefault(json.dumps(number), text.strip())
             if first != text.strip() and "e" not in (first + text).lower():
@@ -214,12 +223,14 @@ def has_secret(text: str) -> bool:
 
 
 def reads_arguments(script: str, pattern: str) -> bool:
-    """Whether a shell script expands a positional parameter whose name matches the pattern."""
+    """Return whether a shell script expands a positional parameter whose name matches the pattern."""
     live = (piece[0] for piece in _PIECES.finditer(script) if not (piece["comment"] or piece["single"]))
     return any(re.search(rf"\$\{{?{pattern}", text) for text in live)
 
 
 class Placeholders:
+    """Replaces `{{secret.NAME}}` and `{{parameter}}` with variables, so that a value is never read as shell code."""
+
     def __init__(self, parameters: Collection[str]) -> None:
         self._parameters = parameters
         self.secrets: dict[str, None] = {}  # those met so far, in order
@@ -229,12 +240,13 @@ class Placeholders:
         return any(map(self._variable, _PLACEHOLDER.finditer(text)))
 
     def in_script(self, text: str) -> str:
+        """Return a shell script with its placeholders replaced, except in comments."""
         return _PIECES.sub(
             lambda piece: piece[0] if piece["comment"] else self._filled(piece[0], bool(piece["single"])), text
         )
 
     def as_word(self, text: str) -> str:
-        """One word of shell that comes to the text, with its placeholders filled."""
+        """Return one shell word that expands to the text with its placeholders filled in."""
         return self._filled(shlex.quote(text), in_single_quotes=True)
 
     def _filled(self, text: str, in_single_quotes: bool) -> str:
@@ -246,7 +258,7 @@ class Placeholders:
         return _PLACEHOLDER.sub(reference, text)
 
     def _variable(self, match: re.Match[str]) -> str | None:
-        """None for braces that are something else's, such as a Go template's."""
+        """Return a placeholder's variable, or None if the braces are something else's, such as a Go template's."""
         if match[1]:
             self.secrets[checked_secret_name(match[2])] = None
             return match[2]

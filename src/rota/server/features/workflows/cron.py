@@ -1,6 +1,6 @@
 """Starts workflows at the times of their schedules.
 
-How far a schedule has been served commits together with the runs that it made, so no time fires twice or is lost.
+A schedule's progress commits together with the runs that it made, so no time fires twice or is lost.
 """
 
 import asyncio
@@ -16,9 +16,9 @@ from rota.server.features.workflows.policy import format_time, next_time
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
 
-MOST_AT_ONCE = 20  # executions of one workflow
+_MAX_ACTIVE = 20  # executions of one workflow
 
-_LOOK_EVERY = 30  # timers stand still while a machine sleeps, and know nothing of a clock that is set
+_POLL_INTERVAL = 30  # timers stop while a machine sleeps, and do not notice when the clock is set
 
 
 class Cron:
@@ -29,7 +29,7 @@ class Cron:
         self._changed = asyncio.Event()
 
     def __bool__(self) -> bool:
-        """Whether anything is scheduled."""
+        """Return whether any workflow has a schedule."""
         return any(applied.workflow.schedule for applied in self._applied.values())
 
     def wake(self) -> None:
@@ -45,11 +45,11 @@ class Cron:
                 await asyncio.sleep(0)  # each may queue hundreds of runs
             coming = [due - time.time() for due in map(_due, self._applied.values()) if due and due > now]
             with suppress(TimeoutError):
-                async with asyncio.timeout(min([*coming, _LOOK_EVERY]) if self else None):
+                async with asyncio.timeout(min([*coming, _POLL_INTERVAL]) if self else None):
                     await self._changed.wait()
 
     def serve(self, now: float) -> None:
-        """However many of a schedule's times have passed, it fires once for them all."""
+        """Start every workflow that is due. It starts once, however many of its scheduled times have passed."""
         for name in list(self._applied):
             self._serve(name, now)
 
@@ -69,32 +69,35 @@ class Cron:
         if served != applied:
             self._applied.put(served)
 
-    def estimates(self, name: str) -> str:
+    def summary(self, name: str) -> str:
+        """Return when a workflow next starts, and why its last scheduled time started nothing, if so."""
         applied = self._applied[name]
         schedule, due = applied.workflow.schedule, _due(applied)
-        coming = [f"Next at {format_time(schedule, due)}."] if schedule and due else []
-        return " ".join([*coming, *applied.passed_over.splitlines()])
+        sentences = applied.passed_over.splitlines()
+        if schedule and due:
+            sentences.insert(0, f"Next at {format_time(schedule, due)}.")
+        return " ".join(sentences)
 
-    def require_turn(self, workflow: Workflow) -> None:
-        """Refuses an execution beside those that are under way, if there may be no more."""
-        name, under_way = workflow.name, self._executions.under_way(workflow.name)
-        way_out = f"`rota workflow stop {name}` ends what is under way."
-        if under_way and workflow.schedule and workflow.schedule.concurrency is not Concurrency.ALLOW:
+    def require_may_start(self, workflow: Workflow) -> None:
+        """Refuse a new execution if the concurrency policy or the limit allows no more at once."""
+        name, active = workflow.name, self._executions.active(workflow.name)
+        hint = f"`rota workflow stop {name}` ends what is under way."
+        if active and workflow.schedule and workflow.schedule.concurrency is not Concurrency.ALLOW:
             policy = workflow.schedule.concurrency
-            raise Refused(f"Execution {under_way[-1].number} has not ended, and the policy is {policy}. {way_out}")
-        if len(under_way) >= MOST_AT_ONCE:
-            raise Refused(f"Workflow {name} is at the limit of {MOST_AT_ONCE} executions at once. {way_out}")
+            raise Refused(f"Execution {active[-1].number} has not ended, and the policy is {policy}. {hint}")
+        if len(active) >= _MAX_ACTIVE:
+            raise Refused(f"Workflow {name} is at the limit of {_MAX_ACTIVE} executions at once. {hint}")
 
     def _fire(self, applied: AppliedWorkflow) -> None:
         workflow, owner = applied.workflow, self._directory.person(applied.user)
         if not (workflow.schedule and workflow.schedule.concurrency is Concurrency.REPLACE):
-            self.require_turn(workflow)
+            self.require_may_start(workflow)
             self._executions.start(owner, workflow, "schedule")
             return
-        # The new one comes first, so that nothing is ended for the sake of one that is then refused.
-        earlier = self._executions.under_way(workflow.name)
-        at_work = [run for each in earlier for run in self._executions.live_runs(each) if run.attempt]
-        new = self._executions.start(owner, workflow, "schedule", behind=at_work)
+        # Start the new execution first, so that the old ones are not stopped for one that is then refused.
+        earlier = self._executions.active(workflow.name)
+        running = [run for each in earlier for run in self._executions.live_runs(each) if run.attempt]
+        new = self._executions.start(owner, workflow, "schedule", behind=running)
         for execution in reversed(earlier):
             self._executions.stop(execution, f"Replaced by execution {new.number} of its workflow.", owner.name)
 

@@ -1,4 +1,4 @@
-"""Makes a workflow's steps into runs, which from then on wait for one another as any runs do."""
+"""Submits a workflow's steps as runs, which then wait for one another through ordinary dependencies."""
 
 import time
 from collections import defaultdict
@@ -16,12 +16,12 @@ from rota.server.core.store.collection import Collection
 from rota.server.core.store.records import Blob
 from rota.server.core.store.store import Store
 from rota.server.features.workflows.model import Execution, Step, StepRun, Workflow, in_order
-from rota.server.features.workflows.policy import still_good
+from rota.server.features.workflows.policy import reusable_steps
 from rota.server.runs.arrays import Arrays
 from rota.server.runs.stopping import cancel
 from rota.server.runs.submit.service import Submissions, Submit
 
-KEPT = 10  # ended ones, for each workflow. Their runs stay in the history.
+_MAX_ENDED = 10  # ended executions that are kept for each workflow. The runs of older ones stay in the history.
 
 
 class Executions:
@@ -33,10 +33,11 @@ class Executions:
             self._numbers[name].append(number)
 
     def of(self, workflow: str) -> list[Execution]:
-        """Oldest first."""
+        """Return a workflow's executions, oldest first."""
         return [self._saved[workflow, number] for number in self._numbers.get(workflow, ())]
 
-    def under_way(self, workflow: str) -> list[Execution]:
+    def active(self, workflow: str) -> list[Execution]:
+        """Return a workflow's executions that have not ended."""
         return [execution for execution in self.of(workflow) if self.live_runs(execution)]
 
     def live_runs(self, execution: Execution) -> list[Run]:
@@ -46,20 +47,20 @@ class Executions:
         return [self._live[step.run] for step in execution.steps]
 
     def reusable(self, workflow: Workflow) -> dict[str, int]:
-        """By step, the runs of its latest execution that completed, and that nothing has outdated."""
+        """Return the run ids of the latest execution's steps that completed and are still up to date, by step."""
         earlier = {(each.name, each.digest): each.run for last in self.of(workflow.name)[-1:] for each in last.steps}
         same = {step.name: run for step in workflow.steps if (run := earlier.get((step.name, _digest(step))))}
         done = [name for name, run in same.items() if self._live[run].state is State.COMPLETED]
-        return {name: same[name] for name in still_good(in_order(workflow.steps), done)}
+        return {name: same[name] for name in reusable_steps(in_order(workflow.steps), done)}
 
     def dry_run(self, owner: Person, step: Step) -> Grant:
-        """Refuses what could not be submitted now."""
+        """Return a step's grant, or refuse if it could not be submitted now."""
         return self._submissions.dry_run(Principal(owner), _submit(step, ())).grant
 
     def start(
         self, owner: Person, workflow: Workflow, cause: str, kept: Mapping[str, int] = {}, behind: Sequence[Run] = ()
     ) -> Execution:
-        """All its steps but those `kept` are queued, or none. They begin once the runs `behind` have ended.
+        """Queue all the steps except those `kept`, or none. They begin once the runs `behind` have ended.
 
         There is no `await`, so the runs commit together with whatever the caller records of them.
         """
@@ -75,11 +76,11 @@ class Executions:
         numbers.append(numbers[-1] + 1 if numbers else 1)
         made = tuple(StepRun(step.name, runs[step.name], _digest(step)) for step in steps)
         execution = self._saved.put(Execution(workflow.name, numbers[-1], cause, time.time(), made))
-        self._forget([each for each in self.of(workflow.name) if not self.live_runs(each)][:-KEPT])
+        self._forget([each for each in self.of(workflow.name) if not self.live_runs(each)][:-_MAX_ENDED])
         return execution
 
     def stop(self, execution: Execution, reason: str, by: str) -> None:
-        """The last step first, so that none is taken for skipped."""
+        """Cancel an execution's runs, the last step first, so that none is shown as skipped."""
         for run in reversed(self.live_runs(execution)):
             cancel(self._live, self._arrays, self._live[run.id], reason, by)
 
@@ -105,7 +106,7 @@ def _submit(step: Step, conditions: Sequence[Condition]) -> Submit:
 
 
 def _digest(step: Step) -> str:
-    """Of what bears on its result. More time or memory for it is no reason to do it again."""
+    """Return a digest of what affects a step's result. More time or memory is no reason to run it again."""
     request = step.request
     parts = (request.command, request.image, list(map(str, request.mounts)), request.secrets, request.project)
     return Blob.of({"parts": [*parts, sorted(step.environment.items()), sorted(step.dependencies)]}).digest[:16]

@@ -47,23 +47,25 @@ class Workflow:
 @setting("workflow", key="workflow.name")
 @dataclass(frozen=True, slots=True)
 class AppliedWorkflow:
+    """A stored workflow, with its owner and how far its schedule has got."""
+
     workflow: Workflow
     user: str
-    served_until: float  # no time of its schedule up to this one is still to fire
-    passed_over: str = ""  # why the latest of those started nothing
+    served_until: float  # every scheduled time up to this one has been dealt with
+    passed_over: str = ""  # why the latest scheduled time started nothing
 
 
 @dataclass(frozen=True, slots=True)
 class StepRun:
     name: str
     run: int
-    digest: str  # of the step, as it was then
+    digest: str  # of the step's definition when the run was submitted
 
 
 @setting("execution", key="key")
 @dataclass(frozen=True, slots=True)
 class Execution:
-    """One pass through a workflow. How it stands is in its runs alone."""
+    """One pass through a workflow. It stores no state: that is derived from its runs."""
 
     workflow: str
     number: int
@@ -77,7 +79,7 @@ class Execution:
 
 
 def in_order(steps: Sequence[Step]) -> list[Step]:
-    """Each after those that it depends on. Raises graphlib.CycleError."""
+    """Return the steps, each after those that it depends on. Raises graphlib.CycleError."""
     by_name, sorter = {step.name: step for step in steps}, TopologicalSorter[str]()
     for name in by_name:  # so that ties stay as they were written
         sorter.add(name)

@@ -1,7 +1,4 @@
-"""A workflow's steps in columns, each to the right of those that it waits for. Places are in pixels.
-
-Workflows, each drawn as its graph.
-"""
+"""The console's workflow pages, which draw each workflow as a graph."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -18,14 +15,18 @@ from rota.server.features.workflows.service import Workflows
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.http.console.wording import address
 
-WIDTH, HEIGHT = 168, 54
-_ACROSS, _DOWN, _LANE = 56, 18, 8
-_MOST_WITH_LANES = 60
+routes = Routes()
 
-_Stop = tuple[str, int]  # a step in its own column, or its line as it passes through a later one
+WIDTH, HEIGHT = 168, 54  # of a step's box
+_COLUMN_GAP, _ROW_GAP, _LANE = 56, 18, 8
+_MAX_STEPS_WITH_LANES = 60
+
+_Point = tuple[str, int]  # a step in its own column, or its line as it passes through a later one
 
 
 class Graph(NamedTuple):
+    """The layout of a workflow's steps, in pixels."""
+
     places: dict[str, tuple[float, float]]  # of each step's top left corner
     lines: list[str]  # SVG paths
     width: float
@@ -34,43 +35,40 @@ class Graph(NamedTuple):
 
 
 def graph(needs: Mapping[str, Sequence[str]]) -> Graph:
-    """Each step must come after those that it needs."""
+    """Lay out steps in columns, each to the right of those that it needs. `needs` must list those before it."""
     column: dict[str, int] = {}
     for name, earlier in needs.items():
         column[name] = max((column[each] + 1 for each in earlier), default=0)
     # A line that skips columns gets a lane in each, so that it passes behind no step.
-    links: dict[tuple[_Stop, _Stop], None] = {}
+    links: dict[tuple[_Point, _Point], None] = {}
     for name, earlier in needs.items():
         for each in earlier:
-            last = column[name] if len(needs) <= _MOST_WITH_LANES else column[each] + 1
+            last = column[name] if len(needs) <= _MAX_STEPS_WITH_LANES else column[each] + 1
             links |= dict.fromkeys(pairwise([*((each, at) for at in range(column[each], last)), (name, column[name])]))
-    sources: dict[_Stop, list[_Stop]] = {stop: [] for stop in column.items()}
+    sources: dict[_Point, list[_Point]] = {point: [] for point in column.items()}
     for source, target in links:
         sources.setdefault(target, []).append(source)
 
-    middle: dict[_Stop, float] = {}
+    middle: dict[_Point, float] = {}
     tallest, columns = 0, max(column.values(), default=0) + 1
     for at in range(columns):
-        stops = [stop for stop in sources if stop[1] == at]
-        stops.sort(key=lambda stop: fmean([middle[each] for each in sources[stop]] or [0]))
-        heights = [(HEIGHT if column[name] == at else _LANE) + _DOWN for name, _ in stops]
+        points = [point for point in sources if point[1] == at]
+        points.sort(key=lambda point: fmean([middle[each] for each in sources[point]] or [0]))
+        heights = [(HEIGHT if column[name] == at else _LANE) + _ROW_GAP for name, _ in points]
         top, tallest = -sum(heights) / 2, max(tallest, sum(heights))
-        for stop, height in zip(stops, heights, strict=True):
-            middle[stop], top = top + height / 2, top + height
+        for point, height in zip(points, heights, strict=True):
+            middle[point], top = top + height / 2, top + height
 
-    def left_of(stop: _Stop) -> tuple[float, float]:
-        return stop[1] * (WIDTH + _ACROSS) + 1, middle[stop] + tallest / 2
+    def left_of(point: _Point) -> tuple[float, float]:
+        return point[1] * (WIDTH + _COLUMN_GAP) + 1, middle[point] + tallest / 2
 
-    def line(source: _Stop, target: _Stop) -> str:
+    def line(source: _Point, target: _Point) -> str:
         (x, y), (to_x, to_y) = left_of(source), left_of(target)
         bend = (x + WIDTH + to_x) / 2
         return f"M{x},{y}h{WIDTH}C{bend},{y} {bend},{to_y} {to_x},{to_y}"
 
-    places = {stop[0]: (left_of(stop)[0], left_of(stop)[1] - HEIGHT / 2) for stop in column.items()}
-    return Graph(places, [line(*link) for link in links], columns * (WIDTH + _ACROSS) - _ACROSS + 2, tallest)
-
-
-routes = Routes()
+    places = {point[0]: (left_of(point)[0], left_of(point)[1] - HEIGHT / 2) for point in column.items()}
+    return Graph(places, [line(*link) for link in links], columns * (WIDTH + _COLUMN_GAP) - _COLUMN_GAP + 2, tallest)
 
 
 @routes.get("/workflows")
@@ -99,14 +97,14 @@ async def workflow(visit: PageRequest) -> Response:
         history=history,
         shown=shown,
         parts=parts,
-        graph=graph({name: () for name in parts if name not in needs} | needs),  # it may have changed since
+        graph=graph({name: () for name in parts if name not in needs} | needs),  # steps may have changed since
     )
 
 
 @routes.post("/workflows/{name}/start")
 async def start(visit: PageRequest) -> Response:
-    standing = await visit.core[Workflows].start(visit.principal, visit.name, rerun="rerun" in visit.form)
-    return visit.done(f"Execution {standing.execution.number} has begun.", address("workflows", visit.name))
+    status = await visit.core[Workflows].start(visit.principal, visit.name, rerun="rerun" in visit.form)
+    return visit.done(f"Execution {status.execution.number} has begun.", address("workflows", visit.name))
 
 
 @routes.post("/workflows/{name}/stop")

@@ -1,7 +1,4 @@
-"""What the runs of a workflow's execution add up to, and which of them a rerun can keep.
-
-When a schedule fires. Clock changes are met as Debian's cron meets them.
-"""
+"""The rules of workflows: the states of steps and executions, what a rerun keeps, and when a schedule fires."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -17,7 +14,7 @@ SKIPPED = "skipped"
 
 
 def step_state(run: Run) -> str:
-    """A run that nobody cancelled and that never began lost a dependency."""
+    """Return a step's state. It is skipped if its run was cancelled by nobody and never began: a dependency failed."""
     lost = run.state is State.CANCELLED and run.awaiting and not (run.attempts or run.cancelled_by)
     return SKIPPED if lost else run.state
 
@@ -31,8 +28,8 @@ def execution_state(runs: Sequence[Run]) -> State:
     return State.CANCELLED if State.CANCELLED in states else State.COMPLETED
 
 
-def still_good(ordered: Sequence[Step], done: Collection[str]) -> set[str]:
-    """Those of `done` whose inputs will not be made anew."""
+def reusable_steps(ordered: Sequence[Step], done: Collection[str]) -> set[str]:
+    """Return the steps of `done` that depend on no step that will run again."""
     kept: set[str] = set()
     for step in ordered:
         if step.name in done and kept.issuperset(step.dependencies):
@@ -41,7 +38,7 @@ def still_good(ordered: Sequence[Step], done: Collection[str]) -> set[str]:
 
 
 def next_time(schedule: Schedule, after: float) -> float | None:
-    """None if it never comes again."""
+    """Return when a schedule next fires, or None if never. Clock changes are handled as Debian's cron handles them."""
     times = (each.timestamp() for each in CronSim(schedule.cron, _local(schedule, after)))
     # In the second pass of an hour that is repeated, the library offers times of the first.
     return next((time for time in times if time > after), None)

@@ -1,4 +1,4 @@
-"""Keeps the workflows, and does what their owners ask of them."""
+"""Stores workflows, and starts, stops and reports on their executions."""
 
 import asyncio
 import time
@@ -29,10 +29,12 @@ from rota.server.pools.computes import Computes
 from rota.server.pools.registry import Pools
 from rota.server.runs.explanations import Explanations
 
-_RULES = (Type.TEAM, Type.POOL, Type.COMPUTE, Type.LIMITS)
+_ADMISSION_TYPES = (Type.TEAM, Type.POOL, Type.COMPUTE, Type.LIMITS)  # applying these changes what is admitted
 
 
 class WorkflowStatus(NamedTuple):
+    """The state of one execution and of its steps."""
+
     execution: Execution
     state: State
     ended_at: float | None
@@ -40,7 +42,7 @@ class WorkflowStatus(NamedTuple):
 
 
 class Workflows:
-    """Also their kind, for `rota apply`."""
+    """All workflows. This is also their `OwnedKind`, for `rota apply`."""
 
     def __init__(
         self,
@@ -57,7 +59,7 @@ class Workflows:
         self._live, self._executions, self._directory, self._audit = live, executions, directory, audit
         self._pools, self._computes, self._explanations = pools, computes, explanations
         self.cron = Cron(self._applied, executions, directory, pools)
-        self._settled: dict[str, WorkflowStatus] = {}  # each one's latest execution, if it has ended
+        self._ended: dict[str, WorkflowStatus] = {}  # each one's latest execution, if it has ended
         live.observe(self._on_change)
         directory.on_user_renamed.append(self._rename_user)
 
@@ -65,10 +67,10 @@ class Workflows:
         return {name: applied.workflow for name, applied in self._applied.items()}
 
     async def check(self, owner: Person, body: Workflow, coming: Coming) -> Workflow:
-        """One with a schedule need only fit when its time comes."""
+        """Validate a workflow. One with a schedule need only fit when its time comes."""
         await self._pools.wait_until_all_tried()
         kept = self._kept_at_apply(body)
-        rules_stay = not any(kind in _RULES for kind, _ in coming)
+        rules_stay = not any(kind in _ADMISSION_TYPES for kind, _ in coming)
         for index, step in enumerate(body.steps):
             self._check_names(step.request, f"dag.{index}.spec", coming)
             if kept is not None and rules_stay and step.name not in kept:
@@ -77,30 +79,31 @@ class Workflows:
         return body
 
     def put(self, owner: Person, body: Workflow) -> None:
+        """Store a workflow. One with no schedule also starts, if it is new or changed."""
         before, applied = self._applied.get(body.name), AppliedWorkflow(body, owner.name, time.time())
         if before and body.schedule and before.workflow.schedule == body.schedule:
             applied = replace(before, workflow=body)
         elif (kept := self._kept_at_apply(body)) is not None:
             try:
                 self._executions.start(owner, body, "apply", kept)
-            except RotaError as error:  # by a rule that came with it, and so could not be tried beforehand
+            except RotaError as error:  # a rule that was applied with it, which `check` could not try
                 applied = replace(applied, passed_over=f"It was applied, but could not start. {error}")
         self._applied.put(applied)
         self.cron.wake()
 
     def status(self, name: str) -> Status:
-        applied, estimates = self._applied[name], self.cron.estimates(name)
-        if applied.workflow.schedule and not applied.passed_over:  # better told now than after a missed time
-            found = ((step, why) for step in applied.workflow.steps if (why := self._obstacle(applied, step)))
-            estimates += next((f" Step {step.name}: {why}" for step, why in found), "")
+        applied, summary = self._applied[name], self.cron.summary(name)
+        if applied.workflow.schedule and not applied.passed_over:  # warn now, before a time is missed
+            found = ((step, why) for step in applied.workflow.steps if (why := self._why_refused(applied, step)))
+            summary += next((f" Step {step.name}: {why}" for step, why in found), "")
         if not (executions := self._executions.of(name)):
             state, steps = "scheduled" if applied.workflow.schedule else "refused", applied.workflow.steps
             return Status(
-                state, estimates, tuple(Part(step.name, state, None, self._obstacle(applied, step)) for step in steps)
+                state, summary, tuple(Part(step.name, state, None, self._why_refused(applied, step)) for step in steps)
             )
         execution, state, _, parts = self._latest(executions[-1])
         tally = ", ".join(f"{count} {each}" for each, count in Counter(part.state for part in parts).items())
-        return Status(state, f"Execution {execution.number}: {tally}. {estimates}".strip(), parts)
+        return Status(state, f"Execution {execution.number}: {tally}. {summary}".strip(), parts)
 
     def needs(self, body: Workflow) -> Iterator[tuple[Type, str]]:
         for request in (step.request for step in body.steps):
@@ -111,39 +114,39 @@ class Workflows:
         self._stop(principal, name, f"Its workflow was deleted by {principal.person.name}.")
         self._executions.forget_all(name)
         self._applied.discard(name)
-        self._settled.pop(name, None)
+        self._ended.pop(name, None)
 
     async def start(self, principal: Principal, name: str, rerun: bool = False) -> WorkflowStatus:
-        """A rerun keeps the steps of the latest execution that completed, unless they have changed since."""
+        """Start an execution. A rerun keeps the latest execution's completed steps, unless they have changed."""
         await self._pools.wait_until_all_tried()
-        applied = self._own(principal, name, "start")
+        applied = self._permitted(principal, name, "start")
         kept = self._kept_by_rerun(applied.workflow) if rerun else {}
-        self.cron.require_turn(applied.workflow)
+        self.cron.require_may_start(applied.workflow)
         owner = self._directory.person(applied.user)
         execution = self._executions.start(owner, applied.workflow, "rerun" if rerun else "start", kept)
         self._applied.put(replace(applied, passed_over=""))
         await self._saved(principal, "workflow start", applied)
-        return self._standing(execution)
+        return self._status_of(execution)
 
     async def stop(self, principal: Principal, name: str) -> list[WorkflowStatus]:
-        """Its schedule goes on."""
-        applied = self._own(principal, name, "stop")
+        """Cancel a workflow's active executions, and return them. Its schedule goes on."""
+        applied = self._permitted(principal, name, "stop")
         stopped = self._stop(principal, name, f"Its workflow was stopped by {principal.person.name}.")
         await self._saved(principal, "workflow stop", applied)
-        return list(map(self._standing, stopped))
+        return list(map(self._status_of, stopped))
 
     async def history(self, principal: Principal, name: str) -> list[WorkflowStatus]:
-        """Newest first."""
-        self._own(principal, name, "see")
+        """Return a workflow's executions, newest first."""
+        self._permitted(principal, name, "see")
         found = []
         for execution in reversed(self._executions.of(name)):
-            found.append(self._standing(execution))
+            found.append(self._status_of(execution))
             await asyncio.sleep(0)  # each may read hundreds of runs
         return found
 
     async def wait(self, principal: Principal, name: str, number: int | None, seconds: float) -> WorkflowStatus:
-        """An execution once it has ended, or as it is after `seconds`. With no number, the latest."""
-        self._own(principal, name, "see")
+        """Return an execution once it has ended, or as it is after `seconds`. With no number, use the latest."""
+        self._permitted(principal, name, "see")
         if not (found := [each for each in self._executions.of(name) if number in (None, each.number)]):
             which = f"no execution {number} on record" if number is not None else "not run yet"
             raise NotFound(f"Workflow {name} has {which}. `rota workflow start {name}` runs it now.")
@@ -151,13 +154,14 @@ class Workflows:
             async with asyncio.timeout(seconds):
                 while runs := self._executions.live_runs(found[-1]):
                     await self._live.changed(runs[-1].id)
-        return self._standing(found[-1])
+        return self._status_of(found[-1])
 
     def _rename_user(self, old: str, new: str) -> None:
         for applied in [each for each in self._applied.values() if each.user == old]:
             self._applied.put(replace(applied, user=new))
 
-    def _own(self, principal: Principal, name: str, verb: str) -> AppliedWorkflow:
+    def _permitted(self, principal: Principal, name: str, verb: str) -> AppliedWorkflow:
+        """Return a workflow, or refuse unless the caller is its owner or an admin."""
         if not (applied := self._applied.get(name)):
             raise NotFound(f"There is no workflow named {quoted(name)}. `rota get -t workflow` lists them.")
         if applied.user != principal.person.name and not principal.admin:
@@ -177,9 +181,9 @@ class Workflows:
                 self._directory.project(request.project)
 
     def _kept_at_apply(self, workflow: Workflow) -> dict[str, int] | None:
-        """None if applying it starts nothing."""
+        """Return the runs that applying a workflow reuses, by step, or None if applying it starts nothing."""
         name = workflow.name
-        if workflow.schedule or self.existing().get(name) == workflow or self._executions.under_way(name):
+        if workflow.schedule or self.existing().get(name) == workflow or self._executions.active(name):
             return None
         kept = self._executions.reusable(workflow)
         return kept if len(kept) < len(workflow.steps) else None
@@ -192,7 +196,7 @@ class Workflows:
             raise Refused(f"Every step of workflow {name} has completed. `rota workflow start {name}` runs them anew.")
         return kept
 
-    def _obstacle(self, applied: AppliedWorkflow, step: Step) -> str:
+    def _why_refused(self, applied: AppliedWorkflow, step: Step) -> str:
         try:
             self._executions.dry_run(self._directory.person(applied.user), step)
         except RotaError as error:
@@ -200,19 +204,22 @@ class Workflows:
         return ""
 
     def _latest(self, execution: Execution) -> WorkflowStatus:
-        """Ended runs come from the database, which every listing must not ask again for each step."""
-        standing = self._settled.get(execution.workflow)
-        if not standing or standing.execution != execution:
-            standing = self._standing(execution)
-            if standing.state.ended:
-                self._settled[execution.workflow] = standing
-        return standing
+        """Return the status of a workflow's latest execution.
+
+        It is cached once it has ended, so that listings do not read each step's run from the database again.
+        """
+        status = self._ended.get(execution.workflow)
+        if not status or status.execution != execution:
+            status = self._status_of(execution)
+            if status.state.ended:
+                self._ended[execution.workflow] = status
+        return status
 
     def _on_change(self, before: Run | None, _: Run) -> None:
         if before and before.state.ended:  # it may have been requeued
-            self._settled.clear()
+            self._ended.clear()
 
-    def _standing(self, execution: Execution) -> WorkflowStatus:
+    def _status_of(self, execution: Execution) -> WorkflowStatus:
         runs = self._executions.runs(execution)
         steps = tuple(
             Part(step.name, step_state(run), run.id, self._explanations.of(run).reason)
@@ -222,9 +229,9 @@ class Workflows:
         return WorkflowStatus(execution, state, max(run.ended_at or 0 for run in runs) if state.ended else None, steps)
 
     def _stop(self, principal: Principal, name: str, reason: str) -> list[Execution]:
-        for execution in (under_way := self._executions.under_way(name))[::-1]:
+        for execution in (active := self._executions.active(name))[::-1]:
             self._executions.stop(execution, reason, principal.person.name)
-        return under_way
+        return active
 
     async def _saved(self, principal: Principal, action: str, applied: AppliedWorkflow) -> None:
         if applied.user != principal.person.name:

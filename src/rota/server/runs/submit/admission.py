@@ -1,4 +1,4 @@
-"""The terms on which work is taken: who may use what, within which limits, paid by whom."""
+"""Admission: decides who may use which pool, within which limits, and who pays."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -38,7 +38,7 @@ class Admission:
         self._directory, self._limits, self._ledger, self._pools = directory, limits, ledger, pools
 
     def grant(self, person: Person, request: Request, now: float) -> Grant:
-        """Refuses what could never start as things stand."""
+        """Choose a pool and return the request's grant in it. Refuse a request that could never start."""
         pool = request.pool
         if request.spill:
             self.spilled(person, request, now)
@@ -56,21 +56,24 @@ class Admission:
                 raise
             if other := next(self.alternatives(person, request, now), None):
                 return other
-            if other := next(self._everywhere(person, request, now), None):  # dearer, or its folder would be shipped
+            if other := next(self._everywhere(person, request, now), None):  # it costs more, or needs shipping
                 raise type(refusal)(f"{str(refusal).splitlines()[0]}\nIt fits with --pool {other.pool}.") from None
             raise
 
     def spilled(self, person: Person, request: Request, now: float) -> Grant:
-        """In the pool that it may spill to."""
+        """Return the request's grant in the pool that it may spill to."""
         assert request.spill
         return self._grant_in(self._pools[request.spill.pool], person, request, now)
 
     def regrant(self, run: Run, request: Request, now: float) -> Grant:
-        """In the pool that it has, under today's rules."""
+        """Return a new grant for a run in its present pool, under the present rules."""
         return self._grant_in(self._pools[run.grant.pool], self.owner(run), request, now)
 
     def recheck(self, run: Run, now: float) -> Grant:
-        """As a waiting run is about to start: its owner, their teams or their limits may have changed since."""
+        """Validate a waiting run that is about to start, and return its grant with the time that it has left.
+
+        Its owner, their teams or their limits may have changed since it was submitted.
+        """
         person, grant = self.owner(run), run.grant
         self._team(person, replace(run.request, team=grant.team), self._pools[grant.pool])
         for validate in self._hooks.validate_start:
@@ -79,7 +82,10 @@ class Admission:
         return replace(grant, time=within.time and max(within.time - run.spent, 1))
 
     def alternatives(self, person: Person, request: Request, now: float) -> Iterator[Grant]:
-        """In each pool that would take it, sees its folder, rents nothing, and costs no more than the default one."""
+        """Yield a grant in each pool that Rota may choose for the request by itself.
+
+        Such a pool accepts it, can see its folder, rents no machines, and costs no more than the default pool.
+        """
         prices = self._pools[None].pool.prices
         for granted in self._everywhere(person, request, now):
             state = self._pools[granted.pool]
@@ -89,6 +95,7 @@ class Admission:
                 yield granted
 
     def _everywhere(self, person: Person, request: Request, now: float) -> Iterator[Grant]:
+        """Yield a grant in each pool that would accept the request."""
         for state in self._pools:
             with suppress(Refused, NotAllowed, Unavailable):
                 yield self._grant_in(state, person, request, now)
@@ -125,9 +132,9 @@ class Admission:
         return granted
 
     def retimed(self, limits: Sequence[tuple[Run, int | None]], now: float) -> list[Run]:
-        """Each of one payer's runs with its new time limit, and the hold for that. Refuses all if one is too long.
+        """Return runs of one payer, each with its new time limit and the credits held for that.
 
-        As with a price, whoever calls this takes the holds before any `await`.
+        If one limit is too long, all are refused. As with a price, the caller must take the holds before any `await`.
         """
         runs, more, rules = [], 0, self._limits.rules(now)
         for run, seconds in limits:
@@ -150,19 +157,21 @@ class Admission:
         return runs
 
     def owner(self, run: Run) -> Person:
-        """Refuses if they are no longer a user."""
+        """Return a run's owner, or refuse if they are no longer a user."""
         if not (person := self._directory.people[run.owner]).active:
             raise NotFound(f"There is no user {run.user} any more, so the runs that were theirs cannot start.")
         return person
 
     def _team(self, person: Person, request: Request, state: PoolState) -> str | None:
-        """The team that it names or its project has, or else the first of the person's that may use the pool."""
+        """Return the request's team: the one it names, its project's, or the person's first that may use the pool."""
         open_to = state.pool.checked_teams()
         team = None if request.team is None else self._directory.team(request.team).name
         if request.account and not team and self._directory.teams:
-            # A real Slurm has accounts of its own.
-            with suppress(*[NotFound] if state.engine.abilities.takes_sbatch_options else []):
+            try:
                 team = self._directory.team_known_as(request.account, person).name
+            except NotFound:
+                if not state.engine.abilities.takes_sbatch_options:  # a real Slurm has accounts of its own
+                    raise
         if request.project is not None and (owner := self._directory.project(request.project).team):
             if owner == UNKNOWN_TEAM:
                 raise NotAllowed(

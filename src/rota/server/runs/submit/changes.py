@@ -1,4 +1,4 @@
-"""Reads a search for runs, and a change to one, whose values are still as someone typed them."""
+"""The bodies of a search for runs and of a change to a run, whose values are still text, and their parsing."""
 
 import time
 from datetime import timedelta, timezone
@@ -19,6 +19,8 @@ _Moment = Annotated[str | None, Field(max_length=100, examples=["now-2hours", "t
 
 
 class _Timed(BaseModel):
+    """A body with times in it, which are read in the caller's time zone."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     utc_offset: int | None = Field(None, gt=-86400, lt=86400, description="In seconds, of the clock that is meant.")
@@ -29,7 +31,7 @@ class _Timed(BaseModel):
 
 
 class TypedSearch(_Timed):
-    """A run must meet every part that is given, by any one of its values."""
+    """A search for runs. A run must match every field that is given, by any one of the field's values."""
 
     runs: Names = Field([], description="Ids. An array brings its tasks, and a task its array.")
     users: Names = Field([])
@@ -46,7 +48,7 @@ class TypedSearch(_Timed):
 
 
 class TypedChange(_Timed):
-    """What is left out stays as it is."""
+    """A change to a run. A field that is left out stays as it is."""
 
     name: str | None = None
     comment: str | None = None

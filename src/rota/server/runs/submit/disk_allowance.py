@@ -13,7 +13,7 @@ _RECORD = 2048  # about the bytes of a run's row, less its command
 
 
 class SubmitAllowance:
-    """Once free space is under the margin, each person's submits may store a third as much as is left."""
+    """Limits each person's submits to a third of the free space, once that is under the disk's margin."""
 
     def __init__(self, home: Path) -> None:
         self._home = home

@@ -74,6 +74,7 @@ class Environments:
             await self._store.journal.erase(encrypt)
 
     async def run(self) -> None:
+        """Delete expired environments, at intervals and whenever a user is removed."""
         while True:
             self._wake.clear()
             await self._sweep(time.time())
@@ -82,7 +83,10 @@ class Environments:
                     await self._wake.wait()
 
     async def _sweep(self, now: float) -> None:
-        """A run may have ended up to one interval after its environment was last marked as in use."""
+        """Mark the environments in use, and delete those that have expired or whose owner is removed.
+
+        Expiry allows one more interval, since a run may have ended that long after its environment was last marked.
+        """
         self._latest.clear()
         in_use = {(run.owner, run.environment) for run in self._live}
         people = self._directory.people.values()

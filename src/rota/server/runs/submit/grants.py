@@ -1,6 +1,7 @@
-"""Fills in what a request left open, and refuses one that could never run.
+"""Works out a request's CPUs, memory and GPUs on a pool's nodes, and refuses a request that could never fit.
 
-Works out what a request for tasks, or for so much a GPU, comes to on each node.
+`settle` turns Slurm's indirect options, such as --ntasks, into amounts for each node. `grant` then fills in
+what is still open.
 """
 
 from collections import Counter
@@ -15,12 +16,15 @@ from rota.model.requests import Grant, Request, Sizing
 from rota.model.units import CORE, GIB, MIB, whole_cores
 from rota.model.words import counted, format_cpus, format_duration, format_size, listed
 
-_FOR_GPU_RUNS = Fraction(9, 10)  # the rest of a node stays free for work without a GPU
-_PLAIN_MEMORY = 4 * GIB
+_GPU_RUNS_SHARE = Fraction(9, 10)  # the rest of a node stays free for work without a GPU
+DEFAULT_MEMORY = 4 * GIB  # of a run without a GPU
 
 
 def allowed_nodes(request: Request, pool: str, nodes: Sequence[Node]) -> Sequence[Node]:
-    """A name to avoid need not be known, since a script may have been written for another site."""
+    """Return the nodes that --nodelist and --exclude allow.
+
+    A name to exclude need not exist, since a script may have been written for another cluster.
+    """
     if not (request.only_nodes or request.avoid_nodes):
         return nodes
     names = [node.name for node in nodes]
@@ -32,21 +36,23 @@ def allowed_nodes(request: Request, pool: str, nodes: Sequence[Node]) -> Sequenc
 
 
 def grant(request: Request, pool: str, nodes: Sequence[Node]) -> Grant:
-    everywhere, nodes = len(nodes), allowed_nodes(request, pool, nodes)
+    """Return the request's grant on these nodes, with defaults for the CPUs and memory that it left open."""
+    pool_size, nodes = len(nodes), allowed_nodes(request, pool, nodes)
     gpus = _choose_gpus(request.gpus, nodes)
     least = Shape(request.millicpus or 1, request.memory or 1, gpus, request.nodes)
     suitable = [node for node in nodes if node.could_hold(least)]
     if len(suitable) < request.nodes:
         raise _refusal(request, pool, nodes)
-    millicpus, memory = map(min, zip(*(_defaults(node, gpus) for node in suitable), strict=True))
+    defaults = [_defaults(node, gpus) for node in suitable]
+    millicpus, memory = min(cpus for cpus, _ in defaults), min(size for _, size in defaults)
     shape = replace(least, millicpus=request.millicpus or millicpus, memory=request.memory or memory)
-    gpueq = max(sum(_weights(node, gpus)[::-1][: gpus.count], Fraction(0)) for node in suitable)
-    names = tuple(node.name for node in nodes) if request.only_nodes or len(nodes) < everywhere else ()
+    gpueq = max(sum(_gpueqs(node, gpus)[::-1][: gpus.count], Fraction(0)) for node in suitable)
+    names = tuple(node.name for node in nodes) if request.only_nodes or len(nodes) < pool_size else ()
     return Grant(pool, shape, request.time, gpueq * request.nodes, nodes=names)
 
 
 def cautions(granted: Grant) -> list[str]:
-    """What its owner should know about a grant."""
+    """Return warnings about a grant for its owner."""
     shape = granted.shape
     if shape.gpus.count > 1 and granted.gpueq < shape.gpus.count * shape.nodes:
         return ["With most drivers one process sees only one MIG instance. Start a process for each."]
@@ -66,7 +72,7 @@ def time_warnings(asked: Request, granted: Grant) -> list[str]:
 
 
 def _choose_gpus(gpus: GpuRequest, nodes: Sequence[Node]) -> GpuRequest:
-    """`--gpus 1` means a whole card, but where every card is split, any instance will do."""
+    """Return the GPUs to look for. `--gpus 1` means a whole card, or any MIG instance if every card is split."""
     if gpus == GpuRequest(1):
         split = {bool(slot.kind.profile) for node in nodes for slot in node.slots}
         if split == {True}:
@@ -74,22 +80,26 @@ def _choose_gpus(gpus: GpuRequest, nodes: Sequence[Node]) -> GpuRequest:
     return gpus
 
 
-def _weights(node: Node, gpus: GpuRequest) -> list[Fraction]:
+def _gpueqs(node: Node, gpus: GpuRequest) -> list[Fraction]:
+    """Return the GPU-equivalents of the node's slots that suit the request, smallest first."""
     return sorted(slot.kind.gpueq for slot in node.slots_for(gpus)) if gpus.count else []
 
 
 def _defaults(node: Node, gpus: GpuRequest) -> tuple[int, int]:
+    """Return the default millicpus and memory on a node, which for a run with GPUs is their share of the node."""
     if not gpus.count:
-        return min(CORE, node.millicpus), min(_PLAIN_MEMORY, node.memory)
+        return min(CORE, node.millicpus), min(DEFAULT_MEMORY, node.memory)
     # A node's other extended resources may be no accelerators at all.
-    rivals = [slot for slot in node.slots if "/" not in slot.kind.model or gpus.accepts(slot.kind)]
-    part = _FOR_GPU_RUNS * sum(_weights(node, gpus)[: gpus.count]) / sum(slot.kind.gpueq for slot in rivals)
+    accelerators = [slot for slot in node.slots if "/" not in slot.kind.model or gpus.accepts(slot.kind)]
+    part = _GPU_RUNS_SHARE * sum(_gpueqs(node, gpus)[: gpus.count]) / sum(slot.kind.gpueq for slot in accelerators)
     millicpus = int(node.millicpus * part)
     # Whole cores where there are enough. Otherwise runs share cores, so that no GPU idles for want of one.
-    return millicpus // CORE * CORE or max(millicpus, 1), max(int(node.memory * part) // MIB, 1) * MIB
+    millicpus = millicpus // CORE * CORE or max(millicpus, 1)
+    return millicpus, max(int(node.memory * part) // MIB, 1) * MIB
 
 
 def _refusal(request: Request, pool: str, nodes: Sequence[Node]) -> Refused | Unavailable:
+    """Return the error for a request that these nodes cannot hold."""
     if request.gpus.count and (broken := next((node for node in nodes if node.gpu_error), None)):
         return Unavailable(f"The GPU driver on {broken.name} is failing: {broken.gpu_error}. Run `rota doctor`.")
     asked = [
@@ -102,32 +112,38 @@ def _refusal(request: Request, pool: str, nodes: Sequence[Node]) -> Refused | Un
         need = f"{request.nodes} nodes" + (f" with {need} each" if need else "")
     kinds = Counter(node.describe() for node in nodes)
     has = listed((f"{counted(count, 'node')} with {kind}" for kind, count in kinds.items()), 3) or "no nodes"
-    way_out = "Ask for no more than that."
+    hint = "Ask for no more than that."
     if request.gpus.count and not any(node.slots for node in nodes):
-        way_out = (
+        hint = (
             "Leave out --gpus, or set simulated_gpus in the config.toml that `rota doctor` names, "
             "and run `rota server restart`."
         )
     elif request.gpus.model and not any(node.slots_for(request.gpus) for node in nodes):
-        way_out = f"None of its GPUs is of the model {quoted(request.gpus.model)}. Name one that it has."
-    return Refused(f"This can never fit: it needs {need or 'a node'}, and pool {pool} has {has}.\n{way_out}")
+        hint = f"None of its GPUs is of the model {quoted(request.gpus.model)}. Name one that it has."
+    return Refused(f"This can never fit: it needs {need or 'a node'}, and pool {pool} has {has}.\n{hint}")
 
 
 def settle(request: Request, pool: str, nodes: Sequence[Node]) -> Request:
-    """The same request in plain amounts, on the fewest nodes that hold it. An amount that it states already stays."""
+    """Return the request with plain amounts for each node, on the fewest nodes that hold it.
+
+    An amount that it states already stays.
+    """
     if not (sizing := request.sizing):
         return request
     most = max(min(sizing.most_nodes, len(nodes)), request.nodes)
     for count in range(request.nodes, most):
         try:
-            return _on(replace(request, nodes=count), sizing, pool, nodes)
+            return _sized_for_node_count(replace(request, nodes=count), sizing, pool, nodes)
         except Refused:
             continue
-    return _on(replace(request, nodes=most), sizing, pool, nodes)
+    return _sized_for_node_count(replace(request, nodes=most), sizing, pool, nodes)
 
 
 def memory_warnings(asked: Request, shape: Shape) -> list[str]:
-    """At most sites the default memory grows with the CPUs, so scripts leave it out. Rota's does not."""
+    """Warn a Slurm job that has many CPUs and only the default memory.
+
+    On most clusters the default memory grows with the CPUs, so scripts leave it out. Rota's does not.
+    """
     sizing = asked.sizing or Sizing()
     chosen = asked.memory or sizing.memory_per_cpu or sizing.memory_per_gpu or sizing.all_memory or sizing.whole_nodes
     if chosen or shape.gpus.count or shape.memory >= whole_cores(shape.millicpus) * GIB:
@@ -136,7 +152,8 @@ def memory_warnings(asked: Request, shape: Shape) -> list[str]:
     return [f"{has}. Ask for more with --mem or --mem-per-cpu."]
 
 
-def _on(request: Request, sizing: Sizing, pool: str, nodes: Sequence[Node]) -> Request:
+def _sized_for_node_count(request: Request, sizing: Sizing, pool: str, nodes: Sequence[Node]) -> Request:
+    """Return the request with plain amounts, for exactly `request.nodes` nodes."""
     tasks, gpus = _for_each_node(request, sizing)
     cpus = (1 if sizing.overcommit else tasks) * (request.tasks.cpus or 1)
     if sizing.cpus_per_gpu:
@@ -157,7 +174,8 @@ def _on(request: Request, sizing: Sizing, pool: str, nodes: Sequence[Node]) -> R
     smallest = min(suitable, key=lambda node: (len(node.slots), node.millicpus, node.memory))
     if not sizing.whole_nodes:
         return replace(sized, memory=sized.memory or smallest.memory)
-    # Every run needs some CPU, so one that has them all is alone. It keeps others off the GPUs, so it has those too.
+    # Every run needs some CPU, so a run that has all CPUs is alone on its node.
+    # Since that keeps others off the GPUs, it is granted those too.
     millicpus, gpus = request.millicpus or smallest.millicpus, GpuRequest(len(smallest.slots_for(gpus)), gpus.model)
     memory = request.memory or min(_memory(sizing, millicpus, gpus) or smallest.memory, smallest.memory)
     alike = tuple(node.name for node in suitable if node.millicpus == smallest.millicpus)
@@ -169,7 +187,7 @@ def _memory(sizing: Sizing, millicpus: int, gpus: GpuRequest) -> int:
 
 
 def _for_each_node(request: Request, sizing: Sizing) -> tuple[int, GpuRequest]:
-    """Tasks and GPUs. Nodes are given equal shares, so an uneven division rounds up."""
+    """Return the tasks and GPUs for each node. Nodes get equal shares, so an uneven division rounds up."""
 
     def share(total: int, parts: int = request.nodes) -> int:
         return -(-total // parts)

@@ -1,7 +1,4 @@
-"""Chooses the machines for a run in a pool that rents them.
-
-Keeps a run to the nodes that its compute chooses, and off those whose taints it does not tolerate.
-"""
+"""Chooses where in a pool a run may go: among its standing nodes, or among the machines that it can rent."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,17 +11,17 @@ from rota.model.gpus import Slot, SlotKind
 from rota.model.nodes import Market, Node, Offer, Shape
 from rota.model.requests import Grant, Request
 from rota.model.storage.mounts import MountKind, of_kind
-from rota.model.units import GIB
 from rota.model.words import counted, listed
-from rota.server.runs.submit.grants import grant, settle
+from rota.server.runs.submit.grants import DEFAULT_MEMORY, grant, settle
 
 
 def barred_nodes(choice: NodeChoice, nodes: Sequence[Node]) -> frozenset[str]:
+    """Return the names of the nodes that a compute's selector or the nodes' taints rule out."""
     return frozenset(node.name for node in nodes if choice.objection(node.labels, node.taints))
 
 
 def grant_on(compute: Compute | None, request: Request, pool: str, nodes: Sequence[Node]) -> tuple[Request, Grant]:
-    """With the request in plain amounts."""
+    """Return the request in plain amounts, and its grant on the nodes that its compute chooses and tolerates."""
     choice = compute.nodes if compute else NodeChoice()
     if compute and compute.resource and request.gpus.count:
         request = replace(request, gpus=replace(request.gpus, model=compute.resource))
@@ -46,14 +43,11 @@ def grant_on(compute: Compute | None, request: Request, pool: str, nodes: Sequen
         ) from None
 
 
-_PLAIN_MEMORY = 4 * GIB
-
-
 def grant_rented(request: Request, pool: str, market: Market) -> tuple[Request, Grant]:
-    """All of the cheapest machine that holds it, with the request in plain amounts."""
+    """Return the request in plain amounts, and a grant of the whole of the cheapest machine that holds it."""
     _require_possible(request, pool, market)
-    for offer, plain in _readings(request, pool, market):
-        if offer.holds(Shape(plain.millicpus or 1, plain.memory or _PLAIN_MEMORY, plain.gpus, spot=offer.spot)):
+    for offer, plain in _sized_for_each_offer(request, pool, market):
+        if offer.holds(Shape(plain.millicpus or 1, plain.memory or DEFAULT_MEMORY, plain.gpus, spot=offer.spot)):
             shape = Shape(offer.millicpus, offer.memory, offer.gpus, plain.nodes, offer.spot)
             return plain, Grant(pool, shape, request.time, Fraction(offer.gpus.count * plain.nodes))
     raise _refusal(request, pool, market)
@@ -73,12 +67,13 @@ def _require_possible(request: Request, pool: str, market: Market) -> None:
         raise Refused(f"The machines of pool {pool} cannot mount buckets. Leave out --bucket, or use another pool.")
 
 
-def _readings(request: Request, pool: str, market: Market) -> Iterator[tuple[Offer, Request]]:
-    """What Slurm's indirect ways of asking come to depends on the machine."""
+def _sized_for_each_offer(request: Request, pool: str, market: Market) -> Iterator[tuple[Offer, Request]]:
+    """Yield each offer with the request in plain amounts, since Slurm's indirect options depend on the machine."""
     most = min(request.sizing.most_nodes, market.machines) if request.sizing and market.gangs else 1
     for offer in (each for each in market.offers if each.spot == request.preemptible):
         with suppress(Refused):
-            yield offer, settle(request, pool, _nodes(offer, max(most, request.nodes))) if request.sizing else request
+            nodes = _nodes(offer, max(most, request.nodes)) if request.sizing else []
+            yield offer, settle(request, pool, nodes)
 
 
 def _nodes(offer: Offer, count: int) -> list[Node]:

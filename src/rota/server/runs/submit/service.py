@@ -1,7 +1,4 @@
-"""Takes requests into the queue.
-
-Keeps one person's runs from filling the server's memory.
-"""
+"""Validates requests and puts them in the queue."""
 
 import shutil
 import time
@@ -31,8 +28,12 @@ from rota.server.runs.submit.admission import Admission
 from rota.server.runs.submit.disk_allowance import SubmitAllowance
 from rota.server.runs.submit.environments import Environments
 
+_POOL_WAIT = 30  # seconds that a submit waits for its pool's first answer
+
 
 class Backlogs:
+    """Limits how many unfinished runs each person has, so that one person cannot fill the server's memory."""
+
     def __init__(self, live: LiveRuns) -> None:
         self.most = MAX_QUEUED
         self._counts = Counter[int]()
@@ -46,13 +47,15 @@ class Backlogs:
             )
 
     def _on_change(self, before: Run | None, run: Run) -> None:
-        self._counts[run.owner] += (not run.state.ended) - bool(before and not before.state.ended)
-
-
-_FIRST_ANSWER = 30
+        if before and not before.state.ended:
+            self._counts[run.owner] -= 1
+        if not run.state.ended:
+            self._counts[run.owner] += 1
 
 
 class Submit(NamedTuple):
+    """A request to queue, with its payload and its idempotency key."""
+
     request: Request
     payload: Payload
     key: str | None = None
@@ -80,31 +83,34 @@ class Submissions:
         self._unsaved_keys: dict[tuple[int, str | None], int] = {}
 
     async def submit(self, principal: Principal, batch: Sequence[Submit]) -> list[Run]:
-        """All of them or none. When this returns, they are on disk."""
+        """Queue all the requests of a batch, or none, and return their runs once they are on disk.
+
+        A request whose key an earlier run has gets that run, and queues nothing.
+        """
         owner = principal.person.id
         # A personal server that this very command started has yet to hear from its clusters.
-        await self._pools.wait_until_tried({each.request.pool for each in batch}, _FIRST_ANSWER)
+        await self._pools.wait_until_tried({each.request.pool for each in batch}, _POOL_WAIT)
         for prepare in self._hooks.before_submit:
             await prepare(principal.person)
         try:
-            earlier = [self._earlier(owner, each.key) for each in batch]
+            earlier = [self._run_with_key(owner, each.key) for each in batch]
         except Unavailable as error:
             raise Unavailable(f"{error} Nothing was submitted.") from None
         if not all(earlier):
             self.require_room()
             self.backlogs.require_room(owner, earlier.count(None))
         _require_distinct_keys(batch)
-        judged = {at: self._judge(principal, batch, at) for at, run in enumerate(earlier) if not run}
-        granted = {at: (batch[at].request, grant) for at, (grant, _) in judged.items()}
+        validated = {at: self._validate(principal, batch, at) for at, run in enumerate(earlier) if not run}
+        granted = {at: (batch[at].request, grant) for at, (grant, _) in validated.items()}
         for validate in self._hooks.validate_batch:
             validate(principal.person, granted)
-        if judged:
-            self._allowance.spend(owner, [(batch[at].request, batch[at].payload) for at in judged])
+        if validated:
+            self._allowance.spend(owner, [(batch[at].request, batch[at].payload) for at in validated])
 
         added: dict[int, Run] = {}
         try:
-            for at, verdict in judged.items():
-                added[at] = self._add(principal, batch[at], *verdict)
+            for at, (grant, awaiting) in validated.items():
+                added[at] = self._add(principal, batch[at], grant, awaiting)
                 self._dependents.begin(added[at])  # it may need the database
             await self._store.journal.commit()
         except Unavailable as error:
@@ -117,18 +123,18 @@ class Submissions:
         return [self._latest(run or added[at]) for at, run in enumerate(earlier)]
 
     def dry_run(self, principal: Principal, submit: Submit) -> Run:
-        """The run that a request would make, or its refusal. Nothing is queued."""
-        granted, awaiting = self._judge(principal, [submit], 0)
+        """Return the run that a request would make, or raise its refusal. Nothing is queued."""
+        granted, awaiting = self._validate(principal, [submit], 0)
         person, request = principal.person, submit.request
         return Run(self._live.next_id, person.id, person.name, request, granted, time.time(), "", awaiting=awaiting)
 
     def add(self, principal: Principal, submit: Submit, granted: Grant) -> Run:
-        """For a caller that has just rehearsed it, and that commits it together with records of its own."""
+        """Queue a request that has just passed `dry_run`. The caller commits it together with its own records."""
         run = self._add(principal, submit, granted, self._dependents.resolve(submit.request, principal.person.id))
         del self._unsaved_keys[run.owner, run.key]
         return self._dependents.begin(run)
 
-    def _earlier(self, owner: int, key: str | None) -> Run | None:
+    def _run_with_key(self, owner: int, key: str | None) -> Run | None:
         if not key:
             return None
         if run_id := self._unsaved_keys.get((owner, key)):
@@ -136,29 +142,31 @@ class Submissions:
         return self._store.run_with_key(owner, key)
 
     def _latest(self, run: Run) -> Run:
-        """It was accepted, so the answer must not fail."""
+        """Return the run's current state, or `run` if the database is down: an accepted submit must not fail."""
         try:
             return self._live[run.id]
         except Unavailable:
             return run
 
     def require_room(self) -> None:
+        """Refuse if the server's disk is full."""
         if (free := shutil.disk_usage(self._home).free) < RESERVE:
             raise Unavailable(
                 f"The disk that holds {self._home} is full ({format_size(free)} left), so nothing was submitted.\n"
                 "Free some space and submit again. Runs that the server already has are safe."
             )
 
-    def _judge(self, principal: Principal, batch: Sequence[Submit], at: int) -> tuple[Grant, Dependencies]:
-        request, _, _, unheeded = batch[at]
+    def _validate(self, principal: Principal, batch: Sequence[Submit], at: int) -> tuple[Grant, Dependencies]:
+        """Return the grant and the open dependencies of one request of a batch, or refuse it."""
+        request, _, _, ignored = batch[at]
         try:
             if request.kind is Kind.RESERVATION and request.name != UNNAMED:
                 self._require_free_name(principal, request.name, batch[:at])
             granted = self._admission.grant(principal.person, request, time.time())
-            if unheeded.refusal and not self._pools[granted.pool].engine.abilities.takes_sbatch_options:
-                raise unheeded.refusal
-            for require in self._hooks.validate_submit:
-                require(principal.person, request, granted)
+            if ignored.refusal and not self._pools[granted.pool].engine.abilities.takes_sbatch_options:
+                raise ignored.refusal
+            for validate in self._hooks.validate_submit:
+                validate(principal.person, request, granted)
             return granted, self._dependents.resolve(request, principal.person.id)
         except RotaError as error:
             if len(batch) == 1:
@@ -177,7 +185,7 @@ class Submissions:
 
     def _add(self, principal: Principal, submit: Submit, granted: Grant, awaiting: Dependencies) -> Run:
         request, payload, key, _ = submit
-        if request.after.singleton:  # its twins may be earlier in the same batch
+        if request.after.singleton:  # runs of the same name may be earlier in the same batch
             awaiting = self._dependents.resolve(request, principal.person.id)
         variables = payload.named if granted.image else payload.environment
         run = Run(
@@ -201,7 +209,7 @@ class Submissions:
         return self._live.add(run)
 
     def _withdraw(self, run: Run) -> None:
-        """Its submitter was told that it failed, so it must not start once the disk has room."""
+        """Cancel a run that could not be saved. Its submitter was told so, and it must not start later."""
         cancel(self._live, self._arrays, self._live[run.id], "It could not be saved, so it was never accepted.")
         self._live.update(replace(self._live[run.id], key=None))
 

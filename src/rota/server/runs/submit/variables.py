@@ -1,4 +1,4 @@
-"""What a job inherits of its submitter's environment."""
+"""Builds a job's environment from its submitter's."""
 
 import os
 import re
@@ -12,7 +12,7 @@ MAX_STRING = (128 << 10) - 1  # Linux takes no longer argument or variable
 MAX_TOTAL = 1 << 20
 _POINTER = 8  # the kernel counts one for each item
 
-# What describes the submitter's place rather than the new job's, and credentials.
+# Credentials, and variables that describe the submitter's own session or job rather than the new job.
 _NOT_INHERITED = re.compile(
     r"|[^=]*=(?s:.*)"  # a name that is empty or holds `=`, which no variable can have
     r"|ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
@@ -21,15 +21,16 @@ _NOT_INHERITED = re.compile(
     r"|TMUX(?:_PANE|_TMPDIR)?|STY|WINDOW|SCREENDIR|ZELLIJ.*|XDG_RUNTIME_DIR|DBUS_SESSION_BUS_ADDRESS"
     r"|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
-# Inside a job these are that job's rendezvous. In a plain shell, someone has set them on purpose.
-_OF_A_JOB = re.compile(
+# Inside a job, these tell that job's processes how to find each other.
+# In a plain shell, someone has set them on purpose.
+_RENDEZVOUS = re.compile(
     r"PET_.*|TORCHELASTIC_.*|MASTER_(?:ADDR|PORT)|(?:LOCAL_|GROUP_|ROLE_|NODE_)?(?:RANK|WORLD_SIZE)"
     r"|PMI_.*|PMIX_(?!MCA_).*|OMPI_COMM_WORLD_.*"
 )
 # Of the SLURM_* variables, only those that people set for Slurm's commands to read are inherited.
 _SLURM_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_TIME_FORMAT", *SRUN_VARIABLES, *STEP_VARIABLES)
 
-# What a job gets from Rota, whatever its submitter has set.
+# Variables that Rota sets for a job, whatever its submitter has set.
 _SET_BY_ROTA = re.compile(
     r"PWD|CUDA_DEVICE_ORDER|ROTA_(?:HOME|SPOOL|TOKEN_FILE|RUN_ID|RESTARTS|CPUS|MEMORY|SLOTS|WORKSPACE|OUTPUTS|SCRATCH)"
 )
@@ -45,16 +46,17 @@ _SHELL_HOOKS = {
 
 
 def job_environment(inherited: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that a job keeps of those `inherited`, with those `given` by name on top."""
     for name in given:
         if not name or "=" in name:
             raise BadInput(f"--env: {quoted(name)} is not a variable's name. Write it like --env KEY=VALUE.")
-    secrets = inherited.get(NAMES_VARIABLE, "").split(",")  # an environment is stored unencrypted
+    secrets = inherited.get(NAMES_VARIABLE, "").split(",")  # secrets must not be stored with the environment
     kept = {name: value for name, value in inherited.items() if not (name in secrets or _NOT_INHERITED.fullmatch(name))}
     kept = {name: value for name, value in kept.items() if name in _SLURM_SETTINGS or not name.startswith("SLURM")}
     if "ROTA_TMPDIR" in inherited and kept.get("TMPDIR") == inherited["ROTA_TMPDIR"]:  # it ends with the submitting run
         del kept["TMPDIR"]
     if "ROTA_RUN_ID" in inherited or "SLURM_JOB_ID" in inherited:
-        kept = {name: value for name, value in kept.items() if not _OF_A_JOB.fullmatch(name)}
+        kept = {name: value for name, value in kept.items() if not _RENDEZVOUS.fullmatch(name)}
     environment = {**_shell_hooks(kept), **kept, "PYTHONUNBUFFERED": "1", **given}
     check_strings("The environment", [f"{name}={value}" for name, value in environment.items()])
     return environment
@@ -72,6 +74,7 @@ def why_overruled(name: str, secrets: Collection[str], slurm_job: bool) -> str |
 
 
 def _shell_hooks(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return exported shell functions that make `conda activate` and its like work in a script."""
     hooks = {}
     for name, (variable, load) in _SHELL_HOOKS.items():
         on_path = name == "conda" and "conda" in environment.get("PATH", "")
@@ -81,7 +84,7 @@ def _shell_hooks(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def check_strings(what: str, strings: list[str]) -> None:
-    """Refuse at submit what the kernel would refuse at the start."""
+    """Refuse, at submit, arguments or variables that the kernel would refuse at the start."""
     try:
         encoded = "\0".join(strings).encode(errors="surrogateescape")
     except UnicodeEncodeError:

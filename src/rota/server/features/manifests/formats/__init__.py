@@ -1,1 +1,1 @@
-"""Manifests: YAML files that say what should exist."""
+"""Reading and writing the YAML of manifests and task files, with a file and line in every error."""

@@ -17,8 +17,8 @@ from rota.model.text import decode
 
 MAX_VALUES = 20_000  # in a file, with aliases spelt out
 MAX_DEPTH = 20
-_MOST_WARNINGS = 20  # for one document
-_CHARACTERS_A_VALUE = 256  # so that aliases cannot multiply a long text
+_MAX_WARNINGS = 20  # for one document
+_CHARACTERS_PER_VALUE = 256  # so that aliases cannot multiply a long text
 
 Path = tuple[str | int, ...]
 
@@ -27,7 +27,7 @@ _STANDARD = "tag:yaml.org,2002:"
 _TAGS = ("str", "int", "float", "bool", "null", "map", "seq")
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLACEHOLDER = re.compile(r"\$\{\{[^{}\n]{0,200}\}\}")
-_CURLED = re.compile("[\u201c\u2018](.*)[\u201d\u2019]")
+_CURLY_QUOTED = re.compile("[\u201c\u2018](.*)[\u201d\u2019]")
 
 
 class Quoted(str):
@@ -38,13 +38,15 @@ class Quoted(str):
 
 @dataclass
 class Document:
+    """One YAML document: its value, the line of each path in it, and the warnings about it so far."""
+
     file: str
     value: Any = None
     lines: dict[Path, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     def place(self, *path: str | int) -> str:
-        """Of the value at `path`, or of the nearest that holds it."""
+        """Return the file and line of the value at `path`, or of the nearest value that contains it."""
         line = next(self.lines[path[:end]] for end in range(len(path), -1, -1) if path[:end] in self.lines)
         return f"{self.file}, line {line}"
 
@@ -52,19 +54,19 @@ class Document:
         return BadInput(f"{self.place(*path)}: {text}")
 
     def warn(self, path: Path, text: str) -> None:
-        if len(self.warnings) < _MOST_WARNINGS:
+        if len(self.warnings) < _MAX_WARNINGS:
             self.warnings.append(f"{self.place(*path)}: {text}")
 
 
 def read_documents(file: str, data: bytes) -> list[Document]:
-    """Empty ones are left out."""
+    """Return the YAML documents of a file, without the empty ones."""
     if len(data) > MAX_MANIFEST:
         raise TooLarge(f"{file} is larger than the limit of {MAX_MANIFEST >> 20}M.")
     text = decode(data)
     if bad := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, bad.start()) + 1
         raise BadInput(f"{file}, line {line}: this is not text. Save the file as UTF-8.")
-    # A page that is copied from a browser has no-break spaces, and files that are joined keep their marks.
+    # A page that is copied from a browser has no-break spaces, and files that are joined keep their BOMs.
     text = re.sub(r"(?m)^[\ufeff\xa0 ]+|:\xa0", lambda match: match[0].replace("\ufeff", "").replace("\xa0", " "), text)
     try:
         return [document for document in _Reader(file, text).documents() if document.value is not None]
@@ -78,7 +80,7 @@ def write_documents(values: list[Any]) -> str:
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        """Every scalar is read back as text, so a number needs no quotes."""
+        """Write text, with no quotes round a number, since every scalar is read back as text."""
         if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
             return self.represent_scalar(self.resolve(yaml.ScalarNode, text, (True, False)), text)
         return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
@@ -88,12 +90,15 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 class _Reader:
-    """Goes by events, since PyYAML's own tree would let duplicate keys, alias bombs and deep nesting through."""
+    """Builds documents from PyYAML's events.
+
+    PyYAML's own tree would let duplicate keys, alias bombs and deep nesting through.
+    """
 
     def __init__(self, file: str, text: str) -> None:
         self._file, self._events = file, yaml.parse(text, _LOADER)
         self._count = 0
-        self._depths: list[int] = []  # that each value reaches, in the order read
+        self._depths: list[int] = []  # the depth that each value reaches, in the order read
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # with how many values and levels each holds
 
     def documents(self) -> Iterator[Document]:
@@ -110,9 +115,9 @@ class _Reader:
             if event.anchor not in self._anchors:
                 raise self._document.error(path, f"nothing above is marked &{event.anchor:.60}. Put quotes round a *.")
             value, size, levels = self._anchors[event.anchor]
-            self._spend(size, levels, path)
+            self._count_values(size, levels, path)
             return value
-        self._spend(1, 0, path)
+        self._count_values(1, 0, path)
         if event.tag and event.tag.removeprefix(_STANDARD) not in _TAGS:
             tag = quoted(event.tag.replace(_STANDARD, "!!"))
             raise self._document.error(
@@ -150,13 +155,13 @@ class _Reader:
         for base in bases if isinstance(bases, list) else [bases]:
             if not isinstance(base, dict):
                 raise self._document.error((*path, "<<"), "<< takes keys and values, as in `<<: *defaults`.")
-            self._spend(len(found), 0, path)
+            self._count_values(len(found), 0, path)
             found = {**base, **found}
         return found
 
     def _scalar(self, event: Any, path: Path) -> str | None:
         text: str = event.value
-        self._spend(len(text) // _CHARACTERS_A_VALUE, 0, path)
+        self._count_values(len(text) // _CHARACTERS_PER_VALUE, 0, path)
         if unfilled := _PLACEHOLDER.search(text):
             line = event.start_mark.line + 1
             raise BadInput(
@@ -164,14 +169,16 @@ class _Reader:
             )
         if event.style or event.tag == f"{_STANDARD}str":
             return Quoted(text)
-        curled = _CURLED.fullmatch(text)
-        return None if text in _NULLS else Quoted(curled[1]) if curled else text
+        if curly := _CURLY_QUOTED.fullmatch(text):
+            return Quoted(curly[1])
+        return None if text in _NULLS else text
 
     def _until(self, end: type) -> Iterator[Any]:
         while not isinstance(event := next(self._events), end):
             yield event
 
-    def _spend(self, values: int, levels: int, path: Path) -> None:
+    def _count_values(self, values: int, levels: int, path: Path) -> None:
+        """Count values and nesting levels against the file's limits."""
         self._depths.append(len(path) + levels)
         if self._depths[-1] > MAX_DEPTH:
             raise self._document.error(path, f"this is nested deeper than the limit of {MAX_DEPTH}.")
@@ -183,6 +190,7 @@ class _Reader:
 
 
 def _malformed(file: str, text: str, error: yaml.MarkedYAMLError) -> BadInput:
+    """Return the error for invalid YAML, with a hint for the common mistakes."""
     lines = text.split("\n")
     at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     if "\t" in lines[at][: len(lines[at]) - len(lines[at].lstrip())]:

@@ -1,4 +1,4 @@
-"""What the schemas of all types have in common, and how their errors are worded."""
+"""The base of every manifest's schema, and the wording of validation errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ Variables = dict[Annotated[str, Field(pattern=r"^[^=\s]{1,200}$")], Exact | None
 # One item may stand for a list of one.
 Some = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
-_SHAPES = {
+_EXPECTED = {
     "string_type": "must be a single value",
     "list_type": "must be a list, with a - before each item",
     "too_short": "cannot be empty",
@@ -45,6 +45,8 @@ def _allow_ignored(json_schema: dict[str, Any], schema: Any) -> None:
 
 
 class Schema(BaseModel):
+    """A mapping in a manifest. Its keys are in camel case, and a key with no value counts as left out."""
+
     model_config = ConfigDict(
         extra="forbid",
         alias_generator=to_camel,
@@ -52,7 +54,7 @@ class Schema(BaseModel):
         allow_inf_nan=False,
         json_schema_extra=_allow_ignored,
     )
-    ignored: ClassVar[tuple[str, ...]] = ()  # keys that the format's first home has, and that mean nothing here
+    ignored: ClassVar[tuple[str, ...]] = ()  # keys that the tool this format comes from has, and Rota does not use
 
     @model_validator(mode="before")
     @classmethod
@@ -68,19 +70,20 @@ class Schema(BaseModel):
 
 
 def check(schema: type[S], value: Any, document: Document, path: Path, example: str = "rota template") -> S:
+    """Validate the value at `path` against a schema, or raise its most helpful error with the file and line."""
     _warn_of_ignored(schema, value, document, path)
     try:
         return schema.model_validate(value)
     except ValidationError as failure:
         # A misspelt key is a missing one too, and the spelling is the better thing to say.
-        # But a stack that is not served explains all the keys below it.
+        # But an unsupported stack explains all the keys below it.
         error = min(
             failure.errors(), key=lambda each: (each["loc"][-1:] != ("stack",), each["type"] != "extra_forbidden")
         )
     here = (*path, *error["loc"])
     key = next((part for part in reversed(here) if isinstance(part, str) and part != "[key]"), "a manifest")
     if error["type"] == "extra_forbidden":
-        text = f"there is no key {quoted(key)} here. {_mend_for(key, schema, error['loc'][:-1])}"
+        text = f"there is no key {quoted(key)} here. {_hint_for(key, schema, error['loc'][:-1])}"
     elif error["type"] == "missing":
         text = f"{key} is missing. `{example}` prints an example."
     elif error["type"] == "too_long":
@@ -88,9 +91,9 @@ def check(schema: type[S], value: Any, document: Document, path: Path, example: 
     elif error["type"] == "string_pattern_mismatch" and here[-1] == "[key]":
         text = f"{quoted(key)} cannot be a variable's name. Write it like NAME: value."
     elif error["type"] == "model_type":
-        text = f"{key[:60]} {_SHAPES['model_type']}. It takes {', '.join(_keys_at(schema, error['loc']))}."
-    elif error["type"] in _SHAPES:
-        text = f"{key[:60]} {_SHAPES[error['type']]}."
+        text = f"{key[:60]} {_EXPECTED['model_type']}. It takes {', '.join(_keys_at(schema, error['loc']))}."
+    elif error["type"] in _EXPECTED:
+        text = f"{key[:60]} {_EXPECTED[error['type']]}."
     else:
         complaint = (
             error["msg"].removeprefix("Value error, ").replace("Input should", f"{quoted(str(error['input']))} should")
@@ -100,7 +103,7 @@ def check(schema: type[S], value: Any, document: Document, path: Path, example: 
 
 
 def parsed(parse: Any) -> BeforeValidator:
-    """For a field that one of the model's parsers reads."""
+    """Return a validator that reads a field's text with one of the model's parsers."""
 
     def validate(value: object) -> object:
         try:
@@ -113,7 +116,7 @@ def parsed(parse: Any) -> BeforeValidator:
 
 @contextmanager
 def at(document: Document, path: Path) -> Iterator[None]:
-    """Gives an error its file and line."""
+    """Give any `BadInput` that is raised inside the file and line of `path`."""
     try:
         yield
     except BadInput as error:
@@ -121,29 +124,32 @@ def at(document: Document, path: Path) -> Iterator[None]:
 
 
 def filled(mapping: dict[str, Any]) -> dict[str, Any]:
-    """For writing: without the keys that have nothing."""
+    """Return a mapping without its empty values, for writing."""
     return {key: value for key, value in mapping.items() if value}
 
 
 def suggestion(typed: str, choices: list[str], otherwise: str = "") -> str:
+    """Return a sentence that names the closest choice, or else `otherwise`, or else all the choices."""
     by_letters = {choice.lower(): choice for choice in choices}
     close = get_close_matches(typed.lower()[:100], by_letters, 1)
     return f"Did you mean {by_letters[close[0]]}?" if close else otherwise or f"Use {', '.join(choices)}."
 
 
 def _warn_of_ignored(schema: Any, value: Any, document: Document, path: Path) -> None:
-    for index, item in enumerate(value) if isinstance(value, list) else ():
-        _warn_of_ignored(schema, item, document, (*path, index))
-    inner = _keys_at(schema, ()) if isinstance(value, dict) else {}
-    for key, each in value.items() if inner else ():
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            _warn_of_ignored(schema, item, document, (*path, index))
+    if not (isinstance(value, dict) and (inner := _keys_at(schema, ()))):
+        return
+    for key, each in value.items():
         if key in schema.ignored:
             document.warn((*path, key), f"{key} has no use in Rota, and is ignored.")
         elif inner.get(key):
             _warn_of_ignored(inner[key], each, document, (*path, key))
 
 
-def _mend_for(key: str, schema: Any, path: Path) -> str:
-    """Of a key that is not taken at `path`. It may be in the wrong place, another tool's word, or misspelt."""
+def _hint_for(key: str, schema: Any, path: Path) -> str:
+    """Return a hint for a key that is unknown at `path`. It may be misplaced, another tool's word, or misspelt."""
     keys, words = _keys_at(schema, path), (key, *_MEANT.get(key.lower(), ()))
     if meant := next((word for word in words if word in keys), None):
         return f"Did you mean {meant}?"
@@ -156,7 +162,7 @@ def _mend_for(key: str, schema: Any, path: Path) -> str:
 
 
 def _keys_at(schema: Any, path: Path) -> dict[str, Any]:
-    """Each with the schema of what it holds, or None."""
+    """Return the keys that are allowed at `path`, each with the schema of its value, or None."""
     keys = {
         each.alias: next(
             (kind for kind in (*get_args(each.annotation), each.annotation) if hasattr(kind, "model_fields")), None
@@ -174,7 +180,7 @@ def _paths_in(keys: dict[str, Any]) -> Iterator[tuple[str, ...]]:
 
 
 def _as_written(document: Document, path: Path) -> Path:
-    """Without the index that a list of one was given."""
+    """Return a path as the file has it, without the index that a single item got as a list of one."""
     written: Path = ()
     for part in path:
         if (*written, part) in document.lines:

@@ -20,8 +20,8 @@ from rota.slurm_syntax.ignored_options import (
 )
 from rota.slurm_syntax.options import options_of
 
-# Those that become part of the request, or are for the client, which a real Slurm would hear twice. And
-# --get-user-env, which is ignored everywhere: a job that is given no PATH gets a login's environment anyway.
+# Options that become part of the request or are for the client, so that a real Slurm would get them twice.
+# --get-user-env is ignored everywhere: a job that is given no PATH gets a login's environment anyway.
 _NOT_PASSED_ON = """
     account array begin chdir clusters comment cpus-per-gpu cpus-per-task dependency error exclude exclusive export
     get-user-env gpus gpus-per-node gpus-per-task gres hold ignore-pbs input job-name kill-on-invalid-dep mem
@@ -29,20 +29,21 @@ _NOT_PASSED_ON = """
     overcommit parsable partition qos quiet requeue signal test-only time verbose wait wrap help usage version
 """.split()  # noqa: SIM905
 # These would get round Rota's own count of what a run holds, or of whose it is.
-_NOWHERE = {
+_ALWAYS_REFUSED = {
     "tres-per-task": "use --gpus-per-task and --cpus-per-task",
     "gpus-per-socket": "use --gpus-per-node",
     "export-file": "use --export",
     **REFUSED,
 }
-_ONLY_TYPED = ("ignore-pbs", "wrap")
-_OF_SBATCH_ITSELF = ("parsable", "quiet", "verbose", "wait")
+_COMMAND_LINE_ONLY = ("ignore-pbs", "wrap")
+_SBATCH_ONLY = ("parsable", "quiet", "verbose", "wait")
 _SRUN_LINE = re.compile(r"^[^#\n]*?(?<![\w/.-])srun[ \t]((?:\\\n|[^\n;|&])*)", re.MULTILINE)
 _SLURM_TMPDIR = re.compile(r"\$(?:SLURM_TMPDIR\b|\{SLURM_TMPDIR\})")
-_MOST_SRUNS, _MOST_TEXT = 100, 64 << 10  # that are looked at in one script, so that a submit stays quick
+_MAX_SRUNS, _MAX_TEXT = 100, 64 << 10  # how much of one script is examined, so that a submit stays quick
 
 
 def passed_on(choices: Choices) -> tuple[str, ...]:
+    """Return the options to hand on to a real Slurm, each as one word."""
     known = (choice for choice in choices.winners() if choice.name not in _NOT_PASSED_ON)
     return tuple(choice.word for choice in (*known, *choices.unknown))
 
@@ -51,8 +52,8 @@ def review(choices: Choices, script: str, through_sbatch: bool) -> tuple[list[st
     """Return the warnings that hold in every pool, and what to say only where the pool is not a real Slurm."""
     chosen = choices.winners()
     for choice in chosen:
-        if choice.name in _NOWHERE:
-            raise Refused(choice.say(f"Rota cannot obey --{choice.name}: {_NOWHERE[choice.name]}."))
+        if choice.name in _ALWAYS_REFUSED:
+            raise Refused(choice.say(f"Rota cannot obey --{choice.name}: {_ALWAYS_REFUSED[choice.name]}."))
         if choice.name == "test-only" and not through_sbatch:
             raise Refused(choice.say("Only sbatch obeys --test-only. Use `rota sbatch`, or take the line out."))
     refusals = [
@@ -77,9 +78,9 @@ def review(choices: Choices, script: str, through_sbatch: bool) -> tuple[list[st
 
 def _why_ignored(choices: Choices, choice: Choice, through_sbatch: bool) -> str | None:
     name = choice.name
-    if name in _ONLY_TYPED and choice.in_script:
+    if name in _COMMAND_LINE_ONLY and choice.in_script:
         return "it works only on the command line"
-    if name in _OF_SBATCH_ITSELF and not through_sbatch:
+    if name in _SBATCH_ONLY and not through_sbatch:
         return "only sbatch obeys it"
     if name in FOR_A_JOB or (name == "get-user-env" and (choices.text("export") or "").upper() == "NONE"):
         return None
@@ -89,9 +90,9 @@ def _why_ignored(choices: Choices, choice: Choice, through_sbatch: bool) -> str 
 
 
 def _refused_steps(script: str) -> Iterator[str]:
-    """Yield a warning for each option that an srun in the script will refuse, only once the job has had its wait."""
+    """Yield a warning for each option that an srun in the script will refuse, but only after the job has queued."""
     found: dict[str, str] = {}
-    for line in islice(_SRUN_LINE.finditer(script, 0, _MOST_TEXT), _MOST_SRUNS):
+    for line in islice(_SRUN_LINE.finditer(script, 0, _MAX_TEXT), _MAX_SRUNS):
         words = line[1].replace("\\\n", " ").split()
         try:
             options, _ = options_of("srun").parse(word for word in words if not word.startswith(("$", '"$')))

@@ -1,4 +1,4 @@
-"""The options that say what a job is called, when it may start, and where it writes."""
+"""Parses the Slurm options that say what a job is called, when it may start, and where it writes."""
 
 import os
 import time
@@ -24,6 +24,7 @@ _ECHOED = ("cpus-per-gpu", "gpus", "gpus-per-node", "gpus-per-task", "ntasks-per
 
 
 def with_choices(request: Request, choices: Choices, zone: tzinfo | None) -> Request:
+    """Return the request with Slurm's options applied. `zone` is the submitter's time zone, for --begin."""
     requeue = choices.last("requeue", "no-requeue")
     return replace(
         with_resources(request, choices),
@@ -47,6 +48,7 @@ def with_choices(request: Request, choices: Choices, zone: tzinfo | None) -> Req
 
 
 def redirects(choices: Choices, array: bool) -> Redirects:
+    """Return the files for a batch job's standard streams, with Slurm's defaults."""
     stdout, stderr, stdin = (
         "/dev/null" if path and path.lower() == "none" else path or None
         for path in (choices.read("output", log_name), choices.read("error", log_name), choices.text("input"))
@@ -57,7 +59,7 @@ def redirects(choices: Choices, array: bool) -> Redirects:
 
 
 def echoed(choices: Choices) -> dict[str, str]:
-    """The variables that repeat an option as it was typed."""
+    """Return the SLURM_* variables that repeat an option as it was typed."""
     found = {f"SLURM_{name.upper().replace('-', '_')}": choices.text(name) for name in (*_ECHOED, *LAYOUT_OPTIONS)}
     found |= {"SLURM_EXPORT_ENV": choices.text("export"), "SLURM_JOB_DEPENDENCY": choices.text("dependency")}
     found["SLURM_OVERCOMMIT"] = "1" if "overcommit" in choices else None

@@ -1,7 +1,4 @@
-"""The options that say how much a job needs.
-
-The values that only Slurm's options have.
-"""
+"""Parses the Slurm options that say how much a job needs, and the values that only Slurm's options have."""
 
 import re
 from collections.abc import Iterator
@@ -18,6 +15,7 @@ from rota.slurm_syntax.choices import Choices
 from rota.slurm_syntax.values import gpus_in
 
 MAX_COUNT = 100_000
+_GPU_OPTIONS = ("gpus-per-task", "gpus", "gpus-per-node", "gres")
 
 
 def count(text: str) -> int:
@@ -25,6 +23,7 @@ def count(text: str) -> int:
 
 
 def node_range(text: str) -> tuple[int, int]:
+    """Return the fewest and the most nodes, from `2` or `2-4`."""
     least, dash, most = text.partition("-")
     fewest = count(least)
     return fewest, parse_count(most, fewest, MAX_COUNT) if dash else fewest
@@ -53,10 +52,9 @@ def yes_or_no(text: str) -> bool:
     return text.lower() == "yes"
 
 
-_GPU_OPTIONS = ("gpus-per-task", "gpus", "gpus-per-node", "gres")
-
-
 def with_resources(request: Request, choices: Choices) -> Request:
+    """Return the request with the nodes, tasks, GPUs, CPUs and memory that Slurm's options ask for."""
+
     def number(name: str) -> int | None:
         return choices.read(name, count, BadOption)
 
@@ -66,7 +64,7 @@ def with_resources(request: Request, choices: Choices) -> Request:
         tasks = replace(tasks, count=in_all // per_task or None, per_node=per_node // per_task or None)
     only = tuple(dict.fromkeys(choices.read("nodelist", hostlists.expand) or ()))
     fewest, most = _nodes(choices, tasks, len(only))
-    gpus_in_all = in_all > per_node * fewest  # scripts often say it in two ways, and the larger counts
+    gpus_in_all = in_all > per_node * fewest  # scripts often ask for GPUs in two gpu_requests, and the larger counts
     gpus = in_all if gpus_in_all else per_node or per_task
     memory_option = choices.only_one("mem", "mem-per-cpu", "mem-per-gpu")
     memory = choices.read(memory_option, _memory, BadOption) if memory_option else None
@@ -75,7 +73,7 @@ def with_resources(request: Request, choices: Choices) -> Request:
         gpus=GpuRequest(gpus, model),
         nodes=fewest,
         tasks=tasks,
-        memory=memory or None if memory_option == "mem" else None,
+        memory=memory if memory and memory_option == "mem" else None,
         only_nodes=only,
         avoid_nodes=tuple(choices.read("exclude", hostlists.expand) or ()),
         sizing=Sizing(
@@ -103,17 +101,17 @@ def resource_warnings(choices: Choices) -> Iterator[str]:
         for name in ("cpus-per-gpu", "mem-per-gpu"):
             if name in choices:
                 yield f"--{name} is ignored: the job asks for no GPU."
-    ways = {name: choices.read(name, gres if name == "gres" else GpuRequest.parse) for name in _GPU_OPTIONS}
+    gpu_requests = {name: choices.read(name, gres if name == "gres" else GpuRequest.parse) for name in _GPU_OPTIONS}
     winner = choices.last("gres", "gpus-per-node")
-    for name, asked in ways.items():
-        if asked and winner and name in ("gres", "gpus-per-node") and asked != ways[winner.name]:
+    for name, asked in gpu_requests.items():
+        if asked and winner and name in ("gres", "gpus-per-node") and asked != gpu_requests[winner.name]:
             yield f"--{name} is ignored: --{winner.name} also says how many GPUs a node has, and comes later."
         elif asked and asked.model and model and asked.model.lower() != model.lower():
             yield f"--{name}: its model {asked.model} is ignored. A job has GPUs of one model, here {model}."
     nodes, tasks = choices.read("nodes", node_range), choices.read("ntasks", count)
     if in_all and (least := per_node * (nodes[0] if nodes else 1)) and least != in_all:
         larger = "--gpus" if in_all > least else f"--{winner.name if winner else ''}"
-        yield f"GPUs are asked for in two ways that disagree. {larger} counts, since it asks for more."
+        yield f"GPUs are asked for in two gpu_requests that disagree. {larger} counts, since it asks for more."
     if "ntasks-per-gpu" in choices and "ntasks-per-node" in choices and (per_node or in_all):
         yield "--ntasks-per-gpu only binds tasks to GPUs here, since --ntasks-per-node says how many there are."
     if nodes and tasks and tasks < nodes[0]:
@@ -121,7 +119,7 @@ def resource_warnings(choices: Choices) -> Iterator[str]:
 
 
 def _gpus(choices: Choices) -> tuple[int, int, int, str | None]:
-    """For each task, for each node and for the job, and their model."""
+    """Return the GPUs asked for each task, for each node and for the whole job, and their model."""
     per_task = choices.read("gpus-per-task", GpuRequest.parse)
     in_all = choices.read("gpus", GpuRequest.parse)
     per_node = None
@@ -133,7 +131,7 @@ def _gpus(choices: Choices) -> tuple[int, int, int, str | None]:
 
 
 def _nodes(choices: Choices, tasks: Tasks, listed: int) -> tuple[int, int]:
-    """The fewest and the most."""
+    """Return the fewest and the most nodes that the job may have. `listed` is how many --nodelist names."""
     asked = choices.read("nodes", node_range, BadOption)
     filled = -(-tasks.count // tasks.per_node) if tasks.count and tasks.per_node else 1
     fewest, most = asked or (max(listed, 1), listed or (filled if tasks.per_node else MAX_COUNT))
@@ -146,5 +144,5 @@ def _nodes(choices: Choices, tasks: Tasks, listed: int) -> tuple[int, int]:
 
 
 def _memory(text: str) -> int:
-    """Zero is all that the node has."""
+    """Return a size in bytes, rounded up to whole MiB. Zero stays zero, and means all that the node has."""
     return parse_size(text) and memory_size(f"{-(-parse_size(text) // MIB)}M")
