@@ -2,7 +2,7 @@
 
 from rota.server.core.core import Core
 from rota.server.features.manifests import routes
-from rota.server.features.manifests.formats.files import all_formats
+from rota.server.features.manifests.formats.files import Formats
 from rota.server.features.manifests.kinds import ComputeKind, LimitsKind, PoolKind, TeamKind
 from rota.server.features.manifests.model import Type
 from rota.server.features.manifests.service import Resources
@@ -17,7 +17,7 @@ from rota.server.quotas.limits import Limits
 
 def install(core: Core) -> None:
     directory, pools = core[Directory], core[Pools]
-    core.add(all_formats())
+    core.add(Formats())
     resources = core.add(Resources(core.store, core.audit))
     resources.add_kind(Type.TEAM, TeamKind(directory, core[Teams], core[People]))
     resources.add_kind(Type.POOL, PoolKind(pools, core[PoolAdmin], directory))

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rota.server.features.manifests.formats.files import Formats, HeaderKeys, all_formats, parse_type
+from rota.server.features.manifests.formats.files import Formats, HeaderKeys, parse_type
 from rota.server.features.manifests.model import Type
 from rota.server.features.tasks.files import TaskFile
 
@@ -17,9 +17,8 @@ _SCALARS = ["string", "number", "boolean"]
 _DIALECT = "http://json-schema.org/draft-07/schema#"  # the latest that every editor knows
 
 
-def json_schema(name: str | None, formats: Formats | None = None) -> Json:
+def json_schema(name: str | None, formats: Formats) -> Json:
     """Return the JSON Schema of one type of manifest, of a `task` file, or with no name, of any manifest."""
-    formats = formats or all_formats()
     if name == "task":
         return {"$schema": _DIALECT, "title": "Rota task", **_schema_of(TaskFile)}
     if name:

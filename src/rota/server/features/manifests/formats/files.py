@@ -100,21 +100,8 @@ class Formats:
         return Manifest(header, body, places | {"": document.place()}, tuple(document.warnings))
 
 
-def all_formats() -> Formats:
-    from rota.server.features.manifests.formats import clusters, services
-    from rota.server.features.workflows import manifest
-
-    formats = Formats()
-    formats.add(clusters.FORMATS | services.FORMATS | manifest.FORMATS)
-    return formats
-
-
-def read_manifests(files: Iterable[tuple[str, bytes]]) -> list[Manifest]:
-    return all_formats().read(files)
-
-
 def as_document(manifest: Manifest) -> dict[str, Any]:
-    return all_formats().as_document(manifest)
+    return Formats().as_document(manifest)
 
 
 def parse_type(text: str) -> Type:
