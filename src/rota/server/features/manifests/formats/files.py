@@ -100,10 +100,6 @@ class Formats:
         return Manifest(header, body, places | {"": document.place()}, tuple(document.warnings))
 
 
-def as_document(manifest: Manifest) -> dict[str, Any]:
-    return Formats().as_document(manifest)
-
-
 def parse_type(text: str) -> Type:
     """Return the type with this name, which may be singular or plural."""
     for kind in Type:
