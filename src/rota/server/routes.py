@@ -5,16 +5,12 @@ import socket
 from dataclasses import asdict
 
 import rota
-from rota.server.core.core import result_of
 from rota.server.core.permissions import require_admin
-from rota.server.doctor import config_check, examine, unrecorded_checks
-from rota.server.features.volumes.service import Volumes
+from rota.server.doctor import all_checks
 from rota.server.http.context import Call, Id, Name, PageSize
 from rota.server.http.replies import Json, timestamp
 from rota.server.http.routing import api_router
 from rota.server.pools.enforcement import Enforcement
-from rota.server.pools.registry import Pools
-from rota.server.runs.damage import Damage
 from rota.wire.server import AuditView, CheckView, ServerView
 
 router = api_router("server")
@@ -55,13 +51,7 @@ async def enforce(call: Call, on: bool, cgroup: Name | None = None) -> None:
 @router.get("/doctor", response_model=list[CheckView])
 async def doctor(call: Call) -> Json:
     """Report which guarantees are in force, and how to get the rest."""
-    core = call.core
-    core[Damage].set_aside()
-    config = config_check(core.home, call.server.config_changed())
-    checks = [config, *await examine(core.home, core.store, core[Pools]), *core.faults.checks()]
-    for more in core.hooks.checks:
-        checks += await result_of(more(call.principal))
-    checks += await unrecorded_checks(core.home, core.store, core[Volumes].attachments, core[Pools])
+    checks = await all_checks(call.core, call.principal, call.server.config_changed())
     return Json([CheckView(name=each.name, status=each.status, detail=each.detail, mend=each.mend) for each in checks])
 
 

@@ -11,8 +11,7 @@ from rota.server.features.disk.usage import StorageRow, StorageUsage
 from rota.server.http.context import Call, RunName
 from rota.server.http.replies import Json, timestamp
 from rota.server.http.routing import api_router
-from rota.wire.storage import AmountView, RemovedLogsView
-from rota.wire.storage import StorageView as StorageView
+from rota.wire.storage import AmountView, RemovedLogsView, StorageView
 
 router = api_router("storage")
 

@@ -5,7 +5,6 @@ from typing import Annotated
 from pydantic import Field
 
 from rota.server.features.manifests.routes import part_view
-from rota.server.features.queries.routes import router as moved
 from rota.server.features.services.addresses import Addresses
 from rota.server.features.services.model import MAX_REPLICAS, Deployment
 from rota.server.features.services.service import Services
@@ -70,6 +69,3 @@ def _view(call: Context, deployment: Deployment) -> ServiceView:
         failures=services.failures(service.name),
         replicas=list(map(part_view, status.parts)),
     )
-
-
-router.routes += moved.routes

@@ -10,14 +10,13 @@ from pydantic import Field
 from rota.model.nodes import Node
 from rota.server.features.slurm_provisioning.controller import ClusterController, Operation
 from rota.server.features.slurm_provisioning.hosts.surveys import hardware
-from rota.server.features.slurm_provisioning.model import Host, Role, wish_for
+from rota.server.features.slurm_provisioning.model import Host, wish_for
 from rota.server.features.slurm_provisioning.service import OwnClusters
 from rota.server.http.context import Body, Call, Context, Line, Name
 from rota.server.http.replies import Json
 from rota.server.http.routing import api_router
 from rota.server.pools.registry import Pools
-from rota.wire.pools import ClusterView, HostView, OperationView
-from rota.wire.pools import Role as WireRole
+from rota.wire.pools import ClusterView, HostView, OperationView, Role
 
 router = api_router("clusters")
 
@@ -119,7 +118,7 @@ def _host_view(controller: ClusterController, host: Host, node: Node | None) -> 
         "name": host.name,
         "target": host.target,
         "address": host.address,
-        "roles": list(map(WireRole, host.roles)),
+        "roles": list(host.roles),
         "hardware": hardware(host),
         "state": state,
         "notes": [*filter(None, (fault, closed and f"{closed}.")), *controller.works.remarks.get(host.target, ())],

@@ -10,7 +10,6 @@ from pydantic import Field
 
 from rota.server.attempts import exec_routes
 from rota.server.attempts.exec_endpoint import ExecEndpoints
-from rota.server.features.notebooks.routes import router as moved
 from rota.server.features.reservations.service import Reservations
 from rota.server.features.ssh_gateway.model import MAX_KEYS_TEXT, SshKey
 from rota.server.features.ssh_gateway.service import Keys
@@ -100,6 +99,3 @@ async def _load_gateway() -> None:
 def _key_view(key: SshKey) -> KeyView:
     added_at = timestamp(key.added_at)
     return {"fingerprint": key.fingerprint, "algorithm": key.algorithm, "name": key.label, "added_at": added_at}
-
-
-router.routes += moved.routes

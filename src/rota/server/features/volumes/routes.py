@@ -8,7 +8,6 @@ from rota.server.http.context import Body, Call
 from rota.server.http.replies import Json, money, timestamp
 from rota.server.http.routing import api_router
 from rota.server.quotas.credits import HOURS_A_MONTH
-from rota.server.runs.output.artifact_routes import router as moved
 from rota.wire.storage import VolumeView
 
 router = api_router("storage")
@@ -69,6 +68,3 @@ def _note(call: Call, volume: Volume) -> str:
     if not volume.backing:
         return "It is being made, or that was cut short."
     return call.core[Volumes].note(volume, volume.backing)
-
-
-router.routes += moved.routes

@@ -16,8 +16,7 @@ from rota.model.errors import TooLarge
 from rota.model.samples import Reported
 from rota.server.features.disk.logs import Retention
 from rota.server.http.context import Call, RunName
-from rota.server.http.replies import BYTES, Json, timestamp
-from rota.server.http.replies import Bytes as Bytes
+from rota.server.http.replies import BYTES, Bytes, Json, timestamp
 from rota.server.http.routing import api_router
 from rota.server.runs.output.metrics import Metrics
 from rota.server.runs.output.streams import Streams
