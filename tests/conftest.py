@@ -172,13 +172,13 @@ def released(public_path, public_bin, released_bin, unix_users):
 
 
 @pytest.fixture(scope="session")
-def site(public_root, unix_users):
+def slurm(public_root, unix_users):
     """A real Slurm without accounting, and `.ssh` in front of it. Only carol is asked for a second factor."""
     with (
-        SlurmCluster(public_root / "site") as slurm,
-        SshGateway(slurm, list(unix_users.values()), unix_users["carol"]) as slurm.ssh,
+        SlurmCluster(public_root / "slurm") as cluster,
+        SshGateway(cluster, list(unix_users.values()), unix_users["carol"]) as cluster.ssh,
     ):
-        yield slurm
+        yield cluster
 
 
 @pytest.fixture(scope="session")

@@ -46,7 +46,7 @@ def test_a_config_as_people_save_it_reads_like_a_clean_one(tmp_path):
             assert read(text.encode(encoding)) == clean
 
 
-def test_a_broken_config_is_named_and_the_queue_is_there_once_it_is_mended(lab):
+def test_a_broken_config_is_named_and_the_queue_is_there_once_it_is_fixed(lab):
     run = lab.submit("--hold", "--", "true")
     lab("server", "stop")
     lab.configure("[local]\ncpus = 4\nmemory = 32G\n")

@@ -23,7 +23,7 @@ def test_what_is_copied_from_a_provider_is_understood(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "mend"),
+    ("text", "hint"),
     [
         (f'{MAIL}smtp = "localhost"', "with a port, like mail.example.org:587"),
         (f'{SIGN_ON}client_secret = "x"', "Did you mean secret_file"),
@@ -31,8 +31,8 @@ def test_what_is_copied_from_a_provider_is_understood(tmp_path):
     ],
     ids=["port", "secret", "section"],
 )
-def test_a_mistake_is_told_its_mend(tmp_path, text, mend):
-    with pytest.raises(BadInput, match=mend):
+def test_a_mistake_gets_a_hint(tmp_path, text, hint):
+    with pytest.raises(BadInput, match=hint):
         settings(tmp_path, text)
 
 

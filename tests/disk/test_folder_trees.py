@@ -42,9 +42,9 @@ def test_a_walk_ends_when_its_folder_is_moved_out_of_the_tree(tmp_path):
     assert list(entries) == []
 
 
-@pytest.mark.parametrize("litter", [DEEP, DEEP + "\nfor _ in range(9): os.chdir('..'); os.chmod('d', 0)"], ids=len)
-def test_deep_or_unreadable_scratch_is_cleared_without_root(rootless, litter):
-    rootless("run", "--", "python3", "-c", litter.format("ROTA_SCRATCH"))
+@pytest.mark.parametrize("program", [DEEP, DEEP + "\nfor _ in range(9): os.chdir('..'); os.chmod('d', 0)"], ids=len)
+def test_deep_or_unreadable_scratch_is_cleared_without_root(rootless, program):
+    rootless("run", "--", "python3", "-c", program.format("ROTA_SCRATCH"))
     assert until(lambda: not os.listdir(rootless.home / "scratch"))
 
 

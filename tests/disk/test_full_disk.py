@@ -37,7 +37,7 @@ PRINTS_2M = "head -c 2000000 /dev/zero | tr '\\0' x; echo; echo FINAL"
 
 
 @pytest.fixture(scope="module")
-def server(request, public_root, public_bin, unix_users):
+def module_server(request, public_root, public_bin, unix_users):
     folder = Path(tempfile.mkdtemp(dir=public_root))
     folder.chmod(0o755)
     with shared_on_small_disk(folder / "disk", request.param, public_bin, unix_users) as shared:
@@ -45,27 +45,27 @@ def server(request, public_root, public_bin, unix_users):
 
 
 @pytest.fixture
-def site(server):
+def server(module_server):
     """The module's server, whose disk is emptied after each test."""
-    yield server
-    if live := [run["id"] for run in server.json("ls")]:
-        server("cancel", *live)
-    until(lambda: not os.listdir(server.home / "spool"))
+    yield module_server
+    if live := [run["id"] for run in module_server.json("ls")]:
+        module_server("cancel", *live)
+    until(lambda: not os.listdir(module_server.home / "spool"))
     kept_in = [
-        server.data,
-        server.home / "logs",
-        *server.home.glob("workspaces/users/*"),
-        *server.home.glob("artifacts/*"),
+        module_server.data,
+        module_server.home / "logs",
+        *module_server.home.glob("workspaces/users/*"),
+        *module_server.home.glob("artifacts/*"),
     ]
-    for folder in (*kept_in, server.bob.folder, server.carol.folder):
+    for folder in (*kept_in, module_server.bob.folder, module_server.carol.folder):
         subprocess.run(["find", folder, "-mindepth", "1", "-delete"], check=True)
-    server.bob("run", "--", "true")
+    module_server.bob("run", "--", "true")
 
 
 def on(*kinds):
     xfs = [needs.program("mkfs.xfs"), pytest.mark.skipif(not Path("/sys/fs/xfs").exists(), reason="needs XFS")]
     given = [pytest.param(kind, marks=xfs if kind == "xfs" else ()) for kind in kinds]
-    return pytest.mark.parametrize("server", given, indirect=True)
+    return pytest.mark.parametrize("module_server", given, indirect=True)
 
 
 def assert_stopped_for_the_disk(user, run):
@@ -74,172 +74,176 @@ def assert_stopped_for_the_disk(user, run):
     assert "filling the disk" in ended["reason"]
 
 
-def guard_of(site):
-    return State.decode((site.home / STATE).read_bytes()).pid
+def guard_of(server):
+    return State.decode((server.home / STATE).read_bytes()).pid
 
 
-def bystander(site):
+def bystander(server):
     """A job of carol's that is running, and prints 2 MB once its gate is opened."""
-    gate = site.carol.gate()
-    run = site.carol.submit(*gate.command(PRINTS_2M))
+    gate = server.carol.gate()
+    run = server.carol.submit(*gate.command(PRINTS_2M))
     until(lambda: gate.starts)
     return run, gate
 
 
-def assert_unharmed(site, run, gate):
+def assert_unharmed(server, run, gate):
     gate.open()
-    assert site.carol.finish(run)["state"] == "completed"
-    assert site.carol.logs(run) == "x" * 2_000_000 + "\nFINAL\n"
+    assert server.carol.finish(run)["state"] == "completed"
+    assert server.carol.logs(run) == "x" * 2_000_000 + "\nFINAL\n"
 
 
 @on("ext4")
 @pytest.mark.parametrize(
     "flood", [pytest.param(name, marks=() if name in USUAL else pytest.mark.slow) for name in FLOODS]
 )
-def test_a_flood_is_warned_and_stopped_and_harms_nobody(site, flood):
-    innocent = bystander(site)
-    culprit = site.bob.submit("--retries", 1, "--", "bash", "-c", FLOODS[flood])
-    assert_stopped_for_the_disk(site.bob, culprit)
-    log = until(lambda: next(site.home.glob(f"logs/*/{culprit}.1/log"), None))
+def test_a_flood_is_warned_and_stopped_and_harms_nobody(server, flood):
+    innocent = bystander(server)
+    culprit = server.bob.submit("--retries", 1, "--", "bash", "-c", FLOODS[flood])
+    assert_stopped_for_the_disk(server.bob, culprit)
+    log = until(lambda: next(server.home.glob(f"logs/*/{culprit}.1/log"), None))
     subprocess.run(["grep", "-q", "rota: Warning: The server's disk is nearly", log], check=True)
-    assert_unharmed(site, *innocent)
-    assert site.carol("run", "--", "echo", "fine").stdout == "fine\n"
+    assert_unharmed(server, *innocent)
+    assert server.carol("run", "--", "echo", "fine").stdout == "fine\n"
 
 
 @on("ext4")
-def test_the_culprit_starts_nothing_until_the_files_are_gone_even_after_a_restart(site):
-    assert_stopped_for_the_disk(site.bob, culprit := site.bob.submit("--", "sh", "-c", FLOODS["log"]))
-    site("server", "restart")
-    assert "rota logs remove" in site.bob("submit", "--", "true", status=3).stderr
-    (check,) = (each for each in site.json("doctor", status=None) if each["name"] == "Disk")
-    assert (check["status"], f"The largest users are: {site.bob.name} (" in check["detail"]) == ("warning", True)
-    site.bob("logs", "remove", "--yes", culprit)
-    site.bob("run", "--", "true")
+def test_the_culprit_starts_nothing_until_the_files_are_gone_even_after_a_restart(server):
+    assert_stopped_for_the_disk(server.bob, culprit := server.bob.submit("--", "sh", "-c", FLOODS["log"]))
+    server("server", "restart")
+    assert "rota logs remove" in server.bob("submit", "--", "true", status=3).stderr
+    (check,) = (each for each in server.json("doctor", status=None) if each["name"] == "Disk")
+    assert (check["status"], f"The largest users are: {server.bob.name} (" in check["detail"]) == ("warning", True)
+    server.bob("logs", "remove", "--yes", culprit)
+    server.bob("run", "--", "true")
 
 
 @on("ext4")
-def test_a_second_flood_is_stopped_while_the_first_ones_files_are_there(site):
-    innocent = bystander(site)
-    for user in (site.bob, site.alice):
+def test_a_second_flood_is_stopped_while_the_first_ones_files_are_there(server):
+    innocent = bystander(server)
+    for user in (server.bob, server.alice):
         assert_stopped_for_the_disk(user, user.submit("--", "sh", "-c", FLOODS["outputs"]))
-    assert_unharmed(site, *innocent)
-    site.carol("run", "--", "true")
+    assert_unharmed(server, *innocent)
+    server.carol("run", "--", "true")
 
 
 @on("ext4")
-def test_the_culprits_other_running_jobs_cannot_take_the_rest(site):
-    gates = [site.bob.gate(name) for name in ("first", "second")]
-    runs = [site.bob.submit(*gate.command(FLOODS["outputs"])) for gate in gates]
+def test_the_culprits_other_running_jobs_cannot_take_the_rest(server):
+    gates = [server.bob.gate(name) for name in ("first", "second")]
+    runs = [server.bob.submit(*gate.command(FLOODS["outputs"])) for gate in gates]
     until(lambda: all(gate.starts for gate in gates))
     for gate, run in zip(gates, runs, strict=True):
         gate.open()
-        assert_stopped_for_the_disk(site.bob, run)
-    site.carol("run", "--", "sh", "-c", PRINTS_2M)
+        assert_stopped_for_the_disk(server.bob, run)
+    server.carol("run", "--", "sh", "-c", PRINTS_2M)
 
 
 @on("ext4")
-def test_a_larger_but_earlier_writer_and_the_culprits_other_run_are_left_alone(site):
-    gate, own = site.carol.gate(), site.bob.submit("--", "sleep", "600")
+def test_a_larger_but_earlier_writer_and_the_culprits_other_run_are_left_alone(server):
+    gate, own = server.carol.gate(), server.bob.submit("--", "sleep", "600")
     wait = gate.command(PRINTS_2M)[-1]
-    earlier = site.carol.submit("--", "sh", "-c", f"head -c 170M /dev/zero > $ROTA_OUTPUTS/model; {wait}")
+    earlier = server.carol.submit("--", "sh", "-c", f"head -c 170M /dev/zero > $ROTA_OUTPUTS/model; {wait}")
     until(lambda: gate.starts)
-    assert_stopped_for_the_disk(site.bob, site.bob.submit("--", "sh", "-c", f"{FILL} > {site.data}/big; sleep 600"))
-    assert site.show(own)["state"] == "running"
+    assert_stopped_for_the_disk(
+        server.bob, server.bob.submit("--", "sh", "-c", f"{FILL} > {server.data}/big; sleep 600")
+    )
+    assert server.show(own)["state"] == "running"
     gate.open()
-    assert site.carol.finish(earlier)["state"] == "completed"
+    assert server.carol.finish(earlier)["state"] == "completed"
 
 
 @pytest.mark.slow
 @on("ext4")
-def test_many_small_tasks_count_as_one_flood(site):
-    array = site.bob.submit("--array", "1-200", "--", "sh", "-c", "head -c 4M /dev/zero > $ROTA_OUTPUTS/part")
-    until(lambda: "nearly filled the server's disk" in site.show(array)["reason"])
-    site.carol("run", "--", "sh", "-c", PRINTS_2M)
+def test_many_small_tasks_count_as_one_flood(server):
+    array = server.bob.submit("--array", "1-200", "--", "sh", "-c", "head -c 4M /dev/zero > $ROTA_OUTPUTS/part")
+    until(lambda: "nearly filled the server's disk" in server.show(array)["reason"])
+    server.carol("run", "--", "sh", "-c", PRINTS_2M)
 
 
 @on("ext4")
-def test_no_run_is_blamed_for_what_a_login_writes(site):
-    innocent, own = bystander(site), site.bob.submit("--", "sleep", "600")
-    site.reach(own, "running")
-    megabytes = (shutil.disk_usage(site.data).free >> 20) - 20
-    site.bob.execute("sh", "-c", f"head -c {megabytes}M /dev/zero > {site.data}/mine")
-    until(lambda: shutil.disk_usage(site.data).free > 30 << 20)  # the reserve is given up
-    assert_unharmed(site, *innocent)
-    site.bob("run", "--", "true")
-    assert site.show(own)["state"] == "running"
+def test_no_run_is_blamed_for_what_a_login_writes(server):
+    innocent, own = bystander(server), server.bob.submit("--", "sleep", "600")
+    server.reach(own, "running")
+    megabytes = (shutil.disk_usage(server.data).free >> 20) - 20
+    server.bob.execute("sh", "-c", f"head -c {megabytes}M /dev/zero > {server.data}/mine")
+    until(lambda: shutil.disk_usage(server.data).free > 30 << 20)  # the reserve is given up
+    assert_unharmed(server, *innocent)
+    server.bob("run", "--", "true")
+    assert server.show(own)["state"] == "running"
 
 
 @on("ext4")
-def test_a_slow_writer_is_warned_before_it_is_in_danger(site):
-    left = (shutil.disk_usage(site.data).free >> 20) - 65
+def test_a_slow_writer_is_warned_before_it_is_in_danger(server):
+    left = (shutil.disk_usage(server.data).free >> 20) - 65
     slowly = "for n in $(seq 25); do sleep .05; head -c 1M /dev/zero; done"
-    script = f"exec > {site.data}/slow; head -c {left - 25}M /dev/zero; {slowly}"
-    run = site.bob.submit("--", "sh", "-c", f"{script}; sleep 600")
-    until(lambda: "will be stopped if it goes on writing" in site.show(run)["reason"])
-    assert until(lambda: "rota: Warning" in site.bob.logs(run))
+    script = f"exec > {server.data}/slow; head -c {left - 25}M /dev/zero; {slowly}"
+    run = server.bob.submit("--", "sh", "-c", f"{script}; sleep 600")
+    until(lambda: "will be stopped if it goes on writing" in server.show(run)["reason"])
+    assert until(lambda: "rota: Warning" in server.bob.logs(run))
 
 
 @on("ext4")
-def test_a_flood_is_stopped_while_the_server_is_down(site):
-    innocent, gate = bystander(site), site.bob.gate()
-    culprit = site.bob.submit(*gate.command(FLOODS["outputs"]))
+def test_a_flood_is_stopped_while_the_server_is_down(server):
+    innocent, gate = bystander(server), server.bob.gate()
+    culprit = server.bob.submit(*gate.command(FLOODS["outputs"]))
     until(lambda: gate.starts)
-    supervisor, guard = site.supervisor(culprit), guard_of(site)
-    site.kill_server()
+    supervisor, guard = server.supervisor(culprit), guard_of(server)
+    server.kill_server()
     gate.open()
     until(lambda: not alive(supervisor))
-    site("server", "start")
-    assert_stopped_for_the_disk(site.bob, culprit)
+    server("server", "start")
+    assert_stopped_for_the_disk(server.bob, culprit)
     assert until(lambda: not alive(guard))  # the new server's has taken over
-    assert_unharmed(site, *innocent)
+    assert_unharmed(server, *innocent)
 
 
 @on("ext4")
-def test_a_guard_that_is_killed_is_replaced(site):
-    gate = site.bob.gate()
-    culprit = site.bob.submit(*gate.command(FLOODS["outputs"]))
+def test_a_guard_that_is_killed_is_replaced(server):
+    gate = server.bob.gate()
+    culprit = server.bob.submit(*gate.command(FLOODS["outputs"]))
     until(lambda: gate.starts)
-    os.kill(killed := guard_of(site), signal.SIGKILL)
-    until(lambda: guard_of(site) != killed)
+    os.kill(killed := guard_of(server), signal.SIGKILL)
+    until(lambda: guard_of(server) != killed)
     gate.open()
-    assert_stopped_for_the_disk(site.bob, culprit)
+    assert_stopped_for_the_disk(server.bob, culprit)
 
 
 @on("ext4")
-def test_a_reservation_that_floods_is_stopped_and_kept(site):
-    run = site.bob.json("deploy", "desk")["id"]
-    site.bob("exec", "desk", "--", "sh", "-c", f"{FILL} > {site.data}/big", status=None)
-    assert "filling the disk" in site.reach(run, "stopped")["reason"]
+def test_a_reservation_that_floods_is_stopped_and_kept(server):
+    run = server.bob.json("deploy", "desk")["id"]
+    server.bob("exec", "desk", "--", "sh", "-c", f"{FILL} > {server.data}/big", status=None)
+    assert "filling the disk" in server.reach(run, "stopped")["reason"]
 
 
 @on("ext4")
-def test_time_for_which_a_full_disk_holds_up_a_log_is_neither_limited_nor_charged(site):
-    site("pool", "set", "local", "price.gpu=3600")
-    gate = site.carol.gate()
-    run = site.carol.submit("--gpus", 1, *gate.command(PRINTS_2M))
+def test_time_for_which_a_full_disk_holds_up_a_log_is_neither_limited_nor_charged(server):
+    server("pool", "set", "local", "price.gpu=3600")
+    gate = server.carol.gate()
+    run = server.carol.submit("--gpus", 1, *gate.command(PRINTS_2M))
     until(lambda: gate.starts)
-    guard = psutil.Process(guard_of(site))
+    guard = psutil.Process(guard_of(server))
     guard.suspend()  # so that it gives up no reserve
     try:
         subprocess.run(
-            ["fallocate", "-l", str(shutil.disk_usage(site.data).free - (6 << 20)), site.data / "f"], check=True
+            ["fallocate", "-l", str(shutil.disk_usage(server.data).free - (6 << 20)), server.data / "f"], check=True
         )
         gate.open()
-        held_at = until(lambda: "held up" in (shown := site.show(run))["reason"] and shown)["cost"]  # a credit a second
-        with Client(home=site.home) as client:
+        held_at = until(lambda: "held up" in (shown := server.show(run))["reason"] and shown)[
+            "cost"
+        ]  # a credit a second
+        with Client(home=server.home) as client:
             client.change(run, time=f"{(limit := int(held_at) + 3)}s")
-        until(lambda: site.show(run)["cost"] > limit + 1)
+        until(lambda: server.show(run)["cost"] > limit + 1)
     finally:
-        (site.data / "f").unlink()
+        (server.data / "f").unlink()
         guard.resume()
-    assert_unharmed(site, run, gate)
-    assert site.show(run)["cost"] < limit
+    assert_unharmed(server, run, gate)
+    assert server.show(run)["cost"] < limit
 
 
 @pytest.mark.slow
 @on("tmpfs", "xfs")
 @pytest.mark.parametrize("flood", ["workspace", "fallocate", "inodes"])
-def test_other_filesystems_are_guarded_too(site, flood):
-    innocent = bystander(site)
-    assert_stopped_for_the_disk(site.bob, site.bob.submit("--", "bash", "-c", FLOODS[flood]))
-    assert_unharmed(site, *innocent)
+def test_other_filesystems_are_guarded_too(server, flood):
+    innocent = bystander(server)
+    assert_stopped_for_the_disk(server.bob, server.bob.submit("--", "bash", "-c", FLOODS[flood]))
+    assert_unharmed(server, *innocent)

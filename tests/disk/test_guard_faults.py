@@ -1,4 +1,4 @@
-"""No run stays paused or held, or is killed, because the disk guard or the storage limit met trouble."""
+"""No run stays paused or held, or is killed, because the disk guard or the storage limit met an error."""
 
 import errno
 import os
@@ -19,7 +19,7 @@ from rota.storage.guard.attempts import Attempt
 from rota.storage.guard.growth import Filesystem
 from rota.storage.guard.levels import Level
 from rota.storage.guard.messages import Started, State
-from tests.disk.test_full_disk import FLOODS, assert_stopped_for_the_disk, guard_of, on, server, site  # noqa: F401
+from tests.disk.test_full_disk import FLOODS, assert_stopped_for_the_disk, guard_of, module_server, on, server  # noqa: F401
 from tests.support.lab import until
 
 
@@ -91,33 +91,33 @@ def test_a_folder_that_stalls_is_passed_over_and_not_tried_twice(tmp_path, monke
 
 
 @on("ext4")
-def test_the_next_guard_resumes_what_a_dead_one_paused_but_not_what_a_user_did(site):  # noqa: F811
-    gate = site.bob.gate()
-    run = site.carol.submit("--", "sh", "-c", "sleep 601 & sleep 602 & wait")
-    site.reach(run, "running")
-    supervisor = psutil.Process(site.supervisor(run))
+def test_the_next_guard_resumes_what_a_dead_one_paused_but_not_what_a_user_did(server):  # noqa: F811
+    gate = server.bob.gate()
+    run = server.carol.submit("--", "sh", "-c", "sleep 601 & sleep 602 & wait")
+    server.reach(run, "running")
+    supervisor = psutil.Process(server.supervisor(run))
 
     def sleeping(seconds):
         return until(lambda: [it for it in supervisor.children(True) if it.cmdline() == ["sleep", seconds]])[0]
 
     working, suspended = sleeping("601"), sleeping("602")
     suspended.suspend()
-    site.bob.submit(*gate.command(FLOODS["outputs"]))
+    server.bob.submit(*gate.command(FLOODS["outputs"]))
     until(lambda: gate.starts)
-    guard, state = psutil.Process(guard_of(site)), site.home / "disk-guard.json"
+    guard, state = psutil.Process(guard_of(server)), server.home / "disk-guard.json"
     gate.open()
     deadline = time.monotonic() + 60
     while f"[{suspended.pid}]" not in state.read_text():  # `until` would miss so short a moment
         assert time.monotonic() < deadline
     guard.kill()
-    until(lambda: guard_of(site) != guard.pid)
+    until(lambda: guard_of(server) != guard.pid)
     until(lambda: not is_stopped(working))
     assert is_stopped(suspended)
 
 
 @on("ext4")
-def test_a_run_that_a_ban_held_starts_once_space_is_freed(site):  # noqa: F811
-    bob = site.bob
+def test_a_run_that_a_ban_held_starts_once_space_is_freed(server):  # noqa: F811
+    bob = server.bob
     waiting = bob.submit("--hold", "--", "true")
     assert_stopped_for_the_disk(bob, culprit := bob.submit("--", "sh", "-c", FLOODS["outputs"]))
     bob("release", waiting, status=None)
@@ -127,15 +127,15 @@ def test_a_run_that_a_ban_held_starts_once_space_is_freed(site):  # noqa: F811
 
 
 @on("ext4")
-def test_volumes_leave_room_for_a_modest_checkpoint(site):  # noqa: F811
-    site.carol("run", "--", "true")  # so that the guard holds its reserve
-    site("volume", "create", "all", f"--size={space.room(site.home) // MIB - 1}M")
+def test_volumes_leave_room_for_a_modest_checkpoint(server):  # noqa: F811
+    server.carol("run", "--", "true")  # so that the guard holds its reserve
+    server("volume", "create", "all", f"--size={space.room(server.home) // MIB - 1}M")
     try:
-        site.carol("run", "--", "sh", "-c", "head -c 30M /dev/zero > ${ROTA_OUTPUTS:?}/ckpt; sync -f $ROTA_OUTPUTS")
-        total, free = space.space(site.home, space.Resource.BYTES)
+        server.carol("run", "--", "sh", "-c", "head -c 30M /dev/zero > ${ROTA_OUTPUTS:?}/ckpt; sync -f $ROTA_OUTPUTS")
+        total, free = space.space(server.home, space.Resource.BYTES)
         assert free > space.margin(total, space.Resource.BYTES)
     finally:
-        site("volume", "remove", "--yes", "all")
+        server("volume", "remove", "--yes", "all")
 
 
 @pytest.mark.parametrize(("free", "room"), [(100 * GIB, 50.625 * GIB), (30 * GIB, 320 * MIB), (9 * GIB, 0)])

@@ -15,7 +15,7 @@ from tests.support.small_disks import shared_on_small_disk
 
 
 @pytest.fixture
-def site(public_root, public_bin, unix_users):
+def server(public_root, public_bin, unix_users):
     """A server with 40M free, which is under its margin."""
     folder = Path(tempfile.mkdtemp(dir=public_root))
     folder.chmod(0o755)
@@ -29,17 +29,17 @@ def large_environment():
     return {f"V{number}": os.urandom(30_000).hex() for number in range(10)}
 
 
-def test_a_flood_of_large_submits_is_refused_until_there_is_room_and_others_work_on(site):
-    with Client(home=site.home) as client:
+def test_a_flood_of_large_submits_is_refused_until_there_is_room_and_others_work_on(server):
+    with Client(home=server.home) as client:
         with pytest.raises(Refused, match="your submits would have taken"):
             [client.submit(["true"], hold=True, env=large_environment()) for _ in range(100)]
-        site.bob("run", "--", "true")
+        server.bob("run", "--", "true")
 
-        (site.data / "ballast").unlink()
+        (server.data / "ballast").unlink()
         assert client.submit(["true"], hold=True, env=large_environment()).state == "pending"
 
 
-def test_an_environment_that_is_submitted_again_counts_once(site):
+def test_an_environment_that_is_submitted_again_counts_once(server):
     environment = large_environment()
-    with Client(home=site.home) as client:
+    with Client(home=server.home) as client:
         assert {client.submit(["true"], hold=True, env=environment).state for _ in range(40)} == {"pending"}

@@ -77,26 +77,26 @@ def can_run(line):
 
 
 @pytest.fixture
-def site(public_path, public_bin, unix_users, public_nursery):
+def server(public_path, public_bin, unix_users, public_nursery):
     """A shared server with an admin and one user. The pages add bob themselves."""
-    site = Shared(public_path, public_bin, unix_users)
-    site.nursery = public_nursery
+    server = Shared(public_path, public_bin, unix_users)
+    server.nursery = public_nursery
     try:
-        site("user", "add", site.alice.name, "--admin")
-        site("user", "add", site.carol.name)
-        yield site
+        server("user", "add", server.alice.name, "--admin")
+        server("user", "add", server.carol.name)
+        yield server
     finally:
-        site.close()
+        server.close()
 
 
-def adapted(line, site, page):
+def adapted(line, server, page):
     """Rewrite a line for the test's people, machine, folders and ids. A submit also waits for its job to complete."""
     for theirs, ours in {
-        r"\b(alice|bob)\b": site.bob.name,
-        r"\b(ann|carol)\b": site.carol.name,
+        r"\b(alice|bob)\b": server.bob.name,
+        r"\b(ann|carol)\b": server.carol.name,
         r"(drain|resume) gpu1": rf"\1 {socket.gethostname()}",
         r"/mnt/backups/(rota-\S+)?": lambda match: "rota-*.tar.gz" if match[1] else ".",
-        "/shared/vision": str(site.folder),
+        "/shared/vision": str(server.folder),
         r"\b(1003|1041)\b": "1000",
         r"\b1042\b": "1001" if page == "docs/using/storage.md" else "1000",
         f"^{TEAM}$": f"{TEAM}; rota user set $USER --team vision",
@@ -112,8 +112,8 @@ def adapted(line, site, page):
 
 @needs.program("curl", "openssl", "rsync", "ssh")
 @pytest.mark.parametrize("page", [name for name, text in PAGES.items() if any(map(can_run, commands_in(text)))])
-def test_a_pages_commands_work_in_order(site, page, request):
-    reader, text = site.alice, PAGES[page]
+def test_a_pages_commands_work_in_order(server, page, request):
+    reader, text = server.alice, PAGES[page]
     # A step or a replica has neither the reader's folder nor their PATH.
     manifests = {
         f"{name}.yaml": re.sub(r"vllm|\w+\.py", rf"{reader.folder}/\g<0>", block)
@@ -123,18 +123,18 @@ def test_a_pages_commands_work_in_order(site, page, request):
         (path := reader.folder / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
         path.chmod(0o755)
-    site.execute("chown", "-R", f"{reader.name}:", reader.folder)
-    lines = [adapted(line, site, page) for line in (*GIVEN.get(page, ()), *filter(can_run, commands_in(text)))]
+    server.execute("chown", "-R", f"{reader.name}:", reader.folder)
+    lines = [adapted(line, server, page) for line in (*GIVEN.get(page, ()), *filter(can_run, commands_in(text)))]
     env = {"HOME": reader.folder, "PATH": f"{reader.folder}/.local/bin:{reader.env['PATH']}", "BROWSER": "true"}
     if any("s3://" in line for line in lines):
         minio, env = request.getfixturevalue("minio"), env | CREDENTIALS
-        give_rclone(site.home)
+        give_rclone(server.home)
         where = rf"s3://{minio.new_bucket().name}\1 --endpoint {minio.endpoint}"
         lines = [re.sub(r"s3://[\w-]+(\S*)", where, line) for line in lines]
 
     for as_root, some in groupby(lines, lambda line: line.startswith("sudo ")):
         script = "\n".join(line.removeprefix("sudo ") for line in some)
-        (site if as_root else reader).execute("bash", "-exo", "pipefail", "-c", script, env=None if as_root else env)
+        (server if as_root else reader).execute("bash", "-exo", "pipefail", "-c", script, env=None if as_root else env)
 
 
 def test_each_reason_to_only_parse_a_line_is_needed():

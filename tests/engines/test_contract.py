@@ -31,7 +31,9 @@ pytestmark = [pytest.mark.anyio, pytest.mark.not_quick]
 ATTEMPT = AttemptId(1000, 1)
 
 
-class Rig:
+class EngineHarness:
+    """Drives one engine as the server would, and keeps its latest report of each attempt."""
+
     def __init__(self, make, folder, uid=None, image=None):
         self._make, self.folder, self._account = make, folder, account_of(uid or os.geteuid())
         self.reports, self._image = {}, image
@@ -72,46 +74,52 @@ class Rig:
         await eventually(lambda: ATTEMPT in self.reports and self.reports[ATTEMPT].started_at)
 
 
-def slurm_rig(request, monkeypatch, over_ssh):
-    site, folder = request.getfixturevalue("site"), request.getfixturevalue("public_path")
+def slurm_harness(request, monkeypatch, over_ssh):
+    slurm, folder = request.getfixturevalue("slurm"), request.getfixturevalue("public_path")
     uid = request.getfixturevalue("unix_users")["alice"].pw_uid if over_ssh else os.geteuid()
     options = {"poll": "3s", "folder": str(folder / "work/rota"), **({"host": "cluster"} if over_ssh else {})}
-    monkeypatch.setenv("SLURM_CONF", site.env["SLURM_CONF"])
-    monkeypatch.setenv("PATH", f"{site.commands_from_outside()}:{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
+    monkeypatch.setenv("PATH", f"{slurm.commands_from_outside()}:{os.environ['PATH']}")
     (folder / "work").mkdir()
     os.chown(folder / "work", uid, -1)
     pool = Pool("test", engine="slurm", options=options, added_by=uid)
-    return Rig(lambda: make_engine(folder, pool), folder / "work", uid)
+    return EngineHarness(lambda: make_engine(folder, pool), folder / "work", uid)
 
 
-def kubernetes_rig(request, folder):
+def kubernetes_harness(request, folder):
     options = {"kubeconfig": str(request.getfixturevalue("kubernetes").kubeconfig), "shared": str(folder)}
-    return Rig(lambda: make_engine(folder, Pool("test", engine="kubernetes", options=options)), folder, image=PYTHON)
+    return EngineHarness(
+        lambda: make_engine(folder, Pool("test", engine="kubernetes", options=options)), folder, image=PYTHON
+    )
 
 
 @pytest.fixture(params=["local", "slow", "slurm", "slurm-over-ssh", "kubernetes"])
-async def rig(request, tmp_path, monkeypatch):
+async def harness(request, tmp_path, monkeypatch):
     async with AsyncExitStack() as stack:
         stack.callback(remove_cgroups, tmp_path)
         if request.param == "local":
-            rig = Rig(lambda: LocalEngine(tmp_path, Settings(simulated_cards=())), tmp_path)
+            harness = EngineHarness(lambda: LocalEngine(tmp_path, Settings(simulated_cards=())), tmp_path)
         elif request.param == "slow":
             cluster = await stack.enter_async_context(Cluster(tmp_path / "cluster"))
-            rig = Rig(lambda: SlowEngine(cluster), tmp_path)
+            harness = EngineHarness(lambda: SlowEngine(cluster), tmp_path)
         elif request.param == "kubernetes":
-            rig = kubernetes_rig(request, tmp_path)
+            harness = kubernetes_harness(request, tmp_path)
         else:
-            rig = slurm_rig(request, monkeypatch, over_ssh=request.param != "slurm")
-        await rig.open()
-        stack.push_async_callback(rig.close)
-        yield rig
+            harness = slurm_harness(request, monkeypatch, over_ssh=request.param != "slurm")
+        await harness.open()
+        stack.push_async_callback(harness.close)
+        yield harness
 
 
-async def test_work_runs_with_its_environment_and_reports_its_true_status(rig):
-    await rig.start("echo $GIVEN; cat $ROTA_TOKEN_FILE; exit 255")
-    outcome = await rig.outcome()
+async def test_work_runs_with_its_environment_and_reports_its_true_status(harness):
+    await harness.start("echo $GIVEN; cat $ROTA_TOKEN_FILE; exit 255")
+    outcome = await harness.outcome()
     assert (outcome.cause, outcome.exit_code) == (Cause.EXITED, 255)
-    assert (await rig.log(), await rig.log(offset=2), await rig.engine.output_size(ATTEMPT)) == (b"yes\nt", b"s\nt", 5)
+    assert (await harness.log(), await harness.log(offset=2), await harness.engine.output_size(ATTEMPT)) == (
+        b"yes\nt",
+        b"s\nt",
+        5,
+    )
 
 
 ECHO = """
@@ -130,13 +138,13 @@ print(port.getsockname()[1], flush=True)
 
 
 # Without ssh, the test's login is outside the cluster's network.
-@pytest.mark.parametrize("rig", ["local", "slurm-over-ssh", "kubernetes"], indirect=True)
-async def test_its_exec_endpoint_runs_commands_and_reaches_its_own_listeners(rig):
+@pytest.mark.parametrize("harness", ["local", "slurm-over-ssh", "kubernetes"], indirect=True)
+async def test_its_exec_endpoint_runs_commands_and_reaches_its_own_listeners(harness):
     async def execute(*words, **more):
-        return await exec_client.execute(await rig.engine.enter(ATTEMPT), exec_client.Command(words, **more))
+        return await exec_client.execute(await harness.engine.enter(ATTEMPT), exec_client.Command(words, **more))
 
-    await rig.start("touch ready; sleep 600")
-    await rig.ready()
+    await harness.start("touch ready; sleep 600")
+    await harness.ready()
     bulk = os.urandom(3 << 20)
 
     async def feed():
@@ -155,75 +163,75 @@ async def test_its_exec_endpoint_runs_commands_and_reaches_its_own_listeners(rig
         seen += (await anext(screen)).data
     port = int(seen)
     for target in (port, "echo.sock"):
-        reader, writer = await exec_client.connect(await rig.engine.enter(ATTEMPT), target)
+        reader, writer = await exec_client.connect(await harness.engine.enter(ATTEMPT), target)
         writer.write(bulk)
         writer.write_eof()
         assert await reader.read() == b"hello\n" + bulk
         writer.close()
     with socket.create_server(("127.0.0.1", 0)) as foreign, pytest.raises(exec_client.NotListening):
-        await exec_client.connect(await rig.engine.enter(ATTEMPT), foreign.getsockname()[1])
+        await exec_client.connect(await harness.engine.enter(ATTEMPT), foreign.getsockname()[1])
 
-    await rig.engine.send(ATTEMPT, Notice("Mind the time."))
+    await harness.engine.send(ATTEMPT, Notice("Mind the time."))
     assert (await anext(screen)).data == b"\r\nrota: Mind the time.\r\n"
-    await rig.engine.stop(ATTEMPT)
+    await harness.engine.stop(ATTEMPT)
     assert ([chunk async for chunk in screen], server.exit) == ([], (143, signal.SIGTERM))
-    await rig.outcome()
+    await harness.outcome()
     with pytest.raises(Rejected):
-        await rig.engine.enter(ATTEMPT)
+        await harness.engine.enter(ATTEMPT)
 
 
-async def test_start_is_idempotent_while_it_runs_after_a_restart_and_after_its_end(rig):
+async def test_start_is_idempotent_while_it_runs_after_a_restart_and_after_its_end(harness):
     script = "echo >> starts; touch ready; until [ -e go ]; do sleep 0.05; done"
-    await rig.start(script)
-    await rig.start(script)
-    await rig.ready()
-    await rig.close()
-    await rig.open()
-    assert rig.reports[ATTEMPT].started_at
-    await rig.start(script)
-    (rig.folder / "go").touch()
-    assert (await rig.outcome()).exit_code == 0
-    await rig.start(script)
-    assert [report.outcome.exit_code for report in await rig.engine.attempts()] == [0]
-    assert (rig.folder / "starts").read_text() == "\n"
+    await harness.start(script)
+    await harness.start(script)
+    await harness.ready()
+    await harness.close()
+    await harness.open()
+    assert harness.reports[ATTEMPT].started_at
+    await harness.start(script)
+    (harness.folder / "go").touch()
+    assert (await harness.outcome()).exit_code == 0
+    await harness.start(script)
+    assert [report.outcome.exit_code for report in await harness.engine.attempts()] == [0]
+    assert (harness.folder / "starts").read_text() == "\n"
 
 
-async def test_stop_ends_even_work_that_ignores_it(rig):
-    await rig.start("trap '' TERM; touch ready; exec sleep 600")
-    await rig.ready()
-    await rig.engine.stop(ATTEMPT)
-    outcome = await rig.outcome()
+async def test_stop_ends_even_work_that_ignores_it(harness):
+    await harness.start("trap '' TERM; touch ready; exec sleep 600")
+    await harness.ready()
+    await harness.engine.stop(ATTEMPT)
+    outcome = await harness.outcome()
     assert (outcome.cause, outcome.signal) == (Cause.STOPPED, signal.SIGKILL)
 
 
-async def test_stopping_what_it_never_had_gives_an_outcome(rig):
-    await rig.engine.stop(ATTEMPT)
-    assert (await rig.outcome()).cause is Cause.STOPPED
+async def test_stopping_what_it_never_had_gives_an_outcome(harness):
+    await harness.engine.stop(ATTEMPT)
+    assert (await harness.outcome()).cause is Cause.STOPPED
 
 
-async def test_the_time_limit_is_the_engines_to_keep(rig):
-    await rig.start("exec sleep 600", time=1)
-    assert (await rig.outcome()).cause is Cause.TIMEOUT
+async def test_the_time_limit_is_the_engines_to_keep(harness):
+    await harness.start("exec sleep 600", time=1)
+    assert (await harness.outcome()).cause is Cause.TIMEOUT
 
 
-async def test_a_signal_reaches_the_work_and_a_follower_sees_it_to_the_end(rig):
-    await rig.start("exec 2>/dev/null; trap 'echo caught; exit' USR1; touch ready; while :; do sleep 0.05; done")
-    await rig.ready()
-    follower = asyncio.create_task(rig.log(follow=True))
-    await rig.engine.send(ATTEMPT, Signal(signal.SIGUSR1))
+async def test_a_signal_reaches_the_work_and_a_follower_sees_it_to_the_end(harness):
+    await harness.start("exec 2>/dev/null; trap 'echo caught; exit' USR1; touch ready; while :; do sleep 0.05; done")
+    await harness.ready()
+    follower = asyncio.create_task(harness.log(follow=True))
+    await harness.engine.send(ATTEMPT, Signal(signal.SIGUSR1))
     assert await follower == b"caught\n"
 
 
-async def test_release_forgets_only_an_ended_attempt_and_keeps_its_log(rig):
-    await rig.start("echo kept; touch ready; until [ -e go ]; do sleep 0.05; done")
-    await rig.ready()
-    await rig.engine.release(ATTEMPT)
-    assert len(await rig.engine.attempts()) == 1
-    (rig.folder / "go").touch()
-    await rig.outcome()
+async def test_release_forgets_only_an_ended_attempt_and_keeps_its_log(harness):
+    await harness.start("echo kept; touch ready; until [ -e go ]; do sleep 0.05; done")
+    await harness.ready()
+    await harness.engine.release(ATTEMPT)
+    assert len(await harness.engine.attempts()) == 1
+    (harness.folder / "go").touch()
+    await harness.outcome()
     for _ in range(2):
-        await rig.engine.release(ATTEMPT)
-    assert (await rig.engine.attempts(), await rig.log()) == ([], b"kept\n")
+        await harness.engine.release(ATTEMPT)
+    assert (await harness.engine.attempts(), await harness.log()) == ([], b"kept\n")
 
 
 @pytest.mark.skipif("ROTA_TEST_OLD_PYTHON" not in os.environ, reason="needs ROTA_TEST_OLD_PYTHON, a Python 3.8")

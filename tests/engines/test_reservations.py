@@ -17,7 +17,7 @@ def live_out(lab, *options):
     assert "will be stopped in" in lab.logs(box["id"])
 
 
-def test_on_slurm(site, rootless):
+def test_on_slurm(slurm, rootless):
     rootless("pool", "add", "hpc", "--engine", "slurm", "--host", "cluster", "poll=3s")
     live_out(rootless, "--pool", "hpc", "--cpus", 1, "--memory", "200M", "--time", "3m")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.beds import Beds
+from tests.faults.backends import Backends
 from tests.faults.campaign import play_round
 from tests.faults.checks import violations
 
@@ -48,9 +48,9 @@ def _conduct(options):
             progress = f"{done} of {kills} kills, {len(evidence.orders)} submits"
             print(f"{time.monotonic() - began:5.0f} s  {evidence.database}: {progress}", file=sys.stderr)
 
-    with Beds(["local", *options.clusters], options.installed) as beds:
+    with Backends(["local", *options.clusters], options.installed) as backends:
         for database in databases:
-            evidence = play_round(beds, database, options.seed, kills, tell)
+            evidence = play_round(backends, database, options.seed, kills, tell)
             if options.evidence:
                 options.evidence.mkdir(parents=True, exist_ok=True)
                 evidence.save(options.evidence / f"{database}.json")

@@ -27,31 +27,31 @@ _MANY_FILES = "cd ${ROTA_OUTPUTS:?} && seq 30000 | xargs touch"
 
 
 class Accidents:
-    def __init__(self, site, evidence):
-        self._site, self._evidence, self._numbers = site, evidence, count()
+    def __init__(self, deployment, evidence):
+        self._deployment, self._evidence, self._numbers = deployment, evidence, count()
 
     def all(self):
         return [self.job_fills_disk, self.job_fills_inodes, self.records_damaged, self.account_deleted]
 
     @contextmanager
     def job_fills_disk(self, chance):
-        yield self._flood(self._site.careless["bytes"], chance.choice(_FLOODS))
+        yield self._flood(self._deployment.careless["bytes"], chance.choice(_FLOODS))
 
     @contextmanager
     def job_fills_inodes(self, _):
-        yield self._flood(self._site.careless["inodes"], _MANY_FILES)
+        yield self._flood(self._deployment.careless["inodes"], _MANY_FILES)
 
     @contextmanager
     def records_damaged(self, chance):
         """While the server is down, a job finishes and loses its status, and a held run's record is garbled."""
-        site, name = self._site, self._site.careless["records"]
+        deployment, name = self._deployment, self._deployment.careless["records"]
         finished = self._submit(
             name, "cd locks; echo >> $ROTA_RUN_ID; until [ -e go-$ROTA_RUN_ID ]; do sleep 0.1; done"
         )
-        starts, gate = site.folder / "locks" / str(finished), site.folder / "locks" / f"go-{finished}"
+        starts, gate = deployment.folder / "locks" / str(finished), deployment.folder / "locks" / f"go-{finished}"
         held = self._submit(name, "true", hold=True)
         outwait(lambda: not starts.exists(), _PATIENCE)
-        with site.held_down():
+        with deployment.held_down():
             gate.touch()
             if not outwait(lambda: not self._status_of(finished), 5):
                 with self._status_of(finished).open("r+b") as status:
@@ -59,7 +59,7 @@ class Accidents:
                 self._note("status", finished, starts=len(starts.read_text()))
             struck = self._garble(held)
             with suppress(OSError):
-                (site.home / "spool" / f"stray-{held}").touch()
+                (deployment.home / "spool" / f"stray-{held}").touch()
         if struck:
             self._note("record", held)
         else:
@@ -69,12 +69,12 @@ class Accidents:
     @contextmanager
     def account_deleted(self, _):
         """Someone's Unix account goes while they have work, and the next account gets its uid."""
-        site = self._site
-        with unix_user(f"leaver{next(self._numbers)}", site.beds.folder) as user:
+        deployment = self._deployment
+        with unix_user(f"leaver{next(self._numbers)}", deployment.backends.folder) as user:
             with suppress(Refused):  # an earlier try was carried out
                 self._call(None, "POST", "/users", {"name": user.pw_name})
-            site.tokens[user.pw_name] = self._call(None, "POST", "/tokens", {"user": user.pw_name})["token"]
-            told = site.folder / "locks" / user.pw_name
+            deployment.tokens[user.pw_name] = self._call(None, "POST", "/tokens", {"user": user.pw_name})["token"]
+            told = deployment.folder / "locks" / user.pw_name
             writes = f"echo private > $ROTA_WORKSPACE/thesis && echo $ROTA_WORKSPACE/thesis > {told}"
             running = self._submit(user.pw_name, f"{writes}; sleep 3600", gpus=1)
             self._submit(user.pw_name, "sleep 3600", gpus=1, array="1-20%1")
@@ -100,19 +100,22 @@ class Accidents:
 
     def _status_of(self, run):
         """The path of its status, once that says that it has exited."""
-        for path in self._site.home.glob(f"spool/{run}.*/status"):
+        for path in self._deployment.home.glob(f"spool/{run}.*/status"):
             with suppress(OSError, ValueError):
                 if json.loads(path.read_text())["cause"] == "exited":
                     return path
         return None
 
     def _garble(self, run):
-        site, statement = self._site, f"UPDATE runs SET document = replace(document, 'name', 'nime') WHERE id = {run}"
+        deployment, statement = (
+            self._deployment,
+            f"UPDATE runs SET document = replace(document, 'name', 'nime') WHERE id = {run}",
+        )
         with suppress(sqlite3.Error, psycopg.Error):  # its disk is full, or it is down
-            if site.database == "postgres":
-                site.beds.postgres.execute(site.root.env["ROTA_DATABASE_URL"], statement)
+            if deployment.database == "postgres":
+                deployment.backends.postgres.execute(deployment.root.env["ROTA_DATABASE_URL"], statement)
             else:
-                with closing(sqlite3.connect(site.home / "rota.db")) as database, database:
+                with closing(sqlite3.connect(deployment.home / "rota.db")) as database, database:
                     database.execute(statement)
             return True
         return False
@@ -136,10 +139,10 @@ class Accidents:
         self._evidence.accidents.append(Accident(*details, **more))
 
     def _submit(self, name, script, **options):
-        key, folder = f"accident-{next(self._numbers)}", str(self._site.folder)
+        key, folder = f"accident-{next(self._numbers)}", str(self._deployment.folder)
         job = {"name": key, "key": key, "command": ["sh", "-c", script], "folder": folder, "cpus": 1, "memory": "512M"}
         return self._call(name, "POST", "/runs", job | {"pool": "local"} | options)["run"]["id"]
 
     def _call(self, name, method, path, body=None, **query):
-        with self._site.connect(name) as server:
+        with self._deployment.connect(name) as server:
             return insist(lambda: server.call(method, path, body, query, repeatable=False), Unavailable)

@@ -9,9 +9,9 @@ from functools import partial
 
 from tests.faults import observing
 from tests.faults.accidents import Accidents
+from tests.faults.deployment import Deployment
 from tests.faults.evidence import Evidence
 from tests.faults.faults import Faults
-from tests.faults.site import Site
 from tests.faults.workload import User, log_in_when_asked
 
 _LONGEST_CALM = 10  # in kills of the server, so that a slow machine gets as much done between faults
@@ -19,27 +19,33 @@ _LONGEST_FAULT = 3
 _LEAST_WORK = 25
 
 
-def play_round(beds, database, seed, kills, tell):
+def play_round(backends, database, seed, kills, tell):
     """`tell` is given the evidence so far, after each kill."""
 
     def chance(name):
         return random.Random(f"{seed} {database} {name}")
 
-    with Site(beds, database).opened() as site:
-        evidence = Evidence(database, site.people)
-        faults, fate = Faults(site, evidence), chance("kills")
-        users = [User(site, person, evidence, chance(at)).work for at, person in enumerate(site.people)]
-        others = [*faults.besides_kills(), *Accidents(site, evidence).all()]
+    with Deployment(backends, database).opened() as deployment:
+        evidence = Evidence(database, deployment.people)
+        faults, fate = Faults(deployment, evidence), chance("kills")
+        users = [User(deployment, person, evidence, chance(at)).work for at, person in enumerate(deployment.people)]
+        others = [*faults.besides_kills(), *Accidents(deployment, evidence).all()]
         strikers = [partial(_keep_striking, each, evidence, chance(each.__name__)) for each in others]
         with _meanwhile(
-            partial(_keep_up, site), partial(log_in_when_asked, site), partial(observing.watch, site, evidence)
+            partial(_keep_up, deployment),
+            partial(log_in_when_asked, deployment),
+            partial(observing.watch, deployment, evidence),
         ):
             with _meanwhile(*users, *strikers):
-                while evidence.faults["server_killed"] < kills or len(evidence.faults) <= len(others) or _is_thin(site):
+                while (
+                    evidence.faults["server_killed"] < kills
+                    or len(evidence.faults) <= len(others)
+                    or _is_thin(deployment)
+                ):
                     faults.kill_server(fate)
                     tell(evidence)
-            observing.settle(site)
-        observing.gather(site, evidence)
+            observing.settle(deployment)
+        observing.gather(deployment, evidence)
     return evidence
 
 
@@ -57,16 +63,16 @@ def _meanwhile(*works):
         each.result()
 
 
-def _is_thin(site):
+def _is_thin(deployment):
     """On a slow machine, a few kills can be over before there is any work to check."""
-    return (site.folder / "diary").read_text().count("end ") < _LEAST_WORK
+    return (deployment.folder / "diary").read_text().count("end ") < _LEAST_WORK
 
 
-def _keep_up(site, over):
+def _keep_up(deployment, over):
     """As a service manager would."""
     while not over.wait(0.05):
-        if not site.pid:
-            site.start()
+        if not deployment.pid:
+            deployment.start()
 
 
 def _keep_striking(fault, evidence, chance, over):

@@ -23,11 +23,11 @@ def on_machine(home, people):
     yield from (f"cgroup {each}" for each in _cgroups(home))
 
 
-def on_clusters(beds):
-    if beds.slurm:
-        yield from (f"Slurm job {job}" for job in beds.slurm("squeue", "--noheader").stdout.splitlines())
-    if beds.kubernetes:
-        yield from beds.kubernetes.kubectl("get", "pods", "--output=name").splitlines()
+def on_clusters(backends):
+    if backends.slurm:
+        yield from (f"Slurm job {job}" for job in backends.slurm("squeue", "--noheader").stdout.splitlines())
+    if backends.kubernetes:
+        yield from backends.kubernetes.kubectl("get", "pods", "--output=name").splitlines()
 
 
 def processes(home, people):

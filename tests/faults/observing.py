@@ -14,10 +14,11 @@ from tests.faults.waiting import outwait
 _TO_SETTLE, _TO_CLEAR_UP = 240, 60
 
 
-def watch(site, evidence, over):
+def watch(deployment, evidence, over):
     """For what must hold at every moment, and would leave no trace."""
-    stored = site.beds.minio.folder / "data" / site.bucket.name  # its own files, which can be seen while it is down
-    with site.connect() as server:
+    # MinIO's own files, which can be seen while it is down.
+    stored = deployment.backends.minio.folder / "data" / deployment.bucket.name
+    with deployment.connect() as server:
         while not over.wait(0.2):
             with suppress(Unavailable):
                 live = server.get("/runs")["runs"]
@@ -31,20 +32,20 @@ def watch(site, evidence, over):
                         evidence.stored_in_time.setdefault(key, (stored / key).exists())
 
 
-def settle(site):
-    """With every fault mended, all runs must end without help."""
+def settle(deployment):
+    """With every fault fixed, all runs must end without help."""
 
     def live():
-        with site.connect() as server, suppress(Unavailable):
+        with deployment.connect() as server, suppress(Unavailable):
             return server.get("/runs")["runs"]
         return ["no answer"]
 
     outwait(live, _TO_SETTLE)
 
 
-def gather(site, evidence):
+def gather(deployment, evidence):
     """It stops the server."""
-    with site.connect() as server:
+    with deployment.connect() as server:
         for run in calls.search(server):
             (evidence.runs if run["name"] in evidence.orders else evidence.accident_runs)[run["id"]] = run
         for run in evidence.runs.values():
@@ -53,26 +54,30 @@ def gather(site, evidence):
                 if kept := re.search(r"It is at (\S+) on the cluster", run["reason"]):  # the server's disk was full
                     log = Path(kept[1]).read_bytes()
                 evidence.logs[run["id"]] = log.decode()
-    evidence.usage = {row["user"]: row["cost"] for row in site.root.json("usage")}
+    evidence.usage = {row["user"]: row["cost"] for row in deployment.root.json("usage")}
     for accident in (each for each in evidence.accidents if each.kind == "status"):
-        if len((site.folder / "locks" / str(accident.run)).read_text()) > accident.starts:
+        if len((deployment.folder / "locks" / str(accident.run)).read_text()) > accident.starts:
             accident.harm.append("it ran again")
     for person in evidence.people:
         payer = ("--team", person.team) if person.team else ("--user", person.name)
-        evidence.credits[person.name] = site.root.json("credits", *payer)
-    evidence.volume_files = dict(each for person in evidence.people for each in _volume_files(site, person))
-    evidence.diary = [Entry.parse(line) for line in (site.folder / "diary").read_text().splitlines()]
-    evidence.objects = {key: hashlib.sha256(data).hexdigest() for key, data in site.bucket.contents().items()}
-    left = outwait(lambda: [*leftovers.of_attempts(site.home), *leftovers.on_clusters(site.beds)], _TO_CLEAR_UP)
-    site.root("server", "stop")
-    evidence.leftovers = left + outwait(lambda: list(leftovers.on_machine(site.home, site.people)), _TO_CLEAR_UP)
-    evidence.server_log = site.log.read_text()
+        evidence.credits[person.name] = deployment.root.json("credits", *payer)
+    evidence.volume_files = dict(each for person in evidence.people for each in _volume_files(deployment, person))
+    evidence.diary = [Entry.parse(line) for line in (deployment.folder / "diary").read_text().splitlines()]
+    evidence.objects = {key: hashlib.sha256(data).hexdigest() for key, data in deployment.bucket.contents().items()}
+    left = outwait(
+        lambda: [*leftovers.of_attempts(deployment.home), *leftovers.on_clusters(deployment.backends)], _TO_CLEAR_UP
+    )
+    deployment.root("server", "stop")
+    evidence.leftovers = left + outwait(
+        lambda: list(leftovers.on_machine(deployment.home, deployment.people)), _TO_CLEAR_UP
+    )
+    evidence.server_log = deployment.log.read_text()
 
 
-def _volume_files(site, person):
+def _volume_files(deployment, person):
     """Yields the name and digest of each file in their volume, as a job of theirs reads it."""
     job = {"command": ["sh", "-c", "cd /volume; find . -maxdepth 1 -type f -exec sha256sum {} +"], "folder": "/tmp"}
-    with site.connect(person.name) as server:
+    with deployment.connect(person.name) as server:
         run = server.post("/runs", job | {"volumes": [f"{person.name}:/volume:ro"], "time": "1m"})["run"]["id"]
         for line in b"".join(calls.logs(server, run, follow=True)).decode().splitlines():
             digest, _, name = line.partition("  ./")

@@ -24,13 +24,13 @@ _KINDS = (
 
 
 class User:
-    def __init__(self, site, person, evidence, chance):
-        self._site, self._person, self._evidence, self._chance = site, person, evidence, chance
-        self._pools = ["local"] if person.time else site.beds.pools
+    def __init__(self, deployment, person, evidence, chance):
+        self._deployment, self._person, self._evidence, self._chance = deployment, person, evidence, chance
+        self._pools = ["local"] if person.time else deployment.backends.pools
         self._orders, self._kinds = [], []
 
     def work(self, over):
-        with self._site.connect(self._person.name) as self._server:
+        with self._deployment.connect(self._person.name) as self._server:
             while not over.wait(self._chance.uniform(0, 0.4)):
                 (act,) = self._chance.choices([self._submit, self._repeat, self._cancel, self._requeue], [8, 1, 1, 2])
                 try:
@@ -74,7 +74,7 @@ class User:
 
     def _send(self, order):
         """Again and again under one key, until it is acknowledged."""
-        submission = _submission(order, self._site.folder)
+        submission = _submission(order, self._deployment.folder)
         answer = insist(lambda: self._server.post("/runs", submission, repeatable=True), Unavailable)
         order.ids.append(answer["run"]["id"])
 
@@ -88,14 +88,14 @@ class User:
             ask.verb = "nothing"
 
 
-def log_in_when_asked(site, over):
+def log_in_when_asked(deployment, over):
     """A server takes a Slurm login that was cut short for a refused one, and leaves the next try to a person."""
-    with site.connect() as root:
-        while site.beds.slurm and not over.wait(1):
+    with deployment.connect() as root:
+        while deployment.backends.slurm and not over.wait(1):
             with suppress(RotaError):
                 said = str([root.get("/pools"), root.get("/runs")])
-                for person in (each for each in site.people if f"As {each.name}, run `rota pool login" in said):
-                    with site.connect(person.name) as server:
+                for person in (each for each in deployment.people if f"As {each.name}, run `rota pool login" in said):
+                    with deployment.connect(person.name) as server:
                         server.post("/pools/slurm/login")
 
 

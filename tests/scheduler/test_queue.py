@@ -115,9 +115,9 @@ def test_a_requeue_wins_over_the_exit_of_the_job_that_asked_for_it(lab):
 
 
 def test_a_failing_job_is_retried_as_often_as_asked(lab):
-    mended = lab.finish(lab.submit("--retries", 5, "--", "sh", "-c", "[ $ROTA_RESTARTS = 2 ]"))
+    fixed = lab.finish(lab.submit("--retries", 5, "--", "sh", "-c", "[ $ROTA_RESTARTS = 2 ]"))
     hopeless = lab.finish(lab.submit("--retries", 1, "--", "sh", "-c", "exit 7"))
-    assert (mended["state"], mended["restarts"]) == ("completed", 2)
+    assert (fixed["state"], fixed["restarts"]) == ("completed", 2)
     assert (hopeless["state"], hopeless["restarts"], hopeless["exit_code"]) == ("failed", 1, 7)
 
 

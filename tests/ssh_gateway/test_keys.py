@@ -30,7 +30,7 @@ def test_a_key_reads_the_same_however_it_was_saved(tmp_path, kind):
         assert [(key.fingerprint, key.label) for key in parse_keys(text, 1, 0)] == [(fingerprint, "zoë at home")]
 
 
-def test_what_is_not_a_good_key_is_refused_with_its_line_and_its_mend(tmp_path):
+def test_what_is_not_a_good_key_is_refused_with_its_line_and_a_hint(tmp_path):
     line, _ = make_key(tmp_path / "key", "-t", "ed25519")
     for text, words in {
         "": "no key in it",

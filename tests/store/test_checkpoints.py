@@ -1,4 +1,4 @@
-"""A recap gives the answers that the lines would, without them being read."""
+"""A ledger checkpoint gives the same answers as the ledger's lines, without reading them."""
 
 import asyncio
 import random
@@ -37,7 +37,7 @@ def charged(lines, user):
 
 
 async def add(database, lines, half_life=WEEK):
-    """As a server would that starts with these, until its recap is as new as it will be."""
+    """Add the lines as a server would, and run until the checkpoint is up to date."""
     store = Store(database)
     loops = [asyncio.create_task(store.journal.run())]
     for line in lines:
@@ -51,7 +51,7 @@ async def add(database, lines, half_life=WEEK):
         loop.cancel()
 
 
-async def test_totals_usage_and_standing_need_only_the_lines_after_the_recap(database):
+async def test_totals_usage_and_fair_share_need_only_the_lines_after_the_checkpoint(database):
     lines = [a_line(number) for number in range(1, 1050)]
     for some in (lines[:500], lines[500:1000], lines[1000:]):
         await add(database, some)

@@ -128,14 +128,14 @@ class KubernetesCluster:
             subprocess.run(command, env=variables, stdin=far_end, stdout=log, stderr=log, pass_fds=[listener.fileno()])
         os.close(far_end)
         try:
-            self._furnish()
+            self._set_up()
         except BaseException as error:
             logs = [folder / "machine.log", *sorted(folder.glob("log/*"))]
             error.add_note("\n".join(f"{log.name}:\n{log.read_text()[-1000:]}" for log in logs))
             self._leave()
             raise
 
-    def _furnish(self):
+    def _set_up(self):
         keys = self.folder / "pki"
         admin = {"client-certificate": f"{keys}/admin.crt", "client-key": f"{keys}/admin.key"}
         self.write_kubeconfig(self.folder / "outside.conf", admin)

@@ -82,7 +82,7 @@ class SshGateway:
                 connection.shutdown(socket.SHUT_RDWR)
 
     @property
-    def visits(self):
+    def connections_served(self):
         """The number of connections that the jump host has served."""
         return len(self._servers)
 

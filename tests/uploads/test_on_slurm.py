@@ -13,7 +13,7 @@ srun sh -c 'cat input > from-$(hostname)'
 """
 
 
-def test_a_folder_that_the_cluster_cannot_see_is_shipped_and_its_outputs_come_back(site, shared):
+def test_a_folder_that_the_cluster_cannot_see_is_shipped_and_its_outputs_come_back(slurm, shared):
     alice = shared.alice
     alice("pool", "add", "campus", "--engine", "slurm", "--host", "cluster", "poll=3s")
     files = {"job.sh": SCRIPT, "input": "sent", ".gitignore": "private", "private": ""}

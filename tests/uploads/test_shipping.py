@@ -23,7 +23,7 @@ def laptop(lab):
     return laptop_of(lab)
 
 
-def parcels(lab):
+def stored_uploads(lab):
     return list((lab.home / "parcels").glob("*/*"))
 
 
@@ -62,7 +62,7 @@ def test_fetch_brings_a_failed_jobs_outputs_and_slurm_log_only_where_it_is_told(
     assert len(texts(laptop.folder)) == 3
 
 
-def test_an_array_shares_one_parcel_and_no_task_overwrites_another(lab, laptop):
+def test_an_array_shares_one_upload_and_no_task_overwrites_another(lab, laptop):
     write(lab.folder, {"tools/main.py": "import part\n", "tools/part.py": "import os\n"})
     with (lab.folder / "tools/part.py").open("a") as file:
         file.write(
@@ -71,7 +71,7 @@ def test_an_array_shares_one_parcel_and_no_task_overwrites_another(lab, laptop):
     array = laptop.submit("--array", "0-1%1", "tools/main.py")
     assert laptop.finish(array)["state"] == "completed"
     laptop.submit("--hold", "--", "true")
-    assert len(parcels(lab)) == 1
+    assert len(stored_uploads(lab)) == 1
     laptop("fetch", array)
     made = {name: text for name, text in texts(lab.folder).items() if "tools" not in name}
     assert made == {"0": "0", "1": "1", "same.txt": "0", f"same.rota-{array + 2}.txt": "1"}
@@ -134,10 +134,10 @@ def test_a_root_server_brings_outputs_back_with_only_their_owners_powers(shared)
     assert (bob.folder / "who").read_text().strip() == (bob.folder / "who").owner() == bob.name
 
 
-def test_one_users_parcel_is_no_use_to_another(shared):
+def test_one_users_upload_is_no_use_to_another(shared):
     shared.bob.submit("--ship", "--hold", "--", "true")
-    (parcel,) = parcels(shared)
-    body = f'{{"command": ["true"], "shipment": {{"folder": "/x", "host": "x", "parcel": "{parcel.name}"}}}}'
+    (stored,) = stored_uploads(shared)
+    body = f'{{"command": ["true"], "shipment": {{"folder": "/x", "host": "x", "parcel": "{stored.name}"}}}}'
     for person, status in ((shared.carol, 409), (shared.bob, 201)):
         with connect(shared.url) as connection:
             headers = {"Authorization": f"Bearer {person.token()}", "Content-Type": "application/json"}
@@ -145,15 +145,15 @@ def test_one_users_parcel_is_no_use_to_another(shared):
             assert connection.getresponse().status == status
 
 
-def test_an_old_parcel_goes_unless_a_run_needs_it_and_a_requeue_is_then_refused(lab):
+def test_an_old_upload_goes_unless_a_run_needs_it_and_a_requeue_is_then_refused(lab):
     ended = lab.finish(lab.submit("--ship", "--", "true"))["id"]
     write(lab.folder, {"more": "needed"})
     held = lab.submit("--ship", "--hold", "--", "cat", "more")
     lab("server", "stop")
-    for parcel in parcels(lab):
-        os.utime(parcel, (time.time() - 15 * 86400,) * 2)
+    for stored in stored_uploads(lab):
+        os.utime(stored, (time.time() - 15 * 86400,) * 2)
     lab("server", "start")
-    until(lambda: len(parcels(lab)) == 1)
+    until(lambda: len(stored_uploads(lab)) == 1)
     assert "kept for 14 days. Submit it anew." in lab("requeue", ended, status=3).stderr
     lab("release", held)
     lab("wait", held)
@@ -177,7 +177,7 @@ def test_a_home_folder_is_never_shipped_nor_any_with_no_ship(lab, laptop):
     assert laptop("run", "--no-ship", "--", "pwd").stdout == home
     assert laptop("shell", "--", "pwd").stdout == home
     assert laptop("srun", "--chdir=/usr", "pwd").stdout == "/usr\n"
-    assert not parcels(lab)
+    assert not stored_uploads(lab)
 
 
 def test_a_terminal_is_shown_progress(laptop):
@@ -209,12 +209,12 @@ def test_an_upload_streams_to_disk_and_one_that_is_wrong_or_cut_short_leaves_not
     assert (status_of(digest, 1, 1), status_of(digest, 2048, 0), status_of("..", 0, 0)) == (400, 413, 400)
     with connect(laptop.env["ROTA_URL"]) as connection:
         send(connection, digest, 2, 1)
-        until(lambda: parcels(lab))
-    until(lambda: not parcels(lab))
+        until(lambda: stored_uploads(lab))
+    until(lambda: not stored_uploads(lab))
     before = peak_memory(server)
     assert status_of(digest, pieces, pieces) == 204
     assert peak_memory(server) - before < 20 << 20
-    assert [(each.name, each.stat().st_size) for each in parcels(lab)] == [(digest, pieces << 20)]
+    assert [(each.name, each.stat().st_size) for each in stored_uploads(lab)] == [(digest, pieces << 20)]
 
 
 def peak_memory(process):

@@ -1,4 +1,4 @@
-"""A supervisor with a parcel in its spool, on the oldest Python that a pool may have."""
+"""A supervisor with an upload in its spool, on the oldest Python that a pool may have."""
 
 import os
 
@@ -15,11 +15,11 @@ from tests.support.lab import until
 pytestmark = pytest.mark.skipif("ROTA_TEST_OLD_PYTHON" not in os.environ, reason="needs ROTA_TEST_OLD_PYTHON")
 
 
-def supervise(tmp_path, parcel, script):
+def supervise(tmp_path, archive, script):
     (tmp_path / "spool").mkdir()
     spool = Spool(str(tmp_path / "spool"))
     spool.prepare(Spec("1.1", ["/bin/sh", "-c", script], str(tmp_path / "pool/folder"), {"PATH": "/usr/bin:/bin"}))
-    spool.write(ARCHIVE, parcel)
+    spool.write(ARCHIVE, archive)
     launcher = Launcher(zipapp.build(tmp_path), [], os.environ["ROTA_TEST_OLD_PYTHON"])
     launcher.launch(spool)
     launcher.close()
@@ -35,7 +35,7 @@ def test_outputs_are_told_by_their_contents_and_not_by_their_times(tmp_path):
     assert texts(mine) == {"é": "2", "b": "2", "touched": "3"}
 
 
-def test_a_job_whose_parcel_is_damaged_does_not_start(tmp_path):
+def test_a_job_whose_upload_is_damaged_does_not_start(tmp_path):
     status = supervise(tmp_path, b"not an archive", f"touch {tmp_path}/ran").status()
     assert status.cause == "launch_failed"
     assert status.note.startswith("Its folder could not be unpacked: The archive is damaged")

@@ -25,8 +25,8 @@ OWNER = "0a1b2c3d"
 def dry_run(cloud, order, region):
     task = sky.Task().set_resources(cloud.resources(order, region))
     with patch.object(wheel_utils, "build_sky_wheel", lambda: (Path.cwd(), "none")):  # which needs a package index
-        execution.launch(task, cluster_name="rehearsal", dryrun=True)
-    assert order.type in Path("~/.sky/generated/rehearsal.yml.tmp").expanduser().read_text()
+        execution.launch(task, cluster_name="dry-run", dryrun=True)
+    assert order.type in Path("~/.sky/generated/dry-run.yml.tmp").expanduser().read_text()
 
 
 def gcp(cloud, order, region):

@@ -82,7 +82,7 @@ def test_credentials_from_a_command_are_got_again_when_they_stop_working(kuberne
     assert lab.finish(lab.submit(*SMALL, "--", "true"))["state"] == "completed"
 
 
-def test_a_pool_that_could_not_work_is_refused_with_the_mend(kubernetes, lab, tmp_path):
+def test_a_pool_that_could_not_work_is_refused_with_a_hint(kubernetes, lab, tmp_path):
     said = add_pool(lab, kubernetes, "namespace=default", status=3).stderr
     assert "may not create pods, delete pods, create pods/portforward, get pods/portforward." in said
     assert "`rota pool role --namespace default | kubectl apply -f -`" in said

@@ -4,18 +4,18 @@ from tests.support.lab import until
 
 
 @pytest.fixture
-def site(site):
-    """Left as it was found."""
-    yield site
-    site.ssh.open = True
-    for program in site.ssh.bin.iterdir():
+def slurm(slurm):
+    """The session's cluster, which is put back as it was after each test."""
+    yield slurm
+    slurm.ssh.open = True
+    for program in slurm.ssh.bin.iterdir():
         program.unlink()
-    site("scancel", "--partition=main")
-    until(lambda: not site("squeue", "--noheader").stdout)
+    slurm("scancel", "--partition=main")
+    until(lambda: not slurm("squeue", "--noheader").stdout)
 
 
 @pytest.fixture
-def alice(site, rootless):
+def alice(slurm, rootless):
     """A personal server whose pool `hpc` is behind the jump host, and sees her folder."""
     rootless("pool", "add", "hpc", "--engine", "slurm", "--host", "cluster", f"shared={rootless.folder}", "poll=3s")
     return rootless

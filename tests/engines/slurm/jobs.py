@@ -9,9 +9,9 @@ def slurm_jobs(slurm, name, *fields):
     return listed.stdout.splitlines()
 
 
-def intercept(site, name, script):
+def intercept(slurm, name, script):
     """Puts `script` in the way of one of Slurm's commands. Connections that are made afterwards find it."""
-    program = site.ssh.bin / name
+    program = slurm.ssh.bin / name
     program.write_text(f'#!/bin/bash\nreal() {{ /usr/bin/{name} "$@"; }}\n{script}\n')
     program.chmod(0o755)
 

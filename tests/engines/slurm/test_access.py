@@ -11,7 +11,7 @@ from tests.support.lab import Caller
 from tests.support.ssh_client import SshClient
 
 
-def test_ssh_and_forwarding_reach_a_reservation_on_a_node(alice, site):
+def test_ssh_and_forwarding_reach_a_reservation_on_a_node(alice, slurm):
     alice("pool", "set", "hpc", "setup=echo Loading; export MODULE=loaded")
     run = int(alice("reserve", "--name", "desk", "--pool", "hpc", "--gpus", "1").stdout)
     (node,) = alice.reach(run, "running")["nodes"]
@@ -22,10 +22,10 @@ def test_ssh_and_forwarding_reach_a_reservation_on_a_node(alice, site):
 
 @pytest.mark.skipif("ROTA_TEST_APPTAINER" not in os.environ, reason="needs ROTA_TEST_APPTAINER")
 @needs.program("busybox")
-def test_a_command_runs_in_the_reservations_apptainer_image(site, rootless, public_path):
+def test_a_command_runs_in_the_reservations_apptainer_image(slurm, rootless, public_path):
     (programs := public_path / "image/bin").mkdir(parents=True)
     subprocess.run([shutil.copy(shutil.which("busybox"), programs), "--install", programs], check=True)
-    (site.ssh.bin / "apptainer").symlink_to(os.environ["ROTA_TEST_APPTAINER"])
+    (slurm.ssh.bin / "apptainer").symlink_to(os.environ["ROTA_TEST_APPTAINER"])
     rootless("pool", "add", "hpc", "--engine", "slurm", "--host", "cluster", f"shared={rootless.folder}", "poll=3s")
     rootless.reach(
         int(rootless("reserve", "--name", "desk", "--pool", "hpc", "--image", programs.parent).stdout), "running"
@@ -33,7 +33,7 @@ def test_a_command_runs_in_the_reservations_apptainer_image(site, rootless, publ
     assert rootless("ssh", "desk", "[ -e /usr/bin/sbatch ] || cat", stdin="inside").stdout == "inside"
 
 
-def test_a_laptop_needs_only_ssh_to_the_servers_machine(rootless, site):
+def test_a_laptop_needs_only_ssh_to_the_servers_machine(rootless, slurm):
     """The cluster's login node stands in for that machine, since it has an sshd and sees the server's socket."""
     run = int(rootless("reserve", "--name", "desk").stdout)
     ssh, folder = SshClient(rootless), rootless.folder
@@ -46,12 +46,12 @@ def test_a_laptop_needs_only_ssh_to_the_servers_machine(rootless, site):
     try:
         assert "was not found on cluster" in laptop("login", "ssh://cluster/no/rota", status=1).stderr
         assert f"as {rootless.user.pw_name}" in laptop("login", f"ssh://cluster{program}").stderr
-        visits = site.ssh.visits
+        served = slurm.ssh.connections_served
         assert laptop("exec", "desk", "sh", "-c", "cat; echo $ROTA_RUN_ID", stdin="run ").stdout == f"run {run}\n"
         assert SshClient(laptop)("desk.rota", "exit 9", status=9)
-        assert site.ssh.visits == visits
+        assert slurm.ssh.connections_served == served
     finally:
-        site.ssh.cut()  # which ends the connection that ssh keeps open
+        slurm.ssh.cut()  # which ends the connection that ssh keeps open
 
     ssh.config.write_text(rootless("ssh-config", "--laptop", "--via", "cluster").stdout)
     known = f"-oUserKnownHostsFile={folder}/known"

@@ -9,25 +9,25 @@ from tests.support.batch import AWAIT
 from tests.support.lab import until
 
 
-def test_neither_a_cut_connection_nor_a_killed_server_loses_anything(alice, site):
+def test_neither_a_cut_connection_nor_a_killed_server_loses_anything(alice, slurm):
     script = f"{AWAIT}; echo one; echo >> starts; await go; echo two; await end; echo three; exit 3"
     run = alice.submit("--pool", "hpc", "--name", "steady", "--", "sh", "-c", script)
     with alice.start("logs", "--follow", run) as follower:
         assert follower.stdout.readline() == "one\n"
-        site.ssh.open = False
-        site.ssh.cut()
+        slurm.ssh.open = False
+        slurm.ssh.cut()
         assert reason_has(alice, run, "unreachable")["state"] == "running"
         assert [node["state"] for node in alice.json("nodes") if node["pool"] == "hpc"] == ["unreachable"] * 3
         late = alice.submit("--pool", "hpc", "--", "true")
         (alice.folder / "go").touch()
-        site.ssh.open = True
+        slurm.ssh.open = True
         assert follower.stdout.readline() == "two\n"
         assert alice.finish(late)["state"] == "completed"
         follower.kill()
 
     alice.kill_server()
     (alice.folder / "end").touch()
-    until(lambda: slurm_jobs(site, "steady", "%T") == ["FAILED"])
+    until(lambda: slurm_jobs(slurm, "steady", "%T") == ["FAILED"])
     shown = alice.finish(run)
     assert (shown["exit_code"], shown["restarts"], alice.logs(run)) == (3, 0, "one\ntwo\nthree\n")
     assert (alice.folder / "starts").read_text() == "\n"
@@ -53,7 +53,7 @@ def test_a_job_that_finds_itself_given_up_has_no_time_to_save_a_stale_checkpoint
     assert not (alice.folder / "stale").exists()
 
 
-def test_a_submit_whose_reply_is_lost_makes_no_second_job(site, rootless):
+def test_a_submit_whose_reply_is_lost_makes_no_second_job(slurm, rootless):
     script = f"""
         case "$*" in
         *=timed-out*) real "$@" >/dev/null; echo "sbatch: error: Socket timed out on send/recv operation" >&2; exit 1 ;;
@@ -64,19 +64,19 @@ def test_a_submit_whose_reply_is_lost_makes_no_second_job(site, rootless):
         *) real "$@" ;;
         esac
     """
-    intercept(site, "sbatch", script)
+    intercept(slurm, "sbatch", script)
     add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
     for name in ("timed-out", "dropped", "limited", "orphaned"):
         run = rootless.submit("--pool", "hpc", "--name", name, "--", "sh", "-c", f"echo >> {name}")
         if name == "orphaned":
-            until(lambda: slurm_jobs(site, "orphaned"))
+            until(lambda: slurm_jobs(slurm, "orphaned"))
             rootless.kill_server()
         shown = rootless.finish(run)
         assert (shown["state"], shown["restarts"]) == ("completed", 0)
-        assert (len(slurm_jobs(site, name)), (rootless.folder / name).read_text()) == (1, "\n")
+        assert (len(slurm_jobs(slurm, name)), (rootless.folder / name).read_text()) == (1, "\n")
 
 
-def test_a_job_that_slurm_will_not_take_yet_holds_up_only_those_under_the_same_limit(site, rootless):
+def test_a_job_that_slurm_will_not_take_yet_holds_up_only_those_under_the_same_limit(slurm, rootless):
     script = """
         case "$*" in
         *--qos=full*) echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1 ;;
@@ -84,7 +84,7 @@ def test_a_job_that_slurm_will_not_take_yet_holds_up_only_those_under_the_same_l
         *) real "$@" ;;
         esac
     """
-    intercept(site, "sbatch", script)
+    intercept(slurm, "sbatch", script)
     add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
     limited, unlucky, plain = (
         rootless.submit("--pool", "hpc", "-", stdin=f"#!/bin/sh\n#SBATCH {option}\ntrue\n")
@@ -97,21 +97,21 @@ def test_a_job_that_slurm_will_not_take_yet_holds_up_only_those_under_the_same_l
         assert rootless.finish(run)["state"] == "cancelled"
 
 
-def test_an_end_is_understood_after_slurm_has_forgotten_the_job(site, rootless):
-    intercept(site, "squeue", 'real "$@" | grep -v -e COMPLET -e CANCELLED -e FAILED; true')
+def test_an_end_is_understood_after_slurm_has_forgotten_the_job(slurm, rootless):
+    intercept(slurm, "squeue", 'real "$@" | grep -v -e COMPLET -e CANCELLED -e FAILED; true')
     add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
     failing = rootless.submit("--pool", "hpc", "--", "sh", "-c", "exit 137")
     cancelled = rootless.submit("--pool", "hpc", "--name", "forgotten", "--", "sleep", "600")
     rootless.reach(cancelled, "running")
-    site("scancel", "--name=forgotten")
+    slurm("scancel", "--name=forgotten")
     assert rootless.finish(failing)["exit_code"] == 137
     assert rootless.finish(cancelled)["state"] == "cancelled"
 
 
-def test_a_controller_that_does_not_answer_fails_no_job_and_holds_up_no_success(site, rootless):
+def test_a_controller_that_does_not_answer_fails_no_job_and_holds_up_no_success(slurm, rootless):
     down = rootless.folder / "down"
     for name in ("squeue", "sinfo"):
-        intercept(site, name, f'[ -e {down} ] && echo "Unable to contact slurm controller" >&2 && exit 1; real "$@"')
+        intercept(slurm, name, f'[ -e {down} ] && echo "Unable to contact slurm controller" >&2 && exit 1; real "$@"')
     add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
     gate = rootless.gate()
     good, bad = (rootless.submit("--pool", "hpc", *gate.command(f"exit {status}")) for status in (0, 9))
@@ -135,7 +135,7 @@ def test_a_spoiled_spool_ends_its_own_run_and_harms_no_other(alice):
     assert alice.finish(alice.submit("--pool", "hpc", "--", "true"))["state"] == "completed"
 
 
-def test_a_log_and_outputs_that_the_servers_disk_cannot_hold_stay_on_the_cluster(site, rootless):
+def test_a_log_and_outputs_that_the_servers_disk_cannot_hold_stay_on_the_cluster(slurm, rootless):
     add_pool(rootless, "host=cluster")
     # Files with holes, which take no room where they are. The second takes the place of the packed outputs.
     script = "cd $ROTA_SPOOL; truncate -s 8T log outputs.tar.gz; mkdir outputs.tar.gz.part; echo kept > $OLDPWD/made"

@@ -9,12 +9,12 @@ from tests.support.lab import until
 from tests.support.minio import SECRET_KEY, program
 
 
-def test_a_job_on_two_nodes_has_its_bucket_and_outlasts_an_outage(site, alice, minio):
+def test_a_job_on_two_nodes_has_its_bucket_and_outlasts_an_outage(slurm, alice, minio):
     stored, gate = minio.new_bucket(), alice.gate()
     stored["given"] = b"read\n"
     alice("secret", "set", "KEY", stdin="value")
     alice("pool", "set", "hpc", f"folder={alice.folder}/pool")
-    with minio.reachable_from(site.daemon("n1"), "127.0.0.1") as endpoint:
+    with minio.reachable_from(slurm.daemon("n1"), "127.0.0.1") as endpoint:
         stored.add_to(alice, "data", "--no-check", endpoint=endpoint)
         job = "--pool", "hpc", "--bucket", "data:/data", "--secret", "KEY"
         assert "rclone is not on this node" in alice.finish(alice.submit(*job, "--", "true"))["reason"]
@@ -28,7 +28,7 @@ def test_a_job_on_two_nodes_has_its_bucket_and_outlasts_an_outage(site, alice, m
         work = gate.command("echo $KEY > $ROTA_BUCKET_DATA/$ROTA_NODE_RANK")
         run = alice.submit(*job, "--nodes", 2, "--time", "10m", "--name", "drains", *work)
         until(lambda: gate.starts == 2)
-        assert slurm_jobs(site, "drains", "%l") == ["12:00"]  # so that one that runs out of time is drained too
+        assert slurm_jobs(slurm, "drains", "%l") == ["12:00"]  # so that one that runs out of time is drained too
         with minio.down():
             gate.open()
             assert reason_has(alice, run, "Bucket data is failing")["state"] == "finishing"
@@ -37,12 +37,12 @@ def test_a_job_on_two_nodes_has_its_bucket_and_outlasts_an_outage(site, alice, m
     assert not any((alice.folder / "pool/buckets").iterdir())
 
 
-def test_an_upload_that_its_slurm_job_cannot_finish_is_resumed_from_the_login_node(site, alice, minio):
+def test_an_upload_that_its_slurm_job_cannot_finish_is_resumed_from_the_login_node(slurm, alice, minio):
     stored, gate = minio.new_bucket(), alice.gate()
     alice("pool", "set", "hpc", f"folder={alice.folder}/pool")
     alice.execute("mkdir", "-p", "pool/bin")
     (alice.folder / "pool/bin/rclone").symlink_to(program("rclone"))
-    with minio.reachable_from(site.daemon("n1"), "127.0.0.1") as endpoint:
+    with minio.reachable_from(slurm.daemon("n1"), "127.0.0.1") as endpoint:
         stored.add_to(alice, "data", "--no-check", endpoint=endpoint)
         run = alice.submit("--pool", "hpc", "--bucket", "data:/data", *gate.command("echo result > /data/model"))
         until(lambda: gate.starts)

@@ -178,7 +178,7 @@ def test_a_job_whose_supervisor_never_started_fails_in_slurms_words():
         (0, "", False),  # as after --version
     ],
 )
-def test_only_a_refusal_that_time_can_mend_is_tried_again(status, words, passes):
+def test_only_a_refusal_that_time_can_fix_is_tried_again(status, words, passes):
     assert refusals.may_pass(Ran(status, "", words)) is passes
 
 

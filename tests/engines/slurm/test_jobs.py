@@ -34,7 +34,7 @@ print(given["ROTA_NODE_RANK"], here, "heard", peer.recv(99).decode(), given["CUD
 """
 
 
-def test_an_unchanged_two_node_script_exchanges_data_between_its_nodes(alice, site):
+def test_an_unchanged_two_node_script_exchanges_data_between_its_nodes(alice, slurm):
     (alice.folder / "job.sh").write_text(EXCHANGE)
     (alice.folder / "exchange.py").write_text(PEERS)
     run = int(alice("sbatch", "--parsable", "job.sh").stdout)
@@ -44,7 +44,7 @@ def test_an_unchanged_two_node_script_exchanges_data_between_its_nodes(alice, si
     lines = [f"0 {first} heard {second} 0,1,2", f"1 {second} heard {first} 0,1,2"]
     assert sorted((alice.folder / f"logs/exchange-{run}.out").read_text().splitlines()) == lines
     assert sorted(alice.logs(run).splitlines()) == lines
-    asked = slurm_jobs(site, "exchange", "%u", "%P", "%C", "%m", "%l", "%w")
+    asked = slurm_jobs(slurm, "exchange", "%u", "%P", "%C", "%m", "%l", "%w")
     assert asked == [f"{alice.user.pw_name}|main|4|1G|5:00|kept"]
 
 
@@ -63,7 +63,7 @@ def test_a_plain_command_has_none_of_the_real_slurms_variables(alice, nodes, nam
     assert sorted(alice.logs(run).split()) == sorted(names)
 
 
-def test_a_command_runs_on_every_node_after_the_pools_setup_and_its_words_stay_words(alice, site):
+def test_a_command_runs_on_every_node_after_the_pools_setup_and_its_words_stay_words(alice, slurm):
     alice("pool", "set", "hpc", 'setup=export FROM_SETUP="ready $#"')
     words, name = ["$(touch x)", "a b", ":", "'\";", "%j", "é"], "a|b $(touch y) `id`"
     script = 'echo $PET_NODE_RANK/$PET_NNODES $MASTER_ADDR $FROM_SETUP "$KEPT" "$(printf "<%s>" "$@")"'
@@ -71,7 +71,7 @@ def test_a_command_runs_on_every_node_after_the_pools_setup_and_its_words_stay_w
     shown = alice.finish(alice.submit(*options, "--", "sh", "-c", script, "sh", *words))
     told = f"{shown['nodes'][0]} ready 0 $HOME; {''.join(f'<{word}>' for word in words)}"
     assert sorted(alice.logs(shown["id"]).splitlines()) == [f"0/2 {told}", f"1/2 {told}"]
-    assert len(slurm_jobs(site, name)) == 1
+    assert len(slurm_jobs(slurm, name)) == 1
     assert not list(alice.folder.iterdir())
 
     alice("pool", "set", "hpc", "setup=ls /no/modules")
@@ -94,9 +94,9 @@ def test_a_job_has_slurms_own_commands_and_a_workspace_there_but_no_way_to_the_s
     assert "cannot reach Rota's server" in error
 
 
-def test_a_compute_chooses_nodes_by_their_features(site, rootless):
+def test_a_compute_chooses_nodes_by_their_features(slurm, rootless):
     for node, features in (("n1", "amd"), ("n2", "fast"), ("n3", "fast,intel")):
-        site("scontrol", "update", f"NodeName={node}", f"AvailableFeatures={features}", f"ActiveFeatures={features}")
+        slurm("scontrol", "update", f"NodeName={node}", f"AvailableFeatures={features}", f"ActiveFeatures={features}")
     add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
     compute = "{dataplane: hpc, purpose: runnable, nodePool: {nodeSelector: {speed: fast}}}"
     (rootless.folder / "quick.yaml").write_text(f"name: quick\nversion: v1\ntype: compute\ncompute: {compute}\n")
@@ -104,7 +104,7 @@ def test_a_compute_chooses_nodes_by_their_features(site, rootless):
     script = "#!/bin/sh\n#SBATCH --job-name=choosy --constraint=amd|intel\ntrue\n"
     shown = rootless.finish(rootless.submit("--compute", "quick", "-", stdin=script))
     assert (shown["state"], shown["nodes"]) == ("completed", ["n3"])
-    assert slurm_jobs(site, "choosy", "%f") == ["amd|intel&fast"]
+    assert slurm_jobs(slurm, "choosy", "%f") == ["amd|intel&fast"]
 
 
 def test_a_job_that_requeues_itself_gets_a_new_attempt(alice):
@@ -121,9 +121,9 @@ def test_a_job_that_requeues_itself_gets_a_new_attempt(alice):
     assert [log.count(f"try {number} of task 7") for number in range(3)] == [1, 1, 1]
 
 
-def test_a_waiting_run_shows_slurms_reason_and_estimate_and_leaves_its_queue_when_cancelled(alice, site):
-    site("sbatch", "--nodes=3", "--gres=gpu:4", "--time=60", "--output=/dev/null", "--wrap=sleep 600")
-    until(lambda: site("squeue", "--noheader", "--states=running").stdout)
+def test_a_waiting_run_shows_slurms_reason_and_estimate_and_leaves_its_queue_when_cancelled(alice, slurm):
+    slurm("sbatch", "--nodes=3", "--gres=gpu:4", "--time=60", "--output=/dev/null", "--wrap=sleep 600")
+    until(lambda: slurm("squeue", "--noheader", "--states=running").stdout)
     run = alice.submit("--pool", "hpc", "--name", "patient", "--gpus", "1", "--time", "10m", "--", "true")
     assert reason_has(alice, run, "Resources")["state"] == "pending"
     until(lambda: alice.show(run)["estimated_start"])
@@ -131,29 +131,29 @@ def test_a_waiting_run_shows_slurms_reason_and_estimate_and_leaves_its_queue_whe
     alice("cancel", run)
     shown = alice.finish(run)
     assert (shown["state"], shown["started_at"]) == ("cancelled", None)
-    assert slurm_jobs(site, "patient", "%T") == ["CANCELLED"]
+    assert slurm_jobs(slurm, "patient", "%T") == ["CANCELLED"]
 
 
-def test_slurm_is_asked_about_all_waiting_jobs_at_once_and_spools_are_cleared(site, rootless):
+def test_slurm_is_asked_about_all_waiting_jobs_at_once_and_spools_are_cleared(slurm, rootless):
     calls = rootless.folder / "calls"
-    intercept(site, "squeue", f'echo "$*" >> {calls}; real "$@"')
-    intercept(site, "scancel", f'echo "scancel $#" >> {calls}; real "$@"')
+    intercept(slurm, "squeue", f'echo "$*" >> {calls}; real "$@"')
+    intercept(slurm, "scancel", f'echo "scancel $#" >> {calls}; real "$@"')
     add_pool(rootless, "host=cluster", f"shared={rootless.folder}", f"folder={rootless.folder}/rota")
     run = batch.start(rootless, "true", "--partition=hpc", "--array=1-8", "--job-name=many")
-    until(lambda: len(slurm_jobs(site, "many")) == 8)
+    until(lambda: len(slurm_jobs(slurm, "many")) == 8)
     assert rootless.finish(run)["state"] == "completed"
     assert len(set(calls.read_text().splitlines())) == 1  # the same question each time, which names no job
     until(lambda: not list(rootless.folder.glob("rota/*/spools/*")))
 
 
-def test_a_stop_reaches_steps_gently_and_one_from_outside_is_told_apart(alice, site):
+def test_a_stop_reaches_steps_gently_and_one_from_outside_is_told_apart(alice, slurm):
     task = batch.waiter("task", first='trap "echo saved; exit" TERM')
     run = batch.start(alice, f"srun {task} & trap wait TERM; wait", "--partition=hpc", "--nodes=2")
     other = batch.start(alice, "touch other; sleep 600", "--partition=hpc", "--job-name=victim")
     batch.await_files(alice, "task.0", "task.1", "other")
     alice.reach(run, "running")
     alice("cancel", run)
-    site("scancel", "--name=victim")
+    slurm("scancel", "--name=victim")
     assert alice.finish(run)["state"] == "cancelled"
     assert alice.logs(run).count("saved") == 2
     shown = alice.finish(other)
@@ -173,7 +173,7 @@ def test_a_run_in_the_foreground_has_its_pipes_its_status_and_a_terminal(alice):
         assert terminal.process.wait() == 3
 
 
-def test_a_folder_that_the_cluster_cannot_see_is_shipped_and_its_outputs_come_back(site, rootless):
+def test_a_folder_that_the_cluster_cannot_see_is_shipped_and_its_outputs_come_back(slurm, rootless):
     add_pool(rootless, "host=cluster", f"python={os.environ.get('ROTA_TEST_OLD_PYTHON', 'python3')}")
     (rootless.folder / "input").write_bytes(data := os.urandom(2_500_000))
     script = 'cat input input > output; echo "$PWD ${SECRET:-none}"'
@@ -188,7 +188,7 @@ def test_a_folder_that_the_cluster_cannot_see_is_shipped_and_its_outputs_come_ba
     assert not Path(folder).exists()
 
 
-def test_the_tasks_of_an_array_share_one_upload_which_goes_when_they_have_ended(site, rootless):
+def test_the_tasks_of_an_array_share_one_upload_which_goes_when_they_have_ended(slurm, rootless):
     add_pool(rootless, "host=cluster")
     run = batch.start(rootless, "echo; readlink -e $ROTA_SPOOL/parcel.tar.gz", "--partition=hpc", "--array=1-3")
     assert rootless.finish(run)["state"] == "completed"
@@ -206,13 +206,13 @@ def test_an_image_is_refused_where_nothing_can_run_it(alice):
     not ("ROTA_TEST_APPTAINER" in os.environ and shutil.which("busybox")),
     reason="needs ROTA_TEST_APPTAINER and busybox",
 )
-def test_an_image_runs_through_apptainer(site, rootless, public_path):
+def test_an_image_runs_through_apptainer(slurm, rootless, public_path):
     image, folder = public_path / "image", rootless.folder / 'a,b:"c'
     (image / "bin").mkdir(parents=True)
     shutil.copy(shutil.which("busybox"), image / "bin")
     subprocess.run([image / "bin/busybox", "--install", image / "bin"], check=True)
     rootless.execute("mkdir", folder)
-    (site.ssh.bin / "apptainer").symlink_to(os.environ["ROTA_TEST_APPTAINER"])
+    (slurm.ssh.bin / "apptainer").symlink_to(os.environ["ROTA_TEST_APPTAINER"])
     add_pool(rootless, "host=cluster", f"shared={rootless.folder}")
     (folder / "job.sh").write_text("#!/bin/sh\n[ -e /usr/bin/sbatch ] || echo $GIVEN | tee made $ROTA_WORKSPACE/made\n")
     run = rootless.submit("--pool", "hpc", "--image", image, "--env", "GIVEN=$(id)", "job.sh", cwd=folder)

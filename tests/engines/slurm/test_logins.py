@@ -27,7 +27,7 @@ def whoami(caller):
     return caller.logs(run).split()
 
 
-def test_a_pool_that_cannot_work_is_refused_in_sshs_or_slurms_words(site, rootless):
+def test_a_pool_that_cannot_work_is_refused_in_sshs_or_slurms_words(slurm, rootless):
     def refusal(*settings, status):
         return add_pool(rootless, *settings, status=status).stderr
 
@@ -39,15 +39,15 @@ def test_a_pool_that_cannot_work_is_refused_in_sshs_or_slurms_words(site, rootle
     assert "would run as root" in refusal("host=cluster", "user=root", status=3)
     for setting in ("host=-oProxyCommand=id", "host=a b", "partition=a;b", "shared=data", "poll=soon", "hots=cluster"):
         assert refusal(setting, status=2).startswith(f"rota: {setting.partition('=')[0]}: ")
-    site.ssh.open = False
+    slurm.ssh.open = False
     closed = refusal("host=cluster", status=1)
     assert "Connection closed" in closed
     assert f"Check that `ssh cluster` works for {rootless.user.pw_name}" in closed
     assert [pool["name"] for pool in rootless.json("pool", "list")] == ["local"]
 
 
-def test_a_shared_server_logs_in_as_each_person_and_tries_no_prompt_unattended(site, shared):
-    bob, carol, answers = shared.bob, shared.carol, len(site.ssh.answers)
+def test_a_shared_server_logs_in_as_each_person_and_tries_no_prompt_unattended(slurm, shared):
+    bob, carol, answers = shared.bob, shared.carol, len(slurm.ssh.answers)
     assert "contact=alice" in add_pool(shared, "host=cluster", status=2).stderr
     add_pool(shared.alice, "host=cluster", f"shared={shared.home.parent}")
     gate = carol.gate()
@@ -57,51 +57,51 @@ def test_a_shared_server_logs_in_as_each_person_and_tries_no_prompt_unattended(s
 
     log_in(carol)
     carol.reach(run, "running")
-    site.ssh.cut()
+    slurm.ssh.cut()
     reason_has(carol, run, "a login is needed")
     shared.kill_server()
     shared("server", "start")
     until(lambda: any((node["pool"], node["state"]) == ("hpc", "up") for node in bob.json("nodes")))
     assert whoami(bob) == [bob.name, "token"]
-    visits = site.ssh.visits
+    served = slurm.ssh.connections_served
     gate.open()
-    until(lambda: not site("squeue", "--noheader").stdout)
+    until(lambda: not slurm("squeue", "--noheader").stdout)
     assert reason_has(carol, run, "a login is needed")["state"] == "running"
-    assert site.ssh.visits == visits
+    assert slurm.ssh.connections_served == served
 
     log_in(carol)
     assert (carol.finish(run)["state"], carol.logs(run)) == ("completed", f"{carol.name}\n")
-    assert site.ssh.answers[answers:] == [CODE] * 4
-    site.ssh.cut()
+    assert slurm.ssh.answers[answers:] == [CODE] * 4
+    slurm.ssh.cut()
 
 
-def test_the_nodes_are_watched_through_another_login_while_the_contact_is_out(site, shared):
+def test_the_nodes_are_watched_through_another_login_while_the_contact_is_out(slurm, shared):
     def state_of_n3():
         return next((node["state"] for node in shared.bob.json("nodes") if node["name"] == "n3"), None)
 
     add_pool(shared, "host=cluster", f"contact={shared.carol.name}", f"shared={shared.home.parent}")
     assert "You are logged in" in (ran := shared.bob("pool", "login", "hpc")).stdout + ran.stderr
     until(lambda: state_of_n3() == "up")
-    site("scontrol", "update", "NodeName=n3", "State=DRAIN", "Reason=fans")
+    slurm("scontrol", "update", "NodeName=n3", "State=DRAIN", "Reason=fans")
     try:
         until(lambda: state_of_n3() == "closed")
     finally:
-        site("scontrol", "update", "NodeName=n3", "State=RESUME")
+        slurm("scontrol", "update", "NodeName=n3", "State=RESUME")
     assert whoami(shared.bob) == [shared.bob.name, "token"]
 
 
-def test_a_pool_may_name_one_account_for_everyone_and_be_added_before_its_login(site, shared):
+def test_a_pool_may_name_one_account_for_everyone_and_be_added_before_its_login(slurm, shared):
     bob, carol = shared.bob, shared.carol
     added = add_pool(shared, "host=cluster", f"user={carol.name}")
     assert f"As {carol.name}, run `rota pool login hpc`" in added.stderr
-    visits = site.ssh.visits
+    served = slurm.ssh.connections_served
     assert f"logs in as {carol.name}" in bob("pool", "login", "hpc", status=3).stderr
-    assert site.ssh.visits == visits
+    assert slurm.ssh.connections_served == served
     with carol.start("pool", "login", "hpc", start_new_session=True, stdin=subprocess.DEVNULL) as unanswered:
         assert (unanswered.wait(), "Permission denied" in unanswered.stderr.read()) == (5, True)
     log_in(carol)
     assert whoami(bob) == [carol.name]
-    site.ssh.cut()
+    slurm.ssh.cut()
 
 
 @pytest.mark.parametrize("jumps", [False, True])

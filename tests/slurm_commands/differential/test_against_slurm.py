@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.slurm_commands.differential.case_files import read_cases
-from tests.slurm_commands.differential.sites import FIRST_ID, PATIENCE, Site
+from tests.slurm_commands.differential.systems import FIRST_ID, PATIENCE, System
 from tests.support.packages import CHECKOUT
 from tests.support.shared import SHARED
 from tests.support.slurm_cluster import SlurmCluster
@@ -47,7 +47,7 @@ def slurm(shared, public_path):
         accounts={"vision": [user.pw_name]},
         settings=f"FirstJobId={FIRST_ID}",
     ) as cluster:
-        yield Site(public_path / "on-slurm", user, ["n1", "ctl"], cluster.env, cluster.inside())
+        yield System(public_path / "on-slurm", user, ["n1", "ctl"], cluster.env, cluster.inside())
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def rota(shared, public_path):
     shared("user", "set", shared.bob.name, "--team", "vision")
     shared("shims", "install", public_path / "shims")
     env = {"PATH": f"{public_path}/shims:/usr/bin", "ROTA_HOME": str(shared.home)}
-    return Site(
+    return System(
         public_path / "on-rota", shared.bob.user, [socket.gethostname(), socket.gethostname().partition(".")[0]], env
     )
 
@@ -68,7 +68,7 @@ def test_rota_does_what_slurm_does(slurm, rota, subtests):
     cases = [case for case in read_cases() if os.environ.get("ROTA_TEST_CASES", "") in str(case)]
     assert cases
     with ThreadPoolExecutor() as threads:
-        by_slurm, by_rota = threads.map(lambda site: site.transcripts(cases), (slurm, rota))
+        by_slurm, by_rota = threads.map(lambda system: system.transcripts(cases), (slurm, rota))
 
     never_set = "|".join(re.findall(r"`([A-Z_0-9]+)`", documented_differences()["Variables that are not set"]))
     for case, theirs, ours in zip(cases, by_slurm, by_rota, strict=True):

@@ -1,4 +1,4 @@
-"""The real things that a campaign's servers stand on, in a mount namespace of this process's own."""
+"""The real services that a campaign's servers use, in a mount namespace of this process's own."""
 
 import ctypes
 import json
@@ -25,8 +25,8 @@ _USERS = 6
 _NEW_MOUNT_NAMESPACE = 0x20000
 
 
-class Beds(ExitStack):
-    """Use it in a `with`. `slurm` and `kubernetes` are None unless they are among `pools`."""
+class Backends(ExitStack):
+    """The running services, as a context manager. `slurm` and `kubernetes` are None unless they are in `pools`."""
 
     def __init__(self, pools, bin_folder=None):
         super().__init__()
@@ -61,11 +61,13 @@ class Beds(ExitStack):
         if "kubernetes" in self.pools:
             self.callback(Path(f"{folder}-kubernetes.lock").unlink, missing_ok=True)
             self.kubernetes = self.enter_context(KubernetesCluster(Path(f"{folder}-kubernetes")))
-            self.line = self.enter_context(closing(Line(self.kubernetes.kubeconfig, folder / "kubeconfig")))
+            self.kubernetes_relay = self.enter_context(
+                closing(KubernetesRelay(self.kubernetes.kubeconfig, folder / "kubeconfig"))
+            )
 
 
-class Line:
-    """The server's way to Kubernetes, through a relay. `kubeconfig` is a copy of `direct` that takes it."""
+class KubernetesRelay:
+    """A relay between the server and Kubernetes. `kubeconfig` is a copy of `direct` that goes through it."""
 
     def __init__(self, direct, kubeconfig):
         config = json.loads(direct.read_text())
@@ -79,7 +81,7 @@ class Line:
 
     @contextmanager
     def cut(self):
-        """Its connections break, and new ones get no answer."""
+        """Break the open connections, and leave new ones unanswered during the block."""
         self._disconnect()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Runs the cases on one site, which is real Slurm or Rota, and records a transcript of each."""
+"""Runs the cases on one system, which is real Slurm or Rota, and records a transcript of each."""
 
 import os
 import re
@@ -21,8 +21,8 @@ class Transcript(NamedTuple):
     errors: str  # compared only where a case sends them to the terminal
     finished: bool
 
-    def summary(self, site):
-        return f"On {site} it {'finished' if self.finished else 'hung'}, and its stderr was: {self.errors}"
+    def summary(self, system):
+        return f"On {system} it {'finished' if self.finished else 'hung'}, and its stderr was: {self.errors}"
 
 
 class Job(NamedTuple):
@@ -47,7 +47,7 @@ class Job(NamedTuple):
         return Path(self.folder).is_relative_to(folder)
 
 
-class Site:
+class System:
     """A place to run Slurm's commands. `enter` is a command prefix that runs there, and `hosts` its machine's names."""
 
     def __init__(self, folder, user, hosts, env, enter=()):
@@ -130,7 +130,7 @@ class Site:
         return Transcript(lines, (folder / ".errors").read_text(), finished)
 
     def _renamer(self, folder, jobs):
-        """Return a function that replaces what differs between sites. A case's jobs become <1>, <2> and so on."""
+        """Return a function that replaces what differs between systems. A case's jobs become <1>, <2> and so on."""
         submitted = sorted({int(job.id.partition("_")[0]) for job in jobs})
         ids = {str(job): f"<{number}>" for number, job in enumerate(submitted, 1)}
         words = dict.fromkeys(self.hosts, "<node>") | {self.user.pw_name: "<user>", str(self.user.pw_uid): "<uid>"}

@@ -22,14 +22,16 @@ from tests.support.shared import SHARED
 _TEAM, _PLENTY = "team", 10_000_000
 
 
-class Site:
+class Deployment:
     """`folder` is where jobs start, and where they keep their diary."""
 
-    def __init__(self, beds, database):
-        self.beds, self.database = beds, database
-        self.home, self.folder, self.log = (beds.folder / database / name for name in ("home", "work", "server.log"))
-        self.root = Lab(self.home, self.folder, beds.bin_folder)
-        self.root.nursery = beds.nursery
+    def __init__(self, backends, database):
+        self.backends, self.database = backends, database
+        self.home, self.folder, self.log = (
+            backends.folder / database / name for name in ("home", "work", "server.log")
+        )
+        self.root = Lab(self.home, self.folder, backends.bin_folder)
+        self.root.nursery = backends.nursery
         self.root.env["CONTAINER_HOST"] = "none"
         self.people, self.tokens = [], {}
         self.careless = {}  # the names of those who have the accidents, by what they harm
@@ -40,7 +42,7 @@ class Site:
         self.home.mkdir(parents=True)
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=384M,nr_inodes=20000", "tmpfs", self.home], check=True)
         try:
-            self._furnish()
+            self._set_up()
             yield self
         finally:
             for process in leftovers.processes(self.home, self.people):
@@ -57,7 +59,7 @@ class Site:
     def start(self):
         """Returns once a server is ready, or has failed to start."""
         with self._starting:
-            self.beds.nursery.serve(self.home, self.folder, self.root.env)
+            self.backends.nursery.serve(self.home, self.folder, self.root.env)
 
     @contextmanager
     def held_down(self):
@@ -81,7 +83,7 @@ class Site:
         locks = (line.split() for line in Path("/proc/locks").read_text().splitlines())
         return next((int(words[4]) for words in locks if words[5] == file), None)
 
-    def _furnish(self):
+    def _set_up(self):
         (self.folder / "locks").mkdir(parents=True)
         (self.folder / "diary").touch()
         for name in ("locks", "diary"):
@@ -90,14 +92,14 @@ class Site:
         (self.home / "server.log").symlink_to(self.log)  # so that a full disk hides no error
         self.root.configure(SHARED)
         if self.database == "postgres":
-            self.beds.postgres.start()
-            self.root.env["ROTA_DATABASE_URL"] = self.beds.postgres.new_database()
+            self.backends.postgres.start()
+            self.root.env["ROTA_DATABASE_URL"] = self.backends.postgres.new_database()
         self._add_people()
         self._add_pools()
-        self.bucket = self.beds.minio.new_bucket().add_to(self.root)
+        self.bucket = self.backends.minio.new_bucket().add_to(self.root)
 
     def _add_people(self):
-        root, (poor, limited, *others) = self.root, self.beds.users
+        root, (poor, limited, *others) = self.root, self.backends.users
         # Ten hours on two GPUs hold less than 900 credits, and on three they hold more.
         self.people = [
             Person(poor.pw_name, poor.pw_uid, granted=900, most_gpus=2, time="10h"),
@@ -115,7 +117,7 @@ class Site:
             if person.granted and not person.team:
                 root("credits", "grant", "--user", person.name, person.granted)
         root("limits", "set", "--user", limited.pw_name, "gpueq=2")
-        for harm, user in self.beds.careless.items():
+        for harm, user in self.backends.careless.items():
             self.careless[harm] = user.pw_name
             root("user", "add", user.pw_name)
             self.tokens[user.pw_name] = root("token", "create", "--user", user.pw_name).stdout.strip()
@@ -123,9 +125,9 @@ class Site:
     def _add_pools(self):
         prices, shared = (f"price.gpu={GPU_PRICE}", f"price.cpu={CPU_PRICE}"), f"shared={self.folder}"
         self.root("pool", "set", "local", *prices)
-        if self.beds.slurm:
+        if self.backends.slurm:
             keys = "host=cluster", f"contact={self.people[1].name}", "poll=3s", f"folder=~/{self.database}"
             self.root("pool", "add", "slurm", "--engine", "slurm", *keys, shared, *prices)
-        if self.beds.kubernetes:
-            keys = f"kubeconfig={self.beds.line.kubeconfig}", f"image={PYTHON}"
+        if self.backends.kubernetes:
+            keys = f"kubeconfig={self.backends.kubernetes_relay.kubeconfig}", f"image={PYTHON}"
             self.root("pool", "add", "kubernetes", "--engine", "kubernetes", *keys, shared, *prices)
