@@ -34,14 +34,14 @@ _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph"
 async def all_checks(core: Core, principal: Principal, config_changed: bool) -> list[Check]:
     """Return every check, the features' included. Damaged records are set aside first, so that the checks name them."""
     core[Damage].set_aside()
-    config = config_check(core.home, config_changed)
-    checks = [config, *await examine(core.home, core.store, core[Pools]), *core.faults.checks()]
+    config = _config_check(core.home, config_changed)
+    checks = [config, *await _database_and_pool_checks(core.home, core.store, core[Pools]), *core.faults.checks()]
     for more in core.hooks.checks:
         checks += await result_of(more(principal))
-    return checks + await unrecorded_checks(core.home, core.store, core[Attachments], core[Pools])
+    return checks + await _unrecorded_checks(core.home, core.store, core[Attachments], core[Pools])
 
 
-async def examine(home: Path, store: Store, pools: Pools) -> list[Check]:
+async def _database_and_pool_checks(home: Path, store: Store, pools: Pools) -> list[Check]:
     """Return the checks of the database, the quarantine folder and each pool's engine."""
     checks = [_store_check(home, store), *quarantine.checks(home)]
     for state in pools:
@@ -52,7 +52,7 @@ async def examine(home: Path, store: Store, pools: Pools) -> list[Check]:
     return checks
 
 
-def config_check(home: Path, changed: bool) -> Check:
+def _config_check(home: Path, changed: bool) -> Check:
     path = home / "config.toml"
     if changed:
         hint = "Run `rota server restart`. Running work goes on."
@@ -84,7 +84,7 @@ def _store_check(home: Path, store: Store) -> Check:
     return Check("Store", Health.OK, where)
 
 
-async def unrecorded_checks(home: Path, store: Store, attachments: Attachments, pools: Pools) -> list[Check]:
+async def _unrecorded_checks(home: Path, store: Store, attachments: Attachments, pools: Pools) -> list[Check]:
     """Return a warning for each volume that has no record, and one for all the files of forgotten runs."""
     folders = await asyncio.to_thread(lambda: sorted(home.glob("volumes/*/")))
     recorded = {volume.id for volume in attachments.saved.values()}

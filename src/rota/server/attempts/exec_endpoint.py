@@ -28,6 +28,8 @@ class NobodyListens(Unavailable):
 
 
 class Finished(NamedTuple):
+    """The exit code and output of a command that has ended."""
+
     code: int
     stdout: bytes
     stderr: bytes

@@ -79,6 +79,8 @@ class _Section(BaseModel):
 
 
 class SimulatedCard(_Section):
+    """One entry of `simulated_gpus` under [local]."""
+
     model: str = Field(min_length=1, max_length=64)
     count: int = Field(1, ge=0, le=1024)
     mig: list[Annotated[str, _parsed(_profile)]] = Field([], max_length=7)
@@ -92,6 +94,8 @@ class SimulatedCard(_Section):
 
 
 class Local(_Section):
+    """[local]: this machine, as the node of the built-in pool."""
+
     enabled: bool = True
     cpus: Annotated[int | None, _parsed(parse_cpus)] = None
     memory: Annotated[int | None, _parsed(parse_sized), Field(gt=0)] = None
@@ -125,6 +129,8 @@ class Local(_Section):
 
 
 class Containers(_Section):
+    """[containers]: Podman or Docker on this machine."""
+
     socket: Annotated[str | None, _parsed(lambda text: absolute_path(text.strip().removeprefix("unix://")))] = None
     cdi_folders: list[Annotated[str, _parsed(absolute_path)]] = list(ContainerSettings().cdi_folders)
     mounts: list[Annotated[Mount, _parsed(lambda text: Mount.parse(MountKind.PATH, text))]] = []
@@ -212,6 +218,8 @@ class SignOn(_Section):
 
 
 class Services(_Section):
+    """[services]: the proxy in front of services and notebooks."""
+
     listen: Annotated[tuple[str, int] | None, _parsed(_address)] = None
     url: Annotated[tuple[str, str, int | None] | None, _parsed(_origin)] = None
     tls_certificate: str | None = None
@@ -219,6 +227,8 @@ class Services(_Section):
 
 
 class Config(_Section):
+    """The whole file, with a field for each section."""
+
     local: Local = Local()
     services: Services = Services()
     server: Server = Server()
@@ -227,6 +237,7 @@ class Config(_Section):
     sign_on: SignOn | None = None
 
     def machine(self) -> Settings:
+        """Return the settings of the local engine."""
         return replace(self.local.settings(), containers=self.containers.settings())
 
     def settings(self, home: Path) -> ServerSettings:

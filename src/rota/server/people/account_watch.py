@@ -36,6 +36,8 @@ _IN_CLOSE_WRITE, _IN_MOVED_TO = 0x8, 0x80
 
 
 class Passwd(NamedTuple):
+    """What /etc/passwd held when it was read."""
+
     modified: int  # in nanoseconds
     uids: dict[str, int]  # by name
 

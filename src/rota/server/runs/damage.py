@@ -30,6 +30,8 @@ _LOOK_EVERY = 60
 
 
 class Damage:
+    """Moves the damaged records that the store has found to the quarantine folder."""
+
     def __init__(
         self,
         home: Path,

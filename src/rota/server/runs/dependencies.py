@@ -16,6 +16,8 @@ MAX_CORRESPONDING = 2000
 
 
 class Dependents:
+    """Tracks which runs wait for which, and updates the waiting ones as the others start and end."""
+
     def __init__(self, live: LiveRuns, arrays: Arrays) -> None:
         self._live, self._arrays = live, arrays
         self._waiting_for: defaultdict[int, set[int]] = defaultdict(set)

@@ -24,6 +24,8 @@ _OPTIONS = ("mounts", *(parser.field for parser in PARSERS.values() if parser.fi
 
 
 class Receipt(NamedTuple):
+    """A submitted run, with the warnings for its submitter."""
+
     run: Run
     warnings: list[str]
 

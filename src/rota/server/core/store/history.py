@@ -32,6 +32,8 @@ class Wanted(NamedTuple):
 
 
 class Spender(NamedTuple):
+    """The user, team and project that a charge was for."""
+
     user: str | None
     team: str | None
     project: str | None

@@ -110,6 +110,8 @@ class Writer:
 
 
 class Journal:
+    """The queue of records to write. `put` returns at once, and `commit` waits until they are on disk."""
+
     def __init__(self, database: Database) -> None:
         self._database, self._writer = database, Writer(database)
         self._waiting: Batch = {}

@@ -92,6 +92,8 @@ def _thinned(points: Sequence[Point]) -> Sequence[Point]:
 
 
 class Block(NamedTuple):
+    """One series' part of a stacked column."""
+
     series: int
     top: float
     height: float

@@ -20,6 +20,8 @@ Choice = TypeVar("Choice", bound=StrEnum)
 
 
 class Fields:
+    """The fields of a posted form or a query string, by name."""
+
     def __init__(self, pairs: Iterable[tuple[str, str]] = ()) -> None:
         self._values: dict[str, list[str]] = {}
         for name, value in pairs:

@@ -43,6 +43,8 @@ _HEADERS = {
 
 
 class Guards:
+    """ASGI middleware that refuses a foreign Host or Origin, and adds the security headers."""
+
     def __init__(self, app: ASGIApp, server: ServerInfo) -> None:
         self._app = app
         urls = filter(None, (server.url, server.public_url))

@@ -26,6 +26,8 @@ class Flow(NamedTuple):
 
 
 class Client:
+    """The server's OpenID Connect client for one provider."""
+
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         try:

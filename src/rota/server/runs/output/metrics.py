@@ -21,6 +21,8 @@ _READ_TIMEOUT = 10  # `rota show` asks too, and must not hang on a cluster that 
 
 
 class Trial(NamedTuple):
+    """One task of a sweep, with its parameters and its score."""
+
     ref: RunRef
     state: State
     parameters: dict[str, Any]

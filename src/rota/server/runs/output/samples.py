@@ -27,6 +27,8 @@ def history_file(home: Path, run_id: int) -> Path:
 
 
 class Observation(NamedTuple):
+    """One report of a run's resource use, as observers are given it."""
+
     run: Run
     counters: Counters
     readings: list[Reading]  # of its slots, since the last one; a blank for a slot that gave none

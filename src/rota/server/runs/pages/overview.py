@@ -30,13 +30,15 @@ from rota.server.scheduler.queue import Queue
 routes = Routes()
 
 _ANYONE = Principal(Person(0, ""))  # the summary is shared, so it has only what everyone may see
-_SHARED_FOR = 3
+_SHARED_FOR = 3  # seconds for which automatic refreshes reuse the summary
 _OWN, _WAITING, _RUNNING = 3, 8, 16  # how many runs of each are shown
 _STEPS = (60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 14400, 21600, 43200, 86400, 172800)
 _BEHIND, _AHEAD = 1, 5  # steps
 
 
 class Span(NamedTuple):
+    """The time for which a run runs, or is planned to."""
+
     run: Run
     start: float
     end: float | None
@@ -44,6 +46,8 @@ class Span(NamedTuple):
 
 
 class Bar(NamedTuple):
+    """A span, placed on the timeline."""
+
     span: Span
     left: float
     width: float
@@ -77,13 +81,12 @@ def timeline(spans: Sequence[Span], now: float) -> Timeline:
 
 @routes.get("/")
 async def overview(request: PageRequest) -> Response:
-    drawn = await request.site.summary.get(
-        partial(_render_summary, request.site), _SHARED_FOR if is_refresh(request.request) else 0
-    )
+    max_age = _SHARED_FOR if is_refresh(request.request) else 0
+    summary = await request.site.summary.get(partial(_render_summary, request.site), max_age)
     own = [run for run in request.core.live if run.owner == request.principal.person.id and not run.task]
     own.sort(key=lambda run: (bool(run.awaiting or run.hold), run.state is not State.PENDING, -run.grant.gpueq))
     shown = [run_view(request, run) for run in own[:_OWN]]
-    response = request.page("overview.html", summary=Markup(drawn), own=shown, more=len(own) - len(shown))
+    response = request.page("overview.html", summary=Markup(summary), own=shown, more=len(own) - len(shown))
     if not is_refresh(request.request):
         response.background = BackgroundTask(request.core[Browsing].read_ahead)
     return response

@@ -90,6 +90,8 @@ def sorted_trials(trials: Sequence[Trial], column: str, descending: bool) -> lis
 
 
 class Which(StrEnum):
+    """The runs that the list shows."""
+
     ALL = "all"
     LIVE = "live"
     ENDED = "ended"

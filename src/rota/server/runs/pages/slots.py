@@ -40,6 +40,8 @@ class Machine(NamedTuple):
 
 
 class Totals(NamedTuple):
+    """Counts of slots over all nodes."""
+
     slots: int
     held: int
     free: int

@@ -26,6 +26,8 @@ _SESSION = "".join(f"SET tcp_{name} = {value}; " for name, value in _KEEPALIVES.
 
 
 class Address:
+    """A parsed database URL. Its `name` has no password, so messages may show it."""
+
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url) if _URL.fullmatch(url) else None

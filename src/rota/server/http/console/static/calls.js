@@ -22,8 +22,8 @@ export function say(place, message) {
 
 export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 
-// A page that nobody sees costs the server nothing.
-export async function seen() {
+// Waits until the tab is visible, so that a hidden page makes no requests.
+export async function untilVisible() {
   while (document.hidden) {
     await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
   }

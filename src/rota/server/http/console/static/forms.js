@@ -59,7 +59,7 @@ addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
 document.querySelector("form[data-sends-itself]")?.requestSubmit();
 
-// A field wins over a script's #SBATCH lines, so one that nobody has touched stands aside for them.
+// A field overrides a script's #SBATCH lines, so untouched fields are cleared when the script has such lines.
 document.addEventListener("input", ({ target }) => {
   target.removeAttribute("data-suggested");
   if (target.name !== "script") return;

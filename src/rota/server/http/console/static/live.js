@@ -1,6 +1,6 @@
 // Keeps the parts of a page that are marked data-live current, by asking for the page again.
 
-import { call, pause, say, seen } from "./calls.js";
+import { call, pause, say, untilVisible } from "./calls.js";
 import { localise } from "./times.js";
 
 const EVERY = 3;
@@ -9,7 +9,7 @@ const EVERY = 3;
 function match(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType !== Node.ELEMENT_NODE || old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
-  // A button must not become another under someone's finger.
+  // Replace a form whose action has changed, so that a click in progress cannot land on another action.
   if (old.nodeName === "FORM" && old.getAttribute("action") !== fresh.getAttribute("action")) return old.replaceWith(fresh);
   for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -34,7 +34,7 @@ async function keepCurrent() {
   let failed = false;
   while (document.querySelector("[data-live]")) {
     await pause(EVERY);
-    await seen();
+    await untilVisible();
     try {
       await refresh();
       if (failed) say(pageError, "");

@@ -1,6 +1,6 @@
 // Follows a run's log from its end, so that one of any size opens at once.
 
-import { call, pause, seen } from "./calls.js";
+import { call, pause, untilVisible } from "./calls.js";
 
 const MOST = 2_000_000; // bytes kept while following
 const ESCAPES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])/g;
@@ -23,7 +23,7 @@ function joined(first, second) {
   return both;
 }
 
-// As a terminal would leave it: a progress bar is its last state, and a line that was cut is left out.
+// Draws the log as a terminal would: a progress bar shows its last state, and a first line that was cut is left out.
 function draw() {
   const lines = new TextDecoder().decode(bytes, { stream: true }).replace(ESCAPES, "").split("\n");
   const whole = start > 0 && lines.length > 2 ? lines.slice(1) : lines;
@@ -64,5 +64,5 @@ for (;;) {
     wait = 5;
   }
   await pause(wait);
-  await seen();
+  await untilVisible();
 }
