@@ -3,7 +3,8 @@ import pytest
 from rota.model.errors import BadInput
 from rota.model.requests import Health
 from rota.server.features.manifests.formats.documents import write_documents
-from rota.server.features.services.model import Depot, Ingress, QueryCluster
+from rota.server.features.queries.model import Depot, QueryCluster
+from rota.server.features.services.model import Ingress
 from tests.manifests.formats import as_document, read_manifests
 
 SITE = """\

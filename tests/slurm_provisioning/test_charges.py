@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from rota.model.dependencies import RunRef
 from rota.model.errors import NotFound, Refused
 from rota.model.runs import FIRST_ID, Cause, Outcome
-from rota.server.features.slurm_provisioning import controller as keeper
+from rota.server.features.slurm_provisioning import controller
 from rota.server.features.slurm_provisioning.hosts.accounting import Queued, Stint
 from rota.server.features.slurm_provisioning.hosts.shells import HostFault
 from rota.server.features.slurm_provisioning.native_jobs import NativeJobs
@@ -96,17 +96,19 @@ async def test_a_job_shows_while_it_waits_and_is_left_to_slurm(tmp_path):
 
 @pytest.mark.anyio
 async def test_the_accounts_are_read_back_to_a_runs_start_only_when_it_is_missing(monkeypatch):
-    records, works, native = MagicMock(), AsyncMock(), MagicMock(follow=AsyncMock())
-    monkeypatch.setattr(keeper, "time", SimpleNamespace(time=lambda: 90_010))
+    records, provisioner, native = MagicMock(), AsyncMock(), MagicMock(follow=AsyncMock())
+    monkeypatch.setattr(controller, "time", SimpleNamespace(time=lambda: 90_010))
     records.__getitem__.return_value = cluster_with(SECOND, read_until=90_000)
     native.running.return_value = [SimpleNamespace(slurm_job=7, started_at=10)]
-    kept = keeper.ClusterController(
-        "lab", works, keeper.ControllerContext(records, None, None, native, 0, None, lambda work: work.close())
+    cluster_controller = controller.ClusterController(
+        "lab",
+        provisioner,
+        controller.ControllerContext(records, None, None, native, 0, None, lambda work: work.close()),
     )
     for listed in ([started(7)], []):
-        monkeypatch.setattr(keeper.accounting, "read_stints", MagicMock(return_value=listed))
-        await kept.read_accounts()
-    asked = [word for call in works.shells.run.call_args_list for word in call.args[1] if "starttime" in word]
+        monkeypatch.setattr(controller.accounting, "read_stints", MagicMock(return_value=listed))
+        await cluster_controller.read_accounts()
+    asked = [word for call in provisioner.shells.run.call_args_list for word in call.args[1] if "starttime" in word]
     assert asked == [f"--starttime=now-{seconds}" for seconds in (3610, 3610, 93_600)]
 
 
@@ -130,17 +132,19 @@ async def test_a_job_is_one_run_whatever_keys_its_owner_submits_with(tmp_path):
 
 @pytest.mark.anyio
 async def test_the_time_of_an_outage_is_read_again_until_slurm_has_caught_up(monkeypatch):
-    clock, records, works = SimpleNamespace(time=None), MagicMock(), AsyncMock()
-    monkeypatch.setattr(keeper, "time", clock)
+    clock, records, provisioner = SimpleNamespace(time=None), MagicMock(), AsyncMock()
+    monkeypatch.setattr(controller, "time", clock)
     records.__getitem__.return_value = cluster_with(SECOND, read_until=1000)
     native = MagicMock(follow=AsyncMock())
-    kept = keeper.ClusterController(
-        "lab", works, keeper.ControllerContext(records, None, None, native, 0, None, lambda work: work.close())
+    cluster_controller = controller.ClusterController(
+        "lab",
+        provisioner,
+        controller.ControllerContext(records, None, None, native, 0, None, lambda work: work.close()),
     )
 
     async def read(at, answer=""):
-        clock.time, works.shells.run.side_effect = lambda: at, [answer]
-        await asyncio.gather(kept.read_accounts(), return_exceptions=bool(answer))
+        clock.time, provisioner.shells.run.side_effect = lambda: at, [answer]
+        await asyncio.gather(cluster_controller.read_accounts(), return_exceptions=bool(answer))
         return [call.args[0].read_until for call in records.put.call_args_list]
 
     assert await read(1010) == await read(1020, HostFault("down")) == await read(20_000) == await read(20_010) == []

@@ -9,6 +9,7 @@ import pytest
 
 from rota.model.errors import Refused
 from rota.model.people import Person, Principal
+from rota.server.core.hooks import Hook
 from rota.server.core.live import LiveRuns
 from rota.server.core.store.sqlite import Sqlite
 from rota.server.core.store.store import Store
@@ -22,7 +23,7 @@ def upload(tmp_path, monkeypatch):
     """Upload 200 bytes as a person, to a disk with room for 1,000. Return where they are kept."""
     monkeypatch.setattr(service, "room", lambda home: DISK - 200 * len(list(home.glob("parcels/*/*"))))
     database = Sqlite(tmp_path / "rota.db")
-    uploads = service.Uploads(tmp_path, LiveRuns(Store(database)), Mock())
+    uploads = service.Uploads(tmp_path, LiveRuns(Store(database), Hook()), Mock())
 
     def send(person):
         data = os.urandom(200)

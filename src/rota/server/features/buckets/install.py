@@ -18,6 +18,7 @@ def install(core: Core) -> None:
     core.hooks.validate_start.add(buckets.validate_start)
     # A workspace can be a bucket, so the launch must have all its mounts by then.
     core.hooks.extend_launch.add(buckets.extend_launch, Phase.LATE)
+    core.hooks.explain_lost_mount.add(buckets.explain_lost_mount)
     core.hooks.blocks_removal.add(buckets.blocks_removal)
     core.hooks.checks.add(buckets.checks)
     core.add_routes(routes.router)

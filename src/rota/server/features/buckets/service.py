@@ -107,6 +107,13 @@ class Buckets:
             rclone=self._rclone.find(),
         )
 
+    def explain_lost_mount(self, person: Person, mount: Mount) -> str | None:
+        """Return why a person may no longer use a mounted bucket, or None."""
+        bucket = self._saved.get(_name(mount)) if mount.kind is MountKind.BUCKET else None
+        if bucket and not bucket.open_to(person):
+            return f"bucket {bucket.name} is no longer open to {person.name}"
+        return None
+
     def objects(self, bucket: Bucket, inner: str = "") -> Objects:
         return Objects(self._rclone, bucket, self.credentials(bucket), inner)
 

@@ -12,7 +12,7 @@ from rota.server.core.store.store import Store
 from rota.server.features.buckets.service import Buckets
 from rota.server.features.manifests.kinds import AtKey, Coming, at_key
 from rota.server.features.manifests.model import Status, Type
-from rota.server.features.services.model import DEFAULT_CLUSTER, DEPOTS, Depot, QueryCluster, StoredQueryCluster
+from rota.server.features.queries.model import DEFAULT_CLUSTER, DEPOTS, Depot, QueryCluster, StoredQueryCluster
 from rota.server.people.directory import Directory
 from rota.server.pools.computes import Computes
 

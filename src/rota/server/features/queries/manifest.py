@@ -14,7 +14,7 @@ from rota.server.features.manifests.formats.files import Format
 from rota.server.features.manifests.formats.schemas import Schema, Some, Text, check, filled, parsed
 from rota.server.features.manifests.formats.specs import Resources, write_amounts
 from rota.server.features.manifests.model import Type
-from rota.server.features.services.model import DEFAULT_CLUSTER, Depot, QueryCluster
+from rota.server.features.queries.model import DEFAULT_CLUSTER, Depot, QueryCluster
 
 _MAX_DEPOTS = 24
 _MAX_ENGINES = 16

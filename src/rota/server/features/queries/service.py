@@ -24,8 +24,9 @@ from rota.server.core.live import LiveRuns
 from rota.server.core.store.records import Blob
 from rota.server.features.manifests.model import Status
 from rota.server.features.queries.clusters import Depots, QueryClusters
+from rota.server.features.queries.model import Output, QueryCluster
 from rota.server.features.services.endpoints import CONNECT_ERRORS, Endpoint
-from rota.server.features.services.model import Output, QueryCluster, Template
+from rota.server.features.services.model import Template
 from rota.server.features.services.replicas import Group, Groups, Wanted
 from rota.server.people.directory import Directory
 from rota.server.runs.submit.service import Submissions, Submit

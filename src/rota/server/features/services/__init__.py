@@ -1,6 +1,6 @@
 """Services: runs that are kept up as replicas, behind a proxy. Query engines are replicas too.
 
-model.py      services, and the depots and clusters of queries
+model.py      a service, its replicas' template and its ingress
 manifest.py   the format of a service's manifest
 service.py    stores services, and scales, restarts and deletes them
 policy.py     which replicas to start and retire in a rolling update

@@ -1,19 +1,20 @@
-"""Services, and the depots and clusters that queries use."""
+"""A service as its manifest describes it, and as the server stores it."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 
-from rota.model.computes import QUERY_DEFAULT
 from rota.model.errors import BadInput, quoted
 from rota.model.requests import Health, Request, Script
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.server.core.store.records import setting
+from rota.server.features.queries.model import DEFAULT_CLUSTER as DEFAULT_CLUSTER
+from rota.server.features.queries.model import Depot as Depot
+from rota.server.features.queries.model import Output as Output
+from rota.server.features.queries.model import QueryCluster as QueryCluster
 
 MAX_REPLICAS = 100
 PROXY_TOKEN = "ROTA_PROXY_TOKEN"  # the variable with the token by which a replica recognises the proxy
-DEPOTS = "/depots"  # where a query sees them, each under its name
 RUN_LABEL = re.compile(r"run-[0-9]+(-[0-9]+)?")  # the host name of a single run's port
 
 
@@ -47,8 +48,6 @@ class Ingress:
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """A service, as its manifest describes it."""
-
     name: str
     template: Template
     replicas: int = 1
@@ -65,47 +64,6 @@ class Deployment:
     owner: int
     sealed: str  # its token
     revision: int = 1
-
-
-@setting("depot", key="name")
-@dataclass(frozen=True, slots=True)
-class Depot:
-    """A name for a bucket, or for a folder in one. It gives nobody the right to read that."""
-
-    name: str
-    bucket: str
-    folder: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class QueryCluster:
-    """The shape of the query engines that each of its callers is given."""
-
-    name: str
-    compute: str = QUERY_DEFAULT
-    replicas: int = 1
-    millicpus: int | None = None
-    memory: int | None = None
-    depots: tuple[str, ...] = ()
-    idle: int = 900  # seconds for which an engine stays warm
-
-
-DEFAULT_CLUSTER = QueryCluster("default")
-
-
-@setting("cluster", key="cluster.name")
-@dataclass(frozen=True, slots=True)
-class StoredQueryCluster:
-    cluster: QueryCluster
-    owner: int
-
-
-class Output(StrEnum):
-    """How a query's rows are written."""
-
-    CSV = "csv"
-    JSON = "json"
-    TABLE = "table"  # CSV, with NULL spelt out
 
 
 def written_volumes(request: Request) -> set[str]:

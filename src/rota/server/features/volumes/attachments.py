@@ -9,9 +9,10 @@ from rota.engines.volumes import local_volumes
 from rota.model.errors import NotAllowed, NotFound, Refused, quoted
 from rota.model.limits import Scope
 from rota.model.nodes import Node
+from rota.model.people import Person
 from rota.model.requests import Request
 from rota.model.runs import Run
-from rota.model.storage.mounts import MountKind, of_kind
+from rota.model.storage.mounts import Mount, MountKind, of_kind
 from rota.model.storage.volumes import Volume
 from rota.server.core.hooks import Candidate
 from rota.server.core.live import LiveRuns
@@ -77,6 +78,13 @@ class Attachments:
 
     def extend_launch(self, run: Run, launch: Launch) -> Launch:
         return replace(launch, volumes=self.of(run.request))
+
+    def explain_lost_mount(self, person: Person, mount: Mount) -> str | None:
+        """Return why a person may no longer use a mounted volume, or None."""
+        volume = self.saved.get(mount.source.partition("/")[0]) if mount.kind is MountKind.VOLUME else None
+        if volume and not volume.open_to(person):
+            return f"volume {volume.name} is no longer open to {person.name}"
+        return None
 
     def runs_with(self, name: str) -> list[Run]:
         """Return the live runs that mount a volume, including those that wait."""

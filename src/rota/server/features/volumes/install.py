@@ -22,6 +22,7 @@ def install(core: Core) -> None:
     hooks.validate_start.add(attachments.validate_start)
     hooks.unreachable_nodes.add(attachments.unreachable_nodes)
     hooks.extend_launch.add(attachments.extend_launch)
+    hooks.explain_lost_mount.add(attachments.explain_lost_mount)
     hooks.blocks_removal.add(attachments.blocks_removal)
     hooks.limit_in_use.add(attachments.limit_in_use)
     hooks.on_rules_changed.add(volumes.wake)

@@ -30,9 +30,9 @@ async def test_a_server_that_starts_while_the_directory_is_down_shuts_nobody_out
         core[Directory].put(replace(rig.me.person, id=99, name="bob", account="bob", uid=2002, admin=False))
 
         async def after_a_restart():
-            rosters = MemberLists(core[Directory], core[Keys], core[Limits], core[Ledger])
-            roster = await rosters.of(Pool("lab"), [(BOB.local, "staff")])
-            return [(each.name, each.group) for each in roster.members if each.local.uid != os.geteuid()]
+            member_lists = MemberLists(core[Directory], core[Keys], core[Limits], core[Ledger])
+            wanted = await member_lists.of(Pool("lab"), [(BOB.local, "staff")])
+            return [(each.name, each.group) for each in wanted.members if each.local.uid != os.geteuid()]
 
         assert await after_a_restart() == [("bob", "staff")]
         system[2002] = replace(BOB.local, name="dana")
@@ -41,22 +41,24 @@ async def test_a_server_that_starts_while_the_directory_is_down_shuts_nobody_out
 
 @pytest.mark.anyio
 async def test_someone_who_joins_while_accounts_are_being_made_is_logged_in_once_they_have_one():
-    works, rosters, events = AsyncMock(faults={}), AsyncMock(), []
-    works.shells.run.return_value, rosters.of.return_value = "", ClusterMembers(())
+    provisioner, member_lists, events = AsyncMock(faults={}), AsyncMock(), []
+    provisioner.shells.run.return_value, member_lists.of.return_value = "", ClusterMembers(())
     pools = {"lab": MagicMock(pool=Pool("lab"), engine=AsyncMock(login=AsyncMock(side_effect=events.append)))}
     records = MagicMock(**{"__getitem__.return_value": cluster_with(SECOND, whole=True)})
 
-    def join_meanwhile(_, roster, *__):
-        events.append(roster)
-        rosters.of.return_value = ClusterMembers((BOB,))
-        if not roster.members:
-            keeper.wake()
+    def join_meanwhile(_, wanted, *__):
+        events.append(wanted)
+        member_lists.of.return_value = ClusterMembers((BOB,))
+        if not wanted.members:
+            controller.wake()
 
-    works.converge.side_effect = join_meanwhile
+    provisioner.converge.side_effect = join_meanwhile
     native = AsyncMock(running=lambda _: [])
-    keeper = ClusterController(
-        "lab", works, ControllerContext(records, pools, rosters, native, 0, lambda *_: True, asyncio.create_task)
+    controller = ClusterController(
+        "lab",
+        provisioner,
+        ControllerContext(records, pools, member_lists, native, 0, lambda *_: True, asyncio.create_task),
     )
     await eventually(lambda: BOB.local in events)
-    keeper.dismiss()
+    controller.dismiss()
     assert events == [ClusterMembers(()), ClusterMembers((BOB,)), BOB.local]
