@@ -8,10 +8,7 @@ from rota.model.errors import BadInput, quoted
 from rota.model.requests import Health, Request, Script
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.server.core.store.records import setting
-from rota.server.features.queries.model import DEFAULT_CLUSTER as DEFAULT_CLUSTER
-from rota.server.features.queries.model import Depot as Depot
 from rota.server.features.queries.model import Output as Output
-from rota.server.features.queries.model import QueryCluster as QueryCluster
 
 MAX_REPLICAS = 100
 PROXY_TOKEN = "ROTA_PROXY_TOKEN"  # the variable with the token by which a replica recognises the proxy
@@ -27,7 +24,6 @@ class Template:
     health: Health | None = field(default_factory=Health)  # None for one that listens nowhere
     port: int | None = None  # where a program that ignores $PORT listens
     script: Script | None = None
-    closed: bool = False  # its ports are to be reached only through Rota
 
     def require_room_for(self, replicas: int) -> None:
         if replicas > 1 and (volumes := written_volumes(self.request)):
