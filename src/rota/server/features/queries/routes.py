@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from rota.server.features.queries.model import Output
 from rota.server.features.queries.service import Queries
-from rota.server.features.services.model import Output
 from rota.server.http.context import Body, Call, Name
 from rota.server.http.replies import BYTES, Bytes
 from rota.server.http.routing import api_router
