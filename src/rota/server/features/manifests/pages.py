@@ -13,9 +13,9 @@ routes = Routes()
 
 
 @routes.post("/manifests")
-async def apply(visit: PageRequest) -> Response:
-    files = [("The manifest", visit.form.exact("manifest").encode())]
-    manifests = await asyncio.to_thread(visit.core[Formats].read, files)
-    await visit.core[Resources].apply(visit.principal, manifests, lint=False)
+async def apply(request: PageRequest) -> Response:
+    files = [("The manifest", request.form.exact("manifest").encode())]
+    manifests = await asyncio.to_thread(request.core[Formats].read, files)
+    await request.core[Resources].apply(request.principal, manifests, lint=False)
     warnings = [warning for each in manifests for warning in each.warnings]
-    return visit.done(" ".join([f"Applied {listed(each.header for each in manifests)}.", *warnings[:5]]))
+    return request.done(" ".join([f"Applied {listed(each.header for each in manifests)}.", *warnings[:5]]))

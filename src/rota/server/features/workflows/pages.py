@@ -72,24 +72,24 @@ def graph(needs: Mapping[str, Sequence[str]]) -> Graph:
 
 
 @routes.get("/workflows")
-async def workflows(visit: PageRequest) -> Response:
-    resources = visit.core[Resources]
-    found = resources.get(visit.principal, Type.WORKFLOW, None)
-    return visit.page("workflows.html", workflows=[(each, resources.status(each.header)) for each in found])
+async def workflows(request: PageRequest) -> Response:
+    resources = request.core[Resources]
+    found = resources.get(request.principal, Type.WORKFLOW, None)
+    return request.page("workflows.html", workflows=[(each, resources.status(each.header)) for each in found])
 
 
 @routes.get("/workflows/{name}")
-async def workflow(visit: PageRequest) -> Response:
-    core, number = visit.core, visit.query.count("execution")
-    (manifest,) = core[Resources].get(visit.principal, Type.WORKFLOW, visit.name)
-    body, status = cast(Workflow, manifest.body), core[Workflows].status(visit.name)
-    history = await core[Workflows].history(visit.principal, visit.name)
+async def workflow(request: PageRequest) -> Response:
+    core, number = request.core, request.query.count("execution")
+    (manifest,) = core[Resources].get(request.principal, Type.WORKFLOW, request.name)
+    body, status = cast(Workflow, manifest.body), core[Workflows].status(request.name)
+    history = await core[Workflows].history(request.principal, request.name)
     shown = next((each for each in history if number in (None, each.execution.number)), None)
     if number is not None and not shown:
-        raise NotFound(f"Workflow {visit.name} has no execution {number} on record.")
+        raise NotFound(f"Workflow {request.name} has no execution {number} on record.")
     parts = {part.name: part for part in (shown.steps if shown else status.parts)}
     needs = {step.name: step.dependencies for step in in_order(body.steps)}
-    return visit.page(
+    return request.page(
         "workflow.html",
         header=manifest.header,
         workflow=body,
@@ -102,18 +102,18 @@ async def workflow(visit: PageRequest) -> Response:
 
 
 @routes.post("/workflows/{name}/start")
-async def start(visit: PageRequest) -> Response:
-    status = await visit.core[Workflows].start(visit.principal, visit.name, rerun="rerun" in visit.form)
-    return visit.done(f"Execution {status.execution.number} has begun.", address("workflows", visit.name))
+async def start(request: PageRequest) -> Response:
+    status = await request.core[Workflows].start(request.principal, request.name, rerun="rerun" in request.form)
+    return request.done(f"Execution {status.execution.number} has begun.", address("workflows", request.name))
 
 
 @routes.post("/workflows/{name}/stop")
-async def stop(visit: PageRequest) -> Response:
-    await visit.core[Workflows].stop(visit.principal, visit.name)
-    return visit.done(f"What {visit.name} had under way is cancelled.")
+async def stop(request: PageRequest) -> Response:
+    await request.core[Workflows].stop(request.principal, request.name)
+    return request.done(f"What {request.name} had under way is cancelled.")
 
 
 @routes.post("/workflows/{name}/delete")
-async def delete(visit: PageRequest) -> Response:
-    await visit.core[Resources].delete(visit.principal, [(Type.WORKFLOW, visit.name)])
-    return visit.done(f"Workflow {visit.name} is deleted.", "/workflows")
+async def delete(request: PageRequest) -> Response:
+    await request.core[Resources].delete(request.principal, [(Type.WORKFLOW, request.name)])
+    return request.done(f"Workflow {request.name} is deleted.", "/workflows")

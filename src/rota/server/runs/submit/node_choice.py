@@ -1,4 +1,4 @@
-"""Chooses where in a pool a run may go: among its standing nodes, or among the machines that it can rent."""
+"""Chooses where in a pool a run may go: among its own nodes, or among the machines that it can rent."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

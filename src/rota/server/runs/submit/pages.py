@@ -33,55 +33,55 @@ _FORM_OPTIONS = [option for option in OPTIONS if option.form]
 
 
 @routes.get("/new/job")
-async def job_form(visit: PageRequest) -> Response:
-    return visit.page("new_job.html", **_form_context(visit, "submit"))
+async def job_form(request: PageRequest) -> Response:
+    return request.page("new_job.html", **_form_context(request, "submit"))
 
 
 @routes.post("/new/job/estimate")
-async def estimate_job(visit: PageRequest) -> Response:
-    return await _estimate(visit, *_read(visit, script=_script(visit.form["script"] or "true")))
+async def estimate_job(request: PageRequest) -> Response:
+    return await _estimate(request, *_read(request, script=_script(request.form["script"] or "true")))
 
 
 @routes.post("/new/job")
-async def submit_job(visit: PageRequest) -> Response:
-    if not visit.form["script"]:
+async def submit_job(request: PageRequest) -> Response:
+    if not request.form["script"]:
         raise BadInput("There is nothing to run. Type a command, or paste a script.")
-    wanted, warnings = _read(visit, script=_script(visit.form["script"]))
-    (run,) = await visit.core[Submissions].submit(visit.principal, [wanted])
+    wanted, warnings = _read(request, script=_script(request.form["script"]))
+    (run,) = await request.core[Submissions].submit(request.principal, [wanted])
     warnings += time_warnings(wanted.request, run.grant)
-    return visit.done(" ".join([f"Run {run.id} is submitted.", *warnings]), address("runs", run.id))
+    return request.done(" ".join([f"Run {run.id} is submitted.", *warnings]), address("runs", run.id))
 
 
 @routes.get("/new/notebook")
-async def notebook_form(visit: PageRequest) -> Response:
-    runs, _ = visit.core[Runs].listed(visit.principal.person.id, None)
+async def notebook_form(request: PageRequest) -> Response:
+    runs, _ = request.core[Runs].listed(request.principal.person.id, None)
     reservations = [run for run in runs if run.request.kind is Kind.RESERVATION]
     taken = {run.request.name.lower() for run in reservations}
     names = (f"notebook-{n}" if n > 1 else "notebook" for n in count(1))
     name = next(each for each in names if each not in taken)
     running = [run for run in reservations if run.state is State.RUNNING]
-    return visit.page("new_notebook.html", name=name, running=running, **_form_context(visit, "reserve"))
+    return request.page("new_notebook.html", name=name, running=running, **_form_context(request, "reserve"))
 
 
 @routes.post("/new/notebook/estimate")
-async def estimate_notebook(visit: PageRequest) -> Response:
-    return await _estimate(visit, *_read(visit, kind=Kind.RESERVATION.value))
+async def estimate_notebook(request: PageRequest) -> Response:
+    return await _estimate(request, *_read(request, kind=Kind.RESERVATION.value))
 
 
 @routes.post("/new/notebook")
-async def start_notebook(visit: PageRequest) -> Response:
-    wanted, _ = _read(visit, kind=Kind.RESERVATION.value)
-    (run,) = await visit.core[Submissions].submit(visit.principal, [wanted])
-    return go_to(visit.request, address("runs", run.id, "notebook"))
+async def start_notebook(request: PageRequest) -> Response:
+    wanted, _ = _read(request, kind=Kind.RESERVATION.value)
+    (run,) = await request.core[Submissions].submit(request.principal, [wanted])
+    return go_to(request.request, address("runs", run.id, "notebook"))
 
 
-async def _estimate(visit: PageRequest, wanted: Submit, warnings: list[str]) -> Response:
-    core = visit.core
-    run = core[Submissions].dry_run(visit.principal, wanted)
+async def _estimate(request: PageRequest, wanted: Submit, warnings: list[str]) -> Response:
+    core = request.core
+    run = core[Submissions].dry_run(request.principal, wanted)
     grant, forecast = run.grant, await core[Scheduler].estimate(run)
     rate = core[Pricing].highest_rate(grant.pool, grant.shape)
     copies = len(wanted.request.array.indices) if wanted.request.array else 1
-    return visit.page(
+    return request.page(
         "estimate.html",
         grant=grant,
         forecast=forecast,
@@ -94,9 +94,9 @@ async def _estimate(visit: PageRequest, wanted: Submit, warnings: list[str]) -> 
     )
 
 
-def _form_context(visit: PageRequest, command: str) -> dict[str, object]:
+def _form_context(request: PageRequest, command: str) -> dict[str, object]:
     """Return what a form offers this person. It has the options of that `rota` command."""
-    core, teams = visit.core, visit.principal.person.teams
+    core, teams = request.core, request.principal.person.teams
     pools = [state for state in core[Pools] if not state.pool.teams or set(state.pool.teams) & set(teams)]
     kinds = {slot.kind for state in pools for node in state.inventory.nodes for slot in node.slots}
     return {
@@ -105,7 +105,7 @@ def _form_context(visit: PageRequest, command: str) -> dict[str, object]:
         "images": any(state.engine.abilities.images for state in pools),
         "models": sorted({kind.profile or kind.model for kind in kinds}),
         "whole_cards": any(not kind.profile for kind in kinds),
-        "longest": core[Limits].rules(time.time()).personal(visit.principal.person, "max_runtime").value,
+        "longest": core[Limits].rules(time.time()).personal(request.principal.person, "max_runtime").value,
         "teams": teams,
         "projects": sorted(each.name for each in core[Directory].projects.values() if each.team in (None, *teams)),
         "key": os.urandom(16).hex(),  # so that a form which is sent twice makes one run
@@ -118,9 +118,9 @@ def _script(typed: str) -> dict[str, str]:
     return {"path": "job", "content": b64encode(f"{text}\n".encode()).decode()}
 
 
-def _read(visit: PageRequest, **what: object) -> tuple[Submit, list[str]]:
+def _read(request: PageRequest, **what: object) -> tuple[Submit, list[str]]:
     """Parse the posted form, together with the submission's fields in `what`. Return it with its warnings."""
-    form = visit.form
+    form = request.form
     values: dict[str, object] = {**what, **form.given("folder"), "env": form.settings("variables")}
     for option in _FORM_OPTIONS:
         if text := form[option.name]:
@@ -128,6 +128,6 @@ def _read(visit: PageRequest, **what: object) -> tuple[Submit, list[str]]:
     if form["gpu_model"] and form["gpus"]:
         values["gpus"] = f"{form['gpu_model']}:{form['gpus']}"
     submission = checked(Submission, **values)
-    request, payload, warnings, ignored = read_submission(submission)
+    asked, payload, warnings, ignored = read_submission(submission)
     unused = ["The kind of GPU counts only if you fill in GPUs too."] if form["gpu_model"] and not form["gpus"] else []
-    return Submit(request, payload, submission.key, ignored), [*warnings, *ignored.warnings, *unused]
+    return Submit(asked, payload, submission.key, ignored), [*warnings, *ignored.warnings, *unused]
