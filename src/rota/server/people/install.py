@@ -2,8 +2,6 @@
 
 from rota.server.core.core import Core
 from rota.server.core.hooks import Phase
-from rota.server.features.buckets.service import Buckets
-from rota.server.features.volumes.attachments import Attachments
 from rota.server.features.workspaces.service import Workspaces
 from rota.server.features.workspaces.user_files import UserFiles
 from rota.server.people.account_watch import AccountWatch
@@ -25,9 +23,7 @@ def install(core: Core) -> None:
     live, audit, directory, pools = core.live, core.audit, core[Directory], core[Pools]
     tokens, workspaces = core[Tokens], core[Workspaces]
     account_watch = core.add(AccountWatch(directory, live, tokens, audit))
-    lost_access = LostAccess(
-        core.store, live, core[Queue], core[Arrays], pools, directory, core[Buckets], core[Attachments], workspaces
-    )
+    lost_access = LostAccess(core.store, live, core[Queue], core[Arrays], pools, directory, workspaces, core.hooks)
     core.add(
         People(directory, tokens, core[Runs], core[UserFiles], workspaces, lost_access, audit, core[Settings].shared)
     )

@@ -13,16 +13,15 @@ from contextlib import suppress
 import psutil
 
 from rota.engines.protocol import Rejected, Signal, Unreachable
-from rota.model.errors import NotFound, RotaError
+from rota.model.errors import RotaError
 from rota.model.people import Membership, Person
 from rota.model.runs import Run
 from rota.model.storage.buckets import Bucket
 from rota.model.storage.mounts import Mount, MountKind
 from rota.model.storage.volumes import Volume
+from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
 from rota.server.core.store.store import Store
-from rota.server.features.buckets.service import Buckets
-from rota.server.features.volumes.attachments import Attachments
 from rota.server.features.workspaces.service import Workspaces
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
@@ -42,12 +41,11 @@ class LostAccess:
         arrays: Arrays,
         pools: Pools,
         directory: Directory,
-        buckets: Buckets,
-        attachments: Attachments,
         workspaces: Workspaces,
+        hooks: Hooks,
     ) -> None:
         self._live, self._queue, self._arrays, self._pools, self._directory = live, queue, arrays, pools, directory
-        self._buckets, self._attachments, self._workspaces = buckets, attachments, workspaces
+        self._workspaces, self._hooks = workspaces, hooks
         self._writable = {bucket.name for bucket in store.settings(Bucket) if not bucket.read_only}
         self._made_read_only: set[str] = set()  # buckets' names, since runs were last checked
         self._left_a_team: set[int] = set()  # people's ids, since runs were last checked
@@ -118,12 +116,10 @@ class LostAccess:
         return next(filter(None, (self._lost_mount(person, mount) for mount in request.mounts)), None)
 
     def _lost_mount(self, person: Person, mount: Mount) -> str | None:
+        for explain in self._hooks.explain_lost_mount:
+            if why := explain(person, mount):
+                return why
         name = mount.source.partition("/")[0]
-        with suppress(NotFound):  # neither can be removed while a run has it
-            if mount.kind is MountKind.VOLUME and not self._attachments[name].open_to(person):
-                return f"volume {name} is no longer open to {person.name}"
-            if mount.kind is MountKind.BUCKET and not self._buckets[name].open_to(person):
-                return f"bucket {name} is no longer open to {person.name}"
         if mount.kind is MountKind.BUCKET and name in self._made_read_only and not mount.read_only:
             return f"bucket {name} was made read-only, and it could still write there"
         return None
