@@ -11,13 +11,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.containers import ContainerHost
+from tests.support.fork_server import ForkServer
 from tests.support.lab import FOUR_GPUS, Lab
 from tests.support.minio import Minio
-from tests.support.nursery import Nursery
 from tests.support.postgres import PostgresServer
 from tests.support.released import Released, install_release
 from tests.support.shared import Shared
-from tests.support.simulated_clock import clockwork
+from tests.support.simulated_clock import simulated_server
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.ssh_gateway import SshGateway
 from tests.support.users import public_install, unix_user
@@ -30,7 +30,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # `--quick` leaves out a test that uses one of these fixtures, directly or through another fixture. Each starts a server
 # process, makes Unix accounts, or needs a system program.
-_NOT_QUICK_FIXTURES = {"lab", "nursery", "public_root", "minio", "kubernetes_cluster", "postgres"}
+_NOT_QUICK_FIXTURES = {"lab", "fork_server", "public_root", "minio", "kubernetes_cluster", "postgres"}
 # It also leaves out a test with one of these marks. Hypothesis marks its property and fuzz tests itself.
 _NOT_QUICK_MARKS = {"not_quick", "skipif", "hypothesis"}
 
@@ -40,7 +40,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "not_quick: left out by --quick; needs a system program, or takes seconds")
+    config.addinivalue_line(
+        "markers", "not_quick: left out by --quick; needs a system program, a server process or public data"
+    )
 
 
 def _is_quick(item):
@@ -61,34 +63,45 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session")
-def nursery():
+def fork_server():
     """Forks servers as the user who runs the tests."""
-    with Nursery() as nursery:
-        yield nursery
+    with ForkServer() as fork_server:
+        yield fork_server
 
 
 @pytest.fixture(scope="session")
-def public_nursery(public_bin):
+def public_fork_server(public_bin):
     """Forks root's servers from the copy of Rota that every user can read."""
-    with Nursery(public_bin / "python") as nursery:
-        yield nursery
+    with ForkServer(public_bin / "python") as fork_server:
+        yield fork_server
 
 
 @pytest.fixture(scope="session")
-def rootless_nursery(public_bin, unix_users):
+def rootless_fork_server(public_bin, unix_users):
     """Forks servers as alice."""
     user = unix_users["alice"]
-    with Nursery(public_bin / "python", user=user.pw_uid, group=user.pw_gid, extra_groups=[user.pw_gid]) as nursery:
-        yield nursery
+    with ForkServer(
+        public_bin / "python", user=user.pw_uid, group=user.pw_gid, extra_groups=[user.pw_gid]
+    ) as fork_server:
+        yield fork_server
 
 
 @pytest.fixture
-def lab(tmp_path, nursery):
+def lab(tmp_path, fork_server):
     """A personal server with four simulated GPUs."""
     for name in ("home", "work"):
         (tmp_path / name).mkdir()
     lab = Lab(tmp_path / "home", tmp_path / "work").configure(FOUR_GPUS)
-    lab.nursery = nursery
+    lab.fork_server = fork_server
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(scope="module")
+def one_lab(tmp_path_factory, fork_server):
+    """Like `lab`, but shared by all of a module's tests."""
+    lab = Lab(tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("work")).configure(FOUR_GPUS)
+    lab.fork_server = fork_server
     yield lab
     lab.close()
 
@@ -96,7 +109,7 @@ def lab(tmp_path, nursery):
 @pytest.fixture
 def world(tmp_path):
     """A server in the test's own process, with a scripted engine and a simulated clock."""
-    with clockwork(tmp_path) as world:
+    with simulated_server(tmp_path) as world:
         yield world
 
 
@@ -133,23 +146,23 @@ def unix_users(public_root):
 
 
 @pytest.fixture
-def rootless(public_path, public_bin, unix_users, rootless_nursery):
+def rootless(public_path, public_bin, unix_users, rootless_fork_server):
     """Like `lab`, but the server runs as an ordinary user."""
     user = unix_users["alice"]
     for name in ("home", "work"):
         (public_path / name).mkdir()
         os.chown(public_path / name, user.pw_uid, user.pw_gid)
     lab = Lab(public_path / "home", public_path / "work", public_bin, user).configure(FOUR_GPUS)
-    lab.nursery = rootless_nursery
+    lab.fork_server = rootless_fork_server
     yield lab
     lab.close()
 
 
 @pytest.fixture
-def shared(public_path, public_bin, unix_users, public_nursery):
+def shared(public_path, public_bin, unix_users, public_fork_server):
     """A root server with four simulated GPUs. Its users are `.alice`, an admin, `.bob` and `.carol`."""
     shared = Shared(public_path, public_bin, unix_users)
-    shared.nursery = public_nursery
+    shared.fork_server = public_fork_server
     try:
         yield shared.add_users()
     finally:

@@ -21,7 +21,7 @@ def test_a_live_servers_backup_is_restored_elsewhere_and_to_the_other_kind_of_da
     new = Lab(tmp_path / "new", lab.folder)
     new.configure(
         FOUR_GPUS + ("" if database_url else f'database = "{postgres.new_database()}"\n')
-    ).nursery = lab.nursery
+    ).fork_server = lab.fork_server
     try:
         assert "2 live runs, now held" in new.execute(new.program, "restore", archive).stderr
         assert new.logs(done) == "logged\n"

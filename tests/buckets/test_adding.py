@@ -5,14 +5,14 @@ import pytest
 from rota import Client
 from rota.model.errors import BadInput
 from rota.model.storage.buckets import Location, Provider, checked_credentials, credentials_in, inner_path
-from tests.console.visitors import Visitor
+from tests.support.console import ConsoleClient
 from tests.support.minio import ACCESS_KEY, CREDENTIALS, SECRET_KEY, give_rclone
 
 KEYS = {"access_key_id": "AKIA1", "secret_access_key": "a/b+c"}
 
 
 def test_an_admin_pastes_a_key_into_the_console(lab, minio):
-    stored, me = minio.new_bucket(), Visitor.of(lab)
+    stored, me = minio.new_bucket(), ConsoleClient.of(lab)
     stored["hello.txt"] = b"hello"
     give_rclone(lab.home)
     pasted = f"Access key ID,Secret access key\r\n{ACCESS_KEY},{SECRET_KEY}"

@@ -14,8 +14,8 @@ from rota.server.features.buckets.service import Buckets
 from rota.server.features.workspaces.service import Workspaces
 from rota.server.people.directory import Directory
 from rota.server.people.teams import TeamChange, Teams
-from tests.support.rig import serving
-from tests.support.simulated_clock import BEN, clockwork
+from tests.support.in_process import serving
+from tests.support.simulated_clock import BEN, simulated_server
 
 VISION = Scope("team", "vision")
 KEY = {"access_key_id": "id", "secret_access_key": "secret"}
@@ -24,7 +24,10 @@ KEY = {"access_key_id": "id", "secret_access_key": "secret"}
 @pytest.fixture
 def world(tmp_path):
     """Its engine, like a cluster, guards no key. Ann is in team vision."""
-    with patch("tests.support.simulated_clock.serving", partial(serving, shared=True)), clockwork(tmp_path) as world:
+    with (
+        patch("tests.support.simulated_clock.serving", partial(serving, shared=True)),
+        simulated_server(tmp_path) as world,
+    ):
         world.do(world.core[Teams].add(world.admin, "vision", TeamChange()))
         world.core[Directory].put(replace(world.core[Directory].person("ann"), teams=("vision",)))
         yield world
@@ -56,7 +59,7 @@ def test_a_key_goes_where_a_runs_owner_could_read_it_only_while_an_admin_allows_
     world.end(allowed)
     world.wait(1)
     assert (world[late].state, world[late].attempts) == ("pending", ())
-    assert "could get at its key" in world.rig.reason(late)
+    assert "could get at its key" in world.server.reason(late)
 
 
 def test_a_workspace_in_a_bucket_stays_its_owners_however_the_bucket_is_changed(world):

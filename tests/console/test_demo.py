@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.test_forms import PAGES
-from tests.console.visitors import signed_in, violations
+from tests.support.console import signed_in, violations
 from tests.support.lab import until
 
 

@@ -11,7 +11,7 @@ from rota.model.storage.buckets import Bucket, Location
 from rota.model.storage.images import Image
 from rota.server.demo import past
 from tests.console.test_guards import ROUTES
-from tests.console.visitors import Visitor
+from tests.support.console import ConsoleClient
 from tests.support.lab import FOUR_GPUS, until
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f laptop"
@@ -22,7 +22,7 @@ PAGES = [path for method, path in ROUTES if method == "GET" and "1000" not in pa
 
 
 def test_an_admin_runs_the_lab_from_the_console(shared):
-    admin, bob = Visitor.of(shared.alice), shared.bob.name
+    admin, bob = ConsoleClient.of(shared.alice), shared.bob.name
     for path in PAGES:  # as they are on the first day
         assert admin.read(path)
     assert "nothing to replay" in admin.send_form("/admin/scheduling/preview", {"pool": "local"}).text
@@ -51,7 +51,7 @@ def test_an_admin_runs_the_lab_from_the_console(shared):
     assert "team vision 3 GPU-equivalents until" in (page := admin.read("/admin/limits"))
     assert "team vision 0.00 30.00 0.00 30.00" in page
 
-    member = Visitor.of(shared.bob)
+    member = ConsoleClient.of(shared.bob)
     admin.do("/admin/limits", {"scope": "default ", "key": "max_runtime", "value": "90m"})
     assert 'name="time" value="1h30m"' in member.get("/new/notebook").text
     admin.do("/admin/limits", {"scope": "default ", "key": "max_runtime", "value": "inherit"})
@@ -71,7 +71,7 @@ def test_an_admin_runs_the_lab_from_the_console(shared):
 
 
 def test_a_person_keeps_their_own_things_and_steers_their_runs(lab):
-    me = Visitor.of(lab)
+    me = ConsoleClient.of(lab)
     me.do("/account/keys", {"keys": KEY + "\r\n"})
     (key,) = lab.json("key", "list")
     me.do("/account/keys/remove", {"fingerprint": key["fingerprint"]})
@@ -130,7 +130,7 @@ def test_an_array_costs_what_its_tasks_do_and_a_task_is_found_by_the_id_that_is_
     array = lab.submit("--gpus", 1, "--array", "0-1", "--time", "10m", "--", "sleep", "0.1")
     other = lab.submit("--gpus", 1, "--time", "10m", "--", "sleep", "0.1")
     lab("wait", array, other)
-    me, tasks = Visitor.of(lab), [lab.show(f"{array}_{index}") for index in range(2)]
+    me, tasks = ConsoleClient.of(lab), [lab.show(f"{array}_{index}") for index in range(2)]
     shown = re.search(r"Cost ([\d.]+) credits For all its tasks", me.read(f"/runs/{array}"))[1]
     assert 0 < float(shown) == pytest.approx(sum(task["cost"] for task in tasks), abs=0.006)
     assert re.findall(r'href="/runs/(\d+)"', me.get(f"/runs?q={array}_1").text) == [str(tasks[1]["id"])]
@@ -140,7 +140,7 @@ def test_an_array_costs_what_its_tasks_do_and_a_task_is_found_by_the_id_that_is_
 def test_a_pool_with_many_slots_is_drawn_as_tiles_that_lead_to_its_nodes(lab):
     lab.configure(FOUR_GPUS.replace("count = 4", "count = 40"))
     lab.reach(lab.submit("--name", "<b>", "--gpus", 3, "--time", "2d", "--", "sleep", 1000), "running")
-    me = Visitor.of(lab)
+    me = ConsoleClient.of(lab)
     overview = me.get("/").text
     assert (overview.count('title="&lt;b&gt; on A100"'), overview.count('"chip free"')) == (3, 37)
     assert "GPU 2 A100 <b>" in me.read(re.search('href="(/pools/local/nodes/[^"]*)"', overview)[1])
@@ -150,7 +150,7 @@ def test_images_and_buckets_are_listed_and_a_bucket_is_removed(lab):
     image = Image(Scope("team", "vision"), "torch", "built", "", "ann", time.time() - 7200, 3 << 30)
     bucket = Bucket("results", Location.parse("s3://lab/results", None, None), "", users=("ann",), read_only=True)
     asyncio.run(past.save(lab.home, iter([image, bucket])))
-    me = Visitor.of(lab)
+    me = ConsoleClient.of(lab)
     assert "torch team vision 3G 2h ago , by ann" in me.read("/images")
     assert "results Read-only s3://lab/results ann" in me.read("/storage")
     assert "No buckets" in me.do("/buckets/results/remove", {"back": "/storage"})
@@ -159,7 +159,7 @@ def test_images_and_buckets_are_listed_and_a_bucket_is_removed(lab):
 def test_an_artifact_of_any_name_comes_as_a_download(lab):
     run = lab.submit("--", "sh", "-c", r"""echo '<script>' > "$ROTA_OUTPUTS/$(printf ' 5%%41 "é\377.html')" """)
     lab.finish(run)
-    me = Visitor.of(lab)
+    me = ConsoleClient.of(lab)
     answer = me.get(re.search(r'href="(/runs/1000/artifact[^"]*)"', me.get("/runs/1000").text)[1])
     assert (answer.text, answer.headers["content-type"]) == ("<script>\n", "application/octet-stream")
     assert answer.headers["content-disposition"] == "attachment; filename*=UTF-8''%205%2541%20%22%C3%A9%3F.html"
@@ -168,7 +168,7 @@ def test_an_artifact_of_any_name_comes_as_a_download(lab):
 def test_a_long_log_opens_at_its_end_and_is_read_backwards_in_pieces(lab):
     run = lab.submit("--", "seq", 400_000)
     lab.finish(run)
-    me, whole = Visitor.of(lab), lab.logs(run).encode()
+    me, whole = ConsoleClient.of(lab), lab.logs(run).encode()
     last = me.get(f"/runs/{run}/log")
     start = int(last.headers["Rota-Start"])
     assert (last.content, last.headers["Rota-Ended"]) == (whole[start:], "true")
@@ -181,7 +181,7 @@ def test_a_long_log_opens_at_its_end_and_is_read_backwards_in_pieces(lab):
 
 def test_no_form_or_address_fails_on_bad_input(lab):
     lab.submit("--hold", "--time", "1h", "--", "true")
-    me = Visitor.of(lab)
+    me = ConsoleClient.of(lab)
     pages = "".join(me.get(path).text for path in [*PAGES, "/runs/1000"])
     names = set(re.findall(r'name="([\w.]+)"', pages)) - {"form_key"}
     names |= {"before", "days", "by", "start", "end", "array", "sort", "user", "show", "path", "execution"}

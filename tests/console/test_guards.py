@@ -18,11 +18,11 @@ from rota.server.http.context import ServerInfo
 from rota.server.people.directory import Directory
 from rota.server.people.sign_in.callers import Callers
 from rota.server.people.sign_in.sessions import LINK_LIFE, SESSION_LIFE, Sessions
-from tests.console.visitors import Visitor, link_for, origin_of
 from tests.support.assembled import assembled
+from tests.support.console import ConsoleClient, link_for, origin_of
 from tests.support.http import status_of
+from tests.support.in_process import serving
 from tests.support.lab import FOUR_GPUS
-from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 
 ROUTES = [
@@ -36,7 +36,7 @@ ROUTES = [
 
 def test_a_link_works_once_and_its_session_lasts_until_it_is_ended(lab):
     link = link_for(lab)
-    first, second = Visitor(origin_of(link)), Visitor(origin_of(link))
+    first, second = ConsoleClient(origin_of(link)), ConsoleClient(origin_of(link))
     assert first.get("/runs?q=a").headers["location"] == "/sign-in?to=%2Fruns%3Fq%3Da"
     answer = first.post("/sign-in", data={"link": f" {link}\n", "to": "//elsewhere.invalid"})
     assert answer.headers["location"] == "/"
@@ -75,7 +75,7 @@ def test_a_link_works_once_and_its_session_lasts_until_it_is_ended(lab):
 def test_every_page_needs_a_session_every_form_its_key_and_every_admins_page_an_admin(shared):
     run = shared.carol.submit("--", "echo", "carol's own words")
     assert shared.carol.finish(run)["id"] == 1000
-    bob, stranger = Visitor.of(shared.bob), Visitor(shared.url)
+    bob, stranger = ConsoleClient.of(shared.bob), ConsoleClient(shared.url)
     for method, path in ROUTES:
         assert stranger.request(method, path).status_code == (303 if method == "GET" else 401), path
         if method == "POST":
@@ -89,7 +89,7 @@ def test_every_page_needs_a_session_every_form_its_key_and_every_admins_page_an_
     assert "own words" not in page
     assert shared.carol.name not in bob.read("/usage")
     assert bob.get(f"/usage?user={shared.carol.name}").status_code == 403
-    assert shared.carol.name in Visitor.of(shared.alice).read("/usage")
+    assert shared.carol.name in ConsoleClient.of(shared.alice).read("/usage")
 
     link = link_for(shared.bob)
     shared("user", "remove", shared.bob.name)
@@ -140,16 +140,16 @@ async def test_refreshes_take_turns_and_one_that_hangs_does_not_stop_the_rest():
 
 @pytest.mark.anyio
 async def test_a_page_that_has_closed_is_not_refreshed(tmp_path):
-    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
+    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as server:
         origin, closed = "http://localhost", False
-        app = create_app(rig.core, ServerInfo(origin, False, lambda: None, lambda: False))
+        app = create_app(server.core, ServerInfo(origin, False, lambda: None, lambda: False))
 
         async def hung_up():
             return {"type": "http.disconnect"}
 
         transport = httpx2.ASGITransport(lambda scope, receive, send: app(scope, hung_up if closed else receive, send))
         async with httpx2.AsyncClient(transport=transport, base_url=origin, headers={"Origin": origin}) as page:
-            await page.post("/sign-in", data={"link": rig.core[Sessions].make_link(rig.me)[0]})
+            await page.post("/sign-in", data={"link": server.core[Sessions].make_link(server.me)[0]})
             assert (await page.get("/runs", headers={"Rota-Script": "refresh"})).status_code == 200
             closed = True
             assert (await page.get("/runs", headers={"Rota-Script": "refresh"})).status_code == 204
@@ -157,8 +157,8 @@ async def test_a_page_that_has_closed_is_not_refreshed(tmp_path):
 
 @pytest.mark.anyio
 async def test_links_and_sessions_expire(tmp_path, monkeypatch):
-    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
-        sessions, principal, began = rig.core[Sessions], rig.me, time.time()
+    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as server:
+        sessions, principal, began = server.core[Sessions], server.me, time.time()
         code, secret = sessions.make_link(principal)[0], await sessions.open(principal, "link", "network")
         monkeypatch.setattr(time, "time", lambda: began + LINK_LIFE + 60)
         with pytest.raises(Unauthenticated):
@@ -173,8 +173,8 @@ async def test_links_and_sessions_expire(tmp_path, monkeypatch):
 async def test_nobody_who_has_left_in_any_way_gets_in_by_their_unix_account(tmp_path):
     nobody = pwd.getpwnam("nobody")
     person = Person(9, "ada@example.org", nobody.pw_name, nobody.pw_uid, membership=Membership.VOUCHED)
-    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster), shared=True) as rig:
-        directory, callers = rig.core[Directory], rig.core[Callers]
+    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster), shared=True) as server:
+        directory, callers = server.core[Directory], server.core[Callers]
         directory.put(person)
         assert (await callers.by_uid(nobody.pw_uid)).person.id == person.id
         for membership in Membership:

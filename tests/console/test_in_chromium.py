@@ -5,7 +5,7 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.visitors import link_for, signed_in, violations
+from tests.support.console import link_for, signed_in, violations
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

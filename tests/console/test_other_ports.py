@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.visitors import Visitor, link_for, origin_of, signed_in
 from tests.services.served import Served
 from tests.support import needs
+from tests.support.console import ConsoleClient, link_for, origin_of, signed_in
 from tests.support.shared import SHARED
 
 ASK = """
@@ -60,7 +60,7 @@ def test_another_port_gets_nothing_of_a_console_session(browser, shared, dashboa
 
 
 def test_a_sessions_secret_works_only_for_the_unix_user_who_signed_in(shared):
-    ((name, secret),) = Visitor.of(shared.alice).cookies.items()
+    ((name, secret),) = ConsoleClient.of(shared.alice).cookies.items()
     for header in (("Cookie", f"{name}={secret}"), ("Rota-Session", secret)):
         answers = [
             status_for(each, shared.url, "/account", *header, "Rota-Script", "ask") for each in (shared, shared.bob)
@@ -69,7 +69,7 @@ def test_a_sessions_secret_works_only_for_the_unix_user_who_signed_in(shared):
 
 
 def test_a_browser_is_never_signed_in_by_a_cookie(browser, shared):
-    ((name, secret),) = Visitor.of(shared.bob).cookies.items()
+    ((name, secret),) = ConsoleClient.of(shared.bob).cookies.items()
     with browser.new_context() as context:
         context.add_cookies([{"name": name, "value": secret, "url": shared.url}])
         page = context.new_page()
@@ -80,11 +80,11 @@ def test_a_browser_is_never_signed_in_by_a_cookie(browser, shared):
 def test_a_browser_behind_a_public_url_gets_no_cookie(shared):
     shared.restart(SHARED + 'public_url = "https://gpu1.example.org/"\n')
     headers = {"Host": "gpu1.example.org", "Origin": "https://gpu1.example.org", "User-Agent": "Mozilla/5.0"}
-    visitor, form = Visitor(shared.url), {"link": link_for(shared.alice)}
-    assert "needs JavaScript" in visitor.post("/sign-in", data=form, headers=headers).text
-    answer = visitor.post("/sign-in", data=form, headers=headers | {"Rota-Script": "ask"})
+    console, form = ConsoleClient(shared.url), {"link": link_for(shared.alice)}
+    assert "needs JavaScript" in console.post("/sign-in", data=form, headers=headers).text
+    answer = console.post("/sign-in", data=form, headers=headers | {"Rota-Script": "ask"})
     assert "set-cookie" not in answer.headers
-    assert "People" in visitor.get("/admin/people", headers=headers | {"Rota-Session": answer.json()["session"]}).text
+    assert "People" in console.get("/admin/people", headers=headers | {"Rota-Session": answer.json()["session"]}).text
 
 
 @needs.program("openssl")
@@ -104,10 +104,10 @@ def test_over_tls_another_port_with_the_same_certificate_gets_nothing(browser, s
 
 
 def test_a_session_of_the_last_release_is_closed_since_its_cookie_may_have_leaked(released):
-    ((name, secret),) = Visitor.of(released.alice).cookies.items()
+    ((name, secret),) = ConsoleClient.of(released.alice).cookies.items()
     released.upgrade()
     for header in ({"Cookie": f"{name}={secret}"}, {"Rota-Session": secret}):
-        assert Visitor(released.url).get("/account", headers=header | {"Rota-Script": "ask"}).status_code == 401
+        assert ConsoleClient(released.url).get("/account", headers=header | {"Rota-Script": "ask"}).status_code == 401
 
 
 def test_a_download_has_a_ticket_that_opens_only_that_file(browser, shared):
@@ -119,7 +119,7 @@ def test_a_download_has_a_ticket_that_opens_only_that_file(browser, shared):
             with page.expect_download() as download:
                 page.get_by_role("link", name=name).click()
             assert download.value.path().read_text() == content
-    stranger, url = Visitor(origin_of(link)), download.value.url
+    stranger, url = ConsoleClient(origin_of(link)), download.value.url
     assert stranger.get(url).text == "one\n"
     assert stranger.get(f"/runs/{run}/artifact?path=b&ticket={url.rpartition('ticket=')[2]}").status_code == 303
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.console.visitors import Visitor, link_for, signed_in
+from tests.support.console import ConsoleClient, link_for, signed_in
 
 KEY = "-----BEGIN KEY-----\nabc\n-----END KEY-----\n"
 
@@ -27,5 +27,5 @@ def test_a_private_key_keeps_its_last_newline(browser, lab):
 @pytest.mark.parametrize(("pasted", "value"), [(" hf_abc \r\n\r\n", "hf_abc"), (KEY.replace("\n", "\r\n"), KEY)])
 def test_a_line_loses_the_space_around_it_and_no_value_keeps_carriage_returns(lab, pasted, value):
     lab("secret", "set", "A", stdin=pasted)
-    Visitor.of(lab).do("/account/secrets", {"name": "B", "value": pasted})
+    ConsoleClient.of(lab).do("/account/secrets", {"name": "B", "value": pasted})
     assert stored(lab) == [value, value]

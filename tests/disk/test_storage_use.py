@@ -1,7 +1,7 @@
 """`rota storage`, the limit `storage`, and removing logs."""
 
 from rota import Client
-from tests.console.visitors import Visitor
+from tests.support.console import ConsoleClient
 from tests.support.lab import FOUR_GPUS, until
 
 MIB = 1 << 20
@@ -105,10 +105,10 @@ def test_logs_are_removed_by_array_by_age_or_all_at_once(lab):
 
 def test_the_console_shows_the_use_and_removes_a_log(lab):
     lab("wait", run := lab.submit("--", "sh", "-c", write(2, "/dev/stdout")))
-    visitor = Visitor.of(lab)
-    assert f"Remove log of run {run}" in visitor.read("/storage")
-    assert "Removed the logs of 1 run, 2M." in visitor.do("/logs/remove", {"run": run, "back": "/storage"})
-    assert "has been removed" in visitor.get(f"/runs/{run}/log/whole").text
+    console = ConsoleClient.of(lab)
+    assert f"Remove log of run {run}" in console.read("/storage")
+    assert "Removed the logs of 1 run, 2M." in console.do("/logs/remove", {"run": run, "back": "/storage"})
+    assert "has been removed" in console.get(f"/runs/{run}/log/whole").text
 
 
 def test_keep_logs_leaves_nothing_behind(lab):

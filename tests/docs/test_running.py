@@ -77,10 +77,10 @@ def can_run(line):
 
 
 @pytest.fixture
-def server(public_path, public_bin, unix_users, public_nursery):
+def server(public_path, public_bin, unix_users, public_fork_server):
     """A shared server with an admin and one user. The pages add bob themselves."""
     server = Shared(public_path, public_bin, unix_users)
-    server.nursery = public_nursery
+    server.fork_server = public_fork_server
     try:
         server("user", "add", server.alice.name, "--admin")
         server("user", "add", server.carol.name)

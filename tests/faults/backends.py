@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 
 from tests.faults.clock import Clock
 from tests.support import relay
+from tests.support.fork_server import ForkServer
 from tests.support.kubernetes_cluster import KubernetesCluster
 from tests.support.minio import Minio
-from tests.support.nursery import Nursery
 from tests.support.postgres import PostgresServer
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.ssh_gateway import SshGateway
@@ -49,7 +49,7 @@ class Backends(ExitStack):
         folder.chmod(0o755)
         self.bin_folder = self.bin_folder or public_install(folder / "venv")
         self.clock = Clock(folder / "clock", self.bin_folder)
-        self.nursery = self.enter_context(Nursery(self.clock.python))
+        self.fork_server = self.enter_context(ForkServer(self.clock.python))
         self.users = [self.enter_context(unix_user(f"user{number}", folder)) for number in range(_USERS)]
         self.careless = {name: self.enter_context(unix_user(name, folder)) for name in ("bytes", "inodes", "records")}
         self.minio = self.enter_context(Minio())

@@ -31,7 +31,7 @@ class Deployment:
             backends.folder / database / name for name in ("home", "work", "server.log")
         )
         self.root = Lab(self.home, self.folder, backends.bin_folder)
-        self.root.nursery = backends.nursery
+        self.root.fork_server = backends.fork_server
         self.root.env["CONTAINER_HOST"] = "none"
         self.people, self.tokens = [], {}
         self.careless = {}  # the names of those who have the accidents, by what they harm
@@ -59,7 +59,7 @@ class Deployment:
     def start(self):
         """Returns once a server is ready, or has failed to start."""
         with self._starting:
-            self.backends.nursery.serve(self.home, self.folder, self.root.env)
+            self.backends.fork_server.serve(self.home, self.folder, self.root.env)
 
     @contextmanager
     def held_down(self):

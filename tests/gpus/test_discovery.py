@@ -131,6 +131,7 @@ def test_a_job_that_uses_a_card_it_does_not_hold_is_named(lab):
     assert (process["pid"], process["memory"], process["name"]) == (pid, 4000 * MIB, "sleep")
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("server", ["lab", "rootless"])
 def test_outside_use_of_one_mig_instance_leaves_the_others_free(server, request):
     lab, card = request.getfixturevalue(server), h200_mig()
@@ -222,7 +223,7 @@ def test_a_driver_that_hangs_is_an_error_and_is_asked_only_once(monkeypatch):
         return host.inventory({}, {}).nodes[0].gpu_error
 
     monkeypatch.setattr(machine, "discover", hang)
-    monkeypatch.setattr(machine, "_DRIVER_PATIENCE", 0.2)
+    monkeypatch.setattr(machine, "_DRIVER_TIMEOUT", 0.2)
     host = machine.Machine(Settings())
     assert [error(), error()] == ["it has not answered for 0.2 seconds"] * 2
     assert len(until(lambda: calls)) == 1

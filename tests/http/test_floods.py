@@ -19,7 +19,7 @@ from rota.server.http.context import ServerInfo
 from rota.server.http.rate_limits import origin_of
 from rota.server.http.serving import Listener
 from rota.server.runs.service import Runs
-from tests.support import rig
+from tests.support import in_process
 from tests.support.lab import until
 from tests.support.shared import SHARED
 from tests.support.slow_engine import Cluster, SlowEngine
@@ -124,7 +124,7 @@ class StubServer:
 
 @asynccontextmanager
 async def opened(home):
-    async with Cluster(home / "cluster") as cluster, rig.serving(home, SlowEngine(cluster)) as running:
+    async with Cluster(home / "cluster") as cluster, in_process.serving(home, SlowEngine(cluster)) as running:
         server, stop = StubServer(home), asyncio.Event()
         server.authentication = Authentication(
             server.app, running.core, ServerInfo("", False, stop.set, bool), max_calls=CALLS
@@ -228,9 +228,9 @@ async def test_a_request_that_does_not_arrive_is_dropped_and_one_that_waits_for_
 @pytest.mark.anyio
 async def test_one_persons_runs_are_capped_until_some_end_and_a_retried_submit_still_finds_its_run(tmp_path):
     async with Cluster(tmp_path / "cluster") as cluster:
-        async with rig.serving(tmp_path, SlowEngine(cluster), max_queued=2) as first:
+        async with in_process.serving(tmp_path, SlowEngine(cluster), max_queued=2) as first:
             kept = [await first.submit(hold=True, key="a"), await first.submit(hold=True, array="1-9")]
-        async with rig.serving(tmp_path, SlowEngine(cluster), max_queued=2) as second:
+        async with in_process.serving(tmp_path, SlowEngine(cluster), max_queued=2) as second:
             with pytest.raises(Refused, match="You have 2 runs that have not ended, and the limit is 2"):
                 await second.submit()
             assert await second.submit(hold=True, key="a") == kept[0]

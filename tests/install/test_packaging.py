@@ -38,6 +38,7 @@ def install(origin, folder):
     return folder / "bin"
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("package", [build_wheel, pytest.param(git_url, marks=needs.program("git"))])
 def test_installed_outside_the_checkout_it_runs_a_job_and_knows_its_origin(package, tmp_path):
     origin = package(copy_source(tmp_path / "source"))

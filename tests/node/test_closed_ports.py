@@ -103,7 +103,7 @@ def test_ports_are_closed_where_only_cgroup_v1_is_mounted(shared):
     if not any(each.version == 1 for each in hierarchies.mounts()):
         pytest.skip("needs cgroup v1")
     shared("server", "stop")
-    shared.nursery = None
+    shared.fork_server = None
     machines.start_server(shared, "mount -t tmpfs run /run; umount -a -t cgroup2")
     (port,) = free_ports(1)
     serve(shared.bob, port)

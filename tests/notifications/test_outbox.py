@@ -10,8 +10,8 @@ from rota.server.features.notifications import outbox as outbox_module
 from rota.server.features.notifications.channels import Channels
 from rota.server.features.notifications.outbox import MOST_AN_HOUR
 from rota.server.features.notifications.service import Notifications
+from tests.support.in_process import serving
 from tests.support.lab import until
-from tests.support.rig import serving
 from tests.support.shared import SHARED
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually
@@ -25,10 +25,13 @@ def silent():
 
 
 @asynccontextmanager
-async def rig_for(folder, *urls):
+async def server_for(folder, *urls):
     channels = Channels(webhooks=tuple(f"{url}/" for url in urls))
-    async with Cluster(folder / "cluster") as cluster, serving(folder, SlowEngine(cluster), channels=channels) as rig:
-        yield rig, rig.core[Notifications].outbox
+    async with (
+        Cluster(folder / "cluster") as cluster,
+        serving(folder, SlowEngine(cluster), channels=channels) as server,
+    ):
+        yield server, server.core[Notifications].outbox
 
 
 def allow(shared, chat):
@@ -70,7 +73,7 @@ async def test_a_dead_webhook_neither_delays_nor_pushes_out_another_persons_mess
     tmp_path, chat, silent, monkeypatch
 ):
     monkeypatch.setattr(outbox_module, "MOST_QUEUED", 5)
-    async with rig_for(tmp_path, chat.url, silent) as (_, outbox):
+    async with server_for(tmp_path, chat.url, silent) as (_, outbox):
         outbox.post(2, [f"{chat.url}/a"], Message("Before", ""))
         for person in range(3, 9):
             for number in range(8):
@@ -83,7 +86,7 @@ async def test_a_dead_webhook_neither_delays_nor_pushes_out_another_persons_mess
 
 @pytest.mark.anyio
 async def test_what_waits_for_a_dead_webhook_goes_to_its_replacement(tmp_path, chat, silent):
-    async with rig_for(tmp_path, chat.url, silent) as (_, outbox):
+    async with server_for(tmp_path, chat.url, silent) as (_, outbox):
         outbox.post(1, [f"{silent}/a"], Message("News", ""))
         outbox.readdress(1, f"{silent}/a", f"{chat.url}/b")
         await eventually(lambda: chat.posts == [("/b", "News\n")])
@@ -92,17 +95,17 @@ async def test_what_waits_for_a_dead_webhook_goes_to_its_replacement(tmp_path, c
 @pytest.mark.anyio
 async def test_a_message_is_given_up_when_its_time_for_retries_is_over(tmp_path, chat, monkeypatch):
     monkeypatch.setattr(outbox_module, "RETRY_FOR", 0)
-    async with rig_for(tmp_path, chat.url) as (rig, outbox):
+    async with server_for(tmp_path, chat.url) as (server, outbox):
         chat.statuses.append(503)
-        outbox.post(rig.me.person.id, [f"{chat.url}/a"], Message("News", ""))
+        outbox.post(server.me.person.id, [f"{chat.url}/a"], Message("News", ""))
         await eventually(lambda: outbox.lost)
-        (check,) = rig.core[Notifications].checks(rig.me)
+        (check,) = server.core[Notifications].checks(server.me)
         assert "1 message lost" in check.detail
 
 
 @pytest.mark.anyio
 async def test_a_passing_failure_is_tried_again_and_a_flood_is_cut_short_but_not_a_warning(tmp_path, chat):
-    async with rig_for(tmp_path, chat.url) as (_, outbox):
+    async with server_for(tmp_path, chat.url) as (_, outbox):
         chat.statuses.append(429)
         for number in range(MOST_AN_HOUR + 5):
             outbox.post(1, [f"{chat.url}/a"], Message("News", str(number)))

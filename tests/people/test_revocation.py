@@ -6,10 +6,10 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect as open_websocket
 
-from tests.console.visitors import Visitor, origin_of
 from tests.people.test_enrolment import ENROLLING, GROUP, dave  # noqa: F401
 from tests.services.served import Served
 from tests.support import needs
+from tests.support.console import ConsoleClient, origin_of
 from tests.support.http import connect, status_of
 from tests.support.ssh_client import SHOUTER, SshClient, running
 from tests.support.users import change_accounts
@@ -85,17 +85,17 @@ def test_the_tokens_sessions_and_links_that_a_token_made_end_with_it_across_a_re
     env = by_token(shared, token := bob.token("--expires", "1h"))
     child = bob.json("token", "create", "--expires", "300d", env=env)
     assert child["expires_at"] == next(t["expires_at"] for t in bob.json("token", "list") if t["id"] in token)
-    visitor = Visitor(origin_of(link := bob.json("console", env=by_token(shared, child["token"]))["url"]))
-    visitor.sign_in(link)
-    assert "is made" in visitor.do("/account/tokens", {"name": "by the session", "back": "/account"})
+    console = ConsoleClient(origin_of(link := bob.json("console", env=by_token(shared, child["token"]))["url"]))
+    console.sign_in(link)
+    assert "is made" in console.do("/account/tokens", {"name": "by the session", "back": "/account"})
 
     shared("server", "restart")
-    visitor.base_url = visitor.headers["Origin"] = shared.url
-    assert visitor.get("/").status_code == 200
+    console.base_url = console.headers["Origin"] = shared.url
+    assert console.get("/").status_code == 200
     link = bob.json("console", env=by_token(shared, token))["url"]
     bob("token", "revoke", token)
-    assert visitor.get("/").status_code == 303
-    assert visitor.post("/sign-in", data={"link": link}).status_code == 401
+    assert console.get("/").status_code == 303
+    assert console.post("/sign-in", data={"link": link}).status_code == 401
     assert [each["id"] in other for each in bob.json("token", "list")] == [True]
     assert status_of(shared.url, "GET /v1/runs", child["token"]) == 401
 

@@ -13,9 +13,9 @@ import pytest
 from rota.model.errors import NotAllowed
 from rota.server.http.console.state import Throttle
 from rota.server.people.sign_in.openid import completed
-from tests.console.visitors import Visitor
 from tests.support import needs
 from tests.support.browser import chromium
+from tests.support.console import ConsoleClient
 from tests.support.shared import SHARED
 
 NODE_MODULES = os.environ.get("ROTA_TEST_PROVIDER")
@@ -121,10 +121,10 @@ def test_a_browser_signs_in_through_the_provider_whatever_its_neighbours_have_fa
 
 
 def test_a_newcomers_token_lasts_a_month_at_most(campus):
-    with Visitor(campus.url) as visitor:
-        visitor.get(campus.way_back(visitor, "1", email="ada@example.org", groups=["cv-lab"]))
-        visitor.key = re.search(r'name="form_key" value="(\w+)"', visitor.get("/").text)[1]
-        assert "lasts 30d." in visitor.do("/account/tokens", {"expires": "300d", "back": "/account"})
+    with ConsoleClient(campus.url) as console:
+        console.get(campus.way_back(console, "1", email="ada@example.org", groups=["cv-lab"]))
+        console.key = re.search(r'name="form_key" value="(\w+)"', console.get("/").text)[1]
+        assert "lasts 30d." in console.do("/account/tokens", {"expires": "300d", "back": "/account"})
 
 
 def test_an_answer_works_once_and_only_in_the_browser_that_asked(campus):

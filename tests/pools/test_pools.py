@@ -17,8 +17,8 @@ from rota.server.quotas.credits import placed_rate
 from rota.server.runs.service import Runs
 from rota.server.scheduler.routing import Router
 from rota.server.scheduler.service import Scheduler
+from tests.support.in_process import serving
 from tests.support.lab import remove_cgroups
-from tests.support.rig import serving
 from tests.support.slow_engine import NODES, Cluster, SlowEngine
 from tests.support.waiting import eventually
 
@@ -53,121 +53,121 @@ def serve(tmp_path, cluster):
     )
 
 
-async def add(rig, **settings):
-    await rig.core[PoolAdmin].add(rig.me, "uni", "slow", settings)
+async def add(server, **settings):
+    await server.core[PoolAdmin].add(server.me, "uni", "slow", settings)
 
 
-async def finish(rig, *refs):
-    (rig.core.home / "go").touch()
-    return [(await rig.reach(ref, "completed")).grant.pool for ref in refs]
+async def finish(server, *refs):
+    (server.core.home / "go").touch()
+    return [(await server.reach(ref, "completed")).grant.pool for ref in refs]
 
 
 async def test_a_pool_is_added_only_if_it_works_and_is_there_after_a_restart(serve, cluster):
-    async with serve() as rig:
+    async with serve() as server:
         cluster.reachable = False
         with pytest.raises(Unavailable, match="connection timed out"):
-            await add(rig)
+            await add(server)
         cluster.reachable, cluster.refusal = True, "Invalid partition name specified."
         with pytest.raises(Refused, match="Invalid partition"):
-            await add(rig)
+            await add(server)
         cluster.refusal = None
-        await add(rig, setup="module load cuda")
-    async with serve() as rig:
-        assert await finish(rig, await rig.submit(pool="uni"), await rig.submit(pool="long")) == ["uni", "uni"]
+        await add(server, setup="module load cuda")
+    async with serve() as server:
+        assert await finish(server, await server.submit(pool="uni"), await server.submit(pool="long")) == ["uni", "uni"]
 
 
 async def test_a_pool_with_work_is_neither_removed_nor_reconnected(serve):
-    async with serve() as rig:
-        await add(rig)
-        run = await rig.submit(UNTIL_TOLD, pool="uni")
-        await rig.reach(run, "running")
+    async with serve() as server:
+        await add(server)
+        run = await server.submit(UNTIL_TOLD, pool="uni")
+        await server.reach(run, "running")
         with pytest.raises(Refused, match=str(run)):
-            await rig.core[PoolAdmin].remove(rig.me, "uni")
+            await server.core[PoolAdmin].remove(server.me, "uni")
         with pytest.raises(Refused, match="while it has work"):
-            await rig.core[PoolAdmin].change(rig.me, "uni", {"paths": "/data"})
-        await finish(rig, run)
-        await rig.core[PoolAdmin].change(rig.me, "uni", {"paths": "/data"})
-        assert rig.core[Pools]["uni"].engine.abilities.shared_paths == ("/data",)
-        await rig.core[PoolAdmin].remove(rig.me, "uni")
+            await server.core[PoolAdmin].change(server.me, "uni", {"paths": "/data"})
+        await finish(server, run)
+        await server.core[PoolAdmin].change(server.me, "uni", {"paths": "/data"})
+        assert server.core[Pools]["uni"].engine.abilities.shared_paths == ("/data",)
+        await server.core[PoolAdmin].remove(server.me, "uni")
         with pytest.raises(NotFound):
-            await rig.core[Runs].requeue(rig.me, run)
-        assert rig[run].state == "completed"
+            await server.core[Runs].requeue(server.me, run)
+        assert server[run].state == "completed"
 
 
 async def test_a_node_that_two_pools_have_is_named_with_its_pool(serve):
-    async with serve() as rig:
-        await add(rig)
-        await rig.core[PoolAdmin].add(rig.me, "twin", "slow", {})
+    async with serve() as server:
+        await add(server)
+        await server.core[PoolAdmin].add(server.me, "twin", "slow", {})
         with pytest.raises(BadInput, match="uni/n1, twin/n1"):
-            await rig.core[PoolAdmin].drain(rig.me, "n1", "")
+            await server.core[PoolAdmin].drain(server.me, "n1", "")
         with pytest.raises(Refused, match="runs images"):
-            await rig.core[PoolAdmin].change(rig.me, "uni", {"image": "python"})
+            await server.core[PoolAdmin].change(server.me, "uni", {"image": "python"})
 
 
 async def test_a_run_goes_elsewhere_only_when_it_would_wait_at_home(serve):
-    async with serve() as rig:
-        await add(rig)
-        first = await rig.submit(UNTIL_TOLD)
-        second, named, large = await rig.submit(), await rig.submit(pool="far"), await rig.submit(cpus="3")
-        await rig.reach(second, "completed")
-        assert await finish(rig, first, second, named, large) == ["far", "uni", "far", "uni"]
+    async with serve() as server:
+        await add(server)
+        first = await server.submit(UNTIL_TOLD)
+        second, named, large = await server.submit(), await server.submit(pool="far"), await server.submit(cpus="3")
+        await server.reach(second, "completed")
+        assert await finish(server, first, second, named, large) == ["far", "uni", "far", "uni"]
 
 
 @pytest.mark.parametrize("settings", [{"price.cpu": "0.01"}, {"paths": "/elsewhere"}])
 async def test_a_run_is_not_moved_to_a_dearer_pool_or_one_that_cannot_see_its_files(serve, settings):
-    async with serve() as rig:
-        await add(rig, **settings)
-        first, second = await rig.submit(UNTIL_TOLD), await rig.submit()
-        await rig.says(second, "Waiting for")
-        await rig.core[Scheduler].settled()
+    async with serve() as server:
+        await add(server, **settings)
+        first, second = await server.submit(UNTIL_TOLD), await server.submit()
+        await server.says(second, "Waiting for")
+        await server.core[Scheduler].settled()
         with pytest.raises(Refused, match=r"never fit.*\nIt fits with --pool uni"):
-            await rig.submit(cpus="3")
-        assert await finish(rig, first, second) == ["far", "far"]
+            await server.submit(cpus="3")
+        assert await finish(server, first, second) == ["far", "far"]
 
 
 async def test_an_array_spreads_as_other_peoples_work_leaves_room(serve, cluster):
-    async with serve() as rig:
+    async with serve() as server:
         cluster.foreign = tuple(Share(node.name, node.millicpus, 0) for node in NODES)
-        await add(rig)
-        array = await rig.submit(UNTIL_TOLD, array="1-9", memory="4G")
-        await rig.reach(array, "running")
-        await rig.core[Scheduler].settled()
+        await add(server)
+        array = await server.submit(UNTIL_TOLD, array="1-9", memory="4G")
+        await server.reach(array, "running")
+        await server.core[Scheduler].settled()
         assert not cluster.submits
         cluster.foreign = cluster.foreign[:1]
-        await rig.core[Pools].refresh()
+        await server.core[Pools].refresh()
         await eventually(lambda: len(cluster.submits) == 2)  # as many as one node has memory for
-        await rig.core[Scheduler].settled()
-        assert len(rig[array].progress.unmade) == 6
-        await finish(rig, array)
+        await server.core[Scheduler].settled()
+        assert len(server[array].progress.unmade) == 6
+        await finish(server, array)
 
 
 async def test_a_pool_that_cannot_see_the_folder_asks_for_it_and_takes_a_job_that_wants_none(serve):
-    async with serve() as rig:
-        await add(rig, paths="/data")
+    async with serve() as server:
+        await add(server, paths="/data")
         with pytest.raises(NeedsFolder):
-            await rig.submit(pool="uni")
+            await server.submit(pool="uni")
         with pytest.raises(Refused, match="cannot see '/usr'"):
-            await rig.submit(pool="uni", slurm={"options": [("chdir", "/usr")]})
-        assert not list(rig.core.live)
-        assert await finish(rig, await rig.submit(pool="uni", shipment={"folder": ""})) == ["uni"]
+            await server.submit(pool="uni", slurm={"options": [("chdir", "/usr")]})
+        assert not list(server.core.live)
+        assert await finish(server, await server.submit(pool="uni", shipment={"folder": ""})) == ["uni"]
 
 
 async def test_the_default_pool_may_be_one_that_was_added(serve):
-    async with serve(default_pool="uni") as rig:
-        before = await rig.submit()
-        await add(rig)
-        assert await finish(rig, before, await rig.submit()) == ["far", "uni"]
+    async with serve(default_pool="uni") as server:
+        before = await server.submit()
+        await add(server)
+        assert await finish(server, before, await server.submit()) == ["far", "uni"]
 
 
 async def test_a_run_that_waits_in_the_other_queue_after_all_comes_back(serve, cluster, monkeypatch):
     monkeypatch.setattr(Router, "patience", 0)
-    async with serve() as rig:
+    async with serve() as server:
         cluster.accepting = False
-        await add(rig)
-        first, second = await rig.submit(UNTIL_TOLD), await rig.submit()
-        await rig.says(second, "own queue")
-        assert await finish(rig, first, second) == ["far", "far"]
-        assert (cluster.queue, rig[second].restarts) == ({}, 0)
+        await add(server)
+        first, second = await server.submit(UNTIL_TOLD), await server.submit()
+        await server.says(second, "own queue")
+        assert await finish(server, first, second) == ["far", "far"]
+        assert (cluster.queue, server[second].restarts) == ({}, 0)
 
 
 def test_an_attempt_pays_for_the_card_that_its_engine_gave_it():
@@ -178,8 +178,8 @@ def test_an_attempt_pays_for_the_card_that_its_engine_gave_it():
 
 
 async def test_a_submit_waits_for_the_first_answer_of_a_slow_pool(serve, monkeypatch):
-    async with serve() as rig:
-        await add(rig)
+    async with serve() as server:
+        await add(server)
     monkeypatch.setattr("rota.server.attempts.listeners._PATIENCE", 0)
-    async with serve() as rig:
-        assert await finish(rig, await rig.submit(pool="uni")) == ["uni"]
+    async with serve() as server:
+        assert await finish(server, await server.submit(pool="uni")) == ["uni"]

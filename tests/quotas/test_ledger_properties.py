@@ -20,7 +20,7 @@ from rota.server.people.service import People, PersonChange
 from rota.server.people.teams import TeamChange, Teams
 from rota.server.quotas.ledger import Ledger
 from rota.server.runs.service import Runs
-from tests.support.simulated_clock import ANN, BEN, HOUR, MINUTE, POOL, clockwork
+from tests.support.simulated_clock import ANN, BEN, HOUR, MINUTE, POOL, simulated_server
 
 TEAM, THE_POOL = Scope("team", "vision"), Scope("pool", POOL)
 ALLOWANCES = {ANN: 6, BEN: 0, TEAM: 10, THE_POOL: 40}
@@ -34,7 +34,7 @@ class Books(RuleBasedStateMachine):
     def open(self, hours):
         self._stack = ExitStack()
         home = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
-        self.world = world = self._stack.enter_context(clockwork(home))
+        self.world = world = self._stack.enter_context(simulated_server(home))
         self.runs, self.granted, self.outage = [], Counter(), False
         world.do(world.core[Teams].add(world.admin, TEAM.name, TeamChange()))
         world.do(world.core[People].change(world.admin, "cyd", PersonChange(teams=[TEAM.name])))

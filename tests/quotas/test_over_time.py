@@ -38,7 +38,7 @@ def test_work_that_waits_for_money_starts_with_the_new_month(world):
     world.set_limits(ANN, monthly_credits=3)
     _, second = world.submit(time="2h"), world.submit(time="2h")
     world.wait(12 * HOUR - 1)
-    assert "It needs 2.00 credits to start, and ann has 1.00 credits available" in world.rig.reason(second)
+    assert "It needs 2.00 credits to start, and ann has 1.00 credits available" in world.server.reason(second)
     world.wait(2)
     assert world[second].state == "running"
 
@@ -65,7 +65,7 @@ def test_a_run_with_no_time_holds_an_hour_ahead_and_is_warned_and_stopped(world)
     assert not world.engine.notices
     world.wait(6 * MINUTE)
     assert world.engine.notices == ["The credits of ann end in 15m, and this run with them. Ask an admin for a grant."]
-    assert "The credits of ann end in 1" in world.rig.reason(run)
+    assert "The credits of ann end in 1" in world.server.reason(run)
     world.wait(11 * MINUTE)
     assert (world[run].state, len(world.engine.notices)) == ("out_of_credits", 1)
     assert world[run].reason == "The credits of ann ran out. Ask an admin for a grant."
@@ -77,7 +77,7 @@ def test_a_grant_saves_a_warned_run_which_is_warned_again_in_time(world):
     run = world.submit()
     world.wait(50 * MINUTE)
     world.grant(ANN, 1)
-    assert world.rig.reason(run) == "Running on n1."
+    assert world.server.reason(run) == "Running on n1."
     world.wait(HOUR)
     assert (world[run].state, len(world.engine.notices)) == ("running", 2)
 

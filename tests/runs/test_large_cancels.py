@@ -12,7 +12,7 @@ def test_other_work_is_served_while_all_of_a_persons_runs_are_cancelled(world, m
     queue = [world.submit(hold=True) for _ in range(5)]
 
     async def look_meanwhile():
-        cancelling = asyncio.create_task(world.core[Runs].cancel_own(world.rig.me))
+        cancelling = asyncio.create_task(world.core[Runs].cancel_own(world.server.me))
         await asyncio.sleep(0)
         return [world[run].state for run in queue], await cancelling
 

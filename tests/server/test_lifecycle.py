@@ -11,8 +11,8 @@ from tests.support.lab import FOUR_GPUS, Caller, Lab, alive, until
 
 
 @pytest.fixture
-def nursery():
-    """Here every server starts as a user's does."""
+def fork_server():
+    """Override the fork server with None, so that every server here starts as a user's does."""
 
 
 def test_twenty_racing_commands_start_one_server(lab):
@@ -51,6 +51,7 @@ def test_a_personal_server_leaves_when_it_has_nothing_to_do(lab):
     assert lab.show(1000)["state"] == "completed"
 
 
+@pytest.mark.not_quick
 def test_the_server_works_in_a_folder_too_deep_for_a_sockets_address(tmp_path):
     lab = Lab(tmp_path / ("deep % é " * 20), tmp_path)
     try:

@@ -9,8 +9,8 @@ from rota.server.features.services.addresses import Addresses
 from rota.server.runs.service import Runs
 from tests.services.served import apply
 from tests.support import needs
+from tests.support.in_process import serving
 from tests.support.lab import FOUR_GPUS
-from tests.support.rig import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 
 
@@ -37,8 +37,11 @@ def test_the_proxy_leaves_loopback_only_with_tls_and_gives_out_the_url_that_is_s
 
 @pytest.mark.anyio
 async def test_a_runs_port_has_a_host_and_a_token_of_its_own_until_the_run_ends(tmp_path):
-    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
-        routes, run = rig.core[Addresses], await rig.reach(ref := await rig.submit("exec sleep 1000"), "running")
+    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as server:
+        routes, run = (
+            server.core[Addresses],
+            await server.reach(ref := await server.submit("exec sleep 1000"), "running"),
+        )
         try:
             link = routes.front(run, 8888, "jupyters", "/lab")
             assert link == routes.front(run, 8888, "jupyters", "/lab") != routes.front(run, 6006, path="/lab")
@@ -47,6 +50,6 @@ async def test_a_runs_port_has_a_host_and_a_token_of_its_own_until_the_run_ends(
             async with route.endpoints.one() as endpoint:
                 assert (endpoint.run, endpoint.target, endpoint.token) == (run.id, 8888, "jupyters")
         finally:
-            await rig.core[Runs].cancel(rig.me, ref)
-            await rig.reach(ref, "cancelled")
+            await server.core[Runs].cancel(server.me, ref)
+            await server.reach(ref, "cancelled")
         assert routes.named(route.label) is None

@@ -75,7 +75,7 @@ def test_bodies_of_any_size_arrive_whole_over_one_connection(chat):
     assert chat.ask(method="POST", body=large, headers=NO_TOKEN).status == 401
 
 
-def test_a_stream_comes_as_it_is_made_and_stops_when_its_visitor_leaves(chat):
+def test_a_stream_comes_as_it_is_made_and_stops_when_its_client_leaves(chat):
     with chat.opened("/stream/go") as response:
         assert response.readline() == b"first\n"
         (chat.caller.folder / "go").touch()

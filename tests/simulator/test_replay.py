@@ -83,18 +83,21 @@ def figures(jobs, cpus, gpus, order):
     return measure(replay(jobs, scenario), scenario)
 
 
+@pytest.mark.not_quick
 def test_easy_backfill_gives_the_published_slowdown_on_kth(kth):
     easy = figures(kth, 100, 0, QueueOrder.FIFO)
     assert easy.jobs == 28_481
     assert easy.mean_bounded_slowdown == pytest.approx(92.6, abs=0.5)
 
 
+@pytest.mark.not_quick
 def test_responsive_beats_the_best_published_variant_on_kth_and_starves_nobody(kth):
     responsive = figures(kth, 100, 0, QueueOrder.RESPONSIVE)
     assert responsive.mean_bounded_slowdown <= 45
     assert responsive.max_wait_seconds <= 393_000
 
 
+@pytest.mark.not_quick
 def test_responsive_holds_up_on_philly():
     """On its first weeks, to keep this quick. bench/replay.py replays all of it."""
     jobs = read_trace(str(needs.data("traces/philly.csv"))).jobs

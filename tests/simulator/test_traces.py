@@ -133,6 +133,7 @@ def test_a_huge_trace_is_refused_before_it_is_parsed(read, tmp_path):
         read(SWF + "not reached\n" * MAX_LINES)
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("name", ["sonar-2024.txt", "sonar-2025-gpu.txt"])
 def test_real_sacct_output_without_a_header_gives_each_job_that_ended(name):
     path = needs.data(f"sacct/{name}")

@@ -312,7 +312,7 @@ def test_a_mistake_is_named_and_exits_with_1(scene, command, complaint):
 
 
 def test_host_lists_need_no_server(lab):
-    lab.nursery = None
+    lab.fork_server = None
     assert lines(lab, "scontrol", "show", "hostnames", "gpu[08-10],x") == ["gpu08", "gpu09", "gpu10", "x"]
     assert lines(lab, "scontrol", "show", "hostname", env={"SLURM_JOB_NODELIST": "n[1-2]"}) == ["n1", "n2"]
     assert lines(lab, "scontrol", "show", "hostlist", "n2,n1,n3") == ["n[2,1,3]"]

@@ -25,7 +25,7 @@ from rota.server.runs.output.streams import Streams
 from rota.server.runs.service import Runs
 from rota.server.runs.submit.parsing import Submission
 from tests.slurm_provisioning.test_rules import GIB, SECOND, cluster_with
-from tests.support.rig import serving
+from tests.support.in_process import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually
 
@@ -45,53 +45,53 @@ def queued(job, state="PENDING"):
 
 @asynccontextmanager
 async def following(tmp_path):
-    async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as rig:
-        core, nodes.accepting = rig.core, False
-        yield nodes, rig, NativeJobs(core.store, core.live, core[Directory], core[Pools], core[Ledger])
+    async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as server:
+        core, nodes.accepting = server.core, False
+        yield nodes, server, NativeJobs(core.store, core.live, core[Directory], core[Pools], core[Ledger])
 
 
 @pytest.mark.anyio
 async def test_a_job_in_the_spool_of_a_run_is_not_taken_for_that_run(tmp_path):
-    async with following(tmp_path) as (nodes, rig, native):
-        run = await rig.submit()
+    async with following(tmp_path) as (nodes, server, native):
+        run = await server.submit()
         await eventually(lambda: nodes.submits)
         (attempt,) = nodes.submits
         stints = [started(job, f"/home/spools/{attempt}") for job in (7, 8)]
         await native.follow(FAR, stints)
         assert not native.running("far")  # either may be Rota's
         nodes.reports[attempt] = replace(nodes.reports[attempt], job=8)
-        await eventually(lambda: rig[run].attempt.job)
+        await eventually(lambda: server[run].attempt.job)
         await native.follow(FAR, stints)
         assert [each.slurm_job for each in native.running("far")] == [7]
 
 
 @pytest.mark.anyio
 async def test_a_job_shows_while_it_waits_and_is_left_to_slurm(tmp_path):
-    async with following(tmp_path) as (nodes, rig, native):
+    async with following(tmp_path) as (nodes, server, native):
         first, second = RunRef(FIRST_ID), RunRef(FIRST_ID + 1)
         await native.follow_queue(FAR, [queued(7), queued(8)], ())
-        assert rig.reason(first) == "It is Slurm's own job 7. Slurm's reason is Priority."
+        assert server.reason(first) == "It is Slurm's own job 7. Slurm's reason is Priority."
         with pytest.raises(Refused, match="use scontrol"):
-            await rig.core[Runs].hold(rig.me, first)
+            await server.core[Runs].hold(server.me, first)
         with pytest.raises(NotFound, match=r"(?s)no copy of its output.*slurm-7\.out"):
-            rig.core[Streams].logged(rig.me, first)
-        own = await rig.submit()
+            server.core[Streams].logged(server.me, first)
+        own = await server.submit()
         await eventually(lambda: nodes.submits)
         assert [attempt.run for attempt in nodes.submits] == [own.id]
 
         await native.follow_queue(
             FAR, [queued(7, "RUNNING"), queued(8, "CANCELLED")], ()
         )  # before the accounts have it
-        assert (rig[first].state, rig[second].state) == ("pending", "cancelled")
+        assert (server[first].state, server[second].state) == ("pending", "cancelled")
         await native.follow(FAR, [stint := started(7, cpus=2)])
-        assert (rig[first].state, rig[first].attempt.shares[0].millicpus) == ("running", 2000)
+        assert (server[first].state, server[first].attempt.shares[0].millicpus) == ("running", 2000)
 
         await native.follow(FAR, [replace(stint, outcome=Outcome(Cause.LOST, time.time()))])
         await native.follow_queue(FAR, [queued(7)], ())
-        assert (rig[first].state, rig[first].restarts) == ("pending", 1)
-        await rig.core[Runs].cancel(rig.me, first)
+        assert (server[first].state, server[first].restarts) == ("pending", 1)
+        await server.core[Runs].cancel(server.me, first)
         await native.follow_queue(FAR, [queued(7)], {7})
-        assert rig[first].state == "cancelled"
+        assert server[first].state == "cancelled"
 
 
 @pytest.mark.anyio
@@ -117,15 +117,15 @@ async def test_a_job_is_one_run_whatever_keys_its_owner_submits_with(tmp_path):
     cluster, now = replace(cluster_with(SECOND), name="far"), time.time()
     ended = Outcome(Cause.EXITED, now - 10, 0)
     stint = Stint(7, os.geteuid(), "no-team", "own", "/", now - 90, now - 70, None, ("b",), 1, GIB, 0, None, ended)
-    async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as rig:
-        core = rig.core
-        decoy = await rig.submit(key=f"{cluster.identity}/7", hold=True)
+    async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as server:
+        core = server.core
+        decoy = await server.submit(key=f"{cluster.identity}/7", hold=True)
         for _ in range(2):  # the second has forgotten the first, as after a restart
             native = NativeJobs(core.store, core.live, core[Directory], core[Pools], core[Ledger])
             await native.follow(cluster, [stint])
         run = core.live[core.live.next_id - 1]
         assert (run.id, run.slurm_job, run.state, len(run.attempts)) == (FIRST_ID + 1, 7, "completed", 1)
-        assert not rig[decoy].attempts
+        assert not server[decoy].attempts
     with pytest.raises(ValidationError, match="key"):
         Submission(command=["true"], folder="/", key=run.key)
 

@@ -16,7 +16,7 @@ from rota.server.people.directory import Directory
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.limits import Limits
 from tests.slurm_provisioning.test_rules import BOB, SECOND, cluster_with
-from tests.support.rig import serving
+from tests.support.in_process import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually
 
@@ -24,10 +24,10 @@ from tests.support.waiting import eventually
 @pytest.mark.anyio
 async def test_a_server_that_starts_while_the_directory_is_down_shuts_nobody_out(tmp_path, monkeypatch):
     system = {}
-    async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as rig:
-        core = rig.core
+    async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as server:
+        core = server.core
         monkeypatch.setattr(accounts, "account_of", system.get)
-        core[Directory].put(replace(rig.me.person, id=99, name="bob", account="bob", uid=2002, admin=False))
+        core[Directory].put(replace(server.me.person, id=99, name="bob", account="bob", uid=2002, admin=False))
 
         async def after_a_restart():
             member_lists = MemberLists(core[Directory], core[Keys], core[Limits], core[Ledger])

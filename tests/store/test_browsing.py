@@ -12,7 +12,7 @@ from rota.server.demo.past import ended_runs, save
 from rota.server.runs.search import Browsing
 from rota.simulator.replay import Served
 from rota.simulator.traces.rows import Job
-from tests.support.rig import serving
+from tests.support.in_process import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 
 FIRST_DAY = 20_000
@@ -58,17 +58,17 @@ async def test_spending_has_volumes_as_the_usage_report_does_and_counts_each_cha
     grant = LedgerLine(5, today * DAY, "2020-01", "user", "ann", granted=1000)
     charges = [charge(1, 400, 1, "ann", 1), charge(2, 13, 2, "ann", 2), charge(3, 7, 4, "ann"), charge(4, 6, 8, "ben")]
     await save(tmp_path, iter([*charges, grant]))
-    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as rig:
+    async with Cluster(tmp_path / "cluster") as cluster, serving(tmp_path, SlowEngine(cluster)) as server:
 
         async def weeks(principal):
-            found = await rig.core[Browsing].spending(principal, "user", range(today - 13, today + 8, 7), None)
+            found = await server.core[Browsing].spending(principal, "user", range(today - 13, today + 8, 7), None)
             return [{name: used.cost for name, used in week.items()} for week in found]
 
-        (week,) = await rig.core[Browsing].spending(rig.me, "user", range(today - 7, today, 7), None)
+        (week,) = await server.core[Browsing].spending(server.me, "user", range(today - 7, today, 7), None)
         assert {name: used.cost for name, used in week.items()} == {"ann": 4, "ben": 8}
-        await rig.core[Browsing].read_ahead()
-        assert await weeks(rig.me) == [{"ann": 6}, {"ben": 8}, {}]
-        await rig.reach(await rig.submit(), State.COMPLETED)
-        first, *rest = await weeks(rig.me)
-        assert (first, rest[0] | rest[1]) == ({"ann": 6}, {"ben": 8, rig.me.person.name: 0})
+        await server.core[Browsing].read_ahead()
+        assert await weeks(server.me) == [{"ann": 6}, {"ben": 8}, {}]
+        await server.reach(await server.submit(), State.COMPLETED)
+        first, *rest = await weeks(server.me)
+        assert (first, rest[0] | rest[1]) == ({"ann": 6}, {"ben": 8, server.me.person.name: 0})
         assert await weeks(Principal(Person(9, "ben"))) == [{}, {"ben": 8}, {}]

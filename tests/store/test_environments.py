@@ -8,7 +8,7 @@ import pytest
 from rota.model.errors import Refused
 from rota.server.runs.service import Runs
 from tests.support.lab import until
-from tests.support.simulated_clock import DAY, HOUR, clockwork
+from tests.support.simulated_clock import DAY, HOUR, simulated_server
 
 TOKEN = "hf_made_up_123"
 SHOW = ("--", "sh", "-c", 'echo "${HF_TOKEN#hf_}"')
@@ -40,7 +40,7 @@ def test_removing_a_user_deletes_their_environments_alone(shared):
 
 
 def test_an_environment_goes_a_week_after_its_last_run_ends(tmp_path):
-    with clockwork(tmp_path) as world:
+    with simulated_server(tmp_path) as world:
         run = world.submit(env={"HF_TOKEN": TOKEN})
         world.restart(after=9 * DAY)
         world.end(run)

@@ -78,7 +78,7 @@ def test_a_second_server_is_refused_and_one_that_was_replaced_stops(postgres, la
 @pytest.mark.parametrize("kind", ["Unavailable", "Superseded"])
 def test_a_server_that_loses_its_database_says_so_in_one_line(tmp_path, raised, kind):
     error = raised.format(f"server.{kind}('It is gone.')")
-    script = f"from rota import server\nasync def serve(*_): raise {error}\nserver.serve = serve\n"
+    script = f"from rota.server import main as server\nasync def serve(*_): raise {error}\nserver.serve = serve\n"
     command = [sys.executable, "-c", f"{script}exit(server.main([{str(tmp_path)!r}]))"]
     ran = subprocess.run(command, capture_output=True, text=True)
     assert (ran.returncode, ran.stderr) == (1, "rota: It is gone.\n")

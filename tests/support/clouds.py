@@ -162,7 +162,7 @@ for region, call, arguments in map(json.loads, sys.stdin):
 class CloudLab(Lab):
     """A Lab whose commands and server run in the mock's network namespace, where nothing else can be reached."""
 
-    nursery = None
+    fork_server = None
 
     def __init__(self, home, folder, aws):
         super().__init__(home, folder)

@@ -138,15 +138,19 @@ class Caller:
 class Lab(Caller):
     """A server and the person who owns it. As for any user, the first command starts the server.
 
-    If `nursery` is set, the server is forked just before that command, which is quicker. Set it to None to test the
+    If `fork_server` is set, the server is forked just before that command, which is quicker. Set it to None to test the
     start itself, or where the server must run in other namespaces.
     """
 
-    nursery = None
+    fork_server = None
 
     def __call__(self, *arguments, **options):
-        if self.nursery and not options.get("env") and (arguments[:1] != ("server",) or arguments[1:] == ("start",)):
-            self.nursery.serve(self.home, self.folder, self.env)
+        if (
+            self.fork_server
+            and not options.get("env")
+            and (arguments[:1] != ("server",) or arguments[1:] == ("start",))
+        ):
+            self.fork_server.serve(self.home, self.folder, self.env)
         return super().__call__(*arguments, **options)
 
     def configure(self, text):

@@ -23,7 +23,7 @@ from rota.server.pools.service import PoolAdmin
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.limits import Limits
 from rota.server.quotas.reports import Reports
-from tests.support.rig import serving
+from tests.support.in_process import serving
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 POOL = "far"
@@ -116,7 +116,7 @@ class ScriptedEngine:
         self.reports.pop(attempt, None)
 
 
-class Clockwork:
+class SimulatedServer:
     """A server on the simulated clock, where Ann, Ben and Cyd share four GPUs at a credit an hour each.
 
     Every method returns once the server has nothing left to do.
@@ -125,7 +125,7 @@ class Clockwork:
     def __init__(self, home, loop):
         self.home, self.loop, self.engine = home, loop, ScriptedEngine()
         self.start()
-        self.admin = self.rig.me
+        self.admin = self.server.me
         for name in ("ann", "ben", "cyd"):
             # They share the tests' Unix account, since nothing is run.
             directory = self.core[Directory]
@@ -134,20 +134,20 @@ class Clockwork:
 
     def start(self):
         async def serve(ready):
-            async with serving(self.home, self.engine) as rig:
-                ready.set_result(rig)
+            async with serving(self.home, self.engine) as server:
+                ready.set_result(server)
                 await asyncio.Event().wait()
 
         ready = self.loop.create_future()
-        self._server = self.loop.create_task(serve(ready))
-        self.rig = self.do(ready)
-        self.core = self.rig.core
+        self._task = self.loop.create_task(serve(ready))
+        self.server = self.do(ready)
+        self.core = self.server.core
 
     def kill(self):
         """Stop the server abruptly, so that whatever it has not committed is lost."""
         for task in asyncio.all_tasks(self.loop):
             task.cancel()
-        self.loop.run_until_complete(asyncio.wait([self._server]))
+        self.loop.run_until_complete(asyncio.wait([self._task]))
 
     def restart(self, after=0):
         self.kill()
@@ -160,8 +160,8 @@ class Clockwork:
             return self.loop.run_until_complete(work)
         finally:
             self.loop.run_until_complete(asyncio.sleep(0.001))
-            if self._server.done():
-                self._server.result()
+            if self._task.done():
+                self._task.result()
 
     def wait(self, seconds):
         self.do(asyncio.sleep(seconds))
@@ -170,11 +170,11 @@ class Clockwork:
         self.loop.clock.stepped += seconds
 
     def submit(self, user="ann", **options):
-        self.rig.me = Principal(self.core[Directory].person(user))
-        return self.do(self.rig.submit(**{"gpus": "1"} | options))
+        self.server.me = Principal(self.core[Directory].person(user))
+        return self.do(self.server.submit(**{"gpus": "1"} | options))
 
     def __getitem__(self, run):
-        return self.rig[run]
+        return self.server[run]
 
     def end(self, run, *outcome):
         self.engine.end(self[run].attempt.id, *outcome)
@@ -210,15 +210,15 @@ def _typed(settings):
 
 
 @contextmanager
-def clockwork(home):
-    """Yield a Clockwork whose clock starts twelve hours before the end of January 2031."""
+def simulated_server(home):
+    """Yield a SimulatedServer whose clock starts twelve hours before the end of January 2031."""
     selector, start = _Skipping(), datetime(2031, 1, 31, 12, tzinfo=UTC).timestamp()
     loop = _Loop(selector)
     with (
         patch("time.time", lambda: start + selector.elapsed + selector.stepped),
         patch("time.clock_gettime", lambda _: selector.elapsed),
     ):
-        world = Clockwork(home, loop)
+        world = SimulatedServer(home, loop)
         try:
             yield world
         finally:

@@ -24,7 +24,7 @@ def small_disk(server, name="volumes"):
     """Restart the server in a mount namespace of the test's own, where one of its folders has a disk of 300M."""
     libc, image, folder = ctypes.CDLL(None), server.folder / "disk", server.home / name
     server("server", "stop")
-    server.nursery = None
+    server.fork_server = None
     with open("/proc/self/ns/mnt") as ours:
         back_to = os.getcwd()
         assert not libc.unshare(_NEW_MOUNTS)

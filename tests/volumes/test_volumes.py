@@ -23,7 +23,7 @@ from rota.server.people.teams import TeamChange, Teams
 from rota.server.quotas.reports import Reports
 from tests.support import needs
 from tests.support.lab import until
-from tests.support.simulated_clock import ANN, DAY, HOUR, POOL, clockwork
+from tests.support.simulated_clock import ANN, DAY, HOUR, POOL, simulated_server
 from tests.support.terminal import Terminal
 from tests.workspaces.test_workspaces import shell
 
@@ -150,7 +150,7 @@ class _Storage:
 
 @pytest.fixture
 def world(tmp_path):
-    with clockwork(tmp_path) as world:
+    with simulated_server(tmp_path) as world:
         world.engine.storage = _Storage()
         yield world
 

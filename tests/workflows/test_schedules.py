@@ -12,7 +12,7 @@ from rota.server.features.workflows.model import Schedule
 from rota.server.features.workflows.policy import next_time
 from rota.server.features.workflows.service import Workflows
 from tests.manifests.formats import read_manifests
-from tests.support.rig import serving
+from tests.support.in_process import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 from tests.support.waiting import eventually
 from tests.workflows.samples import step, workflow
@@ -46,84 +46,84 @@ async def serve(tmp_path):
         yield lambda: serving(tmp_path, SlowEngine(cluster))
 
 
-async def apply(rig, policy, *steps):
+async def apply(server, policy, *steps):
     text = workflow(*steps, name=policy.lower(), schedule={"cron": "@yearly", "concurrencyPolicy": policy})
-    await rig.core[Resources].apply(rig.me, read_manifests([("flow.yaml", text.encode())]), lint=False)
+    await server.core[Resources].apply(server.me, read_manifests([("flow.yaml", text.encode())]), lint=False)
 
 
-async def history(rig, name):
-    return await rig.core[Workflows].history(rig.me, name)
+async def history(server, name):
+    return await server.core[Workflows].history(server.me, name)
 
 
-def summary(rig, name):
-    return rig.core[Resources].status(Header(Type.WORKFLOW, name)).summary
+def summary(server, name):
+    return server.core[Resources].status(Header(Type.WORKFLOW, name)).summary
 
 
 @pytest.mark.anyio
 async def test_missed_times_fire_once_and_neither_a_restart_nor_a_clock_set_back_repeats_one(serve):
     now = time.time()
-    async with serve() as rig:
-        await apply(rig, "Allow", step("only", "sleep 1000"))
-        assert await history(rig, "allow") == []
-        rig.core[Workflows].cron.serve(now + 3 * YEAR)
-        assert len(await history(rig, "allow")) == 1
-    async with serve() as rig:
+    async with serve() as server:
+        await apply(server, "Allow", step("only", "sleep 1000"))
+        assert await history(server, "allow") == []
+        server.core[Workflows].cron.serve(now + 3 * YEAR)
+        assert len(await history(server, "allow")) == 1
+    async with serve() as server:
         for moment in (now + 3 * YEAR, now + YEAR, now + 3 * YEAR):
-            rig.core[Workflows].cron.serve(moment)
-        assert len(await history(rig, "allow")) == 1
+            server.core[Workflows].cron.serve(moment)
+        assert len(await history(server, "allow")) == 1
         for year in range(4, 30):
-            rig.core[Workflows].cron.serve(now + year * YEAR)
-        assert len(await history(rig, "allow")) == 20
-        assert "limit of 20 executions at once" in summary(rig, "allow")
+            server.core[Workflows].cron.serve(now + year * YEAR)
+        assert len(await history(server, "allow")) == 20
+        assert "limit of 20 executions at once" in summary(server, "allow")
 
-        await rig.core[Workflows].stop(rig.me, "allow")
-        await eventually(lambda: not rig.core.live)
-        await rig.core[Workflows].start(rig.me, "allow")
-        assert [each.execution.number for each in await history(rig, "allow")] == list(range(21, 10, -1))
+        await server.core[Workflows].stop(server.me, "allow")
+        await eventually(lambda: not server.core.live)
+        await server.core[Workflows].start(server.me, "allow")
+        assert [each.execution.number for each in await history(server, "allow")] == list(range(21, 10, -1))
 
 
 @pytest.mark.anyio
 async def test_the_servers_own_loop_fires_what_it_missed_while_down(serve, monkeypatch):
-    async with serve() as rig:
+    async with serve() as server:
         with monkeypatch.context() as patch:
             patch.setattr(
                 "rota.server.features.workflows.service.time",
                 type("Earlier", (), {"time": lambda: time.time() - 2 * YEAR}),
             )
-            patch.setattr(rig.core[Workflows].cron, "serve", lambda now: None)
-            await apply(rig, "Allow", step("only", "true"))
-    async with serve() as rig:
-        await eventually(lambda: "Execution 1: 1 completed. Next at" in summary(rig, "allow"))
-        assert [each.execution.cause for each in await history(rig, "allow")] == ["schedule"]
+            patch.setattr(server.core[Workflows].cron, "serve", lambda now: None)
+            await apply(server, "Allow", step("only", "true"))
+    async with serve() as server:
+        await eventually(lambda: "Execution 1: 1 completed. Next at" in summary(server, "allow"))
+        assert [each.execution.cause for each in await history(server, "allow")] == ["schedule"]
 
 
 @pytest.mark.anyio
 async def test_forbid_passes_a_time_over_and_says_so(serve):
-    async with serve() as rig:
-        await apply(rig, "Forbid", step("only", "sleep 1000"))
+    async with serve() as server:
+        await apply(server, "Forbid", step("only", "sleep 1000"))
         for year in (1, 2):
-            rig.core[Workflows].cron.serve(time.time() + year * YEAR)
-        assert len(await history(rig, "forbid")) == 1
-        assert "Execution 1 has not ended, and the policy is Forbid" in summary(rig, "forbid")
+            server.core[Workflows].cron.serve(time.time() + year * YEAR)
+        assert len(await history(server, "forbid")) == 1
+        assert "Execution 1 has not ended, and the policy is Forbid" in summary(server, "forbid")
         with pytest.raises(Refused, match="rota workflow stop forbid"):
-            await rig.core[Workflows].start(rig.me, "forbid")
+            await server.core[Workflows].start(server.me, "forbid")
 
 
 @pytest.mark.anyio
 async def test_replace_ends_the_earlier_execution_first_but_not_for_one_that_is_refused(serve):
-    async with serve() as rig:
-        live, serve_at = rig.core.live, rig.core[Workflows].cron.serve
-        await apply(rig, "Replace", step("first", "sleep 1000"), step("second", "true", ["first"]))
+    async with serve() as server:
+        live, serve_at = server.core.live, server.core[Workflows].cron.serve
+        await apply(server, "Replace", step("first", "sleep 1000"), step("second", "true", ["first"]))
         serve_at(time.time() + YEAR)
         await eventually(lambda: live[1000].state == "running")
         serve_at(time.time() + 2 * YEAR)
         assert str(live[1002].awaiting) == "afterany:1000"
         await eventually(lambda: live[1002].state == "running")
-        _, earlier = await history(rig, "replace")
+        _, earlier = await history(server, "replace")
         assert [each.state for each in (earlier, *earlier.steps)] == ["cancelled"] * 3
 
-        await apply(rig, "Replace", step("first", "true"), step("second", "true", resources={"limits": {"cpu": 99}}))
+        await apply(server, "Replace", step("first", "true"), step("second", "true", resources={"limits": {"cpu": 99}}))
         serve_at(time.time() + 3 * YEAR)
         assert (live[1002].state, live.next_id) == ("running", 1004)
-        assert "passed over" in summary(rig, "replace")
-        assert "Step second: " in summary(rig, "replace")
+        assert "passed over" in summary(server, "replace")
+        assert "Step second: " in summary(server, "replace")

@@ -10,12 +10,12 @@ from tests.support.lab import FOUR_GPUS, Lab
 
 
 @pytest.fixture
-def lab(tmp_path, nursery):
+def lab(tmp_path, fork_server):
     """With no mock of AWS."""
     for name in ("home", "work"):
         (tmp_path / name).mkdir()
     lab = Lab(tmp_path / "home", tmp_path / "work").configure(FOUR_GPUS)
-    lab.nursery = nursery
+    lab.fork_server = fork_server
     yield lab
     lab.close()
 

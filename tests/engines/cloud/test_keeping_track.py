@@ -16,7 +16,7 @@ from rota.server.pools.registry import Pools
 from rota.server.pools.service import PoolAdmin
 from tests.engines.cloud.test_clearing_up import FaultyCloud
 from tests.engines.cloud.test_rules import MARKET
-from tests.support.rig import serving
+from tests.support.in_process import serving
 from tests.support.slow_engine import Cluster, SlowEngine
 
 OPTIONS = {"provider": "aws", "regions": "east,west", "ssh-from": "192.0.2.7"}
@@ -47,27 +47,27 @@ async def with_a_pool(folder):
     (home := folder / "home").mkdir()
     async with (
         Cluster(folder / "cluster") as cluster,
-        serving(home, SlowEngine(cluster), lambda pool: CloudEngine(home, pool)) as rig,
+        serving(home, SlowEngine(cluster), lambda pool: CloudEngine(home, pool)) as server,
     ):
-        await rig.core[PoolAdmin].add(rig.me, "sky", "cloud", OPTIONS | {"budget": "100"})
-        yield rig
+        await server.core[PoolAdmin].add(server.me, "sky", "cloud", OPTIONS | {"budget": "100"})
+        yield server
 
 
 def test_a_pool_is_removed_only_once_it_has_no_machine(tmp_path, cloud):
     async def scenario():
-        async with with_a_pool(tmp_path) as rig:
-            sites, pools = rig.core[PoolAdmin], rig.core[Pools]
+        async with with_a_pool(tmp_path) as server:
+            sites, pools = server.core[PoolAdmin], server.core[Pools]
             assert not pools.unsettled
             cloud.running = {"7-1": False, "8-1": True}
             pools["sky"].engine.sweeper.expect_strays(keeping="7-1")
             assert pools.unsettled
             with pytest.raises(Refused, match=r"provider of pool sky is aws, and cannot change"):
-                await sites.change(rig.me, "sky", {"provider": "gcp"})
+                await sites.change(server.me, "sky", {"provider": "gcp"})
             with pytest.raises(Refused, match=r"Results are left .* is 7-1"):
-                await sites.remove(rig.me, "sky")
+                await sites.remove(server.me, "sky")
             assert cloud.running == {"7-1": False}
             cloud.running.clear()
-            await sites.remove(rig.me, "sky")
+            await sites.remove(server.me, "sky")
             assert "sky" not in pools
 
     asyncio.run(scenario())
@@ -75,12 +75,12 @@ def test_a_pool_is_removed_only_once_it_has_no_machine(tmp_path, cloud):
 
 def test_a_pool_whose_cloud_cannot_be_asked_is_removed_only_by_force(tmp_path, cloud):
     async def scenario():
-        async with with_a_pool(tmp_path) as rig:
+        async with with_a_pool(tmp_path) as server:
             cloud.broken.add("machines")
             with pytest.raises(Refused, match=r"(?s)may still have machines, tagged rota-owner=\w{8}.*--force"):
-                await rig.core[PoolAdmin].remove(rig.me, "sky")
-            await rig.core[PoolAdmin].remove(rig.me, "sky", force=True)
-            assert "sky" not in rig.core[Pools]
+                await server.core[PoolAdmin].remove(server.me, "sky")
+            await server.core[PoolAdmin].remove(server.me, "sky", force=True)
+            assert "sky" not in server.core[Pools]
 
     asyncio.run(scenario())
 

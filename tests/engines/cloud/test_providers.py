@@ -17,6 +17,8 @@ from rota.model.runs import AttemptId
 from tests.engines.cloud.test_rules import settings
 from tests.support.clouds import ENVIRONMENT, SERVER, skypilot_python, write_catalog
 
+pytestmark = pytest.mark.not_quick
+
 OWNER = "0a1b2c3d"
 TAGS = {"rota-owner": OWNER, "rota-attempt": "1000-1"}
 PRICES = {"gcp": 30, "azure": 27, "runpod": 13}  # of eight A100s; at Google they are on top of their host

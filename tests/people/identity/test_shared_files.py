@@ -22,6 +22,7 @@ def _make(person, place, *options):
     sh(person, f"umask 077; cd {place}; mkdir -p a/b; touch a/b/deep {' '.join(WAYS_OUT)}", *options)
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("place", ["/workspace", "/volume"])
 @pytest.mark.parametrize("server", ["shared", "released"])
 def test_newcomers_change_old_files_and_strangers_cannot_use_those_taken_out(request, server, place):

@@ -22,7 +22,7 @@ pytestmark = [
 @pytest.fixture
 def tool(lab):
     """Runs a program of the tools' environment. It and the server have a network of their own, with only loopback."""
-    lab.nursery = None
+    lab.fork_server = None
     shutil.copytree(Path(__file__).with_name("work"), lab.folder, dirs_exist_ok=True)
     lab("shims", "install", lab.folder / "shims")
     lab.env |= {"PATH": f"{lab.folder}/shims:{TOOLS}/bin:{lab.env['PATH']}", "HOME": str(lab.folder)}

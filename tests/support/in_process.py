@@ -18,7 +18,7 @@ from rota.server.subjects import running
 from tests.support.waiting import eventually
 
 
-class Rig:
+class InProcessServer:
     """A test's handle on that server. It submits as `me`, and `self[ref]` is a live run."""
 
     def __init__(self, core):
@@ -54,5 +54,5 @@ async def serving(home, engine, make_engine=None, **settings):
     core = build(home, Store(database), Settings(grace=1, **settings), {"far": engine}, make_engine)
     core[Attempts].retry = 0.02
     async with running(core):
-        yield Rig(core)
+        yield InProcessServer(core)
     database.dispose()

@@ -1,4 +1,4 @@
-"""Someone at the console: in Chromium, or where no script matters, as plain HTTP."""
+"""Clients of the web console: Chromium, or plain HTTP where no script matters."""
 
 import re
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ def origin_of(link):
 
 @contextmanager
 def signed_in(browser, link):
-    """A page. No script may fail on it, and the content security policy may have nothing to refuse."""
+    """Yield a signed-in page. Fail if a script raises on it, or the content security policy refuses anything."""
     with browser.new_context(base_url=origin_of(link)) as context:
         context.set_default_timeout(60_000)
         page, faults = context.new_page(), []
@@ -34,7 +34,7 @@ def signed_in(browser, link):
 
 
 def violations(page, only=None):
-    """What axe finds serious or critical."""
+    """Return the accessibility violations that axe rates serious or critical."""
     if not page.evaluate("'axe' in window"):
         page.evaluate(Axe().axe_script)
     options = {"resultTypes": ["violations"], **({"runOnly": only} if only else {})}
@@ -47,23 +47,23 @@ def violations(page, only=None):
     ]
 
 
-class Visitor(httpx2.Client):
+class ConsoleClient(httpx2.Client):
     def __init__(self, origin):
         super().__init__(base_url=origin, headers={"Origin": origin}, timeout=60, trust_env=False)
         self.key = ""
 
     @classmethod
     def of(cls, caller):
-        visitor = cls(origin_of(link := link_for(caller)))
-        visitor.sign_in(link)
-        return visitor
+        client = cls(origin_of(link := link_for(caller)))
+        client.sign_in(link)
+        return client
 
     def sign_in(self, link):
         assert self.post("/sign-in", data={"link": link}).status_code == 303
         self.key = re.search(r'name="form_key" value="(\w+)"', self.get("/").text)[1]
 
     def read(self, path):
-        """The page's words."""
+        """Return the page's text."""
         response = self.get(path)
         assert response.status_code == 200, response.text
         return " ".join(unescape(re.sub("<[^>]*>", " ", response.text)).split())
@@ -72,7 +72,7 @@ class Visitor(httpx2.Client):
         return self.post(path, data={"form_key": self.key, **(fields or {})}, headers={"Rota-Script": "ask"})
 
     def do(self, path, fields=None):
-        """Sends a form that must work, and gives the words of the page that it leads to."""
+        """Send a form that must succeed, and return the text of the page that it leads to."""
         response = self.send_form(path, fields)
         assert response.status_code == 200, response.text
         return self.read(response.json()["location"])

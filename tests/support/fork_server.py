@@ -29,7 +29,7 @@ def _is_served(home):
         os.close(folder)
 
 
-class Nursery:
+class ForkServer:
     def __init__(self, python=sys.executable, **identity):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         command = [python, "-P", "-c", Path(__file__).read_text()]
