@@ -39,21 +39,21 @@ class NativeJobs:
     def running(self, pool: str) -> list[Run]:
         return [run for run in self._in(pool).values() if run.attempt]
 
-    async def follow(self, cluster: OwnCluster, stints: Sequence[Stint]) -> None:
+    async def follow(self, cluster: OwnCluster, records: Sequence[Stint]) -> None:
         """Update the runs from sacct's records. A run that has started and is not among them is ended as lost."""
         await self._store.journal.commit()  # runs that have ended are looked up on disk
         runs = {job: run.id for job, run in self._in(cluster.name).items()}
         settled, unsure = self._settled.get(cluster.name, ()), set()
-        for stint in stints:
-            if stint in settled or not (person := self._owner(stint)):
+        for record in records:
+            if record in settled or not (person := self._owner(record)):
                 continue
-            if (rotas := self._is_rotas(stint, person, cluster)) is None:
-                unsure.add(stint)
+            if (rotas := self._is_rotas(record, person, cluster)) is None:
+                unsure.add(record)
             elif not rotas:
-                run = self._live[runs[stint.job]] if stint.job in runs else self._run_for(cluster, stint, person)
-                runs[stint.job] = self._apply(run, stint).id
-        self._settled[cluster.name] = set(stints) - unsure
-        listed = {stint.job for stint in stints}
+                run = self._live[runs[record.job]] if record.job in runs else self._run_for(cluster, record, person)
+                runs[record.job] = self._apply(run, record).id
+        self._settled[cluster.name] = set(records) - unsure
+        listed = {record.job for record in records}
         for run in self.running(cluster.name):
             if run.slurm_job not in listed:
                 self._end(run, Outcome(Cause.LOST, time.time(), detail="Slurm's accounts no longer have it."))
@@ -128,25 +128,25 @@ class NativeJobs:
         if not run.attempt and (run.state, run.reason) != (State.PENDING, reason):
             self._live.update(replace(run, state=State.PENDING, reason=reason, ended_at=None, cancelled_by=None))
 
-    def _apply(self, run: Run, stint: Stint) -> Run:
-        if not run.attempts or stint.started_at > (run.attempts[-1].started_at or 0):
+    def _apply(self, run: Run, record: Stint) -> Run:
+        if not run.attempts or record.started_at > (run.attempts[-1].started_at or 0):
             if run.attempt:
-                run = self._end(run, Outcome(Cause.LOST, stint.started_at, detail="Slurm has started it again."))
-            run = self._begin(run, stint)
-        if not run.attempt or run.attempt.started_at != stint.started_at:
+                run = self._end(run, Outcome(Cause.LOST, record.started_at, detail="Slurm has started it again."))
+            run = self._begin(run, record)
+        if not run.attempt or run.attempt.started_at != record.started_at:
             return run
-        if run.grant.time != stint.time:
-            run = self._live.update(replace(run, grant=replace(run.grant, time=stint.time)))
-        return self._end(run, stint.outcome) if stint.outcome else run
+        if run.grant.time != record.time:
+            run = self._live.update(replace(run, grant=replace(run.grant, time=record.time)))
+        return self._end(run, record.outcome) if record.outcome else run
 
-    def _begin(self, run: Run, stint: Stint) -> Run:
+    def _begin(self, run: Run, record: Stint) -> Run:
         """Start a run's next attempt. It is charged for what Slurm gave it, which may be more than it asked for."""
-        request, grant = self._admission(run.grant.pool, stint, self._directory.people[run.owner])
+        request, grant = self._admission(run.grant.pool, record, self._directory.people[run.owner])
         run = replace(run, request=request, grant=grant)
-        state, shares = self._pools[run.grant.pool], self._shares(run, stint)
+        state, shares = self._pools[run.grant.pool], self._shares(run, record)
         rate = rate_of(state.pool.prices, shares, state.inventory.nodes)
-        attempt = Attempt(AttemptId(run.id, len(run.attempts) + 1), stint.started_at, shares, rate=rate, accepted=True)
-        attempts = (*run.attempts, replace(attempt, started_at=stint.started_at))
+        attempt = Attempt(AttemptId(run.id, len(run.attempts) + 1), record.started_at, shares, rate=rate, accepted=True)
+        attempts = (*run.attempts, replace(attempt, started_at=record.started_at))
         begun = replace(run, state=State.RUNNING, reason="", ended_at=None, cancelled_by=None, attempts=attempts)
         return self._live.update(begun)
 
@@ -158,16 +158,16 @@ class NativeJobs:
             outcome = replace(outcome, remark="It goes on under this id if Slurm starts it again.")
         return self._live.update(conclude(run, attempt, outcome))
 
-    def _shares(self, run: Run, stint: Stint) -> tuple[Share, ...]:
+    def _shares(self, run: Run, record: Stint) -> tuple[Share, ...]:
         """Guess which GPUs a job has on each node. Slurm's accounting gives only their total."""
         nodes = {node.name: node for node in self._pools[run.grant.pool].inventory.nodes}
         attempts = (each.attempt for each in self._live if each.attempt and each.grant.pool == run.grant.pool)
         taken = {uuid for attempt in attempts for share in attempt.shares for uuid in share.slots}
-        shares, shape, left = [], run.grant.shape, stint.gpus
-        names = sorted(stint.nodes, key=lambda name: len(nodes[name].slots) if name in nodes else 0)
+        shares, shape, left = [], run.grant.shape, record.gpus
+        names = sorted(record.nodes, key=lambda name: len(nodes[name].slots) if name in nodes else 0)
         for at, name in enumerate(names):
             slots = sorted(nodes[name].slots[::-1] if name in nodes else (), key=lambda slot: slot.uuid in taken)
             uuids = tuple(slot.uuid for slot in slots[: left // (len(names) - at)])
             left -= len(uuids)
             shares.append(Share(name, shape.millicpus, shape.memory, uuids, Fraction(len(uuids))))
-        return tuple(sorted(shares, key=lambda share: stint.nodes.index(share.node)))
+        return tuple(sorted(shares, key=lambda share: record.nodes.index(share.node)))

@@ -21,13 +21,13 @@ async def clusters(request: PageRequest) -> Response:
 
 @routes.post("/admin/clusters/create")
 async def create(request: PageRequest) -> Response:
-    await request.core[OwnClusters].create(request.principal, _wish(request.form), dry_run=False)
+    await request.core[OwnClusters].create(request.principal, _cluster_spec(request.form), dry_run=False)
     return request.done("The hosts are being set up.")
 
 
 @routes.post("/admin/clusters/create/plan")
 async def plan_cluster(request: PageRequest) -> Response:
-    plan = await request.core[OwnClusters].create(request.principal, _wish(request.form), dry_run=True)
+    plan = await request.core[OwnClusters].create(request.principal, _cluster_spec(request.form), dry_run=True)
     return request.page("admin/cluster_plan.html", plan=plan)
 
 
@@ -65,6 +65,6 @@ async def delete(request: PageRequest) -> Response:
     return request.done(f"Cluster {request.form['name']} is being deleted. Home folders and Rota's history stay.")
 
 
-def _wish(form: Fields) -> Wish:
+def _cluster_spec(form: Fields) -> Wish:
     roles = form["login"], form["scheduler"], form["compute"]
     return wish_for(form["name"], form["hosts"], *roles, form["shared"], form.settings("settings"))

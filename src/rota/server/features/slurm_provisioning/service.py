@@ -102,7 +102,7 @@ class OwnClusters:
             raise Refused(f"The account that made cluster {name} is gone. Run `rota cluster create {name}` again.")
         return self._controllers[name]
 
-    async def create(self, principal: Principal, wish: Wish, dry_run: bool) -> HostPlan:
+    async def create(self, principal: Principal, spec: Wish, dry_run: bool) -> HostPlan:
         """Create a cluster, or with `dry_run` only return the plan.
 
         For one that exists, this finishes or repairs it, and the caller's ssh reaches its hosts from then on.
@@ -110,9 +110,9 @@ class OwnClusters:
         require_admin(principal, "create clusters")
         if not (operator := await own_account(principal.person)):
             raise Refused(f"{principal.person.name} has no Unix account whose ssh could reach the hosts.")
-        name, earlier = wish.name, self._records.get(wish.name)
-        cluster = replace(self._draft(wish), operator=operator.uid, settings=wish.settings)
-        plan = await self._plan(cluster, wish.roles)
+        name, earlier = spec.name, self._records.get(spec.name)
+        cluster = replace(self._draft(spec), operator=operator.uid, settings=spec.settings)
+        plan = await self._plan(cluster, spec.roles)
         if self._records.get(name, cluster).identity != cluster.identity:
             raise Refused(f"Someone else has just created cluster {name}.")
         if not dry_run:
@@ -176,16 +176,16 @@ class OwnClusters:
         controller.begin("it is being deleted", partial(self._delete, principal, controller, force))
         await self._audit.record(principal, "cluster delete", name, {"force": force or None})
 
-    def _draft(self, wish: Wish) -> OwnCluster:
+    def _draft(self, spec: Wish) -> OwnCluster:
         """Return a new cluster's record with no hosts yet, or the existing record if the request matches it."""
-        name, shared = wish.name, wish.shared or DEFAULT_SHARED
+        name, shared = spec.name, spec.shared or DEFAULT_SHARED
         if not (cluster := self._records.get(name)):
             if name == HUB or name in self._pools:
                 raise Refused(f"The cluster's pool would be called {name}, and that name is taken.")
             identity = f"{name}-{os.urandom(8).hex()}"
-            return OwnCluster(name, identity, 0, (), shared, not wish.shared, "", read_until=time.time())
+            return OwnCluster(name, identity, 0, (), shared, not spec.shared, "", read_until=time.time())
         roles = {host.target: set(host.roles) for host in cluster.hosts}
-        if shared != cluster.shared or any(roles.get(target) != set(each) for target, each in wish.roles.items()):
+        if shared != cluster.shared or any(roles.get(target) != set(each) for target, each in spec.roles.items()):
             raise Refused(
                 f"Cluster {name} has other hosts, roles or storage, which `rota cluster status {name}` shows.\n"
                 "Give the same again, use `rota cluster add-node`, or delete it first."

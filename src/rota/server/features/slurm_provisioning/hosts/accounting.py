@@ -88,7 +88,7 @@ def sacct_command(seconds: float, delimiter: str) -> list[str]:
 def read_stints(answer: str, delimiter: str) -> list[Stint]:
     """Parse sacct's output, in order of start time."""
     return sorted(
-        filter(None, map(_parse_sacct_row, _rows(answer, delimiter, _FIELDS))), key=lambda stint: stint.started_at
+        filter(None, map(_parse_sacct_row, _rows(answer, delimiter, _FIELDS))), key=lambda record: record.started_at
     )
 
 
