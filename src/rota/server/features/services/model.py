@@ -8,7 +8,6 @@ from rota.model.errors import BadInput, quoted
 from rota.model.requests import Health, Request, Script
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.server.core.store.records import setting
-from rota.server.features.queries.model import Output as Output
 
 MAX_REPLICAS = 100
 PROXY_TOKEN = "ROTA_PROXY_TOKEN"  # the variable with the token by which a replica recognises the proxy

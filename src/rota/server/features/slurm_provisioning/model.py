@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from rota.model.errors import BadInput, quoted
 from rota.model.people import Account
 from rota.server.core.store.records import setting
-from rota.wire.pools import Role as Role
+from rota.wire.pools import Role
 
 MAX_HOSTS = 64
 DEFAULT_SHARED = "/srv/rota"
