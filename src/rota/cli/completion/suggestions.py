@@ -125,7 +125,7 @@ def _setting_keys(command: str) -> Words | None:
     from rota.model import limits, pools  # imported here, since they would slow every other Tab
 
     if command == "limits set":
-        return {f"{key}=": limits.key_of(key).help for key in (*limits.KEYS, *limits.TOTAL_KEYS)}
+        return {f"{key}=": "" for key in (*limits.KEYS, *limits.TOTAL_KEYS)}
     if command in ("pool add", "pool set"):
         return {f"{key}=": "" for key in pools.KEY_NAMES if key.islower()}  # capitals are placeholders
     return None

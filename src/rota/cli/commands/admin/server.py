@@ -9,7 +9,6 @@ from contextlib import suppress
 from rota.cli.output import note, one_line, print_fields, print_json
 from rota.client import sockets
 from rota.client.addresses import SHARED_HOME, Address, find, in_job_of, local_home
-from rota.client.server_process import ends_within
 from rota.client.transport import Interrupted, Transport
 from rota.model.errors import BadInput, NotAllowed, Refused, RotaError
 
@@ -102,7 +101,11 @@ def _stop(transport: Transport) -> None:
     pid = transport.get("/server")["pid"]
     with suppress(Interrupted):
         transport.post("/server/stop")
-    if transport.address.home and not ends_within(pid, _STOP_TIMEOUT):
+    if not transport.address.home:
+        return
+    from rota.client.server_process import ends_within  # it needs Linux
+
+    if not ends_within(pid, _STOP_TIMEOUT):
         raise RotaError(f"The server, process {pid}, has not stopped after {_STOP_TIMEOUT} seconds.")
 
 
