@@ -219,7 +219,7 @@ def test_a_driver_that_hangs_is_an_error_and_is_asked_only_once(monkeypatch):
         return Discovery()
 
     def error():
-        asyncio.run(host.look())
+        asyncio.run(host.refresh())
         return host.inventory({}, {}).nodes[0].gpu_error
 
     monkeypatch.setattr(machine, "discover", hang)
