@@ -131,7 +131,7 @@ def test_a_job_that_keeps_losing_its_supervisor_is_given_up_on(lab):
 
 def test_jobs_still_start_after_the_launcher_has_died(lab):
     lab("run", "--", "true")
-    (launcher,) = psutil.Process(lab.pid).children()
+    (launcher,) = (each for each in psutil.Process(lab.pid).children() if "guard" not in str(each.cmdline()))
     launcher.kill()
     lab("run", "--", "true")
 

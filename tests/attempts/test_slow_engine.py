@@ -118,7 +118,7 @@ async def test_a_restart_adopts_queued_and_running_work(serve, cluster, tmp_path
     assert len(cluster.submits) == len((tmp_path / "starts").read_text()) == 3
 
 
-async def test_work_that_the_engine_has_forgotten_is_requeued(serve, cluster):
+async def test_work_that_the_engine_has_forgotten_may_have_run_and_is_not_run_again(serve, cluster):
     cluster.accepting = False
     async with serve() as server:
         run = await server.submit()
@@ -127,8 +127,8 @@ async def test_work_that_the_engine_has_forgotten_is_requeued(serve, cluster):
     cluster.reports.clear()
     cluster.accepting = True
     async with serve() as server:
-        ended = await server.reach(run, "completed")
-        assert "no longer knows" in ended.attempts[0].ending.reason
+        ended = await server.reach(run, "failed")
+        assert ["no longer knows" in attempt.ending.reason for attempt in ended.attempts] == [True]
 
 
 async def test_hold_takes_a_run_back_out_of_the_engines_queue(serve, cluster):

@@ -110,7 +110,8 @@ def each_attempt_is_charged_for_its_time(evidence):
     starts, ends = _entries(evidence, "start"), _entries(evidence, "end")
     for run in _jobs(evidence):
         spans = {label: _seconds(attempt, run) for label, attempt in _started(run).items()}
-        due = (run["gpus"] * GPU_PRICE + run["cpus"] * CPU_PRICE) * sum(spans.values()) / 3600
+        charged = sum(max(spans[label] - each["held_up_seconds"], 0) for label, each in _started(run).items())
+        due = (run["gpus"] * GPU_PRICE + run["cpus"] * CPU_PRICE) * charged / 3600
         if run["ended_at"] and abs(run["cost"] - due) * _CREDIT > len(spans):
             yield f"run {run['id']} cost {run['cost']}, and not {due:.6f}"
         # A cluster's jobs are timed partly by the server's wall clock.
@@ -265,11 +266,11 @@ def _has_a_fair_end(run, evidence):
 
 
 def _seconds(attempt, run):
-    """That it pays for. One that is lost pays no more than it held."""
+    """Return how long an attempt lasted. One that is lost counts no longer than its run's time limit."""
     if not attempt["ended_at"]:
         return 0
     span = datetime.fromisoformat(attempt["ended_at"]) - datetime.fromisoformat(attempt["started_at"])
-    most = run["time"] if attempt["cause"] == "lost" and run["time"] else math.inf
+    most = run["time"] if attempt["cause"] in ("lost", "unknown") and run["time"] else math.inf
     return min(max(span.total_seconds(), 0), most)
 
 

@@ -174,7 +174,7 @@ def test_an_attempt_that_is_found_lost_days_later_pays_what_it_held(world):
     run = world.submit(time="2h")
     world.engine.reports.clear()
     world.restart(after=3 * DAY)
-    assert world[run].attempts[0].outcome.cause is Cause.LOST
+    assert world[run].attempts[0].outcome.cause is Cause.UNKNOWN
     assert world.costs("user") == {"ann": 2}
 
 

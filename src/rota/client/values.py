@@ -105,6 +105,7 @@ class Attempt(_Value):
     exit_code: int | None
     signal: int | None
     reason: str | None
+    held_up_seconds: float
     cpu_seconds: float | None
     peak_memory: int | None
     cpu_ids: list[int]

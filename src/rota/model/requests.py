@@ -116,7 +116,6 @@ class Role:
     ports: tuple[int, ...]  # where it may be listening; with none, it is ready once it runs
     health: Health
     token: str = field(repr=False)  # by which the replica can recognise Rota's requests
-    closed: bool = False  # its ports are for Rota alone, where its engine can see to that
 
 
 @dataclass(frozen=True, slots=True)

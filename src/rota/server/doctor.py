@@ -14,6 +14,7 @@ from sqlalchemy import select
 
 from rota.engines.protocol import Rejected, RunsContainers, Unreachable
 from rota.model.checks import Check, Health
+from rota.model.errors import Unavailable
 from rota.model.people import Principal
 from rota.model.sizes import RESERVE
 from rota.model.words import counted, format_size, listed
@@ -36,9 +37,13 @@ async def all_checks(core: Core, principal: Principal, config_changed: bool) -> 
     core[Damage].set_aside()
     config = _config_check(core.home, config_changed)
     checks = [config, *await _database_and_pool_checks(core.home, core.store, core[Pools]), *core.faults.checks()]
-    for more in core.hooks.checks:
-        checks += await result_of(more(principal))
-    return checks + await _unrecorded_checks(core.home, core.store, core[Attachments], core[Pools])
+    for more in (*core.hooks.checks, lambda _: _unrecorded_checks(core)):
+        try:
+            checks += await result_of(more(principal))
+        except Unavailable as error:  # the other checks are needed most when the database is down
+            if (skipped := Check("Skipped checks", Health.ERROR, str(error))) not in checks:
+                checks.append(skipped)
+    return checks
 
 
 async def _database_and_pool_checks(home: Path, store: Store, pools: Pools) -> list[Check]:
@@ -84,18 +89,19 @@ def _store_check(home: Path, store: Store) -> Check:
     return Check("Store", Health.OK, where)
 
 
-async def _unrecorded_checks(home: Path, store: Store, attachments: Attachments, pools: Pools) -> list[Check]:
+async def _unrecorded_checks(core: Core) -> list[Check]:
     """Return a warning for each volume that has no record, and one for all the files of forgotten runs."""
+    home = core.home
     folders = await asyncio.to_thread(lambda: sorted(home.glob("volumes/*/")))
-    recorded = {volume.id for volume in attachments.saved.values()}
+    recorded = {volume.id for volume in core[Attachments].saved.values()}
     checks = [_volume_check(path) for path in folders if path.name not in recorded]
-    if not (forgotten := await asyncio.to_thread(_forgotten_ids, store)):
+    if not (forgotten := await asyncio.to_thread(_forgotten_ids, core.store)):
         return checks
     if paths := await asyncio.to_thread(_files_of, home, forgotten):
         detail = f"A restore forgot the runs that left {counted(len(paths), 'folder')} in {home}: "
         hint = "Give their owners what they need, and remove the rest. An `archive` in outputs/ is a tar.gz."
         checks.append(Check("Restore", Health.WARNING, f"{detail}{listed(paths, _MOST_NAMED)}.", hint))
-    for engine in (state.engine for state in pools):
+    for engine in (state.engine for state in core[Pools]):
         if isinstance(engine, RunsContainers) and engine.abilities.images:
             with suppress(Unreachable, Rejected):
                 if kept := [str(run) for run in await engine.kept() if any(run in ids for ids in forgotten)]:

@@ -29,6 +29,7 @@ class AttemptView(TypedDict):
     exit_code: int | None
     signal: int | None
     reason: str | None
+    held_up_seconds: float  # for which a full disk kept its output waiting; they are not charged
     cpu_seconds: float | None
     peak_memory: int | None
     cpu_ids: list[int]  # the node's CPUs that it held; empty if its engine does not report them

@@ -143,4 +143,4 @@ def test_a_log_and_outputs_that_the_servers_disk_cannot_hold_stay_on_the_cluster
     folder, log = map(Path, re.findall(r"too little room\. (?:They are in|It is at) (\S+)", shown["reason"]))
     size = log.stat().st_size
     log.unlink()
-    assert (shown["state"], (folder / "made").read_text(), size) == ("completed", "kept\n", 8 << 40)
+    assert (shown["state"], (folder / "made").read_text(), size) == ("failed", "kept\n", 8 << 40)

@@ -38,7 +38,7 @@ def test_a_pool_that_cannot_work_is_refused_in_sshs_or_slurms_words(slurm, rootl
     assert "Only a root server" in refusal("host=cluster", "contact=root", status=3)
     assert "would run as root" in refusal("host=cluster", "user=root", status=3)
     for setting in ("host=-oProxyCommand=id", "host=a b", "partition=a;b", "shared=data", "poll=soon", "hots=cluster"):
-        assert refusal(setting, status=2).startswith(f"rota: {setting.partition('=')[0]}: ")
+        assert refusal(setting, status=2).splitlines()[-1].startswith(f"rota: {setting.partition('=')[0]}: ")
     slurm.ssh.open = False
     closed = refusal("host=cluster", status=1)
     assert "Connection closed" in closed

@@ -17,7 +17,7 @@ from rota.engines.protocol import Unreachable
 from rota.engines.remote import mirrors
 from rota.engines.remote.connection import HelperConnection
 from rota.engines.remote.mirrors import Mirror
-from rota.engines.uploads import deliver
+from rota.engines.uploads import deliver, undelivered
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.node.pods.artifacts import ARCHIVE, LEFT_OUT
 from rota.node.remote.cloud import HALTED
@@ -118,9 +118,7 @@ async def bring_artifacts(home: Path, attempt: AttemptId, record: Record, connec
 
 def failed_for_its_results(outcome: Outcome) -> Outcome:
     """Make a job that exited with 0 fail, with its remark as the reason, since its results did not all arrive."""
-    if outcome.unsent or (outcome.cause is Cause.EXITED and not outcome.exit_code):
-        return replace(outcome, unsent=f"{outcome.unsent} {outcome.remark.replace(outcome.unsent, '')}".strip())
-    return outcome
+    return undelivered(outcome, outcome.remark)
 
 
 def with_remark(outcome: Outcome, remark: str) -> Outcome:

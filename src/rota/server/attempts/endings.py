@@ -26,7 +26,8 @@ _BY_CAUSE = {
 def conclude(run: Run, attempt: Attempt, outcome: Outcome) -> Run:
     """Return the run as it is once its attempt has ended with this outcome."""
     if outcome.unsent:  # another attempt would start without what this one wrote
-        ending = Ending(State.FAILED, f"{_ending_for(run, outcome).reason} {outcome.unsent}")
+        rest = outcome.remark.replace(outcome.unsent, "").strip()
+        ending = Ending(State.FAILED, f"{_ending_for(run, outcome).reason} {outcome.unsent} {rest}".strip())
         run = run.with_attempt(replace(attempt, outcome=outcome, ending=ending))
         return replace(run, state=ending.state, reason=ending.reason, ended_at=outcome.at)
     after = _with_backoff(_with_ending(run, attempt, outcome), outcome)

@@ -94,7 +94,8 @@ def charged_until(attempt: Attempt, now: float) -> float:
     """
     if not attempt.outcome:
         return now
-    if attempt.outcome.cause is Cause.LOST and attempt.rate and attempt.started_at and not attempt.billed_from:
+    found_late = attempt.outcome.cause in (Cause.LOST, Cause.UNKNOWN)
+    if found_late and attempt.rate and attempt.started_at and not attempt.billed_from:
         return min(attempt.outcome.at, attempt.started_at + attempt.held * HOUR / attempt.rate)
     return attempt.outcome.at - (0 if attempt.billed_from else attempt.outcome.held_up)
 

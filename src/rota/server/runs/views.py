@@ -207,6 +207,7 @@ def _attempt_view(attempt: Attempt, private: bool) -> AttemptView:
         "exit_code": outcome.exit_code if outcome else None,
         "signal": outcome.signal if outcome else None,
         "reason": reason if private else reason and _public_reason(reason, [attempt]),
+        "held_up_seconds": outcome.held_up if outcome else 0,
         "cpu_seconds": outcome.cpu_seconds if outcome else None,
         "peak_memory": outcome.peak_memory if outcome else None,
         "cpu_ids": list(attempt.cpu_ids),
