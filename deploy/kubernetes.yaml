@@ -1,4 +1,4 @@
-# Rota's server, in the namespace "rota". docs/database.md has the two Secrets that it needs, and the first steps.
+# Rota's server, in the namespace "rota". docs/admin/database.md has the two Secrets that it needs, and the first steps.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: rota, namespace: rota}

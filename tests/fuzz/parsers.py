@@ -44,7 +44,7 @@ from rota.server.config import read_config
 from rota.server.features.images.dockerfiles import read_dockerfile
 from rota.server.features.manifests.formats.documents import read_documents, write_documents
 from rota.server.features.notifications.channels import checked_url
-from rota.server.features.slurm_provisioning.hosts.accounting import read_stints
+from rota.server.features.slurm_provisioning.hosts.accounting import read_job_records
 from rota.server.features.slurm_provisioning.model import parse_targets
 from rota.server.features.ssh_gateway.model import parse_keys
 from rota.server.features.tasks.files import read_task
@@ -335,4 +335,4 @@ def metric_file(text):
 
 @parser("7|1000|a|CANCELLED by 0|1|2|3|60|0:15|cpu=2,mem=1.5G,gres/gpu=1,gres/gpu:a=1|n[1-2]|b|/c/spools/1000.1|2|\n")
 def sacct(text):
-    assert len(read_stints(text, "|")) <= text.count("|") // 14
+    assert len(read_job_records(text, "|")) <= text.count("|") // 14

@@ -52,11 +52,11 @@ def test_limits_hold_on_a_machine_with_only_cgroup_v2(tmp_path):
         assert server["above"] == ["memory", "pids"]
         assert server["controllers"][:2] == ["memory", "pids"]
     switch = "Run `echo +cpuset > /sys/fs/cgroup/cgroup.subtree_control`, then restart the server."
-    assert (stock["mends"], root["mends"]) == ({"CPUs": switch}, {})
-    assert "Delegate=cpuset" in partial["mends"]["CPUs"]
+    assert (stock["hints"], root["hints"]) == ({"CPUs": switch}, {})
+    assert "Delegate=cpuset" in partial["hints"]["CPUs"]
 
     # A server that sits in the very cgroup it was given, as in a container, gets no controllers but runs its jobs.
     for server in (crowded, threaded):
         assert server["controllers"] == []
-        assert "systemd-run" in server["mends"]["Memory"]
+        assert "systemd-run" in server["hints"]["Memory"]
     assert threaded["cores"] == ["exited", "2\n"]

@@ -16,7 +16,7 @@ def watch(timeout, counters_at, until, kept_until=None):
     """When the warning and the stop come, at the pace that a supervisor would be given."""
     window, idle_timer, warned, now = window_for(timeout), IdleTimer(0), None, 0
     while (now := now + min(window, 10)) <= until:
-        idle_timer = idle_timer.seeing(replace(counters_at(now), seconds=now), False, window, now).judged(
+        idle_timer = idle_timer.after_sample(replace(counters_at(now), seconds=now), False, window, now).with_deadline(
             timeout, kept_until, now
         )
         warned = (warned or now) if idle_timer.stop_at else None
@@ -70,8 +70,8 @@ def test_a_keep_alive_only_puts_the_stop_off():
 
 def test_a_silence_is_not_idleness_and_a_shortened_timeout_still_gives_notice():
     idle_timer = IdleTimer(0, (Counters(seconds=10),))
-    assert idle_timer.seeing(Counters(seconds=5000), False, 60, 5000).active_at == 5000
-    assert idle_timer.judged(600, None, 5000).stop_at == 5100
+    assert idle_timer.after_sample(Counters(seconds=5000), False, 60, 5000).active_at == 5000
+    assert idle_timer.with_deadline(600, None, 5000).stop_at == 5100
 
 
 def test_a_history_stays_short_and_keeps_the_whole_runs_average_and_peak():
@@ -90,4 +90,4 @@ def test_a_history_stays_short_and_keeps_the_whole_runs_average_and_peak():
 def test_counters_that_a_jobs_owner_forged_cannot_overflow():
     forged = Counters(0.1, 1e308, 10**400, -1, 10**400).bounded()
     assert sample_of(Counters(), forged, [], 0).memory == 1 << 60
-    assert IdleTimer(0, (Counters(),)).seeing(forged, False, 60, 5).active_at == 5
+    assert IdleTimer(0, (Counters(),)).after_sample(forged, False, 60, 5).active_at == 5

@@ -6,7 +6,7 @@ from rota.model.errors import BadInput, Refused
 from rota.model.gpus import Slot, SlotKind
 from rota.model.nodes import Node
 from rota.model.units import CORE, GIB
-from rota.server.runs.submit.grants import grant, settle
+from rota.server.runs.submit.grants import grant, resolve_sizing
 from rota.server.runs.submit.parsing import Submission, read_submission
 from rota.slurm_syntax import options
 
@@ -19,7 +19,7 @@ NODES = [
 def granted(line):
     slurm = {"command": "srun", "options": options.parse("srun", line.split())[0]}
     request = read_submission(Submission(command=["true"], slurm=slurm)).request
-    return grant(settle(request, "main", NODES), "main", NODES)
+    return grant(resolve_sizing(request, "main", NODES), "main", NODES)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from rota.model.dependencies import RunRef
 from rota.model.errors import NotFound, Refused
 from rota.model.runs import FIRST_ID, Cause, Outcome
 from rota.server.features.slurm_provisioning import controller
-from rota.server.features.slurm_provisioning.hosts.accounting import Queued, Stint
+from rota.server.features.slurm_provisioning.hosts.accounting import JobRecord, Queued
 from rota.server.features.slurm_provisioning.hosts.shells import HostFault
 from rota.server.features.slurm_provisioning.native_jobs import NativeJobs
 from rota.server.people.directory import Directory
@@ -34,7 +34,7 @@ FAR = replace(cluster_with(SECOND), name="far")
 
 def started(job, folder="/", cpus=1):
     now = time.time()
-    return Stint(job, os.geteuid(), "no-team", "own", folder, now, now, None, ("n1",), cpus, GIB, 0, None, None)
+    return JobRecord(job, os.geteuid(), "no-team", "own", folder, now, now, None, ("n1",), cpus, GIB, 0, None, None)
 
 
 def queued(job, state="PENDING"):
@@ -56,12 +56,12 @@ async def test_a_job_in_the_spool_of_a_run_is_not_taken_for_that_run(tmp_path):
         run = await server.submit()
         await eventually(lambda: nodes.submits)
         (attempt,) = nodes.submits
-        stints = [started(job, f"/home/spools/{attempt}") for job in (7, 8)]
-        await native.follow(FAR, stints)
+        records = [started(job, f"/home/spools/{attempt}") for job in (7, 8)]
+        await native.follow(FAR, records)
         assert not native.running("far")  # either may be Rota's
         nodes.reports[attempt] = replace(nodes.reports[attempt], job=8)
         await eventually(lambda: server[run].attempt.job)
-        await native.follow(FAR, stints)
+        await native.follow(FAR, records)
         assert [each.slurm_job for each in native.running("far")] == [7]
 
 
@@ -83,10 +83,10 @@ async def test_a_job_shows_while_it_waits_and_is_left_to_slurm(tmp_path):
             FAR, [queued(7, "RUNNING"), queued(8, "CANCELLED")], ()
         )  # before the accounts have it
         assert (server[first].state, server[second].state) == ("pending", "cancelled")
-        await native.follow(FAR, [stint := started(7, cpus=2)])
+        await native.follow(FAR, [record := started(7, cpus=2)])
         assert (server[first].state, server[first].attempt.shares[0].millicpus) == ("running", 2000)
 
-        await native.follow(FAR, [replace(stint, outcome=Outcome(Cause.LOST, time.time()))])
+        await native.follow(FAR, [replace(record, outcome=Outcome(Cause.LOST, time.time()))])
         await native.follow_queue(FAR, [queued(7)], ())
         assert (server[first].state, server[first].restarts) == ("pending", 1)
         await server.core[Runs].cancel(server.me, first)
@@ -106,7 +106,7 @@ async def test_the_accounts_are_read_back_to_a_runs_start_only_when_it_is_missin
         controller.ControllerContext(records, None, None, native, 0, None, lambda work: work.close()),
     )
     for listed in ([started(7)], []):
-        monkeypatch.setattr(controller.accounting, "read_stints", MagicMock(return_value=listed))
+        monkeypatch.setattr(controller.accounting, "read_job_records", MagicMock(return_value=listed))
         await cluster_controller.read_accounts()
     asked = [word for call in provisioner.shells.run.call_args_list for word in call.args[1] if "starttime" in word]
     assert asked == [f"--starttime=now-{seconds}" for seconds in (3610, 3610, 93_600)]
@@ -116,13 +116,13 @@ async def test_the_accounts_are_read_back_to_a_runs_start_only_when_it_is_missin
 async def test_a_job_is_one_run_whatever_keys_its_owner_submits_with(tmp_path):
     cluster, now = replace(cluster_with(SECOND), name="far"), time.time()
     ended = Outcome(Cause.EXITED, now - 10, 0)
-    stint = Stint(7, os.geteuid(), "no-team", "own", "/", now - 90, now - 70, None, ("b",), 1, GIB, 0, None, ended)
+    record = JobRecord(7, os.geteuid(), "no-team", "own", "/", now - 90, now - 70, None, ("b",), 1, GIB, 0, None, ended)
     async with Cluster(tmp_path / "cluster") as nodes, serving(tmp_path, SlowEngine(nodes)) as server:
         core = server.core
         decoy = await server.submit(key=f"{cluster.identity}/7", hold=True)
         for _ in range(2):  # the second has forgotten the first, as after a restart
             native = NativeJobs(core.store, core.live, core[Directory], core[Pools], core[Ledger])
-            await native.follow(cluster, [stint])
+            await native.follow(cluster, [record])
         run = core.live[core.live.next_id - 1]
         assert (run.id, run.slurm_job, run.state, len(run.attempts)) == (FIRST_ID + 1, 7, "completed", 1)
         assert not server[decoy].attempts

@@ -15,7 +15,7 @@ from rota.server.features.slurm_provisioning.hosts import accounting, configurat
 from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers, Group, Member
 from rota.server.features.slurm_provisioning.hosts.shells import HostFault
 from rota.server.features.slurm_provisioning.hosts.surveys import Survey, obstacles, survey
-from rota.server.features.slurm_provisioning.model import Card, OwnCluster, wish_for
+from rota.server.features.slurm_provisioning.model import Card, OwnCluster, parse_cluster_spec
 from rota.slurm_syntax.values import account_for
 from rota.wire.pools import Role
 
@@ -30,13 +30,13 @@ def cluster_with(found, **changes):
     return replace(OwnCluster("lab", "lab-1", 0, hosts, "/srv/rota", True, "22.05"), **changes)
 
 
-def wish(**typed):
+def cluster_spec(**typed):
     empty = dict.fromkeys(("login", "scheduler", "compute", "shared"), "")
-    return wish_for(**{"name": "lab", "hosts": "a,b", "settings": {}, **empty, **typed})
+    return parse_cluster_spec(**{"name": "lab", "hosts": "a,b", "settings": {}, **empty, **typed})
 
 
 def test_hosts_are_read_as_people_type_them():
-    asked = wish(hosts=" me@a, b:2222,\r\nc ,c,", scheduler="b", compute="a c", shared="/mnt/lab/ ")
+    asked = cluster_spec(hosts=" me@a, b:2222,\r\nc ,c,", scheduler="b", compute="a c", shared="/mnt/lab/ ")
     roles = {"me@a": (Role.LOGIN, Role.COMPUTE), "ssh://b:2222": (Role.SCHEDULER,), "c": (Role.COMPUTE,)}
     assert (asked.roles, asked.shared) == (roles, "/mnt/lab")
 
@@ -56,9 +56,9 @@ def test_hosts_are_read_as_people_type_them():
         ({"settings": {"clustername": "other"}}, "cannot be set"),
     ],
 )
-def test_a_bad_wish_is_refused_with_its_cause(typed, cause):
+def test_a_bad_spec_is_refused_with_its_cause(typed, cause):
     with pytest.raises(BadInput, match=cause):
-        wish(**typed)
+        cluster_spec(**typed)
 
 
 @pytest.mark.parametrize(
@@ -138,10 +138,10 @@ def test_a_jobs_name_cannot_pass_for_another_job():
     ran = "7;2002;vision;FAILED;1;5;9;525600;0:9;cpu=4,gres/gpu=2,mem=1.50G;n[1-2]"
     never_ran = "8;2002;vision;CANCELLED by 0;1;None;9;5;0:0;;None assigned"
     rows = [[*each.split(";"), forged, "/", "2"] for each in (ran, never_ran)]
-    (stint,) = accounting.read_stints("".join("|ab|".join(row) + "|ab|\n" for row in rows), "|ab|")
-    assert (stint.job, stint.name, stint.nodes, stint.time) == (7, forged, ("n1", "n2"), None)
-    assert (stint.gpus, stint.memory) == (2, 1.5 * GIB)
-    assert (stint.outcome.cause, stint.outcome.exit_code) == (Cause.EXITED, 137)
+    (record,) = accounting.read_job_records("".join("|ab|".join(row) + "|ab|\n" for row in rows), "|ab|")
+    assert (record.job, record.name, record.nodes, record.time) == (7, forged, ("n1", "n2"), None)
+    assert (record.gpus, record.memory) == (2, 1.5 * GIB)
+    assert (record.outcome.cause, record.outcome.exit_code) == (Cause.EXITED, 137)
 
 
 def test_a_waiting_array_is_read_with_its_tasks():

@@ -25,10 +25,10 @@ _DELIVERY_DEADLINE = 3600
 
 class UploadStore:
     def __init__(self, home: Path) -> None:
-        self.parcels, self.outputs, self.shipped = home / "parcels", home / "outputs", home / "shipped"
+        self.archives, self.outputs, self.shipped = home / "parcels", home / "outputs", home / "shipped"
 
-    def parcel(self, owner: int, digest: str) -> Path:
-        return self.parcels / str(owner) / digest
+    def archive(self, owner: int, digest: str) -> Path:
+        return self.archives / str(owner) / digest
 
     def kept(self, run: int) -> Path:
         """Return the path of the archive of a run's outputs, which waits there to be fetched."""

@@ -15,4 +15,4 @@ class Check:
     name: str
     status: Health
     detail: str
-    mend: str | None = None  # how to fix it
+    hint: str | None = None  # how to fix it

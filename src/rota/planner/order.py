@@ -13,7 +13,7 @@ from rota.planner.snapshot import Ask, Entry, FairShareInputs, Group, Holder, Po
 SortKey = tuple[float, ...]
 
 
-# Tuned on KTH-SP2 and checked on Philly: see docs/simulator.md.
+# Tuned on KTH-SP2 and checked on Philly: see docs/admin/simulator.md.
 MAX_PASSED_OVER = 2 * 86400  # how long the responsive order may pass a run over
 _FIRST_GUESS = 3600  # the run time expected of someone with no history, for a run with no time limit
 

@@ -161,7 +161,7 @@ class _PoolPass:
                 queue.skip_group()
 
     def _take_turn(self, ask: Ask, entry: Entry, place: _Placer) -> Wait | None:
-        if self._pool_snapshot.trouble:
+        if self._pool_snapshot.error:
             return _UNUSABLE
         if ask.scopes and (cap := self._counter.exceeded(ask)):
             return Wait(Obstacle.CAPPED, cap=cap)

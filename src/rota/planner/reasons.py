@@ -187,8 +187,8 @@ def _promised(pool_snapshot: PoolSnapshot, ask: Ask, wait: Wait) -> str:
 
 def _unusable(pool_snapshot: PoolSnapshot, ask: Ask) -> str:
     shape = ask.shape
-    if pool_snapshot.trouble:
-        return f"Pool {pool_snapshot.pool.name} is unreachable: {pool_snapshot.trouble}"
+    if pool_snapshot.error:
+        return f"Pool {pool_snapshot.pool.name} is unreachable: {pool_snapshot.error}"
     closed = [f"Node {node.name} is closed: {node.trouble}." for node in pool_snapshot.nodes if node.trouble]
     if ask.avoid:
         attached = any(scope.kind in ("writer", "reader") for scope in ask.scopes)

@@ -93,7 +93,7 @@ class PoolSnapshot:
     pool: Pool
     nodes: Sequence[Node]
     places_work: bool = False  # its engine has a queue of its own, so Rota only admits
-    trouble: str | None = None  # why nothing can start there
+    error: str | None = None  # why nothing can start there
 
 
 @dataclass(frozen=True, slots=True)

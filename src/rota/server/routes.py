@@ -52,7 +52,7 @@ async def enforce(call: Call, on: bool, cgroup: Name | None = None) -> None:
 async def doctor(call: Call) -> Json:
     """Report which guarantees are in force, and how to get the rest."""
     checks = await all_checks(call.core, call.principal, call.server.config_changed())
-    return Json([CheckView(name=each.name, status=each.status, detail=each.detail, mend=each.mend) for each in checks])
+    return Json([CheckView(name=each.name, status=each.status, detail=each.detail, mend=each.hint) for each in checks])
 
 
 @router.get("/audit", response_model=list[AuditView])

@@ -80,7 +80,7 @@ class Login:
         options = ["ControlMaster=auto", "ControlPersist=no", "ServerAliveInterval=15", "ClearAllForwardings=yes"]
         return ["ssh", "-fNS", self._master, *(f"-o{option}" for option in options), "--", self._host or ""]
 
-    async def link(self, attended: bool = False) -> HelperConnection:
+    async def connect(self, attended: bool = False) -> HelperConnection:
         """Return the connection, and make it if need be.
 
         `attended` is for when a person has asked: it tries once, whatever happened before.

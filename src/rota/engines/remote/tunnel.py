@@ -13,7 +13,7 @@ from rota.engines.protocol import Rejected, Unreachable
 from rota.engines.remote import mirrors
 from rota.engines.remote.connection import HelperConnection, checked
 from rota.node.channel import encode, proof
-from rota.node.exec import DIRECTIONS
+from rota.node.exec import ADDRESS_FILE
 from rota.node.spool import Spool
 
 _TO_OPEN = 10  # a supervisor looks at its inbox every second
@@ -33,7 +33,7 @@ async def find_exec_address(connection: HelperConnection, spool: Spool) -> ExecA
     """Ask the supervisor to open its exec port, and return the address. A job has none open until it is asked."""
     await mirrors.is_taken(connection, await mirrors.post(connection, spool, {"op": "publish"}), _TO_OPEN)
     with suppress(ValueError, RecursionError):
-        if piece := await connection.read(spool.file(DIRECTIONS)):
+        if piece := await connection.read(spool.file(ADDRESS_FILE)):
             return checked(ExecAddress, json.loads(piece.data))
     raise Rejected(NO_EXEC_ENDPOINT)
 

@@ -103,7 +103,7 @@ class AccountSession:
 
     async def cluster(self, attended: bool = False) -> SlurmCommands:
         """Return the cluster's commands over a live connection, and set the cluster up for each new connection."""
-        connection, context = await self.login.link(attended), self._context
+        connection, context = await self.login.connect(attended), self._context
         async with self._setting_up:
             if not (self._cluster and self._cluster.connection is connection):
                 self._cluster = await SlurmCommands.set_up(

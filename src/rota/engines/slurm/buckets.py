@@ -42,8 +42,8 @@ async def resume_upload(cluster: SlurmCommands, spool: Spool, copy: Spool, on_pr
     pause = _FIRST_PAUSE
     while True:
         ran = await cluster.python("-ISc", _RESUME, str(cluster.zipapp), spool.path, stdin=encode(plan).decode())
-        if ran.status in (resume.DRAINED, resume.NO_RCLONE):
-            return ran.status == resume.DRAINED
+        if ran.status in (resume.STAGED_OUT, resume.NO_RCLONE):
+            return ran.status == resume.STAGED_OUT
         kept = f"They are being sent from {plan.folder} by the cluster's login node"
         on_progress(f"{last_words(ran.stdout or ran.stderr) or kept}.")
         await asyncio.sleep(pause)

@@ -18,7 +18,7 @@ from rota.node.buckets.plans import BucketPlan
 from rota.node.reactor import Reactor
 from rota.node.spool import Spool, Status
 
-DRAINED, SENDING, NO_RCLONE = 0, 75, 76  # exit statuses of `main`
+STAGED_OUT, SENDING, NO_RCLONE = 0, 75, 76  # exit statuses of `main`
 
 
 def stage_out(spool: Spool, plan: BucketPlan, tell: Callable[[str], None]) -> None:
@@ -60,7 +60,7 @@ def main(spool: str) -> None:
     plan = BucketPlan.load(json.load(sys.stdin))
     notes = Spool(plan.private)
     if not os.path.isdir(notes.path) or os.path.exists(notes.file("drained")):
-        sys.exit(DRAINED)
+        sys.exit(STAGED_OUT)
     if not any(map(shutil.which, plan.programs)):
         sys.exit(NO_RCLONE)
     # A lock in a cluster's folder may not work, and a second sender on another login node does no harm.

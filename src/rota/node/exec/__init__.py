@@ -12,4 +12,4 @@ import struct
 
 PIECE = struct.Struct("!I")  # the length of the data that follows, on its way to a port forwarder
 SOCKET = "entrance"  # the exec server's Unix socket, in the spool
-DIRECTIONS = "entrance.json"  # in the spool, if it listens on a port: its `host`, `port` and `secret`
+ADDRESS_FILE = "entrance.json"  # in the spool, if it listens on a port: its `host`, `port` and `secret`

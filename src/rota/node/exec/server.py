@@ -7,7 +7,7 @@ import socket
 from typing import Any, Callable
 
 from rota.node.channel import Caller, encode, serve
-from rota.node.exec import DIRECTIONS, port_forwarder
+from rota.node.exec import ADDRESS_FILE, port_forwarder
 from rota.node.exec.port_forwarder import DirectConnector
 from rota.node.exec.session import ExecSession
 from rota.node.job.job import Job
@@ -41,8 +41,8 @@ class ExecServer:
         if self._published:
             return
         listener = listen_everywhere(0)
-        directions = {"host": socket.gethostname(), "port": listener.getsockname()[1], "secret": self._secret}
-        spool.write(DIRECTIONS, encode(directions))
+        address = {"host": socket.gethostname(), "port": listener.getsockname()[1], "secret": self._secret}
+        spool.write(ADDRESS_FILE, encode(address))
         serve(self._reactor, listener, self._handle, self._challenges.send)
         self._published = True
 

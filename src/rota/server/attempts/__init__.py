@@ -7,5 +7,5 @@ endings.py         decides what an outcome means for the run
 backoff.py         delays a run whose attempts keep ending at once
 stage_out.py       waits for a run's writes to reach its buckets
 gpu_use.py         adds up busy and idle GPU time
-exec_endpoint.py   runs commands and opens ports in a running attempt; exec_routes.py is its API
+exec_endpoint.py   runs commands and opens ports in a running attempt; exec_protocol.py is its API
 """

@@ -62,9 +62,9 @@ class _Listener:
                         else:
                             self._on_inventory(event)
             except Unreachable as error:
-                if state.trouble != f"{error}.":
+                if state.error != f"{error}.":
                     log.warning("Pool %s is unreachable: %s", state.pool.name, error)
-                self._pools.set_trouble(state, f"{error}.")
+                self._pools.set_error(state, f"{error}.")
                 state.tried.set()
             await asyncio.sleep(self._attempts.retry)
 
@@ -90,4 +90,4 @@ class _Listener:
         for run in here:
             self._attempts.drive(run)
         self._on_inventory(await state.engine.inventory())
-        self._pools.set_trouble(state, None)
+        self._pools.set_error(state, None)

@@ -132,7 +132,7 @@ def _protect_uploads(home: Path, held: list[int], aside: Path) -> None:
     for outputs in filter(Path.exists, map(uploads.kept, held)):
         (kept := aside / outputs.relative_to(home)).parent.mkdir(parents=True)
         link_or_copy(outputs, kept)
-    for upload in uploads.parcels.glob("*/*"):
+    for upload in uploads.archives.glob("*/*"):
         os.utime(upload)
 
 

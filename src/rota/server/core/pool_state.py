@@ -14,7 +14,7 @@ class PoolState:
     pool: Pool
     engine: Engine
     inventory: Inventory = field(default_factory=Inventory)
-    trouble: str | None = "it has not answered yet."  # why the pool is unreachable, if it is
+    error: str | None = "it has not answered yet."  # why the pool is unreachable, if it is
     tried: asyncio.Event = field(default_factory=asyncio.Event)  # its engine has answered or failed, at least once
 
     def reaches(self, folder: str) -> bool:
@@ -22,7 +22,7 @@ class PoolState:
         return not folder or self.engine.abilities.sees(folder)
 
     @property
-    def site(self) -> PoolSnapshot:
+    def snapshot(self) -> PoolSnapshot:
         """The pool as the planner sees it: drained nodes are marked, and what other work holds is taken off."""
         drained = self.pool.drained
         nodes = [
@@ -31,4 +31,4 @@ class PoolState:
         if self.inventory.foreign and not self.engine.abilities.places_work:
             held = {share.node: share for share in self.inventory.foreign}
             nodes = [node.without(held[node.name]) if node.name in held else node for node in nodes]
-        return PoolSnapshot(self.pool, nodes, self.engine.abilities.places_work, self.trouble)
+        return PoolSnapshot(self.pool, nodes, self.engine.abilities.places_work, self.error)

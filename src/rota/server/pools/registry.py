@@ -106,15 +106,15 @@ class Pools:
             self._changed()
         state.inventory = inventory
 
-    def set_trouble(self, state: PoolState, trouble: str | None) -> None:
+    def set_error(self, state: PoolState, error: str | None) -> None:
         """Record why a pool is unreachable, or None if it answers."""
-        if trouble != state.trouble:
+        if error != state.error:
             self._changed()
-        state.trouble = trouble
+        state.error = error
 
     async def refresh(self) -> None:
         """Ask each engine for its inventory. An unreachable pool keeps the nodes that it last had."""
-        await asyncio.gather(*(self._refresh(state) for state in self if not state.trouble))
+        await asyncio.gather(*(self._refresh(state) for state in self if not state.error))
 
     async def _refresh(self, state: PoolState) -> None:
         with suppress(Unreachable):

@@ -77,7 +77,7 @@ async def nodes(call: Call) -> Json:
     for holder in call.core[Queue].holders.values():
         for share in holder.shares:
             held.setdefault((holder.ask.pool, share.node), []).append((holder.run_id, holder.ask.user, share))
-    pairs = [(state, node) for state in call.core[Pools] for node in state.site.nodes]
+    pairs = [(state, node) for state in call.core[Pools] for node in state.snapshot.nodes]
     return Json([_node_view(state, node, held.get((state.pool.name, node.name), [])) for state, node in pairs])
 
 
@@ -98,7 +98,7 @@ def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]])
     holders = {uuid: (run_id, user) for run_id, user, share in held for uuid in share.slots}
     readings = state.inventory.readings
     notes = [
-        state.trouble and f"The pool is unreachable: {state.trouble}",
+        state.error and f"The pool is unreachable: {state.error}",
         node.trouble and f"It takes no new run: {node.trouble}.",
         node.gpu_error and f"The GPU driver is failing: {node.gpu_error}.",
         node.taken and f"Other tenants hold a further {node.taken}.",
@@ -108,7 +108,7 @@ def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]])
         "name": node.name,
         "pool": state.pool.name,
         "state": _node_state(state, node),
-        "trouble": state.trouble or node.trouble,
+        "trouble": state.error or node.trouble,
         "notes": list(filter(None, notes)),
         "labels": {value if key == ANY_KEY else key: value for key, value in node.labels},
         "taints": list(map(str, node.taints)),
@@ -121,7 +121,7 @@ def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]])
 
 
 def _node_state(state: PoolState, node: Node) -> str:
-    if state.trouble:
+    if state.error:
         return "unreachable"
     if node.trouble:
         return "closed"
@@ -168,7 +168,7 @@ def _pool_view(call: Call, state: PoolState) -> PoolView:
     return {
         "name": pool.name,
         "engine": pool.engine,
-        "trouble": state.trouble,
+        "trouble": state.error,
         "caution": state.engine.abilities.caution or None,
         "rents": state.engine.abilities.rents,
         "image": pool.image,

@@ -118,7 +118,7 @@ class PoolAdmin:
             command = await state.engine.login(account)
         with suppress(Unreachable):  # so that a submit may follow at once
             self._pools.heard(state, await state.engine.inventory())
-            self._pools.set_trouble(state, None)
+            self._pools.set_error(state, None)
         return command
 
     def users_of(self, name: str) -> list[str]:
@@ -172,10 +172,10 @@ class PoolAdmin:
             with asking(pool.name):
                 try:
                     await state.engine.validate()
-                    state.inventory, state.trouble = await state.engine.inventory(), None
+                    state.inventory, state.error = await state.engine.inventory(), None
                     _require_images(pool, state.engine)
                 except LoginNeeded as error:
-                    state.trouble = f"{error}."
+                    state.error = f"{error}."
         except BaseException:
             await state.engine.close()
             raise
@@ -193,7 +193,7 @@ class PoolAdmin:
 
     async def _reconnect(self, state: PoolState, pool: Pool) -> PoolState:
         self._require_reconnectable(pool)
-        self._pools.set_trouble(state, "its settings are being changed.")
+        self._pools.set_error(state, "its settings are being changed.")
         await self._listeners.stop(state)
         try:
             state = await self._connect(pool)

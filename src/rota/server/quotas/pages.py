@@ -51,7 +51,7 @@ async def usage(request: PageRequest) -> Response:
     today = int(time.time() // DAY)
     days = range(today - int(period) + 1, today + 1, 1 if period is Period.MONTH else 7)
     spending = await core[Browsing].spending(request.principal, by, days, user)
-    rows = _rows(spending, request.site.templates.colour if by is By.USER else lambda _: 0)
+    rows = _rows(spending, request.console.templates.colour if by is By.USER else lambda _: 0)
     priced = any(row.usage.cost for row in rows)
     return request.page(
         "usage.html",

@@ -68,7 +68,7 @@ class Explanations:
         return forecast
 
     def _admitted(self, run: Run, attempt: Attempt) -> Forecast:
-        news, pool_error = self._attempts.news.get(attempt.id), self._pools[run.grant.pool].trouble
+        news, pool_error = self._attempts.news.get(attempt.id), self._pools[run.grant.pool].error
         nodes = listed(share.node for share in attempt.shares)
         if run.state is State.STOPPING:
             sentences = [attempt.stop.reason if attempt.stop else run.reason, "Waiting for its processes to end."]

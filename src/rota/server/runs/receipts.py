@@ -97,7 +97,7 @@ def _grant_warnings(core: Core, run: Run, wanted: Submit, submission: Submission
     """Return the warnings that depend on the pool and the size that the run was granted."""
     pools, warnings = core[Pools], list[str]()
     if not (run.grant.pool in pools and pools[run.grant.pool].engine.abilities.takes_sbatch_options):
-        warnings += [*wanted.unheeded.warnings, *core[Notifications].unheeded(run)]
+        warnings += [*wanted.ignored_options.warnings, *core[Notifications].ignored_options(run)]
     if run.grant.pool in pools and pools[run.grant.pool].pool.engine != "local":
         named = (name for name in ("HOME", "USER", "LOGNAME") if name in submission.env)
         warnings += [f"--env {name} is ignored: pool {run.grant.pool} has its own." for name in named]

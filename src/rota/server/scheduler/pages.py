@@ -60,9 +60,9 @@ async def apply(request: PageRequest) -> Response:
 async def preview(request: PageRequest) -> Response:
     state = request.core[Pools][request.form["pool"]]
     questions = [_question(request, state, policy) for policy in (_present(request, state), _proposed(request, state))]
-    if request.site.simulating.locked():
+    if request.console.simulating.locked():
         raise Refused("Another preview is being worked out. Try again when it is done.")
-    async with request.site.simulating:
+    async with request.console.simulating:
         runs = await request.core[Browsing].ended_since(state.pool.name, time.time() - 30 * DAY, _MAX_JOBS)
         jobs = [job for job in map(job_of, runs) if job and questions[0].scenario.holds(job)]
         before, after = await compare_apart(jobs, questions) if jobs else (None, None)

@@ -112,7 +112,7 @@ class Router:
     def _vacancy(self, state: PoolState) -> Vacancy:
         holders = [each for each in self._queue.holders.values() if each.ask.pool == state.pool.name]
         held = [*state.inventory.foreign, *(share for holder in holders for share in holder.shares)]
-        vacancy = Vacancy(() if state.trouble else state.site.nodes, held)
+        vacancy = Vacancy(() if state.error else state.snapshot.nodes, held)
         for holder in holders:
             if not holder.shares and not vacancy.claim(holder.ask.shape):
                 return Vacancy((), ())  # Rota's own work is waiting in the engine's queue

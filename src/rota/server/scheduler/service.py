@@ -154,7 +154,7 @@ class Scheduler:
     def _snapshot(self, groups: Mapping[Claim, Sequence[Entry]], now: float) -> tuple[Snapshot, dict[Claim, Ask]]:
         asks, caps = self._snapshot_builder.asks_and_caps(groups, now)
         snapshot = Snapshot(
-            [state.site for state in self._pools],
+            [state.snapshot for state in self._pools],
             list(self._queue.holders.values()),
             [Group(asks[claim], entries) for claim, entries in groups.items()],
             caps | self._queue.array_caps,

@@ -10,7 +10,7 @@ MODULE = "rota.storage.guard"
 STATE = "disk-guard.json"  # in the server's folder: the latest State, for the next guard
 VERDICT = "disk-full"  # in a spool: why the guard killed the attempt
 
-WAY_OUT = (
+HOW_TO_FREE_SPACE = (
     "`rota storage` shows what you use. Free space with `rota logs remove`, `rota artifacts remove` or "
     "`rota files remove`, or delete the files from a shell."
 )

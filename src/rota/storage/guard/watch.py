@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rota.storage.guard.attempts import Attempt
 from rota.storage.guard.growth import Evidence, Growth, SizeHistory, responsible
 from rota.storage.guard.levels import Level, Reading
-from rota.storage.guard.messages import WAY_OUT, Ban, State
+from rota.storage.guard.messages import HOW_TO_FREE_SPACE, Ban, State
 from rota.storage.space import Resource
 
 _SHORTEST_POLL, _LONGEST_POLL, _IDLE_POLL = 0.005, 0.25, 5
@@ -113,7 +113,7 @@ class Watch:
             if attempt.id in self.live and attempt.id not in self._warned:
                 text = f"{_finding(level, evidence.growth[attempt])} It will be stopped if it goes on writing there."
                 self._warned[attempt.id] = level, text
-                attempt.tell(f"Warning: {text} {WAY_OUT}")
+                attempt.tell(f"Warning: {text} {HOW_TO_FREE_SPACE}")
 
     def _intervene(self, level: Level) -> None:
         """Pause every attempt while finding those that are responsible. Only those stay paused."""
@@ -176,9 +176,11 @@ class Watch:
 
     def _schedule_stop(self, attempt: Attempt, finding: str, growth: Growth) -> None:
         if attempt.id in self.live and attempt.id not in self._stops:
-            self._stops[attempt.id] = _Stop(attempt, f"{finding} {WAY_OUT}", time.monotonic() + _TIME_TO_FREE_SPACE)
+            self._stops[attempt.id] = _Stop(
+                attempt, f"{finding} {HOW_TO_FREE_SPACE}", time.monotonic() + _TIME_TO_FREE_SPACE
+            )
             place = "".join(f" Most is in {name}." for name, _ in growth.places.most_common(1))
-            attempt.tell(f"Warning: {finding}{place} It is paused, and will be stopped. {WAY_OUT}")
+            attempt.tell(f"Warning: {finding}{place} It is paused, and will be stopped. {HOW_TO_FREE_SPACE}")
 
 
 def _finding(level: Level, growth: Growth) -> str:

@@ -16,10 +16,10 @@ from typing import Any
 from rota.model.checks import Check, Health
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError, Unavailable, quoted
 from rota.model.storage.buckets import Bucket, Location, Provider, inner_path
+from rota.model.storage.files import Entry
 from rota.node.buckets import plans
 from rota.node.buckets.plans import OLDEST, REMOTE, environment
-from rota.server.features.files.model import Entry
-from rota.server.features.files.programs import CHUNK, Streams, feed, running
+from rota.server.core.programs import CHUNK, Streams, feed, running
 
 # With these settings rclone never creates a bucket.
 _SETTINGS: Mapping[Provider, Mapping[str, str]] = {

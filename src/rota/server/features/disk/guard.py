@@ -10,7 +10,7 @@ from rota.server.core.hooks import Candidate
 from rota.server.core.live import LiveRuns
 from rota.server.features.notifications.service import Notifications
 from rota.server.pools.registry import Pools
-from rota.storage.guard.messages import WAY_OUT, State
+from rota.storage.guard.messages import HOW_TO_FREE_SPACE, State
 
 _BANNED = "have nearly filled the server's disk"  # in the reason of each run that a ban holds
 
@@ -41,7 +41,7 @@ class GuardListener:
             self._refused[person.id] = person.uid
             raise Refused(
                 f"Runs of {person.name} {_BANNED}, so no more can start until some of "
-                f"those files are removed. The log of a run that was stopped says where they are. {WAY_OUT}"
+                f"those files are removed. The log of a run that was stopped says where they are. {HOW_TO_FREE_SPACE}"
             )
 
     async def run(self) -> None:
@@ -60,7 +60,7 @@ class GuardListener:
         if {ban.uid for ban in before.bans} - {ban.uid for ban in state.bans}:
             self._ban_lifted.set()
         for attempt in state.warned.keys() - before.warned.keys():
-            self._alert(attempt, "is filling the disk", f"{state.warned[attempt]} {WAY_OUT}")
+            self._alert(attempt, "is filling the disk", f"{state.warned[attempt]} {HOW_TO_FREE_SPACE}")
         for attempt in state.stopping.keys() - before.stopping.keys():
             self._alert(attempt, "is being stopped for filling the disk", state.stopping[attempt])
 

@@ -20,14 +20,14 @@ from rota.server.features.notifications.service import Notifications
 from rota.server.people.directory import Directory
 from rota.server.quotas.limits import Limits
 from rota.server.runs.stopping import stop_attempt
-from rota.storage.guard.messages import WAY_OUT
+from rota.storage.guard.messages import HOW_TO_FREE_SPACE
 
 _GRACE = 15  # seconds from the warning to the stop
 _SURVEY_EVERY = 2  # seconds between surveys, at least
 _REST = 10  # the pause after a survey, as a multiple of the time that it took
 _SUBMIT_TIMEOUT = 2
 _FRESH = 1  # seconds for which a survey is recent enough for a submit
-_HINT = f"{WAY_OUT} An admin can raise the limit."  # it ends the reason of each run that this limit holds
+_HINT = f"{HOW_TO_FREE_SPACE} An admin can raise the limit."  # it ends the reason of each run that this limit holds
 
 
 class StorageLimit:
@@ -131,11 +131,13 @@ class StorageLimit:
             for run in [self._live[run_id] for run_id in run_ids]:
                 if not (run.attempt and run.attempt.started_at) or run.attempt.stop or run.state is State.STOPPED:
                     continue
-                text = f"{excess} This run is stopped in {format_duration(_GRACE)} unless space is freed. {WAY_OUT}"
+                text = f"{excess} This run is stopped in {format_duration(_GRACE)} unless space is freed. {HOW_TO_FREE_SPACE}"
                 warned_at, _ = self._warned[run.attempt.id] = earlier.get(run.attempt.id, (now, text))
                 if run.attempt.id not in earlier:
                     self._attempts.notify(run.attempt.id, f"Warning: {text}")
                     self._notifications.alert(run, "will be stopped", text)
                 elif surveyed_at - warned_at >= _GRACE:
                     state = State.STOPPED if run.request.kind is Kind.RESERVATION else State.FAILED
-                    stop_attempt(self._live, run, Ending(state, f"Stopped at the storage limit. {excess} {WAY_OUT}"))
+                    stop_attempt(
+                        self._live, run, Ending(state, f"Stopped at the storage limit. {excess} {HOW_TO_FREE_SPACE}")
+                    )

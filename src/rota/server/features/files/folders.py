@@ -12,9 +12,9 @@ from typing import Any
 from rota.model.errors import BY_CODE, BadInput, Refused, RotaError
 from rota.model.people import Account
 from rota.model.storage.buckets import inner_path
+from rota.model.storage.files import Entry
 from rota.model.words import format_size
-from rota.server.features.files.model import Entry
-from rota.server.features.files.programs import CHUNK, Streams, feed, running
+from rota.server.core.programs import CHUNK, Streams, feed, running
 from rota.storage.space import room
 
 _CHECK_EVERY = 8 << 20

@@ -9,7 +9,7 @@ from fastapi import Depends, Path, Query, Request
 from starlette.requests import ClientDisconnect
 
 from rota.model.errors import BadInput, quoted
-from rota.server.features.files.model import Entry, FileStore
+from rota.model.storage.files import Entry, FileStore
 from rota.server.features.files.service import Files
 from rota.server.http.context import Call
 from rota.server.http.replies import BYTES, Bytes, Json, file_timestamp

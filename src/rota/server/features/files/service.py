@@ -3,10 +3,10 @@
 from rota.model.errors import NotAllowed, Refused, Unavailable
 from rota.model.people import Person
 from rota.model.storage.buckets import OWN_STORES
+from rota.model.storage.files import FileStore
 from rota.model.storage.mounts import MountKind
 from rota.server.features.buckets.service import Buckets
 from rota.server.features.files.folders import Folder
-from rota.server.features.files.model import FileStore
 from rota.server.features.workspaces.service import Workspaces
 from rota.server.people.accounts import own_account
 from rota.server.people.directory import Directory

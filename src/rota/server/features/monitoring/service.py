@@ -43,7 +43,7 @@ class Gauges:
         """Yield the metrics that name no run, person or team."""
         pools, pool = list(self._pools), ("pool",)
         yield Measure("database_up", "Whether the database takes writes.", (), {(): not self._journal.error})
-        yield Measure("pool_up", "Whether its engine answers.", pool, {(s.pool.name,): not s.trouble for s in pools})
+        yield Measure("pool_up", "Whether its engine answers.", pool, {(s.pool.name,): not s.error for s in pools})
         yield Measure("runs", "Live runs.", ("pool", "kind", "state"), dict(self._runs))
         yield Measure("runs_ended", "Runs that have ended.", ("pool", "state"), dict(self._ended), "counter")
         yield Measure("runs_started", "Runs that have started.", pool, dict(self._starts), "counter")

@@ -29,7 +29,9 @@ async def open_notebook(request: PageRequest) -> Response:
     run = await core[Reservations].find(request.principal, request.name)
     if run.state in (State.PENDING, State.STARTING):
         await core[Reservations].started(run, _START_TIMEOUT, even_if_waiting=True)
-        return go_to(request.request, request.request.url.path)
+        return go_to(request.http, request.http.url.path)
     run = await core[Reservations].connectable(request.principal, request.name)
     notebook = await core[Notebooks].open(run)
-    return go_to(request.request, core[Addresses].front(run, notebook.port, notebook.token, "/lab", request.principal))
+    return go_to(
+        request.http, core[Addresses].link_to_run(run, notebook.port, notebook.token, "/lab", request.principal)
+    )

@@ -126,7 +126,7 @@ class Notifications:
         if self._subscription(person).events:
             self.outbox.post(person.id, self._addresses(person), about(run, what, text), urgent=True)
 
-    def unheeded(self, run: Run) -> list[str]:
+    def ignored_options(self, run: Run) -> list[str]:
         """Return a warning for the submitter if the run asks for mail that cannot reach anyone."""
         if not run.request.mail or self._slurm_mails(run) or self._addresses_for_mail_option(run):
             return []

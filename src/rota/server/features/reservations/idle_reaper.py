@@ -130,11 +130,11 @@ class IdleReaper:
             return
 
         gpus_busy = run.state is not State.PAUSED and gpus_at_work(seen.readings, seen.counters)
-        before = watched.idle_timer.seeing(seen.counters, gpus_busy, window_for(timeout or float("inf")), now)
-        idle_timer = before.judged(timeout, attempt.kept_until, now)
+        before = watched.idle_timer.after_sample(seen.counters, gpus_busy, window_for(timeout or float("inf")), now)
+        idle_timer = before.with_deadline(timeout, attempt.kept_until, now)
         only_if_wanted = self._pools[run.grant.pool].pool.reclaim is IdleStopRule.WANTED
         if idle_timer.stop_at and only_if_wanted and not self._is_wanted(run, attempt):
-            idle_timer = idle_timer.judged(None, None, now)
+            idle_timer = idle_timer.with_deadline(None, None, now)
         watched.idle_timer = idle_timer
         if timeout:
             self._saved.save(self._idle_timers, window_for(timeout))

@@ -52,7 +52,7 @@ class IdleTimer:
     recent: tuple[Counters, ...] = ()  # the samples in the window, and the last one before it
     stop_at: float | None = None  # the time of the stop, once its owner has been warned
 
-    def seeing(self, counters: Counters, gpus_busy: bool, window: float, now: float) -> "IdleTimer":
+    def after_sample(self, counters: Counters, gpus_busy: bool, window: float, now: float) -> "IdleTimer":
         """Return the timer after one more sample. Any activity restarts it."""
         recent = (*self.recent, counters)
         while len(recent) > 2 and counters.seconds - recent[1].seconds >= window:
@@ -61,7 +61,7 @@ class IdleTimer:
             return IdleTimer(now, recent)
         return replace(self, recent=recent)
 
-    def judged(self, timeout: float | None, kept_until: float | None, now: float) -> "IdleTimer":
+    def with_deadline(self, timeout: float | None, kept_until: float | None, now: float) -> "IdleTimer":
         """Return the timer with `stop_at` set if a warning is due, and cleared if not.
 
         Nothing is stopped without notice, even when its timeout is shortened or begins to apply.

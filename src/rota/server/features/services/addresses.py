@@ -151,7 +151,7 @@ class Addresses:
         if route:
             self._changed()
 
-    def front(
+    def link_to_run(
         self, run: Run, target: int | str, token: str = "", path: str = "/", principal: Principal | None = None
     ) -> str:
         """Return a link to a port or socket of a run that the caller may enter, such as a notebook's.

@@ -28,7 +28,7 @@ async def services(request: PageRequest) -> Response:
 async def open_service(request: PageRequest) -> Response:
     """Redirect to a service with a signed link, so that its token is in no page."""
     route = request.core[Services].route(request.principal, request.name)
-    return go_to(request.request, request.core[Addresses].link(route, principal=request.principal))
+    return go_to(request.http, request.core[Addresses].link(route, principal=request.principal))
 
 
 @routes.post("/services/scale")

@@ -156,7 +156,7 @@ class Services:
         summary = " at ".join(filter(None, (f"{ready} of {service.replicas} ready", self.url(service))))
         state = _state(group, ready)
         why = "" if state == "ready" else group.why_not_ready()
-        warning = f"{exposed.detail} {exposed.mend}" if (exposed := self._exposed(name)) else ""
+        warning = f"{exposed.detail} {exposed.hint}" if (exposed := self._exposed(name)) else ""
         return Status(state, f"{summary}. {why}" if why else summary, parts, warning)
 
     def needs(self, body: Service) -> Iterable[tuple[Type, str]]:

@@ -133,9 +133,9 @@ class ControllerContext:
 
 class ClusterController:
     def __init__(self, name: str, provisioner: Provisioner, context: ControllerContext) -> None:
-        self.name, self.works, self._context = name, provisioner, context
+        self.name, self.provisioner, self._context = name, provisioner, context
         self.operation: Operation | None = None
-        self.trouble: str | None = None
+        self.error: str | None = None
         self.lock = asyncio.Lock()  # held while anything on the hosts is changed
         self._woken = asyncio.Event()
         self._operating: asyncio.Task[None] | None = None
@@ -191,7 +191,7 @@ class ClusterController:
         wanted = await self._context.member_lists.of(self.pool, self.cluster.accounts)
         if (accounts := tuple((each.local, each.group) for each in wanted.members)) != self.cluster.accounts:
             self._context.records.put(replace(self.cluster, accounts=accounts))
-        await self.works.converge(self.cluster, wanted, self.pool, self._context.half_life, needed)
+        await self.provisioner.converge(self.cluster, wanted, self.pool, self._context.half_life, needed)
         self._enrolled = [member.local for member in wanted.members]
 
     async def read_accounts(self) -> None:
@@ -211,29 +211,31 @@ class ClusterController:
         if now - max(cluster.read_until, since) > _LATE_RECORDS / 4:
             self._context.records.put(replace(self.cluster, read_until=now))
 
-    async def _read_job_records(self, seconds: float) -> list[accounting.Stint]:
+    async def _read_job_records(self, seconds: float) -> list[accounting.JobRecord]:
         delimiter = _delimiter()
         command = accounting.sacct_command(seconds + _LATE_RECORDS, delimiter)
-        return accounting.read_stints(await self.works.shells.run(self.cluster.scheduler.target, command), delimiter)
+        return accounting.read_job_records(
+            await self.provisioner.shells.run(self.cluster.scheduler.target, command), delimiter
+        )
 
     async def _read_queue(self) -> None:
         delimiter = _delimiter()
-        answer = await self.works.shells.run(self.cluster.scheduler.target, accounting.squeue_command(delimiter))
+        answer = await self.provisioner.shells.run(self.cluster.scheduler.target, accounting.squeue_command(delimiter))
         await self._context.native.follow_queue(self.cluster, accounting.read_queue(answer, delimiter), self._to_cancel)
 
     async def _operate(self, operation: Operation, work: Callable[[Operation], Awaitable[None]]) -> None:
         try:
             async with self.lock:
-                self.works.forget()
+                self.provisioner.forget()
                 self._logged_in.clear()
-            self.works.report = operation.lines.append
+            self.provisioner.report = operation.lines.append
             await work(operation)
         except (RotaError, OSError) as error:
             operation.error = str(error)
         finally:
             operation.done = True
             if self.operation is operation:
-                self.works.report, self.trouble, self._retry_at = lambda _: None, None, time.monotonic() + _RETRY
+                self.provisioner.report, self.error, self._retry_at = lambda _: None, None, time.monotonic() + _RETRY
                 self.wake()
 
     async def _run(self) -> None:
@@ -244,14 +246,14 @@ class ClusterController:
                     if not self._busy and self.name in self._context.pools and self.cluster.whole:
                         await self._keep_in_step()
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_RETRY if self.trouble else self.poll):
+                    async with asyncio.timeout(_RETRY if self.error else self.poll):
                         await self._woken.wait()
         finally:
-            await self.works.shells.close()
+            await self.provisioner.shells.close()
 
     async def _keep_in_step(self) -> None:
         if time.monotonic() >= self._retry_at:
-            self.works.faults.clear()
+            self.provisioner.faults.clear()
             self._retry_at = time.monotonic() + _RETRY
         errors = []
         for step in (self._cancel_jobs, self.read_accounts, self._read_queue, self.converge, self._log_in_members):
@@ -259,14 +261,14 @@ class ClusterController:
                 await step()
             except (RotaError, OSError) as error:
                 errors.append(str(error))
-        if errors and errors[0] != self.trouble:
+        if errors and errors[0] != self.error:
             log.warning("Cluster %s is out of step: %s", self.name, errors[0])
-        self.trouble = next(iter(errors), None)
+        self.error = next(iter(errors), None)
 
     async def _cancel_jobs(self) -> None:
         runs = self._context.native.running(self.name)
         if jobs := self._to_cancel | {run.slurm_job for run in runs if run.attempt and run.attempt.stop}:
-            await self.works.shells.script(self.cluster.scheduler.target, "cancel", jobs=list(map(str, jobs)))
+            await self.provisioner.shells.script(self.cluster.scheduler.target, "cancel", jobs=list(map(str, jobs)))
             self._to_cancel -= jobs
 
     async def _log_in_members(self) -> None:
@@ -274,7 +276,7 @@ class ClusterController:
 
         Someone who submitted before their account was made has had a failed login, which no server repeats by itself.
         """
-        if self.cluster.login.target not in self.works.faults:
+        if self.cluster.login.target not in self.provisioner.faults:
             for account in self._enrolled:
                 if account not in self._logged_in and self._context.has_work(account.uid, self.name):
                     with suppress(Unreachable, Rejected):

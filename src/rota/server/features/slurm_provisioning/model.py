@@ -66,7 +66,7 @@ class OwnCluster:
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class ClusterSpec:
     """A cluster as an admin asked for it."""
 
     name: str
@@ -75,9 +75,9 @@ class Wish:
     settings: Mapping[str, str]
 
 
-def wish_for(
+def parse_cluster_spec(
     name: str, hosts: str, login: str, scheduler: str, compute: str, shared: str, settings: Mapping[str, str]
-) -> Wish:
+) -> ClusterSpec:
     """Parse an admin's request for a cluster.
 
     By default the first host is login node and scheduler, and all compute.
@@ -95,7 +95,7 @@ def wish_for(
     roles = {target: tuple(role for role in Role if target in chosen[role]) for target in targets}
     if idle := next((target for target in targets if not roles[target]), None):
         raise BadInput(f"{idle} has no role. Give it one, or leave it out of the hosts.")
-    return Wish(name, roles, _folder(shared.strip()) if shared.strip() else None, _slurm_settings(settings))
+    return ClusterSpec(name, roles, _folder(shared.strip()) if shared.strip() else None, _slurm_settings(settings))
 
 
 def parse_targets(text: str) -> list[str]:

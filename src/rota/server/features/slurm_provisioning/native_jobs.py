@@ -18,7 +18,7 @@ from rota.model.units import CORE
 from rota.server.attempts.endings import conclude
 from rota.server.core.live import LiveRuns
 from rota.server.core.store.store import Store
-from rota.server.features.slurm_provisioning.hosts.accounting import Queued, Stint, spool_at
+from rota.server.features.slurm_provisioning.hosts.accounting import JobRecord, Queued, spool_at
 from rota.server.features.slurm_provisioning.hosts.members import STAND_IN_ID
 from rota.server.features.slurm_provisioning.model import OwnCluster
 from rota.server.people.directory import Directory
@@ -34,12 +34,14 @@ _KEY_LENGTH = 200  # longer than a submit's key may be, or someone could pass th
 class NativeJobs:
     def __init__(self, store: Store, live: LiveRuns, directory: Directory, pools: Pools, ledger: Ledger) -> None:
         self._store, self._live, self._directory, self._pools, self._ledger = store, live, directory, pools, ledger
-        self._settled: dict[str, set[Stint]] = {}  # by cluster: those of the last reading, which need no second look
+        self._settled: dict[
+            str, set[JobRecord]
+        ] = {}  # by cluster: those of the last reading, which need no second look
 
     def running(self, pool: str) -> list[Run]:
         return [run for run in self._in(pool).values() if run.attempt]
 
-    async def follow(self, cluster: OwnCluster, records: Sequence[Stint]) -> None:
+    async def follow(self, cluster: OwnCluster, records: Sequence[JobRecord]) -> None:
         """Update the runs from sacct's records. A run that has started and is not among them is ended as lost."""
         await self._store.journal.commit()  # runs that have ended are looked up on disk
         runs = {job: run.id for job, run in self._in(cluster.name).items()}
@@ -79,10 +81,10 @@ class NativeJobs:
     def _in(self, pool: str) -> dict[int, Run]:
         return {run.slurm_job: run for run in self._live if run.slurm_job and run.grant.pool == pool}
 
-    def _owner(self, job: Stint | Queued) -> Person | None:
+    def _owner(self, job: JobRecord | Queued) -> Person | None:
         return self._directory.with_uid(0 if job.uid == STAND_IN_ID else job.uid)
 
-    def _is_rotas(self, job: Stint | Queued, person: Person, cluster: OwnCluster) -> bool | None:
+    def _is_rotas(self, job: JobRecord | Queued, person: Person, cluster: OwnCluster) -> bool | None:
         """Return whether Rota itself submitted a job, or None if that is not known yet.
 
         Anyone can name a folder like a spool, so the spool's attempt must also have the job's number.
@@ -100,7 +102,7 @@ class NativeJobs:
         # It ended before sbatch had answered, or under a release that kept no number.
         return attempt.admitted_at - _MAX_CLOCK_SKEW <= job.submitted_at <= attempt.outcome.at + _MAX_CLOCK_SKEW
 
-    def _run_for(self, cluster: OwnCluster, job: Stint | Queued, person: Person) -> Run:
+    def _run_for(self, cluster: OwnCluster, job: JobRecord | Queued, person: Person) -> Run:
         """Return the job's earlier run, which has ended, or else add a new one."""
         key = f"{cluster.identity}/{job.job}/".ljust(_KEY_LENGTH, "-")
         if run := self._store.run_with_key(person.id, key):
@@ -111,9 +113,9 @@ class NativeJobs:
         )
         return self._live.add(new)
 
-    def _admission(self, pool: str, job: Stint | Queued, person: Person) -> tuple[Request, Grant]:
+    def _admission(self, pool: str, job: JobRecord | Queued, person: Person) -> tuple[Request, Grant]:
         team = next((each for each in self._directory.teams if account_for(each) == job.account), None)
-        nodes = len(job.nodes) if isinstance(job, Stint) else job.nodes
+        nodes = len(job.nodes) if isinstance(job, JobRecord) else job.nodes
         gpus = GpuRequest(-(-job.gpus // nodes), job.gpu_model)
         shape = Shape(job.cpus * CORE // nodes, job.memory // nodes, gpus, nodes)
         name = "".join(char if char.isprintable() else "?" for char in job.name)[:64]
@@ -128,7 +130,7 @@ class NativeJobs:
         if not run.attempt and (run.state, run.reason) != (State.PENDING, reason):
             self._live.update(replace(run, state=State.PENDING, reason=reason, ended_at=None, cancelled_by=None))
 
-    def _apply(self, run: Run, record: Stint) -> Run:
+    def _apply(self, run: Run, record: JobRecord) -> Run:
         if not run.attempts or record.started_at > (run.attempts[-1].started_at or 0):
             if run.attempt:
                 run = self._end(run, Outcome(Cause.LOST, record.started_at, detail="Slurm has started it again."))
@@ -139,7 +141,7 @@ class NativeJobs:
             run = self._live.update(replace(run, grant=replace(run.grant, time=record.time)))
         return self._end(run, record.outcome) if record.outcome else run
 
-    def _begin(self, run: Run, record: Stint) -> Run:
+    def _begin(self, run: Run, record: JobRecord) -> Run:
         """Start a run's next attempt. It is charged for what Slurm gave it, which may be more than it asked for."""
         request, grant = self._admission(run.grant.pool, record, self._directory.people[run.owner])
         run = replace(run, request=request, grant=grant)
@@ -158,7 +160,7 @@ class NativeJobs:
             outcome = replace(outcome, remark="It goes on under this id if Slurm starts it again.")
         return self._live.update(conclude(run, attempt, outcome))
 
-    def _shares(self, run: Run, record: Stint) -> tuple[Share, ...]:
+    def _shares(self, run: Run, record: JobRecord) -> tuple[Share, ...]:
         """Guess which GPUs a job has on each node. Slurm's accounting gives only their total."""
         nodes = {node.name: node for node in self._pools[run.grant.pool].inventory.nodes}
         attempts = (each.attempt for each in self._live if each.attempt and each.grant.pool == run.grant.pool)

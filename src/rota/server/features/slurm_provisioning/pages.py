@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from rota.server.features.slurm_provisioning.model import Wish, wish_for
+from rota.server.features.slurm_provisioning.model import ClusterSpec, parse_cluster_spec
 from rota.server.features.slurm_provisioning.routes import cluster_view
 from rota.server.features.slurm_provisioning.service import OwnClusters
 from rota.server.http.console.forms import Fields
@@ -65,6 +65,6 @@ async def delete(request: PageRequest) -> Response:
     return request.done(f"Cluster {request.form['name']} is being deleted. Home folders and Rota's history stay.")
 
 
-def _cluster_spec(form: Fields) -> Wish:
+def _cluster_spec(form: Fields) -> ClusterSpec:
     roles = form["login"], form["scheduler"], form["compute"]
-    return wish_for(form["name"], form["hosts"], *roles, form["shared"], form.settings("settings"))
+    return parse_cluster_spec(form["name"], form["hosts"], *roles, form["shared"], form.settings("settings"))

@@ -10,7 +10,7 @@ from pydantic import Field
 from rota.model.nodes import Node
 from rota.server.features.slurm_provisioning.controller import ClusterController, Operation
 from rota.server.features.slurm_provisioning.hosts.surveys import hardware
-from rota.server.features.slurm_provisioning.model import Host, wish_for
+from rota.server.features.slurm_provisioning.model import Host, parse_cluster_spec
 from rota.server.features.slurm_provisioning.service import OwnClusters
 from rota.server.http.context import Body, Call, Context, Line, Name
 from rota.server.http.replies import Json
@@ -45,7 +45,7 @@ async def clusters(call: Call) -> Json:
 @router.post("/clusters", status_code=202, response_model=list[str])
 async def create_cluster(call: Call, new: NewCluster) -> Json:
     """Start provisioning a cluster, and return the plan."""
-    wanted = wish_for(new.name, new.hosts, new.login, new.scheduler, new.compute, new.shared, new.settings)
+    wanted = parse_cluster_spec(new.name, new.hosts, new.login, new.scheduler, new.compute, new.shared, new.settings)
     return Json((await call.core[OwnClusters].create(call.principal, wanted, new.dry_run)).lines, 202)
 
 
@@ -77,7 +77,7 @@ def cluster_view(call: Context, controller: ClusterController) -> ClusterView:
     pool = next((state for state in pools if state.pool.name == cluster.name), None)
     nodes = {node.name: node for node in pool.inventory.nodes} if pool else {}
     hosts = [_host_view(controller, host, nodes.get(host.name)) for host in cluster.hosts]
-    error = controller.trouble or (pool.trouble if pool else None)
+    error = controller.error or (pool.error if pool else None)
     if operation and not operation.done:
         state = "busy"
     elif not cluster.whole:
@@ -106,7 +106,7 @@ def _operation_view(operation: Operation) -> OperationView:
 
 
 def _host_view(controller: ClusterController, host: Host, node: Node | None) -> HostView:
-    fault, closed = controller.works.faults.get(host.target), node.trouble if node else None
+    fault, closed = controller.provisioner.faults.get(host.target), node.trouble if node else None
     joined = controller.cluster.whole and host.installed and (host.topology or Role.COMPUTE not in host.roles)
     if fault:
         state = "error"
@@ -121,5 +121,8 @@ def _host_view(controller: ClusterController, host: Host, node: Node | None) -> 
         "roles": list(host.roles),
         "hardware": hardware(host),
         "state": state,
-        "notes": [*filter(None, (fault, closed and f"{closed}.")), *controller.works.remarks.get(host.target, ())],
+        "notes": [
+            *filter(None, (fault, closed and f"{closed}.")),
+            *controller.provisioner.remarks.get(host.target, ()),
+        ],
     }

@@ -37,9 +37,9 @@ from rota.server.features.slurm_provisioning.hosts.surveys import HostPlan
 from rota.server.features.slurm_provisioning.model import (
     DEFAULT_SHARED,
     MAX_HOSTS,
+    ClusterSpec,
     Host,
     OwnCluster,
-    Wish,
     parse_targets,
 )
 from rota.server.features.slurm_provisioning.native_jobs import NativeJobs
@@ -102,7 +102,7 @@ class OwnClusters:
             raise Refused(f"The account that made cluster {name} is gone. Run `rota cluster create {name}` again.")
         return self._controllers[name]
 
-    async def create(self, principal: Principal, spec: Wish, dry_run: bool) -> HostPlan:
+    async def create(self, principal: Principal, spec: ClusterSpec, dry_run: bool) -> HostPlan:
         """Create a cluster, or with `dry_run` only return the plan.
 
         For one that exists, this finishes or repairs it, and the caller's ssh reaches its hosts from then on.
@@ -155,7 +155,7 @@ class OwnClusters:
 
         async def restart(_: Operation) -> None:
             async with controller.lock:
-                await controller.works.restart(controller.cluster)
+                await controller.provisioner.restart(controller.cluster)
                 await controller.converge()
             await self._pools.refresh()
 
@@ -176,7 +176,7 @@ class OwnClusters:
         controller.begin("it is being deleted", partial(self._delete, principal, controller, force))
         await self._audit.record(principal, "cluster delete", name, {"force": force or None})
 
-    def _draft(self, spec: Wish) -> OwnCluster:
+    def _draft(self, spec: ClusterSpec) -> OwnCluster:
         """Return a new cluster's record with no hosts yet, or the existing record if the request matches it."""
         name, shared = spec.name, spec.shared or DEFAULT_SHARED
         if not (cluster := self._records.get(name)):
@@ -211,7 +211,7 @@ class OwnClusters:
     async def _build(self, principal: Principal, controller: ClusterController, plan: HostPlan, _: Operation) -> None:
         await self._audit.saved()  # no host bears the mark of a cluster that a crash could lose
         async with controller.lock:
-            self._records.put(await controller.works.install(controller.cluster, plan.targets))
+            self._records.put(await controller.provisioner.install(controller.cluster, plan.targets))
             await controller.converge(needed=plan.targets)
             if controller.name not in self._pools:
                 await self._add_pool(principal, controller)
@@ -222,10 +222,10 @@ class OwnClusters:
     async def _add_pool(self, principal: Principal, controller: ClusterController) -> None:
         cluster = controller.cluster
         seen_here = await surveys.require_shared(
-            controller.works.shells, cluster, [host.target for host in cluster.hosts]
+            controller.provisioner.shells, cluster, [host.target for host in cluster.hosts]
         )
         settings = {
-            "host": controller.works.keyring.alias,
+            "host": controller.provisioner.keyring.alias,
             "contact": (await self._account(os.geteuid())).name,
             "folder": f"{cluster.shared}/$USER/.rota",
             "shared": cluster.shared if seen_here else "nothing",
@@ -240,7 +240,9 @@ class OwnClusters:
             await self._drain(controller, host, force, operation)
         async with controller.lock:
             cluster, roles = controller.cluster, tuple(role for role in host.roles if role is not Role.COMPUTE)
-            await controller.works.uninstall(cluster, host, "retire" if roles else "remove", force, unmount=not roles)
+            await controller.provisioner.uninstall(
+                cluster, host, "retire" if roles else "remove", force, unmount=not roles
+            )
             hosts = (replace(each, roles=roles) if each.target == host.target else each for each in cluster.hosts)
             self._records.put(replace(cluster, hosts=tuple(each for each in hosts if each.roles)))
             await self._audit.saved()
@@ -250,10 +252,10 @@ class OwnClusters:
     async def _drain(self, controller: ClusterController, host: Host, force: bool, operation: Operation) -> None:
         state = "DOWN" if force else "DRAIN"
         change = f"NodeName={host.name}", f"State={state}", "Reason=it is being removed"
-        await controller.works.as_root(controller.cluster, "scontrol", "update", *change)
+        await controller.provisioner.as_root(controller.cluster, "scontrol", "update", *change)
         command = ["squeue", "--noheader", "--all", "--format=%i", f"--nodelist={host.name}"]
         while not force and (
-            jobs := (await controller.works.shells.run(controller.cluster.scheduler.target, command)).split()
+            jobs := (await controller.provisioner.shells.run(controller.cluster.scheduler.target, command)).split()
         ):
             if not operation.draining:
                 operation.lines.append(f"{host.name}: draining. It is waiting for {counted(len(jobs), 'job')} to end.")
@@ -277,9 +279,9 @@ class OwnClusters:
                     self._records.put(cluster)
                     raise
                 with suppress(HostFault):  # one that waits must not start while its node is being uninstalled
-                    await controller.works.as_root(cluster, "scancel", f"--partition={cluster.name}")
-            await on_each(cluster.hosts, lambda host: controller.works.uninstall(cluster, host, "remove", force))
-            controller.works.keyring.discard()
+                    await controller.provisioner.as_root(cluster, "scancel", f"--partition={cluster.name}")
+            await on_each(cluster.hosts, lambda host: controller.provisioner.uninstall(cluster, host, "remove", force))
+            controller.provisioner.keyring.discard()
             self._records.discard(cluster.name)
             self._controllers.pop(cluster.name).dismiss()
         await self._audit.saved()

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import Query, Request
 from pydantic import Field
 
-from rota.server.attempts import exec_routes
+from rota.server.attempts import exec_protocol
 from rota.server.attempts.exec_endpoint import ExecEndpoints
 from rota.server.features.reservations.service import Reservations
 from rota.server.features.ssh_gateway.model import MAX_KEYS_TEXT, SshKey
@@ -40,7 +40,7 @@ async def execute(call: Call, name: OwnRunName, request: Request) -> Upgraded:
     """Run a command in a run. After `Upgrade: rota`, both sides send lines of JSON: see docs/using/access.md."""
     run = await call.core[Reservations].connectable(call.principal, name)
     require_upgrade(request)
-    return Upgraded(partial(exec_routes.serve_exec, call.core[ExecEndpoints], run))
+    return Upgraded(partial(exec_protocol.serve_exec, call.core[ExecEndpoints], run))
 
 
 @router.get("/runs/{name}/port", **_UPGRADES)

@@ -67,24 +67,24 @@ class Uploads:
 
     def extend_launch(self, run: Run, launch: Launch) -> Launch:
         """Return the launch with its shipped folder, and make a place for its outputs."""
-        if not ((shipment := run.request.shipment) and shipment.parcel):
+        if not ((upload := run.request.shipment) and upload.parcel):
             return launch
-        if not (archive := self._upload_store.parcel(run.owner, shipment.parcel)).exists():
+        if not (archive := self._upload_store.archive(run.owner, upload.parcel)).exists():
             raise Rejected("The server no longer has the folder that was shipped for it. Submit it anew.")
         try:
             self._upload_store.expect(launch.attempt, launch.account, run.request.folder)
         except OSError as error:
             raise Postponed(f"no place could be made for its outputs: {error.strerror}") from error
-        return replace(launch, parcel=archive)
+        return replace(launch, upload=archive)
 
     def has(self, owner: int, digest: str | None) -> bool:
         """Return whether the server has a person's archive with that SHA-256."""
-        return digest is not None and self._upload_store.parcel(owner, digest).exists()
+        return digest is not None and self._upload_store.archive(owner, digest).exists()
 
     async def receive(self, principal: Principal, digest: str, size: int, pieces: AsyncIterator[bytes]) -> None:
         """Save an archive under its SHA-256. When this returns, the archive is on disk."""
         owner = principal.person.id
-        path, found = self._upload_store.parcel(owner, digest), hashlib.sha256()
+        path, found = self._upload_store.archive(owner, digest), hashlib.sha256()
         self._arriving[owner] += size
         try:
             await self._free_space_for(owner, path.parent)
@@ -92,11 +92,11 @@ class Uploads:
             with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
                 async for piece in pieces:
                     if draft.tell() + len(piece) > size:
-                        raise BadInput("The parcel is longer than its Content-Length. Send it with that header.")
+                        raise BadInput("The archive is longer than its Content-Length. Send it with that header.")
                     found.update(piece)
                     await asyncio.to_thread(draft.write, piece)
                 if found.hexdigest() != digest:
-                    raise BadInput("The parcel's SHA-256 is not the one in its address. Send it again.")
+                    raise BadInput("The archive's SHA-256 is not the one in its address. Send it again.")
                 await asyncio.to_thread(_link_durably, draft.file, draft.name, path)
         except OSError as error:
             raise Unavailable(f"The server could not save the folder: {error.strerror}.") from None
@@ -169,7 +169,7 @@ class Uploads:
     async def _sweep(self, too_old: float) -> None:
         store = self._upload_store
         needed = {self._archive_of(run) for run in self._live if run.request.shipment}
-        for path in list(store.parcels.glob("*/*")):
+        for path in list(store.archives.glob("*/*")):
             with suppress(OSError):
                 if path not in needed and path.stat().st_mtime < too_old:
                     self._discard(path)
@@ -182,7 +182,7 @@ class Uploads:
 
     def _archive_of(self, run: Run) -> Path:
         assert run.request.shipment
-        return self._upload_store.parcel(run.owner, str(run.request.shipment.parcel))
+        return self._upload_store.archive(run.owner, str(run.request.shipment.parcel))
 
     def _on_change(self, before: Run | None, run: Run) -> None:
         if not (run.request.shipment and run.state.ended):

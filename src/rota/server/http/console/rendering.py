@@ -62,5 +62,5 @@ class Templates:
 def page(request: Request, template: str, status: int = 200, /, **values: object) -> Response:
     page_request, theme = getattr(request.state, "page_request", None), request.cookies.get("rota-theme", "")
     templates: Templates = request.app.state.console.templates
-    text = templates.render(template, **{"visit": page_request, "theme": theme, "notice": None, **values})
+    text = templates.render(template, **{"request": page_request, "theme": theme, "notice": None, **values})
     return HTMLResponse(text.encode(errors="replace"), status)  # a file's name need not be UTF-8

@@ -27,35 +27,35 @@ from rota.server.people.sign_in.sessions import Sessions
 class PageRequest(Context):
     """A signed-in user's request for a page."""
 
-    request: Request
+    http: Request
     session: ConsoleSession
     form: Fields
 
     @cached_property
     def query(self) -> Fields:
-        return Fields(self.request.query_params.multi_items())
+        return Fields(self.http.query_params.multi_items())
 
     @cached_property
     def form_key(self) -> str:
-        return sessions.form_key(self.request)
+        return sessions.form_key(self.http)
 
     @property
-    def site(self) -> ConsoleState:
-        return ConsoleState.of(self.request)
+    def console(self) -> ConsoleState:
+        return ConsoleState.of(self.http)
 
     @property
     def name(self) -> str:
         """The value of {name} in the page's path."""
-        return str(self.request.path_params["name"])
+        return str(self.http.path_params["name"])
 
     def page(self, template: str, /, **values: object) -> Response:
-        notice = None if by_script(self.request) else self.site.notices.pop(self.session.id, None)
-        return page(self.request, template, notice=notice, **values)
+        notice = None if by_script(self.http) else self.console.notices.pop(self.session.id, None)
+        return page(self.http, template, notice=notice, **values)
 
     def done(self, text: str, to: str | None = None, secret: str | None = None) -> Response:
         """Finish a form: redirect to `to`, or else to the form's own page, and show `text` there."""
-        self.site.notices[self.session.id] = Notice(text, secret)
-        return go_to(self.request, to or sessions.own_page(self.form["back"]))
+        self.console.notices[self.session.id] = Notice(text, secret)
+        return go_to(self.http, to or sessions.own_page(self.form["back"]))
 
 
 Page = Callable[[PageRequest], Awaitable[Response]]
@@ -115,7 +115,7 @@ class Routes:
                 require_admin(page_request.principal, "use this page")
             if not is_refresh(request):
                 return await handler(page_request)
-            async with page_request.site.refreshes.turn():
+            async with page_request.console.refreshes.turn():
                 if await request.is_disconnected():  # its page was closed while it waited
                     return Response(status_code=204)
                 return await handler(page_request)

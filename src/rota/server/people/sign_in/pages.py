@@ -131,5 +131,5 @@ async def spend_link(request: Request) -> Response:
 @routes.post("/sign-out")
 async def sign_out(request: PageRequest) -> Response:
     await request.core[Sessions].end(request.principal, request.session.id)
-    request.site.notices.pop(request.session.id, None)
-    return sessions.signed_out(request.request)
+    request.console.notices.pop(request.session.id, None)
+    return sessions.signed_out(request.http)

@@ -81,20 +81,20 @@ def timeline(spans: Sequence[Span], now: float) -> Timeline:
 
 @routes.get("/")
 async def overview(request: PageRequest) -> Response:
-    max_age = _SHARED_FOR if is_refresh(request.request) else 0
-    summary = await request.site.summary.get(partial(_render_summary, request.site), max_age)
+    max_age = _SHARED_FOR if is_refresh(request.http) else 0
+    summary = await request.console.summary.get(partial(_render_summary, request.console), max_age)
     own = [run for run in request.core.live if run.owner == request.principal.person.id and not run.task]
     own.sort(key=lambda run: (bool(run.awaiting or run.hold), run.state is not State.PENDING, -run.grant.gpueq))
     shown = [run_view(request, run) for run in own[:_OWN]]
     response = request.page("overview.html", summary=Markup(summary), own=shown, more=len(own) - len(shown))
-    if not is_refresh(request.request):
+    if not is_refresh(request.http):
         response.background = BackgroundTask(request.core[Browsing].read_ahead)
     return response
 
 
 @routes.get("/pools/{pool}/nodes/{name}")
 async def node(request: PageRequest) -> Response:
-    pool = request.core[Pools].with_node(request.name, request.request.path_params["pool"]).pool.name
+    pool = request.core[Pools].with_node(request.name, request.http.path_params["pool"]).pool.name
     machines = slots.machines(request.core, time.time())
     machine = next(each for each in machines if (each.pool, each.node.name) == (pool, request.name))
     return request.page("node.html", machine=machine, runs=[run_view(request, run) for run in machine.runs[:100]])
@@ -119,7 +119,7 @@ async def _render_summary(console: ConsoleState) -> str:
     values = {
         "machines": machines,
         "totals": slots.totals(machines),
-        "pool_errors": {state.pool.name: state.trouble for state in core[Pools] if state.trouble},
+        "pool_errors": {state.pool.name: state.error for state in core[Pools] if state.error},
         "running": len(running),
         "people": len({run.owner for run in running}),
         "pending": len(pending),

@@ -162,7 +162,7 @@ async def _of_one(request: PageRequest, run: Run, own: bool) -> dict[str, object
             async with asyncio.timeout(_POOL_TIMEOUT):
                 reported = await core[Metrics].of(request.principal, ref, _POINTS)
                 found |= {"reported": reported, "metric_charts": metric_charts(reported)}
-                if run.state.ended or not is_refresh(request.request):  # each listing may be a call to a cluster
+                if run.state.ended or not is_refresh(request.http):  # each listing may be a call to a cluster
                     found["artifacts"] = await core[Artifacts].first_page(request.principal, ref)
     return found
 

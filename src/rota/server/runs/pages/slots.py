@@ -56,7 +56,7 @@ def machines(core: Core, now: float) -> list[Machine]:
     return [
         _machine(state, node, held[state.pool.name, node.name], now)
         for state in core[Pools]
-        for node in state.site.nodes
+        for node in state.snapshot.nodes
     ]
 
 
@@ -80,7 +80,7 @@ def ends_at(run: Run) -> float | None:
 
 def _machine(state: PoolState, node: Node, held: Sequence[tuple[Run, Share]], now: float) -> Machine:
     holders = {uuid: run for run, share in held for uuid in share.slots}
-    if state.trouble:
+    if state.error:
         status = "unreachable"
     elif node.trouble:
         status = "closed"
@@ -89,7 +89,7 @@ def _machine(state: PoolState, node: Node, held: Sequence[tuple[Run, Share]], no
     return Machine(
         state.pool.name,
         node,
-        state.trouble or node.trouble,
+        state.error or node.trouble,
         status,
         sum(share.millicpus for _, share in held),
         sum(share.memory for _, share in held),

@@ -109,8 +109,8 @@ class Admission:
             )
         if image and not state.engine.abilities.images:
             raise Refused(f"Pool {state.pool.name} cannot run images. Leave out --image, or choose another --pool.")
-        if state.trouble and not (state.inventory.nodes or state.inventory.market):
-            raise Unavailable(f"Pool {state.pool.name} is unreachable: {state.trouble}")
+        if state.error and not (state.inventory.nodes or state.inventory.market):
+            raise Unavailable(f"Pool {state.pool.name} is unreachable: {state.error}")
         if request.attachment is not Attachment.NONE and not state.engine.abilities.attaches:
             raise Refused(f"Pool {state.pool.name} cannot run work in the foreground. Use `rota submit`.")
         if person.uid is None:

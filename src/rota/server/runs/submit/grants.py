@@ -1,6 +1,6 @@
 """Works out a request's CPUs, memory and GPUs on a pool's nodes, and refuses a request that could never fit.
 
-`settle` turns Slurm's indirect options, such as --ntasks, into amounts for each node. `grant` then fills in
+`resolve_sizing` turns Slurm's indirect options, such as --ntasks, into amounts for each node. `grant` then fills in
 what is still open.
 """
 
@@ -123,7 +123,7 @@ def _refusal(request: Request, pool: str, nodes: Sequence[Node]) -> Refused | Un
     return Refused(f"This can never fit: it needs {need or 'a node'}, and pool {pool} has {has}.\n{hint}")
 
 
-def settle(request: Request, pool: str, nodes: Sequence[Node]) -> Request:
+def resolve_sizing(request: Request, pool: str, nodes: Sequence[Node]) -> Request:
     """Return the request with plain amounts for each node, on the fewest nodes that hold it.
 
     An amount that it states already stays.

@@ -12,7 +12,7 @@ from rota.model.nodes import Market, Node, Offer, Shape
 from rota.model.requests import Grant, Request
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.model.words import counted, listed
-from rota.server.runs.submit.grants import DEFAULT_MEMORY, grant, settle
+from rota.server.runs.submit.grants import DEFAULT_MEMORY, grant, resolve_sizing
 
 
 def barred_nodes(choice: NodeChoice, nodes: Sequence[Node]) -> frozenset[str]:
@@ -30,7 +30,7 @@ def grant_on(compute: Compute | None, request: Request, pool: str, nodes: Sequen
     try:
         if any(objections.get(name) for name in request.only_nodes):
             raise Refused("This can never fit on the nodes that it names.")
-        request = settle(request, pool, chosen)
+        request = resolve_sizing(request, pool, chosen)
         return request, replace(grant(request, pool, chosen), compute=compute.name if compute else None, choice=choice)
     except Refused as refusal:
         if not (others := [f"{name} {why}" for name, why in objections.items() if why]):
@@ -73,7 +73,7 @@ def _sized_for_each_offer(request: Request, pool: str, market: Market) -> Iterat
     for offer in (each for each in market.offers if each.spot == request.preemptible):
         with suppress(Refused):
             nodes = _nodes(offer, max(most, request.nodes)) if request.sizing else []
-            yield offer, settle(request, pool, nodes)
+            yield offer, resolve_sizing(request, pool, nodes)
 
 
 def _nodes(offer: Offer, count: int) -> list[Node]:

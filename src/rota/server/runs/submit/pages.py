@@ -72,7 +72,7 @@ async def estimate_notebook(request: PageRequest) -> Response:
 async def start_notebook(request: PageRequest) -> Response:
     wanted, _ = _read(request, kind=Kind.RESERVATION.value)
     (run,) = await request.core[Submissions].submit(request.principal, [wanted])
-    return go_to(request.request, address("runs", run.id, "notebook"))
+    return go_to(request.http, address("runs", run.id, "notebook"))
 
 
 async def _estimate(request: PageRequest, wanted: Submit, warnings: list[str]) -> Response:

@@ -59,7 +59,7 @@ class Submit(NamedTuple):
     request: Request
     payload: Payload
     key: str | None = None
-    unheeded: IgnoredOptions = IgnoredOptions()
+    ignored_options: IgnoredOptions = IgnoredOptions()
 
 
 class Submissions:

@@ -28,7 +28,7 @@ _CAUSES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Stint:
+class JobRecord:
     """One execution of a job, as sacct reports it. Its amounts are totals over all its nodes."""
 
     job: int
@@ -85,7 +85,7 @@ def sacct_command(seconds: float, delimiter: str) -> list[str]:
     return ["env", "SLURM_TIME_FORMAT=%s", "sacct", *options, f"--starttime=now-{int(seconds)}", f"--format={_FIELDS}"]
 
 
-def read_stints(answer: str, delimiter: str) -> list[Stint]:
+def read_job_records(answer: str, delimiter: str) -> list[JobRecord]:
     """Parse sacct's output, in order of start time."""
     return sorted(
         filter(None, map(_parse_sacct_row, _rows(answer, delimiter, _FIELDS))), key=lambda record: record.started_at
@@ -110,11 +110,11 @@ def _rows(answer: str, delimiter: str, fields: str) -> Iterator[list[str]]:
     return (cells[at : at + width] for at in range(0, len(cells) - width, width))
 
 
-def _parse_sacct_row(row: list[str]) -> Stint | None:
+def _parse_sacct_row(row: list[str]) -> JobRecord | None:
     """Parse a row of sacct's. Return None for a job that has not started."""
     job, uid, account, state, submitted, started, ended, minutes, status, tres, nodes, name, folder, _ = row
     try:
-        return Stint(
+        return JobRecord(
             int(job),
             int(uid),
             account,

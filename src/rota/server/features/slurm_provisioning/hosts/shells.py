@@ -50,7 +50,7 @@ class Shells:
             (self._home / "pools" / self._name).mkdir(parents=True, exist_ok=True)
             self._logins[target] = _HostLogin(self._home, self._name, self._operator, target, None)
         try:
-            connection = await self._logins[target].link(attended=True)
+            connection = await self._logins[target].connect(attended=True)
             connection.patience = _LONGEST + 60
             ran: Ran = await connection.call(
                 Ran,
