@@ -68,7 +68,7 @@ def test_a_further_priced_job_costs_no_look_at_the_others(world):
     world.set_pool(**{"price.cpu": 1})
     world.grant(ANN, 1000)
     counts = [looks_for_one_more() for _ in range(40)]
-    assert counts[-1] == counts[0] == 1
+    assert counts[-1] == counts[0] == 2  # the new job's own hold, and its own review
 
 
 def test_setting_a_secret_does_not_wake_the_scheduler(world):
