@@ -238,6 +238,7 @@ def test_time_for_which_a_full_disk_holds_up_a_log_is_neither_limited_nor_charge
         guard.resume()
     assert_unharmed(server, run, gate)
     assert server.show(run)["cost"] < limit
+    assert server.show(run)["attempts"][0]["held_up_seconds"] > 1
 
 
 @pytest.mark.slow

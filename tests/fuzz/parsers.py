@@ -260,7 +260,7 @@ def ignore_file(text):
     "d 5 755 0\nd/f 0 644 3 mtime=1.5 ROTA.was=x path=d/g\nl 2 777 0 linkpath=..\nl/e 0 600 0 size=0 uid=1\n",
     "s 0 644 3 GNU.sparse.map=0,3 GNU.sparse.size=9\nh 1 644 0 linkpath=s\nx x 0 3\ny L 0 3\nz S 0 3\n",
 )
-def parcel(text):
+def upload_archive(text):
     """A line is an entry's name, type, mode, size and further headers. Damaged bytes would only fail their checksum."""
     plain = b""
     for line in text.splitlines()[:200]:

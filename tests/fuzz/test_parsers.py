@@ -22,4 +22,4 @@ def test_harmed_input_is_read_or_refused(name, harm, fewer):
 
 def test_every_sample_is_sound():
     refused = [text for parse, samples in PARSERS.values() for text in samples if refusal(parse, text)]
-    assert refused == [PARSERS["parcel"][1][-1]]  # which has the kinds of entry that Rota never packs
+    assert refused == [PARSERS["upload_archive"][1][-1]]  # which has the kinds of entry that Rota never packs

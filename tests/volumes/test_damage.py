@@ -1,6 +1,7 @@
 """A damaged or stray file in a volume's folder fails no run and holds no slot, and a lost volume is named."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -46,3 +47,14 @@ def test_a_volume_whose_folder_is_gone_is_named_and_can_be_removed(shared, folde
     assert "its files are gone" in checks["Volume data"]
     shared.bob("volume", "remove", "--yes", "data")
     assert shared.bob.json("volume", "list") == []
+
+
+def test_a_run_waits_while_a_full_disk_keeps_its_volume_from_being_attached(shared, folder):
+    markers = folder / "attached"
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "nr_inodes=1", "tmpfs", markers], check=True)
+    try:
+        run = shared.bob.submit(MOUNT, "--", "true")
+        until(lambda: "too full to attach volume data" in shared.bob.show(run)["reason"])
+    finally:
+        subprocess.run(["umount", "--lazy", markers], check=True)
+    assert shared.bob.finish(run)["state"] == "completed"

@@ -1,6 +1,7 @@
 """The volumes on the server's own disk: their space, their attachments, and whether their writes arrived."""
 
 import asyncio
+import errno
 import logging
 import shutil
 from collections import defaultdict
@@ -71,7 +72,13 @@ class LocalVolumes:
             self._attached.setdefault(attempt, []).append(disk)
             failure = f"Volume {name} could not be attached"
             members = {uid, *launch.sharing.members.get(volume.team, ())} if volume.team else ()
-            await self._on_disk(failure, disk, Disk.attach, attempt, uid, name in written, members)
+            try:
+                await self._on_disk(failure, disk, Disk.attach, attempt, uid, name in written, members)
+            except Rejected as error:
+                if getattr(error.__cause__, "errno", None) == errno.ENOSPC and not disk.missing:
+                    # The volume has all its space, so the run only has to wait until the disk has room for a marker.
+                    raise Unreachable(f"the server's disk is too full to attach volume {name}") from error
+                raise
 
     def has(self, attempt: AttemptId) -> bool:
         """Return whether any volume is attached to the attempt."""

@@ -7,5 +7,6 @@ pool_state.py    a pool with its engine and its nodes
 tasks.py         background tasks that fail alone
 permissions.py   the checks of who may do what
 audit.py         the audit log
+programs.py      a program that runs for as long as a stream to or from it lasts
 store/           the database
 """

@@ -131,7 +131,8 @@ class StorageLimit:
             for run in [self._live[run_id] for run_id in run_ids]:
                 if not (run.attempt and run.attempt.started_at) or run.attempt.stop or run.state is State.STOPPED:
                     continue
-                text = f"{excess} This run is stopped in {format_duration(_GRACE)} unless space is freed. {HOW_TO_FREE_SPACE}"
+                warning = f"This run is stopped in {format_duration(_GRACE)} unless space is freed."
+                text = f"{excess} {warning} {HOW_TO_FREE_SPACE}"
                 warned_at, _ = self._warned[run.attempt.id] = earlier.get(run.attempt.id, (now, text))
                 if run.attempt.id not in earlier:
                     self._attempts.notify(run.attempt.id, f"Warning: {text}")
