@@ -3,8 +3,6 @@
 import os
 import shutil
 import signal
-import socket
-import struct
 import subprocess
 import time
 from contextlib import suppress
@@ -17,9 +15,9 @@ from rota.client.server_process import ends_within
 from rota.client.transport import Transport
 from rota.install import layout, programs
 from rota.model.errors import RotaError, Unavailable
+from rota.node.sockets import peer_of
 
 _START_TIMEOUT, _STOP_TIMEOUT = 300, 30  # a start may have a large database to migrate
-_CREDENTIALS = struct.Struct("3i")
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -105,9 +103,9 @@ def stop(service: Service) -> None:
     service.halt()
     # A server that `rota server start` or an earlier install started can be found only through its socket.
     with suppress(sockets.NoServer), sockets.connect(_address(), may_start=False) as connection:
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        pid = peer_of(connection).pid
         connection.close()
-        _kill(_CREDENTIALS.unpack(credentials)[0])
+        _kill(pid)
 
 
 def answers() -> bool:

@@ -13,6 +13,7 @@ from rota.model.credits import Prices, parse_credits, parse_price, write_credits
 from rota.model.errors import BadInput, NotAllowed, quoted
 from rota.model.people import UNKNOWN_TEAM
 from rota.model.units import parse_count
+from rota.model.words import listed
 
 DEFAULT_POOL = "local"
 # The keys that every pool has.
@@ -73,6 +74,16 @@ class Pool:
                 f"An admin opens it with `rota pool set {self.name} teams=TEAM,...`, or `teams=none` for everyone."
             )
         return self.teams
+
+    def first_allowed(self, teams: Sequence[str]) -> str | None:
+        """Return the first of these teams that may use the pool."""
+        open_to = self.checked_teams()
+        return next((each for each in teams if each in open_to or not open_to), None)
+
+    def require_open_to(self, team: str | None) -> None:
+        """Refuse a team that may not use the pool."""
+        if (open_to := self.checked_teams()) and team not in open_to:
+            raise NotAllowed(f"Pool {self.name} is open only to these teams: {listed(open_to)}. Ask an admin.")
 
     def settings(self) -> dict[str, str]:
         """Return each key that is not at its default, as it would be typed."""

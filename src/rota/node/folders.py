@@ -1,4 +1,4 @@
-"""Walks and removes folder trees that users have made.
+"""Walks and removes folder trees that users have made, and flushes a folder to disk.
 
 Such a tree can be deeper than a path or Python's stack allows, and can change while it is walked. So the walk keeps one
 folder open, follows no link, and stays on the mount that it began on.
@@ -101,3 +101,12 @@ def _files(folder: int, subfolders: list[str]) -> Generator[Entry, None, None]:
                 subfolders.append(entry.name)
             else:
                 yield Entry(folder, entry.name, False)
+
+
+def sync_to_disk(path: str | os.PathLike[str]) -> None:
+    """Flush a file's contents, or a folder's entries, to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from rota.engines.protocol import Report
 from rota.model.nodes import Shape
 from rota.model.people import Account
+from rota.node.folders import sync_to_disk
 from rota.node.spool import Spool
 
 
@@ -45,11 +46,7 @@ def save_durably(spool: Spool, record: bytes) -> None:
         return
     spool.write(_DURABLE, record)
     for path in (spool.file(_DURABLE), spool.path, os.path.dirname(spool.path)):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_to_disk(path)
 
 
 def load(spool: Spool) -> Record | None:

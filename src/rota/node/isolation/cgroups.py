@@ -114,10 +114,10 @@ class Cgroup:
         return (part for part in self._parts if controller in part.controllers)
 
 
-def of_slurm_script(memberships: str, top: str = "/sys/fs/cgroup") -> Cgroup:
+def of_slurm_script(memberships: str) -> Cgroup:
     """Return the memory cgroup that Slurm made for a batch script, given the script's /proc/self/cgroup."""
     for _, controllers, path in (line.split(":", 2) for line in memberships.splitlines() if "/step_batch" in line):
-        version, folder = (1, f"{top}/{controllers}{path}") if controllers else (2, f"{top}{path}")
+        version, folder = (1, f"/sys/fs/cgroup/{controllers}{path}") if controllers else (2, f"/sys/fs/cgroup{path}")
         if os.path.exists(f"{folder}/memory.stat"):
             return Cgroup([Hierarchy(folder, version, ["memory"])], "")
     return Cgroup([], "")

@@ -25,6 +25,7 @@ from rota.model.requests import Grant, Request
 from rota.model.runs import FIRST_ID, Attempt, AttemptId, Cause, Ending, Hold, Outcome, Run
 from rota.model.states import State
 from rota.model.words import counted
+from rota.node.folders import sync_to_disk
 from rota.server.backups import access
 from rota.server.backups.archives import CONFIG, DATABASE, KEY, PAIRING, configured_url, unpack
 from rota.server.backups.replaced import Replaced, by_key, keep_later_storage, keep_schedules_served, read_replaced
@@ -161,11 +162,7 @@ def _flush(home: Path, names: list[str]) -> None:
         os.sync()
         return
     for path in {home / each for name in names for each in (Path(name), *Path(name).parents)}:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_to_disk(path)
 
 
 def hold_live_runs(store: Store, replaced: Replaced | None, home: Path) -> list[int]:

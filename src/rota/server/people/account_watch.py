@@ -18,6 +18,7 @@ from rota.model.checks import Check, Health
 from rota.model.people import Membership, Person
 from rota.model.runs import Hold
 from rota.model.words import listed
+from rota.node.isolation import kernel
 from rota.server.core.audit import Audit
 from rota.server.core.live import LiveRuns
 from rota.server.people.accounts import look_up
@@ -61,18 +62,13 @@ def watching_passwd(changed: Callable[[], None]) -> Iterator[None]:
     libc, loop = ctypes.CDLL(None, use_errno=True), asyncio.get_running_loop()
     folder, name = os.path.split(os.fsencode(PASSWD))
 
-    def checked(result: int) -> int:
-        if result < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return result
-
     def read_events() -> None:
         if name + b"\0" in os.read(fd, 1 << 16):
             changed()
 
-    fd = checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+    fd = kernel.call(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
     try:
-        checked(libc.inotify_add_watch(fd, folder, _IN_CLOSE_WRITE | _IN_MOVED_TO))
+        kernel.call(libc.inotify_add_watch(fd, folder, _IN_CLOSE_WRITE | _IN_MOVED_TO))
         loop.add_reader(fd, read_events)
         yield
     finally:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rota.model.errors import Refused, Unavailable
+from rota.node.folders import sync_to_disk
 from rota.storage import quarantine
 
 if TYPE_CHECKING:
@@ -71,11 +72,7 @@ class Vault:
                 print(key.hex(), file=file, flush=True)
                 os.fsync(file.fileno())
             draft.replace(self._path)
-            folder = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            sync_to_disk(self._path.parent)
         except OSError as error:
             raise Unavailable(f"{self._path} cannot be written: {error.strerror}.") from None
         return key

@@ -20,6 +20,7 @@ from rota.model.requests import Grant, Request
 from rota.model.runs import Run
 from rota.model.states import State
 from rota.model.words import format_size
+from rota.node.folders import sync_to_disk
 from rota.server.core.live import LiveRuns
 from rota.server.pools.registry import Pools
 from rota.storage.removals import remove
@@ -205,11 +206,7 @@ def _link_durably(draft: IO[bytes], name: str, path: Path) -> None:
     os.fsync(draft.fileno())
     with suppress(FileExistsError):
         os.link(name, path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync_to_disk(path.parent)
 
 
 def _uploads_in(folder: Path) -> list[_Upload]:

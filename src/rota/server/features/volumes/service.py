@@ -17,7 +17,7 @@ from rota.model.people import Account, Person, Principal
 from rota.model.requests import Kind
 from rota.model.runs import Run
 from rota.model.storage.volumes import Backing, Volume
-from rota.model.words import format_credits, format_size, listed
+from rota.model.words import format_credits, format_size
 from rota.planner.reasons import name_runs
 from rota.server.core.audit import Audit
 from rota.server.core.live import LiveRuns
@@ -197,15 +197,12 @@ class Volumes:
         return volume
 
     def _team(self, person: Person, named: str | None, state: PoolState) -> str | None:
-        open_to = state.pool.checked_teams()
-        usual = next((each for each in person.teams if each in open_to or not open_to), None)
-        team = usual
+        team = usual = state.pool.first_allowed(person.teams)
         if named is not None:
             team = None if named.lower() == "none" else self._directory.team(named).name
         if team and team not in person.teams:
             raise NotAllowed(f"You are not in team {team}. An admin can add you with `rota user set`.")
-        if open_to and (team or usual) not in open_to:
-            raise NotAllowed(f"Pool {state.pool.name} is open only to these teams: {listed(open_to)}. Ask an admin.")
+        state.pool.require_open_to(team or usual)
         return team
 
     def _require_unused(self, volume: Volume, verb: str, runs: list[Run]) -> None:

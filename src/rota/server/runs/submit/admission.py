@@ -8,7 +8,7 @@ from rota.model.errors import NotAllowed, NotFound, Refused, Unavailable
 from rota.model.people import UNKNOWN_TEAM, Person
 from rota.model.requests import Attachment, Grant, Request
 from rota.model.runs import Run
-from rota.model.words import format_credits, listed
+from rota.model.words import format_credits
 from rota.server.core.hooks import Candidate, Hooks
 from rota.server.core.pool_state import PoolState
 from rota.server.people.directory import Directory
@@ -164,7 +164,7 @@ class Admission:
 
     def _team(self, person: Person, request: Request, state: PoolState) -> str | None:
         """Return the request's team: the one it names, its project's, or the person's first that may use the pool."""
-        open_to = state.pool.checked_teams()
+        usual = state.pool.first_allowed(person.teams)
         team = None if request.team is None else self._directory.team(request.team).name
         if request.account and not team and self._directory.teams:
             try:
@@ -183,7 +183,6 @@ class Admission:
             team = owner
         if team and team not in person.teams:
             raise NotAllowed(f"You are not in team {team}. An admin can add you with `rota user set`.")
-        team = team or next((each for each in person.teams if each in open_to or not open_to), None)
-        if open_to and team not in open_to:
-            raise NotAllowed(f"Pool {state.pool.name} is open only to these teams: {listed(open_to)}. Ask an admin.")
+        team = team or usual
+        state.pool.require_open_to(team)
         return team
