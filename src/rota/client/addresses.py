@@ -22,7 +22,10 @@ class Address:
         token: str | None = None,
         certificate: str | None = None,
     ) -> None:
-        """`certificate` is PEM text, trusted in place of the system's authorities."""
+        """Tidy an address as it was typed.
+
+        `certificate` is PEM text, trusted in place of the system's authorities.
+        """
         self.certificate = certificate
         self.home = home and os.path.abspath(os.path.expanduser(home))
         self.url = url and url.strip().rstrip("/")

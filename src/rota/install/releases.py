@@ -1,4 +1,4 @@
-"""Each release is a virtual environment of its own, and a link says which is current."""
+"""Manages the installed releases. Each is a virtual environment of its own, and a link says which is current."""
 
 import shutil
 from dataclasses import dataclass

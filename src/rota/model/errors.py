@@ -9,7 +9,7 @@ class RotaError(Exception):
     http_status = 500
 
     def __init__(self, message: str, **facts: object) -> None:
-        """`facts` are for programs, and travel beside the message."""
+        """Make an error with a message for people, and `facts` that travel beside it for programs."""
         super().__init__(message)
         self.facts = facts
 

@@ -1,5 +1,12 @@
 """The scheduling algorithm: `plan.plan` takes a snapshot and the time, and returns what to start and preempt.
 
+snapshot.py    its input and its output
+plan.py        one pass over the queue
+order.py       the order of waiting runs; history.py has the decayed usage for fair share
+fit.py         where and when a run fits, using timeline.py and slot_choices.py
+preemption.py  which runs to preempt
+reasons.py     why each run waits, in sentences
+
 Nothing here does I/O or reads a clock. The words that it uses:
 
 - An *ask* is what the planner needs to know of a run, and a *holder* is a run that has resources.

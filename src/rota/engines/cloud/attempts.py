@@ -32,7 +32,7 @@ TAKEN = "The cloud took its machine away."
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """All that a later server needs to take an attempt over, or to clean up after it."""
+    """An attempt's stored record, by which a later server takes it over or cleans up after it."""
 
     order: LaunchRequest
     regions: tuple[str, ...]  # cheapest first

@@ -1,4 +1,4 @@
-"""An attempt's pods. No work starts until all of them run, and the first to end takes the rest with it."""
+"""A gang: an attempt's pods. No work starts until all of them run, and when one ends the rest are stopped."""
 
 import asyncio
 import os
@@ -37,7 +37,7 @@ _SPREADS_TO_GANG = (Cause.LOST, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """All that a later server needs to take an attempt over. It is stored beside the copy of the log."""
+    """An attempt's record, by which a later server takes it over. It is stored beside the copy of the log."""
 
     nodes: tuple[str, ...]
     slots: tuple[str, ...]

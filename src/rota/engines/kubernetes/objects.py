@@ -1,4 +1,4 @@
-"""What Rota reads of Kubernetes' nodes and pods. The rest is dropped, so that most changes are seen to be none."""
+"""The fields that Rota reads from Kubernetes' nodes and pods. The rest are dropped, so changes to them are ignored."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Gives a person's files in a volume to their new uid. An image is mounted only for a run, so it is done then."""
+"""Gives a person's files in a volume to their new uid. It is done at a launch, when the image is mounted."""
 
 from pathlib import Path
 

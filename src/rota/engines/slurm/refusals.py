@@ -1,4 +1,4 @@
-"""Reads sbatch's errors: whether a job may yet be taken, and if not, what to change."""
+"""Reads sbatch's errors: whether to submit the job again, and if not, what to change."""
 
 import re
 

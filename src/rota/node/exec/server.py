@@ -20,8 +20,9 @@ _MAX_BUFFERED = 8 << 20  # more than a server may have in flight
 
 
 class ExecServer:
+    """Serves an attempt's exec and port-forward requests, and calls `typed` at each input to a terminal."""
+
     def __init__(self, reactor: Reactor, spec: Spec, job: Job, typed: Callable[[], None]) -> None:
-        """`typed` is called at each input to a terminal."""
         self._reactor, self._spec, self._job, self._typed = reactor, spec, job, typed
         self._secret = os.urandom(16).hex()
         self._challenges = Challenges(self._secret, Caller.close)

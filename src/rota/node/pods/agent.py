@@ -45,11 +45,12 @@ _OWN_CGROUP = (Hierarchy("/sys/fs/cgroup", 2, ["memory"]), Hierarchy("/sys/fs/cg
 
 
 class PodAgent:
-    def __init__(self, listener: socket.socket, lease: float) -> None:
-        """`lease` is in seconds.
+    """Receives a pod's spool from the server, starts its supervisor, and sends back what that writes.
 
-        If the kubelet sends no probe for that long, the server may have given the attempt up, so the agent kills it.
-        """
+    With no probe from the kubelet for `lease` seconds, the server may have given the attempt up, so the agent kills it.
+    """
+
+    def __init__(self, listener: socket.socket, lease: float) -> None:
         self._reactor, self._spool = Reactor(), Spool(SPOOL)
         self._lease, self._probed = lease, time.monotonic()
         self._supervisor: int | None = None

@@ -30,6 +30,8 @@ class _Stop(NamedTuple):
 
 
 class Watch:
+    """Watches the free space under some folders, and warns, stops and bans those who fill it."""
+
     def __init__(self, folders: Sequence[str], earlier: State, save: Callable[[State], None]) -> None:
         """`save` stores a state for the next guard, in case this one dies."""
         self._save = save

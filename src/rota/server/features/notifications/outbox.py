@@ -168,7 +168,7 @@ class Outbox:
             return await self._send_in_thread(address, message)
 
     async def _send_in_thread(self, address: str, message: Message) -> None:
-        """Each send has a daemon thread, so one that hangs holds up neither another send nor the server's exit."""
+        """Send a message in a daemon thread, so that a hang holds up neither another send nor the server's exit."""
         done = Future[None]()
         done.set_running_or_notify_cancel()
 

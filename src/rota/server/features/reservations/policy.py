@@ -46,7 +46,7 @@ def gpus_at_work(readings: Sequence[Reading], counters: Counters) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class IdleTimer:
-    """When an attempt was last active, and when it is to be stopped."""
+    """An idle timer: when an attempt was last active, and when it is to be stopped."""
 
     active_at: float
     recent: tuple[Counters, ...] = ()  # the samples in the window, and the last one before it
