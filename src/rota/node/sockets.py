@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 
 from rota.node.channel import Caller, proof
 
-_CREDENTIALS = struct.Struct("3i")
+_CREDENTIALS = struct.Struct("iII")
 _MAX_UNAUTHENTICATED = 64
 
 

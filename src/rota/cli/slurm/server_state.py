@@ -49,7 +49,7 @@ class ServerState:
     def pending_groups(self, users: Sequence[str], **filters: object) -> list[PendingGroupView] | None:
         """Return the live runs in brief: equal pending runs come as one run, with the others' ids and names.
 
-        Return None if the caller must use `jobs` instead: a user is unknown, or the server is of an earlier release.
+        Return None if the caller must use `jobs` instead, since a user is unknown.
         """
         search = {"users": [self.user_named(each) for each in users], **filters}
         try:

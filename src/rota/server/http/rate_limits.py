@@ -20,6 +20,7 @@ from starlette.types import Message, Scope, Send
 from rota.model.errors import Busy
 from rota.model.sizes import MAX_BODY
 from rota.model.words import format_size
+from rota.node.sockets import peer_of
 from rota.server.http.context import Context
 
 Origin = int | str  # a uid, or an address
@@ -31,7 +32,6 @@ _LARGE_REPLY = 1 << 18
 _THREADS_PER_PERSON = 4
 _SERVER_THREADS = 32
 
-_CREDENTIALS = struct.Struct("iII")
 # Linux's sock_diag(7): the request about one TCP socket, and the part of the reply that has its uid and inode.
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _REQUEST, _ANY = 4, 20, 1, 0xFFFFFFFF
 _DIAG_REQUEST, _ENDS = struct.Struct("=IHH8xBB2xI36s4xII"), struct.Struct("!HH16s16s")
@@ -44,8 +44,7 @@ def origin_of(connection: socket.socket) -> Origin:
     Everyone on this machine, or tunnelled to it, has the same address, so they are told apart by uid.
     """
     if connection.family == socket.AF_UNIX:
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        return int(_CREDENTIALS.unpack(credentials)[1])
+        return peer_of(connection).uid
     address = ""
     with suppress(OSError, struct.error):
         theirs, ours = connection.getpeername(), connection.getsockname()
