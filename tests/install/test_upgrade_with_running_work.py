@@ -1,5 +1,22 @@
 """What the last release stored and left running is whole under this one."""
 
+import json
+from urllib.request import urlopen
+
+
+def operations(server):
+    with urlopen(f"{server.url}/openapi.json") as reply:
+        paths = json.load(reply)["paths"]
+    return {
+        (method, path, each["operationId"], *each["tags"]) for path in paths for method, each in paths[path].items()
+    }
+
+
+def test_every_route_keeps_the_id_and_tag_that_generated_clients_name_it_by(released):
+    before = operations(released)
+    released.upgrade()
+    assert before - operations(released) == set()
+
 
 def test_running_waiting_and_ended_runs_survive_an_upgrade(released):
     bob = released.bob

@@ -48,7 +48,7 @@ from rota.server.runs.changes import Changes
 from rota.server.runs.damage import Damage
 from rota.server.runs.dependencies import Dependents
 from rota.server.runs.explanations import Explanations
-from rota.server.runs.output import artifact_routes
+from rota.server.runs.output import artifact_routes, metrics_routes
 from rota.server.runs.output import routes as output_routes
 from rota.server.runs.output.artifacts import Artifacts
 from rota.server.runs.output.metrics import Metrics
@@ -70,6 +70,7 @@ from rota.server.settings import Settings
 
 _ROUTES = (
     run_routes,
+    metrics_routes,
     output_routes,
     pool_routes,
     people_routes,

@@ -40,7 +40,7 @@ async def submit(call: Call, submission: Submission) -> Json:
     return Json(SubmittedView(run=run_view(call, run), notes=receipts.notes(call.core, run), warnings=warnings), 201)
 
 
-@router.post("/runs/rehearse", response_model=DryRunView)
+@router.post("/runs/rehearse", operation_id="rehearse", response_model=DryRunView)
 async def dry_run(call: Call, submission: Submission) -> Json:
     """Say when a run would start, or refuse it as a submit would. Nothing is queued."""
     run, warnings = receipts.dry_run(call.core, call.principal, submission)

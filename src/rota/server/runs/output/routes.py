@@ -1,6 +1,5 @@
-"""Routes for a run's output, input and signals, and for the metrics that it reports."""
+"""Routes for a run's output, input and signals."""
 
-import asyncio
 import json
 import signal
 import struct
@@ -13,16 +12,13 @@ from fastapi import Query, Request
 from rota.engines.protocol import Chunk, Input, Resize, Signal
 from rota.model.dependencies import RunRef
 from rota.model.errors import TooLarge
-from rota.model.samples import Reported
 from rota.server.features.disk.logs import Retention
 from rota.server.http.context import Call, RunName
-from rota.server.http.replies import BYTES, Bytes, Json, timestamp
+from rota.server.http.replies import BYTES, Bytes
 from rota.server.http.routing import api_router
-from rota.server.runs.output.metrics import Metrics
 from rota.server.runs.output.streams import Streams
 from rota.server.runs.views import run_view
 from rota.server.scheduler.service import Scheduler
-from rota.wire.output import MetricsView, PointView, SweepView, TrialView
 
 router = api_router("streams")
 
@@ -104,38 +100,3 @@ async def send_signal(
 ) -> None:
     """Send a signal, by its Linux number, to every process of a run, to its first alone, or to its steps."""
     await call.core[Streams].send(call.principal, RunRef.parse(name), Signal(number, target))
-
-
-@router.get("/runs/{name}/metrics", response_model=MetricsView)
-async def run_metrics(
-    call: Call,
-    name: RunName,
-    points: Annotated[
-        int, Query(ge=1, le=100_000, description="The most points for each metric. The last is always included.")
-    ] = 500,
-) -> Json:
-    """Return the metrics and progress that a run has reported."""
-    found = await call.core[Metrics].of(call.principal, RunRef.parse(name), points)
-    return await asyncio.to_thread(_metrics_reply, found)  # a million points take seconds
-
-
-def _metrics_reply(found: Reported) -> Json:
-    metrics = {
-        metric: [PointView(at=timestamp(at), step=step, value=value) for at, step, value in series]
-        for metric, series in found.series.items()
-    }
-    view = MetricsView(progress=found.progress, metrics=metrics)
-    if found.left_out:
-        view["left_out"] = list(found.left_out)
-    return Json(view)
-
-
-@router.get("/runs/{name}/trials", response_model=SweepView)
-async def sweep_trials(call: Call, name: RunName) -> Json:
-    """Return a sweep's trials, and the best of those that have completed."""
-    sweep, trials = await call.core[Metrics].trials(call.principal, RunRef.parse(name))
-    views = [
-        TrialView(run=str(each.ref), state=each.state, parameters=each.parameters, score=each.score) for each in trials
-    ]
-    best = next((view for view, trial in zip(views, trials, strict=True) if trial.best), None)
-    return Json(SweepView(metric=sweep.metric, lower_is_better=sweep.lower_is_better, best=best, trials=views))
