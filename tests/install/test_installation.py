@@ -18,6 +18,7 @@ from tests.support import needs
 from tests.support.lab import alive, until
 from tests.support.packages import build_wheel, copy_source, lend_libraries
 from tests.support.private_machine import Login, private_machine
+from tests.support.released import extract_release
 
 pytestmark = [needs.root, needs.program("unshare", "nsenter", "setpriv", "systemctl", "systemd-analyze")]
 
@@ -59,10 +60,11 @@ def later_wheel(folder, version, broken=False):
     """A release with one more migration. A broken one carries that out, and then dies."""
     package = copy_source(folder / version) / "src" / "rota"
     edit(package / "__init__.py", r"__version__ = .*", f'__version__ = "{version}"')
-    edit(package / "store" / "tables.py", r"REVISION = .*", 'REVISION = "later"')
-    (package / "store" / "migrations" / "versions" / "later.py").write_text(MIGRATION)
+    store = package / "server" / "core" / "store"
+    edit(store / "tables.py", r"REVISION = .*", 'REVISION = "later"')
+    (store / "migrations" / "versions" / "later.py").write_text(MIGRATION)
     if broken:
-        edit(package / "store" / "opening.py", r"return (Sqlite.*)", r'\1; raise RotaError("It is broken.")')
+        edit(store / "opening.py", r"return (Sqlite.*)", r'\1; raise RotaError("It is broken.")')
     return build_wheel(folder / version)
 
 
@@ -161,6 +163,25 @@ def test_a_job_runs_on_through_a_failed_upgrade_and_a_good_one_and_its_log_outla
     (wheel,) = machine.folder.glob("99.0/dist/*")
     slowly(Login(machine, bin_folder=DEVELOPMENT), "install", "--from", wheel, env=sudo["env"] | lent)
     assert (bob.logs(running), bob.show(held)["state"]) == ("finished\n", "cancelled")
+
+
+@pytest.mark.timeout(900)
+def test_the_last_release_upgrades_to_this_one_whose_shims_outlast_it(machine, released_bin, lent):
+    root, shims = Login(machine), machine.folder / "shims"
+    last = build_wheel(extract_release(machine.folder / "last"))
+    this = build_wheel(copy_source(machine.folder / "this"))
+    slowly(Login(machine, bin_folder=released_bin), "install", "--from", last, *ANY_PORT, env=lent)
+    held = root.submit("--hold", "--name", "patient", "--", "true")
+
+    slowly(root, "upgrade", "--from", this, env=lent)
+    assert query(machine.home / "rota.db", "SELECT * FROM alembic_version") == [REVISION]
+    root("shims", "install", "--force", shims)
+
+    for _ in range(2):
+        slowly(root, "upgrade", "--from", this, env=lent)
+    assert machine.names("/opt/rota/releases") == ["3", "4"]
+    assert root.execute(shims / "squeue", "--noheader", "--format=%i %j").stdout == f"{held} patient\n"
+    assert "gpueq" in root.execute(shims / "check-limits").stdout
 
 
 @pytest.mark.timeout(900)

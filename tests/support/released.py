@@ -12,14 +12,20 @@ from tests.support.users import public_install
 RELEASE = "9ae2352"
 
 
-def install_release(folder):
-    """Install the last release where anyone can run it, and return the folder of its `rota`."""
-    command = ["git", "-c", "safe.directory=*", "-C", Path(__file__).parents[2], "archive", RELEASE, "src/rota"]
+def extract_release(folder, *paths):
+    """Put those paths of the last release, or all of it, in a new folder, and return that."""
+    command = ["git", "-c", "safe.directory=*", "-C", Path(__file__).parents[2], "archive", RELEASE, *paths]
     archive = shutil.which("git") and subprocess.run(command, capture_output=True).stdout
     if not archive:
         pytest.skip(f"needs git, and commit {RELEASE} in the checkout's history")
     folder.mkdir(mode=0o755)
     subprocess.run(["tar", "--extract", "--directory", folder], input=archive, check=True)
+    return folder
+
+
+def install_release(folder):
+    """Install the last release where anyone can run it, and return the folder of its `rota`."""
+    extract_release(folder, "src/rota")
     programs = public_install(folder / "venv", folder / "src" / "rota")
     (package,) = folder.glob("venv/lib/*/site-packages/rota")
     subprocess.run([programs / "python", "-m", "compileall", "-q", package], check=True, umask=0o022)

@@ -13,8 +13,9 @@ import rota
 from rota.cli.commands import SUMMARIES
 from rota.cli.output import note
 from rota.cli.parsing import Parser
+from rota.install import layout
 from rota.model.errors import BadInput, Refused
-from rota.slurm_syntax.shims import COMMANDS, MARK, shim
+from rota.slurm_syntax.shims import COMMANDS, MARK, linked_shim, shim
 
 # Commands that begin like this are also installed with a hyphen, as in `container-start`.
 _HYPHENATED = ("container ", "image ", "project init", "project launch")
@@ -33,8 +34,7 @@ def shims_install(parser: Parser) -> None:
     parser.flag("--force", help="even if they replace or hide other programs of those names")
     args = parser.parse()
     folder = args.folder.expanduser().absolute()
-    library = str(Path(rota.__file__).parents[1])
-    programs = {name: shim(name, sys.executable, library) for name in COMMANDS if not args.no_slurm}
+    programs = {name: _slurm_script(name) for name in COMMANDS if not args.no_slurm}
     programs |= _hyphenated_programs()
     if not args.force:
         _refuse_to_hide(folder, programs)
@@ -52,6 +52,17 @@ def shims_install(parser: Parser) -> None:
     note(f"Wrote {', '.join(programs)} in {folder}.{'' if on_path else ' Add it to your PATH.'}")
 
 
+def _is_installed_release() -> bool:
+    """Return whether `rota server install` made this copy. Upgrades remove such copies, so no shim may name one."""
+    return Path(sys.prefix).resolve().parent == layout.RELEASES.resolve()
+
+
+def _slurm_script(name: str) -> bytes:
+    if _is_installed_release():
+        return linked_shim(name, str(layout.CURRENT))
+    return shim(name, sys.executable, str(Path(rota.__file__).parents[1]))
+
+
 def _hyphenated_programs() -> dict[str, bytes]:
     """Return the scripts that run one `rota` command each, such as `container-deploy`, by file name."""
     commands = {name.replace(" ", "-"): name for name in SUMMARIES if name.startswith(_HYPHENATED)} | _RENAMED
@@ -60,7 +71,8 @@ def _hyphenated_programs() -> dict[str, bytes]:
 
 def _script(command: str) -> bytes:
     # With -P, a folder named rota in the working directory cannot shadow the package.
-    text = f'#!/bin/sh\n{MARK}\nexec {shlex.quote(sys.executable)} -P -m rota {command} "$@"\n'
+    words = [str(layout.CURRENT / "bin" / "rota")] if _is_installed_release() else [sys.executable, "-P", "-m", "rota"]
+    text = f'#!/bin/sh\n{MARK}\nexec {shlex.join(words)} {command} "$@"\n'
     return text.encode(errors="surrogateescape")
 
 
