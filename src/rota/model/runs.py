@@ -290,7 +290,7 @@ class Run:
 
     @property
     def title(self) -> str:
-        """Its name and id, in a form that can begin a sentence."""
+        """Return its name and id, in a form that can begin a sentence."""
         return f"Run {self.label}" if self.handle == self.label else f"{self.handle} (run {self.id})"
 
 

@@ -34,7 +34,10 @@ class Challenges:
     """Authenticates a port's callers by challenge and response, so that neither side reveals the secret."""
 
     def __init__(self, secret: str, evict: Callable[[Caller], None]) -> None:
-        """`evict` is given the caller that has waited longest, when too many have yet to answer."""
+        """Start with no caller waiting.
+
+        `evict` is given the caller that has waited longest, when too many have yet to answer.
+        """
         self._secret, self._evict = secret, evict
         self._open: dict[Caller, str] = {}
 

@@ -39,7 +39,10 @@ class Timeline:
     __slots__ = ("_kinds", "_top", "free", "times")
 
     def __init__(self, capacity: int, kinds: int, now: float, releases: dict[float, int]) -> None:
-        """`releases` maps each time after `now` to the amount that running work gives back then."""
+        """Build the timeline of what is free from now on.
+
+        `releases` maps each time after `now` to the amount that running work gives back then.
+        """
         self._kinds, self._top = kinds, _top_bits(kinds)
         ends = sorted(releases)
         free_now = self._top + capacity - sum(releases.values())

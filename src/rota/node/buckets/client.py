@@ -26,7 +26,10 @@ class Buckets:
     def __init__(
         self, reactor: Reactor, spool: Spool, on_message: Callable[[str, str], None], plan: BucketPlan | None = None
     ) -> None:
-        """`on_message` is given `say`, `note` or `failed`, and a sentence. `plan` is used in place of the spool's."""
+        """Make a client for the run's mounter.
+
+        `on_message` is given `say`, `note` or `failed`, and a sentence. `plan` is used in place of the spool's.
+        """
         self._reactor, self._spool, self._on_message, self._plan = (
             reactor,
             spool,

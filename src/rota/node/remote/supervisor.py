@@ -25,7 +25,10 @@ class Inbox:
     """
 
     def __init__(self, spool: Spool, handle: Callable[[dict[str, Any], Callable[[], None]], None]) -> None:
-        """`handle` is given each request, and a function to call once the request is done."""
+        """Pass the server's requests to `handle`.
+
+        `handle` is given each request, and a function to call once the request is done.
+        """
         self._folder, self._handle = spool.file(INBOX), handle
         self._in_progress: set[str] = set()
 

@@ -24,7 +24,10 @@ class Deadline:
         expire: Callable[[], None],
         held_up: Callable[[], float] = lambda: 0,
     ) -> None:
-        """`held_up` returns the seconds for which Rota has kept the job waiting. They do not count toward the limit."""
+        """Set up the timers of the time limit and its early signal.
+
+        `held_up` returns the seconds for which Rota has kept the job waiting. They do not count toward the limit.
+        """
         self._held_up = held_up
         self._reactor, self._early, self._send, self._expire = reactor, early, send, expire
         self._start = time.monotonic()

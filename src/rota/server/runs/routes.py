@@ -18,9 +18,9 @@ from rota.server.http.routing import api_router
 from rota.server.people.directory import Directory
 from rota.server.runs import receipts
 from rota.server.runs.changes import Changes
+from rota.server.runs.request_bodies import Names, TypedChange, TypedSearch
 from rota.server.runs.search import Searches
 from rota.server.runs.service import Runs
-from rota.server.runs.submit.changes import Names, TypedChange, TypedSearch
 from rota.server.runs.submit.parsing import Submission
 from rota.server.runs.views import pending_groups, run_view
 from rota.server.scheduler.service import Scheduler

@@ -36,7 +36,10 @@ class StartEstimates:
     """The forecasts of one plan, looked up by run."""
 
     def __init__(self, asks: Mapping[Claim, Ask], forecasts: Forecasts) -> None:
-        """`asks` has the ask that the plan was given for each claim."""
+        """Hold a plan with what it was made from.
+
+        `asks` has the ask that the plan was given for each claim.
+        """
         self._asks, self._forecasts = asks, forecasts
         # Keyed by a claim's identity, since hashing one for each run would be most of a long listing.
         self._shared: dict[int, tuple[Claim, Forecast | None]] = {}

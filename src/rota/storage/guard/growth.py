@@ -197,7 +197,10 @@ class Evidence:
     """One search for who is filling a filesystem. Each `add_` method gathers one kind of evidence into `growth`."""
 
     def __init__(self, level: Level, recently: Reading, attempts: Sequence[Attempt], history: SizeHistory) -> None:
-        """`attempts` are newest first. `history` is added to, and makes the next measurement more exact."""
+        """Set up one measurement of the attempts' growth.
+
+        `attempts` are newest first. `history` is added to, and makes the next measurement more exact.
+        """
         self._level, self._attempts, self._history = level, attempts, history
         self._since, self._recently = level.roomy.at - _CLOCK_TICK, recently.at - _CLOCK_TICK
         self._left_recently = recently.left

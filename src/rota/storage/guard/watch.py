@@ -33,7 +33,10 @@ class Watch:
     """Watches the free space under some folders, and warns, stops and bans those who fill it."""
 
     def __init__(self, folders: Sequence[str], earlier: State, save: Callable[[State], None]) -> None:
-        """`save` stores a state for the next guard, in case this one dies."""
+        """Set up the watch.
+
+        `save` stores a state for the next guard, in case this one dies.
+        """
         self._save = save
         by_device = {os.stat(folder).st_dev: folder for folder in reversed(folders) if os.path.isdir(folder)}
         self._levels = {(path, kind): Level(path, kind) for path in by_device.values() for kind in Resource}

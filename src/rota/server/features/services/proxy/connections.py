@@ -18,7 +18,10 @@ class Peer:
     """One end of an HTTP/1.1 connection. h11 enforces the protocol, so the two ends cannot disagree on a message."""
 
     def __init__(self, role: Any, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """`role` is the proxy's role on this connection: `h11.SERVER` or `h11.CLIENT`."""
+        """Wrap one HTTP connection.
+
+        `role` is the proxy's role on this connection: `h11.SERVER` or `h11.CLIENT`.
+        """
         self.http = h11.Connection(role, max_incomplete_event_size=_CHUNK)
         self._reader, self._writer = reader, writer
 
