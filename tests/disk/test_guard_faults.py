@@ -14,7 +14,7 @@ import pytest
 from rota.model.units import GIB, MIB
 from rota.server.features.disk import limit
 from rota.storage import space
-from rota.storage.guard import watch
+from rota.storage.guard import levels, watch
 from rota.storage.guard.attempts import Attempt
 from rota.storage.guard.growth import Filesystem
 from rota.storage.guard.levels import Level
@@ -68,6 +68,21 @@ def test_a_search_that_hangs_lets_runs_go_on_and_blames_nobody(watched, monkeypa
     watched.guard._find_culprits = hang
     watched.intervene()
     assert (watched.guard.state.stopping, watched.guard.state.bans) == ({}, [])
+
+
+def test_files_that_are_removed_during_the_search_lift_the_ban(watched, monkeypatch):
+    free = [10 * MIB]
+
+    def find_while_files_go(level, suspects):
+        free[0] += 100 * MIB
+        return {suspects[0]: watch.Growth(100 * MIB, 100 * MIB)}
+
+    monkeypatch.setattr(levels, "space", lambda *_: space.Space(1000 * GIB, free[0]))
+    monkeypatch.setattr(levels.Reserve, "resize", lambda reserve, _: setattr(reserve, "held", 0))
+    watched.guard._find_culprits = find_while_files_go
+    watched.intervene()
+    (ban,) = watched.guard.state.bans
+    assert 10 * MIB < ban.needed <= free[0]
 
 
 def test_a_folder_that_stalls_is_passed_over_and_not_tried_twice(tmp_path, monkeypatch):

@@ -12,7 +12,8 @@ import pytest
 
 from rota.engines import exec_client, zipapp
 from rota.engines.base import account_of
-from rota.engines.local.engine import Launcher, LocalEngine
+from rota.engines.local.engine import LocalEngine
+from rota.engines.local.launcher import Launcher
 from rota.engines.local.settings import Settings
 from rota.engines.protocol import Launch, Notice, Rejected, Report, Resize, Signal
 from rota.engines.registry import make_engine

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from rota.engines import zipapp
-from rota.engines.local.engine import Launcher
+from rota.engines.local.launcher import Launcher
 from rota.node.spool import Spec, Spool
 from tests.support.lab import Gate, until
 

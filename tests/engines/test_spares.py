@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from rota.engines import zipapp
-from rota.engines.local.engine import Launcher
+from rota.engines.local.launcher import Launcher
 from rota.node.isolation import binds
 from rota.node.isolation.binds import Template
 from rota.node.spool import Bind, Files, Spec, Spool

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from rota.engines import zipapp
 from rota.engines.local import hierarchies
-from rota.engines.local.engine import Launcher
 from rota.engines.local.isolation import Isolation
+from rota.engines.local.launcher import Launcher
 from rota.node.isolation.cgroups import Cgroup
 from rota.node.spool import Identity, Spec, Spool
 

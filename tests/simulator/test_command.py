@@ -2,6 +2,7 @@
 
 import os
 import pty
+import time
 from contextlib import suppress
 from xml.etree import ElementTree
 
@@ -100,10 +101,13 @@ def test_the_servers_own_history_is_replayed_on_its_own_machine_and_policy(lab):
     assert "no pool 'far'" in lab("simulate", "history", "--pool", "far", status=4).stderr
     lab("pool", "set", "local", "order=responsive")
     gate = lab.gate()
+    began = time.monotonic()
     first = lab.submit("--gpus", "4", *gate.command())
     lab.reach(first, "running")
+    start_took = time.monotonic() - began
     array = lab.submit("--gpus", "2", "--array", "0-1", "--", "true")
     lab("cancel", lab.submit("--gpus", "1", "--", "true"))
+    time.sleep(start_took)  # a replayed job starts at once, and must still be running when the array arrives
     gate.open()
     lab("wait", first, array)
 

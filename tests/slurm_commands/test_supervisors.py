@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 
 from rota.engines import spools, zipapp
-from rota.engines.local.engine import Launcher
+from rota.engines.local.launcher import Launcher
 from rota.engines.protocol import Signal, TimeLimit
 from rota.node.channel import encode, proof
 from rota.node.spool import EarlySignal, Node, Spec, Spool

@@ -6,7 +6,7 @@ import pytest
 
 from rota.archive.unpacking import unpack
 from rota.engines import zipapp
-from rota.engines.local.engine import Launcher
+from rota.engines.local.launcher import Launcher
 from rota.node.spool import Spec, Spool
 from rota.node.supervisor.uploads import ARCHIVE, OUTPUTS
 from tests.support.folders import packed, texts, write

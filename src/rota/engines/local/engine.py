@@ -3,11 +3,8 @@
 import asyncio
 import json
 import logging
-import os
 import shutil
 import socket
-import subprocess
-import sys
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -21,6 +18,7 @@ from rota.engines.local.containers.containers import Containers
 from rota.engines.local.containers.spec import with_mounts
 from rota.engines.local.hierarchies import cgroup_name
 from rota.engines.local.isolation import Isolation
+from rota.engines.local.launcher import Launcher
 from rota.engines.local.machine import Machine
 from rota.engines.local.settings import Settings
 from rota.engines.local.spec import Lease, gpus_of, lease, write_spool
@@ -33,9 +31,7 @@ from rota.model.checks import Check
 from rota.model.nodes import Inventory
 from rota.model.runs import AttemptId
 from rota.model.units import whole_cores
-from rota.node.channel import encode
 from rota.node.isolation.cgroups import Cgroup
-from rota.node.spool import Hierarchy, Spool
 from rota.node.supervisor.uploads import ARCHIVE
 
 log = logging.getLogger(__name__)
@@ -231,45 +227,6 @@ class LocalEngine(BaseEngine):
         while True:
             await asyncio.sleep(min(max(self._machine.cost / _POLL_BUDGET, _POLL_EVERY), _POLL_AT_LEAST_EVERY))
             self._events.put_nowait(await self.inventory())
-
-
-class Launcher:
-    """The server's handle on the warm process that forks supervisors."""
-
-    def __init__(self, zipapp: Path, hierarchies: list[Hierarchy], python: str = sys.executable) -> None:
-        self._command = [python, "-I", "-S", str(zipapp)]
-        self._hierarchies = hierarchies
-        self._start()
-
-    def _start(self) -> None:
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            self._process = subprocess.Popen(
-                [*self._command, str(theirs.fileno()), encode(self._hierarchies).decode().strip()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                cwd="/",
-                env={"LC_ALL": "C.UTF-8"},
-                start_new_session=True,
-            )
-
-    def launch(self, spool: Spool, owner: int | None = None) -> None:
-        """Have a supervisor run the spool.
-
-        The control socket is made here, before the supervisor exists, so no request can come too early. Attempts that
-        are given the same `owner` may have the same supervisor, one after another.
-        """
-        if self._process.poll() is not None:
-            self._socket.close()
-            self._start()
-        with spool.listen() as listener:
-            message = os.fsencode(f"{'' if owner is None else owner} {spool.path}")
-            socket.send_fds(self._socket, [message], [listener.fileno()])
-
-    def close(self) -> None:
-        self._socket.close()
-        self._process.wait()
 
 
 async def _keep_running(work: Callable[[], Awaitable[None]]) -> None:

@@ -127,6 +127,7 @@ class Watch:
             try:
                 _wait_until_steady(level)
                 level.read()
+                left = level.latest.left
                 culprits = self._find_culprits(level, [each for each in paused if each.id not in self._stops])
                 if overdue.is_set():  # all were running again, so one may have been blamed for another's writes
                     culprits = {}
@@ -136,10 +137,11 @@ class Watch:
                 # Someone who has filled it once must not take the rest with their other runs.
                 at_fault = {uid for uid, _ in self._bans} | {stop.attempt.uid for stop in self._stops.values()}
                 level.plan(strict=any(each.uid in at_fault and each.id not in self._stops for each in paused))
+        left = min(left, level.latest.left)  # what was freed during the search counts toward lifting the ban
         for uid in {attempt.uid for attempt in culprits}:
             taken = sum(growth.overall for attempt, growth in culprits.items() if attempt.uid == uid)
-            needed = min(level.comfortable, level.latest.left + int(taken) // 2)
-            self._bans[uid, level] = max(needed, level.latest.left + 1, self._bans.get((uid, level), 0))
+            needed = min(level.comfortable, left + int(taken) // 2)
+            self._bans[uid, level] = max(needed, left + 1, self._bans.get((uid, level), 0))
 
     @contextmanager
     def _pausing(self, attempts: Sequence[Attempt]) -> Iterator[threading.Event]:
