@@ -78,7 +78,8 @@ def test_files_that_are_removed_during_the_search_lift_the_ban(watched, monkeypa
         return {suspects[0]: watch.Growth(100 * MIB, 100 * MIB)}
 
     monkeypatch.setattr(levels, "space", lambda *_: space.Space(1000 * GIB, free[0]))
-    monkeypatch.setattr(levels.Reserve, "resize", lambda reserve, _: setattr(reserve, "held", 0))
+    monkeypatch.setattr(levels.Reserve, "most", lambda *_: 0)
+    next(iter(watched.guard._levels.values())).plan()
     watched.guard._find_culprits = find_while_files_go
     watched.intervene()
     (ban,) = watched.guard.state.bans

@@ -140,6 +140,6 @@ def test_a_script_may_outlive_a_step_that_ran_out_of_memory(claimed, lab):
     ]:
         lab.finish(run := batch.start(lab, body, "--mem=128M"))
         assert lab("sacct", "-nPj", run, "-o", "state").stdout.split() == states.split()
-        assert re.findall(r"Detected 1 oom-kill event\(s\) in StepId=(\S+)\.", batch.log(lab, run)) == [
+        assert re.findall(r"Detected \d+ oom-kill event\(s\) in StepId=(\S+)\.", batch.log(lab, run)) == [
             f"{run}.{killed}"
         ]

@@ -22,7 +22,7 @@ def test_a_whole_server_confines_its_jobs_with_only_cgroup_v2(tmp_path):
     Driver(Lab(tmp_path, tmp_path / "work"), rtx4090s(4)[1:3])  # with the files 3 and 1
     machine.add(tmp_path / "driver/state")
     machine.add(tmp_path / "driver/libnvidia-ml.so.1", "/usr/lib/libnvidia-ml.so.1")
-    command = "python -m pytest --noconftest --color=no --tb=short -v tests/isolation/guest_servers.py"
+    command = "python -m pytest --noconftest --color=no --tb=short -v tests/node/guest_servers.py"
     print(machine.run(command, timeout=3500))
 
 

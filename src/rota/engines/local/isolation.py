@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rota.engines.local import hierarchies
-from rota.engines.local.gpus.nvml import Device, gpu_files
+from rota.engines.local.gpus.devices import Device, gpu_files
 from rota.model.checks import Check, Health
 from rota.node.isolation import binds, kernel
 from rota.node.spool import PortFilter

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from rota.engines.local.containers.containers import Sandbox
 from rota.engines.local.containers.spec import contained, on_image
-from rota.engines.local.gpus.nvml import Gpu, gpu_files
+from rota.engines.local.gpus.devices import gpu_files
+from rota.engines.local.gpus.nvml import Gpu
 from rota.engines.local.isolation import Isolation
 from rota.engines.local.machine import Machine
 from rota.engines.protocol import Launch, Rejected, Unreachable

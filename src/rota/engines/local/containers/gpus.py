@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rota.engines.local.containers.daemon import About
-from rota.engines.local.gpus.nvml import Gpu, gpu_files
+from rota.engines.local.gpus.devices import gpu_files
+from rota.engines.local.gpus.nvml import Gpu
 from rota.engines.protocol import Rejected
 
 HINT = (

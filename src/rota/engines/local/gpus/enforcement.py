@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from rota.engines.local.gpus.nvml import card_device
+from rota.engines.local.gpus.devices import card_device
 from rota.engines.local.hierarchies import Mount, cgroup_name, mounts
 from rota.model.errors import Refused
 from rota.node.isolation import bpf, cgroups

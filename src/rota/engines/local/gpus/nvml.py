@@ -1,17 +1,16 @@
-"""Finds GPUs through NVIDIA's management library, and the device files that open them."""
+"""Finds GPUs through NVIDIA's management library."""
 
-import os
 import re
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import pynvml
 
+from rota.engines.local.gpus.devices import Device, capabilities, card_device
 from rota.model.errors import BadInput
 from rota.model.gpus import Slot, SlotKind
 from rota.model.nodes import GpuProcess, Reading
@@ -19,52 +18,9 @@ from rota.model.nodes import GpuProcess, Reading
 T = TypeVar("T")
 
 
-_CARD_MAJOR = 195
-_MIG_CONTROLS = ("nvidia-cap1", "nvidia-cap2")  # for configuring and monitoring; they open no instance
-
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 # What a healthy card answers when it has no such figure, or will not show it to this user.
 _UNKNOWN = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
-
-
-class Device(NamedTuple):
-    major: int
-    minor: int
-
-
-def card_device(minor: int) -> Device:
-    return Device(_CARD_MAJOR, minor)
-
-
-def capabilities(card_minor: int | None) -> dict[str, Device]:
-    """Return the devices of every MIG instance that a card could have, by names like gi2 and gi2/ci0."""
-    try:
-        major = re.search(r"^ *(\d+) nvidia-caps$", Path("/proc/devices").read_text(), re.MULTILINE)
-        table = Path("/proc/driver/nvidia-caps/mig-minors").read_text()
-    except FileNotFoundError:
-        return {}
-    minors = re.findall(rf"^gpu{card_minor}/(\S+)/access (\d+)$", table, re.MULTILINE)
-    return {name: Device(int(major[1]), int(minor)) for name, minor in minors} if major else {}
-
-
-def gpu_files(dev: Path = Path("/dev")) -> dict[str, Device]:
-    """Return every file that opens a card or an instance, including those that the driver no longer lists."""
-    found = {}
-    cards = [f"{dev}/{name}" for name in _names(dev) if name.startswith("nvidia") and name[6:7].isdigit()]
-    caps = f"{dev}/nvidia-caps"
-    for path in (*cards, *(f"{caps}/{name}" for name in _names(caps) if name not in _MIG_CONTROLS)):
-        with suppress(OSError):
-            if stat.S_ISCHR((info := os.stat(path)).st_mode):
-                found[path] = Device(os.major(info.st_rdev), os.minor(info.st_rdev))
-    return found
-
-
-def _names(folder: Path | str) -> list[str]:
-    """List a folder, or nothing if it cannot be read. Every start does this, and a glob takes several times as long."""
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
 
 
 class DriverError(Exception):
