@@ -85,3 +85,12 @@ def test_the_frequent_commands_import_little(lab):
         imported = {line.rpartition("|")[2].strip() for line in report.split(os.linesep)}
         assert "rota.client.transport" in imported
         assert not imported & {"typing", "dataclasses", "pathlib", "subprocess", "asyncio", "shutil"}, command
+
+
+def test_an_idle_server_and_its_helpers_load_no_large_library_that_they_do_not_use(lab):
+    profiled = {"PYTHONPROFILEIMPORTTIME": "1"}
+    lab("run", "--", "true", env=profiled)
+    log = (lab.home / "server.log").read_text()
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert {"rota.server.features.ssh_gateway.streams", "rota.storage.guard.watch"} <= imported
+    assert not imported & {"asyncssh", "alembic", "jinja2", "httpx2", "duckdb", "rota.node.supervisor.main"}

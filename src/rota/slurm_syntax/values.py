@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 
 from rota.model.errors import BadInput, quoted
@@ -53,4 +52,6 @@ def account_for(team: str | None) -> str:
         return NO_TEAM
     if re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", team) and team not in ("root", "where", "set", NO_TEAM):
         return team
+    import hashlib  # here, since it would add 4 MB to the launcher
+
     return f"{re.sub('[^a-z0-9]', '_', team.lower())}-{hashlib.sha256(team.encode()).hexdigest()[:6]}"

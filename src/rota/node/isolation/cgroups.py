@@ -12,6 +12,8 @@ from rota.node import processes
 from rota.node.isolation import bpf, ports
 from rota.node.spool import Hierarchy, PortFilter, Spec
 
+SUPERVISORS_CGROUP = "supervisors"  # holds Rota's own processes that outlive the server
+
 
 class MemoryUse(NamedTuple):
     total: int = 0

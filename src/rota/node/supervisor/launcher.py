@@ -26,11 +26,9 @@ from typing import NamedTuple, NoReturn
 from rota.node import descriptors, processes
 from rota.node.isolation import ports
 from rota.node.isolation.binds import Template
-from rota.node.isolation.cgroups import Cgroup
+from rota.node.isolation.cgroups import SUPERVISORS_CGROUP, Cgroup
 from rota.node.spool import Hierarchy, Spool, load
 from rota.node.supervisor.main import Supervisor
-
-OWN_CGROUP = "supervisors"
 
 _LONGEST_REQUEST = 8192
 _SPARE_LIFETIME = 0.5
@@ -49,7 +47,7 @@ def main(arguments: list[str]) -> None:
     # Leave the server's cgroup, since a service manager ends all that is in it along with the server.
     for each in json.loads(arguments[1]):
         with suppress(OSError):
-            cgroup = Cgroup([load(Hierarchy, each)], OWN_CGROUP)
+            cgroup = Cgroup([load(Hierarchy, each)], SUPERVISORS_CGROUP)
             cgroup.create()
             cgroup.enter()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

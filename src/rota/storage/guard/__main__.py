@@ -13,8 +13,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from rota.node.isolation.cgroups import Cgroup
-from rota.node.supervisor.launcher import OWN_CGROUP
+from rota.node.isolation.cgroups import SUPERVISORS_CGROUP, Cgroup
 from rota.storage.guard.attempts import Attempt
 from rota.storage.guard.messages import STATE, Started, State
 from rota.storage.guard.watch import Watch
@@ -101,7 +100,7 @@ class Guard:
             return
         with suppress(OSError, ValueError, KeyError, TypeError):  # the spool may be unfinished or damaged
             attempt = next(reversed(self._watch.live.values()))
-            cgroup = Cgroup(attempt.spool.spec().cgroups, OWN_CGROUP)
+            cgroup = Cgroup(attempt.spool.spec().cgroups, SUPERVISORS_CGROUP)
             self._left_servers_cgroup = True
             cgroup.create()
             cgroup.enter()

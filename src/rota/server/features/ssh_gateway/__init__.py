@@ -4,4 +4,5 @@ model.py        parses SSH public keys
 service.py      stores people's keys
 connections.py  serves one SSH connection
 sessions.py     a connection's channels: shells, commands, sftp and forwards
+streams.py      joins two streams
 """

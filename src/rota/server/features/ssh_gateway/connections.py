@@ -20,7 +20,8 @@ from rota.server.attempts.exec_endpoint import ExecEndpoints
 from rota.server.core.core import Core
 from rota.server.features.reservations.service import Reservations
 from rota.server.features.ssh_gateway.service import Keys
-from rota.server.features.ssh_gateway.sessions import Forward, SshSession, splice
+from rota.server.features.ssh_gateway.sessions import Forward, SshSession
+from rota.server.features.ssh_gateway.streams import splice
 from rota.server.people.sign_in.callers import Callers
 
 _HOST_KEY = "ssh_host_key"

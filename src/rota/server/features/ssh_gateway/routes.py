@@ -13,7 +13,7 @@ from rota.server.attempts.exec_endpoint import ExecEndpoints
 from rota.server.features.reservations.service import Reservations
 from rota.server.features.ssh_gateway.model import MAX_KEYS_TEXT, SshKey
 from rota.server.features.ssh_gateway.service import Keys
-from rota.server.features.ssh_gateway.sessions import splice
+from rota.server.features.ssh_gateway.streams import splice
 from rota.server.http.context import Body, Call, OwnRunName
 from rota.server.http.replies import Json, timestamp
 from rota.server.http.routing import api_router
