@@ -73,7 +73,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "nodes": [share.node for share in shares],
         "slots": [uuid for share in shares for uuid in share.slots],
         "gpueq": number(sum(share.gpueq for share in shares) if shares else run.grant.gpueq),
-        "cost": money(sum(cost_so_far(attempt, time.time()) for attempt in run.attempts)),
+        "cost": money(_cost(run)),
         "submitted_at": timestamp(run.submitted_at),
         "started_at": None if run.dormant else optional_timestamp(run.started_at),
         "ended_at": optional_timestamp(run.ended_at),
@@ -176,23 +176,37 @@ def _redirects_view(files: Redirects) -> RedirectsView:
 
 
 @dataclass(frozen=True, slots=True)
-class _Page:
-    """A page of earlier attempts. They never change, so the page's digest serves as its cache key."""
+class _Pages:
+    """A run's pages of earlier attempts. They never change, so their digests serve as a cache key."""
 
-    digest: str
-    attempts: tuple[Attempt, ...] = field(compare=False)
+    digests: tuple[str, ...]
+    attempts: tuple[Attempt, ...] = field(compare=False)  # all of the run's, the unpaged ones too
+
+    @property
+    def paged(self) -> tuple[Attempt, ...]:
+        return self.attempts[: ATTEMPTS_A_PAGE * len(self.digests)]
+
+
+def _cost(run: Run) -> int:
+    earlier = _paged_cost(_Pages(run.attempt_pages, run.attempts)) if run.attempt_pages else 0
+    return earlier + sum(cost_so_far(attempt, time.time()) for attempt in run.unpaged_attempts)
 
 
 def _attempt_views(run: Run, private: bool) -> list[AttemptView]:
-    views: list[AttemptView] = []
-    for digest in run.attempt_pages:
-        views += _page_views(_Page(digest, run.attempts[len(views) : len(views) + ATTEMPTS_A_PAGE]), private)
-    return views + [_attempt_view(attempt, private) for attempt in run.unpaged_attempts]
+    earlier = _paged_views(_Pages(run.attempt_pages, run.attempts), private) if run.attempt_pages else []
+    return earlier + [_attempt_view(attempt, private) for attempt in run.unpaged_attempts]
+
+
+@lru_cache(maxsize=64)
+def _paged_cost(pages: _Pages) -> int:
+    return sum(cost_so_far(attempt, time.time()) for attempt in pages.paged)
 
 
 @lru_cache(maxsize=512)
-def _page_views(page: _Page, private: bool) -> list[AttemptView]:
-    return [_attempt_view(attempt, private) for attempt in page.attempts]
+def _paged_views(pages: _Pages, private: bool) -> list[AttemptView]:
+    *earlier, _ = pages.digests
+    views = _paged_views(_Pages(tuple(earlier), pages.attempts), private) if earlier else []
+    return views + [_attempt_view(attempt, private) for attempt in pages.paged[len(views) :]]
 
 
 def _attempt_view(attempt: Attempt, private: bool) -> AttemptView:
