@@ -71,9 +71,7 @@ class Accidents:
         """Someone's Unix account goes while they have work, and the next account gets its uid."""
         deployment = self._deployment
         with unix_user(f"leaver{next(self._numbers)}", deployment.backends.folder) as user:
-            with suppress(Refused):  # an earlier try was carried out
-                self._call(None, "POST", "/users", {"name": user.pw_name})
-            deployment.tokens[user.pw_name] = self._call(None, "POST", "/tokens", {"user": user.pw_name})["token"]
+            deployment.tokens[user.pw_name] = insist(lambda: self._add_user(user.pw_name), NotFound)
             told = deployment.folder / "locks" / user.pw_name
             writes = f"echo private > $ROTA_WORKSPACE/thesis && echo $ROTA_WORKSPACE/thesis > {told}"
             running = self._submit(user.pw_name, f"{writes}; sleep 3600", gpus=1)
@@ -84,6 +82,12 @@ class Accidents:
         with suppress(NotFound):
             self._call(None, "DELETE", f"/users/{user.pw_name}", force=True)
         yield True
+
+    def _add_user(self, name):
+        """Add a user and return a token. Raises NotFound if an unacknowledged try was lost with the server."""
+        with suppress(Refused):  # an earlier try was carried out, but may not be on disk yet
+            self._call(None, "POST", "/users", {"name": name})
+        return self._call(None, "POST", "/tokens", {"user": name})["token"]
 
     def _flood(self, name, command):
         try:

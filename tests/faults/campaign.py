@@ -36,8 +36,8 @@ def play_round(backends, database, seed, kills, tell):
             partial(log_in_when_asked, deployment),
             partial(observing.watch, deployment, evidence),
         ):
-            with _meanwhile(*users, *strikers):
-                while (
+            with _meanwhile(*users, *strikers) as running:
+                while not any(each.done() for each in running) and (  # one ends early only by an error
                     evidence.faults["server_killed"] < kills
                     or len(evidence.faults) <= len(others)
                     or _is_thin(deployment)
@@ -56,7 +56,7 @@ def _meanwhile(*works):
     with ThreadPoolExecutor(len(works)) as threads:
         running = [threads.submit(work, over) for work in works]
         try:
-            yield
+            yield running
         finally:
             over.set()
     for each in running:
