@@ -19,9 +19,10 @@ from rota.engines.local.containers.spec import with_mounts
 from rota.engines.local.hierarchies import cgroup_name
 from rota.engines.local.isolation import Isolation
 from rota.engines.local.launcher import Launcher
+from rota.engines.local.leases import Lease, Leases
 from rota.engines.local.machine import Machine
 from rota.engines.local.settings import Settings
-from rota.engines.local.spec import Lease, gpus_of, lease, write_spool
+from rota.engines.local.spec import gpus_of, write_spool
 from rota.engines.local.storage import LocalStorage
 from rota.engines.local.watches import Watch
 from rota.engines.protocol import Abilities, Build, Launch, Message, Postponed, Report, Unreachable
@@ -51,6 +52,7 @@ class LocalEngine(BaseEngine):
         self.storage = LocalStorage(home, settings)
         self.volumes = self.storage.volumes
         self._tracked: dict[AttemptId, Watch] = {}
+        self._leases = Leases()
 
     @property
     def abilities(self) -> Abilities:
@@ -117,9 +119,8 @@ class LocalEngine(BaseEngine):
         if launch.grant.image:
             sandbox = await self._containers.start(launch, gpus_of(self._machine, share.slots))
         spool = self._spool(launch.attempt)
-        others = [each.lease for each in self._tracked.values() if not (each.status.cause or each.status.finishing)]
         cpus = whole_cores(self._settings.millicpus or 0)
-        leased = lease(self._machine.cores, whole_cores(share.millicpus), share.slots, others, cpus)
+        leased = self._leases.choose(self._machine.cores, whole_cores(share.millicpus), share.slots, cpus)
         try:
             shutil.rmtree(spool.path, ignore_errors=True)
             if launch.upload:
@@ -197,10 +198,16 @@ class LocalEngine(BaseEngine):
 
     def _track(self, attempt: AttemptId, leased: Lease, adopted: bool = False) -> None:
         cgroup = Cgroup(self._isolation.hierarchies, str(attempt))
-        watch = Watch(self.home, attempt, self._spool(attempt), cgroup, leased, self.publish, self.volumes)
+        watch = Watch(self.home, attempt, self._spool(attempt), cgroup, leased, self._on_report, self.volumes)
         watch.connection = spools.call(watch.spool, op="watch")
         self._tracked[attempt] = watch
+        self._leases.hold(attempt, leased)
         self._background.start(_keep_running(partial(self._follow, watch, adopted)))
+
+    def _on_report(self, report: Report) -> None:
+        if report.outcome or report.finishing:
+            self._leases.release(report.attempt)
+        self.publish(report)
 
     async def _follow(self, watch: Watch, adopted: bool) -> None:
         """Follow an attempt to its outcome. An `adopted` one was started by an earlier server."""
@@ -213,6 +220,7 @@ class LocalEngine(BaseEngine):
             return
         # An earlier server died while it made this spool. Nothing ran, so it can be started afresh.
         del self._tracked[watch.attempt]
+        self._leases.release(watch.attempt)
         self._discard_unstarted(Path(watch.spool.path))
         watch.has_status.set()
 

@@ -1,10 +1,8 @@
-"""Writes the spool of an attempt on this machine, and chooses its cores and its rendezvous port."""
+"""Writes the spool of an attempt on this machine."""
 
 import os
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rota.engines.local.containers.containers import Sandbox
@@ -12,6 +10,7 @@ from rota.engines.local.containers.spec import contained, on_image
 from rota.engines.local.gpus.devices import gpu_files
 from rota.engines.local.gpus.nvml import Gpu
 from rota.engines.local.isolation import Isolation
+from rota.engines.local.leases import Lease
 from rota.engines.local.machine import Machine
 from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.engines.spec import (
@@ -28,7 +27,7 @@ from rota.engines.zipapp import with_commands
 from rota.model.units import whole_cores
 from rota.node.buckets.plans import PLAN
 from rota.node.channel import encode
-from rota.node.rendezvous import free_port, rendezvous
+from rota.node.rendezvous import rendezvous
 from rota.node.spool import Bind, Identity, Node, Spec, Spool
 
 # Marks a job's processes, so that they can be found should their supervisor die where there are no cgroups.
@@ -36,33 +35,6 @@ MARK = "ROTA_SPOOL"
 
 _PROCESSES_PER_CORE, _LEAST_PROCESSES = 1024, 4096
 _SHARED_MEMORY = "/dev/shm/"
-
-
-@dataclass(frozen=True)
-class Lease:
-    """What an attempt holds on this machine. The planner only counts cores; this says which they are."""
-
-    cores: list[int]
-    port: int
-    slots: list[str]
-    cpu_ids: list[int] = field(default_factory=list)  # which of the node's counted CPUs it holds, numbered from 0
-
-
-def lease(cores: Sequence[int], count: int, slots: Sequence[str], others: Collection[Lease], cpus: int = 0) -> Lease:
-    """Choose the least used cores: a run has them to itself unless fractions of cores have been given out.
-
-    `cpus` is how many the node is configured to have, where that is not the number of its cores.
-    """
-    chosen = _least_used(cores, count, (other.cores for other in others))
-    cpu_ids = _least_used(range(cpus or len(cores)), count, (other.cpu_ids for other in others))
-    if not (port := free_port({other.port for other in others})):
-        raise Unreachable("no port is free for its rendezvous")
-    return Lease(chosen, port, list(slots), cpu_ids)
-
-
-def _least_used(numbers: Sequence[int], count: int, taken: Iterable[Sequence[int]]) -> list[int]:
-    load = Counter(chain.from_iterable(taken))
-    return sorted(sorted(numbers, key=lambda number: load.get(number, 0))[:count])
 
 
 def write_spool(

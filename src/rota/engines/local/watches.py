@@ -20,7 +20,8 @@ from subprocess import Popen
 import psutil
 
 from rota.engines import spools
-from rota.engines.local.spec import MARK, Lease
+from rota.engines.local.leases import Lease
+from rota.engines.local.spec import MARK
 from rota.engines.protocol import Report
 from rota.engines.remote.connection import checked
 from rota.engines.uploads import UploadStore, deliver
