@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 import socket
+import time
 from base64 import b64decode
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 from rota.node.buckets.client import Buckets
 from rota.node.channel import Caller, serve
@@ -33,7 +35,22 @@ from rota.slurm_syntax.logs import cancelled
 _KILLS_BEFORE_STUCK = 50
 # At shutdown everything gets SIGTERM, in no set order. A job that dies of it is interrupted, not
 # failed, so its supervisor waits this long for its own.
+_WAIT_FOR_ROOM = 60  # seconds
 _SHUTDOWN_RACE = 0.25
+
+T = TypeVar("T")
+
+
+def _once_there_is_room(create: Callable[[], T]) -> T:
+    """Create a file in the spool, and wait if the disk is full. The disk guard soon gives up its reserve."""
+    deadline = time.monotonic() + _WAIT_FOR_ROOM
+    while True:
+        try:
+            return create()
+        except OSError as error:
+            if error.errno != errno.ENOSPC or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
 
 
 class Supervisor:
@@ -79,7 +96,7 @@ class Supervisor:
         if listener:
             # Read each first request at once, or a short job could end before its watcher is known.
             serve(self._reactor, listener, self._handle, greet=Caller.receive)
-            self.exec_server.serve(spool.listen(SOCKET))
+            self.exec_server.serve(_once_there_is_room(lambda: spool.listen(SOCKET)))
 
     def run(self) -> None:
         reactor = self._reactor
@@ -105,8 +122,8 @@ class Supervisor:
     def _start(self) -> str:
         """Start the job. Return why that failed, or an empty string."""
         try:
-            self._metrics.open()
-            self._step_server.open(self._spool)
+            _once_there_is_room(self._metrics.open)
+            _once_there_is_room(lambda: self._step_server.open(self._spool))
             self._error_pipe = self._job.start(self._stdio, self._mirror.theirs if self._mirror else None)
         except OSError as error:
             return f"It could not be confined: {error}."
