@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ FIRST_ID = 1000
 _AT_ONCE = 16
 # Slurm follows a signal with CONT, and says this when the first has already ended the job.
 _TOO_LATE = re.compile(r"slurmstepd\S*: error: _handle_signal_container: failed signal .* No such process\n")
+# Slurm frees a step's CPUs a moment after its srun returns, so on a busy machine the next step may have to wait.
+_TOO_SOON = re.compile(r"(srun: Job \d+ step creation \w+ disabled, retrying.*\n)+srun: Step created for job \d+\n")
 
 
 class Transcript(NamedTuple):
@@ -52,6 +55,7 @@ class System:
 
     def __init__(self, folder, user, hosts, env, enter=()):
         self.folder, self.user, self.hosts, self.enter = folder, user, hosts, enter
+        self._numbers = count()
         shutil.copytree(Path(__file__).with_name("commands"), folder / "commands")
         names = {"USER": user.pw_name, "LOGNAME": user.pw_name, "HOME": user.pw_dir, "SHELL": "/bin/bash"}
         self.env = env | names | {"PATH": f"{env['PATH']}:{folder}/commands", "LC_ALL": "C.UTF-8"}
@@ -59,7 +63,7 @@ class System:
     def transcripts(self, cases):
         """Run the cases. Return what each one's terminal showed, how its jobs ended, and the files that it left."""
         self._deadline = time.monotonic() + PATIENCE
-        folders = [self._folder_for(number, case) for number, case in enumerate(cases)]
+        folders = [self._folder_for(next(self._numbers), case) for case in cases]
         self._play(cases, folders)
         jobs = self._jobs()
         return [self._transcript(folder, [job for job in jobs if job.is_in(folder)]) for folder in folders]
@@ -137,7 +141,7 @@ class System:
         words["slurmstepd-<node>"] = "slurmstepd"  # only some builds of Slurm name the node
 
         def rename(text):
-            text = _TOO_LATE.sub("", text).replace(str(folder), "<folder>")
+            text = _TOO_SOON.sub("", _TOO_LATE.sub("", text)).replace(str(folder), "<folder>")
             text = re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", "<time>", text)
             for word, name in words.items():
                 text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])", name, text)

@@ -63,23 +63,35 @@ def rota(shared, public_path):
     )
 
 
-@pytest.mark.timeout(PATIENCE + 180)
+def disagreement(case, theirs, ours):
+    """Return how Slurm's transcript and Rota's differ, or None if they do only as the case allows."""
+    never_set = "|".join(re.findall(r"`([A-Z_0-9]+)`", documented_differences()["Variables that are not set"]))
+    expected = [line for line in theirs.lines if not re.search(rf": ({never_set})=", line)]
+    changes = list(difflib.Differ().compare(expected, ours.lines))
+    only = [[line[2:] for line in changes if line.startswith(sign)] for sign in "-+"]
+    if only == [case.only_slurm, case.only_rota] and expected and theirs.finished and ours.finished:
+        return None
+    shown = [line for line in changes if not line.startswith("?")]
+    return "\n".join(["(- Slurm, + Rota)", *shown, theirs.summary("Slurm"), ours.summary("Rota")])
+
+
+@pytest.mark.timeout(2 * PATIENCE + 180)
 def test_rota_does_what_slurm_does(slurm, rota, subtests):
     cases = [case for case in read_cases() if os.environ.get("ROTA_TEST_CASES", "") in str(case)]
     assert cases
     with ThreadPoolExecutor() as threads:
         by_slurm, by_rota = threads.map(lambda system: system.transcripts(cases), (slurm, rota))
 
-    never_set = "|".join(re.findall(r"`([A-Z_0-9]+)`", documented_differences()["Variables that are not set"]))
+    # Slurm has races of its own when it runs many cases at once, so it is asked again about those that differ.
+    # Rota has one try.
+    if differing := [index for index, case in enumerate(cases) if disagreement(case, by_slurm[index], by_rota[index])]:
+        for index, transcript in zip(differing, slurm.transcripts([cases[index] for index in differing]), strict=True):
+            by_slurm[index] = transcript
+
     for case, theirs, ours in zip(cases, by_slurm, by_rota, strict=True):
         with subtests.test(str(case)):
-            expected = [line for line in theirs.lines if not re.search(rf": ({never_set})=", line)]
-            changes = list(difflib.Differ().compare(expected, ours.lines))
-            only = [[line[2:] for line in changes if line.startswith(sign)] for sign in "-+"]
-            if only != [case.only_slurm, case.only_rota] or not (expected and theirs.finished and ours.finished):
-                shown = [line for line in changes if not line.startswith("?")]
-                errors = [theirs.summary("Slurm"), ours.summary("Rota")]
-                pytest.fail("\n".join(["(- Slurm, + Rota)", *shown, *errors]), pytrace=False)
+            if difference := disagreement(case, theirs, ours):
+                pytest.fail(difference, pytrace=False)
 
 
 def test_each_difference_that_a_case_allows_is_documented():
