@@ -60,8 +60,11 @@ def test_runs_go_on_when_the_guard_cannot_plan(watched, monkeypatch):
 
 
 def test_a_search_that_hangs_lets_runs_go_on_and_blames_nobody(watched, monkeypatch):
+    attempt = watched.guard.live["1.1"]
+    attempt.resume = Mock(wraps=attempt.resume)
+
     def hang(level, suspects):
-        until(lambda: not is_stopped(watched.process), 10)
+        until(lambda: attempt.resume.called and not is_stopped(watched.process), 10)
         return {suspects[0]: watch.Growth(GIB, GIB)}
 
     monkeypatch.setattr(watch, "_LONGEST_PAUSE", 0.5)
