@@ -14,11 +14,11 @@ from pydantic import TypeAdapter
 from rota.model.people import Person, Team
 from rota.model.runs import FIRST_ID, Run
 from rota.server.core.store.records import Record, load
-from rota.server.demo import past
+from rota.server.demo import lab
 from rota.simulator.replay import Served
 from rota.simulator.traces.rows import Job
 
-PEOPLE, STRETCH, YEAR = 50, 1000, 364 * past.DAY
+PEOPLE, STRETCH, YEAR = 50, 1000, 364 * lab.DAY
 NOW = time.time()
 # Making each run takes far longer than all that is measured, so the first stretch of the year is copied for the rest.
 COPIES = (
@@ -42,14 +42,14 @@ def first_stretch(seconds: float) -> Iterator[Record]:
     starts = ((NOW - 3600 - YEAR + seconds * n / STRETCH, chance.choice(people)) for n in range(STRETCH))
     served = (Served(Job(at, 3000, 4, 1, 3600, who.name, who.teams[0]), at, at + 3000) for at, who in starts)
     yield from (*people, *map(Team, teams))
-    yield from past.ended_runs(served, {each.name: each for each in people}, {}, 1_000_000)
+    yield from lab.ended_runs(served, {each.name: each for each in people}, {}, 1_000_000)
 
 
 def make_history(home: Path, runs: int, latest: int | None = None) -> None:
     """Write the year's runs to the database. With `latest`, write only that many, from the end of the year."""
     stretches, adapter = runs // STRETCH, TypeAdapter(Run)
     seconds, next_run = YEAR / stretches, FIRST_ID + STRETCH
-    asyncio.run(past.save(home, first_stretch(seconds)))
+    asyncio.run(lab.save(home, first_stretch(seconds)))
     copies = [{"ids": n * STRETCH, "later": n * seconds, "next_run": next_run} for n in range(1, stretches)]
     with closing(sqlite3.connect(home / "rota.db")) as database, database:
         database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -200000")

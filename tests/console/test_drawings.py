@@ -4,7 +4,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rota.model.dependencies import RunRef
+from rota.model.requests import RunRef
 from rota.model.states import State
 from rota.server.features.workflows.pages import HEIGHT, WIDTH, graph
 from rota.server.http.console.charts import column_chart, line_chart

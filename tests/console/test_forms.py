@@ -9,7 +9,7 @@ import pytest
 from rota.model.limits import Scope
 from rota.model.storage.buckets import Bucket, Location
 from rota.model.storage.images import Image
-from rota.server.demo import past
+from rota.server.demo import lab as past
 from tests.console.test_guards import ROUTES
 from tests.support.console import ConsoleClient
 from tests.support.lab import FOUR_GPUS, until

@@ -26,13 +26,13 @@ from rota.engines.slurm import outcomes, refusals
 from rota.engines.slurm.cluster import Nodes
 from rota.model import units
 from rota.model.arrays import Array
-from rota.model.computes import Taint
 from rota.model.credits import parse_credits, write_credits
-from rota.model.dependencies import Dependencies
 from rota.model.errors import RotaError
 from rota.model.gpus import GpuRequest, SlotKind
 from rota.model.limits import DEFAULT, LimitSet, parse_setting
 from rota.model.nodes import Spill
+from rota.model.pools import Taint
+from rota.model.requests import Dependencies
 from rota.model.samples import Reported
 from rota.model.storage.buckets import Location
 from rota.model.storage.images import registry_reference
@@ -43,11 +43,11 @@ from rota.node.supervisor import metrics
 from rota.server.config import read_config
 from rota.server.features.images.dockerfiles import read_dockerfile
 from rota.server.features.manifests.formats.documents import read_documents, write_documents
+from rota.server.features.manifests.formats.task_files import read_task
 from rota.server.features.notifications.channels import checked_url
 from rota.server.features.slurm_provisioning.hosts.accounting import read_job_records
 from rota.server.features.slurm_provisioning.model import parse_targets
 from rota.server.features.ssh_gateway.model import parse_keys
-from rota.server.features.tasks.files import read_task
 from rota.server.features.workflows.policy import next_time
 from rota.server.runs.changes import NewTime
 from rota.server.runs.submit.fields import parse_moment

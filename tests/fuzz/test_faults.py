@@ -7,8 +7,8 @@ import tarfile
 import pytest
 
 from rota.archive.unpacking import unpack
-from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, RotaError
+from rota.model.requests import Dependencies
 from rota.model.storage.buckets import Location
 from rota.server.config import read_config
 from rota.server.runs.submit.fields import one_line

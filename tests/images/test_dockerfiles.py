@@ -2,7 +2,7 @@
 
 import pytest
 
-from rota.cli.commands.images import dockerfiles
+from rota.cli.commands import images
 from rota.engines.local.containers.daemon import usual_sockets
 from rota.model.errors import BadInput
 from rota.model.storage.images import registry_reference
@@ -76,10 +76,10 @@ def test_a_reference_is_parted_from_its_tag():
     assert registry_reference("docker://nvcr.io/nvidia/pytorch:24.10-py3") == ("nvcr.io/nvidia/pytorch", "24.10-py3")
 
 
-@pytest.mark.parametrize("framework", dockerfiles.FRAMEWORKS)
+@pytest.mark.parametrize("framework", images.FRAMEWORKS)
 def test_each_frameworks_dockerfile_can_be_read_and_keeps_packages_as_words(framework):
-    packages = dockerfiles.split_packages(["timm, numpy >= 1.2,<2 ray[a, b]", "x;reboot"])
-    *_, last = instructions = read_dockerfile(dockerfiles.compose("thesis", framework, "vision", packages))
+    packages = images.split_packages(["timm, numpy >= 1.2,<2 ray[a, b]", "x;reboot"])
+    *_, last = instructions = read_dockerfile(images.compose("thesis", framework, "vision", packages))
     assert registry_reference(instructions[0].image)
     assert last.head == "RUN python3 -m pip install --no-cache-dir timm 'numpy>=1.2,<2' 'ray[a,b]' 'x;reboot'"
 

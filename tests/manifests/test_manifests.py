@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rota.model.computes import Effect, NodeChoice, Taint, Toleration
 from rota.model.errors import BadInput, TooLarge
+from rota.model.pools import Effect, NodeChoice, Taint, Toleration
 from rota.server.features.manifests.formats.documents import write_documents
 from tests.manifests.formats import as_document, read_manifests
 

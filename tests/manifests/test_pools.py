@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rota.model.dependencies import RunRef
+from rota.model.requests import RunRef
 from rota.server.features.manifests.model import Type
 from rota.server.features.manifests.service import Resources
 from rota.server.features.services import health, replicas

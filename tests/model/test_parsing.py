@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rota.model.arrays import Array, Indices
-from rota.model.dependencies import Dependencies, RunRef
 from rota.model.errors import BadInput
 from rota.model.gpus import GpuRequest, SlotKind
+from rota.model.requests import Dependencies, RunRef
 from rota.model.states import State
 from rota.model.units import GIB, MIB, parse_cpus, parse_duration, parse_size
 from rota.model.words import format_duration, format_size

@@ -2,8 +2,8 @@ import pytest
 
 from rota.engines.local.engine import LocalEngine
 from rota.engines.local.settings import Settings
-from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput, NotFound, Refused
+from rota.model.requests import RunRef
 from rota.server.features.reservations.service import Reservations
 from rota.server.runs.service import Runs
 from rota.server.runs.submit.parsing import Submission, read_submission

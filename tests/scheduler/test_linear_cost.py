@@ -2,7 +2,7 @@
 
 from unittest.mock import patch
 
-from rota.model.dependencies import RunRef
+from rota.model.requests import RunRef
 from rota.model.states import State
 from rota.server.features.secrets.service import Secrets
 from rota.server.quotas import credits as holds

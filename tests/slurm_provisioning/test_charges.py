@@ -11,8 +11,8 @@ from unittest.mock import AsyncMock, MagicMock
 import pytest
 from pydantic import ValidationError
 
-from rota.model.dependencies import RunRef
 from rota.model.errors import NotFound, Refused
+from rota.model.requests import RunRef
 from rota.model.runs import FIRST_ID, Cause, Outcome
 from rota.server.features.slurm_provisioning import controller
 from rota.server.features.slurm_provisioning.hosts.accounting import JobRecord, Queued

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from rota.node.exec import listeners
+from rota.node.exec import port_forwarder
 from tests.support import needs
 from tests.support.lab import until
 from tests.support.ssh_client import SHOUTER, SshClient, running, shout, tunnel
@@ -114,4 +114,4 @@ def test_a_listener_on_an_address_of_another_machine_is_not_the_runs_own():
             listener.setsockopt(socket.IPPROTO_IP, IP_FREEBIND, 1)
             listener.bind((host, 0))
             listener.listen()
-            assert bool(listeners.on_port(listener.getsockname()[1], lambda: [os.getpid()])) == found
+            assert bool(port_forwarder.on_port(listener.getsockname()[1], lambda: [os.getpid()])) == found

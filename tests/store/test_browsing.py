@@ -8,7 +8,7 @@ from rota.model.people import Person, Principal
 from rota.model.states import State
 from rota.server.core.store.history import DAY, Wanted, daily_charges, ended_since, newest_runs
 from rota.server.core.store.store import Store
-from rota.server.demo.past import ended_runs, save
+from rota.server.demo.lab import ended_runs, save
 from rota.server.runs.search import Browsing
 from rota.simulator.replay import Served
 from rota.simulator.traces.rows import Job

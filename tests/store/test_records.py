@@ -9,11 +9,10 @@ import pytest
 from sqlalchemy import event
 
 from rota.model.credits import LedgerLine, Usage
-from rota.model.dependencies import RunRef
 from rota.model.errors import Unavailable
 from rota.model.nodes import Shape
 from rota.model.people import Team
-from rota.model.requests import Grant, Request
+from rota.model.requests import Grant, Request, RunRef
 from rota.model.runs import Run, Search
 from rota.model.states import State
 from rota.server.core.store.history import daily_charges

@@ -3,8 +3,8 @@
 import os
 from contextlib import asynccontextmanager
 
-from rota.model.dependencies import RunRef
 from rota.model.people import Principal
+from rota.model.requests import RunRef
 from rota.server.attempts.service import Attempts
 from rota.server.core.store.opening import open_database
 from rota.server.core.store.store import Store

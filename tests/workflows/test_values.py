@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rota.model.errors import BadInput
-from rota.server.features.tasks.files import read_task
+from rota.server.features.manifests.formats.task_files import read_task
 
 
 def task(text, *arguments, run="train", env=None):

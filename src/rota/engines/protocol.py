@@ -57,6 +57,7 @@ class Abilities:
     shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
     guards_keys: bool = False  # a run's owner cannot get at the credentials of its buckets
     closes_ports: bool = False  # it can close the ports of a replica whose role asks for that
+    sets_login_variables: bool = False  # its nodes have their own HOME, USER and LOGNAME
     caution: str = ""  # a risk that whoever adds the pool must be told of
 
     def sees(self, folder: str) -> bool:

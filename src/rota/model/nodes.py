@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
-from rota.model.computes import Labels, Taint
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest, Slot, SlotKind
+from rota.model.pools import Labels, Taint
 from rota.model.units import parse_span
 from rota.model.words import format_cpus, format_size
 

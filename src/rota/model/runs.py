@@ -8,10 +8,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rota.model.arrays import Indices
-from rota.model.dependencies import Dependencies, RunRef
 from rota.model.names import UNNAMED
 from rota.model.nodes import Share
-from rota.model.requests import Grant, Kind, Request
+from rota.model.requests import Dependencies, Grant, Kind, Request, RunRef
 from rota.model.samples import GpuUse
 from rota.model.states import State
 

@@ -11,8 +11,8 @@ from fractions import Fraction
 from heapq import nsmallest
 from itertools import chain, filterfalse, islice
 
-from rota.model.computes import Effect
 from rota.model.nodes import Node, Shape, Share
+from rota.model.pools import Effect
 from rota.planner.slot_choices import SlotChoice, layout_of, slot_choices
 from rota.planner.snapshot import Ask, Holder
 from rota.planner.timeline import Timeline, one_slot, pack

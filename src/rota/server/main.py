@@ -32,7 +32,7 @@ from rota.server.core.store.database import Superseded
 from rota.server.core.store.opening import open_database
 from rota.server.core.store.store import Store
 from rota.server.features.services.addresses import Address, Addresses
-from rota.server.features.services.proxy import listening
+from rota.server.features.services.proxy import serving
 from rota.server.features.services.proxy.port_holder import PortHolder
 from rota.server.features.services.proxy.serving import Proxy
 from rota.server.http.app import create_app
@@ -138,9 +138,9 @@ def _proxy(home: Path, config: Config, core: Core) -> AbstractAsyncContextManage
     """Open the sockets of the proxy in front of services, and return a context in which it serves."""
     given, tls = config.services, sockets.tls_context(home, config.services)
     if given.listen:
-        listeners = listening.listen_at(home, *given.listen, bool(tls))
+        listeners = serving.listen_at(home, *given.listen, bool(tls))
     else:
-        listeners = listening.listen_anywhere(home, sockets.api_address(config)[1])
+        listeners = serving.listen_anywhere(home, sockets.api_address(config)[1])
     here = "https" if tls else "http", "localhost", listeners[0].getsockname()[1]
     core[Addresses].address = Address(*given.url or here)
     capped = [sockets.limit_connections(each, config, tls) for each in listeners]

@@ -9,11 +9,10 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from rota.engines.protocol import Engine
-from rota.model.computes import Compute
 from rota.model.credits import LedgerLine
 from rota.model.limits import LimitSet
 from rota.model.people import Person, Project, Team
-from rota.model.pools import Pool
+from rota.model.pools import Compute, Pool
 from rota.server import routes as server_routes
 from rota.server.attempts.exec_endpoint import ExecEndpoints
 from rota.server.attempts.gpu_use import GpuUseTracker

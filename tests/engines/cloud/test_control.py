@@ -11,9 +11,9 @@ from rota.engines.cloud.messages import Found, Place
 from rota.engines.cloud.skypilot import SkyPilot
 from rota.engines.protocol import Abilities, Unreachable
 from rota.model.credits import CREDIT
-from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput, Refused
 from rota.model.limits import DEFAULT, Scope
+from rota.model.requests import RunRef
 from rota.model.states import State
 from rota.server.features.reservations.idle_reaper import IdleReaper
 from rota.server.pools.service import PoolAdmin

@@ -12,10 +12,9 @@ from rota.engines.slurm.cluster import Nodes
 from rota.engines.slurm.options import options_for, pyxis_options
 from rota.engines.slurm.outcomes import verdict
 from rota.engines.slurm.settings import read_settings
-from rota.model.computes import ANY_KEY, NodeChoice
 from rota.model.gpus import GpuRequest
 from rota.model.nodes import Shape, describe_slots
-from rota.model.pools import Pool
+from rota.model.pools import ANY_KEY, NodeChoice, Pool
 from rota.model.requests import Grant, Request, Sizing, Tasks
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.units import GIB

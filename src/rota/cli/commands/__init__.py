@@ -89,7 +89,7 @@ SECTIONS = {
             "container list": "List your reservations",
             "container stats": "Show what your reservations are using",
         },
-        "commands.images.images": {
+        "commands.images": {
             "image create": "Write a Dockerfile for a framework, and build it",
             "image update": "Build an image again from its Dockerfile",
             "image list": "List your images and your teams'",

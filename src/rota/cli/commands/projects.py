@@ -10,7 +10,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from rota.cli.commands.images import dockerfiles, images
+from rota.cli.commands import images
+from rota.cli.commands import images as dockerfiles
 from rota.cli.commands.reservations import reserve, ssh
 from rota.cli.output import note
 from rota.cli.parsing import Parser

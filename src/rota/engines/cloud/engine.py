@@ -61,7 +61,11 @@ class CloudEngine(BaseEngine):
         self._folder = home / "pools" / pool.name / self.settings.provider.name
         super().__init__(home, self._folder)
         self.abilities = Abilities(
-            places_work=True, rents=True, shared_paths=(), caution=self.settings.provider.caution
+            places_work=True,
+            rents=True,
+            sets_login_variables=True,
+            shared_paths=(),
+            caution=self.settings.provider.caution,
         )
         self.storage = CloudStorage(home)
         self._damaged: dict[AttemptId, Report] = {}  # on those whose records were set aside

@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from rota.engines.kubernetes.objects import Amounts, Machine, Pod
 from rota.engines.kubernetes.settings import MOST_SLOTS, NodeShape
-from rota.model.computes import Effect, Taint
 from rota.model.errors import BadInput
 from rota.model.gpus import Slot, SlotKind
 from rota.model.nodes import Inventory, Node, Share
+from rota.model.pools import Effect, Taint
 from rota.model.words import listed
 
 GPU = "nvidia.com/gpu"

@@ -14,8 +14,8 @@ from rota.engines.kubernetes.folders import Folders
 from rota.engines.kubernetes.objects import ATTEMPT, JOB, LENDER, OWNER, Amounts
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Launch
-from rota.model.computes import Toleration
 from rota.model.nodes import Share
+from rota.model.pools import Toleration
 from rota.model.runs import AttemptId
 from rota.model.units import MIB, whole_cores
 from rota.node.pods import AGENT_PORT, HOSTS, PROBE_PORT, PYTHON, TOP, ZIPAPP, boot, lending

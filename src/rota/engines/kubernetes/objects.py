@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from rota.engines.kubernetes.api import Json
-from rota.model.computes import Effect, Labels, Taint
+from rota.model.pools import Effect, Labels, Taint
 
 Amounts = Counter[str]  # by resource; CPUs are in thousandths
 

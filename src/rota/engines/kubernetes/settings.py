@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
-from rota.model.computes import Labels, Taint
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import GpuRequest
-from rota.model.pools import KEYS, Pool, is_yes
+from rota.model.pools import KEYS, Labels, Pool, Taint, is_yes
 from rota.model.units import parse_count, parse_cpus, parse_size, parse_span
 from rota.node.pods import TOP
 

@@ -21,7 +21,7 @@ _HOME = f"{TOP}/home"
 
 def abilities_of(settings: Settings) -> Abilities:
     shared = tuple(folder.path for folder in settings.shared)
-    return Abilities(images=True, needs_image=True, private_ports=True, shared_paths=shared)
+    return Abilities(images=True, needs_image=True, private_ports=True, sets_login_variables=True, shared_paths=shared)
 
 
 def files_for(

@@ -12,8 +12,8 @@ from rota.engines.kubernetes.api import Api, Declined, Json
 from rota.engines.kubernetes.folders import outputs_on_claim
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Rejected, Unreachable
-from rota.model.computes import Labels
 from rota.model.people import Account
+from rota.model.pools import Labels
 from rota.model.requests import Request
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.model.storage.volumes import Backing, Volume

@@ -6,6 +6,6 @@ isolation.py  finds how jobs can be confined here; hierarchies.py makes the serv
 leases.py     chooses an attempt's cores and port
 spec.py       writes an attempt's spool; launcher.py has a supervisor run it
 watches.py    follows a supervisor to its outcome
-storage.py    volumes, outputs and scratch space; volume_owners.py follows a change of uid
+storage.py    volumes, outputs and scratch space
 containers/   Docker and Podman
 """

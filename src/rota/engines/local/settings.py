@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from rota.model.computes import Labels, Taint
 from rota.model.gpus import SlotKind
+from rota.model.pools import Labels, Taint
 from rota.model.storage.mounts import Mount
 from rota.model.units import MIB
 

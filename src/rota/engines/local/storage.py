@@ -12,8 +12,7 @@ from pathlib import Path
 
 from rota.engines.artifacts import CopiedArtifacts
 from rota.engines.local.settings import Settings
-from rota.engines.local.volume_owners import update_owners
-from rota.engines.protocol import Launch, Unreachable
+from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.engines.spools import archived
 from rota.engines.volumes import LocalVolumes
 from rota.model.checks import Check, Health
@@ -27,7 +26,24 @@ from rota.node.spool import Spool
 from rota.storage import shared_folders
 from rota.storage.guard.client import DiskGuard
 from rota.storage.guard.messages import Started
-from rota.storage.removals import RemovalQueue
+from rota.storage.removals import RemovalQueue, change_owner
+from rota.storage.volume_images import Disk
+
+
+def update_owners(home: Path, launch: Launch) -> None:
+    """Change the owner of those files in a run's attached volumes, once for each change of uid. Call it in a thread."""
+    account, sharing = launch.account, launch.sharing
+    for name, volume in launch.volumes.items():
+        disk = Disk(home, volume.id)
+        done = disk.top / f"uid.{account.uid}.{len(sharing.former_uids)}"
+        former_uids = set(sharing.former_uids) - {account.uid} - (sharing.reused_uids if volume.team else set())
+        try:
+            if former_uids and not (done.exists() or disk.missing or disk.damaged):
+                change_owner(disk.top / "data", former_uids, account)
+                done.touch()
+        except OSError as error:
+            raise Rejected(f"Your files in volume {name} could not be given your new uid: {error.strerror}.") from None
+
 
 _NAMES_A_WORKSPACE = re.compile(rf"(?<![\w./~)}}\]])(?:{WORKSPACE}|{TEAM})(?![\w.-])")
 _TRIAL = """

@@ -14,9 +14,9 @@ from rota.engines.remote.connection import HelperConnection, Ran, last_words
 from rota.engines.slurm import refusals, wrappers
 from rota.engines.slurm.settings import Settings
 from rota.engines.zipapp import commands_folder
-from rota.model.computes import ANY_KEY, NodeChoice
 from rota.model.gpus import MIG_PROFILE, GpuRequest, Slot, SlotKind
 from rota.model.nodes import Inventory, Node, Shape, Share
+from rota.model.pools import ANY_KEY, NodeChoice
 from rota.model.units import CORE, MIB, whole_cores
 from rota.node.remote.slurm import NEWS
 from rota.node.spool import Spool

@@ -50,7 +50,11 @@ class SlurmEngine(BaseEngine):
     @property
     def abilities(self) -> Abilities:
         return Abilities(
-            places_work=True, images=self._images, takes_sbatch_options=True, shared_paths=self.settings.shared
+            places_work=True,
+            sets_login_variables=True,
+            images=self._images,
+            takes_sbatch_options=True,
+            shared_paths=self.settings.shared,
         )
 
     async def open(self) -> None:

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from rota.model.computes import Labels
 from rota.model.errors import BadInput, quoted
 from rota.model.limits import Scope
 from rota.model.people import Person
+from rota.model.pools import Labels
 from rota.model.units import GIB, MIB, parse_sized
 
 LEAST, MOST = 16 * MIB, 1024 * 1024 * GIB

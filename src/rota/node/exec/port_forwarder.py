@@ -4,6 +4,8 @@ A forwarder is a short-lived process that runs as the attempt's owner. It answer
 connected socket is attached to that answer. Elsewhere the server then sends one byte, and the forwarder relays all that
 follows. The server's data comes in pieces, each after its length, and an empty piece marks the end, because a pod's
 forwarded port cannot be closed in one direction.
+
+It connects only to where the attempt's own processes listen. On a shared loopback, anyone could have taken a port.
 """
 
 from __future__ import annotations
@@ -16,15 +18,77 @@ import struct
 import threading
 from contextlib import suppress
 from functools import partial
-from typing import Callable, Iterator
+from itertools import islice
+from typing import Callable, Iterable, Iterator, NamedTuple
 
 from rota.node import descriptors, processes
 from rota.node.channel import encode
-from rota.node.exec import PIECE, listeners
+from rota.node.exec import PIECE
 from rota.node.job.job import Job
 from rota.node.job.spawn import assume_identity, fork
 from rota.node.sockets import peer_of
 from rota.node.spool import Spec
+
+_LISTEN = "0A"
+# The address that reaches a listener, where that is not the one that it is bound to.
+_BY_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Listener(NamedTuple):
+    family: socket.AddressFamily
+    host: str
+    descriptor: str  # its link in /proc
+    target: str  # of that link
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the process still has the socket. While it does, nobody else can have its address."""
+        return _link(self.descriptor) == self.target
+
+
+def on_port(port: int, pids: Callable[[], Iterable[int]]) -> Listener | None:
+    """Return the socket with which one of those processes listens on a TCP port, if any does."""
+    for family, host, target in _listening(port):
+        for pid in pids():
+            with suppress(OSError):
+                for descriptor in (f"/proc/{pid}/fd/{name}" for name in os.listdir(f"/proc/{pid}/fd")):
+                    if _link(descriptor) == target:
+                        return Listener(family, host, descriptor, target)
+    return None
+
+
+def _listening(port: int) -> Iterator[tuple[socket.AddressFamily, str, str]]:
+    """Yield the family, host and /proc link text of each socket that listens on a port.
+
+    Listeners come first in the kernel's tables. The buffer is small, since reading the rest takes milliseconds.
+    """
+    for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
+        with suppress(FileNotFoundError), open(f"/proc/net/{table}", "rb", buffering=128) as file:
+            for fields in (line.decode().split() for line in islice(file, 1, None)):
+                words, _, number = fields[1].partition(":")
+                if fields[3] == _LISTEN and int(number, 16) == port:
+                    packed = b"".join(struct.pack("I", int(words[at : at + 8], 16)) for at in range(0, len(words), 8))
+                    if _is_here(family, host := socket.inet_ntop(family, packed)):
+                        yield family, _BY_LOOPBACK.get(host, host), f"socket:[{fields[9]}]"
+
+
+def _is_here(family: socket.AddressFamily, host: str) -> bool:
+    """Return whether an address is this machine's.
+
+    With IP_FREEBIND anyone can listen on another machine's address, which root would then connect to for them.
+    """
+    with suppress(OSError), socket.socket(family) as probe:
+        probe.bind((host, 0))
+        return True
+    return False
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
 
 _TIMEOUT = 10
 _CHUNK = 1 << 18
@@ -69,7 +133,7 @@ def _forget_supervisor(server: socket.socket) -> None:
 
 
 def _connect_port(spec: Spec, job: Job, members: Callable[[], Iterator[int]], port: int) -> socket.socket:
-    if not (listener := listeners.on_port(port, members)):
+    if not (listener := on_port(port, members)):
         raise _refusal()
     connection = job.new_socket(listener.family)
     connection.settimeout(_TIMEOUT)
@@ -139,7 +203,7 @@ class DirectConnector:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._known: dict[int, listeners.Listener] = {}
+        self._known: dict[int, Listener] = {}
 
     def try_connect(self, server: socket.socket, target: int | str) -> bool:
         """Answer as a forwarder would, and return True. Return False if that is not simple, or would mean waiting."""
@@ -158,9 +222,9 @@ class DirectConnector:
                         return True
         return False
 
-    def _listener(self, port: int) -> listeners.Listener | None:
+    def _listener(self, port: int) -> Listener | None:
         if port not in self._known or not self._known[port].is_open:
             self._known.pop(port, None)
-            if found := listeners.on_port(port, self._job.pids):
+            if found := on_port(port, self._job.pids):
                 self._known[port] = found
         return self._known.get(port)

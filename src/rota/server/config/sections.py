@@ -11,10 +11,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
 from rota.engines.local.containers.daemon import usual_sockets
 from rota.engines.local.settings import ContainerSettings, Settings
-from rota.model.computes import Taint
 from rota.model.errors import BadInput, quoted
 from rota.model.gpus import SlotKind
 from rota.model.notifications import checked_email
+from rota.model.pools import Taint
 from rota.model.sizes import MAX_CALLS, MAX_QUEUED
 from rota.model.storage.mounts import Mount, MountKind, absolute_path
 from rota.model.units import parse_cpus, parse_size, parse_sized, parse_span

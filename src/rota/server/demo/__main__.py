@@ -16,7 +16,8 @@ from rota.cli.output import note
 from rota.client.addresses import Address
 from rota.client.server_process import ends_within
 from rota.client.transport import Interrupted, Transport, segment
-from rota.server.demo import lab, past
+from rota.server.demo import lab
+from rota.server.demo import lab as past
 from rota.server.demo.users import DemoUsers
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -1,21 +1,83 @@
-"""The demo's lab: its machine, people and rules, and what they did last month."""
+"""The demo's lab: its machine, people and rules, and a made-up history of last month's runs and charges."""
 
+import asyncio
 import json
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from itertools import count, islice
 from pathlib import Path
 
 from rota.engines.base import account_of
 from rota.model.credits import Prices
+from rota.model.gpus import GpuRequest
 from rota.model.limits import DEFAULT, LimitSet, Scope, parse_setting
+from rota.model.nodes import Shape
 from rota.model.people import Person, Project, Team
 from rota.model.pools import DEFAULT_POOL, Pool
+from rota.model.requests import Grant, Request
+from rota.model.runs import FIRST_ID, Attempt, AttemptId, Cause, Ending, Outcome, Run
+from rota.model.states import State
+from rota.model.units import CORE, GIB
+from rota.server.core.store.opening import open_database
 from rota.server.core.store.records import Record
-from rota.server.demo.past import DAY, ended_runs
-from rota.simulator.replay import replay
+from rota.server.core.store.store import Store
+from rota.server.quotas.ledger import lines_of
+from rota.simulator.replay import Served, replay
 from rota.simulator.scenarios import Scenario
 from rota.simulator.traces.rows import Job
+
+DAY = 86400
+
+_NAMES = ("finetune", "pretrain", "evaluate", "embed", "distil", "ablation", "baseline", "tokenize")
+_COMPLETED = Ending(State.COMPLETED, "Exited with status 0."), 0
+_FAILED = Ending(State.FAILED, "Exited with status 1."), 1
+_AT_ONCE = 5000
+
+
+def ended_runs(
+    served: Iterable[Served], people: Mapping[str, Person], projects: Mapping[str, str], gpu_price: int
+) -> Iterator[Record]:
+    """Yield a run and its ledger lines for each simulated job. `projects` maps a user to their project."""
+    rng, line_ids = random.Random(7), count(1)
+    for run_id, (job, start, end) in enumerate(served, FIRST_ID):
+        shape = Shape(round(job.cpus * CORE), 48 * GIB * job.gpus, GpuRequest(job.gpus))
+        name, project = f"{rng.choice(_NAMES)}-{run_id % 97}", projects.get(job.user)
+        request = Request(name, ("true",), "", gpus=shape.gpus, time=job.limit, requeue=False, comment="Made up.")
+        grant = Grant(
+            DEFAULT_POOL, shape, job.limit, Fraction(job.gpus), job.team, project, Scope("team", job.team or "")
+        )
+        ending, exit_code = _FAILED if rng.random() < 0.12 else _COMPLETED
+        attempt = Attempt(
+            AttemptId(run_id, 1),
+            start,
+            rate=gpu_price * job.gpus,
+            idle=job.duration * rng.random() ** 6,
+            started_at=start,
+            outcome=Outcome(Cause.EXITED, end, exit_code),
+            ending=ending,
+        )
+        run = Run(run_id, people[job.user].id, job.user, request, grant, job.submitted, "")
+        yield replace(run, state=ending.state, reason=ending.reason, attempts=(attempt,), ended_at=end)
+        yield from (replace(line, id=next(line_ids)) for line in lines_of(run, attempt, end))
+
+
+async def save(home: Path, records: Iterator[Record]) -> None:
+    """Write records to the database of a server that has not started yet."""
+    store = Store(open_database(home))
+    writing = asyncio.create_task(store.journal.run())
+    try:
+        while batch := list(islice(records, _AT_ONCE)):
+            for record in batch:
+                store.journal.put(record)
+            await store.journal.commit()
+    finally:
+        writing.cancel()
+        await asyncio.wait([writing])
+        store.database.dispose()
+
 
 _CONFIG = """
 [local]
@@ -79,8 +141,8 @@ def _last_month(now: float) -> list[Job]:
     rng, jobs = random.Random(7), []
     for day in range(30, 0, -1):
         load = 0.4 if day % 7 in (2, 3) else 1.7
-        for name, (count, sizes, hours) in _HABITS.items():
-            for _ in range(round(count * load * rng.uniform(0.5, 1.5))):
+        for name, (daily, sizes, hours) in _HABITS.items():
+            for _ in range(round(daily * load * rng.uniform(0.5, 1.5))):
                 at, gpus = now - day * DAY + rng.uniform(0, DAY), rng.choice(sizes)
                 seconds = min(rng.expovariate(1 / (hours * 3600)) + 120, DAY)
                 jobs.append(Job(at, seconds, 6 * gpus, gpus, 3600 * (int(seconds / 2400) + 1), name, TEAM_OF[name]))

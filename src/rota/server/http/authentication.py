@@ -10,10 +10,10 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput, Busy, RotaError, TooLarge, Unauthenticated, Unavailable
 from rota.model.names import is_id
 from rota.model.people import Principal
+from rota.model.requests import RunRef
 from rota.model.sizes import MAX_ARCHIVE, MAX_BODY, MAX_CALLS, MAX_FILE
 from rota.model.words import format_size
 from rota.server.core.core import Core

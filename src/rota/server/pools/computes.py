@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from rota.model.computes import DEFAULT_COMPUTES, HUB, RUNNABLE_DEFAULT, Compute, Purpose
 from rota.model.errors import NotFound, Refused, quoted
 from rota.model.people import Principal
+from rota.model.pools import DEFAULT_COMPUTES, HUB, RUNNABLE_DEFAULT, Compute, Purpose
 from rota.model.requests import Request
 from rota.model.words import listed
 from rota.server.core.audit import Audit

@@ -4,7 +4,7 @@ import time
 
 from starlette.responses import Response
 
-from rota.model.computes import DEFAULT_COMPUTES
+from rota.model.pools import DEFAULT_COMPUTES
 from rota.server.features.manifests.formats.documents import write_documents
 from rota.server.features.manifests.formats.files import Formats
 from rota.server.features.manifests.model import Type

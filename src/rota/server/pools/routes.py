@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rota.model.computes import ANY_KEY
 from rota.model.gpus import GpuRequest, Slot
 from rota.model.nodes import GpuProcess, Node, Offer, Reading, Share
+from rota.model.pools import ANY_KEY
 from rota.server.core.pool_state import PoolState
 from rota.server.http.context import Body, Call, Line, Name
 from rota.server.http.replies import Json, cores, money, number

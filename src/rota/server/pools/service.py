@@ -6,11 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rota.engines.protocol import Engine, LoginNeeded, Rejected, RentsMachines, Unreachable
-from rota.model.computes import HUB
 from rota.model.errors import NotAllowed, Refused
 from rota.model.limits import Scope
 from rota.model.people import Principal, checked_name
-from rota.model.pools import Pool
+from rota.model.pools import HUB, Pool
 from rota.model.words import listed
 from rota.server.attempts.listeners import Listeners
 from rota.server.core.audit import Audit

@@ -10,5 +10,4 @@ search.py         searches runs and spending
 damage.py         handles damaged records
 output/           logs, artifacts, metrics and resource use
 routes.py         the API; views.py makes its replies, and pages/ has the console's pages
-request_bodies.py parses the body of a search for runs, or of a change to one
 """

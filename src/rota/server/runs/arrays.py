@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from rota.model.dependencies import Dependencies, RunRef
 from rota.model.errors import NotFound
+from rota.model.requests import Dependencies, RunRef
 from rota.model.runs import Progress, Run
 from rota.model.states import State
 from rota.model.words import counted

@@ -4,9 +4,9 @@ import math
 import time
 from dataclasses import dataclass, replace
 
-from rota.model.dependencies import Dependencies, RunRef
 from rota.model.errors import BadInput, Refused, quoted
 from rota.model.people import Principal
+from rota.model.requests import Dependencies, RunRef
 from rota.model.runs import Run
 from rota.model.states import Awaited
 from rota.model.units import MAX_DURATION, parse_duration

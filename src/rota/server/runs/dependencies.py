@@ -4,9 +4,8 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from dataclasses import replace
 
-from rota.model.dependencies import Condition, Dependencies, RunRef, When
 from rota.model.errors import Refused, TooLarge
-from rota.model.requests import Request
+from rota.model.requests import Condition, Dependencies, Request, RunRef, When
 from rota.model.runs import Run
 from rota.server.core.live import LiveRuns
 from rota.server.runs.arrays import Arrays

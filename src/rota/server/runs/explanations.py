@@ -2,7 +2,7 @@
 
 import time
 
-from rota.model.dependencies import Dependencies, When
+from rota.model.requests import Dependencies, When
 from rota.model.runs import Attempt, Hold, Run
 from rota.model.states import Awaited, State
 from rota.model.words import counted, format_duration, listed

@@ -98,7 +98,7 @@ def _grant_warnings(core: Core, run: Run, wanted: Submit, submission: Submission
     pools, warnings = core[Pools], list[str]()
     if not (run.grant.pool in pools and pools[run.grant.pool].engine.abilities.takes_sbatch_options):
         warnings += [*wanted.ignored_options.warnings, *core[Notifications].ignored_options(run)]
-    if run.grant.pool in pools and pools[run.grant.pool].pool.engine != "local":
+    if run.grant.pool in pools and pools[run.grant.pool].engine.abilities.sets_login_variables:
         named = (name for name in ("HOME", "USER", "LOGNAME") if name in submission.env)
         warnings += [f"--env {name} is ignored: pool {run.grant.pool} has its own." for name in named]
     if submission.slurm:

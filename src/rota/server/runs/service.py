@@ -5,10 +5,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rota.model.dependencies import RunRef
 from rota.model.errors import NotAllowed, NotFound, Refused, RotaError
 from rota.model.people import Person, Principal
-from rota.model.requests import Attachment, Kind
+from rota.model.requests import Attachment, Kind, RunRef
 from rota.model.runs import Cause, Ending, Hold, Run
 from rota.model.states import State
 from rota.server.attempts import backoff

@@ -5,8 +5,8 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from rota.model.computes import NodeChoice
 from rota.model.limits import Scope
+from rota.model.pools import NodeChoice
 from rota.model.runs import Attempt, Run
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.planner.snapshot import Ask, Cap, Entry, Holder

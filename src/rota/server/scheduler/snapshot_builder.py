@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from rota.model.computes import NodeChoice
 from rota.model.limits import HELD_KEYS, Scope
 from rota.model.nodes import Shape
+from rota.model.pools import NodeChoice
 from rota.planner.snapshot import Ask, Cap
 from rota.server.core.hooks import Hooks
 from rota.server.people.directory import Directory

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from argparse import BooleanOptionalAction
 
-from rota.cli.commands.images import dockerfiles
+from rota.cli.commands import images
 from rota.cli.commands.runs.submit import parse_options
 from rota.cli.output import local_time, note, print_json
 from rota.cli.prompts import can_ask, confirm
@@ -37,7 +37,7 @@ def deploy(parser: Parser) -> None:
     parser.epilog = "It is `rota container create` and then `start`. One that you already have is only started."
     add_wait_flag(parser)
     args, transport, body = parse_new(parser)
-    has_project = os.path.exists(dockerfiles.dockerfile_path(args.called))
+    has_project = os.path.exists(images.dockerfile_path(args.called))
     if has_project and not (body["image"] or body["pool"] or body["compute"]):
         note(f"This is not in the image of your project {args.called}. `rota project launch` builds and deploys that.")
     run = create_and_start(transport, body, wait=not args.no_wait, image=args.image)
@@ -60,7 +60,7 @@ def create_and_start(transport: Transport, body: Json, wait: bool = True, image:
     else:
         if not run["gpus"] and body["gpus"] is None:
             note("It has no GPU, since you asked for none with --gpus.")
-        folder = dockerfiles.project_folder(run["name"])
+        folder = images.project_folder(run["name"])
         if run["image"] and f"{folder}:/workspace" in body.get("mounts", ()):
             note(f"{folder} is at /workspace there. Files outside that, your home and its mounts are lost at its end.")
     return wait_until_started(transport, run, wait)
@@ -97,7 +97,7 @@ def retire(parser: Parser) -> None:
         run = calls.remove_reservation(transport, run["id"], force=True)
     report_state(run, args.json)
     if run["image"]:
-        from rota.cli.commands.images.images import offer_to_save
+        from rota.cli.commands.images import offer_to_save
 
         offer_to_save(transport, run, run["image"], args.save_packages, may_ask=not args.yes)
 
@@ -152,7 +152,7 @@ def with_project_defaults(transport: Transport, body: Json) -> Json:
     image = image or next(
         (each["name"] for each in transport.get("/images") if each["name"].lower() == name.lower()), None
     )
-    folder = dockerfiles.project_folder(name)
+    folder = images.project_folder(name)
     taken = body["project"] or any(":/workspace:" in f"{each.rstrip('/')}:" for each in mounts)
     if image and "folder" in body and not taken and os.path.isdir(folder):
         mounts = [*mounts, f"{folder}:/workspace"]

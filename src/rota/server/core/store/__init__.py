@@ -9,5 +9,5 @@ checkpoints.py     the ledger's running totals
 environments.py    the table of submit environments; vault.py encrypts them, and secrets
 damage.py          reads records that may be damaged
 snapshots.py       copies all records for a backup
-database.py        the interface that sqlite.py and postgres/ implement; opening.py picks one
+database.py        the interface that sqlite.py and postgres.py implement; opening.py picks one
 """

@@ -13,11 +13,10 @@ from typing import Any, TypeVar, get_type_hints
 from sqlalchemy import select
 
 from rota.model.credits import LedgerLine
-from rota.model.dependencies import RunRef
 from rota.model.nodes import Shape
 from rota.model.people import UNKNOWN_TEAM, AuditEntry, Membership, Person, Project, Team
 from rota.model.pools import DEFAULT_POOL, Pool
-from rota.model.requests import Grant, Request
+from rota.model.requests import Grant, Request, RunRef
 from rota.model.runs import Attempt, AttemptId, Cause, Ending, Hold, Outcome, Run
 from rota.model.states import State
 from rota.server.core.store.attempt_pages import with_pages_read

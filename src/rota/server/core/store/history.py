@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, ColumnElement, Select, func, select
 
 from rota.model.credits import Usage
-from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput
+from rota.model.requests import RunRef
 from rota.model.runs import Run
 from rota.server.core.store.damage import read_run
 from rota.server.core.store.database import Database

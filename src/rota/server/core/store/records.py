@@ -11,13 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Table
 
-from rota.model.computes import Compute
 from rota.model.credits import LedgerLine
 from rota.model.errors import RotaError
 from rota.model.limits import LimitSet
 from rota.model.notifications import LostMessages, QueuedMessage, Subscription
 from rota.model.people import AuditEntry, Person, Project, Team, Token
-from rota.model.pools import Pool
+from rota.model.pools import Compute, Pool
 from rota.model.runs import Run
 from rota.model.storage.buckets import Bucket
 from rota.model.storage.images import Image

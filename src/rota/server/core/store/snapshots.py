@@ -50,7 +50,7 @@ def load(snapshot: Database, target: Database) -> None:
 
 
 def _take_from_postgres(url: str, target: Path) -> None:
-    from rota.server.core.store.postgres.connections import Address
+    from rota.server.core.store.postgres import Address
 
     engine, copy = Address(url).engine(_PATIENCE, isolation_level="REPEATABLE READ"), Sqlite(target)
     try:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from sqlalchemy import BigInteger, ColumnElement, Executable, Select, bindparam, func, or_, select, tuple_, union_all
 
 from rota.model.credits import LedgerLine, Usage
-from rota.model.dependencies import RunRef
 from rota.model.people import AuditEntry
+from rota.model.requests import RunRef
 from rota.model.runs import Run, Search, share_parts
 from rota.server.core.store.attempt_pages import with_pages_read
 from rota.server.core.store.checkpoints import Heading, LedgerCheckpoint, Subtotal, Sums, added_up

@@ -5,4 +5,5 @@ usage.py   reports the latest survey, for `rota storage` and `rota doctor`
 limit.py   enforces the limit `storage`
 guard.py   passes on the disk guard's warnings, and enforces its bans
 logs.py    removes logs, on request and by age
+pages.py   the console's storage page, which also shows workspaces, volumes and buckets
 """

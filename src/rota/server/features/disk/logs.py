@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rota.engines.spools import archived
-from rota.model.dependencies import RunRef
 from rota.model.errors import NotFound, Refused, Unavailable
 from rota.model.people import Principal
+from rota.model.requests import RunRef
 from rota.model.runs import Run
 from rota.model.words import format_duration
 from rota.node.folders import remove_tree

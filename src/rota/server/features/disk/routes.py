@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Query
 
-from rota.model.dependencies import RunRef
+from rota.model.requests import RunRef
 from rota.model.units import parse_span
 from rota.server.features.disk.logs import LogRemoval
 from rota.server.features.disk.usage import StorageRow, StorageUsage

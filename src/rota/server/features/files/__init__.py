@@ -1,6 +1,5 @@
 """`rota cp` and `rota files`: moving files to and from a workspace or a bucket.
 
 service.py      finds the store that a caller names
-folders.py      a workspace's folder as a store
 file_helper.py  the program that opens a folder's files as their user
 """

@@ -1,15 +1,104 @@
-"""Finds the store that someone names to `rota cp`, if they may use it."""
+"""Finds the store that someone names to `rota cp`, if they may use it, and serves a workspace's folder as a store.
 
-from rota.model.errors import NotAllowed, Refused, Unavailable
-from rota.model.people import Person
-from rota.model.storage.buckets import OWN_STORES
-from rota.model.storage.files import FileStore
+A folder is listed, read and written as one of its users. Each call runs file_helper.py once.
+"""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+from typing import Any
+
+from rota.model.errors import BY_CODE, BadInput, NotAllowed, Refused, RotaError, Unavailable
+from rota.model.people import Account, Person
+from rota.model.storage.buckets import OWN_STORES, inner_path
+from rota.model.storage.files import Entry, FileStore
 from rota.model.storage.mounts import MountKind
+from rota.model.words import format_size
+from rota.server.core.programs import CHUNK, Streams, feed, running
 from rota.server.features.buckets.service import Buckets
-from rota.server.features.files.folders import Folder
 from rota.server.features.workspaces.service import Workspaces
 from rota.server.people.accounts import own_account
 from rota.server.people.directory import Directory
+from rota.storage.space import room
+
+_CHECK_EVERY = 8 << 20
+
+
+class Folder:
+    """A folder as a FileStore, with the rights of one Unix account."""
+
+    def __init__(self, top: str, account: Account) -> None:
+        self._top, self._account = top, account
+
+    async def entries(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]:
+        async with self._run("entries", path, recursive=recursive) as streams:
+            async for line in streams.output:
+                yield Entry(*json.loads(line))
+
+    async def stat(self, path: str) -> Entry:
+        async with self._run("stat", path) as streams:
+            answer = await streams.output.read()
+        return Entry(*json.loads(answer))
+
+    async def read(self, path: str) -> AsyncGenerator[bytes, None]:
+        async with self._run("read", path) as streams:
+            while data := await streams.output.read(CHUNK):
+                yield data
+
+    async def write(self, path: str, size: int, chunks: AsyncIterator[bytes]) -> None:
+        await self._require_space(size)
+        async with self._run("write", path, size=size) as streams:
+            await feed(streams, self._while_there_is_space(size, chunks))
+
+    async def make_folder(self, path: str) -> None:
+        async with self._run("make_folder", path):
+            pass
+
+    async def remove(self, path: str, recursive: bool) -> None:
+        async with self._run("remove", path, recursive=recursive):
+            pass
+
+    async def _require_space(self, size: int) -> None:
+        """Refuse an upload that would use the disk's margin. The disk guard can stop only runs."""
+        with suppress(OSError):  # the folder has yet to be made, or is closed to the server
+            if size > (left := await asyncio.to_thread(room, self._top)):
+                raise Refused(
+                    f"The file needs {format_size(size)} more, and the workspace's disk has {format_size(left)} to "
+                    "give.\nFree some with `rota files remove`, or put it in a bucket."
+                )
+
+    async def _while_there_is_space(self, size: int, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Pass on at most `size` bytes, and keep checking the free space, which other uploads may take."""
+        checked = left = size
+        async for chunk in chunks:
+            if (left := left - len(chunk)) < 0:
+                raise BadInput("The file is longer than its Content-Length.")
+            if checked - left > _CHECK_EVERY:
+                await self._require_space(checked := left)
+            yield chunk
+
+    def _run(self, op: str, path: str, **arguments: object) -> AbstractAsyncContextManager[Streams]:
+        account = self._account
+        ids = [account.uid, account.gid, account.groups] if os.geteuid() == 0 else None
+        request = json.dumps([ids, self._top, op, {"path": inner_path(path), **arguments}]).encode()
+        return running(partial(_start, request), _failure)
+
+
+async def _start(request: bytes, **streams: Any) -> asyncio.subprocess.Process:
+    words = ("-P", "-m", "rota.server.features.files.file_helper")
+    process = await asyncio.create_subprocess_exec(sys.executable, *words, cwd="/", **streams)
+    assert process.stdin
+    process.stdin.write(request + b"\n")
+    return process
+
+
+def _failure(_status: int, log: bytes) -> RotaError:
+    code, _, message = log.decode(errors="replace").strip().partition(" ")
+    return BY_CODE[code](message) if code in BY_CODE else RotaError("The program that reads the folder was killed.")
 
 
 class Files:

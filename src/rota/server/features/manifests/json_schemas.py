@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from rota.server.features.manifests.formats.files import Formats, HeaderKeys, parse_type
+from rota.server.features.manifests.formats.task_files import TaskFile
 from rota.server.features.manifests.model import Type
-from rota.server.features.tasks.files import TaskFile
 
 Json = dict[str, Any]
 

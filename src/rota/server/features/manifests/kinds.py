@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol, TypeVar, runtime_checkable
 
-from rota.model.computes import Compute
 from rota.model.errors import Refused, RotaError
 from rota.model.limits import LimitSet, Scope
 from rota.model.people import Person, Principal
-from rota.model.pools import Pool
+from rota.model.pools import Compute, Pool
 from rota.server.features.manifests.model import Status, TeamManifest, Type, name_of, scope_named
 from rota.server.people.directory import Directory
 from rota.server.people.service import People, PersonChange

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from rota.model.computes import Purpose
 from rota.model.errors import BadInput, NotFound, Refused, RotaError, quoted
 from rota.model.people import Person, Principal
+from rota.model.pools import Purpose
 from rota.model.storage.mounts import Mount, MountKind
 from rota.model.words import listed
 from rota.server.core.store.collection import Collection

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from rota.model.computes import QUERY_DEFAULT
+from rota.model.pools import QUERY_DEFAULT
 from rota.server.core.store.records import setting
 
 DEPOTS = "/depots"  # the folder in which a query sees each depot, under its name

@@ -10,10 +10,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from rota.model.dependencies import RunRef
 from rota.model.errors import Refused
 from rota.model.people import Principal
-from rota.model.requests import Kind
+from rota.model.requests import Kind, RunRef
 from rota.model.runs import Attempt, AttemptId, Ending, Mode, Run
 from rota.model.states import State
 from rota.model.words import format_duration

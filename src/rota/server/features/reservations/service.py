@@ -1,10 +1,9 @@
 """Finds a run by its name or id, and checks that the caller can enter it."""
 
-from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, quoted
 from rota.model.names import is_id, same_name
 from rota.model.people import Principal
-from rota.model.requests import Kind
+from rota.model.requests import Kind, RunRef
 from rota.model.runs import Run
 from rota.model.states import State
 from rota.model.words import listed

@@ -9,11 +9,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rota.model.computes import HUB
 from rota.model.errors import NotFound, Refused, quoted
 from rota.model.limits import Scope
 from rota.model.people import Account, Principal
-from rota.model.pools import Pool
+from rota.model.pools import HUB, Pool
 from rota.model.runs import Run
 from rota.model.states import State
 from rota.model.words import counted, listed

@@ -8,8 +8,8 @@ from fastapi import Path, Request
 from starlette.requests import ClientDisconnect
 
 from rota.archive.packing import CHUNK
-from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput
+from rota.model.requests import RunRef
 from rota.server.features.uploads.service import Uploads
 from rota.server.http.context import Call, RunName
 from rota.server.http.replies import BYTES, Bytes

@@ -2,5 +2,4 @@
 
 attachments.py  the volumes' records, and which runs may mount them
 service.py      creates, resizes, removes and charges for volumes
-pages.py        the console's storage page, which also shows workspaces, buckets and disk use
 """

@@ -31,4 +31,3 @@ def install(core: Core) -> None:
     core.store.journal.watch((Volume,), lambda _: core[Scheduler].wake())
     core.store.journal.watch((Volume,), lambda _: volumes.wake())
     core.add_routes(routes.router)
-    core.add_pages(f"{__package__}.pages")

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from rota.model.dependencies import MAX_CONDITIONS, Condition, Dependencies, RunRef, When
 from rota.model.errors import RotaError
 from rota.model.people import Person, Principal
-from rota.model.requests import Grant, Payload
+from rota.model.requests import MAX_CONDITIONS, Condition, Dependencies, Grant, Payload, RunRef, When
 from rota.model.runs import Run
 from rota.model.states import State
 from rota.server.core.live import LiveRuns

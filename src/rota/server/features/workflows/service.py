@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from rota.model.computes import Purpose
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError, quoted
 from rota.model.people import Person, Principal
+from rota.model.pools import Purpose
 from rota.model.requests import Request
 from rota.model.runs import Run
 from rota.model.states import State

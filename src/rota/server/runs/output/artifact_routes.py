@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from fastapi import Query
 
-from rota.model.dependencies import RunRef
+from rota.model.requests import RunRef
 from rota.model.storage.workspaces import Artifact
 from rota.server.http.context import Call, RunName
 from rota.server.http.replies import BYTES, Bytes, Json, file_timestamp

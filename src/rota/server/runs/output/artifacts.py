@@ -3,9 +3,9 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from rota.model.dependencies import RunRef
 from rota.model.errors import NotFound, Refused, quoted
 from rota.model.people import Account, Principal
+from rota.model.requests import RunRef
 from rota.model.runs import Run
 from rota.model.storage.workspaces import Artifact, artifact_parts
 from rota.server.core.audit import Audit

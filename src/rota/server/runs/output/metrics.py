@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rota.model.arrays import MAX_TRIALS, Sweep
-from rota.model.dependencies import RunRef
 from rota.model.errors import NotFound, Unavailable
 from rota.model.people import Principal
+from rota.model.requests import RunRef
 from rota.model.samples import Reported
 from rota.model.states import State
 from rota.server.core.permissions import require_owner

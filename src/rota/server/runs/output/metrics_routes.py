@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Query
 
-from rota.model.dependencies import RunRef
+from rota.model.requests import RunRef
 from rota.model.samples import Reported
 from rota.server.http.context import Call, RunName
 from rota.server.http.replies import Json, timestamp

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 from starlette.responses import Response
 
 from rota.engines.protocol import Chunk
-from rota.model.dependencies import RunRef
+from rota.model.requests import RunRef
 from rota.model.runs import Run
 from rota.server.features.disk.logs import Retention
 from rota.server.http.console.requests import PageRequest, Routes

@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 from fastapi import Query, Request
 
 from rota.engines.protocol import Chunk, Input, Resize, Signal
-from rota.model.dependencies import RunRef
 from rota.model.errors import TooLarge
+from rota.model.requests import RunRef
 from rota.server.features.disk.logs import Retention
 from rota.server.http.context import Call, RunName
 from rota.server.http.replies import BYTES, Bytes

@@ -6,10 +6,9 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 from rota.engines.protocol import Chunk, Message
-from rota.model.dependencies import RunRef
 from rota.model.errors import NotFound, Refused
 from rota.model.people import Principal
-from rota.model.requests import Attachment
+from rota.model.requests import Attachment, RunRef
 from rota.model.runs import Run
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_owner

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from rota.model.dependencies import RunRef
 from rota.model.errors import BadInput, Refused, Unavailable
 from rota.model.nodes import Shape
+from rota.model.requests import RunRef
 from rota.model.runs import Run
 from rota.model.samples import Reported, Sample
 from rota.model.units import CORE, GIB, MIB, parse_span

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from rota.model.arrays import Array
-from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.gpus import GpuRequest
 from rota.model.nodes import Spill
-from rota.model.requests import Request, Script, Upload
+from rota.model.requests import Dependencies, Request, Script, Upload
 from rota.model.sizes import MAX_SCRIPT
 from rota.model.storage.mounts import Mount, MountKind, distinct
 from rota.model.text import decode

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
-from rota.model.computes import Compute, NodeChoice
 from rota.model.errors import Refused
 from rota.model.gpus import Slot, SlotKind
 from rota.model.nodes import Market, Node, Offer, Shape
+from rota.model.pools import Compute, NodeChoice
 from rota.model.requests import Grant, Request
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.model.words import counted, listed

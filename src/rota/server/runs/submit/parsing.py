@@ -14,7 +14,7 @@ from rota.model.arrays import Array, Indices
 from rota.model.errors import BadInput, quoted
 from rota.model.names import UNNAMED, reservation_name
 from rota.model.requests import LOGIN, Attachment, IgnoredOptions, Kind, Payload, Request, Script
-from rota.server.features.tasks.files import is_task_file, read_task
+from rota.server.features.manifests.formats.task_files import is_task_file, read_task
 from rota.server.runs.submit.fields import (
     MAX_NAME,
     NOT_GIVEN,
@@ -26,8 +26,7 @@ from rota.server.runs.submit.fields import (
     read_script,
     with_upload,
 )
-from rota.server.runs.submit.slurm.ignored_options import review
-from rota.server.runs.submit.slurm.requests import echoed, redirects, with_choices
+from rota.server.runs.submit.slurm.requests import echoed, redirects, review, with_choices
 from rota.server.runs.submit.variables import check_strings, job_environment, why_overruled
 from rota.slurm_syntax import ulimits
 from rota.slurm_syntax.choices import Choices

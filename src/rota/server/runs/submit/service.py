@@ -1,4 +1,7 @@
-"""Validates requests and puts them in the queue."""
+"""Validates requests and puts them in the queue.
+
+While the disk is nearly full, each person has an allowance, so that their submits cannot fill it through the database.
+"""
 
 import shutil
 import time
@@ -8,11 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.model.dependencies import Dependencies
 from rota.model.errors import BadInput, Refused, RotaError, Unavailable
 from rota.model.names import UNNAMED, same_name
 from rota.model.people import Principal
-from rota.model.requests import Grant, IgnoredOptions, Kind, Payload, Request
+from rota.model.requests import Dependencies, Grant, IgnoredOptions, Kind, Payload, Request
 from rota.model.runs import Hold, Progress, Run
 from rota.model.sizes import MAX_QUEUED, RESERVE
 from rota.model.states import State
@@ -25,8 +27,46 @@ from rota.server.runs.arrays import Arrays
 from rota.server.runs.dependencies import Dependents
 from rota.server.runs.stopping import cancel
 from rota.server.runs.submit.admission import Admission
-from rota.server.runs.submit.disk_allowance import SubmitAllowance
 from rota.server.runs.submit.environments import Environments
+from rota.storage.space import Resource, margin, space
+
+_RECORD = 2048  # about the bytes of a run's row, less its command
+
+
+class SubmitAllowance:
+    """Limits each person's submits to a third of the free space, once that is under the disk's margin."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._stored = Counter[int]()  # bytes by person, since the disk last had room
+        self._latest: dict[int, Payload] = {}  # by person: the database stores equal ones once
+
+    def spend(self, owner: int, submits: Sequence[tuple[Request, Payload]]) -> None:
+        """Count what these would store, or refuse them all."""
+        total, free = space(self._home, Resource.BYTES)
+        if free >= margin(total, Resource.BYTES):
+            self._stored.clear()
+            self._latest.clear()
+            return
+        stored, latest = self._stored[owner], self._latest.get(owner, Payload())
+        for request, payload in submits:
+            stored += _RECORD + sum(map(len, request.command)) + _new_bytes(payload, latest)
+            latest = payload
+        if stored > free // 3:
+            raise Refused(
+                f"The server's disk is nearly full ({format_size(free)} free), and your submits would have taken "
+                f"{format_size(stored)} of its last space, so nothing was submitted.\n"
+                "Ask an admin to free some. An --array stores its script and environment only once."
+            )
+        self._stored[owner], self._latest[owner] = stored, latest
+
+
+def _new_bytes(payload: Payload, before: Payload) -> int:
+    script = len(payload.script.text) if payload.script and payload.script != before.script else 0
+    if payload.environment == before.environment:
+        return script
+    return script + sum(len(name) + len(value) for name, value in payload.environment.items())
+
 
 _POOL_WAIT = 30  # seconds that a submit waits for its pool's first answer
 

@@ -9,11 +9,23 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
-from rota.model.computes import HUB, Compute, Effect, NodeChoice, Purpose, Toleration
 from rota.model.errors import BadInput, quoted
 from rota.model.limits import KEYS, TOTAL, TOTAL_KEYS, LimitSet, parse_setting
 from rota.model.people import Team
-from rota.model.pools import DEFAULT_POOL, Backfill, IdleStopRule, Pool, QueueOrder, parse_aliases
+from rota.model.pools import (
+    DEFAULT_POOL,
+    HUB,
+    Backfill,
+    Compute,
+    Effect,
+    IdleStopRule,
+    NodeChoice,
+    Pool,
+    Purpose,
+    QueueOrder,
+    Toleration,
+    parse_aliases,
+)
 from rota.server.features.manifests.formats.documents import Document, Path
 from rota.server.features.manifests.formats.schemas import Schema, Some, Text, at, check, filled, parsed
 from rota.server.features.manifests.model import TeamManifest, scope_named

@@ -1,11 +1,14 @@
-"""A `spec`: the keys that say what to run and on what, which a workflow's step and a service share."""
+"""The keys that say what to run and on what. A workflow's step and a service have them in a `spec`.
+
+They are the submit options, which task files also take.
+"""
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, create_model, model_validator
 from pydantic.alias_generators import to_camel
 
 from rota.model.gpus import GpuRequest
@@ -14,11 +17,45 @@ from rota.model.storage.mounts import Mount, MountKind, of_kind
 from rota.model.storage.secrets import checked_secret_name
 from rota.model.units import MIB, parse_cpus, parse_sized, parse_span
 from rota.model.words import format_duration
-from rota.server.features.manifests.formats.options import with_option_keys
 from rota.server.features.manifests.formats.schemas import Exact, Schema, Some, Text, Variables, filled, parsed
 from rota.server.runs.submit.fields import MAX_NODES, PARSERS, image_name, memory_size, read_mounts, read_options
 from rota.server.runs.submit.variables import check_strings, job_environment
-from rota.wire.options import OPTIONS
+from rota.wire.options import LIST, OPTIONS, SWITCH, Option
+
+
+def checked_as(option: str, tidy: Callable[[str], str] = str.strip) -> BeforeValidator:
+    """Return a validator that tries the option's parser, so that a mistake is caught while its line is known.
+
+    The value stays text, as on the command line.
+    """
+
+    def check(text: str) -> str:
+        tidied = tidy(text)
+        PARSERS[option].parse(tidied)
+        return str(tidied)
+
+    return parsed(check)
+
+
+def with_option_keys(keys: Mapping[str, Option]) -> Callable[[type[Schema]], type[Schema]]:
+    """Return a class decorator that adds each of these keys to a schema, unless the schema declares it itself."""
+
+    def decorate(schema: type[Schema]) -> type[Schema]:
+        fields: dict[str, Any] = {key: _field(each) for key, each in keys.items() if key not in schema.model_fields}
+        if not fields:
+            return schema
+        return create_model(schema.__name__, __base__=schema, __module__=schema.__module__, **fields)
+
+    return decorate
+
+
+def _field(option: Option) -> tuple[Any, Any]:
+    if option.kind == SWITCH:
+        return bool, False
+    if option.kind == LIST:
+        return Some[Text], []
+    return Annotated[Text | None, checked_as(option.name)], None
+
 
 _SHELL = ("sh", "-ec")
 _OPTION_KEYS = {option.name: option for option in OPTIONS if option.manifest}

@@ -13,9 +13,14 @@ from rota.model.errors import BadInput, quoted
 from rota.model.storage.secrets import NAMES_VARIABLE
 from rota.model.words import listed
 from rota.server.features.manifests.formats.documents import Document, read_documents
-from rota.server.features.manifests.formats.options import checked_as, with_option_keys
 from rota.server.features.manifests.formats.schemas import Exact, Schema, Text, Variables, at, check, parsed, suggestion
-from rota.server.features.tasks.parameters import Placeholders, has_secret, read_parameters, reads_arguments
+from rota.server.features.manifests.formats.specs import checked_as, with_option_keys
+from rota.server.features.manifests.formats.task_parameters import (
+    Placeholders,
+    has_secret,
+    read_parameters,
+    reads_arguments,
+)
 from rota.server.runs.submit.fields import one_line
 from rota.server.runs.submit.variables import check_strings
 from rota.wire.options import OPTIONS, Option

@@ -1,19 +1,111 @@
-"""`rota image`, and the offer to add a container's pip packages to its image."""
+"""`rota image`: writes a project's Dockerfile, has it built, and offers to add a container's pip packages to it."""
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from rota.cli.commands.images import dockerfiles
 from rota.cli.output import local_time, note, plain, print_json, print_listing
 from rota.cli.prompts import ask
 from rota.client import images
 from rota.client.transport import Transport, segment
-from rota.model.errors import NotFound, Refused, RotaError
+from rota.model.errors import BadInput, NotFound, Refused, RotaError, quoted
 from rota.model.storage.images import image_name, packages_folder
 from rota.model.words import format_size
+
+_PYTHON = "docker.io/library/python:3.12-slim"
+# Each framework's base image, and the packages to add to it.
+FRAMEWORKS = {
+    "pytorch": ("docker.io/pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime", ()),
+    "jax": (_PYTHON, ("jax[cuda12]", "flax", "optax")),
+    "tensorflow": ("docker.io/tensorflow/tensorflow:2.18.0-gpu", ()),
+    "python": (_PYTHON, ()),
+}
+USES = {
+    "general": ("numpy", "pandas", "matplotlib", "scikit-learn"),
+    "vision": ("pillow", "opencv-python-headless", "albumentations", "matplotlib"),
+    "language": ("transformers", "datasets", "sentencepiece"),
+    "reinforcement": ("gymnasium", "tensorboard"),
+    "none": (),
+}
+_TOOLS = """\
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates curl git rsync \\
+    && rm -rf /var/lib/apt/lists/*
+"""
+_NOTEBOOKS = ("jupyterlab", "ipykernel")
+
+
+def dockerfile_path(project: str) -> Path:
+    return _in_any_case("~/dockerfiles", f"{project}.Dockerfile")
+
+
+def project_folder(project: str) -> Path:
+    return _in_any_case("~/workspace", project)
+
+
+def _in_any_case(parent: str, name: str) -> Path:
+    """Return the path of `name` in a folder, preferring an entry that exists in another letter case.
+
+    As with images and reservations, a project's name may be typed in any case.
+    """
+    parent = os.path.expanduser(parent)
+    if not os.path.lexists(os.path.join(parent, name)):
+        with suppress(OSError):
+            name = min((each for each in os.listdir(parent) if each.lower() == name.lower()), default=name)
+    return Path(parent, name)
+
+
+def compose(project: str, base: str, use: str, packages: Sequence[str]) -> str:
+    """Return a new Dockerfile's text.
+
+    `base` is a framework's name, which also brings common tools and JupyterLab, or any image, which brings nothing.
+    """
+    head = (
+        f"# Edit this, then run `rota image update {project}`.\n"
+        f"# COPY takes its files from ~/workspace/{project}. Containers run as you, so install system packages here.\n"
+    )
+    if framework := FRAMEWORKS.get(base.lower()):
+        start = f"FROM {framework[0]}\n\n{_TOOLS}{pip_line([*framework[1], *_NOTEBOOKS])}"
+    elif re.fullmatch(r"\w[\w.:/@-]*", base):
+        start = f"FROM {base}\n"
+    else:
+        raise BadInput(f"{quoted(base)} is not an image. Write it like python:3.12.")
+    return head + start + pip_line(USES[use]) + pip_line(packages)
+
+
+def pip_line(packages: Sequence[str]) -> str:
+    """Return the RUN line that installs the packages, or nothing if there are none."""
+    if invalid := next((each for each in packages if not (each.isprintable() and each[:1].isalnum())), None):
+        raise BadInput(f"{quoted(invalid)} is not a package. Write it like timm or 'numpy<2'.")
+    return f"RUN python3 -m pip install --no-cache-dir {shlex.join(packages)}\n" if packages else ""
+
+
+def split_packages(texts: Sequence[str]) -> list[str]:
+    """Split lists of pip requirements at spaces and commas.
+
+    Those inside one requirement, as in `numpy >= 1.2, <2` or `ray[a,b]`, do not split it.
+    """
+    unspaced = (re.sub(r"\s*([<>=!~]=|[<>])\s*", r"\1", text) for text in texts)
+    words = (word for text in unspaced for word in re.findall(r"(?:\[[^\]]*\]|,(?=[<>=!~])|[^\s,])+", text))
+    return [word.replace(" ", "") for word in words]
+
+
+def save_dockerfile(project: str, dockerfile: str) -> Path:
+    path = dockerfile_path(project).resolve()
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(dockerfile.encode(errors="surrogateescape"))
+        draft.replace(path)
+    except OSError as error:
+        raise RotaError(f"{path} cannot be written: {error.strerror}.") from None
+    return path
+
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,7 +146,7 @@ def image_update(parser: Parser) -> None:
     parser.flag("--no-cache", help="run every step again")
     parser.json_flag()
     args = parser.parse()
-    name, packages = image_name(args.name), dockerfiles.split_packages(args.add)
+    name, packages = image_name(args.name), split_packages(args.add)
     _report_built(build(Transport(), name, packages, team=args.team, afresh=args.no_cache), args.json)
 
 
@@ -84,46 +176,46 @@ def image_delete(parser: Parser) -> None:
 
 def add_dockerfile_options(parser: Parser) -> None:
     start = parser.add_mutually_exclusive_group()
-    start.add_argument("--framework", type=str.lower, choices=dockerfiles.FRAMEWORKS, help="(default: pytorch)")
+    start.add_argument("--framework", type=str.lower, choices=FRAMEWORKS, help="(default: pytorch)")
     start.add_argument("--base", metavar="IMAGE", help="start from this image, and add only what you name")
-    parser.add_argument("--use", type=str.lower, choices=dockerfiles.USES, help="add the usual packages for this work")
+    parser.add_argument("--use", type=str.lower, choices=USES, help="add the usual packages for this work")
     parser.add_argument("--packages", metavar="PACKAGES", action="append", help="more for pip, as in 'timm einops'")
 
 
 def write_dockerfile(name: str, args: Namespace) -> None:
     """Write a project's Dockerfile from the options, asking for what they leave out. Never replace one."""
-    path, chosen = dockerfiles.dockerfile_path(name), any((args.framework, args.base, args.use, args.packages))
+    path, chosen = dockerfile_path(name), any((args.framework, args.base, args.use, args.packages))
     if path.exists() and not chosen:
         note(f"{path} is there already, and is used as it is.")
         return
-    base = args.base or args.framework or ask("Framework", "pytorch", dockerfiles.FRAMEWORKS)
-    use = args.use or ("none" if args.base else ask("Use", "general", dockerfiles.USES))
+    base = args.base or args.framework or ask("Framework", "pytorch", FRAMEWORKS)
+    use = args.use or ("none" if args.base else ask("Use", "general", USES))
     packages = args.packages or ([] if chosen else [ask("More packages for pip", "")])
-    dockerfile = dockerfiles.compose(name, base.strip(), use, dockerfiles.split_packages(packages))
+    dockerfile = compose(name, base.strip(), use, split_packages(packages))
     if path.exists() and images.read_dockerfile(path) != dockerfile:
         raise Refused(f"{path} is there already, and says something else. Edit it, or remove it first.")
-    dockerfiles.save(name, dockerfile)
+    save_dockerfile(name, dockerfile)
     note(f"Wrote {path}, which is yours to edit.")
 
 
 def build(transport: Transport, name: str, packages: list[str] | None = None, **options: object) -> ImageView:
     """Build a project's image. Extra `packages` are saved in the Dockerfile only if the build succeeds."""
-    path = dockerfiles.dockerfile_path(name)
+    path = dockerfile_path(name)
     if not path.exists():
         raise NotFound(f"There is no {path}. `rota image create {name}` writes one.")
     dockerfile = images.read_dockerfile(path)
     if packages:
-        dockerfile = f"{dockerfile.rstrip()}\n{dockerfiles.pip_line(packages)}"
+        dockerfile = f"{dockerfile.rstrip()}\n{pip_line(packages)}"
     try:
         image: ImageView = images.build(
-            transport, name, dockerfile, dockerfiles.project_folder(name), _print_build_output, **options
+            transport, name, dockerfile, project_folder(name), _print_build_output, **options
         )
     except RotaError as error:
         if type(error) is not RotaError or packages:
             raise
         raise RotaError(f"{error}\nEdit {path}, then run `rota image update {name}`.") from None
     if packages:
-        dockerfiles.save(name, dockerfile)
+        save_dockerfile(name, dockerfile)
     return image
 
 
@@ -151,7 +243,7 @@ def offer_to_save(transport: Transport, run: RunView, image: str, save: bool | N
         return
     own = next((each for each in transport.get("/images") if each["name"].lower() == image.lower()), None)
     name = own["name"] if own else run["name"]
-    path = dockerfiles.dockerfile_path(name)
+    path = dockerfile_path(name)
     dockerfile = images.read_dockerfile(path) if path.exists() else ""
     if not (packages := [each for each in _installed(image) if each not in dockerfile.split()]):
         if save:
@@ -167,7 +259,7 @@ def offer_to_save(transport: Transport, run: RunView, image: str, save: bool | N
         note(hint)
     elif save or (may_ask and ask(f"Add them to {path}, and build it?", "no", ("yes", "no")) == "yes"):
         if not own:
-            dockerfiles.save(name, dockerfiles.compose(name, image, "none", []))
+            save_dockerfile(name, compose(name, image, "none", []))
         build(transport, name, packages)
         note(f"They are saved in your image {name}, which `rota deploy {name}` runs.")
     else:

@@ -1,1 +1,0 @@
-"""`rota image`, and the Dockerfiles that it writes."""
