@@ -39,3 +39,8 @@ def test_running_waiting_and_ended_runs_survive_an_upgrade(released):
         bob("artifacts", run, "--to", run)
         assert (bob.folder / str(run) / "model").read_text() == text
     assert bob("run", "--", "cat", "/workspace/note").stdout == "kept\n"
+
+
+def test_a_new_command_says_that_the_server_which_refuses_it_is_older(released, public_bin):
+    refused = released.bob.execute(str(public_bin / "rota"), "submit", "--", "true", status=2)
+    assert "The server is older than this command" in refused.stderr

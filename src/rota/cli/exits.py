@@ -20,6 +20,13 @@ def exit_status(run: RunView) -> int:
     return 0 if run["state"] == "completed" else run["exit_code"] or 1
 
 
+def error_text(error: RotaError) -> str:
+    """Return an error's message. Commands send only fields that exist, so a server that lacks one is older."""
+    if "There is no option or field" in str(error):
+        return f"{error}\nThe server is older than this command. Once it is upgraded, run `rota server restart`."
+    return str(error)
+
+
 def exit_with(command: Callable[[], int | None], program: str) -> NoReturn:
     """Run a command, print any error as `program: message`, and exit the process."""
     if sys.stdout is None:  # it was closed, and the next file to be opened would take its place
@@ -33,7 +40,7 @@ def exit_with(command: Callable[[], int | None], program: str) -> NoReturn:
             sys.stdout.flush()  # so that the error comes after the command's output
         except OSError:
             pass
-        print(f"{program}: {error}", file=sys.stderr)
+        print(f"{program}: {error_text(error)}", file=sys.stderr)
         status = error.exit_status
     except KeyboardInterrupt:
         status = 130

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from rota.cli.exits import exit_with
+from rota.cli.exits import error_text, exit_with
 from rota.cli.slurm import VERSION, complain
 from rota.model.errors import RotaError
 from rota.slurm_syntax.errors import Usage
@@ -25,6 +25,6 @@ def _run(name: str, arguments: list[str]) -> int | None:
         if isinstance(error, Usage) and error.plain:
             print(f'{name}: {error}\nTry "{name} --help" for more information', file=sys.stderr)
         else:
-            complain(name, error)
+            complain(name, error_text(error))
         return error.status if isinstance(error, Usage) else 1
     return status
