@@ -6,6 +6,8 @@ import json
 import os
 import sys
 
+from rota.model.words import localise_moments
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
@@ -36,11 +38,11 @@ def one_line(error: Exception) -> str:
 
 
 def plain(value: object) -> str:
-    """Return a value as text with control characters escaped, or `-` for None.
+    """Return a value as text with control characters escaped and times in this machine's zone, or `-` for None.
 
     Other people's text must not be able to drive this terminal.
     """
-    text = "-" if value is None else str(value)
+    text = "-" if value is None else localise_moments(str(value))
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -1,6 +1,8 @@
-"""Formats amounts for people. The command uses it too, so it imports nothing."""
+"""Formats amounts for people. The command uses it too, so it imports next to nothing."""
 
 from __future__ import annotations
+
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +20,32 @@ def format_duration(seconds: float, units: int = 4) -> str:
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:units]) or "0s"
+
+
+def format_moment(at: float) -> str:
+    """Format a time for a message, after "at", "about", "by" or "until".
+
+    The server does not know its reader's zone, so this is in UTC. The command and the console rewrite it.
+    """
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(at))
+
+
+def localise_moments(text: str) -> str:
+    """Rewrite the times in a message in this machine's zone. One that is today needs no date."""
+    if " UTC" not in text:
+        return text
+    import re
+    from datetime import datetime
+
+    def rewrite(found: re.Match[str]) -> str:
+        try:
+            then = datetime.fromisoformat(f"{found[2]}+00:00").astimezone()
+        except (ValueError, OverflowError):
+            return found[0]
+        day = "" if then.date() == datetime.now().date() else f" on {then.day} {then:%b}"
+        return f"{found[1]} {then:%H:%M}{day}"
+
+    return re.sub(r"\b(at|about|by|until) (\d{4}-\d\d-\d\d \d\d:\d\d) UTC", rewrite, text)
 
 
 def format_size(size: int) -> str:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime
 from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from rota.model.limits import KEYS, TOTAL
 from rota.model.nodes import Node, Shape, Share
 from rota.model.pools import Backfill
 from rota.model.states import Awaited
-from rota.model.words import counted, format_cpus, format_credits, format_number, format_size, listed
+from rota.model.words import counted, format_cpus, format_credits, format_moment, format_number, format_size, listed
 from rota.planner.snapshot import Ask, Cap, Holder, Obstacle, Plan, PoolSnapshot, Snapshot, Wait
 
 
@@ -107,7 +106,7 @@ class Forecasts:
         if wait.start is not None:
             queued = wait.obstacle is Obstacle.BUSY and wait is not next(iter(self._plan.waits.values()), wait)
             caveat = ", allowing for runs that are ahead" if queued else ""
-            return f"It should start by {self._clock(wait.start)}{caveat}."
+            return f"It should start by {format_moment(wait.start)}{caveat}."
         if ask.preemptible and not wait.planned:
             return "There is no estimate, because preemptible work takes only what nobody else wants."
         if wait.planned:
@@ -139,7 +138,7 @@ class Forecasts:
         amount = format_number(held) if cap.key in ("gpueq", "runs") else KEYS[cap.key].say(Fraction(held))
         why = f"The limit of {scope} is {limit}, with {amount} in use by {name_runs(each.run_id for each in holders)}."
         start = self._time_under_cap(cap, ask, holders)
-        when = f", at about {self._clock(start)} if it is next" if start else ""
+        when = f", at about {format_moment(start)} if it is next" if start else ""
         return Forecast(f"{why} This starts when enough of that is free{when}.", start)
 
     def _time_under_cap(self, cap: Cap, ask: Ask, holders: list[Holder]) -> float | None:
@@ -156,11 +155,6 @@ class Forecasts:
             f"It needs {format_credits(ask.credits)} to start, and {cap.scope.name} has {format_credits(int(left))} "
             "available. It waits for other runs' holds to end, a new month, or a grant."
         )
-
-    def _clock(self, time: float) -> str:
-        then = datetime.fromtimestamp(time)
-        today = then.date() == datetime.fromtimestamp(self._now).date()
-        return f"{then:%H:%M}" if today else f"{then:%H:%M} on {then.day} {then:%b}"
 
 
 def _awaited(wait: Wait) -> Awaited:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import sys
 
+from rota.model.words import localise_moments
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container
@@ -17,7 +19,7 @@ VERSION = "slurm 22.05.8"  # the release that these commands follow; tools read 
 
 def complain(name: str, message: object, level: str = "error") -> None:
     """Print each line of a message on stderr as Slurm does: `sbatch: error: ...`."""
-    for line in str(message).splitlines():
+    for line in localise_moments(str(message)).splitlines():
         print(f"{name}: {level}: {line}", file=sys.stderr)
 
 

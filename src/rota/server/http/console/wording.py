@@ -70,8 +70,12 @@ def money(credits: float) -> str:  # noqa: A002
 
 
 def sentence(text: str) -> Markup:
-    """Escape a message, and show the commands between its backticks as code."""
-    return Markup(re.sub("`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
+    """Escape a message, and show the commands between its backticks as code.
+
+    One with a time in it is marked, for the page's script to put that in the reader's zone.
+    """
+    html = re.sub("`([^`\n]+)`", r"<code>\1</code>", str(escape(text)))
+    return Markup(f'<span class="timed">{html}</span>' if " UTC" in html else html)
 
 
 FILTERS: dict[str, Callable[..., Any]] = {

@@ -20,7 +20,6 @@ from rota.model.words import format_size
 from rota.server.core.store.history import Wanted
 from rota.server.features.reservations.lifecycle import ReservationLifecycle
 from rota.server.http.console.charts import LineChart, line_chart
-from rota.server.http.console.rendering import is_refresh
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.http.console.wording import address
 from rota.server.people.directory import Directory
@@ -162,8 +161,7 @@ async def _of_one(request: PageRequest, run: Run, own: bool) -> dict[str, object
             async with asyncio.timeout(_POOL_TIMEOUT):
                 reported = await core[Metrics].of(request.principal, ref, _POINTS)
                 found |= {"reported": reported, "metric_charts": metric_charts(reported)}
-                if run.state.ended or not is_refresh(request.http):  # each listing may be a call to a cluster
-                    found["artifacts"] = await core[Artifacts].first_page(request.principal, ref)
+                found["artifacts"] = await core[Artifacts].first_page(request.principal, ref)
     return found
 
 

@@ -1,5 +1,7 @@
 // Calls to the server, and what to say when one fails.
 
+import { localiseText } from "./times.js";
+
 export class Refusal extends Error {}
 
 export async function call(address, { purpose = "ask", ...options } = {}) {
@@ -17,7 +19,7 @@ export async function call(address, { purpose = "ask", ...options } = {}) {
 
 export function say(place, message) {
   const code = (text) => Object.assign(document.createElement("code"), { textContent: text });
-  place.replaceChildren(...message.split("`").map((text, at) => (at % 2 ? code(text) : text)));
+  place.replaceChildren(...localiseText(message).split("`").map((text, at) => (at % 2 ? code(text) : text)));
 }
 
 export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));

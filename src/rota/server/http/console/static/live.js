@@ -1,40 +1,90 @@
-// Keeps the parts of a page that are marked data-live current, by asking for the page again.
+// Keeps a signed-in page current, by asking for it again and changing what differs.
+// It leaves alone a form that is in use, and whatever a script draws, which is marked data-still.
 
 import { call, pause, say, untilVisible } from "./calls.js";
 import { localise } from "./times.js";
 
-const EVERY = 3;
+const EVERY = 3; // seconds
+const FIELDS = "input:not([type=hidden]), select, textarea";
+
+function isEdited(field) {
+  if (field.options) return field.selectedIndex !== Math.max([...field.options].findLastIndex((each) => each.defaultSelected), 0);
+  return ["checkbox", "radio"].includes(field.type) ? field.checked !== field.defaultChecked : field.value !== field.defaultValue;
+}
+
+function isInUse(form) {
+  if (form.closest("dialog")) return form.closest("dialog").open;
+  if (form.hasAttribute("aria-busy") || form.querySelector(".refusal:not(:empty)")) return true;
+  return [...form.querySelectorAll(FIELDS)].some((field) => field === document.activeElement || isEdited(field));
+}
+
+// Returns the elements that must stay as they are. A form in a row holds its whole list, since rows have no names.
+function stillParts() {
+  const forms = [...document.forms].filter(isInUse);
+  return [
+    ...document.querySelectorAll("[data-still]"),
+    ...[...document.forms].map((form) => document.getElementById(form.dataset.shows)).filter(Boolean),
+    ...forms.map((form) => form.closest("dialog") ?? form.closest("tbody, ul, ol") ?? form),
+  ];
+}
+
+// Returns what an element is known by. A form's action is part of it, so that a click cannot land on another action.
+const identity = (element) =>
+  [element.nodeName, element.getAttribute("id"), element.getAttribute("action"), element.matches(".card") && element.querySelector("h2")?.textContent].join();
+
+// Returns the first node from `old` on that stands for `fresh`.
+function counterpart(fresh, old) {
+  if (!(fresh instanceof Element)) return old?.nodeType === fresh.nodeType ? old : null;
+  const wanted = identity(fresh);
+  while (old && !(old instanceof Element && identity(old) === wanted)) old = old.nextSibling;
+  return old;
+}
 
 // Changes only what differs, so that focus, selections and scrolling stay where they are.
-function match(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
-  if (old.nodeType !== Node.ELEMENT_NODE || old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
-  // Replace a form whose action has changed, so that a click in progress cannot land on another action.
-  if (old.nodeName === "FORM" && old.getAttribute("action") !== fresh.getAttribute("action")) return old.replaceWith(fresh);
+function update(old, fresh, still) {
+  if (still.includes(old) || old.isEqualNode(fresh)) return;
+  if (!(old instanceof Element)) return old.replaceWith(fresh);
+  if (old.nodeName === "DETAILS") fresh.open = old.open;
   for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
-  freshes.forEach((child, at) => (at < olds.length ? match(olds[at], child) : old.append(child)));
-  for (const child of olds.slice(freshes.length)) child.remove();
+  let next = old.firstChild;
+  const removeUpTo = (end) => {
+    while (next !== end) {
+      const gone = next;
+      next = next.nextSibling;
+      if (!still.some((part) => gone.contains(part))) gone.remove();
+    }
+  };
+  for (const child of [...fresh.childNodes]) {
+    const kept = counterpart(child, next);
+    if (kept) {
+      removeUpTo(kept);
+      next = kept.nextSibling;
+      update(kept, child, still);
+    } else {
+      old.insertBefore(child, next);
+    }
+  }
+  removeUpTo(null);
 }
 
 async function refresh() {
   const response = await call(location.href, { purpose: "refresh" });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!page.querySelector("main")) return;
   localise(page);
-  if (document.querySelector("dialog[open], form[aria-busy]")) return;
-  for (const part of document.querySelectorAll("[data-live]")) {
-    const fresh = page.getElementById(part.id);
-    if (fresh) match(part, fresh);
-  }
+  document.title = page.title;
+  update(document.querySelector("main"), page.querySelector("main"), stillParts());
+  document.dispatchEvent(new Event("refreshed"));
 }
 
 async function keepCurrent() {
   const pageError = document.getElementById("page-error");
-  let failed = false;
-  while (document.querySelector("[data-live]")) {
-    await pause(EVERY);
+  let [failed, took] = [false, 0];
+  while (document.querySelector("main[data-live]")) {
+    await pause(Math.min(Math.max(EVERY, 3 * took), 30)); // a slow page, such as a search of all history, asks less often
     await untilVisible();
+    const began = performance.now();
     try {
       await refresh();
       if (failed) say(pageError, "");
@@ -43,6 +93,7 @@ async function keepCurrent() {
       say(pageError, `This page is out of date. ${error.message}`);
       failed = true;
     }
+    took = (performance.now() - began) / 1000;
   }
 }
 

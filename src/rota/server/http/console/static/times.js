@@ -7,7 +7,22 @@ const formats = {
   day: new Intl.DateTimeFormat(undefined, { day: "numeric", month: "short" }),
 };
 
+const MOMENT = /(?<=\b(?:at|about|by|until) )(\d{4}-\d\d-\d\d) (\d\d:\d\d) UTC/g; // as model/words.py writes one
+
+// Rewrites the times in a message. One that is today needs no date.
+export const localiseText = (text) =>
+  text.replace(MOMENT, (written, date, time) => {
+    const moment = new Date(`${date}T${time}Z`);
+    if (Number.isNaN(moment.getTime())) return written;
+    const isToday = moment.toDateString() === new Date().toDateString();
+    return formats.time.format(moment) + (isToday ? "" : ` on ${formats.day.format(moment)}`);
+  });
+
 export function localise(root) {
+  for (const message of root.querySelectorAll(".timed")) {
+    for (const part of message.childNodes) part.textContent = localiseText(part.textContent);
+  }
+  for (const element of root.querySelectorAll("[title*=UTC]")) element.title = localiseText(element.title);
   for (const time of root.querySelectorAll("time")) {
     const moment = new Date(time.dateTime);
     time.title = formats.full.format(moment);
