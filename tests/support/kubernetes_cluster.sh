@@ -41,7 +41,8 @@ pack_image() { # NAME, from what is in $root
     tar -C "$root" -cf "$parts/layer.tar" .
     cat >"$parts/config.json" <<END
 {"architecture": "$(dpkg --print-architecture)", "os": "linux",
- "config": {"Env": ["PATH=/opt/image/bin:/usr/bin:/bin", "IMAGE=$1"], "Cmd": ["sleep", "86400"]},
+ "config": {"Env": ["PATH=/opt/image/bin:/usr/bin:/bin", "IMAGE=$1", "ROTA_SIMULATED_GPUS=1"],
+            "Cmd": ["sleep", "86400"]},
  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(openssl sha256 -r "$parts/layer.tar" | cut -d' ' -f1)"]}}
 END
     echo '[{"Config": "config.json", "RepoTags": ["localhost/'"$1"':test"], "Layers": ["layer.tar"]}]' >"$parts/manifest.json"
