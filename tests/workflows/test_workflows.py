@@ -44,6 +44,21 @@ def test_a_failure_skips_what_depends_on_it_and_a_rerun_starts_from_there(lab):
     assert [each["cause"] for each in lab.json("workflow", "history", "flow")] == ["apply", "rerun", "apply"]
 
 
+def test_requeueing_failed_steps_runs_the_steps_that_were_skipped_for_them(lab):
+    fixed = f"test -e {lab.folder}/fixed"
+    after = step("c", "true", ["a"]), step("d", "true", ["c", "b"]), step("e", "true", ["d"])
+    apply(lab, workflow(step("a", fixed), step("b", fixed), *after))
+    ids = runs(lab.json("workflow", "wait", "flow", status=1))
+    (lab.folder / "fixed").touch()
+
+    lab("requeue", ids["a"])
+    partly = states(lab.json("workflow", "wait", "flow", status=1))
+    assert partly == {"a": "completed", "b": "failed", "c": "completed", "d": "skipped", "e": "skipped"}
+    lab("requeue", ids["b"])
+    done = lab.json("workflow", "wait", "flow")
+    assert (done["number"], done["state"], runs(done)) == (1, "completed", ids)
+
+
 def test_a_workflow_is_its_owners_and_runs_as_them_within_their_limits(shared):
     admin, bob, carol = shared.alice, shared.bob, shared.carol
     admin("limits", "set", "--user", bob.name, "gpueq=1")

@@ -152,7 +152,7 @@ class Runs:
         if self._attempts.stage_out.is_sending(run):
             raise Refused(f"Run {run.label} is sending its last writes to its buckets. Requeue it once they are there.")
         if run.state.ended:
-            self._requeue_ended(run)
+            self.requeue_ended(run)
         elif run.attempt and not run.attempt.stop:
             by_a_job = principal.run_id is not None
             ending = Ending(State.PENDING, f"Requeued by {principal.person.name}.", backoff=by_a_job)
@@ -162,7 +162,8 @@ class Runs:
         if hold:
             self._hold(principal, self._live[run.id])
 
-    def _requeue_ended(self, run: Run) -> None:
+    def requeue_ended(self, run: Run) -> None:
+        """Put a run that has ended back in the queue. The caller has checked who may do that."""
         if run.request.kind is Kind.RESERVATION:
             raise Refused(f"{run.title} has ended. `{run.anew}` makes it anew.")
         if run.request.attachment is not Attachment.NONE:

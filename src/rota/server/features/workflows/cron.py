@@ -9,10 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rota.model.errors import Refused, RotaError, Unavailable
+from rota.model.words import format_moment
 from rota.server.core.store.collection import Collection
 from rota.server.features.workflows.executions import Executions
 from rota.server.features.workflows.model import AppliedWorkflow, Concurrency, Workflow
-from rota.server.features.workflows.policy import format_time, next_time
+from rota.server.features.workflows.policy import next_time
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
 
@@ -64,7 +65,7 @@ class Cron:
             served = replace(applied, passed_over=f"It is tried until it can start. {error}")
         except RotaError as error:
             served = replace(
-                applied, served_until=now, passed_over=f"It was passed over at {format_time(schedule, now)}. {error}"
+                applied, served_until=now, passed_over=f"It was passed over at {format_moment(now)}. {error}"
             )
         if served != applied:
             self._applied.put(served)
@@ -75,7 +76,7 @@ class Cron:
         schedule, due = applied.workflow.schedule, _due(applied)
         sentences = applied.passed_over.splitlines()
         if schedule and due:
-            sentences.insert(0, f"Next at {format_time(schedule, due)}.")
+            sentences.insert(0, f"Next at {format_moment(due)}.")
         return " ".join(sentences)
 
     def require_may_start(self, workflow: Workflow) -> None:

@@ -3,9 +3,10 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from rota.model.errors import RotaError
+from rota.model.errors import NotAllowed, NotFound, Refused, RotaError
 from rota.model.people import Person, Principal
 from rota.model.requests import MAX_CONDITIONS, Condition, Dependencies, Grant, Payload, RunRef, When
 from rota.model.runs import Run
@@ -15,8 +16,9 @@ from rota.server.core.store.collection import Collection
 from rota.server.core.store.records import Blob
 from rota.server.core.store.store import Store
 from rota.server.features.workflows.model import Execution, Step, StepRun, Workflow, in_order
-from rota.server.features.workflows.policy import reusable_steps
+from rota.server.features.workflows.policy import SKIPPED, reusable_steps, step_state
 from rota.server.runs.arrays import Arrays
+from rota.server.runs.service import Runs
 from rota.server.runs.stopping import cancel
 from rota.server.runs.submit.service import Submissions, Submit
 
@@ -24,12 +26,14 @@ _MAX_ENDED = 10  # ended executions that are kept for each workflow. The runs of
 
 
 class Executions:
-    def __init__(self, store: Store, live: LiveRuns, arrays: Arrays, submissions: Submissions) -> None:
+    def __init__(self, store: Store, live: LiveRuns, arrays: Arrays, submissions: Submissions, runs: Runs) -> None:
         self._saved: Collection[tuple[str, int], Execution] = Collection(store, Execution)
-        self._live, self._arrays, self._submissions = live, arrays, submissions
+        self._live, self._arrays, self._submissions, self._runs = live, arrays, submissions, runs
         self._numbers: defaultdict[str, list[int]] = defaultdict(list)
         for name, number in sorted(self._saved):
             self._numbers[name].append(number)
+        self._followers: set[int] = set()  # the runs that `_on_change` has requeued, until it hears of that
+        live.observe(self._on_change)
 
     def of(self, workflow: str) -> list[Execution]:
         """Return a workflow's executions, oldest first."""
@@ -86,6 +90,19 @@ class Executions:
     def forget_all(self, workflow: str) -> None:
         self._forget(self.of(workflow))
         self._numbers.pop(workflow, None)
+
+    def _on_change(self, before: Run | None, run: Run) -> None:
+        """When a step is requeued, requeue the steps that were skipped for want of it."""
+        if not (before and before.state.ended) or run.state.ended or run.task:
+            return
+        if run.id in self._followers:
+            self._followers.remove(run.id)
+            return
+        for execution in [each for each in self._saved.values() if any(step.run == run.id for step in each.steps)]:
+            for skipped in [each for each in self.runs(execution) if step_state(each) == SKIPPED]:
+                with suppress(Refused, NotAllowed, NotFound):  # as when it also needs another step that failed
+                    self._runs.requeue_ended(skipped)
+                    self._followers.add(skipped.id)
 
     def _grant(self, owner: Person, step: Step) -> Grant:
         try:

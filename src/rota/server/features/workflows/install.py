@@ -12,12 +12,13 @@ from rota.server.pools.computes import Computes
 from rota.server.pools.registry import Pools
 from rota.server.runs.arrays import Arrays
 from rota.server.runs.explanations import Explanations
+from rota.server.runs.service import Runs
 from rota.server.runs.submit.service import Submissions
 
 
 def install(core: Core) -> None:
     store, live = core.store, core.live
-    executions = Executions(store, live, core[Arrays], core[Submissions])
+    executions = Executions(store, live, core[Arrays], core[Submissions], core[Runs])
     workflows = Workflows(
         store, live, executions, core[Directory], core[Pools], core[Computes], core[Explanations], core.audit
     )

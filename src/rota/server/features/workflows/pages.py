@@ -1,7 +1,7 @@
 """The console's workflow pages, which draw each workflow as a graph."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from statistics import fmean
 from typing import NamedTuple, cast
 
@@ -17,7 +17,8 @@ from rota.server.http.console.wording import address
 
 routes = Routes()
 
-WIDTH, HEIGHT = 168, 54  # of a step's box
+WIDTH, HEIGHT = 168, 54  # of a step's box, which is wider in a column with a long name
+_LETTER, _PADDING = 8, 28  # names are in a font of fixed width
 _COLUMN_GAP, _ROW_GAP, _LANE = 56, 18, 8
 _MAX_STEPS_WITH_LANES = 60
 
@@ -28,10 +29,10 @@ class Graph(NamedTuple):
     """The layout of a workflow's steps, in pixels."""
 
     places: dict[str, tuple[float, float]]  # of each step's top left corner
+    boxes: dict[str, tuple[int, int]]  # each step's width and height
     lines: list[str]  # SVG paths
     width: float
     height: float
-    box: tuple[int, int] = (WIDTH, HEIGHT)
 
 
 def graph(needs: Mapping[str, Sequence[str]]) -> Graph:
@@ -59,16 +60,22 @@ def graph(needs: Mapping[str, Sequence[str]]) -> Graph:
         for point, height in zip(points, heights, strict=True):
             middle[point], top = top + height / 2, top + height
 
+    widths = [WIDTH] * columns
+    for name, at in column.items():
+        widths[at] = max(widths[at], len(name) * _LETTER + _PADDING)
+    lefts = list(accumulate((width + _COLUMN_GAP for width in widths), initial=1))
+
     def left_of(point: _Point) -> tuple[float, float]:
-        return point[1] * (WIDTH + _COLUMN_GAP) + 1, middle[point] + tallest / 2
+        return lefts[point[1]], middle[point] + tallest / 2
 
     def line(source: _Point, target: _Point) -> str:
         (x, y), (to_x, to_y) = left_of(source), left_of(target)
-        bend = (x + WIDTH + to_x) / 2
-        return f"M{x},{y}h{WIDTH}C{bend},{y} {bend},{to_y} {to_x},{to_y}"
+        bend = (x + widths[source[1]] + to_x) / 2
+        return f"M{x},{y}h{widths[source[1]]}C{bend},{y} {bend},{to_y} {to_x},{to_y}"
 
     places = {point[0]: (left_of(point)[0], left_of(point)[1] - HEIGHT / 2) for point in column.items()}
-    return Graph(places, [line(*link) for link in links], columns * (WIDTH + _COLUMN_GAP) - _COLUMN_GAP + 2, tallest)
+    boxes = {name: (widths[at], HEIGHT) for name, at in column.items()}
+    return Graph(places, boxes, [line(*link) for link in links], lefts[-1] - _COLUMN_GAP + 1, tallest)
 
 
 @routes.get("/workflows")

@@ -44,9 +44,5 @@ def next_time(schedule: Schedule, after: float) -> float | None:
     return next((time for time in times if time > after), None)
 
 
-def format_time(schedule: Schedule, time: float) -> str:
-    return f"{_local(schedule, time):%Y-%m-%d %H:%M %Z}"
-
-
 def _local(schedule: Schedule, time: float) -> datetime:
     return datetime.fromtimestamp(time, ZoneInfo(schedule.timezone))
