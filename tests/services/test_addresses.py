@@ -43,10 +43,9 @@ async def test_a_runs_port_has_a_host_and_a_token_of_its_own_until_the_run_ends(
             await server.reach(ref := await server.submit("exec sleep 1000"), "running"),
         )
         try:
-            link = routes.link_to_run(run, 8888, "jupyters", "/lab")
-            assert (
-                link == routes.link_to_run(run, 8888, "jupyters", "/lab") != routes.link_to_run(run, 6006, path="/lab")
-            )
+            link = await routes.link_to_run(run, 8888, "jupyters", "/lab")
+            assert link == await routes.link_to_run(run, 8888, "jupyters", "/lab")
+            assert link != await routes.link_to_run(run, 6006, path="/lab")
             route = routes.named(routes.label_in(urlsplit(link).netloc))
             assert parse_qs(urlsplit(link).query) == {"rota_token": [route.token]}
             async with route.endpoints.one() as endpoint:

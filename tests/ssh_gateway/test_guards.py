@@ -65,7 +65,7 @@ async def test_the_proxy_gives_up_on_an_upload_that_stalls(tmp_path, monkeypatch
         run = await server.reach(ref := await server.submit(f'exec python3 -c "{listen}"'), "running")
         try:
             await eventually(path.exists)
-            _, _, host, target = server.core[Addresses].link_to_run(run, str(path)).split("/", 3)
+            _, _, host, target = (await server.core[Addresses].link_to_run(run, str(path))).split("/", 3)
             async with Proxy(server.core).serving([listener], None):
                 reader, writer = await asyncio.open_connection(*listener.getsockname())
                 writer.write(f"POST /{target} HTTP/1.1\r\nHost: {host}\r\nContent-Length: 1000000\r\n\r\nx".encode())

@@ -94,7 +94,7 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
     tls, stop = sockets.tls_context(home, config.server), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    with _lock_home(home, config), sockets.limit_connections(sockets.listen_tcp(config), config, tls) as tcp:
+    with _lock_home(home, config), sockets.listen_tcp(home, config, tls) as tcp:
         store = Store(open_database(home, database_url(home / "config.toml", config)))
         built_in = {DEFAULT_POOL: LocalEngine(home, config.machine())}
         settings = replace(config.settings(home), make_barrier=Barrier)

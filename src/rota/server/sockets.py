@@ -4,8 +4,9 @@ import ipaddress
 import os
 import socket
 import ssl
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rota.model.errors import BadInput, RotaError
@@ -13,6 +14,7 @@ from rota.server.config import Config, Server, Services
 from rota.server.http.serving import Listener
 
 _SHARED_ADDRESS, _PERSONAL_ADDRESS = ("127.0.0.1", 8470), ("127.0.0.1", 0)
+_LONGEST_RESTART = 60  # seconds
 
 
 def tls_context(home: Path, section: Server | Services) -> ssl.SSLContext | None:
@@ -28,9 +30,25 @@ def tls_context(home: Path, section: Server | Services) -> ssl.SSLContext | None
     return context
 
 
-def listen_tcp(config: Config) -> socket.socket:
-    """Open the API's TCP socket. An address other than loopback is refused without TLS."""
-    host, port = api_address(config)
+@contextmanager
+def listen_tcp(home: Path, config: Config, tls: ssl.SSLContext | None) -> Iterator[socket.socket]:
+    """Open the API's TCP socket. With no fixed port, a restart keeps the one that open pages are calling.
+
+    A later start takes a new port, since another user may have served those pages from the old one meanwhile.
+    """
+    (host, port), record, opened = api_address(config), home / "console.port", None
+    with suppress(OSError, ValueError, OverflowError, RotaError):
+        if not port and time.time() - record.stat().st_mtime < _LONGEST_RESTART:
+            opened = _listen(host, int(record.read_text()), config)
+    with limit_connections(opened or _listen(host, port, config), config, tls) as listener:
+        chosen = listener.getsockname()[1]
+        yield listener
+    with suppress(OSError):
+        record.write_text(str(chosen))
+
+
+def _listen(host: str, port: int, config: Config) -> socket.socket:
+    """Listen at an address. One other than loopback is refused without TLS."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if not ipaddress.ip_address(address[0]).is_loopback and not config.server.tls_certificate:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 import rota
 from rota.model.errors import BadInput, NotFound, RotaError, quoted
-from rota.server.http.authentication import failure, refusal
+from rota.server.http.authentication import error_reply
 from rota.server.http.replies import Json
 from rota.server.http.routing import with_prefix
 from rota.wire.common import ErrorView
@@ -22,7 +22,7 @@ def create_app(routers: Routers) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         exception_handlers={
-            RotaError: _refused,
+            RotaError: _failed,
             RequestValidationError: _invalid,
             HTTPException: _unrouted,
             Exception: _failed,
@@ -56,29 +56,30 @@ def _describe(routers: Routers) -> dict[str, Any]:
     return spec | {"security": [{"token": []}]}
 
 
-async def _refused(_: Request, error: RotaError) -> Json:
-    return refusal(error)
+async def _failed(request: Request, error: Exception) -> Response:
+    """Reply to an error. Starlette then raises an unexpected one again, and `Authentication` logs it."""
+    return error_reply(request.scope, error)
 
 
-async def _failed(_: Request, error: Exception) -> Json:
-    """Reply to an unexpected error. Starlette then raises it again, and `Authentication` logs it."""
-    return failure(error)
+async def _invalid(request: Request, error: RequestValidationError) -> Response:
+    return error_reply(request.scope, BadInput(_why_invalid(error)))
 
 
-async def _invalid(_: Request, error: RequestValidationError) -> Json:
+def _why_invalid(error: RequestValidationError) -> str:
     first = error.errors()[0]
     if first["type"] == "json_invalid":
-        return refusal(BadInput(f"The body is not valid JSON, at character {first['loc'][-1]}."))
+        return f"The body is not valid JSON, at character {first['loc'][-1]}."
     if first["type"] == "extra_forbidden":
         place = first["loc"][1]
         item = f"Item {place + 1}: " if isinstance(place, int) else ""
         name = ".".join(map(str, first["loc"][2 if item else 1 :]))
-        return refusal(BadInput(f"{item}There is no option or field {quoted(name)}."))
+        return f"{item}There is no option or field {quoted(name)}."
     field = ".".join(map(str, first["loc"][1:])) or "The body"
-    return refusal(BadInput(f"{field[:100]}: {first['msg']}."))
+    return f"{field[:100]}: {first['msg']}."
 
 
-async def _unrouted(request: Request, error: HTTPException) -> Json:
+async def _unrouted(request: Request, error: HTTPException) -> Response:
     if error.status_code == 404:
-        return refusal(NotFound("The server has no such route. It may be of another release than its client."))
+        missing = NotFound("The server has no such route. It may be of another release than its client.")
+        return error_reply(request.scope, missing)
     return Json({"error": BadInput.code, "message": f"{error.detail}."}, error.status_code, error.headers)

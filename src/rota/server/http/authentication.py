@@ -8,6 +8,7 @@ from functools import partial
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rota.model.errors import BadInput, Busy, RotaError, TooLarge, Unauthenticated, Unavailable
@@ -18,6 +19,7 @@ from rota.model.sizes import MAX_ARCHIVE, MAX_BODY, MAX_CALLS, MAX_FILE
 from rota.model.words import format_size
 from rota.server.core.core import Core
 from rota.server.http.context import Context, OpenContext, ServerInfo
+from rota.server.http.error_pages import PAGE_HEADERS, error_page, opens_page
 from rota.server.http.rate_limits import ORIGIN, CallerQuota, CallerQuotas, answering
 from rota.server.http.replies import Json
 from rota.server.people.sign_in.callers import Callers
@@ -69,7 +71,7 @@ class Authentication:
             if not isinstance(error, RotaError):
                 log.exception("%s %s failed", scope["method"], scope["path"])
             if not started:  # on a connection that was taken over, uvicorn drops this
-                await (refusal(error) if isinstance(error, RotaError) else failure(error))(scope, receive, send)
+                await error_reply(scope, error)(scope, receive, send)
             elif abort := scope.get(ABORT):
                 abort()
                 await asyncio.sleep(0)  # so that uvicorn sees the connection gone, and logs no unfinished answer
@@ -119,13 +121,20 @@ class Authentication:
         raise Unauthenticated("This address needs a token. Set ROTA_TOKEN, or run `rota login`.")
 
 
-def failure(error: Exception) -> Json:
-    """Return the reply to an unexpected error, whose details go only to the log."""
-    return refusal(RotaError(f"The server failed with {type(error).__name__}. Its log has the details."))
+def error_reply(scope: Scope, error: Exception) -> Response:
+    """Return the reply to any error: a page for a browser, and otherwise JSON.
+
+    The details of an unexpected error go only to the log.
+    """
+    if not isinstance(error, RotaError):
+        error = RotaError(f"The server failed with {type(error).__name__}. Its log has the details.")
+    if opens_page(scope["headers"]):
+        return Response(error_page(error, scope["method"] == "GET"), error.http_status, PAGE_HEADERS)
+    return refusal(error)
 
 
 def refusal(error: RotaError) -> Json:
-    """Return the reply that reports one of Rota's own errors."""
+    """Return the JSON reply that reports one of Rota's own errors."""
     headers = None
     if isinstance(error, Unauthenticated):
         headers = {"WWW-Authenticate": "Bearer"}

@@ -24,6 +24,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from rota.engines.exec_client import Stream
 from rota.model.errors import BadInput, Busy, Refused, RotaError, TooLarge
 from rota.server.http.authentication import ABORT, UNIX_PEER
+from rota.server.http.error_pages import PAGE_HEADERS, error_page, opens_page
 from rota.server.http.rate_limits import ORIGIN, Origin, origin_of
 
 _REFUSALS_IN_A_ROW = 100
@@ -71,7 +72,16 @@ class Listener(socket.socket):
     def _refuse(self, connection: socket.socket, why: str) -> None:
         with connection, suppress(OSError):
             if not self._tls:
-                connection.send(closing_reply(Busy(f"{why} Try again when some have closed.")), socket.MSG_DONTWAIT)
+                reply = closing_reply(Busy(f"{why} Try again when some have closed."), _shows_browser(connection))
+                connection.send(reply, socket.MSG_DONTWAIT)
+
+
+def _shows_browser(connection: socket.socket) -> bool:
+    """Return whether what has arrived on a new connection so far is a browser's request for a page."""
+    with suppress(BlockingIOError):
+        lines = connection.recv(_MAX_HEAD, socket.MSG_DONTWAIT).lower().split(b"\r\n")
+        return opens_page(line.partition(b": ")[::2] for line in lines)
+    return False
 
 
 class _CountedSocket(socket.socket):
@@ -85,11 +95,14 @@ class _CountedSocket(socket.socket):
         super().close()
 
 
-def closing_reply(error: RotaError) -> bytes:
+def closing_reply(error: RotaError, as_page: bool) -> bytes:
     """Return a complete HTTP error reply, for a connection that is closed before a request is read from it."""
-    body = json.dumps({"error": error.code, "message": str(error)})
+    if as_page:
+        kind, body = PAGE_HEADERS["content-type"], error_page(error, may_reload=True)
+    else:
+        kind, body = "application/json", json.dumps({"error": error.code, "message": str(error)}).encode()
     head = f"HTTP/1.1 {error.http_status} {HTTPStatus(error.http_status).phrase}\r\nconnection: close\r\n"
-    return f"{head}content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
+    return f"{head}content-type: {kind}\r\ncontent-length: {len(body)}\r\n\r\n".encode() + body
 
 
 def require_upgrade(request: Request) -> None:
@@ -184,7 +197,7 @@ class _Protocol(HttpToolsProtocol):
     def _close_with(self, error: BadInput) -> None:
         if not self.transport.is_closing():
             if not (self.cycle and self.cycle.response_started and not self.cycle.response_complete):
-                self.transport.write(closing_reply(error))
+                self.transport.write(closing_reply(error, opens_page(self.headers or ())))
             self.transport.close()
 
     def _unsupported_upgrade_warning(self) -> None:

@@ -24,14 +24,13 @@ async def waiting_page(request: PageRequest) -> Response:
 
 @routes.post("/runs/{name}/notebook")
 async def open_notebook(request: PageRequest) -> Response:
-    """Redirect to the run's JupyterLab. While the run waits, redirect to the waiting page, which posts again."""
+    """Redirect to the run's JupyterLab. While the run waits, answer 202, and the waiting page posts again."""
     core = request.core
     run = await core[Reservations].find(request.principal, request.name)
     if run.state in (State.PENDING, State.STARTING):
         await core[Reservations].started(run, _START_TIMEOUT, even_if_waiting=True)
-        return go_to(request.http, request.http.url.path)
+        return Response(status_code=202)
     run = await core[Reservations].connectable(request.principal, request.name)
     notebook = await core[Notebooks].open(run)
-    return go_to(
-        request.http, core[Addresses].link_to_run(run, notebook.port, notebook.token, "/lab", request.principal)
-    )
+    link = await core[Addresses].link_to_run(run, notebook.port, notebook.token, "/lab", request.principal)
+    return go_to(request.http, link)

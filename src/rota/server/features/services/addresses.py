@@ -9,17 +9,23 @@ import secrets
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
 
 from pydantic import TypeAdapter
 
+from rota.model.errors import Refused, RotaError
 from rota.model.people import Principal
 from rota.model.runs import Run
 from rota.server.attempts.exec_endpoint import ExecEndpoints
 from rota.server.core.live import LiveRuns
+from rota.server.core.store.collection import Collection
+from rota.server.core.store.store import Store
+from rota.server.core.store.vault import Vault
 from rota.server.features.services.endpoints import Endpoint, Endpoints
+from rota.server.features.services.model import OpenedPort
 
 _PREFIX = "rota_pass_"
 _LINK_LIFE = 300
@@ -81,13 +87,15 @@ class Route:
     path: str = ""  # on the bare host name; empty if it has none
     strips_path: bool = True
     public: bool = False
+    unanswered: str = "No replica answered. `rota service list` says how they are."
 
 
 class Addresses:
     """The routes, found by host name or by path."""
 
-    def __init__(self, live: LiveRuns, exec_endpoints: ExecEndpoints) -> None:
-        self._live, self._exec_endpoints = live, exec_endpoints
+    def __init__(self, store: Store, vault: Vault, live: LiveRuns, exec_endpoints: ExecEndpoints) -> None:
+        self._opened: Collection[str, OpenedPort] = Collection(store, OpenedPort)
+        self._journal, self._vault, self._live, self._exec_endpoints = store.journal, vault, live, exec_endpoints
         self.address = Address()
         self._by_label: dict[str, Route] = {}
         self._by_path: dict[str, Route] = {}
@@ -95,10 +103,19 @@ class Addresses:
         self.on_change: list[Callable[[], None]] = []
         live.observe(self._on_change)
 
-    @property
-    def has_services(self) -> bool:
-        """Whether any route has a lasting URL, which programs may call while the server is down."""
-        return bool(self._by_path)
+    def __bool__(self) -> bool:
+        """Return whether there is any route, whose clients may go on calling while the server is down."""
+        return bool(self._by_label)
+
+    def restore(self) -> None:
+        """Route the ports that the last server had opened, so that their open pages go on working."""
+        for opened in list(self._opened.values()):
+            run = self._live.get(opened.attempt.run)
+            if run and run.attempt and run.attempt.id == opened.attempt:
+                with suppress(RotaError):  # the key that sealed its tokens is lost
+                    self._route_to(run, opened)
+            if opened.label not in self._by_label:
+                self._opened.discard(opened.label)
 
     def named(self, label: str) -> Route | None:
         return self._by_label.get(label)
@@ -151,24 +168,39 @@ class Addresses:
         if route:
             self._changed()
 
-    def link_to_run(
+    async def link_to_run(
         self, run: Run, target: int | str, token: str = "", path: str = "/", principal: Principal | None = None
     ) -> str:
         """Return a link to a port or socket of a run that the caller may enter, such as a notebook's.
 
-        `token` is the bearer token that the program there requires. The link lasts until the attempt ends or the server
-        stops.
+        `token` is the bearer token that the program there requires. Its host name lasts until the attempt ends.
         """
+        if not (attempt := self._live[run.id].attempt):
+            raise Refused(f"Run {run.label} is no longer running.")
         routes = self._of_runs.setdefault(run.id, {})
         if (target, token) not in routes:
-            endpoints = Endpoints(lambda: f"Run {run.label} is not running.")
-            endpoints.offer(Endpoint(self._live, self._exec_endpoints, run.id, target, token))
             if len(routes) >= _MAX_ROUTES_PER_RUN:
-                self.remove(routes.pop(next(iter(routes))).label)
+                self._close(routes.pop(next(iter(routes))))
             # Nobody can guess the host name, so nobody can lure the browser to it on a port of their own.
-            label, hint = f"run-{run.id}-{secrets.randbits(96)}", "Open it again from the console."
-            routes[target, token] = self.put(Route(label, run.owner, new_token(), endpoints, hint))
-        return self.link(routes[target, token], path, principal)
+            label = f"run-{run.id}-{secrets.randbits(96)}"
+            sealed = self._vault.seal(_sealed_as(label), f"{new_token()} {token}".encode())
+            self._route_to(run, self._opened.put(OpenedPort(label, attempt.id, target, sealed)))
+        link = self.link(routes[target, token], path, principal)
+        await self._journal.commit_if_possible()
+        return link
+
+    def _route_to(self, run: Run, opened: OpenedPort) -> None:
+        route_token, _, token = self._vault.open(_sealed_as(opened.label), opened.sealed).decode().partition(" ")
+        endpoints = Endpoints(lambda: f"Run {run.label} is not running.")
+        endpoints.offer(Endpoint(self._live, self._exec_endpoints, run.id, opened.target, token))
+        hint = "Open it again from the console."
+        unanswered = f"Run {run.label} does not answer here. {hint}"
+        route = Route(opened.label, run.owner, route_token, endpoints, hint, unanswered=unanswered)
+        self._of_runs.setdefault(run.id, {})[opened.target, token] = self.put(route)
+
+    def _close(self, route: Route) -> None:
+        self._opened.discard(route.label)
+        self.remove(route.label)
 
     def _changed(self) -> None:
         for notify in self.on_change:
@@ -177,7 +209,11 @@ class Addresses:
     def _on_change(self, _: Run | None, run: Run) -> None:
         if run.id in self._of_runs and not run.attempt:
             for route in self._of_runs.pop(run.id).values():
-                self.remove(route.label)
+                self._close(route)
+
+
+def _sealed_as(label: str) -> str:
+    return f"tokens of {label}"
 
 
 def new_token() -> str:

@@ -21,7 +21,7 @@ from rota.server.runs.submit.service import Submissions
 def install(core: Core) -> None:
     live, directory, pools, submissions = core.live, core[Directory], core[Pools], core[Submissions]
     endpoints = core[ExecEndpoints]
-    addresses = core.add(Addresses(live, endpoints))
+    addresses = core.add(Addresses(core.store, Vault(core.home), live, endpoints))
     context = ReplicaContext(
         live, core[Arrays], directory, pools, submissions, endpoints, core[Explanations], core.spawn
     )
@@ -30,6 +30,7 @@ def install(core: Core) -> None:
     services = Services(core.store, Vault(core.home), groups, addresses, exposure, submissions, directory, core.audit)
     core[Formats].add(manifest.FORMATS)
     core[Resources].add_kind(Type.SERVICE, core.add(services))
+    core.hooks.after_runs_restored.add(addresses.restore)
     core.hooks.after_pools_heard.add(services.restore)
     core.hooks.after_pools_heard.add(groups.end_unwanted, Phase.LATE)  # once every feature has said which it wants
     core.hooks.keeps_server_up.add(services.keeps_server_up)

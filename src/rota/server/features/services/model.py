@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from rota.model.errors import BadInput, quoted
 from rota.model.requests import Health, Request, Script
+from rota.model.runs import AttemptId
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.server.core.store.records import setting
 
@@ -59,6 +60,17 @@ class Deployment:
     owner: int
     sealed: str  # its token
     revision: int = 1
+
+
+@setting("opened port", key="label")
+@dataclass(frozen=True, slots=True)
+class OpenedPort:
+    """A port or socket of one attempt that has a host name at the proxy, such as a notebook's."""
+
+    label: str
+    attempt: AttemptId
+    target: int | str
+    sealed: str  # the route's token and the program's own, with a space between
 
 
 def written_volumes(request: Request) -> set[str]:

@@ -84,6 +84,7 @@ class Group:
         self.name, self.wanted, self._context = name, wanted, context
         self.endpoints = Endpoints(self._why_none, self._freed)
         self.failures, self.error_text = 0, ""
+        self.failed_run: int | None = None  # the last replica that counted as a failure
         self._not_before = 0.0
         self._replicas: dict[int, _Replica] = {}
         self._changed = asyncio.Event()
@@ -244,6 +245,7 @@ class Group:
     def _count_failure(self, replica: _Replica, error_text: str) -> None:
         if replica.role.revision == self.wanted.revision:
             self.failures = 0 if self._steady(replica) else self.failures
+            self.failed_run = replica.endpoint.run
             self._back_off(error_text)
 
     def _back_off(self, error_text: str, least: float = 0) -> None:

@@ -92,6 +92,10 @@ class Services:
         """Return how many replicas of a service's latest revision have failed in a row."""
         return self._groups[_group(name)].failures
 
+    def failed_run(self, name: str) -> int | None:
+        """Return the run of the last of those replicas, whose log says why."""
+        return self._groups[_group(name)].failed_run if self.failures(name) else None
+
     def checks(self, principal: Principal) -> list[Check]:
         return [check for each in self.listed(principal) if (check := self._exposed(each.service.name))]
 

@@ -205,7 +205,7 @@ class Exchange:
                         raise NoAnswer("The replica went away before it answered. It may have acted.") from None
                 finally:
                     self._pool.give_back(endpoint, replica)
-        raise NoAnswer("No replica answered. `rota service list` says how they are.")
+        raise NoAnswer(request.route.unanswered)
 
     async def _upload(self, replica: Peer, token: str) -> None:
         """Send the request. Return only if the client leaves, so that the replica can stop working for nobody."""

@@ -15,6 +15,8 @@ import h11
 from rota.model.errors import BadInput, NotAllowed, NotFound, Unauthenticated
 from rota.model.people import Principal
 from rota.server.features.services.addresses import Addresses, Pass, Route, sign, verified
+from rota.server.features.services.model import RUN_LABEL
+from rota.server.http.error_pages import opens_page
 from rota.server.people.sign_in.callers import Callers
 
 _PARAMETER = "rota_token="
@@ -46,13 +48,6 @@ class ProxyRequest:
     def header(self, name: bytes) -> str:
         return self.headers.get(name, "")
 
-    @property
-    def navigates(self) -> bool:
-        """Whether a browser is opening a page. Over plain HTTP only its Accept header shows that."""
-        if mode := self.header(b"sec-fetch-mode"):
-            return mode == "navigate"
-        return self.header(b"accept").startswith("text/html") and b"authorization" not in self.headers
-
 
 class Authorizer:
     def __init__(self, routes: Addresses, callers: Callers) -> None:
@@ -61,7 +56,7 @@ class Authorizer:
     async def admit(self, head: h11.Request, address: str, origin: int | str) -> ProxyRequest:
         """Route and authenticate a request. `origin` is the connection's uid on this machine, or else its address."""
         request = self._locate(head, address)
-        route, opens = request.route, request.navigates and head.method == b"GET"
+        route, opens = request.route, opens_page(head.headers) and head.method == b"GET"
         if opens and not request.own_host:
             raise Redirect(self._routes.origin(route, request.header(b"host")) + request.target)
 
@@ -120,6 +115,8 @@ class Authorizer:
             route = self._routes.named(label)
         else:
             route = self._routes.at(target.partition("?")[0])
+        if not route and label and RUN_LABEL.fullmatch(label):
+            raise NotFound("This notebook has stopped. Start it in the console, and open it again from there.")
         if not route:
             raise NotFound("No service is at this address. `rota service list` gives their URLs.")
         prefix = route.path if route.strips_path and not label else ""

@@ -25,6 +25,7 @@ from rota.server.features.services.addresses import Addresses
 from rota.server.features.services.proxy.exchanges import BROKEN, ConnectionPool, Exchange, Peer
 from rota.server.features.services.proxy.port_holder import PortHolder, take_held_sockets
 from rota.server.features.services.proxy.requests import Authorizer, Redirect
+from rota.server.http.error_pages import PAGE_HEADERS, error_page, opens_page
 from rota.server.http.rate_limits import Origin, origin_of
 from rota.server.people.sign_in.callers import Callers
 
@@ -54,11 +55,11 @@ class Proxy:
                 server.close()
             await self._connections.close()
             self._routes.on_change.remove(self._hold_port)
-            if self._holder and not self._routes.has_services:
+            if self._holder and not self._routes:
                 self._holder.release()
 
     def _hold_port(self) -> None:
-        if self._holder and self._routes.has_services:
+        if self._holder and self._routes:
             try:
                 self._holder.start()
             except OSError as error:
@@ -100,19 +101,22 @@ class Proxy:
         except h11.RemoteProtocolError:
             if head:
                 raise
-            await _refuse(client, BadInput("This is not a request of HTTP/1.1, or its headers are over 64K."), True)
+            await _refuse(client, BadInput("This is not a request of HTTP/1.1, or its headers are over 64K."), None)
         except RotaError as error:
-            await _refuse(client, error, not head or head.method != b"HEAD")
+            await _refuse(client, error, head)
 
 
-async def _refuse(client: Peer, error: RotaError, with_body: bool) -> None:
+async def _refuse(client: Peer, error: RotaError, head: h11.Request | None) -> None:
+    """Send an error: as a page to a browser, and otherwise as JSON."""
     headers = {
         "content-type": "application/json",
         "www-authenticate": "Bearer" if isinstance(error, Unauthenticated) else "",
         "retry-after": "5" if isinstance(error, Unavailable) else "",
     }
     body = json.dumps({"error": error.code, "message": str(error)}).encode()
-    await _respond(client, error.http_status, headers, body if with_body else b"")
+    if head and opens_page(head.headers):
+        headers, body = headers | PAGE_HEADERS, error_page(error, may_reload=head.method == b"GET")
+    await _respond(client, error.http_status, headers, b"" if head and head.method == b"HEAD" else body)
 
 
 async def _respond(client: Peer, status: int, headers: dict[str, str], body: bytes) -> None:
