@@ -56,7 +56,7 @@ class Cron:
 
     def _serve(self, name: str, now: float) -> None:
         applied = self._applied.get(name)
-        if not applied or not (schedule := applied.workflow.schedule) or not (due := _due(applied)) or due > now:
+        if not applied or not (due := _due(applied)) or due > now:
             return
         try:
             self._fire(applied)
