@@ -20,9 +20,9 @@ def origin_of(link):
 
 
 @contextmanager
-def signed_in(browser, link):
+def signed_in(browser, link, **context_options):
     """Yield a signed-in page. Fail if a script raises on it, or the content security policy refuses anything."""
-    with browser.new_context(base_url=origin_of(link)) as context:
+    with browser.new_context(base_url=origin_of(link), **context_options) as context:
         context.set_default_timeout(60_000)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: page.url.startswith(origin_of(link)) and faults.append(error.message))
@@ -72,7 +72,7 @@ class ConsoleClient(httpx2.Client):
         return self.post(path, data={"form_key": self.key, **(fields or {})}, headers={"Rota-Script": "ask"})
 
     def do(self, path, fields=None):
-        """Send a form that must succeed, and return the text of the page that it leads to."""
-        response = self.send_form(path, fields)
+        """Send a form that must succeed, say yes to any question, and return the text of the page that it leads to."""
+        response = self.send_form(path, {**(fields or {}), "confirmed": "yes"})
         assert response.status_code == 200, response.text
         return self.read(response.json()["location"])

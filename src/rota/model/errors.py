@@ -45,6 +45,12 @@ class NeedsFolder(Refused):
     code = "needs_folder"
 
 
+class Unconfirmed(Refused):
+    """The action would replace or remove something, and needs a yes first. The fact `verb` names it, as on a button."""
+
+    code = "unconfirmed"
+
+
 class NotFound(RotaError):
     code = "not_found"
     exit_status = 4
@@ -77,7 +83,9 @@ class Busy(Unavailable):
 
 
 _GENERAL = (RotaError, BadInput, Refused, NotFound, NotAllowed, Unavailable)
-BY_CODE = {kind.code: kind for kind in (*_GENERAL, TooLarge, BadOption, NeedsFolder, Unauthenticated, Busy)}
+BY_CODE = {
+    kind.code: kind for kind in (*_GENERAL, TooLarge, BadOption, NeedsFolder, Unconfirmed, Unauthenticated, Busy)
+}
 
 
 def quoted(text: str) -> str:

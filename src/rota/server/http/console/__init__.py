@@ -5,9 +5,9 @@ Each subject and feature has its own pages.py and templates/. This folder has wh
 app.py         gathers the pages into one application; guards.py checks hosts and origins
 requests.py    `Routes`, which declares pages, and the `PageRequest` that each is given
 sessions.py    how a request shows who is calling
-forms.py       reads forms and query strings
+forms.py       reads forms and query strings; refusals.py puts messages in a form's words
 rendering.py   fills templates; wording.py has their filters, and charts.py lays out their charts
-state.py       the state that all pages share, with its rate limits
+state.py       the state that all pages share, with its rate limits and the answers to recent actions
 """
 
 from functools import cache

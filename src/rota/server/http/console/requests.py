@@ -1,7 +1,8 @@
 """`Routes`, which turns functions into console pages, and the `PageRequest` that each is given."""
 
+import hashlib
 import hmac
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from rota.model.errors import NotAllowed
+from rota.model.errors import NotAllowed, RotaError, Unconfirmed
 from rota.server.core.permissions import require_admin
 from rota.server.http.console import sessions
 from rota.server.http.console.forms import Fields
@@ -39,6 +40,25 @@ class PageRequest(Context):
     def form_key(self) -> str:
         return sessions.form_key(self.http)
 
+    @cached_property
+    def action_key(self) -> str | None:
+        """The key of a posted action. It is the same when the form is sent again, and new once the form is edited.
+
+        The console acts once for each key until the server stops. Give it to a service that must do so for longer.
+        """
+        action = f"{self.session.id} {self.http.url.path} {self.form.digest()}"
+        return hashlib.sha256(action.encode()).hexdigest() if self.form["action_key"] else None
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether the person has said yes to the question of an `Unconfirmed` error."""
+        return "confirmed" in self.form
+
+    def confirm(self, question: str, verb: str) -> None:
+        """Ask before going on. If the person agrees, the form is sent again, and this returns."""
+        if not self.confirmed:
+            raise Unconfirmed(question, verb=verb)
+
     @property
     def console(self) -> ConsoleState:
         return ConsoleState.of(self.http)
@@ -52,9 +72,12 @@ class PageRequest(Context):
         notice = None if by_script(self.http) else self.console.notices.pop(self.session.id, None)
         return page(self.http, template, notice=notice, **values)
 
-    def done(self, text: str, to: str | None = None, secret: str | None = None) -> Response:
-        """Finish a form: redirect to `to`, or else to the form's own page, and show `text` there."""
-        self.console.notices[self.session.id] = Notice(text, secret)
+    def done(
+        self, text: str, to: str | None = None, secret: str | None = None, warnings: Iterable[str] = ()
+    ) -> Response:
+        """Finish a form: redirect to `to`, or else to the form's own page, and show `text` and the warnings there."""
+        reworded = [self.form.reworded(warning) for warning in warnings if warning]
+        self.console.notices[self.session.id] = Notice(text, secret, reworded)
         return go_to(self.http, to or sessions.own_page(self.form["back"]))
 
 
@@ -114,14 +137,24 @@ class Routes:
             if self._admin:
                 require_admin(page_request.principal, "use this page")
             if not is_refresh(request):
-                return await handler(page_request)
+                return await _handle(handler, page_request)
             async with page_request.console.refreshes.turn():
                 if await request.is_disconnected():  # its page was closed while it waited
                     return Response(status_code=204)
-                return await handler(page_request)
+                return await _handle(handler, page_request)
 
         self.open(method, path)(endpoint)
         return handler
+
+
+async def _handle(handler: Page, request: PageRequest) -> Response:
+    """Call a page. An action is done once for its key, and a refusal is put in the form's words."""
+    try:
+        if request.action_key:
+            return await request.console.actions.once(request.action_key, lambda: handler(request))
+        return await handler(request)
+    except RotaError as error:
+        raise request.form.refusal(error) from None
 
 
 def _is_navigation(request: Request) -> bool:

@@ -3,12 +3,14 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from starlette.requests import Request
+from starlette.responses import Response
 
 from rota.model.errors import NotAllowed
 from rota.server.core.core import Core
@@ -82,11 +84,31 @@ class Recent:
         return self._text
 
 
+class Actions:
+    """The answers to the latest actions that succeeded, so that a form which is sent twice is acted on once."""
+
+    _KEPT = 2000
+
+    def __init__(self) -> None:
+        self._answers: dict[str, Response] = {}
+        self._turns = WeakValueDictionary[str, asyncio.Lock]()
+
+    async def once(self, key: str, act: Callable[[], Awaitable[Response]]) -> Response:
+        """Return the earlier answer for this key, or else act. A second try waits for one that is under way."""
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            if key not in self._answers:
+                self._answers[key] = await act()
+                if len(self._answers) > self._KEPT:
+                    del self._answers[next(iter(self._answers))]
+            return self._answers[key]
+
+
 class Notice(NamedTuple):
     """A message about what a form has done, which the next page shows once."""
 
     text: str
     secret: str | None = None
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -98,6 +120,7 @@ class ConsoleState:
     refreshes: Pacer = field(default_factory=Pacer)
     summary: Recent = field(default_factory=Recent)
     simulating: asyncio.Lock = field(default_factory=asyncio.Lock)
+    actions: Actions = field(default_factory=Actions)
     notices: dict[str, Notice] = field(default_factory=dict)  # by session
 
     @staticmethod

@@ -2,7 +2,13 @@
 
 import { localiseText } from "./times.js";
 
-export class Refusal extends Error {}
+// The server's no. It has the HTTP status, and the answer with its code and facts.
+export class Refusal extends Error {
+  constructor(status, answer) {
+    super(answer.message);
+    Object.assign(this, { status, answer });
+  }
+}
 
 export async function call(address, { purpose = "ask", ...options } = {}) {
   let response;
@@ -14,7 +20,7 @@ export async function call(address, { purpose = "ask", ...options } = {}) {
   }
   if (response.ok) return response;
   const json = response.headers.get("Content-Type") === "application/json";
-  throw new Refusal(json ? (await response.json()).message : await response.text());
+  throw new Refusal(response.status, json ? await response.json() : { message: await response.text() });
 }
 
 export function say(place, message) {

@@ -1,68 +1,130 @@
 // Sends forms without leaving the page, so that a refusal loses nothing that was typed.
 
-import { call, say } from "./calls.js";
+import { call, Refusal, say } from "./calls.js";
+import { agreed } from "./dialogs.js";
+import { bodyOf, markSaved } from "./fields.js";
 import { localise } from "./times.js";
 
-const post = (address, form) => call(address, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-const refusalIn = (form) => form.querySelector(".refusal") ?? document.getElementById("page-error");
+const SLOW = 1500; // milliseconds
 
-function agreed(question, verb) {
-  const dialog = document.getElementById("question");
-  dialog.querySelector("p").textContent = question;
-  dialog.querySelector("[value=yes]").textContent = verb;
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue), { once: true }));
+const refusalIn = (form) => form.querySelector(".refusal") ?? document.getElementById("page-error");
+const paragraph = (className) => Object.assign(document.createElement("p"), { className });
+
+// The server does an action once for each key and set of values, so sending a form again is safe.
+const states = new WeakMap();
+function stateOf(form) {
+  if (!states.has(form)) states.set(form, { key: crypto.getRandomValues(new Uint32Array(4)).join("-"), tries: 0, previews: 0 });
+  return states.get(form);
 }
 
 // Shows what a form would do, in the element that its data-shows names. Only the latest answer counts.
-let previews = 0;
-async function preview(form) {
-  const place = document.getElementById(form.dataset.shows);
-  const turn = ++previews;
-  place.setAttribute("aria-busy", "true");
+// A preview with the purpose "refresh" does not dim the one that it replaces.
+async function preview(form, purpose = "ask") {
+  const [place, state] = [document.getElementById(form.dataset.shows), stateOf(form)];
+  const turn = ++state.previews;
+  state.placeholder ??= place.innerHTML;
+  if (purpose !== "refresh") place.setAttribute("aria-busy", "true");
   try {
-    const html = await (await post(form.dataset.preview, form)).text();
-    if (turn !== previews) return;
+    const html = await (await call(form.dataset.preview, { method: "POST", body: bodyOf(form), purpose })).text();
+    if (turn !== state.previews) return;
     place.innerHTML = html;
     localise(place);
   } catch (error) {
-    if (turn !== previews) return;
-    place.replaceChildren(Object.assign(document.createElement("p"), { className: "warning" }));
+    if (turn !== state.previews) return;
+    place.replaceChildren(paragraph("warning"));
     say(place.firstChild.appendChild(document.createElement("span")), error.message);
   }
   place.removeAttribute("aria-busy");
 }
 
+// Takes away a preview of other values than the form now has. A form that is marked data-eager gets a new one.
+function outdatePreview(form) {
+  const [place, state] = [document.getElementById(form.dataset.shows), stateOf(form)];
+  state.previews++;
+  if (form.hasAttribute("data-eager")) {
+    place.setAttribute("aria-busy", "true");
+    clearTimeout(state.timer);
+    state.timer = setTimeout(() => preview(form), 350);
+  } else {
+    place.innerHTML = state.placeholder ?? place.innerHTML;
+    place.removeAttribute("aria-busy");
+  }
+}
+
+// Sends a form, and returns the answer. The server may first have a question; if the answer is no, it returns null.
+async function send(form) {
+  const body = bodyOf(form);
+  const post = async () => (await call(form.getAttribute("action"), { method: "POST", body })).json();
+  body.set("action_key", stateOf(form).key);
+  try {
+    return await post();
+  } catch (error) {
+    if (error.answer?.error !== "unconfirmed") throw error;
+    if (!(await agreed(error.message, error.answer.verb ?? "Go on"))) return null;
+    body.set("confirmed", "yes");
+    return post();
+  }
+}
+
+function showRefusal(form, error) {
+  const advice = error instanceof Refusal ? "" : "\nThis may have been done already. Send it again from this page to be sure.";
+  say(refusalIn(form), error.message + advice);
+  // The person has now seen what someone else saved, so sending the form again replaces that.
+  markSaved(form, Object.entries(error.answer?.saved ?? {}));
+  form.elements.namedItem(error.answer?.field ?? "")?.focus?.();
+}
+
+function showWorking(form) {
+  const note = Object.assign(paragraph("working"), { role: "status", textContent: "Still working on it…" });
+  form.querySelector(".refusal")?.before(note);
+}
+
+function setBusy(form, busy) {
+  const state = stateOf(form);
+  clearTimeout(state.slow);
+  form.querySelector(".working")?.remove();
+  form.ariaBusy = busy ? "true" : null;
+  if (busy) state.slow = setTimeout(() => showWorking(form), SLOW);
+}
+
+let leaving = false;
+function leave(form, answer) {
+  if (leaving) return; // a second visit would miss the notice
+  leaving = true;
+  if (answer.session) localStorage.setItem("rota-session", answer.session);
+  // Going back must not land on a page that sends the browser forward again.
+  location[form.hasAttribute("data-sends-itself") ? "replace" : "assign"](answer.location);
+}
+
+// A form may be sent again while it is on its way. Only the latest try's refusal is shown.
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (form.getAttribute("method") !== "post") return;
   event.preventDefault();
   if (event.submitter?.matches("[data-previews]")) return preview(form);
-  if (form.hasAttribute("aria-busy")) return;
   if (form.dataset.ask && !(await agreed(form.dataset.ask, event.submitter.firstChild.textContent))) return;
-  form.setAttribute("aria-busy", "true");
+  const turn = ++stateOf(form).tries;
+  setBusy(form, true);
   say(refusalIn(form), "");
   try {
-    const answer = await (await post(form.getAttribute("action"), form)).json();
-    if (answer.session) localStorage.setItem("rota-session", answer.session);
-    // Going back must not land on a page that sends the browser forward again.
-    location[form.hasAttribute("data-sends-itself") ? "replace" : "assign"](answer.location);
+    const answer = await send(form);
+    if (answer) return leave(form, answer);
   } catch (error) {
-    say(refusalIn(form), error.message);
-    form.removeAttribute("aria-busy");
+    if (turn === stateOf(form).tries) showRefusal(form, error);
   }
+  if (turn === stateOf(form).tries) setBusy(form, false);
 });
 
-// The browser may bring a page back as it was left, with its form still on the way.
-addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+document.addEventListener("reset", ({ target: form }) => {
+  say(refusalIn(form), "");
+  if (form.dataset.shows) outdatePreview(form);
+});
 
-document.querySelector("form[data-sends-itself]")?.requestSubmit();
-
-// A field overrides a script's #SBATCH lines, so untouched fields are cleared when the script has such lines.
 document.addEventListener("input", ({ target }) => {
+  if (target.form?.dataset.shows) outdatePreview(target.form);
   target.removeAttribute("data-suggested");
   if (target.name !== "script") return;
+  // A field overrides a script's #SBATCH lines, so untouched fields are cleared when the script has such lines.
   const directed = /^\s*#(SBATCH|SLURM)\b/m.test(target.value);
   for (const field of target.form.querySelectorAll("[data-suggested]")) {
     field.value = directed ? "" : field.defaultValue;
@@ -70,26 +132,11 @@ document.addEventListener("input", ({ target }) => {
   }
 });
 
-for (const form of document.querySelectorAll("form[data-eager]")) {
-  let timer;
-  form.addEventListener("input", () => {
-    clearTimeout(timer);
-    timer = setTimeout(() => preview(form), 350);
-  });
-  preview(form);
-}
+// The browser may bring a page back as it was left, with its form still on the way.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
-document.addEventListener("click", ({ target }) => {
-  if (target.closest("[data-closes]")) target.closest("dialog").close();
-  const opener = target.closest("[data-opens]");
-  if (!opener) return;
-  const dialog = document.getElementById(opener.dataset.opens);
-  const form = dialog.querySelector("form");
-  form.reset();
-  say(refusalIn(form), "");
-  for (const [name, value] of Object.entries(JSON.parse(opener.dataset.values))) {
-    const field = form.elements.namedItem(name);
-    if (field) field[field.type === "checkbox" ? "checked" : "value"] = value;
-  }
-  dialog.showModal();
-});
+const previewEager = (purpose) => document.querySelectorAll("form[data-eager]").forEach((form) => preview(form, purpose));
+document.addEventListener("refreshed", () => previewEager("refresh"));
+previewEager("ask");
+
+document.querySelector("form[data-sends-itself]")?.requestSubmit();
