@@ -18,7 +18,8 @@ for path in sys.argv[1:]:
     try:
         os.open(path, os.O_RDWR)
     except OSError as error:
-        print({errno.ENXIO: "allowed", errno.EPERM: "denied", errno.ENOENT: "hidden"}[error.errno])
+        answers = {errno.ENXIO: "allowed", errno.EPERM: "denied", errno.EACCES: "denied", errno.ENOENT: "hidden"}
+        print(answers[error.errno])
 """
 
 
@@ -73,6 +74,18 @@ def without_cgroups():
 def without_version_1_devices():
     """Unmount the cgroup v1 devices controller, which leaves devices to cgroup v2."""
     return "if mountpoint -q /sys/fs/cgroup/devices; then umount /sys/fs/cgroup/devices; fi"
+
+
+def like_ubuntu(restricted=1):
+    """Return the changes that deny users a namespace, and show AppArmor's switch for that. They must come last.
+
+    The kernel gives no user namespace to a process whose root has been mounted over.
+    """
+    return [
+        "mkdir -p kernel/random; mount --bind /proc/sys/kernel/random kernel/random",
+        f"echo {restricted} > kernel/apparmor_restrict_unprivileged_userns; mount --rbind kernel /proc/sys/kernel",
+        "mount --rbind / /",
+    ]
 
 
 def without_bubblewrap():

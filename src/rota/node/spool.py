@@ -147,6 +147,7 @@ class Spec:
     cores: list[int] = field(default_factory=list)
     cgroups: list[Hierarchy] = field(default_factory=list)
     denied_devices: list[list[int]] = field(default_factory=list)  # major and minor
+    denied_files: list[str] = field(default_factory=list)  # device files, for Landlock to close
     sandbox: list[str] = field(default_factory=list)  # a command that runs the job as its only child
     entry: list[str] = field(default_factory=list)  # a prefix for each command that the exec server runs
     limits: list[list[int]] = field(default_factory=list)  # a resource, and its soft limit

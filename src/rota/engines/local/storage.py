@@ -22,6 +22,7 @@ from rota.model.runs import AttemptId
 from rota.model.storage.mounts import TEAM, WORKSPACE, Mount, MountKind
 from rota.model.storage.volumes import Backing, Volume
 from rota.model.storage.workspaces import OUTPUTS, SCRATCH, VARIABLES
+from rota.node.isolation import kernel
 from rota.node.spool import Spool
 from rota.storage import shared_folders
 from rota.storage.guard.client import DiskGuard
@@ -194,9 +195,8 @@ class LocalStorage(CopiedArtifacts):
     def _checks(self, lack: str) -> Iterator[Check]:
         name, instead = "Workspace", "ROTA_WORKSPACE names its workspace"
         if lack:
-            hint = "Allow user namespaces, or run the server as root." if os.geteuid() else None
             detail = f"A job with no image has no {WORKSPACE}, and {instead}: {lack}."
-            yield Check(name, Health.WARNING, detail, None if self._settings.workspace_paths is False else hint)
+            yield Check(name, Health.WARNING, detail, None if self._settings.workspace_paths is False else _hint())
         elif used := [path for path in (WORKSPACE, TEAM) if _is_in_use(path)]:
             detail = (
                 f"This machine has a {' and a '.join(used)} of its own. A job with no image sees that, and {instead}."
@@ -211,6 +211,13 @@ class LocalStorage(CopiedArtifacts):
         else:
             cost = " Setuid programs such as sudo work in none, since workspace_paths is true."
             yield Check(name, Health.OK, f"Each job has it at {WORKSPACE}.{cost if os.geteuid() else ''}")
+
+
+def _hint() -> str | None:
+    """Return how to get the namespace that mounts, volumes and buckets need."""
+    if kernel.apparmor_restricts():
+        return f"{kernel.APPARMOR_FIX} Then run `rota server restart`. A shared server needs none of this."
+    return "Allow user namespaces, or run the server as root." if os.geteuid() else None
 
 
 def _wants_paths(launch: Launch) -> bool:
@@ -247,5 +254,5 @@ async def _try_namespace(zipapp: Path) -> str:
     except OSError as error:
         return f"no namespace could be tried ({error.strerror})"
     _, said = await trial.communicate()
-    cause = said.decode(errors="replace").rpartition(": ")[2].strip().rstrip(".")
+    cause = said.decode(errors="replace").rpartition(": ")[2].replace(kernel.APPARMOR_FIX, "").strip().rstrip(".")
     return f"this machine gives no mount namespace ({cause})" if trial.returncode else ""

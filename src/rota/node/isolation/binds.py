@@ -34,7 +34,9 @@ def enter(binds: Sequence[Bind], owner: Identity | None, shared_memory: int | No
     try:
         _unshare()
     except OSError as error:
-        raise CannotMount(f"Its mounts need a namespace, and this machine gives none: {error.strerror}.") from None
+        restricted = kernel.apparmor_restricts() and isinstance(error, PermissionError)
+        cause = f"{kernel.APPARMOR_CAUSE}. {kernel.APPARMOR_FIX}" if restricted else f"{error.strerror}."
+        raise CannotMount(f"Its mounts need a namespace, and this machine gives none: {cause}") from None
     forbid_setuid_if_needed(binds)
     standard = all(bind.standard for bind in binds)
     ordered = sorted(binds, key=lambda bind: bind.target.count("/"))

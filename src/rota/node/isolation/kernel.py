@@ -14,6 +14,22 @@ BIND, RECURSIVE, SLAVE, SHARED = 1 << 12, 1 << 14, 1 << 19, 1 << 20
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS = 0x20000, 0x8000000, 0x10000000
 _MOUNT_SETATTR = 442
 _PR_SET_NO_NEW_PRIVS = 38
+_APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
+
+APPARMOR_CAUSE = "AppArmor keeps user namespaces from ordinary users, as it does on Ubuntu from 24.04"
+APPARMOR_FIX = (
+    "An admin can allow them with `sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`, and keep that setting in "
+    "/etc/sysctl.d."
+)
+
+
+def apparmor_restricts() -> bool:
+    """Return whether AppArmor denies this user the privileges that a user namespace would give."""
+    try:
+        with open(_APPARMOR_SWITCH, "rb") as switch:
+            return os.geteuid() != 0 and switch.read(1) == b"1"
+    except OSError:
+        return False
 
 
 def own_users(seen_as: tuple[int, int]) -> None:

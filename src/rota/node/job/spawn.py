@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import Callable, NamedTuple, NoReturn, Sequence
 
 from rota.node import processes
-from rota.node.isolation import container
+from rota.node.isolation import container, landlock
 from rota.node.isolation.binds import Template
 from rota.node.isolation.cgroups import Cgroup
 from rota.node.isolation.mount_sources import CannotMount, make_for_project
@@ -203,6 +203,8 @@ def confine(spec: Spec, confinement: Confinement, stdio: Sequence[int]) -> None:
         container.enter(spec.container, spec.binds, spec.identity)
     else:
         confinement.namespaces.enter(spec)
+        if spec.denied_files:
+            landlock.deny(spec.denied_files)
     assume_identity(spec)
 
 
