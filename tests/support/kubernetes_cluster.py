@@ -1,7 +1,8 @@
 """A real Kubernetes cluster: etcd, the control plane, and two kubelets with containerd. Needs root and cgroup v1.
 
 Its nodes, n1 and n2, see this machine's files and have no route out. Each claims four GPUs, with no device behind
-them. Its API is relayed to a port on this machine's loopback. There is no DNS.
+them, unless a pod's RuntimeClass has the handler `nvidia`, which adds stand-ins for the devices and the driver. Its API
+is relayed to a port on this machine's loopback. There is no DNS.
 """
 
 import fcntl

@@ -66,8 +66,28 @@ make_images() { # from this machine's own files: `busybox`, and `python`, which 
     pack_image python
 }
 
+make_gpu_runtime() { # a stand-in for NVIDIA's: runc, with a driver where GKE mounts it, and devices that are /dev/null
+    mkdir -p "$top"/driver/{bin,lib64}
+    cp /usr/lib/*/libz.so.1 "$top/driver/lib64/libcuda.so.1"
+    printf '#!/bin/sh\necho GPU 0\n' >"$top/driver/bin/nvidia-smi"
+    local mount='{"destination":"/usr/local/nvidia","source":"'$top/driver'","options":["bind","ro"]}'
+    local null='"type":"c","major":1,"minor":3,"fileMode":438'
+    cat >"$top/gpu-runtime" <<END
+#!/bin/sh
+for word; do
+    [ "\$previous" != --bundle ] || sed -i -e 's|"mounts":\\[|&$mount,|' \\
+        -e 's|"linux":{|&"devices":[{"path":"/dev/nvidiactl",$null},{"path":"/dev/nvidia0",$null}],|' \\
+        "\$word/config.json"
+    previous=\$word
+done
+exec runc "\$@"
+END
+    chmod -R a+rx "$top/driver" "$top/gpu-runtime"
+}
+
 machine() {
     mkdir -p "$pki" "$top"/{log,images}
+    make_gpu_runtime
     trap 'find /sys/fs/cgroup/*/"$cgroup" -depth -type d -delete' EXIT
     for controller in "${controllers[@]}"; do
         for group in "$cgroup" "$cgroup"/n{1,2}; do mkdir -p "/sys/fs/cgroup/$controller/$group"; done
@@ -94,6 +114,7 @@ control() { # the first process of its namespaces, so all else ends with it
         --service-account-key-file="$pki/accounts.key" --service-account-signing-key-file="$pki/accounts.key" \
         --kubelet-preferred-address-types=InternalIP --kubelet-certificate-authority="$pki/ca.crt" \
         --kubelet-client-certificate="$pki/admin.crt" --kubelet-client-key="$pki/admin.key" \
+        --enable-admission-plugins=PodNodeSelector,PodTolerationRestriction \
         --feature-gates=WatchList=false --enable-priority-and-fairness=false \
         --audit-policy-file="$top/audit.yaml" --audit-log-path="$top/audit.log"
     make_images
@@ -157,6 +178,9 @@ sandbox_image = "localhost/busybox:test"
 restrict_oom_score_adj = true
 disable_apparmor = true
 cni = { bin_dir = "$CNI", conf_dir = "$own/cni" }
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
+runc = { runtime_type = "io.containerd.runc.v2" }
+nvidia = { runtime_type = "io.containerd.runc.v2", options = { BinaryName = "$top/gpu-runtime" } }
 END
     cat >"$own/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1

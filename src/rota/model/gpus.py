@@ -9,6 +9,8 @@ from rota.model.errors import BadInput, quoted
 from rota.model.words import counted
 
 ANY_MIG = "mig"
+SHARED = "shared"  # the profile of a replica of a time-sliced card, and the end of that of a time-sliced MIG instance
+NVIDIA_GPU = "nvidia.com/gpu"  # Kubernetes' name for a card
 MAX_GPUS = 100_000
 MIG_PROFILE = re.compile(r"(?:([1-9])c\.)?([1-9])g\.[0-9]{1,4}gb(?:[+.-][a-z.]{1,12})?")
 
@@ -33,6 +35,14 @@ class SlotKind:
         # 1c.3g.71gb is one of the three compute slices of a 3g instance.
         return cls(model, match[0], Fraction(int(match[1] or match[2]), card_slices))
 
+    def replica(self, replicas: int) -> "SlotKind":
+        """Return the kind of one of the replicas into which Kubernetes divides a device that pods share."""
+        return SlotKind(self.model, f"{self.profile}.{SHARED}" if self.profile else SHARED, self.gpueq / replicas)
+
+    @property
+    def shared(self) -> bool:
+        return bool(self.profile and self.profile.endswith(SHARED))
+
     def __str__(self) -> str:
         return f"{self.model} {self.profile}" if self.profile else self.model
 
@@ -52,8 +62,8 @@ class Slot:
 class GpuRequest:
     """A number of GPUs, and optionally their model. With no model, any whole cards will do.
 
-    A model is part of a card's name, a MIG profile, or `mig`. An accelerator that is not NVIDIA's has its resource's
-    name as its model, as in google.com/tpu.
+    A model is part of a card's name, a MIG profile, `mig` or `shared`. An accelerator that is not NVIDIA's has its
+    resource's name as its model, as in google.com/tpu.
     """
 
     count: int = 0
@@ -73,9 +83,17 @@ class GpuRequest:
     def accepts(self, kind: SlotKind) -> bool:
         if self.model is None:
             return kind.profile is None and "/" not in kind.model
+        if kind.shared:  # only one, since a second replica may be of the same device
+            return self.count <= 1 and self.model.lower().removeprefix(f"{NVIDIA_GPU}.") == kind.profile
         if kind.profile:
             return self.model.lower() in (kind.profile, ANY_MIG)
         return _matches_model(self.model, kind.model)
+
+    @property
+    def resource(self) -> str:
+        """Kubernetes' name for this kind of accelerator. MIG instances and replicas count as NVIDIA's GPUs."""
+        model = self.model or ""
+        return model if "/" in model and not model.startswith(NVIDIA_GPU) else NVIDIA_GPU
 
     def __str__(self) -> str:
         return counted(self.count, f"{self.model} GPU" if self.model else "GPU")

@@ -1,5 +1,6 @@
 """Nodes, what a run needs of them and is given, and the machines that a cloud pool can rent."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -39,6 +40,23 @@ class Share:
     gpueq: Fraction = Fraction(0)
 
 
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    """The least and the most that one run may have of a node, as a Kubernetes LimitRange sets them."""
+
+    least_millicpus: int = 0
+    most_millicpus: int = sys.maxsize
+    least_memory: int = 0
+    most_memory: int = sys.maxsize
+
+    def clamp(self, millicpus: int, memory: int) -> tuple[int, int]:
+        """Return the nearest millicpus and memory that are within the bounds."""
+        return (
+            min(max(millicpus, self.least_millicpus), self.most_millicpus),
+            min(max(memory, self.least_memory), self.most_memory),
+        )
+
+
 @dataclass(frozen=True)
 class Node:
     name: str
@@ -51,6 +69,9 @@ class Node:
     labels: Labels = ()
     taints: tuple[Taint, ...] = ()
     taken: str | None = None  # what other tenants hold, in words; it is left out of the amounts above
+    bounds: Bounds = Bounds()
+    partitions: tuple[str, ...] = ()  # the parts of its pool that it is in, by the engine's own names
+    is_server: bool = False  # it is the machine that the server runs on
 
     @cached_property
     def usable(self) -> tuple[tuple[SlotKind, tuple[str, ...]], ...]:
@@ -72,8 +93,8 @@ class Node:
     def could_hold(self, shape: Shape) -> bool:
         """Return whether one node's worth of `shape` would fit if this node were empty and healthy."""
         return (
-            shape.millicpus <= self.millicpus
-            and shape.memory <= self.memory
+            shape.millicpus <= min(self.millicpus, self.bounds.most_millicpus)
+            and shape.memory <= min(self.memory, self.bounds.most_memory)
             and shape.gpus.count <= len(self.slots_for(shape.gpus))
         )
 
@@ -91,7 +112,11 @@ class Node:
 
     def describe(self) -> str:
         gpus = f"{describe_slots(self.slots)}, " if self.slots else "no GPUs, "
-        return f"{gpus}{format_cpus(self.millicpus)} and {format_size(self.memory)} of memory"
+        whole = f"{gpus}{format_cpus(self.millicpus)} and {format_size(self.memory)} of memory"
+        millicpus, memory = self.bounds.clamp(self.millicpus, self.memory)
+        if millicpus < self.millicpus or memory < self.memory:
+            return f"{whole}, of which its LimitRange allows a run {format_cpus(millicpus)} and {format_size(memory)}"
+        return whole
 
 
 def describe_slots(slots: Iterable[Slot]) -> str:

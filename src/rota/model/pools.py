@@ -66,6 +66,7 @@ class Pool:
     setup: str | None = None  # shell commands that come before each job, in its environment
     reclaim: IdleStopRule = IdleStopRule.ALWAYS
     reclaim_jobs: bool = False  # idle_timeout applies to batch jobs with GPUs too
+    server_node: str | None = None  # its node that is the server's machine, remembered for when it does not answer
 
     def checked_teams(self) -> tuple[str, ...]:
         """Return the teams that may use it. Refuses if they were lost with a damaged record."""
@@ -246,6 +247,14 @@ class Toleration:
 
     def tolerates(self, taint: Taint) -> bool:
         return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in (None, taint.effect)
+
+
+def accelerator_tolerations(resource: str) -> tuple[Toleration, ...]:
+    """Return tolerations of the taints that only keep work without this accelerator off its nodes.
+
+    GKE and EKS name such a taint for the resource, and AKS's guide has sku=gpu.
+    """
+    return Toleration(resource, None, Effect.NO_SCHEDULE), Toleration("sku", "gpu", Effect.NO_SCHEDULE)
 
 
 @dataclass(frozen=True, slots=True)

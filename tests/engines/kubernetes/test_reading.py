@@ -4,20 +4,22 @@ import importlib.util
 import os
 import subprocess
 import sys
+from fractions import Fraction
 
 import pytest
 import yaml
 
 from rota.engines import registry, zipapp
-from rota.engines.kubernetes.capacity import inventory
+from rota.engines.kubernetes.capacity import fair_part, inventory
 from rota.engines.kubernetes.objects import read_node, read_pod
 from rota.engines.kubernetes.settings import read_settings
 from rota.engines.kubernetes.symptoms import of_pod
 from rota.model.errors import BadInput, Refused
+from rota.model.gpus import GpuRequest
 from rota.model.nodes import Share
 from rota.model.pools import Pool
 from rota.model.runs import Cause
-from rota.model.units import GIB
+from rota.model.units import GIB, MIB
 
 SHAPE = "max=2,cpus=4,memory=8G,label=pool=a"
 
@@ -48,6 +50,8 @@ def pod(*containers, about=None, status=None, **spec):
         ("shared", "/data=My Claim", "not a name in Kubernetes"),
         ("lost-after", "120", "needs a unit"),
         ("lost-after", "1s", "at least 5s"),
+        ("rdma", "efa", "not an extended resource"),
+        ("rdma", "rdma/ib=0", "from 1 to 1,000"),
         ("shape.a", "max=2,cpus=4,memory=8G", "it lacks label="),
         ("shape.a", f"{SHAPE},gpu=4", "a shape has no 'gpu'"),
         ("shape.a", f"{SHAPE},gpus=100000", "at most 128"),
@@ -87,14 +91,52 @@ def test_daemons_shrink_a_node_and_tenants_hold_slots_that_are_not_ours():
     "labels",
     [
         {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"},
-        {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb-SHARED"},
         {"cloud.google.com/gke-accelerator": "nvidia-tesla-a100", "cloud.google.com/gke-gpu-partition-size": "1g.5gb"},
     ],
-    ids=["nvidia", "time-sliced", "gke"],
+    ids=["nvidia", "gke"],
 )
 def test_cards_that_are_all_split_alike_are_mig_instances(labels):
     slots = inventory([node({"nvidia.com/gpu": "7"}, labels)], (), (), ()).nodes[0].slots
     assert ({slot.kind.profile for slot in slots}, sum(slot.kind.gpueq for slot in slots)) == ({"1g.5gb"}, 1)
+
+
+T4 = {"nvidia.com/gpu.product": "Tesla-T4", "nvidia.com/gpu.replicas": "4"}
+A100_MIG = {"nvidia.com/gpu.product": "A100-MIG-1g.5gb-SHARED", "nvidia.com/gpu.replicas": "2"}
+GKE_T4 = {
+    "cloud.google.com/gke-accelerator": "nvidia-tesla-t4",
+    "cloud.google.com/gke-max-shared-clients-per-gpu": "48",
+}
+
+
+@pytest.mark.parametrize(
+    ("offered", "labels", "profile", "cards"),
+    [
+        ({"nvidia.com/gpu.shared": "8", "nvidia.com/gpu": "0"}, T4, "shared", 2),
+        ({"nvidia.com/gpu": "8"}, T4 | {"nvidia.com/gpu.product": "Tesla-T4-SHARED"}, "shared", 2),
+        ({"nvidia.com/gpu": "192"}, GKE_T4, "shared", 4),
+        ({"nvidia.com/gpu": "14"}, A100_MIG, "1g.5gb.shared", 1),
+        ({"nvidia.com/mig-1g.5gb.shared": "14"}, {"nvidia.com/mig-1g.5gb.replicas": "2"}, "1g.5gb.shared", 1),
+    ],
+    ids=["renamed", "labelled", "gke", "mig", "renamed-mig"],
+)
+def test_a_replica_of_a_shared_device_weighs_its_part_and_goes_only_to_whoever_names_it(
+    offered, labels, profile, cards
+):
+    (found,) = inventory([node(offered, labels)], (), (), ()).nodes
+    assert sum(slot.kind.gpueq for slot in found.slots) == cards
+    assert found.slots_for(GpuRequest.parse(f"{profile}:1")) == list(found.slots)
+    for other in ("1", "T4:1", "mig:1", "1g.5gb:1", f"{profile}:2"):
+        assert not found.slots_for(GpuRequest.parse(other))
+
+
+def test_whole_cards_stay_whole_beside_shared_ones():
+    (found,) = inventory([node({"nvidia.com/gpu": "1", "nvidia.com/gpu.shared": "4"}, T4)], (), (), ()).nodes
+    assert [slot.uuid for slot in found.slots_for(GpuRequest(1))] == ["n/nvidia.com/gpu/0"]
+
+
+def test_a_pods_part_of_the_huge_pages_is_whole_pages():
+    machine = node({"nvidia.com/gpu": "8", "hugepages-2Mi": "10562Mi"})
+    assert fair_part("hugepages-2Mi", Share("n", 1, 1, gpueq=Fraction(4)), machine) == 5280 * MIB
 
 
 def test_a_cards_model_is_read_from_the_label_of_eks_auto_mode():

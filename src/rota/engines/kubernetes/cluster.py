@@ -9,9 +9,12 @@ from typing import Generic, TypeVar
 
 from rota.engines.base import retry
 from rota.engines.kubernetes.api import Api, Declined, Json
-from rota.engines.kubernetes.objects import Amounts, Machine, Pod, read_node, read_pod
+from rota.engines.kubernetes.capacity import fair_part
+from rota.engines.kubernetes.manifests import PodOptions, pod_for
+from rota.engines.kubernetes.objects import Amounts, Machine, Pod, Policy, read_node, read_pod
 from rota.engines.kubernetes.settings import Settings
-from rota.engines.protocol import Rejected, Unreachable
+from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.model.nodes import Share
 
 T = TypeVar("T")
 
@@ -101,6 +104,7 @@ class ClusterConnection:
         self.nodes = Watched[Machine](self.api, "/api/v1/nodes", read_node, changed)
         self.pods = Watched[Pod](self.api, "/api/v1/pods", read_pod, changed)
         self.making = asyncio.Lock()  # held by the gang whose pods are being made
+        self.policy = Policy()
 
     @property
     def error(self) -> str | None:
@@ -122,6 +126,32 @@ class ClusterConnection:
         """
         nodes = [node] if (node := self.node(name)) else list(self.nodes.items.values())
         return bool(nodes) and all(each.strict_groups for each in nodes)
+
+    def manifests(self, launch: Launch, python_from: str | None, policy: Policy | None = None) -> list[Json]:
+        """Return the manifests of an attempt's pods."""
+        rdma, pods = +self.rdma_for(launch), []
+        for rank, share in enumerate(launch.shares):
+            options = PodOptions(policy or self.policy, python_from, self.has_strict_groups(share.node), rdma)
+            pods.append(pod_for(launch, rank, self.settings, self.owner, options))
+        return pods
+
+    def rdma_for(self, launch: Launch) -> Amounts:
+        """Return how much of each of the pool's `rdma` resources every pod of an attempt asks for.
+
+        All get the same, since NCCL fails where only some of its peers have a device.
+        """
+        amounts = Amounts()
+        for resource, amount in self.settings.rdma if len(launch.shares) > 1 else ():
+            amounts[resource] = min(self._available(resource, amount, share) for share in launch.shares)
+        return amounts
+
+    def _available(self, resource: str, amount: int | None, share: Share) -> int:
+        """Return the amount, or else the share's fair part, as far as other tenants have left it on the node."""
+        if not (node := self.node(share.node)):
+            return amount or 0  # the autoscaler has yet to make it
+        others = (pod for pod in self.pods.items.values() if pod.node == node.name and not self.owns(pod))
+        left = node.allocatable[resource] - sum(pod.requests[resource] for pod in others)
+        return max(min(amount or fair_part(resource, share, node), left), 0)
 
     def full_nodes(self) -> set[str]:
         """Return the names of the nodes that have as many pods as their kubelets allow."""

@@ -16,10 +16,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from rota.engines import base, spools, zipapp
-from rota.engines.base import BaseEngine
+from rota.engines.base import BaseEngine, wait_for_event
 from rota.engines.exec_client import NO_EXEC_ENDPOINT, Bridges
 from rota.engines.kubernetes import agent_connection, capacity
 from rota.engines.kubernetes.cluster import ClusterConnection
+from rota.engines.kubernetes.dry_run import DryRun
 from rota.engines.kubernetes.gangs import Gang, Record
 from rota.engines.kubernetes.objects import Machine, Pod
 from rota.engines.kubernetes.settings import read_settings
@@ -37,12 +38,14 @@ log = logging.getLogger(__name__)
 
 _SETTLE = 0.1  # a busy cluster's changes are taken together
 _DELETE_TIMEOUT = 20  # a pod on a lost node never goes
+_POLICY_EVERY, _POLICY_RETRY = 600, 10
 
 
 class KubernetesEngine(BaseEngine):
     def __init__(self, home: Path, pool: Pool) -> None:
         super().__init__(home, home / "pods" / pool.name)
         self._name, self._settings = pool.name, read_settings(pool)
+        self._image = pool.image
         self.abilities = abilities_of(self._settings)
         self._gangs: dict[str, Gang] = {}  # by attempt, as its pods' label has it
         self._without_python: set[str] = set()  # the images that have been seen to lack it
@@ -50,6 +53,7 @@ class KubernetesEngine(BaseEngine):
         self._full: set[str] = set()  # nodes, as of the latest inventory
         self._inventory_timer: asyncio.TimerHandle | None = None
         self._bridges = Bridges()
+        self._policy_tried, self._policy_in_doubt = asyncio.Event(), asyncio.Event()
 
     async def open(self) -> None:
         for folder in (self.home / "logs", self._spool_folder.parent, self._spool_folder):
@@ -57,6 +61,7 @@ class KubernetesEngine(BaseEngine):
         owner = base.owner_tag(self._spool_folder)
         program = await asyncio.to_thread(zlib.compress, zipapp.build(self.home).read_bytes())
         self._cluster = ClusterConnection(self._settings, owner, program, self._on_change)
+        self._dry_run = DryRun(self._cluster, self._image)
         self.storage = KubernetesStorage(self.home, self._settings, self._cluster.api)
         for folder in self._spool_folder.glob("[0-9]*.[0-9]*"):
             try:
@@ -69,6 +74,7 @@ class KubernetesEngine(BaseEngine):
                 self._track(attempt, record)
         self._background.start(self._cluster.nodes.keep())
         self._background.start(self._cluster.pods.keep())
+        self._background.start(self._follow_policy())
 
     async def close(self) -> None:
         await self._bridges.close()
@@ -77,8 +83,12 @@ class KubernetesEngine(BaseEngine):
 
     async def validate(self) -> None:
         await self._cluster.validate()
+        await self._policy_tried.wait()
+        await self._dry_run.validate()
+        self._refresh_soon()
 
     async def inventory(self) -> Inventory:
+        await self._policy_tried.wait()
         cluster = await self._seen()
         # A pod in stage-out still has its GPUs, though its attempt is over.
         staging_out = {name for name, gang in self._gangs.items() if gang.staging_out}
@@ -86,10 +96,10 @@ class KubernetesEngine(BaseEngine):
         holders = (gang for gang in self._gangs.values() if not (gang.record.outcome or gang.staging_out))
         held = {slot for gang in holders for slot in gang.record.slots}
         self._full = cluster.full_nodes()
-        machines = [
-            capacity.as_full(each) if each.name in self._full else each for each in cluster.nodes.items.values()
-        ]
-        return capacity.inventory(machines, self._settings.shapes, others, held)
+        machines = cluster.policy.apply(cluster.nodes.items.values())
+        machines = [capacity.as_full(each) if each.name in self._full else each for each in machines]
+        found, bounds = capacity.inventory(machines, self._settings.shapes, others, held), cluster.policy.limits.bounds
+        return replace(found, nodes=tuple(replace(node, bounds=bounds) for node in found.nodes))
 
     async def attempts(self) -> Sequence[Report]:
         await self._seen()
@@ -141,7 +151,24 @@ class KubernetesEngine(BaseEngine):
         if not (settings.scratch or settings.shared):
             detail = "No folder outlasts a pod, so a job that is requeued starts afresh."
             checks.append(Check(f"pool {name} storage", Health.WARNING, detail, f"rota pool set {name} scratch=CLAIM"))
+        offered = {resource for node in self._cluster.nodes.items.values() for resource in +node.allocatable}
+        if not settings.rdma and (rdma := min(filter(capacity.RDMA_RESOURCE.search, offered), default=None)):
+            detail = f"Its nodes offer {rdma}, but no pod asks for it, so jobs on several nodes talk over TCP."
+            checks.append(Check(f"pool {name} network", Health.WARNING, detail, f"rota pool set {name} rdma={rdma}"))
         return checks
+
+    async def _follow_policy(self) -> None:
+        """Learn what the cluster's admission does to pods, and again now and then, and after a failed start."""
+        await self._cluster.nodes.tried.wait()
+        while True:
+            known, whole = self._cluster.policy, False
+            with suppress(Rejected, Unreachable):  # `rota doctor` reports either
+                whole = await self._dry_run.learn_policy()
+            self._policy_tried.set()
+            if self._cluster.policy != known:
+                self._refresh_soon()
+            await wait_for_event(self._policy_in_doubt, _POLICY_EVERY if whole else _POLICY_RETRY)
+            self._policy_in_doubt.clear()
 
     async def _seen(self) -> ClusterConnection:
         """Return the cluster once it has been listed. Raises Unreachable if the copies may be out of date."""
@@ -187,6 +214,8 @@ class KubernetesEngine(BaseEngine):
         except Exception as error:  # or it would hold its slots for ever
             log.exception("Attempt %s could not be seen through", gang.attempt)
             outcome = Outcome(Cause.LOST, time.time(), detail=f"Rota met a fault of its own: {error!r:.200}.")
+        if outcome.cause is Cause.LAUNCH_FAILED:
+            self._policy_in_doubt.set()
         gang.conclude(self._lend_python(outcome, image, lent) if outcome.detail == WITHOUT_PYTHON else outcome)
         for member in gang.members:
             self._delete_if_over(self._cluster.pod(member.placement.pod))

@@ -17,7 +17,7 @@ from rota.engines.base import Reporter, cancel_all
 from rota.engines.kubernetes.agent_connection import AgentConnection, Garbled
 from rota.engines.kubernetes.cluster import ClusterConnection
 from rota.engines.kubernetes.folders import RUN_FOLDER, outputs_on_claim, run_folder_on_claim
-from rota.engines.kubernetes.manifests import ADDRESS, pod_for, pod_name
+from rota.engines.kubernetes.manifests import ADDRESS, pod_name
 from rota.engines.kubernetes.members import Member, PodPlacement
 from rota.engines.kubernetes.spools import files_for
 from rota.engines.kubernetes.symptoms import INTERRUPTED
@@ -51,6 +51,7 @@ class Record:
     drains: bool = False  # it can write to a bucket
     finishing: Outcome | None = None  # once no process of the job's is left in any of its pods
     uid: int | None = None  # its owner's
+    remark: str = ""  # for its outcome
 
     @classmethod
     def of(cls, launch: Launch, cluster: ClusterConnection) -> "Record":
@@ -61,6 +62,8 @@ class Record:
         nodes = tuple(share.node for share in launch.shares)
         slots = tuple(slot for share in launch.shares for slot in share.slots)
         record = cls(nodes, slots, time.time(), where if launch.upload else None, launch.grace, launch.grant.time)
+        if lacking := [resource for resource, amount in cluster.rdma_for(launch).items() if not amount]:
+            record = replace(record, remark=f"Its pods had no {listed(lacking)}: a node had none to spare for them.")
         return replace(record, uid=launch.account.uid, drains=not all(each.read_only for each in launch.buckets))
 
     @classmethod
@@ -118,12 +121,11 @@ class Gang:
         """Make a member for each node. With no launch, they take over the pods of an earlier server."""
         cluster, self._launch = self._cluster, launch
         deadline = time.monotonic() + cluster.settings.start_within
+        manifests = cluster.manifests(launch, python_from) if launch else None
         for rank, node in enumerate(self.record.nodes):
             name = pod_name(cluster.owner, self.attempt, rank)
             placement = PodPlacement(self.attempt, rank, name, node, None if rank else self.copy, deadline)
-            strict = cluster.has_strict_groups(node)
-            manifest = pod_for(launch, rank, cluster.settings, cluster.owner, python_from, strict) if launch else None
-            self.members.append(Member(cluster, self, placement, manifest))
+            self.members.append(Member(cluster, self, placement, manifests[rank] if manifests else None))
 
     @property
     def begun(self) -> bool:
@@ -165,6 +167,8 @@ class Gang:
     async def run(self, home: Path) -> Outcome:
         """Run the attempt to its outcome. When this returns, all that its pods had is on the server's disk."""
         outcome = await self._deliver(home, await self._until_over())
+        if self.record.remark and self.record.started_at:
+            outcome = replace(outcome, remark=f"{outcome.remark} {self.record.remark}".strip())
         if self.record.drains and self.record.started_at and not outcome.drained:
             remark = f"{outcome.remark} Its latest writes to its buckets may have been lost with its pod."
             outcome = replace(outcome, remark=remark.strip())

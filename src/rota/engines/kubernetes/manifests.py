@@ -5,19 +5,20 @@ A pod starts with no job in it. The server sends the job to the pod agent, throu
 
 import inspect
 import math
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
+from typing import NamedTuple
 
 from rota.engines.kubernetes.api import Json
-from rota.engines.kubernetes.capacity import devices
+from rota.engines.kubernetes.capacity import devices, nvidia_devices
 from rota.engines.kubernetes.folders import Folders
-from rota.engines.kubernetes.objects import ATTEMPT, JOB, LENDER, OWNER, Amounts
+from rota.engines.kubernetes.objects import ATTEMPT, JOB, LENDER, OWNER, Amounts, Limits, Policy
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Launch
 from rota.model.nodes import Share
-from rota.model.pools import Toleration
+from rota.model.pools import Toleration, accelerator_tolerations
 from rota.model.runs import AttemptId
-from rota.model.units import MIB, whole_cores
+from rota.model.units import CORE, MIB, whole_cores
 from rota.node.pods import AGENT_PORT, HOSTS, PROBE_PORT, PYTHON, TOP, ZIPAPP, boot, lending
 
 NO_PYTHON = 86  # an exit status
@@ -42,6 +43,15 @@ _NO_CARDS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}  # CUDA's images
 _OWN_VOLUME = {"name": "rota", "mountPath": TOP}
 
 
+class PodOptions(NamedTuple):
+    """What a pod's manifest depends on, beside its launch and its pool's settings."""
+
+    policy: Policy
+    python_from: str | None  # the image that lends its Python, where the job's has none
+    strict_groups: bool
+    rdma: Amounts
+
+
 def pod_name(owner: str, attempt: AttemptId, rank: int) -> str:
     return f"rota-{attempt.run}-{attempt.number}-{rank}-{owner}"
 
@@ -50,20 +60,21 @@ def host_name(node: str) -> str:
     return node.partition(".")[0][:63].rstrip("-")
 
 
-def pod_for(
-    launch: Launch, rank: int, settings: Settings, owner: str, python_from: str | None, strict_groups: bool
-) -> Json:
-    """Return the manifest of one pod. `python_from` is the image that lends its Python, where the job's has none."""
+def pod_for(launch: Launch, rank: int, settings: Settings, owner: str, options: PodOptions) -> Json:
+    """Return the manifest of one pod."""
     share, account = launch.shares[rank], launch.account
+    policy, python_from, strict_groups, rdma = options
+    container = partial(_container, share=share, limits=policy.limits)
     volumes, mounts = _storage(launch, folders := Folders(launch, settings, owner))
-    first = [_running(lending, PYTHON) | _container(LENDER, python_from, share)] if python_from else []
+    first = [_running(lending, PYTHON) | container(LENDER, python_from)] if python_from else []
     if len(launch.shares) > 1:
         # The peers' addresses are known only later, and the kubelet's own hosts file is root's.
         command = ["/bin/sh", "-c", f": >{HOSTS}"]
-        first.append(_container("hosts", launch.grant.image, share) | {"command": command})
+        first.append(container("hosts", launch.grant.image) | {"command": command})
         mounts.append({"name": "rota", "mountPath": "/etc/hosts", "subPath": HOSTS.removeprefix(f"{TOP}/")})
-    job = _running(boot, AGENT_PORT, ZIPAPP, PYTHON, settings.lost_after) | _container(JOB, launch.grant.image, share)
+    job = _running(boot, AGENT_PORT, ZIPAPP, PYTHON, settings.lost_after) | container(JOB, launch.grant.image)
     job["volumeMounts"] += mounts
+    job["resources"]["limits"].update(rdma)
     job["env"].append({"name": ADDRESS, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
     job["readinessProbe"] = {"tcpSocket": {"port": PROBE_PORT}, "periodSeconds": max(settings.lost_after // 12, 1)}
     return {
@@ -94,7 +105,7 @@ def pod_for(
             "serviceAccountName": settings.service_account,
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
-            "runtimeClassName": settings.runtime_class,
+            "runtimeClassName": settings.runtime_class or (policy.gpu_runtime_class if nvidia_devices(share) else None),
             "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
         },
     }
@@ -109,9 +120,10 @@ def _source(module: ModuleType) -> str:
     return inspect.getsource(module)
 
 
-def _container(name: str, image: str | None, share: Share) -> Json:
+def _container(name: str, image: str | None, share: Share, limits: Limits) -> Json:
     """Return a container's spec. Init containers run before the job's, so their requests add nothing to the pod's."""
-    limits = {"cpu": whole_cores(share.millicpus), "memory": share.memory + _FOR_ROTA}
+    millicpus = limits.limit("cpu", share.millicpus, whole_cores(share.millicpus) * CORE)
+    memory = limits.limit("memory", share.memory, share.memory + _FOR_ROTA)
     given = devices(share) if name == JOB else Amounts()
     has_cards = any(resource.startswith("nvidia.com/") for resource in given)
     return {
@@ -120,7 +132,7 @@ def _container(name: str, image: str | None, share: Share) -> Json:
         "env": [] if has_cards else [_NO_CARDS],
         "resources": {
             "requests": {"cpu": f"{share.millicpus}m", "memory": share.memory},
-            "limits": {**limits, **given},
+            "limits": {"cpu": f"{millicpus}m", "memory": memory, **given},
         },
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -142,9 +154,11 @@ def _placement(launch: Launch, share: Share, settings: Settings) -> Json:
     A pod that was given its `nodeName` would bypass the scheduler, and could take what that has promised to another.
     """
     choice, shape = launch.grant.choice, settings.shape_of(share.node)
+    # The nodes of a shape may come with the taint for their accelerators, though the shape does not name it.
+    usual = accelerator_tolerations(launch.grant.shape.gpus.resource) if shape and share.slots else ()
     placement: Json = {
         "nodeSelector": dict((*choice.selector, *(shape.labels if shape else ()))),
-        "tolerations": list(map(_toleration, choice.tolerations)),
+        "tolerations": list(map(_toleration, dict.fromkeys([*choice.tolerations, *usual]))),
     }
     if not shape:
         terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [share.node]}]}]

@@ -1,14 +1,16 @@
-"""The fields that Rota reads from Kubernetes' nodes and pods. The rest are dropped, so changes to them are ignored."""
+"""The fields that Rota reads from Kubernetes' objects. The rest are dropped, so changes to them are ignored."""
 
 import math
 import re
+import sys
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from rota.engines.kubernetes.api import Json
-from rota.model.pools import Effect, Labels, Taint
+from rota.model.nodes import Bounds
+from rota.model.pools import Effect, Labels, Taint, Toleration
 
 Amounts = Counter[str]  # by resource; CPUs are in thousandths
 
@@ -64,6 +66,75 @@ class Pod:
     @property
     def runs(self) -> bool:
         return any(each.name == JOB and each.state == "running" for each in self.containers)
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What a namespace's LimitRanges allow a pod, by resource."""
+
+    least: Mapping[str, int] = field(default_factory=dict)
+    most: Mapping[str, int] = field(default_factory=dict)
+    ratio: Mapping[str, Fraction] = field(default_factory=dict)  # of a limit to its request, at most
+
+    @property
+    def bounds(self) -> Bounds:
+        cpu, memory = ((self.least.get(each, 0), self.most.get(each, sys.maxsize)) for each in ("cpu", "memory"))
+        return Bounds(*cpu, *memory)
+
+    def limit(self, resource: str, request: int, wanted: int) -> int:
+        """Return the limit nearest to `wanted` that is allowed beside this request."""
+        by_ratio = int(request * self.ratio[resource]) if resource in self.ratio else wanted
+        return max(request, min(wanted, by_ratio, self.most.get(resource, wanted)))
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """What a cluster's admission asks of the pool's pods, and what it adds to them."""
+
+    limits: Limits = field(default_factory=Limits)
+    selector: Labels = ()
+    tolerations: tuple[Toleration, ...] = ()
+    gpu_runtime_class: str | None = None  # which a pod with NVIDIA's GPUs must ask for
+
+    def with_defaults_of(self, admitted: Json) -> "Policy":
+        """Return the policy with the selector and tolerations that admission gave a pod that had none."""
+        spec = admitted["spec"]
+        tolerations = tuple(map(_toleration, spec.get("tolerations", ())))
+        return replace(self, selector=tuple(spec.get("nodeSelector", {}).items()), tolerations=tolerations)
+
+    def apply(self, machines: Iterable[Machine]) -> list[Machine]:
+        """Return the nodes that the pool's pods may go to, without the taints that all of those tolerate."""
+        return [
+            replace(machine, taints=tuple(taint for taint in machine.taints if not self._tolerates(taint)))
+            for machine in machines
+            if set(self.selector) <= set(machine.labels)
+        ]
+
+    def _tolerates(self, taint: Taint) -> bool:
+        return any(each.tolerates(taint) for each in self.tolerations)
+
+
+def read_limit_ranges(ranges: Iterable[Json]) -> Limits:
+    """Return the strictest of the LimitRanges' rules for pods and containers."""
+    least: dict[str, int] = {}
+    most: dict[str, int] = {}
+    ratio: dict[str, Fraction] = {}
+    for rule in (rule for each in ranges for rule in each["spec"].get("limits") or ()):
+        if rule["type"] not in ("Pod", "Container"):
+            continue
+        for resource, amount in _amounts(rule.get("min", {})).items():
+            least[resource] = max(amount, least.get(resource, amount))
+        for resource, amount in _amounts(rule.get("max", {})).items():
+            most[resource] = min(amount, most.get(resource, amount))
+        for resource, text in rule.get("maxLimitRequestRatio", {}).items():
+            times = Fraction(quantity(text, 1000), 1000)
+            ratio[resource] = min(times, ratio.get(resource, times))
+    return Limits(least, most, ratio)
+
+
+def _toleration(given: Json) -> Toleration:
+    value = None if given.get("operator") == "Exists" else given.get("value", "")
+    return Toleration(given.get("key", ""), value, Effect(given["effect"]) if given.get("effect") else None)
 
 
 def read_node(node: Json) -> Machine:
@@ -143,9 +214,10 @@ def _requests(spec: Json) -> Amounts:
 
 
 def _amounts(quantities: Mapping[str, str]) -> Amounts:
-    return Amounts({name: _quantity(text, 1000 if name == "cpu" else 1) for name, text in quantities.items()})
+    return Amounts({name: quantity(text, 1000 if name == "cpu" else 1) for name, text in quantities.items()})
 
 
-def _quantity(text: str, scale: int) -> int:
+def quantity(text: str, scale: int = 1) -> int:
+    """Return an amount such as 500m or 2Gi, times `scale`. It is 0 if the text is no amount."""
     match = re.fullmatch(r"([-+0-9.]+(?:[eE][-+]?[0-9]{1,2})?)([a-zA-Z]*)", text)
     return math.ceil(Fraction(match[1]) * _SCALES[match[2]] * scale) if match else 0

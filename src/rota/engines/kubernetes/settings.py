@@ -20,7 +20,7 @@ _LABEL = "[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _NAME = "[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
 _KEYS = (
     "kubeconfig, context, namespace, shared, scratch, pull-secret, service-account, runtime-class, python-image, "
-    "start-within, lost-after, storage-class, any-image, shape.NAME"
+    "start-within, lost-after, storage-class, any-image, rdma, shape.NAME"
 )
 _SHAPE = "max=8,cpus=30,memory=200G,gpus=A100:4,label=pool=a100,taint=gpu=yes:NoSchedule"
 
@@ -65,6 +65,7 @@ class Settings:
     shapes: tuple[NodeShape, ...]
     storage_class: str | None = None  # for volumes; None is the cluster's default
     any_image: bool = False  # even where an image's own groups would reach the shared folders
+    rdma: tuple[tuple[str, int | None], ...] = ()  # resources for jobs on several nodes; None is a pod's fair part
 
     def shape_of(self, node: str) -> NodeShape | None:
         name = node.rpartition("-")[0]
@@ -96,6 +97,7 @@ def read_settings(pool: Pool) -> Settings:
         shapes=tuple(filter(None, shapes)),
         storage_class=take("storage-class", _name),
         any_image=bool(take("any-image", is_yes)),
+        rdma=take("rdma", lambda text: tuple(map(_resource_and_amount, _listed(text)))) or (),
     )
     if unread:
         raise BadInput(f"{min(unread)[:60]}: no such key. A Kubernetes pool's are {_KEYS}, image, setup, {KEYS}.")
@@ -131,6 +133,15 @@ def _shared(text: str) -> tuple[SharedFolder, ...]:
             raise BadInput(f"{path} cannot be mounted in a pod. Name the folders that jobs need, as in /home,/data.")
         folders[path] = SharedFolder(path, _name(claim.strip()) if claim else None)
     return tuple(folders.values())
+
+
+def _resource_and_amount(text: str) -> tuple[str, int | None]:
+    resource, equals, amount = (part.strip() for part in text.partition("="))
+    if re.fullmatch("hugepages-[0-9]+[KMG]i", resource):
+        return resource, parse_size(amount) if equals else None
+    if not re.fullmatch(rf"{_NAME}/[A-Za-z0-9][\w.-]{{0,62}}", resource, re.ASCII):
+        raise BadInput(f"{quoted(resource)} is not an extended resource. Write it like vpc.amazonaws.com/efa.")
+    return resource, parse_count(amount, 1, 1000) if equals else None
 
 
 def _shape_reader(name: str) -> Callable[[str], NodeShape]:

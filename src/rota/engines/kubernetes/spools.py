@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from rota.engines.kubernetes.capacity import GPU, devices
+from rota.engines.kubernetes.capacity import nvidia_devices
 from rota.engines.kubernetes.folders import RUN_FOLDER, Folders
 from rota.engines.kubernetes.manifests import ADDRESS, host_name
 from rota.engines.kubernetes.settings import Settings
@@ -17,6 +17,8 @@ from rota.node.channel import encode
 from rota.node.pods import BUCKETS, HOSTS, RCLONE, SPOOL, TOP
 
 _HOME = f"{TOP}/home"
+# GKE's device plug-in mounts the driver here, and leaves it to the image to look there. Only CUDA's images do.
+_GKE_DRIVER = {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64", "PATH": "/usr/local/nvidia/bin"}
 
 
 def abilities_of(settings: Settings) -> Abilities:
@@ -33,9 +35,10 @@ def files_for(
         launch = launch.moved_to(f"{RUN_FOLDER}/folder" if launch.upload else home)
     addresses = [each[ADDRESS] for each in found]
     remote = GangSpool(_without_login(launch), rank, addresses, secret)
+    cards = nvidia_devices(launch.shares[rank])
     environment = {
         **found[rank],
-        **remote.gang_environment(devices(launch.shares[rank])[GPU]),
+        **remote.gang_environment(cards),
         "HOME": home,
         "USER": launch.account.name,
         "LOGNAME": launch.account.name,
@@ -43,11 +46,18 @@ def files_for(
     }
     environment = {name: value for name, value in environment.items() if name not in VARIABLES.values()}
     environment |= Folders(launch, settings, owner="").variables
+    if cards:
+        environment |= {name: _appended(environment.get(name), folder) for name, folder in _GKE_DRIVER.items()}
     files = remote.finish(replace(remote.spec(environment), memory=launch.grant.shape.memory))
     files[f"{_HOME}/.hushlogin"] = b""
     if launch.buckets:  # a pod has no FUSE, which would take privileges
         files[f"{SPOOL}/{PLAN}"] = encode(bucket_plan(launch, BUCKETS, [RCLONE, "rclone"], copied=True))
     return files | {HOSTS: _hosts(launch, addresses)}
+
+
+def _appended(path: str | None, folder: str) -> str:
+    folders = path.split(":") if path else []
+    return ":".join(folders if folder in folders else [*folders, folder])
 
 
 def _without_login(launch: Launch) -> Launch:

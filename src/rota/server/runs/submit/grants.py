@@ -45,7 +45,8 @@ def grant(request: Request, pool: str, nodes: Sequence[Node]) -> Grant:
         raise _refusal(request, pool, nodes)
     defaults = [_defaults(node, gpus) for node in suitable]
     millicpus, memory = min(cpus for cpus, _ in defaults), min(size for _, size in defaults)
-    shape = replace(least, millicpus=request.millicpus or millicpus, memory=request.memory or memory)
+    millicpus, memory = suitable[0].bounds.clamp(request.millicpus or millicpus, request.memory or memory)
+    shape = replace(least, millicpus=millicpus, memory=memory)
     gpueq = max(sum(_gpueqs(node, gpus)[::-1][: gpus.count], Fraction(0)) for node in suitable)
     names = tuple(node.name for node in nodes) if request.only_nodes or len(nodes) < pool_size else ()
     return Grant(pool, shape, request.time, gpueq * request.nodes, nodes=names)
@@ -74,7 +75,7 @@ def time_warnings(asked: Request, granted: Grant) -> list[str]:
 def _choose_gpus(gpus: GpuRequest, nodes: Sequence[Node]) -> GpuRequest:
     """Return the GPUs to look for. `--gpus 1` means a whole card, or any MIG instance if every card is split."""
     if gpus == GpuRequest(1):
-        split = {bool(slot.kind.profile) for node in nodes for slot in node.slots}
+        split = {bool(slot.kind.profile) for node in nodes for slot in node.slots if not slot.kind.shared}
         if split == {True}:
             return GpuRequest(1, ANY_MIG)
     return gpus
@@ -118,6 +119,8 @@ def _refusal(request: Request, pool: str, nodes: Sequence[Node]) -> Refused | Un
             "Leave out --gpus, or set simulated_gpus in the config.toml that `rota doctor` names, "
             "and run `rota server restart`."
         )
+    elif request.gpus.count and (shared := [slot.kind for node in nodes for slot in node.slots if slot.kind.shared]):
+        hint = f"A shared GPU is not a whole one. A run may have one on each node, with --gpus {shared[0].profile}:1."
     elif request.gpus.model and not any(node.slots_for(request.gpus) for node in nodes):
         hint = f"None of its GPUs is of the model {quoted(request.gpus.model)}. Name one that it has."
     return Refused(f"This can never fit: it needs {need or 'a node'}, and pool {pool} has {has}.\n{hint}")
@@ -173,7 +176,7 @@ def _sized_for_node_count(request: Request, sizing: Sizing, pool: str, nodes: Se
     suitable = [node for node in allowed_nodes(request, pool, nodes) if node.could_hold(shape)]
     smallest = min(suitable, key=lambda node: (len(node.slots), node.millicpus, node.memory))
     if not sizing.whole_nodes:
-        return replace(sized, memory=sized.memory or smallest.memory)
+        return replace(sized, memory=sized.memory or min(smallest.memory, smallest.bounds.most_memory))
     # Every run needs some CPU, so a run that has all CPUs is alone on its node.
     # Since that keeps others off the GPUs, it is granted those too.
     millicpus, gpus = request.millicpus or smallest.millicpus, GpuRequest(len(smallest.slots_for(gpus)), gpus.model)

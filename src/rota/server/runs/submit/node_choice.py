@@ -8,7 +8,7 @@ from fractions import Fraction
 from rota.model.errors import Refused
 from rota.model.gpus import Slot, SlotKind
 from rota.model.nodes import Market, Node, Offer, Shape
-from rota.model.pools import Compute, NodeChoice
+from rota.model.pools import Compute, NodeChoice, accelerator_tolerations
 from rota.model.requests import Grant, Request
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.model.words import counted, listed
@@ -25,6 +25,7 @@ def grant_on(compute: Compute | None, request: Request, pool: str, nodes: Sequen
     choice = compute.nodes if compute else NodeChoice()
     if compute and compute.resource and request.gpus.count:
         request = replace(request, gpus=replace(request.gpus, model=compute.resource))
+    choice = _tolerating_gpu_taints(choice, request, nodes)
     objections = {node.name: choice.objection(node.labels, node.taints) for node in nodes}
     chosen = [node for node in nodes if not objections[node.name]]
     try:
@@ -41,6 +42,15 @@ def grant_on(compute: Compute | None, request: Request, pool: str, nodes: Sequen
             f"{first}\n{who} is kept off {counted(len(others), 'node')}: {listed(others, 3)}. "
             "`rota get -t compute` lists the computes."
         ) from None
+
+
+def _tolerating_gpu_taints(choice: NodeChoice, request: Request, nodes: Sequence[Node]) -> NodeChoice:
+    """Return the choice, which for a run with GPUs also tolerates the taints that keep these nodes for such runs."""
+    if not (request.gpus.count or request.tasks.gpus or (request.sizing and request.sizing.tasks_per_gpu)):
+        return choice
+    taints = {taint for node in nodes for taint in node.taints}
+    needed = [each for each in accelerator_tolerations(request.gpus.resource) if any(map(each.tolerates, taints))]
+    return replace(choice, tolerations=tuple(dict.fromkeys([*choice.tolerations, *needed]))) if needed else choice
 
 
 def grant_rented(request: Request, pool: str, market: Market) -> tuple[Request, Grant]:
