@@ -83,9 +83,9 @@ class Fields:
 
     def changed_settings(self, name: str, saved: Mapping[str, str]) -> dict[str, str]:
         """Do as `changes` does for each line of a field of NAME=VALUE lines. A line that was deleted is empty."""
-        if name not in self:
-            return {}
-        was, typed = self.settings(f"was:{name}") if f"was:{name}" in self else saved, self.settings(name)
+        was, typed = self.settings(f"was:{name}"), self.settings(name)
+        if f"was:{name}" not in self:
+            return typed
         changed = {key: text for key, text in (dict.fromkeys(was, "") | typed).items() if text != was.get(key, "")}
         now = {key: saved.get(key, "") for key in changed}
         if collided := {key: now[key] for key in changed if now[key] not in (was.get(key, ""), changed[key])}:

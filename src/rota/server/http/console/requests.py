@@ -101,6 +101,10 @@ class Routes:
     def post(self, path: str) -> Callable[[Page], Page]:
         return lambda handler: self._add("POST", path, handler)
 
+    def put(self, path: str) -> Callable[[Page], Page]:
+        """Add an upload, whose body is a file and not a form."""
+        return lambda handler: self._add("PUT", path, handler)
+
     def download(self, path: str) -> Callable[[Page], Page]:
         """Add a file to save. A browser first asks for an address with a ticket, and then downloads from that."""
 

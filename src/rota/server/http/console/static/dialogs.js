@@ -4,8 +4,7 @@ import { changesIn, fill, markSaved, valuesOf } from "./fields.js";
 import { localiseText } from "./times.js";
 
 const drafts = new Map(); // by the dialog and the words of the button that opened it
-const openers = new WeakMap(); // by dialog
-const draftKey = (opener) => `${opener.dataset.opens} ${opener.textContent}`;
+const openings = new WeakMap(); // by dialog, the values that it was last opened with, and the key of its draft
 
 export function agreed(question, verb) {
   const dialog = document.getElementById("question");
@@ -17,10 +16,11 @@ export function agreed(question, verb) {
 }
 
 // Fills a dialog with its opener's values, and then with the draft.
-function prepare(dialog, opener, draft) {
-  const form = dialog.querySelector("form");
+function prepare(dialog) {
+  const [form, { values, key }] = [dialog.querySelector("form"), openings.get(dialog)];
+  const draft = drafts.get(key) ?? [];
   form.reset();
-  fill(form, new Map(Object.entries(JSON.parse(opener.dataset.values))));
+  fill(form, new Map(Object.entries(values)));
   markSaved(form, valuesOf(form));
   for (const [name, was, typed] of draft) {
     markSaved(form, [[name, was]]); // so that a change which someone made meanwhile is still noticed
@@ -31,15 +31,24 @@ function prepare(dialog, opener, draft) {
 
 function open(opener) {
   const dialog = document.getElementById(opener.dataset.opens);
-  if (openers.has(dialog)) drafts.set(openers.get(dialog).key, changesIn(dialog.querySelector("form")));
-  openers.set(dialog, { opener, key: draftKey(opener) });
-  prepare(dialog, opener, drafts.get(draftKey(opener)) ?? []);
+  openings.set(dialog, { values: JSON.parse(opener.dataset.values), key: `${opener.dataset.opens} ${opener.textContent}` });
+  prepare(dialog);
   dialog.showModal();
 }
+
+function discard(dialog) {
+  drafts.delete(openings.get(dialog).key);
+  prepare(dialog);
+}
+
+document.addEventListener("input", ({ target }) => {
+  const opening = openings.get(target.closest("dialog"));
+  if (opening) drafts.set(opening.key, changesIn(target.form));
+});
 
 document.addEventListener("click", ({ target }) => {
   const [dialog, opener] = [target.closest("dialog"), target.closest("[data-opens]")];
   if (target.closest("[data-closes]")) dialog.close();
-  if (target.closest("[data-discards]")) prepare(dialog, openers.get(dialog).opener, []);
+  if (target.closest("[data-discards]")) discard(dialog);
   if (opener) open(opener);
 });

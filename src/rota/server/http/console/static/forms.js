@@ -2,7 +2,7 @@
 
 import { call, Refusal, say } from "./calls.js";
 import { agreed } from "./dialogs.js";
-import { bodyOf, markSaved } from "./fields.js";
+import { bodyOf, markSaved, valuesOf } from "./fields.js";
 import { localise } from "./times.js";
 
 const SLOW = 1500; // milliseconds
@@ -23,6 +23,7 @@ async function preview(form, purpose = "ask") {
   const [place, state] = [document.getElementById(form.dataset.shows), stateOf(form)];
   const turn = ++state.previews;
   state.placeholder ??= place.innerHTML;
+  state.previewed = String([...valuesOf(form)]);
   if (purpose !== "refresh") place.setAttribute("aria-busy", "true");
   try {
     const html = await (await call(form.dataset.preview, { method: "POST", body: bodyOf(form), purpose })).text();
@@ -46,7 +47,7 @@ function outdatePreview(form) {
     clearTimeout(state.timer);
     state.timer = setTimeout(() => preview(form), 350);
   } else {
-    place.innerHTML = state.placeholder ?? place.innerHTML;
+    if (state.placeholder !== undefined) place.innerHTML = state.placeholder;
     place.removeAttribute("aria-busy");
   }
 }
@@ -135,8 +136,13 @@ document.addEventListener("input", ({ target }) => {
 // The browser may bring a page back as it was left, with its form still on the way.
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
-const previewEager = (purpose) => document.querySelectorAll("form[data-eager]").forEach((form) => preview(form, purpose));
-document.addEventListener("refreshed", () => previewEager("refresh"));
-previewEager("ask");
+// A refresh may have put someone else's settings into an untouched form.
+document.addEventListener("refreshed", () => {
+  for (const form of document.querySelectorAll("form[data-shows]")) {
+    if (form.hasAttribute("data-eager")) preview(form, "refresh");
+    else if (stateOf(form).previewed !== String([...valuesOf(form)])) outdatePreview(form);
+  }
+});
 
+document.querySelectorAll("form[data-eager]").forEach((form) => preview(form));
 document.querySelector("form[data-sends-itself]")?.requestSubmit();
