@@ -40,21 +40,23 @@ def mailbox():
 
 @pytest.fixture
 def chat():
-    """Takes webhooks. It answers with each of `statuses` first."""
+    """Takes webhooks. It answers with each of `statuses` first, and with `answer` as its text."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            server.posts.append((self.path, body["text"]))
+            server.posts.append((self.path, body.get("text", body)))
             self.send_response(server.statuses.pop(0) if server.statuses else 200)
             self.send_header("Location", f"{server.url}/elsewhere")
             self.end_headers()
+            self.wfile.write(server.answer.encode())
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.posts, server.statuses, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
+        server.answer = "ok"
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield server
         server.shutdown()

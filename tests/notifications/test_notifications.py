@@ -3,7 +3,8 @@
 import pytest
 
 from rota.model.errors import BadInput, Refused
-from rota.server.features.notifications.channels import checked_url, require_allowed
+from rota.model.notifications import Message
+from rota.server.features.notifications.channels import Undelivered, checked_url, post, require_allowed
 from tests.support.lab import FOUR_GPUS, until
 
 ADA = "ada@example.org"
@@ -37,6 +38,48 @@ def test_a_person_hears_of_starts_and_ends_and_names_stay_text(lab, mailbox, cha
     assert len(chat.posts) == 3
     assert "only to" in lab("notify", "set", "--webhook", f"{chat.url}/admin", status=3).stderr
     assert "A job cannot" in lab("run", "--", "rota", "notify", "set", "--on", "none", status=5).stderr
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/workflows/0a1b/triggers/manual/paths/invoke?api-version=2016-06-01&sp=%2Ftriggers%2Fmanual%2Frun&sig=a-_b",
+        "/powerautomate/automations/direct/workflows/0a1b/triggers/manual/paths/invoke/?api-version=1&sig=a",
+        "/webhookb2/0a-1b@2c-3d/IncomingWebhook/4e/5f",
+    ],
+    ids=["logic-apps", "power-automate", "connector"],
+)
+def test_teams_gets_a_card_whose_text_is_not_markdown(chat, path):
+    post(checked_url(chat.url + path), Message("Run 1 ([a](b)) has ended", "It failed.\n\nSee its log."))
+    ((target, message),) = chat.posts
+    (attachment,) = message["attachments"]
+    assert (target, message["type"]) == (path, "message")
+    assert attachment["contentType"] == "application/vnd.microsoft.card.adaptive"
+    assert attachment["content"]["type"] == "AdaptiveCard"
+    texts = [run["text"] for block in attachment["content"]["body"] for run in block["inlines"]]
+    assert texts == ["Run 1 ([a](b)) has ended", "It failed.", "See its log."]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause", "permanent"),
+    [
+        ("Webhook message delivery failed with error: Microsoft Teams endpoint returned HTTP error 429", "429", False),
+        ("Webhook message delivery failed with error: Microsoft Teams endpoint returned HTTP error 403", "403", True),
+        ('{"ok": false, "error": "no_service"}', "did not post", True),
+        ("\n<!DOCTYPE html><title>Sign in</title>", "not a webhook", True),
+    ],
+)
+def test_a_failure_that_comes_with_status_200_is_a_failure(chat, answer, cause, permanent):
+    chat.answer = answer
+    with pytest.raises(Undelivered, match=cause) as failure:
+        post(f"{chat.url}/hooks/a", Message("a", "b"))
+    assert failure.value.permanent == permanent
+
+
+def test_a_test_says_that_a_workflow_confirms_nothing(lab, chat):
+    lab("notify", "set", "--webhook", f"{chat.url}/hooks/0a1b/triggers/manual/paths/invoke?sig=a")
+    chat.statuses, chat.answer = [202], ""
+    assert "does not say whether it posted" in lab("notify", "test").stderr
 
 
 def test_mail_type_chooses_the_events_and_an_array_is_told_of_once(lab, mailbox):

@@ -20,7 +20,7 @@ def notify(parser: Parser) -> None:
 
 def notify_set(parser: Parser) -> None:
     parser.add_argument("--email", metavar="ADDRESS", help="or none")
-    parser.add_argument("--webhook", metavar="URL", help="as Slack or Mattermost gives it; or none")
+    parser.add_argument("--webhook", metavar="URL", help="as Slack, Mattermost or Teams gives it; or none")
     events = "start, end, fail, requeue, timeout, idle and credit, with commas; or all, or none"
     parser.add_argument("--on", metavar="EVENTS", help=f"any of {events}")
     parser.add_argument("--user", help="as an admin, set someone else's")

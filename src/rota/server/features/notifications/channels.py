@@ -23,6 +23,16 @@ from rota.model.words import listed
 # No user name, escape or backslash, so that no two parsers can disagree on where it leads.
 _URL = re.compile(r"(https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?)(/[\w./~@:+=,-]*)?(\?[\w.~%&=+,:/-]*)?", re.A)
 TIMEOUT = 15
+_MOST_READ = 4096  # of a webhook's answer
+
+# Teams is known by its paths, since its hosts differ between clouds and have changed more than once.
+_TEAMS_WORKFLOW = r"/triggers/[^/]+/paths/invoke"
+_TEAMS_PATH = re.compile(f"{_TEAMS_WORKFLOW}|^/webhookb2/")
+_WORKFLOW_PATH = re.compile(f"{_TEAMS_WORKFLOW}|^/(triggers|workflows)/")
+# Failures that come with the status 200.
+_TEAMS_ERROR = re.compile(r"Microsoft Teams endpoint returned HTTP error ([0-9]{3})")
+_FAILURE = re.compile(r'^Webhook message delivery failed|^\s*\{\s*"(ok|success)"\s*:\s*false')
+_WEB_PAGE = re.compile(r"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
 def checked_url(text: str) -> str:
@@ -110,21 +120,47 @@ def _compose(relay: Relay, to: str, message: Message) -> EmailMessage:
 
 
 def post(url: str, message: Message) -> None:
-    """Post a message in the form that Slack and Mattermost accept.
+    """Post a message to a webhook: as a card for Teams, and otherwise in the form that Slack and Mattermost accept.
 
     Redirects are not followed, since one could lead where an admin has not allowed.
     """
     parts = urlsplit(url)
-    # Escaping keeps a run's name from becoming a link, or a mention of the whole channel.
-    text = html.escape(f"{message.subject}\n{message.text}", quote=False).replace("@", "@\u200b")
+    body = json.dumps(_card(message) if _TEAMS_PATH.search(parts.path) else _slack_message(message))
     kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
     try:
         with closing(kind(parts.netloc, timeout=TIMEOUT)) as connection:
             target = f"{parts.path}?{parts.query}" if parts.query else parts.path
-            body = json.dumps({"text": text, "mrkdwn": False})
             connection.request("POST", target, body, {"Content-Type": "application/json"})
-            status = connection.getresponse().status
+            with connection.getresponse() as response:
+                status, answer = response.status, response.read(_MOST_READ).decode(errors="replace")
     except (OSError, HTTPException, OverflowError, UnicodeError) as error:
         raise Undelivered(f"{masked(url)} cannot be reached: {error}") from None
+    if status < 300 and (relayed := _TEAMS_ERROR.search(answer)):
+        status = int(relayed[1])
     if status >= 300:
         raise Undelivered(f"{masked(url)} answered with status {status}", permanent=status < 500 and status != 429)
+    if _WEB_PAGE.match(answer):
+        raise Undelivered(f"{masked(url)} answered with a web page, so it is not a webhook", permanent=True)
+    if _FAILURE.search(answer):
+        raise Undelivered(f"{masked(url)} answered that it did not post the message", permanent=True)
+
+
+def is_workflow(url: str) -> bool:
+    """Return whether a webhook starts a workflow of Teams or Slack, which answers before it has posted anything."""
+    return bool(_WORKFLOW_PATH.search(urlsplit(url).path))
+
+
+def _slack_message(message: Message) -> dict[str, object]:
+    # Escaping keeps a run's name from becoming a link, or a mention of the whole channel.
+    text = html.escape(f"{message.subject}\n{message.text}", quote=False)
+    return {"text": text.replace("@", "@\u200b").replace("](", "]\u200b("), "mrkdwn": False}
+
+
+def _card(message: Message) -> dict[str, object]:
+    """Return the message as an Adaptive Card. Its text is in TextRuns, since a TextBlock would read it as Markdown."""
+    lines = [(message.subject, "bolder"), *((line, "default") for line in message.text.splitlines() if line)]
+    runs = [{"type": "TextRun", "text": text, "weight": weight} for text, weight in lines]
+    body = [{"type": "RichTextBlock", "inlines": [run]} for run in runs]
+    card = {"type": "AdaptiveCard", "version": "1.2", "body": body}
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None, "content": card}
+    return {"type": "message", "attachments": [attachment]}

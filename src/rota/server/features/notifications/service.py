@@ -15,7 +15,7 @@ from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_self
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
-from rota.server.features.notifications.channels import Undelivered, checked_url, masked, require_allowed
+from rota.server.features.notifications.channels import Undelivered, checked_url, is_workflow, masked, require_allowed
 from rota.server.features.notifications.outbox import MOST_AN_HOUR, Outbox
 from rota.server.features.notifications.policy import about, is_low, news_of
 from rota.server.people.directory import Directory
@@ -92,7 +92,7 @@ class Notifications:
             await self.outbox.send_now(person.id, addresses, message)
         except Undelivered as error:
             raise Unavailable(f"It was not delivered: {error}.") from None
-        return [masked(address) if "://" in address else address for address in addresses]
+        return [_destination(address) for address in addresses]
 
     def checks(self, principal: Principal) -> list[Check]:
         """Return what could not be delivered: the caller's own messages, or for an admin everyone's."""
@@ -202,3 +202,11 @@ class Notifications:
             return None
         require_allowed(url := checked_url(text), self.outbox.channels.webhooks)
         return url
+
+
+def _destination(address: str) -> str:
+    """Return where a test message went, in words that claim no more than is known."""
+    if "://" not in address:
+        return address
+    unconfirmed = " (a workflow, which does not say whether it posted the message: look in the chat)"
+    return masked(address) + (unconfirmed if is_workflow(address) else "")
