@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 from pathlib import Path
+from uuid import UUID
 
 import httpx2
 import pytest
@@ -100,6 +101,39 @@ def test_groups_become_teams_and_a_name_never_becomes_an_account(shared, campus)
 
     shared("user", "remove", bob)
     assert "has been removed" in campus.sign_in("1", email="bob@example.org", groups=["cv-lab"]).text
+
+
+GROUP_IDS = [str(UUID(int=number)) for number in range(21)]
+# What Entra sends in place of more than 200 groups. Rota must not follow the endpoint.
+OVERAGE = {"_claim_names": {"groups": "src1"}, "_claim_sources": {"src1": {"endpoint": "http://127.0.0.1:1/"}}}
+
+
+@pytest.fixture
+def entra(shared, campus):
+    """The provider, with teams mapped from more ids than Microsoft Graph takes at once. The last is vision's."""
+    teams = ", ".join(f'"{each}" = "{"vision" if each == GROUP_IDS[-1] else "language"}"' for each in GROUP_IDS)
+    shared.restart(re.sub("teams = .*", f"teams = {{ {teams} }}", (shared.home / "config.toml").read_text()))
+    return campus
+
+
+def test_someone_in_too_many_groups_to_list_has_their_teams_for_as_long_as_they_are_in_them(shared, entra):
+    ada = {"email": "ada@example.org"}
+    assert entra.sign_in("1", **ada, **OVERAGE, graph=GROUP_IDS).status_code == 303
+    assert user(shared, "ada@example.org")["teams"] == ["language", "vision"]
+    assert entra.sign_in("1", **ada, hasgroups=True, graph=GROUP_IDS[-1:]).status_code == 303
+    assert user(shared, "ada@example.org")["teams"] == ["vision"]
+
+    assert "User.Read" in entra.sign_in("1", **ada, **OVERAGE, graph=403).text
+    assert "cannot be reached" in entra.sign_in("1", **ada, **OVERAGE, graph=503).text
+    assert user(shared, "ada@example.org")["teams"] == ["vision"]
+
+    assert "no longer in a group" in entra.sign_in("1", **ada, **OVERAGE, graph=[]).text
+
+
+def test_unlisted_groups_that_cannot_be_looked_up_refuse_the_sign_in_and_change_nothing(shared, campus):
+    assert campus.sign_in("1", email="ada@example.org", groups=["cv-lab"]).status_code == 303
+    assert "assigned to this application" in campus.sign_in("1", email="ada@example.org", **OVERAGE).text
+    assert user(shared, "ada@example.org")["teams"] == ["vision"]
 
 
 @needs.program("chromium")

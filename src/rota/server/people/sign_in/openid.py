@@ -1,9 +1,11 @@
 """OpenID Connect's code flow, with PKCE. Authlib checks the token's signature, issuer, audience, time and nonce."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.starlette_client import OAuth
@@ -15,6 +17,8 @@ from rota.model.text import decode
 from rota.server.people.sign_in.model import Provider, Vouched
 
 _TIMEOUT = 20
+_GROUPS_AT_ONCE = 20  # the most that Microsoft Graph checks in one call
+_GROUP_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Flow(NamedTuple):
@@ -59,7 +63,34 @@ class Client:
             wanting = not {"email", self._provider.groups_claim} <= claims.keys()
             if wanting and "userinfo_endpoint" in self._client.server_metadata:
                 claims = completed(claims, await self._client.userinfo(token=token))
+            if self._groups_are_left_out(claims):
+                claims = {**claims, self._provider.groups_claim: await self._ask_for_groups(token)}
         return self._vouched(claims)
+
+    def _groups_are_left_out(self, claims: Mapping[str, Any]) -> bool:
+        """Return whether the person has groups that the provider did not list, as Entra does not past 200."""
+        name = self._provider.groups_claim
+        elsewhere = name in claims.get("_claim_names", ()) or (name == "groups" and "hasgroups" in claims)
+        return elsewhere and name not in claims and bool(self._provider.teams)
+
+    async def _ask_for_groups(self, token: Mapping[str, Any]) -> list[str]:
+        """Ask Microsoft Graph which of the mapped groups the person is in.
+
+        If it does not say, the sign-in is refused: to go on would either take their teams away or renew them unchecked.
+        """
+        host, wanted = self._client.server_metadata.get("msgraph_host"), list(self._provider.teams)
+        if not (host and all(map(_GROUP_ID.fullmatch, wanted))):
+            raise _groups_unknown("have the provider send only the groups that are assigned to this application")
+        url = f"{urlsplit(self._provider.issuer).scheme}://{host}/v1.0/me/checkMemberGroups"
+        groups: list[str] = []
+        for start in range(0, len(wanted), _GROUPS_AT_ONCE):
+            answer = await self._client.post(
+                url, json={"groupIds": wanted[start : start + _GROUPS_AT_ONCE]}, token=token
+            )
+            if answer.status_code in (401, 403):
+                raise _groups_unknown('add "User.Read" to scopes, under [sign_on]')
+            groups += answer.raise_for_status().json()["value"]
+        return groups
 
     def _vouched(self, claims: Mapping[str, Any]) -> Vouched:
         verified = claims.get("email_verified", self._provider.trust_email) in (True, "true")
@@ -69,6 +100,13 @@ class Client:
             email.lower() if verified and isinstance(email, str) and email.isascii() and "@" in email else None,
             frozenset(map(str, groups if isinstance(groups, list) else [groups])),
         )
+
+
+def _groups_unknown(fix: str) -> NotAllowed:
+    return NotAllowed(
+        "You are in too many groups for your provider to list, so Rota cannot check your teams.\n"
+        f"They have not changed. Ask an admin to {fix}."
+    )
 
 
 def completed(signed: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
