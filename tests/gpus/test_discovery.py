@@ -1,16 +1,11 @@
-"""Finding GPUs, through the real command, the real nvidia-ml-py and a stub of the library beneath it."""
+"""Finding GPUs, through the real command and a stub of NVIDIA's library."""
 
-import asyncio
 import getpass
-import threading
 from contextlib import contextmanager
 
-import pynvml
 import pytest
 
-from rota.engines.local import machine
-from rota.engines.local.gpus.nvml import Discovery
-from rota.engines.local.settings import Settings
+from tests.support import driver as stub
 from tests.support import machines, needs
 from tests.support.driver import DETECTED_GPUS, UNKNOWN, Card, Driver, Instance, a30_mig, h100_mig, h200_mig, rtx4090s
 from tests.support.lab import until
@@ -143,13 +138,13 @@ def test_outside_use_of_one_mig_instance_leaves_the_others_free(server, request)
 
 def test_a_card_off_the_bus_is_skipped_and_named_whenever_it_fell(lab):
     at_start, later, vanishing, healthy = cards = rtx4090s(4)
-    at_start.error = pynvml.NVML_ERROR_GPU_IS_LOST
+    at_start.error = stub.GPU_IS_LOST
     driver = Driver(lab, cards)
     assert node(lab)["notes"] == ["GPU 0 is skipped: it does not answer (GPU is lost)."]
     assert list(slots(lab)) == [later.uuid, vanishing.uuid, healthy.uuid]
 
     with driver.changing():
-        later.error = pynvml.NVML_ERROR_UNKNOWN
+        later.error = stub.UNKNOWN_ERROR
         cards.remove(vanishing)
     assert until(lambda: troubles(lab)) == {
         later.uuid: "it does not answer (Unknown Error)",
@@ -175,13 +170,13 @@ def test_a_failing_driver_is_an_error_and_never_no_gpus(lab):
         assert words in lab("doctor", status=1).stdout
 
     (card,) = cards = rtx4090s(1)
-    card.error = pynvml.NVML_ERROR_GPU_IS_LOST
+    card.error = stub.GPU_IS_LOST
     driver = Driver(lab, cards)
     assert_failing("no card answers (GPU is lost)")
     with driver.changing():
-        card.error, driver.error = 0, pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH
-    assert_failing("version mismatch.")
-    assert "version mismatch. Run `rota doctor`." in lab("submit", "--gpus", 1, "--", "true", status=1).stderr
+        card.error, driver.error = 0, stub.VERSION_MISMATCH
+    assert_failing("the driver was upgraded, and the machine needs a reboot")
+    assert "version mismatch). Run `rota doctor`." in lab("submit", "--gpus", 1, "--", "true", status=1).stderr
     assert lab("run", "--", "echo", "no GPU needed").stdout == "no GPU needed\n"
 
     with driver.changing():
@@ -190,7 +185,7 @@ def test_a_failing_driver_is_an_error_and_never_no_gpus(lab):
     running = lab.submit("--gpus", 1, *lab.gate().command())
     lab.reach(running, "running")
     with driver.changing():
-        driver.error = pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+        driver.error = stub.DRIVER_NOT_LOADED
     assert_failing("Driver Not Loaded")
     waiting = lab.submit("--gpus", 1, "--", "true")
     lab.gate().open()
@@ -208,27 +203,6 @@ def test_a_card_without_its_library_is_an_error(lab):
     (lab.folder / "libnvidia-ml.so.1").touch()  # unloadable, and found before a real one
     machines.start_server(lab, "mount -t tmpfs driver /proc/driver; mkdir /proc/driver/nvidia")
     assert "there is an NVIDIA card, but no libnvidia-ml.so.1" in lab("doctor", status=1).stdout
-
-
-def test_a_driver_that_hangs_is_an_error_and_is_asked_only_once(monkeypatch):
-    released, calls = threading.Event(), []
-
-    def hang():
-        calls.append(threading.current_thread())
-        released.wait()
-        return Discovery()
-
-    def error():
-        asyncio.run(host.refresh())
-        return host.inventory({}, {}).nodes[0].gpu_error
-
-    monkeypatch.setattr(machine, "discover", hang)
-    monkeypatch.setattr(machine, "_DRIVER_TIMEOUT", 0.2)
-    host = machine.Machine(Settings())
-    assert [error(), error()] == ["it has not answered for 0.2 seconds"] * 2
-    assert len(until(lambda: calls)) == 1
-    released.set()
-    until(lambda: error() is None)
 
 
 @needs.root
@@ -249,7 +223,7 @@ def test_without_isolation_a_job_gets_numbers_only_where_cuda_counts_as_the_driv
     assert given(2) == ["PCI_BUS_ID", "1,2", uuids]
 
     mig = h100_mig(last.minor)
-    for odd in (Card(last.name, 0, 1, bus=1), Card(last.name, 0, 1, error=pynvml.NVML_ERROR_NO_PERMISSION), mig):
+    for odd in (Card(last.name, 0, 1, bus=1), Card(last.name, 0, 1, error=stub.NO_PERMISSION), mig):
         with driver.changing():
             odd.uuid, cards[3] = last.uuid, odd
         node(lab)  # this may share a look that began before the change

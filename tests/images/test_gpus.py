@@ -6,7 +6,7 @@ import pytest
 
 from rota.engines.local.containers import gpus
 from rota.engines.local.containers.daemon import About
-from rota.engines.local.gpus.nvml import Gpu
+from rota.engines.local.gpus.slots import Gpu
 from rota.engines.protocol import Rejected
 from rota.model.gpus import Slot, SlotKind
 from tests.support import machines

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from rota.engines.local.hierarchies import cgroup_name
+from rota.node.isolation import landlock
 from tests.support import batch, machines, needs
 from tests.support.driver import rtx4090s
 from tests.support.lab import FOUR_GPUS, alive, until
@@ -35,13 +36,14 @@ WIDEN = "import os; os.sched_setaffinity(0, range(os.cpu_count())); print(len(os
 DAEMON = "(setsid sh -c 'trap \"\" TERM; echo $$; exec sleep 600' &); sleep 600"
 ONCE = '[ "$ROTA_RESTARTS" = 0 ] || exit'
 
+WITHOUT_BUBBLEWRAP = None if landlock.available() else "Install bubblewrap"
 # For each kind of server, a part of what `doctor` advises for limits and for GPU access. None is all in force.
 ADVICE = {
     "root": (None, None),
     "root in a container": ("writable /sys/fs/cgroup", "writable /sys/fs/cgroup"),
-    "delegated": (None, "Install bubblewrap"),
+    "delegated": (None, WITHOUT_BUBBLEWRAP),
     "sandboxed": ("systemd-run --user", None),
-    "watched": ("systemd-run --user", "Install bubblewrap"),
+    "watched": ("systemd-run --user", WITHOUT_BUBBLEWRAP),
 }
 
 

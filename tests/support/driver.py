@@ -18,6 +18,7 @@ cpus = 8
 memory = "32G"
 """
 UNKNOWN = -1
+NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST, VERSION_MISMATCH, UNKNOWN_ERROR, CRASH = 4, 9, 15, 18, 999, -1
 
 
 @dataclass
@@ -44,6 +45,11 @@ class Card:
     slices: int = 0  # other than 0 in MIG mode
     instances: list = field(default_factory=list)  # None leaves a gap, as a destroyed instance does
     processes: dict = field(default_factory=dict)
+    drawing: tuple = ()  # the pids among those that use graphics too
+    persistent: bool = True
+    nvlink: int = 0  # cards with the same number here, other than 0, share the link
+    pcie_switch: int = 0
+    socket: int = 0
     uuid: str = field(default_factory=lambda: f"GPU-{uuid4()}")
 
 
@@ -77,10 +83,33 @@ class Driver:
         folder = lab.folder.parent / "driver"
         folder.mkdir()
         self._state = folder / "state"
-        source, library = Path(__file__).with_name("nvml_stub.c"), folder / "libnvidia-ml.so.1"
-        subprocess.run(["gcc", "-shared", "-fPIC", f'-DSTATE="{self._state}"', source, "-o", library], check=True)
+        self.folder, self._calls = folder, self._state.with_suffix(".calls")
+        self._calls.touch()
+        self._calls.chmod(0o666)
+        self.install_library()
         self._write()
         lab.configure(DETECTED_GPUS).env["LD_LIBRARY_PATH"] = str(folder)
+
+    def install_library(self, version=0):
+        """Replace the library, as a package does. One with a version works only with a driver of that version."""
+        source, draft = Path(__file__).with_name("nvml_stub.c"), self.folder / "draft"
+        settings = f'-DSTATE="{self._state}"', f"-DLIBRARY_VERSION={version}"
+        subprocess.run(["gcc", "-shared", "-fPIC", *settings, source, "-o", draft], check=True)
+        draft.replace(self.folder / "libnvidia-ml.so.1")
+
+    @property
+    def callers(self):
+        """The pid behind each time that the library has been opened."""
+        return list(map(int, self._calls.read_text().split()))
+
+    @contextmanager
+    def blocked(self):
+        """Keep whoever opens the library waiting until the block ends."""
+        (marker := self._state.with_suffix(".blocked")).touch()
+        try:
+            yield
+        finally:
+            marker.unlink()
 
     @contextmanager
     def changing(self):
@@ -98,7 +127,9 @@ class Driver:
         for index, card in enumerate(self.cards):
             facts = card.error, card.minor, card.bus or index, card.utilization, card.slices
             yield "card", card.uuid, *facts, card.total << 20, card.reserved << 20, card.used << 20, card.name
-            yield from _processes(card)
+            yield "links", card.nvlink, card.pcie_switch, card.socket
+            yield "persistent", int(card.persistent)
+            yield from _processes(card, card.drawing)
             for place, part in enumerate(card.instances):
                 if part:
                     name = f"{card.name} MIG {part.profile}"
@@ -106,6 +137,6 @@ class Driver:
                     yield from _processes(part)
 
 
-def _processes(device):
+def _processes(device, drawing=()):
     for pid, memory in device.processes.items():
-        yield "process", pid, UNKNOWN if memory == UNKNOWN else memory << 20
+        yield "process", pid, UNKNOWN if memory == UNKNOWN else memory << 20, int(pid in drawing)

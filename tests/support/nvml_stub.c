@@ -1,10 +1,12 @@
 /* The part of libnvidia-ml.so.1 that Rota calls. Each nvmlInit reads the file STATE, which driver.py writes.
  * Signatures, layouts and error codes are those of nvml.h. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND = 6, INSUFFICIENT_SIZE,
-       FUNCTION_NOT_FOUND = 13, ARGUMENT_VERSION_MISMATCH = 25 };
+       DRIVER_NOT_LOADED = 9, FUNCTION_NOT_FOUND = 13, GPU_IS_LOST = 15, LIB_RM_VERSION_MISMATCH = 18,
+       ARGUMENT_VERSION_MISMATCH = 25, CRASH = -1 /* which is only this stub's */ };
 
 typedef unsigned long long Bytes;
 typedef struct { unsigned pid; Bytes memory; unsigned gi, ci; } Process;
@@ -16,20 +18,24 @@ typedef struct Device {
     struct Device *card; /* of a MIG instance */
     char uuid[96], name[96];
     int error, minor, bus, utilization, slices, place, gi, ci; /* -1 where the device has no such figure */
-    Bytes total, reserved, used;
+    int persistent, nvlink, pcie_switch, socket; /* cards with the same number share that; 0 is shared with none */
+    Bytes total, reserved, used; /* with unified memory, there is no total */
 } Device;
 
 static Device devices[128];
-static struct { Device *device; Process process; } running[128];
+static struct { Device *device; Process process; int draws; } running[128];
 static int device_count, running_count, opened, version;
 
 #define CHECK(d) if (!opened) return UNINITIALIZED; if (d->error) return d->error
 #define EACH(d) for (Device *d = devices; d < devices + device_count; d++)
 
 int nvmlInitWithFlags(unsigned flags) {
-    FILE *file = fopen(STATE, "r");
+    FILE *file = fopen(STATE ".calls", "a");
+    if (file) fprintf(file, "%d\n", getpid()), fclose(file);
+    while (!access(STATE ".blocked", F_OK)) usleep(10000);
+    file = fopen(STATE, "r");
     char line[512];
-    int error = OK;
+    int error = OK, draws;
     Device *card = NULL;
     device_count = running_count = 0;
     while (fgets(line, sizeof line, file)) {
@@ -42,7 +48,12 @@ int nvmlInitWithFlags(unsigned flags) {
                           &d.used, d.name)) {
             d.card = card, d.utilization = -1;
             devices[device_count++] = d;
-        } else if (sscanf(line, "process %u %llu", &p.pid, &p.memory)) {
+        } else if (sscanf(line, "links %d %d %d", &d.nvlink, &d.pcie_switch, &d.socket)) {
+            card->nvlink = d.nvlink, card->pcie_switch = d.pcie_switch, card->socket = d.socket;
+        } else if (sscanf(line, "persistent %d", &d.persistent)) {
+            card->persistent = d.persistent;
+        } else if (sscanf(line, "process %u %llu %d", &p.pid, &p.memory, &draws)) {
+            running[running_count].draws = draws;
             Device *last = running[running_count].device = &devices[device_count - 1];
             p.gi = last->gi, p.ci = last->ci;
             running[running_count++].process = p;
@@ -51,13 +62,19 @@ int nvmlInitWithFlags(unsigned flags) {
         }
     }
     fclose(file);
+    if (error == CRASH) abort();
+    if (LIBRARY_VERSION && LIBRARY_VERSION != version) error = LIB_RM_VERSION_MISMATCH;
     opened = !error;
     return error;
 }
 
 int nvmlShutdown(void) { opened = 0; return OK; }
-const char *nvmlErrorString(int error) { return "Unknown Error"; }
+int nvmlSystemGetNVMLVersion(char *text, unsigned size) { snprintf(text, size, "13.%d.48.01", LIBRARY_VERSION); return OK; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "%d.48.01", version); return OK; }
+
+const char *nvmlErrorString(int error) {
+    return error == GPU_IS_LOST ? "GPU is lost" : error == DRIVER_NOT_LOADED ? "Driver Not Loaded" : "Unknown Error";
+}
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
     *count = 0;
@@ -90,6 +107,15 @@ int nvmlDeviceGetUtilizationRates(Device *d, unsigned *rates) { return figure(d,
 int nvmlDeviceGetMaxMigDeviceCount(Device *d, unsigned *count) { return figure(d, d->slices, count); }
 int nvmlDeviceGetGpuInstanceId(Device *d, unsigned *id) { return figure(d, d->gi, id); }
 int nvmlDeviceGetComputeInstanceId(Device *d, unsigned *id) { return figure(d, d->ci, id); }
+int nvmlDeviceGetPersistenceMode(Device *d, unsigned *mode) { return figure(d, d->persistent, mode); }
+
+int nvmlDeviceGetP2PStatus(Device *a, Device *b, int capability, unsigned *status) {
+    return figure(a, capability != 2 || (a->nvlink && a->nvlink == b->nvlink) ? 0 : 5, status);
+}
+
+int nvmlDeviceGetTopologyCommonAncestor(Device *a, Device *b, unsigned *level) {
+    return figure(a, a->pcie_switch && a->pcie_switch == b->pcie_switch ? 10 : a->socket == b->socket ? 40 : 50, level);
+}
 
 int nvmlDeviceGetMigMode(Device *d, unsigned *current, unsigned *pending) {
     *pending = 0;
@@ -98,6 +124,7 @@ int nvmlDeviceGetMigMode(Device *d, unsigned *current, unsigned *pending) {
 
 int nvmlDeviceGetMemoryInfo(Device *d, Memory *memory) {
     CHECK(d);
+    if (!d->total) return NOT_SUPPORTED;
     *memory = (Memory){d->total, d->total - d->reserved - d->used, d->reserved + d->used};
     return OK;
 }
@@ -106,19 +133,27 @@ int nvmlDeviceGetMemoryInfo_v2(Device *d, Memory2 *memory) {
     if (version < 510) return FUNCTION_NOT_FOUND;
     CHECK(d);
     if (memory->version != (sizeof *memory | 2 << 24)) return ARGUMENT_VERSION_MISMATCH;
+    if (!d->total) return NOT_SUPPORTED;
     *memory = (Memory2){memory->version, d->total, d->reserved, d->total - d->reserved - d->used, d->used};
     return OK;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v2(Device *d, unsigned *count, Process *processes) {
+static int list(Device *d, int drawing, unsigned *count, Process *processes) {
     CHECK(d);
     if (d->slices && geteuid()) return NO_PERMISSION;
     unsigned room = *count;
     *count = 0;
     for (int i = 0; i < running_count; i++)
-        if ((running[i].device == d || running[i].device->card == d) && ++*count <= room)
+        if ((running[i].device == d || running[i].device->card == d) && running[i].draws >= drawing && ++*count <= room)
             processes[*count - 1] = running[i].process;
     return *count > room ? INSUFFICIENT_SIZE : OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(Device *d, unsigned *count, Process *found) { return list(d, 0, count, found); }
+int nvmlDeviceGetGraphicsRunningProcesses_v2(Device *d, unsigned *count, Process *found) { return list(d, 1, count, found); }
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Device *d, unsigned *count, Process *processes) {
+    return version < 510 ? FUNCTION_NOT_FOUND : list(d, 1, count, processes);
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(Device *d, unsigned *count, Process *processes) {

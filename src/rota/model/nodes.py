@@ -72,6 +72,8 @@ class Node:
     bounds: Bounds = Bounds()
     partitions: tuple[str, ...] = ()  # the parts of its pool that it is in, by the engine's own names
     is_server: bool = False  # it is the machine that the server runs on
+    # By a card's UUID: the number of its group for each kind of link, fastest first (NVLink, PCIe switch, socket).
+    groups: Mapping[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
 
     @cached_property
     def usable(self) -> tuple[tuple[SlotKind, tuple[str, ...]], ...]:
@@ -186,6 +188,7 @@ class GpuProcess:
     name: str | None = None
     user: str | None = None
     run_id: int | None = None
+    draws: bool = False  # it uses the GPU for graphics too
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
     supervisor/  one process for each attempt, which starts the job, watches it and records its outcome
     job/         the job's processes: how they are started, signalled and measured
     isolation/   cgroups, namespaces, mounts, containers, and filters for devices and ports
+    gpus/        finding and reading GPUs, and all that is particular to their vendor
     exec/        commands, terminals and port forwarding into a running attempt
     steps/       the tasks that srun starts inside an attempt
     buckets/     object storage, mounted or copied with rclone

@@ -13,7 +13,7 @@ from itertools import chain, filterfalse, islice
 
 from rota.model.nodes import Node, Shape, Share
 from rota.model.pools import Effect
-from rota.planner.slot_choices import SlotChoice, layout_of, slot_choices
+from rota.planner.slot_choices import SlotChoice, best_linked, layout_of, slot_choices
 from rota.planner.snapshot import Ask, Holder
 from rota.planner.timeline import Timeline, one_slot, pack
 
@@ -85,12 +85,13 @@ class NodeState:
         return self.timeline.fits(choice.need, self.idle) and self.timeline.fits(choice.need, self.spare)
 
     def occupy(self, shape: Shape, choice: SlotChoice) -> Share:
-        """Pick the actual slots for a choice, lowest first, and mark them as held."""
+        """Pick the actual slots for a choice, the best linked or else the lowest, and mark them as held."""
         slots: list[str] = []
         gpueq = Fraction(0)
         for (kind, uuids), count in zip(self.node.usable, choice.counts, strict=True):
             if count:
-                slots += islice(filterfalse(self.held.__contains__, uuids), count)
+                free = filterfalse(self.held.__contains__, uuids)
+                slots += best_linked(list(free), count, groups) if (groups := self.node.groups) else islice(free, count)
                 gpueq += kind.gpueq * count
         self.held.update(slots)
         self.idle -= choice.need

@@ -1,6 +1,6 @@
 """The combinations of a node's slots that can make up a shape. Identical nodes share the cached answers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
@@ -55,6 +55,27 @@ def _best_mixes(layout: Layout, gpus: int, model: str | None) -> tuple[tuple[int
     kinds = range(len(stock))
     unmixed = [tuple(gpus if at == kind else 0 for at in kinds) for kind in kinds if gpus <= stock[kind]]
     return tuple(dict.fromkeys([*unmixed, *islice(_mixes(gpus, stock), _MAX_MIXES)]))
+
+
+def best_linked(free: list[str], count: int, groups: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """Choose `count` of these free slots, as closely linked as they can be. `groups` is `Node.groups`.
+
+    For each kind of link, fastest first, it keeps to the smallest group that has enough, which leaves the larger ones
+    whole for larger runs. Links only decide which slots a run gets, and never make it wait.
+    """
+
+    def split(level: int) -> list[list[str]]:
+        found: dict[tuple[int, ...], list[str]] = {}
+        for uuid in free:
+            found.setdefault(groups.get(uuid, ())[level : level + 1], []).append(uuid)
+        return list(found.values())
+
+    levels = range(max(map(len, groups.values())))
+    for level in levels:
+        free = min((group for group in split(level) if len(group) >= count), key=len, default=free)
+    for level in reversed(levels):  # a run that must span groups takes the largest, whole
+        free = [uuid for group in sorted(split(level), key=len, reverse=True) for uuid in group]
+    return sorted(free[:count], key=[*groups, *free].index)
 
 
 def _mixes(count: int, stock: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

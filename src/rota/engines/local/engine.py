@@ -5,7 +5,6 @@ import json
 import logging
 import shutil
 import socket
-from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -20,7 +19,7 @@ from rota.engines.local.hierarchies import cgroup_name
 from rota.engines.local.isolation import Isolation
 from rota.engines.local.launcher import Launcher
 from rota.engines.local.leases import Lease, Leases
-from rota.engines.local.machine import Machine
+from rota.engines.local.machine import Holder, Machine
 from rota.engines.local.settings import Settings
 from rota.engines.local.spec import gpus_of, write_spool
 from rota.engines.local.storage import LocalStorage
@@ -38,15 +37,14 @@ from rota.node.supervisor.uploads import ARCHIVE
 log = logging.getLogger(__name__)
 
 
-_POLL_EVERY, _POLL_AT_LEAST_EVERY = 2, 60
-_POLL_BUDGET = 0.004  # of a core
+_POLL_EVERY = 2
 
 
 class LocalEngine(BaseEngine):
     def __init__(self, home: Path, settings: Settings) -> None:
         super().__init__(home, home / "spool")
         self._settings = settings
-        self._machine, self._upload_store = Machine(settings), UploadStore(home)
+        self._machine, self._upload_store = Machine(settings, self._holders), UploadStore(home)
         self._containers = Containers(home, settings.containers)
         self._abilities = Abilities(guards_keys=True, images=self._containers.available)
         self.storage = LocalStorage(home, settings)
@@ -80,6 +78,7 @@ class LocalEngine(BaseEngine):
         self._launcher.close()
         await self.storage.close()
         await self._containers.close()
+        await self._machine.close()
         if all(each.status.cause for each in self._tracked.values()):
             await asyncio.sleep(0.02)  # the last supervisor may be on its way out
             self._isolation.close()
@@ -90,15 +89,12 @@ class LocalEngine(BaseEngine):
     async def inventory(self) -> Inventory:
         if not self._settings.enabled:
             return Inventory(())
-        before = list(self._tracked.items())
         self._abilities = replace(self._abilities, images=self._containers.available)
         await self._machine.refresh()
-        holders, supervisors = defaultdict(set), {}
-        for attempt, tracked in (*before, *self._tracked.items()):
-            supervisors[tracked.status.pid or -1] = attempt.run
-            for uuid in tracked.lease.slots:
-                holders[uuid].add(attempt.run)
-        return self._machine.inventory(holders, supervisors)
+        return self._machine.inventory()
+
+    def _holders(self) -> list[Holder]:
+        return [Holder(attempt.run, each.status.pid, each.lease) for attempt, each in self._tracked.items()]
 
     async def attempts(self) -> Sequence[Report]:
         return [each.report for each in self._tracked.values()]
@@ -114,13 +110,18 @@ class LocalEngine(BaseEngine):
         if launch.grant.image:
             launch = with_mounts(launch, self._settings.containers.mounts)
         (share,) = launch.shares
+        if why := await self._machine.why_unusable(share.slots):
+            self._events.put_nowait(self._machine.inventory())
+            raise Unreachable(why)
         launch = await self.storage.stage(launch)
         sandbox = None
         if launch.grant.image:
             sandbox = await self._containers.start(launch, gpus_of(self._machine, share.slots))
         spool = self._spool(launch.attempt)
         cpus = whole_cores(self._settings.millicpus or 0)
-        leased = self._leases.choose(self._machine.cores, whole_cores(share.millicpus), share.slots, cpus)
+        near = [gpu.near for gpu in gpus_of(self._machine, share.slots)]
+        leased = self._leases.choose(self._machine.cores, whole_cores(share.millicpus), share.slots, cpus, near)
+        leased = replace(leased, memory=share.memory)
         try:
             shutil.rmtree(spool.path, ignore_errors=True)
             if launch.upload:
@@ -185,9 +186,12 @@ class LocalEngine(BaseEngine):
     async def checks(self) -> Sequence[Check]:
         if not self._settings.enabled:
             return []
-        (node,) = (await self.inventory()).nodes
+        await self._machine.refresh(thorough=True)
+        self._events.put_nowait(inventory := self._machine.inventory())
+        (node,) = inventory.nodes
         containers = await self._containers.check(any(not slot.simulated for slot in node.slots))
-        machine = [*self._machine.checks(node), *self._isolation.checks(), *await self.storage.checks()]
+        isolation = map(self._machine.corrected, self._isolation.checks())
+        machine = [*self._machine.checks(node), *isolation, *await self.storage.checks()]
         return [*machine, containers, *await self._containers.check_builds()]
 
     def _is_tracked(self, attempt: AttemptId) -> bool:
@@ -232,9 +236,11 @@ class LocalEngine(BaseEngine):
             base.set_aside(self.home, folder)
 
     async def _poll_gpus(self) -> None:
-        while True:
-            await asyncio.sleep(min(max(self._machine.cost / _POLL_BUDGET, _POLL_EVERY), _POLL_AT_LEAST_EVERY))
-            self._events.put_nowait(await self.inventory())
+        while self._settings.enabled:
+            await asyncio.sleep(_POLL_EVERY)
+            self._abilities = replace(self._abilities, images=self._containers.available)
+            if await self._machine.poll():
+                self._events.put_nowait(self._machine.inventory())
 
 
 async def _keep_running(work: Callable[[], Awaitable[None]]) -> None:

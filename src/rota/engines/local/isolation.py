@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from rota.engines.local import hierarchies
-from rota.engines.local.gpus.devices import Device, gpu_files
 from rota.model.checks import Check, Health
-from rota.node.isolation import binds, kernel
+from rota.node.gpus.model import Device
+from rota.node.gpus.vendor import VENDOR
+from rota.node.isolation import binds, kernel, landlock
 from rota.node.spool import PortFilter
 
 _VMLINUX = Path("/sys/kernel/btf/vmlinux")
@@ -23,7 +24,7 @@ _ONCE = {1: 4, 3: 12, 14: 4, 17: 4}
 _EACH = {4: 12, 5: 12, 6: 8, 13: 8, 15: 12, 19: 12}
 
 # What a sandbox's own /dev lacks and jobs need, beside their GPUs. With the machine's pts, it could open no terminal.
-_SHARED_DEVICES = ("nvidia[!0-9-]*", "nvidia-[!c]*", "dri", "kfd", "dxg", "infiniband", "fuse", "shm")
+_SHARED_DEVICES = (*VENDOR.shared_devices, "dri", "kfd", "infiniband", "fuse", "shm")
 
 
 class Isolation:
@@ -39,15 +40,16 @@ class Isolation:
         self._own_shared_memory = os.geteuid() == 0 and _can_mount_shared_memory()
         self._versions = {name: each.version for each in self.cgroups for name in each.controllers}
         self._bubblewrap = None if "devices" in self._versions else _working_bubblewrap()
-        if self._bubblewrap:
-            _load_unified_memory()
+        self._landlock = os.geteuid() != 0 and not self._bubblewrap and landlock.available()
+        if self._bubblewrap or self._landlock:
+            VENDOR.make_device_files()
 
     def close(self) -> None:
         hierarchies.give_up(self.hierarchies)
 
     @property
     def hides_gpus(self) -> bool:
-        return "devices" in self._versions or bool(self._bubblewrap)
+        return "devices" in self._versions or bool(self._bubblewrap) or self._landlock
 
     @property
     def closes_ports(self) -> bool:
@@ -69,12 +71,17 @@ class Isolation:
 
         It is empty unless there is a GPU to hide, since setuid programs do not work in a sandbox.
         """
-        if not self._bubblewrap or all(device in allowed for device in gpu_files().values()):
+        if not self._bubblewrap or all(device in allowed for device in VENDOR.device_files().values()):
             return []
         shown = [str(path) for pattern in _SHARED_DEVICES for path in Path("/dev").glob(pattern)]
-        shown += [path for path, device in gpu_files().items() if device in allowed]
+        shown += [path for path, device in VENDOR.device_files().items() if device in allowed]
         binds = [word for path in shown for word in ("--dev-bind", path, path)]
         return [self._bubblewrap, "--dev-bind", "/", "/", "--dev", "/dev", *binds, "--"]
+
+    def denied_files(self, allowed: Collection[Device]) -> list[str]:
+        """Return the device files that Landlock must close to a job, where nothing stronger hides them."""
+        files = VENDOR.device_files() if self._landlock else {}
+        return [path for path, device in files.items() if device not in allowed]
 
     def checks(self) -> Iterator[Check]:
         if os.geteuid() == 0:
@@ -103,13 +110,15 @@ class Isolation:
         yield self._check_shared_memory()
         if self._bubblewrap:
             yield Check("GPU access", Health.OK, "A job sees only its own GPUs' device files (bubblewrap).")
+        elif self._landlock:
+            yield Check("GPU access", Health.OK, "A job can open only its own GPUs (Landlock).")
         else:
             yield self._check(
                 "GPU access",
                 "devices",
                 "A job can open only its own GPUs",
-                "A job that changes CUDA_VISIBLE_DEVICES can reach any GPU. `rota nodes` names one that does.",
-                "Install bubblewrap and allow user namespaces, or run the server as root." if os.geteuid() else None,
+                f"A job that changes {VENDOR.visible_variable} can reach any GPU. `rota nodes` names one that does.",
+                _how_to_get_bubblewrap() if os.geteuid() else None,
             )
 
     def _check_ports(self) -> Check:
@@ -162,11 +171,10 @@ def _can_mount_shared_memory() -> bool:
         return thread.submit(trial).exception() is None
 
 
-def _load_unified_memory() -> None:
-    """Make /dev/nvidia-uvm. CUDA has a setuid program make it at first use, which cannot work from a sandbox."""
-    if (program := shutil.which("nvidia-modprobe")) and not os.path.exists("/dev/nvidia-uvm"):
-        with suppress(subprocess.TimeoutExpired):
-            subprocess.run([program, "-u", "-c", "0"], capture_output=True, check=False, timeout=10)
+def _how_to_get_bubblewrap() -> str:
+    if kernel.apparmor_restricts():
+        return f"It takes bubblewrap, and {kernel.APPARMOR_CAUSE}. {kernel.APPARMOR_FIX}"
+    return "Install bubblewrap and allow user namespaces, or run the server as root."
 
 
 def _working_bubblewrap() -> str | None:

@@ -1,9 +1,10 @@
 """Chooses each attempt's cores and rendezvous port on this machine, and counts those that are in use."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from rota.engines.local.cores import Cores
 from rota.engines.protocol import Unreachable
 from rota.model.runs import AttemptId
 from rota.node.rendezvous import free_port
@@ -17,6 +18,7 @@ class Lease:
     port: int
     slots: list[str]
     cpu_ids: list[int] = field(default_factory=list)  # which of the node's counted CPUs it holds, numbered from 0
+    memory: int = 0
 
 
 class Leases:
@@ -26,15 +28,18 @@ class Leases:
         self._held: dict[AttemptId, Lease] = {}
         self._cores, self._cpu_ids, self._ports = Counter[int](), Counter[int](), Counter[int]()
 
-    def choose(self, cores: Sequence[int], count: int, slots: Sequence[str], cpus: int = 0) -> Lease:
-        """Choose the least used cores: a run has them to itself unless fractions of cores have been given out.
+    def choose(
+        self, cores: Cores, count: int, slots: Sequence[str], cpus: int = 0, near: Sequence[Collection[int]] = ()
+    ) -> Lease:
+        """Choose the least used CPUs: a run has them to itself unless fractions of CPUs have been given out.
 
-        `cpus` is how many the node is configured to have, where that is not the number of its cores.
+        `cpus` is how many the node is configured to have, where that is not its real number. `near` has the CPUs that
+        are near each slot.
         """
         if not (port := free_port(self._ports)):
             raise Unreachable("no port is free for its rendezvous")
-        cpu_ids = _least_used(range(cpus or len(cores)), count, self._cpu_ids)
-        return Lease(_least_used(cores, count, self._cores), port, list(slots), cpu_ids)
+        cpu_ids = _least_used(range(cpus or len(cores.cpus)), count, self._cpu_ids)
+        return Lease(cores.choose(count, self._cores, near), port, list(slots), cpu_ids)
 
     def hold(self, attempt: AttemptId, lease: Lease) -> None:
         self._held[attempt] = lease

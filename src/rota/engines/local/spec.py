@@ -7,8 +7,7 @@ from pathlib import Path
 
 from rota.engines.local.containers.containers import Sandbox
 from rota.engines.local.containers.spec import contained, on_image
-from rota.engines.local.gpus.devices import gpu_files
-from rota.engines.local.gpus.nvml import Gpu
+from rota.engines.local.gpus.slots import Gpu
 from rota.engines.local.isolation import Isolation
 from rota.engines.local.leases import Lease
 from rota.engines.local.machine import Machine
@@ -27,6 +26,7 @@ from rota.engines.zipapp import with_commands
 from rota.model.units import whole_cores
 from rota.node.buckets.plans import PLAN
 from rota.node.channel import encode
+from rota.node.gpus.vendor import VENDOR
 from rota.node.rendezvous import rendezvous
 from rota.node.spool import Bind, Identity, Node, Spec, Spool
 
@@ -55,7 +55,7 @@ def write_spool(
     request, shape = launch.request, launch.grant.shape
     gpus = gpus_of(machine, lease.slots)
     allowed = {device for gpu in gpus for device in gpu.devices}
-    known = {device for gpu in machine.gpus.values() for device in gpu.devices}.union(gpu_files().values())
+    known = {device for gpu in machine.gpus.values() for device in gpu.devices}.union(VENDOR.device_files().values())
     known = known.union(*(gpu.neighbours for gpu in gpus))
     alone = bool(sandbox or isolation.hides_gpus) and all(gpu.separable for gpu in gpus)
     identity = _identity(launch)
@@ -75,7 +75,7 @@ def write_spool(
         **rendezvous([machine.name], lease.port, len(gpus), plain=not request.is_slurm_job),
         **launch.environment,
         **slurm,
-        **_visible(gpus, alone, machine.cuda_order),
+        **_visible(gpus, alone, machine.in_pci_order),
         "ROTA_TOKEN_FILE": spool.file("token"),
         MARK: spool.path,
     }
@@ -92,6 +92,7 @@ def write_spool(
         cores=lease.cores,
         cgroups=isolation.cgroups,
         denied_devices=[list(device) for device in sorted(known - allowed)],
+        denied_files=isolation.denied_files(allowed),
         sandbox=isolation.sandbox(allowed),
         files=spec.files and spec.files.expanded(environment),
         nodes=[Node(machine.name, whole_cores(shape.millicpus), numbers)],
@@ -147,7 +148,7 @@ def _identity(launch: Launch) -> Identity | None:
     return None
 
 
-def _visible(gpus: Sequence[Gpu], alone: bool, cuda_order: bool) -> dict[str, str]:
+def _visible(gpus: Sequence[Gpu], alone: bool, in_pci_order: bool) -> dict[str, str]:
     """Return the variables that show a job its GPUs.
 
     They are integers wherever those are sure, since some programs cannot read a UUID. CUDA numbers only the devices
@@ -157,14 +158,9 @@ def _visible(gpus: Sequence[Gpu], alone: bool, cuda_order: bool) -> dict[str, st
     instances = any(slot.kind.profile for slot in slots)
     if alone and not (instances and len(slots) > 1):
         names = [str(place) for place in range(len(slots))]
-    elif cuda_order and not instances:
+    elif in_pci_order and not instances:
         names = [str(slot.index) for slot in slots]
     else:
         names = [slot.uuid for slot in slots]
     real = [slot.uuid for slot in slots if not slot.simulated]
-    return {
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": ",".join(names),
-        "NVIDIA_VISIBLE_DEVICES": ",".join(real) or "void",
-        "ROTA_SLOTS": ",".join(slot.uuid for slot in slots),
-    }
+    return VENDOR.variables(names, real) | {"ROTA_SLOTS": ",".join(slot.uuid for slot in slots)}

@@ -16,6 +16,7 @@ from typing import Any
 
 from rota.node import descriptors, processes
 from rota.node.channel import Caller, encode
+from rota.node.gpus.vendor import VENDOR
 from rota.node.isolation.cgroups import Cgroup
 from rota.node.job import runtime_folder
 from rota.node.job.spawn import NOT_FOUND, NOT_RUNNABLE, Confinement, Exit, command_of, confine, fork, spawn
@@ -26,7 +27,7 @@ from rota.node.spool import Files, Spec
 # What only this node knows. The rest of a task's environment comes from srun.
 _OF_THE_NODE = ("ROTA_SPOOL", "ROTA_TOKEN_FILE", "ROTA_NODE_RANK", "PET_NODE_RANK", "SLURM_JOB_GPUS")
 # Each has an entry for each of the attempt's GPUs here, of which a task keeps its own.
-_GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "ROTA_SLOTS")
+_GPU_LISTS = (VENDOR.visible_variable, "ROTA_SLOTS")
 _SLURM_STATUS = {NOT_FOUND: errno.ENOENT, NOT_RUNNABLE: errno.EACCES}  # of a task that could not start
 _FOR_EVERYONE = (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT)
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import Callable
 
 from rota.node import processes
+from rota.node.gpus.vendor import VENDOR
 from rota.node.job.job import Job
 from rota.node.reactor import Reactor
 from rota.node.spool import Counters, Spec
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _FIRST_WHEN_INTERACTIVE = 0.5  # the server then says how often it wants them
-_GPU_FILES = "/dev/nvidia"
 
 
 class Activity:
@@ -56,7 +56,7 @@ class Activity:
                 io_bytes=self._io,
                 keystrokes=self._keystrokes,
                 memory=self._job.memory_now(pids),
-                gpu_open=os.path.exists(f"{_GPU_FILES}ctl") and any(map(_has_gpu_open, pids)),
+                gpu_open=VENDOR.is_installed() and any(map(_has_gpu_open, pids)),
                 # Slurm's steps, and those on other nodes, are not below this process.
                 partial=len(self._spec.nodes) != 1 and "srun" in map(processes.command, pids),
             )
@@ -81,6 +81,6 @@ def _has_gpu_open(pid: int) -> bool:
     with suppress(OSError):
         for fd in os.listdir(f"/proc/{pid}/fd"):
             with suppress(OSError):
-                if os.readlink(f"/proc/{pid}/fd/{fd}").startswith(_GPU_FILES):
+                if VENDOR.is_device_file(os.readlink(f"/proc/{pid}/fd/{fd}")):
                     return True
     return False

@@ -12,7 +12,7 @@ from rota.engines.local.containers import gpus as container_gpus
 from rota.engines.local.containers import images
 from rota.engines.local.containers.daemon import About, Daemon, Failed
 from rota.engines.local.containers.images import PRIVATE, Images
-from rota.engines.local.gpus.nvml import Gpu
+from rota.engines.local.gpus.slots import Gpu
 from rota.engines.local.hierarchies import cgroup_name
 from rota.engines.local.settings import ContainerSettings
 from rota.engines.protocol import Build, Launch, Rejected, Unreachable

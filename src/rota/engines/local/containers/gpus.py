@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from rota.engines.local.containers.daemon import About
-from rota.engines.local.gpus.devices import gpu_files
-from rota.engines.local.gpus.nvml import Gpu
+from rota.engines.local.gpus.slots import Gpu
 from rota.engines.protocol import Rejected
+from rota.node.gpus.vendor import VENDOR
 
 HINT = (
     "An admin can install NVIDIA's Container Toolkit, and run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`. "
@@ -49,7 +49,7 @@ def verify(pid: int, gpus: Sequence[Gpu]) -> None:
     A CDI file goes stale when cards move, and a daemon may say nothing of a request that it ignored.
     """
     wanted = {device for gpu in gpus for device in gpu.devices}
-    given = set(gpu_files(Path(f"/proc/{pid}/root/dev")).values())
+    given = set(VENDOR.device_files(f"/proc/{pid}/root/dev").values())
     if given != wanted and all(gpu.separable or gpu.slot.simulated for gpu in gpus):
         fault = "a GPU that is not its own" if given - wanted else "fewer GPUs than it holds"
         raise Rejected(f"Its container was given {fault}, so it was not run. {HINT}")

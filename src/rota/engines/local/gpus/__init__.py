@@ -1,1 +1,6 @@
-"""This machine's GPUs: finding them, and closing them to processes outside Rota."""
+"""This machine's GPUs. node/gpus/ has all that is particular to their vendor.
+
+driver.py       asks the driver, in a child process, and tells a slow one from a hung one
+slots.py        turns its answer into slots
+enforcement.py  closes the GPUs to processes outside Rota
+"""

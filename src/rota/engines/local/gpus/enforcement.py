@@ -13,12 +13,12 @@ from pathlib import Path
 
 import psutil
 
-from rota.engines.local.gpus.devices import card_device
 from rota.engines.local.hierarchies import Mount, cgroup_name, mounts
 from rota.model.errors import Refused
+from rota.node.gpus.vendor import VENDOR
 from rota.node.isolation import bpf, cgroups
 
-_CARDS = [card_device(minor) for minor in range(64)]  # a MIG instance is opened through its card
+_CARDS = VENDOR.card_devices  # a MIG instance is opened through its card
 _AS_GOOD_AS_ROOT = ("sudo", "wheel", "admin", "docker", "lxd", "libvirt")
 _PEOPLE = range(1000, 65534)
 
