@@ -35,6 +35,7 @@ mount -t overlay -o lowerdir={FOLDER}/firmware:{LAYERS}:/usr overlay usr
 mount --rbind /dev dev; mount -t proc proc proc; mount -t tmpfs -o mode=755 tmpfs run; mkdir run/sshd
 pivot_root . mnt; umount -l /mnt
 hostname machine
+ulimit -Sn 1024
 sh /etc/bootcmd >/var/log/boot 2>&1 || true
 /usr/sbin/sshd -E /var/log/sshd -o ListenAddress="$2" -o PidFile=none
 exec python3 -c 'import os, time
@@ -77,6 +78,7 @@ class Machine:
         name = user["name"]
         for folder in ("usr", "dev", "proc", "run", "mnt", "tmp", "root", "var/log", "etc/ssh", "etc/pam.d"):
             (disk / folder).mkdir(parents=True)
+        (disk / "etc/apt/apt.conf.d").mkdir(parents=True)
         (disk / "home" / name / ".ssh").mkdir(parents=True)
         for link in ("bin", "sbin", "lib", "lib64"):
             (disk / link).symlink_to(f"usr/{link}")
@@ -104,7 +106,14 @@ class Machine:
 def write_firmware():
     """Write stand-ins for what systemd would provide, since the machines have none."""
     (folder := FOLDER / "firmware/sbin").mkdir(parents=True)
-    for name, text in {"poweroff": "touch /var/power-button", "systemd-run": "exit 1", "systemctl": "exit 1"}.items():
+    noted = 'echo "$*" >>/var/log/systemctl; exit 1'
+    programs = {
+        "poweroff": "touch /var/power-button",
+        "systemd-run": "exit 1",
+        "loginctl": "exit 1",
+        "systemctl": noted,
+    }
+    for name, text in programs.items():
         (folder / name).write_text(f"#!/bin/sh\n{text}\n")
         (folder / name).chmod(0o755)
 

@@ -35,6 +35,18 @@ def assert_nothing_is_left(lab):
     assert lab.json("credits")["held"] == 0
 
 
+def test_a_machine_is_set_up_for_training_before_its_job_starts(lab, aws):
+    lab.add_pool()
+    job = """
+        [ $(ulimit -Sn) = $(ulimit -Hn) ] && echo all the files
+        python -c 'import os, sysconfig; print(os.access(sysconfig.get_path("purelib"), os.W_OK))'
+        pip --version | cut -c-3; cat /etc/apt/apt.conf.d/* /var/log/systemctl
+    """
+    lines = lab("run", "--pool", "aws", "--time", "1h", "--", "sh", "-c", job).stdout.splitlines()
+    assert lines[:4] == ["all the files", "True", "pip", 'APT::Periodic::Enable "0";']
+    assert "set-property --runtime user-1000.slice TasksMax=infinity" in lines
+
+
 def test_a_job_rents_a_machine_outlives_the_server_and_leaves_only_its_results(lab, aws):
     lab.add_pool()
     offers = lab.json("offers", "--gpus", "h100:8")

@@ -117,7 +117,8 @@ async def _make_ready(attempt: CloudAttempt, launch: Launch, secret: str, rank: 
     The first machine starts the job, so its supervisor is left until all the others are ready for steps.
     """
     machine, peers = attempt.machines[rank], [each.private for each in attempt.record.addresses]
-    await machine.stage(launch, rank, peers, secret, attempt.context.zipapp, attempt.record.order.boot)
+    context, boot = attempt.context, attempt.record.order.boot
+    await machine.stage(launch, rank, peers, secret, context.zipapp, boot, context.settings.provider)
     await machine.lease(lease_length(attempt) + LAUNCH_TIMEOUT)
     if rank:
         await machine.begin()

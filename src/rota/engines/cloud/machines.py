@@ -10,7 +10,8 @@ from pathlib import Path
 
 from rota.engines.cloud import watchdog
 from rota.engines.cloud.messages import Address
-from rota.engines.protocol import Launch, Rejected, Unreachable
+from rota.engines.cloud.providers import Provider
+from rota.engines.protocol import DEFAULT_PATH, Launch, Rejected, Unreachable
 from rota.engines.remote import mirrors
 from rota.engines.remote.connection import SHELL, HelperConnection, Ran, last_words
 from rota.engines.remote.spec import GangSpool
@@ -43,6 +44,32 @@ _SSH_OPTIONS = (
 _AS_ROOT = 'if [ "$(id -u)" = 0 ]; then exec sh -es; else exec sudo -n sh -es; fi'
 _BEGIN = f"import sys; sys.path.insert(0, {ZIPAPP!r}); from rota.node.remote.cloud import main; main()"
 
+# These two do what matters of SkyPilot's setup commands, which go with its runtime. Every step may fail, since an image
+# need not have systemd or apt. An upgrade could replace the driver under a job, and Jupyter would hold a job's port.
+_SYSTEM_SETUP = """\
+umask 022
+echo 'APT::Periodic::Enable "0";' >/etc/apt/apt.conf.d/99rota
+timeout 30 systemctl stop apt-daily.timer apt-daily-upgrade.timer apt-daily-upgrade.service
+systemctl stop --no-block jupyter.service jupyterhub.service
+systemctl set-property --runtime "user-$uid.slice" TasksMax=infinity
+loginctl enable-linger "$uid"
+"""
+# Prints the folder to put first on PATH, where a login has no `python`. Ubuntu's own takes no packages from pip.
+_USER_PYTHON = f"""\
+command -v python >/dev/null && exit
+for bin in ~/sky-user-env/bin ~/miniconda3/bin /opt/conda/bin; do
+    [ -x "$bin/python" ] && echo "$bin" && exit
+done
+bin={TOP}/venv/bin
+python3 -m venv --without-pip --system-site-packages {TOP}/venv >&2 || exit
+cat >$bin/pip <<END
+#!/bin/sh
+$bin/python -c 'import pip' 2>/dev/null || $bin/python -m ensurepip >&2
+exec $bin/python -m pip "\\$@"
+END
+chmod +x $bin/pip && echo $bin
+"""
+
 
 class Machine:
     """A cloud machine, reached by ssh with the pool's key.
@@ -71,7 +98,14 @@ class Machine:
             await self._connection.close()
 
     async def stage(
-        self, launch: Launch, rank: int, addresses: Sequence[str], secret: str, zipapp: Path, boot: str
+        self,
+        launch: Launch,
+        rank: int,
+        addresses: Sequence[str],
+        secret: str,
+        zipapp: Path,
+        boot: str,
+        provider: Provider,
     ) -> None:
         """Send the machine its spool and programs.
 
@@ -82,7 +116,9 @@ class Machine:
         owner, _, variables = said.stdout.partition("\n")
         login = dict(each.split("=", 1) for each in variables.split("\0") if "=" in each)
         hosts = [f"{address} {share.node}" for address, share in zip(addresses, launch.shares, strict=True)]
-        await self._prepare(owner, hosts, boot)
+        await self._prepare(owner, hosts, boot, provider)
+        if python := (await self._run("sh", "-s", stdin=_USER_PYTHON)).stdout.strip():
+            login["PATH"] = f"{python}:{login.get('PATH', DEFAULT_PATH)}"
         files = files_for(launch, rank, login, addresses, secret)
         await connection.put(files, sorted({*map(os.path.dirname, files), REMOTE.file(INBOX), NEWS}), 0o700)
         surroundings: dict[str, str] = await connection.call(dict[str, str], "surroundings", folder=TOP)
@@ -113,8 +149,8 @@ class Machine:
         """Wait until the supervisor's status changes, or for that many seconds."""
         await (await self.connection()).call_unqueued(list[str], "take", folder=NEWS, seconds=seconds)
 
-    async def _prepare(self, owner: str, hosts: Sequence[str], boot: str) -> None:
-        """Make Rota's folder, add the peers to /etc/hosts, and ensure that the watchdog runs.
+    async def _prepare(self, owner: str, hosts: Sequence[str], boot: str, provider: Provider) -> None:
+        """Make Rota's folder, add the peers to /etc/hosts, set the system up, and ensure that the watchdog runs.
 
         No work starts where the watchdog is not seen to run, whether or not the boot started it.
         """
@@ -122,6 +158,10 @@ class Machine:
         script = f"""\
             mkdir -p {TOP}; chown {shlex.quote(owner)} {TOP}
             printf '%s\\n' {shlex.join(hosts)} >>/etc/hosts || true
+            uid={shlex.quote(owner.partition(":")[0])}
+            (
+                {_SYSTEM_SETUP}{provider.setup}
+            ) </dev/null >/dev/null 2>&1 || true
             for _ in $(seq 20); do
                 if {running}; then exit; fi
                 {boot}

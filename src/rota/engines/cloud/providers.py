@@ -19,6 +19,8 @@ ask(api + machine + "/deallocate?api-version=2024-07-01", {"Authorization": "Bea
 END"""
 # A login lacks the pod's variables, which its first process has.
 _REMOVE_POD = """xargs -0 sh -c 'env "$@" sh -c "runpodctl remove pod \\$RUNPOD_POD_ID"' sh </proc/1/environ"""
+# Azure's images come with NCCL settings that are wrong for many of its machines.
+_NO_NCCL_CONF = "mv /etc/nccl.conf /etc/nccl.conf.bak"
 _NO_FIREWALL = "{} has no firewall, so each machine's SSH port is open to the world. Only the pool's key is let in."
 
 
@@ -31,6 +33,7 @@ class Provider:
     login: str  # the command that makes them
     halt: str = "poweroff"  # the command by which a machine ends its own hourly charge
     virtual: bool = True  # or else its machines are containers, with no firewall, mounts, peers or way to stop
+    setup: str = ""  # a command that root runs on each machine before its job
 
     @property
     def caution(self) -> str:
@@ -42,7 +45,7 @@ PROVIDERS = {
     for each in (
         Provider("aws", "AWS", "us-east-1", ".aws", "aws configure"),
         Provider("gcp", "Google Cloud", "us-central1", ".config/gcloud", "gcloud auth application-default login"),
-        Provider("azure", "Azure", "eastus", ".azure", "az login", _DEALLOCATE),
+        Provider("azure", "Azure", "eastus", ".azure", "az login", _DEALLOCATE, setup=_NO_NCCL_CONF),
         Provider("runpod", "Runpod", "US", ".runpod", "runpod config", _REMOVE_POD, virtual=False),
     )
 }

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import resource
 import signal
 import sys
 import traceback
@@ -44,6 +45,8 @@ def main() -> None:
         return
     os.setsid()
     _detach(spool.file("errors"))
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # a login's 1,024 are too few for data loaders and NCCL
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     processes.adopt_orphans()
     if not spool.status().pid:
         _supervise(spool)
