@@ -18,6 +18,8 @@ class Entry:
 class FileStore(Protocol):
     """A tree of files. Paths are relative to its top and cannot leave it. A missing one raises NotFound."""
 
+    read_only: bool
+
     def entries(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]: ...
 
     async def stat(self, path: str) -> Entry: ...

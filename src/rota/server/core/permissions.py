@@ -1,8 +1,22 @@
 """The checks of who may do what. `verb` and `what` name the action in the refusal."""
 
-from rota.model.errors import NotAllowed, Refused
-from rota.model.people import Principal
+from collections.abc import Callable
+from typing import ParamSpec
+
+from rota.model.errors import NotAllowed, Refused, RotaError
+from rota.model.people import Person, Principal
 from rota.model.runs import Run
+
+P = ParamSpec("P")
+
+
+def passes(check: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> bool:
+    """Return whether a check raises no refusal. A page offers a button only if the action's own check passes."""
+    try:
+        check(*args, **kwargs)
+    except RotaError:
+        return False
+    return True
 
 
 def require_owner(principal: Principal, run: Run, verb: str) -> None:
@@ -22,6 +36,12 @@ def require_admin(principal: Principal, what: str) -> None:
     if not principal.admin:
         why = " A job never acts as one." if principal.run_id else ""
         raise NotAllowed(f"Only an admin may {what}.{why}")
+
+
+def require_member(person: Person, team: str | None) -> None:
+    """Refuse a person who is not in the team. None stands for no team."""
+    if team is not None and team not in person.teams:
+        raise NotAllowed(f"You are not in team {team}. An admin can add you with `rota user set`.")
 
 
 def require_self(principal: Principal, name: str | None, what: str) -> None:

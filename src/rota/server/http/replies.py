@@ -7,6 +7,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from fractions import Fraction
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
@@ -41,6 +42,12 @@ class Bytes(StreamingResponse):
     def __init__(self, source: AsyncGenerator[bytes, None], status_code: int = 200) -> None:
         super().__init__(source, status_code, {"X-Content-Type-Options": "nosniff"})
         self._source = source
+
+    def saved_as(self, path: str) -> "Bytes":
+        """Have a browser save the reply under the path's last part, so that a user's file never becomes a page."""
+        name = quote(path.rpartition("/")[2], safe="", errors="replace")
+        self.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{name}"
+        return self
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._source):

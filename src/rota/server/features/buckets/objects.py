@@ -27,7 +27,7 @@ _SETTINGS: Mapping[Provider, Mapping[str, str]] = {
     Provider.GCS: {"type": "google cloud storage", "no_check_bucket": "true", "bucket_policy_only": "true"},
     Provider.AZURE: {"type": "azureblob", "no_check_container": "true", "chunk_size": "16M"},
 }
-_VERIFY_TIMEOUT = 60
+_VERIFY_TIMEOUT = 20
 _LISTING = ("--no-mimetype", "--use-server-modtime")  # either would cost a request for each object
 
 
@@ -82,6 +82,7 @@ class Objects:
     def __init__(self, program: Rclone, bucket: Bucket, credentials: Mapping[str, str], inner: str = "") -> None:
         self._rclone, self._bucket, self._inner = program, bucket, inner
         self._configuration = configuration(bucket.location, credentials)
+        self.read_only = bucket.read_only
 
     async def verify(self) -> None:
         """Raise unless the store answers, has the bucket and accepts the credentials."""
@@ -89,7 +90,8 @@ class Objects:
             async with asyncio.timeout(_VERIFY_TIMEOUT), self._start("", plans.probe(self._path(""))):
                 pass
         except TimeoutError:
-            raise Unavailable(f"Bucket {self._bucket.name} gave no answer in {_VERIFY_TIMEOUT} seconds.") from None
+            store = self._bucket.location.endpoint or self._bucket.location.url
+            raise Unavailable(f"The store at {store} gave no answer in {_VERIFY_TIMEOUT} seconds.") from None
 
     async def entries(self, path: str, recursive: bool) -> AsyncGenerator[Entry, None]:
         if (found := await self.stat(path)).size is not None:
@@ -176,7 +178,7 @@ class Objects:
                     yield _entry(json.loads(line.rstrip(b",\n")))
 
     def _require_writable(self, path: str) -> None:
-        if self._bucket.read_only:
+        if self.read_only:
             raise NotAllowed(f"Bucket {self._bucket.name} is only for reading.")
         if not inner_path(path):
             raise BadInput("That is the top of the store. Name something in it.")

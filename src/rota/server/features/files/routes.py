@@ -57,6 +57,7 @@ async def list_files(store: Store, path: StorePath = "", recursive: bool = False
 
 @router.get("/files/{name}/content", response_class=Bytes, responses={200: BYTES})
 async def read_file(store: Store, path: StorePath) -> Bytes:
+    """Download a file."""
     if (await store.stat(path)).size is None:
         raise BadInput(f"{quoted(path)} is a folder.")
     return await _started_stream(store.read(path))
@@ -67,8 +68,13 @@ async def write_file(store: Store, path: StorePath, request: Request) -> None:
     """Write a file. A path that ends in / creates a folder."""
     if path.endswith("/"):
         return await store.make_folder(path)
+    return await receive_file(store, path, request)
+
+
+async def receive_file(store: FileStore, path: str, request: Request) -> None:
+    """Write a request's body to a file, as it arrives."""
     try:
-        return await store.write(path, int(request.headers.get("content-length", 0)), request.stream())
+        await store.write(path, int(request.headers.get("content-length", 0)), request.stream())
     except ClientDisconnect:
         raise BadInput("The file was cut short.") from None
 

@@ -12,12 +12,13 @@ from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import Any
 
-from rota.model.errors import BY_CODE, BadInput, NotAllowed, Refused, RotaError, Unavailable
+from rota.model.errors import BY_CODE, BadInput, Refused, RotaError, Unavailable
 from rota.model.people import Account, Person
 from rota.model.storage.buckets import OWN_STORES, inner_path
 from rota.model.storage.files import Entry, FileStore
 from rota.model.storage.mounts import MountKind
 from rota.model.words import format_size
+from rota.server.core.permissions import require_member
 from rota.server.core.programs import CHUNK, Streams, feed, running
 from rota.server.features.buckets.service import Buckets
 from rota.server.features.workspaces.service import Workspaces
@@ -30,6 +31,8 @@ _CHECK_EVERY = 8 << 20
 
 class Folder:
     """A folder as a FileStore, with the rights of one Unix account."""
+
+    read_only = False
 
     def __init__(self, top: str, account: Account) -> None:
         self._top, self._account = top, account
@@ -135,6 +138,5 @@ class Files:
             if team not in (None, owner):
                 raise Refused(f"Project {project} is team {owner}'s, not team {team}'s. Leave out --team.")
             team = owner
-        if team is not None and self._directory.team(team).name not in person.teams:
-            raise NotAllowed(f"You are not in team {team}. An admin can add you with `rota user set`.")
+        require_member(person, None if team is None else self._directory.team(team).name)
         return team or next(iter(person.teams), None)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from starlette.responses import Response
 
@@ -45,10 +45,7 @@ async def whole_log(request: PageRequest) -> Response:
 async def artifact(request: PageRequest) -> Response:
     """Send an artifact. It is always a download, so that a job's file never becomes a page of the console."""
     path = unquote(request.query.exact("path"), errors="surrogateescape")
-    response = Bytes(await request.core[Artifacts].read(request.principal, RunRef.parse(request.name), path))
-    name = quote(path.rpartition("/")[2], safe="", errors="replace")
-    response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{name}"
-    return response
+    return Bytes(await request.core[Artifacts].read(request.principal, RunRef.parse(request.name), path)).saved_as(path)
 
 
 def _readable(request: PageRequest) -> Run:
