@@ -1,16 +1,15 @@
 """Routes that apply, list and delete manifests."""
 
 import asyncio
-import difflib
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Base64Bytes, Field
 
 from rota.model.sizes import MAX_MANIFESTS
 from rota.server.features.manifests.formats.documents import write_documents
-from rota.server.features.manifests.formats.files import Formats, parse_type
+from rota.server.features.manifests.formats.files import Formats, difference, parse_type
 from rota.server.features.manifests.json_schemas import json_schema
 from rota.server.features.manifests.model import Manifest, Part, Status, Type
 from rota.server.features.manifests.service import Change, Resources
@@ -104,21 +103,13 @@ def _status_view(manifest: Manifest, status: Status | None) -> StatusView | None
     )
 
 
-def _lines(formats: Formats, manifest: Manifest | None) -> list[str]:
-    return write_documents([formats.as_document(manifest)]).splitlines() if manifest else []
-
-
 def _applied(formats: Formats, change: Change, status: Status | None) -> AppliedView:
     before, after = change
-    lines = difflib.unified_diff(_lines(formats, before), _lines(formats, after), lineterm="")
-    change_kind: Literal["created", "changed", "unchanged"] = "created"
-    if before:
-        change_kind = "unchanged" if before == after else "changed"
     return AppliedView(
         type=after.header.type,
         name=after.header.name,
-        change=change_kind,
-        diff="".join(f"{line}\n" for line in list(lines)[2:] if not line.startswith("@@")),
+        change=change.outcome,
+        diff=difference(formats.as_yaml(before), formats.as_yaml(after)),
         warnings=list(after.warnings),
         status=_status_view(after, status),
     )

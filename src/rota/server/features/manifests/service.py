@@ -1,9 +1,9 @@
 """`rota apply`, `get` and `delete`: one mechanism for every type of manifest."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError, quoted
 from rota.model.people import Principal
@@ -22,6 +22,15 @@ MAX_OWNED = 200  # workflows, services, clusters and depots of one person who is
 class Change(NamedTuple):
     before: Manifest | None
     after: Manifest
+
+    @property
+    def outcome(self) -> Literal["created", "changed", "unchanged"]:
+        if not self.before:
+            return "created"
+        return "unchanged" if self.before == self.after else "changed"
+
+
+Review = Callable[[list[Change]], Awaitable[None]]
 
 
 class Resources:
@@ -58,8 +67,17 @@ class Resources:
         """Return the status of a resource that `get` returned, or None if its type has none."""
         return self._owned[header.type].status(header.name) if header.type in self._owned else None
 
-    async def apply(self, principal: Principal, manifests: Sequence[Manifest], lint: bool) -> list[Change]:
-        """Check all the manifests, and then apply them. With `lint`, only check them."""
+    def may_change(self, principal: Principal, header: Header) -> bool:
+        """Return whether someone may apply a changed manifest of a resource. Not even an admin changes another's."""
+        return header.user == principal.person.name if header.type in self._owned else principal.admin
+
+    async def apply(
+        self, principal: Principal, manifests: Sequence[Manifest], lint: bool, review: Review | None = None
+    ) -> list[Change]:
+        """Check all the manifests, and then apply them. With `lint`, only check them.
+
+        `review` is given the changes just before they are made, and may refuse them all.
+        """
         for kind in (each.header.type for each in manifests):
             if not (kind in self._owned or (lint and self._open_to_all(kind))):
                 require_admin(principal, f"apply manifests of type {kind}")
@@ -72,6 +90,8 @@ class Resources:
             ]
             if lint:
                 return changes
+            if review:
+                await review(changes)
             done: list[Header] = []
             for before, after in changes:
                 try:
@@ -156,7 +176,7 @@ class Resources:
         try:
             if header.type in self._admin_managed:
                 body = await self._admin_managed[header.type].check(manifest.body, coming, connect)
-            elif before and before.header.user != person.name:
+            elif before and not self.may_change(principal, before.header):
                 if not principal.admin or before != replace(manifest, header=replace(header, user=before.header.user)):
                     raise NotAllowed(f"The {header} is {before.header.user}'s, and runs as them. Choose another name.")
                 # An admin may apply it unchanged, since their export of all resources holds everyone's.

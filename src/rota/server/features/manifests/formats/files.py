@@ -1,5 +1,6 @@
 """Reads whole manifests from files, and writes them back."""
 
+import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -11,7 +12,7 @@ from rota.model.limits import LimitSet
 from rota.model.people import checked_name
 from rota.model.sizes import MAX_RESOURCES
 from rota.server.features.manifests.formats import settings
-from rota.server.features.manifests.formats.documents import Document, read_documents
+from rota.server.features.manifests.formats.documents import Document, read_documents, write_documents
 from rota.server.features.manifests.formats.schemas import Schema, Some, Text, check, filled, suggestion
 from rota.server.features.manifests.model import Header, Manifest, Type
 
@@ -81,6 +82,9 @@ class Formats:
             str(header.type): self._formats[header.type].write(manifest.body),
         }
 
+    def as_yaml(self, manifest: Manifest | None) -> str:
+        return write_documents([self.as_document(manifest)]) if manifest else ""
+
     def body_keys(self, kind: Type) -> type[BaseModel]:
         return self._formats[kind].keys
 
@@ -98,6 +102,12 @@ class Formats:
         body = self._formats[kind].read(given.name, document.value[kind] or {}, document)
         places = {".".join(map(str, path[1:])): document.place(*path) for path in document.lines if path[:1] == (kind,)}
         return Manifest(header, body, places | {"": document.place()}, tuple(document.warnings))
+
+
+def difference(before: str, after: str) -> str:
+    """Return the lines that differ between two texts, marked with - and +, among those around them."""
+    lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm=""))
+    return "".join(f"{line}\n" for line in lines[2:] if not line.startswith("@@"))
 
 
 def parse_type(text: str) -> Type:
