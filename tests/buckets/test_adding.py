@@ -23,7 +23,8 @@ def test_an_admin_pastes_a_key_into_the_console(lab, minio):
     assert "Bucket data is added" in page
     assert SECRET_KEY not in page
     assert "hello.txt" in lab("files", "data:").stdout
-    assert "data Read-only" in me.do("/buckets/add", form | {"replace": "on", "untried": "on"})
+    assert "data Read-only" in me.do("/buckets/change", {"name": "data", "read_only": "on", "back": "/storage"})
+    assert "hello.txt" in lab("files", "data:").stdout
 
 
 def test_a_bucket_is_tried_before_it_is_added_and_its_key_is_never_shown(lab, minio):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
-from rota.model.errors import BadInput, Refused, quoted
+from rota.cli.output import note
+from rota.model.errors import BadInput, Refused, Unconfirmed, quoted
 
 
 def can_ask() -> bool:
@@ -37,6 +38,19 @@ def confirm_removal(what: str) -> None:
         raise BadInput(f"This removes {what}. With no terminal to ask at, add --yes.")
     if not confirm(f"Remove {what}?"):
         raise Refused("Nothing was removed.")
+
+
+def once_confirmed(call: Callable[[bool], object], yes: bool) -> None:
+    """Make a call unconfirmed. If the server warns of what it would do, say that, ask unless `yes`, and call again."""
+    try:
+        call(False)
+    except Unconfirmed as warning:
+        if not (yes or os.isatty(0)):
+            raise Refused(f"{warning}\nNothing was changed. With no terminal to ask at, add --yes.") from None
+        note(str(warning))
+        if not (yes or confirm("Go on?")):
+            raise Refused("Nothing was changed.") from None
+        call(True)
 
 
 def confirm(question: str) -> bool:

@@ -249,13 +249,16 @@ class Client:
         """List secrets, without their values."""
         return list(map(Secret.from_json, self._transport.get("/secrets")))
 
-    def set_secret(self, name: str, value: str, *, team: str | None = None) -> Secret:
-        """Store a secret. The value is kept exactly as it is given."""
-        path, body = f"/secrets/{checked_secret_name(name)}", {"value": value, "team": team}
+    def set_secret(self, name: str, value: str, *, team: str | None = None, replace: bool = True) -> Secret:
+        """Store a secret, exactly as it is given. Without `replace`, one that is there already is refused."""
+        path, body = f"/secrets/{checked_secret_name(name)}", {"value": value, "team": team, "replace": replace}
         return Secret.from_json(self._transport.call("PUT", path, body, {}, repeatable=True))
 
-    def remove_secret(self, name: str, *, team: str | None = None, user: str | None = None) -> None:
-        self._transport.delete(f"/secrets/{checked_secret_name(name)}", team=team, user=user)
+    def remove_secret(
+        self, name: str, *, team: str | None = None, user: str | None = None, confirmed: bool = False
+    ) -> None:
+        """Remove a secret. One that a workflow or a service names needs `confirmed`."""
+        self._transport.delete(f"/secrets/{checked_secret_name(name)}", team=team, user=user, confirmed=confirmed)
 
     def buckets(self) -> list[Bucket]:
         return list(map(Bucket.from_json, self._transport.get("/buckets")))
@@ -263,9 +266,9 @@ class Client:
     def add_bucket(self, name: str, url: str, **options: Unpack[BucketOptions]) -> Bucket:
         return Bucket.from_json(self._transport.post("/buckets", {"name": name, "url": url, **options}))
 
-    def remove_bucket(self, name: str) -> None:
-        """Remove a bucket from Rota. Its objects stay in the store."""
-        self._transport.delete(f"/buckets/{segment(name)}")
+    def remove_bucket(self, name: str, *, confirmed: bool = False) -> None:
+        """Remove a bucket from Rota, and leave its objects. One that a workflow or service names needs `confirmed`."""
+        self._transport.delete(f"/buckets/{segment(name)}", confirmed=confirmed)
 
     def files(self, place: str = "workspace:", *, recursive: bool = False, **whose: Unpack[Whose]) -> list[Entry]:
         """List what is in STORE:PATH, with paths relative to it."""
@@ -292,9 +295,9 @@ class Client:
     def resize_volume(self, name: str, size: str) -> Volume:
         return Volume.from_json(self._transport.patch(f"/volumes/{quote(volume_name(name))}", {"size": size}))
 
-    def remove_volume(self, name: str) -> None:
-        """Remove a volume and its data, without asking."""
-        self._transport.delete(f"/volumes/{quote(volume_name(name))}")
+    def remove_volume(self, name: str, *, confirmed: bool = False) -> None:
+        """Remove a volume and its data. One that a workflow or a service names needs `confirmed`."""
+        self._transport.delete(f"/volumes/{quote(volume_name(name))}", confirmed=confirmed)
 
     def reserve(self, **options: Unpack[Options]) -> Run:
         """Queue a reservation. `start` waits for it."""

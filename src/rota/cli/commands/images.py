@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rota.cli.output import local_time, note, plain, print_json, print_listing
-from rota.cli.prompts import ask
+from rota.cli.prompts import ask, once_confirmed
 from rota.client import images
 from rota.client.transport import Transport, segment
 from rota.model.errors import BadInput, NotFound, Refused, RotaError, quoted
@@ -169,8 +169,10 @@ def image_delete(parser: Parser) -> None:
     parser.add_argument("name", metavar="NAME")
     parser.add_argument("--team", help="this team's, and not your own")
     parser.add_argument("--user", help="as an admin, someone else's")
-    args = parser.parse()
-    Transport().delete(f"/images/{segment(args.name)}", team=args.team, user=args.user)
+    parser.flag("-y", "--yes", help="do not ask first if a workflow or a service names it")
+    args, transport = parser.parse(), Transport()
+    path = f"/images/{segment(args.name)}"
+    once_confirmed(lambda yes: transport.delete(path, team=args.team, user=args.user, confirmed=yes), args.yes)
     note(f"{args.name} is deleted. Its Dockerfile is kept.")
 
 

@@ -52,6 +52,11 @@ class Mount:
         return f"{text}:rw" if self.target[-1:].isspace() else text  # or `parse` would strip the space
 
 
+def has_mount(mounts: Iterable[Mount], kind: MountKind, name: str) -> bool:
+    """Return whether one of the mounts is the volume or the bucket of that name, or a folder in it."""
+    return any(mount.source.partition("/")[0] == name for mount in of_kind(kind, mounts))
+
+
 def of_kind(kind: MountKind, mounts: Iterable[Mount]) -> list[Mount]:
     return [mount for mount in mounts if mount.kind is kind]
 

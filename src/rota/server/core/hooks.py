@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from rota.engines.protocol import Launch
 from rota.model.checks import Check
+from rota.model.errors import Unconfirmed
 from rota.model.limits import Scope
 from rota.model.nodes import Node
 from rota.model.notifications import Event
@@ -19,6 +20,7 @@ from rota.model.people import Person, Principal
 from rota.model.requests import Grant, Request
 from rota.model.runs import Run
 from rota.model.storage.mounts import Mount
+from rota.model.words import listed
 from rota.server.core.pool_state import PoolState
 
 T = TypeVar("T")
@@ -61,6 +63,36 @@ class Candidate(NamedTuple):
     image: str | None
 
 
+class Link(NamedTuple):
+    """A link from a run's page to the page of what it is part of."""
+
+    label: str  # as in "Workflow"
+    text: str
+    address: str
+
+
+class StoredRequest(NamedTuple):
+    """A request that will be submitted again and again, as a workflow's step or a service's replica is."""
+
+    holder: str  # as in "workflow nightly"
+    person: Person
+    request: Request
+
+
+class StoredRequests(Hook[Callable[[], Iterable[StoredRequest]]]):
+    """The hook that lists all stored requests, so that what they name is not taken from them unawares."""
+
+    def named_by(self, names: Callable[[StoredRequest], bool]) -> str:
+        """List the holders of the requests that match, with their owners. It is empty if there are none."""
+        found = (each for stored in self for each in stored() if names(each))
+        return listed(dict.fromkeys(f"{each.person.name}'s {each.holder}" for each in found))
+
+    def confirm_removal(self, thing: str, names: Callable[[StoredRequest], bool]) -> None:
+        """Raise Unconfirmed if any stored request names the thing, which is as in "Volume data"."""
+        if holders := self.named_by(names):
+            raise Unconfirmed(f"{thing} is named by {holders}, which cannot start without it.", verb="Remove it")
+
+
 class Hooks:
     """All the hooks. A function of a `validate_` hook refuses by raising a RotaError."""
 
@@ -83,11 +115,13 @@ class Hooks:
         self.on_run_changed = Hook[Callable[[Run | None, Run], None]]()  # given the run before and after
         self.on_warning = Hook[Callable[[Run, Event, str], None]]()  # that the run will soon be stopped
         self.explain_running = Hook[Callable[[Run], str | None]]()  # a sentence to add to its reason
+        self.run_links = Hook[Callable[[Principal, Run], Link | None]]()  # None too if the caller may not open it
         self.find_run_by_name = Hook[Callable[[Principal, str], Awaitable[Run]]]()  # raises NotFound
 
         # Administration.
         self.on_rules_changed = Hook[Callable[[], None]]()  # people, teams, limits, grants, pools or their nodes
         self.blocks_removal = Hook[Callable[[Scope], Iterable[str]]]()  # names what still needs a team or a pool
+        self.stored_requests = StoredRequests()
         self.explain_lost_mount = Hook[Callable[[Person, Mount], str | None]]()  # why they may no longer use it
         self.on_team_removed = Hook[Callable[[Scope], None]]()
         self.limit_in_use = Hook[Callable[[str, Scope], Fraction | None]]()  # None for a key that is not its own

@@ -50,14 +50,17 @@ async def remove_key(request: PageRequest) -> Response:
 async def set_secret(request: PageRequest) -> Response:
     form = request.form
     value = trimmed(form.exact("value").removeprefix("\ufeff"))
-    secret = await request.core[Secrets].put(request.principal, form["name"], value, form["team"] or None)
+    secret = await request.core[Secrets].put(
+        request.principal, form["name"], value, form["team"] or None, request.confirmed
+    )
     return request.done(f"{secret.name} is set. Give a run `--secret {secret.name}`.")
 
 
 @routes.post("/account/secrets/{name}/remove")
 async def remove_secret(request: PageRequest) -> Response:
     form = request.form
-    await request.core[Secrets].remove(request.principal, request.name, form["team"] or None, form["user"] or None)
+    team, user = form["team"] or None, form["user"] or None
+    await request.core[Secrets].remove(request.principal, request.name, team, user, request.confirmed)
     return request.done(f"{request.name} is removed.")
 
 

@@ -6,6 +6,7 @@ import os
 
 from rota.cli.commands.storage.secrets import ask_privately, read_private
 from rota.cli.output import note, print_listing
+from rota.cli.prompts import once_confirmed
 from rota.client.transport import Transport, segment
 from rota.model.errors import BadInput, quoted
 from rota.model.storage.buckets import SPELLINGS, Location, Provider, credentials_in
@@ -85,8 +86,9 @@ def bucket_list(parser: Parser) -> None:
 
 def bucket_remove(parser: Parser) -> None:
     parser.add_argument("name", metavar="NAME")
-    name = parser.parse().name
-    Transport().delete(f"/buckets/{segment(name)}")
+    parser.flag("-y", "--yes", help="do not ask first if a workflow or a service names it")
+    args, transport = parser.parse(), Transport()
+    once_confirmed(lambda yes: transport.delete(f"/buckets/{segment(args.name)}", confirmed=yes), args.yes)
     note("Removed from Rota. What is in the store stays.")
 
 

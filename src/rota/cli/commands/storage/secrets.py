@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from rota.cli.output import local_time, note, print_listing
-from rota.cli.prompts import read_file
+from rota.cli.prompts import once_confirmed, read_file
 from rota.client.transport import Transport, segment
 from rota.model.errors import BadInput, TooLarge, quoted
 from rota.model.sizes import MAX_SECRET
@@ -25,6 +25,7 @@ def secret_set(parser: Parser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--from-file", metavar="FILE")
     source.add_argument("--from-env", action="store_true", help="take the variable of that name")
+    parser.flag("-y", "--yes", help="at a terminal, do not ask before replacing one")
     args, rest = parser.parse_known_args(parser.arguments)
     if rest or "=" in args.name:
         parser.error("it takes only a name. Give the value at the prompt or on stdin, where `ps` cannot see it")
@@ -34,7 +35,11 @@ def secret_set(parser: Parser) -> None:
             raise BadInput(f"--from-env: {name} is not set here.")
     else:
         value = read_private(args.from_file) if args.from_file or not os.isatty(0) else ask_privately(name)
-    Transport().call("PUT", f"/secrets/{name}", {"value": value, "team": args.team}, {}, repeatable=True)
+    transport, body = Transport(), {"value": value, "team": args.team}
+    once_confirmed(
+        lambda yes: transport.call("PUT", f"/secrets/{name}", body | {"replace": yes}, {}, repeatable=True),
+        args.yes or not os.isatty(0),  # a script that renews a secret means to replace it
+    )
     note(f"Set. A run is given it with --secret {name}.")
 
 
@@ -55,8 +60,10 @@ def secret_remove(parser: Parser) -> None:
     owner = parser.add_mutually_exclusive_group()
     owner.add_argument("--team", help="remove this team's")
     owner.add_argument("--user", help="as an admin, remove someone else's")
-    args = parser.parse()
-    Transport().delete(f"/secrets/{segment(args.name)}", team=args.team, user=args.user)
+    parser.flag("-y", "--yes", help="do not ask first if a workflow or a service names it")
+    args, transport = parser.parse(), Transport()
+    path = f"/secrets/{segment(args.name)}"
+    once_confirmed(lambda yes: transport.delete(path, team=args.team, user=args.user, confirmed=yes), args.yes)
 
 
 def ask_privately(what: str) -> str:

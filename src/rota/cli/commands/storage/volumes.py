@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from rota.cli.output import note, print_json, print_listing
 from rota.cli.parsing import Parser
-from rota.cli.prompts import confirm_removal
+from rota.cli.prompts import confirm_removal, once_confirmed
 from rota.client.transport import Transport
 from rota.model.storage.volumes import volume_name
 from rota.model.words import format_size
@@ -62,7 +62,7 @@ def volume_remove(parser: Parser) -> None:
     # Ask only about a volume that is listed. The server refuses any other name at once, and says why.
     if not args.yes and any(each["name"] == name for each in transport.get("/volumes")):
         confirm_removal(f"volume {name} and all its data")
-    transport.delete(_path(name), force=args.force or None)
+    once_confirmed(lambda yes: transport.delete(_path(name), force=args.force or None, confirmed=yes), args.yes)
     note(f"Volume {name} is removed.")
 
 

@@ -12,9 +12,8 @@ from rota.server.settings import Settings
 
 def install(core: Core) -> None:
     directory, home = core[Directory], core.home
-    buckets = core.add(
-        Buckets(core.store, Vault(home), Rclone(home), directory, core.live, core.audit, core[Settings].shared)
-    )
+    stored, shared = core.hooks.stored_requests, core[Settings].shared
+    buckets = core.add(Buckets(core.store, Vault(home), Rclone(home), directory, core.live, stored, core.audit, shared))
     core.hooks.validate_start.add(buckets.validate_start)
     # A workspace can be a bucket, so the launch must have all its mounts by then.
     core.hooks.extend_launch.add(buckets.extend_launch, Phase.LATE)

@@ -48,19 +48,16 @@ async def list_buckets(call: Call) -> Json:
 
 @router.post("/buckets", status_code=201, response_model=BucketView)
 async def add_bucket(call: Call, new: NewBucket) -> Json:
-    return Json(_view(await add(call, new)), 201)
+    bucket = await call.core[Buckets].add(
+        call.principal, new.read(), new.credentials, anew=new.replace, check=new.check, keep=new.left_out()
+    )
+    return Json(_view(bucket), 201)
 
 
 @router.delete("/buckets/{name}", status_code=204)
-async def remove_bucket(call: Call, name: str) -> None:
-    """Remove a bucket from Rota. Its objects stay in the store."""
-    await call.core[Buckets].remove(call.principal, name)
-
-
-async def add(call: Call, new: NewBucket) -> Bucket:
-    return await call.core[Buckets].add(
-        call.principal, new.read(), new.credentials, anew=new.replace, check=new.check, keep=new.left_out()
-    )
+async def remove_bucket(call: Call, name: str, confirmed: bool = False) -> None:
+    """Remove a bucket from Rota, and leave its objects. One that a workflow or a service names needs `confirmed`."""
+    await call.core[Buckets].remove(call.principal, name, confirmed)
 
 
 def _view(bucket: Bucket) -> BucketView:

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from rota.engines.protocol import Launch
 from rota.model.checks import Check
-from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, quoted
+from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError, quoted
 from rota.model.limits import Scope
 from rota.model.people import Person, Principal
 from rota.model.requests import Request
 from rota.model.runs import Run
 from rota.model.storage.buckets import Bucket, checked_bucket_name, checked_credentials, variable_for
-from rota.model.storage.mounts import TEAM, Mount, MountKind, of_kind
+from rota.model.storage.mounts import TEAM, Mount, MountKind, has_mount, of_kind
 from rota.model.words import listed
 from rota.node.buckets.plans import BucketSpec
 from rota.server.core.audit import Audit
-from rota.server.core.hooks import Candidate
+from rota.server.core.hooks import Candidate, StoredRequests
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_admin
 from rota.server.core.pool_state import PoolState
@@ -35,10 +35,11 @@ class Buckets:
         rclone: Rclone,
         directory: Directory,
         live: LiveRuns,
+        stored: StoredRequests,
         audit: Audit,
         shared: bool,
     ) -> None:
-        self._shared = shared
+        self._stored, self._shared = stored, shared
         self._saved: Collection[str, Bucket] = Collection(store, Bucket)
         self._vault, self._rclone, self._directory, self._live, self._audit = vault, rclone, directory, live, audit
         self.in_use_by: list[Callable[[str], list[str]]] = [self._runs_with]  # each lists a bucket's users
@@ -57,7 +58,7 @@ class Buckets:
     def usable(self, person: Person, name: str) -> Bucket:
         """Return a bucket, or raise NotAllowed if it is not open to the person."""
         if not self[name].open_to(person):
-            raise NotAllowed(f"Bucket {name} is not open to you. An admin can change that with --replace.")
+            raise NotAllowed(f"Bucket {name} is not open to you. Ask an admin to open it.")
         return self[name]
 
     def credentials(self, bucket: Bucket) -> dict[str, str]:
@@ -129,7 +130,7 @@ class Buckets:
     ) -> Bucket:
         """Add a bucket. With `anew` it may replace one of its name, from which it takes the options in `keep`."""
         require_admin(principal, "add buckets")
-        bucket = self._checked(given, anew, keep)
+        bucket, old = self._checked(given, anew, keep), self._saved.get(given.name)
         credentials = checked_credentials(bucket.location.provider, credentials)
         if check:
             try:
@@ -137,6 +138,10 @@ class Buckets:
             except RotaError as error:
                 raise Refused(f"{error}\nNothing was added. --no-check adds it untried.") from None
             bucket = self._checked(given, anew, keep)  # again: much can change while the store answers
+            if self._saved.get(given.name) != old:
+                raise Refused(
+                    f"Someone else changed bucket {given.name} while it was being tried. Look, and try again."
+                )
         sealed = self._vault.seal(_label(bucket), json.dumps(credentials).encode())
         bucket = self._saved.put(replace(bucket, sealed=sealed))
         where = {"url": bucket.location.url, "endpoint": bucket.location.endpoint}
@@ -145,13 +150,28 @@ class Buckets:
         await self._audit.record(principal, "bucket add", bucket.name, where | who | options)
         return bucket
 
-    async def remove(self, principal: Principal, name: str) -> None:
-        """Remove a bucket's record. Its data stays in the store."""
+    async def change(self, principal: Principal, bucket: Bucket, credentials: Mapping[str, str], check: bool) -> None:
+        """Change a bucket. With no `credentials` it keeps its own, which are never sent to another address."""
+        require_admin(principal, "change buckets")
+        old = self[bucket.name]
+        if not credentials and (credentials := self.credentials(old)) and _label(bucket) != _label(old):
+            raise BadInput("A bucket's key is sent only to the address that it was given for. Give the key again.")
+        await self.add(principal, bucket, credentials, anew=True, check=check)
+
+    async def remove(self, principal: Principal, name: str, confirmed: bool = False) -> None:
+        """Remove a bucket's record, and leave its data. Unless `confirmed`, ask first if a stored request names it."""
+        self.require_removable(principal, name)
+        if not confirmed:
+            self._stored.confirm_removal(
+                f"Bucket {name}", lambda each: has_mount(each.request.mounts, MountKind.BUCKET, name)
+            )
+        self._saved.discard(name)
+        await self._audit.record(principal, "bucket remove", name)
+
+    def require_removable(self, principal: Principal, name: str) -> None:
         require_admin(principal, "remove buckets")
         if users := [user for users_of in self.in_use_by for user in users_of(self[name].name)]:
             raise Refused(f"Bucket {name} cannot be removed while it is in use by {listed(users)}.")
-        self._saved.discard(name)
-        await self._audit.record(principal, "bucket remove", name)
 
     async def checks(self, _principal: Principal) -> list[Check]:
         return [await self._rclone.check()] if self._saved else []
@@ -168,9 +188,8 @@ class Buckets:
         return BucketSpec(bucket.name, path, settings, mount.read_only or bucket.read_only, bucket.copied)
 
     def _runs_with(self, name: str) -> list[str]:
-        return [
-            f"run {run.id}" for run in self._live if not run.task and name in map(_name, _bucket_mounts(run.request))
-        ]
+        runs = (run for run in self._live if run.request.mounts and not run.task)
+        return [f"run {run.id}" for run in runs if has_mount(run.request.mounts, MountKind.BUCKET, name)]
 
     def _rename_user(self, old: str, new: str) -> None:
         """Rename a user in each bucket. Dropping the name could open the bucket to everyone."""

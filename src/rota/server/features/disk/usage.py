@@ -89,12 +89,16 @@ class StorageUsage:
         self.latest = Survey()
 
     async def shares(
-        self, principal: Principal, user: str | None = None, timeout: float = _SURVEY_TIMEOUT
+        self, principal: Principal, user: str | None = None, timeout: float = _SURVEY_TIMEOUT, max_age: float = 0
     ) -> list[StorageRow]:
-        """Return one person's use of the disk. An admin who names nobody gets everyone's, largest first."""
+        """Return one person's use of the disk. An admin who names nobody gets everyone's, largest first.
+
+        It is measured again unless the last survey began within `max_age` seconds.
+        """
         require_self(principal, user, "see someone else's storage")
         named = self._directory.person(user, past=True) if user is not None else principal.person
-        await self.refresh(timeout)
+        if not 0 <= time.time() - self.latest.started_at < max_age:
+            await self.refresh(timeout)
         if not self.latest.started_at:
             raise Unavailable(f"The use of the disk is not known yet: {self._error}. Ask again in a minute.")
         if user is not None or not principal.admin:

@@ -2,6 +2,7 @@
 
 from rota.server.core.core import Core
 from rota.server.features.images import routes
+from rota.server.features.images.builds import Builds
 from rota.server.features.images.containers import Containers
 from rota.server.features.images.service import Images
 from rota.server.people.directory import Directory
@@ -11,7 +12,10 @@ from rota.server.quotas.limits import Limits
 
 def install(core: Core) -> None:
     store, live, pools = core.store, core.live, core[Pools]
-    images = core.add(Images(store, live, pools, core[Directory], core[Limits], core.audit, core.spawn))
+    images = core.add(
+        Images(store, live, pools, core[Directory], core[Limits], core.hooks.stored_requests, core.audit, core.spawn)
+    )
+    core.add(Builds(images, core.spawn))
     containers = Containers(live, pools, store.journal, core.spawn)
     core.hooks.validate_grant.add(images.validate_grant)
     core.hooks.extend_launch.add(images.extend_launch)

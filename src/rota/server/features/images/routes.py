@@ -66,9 +66,12 @@ async def build_image(call: Call, name: str, body: BuildRequest) -> Bytes:
 
 
 @router.delete("/images/{name}", status_code=204)
-async def delete_image(call: Call, name: str, team: str | None = None, user: str | None = None) -> None:
+async def delete_image(
+    call: Call, name: str, team: str | None = None, user: str | None = None, confirmed: bool = False
+) -> None:
+    """Delete an image. One that a workflow or a service names is deleted only with `confirmed`."""
     require_one_owner(team, user)
-    await call.core[Images].delete(call.principal, name, team, user)
+    await call.core[Images].delete(call.principal, name, team, user, confirmed)
 
 
 def _relative_path(text: str) -> str:

@@ -16,9 +16,9 @@ from rota.model.storage.images import BUILT, Image, Recipe, image_name, registry
 from rota.model.words import format_duration, listed
 from rota.server.attempts.service import Spawn
 from rota.server.core.audit import Audit
-from rota.server.core.hooks import Candidate
+from rota.server.core.hooks import Candidate, StoredRequests
 from rota.server.core.live import LiveRuns
-from rota.server.core.permissions import require_self
+from rota.server.core.permissions import passes, require_self
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 from rota.server.people.directory import Directory
@@ -37,12 +37,13 @@ class Images:
         pools: Pools,
         directory: Directory,
         limits: Limits,
+        stored: StoredRequests,
         audit: Audit,
         spawn: Spawn,
     ) -> None:
         self._saved: Collection[tuple[str, str, str], Image] = Collection(store, Image)
         self._live, self._pools, self._directory, self._limits = live, pools, directory, limits
-        self._audit, self._spawn = audit, spawn
+        self._stored, self._audit, self._spawn = stored, audit, spawn
         self._building: dict[int, Image] = {}  # by person
         directory.on_user_renamed.append(self._rename_user)
 
@@ -71,6 +72,10 @@ class Images:
                 registry_reference(name)
             except BadInput as error:
                 raise Refused(str(error)) from None
+
+    @property
+    def can_build(self) -> bool:
+        return passes(self._engine)
 
     def prepare(self, principal: Principal, name: str, team: str | None, replacing: bool) -> Image:
         """Return the record that a build would add or replace. Refuse a build that could not begin."""
@@ -101,7 +106,8 @@ class Images:
         seconds = min(seconds or _LONGEST_BUILD, _LONGEST_BUILD)
         deadline = asyncio.get_running_loop().time() + seconds
         build = Build(image.built, recipe, afresh, memory, millicpus, trusted=principal.admin)
-        self._begin(person, image)
+        self.require_no_build(person, image)
+        self._building[person.id] = image
         try:
             async with aclosing(self._engine().build(build)) as steps:
                 while True:
@@ -124,15 +130,28 @@ class Images:
         await self._audit.record(principal, "image build", image.name, {image.owner.kind: image.owner.name})
         yield image
 
-    async def delete(self, principal: Principal, name: str, team: str | None, user: str | None) -> None:
-        owner, engine = self._owner(principal, team, user), self._engine()
+    def deletable(self, principal: Principal, name: str, team: str | None, user: str | None) -> Image:
+        """Return an image, or refuse if the caller could not delete it now."""
+        owner = self._owner(principal, team, user)
+        self._engine()
         image = self._saved.get((*owner, name.lower())) if team or user else self.find(principal.person, name)
         if not image:
             raise NotFound(f"There is no image {quoted(name)}. See `rota image list`.")
         if users := [run.label for run in self._live if self._of(run) is image]:
             raise Refused(f"{image.name} is the image of these runs: {listed(users)}. Retire or cancel them first.")
+        return image
+
+    async def delete(
+        self, principal: Principal, name: str, team: str | None, user: str | None, confirmed: bool
+    ) -> None:
+        """Delete an image. Unless `confirmed`, ask first if a workflow or a service names it."""
+        image = self.deletable(principal, name, team, user)
+        if not confirmed:
+            self._stored.confirm_removal(
+                f"The image {image.name}", lambda it: self.find(it.person, it.request.image, it.request.team) is image
+            )
         try:
-            await engine.remove_image(image.built)
+            await self._engine().remove_image(image.built)
         except (Rejected, Unreachable) as error:
             raise Unavailable(f"{image.name} cannot be deleted yet: {str(error).rstrip('.')}.") from None
         self._saved.discard(image.key)
@@ -153,12 +172,12 @@ class Images:
             self._saved.discard(image.key)
             self._saved.put(replace(image, owner=Scope("user", new)))
 
-    def _begin(self, person: Person, image: Image) -> None:
+    def require_no_build(self, person: Person, image: Image) -> None:
+        """Refuse if the person, or the image, has a build under way."""
         if other := self._building.get(person.id):
             raise Refused(f"You are already building {other.name}, and each person has one build at a time.")
         if any(each.key == image.key for each in self._building.values()):
             raise Refused(f"Someone else is building {image.name}. Try again when they have finished.")
-        self._building[person.id] = image
 
     def _of(self, run: Run) -> Image | None:
         grant = run.grant

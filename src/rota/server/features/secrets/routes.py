@@ -17,6 +17,7 @@ router = api_router("secrets")
 class SecretValue(Body):
     value: Annotated[str, Field(repr=False)]
     team: Annotated[Name | None, Field(description="Without one, it is the caller's own.")] = None
+    replace: Annotated[bool, Field(description="Whether a secret of that name may be there already.")] = True
 
 
 @router.get("/secrets", response_model=list[SecretView])
@@ -27,13 +28,16 @@ async def list_secrets(call: Call) -> Json:
 
 @router.put("/secrets/{name}", response_model=SecretView)
 async def set_secret(call: Call, name: str, body: SecretValue) -> Json:
-    return Json(_view(await call.core[Secrets].put(call.principal, name, body.value, body.team)))
+    return Json(_view(await call.core[Secrets].put(call.principal, name, body.value, body.team, body.replace)))
 
 
 @router.delete("/secrets/{name}", status_code=204)
-async def remove_secret(call: Call, name: str, team: str | None = None, user: str | None = None) -> None:
+async def remove_secret(
+    call: Call, name: str, team: str | None = None, user: str | None = None, confirmed: bool = False
+) -> None:
+    """Remove a secret. One that a workflow or a service names is removed only with `confirmed`."""
     require_one_owner(team, user)
-    await call.core[Secrets].remove(call.principal, name, team, user)
+    await call.core[Secrets].remove(call.principal, name, team, user, confirmed)
 
 
 def _view(secret: Secret) -> SecretView:

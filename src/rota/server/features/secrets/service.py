@@ -5,14 +5,17 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, TooLarge, quoted
+from rota.model.errors import NotAllowed, NotFound, Refused, RotaError, TooLarge, Unconfirmed, quoted
 from rota.model.limits import Scope
 from rota.model.people import Person, Principal
 from rota.model.requests import Grant, Request
 from rota.model.runs import Run
 from rota.model.storage.secrets import NAMES_VARIABLE, Secret, checked_secret_name, checked_secret_value
+from rota.model.words import format_moment
 from rota.server.core.audit import Audit
+from rota.server.core.hooks import StoredRequest, StoredRequests
 from rota.server.core.permissions import require_self
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
@@ -24,9 +27,9 @@ _MAX_BYTES = 512 << 10  # for each run; with its other variables, still less tha
 
 
 class Secrets:
-    def __init__(self, store: Store, vault: Vault, directory: Directory, audit: Audit) -> None:
+    def __init__(self, store: Store, vault: Vault, directory: Directory, stored: StoredRequests, audit: Audit) -> None:
         self._saved: Collection[tuple[str, str, str], Secret] = Collection(store, Secret)
-        self._vault, self._directory, self._audit = vault, directory, audit
+        self._vault, self._directory, self._stored, self._audit = vault, directory, stored, audit
         directory.on_user_renamed.append(self._rename_user)
 
     def listed(self, principal: Principal) -> list[Secret]:
@@ -35,8 +38,8 @@ class Secrets:
         owners = {Scope("user", person.name), *(Scope("team", team) for team in person.teams)}
         return [secret for _, secret in sorted(self._saved.items()) if principal.admin or secret.owner in owners]
 
-    async def put(self, principal: Principal, name: str, value: str, team: str | None = None) -> Secret:
-        """Set a secret. Attempts that have already started keep the value that they were given."""
+    async def put(self, principal: Principal, name: str, value: str, team: str | None, replacing: bool) -> Secret:
+        """Set a secret. Unless `replacing`, ask first if there is one. Running attempts keep their value."""
         owner = self._owner(principal, team, None)
         checked_secret_name(name)
         if (*owner, name) not in self._saved and len(self._of(owner)) >= _MAX_SECRETS:
@@ -44,16 +47,28 @@ class Secrets:
                 f"There are already {_MAX_SECRETS} secrets for {owner}, which is the limit. Remove one first."
             )
         sealed = self._vault.seal(_label(owner, name), checked_secret_value(value))
+        if (old := self._saved.get((*owner, name))) and not replacing:
+            holders = self._stored.named_by(partial(self._is_given_to, old))
+            raise Unconfirmed(
+                f"This replaces the secret {name} of {owner}, which {old.set_by} set at {format_moment(old.set_at)}."
+                + (f" It is named by {holders}." if holders else ""),
+                verb="Replace it",
+            )
         secret = self._saved.put(Secret(owner, name, sealed, principal.person.name, time.time()))
         await self._audit.record(principal, "secret set", name, {owner.kind: owner.name})
         return secret
 
-    async def remove(self, principal: Principal, name: str, team: str | None = None, user: str | None = None) -> None:
+    async def remove(
+        self, principal: Principal, name: str, team: str | None, user: str | None, confirmed: bool
+    ) -> None:
+        """Remove a secret. Unless `confirmed`, ask first if a workflow or a service names it."""
         owner = self._owner(principal, team, user)
         if (*owner, name) not in self._saved:
             teams = (each for each in principal.person.teams if ("team", each, name) in self._saved)
             hint = f"For the team's, add --team {other}" if (other := next(teams, None)) else "See `rota secret list`"
             raise NotFound(f"There is no secret {quoted(name)} for {owner}. {hint}.")
+        if not confirmed:
+            self._stored.confirm_removal(f"The secret {name}", partial(self._is_given_to, self._saved[*owner, name]))
         self._saved.discard((*owner, name))
         await self._audit.record(principal, "secret remove", name, {owner.kind: owner.name})
 
@@ -100,6 +115,17 @@ class Secrets:
             raise Refused(f"The secret {name} is team {other}'s, and this run is not. Add --team {other}.")
         whose = f"Neither you nor team {team} has a" if team else "You have no"
         raise Refused(f"{whose} secret {name}. Set it with `rota secret set {name}`.")
+
+    def _is_given_to(self, secret: Secret, stored: StoredRequest) -> bool:
+        """Return whether a request would get this secret, under its team or else under any team of its owner's."""
+        _, person, request = stored
+        if secret.name not in request.secrets:
+            return False
+        for team in [request.team] if request.team else [*person.teams, None]:
+            with suppress(Refused):
+                if self._find(person, team, secret.name) == secret:
+                    return True
+        return False
 
     def _of(self, owner: Scope) -> list[Secret]:
         return [secret for secret in self._saved.values() if secret.owner == owner]

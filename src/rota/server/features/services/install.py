@@ -34,6 +34,8 @@ def install(core: Core) -> None:
     core.hooks.after_pools_heard.add(services.restore)
     core.hooks.after_pools_heard.add(groups.end_unwanted, Phase.LATE)  # once every feature has said which it wants
     core.hooks.keeps_server_up.add(services.keeps_server_up)
+    core.hooks.stored_requests.add(services.stored_requests)
+    core.hooks.run_links.add(services.run_link)
     core.hooks.checks.add(services.checks)
     core.add_routes(routes.router)
     core.add_pages(f"{__package__}.pages")

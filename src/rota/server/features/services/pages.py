@@ -21,7 +21,7 @@ async def services(request: PageRequest) -> Response:
         (each.service, store.user_of(each), store.status(each.service.name), store.url(each.service))
         for each in store.listed(request.principal)
     ]
-    return request.page("services.html", services=found)
+    return request.page("services.html", services=found, failed_run=store.failed_run)
 
 
 @routes.get("/services/{name}/open")

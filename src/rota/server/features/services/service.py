@@ -1,6 +1,6 @@
 """Stores services, carries out what people do to them, and warns where a service's token can be bypassed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,8 +8,10 @@ from rota.model.checks import Check, Health
 from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError, quoted
 from rota.model.people import Person, Principal
 from rota.model.requests import Payload
+from rota.model.runs import Run
 from rota.model.words import listed
 from rota.server.core.audit import Audit
+from rota.server.core.hooks import Link, StoredRequest
 from rota.server.core.live import LiveRuns
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
@@ -77,6 +79,10 @@ class Services:
         """Return whether any service wants replicas, even if it has no run at this moment."""
         return any(each.service.replicas for each in self._saved.values())
 
+    def stored_requests(self) -> Iterator[StoredRequest]:
+        for name, each in self._saved.items():
+            yield StoredRequest(f"service {name}", self._directory.people[each.owner], each.service.template.request)
+
     def listed(self, principal: Principal) -> list[Deployment]:
         deployments = (each for _, each in sorted(self._saved.items()))
         return [each for each in deployments if principal.admin or each.owner == principal.person.id]
@@ -95,6 +101,12 @@ class Services:
     def failed_run(self, name: str) -> int | None:
         """Return the run of the last of those replicas, whose log says why."""
         return self._groups[_group(name)].failed_run if self.failures(name) else None
+
+    def run_link(self, principal: Principal, run: Run) -> Link | None:
+        """Return the link from a replica's run to its service."""
+        names = (each.service.name for each in self.listed(principal) if each.owner == run.owner)
+        name = next((each for each in names if run.request.role and run.request.role.group == _group(each)), None)
+        return Link("Service", name, f"/services#service-{name}") if name else None
 
     def checks(self, principal: Principal) -> list[Check]:
         return [check for each in self.listed(principal) if (check := self._exposed(each.service.name))]

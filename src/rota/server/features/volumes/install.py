@@ -16,7 +16,16 @@ def install(core: Core) -> None:
     hooks = core.hooks
     attachments = core.add(Attachments(core.store, core.live))
     volumes = core.add(
-        Volumes(attachments, core.live, core[Directory], core[Pools], core[Limits], core[Ledger], core.audit)
+        Volumes(
+            attachments,
+            core.live,
+            core[Directory],
+            core[Pools],
+            core[Limits],
+            core[Ledger],
+            hooks.stored_requests,
+            core.audit,
+        )
     )
     hooks.choose_pool.add(attachments.choose_pool)
     hooks.validate_start.add(attachments.validate_start)

@@ -42,9 +42,12 @@ async def resize_volume(call: Call, name: str, change: Size) -> Json:
 
 
 @router.delete("/volumes/{name}", status_code=204)
-async def remove_volume(call: Call, name: str, force: bool = False) -> None:
-    """Remove a volume and its data. With `force`, an admin removes its record even if the data cannot be removed."""
-    await call.core[Volumes].remove(call.principal, name, force)
+async def remove_volume(call: Call, name: str, force: bool = False, confirmed: bool = False) -> None:
+    """Remove a volume and its data. One that a workflow or a service names is removed only with `confirmed`.
+
+    With `force`, an admin removes its record even if the data cannot be removed.
+    """
+    await call.core[Volumes].remove(call.principal, name, force, confirmed)
 
 
 def volume_view(call: Call, volume: Volume) -> VolumeView:

@@ -16,11 +16,14 @@ from rota.model.limits import Scope
 from rota.model.people import Account, Person, Principal
 from rota.model.requests import Kind
 from rota.model.runs import Run
+from rota.model.storage.mounts import MountKind, has_mount
 from rota.model.storage.volumes import Backing, Volume
 from rota.model.words import format_credits, format_size
 from rota.planner.reasons import name_runs
 from rota.server.core.audit import Audit
+from rota.server.core.hooks import StoredRequests
 from rota.server.core.live import LiveRuns
+from rota.server.core.permissions import require_member
 from rota.server.core.pool_state import PoolState
 from rota.server.features.volumes.attachments import Attachments
 from rota.server.people.accounts import account_for_files, own_account
@@ -44,11 +47,12 @@ class Volumes:
         pools: Pools,
         limits: Limits,
         ledger: Ledger,
+        stored: StoredRequests,
         audit: Audit,
     ) -> None:
         self.attachments, self._saved = attachments, attachments.saved
         self._directory, self._pools, self._limits, self._ledger, self._audit = directory, pools, limits, ledger, audit
-        self._wake = asyncio.Event()
+        self._stored, self._wake = stored, asyncio.Event()
         self._local = {state.pool.name: local for state in pools if (local := local_volumes(state.engine))}
         for local in self._local.values():
             local.learn_names(self._saved.values())
@@ -87,10 +91,9 @@ class Volumes:
 
     async def resize(self, principal: Principal, name: str, size: int) -> Volume:
         account = await self._account(self._directory.people[self._own(principal, name).owner], account_for_files)
-        volume, now = self._own(principal, name), time.time()
+        volume, now = self.resizable(principal, name), time.time()
         if size < volume.size:
             raise Refused(f"Volume {name} has {format_size(volume.size)}, and can only grow. Copy it to a smaller one.")
-        self._require_unused(volume, "resized", [run for run in self.attachments.runs_with(name) if run.attempt])
         self._require_within_limits(volume, size - volume.size, now)
         self._require_share(principal, volume, size - volume.size, now)
         grown = self._saved.put(replace(volume, size=size))
@@ -104,12 +107,18 @@ class Volumes:
         await self._audit.record(principal, "volume resize", name, {"size": format_size(size)})
         return grown
 
-    async def remove(self, principal: Principal, name: str, force: bool = False) -> None:
-        """Remove a volume and its data. With `force`, an admin drops the record even if the data cannot be removed."""
-        volume = self._own(principal, name)
+    async def remove(self, principal: Principal, name: str, force: bool = False, confirmed: bool = False) -> None:
+        """Remove a volume and its data. Unless `confirmed`, ask first if a workflow or a service names it.
+
+        With `force`, an admin drops the record even if the data cannot be removed.
+        """
+        volume = self.removable(principal, name)
         if force and not principal.admin:
             raise NotAllowed("Only an admin may have a volume forgotten by force.")
-        self._require_unused(volume, "removed", self.attachments.runs_with(name))
+        if not confirmed:
+            self._stored.confirm_removal(
+                f"Volume {name}", lambda each: has_mount(each.request.mounts, MountKind.VOLUME, name)
+            )
         try:
             with self._busy(volume, "removed"):
                 account = await self._account(self._directory.people[volume.owner], account_for_files)
@@ -120,6 +129,18 @@ class Volumes:
         self._charge(self._saved[name], time.time())
         self._saved.discard(name)
         await self._audit.record(principal, "volume remove", name, {"owner": volume.user, "force": force or None})
+
+    def resizable(self, principal: Principal, name: str) -> Volume:
+        """Return a volume, or refuse if the caller could not resize it now."""
+        volume = self._own(principal, name)
+        self._require_unused(volume, "resized", [run for run in self.attachments.runs_with(name) if run.attempt])
+        return volume
+
+    def removable(self, principal: Principal, name: str) -> Volume:
+        """Return a volume, or refuse if the caller could not remove it now."""
+        volume = self._own(principal, name)
+        self._require_unused(volume, "removed", self.attachments.runs_with(name))
+        return volume
 
     def checks(self, principal: Principal) -> list[Check]:
         """Return what is wrong with the volumes that the caller can see."""
@@ -200,8 +221,7 @@ class Volumes:
         team = usual = state.pool.first_allowed(person.teams)
         if named is not None:
             team = None if named.lower() == "none" else self._directory.team(named).name
-        if team and team not in person.teams:
-            raise NotAllowed(f"You are not in team {team}. An admin can add you with `rota user set`.")
+        require_member(person, team)
         state.pool.require_open_to(team or usual)
         return team
 

@@ -39,6 +39,10 @@ class Executions:
         """Return a workflow's executions, oldest first."""
         return [self._saved[workflow, number] for number in self._numbers.get(workflow, ())]
 
+    def with_run(self, run: Run) -> list[Execution]:
+        """Return the executions of which a run is a step. A rerun shares the steps that it kept."""
+        return [each for each in self._saved.values() if any(step.run == run.id for step in each.steps)]
+
     def active(self, workflow: str) -> list[Execution]:
         """Return a workflow's executions that have not ended."""
         return [execution for execution in self.of(workflow) if self.live_runs(execution)]
@@ -98,7 +102,7 @@ class Executions:
         if run.id in self._followers:
             self._followers.remove(run.id)
             return
-        for execution in [each for each in self._saved.values() if any(step.run == run.id for step in each.steps)]:
+        for execution in self.with_run(run):
             for skipped in [each for each in self.runs(execution) if step_state(each) == SKIPPED]:
                 with suppress(Refused, NotAllowed, NotFound):  # as when it also needs another step that failed
                     self._runs.requeue_ended(skipped)

@@ -24,6 +24,8 @@ def install(core: Core) -> None:
     )
     core[Formats].add(manifest.FORMATS)
     core[Resources].add_kind(Type.WORKFLOW, core.add(workflows))
+    core.hooks.stored_requests.add(workflows.stored_requests)
+    core.hooks.run_links.add(workflows.run_link)
     core.hooks.loops.add(workflows.cron.run)
     core.hooks.keeps_server_up.add(lambda: bool(workflows.cron))
     core.add_routes(routes.router)

@@ -15,7 +15,9 @@ from rota.model.requests import Request
 from rota.model.runs import Run
 from rota.model.states import State
 from rota.server.core.audit import Audit
+from rota.server.core.hooks import Link, StoredRequest
 from rota.server.core.live import LiveRuns
+from rota.server.core.permissions import passes
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 from rota.server.features.manifests.kinds import Coming, at_key
@@ -105,6 +107,11 @@ class Workflows:
         tally = ", ".join(f"{count} {each}" for each, count in Counter(part.state for part in parts).items())
         return Status(state, f"Execution {execution.number}: {tally}. {summary}".strip(), parts)
 
+    def stored_requests(self) -> Iterator[StoredRequest]:
+        for name, applied in self._applied.items():
+            if owner := self._directory.find(applied.user):
+                yield from (StoredRequest(f"workflow {name}", owner, step.request) for step in applied.workflow.steps)
+
     def needs(self, body: Workflow) -> Iterator[tuple[Type, str]]:
         for request in (step.request for step in body.steps):
             named = ((Type.COMPUTE, request.compute), (Type.TEAM, request.team))
@@ -155,6 +162,13 @@ class Workflows:
                 while runs := self._executions.live_runs(found[-1]):
                     await self._live.changed(runs[-1].id)
         return self._status_of(found[-1])
+
+    def run_link(self, principal: Principal, run: Run) -> Link | None:
+        """Return the link from a step's run to its latest execution."""
+        name, number = max((each.key for each in self._executions.with_run(run)), default=("", 0))
+        if not passes(self._permitted, principal, name, "see"):
+            return None
+        return Link("Workflow", f"{name}, execution {number}", f"/workflows/{name}?execution={number}")
 
     def _rename_user(self, old: str, new: str) -> None:
         for applied in [each for each in self._applied.values() if each.user == old]:

@@ -128,6 +128,10 @@ class Workspaces:
         found = [*map(self._of_team, teams), self.of(principal.person, None)]
         return list(dict.fromkeys([*found, *(self._placed.values() if principal.admin else ())]))
 
+    def reached_by(self, person: Person) -> dict[Scope, str | None]:
+        """Return the workspaces that a person's runs can have, each with the team that a run names to have it."""
+        return {self.of(person, team).scope: team for team in person.teams} or {self.of(person, None).scope: None}
+
     async def back(self, principal: Principal, scope: Scope, workspace: Workspace | None) -> None:
         """Set where a team's or a user's workspace is. None goes back to the server's own folder.
 

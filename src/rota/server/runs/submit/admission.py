@@ -10,6 +10,7 @@ from rota.model.requests import Attachment, Grant, Request
 from rota.model.runs import Run
 from rota.model.words import format_credits
 from rota.server.core.hooks import Candidate, Hooks
+from rota.server.core.permissions import require_member
 from rota.server.core.pool_state import PoolState
 from rota.server.people.directory import Directory
 from rota.server.pools.computes import Computes
@@ -181,8 +182,7 @@ class Admission:
             if team not in (None, owner):
                 raise Refused(f"Project {request.project} is team {owner}'s, not team {team}'s. Leave out --team.")
             team = owner
-        if team and team not in person.teams:
-            raise NotAllowed(f"You are not in team {team}. An admin can add you with `rota user set`.")
+        require_member(person, team or None)
         team = team or usual
         state.pool.require_open_to(team)
         return team
