@@ -57,9 +57,7 @@ async def test_a_late_first_answer_is_kept_and_the_driver_is_called_slow(machine
 
 
 @pytest.mark.anyio
-async def test_a_hung_driver_is_named_and_asked_once_and_its_late_answer_is_kept(
-    machine, driver, monkeypatch
-):
+async def test_a_hung_driver_is_named_and_asked_once_and_its_late_answer_is_kept(machine, driver, monkeypatch):
     await machine.refresh()
     shorten(monkeypatch, HUNG=0.01, PATIENCE=0.01)
     with driver.blocked():

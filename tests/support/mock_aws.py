@@ -37,7 +37,7 @@ pivot_root . mnt; umount -l /mnt
 hostname machine
 ulimit -Sn 1024
 sh /etc/bootcmd >/var/log/boot 2>&1 || true
-/usr/sbin/sshd -E /var/log/sshd -o ListenAddress="$2" -o PidFile=none
+/usr/sbin/sshd -E /var/log/sshd -o ListenAddress="$2" -o PidFile=none -o SetEnv=ROTA_SIMULATED_GPUS=1
 exec python3 -c 'import os, time
 while True:
     try: os.wait()

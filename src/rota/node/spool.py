@@ -163,6 +163,7 @@ class Spec:
     shared_memory: int | None = None  # the size of its own /dev/shm. None leaves it the machine's.
     runtime_folder: str = field(default_factory=lambda: f"/tmp/rota-run-{os.urandom(5).hex()}")
     temporary_folder: str = ""  # to make, and name in TMPDIR
+    needs_gpu: bool = False  # it fails at once if this node has none that it could use
 
 
 _PARTS_OF_SPEC = {
@@ -220,6 +221,8 @@ class Status:
     oom_kills: int = 0  # how many of them the kernel has killed for memory so far
     held_up: float = 0  # seconds for which a full disk kept its output waiting
     score: float | None = None  # the last value of the metric that its sweep goes by
+    no_gpu: bool = False  # it was not started, because it could have used no GPU
+    broken_node: str = ""  # this node's name, if that would be so for everyone
     finishing: str | None = None  # the cause, during the stage-out of its buckets
     unsent_in: str = ""  # the folder that may hold writes that are not uploaded yet
     sending: str = ""  # a sentence on the progress of those uploads

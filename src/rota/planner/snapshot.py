@@ -94,6 +94,7 @@ class PoolSnapshot:
     nodes: Sequence[Node]
     places_work: bool = False  # its engine has a queue of its own, so Rota only admits
     error: str | None = None  # why nothing can start there
+    gpu_error: str | None = None  # why no run with GPUs can, in a pool that rents its nodes
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,7 +35,9 @@ def require_usable(environment: Mapping[str, str]) -> None:
         elif any(map(os.path.exists, _OTHER_VENDORS)):  # Slurm counts every maker's cards as `gpu`
             return
         if not _has_device_files():
-            raise DriverError("it has no NVIDIA device files, so the driver is not loaded or they were not passed in")
+            raise DriverError(
+                "there are no NVIDIA device files, so the driver is not loaded or they were not passed in"
+            )
     _require_access()
     _require_library(environment)
 
@@ -65,7 +67,7 @@ def _require_access() -> None:
         raise DriverError(f"{devices.CONTROL} cannot be opened ({error.strerror})") from None
     # Opening a card may start it, which takes seconds. access() asks the device cgroup too, and starts nothing.
     if not any(os.access(path, os.R_OK | os.W_OK, effective_ids=True) for path in devices.card_files()):
-        raise DriverError("the device file of every card is closed to it")
+        raise DriverError("the device file of every card is closed")
 
 
 def _require_library(environment: Mapping[str, str]) -> None:
