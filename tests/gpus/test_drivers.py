@@ -105,7 +105,7 @@ def command_of(process):
 @pytest.mark.anyio
 async def test_an_idle_machines_old_answer_is_renewed_before_a_start(machine, driver, monkeypatch):
     await machine.refresh()
-    shorten(monkeypatch, STALE=0, PATIENCE_AT_START=100, SLOW=100)
+    shorten(monkeypatch, STALE=0, LONGEST_PAUSE=0, QUICK=100)
     taken, free, *_ = driver.cards
     with driver.changing():
         taken.processes = {os.getpid(): 5000}

@@ -1,13 +1,17 @@
 """For a machine with an idle NVIDIA card that is not in MIG mode: `./test -m gpu -n 0`."""
 
+import os
 import re
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
 import pytest
 
+from rota.node.spool import Spec
+from rota.node.supervisor.gpu_check import check_gpu
 from tests.support.lab import until
 
 pytestmark = pytest.mark.gpu
@@ -39,7 +43,17 @@ def test_the_cards_are_those_that_nvidia_smi_lists(lab):
     assert cards
     for slot, (index, uuid, name, mib) in zip(slots(lab), cards, strict=True):
         assert (slot["index"], slot["uuid"], slot["model"]) == (int(index), uuid, name.removeprefix("NVIDIA "))
-        assert slot["memory_total"] == pytest.approx(int(mib) << 20, abs=1 << 20)
+        total = int(mib) << 20 if mib.isdigit() else psutil.virtual_memory().total  # unified memory is [N/A]
+        assert slot["memory_total"] == pytest.approx(total, abs=1 << 20)
+
+
+def test_doctor_warns_of_persistence_mode_just_when_nvidia_smi_says_that_it_is_off(lab):
+    modes = subprocess.check_output(["nvidia-smi", "--query-gpu=persistence_mode", "--format=csv"], text=True)
+    assert ("Persistence mode is off" in lab("doctor", status=None).stdout) == ("Disabled" in modes)
+
+
+def test_a_working_driver_passes_the_check_that_supervisors_make():
+    assert check_gpu(Spec("test", [], "/", dict(os.environ), needs_gpu=True)) is None
 
 
 def test_cuda_finds_only_a_jobs_own_cards_whatever_its_environment(lab):

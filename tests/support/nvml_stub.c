@@ -4,6 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#ifndef LIBRARY_VERSION
+#define LIBRARY_VERSION 0 /* which works with any driver */
+#endif
+
 enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND = 6, INSUFFICIENT_SIZE,
        DRIVER_NOT_LOADED = 9, FUNCTION_NOT_FOUND = 13, GPU_IS_LOST = 15, LIB_RM_VERSION_MISMATCH = 18,
        ARGUMENT_VERSION_MISMATCH = 25, CRASH = -1 /* which is only this stub's */ };
@@ -39,7 +43,7 @@ int nvmlInitWithFlags(unsigned flags) {
     Device *card = NULL;
     device_count = running_count = 0;
     while (fgets(line, sizeof line, file)) {
-        Device d = {.gi = -1, .ci = -1};
+        Device d = {.gi = -1, .ci = -1, .persistent = 1};
         Process p;
         if (sscanf(line, "card %s %d %d %d %d %d %llu %llu %llu %[^\n]", d.uuid, &d.error, &d.minor, &d.bus,
                    &d.utilization, &d.slices, &d.total, &d.reserved, &d.used, d.name)) {

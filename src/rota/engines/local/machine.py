@@ -28,7 +28,7 @@ from rota.node.gpus.probe import Answer
 from rota.node.gpus.vendor import VENDOR
 
 _STALE = 10  # seconds, after which a simulated reading is ignored, and a real one is renewed before a start
-_PATIENCE, _LONG_PATIENCE, _PATIENCE_AT_START = 5, 30, 2  # seconds to wait for the driver
+_PATIENCE, _LONG_PATIENCE = 5, 30  # seconds to wait for the driver
 
 # A desktop computes a little, to encode its screen. Most such programs draw too, but these need not.
 _SCREEN_SHARERS = ("gnome-remote-de", "sunshine", "nxnode", "rustdesk", "dcvagent", "pcoip-server")
@@ -91,6 +91,8 @@ class Machine:
                 self.gpus = {key: replace(gpu, reading=read_simulated(folder, key)) for key, gpu in self.gpus.items()}
         elif thorough or probe.silence:
             await self._ask(probe, _LONG_PATIENCE if thorough or not self.gpus else _PATIENCE)
+        elif not (self._discovery.driver or self._error):
+            return  # a machine with no GPUs is only polled
         elif not probe.slowness:
             await self._ask(probe, _PATIENCE)
         elif probe.is_due(idle=False):
@@ -110,10 +112,14 @@ class Machine:
         return has_news or bool(probe.slowness or probe.silence)
 
     async def why_unusable(self, slots: Sequence[str]) -> str | None:
-        """Return why an attempt must not start on these slots, if an idle server's old answer hid a reason."""
-        if not (slots and (probe := self._probe)) or probe.age < _STALE or probe.slowness:
+        """Return why an attempt must not start on these slots, if an idle server's old answer hid a reason.
+
+        A driver that has to start its cards first is not asked, since the job would wait for that twice.
+        """
+        probe = self._probe
+        if not (slots and probe and probe.is_quick and probe.age >= _STALE and probe.is_due(idle=False)):
             return None
-        await self._ask(probe, _PATIENCE_AT_START)
+        await self._ask(probe, _LONG_PATIENCE)
         (node,) = self.inventory().nodes
         if node.gpu_error:
             return f"the GPU driver is failing: {node.gpu_error}"
@@ -188,7 +194,10 @@ class Machine:
             taints=self._settings.taints,
             groups=self._groups,
         )
-        foreign = (Share(self.name, 0, excess),) if (excess := self._unified_excess()) else ()
+        foreign: tuple[Share, ...] = ()
+        if excess := self._unified_excess():
+            note = f"Programs on its GPU hold {format_size(excess)} more of its memory than their runs asked for."
+            node, foreign = replace(node, notes=(*node.notes, note)), (Share(self.name, 0, excess),)
         return Inventory((node,), {gpu.slot.uuid: gpu.reading for gpu in gpus}, foreign)
 
     def _unified_excess(self) -> int:
@@ -227,7 +236,7 @@ class Machine:
         if self._settings.simulated_cards:
             source = "simulated in config.toml"
         else:
-            source = f"driver {self._discovery.driver}" if self._discovery.driver else "no NVIDIA driver in use"
+            source = f"driver {self._discovery.driver}" if self._discovery.driver else f"no {VENDOR.name} driver in use"
         yield Check("GPUs", Health.OK, f"{describe_slots(node.slots) or 'None'} ({source}).")
         for note in node.notes:
             yield Check("GPUs", Health.WARNING, note, _CARD_HINT)

@@ -24,6 +24,7 @@ class Driver(Protocol):
 class Vendor(Protocol):
     """Only `driver` loads a library. The other calls look at files, and are quick enough for each job's start."""
 
+    name: str
     tool: str  # the command that shows an admin the cards
     persistence_command: str  # keeps idle cards started, when root runs it
     visible_variable: str  # lists a job's GPUs, with commas between them

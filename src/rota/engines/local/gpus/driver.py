@@ -14,7 +14,7 @@ from rota.node.gpus import probe
 from rota.node.gpus.probe import Answer
 
 # All in seconds. Without persistence mode, each idle card takes up to three to start.
-_SLOW = 5
+_QUICK, _SLOW = 1, 5
 _HUNG, _HUNG_AT_FIRST = 20, 60
 _KILL_AFTER = 120
 _KEEP_CHILD = 15  # after its last answer
@@ -42,6 +42,10 @@ class DriverProbe:
     def age(self) -> float:
         """The seconds since the latest answer."""
         return time.monotonic() - self._answered_at
+
+    @property
+    def is_quick(self) -> bool:
+        return self._took is not None and self._took < _QUICK
 
     @property
     def slowness(self) -> float | None:

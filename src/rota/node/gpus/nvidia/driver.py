@@ -29,8 +29,7 @@ def opened() -> Iterator[NvidiaDriver | None]:
     except NvmlError as error:
         if error.code != nvml.LIB_RM_VERSION_MISMATCH:
             raise
-        installed = optional(_library_version, library)
-        raise DriverError(installation.upgraded(installation.loaded_version(), installed)) from None
+        raise DriverError(installation.upgraded(installation.loaded_version(), _library_version(library))) from None
     try:
         yield NvidiaDriver(library)
     finally:
@@ -38,9 +37,11 @@ def opened() -> Iterator[NvidiaDriver | None]:
             library.call("Shutdown")
 
 
-def _library_version(library: Nvml) -> str:
+def _library_version(library: Nvml) -> str | None:
     """Return the version of the driver that the library came with. NVML's own has CUDA's major number before it."""
-    return library.text("SystemGetNVMLVersion").partition(".")[2]
+    with suppress(NvmlError):
+        return library.text("SystemGetNVMLVersion").partition(".")[2]
+    return None
 
 
 class _Known(NamedTuple):

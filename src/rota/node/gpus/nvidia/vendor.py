@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 class Nvidia:
+    name = "NVIDIA"
     tool = "nvidia-smi"
     persistence_command = "nvidia-smi -pm 1"
     visible_variable = "CUDA_VISIBLE_DEVICES"
