@@ -7,6 +7,7 @@
     reported    the file that the job appends its metrics to
     metrics     the supervisor's copy of those; see supervisor/metrics.py
     control     the supervisor's socket, which speaks lines of JSON
+    boot        on the server's own machine, a link to the id of the boot in which it was launched
     entrance    the exec server's socket, for commands and connections; see exec/
     steps       its socket for srun, the only one that the job's owner can reach
     buckets     the plan for them; see buckets/
@@ -315,6 +316,13 @@ class Spool:
         data["nodes"] = [load(Node, each) for each in data.get("nodes", ())]
         data["binds"] = [load(Bind, each) for each in data.get("binds", ())]
         return load(Spec, data)
+
+    def grace(self) -> float:
+        """Return the spec's grace period, or 0 if the spec is damaged or has been removed."""
+        try:
+            return float(self.spec().grace)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return 0
 
     def status(self) -> Status:
         """Read the status. One with no pid belongs to work that never started."""

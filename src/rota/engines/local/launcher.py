@@ -7,7 +7,11 @@ import sys
 from pathlib import Path
 
 from rota.node.channel import encode
-from rota.node.spool import Hierarchy, Spool
+from rota.node.spool import Hierarchy, Spool, boot_id
+
+# A link in the spool, to the id of the boot in which it was launched. A power cut may leave a new file empty, but keeps
+# a link whole or not at all.
+BOOT = "boot"
 
 
 class Launcher:
@@ -40,6 +44,7 @@ class Launcher:
         if self._process.poll() is not None:
             self._socket.close()
             self._start()
+        os.symlink(boot_id(), spool.file(BOOT))
         with spool.listen() as listener:
             message = os.fsencode(f"{'' if owner is None else owner} {spool.path}")
             socket.send_fds(self._socket, [message], [listener.fileno()])

@@ -20,6 +20,7 @@ from subprocess import Popen
 import psutil
 
 from rota.engines import spools
+from rota.engines.local.launcher import BOOT
 from rota.engines.local.leases import Lease
 from rota.engines.local.spec import MARK
 from rota.engines.protocol import Report
@@ -41,6 +42,7 @@ from rota.storage.guard.client import verdict
 _POLL_EVERY, _BETWEEN_MOUNTERS = 0.25, 5
 
 _NEEDED = {"pid", "started_at", "cause", "ended_at", "exit_code", "signal"}  # every release's status has these
+_RESTARTED = "Its machine was restarted."
 
 
 @dataclass
@@ -75,6 +77,8 @@ class Watch:
         path, status = Path(self.spool.file("status")), None
         with suppress(FileNotFoundError, IsADirectoryError, ValueError, TypeError, AttributeError):
             status = _valid_status(json.loads(path.read_bytes()), self.spool)
+        if not (status and status.pid) and (unsynced := _lost_with_power(self.spool, status)):
+            return unsynced
         if status or not os.path.lexists(self.spool.file("control")):  # which is made as the supervisor is launched
             return status or Status()
         with suppress(OSError):
@@ -86,7 +90,7 @@ class Watch:
 
     async def conclude(self, status: Status) -> None:
         """Bring the attempt to an outcome from the status that its supervisor left."""
-        if status.finishing == Cause.UNKNOWN:
+        if status.finishing and not status.pid:  # it is not the supervisor's own, so nothing has been cleaned up
             await kill_orphans(self.spool, self.cgroup)
         if not (status.cause or status.finishing):
             rebooted = status.boot not in (None, boot_id())
@@ -94,7 +98,7 @@ class Watch:
             await kill_orphans(self.spool, self.cgroup)
             if rebooted:  # a file's time comes from a coarser clock, and so can be just before the start
                 ended_at = max(self.spool.last_beat(), status.started_at or 0)
-                status = replace(status, finishing=Cause.LOST, ended_at=ended_at, note="Its machine was restarted.")
+                status = replace(status, finishing=Cause.LOST, ended_at=ended_at, note=_RESTARTED)
             else:
                 status = replace(status.ended_now(), finishing=Cause.LOST, note="Its supervisor died.")
         if not status.cause:
@@ -118,6 +122,20 @@ class Watch:
         self.status, self.delivered = status, outcome
         self.has_status.set()
         self.publish(self.report)
+
+
+def _lost_with_power(spool: Spool, status: Status | None) -> Status | None:
+    """Return the status for an attempt of an earlier boot whose supervisor's own never reached the disk, or else None.
+
+    It may have run, so it is not started again as the same attempt. Nothing shows for how long, so it is not charged.
+    """
+    link, path = Path(spool.file(BOOT)), Path(spool.file("status"))
+    if not link.is_symlink() or os.readlink(link) == boot_id():
+        return None
+    if not status and path.is_file() and path.read_bytes().strip(b"\0"):  # it was written, and damaged afterwards
+        return None
+    launched_at = link.lstat().st_mtime
+    return Status(started_at=launched_at, ended_at=launched_at, finishing=Cause.LOST, note=_RESTARTED)
 
 
 def _valid_status(written: dict[str, object], spool: Spool) -> Status | None:

@@ -25,17 +25,19 @@ from rota.node.spool import Spool, Status, boot_id
 from rota.node.steps.server import StepServer
 from rota.node.supervisor.activity import Activity
 from rota.node.supervisor.deadline import Deadline
+from rota.node.supervisor.gpu_check import check_gpu
 from rota.node.supervisor.log import Log, Mirror
 from rota.node.supervisor.metrics import Metrics
 from rota.node.supervisor.modes import VACANT, Modes
 from rota.node.supervisor.oom import MemoryWatch
+from rota.node.supervisor.syncing import Syncer
 from rota.node.supervisor.uploads import UploadedFolder
 from rota.slurm_syntax.logs import cancelled
 
 _KILLS_BEFORE_STUCK = 50
-# At shutdown everything gets SIGTERM, in no set order. A job that dies of it is interrupted, not
-# failed, so its supervisor waits this long for its own.
 _WAIT_FOR_ROOM = 60  # seconds
+# Where no unit stops jobs at shutdown, everything gets SIGTERM, in no set order. A job that dies of it is interrupted,
+# not failed, so its supervisor waits this long for its own.
 _SHUTDOWN_RACE = 0.25
 
 T = TypeVar("T")
@@ -68,6 +70,7 @@ class Supervisor:
         self._upload = UploadedFolder(spool, self._spec)
         self._buckets = Buckets(self._reactor, spool, self._on_buckets)
         self._stdio = Stdio(self._spec)
+        self._syncer = Syncer(self._reactor, spool) if listener else None  # elsewhere, the server keeps its own copy
         self._mirror = Mirror() if self._spec.files else None
         self._log = Log(self._reactor, spool, self._stdio.outputs, self._mirror, self._on_log)
         self._metrics = Metrics(self._reactor, spool, self._spec, self._on_log, self._say)
@@ -108,7 +111,7 @@ class Supervisor:
             self._buckets.open()
             reactor.run(until=lambda: self._buckets.ready or self._cause)
             self._publish(replace(self._status.started_now(), unsent_in=self._buckets.unsent_in, sending=""))
-        if not self._cause and (failure := self._upload.unpack() or self._start()):
+        if not self._cause and (failure := self._check_gpu() or self._upload.unpack() or self._start()):
             self._cause, self._detail = "launch_failed", failure
         if self._cause:
             self._job.exit_code = NOT_PREPARED if self._cause == "launch_failed" else None
@@ -118,6 +121,13 @@ class Supervisor:
         self._memory_watch.watch(self._on_overrun, self._on_oom_kill)
         reactor.after(self._spec.heartbeat, self._beat)
         reactor.run()
+
+    def _check_gpu(self) -> str:
+        """Return why the job could not use the GPUs that it was promised, or an empty string."""
+        if not (fault := check_gpu(self._spec)):
+            return ""
+        self._status = replace(self._status, no_gpu=True, broken_node=fault.broken_node)
+        return fault.reason
 
     def _start(self) -> str:
         """Start the job. Return why that failed, or an empty string."""
@@ -273,6 +283,8 @@ class Supervisor:
         self._followers = [each for each in self._followers if not each.closed]
         for follower in self._followers:
             follower.wake()
+        if self._syncer:
+            self._syncer.changed()
         error = self._log.error
         if not self._over and (error or self._status.note):  # once it is over, the note is its outcome's
             self._update(note=f"Its log cannot be written, so its output is held up: {error}." if error else "")
@@ -320,6 +332,8 @@ class Supervisor:
         self._buckets.stage_out(lambda: self._conclude(cause), cause, job.exit_code)
 
     def _conclude(self, cause: str) -> None:
+        if self._syncer:
+            self._syncer.finish()
         self._update(cause=cause, finishing=None, unsent_in="", sending="")
         self._reactor.stop()
 
