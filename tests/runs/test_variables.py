@@ -70,3 +70,9 @@ def test_no_submission_raises_a_limit_past_the_hard_one(shared):
 @pytest.mark.parametrize("variable", ["ROTA_PROXY_TOKEN", "ROTA_SCRIPT_DIR"])
 def test_a_job_does_not_inherit_what_was_set_for_the_run_that_submits_it(variable):
     assert job_environment({variable: "theirs", "MODE": "fast"}, {}) == {"MODE": "fast", "PYTHONUNBUFFERED": "1"}
+
+
+def test_a_run_inherits_nothing_that_ends_with_its_submitters_login():
+    session = ["XDG_RUNTIME_DIR", "XDG_SESSION_ID", "XDG_SESSION_TYPE", "XDG_SEAT", "DBUS_SESSION_BUS_ADDRESS"]
+    login = dict.fromkeys([*session, "XDG_CACHE_HOME"], "x") | {"TMPDIR": "/run/user/1000/tmp"}
+    assert job_environment(login, {}).keys() == {"XDG_CACHE_HOME", "PYTHONUNBUFFERED"}

@@ -11,6 +11,7 @@ import shlex
 import shutil
 import socket
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -44,6 +45,7 @@ Release.build = build
 main()
 """
 _CHEAP_TO_EMULATE = "mitigations=off norandmaps nokaslr init_on_alloc=0 audit=0 cryptomgr.notests"
+_PATIENCE = f"systemd.default_device_timeout_sec={TIMEOUT} systemd.default_timeout_start_sec={TIMEOUT}"
 _SSH_OPTIONS = (
     *("BatchMode=yes", "StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=error"),
     "KexAlgorithms=curve25519-sha256",  # the cheapest to emulate
@@ -96,6 +98,7 @@ class Guest:
 
         For anyone but root this is a login of its own, through PAM and logind, and then a logout.
         """
+        print(time.strftime("%X"), f"{user}@{self.name}:", script.strip()[:200], flush=True)  # for a failure's report
         with self.start(script, user) as process:
             try:
                 out, err = process.communicate(stdin, timeout=TIMEOUT)
@@ -161,7 +164,7 @@ class Guest:
             "-m": ["3G"],
             "-kernel": [DEBIAN / "vmlinuz"],
             "-initrd": [DEBIAN / "initrd"],
-            "-append": [f"{kernel} systemd.hostname={self.name} systemd.default_device_timeout_sec={TIMEOUT}"],
+            "-append": [f"{kernel} systemd.hostname={self.name} {_PATIENCE}"],
             "-chardev": [f"file,id=console,path={self.console},append=on"],
             "-serial": ["chardev:console"],
             "-drive": [

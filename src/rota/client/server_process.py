@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 
+from rota.client import user_manager
 from rota.model.errors import BY_CODE, RotaError, Unavailable
 
 # A server that is on its way out, or that someone else has just started, holds the lock briefly.
@@ -42,13 +43,13 @@ def _is_for_the_server(variable: str) -> bool:
 
 def _spawn(home: str) -> dict[str, str]:
     """Start the server's process. Return the error that it reports, or an empty dict once it is ready."""
-    log_path = os.path.join(home, "server.log")
+    log_path, command = os.path.join(home, "server.log"), [*user_manager.prepare(home), *server_command(home)]
     log = os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     reader, writer = os.pipe()
     with open(reader, "rb") as pipe:
         try:
             subprocess.run(
-                [*server_command(home), str(writer)],
+                [*command, str(writer)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

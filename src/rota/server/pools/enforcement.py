@@ -11,6 +11,7 @@ from typing import Protocol
 from rota.model.checks import Check, Health
 from rota.model.errors import BadInput, Refused, quoted
 from rota.model.people import Principal
+from rota.node.spool import Spool
 from rota.server.core.audit import Audit
 from rota.server.core.permissions import require_admin
 
@@ -91,7 +92,7 @@ class Enforcement:
         barrier = self._barrier(logins)
         barrier.close()
         try:
-            self._mark.write_text(logins)
+            Spool(str(self._home)).swap(self._mark.name, logins.encode(), sync=True)
         except OSError:
             barrier.open()
             raise

@@ -18,7 +18,8 @@ _NOT_INHERITED = re.compile(
     r"|ROTA_(?:TOKEN.*|URL|HOME|SPOOL|SLURM_.*|RUN_ID|RESTARTS|WORKSPACE|NODES|NODE_RANK|SLOTS|ARRAY_.*|CPUS)"
     r"|ROTA_(?:METRICS|PARAMETERS|PARAM_.*|SWEEP_METRIC|TEAM_WORKSPACE|OUTPUTS|SCRATCH)"
     r"|ROTA_(?:SECRETS|BUCKET_.*|DATABASE_URL|PROXY_TOKEN|SCRIPT_DIR|MEMORY|TMPDIR)"
-    r"|TMUX(?:_PANE|_TMPDIR)?|STY|WINDOW|SCREENDIR|ZELLIJ.*|XDG_RUNTIME_DIR|DBUS_SESSION_BUS_ADDRESS"
+    r"|TMUX(?:_PANE|_TMPDIR)?|STY|WINDOW|SCREENDIR|ZELLIJ.*"
+    r"|XDG_(?:RUNTIME_DIR|SESSION_.*|SEAT.*|VTNR)|DBUS_(?:SESSION_BUS|STARTER)_.*"
     r"|(?:CUDA|NVIDIA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
 # Inside a job, these tell that job's processes how to find each other.
@@ -54,6 +55,8 @@ def job_environment(inherited: Mapping[str, str], given: Mapping[str, str]) -> d
     kept = {name: value for name, value in inherited.items() if not (name in secrets or _NOT_INHERITED.fullmatch(name))}
     kept = {name: value for name, value in kept.items() if name in _SLURM_SETTINGS or not name.startswith("SLURM")}
     if "ROTA_TMPDIR" in inherited and kept.get("TMPDIR") == inherited["ROTA_TMPDIR"]:  # it ends with the submitting run
+        del kept["TMPDIR"]
+    if kept.get("TMPDIR", "").startswith("/run/user/"):  # logind removes that folder at logout
         del kept["TMPDIR"]
     if "ROTA_RUN_ID" in inherited or "SLURM_JOB_ID" in inherited:
         kept = {name: value for name, value in kept.items() if not _RENDEZVOUS.fullmatch(name)}
