@@ -100,6 +100,7 @@ class Attempt(_Value):
     nodes: list[str]
     started_at: datetime | None
     ended_at: datetime | None
+    run_seconds: float | None
     state: State | None
     cause: Cause | None
     exit_code: int | None
@@ -134,9 +135,12 @@ class Run(_Value):
     slots: list[str]
     gpueq: float
     cost: float
+    tasks_cost: float | None
     submitted_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    run_seconds: float | None
+    waiting_since: datetime | None
     estimated_start: datetime | None
     node_count: int
     gpus: int

@@ -118,10 +118,19 @@ class Attempt:
     job: int | None = None  # its number in its engine's own queue
     oom_kills: int = 0  # how many of its processes the kernel has killed for memory
     cpu_ids: tuple[int, ...] = ()  # which of its node's CPUs it holds, where its engine knows
+    vacated_at: float | None = None  # since when it has been vacant
+    vacant_seconds: float = 0  # for which it was vacant before that
 
     @property
     def charged_from(self) -> float | None:
         return self.billed_from or self.started_at
+
+    def run_seconds(self, now: float) -> float | None:
+        """Return for how long it has had processes, or None if it never started."""
+        if self.started_at is None:
+            return None
+        end = self.vacated_at or (self.outcome.at if self.outcome else now)
+        return max(end - self.started_at - self.vacant_seconds, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,6 +166,11 @@ class Progress:
     cancelled: str | None = None  # the reason, once the rest will never be made
     cancelled_at: float | None = None
     scores: Mapping[int, float] = field(default_factory=dict)  # of a sweep's trials that completed, by index
+
+    @property
+    def failed(self) -> int:
+        """How many of its tasks have ended without completing."""
+        return sum(count for state, count in self.ended.items() if state is not State.COMPLETED)
 
 
 class Rejoining(NamedTuple):
@@ -227,6 +241,25 @@ class Run:
         if self.progress:
             return self.progress.started_at
         return self.latest.started_at if self.latest else None
+
+    @property
+    def waiting_since(self) -> float | None:
+        """When it last joined the queue, or None if it is not waiting."""
+        if self.state is not State.PENDING:
+            return None
+        left_at = [each.outcome.at for each in self.attempts[-2:] if each.outcome]
+        return max([self.submitted_at, self.rejoined.at if self.rejoined else 0, *left_at])
+
+    def run_seconds(self, now: float) -> float | None:
+        """Return for how long it has run, or None if it has not.
+
+        That is a job's latest attempt, all the attempts of a reservation, or the time since an array's first start.
+        """
+        if self.progress:
+            return self.started_at and max((self.ended_at or now) - self.started_at, 0)
+        attempts = self.attempts if self.request.kind is Kind.RESERVATION else [self.latest] if self.latest else []
+        lengths = [length for each in attempts if (length := each.run_seconds(now)) is not None]
+        return sum(lengths) if lengths else None
 
     @property
     def exit_code(self) -> int | None:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain, count, pairwise
 from typing import NamedTuple
 
 _MAX_COUNTER = 1 << 60
@@ -65,6 +66,7 @@ class Point(NamedTuple):
     at: float
     step: float | None
     value: float | None  # None if it was not a finite number
+    attempt: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,20 +78,18 @@ class Reported:
     left_out: tuple[str, ...] = ()  # a sentence for each thing that is missing, other than by thinning
 
     @classmethod
-    def read(cls, files: Iterable[bytes], points: int) -> "Reported":
-        """Read supervisors' files, oldest first.
-
-        Each series is thinned evenly to `points`, and keeps its last point.
-        """
+    def read(cls, files: Iterable[bytes], points: int, attempts: Sequence[int] = ()) -> "Reported":
+        """Read supervisors' files, oldest first. `attempts` has their numbers. Each series is thinned to `points`."""
         progress, too_many = None, False
         series: defaultdict[str, list[Point]] = defaultdict(list)
-        for at, values in (report for data in files for report in _reports(data)):
+        numbered = zip(attempts or count(1), files, strict=False)
+        for attempt, (at, values) in ((number, each) for number, data in numbered for each in _reports(data)):
             step = values.pop("step", None)
             if (percent := values.pop("progress", None)) is not None:
                 progress = min(max(percent, 0.0), 100.0)
             for name, value in values.items():
                 if name in series or len(series) < _MAX_METRICS:
-                    series[name].append(Point(at, step, value))
+                    series[name].append(Point(at, step, value, attempt))
                 else:
                     too_many = True
         left_out = (f"Only the first {_MAX_METRICS} metrics that it named are given.",) if too_many else ()
@@ -115,4 +115,33 @@ def finite(value: float | None) -> float | None:
 def _thinned(points: list[Point], most: int) -> list[Point]:
     if len(points) <= most:
         return points
-    return [points[(len(points) - 1) * at // (most - 1)] for at in range(most - 1)] + points[-1:]
+    firsts = [at for at, (one, other) in enumerate(pairwise(points), 1) if one.attempt != other.attempt]
+    edges = [at for first in firsts for at in (first - 1, first)]
+    return [points[at] for at in worth_keeping([point.value for point in points], most, edges)]
+
+
+def worth_keeping(values: Sequence[float | None], most: int, edges: Sequence[int] = ()) -> list[int]:
+    """Return the positions of at most `most` values that keep the shape of a series, so that no spike is lost.
+
+    Those are its ends, the `edges`, and in each of equal stretches the lowest, the highest and the first None.
+    """
+
+    def notable(stretch: range) -> Iterator[int]:
+        if known := [(value, at) for at in stretch if (value := values[at]) is not None]:
+            yield from (max(known)[1], min(known)[1])
+        if len(known) < len(stretch):
+            yield next(at for at in stretch if values[at] is None)
+
+    def stretches(number: int) -> Iterator[range]:
+        return (range(size * at // number, size * (at + 1) // number) for at in range(number))
+
+    if (size := len(values)) <= most:
+        return list(range(size))
+    parts = max((most - 2 - len(edges)) // (3 if None in values else 2), 1)
+    filling = (stretch.start for stretch in stretches(most))
+    kept: set[int] = set()
+    for at in chain((size - 1, 0), edges, *map(notable, stretches(parts)), filling):
+        if len(kept) == most:
+            break
+        kept.add(at)
+    return sorted(kept)

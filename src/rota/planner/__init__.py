@@ -5,6 +5,7 @@ plan.py        one pass over the queue
 order.py       the order of waiting runs; history.py has the decayed usage for fair share
 fit.py         where and when a run fits, using timeline.py and slot_choices.py
 preemption.py  which runs to preempt
+line.py        the order of those that wait, and their starts behind a cap
 reasons.py     why each run waits, in sentences
 
 Nothing here does I/O or reads a clock. The words that it uses:

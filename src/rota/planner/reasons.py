@@ -1,7 +1,7 @@
 """Explains in sentences why each run waits. A reason is worded only when someone asks, and only once."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from rota.model.nodes import Node, Shape, Share
 from rota.model.pools import Backfill
 from rota.model.states import Awaited
 from rota.model.words import counted, format_cpus, format_credits, format_moment, format_number, format_size, listed
+from rota.planner.line import Turn, lines, starts_under
 from rota.planner.snapshot import Ask, Cap, Holder, Obstacle, Plan, PoolSnapshot, Snapshot, Wait
 
 
@@ -40,11 +41,36 @@ class Forecasts:
             awaited = _awaited(wait)
             limit = _limit_name(wait.cap) if wait.cap and awaited is Awaited.LIMIT else None
             forecast = self._described[ask, wait] = self._describe(ask, wait)._replace(awaited=awaited, limit=limit)
+        if wait.cap and (start := self._capped_starts.get(run_id)):
+            return forecast._replace(
+                reason=f"{forecast.reason} Its turn should come at about {format_moment(start)}.", start=start
+            )
         return forecast
 
     def singles_out(self, run_id: int) -> bool:
         """Return whether the run has a forecast of its own. Any other shares one with the rest of its group."""
-        return run_id in self._plan.waits
+        return run_id in self._plan.waits or run_id in self._capped_starts
+
+    @cached_property
+    def turns(self) -> dict[int, int]:
+        """The places of the first waiting runs in their pools' order, by run id."""
+        return {turn.run_id: turn.number for line in self._lines.values() for turn in reversed(line)}
+
+    @cached_property
+    def _lines(self) -> Mapping[Cap | str, Sequence[Turn]]:
+        return lines(self._snapshot, self._plan, self._now)
+
+    @cached_property
+    def _capped_starts(self) -> dict[int, float]:
+        """When the runs behind each cap should start. The end of a run frees no credits, so those have no time."""
+        caps = {wait.cap for _, wait in self._plan.rest if wait.cap and wait.cap.key != "credits"}
+        starts: dict[int, float] = {}
+        for cap in caps:
+            starts |= starts_under(cap, self._lines.get(cap, ()), self._under(cap), self._now)
+        return starts
+
+    def _under(self, cap: Cap) -> list[Holder]:
+        return [holder for holder in self._holders if cap.scope in holder.ask.scopes and holder.ask.load(cap.key)]
 
     @cached_property
     def _rest(self) -> dict[Ask, Wait]:
@@ -122,32 +148,20 @@ class Forecasts:
             return Forecast(f"Its array may run {counted(cap.limit, 'task')} at once. The next starts when one ends.")
         if cap.key == "credits":
             return Forecast(self._short_of_credits(ask, cap))
-        holders = [holder for holder in self._holders if scope in holder.ask.scopes and holder.ask.load(cap.key)]
+        holders = self._under(cap)
         if cap.key == "machines":
             why = f"Pool {ask.pool} may have {counted(cap.limit, 'machine')} at once, and this waits for its turn."
-            return Forecast(why, self._time_under_cap(cap, ask, holders))
+            return Forecast(why)
         if scope.kind == "writer":
             why = f"Volume {scope.name} has one writer at a time, and that is {name_runs(it.run_id for it in holders)}."
-            return Forecast(
-                f"{why} This starts after that, or at once with :ro.", self._time_under_cap(cap, ask, holders)
-            )
+            return Forecast(f"{why} This starts after that, or at once with :ro.")
         limit = f"{KEYS[cap.key].say(Fraction(cap.limit))} ({_limit_name(cap)})"
         if ask.load(cap.key) > cap.limit:
             return Forecast(f"It needs more than the limit that {scope} now has, {limit}. An admin can raise that.")
         held = sum(holder.ask.load(cap.key) for holder in holders)
         amount = format_number(held) if cap.key in ("gpueq", "runs") else KEYS[cap.key].say(Fraction(held))
         why = f"The limit of {scope} is {limit}, with {amount} in use by {name_runs(each.run_id for each in holders)}."
-        start = self._time_under_cap(cap, ask, holders)
-        when = f", at about {format_moment(start)} if it is next" if start else ""
-        return Forecast(f"{why} This starts when enough of that is free{when}.", start)
-
-    def _time_under_cap(self, cap: Cap, ask: Ask, holders: list[Holder]) -> float | None:
-        """Return the time by which enough holders will have ended for `ask` to fit under the cap."""
-        excess = sum(holder.ask.load(cap.key) for holder in holders) + ask.load(cap.key) - cap.limit
-        for until, load in sorted((each.until, each.ask.load(cap.key)) for each in holders if each.until):
-            if (excess := excess - load) <= 0:
-                return max(until, self._now)
-        return None
+        return Forecast(f"{why} This starts when enough of that is free.")
 
     def _short_of_credits(self, ask: Ask, cap: Cap) -> str:
         left = cap.limit - sum(start.ask.credits for start in self._plan.starts if cap.scope in start.ask.scopes)

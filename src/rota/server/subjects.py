@@ -199,9 +199,9 @@ def _add_run_actions(core: Core) -> None:
     core.add(Changes(live, core[Queue], scheduler, arrays, dependents, admission, audit))
     runs = core.add(Runs(store, live, arrays, dependents, attempts, admission, audit, environments, hooks))
     streams = core.add(Streams(live, arrays, pools))
-    core.add(Searches(store, live, directory, pools))
     core.add(ExecEndpoints(live, pools))
-    core.add(Explanations(pools, scheduler, attempts, hooks))
+    explanations = core.add(Explanations(pools, scheduler, attempts, hooks))
+    core.add(Searches(store, live, directory, pools, explanations))
     core.add(Artifacts(arrays, directory, pools, audit))
     core.add(Metrics(arrays, pools, runs, streams))
 

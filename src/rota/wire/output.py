@@ -10,6 +10,7 @@ class PointView(TypedDict):
     at: Timestamp
     step: float | None
     value: float | None  # null where the job reported NaN or infinity
+    attempt: int
 
 
 class MetricsView(TypedDict):

@@ -24,6 +24,7 @@ class AttemptView(TypedDict):
     nodes: list[str]
     started_at: Timestamp | None
     ended_at: Timestamp | None
+    run_seconds: float | None  # without any time for which it was stopped and kept its instance
     state: State | None  # how it ended; pending if it was stopped to make way for another
     cause: Cause | None
     exit_code: int | None
@@ -91,10 +92,13 @@ class RunView(TypedDict):
     nodes: list[str]
     slots: list[str]
     gpueq: float
-    cost: float
+    cost: float  # 0 for an array, so that costs can be added up
+    tasks_cost: float | None  # of all an array's tasks; given only when the array is asked for by its id
     submitted_at: Timestamp
     started_at: Timestamp | None
     ended_at: Timestamp | None
+    run_seconds: float | None  # of a job's latest attempt, or of all a reservation's
+    waiting_since: Timestamp | None  # when a pending run last joined the queue
     estimated_start: Timestamp | None
     node_count: int
     gpus: int

@@ -11,8 +11,8 @@ from contextlib import ExitStack, redirect_stdout, suppress
 
 from rota.cli.commands.admin.machines import slot_memory, slot_model
 from rota.cli.commands.reservations.containers import idle_for, usage_cells
-from rota.cli.commands.runs.show import label
-from rota.cli.output import local_time, plain, print_json, print_table, seconds_between
+from rota.cli.commands.runs.show import label, run_time
+from rota.cli.output import local_time, plain, print_json, print_table
 from rota.cli.terminals import window
 from rota.client.transport import Transport
 from rota.model.errors import RotaError
@@ -51,7 +51,7 @@ def top(parser: Parser) -> None:
 
 
 def _fetch_view(transport: Transport) -> Overview:
-    listing: RunListView = transport.get("/runs", waiting=_MOST_WAITING)
+    listing: RunListView = transport.get("/runs", waiting=_MOST_WAITING, order="start")
     return {"nodes": transport.get("/nodes"), **listing, "samples": transport.get("/samples")}
 
 
@@ -101,7 +101,7 @@ def _render(view: Overview) -> str:
     slots = [(node, slot) for node in view["nodes"] for slot in node["slots"]]
     samples = {sample["run"]: sample for sample in view["samples"]}
     holding = [run for run in view["runs"] if run["nodes"] and run["state"] != "pending"]
-    waiting = [run for run in view["runs"] if run["state"] == "pending"]
+    waiting = [run for run in view["runs"] if run["state"] == "pending" or run["array_left"]]
     tables = {
         ("NODE", "GPU", "MODEL", "BUSY", "MEMORY", "HOLDER"): [_slot_row(*each) for each in slots],
         ("RUN", "NAME", "USER", "STATE", "GPUS", "TIME", "CPUS", "MEMORY", "GPU", "GPU MEMORY", "IDLE FOR"): [
@@ -141,7 +141,7 @@ def _bar(percent: int) -> str:
 
 
 def _holder_row(run: RunView, sample: SampleView | None) -> list[object]:
-    elapsed = format_duration(seconds_between(run["started_at"], None), 2) if run["started_at"] else "-"
+    elapsed = run_time(run)
     elapsed += f"/{format_duration(run['time'], 2)}" if run["time"] else ""
     use = usage_cells(sample) if sample else [None] * 4
     return [label(run), run["name"][:24], run["user"], run["state"], run["gpus"] or None, elapsed, *use, idle_for(run)]

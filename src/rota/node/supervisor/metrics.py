@@ -10,7 +10,7 @@ import math
 import os
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from rota.node.reactor import Reactor
 from rota.node.spool import Spec, Spool
@@ -25,7 +25,15 @@ _REPORTED = "reported"
 _POLL_EVERY = 1
 _AT_A_TIME, _MOST_BEHIND, _LONGEST_LINE = 1 << 20, 8 << 20, 64 << 10
 # Once the copy is this large, reports are merged for a second. That time doubles with each further _DOUBLING.
+# Merging keeps each metric's latest value, and its spikes: the lowest, the highest and the first that is no number.
 _ALL_KEPT, _DOUBLING = 2 << 20, 256 << 10
+
+
+class _Spike(NamedTuple):
+    line: int
+    name: str
+    value: float | None
+    step: float | None
 
 
 class Metrics:
@@ -38,6 +46,8 @@ class Metrics:
         self._rest = b""  # of a line that is not whole yet
         self._latest: dict[str, float | None] = {}
         self._merged: dict[str, float | None] = {}
+        self._spikes: dict[tuple[str, int], _Spike] = {}  # by name, and 1 for the highest, -1 the lowest, 0 no number
+        self._lines = 0
         self._unwritten: list[bytes] = []
         self._complained = False
 
@@ -85,22 +95,35 @@ class Metrics:
         except (ValueError, OverflowError, RecursionError):
             self._complain(f'has a line that is neither {{"loss": 0.5}} nor loss=0.5: {ascii(line[:80])[1:]}')
             return
+        self._lines += 1
         for name, value in values.items():
             if len(name) <= LONGEST_NAME and (name in self._latest or len(self._latest) < MOST_NAMES):
                 self._latest[name] = self._merged[name] = value
+                if self._size >= _ALL_KEPT and name not in ("step", "progress"):
+                    self._note_spike(_Spike(self._lines, name, value, values.get("step")))
             else:
                 self._complain(f"may have {MOST_NAMES} names, each of up to {LONGEST_NAME} characters")
         self._keep_if_due()
+
+    def _note_spike(self, new: _Spike) -> None:
+        for sign in (0,) if new.value is None else (1, -1):
+            old = self._spikes.get((new.name, sign))
+            if not old or sign * (new.value or 0) > sign * (old.value or 0):
+                self._spikes[new.name, sign] = new
 
     def _keep_if_due(self) -> None:
         if self._size < _ALL_KEPT or time.monotonic() - self._kept_at >= 2 ** ((self._size - _ALL_KEPT) / _DOUBLING):
             self._keep()
 
     def _keep(self) -> None:
-        if self._merged:
-            line = json.dumps([round(time.time(), 3), self._merged], separators=(",", ":")).encode() + b"\n"
+        if not self._merged:
+            return
+        spikes = sorted({each for each in self._spikes.values() if each.value != self._merged[each.name]})
+        for report in (*({"step": each.step, each.name: each.value} for each in spikes), self._merged):
+            line = json.dumps([round(time.time(), 3), report], separators=(",", ":")).encode() + b"\n"
             self._unwritten.append(line)
-            self._merged, self._size, self._kept_at = {}, self._size + len(line), time.monotonic()
+            self._size += len(line)
+        self._merged, self._spikes, self._kept_at = {}, {}, time.monotonic()
 
     def _write(self) -> None:
         """Append the pending lines to the spool's copy. After a full disk, the next call tries again.

@@ -82,13 +82,8 @@ class Changes:
         _require_changeable(run, change)
         awaiting = None if change.after is None else self._dependents.resolve_anew(run, change.after)
         changed = [_with_plain_changes(each, change, now) for each in (run, *self._arrays.live_tasks(run))]
-        if new_time := change.time:
-            changed = self._admission.retimed([(each, new_time.given(each.grant.time)) for each in changed], now)
-            if (limit := changed[0].grant.time) and not new_time.given(run.grant.time):
-                raise Refused(f"Its max_runtime is {format_duration(limit)}. Ask for a time within that.")
-            if not principal.admin:
-                for each in changed:
-                    self._require_nobody_delayed(each)
+        if change.time:
+            changed = self._retimed(principal, changed, change.time, now)
         for each in changed:
             if awaiting is not None and each.unadmitted:
                 self._dependents.begin(self._live.update(replace(each, awaiting=awaiting)))
@@ -98,6 +93,22 @@ class Changes:
         self._audit.note_on_run(principal, "change", run, {"fields": fields})
         await self._audit.saved()
         return self._live[run.id]
+
+    def check_extend(self, principal: Principal, run: Run) -> None:
+        """Refuse if the run could not be given even one more minute."""
+        minute = NewTime(60, 1)
+        _require_changeable(run, Change(time=minute))
+        self._retimed(principal, [run, *self._arrays.live_tasks(run)], minute, time.time())
+
+    def _retimed(self, principal: Principal, runs: list[Run], new_time: NewTime, now: float) -> list[Run]:
+        """Return a run and its tasks with a new time limit, or refuse it."""
+        changed = self._admission.retimed([(each, new_time.given(each.grant.time)) for each in runs], now)
+        if (limit := changed[0].grant.time) and not new_time.given(runs[0].grant.time):
+            raise Refused(f"Its max_runtime is {format_duration(limit)}. Ask for a time within that.")
+        if not principal.admin:
+            for each in changed:
+                self._require_nobody_delayed(each)
+        return changed
 
     def _require_nobody_delayed(self, run: Run) -> None:
         """Refuse more time for a running job if that could delay another user's.

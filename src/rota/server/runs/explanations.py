@@ -1,6 +1,9 @@
 """Explains why a run is in its present state, and when it may start."""
 
+import heapq
+import math
 import time
+from collections.abc import Iterable
 
 from rota.model.requests import Dependencies, When
 from rota.model.runs import Attempt, Hold, Run
@@ -36,6 +39,24 @@ class Explanations:
             done = f"{sum(run.progress.ended.values()):,} of its {counted(len(run.request.array.indices), 'task')}"
             return forecast._replace(reason=f"{done} have ended. {forecast.reason}".strip())
         return forecast if forecast.reason else Forecast("Its tasks are waiting, each for its own reason.")
+
+    def in_start_order(self, waiting: Iterable[Run], most: int) -> list[Run]:
+        """Return the waiting runs that should start first.
+
+        Those with no estimate follow in the queue's order: first those that wait only for room, and last those that
+        are held or wait for another run.
+        """
+        turns = self._scheduler.turns
+
+        def key(run: Run) -> tuple[float, bool, bool, float, int]:
+            if not (forecast := self._scheduler.forecast(run)) and (run.attempt or run.not_before):
+                forecast = self.of(run)
+            if not forecast:
+                return math.inf, True, True, math.inf, run.id
+            blocked = forecast.awaited not in (Awaited.ROOM, Awaited.TURN, Awaited.ENGINE)
+            return forecast.start or math.inf, blocked, False, turns.get(run.id, math.inf), run.id
+
+        return heapq.nsmallest(most, waiting, key)
 
     def _waiting(self, run: Run) -> Forecast:
         if run.slurm_job:

@@ -1,4 +1,4 @@
-"""Submits runs for the API, and returns each with the warnings and notes that its submitter should see."""
+"""Submits runs for the API and the console, and returns each with the warnings and notes for its submitter."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -30,14 +30,16 @@ class Receipt(NamedTuple):
     warnings: list[str]
 
 
-class _Parsed(NamedTuple):
+class Parsed(NamedTuple):
+    """A submission, with what it asks for and the warnings that hold in every pool."""
+
     submission: Submission
     wanted: Submit
     warnings: list[str]
 
 
-async def submit(core: Core, principal: Principal, submission: Submission) -> Receipt:
-    (receipt,) = await _queue(core, principal, [_parse(submission)])
+async def submit(core: Core, principal: Principal, parsed: Parsed) -> Receipt:
+    (receipt,) = await _queue(core, principal, [parsed])
     return receipt
 
 
@@ -46,15 +48,15 @@ async def submit_batch(core: Core, principal: Principal, submissions: Sequence[S
     batch = []
     for number, submission in enumerate(submissions, 1):
         try:
-            batch.append(_parse(submission))
+            batch.append(parse(submission))
         except BadInput as error:
             raise type(error)(f"Job {number} of the batch: {error}") from None
     return await _queue(core, principal, batch)
 
 
-def dry_run(core: Core, principal: Principal, submission: Submission) -> Receipt:
+def dry_run(core: Core, principal: Principal, parsed: Parsed) -> Receipt:
     """Return the run that a submit would create, without queueing it."""
-    _, wanted, warnings = _parse(submission)
+    submission, wanted, warnings = parsed
     run = core[Submissions].dry_run(principal, wanted)
     return Receipt(run, warnings + _grant_warnings(core, run, wanted, submission))
 
@@ -79,7 +81,7 @@ def notes(core: Core, run: Run) -> list[str]:
     return [f"Run {run.id} has ended. {run.reason}"] if run.state.ended and not run.attempts else notes
 
 
-async def _queue(core: Core, principal: Principal, batch: list[_Parsed]) -> list[Receipt]:
+async def _queue(core: Core, principal: Principal, batch: list[Parsed]) -> list[Receipt]:
     first_new = core.live.next_id
     runs = await core[Submissions].submit(principal, [each.wanted for each in batch])
     return [
@@ -88,9 +90,9 @@ async def _queue(core: Core, principal: Principal, batch: list[_Parsed]) -> list
     ]
 
 
-def _parse(submission: Submission) -> _Parsed:
+def parse(submission: Submission) -> Parsed:
     request, payload, warnings, ignored = read_submission(submission)
-    return _Parsed(submission, Submit(request, payload, submission.key, ignored), warnings)
+    return Parsed(submission, Submit(request, payload, submission.key, ignored), warnings)
 
 
 def _grant_warnings(core: Core, run: Run, wanted: Submit, submission: Submission) -> list[str]:

@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import AsyncIterator
 from datetime import timedelta, timezone
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Body, Query
 from fastapi.responses import StreamingResponse
@@ -26,7 +26,7 @@ from rota.server.runs.search import Searches
 from rota.server.runs.service import Runs
 from rota.server.runs.submit.fields import MAX_COMMENT, one_line, parse_moment, read_field
 from rota.server.runs.submit.parsing import Submission
-from rota.server.runs.views import pending_groups, run_view
+from rota.server.runs.views import pending_groups, run_view, views_with_costs
 from rota.server.scheduler.service import Scheduler
 from rota.wire.runs import BatchRunView, DryRunView, PendingGroupView, RefusalView, RunListView, RunView, SubmittedView
 
@@ -100,14 +100,14 @@ User = Annotated[str | None, Query(description="Only this person's runs.")]
 @router.post("/runs", status_code=201, response_model=SubmittedView)
 async def submit(call: Call, submission: Submission) -> Json:
     """Queue a run. It is on disk before the reply is sent."""
-    run, warnings = await receipts.submit(call.core, call.principal, submission)
+    run, warnings = await receipts.submit(call.core, call.principal, receipts.parse(submission))
     return Json(SubmittedView(run=run_view(call, run), notes=receipts.notes(call.core, run), warnings=warnings), 201)
 
 
 @router.post("/runs/rehearse", operation_id="rehearse", response_model=DryRunView)
 async def dry_run(call: Call, submission: Submission) -> Json:
     """Say when a run would start, or refuse it as a submit would. Nothing is queued."""
-    run, warnings = receipts.dry_run(call.core, call.principal, submission)
+    run, warnings = receipts.dry_run(call.core, call.principal, receipts.parse(submission))
     forecast, shape = await call.core[Scheduler].estimate(run), run.grant.shape
     return Json(
         DryRunView(
@@ -149,7 +149,11 @@ async def show(
     wait: Annotated[float, Query(ge=0, le=300, description="Wait up to this many seconds for it to end.")] = 0,
 ) -> Json:
     """Return one run, with the reason for its state."""
-    return await _latest_view(call, await call.core[Runs].wait(RunRef.parse(name), wait))
+    run = await call.core[Runs].wait(RunRef.parse(name), wait)
+    if not run.progress:
+        return await _latest_view(call, run)
+    await call.core[Scheduler].settled()
+    return Json((await views_with_costs(call, [call.core.live[run.id]]))[0])
 
 
 @router.patch("/runs/{name}", response_model=RunView)
@@ -186,11 +190,19 @@ async def requeue(call: Call, name: RunName, hold: bool = False) -> Json:
 async def list_live(
     call: Call,
     user: User = None,
-    waiting: Annotated[int | None, Query(ge=0, description="List at most this many pending runs.")] = None,
+    waiting: Annotated[
+        int | None, Query(ge=0, description="How many waiting runs, from the next to start.")
+    ] = None,
+    order: Annotated[Literal["id", "start"], Query(description="`start` puts those last, in that order.")] = "id",
 ) -> StreamingResponse:
     """List the runs that have not ended, oldest first."""
     await call.core[Scheduler].settled()
-    runs, left_out = call.core[Runs].listed(_owner(call, user), waiting)
+    if waiting is None and order == "id":
+        runs, left_out = call.core[Runs].listed(_owner(call, user), None)
+    else:
+        most = len(call.core.live) if waiting is None else waiting
+        others, next_up, left_out = call.core[Searches].queue(_owner(call, user), most)
+        runs = [*others, *next_up] if order == "start" else sorted([*others, *next_up], key=lambda run: run.id)
     return StreamingResponse(_run_list_chunks(call, runs, left_out), media_type=Json.media_type)
 
 

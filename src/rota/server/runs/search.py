@@ -3,16 +3,18 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from rota.model.credits import Usage
 from rota.model.errors import NotFound, Unavailable
 from rota.model.people import Principal
 from rota.model.pools import ANY_NAME
 from rota.model.runs import Run, Search
+from rota.model.states import State
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_self
 from rota.server.core.store import history
@@ -22,6 +24,7 @@ from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.reports import Reports
+from rota.server.runs.explanations import Explanations
 
 DAYS_KEPT = 364
 _DAYS_AT_ONCE = 30  # read ahead in one step, which is the most that a page waits for
@@ -29,11 +32,34 @@ _DAYS_AT_ONCE = 30  # read ahead in one step, which is the most that a page wait
 Spending = list[dict[str | None, Usage]]
 
 
-class Searches:
-    """The API's search of runs."""
+class Listing(NamedTuple):
+    """Live runs, with the head of the queue apart."""
 
-    def __init__(self, store: Store, live: LiveRuns, directory: Directory, pools: Pools) -> None:
+    others: list[Run]  # oldest first
+    next_up: list[Run]  # in the order in which they should start
+    left_out: int  # how many more are pending
+
+
+class Searches:
+    """The API's search of runs, and its listing of the queue."""
+
+    def __init__(
+        self, store: Store, live: LiveRuns, directory: Directory, pools: Pools, explanations: Explanations
+    ) -> None:
         self._store, self._live, self._directory, self._pools = store, live, directory, pools
+        self._explanations = explanations
+
+    def queue(self, owner: int | None, most: int) -> Listing:
+        """Return the live runs, with only the `most` waiting ones that should start first.
+
+        An array waits for as long as it has a task to start, and is listed for as long as one runs.
+        """
+        runs = [run for run in self._live if owner in (None, run.owner)]
+        waiting = [run for run in runs if run.state is State.PENDING or run.unadmitted]
+        first = self._explanations.in_start_order(waiting, most)
+        shown = {run.id for run in first}
+        others = [run for run in runs if run.state is not State.PENDING and run.id not in shown]
+        return Listing(others, first, len(runs) - len(others) - len(first))
 
     async def page(self, search: Search, after: int, limit: int) -> list[Run]:
         """Return a page of matching runs, oldest first. The runs of a removed pool or team are still found."""
@@ -83,6 +109,7 @@ class Browsing:
         self._first_day: int | None = None
         self._last_line = 0
         self._adding = asyncio.Lock()
+        self._ended_arrays: dict[tuple[int, float | None], int] = {}  # their costs, by id and time of ending
 
     async def runs(self, wanted: Wanted, before: int | None, limit: int) -> list[Run]:
         await self._store.journal.commit_if_possible()
@@ -92,13 +119,21 @@ class Browsing:
         await self._store.journal.commit_if_possible()
         return await history.ended_since(self._store.database, pool, since, limit)
 
-    async def array_cost(self, array: int) -> int:
-        """Return what an array's tasks have been charged, plus what its running tasks would be if they ended now."""
-        tasks = {run.id for run in self._live if run.task and run.task.id == array}
-        running = sum(line.charged for line in self._reports.running_lines(time.time()) if line.run in tasks)
+    async def array_costs(self, arrays: Sequence[Run]) -> dict[int, int]:
+        """Return by id what each array's tasks have been charged, or would be if they ended now."""
+        known = self._ended_arrays
+        costs = {run.id: known[run.id, run.ended_at] for run in arrays if (run.id, run.ended_at) in known}
+        if not (unknown := {run.id: 0 for run in arrays if run.id not in costs}):
+            return costs
+        for line in self._reports.running_lines(time.time()):
+            if line.run and (task := self._live[line.run].task) and task.id in unknown:
+                unknown[task.id] += line.charged
         last_line = self._ledger.last_id
         await self._store.journal.commit_if_possible()
-        return running + await history.charged_to_tasks(self._store.database, array, last_line)
+        for array, charged in await history.charged_to_tasks(self._store.database, list(unknown), last_line):
+            unknown[array] += charged
+        known |= {(run.id, run.ended_at): unknown[run.id] for run in arrays if run.ended_at and run.id in unknown}
+        return costs | unknown
 
     async def spending(self, principal: Principal, by: str, days: range, user: str | None) -> Spending:
         """Return the spending in each step of `days`, grouped by `user`, `team` or `project`.

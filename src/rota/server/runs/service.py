@@ -113,9 +113,7 @@ class Runs:
 
     async def hold(self, principal: Principal, ref: RunRef) -> Run:
         run = self.find_own(principal, ref, "hold")
-        require_not_native(run, "hold")
-        if run.state is not State.PENDING and not (run.progress and not run.state.ended):
-            raise Refused(f"Run {run.label} is {run.state}, and only a waiting run can be held.")
+        self.check_hold(run)
         for each in (run, *self._arrays.live_tasks(run)):
             if each.progress or each.state is State.PENDING:
                 each = self._hold(principal, each)
@@ -123,8 +121,20 @@ class Runs:
                     stopping.stop_attempt(self._live, each, Ending(State.PENDING, "Held."))
         return await self._saved(principal, "hold", run)
 
+    def check_hold(self, run: Run) -> None:
+        """Refuse if `hold` would."""
+        require_not_native(run, "hold")
+        if run.state is not State.PENDING and not (run.progress and not run.state.ended):
+            raise Refused(f"Run {run.label} is {run.state}, and only a waiting run can be held.")
+
     async def release(self, principal: Principal, ref: RunRef) -> Run:
         run = self.find_own(principal, ref, "release")
+        for each in self.check_release(principal, run):
+            self._live.update(replace(each, hold=None, reason=""))
+        return await self._saved(principal, "release", run)
+
+    def check_release(self, principal: Principal, run: Run) -> list[Run]:
+        """Refuse if `release` would, and otherwise return the run and its tasks that are held."""
         require_not_native(run, "release")
         if run.state.ended:
             raise Refused(f"Run {run.label} has ended. `rota requeue {run.label}` runs it again.")
@@ -133,9 +143,7 @@ class Runs:
             raise Refused(f"{run.title} is not held in the queue. To give it back, run `rota retire {run.handle}`.")
         if any(each.hold is Hold.ADMIN for each in held):
             require_admin(principal, "release a run that an admin has held")
-        for each in held:
-            self._live.update(replace(each, hold=None, reason=""))
-        return await self._saved(principal, "release", run)
+        return held
 
     async def requeue(self, principal: Principal, ref: RunRef, hold: bool = False) -> Run:
         run = self.find_own(principal, ref, "requeue")
@@ -145,25 +153,22 @@ class Runs:
             self._requeue(principal, run, hold)
         return await self._saved(principal, "requeue", run)
 
-    def _requeue(self, principal: Principal, run: Run, hold: bool) -> None:
+    def check_requeue(self, run: Run) -> None:
+        """Refuse if `requeue` would. Of an array, only what its tasks have in common is checked."""
         require_not_native(run, "requeue")
         if not run.request.requeue:
             raise Refused(f"Run {run.label} was submitted with --no-requeue. Submit it anew.")
         if self._attempts.stage_out.is_sending(run):
             raise Refused(f"Run {run.label} is sending its last writes to its buckets. Requeue it once they are there.")
-        if run.state.ended:
-            self.requeue_ended(run)
-        elif run.attempt and not run.attempt.stop:
-            by_a_job = principal.run_id is not None
-            ending = Ending(State.PENDING, f"Requeued by {principal.person.name}.", backoff=by_a_job)
-            stopping.stop_attempt(self._live, self._live.at_the_back(run), ending)
-        elif run.attempt and run.attempt.stop and run.attempt.stop.state.ended:
+        if run.attempt and run.attempt.stop and run.attempt.stop.state.ended:
             raise Refused(f"Run {run.label} is being stopped. Requeue it once it has ended.")
-        if hold:
-            self._hold(principal, self._live[run.id])
+        if run.progress and (run.progress.cancelled or not run.progress.failed):
+            state = "was cancelled" if run.progress.cancelled else "has no failed task"
+            raise Refused(f"Array {run.id} {state}. Name the tasks to requeue, as in {run.id}_3.")
+        if run.progress or run.state.ended:
+            self._check_revival(run)
 
-    def requeue_ended(self, run: Run) -> None:
-        """Put a run that has ended back in the queue. The caller has checked who may do that."""
+    def _check_revival(self, run: Run) -> None:
         if run.request.kind is Kind.RESERVATION:
             raise Refused(f"{run.title} has ended. `{run.anew}` makes it anew.")
         if run.request.attachment is not Attachment.NONE:
@@ -174,7 +179,27 @@ class Runs:
             )
         for validate in self._hooks.validate_requeue:
             validate(run)
-        granted = self._admission.regrant(run, run.request, time.time())  # the rules may have changed
+        self._admission.regrant(run, replace(run.request, array=None), time.time())  # the rules may have changed
+        if not run.progress:
+            self._dependents.resolve_again(run)
+        self._environments.of(run)
+
+    def _requeue(self, principal: Principal, run: Run, hold: bool) -> None:
+        if run.state.ended:
+            self.requeue_ended(run)
+        else:
+            self.check_requeue(run)
+            if run.attempt and not run.attempt.stop:
+                by_a_job = principal.run_id is not None
+                ending = Ending(State.PENDING, f"Requeued by {principal.person.name}.", backoff=by_a_job)
+                stopping.stop_attempt(self._live, self._live.at_the_back(run), ending)
+        if hold:
+            self._hold(principal, self._live[run.id])
+
+    def requeue_ended(self, run: Run) -> None:
+        """Put a run that has ended back in the queue. The caller has checked who may do that."""
+        self.check_requeue(run)
+        granted = self._admission.regrant(run, run.request, time.time())
         again = replace(run, grant=granted, state=State.PENDING, reason="", ended_at=None, retries_used=0)
         again = replace(again, awaiting=self._dependents.resolve_again(run), cancelled_by=None)
         again = replace(again, environment=self._environments.renew(run))
@@ -182,10 +207,7 @@ class Runs:
 
     async def _requeue_tasks(self, principal: Principal, array: Run, hold: bool) -> None:
         """Requeue an array's tasks that ended without completing, a page at a time."""
-        assert array.progress
-        if array.progress.cancelled or not set(array.progress.ended) - {State.COMPLETED}:
-            state = "was cancelled" if array.progress.cancelled else "has no failed task"
-            raise Refused(f"Array {array.id} {state}. Name the tasks to requeue, as in {array.id}_3.")
+        self.check_requeue(array)
         before = None
         while page := await self.history(None, array.id, before, _PAGE):
             for task in (self._live[each.id] for each in reversed(page)):

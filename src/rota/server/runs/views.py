@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import attrgetter
 
+from rota.model.errors import Unavailable
 from rota.model.requests import Attachment, Redirects, Request, Tasks
 from rota.model.runs import ATTEMPTS_A_PAGE, Attempt, Run, Step
 from rota.model.states import Awaited, State
@@ -17,6 +19,7 @@ from rota.server.http.context import Context
 from rota.server.http.replies import cores, money, number, optional_timestamp, timestamp
 from rota.server.quotas.credits import cost_so_far
 from rota.server.runs.explanations import Explanations
+from rota.server.runs.search import Browsing
 from rota.wire.runs import (
     AttemptView,
     PendingGroupView,
@@ -74,9 +77,12 @@ def run_view(call: Context, run: Run) -> RunView:
         "slots": [uuid for share in shares for uuid in share.slots],
         "gpueq": number(sum(share.gpueq for share in shares) if shares else run.grant.gpueq),
         "cost": money(_cost(run)),
+        "tasks_cost": None,
         "submitted_at": timestamp(run.submitted_at),
         "started_at": None if run.dormant else optional_timestamp(run.started_at),
         "ended_at": optional_timestamp(run.ended_at),
+        "run_seconds": run.run_seconds(time.time()),
+        "waiting_since": optional_timestamp(run.waiting_since),
         "estimated_start": optional_timestamp(forecast.start),
         "node_count": shape.nodes,
         "gpus": shape.gpus.count,
@@ -114,6 +120,15 @@ def run_view(call: Context, run: Run) -> RunView:
         "kept_until": optional_timestamp(run.attempt.kept_until if run.attempt else None),
         "attempts": _attempt_views(run, private),
     }
+
+
+async def views_with_costs(call: Context, runs: Sequence[Run]) -> list[RunView]:
+    """Return runs as `run_view` does, and each array with what its tasks have cost if the database answers."""
+    views = {run.id: run_view(call, run) for run in runs}
+    with suppress(Unavailable):
+        for array, cost in (await call.core[Browsing].array_costs([run for run in runs if run.progress])).items():
+            views[array]["tasks_cost"] = money(cost)
+    return list(views.values())
 
 
 def pending_groups(call: Context, runs: Sequence[Run]) -> list[PendingGroupView]:
@@ -216,6 +231,7 @@ def _attempt_view(attempt: Attempt, private: bool) -> AttemptView:
         "nodes": [share.node for share in attempt.shares],
         "started_at": optional_timestamp(attempt.started_at),
         "ended_at": timestamp(outcome.at) if outcome else None,
+        "run_seconds": attempt.run_seconds(time.time()),
         "state": attempt.ending.state if attempt.ending else None,
         "cause": outcome.cause if outcome else None,
         "exit_code": outcome.exit_code if outcome else None,

@@ -52,6 +52,10 @@ class StartEstimates:
             self._shared[id(claim)] = claim, self._forecast(run_id, claim)
         return self._shared[id(claim)][1]
 
+    @property
+    def turns(self) -> Mapping[int, int]:
+        return self._forecasts.turns
+
     def _forecast(self, run_id: int, claim: Claim) -> Forecast | None:
         ask = self._asks.get(claim)
         return self._forecasts.of(run_id, ask) if ask else None
@@ -118,6 +122,11 @@ class Scheduler:
     def forecast(self, run: Run) -> Forecast | None:
         claim = self._queue.claim_of(run.id)
         return self._estimates.of(run.id, claim) if claim else None
+
+    @property
+    def turns(self) -> Mapping[int, int]:
+        """The places of the first waiting runs in their pools' order, by run id."""
+        return self._estimates.turns
 
     async def run(self) -> None:
         while True:

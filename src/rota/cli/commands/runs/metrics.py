@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from itertools import groupby
 
 from rota.cli.output import note, print_json, print_table
 from rota.client.calls import run_path
@@ -28,7 +29,7 @@ def metrics(parser: Parser) -> None:
         note(sentence)
     if args.json:
         if any(len(points) == _JSON_POINTS for points in found["metrics"].values()):
-            note(f"A metric with more than {_JSON_POINTS:,} points is thinned evenly to that many.")
+            note(f"A metric with more than {_JSON_POINTS:,} points is thinned to that many, and keeps its spikes.")
         return print_json(found)
     rows: list[list[object]] = []
     if found["progress"] is not None:
@@ -71,8 +72,15 @@ def _settings(trial: TrialView) -> str:
 
 
 def _sparkline(points: list[PointView]) -> str:
-    values = [point["value"] / 2 for point in points if point["value"] is not None]  # halved: high - low may overflow
-    if len(set(values)) < 2:
+    """Draw a metric's course, with ! where it was not a number and a space between attempts."""
+    if len({point["value"] for point in points}) < 2:
         return ""
+    values = [point["value"] / 2 for point in points if point["value"] is not None]  # halved: high - low may overflow
     low, high = min(values), max(values)
-    return "".join(_BARS[round((value - low) / (high - low) * (len(_BARS) - 1))] for value in values)
+
+    def bar(point: PointView) -> str:
+        if point["value"] is None:
+            return "!"
+        return _BARS[round((point["value"] / 2 - low) / (high - low or 1) * (len(_BARS) - 1))]
+
+    return " ".join("".join(map(bar, each)) for _, each in groupby(points, key=lambda point: point.get("attempt")))

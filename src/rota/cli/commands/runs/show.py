@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from rota.cli.exits import exit_status
-from rota.cli.output import local_time, note, plain, print_fields, print_json, print_table, seconds_between, shorten
+from rota.cli.output import local_time, note, plain, print_fields, print_json, print_table, shorten
 from rota.cli.parsing import Parser, count
 from rota.client import calls
 from rota.client.transport import Transport
@@ -62,7 +62,7 @@ def show(parser: Parser) -> None:
         return
     import shlex
 
-    attempts = run["attempts"]
+    attempts, cost = run["attempts"], run.get("tasks_cost") or run["cost"]
     used = attempts[-1] if attempts and attempts[-1]["cpu_seconds"] is not None else None
     print_fields(
         {
@@ -95,7 +95,7 @@ def show(parser: Parser) -> None:
             "Expected": local_time(run["estimated_start"]),
             "Started": local_time(run["started_at"]),
             "Ended": local_time(run["ended_at"]),
-            "Cost": f"{format_money(run['cost'])} credits" if run["cost"] else None,
+            "Cost": f"{format_money(cost)} credits" if cost else None,
             "Used": used and _use(used),
             "GPU use": _gpu_use(run) if run["gpus"] and run["started_at"] else None,
             "Idle since": local_time(run["idle_since"]),
@@ -147,6 +147,11 @@ def label(run: RunView) -> str:
     return f"{run['array_id']}_{run['array_index']}" if run["array_id"] else str(run["id"])
 
 
+def run_time(run: RunView) -> str:
+    seconds = run.get("run_seconds")
+    return "-" if seconds is None else format_duration(seconds, 2)
+
+
 def _one_run(parser: Parser) -> tuple[RunView, bool]:
     parser.add_argument("id", metavar="ID")
     parser.json_flag()
@@ -176,7 +181,7 @@ def _note_no_output(transport: Transport, name: str) -> None:
 
 
 def _row(run: RunView) -> tuple[object, ...]:
-    elapsed = format_duration(seconds_between(run["started_at"], run["ended_at"]), 2) if run["started_at"] else "-"
+    elapsed = run_time(run)
     return (
         f"{run['id']}_[{shorten(run['array'], 16)}]" if run["array"] else label(run),
         shorten(run["name"], 24),

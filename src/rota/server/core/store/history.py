@@ -1,7 +1,9 @@
 """Queries of past runs and charges, for the console's pages and for work on runs' files."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -19,16 +21,19 @@ from rota.server.core.store.tables import ledger, runs
 
 DAY = 86400
 _PAGE = 10_000
+# Only a run's own state follows a comma in its document, since an attempt's ending begins with it.
+_COMPLETED = ',"state":"completed"'
 
 
 class Wanted(NamedTuple):
     """The filters of the console's list of runs."""
 
     words: str = ""  # part of a name, or an id
-    or_owner: int | None = None  # the user whose name the words are, if any
+    or_owners: Sequence[int] = ()  # the users whose names have the words in them
     owner: int | None = None
     live: bool | None = None
     array: int | None = None
+    failed: bool = False  # only those that ended without completing
 
 
 class Spender(NamedTuple):
@@ -47,6 +52,8 @@ async def newest_runs(
     exact = ((c.owner, wanted.owner), (c.live, wanted.live), (c.array_id, wanted.array))
     query = select(c.id, c.document).where(*(column == value for column, value in exact if value is not None))
     query = query.where(*_matching(wanted))
+    if wanted.failed:
+        query = query.where(c.live.is_not(True), ~c.document.contains(_COMPLETED))
     if before is not None:
         query = query.where(c.id < before)
     return await _runs(database, query.order_by(c.id.desc()).limit(limit), known)
@@ -79,25 +86,34 @@ async def daily_charges(
     )
 
 
-async def charged_to_tasks(database: Database, array: int, up_to: int) -> int:
-    """Return the credits charged to an array's tasks, in the ledger lines up to an id."""
-    c = ledger.c
-    query = select(func.sum(c.from_allowance + c.from_grants).cast(BigInteger)).join(runs, runs.c.id == c.run)
-    rows = await asyncio.to_thread(_rows, database, query.where(runs.c.array_id == array, c.id <= up_to))
-    return rows[0][0] or 0
+async def charged_to_tasks(database: Database, arrays: Sequence[int], up_to: int) -> list[tuple[int, int]]:
+    """Return arrays' ids, each with the credits charged to its tasks in the ledger lines up to an id."""
+    c, array = ledger.c, runs.c.array_id
+    query = select(array, func.sum(c.from_allowance + c.from_grants).cast(BigInteger)).join(ledger, runs.c.id == c.run)
+    return await asyncio.to_thread(_rows, database, query.where(array.in_(arrays), c.id + 0 <= up_to).group_by(array))
 
 
 def _matching(wanted: Wanted) -> list[ColumnElement[bool]]:
     if not wanted.words:
         return []
-    conditions = [runs.c.name.icontains(wanted.words, autoescape=True)]
+    conditions = [_name_contains(wanted.words)]
     with suppress(BadInput):
         ref = RunRef.parse(wanted.words)
         task = (runs.c.array_id == ref.id) & (runs.c.array_index == ref.index)
         conditions.append(runs.c.id == ref.id if ref.index is None else task)
-    if wanted.or_owner:
-        conditions.append(runs.c.owner == wanted.or_owner)
+    if wanted.or_owners:
+        conditions.append(runs.c.owner.in_(wanted.or_owners))
     return [any_of(conditions)]
+
+
+def _name_contains(words: str) -> ColumnElement[bool]:
+    """Match part of a name, in either case. A database may know the cases of ASCII letters only."""
+    name, words = runs.c.name, unicodedata.normalize("NFC", words)
+    cases = [{each for each in (char, char.lower(), char.upper()) if len(each) == 1} for char in words]
+    if not (foreign := [both for char, both in zip(words, cases, strict=True) if len(both) > 1 and not char.isascii()]):
+        return name.icontains(words, autoescape=True)
+    pattern = "".join(f"[{''.join(both)}]" if len(both) > 1 else re.escape(*both) for both in cases)
+    return any_of(map(name.contains, foreign[0])) & name.regexp_match(pattern)  # the first test is the quick one
 
 
 async def _runs(database: Database, query: Select[Any], known: Callable[[int], Run | None]) -> list[Run]:

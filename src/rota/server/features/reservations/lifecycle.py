@@ -57,7 +57,9 @@ class ReservationLifecycle:
         if run.state in _LEAVING:
             raise Refused(f"{run.title} is still {run.state}. `rota why {run.id}` says what it waits for.")
         if (attempt := run.attempt) and attempt.mode is Mode.VACANT:
-            self._set(run, replace(attempt, mode=Mode.RUNNING, held_until=None), State.STARTING)
+            vacant = attempt.vacant_seconds + (time.time() - attempt.vacated_at if attempt.vacated_at else 0)
+            resumed = replace(attempt, mode=Mode.RUNNING, held_until=None, vacated_at=None, vacant_seconds=vacant)
+            self._set(run, resumed, State.STARTING)
         elif attempt and attempt.mode is Mode.PAUSED:
             self._set(run, replace(attempt, mode=Mode.RUNNING))
         elif run.state is State.STOPPED:
@@ -76,7 +78,7 @@ class ReservationLifecycle:
         elif attempt.stop or not (hold and attempt.started_at and run.grant.shape.gpus.count):
             stop_attempt(self._live, run, Ending(State.STOPPED, reason))
         elif attempt.mode is not Mode.VACANT:
-            vacated = replace(attempt, mode=Mode.VACANT, held_until=now + hold)
+            vacated = replace(attempt, mode=Mode.VACANT, held_until=now + hold, vacated_at=now)
             self._set(replace(run, reason=reason), vacated, State.STOPPING)
         return await self._audit_and_wait(principal, "stop", run, lambda state: state not in _LEAVING)
 

@@ -10,9 +10,10 @@ from urllib.parse import quote, urlencode
 from markupsafe import Markup, escape
 
 from rota.model.credits import CREDIT
-from rota.model.words import counted, format_duration, format_money, format_number, format_size, listed
+from rota.model.words import counted, format_duration, format_number, format_size, listed
 
 Moment = float | str  # seconds since 1970, or as the API writes it
+_STYLES = {"full": "%d %b %Y, %H:%M UTC", "time": "%H:%M", "seconds": "%H:%M:%S", "date": "%d %b %Y", "day": "%d %b"}
 
 
 def address(*path: object, **query: object) -> str:
@@ -35,10 +36,10 @@ def duration(length: float, units: int = 2) -> str:
 def clock(moment: Moment, style: str = "full") -> Markup:
     """Format a time, which the page's script puts in the reader's zone.
 
-    The styles are `full`, `time`, `date` and `day`.
+    The styles are `full`, `time`, `seconds`, `date` and `day`.
     """
     at = _utc(moment)
-    text = at.strftime({"full": "%d %b %Y, %H:%M UTC", "time": "%H:%M", "date": "%d %b %Y", "day": "%d %b"}[style])
+    text = at.strftime(_STYLES[style])
     return Markup('<time datetime="{}" data-style="{}">{}</time>').format(at.isoformat(), style, text)
 
 
@@ -69,6 +70,11 @@ def money(credits: float) -> str:  # noqa: A002
     return "< 0.01" if 0 < credits < 0.005 else f"{credits:,.2f}"
 
 
+def price(millionths: int) -> str:
+    """Format a price exactly, and at least to the cent."""
+    return re.sub("0{1,4}$", "", f"{millionths / CREDIT:,.6f}")
+
+
 def sentence(text: str) -> Markup:
     """Escape a message, and show the commands between its backticks as code.
 
@@ -92,7 +98,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "money": money,
     "number": format_number,
     "only": lambda values, *keys: {key: values[key] for key in keys if key in values},
-    "price": lambda millionths: format_money(millionths / CREDIT),
+    "price": price,
     "sentence": sentence,
     "size": lambda size: format_size(int(size)),
     "span": format_duration,  # exactly, as it would be typed

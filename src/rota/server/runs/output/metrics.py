@@ -39,13 +39,14 @@ class Metrics:
         run = self._streams.readable(principal, ref)
         engine = self._pools.keeping_logs_of(run.grant.pool)
         started = [each for each in run.attempts if each.started_at]
+        read = [attempt.id for attempt in started[-_ATTEMPTS_READ:]]
         try:
             async with asyncio.timeout(_READ_TIMEOUT):
                 with reaching(run.grant.pool):
-                    files = [await engine.metrics(attempt.id) for attempt in started[-_ATTEMPTS_READ:]]
+                    files = [await engine.metrics(attempt) for attempt in read]
         except TimeoutError:
             raise Unavailable(f"Pool {run.grant.pool} is slow to give the metrics. Ask again.") from None
-        reported = await asyncio.to_thread(Reported.read, files, points)
+        reported = await asyncio.to_thread(Reported.read, files, points, [attempt.number for attempt in read])
         if len(started) > _ATTEMPTS_READ:
             earlier = f"Only the last {_ATTEMPTS_READ} of its {len(started)} attempts are given."
             return replace(reported, left_out=(*reported.left_out, earlier))

@@ -21,7 +21,7 @@ async def run_metrics(
     call: Call,
     name: RunName,
     points: Annotated[
-        int, Query(ge=1, le=100_000, description="The most points for each metric. The last is always included.")
+        int, Query(ge=1, le=100_000, description="The most points for each metric. The last and the extremes stay.")
     ] = 500,
 ) -> Json:
     """Return the metrics and progress that a run has reported."""
@@ -31,7 +31,9 @@ async def run_metrics(
 
 def _metrics_reply(found: Reported) -> Json:
     metrics = {
-        metric: [PointView(at=timestamp(at), step=step, value=value) for at, step, value in series]
+        metric: [
+            PointView(at=timestamp(at), step=step, value=value, attempt=attempt) for at, step, value, attempt in series
+        ]
         for metric, series in found.series.items()
     }
     view = MetricsView(progress=found.progress, metrics=metrics)

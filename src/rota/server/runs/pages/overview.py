@@ -23,9 +23,9 @@ from rota.server.http.console.wording import seconds
 from rota.server.http.context import Context
 from rota.server.pools.registry import Pools
 from rota.server.runs.pages import slots
-from rota.server.runs.search import Browsing
-from rota.server.runs.views import run_view
-from rota.server.scheduler.queue import Queue
+from rota.server.runs.search import Browsing, Searches
+from rota.server.runs.views import run_view, views_with_costs
+from rota.server.scheduler.service import Scheduler
 
 routes = Routes()
 
@@ -85,7 +85,7 @@ async def overview(request: PageRequest) -> Response:
     summary = await request.console.summary.get(partial(_render_summary, request.console), max_age)
     own = [run for run in request.core.live if run.owner == request.principal.person.id and not run.task]
     own.sort(key=lambda run: (bool(run.awaiting or run.hold), run.state is not State.PENDING, -run.grant.gpueq))
-    shown = [run_view(request, run) for run in own[:_OWN]]
+    shown = await views_with_costs(request, own[:_OWN])
     response = request.page("overview.html", summary=Markup(summary), own=shown, more=len(own) - len(shown))
     if not is_refresh(request.http):
         response.background = BackgroundTask(request.core[Browsing].read_ahead)
@@ -102,12 +102,12 @@ async def node(request: PageRequest) -> Response:
 
 async def _render_summary(console: ConsoleState) -> str:
     """Render the part of the overview that is the same for everyone."""
+    await console.core[Scheduler].settled()
     core, now = console.core, time.time()
     anyone, machines = Context(core, console.server, _ANYONE), slots.machines(core, now)
-    pending = [run for run in core.live if run.state is State.PENDING or run.unadmitted]
+    queue = core[Searches].queue(None, _WAITING)
     running = [run for run in core.live if run.attempt and run.state is not State.PENDING]
-    first = heapq.nsmallest(_WAITING, pending, key=lambda run: core[Queue].claim_of(run.id) is None)
-    waiting = sorted((run_view(anyone, run) for run in first), key=lambda view: view["estimated_start"] or "never")
+    waiting = [run_view(anyone, run) for run in queue.next_up]
     spans = [
         Span(run, run.started_at or now, slots.ends_at(run))
         for run in heapq.nsmallest(_RUNNING, running, key=lambda run: slots.ends_at(run) or math.inf)
@@ -122,7 +122,7 @@ async def _render_summary(console: ConsoleState) -> str:
         "pool_errors": {state.pool.name: state.error for state in core[Pools] if state.error},
         "running": len(running),
         "people": len({run.owner for run in running}),
-        "pending": len(pending),
+        "pending": len(waiting) + queue.left_out,
         "waiting": waiting,
         "timeline": timeline(spans, now),
         "left_out": max(len(running) - _RUNNING, 0),

@@ -1,76 +1,45 @@
-"""The console's list of runs, and one run's page with its charts and buttons."""
+"""The console's list of runs, and one run's page with its buttons."""
 
 import asyncio
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum
-from typing import NamedTuple
+from functools import partial
 
 from starlette.responses import Response
 
-from rota.model.errors import BadInput, Refused, Unavailable
-from rota.model.nodes import Shape
-from rota.model.requests import RunRef
+from rota.model.arrays import Indices
+from rota.model.errors import BadInput, Refused, RotaError, Unavailable
+from rota.model.requests import Kind, RunRef, Script
 from rota.model.runs import Run
-from rota.model.samples import Reported, Sample
-from rota.model.units import CORE, GIB, MIB, parse_span
-from rota.model.words import format_size
+from rota.model.states import State
+from rota.model.units import parse_span
 from rota.server.core.store.history import Wanted
 from rota.server.features.reservations.lifecycle import ReservationLifecycle
-from rota.server.http.console.charts import LineChart, line_chart
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.http.console.wording import address
 from rota.server.people.directory import Directory
 from rota.server.quotas.pricing import Pricing
+from rota.server.runs.changes import Changes
 from rota.server.runs.output.artifacts import Artifacts
 from rota.server.runs.output.metrics import Metrics, Trial
 from rota.server.runs.output.samples import Samples
+from rota.server.runs.pages.charts import POINTS, metric_charts, use_charts
 from rota.server.runs.pages.slots import ends_at
 from rota.server.runs.search import Browsing
 from rota.server.runs.service import Runs
-from rota.server.runs.views import run_view
+from rota.server.runs.submit.again import require_repeatable
+from rota.server.runs.views import views_with_costs
 from rota.server.scheduler.service import Scheduler
+from rota.wire.runs import RunView
 
 routes = Routes()
 
 _PAGE = 50
-_POINTS = 240
 _POOL_TIMEOUT = 2
-MOST_METRICS = 24
-
-
-class MetricChart(NamedTuple):
-    chart: LineChart
-    by_step: bool
-
-
-def use_charts(samples: Sequence[Sample], shape: Shape) -> list[LineChart]:
-    """Return the charts of a run's GPU, CPU and memory use."""
-
-    def memory(title: str, values: Sequence[int | None]) -> LineChart | None:
-        unit = GIB if max(filter(None, values), default=0) >= GIB else MIB
-        return line_chart(title, list(zip(times, values, strict=True)), lambda size: format_size(int(size)), unit, unit)
-
-    times = [each.at for each in samples]
-    charts = (
-        line_chart("GPU use", [(each.at, each.gpu_utilization) for each in samples], "{:.0f}%".format, 100),
-        memory("GPU memory", [each.gpu_memory for each in samples]),
-        line_chart(f"CPUs, of {shape.millicpus / CORE:g}", [(each.at, round(each.cpus, 2)) for each in samples], top=1),
-        memory(f"Memory, of {format_size(shape.memory)}", [each.memory for each in samples]),
-    )
-    return list(filter(None, charts))
-
-
-def metric_charts(reported: Reported) -> list[MetricChart]:
-    """Return a chart for each metric: against the step if every point has one, and otherwise against time."""
-    charts = []
-    for name, series in list(reported.series.items())[:MOST_METRICS]:
-        by_step = all(point.step is not None for point in series)
-        if chart := line_chart(name, [(step or 0 if by_step else at, value) for at, step, value in series]):
-            charts.append(MetricChart(chart, by_step))
-    return charts
 
 
 def sorted_trials(trials: Sequence[Trial], column: str, descending: bool) -> list[Trial]:
@@ -94,6 +63,7 @@ class Which(StrEnum):
     ALL = "all"
     LIVE = "live"
     ENDED = "ended"
+    FAILED = "failed"  # all that ended without completing
 
 
 @routes.get("/runs")
@@ -102,18 +72,23 @@ async def find(request: PageRequest) -> Response:
     which, words = query.choice("show", Which.ALL), query["q"]
     if len(words) > 256:
         raise BadInput("A search can have 256 characters at most.")
-    named = directory.find(words)
     wanted = Wanted(
         words,
-        or_owner=named.id if named else None,
+        or_owners=[each.id for each in directory.people.values() if words.casefold() in each.name.casefold()],
         owner=directory.person(query["user"], past=True).id if query["user"] else None,
         live=None if which is Which.ALL else which is Which.LIVE,
         array=query.count("array"),
+        failed=which is Which.FAILED,
     )
-    runs = await request.core[Browsing].runs(wanted, query.count("before"), _PAGE + 1)
+    runs, older = await _page_of(request, wanted)
     asked = {name: query[name] for name in ("q", "show", "user", "array")}
-    older = runs[_PAGE - 1].id if runs[_PAGE:] else None
-    return request.page("runs.html", runs=[run_view(request, run) for run in runs[:_PAGE]], asked=asked, older=older)
+    return request.page("runs.html", runs=runs, asked=asked, older=older)
+
+
+async def _page_of(request: PageRequest, wanted: Wanted) -> tuple[list[RunView], int | None]:
+    """Return the page of runs that the query names, and the `before` of the next page if there is one."""
+    runs = await request.core[Browsing].runs(wanted, request.query.count("before"), _PAGE + 1)
+    return await views_with_costs(request, runs[:_PAGE]), runs[_PAGE - 1].id if runs[_PAGE:] else None
 
 
 @routes.get("/runs/{name}")
@@ -123,28 +98,65 @@ async def show(request: PageRequest) -> Response:
     if run.unadmitted:
         await core[Scheduler].settled()
         run = core.live[run.id]
-    view, own = run_view(request, run), run.owner == request.principal.person.id or request.principal.admin
+    own = run.owner == request.principal.person.id or request.principal.admin
+    (view,) = await views_with_costs(request, [run])
     work = await (_of_array if run.progress else _of_one)(request, run, own)
     return request.page(
         "run.html",
         run=view,
         own=own,
+        actions=_actions(request, run) if own else (),
         ends_at=ends_at(run),
+        time_limit=_whole_limit(run),
         rate=_rate(request, run),
         payer=run.grant.payer,
-        command=shlex.join(view["command"]) if view["command"] and not view["script"] else None,
+        command=shlex.join(view["command"] or ()),
+        script=core.store.blob(Script, run.script) if own and run.script else None,
+        links=[],
         **work,
     )
 
 
+def _actions(request: PageRequest, run: Run) -> set[str]:
+    """Return the actions that would change the run, as far as the checks that would refuse them can tell."""
+    core, principal = request.core, request.principal
+    checks: dict[str, Callable[[], object]] = {}
+    if run.hold:
+        checks["release"] = partial(core[Runs].check_release, principal, run)
+    elif run.state is State.PENDING or run.unadmitted:
+        checks["hold"] = partial(core[Runs].check_hold, run)
+    if run.progress or run.state.ended or (run.state is State.RUNNING and run.request.kind is Kind.JOB):
+        checks["requeue"] = partial(core[Runs].check_requeue, run)
+    checks["extend"] = partial(core[Changes].check_extend, principal, run)
+    checks["again"] = partial(require_repeatable, principal, run)
+    allowed = set()
+    for action, check in checks.items():
+        with suppress(RotaError):
+            check()
+            allowed.add(action)
+    return allowed
+
+
+def _whole_limit(run: Run) -> int | None:
+    """Return a run's time limit. A reservation's grant has only what was left when it last stopped."""
+    if not run.grant.time or run.request.kind is not Kind.RESERVATION:
+        return run.grant.time
+    if run.state is State.TIMEOUT or (run.latest and run.latest.ending and run.latest.ending.state.ended):
+        run = replace(run, attempts=run.attempts[:-1])  # the attempt that ended it was not taken off
+    return (run.grant.time or 0) + run.spent
+
+
 async def _of_array(request: PageRequest, run: Run, own: bool) -> dict[str, object]:
-    found: dict[str, object] = {"tasks_cost": await request.core[Browsing].array_cost(run.id)}
-    if own and run.request.sweep:
+    assert run.progress
+    only_failed = request.query.choice("show", Which.ALL) is Which.FAILED
+    found: dict[str, object] = {"failed": run.progress.failed, "only_failed": only_failed}
+    if own and run.request.sweep and not only_failed:
         sweep, trials = await request.core[Metrics].trials(request.principal, RunRef(run.id))
         sort = request.query["sort"] or "trial", "down" in request.query
         return found | {"sweep": sweep, "trials": sorted_trials(trials, *sort), "sort": sort}
-    tasks = await request.core[Browsing].runs(Wanted(array=run.id), None, _PAGE)
-    return found | {"tasks": [run_view(request, task) for task in tasks]}
+    tasks, older = await _page_of(request, Wanted(array=run.id, failed=only_failed))
+    indices = Indices.of(task["array_index"] or 0 for task in tasks)
+    return found | {"tasks": tasks, "older": older, "indices": indices, "is_sweep": bool(run.request.sweep)}
 
 
 async def _of_one(request: PageRequest, run: Run, own: bool) -> dict[str, object]:
@@ -153,15 +165,17 @@ async def _of_one(request: PageRequest, run: Run, own: bool) -> dict[str, object
     What a slow or unreachable pool does not give is left out, so that the rest of the page still loads.
     """
     core, ref = request.core, RunRef(run.id)
-    found: dict[str, object] = {"use": use_charts(core[Samples].of(run), run.grant.shape)}
+    found: dict[str, object] = {"use": use_charts(run, core[Samples].of(run))}
     if own and not run.attempts:
         found["artifacts"] = []
     elif own:
-        with suppress(TimeoutError, Unavailable, Refused):
+        try:
             async with asyncio.timeout(_POOL_TIMEOUT):
-                reported = await core[Metrics].of(request.principal, ref, _POINTS)
+                reported = await core[Metrics].of(request.principal, ref, POINTS)
                 found |= {"reported": reported, "metric_charts": metric_charts(reported)}
                 found["artifacts"] = await core[Artifacts].first_page(request.principal, ref)
+        except (TimeoutError, Unavailable, Refused) as error:
+            found["missing"] = str(error) or f"Pool {run.grant.pool} is slow to answer."
     return found
 
 
@@ -189,9 +203,8 @@ async def release(request: PageRequest) -> Response:
 
 @routes.post("/runs/{name}/requeue")
 async def requeue(request: PageRequest) -> Response:
-    return _done(
-        request, await request.core[Runs].requeue(request.principal, RunRef.parse(request.name)), "is requeued"
-    )
+    run = await request.core[Runs].requeue(request.principal, RunRef.parse(request.name))
+    return _done(request, run, "has its failed tasks back in the queue" if run.progress else "is requeued")
 
 
 @routes.post("/runs/{name}/extend")

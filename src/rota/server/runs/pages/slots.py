@@ -74,8 +74,8 @@ def totals(found: Sequence[Machine]) -> Totals:
 
 
 def ends_at(run: Run) -> float | None:
-    """Return when a run reaches its time limit, or None if it has none or has not started."""
-    return run.started_at + run.grant.time if run.started_at and run.grant.time else None
+    """Return when a run reaches its time limit, or None if it has none or is not running, or is an array."""
+    return run.started_at + run.grant.time if run.attempt and run.started_at and run.grant.time else None
 
 
 def _machine(state: PoolState, node: Node, held: Sequence[tuple[Run, Share]], now: float) -> Machine:

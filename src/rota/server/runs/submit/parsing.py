@@ -89,6 +89,7 @@ class Submission(_Strict):
         {}, examples=[{"STACK": 67108864}], description="The submitter's soft limits. -1 is unlimited."
     )
     key: str | None = Field(None, max_length=128, description="A second submit with this key finds the first.")
+    utc_offset: int | None = Field(None, gt=-86400, lt=86400, description="In seconds, for a script's --begin.")
 
     slurm: SlurmOptions | None = Field(None, description="Makes it a job of that command's, with its defaults.")
     attachment: Attachment = Attachment.NONE
@@ -151,13 +152,13 @@ def _job(given: Submission, script: Script | None) -> ParsedSubmission:
         umask=given.umask,
         as_slurm=given.slurm is not None,
     )
-    slurm = given.slurm or SlurmOptions()
+    slurm = given.slurm or SlurmOptions(utc_offset=given.utc_offset)
     variables = given.environment if given.slurm else {}
     choices = Choices(slurm.command, slurm.options, variables, (_printable(program), script.text if script else ""))
     if choices.winners() or choices.unknown:
         zone = None if slurm.utc_offset is None else timezone(timedelta(seconds=slurm.utc_offset))
         request = with_choices(request, choices, zone)
-    request = replace(_with_own_options(request, given), ulimits=_ulimits(given, choices))
+    request = replace(with_own_options(request, given), ulimits=_ulimits(given, choices))
     batch = slurm.command == "sbatch"
     if batch and (given.slurm or any(name in choices for name in ("output", "error", "input"))):
         request = replace(request, redirects=redirects(choices, request.array is not None))
@@ -209,7 +210,7 @@ def _reservation(given: Submission) -> ParsedSubmission:
     if part := next((part for part, there in only_for_jobs.items() if there), None):
         raise BadInput(f"A reservation only holds an instance, so it cannot have {part}. `rota submit` runs a job.")
     given = given.model_copy(update={"name": reservation_name(UNNAMED if given.name is None else given.name)})
-    request = _with_own_options(
+    request = with_own_options(
         Request(UNNAMED, (), "", kind=Kind.RESERVATION, start=given.start, umask=given.umask), given
     )
     choices = Choices("sbatch", [], {}, ("", ""))
@@ -228,7 +229,7 @@ def _overruled(given: Submission, choices: Choices, slurm_job: bool) -> list[str
     return [f"{named[name]} {name} is ignored: {reason}." for name, reason in reasons.items() if reason]
 
 
-def _with_own_options(request: Request, given: Submission) -> Request:
+def with_own_options(request: Request, given: Submission) -> Request:
     """Return the request with Rota's own options applied, over whatever Slurm's options have set."""
     own = read_options({name: getattr(given, name) for name in PARSERS})
     if mounts := read_mounts(given.mounts, given.volumes, given.buckets):

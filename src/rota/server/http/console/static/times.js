@@ -4,6 +4,7 @@ const formats = {
   full: new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" }),
   date: new Intl.DateTimeFormat(undefined, { dateStyle: "medium" }),
   time: new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", hourCycle: "h23" }),
+  seconds: new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" }),
   day: new Intl.DateTimeFormat(undefined, { day: "numeric", month: "short" }),
 };
 
@@ -19,6 +20,7 @@ export const localiseText = (text) =>
   });
 
 export function localise(root) {
+  for (const field of root.querySelectorAll("[name=utc_offset]")) field.value = -60 * new Date().getTimezoneOffset();
   for (const message of root.querySelectorAll(".timed")) {
     for (const part of message.childNodes) part.textContent = localiseText(part.textContent);
   }
