@@ -190,9 +190,7 @@ async def requeue(call: Call, name: RunName, hold: bool = False) -> Json:
 async def list_live(
     call: Call,
     user: User = None,
-    waiting: Annotated[
-        int | None, Query(ge=0, description="How many waiting runs, from the next to start.")
-    ] = None,
+    waiting: Annotated[int | None, Query(ge=0, description="How many waiting runs, from the next to start.")] = None,
     order: Annotated[Literal["id", "start"], Query(description="`start` puts those last, in that order.")] = "id",
 ) -> StreamingResponse:
     """List the runs that have not ended, oldest first."""

@@ -89,7 +89,8 @@ async def daily_charges(
 async def charged_to_tasks(database: Database, arrays: Sequence[int], up_to: int) -> list[tuple[int, int]]:
     """Return arrays' ids, each with the credits charged to its tasks in the ledger lines up to an id."""
     c, array = ledger.c, runs.c.array_id
-    query = select(array, func.sum(c.from_allowance + c.from_grants).cast(BigInteger)).join(ledger, runs.c.id == c.run)
+    charged = func.sum(c.from_allowance + c.from_grants).cast(BigInteger)
+    query: Any = select(array, charged).join(ledger, runs.c.id == c.run)
     return await asyncio.to_thread(_rows, database, query.where(array.in_(arrays), c.id + 0 <= up_to).group_by(array))
 
 

@@ -4,7 +4,6 @@ import asyncio
 import json
 import shlex
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
@@ -12,11 +11,12 @@ from functools import partial
 from starlette.responses import Response
 
 from rota.model.arrays import Indices
-from rota.model.errors import BadInput, Refused, RotaError, Unavailable
+from rota.model.errors import BadInput, Refused, Unavailable
 from rota.model.requests import Kind, RunRef, Script
 from rota.model.runs import Run
 from rota.model.states import State
 from rota.model.units import parse_span
+from rota.server.core.permissions import passes
 from rota.server.core.store.history import Wanted
 from rota.server.features.reservations.lifecycle import ReservationLifecycle
 from rota.server.http.console.requests import PageRequest, Routes
@@ -112,7 +112,7 @@ async def show(request: PageRequest) -> Response:
         payer=run.grant.payer,
         command=shlex.join(view["command"] or ()),
         script=core.store.blob(Script, run.script) if own and run.script else None,
-        links=[],
+        links=[link for find_link in core.hooks.run_links if (link := find_link(request.principal, run))],
         **work,
     )
 
@@ -129,12 +129,7 @@ def _actions(request: PageRequest, run: Run) -> set[str]:
         checks["requeue"] = partial(core[Runs].check_requeue, run)
     checks["extend"] = partial(core[Changes].check_extend, principal, run)
     checks["again"] = partial(require_repeatable, principal, run)
-    allowed = set()
-    for action, check in checks.items():
-        with suppress(RotaError):
-            check()
-            allowed.add(action)
-    return allowed
+    return {action for action, check in checks.items() if passes(check)}
 
 
 def _whole_limit(run: Run) -> int | None:

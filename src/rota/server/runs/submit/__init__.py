@@ -5,5 +5,5 @@ variables.py       builds the job's environment; environments.py stores it
 admission.py       decides the pool, the team, the limits and who pays
 grants.py          works out CPUs, memory and GPUs; node_choice.py chooses the nodes that it may use
 service.py         validates requests and queues them
-pages.py           the console's forms for a new job and a new notebook
+pages.py           the console's forms for a new job and a new notebook; again.py fills one from an earlier job
 """

@@ -92,10 +92,8 @@ class EarlierJob:
     def edited(self, was: Submission, now: Submission, wanted: Submit) -> Submit:
         """Return the job with the changes from `was` to `now`. `wanted` is what `now` would ask for by itself."""
         before, earlier = read_submission(was), self._request
-        names = (each.name for each in fields(Request) if each.name not in ("begin", "after", "hold"))
-        changes = {
-            name: new for name in names if (new := getattr(wanted.request, name)) != getattr(before.request, name)
-        }
+        asked = {each.name: getattr(wanted.request, each.name) for each in fields(Request)}
+        changes = {name: value for name, value in asked.items() if value != getattr(before.request, name)}
         if earlier.sweep and "array" in changes:
             raise BadInput("Array: a sweep has one task for each of its trials. Leave this field as it was.")
         # A number of GPUs or nodes also takes the place of Slurm's other ways of asking for them.

@@ -5,6 +5,7 @@ import re
 import shlex
 import time
 from itertools import count
+from pathlib import PurePath
 
 from starlette.responses import Response
 
@@ -183,7 +184,7 @@ async def _absolute(request: PageRequest, folder: str) -> str:
         return folder
     if re.match("~[^/]", folder):
         raise bad_field("folder", f"write {quoted(folder)} in full. Only ~/ stands for a home, which is yours.")
-    return os.path.normpath(os.path.join(account.home, re.sub(r"^(~|\$HOME|\$\{HOME\})(/+|$)", "", folder)))
+    return str(PurePath(account.home, re.sub(r"^(~|\$HOME|\$\{HOME\})(/+|$)", "", folder)))
 
 
 def parse_variables(text: str) -> dict[str, str]:
