@@ -65,6 +65,8 @@ class Outcome:
     unsent: str = ""  # why stage-out failed, which fails the run
     held_up: float = 0  # seconds for which a full disk kept its output waiting, which are not charged
     score: float | None = None  # the last value that a sweep's trial reported for its metric
+    no_gpu: bool = False  # it was not started, because it could have used no GPU
+    broken_node: str = ""  # the node at fault for that, unless only its owner is kept from the GPUs
 
 
 @dataclass(frozen=True, slots=True)

@@ -197,6 +197,10 @@ def _unusable(pool_snapshot: PoolSnapshot, ask: Ask) -> str:
     shape = ask.shape
     if pool_snapshot.error:
         return f"Pool {pool_snapshot.pool.name} is unreachable: {pool_snapshot.error}"
+    if pool_snapshot.gpu_error:
+        return (
+            f"The GPU driver on the machines of pool {pool_snapshot.pool.name} is failing: {pool_snapshot.gpu_error}."
+        )
     closed = [f"Node {node.name} is closed: {node.trouble}." for node in pool_snapshot.nodes if node.trouble]
     if ask.avoid:
         attached = any(scope.kind in ("writer", "reader") for scope in ask.scopes)
