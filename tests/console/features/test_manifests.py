@@ -18,7 +18,7 @@ def manifest(name, **body):
 def test_apply_says_whether_it_created_changed_or_did_nothing(one_lab):
     me = ConsoleClient.of(one_lab)
     for body, outcome in (({}, "created"), ({}, "unchanged"), ({"drain": "1m"}, "changed")):
-        assert f"service told is {outcome}. 0 of 0 ready" in me.do("/manifests", {"manifest": manifest("told", **body)})
+        assert f"service told ({outcome}). 0 of 0 ready" in me.do("/manifests", {"manifest": manifest("told", **body)})
 
 
 def test_the_example_replaces_a_service_of_its_name_only_after_showing_what_would_change(browser, one_lab):
@@ -44,7 +44,7 @@ def test_an_applied_manifest_is_edited_and_a_change_made_meanwhile_is_shown_firs
         assert violations(page) == []
         field.fill(field.input_value().replace("mine", "second"))
         button.click()
-        expect(page.get_by_text("service edited is changed")).to_be_visible()
+        expect(page.get_by_text("service edited (changed)")).to_be_visible()
 
         apply(one_lab, "service", "edited", STOPPED | {"run": "echo theirs"})
         field.fill(field.input_value().replace("second", "third"))

@@ -33,16 +33,16 @@ async def apply(request: PageRequest) -> Response:
     """Apply what was typed, and say what became of each resource, as `rota apply` does."""
     resources, files = request.core[Resources], [("The manifest", request.form.exact("manifest").encode())]
     if "edits" in request.form and "manifest" not in request.form:  # such a form sends only a field that was changed
-        return request.done(f"The {request.form['edits']} is unchanged.")
+        return request.done(f"Nothing was edited, so {request.form['edits']} is unchanged.")
     manifests = await asyncio.to_thread(request.core[Formats].read, files)
     changes = await resources.apply(request.principal, manifests, lint=False, review=partial(_review, request))
     statuses = list(filter(None, (resources.status(each.after.header) for each in changes)))
-    outcomes = listed((f"{each.after.header} is {each.outcome}" for each in changes), _MOST_SHOWN)
+    outcomes = listed((f"{each.after.header} ({each.outcome})" for each in changes), _MOST_SHOWN)
     summary = statuses[0].summary if len(changes) == len(statuses) == 1 else ""
     warnings = [text for each in changes for text in each.after.warnings] + [each.warning for each in statuses]
     if len(warnings := list(filter(None, warnings))) > _MOST_SHOWN:
         warnings[_MOST_SHOWN:] = [f"There are {len(warnings) - _MOST_SHOWN:,} more warnings."]
-    return request.done(f"The {outcomes}. {summary}".strip(), warnings=warnings)
+    return request.done(f"Applied {outcomes}. {summary}".strip(), warnings=warnings)
 
 
 async def _review(request: PageRequest, changes: list[Change]) -> None:
