@@ -9,6 +9,8 @@ import sys
 from rota.model.errors import BadInput, RotaError
 
 SHARED_HOME = "/var/lib/rota"
+HANDOVER = "handover.json"  # in the shared server's folder: what it took over from personal servers
+DEFAULT_STATE = ".local/state"  # in a user's home, unless XDG_STATE_HOME is set
 
 
 class Address:
@@ -94,9 +96,35 @@ def local_home() -> str:
         raise RotaError("Rota's server runs only on Linux. Run `rota login` with the address of one.")
     if home := os.environ.get("ROTA_HOME"):
         return home
-    if os.path.exists(f"{SHARED_HOME}/config.toml"):
-        return SHARED_HOME
-    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "rota")
+    return SHARED_HOME if has_shared_server() else personal_home()
+
+
+def has_shared_server() -> bool:
+    return os.path.exists(f"{SHARED_HOME}/config.toml")
+
+
+def personal_home() -> str:
+    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser(f"~/{DEFAULT_STATE}"), "rota")
+
+
+def replaced_home() -> str | None:
+    """Return the folder of this user's personal server, if their commands go to the shared server in its place."""
+    if any(map(os.environ.get, ("ROTA_URL", "ROTA_HOME"))) or not has_shared_server():
+        return None
+    return personal_home() if os.path.exists(f"{personal_home()}/rota.db") and not _saved_login() else None
+
+
+def follow_runs(ids: list[str]) -> None:
+    """Send this process's calls to the user's personal server, if these runs are from before the shared one."""
+    if not (ids and (home := replaced_home())):
+        return
+    try:
+        with open(f"{SHARED_HOME}/{HANDOVER}", "rb") as file:
+            first_id = json.load(file)["first_id"]
+        if all(int(each.partition("_")[0]) < first_id for each in ids):
+            os.environ["ROTA_HOME"] = home
+    except (OSError, ValueError, KeyError):
+        return
 
 
 def in_job_of(address: Address) -> bool:

@@ -11,6 +11,7 @@ CURRENT = PREFIX / "current"
 COMMAND = Path("/usr/local/bin/rota")
 UNIT = Path("/etc/systemd/system/rota.service")
 HOME = Path(SHARED_HOME)
+DATABASE = HOME / "rota.db"
 
 
 def point(link: Path, target: Path) -> None:

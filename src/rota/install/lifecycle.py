@@ -21,16 +21,15 @@ from pathlib import Path
 from rota.client.addresses import Address
 from rota.client.sdk import Client
 from rota.client.transport import Transport
-from rota.install import layout, programs, releases, service, settings
+from rota.install import layout, leftovers, personal_servers, preparations, programs, releases, service, settings
 from rota.install.releases import Release
+from rota.model.checks import Health
 from rota.model.errors import NotFound, Refused, RotaError
 from rota.server.backups.archives import drop_ended_environments
 
 Say = Callable[[str], None]
 _DISPLACED = layout.COMMAND.with_name("rota.displaced")
-_RUNTIME_FILES = ("supervisor-*.pyz", "*.lock", "socket")
 _ANSWER_TIMEOUT = 120
-_DATABASE = layout.HOME / "rota.db"
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,7 @@ def install(plan: InstallPlan, say: Say) -> None:
         undo.callback(_remove_command)
         _place_command()
         settings.put_in_place(plan.server, undo)
+        personal = personal_servers.hand_over(plan.admin, undo)
         undo.callback(service.remove_unit)
         service.write_unit()
         undo.callback(service.stop, server)
@@ -74,10 +74,26 @@ def install(plan: InstallPlan, say: Say) -> None:
         if plan.fairshare:
             _rota(release, "pool", "set", "local", "order=fairshare")
         version = release.version()
+        os.sync()  # or a power cut could leave the release's files empty
         undo.pop_all()
     say(f"Rota {version} is running, and everyone has it as {layout.COMMAND}.")
     if isinstance(server, service.Direct):
         say("systemd is not running here, so the server was started directly. After a boot: `sudo rota server start`.")
+    for sentence in personal:
+        say(sentence)
+
+
+def prepare(wanted: list[preparations.Preparation]) -> list[str]:
+    """Change the machine's settings, and return an error for each change that failed."""
+    with _exclusive_change():
+        return preparations.apply(wanted)
+
+
+def findings() -> list[str]:
+    """Return what the server's `rota doctor` still finds wrong, each with its fix."""
+    with Client(home=layout.HOME) as client:
+        found = [each for each in client.doctor() if each.status is not Health.OK]
+    return [f"{each.name}: {each.detail} {each.mend or ''}".strip() for each in found]
 
 
 def upgrade(python: Path, origin: str, say: Say) -> None:
@@ -85,6 +101,7 @@ def upgrade(python: Path, origin: str, say: Say) -> None:
         old, server = require_installed(), service.find()
         new = _build(python, origin, undo, say)
         version = new.version()
+        os.sync()  # or a power cut could leave the release's files empty
         say(f"Restarting the server as Rota {version}. Running work goes on.")
         try:
             backup = _switch(server, old, new)
@@ -99,20 +116,35 @@ def upgrade(python: Path, origin: str, say: Say) -> None:
     say(f"Rota {version} is running. {copy}")
 
 
-def uninstall(force: bool, say: Say) -> None:
+def uninstall(force: bool, purge: bool, say: Say) -> None:
+    """Remove all that Rota has put on this machine, but for people's data unless `purge`."""
     with _exclusive_change():
         require_installed()
         server = service.find()
         _end_work(server, force, say)
         _stop_enforcing_gpus(say)
         service.stop(server)
-        service.remove_unit()
         settings.set_aside()
-        for path in (each for pattern in _RUNTIME_FILES for each in layout.HOME.glob(pattern)):
-            path.unlink()
+        leftovers.remove_images(purge, say)
+        preparations.undo()
+        service.remove_unit()
+        leftovers.remove_runtime_files()
         _remove_command()
         _remove_releases()  # last, because this may be running from there
-    say(f"Rota is uninstalled. Its database, logs and workspaces stay in {layout.HOME}, for a later install.")
+        if purge:
+            leftovers.remove_data()
+
+
+def has_data() -> bool:
+    """Return whether an earlier uninstall has left a server's data."""
+    return not Release.current() and settings.SET_ASIDE.exists()
+
+
+def purge_data(say: Say) -> None:
+    """Remove the data that an earlier uninstall left."""
+    require_absent()
+    leftovers.remove_images(True, say)
+    leftovers.remove_data()
 
 
 @contextmanager
@@ -167,13 +199,13 @@ def _switch(server: service.Service, old: Release, new: Release) -> Path | None:
 
 def _back_up() -> Path | None:
     """Copy the database, and return the copy's path. Return None for PostgreSQL, which its operator backs up."""
-    if not _DATABASE.exists() and settings.uses_postgres():
+    if not layout.DATABASE.exists() and settings.uses_postgres():
         return None
     backup = layout.HOME / "backups" / time.strftime("before-upgrade-%Y%m%dT%H%M%SZ.db", time.gmtime())
     backup.parent.mkdir(mode=0o700, exist_ok=True)
     backup.touch(mode=0o600, exist_ok=False)
     try:
-        _copy(_DATABASE, backup)
+        _copy(layout.DATABASE, backup)
     except BaseException:
         backup.unlink()
         raise
@@ -185,8 +217,8 @@ def _undo_migration(backup: Path | None) -> None:
 
     Otherwise the database stays, with whatever the failed server recorded in it.
     """
-    if backup and _revision(_DATABASE) != _revision(backup):
-        _copy(backup, _DATABASE)
+    if backup and _revision(layout.DATABASE) != _revision(backup):
+        _copy(backup, layout.DATABASE)
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -35,7 +35,7 @@ def choose(given: str | None) -> Path:
         problems.append(problem)
     raise Refused(
         f"Rota needs a Python that every user can run, and {'; '.join(problems) or 'there is none in /usr/bin'}. "
-        "Install one with the system's packages (python3-venv or python3.11-venv), or name one with --python."
+        "Install one with the system's packages, as in `apt install python3-venv`, or name one with --python."
     )
 
 
@@ -54,7 +54,7 @@ def _problem(python: Path) -> str | None:
     if version < _OLDEST:
         return f"{python} is Python {major}.{minor}, older than {_OLDEST[0]}.{_OLDEST[1]}"
     if has_pip == "0":
-        return f"{python} lacks its venv package"
+        return f"{python} lacks its venv package, which Debian and Ubuntu call python3-venv"
     return _not_public(Path(library).resolve())
 
 

@@ -12,7 +12,7 @@ from rota.model.errors import BadInput, quoted
 from rota.model.text import decode
 
 _FILE = layout.HOME / "config.toml"
-_SET_ASIDE = layout.HOME / "config.toml.uninstalled"
+SET_ASIDE = layout.HOME / "config.toml.uninstalled"
 
 ServerSection = dict[str, object]
 
@@ -29,7 +29,7 @@ def wanted(groups: Sequence[str], listen: str | None) -> ServerSection:
             raise BadInput(f"--group: this machine has no group {quoted(group)}.") from None
     given: ServerSection = {"shared": True, "groups": list(groups), "listen": listen}
     section = {key: value for key, value in given.items() if value}
-    if kept := next((path for path in (_FILE, _SET_ASIDE) if path.exists()), None):
+    if kept := next((path for path in (_FILE, SET_ASIDE) if path.exists()), None):
         try:
             has = tomllib.loads(decode(kept.read_bytes())).get("server")
         except tomllib.TOMLDecodeError as error:
@@ -44,8 +44,8 @@ def put_in_place(section: ServerSection, undo: ExitStack) -> None:
     layout.HOME.mkdir(parents=True, exist_ok=True)
     if _FILE.exists():
         return
-    if _SET_ASIDE.exists():
-        _SET_ASIDE.rename(_FILE)
+    if SET_ASIDE.exists():
+        SET_ASIDE.rename(_FILE)
         undo.callback(set_aside)
     else:
         undo.callback(_FILE.unlink, missing_ok=True)
@@ -57,7 +57,7 @@ def uses_postgres() -> bool:
 
     Before the first start only config.toml can tell. After it `postgres.id` does, even if a variable gave the URL.
     """
-    texts = (decode(path.read_bytes()) for path in (_FILE, _SET_ASIDE) if path.exists())
+    texts = (decode(path.read_bytes()) for path in (_FILE, SET_ASIDE) if path.exists())
     return (layout.HOME / "postgres.id").exists() or any(
         re.search(r"^[^#\n]*postgres(ql)?://", each, re.M) for each in texts
     )
@@ -66,7 +66,7 @@ def uses_postgres() -> bool:
 def set_aside() -> None:
     """Rename config.toml, so that people's own copies of Rota go back to their personal servers."""
     if _FILE.exists():
-        _FILE.replace(_SET_ASIDE)
+        _FILE.replace(SET_ASIDE)
 
 
 def _lines(section: ServerSection) -> list[str]:

@@ -66,6 +66,7 @@ FEATURES = (
     "features.services",
     "features.queries",
     "features.monitoring",
+    "features.handover",
     "features.slurm_provisioning",
 )
 

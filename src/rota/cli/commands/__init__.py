@@ -227,9 +227,11 @@ SECTIONS = {
             "server restart": "Stop the server and start it, which reads config.toml again",
             "server status": "Say whether the server is running, and where",
             "server run": "Run the server in the foreground",
+            "personal": "Run a command on your personal server, where there is a shared one too",
         },
         "commands.admin.install": {
             "server install": "Install a shared server for everyone on this machine",
+            "server prepare": "Change the machine's settings that `rota doctor` advises",
             "server upgrade": "Replace the installed release; running work goes on",
             "server uninstall": "Remove the installed server, and keep users' data",
         },

@@ -71,6 +71,10 @@ class LiveRuns:
         """Return a copy of the run that queues behind all the runs submitted so far."""
         return replace(run, rejoined=Rejoining(self._last_id, time.time()))
 
+    def skip_to_id(self, first: int) -> None:
+        """Give no new run an id below `first`."""
+        self._last_id = max(self._last_id, first - 1)
+
     def new_id(self) -> int:
         self._last_id += 1
         return self._last_id

@@ -102,6 +102,7 @@ class Pools:
 
     def heard(self, state: PoolState, inventory: Inventory) -> None:
         """Record the inventory that a pool's engine has reported."""
+        inventory = state.with_taken_gpus(inventory)
         if replace(inventory, readings={}) != replace(state.inventory, readings={}):
             self._changed()
         state.inventory = inventory

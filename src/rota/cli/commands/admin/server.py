@@ -1,4 +1,4 @@
-"""`rota server start`, `stop`, `restart`, `status` and `run`."""
+"""`rota server start`, `stop`, `restart`, `status` and `run`, and `rota personal`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from rota.cli.output import note, one_line, print_fields, print_json
 from rota.client import sockets
-from rota.client.addresses import SHARED_HOME, Address, find, in_job_of, local_home
+from rota.client.addresses import SHARED_HOME, Address, find, in_job_of, local_home, personal_home
 from rota.client.transport import Interrupted, Transport
 from rota.model.errors import BadInput, NotAllowed, Refused, RotaError
 
@@ -133,6 +133,18 @@ def server_status(parser: Parser) -> int:
         }
     )
     return 0
+
+
+def personal(parser: Parser) -> None:
+    from rota.cli.main import main
+
+    parser.add_argument("command", metavar="COMMAND", nargs="...", help="any command of Rota's, such as `ls --all`")
+    if not parser.parse().command:
+        parser.error("name a command, as in `rota personal ls`")
+    os.environ.pop("ROTA_URL", None)
+    os.environ["ROTA_HOME"] = personal_home()
+    sys.argv[1:] = parser.arguments
+    main()
 
 
 def server_run(parser: Parser) -> None:

@@ -31,8 +31,8 @@ _FOR_ROOT = "Install Docker, or Podman and run `systemctl enable --now podman.so
 _FOR_OTHERS = "Install Podman and run `systemctl --user enable --now podman.socket`, or use a shared server."
 _ONLY_ADMINS_BUILD = "Only admins may build images here, since this daemon would let a build reach the machine's disks."
 _TO_LET_ALL_BUILD = (
-    'An admin can give Docker "userns-remap": "default" in daemon.json, or Podman 5.2 or later mountopt = "nodev" in '
-    "storage.conf. Where everyone could be trusted with root, "
+    'For Podman 5.2 or later, an admin can run `sudo rota server prepare`. Docker needs "userns-remap": "default" in '
+    "daemon.json, and then starts with no images. Where everyone could be trusted with root, "
     "trust_builds = true under [containers] in config.toml will do."
 )
 
@@ -106,9 +106,11 @@ class Containers:
                 yield step
 
     async def check_builds(self) -> list[Check]:
+        """Say if only admins may build. That is safe, so it is a warning only where it costs nothing to change."""
         with suppress(Unreachable, Failed):  # `check` tells of that
             if not await self._anyone_builds():
-                return [Check("Builds", Health.WARNING, _ONLY_ADMINS_BUILD, _TO_LET_ALL_BUILD)]
+                health = Health.WARNING if (await self.daemon.about()).nodev_confines_builds else Health.OK
+                return [Check("Builds", health, _ONLY_ADMINS_BUILD, _TO_LET_ALL_BUILD)]
         return []
 
     async def check(self, has_gpus: bool) -> Check:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _TIMEOUT = 120
 _PODMAN_WITH_CDI = (5, 4)  # earlier ones pass over a request for such a device in silence
-_PODMAN_WITHOUT_BUILD_VOLUMES = (5, 2)  # earlier ones give a step copies of the image's, which are not nodev
+PODMAN_WITHOUT_BUILD_VOLUMES = (5, 2)  # earlier ones give a step copies of the image's, which are not nodev
 
 
 class Failed(Rejected):
@@ -37,6 +37,11 @@ class About:
     rootless: bool
     reads_cdi: bool
     runtimes: frozenset[str]
+
+    @property
+    def nodev_confines_builds(self) -> bool:
+        """Whether mounting its layers nodev keeps builds from the machine's devices."""
+        return self.name == "Podman" and release_of(self.version) >= PODMAN_WITHOUT_BUILD_VOLUMES
 
 
 def usual_sockets(environment: Mapping[str, str]) -> tuple[str, ...]:
@@ -73,7 +78,7 @@ class Daemon:
                 "Podman" if podman else "Docker",
                 version["Version"],
                 "name=rootless" in (info.get("SecurityOptions") or ()),
-                _release(version["Version"]) >= _PODMAN_WITH_CDI if podman else bool(info.get("CDISpecDirs")),
+                release_of(version["Version"]) >= _PODMAN_WITH_CDI if podman else bool(info.get("CDISpecDirs")),
                 frozenset(info.get("Runtimes") or ()),
             )
         return self._about
@@ -90,7 +95,7 @@ class Daemon:
             return "name=userns" in ((await self.call("GET", "/info")).get("SecurityOptions") or ())
         store = (await self.call("GET", "/v4.0.0/libpod/info"))["store"]
         options = (store.get("graphOptions") or {}).get("overlay.mountopt", "").split(",")
-        return "nodev" in options and _release(about.version) >= _PODMAN_WITHOUT_BUILD_VOLUMES
+        return "nodev" in options and about.nodev_confines_builds
 
     async def call(self, method: str, path: str, body: object = None, **query: Any) -> Any:
         async with self._ask(method, path, json=body, params=query) as answer:
@@ -137,7 +142,7 @@ class Daemon:
             raise Unreachable(f"the daemon at {self.socket} does not answer ({str(error) or 'timed out'})") from error
 
 
-def _release(version: str) -> tuple[int, ...]:
+def release_of(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall("[0-9]+", version)[:2]))
 
 
