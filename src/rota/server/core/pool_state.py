@@ -6,9 +6,21 @@ from dataclasses import dataclass, field, replace
 
 from rota.engines.protocol import Engine
 from rota.model.gpus import Slot
-from rota.model.nodes import Inventory
+from rota.model.nodes import Inventory, Node
 from rota.model.pools import Pool
 from rota.planner.snapshot import PoolSnapshot
+
+ALL_MACHINES = "*"  # stands for a node's name in a pool that rents a new machine each time
+
+
+@dataclass(frozen=True, slots=True)
+class GpuFault:
+    """A supervisor's finding that a node's GPUs cannot be used. See attempts/gpu_faults.py."""
+
+    reason: str
+    at: float
+    pause: float  # the seconds for which they stay closed
+    closed: bool = True
 
 
 @dataclass
@@ -18,6 +30,7 @@ class PoolState:
     inventory: Inventory = field(default_factory=Inventory)
     error: str | None = "it has not answered yet."  # why the pool is unreachable, if it is
     tried: asyncio.Event = field(default_factory=asyncio.Event)  # its engine has answered or failed, at least once
+    gpu_faults: dict[str, GpuFault] = field(default_factory=dict)  # by node
     # Given the pool's GPUs, it says why another server has some of them, by UUID.
     taken_gpus: Callable[[Sequence[Slot]], Mapping[str, str]] | None = None
 
@@ -32,13 +45,18 @@ class PoolState:
         )
         return replace(inventory, nodes=tuple(nodes))
 
+    @property
+    def closed_gpus(self) -> dict[str, str]:
+        """Why each node's GPUs are closed for a fault, for those that are."""
+        return {node: fault.reason for node, fault in self.gpu_faults.items() if fault.closed}
+
     def reaches(self, folder: str) -> bool:
         """Return whether a job in this pool can start in a folder. An empty one means its owner's home there."""
         return not folder or self.engine.abilities.sees(folder)
 
     @property
     def snapshot(self) -> PoolSnapshot:
-        """The pool as the planner sees it: drained nodes are marked, and what other work holds is taken off."""
+        """The pool as the planner sees it: what is closed is marked, and what other work holds is taken off."""
         drained = self.pool.drained
         nodes = [
             replace(node, trouble=drained[node.name]) if node.name in drained else node for node in self.inventory.nodes
@@ -46,4 +64,11 @@ class PoolState:
         if self.inventory.foreign and not self.engine.abilities.places_work:
             held = {share.node: share for share in self.inventory.foreign}
             nodes = [node.without(held[node.name]) if node.name in held else node for node in nodes]
-        return PoolSnapshot(self.pool, nodes, self.engine.abilities.places_work, self.error)
+        if closed := self.closed_gpus:
+            nodes = [_without_gpus(node, closed[node.name]) if node.name in closed else node for node in nodes]
+        return PoolSnapshot(self.pool, nodes, self.engine.abilities.places_work, self.error, closed.get(ALL_MACHINES))
+
+
+def _without_gpus(node: Node, why: str) -> Node:
+    slots = tuple(replace(slot, trouble="the driver is failing") for slot in node.slots)
+    return replace(node, slots=slots, gpu_error=node.gpu_error or why)

@@ -10,7 +10,7 @@ from rota.model.errors import BadInput, NotFound, Refused, Unavailable, quoted
 from rota.model.nodes import Inventory
 from rota.model.pools import ANY_NAME, Pool, known_as
 from rota.model.words import listed
-from rota.server.core.pool_state import PoolState
+from rota.server.core.pool_state import GpuFault, PoolState
 from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 
@@ -112,6 +112,14 @@ class Pools:
         if error != state.error:
             self._changed()
         state.error = error
+
+    def set_gpu_fault(self, state: PoolState, node: str, fault: GpuFault | None) -> None:
+        """Record that a node's GPUs cannot be used, or with None forget that."""
+        if fault:
+            state.gpu_faults[node] = fault
+        else:
+            state.gpu_faults.pop(node, None)
+        self._changed()
 
     async def refresh(self) -> None:
         """Ask each engine for its inventory. An unreachable pool keeps the nodes that it last had."""
