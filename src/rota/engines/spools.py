@@ -61,6 +61,8 @@ def report_of(attempt: AttemptId, status: Status) -> Report:
         drained=not status.unsent_in,
         held_up=max(finite(status.held_up) or 0, 0),
         score=finite(status.score),
+        no_gpu=status.no_gpu,
+        broken_node=status.broken_node,
     )
     if not status.cause:
         return replace(report, note=status.sending, finishing=outcome)

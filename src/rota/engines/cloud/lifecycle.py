@@ -125,7 +125,8 @@ async def _make_ready(attempt: CloudAttempt, launch: Launch, secret: str, rank: 
         while not (found := await mirrors.read_status(await machine.connection(), REMOTE)):
             await machine.news(5)
         if found[0].cause:
-            return ending(Cause.LAUNCH_FAILED, found[0].note[:1000])
+            failure = ending(Cause.LAUNCH_FAILED, found[0].note[:1000])
+            return replace(failure, no_gpu=found[0].no_gpu, broken_node=found[0].broken_node)
     return None
 
 

@@ -299,5 +299,7 @@ def _combined_outcome(outcomes: Sequence[Outcome]) -> Outcome:
     first = replace(first, drained=all(each.drained for each in outcomes))
     suffered = first.cause is Cause.STOPPED or (first.cause is Cause.EXITED and first.exit_code)
     if suffered and (other := next((each for each in others if each.cause in _SPREADS_TO_GANG), None)):
-        return replace(first, cause=other.cause, detail=other.detail)
+        return replace(
+            first, cause=other.cause, detail=other.detail, no_gpu=other.no_gpu, broken_node=other.broken_node
+        )
     return first

@@ -1,0 +1,95 @@
+"""Keeps GPU runs off a node on which a supervisor found no usable GPU, so that the node cannot fail a whole queue.
+
+The first run to find that fails, and the node's GPUs are closed. After a pause they open, and the next run tests them.
+If they are still broken, that run is requeued, and the pause doubles. None of this is stored: a new server finds it out
+again.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rota.engines.protocol import Launch, Report
+from rota.model.checks import Check, Health
+from rota.model.requests import Attachment
+from rota.model.runs import Attempt, Cause, Ending, Outcome, Run
+from rota.model.states import State
+from rota.node.supervisor.gpu_check import cause_in
+from rota.server.core.pool_state import ALL_MACHINES, GpuFault, PoolState
+from rota.server.pools.registry import Pools
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 60, 6 * 3600
+_LATEST = 300  # seconds after its start. A job that could write its own status must not be free for longer.
+
+
+class GpuFaults:
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
+
+    def settle(self, run: Run, attempt: Attempt, outcome: Outcome) -> Attempt:
+        """Return an attempt that found no GPU as uncharged, and as requeued if its node was known to be broken."""
+        started_at = run.attempts[-1].started_at
+        if outcome.cause is not Cause.LAUNCH_FAILED or (started_at and time.time() - started_at > _LATEST):
+            return attempt
+        state, attempt = self._pools[run.grant.pool], replace(attempt, rate=0)
+        if (node := _broken_node(state, attempt, outcome)) is None:
+            return attempt
+        known = state.gpu_faults.get(node)
+        if not (known and known.closed):
+            pause = min(2 * known.pause, _LONGEST_PAUSE) if known else _FIRST_PAUSE
+            cause = cause_in(outcome.detail)[:300]
+            self._close(state, node, GpuFault(f"run {run.id} found that {cause}", time.time(), pause))
+        if known and not attempt.stop and run.request.requeue and run.request.attachment is Attachment.NONE:
+            return replace(attempt, stop=Ending(State.PENDING, outcome.detail))
+        return attempt
+
+    def _close(self, state: PoolState, node: str, fault: GpuFault) -> None:
+        def reopen() -> None:
+            if state.gpu_faults.get(node) is fault:
+                self._pools.set_gpu_fault(state, node, replace(fault, closed=False))
+
+        log.warning("The GPUs of %s/%s are closed for %d s: %s", state.pool.name, node, fault.pause, fault.reason)
+        self._pools.set_gpu_fault(state, node, fault)
+        asyncio.get_running_loop().call_later(fault.pause, reopen)
+
+    def hear(self, run: Run, attempt: Attempt, report: Report) -> None:
+        """Forget the faults of the nodes on which a later attempt has got past its check."""
+        state = self._pools[run.grant.pool]
+        passed = report.counters or (report.outcome and report.outcome.cause is Cause.EXITED)
+        if state.gpu_faults and passed and run.grant.shape.gpus.count:
+            for node in (ALL_MACHINES, *(share.node for share in attempt.shares)):
+                if (fault := state.gpu_faults.get(node)) and attempt.admitted_at > fault.at:
+                    self._pools.set_gpu_fault(state, node, None)
+
+    def steer(self, run: Run, launch: Launch) -> Launch:
+        """Return the launch less the closed nodes, for an engine that chooses nodes itself."""
+        state = self._pools[run.grant.pool]
+        if launch.shares or not (run.grant.shape.gpus.count and (closed := state.closed_gpus)):
+            return launch
+        allowed = run.grant.nodes or [node.name for node in state.inventory.nodes]
+        healthy = tuple(name for name in allowed if name not in closed)
+        return replace(launch, grant=replace(launch.grant, nodes=healthy or run.grant.nodes))
+
+    def checks(self) -> Iterator[Check]:
+        for state in self._pools:
+            for node, fault in state.gpu_faults.items():
+                if node == ALL_MACHINES:
+                    where, hint = "its machines", f"Fix that with `rota pool set {state.pool.name} machine-image=...`."
+                else:
+                    where, hint = node, f"Fix that, and run `rota node resume {state.pool.name}/{node}`."
+                detail = f"The GPUs of {where} cannot be used: {fault.reason}."
+                yield Check(f"Pool {state.pool.name}", Health.ERROR, detail, hint)
+
+
+def _broken_node(state: PoolState, attempt: Attempt, outcome: Outcome) -> str | None:
+    """Return the node that an outcome blames, provided that the attempt could have been on it."""
+    if not outcome.broken_node:
+        return None
+    if state.engine.abilities.rents:
+        return ALL_MACHINES  # the next would have the same image
+    names = [share.node for share in attempt.shares] or [node.name for node in state.inventory.nodes]
+    return outcome.broken_node if outcome.broken_node in names else None
