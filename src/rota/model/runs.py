@@ -122,6 +122,7 @@ class Attempt:
     cpu_ids: tuple[int, ...] = ()  # which of its node's CPUs it holds, where its engine knows
     vacated_at: float | None = None  # since when it has been vacant
     vacant_seconds: float = 0  # for which it was vacant before that
+    boot: str = ""  # on the server's own machine: the id of the boot in which it was admitted
 
     @property
     def charged_from(self) -> float | None:

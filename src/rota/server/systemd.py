@@ -23,7 +23,7 @@ _LAST_SYSTEM_UID = 999  # logind leaves these users' shared memory alone
 def announce_ready(grace: float) -> None:
     """Tell systemd that the server answers. An installed one first brings its units up to date.
 
-    `grace` is the longest grace period that a new job can get.
+    `grace` is the grace period that config.toml sets, for which a shutdown must have time.
     """
     if re.search(r"/rota\.service$", _own_cgroups(), re.MULTILINE):
         command = [sys.executable, "-I", "-m", "rota.install.units", "refresh", str(grace)]

@@ -6,7 +6,8 @@ from contextlib import aclosing
 
 from rota.engines.protocol import Report, Unreachable
 from rota.model.nodes import Inventory
-from rota.model.runs import Cause
+from rota.model.runs import Attempt, Cause
+from rota.node.spool import boot_id
 from rota.server.attempts.service import Attempts, Spawn
 from rota.server.core.live import LiveRuns
 from rota.server.core.pool_state import PoolState
@@ -78,16 +79,28 @@ class _Listener:
         state = self._state
         here = [run for run in self._live if run.attempt and run.grant.pool == state.pool.name and not run.slurm_job]
         # Only what the engine had before it was asked can be called missing.
-        expected = {run.attempt.id for run in here if run.attempt and run.attempt.accepted}
+        attempts = (run.attempt for run in here if run.attempt)
+        expected = {each.id: each for each in attempts if each.accepted or _is_from_earlier_boot(each)}
         for report in await state.engine.attempts():
-            expected.discard(report.attempt)
+            expected.pop(report.attempt, None)
             self._attempts.hear(report, state.engine)
-        for attempt_id in expected:
-            run = self._live.get(attempt_id.run)
-            # It may have finished, so it is requeued only where a hold, as after a restore, keeps it from starting.
-            cause = Cause.LOST if run and run.hold else Cause.UNKNOWN
-            self._attempts.end(attempt_id, cause, "Its engine no longer knows of it.")
+        for attempt in expected.values():
+            self._end_missing(attempt)
         for run in here:
             self._attempts.drive(run)
         self._on_inventory(await state.engine.inventory())
         self._pools.set_error(state, None)
+
+    def _end_missing(self, attempt: Attempt) -> None:
+        if _is_from_earlier_boot(attempt):  # the power went before its spool was on disk, so it ran for moments at most
+            ended_at = attempt.started_at or attempt.admitted_at
+            self._attempts.end(attempt.id, Cause.LOST, "Its machine was restarted.", ended_at)
+            return
+        run = self._live.get(attempt.id.run)
+        # It may have finished, so it is requeued only where a hold, as after a restore, keeps it from starting.
+        cause = Cause.LOST if run and run.hold else Cause.UNKNOWN
+        self._attempts.end(attempt.id, cause, "Its engine no longer knows of it.")
+
+
+def _is_from_earlier_boot(attempt: Attempt) -> bool:
+    return attempt.boot not in ("", boot_id())

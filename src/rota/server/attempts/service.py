@@ -15,10 +15,12 @@ from rota.engines.protocol import Engine, Message, Notice, Postponed, Rejected, 
 from rota.model.credits import Price
 from rota.model.errors import Unavailable
 from rota.model.nodes import Inventory, Reading, Share
+from rota.model.pools import DEFAULT_POOL
 from rota.model.runs import Attempt, AttemptId, Cause, Ending, Mode, Outcome, Run
 from rota.model.samples import Counters
 from rota.model.states import NEXT, State
 from rota.model.words import format_duration
+from rota.node.spool import boot_id
 from rota.server.attempts.endings import conclude
 from rota.server.attempts.gpu_use import GpuUseTracker, readings_of
 from rota.server.attempts.launches import Launches
@@ -61,7 +63,8 @@ class Attempts:
     def admit(self, run: Run, shares: tuple[Share, ...], price: Price) -> None:
         """Give a run a new attempt on these shares, and start driving it."""
         token = self._tokens[run.id] = attempt_token(run)
-        attempt = Attempt(AttemptId(run.id, len(run.attempts) + 1), time.time(), shares, hashed(token), *price)
+        attempt_id, boot = AttemptId(run.id, len(run.attempts) + 1), boot_id() if run.grant.pool == DEFAULT_POOL else ""
+        attempt = Attempt(attempt_id, time.time(), shares, hashed(token), *price, boot=boot)
         self.drive(self._live.update(replace(run, state=State.STARTING, attempts=(*run.attempts, attempt))))
 
     def drive(self, run: Run) -> None:
@@ -131,10 +134,10 @@ class Attempts:
             for observer in self.on_counters:
                 observer(run, report.counters)
 
-    def end(self, attempt_id: AttemptId, cause: Cause, detail: str) -> None:
-        """End an attempt on which its engine will give no outcome."""
+    def end(self, attempt_id: AttemptId, cause: Cause, detail: str, at: float | None = None) -> None:
+        """End an attempt on which its engine will give no outcome, now or `at` an earlier time."""
         if current := self.current(attempt_id):
-            self._conclude(*current, Outcome(cause, time.time(), detail=detail))
+            self._conclude(*current, Outcome(cause, at or time.time(), detail=detail))
 
     def measure(self, pool: str, inventory: Inventory) -> None:
         """Pass a pool's latest GPU readings to the totals and the observers of its attempts."""
