@@ -152,12 +152,10 @@ class Isolation:
         if self.cgroups:
             return (
                 f"Your cgroup was not given {controller}. On cgroup v2, an admin can set "
-                "`Delegate=cpuset memory pids` with `systemctl edit user@.service`."
+                "`Delegate=cpuset memory pids` with `systemctl edit user@.service`. "
+                "Then run `systemctl --user daemon-reexec` and `rota server restart`."
             )
-        return (
-            "Run the server as root, or in a cgroup of your own: "
-            "`loginctl enable-linger`, then `systemd-run --user --scope -p Delegate=yes rota server start`."
-        )
+        return "Run the server as root, or get `loginctl enable-linger` for yourself and run `rota server restart`."
 
 
 def _can_mount_shared_memory() -> bool:
