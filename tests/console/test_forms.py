@@ -40,7 +40,8 @@ def test_an_admin_runs_the_lab_from_the_console(shared):
     ]
 
     admin.do("/admin/prices", {"pool": "local", "price.gpu": "1", "models": "h100=9\r\nV100=1"})
-    admin.do("/admin/prices", {"pool": "local", "price.gpu": "$1.50", "budget": "1,000", "models": "H100 = 4"})
+    models = {"models": "H100 = 4", "was:models": "h100=9\r\nV100=1"}
+    admin.do("/admin/prices", {"pool": "local", "price.gpu": "$1.50", "budget": "1,000", **models})
     admin.do("/admin/pools/change", {"name": "local", "settings": "teams=vision"})
     (pool,) = shared.json("pool", "list")
     assert (pool["order"], pool["budget"], pool["teams"]) == ("fairshare", 1000, ["vision"])

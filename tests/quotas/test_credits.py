@@ -154,11 +154,35 @@ def test_only_what_is_neither_spent_nor_held_can_be_taken_back(priced, me):
 
 
 def test_a_budget_outlasts_its_grants_until_it_is_lifted(priced, me):
-    priced("credits", "grant", "--user", me, -1000)
+    priced("run", "--gpus", 1, "--", "true")
+    taken = priced("credits", "grant", "--user", me, f"-{priced.json('credits')['available']:.6f}")
+    assert "Setting the limit monthly_credits to `none` lifts this budget" in taken.stderr
     priced.kill_server()
     assert "has no credits left" in priced("submit", "--gpus", 1, "--", "true", status=3).stderr
     priced("limits", "set", "--user", me, "monthly_credits=none")
     priced("run", "--gpus", 1, "--", "true")
+
+
+def test_a_grant_that_is_wholly_taken_back_leaves_no_budget_to_its_team_or_to_a_new_one_of_that_name(priced, me):
+    for _ in range(2):
+        priced("team", "add", "vision")
+        priced("user", "set", me, "--team", "vision")
+        assert priced.json("credits", "--team", "vision")["available"] is None
+        priced("credits", "grant", "--team", "vision", 20)
+        assert "leaves team vision with no limit" in priced("credits", "grant", "--team", "vision", -20).stderr
+        priced.kill_server()
+        assert priced.json("credits")["payer"] == me
+        priced("team", "remove", "vision")
+
+
+def test_a_waiting_run_whose_payer_loses_its_budget_is_charged_to_the_next_one(priced, me):
+    priced("team", "add", "vision")
+    priced("user", "set", me, "--team", "vision")
+    priced("credits", "grant", "--team", "vision", 20)
+    run = priced.submit("--hold", "--gpus", 1, "--", "true")
+    priced("credits", "grant", "--team", "vision", -20)
+    priced("release", run)
+    assert 0 < priced.finish(run)["cost"] == priced.json("credits", "--user", me)["spent"]
 
 
 def test_the_first_of_project_team_and_user_that_has_a_budget_pays(priced, me):

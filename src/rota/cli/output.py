@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
     from typing import TypeVar
 
+    from rota.wire.common import WarningsView
+
     Item = TypeVar("Item")
 
 _COLOURS = {
@@ -30,6 +32,11 @@ def note(text: str) -> None:
     """Print a message for a person on stderr, so that it never mixes with data."""
     sys.stdout.flush()
     print(plain(text), file=sys.stderr, flush=True)
+
+
+def note_warnings(answer: WarningsView) -> None:
+    for warning in answer["warnings"]:
+        note(warning)
 
 
 def one_line(error: Exception) -> str:

@@ -9,7 +9,7 @@ from rota.model.errors import BadInput, quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
     from typing import NoReturn
 
 
@@ -63,6 +63,11 @@ class Parser(argparse.ArgumentParser):
         if bad := next((text for text in args.settings if not all(text.partition("="))), None):
             self.error(f"{quoted(bad)} is not a setting. Write it like KEY=VALUE, with no spaces")
         return args, by_key([text.split("=", 1) for text in args.settings])
+
+    def require_change(self, change: Mapping[str, object]) -> None:
+        """Refuse a command line that gave none of a change's fields."""
+        if all(value is None for value in change.values()):
+            self.error("say what to change")
 
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message[:1].upper()}{message[1:300]}. See `{self.prog} --help`.")

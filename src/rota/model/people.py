@@ -118,6 +118,9 @@ class Token:
     expires_at: float
     parent: str | None = None  # the id of the token that made it, with which it ends
 
+    def has_expired(self, now: float) -> bool:
+        return self.expires_at <= now
+
 
 @dataclass(frozen=True, slots=True)
 class AuditEntry:

@@ -108,10 +108,14 @@ class Pool:
         }
         return {key: text for key, text in typed.items() if text and text != _DEFAULTS.get(key)}
 
+    def settings_with_defaults(self) -> dict[str, str]:
+        """Return `settings`, and also those keys that every pool has and that are at their defaults, but for prices."""
+        return {key: default_setting(key) for key in KEY_NAMES if not key.startswith("price.")} | self.settings()
+
     def settings_towards(self, other: "Pool") -> dict[str, str]:
         """Return the settings to apply, in order, to make this pool like the other."""
         now, wanted = self.settings(), other.settings()
-        undone = {key: _DEFAULTS.get(key, "none") for key in now if key not in wanted}
+        undone = {key: default_setting(key) for key in now if key not in wanted}
         return undone | {key: text for key, text in wanted.items() if now.get(key) != text}
 
     def keeping_restrictions(self, old: "Pool", given: Collection[str]) -> "Pool":
@@ -170,6 +174,11 @@ _DEFAULTS = {
     **{key: str(getattr(Pool(""), key)) for key in ("order", "backfill", "depth", "reclaim")},
     "reclaim_jobs": "no",
 }
+
+
+def default_setting(key: str) -> str:
+    """Return the text that sets a pool's key back to its default."""
+    return _DEFAULTS.get(key, "none")
 
 
 class Aliased(Protocol):

@@ -35,6 +35,7 @@ from rota.server.pools.enforcement import Enforcement
 from rota.server.pools.registry import MakeEngine, Pools
 from rota.server.pools.service import PoolAdmin
 from rota.server.quotas import routes as quota_routes
+from rota.server.quotas.budgets import Budgets
 from rota.server.quotas.checkpoints import LedgerCheckpoints
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.limits import Limits
@@ -214,6 +215,7 @@ def _add_administration(core: Core, make_engine: MakeEngine) -> None:
     core.add(PoolAdmin(pools, listeners, make_engine, computes, live, directory, audit, settings.shared, hooks))
     reports = Reports(store, live, core[Queue], directory, pools, core[Limits], ledger, core[GpuUseTracker], hooks)
     core.add(reports)
+    core.add(Budgets(directory, core[Limits], ledger, reports))
     core.add(Browsing(store, live, ledger, reports))
     enforcement = core.add(Enforcement(core.home, audit, settings.make_barrier))
     hooks.loops.add(enforcement.keep_up)

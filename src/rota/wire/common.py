@@ -34,3 +34,9 @@ class NoteView(TypedDict):
     """The reply to a removal. The note says which files remain, and where."""
 
     note: str
+
+
+class WarningsView(TypedDict):
+    """The reply to a change that has nothing to show but its warnings."""
+
+    warnings: list[str]

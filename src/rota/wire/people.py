@@ -18,7 +18,7 @@ class UserView(TypedDict):
 
 
 class AddedUserView(UserView):
-    note: str  # about an earlier user of the same name
+    note: str  # that they have no Unix account, or that an earlier user had the name
 
 
 class ProjectView(TypedDict):
@@ -40,6 +40,7 @@ class TokenView(TypedDict):
     name: str
     created_at: Timestamp
     expires_at: Timestamp
+    expired: bool
 
 
 class NewTokenView(TokenView):

@@ -25,6 +25,10 @@ class PoolView(TypedDict):
     unused_prices: list[str]  # the models that have a price, and no slot in the pool
 
 
+class ChangedPoolView(PoolView):
+    warnings: list[str]
+
+
 class GpuProcessView(TypedDict):
     pid: int
     memory: int | None

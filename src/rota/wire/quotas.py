@@ -26,6 +26,11 @@ class CreditsView(TypedDict):
     monthly: float | None
     grants: float
     instead: str | None  # for a user, the team that pays for their runs in their place
+    warnings: list[str]
+
+
+class GrantView(CreditsView):
+    summary: str  # what the grant did, in words
 
 
 class UsageView(TypedDict, total=False):

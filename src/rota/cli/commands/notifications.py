@@ -27,8 +27,7 @@ def notify_set(parser: Parser) -> None:
     parser.json_flag()
     args = parser.parse()
     change = {"email": args.email, "webhook": args.webhook, "events": args.on}
-    if all(value is None for value in change.values()):
-        parser.error("say what to change")
+    parser.require_change(change)
     _show(Transport().patch("/notifications", {"user": args.user, **change}), args.json)
 
 

@@ -39,7 +39,8 @@ def token_create(parser: Parser) -> None:
 
 def token_list(parser: Parser) -> None:
     def row(token: TokenView) -> list[object]:
-        return [token["id"], token["user"], token["name"] or None, local_time(token["expires_at"])]
+        expires = f"{local_time(token['expires_at'])}{' (expired)' if token['expired'] else ''}"
+        return [token["id"], token["user"], token["name"] or None, expires]
 
     print_listing(parser.parse_json_flag(), Transport().get("/tokens"), ["ID", "USER", "NAME", "EXPIRES"], row)
 

@@ -133,6 +133,17 @@ class Directory:
     def members(self, team: str) -> list[Person]:
         return [person for person in self.people.values() if person.active and team in person.teams]
 
+    def projects_open_to(self, person: Person) -> list[Project]:
+        return [each for each in self.projects.values() if each.team in (None, *person.teams)]
+
+    def scopes(self) -> list[Scope]:
+        """Return every team, project and active user, each kind by name."""
+        return [
+            *(Scope("team", name) for name in sorted(self.teams)),
+            *(Scope("project", name) for name in sorted(self.projects)),
+            *sorted(Scope("user", each.name) for each in self.people.values() if each.active),
+        ]
+
     def require(self, scope: Scope) -> Scope:
         """Return the scope, or raise NotFound if its user, team or project does not exist."""
         look_ups = {"user": self.person, "team": self.team, "project": self.project}

@@ -1,7 +1,10 @@
 """The console's account page: a user's SSH keys, tokens, sessions, secrets and notifications."""
 
+import time
+
 from starlette.responses import Response
 
+from rota.model.notifications import Event
 from rota.model.storage.secrets import trimmed
 from rota.model.units import parse_span
 from rota.model.words import format_duration, listed
@@ -27,6 +30,7 @@ async def account(request: PageRequest) -> Response:
         "account.html",
         keys=core[Keys].listed(principal, None),
         tokens=tokens,
+        now=time.time(),
         secrets=core[Secrets].listed(principal),
         notifications=subscription_view(core[Notifications].of(principal)),
         channels=core[Notifications].outbox.channels,
@@ -67,8 +71,12 @@ async def remove_secret(request: PageRequest) -> Response:
 @routes.post("/account/notifications")
 async def set_notifications(request: PageRequest) -> Response:
     """Change the notification settings. No page shows a webhook's secret address, so an empty field keeps it."""
-    form, events = request.form, ",".join(request.form.every("events")) or "none"
-    wanted = checked(NotificationSettings, **form.given("webhook"), email=form["email"] or "none", events=events)
+    saved = request.core[Notifications].of(request.principal)
+    events = ",".join(event for event in Event if event in saved.events)
+    changed = request.form.changes({"email": saved.email, "events": events}) | request.form.given("webhook")
+    if not changed:
+        return request.unchanged()
+    wanted = checked(NotificationSettings, **{name: text or "none" for name, text in changed.items()})
     change = SubscriptionChange(wanted.email, wanted.webhook, wanted.events)
     await request.core[Notifications].change(request.principal, None, change)
     return request.done("Your notifications are changed.")

@@ -1,5 +1,6 @@
 """Routes about users, teams, projects and tokens."""
 
+import time
 from typing import Annotated
 
 from pydantic import Field
@@ -75,8 +76,8 @@ async def list_users(call: Call) -> Json:
 
 @router.post("/users", status_code=201, response_model=AddedUserView)
 async def add_user(call: Call, user: NewUser) -> Json:
-    person, note = await call.core[People].add(call.principal, user.name, user.read(), user.restore)
-    return Json({**_user_view(person), "note": note}, 201)
+    person, warnings = await call.core[People].add(call.principal, user.name, user.read(), user.restore)
+    return Json({**_user_view(person), "note": "\n".join(warnings)}, 201)
 
 
 @router.patch("/users/{name}", response_model=UserView)
@@ -184,4 +185,5 @@ def _token_view(call: Call, token: Token) -> TokenView:
         "name": token.label,
         "created_at": timestamp(token.created_at),
         "expires_at": timestamp(token.expires_at),
+        "expired": token.has_expired(time.time()),
     }

@@ -54,8 +54,8 @@ class People:
 
     async def add(
         self, principal: Principal, name: str, change: PersonChange, restore: bool = False
-    ) -> tuple[Person, str]:
-        """Add a user, by default with the Unix account of their name. Return them, and a note for the admin.
+    ) -> tuple[Person, list[str]]:
+        """Add a user, by default with the Unix account of their name. Return them, and warnings for the admin.
 
         If a removed user had the name, this is someone new who has nothing of that one's, unless `restore` is set.
         """
@@ -63,7 +63,17 @@ class People:
         if not self._shared:
             raise Refused("A personal server serves only its owner. `sudo rota server install` sets up a shared one.")
         if restore:
-            return await self._restore(principal, name, change), ""
+            person, warnings = await self._restore(principal, name, change), list[str]()
+        else:
+            person, warnings = await self._add(principal, name, change)
+        if person.uid is None:
+            warnings.append(
+                f"This machine has no Unix account {person.name}, so they cannot run jobs until given --account. "
+                "If only a cluster has an account for them, give its --uid."
+            )
+        return person, warnings
+
+    async def _add(self, principal: Principal, name: str, change: PersonChange) -> tuple[Person, list[str]]:
         checked_name(name)
         account = await self._account(change) or (None if change.uid else await look_up(name))
         known = self._directory.find(name)
@@ -76,16 +86,16 @@ class People:
                     f"If this is the same person, add --account {name}. If not, first `rota user remove {name}`."
                 )
             person = replace(known, membership=Membership.ADDED)
-            return await self._save(principal, "user add", person, change, account), ""
+            return await self._save(principal, "user add", person, change, account), []
         person = Person(self._directory.next_id(), name, generation=self._next_generation(name))
         person = await self._save(principal, "user add", person, change, account)
         if not known:
-            return person, ""
+            return person, []
         earlier = self._directory.people[known.id].name
-        return person, (
+        return person, [
             f"An earlier user was called {name}, and is kept as {earlier}. The new one has nothing of theirs. If it is "
             f"the same person, run `rota user remove {name}` and then `rota user add {earlier} --restore`."
-        )
+        ]
 
     async def _restore(self, principal: Principal, name: str, change: PersonChange) -> Person:
         """Let a removed user back in, with their history, credits, limits, secrets and files."""
@@ -117,7 +127,7 @@ class People:
         if person.membership is not Membership.DELETED:
             person = self._directory.person(name)
         if change.admin is False:
-            self._require_another_admin(principal, person)
+            self.require_another_admin(principal, person)
         if (account or change.uid) and person.uid == os.geteuid():
             raise Refused(f"{name} runs this server, so their account cannot be changed.")
         return await self._save(principal, "user set", person, change, account)
@@ -126,7 +136,7 @@ class People:
         """Remove a user, and return a sentence on where their files were set aside. History and charges stay."""
         require_admin(principal, "remove users")
         person = self._directory.person(name, past=True)
-        self._require_another_admin(principal, person)
+        self.require_another_admin(principal, person)
         runs, _ = self._runs.listed(person.id, None)
         if runs and not force:
             raise Refused(f"{name} has {counted(len(runs), 'live run')}. Add --force to cancel them.")
@@ -228,15 +238,17 @@ class People:
             (each for each in others if each.uid == uid and (not account or each.account in (None, account))), None
         )
 
-    def _require_another_admin(self, principal: Principal, person: Person) -> None:
+    def require_another_admin(self, principal: Principal, person: Person) -> None:
         """Refuse to take away the last admin.
 
         The check and the change have no `await` between them, so two requests cannot both pass. Root does not count as
-        another admin unless root is asking: a lab's admins may not have its password.
+        another admin unless root is asking: a lab's admins may not have its password. Nor does someone who
+        has no lasting way in: neither a Unix account, nor a sign-on that has worked.
         """
         owner = os.geteuid()
         if person.uid == owner:
             raise Refused(f"{person.name} runs this server, and is always its last admin.")
-        others = [each for each in self._directory.people.values() if each.admin and each.active and each != person]
+        admins = (each for each in self._directory.people.values() if each.admin and each.active and each != person)
+        others = [each for each in admins if each.account or each.subject]
         if person.admin and principal.person.uid != owner and all(each.uid == owner for each in others):
-            raise Refused(f"{person.name} is the last admin. First make another: `rota user set NAME --admin`.")
+            raise Refused(f"{person.name} is the last admin who can sign in. First make someone else an admin.")

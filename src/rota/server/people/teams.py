@@ -28,6 +28,14 @@ class TeamChange(NamedTuple):
     priority: int | None = None
     aliases: str | None = None
 
+    def applied_to(self, team: Team) -> Team:
+        return replace(
+            team,
+            weight=self.weight or team.weight,
+            priority=team.priority if self.priority is None else self.priority,
+            aliases=team.aliases if self.aliases is None else parse_aliases(self.aliases),
+        )
+
 
 class Teams:
     def __init__(
@@ -50,7 +58,7 @@ class Teams:
         self.check_name(name)
         if name in self._directory.teams:
             raise Refused(f"There is already a team {name}. `rota team set {name}` changes it.")
-        team = _changed(Team(name, generation=self._ledger.next_generation("team", name)), change)
+        team = change.applied_to(Team(name, generation=self._ledger.next_generation("team", name)))
         self._workspaces.set_aside_team(name)  # left by an earlier release, or by a team that a restore forgot
         return await self._save(principal, "team add", team, change)
 
@@ -62,13 +70,13 @@ class Teams:
 
     async def change(self, principal: Principal, name: str, change: TeamChange) -> Team:
         require_admin(principal, "change teams")
-        return await self._save(principal, "team set", _changed(self._directory.team(name), change), change)
+        return await self._save(principal, "team set", change.applied_to(self._directory.team(name)), change)
 
     async def remove(self, principal: Principal, name: str) -> str:
         """Remove an unused team, and return a sentence on where its files are."""
         require_admin(principal, "remove teams")
         directory = self._directory
-        self._require_unused(Scope("team", directory.team(name).name), self.users_of(name))
+        self.require_unused(directory.require(Scope("team", name)))
         kept, placed = self._workspaces.set_aside_team(name), self._workspaces.placed(Scope("team", name))
         for person in list(directory.people.values()):
             if name in person.teams:
@@ -116,7 +124,7 @@ class Teams:
         """Remove an unused project, and return a sentence on where its files are."""
         require_admin(principal, "remove projects")
         scope = self._directory.require(Scope("project", name))
-        self._require_unused(scope, [f"run {run.id}" for run in self._live if run.grant.project == name])
+        self.require_unused(scope)
         project = self._directory.project(name)
         kept = self._workspaces.set_aside_project(
             replace(project, team=None) if project.team == UNKNOWN_TEAM else project
@@ -131,17 +139,12 @@ class Teams:
         await self._audit.record(principal, action, team.name, change._asdict())
         return team
 
-    def _require_unused(self, scope: Scope, users: list[str]) -> None:
+    def require_unused(self, scope: Scope) -> None:
+        """Refuse a team or a project that cannot be removed."""
+        if scope.kind == "team":
+            users = self.users_of(scope.name)
+        else:
+            users = [f"run {run.id}" for run in self._live if run.grant.project == scope.name]
         if users:
             raise Refused(f"The {scope} cannot be removed while it is in use by {listed(users)}.")
         self.require_spent(scope)
-
-
-def _changed(team: Team, change: TeamChange) -> Team:
-    weight, priority, aliases = change
-    return replace(
-        team,
-        weight=weight or team.weight,
-        priority=team.priority if priority is None else priority,
-        aliases=team.aliases if aliases is None else parse_aliases(aliases),
-    )

@@ -70,9 +70,12 @@ class Computes:
             raise Refused(f"Compute {name} is built in. It can be changed with `rota apply`, but not deleted.")
         return [f"run {run.id}" for run in self._live if run.grant.compute == name and not run.task]
 
-    async def remove(self, principal: Principal, name: str) -> None:
-        require_admin(principal, "delete computes")
+    def require_unused(self, name: str) -> None:
         if users := self.users_of(self[name].name):
             raise Refused(f"Compute {name} cannot be deleted while it is in use by {listed(users)}.")
+
+    async def remove(self, principal: Principal, name: str) -> None:
+        require_admin(principal, "delete computes")
+        self.require_unused(name)
         self._saved.discard(name)
         await self._audit.record(principal, "compute remove", name)

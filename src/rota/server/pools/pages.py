@@ -4,12 +4,15 @@ import time
 
 from starlette.responses import Response
 
-from rota.model.pools import DEFAULT_COMPUTES
+from rota.model.pools import DEFAULT_POOL, Pool, default_setting
+from rota.server.core.permissions import passes
 from rota.server.features.manifests.formats.documents import write_documents
 from rota.server.features.manifests.formats.files import Formats
 from rota.server.features.manifests.model import Type
 from rota.server.features.manifests.service import Resources
+from rota.server.http.console.forms import write_settings
 from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.pools.computes import Computes
 from rota.server.pools.registry import Pools
 from rota.server.pools.service import PoolAdmin
 from rota.server.runs.pages import slots
@@ -24,10 +27,12 @@ async def pools(request: PageRequest) -> Response:
     documents = map(core[Formats].as_document, core[Resources].get(request.principal, Type.COMPUTE, None))
     return request.page(
         "admin/pools.html",
-        pools=list(core[Pools]),
-        fixed=core[Pools].built_in,
+        pools={state.pool.name: state for state in core[Pools]},
+        settings={state.pool.name: _settings(state.pool) for state in core[Pools]},
+        write_settings=write_settings,
+        can_remove=lambda name: passes(core[PoolAdmin].require_unused, name),
         machines=slots.machines(core, time.time()),
-        built_in=[each.name for each in DEFAULT_COMPUTES],
+        can_delete=lambda name: passes(core[Computes].require_unused, name),
         computes=[(each, write_documents([each])) for each in documents],
     )
 
@@ -35,17 +40,31 @@ async def pools(request: PageRequest) -> Response:
 @routes.post("/admin/pools/add")
 async def add_pool(request: PageRequest) -> Response:
     form = request.form
-    state = await request.core[PoolAdmin].add(
+    added = await request.core[PoolAdmin].add(
         request.principal, form["name"], form["engine"], form.settings("settings")
     )
-    return request.done(f"Pool {form['name']} is added. {state.engine.abilities.caution}".strip())
+    result = f"is added, but {added.state.error}" if added.state.error else "is ready."
+    return request.done(f"Pool {form['name']} {result}", warnings=added.warnings)
 
 
 @routes.post("/admin/pools/change")
 async def change_pool(request: PageRequest) -> Response:
-    name = request.form["name"]
-    await request.core[PoolAdmin].change(request.principal, name, request.form.settings("settings"))
-    return request.done(f"Pool {name} is changed.")
+    form, pool = request.form, request.core[Pools][request.form["name"]].pool
+    lines, long = _settings(pool)
+    if not (changed := form.changed_settings("settings", lines) | form.changes(long)):
+        return request.unchanged()
+    typed = {key: text or default_setting(key) for key, text in changed.items()}
+    result = await request.core[PoolAdmin].change(request.principal, pool.name, typed)
+    return request.done(f"Pool {pool.name} is changed.", warnings=result.warnings)
+
+
+def _settings(pool: Pool) -> tuple[dict[str, str], dict[str, str]]:
+    """Return a pool's settings that take a line each, and those that may take several and so have their own fields."""
+    settings = pool.settings_with_defaults()
+    long = {key: text for key, text in settings.items() if "\n" in text}
+    if pool.engine != DEFAULT_POOL:
+        long["setup"] = pool.setup or ""
+    return {key: text for key, text in settings.items() if key not in long}, long
 
 
 @routes.post("/admin/pools/{name}/remove")
@@ -65,8 +84,8 @@ async def drain(request: PageRequest) -> Response:
 
 @routes.post("/admin/nodes/resume")
 async def resume(request: PageRequest) -> Response:
-    await request.core[PoolAdmin].resume(request.principal, request.form["node"], request.form["pool"])
-    return request.done(f"{request.form['node']} takes runs again.")
+    warnings = await request.core[PoolAdmin].resume(request.principal, request.form["node"], request.form["pool"])
+    return request.done(f"{request.form['node']} is no longer drained.", warnings=warnings)
 
 
 @routes.post("/admin/computes/{name}/delete")

@@ -16,7 +16,8 @@ from rota.server.pools.service import PoolAdmin
 from rota.server.quotas.credits import unused_models
 from rota.server.runs.submit.fields import read_field
 from rota.server.scheduler.queue import Queue
-from rota.wire.pools import GpuProcessView, NodeView, OfferView, PoolView, SlotView
+from rota.wire.common import WarningsView
+from rota.wire.pools import ChangedPoolView, GpuProcessView, NodeView, OfferView, PoolView, SlotView
 
 router = api_router("pools")
 
@@ -34,11 +35,11 @@ async def list_pools(call: Call) -> Json:
     return Json([_pool_view(call, state) for state in call.core[Pools]])
 
 
-@router.post("/pools", status_code=201, response_model=PoolView)
+@router.post("/pools", status_code=201, response_model=ChangedPoolView)
 async def add_pool(call: Call, pool: NewPool) -> Json:
     """Add a pool. Its connection is tested first, and a failure is reported with the engine's own message."""
     added = await call.core[PoolAdmin].add(call.principal, pool.name, pool.engine, pool.settings)
-    return Json(_pool_view(call, added), 201)
+    return Json({**_pool_view(call, added.state), "warnings": added.warnings}, 201)
 
 
 @router.delete("/pools/{name}", status_code=204)
@@ -47,9 +48,10 @@ async def remove_pool(call: Call, name: str, force: bool = False) -> None:
     await call.core[PoolAdmin].remove(call.principal, name, force)
 
 
-@router.patch("/pools/{name}", response_model=PoolView)
+@router.patch("/pools/{name}", response_model=ChangedPoolView)
 async def change_pool(call: Call, name: str, settings: Settings) -> Json:
-    return Json(_pool_view(call, await call.core[PoolAdmin].change(call.principal, name, settings)))
+    changed = await call.core[PoolAdmin].change(call.principal, name, settings)
+    return Json({**_pool_view(call, changed.state), "warnings": changed.warnings})
 
 
 @router.post("/pools/{name}/login", response_model=list[str])
@@ -64,9 +66,9 @@ async def drain_node(call: Call, name: str, pool: Name | None = None, reason: Li
     await call.core[PoolAdmin].drain(call.principal, name, reason, pool)
 
 
-@router.post("/nodes/{name}/resume", status_code=204)
-async def resume_node(call: Call, name: str, pool: Name | None = None) -> None:
-    await call.core[PoolAdmin].resume(call.principal, name, pool)
+@router.post("/nodes/{name}/resume", response_model=WarningsView)
+async def resume_node(call: Call, name: str, pool: Name | None = None) -> Json:
+    return Json(WarningsView(warnings=await call.core[PoolAdmin].resume(call.principal, name, pool)))
 
 
 @router.get("/nodes", response_model=list[NodeView])

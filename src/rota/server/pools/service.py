@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from rota.engines.protocol import Engine, LoginNeeded, Rejected, RentsMachines, Unreachable
 from rota.model.errors import NotAllowed, Refused
@@ -21,6 +22,14 @@ from rota.server.people.accounts import own_account
 from rota.server.people.directory import Directory
 from rota.server.pools.computes import Computes
 from rota.server.pools.registry import MakeEngine, Pools, asking, reaching
+from rota.server.quotas.credits import unused_models
+
+
+class ChangedPool(NamedTuple):
+    """A pool that was added or changed, and what its admin should know."""
+
+    state: PoolState
+    warnings: list[str]
 
 
 class PoolAdmin:
@@ -42,7 +51,7 @@ class PoolAdmin:
         self._one_at_a_time = asyncio.Lock()
         self._hooks = hooks
 
-    async def add(self, principal: Principal, name: str, engine: str, typed: Mapping[str, str]) -> PoolState:
+    async def add(self, principal: Principal, name: str, engine: str, typed: Mapping[str, str]) -> ChangedPool:
         """Add a pool, provided that its engine answers or only needs a login first."""
         require_admin(principal, "add pools")
         async with self._one_at_a_time:
@@ -55,9 +64,10 @@ class PoolAdmin:
             self._pools.put(state)
             self._listeners.start(state)
         await self._audit.record(principal, "pool add", name, {"engine": engine, **typed})
-        return state
+        caution = state.engine.abilities.caution
+        return ChangedPool(state, ([caution] if caution else []) + _price_warnings(state, typed))
 
-    async def change(self, principal: Principal, name: str, typed: Mapping[str, str]) -> PoolState:
+    async def change(self, principal: Principal, name: str, typed: Mapping[str, str]) -> ChangedPool:
         """Change a pool's settings, either all of them or none. Attempts that have started keep their price."""
         require_admin(principal, "change pools")
         async with self._one_at_a_time:
@@ -72,7 +82,7 @@ class PoolAdmin:
             else:
                 state = await self._reconnect(state, pool)
         await self._audit.record(principal, "pool set", name, typed)
-        return state
+        return ChangedPool(state, _price_warnings(state, typed))
 
     async def dry_run(self, pool: Pool, connect: bool) -> None:
         """Refuse what `add` or `change` would, but change nothing. Only a new pool is connected to."""
@@ -92,7 +102,7 @@ class PoolAdmin:
         require_admin(principal, "remove pools")
         async with self._one_at_a_time:
             state = self._pools[name]
-            self._require_unused(name)
+            self.require_unused(name)
             if isinstance(state.engine, RentsMachines):
                 try:
                     await state.engine.wind_up()
@@ -100,7 +110,7 @@ class PoolAdmin:
                     if not force:
                         hint = f"`rota pool remove {name} --force` leaves them for you to terminate."
                         raise Refused(f"Pool {name} cannot be removed. {refusal}\n{hint}") from None
-                self._require_unused(name)
+                self.require_unused(name)
             self._pools.discard(name)
             await self._listeners.stop(state)
         await self._audit.record(principal, "pool remove --force" if force else "pool remove", name)
@@ -138,10 +148,13 @@ class PoolAdmin:
         )
         await self._audit.record(principal, "node drain", node, {"reason": reason or None})
 
-    async def resume(self, principal: Principal, node: str, pool: str | None = None) -> None:
+    async def resume(self, principal: Principal, node: str, pool: str | None = None) -> list[str]:
+        """Undo a drain. Return a warning if something else still keeps runs off the node."""
         require_admin(principal, "resume nodes")
-        await self._set_drained(self._pools.with_node(node, pool), node, None)
+        await self._set_drained(state := self._pools.with_node(node, pool), node, None)
         await self._audit.record(principal, "node resume", node)
+        troubles = (state.error or each.trouble for each in state.snapshot.nodes if each.name == node)
+        return [f"Node {node} still takes no new run: {trouble.rstrip('.')}." for trouble in troubles if trouble]
 
     async def _set_drained(self, state: PoolState, node: str, why: str | None) -> None:
         """Drain a node, or resume it if `why` is None. An engine that places work itself must do that itself."""
@@ -180,7 +193,8 @@ class PoolAdmin:
             raise
         return state
 
-    def _require_unused(self, name: str) -> None:
+    def require_unused(self, name: str) -> None:
+        """Refuse a pool that cannot be removed."""
         if users := self.users_of(name):
             raise Refused(f"Pool {name} cannot be removed while it is in use by {listed(users)}.")
 
@@ -204,6 +218,14 @@ class PoolAdmin:
             self._pools.put(state)
             self._listeners.start(state)
         return state
+
+
+def _price_warnings(state: PoolState, typed: Mapping[str, str]) -> list[str]:
+    return [
+        f"No GPU of pool {state.pool.name} takes the price of {model} at present. `rota nodes` shows their models."
+        for model in unused_models(state.pool.prices, state.inventory.nodes)
+        if f"price.gpu.{model}" in typed
+    ]
 
 
 def _can_stay_open(state: PoolState, pool: Pool) -> bool:

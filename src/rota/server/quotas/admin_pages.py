@@ -1,74 +1,117 @@
 """The console's admin page for limits, prices and grants."""
 
+from typing import NamedTuple
+
 from starlette.responses import Response
 
-from rota.model.credits import parse_credits
 from rota.model.errors import BadInput
-from rota.model.limits import DEFAULT, KEYS, TOTAL_KEYS, Scope, key_of, label_of
+from rota.model.limits import DEFAULT, KEYS, TOTAL_KEYS, Scope, label_of
+from rota.model.pools import Pool
 from rota.model.units import parse_span
-from rota.model.words import format_credits
-from rota.server.http.console.forms import Fields, checked
+from rota.server.core.permissions import passes
+from rota.server.http.console.forms import Fields, checked, write_settings
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
 from rota.server.pools.service import PoolAdmin
-from rota.server.quotas.ledger import Ledger
-from rota.server.quotas.limits import Limits
+from rota.server.quotas.budgets import Budgets
+from rota.server.quotas.limits import Limits, Term
+from rota.server.quotas.policy import Limit
 from rota.server.quotas.reports import Reports
 from rota.server.quotas.routes import NewGrant
 
 routes = Routes(admin=True)
 
+_PRICE_FIELDS = ("price.gpu", "price.cpu", "price.memory", "price.volume", "budget")
+_MODEL = "price.gpu."
+
+
+class Row(NamedTuple):
+    """A limit as the page lists it."""
+
+    limit: Limit
+    term: Term
+    removed: bool  # its user is, so it can only be unset
+
 
 @routes.get("/admin/limits")
 async def limits(request: PageRequest) -> Response:
     core, directory = request.core, request.core[Directory]
-    scopes = [
-        *(Scope("team", name) for name in sorted(directory.teams)),
-        *(Scope("project", name) for name in sorted(directory.projects)),
-        *sorted(Scope("user", each.name) for each in directory.people.values() if each.active),
-    ]
-    statements = (core[Reports].credits(request.principal, scope) for scope in scopes)
+    found = core[Limits].everything(request.principal)
     return request.page(
         "admin/limits.html",
-        limits=[(limit, key_of(limit.key)) for limit in core[Limits].everything(request.principal)],
+        limits=[Row(each, Term.of(each), not passes(directory.require, each.scope)) for each in found],
         labelled_keys=[(key, label_of(key)) for key in (*KEYS, *TOTAL_KEYS)],
-        scopes=scopes,
-        budgets=[each for each in statements if each.allowance is not None and each.payer.kind != "member"],
-        pools=[state.pool for state in core[Pools]],
+        scopes=directory.scopes(),
+        budgets=core[Reports].all_budgets(request.principal),
+        pools=[(state, _prices(state.pool), write_settings(_model_prices(state.pool))) for state in core[Pools]],
     )
 
 
 @routes.post("/admin/limits")
 async def set_limit(request: PageRequest) -> Response:
-    form, scope = request.form, _scope(request.form)
-    if (lasts := form.read("lasts", parse_span)) == 0:
-        raise BadInput("An override must last for some time. For good, give no duration.")
-    await request.core[Limits].change(request.principal, scope, {form["key"]: form["value"]}, lasts)
-    whom = "everyone" if scope == DEFAULT else scope
-    return request.done(f"`{form['key']}` is {'no longer set' if form['value'] == 'inherit' else 'set'} for {whom}.")
+    form, lasts = request.form, request.form.read("lasts", parse_span)
+    term = Term.STANDING if lasts is None else Term.TEMPORARY
+    if (old := _saved_limit(request, term)) and form["value"] not in (old.typed, "inherit"):
+        request.confirm(f"The {term} limit for {_whom(old.scope)} is {old.amount} at present. Replace it?", "Replace")
+    return await _set_limit(request, form["value"], lasts, term)
+
+
+@routes.post("/admin/limits/change")
+async def change_limit(request: PageRequest) -> Response:
+    """Change or unset one row of the table: a standing limit, or the temporary one that overrides it."""
+    form, term = request.form, request.form.choice("term", Term.STANDING)
+    saved = old.typed if (old := _saved_limit(request, term)) else ""
+    value = form.changes({"value": saved}).get("value", saved)
+    if not old and not value:
+        raise BadInput("That limit is no longer set.")
+    return await _set_limit(request, value, form.read("lasts", parse_span), term)
+
+
+async def _set_limit(request: PageRequest, value: str, lasts: int | None, term: Term) -> Response:
+    scope, key = _scope(request.form), request.form["key"]
+    warnings = await request.core[Budgets].set_limits(request.principal, scope, {key: value}, lasts, term)
+    if term is Term.STANDING and (override := _saved_limit(request, Term.TEMPORARY)):
+        warnings.append(f"The temporary limit of {override.amount} applies until it ends.")
+    result = "no longer set" if value == "inherit" else "set"
+    return request.done(f"The {term} limit `{key}` is {result} for {_whom(scope)}.", warnings=warnings)
 
 
 @routes.post("/admin/grants")
 async def grant(request: PageRequest) -> Response:
-    wanted = checked(NewGrant, **request.form.given("amount", "note"))
-    if (scope := _scope(request.form)) == DEFAULT:
-        raise BadInput("Name the user, team or project that the credits are for.")
-    amount, back = parse_credits(wanted.amount.removeprefix("-")), wanted.amount.startswith("-")
-    await request.core[Ledger].grant(request.principal, scope, -amount if back else amount, wanted.note)
-    return request.done(f"{format_credits(amount)} are {'taken back from' if back else 'granted to'} {scope}.")
+    scope, wanted = _scope(request.form), checked(NewGrant, **request.form.given("amount", "note"))
+    granted = await request.core[Budgets].grant(
+        request.principal, scope, wanted.amount, wanted.note, request.action_key
+    )
+    return request.done(granted.summary, warnings=granted.warnings)
 
 
 @routes.post("/admin/prices")
 async def set_prices(request: PageRequest) -> Response:
-    form = request.form
-    typed = {key: form[key] or "none" for key in ("price.gpu", "price.cpu", "price.memory", "price.volume", "budget")}
-    typed |= {f"price.gpu.{model}": "none" for model in request.core[Pools][form["pool"]].pool.prices.models}
-    for model, price in form.settings("models").items():
-        typed.pop(f"price.gpu.{model}", None)  # so that it is applied after a `none` for another spelling of it
-        typed[f"price.gpu.{model}"] = price
-    await request.core[PoolAdmin].change(request.principal, form["pool"], typed)
-    return request.done(f"Pool {form['pool']} has its new prices. Work that has started keeps the old.")
+    form, pool = request.form, request.core[Pools][request.form["pool"]].pool
+    models = form.changed_settings("models", _model_prices(pool))
+    changed = form.changes(_prices(pool)) | {_MODEL + model: price for model, price in models.items()}
+    if not changed:
+        return request.unchanged()
+    typed = {key: text or "none" for key, text in changed.items()}
+    result = await request.core[PoolAdmin].change(request.principal, pool.name, typed)
+    text = f"Pool {pool.name} has its new prices. Work that has started keeps the old."
+    return request.done(text, warnings=result.warnings)
+
+
+def _prices(pool: Pool) -> dict[str, str]:
+    return {key: pool.settings().get(key, "") for key in _PRICE_FIELDS}
+
+
+def _model_prices(pool: Pool) -> dict[str, str]:
+    return {key.removeprefix(_MODEL): text for key, text in pool.settings().items() if key.startswith(_MODEL)}
+
+
+def _saved_limit(request: PageRequest, term: Term) -> Limit | None:
+    """Return the standing or temporary limit of the form's scope and key, if one is set."""
+    wanted = _scope(request.form), request.form["key"], term
+    found = request.core[Limits].everything(request.principal)
+    return next((each for each in found if (each.scope, each.key, Term.of(each)) == wanted), None)
 
 
 def _scope(form: Fields) -> Scope:
@@ -76,3 +119,7 @@ def _scope(form: Fields) -> Scope:
     if kind not in ("default", "user", "team", "project"):
         raise BadInput("Choose whom it is for.")
     return DEFAULT if kind == "default" else Scope(kind, name)
+
+
+def _whom(scope: Scope) -> str:
+    return "everyone" if scope == DEFAULT else str(scope)

@@ -155,13 +155,13 @@ class Balance(NamedTuple):
 class Books:
     """One payer's ledger lines, added up."""
 
-    ever_granted: bool = False
+    granted: int = 0  # less what was taken back
     grants_left: int = 0  # negative when overdrawn
     from_allowance: Counter[str] = field(default_factory=Counter)  # by month
     charged: Counter[str] = field(default_factory=Counter)
 
     def enter(self, month: str, granted: int, from_allowance: int, from_grants: int) -> None:
-        self.ever_granted |= granted > 0
+        self.granted += granted
         self.grants_left += granted - from_grants
         self.from_allowance[month] += from_allowance
         self.charged[month] += from_allowance + from_grants

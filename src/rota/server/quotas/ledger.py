@@ -6,7 +6,7 @@ Lines name users, teams and projects by `identity_key`, so that a new holder of 
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import count
 
@@ -22,6 +22,8 @@ from rota.server.core.audit import Audit
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_admin
 from rota.server.core.store.checkpoints import Heading
+from rota.server.core.store.collection import Collection
+from rota.server.core.store.records import setting
 from rota.server.core.store.store import Store
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
@@ -29,7 +31,17 @@ from rota.server.quotas.credits import Balance, Books, Holds, by_month, charged_
 from rota.server.quotas.limits import Limits
 from rota.server.quotas.policy import Limit
 
-_KEY = "monthly_credits"
+ALLOWANCE = "monthly_credits"  # the limit's key
+_KEEP_KEYS = 30 * 24 * 3600
+
+
+@setting("grant key", key="key")
+@dataclass(frozen=True, slots=True)
+class GrantKey:
+    """The idempotency key of a recent grant. It is committed together with the grant's line."""
+
+    key: str
+    at: float
 
 
 class Ledger:
@@ -41,6 +53,7 @@ class Ledger:
         self._books: defaultdict[Scope, Books] = defaultdict(Books)  # by identity key
         self._mentioned: set[tuple[str, str | None]] = set()  # the kinds and identity keys that any line has
         self._holds: defaultdict[Scope, Holds] = defaultdict(Holds)
+        self._grant_keys: Collection[str, GrantKey] = Collection(store, GrantKey)
         for line in store.ledger_totals():
             self._add_up(line)
         for heading, _ in store.subtotals(self.last_id):
@@ -49,7 +62,7 @@ class Ledger:
 
     def payer(self, person: Person, team: str | None, project: str | None, now: float) -> Scope:
         """Return who pays for a run: the first of its scopes that has a budget, or else the person."""
-        limits = self._limits.rules(now).on_run(person, team, project, _KEY)
+        limits = self._limits.rules(now).on_run(person, team, project, ALLOWANCE)
         return next((each.scope for each in limits if self._allowance(each) is not None), Scope("user", person.name))
 
     def balance(self, scope: Scope, now: float) -> Balance:
@@ -64,7 +77,7 @@ class Ledger:
 
     def scopes(self) -> list[Scope]:
         """Return every scope that has been granted or charged anything."""
-        used = (key for key, books in self._books.items() if books.ever_granted or any(books.charged.values()))
+        used = (key for key, books in self._books.items() if books.granted or any(books.charged.values()))
         return list(map(self._label, used))
 
     def next_generation(self, kind: str, name: str) -> int:
@@ -80,19 +93,28 @@ class Ledger:
         if scope.kind == "pool":
             return self._pools[scope.name].pool.budget if scope.name in self._pools else None
         if scope.kind == "user":
-            return self._allowance(rules.personal(self._directory.person(scope.name, past=True), _KEY))
-        return self._allowance(rules.shared(scope, _KEY))
+            return self._allowance(rules.personal(self._directory.person(scope.name, past=True), ALLOWANCE))
+        return self._allowance(rules.shared(scope, ALLOWANCE))
 
     def _allowance(self, limit: Limit) -> int | None:
-        """Return the allowance under a limit. A grant alone makes a budget, unless the limit is explicitly `none`."""
+        """Return the allowance under a limit.
+
+        A grant alone makes a budget, unless all of it was taken back, or the limit is explicitly `none`.
+        """
         if limit.value is not None:
             return int(limit.value)
-        return 0 if self._books_of(limit.scope).ever_granted and not limit.source else None
+        return 0 if self._books_of(limit.scope).granted > 0 and not limit.source else None
 
-    async def grant(self, principal: Principal, scope: Scope, amount: int, note: str) -> None:
-        """Grant credits to a scope. A negative amount takes back what is left of earlier grants."""
+    async def grant(self, principal: Principal, scope: Scope, amount: int, note: str, key: str | None = None) -> None:
+        """Grant credits to a scope. A negative amount takes back what is left of earlier grants.
+
+        The same grant with the same key is made only once.
+        """
         require_admin(principal, "grant credits")
-        now = time.time()
+        now, key = time.time(), key and f"{principal.person.id} {scope.kind} {scope.name} {amount} {key}"
+        if key in self._grant_keys:
+            await self._audit.saved()
+            return
         if not amount:
             raise BadInput("A grant of nothing would change nothing.")
         left, available = self.grants_left(self._directory.require(scope)), self.available(scope, now)
@@ -100,8 +122,15 @@ class Ledger:
         if amount < 0 and -amount > spare:
             raise Refused(f"Only {format_credits(max(spare, 0))} of {scope}'s grants are neither spent nor held.")
         self._write(LedgerLine(0, now, month_of(now), *scope, granted=amount, note=note))
+        if key:
+            self._remember(key, now)
         detail = {"amount": Decimal(amount) / CREDIT, "note": note or None}
         await self._audit.record(principal, "credits grant", scope, detail)
+
+    def _remember(self, key: str, now: float) -> None:
+        for old in [each for each in self._grant_keys.values() if each.at < now - _KEEP_KEYS]:
+            self._grant_keys.discard(old.key)
+        self._grant_keys.put(GrantKey(key, now))
 
     def charge_storage(self, volume: Volume, now: float) -> None:
         """Charge for a volume since it was last charged. Nothing is held for it, so this can overdraw."""

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from enum import StrEnum
 from fractions import Fraction
 
 from rota.model.errors import BadInput
-from rota.model.limits import KEYS, LimitSet, Override, Scope, parse_setting
+from rota.model.limits import KEYS, LimitSet, Override, Scope, Setting, parse_setting
 from rota.model.people import Person, Principal
 from rota.model.words import format_duration
 from rota.server.core.audit import Audit
@@ -15,6 +16,17 @@ from rota.server.core.store.collection import Collection
 from rota.server.core.store.store import Store
 from rota.server.people.directory import Directory
 from rota.server.quotas.policy import Limit, Rules
+
+
+class Term(StrEnum):
+    """Whether a limit stands for good, or overrides the standing one until it expires."""
+
+    STANDING = "standing"
+    TEMPORARY = "temporary"
+
+    @classmethod
+    def of(cls, limit: Limit) -> "Term":
+        return cls.TEMPORARY if limit.until else cls.STANDING
 
 
 class Limits:
@@ -33,24 +45,37 @@ class Limits:
         ends = (override.until for each in self._sets.values() for override in each.overrides.values())
         return min((end for end in ends if end > now), default=None)
 
-    async def change(self, principal: Principal, scope: Scope, typed: Mapping[str, str], lasts: int | None) -> None:
-        """Apply all of the settings or none. With `lasts`, the earlier ones return after that many seconds."""
+    async def change(
+        self, principal: Principal, scope: Scope, typed: Mapping[str, str], lasts: int | None, only: Term | None = None
+    ) -> None:
+        """Apply all of the settings or none. With `lasts`, the earlier ones return after that many seconds.
+
+        Without it, a setting also ends the override of its key. `only` changes one of the two and leaves the other.
+        """
         require_admin(principal, "set limits")
-        now, old = time.time(), self._sets.get(self._directory.require(scope), LimitSet(scope))
+        if lasts == 0:
+            raise BadInput("An override must last for some time. For good, give no duration.")
+        if lasts and only is Term.STANDING:
+            raise BadInput("A standing limit does not expire, so give no duration.")
+        parsed = {key: parse_setting(scope, key, text) for key, text in typed.items()}
+        if any(parsed.values()) or scope not in self._sets:  # a removed user's limits can still be unset
+            self._directory.require(scope)
+        now, old = time.time(), self._sets.get(scope, LimitSet(scope))
         settings = dict(old.settings)
-        overrides = {key: each for key, each in old.overrides.items() if each.until > now and key not in typed}
-        for key, text in typed.items():
-            setting = parse_setting(scope, key, text)
-            if setting and lasts:
-                overrides[key] = Override(setting.value, now + lasts)
-            elif setting:
+        overrides = {key: each for key, each in old.overrides.items() if each.until > now}
+        for key, setting in parsed.items():
+            if lasts or only is Term.TEMPORARY:
+                _override(overrides, key, setting, lasts and now + lasts)
+                continue
+            if setting:
                 settings[key] = setting
-            elif lasts:
-                raise BadInput(f"{key}=inherit cannot expire. Give the value that it should have meanwhile.")
             else:
                 settings.pop(key, None)
+            if not only:
+                overrides.pop(key, None)
         self._sets.put(LimitSet(scope, settings, overrides))
-        await self._audit.record(principal, "limits set", scope, {**typed, "for": lasts and format_duration(lasts)})
+        detail = {**typed, "for": lasts and format_duration(lasts), "only": None if lasts else only}
+        await self._audit.record(principal, "limits set", scope, detail)
 
     def forget(self, scope: Scope) -> None:
         self._sets.discard(scope)
@@ -64,7 +89,7 @@ class Limits:
         """Yield a person's own limit of each key, and then those that are set for their teams and projects."""
         rules = self.rules(time.time()).for_gpu_reservations()
         yield from (rules.personal(person, key) for key in KEYS)
-        projects = [each for each in self._directory.projects.values() if each.team in (None, *person.teams)]
+        projects = self._directory.projects_open_to(person)
         places = [(team, None) for team in person.teams] + [(None, project.name) for project in projects]
         for team, project in places:
             for key in KEYS:
@@ -81,3 +106,15 @@ class Limits:
             values += [(key, over.value, over.until) for key, over in each.overrides.items() if over.until > now]
             found += [Limit(key, scope, value, scope, until) for key, value, until in values]
         return found
+
+
+def _override(overrides: dict[str, Override], key: str, setting: Setting | None, until: float | None) -> None:
+    """Set a key's override, or with no setting, end it. With no `until`, it keeps the end that it has."""
+    if not setting and until:
+        raise BadInput(f"{key}=inherit cannot expire. Give the value that it should have meanwhile.")
+    if not setting:
+        overrides.pop(key, None)
+    elif until or key in overrides:
+        overrides[key] = Override(setting.value, until or overrides[key].until)
+    else:
+        raise BadInput(f"{key} has no temporary limit. To make one, say how long it lasts with --for.")

@@ -10,14 +10,13 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from rota.model.credits import CREDIT, Usage
-from rota.model.limits import Scope, key_of
+from rota.model.limits import key_of
 from rota.server.core.store.history import DAY
 from rota.server.http.console.charts import ColumnChart, column_chart
 from rota.server.http.console.rendering import COLOURS
 from rota.server.http.console.requests import PageRequest, Routes
-from rota.server.people.directory import Directory
 from rota.server.quotas.credits import HOUR
-from rota.server.quotas.reports import Reports, Statement
+from rota.server.quotas.reports import Reports
 from rota.server.runs.search import DAYS_KEPT, Browsing, Spending
 
 routes = Routes()
@@ -56,24 +55,13 @@ async def usage(request: PageRequest) -> Response:
     return request.page(
         "usage.html",
         limits=[(limit, used, key_of(limit.key)) for limit, used in limits],
-        statements=_statements(request, user),
+        statements=core[Reports].budgets(request.principal, user),
         rows=rows,
         series=_SERIES,
         priced=priced,
         chart=_chart(spending, rows, days, priced),
         asked={"by": by, "days": period, "user": user},
     )
-
-
-def _statements(request: PageRequest, user: str | None) -> list[Statement]:
-    """Return a statement for each budget that could pay for the person's runs, or with none, for their own spending."""
-    directory, reports = request.core[Directory], request.core[Reports]
-    person = directory.person(user or request.principal.person.name)
-    projects = [each.name for each in directory.projects.values() if each.team in (None, *person.teams)]
-    scopes = [*(Scope("team", name) for name in person.teams), *(Scope("project", name) for name in projects)]
-    own, *shared = (reports.credits(request.principal, scope) for scope in (Scope("user", person.name), *scopes))
-    budgets = [each for each in shared if each.allowance is not None]
-    return budgets if own.instead and own.allowance is None else [own, *budgets]
 
 
 def _rows(spending: Spending, colour: Callable[[str], int]) -> list[Row]:

@@ -29,9 +29,18 @@ class Limit(NamedTuple):
     def label(self) -> str:
         return label_of(self.key)
 
+    @property
+    def amount(self) -> str:
+        """Its value in words, as in "2 CPUs"."""
+        return "none" if self.value is None else key_of(self.key).say(self.value)
+
+    @property
+    def typed(self) -> str:
+        """Its exact value, as it would be typed."""
+        return "none" if self.value is None else key_of(self.key).write(self.value)
+
     def __str__(self) -> str:
-        amount = "none" if self.value is None else key_of(self.key).say(self.value)
-        return f"{amount} ({self.key}, set for {'everyone' if self.source == DEFAULT else self.source})"
+        return f"{self.amount} ({self.key}, set for {'everyone' if self.source == DEFAULT else self.source})"
 
 
 class Rules:

@@ -32,6 +32,12 @@ class Statement(NamedTuple):
     grants_left: int
     instead: Scope | None  # for a user, the team that pays for their runs in their place
 
+    @property
+    def warnings(self) -> list[str]:
+        if not self.instead:
+            return []
+        return [f"The runs of {self.payer} are paid by {self.instead}, which has a budget and so comes first."]
+
 
 class Reports:
     def __init__(
@@ -62,14 +68,47 @@ class Reports:
         With no scope, it is that of whoever pays for the caller's runs that name no team or project. For a project that
         gives each member an allowance, it is the caller's own.
         """
-        now, person, ledger = time.time(), principal.person, self._ledger
+        now, person = time.time(), principal.person
         if scope is None:
             scope = self._usual_payer(person, now)
         elif not self._belongs_to(person, self._directory.require(scope)):
             require_admin(principal, f"see the credits of {scope}")
         elif scope.kind == "project":
-            payer = ledger.payer(person, None, scope.name, now)
-            scope = payer if payer.kind == "member" else scope
+            scope = self._payer_in_project(person, scope.name, now)
+        return self.statement(scope)
+
+    def budgets(self, principal: Principal, user: str | None) -> list[Statement]:
+        """Return a statement for each budget that could pay for a person's runs or cap them.
+
+        Their own comes first, unless it has no budget and a team pays in its place.
+        """
+        require_self(principal, user, "see someone else's credits")
+        now, person = time.time(), self._directory.person(user or principal.person.name)
+        pools = (state.pool for state in self._pools)
+        shared = [
+            *(Scope("team", name) for name in person.teams),
+            *(self._payer_in_project(person, each.name, now) for each in self._directory.projects_open_to(person)),
+            *(Scope("pool", each.name) for each in pools if not each.teams or set(each.teams) & set(person.teams)),
+        ]
+        own, others = self.statement(Scope("user", person.name)), self._with_budgets(shared)
+        return others if own.instead and own.allowance is None else [own, *others]
+
+    def all_budgets(self, principal: Principal) -> list[Statement]:
+        """Return a statement for everything that has a budget: pools, teams, projects, users and projects' members."""
+        require_admin(principal, "see everyone's credits")
+        now, directory = time.time(), self._directory
+        members = [
+            self._payer_in_project(person, project.name, now)
+            for person in directory.listed()
+            for project in directory.projects_open_to(person)
+            if person.active
+        ]
+        pools = [Scope("pool", state.pool.name) for state in self._pools]
+        return self._with_budgets([*pools, *directory.scopes(), *(each for each in members if each.kind == "member")])
+
+    def statement(self, scope: Scope) -> Statement:
+        """Return a scope's statement, with no check of who is asking."""
+        now, ledger = time.time(), self._ledger
         usual = self._usual_payer(self._directory.person(scope.name), now) if scope.kind == "user" else scope
         balance, allowance = ledger.balance(scope, now), ledger.allowance(scope, now)
         return Statement(scope, balance, allowance, ledger.grants_left(scope), None if usual == scope else usual)
@@ -117,6 +156,15 @@ class Reports:
 
     def _usual_payer(self, person: Person, now: float) -> Scope:
         return self._ledger.payer(person, next(iter(person.teams), None), None, now)
+
+    def _payer_in_project(self, person: Person, project: str, now: float) -> Scope:
+        """Return a person's own scope within a project if that pays for their runs, and else the project's."""
+        payer = self._ledger.payer(person, None, project, now)
+        return payer if payer.kind == "member" else Scope("project", project)
+
+    def _with_budgets(self, scopes: Sequence[Scope]) -> list[Statement]:
+        now = time.time()
+        return [self.statement(scope) for scope in scopes if self._ledger.allowance(scope, now) is not None]
 
     def _in_use(self, limit: Limit) -> Fraction | None:
         key = limit.key.removeprefix(TOTAL)

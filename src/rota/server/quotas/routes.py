@@ -7,19 +7,19 @@ from typing import Annotated, Literal
 from fastapi import Query
 from pydantic import Field
 
-from rota.model.credits import parse_credits
 from rota.model.errors import BadInput, quoted
 from rota.model.limits import DEFAULT, Scope, key_of
 from rota.model.units import parse_span
 from rota.server.http.context import Call, Line, Name, Typed, Whose
 from rota.server.http.replies import Json, money, number, optional_timestamp
 from rota.server.http.routing import api_router
+from rota.server.quotas.budgets import Budgets
 from rota.server.quotas.credits import HOUR
-from rota.server.quotas.ledger import Ledger
-from rota.server.quotas.limits import Limits
+from rota.server.quotas.limits import Limits, Term
 from rota.server.quotas.policy import Limit
 from rota.server.quotas.reports import Reports, Statement
-from rota.wire.quotas import CreditsView, LimitView, UsageView
+from rota.wire.common import WarningsView
+from rota.wire.quotas import CreditsView, GrantView, LimitView, UsageView
 
 router = api_router("quotas")
 
@@ -29,11 +29,13 @@ class LimitChange(Whose):
 
     settings: Typed
     lasts: Annotated[Line | None, Field(description="A duration, after which the earlier settings return.")] = None
+    only: Annotated[Term | None, Field(description="Change only this kind of limit, and leave the other.")] = None
 
 
 class NewGrant(Whose):
     amount: Annotated[Line, Field(description="Credits. A negative amount takes some back.")]
     note: Line = ""
+    key: Annotated[Line | None, Field(description="The same grant with the same key is made only once.")] = None
 
 
 class CreditsQuery(Whose):
@@ -64,12 +66,12 @@ async def list_limits(call: Call) -> Json:
     return Json([_limit_view(limit, None) for limit in call.core[Limits].everything(call.principal)])
 
 
-@router.patch("/limits", status_code=204)
-async def set_limits(call: Call, change: LimitChange) -> None:
+@router.patch("/limits", response_model=WarningsView)
+async def set_limits(call: Call, change: LimitChange) -> Json:
     lasts = None if change.lasts is None else parse_span(change.lasts)
-    if lasts == 0:
-        raise BadInput("An override must last for some time. For good, give no duration.")
-    await call.core[Limits].change(call.principal, change.scope() or DEFAULT, change.settings, lasts)
+    scope = change.scope() or DEFAULT
+    warnings = await call.core[Budgets].set_limits(call.principal, scope, change.settings, lasts, change.only)
+    return Json(WarningsView(warnings=warnings))
 
 
 @router.get("/credits", response_model=CreditsView)
@@ -78,13 +80,10 @@ async def show_credits(call: Call, whose: Annotated[CreditsQuery, Query()]) -> J
     return Json(_credits_view(call.core[Reports].credits(call.principal, whose.scope())))
 
 
-@router.post("/credits/grants", status_code=201, response_model=CreditsView)
+@router.post("/credits/grants", status_code=201, response_model=GrantView)
 async def grant_credits(call: Call, grant: NewGrant) -> Json:
-    if not (scope := grant.scope()):
-        raise BadInput("Name the user, team or project that the credits are for.")
-    amount = -parse_credits(grant.amount[1:]) if grant.amount.startswith("-") else parse_credits(grant.amount)
-    await call.core[Ledger].grant(call.principal, scope, amount, grant.note)
-    return Json(_credits_view(call.core[Reports].credits(call.principal, scope)), 201)
+    done = await call.core[Budgets].grant(call.principal, grant.scope() or DEFAULT, grant.amount, grant.note, grant.key)
+    return Json({**_credits_view(done.statement), "summary": done.summary, "warnings": done.warnings}, 201)
 
 
 @router.get("/usage", response_model=list[UsageView])
@@ -114,7 +113,7 @@ def _limit_view(limit: Limit, used: Fraction | None) -> LimitView:
         "key": limit.key,
         "limit": None if limit.value is None else number(limit.value / unit),
         "used": None if used is None else number(used / unit),
-        "limit_text": "none" if limit.value is None else say(limit.value),
+        "limit_text": limit.amount,
         "used_text": None if used is None else say(used),
         "applies_to": str(limit.scope),
         "source": " ".join(limit.source).strip() if limit.source else None,
@@ -132,4 +131,5 @@ def _credits_view(statement: Statement) -> CreditsView:
         "monthly": None if statement.allowance is None else money(statement.allowance),
         "grants": money(statement.grants_left),
         "instead": str(statement.instead) if statement.instead else None,
+        "warnings": statement.warnings,
     }

@@ -1,7 +1,6 @@
 """The console's scheduling page: a pool's order, teams' priorities and weights, and a preview on last month's jobs."""
 
 import time
-from dataclasses import replace
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -12,7 +11,7 @@ from rota.model.pools import Backfill, QueueOrder
 from rota.model.units import CORE
 from rota.server.core.pool_state import PoolState
 from rota.server.core.store.history import DAY
-from rota.server.http.console.forms import checked
+from rota.server.http.console.forms import Fields, checked
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.people.directory import Directory
 from rota.server.people.routes import TeamSettings
@@ -28,12 +27,18 @@ from rota.simulator.traces.runs import job_of
 routes = Routes(admin=True)
 
 _MAX_JOBS = 10_000
+_TEAM_KEYS = ("weight", "priority")
 
 
 class Policy(NamedTuple):
     order: QueueOrder
     backfill: Backfill
     teams: list[Team]
+
+    def fields(self) -> dict[str, object]:
+        """Return its values by the names of the form's fields."""
+        teams = {f"{key}.{team.name}": getattr(team, key) for team in self.teams for key in _TEAM_KEYS}
+        return {"order": self.order, "backfill": self.backfill, **teams}
 
 
 @routes.get("/admin/scheduling")
@@ -46,13 +51,15 @@ async def scheduling(request: PageRequest) -> Response:
 @routes.post("/admin/scheduling")
 async def apply(request: PageRequest) -> Response:
     core, state = request.core, request.core[Pools][request.form["pool"]]
-    wanted = _proposed(request, state)
-    await core[PoolAdmin].change(
-        request.principal, state.pool.name, {"order": wanted.order, "backfill": wanted.backfill}
-    )
-    for team in wanted.teams:
-        if team != core[Directory].team(team.name):
-            await core[Teams].change(request.principal, team.name, TeamChange(team.weight, team.priority))
+    present = _present(request, state)
+    if not (changed := request.form.changes(present.fields())):
+        return request.unchanged()
+    team_changes = {team.name: _team_change(request.form, team) for team in present.teams}
+    if typed := {key: text for key, text in changed.items() if key in ("order", "backfill")}:
+        await core[PoolAdmin].change(request.principal, state.pool.name, typed)
+    for name, change in team_changes.items():
+        if change != TeamChange():
+            await core[Teams].change(request.principal, name, change)
     return request.done(f"Pool {state.pool.name} goes by its new rules from the next run that starts.")
 
 
@@ -76,16 +83,16 @@ def _present(request: PageRequest, state: PoolState) -> Policy:
 
 def _proposed(request: PageRequest, state: PoolState) -> Policy:
     form, present = request.form, _present(request, state)
-    teams = [_with_settings(team, form[f"weight.{team.name}"], form[f"priority.{team.name}"]) for team in present.teams]
+    teams = [_team_change(form, team).applied_to(team) for team in present.teams]
     return Policy(form.choice("order", present.order), form.choice("backfill", present.backfill), teams)
 
 
-def _with_settings(team: Team, weight: str, priority: str) -> Team:
+def _team_change(form: Fields, team: Team) -> TeamChange:
+    typed = {key: form[name] for key in _TEAM_KEYS if (name := f"{key}.{team.name}") in form}
     try:
-        typed = checked(TeamSettings, weight=weight or team.weight, priority=priority or team.priority)
+        return checked(TeamSettings, **typed).read()
     except BadInput as error:
         raise BadInput(f"Team {team.name}: {error}") from None
-    return replace(team, weight=typed.weight or team.weight, priority=typed.priority or 0)
 
 
 def _question(request: PageRequest, state: PoolState, policy: Policy) -> Question:

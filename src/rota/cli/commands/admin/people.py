@@ -31,10 +31,6 @@ def user_add(parser: Parser) -> int:
         try:
             added: AddedUserView = transport.post("/users", {"name": name, "restore": args.restore, **change})
             _print_note(added)
-            if added["uid"] is None:
-                note(
-                    f"This machine has no Unix account {name}, so they cannot run jobs until given --account or --uid."
-                )
         except (BadInput, Refused) as error:
             note(f"rota: {one_line(error)}")
             status = status or error.exit_status
@@ -43,8 +39,7 @@ def user_add(parser: Parser) -> int:
 
 def user_set(parser: Parser) -> None:
     args, change = _parse_user(parser)
-    if all(value is None for value in change.values()):
-        parser.error("say what to change")
+    parser.require_change(change)
     Transport().patch(f"/users/{segment(args.name)}", change)
 
 
@@ -77,8 +72,7 @@ def team_add(parser: Parser) -> None:
 
 def team_set(parser: Parser) -> None:
     args, change = _parse_team(parser)
-    if all(value is None for value in change.values()):
-        parser.error("say what to change")
+    parser.require_change(change)
     Transport().patch(f"/teams/{segment(args.name)}", change)
 
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 
-from rota.cli.output import note, print_listing
+from rota.cli.output import note, note_warnings, print_listing
 from rota.client.transport import Transport, segment
 from rota.model.errors import NotAllowed, Refused, quoted
 from rota.model.words import format_money, format_size
@@ -17,7 +17,7 @@ from rota.model.words import format_money, format_size
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.cli.parsing import Parser
-    from rota.wire.pools import NodeView, OfferView, PoolView
+    from rota.wire.pools import ChangedPoolView, OfferView, PoolView
 
 _SLOW_ADD = 10  # seconds, after which `pool add` says that it is still working
 
@@ -57,7 +57,7 @@ _ENGINE_KEYS = {
 
 def pool_list(parser: Parser) -> None:
     def row(pool: PoolView) -> list[object]:
-        prices = " ".join(f"{key}={price:g}" for key, price in pool["prices"].items() if price or "." in key)
+        prices = " ".join(f"{key}={price:.13g}" for key, price in pool["prices"].items() if price or "." in key)
         budget = None if pool["budget"] is None else format_money(pool["budget"])
         return [
             pool["name"],
@@ -89,12 +89,13 @@ def pool_add(parser: Parser) -> None:
     if sys.stderr.isatty():
         slow.start()
     try:
-        pool: PoolView = Transport().post("/pools", {"name": args.name, "engine": args.engine, "settings": settings})
+        pool: ChangedPoolView = Transport().post(
+            "/pools", {"name": args.name, "engine": args.engine, "settings": settings}
+        )
     finally:
         slow.cancel()
     note(f"Pool {args.name} is added, but {pool['trouble']}" if pool["trouble"] else f"Pool {args.name} is ready.")
-    if caution := pool.get("caution"):
-        note(caution)
+    note_warnings(pool)
 
 
 def pool_login(parser: Parser) -> None:
@@ -156,10 +157,7 @@ def pool_set(parser: Parser) -> None:
     )
     parser.add_argument("name", metavar="NAME")
     args, settings = parser.parse_settings()
-    pool: PoolView = Transport().patch(f"/pools/{segment(args.name)}", settings)
-    for model in pool["unused_prices"]:
-        if f"price.gpu.{model}" in settings:
-            note(f"No GPU of pool {args.name} takes the price of {model} at present. `rota nodes` shows their models.")
+    note_warnings(Transport().patch(f"/pools/{segment(args.name)}", settings))
 
 
 def node_drain(parser: Parser) -> None:
@@ -173,12 +171,7 @@ def node_drain(parser: Parser) -> None:
 def node_resume(parser: Parser) -> None:
     parser.add_argument("name", metavar="[POOL/]NODE")
     pool, _, name = parser.parse().name.rpartition("/")
-    transport = Transport()
-    transport.post(f"/nodes/{segment(name)}/resume", pool=pool or None)
-    nodes: list[NodeView] = transport.get("/nodes")
-    for node in nodes:
-        if node["name"] == name and pool in ("", node["pool"]) and node["trouble"]:
-            note(f"Node {name} still takes no new run: {node['trouble'].rstrip('.')}.")
+    note_warnings(Transport().post(f"/nodes/{segment(name)}/resume", pool=pool or None))
 
 
 def offers(parser: Parser) -> None:

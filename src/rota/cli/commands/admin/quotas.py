@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
-from rota.cli.output import local_time, note, print_fields, print_json, print_listing
+from rota.cli.output import local_time, note, note_warnings, print_fields, print_json, print_listing
 from rota.client.transport import Transport
 from rota.model.words import format_money
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
     from rota.cli.parsing import Parser
     from rota.client.calls import Json
-    from rota.wire.quotas import CreditsView, LimitView
+    from rota.wire.quotas import CreditsView, GrantView, LimitView
 
 _SCOPES = ("user", "team", "project")
 _GROUPINGS = (*_SCOPES, "month", "pool")
@@ -35,7 +36,7 @@ def limits(parser: Parser) -> None:
     print_listing(args.json, found, ["KEY", "LIMIT", "IN USE", "SET FOR", "UNTIL"], row)
     own = next(limit for limit in found if limit["key"] == "monthly_credits")
     if own["limit"] is not None:
-        _note_other_payer(transport.get("/credits", user=own["applies_to"]))
+        note_warnings(transport.get("/credits", user=own["applies_to"]))
 
 
 def limits_list(parser: Parser) -> None:
@@ -56,12 +57,12 @@ def limits_set(parser: Parser) -> None:
     )
     _add_scopes(parser, required=True).add_argument("--default", action="store_true", help="for everyone else")
     parser.add_argument("--for", dest="lasts", metavar="DURATION", help="go back to the earlier limits after this long")
+    parser.add_argument(
+        "--only", choices=("standing", "temporary"), help="change only that kind of limit, and leave the other"
+    )
     args, settings = parser.parse_settings()
-    Transport().patch("/limits", {**_scope(args), "settings": settings, "lasts": args.lasts})
-    if args.user and "monthly_credits" in settings:
-        _note_other_payer(Transport().get("/credits", user=args.user))
-    if args.team and settings.get("total.monthly_credits", "none").lower() not in ("none", "inherit"):
-        _note_team_pays(args.team)
+    change = {**_scope(args), "settings": settings, "lasts": args.lasts, "only": args.only}
+    note_warnings(Transport().patch("/limits", change))
 
 
 def credits(parser: Parser) -> None:  # noqa: A001
@@ -85,7 +86,7 @@ def credits(parser: Parser) -> None:  # noqa: A001
             "Overdrawn": format_money(-grants) if grants < 0 else None,
         }
     )
-    _note_other_payer(found)
+    note_warnings(found)
 
 
 def credits_grant(parser: Parser) -> None:
@@ -94,28 +95,12 @@ def credits_grant(parser: Parser) -> None:
     parser.add_argument("--note", default="", help="what it is for")
     parser.json_flag()
     args = parser.parse()
-    found: CreditsView = Transport().post("/credits/grants", {**_scope(args), "amount": args.amount, "note": args.note})
+    grant = {**_scope(args), "amount": args.amount, "note": args.note, "key": os.urandom(16).hex()}
+    found: GrantView = Transport().post("/credits/grants", grant, repeatable=True)
     if args.json:
         print_json(found)
-    available = "no limit" if found["available"] is None else f"{format_money(found['available'])} credits available"
-    done = "Taken back" if args.amount.startswith("-") else "Granted"
-    note(f"{done}. That leaves {found['payer']} with {available}.")
-    _note_other_payer(found)
-    if found["available"] is not None and not found["monthly"]:
-        note("With no monthly allowance, priced work stops when that is spent.")
-    if args.team and found["available"] is not None:
-        _note_team_pays(args.team)
-    if args.project and not next(each for each in Transport().get("/projects") if each["name"] == args.project)["team"]:
-        note(f"Project {args.project} belongs to no team, so every user can spend this.")
-
-
-def _note_team_pays(team: str) -> None:
-    note(f"Team {team} now pays for its members' runs, so their own monthly_credits do not limit those.")
-
-
-def _note_other_payer(found: CreditsView) -> None:
-    if found["instead"]:
-        note(f"The runs of {found['payer']} are paid by {found['instead']}, which has a budget and so comes first.")
+    note(found["summary"])
+    note_warnings(found)
 
 
 def usage(parser: Parser) -> None:

@@ -80,6 +80,10 @@ class PageRequest(Context):
         self.console.notices[self.session.id] = Notice(text, secret, reworded)
         return go_to(self.http, to or sessions.own_page(self.form["back"]))
 
+    def unchanged(self) -> Response:
+        """Finish a form in which nothing was changed."""
+        return self.done("Nothing was changed.")
+
 
 Page = Callable[[PageRequest], Awaitable[Response]]
 OpenPage = Callable[[Request], Awaitable[Response]]

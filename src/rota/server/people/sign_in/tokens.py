@@ -133,7 +133,7 @@ class Tokens:
         if not 0 < life <= MAX_LIFE:
             raise BadInput("A token must expire, within 366d at most.")
         for old in self._of(person):
-            if old.expires_at <= now:
+            if old.has_expired(now):
                 self._tokens.discard(old.id)
         if len(self._of(person)) >= MAX_TOKENS:
             raise Refused(f"{person.name} has the limit of {MAX_TOKENS} tokens. Revoke one with `rota token revoke`.")

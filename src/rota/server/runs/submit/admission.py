@@ -73,12 +73,15 @@ class Admission:
     def recheck(self, run: Run, now: float) -> Grant:
         """Validate a waiting run that is about to start, and return its grant with the time that it has left.
 
-        Its owner, their teams or their limits may have changed since it was submitted.
+        Its owner, their teams or their limits may have changed since it was submitted. If its payer has lost its
+        budget, another pays, or the run would escape its owner's.
         """
         person, grant = self.owner(run), run.grant
         self._team(person, replace(run.request, team=grant.team), self._pools[grant.pool])
         for validate in self._hooks.validate_start:
             validate(Candidate(person, run.request, grant.team, self._pools[grant.pool], grant.image))
+        if grant.payer.kind != "user" and self._ledger.allowance(grant.payer, now) is None:
+            grant = replace(grant, payer=self._ledger.payer(person, grant.team, grant.project, now))
         within = within_limits(run.request, replace(grant, time=run.request.time), person, self._limits.rules(now))
         return replace(grant, time=within.time and max(within.time - run.spent, 1))
 

@@ -89,12 +89,11 @@ function setBusy(form, busy) {
 }
 
 let leaving = false;
-function leave(form, answer) {
+function leave(answer) {
   if (leaving) return; // a second visit would miss the notice
   leaving = true;
   if (answer.session) localStorage.setItem("rota-session", answer.session);
-  // Going back must not land on a page that sends the browser forward again.
-  location[form.hasAttribute("data-sends-itself") ? "replace" : "assign"](answer.location);
+  location.assign(answer.location);
 }
 
 // A form may be sent again while it is on its way. Only the latest try's refusal is shown.
@@ -109,7 +108,7 @@ document.addEventListener("submit", async (event) => {
   say(refusalIn(form), "");
   try {
     const answer = await send(form);
-    if (answer) return leave(form, answer);
+    if (answer) return leave(answer);
   } catch (error) {
     if (turn === stateOf(form).tries) showRefusal(form, error);
   }
@@ -145,4 +144,3 @@ document.addEventListener("refreshed", () => {
 });
 
 document.querySelectorAll("form[data-eager]").forEach((form) => preview(form));
-document.querySelector("form[data-sends-itself]")?.requestSubmit();
