@@ -261,6 +261,7 @@ class Credits(_Value):
     monthly: float | None
     grants: float
     instead: str | None
+    warnings: list[str]
 
 
 @dataclass(frozen=True)

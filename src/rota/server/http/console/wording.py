@@ -97,7 +97,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "listed": listed,
     "money": money,
     "number": format_number,
-    "only": lambda values, *keys: {key: values[key] for key in keys if key in values},
     "price": price,
     "sentence": sentence,
     "size": lambda size: format_size(int(size)),
