@@ -25,7 +25,7 @@ from rota.engines.protocol import Engine
 from rota.engines.registry import make_engine
 from rota.model.errors import NotAllowed, RotaError, Unavailable
 from rota.model.pools import DEFAULT_POOL
-from rota.server import sockets, subjects
+from rota.server import sockets, subjects, systemd
 from rota.server.config import Config, database_url, has_changed, read_config
 from rota.server.core.core import Core
 from rota.server.core.store.database import Superseded
@@ -111,6 +111,7 @@ async def serve(home: Path, ready: Callable[[], object]) -> None:
                 gc.freeze()  # what start-up made is never garbage, and scanning it would stall requests
                 gc.enable()
                 log.info("Serving %s at %s", home, info.url)
+                systemd.announce_ready(settings.grace or 0)
                 ready()
                 idle_exit = None if config.server.shared else config.server.idle_exit
                 idle_timer = asyncio.create_task(_exit_when_idle(idle_exit, app, core, stop))
