@@ -67,6 +67,7 @@ from rota.server.scheduler.routing import Router
 from rota.server.scheduler.service import Scheduler
 from rota.server.scheduler.snapshot_builder import SnapshotBuilder
 from rota.server.settings import Settings
+from rota.server.systemd import Logouts
 
 _ROUTES = (
     run_routes,
@@ -167,7 +168,7 @@ def _add_scheduling(core: Core) -> None:
     directory, pools, ledger, pricing = core[Directory], core[Pools], core[Ledger], core[Pricing]
     queue, arrays, admission = core[Queue], core[Arrays], core[Admission]
     gpu_use = core.add(GpuUseTracker(live))
-    launches = Launches(core.home, store, live, directory, core[Environments], hooks, settings.grace)
+    launches = core.add(Launches(core.home, store, live, directory, core[Environments], hooks, settings.grace))
     attempts = core.add(Attempts(live, pools, launches, gpu_use, store.journal, core.spawn))
     attempts.stage_out.deadline = settings.drain_deadline
     core.add(Listeners(pools, live, attempts, core.spawn))
@@ -220,3 +221,5 @@ def _add_administration(core: Core, make_engine: MakeEngine) -> None:
     enforcement = core.add(Enforcement(core.home, audit, settings.make_barrier))
     hooks.loops.add(enforcement.keep_up)
     hooks.checks.add(lambda _: enforcement.checks(), Phase.LATE)
+    logouts = core.add(Logouts(core[Launches].longest_grace))
+    hooks.checks.add(lambda _: logouts.checks())

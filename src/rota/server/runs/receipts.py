@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rota.model.errors import BadInput
 from rota.model.people import Principal
+from rota.model.pools import DEFAULT_POOL
 from rota.model.runs import Run
 from rota.model.words import format_credits, format_duration
 from rota.server.core.core import Core
@@ -17,6 +18,7 @@ from rota.server.runs.submit.fields import PARSERS
 from rota.server.runs.submit.grants import cautions, memory_warnings, time_warnings
 from rota.server.runs.submit.parsing import Submission, read_submission
 from rota.server.runs.submit.service import Submissions, Submit
+from rota.server.systemd import Logouts
 
 _LONG_RUN = 7 * 86400  # what a run with no time limit is assumed to last
 # The fields of a request that a repeated key is compared by: those that Rota's own options fill in, except `hold`.
@@ -84,6 +86,8 @@ def notes(core: Core, run: Run) -> list[str]:
 async def _queue(core: Core, principal: Principal, batch: list[Parsed]) -> list[Receipt]:
     first_new = core.live.next_id
     runs = await core[Submissions].submit(principal, [each.wanted for each in batch])
+    if local := next((each for each, run in zip(batch, runs, strict=True) if run.grant.pool == DEFAULT_POOL), None):
+        local.warnings.extend(await core[Logouts].warnings())
     return [
         Receipt(run, warnings + _grant_warnings(core, run, wanted, submission) + _key_warnings(run, wanted, first_new))
         for run, (submission, wanted, warnings) in zip(runs, batch, strict=True)
