@@ -116,7 +116,7 @@ async def dry_run(call: Call, submission: Submission) -> Json:
             nodes=shape.nodes,
             cpus=cores(shape.millicpus),
             reason=forecast.reason,
-            estimated_start=optional_timestamp(forecast.start and max(forecast.start, run.request.begin or 0)),
+            estimated_start=optional_timestamp(forecast.start),
             warnings=warnings,
         )
     )

@@ -14,6 +14,7 @@ from functools import partial
 from rota.model.errors import Unavailable
 from rota.model.runs import Run
 from rota.model.states import Awaited
+from rota.model.words import format_moment
 from rota.planner.plan import plan
 from rota.planner.reasons import Forecast, Forecasts
 from rota.planner.snapshot import Ask, Entry, Group, Plan, Snapshot
@@ -154,7 +155,17 @@ class Scheduler:
                     await self._wake.wait()
 
     async def estimate(self, run: Run) -> Forecast:
-        """Forecast what would become of a run that is not in the queue, if it joined the end."""
+        """Forecast what would become of a run that has not been submitted, if it were now."""
+        if run.request.hold:
+            return Forecast("It would be held until it is released.", awaited=Awaited.OWNER)
+        if run.awaiting:
+            return Forecast("It would first wait for the runs that it depends on.", awaited=Awaited.DEPENDENCY)
+        forecast = await self._estimate_at_the_back(run)
+        if (begin := run.request.begin) and forecast.start and begin > forecast.start:
+            return Forecast(f"It may not begin until {format_moment(begin)}.", begin, Awaited.BEGIN)
+        return forecast
+
+    async def _estimate_at_the_back(self, run: Run) -> Forecast:
         now, claim, groups = time.time(), claim_for(run), self._queue.groups()
         groups[claim] = (*groups.get(claim, ()), Entry((run.id, 0), run.id, now))
         snapshot, asks = self._snapshot(groups, now)

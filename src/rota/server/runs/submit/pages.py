@@ -14,7 +14,6 @@ from rota.model.requests import Kind, RunRef
 from rota.model.runs import Run
 from rota.model.states import State
 from rota.server.http.console.forms import Fields, bad_field, checked
-from rota.server.http.console.rendering import go_to
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.http.console.wording import address
 from rota.server.people.accounts import own_account
@@ -79,8 +78,8 @@ async def estimate_notebook(request: PageRequest) -> Response:
 
 @routes.post("/new/notebook")
 async def start_notebook(request: PageRequest) -> Response:
-    run, _ = await receipts.submit(request.core, request.principal, _read_notebook(request.form))
-    return go_to(request.http, address("runs", run.id, "notebook"))
+    run, warnings = await receipts.submit(request.core, request.principal, _read_notebook(request.form))
+    return request.done(f"Run {run.id} is submitted.", address("runs", run.id, "notebook"), warnings=warnings)
 
 
 async def _estimate(request: PageRequest, parsed: Parsed) -> Response:
