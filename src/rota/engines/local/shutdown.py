@@ -10,7 +10,8 @@ import fcntl
 import os
 import signal
 import subprocess
-from contextlib import aclosing, suppress
+import time
+from contextlib import aclosing
 from pathlib import Path
 
 from rota.engines import spools
@@ -21,14 +22,17 @@ _SERVER_TIMEOUT = 100  # seconds. systemd kills a server that has not stopped af
 _STAGE_OUT_TIMEOUT = 300  # past the grace period. What has not reached its bucket by then is sent after the boot.
 
 
-async def stop_jobs(home: Path) -> None:
+def stop_jobs(home: Path) -> None:
     """Wait for the server to stop, since it would start requeued jobs again, and then stop every job."""
     with (home / "server.lock").open() as lock:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_SERVER_TIMEOUT):
-                while not _try_to_share(lock.fileno()):  # noqa: ASYNC110
-                    await asyncio.sleep(0.05)
-        await asyncio.gather(*(_stop(Spool(str(path))) for path in home.glob("spool/*")))
+        deadline = time.monotonic() + _SERVER_TIMEOUT
+        while not _try_to_share(lock.fileno()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        asyncio.run(_stop_all([Spool(str(path)) for path in home.glob("spool/*")]))
+
+
+async def _stop_all(found: list[Spool]) -> None:
+    await asyncio.gather(*map(_stop, found))
 
 
 async def _stop(spool: Spool) -> None:
@@ -61,4 +65,4 @@ def _is_shutting_down() -> bool:
 
 
 if __name__ == "__main__" and _is_shutting_down():
-    asyncio.run(stop_jobs(Path(os.environ["ROTA_HOME"])))
+    stop_jobs(Path(os.environ["ROTA_HOME"]))
