@@ -5,9 +5,12 @@ import shlex
 from functools import partial
 from itertools import takewhile
 
+import pytest
+
 from rota.cli import commands
 from rota.cli.completion.suggestions import arguments_of
 from rota.cli.parsing import Parser
+from rota.client.transport import Transport
 from rota.model.errors import BadInput
 from rota.slurm_syntax import shims
 from tests.docs.pages import PAGES, commands_in
@@ -24,7 +27,14 @@ class DryRunParser(Parser):
     def __init__(self, name, arguments):
         super().__init__(name, "", arguments)
         self._depth = 0
-        for method in ("parse", "parse_settings", "parse_args", "parse_intermixed_args", "parse_known_args"):
+        for method in (
+            "parse",
+            "parse_mixed",
+            "parse_settings",
+            "parse_args",
+            "parse_intermixed_args",
+            "parse_known_args",
+        ):
             setattr(self, method, partial(self._then_stop, getattr(self, method)))
 
     def _then_stop(self, method, *arguments, **options):
@@ -34,6 +44,12 @@ class DryRunParser(Parser):
         if not self._depth:
             raise Parsed
         return result
+
+
+@pytest.fixture(autouse=True)
+def no_server(monkeypatch):
+    """Fails a command that gets past the parser, before it starts or calls the developer's own server."""
+    monkeypatch.setattr(Transport, "_request", lambda *_, **__: pytest.fail("A command ran."))
 
 
 def calls_in(line):

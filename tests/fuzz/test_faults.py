@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from rota.archive.unpacking import unpack
+from rota.archive.unpacking import members, unpack
 from rota.model.errors import BadInput, RotaError
 from rota.model.requests import Dependencies
 from rota.model.storage.buckets import Location
@@ -60,6 +60,12 @@ CASES = [
 def test_it_is_read_or_refused_by_name_at_little_cost(name, text, cause):
     message = refusal(PARSERS[name][0], text)
     assert cause in str(message) if cause else message is None
+
+
+@pytest.mark.parametrize("rest", [b"", b"x" * 100, b"x" * 512 + bytes(1024)], ids=["cut", "cut-header", "bad-header"])
+def test_damage_after_an_archives_first_entry_is_not_taken_for_its_end(rest):
+    with pytest.raises(tarfile.ReadError):
+        list(members(io.BytesIO(tarfile.TarInfo("a").tobuf() + rest)))
 
 
 def test_a_chain_of_headers_is_damage(tmp_path):

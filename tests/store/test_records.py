@@ -117,4 +117,5 @@ async def test_no_everyday_query_takes_more_steps_for_a_longer_history(store, da
         await daily_charges(database, 1, 0, BIG)
         return len(steps)
 
-    assert 0 < await steps_after(range(1000, 1010)) == await steps_after(range(1010, 1100))
+    await steps_after(range(1000, 1010))  # newer SQLites count the steps of preparing a statement too
+    assert 0 < await steps_after(range(1010, 1020)) == await steps_after(range(1020, 1100))

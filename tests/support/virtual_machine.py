@@ -1,4 +1,4 @@
-"""A virtual machine with only cgroup v2, and no network. It has BusyBox, the system's Python and this checkout."""
+"""A virtual machine with only cgroup v2, and no network. It has BusyBox, the tests' Python and this checkout."""
 
 import os
 import re
@@ -15,11 +15,11 @@ from packaging.requirements import Requirement
 from tests.support import needs
 from tests.support.packages import CHECKOUT
 
-PYTHON = Path(f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}")
+PYTHON = Path(f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}")  # in the machine
 KERNEL = os.environ.get("ROTA_TEST_KERNEL")
 
 needed = [
-    needs.program("qemu-system-x86_64", "busybox", "mke2fs", str(PYTHON)),
+    needs.program("qemu-system-x86_64", "busybox", "mke2fs"),
     pytest.mark.skipif(not KERNEL, reason="needs the path of an x86-64 Linux kernel in ROTA_TEST_KERNEL"),
 ]
 
@@ -34,7 +34,9 @@ for minor in 0 1 2 3; do mknod -m 666 /dev/nvidia$minor c 195 $minor; done
 echo "The command exited with $?."
 poweroff -f
 """
-_NOT_NEEDED = shutil.ignore_patterns("test", "config-*", "distutils", "ensurepip", "lib2to3", "pydoc_data", "tkinter")
+_NOT_NEEDED = shutil.ignore_patterns(
+    "test", "config-*", "distutils", "ensurepip", "lib2to3", "pydoc_data", "tkinter", "site-packages"
+)
 
 
 class VirtualMachine:
@@ -43,10 +45,10 @@ class VirtualMachine:
     def __init__(self, folder):
         self._root, self._disk = folder / "root", folder / "disk"
         self._library = self._root / "usr/lib" / PYTHON.name
-        shutil.copytree(Path("/usr/lib", PYTHON.name), self._library, ignore=_NOT_NEEDED)
+        shutil.copytree(sysconfig.get_path("stdlib"), self._library, ignore=_NOT_NEEDED)
         shutil.copytree(CHECKOUT / "src/rota", self._library / "rota")
         shutil.copytree(CHECKOUT / "tests", self._root / "tests")
-        self.add(PYTHON)
+        self.add(Path(sys.executable).resolve(), PYTHON)
         self.add(shutil.which("busybox"), "/bin/busybox")
         (self._root / "usr/bin/python").symlink_to(PYTHON)
         self._write("usr/bin/rota", f"#!{PYTHON}\nfrom rota.cli.main import main\nmain()\n")
@@ -76,9 +78,7 @@ class VirtualMachine:
     def run(self, command, timeout):
         """Boot the machine, run `command` as root, and return the console's output."""
         self._write("init", _INIT.format(command=command))
-        linked = subprocess.run(["ldd", PYTHON, *self._root.rglob("*.so")], capture_output=True, text=True).stdout
-        for path in set(re.findall(r"\s(/(?:usr/)?lib\S+) \(0x", linked)):
-            self.add(path)
+        self._add_shared_libraries()
         subprocess.run(["chmod", "-R", "a+rx", self._root], check=True)
         subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", self._root, self._disk, "1G"], check=True)
         machine = ["-accel", "tcg", "-smp", "2", "-m", "1G", "-nic", "none", "-nographic", "-no-reboot"]
@@ -97,6 +97,15 @@ class VirtualMachine:
         shown = console.decode(errors="replace").replace("\r", "")
         assert "The command exited with 0." in shown, shown
         return shown
+
+    def _add_shared_libraries(self):
+        """Copy what Python and its modules link to. Those that came with a Python, as conda's do, go in /usr/lib."""
+        own, programs = Path(sys.base_prefix, "lib"), [Path(sys.executable).resolve(), *self._root.rglob("*.so")]
+        variables = os.environ | {"LD_LIBRARY_PATH": str(own)}
+        linked = subprocess.run(["ldd", *programs], env=variables, capture_output=True, text=True).stdout
+        for path in (Path(os.path.normpath(each)) for each in set(re.findall(r"\s(/\S+) \(0x", linked))):
+            if not path.is_relative_to(self._root):
+                self.add(path, Path("/usr/lib", path.name) if path.parent == own else path)
 
     def _write(self, path, text):
         (self._root / path).parent.mkdir(exist_ok=True)

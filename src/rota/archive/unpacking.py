@@ -34,6 +34,7 @@ class _GuardedFile:
 
     def __init__(self, file: Any) -> None:
         self._file, self.in_header = file, True
+        self.last_header = b""
         self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
 
     def read(self, size: int) -> bytes:
@@ -41,6 +42,7 @@ class _GuardedFile:
             return bytes(self._file.read(size))
         if not 0 <= size <= _LONGEST_HEADER or _DIGITS.search(header := bytes(self._file.read(size))):
             raise ValueError("not a header")
+        self.last_header = header
         return header
 
 
@@ -59,6 +61,8 @@ def members(file: IO[bytes] | Any) -> Iterator[tuple[tarfile.TarFile, tarfile.Ta
                 guarded.in_header = False
                 yield tar, member
                 guarded.in_header = True
+            if guarded.last_header != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end
+                raise tarfile.ReadError("it does not end as an archive does")
     except (ValueError, OverflowError, IndexError, RecursionError):
         raise tarfile.ReadError("a header cannot be read") from None
 
