@@ -25,6 +25,7 @@ from rota.node.spool import Spec, Spool
 from tests.support.kubernetes_cluster import PYTHON
 from tests.support.lab import remove_cgroups, until
 from tests.support.slow_engine import Cluster, SlowEngine
+from tests.support.slurm_cluster import SlurmCluster
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.anyio, pytest.mark.not_quick]
@@ -75,8 +76,17 @@ class EngineHarness:
         await eventually(lambda: ATTEMPT in self.reports and self.reports[ATTEMPT].started_at)
 
 
-def slurm_harness(request, monkeypatch, over_ssh):
-    slurm, folder = request.getfixturevalue("slurm"), request.getfixturevalue("public_path")
+@pytest.fixture(scope="module")
+def slurm_24_11(public_root):
+    with SlurmCluster(public_root / "contract-24.11", nodes=1, release="24.11") as slurm:
+        assert slurm("sinfo", "--version").stdout.split()[1].startswith("24.11.")
+        yield slurm
+
+
+def slurm_harness(request, monkeypatch):
+    over_ssh = request.param == "slurm-over-ssh"
+    slurm = request.getfixturevalue("slurm_24_11" if request.param == "slurm-24.11" else "slurm")
+    folder = request.getfixturevalue("public_path")
     uid = request.getfixturevalue("unix_users")["alice"].pw_uid if over_ssh else os.geteuid()
     options = {"poll": "3s", "folder": str(folder / "work/rota"), **({"host": "cluster"} if over_ssh else {})}
     monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
@@ -94,7 +104,7 @@ def kubernetes_harness(request, folder):
     )
 
 
-@pytest.fixture(params=["local", "slow", "slurm", "slurm-over-ssh", "kubernetes"])
+@pytest.fixture(params=["local", "slow", "slurm", "slurm-24.11", "slurm-over-ssh", "kubernetes"])
 async def harness(request, tmp_path, monkeypatch):
     async with AsyncExitStack() as stack:
         stack.callback(remove_cgroups, tmp_path)
@@ -106,7 +116,7 @@ async def harness(request, tmp_path, monkeypatch):
         elif request.param == "kubernetes":
             harness = kubernetes_harness(request, tmp_path)
         else:
-            harness = slurm_harness(request, monkeypatch, over_ssh=request.param != "slurm")
+            harness = slurm_harness(request, monkeypatch)
         await harness.open()
         stack.push_async_callback(harness.close)
         yield harness

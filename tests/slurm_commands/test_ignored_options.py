@@ -69,8 +69,10 @@ def test_a_step_that_will_be_refused_is_named_at_submit(lab):
     assert "srun --container-image, which will be refused" in warning
 
 
-def test_a_script_is_warned_that_slurm_tmpdir_is_not_set(lab):
-    assert "$SLURM_TMPDIR will be empty" in submit(lab, script="#!/bin/sh\ncp a $SLURM_TMPDIR/\n").stderr
+def test_slurm_tmpdir_is_the_jobs_scratch_folder(lab):
+    script = 'touch "${SLURM_TMPDIR:?}/data" && ls "$ROTA_SCRATCH"'
+    lab("sbatch", "--wait", "--output=log", "--wrap", script)
+    assert (lab.folder / "log").read_text() == "data\n"
 
 
 def test_rota_submit_does_not_run_a_script_that_is_only_to_be_tested(lab):

@@ -7,6 +7,7 @@ import os
 import secrets
 import shlex
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -19,25 +20,31 @@ PROMPT = """
 KillWait=2
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
 """
+# The variable that names the folder with each release's files. Those of Debian 13 include its C library.
+RELEASES = {"22.05": "ROTA_TEST_SLURM", "24.11": "ROTA_TEST_DEBIAN_13"}
 
 
 class SlurmCluster:
     """The cluster, as a context manager. Its nodes, n1, n2 and so on, are identical and in one partition.
 
     `folder` must be one that the cluster's users can reach. `accounts` gives each account's users, and turns
-    accounting on, even if empty. `settings` is more lines for slurm.conf.
+    accounting on, even if empty. `settings` is more lines for slurm.conf. By node, `cards` has the type of each GPU
+    and `changes` has words for its line, to make it unlike the rest. Each task's prolog sources the file `prolog`.
     """
 
     def __init__(
         self, folder, *, nodes=3, cpus=8, memory_mb=32768, gpus=4, gpu_model="fake", name="test",
-        partition="main", accounts=None, settings="",
+        partition="main", accounts=None, settings="", cards=None, changes=None, release=None,
     ):  # fmt: skip
-        self.unpacked = Path(os.environ.get("ROTA_TEST_SLURM", "/"))
-        if os.geteuid() != 0 or not (self.unpacked / "usr/sbin/slurmctld").exists():
-            pytest.skip("needs root, and Slurm installed or unpacked under ROTA_TEST_SLURM")
+        self.release = release or os.environ.get("ROTA_TEST_SLURM_RELEASE", "22.05")
+        self.unpacked = Path(os.environ.get(RELEASES[self.release], "/"), "root" if self.release == "24.11" else "")
+        if os.geteuid() != 0 or not os.path.lexists(self.unpacked / "usr/sbin/slurmctld"):
+            pytest.skip(f"needs root, and Slurm {self.release} under {RELEASES[self.release]}")
         self.folder, self.nodes = folder, [f"n{number}" for number in range(1, nodes + 1)]
         self.cpus, self.memory_mb, self.gpus, self.gpu_model = cpus, memory_mb, gpus, gpu_model
         self.name, self.partition, self.accounts, self.settings = name, partition, accounts, settings
+        self._cards = {node: [gpu_model] * gpus for node in self.nodes} | (cards or {})
+        self._changes, self.prolog = changes or {}, folder / "prolog"
         self.env = {"PATH": "/usr/sbin:/usr/bin", "SLURM_CONF": str(folder / "slurm.conf")}
         self._munge = folder / "munge.sock"
 
@@ -94,9 +101,27 @@ class SlurmCluster:
     def _network(self):
         return os.readlink(f"/proc/{self._init.pid}/ns/net")
 
-    def start_node(self, node):
+    def cut_power(self):
+        """Kill Slurm's daemons and every job's processes at once, once the controller has saved its state."""
+        self("scontrol", "shutdown", "slurmctld")
+        until(lambda: not self("ss", "-Hltn", "sport", "=", ":6817").stdout)
+        daemons = [each for each in self._init.children() if each.name().startswith(("slurmd", "slurmstepd"))]
+        doomed = [*daemons, *(child for daemon in daemons for child in daemon.children(recursive=True))]
+        for end in (psutil.Process.suspend, psutil.Process.kill):
+            for process in doomed:
+                with suppress(psutil.NoSuchProcess):
+                    end(process)
+
+    def restore_power(self, rebooted=True):
+        """Start the daemons again. With `rebooted`, each node says that it has just booted."""
+        self._start("slurmctld", "slurmctld", "-D")
+        until(lambda: self("ss", "-Hltn", "sport", "=", ":6817").stdout)
+        for node in self.nodes:
+            self.start_node(node, "-b" if rebooted else "")
+
+    def start_node(self, node, options=""):
         (self.folder / "spool" / node).mkdir(exist_ok=True)
-        self._start(node, "unshare", "--uts", "sh", "-c", f"hostname {node}; exec slurmd -D -N {node}")
+        self._start(node, "unshare", "--uts", "sh", "-c", f"hostname {node}; exec slurmd -D -N {node} {options}")
 
     def daemon(self, node):
         """Return the pid of a node's slurmd, as seen from outside the cluster."""
@@ -117,7 +142,8 @@ class SlurmCluster:
 
     def _prepare(self):
         if self.unpacked != Path("/"):
-            self("mount", "-t", "overlay", "-o", f"lowerdir={self.unpacked}/usr:/usr", "overlay", "/usr")
+            layers = f"{self._links()}:{self.unpacked}/usr:/usr"
+            self("mount", "-t", "overlay", "-o", f"lowerdir={layers}", "overlay", "/usr")
         self("mount", "-t", "sysfs", "sysfs", "/sys")  # which hides the machine's cgroups
         self("hostname", "ctl")
         hosts = self._write("hosts", f"127.0.0.1 localhost ctl {' '.join(self.nodes)}\n")
@@ -125,6 +151,15 @@ class SlurmCluster:
         self("ip", "link", "set", "lo", "up")
         # Slurm looks names up with AI_ADDRCONFIG, which finds nothing while 127.0.0.1 is the only address.
         self("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
+
+    def _links(self):
+        """Return a layer for /usr that keeps this machine's Python, and stands in for Debian's alternatives."""
+        links = {"bin/python3": Path("/usr/bin/python3").resolve().name}
+        links |= {f"sbin/{each.name.removesuffix('-wlm')}": each.name for each in self.unpacked.glob("usr/sbin/*-wlm")}
+        for name, target in links.items():
+            (self.folder / "usr" / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / "usr" / name).symlink_to(target)
+        return self.folder / "usr"
 
     def _start_munge(self):
         key = self._write("munge.key", secrets.token_hex(64), 0o600)
@@ -141,16 +176,27 @@ class SlurmCluster:
 
     def _configure(self):
         folder = self.folder
-        devices = [folder / "dev" / f"gpu{index}" for index in range(self.gpus)]
+        devices = [folder / "dev" / f"gpu{index}" for index in range(max(map(len, self._cards.values())))]
         for device in devices:
             os.mknod(device, 0o20666, os.stat(os.devnull).st_rdev)
-        self._write("gres.conf", "".join(f"Name=gpu Type={self.gpu_model} File={device}\n" for device in devices))
-        self._write("cgroup.conf", "CgroupPlugin=cgroup/v1\nCgroupAutomount=no\n")
+        cards = [(node, *card) for node, kinds in self._cards.items() for card in zip(kinds, devices, strict=False)]
+        self._write("gres.conf", "".join("NodeName={} Name=gpu Type={} File={}\n".format(*card) for card in cards))
+        no_cgroups = (
+            "CgroupPlugin=cgroup/v1\nCgroupAutomount=no" if self.release == "22.05" else "CgroupPlugin=disabled"
+        )
+        self._write("cgroup.conf", f"{no_cgroups}\n")
+        self._write("prolog", "")
+        prolog = self._write("task-prolog", f"#!/bin/sh\necho export ROTA_SIMULATED_GPUS=1\n. {self.prolog}\n", 0o755)
         size = f"CPUs={self.cpus} Sockets=1 CoresPerSocket={self.cpus} ThreadsPerCore=1 RealMemory={self.memory_mb}"
-        size += f" Gres=gpu:{self.gpu_model}:{self.gpus}" if self.gpus else ""
-        nodes = [
-            f"NodeName={node} NodeAddr=127.0.0.1 Port={port} {size}" for port, node in enumerate(self.nodes, 17001)
-        ]
+        nodes = [f"NodeName=DEFAULT {size}"]
+        for port, (node, kinds) in enumerate(self._cards.items(), 17001):
+            gres = ",".join(f"gpu:{kind}:{kinds.count(kind)}" for kind in dict.fromkeys(kinds))
+            words = [
+                f"NodeName={node} NodeAddr=127.0.0.1 Port={port}",
+                gres and f"Gres={gres}",
+                self._changes.get(node),
+            ]
+            nodes.append(" ".join(filter(None, words)))
         lines = [
             f"ClusterName={self.name}",
             "SlurmctldHost=ctl(127.0.0.1)",
@@ -165,6 +211,7 @@ class SlurmCluster:
             "MpiDefault=none",
             "ProctrackType=proctrack/linuxproc",
             "TaskPlugin=task/none",
+            f"TaskProlog={prolog}",
             "SelectType=select/cons_tres",
             "SelectTypeParameters=CR_Core_Memory",
             "DefMemPerCPU=1024",
@@ -218,7 +265,7 @@ class SlurmCluster:
         until(lambda: self("ss", "-Hltn", "sport", "=", ":6817").stdout)
         for node in self.nodes:
             self.start_node(node)
-        until(lambda: self("sinfo", "-hNo", "%t").stdout.split() == ["idle"] * len(self.nodes))
+        until(lambda: set(self("sinfo", "-hNo", "%t").stdout.split()) == {"idle"})
 
     def _log_tails(self):
         tails = (f"{log.name}:\n{log.read_text()[-1000:]}" for log in sorted((self.folder / "log").iterdir()))

@@ -86,7 +86,8 @@ class GpuRequest:
         if kind.shared:  # only one, since a second replica may be of the same device
             return self.count <= 1 and self.model.lower().removeprefix(f"{NVIDIA_GPU}.") == kind.profile
         if kind.profile:
-            return self.model.lower() in (kind.profile, ANY_MIG)
+            card = self.model.lower().removesuffix(kind.profile)  # Slurm's types are like a100_3g.40gb
+            return card == ANY_MIG or (card != self.model.lower() and _matches_model(card, kind.model))
         return _matches_model(self.model, kind.model)
 
     @property

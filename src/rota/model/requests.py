@@ -184,6 +184,9 @@ class Sizing:
     memory_per_gpu: int | None = None
     all_memory: bool = False
     whole_nodes: bool = False
+    # How it was written, for a real Slurm.
+    node_range: bool = False  # most_nodes was given, and not just left open
+    gpu_options: tuple[tuple[str, int], ...] = ()  # the name and the count of each
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,17 +8,18 @@ import pytest
 from rota.engines.protocol import Launch, Rejected
 from rota.engines.remote.connection import Ran
 from rota.engines.slurm import refusals
-from rota.engines.slurm.cluster import Nodes
+from rota.engines.slurm.cluster import Listing
+from rota.engines.slurm.nodes import Nodes
 from rota.engines.slurm.options import options_for, pyxis_options
-from rota.engines.slurm.outcomes import verdict
-from rota.engines.slurm.settings import read_settings
+from rota.engines.slurm.outcomes import how_it_ended, verdict
+from rota.engines.slurm.settings import Site, read_settings, read_site
 from rota.model.gpus import GpuRequest
 from rota.model.nodes import Shape, describe_slots
 from rota.model.pools import ANY_KEY, NodeChoice, Pool
 from rota.model.requests import Grant, Request, Sizing, Tasks
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.units import GIB
-from rota.node.remote.slurm import GIVEN_UP
+from rota.node.remote.slurm import GIVEN_UP, Allocation
 
 NODES = Nodes(
     "hpc",
@@ -40,7 +41,7 @@ def launch(gpus="0", cores=8, nodes=1, image=None, **asked):
 
 
 def test_sinfo_is_read_into_nodes_and_into_what_others_hold():
-    ours = NODES.shares(["g1"], Shape(2000, GIB, GpuRequest(1)), ())
+    ours = NODES.shares(["g1"], Shape(2000, GIB, GpuRequest(1)), (), Allocation())
     inventory = NODES.inventory(ours)
     assert inventory.partitions == ("cpu", "gpu", "long")
     assert [(node.name, describe_slots(node.slots), node.trouble) for node in inventory.nodes] == [
@@ -73,30 +74,65 @@ def test_gpus_are_counted_however_slurm_lists_them(gres, used, slots, gpueq, hel
 def test_a_job_that_goes_to_the_default_partition_asks_for_a_type_that_is_there():
     row = "{}|{}|idle|0/64/0/64|512000|0|gpu:{}|gpu:0|(null)|none\n".format
     nodes = Nodes("hpc", row("a", "main*", "a100_40gb:2") + row("b", "big", "a100_80gb:8"))
-    given = options_for(launch("A100:1"), read_settings(Pool("hpc", added_by=1)), nodes)
+    given = options_for(launch("A100:1"), read_settings(Pool("hpc", added_by=1)), nodes, Site())
     assert [word for word in given if word.startswith(("--partition", "--gres"))] == ["--gres=gpu:a100_40gb:1"]
 
 
 @pytest.mark.parametrize(
     ("asked", "options"),
     [
-        (launch(), "--nodes=1 --cpus-per-task=8 --mem=1024M"),
-        (launch("A100:2"), "--partition=gpu --nodes=1 --cpus-per-task=8 --gres=gpu:a100_80gb:2 --mem=1024M"),
-        (launch("3g.39gb", 1), "--partition=gpu --nodes=1 --gres=gpu:nvidia_a100_3g.39gb:1 --mem=1024M"),
-        (launch("1", 1, pool="long,other"), "--partition=long --nodes=1 --gres=gpu:1 --mem=1024M"),
+        (launch(), "--nodes=1"),
+        (launch(millicpus=8000, memory=GIB, time=90), "--time=2 --nodes=1 --cpus-per-task=8 --mem=1024M"),
+        (launch("A100:2"), "--partition=gpu --nodes=1 --cpus-per-task=8 --gres=gpu:a100_80gb:2"),
+        (launch("3g.39gb", 1), "--partition=gpu --nodes=1 --cpus-per-task=1 --gres=gpu:nvidia_a100_3g.39gb:1"),
+        (launch("1", pool="long,other", sizing=Sizing()), "--partition=long --nodes=1 --gres=gpu:1"),
+        (launch("1", sizing=Sizing()), "--partition=gpu --nodes=1 --exclude=m1 --gres=gpu:1"),
+        (launch(avoid_nodes=("g2", "elsewhere")), "--nodes=1 --exclude=g2"),
+        (launch(only_nodes=("g1", "g2")), "--nodes=1 --exclude=c1,m1"),
         (
             launch(
-                "2", nodes=2, tasks=Tasks(count=4, gpus=1), sizing=Sizing(memory_per_cpu=GIB // 8, whole_nodes=True)
+                "A100:1",
+                nodes=2,
+                pool="long",
+                tasks=Tasks(count=4, gpus=1),
+                sizing=Sizing(memory_per_cpu=GIB // 8, whole_nodes=True, gpu_options=(("gpus-per-task", 1),)),
             ),
-            "--partition=gpu --nodes=2 --ntasks=4 --cpus-per-task=4 --gpus-per-task=1 --mem-per-cpu=128M --exclusive",
+            "--partition=long --nodes=2 --ntasks=4 --gpus-per-task=a100_80gb:1 --mem-per-cpu=128M --exclusive",
         ),
     ],
 )
-def test_slurm_is_asked_for_what_was_granted(asked, options):
+def test_slurm_is_asked_for_what_the_run_asked_for(asked, options):
     asked = replace(asked, request=replace(asked.request, passed_on=("--constraint=ib", "--container-image=x")))
-    given = options_for(asked, read_settings(Pool("hpc", added_by=1)), NODES)
-    given.remove("--time=2")
+    given = options_for(asked, read_settings(Pool("hpc", added_by=1)), NODES, Site())
     assert given == ["--constraint=ib", "--job-name=job", *options.split()]
+
+
+def test_a_site_that_has_a_rule_for_cpus_per_gpu_is_not_asked_for_cpus():
+    site = read_site("PartitionName=gpu\n   JobDefaults=DefCpuPerGPU=6\n")
+    given = options_for(launch("A100:2"), read_settings(Pool("hpc", added_by=1)), NODES, site)
+    assert not [word for word in given if "cpus" in word]
+
+
+@pytest.mark.parametrize(
+    ("only", "but", "limits"),
+    [
+        ("NONE", "(null)", ()),
+        ("CORE,STACK", "(null)", ("CORE", "STACK")),
+        ("(null)", "ALL", ()),
+        ("ALL", "(null)", Site().ulimits),
+        ("(null)", "AS", Site().ulimits[1:]),
+    ],
+)
+def test_a_job_inherits_only_the_limits_that_its_site_propagates(only, but, limits):
+    assert read_site(f"PropagateResourceLimits = {only}\nPropagateResourceLimitsExcept = {but}\n").ulimits == limits
+
+
+@pytest.mark.parametrize(
+    ("state", "end", "expected"),
+    [("NODE_FAIL", 9000, "NODE_FAIL"), ("TIMEOUT", 9000, "NODE_FAIL"), ("TIMEOUT", 130, "TIMEOUT")],
+)
+def test_a_job_that_slurm_ends_after_an_outage_ended_at_its_last_heartbeat(state, end, expected):
+    assert how_it_ended(Listing(7, state, 10, end), 100, dead=False) == (expected, 100)
 
 
 def test_a_nodes_features_are_its_labels():
@@ -116,9 +152,9 @@ def test_a_nodes_features_are_its_labels():
 def test_a_computes_selector_becomes_a_constraint_in_a_partition_that_can_meet_it(passed_on, last):
     asked, choice = launch(passed_on=passed_on), NodeChoice((("network", "ib"), ("link", "nvlink")))
     asked = replace(asked, grant=replace(asked.grant, choice=choice))
-    given = options_for(asked, read_settings(Pool("hpc", added_by=1)), NODES)
+    given = options_for(asked, read_settings(Pool("hpc", added_by=1)), NODES, Site())
     assert "--partition=gpu" in given
-    assert given[-len(last) - 1 : -1] == last
+    assert given[-len(last) :] == last
 
 
 def test_pyxis_is_given_the_image_the_jobs_folders_and_the_scripts_own_options():

@@ -19,6 +19,7 @@ from rota.engines.slurm.records import Record
 from rota.engines.slurm.settings import Settings
 from rota.model.nodes import Shape, Share
 from rota.model.runs import AttemptId
+from rota.node.remote.slurm import Allocation
 
 _Step = Callable[[], Awaitable[None]]
 
@@ -33,7 +34,7 @@ class SlurmContext(Protocol):
 
     def publish(self, report: Report) -> None: ...
 
-    def place(self, nodes: Sequence[str], shape: Shape) -> tuple[Share, ...]: ...
+    def place(self, nodes: Sequence[str], shape: Shape, given: Allocation) -> tuple[Share, ...]: ...
 
 
 class TrackedJob(Protocol):

@@ -6,7 +6,11 @@ import socket
 import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
+
+import psutil
 
 from rota.engines import spools, zipapp
 from rota.engines.base import BaseEngine, account_of, attempt_folders
@@ -15,21 +19,26 @@ from rota.engines.protocol import Abilities, Chunk, Launch, LoginNeeded, Message
 from rota.engines.remote.logins import Login
 from rota.engines.slurm import records
 from rota.engines.slurm.account_session import AccountSession
-from rota.engines.slurm.cluster import Nodes, SlurmCommands
+from rota.engines.slurm.cluster import SlurmCommands
 from rota.engines.slurm.job import Job
-from rota.engines.slurm.options import options_for, site_options
-from rota.engines.slurm.settings import read_settings
+from rota.engines.slurm.nodes import Nodes
+from rota.engines.slurm.options import options_for
+from rota.engines.slurm.settings import Site, read_settings
 from rota.engines.slurm.storage import SlurmStorage
 from rota.model.checks import Check, Health
+from rota.model.gpus import GpuRequest
 from rota.model.nodes import Inventory, Shape, Share
 from rota.model.people import Account
 from rota.model.pools import Pool
-from rota.model.requests import Attachment
+from rota.model.requests import Attachment, Grant, Request
 from rota.model.runs import AttemptId
+from rota.model.units import CORE, MIB
 from rota.model.words import counted
+from rota.node.remote.slurm import Allocation
 from rota.node.spool import Spool
 
 _FOLLOW_EVERY, _FOLLOW_EVERY_ATTACHED = 0.5, 0.05
+_MAX_CLOCK_SKEW = 300  # between a cluster's machines, or munge would refuse
 
 
 class SlurmEngine(BaseEngine):
@@ -41,6 +50,9 @@ class SlurmEngine(BaseEngine):
         self._contact: AccountSession | None = None
         self._jobs: dict[AttemptId, Job] = {}
         self._nodes: Nodes | None = None
+        self._site = Site()
+        self._server_node: str | None = None
+        self._caution = ""
         self._seen: Inventory | Unreachable = Inventory()
         self._seen_at, self._fetching_nodes = -self.settings.poll, asyncio.Lock()
         self._bridges = Bridges()
@@ -55,6 +67,7 @@ class SlurmEngine(BaseEngine):
             images=self._images,
             takes_sbatch_options=True,
             shared_paths=self.settings.shared,
+            caution=self._caution,
         )
 
     async def open(self) -> None:
@@ -135,7 +148,7 @@ class SlurmEngine(BaseEngine):
         except OSError as error:
             raise Unreachable(f"its record could not be saved: {error.strerror}") from error
         job = self._track(record, copy)
-        job.begin(launch, options_for(launch, self.settings, self._nodes))
+        job.begin(launch, options_for(launch, self.settings, self._nodes, self._site))
         job.report()
 
     async def stop(self, attempt: AttemptId) -> None:
@@ -195,10 +208,10 @@ class SlurmEngine(BaseEngine):
                 checks.append(Check(name, Health.WARNING, f"It is unreachable: {session.error}."))
         return checks
 
-    def place(self, nodes: Sequence[str], shape: Shape) -> tuple[Share, ...]:
+    def place(self, nodes: Sequence[str], shape: Shape, given: Allocation) -> tuple[Share, ...]:
         """Return the shares of a job that Slurm has started on these nodes."""
         taken = {uuid for share in self._held() for uuid in share.slots}
-        return (self._nodes or Nodes(self._name, "")).shares(nodes, shape, taken)
+        return (self._nodes or Nodes(self._name, "")).shares(nodes, shape, taken, given)
 
     def _held(self) -> Iterator[Share]:
         return (share for job in self._jobs.values() if not job.outcome for share in job.record.report.shares)
@@ -237,13 +250,33 @@ class SlurmEngine(BaseEngine):
         return self._contact
 
     async def _validate(self, session: AccountSession) -> None:
-        await (await session.cluster(attended=True)).dry_run(site_options(self.settings))
+        """Try the options that runs will send. Raise Rejected unless the site takes at least one kind of run."""
+        cluster = await session.cluster(attended=True)
+        nodes = Nodes(self._name, await cluster.nodes(self.settings.partitions))
+        settings = replace(self.settings, teams_are_accounts=False)  # whoever tries may be in no team
+
+        async def refusal(gpus: int, seconds: int | None) -> str | None:
+            request = Request("rota", (), "", gpus=GpuRequest(gpus), time=seconds)
+            grant = Grant(self._name, Shape(CORE, MIB, request.gpus), seconds, Fraction(gpus))
+            launch = Launch(AttemptId(0, 1), session.login.account, request, grant, (), {}, None, "", 0)
+            return await cluster.dry_run(options_for(launch, settings, nodes, cluster.site))
+
+        if not (refused := await refusal(0, None)):
+            return
+        if "node configuration" in refused and all(node.trouble for node in nodes.inventory(()).nodes):
+            return  # Slurm says that too while every node is down
+        for needed, gpus, seconds in (("--time", 0, 600), ("--gpus", 1, None), ("--gpus and --time", 1, 600)):
+            if not await refusal(gpus, seconds):
+                self._caution = f"Its runs need {needed}. A run with no options was tried, and {refused}"
+                return
+        raise Rejected(f"{refused}\nIf the site needs an option on every job, give it as in sbatch=--constraint=gpu.")
 
     async def _fetch_inventory(self) -> Inventory:
         cluster = await self._any_cluster()
         self._nodes = Nodes(self._name, await cluster.nodes(self.settings.partitions))
-        self._images = bool(cluster.runtime)
-        return self._nodes.inventory(self._held())
+        self._images, self._site = bool(cluster.runtime), cluster.site
+        self._server_node = self._server_node or await _find_this_machine(cluster, self._nodes)
+        return self._nodes.inventory(self._held(), self._server_node)
 
     async def _any_cluster(self) -> SlurmCommands:
         """Return the contact's connection, or else any live one, so that those who are logged in need not wait."""
@@ -265,6 +298,14 @@ class SlurmEngine(BaseEngine):
                 self._events.put_nowait(await self.inventory())
             except Unreachable as error:
                 self._events.put_nowait(error)
+
+
+async def _find_this_machine(cluster: SlurmCommands, nodes: Nodes) -> str | None:
+    """Return the node that is this machine. Many sites have a gpu1, so it must also have booted when this did."""
+    for name in nodes.on_host(socket.gethostname().partition(".")[0]):
+        if abs((await cluster.boot_time(name) or 0) - psutil.boot_time()) < _MAX_CLOCK_SKEW:
+            return name
+    return None
 
 
 make = SlurmEngine

@@ -11,6 +11,9 @@ Its stage is not stored apart. It follows from its record, so a later server goe
 
 Between the last two, Slurm is asked why the job ended unless its status is conclusive, a silent supervisor is fenced,
 a stage-out that was cut short is resumed, and the job's files are fetched.
+
+After a power cut, Slurm lists dead jobs as running for a quarter of an hour. So when a supervisor's heartbeat stops,
+its node is examined, and if the supervisor is surely dead its job is cancelled and counts as lost.
 """
 
 import asyncio
@@ -31,9 +34,9 @@ from rota.engines.slurm.account_session import AccountSession
 from rota.engines.slurm.buckets import keep_plan, resume_upload
 from rota.engines.slurm.cluster import SLURM_OUTPUT, Listing, SlurmCommands
 from rota.engines.slurm.options import time_limit
-from rota.engines.slurm.outcomes import is_conclusive, note_on, verdict
+from rota.engines.slurm.outcomes import how_it_ended, is_conclusive, note_on, verdict
 from rota.engines.slurm.refusals import AtLimit
-from rota.engines.slurm.spools import write_spool
+from rota.engines.slurm.spools import read_allocation, write_spool
 from rota.engines.slurm.storage import bring_log, bring_outputs
 from rota.engines.slurm.wrappers import WATCH_EVERY
 from rota.model.errors import BadInput
@@ -50,6 +53,7 @@ _REQUEST_TIMEOUT = 10  # a supervisor looks every second
 _FENCE_TIMEOUT = 60  # past the grace period
 # How many early polls a new job gets for its reason to show, and a failed one for Slurm to say why.
 _POLLS_FOR_A_REASON, _POLLS_FOR_A_CAUSE = 2, 10
+_MISSED_BEATS = 3  # before a supervisor's node is examined
 
 
 class Job:
@@ -57,13 +61,14 @@ class Job:
         self._session, self.record, self.attempt = session, record, record.report.attempt
         self.mirror = mirrors.Mirror(copy, record.attached)
         self._status, self._last_beat = Status(), 0.0
+        self._silent_since, self._examined = time.monotonic(), 0  # and how often its node was, in this silence
         self._listing: Listing | None = None
         self._changed = asyncio.Event()
         self._early_polls = 0  # how many more polls are to come early for this job
         self._error = ""
         self._exec_address: tunnel.ExecAddress | None = None
         self._stopping = False
-        self.unwanted = False  # its Slurm job is to be cancelled
+        self.unwanted = record.dead  # its Slurm job is to be cancelled
 
     def begin(self, launch: Launch | None = None, options: Sequence[str] = ()) -> None:
         """Start the task that drives the job. There is no launch for one that an earlier server began."""
@@ -91,6 +96,8 @@ class Job:
         self._listing, self._early_polls = listing or _FORGOTTEN, max(self._early_polls - 1, 0)
         if self._early_polls:
             self._session.poll_soon()
+        if listing and listing.state != "RUNNING":
+            self._silent_since = time.monotonic()
         if not listing or listing.state != "PENDING":
             self.wake()
         self.report()
@@ -250,17 +257,32 @@ class Job:
             elif self._stopping and not (told_to_stop or self._status.cause):
                 told_to_stop = True
                 if not await self._send_request(cluster, {"op": "stop"}):
-                    self.unwanted, self._early_polls = True, _POLLS_FOR_A_CAUSE
-                    self._session.poll_soon()
+                    self._cancel()
+            elif await self._is_found_dead(cluster):
+                self.record.dead = True
+                self._save()
+                self._cancel()
             await self._changed.wait()
             cluster = await self._session.cluster()
-        if not self._status.cause:
+        if not (self._status.cause or self.record.dead):
             await self._fence(cluster)
         outcome = await self._decide_outcome(cluster)
         if (outcome.cause is Cause.LOST or not self._status.cause) and self.record.report.started_at:
             await cluster.remove([cluster.spool(self.attempt).file(INBOX)])  # which ends any step that is left
             await asyncio.sleep(WATCH_EVERY + 1)
         return outcome
+
+    def _cancel(self) -> None:
+        self.unwanted, self._early_polls = True, _POLLS_FOR_A_CAUSE
+        self._session.poll_soon()
+
+    async def _is_found_dead(self, cluster: SlurmCommands) -> bool:
+        """Examine the node of a supervisor that has been silent for a while. Each time, the next wait is doubled."""
+        patience = _MISSED_BEATS * self._session.settings.heartbeat * 2**self._examined
+        if self.unwanted or self._status.cause or time.monotonic() - self._silent_since < patience:
+            return False
+        self._examined += 1
+        return await cluster.has_lost_supervisor(self.record.job or 0, self._status.pid)
 
     async def _send_request(self, cluster: SlurmCommands, request: object) -> bool:
         """Post a request, and return whether a supervisor took it. If none has started, this ensures that none will."""
@@ -292,8 +314,8 @@ class Job:
         else:
             said = await cluster.connection.read(cluster.spool(self.attempt).file(SLURM_OUTPUT), -4096, 4096)
             output, started = said.data.decode(errors="replace") if said else "", bool(record.report.started_at)
-            at = (listing and listing.end) or self._last_beat or time.time()
-            outcome = verdict(own, started, listing.state if listing else None, output, at, record.requeue)
+            state, at = how_it_ended(listing, self._last_beat or record.report.started_at, record.dead and not own)
+            outcome = verdict(own, started, state, output, at or time.time(), record.requeue)
         return replace(outcome, at=_between(record.report.started_at or record.made_at, outcome.at))
 
     async def _resume_upload(self, cluster: SlurmCommands, outcome: Outcome) -> Outcome:
@@ -320,11 +342,15 @@ class Job:
             found := await mirrors.read_status(cluster.connection, cluster.spool(self.attempt))
         ):
             return
+        if found[1] != self._last_beat:
+            self._silent_since, self._examined = time.monotonic(), 0
         (self._status, self._last_beat), report = found, self.record.report
         if self._status.job:
             self.adopt(self._status.job)
         started_at = report.started_at or _between(self.record.made_at, self._status.started_at or 0)
-        shares = report.shares or self._session.place(self._nodes(), self.record.shape)
+        shares = report.shares or self._session.place(
+            self._nodes(), self.record.shape, await read_allocation(cluster, self.attempt)
+        )
         if (started_at, shares) != (report.started_at, report.shares):
             self._early_polls = 0
             self.report(started_at=started_at, shares=shares, estimated_start=None)
@@ -336,7 +362,7 @@ class Job:
 
     def _nodes(self) -> list[str]:
         with suppress(BadInput):
-            if len(nodes := hostlists.expand(self._status.nodes)) == self.record.shape.nodes:
+            if len(nodes := hostlists.expand(self._status.nodes)) >= self.record.shape.nodes:
                 return nodes
         return []
 

@@ -1,5 +1,6 @@
-"""The options that ask Slurm for what Rota has granted, and those that run a command in an image.
+"""The options that ask Slurm for what a run asked for, and those that run a command in an image.
 
+What a run leaves open is left to the site, so its grant is only an estimate of what it will get.
 An image is run by Apptainer or Pyxis, whichever the site has. The supervisor stays outside it.
 """
 
@@ -8,42 +9,49 @@ import re
 from collections.abc import Sequence
 
 from rota.engines.protocol import Launch, Rejected
-from rota.engines.slurm.cluster import Nodes
-from rota.engines.slurm.settings import Settings
+from rota.engines.slurm.nodes import Nodes
+from rota.engines.slurm.settings import Settings, Site
 from rota.model.errors import quoted
 from rota.model.requests import Request, Sizing
-from rota.model.units import MIB, whole_cores
+from rota.model.units import CORE, MIB, whole_cores
 from rota.node.spool import Bind
 from rota.slurm_syntax import hostlists
 from rota.slurm_syntax.values import account_for
 
 _LEAST_FOR_BUCKETS, _MOST_FOR_BUCKETS = 2 * 60, 30 * 60
+_MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
-def options_for(launch: Launch, settings: Settings, nodes: Nodes) -> list[str]:
+def options_for(launch: Launch, settings: Settings, nodes: Nodes, site: Site) -> list[str]:
     """Return sbatch's options for a launch.
 
-    The last of a kind wins, so those that are passed on come first and can undo nothing.
+    The last of a kind wins, so the pool's come first, then those that are passed on, and then those that Rota counts.
     """
     request, grant = launch.request, launch.grant
     partitions = _partitions(launch, settings, nodes)
+    kind = nodes.gpu_type(grant.shape.gpus, partitions, grant.choice) if grant.shape.gpus.count else None
+    split = nodes.with_mig(partitions, grant.choice) if grant.shape.gpus.count and not kind else []
+    memory = _memory(request)
     own = {
         "job-name": request.name,
         "comment": request.comment,
         "partition": ",".join(partitions),
         "account": account_for(grant.team) if settings.teams_are_accounts else request.account or settings.account,
         "qos": request.qos or settings.qos,
-        "time": grant.time and math.ceil(time_limit(grant.time, bool(launch.buckets)) / 60),
-        "nodes": grant.shape.nodes,
-        "exclude": hostlists.compress(_excluded(launch, nodes)),
-        **_tasks(request, whole_cores(grant.shape.millicpus), grant.shape.nodes),
-        **_gpus(launch, nodes.gpu_type(grant.shape.gpus, partitions, grant.choice)),
-        **_features(launch),
+        "time": _time(launch),
+        **_nodes(launch, nodes, split),
+        **_tasks(launch, site),
+        **_gpus(launch, kind),
+        **memory,
+        **_features(launch, settings),
     }
+    sizing = request.sizing or Sizing()
+    flags = {"--exclusive": sizing.whole_nodes, "--overcommit": sizing.overcommit}
     return [
+        *(word for word in settings.sbatch if not (memory and word.partition("=")[0][2:] in _MEMORY_OPTIONS)),
         *(word for word in request.passed_on if not is_pyxis_option(word)),
         *(f"--{name}={value}" for name, value in own.items() if value),
-        *_memory_and_sharing(request.sizing or Sizing(), grant.shape.memory),
+        *(flag for flag, given in flags.items() if given),
     ]
 
 
@@ -55,9 +63,12 @@ def time_limit(seconds: float, with_buckets: bool) -> float:
     return seconds + min(max(seconds / 10, _LEAST_FOR_BUCKETS), _MOST_FOR_BUCKETS) if with_buckets else seconds
 
 
-def site_options(settings: Settings) -> list[str]:
-    named = {"partition": ",".join(settings.partitions), "account": settings.account, "qos": settings.qos}
-    return [f"--{name}={value}" for name, value in named.items() if value]
+def _time(launch: Launch) -> str | None:
+    """Return the minutes to ask for. A limit that the run did not ask for is left to its supervisor."""
+    request, seconds = launch.request, launch.grant.time
+    if not (request.time or request.unlimited_time):
+        return None
+    return str(math.ceil(time_limit(seconds, bool(launch.buckets)) / 60) if seconds else 0)
 
 
 def _partitions(launch: Launch, settings: Settings, nodes: Nodes) -> Sequence[str]:
@@ -69,57 +80,77 @@ def _partitions(launch: Launch, settings: Settings, nodes: Nodes) -> Sequence[st
     return named or list(filter(None, [nodes.partition_for(launch.grant.shape, launch.grant.choice)]))
 
 
-def _excluded(launch: Launch, nodes: Nodes) -> list[str]:
-    """Return the nodes to exclude. A grant lists the nodes that would do, but --nodelist would ask for all of them."""
-    allowed = set(launch.grant.nodes)
-    return [name for name in nodes.names if name not in allowed] if allowed else []
+def _nodes(launch: Launch, nodes: Nodes, unsuitable: Sequence[str]) -> dict[str, str | int | None]:
+    """Return the options that say how many nodes the job gets, and which.
+
+    A job with GPUs is held to the number that was admitted, since on more it could have more than its owner may.
+    """
+    request, shape = launch.request, launch.grant.shape
+    sizing, excluded = request.sizing or Sizing(), {*request.avoid_nodes, *unsuitable}
+    count: str | int | None = shape.nodes
+    if sizing.most_nodes > request.nodes and not shape.gpus.count:
+        count = f"{request.nodes}-{sizing.most_nodes}" if sizing.node_range else None
+    listed = request.only_nodes
+    if len(listed) > shape.nodes:  # any of them will do, and before 23.02 --nodelist asks for them all
+        excluded, listed = excluded | set(nodes.names).difference(listed), ()
+    return {
+        "nodes": count,
+        "nodelist": hostlists.compress(listed),
+        "exclude": hostlists.compress(name for name in nodes.names if name in excluded),
+    }
 
 
-def _features(launch: Launch) -> dict[str, str]:
+def _features(launch: Launch, settings: Settings) -> dict[str, str]:
     """Add the run's node selector to --constraint, and to --prefer, which replaces it.
 
     Slurm reads features from left to right, so what comes last binds the whole.
     """
     if not (features := dict.fromkeys(value for _, value in launch.grant.choice.selector)):
         return {}
-    given = {name: value for name, _, value in (word[2:].partition("=") for word in launch.request.passed_on)}
+    given = _by_name([*settings.sbatch, *launch.request.passed_on])
     names = ["constraint", "prefer"] if given.get("prefer") else ["constraint"]
     return {name: "&".join(filter(None, [given.get(name), *features])) for name in names}
 
 
-def _tasks(request: Request, cores: int, nodes: int) -> dict[str, int | None]:
-    """Return the options for tasks and CPUs.
+def _tasks(launch: Launch, site: Site) -> dict[str, int | None]:
+    """Return the options for tasks and CPUs. No task count is made up, since SLURM_NTASKS changes what programs do.
 
-    No task count is made up, since SLURM_NTASKS changes what programs do. --mincpus would not allocate the CPUs.
+    In Rota's own terms a GPU comes with its share of the node's CPUs, unless the site has a rule for that.
     """
-    tasks, per_gpu = request.tasks, request.sizing.tasks_per_gpu if request.sizing else None
-    per_node = tasks.per_node or (per_gpu * request.gpus.count if per_gpu and not tasks.count else None)
-    on_each = -(-tasks.count // nodes) if tasks.count else per_node or 1
-    cpus = max(cores // on_each, 1)
-    return {
-        "ntasks": tasks.count,
-        "ntasks-per-node": per_node,
-        "cpus-per-task": min(tasks.cpus or cpus, cpus) if tasks.cpus or cpus > 1 else None,
-    }
+    request, shape = launch.request, launch.grant.shape
+    tasks, sizing = request.tasks, request.sizing or Sizing()
+    layout = {"ntasks": tasks.count, "ntasks-per-node": tasks.per_node, "ntasks-per-gpu": sizing.tasks_per_gpu}
+    if request.millicpus or (shape.gpus.count and not request.is_slurm_job and not site.sets_cpus_per_gpu):
+        on_each = tasks.per_node or (sizing.tasks_per_gpu or 0) * shape.gpus.count or 1
+        cpus = max(whole_cores(shape.millicpus) // (-(-tasks.count // shape.nodes) if tasks.count else on_each), 1)
+        return layout | {"cpus-per-task": min(tasks.cpus or cpus, cpus)}
+    cpus_per = {"cpus-per-gpu": sizing.cpus_per_gpu} if sizing.cpus_per_gpu else {"cpus-per-task": tasks.cpus}
+    return layout | cpus_per | {"mincpus": sizing.least_millicpus // CORE}
 
 
 def _gpus(launch: Launch, kind: str | None) -> dict[str, str]:
-    tasks, count, prefix = launch.request.tasks, launch.grant.shape.gpus.count, f"{kind}:" if kind else ""
-    on_each = -(-tasks.count // launch.grant.shape.nodes) if tasks.count else tasks.per_node
-    if tasks.gpus and on_each and tasks.gpus * on_each >= count:
-        return {"gpus-per-task": f"{prefix}{tasks.gpus}"}
-    return {"gres": f"gpu:{prefix}{count}"} if count else {}
-
-
-def _memory_and_sharing(sizing: Sizing, memory: int) -> list[str]:
-    # Steps that run side by side divide the memory only if it was asked for by the CPU.
-    size = f"--mem-per-cpu={sizing.memory_per_cpu // MIB}" if sizing.memory_per_cpu else f"--mem={-(-memory // MIB)}"
-    options = [f"{size}M"]
-    if sizing.whole_nodes:
-        options.append("--exclusive")
-    if sizing.overcommit:
-        options.append("--overcommit")
+    """Return the options for GPUs of that type, each in the form that it was written in."""
+    request, prefix = launch.request, f"{kind}:" if kind else ""
+    counts = dict(request.sizing.gpu_options if request.sizing else ())
+    if request.gpus.count and not counts:
+        counts = {"gres": launch.grant.shape.gpus.count}
+    options = {name: f"{prefix}{count}" for name, count in counts.items()}
+    if "gres" in options:  # it replaces the one that is passed on, which has the other generic resources
+        options["gres"] = ",".join(filter(None, [f"gpu:{options['gres']}", _by_name(request.passed_on).get("gres")]))
     return options
+
+
+def _memory(request: Request) -> dict[str, str]:
+    """Return the option for memory. A run that asks for none gets the site's default."""
+    sizing = request.sizing or Sizing()
+    for name, size in zip(_MEMORY_OPTIONS, (request.memory, sizing.memory_per_cpu, sizing.memory_per_gpu), strict=True):
+        if size:
+            return {name: f"{-(-size // MIB)}M"}
+    return {"mem": "0"} if sizing.all_memory else {}
+
+
+def _by_name(words: Sequence[str]) -> dict[str, str]:
+    return {name: value for name, _, value in (word[2:].partition("=") for word in words)}
 
 
 def is_pyxis_option(word: str) -> bool:

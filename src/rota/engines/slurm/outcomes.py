@@ -15,6 +15,8 @@ from rota.node.spool import Status
 _LASTING = ("PartitionTime", "PartitionNode", "PartitionConfig", "BadConstraints")  # how such reasons begin
 _ADVICE = " That will not pass by itself: see `sinfo` there, and ask for less or elsewhere."
 
+_LONG_SILENCE = 600  # seconds: more than a heartbeat, a grace period and the error of a clock together
+
 _BY_STATE = {
     "TIMEOUT": (Cause.TIMEOUT, ""),
     "DEADLINE": (Cause.STOPPED, "Slurm could not meet its --deadline."),
@@ -56,6 +58,17 @@ def is_conclusive(status: Status) -> bool:
     if status.cause == Cause.EXITED:
         return not (status.exit_code or status.stepped)
     return status.cause not in (None, Cause.LOST)
+
+
+def how_it_ended(listing: Listing | None, last_beat: float | None, dead: bool) -> tuple[str | None, float | None]:
+    """Return the state and the end of a job whose supervisor may have written neither.
+
+    Slurm ends a job when it learns of its death, which after a power cut is hours late, and may then be for its time
+    limit. So the job ended at its last heartbeat, if it ever started.
+    """
+    state, end = (listing.state, listing.end) if listing else (None, None)
+    died_earlier = state == "TIMEOUT" and last_beat and end and end - last_beat > _LONG_SILENCE
+    return "NODE_FAIL" if dead or died_earlier else state, last_beat or end
 
 
 def verdict(own: Outcome | None, started: bool, state: str | None, output: str, at: float, requeue: bool) -> Outcome:

@@ -25,6 +25,7 @@ class Record:
     requeue: bool
     offered: bool = False  # sbatch has been called, whatever came of that
     job: int | None = None
+    dead: bool = False  # its supervisor was found dead while Slurm had it running, so Rota cancels its job
 
     def encode(self) -> bytes:
         return json.dumps(_ADAPTER.dump_python(self), default=str).encode()

@@ -15,6 +15,9 @@ _TRANSIENT = re.compile(
     re.IGNORECASE,
 )
 _LIMIT = re.compile(r"\b(?:QOS|Assoc)(?:Max|Grp)SubmitJob")
+_NO_OPEN_NODE = re.compile(
+    r"required node not available|nodes required for job are down|requested nodes are busy", re.I
+)
 _HINTS = {
     "invalid partition name": "`sinfo` there lists the partitions. Name one with partition=NAME or --partition.",
     "invalid account": "`sshare -U` there lists your accounts. Name one on an #SBATCH --account line.",
@@ -31,12 +34,17 @@ def is_at_limit(ran: Ran) -> bool:
     return bool(_LIMIT.search(ran.stderr))
 
 
+def lacks_open_nodes(ran: Ran) -> bool:
+    """Return whether `sbatch --test-only` failed only because the nodes are down or drained."""
+    return bool(_NO_OPEN_NODE.search(ran.stderr))
+
+
 def may_pass(ran: Ran) -> bool:
     """Return whether the command failed for a transient cause, so that it is worth another try."""
     return ran.status < 0 or bool(_TRANSIENT.search(ran.stderr))
 
 
-def hint_for(ran: Ran) -> str | None:
+def _hint_for(ran: Ran) -> str | None:
     return next((hint for words, hint in _HINTS.items() if words in ran.stderr.lower()), None)
 
 
@@ -44,4 +52,4 @@ def refusal(ran: Ran) -> str:
     """Return the message for a job that sbatch refused, with a hint if there is one."""
     words = last_words(re.sub(r"(?m)^sbatch: (?:error: )?|^Try .*", "", ran.stderr), 4)
     words = words or f"sbatch exited with status {ran.status} and gave no job id"
-    return f"Slurm refused it: {words}. {hint_for(ran) or ''}".strip()
+    return f"Slurm refused it: {words}. {_hint_for(ran) or ''}".strip()

@@ -1,4 +1,4 @@
-"""The settings of a Slurm pool."""
+"""The settings of a Slurm pool, and those of its site that Rota must not override."""
 
 import re
 from dataclasses import dataclass
@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from rota.model.errors import BadInput, quoted
 from rota.model.pools import KEYS, Pool
 from rota.model.units import parse_span
+from rota.slurm_syntax import ulimits
 
 RUNTIMES = ("apptainer", "singularity", "pyxis")
 
 _NAME = r"\w[\w.@+-]{0,127}"
 _PATH = r"[^\x00-\x1f|]{1,1000}"
+_OPTION = r"--(?!(?:array|clusters|hold|signal|test-only|wait|wrap)(?:[= ]|$))\w[\w-]*(?:=[^\x00-\x20]{1,1000})?"
 # Each with what it must match, and an example.
 _FORMS = {
     "host": (r"\w[\w.@:/\[\]-]{0,254}", "login.example.edu, me@login or a Host of ~/.ssh/config"),
@@ -20,6 +22,7 @@ _FORMS = {
     "account": (_NAME, "physics"),
     "accounts": ("teams", "teams, which asks for each run's team as its account"),
     "qos": (_NAME, "normal"),
+    "sbatch": (rf"{_OPTION}(?: +{_OPTION})*", "--constraint=gpu --time=60, with long options that Slurm alone obeys"),
     "folder": (_PATH, "/scratch/$USER/rota"),
     "shared": (r"/[^,\x00-\x1f]*(?:, */[^,\x00-\x1f]*)*|nothing", "/home,/data or nothing"),
     "python": (_PATH, "/usr/bin/python3.11"),
@@ -42,11 +45,17 @@ class Settings:
     containers: str | None
     poll: float
     teams_are_accounts: bool = False
+    sbatch: tuple[str, ...] = ()  # options for every job, which a run's own replace
 
     @property
     def least_gap(self) -> float:
         """The least time between two calls of squeue, or of sinfo."""
         return self.poll / 10
+
+    @property
+    def heartbeat(self) -> float:
+        """How often a supervisor touches its status file."""
+        return min(self.poll, 30)
 
 
 def read_settings(pool: Pool) -> Settings:
@@ -73,7 +82,29 @@ def read_settings(pool: Pool) -> Settings:
         containers=get("containers"),
         poll=_poll(get("poll", "30s")),
         teams_are_accounts=bool(get("accounts")),
+        sbatch=tuple(get("sbatch", "").split()),
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What a cluster's own configuration decides for each job."""
+
+    sets_cpus_per_gpu: bool = False
+    ulimits: tuple[str, ...] = ulimits.NAMES  # those of the submitter's that a job gets
+
+
+def read_site(shown: str) -> Site:
+    """Parse the output of `scontrol show config` and `scontrol show partition`."""
+
+    def limits(key: str) -> list[str]:
+        found = re.search(rf"(?m)^{key} *= *(\S+)", shown)
+        return found[1].upper().replace("ALL", ",".join(ulimits.NAMES)).split(",") if found else []
+
+    only, but = limits("PropagateResourceLimits"), limits("PropagateResourceLimitsExcept")
+    everything = only in ([], ["(NULL)"])
+    names = tuple(name for name in ulimits.NAMES if (everything or name in only) and name not in but)
+    return Site("DefCpuPerGPU=" in shown, names)
 
 
 def _listed(text: str) -> tuple[str, ...]:

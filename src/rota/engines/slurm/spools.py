@@ -1,10 +1,13 @@
 """Writes an attempt's spool on the cluster, and decides where its folders are and what is mounted for it."""
 
+import json
 import os
 import shlex
+from contextlib import suppress
 from dataclasses import replace
 
 from rota.engines.protocol import Abilities, Launch, Rejected
+from rota.engines.remote.connection import checked
 from rota.engines.remote.spec import RemoteSpool
 from rota.engines.slurm.buckets import plan_for
 from rota.engines.slurm.cluster import SlurmCommands
@@ -20,16 +23,19 @@ from rota.engines.spec import (
     with_buckets_placed,
 )
 from rota.engines.zipapp import commands_folder, with_commands
+from rota.model.runs import AttemptId
 from rota.model.storage.buckets import VARIABLE_PREFIX
 from rota.model.storage.mounts import WORKSPACE
 from rota.model.storage.workspaces import OUTPUTS, SCRATCH, VARIABLES, project_folder
-from rota.model.units import whole_cores
 from rota.node.buckets.plans import PLAN
 from rota.node.channel import encode
+from rota.node.remote.slurm import ALLOCATION, LOGIN_VARIABLES, Allocation
 from rota.node.remote.supervisor import INBOX
 from rota.node.spool import Bind
+from rota.slurm_syntax import ulimits
 
 _SAMPLE_EVERY = 30  # each sample is a write and a read on the cluster's shared filesystem
+_LARGEST = Allocation(cpus=1 << 24, memory=1 << 55, gpus=1 << 20)
 _SLURMS_OWN = ("SLURM_CONF", "SLURM_GPUS", "SLURM_CPUS", "SLURM_NTASKS", "SLURM_JOB_")
 
 
@@ -44,6 +50,8 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
     remote, given = RemoteSpool(launch, spool), Folders(cluster, launch, settings)
     command = remote.command()
     environment = {name: value for name, value in remote.environment().items() if not name.startswith(_SLURMS_OWN)}
+    if environment.get("TMPDIR") == "/tmp":  # every Slurm job's default, which Slurm sets unless its site has another
+        del environment["TMPDIR"]
     environment |= with_commands(
         cluster.zipapp, {"PATH": cluster.surroundings.path} | environment, is_login_shell(command)
     )
@@ -61,11 +69,29 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
     entry = remote.entry(_into_image(cluster, launch, mounted))
     spec = build_spec(launch, remote.after_setup(command), environment, local=False)
     spec = replace(spec, binds=given.without_image, entry=entry, sample_every=_SAMPLE_EVERY, slurm_variables=for_srun)
+    spec = replace(spec, heartbeat=settings.heartbeat, limits=_propagated(spec.limits, cluster))
+    remote.add(LOGIN_VARIABLES, json.dumps({name: cluster.login_variables.get(name) for name in environment}))
     files |= remote.finish(spec)
     folders = {*map(os.path.dirname, files), spool.file(INBOX), *given.to_make}
     await cluster.connection.put(files, sorted(folders), 0o700)
     if launch.upload:
         await cluster.ship(launch.upload, spool)
+
+
+def _propagated(limits: list[list[int]], cluster: SlurmCommands) -> list[list[int]]:
+    """Return the soft limits that the site lets a job inherit. Slurm sets RSS itself, from the memory that it gives."""
+    allowed = {number for number, _ in ulimits.numbered({name: 0 for name in cluster.site.ulimits if name != "RSS"})}
+    return [limit for limit in limits if limit[0] in allowed]
+
+
+async def read_allocation(cluster: SlurmCommands, attempt: AttemptId) -> Allocation:
+    """Return what Slurm gave an attempt that has started. It is empty if the file is missing or spoiled."""
+    if piece := await cluster.connection.read(cluster.spool(attempt).file(ALLOCATION), most=1024):
+        with suppress(ValueError, RecursionError):
+            given = checked(Allocation, json.loads(piece.data))
+            if all(0 <= amount <= most for amount, most in zip(given, _LARGEST, strict=True)):
+                return given
+    return Allocation()
 
 
 def shipped_folder(cluster: SlurmCommands, run: int) -> str:
@@ -140,6 +166,5 @@ def _placed(
     # In a file, since srun would take a lone colon in the command for itself.
     task = remote.add("task", f"export {ranks}\n{unset}exec {shlex.join(command)}\n")
     layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--kill-on-bad-exit", "--export=ALL"]
-    cpus = [] if launch.request.tasks.count else [f"--cpus-per-task={whole_cores(shape.millicpus)}"]
     # Without --overlap this step holds the whole job, and an srun in the command would wait for ever.
-    return [f"{commands_folder(cluster.zipapp)}/srun", "--overlap", *layout, *cpus, *pyxis, "/bin/sh", task]
+    return [f"{commands_folder(cluster.zipapp)}/srun", "--overlap", "--whole", *layout, *pyxis, "/bin/sh", task]

@@ -35,6 +35,8 @@ class RuntimeFolder(ExitStack):
             with suppress(OSError):
                 folder = self._make_folder(spec)
                 variables.update({name: folder for name in _FOLDER_VARIABLES if name not in variables})
+        if "SLURM_JOB_ID" in variables:  # scripts from sites that set it would otherwise write to /
+            variables.setdefault("SLURM_TMPDIR", variables.get("ROTA_SCRATCH", "/tmp"))
         with suppress(OSError):
             if spec.temporary_folder:
                 variables["TMPDIR"] = variables["ROTA_TMPDIR"] = self._make_temporary(spec, folder)

@@ -19,6 +19,7 @@ import subprocess
 import sys
 import threading
 import time
+import zlib
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from typing import Any, Callable, Iterator
@@ -41,6 +42,12 @@ def surroundings(folder: str) -> dict[str, str]:
         raise OSError(f"the pool's folder, {folder}, names a variable that its login does not set")
     folder = os.path.normpath(os.path.join(os.path.expanduser("~"), os.path.expanduser(expanded)))
     return {"folder": folder, "home": os.path.expanduser("~"), "path": os.environ["PATH"], "python": sys.executable}
+
+
+def variables() -> dict[str, int]:
+    """Return a checksum of each of the login's variables, by name."""
+    names = (name for name in os.environ if name.isascii())
+    return {name: zlib.crc32(os.fsencode(os.environ[name])) for name in names}
 
 
 def find(names: list[str], unless: str) -> dict[str, str]:
@@ -241,6 +248,7 @@ def _wait(condition: Callable[[], Any], seconds: float) -> Any:
 
 _OPS: list[Callable[..., object]] = [
     surroundings,
+    variables,
     find,
     run,
     put,

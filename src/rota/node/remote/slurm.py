@@ -3,6 +3,8 @@
     spools/ATTEMPT/claim/   made by the first Slurm job to start, or by the server so that none does
     spools/ATTEMPT/inbox/   requests
     spools/ATTEMPT/slurm.sh Slurm's variables, for the srun of a run that does not have them itself
+    spools/ATTEMPT/login    checksums of the login's values for the job's variables, by which a prolog's are told apart
+    spools/ATTEMPT/given    the Allocation that Slurm gave the job
     news/ATTEMPT            made at each change of status, so that a server need not look at every spool
 
 Slurm confines the job and runs its steps.
@@ -10,14 +12,17 @@ Slurm confines the job and runs its steps.
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import shlex
 import signal
 import sys
+import zlib
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Mapping, NamedTuple
 
 from rota.node import processes
 from rota.node.channel import encode
@@ -27,10 +32,21 @@ from rota.node.spool import Spec, Spool, Status
 from rota.slurm_syntax import hostlists
 
 CLAIM, NEWS, SLURM_VARIABLES = "claim", "news", "slurm.sh"
+LOGIN_VARIABLES, ALLOCATION = "login", "given"
 GIVEN_UP = "This attempt has run already, or has been given up."
 
 _POLL_EVERY = 1
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+# Rota and shells set these. A prolog only adds to a search path, so its value lacks the submitter's part.
+_NOT_THE_SITES = re.compile(r"ROTA_.*|SLURM.*|.*PATH|(?:OLD)?PWD|SHLVL|_")
+
+
+class Allocation(NamedTuple):
+    """What Slurm gave a job, on all its nodes together. Zero is unknown."""
+
+    cpus: int = 0
+    memory: int = 0
+    gpus: int = 0
 
 
 def main(path: str) -> None:
@@ -39,8 +55,42 @@ def main(path: str) -> None:
         os.mkdir(spool.file(CLAIM))
     except (FileExistsError, FileNotFoundError):
         sys.exit(GIVEN_UP)
+    spool.write(ALLOCATION, json.dumps(_allocation(os.environ)).encode())
     spool.write("spec", encode(_on_this_node(spool, spool.spec())))
     sys.exit(_BatchSupervisor(spool).run_to_exit())  # so that Slurm's own records are true
+
+
+def _number(given: Mapping[str, str], name: str) -> int:
+    """Return the count in one of Slurm's variables, as in 4 or a100:4, or zero if it has none."""
+    count = given.get(name, "").rpartition(":")[2]
+    return int(count) if count.isdigit() else 0
+
+
+def _memory(given: Mapping[str, str], nodes: int, cpus: int, gpus: int) -> int:
+    """Return the bytes that the job has with that many nodes, CPUs and GPUs, or zero if Slurm does not say."""
+    counts = {"SLURM_MEM_PER_GPU": gpus, "SLURM_MEM_PER_NODE": nodes, "SLURM_MEM_PER_CPU": cpus}
+    return next(filter(None, (_number(given, name) * count for name, count in counts.items())), 0) << 20
+
+
+def _allocation(given: Mapping[str, str]) -> Allocation:
+    nodes = _number(given, "SLURM_JOB_NUM_NODES")
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", given.get("SLURM_JOB_CPUS_PER_NODE", ""))  # as in 8(x2),4
+    cpus = sum(int(count) * int(times or 1) for count, times in groups)
+    in_all = _number(given, "SLURM_GPUS") or _number(given, "SLURM_GPUS_PER_TASK") * _number(given, "SLURM_NTASKS")
+    here = _number(given, "SLURM_GPUS_ON_NODE")
+    gpus = in_all if nodes > 1 and in_all > here else here * nodes
+    return Allocation(cpus, _memory(given, nodes, cpus, gpus), gpus)
+
+
+def _set_by_site(spool: Spool, given: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that the site's prolog or plug-ins set. As under sbatch, they replace the submitter's."""
+    with open(spool.file(LOGIN_VARIABLES)) as file:
+        at_login = json.load(file)
+    names = (name for name in at_login if name in given and not _NOT_THE_SITES.fullmatch(name))
+    changed = {name: given[name] for name in names if zlib.crc32(os.fsencode(given[name])) != at_login[name]}
+    if changed.get("TMPDIR") == "/tmp":  # only Slurm's default
+        del changed["TMPDIR"]
+    return changed
 
 
 def _on_this_node(spool: Spool, spec: Spec) -> Spec:
@@ -48,6 +98,9 @@ def _on_this_node(spool: Spool, spec: Spec) -> Spec:
     given, plain = dict(os.environ), bool(spec.slurm_variables)
     nodes, gpus = hostlists.expand(given["SLURM_JOB_NODELIST"]), int(given.get("SLURM_GPUS_ON_NODE", 0))
     rendezvous_variables = rendezvous(nodes, free_port() or 0, gpus, plain=plain)
+    cpus = _number(given, "SLURM_CPUS_ON_NODE")
+    memory = _memory(given, 1, cpus, gpus) or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    own = {"ROTA_SLURM_JOB": given["SLURM_JOB_ID"], "ROTA_CPUS": str(cpus), "ROTA_MEMORY": str(memory)}
     if plain:
         names = [name for name in given if name.startswith("SLURM") and name.isidentifier() and name != "SLURM_CONF"]
         hidden = {**{name: given.pop(name) for name in names}, **spec.slurm_variables}
@@ -55,7 +108,7 @@ def _on_this_node(spool: Spool, spec: Spec) -> Spec:
             f"export {name}={shlex.quote(text)}\n" for name, text in hidden.items() if name not in spec.environment
         )
         spool.write(SLURM_VARIABLES, os.fsencode("".join(exports)))
-    environment = {**given, **rendezvous_variables, **spec.environment, "ROTA_SLURM_JOB": os.environ["SLURM_JOB_ID"]}
+    environment = {**given, **rendezvous_variables, **spec.environment, **_set_by_site(spool, given), **own}
     # A log file is named for the id that its submitter was given.
     files = spec.files and spec.files.expanded({**environment, "SLURM_JOB_ID": spec.name.partition(".")[0]})
     return replace(spec, environment=environment, files=files)

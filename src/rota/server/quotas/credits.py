@@ -14,7 +14,7 @@ from rota.model.gpus import GpuRequest, SlotKind
 from rota.model.limits import Scope
 from rota.model.nodes import Node, Shape, Share
 from rota.model.runs import Attempt, Cause
-from rota.model.units import CORE, GIB
+from rota.model.units import CORE, GIB, whole_cores
 
 HOUR = 3600
 HOURS_A_MONTH = 730  # a twelfth of a year
@@ -29,11 +29,20 @@ def rate_of(prices: Prices, shares: Sequence[Share], nodes: Sequence[Node]) -> i
 
 
 def placed_rate(prices: Prices, shape: Shape, shares: Sequence[Share], nodes: Sequence[Node], most: int) -> int:
-    """Return the rate of an attempt that was admitted at `most`, once its engine has said where it runs."""
+    """Return the rate of an attempt that was admitted at `most`, once its engine has said where it runs.
+
+    It costs more only if it was given more than its shape, as a Slurm site's own defaults may do.
+    """
     known = {slot.uuid for node in nodes for slot in node.slots}
-    if all(len(known.intersection(share.slots)) == shape.gpus.count for share in shares):
-        return min(most, rate_of(prices, shares, nodes))
-    return most
+    identified = all(len(known.intersection(share.slots)) == len(share.slots) >= share.gpueq for share in shares)
+    if not identified or (shape.gpus.count and not any(share.slots for share in shares)):
+        return most
+    cores = whole_cores(shape.millicpus) * CORE
+    larger = len(shares) > shape.nodes or any(
+        share.millicpus > cores or share.memory > shape.memory or len(share.slots) > shape.gpus.count
+        for share in shares
+    )
+    return rate_of(prices, shares, nodes) if larger else min(most, rate_of(prices, shares, nodes))
 
 
 def highest_rate(prices: Prices, shape: Shape, nodes: Sequence[Node]) -> int:

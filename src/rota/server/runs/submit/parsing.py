@@ -243,7 +243,9 @@ def with_own_options(request: Request, given: Submission) -> Request:
     if sizing := request.sizing:
         most_nodes = sizing.most_nodes if given.nodes is None else request.nodes
         in_all = sizing.gpus_in_all and given.gpus is None
-        request = replace(request, sizing=replace(sizing, most_nodes=most_nodes, gpus_in_all=in_all))
+        gpu_options = sizing.gpu_options if given.gpus is None else ()
+        sizing = replace(sizing, most_nodes=most_nodes, gpus_in_all=in_all, gpu_options=gpu_options)
+        request = replace(request, sizing=sizing)
     return request
 
 

@@ -13,13 +13,13 @@ from datetime import tzinfo
 from itertools import islice
 
 from rota.model.arrays import Array
-from rota.model.errors import BadInput, BadOption, Refused, quoted
+from rota.model.errors import BadInput, BadOption, Refused, RotaError, quoted
 from rota.model.notifications import Event, Mail, is_mailbox
 from rota.model.requests import Dependencies, IgnoredOptions, Redirects, Request, When
 from rota.model.units import parse_duration
 from rota.server.runs.submit.fields import MAX_COMMENT, one_line, parse_moment
 from rota.server.runs.submit.slurm import resources
-from rota.server.runs.submit.slurm.resources import resource_warnings, with_resources
+from rota.server.runs.submit.slurm.resources import SHARED_WITH_OWN, other_gres, resource_warnings, with_resources
 from rota.server.runs.submit.variables import check_strings
 from rota.slurm_syntax.choices import Choice, Choices
 from rota.slurm_syntax.ignored_options import (
@@ -94,14 +94,18 @@ _ALWAYS_REFUSED = {
 _COMMAND_LINE_ONLY = ("ignore-pbs", "wrap")
 _SBATCH_ONLY = ("parsable", "quiet", "verbose", "wait")
 _SRUN_LINE = re.compile(r"^[^#\n]*?(?<![\w/.-])srun[ \t]((?:\\\n|[^\n;|&])*)", re.MULTILINE)
-_SLURM_TMPDIR = re.compile(r"\$(?:SLURM_TMPDIR\b|\{SLURM_TMPDIR\})")
 _MAX_SRUNS, _MAX_TEXT = 100, 64 << 10  # how much of one script is examined, so that a submit stays quick
 
 
 def passed_on(choices: Choices) -> tuple[str, ...]:
     """Return the options to hand on to a real Slurm, each as one word."""
     known = (choice for choice in choices.winners() if choice.name not in _NOT_PASSED_ON)
-    return tuple(choice.word for choice in (*known, *choices.unknown))
+    words = [choice.word for choice in (*known, *choices.unknown)]
+    if (exclusive := choices.text("exclusive")) in SHARED_WITH_OWN:
+        words.append(f"--exclusive={exclusive}")
+    if others := other_gres(choices.text("gres") or ""):
+        words.append(f"--gres={','.join(others)}")
+    return tuple(words)
 
 
 def review(choices: Choices, script: str, through_sbatch: bool) -> tuple[list[str], IgnoredOptions]:
@@ -112,7 +116,7 @@ def review(choices: Choices, script: str, through_sbatch: bool) -> tuple[list[st
             raise Refused(choice.say(f"Rota cannot obey --{choice.name}: {_ALWAYS_REFUSED[choice.name]}."))
         if choice.name == "test-only" and not through_sbatch:
             raise Refused(choice.say("Only sbatch obeys --test-only. Use `rota sbatch`, or take the line out."))
-    refusals = [
+    refusals: list[RotaError] = [
         *(BadOption(each.say(f"unrecognized option {quoted(f'--{each.name}')}")) for each in choices.unknown),
         *(
             Refused(each.say(f"Rota cannot obey --{each.name}: {NO_CONTAINERS}."))
@@ -120,9 +124,10 @@ def review(choices: Choices, script: str, through_sbatch: bool) -> tuple[list[st
             if each.name in CONTAINERS
         ),
     ]
+    if (gres := choices.last("gres")) and other_gres(gres.value):
+        why = f"{quoted(gres.value)} is not one kind of GPU, the only generic resource here. Write it like gpu:2."
+        refusals.append(BadInput(gres.say(f"Invalid --gres specification: {why}")))
     everywhere, unless_slurm = list(resource_warnings(choices)), [*mail_warnings(choices), *_refused_steps(script)]
-    if _SLURM_TMPDIR.search(script) and "SLURM_TMPDIR=" not in script:
-        unless_slurm.append("$SLURM_TMPDIR will be empty: only some sites set it. Use $ROTA_SCRATCH.")
     for choice in chosen:
         if choice.name not in CONTAINERS and (reason := _why_ignored(choices, choice, through_sbatch)):
             slurm_obeys = choice.name == "qos" or (choices.command == "sbatch" and choice.name not in _NOT_PASSED_ON)

@@ -15,7 +15,9 @@ from rota.slurm_syntax.choices import Choices
 from rota.slurm_syntax.values import gpus_in
 
 MAX_COUNT = 100_000
+SHARED_WITH_OWN = ("user", "mcs")  # the values of --exclusive that only keep other people off
 _GPU_OPTIONS = ("gpus-per-task", "gpus", "gpus-per-node", "gres")
+_OTHER_GRES = re.compile(r"(?!(?:gres[:/])?(?:gpu|mps|shard|none)(?::|$))[a-z][\w/:.-]*", re.IGNORECASE)
 
 
 def count(text: str) -> int:
@@ -29,8 +31,15 @@ def node_range(text: str) -> tuple[int, int]:
     return fewest, parse_count(most, fewest, MAX_COUNT) if dash else fewest
 
 
+def other_gres(text: str) -> list[str]:
+    """Return the items of a --gres that are a site's own resources, such as lscratch:10, and no GPU or part of one."""
+    return [item for item in text.split(",") if _OTHER_GRES.fullmatch(item.strip())]
+
+
 def gres(text: str) -> GpuRequest:
-    gpus = gpus_in(text)
+    others = other_gres(text)
+    rest = [item for item in text.split(",") if item not in others]
+    gpus = gpus_in(",".join(rest) if rest else "none")
     try:
         return GpuRequest.parse(gpus)
     except BadInput:
@@ -64,10 +73,11 @@ def with_resources(request: Request, choices: Choices) -> Request:
         tasks = replace(tasks, count=in_all // per_task or None, per_node=per_node // per_task or None)
     only = tuple(dict.fromkeys(choices.read("nodelist", hostlists.expand) or ()))
     fewest, most = _nodes(choices, tasks, len(only))
-    gpus_in_all = in_all > per_node * fewest  # scripts often ask for GPUs in two gpu_requests, and the larger counts
+    gpus_in_all = in_all > per_node * fewest  # scripts often ask for GPUs in two ways, and the larger counts
     gpus = in_all if gpus_in_all else per_node or per_task
     memory_option = choices.only_one("mem", "mem-per-cpu", "mem-per-gpu")
     memory = choices.read(memory_option, _memory, BadOption) if memory_option else None
+    gpu_counts = {"gpus-per-task": per_task, "gpus": in_all, _gpus_per_node_option(choices): per_node}
     return replace(
         request,
         gpus=GpuRequest(gpus, model),
@@ -89,7 +99,9 @@ def with_resources(request: Request, choices: Choices) -> Request:
             memory_per_gpu=memory if memory_option == "mem-per-gpu" else None,
             all_memory=memory == 0,
             # With `user` or `mcs` it asks to keep other people off, which a job's own isolation stands in for.
-            whole_nodes=choices.text("exclusive") not in (None, "user", "mcs"),
+            whole_nodes=choices.text("exclusive") not in (None, *SHARED_WITH_OWN),
+            node_range="nodes" in choices and most > fewest,
+            gpu_options=tuple((name, number) for name, number in gpu_counts.items() if number),
         ),
     )
 
@@ -102,16 +114,16 @@ def resource_warnings(choices: Choices) -> Iterator[str]:
             if name in choices:
                 yield f"--{name} is ignored: the job asks for no GPU."
     gpu_requests = {name: choices.read(name, gres if name == "gres" else GpuRequest.parse) for name in _GPU_OPTIONS}
-    winner = choices.last("gres", "gpus-per-node")
+    winner = _gpus_per_node_option(choices)
     for name, asked in gpu_requests.items():
-        if asked and winner and name in ("gres", "gpus-per-node") and asked != gpu_requests[winner.name]:
-            yield f"--{name} is ignored: --{winner.name} also says how many GPUs a node has, and comes later."
+        if asked and asked.count and name in ("gres", "gpus-per-node") and asked != gpu_requests[winner]:
+            yield f"--{name} is ignored: --{winner} also says how many GPUs a node has, and comes later."
         elif asked and asked.model and model and asked.model.lower() != model.lower():
             yield f"--{name}: its model {asked.model} is ignored. A job has GPUs of one model, here {model}."
     nodes, tasks = choices.read("nodes", node_range), choices.read("ntasks", count)
     if in_all and (least := per_node * (nodes[0] if nodes else 1)) and least != in_all:
-        larger = "--gpus" if in_all > least else f"--{winner.name if winner else ''}"
-        yield f"GPUs are asked for in two gpu_requests that disagree. {larger} counts, since it asks for more."
+        larger = "--gpus" if in_all > least else f"--{winner}"
+        yield f"GPUs are asked for in two ways that disagree. {larger} counts, since it asks for more."
     if "ntasks-per-gpu" in choices and "ntasks-per-node" in choices and (per_node or in_all):
         yield "--ntasks-per-gpu only binds tasks to GPUs here, since --ntasks-per-node says how many there are."
     if nodes and tasks and tasks < nodes[0]:
@@ -122,12 +134,19 @@ def _gpus(choices: Choices) -> tuple[int, int, int, str | None]:
     """Return the GPUs asked for each task, for each node and for the whole job, and their model."""
     per_task = choices.read("gpus-per-task", GpuRequest.parse)
     in_all = choices.read("gpus", GpuRequest.parse)
-    per_node = None
-    if choice := choices.last("gres", "gpus-per-node"):
-        per_node = choices.read(choice.name, gres if choice.name == "gres" else GpuRequest.parse)
+    name = _gpus_per_node_option(choices)
+    per_node = choices.read(name, gres if name == "gres" else GpuRequest.parse)
     model = next((each.model for each in (per_task, in_all, per_node) if each and each.model), None)
     task, node, job = (each.count if each else 0 for each in (per_task, per_node, in_all))
     return task, node, job, model
+
+
+def _gpus_per_node_option(choices: Choices) -> str:
+    """Return which of --gres and --gpus-per-node says how many GPUs a node has. It is the later that names any."""
+    text = choices.text("gres") or ""
+    names_gpus = len(other_gres(text)) < len(text.split(","))
+    last = choices.last("gres", "gpus-per-node")
+    return last.name if last and names_gpus else "gpus-per-node"
 
 
 def _nodes(choices: Choices, tasks: Tasks, listed: int) -> tuple[int, int]:
