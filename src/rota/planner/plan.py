@@ -131,7 +131,9 @@ class _PoolPass:
         self._not_before = now  # moves only without backfill
         self._first_waiting: int | None = None
         self._only_one_waits = False
-        self._has_gpu_errors = any(node.gpu_error for node in pool_snapshot.nodes)
+        self._has_closed_gpus = pool_snapshot.places_work and any(
+            slot.trouble for node in pool_snapshot.nodes for slot in node.slots
+        )
 
     def run(self, groups: list[Group], starts_only: bool) -> None:
         entries = groups[0].entries
@@ -174,8 +176,8 @@ class _PoolPass:
         return place(ask, entry) if self._capacity.could_hold(ask) else _UNUSABLE
 
     def _lacks_working_gpus(self, ask: Ask) -> bool:
-        """Return whether an engine that places work itself could only put this run where the driver is failing."""
-        return bool(self._pool_snapshot.gpu_error) or (self._has_gpu_errors and not self._capacity.could_hold(ask))
+        """Return whether an engine that places work itself could only put this run on GPUs that are closed."""
+        return bool(self._pool_snapshot.gpu_error) or (self._has_closed_gpus and not self._capacity.could_hold(ask))
 
     def _place_entitled(self, ask: Ask, entry: Entry) -> Wait | None:
         capacity, now, count = self._capacity, self._now, ask.shape.nodes

@@ -32,6 +32,7 @@ from rota.server.people.sign_in.tokens import Tokens
 from rota.server.pools import routes as pool_routes
 from rota.server.pools.computes import Computes
 from rota.server.pools.enforcement import Enforcement
+from rota.server.pools.ownership import GpuOwnership
 from rota.server.pools.registry import MakeEngine, Pools
 from rota.server.pools.service import PoolAdmin
 from rota.server.quotas import routes as quota_routes
@@ -154,7 +155,12 @@ def _add_sign_in(core: Core) -> None:
 def _add_admission(core: Core) -> None:
     """Add the parts that turn a request into a waiting run."""
     store, live, directory = core.store, core.live, core[Directory]
-    core.add(Queue(live))
+    queue = core.add(Queue(live))
+    ownership = core.add(GpuOwnership(core[Pools], queue, core.hooks, core.rules_changed))
+    core.hooks.on_rules_changed.add(ownership.update, Phase.EARLY)
+    core.hooks.validate_grant.add(ownership.validate_grant)
+    core.hooks.extend_launch.add(ownership.extend_launch)
+    live.observe(ownership.on_run_changed)
     core.add(Arrays(live, store))
     core.add(Admission(directory, core[Limits], core[Ledger], core[Pools], core[Computes], core[Pricing], core.hooks))
     environments = core.add(Environments(store, Vault(core.home), live, directory, core[Settings].keep_environments))

@@ -109,9 +109,8 @@ def _occupied(node: Node, other_pods: Sequence[Pod], ours: Collection[str]) -> t
 def _node(machine: Machine) -> Node:
     labels, has = dict(machine.labels), machine.allocatable
     slots = [Slot(uuid, kind, index) for index, (uuid, kind) in enumerate(_slots(machine.name, has, labels))]
-    return Node(
-        machine.name, has["cpu"], has["memory"], tuple(slots), machine.error, None, (), machine.labels, machine.taints
-    )
+    node = Node(machine.name, has["cpu"], has["memory"], tuple(slots), machine.error)
+    return replace(node, labels=machine.labels, taints=machine.taints, is_server=machine.is_server)
 
 
 def _slots(node: str, has: Amounts, labels: Mapping[str, str]) -> Iterator[tuple[str, SlotKind]]:

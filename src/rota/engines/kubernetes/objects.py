@@ -2,15 +2,19 @@
 
 import math
 import re
+import socket
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
+import psutil
+
 from rota.engines.kubernetes.api import Json
 from rota.model.nodes import Bounds
 from rota.model.pools import Effect, Labels, Taint, Toleration
+from rota.node.spool import boot_id
 
 Amounts = Counter[str]  # by resource; CPUs are in thousandths
 
@@ -36,6 +40,7 @@ class Machine:
     error: str | None
     silent: bool  # its kubelet has stopped reporting
     strict_groups: bool = False  # its runtime can leave out the groups that an image's /etc/group would add
+    is_server: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +165,17 @@ def read_node(node: Json) -> Machine:
         error,
         ready == "Unknown",
         status.get("features", {}).get("supplementalGroupsPolicy", False),
+        is_server=_is_this_machine(node["metadata"]["name"], status),
     )
+
+
+def _is_this_machine(name: str, status: Json) -> bool:
+    """Return whether a node is the server's machine: it runs the same kernel, and has its name or an address of its."""
+    if status.get("nodeInfo", {}).get("bootID") != boot_id():
+        return False
+    own = {each.address for addresses in psutil.net_if_addrs().values() for each in addresses}
+    same_name = name.partition(".")[0] == socket.gethostname().partition(".")[0].lower()
+    return same_name or any(each["address"] in own for each in status.get("addresses", ()))
 
 
 def read_pod(pod: Json) -> Pod:

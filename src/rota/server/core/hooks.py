@@ -108,6 +108,7 @@ class Hooks:
 
         # Scheduling and starting.
         self.unreachable_nodes = Hook[Callable[[Sequence[Scope], Sequence[Node]], Iterable[str]]]()
+        self.claims_server_gpus = Hook[Callable[[], Iterable[str]]]()  # names pools that are to have this machine's
         self.launch_variables = Hook[Callable[[Run], Mapping[str, str]]]()  # they override the submitter's
         self.extend_launch = Hook[Callable[[Run, Launch], Launch]]()
 

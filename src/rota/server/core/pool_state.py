@@ -33,17 +33,16 @@ class PoolState:
     gpu_faults: dict[str, GpuFault] = field(default_factory=dict)  # by node
     # Given the pool's GPUs, it says why another server has some of them, by UUID.
     taken_gpus: Callable[[Sequence[Slot]], Mapping[str, str]] | None = None
+    # Set by pools/ownership.py, where the server's machine is in several pools.
+    withheld: Mapping[str, str] = field(default_factory=dict)  # the slots that take no new run, each with why
+    ceded_to: str | None = None  # the pool that they belong to, unless they are only waited for
 
     def with_taken_gpus(self, inventory: Inventory) -> Inventory:
         """Return an inventory in which the GPUs that another server has are skipped."""
         taken = self.taken_gpus and self.taken_gpus([slot for node in inventory.nodes for slot in node.slots])
         if not taken:
             return inventory
-        nodes = (
-            replace(node, slots=tuple(replace(slot, trouble=taken.get(slot.uuid, slot.trouble)) for slot in node.slots))
-            for node in inventory.nodes
-        )
-        return replace(inventory, nodes=tuple(nodes))
+        return replace(inventory, nodes=tuple(_with_trouble(node, taken) for node in inventory.nodes))
 
     @property
     def closed_gpus(self) -> dict[str, str]:
@@ -53,6 +52,16 @@ class PoolState:
     def reaches(self, folder: str) -> bool:
         """Return whether a job in this pool can start in a folder. An empty one means its owner's home there."""
         return not folder or self.engine.abilities.sees(folder)
+
+    def nodes_for(self, asked: str | None) -> Sequence[Node]:
+        """Return the nodes that a run may ever have if its --pool or --partition is `asked`, less ceded GPUs."""
+        nodes: Sequence[Node] = self.inventory.nodes
+        if asked and asked != self.pool.name and self.inventory.partitions:
+            named = set(map(str.strip, asked.split(",")))
+            nodes = [node for node in nodes if named.intersection(node.partitions)] or nodes
+        if not self.ceded_to:
+            return nodes
+        return [replace(node, slots=tuple(it for it in node.slots if it.uuid not in self.withheld)) for node in nodes]
 
     @property
     def snapshot(self) -> PoolSnapshot:
@@ -64,6 +73,8 @@ class PoolState:
         if self.inventory.foreign and not self.engine.abilities.places_work:
             held = {share.node: share for share in self.inventory.foreign}
             nodes = [node.without(held[node.name]) if node.name in held else node for node in nodes]
+        if self.withheld:
+            nodes = [_with_trouble(node, self.withheld) for node in nodes]
         if closed := self.closed_gpus:
             nodes = [_without_gpus(node, closed[node.name]) if node.name in closed else node for node in nodes]
         return PoolSnapshot(self.pool, nodes, self.engine.abilities.places_work, self.error, closed.get(ALL_MACHINES))
@@ -72,3 +83,9 @@ class PoolState:
 def _without_gpus(node: Node, why: str) -> Node:
     slots = tuple(replace(slot, trouble="the driver is failing") for slot in node.slots)
     return replace(node, slots=slots, gpu_error=node.gpu_error or why)
+
+
+def _with_trouble(node: Node, reasons: Mapping[str, str]) -> Node:
+    """Return the node with the slots that have a reason closed."""
+    slots = (replace(slot, trouble=reasons.get(slot.uuid, slot.trouble)) for slot in node.slots)
+    return replace(node, slots=tuple(slots))

@@ -103,15 +103,15 @@ class Pools:
     def heard(self, state: PoolState, inventory: Inventory) -> None:
         """Record the inventory that a pool's engine has reported."""
         inventory = state.with_taken_gpus(inventory)
-        if replace(inventory, readings={}) != replace(state.inventory, readings={}):
+        before, state.inventory = state.inventory, inventory
+        if replace(inventory, readings={}) != replace(before, readings={}):
             self._changed()
-        state.inventory = inventory
 
     def set_error(self, state: PoolState, error: str | None) -> None:
         """Record why a pool is unreachable, or None if it answers."""
         if error != state.error:
+            state.error = error
             self._changed()
-        state.error = error
 
     def set_gpu_fault(self, state: PoolState, node: str, fault: GpuFault | None) -> None:
         """Record that a node's GPUs cannot be used, or with None forget that."""

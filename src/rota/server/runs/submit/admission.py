@@ -129,7 +129,7 @@ class Admission:
         if market := state.inventory.market:
             request, granted = grant_rented(request, state.pool.name, market)
         else:
-            request, granted = grant_on(compute, request, state.pool.name, state.inventory.nodes)
+            request, granted = grant_on(compute, request, state.pool.name, state.nodes_for(request.pool))
         granted = replace(granted, team=team, project=request.project)
         granted = replace(within_limits(request, granted, person, self._limits.rules(now)), payer=payer, image=image)
         self._pricing.require_credits(request, granted, now)
