@@ -103,7 +103,7 @@ async def test_the_accounts_are_read_back_to_a_runs_start_only_when_it_is_missin
     cluster_controller = controller.ClusterController(
         "lab",
         provisioner,
-        controller.ControllerContext(records, None, None, native, 0, None, lambda work: work.close()),
+        controller.ControllerContext(records, None, None, native, 0, None, lambda work: work.close(), None),
     )
     for listed in ([started(7)], []):
         monkeypatch.setattr(controller.accounting, "read_job_records", MagicMock(return_value=listed))
@@ -139,7 +139,7 @@ async def test_the_time_of_an_outage_is_read_again_until_slurm_has_caught_up(mon
     cluster_controller = controller.ClusterController(
         "lab",
         provisioner,
-        controller.ControllerContext(records, None, None, native, 0, None, lambda work: work.close()),
+        controller.ControllerContext(records, None, None, native, 0, None, lambda work: work.close(), None),
     )
 
     async def read(at, answer=""):

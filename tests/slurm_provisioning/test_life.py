@@ -166,7 +166,9 @@ class Story:
         holder = self.native("holder", "running")
         assert self.slurm("srun --overlap --jobid=$(squeue -hn holder -o%i) hostname") == "b"
         assert "srun --overlap --jobid=" in bob("ssh", holder["id"], "true", status=3).stderr
-        waiting = bob.submit("--pool=lab", "--gpus=1", "--cpus=1", "--memory=200M", "--", "true")
+        waiting = bob.submit(
+            "--pool=lab", "--gpus=1", "--env=ROTA_SIMULATED_GPUS=1", "--cpus=1", "--memory=200M", "--", "true"
+        )
         until(lambda: f"{holder['id']}" in bob.show(waiting)["reason"])
         assert "in use by run" in alice("cluster", "delete", "lab", "--yes", status=3).stderr
         bob("cancel", holder["id"])

@@ -57,7 +57,7 @@ async def test_someone_who_joins_while_accounts_are_being_made_is_logged_in_once
     controller = ClusterController(
         "lab",
         provisioner,
-        ControllerContext(records, pools, member_lists, native, 0, lambda *_: True, asyncio.create_task),
+        ControllerContext(records, pools, member_lists, native, 0, lambda *_: True, asyncio.create_task, MagicMock()),
     )
     await eventually(lambda: BOB.local in events)
     controller.dismiss()

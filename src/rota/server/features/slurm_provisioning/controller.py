@@ -4,6 +4,7 @@ import asyncio
 import grp
 import logging
 import os
+import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -21,11 +22,12 @@ from rota.server.core.tasks import keep_running
 from rota.server.features.slurm_provisioning.hosts import accounting
 from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers, Group, Member
 from rota.server.features.slurm_provisioning.hosts.provisioner import Provisioner
-from rota.server.features.slurm_provisioning.model import OwnCluster
+from rota.server.features.slurm_provisioning.model import Outage, OwnCluster
 from rota.server.features.slurm_provisioning.native_jobs import NativeJobs
 from rota.server.features.ssh_gateway.service import Keys
 from rota.server.people.accounts import look_up, own_account
 from rota.server.people.directory import Directory
+from rota.server.pools.ownership import GpuOwnership
 from rota.server.pools.registry import Pools
 from rota.server.quotas.ledger import Ledger
 from rota.server.quotas.limits import Limits
@@ -33,6 +35,7 @@ from rota.server.quotas.limits import Limits
 log = logging.getLogger(__name__)
 POLL = "10s"
 _LATE_RECORDS = 3600  # seconds by which job records may be late: slurmctld keeps them while slurmdbd is down
+_NOTE_SEEN_EVERY = 60
 _RETRY = 120  # seconds; more often, failed logins would get the server banned
 
 
@@ -129,6 +132,7 @@ class ControllerContext:
     half_life: float
     has_work: Callable[[int, str], bool]  # whether a uid has live runs in a pool
     spawn: Spawn
+    ownership: GpuOwnership
 
 
 class ClusterController:
@@ -191,6 +195,7 @@ class ClusterController:
         wanted = await self._context.member_lists.of(self.pool, self.cluster.accounts)
         if (accounts := tuple((each.local, each.group) for each in wanted.members)) != self.cluster.accounts:
             self._context.records.put(replace(self.cluster, accounts=accounts))
+        self.provisioner.gpus_in_use = bool(self._context.ownership.waiting_for)
         await self.provisioner.converge(self.cluster, wanted, self.pool, self._context.half_life, needed)
         self._enrolled = [member.local for member in wanted.members]
 
@@ -206,10 +211,41 @@ class ClusterController:
         if missing := [run.started_at or now for run in running if run.slurm_job not in listed]:
             records = await self._read_job_records(now - min(cluster.read_until, *missing))
         self._readable_since = since
-        await self._context.native.follow(cluster, records)
+        await self._context.native.follow(cluster, await self._after_outage(records, now))
         # When slurmdbd comes back, it answers before it has been told what ran without it.
         if now - max(cluster.read_until, since) > _LATE_RECORDS / 4:
             self._context.records.put(replace(self.cluster, read_until=now))
+
+    async def _after_outage(self, records: list[accounting.JobRecord], now: float) -> list[accounting.JobRecord]:
+        """Return the records, with the jobs that a power cut killed ending when it came.
+
+        Slurm takes a quarter of an hour to notice those, so any that it still lists as running is requeued.
+        """
+        shells, scheduler = self.provisioner.shells, self.cluster.scheduler.target
+        outage = self.cluster.outage
+        if not (outage and any(accounting.may_have_died_in(outage, each, now) for each in records)):
+            return records
+        boot_times = accounting.read_boot_times(await shells.run(scheduler, accounting.BOOT_TIMES))
+        native = {run.slurm_job for run in self._context.native.running(self.name)}
+        running = (each for each in records if each.job in native and not each.outcome)
+        if dead := [str(each.job) for each in running if accounting.has_lost_a_node(each, boot_times)]:
+            await shells.script(scheduler, "requeue", jobs=dead)
+        return [
+            accounting.ended_by(outage, each, boot_times) if accounting.may_have_died_in(outage, each, now) else each
+            for each in records
+        ]
+
+    async def _note_outage(self) -> None:
+        """Record when the scheduler was last seen, and an outage if it has booted since."""
+        uptime = await self.provisioner.shells.run(self.cluster.scheduler.target, ["cat", "/proc/uptime"])
+        if not (seconds := re.match(r"\d+", uptime)):
+            return
+        cluster, now = self.cluster, time.time()
+        booted = now - int(seconds[0])
+        if 0 < cluster.seen_at < booted:
+            self._context.records.put(replace(cluster, seen_at=now, outage=Outage(cluster.seen_at, booted)))
+        elif now - cluster.seen_at > _NOTE_SEEN_EVERY:
+            self._context.records.put(replace(cluster, seen_at=now))
 
     async def _read_job_records(self, seconds: float) -> list[accounting.JobRecord]:
         delimiter = _delimiter()
@@ -256,7 +292,8 @@ class ClusterController:
             self.provisioner.faults.clear()
             self._retry_at = time.monotonic() + _RETRY
         errors = []
-        for step in (self._cancel_jobs, self.read_accounts, self._read_queue, self.converge, self._log_in_members):
+        reading = self._note_outage, self.read_accounts, self._read_queue
+        for step in (self._cancel_jobs, *reading, self.converge, self._log_in_members):
             try:
                 await step()
             except (RotaError, OSError) as error:

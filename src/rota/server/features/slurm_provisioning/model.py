@@ -38,6 +38,14 @@ class Host:
     sudoers: tuple[str, ...] = ()  # users whose own sudo there an admin has seen in a plan
 
 
+@dataclass(frozen=True, slots=True)
+class Outage:
+    """A time for which a cluster's scheduler was off."""
+
+    began: float  # when it was last seen
+    ended: float  # when it booted
+
+
 @setting("own cluster", key="name")
 @dataclass(frozen=True, slots=True)
 class OwnCluster:
@@ -52,6 +60,9 @@ class OwnCluster:
     whole: bool = False  # its creation has finished, and its deletion has not begun
     read_until: float = 0  # the time up to which sacct has been read
     accounts: tuple[tuple[Account, str], ...] = ()  # its members' on the server's machine, with their groups' names
+    private_shm: bool = False  # each job has its own /dev/shm. Changing this would break the jobs that are running.
+    seen_at: float = 0  # when its scheduler last answered, to the minute
+    outage: Outage | None = None  # the latest
 
     def having(self, role: Role) -> list[Host]:
         return [host for host in self.hosts if role in host.roles]

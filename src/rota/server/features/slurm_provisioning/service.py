@@ -31,7 +31,7 @@ from rota.server.features.slurm_provisioning.controller import (
 )
 from rota.server.features.slurm_provisioning.hosts import surveys
 from rota.server.features.slurm_provisioning.hosts.provisioner import Provisioner
-from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shells, on_each
+from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shells, is_this_machine, on_each
 from rota.server.features.slurm_provisioning.hosts.surveys import HostPlan
 from rota.server.features.slurm_provisioning.model import (
     DEFAULT_SHARED,
@@ -44,6 +44,7 @@ from rota.server.features.slurm_provisioning.model import (
 from rota.server.features.slurm_provisioning.native_jobs import NativeJobs
 from rota.server.people.accounts import look_up, own_account
 from rota.server.people.directory import Directory
+from rota.server.pools.ownership import GpuOwnership
 from rota.server.pools.registry import Pools
 from rota.server.pools.service import PoolAdmin
 from rota.wire.pools import Role
@@ -58,6 +59,7 @@ class OwnClusters:
         directory: Directory,
         pools: Pools,
         pool_admin: PoolAdmin,
+        ownership: GpuOwnership,
         member_lists: MemberLists,
         native: NativeJobs,
         audit: Audit,
@@ -67,7 +69,9 @@ class OwnClusters:
         self._home, self._live, self._directory = home, live, directory
         self._pools, self._pool_admin, self._audit = pools, pool_admin, audit
         self._records: Collection[str, OwnCluster] = Collection(store, OwnCluster)
-        self._context = ControllerContext(self._records, pools, member_lists, native, half_life, self._has_work, spawn)
+        self._context = ControllerContext(
+            self._records, pools, member_lists, native, half_life, self._has_work, spawn, ownership
+        )
         self._controllers: dict[str, ClusterController] = {}
         live.observe(self._on_change)
 
@@ -84,6 +88,14 @@ class OwnClusters:
         """Name the cluster that keeps its pool from being removed."""
         cluster = self._records.get(scope.name) if scope.kind == "pool" else None
         return [f"cluster {cluster.name}"] if cluster and cluster.whole else []
+
+    def with_this_machine(self) -> list[str]:
+        """Name the clusters that compute on this machine's GPUs, from when they are begun until they are gone."""
+        return [
+            cluster.name
+            for cluster in self._records.values()
+            if any(host.cards and is_this_machine(host) for host in cluster.having(Role.COMPUTE))
+        ]
 
     def wake(self) -> None:
         for controller in self._controllers.values():

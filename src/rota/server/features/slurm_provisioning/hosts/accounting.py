@@ -1,18 +1,22 @@
 """Reads a cluster's jobs: those that have started from sacct, and those that wait from squeue."""
 
+import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from rota.model.errors import BadInput
 from rota.model.runs import AttemptId, Cause, Outcome
 from rota.model.units import parse_duration
+from rota.server.features.slurm_provisioning.model import Outage
 from rota.slurm_syntax import hostlists
 
 # A job's name and folder are its owner's text, and may hold line breaks and any fixed mark. So the delimiter is random.
 _FIELDS = "JobIDRaw,UID,Account,State,Submit,Start,End,TimelimitRaw,ExitCode,AllocTRES,NodeList,JobName,WorkDir,NNodes"
 _QUEUE_FIELDS = "JobID,UserID,Account,State,SubmitTime,TimeLimit,tres-alloc,Reason,ArrayTaskID,Name,WorkDir"
 _NO_LIMIT = 365 * 24 * 60
+_NOTICED_WITHIN = 1800  # seconds after its boot, by which Slurm has found the jobs that died with their nodes
+BOOT_TIMES = ("env", "SLURM_TIME_FORMAT=%s", "scontrol", "--oneliner", "show", "node")
 _CAUSES = {
     "COMPLETED": Cause.EXITED,
     "FAILED": Cause.EXITED,
@@ -90,6 +94,30 @@ def read_job_records(answer: str, delimiter: str) -> list[JobRecord]:
     return sorted(
         filter(None, map(_parse_sacct_row, _rows(answer, delimiter, _FIELDS))), key=lambda record: record.started_at
     )
+
+
+def read_boot_times(answer: str) -> dict[str, int]:
+    """Parse the output of BOOT_TIMES into when each node last booted. One that has not been heard from is left out."""
+    return {name: int(at) for name, at in re.findall(r"(?m)^NodeName=(\S+) .*?\bBootTime=(\d+)", answer)}
+
+
+def may_have_died_in(outage: Outage, record: JobRecord, now: float) -> bool:
+    """Return whether a job began before an outage, and had not ended until soon after it."""
+    end = record.outcome.at if record.outcome else now
+    return record.started_at < outage.ended <= end < outage.ended + _NOTICED_WITHIN
+
+
+def has_lost_a_node(record: JobRecord, boot_times: Mapping[str, int]) -> bool:
+    end = record.outcome.at if record.outcome else math.inf
+    return any(record.started_at < boot_times.get(node, 0) <= end for node in record.nodes)
+
+
+def ended_by(outage: Outage, record: JobRecord, boot_times: Mapping[str, int]) -> JobRecord:
+    """Return the record of a job that `may_have_died_in` an outage. If it did, it ended when the outage began."""
+    if record.outcome and (record.outcome.cause is Cause.LOST or has_lost_a_node(record, boot_times)):
+        at = max(outage.began, record.started_at)
+        return replace(record, outcome=Outcome(Cause.LOST, at, detail="Its cluster lost power."))
+    return record
 
 
 def squeue_command(delimiter: str) -> list[str]:

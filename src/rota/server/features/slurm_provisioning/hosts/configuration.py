@@ -1,4 +1,4 @@
-"""Writes the text of the files in /etc/slurm, which are the same on every host."""
+"""Writes the text of the files in /etc/slurm and of the settings for systemd, which are the same on every host."""
 
 import re
 from collections.abc import Iterator
@@ -18,6 +18,13 @@ ConstrainDevices=yes
 ConstrainRAMSpace=yes
 ConstrainSwapSpace=yes
 """
+_JOB_CONTAINER = """\
+AutoBasePath=true
+BasePath=/run/slurm-jobs
+Dirs=/dev/shm
+Shared=true
+"""
+_PRIVATE_SHM = {"JobContainerType": "job_container/tmpfs", "PrologFlags": "Contain"}
 # The database knows slurmdbd by its uid, so there is no password.
 DATABASE = f"""{_HEADING}\
 AuthType=auth/munge
@@ -30,6 +37,24 @@ StorageHost=localhost
 StorageUser=slurm
 StorageLoc=rota_slurm
 """
+# Debian's units never restart a daemon, even one that gave up at boot because another was late.
+_RESTART = f"""{_HEADING}\
+[Unit]
+StartLimitIntervalSec=0
+[Service]
+Restart=on-failure
+RestartSec=10
+"""
+# slurmd gives up if a card's device file is missing, and nothing makes those until the driver is first used.
+_NODE = """\
+[Unit]
+After=nvidia-persistenced.service
+RequiresMountsFor={shared}
+[Service]
+ExecStartPre=-/bin/sh -c '! command -v nvidia-smi || nvidia-smi --list-gpus'
+"""
+# Slurm's jobs are in no login session, so logind would delete their shared memory when their owner logs out.
+_LOGIND = f"{_HEADING}[Login]\nRemoveIPC=no"
 _FIXED = {
     "AuthType": "auth/munge",
     "SlurmUser": "slurm",
@@ -70,13 +95,14 @@ _ORDERS = {
 
 
 def files(cluster: OwnCluster, pool: Pool, half_life: float) -> dict[str, str]:
-    """Return the text of slurm.conf, gres.conf and cgroup.conf, under the names of slurm.sh's variables."""
+    """Return the text of slurm.conf and the files beside it, under the names of slurm.sh's variables."""
     nodes = [host for host in cluster.having(Role.COMPUTE) if host.topology]
     settings = {
         "ClusterName": cluster.name,
         "SlurmctldHost": f"{cluster.scheduler.name}({cluster.scheduler.address})",
         "AccountingStorageHost": cluster.scheduler.address,
         **_FIXED,
+        **(_PRIVATE_SHM if cluster.private_shm else {}),
         **({"CommunicationParameters": "EnableIPv6"} if any(":" in host.address for host in cluster.hosts) else {}),
         "DefMemPerCPU": str(min((_memory(host) // host.cpus for host in nodes), default=1024)),
         "SchedulerParameters": "bf_interval=-1" if pool.backfill is Backfill.NONE else f"bf_max_job_test={pool.depth}",
@@ -96,7 +122,13 @@ def files(cluster: OwnCluster, pool: Pool, half_life: float) -> dict[str, str]:
         "slurm_conf": _HEADING + "\n".join(lines),
         "gres_conf": _HEADING + "\n".join(line for host in nodes for line in _devices(host)),
         "cgroup_conf": _HEADING + _CGROUP,
+        "job_container_conf": _HEADING + _JOB_CONTAINER,
     }
+
+
+def units(cluster: OwnCluster) -> dict[str, str]:
+    """Return the text of the drop-ins for systemd, under the names of slurm.sh's variables."""
+    return {"daemon_unit": _RESTART, "slurmd_unit": _RESTART + _NODE.format(shared=cluster.shared), "logind": _LOGIND}
 
 
 def _node(host: Host) -> str:

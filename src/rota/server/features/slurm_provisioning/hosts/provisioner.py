@@ -13,8 +13,8 @@ from rota.model.people import Account
 from rota.model.pools import Pool
 from rota.server.features.slurm_provisioning.hosts import configuration, members
 from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers, Member
-from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shells, on_each
-from rota.server.features.slurm_provisioning.hosts.surveys import nfs_source
+from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shells, is_this_machine, on_each
+from rota.server.features.slurm_provisioning.hosts.surveys import is_open_to_users, nfs_source
 from rota.server.features.slurm_provisioning.model import Host, OwnCluster
 from rota.wire.pools import Role
 
@@ -103,6 +103,7 @@ class Provisioner:
     def __init__(self, home: Path, name: str, operator: Account) -> None:
         self.shells, self.keyring = Shells(home, name, operator), Keyring(home, name)
         self.report: Callable[[str], object] = lambda _: None
+        self.gpus_in_use = False  # runs of another pool still hold GPUs of the server's machine
         self.faults: dict[str, str] = {}  # by target: why it was passed over
         self.remarks: dict[str, list[str]] = {}  # by target: whom it could give no account
         self._done: dict[tuple[str, str], object] = {}  # what each step was last given, on each host
@@ -224,6 +225,7 @@ class Provisioner:
             shared=cluster.shared,
             mount=host.mount,
             roles=host.roles,
+            open_to_users="yes" if is_open_to_users(host) else "",
             sudoers=host.sudoers,
             people=self._people(host, wanted),
         )
@@ -250,7 +252,9 @@ class Provisioner:
             roles=host.roles,
             munge_key=self._munge_key,
             addresses=[f"{each.address} {each.name}" for each in cluster.hosts],
+            gpus_in_use="yes" if self.gpus_in_use and is_this_machine(host) else "",
             slurmdbd_conf=configuration.DATABASE,
+            **configuration.units(cluster),
             **files,
         )
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shlex
+import socket
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from rota.engines.remote.connection import Ran, last_words
 from rota.engines.remote.logins import Login
 from rota.model.errors import Refused
 from rota.model.people import Account
+from rota.server.features.slurm_provisioning.model import Host
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -85,6 +87,14 @@ class Shells:
         # In braces, bash reads it to its end before it runs any of it.
         text = f"{{\n{source_of('prelude.sh')}{variables}{source_of(f'{name}.sh')}\n}} </dev/null\n"
         return await self.run(target, ["sh", "-c", _AS_ROOT, "sh", "bash", "-s"], text)
+
+
+@cache
+def is_this_machine(host: Host) -> bool:
+    """Return whether a host is the server's machine. It has its name, and its sshd's key, which clones may share."""
+    if host.name != socket.gethostname().partition(".")[0]:
+        return False
+    return any(path.read_text().startswith(host.key) for path in Path("/etc/ssh").glob("ssh_host_*.pub"))
 
 
 @cache

@@ -12,11 +12,12 @@ from dataclasses import dataclass, field, replace
 from rota.engines.remote.connection import checked
 from rota.model.words import counted, format_size, listed
 from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers, Member
-from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shells, on_each, source_of
+from rota.server.features.slurm_provisioning.hosts.shells import HostFault, Shells, is_this_machine, on_each, source_of
 from rota.server.features.slurm_provisioning.model import Card, Host, OwnCluster
 from rota.wire.pools import Role
 
 _OLDEST_SLURM = "22.05"  # the first that knows cgroup v2
+_PRIVATE_SHM_SINCE = "23.02"  # before that, Slurm would hide /tmp too
 _NO_NODES_NAME = ("localhost", "default", "all")  # the last two are words of slurm.conf
 
 
@@ -153,6 +154,11 @@ def _account_obstacles(cluster: OwnCluster, found: Survey, member: Member) -> It
         yield f"{cluster.shared}/{name} belongs to uid {found.folder_owners[name]}, and {name} has {uid}"
 
 
+def is_open_to_users(host: Host) -> bool:
+    """Return whether users may ssh to a host. They need the server's machine too, to run `rota` there."""
+    return Role.LOGIN in host.roles or is_this_machine(host)
+
+
 def nfs_source(cluster: OwnCluster) -> str:
     address = cluster.scheduler.address
     return f"{f'[{address}]' if ':' in address else address}:{cluster.shared}"
@@ -184,6 +190,8 @@ async def plan(
     cluster = replace(cluster, hosts=tuple((before | joining).values()))
     if scheduler := found.get(cluster.scheduler.target):
         cluster = replace(cluster, slurm_version=scheduler.slurm_release)
+    if not before:
+        cluster = replace(cluster, private_shm=cluster.slurm_version >= _PRIVATE_SHM_SINCE)
     faults = [
         f"{target}: {obstacle}."
         for target, host in joining.items()
@@ -231,13 +239,18 @@ def _lines(
     yield f"Accounts: {listed((member.name for member in people.members), 20)}."
     if admins := [member.name for member in people.members if member.admin and member.local.uid]:
         yield f"With sudo and SSH on every host: {listed(admins, 20)}."
-    if closed := [host.name for host in hosts if Role.LOGIN not in host.roles]:
+    if closed := [host.name for host in hosts if not is_open_to_users(host)]:
         yield f"Rota's other users cannot SSH to {listed(closed, 20)}, even if they can today."
     yield from (f"Left out: {reason}." for reason in people.left_out)
     for host in hosts:
         homes = found[host.target].homes
         if local := [name for name, home in homes.items() if not home.startswith(f"{cluster.shared}/")]:
             yield f"On {host.name}, these keep the home that they have, beside their shared folder: {listed(local)}."
+        if host.cards and Role.COMPUTE in host.roles and is_this_machine(host):
+            yield (
+                f"{host.name} is the server's machine, so its GPUs go from the local pool to pool {cluster.name}. "
+                "Local runs that have GPUs go on, and Slurm starts nothing there until they have ended."
+            )
         if split := found[host.target].split_cards:
             yield f"On {host.name}, Slurm is not given {counted(split, 'card')} in MIG mode."
     yield from (f"Warning: {warning}" for host in hosts for warning in _warnings(host))
@@ -254,5 +267,7 @@ def _warnings(host: Host) -> Iterator[str]:
             f"a shell on {host.name}, the login node, can use its GPUs without Slurm, limits or charge. "
             "To prevent that, choose a --login that has none."
         )
+    elif host.cards and is_this_machine(host):
+        yield f"a shell on {host.name}, the server's machine, can use its GPUs without Slurm, limits or charge."
     elif Role.LOGIN in host.roles and Role.COMPUTE in host.roles:
         yield f"shells on {host.name}, the login node, share its CPUs and memory with jobs. --compute can leave it out."

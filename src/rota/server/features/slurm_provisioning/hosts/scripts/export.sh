@@ -5,5 +5,8 @@ mkdir -p "$shared"
 for client in "${clients[@]}"; do
     echo "$shared $client(rw,sync,no_subtree_check)"
 done | put /etc/exports.d/rota.exports 644
-if ((${#clients[@]})); then quietly service nfs-kernel-server start; fi
+if ((${#clients[@]})); then
+    if has_systemd; then quietly systemctl enable nfs-server; fi
+    quietly service nfs-kernel-server start
+fi
 quietly exportfs -ra

@@ -7,4 +7,5 @@ if ! mountpoint --quiet "$shared"; then
     [ -z "$(ls -A "$shared")" ] || fail "it has files in $shared, which NFS would hide"
     quietly mount -t nfs4 -o $options "$source" "$shared"
 fi
-own_lines last /etc/fstab "$source $shared nfs4 $options,nofail,_netdev 0 0"
+# With bg it keeps trying at boot, since after a power cut the scheduler may come up last.
+own_lines last /etc/fstab "$source $shared nfs4 $options,bg,nofail,_netdev 0 0"

@@ -1,5 +1,5 @@
-# Takes shared, mount, roles, sudoers, people. Each of those is "NAME UID GROUP GID KIND", and then a key on each line.
-# It prints a line for each person whom it must leave out. It follows withdraw.sh, and only gives.
+# Takes shared, mount, roles, open_to_users, sudoers, people. Each person is "NAME UID GROUP GID KIND", and then a key on
+# each line. It prints a line for each person whom it must leave out. It follows withdraw.sh, and only gives.
 
 has_own_sudo() { ! is_made_here "$1" && [[ $(sudo -l -U "$1" 2>/dev/null) == *" may run "* ]]; }
 
@@ -54,7 +54,7 @@ echo '%rota-admins ALL=(ALL:ALL) NOPASSWD: ALL' | put /etc/sudoers.d/rota 440
 drop_in=/etc/ssh/sshd_config.d/rota.conf
 usual=$(sshd -T | sed -n 's/^authorizedkeysfile //p')
 wanted=$(
-    has_role login || echo 'DenyGroups rota-users'
+    [ -n "$open_to_users" ] || echo 'DenyGroups rota-users'
     echo 'Match Group rota-admins,rota-users'
     echo "AuthorizedKeysFile $keys/%u $usual"
 )

@@ -10,6 +10,7 @@ made_here='Rota user' # the comment on the accounts that Rota makes
 fail() { echo "$*" >&2; exit 1; }
 is_marked() { [ "$(cat /etc/rota-cluster 2>/dev/null)" = "$identity" ]; }
 require_mark() { is_marked || fail "it is no longer set up for this cluster. Run \`rota cluster add-node\` for it"; }
+has_systemd() { [ -d /run/systemd/system ]; }
 has_role() { [[ " ${roles[*]} " == *" $1 "* ]]; }
 
 is_made_here() { [ "$(getent passwd "$1" | cut -d: -f5)" = "$made_here" ]; }
@@ -58,7 +59,7 @@ patiently() {
 
 # Without systemd, Debian's own scripts take ten seconds to stop a daemon, and always say that slurmctld runs.
 is_running() {
-    if [ -d /run/systemd/system ]; then
+    if has_systemd; then
         systemctl --quiet is-active "$1"
     else
         start-stop-daemon --status --exec "/usr/sbin/${1/munge/munged}"
@@ -67,11 +68,18 @@ is_running() {
 
 stop() {
     is_running "$1" 2>/dev/null || return 0
-    if [ -d /run/systemd/system ]; then
+    if has_systemd; then
         systemctl stop "$1"
     else
         start-stop-daemon --quiet --stop --oknodo --retry 60 --exec "/usr/sbin/${1/munge/munged}"
     fi
+}
+
+# Has systemd and logind read their settings again. No service or session is stopped.
+reload_systemd() {
+    has_systemd || return 0
+    systemctl daemon-reload
+    ! systemctl --quiet is-active systemd-logind || systemctl kill --signal=HUP --kill-who=main systemd-logind
 }
 
 # own_lines (first | last) FILE LINE... makes these Rota's only lines in a file that is not Rota's.

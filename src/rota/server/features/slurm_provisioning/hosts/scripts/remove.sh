@@ -13,6 +13,9 @@ mapfile -t packages < <(
 )
 ((!${#packages[@]})) || apt_get purge "${packages[@]}"
 rm -rf /etc/slurm /var/lib/slurm /var/log/slurm # a host that had files in these was refused
+rm -f /etc/systemd/system/{munge,slurmctld,slurmd,slurmdbd}.service.d/rota.conf /etc/systemd/logind.conf.d/rota-cluster.conf
+rmdir --ignore-fail-on-non-empty /etc/systemd/system/{munge,slurmctld,slurmd,slurmdbd}.service.d 2>/dev/null || true
+reload_systemd
 
 # The accounts that Rota made own files, so they are closed and not removed.
 for name in $(getent passwd | awk -F: -v mark="$made_here" '$5 == mark { print $1 }'); do
