@@ -6,7 +6,6 @@ from starlette.responses import Response
 
 from rota.model.pools import DEFAULT_POOL, Pool, default_setting
 from rota.server.core.permissions import passes
-from rota.server.features.manifests.formats.documents import write_documents
 from rota.server.features.manifests.formats.files import Formats
 from rota.server.features.manifests.model import Type
 from rota.server.features.manifests.service import Resources
@@ -33,7 +32,7 @@ async def pools(request: PageRequest) -> Response:
         can_remove=lambda name: passes(core[PoolAdmin].require_unused, name),
         machines=slots.machines(core, time.time()),
         can_delete=lambda name: passes(core[Computes].require_unused, name),
-        computes=[(each, write_documents([each])) for each in documents],
+        computes=list(documents),
     )
 
 
