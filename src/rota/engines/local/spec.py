@@ -90,6 +90,7 @@ def write_spool(
         memory=shape.memory,
         processes=processes or max(_PROCESSES_PER_CORE * whole_cores(shape.millicpus), _LEAST_PROCESSES),
         cores=lease.cores,
+        needs_gpu=bool(gpus) and machine.has_kernel_module,
         cgroups=isolation.cgroups,
         denied_devices=[list(device) for device in sorted(known - allowed)],
         denied_files=isolation.denied_files(allowed),

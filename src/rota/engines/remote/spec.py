@@ -10,6 +10,7 @@ from rota.engines.spec import build_spec, command_of, is_login_shell, slurm_vari
 from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
 from rota.model.units import whole_cores
 from rota.node.channel import encode
+from rota.node.gpus.vendor import VENDOR
 from rota.node.pods import MASTER_PORT, PYTHON, SPOOL, STEPS_PORT, ZIPAPP
 from rota.node.rendezvous import rendezvous
 from rota.node.spool import Node, Spec, Spool, Status, encode_status
@@ -17,7 +18,7 @@ from rota.slurm_syntax.options import PLAIN_STEP
 from rota.slurm_syntax.shims import COMMANDS, shim
 
 # Variables whose values hold only on the server's machine.
-_SERVER_ONLY = ("HOME", "USER", "LOGNAME", "HOSTNAME", "ROTA_HOME", "CUDA_VISIBLE_DEVICES")
+_SERVER_ONLY = ("HOME", "USER", "LOGNAME", "HOSTNAME", "ROTA_HOME", VENDOR.visible_variable)
 
 # `source activate` would take the job's words for its own arguments.
 _AFTER_SETUP = (
@@ -82,6 +83,7 @@ class GangSpool(RemoteSpool):
     def __init__(self, launch: Launch, rank: int, addresses: Sequence[str], secret: str) -> None:
         super().__init__(launch, Spool(SPOOL))
         self._rank, self._addresses, self._secret = rank, addresses, secret
+        self._cards = 0
         self._names, self._slots = [share.node for share in launch.shares], launch.shares[rank].slots
         variables = slurm_variables(launch, self._names, rank, range(len(self._slots)))
         self._slurm, self._for_srun = split_slurm_variables(launch, variables)
@@ -90,8 +92,9 @@ class GangSpool(RemoteSpool):
         """Return `environment` with the variables that describe the gang. `cards` counts the node's NVIDIA GPUs."""
         plain = not self._launch.request.is_slurm_job
         variables = rendezvous(self._names, MASTER_PORT, len(self._slots), self._rank, self._addresses[0], plain=plain)
+        self._cards = cards
         if cards:  # the node has only its own, and srun divides them by this variable
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(cards)))
+            variables[VENDOR.visible_variable] = ",".join(map(str, range(cards)))
         return variables | {"ROTA_SLOTS": ",".join(self._slots)} | self.environment() | self._slurm
 
     def spec(self, environment: dict[str, str]) -> Spec:
@@ -106,6 +109,7 @@ class GangSpool(RemoteSpool):
             slurm_variables=self._for_srun,
             rank=self._rank,
             secret=self._secret,
+            needs_gpu=bool(self._cards),
         )
         if self._rank:
             return replace(spec, command=[], files=None, time=None, early_signal=None, attachment="none")

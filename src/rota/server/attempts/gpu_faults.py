@@ -43,7 +43,8 @@ class GpuFaults:
             pause = min(2 * known.pause, _LONGEST_PAUSE) if known else _FIRST_PAUSE
             cause = cause_in(outcome.detail)[:300]
             self._close(state, node, GpuFault(f"run {run.id} found that {cause}", time.time(), pause))
-        if known and not attempt.stop and run.request.requeue and run.request.attachment is Attachment.NONE:
+        can_repeat = run.request.requeue or run.grant.shape.nodes == 1  # on another node, it may have begun
+        if known and can_repeat and not attempt.stop and run.request.attachment is Attachment.NONE:
             return replace(attempt, stop=Ending(State.PENDING, outcome.detail))
         return attempt
 

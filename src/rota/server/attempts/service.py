@@ -22,6 +22,7 @@ from rota.model.states import NEXT, State
 from rota.model.words import format_duration
 from rota.node.spool import boot_id
 from rota.server.attempts.endings import conclude
+from rota.server.attempts.gpu_faults import GpuFaults
 from rota.server.attempts.gpu_use import GpuUseTracker, readings_of
 from rota.server.attempts.launches import Launches
 from rota.server.attempts.stage_out import StageOut
@@ -52,6 +53,7 @@ class Attempts:
         self._gpu_use, self._spawn = gpu_use, spawn
         self._tokens: dict[int, str] = {}
         self.stage_out = StageOut(live, self._conclude)
+        self.gpu_faults = GpuFaults(pools)
         self._driven: set[AttemptId] = set()
         self.news: dict[AttemptId, Report] = {}  # the engine's latest report on each live attempt
         self.overdue: set[AttemptId] = set()  # those that should have stopped by now
@@ -118,6 +120,7 @@ class Attempts:
             cpu_ids=attempt.cpu_ids or report.cpu_ids,
             oom_kills=max(report.oom_kills, attempt.oom_kills),
         )
+        self.gpu_faults.hear(run, attempt, report)
         if report.outcome:
             self._conclude(run, attempt, report.outcome)
             return
@@ -167,6 +170,8 @@ class Attempts:
         return _at_rate(attempt, rate)
 
     def _conclude(self, run: Run, attempt: Attempt, outcome: Outcome) -> None:
+        if outcome.no_gpu:
+            attempt = self.gpu_faults.settle(run, attempt, outcome)
         after = conclude(run, self._gpu_use.counted(attempt), outcome)
         # An attempt that its engine gave up before it started has not had its turn.
         by_choice = after.retries_used > run.retries_used or (outcome.cause is Cause.REQUEUED and attempt.started_at)

@@ -17,7 +17,7 @@ from rota.server.core.audit import Audit
 from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import require_admin
-from rota.server.core.pool_state import PoolState
+from rota.server.core.pool_state import ALL_MACHINES, PoolState
 from rota.server.people.accounts import own_account
 from rota.server.people.directory import Directory
 from rota.server.pools.computes import Computes
@@ -77,6 +77,7 @@ class PoolAdmin:
                 _require_images(pool, state.engine)
                 if isinstance(state.engine, RentsMachines):
                     state.engine.adjust(pool)
+                    self._pools.set_gpu_fault(state, ALL_MACHINES, None)
                 state.pool = pool
                 self._pools.put(state)
             else:
@@ -151,7 +152,12 @@ class PoolAdmin:
     async def resume(self, principal: Principal, node: str, pool: str | None = None) -> list[str]:
         """Undo a drain. Return a warning if something else still keeps runs off the node."""
         require_admin(principal, "resume nodes")
-        await self._set_drained(state := self._pools.with_node(node, pool), node, None)
+        state = self._pools.with_node(node, pool)
+        had_fault = node in state.gpu_faults
+        self._pools.set_gpu_fault(state, node, None)
+        # Another site's Slurm would refuse to resume a node, and need not be asked if only Rota had closed it.
+        if not had_fault or any(each.name == node and each.trouble for each in state.snapshot.nodes):
+            await self._set_drained(state, node, None)
         await self._audit.record(principal, "node resume", node)
         troubles = (state.error or each.trouble for each in state.snapshot.nodes if each.name == node)
         return [f"Node {node} still takes no new run: {trouble.rstrip('.')}." for trouble in troubles if trouble]
