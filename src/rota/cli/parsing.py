@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from rota.cli.commands import MODULES
 from rota.cli.output import note
+from rota.client.addresses import follow_runs
 from rota.model.errors import BadInput, quoted
 
 TYPE_CHECKING = False
@@ -36,6 +38,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, name: str, summary: str, arguments: list[str]) -> None:
         super().__init__(f"rota {name}", description=f"{summary}.", formatter_class=_Formatter, allow_abbrev=False)
         self.arguments = arguments
+        self._is_about_runs = MODULES.get(name, "").startswith("commands.runs.")
         self.register("action", None, _Store)
 
     def flag(self, *names: str, help: str) -> None:  # noqa: A002
@@ -81,6 +84,8 @@ class Parser(argparse.ArgumentParser):
             self.error(f"unrecognized arguments: {' '.join(left_over)}")
         if len(forms := [form for form in ("json", "csv", "yaml") if getattr(args, form, None) is True]) > 1:
             self.error(f"give either --{forms[0]} or --{forms[1]}")
+        if self._is_about_runs:
+            follow_runs([args.id] if getattr(args, "id", None) else getattr(args, "ids", []))
         return args
 
     def _nearest_option(self, typed: str) -> str | None:

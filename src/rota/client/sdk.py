@@ -344,6 +344,12 @@ class Client:
     def doctor(self) -> list[Check]:
         return list(map(Check.from_json, self._transport.get("/doctor")))
 
+    def test_pool(self, pool: str | None = None, *, wait: float | None = None, rent: bool = False) -> dict[str, Any]:
+        """Prove a pool with small real jobs, as `rota doctor --test --json` does. A cloud pool needs `rent`."""
+        from rota.client.pool_test.run import PoolTest
+
+        return dict(PoolTest(self._transport, pool, wait).run(rent))
+
 
 def _submitted(answer: Mapping[str, Any]) -> Run:
     """Return the submitted run, and raise a Python warning for each ignored option."""

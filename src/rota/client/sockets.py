@@ -90,7 +90,7 @@ def _connect_url(address: Address) -> socket.socket:
             connection = _wrap_tls(connection, host, address)
     except (OSError, UnicodeError) as error:
         raise NoServer(f"Cannot reach {url}: {getattr(error, 'strerror', None) or error}.") from None
-    connection.settimeout(None)
+    connection.settimeout(socket.getdefaulttimeout())
     return connection
 
 

@@ -22,7 +22,7 @@ def hand_over(admin: str | None, undo: ExitStack) -> list[str]:
 
     Call it once config.toml is in place, since a personal server that starts after that takes no GPU.
     """
-    claims = {server: server.claim() for server in sorted({*_running(), *_stopped(admin)}, key=str)}
+    claims = {server: server.claim(wake=True) for server in sorted({*_running(), *_stopped(admin)}, key=str)}
     first_id = Handover.load(layout.HOME).first_id  # of an earlier install, whose database is used again
     if not first_id:
         undo.callback((layout.HOME / HANDOVER).unlink, missing_ok=True)

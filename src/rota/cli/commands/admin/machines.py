@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from rota.cli.output import note, one_line, plain, print_json, print_table
+from rota.cli.parsing import count
 from rota.client.transport import Transport
 from rota.model.errors import RotaError
 from rota.model.words import format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from argparse import Namespace
     from typing import Any
 
     from rota.cli.parsing import Parser
     from rota.wire.pools import NodeView, SlotView
     from rota.wire.server import CheckView
+
+_ANSWER_TIMEOUT = 90
 
 
 def nodes(parser: Parser) -> int:
@@ -50,8 +54,16 @@ def server_enforce(parser: Parser) -> None:
 
 
 def doctor(parser: Parser) -> int:
+    parser.flag("--test", help="prove a pool with small real jobs, in about a minute")
+    parser.add_argument("--pool", help="the pool to test (default: the first, which is this machine)")
+    parser.add_argument("--wait", type=count, metavar="SECONDS", help="for a job to start (default: 45; a cloud, 900)")
+    parser.flag("--yes", "-y", help="rent a machine for the test without asking")
     parser.json_flag()
     args = parser.parse()
+    if args.test:
+        return _test_pool(args)
+    if args.pool is not None or args.wait is not None or args.yes:
+        parser.error("--pool, --wait and --yes are only for --test")
     checks: list[CheckView]
     try:
         checks = Transport().get("/doctor")
@@ -69,6 +81,27 @@ def doctor(parser: Parser) -> int:
             last_fix = fix
         print_table(("STATE", "CHECK", "FINDING"), rows)
     return int(any(check["status"] == "error" for check in checks))
+
+
+def _test_pool(args: Namespace) -> int:
+    import signal
+    import socket
+
+    from rota.cli.prompts import can_ask, confirm
+    from rota.client.pool_test.run import PoolTest
+
+    socket.setdefaulttimeout(_ANSWER_TIMEOUT)
+    for name in ("SIGTERM", "SIGHUP"):  # so that the jobs are cleared away, as after Ctrl-C
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    test = PoolTest(Transport(), args.pool, args.wait)
+    report = test.run(args.yes or bool(test.rental and can_ask() and confirm(f"{test.rental} Go on?")), note)
+    if args.json:
+        print_json(report)
+    else:
+        rows = [(each["status"], each["name"], each["detail"]) for each in report["checks"]]
+        print_table(("STATE", "CHECK", "FINDING"), rows)
+    return int(not report["passed"])
 
 
 def _node_row(node: NodeView) -> tuple[object, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from rota.cli.exits import exit_status
 from rota.cli.output import local_time, note, plain, print_fields, print_json, print_table, shorten
 from rota.cli.parsing import Parser, count
 from rota.client import calls
+from rota.client.addresses import replaced_home
 from rota.client.transport import Transport
 from rota.model.errors import RotaError
 from rota.model.words import format_duration, format_money, format_size, listed
@@ -31,6 +33,8 @@ def ls(parser: Parser) -> None:
     )
     parser.json_flag()
     args, transport = parser.parse(), Transport()
+    if (home := replaced_home()) and (args.all or os.path.exists(f"{home}/socket") or _has_spools(home)):
+        note("Your runs from before the shared server are listed by `rota personal ls --all`.")
     default_limit = None if args.json else _DEFAULT_ROWS
     limit = default_limit if args.limit is None else args.limit or None
     if args.json and not (limit or args.all or sys.stdout.isatty()):
@@ -53,6 +57,10 @@ def ls(parser: Parser) -> None:
         note(f"{live['left_out']:,} more are waiting. --limit 0 lists them all.")
     if limit and len(ended) > limit:
         note("Earlier runs are left out. --limit 0 lists them all.")
+
+
+def _has_spools(home: str) -> bool:
+    return os.path.isdir(f"{home}/spool") and bool(os.listdir(f"{home}/spool"))
 
 
 def show(parser: Parser) -> None:

@@ -18,13 +18,14 @@ def install(core: Core) -> None:
     if core[Settings].shared or core.home == Path(SHARED_HOME).resolve():
         handover = Handover.load(core.home)
         core.live.skip_to_id(handover.first_id)
-        taking = TakingOver(core.home, handover)
+        taking = TakingOver(core.home, core[Pools], handover)
         pool.taken_gpus = taking.taken
         core.hooks.before_runs_restored.add(taking.survey)
         core.hooks.loops.add(taking.keep_surveying)
         core.hooks.checks.add(taking.checks)
     else:
-        giving = GivingUp(core.home, pool, core.live)
+        giving = GivingUp(core.home, core[Pools], pool, core.live)
         pool.taken_gpus = giving.taken
+        core.hooks.on_run_changed.add(giving.on_run_changed)
         core.hooks.validate_submit.add(giving.validate_submit)
         core.hooks.checks.add(giving.checks)

@@ -36,11 +36,11 @@ class PersonalServer:
     gid: int
     home: str
 
-    def claim(self) -> Claim:
+    def claim(self, wake: bool = False) -> Claim:
         """Ask, as the server's owner, which GPUs it has. If that fails, it is taken to have them all."""
         try:
             answer = subprocess.check_output(
-                [sys.executable, "-ISc", Path(survey.__file__).read_text(), self.home],
+                [sys.executable, "-ISc", Path(survey.__file__).read_text(), self.home, "wake" if wake else ""],
                 stdin=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",

@@ -18,6 +18,7 @@ from rota.server.core.live import LiveRuns
 from rota.server.core.pool_state import PoolState
 from rota.server.features.handover.model import Claim, Handover, publish
 from rota.server.features.handover.survey import OFFERED
+from rota.server.pools.registry import Pools
 
 _SURVEY_EVERY = 2
 _GIVEN_UP = "the shared server gives out this machine's GPUs now, so submit the run there"
@@ -26,8 +27,8 @@ _GIVEN_UP = "the shared server gives out this machine's GPUs now, so submit the 
 class GivingUp:
     """A personal server's side."""
 
-    def __init__(self, home: Path, pool: PoolState, live: LiveRuns) -> None:
-        self._file, self._pool, self._live = home / OFFERED, pool, live
+    def __init__(self, home: Path, pools: Pools, pool: PoolState, live: LiveRuns) -> None:
+        self._file, self._pools, self._pool, self._live = home / OFFERED, pools, pool, live
         self._has_gpus = not has_shared_server()
         self._published: list[str] | None = None
         self._file.unlink(missing_ok=True)  # an earlier server's list says nothing of this one
@@ -41,6 +42,12 @@ class GivingUp:
                 publish(self._file, offered)
                 self._published = offered
         return {slot.uuid: _GIVEN_UP for slot in slots if not (self._has_gpus or slot.simulated)}
+
+    def on_run_changed(self, before: Run | None, after: Run) -> None:
+        """Give the GPUs up as soon as the last waiting run has started."""
+        has_left_queue = before and self._waits_for_gpus(before) and not self._waits_for_gpus(after)
+        if has_left_queue and self._has_gpus and has_shared_server():
+            self._pools.heard(self._pool, self._pool.inventory)
 
     def validate_submit(self, _person: Person, _request: Request, grant: Grant) -> None:
         if self._needs_gpus(grant) and has_shared_server() and self._has_real_gpus():
@@ -69,8 +76,8 @@ class GivingUp:
 class TakingOver:
     """The shared server's side."""
 
-    def __init__(self, home: Path, handover: Handover) -> None:
-        self._home, self._handover = home, handover
+    def __init__(self, home: Path, pools: Pools, handover: Handover) -> None:
+        self._home, self._pools, self._handover = home, pools, handover
         self._claims = dict.fromkeys(handover.servers, Claim())
 
     async def survey(self) -> None:
@@ -84,15 +91,21 @@ class TakingOver:
     async def keep_surveying(self) -> None:
         while self._claims:
             await asyncio.sleep(_SURVEY_EVERY)
+            before = self._claims
             await self.survey()
+            if self._claims != before:
+                await self._pools.refresh()
 
     def taken(self, slots: Sequence[Slot]) -> dict[str, str]:
         """Return the GPUs that personal servers still have."""
         reasons: dict[str, str] = {}
         for server, claim in self._claims.items():
             whose = f"{server.user}'s personal server"
-            reasons |= {slot.uuid: f"{whose} has yet to hand it over" for slot in slots if claim.offers(slot)}
-            reasons |= {slot.uuid: f"a run of {whose} holds it" for slot in slots if slot.uuid in claim.held}
+            for slot in slots:
+                if slot.uuid in claim.held:
+                    reasons[slot.uuid] = f"a run of {whose} holds it"
+                elif claim.offers(slot):
+                    reasons.setdefault(slot.uuid, f"{whose} has yet to hand it over")
         return reasons
 
     def checks(self, _principal: Principal) -> Iterator[Check]:

@@ -1,4 +1,4 @@
-"""Reports which GPUs a personal server has: `python survey.py HOME`.
+"""Reports which GPUs a personal server has: `python survey.py HOME [wake]`.
 
 It runs as that server's owner, since root must not follow their files, and may be unable to read a home on NFS. So it
 uses only the standard library.
@@ -16,11 +16,12 @@ from pathlib import Path
 OFFERED = "gpus.json"  # the UUIDs of the GPUs that the server may still give out
 
 
-def main(home: str) -> None:
+def main(home: str, wake: str = "") -> None:
     found: dict[str, object] = {"offered": [], "held": [], "last_id": 0}
     if os.path.isdir(home):
         os.chdir(home)  # a socket's full path may be too long
-        serving = _is_serving()
+        if (serving := _is_serving()) and wake:
+            _wake()
         found["offered"] = _offered() if serving else []  # before the spools, since it goes on to start runs
         found["held"] = [uuid for spool in Path("spool").glob("*") for uuid in _held(spool, serving)]
         found["last_id"] = _last_id()
@@ -34,6 +35,15 @@ def _is_serving() -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
+
+
+def _wake() -> None:
+    """Have the server look at its GPUs now, and so notice the shared server. By itself it may take a minute."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(30)
+        connection.connect("socket")
+        connection.sendall(b"GET /v1/nodes HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        connection.recv(1)
 
 
 def _offered() -> object:
@@ -62,4 +72,4 @@ def _last_id() -> int:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

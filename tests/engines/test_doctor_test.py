@@ -1,0 +1,26 @@
+"""`rota doctor --test` on pools of the other engines. Their GPUs are only counts, or none."""
+
+import pytest
+
+from tests.cli.test_doctor_test import TEST, checks
+from tests.engines.kubernetes.pools import add_pool
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def test_on_slurm(slurm, rootless):
+    rootless("pool", "add", "hpc", "--engine", "slurm", "--host", "cluster", "poll=1s")
+    report = rootless.json(*TEST, "--pool", "hpc", timeout=600, status=None)
+    print(report)
+    assert checks(report, "error") == {}
+    assert {"Cancel", "Outputs", "Workspace", "Time limit"} <= set(checks(report, "ok"))
+    assert not slurm("squeue", "--noheader", "--states=PD,R").stdout
+
+
+@pytest.mark.slow
+def test_on_kubernetes(kubernetes, lab):
+    add_pool(lab, kubernetes)
+    report = lab.json(*TEST, "--pool", "k8s", timeout=600, status=None)
+    print(report)
+    assert checks(report, "error") == {}
+    assert {"Cancel", "Outputs", "Time limit", "Memory limit"} <= set(checks(report, "ok"))
