@@ -18,8 +18,9 @@ ONLY_PARSED = {
     "it needs a container daemon": r"project (init|launch)|--image ",
     "it changes this machine": r"pip install|server (install|upgrade|uninstall|enforce)|^(login|journal)ctl|systemd",
     "it goes on until Ctrl-C": r"rota (demo|jupyter)|tensorboard|http\.server|^ssh -L \S+ gpu1",
+    "it needs a personal server beside the shared one": r"rota personal",
     "it needs a user who has been removed": r"--restore",
-    "it runs tests or benchmarks": r"\./test\b|-m tests|\bbench\b",
+    "it runs tests or benchmarks": r"\./test\b|-m tests|\bbench\b|doctor --test",
     "it is for inside a job": r"ROTA_METRICS",
     "it is cut short": r"\.\.\.",
 }

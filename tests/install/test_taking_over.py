@@ -79,7 +79,7 @@ def test_an_install_takes_over_from_a_personal_server_and_an_uninstall_gives_bac
     assert [run["id"] for run in alice.json("personal", "ls", "--all")] == [ended, running, waiting]
     assert (alice.logs(ended), alice.show(running)["state"]) == ("history\n", "running")
     assert "shared server gives out" in alice("personal", "submit", "--gpus", 1, "--", "true", status=3).stderr
-    new = alice.submit("--gpus", 2, "--", "true")
+    new = alice.submit("--gpus", 2, "--", "echo", "new")
     assert new == 11000
     assert skipped(alice) == [f"a run of {name}'s personal server holds it"] * 2
 
