@@ -76,7 +76,7 @@ def parse_error(arguments):
 
 def exists(mention):
     """Return whether a command named in prose exists. It may lack arguments, or be a whole group of commands."""
-    words = mention.partition(" -- ")[0].split()
+    words = mention.partition(" -- ")[0].removeprefix("personal ").split()
     if name := commands.named(words):
         options = {option for each in arguments_of(name) for option in each.option_strings}
         return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", " ".join(words))) <= options
