@@ -76,7 +76,7 @@ def test_setting_a_secret_does_not_wake_the_scheduler(world):
     world.submit(gpus="4")
     world.wait(1)
     with patch.object(world.core[Scheduler], "_pass") as passes:
-        world.do(world.core[Secrets].put(world.server.me, "TOKEN", "value"))
+        world.do(world.core[Secrets].put(world.server.me, "TOKEN", "value", None, replacing=False))
     assert not passes.called
 
 

@@ -89,7 +89,7 @@ def test_a_job_reports_by_appending_to_a_file_and_is_seen_while_it_runs(lab):
     (name, points), *others = lab.json("metrics", run)["metrics"].items()
     assert (name, [(each["step"], each["value"]) for each in points], others) == ("loss", [(1, 2), (2, None)], [])
     assert "'nonsense'" in lab.logs(run)
-    assert lab("metrics", run).stdout.splitlines()[2].split() == ["loss", "nan", "2"]
+    assert lab("metrics", run).stdout.splitlines()[2].split() == ["loss", "nan", "2", "▁!"]
     lab("sweep", run, status=4)
 
 

@@ -148,6 +148,7 @@ class Run(_Value):
     cpus: float
     memory: int
     time: int | None
+    total_time: int | None
     tasks: Tasks
     slurm: dict[str, Any] | None
     after: str | None

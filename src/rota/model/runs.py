@@ -301,6 +301,15 @@ class Run:
         return round(sum(each.outcome.at - each.started_at for each in attempts if each.outcome and each.started_at))
 
     @property
+    def total_time(self) -> int | None:
+        """Its time limit, with what a reservation used of it before it last stopped."""
+        if not self.grant.time or self.request.kind is not Kind.RESERVATION:
+            return self.grant.time
+        ending = self.attempts[-1].ending if self.attempts else None
+        ended_it = self.state is State.TIMEOUT or (ending and ending.state.ended)  # and so was not taken off the grant
+        return self.grant.time + (replace(self, attempts=self.attempts[:-1]) if ended_it else self).spent
+
+    @property
     def label(self) -> str:
         return str(self.task or self.id)
 

@@ -105,7 +105,8 @@ class RunView(TypedDict):
     gpu_model: str | None
     cpus: float
     memory: int
-    time: int | None
+    time: int | None  # for a reservation, what was left when it last stopped
+    total_time: int | None  # the limit on `run_seconds`
     tasks: TasksView
     slurm: SlurmView | None
     after: str | None  # the dependencies that are not yet met

@@ -53,6 +53,7 @@ def test_a_stopped_notebook_neither_waits_nor_runs_on_and_once_cancelled_cannot_
     lab.reach(1000, "running")
     page, ran = console.do("/runs/1000/stop"), lab.reach(1000, "stopped")["run_seconds"]
     assert ("Ran for" in page, "Its limit is 4h" in page, "has waited" in page) == (True, True, False)
+    assert "s/4h" in lab("ls").stdout
     lab("cancel", 1000)
     assert lab.finish(1000)["run_seconds"] == ran
     assert "Its limit was 4h" in console.read("/runs/1000")
@@ -83,11 +84,10 @@ def test_the_failed_tasks_of_an_array_are_picked_out_and_requeued(lab, database_
     lab("requeue", f"{array}_4")  # it has completed once, and now fails
     lab.finish(array)
     failed = [lab.show(f"{array}_{index}")["id"] for index in (4, 3, 1)]
-    assert (
-        listed(console, f"/runs/{array}?show=failed") == listed(console, f"/runs?array={array}&show=failed") == failed
-    )
+    assert listed(console, f"/runs/{array}?show=failed") == failed
+    assert listed(console, f"/runs?array={array}&show=failed") == failed
     assert "Failed (3)" in console.read(f"/runs/{array}")
-    assert "Those shown are 1,3,4" in console.read(f"/runs/{array}?show=failed")
+    assert "on this page are 1,3,4" in console.read(f"/runs/{array}?show=failed")
     assert "Requeue failed tasks" in buttons(console, array)
     console.do(f"/runs/{array}/requeue")
     assert lab.finish(array)["state"] == "completed"

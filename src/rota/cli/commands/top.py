@@ -16,7 +16,6 @@ from rota.cli.output import local_time, plain, print_json, print_table
 from rota.cli.terminals import window
 from rota.client.transport import Transport
 from rota.model.errors import RotaError
-from rota.model.words import format_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -142,7 +141,6 @@ def _bar(percent: int) -> str:
 
 def _holder_row(run: RunView, sample: SampleView | None) -> list[object]:
     elapsed = run_time(run)
-    elapsed += f"/{format_duration(run['time'], 2)}" if run["time"] else ""
     use = usage_cells(sample) if sample else [None] * 4
     return [label(run), run["name"][:24], run["user"], run["state"], run["gpus"] or None, elapsed, *use, idle_for(run)]
 

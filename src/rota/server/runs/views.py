@@ -90,6 +90,7 @@ def run_view(call: Context, run: Run) -> RunView:
         "cpus": cores(shape.millicpus),
         "memory": shape.memory,
         "time": run.grant.time,
+        "total_time": run.total_time,
         "tasks": _tasks_view(request.tasks),
         "slurm": _slurm_view(request, private),
         "after": str(run.awaiting) or None,

@@ -156,8 +156,10 @@ def label(run: RunView) -> str:
 
 
 def run_time(run: RunView) -> str:
-    seconds = run.get("run_seconds")
-    return "-" if seconds is None else format_duration(seconds, 2)
+    """Return for how long a run has run, and its limit. An array has none of its own."""
+    seconds, limit = run.get("run_seconds"), run.get("total_time")
+    elapsed = "-" if seconds is None else format_duration(seconds, 2)
+    return f"{elapsed}/{format_duration(limit, 2)}" if limit and not run["array"] else elapsed
 
 
 def _one_run(parser: Parser) -> tuple[RunView, bool]:
@@ -189,14 +191,13 @@ def _note_no_output(transport: Transport, name: str) -> None:
 
 
 def _row(run: RunView) -> tuple[object, ...]:
-    elapsed = run_time(run)
     return (
         f"{run['id']}_[{shorten(run['array'], 16)}]" if run["array"] else label(run),
         shorten(run["name"], 24),
         run["user"],
         run["state"],
         _gpus(run) if run["gpus"] else None,
-        f"{elapsed}/{format_duration(run['time'], 2)}" if run["time"] and not run["array"] else elapsed,
+        run_time(run),
         run["reason"],
     )
 

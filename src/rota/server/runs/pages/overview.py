@@ -83,10 +83,12 @@ def timeline(spans: Sequence[Span], now: float) -> Timeline:
 async def overview(request: PageRequest) -> Response:
     max_age = _SHARED_FOR if is_refresh(request.http) else 0
     summary = await request.console.summary.get(partial(_render_summary, request.console), max_age)
-    own = [run for run in request.core.live if run.owner == request.principal.person.id and not run.task]
-    own.sort(key=lambda run: (bool(run.awaiting or run.hold), run.state is not State.PENDING, -run.grant.gpueq))
+    queue = request.core[Searches].queue(request.principal.person.id, _OWN)
+    own = [run for run in (*queue.next_up, *sorted(queue.others, key=lambda run: -run.grant.gpueq)) if not run.task]
+    own.sort(key=lambda run: bool(run.awaiting or run.hold))
     shown = await views_with_costs(request, own[:_OWN])
-    response = request.page("overview.html", summary=Markup(summary), own=shown, more=len(own) - len(shown))
+    more = len(own) - len(shown) + queue.left_out
+    response = request.page("overview.html", summary=Markup(summary), own=shown, more=more)
     if not is_refresh(request.http):
         response.background = BackgroundTask(request.core[Browsing].read_ahead)
     return response

@@ -4,7 +4,6 @@ import asyncio
 import json
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 
@@ -107,7 +106,6 @@ async def show(request: PageRequest) -> Response:
         own=own,
         actions=_actions(request, run) if own else (),
         ends_at=ends_at(run),
-        time_limit=_whole_limit(run),
         rate=_rate(request, run),
         payer=run.grant.payer,
         command=shlex.join(view["command"] or ()),
@@ -130,15 +128,6 @@ def _actions(request: PageRequest, run: Run) -> set[str]:
     checks["extend"] = partial(core[Changes].check_extend, principal, run)
     checks["again"] = partial(require_repeatable, principal, run)
     return {action for action, check in checks.items() if passes(check)}
-
-
-def _whole_limit(run: Run) -> int | None:
-    """Return a run's time limit. A reservation's grant has only what was left when it last stopped."""
-    if not run.grant.time or run.request.kind is not Kind.RESERVATION:
-        return run.grant.time
-    if run.state is State.TIMEOUT or (run.latest and run.latest.ending and run.latest.ending.state.ended):
-        run = replace(run, attempts=run.attempts[:-1])  # the attempt that ended it was not taken off
-    return (run.grant.time or 0) + run.spent
 
 
 async def _of_array(request: PageRequest, run: Run, own: bool) -> dict[str, object]:
