@@ -1,7 +1,14 @@
 """The pages of people, money and pools say what the commands say, and offer only what can be done."""
 
 import re
+from pathlib import Path
+from unittest.mock import MagicMock
 
+import pytest
+
+from rota.server.features import slurm_provisioning
+from rota.server.http import console
+from rota.server.http.console.rendering import Templates
 from tests.support.console import ConsoleClient
 from tests.support.lab import until
 
@@ -75,6 +82,26 @@ def test_a_button_that_could_only_refuse_is_not_shown(lab):
     assert all(why in people for why in ("in use by project atlas", "has 5.00 credits of grants left"))
     assert 'data-opens="add-person"' not in me.get("/admin/people").text
     assert not re.search("Remove pool|Delete compute|Resume", me.read("/admin/pools"))
+
+
+@pytest.mark.parametrize(
+    ("state", "nodes", "offered"),
+    [
+        ("up", 2, {"Add a node", "Restart", "Delete", "Remove"}),
+        ("up", 1, {"Add a node", "Restart", "Delete"}),
+        ("unfinished", 2, {"Delete"}),
+        ("busy", 2, set()),
+    ],
+)
+def test_a_cluster_is_offered_only_what_its_state_allows(state, nodes, offered):
+    hosts = [{"name": "a", "notes": [], "state": "up", "roles": ["compute"], "hardware": ""}] * nodes
+    cluster = dict.fromkeys(("name", "slurm_version", "shared", "trouble", "operation"), "")
+    folders = [Path(package.__file__).with_name("templates") for package in (console, slurm_provisioning)]
+    values = {"request": MagicMock(), "theme": "", "notice": None}
+    page = Templates(MagicMock(), folders).render(
+        "admin/clusters.html", clusters=[{**cluster, "state": state, "hosts": hosts}], **values
+    )
+    assert set(re.findall(r'>([\w ]+)<span class="unseen">', page)) == offered
 
 
 def test_an_expired_token_is_marked(lab):

@@ -96,7 +96,7 @@ def test_escape_keeps_what_was_typed_for_that_row_until_it_is_discarded(page, on
         page.get_by_role("button", name=f"Edit team {team}").click()
         expect(dialog.get_by_label("Weight")).to_have_value(weight)
     assert violations(page) == []
-    dialog.get_by_role("button", name="Discard my changes").click()
+    dialog.get_by_role("button", name="Start over").click()
     expect(dialog.get_by_label("Weight")).to_have_value("1")
 
 
