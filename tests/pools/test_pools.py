@@ -183,3 +183,7 @@ async def test_a_submit_waits_for_the_first_answer_of_a_slow_pool(serve, monkeyp
     monkeypatch.setattr("rota.server.attempts.listeners._PATIENCE", 0)
     async with serve() as server:
         assert await finish(server, await server.submit(pool="uni")) == ["uni"]
+
+
+def test_a_job_that_slurm_gives_more_than_its_shape_pays_for_what_it_got():
+    assert placed_rate(Prices(cpu=10), Shape(1000, 1), [Share("n1", 8000, 1)], [], most=10) == 80

@@ -10,12 +10,12 @@ import pytest
 from rota.model.errors import BadInput
 from rota.model.people import Account
 from rota.model.pools import Backfill, Pool, QueueOrder
-from rota.model.runs import Cause
+from rota.model.runs import Cause, Outcome
 from rota.server.features.slurm_provisioning.hosts import accounting, configuration, members
 from rota.server.features.slurm_provisioning.hosts.members import ClusterMembers, Group, Member
 from rota.server.features.slurm_provisioning.hosts.shells import HostFault
 from rota.server.features.slurm_provisioning.hosts.surveys import Survey, obstacles, survey
-from rota.server.features.slurm_provisioning.model import Card, OwnCluster, parse_cluster_spec
+from rota.server.features.slurm_provisioning.model import Card, Outage, OwnCluster, parse_cluster_spec
 from rota.slurm_syntax.values import account_for
 from rota.wire.pools import Role
 
@@ -149,3 +149,20 @@ def test_a_waiting_array_is_read_with_its_tasks():
     (job,) = accounting.read_queue(row.replace(";", "|ab|"), "|ab|")
     assert (job.job, job.name, job.time, job.tasks) == (14, "x|\ny", 26 * 3600, "1,3,5")
     assert (job.nodes, job.gpus, job.gpu_model) == (2, 2, "a100")
+
+
+@pytest.mark.parametrize(
+    ("outcome", "booted", "expected"),
+    [
+        (Outcome(Cause.LOST, 9100), 0, (Cause.LOST, 200)),  # its node never came back
+        (Outcome(Cause.TIMEOUT, 9100), 9010, (Cause.LOST, 200)),
+        (Outcome(Cause.EXITED, 9100, 0), 50, (Cause.EXITED, 9100)),  # only the scheduler was off
+    ],
+)
+def test_a_job_that_an_outage_killed_ended_when_it_began(outcome, booted, expected):
+    outage = Outage(200, 9000)
+    record = accounting.JobRecord(7, 2002, "vision", "own", "/", 90, 100, None, ("b",), 1, GIB, 0, None, outcome)
+    boot_times = accounting.read_boot_times(f"NodeName=a BootTime=None\nNodeName=b Arch=x86_64 BootTime={booted} x=1\n")
+    assert accounting.may_have_died_in(outage, record, now=20_000)
+    ended = accounting.ended_by(outage, record, boot_times).outcome
+    assert (ended.cause, ended.at) == expected

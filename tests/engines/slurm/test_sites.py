@@ -12,8 +12,9 @@ from tests.support.slurm_cluster import RELEASES, SlurmCluster
 
 MIB = 1 << 20
 CARDS = {"n1": ["a100"] * 2, "n2": [], "n3": ["a100_1g.5gb", "a100_1g.5gb", "a100"]}
-CHANGES = {"n1": "MemSpecLimit=1024", "n2": "RealMemory=1"}
+CHANGES = {"n1": "MemSpecLimit=1024 Gres=gpu:a100:2,scratch:no_consume:9", "n2": "RealMemory=1"}
 SETTINGS = """
+GresTypes=gpu,scratch
 JobSubmitPlugins=lua
 PartitionName=reserved Nodes=n1
 PartitionName=uncounted Nodes=n2 DefMemPerNode=1
@@ -68,6 +69,15 @@ def test_options_reach_slurm_as_written_and_the_rest_is_the_sites(alice, slurm):
         through_rota = batch.run(alice, show, *options)
         until(lambda job=job: not slurm("squeue", "--noheader", f"--jobs={job}").stdout)
         assert through_rota == output.read_text().splitlines(), options
+
+
+def test_options_that_only_slurm_can_obey_reach_it_beside_the_gpus(alice, slurm):
+    add_pool(alice, "partition=reserved")
+    options = "--gres=scratch:1,gpu:1", "--exclusive=user", "--nodelist=n1"
+    shown = " ".join(batch.run(alice, "scontrol show job $SLURM_JOB_ID", "--partition=hpc", *options))
+    assert re.search(r"TresPerNode=gres.gpu.1,gres.scratch.1", shown)
+    assert {"OverSubscribe=USER", "ReqNodeList=n1"} <= set(shown.split())
+    assert "only generic resource here" in alice("sbatch", "-plocal", options[0], "--wrap=true", status=1).stderr
 
 
 def test_a_run_is_told_and_charged_what_the_site_gave_it(alice):

@@ -54,6 +54,7 @@ _FENCE_TIMEOUT = 60  # past the grace period
 # How many early polls a new job gets for its reason to show, and a failed one for Slurm to say why.
 _POLLS_FOR_A_REASON, _POLLS_FOR_A_CAUSE = 2, 10
 _MISSED_BEATS = 3  # before a supervisor's node is examined
+_LONGEST_WAIT = 4  # between two examinations, as a multiple of that
 
 
 class Job:
@@ -61,7 +62,7 @@ class Job:
         self._session, self.record, self.attempt = session, record, record.report.attempt
         self.mirror = mirrors.Mirror(copy, record.attached)
         self._status, self._last_beat = Status(), 0.0
-        self._silent_since, self._examined = time.monotonic(), 0  # and how often its node was, in this silence
+        self._silent_since, self._examined = time.monotonic(), 0  # how often its node was, since its last heartbeat
         self._listing: Listing | None = None
         self._changed = asyncio.Event()
         self._early_polls = 0  # how many more polls are to come early for this job
@@ -277,11 +278,11 @@ class Job:
         self._session.poll_soon()
 
     async def _is_found_dead(self, cluster: SlurmCommands) -> bool:
-        """Examine the node of a supervisor that has been silent for a while. Each time, the next wait is doubled."""
-        patience = _MISSED_BEATS * self._session.settings.heartbeat * 2**self._examined
+        """Examine the node of a supervisor that has been silent for a while. Later waits are longer."""
+        patience = _MISSED_BEATS * self._session.settings.heartbeat * min(self._examined + 1, _LONGEST_WAIT)
         if self.unwanted or self._status.cause or time.monotonic() - self._silent_since < patience:
             return False
-        self._examined += 1
+        self._silent_since, self._examined = time.monotonic(), self._examined + 1
         return await cluster.has_lost_supervisor(self.record.job or 0, self._status.pid)
 
     async def _send_request(self, cluster: SlurmCommands, request: object) -> bool:

@@ -11,6 +11,8 @@ from rota.server.attempts import backoff
 
 MAX_LOSSES = 5  # a job that takes its node down must not do so for ever
 
+_MINUTE = 60  # Slurm keeps time limits no closer than this
+_CLUSTERS_LIMIT = "Reached the time limit that its cluster sets. Ask for more with --time."
 _CTRL_C = 128 + Signals.SIGINT
 _INTERRUPTIONS = (Cause.STOPPED, Cause.LOST, Cause.REQUEUED, Cause.UNKNOWN)
 _WORTH_A_RETRY = (State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY)
@@ -87,7 +89,6 @@ def _survives_loss(run: Run) -> bool:
 
 def _ending_for(run: Run, outcome: Outcome) -> Ending:
     """Return the state and the reason that an outcome stands for, leaving stops and retries aside."""
-    grant = run.grant
     match outcome.cause:
         case Cause.EXITED if outcome.exit_code == _CTRL_C and run.request.attachment is Attachment.PIPES:
             state, reason = State.CANCELLED, "Ended by Ctrl-C."
@@ -97,10 +98,13 @@ def _ending_for(run: Run, outcome: Outcome) -> Ending:
             state = State.FAILED if outcome.exit_code else State.COMPLETED
             reason = f"Exited with status {outcome.exit_code}."
         case Cause.TIMEOUT:
-            state, reason = State.TIMEOUT, _timeout(run)
+            ran_for = outcome.at - (run.attempts[-1].started_at or outcome.at)
+            sooner = run.attempts[-1].job and not run.request.time and ran_for < (run.grant.time or 0) - _MINUTE
+            state, reason = State.TIMEOUT, _CLUSTERS_LIMIT if sooner else _timeout(run)
         case Cause.OUT_OF_MEMORY:
             state = State.OUT_OF_MEMORY
-            reason = f"Used more than its {format_size(grant.shape.memory)} of memory. Raise it with --memory."
+            memory = next((share.memory for share in run.attempts[-1].shares), run.grant.shape.memory)
+            reason = f"Used more than its {format_size(memory)} of memory. Raise it with --memory."
         case Cause.DISK_FULL:
             state = State.STOPPED if run.request.kind is Kind.RESERVATION else State.FAILED
             reason = "Stopped for filling the disk."
@@ -120,7 +124,7 @@ def oom_killed(kills: int, memory: int) -> str:
 
 def _timeout(run: Run) -> str:
     if not run.grant.time:
-        return "Reached the time limit that its cluster sets. Ask for more with --time."
+        return _CLUSTERS_LIMIT
     hint = "Raise it with --time." if run.request.time else "That is max_runtime, which an admin can raise."
     return f"Reached its time limit of {format_duration(run.grant.time + run.spent)}. {hint}"
 
