@@ -83,3 +83,11 @@ def test_a_jobs_memory_shows_on_the_card_that_it_holds_and_is_gone_when_it_ends(
     lab("cancel", run)
     lab.finish(run)
     until(lambda: held()["memory_used"] < 1 << 30 and not held()["trouble"])
+
+
+@pytest.mark.timeout(600)
+def test_doctor_proves_the_cards_with_nothing_but_the_driver(lab):
+    report = lab.json("doctor", "--test", timeout=500)
+    proved = {check["name"] for check in report["checks"] if check["status"] == "ok"}
+    assert {"CUDA", "Own GPUs", "Cancel"} <= proved, report
+    assert re.fullmatch(r"\d+\.\d+", report["versions"]["cuda"])

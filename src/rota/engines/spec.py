@@ -40,6 +40,7 @@ def build_spec(launch: Launch, command: list[str], environment: Mapping[str, str
         window=list(request.window),
         time=launch.grant.time,
         grace=launch.grace,
+        needs_gpu=bool(launch.grant.shape.gpus.count),
         files=files,
         early_signal=EarlySignal(early.number, early.seconds, "batch" if early.batch else "steps") if early else None,
     )

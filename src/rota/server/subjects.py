@@ -176,6 +176,8 @@ def _add_scheduling(core: Core) -> None:
     gpu_use = core.add(GpuUseTracker(live))
     launches = core.add(Launches(core.home, store, live, directory, core[Environments], hooks, settings.grace))
     attempts = core.add(Attempts(live, pools, launches, gpu_use, store.journal, core.spawn))
+    hooks.extend_launch.add(attempts.gpu_faults.steer)
+    hooks.checks.add(lambda _: attempts.gpu_faults.checks())
     attempts.stage_out.deadline = settings.drain_deadline
     core.add(Listeners(pools, live, attempts, core.spawn))
     core.add(Samples(core.home, live, attempts))

@@ -257,3 +257,14 @@ def test_a_bucket_has_a_jobs_writes_before_its_machine_goes(lab, aws):
     assert "cannot see /srv" in lab("submit", "--pool", "aws", "--mount", "/srv:/srv", "--", "true", status=3).stderr
     assert "no volumes" in lab("volume", "create", "disk", "--pool", "aws", "--size", "1G", status=3).stderr
     assert_nothing_is_left(lab)
+
+
+@pytest.mark.slow
+def test_a_machine_with_no_driver_fails_its_gpu_job_uncharged_and_the_pool_waits(lab, aws):
+    lab.add_pool()
+    run = lab.submit(*H100S, "--time", "1h", "--env", "ROTA_SIMULATED_GPUS=", "--", "echo", "ran")
+    ended = until(lambda: (shown := lab.show(run))["ended_at"] and shown, 300)
+    assert (ended["state"], ended["cost"], lab.logs(run)) == ("failed", 0, "")
+    assert "there are no NVIDIA device files" in ended["reason"]
+    assert "The GPUs of its machines cannot be used" in lab("doctor", status=1).stdout
+    assert_nothing_is_left(lab)

@@ -71,9 +71,7 @@ class GpuFaults:
         state = self._pools[run.grant.pool]
         if launch.shares or not (run.grant.shape.gpus.count and (closed := state.closed_gpus)):
             return launch
-        allowed = run.grant.nodes or [node.name for node in state.inventory.nodes]
-        healthy = tuple(name for name in allowed if name not in closed)
-        return replace(launch, grant=replace(launch.grant, nodes=healthy or run.grant.nodes))
+        return replace(launch, request=replace(launch.request, avoid_nodes=(*launch.request.avoid_nodes, *closed)))
 
     def checks(self) -> Iterator[Check]:
         for state in self._pools:
