@@ -20,7 +20,7 @@ for name in ("fcntl", "termios", "pwd", "grp", "resource", "tty", "pty"):
     sys.modules[name] = None
 import os, socket
 for name in ("fork", "geteuid", "getuid", "pidfd_open", "O_PATH"):
-    delattr(os, name)
+    vars(os).pop(name, None)
 del socket.AF_UNIX
 sys.platform = "darwin"
 """
