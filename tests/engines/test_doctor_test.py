@@ -10,17 +10,16 @@ pytestmark = pytest.mark.timeout(900)
 
 def test_on_slurm(slurm, rootless):
     rootless("pool", "add", "hpc", "--engine", "slurm", "--host", "cluster", "poll=1s")
-    report = rootless.json(*TEST, "--pool", "hpc", timeout=600, status=None)
-    print(report)
+    report = rootless.json(*TEST, "--pool", "hpc", timeout=600)
     assert checks(report, "error") == {}
     assert {"Cancel", "Outputs", "Workspace", "Time limit"} <= set(checks(report, "ok"))
+    assert "does not confine memory" in checks(report, "unproved")["Memory limit"]
     assert not slurm("squeue", "--noheader", "--states=PD,R").stdout
 
 
 @pytest.mark.slow
 def test_on_kubernetes(kubernetes, lab):
     add_pool(lab, kubernetes)
-    report = lab.json(*TEST, "--pool", "k8s", timeout=600, status=None)
-    print(report)
+    report = lab.json(*TEST, "--pool", "k8s", timeout=600)
     assert checks(report, "error") == {}
     assert {"Cancel", "Outputs", "Time limit", "Memory limit"} <= set(checks(report, "ok"))

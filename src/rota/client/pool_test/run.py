@@ -123,7 +123,7 @@ class PoolTest:
         if bystander:
             yield "Workspace", verdicts.workspace(writer, bystander)
             yield "Time limit", verdicts.time_limit(writer)
-            yield "Memory limit", verdicts.memory(bystander)
+            yield "Memory limit", verdicts.memory(bystander, self.pool["engine"] != "slurm")
             yield "CPU limit", verdicts.cores(bystander, "CPUs" in in_force)
         else:
             for name in ("Workspace", "Time limit", "Memory limit", "CPU limit"):

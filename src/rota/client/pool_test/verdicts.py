@@ -114,7 +114,7 @@ def cancel(holders: Sequence[Job], still_taken: Sequence[SlotView]) -> Verdict:
     return proved(f"{counted(len(cancelled), 'job')} ended when cancelled{freed}.")
 
 
-def memory(job: Job) -> Verdict:
+def memory(job: Job, promised: bool) -> Verdict:
     if (lack := no_report(job, "memory")) or not job.run:
         return lack or unproved(job.refusal)
     tried, limit = format_size(MEMORY_TRIED), format_size(MEMORY_LIMIT)
@@ -123,7 +123,8 @@ def memory(job: Job) -> Verdict:
     if job.run["memory"] > MEMORY_LIMIT:
         return unproved(f"The pool gave the job {format_size(job.run['memory'])}, which is too much to fill.")
     if job.run["state"] == "completed":
-        return failed(f"Run {_id(job)} had {limit}, took {tried}, and was not stopped.")
+        detail = f"Run {_id(job)} had {limit}, took {tried}, and was not stopped."
+        return failed(detail) if promised else unproved(f"{detail} This site's Slurm does not confine memory.")
     return failed(f"Run {_id(job)} passed its memory limit, and is {job.run['state']} instead of out_of_memory.")
 
 
