@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from tests.services.served import apply
 from tests.support.console import ConsoleClient, link_for, signed_in, violations
+from tests.support.lab import until
 from tests.workflows.samples import step
 
 STOPPED = {"run": "echo mine", "replicas": 0}
@@ -85,3 +86,12 @@ def test_a_replicas_open_port_is_told_of_when_it_is_applied_and_afterwards(rootl
     me, form = ConsoleClient.of(rootless), {"manifest": manifest("open", run="sleep 1000", replicas=1), "back": "/images"}
     assert "cannot close its port" in me.do("/manifests", form)
     assert "cannot close its port" in me.read("/services")
+
+
+def test_a_run_leads_to_its_workflow_or_service_for_those_who_may_open_that(shared):
+    apply(shared.bob, "workflow", "etl", {"dag": [step("only", "true")]})
+    apply(shared.bob, "service", "chat", {"run": "sleep 1000"})
+    (replica,) = until(lambda: shared.bob.json("service", "list")[0]["replicas"])
+    bob, carol = ConsoleClient.of(shared.bob), ConsoleClient.of(shared.carol)
+    for run, address in ((1000, "/workflows/etl?execution=1"), (replica["run"], "/services#service-chat")):
+        assert [address in each.get(f"/runs/{run}").text for each in (bob, carol)] == [True, False]
