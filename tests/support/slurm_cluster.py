@@ -29,12 +29,13 @@ class SlurmCluster:
 
     `folder` must be one that the cluster's users can reach. `accounts` gives each account's users, and turns
     accounting on, even if empty. `settings` is more lines for slurm.conf. By node, `cards` has the type of each GPU
-    and `changes` has words for its line, to make it unlike the rest. Each task's prolog sources the file `prolog`.
+    and `changes` has words for its line, to make it unlike the rest. With `prolog`, each task is told that
+    its GPUs are simulated, and sources the file `self.prolog`.
     """
 
     def __init__(
         self, folder, *, nodes=3, cpus=8, memory_mb=32768, gpus=4, gpu_model="fake", name="test",
-        partition="main", accounts=None, settings="", cards=None, changes=None, release=None,
+        partition="main", accounts=None, settings="", cards=None, changes=None, release=None, prolog=True,
     ):  # fmt: skip
         self.release = release or os.environ.get("ROTA_TEST_SLURM_RELEASE", "22.05")
         self.unpacked = Path(os.environ.get(RELEASES[self.release], "/"), "root" if self.release == "24.11" else "")
@@ -44,7 +45,7 @@ class SlurmCluster:
         self.cpus, self.memory_mb, self.gpus, self.gpu_model = cpus, memory_mb, gpus, gpu_model
         self.name, self.partition, self.accounts, self.settings = name, partition, accounts, settings
         self._cards = {node: [gpu_model] * gpus for node in self.nodes} | (cards or {})
-        self._changes, self.prolog = changes or {}, folder / "prolog"
+        self._changes, self._has_prolog, self.prolog = changes or {}, prolog, folder / "prolog"
         self.env = {"PATH": "/usr/sbin:/usr/bin", "SLURM_CONF": str(folder / "slurm.conf")}
         self._munge = folder / "munge.sock"
 
@@ -211,7 +212,7 @@ class SlurmCluster:
             "MpiDefault=none",
             "ProctrackType=proctrack/linuxproc",
             "TaskPlugin=task/none",
-            f"TaskProlog={prolog}",
+            f"TaskProlog={prolog}" if self._has_prolog else "",
             "SelectType=select/cons_tres",
             "SelectTypeParameters=CR_Core_Memory",
             "DefMemPerCPU=1024",

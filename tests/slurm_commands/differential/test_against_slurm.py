@@ -38,6 +38,7 @@ def slurm(shared, public_path):
     with SlurmCluster(
         public_path / "cluster",
         nodes=1,
+        prolog=False,
         cpus=CPUS,
         memory_mb=MEMORY_GB << 10,
         gpus=GPUS,

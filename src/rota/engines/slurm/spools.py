@@ -69,6 +69,8 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
     entry = remote.entry(_into_image(cluster, launch, mounted))
     spec = build_spec(launch, remote.after_setup(command), environment, local=False)
     spec = replace(spec, binds=given.without_image, entry=entry, sample_every=_SAMPLE_EVERY, slurm_variables=for_srun)
+    # An exclusive job is granted its node's GPUs, and may have no use for them.
+    spec = replace(spec, needs_gpu=spec.needs_gpu and bool(launch.request.gpus.count))
     spec = replace(spec, heartbeat=settings.heartbeat, limits=_propagated(spec.limits, cluster))
     remote.add(LOGIN_VARIABLES, json.dumps({name: cluster.login_variables.get(name) for name in environment}))
     files |= remote.finish(spec)
