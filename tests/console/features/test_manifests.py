@@ -83,7 +83,10 @@ def test_long_names_of_steps_are_drawn_whole_and_within_their_boxes(browser, one
 
 
 def test_a_replicas_open_port_is_told_of_when_it_is_applied_and_afterwards(rootless):
-    me, form = ConsoleClient.of(rootless), {"manifest": manifest("open", run="sleep 1000", replicas=1), "back": "/images"}
+    me, form = (
+        ConsoleClient.of(rootless),
+        {"manifest": manifest("open", run="sleep 1000", replicas=1), "back": "/images"},
+    )
     assert "cannot close its port" in me.do("/manifests", form)
     assert "cannot close its port" in me.read("/services")
 
