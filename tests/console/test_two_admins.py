@@ -14,6 +14,10 @@ def page(browser, one_lab):
         yield page
 
 
+def vision(lab):
+    return next(team for team in lab.json("team", "list") if team["name"] == "vision")
+
+
 def edit(page, what):
     page.get_by_role("button", name=f"Edit {what}", exact=True).click()
     return page.get_by_role("dialog")
@@ -49,9 +53,9 @@ def test_a_collision_is_refused_with_both_values_and_sending_it_again_decides_it
     dialog.get_by_role("button", name="Save").click()
     expect(dialog.get_by_role("alert")).to_contain_text("Weight: someone else has changed it to '2.5' meanwhile")
     expect(dialog.get_by_role("alert")).to_contain_text("you have '3'")
-    assert one_lab.json("team", "list")[0]["weight"] == 2.5
+    assert vision(one_lab)["weight"] == 2.5
     save(page, "is changed")
-    assert one_lab.json("team", "list")[0]["weight"] == 3
+    assert vision(one_lab)["weight"] == 3
 
 
 def test_scheduling_saves_only_what_was_changed(page, one_lab):
@@ -60,7 +64,7 @@ def test_scheduling_saves_only_what_was_changed(page, one_lab):
     one_lab("pool", "set", "local", "order=fairshare")
     one_lab("team", "set", "vision", "--weight", "9")
     save(page, "new rules", "Apply")
-    (team,), (pool,) = one_lab.json("team", "list"), one_lab.json("pool", "list")
+    team, (pool,) = vision(one_lab), one_lab.json("pool", "list")
     assert (pool["order"], team["weight"], team["priority"]) == ("fairshare", 9, 4)
 
 

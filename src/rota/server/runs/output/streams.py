@@ -86,6 +86,9 @@ class Streams:
         """Return the number of bytes that `output` would yield."""
         engine = self._pools.keeping_logs_of(run.grant.pool)
         with reaching(run.grant.pool):
+            if (live := run.attempt) and live.started_at:  # a cluster's log is fetched only when someone reads it
+                async with aclosing(engine.output(live.id, await engine.output_size(live.id), False)) as chunks:
+                    await anext(chunks, None)
             return sum([await engine.output_size(each.id) for each in run.attempts if each.started_at or each.outcome])
 
     async def attach(self, run: Run, offset: int) -> AsyncGenerator[Chunk | Run, None]:
