@@ -17,7 +17,7 @@ for folder in /etc /opt /usr/local /var/lib; do
 done
 [ ! -e /etc/resolv.conf ] || { cp -L /etc/resolv.conf /etc/resolv.copy; mv /etc/resolv.copy /etc/resolv.conf; }
 mount -t tmpfs -o mode=755 tmpfs /run
-rm -rf /opt/rota /var/lib/rota /usr/local/bin/rota /etc/systemd/system/rota.service /etc/systemd/system/*/rota.service
+rm -rf /opt/rota /var/lib/rota /usr/local/bin/rota /etc/systemd/system/rota*.service /etc/systemd/system/*/rota.service
 ln -s "$2" /var/lib/rota
 echo ready
 exec cat

@@ -13,7 +13,8 @@ from rota.client import sockets
 from rota.client.addresses import Address
 from rota.client.server_process import ends_within
 from rota.client.transport import Transport
-from rota.install import layout, programs
+from rota.install import layout, programs, units
+from rota.install.units import systemctl
 from rota.model.errors import RotaError, Unavailable
 from rota.node.sockets import peer_of
 
@@ -35,21 +36,27 @@ class Service(Protocol):
 
 class Systemd:
     def launch(self) -> None:
-        _systemctl("daemon-reload")
+        systemctl("daemon-reload")
         with suppress(RotaError):
-            _systemctl("reset-failed", layout.UNIT.name)  # earlier failures count against a limit on starts
-        _systemctl("start", layout.UNIT.name)
+            systemctl("reset-failed", layout.UNIT.name)  # earlier failures count against a limit on starts
+        try:
+            systemctl("start", layout.UNIT.name)  # which returns once the server answers, or has failed
+        except RotaError as error:
+            raise RotaError(f"The server did not start: {self._last_words() or error}") from None
 
     def failure(self) -> str | None:
-        if _systemctl("show", "--property=SubState", "--value", layout.UNIT.name) == "running":
+        if systemctl("show", "--property=SubState", "--value", layout.UNIT.name) == "running":
             return None
+        return programs.error_line(self._last_words())
+
+    def _last_words(self) -> str:
         # Matched by this field, the journal leaves out what systemd says about the unit.
         query = ("journalctl", "--output=cat", "--lines=1", f"_SYSTEMD_UNIT={layout.UNIT.name}")
-        return programs.error_line(programs.output(*query, failure="The server ended, and its journal is unreadable"))
+        return programs.output(*query, failure="The server ended, and its journal is unreadable").removeprefix("rota: ")
 
     def halt(self) -> None:
         if layout.UNIT.exists():
-            _systemctl("stop", layout.UNIT.name)
+            systemctl("stop", layout.UNIT.name)
 
 
 class Direct:
@@ -120,27 +127,25 @@ def answers() -> bool:
 
 
 def write_unit() -> None:
-    """Write and enable the systemd unit, even where systemd is not running, as while a machine image is built."""
+    """Write and enable the systemd units, even where systemd is not running, as while a machine image is built."""
     if shutil.which("systemctl"):
-        layout.UNIT.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(Path(__file__).with_name(layout.UNIT.name), layout.UNIT)
-        _systemctl("enable", layout.UNIT.name)
+        units.write()
+        systemctl("enable", layout.UNIT.name)
 
 
 def remove_unit() -> None:
     if layout.UNIT.exists():
-        _systemctl("disable", layout.UNIT.name)
-        layout.UNIT.unlink()
+        systemctl("disable", layout.UNIT.name)
+        units.remove()
         if isinstance(find(), Systemd):
-            _systemctl("daemon-reload")
+            for name in (units.JOBS, units.ENFORCE):
+                with suppress(RotaError):  # it is unknown unless it was started
+                    systemctl("stop", name)
+            systemctl("daemon-reload")
 
 
 def _address() -> Address:
     return Address(home=str(layout.HOME))
-
-
-def _systemctl(*arguments: str) -> str:
-    return programs.output("systemctl", *arguments, failure=f"systemctl {arguments[0]} failed")
 
 
 def _kill(pid: int) -> None:
