@@ -54,12 +54,17 @@ def _is_quick(item):
 def pytest_collection_modifyitems(config, items):
     """Choose the quick tests if asked, and put those on Kubernetes first.
 
-    Tests on Kubernetes take turns, so one worker begins with them all. Left to the end, every worker would wait.
+    Tests on Kubernetes take turns, so one worker begins with them all. Left to the end, every worker would wait. The
+    next worker begins with those under systemd, which share a machine that takes minutes to go through its steps.
     """
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
         items[:] = filter(_is_quick, items)
     items.sort(key=lambda item: "kubernetes" not in item.fixturenames and "[kubernetes" not in item.name)
+    second_share = len(items) // getattr(config, "workerinput", {}).get("workercount", 1)
+    under_systemd = [item for item in items if "checkout_disk" in item.fixturenames]
+    others = [item for item in items if "checkout_disk" not in item.fixturenames]
+    items[:] = [*others[:second_share], *under_systemd, *others[second_share:]]
 
 
 @pytest.fixture(scope="session")

@@ -31,12 +31,12 @@ def play_round(backends, database, seed, kills, tell):
         users = [User(deployment, person, evidence, chance(at)).work for at, person in enumerate(deployment.people)]
         others = [*faults.besides_kills(), *Accidents(deployment, evidence).all()]
         strikers = [partial(_keep_striking, each, evidence, chance(each.__name__)) for each in others]
-        with _meanwhile(
+        with meanwhile(
             partial(_keep_up, deployment),
             partial(log_in_when_asked, deployment),
             partial(observing.watch, deployment, evidence),
         ):
-            with _meanwhile(*users, *strikers) as running:
+            with meanwhile(*users, *strikers) as running:
                 while not any(each.done() for each in running) and (  # one ends early only by an error
                     evidence.faults["server_killed"] < kills
                     or len(evidence.faults) <= len(others)
@@ -50,7 +50,7 @@ def play_round(backends, database, seed, kills, tell):
 
 
 @contextmanager
-def _meanwhile(*works):
+def meanwhile(*works):
     """Each runs in a thread, and must return once the event that it is given is set."""
     over = threading.Event()
     with ThreadPoolExecutor(len(works)) as threads:

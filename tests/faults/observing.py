@@ -43,8 +43,7 @@ def settle(deployment):
     outwait(live, _TO_SETTLE)
 
 
-def gather(deployment, evidence):
-    """It stops the server."""
+def gather_runs(deployment, evidence):
     with deployment.connect() as server:
         for run in calls.search(server):
             (evidence.runs if run["name"] in evidence.orders else evidence.accident_runs)[run["id"]] = run
@@ -54,6 +53,11 @@ def gather(deployment, evidence):
                 if kept := re.search(r"It is at (\S+) on the cluster", run["reason"]):  # the server's disk was full
                     log = Path(kept[1]).read_bytes()
                 evidence.logs[run["id"]] = log.decode()
+
+
+def gather(deployment, evidence):
+    """It stops the server."""
+    gather_runs(deployment, evidence)
     evidence.usage = {row["user"]: row["cost"] for row in deployment.root.json("usage")}
     for accident in (each for each in evidence.accidents if each.kind == "status"):
         if len((deployment.folder / "locks" / str(accident.run)).read_text()) > accident.starts:
@@ -61,7 +65,7 @@ def gather(deployment, evidence):
     for person in evidence.people:
         payer = ("--team", person.team) if person.team else ("--user", person.name)
         evidence.credits[person.name] = deployment.root.json("credits", *payer)
-    evidence.volume_files = dict(each for person in evidence.people for each in _volume_files(deployment, person))
+    evidence.volume_files = dict(each for person in evidence.people for each in volume_files(deployment, person))
     evidence.diary = [Entry.parse(line) for line in (deployment.folder / "diary").read_text().splitlines()]
     evidence.objects = {key: hashlib.sha256(data).hexdigest() for key, data in deployment.bucket.contents().items()}
     left = outwait(
@@ -74,7 +78,7 @@ def gather(deployment, evidence):
     evidence.server_log = deployment.log.read_text()
 
 
-def _volume_files(deployment, person):
+def volume_files(deployment, person):
     """Yields the name and digest of each file in their volume, as a job of theirs reads it."""
     job = {"command": ["sh", "-c", "cd /volume; find . -maxdepth 1 -type f -exec sha256sum {} +"], "folder": "/tmp"}
     with deployment.connect(person.name) as server:

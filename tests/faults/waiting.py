@@ -4,7 +4,7 @@ import time
 
 from rota.model.errors import RotaError
 
-_PATIENCE = 300
+PATIENCE = 300
 
 
 def outwait(find, seconds):
@@ -17,11 +17,11 @@ def outwait(find, seconds):
 
 def insist(call, passing):
     """Make a call again and again, until it does not raise the `passing` error."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + PATIENCE
     while True:
         try:
             return call()
         except passing as error:
             if time.monotonic() > deadline:
-                raise RotaError(f"{error} That has lasted for {_PATIENCE} seconds.") from None
+                raise RotaError(f"{error} That has lasted for {PATIENCE} seconds.") from None
             time.sleep(0.1)

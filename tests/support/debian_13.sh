@@ -11,7 +11,7 @@ root=$folder/root
 
 installed=(
     systemd-sysv udev dbus dbus-user-session libpam-systemd polkitd kmod tiny-initramfs
-    openssh-server sudo procps iproute2 ca-certificates busybox-static bubblewrap python3 python3-venv
+    openssh-server sudo e2fsprogs procps iproute2 ca-certificates busybox-static bubblewrap python3 python3-venv
     podman crun uidmap passt fuse-overlayfs nftables catatonit nfs-kernel-server
 )
 slurm=(mariadb-server munge slurm-client slurmctld slurmd slurmdbd)
@@ -71,7 +71,7 @@ keep_installable_packages() {
 # /srv/venv is what `pip install` of the checkout would give, and guests.py brings the checkout.
 install_libraries() {
     python3 -m pip install --python-version 3.13 --only-binary :all: --no-compile --target "$root/srv/libraries" \
-        --requirement /dev/stdin <<<"$requirements"
+        --requirement /dev/stdin nvidia-ml-py <<<"$requirements" # the last release needs that one too
     inside python3 -m compileall -q --invalidation-mode unchecked-hash /srv/libraries
     mkdir "$root/srv/wheels"
     inside python3 - <<'END'

@@ -20,6 +20,7 @@ import pytest
 from tests.support import needs
 from tests.support.lab import until
 from tests.support.packages import CHECKOUT, copy_source
+from tests.support.released import extract_release
 
 DEBIAN = Path(os.environ.get("ROTA_TEST_DEBIAN_13", "/nonexistent"))
 TIMEOUT = 1800  # for any one step, since emulation on a busy machine is very slow
@@ -31,14 +32,14 @@ needed = [
     pytest.mark.timeout(2 * TIMEOUT),
 ]
 
-# `rota server install`, with a copy of /srv/venv in place of pip's work, which would take minutes.
+# `rota server install`, with a copy of its own virtual environment in place of pip's work, which would take minutes.
 _QUICK_INSTALL = """
-import shutil
+import shutil, sys
 from rota.cli.main import main
-from rota.install.releases import Release
+from {package}.releases import Release
 
 def build(release, *arguments, **options):
-    shutil.copytree("/srv/venv", release.folder, symlinks=True)
+    shutil.copytree(sys.prefix, release.folder, symlinks=True)
     release.command.write_text(release.command.read_text().replace("/srv/venv", str(release.folder)))
 
 Release.build = build
@@ -56,14 +57,19 @@ def build_checkout_disk(folder):
     """Make the disk that guests mount on /srv/checkout, and return its path. The source on it is compiled."""
     files, disk = copy_source(folder / "files"), folder / "checkout"
     shutil.copytree(CHECKOUT / "tests", files / "tests", ignore=shutil.ignore_patterns("__pycache__"))
-    root, libraries = DEBIAN / "root", DEBIAN / "root/usr/lib/x86_64-linux-gnu"
-    python = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, root / "usr/bin/python3.13"]
-    compile_all = ["-m", "compileall", "-q", "-s", files, "-p", "/srv/checkout", files / "src"]
-    subprocess.run([*python, *compile_all], env={"PYTHONHOME": root / "usr"}, check=True)
+    _compile(files, "/srv/checkout")
     subprocess.run(["chmod", "-R", "a+rX", files], check=True)
     subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", files, disk, "256M"], check=True, capture_output=True)
     shutil.rmtree(files)
     return disk
+
+
+def _compile(checkout, path_in_guest):
+    """Compile a checkout's source with the guests' Python, which runs here without emulation."""
+    root, libraries = DEBIAN / "root", DEBIAN / "root/usr/lib/x86_64-linux-gnu"
+    python = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, root / "usr/bin/python3.13"]
+    compile_all = ["-m", "compileall", "-q", "-s", checkout, "-p", path_in_guest, checkout / "src"]
+    subprocess.run([*python, *compile_all], env={"PYTHONHOME": root / "usr"}, check=True)
 
 
 @contextmanager
@@ -110,7 +116,7 @@ class Guest:
     def start(self, script, user="root"):
         """Start a shell script, and return the ssh process. With `cat`, the login lasts until its input is closed."""
         shared = ["-S", self._control_socket.name] if user == "root" else []
-        return self._ssh(*shared, f"{user}@127.0.0.1", f"set -e; {script}")
+        return self._ssh(*shared, f"{user}@127.0.0.1", f"set -e; export SYSTEMD_BUS_TIMEOUT={TIMEOUT}; {script}")
 
     def __call__(self, script, user="root", **options):
         """Like `run`, but return only what the script printed, stripped."""
@@ -150,9 +156,29 @@ class Guest:
 
     def install_rota(self, options="--group lab", **run_options):
         """Run `rota server install` as admin, all of it but pip, and return the finished process."""
-        self.write("/srv/quick-install.py", _QUICK_INSTALL)
+        self.write("/srv/quick-install.py", _QUICK_INSTALL.format(package="rota.install"))
         script = f"sudo /srv/venv/bin/python /srv/quick-install.py server install --from /srv/checkout {options}"
         return self.run(script, "admin", **run_options)
+
+    def install_last_release(self):
+        """Like `install_rota`, but for the last release."""
+        source = extract_release(self.console.with_suffix(".released"))
+        _compile(source, "/srv/released")
+        self.put(source, "/srv/released")
+        self.write("/srv/quick-install.py", _QUICK_INSTALL.format(package="rota.installation"))
+        self.run("""
+            chmod -R a+rX /srv/released; cp -a /srv/venv /srv/released/venv; cd /srv/released
+            sed -i s/checkout/released/ venv/lib/*/site-packages/rota.pth
+            venv/bin/python /srv/quick-install.py server install --from /srv/released --group lab
+        """)
+
+    def forward(self, host_socket, guest_socket):
+        """Make a Unix socket on the host that leads to one of the guest's, as root, until the machine is next off."""
+        host_socket.unlink(missing_ok=True)
+        request = "-S", self._control_socket.name, "-O", "forward", "-L", f"{host_socket}:{guest_socket}"
+        with self._ssh(*request, "root@127.0.0.1") as ssh:
+            _, err = ssh.communicate(timeout=TIMEOUT)
+        assert ssh.returncode == 0, err
 
     def power_on(self):
         """Start the machine, and return at once. `port` is then where its sshd will answer, on 127.0.0.1."""
@@ -206,6 +232,10 @@ class Guest:
     def boot(self):
         self.power_on()
         self.wait_for_boot()
+
+    def booted_at(self):
+        """Return when this boot began, by the guest's clock."""
+        return int(self("sed -n 's/^btime //p' /proc/stat"))
 
     def shut_down(self):
         """Shut down cleanly, and wait until the machine is off."""
