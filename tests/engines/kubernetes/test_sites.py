@@ -70,6 +70,17 @@ def test_under_the_gpu_operator_on_aks_only_gpu_jobs_get_nvidias_runtime(kuberne
         assert lab("run", *SMALL, "--", "sh", "-c", "hostname; ls /dev | grep -c nvidia || :").stdout == "n2\n0\n"
 
 
+@pytest.mark.parametrize("count", [1, 2], ids=["one-node", "two-nodes"])
+def test_a_pod_that_was_counted_a_gpu_and_has_no_device_fails_unstarted_and_uncharged(kubernetes, lab, count):
+    add_pool(lab, kubernetes, "price.gpu=3600", "price.cpu=3600")
+    lab("credits", "grant", "--user", lab.json("server", "status")["user"], 10_000)
+    run = lab.submit(*SMALL, "--nodes", count, "--gpus", 1, "--time", "1m", *NOT_SIMULATED, "--", "echo", "it-ran")
+    shown = lab.finish(run)
+    assert (shown["state"], shown["cost"]) == ("failed", 0)
+    assert "It can use no GPU on" in shown["reason"]
+    assert "it-ran" not in lab.logs(run)
+
+
 def test_a_shared_gpu_is_had_only_by_name(kubernetes, lab):
     labels = {"nvidia.com/gpu.product": "Tesla-T4", "nvidia.com/gpu.replicas": "4"}
     with changed_node(kubernetes, "n1", labels, resources={"nvidia.com/gpu.shared": "4"}):
