@@ -13,8 +13,7 @@ def test_it_rents_one_machine_and_only_with_a_yes(lab, aws):
     assert "credits an hour" in lab(*TEST, "--pool", "aws", status=3).stderr
     assert lab.json("ls", "--all") == []
 
-    report = lab.json(*TEST, "--pool", "aws", "--yes", timeout=600, status=None)
-    print(report)
+    report = lab.json(*TEST, "--pool", "aws", "--yes", timeout=600)
     assert len(report["runs"]) == 1
     assert {"Cancel", "Outputs"} <= set(checks(report, "ok"))
     until(lambda: aws.instances() == [])
