@@ -96,3 +96,11 @@ def test_a_command_runs_again_as_it_was_or_once_edited_as_a_script_and_only_for_
     assert (bob.logs("1004_4"), bob.logs(1006)) == ("it's\n", "it's 0\n")
     assert ConsoleClient.of(shared.alice).get("/new/job?like=1000").status_code == 403
     assert "echo $KEPT" not in ConsoleClient.of(shared.carol).read("/runs/1006")
+
+
+def test_editing_one_sbatch_line_keeps_the_options_that_sbatch_was_given(lab):
+    script = "#!/bin/sh\n#SBATCH --ntasks 2\ntrue\n"
+    lab("sbatch", "--cpus-per-task=2", "--output=own.log", stdin=script)
+    ConsoleClient.of(lab).do("/new/job", {"like": "1000", "script": script.replace("2", "3")})
+    run = lab.show(1001)
+    assert (run["tasks"]["count"], run["tasks"]["cpus"], run["redirects"]["stdout"]) == (3, 2, "own.log")

@@ -6,7 +6,9 @@ from zoneinfo import ZoneInfo
 
 from playwright.sync_api import expect
 
-from tests.support.console import link_for, signed_in
+from tests.support.console import ConsoleClient, link_for, signed_in
+
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f"
 
 
 def test_a_page_refreshes_around_a_form_that_is_in_use(browser, lab):
@@ -26,6 +28,20 @@ def test_a_page_refreshes_around_a_form_that_is_in_use(browser, lab):
         expect(page.locator("h1")).to_contain_text("Cancelled")
         expect(page.get_by_role("textbox", name="More time")).to_have_value("17m")
         expect(page.get_by_role("textbox", name="More time")).to_be_focused()
+
+
+def test_an_open_question_stays_about_its_own_row_when_the_rows_move_up(browser, lab):
+    console = ConsoleClient.of(lab)
+    console.do("/account/keys", {"keys": f"{KEY} one\n{KEY[:-1]}e two"})
+    first, second = (key["fingerprint"] for key in lab.json("key", "list"))
+    with signed_in(browser, link_for(lab)) as page:
+        page.goto("/account")
+        page.locator(f'form:has([value="{first}"]) button').click()
+        console.do("/account/keys/remove", {"fingerprint": first})
+        expect(page.locator(f'[value="{first}"]')).to_have_count(0)
+        with page.expect_response("**/keys/remove"):
+            page.get_by_role("dialog").get_by_role("button", name="Remove").click()
+    assert [key["fingerprint"] for key in lab.json("key", "list")] == [second]
 
 
 def test_a_reason_has_its_time_in_the_zone_of_the_browser_and_of_the_command(browser, lab):

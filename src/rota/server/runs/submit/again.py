@@ -9,11 +9,23 @@ import shlex
 from base64 import b64encode
 from contextlib import suppress
 from dataclasses import fields, replace
+from typing import TypeVar, cast
 
 from rota.model.arrays import Array, Indices
 from rota.model.errors import BadInput, NotAllowed, Refused, RotaError
 from rota.model.people import Principal
-from rota.model.requests import Attachment, Dependencies, Kind, Payload, Request, RunRef, Script
+from rota.model.requests import (
+    Attachment,
+    Dependencies,
+    Kind,
+    Payload,
+    Redirects,
+    Request,
+    RunRef,
+    Script,
+    Sizing,
+    Tasks,
+)
 from rota.model.runs import Run
 from rota.model.storage.mounts import MountKind, of_kind
 from rota.model.words import format_duration, format_size
@@ -23,6 +35,8 @@ from rota.server.runs.arrays import Arrays
 from rota.server.runs.submit.environments import Environments
 from rota.server.runs.submit.parsing import Submission, read_submission, with_own_options
 from rota.server.runs.submit.service import Submit
+
+T = TypeVar("T")
 
 
 def require_repeatable(principal: Principal, run: Run) -> None:
@@ -92,13 +106,12 @@ class EarlierJob:
     def edited(self, was: Submission, now: Submission, wanted: Submit) -> Submit:
         """Return the job with the changes from `was` to `now`. `wanted` is what `now` would ask for by itself."""
         before, earlier = read_submission(was), self._request
-        asked = {each.name: getattr(wanted.request, each.name) for each in fields(Request)}
-        changes = {name: value for name, value in asked.items() if value != getattr(before.request, name)}
-        if earlier.sweep and "array" in changes:
+        request = _merged(earlier, before.request, wanted.request)
+        if earlier.sweep and request.array != earlier.array:
             raise BadInput("Array: a sweep has one task for each of its trials. Leave this field as it was.")
         # A number of GPUs or nodes also takes the place of Slurm's other ways of asking for them.
-        sizes = {name: getattr(now, name) for name in ("gpus", "nodes") if name in changes}
-        request = with_own_options(replace(earlier, **changes), Submission.model_validate(sizes))
+        sizes = {name: getattr(now, name) for name in ("gpus", "nodes") if getattr(now, name) != getattr(was, name)}
+        request = with_own_options(request, Submission.model_validate(sizes))
         # What the script's own lines say of when to start holds again.
         request = replace(request, begin=wanted.request.begin, after=wanted.request.after, hold=wanted.request.hold)
 
@@ -113,6 +126,16 @@ class EarlierJob:
         variables = {name: value for part in environment for name, value in part.items()}
         payload = Payload(variables, script, variables if self.run.grant.image else wanted.payload.named)
         return wanted._replace(request=request, payload=payload)
+
+
+def _merged(earlier: T, was: T, now: T) -> T:
+    """Return `earlier` with what has changed from `was` to `now`. A group of options is merged option by option."""
+    if was == now:
+        return earlier
+    if not (isinstance(earlier, Request | Tasks | Sizing | Redirects) and was and now):
+        return now
+    parts = {part.name: [getattr(each, part.name) for each in (earlier, was, now)] for part in fields(earlier)}
+    return cast(T, replace(earlier, **{name: _merged(*values) for name, values in parts.items()}))
 
 
 def _fields_of(request: Request) -> dict[str, str]:

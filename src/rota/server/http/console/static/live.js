@@ -28,9 +28,13 @@ function stillParts() {
   ];
 }
 
-// Returns what an element is known by. A form's action is part of it, so that a click cannot land on another action.
-const identity = (element) =>
-  [element.nodeName, element.getAttribute("id"), element.getAttribute("action"), element.matches(".card") && element.querySelector("h2")?.textContent].join();
+// Returns what an element is known by. A form that is only a button is known by all that it sends, so that neither a
+// click nor a question that is still open can come to mean another thing.
+function identity(element) {
+  const heading = element.matches(".card") && element.querySelector("h2")?.textContent;
+  const sends = element.matches("form") && !element.querySelector(FIELDS) && [...new FormData(element)];
+  return JSON.stringify([element.nodeName, element.getAttribute("id"), element.getAttribute("action"), heading, sends]);
+}
 
 // Returns the first node from `old` on that stands for `fresh`.
 function counterpart(fresh, old) {
