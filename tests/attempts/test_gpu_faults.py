@@ -4,8 +4,10 @@ import time
 from dataclasses import replace
 
 from rota.engines.protocol import Abilities
+from rota.model.nodes import Inventory
 from rota.model.runs import Cause, Outcome
 from rota.model.states import State
+from rota.server.pools.registry import Pools
 from rota.server.runs.explanations import Explanations
 from tests.support.simulated_clock import ANN, HOUR, MINUTE, NODE, POOL
 
@@ -55,6 +57,16 @@ def test_a_run_that_says_so_after_an_hour_is_charged(world):
     world.wait(HOUR)
     find_no_gpu(world, run)
     assert world.balance(ANN)[2] == 1
+
+
+def test_a_run_waits_while_its_whole_partition_is_closed(world):
+    world.engine.abilities = Abilities(places_work=True)
+    nodes = replace(NODE, partitions=("old",)), replace(NODE, name="n2", partitions=("new",))
+    world.core[Pools][POOL].inventory = Inventory(nodes, partitions=("old", "new"))
+    find_no_gpu(world, world.submit(pool="old"))
+    waiting, other = world.submit(pool="old"), world.submit(pool="new")
+    assert (world[waiting].state, world[other].state) == (State.PENDING, State.RUNNING)
+    assert "the driver is gone" in world.core[Explanations].of(world[waiting]).reason
 
 
 def test_a_pool_that_rents_machines_starts_no_more_gpu_runs_for_a_while(world):

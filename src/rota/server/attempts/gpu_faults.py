@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rota.engines.protocol import Launch, Report
+from rota.engines.protocol import Launch, Postponed, Report
 from rota.model.checks import Check, Health
 from rota.model.requests import Attachment
 from rota.model.runs import Attempt, Cause, Ending, Outcome, Run
@@ -67,10 +67,17 @@ class GpuFaults:
                     self._pools.set_gpu_fault(state, node, None)
 
     def steer(self, run: Run, launch: Launch) -> Launch:
-        """Return the launch less the closed nodes, for an engine that chooses nodes itself."""
+        """Return the launch less the closed nodes, for an engine that chooses nodes itself.
+
+        Raises Postponed if that leaves too few in the run's partition, since the engine would refuse it.
+        """
         state = self._pools[run.grant.pool]
         if launch.shares or not (run.grant.shape.gpus.count and (closed := state.closed_gpus)):
             return launch
+        shape = run.grant.shape
+        suitable = [node.name for node in state.nodes_for(run.request.pool) if node.could_hold(shape)]
+        if (broken := [name for name in suitable if name in closed]) and len(suitable) - len(broken) < shape.nodes:
+            raise Postponed(f"the GPU driver on {broken[0]} is failing: {closed[broken[0]]}")
         return replace(launch, request=replace(launch.request, avoid_nodes=(*launch.request.avoid_nodes, *closed)))
 
     def checks(self) -> Iterator[Check]:
