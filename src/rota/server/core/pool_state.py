@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from rota.engines.protocol import Engine
 from rota.model.gpus import Slot
-from rota.model.nodes import Inventory, Node
+from rota.model.nodes import Inventory, Node, Node
 from rota.model.pools import Pool
 from rota.planner.snapshot import PoolSnapshot
 
@@ -62,6 +62,14 @@ class PoolState:
         if not self.ceded_to:
             return nodes
         return [replace(node, slots=tuple(it for it in node.slots if it.uuid not in self.withheld)) for node in nodes]
+
+    def state_of(self, node: Node) -> str:
+        """Return whether one of its snapshot's nodes is up, closed, in error or unreachable."""
+        if self.error:
+            return "unreachable"
+        if node.trouble:
+            return "closed"
+        return "error" if node.gpu_error else "up"
 
     @property
     def snapshot(self) -> PoolSnapshot:

@@ -109,7 +109,7 @@ def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]])
     return {
         "name": node.name,
         "pool": state.pool.name,
-        "state": _node_state(state, node),
+        "state": state.state_of(node),
         "trouble": state.error or node.trouble,
         "notes": list(filter(None, notes)),
         "labels": {value if key == ANY_KEY else key: value for key, value in node.labels},
@@ -120,14 +120,6 @@ def _node_view(state: PoolState, node: Node, held: list[tuple[int, str, Share]])
         "memory_held": sum(share.memory for _, _, share in held),
         "slots": [_slot_view(slot, holders.get(slot.uuid), readings.get(slot.uuid, Reading())) for slot in node.slots],
     }
-
-
-def _node_state(state: PoolState, node: Node) -> str:
-    if state.error:
-        return "unreachable"
-    if node.trouble:
-        return "closed"
-    return "error" if node.gpu_error else "up"
 
 
 def _slot_view(slot: Slot, holder: tuple[int, str] | None, reading: Reading) -> SlotView:
