@@ -4,12 +4,14 @@ import asyncio
 import os
 
 import psutil
+import pynvml
 import pytest
 
 from rota.engines.local import machine as machine_module
 from rota.engines.local.gpus import driver as probing
 from rota.engines.local.machine import Machine
 from rota.engines.local.settings import Settings
+from rota.node.gpus.nvidia import nvml
 from tests.gpus.test_discovery import node, outsider, slots, troubles
 from tests.support.driver import CRASH, Card, Driver, rtx4090s
 from tests.support.lab import alive, until
@@ -177,3 +179,25 @@ def test_unified_memory_is_counted_against_the_machine_and_no_limit_is_promised_
     with driver.changing():
         card.processes = {pid: 100}
     assert lab.finish(waiting)["state"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (nvml.PciInfo, pynvml.nvmlPciInfo_t),
+        (nvml.Utilization, pynvml.c_nvmlUtilization_t),
+        (nvml.Memory, pynvml.c_nvmlMemory_t),
+        (nvml.MemoryV2, pynvml.c_nvmlMemory_v2_t),
+        (nvml.ProcessInfo, pynvml.c_nvmlProcessInfo_v3_t),
+    ],
+)
+def test_structures_are_laid_out_as_in_nvidias_own_bindings(ours, theirs):
+    assert list(ours._fields_) == list(theirs._fields_)
+
+
+def test_constants_are_those_of_nvidias_own_bindings():
+    ours = {name: value for name, value in vars(nvml).items() if name.isupper() and isinstance(value, int)}
+    del ours["_LONGEST_TEXT"]
+    assert ours.pop("VALUE_NOT_AVAILABLE") == pynvml.NVML_VALUE_NOT_AVAILABLE_ulonglong.value
+    assert ours == {name: getattr(pynvml, f"NVML_{name}", getattr(pynvml, f"NVML_ERROR_{name}", None)) for name in ours}
+    assert nvml.MemoryV2().version == pynvml.nvmlMemory_v2

@@ -32,7 +32,8 @@ def lend_libraries(libraries, folder):
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     extras = project["project"]["optional-dependencies"]
     folder.mkdir()
-    for text in (*project["build-system"]["requires"], *project["project"]["dependencies"], *extras["query"]):
+    needed = (*project["build-system"]["requires"], *project["project"]["dependencies"], *extras["query"])
+    for text in (*needed, "nvidia-ml-py"):  # which the last release needs
         name = Requirement(text).name.replace("-", "_")
         release = f"{name}-{metadata.version(name)}"
         about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {metadata.version(name)}\n"
