@@ -23,7 +23,7 @@ from rota.client.addresses import Address
 from rota.client.transport import Transport
 from rota.engines.remote.connection import Ran
 from rota.engines.slurm import outcomes, refusals
-from rota.engines.slurm.cluster import Nodes
+from rota.engines.slurm.nodes import Nodes
 from rota.model import units
 from rota.model.arrays import Array
 from rota.model.credits import parse_credits, write_credits
