@@ -104,6 +104,13 @@ def test_a_cluster_is_offered_only_what_its_state_allows(state, nodes, offered):
     assert set(re.findall(r'>([\w ]+)<span class="unseen">', page)) == offered
 
 
+def test_an_extension_that_is_sent_again_to_a_server_that_has_forgotten_it_asks_first(lab):
+    run, me = lab.submit("--hold", "--time", "1h", "--", "true"), ConsoleClient.of(lab)
+    form = {"time": "30m", "limit": re.search(r'name="limit" value="(\d+)"', me.get(f"/runs/{run}").text)[1]}
+    first, second = (me.send_form(f"/runs/{run}/extend", form) for _ in range(2))
+    assert (first.status_code, second.json()["error"], lab.show(run)["time"]) == (200, "unconfirmed", 5400)
+
+
 def test_an_expired_token_is_marked(lab):
     me = ConsoleClient.of(lab)
     lab("token", "create", "--name", "old", "--expires", "1s")

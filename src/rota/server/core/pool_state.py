@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from rota.engines.protocol import Engine
 from rota.model.gpus import Slot
-from rota.model.nodes import Inventory, Node, Node
+from rota.model.nodes import Inventory, Node
 from rota.model.pools import Pool
 from rota.planner.snapshot import PoolSnapshot
 

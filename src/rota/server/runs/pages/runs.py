@@ -15,6 +15,7 @@ from rota.model.requests import Kind, RunRef, Script
 from rota.model.runs import Run
 from rota.model.states import State
 from rota.model.units import parse_span
+from rota.model.words import format_duration
 from rota.server.core.permissions import passes
 from rota.server.core.store.history import Wanted
 from rota.server.features.reservations.lifecycle import ReservationLifecycle
@@ -22,6 +23,7 @@ from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.http.console.wording import address
 from rota.server.people.directory import Directory
 from rota.server.quotas.pricing import Pricing
+from rota.server.runs.arrays import Arrays
 from rota.server.runs.changes import Changes
 from rota.server.runs.output.artifacts import Artifacts
 from rota.server.runs.output.metrics import Metrics, Trial
@@ -193,6 +195,10 @@ async def requeue(request: PageRequest) -> Response:
 
 @routes.post("/runs/{name}/extend")
 async def extend(request: PageRequest) -> Response:
+    """Add time. It asks first if the limit is not the one that the form saw, as after a retry across a restart."""
+    limit = request.core[Arrays].find(RunRef.parse(request.name)).total_time
+    if limit and request.form.count("limit") not in (None, limit):
+        request.confirm(f"Its time limit has been changed to {format_duration(limit)} meanwhile. Add more?", "Extend")
     return _done(
         request,
         await request.core[ReservationLifecycle].extend(request.principal, request.name, _span(request)),

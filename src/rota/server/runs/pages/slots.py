@@ -80,17 +80,11 @@ def ends_at(run: Run) -> float | None:
 
 def _machine(state: PoolState, node: Node, held: Sequence[tuple[Run, Share]], now: float) -> Machine:
     holders = {uuid: run for run, share in held for uuid in share.slots}
-    if state.error:
-        status = "unreachable"
-    elif node.trouble:
-        status = "closed"
-    else:
-        status = "error" if node.gpu_error else "up"
     return Machine(
         state.pool.name,
         node,
         state.error or node.trouble,
-        status,
+        state.state_of(node),
         sum(share.millicpus for _, share in held),
         sum(share.memory for _, share in held),
         [_cell(slot, holders.get(slot.uuid), state.inventory.readings, now) for slot in node.slots],
