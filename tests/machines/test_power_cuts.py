@@ -26,6 +26,7 @@ from tests.support.shared import SHARED
 pytestmark = [*guests.needed, pytest.mark.slow]
 
 CUTS, CREDITS = 10, 100_000
+RESTARTED = "Interrupted. Its machine was restarted."
 PEOPLE = [Person("alice", 1001, granted=CREDITS, most_gpus=2), Person("bob", 1002, granted=CREDITS)]
 MACHINE = """
 mkdir -p /work/locks; cp /srv/checkout/tests/faults/job.sh /work; touch /work/diary
@@ -126,7 +127,8 @@ def gather(lab, evidence):
         f"{run['id']}.{attempt['number']}": f"{run['id']}.{turn}"
         for run in evidence.runs.values()
         for turn, attempt in enumerate((each for each in run["attempts"] if each["started_at"]), 1)
-        if attempt["reason"] == "Interrupted. Its machine was restarted."
+        # One that was being cancelled or requeued when the power went has that as its reason.
+        if attempt["cause"] == "lost" and (attempt["state"] != "node_fail" or attempt["reason"] == RESTARTED)
     }
     evidence.orphaned = set(lost)
     # One whose outcome went with the power is charged for less than it worked, which the campaign would not allow.
