@@ -58,5 +58,5 @@ def test_limits_hold_on_a_machine_with_only_cgroup_v2(tmp_path):
     # A server that sits in the very cgroup it was given, as in a container, gets no controllers but runs its jobs.
     for server in (crowded, threaded):
         assert server["controllers"] == []
-        assert "systemd-run" in server["hints"]["Memory"]
+        assert "loginctl enable-linger" in server["hints"]["Memory"]
     assert threaded["cores"] == ["exited", "2\n"]
